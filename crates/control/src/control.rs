@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tarpan_kit::{
     Backoff, BatchOptions, Batcher, BoxError, CancellationToken, Exit, Supervisor, WorkerReport, supervisor::Key,
 };
-use tarpan_link::{Call, CallError, Stream, Transport};
+use tarpan_link::{Call, CallError, EncodedJobs, Stream, Transport};
 use tarpan_model::{
     Labels,
     id::{Namespace, NodeId, VariablePath},
@@ -54,6 +54,7 @@ pub(crate) struct Inner {
     pub(crate) keyring: Keyring,
     pub(crate) roster: Arc<Roster>,
     pub(crate) reports: Reports,
+    pub(crate) encoded_jobs: EncodedJobs,
     pub(crate) compiled: Compiled,
     pub(crate) metrics: Arc<Metrics>,
     /// Those of the present term, for reports. Weak, since they must stop when its future is dropped.
@@ -73,6 +74,7 @@ impl Control {
             keyring,
             roster,
             reports: Reports::default(),
+            encoded_jobs: EncodedJobs::default(),
             compiled: Compiled::default(),
             metrics: Arc::default(),
             own_workers: Mutex::default(),

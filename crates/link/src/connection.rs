@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf, ReadHalf, WriteHalf};
 
 use crate::{
-    Call, Down, LinkError, Stream, Up,
+    Call, Down, EncodedJobs, LinkError, Stream, Up, Work,
     stream::{Signal, Streams},
 };
 
@@ -54,6 +54,11 @@ pub(crate) fn encode<M: Serialize>(frame: &Frame<M>) -> Result<Vec<u8>, LinkErro
     let mut bytes = Vec::with_capacity(512);
     bytes.extend([0; 4]);
     rmp_serde::encode::write_named(&mut bytes, frame)?;
+    seal(bytes)
+}
+
+/// Fills in the length at the start of a frame.
+pub(crate) fn seal(mut bytes: Vec<u8>) -> Result<Vec<u8>, LinkError> {
     let length = bytes.len() - 4;
     if length > MAX_FRAME_BYTES {
         return Err(LinkError::TooLarge(length));
@@ -114,6 +119,12 @@ impl<M: Serialize> Outbox<M> {
 }
 
 impl Outbox<Down> {
+    /// The same as sending [`Down::Work`], and cheaper for jobs that other nodes are sent too.
+    pub fn send_work(&self, work: Work, jobs: &EncodedJobs) -> impl Future<Output = Result<(), LinkError>> {
+        let frame = jobs.frame(work);
+        async move { self.streams.outgoing.push(frame?).await }
+    }
+
     /// Starts a call on the node.
     pub async fn call(&self, call: Call) -> Result<Stream, LinkError> {
         self.streams.call(call).await

@@ -86,9 +86,6 @@ pub enum Down {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Work {
-    /// Job versions that the node does not have yet. It keeps each for as long as an allocation that it was sent on
-    /// this connection, and that has not been removed, refers to it.
-    pub jobs: Vec<Arc<Job>>,
     /// New allocations, and those of which the servers' part has changed. Stopped and finished ones are included.
     pub allocs: Vec<AllocRecord>,
     /// Allocations that the servers have forgotten.
@@ -96,4 +93,8 @@ pub struct Work {
     /// Set once on each connection: with this message the node has been sent all its allocations, and the servers do
     /// not know any other that it has.
     pub complete: bool,
+    /// Job versions that the node does not have yet. It keeps each for as long as an allocation that it was sent on
+    /// this connection, and that has not been removed, refers to it.
+    // Last, for `EncodedJobs`.
+    pub jobs: Vec<Arc<Job>>,
 }

@@ -10,7 +10,7 @@ use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
-use tarpan_link::{Answer, Down, Inbox, Incoming, LinkError, Outbox, Pump, Transport, Up};
+use tarpan_link::{Answer, Down, Inbox, Incoming, LinkError, Outbox, Pump, Transport, Up, Work};
 use tarpan_model::{
     id::NodeId,
     node::{NodeInfo, NodeStatus},
@@ -30,6 +30,8 @@ use super::{courier::Courier, queries::Queries};
 use crate::{DirectoryFeed, access::Origin, control::Inner};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+/// Thousands of nodes can be owed work at once, and a heartbeat waits for one turn of each.
+const MESSAGES_PER_TURN: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 enum Ended {
@@ -111,10 +113,16 @@ async fn converse(control: &Inner, transport: Transport, origin: Origin) -> Resu
         () = session.replaced.cancelled() => Err(Ended::Replaced),
         ended = session.listen(inbox, registration) => ended,
         ended = session.push_work() => ended,
-        ended = session.push_answers() => ended,
-        ended = session.push_directory() => ended,
+        ended = once(&session.queries_changed, || session.push_answers()) => ended,
+        ended = once(&session.directory_wanted, || session.push_directory()) => ended,
         error = pump.run() => Err(error.into()),
     }
+}
+
+/// Makes room for a part of a session only when it is first wanted.
+async fn once<F: Future>(wanted: &Notify, part: impl FnOnce() -> F) -> F::Output {
+    wanted.notified().await;
+    Box::pin(part()).await
 }
 
 struct Session<'a> {
@@ -218,15 +226,24 @@ impl Session<'_> {
         let mut courier = Courier::default();
         loop {
             let news = courier.news(&self.control.store.snapshot(), self.node);
-            for work in news {
-                self.outbox.send(Down::Work(work)).await?;
+            if !news.is_empty() {
+                Box::pin(self.send_work(news)).await?;
             }
             watch.changed().await;
         }
     }
 
+    async fn send_work(&self, news: Vec<Work>) -> Result<(), LinkError> {
+        for (sent, work) in (1..).zip(news) {
+            self.outbox.send_work(work, &self.control.encoded_jobs).await?;
+            if sent % MESSAGES_PER_TURN == 0 {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
     async fn push_directory(&self) -> Result<Infallible, Ended> {
-        self.directory_wanted.notified().await;
         let feed = DirectoryFeed::new(self.control.settings.access.enabled, Some(self.node));
         let watch = self.control.store.watch(feed.topics());
         *self.directory.lock().await = Some(feed);
@@ -248,11 +265,6 @@ impl Session<'_> {
     async fn push_answers(&self) -> Result<Infallible, Ended> {
         let mut watch = self.control.store.watch([]);
         loop {
-            // Cancel-safe: a wake-up that loses stays stored, and both lead to the same look.
-            tokio::select! {
-                () = watch.changed() => {}
-                () = self.queries_changed.notified() => {}
-            }
             let news = {
                 let mut queries = self.queries.lock();
                 watch.set(queries.topics(self.control));
@@ -260,6 +272,11 @@ impl Session<'_> {
             };
             for (id, answer) in news {
                 self.outbox.send(Down::Answer { id, answer }).await?;
+            }
+            // Cancel-safe: a wake-up that loses stays stored, and both lead to the same look.
+            tokio::select! {
+                () = watch.changed() => {}
+                () = self.queries_changed.notified() => {}
             }
         }
     }

@@ -110,6 +110,8 @@ async fn serve(
             (sequence, is_answered) = (sequence + 1, false);
             outbox.send(Up::Reports { sequence, reports: std::mem::replace(&mut unsent, later) }).await?;
         }
+        // The nodes share a few threads, so one that has much to read must not keep the others from beating.
+        tokio::task::yield_now().await;
     }
 }
 
