@@ -74,7 +74,9 @@ impl<'a> Txn<'a> {
     fn begin(head: &Snapshot, now: Timestamp, rng: &'a mut fastrand::Rng) -> Self {
         let mut view = head.clone();
         view.index += 1;
-        Self { now, rng, view, changes: Vec::new(), touched: Touched::default(), progress: BTreeMap::new() }
+        // Many commands change one row, and thousands of entries are kept.
+        let changes = Vec::with_capacity(1);
+        Self { now, rng, view, changes, touched: Touched::default(), progress: BTreeMap::new() }
     }
 
     pub(crate) fn changes(&self) -> &[Change] {

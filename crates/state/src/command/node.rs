@@ -160,6 +160,7 @@ impl Txn<'_> {
 
     pub(super) fn add_event(&self, node: &mut Node, subsystem: Subsystem, message: &str) {
         node.events.drain(..node.events.len().saturating_sub(KEPT_EVENTS - 1));
+        node.events.reserve_exact(1);
         node.events.push(NodeEvent {
             subsystem,
             message: message.to_owned(),
