@@ -24,7 +24,7 @@ pub struct FilterError(String);
 #[derive(Debug)]
 pub struct Filter {
     expression: Expression,
-    /// The first part of every selector.
+    /// The first parts of the selectors, each once.
     roots: Vec<String>,
     steps_left: Cell<u64>,
 }
@@ -35,9 +35,9 @@ impl Filter {
         Ok(Self { expression, roots, steps_left: Cell::new(STEPS) })
     }
 
-    /// It may read this field of a record, so a costly field that it does not can be left out.
-    pub fn mentions(&self, field: &str) -> bool {
-        self.roots.iter().any(|root| root == field)
+    /// The fields of a record that it may read. Any other can be left out.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        self.roots.iter().map(String::as_str)
     }
 
     /// `optional` names the fields that a record leaves out when they are empty. Any other that it lacks is a mistake.

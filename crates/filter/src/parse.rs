@@ -20,6 +20,8 @@ pub(super) fn parse(text: &str) -> Result<(Expression, Vec<String>)> {
     if !parser.rest.trim_start().is_empty() {
         return Err(parser.expected("`and`, `or` or the end"));
     }
+    parser.roots.sort_unstable();
+    parser.roots.dedup();
     Ok((expression, parser.roots))
 }
 

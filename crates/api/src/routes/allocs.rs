@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::{Value, json};
 use tarpan_filter::Filter;
 use tarpan_model::{alloc::Allocation, id::Namespace};
 use tarpan_state::{Snapshot, command::StopAlloc};
@@ -39,14 +40,34 @@ pub(super) fn show(state: &Snapshot, alloc: &Allocation, with_job: bool) -> wire
     wire::Allocation::new(alloc, node_name(state, alloc), job)
 }
 
-/// `filter` sees the whole allocation, whatever the list shows of it.
+/// The fields that lists are most often filtered by, as [`show`] has them.
+fn common_field(alloc: &Allocation, name: &str) -> Option<Value> {
+    Some(match name {
+        "ClientStatus" => json!(alloc.status()),
+        "DesiredStatus" => json!(alloc.desired),
+        "Namespace" => json!(alloc.job_key.namespace),
+        "JobID" => json!(alloc.job_key.id),
+        "TaskGroup" => json!(alloc.group),
+        "NodeID" => json!(alloc.node_id),
+        _ => return None,
+    })
+}
+
+/// A filter can read the whole allocation, whatever the list shows of it. The whole is costly to make for each of a
+/// million, so it is made only for a filter that needs it.
+fn as_filtered(state: &Snapshot, alloc: &Allocation, filter: &Filter) -> serde_json::Result<Value> {
+    match filter.fields().map(|name| Some((name.to_owned(), common_field(alloc, name)?))).collect() {
+        Some(fields) => Ok(Value::Object(fields)),
+        None => serde_json::to_value(show(state, alloc, filter.fields().any(|name| name == "Job"))),
+    }
+}
+
 fn page<S: serde::Serialize>(
     listing: Listing<'_, Arc<Allocation>>,
     state: &Snapshot,
     item: impl Fn(&Snapshot, &Allocation) -> S + Send + Sync + 'static,
 ) -> Result<Reply> {
-    let record =
-        |alloc: &Arc<Allocation>, filter: &Filter| serde_json::to_value(show(state, alloc, filter.mentions("Job")));
+    let record = |alloc: &Arc<Allocation>, filter: &Filter| as_filtered(state, alloc, filter);
     let (subject, state) =
         (Subject { record: &record, optional: tarpan_wire::field_names::<AllocStub>() }, state.clone());
     listing.show_as_read(move |alloc| item(&state, alloc), &subject)
@@ -109,4 +130,29 @@ pub async fn stop(request: Request) -> Result<Reply> {
         (request.params.flag("no_shutdown_delay")?, request.params.flag("reschedule")?);
     let (eval_id, index) = request.submit(StopAlloc { id: request.id()?, no_shutdown_delay, reschedule }).await?;
     Reply::written(&AllocStopped { eval_id, index }, index)
+}
+
+#[cfg(test)]
+mod tests {
+    use tarpan_model::{
+        alloc::{ClientStatus, DesiredStatus},
+        id::{AllocId, NodeId},
+        job::Job,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_filter_sees_the_same_fields_whether_or_not_the_whole_is_made() {
+        let job = Job { namespace: "shop".into(), id: "web".into(), ..Job::default() };
+        let mut alloc = Allocation::new(AllocId::from_u128(1), Arc::new(job), "front".into(), 0);
+        (alloc.node_id, alloc.desired) = (NodeId::from_u128(2), DesiredStatus::Evict);
+        alloc.observed.status = ClientStatus::Failed;
+        let seen = |text: &str| as_filtered(&Snapshot::default(), &alloc, &Filter::parse(text).unwrap()).unwrap();
+        let whole = seen("ClientStatus == failed and JobVersion == 0");
+        for name in ["ClientStatus", "DesiredStatus", "Namespace", "JobID", "TaskGroup", "NodeID"] {
+            assert_eq!(seen(&format!("{name} == x")), json!({ name: whole[name] }));
+        }
+        assert_eq!(whole["Name"], "web.front[0]");
+    }
 }
