@@ -26,7 +26,7 @@ fn describe(view: &Snapshot, size: usize) -> Meta {
     let counts = [
         ("Namespaces", view.environments().count()),
         ("Nodes", view.nodes().count()),
-        ("Jobs", view.rows().filter(|row| matches!(row, tarpan_state::Change::PutJob(_))).count()),
+        ("Jobs", view.all_jobs().count()),
         ("Allocations", view.allocs().count()),
         ("Evaluations", view.evals().count()),
         ("Deployments", view.deployments().count()),
