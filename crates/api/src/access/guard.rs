@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use hyper::Method;
-use tarpan_admission::acl::{self, Acl, Area, HostVolumeCap, NodePoolCap};
+use tarpan_admission::acl::{self, Acl, Area, HostVolumeCap, NodePoolCap, OperatorCap};
 use tarpan_control::Principal;
 use tarpan_model::{
     id::{AllocId, DeploymentId, EvalId, Namespace},
@@ -62,6 +62,9 @@ impl Request {
             Access::Node(level) => area(acl, Area::Node, level),
             Access::Agent(level) => area(acl, Area::Agent, level),
             Access::Operator(level) => area(acl, Area::Operator, level),
+            Access::SnapshotSave => {
+                needs(acl.allows_operator(OperatorCap::SnapshotSave), "the operator capability \"snapshot-save\"")
+            }
             Access::Management => self.require_management(),
         }
     }

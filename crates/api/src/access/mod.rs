@@ -32,6 +32,8 @@ pub enum Access {
     NodePool(Level),
     Agent(Level),
     Operator(Level),
+    /// The operator's capability `snapshot-save`.
+    SnapshotSave,
     /// A management token.
     Management,
 }

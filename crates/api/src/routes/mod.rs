@@ -239,7 +239,7 @@ pub(crate) static TABLE: &[Route] = &[
 
     get("/v1/operator/scheduler/configuration", Operator(Read), Watch::All(Table::Settings), operator::scheduler),
     route(Put, "/v1/operator/scheduler/configuration", Operator(Write), act!(operator::set_scheduler)),
-    route(Get, SNAPSHOT_PATH, Management, act!(snapshot::save)),
+    route(Get, SNAPSHOT_PATH, SnapshotSave, act!(snapshot::save)),
     route(Put, SNAPSHOT_PATH, Management, act!(snapshot::restore)),
     route(Put, "/v1/system/gc", Management, act!(operator::collect)),
     route(Put, "/v1/system/reconcile/summaries", Management, act!(operator::reconcile_summaries)),

@@ -44,6 +44,18 @@ fn a_body_cannot_name_what_its_token_may_not_touch() {
 }
 
 #[test]
+fn a_backup_needs_its_capability_and_a_restore_a_management_token() {
+    let (cluster, path) = (Guarded::server(), "/v1/operator/snapshot");
+    let reader = cluster.token("reader", "operator { policy = \"read\" }");
+    cluster.denied(&reader, "GET", path, &Value::Null, "snapshot-save");
+    for (name, rule) in [("writer", "policy = \"write\""), ("saver", "capabilities = [\"snapshot-save\"]")] {
+        let token = cluster.token(name, &format!("operator {{ {rule} }}"));
+        assert_eq!(cluster.ask(&token, "GET", path, &Value::Null).0, 200, "{rule}");
+        cluster.denied(&token, "PUT", path, &Value::Null, "management");
+    }
+}
+
+#[test]
 fn variables_are_shown_by_path_and_a_writer_cannot_read_them() {
     let cluster = Guarded::server();
     for path in ["app/db", "app/admin", "drop"] {
