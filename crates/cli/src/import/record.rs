@@ -7,6 +7,9 @@ use tarpan_admission::acl::Policy;
 use tarpan_client::segment;
 
 const DEFAULT_IDENTITY_TTL: u64 = 24 * 3600 * 1_000_000_000;
+/// Of a namespace.
+const RESTRICTIONS: [&str; 5] =
+    ["Quota", "Capabilities", "NodePoolConfiguration", "VaultConfiguration", "ConsulConfiguration"];
 
 /// In the order in which they are written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -136,9 +139,21 @@ impl Record {
     }
 }
 
+/// Tarpan has the record too, and keeps its own.
+pub fn is_built_in(kind: Kind, item: &Value) -> bool {
+    matches!((kind, item["Name"].as_str()), (Kind::Namespace | Kind::Pool, Some("default")) | (Kind::Pool, Some("all")))
+}
+
+/// Names what someone has set on a built-in record.
+pub fn settings_of_built_in(kind: Kind, item: &Value) -> Option<String> {
+    let settings = RESTRICTIONS.into_iter().chain(["Meta", "SchedulerConfiguration"]);
+    let set: Vec<_> = settings.filter(|name| !is_empty(&item[*name])).collect();
+    let (set, noun, name) = (set.join(", "), kind.noun(), &item["Name"]);
+    (!set.is_empty()).then(|| format!("{set} of the built-in {noun} {name}: it keeps Tarpan's settings"))
+}
+
 fn restriction(namespace: &Value) -> Option<String> {
-    let settings = ["Quota", "Capabilities", "NodePoolConfiguration", "VaultConfiguration", "ConsulConfiguration"];
-    let setting = settings.into_iter().find(|name| !is_empty(&namespace[*name]))?;
+    let setting = RESTRICTIONS.into_iter().find(|name| !is_empty(&namespace[*name]))?;
     Some(format!(
         "Tarpan would not enforce its {setting}; to do without, create it with `tarpan namespace apply` and import again"
     ))

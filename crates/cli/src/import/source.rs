@@ -5,7 +5,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tarpan_client::{Client, Error};
 
-use super::record::{Kind, Record};
+use super::record::{Kind, Record, is_built_in, settings_of_built_in};
 use crate::output::counted;
 
 /// Far below Nomad's limit of connections from one address.
@@ -56,9 +56,12 @@ impl Source<'_> {
         listed.extend(self.list(Kind::Variable, "/v1/vars").await?);
         listed.extend(self.list(Kind::Job, "/v1/jobs").await?);
 
+        listed.retain(|(kind, item)| self.wants(*kind, item));
+        let built_in = listed.extract_if(.., |(kind, item)| is_built_in(*kind, item));
+        reading.left_out.extend(built_in.filter_map(|(kind, item)| settings_of_built_in(kind, &item)));
+
         let is_launched = |item: &Value| item["ParentID"].as_str().is_some_and(|parent| !parent.is_empty());
-        let (launched, listed): (Vec<_>, Vec<_>) =
-            listed.into_iter().filter(|(kind, item)| self.wants(*kind, item)).partition(|(_, item)| is_launched(item));
+        let (launched, listed): (Vec<_>, Vec<_>) = listed.into_iter().partition(|(_, item)| is_launched(item));
         if !launched.is_empty() {
             let jobs = counted(launched.len(), "job");
             reading.left_out.push(format!("{jobs} that periodic or parameterized jobs launched: they are single runs"));
@@ -78,10 +81,8 @@ impl Source<'_> {
     fn wants(&self, kind: Kind, item: &Value) -> bool {
         let is_chosen = |name: &Value| self.namespaces.is_empty() || self.namespaces.iter().any(|it| name == it);
         match kind {
-            // These are built in here too.
-            Kind::Namespace => item["Name"] != "default" && is_chosen(&item["Name"]),
-            Kind::Pool => item["Name"] != "default" && item["Name"] != "all",
-            Kind::Policy => true,
+            Kind::Namespace => is_chosen(&item["Name"]),
+            Kind::Pool | Kind::Policy => true,
             Kind::Variable | Kind::Job => is_chosen(&item["Namespace"]),
         }
     }

@@ -57,6 +57,7 @@ impl Nomad {
         let put = |path: &str, body: Value| self.call("PUT", path, &body);
         put("/v1/namespace", json!({ "Name": "shop", "Description": "Sells", "Meta": { "team": "a" } }));
         put("/v1/namespace", json!({ "Name": "locked", "Capabilities": { "DisabledTaskDrivers": ["raw_exec"] } }));
+        put("/v1/namespace", json!({ "Name": "default", "Capabilities": { "DisabledTaskDrivers": ["qemu"] } }));
         put("/v1/node/pools", json!({ "Name": "gpu", "NodeIdentityTTL": "1h" }));
         put(
             "/v1/acl/policy/readers",
@@ -107,7 +108,7 @@ fn a_cluster_is_copied_and_what_is_not_is_named() {
         lines.map(|line| line.replace("to copy", "copied ")).collect()
     };
     assert_eq!(verdicts(&dry.stdout), verdicts(&real.stdout));
-    assert!(!real.stdout.contains("hunter2"));
+    assert!(!real.stdout.contains("hunter2") && !real.stdout.contains("built-in node pool"));
     let named = [
         "copied namespace shop",
         "refused namespace locked\n Tarpan would not enforce its Capabilities",
@@ -117,6 +118,7 @@ fn a_cluster_is_copied_and_what_is_not_is_named() {
         "copied job rich in default",
         "copied job web in shop",
         "refused job java",
+        "left out Capabilities of the built-in namespace \"default\"",
         "left out 1 job that periodic",
         "left out 1 token",
         "11 records: 7 copied, 4 refused",
