@@ -60,7 +60,8 @@ fn own_id(directory: &Path) -> Result<Uuid> {
                 DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
                 fs::write(&unfinished, format!("{id}\n"))?;
                 File::open(&unfinished)?.sync_all()?;
-                fs::rename(&unfinished, &path)
+                fs::rename(&unfinished, &path)?;
+                File::open(directory)?.sync_all()
             };
             write().map(|()| id).with_context(|| format!("cannot write {path:?}"))
         }
