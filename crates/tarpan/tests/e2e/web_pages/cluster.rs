@@ -84,12 +84,28 @@ pub fn the_keyboard_and_a_phone_will_do(agent: &Agent, browser: &Browser) {
     wait_until("the page is dark", || background() != light);
 
     let alloc = &agent.wait_for_alloc("web", "running").id;
+    let fits = |page: &str| {
+        assert_eq!(browser.eval("document.documentElement.scrollWidth <= innerWidth"), true, "{page} is too wide");
+    };
     for (link, text) in
         [("Allocations", &alloc[..8]), ("Nodes", "ready"), ("Services", "front"), ("Overview", "Cluster")]
     {
         browser.click(link);
         browser.shows(text);
-        assert_eq!(browser.eval("document.documentElement.scrollWidth <= innerWidth"), true, "{link} is too wide");
+        fits(link);
+    }
+    for (path, text) in [
+        ("jobs", "web"),
+        ("jobs/web@default", "Deployment of version"),
+        ("jobs/run", "Job file"),
+        (&format!("allocations/{alloc}"), "Started"),
+        (&format!("nodes/{}", agent.node_id()), &alloc[..8]),
+        ("environments", "default"),
+        ("environments/default", "scheduling"),
+    ] {
+        browser.open(agent, &format!("/ui/{path}"));
+        browser.shows(text);
+        fits(path);
     }
     browser.set_width(1280);
 }
