@@ -38,7 +38,6 @@ words!(Trigger {
     AllocStop = "alloc-stop",
     AllocFailure = "alloc-failure",
     DeploymentWatcher = "deployment-watcher",
-    RollingUpdate = "rolling-update",
     QueuedAllocs = "queued-allocs",
     FailedFollowUp = "failed-follow-up",
     Preemption = "preemption",

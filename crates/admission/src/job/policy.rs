@@ -167,13 +167,7 @@ pub fn reschedule(r: &mut Reader, base: Option<&ReschedulePolicy>, kind: JobType
     let default = if kind.is_batch() {
         ReschedulePolicy { attempts: 1, interval: Nanos::hours(24), delay: Nanos::seconds(5), ..Default::default() }
     } else {
-        ReschedulePolicy {
-            delay: Nanos::seconds(30),
-            delay_function: DelayFunction::Exponential,
-            max_delay: Nanos::hours(1),
-            unlimited: true,
-            ..Default::default()
-        }
+        ReschedulePolicy::UNLIMITED
     };
     let base = base.unwrap_or(&default);
     ReschedulePolicy {

@@ -55,6 +55,16 @@ pub struct ReschedulePolicy {
 }
 
 impl ReschedulePolicy {
+    /// What a service gets unless it says otherwise.
+    pub const UNLIMITED: Self = Self {
+        attempts: 0,
+        interval: Nanos::ZERO,
+        delay: Nanos::seconds(30),
+        delay_function: DelayFunction::Exponential,
+        max_delay: Nanos::hours(1),
+        unlimited: true,
+    };
+
     pub fn is_enabled(&self) -> bool {
         self.unlimited || self.attempts > 0
     }

@@ -4,7 +4,7 @@
 
 use tarpan_model::{
     eval::Trigger,
-    job::{DelayFunction, JobType, ReschedulePolicy},
+    job::{JobType, ReschedulePolicy},
     time::{Nanos, Timestamp},
 };
 
@@ -14,14 +14,7 @@ use super::{
 };
 
 /// A system job has no `reschedule` block. Its failed allocations come back on their nodes at this pace.
-const SYSTEM_POLICY: ReschedulePolicy = ReschedulePolicy {
-    attempts: 0,
-    interval: Nanos::ZERO,
-    delay: Nanos::seconds(30),
-    delay_function: DelayFunction::Exponential,
-    max_delay: Nanos::hours(1),
-    unlimited: true,
-};
+const SYSTEM_POLICY: ReschedulePolicy = ReschedulePolicy::UNLIMITED;
 
 impl<'a> Subject<'a> {
     /// The allocation that a seat needs now, short of an update. `held` says that the rollout is held back.
