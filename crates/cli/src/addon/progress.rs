@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use tarpan_client::Client;
+use tarpan_kit::Backoff;
 use tarpan_wire::addon::{ModuleState, State, Status};
 
 use super::{ADDONS, show};
@@ -15,7 +16,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// With a module, the failures of others are only warnings.
 pub(super) async fn follow(client: &Client, module: Option<&str>) -> Result<()> {
-    let (mut shown, mut answered, mut pause) = (HashMap::new(), Instant::now(), Duration::from_millis(10));
+    let (mut shown, mut answered) = (HashMap::new(), Instant::now());
+    let mut pauses = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
     let status = loop {
         match client.get(ADDONS).answering::<Status>().read().await {
             Err(error) if error.is_passing() && answered.elapsed() < PATIENCE => {}
@@ -34,8 +36,7 @@ pub(super) async fn follow(client: &Client, module: Option<&str>) -> Result<()> 
                 }
             }
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_millis(200));
+        tokio::time::sleep(pauses.next_delay()).await;
     };
     let failures = show::failures(&status);
     let concerns_us = |(name, _): &(Option<&str>, String)| module.is_none() || name.is_none() || *name == module;

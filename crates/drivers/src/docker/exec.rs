@@ -9,6 +9,7 @@ use bollard::models::ExecConfig;
 use bollard::query_parameters::ResizeExecOptions;
 use futures_util::StreamExt;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tarpan_kit::Backoff;
 use tokio::io::AsyncWriteExt;
 
 use super::container::variables;
@@ -84,7 +85,7 @@ impl Command {
 
     /// The engine can close the streams before it has noted the exit.
     async fn status(&self) -> ExitStatus {
-        let mut pause = Duration::from_millis(5);
+        let mut pauses = Backoff::new(Duration::from_millis(5), Duration::from_secs(1));
         while let Ok(state) = self.docker.inspect_exec(&self.id).await {
             if state.running != Some(true) {
                 return state
@@ -92,8 +93,7 @@ impl Command {
                     .and_then(|code| code.try_into().ok())
                     .map_or(ExitStatus::Unknown, ExitStatus::Code);
             }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_secs(1));
+            tokio::time::sleep(pauses.next_delay()).await;
         }
         ExitStatus::Unknown
     }

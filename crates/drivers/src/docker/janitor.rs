@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bollard::query_parameters::RemoveImageOptions;
+use tarpan_kit::{CancellationToken, Exit, Supervisor, WorkerResult};
 use tokio::fs;
 use tokio::sync::{Notify, RwLock, RwLockReadGuard};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::engine::{self, Engine};
 
@@ -20,7 +20,7 @@ pub struct Janitor {
     shared: Arc<Shared>,
     /// `None` where images are kept.
     delay: Option<Duration>,
-    task: OnceLock<AbortOnDropHandle<()>>,
+    task: OnceLock<Supervisor<&'static str>>,
 }
 
 struct Shared {
@@ -64,19 +64,26 @@ impl Janitor {
         let Some(delay) = self.delay else { return };
         self.shared.wake.notify_one();
         self.task.get_or_init(|| {
-            let shared = self.shared.clone();
-            AbortOnDropHandle::new(tokio::spawn(async move {
-                loop {
-                    shared.wake.notified().await;
-                    tokio::time::sleep(delay.max(SHORTEST_PAUSE)).await;
-                    shared.sweep(delay).await;
-                }
-            }))
+            let (shared, supervisor) = (self.shared.clone(), Supervisor::builder("images").build());
+            // Only a supervisor that has been shut down refuses.
+            let _ = supervisor.start("janitor", move |cancel| shared.clone().run(delay, cancel));
+            supervisor
         });
     }
 }
 
 impl Shared {
+    async fn run(self: Arc<Self>, delay: Duration, cancel: CancellationToken) -> WorkerResult {
+        let round = || async {
+            self.wake.notified().await;
+            tokio::time::sleep(delay.max(SHORTEST_PAUSE)).await;
+            self.sweep(delay).await;
+        };
+        // Cancel-safe: a note stays until its image is gone.
+        while cancel.run_until_cancelled(round()).await.is_some() {}
+        Ok(Exit::Stopped)
+    }
+
     async fn sweep(&self, delay: Duration) {
         let Ok(mut notes) = fs::read_dir(&self.dir).await else { return };
         while let Ok(Some(note)) = notes.next_entry().await {

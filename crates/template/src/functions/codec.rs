@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::GeneralPurpose;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use data_encoding::{BASE32, BASE32_NOPAD};
 use md5::{Digest, Md5};
 use ring::{digest, hmac};
 
@@ -17,7 +18,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("base64URLEncode", 1, |c| Ok(URL_SAFE.encode(c.bytes(0)?).into())),
     exact("base64Decode ~b64dec", 1, |c| from_base64(c, &STANDARD)),
     exact("base64URLDecode", 1, |c| from_base64(c, &URL_SAFE)),
-    exact("~b32enc", 1, |c| Ok(to_base32(c.bytes(0)?).into())),
+    exact("~b32enc", 1, |c| Ok(BASE32.encode(c.bytes(0)?).into())),
     exact("~b32dec", 1, |c| Ok(from_base32(&c.text(0)?).ok_or("the text is not base32")?.into())),
     exact("md5sum", 1, |c| Ok(hex::encode(Md5::digest(c.bytes(0)?)).into())),
     exact("~sha1sum", 1, |c| hash(c, &digest::SHA1_FOR_LEGACY_USE_ONLY)),
@@ -57,29 +58,8 @@ fn from_base64(c: &Call<'_, '_>, alphabet: &GeneralPurpose) -> Fallible<Value> {
     Ok(alphabet.decode(c.text(0)?.replace(['\r', '\n'], "")).map_err(|_| "the text is not base64")?.into())
 }
 
-const BASE32: &[u8; 32] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
-
-fn to_base32(bytes: &[u8]) -> Vec<u8> {
-    let group = |chunk: &[u8]| {
-        let bits = chunk.iter().fold(0_usize, |bits, byte| bits << 8 | usize::from(*byte)) << (8 * (5 - chunk.len()));
-        std::array::from_fn::<u8, 8, _>(|at| {
-            if at * 5 < chunk.len() * 8 { BASE32[bits >> (35 - at * 5) & 31] } else { b'=' }
-        })
-    };
-    bytes.chunks(5).flat_map(group).collect()
-}
-
 fn from_base32(text: &str) -> Option<Vec<u8>> {
-    let (mut bytes, mut bits, mut held) = (Vec::new(), 0, 0);
-    for letter in text.trim_end_matches('=').bytes() {
-        bits = (bits << 5 | BASE32.iter().position(|known| *known == letter)?) & 0xffff;
-        held += 5;
-        if held >= 8 {
-            held -= 8;
-            bytes.push((bits >> held) as u8);
-        }
-    }
-    Some(bytes)
+    BASE32_NOPAD.decode(text.trim_end_matches('=').as_bytes()).ok()
 }
 
 fn hash(c: &Call<'_, '_>, algorithm: &'static digest::Algorithm) -> Fallible<Value> {

@@ -2,6 +2,7 @@
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
+use tarpan_model::time::Nanos;
 
 use super::call::loose_int;
 use super::{Call, Function, between, exact};
@@ -125,22 +126,9 @@ fn parse(layout: &str, text: &str) -> Option<ZonedDateTime> {
 }
 
 fn parse_duration(text: &str) -> Option<SignedDuration> {
-    let units = [("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
-    let (mut rest, mut seconds) = (text.trim_start_matches(['-', '+']), 0.0);
-    while !rest.is_empty() {
-        let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-        let (unit, size) = units.into_iter().find(|(unit, _)| tail.starts_with(unit))?;
-        seconds += number.parse::<f64>().ok()? * size;
-        rest = &tail[unit.len()..];
-    }
-    SignedDuration::try_from_secs_f64(if text.starts_with('-') { -seconds } else { seconds }).ok()
+    text.parse().ok().map(|Nanos(nanos)| SignedDuration::from_nanos(nanos))
 }
 
 fn duration(seconds: i64) -> String {
-    let (sign, all) = (if seconds < 0 { "-" } else { "" }, seconds.unsigned_abs());
-    match (all / 3600, all / 60 % 60, all % 60) {
-        (0, 0, s) => format!("{sign}{s}s"),
-        (0, m, s) => format!("{sign}{m}m{s}s"),
-        (h, m, s) => format!("{sign}{h}h{m}m{s}s"),
-    }
+    Nanos::seconds(seconds).to_string()
 }
