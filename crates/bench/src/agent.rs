@@ -147,6 +147,10 @@ impl Agent {
         self.put("/v1/jobs", &json!({ "Job": job })).map(drop)
     }
 
+    pub fn stop_job(&self, id: &str) -> Result<()> {
+        self.call("DELETE", &format!("/v1/job/{id}"), "").map(drop)
+    }
+
     pub fn get(&self, path: &str) -> Result<Value> {
         self.call("GET", path, "").map(|(value, _)| value)
     }
@@ -171,7 +175,7 @@ impl Agent {
     /// Stops every job and waits for its tasks, since only the agent can remove their cgroups.
     fn stop_jobs(&self) -> Result<()> {
         for job in entries(&self.get("/v1/jobs")?) {
-            self.call("DELETE", &format!("/v1/job/{}", job["ID"].as_str().unwrap_or_default()), "")?;
+            self.stop_job(job["ID"].as_str().unwrap_or_default())?;
         }
         let is_live = |alloc: &Value| matches!(alloc["ClientStatus"].as_str(), Some("pending" | "running"));
         self.watch("/v1/allocations", |allocs| Ok(!entries(allocs).iter().any(is_live)))

@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tarpan_testkit::ChildGuard;
+use tarpan_testkit::{ChildGuard, Scratch};
 use uuid::Uuid;
 
 use crate::agent::{Agent, Subject, check_interrupt, entries, poll};
@@ -54,9 +54,9 @@ impl Cluster {
     }
 }
 
-/// The process of the nodes, if they have one.
+/// The process of the nodes, if they have one, and the folder of its program.
 #[derive(Default)]
-pub struct Fleet(Option<ChildGuard>);
+pub struct Fleet(Option<(ChildGuard, Scratch)>);
 
 impl Fleet {
     pub fn join(subject: &Subject, server: &Agent, count: u32) -> Result<Fleet> {
@@ -64,28 +64,33 @@ impl Fleet {
     }
 
     /// For a run that keeps every core busy for long. Nodes that had no share of them would miss their heartbeats.
-    pub fn join_as_equals(subject: &Subject, server: &Agent, count: u32) -> Result<Fleet> {
-        Fleet::with_niceness(subject, server, count, 0)
+    pub fn join_for_long(subject: &Subject, server: &Agent, count: u32) -> Result<Fleet> {
+        Fleet::with_niceness(subject, server, count, 10)
     }
 
     fn with_niceness(subject: &Subject, server: &Agent, count: u32, niceness: u8) -> Result<Fleet> {
         let Subject::Tarpan(binary) = subject else {
             return register_with_nomad(server, count).map(|()| Fleet(None));
         };
+        // From a copy, or the pages that they share with the server would count only half for it.
+        let folder = Scratch::new();
+        let copy = folder.join("tarpan");
+        std::fs::copy(binary, &copy)?;
+        std::fs::File::open(&copy)?.sync_all()?;
         let mut command = Command::new("nice");
-        command.args(["-n", &niceness.to_string()]).arg(binary).arg("simulate-nodes");
+        command.args(["-n", &niceness.to_string()]).arg(copy).arg("simulate-nodes");
         command.args(["-address", &format!("http://{}", server.address), "-count", &count.to_string()]);
         let mut child = ChildGuard::spawn(command.args(["-cpu", &CPU.to_string(), "-memory", &MEMORY_MB.to_string()]));
         poll("the simulated nodes", Duration::from_millis(20), || {
             ensure!(child.exited().is_none(), "the simulated nodes ended:\n{}", child.output());
             Ok(child.stdout().contains("are connected").then_some(()))
         })?;
-        Ok(Fleet(Some(child)))
+        Ok(Fleet(Some((child, folder))))
     }
 
     /// How often nodes have lost their connection, as they do when a heartbeat goes unanswered.
     pub fn disconnections(&self) -> usize {
-        self.0.as_ref().map_or(0, |child| child.stdout().matches("lost their connection").count())
+        self.0.as_ref().map_or(0, |(child, _)| child.stdout().matches("lost their connection").count())
     }
 }
 

@@ -16,7 +16,8 @@ use crate::report::Figure;
 
 const WAITING: usize = 50;
 const ROUNDS: u32 = 41;
-/// No further round starts after this.
+const FEWEST_ROUNDS: u32 = 3;
+/// No round beyond those starts after this.
 const LONG_ENOUGH: Duration = Duration::from_secs(15);
 
 pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
@@ -59,7 +60,7 @@ async fn keep_up(client: &mut Client, mut evaluation: String, submitted: &Cell<u
 /// The median time to place a new job of one allocation.
 pub async fn latency(address: &str, prefix: &str) -> Result<Duration> {
     let (mut client, mut times, start) = (Client::connect(address).await?, Vec::new(), Instant::now());
-    for round in (0..ROUNDS).take_while(|_| start.elapsed() < LONG_ENOUGH) {
+    for round in (0..ROUNDS).take_while(|round| *round < FEWEST_ROUNDS || start.elapsed() < LONG_ENOUGH) {
         times.push(client.time_to_place(&Submission::of(&placeholders(&format!("{prefix}-{round}"), 1))).await?);
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -1,13 +1,15 @@
-//! Fills 10,000 nodes with jobs of 1,000 allocations, and then tries what must not cost in proportion to all of them.
+//! Fills 10,000 nodes with jobs of 1,000 allocations, and then tries what must cost only in proportion to its own work.
+//! It does so with a tenth of the jobs first, to show how each cost grows.
 //!
 //! The log is trimmed, which saves the whole state, several times on the way, so the slowest read includes that.
 
+use std::convert::{Infallible, identity};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::{Sizes, flood::latency, median};
+use super::{Sizes, flood::latency, median, place};
 use crate::agent::{Agent, Subject, entries, poll};
 use crate::fleet::{Cluster, Fleet};
 use crate::jobs::placeholders;
@@ -16,55 +18,98 @@ use crate::report::Figure;
 use crate::usage::{disk, peak_memory};
 
 const EACH: u32 = 1000;
+const NODES: u32 = 10_000;
+const PAUSE: Duration = Duration::from_millis(20);
 
 pub fn run(subject: &Subject, sizes: &Sizes) -> Result<Vec<Figure>> {
-    let (server, total) = (Agent::server(subject, "")?, sizes.thousands * EACH);
-    let mut cluster = Cluster { fleet: Fleet::join_as_equals(subject, &server, 10_000)?, server };
-    let jobs: Vec<_> = (0..sizes.thousands).map(|n| Submission::of(&placeholders(&format!("job-{n}"), EACH))).collect();
+    let small_run = place::time_to_fill(&Cluster::start(subject, NODES)?, identity)?;
+    let mut figures = vec![Figure::rate("Placements of `place-10k`, to compare with", place::ALLOCS, small_run)];
+    for jobs in [sizes.thousands.div_ceil(10), sizes.thousands] {
+        figures.extend(fill_and_try(subject, jobs, small_run / place::ALLOCS)?);
+    }
+    Ok(figures)
+}
+
+fn fill_and_try(subject: &Subject, jobs: u32, usual_time_of_one: Duration) -> Result<Vec<Figure>> {
+    let (server, total) = (Agent::server(subject, "")?, jobs * EACH);
+    let mut cluster = Cluster { fleet: Fleet::join_for_long(subject, &server, NODES)?, server };
+    let jobs: Vec<_> = (0..jobs).map(|n| Submission::of(&placeholders(&format!("job-{n}"), EACH))).collect();
     let (address, mut reads, start) = (cluster.server.address.clone(), Vec::new(), Instant::now());
-    let time = block_on(async {
-        tokio::select! {
-            // The reader is dropped between or within reads, which only loses that one.
-            time = place_all(&address, &jobs) => time,
-            failed = keep_reading(&address, &mut reads) => bail!("a read failed: {failed:?}"),
-        }
-    })?;
+    let time = block_on(during(place_all(&address, &jobs), keep_reading(&address, &mut reads)))?;
     cluster.confirm(total)?;
     let mut figures = vec![
         Figure::rate(format!("Placements, {total} on 10,000 nodes"), total, time),
+        Figure::times("The same, over the rate of `place-10k`", (usual_time_of_one * total).div_duration_f64(time)),
         Figure::time("From the first submit until all are reported running", start.elapsed()),
-        Figure::bytes("Peak server memory", peak_memory(&cluster.server)),
+        Figure::bytes("Peak server memory until then", peak_memory(&cluster.server)),
         Figure::bytes("Data directory", disk(&cluster.server)),
-        Figure::time("Slowest read of a job meanwhile", reads.iter().copied().max().unwrap_or_default()),
+        Figure::time("Slowest read of a job meanwhile", slowest(&reads)),
         Figure::time("Median read of a job meanwhile", median(reads)),
-        Figure::count("Times that nodes lost their connection", cluster.fleet.disconnections()),
         Figure::time("One more job placed, median", block_on(latency(&address, "small"))?),
     ];
     let start = Instant::now();
     block_on(async { Client::connect(&address).await?.drain("/v1/allocations").await })?;
     figures.push(Figure::time("Listing them all", start.elapsed()));
-    let (lost, time) = lose_a_node(&cluster)?;
-    figures.push(Figure::time(format!("Replacing a lost node's {lost} allocations"), time));
-    let (alone, meanwhile) = block_on(snapshot_under_load(&address))?;
-    figures.push(Figure::time("Saving a snapshot through the API", alone));
-    figures.push(Figure::time("One more job placed during that, median", meanwhile));
+    let (lost, time) = purge_a_node(&cluster)?;
+    figures.push(Figure::time(format!("Replacing a purged node's {lost} allocations"), time));
+
+    let (start, mut placements) = (Instant::now(), Vec::new());
+    let save = async { Client::connect(&address).await?.drain("/v1/operator/snapshot").await };
+    block_on(during(save, keep_placing(&address, &mut placements)))?;
+    figures.extend([
+        Figure::time("Saving a snapshot through the API", start.elapsed()),
+        Figure::time("Slowest placement of one more job during that", slowest(&placements)),
+        Figure::bytes("Peak server memory in all of this", peak_memory(&cluster.server)),
+        Figure::count("Times that nodes lost their connection", cluster.fleet.disconnections()),
+    ]);
+
+    // It is placed after whatever was under way.
+    block_on(async {
+        Client::connect(&address).await?.time_to_place(&Submission::of(&placeholders("last", 1))).await
+    })?;
+    let (placed, _) = cluster.placed_and_running()?;
     cluster.fleet = Fleet::default();
     figures.push(Figure::time("Restart after kill -9, to the first write", cluster.server.crash_and_restart(subject)?));
+    cluster.confirm(placed.try_into()?)?;
     Ok(figures)
 }
 
-async fn keep_reading(address: &str, times: &mut Vec<Duration>) -> Result<()> {
+fn slowest(times: &[Duration]) -> Duration {
+    times.iter().copied().max().unwrap_or_default()
+}
+
+/// The probe is dropped between or within its rounds, which only loses that one.
+async fn during<T>(
+    work: impl Future<Output = Result<T>>,
+    probe: impl Future<Output = Result<Infallible>>,
+) -> Result<T> {
+    tokio::select! {
+        done = work => done,
+        Err(error) = probe => bail!("a probe failed: {error:#}"),
+    }
+}
+
+async fn keep_reading(address: &str, times: &mut Vec<Duration>) -> Result<Infallible> {
     let mut client = Client::connect(address).await?;
     loop {
         let start = Instant::now();
         client.get("/v1/job/first").await?;
         times.push(start.elapsed());
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+async fn keep_placing(address: &str, times: &mut Vec<Duration>) -> Result<Infallible> {
+    let mut client = Client::connect(address).await?;
+    loop {
+        let job = Submission::of(&placeholders(&format!("during-{}", times.len()), 1));
+        times.push(client.time_to_place(&job).await?);
+        tokio::time::sleep(PAUSE).await;
     }
 }
 
 /// Purges a node that is in use, and times until each of its allocations has a successor.
-fn lose_a_node(cluster: &Cluster) -> Result<(usize, Duration)> {
+fn purge_a_node(cluster: &Cluster) -> Result<(usize, Duration)> {
     let server = &cluster.server;
     let of_job = server.get("/v1/job/job-0/allocations?task_states=false")?;
     let node = format!("/v1/node/{}", of_job[0]["NodeID"].as_str().unwrap_or_default());
@@ -78,12 +123,4 @@ fn lose_a_node(cluster: &Cluster) -> Result<(usize, Duration)> {
         })?;
     }
     Ok((entries(&allocs).len(), start.elapsed()))
-}
-
-async fn snapshot_under_load(address: &str) -> Result<(Duration, Duration)> {
-    let save = async {
-        let start = Instant::now();
-        Client::connect(address).await?.drain("/v1/operator/snapshot").await.map(|()| start.elapsed())
-    };
-    tokio::try_join!(save, latency(address, "during"))
 }
