@@ -64,8 +64,8 @@ impl Fleet {
     }
 
     /// For a run that keeps every core busy for long. Nodes that had no share of them would miss their heartbeats.
-    pub fn join_for_long(subject: &Subject, server: &Agent, count: u32) -> Result<Fleet> {
-        Fleet::with_niceness(subject, server, count, 10)
+    pub fn join_as_equals(subject: &Subject, server: &Agent, count: u32) -> Result<Fleet> {
+        Fleet::with_niceness(subject, server, count, 0)
     }
 
     fn with_niceness(subject: &Subject, server: &Agent, count: u32, niceness: u8) -> Result<Fleet> {

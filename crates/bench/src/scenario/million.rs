@@ -32,7 +32,7 @@ pub fn run(subject: &Subject, sizes: &Sizes) -> Result<Vec<Figure>> {
 
 fn fill_and_try(subject: &Subject, jobs: u32, usual_time_of_one: Duration) -> Result<Vec<Figure>> {
     let (server, total) = (Agent::server(subject, "")?, jobs * EACH);
-    let mut cluster = Cluster { fleet: Fleet::join_for_long(subject, &server, NODES)?, server };
+    let mut cluster = Cluster { fleet: Fleet::join_as_equals(subject, &server, NODES)?, server };
     let jobs: Vec<_> = (0..jobs).map(|n| Submission::of(&placeholders(&format!("job-{n}"), EACH))).collect();
     let (address, mut reads, start) = (cluster.server.address.clone(), Vec::new(), Instant::now());
     let time = block_on(during(place_all(&address, &jobs), keep_reading(&address, &mut reads)))?;

@@ -85,13 +85,16 @@ async fn serve(
     let mut beat_at = Instant::now() + heartbeat.mul_f64(fastrand::f64());
     let mut heard_at = Instant::now();
     loop {
+        // However much there is to read.
+        if Instant::now() >= beat_at {
+            outbox.send(Up::Heartbeat).await?;
+            beat_at = Instant::now() + heartbeat;
+        }
         // `recv` is cancel-safe.
         let Ok(incoming) = tokio::time::timeout_at(beat_at, inbox.recv()).await else {
             if heard_at.elapsed() > patience {
                 return Err("the server has gone silent".into());
             }
-            outbox.send(Up::Heartbeat).await?;
-            beat_at = Instant::now() + heartbeat;
             continue;
         };
         heard_at = Instant::now();
