@@ -60,15 +60,20 @@ pub struct Fleet(Option<(ChildGuard, Scratch)>);
 
 impl Fleet {
     pub fn join(subject: &Subject, server: &Agent, count: u32) -> Result<Fleet> {
-        Fleet::with_niceness(subject, server, count, 19)
+        Fleet::start(subject, server, count, 19, MEMORY_MB)
     }
 
     /// For a run that keeps every core busy for long. Nodes that had no share of them would miss their heartbeats.
     pub fn join_as_equals(subject: &Subject, server: &Agent, count: u32) -> Result<Fleet> {
-        Fleet::with_niceness(subject, server, count, 0)
+        Fleet::start(subject, server, count, 0, MEMORY_MB)
     }
 
-    fn with_niceness(subject: &Subject, server: &Agent, count: u32, niceness: u8) -> Result<Fleet> {
+    /// One node, a little smaller than the others so that bin packing fills it first.
+    pub fn join_favourite(subject: &Subject, server: &Agent) -> Result<Fleet> {
+        Fleet::start(subject, server, 1, 0, MEMORY_MB - 1024)
+    }
+
+    fn start(subject: &Subject, server: &Agent, count: u32, niceness: u8, memory_mb: u32) -> Result<Fleet> {
         let Subject::Tarpan(binary) = subject else {
             return register_with_nomad(server, count).map(|()| Fleet(None));
         };
@@ -80,7 +85,7 @@ impl Fleet {
         let mut command = Command::new("nice");
         command.args(["-n", &niceness.to_string()]).arg(copy).arg("simulate-nodes");
         command.args(["-address", &format!("http://{}", server.address), "-count", &count.to_string()]);
-        let mut child = ChildGuard::spawn(command.args(["-cpu", &CPU.to_string(), "-memory", &MEMORY_MB.to_string()]));
+        let mut child = ChildGuard::spawn(command.args(["-cpu", &CPU.to_string(), "-memory", &memory_mb.to_string()]));
         poll("the simulated nodes", Duration::from_millis(20), || {
             ensure!(child.exited().is_none(), "the simulated nodes ended:\n{}", child.output());
             Ok(child.stdout().contains("are connected").then_some(()))

@@ -6,8 +6,7 @@
 use std::convert::{Infallible, identity};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use serde_json::json;
+use anyhow::{Result, bail, ensure};
 
 use super::{Sizes, flood::latency, median, place};
 use crate::agent::{Agent, Subject, entries, poll};
@@ -32,7 +31,9 @@ pub fn run(subject: &Subject, sizes: &Sizes) -> Result<Vec<Figure>> {
 
 fn fill_and_try(subject: &Subject, jobs: u32, usual_time_of_one: Duration) -> Result<Vec<Figure>> {
     let (server, total) = (Agent::server(subject, "")?, jobs * EACH);
-    let mut cluster = Cluster { fleet: Fleet::join_as_equals(subject, &server, NODES)?, server };
+    let doomed = Fleet::join_favourite(subject, &server)?;
+    let its_path = format!("/v1/node/{}", server.get("/v1/nodes")?[0]["ID"].as_str().unwrap_or_default());
+    let mut cluster = Cluster { fleet: Fleet::join_as_equals(subject, &server, NODES - 1)?, server };
     let jobs: Vec<_> = (0..jobs).map(|n| Submission::of(&placeholders(&format!("job-{n}"), EACH))).collect();
     let (address, mut reads, start) = (cluster.server.address.clone(), Vec::new(), Instant::now());
     let time = block_on(during(place_all(&address, &jobs), keep_reading(&address, &mut reads)))?;
@@ -50,8 +51,8 @@ fn fill_and_try(subject: &Subject, jobs: u32, usual_time_of_one: Duration) -> Re
     let start = Instant::now();
     block_on(async { Client::connect(&address).await?.drain("/v1/allocations").await })?;
     figures.push(Figure::time("Listing them all", start.elapsed()));
-    let (lost, time) = purge_a_node(&cluster)?;
-    figures.push(Figure::time(format!("Replacing a purged node's {lost} allocations"), time));
+    let (lost, time) = lose(doomed, &its_path, &cluster.server)?;
+    figures.push(Figure::time(format!("Replacing a lost node's {lost} allocations"), time));
 
     let (start, mut placements) = (Instant::now(), Vec::new());
     let save = async { Client::connect(&address).await?.drain("/v1/operator/snapshot").await };
@@ -108,14 +109,13 @@ async fn keep_placing(address: &str, times: &mut Vec<Duration>) -> Result<Infall
     }
 }
 
-/// Purges a node that is in use, and times until each of its allocations has a successor.
-fn purge_a_node(cluster: &Cluster) -> Result<(usize, Duration)> {
-    let server = &cluster.server;
-    let of_job = server.get("/v1/job/job-0/allocations?task_states=false")?;
-    let node = format!("/v1/node/{}", of_job[0]["NodeID"].as_str().unwrap_or_default());
-    let allocs = server.get(&format!("{node}/allocations"))?;
+/// Kills a node, and times from when it is given up until each of its allocations has a successor.
+fn lose(node: Fleet, path: &str, server: &Agent) -> Result<(usize, Duration)> {
+    let allocs = server.get(&format!("{path}/allocations"))?;
+    ensure!(!entries(&allocs).is_empty(), "the node that is to be lost has no allocations");
+    drop(node);
+    server.watch(path, |node| Ok(node["Status"] == "down"))?;
     let start = Instant::now();
-    server.put(&format!("{node}/purge"), &json!({}))?;
     for alloc in entries(&allocs) {
         let path = format!("/v1/allocation/{}", alloc["ID"].as_str().unwrap_or_default());
         poll("a successor", Duration::from_millis(1), || {

@@ -1,5 +1,7 @@
 //! Runs one job of many tasks: how soon they all run, and what the agent and its helpers take while they sleep.
 
+use std::time::Duration;
+
 use anyhow::Result;
 
 use super::Sizes;
@@ -13,6 +15,8 @@ pub fn run(subject: &Subject, sizes: &Sizes) -> Result<Vec<Figure>> {
     let idle = settled_pss(&agent);
     let time = time_to_start(&agent, "many", count)?;
     agent.watch("/v1/allocations", |allocs| Ok(entries(allocs).iter().all(|it| it["ClientStatus"] == "running")))?;
+    // Each is judged healthy once, ten seconds after its start. That is part of starting, and is to be over.
+    std::thread::sleep(Duration::from_secs(10));
     Ok(vec![
         Figure::time(format!("{count} tasks running on one node"), time),
         Figure::bytes("Own memory per task (PSS)", (settled_pss(&agent) - idle) / f64::from(count)),
