@@ -1,5 +1,5 @@
-//! Runs generations of real batch jobs, each of which is collected before the next, and compares the end with the
-//! middle. The log is trimmed at intervals, so each figure is the highest in its half of the run.
+//! Runs generations of real batch jobs, each of which is collected before the next, and compares the parts of the
+//! run. The log is trimmed at intervals, so each figure is the highest in its part.
 
 use std::time::Duration;
 
@@ -13,7 +13,9 @@ use crate::load::{Submission, block_on, register_all};
 use crate::report::Figure;
 use crate::usage::{disk, open_files, pss};
 
-const GENERATIONS: u32 = 20;
+const PARTS: u32 = 4;
+/// In each part.
+const GENERATIONS: u32 = 25;
 const JOBS: u32 = 200;
 const QUICK_COLLECTION: &str = r#"
 server {
@@ -27,7 +29,7 @@ server {
 pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
     let agent = Agent::with(subject, true, QUICK_COLLECTION)?;
     let mut figures = Vec::new();
-    for generations in [1..=GENERATIONS / 2, GENERATIONS / 2 + 1..=GENERATIONS] {
+    for generations in (0..PARTS).map(|part| part * GENERATIONS + 1..=(part + 1) * GENERATIONS) {
         let when = format!("generations {} to {} of {JOBS} batch jobs", generations.start(), generations.end());
         let (mut memory, mut bytes, mut files) = (0.0f64, 0.0f64, 0);
         for generation in generations {
@@ -46,7 +48,7 @@ fn run_and_collect(agent: &Agent, generation: u32) -> Result<()> {
         let mut job = sleepers(&format!("batch-{generation}-{n}"), 1, "exit 0");
         job["Type"] = "batch".into();
         job["TaskGroups"][0]["Update"] = json!(null);
-        // So that the log is trimmed several times in each half.
+        // So that the log is trimmed several times in each part.
         job["Meta"] = json!({ "ballast": "x".repeat(8192) });
         Submission::of(&job)
     };
