@@ -85,4 +85,7 @@ pub struct Sizes {
     /// Jobs of 1,000 allocations that `million` places
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=2000))]
     thousands: u32,
+    /// Generations of 200 batch jobs in each quarter of `soak`
+    #[arg(long, default_value_t = 25, value_parser = value_parser!(u32).range(1..=100_000))]
+    generations: u32,
 }

@@ -14,8 +14,6 @@ use crate::report::Figure;
 use crate::usage::{disk, open_files, pss};
 
 const PARTS: u32 = 4;
-/// In each part.
-const GENERATIONS: u32 = 25;
 const JOBS: u32 = 200;
 const QUICK_COLLECTION: &str = r#"
 server {
@@ -26,10 +24,10 @@ server {
 }
 "#;
 
-pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
+pub fn run(subject: &Subject, sizes: &Sizes) -> Result<Vec<Figure>> {
     let agent = Agent::with(subject, true, QUICK_COLLECTION)?;
     let mut figures = Vec::new();
-    for generations in (0..PARTS).map(|part| part * GENERATIONS + 1..=(part + 1) * GENERATIONS) {
+    for generations in (0..PARTS).map(|part| part * sizes.generations + 1..=(part + 1) * sizes.generations) {
         let when = format!("generations {} to {} of {JOBS} batch jobs", generations.start(), generations.end());
         let (mut memory, mut bytes, mut files) = (0.0f64, 0.0f64, 0);
         for generation in generations {
