@@ -32,6 +32,7 @@ pub use network::names::host_resolver;
 pub use network::{AllocNetwork, BridgeSettings, NetworkSpec, Networks};
 pub use secrets::{mount_secrets, unmount_secrets};
 pub use session::{Captured, ExecInput, ExecOutput, ExecRequest, ExecSession, TerminalSize};
+pub use sys::limit_heaps;
 pub use task::{Dns, LogSettings, Mount, Port, Propagation, Resources, TaskDirs, TaskId, TaskSpec};
 pub use user::{User, is_root, lookup_user};
 
