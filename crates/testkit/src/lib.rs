@@ -11,6 +11,7 @@ mod lock;
 mod needs;
 pub mod nomad;
 mod ports;
+pub mod power;
 pub mod process;
 mod scratch;
 mod wait;
