@@ -143,6 +143,8 @@ impl AllocRecord {
         static NONE: Lineage = Lineage {
             previous: None,
             next: None,
+            disk: None,
+            next_takes_disk: false,
             reschedules: Vec::new(),
             followup_eval: None,
             preempted: Vec::new(),
@@ -202,6 +204,11 @@ pub struct Verdict {
 pub struct Lineage {
     pub previous: Option<AllocId>,
     pub next: Option<AllocId>,
+    /// The allocation that made the sticky disk which this one takes over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<AllocId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub next_takes_disk: bool,
     /// The failures that led to it, oldest first.
     pub reschedules: Vec<Reschedule>,
     /// The evaluation that will replace it, or give it up, once a delay has passed.
@@ -248,6 +255,9 @@ pub struct Observed {
     /// Its address in its own network namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<std::net::IpAddr>,
+    /// It has taken over the sticky data of those before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub took_disk: bool,
 }
 
 /// All that a node has to say about one allocation. A newer report replaces an older one whole.

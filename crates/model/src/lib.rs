@@ -25,6 +25,7 @@ pub mod pool;
 pub mod resources;
 pub mod scheduling;
 pub mod service;
+mod sticky;
 pub mod stop;
 pub mod task_state;
 pub mod time;

@@ -1,8 +1,7 @@
 //! Removes the directories of finished allocations, oldest first, when there are too many or the disk fills.
 //!
-//! Invariant: one is removed only after the servers know how it ended, and not while a successor needs its data.
+//! Invariant: one is removed only after the servers know how it ended, and not while a successor may come for its data.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
@@ -15,8 +14,11 @@ use crate::machine::procfs;
 /// Oldest first.
 pub(crate) fn collectable(node: &Node) -> Vec<Arc<Cell>> {
     let mut cells = node.roster.all();
-    let needed: BTreeSet<_> = cells.iter().filter_map(|cell| cell.state().inherits_from()).collect();
-    cells.retain(|cell| cell.is_finished() && !needed.contains(&cell.id));
+    let heirs: Vec<_> = cells.iter().map(|cell| cell.state()).filter(|state| state.wants_disk()).collect();
+    cells.retain(|cell| {
+        let state = cell.state();
+        cell.is_finished() && !state.keeps_disk() && !heirs.iter().any(|heir| heir.inherits_from(&state))
+    });
     cells.sort_by_cached_key(|cell| cell.state().progress.tasks.iter().filter_map(|task| task.state.finished_at).max());
     cells
 }

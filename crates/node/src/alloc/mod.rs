@@ -13,6 +13,7 @@ mod plan;
 mod predecessor;
 mod runner;
 mod state;
+mod sticky;
 
 pub(crate) use self::cell::Cell;
 pub(crate) use self::journal::Journal;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tarpan_model::alloc::AllocRecord;
 use tarpan_model::task_state::TaskEventType;
 
-use super::{Cell, Stage};
+use super::Cell;
 use crate::agent::Node;
 
 /// Whether `new` replaces or preempts `old`, or was given something that `old` held.
@@ -25,10 +25,10 @@ fn follows(new: &AllocRecord, old: &AllocRecord) -> bool {
 /// The stop of a predecessor may arrive after the new allocation, so one that still runs is waited for too. There is
 /// no cycle: the servers want at most one of two such allocations, and the other gives up waiting when it is told.
 pub(super) async fn wait(node: &Node, cell: &Cell) {
-    let plan = cell.state().plan.clone();
+    let own = cell.state();
     let is_ahead = |other: &Arc<Cell>| {
         let state = other.state();
-        other.id != cell.id && !state.is_released() && follows(&plan, &state.plan)
+        other.id != cell.id && !state.is_released() && (follows(&own.plan, &state.plan) || own.inherits_from(&state))
     };
     for other in node.roster.all().into_iter().filter(is_ahead) {
         cell.update(|state| {
@@ -38,20 +38,6 @@ pub(super) async fn wait(node: &Node, cell: &Cell) {
         let listener = other.listen();
         // The stream ends only when the allocation is destroyed, which is after its release.
         while listener.recv().await.is_some_and(|state| !state.is_released()) {}
-    }
-}
-
-/// The finished allocation whose data this one takes over.
-pub(super) fn donor(node: &Node, cell: &Cell) -> Option<Arc<Cell>> {
-    let previous = cell.state().inherits_from()?;
-    node.roster.get(previous).filter(|previous| previous.state().is_released())
-}
-
-impl super::AllocState {
-    /// The allocation whose directory this one still needs.
-    pub fn inherits_from(&self) -> Option<tarpan_model::id::AllocId> {
-        let disk = &self.plan.group().ephemeral_disk;
-        self.plan.lineage().previous.filter(|_| (disk.sticky || disk.migrate) && self.progress.stage == Stage::Waiting)
     }
 }
 

@@ -15,7 +15,7 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::{Nanos, Timestamp};
 use tokio::time::{sleep, timeout};
 
-use super::{Cell, Ending, Stage, health, lifecycle, predecessor};
+use super::{Cell, Ending, Stage, health, lifecycle, predecessor, sticky};
 use crate::agent::Node;
 use crate::files::{remove_tree, slowly};
 use crate::{services, task, uplink};
@@ -30,6 +30,7 @@ pub(crate) async fn run(node: Arc<Node>, cell: Arc<Cell>) {
     let living = Box::pin(live(&node, &cell));
     tokio::join!(living, uplink::report(&node, &cell));
     cell.finish();
+    cell.until(|state| !state.keeps_disk() || state.discard || state.progress.forgotten).await;
     node.roster.finished.notify_one();
     cell.until(|state| state.discard || state.progress.forgotten).await;
 
@@ -105,12 +106,10 @@ async fn make_room(node: &Node, cell: &Cell) -> Result<Option<std::net::IpAddr>,
     // Saved first, so that whatever is made here is found again.
     cell.save().map_err(|error| format!("cannot save the allocation's state: {error}"))?;
     let state = cell.state();
-    let (dir, tasks, donor) = (cell.dir.clone(), state.plan.task_names(), predecessor::donor(node, cell));
-    let made = node.disk.run(move || {
-        dir.create(&tasks)?;
-        donor.map_or(Ok(()), |donor| dir.inherit(&donor.dir, &tasks))
-    });
+    let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
+    let made = node.disk.run(move || dir.create(&tasks));
     made.await.map_err(|error| format!("cannot make the allocation's directory: {error}"))?;
+    sticky::take_over(node, cell).await.map_err(|error| format!("cannot take over the sticky disk: {error}"))?;
     let network =
         task::network(node, &state).await.map_err(|error| format!("cannot make the allocation's network: {error}"))?;
     Ok(network.map(|network| network.ip))

@@ -46,6 +46,10 @@ pub(crate) struct Progress {
     pub services: Vec<ServiceInstance>,
     pub address: Option<IpAddr>,
     pub trial: Option<Trial>,
+    /// It has taken over the sticky data of those before it.
+    pub took_disk: bool,
+    /// A successor has taken over its sticky data.
+    pub gave_disk: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -140,6 +144,7 @@ impl AllocState {
                 tasks: progress.tasks.iter().map(|task| task.state.clone()).collect(),
                 services: progress.services.clone(),
                 address: progress.address,
+                took_disk: progress.took_disk,
             },
             health: progress.trial.and_then(|trial| trial.verdict),
             deployment_id: progress.trial.and_then(|trial| trial.deployment),

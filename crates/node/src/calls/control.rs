@@ -77,6 +77,10 @@ pub(super) async fn meta(node: &Arc<Node>, set: BTreeMap<String, Option<String>>
 
 pub(super) async fn collect(node: &Node, only: Option<AllocId>) -> Result<Reply, CallError> {
     let cells = match only.map(|id| find(node, id)).transpose()? {
+        Some(cell) if cell.state().is_released() && cell.state().keeps_disk() => {
+            let why = "keeps sticky data for its replacement; stop the job to give the data up";
+            return Err(CallError::Invalid(format!("allocation {} {why}", cell.id.short())));
+        }
         Some(cell) if cell.state().is_released() => vec![cell],
         Some(cell) => return Err(CallError::Invalid(format!("allocation {} has not finished", cell.id.short()))),
         None => gc::collectable(node),

@@ -54,7 +54,8 @@ impl AllocDir {
         Ok(())
     }
 
-    /// Takes over the data of a finished allocation, in place of the empty directories that `create` made.
+    /// Takes over the data of a finished allocation, in place of the empty directories that `create` made. What a
+    /// later allocation has already filled stays as it is.
     pub fn inherit(&self, from: &Self, tasks: &[TaskName]) -> io::Result<()> {
         for kept in
             tasks.iter().map(|task| Path::new(task.as_str()).join("local")).chain([Path::new(SHARED).join("data")])
@@ -62,7 +63,10 @@ impl AllocDir {
             let old = from.0.join(&kept);
             // A task may have put a link there, which a driver would then mount.
             if old.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-                fs::rename(old, self.0.join(&kept))?;
+                match fs::rename(old, self.0.join(&kept)) {
+                    Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {}
+                    moved => moved?,
+                }
             }
         }
         Ok(())

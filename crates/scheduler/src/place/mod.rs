@@ -245,14 +245,17 @@ impl<'a> Placer<'a, '_> {
         alloc.canary = wanted.canary;
         alloc.deployment_id = self.deployment.filter(|_| alloc.job_revision == self.subject.job.job_modify_index);
         if let Some(previous) = wanted.previous {
+            let takes_disk = alloc.node_id == previous.node_id && alloc.has_sticky_disk();
             let lineage = alloc.lineage_mut();
+            lineage.disk = takes_disk.then(|| previous.disk_id());
             (lineage.previous, lineage.reschedules) = (Some(previous.id), wanted.reschedules.clone());
             match wanted.cause {
                 Cause::Update => self.draft.edit(previous, Edit::Stop(StopReason::Updating)),
                 Cause::Failure => self.draft.edit(previous, Edit::Stop(StopReason::Rescheduled)),
                 Cause::Vacancy | Cause::Migration => {}
             }
-            self.draft.revise(previous).lineage_mut().next = Some(id);
+            let replaced = self.draft.revise(previous).lineage_mut();
+            (replaced.next, replaced.next_takes_disk) = (Some(id), takes_disk);
         }
         for victim in &claim.victims {
             alloc.lineage_mut().preempted.push(victim.id);

@@ -1,13 +1,14 @@
 //! Deleting records that nothing needs any more.
 //!
 //! Invariant: collection never changes what the scheduler would do. A finished batch allocation, or a failed one that
-//! was not replaced, stays for as long as its job wants it, since without it the work would run again.
+//! was not replaced, stays for as long as its job wants it, since without it the work would run again. So does one
+//! whose sticky data a successor has yet to take, since its node removes the data with the record.
 
 use std::collections::BTreeSet;
 
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
-    id::JobKey,
+    id::{AllocId, JobKey},
     job::Job,
     job_record::JobStatus,
     node::NodeStatus,
@@ -93,10 +94,12 @@ fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention
     let latest = entry.latest_deployment().filter(|row| job.is_some() || row.is_active());
     let in_rollout =
         |alloc: &Allocation| latest.is_some_and(|row| row.is_active() && alloc.deployment_id == Some(row.id));
+    let donors = disk_donors(view, entry);
     let (gone, kept): (Vec<_>, Vec<_>) = entry.allocs().partition(|alloc| {
         alloc.status().is_terminal()
             && expired(alloc.modify_time, keep_for)
             && !in_rollout(alloc)
+            && !donors.contains(&alloc.id)
             && job.is_none_or(|job| !holds_a_place(view, alloc, job))
     });
     let evals: BTreeSet<_> = kept.iter().map(|alloc| alloc.eval_id).collect();
@@ -112,12 +115,28 @@ fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention
         .collect()
 }
 
+/// The allocations that may hold sticky data for which a successor has come, or may still come.
+fn disk_donors(view: &crate::Snapshot, entry: &JobEntry) -> BTreeSet<AllocId> {
+    let donor_of = |heir: &Allocation| {
+        let lineage = heir.lineage();
+        view.alloc(lineage.previous.filter(|_| lineage.disk.is_some() && !heir.has_taken_disk())?)
+    };
+    let heirs = entry.allocs().filter(|alloc| {
+        alloc.lineage().disk.is_some()
+            && (!alloc.status().is_terminal() || entry.job().is_some_and(|job| holds_a_place(view, alloc, job)))
+    });
+    let chains = heirs.flat_map(|heir| std::iter::successors(donor_of(heir), |donor| donor_of(donor)));
+    chains.map(|donor| donor.id).collect()
+}
+
 /// The scheduler counts this ended allocation as one of the job's, or will replace it with its history in mind.
 fn holds_a_place(view: &crate::Snapshot, alloc: &Allocation, job: &Job) -> bool {
     let finished =
         job.kind.is_batch() && alloc.job_revision == job.job_modify_index && alloc.status() == ClientStatus::Complete;
     // Nodes come and go, so the place on one that is down is forgotten, and filled anew if the node returns.
-    let node_is_there = || view.node(alloc.node_id).is_some_and(|node| node.status != NodeStatus::Down);
+    // Sticky data waits for as long as the node is remembered.
+    let node_is_there =
+        || view.node(alloc.node_id).is_some_and(|node| node.status != NodeStatus::Down || alloc.has_sticky_disk());
     let unreplaced =
         alloc.holds_its_place() && (!job.kind.is_per_node() || alloc.desired == DesiredStatus::Run || node_is_there());
     !job.stop && alloc.job.create_index == job.create_index && (finished || unreplaced)

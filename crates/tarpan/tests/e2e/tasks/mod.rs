@@ -9,6 +9,7 @@ mod life_cycle;
 mod limits;
 mod networks;
 mod services;
+mod sticky;
 mod templates;
 
 use serde_json::{Value, json};

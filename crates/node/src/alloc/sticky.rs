@@ -1,0 +1,56 @@
+//! Passes a sticky disk from one allocation to the next on this node.
+//!
+//! Invariant: a directory with sticky data is kept until a successor has taken the data, or the servers say that none
+//! will come.
+
+use std::cmp::Reverse;
+use std::io;
+
+use tarpan_model::alloc::{ClientStatus, DesiredStatus};
+
+use super::{AllocState, Cell, Stage};
+use crate::agent::Node;
+
+impl AllocState {
+    /// Whether this allocation has yet to take over what `earlier` may hold.
+    pub fn inherits_from(&self, earlier: &Self) -> bool {
+        let (ours, theirs) = (&self.plan, &earlier.plan);
+        let same_disk = ours.disk_id() == theirs.disk_id() && theirs.create_index < ours.create_index;
+        (same_disk || ours.lineage().previous == Some(theirs.id)) && self.wants_disk() && !earlier.progress.gave_disk
+    }
+
+    pub fn wants_disk(&self) -> bool {
+        self.progress.stage == Stage::Waiting && self.plan.lineage().previous.is_some() && self.plan.has_sticky_disk()
+    }
+
+    /// A successor may still come for its data, though none may be on this node yet.
+    pub fn keeps_disk(&self) -> bool {
+        let plan = &self.plan;
+        let is_done =
+            plan.job.kind.is_batch() && plan.desired == DesiredStatus::Run && self.status() == ClientStatus::Complete;
+        let awaits_replacement = plan.has_sticky_disk() && plan.holds_its_place() && !is_done;
+        (awaits_replacement || plan.passes_disk_on()) && !self.progress.gave_disk
+    }
+}
+
+/// Moves the data into the allocation's new directory. May be dropped and repeated.
+pub(super) async fn take_over(node: &Node, cell: &Cell) -> io::Result<()> {
+    let state = cell.state();
+    if !state.wants_disk() {
+        return Ok(());
+    }
+    let mut donors = node.roster.all();
+    donors.retain(|other| {
+        let other = other.state();
+        state.inherits_from(&other) && other.is_released()
+    });
+    donors.sort_by_cached_key(|donor| Reverse(donor.state().plan.create_index));
+    let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
+    let sources: Vec<_> = donors.iter().map(|donor| donor.dir.clone()).collect();
+    node.disk.run(move || sources.iter().try_for_each(|source| dir.inherit(source, &tasks))).await?;
+    cell.update(|state| state.progress.took_disk = true);
+    for donor in donors {
+        donor.update(|state| state.progress.gave_disk = true);
+    }
+    Ok(())
+}
