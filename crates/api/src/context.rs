@@ -25,6 +25,7 @@ pub struct Settings {
     pub http_address: String,
     /// The node that this agent runs, if it runs one.
     pub node_id: Option<NodeId>,
+    pub node_problem: Option<NodeProblem>,
     pub dev_mode: bool,
     pub data_dir: PathBuf,
     pub registries: Option<crate::RegistryStatus>,
@@ -54,6 +55,7 @@ impl Default for Settings {
             datacenter: "dc1".into(),
             http_address: String::new(),
             node_id: None,
+            node_problem: None,
             dev_mode: false,
             data_dir: PathBuf::new(),
             registries: None,
@@ -69,6 +71,16 @@ impl Default for Settings {
             tls_handshake_timeout: Duration::from_secs(5),
             audit: None,
         }
+    }
+}
+
+/// Says what is wrong with the agent's node, if anything is.
+#[derive(Clone)]
+pub struct NodeProblem(pub Arc<dyn Fn() -> Option<String> + Send + Sync>);
+
+impl std::fmt::Debug for NodeProblem {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("NodeProblem")
     }
 }
 

@@ -19,12 +19,13 @@ mod reply;
 mod request;
 mod route;
 mod routes;
+pub mod snapshot_file;
 mod transport;
 mod why;
 
 pub use access::{Access, Capability, Level};
 pub use audit::{AuditLog, AuditSettings};
-pub use context::{Context, InvalidHeader, Pages, Role, Settings};
+pub use context::{Context, InvalidHeader, NodeProblem, Pages, Role, Settings};
 pub use route::{Route, Verb, routes};
 pub use routes::RegistryStatus;
 pub use transport::{Connections, Seat, TUNNEL_GREETING, serve, serve_tunnels};

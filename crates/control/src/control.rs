@@ -13,6 +13,7 @@ use tarpan_kit::{
 use tarpan_link::{Call, CallError, EncodedJobs, Stream, Transport};
 use tarpan_model::{
     Labels,
+    cluster::Format,
     id::{Namespace, NodeId, VariablePath},
     keyring::Sealed,
     time::Nanos,
@@ -33,6 +34,7 @@ use crate::{
     office::Office,
     planner::Planner,
     shell::{Merged, Shell},
+    upgrade,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -120,6 +122,10 @@ impl Control {
             let (shell, roster) = (shell.clone(), roster.clone());
             async move { shell.run(Absences(roster.clone()), Some(&roster.someone_left), cancel).await }
         })?;
+        if self.0.store.snapshot().format() < Format::CURRENT {
+            let Self(inner) = self.clone();
+            workers.start("upgrade", move |cancel| upgrade::run(inner.clone(), cancel))?;
+        }
         let control = self.clone();
         workers.start("collection", move |cancel| {
             let Self(inner) = control.clone();

@@ -9,7 +9,7 @@ use tarpan_kit::{BoxError, CancellationToken};
 use tarpan_model::time::Timestamp;
 use tarpan_state::{
     Table, Topic,
-    command::{Bootstrap, PutKey},
+    command::{BeginEpoch, Bootstrap, PutKey},
 };
 use tarpan_store::Leader;
 use tokio::{
@@ -121,10 +121,12 @@ impl Control {
     pub(crate) async fn take_office(&self) -> Result<(), StartError> {
         let Inner { store, settings, keyring, roster, office, .. } = &*self.0;
         let term = store.term().await;
+        let format = crate::upgrade::format_at_once(store);
         let mut staged = vec![store.stage(Bootstrap { scheduler: settings.scheduler.clone() }).await?];
         for key in keyring.keys_to_write(&*store.head().await)? {
             staged.push(store.stage(PutKey(key)).await?);
         }
+        staged.push(store.stage(BeginEpoch { format }).await?);
         for command in staged {
             command.durable().await?;
         }

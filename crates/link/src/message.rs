@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tarpan_model::{
     alloc::{AllocRecord, AllocReport},
+    cluster::Format,
     id::{AllocId, TaskName},
     job::Job,
     node::NodeInfo,
@@ -60,6 +61,9 @@ pub enum Down {
         region: String,
         heartbeat: Nanos,
         grace: Nanos,
+        /// The newest that the server speaks.
+        #[serde(default)]
+        format: Format,
     },
     /// The other answer to [`Up::Hello`]. The server then hangs up.
     Refused {

@@ -88,7 +88,19 @@ macro_rules! uuid_ids {
     )*};
 }
 
-uuid_ids!(AllocId, NodeId, EvalId, DeploymentId, KeyId, LockId, ScalingPolicyId, AccessorId, RoleId);
+uuid_ids!(
+    AllocId,
+    NodeId,
+    EvalId,
+    DeploymentId,
+    KeyId,
+    LockId,
+    ScalingPolicyId,
+    AccessorId,
+    RoleId,
+    ClusterId,
+    EpochId
+);
 
 macro_rules! names {
     ($($(#[$meta:meta])* $name:ident),* $(,)?) => {$(

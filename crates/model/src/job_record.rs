@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Index, Labels,
-    id::{EvalId, GroupName, JobKey},
+    cluster::{JobHold, JobRecovery},
+    id::{AllocId, EvalId, GroupName, JobKey},
+    is_default,
     job::{Job, Object},
     time::Timestamp,
 };
@@ -29,7 +31,26 @@ pub struct JobRecord {
     pub launched_until: Option<Timestamp>,
     /// Newest first.
     pub scaling_events: Vec<ScalingEvent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery: Option<Arc<JobRecovery>>,
     pub modify_index: Index,
+}
+
+impl JobRecord {
+    pub fn hold(&self) -> Option<JobHold> {
+        self.recovery.as_ref()?.hold
+    }
+
+    pub fn is_surplus(&self, alloc: AllocId) -> bool {
+        self.recovery.as_ref().is_some_and(|recovery| recovery.surplus.contains(&alloc))
+    }
+
+    /// Keeps no recovery that has nothing left to settle.
+    pub fn edit_recovery(&mut self, edit: impl FnOnce(&mut JobRecovery)) {
+        let mut recovery = self.recovery.take().map(Arc::unwrap_or_clone).unwrap_or_default();
+        edit(&mut recovery);
+        self.recovery = (!is_default(&recovery)).then(|| Arc::new(recovery));
+    }
 }
 
 /// One version of a job. It is kept while it is in the job's history or an allocation runs it.
@@ -41,6 +62,9 @@ pub struct JobVersion {
     pub stable: bool,
     /// An automatic revert registered it, so its canaries need no promotion by hand.
     pub auto_reverted: bool,
+    /// A node brought it along in a recovery, so it is no part of the job's history.
+    #[serde(skip_serializing_if = "is_default")]
+    pub foreign: bool,
     pub tag: Option<VersionTag>,
     pub submission: Option<Arc<Submission>>,
 }

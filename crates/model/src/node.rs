@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Index, Labels,
+    cluster::{Format, Standing},
     driver::DriverKind,
     id::{NodeId, PoolName},
     resources::Amount,
@@ -18,6 +19,8 @@ use crate::{
 #[serde(default)]
 pub struct NodeInfo {
     pub id: NodeId,
+    /// The newest that its agent speaks.
+    pub format: Format,
     pub name: String,
     pub datacenter: String,
     pub class: String,
@@ -118,6 +121,7 @@ pub struct Node {
     pub secret_digest: Bytes,
     pub status: NodeStatus,
     pub status_since: Timestamp,
+    pub standing: Standing,
     pub eligible: bool,
     pub drain: Option<Drain>,
     pub last_drain: Option<DrainRecord>,
@@ -134,7 +138,7 @@ impl Node {
 
     /// New allocations may be placed on it.
     pub fn takes_work(&self) -> bool {
-        self.status == NodeStatus::Ready && self.eligible && self.drain.is_none()
+        self.status == NodeStatus::Ready && self.standing == Standing::Member && self.eligible && self.drain.is_none()
     }
 }
 

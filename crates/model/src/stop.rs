@@ -15,6 +15,7 @@ words!(
         Lost = "alloc is lost since its node is down",
         OtherKept = "alloc not needed due to disconnected client reconnect",
         Suspended = "alloc is stopped while its environment is suspended",
+        Superseded = "alloc had ended in a later state than the one that was restored",
     }
 );
 
@@ -26,9 +27,10 @@ impl AllocRecord {
     /// Nothing has replaced it, and the scheduler has not done away with its place. Once it has ended, it is all that
     /// tells which version ran there and how often that failed.
     pub fn holds_its_place(&self) -> bool {
-        use StopReason::{Lost, Migrating, Suspended};
+        use StopReason::{Lost, Migrating, Superseded, Suspended};
         self.lineage().next.is_none()
-            && (self.desired != DesiredStatus::Stop || matches!(self.stop_reason(), Some(Migrating | Lost | Suspended)))
+            && (self.desired != DesiredStatus::Stop
+                || matches!(self.stop_reason(), Some(Migrating | Lost | Suspended | Superseded)))
     }
 }
 

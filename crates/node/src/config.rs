@@ -76,6 +76,8 @@ pub struct NodeConfig {
     pub consul: Option<ConsulConfig>,
     /// The agent's DNS server, if it has one.
     pub name_server: Option<std::sync::Arc<dyn crate::NameServer>>,
+    /// Where the node says what is wrong with it.
+    pub health: crate::NodeHealth,
     /// Stopping the node stops its tasks and removes all that they left.
     pub throw_away: bool,
 }
@@ -141,6 +143,7 @@ impl NodeConfig {
             template_wait: None,
             consul: None,
             name_server: None,
+            health: crate::NodeHealth::default(),
             throw_away: false,
         }
     }

@@ -7,6 +7,7 @@ use tarpan_model::{
     Index,
     access::{AclPolicy, AclRole, AclToken},
     alloc::{AllocRecord, Allocation},
+    cluster::{ClusterRecord, Epoch},
     deployment::Deployment,
     environment::Environment,
     eval::Evaluation,
@@ -66,6 +67,10 @@ pub enum Change {
     PutAclToken(Arc<AclToken>),
     DeleteAclToken(AccessorId),
     PutAclBootstrap(Index),
+    // From format 2 on:
+    PutCluster(Arc<ClusterRecord>),
+    PutEpoch(Epoch),
+    DeleteEpoch(Index),
     /// A [`Self::PutAlloc`] as it is read back, before it has been joined to its job. No command makes one.
     #[serde(rename = "put_alloc", skip_serializing)]
     LoadAlloc(Box<AllocRecord>),

@@ -15,6 +15,7 @@ pub struct Snapshot {
     marks: imbl::OrdMap<Topic, Index>,
     /// The index at which the rows were loaded. What was deleted before then has left no mark.
     loaded_at: Index,
+    pub(crate) history: table::History,
     pub(crate) settings: table::Settings,
     pub(crate) environments: table::Environments,
     pub(crate) nodes: table::Nodes,
@@ -48,7 +49,9 @@ impl Snapshot {
             |own: Option<Index>, table| own.or_else(|| marked(&Topic::Table(table))).unwrap_or(self.loaded_at);
         let index = match topic {
             Topic::Any => self.index,
-            Topic::Table(_) | Topic::Capacity | Topic::Drains => marked(topic).unwrap_or(self.loaded_at),
+            Topic::Table(_) | Topic::Capacity | Topic::Drains | Topic::Recovery => {
+                marked(topic).unwrap_or(self.loaded_at)
+            }
             Topic::Within(..) | Topic::Queue(_) | Topic::Schedules(_) => or_table(marked(topic), Table::Environments),
             Topic::Service(..) => or_table(marked(topic), Table::Services),
             Topic::Job(key) => or_table(self.job_entry(key).map(|entry| entry.touched()), Table::Jobs),
@@ -71,7 +74,8 @@ impl Snapshot {
     pub fn rows(&self) -> impl Iterator<Item = Change> {
         let versions = self.jobs.entries().flat_map(|entry| entry.all_versions()).cloned().map(Change::PutJobVersion);
         let jobs = self.jobs.entries().filter_map(|entry| entry.record()).cloned().map(Change::PutJob);
-        (self.settings.rows())
+        (self.history.rows())
+            .chain(self.settings.rows())
             .chain(self.environments().cloned().map(Change::PutEnvironment))
             .chain(self.nodes().cloned().map(Change::PutNode))
             .chain(versions)
@@ -151,6 +155,9 @@ impl Snapshot {
             Change::PutAclToken(row) => self.access.write_token(row.accessor, Some(row), touched),
             Change::DeleteAclToken(id) => self.access.write_token(id, None, touched),
             Change::PutAclBootstrap(index) => self.access.write_bootstrap(index),
+            Change::PutCluster(row) => self.history.write_record(row, touched),
+            Change::PutEpoch(row) => self.history.write_epoch(row.first, Some(row)),
+            Change::DeleteEpoch(first) => self.history.write_epoch(first, None),
         }
         Ok(())
     }

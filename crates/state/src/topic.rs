@@ -10,7 +10,7 @@ use tarpan_model::id::{
 pub enum Table {
     Environments,
     Pools,
-    /// The scheduler's configuration and the keys.
+    /// The cluster's record, the scheduler's configuration and the keys.
     Settings,
     Nodes,
     /// Jobs with their status and summary.
@@ -55,6 +55,8 @@ pub enum Topic {
     Capacity,
     /// The set of draining nodes, or their deadlines.
     Drains,
+    /// The jobs that a recovery has left something to settle about.
+    Recovery,
 }
 
 /// The topics that some changes concern.

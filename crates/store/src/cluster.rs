@@ -11,6 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use tarpan_kit::CancellationToken;
+use tarpan_model::cluster::Format;
 use tokio::sync::watch;
 
 use crate::{Committed, Staged, Store, SubmitError, store::Shared, writer::Item};
@@ -26,6 +27,8 @@ pub struct Server {
     /// Where nodes and other servers reach it: `host:port`.
     pub link_address: String,
     pub version: String,
+    /// The newest that it reads.
+    pub format: Format,
 }
 
 #[derive(Debug, Clone)]
@@ -54,6 +57,13 @@ impl Store {
     /// `None` for a server that has its log to itself.
     pub fn cluster(&self) -> Option<watch::Receiver<Arc<Cluster>>> {
         self.shared.cluster.as_ref().map(watch::Sender::subscribe)
+    }
+
+    /// The newest format that all servers that hold a lease read.
+    pub fn common_format(&self) -> Format {
+        let of_all = |cluster: &Cluster| cluster.servers.iter().map(|server| server.format).min();
+        let oldest = self.shared.cluster.as_ref().and_then(|cluster| of_all(&cluster.borrow()));
+        oldest.map_or(Format::CURRENT, |oldest| oldest.min(Format::CURRENT))
     }
 
     /// Whether one of the servers that share the log advertises this address.

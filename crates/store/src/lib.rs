@@ -19,7 +19,6 @@ mod writer;
 pub use backlog::Recent;
 pub use backup::{decode_state, encode_state};
 pub use cluster::{Cluster, Leader, Server};
-pub use disk::FORMAT;
 pub use error::{StoreError, SubmitError};
 pub use etcd::{EtcdError, EtcdSettings, Membership};
 pub use log::Log;

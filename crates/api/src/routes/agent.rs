@@ -36,6 +36,7 @@ fn cluster(request: &Request) -> Option<Arc<Cluster>> {
 fn own_server(request: &Request) -> Option<Server> {
     let Role::Server { link_address, .. } = request.context.role() else { return None };
     Some(Server {
+        format: tarpan_model::cluster::Format::CURRENT,
         id: cluster(request).map(|cluster| cluster.own_id.clone()).unwrap_or_default(),
         name: request.settings().name.clone(),
         datacenter: request.settings().datacenter.clone(),
@@ -160,8 +161,10 @@ pub async fn health(request: Request) -> Result<Reply> {
         };
     }
     if is_asked("client") {
+        let problem = request.settings().node_problem.as_ref().and_then(|problem| problem.0());
         health.client = match (request.settings().node_id, request.snapshot()) {
             (None, _) => request.params.text("type").map(|_| verdict(Some("this agent runs no node".into()))),
+            (Some(_), _) if problem.is_some() => Some(verdict(problem)),
             (Some(id), Ok(state)) => {
                 let is_ready = state.node(id).is_some_and(|node| node.status == NodeStatus::Ready);
                 Some(verdict((!is_ready).then(|| "the node is not ready".into())))

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
 use tarpan_link::{Answer, Down, Inbox, Incoming, LinkError, Outbox, Pump, Transport, Up, Work};
 use tarpan_model::{
+    cluster::Format,
     id::NodeId,
     node::{NodeInfo, NodeStatus},
     time::Timestamp,
@@ -104,7 +105,12 @@ async fn converse(control: &Inner, transport: Transport, origin: Origin) -> Resu
     let (settings, region) = (&control.settings, control.settings.region.clone());
     session
         .outbox
-        .send(Down::Welcome { region, heartbeat: settings.heartbeat(), grace: settings.heartbeat_grace })
+        .send(Down::Welcome {
+            region,
+            heartbeat: settings.heartbeat(),
+            grace: settings.heartbeat_grace,
+            format: Format::CURRENT,
+        })
         .await?;
     // Whichever ends first ends the connection, so nothing that is dropped is needed again. The pump comes last, to
     // write what the others have just queued.

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use tarpan_model::Labels;
+use tarpan_model::cluster::Format;
 use tarpan_model::driver::Signal;
 use tarpan_model::id::NodeId;
 use tarpan_model::node::{HostNetwork, NodeInfo};
@@ -75,6 +76,7 @@ pub(super) fn take(config: &NodeConfig, id: NodeId) -> Result<NodeInfo, NodeErro
     let known = attributes.into_iter().filter(|(_, value)| !value.is_empty());
 
     Ok(NodeInfo {
+        format: Format::CURRENT,
         id,
         name: if config.name.is_empty() { hostname.to_string() } else { config.name.clone() },
         datacenter: config.datacenter.clone(),

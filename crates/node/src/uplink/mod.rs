@@ -6,11 +6,12 @@ mod reports;
 mod session;
 mod watches;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tarpan_kit::{BatchOptions, Batcher, CancellationToken, Committer};
 use tarpan_link::{Outbox, Up};
+use tarpan_model::cluster::Format;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -41,6 +42,8 @@ enum LinkState {
 /// One connection, as those who send on it see it.
 struct Session {
     outbox: Outbox<Up>,
+    /// The newest that the server speaks, from its welcome on.
+    format: OnceLock<Format>,
     /// The sequence number of the last reports that the server stored.
     stored: watch::Sender<u64>,
     ended: CancellationToken,
@@ -62,6 +65,11 @@ impl Uplink {
 
     pub fn is_up(&self) -> bool {
         self.session().is_some()
+    }
+
+    /// The newest format that the server speaks, while there is one.
+    pub fn server_format(&self) -> Option<Format> {
+        self.session()?.format.get().copied()
     }
 
     async fn connected(&self) -> Arc<Session> {

@@ -1,7 +1,7 @@
 //! Keeps one connection to one of the servers, and acts on what arrives on it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tarpan_kit::Backoff;
@@ -84,7 +84,8 @@ async fn converse(node: &Arc<Node>, server: &Dialer) -> Lost {
         Ok(Err(error)) => return error.into(),
         Err(_) => return Lost::Silent(GREETING_WAIT),
     };
-    let session = Arc::new(Session { outbox, stored: watch::Sender::new(0), ended: Default::default() });
+    let (stored, ended) = (watch::Sender::new(0), Default::default());
+    let session = Arc::new(Session { outbox, format: OnceLock::new(), stored, ended });
     let _end = session.ended.clone().drop_guard();
     // Each arm ends only with the connection, and nothing of a connection is kept for the next.
     tokio::select! {
@@ -102,7 +103,10 @@ async fn talk(node: &Arc<Node>, server: &Dialer, session: &Arc<Session>, mut inb
     let hello = Up::Hello { info: info.borrow_and_update().clone(), secret, join_token };
     session.outbox.send(hello).await?;
     let (heartbeat, grace) = match next(&mut inbox, GREETING_WAIT).await? {
-        Incoming::Message(Down::Welcome { heartbeat, grace, .. }) => (heartbeat, grace),
+        Incoming::Message(Down::Welcome { heartbeat, grace, format, .. }) => {
+            session.format.get_or_init(|| format);
+            (heartbeat, grace)
+        }
         Incoming::Message(Down::Refused { reason }) => return Err(Lost::Refused(reason)),
         Incoming::Message(Down::Elsewhere { address }) => return Err(Lost::Elsewhere(address)),
         _ => return Err(Lost::Unexpected("work before its welcome")),

@@ -61,12 +61,6 @@ impl Snapshot {
         self.settings.keys.get(&id)
     }
 
-    /// Tells this cluster from all others, for as long as its state lasts. It is the id of its first key, whose row
-    /// must therefore never be deleted.
-    pub fn cluster_id(&self) -> Option<KeyId> {
-        self.keys().min_by_key(|key| key.create_index).map(|key| key.id)
-    }
-
     pub fn keys(&self) -> impl Iterator<Item = &Arc<RootKey>> {
         self.settings.keys.values()
     }

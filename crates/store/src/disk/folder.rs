@@ -7,13 +7,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use tarpan_model::Index;
+use tarpan_model::{Index, cluster::Format};
 
 use crate::StoreError;
 
-/// The version of all that is stored: in a folder, in etcd and in a snapshot.
-pub const FORMAT: u32 = 1;
 const FORMAT_FILE: &str = "FORMAT";
+const FORMAT_DRAFT: &str = "FORMAT.unfinished";
 const FORMAT_PREFIX: &str = "tarpan store ";
 const UNFINISHED: &str = "unfinished";
 
@@ -64,15 +63,30 @@ impl Drop for Lock {
 pub(super) struct Folder(PathBuf);
 
 impl Folder {
-    pub(super) fn open(directory: &Path) -> Result<Self, StoreError> {
+    /// Gives the format that the folder names too.
+    pub(super) fn open(directory: &Path) -> Result<(Self, Format), StoreError> {
         let folder = Self(directory.to_owned());
         let path = directory.join(FORMAT_FILE);
-        match fs::read(&path) {
+        let format = match fs::read(&path) {
             Ok(text) => check_format(&path, &String::from_utf8_lossy(&text))?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => folder.create(&path)?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => folder.create(&path).map(|()| Format::CURRENT)?,
             Err(error) => return Err(StoreError::io("read", &path)(error)),
-        }
-        Ok(folder)
+        };
+        Ok((folder, format))
+    }
+
+    /// Keeps older versions out. Not by [`Self::write_whole`]: a failure must leave the old file, and a state may be
+    /// being saved meanwhile.
+    pub(super) fn raise_format(&self, format: Format) -> Result<(), StoreError> {
+        let (path, draft) = (self.0.join(FORMAT_FILE), self.0.join(FORMAT_DRAFT));
+        let attempt = || {
+            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            writeln!(file, "{}", format_line(format))?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)
+        };
+        attempt().map_err(StoreError::io("write", &path))?;
+        sync_directory(&self.0)
     }
 
     /// The format file is written last, so a folder without one is either new or holds one empty segment.
@@ -83,7 +97,7 @@ impl Folder {
             return Err(StoreError::damaged(format_file, "it is missing, though the folder holds data"));
         }
         self.create_segment(1)?;
-        self.write_whole(format_file, |file| writeln!(file, "{}", format_line()))?;
+        self.write_whole(format_file, |file| writeln!(file, "{}", format_line(Format::CURRENT)))?;
         self.0.parent().filter(|parent| parent.is_dir()).map_or(Ok(()), sync_directory)
     }
 
@@ -161,14 +175,16 @@ impl Folder {
     }
 }
 
-pub(crate) fn format_line() -> String {
-    format!("{FORMAT_PREFIX}{FORMAT}")
+pub(crate) fn format_line(format: Format) -> String {
+    format!("{FORMAT_PREFIX}{format}")
 }
 
-pub(crate) fn check_format(path: &Path, text: &str) -> Result<(), StoreError> {
-    match text.trim().strip_prefix(FORMAT_PREFIX).and_then(|number| number.parse().ok()) {
-        Some(1..=FORMAT) => Ok(()),
-        Some(found @ 1..) => Err(StoreError::NewerFormat { path: path.to_owned(), found, supported: FORMAT }),
+pub(crate) fn check_format(path: &Path, text: &str) -> Result<Format, StoreError> {
+    match text.trim().strip_prefix(FORMAT_PREFIX).and_then(|number| number.parse().ok()).map(Format) {
+        Some(found) if found > Format::CURRENT => {
+            Err(StoreError::NewerFormat { path: path.to_owned(), found: found.0, supported: Format::CURRENT.0 })
+        }
+        Some(found) if found >= Format::ONE => Ok(found),
         _ => Err(StoreError::damaged(path, "it names no format version")),
     }
 }

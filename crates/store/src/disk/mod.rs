@@ -10,10 +10,10 @@ mod segment;
 
 use std::{path::Path, sync::Arc, thread::JoinHandle};
 
-pub use folder::FORMAT;
 use folder::{Folder, Kind, Lock};
 pub(crate) use folder::{check_format, format_line};
 use segment::Segment;
+use tarpan_model::cluster::Format;
 use tarpan_state::{Entry, Snapshot};
 
 use crate::{Log, StoreError};
@@ -24,6 +24,8 @@ const MIN_BYTES_BETWEEN_SAVES: u64 = 8 << 20;
 
 pub(crate) struct DiskLog {
     folder: Folder,
+    /// The one that the folder names. It rises before anything of a later one is written.
+    format: Format,
     segment: Segment,
     unsaved_bytes: u64,
     saved_bytes: u64,
@@ -35,7 +37,7 @@ pub(crate) struct DiskLog {
 impl DiskLog {
     pub(crate) fn open(directory: &Path) -> Result<(Self, Snapshot), StoreError> {
         let lock = Lock::take(directory)?;
-        let folder = Folder::open(directory)?;
+        let (folder, format) = Folder::open(directory)?;
         for index in folder.list(Kind::Restored)? {
             folder.finish_restoring(index)?;
         }
@@ -60,7 +62,15 @@ impl DiskLog {
             }
         };
         folder.remove_superseded(saved_index)?;
-        Ok((Self { folder, segment, unsaved_bytes, saved_bytes, saving: None, _lock: lock }, view))
+        Ok((Self { folder, format, segment, unsaved_bytes, saved_bytes, saving: None, _lock: lock }, view))
+    }
+
+    fn raise_format(&mut self, view: &Snapshot) -> Result<(), StoreError> {
+        if view.format() > self.format {
+            self.folder.raise_format(view.format())?;
+            self.format = view.format();
+        }
+        Ok(())
     }
 
     /// Starts a new segment, and saves the state before it in the background.
@@ -92,6 +102,7 @@ impl DiskLog {
 
 impl Log for DiskLog {
     fn append(&mut self, entries: &[Arc<Entry>], after: &Arc<Snapshot>) -> Result<(), StoreError> {
+        self.raise_format(after)?;
         self.unsaved_bytes += self.segment.append(entries)?;
         if let Err(error) = self.save_if_due(after) {
             tracing::warn!(error = &error as &dyn std::error::Error, "the log was not trimmed; nothing is lost");
@@ -101,6 +112,7 @@ impl Log for DiskLog {
 
     fn replace(&mut self, view: &Arc<Snapshot>) -> Result<(), StoreError> {
         let _ = self.saving.take().map(JoinHandle::join);
+        self.raise_format(view)?;
         let (folder, index) = (&self.folder, view.index());
         let size = folder.write_whole(&folder.path(Kind::Restored, index), |file| saved::write(file, view))?;
         let segment = folder.finish_restoring(index).and_then(|path| Segment::resume(path, 0));

@@ -8,7 +8,7 @@ use std::sync::{Arc, atomic::Ordering};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
-use tarpan_model::Index;
+use tarpan_model::{Index, cluster::Format};
 use tarpan_state::{Entry, Snapshot};
 use tokio::{runtime::Handle, time::sleep};
 
@@ -17,7 +17,11 @@ use super::{
     layout::{Blob, CHUNK_BYTES, INLINE_BYTES, Kind},
     messages::{Compare, Op, Txn},
 };
-use crate::{Log, Store, StoreError, disk::record, encode_state};
+use crate::{
+    Log, Store, StoreError,
+    disk::{format_line, record},
+    encode_state,
+};
 
 /// The state is saved once the log has grown by this much, and by as much as the last saved state.
 const MIN_BYTES_BETWEEN_SAVES: u64 = 4 << 20;
@@ -30,6 +34,8 @@ pub(super) struct Reign {
     pub term: i64,
     /// The index of the last entry in etcd.
     pub head: Mutex<Index>,
+    /// That of the state at `head`.
+    pub format: Mutex<Format>,
     pub over: CancellationToken,
 }
 
@@ -60,10 +66,13 @@ impl Reign {
         Ok(Op::put(self.etcd.keys.blob(kind, index), rmp_serde::to_vec_named(&blob)?))
     }
 
-    /// Adds a batch or a whole state at `index`, which takes the log to `last`.
-    async fn commit(&self, kind: Kind, index: Index, bytes: Bytes, last: Index) -> Result<(), StoreError> {
-        let keys = &self.etcd.keys;
+    /// Adds a batch or a whole state at `index`, which takes the log to `after`.
+    async fn commit(&self, kind: Kind, index: Index, bytes: Bytes, after: &Snapshot) -> Result<(), StoreError> {
+        let (keys, last) = (&self.etcd.keys, after.index());
         let mut then = vec![self.prepare(kind, index, bytes).await?, Op::put(keys.head(), last.to_string())];
+        if after.format() > *self.format.lock() {
+            then.push(Op::put(keys.format(), format_line(after.format())));
+        }
         if kind == Kind::State {
             then.extend([Kind::Log, Kind::State].into_iter().flat_map(|it| keys.before(it, index)).map(Op::delete));
         }
@@ -84,7 +93,7 @@ impl Reign {
                 None => return Err(StoreError::Unconfirmed(None)),
             }
         }
-        *self.head.lock() = last;
+        (*self.head.lock(), *self.format.lock()) = (last, after.format());
         Ok(())
     }
 
@@ -150,7 +159,7 @@ impl Log for EtcdLog {
         self.within_reign(async |reign| {
             reign.etcd.unsaved_bytes.fetch_add(bytes.len() as u64 + OVERHEAD_BYTES, Ordering::Relaxed);
             let first = *reign.head.lock() + 1;
-            reign.commit(Kind::Log, first, bytes.into(), after.index()).await
+            reign.commit(Kind::Log, first, bytes.into(), after).await
         })
     }
 
@@ -158,7 +167,7 @@ impl Log for EtcdLog {
         let bytes = encode_state(view)?;
         self.within_reign(async |reign| {
             reign.etcd.unsaved_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-            reign.commit(Kind::State, view.index(), bytes.into(), view.index()).await
+            reign.commit(Kind::State, view.index(), bytes.into(), view).await
         })
     }
 

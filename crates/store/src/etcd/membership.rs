@@ -10,6 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
+use tarpan_model::cluster::Format;
 use tokio::time::{sleep, timeout_at};
 use tracing::{info, warn};
 
@@ -65,7 +66,7 @@ impl Membership {
         let sight = follower.catch_up().await?;
         self.update(|cluster| cluster.current_at = Some(Instant::now()));
         if !sight.has_format {
-            let then = vec![Op::put(keys.format(), format_line()), Op::put(keys.head(), "0")];
+            let then = vec![Op::put(keys.format(), format_line(Format::ONE)), Op::put(keys.head(), "0")];
             self.write(vec![Compare::absent(keys.format()), Compare::absent(keys.head())], then).await?;
         }
         let lease = *held.insert(client.grant(settings.lease).await.map_err(StoreError::Etcd)?);
@@ -113,7 +114,8 @@ impl Membership {
         };
         follower.stop_watching();
         let (head, over) = (Mutex::new(self.store.snapshot().index()), CancellationToken::new());
-        let reign = Arc::new(Reign { etcd: self.etcd.clone(), term, head, over });
+        let format = Mutex::new(self.store.snapshot().format());
+        let reign = Arc::new(Reign { etcd: self.etcd.clone(), term, head, format, over });
         *self.reign.lock() = Some(reign.clone());
         self.store.open_head().await;
         // None holds work that the next leader does not do again.

@@ -193,8 +193,8 @@ async fn data_that_is_newer_damaged_or_gone_is_refused_untouched() {
     refused("/tarpan/log/00000000000000000002 is damaged").await;
     etcd.delete("/tarpan/log/");
     refused("/tarpan/log/00000000000000000001 is damaged: it is missing").await;
-    etcd.put("/tarpan/format", "tarpan store 2");
-    refused("has format 2").await;
+    etcd.put("/tarpan/format", "tarpan store 99");
+    refused("has format 99").await;
 
     etcd.delete("/tarpan/");
     let leader = Member::leader(settings(&etcd)).await;

@@ -111,6 +111,8 @@ impl Agent {
             ..config.api.clone()
         };
         settings.admission.region = Some(config.region.clone());
+        let node_health = nodes.first().map(|node| node.health.clone());
+        settings.node_problem = node_health.map(|health| tarpan_api::NodeProblem(Arc::new(move || health.problem())));
         let registries = self.registries.clone();
         settings.registries = Some(tarpan_api::RegistryStatus(Arc::new(move |shown| registries.status(shown))));
         let (api, servers) = match &config.server {

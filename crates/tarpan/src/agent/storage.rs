@@ -44,6 +44,7 @@ pub fn open(config: &Config, server: &ServerConfig) -> Result<(Store, Writer, Op
         datacenter: config.datacenter.clone(),
         link_address: config.rpc.advertised(),
         version: env!("CARGO_PKG_VERSION").into(),
+        format: tarpan_model::cluster::Format::CURRENT,
     };
     let (store, writer, membership) = Store::on_etcd(etcd.clone(), own)?;
     Ok((store, writer, Some(membership)))

@@ -31,6 +31,7 @@ pub fn info(number: u32, total: Amount, datacenter: &str, pool: &str, rng: &mut 
     let address = Ipv4Addr::from_bits(Ipv4Addr::new(127, 1, 0, 1).to_bits() + number).into();
     let raw_exec = DriverInfo { detected: true, healthy: true, description: "Simulated".into() };
     NodeInfo {
+        format: tarpan_model::cluster::Format::CURRENT,
         id: NodeId::random(rng),
         datacenter: datacenter.into(),
         pool: pool.into(),

@@ -1,13 +1,17 @@
 //! The two command lines that drive an agent.
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use tarpan_testkit::{Ran, Scratch, is_root, nomad, run};
 
 use super::Agent;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_tarpan");
+/// The built binary, or the one that `TARPAN_TEST_BINARY` names, to see how another version fares in a test.
+fn binary() -> PathBuf {
+    std::env::var_os("TARPAN_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_tarpan").into(), PathBuf::from)
+}
 
 /// For a scenario that must work with both. `Nomad` needs `Program("nomad")`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +22,7 @@ pub enum Cli {
 
 /// The built binary, with none of the user's settings.
 pub fn tarpan() -> Command {
-    without_settings(Command::new(BINARY))
+    without_settings(Command::new(binary()))
 }
 
 /// The built binary, run as `nobody` if the tests run as root. That user may then write in `scratch`.
@@ -27,12 +31,12 @@ pub fn as_unprivileged_user(scratch: &Scratch) -> Command {
         return tarpan();
     }
     // The build folder may be closed to others.
-    let binary = scratch.join("tarpan");
-    if !binary.exists() && std::fs::hard_link(BINARY, &binary).is_err() {
-        run(Command::new("cp").arg(BINARY).arg(&binary)).success();
+    let copy = scratch.join("tarpan");
+    if !copy.exists() && std::fs::hard_link(binary(), &copy).is_err() {
+        run(Command::new("cp").arg(binary()).arg(&copy)).success();
     }
     std::os::unix::fs::chown(scratch.path(), Some(65534), Some(65534)).unwrap();
-    let mut command = without_settings(Command::new(binary));
+    let mut command = without_settings(Command::new(copy));
     command.uid(65534).gid(65534).env("HOME", scratch.path());
     command
 }

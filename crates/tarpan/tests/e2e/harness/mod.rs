@@ -14,8 +14,10 @@ mod api;
 mod cli;
 mod jobs;
 mod lines;
+mod traffic;
 
 pub use agent::{Agent, Setup};
 pub use cli::{Cli, as_unprivileged_user, tarpan};
 pub use jobs::{Alloc, SLEEPER, shell_job, shell_task};
 pub use lines::{Console, expect};
+pub use traffic::{Traffic, site_job};

@@ -63,7 +63,7 @@ fn a_snapshot_that_is_damaged_newer_or_for_another_key_file_changes_nothing() {
     for (file, cause) in [
         (good[..good.len() - 9].to_vec(), "cut short"),
         (pack(&meta, &state[..state.len() - 1]).unwrap(), "state.bin is damaged"),
-        (pack(&Meta { tarpan_format: 2, ..meta }, &state).unwrap(), "it has format 2"),
+        (pack(&Meta { tarpan_format: 99, ..meta }, &state).unwrap(), "it has format 99"),
         (good, "set server.key_file"),
     ] {
         agent.scratch.write("bad.snap", file);

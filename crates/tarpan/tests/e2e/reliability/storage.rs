@@ -99,11 +99,11 @@ fn a_directory_that_is_in_use_damaged_or_newer_stops_the_server_by_name() {
     assert!(run(&mut second.start_command()).failure().contains("another agent is using"));
     agent.kill();
 
-    for (name, cause) in [("log-00000000000000000001", "is damaged"), ("FORMAT", "has format 2")] {
+    for (name, cause) in [("log-00000000000000000001", "is damaged"), ("FORMAT", "has format 3")] {
         let file = directory.join(name);
         let whole = std::fs::read(&file).unwrap();
         let mut changed = whole.clone();
-        changed[whole.len() - 2] ^= b'1' ^ b'2';
+        changed[whole.len() - 2] ^= b'2' ^ b'3';
         std::fs::write(&file, &changed).unwrap();
         let output = run(&mut agent.start_command()).failure();
         assert!(output.contains(&format!("{} {cause}", file.display())), "{output}");
