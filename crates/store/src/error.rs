@@ -19,6 +19,12 @@ pub enum StoreError {
     Damaged { path: PathBuf, problem: String },
     #[error("{} has format {found}, and this version of Tarpan reads up to {supported}. Nothing was changed; use a newer version", path.display())]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
+    #[error(
+        "{} has lost its end: it stops at index {found}, and writes up to {acknowledged} were acknowledged. Nothing was \
+         changed; put the whole log back or restore a snapshot. To go on without those writes, remove {}",
+        path.display(), mark.display()
+    )]
+    LostEnd { path: PathBuf, found: Index, acknowledged: Index, mark: PathBuf },
     #[error("cannot encode a change")]
     Encode(#[from] rmp_serde::encode::Error),
     #[error("it was built on an earlier write that failed")]
@@ -38,9 +44,11 @@ pub enum StoreError {
     WentBack { found: Index, seen: Index },
     #[error("this server does not lead")]
     NotLeader,
-    /// The one failure after which the write may have been stored all the same.
+    /// After this failure and the next, and no other, the write may have been stored all the same.
     #[error("the leader lost its lease or its way to etcd")]
     Unconfirmed(#[source] Option<EtcdError>),
+    #[error("the disk failed both the write and its removal")]
+    NotTakenBack(#[source] Box<StoreError>),
 }
 
 impl StoreError {
@@ -71,7 +79,7 @@ impl From<Arc<StoreError>> for SubmitError {
     fn from(error: Arc<StoreError>) -> Self {
         match *error {
             StoreError::NotLeader => Self::NotLeader,
-            StoreError::Unconfirmed(_) => Self::Unconfirmed(error),
+            StoreError::Unconfirmed(_) | StoreError::NotTakenBack(_) => Self::Unconfirmed(error),
             _ => Self::Storage(error),
         }
     }

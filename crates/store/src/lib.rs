@@ -8,6 +8,7 @@ mod backlog;
 mod backup;
 mod cluster;
 mod disk;
+pub mod durable;
 mod error;
 mod etcd;
 mod log;

@@ -1,15 +1,14 @@
 //! The names of the log's files, its format version, and changes to the folder that survive a crash.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
 use tarpan_model::{Index, cluster::Format};
 
-use crate::StoreError;
+use crate::{StoreError, durable};
 
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_DRAFT: &str = "FORMAT.unfinished";
@@ -42,7 +41,7 @@ pub(super) struct Lock(File);
 impl Lock {
     /// Makes the folder, if there is none.
     pub(super) fn take(directory: &Path) -> Result<Self, StoreError> {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(StoreError::io("create", directory))?;
+        durable::create_directory(directory).map_err(StoreError::io("create", directory))?;
         let file = File::open(directory).map_err(StoreError::io("open", directory))?;
         match file.try_lock() {
             Ok(()) => Ok(Self(file)),
@@ -65,40 +64,40 @@ pub(super) struct Folder(PathBuf);
 impl Folder {
     /// Gives the format that the folder names too.
     pub(super) fn open(directory: &Path) -> Result<(Self, Format), StoreError> {
+        if let Some(found) = Self::existing(directory)? {
+            return Ok(found);
+        }
         let folder = Self(directory.to_owned());
-        let path = directory.join(FORMAT_FILE);
-        let format = match fs::read(&path) {
-            Ok(text) => check_format(&path, &String::from_utf8_lossy(&text))?,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => folder.create(&path).map(|()| Format::CURRENT)?,
-            Err(error) => return Err(StoreError::io("read", &path)(error)),
-        };
-        Ok((folder, format))
+        folder.create_segment(1)?;
+        folder.raise_format(Format::CURRENT)?;
+        Ok((folder, Format::CURRENT))
     }
 
-    /// Keeps older versions out. Not by [`Self::write_whole`]: a failure must leave the old file, and a state may be
-    /// being saved meanwhile.
+    /// Keeps older versions out. It has a draft of its own, since a state may be being saved meanwhile.
     pub(super) fn raise_format(&self, format: Format) -> Result<(), StoreError> {
         let (path, draft) = (self.0.join(FORMAT_FILE), self.0.join(FORMAT_DRAFT));
-        let attempt = || {
-            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            writeln!(file, "{}", format_line(format))?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)
-        };
-        attempt().map_err(StoreError::io("write", &path))?;
-        sync_directory(&self.0)
+        let written = durable::write_whole(&path, &draft, |file| writeln!(file, "{}", format_line(format)));
+        written.map(drop).map_err(StoreError::io("write", &path))
+    }
+
+    /// Changes nothing. `None` if no log has been started there.
+    pub(super) fn existing(directory: &Path) -> Result<Option<(Self, Format)>, StoreError> {
+        let (folder, path) = (Self(directory.to_owned()), directory.join(FORMAT_FILE));
+        match fs::read(&path) {
+            Ok(text) => check_format(&path, &String::from_utf8_lossy(&text)).map(|format| Some((folder, format))),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(StoreError::io("read", &path)(error)),
+            Err(_) if directory.exists() && folder.holds_data()? => {
+                Err(StoreError::damaged(&path, "it is missing, though the folder holds data"))
+            }
+            Err(_) => Ok(None),
+        }
     }
 
     /// The format file is written last, so a folder without one is either new or holds one empty segment.
-    fn create(&self, format_file: &Path) -> Result<(), StoreError> {
+    fn holds_data(&self) -> Result<bool, StoreError> {
         let has_entries =
             |first: &Index| *first != 1 || self.path(Kind::Segment, 1).metadata().is_ok_and(|m| m.len() > 0);
-        if !self.list(Kind::Saved)?.is_empty() || self.list(Kind::Segment)?.iter().any(has_entries) {
-            return Err(StoreError::damaged(format_file, "it is missing, though the folder holds data"));
-        }
-        self.create_segment(1)?;
-        self.write_whole(format_file, |file| writeln!(file, "{}", format_line(Format::CURRENT)))?;
-        self.0.parent().filter(|parent| parent.is_dir()).map_or(Ok(()), sync_directory)
+        Ok(!self.list(Kind::Saved)?.is_empty() || self.list(Kind::Segment)?.iter().any(has_entries))
     }
 
     pub(super) fn directory(&self) -> &Path {
@@ -132,20 +131,7 @@ impl Folder {
         path: &Path,
         write: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> Result<u64, StoreError> {
-        let unfinished = self.0.join(UNFINISHED);
-        let attempt = || {
-            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&unfinished)?;
-            write(&mut file)?;
-            file.sync_all()?;
-            fs::rename(&unfinished, path)?;
-            File::open(&self.0)?.sync_all()?;
-            Ok(file.metadata()?.len())
-        };
-        attempt().map_err(|error| {
-            // Either would only be in the way: one takes room on a disk that may be full, the other may not last.
-            let _ = (fs::remove_file(&unfinished), fs::remove_file(path));
-            StoreError::io("write", path)(error)
-        })
+        durable::write_whole(path, &self.0.join(UNFINISHED), write).map_err(StoreError::io("write", path))
     }
 
     /// Turns a restored state into a saved one with an empty segment after it. It may be done again after a crash.
@@ -155,12 +141,17 @@ impl Folder {
         sync_directory(&self.0).map(|()| segment)
     }
 
-    /// Takes back a restore that failed at any step, in an order in which a crash leaves the old state or the new.
-    pub(super) fn undo_restoring(&self, index: Index) {
-        let restored = self.path(Kind::Restored, index);
-        let _ = fs::rename(self.path(Kind::Saved, index), &restored);
-        let _ = (fs::remove_file(self.path(Kind::Segment, index + 1)), fs::remove_file(restored));
-        let _ = sync_directory(&self.0);
+    /// Takes back whatever a failed restore or save at `index` has made, in an order in which a crash leaves the old
+    /// state or the new. It may be done again.
+    pub(super) fn take_back(&self, index: Index) -> Result<(), StoreError> {
+        let (restored, segment) = (self.path(Kind::Restored, index), self.path(Kind::Segment, index + 1));
+        let finish = |step: io::Result<()>, path: &Path| match step {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(StoreError::io("remove", path)(error)),
+            _ => sync_directory(&self.0),
+        };
+        finish(fs::rename(self.path(Kind::Saved, index), &restored), &restored)?;
+        finish(fs::remove_file(&segment), &segment)?;
+        finish(fs::remove_file(&restored), &restored)
     }
 
     /// Removes what the state saved at `index` has made needless.
@@ -190,5 +181,5 @@ pub(crate) fn check_format(path: &Path, text: &str) -> Result<Format, StoreError
 }
 
 fn sync_directory(directory: &Path) -> Result<(), StoreError> {
-    File::open(directory).and_then(|directory| directory.sync_all()).map_err(StoreError::io("sync", directory))
+    durable::sync_directory(directory).map_err(StoreError::io("sync", directory))
 }

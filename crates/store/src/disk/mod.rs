@@ -3,17 +3,21 @@
 //! Invariant: opening it gives every batch whose append succeeded, or an error that names the file at fault. The only
 //! thing that opening ever drops is an append that a crash cut short.
 
+mod contents;
 mod folder;
+mod high_water;
 pub(crate) mod record;
 pub(crate) mod saved;
 mod segment;
 
 use std::{path::Path, sync::Arc, thread::JoinHandle};
 
+use contents::Contents;
 use folder::{Folder, Kind, Lock};
 pub(crate) use folder::{check_format, format_line};
+use high_water::HighWater;
 use segment::Segment;
-use tarpan_model::cluster::Format;
+use tarpan_model::{Index, cluster::Format};
 use tarpan_state::{Entry, Snapshot};
 
 use crate::{Log, StoreError};
@@ -27,6 +31,10 @@ pub(crate) struct DiskLog {
     /// The one that the folder names. It rises before anything of a later one is written.
     format: Format,
     segment: Segment,
+    high_water: HighWater,
+    /// The index of a failed save or restore whose files may still be there. A start would go by them, so nothing
+    /// more is written until they are gone.
+    abandoned: Option<Index>,
     unsaved_bytes: u64,
     saved_bytes: u64,
     /// Ends with the size of the file that it wrote.
@@ -41,28 +49,15 @@ impl DiskLog {
         for index in folder.list(Kind::Restored)? {
             folder.finish_restoring(index)?;
         }
-        let (mut view, saved_bytes) = match folder.list(Kind::Saved)?.last() {
-            Some(&index) => saved::read(&folder.path(Kind::Saved, index), index)?,
-            None => (Snapshot::default(), 0),
-        };
-        let saved_index = view.index();
-        let mut firsts = folder.list(Kind::Segment)?.into_iter().filter(|first| *first > saved_index).peekable();
-        let mut unsaved_bytes = 0;
-        let segment = loop {
-            let next = view.index() + 1;
-            let path = folder.path(Kind::Segment, next);
-            if firsts.next() != Some(next) {
-                return Err(StoreError::damaged(&path, "it is missing, or the saved state before it is"));
-            }
-            let is_last = firsts.peek().is_none();
-            let length = segment::replay(&path, &mut view, is_last)?;
-            unsaved_bytes += length;
-            if is_last {
-                break Segment::resume(path, length)?;
-            }
-        };
+        let Contents { view, saved_index, saved_bytes, unsaved_bytes, end: (path, length) } = Contents::read(&folder)?;
+        let segment = Segment::resume(path, length)?;
+        let high_water = HighWater::open(directory, view.index());
         folder.remove_superseded(saved_index)?;
-        Ok((Self { folder, format, segment, unsaved_bytes, saved_bytes, saving: None, _lock: lock }, view))
+        let (abandoned, saving) = (None, None);
+        Ok((
+            Self { folder, format, segment, high_water, abandoned, unsaved_bytes, saved_bytes, saving, _lock: lock },
+            view,
+        ))
     }
 
     fn raise_format(&mut self, view: &Snapshot) -> Result<(), StoreError> {
@@ -73,12 +68,19 @@ impl DiskLog {
         Ok(())
     }
 
+    fn take_back_abandoned(&mut self) -> Result<(), StoreError> {
+        if let Some(index) = self.abandoned {
+            self.folder.take_back(index)?;
+            self.abandoned = None;
+        }
+        Ok(())
+    }
+
     /// Starts a new segment, and saves the state before it in the background.
     fn start_saving(&mut self, view: &Arc<Snapshot>) -> Result<(), StoreError> {
         self.unsaved_bytes = 0;
-        let path = self.folder.create_segment(view.index() + 1)?;
-        // Appends go on in the old segment if this fails, and then the new one must not be found.
-        self.segment = Segment::resume(path.clone(), 0).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+        let segment = self.folder.create_segment(view.index() + 1).and_then(|path| Segment::resume(path, 0));
+        self.segment = segment.inspect_err(|_| self.abandoned = Some(view.index()))?;
         let (folder, view) = (self.folder.clone(), view.clone());
         let thread = std::thread::Builder::new().name("save-state".into()).spawn(move || {
             let size = folder.write_whole(&folder.path(Kind::Saved, view.index()), |file| saved::write(file, &view))?;
@@ -102,8 +104,10 @@ impl DiskLog {
 
 impl Log for DiskLog {
     fn append(&mut self, entries: &[Arc<Entry>], after: &Arc<Snapshot>) -> Result<(), StoreError> {
+        self.take_back_abandoned()?;
         self.raise_format(after)?;
         self.unsaved_bytes += self.segment.append(entries)?;
+        self.high_water.raise(after.index());
         if let Err(error) = self.save_if_due(after) {
             tracing::warn!(error = &error as &dyn std::error::Error, "the log was not trimmed; nothing is lost");
         }
@@ -113,11 +117,18 @@ impl Log for DiskLog {
     fn replace(&mut self, view: &Arc<Snapshot>) -> Result<(), StoreError> {
         let _ = self.saving.take().map(JoinHandle::join);
         self.raise_format(view)?;
-        let (folder, index) = (&self.folder, view.index());
-        let size = folder.write_whole(&folder.path(Kind::Restored, index), |file| saved::write(file, view))?;
-        let segment = folder.finish_restoring(index).and_then(|path| Segment::resume(path, 0));
-        self.segment = segment.inspect_err(|_| folder.undo_restoring(index))?;
-        (self.saved_bytes, self.unsaved_bytes) = (size, 0);
+        self.take_back_abandoned()?;
+        let (folder, index) = (self.folder.clone(), view.index());
+        let restore = || {
+            let size = folder.write_whole(&folder.path(Kind::Restored, index), |file| saved::write(file, view))?;
+            Ok((Segment::resume(folder.finish_restoring(index)?, 0)?, size))
+        };
+        (self.segment, self.saved_bytes) = restore().map_err(|error| {
+            self.abandoned = Some(index);
+            if self.take_back_abandoned().is_ok() { error } else { StoreError::NotTakenBack(Box::new(error)) }
+        })?;
+        self.unsaved_bytes = 0;
+        self.high_water.raise(index);
         if let Err(error) = folder.remove_superseded(index) {
             tracing::warn!(error = &error as &dyn std::error::Error, "the files from before the restore were kept");
         }

@@ -40,11 +40,7 @@ impl Segment {
     /// Answers with how many bytes it wrote.
     pub(super) fn append(&mut self, entries: &[Arc<Entry>]) -> Result<u64, StoreError> {
         record::encode(entries, &mut self.buffer)?;
-        if let Err(error) = self.write_buffer() {
-            // If this fails too, the next append tries again before it writes.
-            let _ = self.drop_remains();
-            return Err(StoreError::io("write", &self.path)(error));
-        }
+        self.write_buffer()?;
         let written = self.buffer.len() as u64;
         self.length += written;
         self.buffer.clear();
@@ -52,11 +48,19 @@ impl Segment {
         Ok(written)
     }
 
-    fn write_buffer(&mut self) -> io::Result<()> {
-        self.drop_remains()?;
+    /// Remains that cannot be dropped at once are dropped before the next write.
+    fn write_buffer(&mut self) -> Result<(), StoreError> {
+        self.drop_remains().map_err(StoreError::io("write", &self.path))?;
         self.has_remains = true;
-        self.file.write_all_at(&self.buffer, self.length)?;
-        self.file.sync_data()?;
+        if let Err(error) = self.file.write_all_at(&self.buffer, self.length) {
+            // Part of a record is never replayed, so this write did not happen even if that stays.
+            let _ = self.drop_remains();
+            return Err(StoreError::io("write", &self.path)(error));
+        }
+        if let Err(error) = self.file.sync_data() {
+            let error = StoreError::io("write", &self.path)(error);
+            return Err(if self.drop_remains().is_ok() { error } else { StoreError::NotTakenBack(Box::new(error)) });
+        }
         self.has_remains = false;
         Ok(())
     }
@@ -96,7 +100,7 @@ pub(super) fn replay(path: &Path, view: &mut Snapshot, is_last: bool) -> Result<
                 if !is_last || !is_cut_short(&tail, offset) {
                     return Err(damaged(&"a record does not match its checksum"));
                 }
-                tracing::warn!(path = %path.display(), offset, "dropping a write that a crash cut short; it was never acknowledged");
+                tracing::warn!(path = %path.display(), offset, "the log ends in a write that was cut short");
                 return Ok(offset);
             }
         }

@@ -98,6 +98,12 @@ impl Keys {
         self.key(&format!("chunk/{}/{index:020}/{term}/{number}", kind.name()))
     }
 
+    /// The chunks from an index on.
+    pub fn chunks_from(&self, kind: Kind, first: Index) -> Range {
+        let name = kind.name();
+        self.range(&format!("chunk/{name}/{first:020}"), &format!("chunk/{name}0"))
+    }
+
     /// The blobs below an index and all chunks below it, also those of writes that were never committed.
     pub fn before(&self, kind: Kind, index: Index) -> [Range; 2] {
         let name = kind.name();

@@ -15,7 +15,7 @@ use tokio::{runtime::Handle, time::sleep};
 use super::{
     Etcd,
     layout::{Blob, CHUNK_BYTES, INLINE_BYTES, Kind},
-    messages::{Compare, Op, Txn},
+    messages::{Compare, Op, Range, Txn},
 };
 use crate::{
     Log, Store, StoreError,
@@ -97,6 +97,32 @@ impl Reign {
         Ok(())
     }
 
+    /// Deletes the chunks of writes that earlier leaders began and never committed. It must come before this leader's
+    /// first write. `saved_at` is the index of the newest saved state.
+    pub async fn remove_uncommitted(&self, saved_at: Index) -> Result<(), StoreError> {
+        let (keys, head) = (&self.etcd.keys, *self.head.lock());
+        let ranges = [keys.chunks_from(Kind::State, saved_at + 1), keys.chunks_from(Kind::Log, head + 1)];
+        let then = ranges.iter().map(|range| Op::read(Range { keys_only: true, limit: 1, ..range.clone() })).collect();
+        let found: [_; 2] =
+            self.etcd.client.txn(Txn { then, ..Txn::default() }).await.map_err(StoreError::Etcd)?.found();
+        if found.iter().any(|rows| !rows.is_empty()) {
+            self.delete(Vec::new(), ranges.into()).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs operations, and with them deletes keys and gives their room back.
+    async fn delete(&self, mut then: Vec<Op>, ranges: Vec<Range>) -> Result<(), StoreError> {
+        then.extend(ranges.into_iter().map(Op::delete));
+        let revision = self.fenced(then).await?;
+        if self.etcd.settings.compact
+            && let Err(error) = self.etcd.client.compact(revision).await
+        {
+            tracing::warn!(%error, "etcd's history was not compacted");
+        }
+        Ok(())
+    }
+
     /// Saves the state whenever that is due, and trims what came before the save before. So a follower that is only
     /// a little behind finds its entries. `saved_at` is the index of the newest saved state.
     pub async fn keep_trimmed(&self, store: &Store, mut saved_at: Index) {
@@ -123,16 +149,9 @@ impl Reign {
         let encoding = tokio::task::spawn_blocking(move || encode_state(&view));
         let bytes = encoding.await.map_err(|_| StoreError::NotLeader)??;
         let size = bytes.len() as u64;
-        let mut then = vec![self.prepare(Kind::State, index, bytes.into()).await?];
-        then.extend(
-            [keys.before(Kind::Log, trim_to + 1), keys.before(Kind::State, index)].concat().into_iter().map(Op::delete),
-        );
-        let revision = self.fenced(then).await?;
-        if self.etcd.settings.compact
-            && let Err(error) = self.etcd.client.compact(revision).await
-        {
-            tracing::warn!(%error, "etcd's history was not compacted");
-        }
+        let commit = self.prepare(Kind::State, index, bytes.into()).await?;
+        let superseded = [keys.before(Kind::Log, trim_to + 1), keys.before(Kind::State, index)].concat();
+        self.delete(vec![commit], superseded).await?;
         Ok(size)
     }
 }

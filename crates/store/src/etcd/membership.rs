@@ -11,6 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
 use tarpan_model::cluster::Format;
+use tarpan_state::Snapshot;
 use tokio::time::{sleep, timeout_at};
 use tracing::{info, warn};
 
@@ -34,6 +35,12 @@ pub struct Membership {
 impl Membership {
     pub(super) fn new(etcd: Arc<Etcd>, store: Store, server: Server, reign: Arc<Mutex<Option<Arc<Reign>>>>) -> Self {
         Self { etcd, store, server, reign }
+    }
+
+    /// The state in etcd, or the error that [`Self::run`] would meet in reading it. It writes nothing and takes no lease.
+    pub async fn inspect(self) -> Result<Arc<Snapshot>, StoreError> {
+        Follower::new(self.etcd, self.store.clone()).catch_up().await?;
+        Ok(self.store.snapshot())
     }
 
     /// Outlasts any trouble with reaching etcd, and fails only for data that it must not use. When it is cancelled it
@@ -117,6 +124,7 @@ impl Membership {
         let format = Mutex::new(self.store.snapshot().format());
         let reign = Arc::new(Reign { etcd: self.etcd.clone(), term, head, format, over });
         *self.reign.lock() = Some(reign.clone());
+        reign.remove_uncommitted(follower.saved_at).await?;
         self.store.open_head().await;
         // None holds work that the next leader does not do again.
         tokio::select! {

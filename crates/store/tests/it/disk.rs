@@ -41,7 +41,9 @@ async fn a_write_that_a_crash_cut_short_is_dropped_and_the_log_goes_on() {
     let (directory, log) = (directory.path(), directory.path().join(FIRST_SEGMENT));
     write(directory, &["a"], 10).await;
     let kept = fs::read(&log).unwrap().len();
+    let (mark, acknowledged) = (directory.join("LAST-INDEX"), fs::read(directory.join("LAST-INDEX")).unwrap());
     write(directory, &["b"], 2000).await;
+    fs::write(mark, acknowledged).unwrap();
     let whole = fs::read(&log).unwrap();
 
     let too_short =

@@ -174,6 +174,26 @@ async fn etcd_stays_bounded_and_a_late_server_starts_from_the_saved_state() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_chunks_of_a_failed_restore_are_removed() {
+    needs!(Program("etcd"));
+    let etcd = Etcd::start();
+    let leader = Member::leader(settings(&etcd)).await;
+    leader.store.submit(put("large", 300_000)).await.unwrap();
+    let saved = (*leader.store.snapshot()).clone();
+    leader.store.restore(saved.clone()).await.unwrap();
+    let head = leader.store.submit(put("more", 300_000)).await.unwrap().index;
+    let chunks = || serde_json::from_str::<serde_json::Value>(&etcd.dump("/tarpan/chunk/")).unwrap()["count"].take();
+    let committed = chunks();
+
+    // The same index in another spelling lets the chunks in, and fails the transaction that would commit them.
+    etcd.put("/tarpan/head", &format!("0{head}"));
+    leader.store.restore(saved).await.unwrap_err();
+    etcd.put("/tarpan/head", &head.to_string());
+    wait_until_async("only committed chunks are left", async || chunks() == committed).await;
+    Member::start(settings(&etcd)).has(&["large", "more"]).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn data_that_is_newer_damaged_or_gone_is_refused_untouched() {
     needs!(Program("etcd"));
     let etcd = Etcd::start();

@@ -48,25 +48,89 @@ fn a_full_disk_refuses_the_write_and_loses_nothing() {
     assert_eq!(paths(&agent), acknowledged);
 }
 
+/// Makes the agent's calls of these kinds fail, until it is given to [`mend`].
+fn fail(agent: &mut Agent, calls: &str, more: &str) -> ChildGuard {
+    let flags =
+        format!("-f -o /dev/null -e trace={calls} -e inject={calls}:error=EIO{more} -p {}", agent.process().pid());
+    let mut failing = ChildGuard::spawn(Command::new("strace").args(flags.split(' ')));
+    failing.wait_for_output("attached");
+    failing
+}
+
+fn mend(mut failing: ChildGuard) {
+    failing.signal(Signal::TERM);
+    failing.wait();
+}
+
 #[test]
 fn a_failed_sync_refuses_the_write_and_loses_nothing() {
     needs!(Root, Program("strace"));
     let mut agent = Agent::setup().server_only().start();
     insist(&agent, "before", "kept");
-    let flags =
-        format!("-f -o /dev/null -e trace=fdatasync -e inject=fdatasync:error=EIO -p {}", agent.process().pid());
-    let mut failing = ChildGuard::spawn(Command::new("strace").args(flags.split(' ')));
-    failing.wait_for_output("attached");
+    let failing = fail(&mut agent, "fdatasync", ":when=1");
     let refusal = agent.request("PUT", "/v1/var/refused", &items("lost"));
     assert!(refusal.status == 503 && refusal.body.contains("Input/output error"), "{refusal:?}");
+    assert!(refusal.body.contains("did not happen"), "{refusal:?}");
     assert_eq!(paths(&agent), ["before"]);
 
-    failing.signal(Signal::TERM);
-    failing.wait();
+    mend(failing);
     agent.put("/v1/var/later", &json!({"Items": {"value": "kept"}}));
     agent.kill();
     agent.restart();
     assert_eq!(paths(&agent), ["before", "later"]);
+}
+
+#[test]
+fn a_write_that_the_disk_will_not_give_back_is_not_said_to_be_undone() {
+    needs!(Root, Program("strace"));
+    let mut agent = Agent::setup().server_only().start();
+    let failing = fail(&mut agent, "fdatasync,ftruncate", "");
+    let [unclear, refused] =
+        ["unclear", "refused"].map(|it| agent.request("PUT", &format!("/v1/var/{it}"), &items("")));
+    mend(failing);
+    agent.kill();
+    agent.restart();
+    assert_eq!(paths(&agent), ["unclear"]);
+    assert!(unclear.status == 503 && unclear.body.contains("may or may not have been stored"), "{unclear:?}");
+    assert!(refused.status == 503 && refused.body.contains("did not happen"), "{refused:?}");
+}
+
+#[test]
+fn a_restore_that_the_disk_will_not_give_back_undoes_no_later_write() {
+    needs!(Root, Program("strace"));
+    let mut agent = Agent::setup().server_only().start();
+    agent.tarpan(&["operator", "snapshot", "save", "empty"]).success();
+    insist(&agent, "before", "kept");
+    // The new state is in place by the time that its first segment is synced.
+    let failing = fail(&mut agent, "fdatasync,?unlink,unlinkat", "");
+    let told = agent.tarpan(&["operator", "snapshot", "restore", "empty"]).failure();
+    mend(failing);
+    insist(&agent, "later", "kept");
+    agent.kill();
+    agent.restart();
+    assert_eq!(paths(&agent), ["before", "later"]);
+    assert!(told.contains("may or may not have been stored"), "{told}");
+}
+
+#[test]
+fn a_log_that_has_lost_its_end_stops_the_server() {
+    let mut agent = Agent::setup().server_only().start();
+    let log = agent.data_dir().join("server/log-00000000000000000001");
+    insist(&agent, "a", "kept");
+    let first = std::fs::read(&log).unwrap().len();
+    insist(&agent, "b", "acknowledged");
+    agent.kill();
+    let whole = std::fs::read(&log).unwrap();
+    for end in [whole.len() - 1, 0, first] {
+        std::fs::write(&log, &whole[..end]).unwrap();
+        let mut server = ChildGuard::spawn(&mut agent.start_command());
+        wait_until("it has ended or serves", || server.exited().is_some() || server.output().contains("is serving"));
+        assert!(server.output().contains(&format!("{} has lost its end", log.display())), "{}", server.output());
+        assert_eq!(std::fs::read(&log).unwrap(), whole[..end]);
+    }
+    std::fs::remove_file(log.with_file_name("LAST-INDEX")).unwrap();
+    agent.restart();
+    assert_eq!(paths(&agent), ["a"]);
 }
 
 #[test]
