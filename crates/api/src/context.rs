@@ -9,7 +9,7 @@ use hyper::{
 use tarpan_control::Control;
 use tarpan_model::id::NodeId;
 use tarpan_store::Store;
-use tarpan_tls::AgentTls;
+use tarpan_tls::{AgentTls, Validity};
 
 use crate::{AuditLog, transport::Connections};
 
@@ -43,6 +43,8 @@ pub struct Settings {
     /// An agent that is no server then asks one before it tells of itself.
     pub access_control: bool,
     pub tls: AgentTls,
+    /// Those of the way to etcd, which are read only at the start.
+    pub etcd_certificates: Vec<Validity>,
     pub tls_handshake_timeout: Duration,
     pub audit: Option<Arc<AuditLog>>,
 }
@@ -68,6 +70,7 @@ impl Default for Settings {
             admission: tarpan_admission::Context::default(),
             access_control: false,
             tls: AgentTls::default(),
+            etcd_certificates: Vec::new(),
             tls_handshake_timeout: Duration::from_secs(5),
             audit: None,
         }
@@ -81,6 +84,13 @@ pub struct NodeProblem(pub Arc<dyn Fn() -> Option<String> + Send + Sync>);
 impl std::fmt::Debug for NodeProblem {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("NodeProblem")
+    }
+}
+
+impl Settings {
+    /// Every certificate that the agent uses.
+    pub(crate) fn certificates(&self) -> Vec<Validity> {
+        [self.tls.validity(), self.etcd_certificates.clone()].concat()
     }
 }
 

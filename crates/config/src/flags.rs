@@ -22,6 +22,11 @@ impl Flags {
     pub fn dev(config: Vec<PathBuf>) -> Flags {
         Flags { dev: true, config, settings: Vec::new() }
     }
+
+    /// Only these files and directories.
+    pub fn files(config: Vec<PathBuf>) -> Flags {
+        Flags { dev: false, config, settings: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy)]

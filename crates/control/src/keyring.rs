@@ -117,6 +117,11 @@ impl Keyring {
     }
 }
 
+/// Fails as a server with this key file would, on this state.
+pub fn check_key_file(key_file: Option<&Path>, view: &Snapshot) -> Result<(), KeyError> {
+    Keyring::new(key_file)?.keys_to_write(view).map(drop)
+}
+
 fn read_key_file(path: &Path) -> Result<LessSafeKey, KeyError> {
     let bytes = std::fs::read(path).map_err(|source| KeyError::Unreadable { path: path.to_owned(), source })?;
     // An editor or a copy through Windows must not turn it into another key.

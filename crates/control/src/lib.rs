@@ -23,7 +23,7 @@ pub use access::{AccessSettings, Caller, Principal, SignError, Unauthenticated};
 pub use control::{Control, StartError};
 pub use directory::DirectoryFeed;
 pub use environments::EnvironmentWorker;
-pub use keyring::KeyError;
+pub use keyring::{KeyError, check_key_file};
 pub use office::{Leadership, NoLeader};
 pub use scope::Scope;
 pub use settings::ControlSettings;

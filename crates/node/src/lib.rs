@@ -27,6 +27,6 @@ pub use agent::run;
 pub use config::{ArtifactLimits, ConsulConfig, GcLimits, NodeConfig};
 pub use error::NodeError;
 pub use health::NodeHealth;
-pub use machine::node_id;
+pub use machine::{check, node_id};
 pub use name_server::{NameServer, TaskAddresses};
 pub use tarpan_template::Interface;

@@ -20,6 +20,9 @@ enum Command {
     Up(up::Args),
     /// Run a server, a client or both
     Agent(tarpan_config::Flags),
+    /// Check an agent's configuration
+    #[command(subcommand)]
+    Config(agent::validate::Command),
     #[command(flatten)]
     Cluster(tarpan_cli::Command),
     /// Join nodes that start nothing to a cluster, for capacity planning
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Ok(Command::Cluster(command)) => return tarpan_cli::run(command),
         Ok(Command::Up(args)) => on_all_cores(up::run(args)),
         Ok(Command::Agent(flags)) => on_all_cores(agent::run(flags)).map(|()| ExitCode::SUCCESS),
+        Ok(Command::Config(command)) => on_all_cores(agent::validate::run(command)),
         Ok(Command::SimulateNodes(args)) => on_all_cores(simulate::run(args)).map(|()| ExitCode::SUCCESS),
         Ok(Command::Completions(script)) => script.print(Command::command()).map(|()| ExitCode::SUCCESS),
         Ok(Command::Version) => {

@@ -2,12 +2,13 @@
 //!
 //! Invariant: a reload changes all of them or none, and touches no connection that is open.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, time::SystemTime};
 
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, sync::watch};
 
 use crate::{
-    AcceptError, Acceptor, ClientCertificate, Connector, Credentials, FileError, Part, Socket, accept::peer_is_named,
+    AcceptError, Acceptor, ClientCertificate, Connector, Credentials, FileError, Part, Socket, Standing, Validity,
+    accept::peer_is_named,
 };
 
 /// What Nomad's `tls` block says.
@@ -33,6 +34,8 @@ pub struct AgentTls {
     api: Option<Acceptor>,
     link: Option<Acceptor>,
     connector: Option<Connector>,
+    /// Of the certificates that are in use.
+    validity: watch::Sender<Vec<Validity>>,
 }
 
 impl AgentTls {
@@ -47,7 +50,10 @@ impl AgentTls {
         let callers =
             if config.verify_https_client { ClientCertificate::Required } else { ClientCertificate::NotAsked };
         let server = config.verify_server_hostname.then(|| Part::Server.name(region, Part::DOMAIN));
+        let authority = config.ca_file.as_deref().map(|path| Validity::of_authorities("tls.ca_file", path));
+        let validity = [Validity::of_chain("tls.cert_file", &config.cert_file)?, authority.transpose()?.flatten()];
         Ok(Self {
+            validity: watch::Sender::new(validity.into_iter().flatten().collect()),
             config: Some(config.clone()),
             region: region.to_owned(),
             api: config.http.then(|| acceptor(callers)).transpose()?,
@@ -63,9 +69,32 @@ impl AgentTls {
     /// Reads the files again, for the connections to come. Answers whether there are any.
     pub fn reload(&self) -> Result<bool, FileError> {
         let new = Self::load(self.config.as_ref(), &self.region)?;
+        let (validity, now) = (new.validity(), SystemTime::now());
+        if let (Some(invalid), Some(config)) =
+            (validity.iter().find(|it| it.standing(now) == Standing::Invalid), &self.config)
+        {
+            return Err(FileError::new(&config.cert_file, invalid.describe(now)));
+        }
+        self.validity.send_replace(validity);
         self.api.iter().zip(&new.api).chain(self.link.iter().zip(&new.link)).for_each(|(old, new)| old.adopt(new));
         self.connector.iter().zip(&new.connector).for_each(|(old, new)| old.adopt(new));
         Ok(self.config.is_some())
+    }
+
+    /// When the certificates that are in use end.
+    pub fn validity(&self) -> Vec<Validity> {
+        self.validity.borrow().clone()
+    }
+
+    /// Whether other agents would take the certificate in the files as that of this `part`.
+    pub fn check_link(&self, part: Part) -> Result<(), FileError> {
+        let Some(config) = self.config.as_ref().filter(|config| config.rpc) else { return Ok(()) };
+        let credentials = Credentials::load(config.ca_file.as_deref(), &config.cert_file, &config.key_file)?;
+        credentials.check_for(part, config.verify_server_hostname.then_some(&self.region)).map_err(|error| {
+            let problem =
+                format!("agents that trust `tls.ca_file` would not take it as a {}'s: {error}", part.as_str());
+            FileError::new(&config.cert_file, problem)
+        })
     }
 
     /// For the API's port.

@@ -7,11 +7,15 @@ use rcgen::{
     SignatureAlgorithm, SigningKey,
 };
 use rustls::{RootCertStore, SignatureScheme, pki_types::UnixTime, server::WebPkiClientVerifier, sign::Signer};
-use yasna::{ASN1Error, ASN1ErrorKind, ASN1Result, BERReader, Tag, models::TaggedDerValue, tags};
+use x509_cert::{
+    der::{self, Any, Tag, Tagged},
+    ext::pkix::SubjectKeyIdentifier,
+};
 
-use crate::{FileError, IssueError, credentials::certified_key};
-
-const SUBJECT_KEY_IDENTIFIER: [u64; 4] = [2, 5, 29, 14];
+use crate::{
+    FileError, IssueError,
+    credentials::{certified_key, parse},
+};
 
 static SCHEMES: [(SignatureScheme, &SignatureAlgorithm); 4] = [
     (SignatureScheme::ECDSA_NISTP256_SHA256, &rcgen::PKCS_ECDSA_P256_SHA256),
@@ -30,7 +34,7 @@ impl Authority {
     pub fn load(certificate: &Path, key: &Path) -> Result<Self, FileError> {
         let pair = certified_key(certificate, key)?;
         let der = pair.end_entity_cert().map_err(|error| FileError::new(certificate, error))?;
-        let facts = Facts::read(der).map_err(|error| FileError::new(certificate, error))?;
+        let facts = Facts::read(der).map_err(|error| FileError::new(certificate, error.to_string()))?;
         let mut roots = RootCertStore::empty();
         roots.add(der.clone()).map_err(|error| FileError::new(certificate, error))?;
         let choice =
@@ -85,63 +89,28 @@ struct Facts {
 }
 
 impl Facts {
-    fn read(certificate: &[u8]) -> ASN1Result<Self> {
-        let whole = yasna::parse_der(certificate, fields)?;
-        let body = yasna::parse_der(whole.first().ok_or_else(invalid)?, fields)?;
-        let [_version, _serial, _algorithm, _issuer, _validity, subject, key, rest @ ..] = &body[..] else {
-            return Err(invalid());
-        };
-        let public_key = yasna::parse_der(key, |key| {
-            key.read_sequence(|key| key.next().read_der().and_then(|_| Ok(key.next().read_bitvec_bytes()?.0)))
-        })?;
-        let key_id = rest.last().map(|extensions| key_id(extensions)).transpose()?.flatten();
-        Ok(Self { subject: name(subject)?, public_key, key_id })
-    }
-}
-
-fn invalid() -> ASN1Error {
-    ASN1Error::new(ASN1ErrorKind::Invalid)
-}
-
-fn fields(sequence: BERReader<'_, '_>) -> ASN1Result<Vec<Vec<u8>>> {
-    sequence.collect_sequence_of(|field| field.read_der())
-}
-
-fn name(der: &[u8]) -> ASN1Result<DistinguishedName> {
-    let mut name = DistinguishedName::new();
-    yasna::parse_der(der, |parts| {
-        parts.read_sequence_of(|part| {
-            part.read_set_of(|pair| {
-                pair.read_sequence(|pair| {
-                    let kind = DnType::from_oid(pair.next().read_oid()?.components());
-                    name.push(kind, text(&pair.next().read_tagged_der()?).ok_or_else(invalid)?);
-                    Ok(())
-                })
-            })
+    fn read(certificate: &[u8]) -> der::Result<Self> {
+        let body = parse(certificate)?;
+        let mut subject = DistinguishedName::new();
+        for part in body.subject.0.iter().flat_map(|parts| parts.0.iter()) {
+            let kind = DnType::from_oid(&part.oid.arcs().map(u64::from).collect::<Vec<_>>());
+            subject.push(kind, text(&part.value).ok_or(part.value.tag().value_error())?);
+        }
+        Ok(Self {
+            subject,
+            public_key: body.subject_public_key_info.subject_public_key.raw_bytes().to_vec(),
+            key_id: body.get::<SubjectKeyIdentifier>()?.map(|(_, id)| id.0.into_bytes()),
         })
-    })?;
-    Ok(name)
+    }
 }
 
 /// Names are compared byte by byte, so the kind of string has to be kept.
-fn text(value: &TaggedDerValue) -> Option<DnValue> {
+fn text(value: &Any) -> Option<DnValue> {
     let text = str::from_utf8(value.value()).ok()?;
     match value.tag() {
-        tags::TAG_UTF8STRING => Some(DnValue::Utf8String(text.into())),
-        tags::TAG_PRINTABLESTRING => text.try_into().ok().map(DnValue::PrintableString),
-        tags::TAG_IA5STRING => text.try_into().ok().map(DnValue::Ia5String),
+        Tag::Utf8String => Some(DnValue::Utf8String(text.into())),
+        Tag::PrintableString => text.try_into().ok().map(DnValue::PrintableString),
+        Tag::Ia5String => text.try_into().ok().map(DnValue::Ia5String),
         _ => None,
     }
-}
-
-fn key_id(extensions: &[u8]) -> ASN1Result<Option<Vec<u8>>> {
-    let all = yasna::parse_der(extensions, |it| it.read_tagged(Tag::context(3), |it| it.collect_sequence_of(fields)))?;
-    for extension in all {
-        if let [id, .., value] = &extension[..]
-            && yasna::parse_der(id, |id| id.read_oid())?.components()[..] == SUBJECT_KEY_IDENTIFIER
-        {
-            return yasna::parse_der(&yasna::parse_der(value, |it| it.read_bytes())?, |it| it.read_bytes()).map(Some);
-        }
-    }
-    Ok(None)
 }

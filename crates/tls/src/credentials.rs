@@ -10,6 +10,10 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
+use x509_cert::{
+    certificate::{CertificateInner, Raw, TbsCertificateInner},
+    der::{self, Decode},
+};
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -39,12 +43,17 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, FileErr
     }
 }
 
+/// The signed part of a certificate. Whether to trust it is for rustls to say, so no rule is applied here.
+pub(crate) fn parse(certificate: &[u8]) -> der::Result<TbsCertificateInner<Raw>> {
+    Ok(CertificateInner::<Raw>::from_der(certificate)?.tbs_certificate)
+}
+
 pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, FileError> {
     PrivateKeyDer::from_pem_slice(&read(path)?).map_err(|_| FileError::new(path, "it holds no unencrypted PEM key"))
 }
 
 /// A certificate with the key that belongs to it.
-pub(crate) fn certified_key(certificate: &Path, key: &Path) -> Result<CertifiedKey, FileError> {
+pub fn certified_key(certificate: &Path, key: &Path) -> Result<CertifiedKey, FileError> {
     CertifiedKey::from_der(certificates(certificate)?, private_key(key)?, &crate::provider()).map_err(|error| {
         match error {
             rustls::Error::InconsistentKeys(_) => FileError::new(key, format!("it is not the key of {certificate:?}")),
@@ -59,6 +68,7 @@ pub(crate) fn certified_key(certificate: &Path, key: &Path) -> Result<CertifiedK
 pub struct Credentials {
     pub(crate) roots: Arc<RootCertStore>,
     pub(crate) own: Arc<SingleCertAndKey>,
+    pub(crate) chain: Vec<CertificateDer<'static>>,
     pub(crate) versions: &'static [&'static SupportedProtocolVersion],
 }
 
@@ -69,8 +79,13 @@ impl Credentials {
         if let Some(path) = authority {
             certificates(path)?.into_iter().try_for_each(|it| roots.add(it)).map_err(|it| FileError::new(path, it))?;
         }
-        let own = Arc::new(certified_key(certificate, key)?.into());
-        Ok(Self { roots: roots.into(), own, versions: rustls::DEFAULT_VERSIONS })
+        let pair = certified_key(certificate, key)?;
+        Ok(Self {
+            roots: roots.into(),
+            chain: pair.cert.clone(),
+            own: Arc::new(pair.into()),
+            versions: rustls::DEFAULT_VERSIONS,
+        })
     }
 
     pub fn without_tls12(self) -> Self {

@@ -9,9 +9,11 @@ mod agent;
 mod authority;
 mod connect;
 mod credentials;
+mod fitness;
 mod issue;
 #[cfg(test)]
 mod tests;
+mod validity;
 
 use std::sync::Arc;
 
@@ -19,12 +21,13 @@ pub use accept::{AcceptError, Acceptor, ClientCertificate};
 pub use agent::{AgentTls, TlsConfig};
 pub use authority::Authority;
 pub use connect::{Connector, Name, Verifier, dial};
-pub use credentials::{Credentials, FileError, certificates, private_key};
+pub use credentials::{Credentials, FileError, certificates, certified_key, private_key};
 pub use issue::{AuthoritySpec, CertificateSpec, IssueError, Issued, Part, create_authority};
 use rustls::crypto::CryptoProvider;
 use tokio::{io::BufReader, net::TcpStream};
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
+pub use validity::{Standing, Validity};
 
 /// A connection, with or without TLS. Its next byte can be looked at with `fill_buf`.
 pub type Socket = BufReader<Either<TcpStream, Box<TlsStream<TcpStream>>>>;

@@ -77,3 +77,17 @@ fn what_could_not_work_is_refused_at_once() {
     let error = Credentials::load(None, &cluster.files("server")[0], &cluster.files("ca")[1]).unwrap_err();
     assert!(error.to_string().contains("it is not the key of"), "{error}");
 }
+
+#[test]
+fn a_certificate_is_near_its_end_for_a_month_or_a_third_of_its_life() {
+    let (cluster, now) = (Cluster::new(&[]), std::time::SystemTime::now());
+    let standings = |days, hours_ahead: [u64; 3]| {
+        cluster.save("ca", &create_authority(&AuthoritySpec { days, ..Default::default() }).unwrap());
+        let validity = Validity::of_chain("file", &cluster.files("ca")[0]).unwrap().unwrap();
+        assert_eq!(validity.standing(now - std::time::Duration::from_secs(3600)), Standing::Invalid);
+        hours_ahead.map(|hours| validity.standing(now + std::time::Duration::from_secs(hours * 3600)))
+    };
+    let in_turn = [Standing::Valid, Standing::NearItsEnd, Standing::Invalid];
+    assert_eq!(standings(365, [334 * 24, 336 * 24, 366 * 24]), in_turn);
+    assert_eq!(standings(3, [47, 49, 73]), in_turn);
+}

@@ -174,6 +174,7 @@ pub async fn health(request: Request) -> Result<Reply> {
             }
         };
     }
+    super::certificates::add_to(&mut health, &request.settings().certificates(), std::time::SystemTime::now());
     let is_well = health.server.iter().chain(&health.client).all(|role| role.ok);
     let status = if is_well { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
     Ok(Reply { status, ..Reply::json(&health)? })

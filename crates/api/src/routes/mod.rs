@@ -4,6 +4,7 @@ mod acl;
 mod addons;
 mod agent;
 mod allocs;
+mod certificates;
 mod client;
 mod deployments;
 mod environments;

@@ -94,6 +94,15 @@ impl Journal {
         }
         Ok(states)
     }
+
+    /// Fails as [`Self::load_all`] would, and changes nothing.
+    pub fn check_all(config: &crate::NodeConfig) -> Result<(), NodeError> {
+        let paths = fs::read_dir(config.state_dir.join("allocations")).into_iter().flatten().flatten();
+        paths.map(|entry| entry.path()).filter(|path| path.extension().is_none()).try_for_each(|path| {
+            // A running agent may remove one at any moment.
+            load(&path, "", &mut Vec::new()).map(drop).or_else(|error| if path.exists() { Err(error) } else { Ok(()) })
+        })
+    }
 }
 
 fn frame(value: &impl Serialize) -> io::Result<Vec<u8>> {

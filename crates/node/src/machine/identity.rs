@@ -11,6 +11,8 @@ use tarpan_model::id::NodeId;
 use crate::files::replace_durably;
 use crate::{NodeConfig, NodeError};
 
+const FILE: &str = "identity";
+
 pub(crate) struct Identity {
     pub id: NodeId,
     pub secret: Bytes,
@@ -24,15 +26,22 @@ pub fn node_id(config: &NodeConfig) -> Result<NodeId, NodeError> {
 
 impl Identity {
     pub(super) fn load(config: &NodeConfig) -> Result<Self, NodeError> {
-        let path = config.state_dir.join("identity");
+        if let Some(identity) = Self::read(config)? {
+            return Ok(identity);
+        }
+        let path = config.state_dir.join(FILE);
+        let identity = Self::random().map_err(NodeError::at(&path))?;
+        let text = format!("{}\n{}\n", identity.id, hex::encode(&identity.secret));
+        replace_durably(&path, text.as_bytes()).map_err(NodeError::at(&path))?;
+        Ok(identity)
+    }
+
+    /// `None` for a node that has never run.
+    pub(super) fn read(config: &NodeConfig) -> Result<Option<Self>, NodeError> {
+        let path = config.state_dir.join(FILE);
         match std::fs::read_to_string(&path) {
-            Ok(text) => Self::parse(&text).ok_or(NodeError::DamagedIdentity { path }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let identity = Self::random().map_err(NodeError::at(&path))?;
-                let text = format!("{}\n{}\n", identity.id, hex::encode(&identity.secret));
-                replace_durably(&path, text.as_bytes()).map_err(NodeError::at(&path))?;
-                Ok(identity)
-            }
+            Ok(text) => Self::parse(&text).map(Some).ok_or(NodeError::DamagedIdentity { path }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(source) => Err(NodeError::File { path, source }),
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Invariant: one agent at a time holds a state directory. Nothing here asks the network.
 
+mod check;
 mod drivers;
 mod fingerprint;
 mod identity;
@@ -18,6 +19,7 @@ use tarpan_model::Labels;
 use tarpan_model::node::NodeInfo;
 use tokio::sync::watch;
 
+pub use self::check::check;
 pub(crate) use self::drivers::{follow_driver, learn_bridge};
 use self::identity::Identity;
 pub use self::identity::node_id;

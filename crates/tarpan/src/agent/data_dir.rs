@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+pub const LOCK_FILE: &str = "agent.lock";
+
 pub struct DataDir {
     path: PathBuf,
     throw_away: bool,
@@ -26,7 +28,7 @@ impl DataDir {
         // Tasks of other users must get through to their own directories.
         let created = DirBuilder::new().mode(0o711).recursive(!throw_away).create(path);
         created.with_context(|| format!("cannot create the data directory {path:?}"))?;
-        let lock = File::create(path.join("agent.lock"))
+        let lock = File::create(path.join(LOCK_FILE))
             .with_context(|| format!("cannot write in the data directory {path:?}"))?;
         match lock.try_lock() {
             Ok(()) => Ok(DataDir { path: path.into(), throw_away, _lock: lock }),

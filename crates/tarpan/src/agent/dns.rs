@@ -27,9 +27,7 @@ impl Dns {
                     tracing::warn!(%error, "cannot answer DNS queries on {address}; set `dns.port` to a free port");
                 }
                 Err(error) => {
-                    return Err(error).with_context(|| {
-                        format!("cannot listen on {address}, which `bind_addr` and `dns.port` choose")
-                    });
+                    return Err(error).with_context(|| super::running::cannot_listen(address, "dns.port"));
                 }
             }
         }

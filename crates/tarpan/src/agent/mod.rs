@@ -1,12 +1,14 @@
 //! `tarpan agent`: a server, a client or both, until a signal stops it.
 
 mod addons;
+mod certificates;
 mod data_dir;
 mod dns;
 mod link_port;
 mod own_threads;
 mod running;
 mod storage;
+pub mod validate;
 
 use anyhow::Result;
 use tarpan_config::{Config, Flags};
@@ -29,13 +31,17 @@ pub fn configure(flags: &Flags, default_level: LevelFilter) -> Result<Config> {
     if let Some(client) = config.client.as_mut().filter(|client| client.node.join_token.is_none()) {
         client.node.join_token = std::env::var("NOMAD_CLIENT_INTRO_TOKEN").ok().filter(|token| !token.is_empty());
     }
-    let is_reachable = !config.http.is_loopback() || (config.server.is_some() && !config.rpc.is_loopback());
-    if is_reachable && !config.access.enabled {
-        warn!(
-            "THIS AGENT IS OPEN: it listens beyond loopback without access control, so whoever reaches it can run any command on the cluster; set `acl.enabled`"
-        );
+    if let Some(warning) = openness(&config) {
+        warn!("{warning}");
     }
     Ok(config)
+}
+
+fn openness(config: &Config) -> Option<&'static str> {
+    let is_reachable = !config.http.is_loopback() || (config.server.is_some() && !config.rpc.is_loopback());
+    (is_reachable && !config.access.enabled).then_some(
+        "THIS AGENT IS OPEN: it listens beyond loopback without access control, so whoever reaches it can run any command on the cluster; set `acl.enabled`"
+    )
 }
 
 pub async fn run(flags: Flags) -> Result<()> {

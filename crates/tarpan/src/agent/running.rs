@@ -23,6 +23,7 @@ use tarpan_tls::AgentTls;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::mpsc;
 
+use super::certificates::Certificates;
 use super::data_dir::DataDir;
 use super::dns::Dns;
 use super::link_port::{LinkPort, serve_own_nodes};
@@ -74,7 +75,10 @@ impl Agent {
         // Ports come first: a clash is the likeliest failure, and early callers wait in the kernel's queue.
         let http = listen(&mut config.http, "ports.http")?;
         let rpc = if config.server.is_some() { listen(&mut config.rpc, "ports.rpc")? } else { Vec::new() };
-        let tls = AgentTls::load(config.tls.as_ref(), &config.region)?;
+        let certificates = Certificates::load(config)?;
+        certificates.log_findings();
+        let tls = certificates.tls;
+        config.api.etcd_certificates = certificates.for_etcd;
         let agent = Agent {
             url: format!("{}://{}", if tls.api().is_some() { "https" } else { "http" }, local_address(&config.http)),
             tls,
@@ -257,18 +261,23 @@ fn listen(endpoint: &mut Endpoint, setting: &str) -> Result<Vec<TcpListener>> {
     let mut listeners = Vec::new();
     for &ip in &endpoint.ips {
         let address = SocketAddr::new(ip, endpoint.port);
-        let bind = || {
-            let socket = if ip.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-            socket.set_reuseaddr(true)?;
-            socket.bind(address)?;
-            socket.listen(BACKLOG)
-        };
         let listener =
-            bind().with_context(|| format!("cannot listen on {address}, which `bind_addr` and `{setting}` choose"))?;
+            bind(address).and_then(|socket| socket.listen(BACKLOG)).with_context(|| cannot_listen(address, setting))?;
         endpoint.port = listener.local_addr()?.port();
         listeners.push(listener);
     }
     Ok(listeners)
+}
+
+pub(super) fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    Ok(socket)
+}
+
+pub(super) fn cannot_listen(address: SocketAddr, setting: &str) -> String {
+    format!("cannot listen on {address}, which `bind_addr` and `{setting}` choose")
 }
 
 fn local_address(endpoint: &Endpoint) -> SocketAddr {

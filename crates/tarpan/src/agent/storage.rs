@@ -3,14 +3,15 @@
 //! Invariant: a server never starts on one kind of store with the traces of the other in its directory. It would tell
 //! its nodes of an empty cluster, and they would stop every task.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
+use std::io::{ErrorKind, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tarpan_config::{Config, ServerConfig};
-use tarpan_store::{Membership, Server, Store, Writer};
+use tarpan_state::Snapshot;
+use tarpan_store::{Membership, Server, Store, Writer, durable};
 use tracing::warn;
 use uuid::Uuid;
 
@@ -18,54 +19,74 @@ const ID_FILE: &str = "server-id";
 
 pub fn open(config: &Config, server: &ServerConfig) -> Result<(Store, Writer, Option<Membership>)> {
     let directory = &server.data_dir;
-    let moving = "To move the cluster, save a snapshot with the old setting, move that directory away, and restore the \
-                  snapshot before any node connects";
+    check_kind(server)?;
     let Some(etcd) = &server.etcd else {
-        ensure!(
-            !directory.join(ID_FILE).exists(),
-            "{directory:?} is that of a server whose state is in etcd, but there is no `server.etcd` block. {moving}"
-        );
         let (store, writer) = if config.throw_away { Store::in_memory() } else { Store::open(directory)? };
         return Ok((store, writer, None));
     };
+    if let Some(warning) = plain_keys(server) {
+        warn!("{warning}");
+    }
+    let id = read_id(directory)?.map_or_else(|| create_id(directory), Ok)?;
+    let (store, writer, membership) = Store::on_etcd(etcd.clone(), describe(config, id))?;
+    Ok((store, writer, Some(membership)))
+}
+
+/// The state that [`open`] would lead to, or its error. Changes nothing.
+pub async fn inspect(config: &Config, server: &ServerConfig) -> Result<Arc<Snapshot>> {
+    check_kind(server)?;
+    let Some(etcd) = &server.etcd else { return Ok(Arc::new(Store::inspect(&server.data_dir)?.unwrap_or_default())) };
+    let id = read_id(&server.data_dir)?.unwrap_or_default();
+    let (_, _, membership) = Store::on_etcd(etcd.clone(), describe(config, id))?;
+    Ok(membership.inspect().await?)
+}
+
+pub fn plain_keys(server: &ServerConfig) -> Option<&'static str> {
+    (server.etcd.is_some() && server.control.key_file.is_none()).then_some(
+        "the keys for variables and identities are stored plain in etcd, for anyone who can read it; give every \
+         server the same `server.key_file`",
+    )
+}
+
+fn check_kind(server: &ServerConfig) -> Result<()> {
+    let directory = &server.data_dir;
+    let moving = "To move the cluster, save a snapshot with the old setting, move that directory away, and restore the \
+                  snapshot before any node connects";
     ensure!(
-        !directory.join("FORMAT").exists(),
+        server.etcd.is_some() || !directory.join(ID_FILE).exists(),
+        "{directory:?} is that of a server whose state is in etcd, but there is no `server.etcd` block. {moving}"
+    );
+    ensure!(
+        server.etcd.is_none() || !directory.join("FORMAT").exists(),
         "{directory:?} holds the state of a single server, which one with `server.etcd` does not read. {moving}"
     );
-    if server.control.key_file.is_none() {
-        warn!(
-            "the keys for variables and identities are stored plain in etcd, for anyone who can read it; give every \
-             server the same `server.key_file`"
-        );
-    }
-    let own = Server {
-        id: own_id(directory)?.to_string(),
+    Ok(())
+}
+
+fn describe(config: &Config, id: Uuid) -> Server {
+    Server {
+        id: id.to_string(),
         name: config.name.clone(),
         datacenter: config.datacenter.clone(),
         link_address: config.rpc.advertised(),
         version: env!("CARGO_PKG_VERSION").into(),
         format: tarpan_model::cluster::Format::CURRENT,
-    };
-    let (store, writer, membership) = Store::on_etcd(etcd.clone(), own)?;
-    Ok((store, writer, Some(membership)))
+    }
 }
 
-fn own_id(directory: &Path) -> Result<Uuid> {
+fn read_id(directory: &Path) -> Result<Option<Uuid>> {
     let path = directory.join(ID_FILE);
     match fs::read_to_string(&path) {
-        Ok(text) => (text.trim_start_matches('\u{feff}').trim().parse())
+        Ok(text) => (text.trim_start_matches('\u{feff}').trim().parse().map(Some))
             .with_context(|| format!("{path:?} is damaged; remove it, and this server takes a new id")),
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let (id, unfinished) = (Uuid::new_v4(), path.with_extension("unfinished"));
-            let write = || {
-                DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-                fs::write(&unfinished, format!("{id}\n"))?;
-                File::open(&unfinished)?.sync_all()?;
-                fs::rename(&unfinished, &path)?;
-                File::open(directory)?.sync_all()
-            };
-            write().map(|()| id).with_context(|| format!("cannot write {path:?}"))
-        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error).with_context(|| format!("cannot read {path:?}")),
     }
+}
+
+fn create_id(directory: &Path) -> Result<Uuid> {
+    let (id, path) = (Uuid::new_v4(), directory.join(ID_FILE));
+    let write = |()| durable::write_whole(&path, &path.with_extension("unfinished"), |file| writeln!(file, "{id}"));
+    durable::create_directory(directory).and_then(write).with_context(|| format!("cannot write {path:?}"))?;
+    Ok(id)
 }

@@ -5,6 +5,7 @@
 //! an allocation, so the number of series does not grow with them.
 
 mod addons;
+mod certificates;
 mod cluster;
 mod process;
 mod registries;
@@ -41,6 +42,7 @@ fn gather(request: &Request) -> Registry {
     process::register(&mut all);
     let own = all.sub_registry_with_prefix("tarpan");
     series::Gauges::new(own, "build_info", "Always 1", ["version"]).add([env!("CARGO_PKG_VERSION")], 1);
+    certificates::register(own, &request.settings().certificates());
     if let Role::Server { control, store, .. } = request.context.role() {
         let (state, leads) = (store.snapshot(), control.term().is_some());
         gauge(own, "leader", "1 if this server leads", leads.into());

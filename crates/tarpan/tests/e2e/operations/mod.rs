@@ -1,8 +1,10 @@
 //! What an operator does to an agent: scrape it, read its log, signal it and install it.
 
+mod certificates;
 mod metrics;
 mod package;
 mod signals;
+mod validate;
 
 use tarpan_testkit::free_port;
 

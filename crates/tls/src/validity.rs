@@ -1,0 +1,79 @@
+//! When the certificates in a file begin and end. The time comes from the caller.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use x509_cert::der::DateTime;
+
+use crate::{FileError, certificates, credentials::parse};
+
+/// A certificate is near its end for this long, or for the last third of its life if that is shorter.
+const NOTICE: Duration = Duration::from_secs(30 * 86_400);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Validity {
+    /// What names the file in the configuration, such as `tls.cert_file`.
+    pub setting: &'static str,
+    path: PathBuf,
+    from: DateTime,
+    until: DateTime,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Valid,
+    NearItsEnd,
+    /// It has ended, or not yet begun.
+    Invalid,
+}
+
+impl Validity {
+    /// A chain is as good as the certificate in it that ends first.
+    pub fn of_chain(setting: &'static str, path: &Path) -> Result<Option<Self>, FileError> {
+        Ok(Self::all(setting, path)?.min_by_key(|one| one.until))
+    }
+
+    /// A file of CAs may keep old ones, so the one that ends last counts.
+    pub fn of_authorities(setting: &'static str, path: &Path) -> Result<Option<Self>, FileError> {
+        Ok(Self::all(setting, path)?.max_by_key(|one| one.until))
+    }
+
+    /// Leaves out any that rustls takes and the stricter parser does not, which is no reason to refuse the file.
+    fn all(setting: &'static str, path: &Path) -> Result<impl Iterator<Item = Self>, FileError> {
+        Ok(certificates(path)?.into_iter().filter_map(move |certificate| {
+            let validity = parse(&certificate).ok()?.validity;
+            let (from, until) = (validity.not_before.to_date_time(), validity.not_after.to_date_time());
+            Some(Self { setting, path: path.to_owned(), from, until })
+        }))
+    }
+
+    fn begins(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + self.from.unix_duration()
+    }
+
+    /// Zero once it has ended.
+    pub fn left(&self, now: SystemTime) -> Duration {
+        (SystemTime::UNIX_EPOCH + self.until.unix_duration()).duration_since(now).unwrap_or_default()
+    }
+
+    pub fn standing(&self, now: SystemTime) -> Standing {
+        match self.left(now) {
+            left if left.is_zero() || now < self.begins() => Standing::Invalid,
+            left if left < NOTICE.min(self.left(self.begins()) / 3) => Standing::NearItsEnd,
+            _ => Standing::Valid,
+        }
+    }
+
+    /// A sentence for an operator.
+    pub fn describe(&self, now: SystemTime) -> String {
+        let Self { setting, path, from, until } = self;
+        let what = match self.left(now) {
+            Duration::ZERO => format!("expired at {until}"),
+            _ if now < self.begins() => format!("is not valid before {from}"),
+            _ => format!("expires at {until}"),
+        };
+        format!("the certificate in {path:?} (`{setting}`) {what}")
+    }
+}
