@@ -13,6 +13,7 @@ use crate::{
     job::{Job, ReschedulePolicy, TaskGroup},
     placement::PlacementMetrics,
     resources::Reservation,
+    restart::{RestartReport, Turn},
     service::ServiceInstance,
     task_state::TaskState,
     time::{Nanos, Timestamp},
@@ -101,6 +102,9 @@ pub struct AllocRecord {
     /// Boxed because most allocations have none. Read it with [`Self::lineage`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Box<Lineage>>,
+    /// The answer to its latest request to restart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart_turn: Option<Turn>,
 
     /// The node's last word, except that the servers set the status to `lost` or `unknown`.
     #[serde(skip_serializing_if = "is_default")]
@@ -258,6 +262,8 @@ pub struct Observed {
     /// It has taken over the sticky data of those before it.
     #[serde(skip_serializing_if = "is_default")]
     pub took_disk: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<Box<RestartReport>>,
 }
 
 /// All that a node has to say about one allocation. A newer report replaces an older one whole.

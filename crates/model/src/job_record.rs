@@ -10,6 +10,7 @@ use crate::{
     id::{AllocId, EvalId, GroupName, JobKey},
     is_default,
     job::{Job, Object},
+    restart::Halt,
     time::Timestamp,
 };
 
@@ -31,6 +32,8 @@ pub struct JobRecord {
     pub launched_until: Option<Timestamp>,
     /// Newest first.
     pub scaling_events: Vec<ScalingEvent>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub restart_halts: BTreeMap<GroupName, Halt>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Arc<JobRecovery>>,
     pub modify_index: Index,

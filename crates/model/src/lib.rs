@@ -24,6 +24,7 @@ pub mod node;
 pub mod placement;
 pub mod pool;
 pub mod resources;
+pub mod restart;
 pub mod scheduling;
 pub mod service;
 mod sticky;

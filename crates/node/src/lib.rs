@@ -16,6 +16,7 @@ mod gc;
 mod health;
 mod machine;
 mod name_server;
+mod restarts;
 mod roster;
 mod services;
 mod task;

@@ -9,6 +9,7 @@ pub mod command;
 mod fit;
 mod plan;
 mod refusal;
+mod restarts;
 mod sandbox;
 mod snapshot;
 mod table;

@@ -96,6 +96,11 @@ impl Touched {
         }
     }
 
+    /// May hold repeats.
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = &JobKey> {
+        self.rows.iter().filter_map(|topic| if let Topic::Job(key) = topic { Some(key) } else { None })
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Topic> {
         self.marked.iter().chain(&self.rows).chain([&Topic::Any])
     }

@@ -2,7 +2,11 @@
 //!
 //! Invariant: a command that is refused, or panics, leaves no trace, since it works on a clone.
 
-use std::{collections::BTreeMap, ops::Deref, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Deref,
+    sync::Arc,
+};
 
 use tarpan_model::{
     alloc::Allocation,
@@ -13,7 +17,7 @@ use tarpan_model::{
     time::Timestamp,
 };
 
-use crate::{Change, Entry, Refusal, Snapshot, Touched};
+use crate::{Change, Entry, JobEntry, Refusal, Snapshot, Touched};
 
 /// A request to change the state.
 pub trait Command {
@@ -142,6 +146,10 @@ impl<'a> Txn<'a> {
     }
 
     fn finish(mut self, cause: &'static str) -> Option<(Snapshot, Entry, Touched)> {
+        let restarting = self.touched.jobs().filter(|key| self.job_entry(key).is_some_and(JobEntry::has_restarts));
+        for key in restarting.cloned().collect::<BTreeSet<_>>() {
+            self.give_restart_turns(&key);
+        }
         for (id, groups) in std::mem::take(&mut self.progress) {
             let Some(mut deployment) = self.deployment(id).map(|row| Deployment::clone(row)) else { continue };
             for (name, progress) in groups {

@@ -3,6 +3,7 @@
 //! Invariant: every finding is drawn from stored records, and has a remedy. Does no I/O and reads no clock.
 
 mod placement;
+mod restarts;
 mod rollout;
 mod tasks;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use tarpan_model::{
     job::Job,
     job_record::JobStatus,
     node::Node,
+    restart::Halt,
     time::{Nanos, Timestamp},
 };
 use tarpan_wire::why::{Finding, Why};
@@ -40,6 +42,7 @@ pub(crate) struct Situation {
     pub nodes: BTreeMap<NodeId, Arc<Node>>,
     /// The jobs of `depends_on` that exist.
     pub dependencies: BTreeMap<JobId, JobStatus>,
+    pub restart_halts: BTreeMap<GroupName, Halt>,
     pub next_launch: Option<Timestamp>,
     pub scheduler_paused: bool,
     pub now: Timestamp,
@@ -54,6 +57,7 @@ pub(crate) fn explain(situation: &Situation) -> Why {
     } else if !job.is_parent() {
         placement::find(situation, &mut findings);
         tasks::find(situation, &mut findings);
+        restarts::find(situation, &mut findings);
         rollout::find(situation, &mut findings);
     }
     Why {

@@ -132,6 +132,7 @@ fn settle(machine: &Machine, state: &mut AllocState) {
     if !state.is_ending() {
         state.progress.ending = lifecycle::ending(state);
     }
+    crate::restarts::settle(state);
     services::settle(machine, state);
     health::settle(state, Timestamp::now());
 }

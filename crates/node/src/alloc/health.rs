@@ -96,7 +96,7 @@ fn judge(state: &AllocState, now: Timestamp) -> Option<Judgement> {
     Some(Judgement::Unhealthy(faults.collect()))
 }
 
-fn is_tolerated(check: &CheckResult) -> bool {
+pub(crate) fn is_tolerated(check: &CheckResult) -> bool {
     match check.status {
         CheckStatus::Passing => true,
         CheckStatus::Warning => check.on_update != OnUpdate::RequireHealthy,

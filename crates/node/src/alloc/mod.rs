@@ -16,6 +16,7 @@ mod state;
 mod sticky;
 
 pub(crate) use self::cell::Cell;
+pub(crate) use self::health::is_tolerated;
 pub(crate) use self::journal::Journal;
 pub(crate) use self::plan::Plan;
 pub(crate) use self::runner::{run, services_withdrawn};

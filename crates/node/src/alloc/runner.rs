@@ -58,6 +58,7 @@ async fn live(node: &Arc<Node>, cell: &Arc<Cell>) {
             wind_down(node, cell),
             stop_when_cut_off(node, cell),
             health::track(cell),
+            crate::restarts::follow(node, cell),
             services::check(node, cell)
         );
         pending::<Infallible>().await

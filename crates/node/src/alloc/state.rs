@@ -12,6 +12,7 @@ use tarpan_model::service::ServiceInstance;
 use tarpan_model::time::Timestamp;
 
 use super::Plan;
+use crate::restarts::{self, Restarts};
 use crate::services::Offers;
 use crate::task::TaskRecord;
 
@@ -50,6 +51,7 @@ pub(crate) struct Progress {
     pub took_disk: bool,
     /// A successor has taken over its sticky data.
     pub gave_disk: bool,
+    pub restarts: Restarts,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -145,6 +147,7 @@ impl AllocState {
                 services: progress.services.clone(),
                 address: progress.address,
                 took_disk: progress.took_disk,
+                restart: restarts::report(self),
             },
             health: progress.trial.and_then(|trial| trial.verdict),
             deployment_id: progress.trial.and_then(|trial| trial.deployment),

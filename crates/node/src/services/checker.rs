@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tarpan_model::service::{CheckResult, ServiceInstance};
+use tarpan_model::service::{CheckResult, CheckStatus, ServiceInstance};
 use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::Timestamp;
 use tokio::time::{Instant, sleep};
@@ -71,18 +71,19 @@ async fn repeat(node: &Node, cell: &Cell, probe: Arc<Probe>) {
         state.progress.services.iter().flat_map(|one| &one.checks).find(|one| one.id == probe.id).cloned()
     };
     let Some(mut result) = find(&cell.state()) else { return };
-    let (mut tally, began) = (Tally::new(&probe.check, result.status), Instant::now());
+    let is_excused = || cell.state().progress.restarts.excuses(&probe.id);
+    let first_status = if is_excused() { CheckStatus::Pending } else { result.status };
+    let (mut tally, began) = (Tally::new(&probe.check, first_status), Instant::now());
     loop {
         let outcome = Box::pin(probe.run(node, cell)).await;
         let is_restart_due = tally.record(outcome.status, began.elapsed());
-        let has_changed = tally.status != result.status;
-        result = CheckResult {
-            status: tally.status,
-            output: outcome.output,
-            status_code: outcome.code,
-            time: Timestamp::now(),
-            ..result
+        let (status, has_changed) = match is_excused() {
+            true if tally.status > CheckStatus::Warning => (result.status, false),
+            true => (tally.status, true),
+            false => (tally.status, tally.status != result.status),
         };
+        result =
+            CheckResult { status, output: outcome.output, status_code: outcome.code, time: Timestamp::now(), ..result };
         cell.latest_checks.0.lock().insert(probe.id.clone(), result.clone());
         if has_changed || is_restart_due {
             cell.update(|state| publish(state, &probe, has_changed.then_some(&result), is_restart_due));
@@ -98,6 +99,7 @@ fn publish(state: &mut AllocState, probe: &Arc<Probe>, changed: Option<&CheckRes
     let mut shown = state.progress.services.iter_mut().flat_map(|service| &mut service.checks);
     if let Some((shown, result)) = shown.find(|shown| shown.id == probe.id).zip(changed) {
         shown.clone_from(result);
+        state.progress.restarts.note_pass(&probe.id);
     }
     for (number, task) in state.progress.tasks.iter_mut().enumerate() {
         if is_restart_due && probe.restarts.is_none_or(|only| only == number) {

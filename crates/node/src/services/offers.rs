@@ -1,7 +1,8 @@
 //! Works out which services an allocation offers now, and what their checks must do.
 //!
 //! A task's services are offered while it serves. A group's are offered while the task that they name does, or else
-//! while any main task does. A check keeps its result for as long as it stays offered and unchanged.
+//! while any main task does and none is restarting for a template. A check keeps its result for as long as it stays
+//! offered and unchanged.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use super::probe::{Probe, Target};
 use crate::alloc::{AllocState, lifecycle};
 use crate::env::Env;
 use crate::machine::Machine;
+use crate::restarts;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Offers {
@@ -32,6 +34,7 @@ struct Basis {
     canary: bool,
     address: Option<IpAddr>,
     serving: Vec<bool>,
+    is_main_task_down: bool,
 }
 
 pub(crate) fn settle(machine: &Machine, state: &mut AllocState) {
@@ -45,8 +48,8 @@ pub(crate) fn settle(machine: &Machine, state: &mut AllocState) {
         return;
     }
     if state.progress.tasks.iter().any(|task| task.holds_services) {
-        // The next run may have another address or environment.
-        state.offers.basis = None;
+        // The next run may have another address or environment. Until then the checks rest, and keep their results.
+        state.offers = Offers::default();
         return;
     }
     let serving: Vec<bool> = state.progress.tasks.iter().map(|task| task.is_serving(state)).collect();
@@ -55,6 +58,7 @@ pub(crate) fn settle(machine: &Machine, state: &mut AllocState) {
         canary: state.plan.canary,
         address: state.progress.address,
         serving,
+        is_main_task_down: restarts::is_main_task_down(state),
     };
     if state.offers.basis.as_ref() == Some(&basis) {
         return;
@@ -65,7 +69,7 @@ pub(crate) fn settle(machine: &Machine, state: &mut AllocState) {
     let any_main = plan.tasks().zip(&basis.serving).any(|(task, serving)| *serving && task.lifecycle.is_none());
     for service in &plan.group().services {
         let named = plan.number_of(&service.task_name).filter(|number| lifecycle::is_lasting(plan.task(*number)));
-        if named.map_or(any_main, |number| basis.serving[number]) {
+        if named.map_or(any_main && !basis.is_main_task_down, |number| basis.serving[number]) {
             builder.add(service, None, &Env::of_group(machine, state));
         }
     }

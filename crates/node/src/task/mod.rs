@@ -16,6 +16,7 @@ use tarpan_drivers::{Driver, DriverError, ExecRequest, ExecSession, ExitStatus, 
 
 pub(crate) use self::outcome::Failure;
 pub(crate) use self::record::{Live, Order, TaskRecord};
+pub(crate) use self::restart::Attempts;
 pub(crate) use self::runner::run;
 pub(crate) use self::spec::network;
 use crate::agent::Node;

@@ -175,7 +175,7 @@ impl Runner<'_> {
         } else {
             alloc::services_withdrawn(node, cell).await;
         }
-        let delay = state.plan.task(number).shutdown_delay;
+        let delay = crate::restarts::group_delay(&state, number) + state.plan.task(number).shutdown_delay;
         let in_haste = |state: &AllocState| state.progress.abandoned || state.plan.skips_shutdown_delay();
         if delay > Nanos::ZERO && !in_haste(&state) {
             self.note(

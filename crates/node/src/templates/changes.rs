@@ -12,7 +12,8 @@ use tarpan_template::Dependency;
 use tokio::time::Instant;
 
 use super::{Digest, Draft, Feeds, Templates};
-use crate::task::{Failure, Handle, Order};
+use crate::restarts;
+use crate::task::{Failure, Handle};
 
 /// No wait or splay is longer, which keeps sums of times in range.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -96,12 +97,9 @@ impl Templates {
         self.cell.update(|state| {
             self.save(state);
             if restart {
-                let why = "Template with change_mode restart re-rendered";
                 let lists_itself = self.lists_any(&state.progress.services);
-                let task = state.task_mut(self.number);
-                task.order(Order::Restart, TaskEventType::RestartSignaled, why);
-                // Leaving the catalogue and coming back would change the template again, and so on for ever.
-                task.holds_services = lists_itself && task.order == Some(Order::Restart);
+                let splay = with_mode(ChangeMode::Restart).map(|spec| spec.splay).max().unwrap_or_default();
+                restarts::ask(state, self.number, lists_itself, splay, fastrand::u32(..));
             }
         });
         Ok(())

@@ -2,6 +2,7 @@
 //!
 //! Invariant: nothing that runs on the node waits for the link, except to say or to learn something.
 
+mod coordinator;
 mod reports;
 mod session;
 mod watches;
@@ -29,6 +30,8 @@ pub(crate) struct Uplink {
     reports: Batcher<Reports, bool>,
     pub watches: Arc<Watches>,
     closed: CancellationToken,
+    /// How long the last server said that it may stay silent.
+    patience: parking_lot::Mutex<Duration>,
 }
 
 enum LinkState {
@@ -53,7 +56,8 @@ impl Uplink {
     pub fn new() -> (Self, Committer<Reports, bool>) {
         let (reports, committer) = Batcher::new(BatchOptions::default().with_max_items(BATCH_ITEMS));
         let state = watch::Sender::new(LinkState::Down { since: Instant::now() });
-        (Self { state, reports, watches: Arc::default(), closed: CancellationToken::new() }, committer)
+        let patience = coordinator::USUAL_PATIENCE.into();
+        (Self { state, reports, patience, watches: Arc::default(), closed: CancellationToken::new() }, committer)
     }
 
     fn session(&self) -> Option<Arc<Session>> {

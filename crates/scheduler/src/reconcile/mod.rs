@@ -205,7 +205,9 @@ impl<'a> Subject<'a> {
                 None => replaced.push(alloc),
             }
         }
-        replaced.sort_by_key(|alloc| !alloc.is_unhealthy());
+        // Replacing one that is away for a restart takes no further instance out of service.
+        let is_away = |alloc: &Allocation| alloc.observed.restart.is_some() && alloc.waiting_restart().is_none();
+        replaced.sort_by_key(|alloc| (!alloc.is_unhealthy(), !is_away(alloc)));
         replaced
     }
 

@@ -147,6 +147,7 @@ impl Txn<'_> {
 
         let mut record = entry.and_then(|entry| entry.record()).map(|row| JobRecord::clone(row)).unwrap_or_default();
         (record.key, record.revision) = (key.clone(), self.index());
+        record.restart_halts.clear();
         // Launches that a stopped job or an earlier schedule would have made are not caught up on.
         if old.is_none_or(|old| old.stop || old.periodic != job.periodic) {
             record.launched_until = job.periodic.is_some().then_some(self.now);

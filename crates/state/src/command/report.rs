@@ -33,6 +33,7 @@ impl Command for ReportAllocs {
                 }
                 _ => None,
             };
+            txn.note_restart(&old, &new);
             txn.put_reported_alloc(new);
             if let Some(trigger) = trigger {
                 let job = old.job_key.clone();

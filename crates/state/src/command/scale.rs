@@ -37,6 +37,8 @@ impl Command for ScaleJob {
         let Some(previous_count) = current.job.group(&self.group).map(|group| group.count) else {
             refuse!("task group {:?} specified for scaling does not exist in job", self.group);
         };
+        // Another count mends nothing, though it makes a new version.
+        let halts = txn.job_entry(&self.key).and_then(|entry| Some(entry.record()?.restart_halts.clone()));
         let mut registered = Registered { job: current.job.clone(), eval: None };
         if let Some(count) = self.count {
             self.check(txn, &current.job, count)?;
@@ -49,6 +51,7 @@ impl Command for ScaleJob {
 
         let record = txn.job_entry(&self.key).and_then(|entry| entry.record());
         let mut record = JobRecord::clone(record.ok_or_else(|| Refusal::not_found("job"))?);
+        record.restart_halts = halts.unwrap_or_default();
         let Self { group, count, message, error, meta, .. } = self;
         let mut of_group = 1;
         record.scaling_events.retain(|event| {

@@ -25,6 +25,8 @@ pub struct JobEntry {
     /// By the job's `create_index` too, so that a purged job's allocations do not count for its successor.
     tallies: Vec<(Index, GroupName, Tally)>,
     live_allocs: u32,
+    /// The live ones that wait to restart, or have restarted and are not healthy yet.
+    restarting_allocs: u32,
     pub(super) touched: Index,
 }
 
@@ -130,6 +132,11 @@ impl JobEntry {
         }
     }
 
+    /// Restarts that templates cause are waiting, under way or halted.
+    pub(crate) fn has_restarts(&self) -> bool {
+        self.restarting_allocs > 0 || self.record.as_ref().is_some_and(|record| !record.restart_halts.is_empty())
+    }
+
     /// When anything in here last changed.
     pub fn touched(&self) -> Index {
         self.touched
@@ -155,6 +162,9 @@ impl JobEntry {
     fn count(&mut self, alloc: &Allocation, change: i32) {
         if alloc.is_live() {
             self.live_allocs = self.live_allocs.saturating_add_signed(change);
+            if alloc.observed.restart.is_some() {
+                self.restarting_allocs = self.restarting_allocs.saturating_add_signed(change);
+            }
         }
         let found = self.tallies.iter().position(|tally| tally.0 == alloc.job.create_index && tally.1 == alloc.group);
         let at = found.unwrap_or_else(|| {

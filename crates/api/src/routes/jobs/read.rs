@@ -182,6 +182,7 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
         nodes: allocs.iter().filter_map(|alloc| Some((alloc.node_id, state.node(alloc.node_id)?.clone()))).collect(),
         allocs,
         dependencies: dependencies.collect(),
+        restart_halts: entry.record().map(|record| record.restart_halts.clone()).unwrap_or_default(),
         next_launch: super::plan::next_launch(job, now),
         scheduler_paused: state.scheduler_config().paused,
         now,

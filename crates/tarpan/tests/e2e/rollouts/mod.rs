@@ -3,3 +3,4 @@
 mod deployments;
 mod job_types;
 mod partition;
+mod restarts;
