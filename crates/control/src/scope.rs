@@ -11,7 +11,8 @@ use std::sync::{
 use tarpan_kit::{BoxError, Resource};
 use tarpan_model::{Index, id::Namespace};
 use tarpan_state::{Command, Snapshot, Topic, command::Scoped};
-use tarpan_store::{Committed, Recent, Store, SubmitError, Watch};
+use tarpan_store::{Cluster, Committed, Recent, Store, SubmitError, Watch};
+use tokio::sync::watch;
 
 pub struct Scope {
     environment: Namespace,
@@ -38,6 +39,20 @@ impl Scope {
 
     pub fn entries_after(&self, index: Index) -> Recent {
         self.store.entries_after(index)
+    }
+
+    /// Succeeds only if this server still leads, by etcd's word and no clock's. The store fences its own writes; this
+    /// comes right before each effect outside it.
+    pub async fn confirm(&self) -> Result<(), SubmitError> {
+        if self.closed.load(Ordering::Acquire) {
+            return Err(SubmitError::Stopped);
+        }
+        self.store.confirm().await
+    }
+
+    /// `None` for a single server.
+    pub fn cluster(&self) -> Option<watch::Receiver<Arc<Cluster>>> {
+        self.store.cluster()
     }
 
     pub async fn submit<C: Command>(&self, command: C) -> Result<Committed<C::Output>, SubmitError> {

@@ -49,6 +49,8 @@ pub struct Cluster {
     pub servers: Vec<Server>,
     /// When this server last knew that it had the whole log. Until it first does, its state is empty.
     pub current_at: Option<Instant>,
+    /// Until then this server's lease is sure to last, and no other server takes over from it.
+    pub lease_ends: Option<Instant>,
     /// Why etcd cannot be used, while it cannot.
     pub trouble: Option<String>,
 }

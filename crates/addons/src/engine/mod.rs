@@ -78,8 +78,7 @@ impl Engine {
         let bundle = Arc::new(offload(move || Bundle::read(files)).await?);
         let (config, config_index) = stored::read_config(&control, &scope.snapshot(), &namespace)?;
         let runner =
-            Runner::unpack(stored.files.clone(), namespace.clone(), settings.clone(), control.clone(), log.clone())
-                .await?;
+            Runner::unpack(stored.files.clone(), scope.clone(), settings.clone(), control.clone(), log.clone()).await?;
         let name = format!("add-ons of {namespace}");
         Ok(Arc::new(Self {
             state: State::new(&bundle, config, config_index).into(),

@@ -1,6 +1,7 @@
 //! Runs a bundle's programs, and passes files to and from them.
 //!
 //! Invariant: a program has a deadline, a clean environment and bounded output, and nothing of it is left afterwards.
+//! It starts only once etcd has confirmed that this server leads, and does not outlast the server's lease.
 //! Under a root agent it is `nobody` in namespaces of its own, and sees no file of the agent but its own bundle.
 
 use std::{
@@ -9,6 +10,7 @@ use std::{
     io::{self, Read},
     os::unix::fs::{DirBuilderExt, PermissionsExt, chown, symlink},
     path::{Path, PathBuf},
+    process::ExitStatus,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -17,7 +19,7 @@ use std::{
 };
 
 use rustix::fs::{Mode, OFlags};
-use tarpan_control::Control;
+use tarpan_control::{Control, Scope};
 use tarpan_drivers::{Confined, Confinement, User, Walls};
 use tarpan_kit::CancellationToken;
 use tarpan_model::{addon::BundleFiles, id::Namespace, time::Nanos};
@@ -36,7 +38,7 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 /// The folder of one environment's bundle and runs.
 pub struct Runner {
     folder: PathBuf,
-    namespace: Namespace,
+    scope: Arc<Scope>,
     settings: Arc<Settings>,
     control: Control,
     log: Arc<Log>,
@@ -64,21 +66,22 @@ impl Runner {
     /// Writes the bundle to disk, in place of whatever an earlier run has left.
     pub async fn unpack(
         files: BundleFiles,
-        namespace: Namespace,
+        scope: Arc<Scope>,
         settings: Arc<Settings>,
         control: Control,
         log: Arc<Log>,
     ) -> Result<Self, String> {
         offload(move || {
+            let namespace = scope.environment();
             let folder = settings.folder.join(namespace.as_str());
             let write = || {
-                Self::clear(&settings, &namespace)?;
+                Self::clear(&settings, namespace)?;
                 DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
                 write_bundle(&folder.join("bundle"), &files)?;
                 tarpan_drivers::is_root().then(|| tarpan_drivers::lookup_user("nobody")).transpose()
             };
             let user = write().map_err(|error| format!("cannot unpack the bundle in {}: {error}", folder.display()))?;
-            Ok(Self { folder, namespace, settings, control, log, user, runs: AtomicU64::new(0) })
+            Ok(Self { folder, scope, settings, control, log, user, runs: AtomicU64::new(0) })
         })
         .await
     }
@@ -146,12 +149,18 @@ impl Runner {
         env.insert("GLOBAL_HOOKS_DIR".into(), text(bundle.join("global-hooks")));
         env.extend(["HOME", "TMPDIR"].map(|name| (name.to_owned(), text(own.join("tmp")))));
         let lifetime = Nanos::from(self.settings.hook_timeout) + Nanos::minutes(1);
-        let token =
-            self.control.sign_for_environment(&self.namespace, &format!("hook {}/{path}", part.owner), lifetime);
+        let token = self.control.sign_for_environment(
+            self.scope.environment(),
+            &format!("hook {}/{path}", part.owner),
+            lifetime,
+        );
         let token = token.map_err(|error| format!("cannot make its token: {error}"))?;
         let authority = self.settings.ca_file.as_ref().map(|_| ("CACERT", text(own.join("files/CACERT"))));
-        let api =
-            [("ADDR", self.settings.address.clone()), ("NAMESPACE", self.namespace.to_string()), ("TOKEN", token)];
+        let api = [
+            ("ADDR", self.settings.address.clone()),
+            ("NAMESPACE", self.scope.environment().to_string()),
+            ("TOKEN", token),
+        ];
         for (name, value) in api.into_iter().chain(authority) {
             env.extend(["TARPAN", "NOMAD"].map(|prefix| (format!("{prefix}_{name}"), value.clone())));
         }
@@ -177,12 +186,16 @@ impl Runner {
         confinement: &Confinement,
         cancel: &CancellationToken,
     ) -> Result<Vec<u8>, String> {
+        let confirmed = cancel.run_until_cancelled(self.scope.confirm()).await.ok_or("it was cancelled")?;
+        confirmed.map_err(|error| format!("it was not started: {error}"))?;
+        let lease_ends = self.scope.cluster().and_then(|cluster| cluster.borrow().lease_ends);
         let (mut process, stdout, stderr) =
-            Confined::start(confinement).await.map_err(|error| format!("cannot start it: {error}"))?;
+            Confined::start(confinement, lease_ends).await.map_err(|error| format!("cannot start it: {error}"))?;
         let (mut out, mut err, ended) = (Vec::new(), Vec::new(), CancellationToken::new());
         let deadline = self.settings.hook_timeout;
         let wait = async {
-            let status = cancel.run_until_cancelled(tokio::time::timeout(deadline, process.wait())).await;
+            let status =
+                cancel.run_until_cancelled(tokio::time::timeout(deadline, self.wait_within_lease(&mut process))).await;
             process.kill().await;
             ended.cancel();
             status
@@ -207,6 +220,22 @@ impl Runner {
             Some(Ok(Err(error))) => Err(format!("cannot wait for it: {error}")),
             Some(Ok(Ok(status))) if status.success() => Ok(out),
             Some(Ok(Ok(status))) => Err(format!("{status}{last_words}")),
+        }
+    }
+
+    /// Passes each renewal of the lease on. Cancel-safe.
+    async fn wait_within_lease(&self, process: &mut Confined) -> io::Result<ExitStatus> {
+        let Some(mut cluster) = self.scope.cluster() else { return process.wait().await };
+        loop {
+            let lease_ends = cluster.borrow_and_update().lease_ends;
+            if let Some(deadline) = lease_ends {
+                process.extend(deadline).await;
+            }
+            // Cancel-safe: both only wait.
+            tokio::select! {
+                status = process.wait() => return status,
+                Ok(()) = cluster.changed() => {}
+            }
         }
     }
 }

@@ -1,18 +1,18 @@
 //! Passes a request from an agent that is no server on to one that is.
 //!
 //! It goes through the server's link port, the one address that such an agent knows and can reach. Bodies stream both
-//! ways, websockets included. A request is sent once: only the dialling moves on to another server.
+//! ways, websockets included. A request is sent once, to the server that [`super::choose`] has picked.
 
 use std::{io, net::IpAddr, time::Duration};
 
 use axum::{body::Body, response::Response};
 use http_body_util::BodyExt;
-use hyper::{HeaderMap, StatusCode, body::Incoming, client::conn::http1, header, upgrade};
+use hyper::{HeaderMap, Method, StatusCode, body::Incoming, client::conn::http1, header, upgrade};
 use hyper_util::rt::TokioIo;
 use tarpan_tls::Socket;
 use tokio::{io::AsyncWriteExt, time::timeout};
 
-use crate::{Settings, dispatch::Tasks, error::Error, request::Request};
+use crate::{Settings, dispatch::Tasks, error::Error, params::Params, request::Request};
 
 /// The first byte of a connection to the link's port that carries HTTP. No method can begin with it, so a web
 /// page cannot send it: the `Host` of a request that comes this way is not checked.
@@ -23,7 +23,10 @@ pub(crate) const FORWARDED_FOR: &str = "x-forwarded-for";
 /// On a request that is to be checked against the caller's rights, and not carried out.
 pub(crate) const ONLY_ASKING: &str = "x-tarpan-only-asking";
 
-const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A connection to a server that is ready for a request.
+pub(super) type Sender = http1::SendRequest<Body>;
 
 pub(crate) async fn forward(
     request: hyper::Request<Incoming>,
@@ -65,15 +68,27 @@ async fn send(
     settings: &Settings,
     tasks: &Tasks,
 ) -> Result<Response, Error> {
-    relay(request, dial_any(servers, settings).await?, tasks).await
+    let params = Params::parse(request.uri().query().unwrap_or_default());
+    let stale = request.method() == Method::GET && params.switch("stale")?.unwrap_or(params.has("stale"));
+    exchange(request, Box::pin(super::choose::server(servers, stale, settings, tasks)).await?, tasks).await
 }
 
-pub(crate) async fn relay(mut request: hyper::Request<Body>, server: Socket, tasks: &Tasks) -> Result<Response, Error> {
-    let broke = |error| Error::new(StatusCode::BAD_GATEWAY, format!("the server did not answer: {error}"));
-    let (mut sender, connection) = http1::handshake(TokioIo::new(server)).await.map_err(broke)?;
+pub(crate) async fn relay(request: hyper::Request<Body>, server: Socket, tasks: &Tasks) -> Result<Response, Error> {
+    exchange(request, handshake(server, tasks).await?, tasks).await
+}
+
+pub(super) fn broke(error: impl std::fmt::Display) -> Error {
+    Error::new(StatusCode::BAD_GATEWAY, format!("the server did not answer: {error}"))
+}
+
+pub(super) async fn handshake(server: Socket, tasks: &Tasks) -> Result<Sender, Error> {
+    let (sender, connection) = http1::handshake(TokioIo::new(server)).await.map_err(broke)?;
     // Its failure shows in the answer, or as the end of the answer's body.
     tasks.spawn(async { drop(connection.with_upgrades().await) });
+    Ok(sender)
+}
 
+async fn exchange(mut request: hyper::Request<Body>, mut sender: Sender, tasks: &Tasks) -> Result<Response, Error> {
     let ours = request.headers().contains_key(header::UPGRADE).then(|| upgrade::on(&mut request));
     let mut response = sender.send_request(request).await.map_err(broke)?;
     if let Some(ours) = ours.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
@@ -95,7 +110,11 @@ pub(crate) async fn dial_any(servers: &[String], settings: &Settings) -> Result<
             Err(error) => failures.push(format!("{server}: {error}")),
         }
     }
-    Err(Error::unavailable(format!("this agent is not a server and cannot reach one ({})", failures.join("; "))))
+    Err(unreachable(&failures))
+}
+
+pub(super) fn unreachable(failures: &[String]) -> Error {
+    Error::unavailable(format!("this agent is not a server and cannot reach one ({})", failures.join("; ")))
 }
 
 pub(crate) async fn dial(server: &str, settings: &Settings) -> io::Result<Socket> {

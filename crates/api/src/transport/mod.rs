@@ -5,6 +5,7 @@
 mod admit;
 pub(crate) mod body;
 pub(crate) mod browser;
+mod choose;
 pub(crate) mod forward;
 mod listen;
 mod stall;

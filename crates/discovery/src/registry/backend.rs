@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use tarpan_kit::{CancellationToken, Reactor};
 
 use super::desired::{Desired, Key};
+use super::fence::Fence;
 
 /// For each of a registry's reactors.
 const KEYS_AT_ONCE: usize = 256;
@@ -50,18 +51,19 @@ pub(super) trait Backend: Send + Sync {
     fn lapse(&self) {}
 
     /// Writes whatever differs and nothing else, and goes on past an instance that fails. It may return early once it is
-    /// `superseded`, and may be dropped at any `await`.
+    /// `superseded`, and may be dropped at any `await`. Each write passes the `fence`.
     fn reconcile<'a>(
         &'a self,
         key: &'a Key,
         desired: &'a Desired,
         superseded: &'a CancellationToken,
+        fence: &'a Fence,
     ) -> BoxFuture<'a, Result<LeftOut, SyncError>>;
 }
 
-pub(super) fn reactor(backend: Arc<dyn Backend>) -> Reactor<Key, Arc<Desired>, LeftOut, SyncError> {
+pub(super) fn reactor(backend: Arc<dyn Backend>, fence: Fence) -> Reactor<Key, Arc<Desired>, LeftOut, SyncError> {
     Reactor::new(KEYS_AT_ONCE, move |key, desired: Arc<Desired>, superseded| {
-        let backend = backend.clone();
-        async move { backend.reconcile(&key, &desired, &superseded).await }
+        let (backend, fence) = (backend.clone(), fence.clone());
+        async move { backend.reconcile(&key, &desired, &superseded, &fence).await }
     })
 }

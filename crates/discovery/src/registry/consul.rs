@@ -23,6 +23,7 @@ use tokio::sync::Semaphore;
 use super::ConsulSettings;
 use super::backend::{Backend, LeftOut, Survey, SyncError, explain};
 use super::desired::{Desired, Health, Instance, Key, RESERVED_PREFIX, Subset};
+use super::fence::Fence;
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 const CALLS_AT_ONCE: usize = 32;
@@ -139,23 +140,35 @@ impl Consul {
         url
     }
 
-    async fn write(&self, verb: &str, body: Value, superseded: &CancellationToken) -> Result<(), SyncError> {
+    async fn write(
+        &self,
+        verb: &str,
+        body: Value,
+        superseded: &CancellationToken,
+        fence: &Fence,
+    ) -> Result<(), SyncError> {
+        let _turn = self.calls.acquire().await;
         if superseded.is_cancelled() {
             return Ok(());
         }
+        fence.confirm().await?;
         let request = self.client.put(self.url(&["catalog", verb])).json(&body);
-        self.call::<Value>(&format!("{verb} an instance"), request).await.map(drop)
+        send::<Value>(&format!("{verb} an instance"), request).await.map(drop)
     }
 
     async fn call<T: DeserializeOwned>(&self, what: &str, request: RequestBuilder) -> Result<T, SyncError> {
         let _turn = self.calls.acquire().await;
-        let cannot = |why: String| SyncError::new(format!("cannot {what} in Consul: {why}"));
-        let broken = |error: reqwest::Error| cannot(explain(&error.without_url()));
-        let response = request.send().await.map_err(broken)?;
-        match response.status() {
-            status if status.is_success() => response.json().await.map_err(broken),
-            status => Err(cannot(format!("{status}: {}", response.text().await.unwrap_or_default()))),
-        }
+        send(what, request).await
+    }
+}
+
+async fn send<T: DeserializeOwned>(what: &str, request: RequestBuilder) -> Result<T, SyncError> {
+    let cannot = |why: String| SyncError::new(format!("cannot {what} in Consul: {why}"));
+    let broken = |error: reqwest::Error| cannot(explain(&error.without_url()));
+    let response = request.send().await.map_err(broken)?;
+    match response.status() {
+        status if status.is_success() => response.json().await.map_err(broken),
+        status => Err(cannot(format!("{status}: {}", response.text().await.unwrap_or_default()))),
     }
 }
 
@@ -224,13 +237,15 @@ impl Backend for Consul {
         key: &'a Key,
         desired: &'a Desired,
         superseded: &'a CancellationToken,
+        fence: &'a Fence,
     ) -> BoxFuture<'a, Result<LeftOut, SyncError>> {
         Box::pin(async move {
             let request = self.client.get(self.url(&["health", "service", &key.service]));
             let listed: Option<Vec<Listed>> = self.call("read the service", request).await?;
             let mut left_out = LeftOut::new();
             let calls = diff(key, desired, &listed.unwrap_or_default(), &mut left_out);
-            let writes: Vec<_> = calls.into_iter().map(|(verb, body)| self.write(verb, body, superseded)).collect();
+            let writes: Vec<_> =
+                calls.into_iter().map(|(verb, body)| self.write(verb, body, superseded, fence)).collect();
             let results: Vec<Result<(), SyncError>> =
                 stream::iter(writes).buffer_unordered(WRITES_PER_KEY).collect().await;
             results.into_iter().collect::<Result<(), _>>().map(|()| left_out)

@@ -8,6 +8,7 @@ mod backend;
 mod cloudmap;
 mod consul;
 mod desired;
+mod fence;
 mod ledger;
 mod resync;
 mod settings;

@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 
 use super::backend::{self, Survey, SyncError};
 use super::desired::{Desired, Key};
+use super::fence::Fence;
 use super::{RETRY, Registry};
 
 /// How a registry's resyncs have gone.
@@ -56,7 +57,7 @@ impl EnvironmentWorker for Resync {
     }
 }
 
-async fn repeat(registry: &Registry, cluster: &str, scope: &Scope) -> Infallible {
+async fn repeat(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Infallible {
     let (interval, mut backoff) = (registry.settings.resync, RETRY);
     loop {
         // This one serves whoever has asked so far.
@@ -79,7 +80,7 @@ async fn repeat(registry: &Registry, cluster: &str, scope: &Scope) -> Infallible
     }
 }
 
-async fn resync(registry: &Registry, cluster: &str, scope: &Scope) -> Result<(), SyncError> {
+async fn resync(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Result<(), SyncError> {
     let began = Instant::now();
     let Survey { found, error } = registry.backend.survey(cluster).await;
     let orphans = {
@@ -99,12 +100,12 @@ async fn resync(registry: &Registry, cluster: &str, scope: &Scope) -> Result<(),
         }
         orphans
     };
-    let removed = remove(registry, orphans).await;
+    let removed = remove(registry, orphans, Fence::WhileLeading(scope.clone())).await;
     error.map_or(removed, Err)
 }
 
-async fn remove(registry: &Registry, entries: Vec<(Key, BTreeSet<String>)>) -> Result<(), SyncError> {
-    let reactor = backend::reactor(registry.backend.clone());
+async fn remove(registry: &Registry, entries: Vec<(Key, BTreeSet<String>)>, fence: Fence) -> Result<(), SyncError> {
+    let reactor = backend::reactor(registry.backend.clone(), fence);
     let submit = |(key, ids)| reactor.submit(key, Arc::new(Desired { only: Some(ids), ..Desired::default() }));
     join_all(entries.into_iter().map(submit)).await.into_iter().try_for_each(|outcome| match outcome {
         Outcome::Failed(error) => Err(SyncError::new(format!("cannot remove entries whose owner is gone: {error}"))),
@@ -116,6 +117,6 @@ async fn remove(registry: &Registry, entries: Vec<(Key, BTreeSet<String>)>) -> R
 pub(super) async fn withdraw(registry: &Registry) -> Result<(), SyncError> {
     let Some(cluster) = registry.resyncs.lock().cluster.clone() else { return Ok(()) };
     let Survey { found, error } = registry.backend.survey(&cluster).await;
-    let removed = remove(registry, found.into_iter().collect()).await;
+    let removed = remove(registry, found.into_iter().collect(), Fence::None).await;
     error.map_or(removed, Err)
 }

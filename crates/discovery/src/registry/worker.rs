@@ -23,6 +23,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::desired::Key;
+use super::fence::Fence;
 use super::ledger::Ledger;
 use super::{Registry, backend};
 
@@ -87,7 +88,7 @@ impl EnvironmentWorker for Syncer {
     }
 }
 
-async fn follow(registry: &Registry, worker: &str, scope: &Scope, was_held: bool) -> Result<Infallible, BoxError> {
+async fn follow(registry: &Registry, worker: &str, scope: &Arc<Scope>, was_held: bool) -> Result<Infallible, BoxError> {
     let (environment, settings) = (scope.environment(), &registry.settings);
     let watch = scope.watch([Table::Services, Table::Environments].map(|it| Topic::Within(it, environment.clone())));
     // An empty catalogue would remove everything, so a state that has not been loaded must not pass for one.
@@ -106,7 +107,8 @@ async fn follow(registry: &Registry, worker: &str, scope: &Scope, was_held: bool
     if was_held {
         registry.resync_wanted.notify_one();
     }
-    let (reactor, mut outcomes) = (backend::reactor(registry.backend.clone()), FuturesUnordered::new());
+    let (reactor, mut outcomes) =
+        (backend::reactor(registry.backend.clone(), Fence::WhileLeading(scope.clone())), FuturesUnordered::new());
     loop {
         let view = scope.snapshot();
         let Some(row) = view.environment(environment).filter(|row| row.life != Life::Dead) else {

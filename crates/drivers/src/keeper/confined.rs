@@ -1,7 +1,8 @@
 //! Runs a short program for the server, such as an add-on's hook, within the walls that `exec` tasks have.
 //!
 //! Invariant: unlike a task, it never outlives its caller. Its parent is this program started again, which ends the
-//! program and all that it began as soon as the pipe from the caller closes, even if the caller was killed.
+//! program and all that it began as soon as the pipe from the caller closes, even if the caller was killed. It
+//! does the same at a deadline that the caller does not move in time, even if the caller is paused.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
@@ -9,11 +10,13 @@ use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus};
 use rustix::thread::UnshareFlags;
+use rustix::time::{ClockId, Timespec, clock_gettime};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
@@ -58,8 +61,11 @@ pub struct Confined {
 }
 
 impl Confined {
-    /// Gives the program with its two outputs.
-    pub async fn start(confinement: &Confinement) -> io::Result<(Self, ChildStdout, ChildStderr)> {
+    /// Gives the program with its two outputs. It is ended at `deadline`, unless that is [moved](Self::extend).
+    pub async fn start(
+        confinement: &Confinement,
+        deadline: Option<Instant>,
+    ) -> io::Result<(Self, ChildStdout, ChildStderr)> {
         if confinement.walls.is_some() && !may_make_namespaces() {
             return Err(io::Error::other(
                 "the agent is root but lacks CAP_SYS_ADMIN, so it cannot make a sandbox; grant that, or run it as another user",
@@ -72,8 +78,15 @@ impl Confined {
         else {
             return Err(io::Error::other("the program has no pipes"));
         };
-        lifeline.write_all(&protocol::encode(&(confinement, *OPEN_FILES))?).await?;
+        lifeline.write_all(&protocol::encode(&(confinement, *OPEN_FILES, deadline.map(since_boot)))?).await?;
         Ok((Self { child, lifeline: Some(lifeline) }, out, err))
+    }
+
+    /// Moves its deadline. For a program that has ended this does nothing.
+    pub async fn extend(&mut self, deadline: Instant) {
+        if let (Some(lifeline), Ok(line)) = (&mut self.lifeline, protocol::encode(&since_boot(deadline))) {
+            let _ = lifeline.write_all(&line).await;
+        }
     }
 
     /// A program that a signal ended exits with 128 plus its number. Cancel-safe.
@@ -86,6 +99,23 @@ impl Confined {
         self.lifeline = None;
         let _ = self.child.wait().await;
     }
+}
+
+/// The monotonic clock, in a form that another process can compare.
+fn uptime() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// The clock is read first, so a pause in between makes the result earlier, never later.
+fn since_boot(time: Instant) -> Duration {
+    uptime() + time.saturating_duration_since(Instant::now())
+}
+
+/// `None` once the caller has closed the pipe.
+fn read_deadline() -> Option<Duration> {
+    let mut line = String::new();
+    io::stdin().lock().read_line(&mut line).ok()?;
+    serde_json::from_str(&line).ok()
 }
 
 pub(super) fn supervise_if_asked() {
@@ -108,7 +138,11 @@ fn supervise() -> io::Result<i32> {
     single.close_inherited();
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    let (confinement, open_files): (Confinement, Option<u64>) = serde_json::from_str(&line)?;
+    let (confinement, open_files, mut deadline): (Confinement, Option<u64>, Option<Duration>) =
+        serde_json::from_str(&line)?;
+    if deadline.is_some_and(|deadline| deadline <= uptime()) {
+        return Err(io::ErrorKind::TimedOut.into());
+    }
     let signals = single.take_over_signals()?;
     let namespaces = match confinement.walls {
         Some(_) => UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC,
@@ -120,7 +154,17 @@ fn supervise() -> io::Result<i32> {
     let status = loop {
         let mut fds =
             [PollFd::from_borrowed_fd(rustix::stdio::stdin(), PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
-        if poll(&mut fds, None).is_err_and(|error| error != Errno::INTR) || !fds[0].revents().is_empty() {
+        let left = deadline.and_then(|deadline| Timespec::try_from(deadline.saturating_sub(uptime())).ok());
+        let must_end = match poll(&mut fds, left.as_ref()) {
+            Ok(0) => true,
+            Ok(_) if !fds[0].revents().is_empty() => {
+                deadline = read_deadline();
+                deadline.is_none()
+            }
+            Ok(_) => false,
+            Err(error) => error != Errno::INTR,
+        };
+        if must_end {
             let _ = process::kill_process(pid, Signal::KILL);
             break process::waitpid(Some(pid), WaitOptions::empty())?;
         }

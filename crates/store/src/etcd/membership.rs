@@ -76,10 +76,11 @@ impl Membership {
             let then = vec![Op::put(keys.format(), format_line(Format::ONE)), Op::put(keys.head(), "0")];
             self.write(vec![Compare::absent(keys.format()), Compare::absent(keys.head())], then).await?;
         }
+        let asked = tokio::time::Instant::now();
         let lease = *held.insert(client.grant(settings.lease).await.map_err(StoreError::Etcd)?);
         // Either arm's end is the lease's, after which nothing that was under way counts.
         tokio::select! {
-            ended = self.keep_alive(lease) => ended,
+            ended = self.keep_alive(lease, asked) => ended,
             ended = self.follow_then_lead(follower, lease) => ended,
         }
     }
@@ -88,10 +89,11 @@ impl Membership {
         self.etcd.client.txn(Txn { when, then, otherwise: Vec::new() }).await.map(drop).map_err(StoreError::Etcd)
     }
 
-    async fn keep_alive(&self, lease: Lease) -> Result<Infallible, StoreError> {
+    async fn keep_alive(&self, lease: Lease, granted: tokio::time::Instant) -> Result<Infallible, StoreError> {
         let length = Duration::from_secs(lease.seconds.unsigned_abs());
-        let mut ends = tokio::time::Instant::now() + length;
+        let mut ends = granted + length;
         loop {
+            self.update(|cluster| cluster.lease_ends = Some(ends.into_std()));
             sleep(self.etcd.tick()).await;
             let asked = tokio::time::Instant::now();
             match timeout_at(ends, self.etcd.client.renew(lease)).await {

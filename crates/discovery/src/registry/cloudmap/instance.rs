@@ -15,6 +15,7 @@ use super::cache::{Cache, Flight};
 use super::diff::{Entry, Step, next_step};
 use super::pace::{ATTEMPTS, BACKOFF, Kind};
 use crate::registry::desired::Subset;
+use crate::registry::fence::Fence;
 
 const POLLING: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(3));
 const POLLING_LIMIT: Duration = Duration::from_secs(300);
@@ -29,6 +30,7 @@ pub(super) struct Errand<'a> {
     pub(super) id: String,
     pub(super) wanted: Option<Entry>,
     pub(super) superseded: &'a CancellationToken,
+    pub(super) fence: &'a Fence,
 }
 
 impl Errand<'_> {
@@ -88,6 +90,7 @@ impl Errand<'_> {
         if self.superseded.run_until_cancelled(self.map.pace.turn(kind)).await.is_none() {
             return Ok(());
         }
+        self.fence.confirm().await.map_err(|error| Fault::Refused(error.to_string()))?;
         let (api, id) = (&self.map.api, self.id.as_str());
         let before = self.cache.lock().entries.get(id).cloned();
         let with_health = |healthy| before.clone().map(|entry| Entry { healthy, ..entry });

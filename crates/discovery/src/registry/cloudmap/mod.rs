@@ -35,6 +35,7 @@ use self::pace::{Kind, Pace};
 use super::CloudMapSettings;
 use super::backend::{Backend, LeftOut, Survey, SyncError};
 use super::desired::{Desired, Health, Key, Subset};
+use super::fence::Fence;
 
 /// How far behind a write Cloud Map's reads may be. A change of health takes about half of it.
 const LAG: Duration = Duration::from_secs(60);
@@ -151,7 +152,13 @@ impl CloudMap {
     }
 
     /// The service, with its instances in the cache. It is created only for a ready instance.
-    async fn open(&self, name: &str, service: &Service, desired: &Desired) -> Result<Option<ServiceInfo>, SyncError> {
+    async fn open(
+        &self,
+        name: &str,
+        service: &Service,
+        desired: &Desired,
+        fence: &Fence,
+    ) -> Result<Option<ServiceInfo>, SyncError> {
         let namespace = self.namespace(false).await.map_err(cannot("read the namespace"))?;
         let listed = || {
             let cache = service.cache.lock();
@@ -169,6 +176,7 @@ impl CloudMap {
         }
         let Some(first) = desired.instances.values().find(|it| it.health != Health::Unready) else { return Ok(None) };
         let ipv6 = first.address.parse::<Ipv6Addr>().is_ok();
+        fence.confirm().await?;
         self.create(&namespace, name, service, ipv6).await.map_err(cannot("create the service"))?;
         listed().map(Some).ok_or_else(|| cannot("list the service")(Fault::ServiceNotFound))
     }
@@ -256,13 +264,15 @@ impl Backend for CloudMap {
         key: &'a Key,
         desired: &'a Desired,
         superseded: &'a CancellationToken,
+        fence: &'a Fence,
     ) -> BoxFuture<'a, Result<LeftOut, SyncError>> {
         Box::pin(async move {
             let (service, mut left_out) = (self.service(&key.service), LeftOut::new());
-            let Some(info) = self.open(&key.service, &service, desired).await? else { return Ok(left_out) };
+            let Some(info) = self.open(&key.service, &service, desired, fence).await? else { return Ok(left_out) };
             let (cache, subset) = (&service.cache, &key.subset);
             let differences = differences(&cache.lock(), key, desired, &mut left_out);
-            let errand = |(id, wanted)| Errand { map: self, cache, service: &info.id, subset, id, wanted, superseded };
+            let errand =
+                |(id, wanted)| Errand { map: self, cache, service: &info.id, subset, id, wanted, superseded, fence };
             let errands: Vec<_> = differences.into_iter().map(|difference| errand(difference).run()).collect();
             let outcomes: Vec<_> = stream::iter(errands).buffer_unordered(INSTANCES_AT_ONCE).collect().await;
             let mut cache = cache.lock();

@@ -43,7 +43,7 @@ fn desired(ports: &str) -> Desired {
 
 impl Rig {
     async fn reconcile(&self, service: &str, desired: &Desired) -> Result<LeftOut, SyncError> {
-        self.map.reconcile(&key(service), desired, &CancellationToken::new()).await
+        self.map.reconcile(&key(service), desired, &CancellationToken::new(), &Fence::None).await
     }
 
     /// Gives the writes that it took.
@@ -139,7 +139,7 @@ async fn a_newer_request_does_not_wait_for_a_slow_operation_to_mark_an_instance_
     };
     let (key, older) = (key("web"), desired("1 2"));
     let both = async {
-        let _ = tokio::join!(rig.map.reconcile(&key, &older, &superseded), newer_comes);
+        let _ = tokio::join!(rig.map.reconcile(&key, &older, &superseded, &Fence::None), newer_comes);
         rig.sync("web", "1! 2").await
     };
     assert!(timeout(seconds(3), both).await.is_err());

@@ -1,0 +1,94 @@
+//! Picks the server to which an agent that is no server passes a request.
+//!
+//! A request is sent once, since a write must not be repeated. So where there is a choice, each server is first asked
+//! something harmless, and the request follows on the first connection that has led to a leader. One that is paused
+//! takes connections too, and one that is cut off from etcd answers.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use http_body_util::{BodyExt, Limited};
+use hyper::{StatusCode, header};
+use tokio::{
+    net::lookup_host,
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::forward::{self, DIAL_TIMEOUT, Sender};
+use crate::{Settings, dispatch::Tasks, error::Error};
+
+/// How long one server is asked alone, before the next is asked too.
+const HEAD_START: Duration = Duration::from_millis(200);
+/// Longer than a server itself waits for a leader.
+const PATIENCE: Duration = Duration::from_secs(8);
+const MAX_PROBE_BYTES: usize = 64 << 10;
+
+enum Probed {
+    Works(Sender),
+    /// It is there, but knows no way to a leader. It can still say why.
+    Leaderless(Sender),
+}
+
+/// With `stale`, a server need not know a leader.
+pub(super) async fn server(
+    servers: &[String],
+    stale: bool,
+    settings: &Settings,
+    tasks: &Tasks,
+) -> Result<Sender, Error> {
+    let addresses = join_all(servers.iter().map(|server| resolve(server))).await.concat();
+    if addresses.len() < 2 {
+        return forward::handshake(forward::dial_any(&addresses, settings).await?, tasks).await;
+    }
+    let (mut waiting, mut probes) = (addresses.iter(), FuturesUnordered::new());
+    let (mut fallback, mut failures) = (None, Vec::new());
+    loop {
+        let next = waiting.next();
+        probes.extend(next.map(|address| async move {
+            let probed = timeout(PATIENCE, probe(address, stale, settings, tasks)).await;
+            (address, probed.unwrap_or_else(|_| Err(Error::unavailable("it does not answer"))))
+        }));
+        let next_turn = Instant::now() + HEAD_START;
+        // Cancel-safe: the probes stay in their set.
+        tokio::select! {
+            () = sleep_until(next_turn), if waiting.len() > 0 => {}
+            ended = probes.next() => match ended {
+                Some((_, Ok(Probed::Works(sender)))) => return Ok(sender),
+                Some((_, Ok(Probed::Leaderless(sender)))) => fallback = Some(sender),
+                Some((address, Err(error))) => failures.push(format!("{address}: {}", error.message)),
+                None => return fallback.ok_or_else(|| forward::unreachable(&failures)),
+            },
+        }
+    }
+}
+
+/// One name may stand for several servers. One that does not resolve is left for the dialling to report.
+async fn resolve(server: &str) -> Vec<String> {
+    match timeout(DIAL_TIMEOUT, lookup_host(server)).await {
+        Ok(Ok(found)) => found.map(|address| address.to_string()).collect(),
+        _ => vec![server.to_owned()],
+    }
+}
+
+async fn probe(address: &str, stale: bool, settings: &Settings, tasks: &Tasks) -> Result<Probed, Error> {
+    let socket = forward::dial(address, settings).await.map_err(|error| Error::unavailable(error.to_string()))?;
+    let mut sender = forward::handshake(socket, tasks).await?;
+    let mut status = ask_for_leader(&mut sender, stale).await?;
+    // The leader that it knew has just been deposed, and it now waits for the next.
+    if status == StatusCode::BAD_GATEWAY {
+        status = ask_for_leader(&mut sender, stale).await?;
+    }
+    Ok(if status.is_success() { Probed::Works(sender) } else { Probed::Leaderless(sender) })
+}
+
+/// Leaves the connection ready for another request.
+async fn ask_for_leader(sender: &mut Sender, stale: bool) -> Result<StatusCode, Error> {
+    let request = hyper::Request::get(if stale { "/v1/status/leader?stale" } else { "/v1/status/leader" });
+    let request =
+        request.header(header::HOST, "server").body(Body::empty()).map_err(|error| Error::internal(&error))?;
+    let (head, body) = sender.send_request(request).await.map_err(forward::broke)?.into_parts();
+    Limited::new(body, MAX_PROBE_BYTES).collect().await.map_err(forward::broke)?;
+    sender.ready().await.map_err(forward::broke)?;
+    Ok(head.status)
+}

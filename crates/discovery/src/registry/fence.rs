@@ -1,0 +1,22 @@
+//! Keeps a leader that has been deposed, and does not know it yet, from writing to a registry.
+
+use std::sync::Arc;
+
+use tarpan_control::Scope;
+
+use super::backend::SyncError;
+
+#[derive(Clone)]
+pub(super) enum Fence {
+    WhileLeading(Arc<Scope>),
+    /// For a cluster that has ended, so that there can be no other leader.
+    None,
+}
+
+impl Fence {
+    /// Comes last before each write, after any wait for a turn.
+    pub(super) async fn confirm(&self) -> Result<(), SyncError> {
+        let Self::WhileLeading(scope) = self else { return Ok(()) };
+        scope.confirm().await.map_err(|error| SyncError::new(error.to_string()))
+    }
+}
