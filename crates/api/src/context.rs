@@ -29,6 +29,7 @@ pub struct Settings {
     pub dev_mode: bool,
     pub data_dir: PathBuf,
     pub registries: Option<crate::RegistryStatus>,
+    pub snapshots: Option<crate::SnapshotSchedule>,
     /// 0 for no limit. Loopback has none.
     pub max_connections_per_client: usize,
     /// Added to every answer.
@@ -61,6 +62,7 @@ impl Default for Settings {
             dev_mode: false,
             data_dir: PathBuf::new(),
             registries: None,
+            snapshots: None,
             max_connections_per_client: 100,
             response_headers: Vec::new(),
             allowed_hosts: Vec::new(),

@@ -20,6 +20,7 @@ mod request;
 mod route;
 mod routes;
 pub mod snapshot_file;
+mod snapshot_schedule;
 mod transport;
 mod why;
 
@@ -28,4 +29,5 @@ pub use audit::{AuditLog, AuditSettings};
 pub use context::{Context, InvalidHeader, NodeProblem, Pages, Role, Settings};
 pub use route::{Route, Verb, routes};
 pub use routes::RegistryStatus;
+pub use snapshot_schedule::{SnapshotSchedule, SnapshotSettings};
 pub use transport::{Connections, Seat, TUNNEL_GREETING, serve, serve_tunnels};

@@ -15,6 +15,7 @@ mod inert;
 mod protection;
 mod registry;
 mod server;
+mod snapshots;
 mod sources;
 #[cfg(test)]
 mod tests;

@@ -23,6 +23,7 @@ pub struct ServerConfig {
     pub control: ControlSettings,
     pub link: LinkLimits,
     pub registries: Vec<tarpan_discovery::registry::RegistrySettings>,
+    pub snapshots: Option<tarpan_api::SnapshotSettings>,
 }
 
 /// Reads the block even if the agent is no server, so that a mistake in it shows at once.
@@ -40,6 +41,7 @@ pub(crate) fn read(
         etcd: crate::etcd::read(&mut server, warnings)?,
         control: read_control(&mut server, warnings)?,
         registries: crate::registry::read(&mut server)?,
+        snapshots: crate::snapshots::read(&mut server, &agent.data_dir)?,
         link: api::read(top, &mut agent.api)?,
     };
     protection::read_joining(server.block("client_introduction")?, &mut agent.access, warnings)?;

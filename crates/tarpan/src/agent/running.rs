@@ -123,6 +123,10 @@ impl Agent {
             Some(server) => {
                 settings.addons = super::addons::handle(config, server, self.url(), &settings);
                 let (store, control) = self.start_control(config, server, &settings.addons).await?;
+                settings.snapshots = server.snapshots.clone().map(tarpan_api::SnapshotSchedule::new);
+                if let (Some(schedule), store) = (settings.snapshots.clone(), store.clone()) {
+                    self.services.start("snapshots", |cancel| schedule.run(store, cancel).never_error())?;
+                }
                 self.start_dns(
                     config,
                     Source::Store { store: store.clone(), guarded: config.access.enabled },

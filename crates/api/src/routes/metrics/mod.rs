@@ -49,6 +49,7 @@ fn gather(request: &Request) -> Registry {
         gauge(own, "state_index", "The last write that this server has", state.index());
         store.register_metrics(own);
         control.register_metrics(own);
+        request.settings().snapshots.iter().for_each(|schedule| schedule.register_metrics(own));
         if leads {
             cluster::register(own, &state);
             workers::register(own, control, &state);

@@ -81,6 +81,9 @@ async fn check(config: &Config, findings: &mut Findings) {
 async fn check_server(config: &Config, server: &ServerConfig, findings: &mut Findings) {
     findings.note(Registries::new(&server.registries));
     findings.warnings.extend(storage::plain_keys(server).map(String::from));
+    if let Some(snapshots) = &server.snapshots {
+        findings.note(may_write(&snapshots.path, Kind::Directory, "server.snapshots.path"));
+    }
     let state = match findings.note(may_write(&server.data_dir, Kind::Directory, "server.data_dir")) {
         Some(()) => findings.note(storage::inspect(config, server).await),
         None => None,
