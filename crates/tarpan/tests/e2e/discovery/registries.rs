@@ -5,12 +5,15 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, PortRange, Scratch, Signal, free_port, http, needs, program, wait_for, wait_until};
+use tarpan_testkit::{
+    ChildGuard, Etcd, PortRange, Scratch, Signal, free_port, http, needs, program, wait_for, wait_until,
+};
 
 use super::tools::Traefik;
 use super::web_job;
 use crate::access::Guarded;
 use crate::harness::{Agent, tarpan};
+use crate::reliability::{cable::Cable, on_etcd};
 
 /// The port of an instance of `web` that somebody else owns.
 const FOREIGN: u64 = 9;
@@ -262,6 +265,31 @@ fn consul_stays_equal_to_the_catalogue_and_traefik_reads_it() {
             .lines()
             .any(|line| line.starts_with("web") && line.contains("false") && line.contains("Connection refused"))
     });
+}
+
+#[test]
+fn a_deposed_leader_writes_nothing_to_a_registry() {
+    needs!(Program("consul"), Program("etcd"), Program("busybox"));
+    let (consul, etcd) = (Consul::start(), [Etcd::start()]);
+    let cable = Cable::to(&etcd[0]);
+    // With such a lease it does not find out within this test. The other has no registry, so any write is this one's.
+    let mut deposed = cable.server("5m").config(&in_consul(&consul)).start();
+    let mut next = on_etcd(&etcd, "lease = \"30s\"").server_only().start();
+    deposed.run_job(&web_job("default", 1, ":"));
+    let (port, _) = deposed.healthy_web("default", 1).remove(0);
+    let entry = wait_for_entries(&consul, &[(port, true)]).remove(0);
+
+    cable.cut();
+    etcd[0].delete("/tarpan/leader");
+    next.process().wait_for_output("is_this_server=true");
+    consul.remove(&entry);
+    let resyncs = || consul.process.output().matches("url=/v1/catalog/node/").count();
+    let enough = resyncs() + 4;
+    wait_until("the deposed leader has seen the difference", || resyncs() >= enough);
+    let entries = consul.entries();
+    drop(cable);
+    deposed.kill();
+    assert!(entries.is_empty(), "{entries:?}");
 }
 
 #[test]

@@ -21,6 +21,7 @@ pub struct Setup {
     role: Role,
     docker: bool,
     unprivileged: bool,
+    binary: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,6 +73,11 @@ impl Setup {
     /// Runs as `nobody` if the tests run as root.
     pub fn unprivileged(self) -> Setup {
         Setup { unprivileged: true, ..self }
+    }
+
+    /// Runs another version, until [`Agent::upgrade`].
+    pub fn binary(self, path: impl Into<PathBuf>) -> Setup {
+        Setup { binary: Some(path.into()), ..self }
     }
 
     /// Starts the agent, and waits until its API answers and its node is ready.
@@ -173,7 +179,11 @@ impl Agent {
 
     /// The `tarpan agent` command that starts this agent.
     pub fn start_command(&self) -> Command {
-        let mut command = if self.setup.unprivileged { as_unprivileged_user(&self.scratch) } else { tarpan() };
+        let mut command = match &self.setup.binary {
+            Some(binary) => super::cli::other_version(binary),
+            None if self.setup.unprivileged => as_unprivileged_user(&self.scratch),
+            None => tarpan(),
+        };
         command.envs(self.setup.variables.clone());
         command.args(["agent", "-config", "config"]).args(&self.setup.args).current_dir(self.scratch.path());
         command
@@ -194,6 +204,14 @@ impl Agent {
             let ours = nodes.as_array()?.iter().find(|node| node["Name"] == *self.name && node["Status"] == "ready")?;
             Some(ours["ID"].as_str().map(String::from))
         });
+    }
+
+    /// Restarts the agent as the built binary.
+    #[track_caller]
+    pub fn upgrade(&mut self) {
+        self.stop(Signal::TERM).success();
+        self.setup.binary = None;
+        self.restart();
     }
 
     /// `kill -9`.

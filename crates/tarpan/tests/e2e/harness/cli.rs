@@ -25,6 +25,11 @@ pub fn tarpan() -> Command {
     without_settings(Command::new(binary()))
 }
 
+/// Another version's binary, with none of the user's settings.
+pub(super) fn other_version(binary: &std::path::Path) -> Command {
+    without_settings(Command::new(binary))
+}
+
 /// The built binary, run as `nobody` if the tests run as root. That user may then write in `scratch`.
 pub fn as_unprivileged_user(scratch: &Scratch) -> Command {
     if !is_root() {

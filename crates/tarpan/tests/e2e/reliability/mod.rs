@@ -1,10 +1,14 @@
 //! What survives failure: several servers, backups, faults of the disk, and faults of processes and the network.
 
 mod backup;
+pub mod cable;
 mod faults;
+mod fencing;
 mod power;
+mod scheduled_snapshots;
 mod servers;
 mod storage;
+mod upgrade;
 
 use serde_json::{Value, json};
 use tarpan_testkit::{Etcd, http, wait_for};
@@ -12,7 +16,7 @@ use tarpan_testkit::{Etcd, http, wait_for};
 use crate::harness::{Agent, Setup};
 
 /// A server that keeps its log in `etcd`, with `more` in its `etcd` block.
-fn on_etcd(etcd: &[Etcd], more: &str) -> Setup {
+pub fn on_etcd(etcd: &[Etcd], more: &str) -> Setup {
     let endpoints = json!(etcd.iter().map(Etcd::url).collect::<Vec<_>>());
     Agent::setup().config(&format!("server {{ etcd {{\nendpoints = {endpoints}\n{more}\n}} }}"))
 }
