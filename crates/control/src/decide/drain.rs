@@ -101,9 +101,9 @@ fn pace<'a>(view: &Snapshot, job: &JobKey, name: &GroupName, candidates: Vec<&'a
     leaving
 }
 
-/// It runs, and no verdict on it is still to come from its node.
+/// It runs, is not restarting for a template, and no verdict on it is still to come from its node.
 fn is_settled(alloc: &Allocation) -> bool {
     let update = alloc.task_group().and_then(|group| group.update.as_ref()).filter(|_| alloc.deployment_id.is_some());
     let by_hand = update.is_some_and(|update| update.health_check == HealthCheck::Manual);
-    alloc.status() == ClientStatus::Running && (alloc.health.is_some() || by_hand)
+    alloc.status() == ClientStatus::Running && (alloc.health.is_some() || by_hand) && !alloc.has_restart_turn()
 }

@@ -3,6 +3,7 @@
 mod addons;
 mod jobs;
 mod launches;
+mod restarts;
 mod variables;
 
 use tarpan_model::{

@@ -31,12 +31,13 @@ impl<'a> Site<'a> {
         let Self { count, data, in_update, in_group, in_task, .. } = self;
         let (diary, gate, httpd) = (diary_path(self.server), gate_path(self.server), program("busybox"));
         let script = format!(
-            "cp local/value local/index.html; value=$(cat local/index.html); echo $NOMAD_ALLOC_ID $value >>{diary:?}
-             case $value in crash) exit 3;; deaf) exec sleep 600;; esac
+            "echo $VALUE >local/index.html; echo $NOMAD_ALLOC_ID $VALUE >>{diary:?}
+             case $VALUE in crash) exit 3;; deaf) exec sleep 600;; esac
              while [ -e {gate:?} ]; do sleep 0.05; done; exec {httpd:?} httpd -f -p $NOMAD_ADDR_http -h local"
         );
-        let data = Value::from(*data);
-        let template = format!("template {{\ndestination = \"local/value\"\nsplay = \"0s\"\ndata = {data}\n}}");
+        let data = Value::from(format!("VALUE={data}"));
+        let template =
+            format!("template {{\ndestination = \"secrets/env\"\nenv = true\nsplay = \"0s\"\ndata = {data}\n}}");
         let task = shell_task("main", &script, &format!("kill_signal = \"SIGTERM\"\n{template}\n{in_task}"));
         format!(
             r#"job "site" {{
@@ -175,7 +176,7 @@ fn no_request_fails_while_a_dependency_moves() {
 #[test]
 fn a_crash_halts_the_restarts_until_the_secret_changes_again() {
     needs!(Program("busybox"));
-    let mut server = Agent::setup().server_only().start();
+    let mut server = Agent::setup().server_only().config(QUICK_HEARTBEATS).start();
     let mut node = Agent::setup().client_of(&server).start();
     let in_group = "restart {\nattempts = 0\n}\nreschedule {\nattempts = 0\nunlimited = false\n}";
     Site { in_group, ..Site::of(&server, 3) }.run();
@@ -184,11 +185,13 @@ fn a_crash_halts_the_restarts_until_the_secret_changes_again() {
     wait_for_reason(&server, &reason);
     server.wait_for_alloc("site", "failed");
 
+    // Longer than a node waits for a server before it restarts tasks by itself.
+    let traffic = Traffic::to_present_instances(&server, "site");
     server.kill();
+    traffic.wait_for_requests(300);
     node.kill();
     server.restart();
     node.restart();
-    let traffic = Traffic::start(&[&server], "site");
     traffic.wait_for_requests(50);
     traffic.assert_none_failed();
     let why = server.console(Cli::Tarpan).run("job why site").stdout;
@@ -302,4 +305,31 @@ fn with_no_server_a_node_restarts_what_waited_for_a_turn_and_what_changes_later(
     wait_for_starts(&server, "two-b", 2);
     server.restart();
     assert_rolled_out(&server, "two-b", 2);
+}
+
+#[test]
+fn a_drain_and_a_deployment_take_no_second_instance_away() {
+    needs!(Program("busybox"));
+    let server = Agent::start();
+    let _other = Agent::setup().client_of(&server).start();
+    let site = |in_task| Site { in_task, ..Site::of(&server, 2) };
+    site("").run();
+    let update = site("env {\nVERSION = \"2\"\n}").source();
+    close_gate(&server);
+    set_secret(&server, "two");
+    wait_for_starts(&server, "two", 1);
+    wait_for_reason(&server, &["1 under way, 1 waiting"]);
+    let serving = server.allocs("site").into_iter().find(|alloc| alloc.id != starts(&server, "two")[0]).unwrap();
+    let traffic = Traffic::start(&[&server], "site");
+
+    let drain = format!("/v1/node/{}/drain", serving.stub["NodeID"].as_str().unwrap());
+    server.put(&drain, &json!({ "DrainSpec": { "Deadline": 3_600_000_000_000_u64 } }));
+    traffic.wait_for_requests(25);
+    server.put(&drain, &json!({ "MarkEligible": true }));
+    server.run_job(&update);
+    wait_for_starts(&server, "two", 2);
+    traffic.assert_none_failed();
+    assert!(!starts(&server, "two").contains(&serving.id));
+    open_gate(&server);
+    server.wait_for_json("/v1/job/site/deployment", "its success", |it| it["Status"] == "successful");
 }
