@@ -30,10 +30,11 @@ use crate::{
     environments::{Crews, EnvironmentWorker, Manager},
     keyring::Keyring,
     metrics::Metrics,
-    nodes::{self, Absences, Reports, Roster},
+    nodes::{self, Absences, Reports, Roster, Strays},
     office::Office,
     planner::Planner,
     shell::{Merged, Shell},
+    timekeeper::Timekeeper,
     upgrade,
 };
 
@@ -55,6 +56,8 @@ pub(crate) struct Inner {
     pub(crate) settings: ControlSettings,
     pub(crate) keyring: Keyring,
     pub(crate) roster: Arc<Roster>,
+    pub(crate) time: Arc<Timekeeper>,
+    pub(crate) strays: Strays,
     pub(crate) reports: Reports,
     pub(crate) encoded_jobs: EncodedJobs,
     pub(crate) compiled: Compiled,
@@ -68,13 +71,16 @@ impl Control {
     /// A server with a log of its own takes office at once, so the store's writer must be running.
     pub async fn start(store: Store, settings: ControlSettings) -> Result<Self, StartError> {
         let keyring = Keyring::new(settings.key_file.as_deref())?;
-        let (roster, office) = (Arc::default(), Office::vacant());
+        let time = Arc::new(Timekeeper::new(store.clone(), settings.patience()));
+        let (roster, office) = (Arc::new(Roster::new(settings.patience())), Office::vacant());
         let control = Self(Arc::new(Inner {
             store,
             office,
             settings,
             keyring,
             roster,
+            time,
+            strays: Strays::default(),
             reports: Reports::default(),
             encoded_jobs: EncodedJobs::default(),
             compiled: Compiled::default(),
@@ -100,11 +106,13 @@ impl Control {
     ) -> Result<(), BoxError> {
         let store = self.0.store.clone();
         let (transitions, committer) = Batcher::new(BatchOptions::default());
-        let planner = Planner::new(store.clone(), self.0.metrics.clone());
-        let shell = Shell { store: store.clone(), scope: None, planner, transitions };
+        let time = self.0.time.clone();
+        let planner = Planner::new(store.clone(), time.clone(), self.0.metrics.clone());
+        let shell = Shell { store: store.clone(), scope: None, time: time.clone(), planner, transitions };
         let workers = Arc::new(supervisor("leader"));
         *self.0.own_workers.lock() = Arc::downgrade(&workers);
 
+        workers.start("clock", move |cancel| time.clone().run(cancel))?;
         workers.start_once("transitions", move |cancel| async move {
             let store = &store;
             Ok(committer.run(cancel, |Merged(update)| async move { store.submit(update).await.map(drop) }).await?)
@@ -120,7 +128,8 @@ impl Control {
         let roster = self.0.roster.clone();
         workers.start("liveness", move |cancel| {
             let (shell, roster) = (shell.clone(), roster.clone());
-            async move { shell.run(Absences(roster.clone()), Some(&roster.someone_left), cancel).await }
+            let absences = Absences { roster: roster.clone(), time: shell.time.clone(), store: shell.store.clone() };
+            async move { shell.run(absences, Some(&roster.someone_left), cancel).await }
         })?;
         if self.0.store.snapshot().format() < Format::CURRENT {
             let Self(inner) = self.clone();

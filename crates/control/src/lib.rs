@@ -17,6 +17,7 @@ mod planner;
 mod scope;
 mod settings;
 mod shell;
+mod timekeeper;
 mod upgrade;
 
 pub use access::{AccessSettings, Caller, Principal, SignError, Unauthenticated};

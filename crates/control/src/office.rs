@@ -6,7 +6,6 @@
 use std::{sync::Arc, time::Duration};
 
 use tarpan_kit::{BoxError, CancellationToken};
-use tarpan_model::time::Timestamp;
 use tarpan_state::{
     Table, Topic,
     command::{BeginEpoch, Bootstrap, PutKey},
@@ -122,15 +121,17 @@ impl Control {
         let Inner { store, settings, keyring, roster, office, .. } = &*self.0;
         let term = store.term().await;
         let format = crate::upgrade::format_at_once(store);
+        let last_entry = store.snapshot().last_entry_time();
         let mut staged = vec![store.stage(Bootstrap { scheduler: settings.scheduler.clone() }).await?];
         for key in keyring.keys_to_write(&*store.head().await)? {
             staged.push(store.stage(PutKey(key)).await?);
         }
         staged.push(store.stage(BeginEpoch { format }).await?);
+        self.0.time.take_over(last_entry).await?;
         for command in staged {
             command.durable().await?;
         }
-        let back_by = Timestamp::now() + settings.failover_grace.max(settings.silence());
+        let back_by = self.0.time.attended() + settings.patience().failover;
         roster.expect(store.snapshot().nodes().map(|node| node.id()), back_by);
         self.0.compiled.forget();
         office.0.send_replace(term);

@@ -12,7 +12,7 @@ use std::{
 
 use futures_util::FutureExt;
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
-use tarpan_model::{id::EvalId, time::Timestamp};
+use tarpan_model::id::EvalId;
 use tarpan_scheduler::Scheduler;
 use tarpan_state::{
     Refusal, Table, Topic,
@@ -21,7 +21,7 @@ use tarpan_state::{
 use tarpan_store::{Staged, Store, SubmitError};
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::metrics::Metrics;
+use crate::{decide::Turn, metrics::Metrics, timekeeper::Timekeeper};
 
 const TURN: Duration = Duration::from_micros(500);
 /// How often a plan is made again, within one turn, because the state changed under it.
@@ -31,6 +31,7 @@ const ATTEMPTS: usize = 4;
 #[derive(Clone)]
 pub(crate) struct Planner {
     store: Store,
+    time: Arc<Timekeeper>,
     desk: Arc<Mutex<Desk>>,
     metrics: Arc<Metrics>,
 }
@@ -42,8 +43,8 @@ struct Desk {
 }
 
 impl Planner {
-    pub(crate) fn new(store: Store, metrics: Arc<Metrics>) -> Self {
-        Self { store, desk: Arc::default(), metrics }
+    pub(crate) fn new(store: Store, time: Arc<Timekeeper>, metrics: Arc<Metrics>) -> Self {
+        Self { store, time, desk: Arc::default(), metrics }
     }
 
     /// Keeps the scheduler's index of nodes up to date as they change, so that no job has to wait for that.
@@ -65,15 +66,15 @@ impl Planner {
 
     /// Plans each evaluation that is still open, and waits until the plans are durable. No turn waits for a sync:
     /// each plan is made from the head, which has the earlier ones in it.
-    pub(crate) async fn evaluate(&self, evals: Vec<EvalId>) -> Result<(), BoxError> {
+    pub(crate) async fn evaluate(&self, evals: Vec<Turn>) -> Result<(), BoxError> {
         let (mut evals, mut staged) = (VecDeque::from(evals), Vec::new());
         while !evals.is_empty() {
             let mut desk = self.desk.lock().await;
             let began = Instant::now();
             while began.elapsed() < TURN
-                && let Some(id) = evals.pop_front()
+                && let Some(turn) = evals.pop_front()
             {
-                staged.extend(self.plan(&mut desk, id).await?);
+                staged.extend(self.plan(&mut desk, turn).await?);
             }
             drop(desk);
             tokio::task::yield_now().await;
@@ -84,14 +85,16 @@ impl Planner {
         Ok(())
     }
 
-    async fn plan(&self, desk: &mut Desk, id: EvalId) -> Result<Option<Staged<()>>, SubmitError> {
-        let mut failure = None;
+    async fn plan(&self, desk: &mut Desk, turn: Turn) -> Result<Option<Staged<()>>, SubmitError> {
+        let (id, mut failure) = (turn.eval, None);
         for _ in 0..ATTEMPTS {
+            let reading = self.time.read().await?;
             let view = self.store.head().await;
-            let Some(eval) = view.eval(id).filter(|eval| !eval.status.is_terminal()) else { return Ok(None) };
+            let Some(eval) = turn.evaluation(&view) else { return Ok(None) };
+            let now = view.clock().anchor.time(&reading);
             let Desk { scheduler, rng } = &mut *desk;
             let began = Instant::now();
-            let Ok(plan) = catch_unwind(AssertUnwindSafe(|| scheduler.plan(&view, eval, Timestamp::now(), rng))) else {
+            let Ok(plan) = catch_unwind(AssertUnwindSafe(|| scheduler.plan(&view, eval, now, rng))) else {
                 *scheduler = Scheduler::default();
                 failure = Some("the scheduler panicked; the server's log has the details".to_owned());
                 break;

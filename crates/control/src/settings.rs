@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tarpan_model::{scheduling::SchedulerConfig, time::Nanos};
 use tarpan_state::command::Retention;
 
-use crate::AccessSettings;
+use crate::{AccessSettings, decide::Patience};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ControlSettings {
@@ -33,6 +33,11 @@ impl ControlSettings {
     /// How long a node may say nothing.
     pub(crate) fn silence(&self) -> Nanos {
         self.heartbeat() + self.heartbeat_grace
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        let silence = self.silence();
+        Patience { heartbeat: self.heartbeat(), silence, failover: self.failover_grace.max(silence) }
     }
 }
 

@@ -4,7 +4,6 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use tarpan_kit::{Batch, Batcher, BoxError, CancellationToken, Exit, WorkerResult};
-use tarpan_model::time::Timestamp;
 use tarpan_state::{Command, command::Transitions};
 use tarpan_store::{Store, SubmitError};
 use tokio::sync::Notify;
@@ -13,11 +12,12 @@ use crate::{
     Scope,
     decide::{Action, Decider},
     planner::Planner,
+    timekeeper::Timekeeper,
 };
 
 /// How long an action that changed nothing waits before it is tried again, unless the state changes first.
 const RETRY: Duration = Duration::from_secs(1);
-/// Timers run on the monotonic clock and deadlines are in wall time, so a long wait looks at the clock again.
+/// Timers stand still while the machine is suspended and deadlines do not, so a long wait looks at the clock again.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// The transitions and evaluations of all deployments and drains that wait for the same commit.
@@ -38,6 +38,7 @@ pub(crate) struct Shell {
     pub(crate) store: Store,
     /// For a worker of an environment, the handle that its commands go through.
     pub(crate) scope: Option<Arc<Scope>>,
+    pub(crate) time: Arc<Timekeeper>,
     pub(crate) planner: Planner,
     pub(crate) transitions: Batcher<Merged, Result<(), SubmitError>>,
 }
@@ -65,8 +66,9 @@ impl Shell {
         let mut watch = self.store.watch([]);
         let mut last = (0, Vec::new());
         loop {
+            let reading = self.time.read().await?;
             let view = self.store.snapshot();
-            let (index, now) = (view.index(), Timestamp::now());
+            let (index, now) = (view.index(), view.clock().anchor.time(&reading));
             let decision = decider.decide(&view, now);
             drop(view);
             let may_have_missed = watch.set(decision.watch) && self.store.snapshot().index() != index;
@@ -102,6 +104,7 @@ impl Shell {
             Action::FinishDrain(command) => self.submit(command).await,
             Action::Launch(command) => self.submit(command).await,
             Action::Silent(command) => self.submit(command).await,
+            Action::Spare(command) => self.submit(command).await,
             Action::Teardown(command) => self.submit(command).await,
         }
     }

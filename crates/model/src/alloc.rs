@@ -42,6 +42,17 @@ impl Allocation {
     pub fn task_group(&self) -> Option<&TaskGroup> {
         self.job.group(&self.group)
     }
+
+    /// Of its leader or, without one, its main tasks: the one that has run for longest.
+    pub fn longest_running_task(&self) -> Option<&TaskState> {
+        let tasks = &self.task_group()?.tasks;
+        let led = tasks.iter().any(|task| task.leader);
+        let counts = |state: &&TaskState| {
+            tasks.iter().any(|task| task.name == state.name && if led { task.leader } else { task.lifecycle.is_none() })
+        };
+        let started = self.observed.tasks.iter().filter(|state| state.started_at.is_some());
+        started.filter(counts).min_by_key(|state| state.started_at)
+    }
 }
 
 impl ops::Deref for Allocation {
@@ -109,6 +120,9 @@ pub struct AllocRecord {
     /// The node's last word, except that the servers set the status to `lost` or `unknown`.
     #[serde(skip_serializing_if = "is_default")]
     pub observed: Observed,
+    /// Boxed because it is noted only where a decision may need it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heard: Option<Box<Heard>>,
 
     pub create_index: Index,
     pub modify_index: Index,
@@ -162,9 +176,9 @@ impl AllocRecord {
         self.lineage.get_or_insert_default()
     }
 
-    /// When its last task ended, or else when it last changed.
+    /// When the servers heard of its end, or else when it last changed.
     pub fn ended_at(&self) -> Timestamp {
-        self.observed.tasks.iter().filter_map(|task| task.finished_at).max().unwrap_or(self.modify_time)
+        self.heard.as_ref().and_then(|heard| heard.ended).unwrap_or(self.modify_time)
     }
 
     /// The policy allows one more replacement of it, given that it failed at `failed_at`.
@@ -172,6 +186,16 @@ impl AllocRecord {
         let recent = self.lineage().reschedules.iter().filter(|event| failed_at - event.time < policy.interval);
         policy.unlimited || recent.count() < policy.attempts as usize
     }
+}
+
+/// When the servers were told what an allocation did. They decide by these, since a node's own times are of another
+/// clock.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Heard {
+    /// Since when its leader has run or, without one, the longest running of its main tasks.
+    pub started: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
 }
 
 /// What the servers ask the scheduler or the node to do with an allocation.

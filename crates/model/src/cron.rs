@@ -23,9 +23,17 @@ pub enum CronError {
 /// Whether the schedule is enabled is the caller's concern.
 pub fn next_launch(periodic: &Periodic, after: Timestamp) -> Result<Option<Timestamp>, CronError> {
     let zone = time_zone(&periodic.time_zone)?;
-    let specs = periodic.specs.iter().chain(Some(&periodic.spec).filter(|spec| !spec.is_empty()));
-    let schedules = specs.map(|spec| Schedule::parse(spec)).collect::<Result<Vec<_>, _>>()?;
+    let schedules = schedules(periodic).collect::<Result<Vec<_>, _>>()?;
     Ok(schedules.iter().filter_map(|schedule| schedule.next(after, &zone)).min())
+}
+
+/// Whether the job runs at certain times of the day, rather than at a pace.
+pub fn names_times_of_day(periodic: &Periodic) -> bool {
+    schedules(periodic).flatten().all(|schedule| !schedule.every_hour)
+}
+
+fn schedules(periodic: &Periodic) -> impl Iterator<Item = Result<Schedule, CronError>> {
+    periodic.specs.iter().chain(Some(&periodic.spec).filter(|spec| !spec.is_empty())).map(|spec| Schedule::parse(spec))
 }
 
 /// The empty name is UTC.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Index,
+    alloc::Allocation,
     id::{AllocId, DeploymentId, GroupName, JobKey},
     time::{Nanos, Timestamp},
 };
@@ -143,6 +144,24 @@ pub struct GroupRollout {
 impl GroupRollout {
     pub fn needs_promotion(&self) -> bool {
         self.desired_canaries > 0 && !self.promoted
+    }
+
+    /// When `deployment` fails if this group, with these allocations, is still short of healthy ones.
+    pub fn deadline<'a>(
+        &self,
+        deployment: &Deployment,
+        allocs: impl Iterator<Item = &'a Allocation>,
+    ) -> Option<Timestamp> {
+        let allowed = self.progress_deadline;
+        if deployment.paused || allowed <= Nanos::ZERO {
+            return None;
+        }
+        // A first rollout may wait for room for ever, but canaries that fit nowhere are a failed update.
+        let unplaced = self.needs_promotion().then(|| deployment.modify_time + allowed);
+        // One that was healthy and is gone, as after a drain, leaves time for its replacement.
+        let setbacks = allocs.filter(|alloc| alloc.is_healthy() && !alloc.is_live());
+        let deadline = self.require_progress_by.or(unplaced)?;
+        Some(setbacks.map(|alloc| alloc.modify_time + allowed).fold(deadline, Timestamp::max))
     }
 
     /// Gives the group one more `progress_deadline` from `time`. The deadline never moves back.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Index, Labels,
     cluster::{JobHold, JobRecovery},
+    cron,
     id::{AllocId, EvalId, GroupName, JobKey},
     is_default,
     job::{Job, Object},
@@ -30,6 +31,10 @@ pub struct JobRecord {
     pub queued: BTreeMap<GroupName, u32>,
     /// For a periodic job, the time up to which launches have been dealt with.
     pub launched_until: Option<Timestamp>,
+    /// The latest times of its schedule that have had their launch, oldest first. A clock that is set back comes to
+    /// them again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub launched_for: Vec<Timestamp>,
     /// Newest first.
     pub scaling_events: Vec<ScalingEvent>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -53,6 +58,16 @@ impl JobRecord {
         let mut recovery = self.recovery.take().map(Arc::unwrap_or_clone).unwrap_or_default();
         edit(&mut recovery);
         self.recovery = (!is_default(&recovery)).then(|| Arc::new(recovery));
+    }
+
+    /// The first time of the job's schedule that has not been dealt with. Admission has checked the schedule.
+    pub fn next_launch(&self, job: &Job) -> Option<Timestamp> {
+        let after = |time: &Timestamp| cron::next_launch(job.periodic.as_ref()?, *time).ok().flatten();
+        let mut next = after(&self.launched_until.unwrap_or(job.submit_time))?;
+        while self.launched_for.contains(&next) {
+            next = after(&next)?;
+        }
+        Some(next)
     }
 }
 

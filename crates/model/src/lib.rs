@@ -9,6 +9,7 @@ mod words;
 pub mod access;
 pub mod addon;
 pub mod alloc;
+pub mod clock;
 pub mod cluster;
 pub mod cron;
 pub mod custom;

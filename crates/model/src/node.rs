@@ -108,10 +108,20 @@ pub struct HostVolume {
 
 words!(NodeStatus {
     Ready = "ready",
-    /// Silent, and some of its allocations have a `disconnect` block that has not run out.
+    /// Silent, and it has a reprieve or some of its allocations have a `disconnect` block that has not run out.
     Disconnected = "disconnected",
     Down = "down",
 });
+
+words!(
+    /// Why the allocations of a silent node are left as they are.
+    Reprieve {
+        /// The leader hears no other machine, and may be the one that is cut off.
+        Unreached = "unreached",
+        /// It waits for its turn to have its work replaced.
+        Queued = "queued",
+    }
+);
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -122,6 +132,8 @@ pub struct Node {
     pub status: NodeStatus,
     pub status_since: Timestamp,
     pub standing: Standing,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reprieve: Option<Reprieve>,
     pub eligible: bool,
     pub drain: Option<Drain>,
     pub last_drain: Option<DrainRecord>,
@@ -134,6 +146,16 @@ pub struct Node {
 impl Node {
     pub fn id(&self) -> NodeId {
         self.info.id
+    }
+
+    /// Its allocations count as running, as far as it has said so.
+    pub fn keeps_its_work(&self) -> bool {
+        self.status == NodeStatus::Ready || self.reprieve.is_some()
+    }
+
+    /// Its services are offered to others.
+    pub fn is_presumed_up(&self) -> bool {
+        self.status == NodeStatus::Ready || self.reprieve == Some(Reprieve::Unreached)
     }
 
     /// New allocations may be placed on it.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Index, job::JobType};
+use crate::{Index, clock::Clock, is_default, job::JobType};
 
 words!(Algorithm { Binpack = "binpack", Spread = "spread" });
 
@@ -18,6 +18,9 @@ pub struct SchedulerConfig {
     pub reject_job_registration: bool,
     /// Evaluations stay pending.
     pub paused: bool,
+    /// Not a setting. It is stored in this row because every release can read a row with a field that it does not know.
+    #[serde(skip_serializing_if = "is_default")]
+    pub clock: Clock,
     pub create_index: Index,
     pub modify_index: Index,
 }
@@ -44,6 +47,7 @@ impl Default for SchedulerConfig {
             preempt_for_batch: false,
             reject_job_registration: false,
             paused: false,
+            clock: Clock::default(),
             create_index: 0,
             modify_index: 0,
         }

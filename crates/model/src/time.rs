@@ -12,7 +12,8 @@ const SECOND: i64 = 1_000_000_000;
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
-    /// The wall clock. For shells only: a decision is handed its time.
+    /// The wall clock, which can be set at any moment: see [`crate::clock`]. For shells only: a decision is handed its
+    /// time.
     pub fn now() -> Self {
         Self(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| Nanos::from(since).0))
     }
@@ -112,6 +113,14 @@ impl ops::Add for Nanos {
 
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl ops::Sub for Nanos {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
     }
 }
 

@@ -105,6 +105,9 @@ impl Command for Plan {
         if txn.job(&self.job).map(|job| job.job_modify_index) != self.revision {
             return stale("the job has another version");
         }
+        if txn.clock().has_stepped_since(self.snapshot_index) {
+            return stale("the clock has been set");
+        }
         let namespace = &self.job.namespace;
         if txn.is_suspended(namespace) != self.suspended {
             return stale("the environment has been suspended or resumed");
@@ -197,6 +200,7 @@ fn write_alloc(txn: &mut Txn<'_>, revised: Revised<Allocation>, seen: Index) -> 
         return stale(format!("node {} has changed", now.node_id));
     }
     after.observed.clone_from(&now.observed);
+    after.heard.clone_from(&now.heard);
     after.observed.status = verdict_on_node.unwrap_or(now.status());
     if after.deployment_id == before.deployment_id {
         (after.health, after.health_index) = (now.health, now.health_index);

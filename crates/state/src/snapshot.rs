@@ -4,13 +4,15 @@
 
 use std::sync::Arc;
 
-use tarpan_model::{Index, alloc::Allocation, id::JobKey};
+use tarpan_model::{Index, alloc::Allocation, id::JobKey, time::Timestamp};
 
 use crate::{Change, Entry, Table, Topic, Touched, table};
 
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
     pub(crate) index: Index,
+    /// Of the latest entry. It is not saved with the rows.
+    pub(crate) time: Timestamp,
     /// When each topic that has no row of its own last changed.
     marks: imbl::OrdMap<Topic, Index>,
     /// The index at which the rows were loaded. What was deleted before then has left no mark.
@@ -40,6 +42,11 @@ pub struct MissingJob {
 impl Snapshot {
     pub fn index(&self) -> Index {
         self.index
+    }
+
+    /// The start of the epoch if no entry has been applied since the rows were loaded.
+    pub fn last_entry_time(&self) -> Timestamp {
+        self.time
     }
 
     /// An index that rises whenever the topic changes and never falls. It is at least 1, as blocking queries need.
@@ -96,6 +103,7 @@ impl Snapshot {
 
     /// Applies the next entry of the log.
     pub fn replay(&mut self, entry: Entry) -> Result<Touched, MissingJob> {
+        self.time = entry.time;
         self.apply_all(entry.index, entry.changes)
     }
 

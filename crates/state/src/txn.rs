@@ -169,6 +169,7 @@ impl<'a> Txn<'a> {
         if self.changes.is_empty() {
             return None;
         }
+        self.view.time = self.now;
         self.view.record_marks(&self.touched);
         let entry = Entry { index: self.view.index, time: self.now, cause: cause.into(), changes: self.changes };
         Some((self.view, entry, self.touched))

@@ -47,6 +47,8 @@ pub struct Cluster {
     pub leader: Option<Leader>,
     /// Those that hold a lease.
     pub servers: Vec<Server>,
+    /// Changes whenever a server joins, even one that was a member a moment before.
+    pub roll: i64,
     /// When this server last knew that it had the whole log. Until it first does, its state is empty.
     pub current_at: Option<Instant>,
     /// Until then this server's lease is sure to last, and no other server takes over from it.

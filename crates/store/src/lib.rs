@@ -14,6 +14,7 @@ mod etcd;
 mod log;
 mod metrics;
 mod store;
+mod succession;
 mod watch;
 mod writer;
 

@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tarpan_kit::{BatchOptions, Batcher, CancellationToken, batcher::Ticket};
-use tarpan_model::{Index, time::Timestamp};
+use tarpan_model::Index;
 use tarpan_state::{Command, Entry, Refusal, Snapshot, Topic, Touched, execute};
 use tokio::sync::watch;
 
@@ -15,6 +15,7 @@ use crate::{
     disk::DiskLog,
     log::Forgetful,
     metrics::Metrics,
+    succession::Succession,
     watch::Watchers,
     writer::{Batch, Generation, Item, Outcome},
 };
@@ -39,6 +40,7 @@ pub(crate) struct Shared {
     pub(crate) term: watch::Sender<CancellationToken>,
     /// `None` if no other server shares the log.
     pub(crate) cluster: Option<watch::Sender<Arc<Cluster>>>,
+    pub(crate) succession: Mutex<Succession>,
 }
 
 impl Shared {
@@ -137,6 +139,7 @@ impl Store {
             published: ArcSwap::new(view.clone()),
             head: Head { view, generation: Generation::default(), is_open, rng: fastrand::Rng::new() }.into(),
             watchers: Arc::default(),
+            succession: Mutex::default(),
             term: watch::Sender::new(term),
             cluster: cluster.map(|cluster| watch::Sender::new(Arc::new(cluster))),
         });
@@ -165,7 +168,7 @@ impl Store {
         let mut head = self.shared.head.lock().await;
         let Head { view, generation, rng, is_open: true } = &mut *head else { return Err(SubmitError::NotLeader) };
         let mut item = Item::empty(*generation);
-        let answer = execute(view, command, Timestamp::now(), rng).map(|executed| {
+        let answer = execute(view, command, view.clock().now(), rng).map(|executed| {
             if let Some((after, entry, touched)) = executed.change {
                 *view = Arc::new(after);
                 item.change = Some((view.clone(), entry, touched));

@@ -62,9 +62,17 @@ impl Engine {
     pub(super) fn start_schedules(self: &Arc<Self>, hook: &Arc<Hook>) -> Result<(), String> {
         (0..hook.schedules.len()).try_for_each(|position| {
             self.while_alive(hook, move |engine, hook| async move {
-                while let Some(due) = hook.schedules[position].timing.next(Timestamp::now()) {
-                    while Timestamp::now() < due {
-                        tokio::time::sleep((due - Timestamp::now()).min(LONGEST_SLEEP).to_std()).await;
+                let (timing, mut last) = (&hook.schedules[position].timing, None);
+                while let Some(mut due) = timing.next(Timestamp::now()) {
+                    while let now = Timestamp::now()
+                        && now < due
+                    {
+                        // A clock that was set back brings an earlier time.
+                        due = timing.next(now).map_or(due, |next| next.min(due));
+                        tokio::time::sleep((due - now).min(LONGEST_SLEEP).to_std()).await;
+                    }
+                    if last.replace(due) == Some(due) {
+                        continue;
                     }
                     if engine.state.lock().converge.has_passed && engine.scope.snapshot().is_active(engine.namespace())
                     {

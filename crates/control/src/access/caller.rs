@@ -119,7 +119,10 @@ impl Control {
         };
         let watch = self.0.store.watch(own.into_iter().chain([Topic::Table(Table::Rules)]));
         while self.reauthenticate(caller, &self.0.store.snapshot()).is_ok_and(|now| now.grounds == caller.grounds) {
-            match caller.expires_at().map(|time| (time - Timestamp::now()).to_std().min(LONGEST_SLEEP)) {
+            match caller
+                .expires_at()
+                .map(|time| (time - self.0.store.snapshot().clock().now()).to_std().min(LONGEST_SLEEP))
+            {
                 Some(left) => drop(tokio::time::timeout(left, watch.changed()).await),
                 None => watch.changed().await,
             }
@@ -129,7 +132,7 @@ impl Control {
 
 impl Inner {
     fn resolve(&self, credential: Credential, view: &Snapshot) -> Result<Caller, Unauthenticated> {
-        let now = Timestamp::now();
+        let now = view.clock().now();
         let principal = match &credential {
             Credential::None if self.settings.access.enabled => Principal::Anonymous,
             Credential::None => Principal::Anyone,

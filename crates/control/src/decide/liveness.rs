@@ -1,31 +1,166 @@
 //! When a node that is not connected is given up.
+//!
+//! A silent node stops being ready on time. Its work is given up at once too, unless the silence is more likely the
+//! leader's fault or the network's: then it has a [`Reprieve`]. All times here are attended ones, as
+//! [`super::Attendance`] gives them.
 
 use std::collections::BTreeMap;
 
-use tarpan_model::{id::NodeId, node::NodeStatus, time::Timestamp};
-use tarpan_state::{Snapshot, Topic, command::NodeSilent};
+use tarpan_model::{
+    id::NodeId,
+    node::{Node, NodeStatus, Reprieve},
+    time::{Nanos, Timestamp},
+};
+use tarpan_state::{
+    Snapshot, Table, Topic,
+    command::{NodeSilent, SpareNode},
+};
 
 use super::{Action, Decision};
 
-/// `absent` has, for each node without a connection, the time by which it must be back. Those that need no further
-/// watching are taken out of it.
-pub fn liveness(view: &Snapshot, now: Timestamp, absent: &mut BTreeMap<NodeId, Timestamp>) -> Decision {
-    let mut decision = Decision::default();
-    absent.retain(|id, back_by| {
-        let due = match view.node(*id).map(|node| (node.status, node.status_since)) {
-            None | Some((NodeStatus::Down, _)) => return false,
-            Some((NodeStatus::Ready, _)) => *back_by,
-            Some((NodeStatus::Disconnected, since)) => {
-                decision.watch.push(Topic::NodeWork(*id));
-                view.longest_disconnect(*id).map_or(now, |limit| since + limit)
+/// Among so few nodes, most of them failing together is nothing unlikely.
+const FEW: usize = 3;
+/// Of this many nodes, one is given up in each turn.
+const NODES_PER_LOSS: usize = 20;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Patience {
+    /// How often nodes speak.
+    pub heartbeat: Nanos,
+    /// How long a node may say nothing. It is also the time between two turns.
+    pub silence: Nanos,
+    /// How long nodes may need to find a leader.
+    pub failover: Nanos,
+}
+
+/// Whom the leader hears.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Hearing {
+    /// Nodes that are connected and have missed no heartbeat.
+    pub nodes: usize,
+    /// One of them is the leader's own.
+    pub own_node: bool,
+    /// How many servers share the log in etcd, or zero without etcd.
+    pub servers: usize,
+}
+
+#[derive(Debug)]
+pub struct Liveness {
+    patience: Patience,
+    /// For each node without a connection, the time by which it must be back. Those that need no further watching are
+    /// taken out.
+    pub absent: BTreeMap<NodeId, Nanos>,
+    next_turn: Option<Nanos>,
+    /// Since when the leader has heard no other machine.
+    alone_since: Option<Nanos>,
+}
+
+impl Liveness {
+    pub fn new(patience: Patience) -> Self {
+        Self { patience, absent: BTreeMap::new(), next_turn: None, alone_since: None }
+    }
+
+    /// `now` and `attended` are the same moment.
+    pub fn decide(
+        &mut self,
+        view: &Snapshot,
+        now: Timestamp,
+        attended: Nanos,
+        hearing: impl FnOnce() -> Hearing,
+    ) -> Decision {
+        let (mut decision, mut overdue) = (Decision::default(), Vec::new());
+        self.absent.retain(|id, back_by| {
+            let Some(node) = view.node(*id) else { return false };
+            let due = match node.status {
+                _ if node.keeps_its_work() => now + (*back_by - attended),
+                NodeStatus::Ready | NodeStatus::Down => return false,
+                NodeStatus::Disconnected => {
+                    decision.watch.push(Topic::NodeWork(*id));
+                    view.longest_disconnect(*id).map_or(now, |limit| node.status_since + limit)
+                }
+            };
+            if due > now {
+                decision.wake_by(due);
+            } else if node.keeps_its_work() {
+                overdue.push(&**node);
+            } else {
+                decision.actions.push(Action::Silent(NodeSilent(*id)));
             }
-        };
-        if due <= now {
-            decision.actions.push(Action::Silent(NodeSilent(*id)));
-        } else {
-            decision.wake_by(due);
+            true
+        });
+        if overdue.is_empty() {
+            (self.next_turn, self.alone_since) = (None, None);
+        } else if let Some(again) = self.judge(view, &overdue, attended, hearing(), &mut decision.actions) {
+            decision.wake_by(now + (again - attended));
+            decision.watch.push(Topic::Table(Table::Nodes));
         }
-        true
-    });
-    decision
+        decision
+    }
+
+    /// Answers with when to look again, if any of the nodes is spared.
+    fn judge(
+        &mut self,
+        view: &Snapshot,
+        overdue: &[&Node],
+        attended: Nanos,
+        hearing: Hearing,
+        actions: &mut Vec<Action>,
+    ) -> Option<Nanos> {
+        let expected = view.nodes().filter(|node| node.keeps_its_work()).count();
+        let silent = expected.saturating_sub(hearing.nodes);
+        let give_up = |node: &&Node| Action::Silent(NodeSilent(node.id()));
+        let spare = |node: &&Node, reprieve, status| {
+            (node.reprieve != Some(reprieve)).then(|| Action::Spare(SpareNode { id: node.id(), reprieve, status }))
+        };
+
+        if self.may_be_cut_off(expected, hearing, attended) {
+            self.next_turn = None;
+            actions.extend(overdue.iter().filter_map(|node| match view.longest_disconnect(node.id()) {
+                // One node is as likely to have failed as the leader's network, so only its work waits.
+                None if silent <= 1 && node.reprieve.is_none() => spare(node, Reprieve::Queued, NodeStatus::Down),
+                _ if node.status == NodeStatus::Down => None,
+                _ => spare(node, Reprieve::Unreached, NodeStatus::Disconnected),
+            }));
+            return Some(attended + self.patience.silence);
+        }
+        // The pace holds to the last node, or those that are slow to return after a partition would all go at once.
+        let is_paced = expected > FEW && silent * 2 > expected || overdue.iter().any(|node| node.reprieve.is_some());
+        if !is_paced {
+            actions.extend(overdue.iter().map(give_up));
+            return None;
+        }
+        let next_turn = self.next_turn.get_or_insert(attended + self.patience.silence);
+        let (is_turn, mut allowed) = (*next_turn <= attended, 0);
+        if is_turn {
+            (*next_turn, allowed) = (attended + self.patience.silence, (view.nodes().count() / NODES_PER_LOSS).max(1));
+        }
+        for node in overdue {
+            let has_work = view.allocs_on(node.id()).any(|alloc| alloc.is_live());
+            if has_work && allowed == 0 {
+                let status = if node.status == NodeStatus::Down { node.status } else { NodeStatus::Disconnected };
+                // One that was unreached has until the first turn to follow the others back, with its services listed.
+                let waits = node.reprieve == Some(Reprieve::Unreached) && !is_turn;
+                actions.extend(spare(node, Reprieve::Queued, status).filter(|_| !waits));
+            } else {
+                allowed -= usize::from(has_work);
+                actions.push(give_up(node));
+            }
+        }
+        self.next_turn
+    }
+
+    /// A leader that hears no node has nowhere to move work to, and loses nothing by waiting. One that hears only its
+    /// own waits as long as another server needs to take over.
+    fn may_be_cut_off(&mut self, expected: usize, hearing: Hearing, attended: Nanos) -> bool {
+        if hearing.nodes > usize::from(hearing.own_node) {
+            self.alone_since = None;
+            return false;
+        }
+        let alone_for = attended - *self.alone_since.get_or_insert(attended);
+        if hearing.own_node {
+            hearing.servers > 1 && alone_for < self.patience.failover
+        } else {
+            hearing.servers > 0 || expected > FEW
+        }
+    }
 }

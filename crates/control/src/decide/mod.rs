@@ -1,6 +1,7 @@
 //! The leader's decisions. Each takes a snapshot and the time, and does no I/O, so a simulation can run them as they
 //! are.
 
+mod attendance;
 mod drain;
 mod liveness;
 mod periodic;
@@ -8,16 +9,18 @@ mod queue;
 mod rollout;
 mod teardown;
 
+pub use attendance::Attendance;
 pub use drain::Drainer;
-pub use liveness::liveness;
+pub use liveness::{Hearing, Liveness, Patience};
 pub use periodic::Launcher;
-pub use queue::Queue;
+pub use queue::{Queue, Turn};
 pub use rollout::RolloutWatcher;
-use tarpan_model::{id::EvalId, time::Timestamp};
+use tarpan_model::time::Timestamp;
 use tarpan_state::{
     Snapshot, Topic,
     command::{
-        AdvanceTeardown, FailDeployment, FinishDrain, LaunchOnSchedule, NodeSilent, PromoteDeployment, Transitions,
+        AdvanceTeardown, FailDeployment, FinishDrain, LaunchOnSchedule, NodeSilent, PromoteDeployment, SpareNode,
+        Transitions,
     },
 };
 pub use teardown::Undertaker;
@@ -51,12 +54,13 @@ impl Decision {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
     /// Have the planner deal with those of these evaluations that are still open.
-    Evaluate(Vec<EvalId>),
+    Evaluate(Vec<Turn>),
     Transitions(Transitions),
     Promote(PromoteDeployment),
     Fail(FailDeployment),
     FinishDrain(FinishDrain),
     Launch(LaunchOnSchedule),
     Silent(NodeSilent),
+    Spare(SpareNode),
     Teardown(AdvanceTeardown),
 }

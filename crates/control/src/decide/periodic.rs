@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tarpan_model::{
-    Index, cron,
+    Index,
     id::{JobId, Namespace},
     time::{Nanos, Timestamp},
 };
@@ -36,13 +36,9 @@ impl Decider for Launcher {
         }
         let known = std::mem::take(&mut self.next);
         for (job, record) in view.scheduled_jobs(&self.namespace).filter_map(|entry| entry.job().zip(entry.record())) {
-            let next = match (known.get(&job.id), &job.periodic) {
-                (Some(&(index, next)), _) if index == record.modify_index => next,
-                // Admission has checked the schedule.
-                (_, Some(schedule)) => {
-                    cron::next_launch(schedule, record.launched_until.unwrap_or(job.submit_time)).ok().flatten()
-                }
-                (_, None) => None,
+            let next = match known.get(&job.id) {
+                Some(&(index, next)) if index == record.modify_index => next,
+                _ => record.next_launch(job),
             };
             self.next.insert(job.id.clone(), (record.modify_index, next));
             match next {
@@ -54,6 +50,10 @@ impl Decider for Launcher {
                 })),
                 None => {}
             }
+        }
+        if decision.wake_at.is_some() {
+            // A clock that is set forward brings the next launch nearer.
+            decision.watch.push(Topic::Table(Table::Settings));
         }
         decision
     }

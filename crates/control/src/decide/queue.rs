@@ -1,12 +1,17 @@
 //! Which evaluations of an environment the planner should take next.
 //!
 //! Invariant: every blocked evaluation is tried after each time that room may have appeared, however many such times
-//! fall together, and not otherwise.
+//! fall together, and not otherwise. Room is offered to each priority before the next lower one gets any, except as far
+//! as that would keep the lower ones from ever being looked at.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use tarpan_model::{
     Index,
+    eval::Evaluation,
     id::{EvalId, JobId, Namespace},
     time::Timestamp,
 };
@@ -16,30 +21,117 @@ use super::{Action, Decider, Decision};
 
 /// How many evaluations of one lane go to the planner at a time.
 const SLICE: usize = 32;
+/// Room may appear faster than the most urgent jobs can be tried. This many sweeps then go ahead of less urgent work.
+const MOST_SWEEPS_AHEAD: u32 = 8;
+
+/// An evaluation's turn at the planner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Turn {
+    pub eval: EvalId,
+    /// Room that appears after this index is first owed to more urgent jobs, so it calls the turn off.
+    yields_after: Option<Index>,
+}
+
+impl Turn {
+    fn of(eval: EvalId) -> Self {
+        Self { eval, yields_after: None }
+    }
+
+    /// What to plan from `view`, unless it has been dealt with or the turn is off.
+    pub fn evaluation<'a>(&self, view: &'a Snapshot) -> Option<&'a Arc<Evaluation>> {
+        let is_off = self.yields_after.is_some_and(|index| view.index_of(&Topic::Capacity) > index);
+        view.eval(self.eval).filter(|eval| !is_off && !eval.status.is_terminal())
+    }
+}
+
+/// One try for each blocked evaluation of one priority.
+#[derive(Debug, Default)]
+struct Sweep {
+    /// The index of the change in capacity for which `retries` was last filled.
+    swept: Index,
+    retries: VecDeque<EvalId>,
+    /// All that it was filled with.
+    last: Vec<EvalId>,
+}
 
 #[derive(Debug)]
 pub struct Queue {
     namespace: Namespace,
-    /// The index of the change in capacity for which `retries` was last filled.
-    swept: Index,
-    retries: VecDeque<EvalId>,
+    /// By priority.
+    sweeps: BTreeMap<u32, Sweep>,
+    /// How many sweeps in a row have placed no job.
+    idle_sweeps: u32,
+    /// How many sweeps have begun while new jobs waited behind them.
+    sweeps_ahead_of_new: u32,
     /// What each evaluation that waits for other jobs was still waiting for at the last look.
     unmet: BTreeMap<EvalId, Vec<JobId>>,
 }
 
 impl Queue {
     pub fn new(namespace: Namespace) -> Self {
-        Self { namespace, swept: 0, retries: VecDeque::new(), unmet: BTreeMap::new() }
+        Self { namespace, sweeps: BTreeMap::new(), idle_sweeps: 0, sweeps_ahead_of_new: 0, unmet: BTreeMap::new() }
     }
 
-    fn blocked_to_retry(&mut self, view: &Snapshot) -> impl Iterator<Item = EvalId> {
+    /// The next slice of the most urgent blocked evaluations that have not been tried since room last appeared, and their
+    /// priority. Those of a lower one come along once the wait has brought nobody anything for too long.
+    fn blocked_to_retry(&mut self, view: &Snapshot) -> (Vec<Turn>, Option<u32>) {
         let freed = view.index_of(&Topic::Capacity);
-        if self.retries.is_empty() && freed > self.swept {
-            self.swept = freed;
-            let blocked = view.queue(&self.namespace, Lane::Blocked);
-            self.retries.extend(blocked.filter(|eval| eval.snapshot_index < freed).map(|eval| eval.id));
+        let first_up_to = |priority| view.blocked_up_to(&self.namespace, priority).next().map(|eval| eval.priority);
+        let priorities: Vec<_> =
+            std::iter::successors(first_up_to(u32::MAX), |above| first_up_to(above.checked_sub(1)?)).collect();
+        self.sweeps.retain(|priority, _| priorities.contains(priority));
+
+        let (mut turns, mut ahead) = (Vec::new(), None);
+        for &priority in &priorities {
+            let sweep = self.sweeps.entry(priority).or_default();
+            let is_let_past = ahead.is_some() && self.idle_sweeps >= MOST_SWEEPS_AHEAD;
+            if ahead.is_some() && !is_let_past {
+                break;
+            }
+            if sweep.retries.is_empty() && freed > sweep.swept {
+                let blocked =
+                    view.blocked_up_to(&self.namespace, priority).take_while(|eval| eval.priority == priority);
+                let blocked: Vec<_> = blocked.collect();
+                sweep.retries.extend(blocked.iter().filter(|eval| eval.snapshot_index < freed).map(|eval| eval.id));
+                let is_placed = |id: &EvalId| view.eval(*id).is_none_or(|eval| eval.status.is_terminal());
+                if ahead.is_none() && !sweep.retries.is_empty() {
+                    self.idle_sweeps = if sweep.last.iter().any(is_placed) { 0 } else { self.idle_sweeps + 1 };
+                    self.sweeps_ahead_of_new += 1;
+                }
+                (sweep.swept, sweep.last) = (freed, sweep.retries.iter().copied().collect());
+            }
+            if !sweep.retries.is_empty() {
+                let yields_after = (priority < priorities[0] && !is_let_past).then_some(freed);
+                let slice = sweep.retries.drain(..sweep.retries.len().min(SLICE));
+                turns.extend(slice.map(|eval| Turn { eval, yields_after }));
+                ahead.get_or_insert(priority);
+            }
         }
-        self.retries.drain(..self.retries.len().min(SLICE))
+        if self.idle_sweeps >= MOST_SWEEPS_AHEAD {
+            self.idle_sweeps = 0;
+        }
+        (turns, ahead)
+    }
+
+    /// A new job that is less urgent than a blocked one waits for a few sweeps at most. A job that has allocations does
+    /// not wait, since it may have some to stop.
+    fn ready(&mut self, view: &Snapshot, sweeping: Option<u32>) -> Vec<Turn> {
+        let freed = view.index_of(&Topic::Capacity);
+        let top = view.queue(&self.namespace, Lane::Blocked).next().map(|eval| eval.priority);
+        let (mut turns, mut is_one_waiting) = (Vec::new(), false);
+        for eval in view.queue(&self.namespace, Lane::Ready).take(SLICE) {
+            let yields = Some(eval.priority) < top
+                && self.sweeps_ahead_of_new <= MOST_SWEEPS_AHEAD
+                && view.allocs_of(&eval.job_key).next().is_none();
+            is_one_waiting |= yields;
+            if !yields || Some(eval.priority) >= sweeping {
+                turns.push(Turn { eval: eval.id, yields_after: yields.then_some(freed) });
+            }
+        }
+        if !is_one_waiting {
+            self.sweeps_ahead_of_new = 0;
+        }
+        turns
     }
 
     fn dependents_to_retry(&mut self, view: &Snapshot) -> Vec<EvalId> {
@@ -63,18 +155,18 @@ impl Decider for Queue {
         }
         let namespace = self.namespace.clone();
         let mut decision = Decision::watching(Topic::Queue(namespace.clone()));
-        let mut evals: Vec<_> = self.blocked_to_retry(view).collect();
-        evals.extend(self.dependents_to_retry(view));
-        evals.extend(view.queue(&namespace, Lane::Ready).take(SLICE).map(|eval| eval.id));
+        let (mut evals, sweeping) = self.blocked_to_retry(view);
+        evals.extend(self.dependents_to_retry(view).into_iter().map(Turn::of));
+        evals.extend(self.ready(view, sweeping));
         for eval in view.queue(&namespace, Lane::Delayed).take(SLICE) {
             if let Some(time) = eval.wait_until.filter(|time| *time > now) {
                 decision.wake_by(time);
                 break;
             }
-            evals.push(eval.id);
+            evals.push(Turn::of(eval.id));
         }
         // Room goes to the most urgent job first, whichever lane it came from; among equals, to the one that waited.
-        evals.sort_by_key(|id| std::cmp::Reverse(view.eval(*id).map(|eval| eval.priority)));
+        evals.sort_by_key(|turn| std::cmp::Reverse(view.eval(turn.eval).map(|eval| eval.priority)));
 
         if view.queue(&namespace, Lane::Blocked).next().is_some() {
             decision.watch.push(Topic::Capacity);

@@ -2,7 +2,7 @@
 //!
 //! Invariant: it goes by the allocations themselves, never by the deployment's tallies or by which change woke it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tarpan_model::{
     Index,
@@ -10,7 +10,7 @@ use tarpan_model::{
     deployment::{Deployment, Ending, GroupRollout},
     eval::{EvalStatus, Trigger},
     id::{DeploymentId, GroupName, Namespace},
-    time::{Nanos, Timestamp},
+    time::Timestamp,
 };
 use tarpan_state::{
     JobEntry, Snapshot, Table, Topic,
@@ -47,7 +47,7 @@ impl Decider for RolloutWatcher {
                 Some(&(index, until)) if index == entry.touched() && until.is_none_or(|time| now < time) => {
                     Next::Wait(until)
                 }
-                _ => judge(deployment, entry, now),
+                _ => judge(view, deployment, entry, now),
             };
             match next {
                 Next::Act(action) => decision.actions.push(action),
@@ -76,7 +76,7 @@ struct Group<'a> {
     allocs: Vec<&'a Allocation>,
 }
 
-fn judge(deployment: &Deployment, entry: &JobEntry, now: Timestamp) -> Next {
+fn judge(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timestamp) -> Next {
     // The scheduler is about to cancel the deployment of a job that has moved on.
     if entry.job().is_none_or(|job| job.job_modify_index != deployment.job_revision) {
         return Next::Wait(None);
@@ -85,7 +85,14 @@ fn judge(deployment: &Deployment, entry: &JobEntry, now: Timestamp) -> Next {
     let groups: Vec<_> = (deployment.groups.iter())
         .map(|(name, rollout)| Group { name, rollout, allocs: own().filter(|alloc| alloc.group == *name).collect() })
         .collect();
-    let deadline = |group: &Group<'_>| group.deadline(deployment);
+    // While the silence of its nodes may be the leader's fault, so may the lack of progress.
+    let is_spared = |alloc: &Arc<Allocation>| {
+        alloc.is_live()
+            && alloc.status() != ClientStatus::Unknown
+            && view.node(alloc.node_id).is_some_and(|node| node.reprieve.is_some())
+    };
+    let deadline =
+        |group: &Group<'_>| group.deadline(deployment).filter(|time| *time > now || !entry.allocs().any(is_spared));
     let fail = |ending, at_fault: &dyn Fn(&Group<'_>) -> bool| {
         let names: Vec<_> = groups.iter().filter(|group| at_fault(group)).map(|group| group.name.clone()).collect();
         (!names.is_empty()).then_some(Action::Fail(FailDeployment { id: deployment.id, ending, groups: Some(names) }))
@@ -160,15 +167,6 @@ impl Group<'_> {
 
     /// When the deployment fails unless this group makes progress.
     fn deadline(&self, deployment: &Deployment) -> Option<Timestamp> {
-        let allowed = self.rollout.progress_deadline;
-        if deployment.paused || allowed <= Nanos::ZERO || !self.is_short() {
-            return None;
-        }
-        // A first rollout may wait for room for ever, but canaries that fit nowhere are a failed update.
-        let unplaced = self.rollout.needs_promotion().then(|| deployment.modify_time + allowed);
-        // One that was healthy and is gone, as after a drain, leaves time for its replacement.
-        let setbacks = self.allocs.iter().filter(|alloc| alloc.is_healthy() && !alloc.is_live());
-        let deadline = self.rollout.require_progress_by.or(unplaced)?;
-        Some(setbacks.map(|alloc| alloc.modify_time + allowed).fold(deadline, Timestamp::max))
+        self.rollout.deadline(deployment, self.allocs.iter().copied()).filter(|_| self.is_short())
     }
 }

@@ -3,42 +3,77 @@
 //! A connected node costs nothing here: its session notices silence, and only then is it put among the absent.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
 };
 
 use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
 use tarpan_link::{Down, Outbox};
-use tarpan_model::{id::NodeId, time::Timestamp};
+use tarpan_model::{
+    id::NodeId,
+    time::{Nanos, Timestamp},
+};
 use tarpan_state::Snapshot;
+use tarpan_store::Store;
 use tokio::sync::Notify;
 
-use crate::decide::{Decider, Decision, liveness};
+use crate::{
+    decide::{Decider, Decision, Hearing, Liveness, Patience},
+    timekeeper::Timekeeper,
+};
 
-#[derive(Default)]
+/// Its times are attended ones, as [`Timekeeper::attended`] gives them.
 pub(crate) struct Roster {
+    patience: Patience,
     lists: Mutex<Lists>,
     pub(crate) someone_left: Notify,
 }
 
-#[derive(Default)]
 struct Lists {
     connected: HashMap<NodeId, Connection>,
-    absent: BTreeMap<NodeId, Timestamp>,
+    liveness: Liveness,
 }
 
 struct Connection {
     outbox: Outbox<Down>,
+    last_heard: LastHeard,
     replaced: CancellationToken,
 }
 
+/// When a node last spoke. Its session and the roster share it.
+#[derive(Clone)]
+pub(super) struct LastHeard(Arc<AtomicI64>);
+
+impl LastHeard {
+    pub(super) fn at(time: Nanos) -> Self {
+        Self(Arc::new(time.0.into()))
+    }
+
+    pub(super) fn set(&self, time: Nanos) {
+        self.0.store(time.0, Relaxed);
+    }
+
+    fn get(&self) -> Nanos {
+        Nanos(self.0.load(Relaxed))
+    }
+}
+
 impl Roster {
+    pub(crate) fn new(patience: Patience) -> Self {
+        let lists = Lists { connected: HashMap::new(), liveness: Liveness::new(patience) };
+        Self { patience, lists: Mutex::new(lists), someone_left: Notify::new() }
+    }
+
     /// Starts over. What is left of an earlier term's connections ends, and changes nothing here when it does.
-    pub(crate) fn expect(&self, nodes: impl Iterator<Item = NodeId>, back_by: Timestamp) {
+    pub(crate) fn expect(&self, nodes: impl Iterator<Item = NodeId>, back_by: Nanos) {
         let mut lists = self.lists.lock();
         lists.connected.drain().for_each(|(_, connection)| connection.replaced.cancel());
-        lists.absent = nodes.map(|id| (id, back_by)).collect();
+        lists.liveness = Liveness::new(self.patience);
+        lists.liveness.absent = nodes.map(|id| (id, back_by)).collect();
     }
 
     pub(crate) fn outbox(&self, node: NodeId) -> Option<Outbox<Down>> {
@@ -46,31 +81,53 @@ impl Roster {
     }
 
     /// Enters a node's connection, in place of any older one. The token is cancelled when it is replaced in its turn.
-    pub(super) fn enter(&self, node: NodeId, outbox: Outbox<Down>) -> CancellationToken {
+    pub(super) fn enter(&self, node: NodeId, outbox: Outbox<Down>, last_heard: LastHeard) -> CancellationToken {
         let replaced = CancellationToken::new();
         let mut lists = self.lists.lock();
-        lists.absent.remove(&node);
-        if let Some(older) = lists.connected.insert(node, Connection { outbox, replaced: replaced.clone() }) {
+        lists.liveness.absent.remove(&node);
+        if let Some(older) = lists.connected.insert(node, Connection { outbox, last_heard, replaced: replaced.clone() })
+        {
             older.replaced.cancel();
         }
         replaced
     }
 
-    pub(super) fn leave(&self, node: NodeId, replaced: &CancellationToken, back_by: Timestamp) {
+    pub(super) fn leave(&self, node: NodeId, replaced: &CancellationToken) {
         let mut lists = self.lists.lock();
-        if !replaced.is_cancelled() {
-            lists.connected.remove(&node);
-            lists.absent.insert(node, back_by);
+        if !replaced.is_cancelled()
+            && let Some(connection) = lists.connected.remove(&node)
+        {
+            lists.liveness.absent.insert(node, connection.last_heard.get() + self.patience.silence);
             self.someone_left.notify_one();
         }
     }
 }
 
 /// Decides about the roster's absent nodes.
-pub(crate) struct Absences(pub(crate) Arc<Roster>);
+pub(crate) struct Absences {
+    pub(crate) roster: Arc<Roster>,
+    pub(crate) time: Arc<Timekeeper>,
+    pub(crate) store: Store,
+}
 
 impl Decider for Absences {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
-        liveness(view, now, &mut self.0.lists.lock().absent)
+        let attended = self.time.attended();
+        let Lists { connected, liveness } = &mut *self.roster.lists.lock();
+        liveness.decide(view, now, attended, || self.hearing(view, connected, attended))
+    }
+}
+
+impl Absences {
+    fn hearing(&self, view: &Snapshot, connected: &HashMap<NodeId, Connection>, attended: Nanos) -> Hearing {
+        // Nodes that were cut off together run out of time up to a heartbeat apart. When the first does, the others
+        // must already count as silent.
+        let Patience { heartbeat, silence, .. } = self.roster.patience;
+        let missed_after = heartbeat + Nanos((silence - heartbeat).min(heartbeat).0 / 4);
+        let heard = || connected.iter().filter(|(_, it)| attended - it.last_heard.get() <= missed_after);
+        let cluster = self.store.cluster().map(|cluster| cluster.borrow().clone()).unwrap_or_default();
+        let own_name = cluster.servers.iter().find(|server| server.id == cluster.own_id).map(|server| &server.name);
+        let own_node = heard().any(|(id, _)| view.node(*id).is_some_and(|node| Some(&node.info.name) == own_name));
+        Hearing { nodes: heard().count(), own_node, servers: cluster.servers.len() }
     }
 }

@@ -15,7 +15,6 @@ use tarpan_model::{
     cluster::Format,
     id::NodeId,
     node::{NodeInfo, NodeStatus},
-    time::Timestamp,
 };
 use tarpan_state::{
     Topic,
@@ -27,7 +26,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{courier::Courier, queries::Queries};
+use super::{courier::Courier, queries::Queries, roster::LastHeard};
 use crate::{DirectoryFeed, access::Origin, control::Inner};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -90,9 +89,10 @@ async fn admit(control: &Inner, transport: Transport, origin: Origin) -> Result<
 async fn converse(control: &Inner, transport: Transport, origin: Origin) -> Result<Infallible, Ended> {
     let ((outbox, inbox, pump), registration) = Box::pin(admit(control, transport, origin)).await?;
     let node = registration.info.id;
+    let last_heard = LastHeard::at(control.time.attended());
     let session = Session {
-        replaced: control.roster.enter(node, outbox.clone()),
-        last_heard: Mutex::new(Timestamp::now()),
+        replaced: control.roster.enter(node, outbox.clone(), last_heard.clone()),
+        last_heard,
         queries: Mutex::default(),
         queries_changed: Notify::new(),
         directory: Default::default(),
@@ -137,7 +137,7 @@ struct Session<'a> {
     node: NodeId,
     outbox: Outbox<Down>,
     replaced: CancellationToken,
-    last_heard: Mutex<Timestamp>,
+    last_heard: LastHeard,
     queries: Mutex<Queries>,
     queries_changed: Notify,
     /// Held while an update is sent, so that updates keep their order.
@@ -159,7 +159,7 @@ impl Session<'_> {
     async fn answer(&self, message: Up, registration: &mut RegisterNode) -> Result<(), Ended> {
         let store = &self.control.store;
         let silence = self.control.settings.silence().to_std();
-        *self.last_heard.lock() = Timestamp::now();
+        self.last_heard.set(self.control.time.attended());
         let reply = match message {
             Up::Heartbeat => {
                 // It may have been purged, or given up at the very moment when it came back.
@@ -299,7 +299,6 @@ fn own(info: Arc<NodeInfo>, admitted: &NodeInfo) -> Result<Arc<NodeInfo>, Ended>
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        let back_by = *self.last_heard.lock() + self.control.settings.silence();
-        self.control.roster.leave(self.node, &self.replaced, back_by);
+        self.control.roster.leave(self.node, &self.replaced);
     }
 }

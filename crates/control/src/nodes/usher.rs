@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tarpan_kit::CancellationToken;
-use tarpan_link::{Down, LinkError, Transport};
+use tarpan_link::{Down, Incoming, LinkError, Transport, Up};
 use tokio::time::timeout;
 
 use crate::{Leadership, control::Inner};
@@ -20,14 +20,16 @@ pub(super) async fn usher(control: &Inner, transport: Transport) -> Option<(Tran
         Err(error) => Down::Refused { reason: error.to_string() },
     };
     // If this fails, the node dials again.
-    let _ = timeout(ANSWER_TIMEOUT, tell(transport, answer)).await;
+    let _ = timeout(ANSWER_TIMEOUT, tell(control, transport, answer)).await;
     None
 }
 
-async fn tell(transport: Transport, answer: Down) -> Result<(), LinkError> {
+async fn tell(control: &Inner, transport: Transport, answer: Down) -> Result<(), LinkError> {
     let (outbox, mut inbox, pump) = tarpan_link::accept(transport).await?;
     // Hanging up with its hello unread would reset the connection, and lose the answer.
-    inbox.recv().await?;
+    if let Incoming::Message(Up::Hello { info, secret, .. }) = inbox.recv().await? {
+        control.strays.note(&control.store, info.id, &secret);
+    }
     outbox.send(answer).await?;
     pump.finish().await
 }

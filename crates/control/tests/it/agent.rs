@@ -12,7 +12,7 @@ use tarpan_model::{
     alloc::{AllocReport, Allocation, ClientStatus, DesiredStatus, Observed, Verdict},
     id::AllocId,
     node::NodeInfo,
-    task_state::TaskState,
+    task_state::{TaskPhase, TaskState},
     time::{Nanos, Timestamp},
 };
 use tarpan_state::Snapshot;
@@ -24,6 +24,8 @@ pub struct Agent {
     pub has_news: bool,
     /// How long a message takes, each way.
     pub lag: Nanos,
+    /// How far its wall clock is ahead. As on a real node, that shows in the times that it reports and nowhere else.
+    pub skew: Nanos,
     /// What the servers have sent, and when it arrives.
     on_the_way: VecDeque<(Timestamp, Snapshot)>,
     heard: Snapshot,
@@ -47,6 +49,7 @@ impl Agent {
             connected: true,
             has_news: true,
             lag: Nanos::ZERO,
+            skew: Nanos::ZERO,
             on_the_way: VecDeque::new(),
             heard: Snapshot::default(),
             runs: BTreeMap::new(),
@@ -105,7 +108,7 @@ impl Agent {
             }
         }
         let news = |run: &mut Run| {
-            let report = Some(run.report(now));
+            let report = Some(run.report(now, self.skew));
             report.filter(|report| run.sent.replace(report.clone()).as_ref() != Some(report))
         };
         self.runs.values_mut().filter_map(news).collect()
@@ -151,20 +154,24 @@ impl Run {
         }
     }
 
-    fn report(&self, now: Timestamp) -> AllocReport {
+    fn report(&self, now: Timestamp, skew: Nanos) -> AllocReport {
         let ended = self.ended(now);
         let status = ended.map_or(ClientStatus::Running, |(_, status)| status);
         let task = TaskState {
             name: "main".into(),
             failed: status == ClientStatus::Failed,
-            started_at: Some(self.started),
-            finished_at: ended.map(|(time, _)| time),
+            started_at: Some(self.started + skew),
+            finished_at: ended.map(|(time, _)| time + skew),
+            phase: if ended.is_some() { TaskPhase::Dead } else { TaskPhase::Running },
             ..TaskState::default()
         };
         AllocReport {
             id: self.alloc.id,
             observed: Observed { status, tasks: vec![task], ..Observed::default() },
-            health: self.verdict().filter(|verdict| verdict.time <= now),
+            health: self
+                .verdict()
+                .filter(|verdict| verdict.time <= now)
+                .map(|it| Verdict { time: it.time + skew, ..it }),
             deployment_id: self.alloc.deployment_id,
         }
     }

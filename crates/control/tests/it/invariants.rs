@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Serialize, de::DeserializeOwned};
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
+    cron,
     eval::EvalStatus,
     id::{JobKey, Namespace, NodeId},
     job::Operator,
     resources::Amount,
+    time::Timestamp,
 };
 use tarpan_state::{Change, Entry, JobEntry, Snapshot, Topic, Touched};
 
@@ -148,6 +150,16 @@ fn check_placements(before: &Snapshot, after: &Snapshot, job: &JobKey) {
         };
         let waiting = live().filter(|it| is_new_version(it) && !it.is_healthy() && it.lineage().next.is_none());
         assert!(update.deployment_id.is_some() && waiting.count() <= limit, "{} goes too fast", alloc_name(update));
+    }
+}
+
+/// No periodic job waits for longer than until the second time of its schedule from now: the first may have had its
+/// launch before the clock was set back.
+pub fn check_schedules(view: &Snapshot, now: Timestamp) {
+    for entry in view.environments().flat_map(|environment| view.scheduled_jobs(&environment.name)) {
+        let (job, record) = entry.job().zip(entry.record()).unwrap();
+        let after = |time| cron::next_launch(job.periodic.as_ref().unwrap(), time).unwrap();
+        assert!(record.next_launch(job) <= after(now).and_then(after), "{} has stopped launching", job.key());
     }
 }
 

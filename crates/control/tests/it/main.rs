@@ -8,5 +8,6 @@ mod scenarios;
 mod script;
 #[path = "../../../scheduler/tests/it/sketch.rs"]
 mod sketch;
+mod stopwatch;
 mod transcript;
 mod world;

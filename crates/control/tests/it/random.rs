@@ -31,6 +31,7 @@ const USUAL_SEEDS: u64 = 40;
 const MOST_FAILURES: usize = 20;
 const ORDERS: usize = 60;
 const NODES: [&str; 5] = ["a", "b", "c", "d", "e"];
+const SKEWS: [&str; 8] = ["0s", "0s", "0s", "30s", "-30s", "2h", "-2h", "8760h"];
 const JOBS: [(&str, JobType); 6] = [
     ("web", JobType::Service),
     ("api", JobType::Service),
@@ -94,6 +95,7 @@ impl Story {
     fn new(seed: u64) -> Self {
         let (mut stage, mut rng) = (Stage::new(seed), Rng::with_seed(seed));
         stage.world.chance = Some(rng.fork());
+        stage.world.servers = if rng.bool() { 3 } else { 0 };
         let count = rng.usize(1..=4);
         let jobs = rng.choose_multiple(JOBS, count);
         Self { stage, rng, jobs, images: 0 }
@@ -107,6 +109,9 @@ impl Story {
         for (job, kind) in self.jobs.clone() {
             let order = self.first_run(job, kind);
             self.give(&order);
+        }
+        if self.rng.bool() {
+            self.give("run tick type=batch takes=10s mem=10 cron=*/10_*_*_*_*");
         }
         self.give("wait 15s");
         for _ in 0..ORDERS {
@@ -128,6 +133,7 @@ impl Story {
         let world = &mut self.stage.world;
         world.log.clear();
         invariants::check_replay(&world.follower, &world.view);
+        invariants::check_schedules(&world.view, world.leaders_time());
     }
 
     /// Often the next order finds the last one half carried out.
@@ -174,7 +180,7 @@ impl Story {
         let node = self.one_of(&NODES);
         let alloc = format!("{job}[{}]", if kind.is_per_node() { 0 } else { self.rng.u8(..3) });
         let environment = sketch::key(job).namespace;
-        match self.rng.u8(..122) {
+        match self.rng.u8(..134) {
             0..28 => format!("run {job} type={kind} {}", self.changes(kind)),
             28..32 => format!("scale {job} {}", self.rng.u8(..if kind.is_per_node() { 2 } else { 6 })),
             32..36 => format!("{} {job}", self.one_of(&["stop", "purge"])),
@@ -197,8 +203,13 @@ impl Story {
             105..106 => format!("expire prod {}", self.one_of(&["20s", "5m"])),
             106..108 => format!("unplug {node}"),
             108..114 => format!("slow {node} {}", self.one_of(&["by=0s", "by=1s", "by=4s", "by=25s"])),
-            114..117 => "failover".into(),
-            _ => self.one_of(&["collect", "collect", "restart", "restart 20s", "set preemption", "set spread"]).into(),
+            114..117 => format!("failover {}", self.one_of(&SKEWS)),
+            117..122 => format!("freeze {}", self.one_of(&["4s", "20s", "20s", "3m", "15m"])),
+            122..127 => format!("step {}", self.one_of(&SKEWS)),
+            127..129 => format!("skew {node} by={}", self.one_of(&SKEWS)),
+            _ => self
+                .one_of(&["collect", "collect", "sweep", "restart", "restart 20s", "set preemption", "set spread"])
+                .into(),
         }
     }
 
@@ -274,6 +285,7 @@ impl Story {
             verbs.iter().for_each(|verb| self.give(&format!("{verb} {name}")));
             self.give(&format!("slow {name} by=0s"));
         }
+        self.give("purge tick");
         self.give("wake default");
         self.give("wake prod");
         self.give("expire prod 0s");
@@ -326,7 +338,7 @@ impl Story {
         let running: BTreeSet<_> = world.agents.values().flat_map(|agent| agent.running(world.now)).collect();
         assert_eq!(running, view.allocs().filter(|alloc| alloc.is_live()).map(|alloc| alloc.id).collect());
         for eval in view.evals().filter(|eval| eval.status == EvalStatus::Pending) {
-            assert!(eval.wait_until > Some(world.now), "an evaluation of {} is left pending", eval.job_key);
+            assert!(eval.wait_until > Some(world.leaders_time()), "an evaluation of {} is left pending", eval.job_key);
         }
 
         // No wake-up was missed, and no garbage mattered: collecting it and looking at every job again changes nothing.
@@ -348,7 +360,7 @@ impl Story {
     fn check_complete(&self) {
         let view = &self.stage.world.view;
         assert_eq!(view.draining_nodes().map(|node| &node.info.name).next(), None, "a drain does not end");
-        for (job, entry) in view.all_jobs() {
+        for (job, entry) in view.all_jobs().filter(|(job, _)| job.parent().is_none()) {
             let name = job_name(&job.key());
             assert!(entry.open_evals().next().is_none(), "{name} has an open evaluation");
             let status = entry.latest_deployment().map(|deployment| deployment.status());

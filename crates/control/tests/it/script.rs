@@ -12,7 +12,10 @@
 //! | `unplug a`, `slow a by=20s` | It loses power, until `mend`; its messages take that long, each way |
 //! | `drain a b`, `drain a within=1m`, `undrain a`, `close a`, `open a` | Drains and eligibility |
 //! | `set preemption`, `set spread`, `collect`, `restart`, `restart 1h` | Settings, garbage, a new leader after downtime |
-//! | `failover` | Another server becomes the leader |
+//! | `failover`, `failover -2h`, `servers 3` | Another server becomes the leader, with its clock that far ahead; they share a log |
+//! | `sweep`, `dispatch crunch 20 90` | Collects only what is old enough; that many dispatches, of that priority |
+//! | `freeze 20s` | The leader is paused |
+//! | `step 2h`, `step 0s`, `skew a by=-2h` | The leader's wall clock is set that far ahead of the true time; a node's |
 //! | `quota prod 500 3`, `quota prod 500 3 800` | An environment's memory, allocations and CPU |
 //! | `suspend prod`, `wake prod`, `expire prod 5m`, `destroy prod` | Its life |
 //! | `wait 1m`, `clock 2026-03-07T00:00:00Z` | Time passes; it starts anew from then |
@@ -158,7 +161,24 @@ impl Stage {
                     ..PutEnvironment::named(name)
                 })?;
             }
-            ["failover"] => world.fail_over(),
+            ["failover", ref skew @ ..] => {
+                world.fail_over(skew.first().map_or(Nanos::ZERO, |skew| skew.parse().unwrap()))
+            }
+            ["servers", count] => world.servers = count.parse().unwrap(),
+            ["freeze", length] => world.pause_leader(length.parse().unwrap()),
+            ["step", skew] => world.set_clock(skew.parse().unwrap()),
+            ["sweep"] => {
+                world.submit(CollectJobs { from: JobKey::default(), retention: Retention::default() })?;
+            }
+            ["dispatch", _, count, priority] => {
+                for _ in 0..count.parse().unwrap() {
+                    world.submit(DispatchJob {
+                        key: key.clone(),
+                        priority: priority.parse().ok(),
+                        ..DispatchJob::default()
+                    })?;
+                }
+            }
             ["destroy", name, ref force @ ..] => {
                 world.submit(DestroyEnvironment { name: name.into(), force: !force.is_empty() })?;
             }
@@ -166,8 +186,7 @@ impl Stage {
                 world.submit(CollectJobs { from: JobKey::default(), retention: Retention::NONE })?;
             }
             ["restart", ref downtime @ ..] => {
-                world.jump_to(world.now + downtime.first().map_or(Nanos::ZERO, |length| length.parse().unwrap()));
-                world.restart_leader();
+                world.restart_after(downtime.first().map_or(Nanos::ZERO, |length| length.parse().unwrap()));
             }
             ["wait", length] => world.advance(length.parse().unwrap()),
             ["clock", time] => {
@@ -199,6 +218,10 @@ impl Stage {
                 world.agents.get_mut(&id).unwrap().lose_power(world.now);
             }
             "slow" => world.agents.get_mut(&id).unwrap().lag = settings.trim_start_matches("by=").parse().unwrap(),
+            "skew" => {
+                let agent = world.agents.get_mut(&id).unwrap();
+                (agent.skew, agent.has_news) = (settings.trim_start_matches("by=").parse().unwrap(), true);
+            }
             "forget" => {
                 world.cut_off(id);
                 world.submit(PurgeNode(id))?;
@@ -243,7 +266,7 @@ impl Stage {
 
     fn show_plan(&mut self, name: &str, more: &str) -> Result<(), Refusal> {
         let key = sketch::key(name);
-        let mut scratch = Sandbox::over(self.world.view.clone(), self.world.now, 0);
+        let mut scratch = Sandbox::over(self.world.view.clone(), self.world.leaders_time(), 0);
         let words = format!("{} {more}", self.jobs.get(&key).map_or("", |words| words));
         scratch.run(RegisterJob::new(sketch::job(name, &words)))?;
         let run = Scheduler::default().dry_run(&scratch.view, &key, scratch.now, &mut scratch.rng);

@@ -35,7 +35,7 @@ impl Transcript {
         writeln!(self.text, "{:<7} {line}", (time - self.start).to_string()).unwrap();
     }
 
-    pub fn record(&mut self, before: &Snapshot, after: &Snapshot, entry: &Entry) {
+    pub fn record(&mut self, before: &Snapshot, after: &Snapshot, entry: &Entry, now: Timestamp) {
         let mut lines = Lines::default();
         for change in &entry.changes {
             match change {
@@ -69,14 +69,15 @@ impl Transcript {
         for ((_, verb, remark), mut subjects) in lines.0 {
             subjects.sort();
             let colon = if remark.is_empty() { "" } else { ": " };
-            self.say(entry.time, &format!("{verb} {}{colon}{remark}", subjects.join(" ")));
+            self.say(now, &format!("{verb} {}{colon}{remark}", subjects.join(" ")));
         }
     }
 }
 
 fn tell_node(old: &Node, new: &Node, lines: &mut Lines) {
-    if old.status != new.status {
-        lines.add(0, "node", new.info.name.clone(), new.status);
+    if (old.status, old.reprieve) != (new.status, new.reprieve) {
+        let reprieve = new.reprieve.map(|reprieve| format!(", {reprieve}")).unwrap_or_default();
+        lines.add(0, "node", new.info.name.clone(), format!("{}{reprieve}", new.status));
     }
     if old.drain.is_some() && new.drain.is_none() && new.status == NodeStatus::Ready {
         lines.add(0, "node", new.info.name.clone(), format!("drain {}", new.last_drain.as_ref().unwrap().status));

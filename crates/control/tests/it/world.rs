@@ -3,6 +3,8 @@
 //! Whatever is decided may be overtaken before it is carried out.
 //!
 //! A decider is asked again only when what it watches changes or its time comes, so a missed wake-up shows.
+//!
+//! [`World::now`] is the true time, which nothing in the cluster can read: the leader and each node have a clock.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -11,38 +13,56 @@ use std::{
 
 use parking_lot::Mutex;
 use tarpan_control::decide::{
-    Action, Decider, Decision, Drainer, Launcher, Queue, RolloutWatcher, Undertaker, liveness,
+    Action, Attendance, Decider, Decision, Drainer, Hearing, Launcher, Liveness, Patience, Queue, RolloutWatcher, Turn,
+    Undertaker,
 };
 use tarpan_model::{
     Index,
     alloc::AllocReport,
+    clock::{Boot, Reading, Sighting},
     environment::Life,
-    id::{EvalId, Namespace, NodeId},
+    id::{Namespace, NodeId},
     node::{NodeInfo, NodeStatus},
     time::{Nanos, Timestamp},
 };
 use tarpan_scheduler::Scheduler;
 use tarpan_state::{
     Command, Entry, Plan, Refusal, Sandbox, Snapshot, Topic,
-    command::{PutEnvironment, RegisterNode, RemoveEnvironment, ReportAllocs},
+    command::{Occasion, PutEnvironment, RegisterNode, RemoveEnvironment, ReportAllocs, SetClock},
     execute,
 };
 
-use crate::{agent::Agent, invariants, transcript::Transcript};
+use crate::{agent::Agent, invariants, stopwatch::Stopwatch, transcript::Transcript};
 
 /// How long a node may be out of touch before it counts as silent.
-const GRACE: Nanos = Nanos::seconds(10);
+pub const GRACE: Nanos = Nanos::seconds(10);
+const PATIENCE: Patience = Patience { heartbeat: Nanos::seconds(2), silence: GRACE, failover: GRACE };
 /// More steps than this at one instant mean that something goes round in circles.
 const MOST_STEPS: usize = 100_000;
 
-type Absent = Arc<Mutex<BTreeMap<NodeId, Timestamp>>>;
+/// What the leader knows of the nodes' connections.
+struct Roster {
+    liveness: Liveness,
+    attended: Nanos,
+    hearing: Hearing,
+}
 
-struct Absences(Absent);
+struct Absences(Arc<Mutex<Roster>>);
 
 impl Decider for Absences {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
-        liveness(view, now, &mut self.0.lock())
+        let Roster { liveness, attended, hearing } = &mut *self.0.lock();
+        liveness.decide(view, now, *attended, || *hearing)
     }
+}
+
+/// The leader's machine.
+struct Machine {
+    boot: Boot,
+    /// In true time.
+    booted_at: Timestamp,
+    /// How far its wall clock is ahead.
+    skew: Nanos,
 }
 
 struct Worker {
@@ -52,6 +72,8 @@ struct Worker {
     /// Its last decision, and the index of the state behind it.
     last: (Index, Decision),
     awake: bool,
+    /// When its timer ends, in true time.
+    wake_at: Option<Timestamp>,
     to_do: VecDeque<Action>,
 }
 
@@ -62,6 +84,7 @@ impl Worker {
             decider: Box::new(decider),
             last: Default::default(),
             awake: true,
+            wake_at: None,
             to_do: VecDeque::new(),
         }
     }
@@ -70,7 +93,7 @@ impl Worker {
 /// A plan on its way to the writer.
 struct InFlight {
     worker: usize,
-    eval: EvalId,
+    eval: Turn,
     made_at: Index,
     plan: Plan,
 }
@@ -85,6 +108,10 @@ enum Step {
     Heartbeat(NodeId),
     /// The workers of a dead environment stop, and its record goes.
     Bury,
+    /// The leader notices that its clock was set, or that it was paused.
+    CheckClock,
+    /// A node that hung up on a paused leader has dialled again.
+    Redial(NodeId),
 }
 
 pub struct World {
@@ -103,7 +130,14 @@ pub struct World {
     plan: Option<InFlight>,
     /// The first watches the absent nodes.
     workers: Vec<Worker>,
-    absent: Absent,
+    roster: Arc<Mutex<Roster>>,
+    machine: Machine,
+    attendance: Attendance,
+    /// How many servers share the log, or zero for one on its own.
+    pub servers: usize,
+    /// When each node that has hung up on a paused leader is back.
+    redials: BTreeMap<NodeId, Timestamp>,
+    stopwatch: Stopwatch,
     /// What nodes have sent and the leader has not read, and when it arrives. It is lost with the connection.
     in_transit: BTreeMap<NodeId, VecDeque<(Timestamp, Vec<AllocReport>)>>,
 }
@@ -125,7 +159,16 @@ impl World {
             scheduler: Scheduler::default(),
             plan: None,
             workers: Vec::new(),
-            absent: Absent::default(),
+            roster: Arc::new(Mutex::new(Roster {
+                liveness: Liveness::new(PATIENCE),
+                attended: Nanos::ZERO,
+                hearing: Hearing::default(),
+            })),
+            machine: Machine { boot: Boot(1), booted_at: now, skew: Nanos::ZERO },
+            attendance: Attendance::new(PATIENCE, Nanos::ZERO),
+            servers: 0,
+            redials: BTreeMap::new(),
+            stopwatch: Stopwatch::default(),
             in_transit: BTreeMap::new(),
         };
         world.restart_leader();
@@ -136,21 +179,87 @@ impl World {
     pub fn restart_leader(&mut self) {
         let mut view = Snapshot::default();
         view.load(self.view.index(), invariants::through_the_wire(&self.view.rows().collect::<Vec<_>>())).unwrap();
-        self.lead_from(view);
+        self.lead_from(view, None);
     }
 
-    /// Like [`Self::restart_leader`], but another server takes over, with what it has read from the log.
-    pub fn fail_over(&mut self) {
-        self.lead_from(self.follower.clone());
+    /// Like [`Self::restart_leader`], but another server takes over, with what it has read from the log. Its
+    /// clock is `skew` ahead of the true time.
+    pub fn fail_over(&mut self, skew: Nanos) {
+        let (time, uptime) = (self.leaders_time(), Nanos::hours(1));
+        self.machine = Machine { boot: Boot(self.machine.boot.0 + 1), booted_at: self.now - uptime, skew };
+        self.lead_from(self.follower.clone(), Some(Sighting::of(time, uptime, uptime)));
     }
 
-    fn lead_from(&mut self, view: Snapshot) {
+    fn reading(&self) -> Reading {
+        let Machine { boot, booted_at, skew } = self.machine;
+        Reading { boot, uptime: self.now - booted_at, wall: self.now + skew }
+    }
+
+    /// The present, as the stored times count it.
+    pub fn leaders_time(&self) -> Timestamp {
+        self.view.clock().anchor.time(&self.reading())
+    }
+
+    /// Puts the leader's wall clock `skew` ahead of the true time. Nobody is told.
+    pub fn set_clock(&mut self, skew: Nanos) {
+        self.machine.skew = skew;
+    }
+
+    /// The leader does not run for a while. If that is long, the nodes hang up, and are back a little after it.
+    pub fn pause_leader(&mut self, length: Nanos) {
+        let last_heard = self.attended();
+        self.move_time(self.now + length);
+        self.attended();
+        self.stopwatch.note_pause(self.now, length);
+        if length >= GRACE {
+            self.in_transit.clear();
+            for (number, agent) in (1..).zip(self.agents.values().filter(|agent| agent.connected)) {
+                self.roster.lock().liveness.absent.entry(agent.info.id).or_insert(last_heard + GRACE);
+                self.redials.insert(agent.info.id, self.now + Nanos::seconds(number % 3 + 1));
+            }
+            self.workers[0].awake = true;
+        }
+    }
+
+    fn attended(&mut self) -> Nanos {
+        self.attendance.attend(self.reading().uptime)
+    }
+
+    fn is_clock_recorded(&self) -> bool {
+        self.view.clock().anchor.step_to(&self.reading()) == Some(Nanos::ZERO) && self.attendance.unrecorded.is_zero()
+    }
+
+    /// What the leader does at each tick, and each worker before it reads the time.
+    fn check_clock(&mut self) {
+        self.attended();
+        if !self.is_clock_recorded() {
+            let occasion = Occasion::Check { away: std::mem::take(&mut self.attendance.unrecorded) };
+            self.submit(SetClock { reading: self.reading(), occasion }).unwrap();
+        }
+    }
+
+    fn is_linked(&self, agent: &Agent) -> bool {
+        agent.connected && !self.redials.contains_key(&agent.info.id)
+    }
+
+    fn lead_from(&mut self, view: Snapshot, sighting: Option<Sighting>) {
+        let last_entry = self.view.last_entry_time();
         (self.view, self.scheduler, self.plan) = (view, Scheduler::default(), None);
         self.in_transit.clear();
+        self.redials.clear();
+        self.attendance = Attendance::new(PATIENCE, self.reading().uptime);
+        self.stopwatch.note_takeover();
+        self.submit(SetClock {
+            reading: self.reading(),
+            occasion: Occasion::Takeover { last_entry, sighting, grace: GRACE },
+        })
+        .unwrap();
+        let (back_by, mut liveness) = (self.attended() + GRACE, Liveness::new(PATIENCE));
         let away = self.agents.values().filter(|agent| !agent.connected);
-        *self.absent.lock() = away.map(|agent| (agent.info.id, self.now + GRACE)).collect();
+        liveness.absent = away.map(|agent| (agent.info.id, back_by)).collect();
+        self.roster.lock().liveness = liveness;
         self.agents.values_mut().for_each(Agent::forget_reports);
-        self.workers = vec![Worker::new(None, Absences(self.absent.clone())), Worker::new(None, Drainer)];
+        self.workers = vec![Worker::new(None, Absences(self.roster.clone())), Worker::new(None, Drainer)];
         for namespace in self.view.environments().map(|row| row.name.clone()).collect::<Vec<_>>() {
             self.start_workers(&namespace);
         }
@@ -177,23 +286,29 @@ impl World {
         let agent = self.agents.entry(info.id).or_insert_with(|| Agent::new(info.clone()));
         (agent.info, agent.connected) = (info.into(), true);
         agent.forget_reports();
-        self.absent.lock().remove(&agent.info.id);
+        self.roster.lock().liveness.absent.remove(&agent.info.id);
+        self.redials.remove(&agent.info.id);
+        self.stopwatch.note_return(agent.info.id, self.now);
         let command = RegisterNode { info: agent.info.clone(), secret_digest: Default::default() };
         self.submit(command).unwrap();
     }
 
     pub fn cut_off(&mut self, node: NodeId) {
         if std::mem::take(&mut self.agents.get_mut(&node).unwrap().connected) {
-            self.absent.lock().insert(node, self.now + GRACE);
+            let back_by = self.attended() + GRACE;
+            self.roster.lock().liveness.absent.insert(node, back_by);
+            self.redials.remove(&node);
+            self.stopwatch.note_cut(node, self.now);
             self.workers[0].awake = true;
             self.in_transit.remove(&node);
         }
     }
 
     pub fn submit<C: Command>(&mut self, command: C) -> Result<C::Output, Refusal> {
-        let executed = execute(&self.view, command, self.now, &mut self.ids)?;
+        let executed = execute(&self.view, command, self.leaders_time(), &mut self.ids)?;
         let Some((view, entry, touched)) = executed.change else { return Ok(executed.output) };
-        self.transcript.record(&self.view, &view, &entry);
+        self.transcript.record(&self.view, &view, &entry, self.now);
+        self.stopwatch.check(&self.view, &view, &entry, self.now);
         invariants::check_commit(&self.view, &view, &touched);
         invariants::check_entry(&mut self.follower, &entry, &view);
         for topic in touched.iter() {
@@ -212,11 +327,11 @@ impl World {
             (_, Some(plan)) if plan.worker == *at => false,
             (Some(Action::Evaluate(_)), plan) => plan.is_none(),
             (Some(_), _) => true,
-            (None, _) => worker.awake || worker.last.1.wake_at.is_some_and(|time| time <= self.now),
+            (None, _) => worker.awake || worker.wake_at.is_some_and(|time| time <= self.now),
         };
         let is_ready = |id| self.view.node(id).is_some_and(|node| node.status == NodeStatus::Ready);
-        let given_up = self.agents.values().filter(move |agent| agent.connected && !is_ready(agent.info.id));
-        let busy = self.agents.values().filter(|agent| agent.connected && agent.has_news);
+        let given_up = self.agents.values().filter(move |agent| self.is_linked(agent) && !is_ready(agent.info.id));
+        let busy = self.agents.values().filter(|agent| self.is_linked(agent) && agent.has_news);
         (self.plan.iter().map(|_| Step::CommitPlan))
             .chain(self.workers.iter().enumerate().filter(can_work).map(|(at, _)| Step::Work(at)))
             .chain(
@@ -228,6 +343,8 @@ impl World {
             .chain(busy.map(|agent| Step::Exchange(agent.info.id)))
             .chain(given_up.map(|agent| Step::Heartbeat(agent.info.id)))
             .chain(self.dead_environment().map(|_| Step::Bury))
+            .chain((!self.is_clock_recorded()).then_some(Step::CheckClock))
+            .chain(self.redials.iter().filter(|(_, time)| **time <= self.now).map(|(node, _)| Step::Redial(*node)))
     }
 
     /// Returns whether there was a step to take.
@@ -252,6 +369,8 @@ impl World {
                 let info = self.agents[&node].info.clone();
                 self.submit(RegisterNode { info, secret_digest: Default::default() }).unwrap();
             }
+            Some(Step::CheckClock) => self.check_clock(),
+            Some(Step::Redial(node)) => self.connect(NodeInfo::clone(&self.agents[&node].info)),
             Some(Step::Bury) => {
                 let name = self.dead_environment();
                 self.workers.retain(|worker| worker.environment != name);
@@ -279,12 +398,23 @@ impl World {
     }
 
     fn work(&mut self, at: usize) {
+        if self.workers[at].to_do.front().is_none_or(|action| matches!(action, Action::Evaluate(_))) {
+            self.check_clock();
+        }
+        if at == 0 {
+            let nodes = self.agents.values().filter(|agent| self.is_linked(agent)).count();
+            let (attended, hearing) = (self.attended(), Hearing { nodes, own_node: false, servers: self.servers });
+            let mut roster = self.roster.lock();
+            (roster.attended, roster.hearing) = (attended, hearing);
+        }
+        let now = self.leaders_time();
         let worker = &mut self.workers[at];
         let Some(action) = worker.to_do.pop_front() else {
-            let this = (self.view.index(), worker.decider.decide(&self.view, self.now));
+            let this = (self.view.index(), worker.decider.decide(&self.view, now));
+            worker.wake_at = this.1.wake_at.map(|time| self.now + (time - now));
             worker.awake = !this.1.actions.is_empty();
             assert!(!worker.awake || this != worker.last, "a decider repeats what had no effect: {:?}", this.1);
-            assert!(this.1.wake_at.is_none_or(|time| time > self.now), "a decider spins: {:?}", this.1);
+            assert!(this.1.wake_at.is_none_or(|time| time > now), "a decider spins: {:?}", this.1);
             worker.to_do.extend(this.1.actions.iter().cloned());
             worker.last = this;
             return;
@@ -302,20 +432,21 @@ impl World {
             Action::FinishDrain(command) => drop(self.submit(command)),
             Action::Launch(command) => drop(self.submit(command)),
             Action::Silent(command) => drop(self.submit(command)),
+            Action::Spare(command) => drop(self.submit(command)),
             Action::Teardown(command) => drop(self.submit(command)),
         }
     }
 
-    fn make_plan(&mut self, worker: usize, id: EvalId) {
-        let Some(eval) = self.view.eval(id).filter(|eval| !eval.status.is_terminal()) else { return };
-        let mut same_ids = self.ids.clone();
-        let plan = self.scheduler.plan(&self.view, eval, self.now, &mut self.ids);
+    fn make_plan(&mut self, worker: usize, turn: Turn) {
+        let Some(eval) = turn.evaluation(&self.view) else { return };
+        let (now, mut same_ids) = (self.leaders_time(), self.ids.clone());
+        let plan = self.scheduler.plan(&self.view, eval, now, &mut self.ids);
         if self.chance.is_some() {
-            let from_scratch = Scheduler::default().plan(&self.view, eval, self.now, &mut same_ids);
+            let from_scratch = Scheduler::default().plan(&self.view, eval, now, &mut same_ids);
             assert!(plan == from_scratch, "a plan depends on what the scheduler has cached");
         }
         self.plan =
-            (!plan.changes_nothing()).then_some(InFlight { worker, eval: id, made_at: self.view.index(), plan });
+            (!plan.changes_nothing()).then_some(InFlight { worker, eval: turn, made_at: self.view.index(), plan });
     }
 
     fn commit_plan(&mut self) {
@@ -336,14 +467,31 @@ impl World {
 
     /// Moves the clock to the next thing that happens by itself, but not past `end`.
     pub fn tick(&mut self, end: Timestamp) {
-        let of_workers = self.workers.iter().filter_map(|worker| worker.last.1.wake_at).filter(|time| *time > self.now);
+        let of_workers = self
+            .workers
+            .iter()
+            .filter_map(|worker| worker.wake_at)
+            .chain(self.redials.values().copied())
+            .filter(|time| *time > self.now);
         let of_agents = self.agents.values().filter_map(|agent| agent.next_event(self.now));
         let of_links = self.in_transit.values().map(|queue| queue[0].0).filter(|time| *time > self.now);
         self.jump_to(of_workers.chain(of_agents).chain(of_links).fold(end, Timestamp::min));
     }
 
-    /// Moves the clock while nothing is decided.
+    /// Moves the clock while the leader runs and nothing is decided.
     pub fn jump_to(&mut self, time: Timestamp) {
+        self.check_clock();
+        self.attendance.skip(time - self.now);
+        self.move_time(time);
+    }
+
+    /// The leader is down for a while, and is started again.
+    pub fn restart_after(&mut self, downtime: Nanos) {
+        self.move_time(self.now + downtime);
+        self.restart_leader();
+    }
+
+    fn move_time(&mut self, time: Timestamp) {
         for agent in self.agents.values_mut() {
             agent.has_news |= agent.next_event(self.now).is_some_and(|event| event <= time);
         }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tarpan_kit::{Broadcaster, Listener};
+use tarpan_model::clock::Reading;
 use tarpan_model::id::AllocId;
 use tarpan_model::time::Timestamp;
 use tokio::sync::watch;
 
-use super::{AllocState, Journal, health, lifecycle};
+use super::{AllocState, Journal, clock, health, lifecycle};
 use crate::files::AllocDir;
 use crate::machine::Machine;
 use crate::services::{self, LatestResults};
@@ -40,6 +41,7 @@ struct Inner {
 impl Cell {
     /// Writes nothing until the first change.
     pub fn new(machine: Arc<Machine>, mut state: AllocState) -> Self {
+        clock::catch_up(&mut state, &Reading::now());
         settle(&machine, &mut state);
         let (id, state) = (state.plan.id, Arc::new(state));
         Self {
@@ -62,6 +64,7 @@ impl Cell {
     pub fn update<T>(&self, change: impl FnOnce(&mut AllocState) -> T) -> T {
         let mut inner = self.inner.lock();
         let mut state = AllocState::clone(&inner.state);
+        clock::catch_up(&mut state, &Reading::now());
         let result = change(&mut state);
         state.serial += 1;
         settle(&self.machine, &mut state);

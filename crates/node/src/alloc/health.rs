@@ -1,9 +1,10 @@
 //! Judges an allocation's health for a deployment or a migration.
 //!
-//! Invariant: a verdict is a function of one state and the time. Skipping states changes nothing, the deadline is fixed
-//! when tracking begins, and the only timer runs to the moment at which a verdict would be due.
+//! Invariant: a verdict is a function of one state and the time. Skipping states changes nothing, the deadline moves
+//! only for time in which the agent did not run, and a timer runs only while a verdict is to come.
 
 use tarpan_model::alloc::Verdict;
+use tarpan_model::clock::Reading;
 use tarpan_model::job::{HealthCheck, OnUpdate};
 use tarpan_model::service::{CheckResult, CheckStatus};
 use tarpan_model::task_state::TaskEventType;
@@ -17,6 +18,13 @@ struct Policy {
     with_checks: bool,
     min_healthy_time: Nanos,
     deadline: Nanos,
+}
+
+impl Policy {
+    /// The longest that the state goes without a change while a verdict is to come and the agent runs.
+    fn tick(&self) -> Nanos {
+        Nanos(self.deadline.0 / 10).max(Nanos::millis(250))
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -72,7 +80,7 @@ fn judge(state: &AllocState, now: Timestamp) -> Option<Judgement> {
     let starts = tasks().filter_map(|(_, (_, record))| record.state.started_at);
     let passes = checks().filter(|(_, check)| check.on_update != OnUpdate::Ignore).map(|(_, check)| check.time);
     let healthy_at = starts.chain(passes).fold(trial.began, Timestamp::max) + policy.min_healthy_time;
-    let deadline = trial.began + policy.deadline;
+    let deadline = trial.began + policy.deadline + trial.excused;
     if passing && (healthy_at <= deadline || healthy_at <= now) {
         return Some(if healthy_at <= now { Judgement::Healthy } else { Judgement::Due(healthy_at) });
     }
@@ -111,7 +119,7 @@ pub(super) fn settle(state: &mut AllocState, now: Timestamp) {
     let deployment = state.plan.deployment_id;
     let is_set_up = state.progress.stage != Stage::Waiting;
     if is_set_up && state.progress.trial.is_none_or(|trial| trial.deployment != deployment) {
-        state.progress.trial = Some(Trial { deployment, began: now, verdict: None });
+        state.progress.trial = Some(Trial { deployment, began: now, ..Trial::default() });
     }
     let healthy = match judge(state, now) {
         None | Some(Judgement::Due(_)) => return,
@@ -128,19 +136,40 @@ pub(super) fn settle(state: &mut AllocState, now: Timestamp) {
     }
 }
 
+/// Moves the deadline if the agent has been paused since the last change, or has just started.
+pub(super) fn excuse_absence(state: &mut AllocState, reading: &Reading) {
+    let (last, policy) = (state.changed_at.replace(reading.uptime), policy(state));
+    let Some((trial, policy)) = state.progress.trial.as_mut().filter(|it| it.verdict.is_none()).zip(policy) else {
+        return;
+    };
+    let more = match last.map(|last| reading.uptime - last - policy.tick()) {
+        Some(late) if late > policy.tick() => late,
+        Some(_) => Nanos::ZERO,
+        // A new agent does not know for how long there was none, and leaves time for one fair try.
+        None => {
+            reading.wall + policy.tick() + policy.min_healthy_time - (trial.began + policy.deadline + trial.excused)
+        }
+    };
+    trial.excused = trial.excused + more.max(Nanos::ZERO);
+}
+
 /// Has the state settled again whenever a verdict falls due with no other change. Gives up at end of stream.
 pub(super) async fn track(cell: &Cell) {
     let listener = cell.listen();
-    let mut due = None;
+    let mut wait: Option<Nanos> = None;
     loop {
-        let changed = match due {
-            Some(due) => tokio::time::timeout(Nanos::to_std(due - Timestamp::now()), listener.recv()).await,
+        let changed = match wait {
+            Some(wait) => tokio::time::timeout(wait.to_std(), listener.recv()).await,
             None => Ok(listener.recv().await),
         };
         match changed {
             Ok(Some(state)) => {
                 let now = Timestamp::now();
-                due = judge(&state, now).map(|judgement| if let Judgement::Due(due) = judgement { due } else { now });
+                let tick = policy(&state).map_or(Nanos::ZERO, |policy| policy.tick());
+                wait = judge(&state, now).map(|judgement| match judgement {
+                    Judgement::Due(due) => tick.min(due - now),
+                    Judgement::Healthy | Judgement::Unhealthy(_) => Nanos::ZERO,
+                });
             }
             Ok(None) => return,
             Err(_) => cell.update(|_| ()),

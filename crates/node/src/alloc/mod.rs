@@ -4,6 +4,7 @@
 //! for the state that it needs. The state is saved, so a restarted agent carries on by the same rules.
 
 mod cell;
+mod clock;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod health;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tarpan_drivers::TaskId;
 use tarpan_model::alloc::{AllocReport, ClientStatus, Observed, Verdict};
+use tarpan_model::clock::Anchor;
 use tarpan_model::id::{DeploymentId, TaskName};
 use tarpan_model::job::Task;
 use tarpan_model::service::ServiceInstance;
-use tarpan_model::time::Timestamp;
+use tarpan_model::time::{Nanos, Timestamp};
 
 use super::Plan;
 use crate::restarts::{self, Restarts};
@@ -27,6 +28,8 @@ pub(crate) struct AllocState {
     pub offers: Offers,
     /// Its directory is to be removed once it has finished.
     pub discard: bool,
+    /// The machine's uptime at the last change that this agent made.
+    pub changed_at: Option<Nanos>,
 }
 
 /// What the node has done so far. It is saved by field name, so a new field needs a default.
@@ -52,6 +55,8 @@ pub(crate) struct Progress {
     /// A successor has taken over its sticky data.
     pub gave_disk: bool,
     pub restarts: Restarts,
+    /// Of the wall clock that all these times are by.
+    pub anchor: Anchor,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -85,6 +90,8 @@ pub(crate) enum Ending {
 pub(crate) struct Trial {
     pub deployment: Option<DeploymentId>,
     pub began: Timestamp,
+    /// What is added to the deadline, for the time in which no agent was there to start or check anything.
+    pub excused: Nanos,
     pub verdict: Option<Verdict>,
 }
 
@@ -96,7 +103,15 @@ impl AllocState {
 
     /// `progress` has one record for each task of the plan.
     pub fn resumed(plan: Plan, progress: Progress, confirmed: bool) -> Self {
-        Self { serial: 1, plan: Arc::new(plan), progress, confirmed, offers: Offers::default(), discard: false }
+        Self {
+            serial: 1,
+            plan: Arc::new(plan),
+            progress,
+            confirmed,
+            offers: Offers::default(),
+            discard: false,
+            changed_at: None,
+        }
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = (&Task, &TaskRecord)> {

@@ -13,6 +13,11 @@ pub(crate) struct Attempts {
 }
 
 impl Attempts {
+    /// For when the clock has been set by `step`.
+    pub fn shift(&mut self, step: Nanos) {
+        self.since = self.since + step;
+    }
+
     /// Counts a failure, and gives the delay before the next start or the reason for none.
     /// `jitter`, from 0 to 1, adds up to a quarter to the policy's delay.
     pub fn next(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: f64) -> Result<Nanos, String> {

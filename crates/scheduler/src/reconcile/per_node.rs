@@ -23,6 +23,10 @@ impl<'a> Subject<'a> {
         // No allocation can be started on the other nodes, so nothing there is waited for.
         seats.retain(|(node, seat)| is_open(node) || !matches!(seat, Seat::Vacant(_)));
         let untaken = open.iter().filter(|node| seats.binary_search_by_key(node, |seat| &seat.0).is_err());
+        // A launch that has begun is not for nodes that join later.
+        let has_begun = !self.job.parent_id.is_empty() && !self.job_allocs.is_empty();
+        let came_later = |id: NodeId| fleet.node(id).is_some_and(|node| node.create_index > self.job.create_index);
+        let untaken = untaken.filter(|node| !(has_begun && came_later(**node)));
         seats.extend(untaken.map(|node| (*node, Seat::Vacant(None))).collect::<Vec<_>>());
         let occupants = || seats.iter().filter_map(|(_, seat)| seat.occupant());
 
@@ -79,7 +83,7 @@ impl<'a> Subject<'a> {
         let mut waited_for =
             seats.iter().filter(|(_, seat)| seat.occupant().is_some_and(|alloc| self.in_rollout(alloc)));
         work.unsettled = work.outdated || desired_canaries > 0 || waited_for.any(|(_, seat)| self.is_unsettled(seat));
-        work.nowhere = seats.is_empty();
+        work.nowhere = seats.is_empty() && open.is_empty();
         work
     }
 

@@ -11,6 +11,7 @@ use tarpan_model::{
     task_state::{TaskEventType, TaskState},
     time::Timestamp,
 };
+use tarpan_state::Snapshot;
 
 use super::{Alloc, Edit, Situation, Subject, Wake, Work};
 use crate::{needs::Needs, update::is_destructive};
@@ -106,7 +107,7 @@ impl<'a> Situation<'a> {
     fn silence(&self, alloc: &Allocation) -> Option<Timestamp> {
         let noted = alloc.lineage().disconnected_at.filter(|_| alloc.status() == ClientStatus::Unknown);
         match self.fleet.node(alloc.node_id) {
-            Some(node) if node.status == NodeStatus::Ready => None,
+            Some(node) if node.keeps_its_work() => None,
             Some(node) => noted.or(Some(node.status_since)),
             None => noted.or(Some(self.now)),
         }
@@ -224,7 +225,9 @@ impl<'a> Subject<'a> {
             group.disconnect.as_ref().is_some_and(|disconnect| disconnect.replace)
                 && policy.is_some_and(|policy| alloc.has_reschedules_left(policy, self.situation.now))
         });
-        allowed && !self.job.kind.is_per_node()
+        // A node that is back is about to say whether it still runs.
+        let is_back = self.situation.fleet.node(alloc.node_id).is_some_and(|node| node.status == NodeStatus::Ready);
+        allowed && !is_back && !self.job.kind.is_per_node()
     }
 
     /// Which of two that both run in one seat stays: a promoted canary and its elder, or one that has returned and its
@@ -245,7 +248,9 @@ impl<'a> Subject<'a> {
             Reconcile::KeepOriginal => true,
             Reconcile::KeepReplacement => false,
             Reconcile::BestScore => score(older) >= score(newer),
-            Reconcile::LongestRunning => running_since(older) <= running_since(newer),
+            Reconcile::LongestRunning => {
+                running_since(self.situation.view, older) <= running_since(self.situation.view, newer)
+            }
         };
         if keep_older { older } else { newer }
     }
@@ -255,12 +260,8 @@ fn has_returned(alloc: &Allocation) -> bool {
     alloc.lineage().disconnected_at.is_some()
 }
 
-/// When its leader last started or, without one, the earliest of its main tasks. The end of time if none has.
-fn running_since(alloc: &Allocation) -> Timestamp {
-    let tasks = alloc.task_group().map_or(&[][..], |group| &group.tasks);
-    let led = tasks.iter().any(|task| task.leader);
-    let counts = |state: &&TaskState| {
-        tasks.iter().any(|task| task.name == state.name && if led { task.leader } else { task.lifecycle.is_none() })
-    };
-    alloc.observed.tasks.iter().filter(counts).filter_map(|state| state.started_at).min().unwrap_or(Timestamp(i64::MAX))
+/// The end of time if it has not started. Without a note of its start, it has run since it was placed.
+fn running_since(view: &Snapshot, alloc: &Allocation) -> Timestamp {
+    let placed = || alloc.longest_running_task().map(|_| view.clock().corrected(alloc.create_time, alloc.create_index));
+    alloc.heard.as_ref().and_then(|heard| heard.started).or_else(placed).unwrap_or(Timestamp(i64::MAX))
 }

@@ -51,7 +51,7 @@ impl<'a> Subject<'a> {
                 wanted.cause = Cause::Migration;
                 // Batch work that was stopped by hand may be unsafe to repeat, which its policy says.
                 if alloc.was_halted() && job.job_modify_index == alloc.job_revision {
-                    let stopped_at = alloc.ended_at().min(alloc.modify_time);
+                    let stopped_at = alloc.ended_at();
                     let policy = policy_of(alloc).filter(|policy| alloc.has_reschedules_left(policy, stopped_at))?;
                     wanted.reschedules = backoff::history(policy, alloc, Nanos::ZERO, self.situation.now);
                 }
@@ -83,12 +83,10 @@ impl<'a> Subject<'a> {
         if on_trial && !self.is_marked(alloc) {
             return None;
         }
-        let reported = alloc.health.filter(|_| alloc.is_live()).map_or(alloc.ended_at(), |verdict| verdict.time);
-        // The node's clock may be ahead.
-        let failed_at = reported.min(alloc.modify_time);
+        let failed_at = alloc.health.filter(|_| alloc.is_live()).map_or(alloc.ended_at(), |verdict| verdict.time);
         let policy = policy_of(alloc).filter(|policy| alloc.has_reschedules_left(policy, failed_at))?;
         let delay = backoff::delay(policy, &alloc.lineage().reschedules, failed_at);
-        // Noting a follow-up moves `modify_time`, which must not move the follow-up.
+        // Where `modify_time` stands in for the failure, noting a follow-up moves it, which must not move the follow-up.
         let followup = alloc.lineage().followup_eval.and_then(|id| self.situation.view.eval(id));
         let promised = followup.filter(|eval| eval.trigger == Trigger::AllocFailure).and_then(|eval| eval.wait_until);
         let due = promised.map_or(failed_at + delay, |promised| promised.min(failed_at + delay));

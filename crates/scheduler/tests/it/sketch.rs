@@ -106,6 +106,7 @@ pub fn job(name: &str, words: &str) -> Job {
             "cron" => {
                 job.periodic = Some(Periodic { enabled: true, spec: value.replace('_', " "), ..Periodic::default() })
             }
+            "parameterized" => job.parameterized_job = Some(Default::default()),
             "time_zone" => job.periodic.as_mut().unwrap().time_zone = value.into(),
             "prohibit_overlap" => job.periodic.as_mut().unwrap().prohibit_overlap = parse(value),
             "group" => {

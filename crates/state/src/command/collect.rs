@@ -7,6 +7,7 @@
 use std::collections::BTreeSet;
 
 use tarpan_model::{
+    Index,
     alloc::{Allocation, ClientStatus, DesiredStatus},
     id::{AllocId, JobKey},
     job::Job,
@@ -89,7 +90,9 @@ impl Command for CollectJobs {
 
 fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention, now: Timestamp) -> Vec<Change> {
     let job = entry.job();
-    let expired = |since: Timestamp, after: Nanos| job.is_none() || now - since >= after;
+    let expired = |since: Timestamp, index: Index, after: Nanos| {
+        job.is_none() || now - view.clock().corrected(since, index) >= after
+    };
     let keep_for = if job.is_some_and(|job| job.kind.is_batch()) { retention.batch_evals } else { retention.evals };
     let latest = entry.latest_deployment().filter(|row| job.is_some() || row.is_active());
     let in_rollout =
@@ -97,7 +100,7 @@ fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention
     let donors = disk_donors(view, entry);
     let (gone, kept): (Vec<_>, Vec<_>) = entry.allocs().partition(|alloc| {
         alloc.status().is_terminal()
-            && expired(alloc.modify_time, keep_for)
+            && expired(alloc.modify_time, alloc.modify_index, keep_for)
             && !in_rollout(alloc)
             && !donors.contains(&alloc.id)
             && job.is_none_or(|job| !holds_a_place(view, alloc, job))
@@ -106,9 +109,12 @@ fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention
     let deployments: BTreeSet<_> =
         kept.iter().filter_map(|alloc| alloc.deployment_id).chain(latest.map(|row| row.id)).collect();
 
-    let old_evals = entry.evals().filter(|eval| eval.status.is_terminal() && expired(eval.modify_time, keep_for));
-    let old_deployments =
-        entry.deployments().filter(|row| !row.is_active() && expired(row.modify_time, retention.deployments));
+    let old_evals = entry
+        .evals()
+        .filter(|eval| eval.status.is_terminal() && expired(eval.modify_time, eval.modify_index, keep_for));
+    let old_deployments = entry
+        .deployments()
+        .filter(|row| !row.is_active() && expired(row.modify_time, row.modify_index, retention.deployments));
     (gone.into_iter().map(|alloc| Change::DeleteAlloc(alloc.id)))
         .chain(old_evals.filter(|eval| !evals.contains(&eval.id)).map(|eval| Change::DeleteEval(eval.id)))
         .chain(old_deployments.filter(|row| !deployments.contains(&row.id)).map(|row| Change::DeleteDeployment(row.id)))
@@ -162,12 +168,14 @@ impl Command for CollectNodes {
 
 impl Txn<'_> {
     fn is_forgettable(&self, job: &Job, entry: &JobEntry, after: Nanos) -> bool {
-        let times = entry.allocs().map(|alloc| alloc.modify_time).chain(entry.evals().map(|eval| eval.modify_time));
+        let clock = self.clock();
+        let times = (entry.allocs().map(|alloc| clock.corrected(alloc.modify_time, alloc.modify_index)))
+            .chain(entry.evals().map(|eval| clock.corrected(eval.modify_time, eval.modify_index)));
         (job.stop || job.kind.is_batch())
             && entry.status() == JobStatus::Dead
             && entry.open_evals().next().is_none()
             && entry.allocs().all(|alloc| alloc.status().is_terminal())
-            && self.now - times.fold(job.submit_time, Timestamp::max) >= after
+            && self.now - times.fold(clock.corrected(job.submit_time, job.job_modify_index), Timestamp::max) >= after
             && entry.history().all(|version| version.tag.is_none())
             && !self.is_suspended(&job.namespace)
             && !self.is_depended_on(&job.key())

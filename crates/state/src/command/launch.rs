@@ -1,16 +1,21 @@
 //! The children of periodic and parameterized jobs.
 
 use tarpan_model::{
-    Index, Labels,
+    Index, Labels, cron,
     eval::Trigger,
     id::JobKey,
     job::{Job, Parameterized, Payload, PayloadRule},
     job_record::{JobRecord, JobStatus, JobVersion},
-    time::Timestamp,
+    time::{Nanos, Timestamp},
 };
 
 use super::Registered;
-use crate::{Command, Refusal, Txn, refusal::refuse};
+use crate::{Command, Refusal, Snapshot, Txn, refusal::refuse};
+
+/// A clock that is set back repeats no time of day that lies up to this far ahead. Beyond it, waiting for the clock to
+/// come round would be worse than a second launch.
+const NO_REPEAT_WITHIN: Nanos = Nanos::hours(24);
+const MOST_REMEMBERED: usize = 128;
 
 /// Launches a periodic job for one time of its schedule, unless `prohibit_overlap` says to skip it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,10 +37,25 @@ impl Command for LaunchOnSchedule {
         else {
             return Err(Refusal::Stale("the job has changed or has been launched".into()));
         };
+        if self.time > txn.now {
+            return Err(Refusal::Stale("the clock has been set back".into()));
+        }
         txn.require_environment(&parent.namespace)?;
         // All times that have passed are dealt with, so downtime is caught up on with one launch.
-        txn.put_job_record(JobRecord { launched_until: Some(self.time.max(txn.now)), ..JobRecord::clone(record) });
-        let child = periodic_child(&parent, self.time.unix_seconds());
+        let mut new = JobRecord { launched_until: Some(txn.now), ..JobRecord::clone(record) };
+        if let Some(due) = record.next_launch(&parent) {
+            let remembers = parent.periodic.as_ref().is_some_and(cron::names_times_of_day);
+            new.launched_for.retain(|time| remembers && due - *time < NO_REPEAT_WITHIN);
+            new.launched_for.drain(..new.launched_for.len().saturating_sub(MOST_REMEMBERED - 1));
+            new.launched_for.push(due);
+        }
+        txn.put_job_record(new);
+        let mut second = self.time.unix_seconds();
+        let namesake = txn.job(&JobKey::new(parent.namespace.clone(), periodic_id(&parent, second)));
+        if namesake.is_some_and(|job| txn.clock().has_stepped_since(job.create_index)) {
+            second = txn.free_second(&parent, second);
+        }
+        let child = periodic_child(&parent, second);
         let overlaps = parent.periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap)
             && txn.children(&self.key).any(|(_, entry)| entry.status() != JobStatus::Dead);
         Ok((!overlaps && txn.job(&child.key()).is_none()).then(|| txn.launch(child, Trigger::PeriodicJob)))
@@ -59,12 +79,7 @@ impl Command for ForceLaunch {
             refuse!("can't force launch job {:?}: it is stopped", parent.id);
         }
         txn.check_registration(&parent)?;
-        // A child is named after its second, so a second launch within it takes an earlier free one. A later one
-        // might be the name that the schedule needs next.
-        let mut second = txn.now.unix_seconds();
-        while txn.job(&JobKey::new(parent.namespace.clone(), periodic_id(&parent, second))).is_some() {
-            second -= 1;
-        }
+        let second = txn.free_second(&parent, txn.now.unix_seconds());
         Ok(txn.launch(periodic_child(&parent, second), Trigger::PeriodicJob))
     }
 }
@@ -154,6 +169,34 @@ impl DispatchJob {
 }
 
 impl Txn<'_> {
+    /// A child is named after its second, so a second launch within it takes an earlier free one. A later one might be
+    /// the name that the schedule needs next.
+    fn free_second(&self, parent: &Job, mut second: i64) -> i64 {
+        while self.job(&JobKey::new(parent.namespace.clone(), periodic_id(parent, second))).is_some() {
+            second -= 1;
+        }
+        second
+    }
+
+    /// Has the schedules go on from the present after the clock has been set back, by `step` or at some unknown time.
+    /// As on a daylight-saving day, a time of day launches once, and a schedule that names none keeps its pace.
+    pub(super) fn rewind_schedules(&mut self, step: Nanos) {
+        let (before, now) = (Snapshot::clone(self), self.now);
+        let limit = if step < Nanos::ZERO { now } else { now + NO_REPEAT_WITHIN };
+        for entry in before.environments().flat_map(|environment| before.scheduled_jobs(&environment.name)) {
+            let Some(old) = entry.record().filter(|record| record.launched_until > Some(limit)) else { continue };
+            let Some(periodic) = entry.job().and_then(|job| job.periodic.as_ref()) else { continue };
+            let horizon = if cron::names_times_of_day(periodic) {
+                now + NO_REPEAT_WITHIN
+            } else {
+                cron::next_launch(periodic, now).ok().flatten().unwrap_or(now)
+            };
+            let mut record = JobRecord { launched_until: Some(now), ..JobRecord::clone(old) };
+            record.launched_for.retain(|time| *time <= horizon);
+            self.put_job_record(record);
+        }
+    }
+
     fn launch(&mut self, child: Job, trigger: Trigger) -> Registered {
         // The parent's summary counts its children, so those who watch it must be woken.
         let parent = child.parent().and_then(|key| self.job_entry(&key)?.record().cloned());

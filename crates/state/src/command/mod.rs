@@ -1,8 +1,10 @@
 //! Every way to change the state, a module for each kind of record.
 
+mod absence;
 mod access;
 mod addon;
 mod alloc;
+mod clock;
 mod collect;
 mod custom;
 mod deployment;
@@ -24,6 +26,7 @@ mod variable;
 pub use access::*;
 pub use addon::*;
 pub use alloc::*;
+pub use clock::*;
 pub use collect::*;
 pub use custom::*;
 pub use deployment::*;

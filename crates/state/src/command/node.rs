@@ -7,12 +7,13 @@ use tarpan_model::{
     alloc::ClientStatus,
     eval::Trigger,
     id::{EvalId, NodeId, PoolName},
-    node::{Node, NodeEvent, NodeInfo, NodeStatus, Subsystem},
+    job_record::JobStatus,
+    node::{Node, NodeEvent, NodeInfo, NodeStatus, Reprieve, Subsystem},
     pool::NodePool,
 };
 
 use super::{EvalRequest, settings::check_pool_name};
-use crate::{Change, Command, Refusal, Txn, refusal::refuse};
+use crate::{Change, Command, JobEntry, Refusal, Txn, refusal::refuse};
 
 const KEPT_EVENTS: usize = 10;
 
@@ -59,6 +60,9 @@ impl Command for RegisterNode {
                 node
             }
         };
+        if txn.node(id).is_some_and(|old| old.reprieve.is_some()) {
+            txn.excuse_deployments_on(id);
+        }
         txn.put_node(node);
         txn.evaluate_node(id);
         Ok(())
@@ -75,15 +79,42 @@ impl Command for NodeSilent {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         let Some(mut node) = txn.node(self.0).map(|node| Node::clone(node)) else { return Ok(()) };
-        let since = if node.status == NodeStatus::Ready { txn.now } else { node.status_since };
+        let is_news = node.keeps_its_work();
+        let since = if is_news { txn.now } else { node.status_since };
         let may_return = txn.longest_disconnect(self.0).is_some_and(|limit| txn.now < since + limit);
         match (node.status, may_return) {
-            (NodeStatus::Down, _) | (NodeStatus::Disconnected, true) => return Ok(()),
-            (NodeStatus::Ready, true) => txn.set_status(&mut node, NodeStatus::Disconnected, "Node heartbeat missed"),
+            (NodeStatus::Down, _) | (NodeStatus::Disconnected, true) if !is_news => return Ok(()),
+            (_, true) => txn.set_status(&mut node, NodeStatus::Disconnected, "Node heartbeat missed"),
             (_, false) => txn.set_status(&mut node, NodeStatus::Down, "Node heartbeat missed"),
         }
         txn.put_node(node);
         txn.evaluate_node(self.0);
+        Ok(())
+    }
+}
+
+/// A node's heartbeats have stopped. It gets no new work, but what it has is left alone until [`NodeSilent`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SpareNode {
+    pub id: NodeId,
+    pub reprieve: Reprieve,
+    /// What it is shown as meanwhile.
+    pub status: NodeStatus,
+}
+
+impl Command for SpareNode {
+    type Output = ();
+    const CAUSE: &str = "NodeRegistration";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        let found = txn.node(self.id).filter(|node| node.keeps_its_work() && node.reprieve != Some(self.reprieve));
+        let Some(mut node) = found.map(|node| Node::clone(node)) else { return Ok(()) };
+        let event = match self.reprieve {
+            Reprieve::Unreached => "Node heartbeat missed; its work is kept, since the leader may be the one cut off",
+            Reprieve::Queued => "Node heartbeat missed; its work is kept until its turn to be replaced",
+        };
+        txn.set_status(&mut node, self.status, event);
+        txn.put_node(Node { reprieve: Some(self.reprieve), ..node });
         Ok(())
     }
 }
@@ -154,7 +185,7 @@ impl Txn<'_> {
     }
 
     fn set_status(&self, node: &mut Node, status: NodeStatus, event: &str) {
-        (node.status, node.status_since) = (status, self.now);
+        (node.status, node.status_since, node.reprieve) = (status, self.now, None);
         self.add_event(node, Subsystem::Cluster, event);
     }
 
@@ -180,9 +211,13 @@ impl Txn<'_> {
         let mut jobs: BTreeSet<_> = unfinished.map(|alloc| alloc.job_key.clone()).collect();
         if let Some(node) = self.node(id).filter(|node| node.takes_work()) {
             let in_pool = |pool: &PoolName| *pool == node.info.pool || *pool == PoolName::ALL;
-            jobs.extend(
-                self.per_node_jobs().filter(|key| self.job(key).is_some_and(|job| in_pool(&job.node_pool))).cloned(),
-            );
+            let may_want_it = |entry: &JobEntry| {
+                // A launch is for its own time, and stays finished.
+                entry.job().is_some_and(|job| {
+                    in_pool(&job.node_pool) && (job.parent_id.is_empty() || entry.status() != JobStatus::Dead)
+                })
+            };
+            jobs.extend(self.per_node_jobs().filter(|key| self.job_entry(key).is_some_and(may_want_it)).cloned());
         }
         let request = |job| EvalRequest { job, trigger: Trigger::NodeUpdate, node_id: Some(id), deployment_id: None };
         jobs.into_iter().filter_map(|job| self.request_eval(request(job))).collect()

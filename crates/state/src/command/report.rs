@@ -1,12 +1,15 @@
 //! What nodes say about their allocations.
 //!
-//! Invariant: a node writes only to its own allocations, and one that has ended never comes back to life.
+//! Invariant: a node writes only to its own allocations, and one that has ended never comes back to life. No
+//! decision rests on a node's clock: what one needs to know the time of is noted with the time at which it was heard.
 
 use tarpan_model::{
-    alloc::{AllocReport, Allocation, ClientStatus, DesiredStatus},
+    alloc::{AllocReport, Allocation, ClientStatus, DesiredStatus, Verdict},
     eval::Trigger,
     id::NodeId,
-    task_state::TaskState,
+    job::Reconcile,
+    task_state::{TaskPhase, TaskState},
+    time::Timestamp,
 };
 
 use super::EvalRequest;
@@ -25,7 +28,7 @@ impl Command for ReportAllocs {
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         for report in self.reports {
             let Some(old) = txn.alloc(report.id).filter(|alloc| alloc.node_id == self.node).cloned() else { continue };
-            let Some(new) = updated(&old, report) else { continue };
+            let Some(new) = updated(&old, report, txn.now) else { continue };
             let trigger = match (old.status(), new.status()) {
                 (ClientStatus::Unknown, _) => Some(Trigger::Reconnect),
                 (was, ClientStatus::Failed) if !was.is_terminal() && new.desired == DesiredStatus::Run => {
@@ -45,7 +48,7 @@ impl Command for ReportAllocs {
 }
 
 /// The allocation with the report in it, or `None` if the report changes nothing.
-fn updated(old: &Allocation, report: AllocReport) -> Option<Allocation> {
+fn updated(old: &Allocation, report: AllocReport, now: Timestamp) -> Option<Allocation> {
     let mut observed = report.observed;
     if observed.status == ClientStatus::Unknown || observed.status == ClientStatus::Lost {
         return None;
@@ -59,11 +62,33 @@ fn updated(old: &Allocation, report: AllocReport) -> Option<Allocation> {
     for task in &mut observed.tasks {
         task.events.drain(..task.events.len().saturating_sub(TaskState::MAX_EVENTS));
     }
-    let health = old.health.or(report.health.filter(|_| report.deployment_id == old.deployment_id));
+    let verdict = report.health.filter(|_| report.deployment_id == old.deployment_id);
+    let health = old.health.or(verdict.map(|verdict| Verdict { time: now, ..verdict }));
     if observed == old.observed && health == old.health {
         return None;
     }
     let mut new = old.clone();
     (new.observed, new.health) = (observed, health);
+    note_times(old, &mut new, now);
     Some(new)
+}
+
+fn note_times(old: &Allocation, new: &mut Allocation, now: Timestamp) {
+    let has_just_ended = new.status().is_terminal() && !old.status().is_terminal();
+    if has_just_ended && (new.status() == ClientStatus::Failed || new.was_halted()) {
+        new.heard.get_or_insert_default().ended = Some(now);
+    }
+    let disconnect = new.task_group().and_then(|group| group.disconnect.as_ref());
+    if disconnect.is_some_and(|disconnect| disconnect.reconcile == Reconcile::LongestRunning)
+        && let Some(task) = new.longest_running_task()
+    {
+        // A task has a new start time if it has restarted, but also if its node's clock has been set.
+        let was = old.observed.tasks.iter().find(|was| was.name == task.name);
+        let is_same_run = was.is_some_and(|was| {
+            was.phase == TaskPhase::Running && was.restarts == task.restarts || was.started_at == task.started_at
+        });
+        if !is_same_run {
+            new.heard.get_or_insert_default().started = Some(now);
+        }
+    }
 }

@@ -53,7 +53,8 @@ impl Command for SetSchedulerConfig {
             return Ok(false);
         }
         let create_index = if old.create_index == 0 { txn.index() } else { old.create_index };
-        let config = SchedulerConfig { create_index, modify_index: txn.index(), ..self.config };
+        let clock = old.clock.clone();
+        let config = SchedulerConfig { clock, create_index, modify_index: txn.index(), ..self.config };
         txn.write(Change::PutSchedulerConfig(Arc::new(config)));
         Ok(true)
     }

@@ -8,7 +8,6 @@ use imbl::OrdSet;
 use tarpan_model::{
     alloc::{Allocation, ClientStatus},
     id::{AllocId, Namespace, ServiceName},
-    node::NodeStatus,
     service::{CatalogueEntry, CheckStatus, ServiceInstance},
 };
 
@@ -92,7 +91,7 @@ impl Snapshot {
     /// The entries that one allocation has in the catalogue.
     pub fn instances_of<'a>(&'a self, alloc: &'a Allocation) -> impl Iterator<Item = CatalogueEntry> {
         let node = self.node(alloc.node_id);
-        let reachable = alloc.is_live() && node.is_some_and(|node| node.status == NodeStatus::Ready);
+        let reachable = alloc.is_live() && node.is_some_and(|node| node.is_presumed_up());
         offered(alloc).iter().map(move |instance| CatalogueEntry {
             healthy: reachable && instance.status() <= CheckStatus::Warning,
             instance: instance.clone(),

@@ -59,7 +59,25 @@ impl Snapshot {
     }
 
     pub fn queue(&self, namespace: &Namespace, lane: Lane) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
-        let first = (namespace.clone(), lane, i64::MIN, 0, EvalId::MIN);
+        self.queue_from(namespace, lane, i64::MIN)
+    }
+
+    /// The blocked evaluations of this priority and below, most urgent first.
+    pub fn blocked_up_to(
+        &self,
+        namespace: &Namespace,
+        priority: u32,
+    ) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
+        self.queue_from(namespace, Lane::Blocked, -i64::from(priority))
+    }
+
+    fn queue_from(
+        &self,
+        namespace: &Namespace,
+        lane: Lane,
+        order: i64,
+    ) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
+        let first = (namespace.clone(), lane, order, 0, EvalId::MIN);
         let last = (namespace.clone(), lane, i64::MAX, Index::MAX, EvalId::MAX);
         self.evals.queues.range(first..=last).map(|(_, row)| row)
     }

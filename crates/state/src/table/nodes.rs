@@ -134,7 +134,7 @@ impl Snapshot {
         {
             touched.mark(Topic::Capacity);
         }
-        if old.map(|node| node.status) != row.as_ref().map(|node| node.status) {
+        if old.map(|node| node.is_presumed_up()) != row.as_ref().map(|node| node.is_presumed_up()) {
             self.allocs_on(id).for_each(|alloc| super::catalogue::touch(alloc, touched));
         }
         if row.is_none() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use tarpan_model::{
+    clock::Clock,
     id::{KeyId, PoolName},
     keyring::RootKey,
     pool::NodePool,
@@ -55,6 +56,10 @@ impl Snapshot {
 
     pub fn scheduler_config(&self) -> &SchedulerConfig {
         &self.settings.scheduler
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.settings.scheduler.clock
     }
 
     pub fn key(&self, id: KeyId) -> Option<&Arc<RootKey>> {

@@ -10,6 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
+use tarpan_model::clock::uptime;
 use tarpan_model::cluster::Format;
 use tarpan_state::Snapshot;
 use tokio::time::{sleep, timeout_at};
@@ -17,9 +18,9 @@ use tracing::{info, warn};
 
 use super::{
     Etcd,
-    follow::Follower,
+    follow::{Follower, Sight},
     lead::Reign,
-    messages::{Compare, KeyValue, Lease, Op, Txn},
+    messages::{Compare, KeyValue, Lease, Op, Range, Txn},
 };
 use crate::{Cluster, Leader, Server, Store, StoreError, disk::format_line};
 
@@ -70,7 +71,7 @@ impl Membership {
     async fn take_part(&self, follower: &mut Follower, held: &mut Option<Lease>) -> Result<Infallible, StoreError> {
         let Etcd { client, keys, settings, .. } = &*self.etcd;
         // Reading comes first: a newer format is left untouched, and an etcd that is full still gives its state.
-        let sight = follower.catch_up().await?;
+        let sight = self.catch_up(follower).await?;
         self.update(|cluster| cluster.current_at = Some(Instant::now()));
         if !sight.has_format {
             let then = vec![Op::put(keys.format(), format_line(Format::ONE)), Op::put(keys.head(), "0")];
@@ -83,6 +84,13 @@ impl Membership {
             ended = self.keep_alive(lease, asked) => ended,
             ended = self.follow_then_lead(follower, lease) => ended,
         }
+    }
+
+    async fn catch_up(&self, follower: &mut Follower) -> Result<Sight, StoreError> {
+        let began = uptime();
+        let sight = follower.catch_up().await?;
+        self.store.shared.succession.lock().note_read(&self.store.snapshot(), began, uptime());
+        Ok(sight)
     }
 
     async fn write(&self, when: Vec<Compare>, then: Vec<Op>) -> Result<(), StoreError> {
@@ -109,11 +117,17 @@ impl Membership {
         let (keys, own) = (&self.etcd.keys, rmp_serde::to_vec_named(&self.server)?);
         self.write(Vec::new(), vec![Op::put_leased(keys.server(&self.server.id), own.clone(), lease.id)]).await?;
         let term = loop {
-            let sight = follower.catch_up().await?;
+            let sight = self.catch_up(follower).await?;
             self.note(sight.leader.as_ref(), &sight.servers);
             match sight.leader {
                 // The same read has shown that this server has the whole log, and now nobody else can add to it.
                 Some(leader) if leader.lease == lease.id => break leader.create_revision,
+                Some(leader) if self.store.shared.succession.lock().contests(leader.create_revision) => {
+                    let key = Op::delete(Range { key: keys.leader(), ..Range::default() });
+                    self.write(vec![Compare::created_at(keys.leader(), leader.create_revision)], vec![key]).await?;
+                    let claim = Op::put_leased(keys.leader(), own.clone(), lease.id);
+                    self.write(vec![Compare::absent(keys.leader())], vec![claim]).await?;
+                }
                 Some(_) => follower.pause().await,
                 None => {
                     let claim = Op::put_leased(keys.leader(), own.clone(), lease.id);
@@ -171,6 +185,7 @@ impl Membership {
                 info!("etcd answers again");
             }
             (cluster.servers, cluster.current_at) = (servers.iter().map(server).collect(), Some(Instant::now()));
+            cluster.roll = servers.iter().fold(0, |roll, row| roll.wrapping_mul(31).wrapping_add(row.lease));
             if cluster.leader.as_ref().map(|it| it.term) != leader.map(|row| row.create_revision) {
                 let new = |row| Leader { server: server(row), term: row.create_revision, reign: Default::default() };
                 replace_leader(cluster, leader.map(new));

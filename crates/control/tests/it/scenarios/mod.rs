@@ -2,6 +2,9 @@
 //!
 //! `UPDATE_EXPECT=1` rewrites the transcripts. Read a rewritten one as closely as code.
 
+mod absences;
+mod backlog;
+mod clocks;
 mod environments;
 mod failures;
 mod feasibility;

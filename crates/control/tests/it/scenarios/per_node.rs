@@ -197,3 +197,22 @@ fn a_wave_of_nodes_causes_evaluations_in_proportion_to_the_jobs() {
     // For each job: its registration, the one that was blocked while there was no node, and one for the whole wave.
     assert_eq!(stage.world.view.evals().len(), 30);
 }
+
+#[test]
+fn a_sysbatch_launch_is_not_for_nodes_that_join_or_return_later() {
+    check(
+        "nodes a b; cut b; run patch type=sysbatch takes=5m cron=*/10_*_*_*_*",
+        "wait 20m; nodes c; wait 5m; mend b; wait 5m",
+        expect![[r#"
+            9m0s    launch patch/periodic-1767226200: 2026-01-01T00:10:00Z
+            9m0s    place patch/periodic-1767226200[0]@a: v0
+            14m0s   complete patch/periodic-1767226200[0]@a
+            19m0s   launch patch/periodic-1767226800: 2026-01-01T00:20:00Z
+            19m0s   place patch/periodic-1767226800[0]@a: v0
+            24m0s   complete patch/periodic-1767226800[0]@a
+            25m0s   node b: ready
+            29m0s   launch patch/periodic-1767227400: 2026-01-01T00:30:00Z
+            29m0s   place patch/periodic-1767227400[0]@a patch/periodic-1767227400[0]@b patch/periodic-1767227400[0]@c: v0
+        "#]],
+    );
+}

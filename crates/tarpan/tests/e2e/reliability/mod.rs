@@ -2,8 +2,10 @@
 
 mod backup;
 pub mod cable;
+mod clocks;
 mod faults;
 mod fencing;
+mod pauses;
 mod power;
 mod scheduled_snapshots;
 mod servers;

@@ -3,4 +3,5 @@
 mod deployments;
 mod job_types;
 mod partition;
+mod promises;
 mod restarts;

@@ -1,0 +1,123 @@
+//! Where the leader's workers get the time.
+//!
+//! Invariant: no worker is given a time before the state has accounted for all that has happened to the clock until
+//! then: a step of the wall clock, or a while in which this server did not run.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tarpan_kit::{CancellationToken, Exit, WorkerResult};
+use tarpan_model::{
+    clock::{Reading, uptime},
+    time::{Nanos, Timestamp},
+};
+use tarpan_state::command::{Occasion, SetClock};
+use tarpan_store::{Store, SubmitError};
+use tokio::time::sleep;
+
+use crate::decide::{Attendance, Patience};
+
+pub(crate) struct Timekeeper {
+    store: Store,
+    patience: Patience,
+    attendance: Mutex<Attendance>,
+    /// Held while the state is brought up to date, so that an absence is given back once.
+    recording: tokio::sync::Mutex<()>,
+}
+
+impl Timekeeper {
+    pub(crate) fn new(store: Store, patience: Patience) -> Self {
+        let attendance = Mutex::new(Attendance::new(patience, uptime()));
+        Self { store, patience, attendance, recording: Default::default() }
+    }
+
+    /// The time in which the silence of nodes is measured.
+    pub(crate) fn attended(&self) -> Nanos {
+        self.attendance.lock().attend(uptime())
+    }
+
+    /// Comes before any decision of a term. `last_entry` is the time of the last entry of the terms before.
+    pub(crate) async fn take_over(&self, last_entry: Timestamp) -> Result<(), SubmitError> {
+        let occasion =
+            Occasion::Takeover { last_entry, sighting: self.store.take_sighting(), grace: self.patience.failover };
+        self.set_clock(Reading::now(), occasion).await?;
+        *self.attendance.lock() = Attendance::new(self.patience, uptime());
+        Ok(())
+    }
+
+    /// A reading that any snapshot taken from now on can turn into its time.
+    pub(crate) async fn read(&self) -> Result<Reading, SubmitError> {
+        loop {
+            match self.check() {
+                (reading, None) => return Ok(reading),
+                // Boxed, so that an idle worker does not hold room for it.
+                (_, Some(_)) => Box::pin(self.record()).await?,
+            }
+        }
+    }
+
+    /// With the time away, if there is anything to record.
+    fn check(&self) -> (Reading, Option<Nanos>) {
+        let (reading, mut attendance) = (Reading::now(), self.attendance.lock());
+        attendance.attend(reading.uptime);
+        let away = attendance.unrecorded;
+        drop(attendance);
+        let is_in_step = self.store.snapshot().clock().anchor.step_to(&reading) == Some(Nanos::ZERO);
+        (reading, (!is_in_step || !away.is_zero()).then_some(away))
+    }
+
+    async fn record(&self) -> Result<(), SubmitError> {
+        let _alone = self.recording.lock().await;
+        let (reading, Some(away)) = self.check() else { return Ok(()) };
+        self.set_clock(reading, Occasion::Check { away }).await?;
+        if !away.is_zero() {
+            tracing::warn!(%away, "this server did not run for a while; that time counts against nobody");
+        }
+        let mut attendance = self.attendance.lock();
+        attendance.unrecorded = attendance.unrecorded - away;
+        Ok(())
+    }
+
+    async fn set_clock(&self, reading: Reading, occasion: Occasion) -> Result<(), SubmitError> {
+        let step = self.store.submit(SetClock { reading, occasion }).await?.output;
+        if !step.is_zero() {
+            tracing::warn!(%step, "the wall clock differs from that of the stored times; deadlines were moved with it");
+        }
+        Ok(())
+    }
+
+    /// Shows that this server runs, and looks at the clock, until it is cancelled.
+    pub(crate) async fn run(self: Arc<Self>, cancel: CancellationToken) -> WorkerResult {
+        let tick = self.attendance.lock().tick().to_std();
+        // On its own, since waiting for a slow disk is no absence.
+        let attend = async {
+            loop {
+                self.attended();
+                sleep(tick).await;
+            }
+        };
+        let follow = async {
+            let mut announced = None;
+            loop {
+                let servers = self.store.cluster().map(|cluster| cluster.borrow().clone());
+                let roll = servers.filter(|cluster| cluster.servers.len() > 1).map(|cluster| cluster.roll);
+                let written = match self.read().await {
+                    Ok(reading) if roll.is_some() && roll != announced => {
+                        self.set_clock(reading, Occasion::Announcement).await.map(|()| announced = roll)
+                    }
+                    outcome => outcome.map(drop),
+                };
+                if let Err(error) = written {
+                    tracing::debug!(error = &error as &dyn std::error::Error, "cannot store the time; trying again");
+                }
+                sleep(tick).await;
+            }
+        };
+        // Cancel-safe: what has not been recorded is found again.
+        tokio::select! {
+            () = cancel.cancelled() => Ok(Exit::Stopped),
+            never = attend => never,
+            never = follow => never,
+        }
+    }
+}

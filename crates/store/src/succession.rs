@@ -1,0 +1,48 @@
+//! What a follower keeps in mind for the day on which it leads.
+
+use tarpan_model::{
+    Index,
+    clock::Sighting,
+    time::{Nanos, Timestamp},
+};
+use tarpan_state::Snapshot;
+
+use crate::Store;
+
+#[derive(Default)]
+pub(crate) struct Succession {
+    /// The end of the log at the last read of all of it, and the uptime at which that read began.
+    last_read: Option<(Index, Nanos)>,
+    sighting: Option<Sighting>,
+    /// The term of a leader that this server is to depose.
+    contested: Option<i64>,
+}
+
+impl Succession {
+    /// An entry that one read lacked and the next has was written in between, which tells of the leader's clock.
+    pub(crate) fn note_read(&mut self, view: &Snapshot, began: Nanos, ended: Nanos) {
+        let Some((index, last_began)) = self.last_read.replace((view.index(), began)) else { return };
+        let time = view.last_entry_time();
+        if view.index() > index {
+            // A state that was loaded whole has no time, and may have come with another clock.
+            let seen = (time != Timestamp::default()).then(|| Sighting::of(time, last_began, ended));
+            self.sighting = seen.map(|seen| self.sighting.map_or(seen, |known| known.narrowed(seen)));
+        }
+    }
+
+    pub(crate) fn contests(&mut self, term: i64) -> bool {
+        self.contested.take() == Some(term)
+    }
+}
+
+impl Store {
+    /// What this server saw of the last leader's clock. It is forgotten, since the clock is this server's from now on.
+    pub fn take_sighting(&self) -> Option<Sighting> {
+        std::mem::take(&mut *self.shared.succession.lock()).sighting
+    }
+
+    /// Has this server try to take the place of the leader of `term`, if that still leads.
+    pub fn contest(&self, term: i64) {
+        self.shared.succession.lock().contested = Some(term);
+    }
+}
