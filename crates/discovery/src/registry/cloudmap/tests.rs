@@ -253,3 +253,16 @@ async fn limits_are_kept_before_sending_and_meta_cannot_forge_a_marker() {
     assert!(rig.reconcile("no name", &wanted).await.unwrap_err().to_string().contains("its name must be"));
     assert_eq!(rig.fake.world().count("Create"), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_written_past_a_fence_that_is_shut() {
+    let rig = rig(|_| {});
+    rig.sync("web", "1 2").await;
+    let scope = tarpan_control::Scope::open(tarpan_store::Store::in_memory().0, "default".into());
+    tarpan_kit::Resource::close(&scope).await.unwrap();
+    let (fence, writes) = (Fence::WhileLeading(Arc::new(scope)), rig.fake.world().writes().len());
+    for (service, ports) in [("web", "1! 2"), ("web", "1"), ("web", "1 2 3"), ("other", "4")] {
+        rig.map.reconcile(&key(service), &desired(ports), &CancellationToken::new(), &fence).await.unwrap_err();
+    }
+    assert_eq!(rig.fake.world().writes().len(), writes);
+}
