@@ -146,9 +146,11 @@ fn no_request_fails_while_a_secret_changes() {
     close_gate(&server);
     set_secret(&server, "two");
     wait_for_starts(&server, "two", 2);
-    wait_for_reason(&server, &["2 under way, 2 waiting"]);
     traffic.wait_for_requests(25);
+    traffic.assert_none_failed();
+    wait_for_reason(&server, &["2 under way, 2 waiting"]);
     assert_eq!(starts(&server, "two").len(), 2);
+    let traffic = Traffic::start(&[&server], "site");
     open_gate(&server);
     assert_rolled_out(&server, "two", 4);
     traffic.assert_none_failed();
