@@ -7,6 +7,7 @@ use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
 use tarpan_client::Client;
 
 use crate::args::{General, PLAN_ERROR};
+use crate::snapshot::{self, OfflineRestore};
 use crate::{
     acl, agent, alloc, deployment, env, eval, job, namespace, node, operator, output, scaling, service, status, system,
     tls, var,
@@ -140,6 +141,18 @@ pub struct Command {
     topic: Box<Topic>,
     /// The exit code if it fails.
     failure: u8,
+}
+
+impl Command {
+    /// The program runs such a command itself, in place of [`run`].
+    pub fn as_offline_restore(&self) -> Option<OfflineRestore> {
+        match &*self.topic {
+            Topic::Operator(operator::Command::Snapshot(snapshot::Command::Restore { config, file })) => {
+                (!config.is_empty()).then(|| OfflineRestore { config: config.clone(), file: file.clone() })
+            }
+            _ => None,
+        }
+    }
 }
 
 /// Runs the command on this thread, and prints any error.

@@ -18,6 +18,9 @@ pub(crate) enum Command {
     /// Back up and restore the servers' state
     #[command(subcommand)]
     Snapshot(crate::snapshot::Command),
+    /// See and settle what differs between the servers' state and the nodes
+    #[command(subcommand)]
+    Recovery(crate::recovery::Command),
     Api(Api),
 }
 
@@ -35,6 +38,7 @@ impl Command {
     pub async fn run(self, client: &Client) -> Result<u8> {
         match self {
             Self::Snapshot(command) => command.run(client).await,
+            Self::Recovery(command) => command.run(client).await,
             Self::Api(api) => api.run(client).await,
             Self::Scheduler(Scheduler::SetConfig(changes)) => changes.run(client).await,
             Self::Scheduler(Scheduler::GetConfig { format }) if format.is_for_programs() => {

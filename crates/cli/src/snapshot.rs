@@ -31,8 +31,21 @@ pub(crate) enum Command {
     },
     /// Replace the whole state with that of a snapshot
     ///
-    /// Nodes stop the allocations that the snapshot does not know.
-    Restore { file: PathBuf },
+    /// Nodes keep what they run until the snapshot's jobs have taken over. `tarpan operator recovery status` lists
+    /// what is left for you to decide.
+    Restore {
+        /// Write to the empty data directory or etcd that this server configuration names, with no server running.
+        /// May be repeated
+        #[arg(long, value_name = "path")]
+        config: Vec<PathBuf>,
+        file: PathBuf,
+    },
+}
+
+/// A restore that goes to a server's store rather than to its API, which only the program can open.
+pub struct OfflineRestore {
+    pub config: Vec<PathBuf>,
+    pub file: PathBuf,
 }
 
 impl Command {
@@ -59,7 +72,7 @@ impl Command {
                 let (_, meta) = read(&file)?;
                 if format.is_for_programs() { format.print(&serde_json::to_value(meta)?) } else { show(&meta) }
             }
-            Self::Restore { file } => {
+            Self::Restore { file, .. } => {
                 client.put(ROUTE).body(read(&file)?.0).send().await?;
                 output::done("Snapshot Restored")
             }

@@ -380,6 +380,18 @@ impl Client {
         self.get("/v1/operator/scheduler/configuration").answering()
     }
 
+    pub fn recovery(&self) -> Request<tarpan_wire::recovery::Recovery> {
+        self.get("/v1/operator/recovery").answering()
+    }
+
+    pub fn accept_nodes(&self, nodes: &tarpan_wire::recovery::Accept) -> Request<Vec<tarpan_wire::recovery::Stranger>> {
+        self.put("/v1/operator/recovery/accept").json(nodes).answering()
+    }
+
+    pub fn release_job(&self, job: &tarpan_wire::recovery::Release) -> Request {
+        self.put("/v1/operator/recovery/release").json(job)
+    }
+
     pub fn configure_scheduler(&self, config: &SchedulerConfig) -> Request<SchedulerUpdated> {
         self.put("/v1/operator/scheduler/configuration").json(config).answering()
     }

@@ -26,11 +26,11 @@ use crate::{
     ControlSettings, KeyError,
     access::{Compiled, Origin},
     collector,
-    decide::Drainer,
+    decide::{Drainer, Recoverer},
     environments::{Crews, EnvironmentWorker, Manager},
     keyring::Keyring,
     metrics::Metrics,
-    nodes::{self, Absences, Reports, Roster, Strays},
+    nodes::{self, Absences, Reports, Roster, Strangers, Strays},
     office::Office,
     planner::Planner,
     shell::{Merged, Shell},
@@ -58,6 +58,7 @@ pub(crate) struct Inner {
     pub(crate) roster: Arc<Roster>,
     pub(crate) time: Arc<Timekeeper>,
     pub(crate) strays: Strays,
+    pub(crate) strangers: Strangers,
     pub(crate) reports: Reports,
     pub(crate) encoded_jobs: EncodedJobs,
     pub(crate) compiled: Compiled,
@@ -81,6 +82,7 @@ impl Control {
             roster,
             time,
             strays: Strays::default(),
+            strangers: Strangers::default(),
             reports: Reports::default(),
             encoded_jobs: EncodedJobs::default(),
             compiled: Compiled::default(),
@@ -125,6 +127,8 @@ impl Control {
         workers.start("environments", move |cancel| manager.clone().run(cancel))?;
         let own = shell.clone();
         workers.start("drains", move |cancel| own.clone().run(Drainer, None, cancel))?;
+        let own = shell.clone();
+        workers.start("recovery", move |cancel| own.clone().run(Recoverer::default(), None, cancel))?;
         let roster = self.0.roster.clone();
         workers.start("liveness", move |cancel| {
             let (shell, roster) = (shell.clone(), roster.clone());

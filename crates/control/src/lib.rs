@@ -25,6 +25,7 @@ pub use control::{Control, StartError};
 pub use directory::DirectoryFeed;
 pub use environments::EnvironmentWorker;
 pub use keyring::{KeyError, check_key_file};
+pub use nodes::Stranger;
 pub use office::{Leadership, NoLeader};
 pub use scope::Scope;
 pub use settings::ControlSettings;

@@ -106,6 +106,8 @@ impl Shell {
             Action::Silent(command) => self.submit(command).await,
             Action::Spare(command) => self.submit(command).await,
             Action::Teardown(command) => self.submit(command).await,
+            Action::Settle(command) => self.submit(command).await,
+            Action::EndGathering(command) => self.submit(command).await,
         }
     }
 

@@ -72,7 +72,7 @@ mod tests {
 
     fn assert_same_as_whole(encoded: &EncodedJobs, jobs: &[Arc<Job>]) {
         let (allocs, removed) = (vec![AllocRecord::default()], vec![AllocId::from_u128(1)]);
-        let work = Work { allocs, removed, complete: true, jobs: jobs.to_vec() };
+        let work = Work { allocs, removed, complete: true, position: None, jobs: jobs.to_vec() };
         assert!(encoded.frame(work.clone()).unwrap() == encode(&Frame::Message(Down::Work(work))).unwrap());
     }
 

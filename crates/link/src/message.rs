@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tarpan_model::{
     alloc::{AllocRecord, AllocReport},
-    cluster::Format,
+    cluster::{Format, Membership, Position},
     id::{AllocId, TaskName},
     job::Job,
     node::NodeInfo,
@@ -26,6 +26,8 @@ pub enum Up {
         /// For a node that the servers do not know yet, and that has no certificate.
         #[serde(default)]
         join_token: Option<String>,
+        #[serde(default)]
+        membership: Membership,
     },
     /// Its fingerprint or its meta has changed.
     Info(Arc<NodeInfo>),
@@ -50,6 +52,14 @@ pub enum Up {
     },
     /// Answered with [`Down::Directory`] at once and after each change, until the connection's end.
     WatchDirectory,
+    /// Some of the allocations that the node has, all of one job version, each with its present state. Only after a
+    /// [`Down::Welcome`] that asks for them.
+    Inventory {
+        job: Arc<Job>,
+        allocs: Vec<AllocRecord>,
+    },
+    /// The node has no others. Its work follows.
+    InventoryEnd,
 }
 
 /// From server to node.
@@ -64,10 +74,19 @@ pub enum Down {
         /// The newest that the server speaks.
         #[serde(default)]
         format: Format,
+        /// A server of format 1 names none.
+        #[serde(default)]
+        position: Option<Position>,
+        /// The server's state may lack some of what the node has seen.
+        #[serde(default)]
+        wants_inventory: bool,
     },
     /// The other answer to [`Up::Hello`]. The server then hangs up.
     Refused {
         reason: String,
+        /// The server is of another cluster than the node, or of another history.
+        #[serde(default)]
+        is_stranger: bool,
     },
     /// The answer to [`Up::Hello`] of a server that does not lead: the leader's link address. It then hangs up.
     Elsewhere {
@@ -77,6 +96,9 @@ pub enum Down {
     Work(Work),
     Stored {
         sequence: u64,
+        /// A point at which they are in the state.
+        #[serde(default)]
+        position: Option<Position>,
     },
     Answer {
         id: u64,
@@ -97,6 +119,8 @@ pub struct Work {
     /// Set once on each connection: with this message the node has been sent all its allocations, and the servers do
     /// not know any other that it has.
     pub complete: bool,
+    /// Of the state that it was read from.
+    pub position: Option<Position>,
     /// Job versions that the node does not have yet. It keeps each for as long as an allocation that it was sent on
     /// this connection, and that has not been removed, refers to it.
     // Last, for `EncodedJobs`.

@@ -88,8 +88,8 @@ pub enum Membership {
 pub struct Recovery {
     /// The cluster whose state was replaced, if it was another one. Its nodes come along.
     pub replaced: Option<ClusterId>,
-    /// When the wait for the nodes' inventories ended. Until then nothing is scheduled.
-    pub gathered_at: Option<Timestamp>,
+    /// When, and at which index, the wait for the nodes' inventories ended. Until then nothing is scheduled.
+    pub gathered_at: Option<(Timestamp, Index)>,
 }
 
 words!(

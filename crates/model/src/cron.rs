@@ -36,6 +36,21 @@ fn schedules(periodic: &Periodic) -> impl Iterator<Item = Result<Schedule, CronE
     periodic.specs.iter().chain(Some(&periodic.spec).filter(|spec| !spec.is_empty())).map(|spec| Schedule::parse(spec))
 }
 
+/// The last launch after `after` that is no later than `until`.
+pub fn last_launch(periodic: &Periodic, after: Timestamp, until: Timestamp) -> Option<Timestamp> {
+    let due_after = |time| next_launch(periodic, time).ok().flatten().filter(|launch| *launch <= until);
+    let (mut last, mut none_after) = (due_after(after)?, until.unix_seconds());
+    // Halving, since there may have been millions.
+    while last.unix_seconds() < none_after {
+        let middle = last.unix_seconds().midpoint(none_after);
+        match due_after(Timestamp::from_unix_seconds(middle)) {
+            Some(later) => last = later,
+            None => none_after = middle,
+        }
+    }
+    Some(last)
+}
+
 /// The empty name is UTC.
 pub fn time_zone(name: &str) -> Result<TimeZone, CronError> {
     let zone = if name.is_empty() { Some(TimeZone::UTC) } else { TimeZone::get(name).ok() };

@@ -16,6 +16,7 @@ words!(
         OtherKept = "alloc not needed due to disconnected client reconnect",
         Suspended = "alloc is stopped while its environment is suspended",
         Superseded = "alloc had ended in a later state than the one that was restored",
+        Surplus = "alloc not needed in the state that was restored",
     }
 );
 

@@ -49,7 +49,7 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
         plugins: config.plugins.clone(),
         bridge: config.bridge.clone(),
     });
-    let (uplink, committer) = Uplink::new();
+    let (uplink, committer) = Uplink::new(&config.state_dir);
     let files = FileWatch::default();
     let node = Arc::new(Node { machine, drivers, uplink, roster: Roster::new(), disk: Disk::new(), files });
     if let Some(server) = &node.config().name_server {

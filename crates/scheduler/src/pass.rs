@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tarpan_model::{
     alloc::Allocation,
+    cluster::JobHold,
     eval::{EvalStatus, Evaluation},
     id::GroupName,
     job::Job,
@@ -55,7 +56,12 @@ impl<'a> Pass<'a> {
         let is_wanted = |alloc: &Alloc<'_>| {
             job.is_some_and(|job| job.create_index == alloc.job.create_index && job.group(&alloc.group).is_some())
         };
-        let (mut wanted, mut unwanted): (Vec<_>, Vec<_>) = view.allocs_of(key).partition(is_wanted);
+        let record = view.job_entry(key).and_then(|entry| entry.record());
+        let is_spared = |alloc: &Alloc<'_>| {
+            job.is_some() && record.is_some_and(|record| record.is_surplus(alloc.id)) && self.situation.may_stay(alloc)
+        };
+        let (mut wanted, mut unwanted): (Vec<_>, Vec<_>) =
+            view.allocs_of(key).filter(|alloc| !is_spared(alloc)).partition(is_wanted);
         for allocs in [&mut wanted, &mut unwanted] {
             allocs.sort_by(|a, b| a.group.cmp(&b.group));
         }
@@ -91,7 +97,6 @@ impl<'a> Pass<'a> {
         }
         plan.allocs = draft.revised.into_values().collect();
         plan.placements = draft.placements;
-        let record = view.job_entry(key).and_then(|entry| entry.record());
         plan.queued = record.is_some_and(|record| record.queued != outcome.queued).then_some(outcome.queued);
         (
             plan,
@@ -117,8 +122,13 @@ impl<'a> Pass<'a> {
             decided.make_edits(&work);
             groups.push((subject, work));
         }
-        if situation.suspended || !decided.outcome.waiting_for.is_empty() {
+        let hold = situation.view.job_entry(&self.eval.job_key).and_then(|entry| entry.hold());
+        if situation.suspended || hold.is_some() || !decided.outcome.waiting_for.is_empty() {
             for (subject, mut work) in groups {
+                // Nobody has asked for such a job, so it lacks nothing.
+                if hold == Some(JobHold::Unknown) {
+                    work.placements.clear();
+                }
                 let placed = Placed::held_back(&work, situation.suspended);
                 self.count(&subject.group.name, subject.allocs, &work, &placed, decided);
                 decided.wakes.append(&mut work.wakes);

@@ -4,8 +4,8 @@
 
 use std::{path::Path, sync::Arc};
 
-use tarpan_model::Index;
-use tarpan_state::{Refusal, Snapshot};
+use tarpan_model::{Index, cluster::Format};
+use tarpan_state::{Refusal, Snapshot, command::restored};
 
 use crate::{Committed, Staged, Store, StoreError, SubmitError, disk::saved, writer::Item};
 
@@ -22,7 +22,7 @@ pub fn decode_state(bytes: &[u8], index: Index, name: &str) -> Result<Snapshot, 
 }
 
 impl Store {
-    /// Replaces every row with those of `saved`, and answers with the new index once that is durable. The term ends
+    /// Replaces every row with those of `saved`, begins a recovery, and answers with the new index once that is durable. The term ends
     /// and another begins, so that nothing goes on working from what it knew of the old state.
     pub async fn restore(&self, saved: Snapshot) -> Result<Index, SubmitError> {
         let permit = self.batcher.reserve().await.map_err(|_| SubmitError::Stopped)?;
@@ -30,13 +30,17 @@ impl Store {
         if !head.is_open {
             return Err(SubmitError::NotLeader);
         }
-        let index = head.view.index().max(saved.index()) + 1;
-        let renumbering = tokio::task::spawn_blocking(move || {
-            let mut view = Snapshot::default();
-            view.load(index, saved.rows().collect()).map(|()| Arc::new(view))
+        if self.common_format() < Format::CURRENT {
+            return Err(
+                Refusal::Conflict("a snapshot can be restored only once all servers are upgraded".into()).into()
+            );
+        }
+        let present = head.view.clone();
+        let preparing = tokio::task::spawn_blocking(move || {
+            restored(&saved, &present, saved.clock().now(), &mut fastrand::Rng::new())
         });
-        let view = renumbering.await.map_err(|_| SubmitError::Stopped)?;
-        head.view = view.map_err(|error| Refusal::Invalid(error.to_string()))?;
+        head.view = Arc::new(preparing.await.map_err(|_| SubmitError::Stopped)??);
+        let index = head.view.index();
         let ticket = permit.submit(Item { replacement: Some(head.view.clone()), ..Item::empty(head.generation) });
         let staged = Staged::new(Committed { output: (), index }, head.generation, ticket);
         drop(head);

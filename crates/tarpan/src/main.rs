@@ -37,7 +37,10 @@ fn main() -> ExitCode {
     tarpan_addons::run_helper_if_asked();
     let outcome = match tarpan_cli::parse(std::env::args_os()) {
         Err(code) => return code,
-        Ok(Command::Cluster(command)) => return tarpan_cli::run(command),
+        Ok(Command::Cluster(command)) => match command.as_offline_restore() {
+            Some(restore) => on_all_cores(agent::restore(restore)).map(|()| ExitCode::SUCCESS),
+            None => return tarpan_cli::run(command),
+        },
         Ok(Command::Up(args)) => on_all_cores(up::run(args)),
         Ok(Command::Agent(flags)) => on_all_cores(agent::run(flags)).map(|()| ExitCode::SUCCESS),
         Ok(Command::Config(command)) => on_all_cores(agent::validate::run(command)),

@@ -22,6 +22,7 @@ pub mod operator;
 pub mod overview;
 pub mod plan;
 pub mod pool;
+pub mod recovery;
 pub mod registry;
 pub mod resources;
 pub mod scaling;

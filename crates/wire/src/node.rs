@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tarpan_model::{
     Index, Labels,
+    cluster::Standing,
     id::{EvalId, NodeId, PoolName},
     node::{self, DrainStatus, NodeInfo, NodeStatus, Subsystem},
     resources::Amount,
@@ -147,7 +148,7 @@ impl From<&node::Node> for Node {
             last_drain: node.last_drain.as_ref().map(LastDrain::from),
             scheduling_eligibility: Eligibility::of(node.eligible),
             status: node.status,
-            status_description: String::new(),
+            status_description: standing_described(node),
             status_updated_at: node.status_since.unix_seconds(),
             events: node.events.iter().map(NodeEvent::from).collect(),
             create_index: node.create_index,
@@ -395,4 +396,13 @@ pub struct NodeMeta {
     /// What the agent's config says.
     #[serde(rename = "Static")]
     pub configured: Labels,
+}
+
+fn standing_described(node: &node::Node) -> String {
+    match node.standing {
+        Standing::Member => "",
+        Standing::Awaited => "It takes no work until it has said what it runs; see `tarpan operator recovery status`",
+        Standing::Diverged => "It has seen a state that this server lacks; see `tarpan operator recovery status`",
+    }
+    .to_owned()
 }

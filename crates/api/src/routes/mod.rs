@@ -17,6 +17,7 @@ mod nodes;
 mod operator;
 mod overview;
 mod pools;
+mod recovery;
 mod registries;
 mod resources;
 mod scaling;
@@ -240,6 +241,9 @@ pub(crate) static TABLE: &[Route] = &[
 
     get("/v1/operator/scheduler/configuration", Operator(Read), Watch::All(Table::Settings), operator::scheduler),
     route(Put, "/v1/operator/scheduler/configuration", Operator(Write), act!(operator::set_scheduler)),
+    route(Get, "/v1/operator/recovery", Management, act!(recovery::status)),
+    route(Put, "/v1/operator/recovery/accept", Management, act!(recovery::accept)),
+    route(Put, "/v1/operator/recovery/release", Management, act!(recovery::release)),
     route(Get, SNAPSHOT_PATH, SnapshotSave, act!(snapshot::save)),
     route(Put, SNAPSHOT_PATH, Management, act!(snapshot::restore)),
     route(Put, "/v1/system/gc", Management, act!(operator::collect)),

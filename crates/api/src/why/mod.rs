@@ -3,6 +3,7 @@
 //! Invariant: every finding is drawn from stored records, and has a remedy. Does no I/O and reads no clock.
 
 mod placement;
+mod recovery;
 mod restarts;
 mod rollout;
 mod tasks;
@@ -45,6 +46,10 @@ pub(crate) struct Situation {
     pub restart_halts: BTreeMap<GroupName, Halt>,
     pub next_launch: Option<Timestamp>,
     pub scheduler_paused: bool,
+    /// What an operator is asked to decide since a restore.
+    pub unsettled: Option<tarpan_wire::recovery::UnsettledJob>,
+    /// A recovery waits for the nodes.
+    pub is_gathering: bool,
     pub now: Timestamp,
 }
 
@@ -55,6 +60,7 @@ pub(crate) fn explain(situation: &Situation) -> Why {
         let remedy = format!("Start it again with `tarpan job start {}`.", job.id);
         findings.of_job("stopped", "The job was stopped.".into(), remedy);
     } else if !job.is_parent() {
+        recovery::find(situation, &mut findings);
         placement::find(situation, &mut findings);
         tasks::find(situation, &mut findings);
         restarts::find(situation, &mut findings);

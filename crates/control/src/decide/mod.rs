@@ -6,6 +6,7 @@ mod drain;
 mod liveness;
 mod periodic;
 mod queue;
+mod recovery;
 mod rollout;
 mod teardown;
 
@@ -14,13 +15,14 @@ pub use drain::Drainer;
 pub use liveness::{Hearing, Liveness, Patience};
 pub use periodic::Launcher;
 pub use queue::{Queue, Turn};
+pub use recovery::Recoverer;
 pub use rollout::RolloutWatcher;
 use tarpan_model::time::Timestamp;
 use tarpan_state::{
     Snapshot, Topic,
     command::{
-        AdvanceTeardown, FailDeployment, FinishDrain, LaunchOnSchedule, NodeSilent, PromoteDeployment, SpareNode,
-        Transitions,
+        AdvanceTeardown, EndGathering, FailDeployment, FinishDrain, LaunchOnSchedule, NodeSilent, PromoteDeployment,
+        SettleJob, SpareNode, Transitions,
     },
 };
 pub use teardown::Undertaker;
@@ -63,4 +65,6 @@ pub enum Action {
     Silent(NodeSilent),
     Spare(SpareNode),
     Teardown(AdvanceTeardown),
+    Settle(SettleJob),
+    EndGathering(EndGathering),
 }

@@ -150,7 +150,7 @@ impl Queue {
 
 impl Decider for Queue {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
-        if view.scheduler_config().paused {
+        if view.scheduler_config().paused || view.is_gathering() {
             return Decision::watching(Topic::Table(Table::Settings));
         }
         let namespace = self.namespace.clone();

@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tarpan_model::{
     Index,
     alloc::{Allocation, ClientStatus, DesiredStatus, Transition},
+    cluster::Standing,
     deployment::{Deployment, Ending, GroupRollout},
     eval::{EvalStatus, Trigger},
     id::{DeploymentId, GroupName, Namespace},
@@ -89,7 +90,7 @@ fn judge(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timest
     let is_spared = |alloc: &Arc<Allocation>| {
         alloc.is_live()
             && alloc.status() != ClientStatus::Unknown
-            && view.node(alloc.node_id).is_some_and(|node| node.reprieve.is_some())
+            && view.node(alloc.node_id).is_some_and(|node| node.reprieve.is_some() || node.standing != Standing::Member)
     };
     let deadline =
         |group: &Group<'_>| group.deadline(deployment).filter(|time| *time > now || !entry.allocs().any(is_spared));

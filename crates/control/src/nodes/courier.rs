@@ -60,6 +60,7 @@ impl Courier {
         if work.complete || !work.allocs.is_empty() || !work.removed.is_empty() {
             messages.push(work);
         }
+        messages.iter_mut().for_each(|work| work.position = view.position());
         messages
     }
 }

@@ -1,14 +1,18 @@
 //! The server's side of the link.
 
+mod admission;
 mod courier;
 mod queries;
 mod reports;
 mod roster;
 mod session;
+mod strangers;
 mod strays;
 mod usher;
 
 pub(crate) use reports::Reports;
 pub(crate) use roster::{Absences, Roster};
 pub(crate) use session::serve;
+pub use strangers::Stranger;
+pub(crate) use strangers::Strangers;
 pub(crate) use strays::Strays;

@@ -92,6 +92,15 @@ impl Roster {
         replaced
     }
 
+    /// A node that is turned away has dialled. It may have several servers to try before it does again.
+    pub(super) fn wait_for(&self, node: NodeId, heard: Nanos) {
+        let mut lists = self.lists.lock();
+        if !lists.connected.contains_key(&node) {
+            lists.liveness.absent.insert(node, heard + self.patience.failover);
+            self.someone_left.notify_one();
+        }
+    }
+
     pub(super) fn leave(&self, node: NodeId, replaced: &CancellationToken) {
         let mut lists = self.lists.lock();
         if !replaced.is_cancelled()

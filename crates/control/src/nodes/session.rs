@@ -5,20 +5,20 @@
 //! A server has one of these futures for each node, as large as its largest step. So the steps that an idle session is
 //! not in are boxed.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
 use tarpan_link::{Answer, Down, Inbox, Incoming, LinkError, Outbox, Pump, Transport, Up, Work};
 use tarpan_model::{
-    cluster::Format,
-    id::NodeId,
+    cluster::{Format, Standing},
+    id::{AllocId, NodeId},
     node::{NodeInfo, NodeStatus},
 };
 use tarpan_state::{
-    Topic,
-    command::{RegisterNode, ReportAllocs},
+    Snapshot, Table, Topic,
+    command::{AdoptAllocs, FinishAdoption, RegisterNode, ReportAllocs},
 };
 use tarpan_store::SubmitError;
 use tokio::{
@@ -26,12 +26,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{courier::Courier, queries::Queries, roster::LastHeard};
+use super::{admission::TurnedAway, courier::Courier, queries::Queries, roster::LastHeard};
 use crate::{DirectoryFeed, access::Origin, control::Inner};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// Thousands of nodes can be owed work at once, and a heartbeat waits for one turn of each.
 const MESSAGES_PER_TURN: usize = 8;
+/// In a node's inventory.
+const MOST_ALLOCS_HELD: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 enum Ended {
@@ -49,6 +51,10 @@ enum Ended {
     Purged,
     #[error("node {name:?} was refused: {reason}")]
     Refused { name: String, reason: String },
+    #[error("it must not obey this state")]
+    Stranger,
+    #[error("it has named more than {MOST_ALLOCS_HELD} allocations")]
+    TooMany,
 }
 
 pub(crate) async fn serve(control: &Inner, transport: Transport, origin: Origin) {
@@ -57,7 +63,7 @@ pub(crate) async fn serve(control: &Inner, transport: Transport, origin: Origin)
     let Some(Err(ended)) = term.run_until_cancelled(pin!(converse(control, transport, origin))).await else { return };
     let error = &ended as &dyn std::error::Error;
     match ended {
-        Ended::Link(LinkError::Closed | LinkError::Io(_)) | Ended::Replaced => {
+        Ended::Link(LinkError::Closed | LinkError::Io(_)) | Ended::Replaced | Ended::Stranger => {
             tracing::debug!(error, "a node's connection ended")
         }
         _ => tracing::warn!(error, "a node's connection ended"),
@@ -67,27 +73,34 @@ pub(crate) async fn serve(control: &Inner, transport: Transport, origin: Origin)
 type Link = (Outbox<Down>, Inbox<Up>, Pump);
 
 /// Hears the node's hello, and stores it or tells the node why not.
-async fn admit(control: &Inner, transport: Transport, origin: Origin) -> Result<(Link, RegisterNode), Ended> {
+async fn admit(control: &Inner, transport: Transport, origin: Origin) -> Result<(Link, RegisterNode, Standing), Ended> {
     let (outbox, mut inbox, pump) = timeout(HELLO_TIMEOUT, tarpan_link::accept(transport)).await??;
-    let Incoming::Message(Up::Hello { info, secret, join_token }) = timeout(HELLO_TIMEOUT, inbox.recv()).await?? else {
+    let Incoming::Message(Up::Hello { info, secret, join_token, membership }) =
+        timeout(HELLO_TIMEOUT, inbox.recv()).await??
+    else {
         return Err(Ended::OutOfTurn);
     };
     let secret_digest = Bytes::copy_from_slice(ring::digest::digest(&ring::digest::SHA256, &secret).as_ref());
     let registration = RegisterNode { info, secret_digest };
-    let admitted = match control.admit_node(origin, &registration, join_token.as_deref()) {
-        Ok(()) => control.store.submit(registration.clone()).await.map_err(|error| error.to_string()),
-        Err(reason) => Err(reason),
+    let turned_away = match control.let_in(origin, &registration, membership, join_token.as_deref()).await {
+        Ok(standing) => return Ok(((outbox, inbox, pump), registration, standing)),
+        Err(turned_away) => turned_away,
     };
-    if let Err(reason) = admitted {
-        outbox.send(Down::Refused { reason: reason.clone() }).await?;
-        timeout(HELLO_TIMEOUT, pump.finish()).await??;
-        return Err(Ended::Refused { name: registration.info.name.clone(), reason });
+    let (node, is_stranger) = (registration.info.id, matches!(turned_away, TurnedAway::Stranger(_)));
+    // A node that dials is alive, so none of its work is replaced.
+    if is_stranger
+        && control.store.snapshot().node(node).is_some_and(|it| it.secret_digest == registration.secret_digest)
+    {
+        control.roster.wait_for(node, control.time.attended());
     }
-    Ok(((outbox, inbox, pump), registration))
+    let reason = turned_away.to_string();
+    outbox.send(Down::Refused { reason: reason.clone(), is_stranger }).await?;
+    timeout(HELLO_TIMEOUT, pump.finish()).await??;
+    Err(if is_stranger { Ended::Stranger } else { Ended::Refused { name: registration.info.name.clone(), reason } })
 }
 
 async fn converse(control: &Inner, transport: Transport, origin: Origin) -> Result<Infallible, Ended> {
-    let ((outbox, inbox, pump), registration) = Box::pin(admit(control, transport, origin)).await?;
+    let ((outbox, inbox, pump), registration, standing) = Box::pin(admit(control, transport, origin)).await?;
     let node = registration.info.id;
     let last_heard = LastHeard::at(control.time.attended());
     let session = Session {
@@ -97,21 +110,21 @@ async fn converse(control: &Inner, transport: Transport, origin: Origin) -> Resu
         queries_changed: Notify::new(),
         directory: Default::default(),
         directory_wanted: Notify::new(),
+        held: Mutex::default(),
         control,
         origin,
         node,
         outbox,
     };
-    let (settings, region) = (&control.settings, control.settings.region.clone());
-    session
-        .outbox
-        .send(Down::Welcome {
-            region,
-            heartbeat: settings.heartbeat(),
-            grace: settings.heartbeat_grace,
-            format: Format::CURRENT,
-        })
-        .await?;
+    let welcome = Down::Welcome {
+        region: control.settings.region.clone(),
+        heartbeat: control.settings.heartbeat(),
+        grace: control.settings.heartbeat_grace,
+        format: Format::CURRENT,
+        position: control.store.snapshot().position(),
+        wants_inventory: standing == Standing::Awaited,
+    };
+    session.outbox.send(welcome).await?;
     // Whichever ends first ends the connection, so nothing that is dropped is needed again. The pump comes last, to
     // write what the others have just queued.
     tokio::select! {
@@ -143,6 +156,8 @@ struct Session<'a> {
     /// Held while an update is sent, so that updates keep their order.
     directory: tokio::sync::Mutex<Option<DirectoryFeed>>,
     directory_wanted: Notify,
+    /// The allocations that its inventory has named so far.
+    held: Mutex<BTreeSet<AllocId>>,
 }
 
 impl Session<'_> {
@@ -182,7 +197,7 @@ impl Session<'_> {
                 }
                 // So that a stopping task is out of the node's DNS answers before it is signalled.
                 timeout(silence, self.send_directory()).await??;
-                Some(Down::Stored { sequence })
+                Some(Down::Stored { sequence, position: store.snapshot().position() })
             }
             Up::Watch { id, alloc, task, query } => {
                 let added = self.queries.lock().add(&store.snapshot(), self.node, id, alloc, task, query);
@@ -196,6 +211,20 @@ impl Session<'_> {
             }
             Up::WatchDirectory => {
                 self.directory_wanted.notify_one();
+                None
+            }
+            Up::Inventory { job, allocs } => {
+                self.held.lock().extend(allocs.iter().map(|alloc| alloc.id));
+                if self.held.lock().len() > MOST_ALLOCS_HELD {
+                    return Err(Ended::TooMany);
+                }
+                store.submit(AdoptAllocs { node: self.node, job, allocs }).await?;
+                // Its heartbeats queue behind a long inventory.
+                Some(Down::Heartbeat)
+            }
+            Up::InventoryEnd => {
+                let held = std::mem::take(&mut *self.held.lock());
+                store.submit(FinishAdoption { node: self.node, held }).await?;
                 None
             }
             Up::Hello { .. } => return Err(Ended::OutOfTurn),
@@ -227,11 +256,27 @@ impl Session<'_> {
         Ok(())
     }
 
+    /// The state, unless one has been restored that the node must not obey yet.
+    fn view(&self) -> Result<Arc<Snapshot>, Ended> {
+        let view = self.control.store.snapshot();
+        let is_member = view.node(self.node).is_none_or(|node| node.standing == Standing::Member);
+        if is_member { Ok(view) } else { Err(Ended::Stranger) }
+    }
+
+    /// Waits until this node has been heard, and the others too: the catalogue is not true before.
+    async fn until_recovered(&self) {
+        let watch = self.control.store.watch([Topic::Node(self.node), Topic::Table(Table::Settings)]);
+        while self.view().ok().is_none_or(|view| view.is_gathering()) {
+            watch.changed().await;
+        }
+    }
+
     async fn push_work(&self) -> Result<Infallible, Ended> {
+        Box::pin(self.until_recovered()).await;
         let watch = self.control.store.watch([Topic::NodeWork(self.node)]);
         let mut courier = Courier::default();
         loop {
-            let news = courier.news(&self.control.store.snapshot(), self.node);
+            let news = courier.news(&*self.view()?, self.node);
             if !news.is_empty() {
                 Box::pin(self.send_work(news)).await?;
             }
@@ -250,6 +295,7 @@ impl Session<'_> {
     }
 
     async fn push_directory(&self) -> Result<Infallible, Ended> {
+        Box::pin(self.until_recovered()).await;
         let feed = DirectoryFeed::new(self.control.settings.access.enabled, Some(self.node));
         let watch = self.control.store.watch(feed.topics());
         *self.directory.lock().await = Some(feed);
@@ -274,7 +320,7 @@ impl Session<'_> {
             let news = {
                 let mut queries = self.queries.lock();
                 watch.set(queries.topics(self.control));
-                queries.news(&self.control.store.snapshot(), self.control)
+                queries.news(&*self.view()?, self.control)
             };
             for (id, answer) in news {
                 self.outbox.send(Down::Answer { id, answer }).await?;

@@ -17,7 +17,7 @@ pub(super) async fn usher(control: &Inner, transport: Transport) -> Option<(Tran
     let answer = match control.find_leader(WAIT_FOR_LEADER).await {
         Ok(Leadership::Here(term)) => return Some((transport, term)),
         Ok(Leadership::Elsewhere(leader)) => Down::Elsewhere { address: leader.server.link_address },
-        Err(error) => Down::Refused { reason: error.to_string() },
+        Err(error) => Down::Refused { reason: error.to_string(), is_stranger: false },
     };
     // If this fails, the node dials again.
     let _ = timeout(ANSWER_TIMEOUT, tell(control, transport, answer)).await;

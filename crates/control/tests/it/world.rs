@@ -434,6 +434,8 @@ impl World {
             Action::Silent(command) => drop(self.submit(command)),
             Action::Spare(command) => drop(self.submit(command)),
             Action::Teardown(command) => drop(self.submit(command)),
+            Action::Settle(command) => drop(self.submit(command)),
+            Action::EndGathering(command) => drop(self.submit(command)),
         }
     }
 

@@ -9,6 +9,7 @@ use ring::rand::SecureRandom;
 use tarpan_model::id::NodeId;
 
 use crate::files::replace_durably;
+use crate::uplink::MembershipFile;
 use crate::{NodeConfig, NodeError};
 
 const FILE: &str = "identity";
@@ -30,6 +31,7 @@ impl Identity {
             return Ok(identity);
         }
         let path = config.state_dir.join(FILE);
+        MembershipFile::begin(&config.state_dir).map_err(NodeError::at(&config.state_dir))?;
         let identity = Self::random().map_err(NodeError::at(&path))?;
         let text = format!("{}\n{}\n", identity.id, hex::encode(&identity.secret));
         replace_durably(&path, text.as_bytes()).map_err(NodeError::at(&path))?;

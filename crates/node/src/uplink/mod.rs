@@ -3,10 +3,13 @@
 //! Invariant: nothing that runs on the node waits for the link, except to say or to learn something.
 
 mod coordinator;
+mod inventory;
+mod membership;
 mod reports;
 mod session;
 mod watches;
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -16,6 +19,7 @@ use tarpan_model::cluster::Format;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::membership::MembershipFile;
 use self::reports::Reports;
 pub(crate) use self::reports::{report, store};
 pub(crate) use self::session::keep_connected;
@@ -29,6 +33,7 @@ pub(crate) struct Uplink {
     /// Its result says whether a server stored the batch.
     reports: Batcher<Reports, bool>,
     pub watches: Arc<Watches>,
+    membership: MembershipFile,
     closed: CancellationToken,
     /// How long the last server said that it may stay silent.
     patience: parking_lot::Mutex<Duration>,
@@ -53,11 +58,15 @@ struct Session {
 }
 
 impl Uplink {
-    pub fn new() -> (Self, Committer<Reports, bool>) {
+    pub fn new(state_dir: &Path) -> (Self, Committer<Reports, bool>) {
         let (reports, committer) = Batcher::new(BatchOptions::default().with_max_items(BATCH_ITEMS));
         let state = watch::Sender::new(LinkState::Down { since: Instant::now() });
         let patience = coordinator::USUAL_PATIENCE.into();
-        (Self { state, reports, patience, watches: Arc::default(), closed: CancellationToken::new() }, committer)
+        let membership = MembershipFile::open(state_dir);
+        (
+            Self { state, reports, patience, watches: Arc::default(), membership, closed: CancellationToken::new() },
+            committer,
+        )
     }
 
     fn session(&self) -> Option<Arc<Session>> {

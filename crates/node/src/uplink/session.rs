@@ -8,6 +8,7 @@ use tarpan_kit::Backoff;
 use tarpan_link::{Dialer, Down, Inbox, Incoming, LinkError, Outbox, Up, Work};
 use tarpan_model::Index;
 use tarpan_model::alloc::Allocation;
+use tarpan_model::cluster::{Membership, Position};
 use tarpan_model::id::{AllocId, JobKey};
 use tarpan_model::job::Job;
 use tarpan_model::node::NodeInfo;
@@ -15,10 +16,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{LinkState, Session};
+use super::{LinkState, Session, inventory};
 use crate::agent::Node;
 use crate::calls;
 use crate::error::explain;
+use crate::health::Cause;
 use crate::roster::{self, Changes};
 
 /// For each of the dial and the server's first answer.
@@ -34,6 +36,8 @@ enum Lost {
     Silent(Duration),
     #[error("the server refused this node: {0}")]
     Refused(String),
+    #[error("{0}")]
+    Stranger(String),
     #[error("the server does not lead, and names {0}")]
     Elsewhere(String),
     #[error("the server sent {0}")]
@@ -57,6 +61,9 @@ pub(crate) async fn keep_connected(node: Arc<Node>, servers: Vec<Dialer>) {
             was_up
         });
         let why = explain(&lost);
+        if let Lost::Stranger(_) = lost {
+            node.config().health.set(Cause::Servers, Some(why.clone()));
+        }
         if told.insert(position, why.clone()).as_ref() != Some(&why) || was_up {
             tracing::warn!(%server, error = why, "no link to the server; dialling again");
         }
@@ -100,14 +107,20 @@ async fn converse(node: &Arc<Node>, server: &Dialer) -> Lost {
 async fn talk(node: &Arc<Node>, server: &Dialer, session: &Arc<Session>, mut inbox: Inbox<Down>) -> Result<(), Lost> {
     let mut info = node.machine.follow_info();
     let (secret, join_token) = (node.machine.identity.secret.clone(), node.config().current_join_token());
-    let hello = Up::Hello { info: info.borrow_and_update().clone(), secret, join_token };
+    let membership = node.uplink.membership.get();
+    let hello = Up::Hello { info: info.borrow_and_update().clone(), secret, join_token, membership };
     session.outbox.send(hello).await?;
-    let (heartbeat, grace) = match next(&mut inbox, GREETING_WAIT).await? {
-        Incoming::Message(Down::Welcome { heartbeat, grace, format, .. }) => {
+    let (heartbeat, grace, wants_inventory) = match next(&mut inbox, GREETING_WAIT).await? {
+        Incoming::Message(Down::Welcome { heartbeat, grace, format, position, wants_inventory, .. }) => {
+            if position.is_none() && matches!(membership, Membership::Saw(Position { epoch: Some(_), .. })) {
+                return Err(too_old("its cluster has left that version behind"));
+            }
             session.format.get_or_init(|| format);
-            (heartbeat, grace)
+            node.uplink.membership.saw(position).await;
+            (heartbeat, grace, wants_inventory)
         }
-        Incoming::Message(Down::Refused { reason }) => return Err(Lost::Refused(reason)),
+        Incoming::Message(Down::Refused { reason, is_stranger: true }) => return Err(Lost::Stranger(reason)),
+        Incoming::Message(Down::Refused { reason, .. }) => return Err(Lost::Refused(reason)),
         Incoming::Message(Down::Elsewhere { address }) => return Err(Lost::Elsewhere(address)),
         _ => return Err(Lost::Unexpected("work before its welcome")),
     };
@@ -122,11 +135,20 @@ async fn talk(node: &Arc<Node>, server: &Dialer, session: &Arc<Session>, mut inb
         lost = listen(node, session, inbox, (heartbeat + grace).to_std()) => lost,
         error = beat(outbox, heartbeat.to_std()) => Err(error.into()),
         error = describe(outbox, info) => Err(error.into()),
+        Err(error) = inventory::send(node, outbox), if wants_inventory => Err(error.into()),
         error = async {
             node.uplink.connected().await;
             node.uplink.watches.announce(outbox).await
         } => Err(error.into()),
     }
+}
+
+/// A server of format 1 does not say which cluster it is of, so the node must judge.
+fn too_old(sign: &str) -> Lost {
+    Lost::Stranger(format!(
+        "the server is of an older version that does not name its cluster, and {sign}, so the node keeps its tasks and \
+         takes no orders. Check the node's `servers` and the server's data, or upgrade the server"
+    ))
 }
 
 async fn next(inbox: &mut Inbox<Down>, patience: Duration) -> Result<Incoming<Down>, Lost> {
@@ -166,9 +188,14 @@ async fn listen(
         match next(&mut inbox, patience).await? {
             Incoming::Call(call, stream) => drop(calls.spawn(calls::serve(node.clone(), call, stream))),
             Incoming::Message(Down::Work(work)) => {
-                let complete = work.complete;
+                let (complete, position) = (work.complete, work.position);
                 let mut changes = sent.take(work)?;
+                if complete && position.is_none() && knows_nothing(node, &sent) {
+                    return Err(too_old("it knows none of the allocations that run here"));
+                }
+                node.uplink.membership.saw(position).await;
                 if complete {
+                    node.config().health.set(Cause::Servers, None);
                     let held = node.roster.all().into_iter().map(|cell| cell.id);
                     changes.forgotten.extend(held.filter(|id| !sent.allocs.contains_key(id)));
                 }
@@ -177,7 +204,10 @@ async fn listen(
                     node.uplink.state.send_replace(LinkState::Up(session.clone()));
                 }
             }
-            Incoming::Message(Down::Stored { sequence }) => drop(session.stored.send_replace(sequence)),
+            Incoming::Message(Down::Stored { sequence, position }) => {
+                node.uplink.membership.saw(position).await;
+                session.stored.send_replace(sequence);
+            }
             Incoming::Message(Down::Answer { id, answer }) => node.uplink.watches.deliver(id, answer),
             Incoming::Message(Down::Directory(update)) => {
                 if let Some(server) = &node.config().name_server {
@@ -185,12 +215,18 @@ async fn listen(
                 }
             }
             Incoming::Message(Down::Heartbeat) => {}
-            Incoming::Message(Down::Refused { reason }) => return Err(Lost::Refused(reason)),
+            Incoming::Message(Down::Refused { reason, .. }) => return Err(Lost::Refused(reason)),
             Incoming::Message(Down::Welcome { .. } | Down::Elsewhere { .. }) => {
                 return Err(Lost::Unexpected("a second welcome"));
             }
         }
     }
+}
+
+/// Some allocations run here, and the server has sent none of those that the node has.
+fn knows_nothing(node: &Node, sent: &Sent) -> bool {
+    let cells = node.roster.all();
+    cells.iter().any(|cell| !cell.state().is_ending()) && !cells.iter().any(|cell| sent.allocs.contains_key(&cell.id))
 }
 
 type Version = (JobKey, Index);

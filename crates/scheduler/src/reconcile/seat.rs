@@ -113,6 +113,11 @@ impl<'a> Situation<'a> {
         }
     }
 
+    /// Nothing about its node or its environment calls for a change to it.
+    pub fn may_stay(&self, alloc: &Allocation) -> bool {
+        alloc.is_live() && alloc.transition.migrate != Some(true) && !self.suspended && self.silence(alloc).is_none()
+    }
+
     /// Deals with an allocation's node and with a request to move it.
     pub(super) fn observe(&self, alloc: Alloc<'a>, work: &mut Work<'a>) -> Member<'a> {
         let silence = if alloc.status().is_terminal() { None } else { self.silence(alloc) };

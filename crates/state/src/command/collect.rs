@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use tarpan_model::{
     Index,
     alloc::{Allocation, ClientStatus, DesiredStatus},
+    cluster::JobHold,
     id::{AllocId, JobKey},
     job::Job,
     job_record::JobStatus,
@@ -171,7 +172,7 @@ impl Txn<'_> {
         let clock = self.clock();
         let times = (entry.allocs().map(|alloc| clock.corrected(alloc.modify_time, alloc.modify_index)))
             .chain(entry.evals().map(|eval| clock.corrected(eval.modify_time, eval.modify_index)));
-        (job.stop || job.kind.is_batch())
+        (job.stop || job.kind.is_batch() || entry.hold() == Some(JobHold::Unknown))
             && entry.status() == JobStatus::Dead
             && entry.open_evals().next().is_none()
             && entry.allocs().all(|alloc| alloc.status().is_terminal())

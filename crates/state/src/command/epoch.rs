@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tarpan_model::{
     cluster::{ClusterRecord, Epoch, Format},
-    id::EpochId,
+    id::{ClusterId, EpochId},
 };
 
-use crate::{Change, Command, Refusal, Txn, refusal::refuse};
+use crate::{Change, Command, Refusal, Txn};
 
 /// A node that has been away for more terms than this is taken for one that has seen another history.
 const KEPT_EPOCHS: usize = 20_000;
@@ -25,7 +25,7 @@ impl Command for BeginEpoch {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         if self.format > txn.format() {
-            let Some(id) = txn.cluster_id() else { refuse!("the state has no key yet, and so no cluster id") };
+            let id = txn.cluster_id().unwrap_or_else(|| ClusterId::random(txn.rng));
             let record = ClusterRecord { id, format: self.format, recovery: txn.recovery() };
             txn.write(Change::PutCluster(Arc::new(record)));
         }

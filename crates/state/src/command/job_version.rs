@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use tarpan_model::{
     Index,
+    cluster::JobHold,
     eval::Trigger,
     id::JobKey,
     job::Job,
@@ -137,6 +138,9 @@ impl Txn<'_> {
     /// Makes `job` the current version, with the marks of `version`, unless the current one is the same.
     pub(super) fn put_version(&mut self, mut job: Job, version: JobVersion) -> Arc<Job> {
         let key = job.key();
+        if self.job_entry(&key).is_some_and(|entry| entry.hold() == Some(JobHold::Unknown)) {
+            self.edit_recovery(&key, |recovery| recovery.hold = None);
+        }
         let entry = self.job_entry(&key);
         let old = entry.and_then(|entry| entry.job());
         if let Some(old) = old.filter(|old| old.same_spec(&job)) {
@@ -148,6 +152,8 @@ impl Txn<'_> {
         let mut record = entry.and_then(|entry| entry.record()).map(|row| JobRecord::clone(row)).unwrap_or_default();
         (record.key, record.revision) = (key.clone(), self.index());
         record.restart_halts.clear();
+        // No history has run this version.
+        record.edit_recovery(|recovery| recovery.hold = None);
         // Launches that a stopped job or an earlier schedule would have made are not caught up on.
         if old.is_none_or(|old| old.stop || old.periodic != job.periodic) {
             record.launched_until = job.periodic.is_some().then_some(self.now);

@@ -10,7 +10,7 @@ use tarpan_model::{
 };
 
 use super::Registered;
-use crate::{Command, Refusal, Snapshot, Txn, refusal::refuse};
+use crate::{Command, JobEntry, Refusal, Snapshot, Txn, refusal::refuse};
 
 /// A clock that is set back repeats no time of day that lies up to this far ahead. Beyond it, waiting for the clock to
 /// come round would be worse than a second launch.
@@ -57,8 +57,17 @@ impl Command for LaunchOnSchedule {
         }
         let child = periodic_child(&parent, second);
         let overlaps = parent.periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap)
-            && txn.children(&self.key).any(|(_, entry)| entry.status() != JobStatus::Dead);
+            && txn.children(&self.key).any(|(_, entry)| is_under_way(entry));
         Ok((!overlaps && txn.job(&child.key()).is_none()).then(|| txn.launch(child, Trigger::PeriodicJob)))
+    }
+}
+
+/// A launch that only waits for an operator must not hold up the schedule.
+fn is_under_way(launch: &JobEntry) -> bool {
+    match launch.status() {
+        JobStatus::Running => true,
+        JobStatus::Pending => launch.hold().is_none(),
+        JobStatus::Dead => false,
     }
 }
 

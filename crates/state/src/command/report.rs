@@ -48,7 +48,7 @@ impl Command for ReportAllocs {
 }
 
 /// The allocation with the report in it, or `None` if the report changes nothing.
-fn updated(old: &Allocation, report: AllocReport, now: Timestamp) -> Option<Allocation> {
+pub(super) fn updated(old: &Allocation, report: AllocReport, now: Timestamp) -> Option<Allocation> {
     let mut observed = report.observed;
     if observed.status == ClientStatus::Unknown || observed.status == ClientStatus::Lost {
         return None;

@@ -6,6 +6,7 @@ use imbl::{OrdMap, OrdSet};
 use tarpan_model::{
     Index,
     alloc::{Allocation, ClientStatus},
+    cluster::JobHold,
     deployment::Deployment,
     eval::Evaluation,
     id::{AllocId, DeploymentId, EvalId, GroupName},
@@ -75,7 +76,8 @@ impl JobEntry {
     /// The job's history, newest first.
     pub fn history(&self) -> impl Iterator<Item = &Arc<JobVersion>> {
         let created = self.job().map(|job| job.create_index);
-        self.versions.values().rev().take_while(move |version| Some(version.job.create_index) == created)
+        let own = self.versions.values().rev().filter(|version| !version.foreign);
+        own.take_while(move |version| Some(version.job.create_index) == created)
     }
 
     pub fn version(&self, number: u64) -> Option<&Arc<JobVersion>> {
@@ -121,11 +123,22 @@ impl JobEntry {
         self.tallies().find(|(name, _)| **name == group).map(|(_, tally)| tally).unwrap_or_default()
     }
 
+    pub fn hold(&self) -> Option<JobHold> {
+        self.record.as_ref()?.hold()
+    }
+
+    /// It has work that is not placed because it may have run.
+    pub fn waits_for_release(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.hold().is_some() && !record.queued.is_empty())
+    }
+
     pub fn status(&self) -> JobStatus {
         match self.job() {
             _ if self.live_allocs > 0 => JobStatus::Running,
             None => JobStatus::Dead,
             Some(job) if job.stop => JobStatus::Dead,
+            Some(_) if self.hold() == Some(JobHold::Unknown) => JobStatus::Dead,
+            Some(_) if self.waits_for_release() => JobStatus::Pending,
             Some(job) if job.is_parent() || job.kind == JobType::System => JobStatus::Running,
             Some(_) if self.open_evals.is_empty() => JobStatus::Dead,
             Some(_) => JobStatus::Pending,

@@ -16,6 +16,7 @@ use crate::{Snapshot, Topic, Touched};
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Jobs {
     entries: OrdMap<JobKey, Arc<JobEntry>>,
+    recovering: OrdSet<JobKey>,
     // Of jobs that are not stopped:
     per_node: OrdSet<JobKey>,
     scheduled: OrdSet<JobKey>,
@@ -73,6 +74,11 @@ impl Snapshot {
         self.jobs.per_node.iter()
     }
 
+    /// The jobs that are held, or have surplus allocations.
+    pub fn recovering_jobs(&self) -> impl Iterator<Item = &JobEntry> {
+        self.jobs.recovering.iter().filter_map(|key| self.job_entry(key))
+    }
+
     /// The periodic jobs of a namespace whose schedule is in force.
     pub fn scheduled_jobs(&self, namespace: &Namespace) -> impl Iterator<Item = &JobEntry> + use<'_> {
         self.entries_of(&self.jobs.scheduled, namespace)
@@ -100,6 +106,9 @@ impl Snapshot {
 
     /// The version that the record names has been written before it.
     pub(crate) fn write_job(&mut self, key: &JobKey, row: Option<Arc<JobRecord>>, touched: &mut Touched) {
+        if set_member(&mut self.jobs.recovering, key, row.as_ref().is_some_and(|row| row.recovery.is_some())) {
+            touched.mark(Topic::Recovery);
+        }
         self.edit_job(key, touched, |entry| entry.record = row);
         let job = self.job(key).filter(|job| !job.stop).cloned();
         let is = |test: fn(&Job) -> bool| job.as_deref().is_some_and(test);

@@ -6,6 +6,7 @@ mod data_dir;
 mod dns;
 mod link_port;
 mod own_threads;
+mod restore;
 mod running;
 mod storage;
 pub mod validate;
@@ -19,6 +20,7 @@ use tracing::{info, warn};
 use crate::logging;
 use crate::signals::Signals;
 use data_dir::DataDir;
+pub use restore::restore;
 pub use running::Agent;
 
 /// Reads the configuration, starts the log and gives the warnings.

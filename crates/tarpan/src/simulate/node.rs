@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
 use tarpan_link::{CallError, Dialer, Down, Inbox, Incoming, Outbox, Up};
+use tarpan_model::cluster::Membership;
 use tarpan_model::node::NodeInfo;
 use tarpan_model::time::Timestamp;
 use tokio::sync::{Semaphore, watch};
@@ -51,10 +52,18 @@ impl Node {
             let (outbox, mut inbox, pump) = timeout(JOIN_TIMEOUT, dial).await??;
             let talk = async {
                 let (secret, join_token) = (self.secret.to_vec().into(), self.fleet.join_token.clone());
-                outbox.send(Up::Hello { info: self.info.clone(), secret, join_token }).await?;
+                outbox
+                    .send(Up::Hello { info: self.info.clone(), secret, join_token, membership: Membership::New })
+                    .await?;
                 let (heartbeat, grace) = match timeout(JOIN_TIMEOUT, inbox.recv()).await?? {
-                    Incoming::Message(Down::Welcome { heartbeat, grace, .. }) => (heartbeat, grace),
-                    Incoming::Message(Down::Refused { reason }) => return Err(Refused(reason).into()),
+                    Incoming::Message(Down::Welcome { heartbeat, grace, wants_inventory, .. }) => {
+                        // It keeps nothing between connections.
+                        if wants_inventory {
+                            outbox.send(Up::InventoryEnd).await?;
+                        }
+                        (heartbeat, grace)
+                    }
+                    Incoming::Message(Down::Refused { reason, .. }) => return Err(Refused(reason).into()),
                     _ => return Err("the server did not answer the greeting".into()),
                 };
                 drop(turn);

@@ -184,6 +184,8 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
         dependencies: dependencies.collect(),
         restart_halts: entry.record().map(|record| record.restart_halts.clone()).unwrap_or_default(),
         next_launch: super::plan::next_launch(job, now),
+        unsettled: crate::routes::recovery::unsettled(entry),
+        is_gathering: state.is_gathering(),
         scheduler_paused: state.scheduler_config().paused,
         now,
     })

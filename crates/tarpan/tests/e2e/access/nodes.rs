@@ -57,7 +57,15 @@ fn a_node_is_told_of_no_environment_in_which_it_runs_nothing() {
         let transport = Dialer::remote(server.agent.rpc_address.clone(), None).dial().await.unwrap();
         let (outbox, mut inbox, pump) = tarpan_link::connect(transport).await.unwrap();
         tokio::spawn(pump.run());
-        outbox.send(Up::Hello { info: info.into(), secret: vec![7_u8; 16].into(), join_token }).await.unwrap();
+        outbox
+            .send(Up::Hello {
+                info: info.into(),
+                secret: vec![7_u8; 16].into(),
+                join_token,
+                membership: Default::default(),
+            })
+            .await
+            .unwrap();
         outbox.send(Up::WatchDirectory).await.unwrap();
         loop {
             if let Incoming::Message(Down::Directory(update)) = inbox.recv().await.unwrap() {

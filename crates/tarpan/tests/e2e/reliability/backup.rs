@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::slice::from_ref;
 
 use serde_json::Value;
-use tarpan_testkit::{Etcd, needs, process, wait_until};
+use tarpan_testkit::{Etcd, needs, process};
 use tarpan_wire::snapshot::{Meta, pack, unpack};
 
 use super::{insist, on_etcd};
@@ -15,14 +15,11 @@ fn variables(agent: &Agent) -> Vec<Value> {
 }
 
 #[test]
-fn a_restore_brings_back_what_was_saved_and_stops_only_what_was_not() {
+fn a_restore_brings_back_what_was_saved_through_both_command_lines() {
     needs!(Program("nomad"));
     let mut agent = Agent::start();
-    let start = |agent: &Agent, job: &str| {
-        agent.run_job(&shell_job(job, "service", SLEEPER));
-        agent.task_pid(&agent.wait_for_alloc(job, "running"), "main")
-    };
-    let kept = start(&agent, "kept");
+    agent.run_job(&shell_job("kept", "service", SLEEPER));
+    let kept = agent.task_pid(&agent.wait_for_alloc("kept", "running"), "main");
     insist(&agent, "saved", "then");
     for (saver, restorer) in [(Cli::Tarpan, Cli::Nomad), (Cli::Nomad, Cli::Tarpan)] {
         agent.console(saver).expect("operator snapshot save backup.snap", 0, &["written to backup.snap"]);
@@ -31,7 +28,6 @@ fn a_restore_brings_back_what_was_saved_and_stops_only_what_was_not() {
             assert_eq!(agent.scratch.join("backup.snap").metadata().unwrap().permissions().mode() & 0o777, 0o600);
         }
         agent.console(Cli::Tarpan).expect("operator snapshot inspect backup.snap", 0, &["Jobs 1", "Variables 1"]);
-        let unknown = start(&agent, "unknown");
         insist(&agent, "saved", "now");
         insist(&agent, "later", "now");
 
@@ -39,7 +35,6 @@ fn a_restore_brings_back_what_was_saved_and_stops_only_what_was_not() {
         std::fs::remove_file(agent.scratch.join("backup.snap")).unwrap();
         assert_eq!(variables(&agent), ["saved"]);
         assert_eq!(agent.get("/v1/var/saved")["Items"]["value"], "then");
-        wait_until("what the snapshot does not know has stopped", || !process::is_alive(unknown));
     }
     agent.kill();
     agent.restart();

@@ -1,0 +1,194 @@
+//! Brings the cluster back to its jobs after a restore: when to stop waiting for nodes, what becomes of surplus
+//! allocations, and which holds are needless.
+//!
+//! Invariant: a surplus allocation is stopped only when others do its work. One that is in its replacement's way is
+//! given to the scheduler, which stops it only for a placement that has a node.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tarpan_model::{
+    alloc::{Allocation, ClientStatus, DesiredStatus},
+    cluster::{JobHold, Standing},
+    eval::EvalStatus,
+    id::NodeId,
+    job::{HealthCheck, Job},
+    node::NodeStatus,
+    time::{Nanos, Timestamp},
+};
+use tarpan_scheduler::is_destructive;
+use tarpan_state::{
+    JobEntry, Snapshot, Table, Topic,
+    command::{EndGathering, SettleJob},
+};
+
+use super::{Action, Decider, Decision};
+
+/// Nodes that the state does not know cannot be waited for by name. They dial again within this time.
+const SHORTEST_GATHERING: Nanos = Nanos::seconds(3);
+/// A node that is gone must not hold up all scheduling until it is called down.
+const LONGEST_GATHERING: Nanos = Nanos::seconds(15);
+
+#[derive(Debug, Default)]
+pub struct Recoverer {
+    /// When it first saw the gathering that is under way.
+    gathering_since: Option<Timestamp>,
+}
+
+impl Decider for Recoverer {
+    fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
+        let mut decision = Decision::watching(Topic::Table(Table::Settings));
+        decision.watch.push(Topic::Recovery);
+        self.gathering_since = view.is_gathering().then(|| self.gathering_since.map_or(now, |since| since.min(now)));
+        let awaits_any = || view.nodes().any(|it| it.standing == Standing::Awaited && it.status != NodeStatus::Down);
+        if let Some(since) = self.gathering_since {
+            let until = since + if awaits_any() { LONGEST_GATHERING } else { SHORTEST_GATHERING };
+            if now < until {
+                decision.watch.push(Topic::Table(Table::Nodes));
+                decision.wake_by(until);
+                return decision;
+            }
+        }
+        for entry in view.recovering_jobs() {
+            let Some(job) = entry.job() else { continue };
+            decision.watch.push(Topic::Job(job.key()));
+            let settlement = Unsettled { view, entry, job }.settle();
+            if settlement.lift_hold || !settlement.keep.is_empty() || !settlement.stop.is_empty() {
+                decision.actions.push(Action::Settle(settlement));
+            }
+        }
+        if view.recovering_jobs().next().is_some() {
+            decision.watch.push(Topic::Table(Table::Nodes));
+        }
+        // Last, so that the scheduler finds the allocations that are kept in their places.
+        if view.is_gathering() && decision.actions.is_empty() {
+            decision.actions.push(Action::EndGathering(EndGathering));
+        }
+        decision
+    }
+}
+
+struct Unsettled<'a> {
+    view: &'a Snapshot,
+    entry: &'a JobEntry,
+    job: &'a Job,
+}
+
+/// The one allocation that a job asks for with a group's name and an index, or on a node.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Place<'a>(&'a str, u32, Option<NodeId>);
+
+enum Fate {
+    Keep,
+    Stop,
+    Wait,
+}
+
+impl<'a> Unsettled<'a> {
+    fn settle(&self) -> SettleJob {
+        let mut settlement = SettleJob { key: self.job.key(), ..SettleJob::default() };
+        let Some(record) = self.entry.record() else { return settlement };
+        let ids = record.recovery.iter().flat_map(|recovery| recovery.surplus.iter().copied());
+        let mut surplus = Vec::new();
+        for id in ids {
+            match self.view.alloc(id).filter(|alloc| alloc.is_live()) {
+                Some(alloc) => surplus.push(alloc),
+                None => settlement.keep.push(id),
+            }
+        }
+        if record.hold() == Some(JobHold::Unknown) {
+            return settlement;
+        }
+        // Of two for one place, the one that needs no update has the first claim.
+        surplus.sort_by_cached_key(|alloc| self.is_outdated(alloc));
+        let own = self.entry.allocs().filter(|alloc| !record.is_surplus(alloc.id) && self.fills_its_place(alloc));
+        let mut filled: BTreeMap<_, _> = own.map(|alloc| (self.place(alloc), alloc)).collect();
+        let waits_for_place = surplus.iter().any(|alloc| self.has_place(alloc));
+        for alloc in &surplus {
+            let fate = match filled.get(&self.place(alloc)) {
+                _ if self.job.stop => Fate::Keep,
+                rival if self.job.kind.is_batch() => self.fate_of_batch(alloc, rival.is_some()),
+                _ if !self.has_place(alloc) => self.fate_of_extra(filled.values().copied(), waits_for_place),
+                Some(rival) if serves(rival) => Fate::Stop,
+                Some(_) => Fate::Wait,
+                None if self.cannot_start_beside(alloc) || !self.is_outdated(alloc) => Fate::Keep,
+                None => Fate::Wait,
+            };
+            match fate {
+                Fate::Keep => {
+                    filled.entry(self.place(alloc)).or_insert(alloc);
+                    settlement.keep.push(alloc.id);
+                }
+                Fate::Stop => settlement.stop.push(alloc.id),
+                Fate::Wait => {}
+            }
+        }
+        settlement.lift_hold = record.hold() == Some(JobHold::MayHaveRun)
+            && record.queued.is_empty()
+            && settlement.keep.is_empty()
+            && self.is_accounted_for();
+        settlement
+    }
+
+    /// Batch work runs to its end, as the job's own if it is just what the job lacks.
+    fn fate_of_batch(&self, alloc: &Allocation, has_rival: bool) -> Fate {
+        let is_current = alloc.job_revision == self.job.job_modify_index;
+        if is_current && self.has_place(alloc) && !has_rival { Fate::Keep } else { Fate::Wait }
+    }
+
+    /// The job has no place for it, so it stands in for the job as a whole.
+    fn fate_of_extra(&self, own: impl Iterator<Item = &'a Arc<Allocation>>, others_go_first: bool) -> Fate {
+        let serving = own.filter(|alloc| self.has_place(alloc) && serves(alloc)).count() as u64;
+        let asked: u64 = self.job.task_groups.iter().map(|group| u64::from(group.count)).sum();
+        let mut failures =
+            self.entry.open_evals().filter(|it| it.status == EvalStatus::Blocked).flat_map(|it| it.failed.values());
+        let lacks_room = failures.any(|failure| failure.nodes_exhausted > 0 || !failure.quota_exhausted.is_empty());
+        if serving >= asked || (lacks_room && !others_go_first) { Fate::Stop } else { Fate::Wait }
+    }
+
+    fn cannot_start_beside(&self, alloc: &Allocation) -> bool {
+        let mut blocked = self.entry.open_evals().filter(|eval| eval.status == EvalStatus::Blocked);
+        // Until the gathering ends, a blocked evaluation tells of the past.
+        let found_no_room = !self.view.is_gathering() && blocked.any(|eval| eval.failed.contains_key(&alloc.group));
+        self.job.kind.is_per_node() || alloc.has_sticky_disk() || found_no_room
+    }
+
+    /// The scheduler has nothing to place, and every node that may have run some of the job has been heard.
+    fn is_accounted_for(&self) -> bool {
+        let is_heard = |node| self.view.node(node).is_some_and(|node| node.standing == Standing::Member);
+        let all_are_heard = match self.job.kind.is_per_node() {
+            true => self.view.nodes().all(|node| node.standing == Standing::Member),
+            false => self.entry.allocs().all(|alloc| alloc.status().is_terminal() || is_heard(alloc.node_id)),
+        };
+        all_are_heard && self.entry.open_evals().next().is_none()
+    }
+
+    /// One on a node that has not been heard is only what the state remembers.
+    fn fills_its_place(&self, alloc: &Allocation) -> bool {
+        let is_done = self.job.kind.is_batch()
+            && alloc.job_revision == self.job.job_modify_index
+            && alloc.status() == ClientStatus::Complete
+            && alloc.desired == DesiredStatus::Run;
+        let node = self.view.node(alloc.node_id);
+        let is_heard = node.is_some_and(|node| node.standing == Standing::Member && node.status == NodeStatus::Ready);
+        alloc.job.create_index == self.job.create_index && !alloc.canary && (is_done || (alloc.is_live() && is_heard))
+    }
+
+    fn place(&self, alloc: &'a Allocation) -> Place<'a> {
+        Place(&alloc.group, alloc.index, self.job.kind.is_per_node().then_some(alloc.node_id))
+    }
+
+    fn has_place(&self, alloc: &Allocation) -> bool {
+        self.job.group(&alloc.group).is_some_and(|group| alloc.index < group.count)
+    }
+
+    fn is_outdated(&self, alloc: &Allocation) -> bool {
+        alloc.job_revision != self.job.job_modify_index && is_destructive(&alloc.job, self.job, &alloc.group)
+    }
+}
+
+/// It is healthy or, if nothing judges its health, running.
+fn serves(alloc: &Allocation) -> bool {
+    let migrate = alloc.task_group().and_then(|group| group.migrate.as_ref());
+    let is_judged = alloc.deployment_id.is_some() || migrate.is_some_and(|it| it.health_check != HealthCheck::Manual);
+    alloc.status() == ClientStatus::Running && (alloc.is_healthy() || !is_judged)
+}

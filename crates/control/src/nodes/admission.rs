@@ -1,0 +1,58 @@
+//! Whether a node that has said hello may stay.
+
+use tarpan_model::cluster::{Membership, Standing};
+use tarpan_state::{
+    Mismatch,
+    command::{JoinNode, RegisterNode},
+};
+
+use crate::{access::Origin, control::Inner};
+
+/// Each is told to the node, for its operator.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TurnedAway {
+    #[error(
+        "{0}, so the node keeps its tasks and takes no orders. {remedy}; or have it follow this server with \
+         `tarpan operator recovery accept`",
+        remedy = .0.remedy()
+    )]
+    Stranger(Mismatch),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Inner {
+    /// Registers the node, and gives its standing.
+    pub(super) async fn let_in(
+        &self,
+        origin: Origin,
+        node: &RegisterNode,
+        membership: Membership,
+        join_token: Option<&str>,
+    ) -> Result<Standing, TurnedAway> {
+        let (accepted, view) = (self.strangers.is_accepted(node), self.store.snapshot());
+        let mismatch = match self.admit_node(origin, node, join_token) {
+            // A server on the wrong data knows no node, and a missing token is then not what is wrong.
+            Err(reason) => match view.judge(node, membership, view.clock().now()) {
+                Err(mismatch) if !accepted => mismatch,
+                _ => return Err(TurnedAway::Other(reason)),
+            },
+            Ok(()) => {
+                drop(view);
+                let joined = self.store.submit(JoinNode { registration: node.clone(), membership, accepted }).await;
+                match joined.map_err(|error| TurnedAway::Other(error.to_string()))?.output {
+                    Ok(standing) => {
+                        self.strangers.forget(node.info.id);
+                        return Ok(standing);
+                    }
+                    Err(mismatch) => mismatch,
+                }
+            }
+        };
+        let turned_away = TurnedAway::Stranger(mismatch);
+        if self.strangers.note(node, mismatch) {
+            tracing::warn!(node = %node.info.id, name = node.info.name, "{turned_away}");
+        }
+        Err(turned_away)
+    }
+}

@@ -1,0 +1,40 @@
+//! Tells a server whose state is older than the node's what the node has.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tarpan_link::{LinkError, Outbox, Up};
+use tarpan_model::alloc::{AllocRecord, DesiredStatus};
+use tarpan_model::job::Job;
+
+use crate::agent::Node;
+use crate::alloc::AllocState;
+
+/// Each message is one command for the server's writer.
+const ALLOCS_PER_MESSAGE: usize = 64;
+
+pub(super) async fn send(node: &Node, outbox: &Outbox<Up>) -> Result<(), LinkError> {
+    let mut versions = BTreeMap::<_, (Arc<Job>, Vec<AllocRecord>)>::new();
+    for state in node.roster.all().iter().map(|cell| cell.state()) {
+        let job = &state.plan.job;
+        let version = versions.entry((job.key(), job.job_modify_index)).or_insert_with(|| (job.clone(), Vec::new()));
+        version.1.push(record(&state));
+    }
+    for (job, allocs) in versions.into_values() {
+        for allocs in allocs.chunks(ALLOCS_PER_MESSAGE) {
+            outbox.send(Up::Inventory { job: job.clone(), allocs: allocs.to_vec() }).await?;
+        }
+    }
+    outbox.send(Up::InventoryEnd).await
+}
+
+/// What the servers last said of it, with what has become of it.
+fn record(state: &AllocState) -> AllocRecord {
+    let (mut record, report) = (state.plan.record.clone(), state.report());
+    let is_given_up = state.progress.forgotten || record.status().is_terminal();
+    if is_given_up && !report.observed.status.is_terminal() && record.desired == DesiredStatus::Run {
+        record.desired = DesiredStatus::Stop;
+    }
+    (record.observed, record.health) = (report.observed, report.health);
+    record
+}

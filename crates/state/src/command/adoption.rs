@@ -1,0 +1,200 @@
+//! A node's arrival, and taking over what it runs if the state does not contain all that it has seen.
+//!
+//! Invariant: adoption stops nothing that a node runs. Each step may be repeated until the last has made the node a
+//! member.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use tarpan_model::{
+    alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, DesiredStatus},
+    cluster::{Format, JobHold, Membership, Standing},
+    eval::Trigger,
+    id::{AllocId, JobKey, NodeId},
+    job::Job,
+    job_record::{JobRecord, JobVersion},
+    node::Subsystem,
+    stop::StopReason,
+};
+
+use super::{EvalRequest, PutEnvironment, RegisterNode, report::updated};
+use crate::{Change, Command, Mismatch, Refusal, Txn};
+
+/// A node has dialled. It is registered unless it must not obey this state.
+#[derive(Debug, Clone)]
+pub struct JoinNode {
+    pub registration: RegisterNode,
+    pub membership: Membership,
+    /// An operator has said that it is to follow this state.
+    pub accepted: bool,
+}
+
+impl Command for JoinNode {
+    type Output = Result<Standing, Mismatch>;
+    const CAUSE: &str = RegisterNode::CAUSE;
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<Self::Output, Refusal> {
+        let Self { registration, membership, accepted } = self;
+        let id = registration.info.id;
+        let standing = match txn.judge(&registration, membership, txn.now) {
+            Ok(standing) => standing,
+            Err(_) if accepted && registration.info.format < Format::TWO => Standing::Member,
+            Err(_) if accepted => Standing::Awaited,
+            Err(mismatch) => {
+                let row = txn.node(id).filter(|row| row.secret_digest == registration.secret_digest);
+                if row.is_some_and(|row| row.standing == Standing::Member) {
+                    txn.set_standing(id, Standing::Diverged, &format!("Node takes no orders: {mismatch}"));
+                }
+                return Ok(Err(mismatch));
+            }
+        };
+        registration.apply(txn)?;
+        txn.set_standing(id, standing, "Node follows this server's state");
+        Ok(Ok(standing))
+    }
+}
+
+/// Some allocations of an awaited node, all of one version of one job, as that node has them.
+#[derive(Debug, Clone)]
+pub struct AdoptAllocs {
+    pub node: NodeId,
+    pub job: Arc<Job>,
+    pub allocs: Vec<AllocRecord>,
+}
+
+impl Command for AdoptAllocs {
+    type Output = ();
+    const CAUSE: &str = "AllocationUpdated";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        let Self { node, job, allocs } = self;
+        txn.require_awaited(node)?;
+        let (known, mut unknown): (Vec<_>, Vec<_>) = allocs.into_iter().partition(|it| txn.alloc(it.id).is_some());
+        known.into_iter().for_each(|theirs| txn.catch_up_with(node, theirs));
+        unknown.retain(|theirs| job.group(&theirs.group).is_some());
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        let job = txn.adopt_version(&job, unknown.iter().any(|theirs| theirs.is_live()))?;
+        let live: Vec<_> = unknown.iter().filter(|theirs| theirs.is_live()).map(|theirs| theirs.id).collect();
+        txn.edit_recovery(&job.key(), |recovery| recovery.surplus.extend(live));
+        for theirs in unknown {
+            // What it refers to is of a history that is gone.
+            let record =
+                AllocRecord { node_id: node, job_key: job.key(), deployment_id: None, canary: false, ..theirs };
+            let mut alloc = Allocation { job: job.clone(), record };
+            alloc.set_job(job.clone());
+            alloc.health.iter_mut().for_each(|verdict| verdict.time = txn.now);
+            txn.put_alloc(alloc);
+        }
+        txn.look_again(job.key(), node);
+        Ok(())
+    }
+}
+
+/// An awaited node has named all its allocations. It is a member from here on.
+#[derive(Debug, Clone)]
+pub struct FinishAdoption {
+    pub node: NodeId,
+    pub held: BTreeSet<AllocId>,
+}
+
+impl Command for FinishAdoption {
+    type Output = ();
+    const CAUSE: &str = "AllocationUpdated";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        txn.require_awaited(self.node)?;
+        let gone = txn.allocs_on(self.node).filter(|it| !it.status().is_terminal() && !self.held.contains(&it.id));
+        // It has either ended and been collected, or never arrived. Sending it could run it a second time.
+        for mut alloc in gone.map(|alloc| Allocation::clone(alloc)).collect::<Vec<_>>() {
+            supersede(&mut alloc);
+            alloc.observed.status = ClientStatus::Lost;
+            alloc.observed.services.clear();
+            let key = alloc.job_key.clone();
+            txn.put_alloc(alloc);
+            txn.look_again(key, self.node);
+        }
+        txn.set_standing(self.node, Standing::Member, "Node has reported what it runs");
+        Ok(())
+    }
+}
+
+fn supersede(alloc: &mut Allocation) {
+    if alloc.desired == DesiredStatus::Run {
+        alloc.desired = DesiredStatus::Stop;
+        alloc.desired_description = Some(StopReason::Superseded.as_str().into());
+    }
+}
+
+impl Txn<'_> {
+    fn require_awaited(&self, node: NodeId) -> Result<(), Refusal> {
+        match self.node(node) {
+            Some(node) if node.standing == Standing::Awaited => Ok(()),
+            _ => Err(Refusal::Stale("the node has not been asked what it runs".into())),
+        }
+    }
+
+    pub(super) fn set_standing(&mut self, id: NodeId, standing: Standing, event: &str) {
+        let Some(mut node) = self.existing_node(id).ok().filter(|node| node.standing != standing) else { return };
+        node.standing = standing;
+        self.add_event(&mut node, Subsystem::Cluster, event);
+        self.put_node(node);
+        if standing == Standing::Member {
+            self.excuse_deployments_on(id);
+            self.evaluate_node(id);
+        }
+    }
+
+    fn look_again(&mut self, job: JobKey, node: NodeId) {
+        self.request_eval(EvalRequest { job, trigger: Trigger::NodeUpdate, node_id: Some(node), deployment_id: None });
+    }
+
+    /// What the node says of an allocation that the state knows wins, unless the state has it as ended.
+    fn catch_up_with(&mut self, node: NodeId, theirs: AllocRecord) {
+        let ours = self.alloc(theirs.id).filter(|ours| ours.node_id == node && !ours.status().is_terminal());
+        let Some(ours) = ours else { return };
+        let AllocRecord { id, observed, health, deployment_id, desired, .. } = theirs;
+        let reported = updated(ours, AllocReport { id, observed, health, deployment_id }, self.now);
+        let mut alloc = reported.unwrap_or_else(|| Allocation::clone(ours));
+        if desired != DesiredStatus::Run {
+            supersede(&mut alloc);
+        }
+        if alloc == **ours {
+            return;
+        }
+        let key = alloc.job_key.clone();
+        self.put_alloc(alloc);
+        self.look_again(key, node);
+    }
+
+    /// The stored version that has the same specification, which is added if there is none. Its indexes are of this
+    /// history, since those that it came with may have been given out again.
+    fn adopt_version(&mut self, theirs: &Job, runs: bool) -> Result<Arc<Job>, Refusal> {
+        let key = theirs.key();
+        let entry = self.job_entry(&key).cloned().unwrap_or_default();
+        let created = entry.job().map(|current| current.create_index);
+        let mut versions = entry.current().into_iter().chain(entry.all_versions()).map(|version| &version.job);
+        if let Some(same) = versions.find(|job| Some(job.create_index) == created && job.same_spec(theirs)) {
+            return Ok(same.clone());
+        }
+        if self.environment(&key.namespace).is_none() {
+            PutEnvironment::named(key.namespace.clone()).apply(self)?;
+        }
+        // Of the versions of a job that only nodes know, the newest that runs stands for it.
+        let is_current = entry.job().is_none_or(|current| {
+            let current_runs = entry.allocs().any(|it| it.is_live() && it.job_revision == current.job_modify_index);
+            entry.hold() == Some(JobHold::Unknown) && (runs, theirs.version) > (current_runs, current.version)
+        });
+        let (create_index, job_modify_index) = (created.unwrap_or(self.index()), self.index());
+        let job = Arc::new(Job { create_index, job_modify_index, ..theirs.clone() });
+        let version = JobVersion { job: job.clone(), foreign: !is_current, ..JobVersion::default() };
+        self.write(Change::PutJobVersion(Arc::new(version)));
+        if is_current {
+            let mut record = entry.record().map(|record| JobRecord::clone(record)).unwrap_or_default();
+            (record.key, record.revision) = (key, job_modify_index);
+            record.edit_recovery(|recovery| recovery.hold = Some(JobHold::Unknown));
+            self.put_job_record(record);
+        }
+        Ok(job)
+    }
+}

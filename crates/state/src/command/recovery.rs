@@ -1,0 +1,193 @@
+//! Going on from a state that is older than what has happened.
+//!
+//! Invariant: work that may have run in the history that is lost runs again only on an operator's word.
+
+use std::sync::Arc;
+
+use tarpan_model::{
+    alloc::{Allocation, DesiredStatus},
+    cluster::{ClusterRecord, Format, JobHold, JobRecovery, Recovery, Standing},
+    cron,
+    eval::Trigger,
+    id::{AllocId, ClusterId, JobKey, NodeId},
+    job_record::{JobRecord, JobStatus},
+    node::{Node, NodeStatus},
+    stop::StopReason,
+    time::Timestamp,
+};
+
+use super::{BeginEpoch, EvalRequest, LaunchOnSchedule};
+use crate::{Change, Command, Refusal, Snapshot, Txn, execute, refusal::refuse};
+
+/// The state that takes the place of `present` when `saved` is restored. Its index is above both of theirs.
+pub fn restored(
+    saved: &Snapshot,
+    present: &Snapshot,
+    now: Timestamp,
+    rng: &mut fastrand::Rng,
+) -> Result<Snapshot, Refusal> {
+    fn after(
+        view: &Snapshot,
+        command: impl Command,
+        now: Timestamp,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Snapshot, Refusal> {
+        Ok(execute(view, command, now, rng)?.change.map_or_else(|| view.clone(), |(after, ..)| after))
+    }
+    // Before the index jumps, so that the saved epoch ends where the saved state does.
+    let saved = after(saved, BeginEpoch { format: Format::CURRENT }, now, rng)?;
+    let mut view = Snapshot::default();
+    let loaded = view.load(present.index().max(saved.index()), saved.rows().collect());
+    loaded.map_err(|error| Refusal::Invalid(error.to_string()))?;
+    after(&view, Restore { present }, now, rng)
+}
+
+struct Restore<'a> {
+    present: &'a Snapshot,
+}
+
+impl Command for Restore<'_> {
+    type Output = ();
+    const CAUSE: &'static str = RecoverWith::CAUSE;
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        // Those that have joined since are waited for too, and need no join token a second time.
+        for node in self.present.nodes().filter(|node| node.status != NodeStatus::Down) {
+            if txn.node(node.id()).is_none_or(|saved| saved.status == NodeStatus::Down) {
+                txn.put_node(Node::clone(node));
+            }
+        }
+        let replaced = self.present.cluster_id().filter(|id| Some(*id) != txn.cluster_id());
+        txn.begin_recovery(txn.nodes().map(|node| node.id()).collect(), replaced)
+    }
+}
+
+/// An operator accepts the present state in the place of a later one that these nodes have seen.
+#[derive(Debug, Clone)]
+pub struct RecoverWith(pub Vec<NodeId>);
+
+impl Command for RecoverWith {
+    type Output = ();
+    const CAUSE: &str = "RecoveryBegan";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        txn.begin_recovery(self.0, txn.recovery().and_then(|earlier| earlier.replaced))
+    }
+}
+
+/// The nodes have said what they run, or have had the time to. Scheduling goes on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct EndGathering;
+
+impl Command for EndGathering {
+    type Output = ();
+    const CAUSE: &str = "RecoveryGathered";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        let Some(recovery) = txn.recovery().filter(|_| txn.is_gathering()) else { return Ok(()) };
+        txn.put_recovery(Recovery { gathered_at: Some((txn.now, txn.index())), ..recovery })
+    }
+}
+
+/// Settles some of what a recovery has left open about a job.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SettleJob {
+    pub key: JobKey,
+    /// Surplus allocations that are the job's own from now on, to be kept, updated or stopped like any other.
+    pub keep: Vec<AllocId>,
+    /// Surplus allocations whose work others do.
+    pub stop: Vec<AllocId>,
+    pub lift_hold: bool,
+}
+
+impl Command for SettleJob {
+    type Output = ();
+    const CAUSE: &str = "AllocationUpdated";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        let Self { key, keep, stop, lift_hold } = self;
+        let Some(record) = txn.job_entry(&key).and_then(|entry| entry.record()).cloned() else { return Ok(()) };
+        for id in stop.iter().filter(|id| record.is_surplus(**id)) {
+            txn.stop_surplus(*id);
+        }
+        txn.edit_recovery(&key, |recovery| {
+            keep.iter().chain(&stop).for_each(|id| _ = recovery.surplus.remove(id));
+            recovery.hold = recovery.hold.filter(|_| !lift_hold);
+        });
+        if record.recovery.is_some() {
+            txn.request_eval(EvalRequest { job: key, trigger: Trigger::JobRegister, ..EvalRequest::default() });
+        }
+        Ok(())
+    }
+}
+
+/// An operator hands a job back to the scheduler, with all that runs of it.
+#[derive(Debug, Clone)]
+pub struct ReleaseJob(pub JobKey);
+
+impl Command for ReleaseJob {
+    type Output = ();
+    const CAUSE: &str = "JobRegistered";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        txn.current_version(&self.0)?;
+        let Some(recovery) = txn.job_entry(&self.0).and_then(|entry| entry.record()?.recovery.clone()) else {
+            refuse!("job {:?} is not held, and has no surplus allocation", self.0.id);
+        };
+        let keep = recovery.surplus.iter().copied().collect();
+        SettleJob { key: self.0, keep, stop: Vec::new(), lift_hold: true }.apply(txn)
+    }
+}
+
+impl Txn<'_> {
+    fn begin_recovery(&mut self, nodes: Vec<NodeId>, replaced: Option<ClusterId>) -> Result<(), Refusal> {
+        self.put_recovery(Recovery { replaced, gathered_at: None })?;
+        for id in nodes {
+            self.set_standing(id, Standing::Awaited, "Node is asked what it runs, since the state is an older one");
+        }
+        let before = Snapshot::clone(self);
+        for (job, entry) in before.all_jobs().filter(|(job, _)| job.kind.is_batch() && !job.stop) {
+            if !job.is_parent() && entry.status() != JobStatus::Dead {
+                self.hold(&job.key());
+            }
+            let schedule = job.periodic.as_ref().filter(|schedule| schedule.enabled && !job.is_parameterized());
+            let until = entry.record().and_then(|record| record.launched_until).unwrap_or(job.submit_time);
+            // As after downtime, one launch stands for all that were due.
+            if let Some(time) = schedule.and_then(|schedule| cron::last_launch(schedule, until, self.now))
+                && let Ok(Some(child)) =
+                    (LaunchOnSchedule { key: job.key(), revision: job.job_modify_index, time }).apply(self)
+            {
+                self.hold(&child.job.key());
+            }
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, key: &JobKey) {
+        self.edit_recovery(key, |recovery| _ = recovery.hold.get_or_insert(JobHold::MayHaveRun));
+        self.request_eval(EvalRequest { job: key.clone(), trigger: Trigger::JobRegister, ..EvalRequest::default() });
+    }
+
+    fn put_recovery(&mut self, recovery: Recovery) -> Result<(), Refusal> {
+        let Some(record) = self.cluster() else { refuse!("that needs all servers to be upgraded first") };
+        let record = ClusterRecord { recovery: Some(recovery), ..ClusterRecord::clone(record) };
+        self.write(Change::PutCluster(Arc::new(record)));
+        Ok(())
+    }
+
+    pub(super) fn edit_recovery(&mut self, key: &JobKey, edit: impl FnOnce(&mut JobRecovery)) {
+        let Some(old) = self.job_entry(key).and_then(|entry| entry.record()) else { return };
+        let mut record = JobRecord::clone(old);
+        record.edit_recovery(edit);
+        if record.recovery != old.recovery {
+            self.put_job_record(record);
+        }
+    }
+
+    fn stop_surplus(&mut self, id: AllocId) {
+        let Some(mut alloc) = self.alloc(id).filter(|it| it.is_live()).map(|it| Allocation::clone(it)) else { return };
+        alloc.desired = DesiredStatus::Stop;
+        alloc.desired_description = Some(StopReason::Surplus.as_str().into());
+        self.put_alloc(alloc);
+    }
+}

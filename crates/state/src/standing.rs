@@ -1,0 +1,77 @@
+//! Whether a node may obey this state.
+//!
+//! Invariant: a node is a member only if the state contains all that the node has seen. Anything less takes a restore
+//! or an operator's word, and then the node is heard before it is told anything.
+
+use tarpan_model::{
+    Index,
+    cluster::{Format, Membership, Position, Standing},
+    id::ClusterId,
+    time::{Nanos, Timestamp},
+};
+
+use crate::{Snapshot, command::RegisterNode};
+
+/// For this long after a recovery, nodes that the restored state does not know join without being accepted. It is
+/// limited because such a node is believed about the jobs that it runs.
+const OPEN_FOR: Nanos = Nanos::hours(1);
+
+/// Why a node must not obey.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Mismatch {
+    #[error("the node belongs to cluster {of_node}, and the server to cluster {of_server}")]
+    OtherCluster { of_node: ClusterId, of_server: ClusterId },
+    #[error("the node has seen its cluster at index {seen}, and the server's state has not come from there")]
+    OtherHistory { seen: Index },
+    #[error("the node has run under servers that did not tell it their cluster, and this server does not know it")]
+    NotKnown,
+    #[error("the server's state was restored, and the node's version of Tarpan cannot say what it runs")]
+    CannotReport,
+}
+
+impl Mismatch {
+    /// What an operator can do short of accepting the node.
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::OtherCluster { .. } | Self::NotKnown => {
+                "Check the server's `data_dir` or its etcd and `prefix`, and the node's `servers`"
+            }
+            Self::OtherHistory { .. } => "Start the server on its newest data",
+            Self::CannotReport => "Upgrade the node",
+        }
+    }
+}
+
+impl Snapshot {
+    /// [`Standing::Member`] or [`Standing::Awaited`].
+    pub fn judge(&self, node: &RegisterNode, membership: Membership, now: Timestamp) -> Result<Standing, Mismatch> {
+        let row = self.node(node.info.id).filter(|row| row.secret_digest == node.secret_digest);
+        let is_awaited = row.is_some_and(|row| row.standing == Standing::Awaited);
+        let standing = if is_awaited { Standing::Awaited } else { Standing::Member };
+        if node.info.format < Format::TWO {
+            return if is_awaited { Err(Mismatch::CannotReport) } else { Ok(standing) };
+        }
+        match membership {
+            Membership::New => Ok(standing),
+            Membership::Unrecorded => row.map(|_| standing).ok_or(Mismatch::NotKnown),
+            Membership::Saw(position) if self.descends_from(&position) => Ok(standing),
+            Membership::Saw(position) => {
+                self.check_cluster(position)?;
+                let is_recent = |(time, index)| now - self.clock().corrected(time, index) < OPEN_FOR;
+                let joined_since =
+                    row.is_none() && self.recovery().is_some_and(|it| it.gathered_at.is_none_or(is_recent));
+                if is_awaited || joined_since {
+                    Ok(Standing::Awaited)
+                } else {
+                    Err(Mismatch::OtherHistory { seen: position.index })
+                }
+            }
+        }
+    }
+
+    fn check_cluster(&self, position: Position) -> Result<(), Mismatch> {
+        let (of_node, of_server) = (position.cluster, self.cluster_id().unwrap_or_default());
+        let came_along = self.recovery().is_some_and(|recovery| recovery.replaced == Some(of_node));
+        if of_node == of_server || came_along { Ok(()) } else { Err(Mismatch::OtherCluster { of_node, of_server }) }
+    }
+}

@@ -1,0 +1,64 @@
+//! Restores a snapshot into the store of a server that is not running.
+//!
+//! Invariant: only a store that holds nothing is written to, so no server or node has seen another state in it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::FutureExt;
+use tarpan_cli::OfflineRestore;
+use tarpan_config::Flags;
+use tarpan_kit::CancellationToken;
+use tarpan_store::Store;
+use tokio::time::timeout;
+
+use super::data_dir::DataDir;
+
+/// For etcd to answer, and to make this process its leader.
+const ETCD_WAIT: Duration = Duration::from_secs(15);
+
+pub async fn restore(OfflineRestore { config, file }: OfflineRestore) -> Result<()> {
+    let (config, _) = tarpan_config::load(&Flags::files(config), &DataDir::fresh_path())?;
+    let server = config.server.as_ref().context("that configuration is not a server's; set `server.enabled`")?;
+    let bytes = std::fs::read(&file).with_context(|| format!("cannot read {file:?}"))?;
+    let saved = tarpan_api::snapshot_file::decode(&bytes).with_context(|| format!("cannot use {file:?}"))?;
+    tarpan_control::check_key_file(server.control.key_file.as_deref(), &saved)
+        .with_context(|| format!("cannot use {file:?}"))?;
+
+    let _data_dir = DataDir::open(&config.data_dir, false)?;
+    let (store, writer, membership) = super::storage::open(&config, server)?;
+    let (leaving, stopping) = (CancellationToken::new(), CancellationToken::new());
+    let restoring = async {
+        let _leave = leaving.drop_guard_ref();
+        lead_empty(&store).await?;
+        anyhow::Ok(store.restore(saved).await?)
+    };
+    let taking_part = async {
+        let _stop = stopping.drop_guard_ref();
+        match membership {
+            Some(membership) => membership.run(leaving.clone()).await,
+            None => leaving.cancelled().map(Ok).await,
+        }
+    };
+    let (restored, took_part, wrote) = tokio::join!(restoring, taking_part, writer.run(stopping.clone()));
+    took_part?;
+    restored?;
+    wrote?;
+    tarpan_cli::say("Snapshot Restored; start the servers")
+}
+
+async fn lead_empty(store: &Store) -> Result<()> {
+    let in_use = "that store already holds a cluster, and nothing was changed. Start its server and restore without \
+                  -config, or name an empty data directory or etcd prefix";
+    if let Some(mut cluster) = store.cluster() {
+        let has_read = cluster.wait_for(|cluster| cluster.current_at.is_some() || cluster.trouble.is_some());
+        let trouble = timeout(ETCD_WAIT, has_read).await.context("etcd does not answer")??.trouble.clone();
+        if let Some(trouble) = trouble {
+            bail!("{trouble}");
+        }
+    }
+    ensure!(store.snapshot().index() == 0, in_use);
+    timeout(ETCD_WAIT, store.term()).await.context(in_use)?;
+    ensure!(store.snapshot().index() == 0, in_use);
+    Ok(())
+}
