@@ -111,7 +111,9 @@ fn answers(txn: &Txn<'_>, job: &Job, group: &TaskGroup, members: &[&Allocation])
         is_up(alloc) && !alloc.has_restart_turn() && alloc.restart_phase() != Some(RestartPhase::Failed)
     };
     let mut may_try = members.iter().all(is_well);
-    let is_old_news = group.rollout().is_some_and(|update| txn.now - halt.time > update.healthy_deadline);
+    let is_old_news = group
+        .rollout()
+        .is_some_and(|update| txn.now - txn.clock().corrected(halt.time, halt.index) > update.healthy_deadline);
     for (alloc, restart) in waiting {
         let request = restart.request;
         let held = alloc.restart_turn.filter(|turn| turn.request.id == request.id);

@@ -3,11 +3,7 @@
 //! Invariant: with access control on, a node enters a pool only with a certificate or a join token for that pool. From
 //! then on its own secret proves it.
 
-use tarpan_model::{
-    id::PoolName,
-    node::NodeInfo,
-    time::{Nanos, Timestamp},
-};
+use tarpan_model::{id::PoolName, node::NodeInfo, time::Nanos};
 use tarpan_state::command::RegisterNode;
 
 use super::jwt::{Claims, Purpose};
@@ -26,7 +22,8 @@ impl Control {
     pub fn sign_for_joining(&self, name: &str, pool: &PoolName, ttl: Nanos) -> Result<String, KeyError> {
         let subject = format!("node-introduction:{}:{pool}:{name}:default", self.0.settings.region);
         let purpose = Purpose::Join { nomad_node_name: name.to_owned(), nomad_node_pool: pool.clone() };
-        self.0.sign(&self.0.store.snapshot(), &Claims::lasting(ttl, subject, purpose))
+        let view = self.0.store.snapshot();
+        self.0.sign(&view, &Claims::lasting(&view, ttl, subject, purpose))
     }
 }
 
@@ -40,7 +37,7 @@ impl Inner {
         }
         let problem = match token.map(|token| self.verify(&view, token)) {
             None => "access control is on, and the node has neither a client certificate nor a join token".into(),
-            Some(Some(claims)) if claims.has_expired(Timestamp::now()) => "its join token has expired".into(),
+            Some(Some(claims)) if claims.has_expired(view.clock().now()) => "its join token has expired".into(),
             Some(Some(Claims { purpose: Purpose::Join { nomad_node_name, nomad_node_pool }, .. })) => {
                 if nomad_node_pool != *pool {
                     format!("its join token is for node pool {nomad_node_pool:?}, not {pool:?}")

@@ -44,6 +44,9 @@ pub(super) struct Claims {
     iat: i64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     exp: Option<i64>,
+    /// Of the state when `exp` was set, so that later steps of the clock can be made up for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    index: Option<Index>,
     #[serde(flatten)]
     pub purpose: Purpose,
 }
@@ -72,10 +75,10 @@ pub(super) enum Purpose {
 
 impl Claims {
     /// It lasts until the first whole second at or after the end of `ttl`.
-    pub fn lasting(ttl: Nanos, sub: String, purpose: Purpose) -> Self {
-        let now = Timestamp::now();
+    pub fn lasting(view: &Snapshot, ttl: Nanos, sub: String, purpose: Purpose) -> Self {
+        let now = view.clock().now();
         let exp = (now + ttl + Nanos(Nanos::seconds(1).0 - 1)).unix_seconds();
-        Self { sub, aud: Vec::new(), iat: now.unix_seconds(), exp: Some(exp), purpose }
+        Self { sub, aud: Vec::new(), iat: now.unix_seconds(), exp: Some(exp), index: Some(view.index()), purpose }
     }
 
     pub fn expires_at(&self) -> Option<Timestamp> {
@@ -112,7 +115,7 @@ impl Control {
         let view = self.0.store.snapshot();
         let created = view.environment(name).ok_or_else(|| SignError::NoEnvironment(name.clone()))?.create_index;
         let purpose = Purpose::Environment { environment: name.clone(), created };
-        Ok(self.0.sign(&view, &Claims::lasting(ttl, holder.to_owned(), purpose))?)
+        Ok(self.0.sign(&view, &Claims::lasting(&view, ttl, holder.to_owned(), purpose))?)
     }
 }
 
@@ -126,6 +129,7 @@ impl Inner {
             aud: task.identity.iter().flat_map(|identity| identity.audience.clone()).collect(),
             iat: alloc.create_time.unix_seconds(),
             exp: None,
+            index: None,
             purpose: Purpose::Task {
                 nomad_namespace: job.namespace.clone(),
                 nomad_job_id: job_id.clone(),
@@ -151,7 +155,11 @@ impl Inner {
         let signer = self.keyring.signer(view.key(decode::<Header>(header)?.kid)?).ok()?;
         let signature = BASE64.decode(signature).ok()?;
         UnparsedPublicKey::new(&ED25519, signer.public_key()).verify(signed.as_bytes(), &signature).ok()?;
-        decode(claims)
+        let mut claims: Claims = decode(claims)?;
+        if let Some((end, index)) = claims.expires_at().zip(claims.index) {
+            claims.exp = Some(view.clock().corrected(end, index).unix_seconds());
+        }
+        Some(claims)
     }
 }
 

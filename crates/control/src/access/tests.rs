@@ -58,3 +58,20 @@ async fn a_join_token_expires() {
     assert_eq!(join(1), Ok(()));
     assert!(join(-1).unwrap_err().contains("has expired"));
 }
+
+#[tokio::test]
+async fn a_signed_token_outlasts_a_step_of_the_clock() {
+    use tarpan_model::clock::Reading;
+    use tarpan_state::command::{Occasion, RegisterNode, SetClock};
+
+    let (control, store) = cluster().await;
+    let node = RegisterNode { info: Default::default(), secret_digest: Default::default() };
+    let [fresh, stale] = [5, -5].map(|ttl| control.sign_for_joining("", &node.info.pool, Nanos::minutes(ttl)).unwrap());
+    for hours in [48, -48] {
+        let now = Reading::now();
+        let reading = Reading { wall: now.wall + Nanos::hours(hours), ..now };
+        store.submit(SetClock { reading, occasion: Occasion::Check { away: Nanos::ZERO } }).await.unwrap();
+        let admits = |token: &str| control.0.admit_node(Origin::Unproven, &node, Some(token)).is_ok();
+        assert_eq!((admits(&fresh), admits(&stale)), (true, false));
+    }
+}

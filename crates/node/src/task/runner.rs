@@ -91,7 +91,8 @@ impl Runner<'_> {
         cell.update(|state| {
             let record = state.task_mut(number);
             if !record.is_running() {
-                let at = outcome::timestamp(started.at);
+                // The clock may have been set back since.
+                let at = outcome::timestamp(started.at).min(Timestamp::now());
                 (record.state.phase, record.state.started_at, record.started) = (TaskPhase::Running, Some(at), true);
                 record.holds_services = false;
                 record.note_at(TaskEventType::Started, "Task started by client", at);

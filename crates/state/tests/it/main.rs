@@ -1,6 +1,7 @@
 //! Commands against a sandbox. What needs the scheduler too is simulated in the control crate.
 
 mod addons;
+mod clock;
 mod jobs;
 mod launches;
 mod restarts;

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::slice::from_ref;
 
 use serde_json::Value;
-use tarpan_testkit::{ChildGuard, Etcd, Scratch, Signal, needs, program, run, wait_for, wait_until};
+use tarpan_testkit::{ChildGuard, Etcd, Scratch, Signal, needs, program, wait_for, wait_until};
 
 use super::{on_etcd, try_get};
 use crate::harness::{Agent, SLEEPER, Setup, shell_job, shell_task};
@@ -13,24 +13,42 @@ const HOUR: i64 = 3600;
 const YEAR: i64 = 365 * 24 * HOUR;
 
 /// The wall clock of the agents that are started with it.
-struct WallClock(Scratch);
+struct WallClock {
+    folder: Scratch,
+    library: String,
+    /// The names of a semaphore and of shared memory. Each process that is not given them makes its own, and leaves them.
+    shared: String,
+    _owner: ChildGuard,
+}
+
+impl Drop for WallClock {
+    fn drop(&mut self) {
+        for (prefix, name) in ["sem.", ""].into_iter().zip(self.shared.split(' ')) {
+            let _ = std::fs::remove_file(format!("/dev/shm/{prefix}{}", name.trim_start_matches('/')));
+        }
+    }
+}
 
 impl WallClock {
     fn ahead_by(seconds: i64) -> WallClock {
-        let clock = WallClock(Scratch::new());
+        let script = "echo \"$LD_PRELOAD;$FAKETIME_SHARED;ready\"; exec sleep 600";
+        let mut owner = ChildGuard::spawn(Command::new(program("faketime")).args(["-m", "now", "sh", "-c", script]));
+        owner.wait_for_output("ready");
+        let [library, shared] = [0, 1].map(|at| owner.stdout().split(';').nth(at).unwrap().to_owned());
+        let clock = WallClock { folder: Scratch::new(), library, shared, _owner: owner };
         clock.set(seconds);
         clock
     }
 
     /// To so many seconds ahead of the true time.
     fn set(&self, seconds: i64) {
-        std::fs::rename(self.0.write("next", format!("{seconds:+}\n")), self.0.join("offset")).unwrap();
+        std::fs::rename(self.folder.write("next", format!("{seconds:+}\n")), self.folder.join("offset")).unwrap();
     }
 
     fn of(&self, setup: Setup) -> Setup {
-        let library = run(Command::new(program("faketime")).args(["-m", "now", "printenv", "LD_PRELOAD"])).success();
-        (setup.variable("LD_PRELOAD", library.trim()))
-            .variable("FAKETIME_TIMESTAMP_FILE", self.0.join("offset").to_str().unwrap())
+        (setup.variable("LD_PRELOAD", &self.library))
+            .variable("FAKETIME_SHARED", &self.shared)
+            .variable("FAKETIME_TIMESTAMP_FILE", self.folder.join("offset").to_str().unwrap())
             .variable("FAKETIME_NO_CACHE", "1")
             .variable("FAKETIME_DONT_FAKE_MONOTONIC", "1")
     }

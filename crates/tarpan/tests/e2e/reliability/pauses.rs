@@ -103,8 +103,7 @@ fn the_only_node_is_marked_down_when_it_falls_silent() {
     needs!(Program("etcd"));
     let etcd = Etcd::start();
     for (setup, fate) in [(Agent::setup(), "lost"), (on_etcd(from_ref(&etcd), "lease = \"30s\""), "running")] {
-        // A server that took itself for absent would wait for longer than the test does.
-        let server = setup.server_only().config(QUICK).config("server { failover_heartbeat_ttl = \"1h\" }").start();
+        let server = setup.server_only().config(QUICK).start();
         let mut node = Agent::setup().client_of(&server).start();
         server.run_job(&spread_sleepers(1));
         server.wait_for_alloc("web", "running");
@@ -128,12 +127,12 @@ fn the_work_of_most_nodes_is_replaced_one_node_at_a_time() {
         let lost = server.allocs("web").into_iter().filter(|alloc| alloc.stub["ClientStatus"] == "lost");
         Some(lost.map(|alloc| alloc.stub["NodeID"].clone()).collect::<Vec<_>>()).filter(|lost| lost.len() >= 2)
     });
-    assert!(silent.iter().all(|node| status(&server, node) != "ready"));
     let down_at = |id: &Value| {
         let node = server.get(&format!("/v1/node/{}", id.as_str().unwrap()));
         node["StatusUpdatedAt"].as_i64().unwrap()
     };
     assert!(down_at(&lost[0]).abs_diff(down_at(&lost[1])) >= 3, "two nodes were given up together");
+    assert!(silent.iter().all(|node| status(&server, node) != "ready"));
     silent.iter_mut().for_each(|node| node.process().signal(Signal::CONT));
 }
 

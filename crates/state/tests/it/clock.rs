@@ -1,0 +1,85 @@
+//! Steps and absences, as far as the simulator has no words for them.
+
+use tarpan_model::{
+    access::TokenKind,
+    clock::{Boot, Reading},
+    id::{AccessorId, LockId},
+    job::{Job, JobType, Periodic},
+    time::{Nanos, Timestamp},
+};
+use tarpan_state::{Sandbox, command::*};
+
+use crate::{cluster, job, key};
+
+/// Tells the cluster what the clocks of a machine read, and goes on from that time.
+fn set_clock(cluster: &mut Sandbox, boot: u64, uptime: i64, wall: Timestamp, occasion: Occasion) -> Nanos {
+    let reading = Reading { boot: Boot(boot), uptime: Nanos::seconds(uptime), wall };
+    cluster.now = wall;
+    cluster.run(SetClock { reading, occasion }).unwrap()
+}
+
+fn takeover(last_entry: Timestamp) -> Occasion {
+    Occasion::Takeover { last_entry, sighting: None, grace: Nanos::minutes(1) }
+}
+
+/// With a lock for a minute and a token for an hour, at an uptime of zero.
+fn with_lock_and_token() -> (Sandbox, Timestamp) {
+    let mut cluster = cluster();
+    let start = cluster.now;
+    set_clock(&mut cluster, 1, 0, start, takeover(start));
+    let target = VariableTarget { namespace: "default".into(), path: "lock".into(), ..VariableTarget::default() };
+    let (id, ttl) = (LockId::from_u128(1), Nanos::minutes(1));
+    cluster
+        .run(AcquireLock { target, items: Default::default(), keep_items: false, id, ttl, delay: Nanos::ZERO })
+        .unwrap();
+    let grant = TokenGrant { kind: TokenKind::Management, ..Default::default() };
+    let (accessor, ttl) = (AccessorId::from_u128(1), Some(Nanos::hours(1)));
+    cluster.run(CreateAclToken { accessor, secret: Default::default(), grant, global: false, ttl }).unwrap();
+    (cluster, start)
+}
+
+/// The seconds that the lock and the token have left.
+fn left(cluster: &Sandbox) -> [i64; 2] {
+    let lock = cluster.view.all_variables().next().unwrap().lock.as_ref().unwrap();
+    let token = cluster.view.acl_tokens().next().unwrap();
+    [lock.renewed_at + lock.ttl, token.expires_at.unwrap()].map(|end| end.unix_seconds() - cluster.now.unix_seconds())
+}
+
+#[test]
+fn a_step_changes_what_neither_a_lock_nor_a_token_has_left() {
+    for step in [Nanos::hours(2), Nanos::hours(-2)] {
+        let (mut cluster, start) = with_lock_and_token();
+        let check = Occasion::Check { away: Nanos::ZERO };
+        assert_eq!(set_clock(&mut cluster, 1, 10, start + Nanos::seconds(10) + step, check), step);
+        assert_eq!(left(&cluster), [50, 3590]);
+    }
+}
+
+#[test]
+fn an_absence_is_given_back_to_a_lock_and_not_to_a_token() {
+    let (mut cluster, start) = with_lock_and_token();
+    set_clock(&mut cluster, 1, 610, start + Nanos::seconds(610), Occasion::Check { away: Nanos::seconds(600) });
+    assert_eq!(left(&cluster), [50, 2990]);
+    let last_entry = cluster.now;
+    set_clock(&mut cluster, 2, 5, start + Nanos::seconds(1210), takeover(last_entry));
+    assert_eq!(left(&cluster), [50, 2390]);
+}
+
+#[test]
+fn after_a_reboot_a_clock_that_is_behind_the_last_write_has_been_set_back() {
+    let (mut cluster, start) = with_lock_and_token();
+    assert_eq!(set_clock(&mut cluster, 2, 5, start - Nanos::hours(2), takeover(start)), Nanos::hours(-2));
+    assert_eq!(left(&cluster), [60, 3600]);
+}
+
+#[test]
+fn a_schedule_that_was_left_in_the_future_by_an_unknown_step_goes_on() {
+    let mut cluster = cluster();
+    let now = cluster.now;
+    cluster.now = now + Nanos::hours(8760);
+    let periodic = Some(Periodic { enabled: true, spec: "* * * * *".into(), ..Periodic::default() });
+    cluster.run(RegisterJob::new(Job { kind: JobType::Batch, periodic, ..job("tick", 1) })).unwrap();
+    set_clock(&mut cluster, 1, 0, now, takeover(now));
+    let entry = cluster.view.job_entry(&key("tick")).unwrap();
+    assert!(entry.record().unwrap().next_launch(entry.job().unwrap()).unwrap() <= now + Nanos::minutes(1));
+}
