@@ -9,10 +9,10 @@ use std::thread::{JoinHandle, sleep, spawn};
 use std::time::Duration;
 
 use serde_json::Value;
-use tarpan_testkit::{Etcd, Scratch, Signal, http, needs, process, wait_until};
+use tarpan_testkit::{Etcd, Scratch, Signal, docker, http, needs, process, wait_until};
 
 use super::{insist, leader_of, node_of, on_etcd};
-use crate::harness::{Agent, SLEEPER, Setup, Traffic, shell_job, shell_task, site_job};
+use crate::harness::{Agent, Alloc, SLEEPER, Setup, Traffic, shell_job, shell_task, site_job};
 
 const INSTANCES: usize = 4;
 /// Each node must be back within the grace, also on a loaded machine. The format rises after the other.
@@ -21,6 +21,39 @@ const SECRET: &str = r#"template {
   destination = "local/secret"
   data        = "{{ with nomadVar \"nomad/jobs/site\" }}{{ .value }}{{ end }}"
 }"#;
+
+/// A system job whose task notes each of its starts. It runs in namespaces of its own, where its pid tells nothing.
+fn isolated_job(driver: &str, config: &str) -> String {
+    let script = "echo started >>$NOMAD_TASK_DIR/starts; exec sleep 600";
+    format!(
+        r#"job "{driver}" {{
+  type = "system"
+  group "main" {{
+    task "main" {{
+      driver      = "{driver}"
+      kill_signal = "SIGKILL"
+      config {{
+        {config}
+        command = "/bin/sh"
+        args    = ["-c", "{script}"]
+      }}
+    }}
+  }}
+}}"#
+    )
+}
+
+/// A job with an instance on each node that restarts at each step, and notes the step that it has read.
+fn reader_job() -> String {
+    let template = r#"template {
+  destination = "local/step"
+  splay       = "100ms"
+  data        = "{{ with nomadVar \"nomad/jobs/reader\" }}{{ .value }}{{ end }}"
+}"#;
+    let task = shell_task("main", "cp local/step local/read; exec sleep 600", template);
+    let settings = "count = 2\nconstraint { distinct_hosts = true }\nupdate { min_healthy_time = \"200ms\" }";
+    format!("job \"reader\" {{\ngroup \"main\" {{\n{settings}\n{task}\n}}\n}}")
+}
 
 fn old(setup: Setup) -> Setup {
     setup.binary(std::env::var_os("TARPAN_OLD_BINARY").expect("the last release's binary in TARPAN_OLD_BINARY"))
@@ -75,7 +108,8 @@ struct Site {
 
 impl Site {
     fn start(servers: Vec<Agent>) -> Site {
-        let (nodes, shared): (Vec<_>, _) = ((0..2).map(|_| old(node_of(&servers)).start()).collect(), Scratch::new());
+        let (nodes, shared): (Vec<_>, _) =
+            ((0..2).map(|_| old(node_of(&servers)).docker().start()).collect(), Scratch::new());
         let server = &servers[0];
         insist(server, "nomad/jobs/site", "secret");
         server.run_job(&site_job(
@@ -92,6 +126,14 @@ impl Site {
         server.run_job(&format!(
             "job \"work\" {{\ntype = \"batch\"\nparameterized {{}}\ngroup \"main\" {{\n{work}\n}}\n}}"
         ));
+        server.run_job(&isolated_job("exec", ""));
+        server.run_job(&isolated_job("docker", &format!("image = {:?}", docker::busybox_image())));
+        insist(server, "nomad/jobs/reader", "none");
+        server.run_job(&reader_job());
+        for job in ["exec", "docker", "reader"] {
+            server.wait_for_allocs(job, "running", nodes.len());
+        }
+        server.wait_for_json("/v1/job/reader/deployment", "the readers are up", |it| it["Status"] == "successful");
         let mut tasks = BTreeMap::new();
         for (job, count) in [("site", INSTANCES), ("everywhere", nodes.len()), ("long", 1)] {
             for alloc in server.wait_for_allocs(job, "running", count) {
@@ -109,13 +151,32 @@ impl Site {
         println!("checking: {step}");
         self.steps += 1;
         let (server, job) = (&self.servers[leader_of(&self.servers)], format!("step-{}", self.steps));
-        insist(server, "step", step);
+        insist(server, "nomad/jobs/reader", step);
         server.run_job(&shell_job(&job, "sysbatch", "true"));
         server.wait_for_allocs(&job, "complete", self.nodes.len());
         for each in &self.servers {
-            each.wait_for_json("/v1/var/step?stale", "it follows the log", |it| it["Items"]["value"] == step);
+            each.wait_for_json("/v1/var/nomad/jobs/reader?stale", "it follows the log", |it| {
+                it["Items"]["value"] == step
+            });
         }
         server.wait_for_json("/v1/service/site", "all instances", |all| all.as_array().unwrap().len() == INSTANCES);
+        let local = |alloc: &Alloc, file: &str| {
+            let node = self.nodes.iter().find(|node| alloc.stub["NodeID"] == node.node_id()).unwrap();
+            fs::read_to_string(node.alloc_dir(alloc).join("main/local").join(file)).unwrap_or_default()
+        };
+        let readers = server.allocs("reader");
+        assert_eq!(readers.len(), self.nodes.len(), "{step}: {readers:#?}");
+        wait_until("each reader has restarted with the new value", || {
+            readers.iter().all(|it| local(it, "read") == step)
+        });
+        for job in ["exec", "docker"] {
+            let allocs = server.allocs(job);
+            assert_eq!(allocs.len(), self.nodes.len(), "{step}: {allocs:#?}");
+            for alloc in allocs {
+                server.tarpan(&["alloc", "exec", &alloc.id, "/bin/true"]).success();
+                assert_eq!(local(&alloc, "starts"), "started\n", "{step}: the {job} task");
+            }
+        }
         self.traffic.wait_for_requests(25);
         let allocs: Vec<_> = ["site", "everywhere", "long"].iter().flat_map(|job| server.allocs(job)).collect();
         let runs_on = |it: &Value| it["ClientStatus"] == "running" && it["DesiredStatus"] == "run";
@@ -150,7 +211,7 @@ impl Site {
         traffic.assert_none_failed();
         println!(
             "no request failed, {} tasks are their first process, {} dispatches ran once",
-            tasks.len(),
+            tasks.len() + 2 * nodes.len(),
             acknowledged.len()
         );
         drop(nodes);
@@ -160,7 +221,7 @@ impl Site {
 #[test]
 #[ignore = "needs the last release; run scripts/test-upgrade"]
 fn a_cluster_with_one_server() {
-    needs!(Program("busybox"));
+    needs!(Root, Docker);
     let mut site = Site::start(vec![old(Agent::setup()).server_only().config(SETTINGS).start()]);
     site.check("all are old");
     site.nodes[0].upgrade();
@@ -177,7 +238,7 @@ fn a_cluster_with_one_server() {
 #[test]
 #[ignore = "needs the last release; run scripts/test-upgrade"]
 fn a_cluster_on_etcd() {
-    needs!(Program("busybox"), Program("etcd"));
+    needs!(Root, Docker, Program("etcd"));
     let etcd = [Etcd::start()];
     // etcd's gateway gives `tarpan store 1` in base64.
     let is_format_one = || etcd[0].dump("/tarpan/format").contains("dGFycGFuIHN0b3JlIDE=");
