@@ -78,6 +78,13 @@ impl Cgroup {
         })
     }
 
+    /// The task whose group a process is in, by the text of its `/proc/PID/cgroup`.
+    pub fn task_in(groups: &str) -> Option<TaskId> {
+        let mut paths = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
+        let below = paths.find_map(|path| path.strip_prefix('/')?.strip_prefix(PARENT)?.strip_prefix('/'))?;
+        below.split('/').next().map(|id| TaskId::from_stored(id.to_owned()))
+    }
+
     fn main(&self) -> &Path {
         match self {
             Self::V1 { memory: dir, .. } | Self::V2(dir) => dir,

@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
@@ -23,6 +25,13 @@ pub trait Driver: Send + Sync {
     /// Whether the driver can run tasks now.
     fn fingerprint(&self) -> BoxFuture<'_, Fingerprint>;
 
+    /// Returns when the fingerprint, whose health was `last`, may have changed.
+    fn change(&self, last: Health) -> BoxFuture<'_, ()>;
+
+    /// Stops the tasks that were started in `alloc_dir` and that nothing can take up, because the node's records of
+    /// them are lost. `mislaid` are the allocations that are known to be without one.
+    fn stop_strays<'a>(&'a self, alloc_dir: &'a Path, mislaid: &'a [String]) -> Reply<'a, ()>;
+
     /// Starts a task, or finds the one that has this id already, even if it has ended.
     /// After an error or a dropped call, `destroy` removes whatever was begun.
     fn start<'a>(&'a self, task: &'a TaskSpec, progress: Progress<'a>) -> Reply<'a, Started>;
@@ -30,11 +39,22 @@ pub trait Driver: Send + Sync {
     /// Takes up a task that an earlier agent started, running or ended. `None` if it never started or was destroyed.
     fn recover<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Option<Started>>;
 
+    /// For a task that an earlier agent saw running: returns if it no longer counts as running and `recover` cannot
+    /// say so, because an engine is away.
+    fn vanished<'a>(&'a self, _id: &'a TaskId) -> BoxFuture<'a, ()> {
+        Box::pin(std::future::pending())
+    }
+
     /// Every task of this node that has not been destroyed.
     fn list(&self) -> Reply<'_, Vec<TaskId>>;
 
     /// Waits until the task has ended, all that it spawned is gone, and its output is in the log files.
     fn wait<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit>;
+
+    /// As `wait`, which settles for [`ExitStatus::Unknown`] while an engine is away. This waits for the engine.
+    fn outcome<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
+        self.wait(id)
+    }
 
     /// Sends `signal` (or the driver's default), kills the task after `timeout`, and waits as `wait` does.
     fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> Reply<'a, Exit>;
@@ -124,6 +144,11 @@ impl ExitStatus {
             Self::Signal(signal) => Some(signal.saturating_add(128)),
             Self::Unknown | Self::Rebooted => None,
         }
+    }
+
+    pub(crate) fn of_wait_status(status: i32) -> Self {
+        let status = std::process::ExitStatus::from_raw(status);
+        status.code().map(Self::Code).or(status.signal().map(Self::Signal)).unwrap_or(Self::Unknown)
     }
 
     pub fn success(self) -> bool {

@@ -14,6 +14,7 @@ mod process;
 mod procfs;
 mod secrets;
 mod session;
+mod strays;
 mod sys;
 mod task;
 mod turns;

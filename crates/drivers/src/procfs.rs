@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use crate::Usage;
+use crate::{ExitStatus, Usage};
 
 pub struct Process {
     pub pid: i32,
@@ -16,6 +16,8 @@ pub struct Process {
     user_ticks: u64,
     system_ticks: u64,
     rss_pages: u64,
+    /// As `wait` gives it, for a zombie.
+    wait_status: Option<i32>,
 }
 
 impl Process {
@@ -23,7 +25,7 @@ impl Process {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
         // The second field is the name, which may hold spaces and brackets.
-        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.trim_end().split(' ').collect();
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         Some(Self {
             pid,
@@ -34,12 +36,36 @@ impl Process {
             user_ticks: field(14)? + field(16)?,
             system_ticks: field(15)? + field(17)?,
             rss_pages: field(24)?,
+            wait_status: field(52).and_then(|status| status.try_into().ok()),
         })
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?))
+    }
+
+    /// How a process ended that nobody has reaped yet.
+    pub fn exit_of_zombie(pid: i32, start_time: u64) -> Option<ExitStatus> {
+        // The kernel shows a status of 0, as for success, to those who may not look into the process.
+        let look = fs::read_link(format!("/proc/{pid}/cwd"));
+        if look.is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied) {
+            return None;
+        }
+        let zombie = Self::read(pid).filter(|process| process.zombie && process.start_time == start_time)?;
+        zombie.wait_status.map(ExitStatus::of_wait_status)
+    }
+
+    /// The value that the process was started with.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let environ = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
+        let mut entries = environ.split(|byte| *byte == 0).filter_map(|entry| str::from_utf8(entry).ok());
+        entries.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).map(str::to_owned)
+    }
+
+    /// Its groups, a line for each hierarchy.
+    pub fn cgroups(&self) -> String {
+        fs::read_to_string(format!("/proc/{}/cgroup", self.pid)).unwrap_or_default()
     }
 
     /// Whether the process was started with `variable`, given as `NAME=value`.

@@ -89,7 +89,8 @@ impl SingleThreaded {
         })
     }
 
-    /// Ignores the signals that a lost terminal or peer sends, and gives a descriptor that is readable when a child ends.
+    /// Ignores the signals that a lost terminal or peer sends, and gives a descriptor that is readable when a child ends
+    /// or SIGHUP comes.
     pub fn take_over_signals(self) -> io::Result<OwnedFd> {
         let mut set = MaybeUninit::uninit();
         // SAFETY: `sigemptyset` fills `set` before it is read, no handler is installed, and the descriptor is new.
@@ -100,6 +101,7 @@ impl SingleThreaded {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             libc::sigemptyset(set.as_mut_ptr());
             libc::sigaddset(set.as_mut_ptr(), libc::SIGCHLD);
+            libc::sigaddset(set.as_mut_ptr(), libc::SIGHUP);
             libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
             let fd = check(libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK).into())?;
             Ok(OwnedFd::from_raw_fd(fd as c_int))
@@ -157,6 +159,23 @@ fn exit_now(code: i32) -> ! {
 pub fn register(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the result owns the descriptor, which so stays open, and the same, for as long as it is registered.
     Ok(unsafe { AsyncFd::register(fd) }?)
+}
+
+/// The wait status of a process that another has reaped. Linux keeps it for those who hold a pidfd since 6.15.
+pub fn wait_status_of(pidfd: BorrowedFd) -> Option<i32> {
+    const PIDFD_GET_INFO: rustix::ioctl::Opcode = rustix::ioctl::opcode::read_write::<Info>(0xff, 11);
+    const PIDFD_INFO_EXIT: u64 = 1 << 3;
+    #[repr(C)]
+    struct Info {
+        mask: u64,
+        cgroup: u64,
+        ids: [u32; 11],
+        status: i32,
+    }
+    let mut info = Info { mask: PIDFD_INFO_EXIT, cgroup: 0, ids: [0; 11], status: 0 };
+    // SAFETY: `Info` is the first version of `struct pidfd_info`, and the request carries its size.
+    unsafe { rustix::ioctl::ioctl(pidfd, rustix::ioctl::Updater::<PIDFD_GET_INFO, Info>::new(&mut info)) }.ok()?;
+    (info.mask & PIDFD_INFO_EXIT != 0).then_some(info.status)
 }
 
 /// Gives the calling thread a new network namespace.

@@ -20,6 +20,16 @@ impl TaskId {
         Self(format!("{}-{}-{run}", safe_name(task), safe_name(alloc_id)))
     }
 
+    /// The `run` that it was made from, if it is a run of this task.
+    pub fn run_of(&self, alloc_id: &str, task: &str) -> Option<u64> {
+        let run = self.0.rsplit_once('-')?.1.parse().ok()?;
+        (*self == Self::new(alloc_id, task, run)).then_some(run)
+    }
+
+    pub fn is_of(&self, alloc_id: &str) -> bool {
+        self.0.rsplit_once('-').is_some_and(|(rest, _)| rest.ends_with(&format!("-{}", safe_name(alloc_id))))
+    }
+
     pub(crate) fn from_stored(id: String) -> Self {
         Self(id)
     }

@@ -184,7 +184,22 @@ impl AllocRecord {
     /// The policy allows one more replacement of it, given that it failed at `failed_at`.
     pub fn has_reschedules_left(&self, policy: &ReschedulePolicy, failed_at: Timestamp) -> bool {
         let recent = self.lineage().reschedules.iter().filter(|event| failed_at - event.time < policy.interval);
-        policy.unlimited || recent.count() < policy.attempts as usize
+        !self.is_in_doubt() && (policy.unlimited || recent.count() < policy.attempts as usize)
+    }
+
+    /// Its work may have been done, so only an operator has it run again.
+    pub fn is_in_doubt(&self) -> bool {
+        self.observed.tasks.iter().any(|task| task.in_doubt)
+    }
+
+    /// It failed through a fault of its node.
+    pub fn is_displaced(&self) -> bool {
+        self.observed.tasks.iter().any(|task| task.displaced)
+    }
+
+    /// Its node gave it back before any of its tasks had started.
+    pub fn is_turned_away(&self) -> bool {
+        self.is_displaced() && self.observed.tasks.iter().all(|task| task.started_at.is_none() && !task.in_doubt)
     }
 }
 

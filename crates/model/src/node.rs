@@ -48,6 +48,9 @@ pub struct NodeInfo {
     /// It can give an allocation a network namespace of its own.
     pub bridge: bool,
     pub host_volumes: BTreeMap<String, HostVolume>,
+    /// Why it takes no new work for now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfit: Option<String>,
 }
 
 impl NodeInfo {
@@ -160,7 +163,11 @@ impl Node {
 
     /// New allocations may be placed on it.
     pub fn takes_work(&self) -> bool {
-        self.status == NodeStatus::Ready && self.standing == Standing::Member && self.eligible && self.drain.is_none()
+        self.status == NodeStatus::Ready
+            && self.standing == Standing::Member
+            && self.eligible
+            && self.drain.is_none()
+            && self.info.unfit.is_none()
     }
 }
 

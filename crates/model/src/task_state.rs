@@ -13,6 +13,12 @@ pub struct TaskState {
     pub phase: TaskPhase,
     #[serde(skip_serializing_if = "is_default")]
     pub failed: bool,
+    /// It is batch work that failed only in that nobody can tell how it ended. It may have succeeded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_doubt: bool,
+    /// It failed only because its node could not start it, and another node may.
+    #[serde(skip_serializing_if = "is_default")]
+    pub displaced: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub restarts: u32,
     #[serde(skip_serializing_if = "is_default")]

@@ -67,6 +67,9 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
     }
     let bridge_known = fingerprinted.clone();
     keep(&workers, &node, "bridge", move |node| machine::learn_bridge(node, bridge_known.clone()));
+    keep(&workers, &node, "disk", machine::watch_disk);
+    keep(&workers, &node, "addresses", machine::follow_addresses);
+    keep(&workers, &node, "leftovers", crate::mislaid::clear_up);
     keep(&workers, &node, "collector", gc::run);
     let reporting = node.clone();
     let _ = workers.start_once("reports".to_owned(), move |cancel| async move {

@@ -41,6 +41,8 @@ pub struct NodeConfig {
     pub bridge: BridgeSettings,
     /// The addresses that ports are given out on. One should be called `default`.
     pub networks: Vec<HostNetwork>,
+    /// Without it the addresses of `networks` never change.
+    pub address_finder: Option<std::sync::Arc<dyn crate::AddressFinder>>,
     /// Every address of the machine, for templates to look at.
     pub interfaces: Vec<Interface>,
     pub host_volumes: BTreeMap<String, HostVolume>,
@@ -121,6 +123,7 @@ impl NodeConfig {
             plugins: Plugins::default(),
             bridge: BridgeSettings::default(),
             networks: vec![loopback],
+            address_finder: None,
             interfaces: Vec::new(),
             host_volumes: BTreeMap::new(),
             cpu_total_compute: None,

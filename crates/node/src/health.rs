@@ -9,6 +9,10 @@ use parking_lot::Mutex;
 pub(crate) enum Cause {
     /// The servers that it reaches are of another cluster, or of another history of its own.
     Servers,
+    /// Its directories take no writes.
+    Disk,
+    /// The driver worked, and does not now.
+    Driver(tarpan_model::driver::DriverKind),
 }
 
 /// Clones share the problems.

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use crate::agent::Node;
 use crate::alloc::{self, AllocState, Cell, Journal, Plan};
+use crate::mislaid::Mislaid;
 use crate::{NodeError, artifact};
 
 pub(crate) struct Roster {
@@ -23,6 +24,7 @@ pub(crate) struct Roster {
     workers: Supervisor<AllocId>,
     /// An allocation has finished, and the servers know.
     pub finished: Notify,
+    pub mislaid: Mislaid,
     removed: Notify,
 }
 
@@ -39,6 +41,7 @@ impl Roster {
             cells: Mutex::default(),
             workers: Supervisor::new("allocations"),
             finished: Notify::new(),
+            mislaid: Mislaid::default(),
             removed: Notify::new(),
         }
     }
@@ -51,14 +54,21 @@ impl Roster {
         self.cells.lock().values().cloned().collect()
     }
 
-    /// The runs that the drivers should have, or may have soon.
-    pub fn current_runs(&self) -> BTreeSet<TaskId> {
-        let mut runs = BTreeSet::new();
-        for state in self.all().iter().map(|cell| cell.state()) {
+    /// Takes out the runs that the drivers should have, or may have soon.
+    pub fn drop_claimed(&self, runs: &mut Vec<TaskId>) {
+        // First, since an allocation gets its cell before it stops being mislaid.
+        runs.retain(|run| !self.mislaid.claims(run));
+        let mut current = BTreeSet::new();
+        for (state, is_saved) in self.all().iter().map(|cell| cell.state_and_whether_saved()) {
+            // Until the journal says how a run ended, only its driver does.
+            if !is_saved || state.progress.tasks.iter().any(|task| task.is_mislaid) {
+                let alloc = state.plan.id.to_string();
+                runs.retain(|run| !run.is_of(&alloc));
+            }
             let alive = (0..state.progress.tasks.len()).filter(|number| !state.task(*number).is_dead());
-            runs.extend(alive.map(|number| state.run_id(number)));
+            current.extend(alive.map(|number| state.run_id(number)));
         }
-        runs
+        runs.retain(|run| !current.contains(run));
     }
 
     pub fn remove(&self, id: AllocId) {
@@ -100,10 +110,11 @@ impl Roster {
 
 /// Takes up the allocations of the agent before this one.
 pub(crate) fn restore(node: &Arc<Node>) -> Result<(), NodeError> {
-    let states = Journal::load_all(&node.machine)?;
+    let (states, mislaid) = Journal::load_all(&node.machine)?;
+    node.roster.mislaid.found(mislaid);
     artifact::clear_staging(node.config());
     // All are listed before any runs, so that each finds its predecessors.
-    let cells: Vec<_> = states.into_iter().map(|state| enlist(node, state)).collect();
+    let cells: Vec<_> = states.into_iter().map(|(state, journal)| enlist_with(node, state, journal)).collect();
     cells.into_iter().for_each(|cell| launch(node, cell));
     Ok(())
 }
@@ -114,12 +125,14 @@ pub(crate) fn apply(node: &Arc<Node>, Changes { allocs, forgotten }: Changes) {
     }
     for (alloc, seen_before) in allocs {
         let id = alloc.id;
+        let reported = node.roster.get(id).is_none().then(|| alloc.observed.clone());
+        let traces = reported.filter(|it| node.roster.mislaid.contains(id) || alloc::salvage::has_begun(it));
         match (Plan::new(alloc), node.roster.get(id)) {
             (Err(error), _) => tracing::error!(alloc = %id, %error, "cannot run an allocation"),
             (Ok(plan), Some(cell)) => cell.update(|state| replan(state, plan)),
             // It has been collected here, or it ended before this node could hear of it.
-            (Ok(plan), None) if seen_before || plan.status().is_terminal() => {}
-            (Ok(plan), None) => launch(node, enlist(node, AllocState::new(plan, Timestamp::now()))),
+            (Ok(plan), None) if seen_before || (plan.status().is_terminal() && traces.is_none()) => {}
+            (Ok(plan), None) => launch(node, enlist(node, alloc::salvage::state(plan, traces, Timestamp::now()))),
         }
     }
 }
@@ -136,11 +149,18 @@ fn replan(state: &mut AllocState, mut plan: Plan) {
         let Ok(same_job) = Plan::new(alloc) else { return };
         plan = same_job;
     }
+    alloc::readdress::note(state, &plan);
     state.plan = Arc::new(plan);
 }
 
 fn enlist(node: &Node, state: AllocState) -> Arc<Cell> {
-    let cell = Arc::new(Cell::new(node.machine.clone(), state));
+    let is_early = state.plan.job.kind.is_batch() && !state.progress.tasks.iter().any(|task| task.is_mislaid);
+    let journal = Journal::of(&node.machine, state.plan.id, is_early);
+    enlist_with(node, state, journal)
+}
+
+fn enlist_with(node: &Node, state: AllocState, journal: Journal) -> Arc<Cell> {
+    let cell = Arc::new(Cell::new(node.machine.clone(), state, journal));
     node.roster.cells.lock().insert(cell.id, cell.clone());
     cell
 }

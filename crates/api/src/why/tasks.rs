@@ -183,7 +183,10 @@ fn replacement(situation: &Situation, alloc: &Allocation, findings: &mut Finding
     let force = format!("`tarpan job eval -force-reschedule {}`", alloc.job_key.id);
     let followup = situation.evals.iter().find(|eval| Some(eval.id) == alloc.lineage().followup_eval);
     let policy = alloc.task_group().and_then(|group| group.reschedule_policy.as_ref());
-    if let Some(due) = followup.and_then(|eval| eval.wait_until).filter(|due| *due > situation.now) {
+    if alloc.is_in_doubt() {
+        let message = format!("Nobody can tell whether the work of group {group:?} was done, so it is not repeated.");
+        findings.of_alloc("in-doubt", alloc, message, format!("If it was not done, run it again with {force}."));
+    } else if let Some(due) = followup.and_then(|eval| eval.wait_until).filter(|due| *due > situation.now) {
         let wait = time_until(due, situation.now);
         let message = format!("A failed allocation of group {group:?} will be replaced in {wait}.");
         findings.of_alloc("reschedule-delay", alloc, message, format!("Wait, or replace it now with {force}."));

@@ -4,6 +4,7 @@ mod consul;
 mod network;
 mod options;
 mod plugin;
+mod readdress;
 
 use std::path::PathBuf;
 use std::time::Duration;

@@ -8,6 +8,7 @@ use tarpan_model::node::HostNetwork;
 use tarpan_node::NodeConfig;
 use tarpan_template::Interface;
 
+use super::readdress::{Rule, Rules};
 use crate::address::{self, RPC_PORT, is_link_local};
 use crate::agent::switch;
 use crate::inert::{Shape::Keys, Warnings};
@@ -57,8 +58,10 @@ pub(super) fn read(
             .filter(|one| wanted(one))
             .min_by_key(|one| (is_link_local(one.address), one.address.is_ipv6() != prefer_v6))
     };
-    let mut add = |name: &str, found: Option<&Interface>, reserved_ports, place: &Place| {
+    let mut rules = Rules::default();
+    let mut add = |name: &str, rule, found: Option<&Interface>, reserved_ports, place: &Place| {
         if let Some(one) = found {
+            rules.0.insert(name.to_owned(), rule);
             node.networks.retain(|network| network.name != name);
             node.networks.push(HostNetwork {
                 name: name.into(),
@@ -79,11 +82,12 @@ pub(super) fn read(
     if let (Some(name), Some(place)) =
         (client.get("network_interface", interface_name)?, client.place("network_interface"))
     {
-        add(HostNetwork::DEFAULT, best(&|one| one.name == name), Vec::new(), place)?;
+        let rule = Rule { interface: Some(name.clone()), cidr: None };
+        add(HostNetwork::DEFAULT, rule, best(&|one| one.name == name), Vec::new(), place)?;
     } else if let Some(outward) = best(&|one| clustered && one.default_route)
         .or_else(|| best(&|one| clustered && one.up && !one.address.is_loopback()))
     {
-        add(HostNetwork::DEFAULT, Some(outward), Vec::new(), &Place::of("configuration"))?;
+        add(HostNetwork::DEFAULT, Rule::default(), Some(outward), Vec::new(), &Place::of("configuration"))?;
     }
     for (label, mut network) in client.labelled("host_network")? {
         let cidr = network.get("cidr", |text| text.parse::<IpNet>().map_err(|_| not_a_range(text)))?;
@@ -97,8 +101,15 @@ pub(super) fn read(
         let fits = |one: &Interface| {
             cidr.is_none_or(|cidr| cidr.contains(&one.address)) && name.as_ref().is_none_or(|name| *name == one.name)
         };
-        add(&label.name, best(&fits), reserved.unwrap_or_default(), &label.place)?;
+        add(
+            &label.name,
+            Rule { interface: name.clone(), cidr },
+            best(&fits),
+            reserved.unwrap_or_default(),
+            &label.place,
+        )?;
     }
+    node.address_finder = Some(std::sync::Arc::new(rules));
     Ok(())
 }
 

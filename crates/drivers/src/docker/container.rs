@@ -27,6 +27,13 @@ pub struct Notes {
     pub advertise_ipv6: bool,
 }
 
+impl Notes {
+    pub fn of(container: &bollard::models::ContainerInspectResponse) -> Self {
+        let notes = super::engine::label(container, NOTES_LABEL).and_then(|text| serde_json::from_str(text).ok());
+        notes.unwrap_or_default()
+    }
+}
+
 /// Whether the container is to be in its allocation's network.
 pub fn shares_network(task: &TaskSpec, config: &DockerConfig) -> bool {
     task.network.is_some() && config.network_mode.is_none()

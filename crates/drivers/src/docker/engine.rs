@@ -1,19 +1,27 @@
 //! The connection to the Docker engine, and the calls that tasks and networks share.
 //!
-//! Invariant: a container that lacks this node's label is treated as if it did not exist, and so is never touched.
+//! Invariant: a container that lacks this node's label is treated as if it did not exist, and so is never touched. The
+//! one exception is those that this node made under an id that it has lost.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 use std::time::Duration;
 
 use bollard::errors::Error;
-use bollard::models::{ContainerCreateBody, ContainerInspectResponse, ContainerStateStatusEnum, SystemVersion};
-use bollard::query_parameters::{CreateContainerOptions, ListContainersOptions, RemoveContainerOptions};
+use bollard::models::{
+    ContainerCreateBody, ContainerInspectResponse, ContainerStateStatusEnum, ContainerSummary, SystemVersion,
+};
+use bollard::query_parameters::{
+    CreateContainerOptions, ListContainersOptions, RemoveContainerOptions, StopContainerOptions,
+};
 use bollard::{Docker, body_full};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::Notify;
 
-use crate::DriverError;
+use super::container::TASK_LABEL;
+use crate::{DriverError, TaskId};
 
 const NODE_LABEL: &str = "tarpan.node_id";
 /// The API that requests are written for; an engine that has dropped it gets the oldest that it has.
@@ -25,6 +33,8 @@ pub struct Engine {
     node_id: String,
     /// The client as it was made, and the API version agreed on.
     connection: Mutex<Option<(Docker, String)>>,
+    /// It has failed to answer.
+    pub silence: Notify,
 }
 
 /// The HTTP status with which the engine refused.
@@ -82,7 +92,7 @@ impl Engine {
     pub fn new(endpoint: Option<String>, node_id: String) -> Self {
         let endpoint = endpoint.or_else(|| std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty()));
         let endpoint = endpoint.unwrap_or_else(|| "unix:///var/run/docker.sock".to_owned());
-        Self { endpoint, node_id, connection: Mutex::new(None) }
+        Self { endpoint, node_id, connection: Mutex::new(None), silence: Notify::new() }
     }
 
     /// Asks the engine for its version, and agrees on an API anew.
@@ -132,6 +142,13 @@ impl Engine {
         }
     }
 
+    /// For callers that have another way if the engine hangs.
+    pub async fn inspect_promptly(&self, name: &str) -> Result<Option<ContainerInspectResponse>, DriverError> {
+        let found = tokio::time::timeout(GREETING_LIMIT, self.inspect(name)).await;
+        let found = found.unwrap_or_else(|late| Err(DriverError::cannot("inspect the container", late)));
+        found.inspect_err(|_| self.silence.notify_one())
+    }
+
     /// Creates and starts a container, or does whichever of the two is left. `body` is the API's own JSON, since
     /// bollard's types lack fields that older engines need.
     pub async fn run(&self, name: &str, mut body: Value) -> Result<ContainerInspectResponse, DriverError> {
@@ -171,6 +188,37 @@ impl Engine {
             tries += 1;
         }
         Ok(image)
+    }
+
+    /// Stops and removes the containers of any other node that had its allocations in `alloc_dir`. One agent at a time
+    /// holds that directory, so such a node is this one, before it lost its id.
+    pub async fn remove_predecessors(&self, alloc_dir: &Path) -> Result<(), DriverError> {
+        let filters = HashMap::from([("label".to_owned(), vec![NODE_LABEL.to_owned()])]);
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let docker = self.client().await?;
+        let containers = docker.list_containers(Some(options)).await.map_err(cannot("list containers"))?;
+        let label = |container: &ContainerSummary, name: &str| container.labels.as_ref()?.get(name).cloned();
+        let lived_here = |container: &&ContainerSummary| {
+            let task = TaskId::from_stored(label(container, TASK_LABEL).unwrap_or_default());
+            let sources = container.mounts.iter().flatten().filter_map(|mount| mount.source.as_ref());
+            let mut below = sources.filter_map(|source| Path::new(source).strip_prefix(alloc_dir).ok()?.iter().next());
+            below.any(|alloc| task.is_of(&alloc.to_string_lossy()))
+        };
+        let nodes = containers.iter().filter(lived_here).filter_map(|container| label(container, NODE_LABEL));
+        let nodes: BTreeSet<_> = nodes.filter(|node| *node != self.node_id).collect();
+        let theirs = containers.iter().filter(|it| label(it, NODE_LABEL).is_some_and(|node| nodes.contains(&node)));
+        let removals = theirs.filter_map(|container| container.id.as_deref()).map(async |id| {
+            tracing::warn!(container = id, "stopping a container whose record is lost");
+            let _ = docker.stop_container(id, Some(StopContainerOptions { t: Some(5), signal: None })).await;
+            match docker.remove_container(id, Some(RemoveContainerOptions { force: true, v: true, link: false })).await
+            {
+                Err(error) if status(&error) != Some(404) => {
+                    Err(cannot("remove a container whose record is lost")(error))
+                }
+                _ => Ok(()),
+            }
+        });
+        futures_util::future::join_all(removals.collect::<Vec<_>>()).await.into_iter().collect()
     }
 
     /// The values of a label, over this node's containers.

@@ -10,6 +10,7 @@ mod image;
 mod janitor;
 mod monitor;
 mod mounts;
+mod witness;
 
 use std::collections::HashMap;
 use std::fs;
@@ -17,7 +18,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bollard::models::{ContainerInspectResponse, ContainerStatsResponse};
 use bollard::query_parameters::{KillContainerOptions, StatsOptions};
@@ -31,16 +32,22 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use engine::Engine;
 
-use self::container::{NOTES_LABEL, Notes, TASK_LABEL};
+use self::container::{Notes, TASK_LABEL};
 use self::engine::cannot;
 use self::janitor::Janitor;
+use self::monitor::Seen;
+use self::witness::Witness;
 use crate::logs::{LogTarget, RotatingLog};
 use crate::network::names;
 use crate::turns::Turns;
 use crate::{
-    Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, Fingerprint, Health, Progress, Reply, Started,
-    TaskId, TaskSpec, Usage, blocking, procfs,
+    Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, Progress,
+    Reply, Started, TaskId, TaskSpec, Usage, blocking, procfs,
 };
+
+/// An engine can come and go, and tells nobody. One that has gone is looked for more often.
+const ENGINE_INTERVAL: Duration = Duration::from_secs(30);
+const RETURN_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct DockerDriver {
     plugin: DockerPlugin,
@@ -54,7 +61,8 @@ pub struct DockerDriver {
 }
 
 struct Monitor {
-    exit: watch::Receiver<Option<Exit>>,
+    seen: watch::Receiver<Seen>,
+    witness: Option<Witness>,
     /// Set once we have asked the task to end, after which its end is not put down to its memory limit.
     stopping: Arc<AtomicBool>,
     _task: AbortOnDropHandle<()>,
@@ -79,34 +87,52 @@ impl DockerDriver {
 
     /// Monitors a container that has been started, unless that is under way.
     fn take_up(&self, id: &TaskId, container: &ContainerInspectResponse) -> Started {
-        let notes = engine::label(container, NOTES_LABEL).and_then(|text| serde_json::from_str(text).ok());
-        let notes: Notes = notes.unwrap_or_default();
         let started = Started {
             at: monitor::time(container.state.as_ref().and_then(|state| state.started_at.as_ref())),
             pid: engine::pid(container),
             container_id: container.id.clone(),
-            network: own_network(container, &notes),
+            network: own_network(container, &Notes::of(container)),
         };
-        self.monitors.lock().entry(id.clone()).or_insert_with(|| {
-            let (tell, exit) = watch::channel(None);
-            let stopping = Arc::new(AtomicBool::new(false));
-            let follow =
-                monitor::follow(self.engine.clone(), id.clone(), notes, self.dir.join(id.as_str()).join("bookmark"));
-            let stopped = stopping.clone();
-            let task = tokio::spawn(async move {
-                let exit = follow.await;
-                tell.send_replace(Some(Exit {
-                    oom_killed: exit.oom_killed && !stopped.load(Ordering::Relaxed),
-                    ..exit
-                }));
-            });
-            Monitor { exit, stopping, _task: AbortOnDropHandle::new(task) }
-        });
+        let witness = Witness::of(container);
+        witness.iter().for_each(|witness| witness.save(&self.dir.join(id.as_str())));
+        self.monitor(id, witness);
         started
     }
 
+    fn monitor(&self, id: &TaskId, witness: Option<Witness>) -> watch::Receiver<Seen> {
+        let mut monitors = self.monitors.lock();
+        let monitor = monitors.entry(id.clone()).or_insert_with(|| {
+            let (tell, seen) = watch::channel(Seen::Running);
+            let stopping = Arc::new(AtomicBool::new(false));
+            let (engine, dir, id) = (self.engine.clone(), self.dir.join(id.as_str()), id.clone());
+            let (stopped, process) = (stopping.clone(), witness.clone());
+            let task = tokio::spawn(async move {
+                let gone = || {
+                    if matches!(*tell.borrow(), Seen::Running) {
+                        tell.send_replace(Seen::Gone(SystemTime::now()));
+                    }
+                };
+                let exit = monitor::follow(engine, id, process, dir, gone).await;
+                let oom_killed = exit.oom_killed && !stopped.load(Ordering::Relaxed);
+                tell.send_replace(Seen::Ended(Exit { oom_killed, ..exit }));
+            });
+            Monitor { seen, witness, stopping, _task: AbortOnDropHandle::new(task) }
+        });
+        monitor.seen.clone()
+    }
+
+    /// Waits for the first thing to be seen of a container of which `wanted` makes something.
+    async fn watch(&self, id: &TaskId, wanted: fn(Seen) -> Option<Exit>) -> Result<Exit, DriverError> {
+        if !self.monitors.lock().contains_key(id) {
+            self.recover(id).await?;
+        }
+        let unknown = || DriverError::UnknownTask(id.clone());
+        let mut seen = self.monitors.lock().get(id).map(|monitor| monitor.seen.clone()).ok_or_else(unknown)?;
+        seen.wait_for(|seen| wanted(*seen).is_some()).await.ok().and_then(|seen| wanted(*seen)).ok_or_else(unknown)
+    }
+
     async fn running(&self, id: &TaskId) -> Result<ContainerInspectResponse, DriverError> {
-        match self.engine.inspect(id.as_str()).await? {
+        match self.engine.inspect_promptly(id.as_str()).await? {
             Some(container) if engine::is_running(&container) => Ok(container),
             Some(_) => Err(DriverError::NotRunning(id.clone())),
             None => Err(DriverError::UnknownTask(id.clone())),
@@ -131,8 +157,12 @@ impl DockerDriver {
 
     async fn kill_to_stop(&self, id: &TaskId, signal: Option<Signal>) -> Result<(), DriverError> {
         match self.kill(id, signal, true).await {
-            Err(DriverError::NotRunning(_) | DriverError::UnknownTask(_)) => Ok(()),
-            result => result,
+            Ok(()) | Err(DriverError::NotRunning(_) | DriverError::UnknownTask(_)) => Ok(()),
+            // A stop must not wait for an engine that is away.
+            Err(error) => {
+                let witness = self.monitors.lock().get(id).and_then(|monitor| monitor.witness.clone());
+                witness.filter(|witness| witness.signal(signal.unwrap_or(Signal::TERM))).map(drop).ok_or(error)
+            }
         }
     }
 
@@ -235,6 +265,20 @@ impl Driver for DockerDriver {
         })
     }
 
+    fn change(&self, last: Health) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            match last {
+                Health::Healthy => drop(tokio::time::timeout(ENGINE_INTERVAL, self.engine.silence.notified()).await),
+                Health::Unhealthy => tokio::time::sleep(RETURN_INTERVAL).await,
+                Health::Undetected => tokio::time::sleep(ENGINE_INTERVAL).await,
+            }
+        })
+    }
+
+    fn stop_strays<'a>(&'a self, alloc_dir: &'a Path, _: &'a [String]) -> Reply<'a, ()> {
+        Box::pin(self.engine.remove_predecessors(alloc_dir))
+    }
+
     fn start<'a>(&'a self, task: &'a TaskSpec, progress: Progress<'a>) -> Reply<'a, Started> {
         Box::pin(async move {
             let config = DockerConfig::parse(&task.config)?;
@@ -264,6 +308,16 @@ impl Driver for DockerDriver {
         })
     }
 
+    fn vanished<'a>(&'a self, id: &'a TaskId) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let mut seen = self.monitor(id, Witness::load(&self.dir.join(id.as_str())));
+            if !seen.wait_for(|seen| !matches!(seen, Seen::Running)).await.is_ok_and(|it| matches!(*it, Seen::Gone(_)))
+            {
+                std::future::pending().await
+            }
+        })
+    }
+
     fn list(&self) -> Reply<'_, Vec<TaskId>> {
         Box::pin(async move {
             Ok(self.engine.label_values(TASK_LABEL).await?.into_iter().map(TaskId::from_stored).collect())
@@ -271,14 +325,18 @@ impl Driver for DockerDriver {
     }
 
     fn wait<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
-        Box::pin(async move {
-            if !self.monitors.lock().contains_key(id) {
-                self.recover(id).await?;
-            }
-            let unknown = || DriverError::UnknownTask(id.clone());
-            let mut exit = self.monitors.lock().get(id).map(|monitor| monitor.exit.clone()).ok_or_else(unknown)?;
-            exit.wait_for(Option::is_some).await.ok().and_then(|exit| *exit).ok_or_else(unknown)
-        })
+        Box::pin(self.watch(id, |seen| match seen {
+            Seen::Running => None,
+            Seen::Gone(at) => Some(Exit { status: ExitStatus::Unknown, oom_killed: false, at }),
+            Seen::Ended(exit) => Some(exit),
+        }))
+    }
+
+    fn outcome<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
+        Box::pin(self.watch(id, |seen| match seen {
+            Seen::Running | Seen::Gone(_) => None,
+            Seen::Ended(exit) => Some(exit),
+        }))
     }
 
     fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> Reply<'a, Exit> {

@@ -1,12 +1,13 @@
 //! Follows one container until it has ended and its output is collected.
 //!
-//! Invariant: an engine that is out of reach is waited for. Only the engine's word ends a task.
+//! Invariant: only the engine says how a task ended. While it is away, the container's process says whether it has.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bollard::Docker;
+use bollard::errors::Error;
 use bollard::models::ContainerInspectResponse;
 use bollard::query_parameters::LogsOptions;
 use futures_util::{FutureExt, StreamExt};
@@ -15,50 +16,94 @@ use tokio::time::{sleep, timeout};
 use super::collector::Collector;
 use super::container::Notes;
 use super::engine::{self, Engine};
+use super::witness::Witness;
 use crate::{Exit, ExitStatus, TaskId, blocking, procfs};
 
 const RETRY: Duration = Duration::from_secs(1);
+/// How often the engine is asked in vain before a container that this machine cannot see no longer counts as running.
+const UNSEEN_TRIES: u32 = 30;
 
 pub fn time(text: Option<&String>) -> SystemTime {
     let nanos = text.and_then(|text| text.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok());
     nanos.map_or_else(SystemTime::now, |nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos))
 }
 
-pub async fn follow(engine: Arc<Engine>, id: TaskId, notes: Notes, bookmark: PathBuf) -> Exit {
-    let mut collector = None;
-    if let Some(target) = notes.logs {
-        match blocking(move || Collector::open(&target, &bookmark)).await {
-            Ok(Err(error)) => tracing::warn!("cannot collect the output of task {id}: {error}"),
-            opened => collector = opened.ok().and_then(Result::ok),
-        }
-    }
+/// What is known of a container's end.
+#[derive(Clone, Copy)]
+pub enum Seen {
+    Running,
+    /// The engine is away, and the container has ended or cannot be seen.
+    Gone(SystemTime),
+    Ended(Exit),
+}
+
+/// `dir` is the task's own. `gone` is called while the engine is away and the container no longer counts as running.
+pub async fn follow(engine: Arc<Engine>, id: TaskId, witness: Option<Witness>, dir: PathBuf, gone: impl Fn()) -> Exit {
+    let (mut collector, mut notes) = (None, None);
+    let (mut said, mut unanswered) = (None, 0);
     loop {
-        let (Ok(docker), Ok(found)) = (engine.client().await, engine.inspect(id.as_str()).await) else {
+        let (Ok(docker), Ok(found)) = (engine.client().await, engine.inspect_promptly(id.as_str()).await) else {
+            if let Some(code) = said {
+                // The last words of an engine that shut down.
+                return Exit { status: ExitStatus::Code(code), oom_killed: false, at: SystemTime::now() };
+            }
+            unanswered += 1;
+            if witness.as_ref().map_or(unanswered > UNSEEN_TRIES, |witness| !witness.is_alive()) {
+                gone();
+            }
             sleep(RETRY).await;
             continue;
         };
+        unanswered = 0;
         let Some(container) = found else {
             return Exit { status: ExitStatus::Unknown, oom_killed: false, at: SystemTime::now() };
         };
+        let notes = notes.get_or_insert_with(|| Notes::of(&container));
+        if let Some(target) = notes.logs.take() {
+            let bookmark = dir.join("bookmark");
+            match blocking(move || Collector::open(&target, &bookmark)).await {
+                Ok(Err(error)) => tracing::warn!("cannot collect the output of task {id}: {error}"),
+                opened => collector = opened.ok().and_then(Result::ok),
+            }
+        }
         if !engine::is_running(&container) {
             // A stream that follows can end before the last lines, so read once more.
             copy(&docker, &id, collector, false, std::future::pending()).await;
             return exit(&container, &notes.boot_id);
         }
-        let ended = async {
-            // However this ends, the next inspection tells the truth; the pause keeps a failing engine from a busy loop.
-            let answer = docker.wait_container(id.as_str(), None).boxed().next().await;
-            if !matches!(answer, Some(Ok(_) | Err(bollard::errors::Error::DockerContainerWaitError { .. }))) {
-                sleep(RETRY).await;
-            }
-        };
-        let ended = ended.boxed().shared();
-        collector = copy(&docker, &id, collector, true, ended.clone()).await;
-        match collector {
-            Some(_) => drop(timeout(RETRY, ended).await),
+        let ended = ending(&docker, &id, witness.as_ref()).boxed().shared();
+        collector = copy(&docker, &id, collector, true, ended.clone().map(drop)).await;
+        said = match collector {
+            Some(_) => timeout(RETRY, ended).await.ok().flatten(),
             None => ended.await,
-        }
+        };
     }
+}
+
+/// Returns when the container may have ended, with its exit code if the engine says that it has.
+async fn ending(docker: &Docker, id: &TaskId, witness: Option<&Witness>) -> Option<i32> {
+    let told = async {
+        match docker.wait_container(id.as_str(), None).boxed().next().await {
+            Some(Ok(answer)) if answer.error.is_none() => Some(answer.status_code),
+            Some(Err(Error::DockerContainerWaitError { code, error })) if error.is_empty() => Some(code),
+            _ => None,
+        }
+    };
+    let seen = async {
+        match witness {
+            Some(witness) => witness.ended().await,
+            None => std::future::pending().await,
+        }
+        // An engine that works tells of it within this time.
+        sleep(2 * RETRY).await;
+    };
+    // Cancel-safe: both arms only wait.
+    let code = tokio::select! { code = told => code, () = seen => None };
+    if code.is_none() {
+        // Keeps a failing engine from a busy loop.
+        sleep(RETRY).await;
+    }
+    code.and_then(|code| code.try_into().ok()).filter(|code| *code >= 0 && witness.is_none_or(|it| !it.is_alive()))
 }
 
 /// Gives the collector back, unless the container's logging driver cannot be read.

@@ -16,16 +16,23 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::protocol::{Answer, Call, Message, Request, VERSION, encode};
+use super::rescue::{self, Watchdog};
 use crate::procfs::Process;
 use crate::{DriverError, Exit, TaskId};
 
+/// A keeper that has tasks to watch, and has said nothing for this long, is asked for a sign of life.
+const QUIET: Duration = Duration::from_secs(3);
+/// How often, a tenth of a second apart, a keeper that was asked to make its socket anew is dialled.
+const RECALL_TRIES: u32 = 30;
+
 pub struct Client {
     dir: PathBuf,
+    watchdog: Arc<Watchdog>,
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
 }
 
@@ -34,6 +41,7 @@ struct Connection {
     outbox: mpsc::Sender<Vec<u8>>,
     /// `None` once the connection is lost, which wakes everyone who waited on it.
     waiting: Arc<Mutex<Option<Waiting>>>,
+    called: Arc<Notify>,
     _pump: AbortOnDropHandle<()>,
 }
 
@@ -55,7 +63,17 @@ impl Messages {
 
 impl Client {
     pub fn new(dir: PathBuf) -> Self {
-        Self { dir, connection: tokio::sync::Mutex::new(None) }
+        let watchdog = Arc::new(Watchdog { dir: dir.clone(), is_hung: watch::Sender::new(false) });
+        Self { dir, watchdog, connection: tokio::sync::Mutex::new(None) }
+    }
+
+    pub fn is_hung(&self) -> watch::Receiver<bool> {
+        self.watchdog.is_hung.subscribe()
+    }
+
+    /// Returns once the keeper, or its successor, answers.
+    pub async fn ping(&self) -> Result<(), DriverError> {
+        self.call(&ping()).await.map(drop)
     }
 
     pub async fn call(&self, request: &Request) -> Result<Answer, DriverError> {
@@ -143,8 +161,13 @@ impl Client {
         if let Some(connection) = current.as_ref().filter(|connection| connection.waiting.lock().is_some()) {
             return Ok(connection.clone());
         }
-        // A keeper that is just exiting refuses the connection and still holds the lock, so try more than once.
         let mut dialled = self.dial().await;
+        let is_gone =
+            |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused);
+        if dialled.as_ref().is_err_and(is_gone) && self.recall().await? {
+            dialled = self.dial().await;
+        }
+        // A keeper that is just exiting refuses the connection and still holds the lock, so try more than once.
         for pause in [0, 2, 10, 50, 250, 1000] {
             if dialled.as_ref().err().is_none_or(|error| error.kind() == io::ErrorKind::Unsupported) {
                 break;
@@ -157,7 +180,27 @@ impl Client {
         }
         let (messages, socket, pid) =
             dialled.map_err(|error| self.unreachable(format!("{error}; see keeper.log there")))?;
-        Ok(current.insert(Arc::new(Connection::new(messages, socket, pid))).clone())
+        Ok(current.insert(Arc::new(Connection::new(messages, socket, pid, self.watchdog.clone()))).clone())
+    }
+
+    /// Deals with a keeper that runs although its socket is lost, so that there are never two. True if it is back.
+    async fn recall(&self) -> Result<bool, DriverError> {
+        for tries in 0..RECALL_TRIES {
+            let keepers = rescue::keepers_of(&self.dir).await;
+            if keepers.is_empty() {
+                return Ok(false);
+            }
+            if tries == 0 {
+                keepers.iter().for_each(|keeper| keeper.signal(rustix::process::Signal::HUP));
+            }
+            sleep(Duration::from_millis(100)).await;
+            if let Ok(socket) = self.connect().await {
+                // An idle keeper exits when its last peer leaves, but then it has no task, and its records are written.
+                drop(socket);
+                return Ok(true);
+            }
+        }
+        rescue::replace(&self.dir).await.map(|()| false)
     }
 
     async fn start_keeper(&self) -> io::Result<()> {
@@ -174,13 +217,23 @@ impl Client {
         }
     }
 
-    async fn dial(&self) -> io::Result<(Messages, OwnedWriteHalf, u32)> {
+    async fn connect(&self) -> io::Result<UnixStream> {
         // A socket's path holds 108 bytes at most, and the directory's may be longer.
         let dir = std::fs::File::open(&self.dir)?;
-        let socket = UnixStream::connect(format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), super::SOCKET)).await?;
-        let (reader, writer) = socket.into_split();
+        UnixStream::connect(format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), super::SOCKET)).await
+    }
+
+    async fn dial(&self) -> io::Result<(Messages, OwnedWriteHalf, u32)> {
+        let (reader, writer) = self.connect().await?.into_split();
         let mut messages = Messages(BufReader::new(reader).lines());
-        match tokio::time::timeout(Duration::from_secs(30), messages.next()).await?? {
+        let greeting = tokio::select! {
+            biased;
+            greeting = messages.next() => greeting?,
+            // Cancel-safe: each of its remedies is whole by itself.
+            never = self.watchdog.bark() => match never {},
+        };
+        self.watchdog.heard();
+        match greeting {
             Message::Hello { version: VERSION, pid } => Ok((messages, writer, pid)),
             other => Err(io::Error::new(
                 io::ErrorKind::Unsupported,
@@ -192,19 +245,40 @@ impl Client {
     }
 }
 
+/// A question that every version of the keeper answers at once.
+fn ping() -> Request {
+    Request::Inspect(TaskId::from_stored(String::new()))
+}
+
 impl Connection {
-    fn new(mut messages: Messages, mut socket: OwnedWriteHalf, keeper_pid: u32) -> Self {
+    fn new(mut messages: Messages, mut socket: OwnedWriteHalf, keeper_pid: u32, watchdog: Arc<Watchdog>) -> Self {
         let (outbox, mut to_send) = mpsc::channel::<Vec<u8>>(64);
         let waiting = Arc::new(Mutex::new(Some(Waiting::default())));
-        let shared = waiting.clone();
+        let called = Arc::new(Notify::new());
+        let (shared, any_call, pings) = (waiting.clone(), called.clone(), outbox.clone());
         let pump = tokio::spawn(async move {
             let write = async {
                 while let Some(line) = to_send.recv().await
                     && socket.write_all(&line).await.is_ok()
                 {}
             };
+            let silence = || async {
+                while shared.lock().as_ref().is_none_or(|waiting| waiting.calls.is_empty() && waiting.ends.is_empty()) {
+                    any_call.notified().await;
+                }
+                sleep(QUIET).await;
+                // With the queue full it owes an answer already.
+                let _ = pings.try_send(encode(&Call { number: 0, request: ping() }).unwrap_or_default());
+                watchdog.bark().await
+            };
             let read = async {
-                while let Ok(message) = messages.next().await {
+                // Cancel-safe: the second arm never ends, and is begun anew after each message.
+                while let Ok(message) = tokio::select! {
+                    biased;
+                    message = messages.next() => message,
+                    never = silence() => match never {},
+                } {
+                    watchdog.heard();
                     if let Some(waiting) = shared.lock().as_mut() {
                         waiting.deliver(message);
                     }
@@ -214,7 +288,7 @@ impl Connection {
             tokio::select! { () = write => {}, () = read => {} }
             *shared.lock() = None;
         });
-        Self { keeper_pid, outbox, waiting, _pump: AbortOnDropHandle::new(pump) }
+        Self { keeper_pid, outbox, waiting, called, _pump: AbortOnDropHandle::new(pump) }
     }
 
     /// `None` if the connection was lost.
@@ -232,6 +306,7 @@ impl Connection {
             );
             waiting.calls.insert(number, sender);
         }
+        self.called.notify_one();
         Ok(answer.await.ok())
     }
 }

@@ -12,6 +12,7 @@ mod peer;
 mod poll;
 pub mod protocol;
 mod record;
+pub mod rescue;
 mod sandbox;
 mod server;
 mod task;
@@ -49,16 +50,7 @@ fn run(dir: &Path) -> io::Result<()> {
     let single = SingleThreaded::check()?;
     let _ = rustix::process::setsid();
     single.close_inherited();
-    DirBuilder::new().recursive(true).mode(0o700).create(dir.join(record::DIR))?;
-    std::env::set_current_dir(dir)?;
-    let lock = File::create("lock")?;
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => return Ok(()),
-        locked => locked?,
-    }
-    let _ = std::fs::remove_file(SOCKET);
-    let listener = UnixListener::bind(SOCKET)?;
-    let log = File::options().create(true).append(true).open("keeper.log")?;
+    let Some(Home { lock, listener, log }) = Home::enter(dir)? else { return Ok(()) };
     rustix::thread::set_name(c"tarpan-keeper")?;
     single.continue_in_background()?;
     rustix::stdio::dup2_stderr(log)?;
@@ -68,7 +60,31 @@ fn run(dir: &Path) -> io::Result<()> {
         // A child is visible to its task before it has become the command, and must not lead to our files then.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     }
-    server::Server::new(single, listener)?.run()
+    server::Server::new(single, dir, lock, listener)?.run()
+}
+
+/// What a keeper holds in its directory.
+struct Home {
+    lock: File,
+    listener: UnixListener,
+    log: File,
+}
+
+impl Home {
+    /// Makes the directory and works in it from here on. `None` if another keeper has it.
+    fn enter(dir: &Path) -> io::Result<Option<Self>> {
+        DirBuilder::new().recursive(true).mode(0o700).create(dir.join(record::DIR))?;
+        std::env::set_current_dir(dir)?;
+        let lock = File::create("lock")?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked?,
+        }
+        let _ = std::fs::remove_file(SOCKET);
+        let listener = UnixListener::bind(SOCKET)?;
+        listener.set_nonblocking(true)?;
+        Ok(Some(Self { lock, listener, log: File::options().create(true).append(true).open("keeper.log")? }))
+    }
 }
 
 /// The soft limit on open files that this process began with, which tasks get.

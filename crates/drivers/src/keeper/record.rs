@@ -43,13 +43,21 @@ pub fn remove(id: &TaskId) {
     }
 }
 
+/// The records in a keeper's directory, for another process to look at.
+pub fn peek_all(home: &Path) -> impl Iterator<Item = Record> {
+    let files = fs::read_dir(home.join(DIR)).into_iter().flatten().flatten().map(|entry| entry.path());
+    let records = files.filter(|file| file.extension().is_some_and(|kind| kind == "record"));
+    records.filter_map(|file| serde_json::from_str(fs::read_to_string(file).ok()?.lines().next()?).ok())
+}
+
 impl Record {
     pub fn write(&self) -> io::Result<()> {
         fs::write(path(&self.id, "record"), encode(self)?)
     }
 
-    pub fn write_exit(&self, exit: &Exit, sync: bool) -> io::Result<()> {
-        let mut file = File::options().append(true).open(path(&self.id, "record"))?;
+    /// `home` is the keeper's directory.
+    pub fn write_exit(&self, home: &Path, exit: &Exit, sync: bool) -> io::Result<()> {
+        let mut file = File::options().append(true).open(home.join(path(&self.id, "record")))?;
         file.write_all(&encode(exit)?)?;
         if sync { file.sync_all() } else { Ok(()) }
     }

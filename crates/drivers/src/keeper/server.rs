@@ -1,24 +1,26 @@
 //! The keeper's event loop: answers the agent, reaps children, and hands each event to its task.
 //!
-//! Invariant: it sleeps without a timeout unless a task is being swept up, and exits when no task runs and no agent
-//! is connected.
+//! Invariant: it sleeps without a timeout unless a task is being swept up, and exits when no task runs, no agent
+//! is connected, and it knows nothing that is not on disk.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group};
 use serde::de::IgnoredAny;
 
-use super::launch;
 use super::peer::Peer;
 use super::poll::{Key, Poll, Source, Watched};
 use super::protocol::{Answer, Call, Launch, Message, Program, Request, VERSION};
 use super::record::{self, Record};
 use super::task::{Phase, Task};
+use super::{Home, launch};
 use crate::procfs::{self, Process};
 use crate::sys::{self, SingleThreaded};
 use crate::{ExitStatus, TaskId};
@@ -29,6 +31,8 @@ const SWEEP_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Server {
     single: SingleThreaded,
+    dir: PathBuf,
+    lock: File,
     boot_id: String,
     poll: Poll,
     listener: Watched<UnixListener>,
@@ -44,11 +48,12 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(single: SingleThreaded, listener: UnixListener) -> io::Result<Self> {
+    pub fn new(single: SingleThreaded, dir: &Path, lock: File, listener: UnixListener) -> io::Result<Self> {
         let poll = Poll::new()?;
-        listener.set_nonblocking(true)?;
         let mut server = Self {
             single,
+            dir: dir.to_owned(),
+            lock,
             boot_id: procfs::boot_id(),
             listener: poll.watch(listener, Source::Listener, 0)?,
             child_signals: poll.watch(single.take_over_signals()?, Source::Children, 0)?,
@@ -75,7 +80,7 @@ impl Server {
         loop {
             self.sweep();
             awaited_until = awaited_until.filter(|until| self.peers.is_empty() && Instant::now() < *until);
-            let idle = || self.tasks.values().all(|task| matches!(task.phase, Phase::Ended(_)));
+            let idle = || self.tasks.values().all(|task| matches!(task.phase, Phase::Ended(_)) && !task.is_unrecorded);
             if awaited_until.is_none() && self.peers.is_empty() && idle() {
                 return Ok(());
             }
@@ -110,7 +115,7 @@ impl Server {
     fn handle(&mut self, source: Source, key: Key) {
         match (source, self.tasks.get_mut(&key)) {
             (Source::Listener, _) => self.accept(),
-            (Source::Children, _) => self.reap(),
+            (Source::Children, _) => self.take_signals(),
             (Source::Peer, _) => self.serve(key),
             (Source::Stdout, Some(task)) => drop(task.drain(0, &mut self.buffer)),
             (Source::Stderr, Some(task)) => drop(task.drain(1, &mut self.buffer)),
@@ -120,7 +125,10 @@ impl Server {
                     self.answer_starters(key);
                 }
             }
-            (Source::Adopted, Some(_)) => self.exited(key, ExitStatus::Unknown),
+            (Source::Adopted, Some(task)) => {
+                let status = task.exit_of_adopted();
+                self.exited(key, status);
+            }
             (Source::Stdout | Source::Stderr | Source::Launch | Source::Adopted, None) => {}
         }
     }
@@ -260,8 +268,29 @@ impl Server {
         Ok(())
     }
 
+    fn take_signals(&mut self) {
+        let count = rustix::io::read(&self.child_signals.fd, &mut self.buffer[..]).unwrap_or(0);
+        // Each is a `struct signalfd_siginfo`, which begins with the signal's number.
+        let mut signals = self.buffer[..count].chunks(size_of::<libc::signalfd_siginfo>());
+        if signals.any(|signal| signal.starts_with(&libc::SIGHUP.to_ne_bytes()))
+            && let Err(error) = self.restore_home()
+        {
+            let _ = writeln!(io::stderr(), "cannot make the keeper's directory anew: {error}");
+        }
+        self.reap();
+    }
+
+    /// An agent that finds this process but not its socket asks for this.
+    fn restore_home(&mut self) -> io::Result<()> {
+        // The file may be the one that is still there.
+        self.lock.unlock()?;
+        let Some(Home { lock, listener, log }) = Home::enter(&self.dir)? else { return Ok(()) };
+        (self.lock, self.listener) = (lock, self.poll.watch(listener, Source::Listener, 0)?);
+        rustix::stdio::dup2_stderr(log)?;
+        self.tasks.values().try_for_each(|task| task.restore_record())
+    }
+
     fn reap(&mut self) {
-        let _ = rustix::io::read(&self.child_signals.fd, &mut self.buffer[..]);
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
             let by_signal = status.terminating_signal().map(ExitStatus::Signal);
             self.reaped(pid, status.exit_status().map(ExitStatus::Code).or(by_signal).unwrap_or(ExitStatus::Unknown));

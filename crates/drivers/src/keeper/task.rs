@@ -4,8 +4,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags};
@@ -17,7 +18,7 @@ use super::protocol::{Launch, TASK_VARIABLE, TaskInfo};
 use super::record::{self, Record};
 use crate::logs::{RotatingLog, STREAMS};
 use crate::procfs::Process;
-use crate::sys::SingleThreaded;
+use crate::sys::{self, SingleThreaded};
 use crate::{Exit, ExitStatus, TaskId};
 
 /// How long an exit waits for processes that SIGKILL does not end, such as those stuck on a dead disk.
@@ -33,6 +34,8 @@ pub struct Task {
     /// The connections and calls that wait for the start.
     pub starters: Vec<(Key, u64)>,
     pub stopping: bool,
+    /// Its exit could not be written down.
+    pub is_unrecorded: bool,
     outputs: [Option<Output>; 2],
     /// Set for a task that is not our child.
     adopted: Option<Watched<OwnedFd>>,
@@ -71,7 +74,17 @@ impl Output {
 impl Task {
     fn new(record: Record, outputs: [Option<Output>; 2]) -> Self {
         let (failure, starters) = (String::new(), Vec::new());
-        Self { record, phase: Phase::Running, launch: None, failure, starters, stopping: false, outputs, adopted: None }
+        Self {
+            record,
+            phase: Phase::Running,
+            launch: None,
+            failure,
+            starters,
+            stopping: false,
+            is_unrecorded: false,
+            outputs,
+            adopted: None,
+        }
     }
 
     /// On an error nothing is left of the attempt.
@@ -138,6 +151,12 @@ impl Task {
     pub fn adopt(record: Record, exit: Option<Exit>, boot_id: &str, poll: &Poll, key: Key) -> io::Result<Self> {
         let outputs = [0, 1].map(|stream| {
             let log = RotatingLog::unopened(record.logs.as_ref()?, STREAMS[stream]);
+            // A FIFO that was lost with the directory is still open in the task.
+            let (fifo, held) =
+                (record::path(&record.id, STREAMS[stream]), format!("/proc/{}/fd/{}", record.pid, stream + 1));
+            if fs::read_link(&held).is_ok_and(|to| to.to_string_lossy().contains(&*fifo.to_string_lossy())) {
+                let _ = std::os::unix::fs::symlink(held, fifo);
+            }
             Output::watch(&record.id, stream, log, poll, key).ok()
         });
         let mut task = Self::new(record, outputs);
@@ -154,6 +173,24 @@ impl Task {
             }
         }
         Ok(task)
+    }
+
+    /// How a task ended that is not our child. Whoever inherited it may or may not have reaped it yet.
+    pub fn exit_of_adopted(&self) -> ExitStatus {
+        let reaped = || sys::wait_status_of(self.adopted.as_ref()?.fd.as_fd()).map(ExitStatus::of_wait_status);
+        Process::exit_of_zombie(self.record.pid, self.record.start_time).or_else(reaped).unwrap_or(ExitStatus::Unknown)
+    }
+
+    /// Writes its record again, if that is gone.
+    pub fn restore_record(&self) -> io::Result<()> {
+        if record::path(&self.record.id, "record").exists() {
+            return Ok(());
+        }
+        self.record.write()?;
+        match self.phase {
+            Phase::Running => Ok(()),
+            Phase::Sweeping { exit, .. } | Phase::Ended(exit) => self.record.write_exit(Path::new(""), &exit, false),
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -215,7 +252,8 @@ impl Task {
         let failed = !status.success() && !self.stopping;
         let oom_killed = failed && self.record.context.cgroup.as_ref().is_some_and(|cgroup| cgroup.had_oom_kill());
         let exit = Exit { status, oom_killed, at: SystemTime::now() };
-        if let Err(error) = self.record.write_exit(&exit, sync) {
+        if let Err(error) = self.record.write_exit(Path::new(""), &exit, sync) {
+            self.is_unrecorded = true;
             let _ = writeln!(io::stderr(), "cannot record the exit of task {}: {error}", self.record.id);
         }
         self.begin_sweep(exit, fresh);

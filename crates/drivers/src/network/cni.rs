@@ -162,6 +162,12 @@ impl Attachment {
         Ok(())
     }
 
+    pub async fn remap(&mut self, ports: Vec<Port>) -> Result<(), DriverError> {
+        self.call("DEL", "portmap", &self.namespace).await?;
+        self.ports = ports;
+        self.call("ADD", "portmap", &self.namespace).await.map(drop)
+    }
+
     /// Store the attachment before going on with [`Self::remove_interface`], which frees the address for others.
     pub async fn remove_rules(&mut self) -> Result<(), DriverError> {
         if self.result.is_none() {

@@ -132,6 +132,12 @@ impl Networks {
         self.host.load(alloc_id).await.ok()??.network
     }
 
+    /// Maps an allocation's ports from their present addresses on the host. Its tasks are not disturbed.
+    pub async fn remap(&self, alloc_id: &str, ports: Vec<Port>) -> Result<(), DriverError> {
+        let (host, id) = (self.host.clone(), alloc_id.to_owned());
+        self.turns.run(alloc_id, async move { host.remap(&id, ports).await }).await
+    }
+
     /// An allocation without a network is no error.
     pub async fn destroy(&self, alloc_id: &str) -> Result<(), DriverError> {
         let (host, id) = (self.host.clone(), alloc_id.to_owned());
@@ -271,6 +277,14 @@ impl Host {
             .attachment
             .addresses()
             .ok_or_else(|| DriverError::Failed("the CNI plugin bridge gave no address".to_owned()))
+    }
+
+    async fn remap(&self, alloc_id: &str, ports: Vec<Port>) -> Result<(), DriverError> {
+        let is_mapped = |record: &Record| record.boot_id == procfs::boot_id() && record.attachment.result.is_some();
+        let Some(mut record) = self.load(alloc_id).await?.filter(is_mapped) else { return Ok(()) };
+        let _changing = self.changing.acquire().await;
+        record.attachment.remap(ports).await?;
+        self.save(&record).await
     }
 
     async fn destroy(&self, alloc_id: &str) -> Result<(), DriverError> {

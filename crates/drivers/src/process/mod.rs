@@ -5,6 +5,8 @@
 pub mod plan;
 mod streams;
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,11 +15,12 @@ use tarpan_model::driver::{DriverKind, ExecPlugin, RawExecPlugin, Signal};
 use tarpan_model::wildcard;
 
 use crate::cgroup::Cgroup;
-use crate::keeper::Client;
 use crate::keeper::protocol::{Answer, Program, Request, TASK_VARIABLE, TaskInfo};
+use crate::keeper::{Client, rescue};
+use crate::procfs::Process;
 use crate::{
     Driver, DriverError, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started,
-    TaskId, TaskSpec, Usage, blocking, is_root, lookup_user, procfs,
+    TaskId, TaskSpec, Usage, blocking, is_root, lookup_user, procfs, strays,
 };
 
 pub enum Plugin {
@@ -110,8 +113,45 @@ impl Driver for ProcessDriver {
             if let Some(why) = self.why_unusable() {
                 return Fingerprint::unusable(Health::Undetected, why);
             }
+            if *self.keeper.is_hung().borrow() {
+                return Fingerprint::unusable(Health::Unhealthy, "the keeper of processes does not answer");
+            }
             let off = matches!(&self.plugin, Plugin::RawExec(plugin) if plugin.no_cgroups);
             Fingerprint::healthy(self.kind(), [("cgroups", if off { "none" } else { Cgroup::version() }.to_owned())])
+        })
+    }
+
+    fn change(&self, last: Health) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            match last {
+                Health::Undetected => std::future::pending().await,
+                // The sender lives as long as the client does.
+                Health::Healthy => drop(self.keeper.is_hung().wait_for(|is_hung| *is_hung).await),
+                Health::Unhealthy if self.keeper.ping().await.is_ok() => {}
+                Health::Unhealthy => tokio::time::sleep(Duration::from_secs(2)).await,
+            }
+        })
+    }
+
+    /// Those of a keeper that still runs are dealt with when the keeper is first reached. This finds the orphans.
+    fn stop_strays<'a>(&'a self, _: &'a Path, mislaid: &'a [String]) -> Reply<'a, ()> {
+        Box::pin(async move {
+            self.keeper.ping().await?;
+            if mislaid.is_empty() {
+                return Ok(());
+            }
+            let mut marked = blocking(strays::marked).await?;
+            marked.retain(|(id, _)| mislaid.iter().any(|alloc| id.is_of(alloc)));
+            let is_kept =
+                |child: &Process| Process::read(child.parent).and_then(|it| rescue::directory_of(&it)).is_some();
+            let kept: BTreeSet<_> = marked.iter().filter(|(_, process)| is_kept(process)).map(|(id, _)| id).collect();
+            let mut orphans = BTreeSet::new();
+            for id in marked.iter().map(|(id, _)| id).filter(|id| !kept.contains(id)) {
+                if self.recover(id).await?.is_none() {
+                    orphans.insert(id.clone());
+                }
+            }
+            strays::stop(orphans).await
         })
     }
 

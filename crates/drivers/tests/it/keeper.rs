@@ -60,7 +60,8 @@ async fn the_next_keeper_adopts_tasks_and_admits_what_it_cannot_know() {
         kill(rig.keeper().unwrap()).await;
         release(&writer, "b");
     });
-    assert_eq!(exit.status, ExitStatus::Unknown);
+    // Which of the two depends on the kernel, and on whether the next keeper was there in time.
+    assert!(matches!(exit.status, ExitStatus::Unknown | ExitStatus::Code(0)), "{exit:?}");
     assert_eq!(log(&writer, "stdout"), "one\ntwo\n");
 }
 

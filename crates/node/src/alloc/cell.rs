@@ -3,6 +3,7 @@
 //! Invariant: each change is completed (what follows from it is worked out), saved and broadcast under one lock, so
 //! every listener and the journal see whole states, in order.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
@@ -40,7 +41,7 @@ struct Inner {
 
 impl Cell {
     /// Writes nothing until the first change.
-    pub fn new(machine: Arc<Machine>, mut state: AllocState) -> Self {
+    pub fn new(machine: Arc<Machine>, mut state: AllocState, journal: Journal) -> Self {
         clock::catch_up(&mut state, &Reading::now());
         settle(&machine, &mut state);
         let (id, state) = (state.plan.id, Arc::new(state));
@@ -51,7 +52,7 @@ impl Cell {
             stored: watch::Sender::new(0),
             latest_checks: LatestResults::default(),
             changes: Broadcaster::with_value(state.clone()),
-            inner: Mutex::new(Inner { state, journal: Some(Journal::of(&machine, id)), unsaved: true }),
+            inner: Mutex::new(Inner { state, unsaved: !journal.is_whole(), journal: Some(journal) }),
             machine,
         }
     }
@@ -60,7 +61,12 @@ impl Cell {
         self.inner.lock().state.clone()
     }
 
-    /// A full disk does not hold up the change: the next one, or [`Self::save`], tries again.
+    pub fn state_and_whether_saved(&self) -> (Arc<AllocState>, bool) {
+        let inner = self.inner.lock();
+        (inner.state.clone(), !inner.unsaved)
+    }
+
+    /// A full disk does not hold up the change, which is saved once the disk takes writes again.
     pub fn update<T>(&self, change: impl FnOnce(&mut AllocState) -> T) -> T {
         let mut inner = self.inner.lock();
         let mut state = AllocState::clone(&inner.state);
@@ -73,8 +79,11 @@ impl Cell {
             old.progress != state.progress || old.confirmed != state.confirmed || !Arc::ptr_eq(&old.plan, &state.plan);
         inner.unsaved |= differs;
         inner.state = Arc::new(state);
-        if let Err(error) = self.write(&mut inner) {
+        if let Err(error) = self.write(&mut inner)
+            && !self.machine.fitness.is_disk_down()
+        {
             tracing::warn!(alloc = %self.id, %error, "cannot save the state of an allocation");
+            self.machine.fitness.suspect_disk();
         }
         // Closed only when the allocation is destroyed, and then nobody needs to know.
         let _ = self.changes.send(inner.state.clone());
@@ -84,6 +93,26 @@ impl Cell {
     /// Makes sure that the next agent will find the present state.
     pub fn save(&self) -> io::Result<()> {
         self.write(&mut self.inner.lock())
+    }
+
+    /// Makes sure that the present state outlasts a power cut.
+    pub async fn sync(self: &Arc<Self>) -> io::Result<()> {
+        let cell = self.clone();
+        let syncing = self.machine.syncs.run(move || {
+            cell.save()?;
+            // The waits for the disk are outside the lock.
+            let with_journal =
+                |step: fn(&mut Journal) -> io::Result<File>| cell.inner.lock().journal.as_mut().map(step);
+            let synced = with_journal(Journal::open).map_or(Ok(()), |file| file?.sync_data());
+            synced.and_then(|()| with_journal(Journal::publish).map_or(Ok(()), |dir| dir?.sync_all())).inspect_err(
+                |_| {
+                    let mut inner = cell.inner.lock();
+                    inner.unsaved = true;
+                    inner.journal.iter_mut().for_each(Journal::distrust);
+                },
+            )
+        });
+        syncing.await.inspect_err(|_| self.machine.fitness.suspect_disk())
     }
 
     fn write(&self, inner: &mut Inner) -> io::Result<()> {

@@ -2,14 +2,20 @@
 //!
 //! A file is `TPNA`, a format byte, and frames: a length, a CRC-32 and MessagePack with named fields. The first frame
 //! is the job; of the others, the last whole one counts. A change appends a frame, so a kill at any moment leaves a
-//! readable file. Nothing is synced: only a reboot can lose a write, and after one the servers are asked first.
+//! readable file.
+//!
+//! Invariant: a file that cannot be read to its end says "may have run", never "has not run". Only that of a batch job
+//! is synced, before a task starts and after it has ended. Until its first sync it is named `ID.early`, so that what a
+//! power cut does to it then is known to hide no start.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use tarpan_model::Index;
 use tarpan_model::alloc::{AllocRecord, Allocation};
@@ -18,11 +24,12 @@ use tarpan_model::job::Job;
 
 use super::{AllocState, Plan, Progress};
 use crate::NodeError;
-use crate::files::allow_missing;
+use crate::files::{AllocDir, allow_missing};
 use crate::machine::Machine;
 
 const MAGIC: &[u8; 4] = b"TPNA";
 const FORMAT: u8 = 1;
+const EARLY: &str = "early";
 /// How much is appended before the file is written anew.
 const SLACK_BYTES: usize = 64 * 1024;
 
@@ -36,63 +43,143 @@ struct Saved<R, P> {
 
 pub(crate) struct Journal {
     path: PathBuf,
-    /// The job version in the file and the bytes appended after it, while the file is known to be whole.
-    written: Option<(Index, usize)>,
+    /// While the file is known to be whole.
+    written: Option<Written>,
 }
+
+#[derive(Clone, Copy)]
+struct Written {
+    /// The job version in the file.
+    revision: Index,
+    length: usize,
+    /// The length at which it is written anew.
+    limit: usize,
+}
+
+/// The allocations that could be read, and those that could not.
+type Loaded = (Vec<(AllocState, Journal)>, BTreeSet<AllocId>);
 
 impl Journal {
     fn dir(machine: &Machine) -> PathBuf {
         machine.config.state_dir.join("allocations")
     }
 
-    pub fn of(machine: &Machine, id: AllocId) -> Self {
-        Self { path: Self::dir(machine).join(id.to_string()), written: None }
+    /// `is_early` for an allocation of a batch job that is known not to have begun its work.
+    pub fn of(machine: &Machine, id: AllocId, is_early: bool) -> Self {
+        let path = Self::dir(machine).join(id.to_string());
+        Self { path: if is_early { path.with_extension(EARLY) } else { path }, written: None }
+    }
+
+    pub fn exists(machine: &Machine, id: AllocId) -> bool {
+        Self::of(machine, id, false).path.exists()
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.written.is_some()
+    }
+
+    /// Has the file written anew: after a failed sync the kernel may have dropped what it could not write.
+    pub fn distrust(&mut self) {
+        self.written = None;
+    }
+
+    fn is_early(&self) -> bool {
+        self.path.extension().is_some()
     }
 
     pub fn append(&mut self, state: &AllocState, boot: &str) -> io::Result<()> {
         let confirmed_in = state.confirmed.then(|| boot.to_owned());
         let saved = frame(&Saved { record: &state.plan.record, progress: &state.progress, confirmed_in })?;
         let revision = state.plan.job_revision;
-        let appended = match self.written.take() {
-            Some((written, appended)) if written == revision && appended < SLACK_BYTES => {
-                File::options().append(true).open(&self.path)?.write_all(&saved)?;
-                appended + saved.len()
-            }
-            _ => {
-                let draft = self.path.with_extension("new");
-                let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-                file.write_all(&[&MAGIC[..], &[FORMAT], &frame(&state.plan.job)?, &saved].concat())?;
-                fs::rename(draft, &self.path)?;
-                0
-            }
+        let Some(written) = self.written.take().filter(|it| it.revision == revision && it.length < it.limit) else {
+            return self.rewrite(state, &saved);
         };
-        self.written = Some((revision, appended));
+        let mut file = match File::options().append(true).open(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return self.rewrite(state, &saved),
+            file => file?,
+        };
+        // Half a frame would be taken for damage.
+        file.write_all(&saved)
+            .inspect_err(|_| self.written = file.set_len(written.length as u64).ok().map(|()| written))?;
+        self.written = Some(Written { length: written.length + saved.len(), ..written });
         Ok(())
+    }
+
+    fn rewrite(&mut self, state: &AllocState, saved: &[u8]) -> io::Result<()> {
+        let bytes = [&MAGIC[..], &[FORMAT], &frame(&state.plan.job)?, saved].concat();
+        let has_begun = !self.is_early() || state.progress.tasks.iter().any(|task| task.begun_in.is_some());
+        let draft = self.path.with_extension("new");
+        let write = || {
+            self.path.parent().map_or(Ok(()), |dir| fs::DirBuilder::new().recursive(true).mode(0o700).create(dir))?;
+            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(&bytes)?;
+            if state.plan.job.kind.is_batch() && has_begun {
+                // It takes the place of a file that may have been synced.
+                file.sync_data()?;
+            }
+            fs::rename(&draft, &self.path)
+        };
+        write().inspect_err(|_| _ = fs::remove_file(&draft))?;
+        let (revision, length) = (state.plan.job_revision, bytes.len());
+        self.written = Some(Written { revision, length, limit: length + SLACK_BYTES });
+        Ok(())
+    }
+
+    /// The file, to be synced.
+    pub fn open(&mut self) -> io::Result<File> {
+        File::open(&self.path)
+    }
+
+    /// Gives a file that has been synced its lasting name. Returns its directory, to be synced in turn.
+    pub fn publish(&mut self) -> io::Result<File> {
+        if self.is_early() {
+            fs::rename(&self.path, self.path.with_extension(""))?;
+            self.path.set_extension("");
+        }
+        File::open(self.path.parent().ok_or(io::ErrorKind::NotFound)?)
     }
 
     pub fn remove(self) -> io::Result<()> {
         allow_missing(fs::remove_file(self.path))
     }
 
-    /// Every allocation that an earlier agent saved. A file that a power cut ruined is dropped: if the servers still
-    /// want that allocation, they send it again.
-    pub fn load_all(machine: &Machine) -> Result<Vec<AllocState>, NodeError> {
+    /// Every allocation that an earlier agent saved, and those of which only a ruined file or a directory is left.
+    pub fn load_all(machine: &Machine) -> Result<Loaded, NodeError> {
         let dir = Self::dir(machine);
-        let entries = fs::create_dir_all(&dir).and_then(|()| fs::read_dir(&dir)).map_err(NodeError::at(&dir))?;
-        let (mut states, mut jobs, mut ruined) = (Vec::new(), Vec::new(), Vec::new());
-        for entry in entries {
+        if !dir.exists() {
+            fs::create_dir_all(&dir).map_err(NodeError::at(&dir))?;
+            // A synced file is lost with a directory that is not. Those higher up may not be the agent's to read.
+            dir.ancestors().skip(1).take(3).for_each(|dir| _ = File::open(dir).and_then(|dir| dir.sync_all()));
+        }
+        let (mut states, mut jobs) = (Vec::new(), Vec::new());
+        let (mut mislaid, mut sound): (BTreeSet<_>, _) =
+            (AllocDir::list(&machine.config.alloc_dir).collect(), Vec::new());
+        for entry in fs::read_dir(&dir).map_err(NodeError::at(&dir))? {
             let path = entry.map_err(NodeError::at(&dir))?.path();
-            let is_draft = path.extension().is_some();
-            match if is_draft { None } else { load(&path, &machine.boot, &mut jobs)? } {
-                Some(state) => states.push(state),
-                None => ruined.push(path),
+            let Some(id) = path.file_stem().and_then(|stem| stem.to_str()?.parse::<AllocId>().ok()) else { continue };
+            let is_early = path.extension().is_some_and(|it| it == EARLY) && !Self::exists(machine, id);
+            let is_draft = path.extension().is_some() && !is_early;
+            let Some((mut state, written)) = (if is_draft { None } else { load(&path, &machine.boot, &mut jobs)? })
+            else {
+                if is_draft || is_early {
+                    sound.extend(is_early.then_some(id));
+                    fs::remove_file(&path).map_err(NodeError::at(&path))?;
+                } else {
+                    mislaid.insert(id);
+                }
+                continue;
+            };
+            if is_early {
+                state.progress.tasks.iter_mut().for_each(|task| task.begun_in = None);
+            } else if written.is_none() {
+                tracing::warn!(file = %path.display(), "the end of an allocation's journal is damaged");
+                state.progress.tasks.iter_mut().for_each(|task| task.is_mislaid = !task.is_dead());
             }
+            sound.push(id);
+            states.push((state, Self { path, written }));
         }
-        for path in ruined {
-            tracing::warn!(file = %path.display(), "dropping a half-written record of an allocation");
-            fs::remove_file(&path).map_err(NodeError::at(&path))?;
-        }
-        Ok(states)
+        sound.iter().for_each(|id| _ = mislaid.remove(id));
+        Ok((states, mislaid))
     }
 
     /// Fails as [`Self::load_all`] would, and changes nothing.
@@ -111,26 +198,39 @@ fn frame(value: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok([&length.to_le_bytes()[..], &crc32fast::hash(&body).to_le_bytes(), &body].concat())
 }
 
-/// Ends at the first frame that is cut short or damaged.
-fn frames(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let (length, rest) = bytes.split_first_chunk()?;
-        let (sum, rest) = rest.split_first_chunk()?;
-        let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        bytes = rest;
-        (!body.is_empty() && crc32fast::hash(body) == u32::from_le_bytes(*sum)).then_some(body)
-    })
+/// The body of the frame that `bytes` begin with, if that is whole, and what follows it.
+fn unframe(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (sum, rest) = rest.split_first_chunk()?;
+    let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    (!body.is_empty() && crc32fast::hash(body) == u32::from_le_bytes(*sum)).then_some((body, rest))
 }
 
-/// `jobs` holds the versions read so far, which siblings share.
-fn load(path: &Path, boot: &str, jobs: &mut Vec<Arc<Job>>) -> Result<Option<AllocState>, NodeError> {
-    let bytes = fs::read(path).map_err(NodeError::at(path))?;
+/// The last whole frame, and whether it ends the file. Each is a whole state, so damage before it loses nothing.
+fn last_frame(mut bytes: &[u8]) -> Option<(&[u8], bool)> {
+    let mut last = None;
+    while let Some((_, one_on)) = bytes.split_first() {
+        let found = unframe(bytes);
+        last = found.map(|(body, rest)| (body, rest.is_empty())).or(last);
+        bytes = found.map_or(one_on, |(_, rest)| rest);
+    }
+    last
+}
+
+/// `jobs` holds the versions read so far, which siblings share. `None` if the file is ruined, and no `Written` if
+/// later states may be lost.
+fn load(path: &Path, boot: &str, jobs: &mut Vec<Arc<Job>>) -> Result<Option<(AllocState, Option<Written>)>, NodeError> {
+    let bytes = match fs::read(path) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => return Ok(None),
+        bytes => bytes.map_err(NodeError::at(path))?,
+    };
     let Some((&found, rest)) = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first) else { return Ok(None) };
     if found > FORMAT {
         return Err(NodeError::NewerFormat { path: path.to_owned(), found });
     }
-    let mut frames = frames(rest);
-    let Some((job, saved)) = frames.next().zip(frames.last()) else { return Ok(None) };
+    let Some((job, states)) = unframe(rest) else { return Ok(None) };
+    let Some((saved, is_last)) = last_frame(states) else { return Ok(None) };
+    let (length, limit) = (bytes.len(), job.len() + saved.len() + SLACK_BYTES);
     // Whole frames that cannot be read are not a power cut's doing, and their tasks may well be running.
     let unreadable = |error: String| NodeError::File { path: path.to_owned(), source: io::Error::other(error) };
     let Saved::<AllocRecord, Progress> { record, progress, confirmed_in } =
@@ -148,7 +248,8 @@ fn load(path: &Path, boot: &str, jobs: &mut Vec<Arc<Job>>) -> Result<Option<Allo
     if plan.tasks().count() != progress.tasks.len() {
         return Err(unreadable("its tasks are not those of its job".to_owned()));
     }
-    Ok(Some(AllocState::resumed(plan, progress, confirmed_in.as_deref() == Some(boot))))
+    let written = is_last.then_some(Written { revision: plan.job_revision, length, limit });
+    Ok(Some((AllocState::resumed(plan, progress, confirmed_in.as_deref() == Some(boot)), written)))
 }
 
 #[cfg(test)]
@@ -161,7 +262,7 @@ mod tests {
     fn saved_rounds(machine: &Machine, rounds: u32, boot: &str) -> PathBuf {
         Journal::load_all(machine).unwrap();
         let mut state = fixture::state(json!({"Tasks": [{"Name": "t", "Config": {"args": ["a", 1]}}]}));
-        let mut journal = Journal::of(machine, state.plan.id);
+        let mut journal = Journal::of(machine, state.plan.id, false);
         for round in 1..=rounds {
             state.progress.round = round;
             journal.append(&state, boot).unwrap();
@@ -177,10 +278,26 @@ mod tests {
         let mut seen = Vec::new();
         for length in (0..bytes.len()).step_by(7).chain([bytes.len()]) {
             fs::write(&path, &bytes[..length]).unwrap();
-            seen.push(Journal::load_all(&machine).unwrap().first().map(|state| state.progress.round));
+            seen.push(Journal::load_all(&machine).unwrap().0.first().map(|(state, _)| state.progress.round));
         }
         seen.dedup();
         assert_eq!(seen, [None, Some(1), Some(2), Some(3)]);
+    }
+
+    #[test]
+    fn no_flipped_bit_passes_an_older_state_off_as_the_last() {
+        let (_dir, machine) = fixture::machine();
+        let path = saved_rounds(&machine, 3, &machine.boot);
+        let (whole, mut seen) = (fs::read(&path).unwrap(), BTreeSet::new());
+        for at in (0..whole.len()).filter(|at| *at != MAGIC.len()) {
+            let mut bytes = whole.clone();
+            bytes[at] ^= 1 << (at % 8);
+            fs::write(&path, bytes).unwrap();
+            let (states, mislaid) = Journal::load_all(&machine).unwrap();
+            let state = states.first().map(|(state, _)| (state.progress.round, state.task(0).is_mislaid));
+            seen.insert((state, mislaid.len()));
+        }
+        assert_eq!(Vec::from_iter(seen), [(None, 1), (Some((2, true)), 0), (Some((3, false)), 0)]);
     }
 
     #[test]
@@ -188,11 +305,11 @@ mod tests {
         let (_dir, machine) = fixture::machine();
         let path = saved_rounds(&machine, 500, &machine.boot);
         assert!(fs::metadata(path).unwrap().len() < 2 * SLACK_BYTES as u64);
-        let state = Journal::load_all(&machine).unwrap().remove(0);
+        let state = Journal::load_all(&machine).unwrap().0.remove(0).0;
         assert_eq!((state.progress.round, state.confirmed), (500, true));
 
         saved_rounds(&machine, 1, "an earlier boot");
-        assert!(!Journal::load_all(&machine).unwrap()[0].confirmed);
+        assert!(!Journal::load_all(&machine).unwrap().0[0].0.confirmed);
     }
 
     #[test]

@@ -24,6 +24,11 @@ pub fn is_lasting(task: &Task) -> bool {
     task.lifecycle.is_none() || is_sidecar(task)
 }
 
+/// It does the work of a batch job, which must not be done twice.
+pub fn is_batch_work(state: &AllocState, number: usize) -> bool {
+    state.plan.job.kind.is_batch() && !is_sidecar(state.plan.task(number))
+}
+
 /// Whether a task still belongs to the round before a restart of all tasks.
 pub fn is_behind(state: &AllocState, record: &TaskRecord) -> bool {
     record.round < state.progress.round
@@ -38,7 +43,9 @@ pub fn ending(state: &AllocState) -> Option<Ending> {
     if !state.plan.is_live() || state.progress.forgotten {
         return Some(Ending::Stopped);
     }
-    if let Some((task, _)) = state.tasks().find(|(_, record)| record.state.failed) {
+    // One that may have succeeded is no reason to cut the others' work short, unless they depend on it.
+    let is_fatal = |task, record: &TaskRecord| !record.state.in_doubt || hook(task) == Some(Hook::Prestart);
+    if let Some((task, _)) = state.tasks().find(|(task, record)| record.state.failed && is_fatal(task, record)) {
         return Some(Ending::TaskFailed(task.name.clone()));
     }
     let has_ended = |record: &TaskRecord| record.is_dead() && !is_behind(state, record);

@@ -12,7 +12,9 @@ mod journal;
 pub(crate) mod lifecycle;
 mod plan;
 mod predecessor;
+pub(crate) mod readdress;
 mod runner;
+pub(crate) mod salvage;
 mod state;
 mod sticky;
 

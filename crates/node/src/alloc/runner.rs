@@ -15,10 +15,10 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::{Nanos, Timestamp};
 use tokio::time::{sleep, timeout};
 
-use super::{Cell, Ending, Stage, health, lifecycle, predecessor, sticky};
+use super::{Cell, Ending, Stage, health, lifecycle, predecessor, readdress, salvage, sticky};
 use crate::agent::Node;
 use crate::files::{remove_tree, slowly};
-use crate::{services, task, uplink};
+use crate::{machine, services, task, uplink};
 
 /// How long a stop waits for the servers to take services out of the catalogue.
 const WITHDRAWAL_WAIT: Duration = Duration::from_secs(2);
@@ -45,8 +45,11 @@ async fn live(node: &Arc<Node>, cell: &Arc<Cell>) {
     if cell.state().is_released() {
         return;
     }
-    let is_resumed = cell.state().progress.stage != Stage::Waiting;
     let work = async {
+        if cell.state().progress.tasks.iter().any(|task| task.is_mislaid) {
+            Box::pin(salvage::find_runs(node, cell)).await;
+        }
+        let is_resumed = cell.state().progress.stage != Stage::Waiting;
         if !is_resumed {
             Box::pin(set_up(node, cell)).await;
         }
@@ -59,6 +62,7 @@ async fn live(node: &Arc<Node>, cell: &Arc<Cell>) {
             stop_when_cut_off(node, cell),
             health::track(cell),
             crate::restarts::follow(node, cell),
+            readdress::follow(node, cell),
             services::check(node, cell)
         );
         pending::<Infallible>().await
@@ -76,6 +80,7 @@ async fn live(node: &Arc<Node>, cell: &Arc<Cell>) {
 async fn set_up(node: &Node, cell: &Cell) {
     let ready = async {
         cell.until(|state| state.confirmed).await;
+        node.roster.mislaid.settled().await;
         predecessor::wait(node, cell).await;
     };
     let outcome = tokio::select! {
@@ -84,6 +89,7 @@ async fn set_up(node: &Node, cell: &Cell) {
         () = cell.until(|state| state.is_ending()) => None,
         () = ready => Some(make_room(node, cell).await),
     };
+    let is_displaced = matches!(outcome, Some(Err(_))) && is_node_to_blame(node, cell).await;
     cell.update(|state| {
         state.progress.stage = Stage::Running;
         let is_cut_off = state.progress.ending == Some(Ending::Disconnected);
@@ -93,13 +99,24 @@ async fn set_up(node: &Node, cell: &Cell) {
                 tasks.for_each(|task| task.note(TaskEventType::Setup, "Building Task Directory"));
                 state.progress.address = address;
             }
-            Some(Err(why)) => tasks.for_each(|task| task.fail(TaskEventType::SetupFailure, &why)),
+            Some(Err(why)) => tasks.for_each(|task| {
+                task.fail(TaskEventType::SetupFailure, &why);
+                task.state.displaced = is_displaced;
+            }),
             None => tasks.for_each(|task| {
                 task.note(TaskEventType::Killed, "Task stopped while it waited to start");
                 task.end(is_cut_off, Timestamp::now());
             }),
         }
     });
+}
+
+async fn is_node_to_blame(node: &Node, cell: &Cell) -> bool {
+    let mut is_to_blame = machine::examine_disk(node).await;
+    for task in cell.state().plan.tasks() {
+        is_to_blame = is_to_blame || machine::examine_driver(node, task.driver).await;
+    }
+    is_to_blame
 }
 
 /// Makes the directory and the network, and gives the allocation's own address.
@@ -183,6 +200,10 @@ async fn release(node: &Node, cell: &Cell) {
         for _ in 0..RELEASE_TRIES {
             let Err(error) = node.drivers.networks().destroy(&cell.id.to_string()).await else { break };
             tracing::warn!(alloc = %cell.id, %error, "cannot remove an allocation's network");
+            if state.plan.tasks().any(|task| node.machine.fitness.is_driver_down(task.driver)) {
+                // It is swept when the driver returns.
+                break;
+            }
             sleep(backoff.next_delay()).await;
         }
     }

@@ -1,6 +1,6 @@
 //! A whole picture of one allocation at one moment.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +50,9 @@ pub(crate) struct Progress {
     pub services: Vec<ServiceInstance>,
     pub address: Option<IpAddr>,
     pub trial: Option<Trial>,
+    /// Where its ports were before the node's address changed, until its tasks have followed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_ports: Vec<SocketAddr>,
     /// It has taken over the sticky data of those before it.
     pub took_disk: bool,
     /// A successor has taken over its sticky data.

@@ -70,6 +70,22 @@ impl Env {
         env
     }
 
+    /// The same with the node's present addresses, for the services of a task that goes on running.
+    pub fn readdressed(&self, machine: &Machine, state: &AllocState) -> Self {
+        let mut env = Self { node: machine.info(), ..self.clone() };
+        for port in &state.plan.reservation.ports {
+            env.set_host_address(&port.label, SocketAddr::new(port.host_ip, port.value));
+        }
+        env
+    }
+
+    fn set_host_address(&mut self, label: &str, host: SocketAddr) {
+        for side in ["", "HOST_"] {
+            self.set_labelled(&format!("{side}IP"), label, host.ip());
+            self.set_labelled(&format!("{side}ADDR"), label, host);
+        }
+    }
+
     fn of_alloc(machine: &Machine, state: &AllocState) -> Self {
         let (plan, job) = (&state.plan, &state.plan.job);
         let mut env = Self { vars: Labels::new(), node: machine.info(), region: machine.config.region.clone() };
@@ -94,10 +110,7 @@ impl Env {
 
     fn set_port(&mut self, label: &str, host: SocketAddr, to: Option<u16>, own_address: Option<IpAddr>) {
         let inner = to.unwrap_or(host.port());
-        for side in ["", "HOST_"] {
-            self.set_labelled(&format!("{side}IP"), label, host.ip());
-            self.set_labelled(&format!("{side}ADDR"), label, host);
-        }
+        self.set_host_address(label, host);
         self.set_labelled("HOST_PORT", label, host.port());
         self.set_labelled("PORT", label, inner);
         self.set_labelled("ALLOC_PORT", label, inner);

@@ -24,6 +24,23 @@ impl AllocDir {
         Self(parent.join(id.to_string()))
     }
 
+    /// The allocations that have a directory in `parent`.
+    pub fn list(parent: &Path) -> impl Iterator<Item = AllocId> {
+        fs::read_dir(parent)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    }
+
+    /// Removes it, and the secrets of whatever tasks it has.
+    pub fn remove(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            tarpan_drivers::unmount_secrets(&entry.path().join(SECRETS))?;
+        }
+        remove_tree(&self.0)
+    }
+
     /// Whether a task of this name can have a directory.
     pub fn fits(task: &str) -> bool {
         !matches!(task, "" | "." | ".." | SHARED) && !task.contains(['/', '\0'])

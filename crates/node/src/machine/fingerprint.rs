@@ -68,7 +68,7 @@ pub(super) fn take(config: &NodeConfig, id: NodeId) -> Result<NodeInfo, NodeErro
         ("tarpan.version", env!("CARGO_PKG_VERSION").to_owned()),
         ("unique.advertise.address", config.http_addr.clone()),
         ("unique.hostname", hostname.to_string()),
-        ("unique.network.ip-address", default_network.map(|network| network.address.to_string()).unwrap_or_default()),
+        (super::addresses::ATTRIBUTE, default_network.map(|network| network.address.to_string()).unwrap_or_default()),
         ("unique.storage.bytesfree", disk_free.to_string()),
         ("unique.storage.bytestotal", disk_total.to_string()),
         ("unique.storage.volume", disk.device),

@@ -1,18 +1,19 @@
 //! A node's id and secret.
 //!
-//! Invariant: they are durable before any server hears them, and never change afterwards.
+//! Invariant: they are durable before any server hears them, and never change afterwards. A copy lies beside the
+//! allocations, so that they outlast the loss of the state directory.
 
-use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fs, io};
 
 use bytes::Bytes;
 use ring::rand::SecureRandom;
 use tarpan_model::id::NodeId;
 
-use crate::files::replace_durably;
+use crate::files::{AllocDir, replace_durably};
 use crate::uplink::MembershipFile;
 use crate::{NodeConfig, NodeError};
-
-const FILE: &str = "identity";
 
 pub(crate) struct Identity {
     pub id: NodeId,
@@ -25,27 +26,62 @@ pub fn node_id(config: &NodeConfig) -> Result<NodeId, NodeError> {
     Ok(Identity::load(config)?.id)
 }
 
+fn path(config: &NodeConfig) -> PathBuf {
+    config.state_dir.join("identity")
+}
+
+fn spare_path(config: &NodeConfig) -> PathBuf {
+    config.alloc_dir.join(".identity")
+}
+
 impl Identity {
     pub(super) fn load(config: &NodeConfig) -> Result<Self, NodeError> {
         if let Some(identity) = Self::read(config)? {
             return Ok(identity);
         }
-        let path = config.state_dir.join(FILE);
-        MembershipFile::begin(&config.state_dir).map_err(NodeError::at(&config.state_dir))?;
-        let identity = Self::random().map_err(NodeError::at(&path))?;
-        let text = format!("{}\n{}\n", identity.id, hex::encode(&identity.secret));
-        replace_durably(&path, text.as_bytes()).map_err(NodeError::at(&path))?;
+        let (path, spare) = (path(config), Self::spare(config));
+        if spare.is_none() {
+            MembershipFile::begin(&config.state_dir).map_err(NodeError::at(&config.state_dir))?;
+        }
+        let identity = spare.map_or_else(Self::random, Ok).map_err(NodeError::at(&path))?;
+        replace_durably(&path, identity.text().as_bytes()).map_err(NodeError::at(&path))?;
         Ok(identity)
     }
 
     /// `None` for a node that has never run.
     pub(super) fn read(config: &NodeConfig) -> Result<Option<Self>, NodeError> {
-        let path = config.state_dir.join(FILE);
-        match std::fs::read_to_string(&path) {
+        let path = path(config);
+        match fs::read_to_string(&path) {
             Ok(text) => Self::parse(&text).map(Some).ok_or(NodeError::DamagedIdentity { path }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(source) => Err(NodeError::File { path, source }),
         }
+    }
+
+    /// Only beside allocations, which may still run. Without any, a node that has lost its state is simply a new one.
+    fn spare(config: &NodeConfig) -> Option<Self> {
+        AllocDir::list(&config.alloc_dir).next()?;
+        let spare = Self::parse(&fs::read_to_string(spare_path(config)).ok()?)?;
+        tracing::warn!(node = %spare.id, "the node's state is lost; it takes its id from beside its allocations");
+        Some(spare)
+    }
+
+    pub(super) fn keep_spare(&self, config: &NodeConfig) {
+        let (path, text) = (spare_path(config), self.text());
+        if fs::read_to_string(&path).ok().as_ref() != Some(&text)
+            && let Err(error) = replace_durably(&path, text.as_bytes())
+        {
+            tracing::warn!(file = %path.display(), %error, "cannot keep a copy of the node's id");
+        }
+    }
+
+    /// For how long the state directory has had it.
+    pub fn age(config: &NodeConfig) -> Duration {
+        path(config).metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok()).unwrap_or_default()
+    }
+
+    fn text(&self) -> String {
+        format!("{}\n{}\n", self.id, hex::encode(&self.secret))
     }
 
     fn parse(text: &str) -> Option<Self> {

@@ -1,10 +1,13 @@
 //! The machine that a node runs on: who it is, and what it has.
 //!
-//! Invariant: one agent at a time holds a state directory. Nothing here asks the network.
+//! Invariant: one agent at a time holds a state directory, and a directory of allocations. Nothing here asks the network.
 
+mod addresses;
 mod check;
+mod disk;
 mod drivers;
 mod fingerprint;
+mod fitness;
 mod identity;
 mod meta;
 pub(crate) mod procfs;
@@ -19,11 +22,16 @@ use tarpan_model::Labels;
 use tarpan_model::node::NodeInfo;
 use tokio::sync::watch;
 
+pub use self::addresses::AddressFinder;
+pub(crate) use self::addresses::follow_addresses;
 pub use self::check::check;
-pub(crate) use self::drivers::{follow_driver, learn_bridge};
-use self::identity::Identity;
+pub(crate) use self::disk::{examine_disk, watch_disk};
+pub(crate) use self::drivers::{examine_driver, follow_driver, learn_bridge, sweep};
+pub(crate) use self::fitness::{Fitness, Readiness};
+pub(crate) use self::identity::Identity;
 pub use self::identity::node_id;
 use self::meta::DynamicMeta;
+use crate::files::Disk;
 use crate::{NodeConfig, NodeError};
 
 pub(crate) struct Machine {
@@ -34,17 +42,21 @@ pub(crate) struct Machine {
     pub boot: String,
     /// What process tasks inherit from the agent.
     pub host_env: Labels,
+    pub fitness: Fitness,
+    /// Apart from the other file work, which must not queue behind a slow sync.
+    pub syncs: Disk,
     info: watch::Sender<Arc<NodeInfo>>,
     meta: Mutex<DynamicMeta>,
-    _lock: File,
+    _locks: [File; 2],
 }
 
 impl Machine {
     pub fn open(mut config: NodeConfig) -> Result<Self, NodeError> {
         config.state_dir = make_dir(&config.state_dir, 0o700)?;
         config.alloc_dir = make_dir(&config.alloc_dir, 0o711)?;
-        let lock = lock(&config.state_dir)?;
+        let locks = [lock(&config.state_dir)?, lock_allocs(&config.alloc_dir)?];
         let identity = Identity::load(&config)?;
+        identity.keep_spare(&config);
         let meta = meta::load(&config)?;
         let info = NodeInfo { meta: meta::effective(&config.meta, &meta), ..fingerprint::take(&config, identity.id)? };
         let text =
@@ -54,9 +66,11 @@ impl Machine {
             boot: procfs::read("/proc/sys/kernel/random/boot_id"),
             info: watch::Sender::new(Arc::new(info)),
             meta: Mutex::new(meta),
+            fitness: Fitness::default(),
+            syncs: Disk::new(),
             config,
             identity,
-            _lock: lock,
+            _locks: locks,
         })
     }
 
@@ -95,6 +109,16 @@ fn lock(state_dir: &Path) -> Result<File, NodeError> {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(NodeError::InUse { path: state_dir.to_owned() }),
         Err(TryLockError::Error(source)) => Err(NodeError::File { path, source }),
+    }
+}
+
+/// Whoever holds it takes all that runs in it for its own.
+fn lock_allocs(alloc_dir: &Path) -> Result<File, NodeError> {
+    let dir = File::open(alloc_dir).map_err(NodeError::at(alloc_dir))?;
+    match dir.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(NodeError::InUse { path: alloc_dir.to_owned() }),
+        // Not every file system can lock a directory.
+        Ok(()) | Err(TryLockError::Error(_)) => Ok(dir),
     }
 }
 

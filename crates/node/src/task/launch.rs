@@ -1,20 +1,20 @@
 //! Readies a task and starts it: network, directories, identity, payload, artifacts, templates, driver.
 //!
-//! Invariant: each step can be repeated, and none waits on a timer or a sync unless the job asks for something slow.
+//! Invariant: each step can be repeated, and none waits on a timer or a sync unless the job asks for something slow, or
+//! is a batch job.
 
 use tarpan_drivers::{DriverError, Started, lookup_user};
 use tarpan_model::driver::DriverKind;
 use tarpan_model::job::Task;
 use tarpan_model::task_state::TaskEventType::{self, ArtifactDownloadFailed, SetupFailure};
-use tarpan_model::time::{Nanos, Timestamp};
 
 use super::runner::Runner;
 use super::{Failure, spec};
 use crate::alloc::lifecycle;
-use crate::artifact;
 use crate::env::Env;
 use crate::files::{Ownership, slowly};
 use crate::templates::{Feeds, Templates};
+use crate::{artifact, machine};
 
 /// A task that has started, with what it was started from.
 pub(super) struct Launched {
@@ -24,15 +24,9 @@ pub(super) struct Launched {
 }
 
 impl Runner<'_> {
-    /// Waits for the task's turn first. If it fails or is dropped, the driver's `destroy` removes what was begun.
+    /// If it fails or is dropped, the driver's `destroy` removes what was begun.
     pub(super) async fn launch(&self, feeds: &mut Feeds) -> Result<Launched, Failure> {
         let Self { node, cell, number, .. } = *self;
-        let delay = cell.state().task(number).restart_at.map(|at| at - Timestamp::now());
-        if let Some(delay) = delay.filter(|delay| *delay > Nanos::ZERO) {
-            tokio::time::sleep(delay.to_std()).await;
-        }
-        cell.until(|state| lifecycle::may_start(state, number)).await;
-
         let network = Box::pin(spec::network(node, &cell.state())).await?;
         let address = network.as_ref().map(|network| network.ip);
         if address != cell.state().progress.address {
@@ -44,8 +38,16 @@ impl Runner<'_> {
         let mut env = Env::of_task(&node.machine, &state, task);
         self.permit(task, &env).await?;
         let (dir, name, secrets_mb) = (cell.dir.clone(), task.name.clone(), task.resources.secrets_mb);
-        let readied = node.disk.run(move || dir.ready_task(&name, secrets_mb)).await;
+        let tasks = state.plan.task_names();
+        let readied = node.disk.run(move || {
+            // Directories are not synced, so a power cut can take them and leave the journal.
+            if !dir.task(&name).exists() {
+                dir.create(&tasks)?;
+            }
+            dir.ready_task(&name, secrets_mb)
+        });
         readied
+            .await
             .map_err(|error| Failure::passing(SetupFailure, format!("cannot ready the task's directory: {error}")))?;
         Box::pin(self.hand_identity(task, &mut env)).await?;
         if !state.task(number).supplied && (task.dispatch_payload.is_some() || !task.artifacts.is_empty()) {
@@ -62,11 +64,25 @@ impl Runner<'_> {
         let mut spec = spec::task(&node.machine.info(), &state, number, &cell.dir, &env)?;
         spec.network = network;
         self.point_at_name_server(&mut spec);
-        // A run that the next agent did not know of could happen twice.
-        cell.save()
+        self.record_intent()
+            .await
             .map_err(|error| Failure::passing(SetupFailure, format!("cannot save the task's state: {error}")))?;
         let progress = |message| self.note(TaskEventType::Driver, message);
         Ok(Launched { started: self.driver.start(&spec, &progress).await?, env, templates })
+    }
+
+    /// A run that the next agent did not know of could happen twice.
+    async fn record_intent(&self) -> std::io::Result<()> {
+        let Self { node, cell, number, .. } = *self;
+        if !lifecycle::is_batch_work(&cell.state(), number) {
+            return cell.save();
+        }
+        // Once the start has been tried, only the driver can tell that it failed, and until then the work cannot move.
+        if machine::examine_driver(node, self.driver.kind()).await {
+            return Err(std::io::Error::other("its driver is down"));
+        }
+        cell.update(|state| state.task_mut(number).begun_in = Some(node.machine.boot.clone()));
+        cell.sync().await
     }
 
     /// Takes up a task that an earlier agent started. What fails here must not harm it.
@@ -75,8 +91,10 @@ impl Runner<'_> {
         let mut env = Env::of_task(&self.node.machine, &state, state.plan.task(self.number));
         self.recall_identity(state.plan.task(self.number), &mut env).await;
         let complain = |failure: Failure| self.note(failure.kind, failure.message);
-        let templates = Templates::load(self.node, self.cell, self.number, &env).await.map_err(complain).ok().flatten();
-        if let Some(templates) = &templates {
+        let mut templates =
+            Templates::load(self.node, self.cell, self.number, &env).await.map_err(complain).ok().flatten();
+        if let Some(templates) = &mut templates {
+            templates.recall().await;
             env.vars.extend(templates.variables().await.unwrap_or_default());
         }
         self.resume_name_server(&env).await;

@@ -1,5 +1,6 @@
 //! One task of an allocation: readying it, starting it, stopping it, and deciding what follows each run.
 
+mod gate;
 mod identity;
 mod launch;
 mod outcome;
@@ -18,7 +19,7 @@ pub(crate) use self::outcome::Failure;
 pub(crate) use self::record::{Live, Order, TaskRecord};
 pub(crate) use self::restart::Attempts;
 pub(crate) use self::runner::run;
-pub(crate) use self::spec::network;
+pub(crate) use self::spec::{network, ports};
 use crate::agent::Node;
 use crate::alloc::AllocState;
 

@@ -40,6 +40,8 @@ impl From<DriverError> for Failure {
 pub(super) enum RunEnd {
     Exited(Exit),
     NotStarted(Failure),
+    /// Its node cannot start it, for this reason, and gives it up to another.
+    Displaced(String),
     /// It was called off, or all tasks were restarted, before it had started.
     Interrupted,
 }
@@ -55,10 +57,11 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
     let called_off = lifecycle::is_called_off(state, number);
     let next_round = lifecycle::is_behind(state, state.task(number)).then_some(state.progress.round);
     let ending = state.progress.ending.clone().filter(|_| called_off);
+    let is_batch_work = lifecycle::is_batch_work(state, number);
     let record = state.task_mut(number);
     let (order, signalled) = (record.order.take(), std::mem::take(&mut record.signalled));
     (record.live, record.restart_at, record.state.phase) = (None, None, TaskPhase::Pending);
-    record.run += 1;
+    (record.run, record.begun_in, record.is_mislaid) = (record.run + 1, None, false);
     record.holds_services &= order == Some(Order::Restart) && next_round.is_none();
 
     let (status, ended_at) = match end {
@@ -70,6 +73,10 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
             record.note_at(failure.kind, &failure.message, now);
             (None, now)
         }
+        RunEnd::Displaced(why) => {
+            record.note_at(TaskEventType::SetupFailure, why, now);
+            (None, now)
+        }
         RunEnd::Interrupted => (None, now),
     };
     if order == Some(Order::Fail) {
@@ -78,7 +85,7 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
     if called_off {
         match end {
             RunEnd::Exited(_) if signalled => record.note_at(TaskEventType::Killed, "Task successfully killed", now),
-            RunEnd::Exited(_) | RunEnd::NotStarted(_) => {}
+            RunEnd::Exited(_) | RunEnd::NotStarted(_) | RunEnd::Displaced(_) => {}
             RunEnd::Interrupted => {
                 note_ending(record, ending.as_ref());
                 record.note_at(TaskEventType::Killed, "Task stopped while it waited to start", now);
@@ -86,6 +93,10 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
         }
         // The servers did not ask for this, so it must not pass for work that was completed.
         return record.end(ending == Some(Ending::Disconnected), ended_at);
+    }
+    let is_unseen = matches!(status, Some(ExitStatus::Unknown | ExitStatus::Rebooted));
+    if is_batch_work && is_unseen && next_round.is_none() && order.is_none() {
+        return record.doubt(ended_at);
     }
     if let Some(round) = next_round {
         record.begin_round(round);
@@ -105,6 +116,10 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
         }
         RunEnd::Exited(exit) if exit.status.success() && is_meant_to_end && order.is_none() => {
             return record.end(false, ended_at);
+        }
+        RunEnd::Displaced(_) => {
+            record.state.displaced = true;
+            Err("This node cannot run it now".to_owned())
         }
         RunEnd::NotStarted(failure) if !failure.recoverable => Err("Error was unrecoverable".to_owned()),
         RunEnd::Exited(_) | RunEnd::NotStarted(_) => record.attempts.next(&task.restart_policy, now, jitter),
@@ -196,10 +211,21 @@ mod tests {
     }
 
     #[test]
+    fn batch_work_whose_end_nobody_saw_is_not_repeated() {
+        for status in [ExitStatus::Unknown, ExitStatus::Rebooted] {
+            let left = after(JobType::Batch, json!(null), None, exited(status));
+            assert_eq!(left, "dead failed: It may have succeeded, so it is not run again");
+        }
+    }
+
+    #[test]
     fn an_ordered_restart_and_a_reboot_cost_no_attempt() {
         let batch = |order, status| after(JobType::Batch, json!(null), order, exited(status));
         assert_eq!(batch(Some(Order::Restart), ExitStatus::Code(0)), "pending: Task restarting in 0s");
-        assert_eq!(batch(None, ExitStatus::Rebooted), "pending: Task restarting in 0s");
+        assert_eq!(
+            after(JobType::Service, json!(null), None, exited(ExitStatus::Rebooted)),
+            "pending: Task restarting in 0s"
+        );
         assert_eq!(batch(Some(Order::RestartAsFailure), ExitStatus::Code(0)), "dead failed: Policy allows no restarts");
         assert_eq!(batch(Some(Order::Fail), ExitStatus::Signal(2)), "dead failed: Exit Code: 130, Signal: 2");
     }

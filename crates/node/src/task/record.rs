@@ -25,6 +25,12 @@ pub(crate) struct TaskRecord {
     pub state: TaskState,
     /// Counts the runs that have ended. It is saved before the driver forgets one, so no run happens twice.
     pub run: u64,
+    /// The boot in which the present run of batch work was about to be started. It is synced before the start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub begun_in: Option<String>,
+    /// Later states of it may have been lost, so its driver must be asked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_mislaid: bool,
     pub round: u32,
     /// It has started in this round.
     pub started: bool,
@@ -125,9 +131,18 @@ impl TaskRecord {
         self.end(true, Timestamp::now());
     }
 
+    /// Ends batch work of which nobody can tell whether it was done.
+    pub fn doubt(&mut self, at: Timestamp) {
+        self.note(TaskEventType::NotRestarting, "It may have succeeded, so it is not run again");
+        self.blame_last_event();
+        self.end(true, at);
+        (self.state.in_doubt, self.begun_in) = (true, None);
+    }
+
     /// Makes it wait for its turn in the life cycle again.
     pub fn begin_round(&mut self, round: u32) {
         (self.round, self.started) = (round, false);
         (self.state.phase, self.state.finished_at) = (TaskPhase::Pending, None);
+        (self.state.failed, self.state.in_doubt) = (false, false);
     }
 }

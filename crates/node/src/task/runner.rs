@@ -7,7 +7,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tarpan_drivers::{Driver, DriverError, Exit, ExitStatus, Reply, TaskId};
+use tarpan_drivers::{Driver, DriverError, Exit, ExitStatus, Reply, Started, TaskId};
 use tarpan_kit::Backoff;
 use tarpan_model::driver::Signal;
 use tarpan_model::task_state::{TaskEventType, TaskPhase};
@@ -19,11 +19,14 @@ use super::outcome::{self, RunEnd};
 use super::{Live, Order};
 use crate::agent::Node;
 use crate::alloc::{self, AllocState, Cell, lifecycle};
+use crate::machine;
 use crate::templates::{Feeds, Templates};
 
 /// What a task of an abandoned allocation gets of its `kill_timeout`, at most.
 const HASTY_KILL_TIMEOUT: Duration = Duration::from_secs(5);
 const DESTROY_TRIES: u32 = 5;
+/// A driver that works answers within this time.
+const DRIVER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Runner<'a> {
     pub node: &'a Arc<Node>,
@@ -46,7 +49,12 @@ pub(crate) async fn run(node: &Arc<Node>, cell: &Arc<Cell>, number: usize, mut i
                 node.disk.settle().await;
             }
             cell.update(|state| outcome::conclude(state, number, &end, Timestamp::now(), fastrand::f64()));
-            runner.destroy(&id).await;
+            let is_batch_work = lifecycle::is_batch_work(&cell.state(), number);
+            let saved = if is_batch_work { cell.sync().await } else { cell.save() };
+            // Otherwise the run is swept once its end is saved.
+            if saved.is_ok() {
+                runner.destroy(&id).await;
+            }
             continue;
         }
         feeds = Feeds::default();
@@ -70,21 +78,23 @@ impl Runner<'_> {
 
     async fn one_run(&self, id: &TaskId, feeds: &mut Feeds, is_resumed: bool) -> RunEnd {
         let Self { cell, number, .. } = *self;
-        let found = if is_resumed { self.insist(|| self.driver.recover(id)).await.flatten() } else { None };
+        let found = if is_resumed { Box::pin(self.find(id)).await } else { None };
         let interrupted = |state: &AllocState| {
             lifecycle::is_called_off(state, number) || lifecycle::is_behind(state, state.task(number))
         };
         let Launched { started, env, templates } = match found {
             Some(started) => Box::pin(self.adopt(started)).await,
-            None if cell.state().task(number).is_running() => return RunEnd::Exited(self.unseen_exit()),
+            None if cell.state().task(number).is_running() || self.was_begun_in_earlier_boot() => {
+                return RunEnd::Exited(Box::pin(self.learn(id, self.unseen_exit())).await);
+            }
             None => tokio::select! {
                 biased;
                 // Cancel-safe: it only waits.
                 () = cell.until(interrupted) => return RunEnd::Interrupted,
                 // May be dropped: the caller has the driver destroy whatever was begun.
-                launched = Box::pin(self.launch(feeds)) => match launched {
+                launched = Box::pin(self.start(feeds)) => match launched {
                     Ok(launched) => launched,
-                    Err(failure) => return RunEnd::NotStarted(failure),
+                    Err(end) => return end,
                 },
             },
         };
@@ -107,19 +117,79 @@ impl Runner<'_> {
             // May be dropped: the next run renders whatever was under way.
             never = self.follow(templates, feeds) => match never {},
         };
-        RunEnd::Exited(exit.unwrap_or_else(|| self.unseen_exit()))
+        RunEnd::Exited(Box::pin(self.learn(id, exit.unwrap_or_else(|| self.unseen_exit()))).await)
+    }
+
+    /// Asks the driver for the run that an earlier agent may have started, for as long as the answer matters.
+    async fn find(&self, id: &TaskId) -> Option<Started> {
+        let Self { node, cell, number, .. } = *self;
+        let pointless = async {
+            sleep(DRIVER_PATIENCE).await;
+            if cell.state().task(number).is_running() {
+                let stopped = async {
+                    cell.until(|state| lifecycle::must_stop(state, number)).await;
+                    Box::pin(self.stop(id)).await
+                };
+                // Cancel-safe, as all the drivers' calls are.
+                return tokio::select! { biased; () = self.driver.vanished(id) => {}, _ = stopped => {} };
+            }
+            let mut conditions = node.machine.fitness.conditions.subscribe();
+            let _ = conditions.wait_for(|now| now.driver(self.driver.kind()).is_down()).await;
+            cell.until(|state| state.task(number).begun_in.is_none() || lifecycle::is_called_off(state, number)).await;
+        };
+        // Cancel-safe, as all the drivers' calls are.
+        tokio::select! {
+            found = self.insist(|| self.driver.recover(id)) => found.flatten(),
+            () = pointless => None,
+        }
+    }
+
+    /// Holds out for the true end of batch work, which an engine that is away will tell when it returns.
+    async fn learn(&self, id: &TaskId, exit: Exit) -> Exit {
+        let Self { cell, number, .. } = *self;
+        let state = cell.state();
+        let is_wanted = lifecycle::is_batch_work(&state, number) && !state.task(number).signalled;
+        if exit.status != ExitStatus::Unknown || !is_wanted {
+            return exit;
+        }
+        let given_up = async {
+            sleep(DRIVER_PATIENCE).await;
+            cell.update(|state| {
+                let record = state.task_mut(number);
+                // Mislaid, so that the next agent does not take it for a task that has yet to start.
+                (record.live, record.state.phase, record.is_mislaid) = (None, TaskPhase::Pending, true);
+                record.note(
+                    TaskEventType::Driver,
+                    "The task no longer runs. Waiting for the driver to tell how it ended",
+                );
+            });
+            cell.until(|state| lifecycle::is_called_off(state, number)).await;
+        };
+        // Cancel-safe, as all the drivers' calls are.
+        tokio::select! {
+            told = self.insist(|| self.driver.outcome(id)) => told.unwrap_or(exit),
+            () = given_up => exit,
+        }
+    }
+
+    fn was_begun_in_earlier_boot(&self) -> bool {
+        self.cell.state().task(self.number).begun_in.as_ref().is_some_and(|boot| *boot != self.node.machine.boot)
     }
 
     fn unseen_exit(&self) -> Exit {
         let is_from_earlier_boot =
             self.cell.is_from_earlier_boot && self.cell.state().task(self.number).awaits_adoption();
-        let status = if is_from_earlier_boot { ExitStatus::Rebooted } else { ExitStatus::Unknown };
+        let status = if is_from_earlier_boot || self.was_begun_in_earlier_boot() {
+            ExitStatus::Rebooted
+        } else {
+            ExitStatus::Unknown
+        };
         Exit { status, oom_killed: false, at: SystemTime::now() }
     }
 
     /// Repeats a call about a task that may be running, since an engine that is down says nothing of its containers.
     /// `None` if the driver does not know the task, or if nobody cares any more.
-    async fn insist<'a, T>(&self, call: impl Fn() -> Reply<'a, T>) -> Option<T> {
+    pub(super) async fn insist<'a, T>(&self, call: impl Fn() -> Reply<'a, T>) -> Option<T> {
         let mut backoff = backoff();
         let mut told = false;
         loop {
@@ -212,13 +282,25 @@ impl Runner<'_> {
         }
     }
 
-    /// What cannot be removed now is removed when the next agent sweeps.
+    /// What cannot be removed now is left to the sweep of the driver.
     async fn destroy(&self, id: &TaskId) {
-        let mut backoff = backoff();
-        for _ in 0..DESTROY_TRIES {
-            let Err(error) = self.driver.destroy(id).await else { return };
-            tracing::warn!(task = %id, %error, "cannot remove what a task left");
-            sleep(backoff.next_delay()).await;
+        let (fitness, kind) = (&self.node.machine.fitness, self.driver.kind());
+        let removing = async {
+            let mut backoff = backoff();
+            for _ in 0..DESTROY_TRIES {
+                let Err(error) = self.driver.destroy(id).await else { return };
+                tracing::warn!(task = %id, %error, "cannot remove what a task left");
+                machine::examine_driver(self.node, kind).await;
+                sleep(backoff.next_delay()).await;
+            }
+            fitness.suspect_driver(kind);
+        };
+        let mut conditions = fitness.conditions.subscribe();
+        // Cancel-safe, as all the drivers' calls are.
+        tokio::select! {
+            biased;
+            _ = conditions.wait_for(|now| now.driver(kind).is_down()) => {}
+            () = Box::pin(removing) => {}
         }
     }
 }

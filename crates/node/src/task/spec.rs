@@ -85,7 +85,7 @@ pub(super) fn user(task: &Task, env: &Env) -> Option<String> {
     Some(env.expand(&task.user)).filter(|user| !user.is_empty())
 }
 
-fn ports(plan: &Plan) -> Vec<Port> {
+pub(crate) fn ports(plan: &Plan) -> Vec<Port> {
     let ports = plan.reservation.ports.iter();
     ports
         .map(|port| Port { label: port.label.to_string(), host_ip: port.host_ip, host_port: port.value, to: port.to })

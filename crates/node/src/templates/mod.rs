@@ -6,6 +6,7 @@
 mod changes;
 mod consul;
 mod feeds;
+mod storage;
 mod world;
 
 use std::collections::BTreeSet;
@@ -25,7 +26,7 @@ use self::world::{Setting, World};
 use crate::agent::Node;
 use crate::alloc::{Cell, Plan};
 use crate::env::Env;
-use crate::files::{Ownership, Place};
+use crate::files::Place;
 use crate::task::Failure;
 
 /// The most that is read of a template's source, of an `env` file, or by the `file` function.
@@ -113,6 +114,14 @@ impl Templates {
         &self.plan.task(self.number).templates[position]
     }
 
+    /// For a task that runs already: where the record of a file is lost, the file itself is what it was shown.
+    pub async fn recall(&mut self) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.written.is_none()) {
+            let place = entry.place.clone();
+            entry.written = self.node.disk.run(move || Ok(storage::found_in(&place))).await.ok().flatten();
+        }
+    }
+
     /// Puts every file in place before a start, waiting for data where a template has never had it.
     pub async fn render_all(&mut self, feeds: &mut Feeds) -> Result<(), Failure> {
         let anew = self.plan.task(self.number).restart_policy.render_templates;
@@ -190,10 +199,8 @@ impl Templates {
     }
 
     async fn write(&mut self, position: usize, text: Vec<u8>, rendered: Rendered) -> Result<(), Failure> {
-        let (entry, spec) = (&self.entries[position], self.spec(position));
-        let (place, mode, owner) = (entry.place.clone(), entry.mode, Ownership { uid: spec.uid, gid: spec.gid });
-        let written = self.node.disk.run(move || place.write(&text, mode, owner)).await;
-        written.map_err(|error| failure(spec, format!("cannot write it: {error}")))?;
+        let written = self.write_file(position, text).await;
+        written.map_err(|error| failure(self.spec(position), format!("cannot write it: {error}")))?;
         self.entries[position].written = Some(rendered);
         Ok(())
     }

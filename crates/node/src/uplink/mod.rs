@@ -85,6 +85,11 @@ impl Uplink {
         self.session()?.format.get().copied()
     }
 
+    /// Returns once a server has sent all this node's allocations. Cancel-safe.
+    pub async fn until_up(&self) {
+        self.connected().await;
+    }
+
     async fn connected(&self) -> Arc<Session> {
         let mut changes = self.state.subscribe();
         loop {
@@ -111,6 +116,11 @@ impl Uplink {
                 () = sleep(left.unwrap_or_default()), if left.is_some() => return,
             }
         }
+    }
+
+    /// Gives up the present connection, and dials again.
+    pub fn redial(&self) {
+        self.session().inspect(|session| session.ended.cancel());
     }
 
     /// Ends the link for good.

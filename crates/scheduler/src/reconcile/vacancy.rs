@@ -41,6 +41,8 @@ impl<'a> Subject<'a> {
             wanted.reschedules.clone_from(&alloc.lineage().reschedules);
         }
         match fate {
+            // Nothing of it ran, so its replacement repeats nothing and costs no attempt.
+            Fate::Left(Leaving::Failed) if alloc.is_turned_away() => wanted.cause = Cause::Failure,
             Fate::Left(Leaving::Failed) => {
                 let delay = self.reschedule_now(alloc, held, work)?;
                 let policy = policy_of(alloc).cloned().unwrap_or_default();
@@ -85,6 +87,10 @@ impl<'a> Subject<'a> {
         }
         let failed_at = alloc.health.filter(|_| alloc.is_live()).map_or(alloc.ended_at(), |verdict| verdict.time);
         let policy = policy_of(alloc).filter(|policy| alloc.has_reschedules_left(policy, failed_at))?;
+        // Waiting spares the cluster a task that keeps failing, which this one has not done.
+        if alloc.is_displaced() {
+            return Some(Nanos::ZERO);
+        }
         let delay = backoff::delay(policy, &alloc.lineage().reschedules, failed_at);
         // Where `modify_time` stands in for the failure, noting a follow-up moves it, which must not move the follow-up.
         let followup = alloc.lineage().followup_eval.and_then(|id| self.situation.view.eval(id));

@@ -17,6 +17,7 @@ mod job;
 mod job_version;
 mod launch;
 mod node;
+mod node_changes;
 mod recovery;
 mod report;
 mod scale;

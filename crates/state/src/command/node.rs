@@ -47,16 +47,18 @@ impl Command for RegisterNode {
             }
             Some(old) if old.info == info && old.status == NodeStatus::Ready => return Ok(()),
             Some(old) => {
-                let mut node = Node { info, ..Node::clone(old) };
+                let (before, mut node) = (old.info.clone(), Node { info, ..Node::clone(old) });
                 if node.status != NodeStatus::Ready {
                     txn.set_status(&mut node, NodeStatus::Ready, "Node reregistered by heartbeat");
                 }
+                txn.follow_info(&mut node, &before);
                 node
             }
             None => {
                 let mut node =
                     Node { info, secret_digest, eligible: true, create_index: txn.index(), ..Node::default() };
                 txn.set_status(&mut node, NodeStatus::Ready, "Node registered");
+                txn.follow_info(&mut node, &NodeInfo::default());
                 node
             }
         };

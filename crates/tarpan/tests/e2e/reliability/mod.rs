@@ -6,6 +6,7 @@ mod clocks;
 mod faults;
 mod fencing;
 mod history;
+mod node;
 mod pauses;
 mod power;
 mod restore;

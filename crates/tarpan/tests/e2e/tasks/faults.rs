@@ -215,12 +215,11 @@ fn a_node_whose_disk_is_full_keeps_its_tasks_and_recovers() {
     let filler = node.data_dir().join("filler");
     fs::write(&filler, vec![1; 1 << 20]).unwrap_err();
     server.run_job(&job("late", "batch", &shell_task("main", "true", "")));
-    server.assert_task_fails("late", "No space left on device");
+    node.process().wait_for_output("No space left on device");
     server.stop_and_wait("stopped", &stopped);
     assert_eq!(pids.map(process::is_alive), [true, false]);
 
     fs::remove_file(filler).unwrap();
-    server.run_job(&job("later", "batch", &shell_task("main", "true", "")));
-    server.wait_for_alloc("later", "complete");
+    server.wait_for_alloc("late", "complete");
     server.wait_for_alloc("kept", "running");
 }

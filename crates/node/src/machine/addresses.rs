@@ -1,0 +1,45 @@
+//! Keeps the addresses of the node's host networks true while the agent runs.
+
+use std::fmt::Debug;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tarpan_model::node::HostNetwork;
+
+use crate::agent::Node;
+use crate::alloc;
+use crate::files::slowly;
+
+const INTERVAL: Duration = Duration::from_secs(5);
+pub(super) const ATTRIBUTE: &str = "unique.network.ip-address";
+
+pub trait AddressFinder: Debug + Send + Sync {
+    /// The same networks, each with another address if the machine has lost the one that it had. May block.
+    fn follow(&self, networks: &[HostNetwork]) -> Vec<HostNetwork>;
+}
+
+pub(crate) async fn follow_addresses(node: Arc<Node>) {
+    let fixed = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+    let may_change = node.config().networks.iter().any(|network| !fixed.contains(&network.address));
+    let Some(finder) = node.config().address_finder.as_ref().filter(|_| may_change) else { return };
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let (finder, info) = (finder.clone(), node.machine.info());
+        let changed = slowly(move || Ok(Some(finder.follow(&info.networks)).filter(|now| *now != info.networks)));
+        let Ok(Some(networks)) = changed.await else { continue };
+        let addresses: Vec<_> =
+            networks.iter().map(|network| format!("{} {}", network.name, network.address)).collect();
+        tracing::warn!(now = addresses.join(", "), "the address of a host network has changed");
+        node.machine.change_info(|info| {
+            info.networks = networks;
+            let default = info.network(HostNetwork::DEFAULT).map(|network| network.address.to_string());
+            info.attributes.extend(default.map(|address| (ATTRIBUTE.to_owned(), address)));
+        });
+        for cell in node.roster.all() {
+            cell.update(|state| alloc::readdress::relist(&node.machine, state));
+        }
+        // A connection from the old address is dead, and would take as long to notice as the servers wait.
+        node.uplink.redial();
+    }
+}

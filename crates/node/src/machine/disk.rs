@@ -1,0 +1,91 @@
+//! Notices when the node's directories take no more writes, and when they do again.
+//!
+//! Invariant: the node takes new work again only once every allocation's state is saved.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use tokio::time::{sleep, timeout};
+
+use crate::agent::Node;
+use crate::health::Cause;
+
+const INTERVAL: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(1);
+/// Room enough to start a task.
+const PROBE_BYTES: usize = 64 << 10;
+
+pub(crate) async fn watch_disk(node: Arc<Node>) {
+    let (fitness, config) = (&node.machine.fitness, node.config());
+    let mut is_suspect = false;
+    loop {
+        let looks_full = [&config.state_dir, &config.alloc_dir].into_iter().any(|dir| has_room(dir).is_err());
+        if is_suspect || looks_full || fitness.is_disk_down() {
+            let trouble = find_trouble(&node).await;
+            publish(&node, trouble);
+            sleep(RETRY).await;
+        }
+        is_suspect = fitness.is_disk_down() || timeout(INTERVAL, fitness.disk_suspect.notified()).await.is_ok();
+    }
+}
+
+/// For after a failure: whether the disk is to blame.
+pub(crate) async fn examine_disk(node: &Node) -> bool {
+    if !node.machine.fitness.is_disk_down()
+        && let Some(why) = find_trouble(node).await
+    {
+        publish(node, Some(why));
+        node.machine.fitness.suspect_disk();
+    }
+    node.machine.fitness.is_disk_down()
+}
+
+async fn find_trouble(node: &Node) -> Option<String> {
+    let (machine, cells) = (node.machine.clone(), node.roster.all());
+    let trial = node.machine.syncs.run(move || {
+        let named = |dir: &Path, error| io::Error::other(format!("cannot write to {}: {error}", dir.display()));
+        let (state_dir, alloc_dir) = (&machine.config.state_dir, &machine.config.alloc_dir);
+        // First, since what little room there is serves them best.
+        let saved = cells.iter().map(|cell| cell.save()).fold(Ok(()), Result::and);
+        saved.map_err(|error| named(state_dir, error))?;
+        [state_dir, alloc_dir].into_iter().try_for_each(|dir| probe(dir).map_err(|error| named(dir, error)))
+    });
+    trial.await.err().map(|error| error.to_string())
+}
+
+fn publish(node: &Node, trouble: Option<String>) {
+    let (machine, was_down) = (&node.machine, node.machine.fitness.is_disk_down());
+    machine.change_info(|info| info.unfit.clone_from(&trouble));
+    machine.config.health.set(Cause::Disk, trouble.as_ref().map(|why| format!("the node takes no new work: {why}")));
+    machine.fitness.set_disk(trouble.as_deref());
+    match (was_down, trouble) {
+        (false, Some(why)) => tracing::error!(error = why, "the node takes no new work until its disk takes writes"),
+        (true, None) => tracing::info!("the disk takes writes again, and the node new work"),
+        (false, None) | (true, Some(_)) => {}
+    }
+    if !machine.fitness.is_disk_down() {
+        // For the runs that were kept while their ends could not be saved.
+        machine.config.drivers.iter().for_each(|kind| machine.fitness.suspect_driver(*kind));
+    }
+}
+
+/// The blocks that are kept for root do not count, since tasks of other users cannot have them.
+fn has_room(dir: &Path) -> io::Result<()> {
+    let Ok(disk) = rustix::fs::statvfs(dir) else { return Ok(()) };
+    let is_full = (disk.f_blocks > 0 && disk.f_bavail == 0) || (disk.f_files > 0 && disk.f_favail == 0);
+    if is_full { Err(Errno::NOSPC.into()) } else { Ok(()) }
+}
+
+fn probe(dir: &Path) -> io::Result<()> {
+    has_room(dir)?;
+    let path = dir.join(".probe");
+    let mut file = File::create(&path)?;
+    // Another probe may have removed it.
+    let _ = fs::remove_file(path);
+    file.write_all(&vec![1; PROBE_BYTES])?;
+    file.sync_data()
+}

@@ -1,0 +1,128 @@
+//! Holds a task's start back while its node is in no state for it: its disk is full, or its driver is down.
+//!
+//! Invariant: that costs the task no restart attempt. It moves to another node if the servers will put it there and no
+//! batch work is repeated by that, and otherwise waits here.
+
+use std::time::Duration;
+
+use tarpan_model::job::{Hook, JobType};
+use tarpan_model::task_state::TaskEventType;
+use tarpan_model::time::{Nanos, Timestamp};
+use tokio::time::{sleep, timeout};
+
+use super::launch::Launched;
+use super::outcome::RunEnd;
+use super::runner::Runner;
+use crate::alloc::{AllocState, lifecycle};
+use crate::machine::{self, Readiness};
+use crate::templates::Feeds;
+
+/// Long enough for an engine to be restarted.
+const GRACE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_secs(2);
+
+impl Runner<'_> {
+    /// Waits for the task's turn, and starts it. If it fails or is dropped, the driver's `destroy` removes what was begun.
+    pub(super) async fn start(&self, feeds: &mut Feeds) -> Result<Launched, RunEnd> {
+        let Self { node, cell, number, .. } = *self;
+        let delay = cell.state().task(number).restart_at.map(|at| at - Timestamp::now());
+        if let Some(delay) = delay.filter(|delay| *delay > Nanos::ZERO) {
+            sleep(delay.to_std()).await;
+        }
+        cell.until(|state| lifecycle::may_start(state, number)).await;
+        let kind = self.driver.kind();
+        if !node.config().drivers.contains(&kind) {
+            return self.launch(feeds).await.map_err(RunEnd::NotStarted);
+        }
+        loop {
+            self.await_readiness().await?;
+            let failure = match Box::pin(self.launch(feeds)).await {
+                Ok(launched) => return Ok(launched),
+                Err(failure) => failure,
+            };
+            // An answer can be lost on its way back from a start that went through.
+            if cell.state().task(number).begun_in.is_some() {
+                let id = cell.state().run_id(number);
+                if let Some(started) = self.insist(|| self.driver.recover(&id)).await.flatten() {
+                    return Ok(Box::pin(self.adopt(started)).await);
+                }
+                cell.update(|state| state.task_mut(number).begun_in = None);
+            }
+            if !machine::examine_driver(node, kind).await && !machine::examine_disk(node).await {
+                return Err(RunEnd::NotStarted(failure));
+            }
+        }
+    }
+
+    async fn await_readiness(&self) -> Result<(), RunEnd> {
+        let (fitness, kind) = (&self.node.machine.fitness, self.driver.kind());
+        let mut conditions = fitness.conditions.subscribe();
+        let mut is_told = false;
+        loop {
+            let readiness = conditions.borrow_and_update().for_task(kind).clone();
+            match readiness {
+                Readiness::Ready => return Ok(()),
+                Readiness::Unknown => {}
+                Readiness::Down { since, why } => {
+                    if since.elapsed() >= GRACE && may_move(&self.cell.state(), self.number, Timestamp::now()) {
+                        return Err(RunEnd::Displaced(format!("The node cannot start it: {why}")));
+                    }
+                    if !std::mem::replace(&mut is_told, true) {
+                        self.note(TaskEventType::Setup, format!("Waiting for the node: {why}"));
+                    }
+                }
+            }
+            if timeout(RETRY, conditions.changed()).await.is_err() && fitness.is_driver_down(kind) {
+                // An engine that has not been seen since the boot is looked for only now and then.
+                fitness.suspect_driver(kind);
+            }
+        }
+    }
+}
+
+/// Whether failing the task's allocation here has it placed again, and repeats nothing.
+fn may_move(state: &AllocState, number: usize, now: Timestamp) -> bool {
+    let plan = &state.plan;
+    let holds_work = state.tasks().enumerate().any(|(other, (task, record))| {
+        let is_done = record.is_dead() && lifecycle::hook(task) != Some(Hook::Prestart);
+        lifecycle::is_batch_work(state, other) && (record.is_running() || record.begun_in.is_some() || is_done)
+    });
+    let is_replaced = match plan.job.kind {
+        _ if state.progress.tasks.iter().all(|record| record.state.started_at.is_none()) => true,
+        JobType::System => true,
+        JobType::SysBatch => false,
+        JobType::Service | JobType::Batch => {
+            plan.group().reschedule_policy.as_ref().is_some_and(|policy| plan.has_reschedules_left(policy, now))
+        }
+    };
+    // A poststop task must not hold up a stop, nor the replacement of an allocation that has failed.
+    let is_over = !plan.is_live() || state.progress.tasks.iter().any(|record| record.state.failed);
+    (is_over && lifecycle::is_poststop(plan.task(number))) || (is_replaced && !holds_work)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::alloc::fixture;
+
+    #[test]
+    fn a_task_moves_only_if_it_is_replaced_and_no_work_is_repeated() {
+        let moves = |kind, attempts: u32, ran: &[&str]| {
+            let policy = json!({"Attempts": attempts, "Unlimited": false});
+            let mut alloc =
+                fixture::alloc(json!({"ReschedulePolicy": policy, "Tasks": [{"Name": "a"}, {"Name": "b"}]}));
+            Arc::make_mut(&mut alloc.job).kind = kind;
+            let mut state = fixture::state_of(alloc);
+            ran.iter().for_each(|task| fixture::start(&mut state, task, Timestamp(1)));
+            state.task_mut(0).state.phase = tarpan_model::task_state::TaskPhase::Pending;
+            may_move(&state, 0, Timestamp(2))
+        };
+        assert!(moves(JobType::Service, 1, &["a", "b"]) && !moves(JobType::Service, 0, &["a", "b"]));
+        assert!(moves(JobType::Batch, 0, &[]) && moves(JobType::Batch, 1, &["a"]));
+        assert!(!moves(JobType::Batch, 1, &["b"]) && !moves(JobType::SysBatch, 1, &["a"]));
+    }
+}

@@ -1,0 +1,102 @@
+//! A node that has lost `data_dir/client`, while its tasks run.
+
+use std::fs;
+
+use tarpan_testkit::docker::{busybox_image, containers_under};
+use tarpan_testkit::{Signal, needs, process, wait_until};
+
+use super::{Counted, EAGER, end, job, patient_server, server_and_node, wait_for_task_event};
+use crate::harness::{Agent, SLEEPER, shell_task};
+
+fn lose_state(node: &mut Agent) {
+    node.kill();
+    fs::remove_dir_all(node.data_dir().join("client")).unwrap();
+}
+
+fn lose_id_too(node: &Agent) {
+    let _ = fs::remove_file(node.data_dir().join("alloc/.identity"));
+}
+
+#[test]
+fn the_node_stays_itself_and_adopts_its_tasks() {
+    let (server, mut node) = server_and_node();
+    let template =
+        "template {\ndata = \"{{ timestamp \\\"unix\\\" | len }}\"\ndestination = \"local/x\"\nsplay = \"1ms\"\n}";
+    let app = Counted::start(&server, &node, "app", "system", EAGER, template);
+    let [running, ended] =
+        ["running", "ended"].map(|name| Counted::start(&server, &node, name, "batch", EAGER, template));
+    let id = node.node_id().to_owned();
+    lose_state(&mut node);
+    ended.finish();
+    node.restart();
+
+    assert_eq!(ended.ends_after_one_run(&server), "complete");
+    running.wait_until_adopted(&server);
+    running.finish();
+    assert_eq!(running.ends_after_one_run(&server), "complete");
+    app.wait_until_adopted(&server);
+    assert_eq!(Vec::from_iter(server.list("/v1/nodes").iter().map(|node| &node["ID"])), [&id]);
+    server.delete("/v1/job/app");
+    assert_eq!(app.ends_after_one_run(&server), "complete");
+}
+
+fn the_next_copy_starts_after_the_first_has_stopped(lose: impl FnOnce(&mut Agent, &Counted)) {
+    let (server, mut node) = server_and_node();
+    let work = Counted::start(&server, &node, "work", "batch", EAGER, "");
+    let log = node.scratch.join("copies");
+    let script =
+        format!("exec 9>>{}; if flock -n 9; then echo alone >&9; else echo two >&9; fi; {SLEEPER}", log.display());
+    server.run_job(&job("app", "system", &shell_task("main", &script, "")));
+    let first = node.task_pid(&server.wait_for_alloc("app", "running"), "main");
+    lose_state(&mut node);
+    lose(&mut node, &work);
+    node.restart();
+    wait_until("the next copy has started", || fs::read_to_string(&log).unwrap().lines().count() == 2);
+    assert_eq!(fs::read_to_string(&log).unwrap(), "alone\nalone\n");
+    assert!(!process::is_alive(first) && !process::is_alive(work.pid));
+    assert_eq!(work.runs(), 1);
+    assert!(node.alloc_dir(&work.alloc).exists());
+    server.delete("/v1/job/app");
+    wait_until("it has stopped", || server.allocs("app").iter().any(|it| it.stub["ClientStatus"] == "complete"));
+}
+
+#[test]
+fn tasks_whose_keeper_is_gone_too_are_stopped_before_they_start_again() {
+    needs!(Program("flock"));
+    the_next_copy_starts_after_the_first_has_stopped(|_, work| end(work.keeper(), Signal::KILL));
+}
+
+#[test]
+fn tasks_whose_keeper_cannot_be_recalled_are_stopped_before_they_start_again() {
+    needs!(Program("flock"));
+    the_next_copy_starts_after_the_first_has_stopped(|_, work| process::signal(work.keeper(), Signal::STOP));
+}
+
+#[test]
+fn a_node_that_has_become_another_stops_the_tasks_of_the_first() {
+    needs!(Program("flock"));
+    the_next_copy_starts_after_the_first_has_stopped(|node, _| lose_id_too(node));
+}
+
+#[test]
+fn a_container_is_adopted_or_else_removed() {
+    needs!(Docker);
+    let server = patient_server();
+    let mut node = Agent::setup().client_of(&server).docker().start();
+    server.run_job(&job("app", "system", &super::engine::container(busybox_image())));
+    let alloc = server.wait_for_alloc("app", "running");
+    let first = containers_under(node.scratch.path());
+    lose_state(&mut node);
+    node.restart();
+    wait_for_task_event(&server, &alloc, "has found the task");
+    assert_eq!(containers_under(node.scratch.path()), first);
+
+    lose_state(&mut node);
+    lose_id_too(&node);
+    node.restart();
+    // The servers have yet to give up the first node, and its allocation.
+    server.wait_for_allocs("app", "running", 2);
+    let now = containers_under(node.scratch.path());
+    assert!(now.len() == 1 && now != first, "{first:?} became {now:?}");
+    server.put(&format!("/v1/node/{}/purge", alloc.stub["NodeID"].as_str().unwrap()), &serde_json::json!({}));
+}
