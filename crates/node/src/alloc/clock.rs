@@ -43,6 +43,7 @@ mod tests {
     use serde_json::json;
     use tarpan_model::clock::Boot;
     use tarpan_model::id::DeploymentId;
+    use tarpan_model::job::{RestartMode, RestartPolicy};
 
     use super::*;
     use crate::alloc::fixture;
@@ -72,6 +73,26 @@ mod tests {
             assert_eq!(verdict([(0, 0), (9, step), (10, step)], Some(0)), Some(true));
             let until = |end| (0..=end).map(move |uptime| (uptime, if uptime > 5 { step } else { 0 }));
             assert_eq!([99, 100].map(|end| verdict(until(end), None)), [None, Some(false)]);
+        }
+    }
+
+    #[test]
+    fn a_restart_keeps_its_delay_and_its_interval_across_a_step() {
+        let policy =
+            RestartPolicy { attempts: 1, interval: Nanos::minutes(1), mode: RestartMode::Fail, ..Default::default() };
+        for step in [7200, -7200] {
+            let mut state = fixture::state_of(fixture::alloc(json!({"Tasks": [{"Name": "main"}]})));
+            let at = |uptime, set_by| {
+                let wall = Timestamp::from_unix_seconds(1_000_000 + uptime + set_by);
+                Reading { boot: Boot(1), uptime: Nanos::seconds(uptime), wall }
+            };
+            catch_up(&mut state, &at(0, 0));
+            state.task_mut(0).attempts.next(&policy, at(0, 0).wall, 0.0).unwrap();
+            state.task_mut(0).restart_at = Some(at(15, 0).wall);
+            catch_up(&mut state, &at(5, step));
+            assert_eq!(state.task(0).restart_at, Some(at(15, step).wall));
+            let may_restart = |uptime| { state.task(0).attempts }.next(&policy, at(uptime, step).wall, 0.0).is_ok();
+            assert_eq!([59, 60].map(may_restart), [false, true]);
         }
     }
 

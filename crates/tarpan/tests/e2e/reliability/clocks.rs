@@ -7,6 +7,7 @@ use serde_json::Value;
 use tarpan_testkit::{ChildGuard, Etcd, Scratch, Signal, needs, program, wait_for, wait_until};
 
 use super::{on_etcd, try_get};
+use crate::addons::Folder;
 use crate::harness::{Agent, SLEEPER, Setup, shell_job, shell_task};
 
 const HOUR: i64 = 3600;
@@ -149,6 +150,13 @@ fn a_step_back_on_a_node_delays_no_verdict_and_its_skew_no_replacement() {
 #[test]
 fn a_server_whose_clock_is_ahead_takes_over_the_deadlines_as_they_stand() {
     needs!(Root, Program("faketime"), Program("etcd"), Program("unshare"));
+    for is_idle in [false, true] {
+        fail_over_to_a_clock_that_is_ahead(is_idle);
+    }
+}
+
+/// In an idle cluster the leader has to write something just to show the follower its time.
+fn fail_over_to_a_clock_that_is_ahead(is_idle: bool) {
     let (etcd, clock) = (Etcd::start(), WallClock::ahead_by(2 * HOUR));
     let setup = on_etcd(from_ref(&etcd), "lease = \"30s\"").server_only();
     let mut leader = setup.clone().start();
@@ -164,6 +172,9 @@ fn a_server_whose_clock_is_ahead_takes_over_the_deadlines_as_they_stand() {
     command.arg(boot).arg(start.get_program()).args(start.get_args()).current_dir(follower.scratch.path());
     let _process = ChildGuard::spawn(command.envs(start.get_envs().filter_map(|(name, value)| Some((name, value?)))));
     follower.wait_for_json("/v1/agent/health", "it follows", |_| true);
+    if !is_idle {
+        super::insist(&leader, "a", "b");
+    }
     wait_until("the leader has shown it the time", || index(&follower) != alone);
 
     leader.stop(Signal::TERM).success();
@@ -171,4 +182,21 @@ fn a_server_whose_clock_is_ahead_takes_over_the_deadlines_as_they_stand() {
     follower.run_job(&ticker());
     wait_for_launches(&follower, 2 * HOUR);
     follower.get("/v1/namespace/preview");
+}
+
+#[test]
+fn a_hooks_schedule_goes_on_when_the_clock_is_set_back() {
+    needs!(Program("faketime"));
+    let clock = WallClock::ahead_by(YEAR);
+    let server = clock.of(Agent::setup().server_only().config("server { addons { enabled = true } }")).start();
+    let folder = Folder::new("webEnabled: true");
+    folder.hook("modules/web/hooks/tick", "schedule: [{crontab: '* * * * * *'}]", "note ticked");
+    server.tarpan(&["addon", "apply", folder.path()]).success();
+    server.wait_for_json("/v1/var/ticked", "a run", |_| true);
+    clock.set(0);
+    // The first two may have been due, or under way, before the step.
+    for _ in 0..3 {
+        server.delete("/v1/var/ticked");
+        server.wait_for_json("/v1/var/ticked", "another run", |_| true);
+    }
 }
