@@ -7,6 +7,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use tarpan_model::{
+    Index,
     alloc::{Allocation, ClientStatus, DesiredStatus},
     cluster::{JobHold, Standing},
     eval::EvalStatus,
@@ -31,16 +32,16 @@ const LONGEST_GATHERING: Nanos = Nanos::seconds(15);
 #[derive(Debug, Default)]
 pub struct Recoverer {
     /// When it first saw the gathering that is under way.
-    gathering_since: Option<Timestamp>,
+    gathering_since: Option<(Timestamp, Index)>,
 }
 
 impl Decider for Recoverer {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Table(Table::Settings));
         decision.watch.push(Topic::Recovery);
-        self.gathering_since = view.is_gathering().then(|| self.gathering_since.map_or(now, |since| since.min(now)));
+        self.gathering_since = view.is_gathering().then(|| self.gathering_since.unwrap_or((now, view.index())));
         let awaits_any = || view.nodes().any(|it| it.standing == Standing::Awaited && it.status != NodeStatus::Down);
-        if let Some(since) = self.gathering_since {
+        if let Some(since) = self.gathering_since.map(|(time, index)| view.clock().corrected(time, index)) {
             let until = since + if awaits_any() { LONGEST_GATHERING } else { SHORTEST_GATHERING };
             if now < until {
                 decision.watch.push(Topic::Table(Table::Nodes));

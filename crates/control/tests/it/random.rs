@@ -133,6 +133,7 @@ impl Story {
         let world = &mut self.stage.world;
         world.log.clear();
         invariants::check_replay(&world.follower, &world.view);
+        world.stopwatch.check_due(&world.view, world.leaders_time(), world.now);
         invariants::check_schedules(&world.view, world.leaders_time());
     }
 

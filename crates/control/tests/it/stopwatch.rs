@@ -84,6 +84,13 @@ impl Stopwatch {
         }
     }
 
+    /// Each deadline is as far from the leader's present as it is from the true one.
+    pub fn check_due(&self, view: &Snapshot, leaders_time: Timestamp, now: Timestamp) {
+        for (deadline, time) in view.rows().flat_map(|row| deadlines(&row)) {
+            assert_eq!(self.due.get(&deadline), Some(&(now + (time - leaders_time))), "{deadline:?} has moved");
+        }
+    }
+
     fn check_change(
         &mut self,
         before: &Snapshot,

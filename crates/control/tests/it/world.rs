@@ -137,7 +137,7 @@ pub struct World {
     pub servers: usize,
     /// When each node that has hung up on a paused leader is back.
     redials: BTreeMap<NodeId, Timestamp>,
-    stopwatch: Stopwatch,
+    pub stopwatch: Stopwatch,
     /// What nodes have sent and the leader has not read, and when it arrives. It is lost with the connection.
     in_transit: BTreeMap<NodeId, VecDeque<(Timestamp, Vec<AllocReport>)>>,
 }
