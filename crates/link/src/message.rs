@@ -93,6 +93,8 @@ pub enum Down {
         address: String,
     },
     Heartbeat,
+    /// In place of [`Self::Heartbeat`] from format 2 on, so that an idle node too notices a server that goes back.
+    HeartbeatAt(Position),
     Work(Work),
     Stored {
         sequence: u64,

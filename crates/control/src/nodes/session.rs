@@ -181,7 +181,9 @@ impl Session<'_> {
                 if store.snapshot().node(self.node).is_none_or(|node| node.status != NodeStatus::Ready) {
                     self.register_again(registration).await?;
                 }
-                Some(Down::Heartbeat)
+                let position = self.view().ok().and_then(|view| view.position());
+                let position = position.filter(|_| registration.info.format >= Format::TWO);
+                Some(position.map_or(Down::Heartbeat, Down::HeartbeatAt))
             }
             Up::Info(info) => {
                 registration.info = own(info, &registration.info)?;

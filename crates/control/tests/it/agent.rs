@@ -9,13 +9,17 @@ use std::{
 };
 
 use tarpan_model::{
-    alloc::{AllocReport, Allocation, ClientStatus, DesiredStatus, Observed, Verdict},
+    alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, DesiredStatus, Observed, Verdict},
+    cluster::Membership,
     id::AllocId,
     node::NodeInfo,
     task_state::{TaskPhase, TaskState},
     time::{Nanos, Timestamp},
 };
-use tarpan_state::Snapshot;
+use tarpan_state::{
+    Mismatch, Snapshot,
+    command::{AdoptAllocs, FinishAdoption, JoinNode, RegisterNode},
+};
 
 pub struct Agent {
     pub info: Arc<NodeInfo>,
@@ -26,9 +30,16 @@ pub struct Agent {
     pub lag: Nanos,
     /// How far its wall clock is ahead. As on a real node, that shows in the times that it reports and nowhere else.
     pub skew: Nanos,
+    pub membership: Membership,
+    /// Why its last hello was turned away.
+    pub refused: Option<Mismatch>,
+    pub accepted: bool,
+    /// What it has yet to say of what it runs, and the message that ends that.
+    pub inventory: Option<(Vec<AdoptAllocs>, FinishAdoption)>,
     /// What the servers have sent, and when it arrives.
     on_the_way: VecDeque<(Timestamp, Snapshot)>,
-    heard: Snapshot,
+    /// On this connection.
+    heard: Option<Snapshot>,
     runs: BTreeMap<AllocId, Run>,
 }
 
@@ -50,8 +61,12 @@ impl Agent {
             has_news: true,
             lag: Nanos::ZERO,
             skew: Nanos::ZERO,
+            membership: Membership::New,
+            refused: None,
+            accepted: false,
+            inventory: None,
             on_the_way: VecDeque::new(),
-            heard: Snapshot::default(),
+            heard: None,
             runs: BTreeMap::new(),
         }
     }
@@ -61,6 +76,40 @@ impl Agent {
         self.runs.values_mut().for_each(|run| run.sent = None);
         self.on_the_way.clear();
         self.has_news = true;
+    }
+
+    pub fn registration(&self) -> RegisterNode {
+        RegisterNode { info: self.info.clone(), secret_digest: Default::default() }
+    }
+
+    pub fn hello(&self) -> JoinNode {
+        JoinNode { registration: self.registration(), membership: self.membership, accepted: self.accepted }
+    }
+
+    /// A server has named the point that its state is at.
+    pub fn saw(&mut self, view: &Snapshot) {
+        self.membership = Membership::Saw(view.position().unwrap());
+    }
+
+    /// Says what it runs, and counts on nothing that it was told before.
+    pub fn begin_inventory(&mut self, now: Timestamp) {
+        let message = |run: &Run| {
+            let AllocReport { observed, health, .. } = run.report(now, self.skew);
+            let allocs = vec![AllocRecord { observed, health, ..run.alloc.record.clone() }];
+            AdoptAllocs { node: self.info.id, job: run.alloc.job.clone(), allocs }
+        };
+        let end = FinishAdoption { node: self.info.id, held: self.runs.keys().copied().collect() };
+        (self.inventory, self.heard) = (Some((self.runs.values().map(message).collect(), end)), None);
+    }
+
+    /// Forgets the allocations whose end the servers have stored.
+    pub fn collect(&mut self, view: &Snapshot, now: Timestamp) {
+        let is_stored =
+            |run: &Run| view.alloc(run.alloc.id).is_some_and(|it| it.observed == run.report(now, self.skew).observed);
+        self.runs.retain(|_, run| run.ended(now).is_none() || !is_stored(run));
+        // A real node does not start what the same connection has brought before.
+        (self.heard, self.has_news) = (None, true);
+        self.on_the_way.clear();
     }
 
     pub fn crash(&mut self, id: AllocId, now: Timestamp) {
@@ -86,15 +135,35 @@ impl Agent {
     /// Takes in what the servers want, as far as it has arrived, and returns the reports that they have not had.
     pub fn exchange(&mut self, view: &Snapshot, now: Timestamp) -> Vec<AllocReport> {
         self.has_news = false;
-        if self.on_the_way.back().map_or(&self.heard, |(_, sent)| sent).index() < view.index() {
+        if self
+            .on_the_way
+            .back()
+            .map(|(_, sent)| sent)
+            .or(self.heard.as_ref())
+            .is_none_or(|it| it.index() < view.index())
+        {
             self.on_the_way.push_back((now + self.lag, view.clone()));
+            self.saw(view);
         }
         while let Some((_, arrived)) = self.on_the_way.pop_front_if(|(time, _)| *time <= now) {
-            self.heard = arrived;
+            self.heard = Some(arrived);
         }
-        let view = &self.heard;
+        let Some(heard) = self.heard.clone() else { return Vec::new() };
+        self.obey(heard, now);
+        let news = |run: &mut Run| {
+            let report = Some(run.report(now, self.skew));
+            report.filter(|report| run.sent.replace(report.clone()).as_ref() != Some(report))
+        };
+        self.runs.values_mut().filter_map(news).collect()
+    }
+
+    /// Runs what the state says, and nothing else.
+    pub fn obey(&mut self, view: Snapshot, now: Timestamp) {
         self.runs.retain(|id, _| view.alloc(*id).is_some());
         for alloc in view.allocs_on(self.info.id) {
+            if alloc.status().is_terminal() && !self.runs.contains_key(&alloc.id) {
+                continue;
+            }
             let run = self.runs.entry(alloc.id).or_insert_with(|| Run::start(alloc, now));
             if run.alloc.deployment_id != alloc.deployment_id {
                 run.judged_from = now;
@@ -107,11 +176,6 @@ impl Agent {
                 run.end_by(now, ClientStatus::Complete);
             }
         }
-        let news = |run: &mut Run| {
-            let report = Some(run.report(now, self.skew));
-            report.filter(|report| run.sent.replace(report.clone()).as_ref() != Some(report))
-        };
-        self.runs.values_mut().filter_map(news).collect()
     }
 }
 

@@ -1,15 +1,20 @@
 //! What must hold after every commit, worked out from the rows rather than with the state's own indexes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
+    cluster::Standing,
     cron,
     eval::EvalStatus,
     id::{JobKey, Namespace, NodeId},
     job::Operator,
     resources::Amount,
+    stop::StopReason,
     time::Timestamp,
 };
 use tarpan_state::{Change, Entry, JobEntry, Snapshot, Topic, Touched};
@@ -22,9 +27,13 @@ pub fn check_commit(before: &Snapshot, after: &Snapshot, touched: &Touched) {
             check_node(after, *node);
         }
         if let Topic::Job(job) = topic {
-            let is_placed = after.allocs_of(job).any(|alloc| alloc.create_index == after.index());
+            let new = || after.allocs_of(job).filter(|alloc| alloc.create_index == after.index());
+            let is_placed = new().any(|alloc| !is_adopted(alloc));
             check_names(after, job, is_placed);
-            check_quota(before, after, &job.namespace);
+            if !new().any(|alloc| is_adopted(alloc)) {
+                check_quota(before, after, &job.namespace);
+            }
+            check_surplus(before, after, job);
             if is_placed {
                 assert!(!after.is_suspended(&job.namespace), "{job} is placed while its environment is suspended");
                 check_placements(before, after, job);
@@ -36,8 +45,34 @@ pub fn check_commit(before: &Snapshot, after: &Snapshot, touched: &Touched) {
     }
 }
 
+/// A node brought it along in a recovery.
+fn is_adopted(alloc: &Allocation) -> bool {
+    alloc.eval_id == Default::default()
+}
+
+/// It is beside the job's own allocations, or is only what an older state remembers.
+fn is_apart(view: &Snapshot, alloc: &Allocation) -> bool {
+    view.job_entry(&alloc.job_key).and_then(|entry| entry.record()).is_some_and(|record| record.is_surplus(alloc.id))
+        || view.node(alloc.node_id).is_some_and(|node| node.standing != Standing::Member)
+}
+
+/// A surplus allocation that has a place in its job is stopped as such only when another has been running there.
+fn check_surplus(before: &Snapshot, after: &Snapshot, job: &JobKey) {
+    let stopped = after.allocs_of(job).filter(|alloc| alloc.stop_reason() == Some(StopReason::Surplus));
+    for alloc in stopped.filter(|alloc| before.alloc(alloc.id).is_some_and(|old| old.is_live())) {
+        let place = |it: &Allocation| (it.group.clone(), it.index, it.job.kind.is_per_node().then_some(it.node_id));
+        let has_place = after.job(job).and_then(|job| job.group(&alloc.group)).is_some_and(|it| alloc.index < it.count);
+        let mut others = after.allocs_of(job).filter(|other| other.id != alloc.id && place(other) == place(alloc));
+        let is_replaced = others.any(|other| other.is_live() && other.status() == ClientStatus::Running);
+        assert!(!alloc.job.kind.is_batch() && (is_replaced || !has_place), "{} stops too soon", alloc_name(alloc));
+    }
+}
+
 fn check_node(view: &Snapshot, id: NodeId) {
-    let Some(node) = view.node(id).map(|node| &node.info) else { return };
+    // Until a node has said all that it runs, the state has both that and what it remembers.
+    let Some(node) = view.node(id).filter(|node| node.standing != Standing::Awaited).map(|node| &node.info) else {
+        return;
+    };
     let (mut used, mut ports, mut cores) = (Amount::default(), BTreeSet::new(), BTreeSet::new());
     for held in view.allocs_on(id).filter(|alloc| alloc.is_live()).map(|alloc| &alloc.reservation) {
         used = used + held.amount;
@@ -69,7 +104,9 @@ fn check_quota(before: &Snapshot, after: &Snapshot, name: &Namespace) {
 /// canary shares its name until the next plan, so it counts as the holder only when something `is_placed`.
 fn check_names(view: &Snapshot, job: &JobKey, is_placed: bool) {
     let mut seen = BTreeSet::new();
-    for alloc in view.allocs_of(job).filter(|alloc| alloc.is_live() && alloc.lineage().disconnected_at.is_none()) {
+    let counts = |alloc: &&Arc<Allocation>| !is_apart(view, alloc) && (is_placed || !is_adopted(alloc));
+    let live = view.allocs_of(job).filter(|alloc| alloc.is_live() && alloc.lineage().disconnected_at.is_none());
+    for alloc in live.filter(counts) {
         let (node, canary) =
             if alloc.job.kind.is_per_node() { (Some(alloc.node_id), false) } else { (None, alloc.canary) };
         let canary_of = alloc.deployment_id.filter(|id| {
@@ -106,7 +143,8 @@ fn check_seats(before: &Snapshot, after: &Snapshot, job: &JobKey) {
 }
 
 fn check_placements(before: &Snapshot, after: &Snapshot, job: &JobKey) {
-    let live = || after.allocs_of(job).filter(|alloc| alloc.is_live());
+    let is_surplus = |id| after.job_entry(job).and_then(|entry| entry.record()).is_some_and(|it| it.is_surplus(id));
+    let live = || after.allocs_of(job).filter(|alloc| alloc.is_live() && !is_surplus(alloc.id));
     let mut updates = BTreeMap::new();
     for alloc in after.allocs_of(job).filter(|alloc| before.alloc(alloc.id).is_none()) {
         let (name, group, node) = (alloc_name(alloc), alloc.task_group().unwrap(), after.node(alloc.node_id).unwrap());

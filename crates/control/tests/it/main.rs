@@ -2,6 +2,7 @@
 //! nodes. [`scenarios`] tell it stories, and [`random`] makes them up from a seed.
 
 mod agent;
+mod history;
 mod invariants;
 mod random;
 mod scenarios;

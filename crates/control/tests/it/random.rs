@@ -181,7 +181,7 @@ impl Story {
         let node = self.one_of(&NODES);
         let alloc = format!("{job}[{}]", if kind.is_per_node() { 0 } else { self.rng.u8(..3) });
         let environment = sketch::key(job).namespace;
-        match self.rng.u8(..134) {
+        match self.rng.u8(..148) {
             0..28 => format!("run {job} type={kind} {}", self.changes(kind)),
             28..32 => format!("scale {job} {}", self.rng.u8(..if kind.is_per_node() { 2 } else { 6 })),
             32..36 => format!("{} {job}", self.one_of(&["stop", "purge"])),
@@ -208,6 +208,11 @@ impl Story {
             117..122 => format!("freeze {}", self.one_of(&["4s", "20s", "20s", "3m", "15m"])),
             122..127 => format!("step {}", self.one_of(&SKEWS)),
             127..129 => format!("skew {node} by={}", self.one_of(&SKEWS)),
+            129..133 => "save".into(),
+            133..137 => self.one_of(&["restore", "restore", "restore offline", "rollback"]).into(),
+            137..139 => self.one_of(&["accept", "accept", "elsewhere 20s", "elsewhere 10m"]).into(),
+            139..140 => format!("release {job}"),
+            140..143 => format!("tidy {node}"),
             _ => self
                 .one_of(&["collect", "collect", "sweep", "restart", "restart 20s", "set preemption", "set spread"])
                 .into(),
@@ -286,11 +291,21 @@ impl Story {
             verbs.iter().for_each(|verb| self.give(&format!("{verb} {name}")));
             self.give(&format!("slow {name} by=0s"));
         }
+        self.settle_the_recovery();
         self.give("purge tick");
         self.give("wake default");
         self.give("wake prod");
         self.give("expire prod 0s");
         self.let_deployments_finish();
+    }
+
+    /// The operator decides what is theirs to decide. Surplus allocations must go by themselves.
+    fn settle_the_recovery(&mut self) {
+        ["wait 5s", "accept", "wait 30s"].into_iter().for_each(|order| self.give(order));
+        let held = self.stage.world.view.recovering_jobs().filter(|entry| entry.hold().is_some());
+        for job in held.map(|entry| job_name(&entry.job().unwrap().key())).collect::<Vec<_>>() {
+            self.give(&format!("release {job}"));
+        }
     }
 
     fn let_deployments_finish(&mut self) {
@@ -325,6 +340,10 @@ impl Story {
         let (view, mut names) = (world.view.clone(), BTreeSet::new());
         for alloc in view.allocs().filter(|alloc| !alloc.status().is_terminal()) {
             let (name, job) = (alloc_name(alloc), view.job(&alloc.job_key));
+            // One whose replacement never gets healthy stays.
+            if view.job_entry(&alloc.job_key).and_then(|it| it.record()).is_some_and(|it| it.is_surplus(alloc.id)) {
+                continue;
+            }
             assert!(alloc.is_live() && alloc.status() == ClientStatus::Running, "{name} is {}", alloc.status());
             assert!(job.is_some_and(|job| !job.stop && job.group(&alloc.group).is_some()), "{name} is not wanted");
             assert!(alloc.lineage().disconnected_at.is_none() && alloc.transition.migrate.is_none(), "{name} lingers");
@@ -363,6 +382,7 @@ impl Story {
         assert_eq!(view.draining_nodes().map(|node| &node.info.name).next(), None, "a drain does not end");
         for (job, entry) in view.all_jobs().filter(|(job, _)| job.parent().is_none()) {
             let name = job_name(&job.key());
+            assert_eq!(entry.record().unwrap().recovery, None, "{name} has not recovered");
             assert!(entry.open_evals().next().is_none(), "{name} has an open evaluation");
             let status = entry.latest_deployment().map(|deployment| deployment.status());
             assert!(job.kind.is_batch() || status == Some(DeploymentStatus::Successful), "{name} is {status:?}");

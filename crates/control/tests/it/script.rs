@@ -14,6 +14,8 @@
 //! | `set preemption`, `set spread`, `collect`, `restart`, `restart 1h` | Settings, garbage, a new leader after downtime |
 //! | `failover`, `failover -2h`, `servers 3` | Another server becomes the leader, with its clock that far ahead; they share a log |
 //! | `sweep`, `dispatch crunch 20 90` | Collects only what is old enough; that many dispatches, of that priority |
+//! | `save`, `restore`, `restore offline`, `rollback` | A snapshot; the leader starts on it without being told |
+//! | `elsewhere 5m`, `accept`, `release web`, `tidy a` | The nodes reach another cluster; `operator recovery`; a node collects |
 //! | `freeze 20s` | The leader is paused |
 //! | `step 2h`, `step 0s`, `skew a by=-2h` | The leader's wall clock is set that far ahead of the true time; a node's |
 //! | `quota prod 500 3`, `quota prod 500 3 800` | An environment's memory, allocations and CPU |
@@ -164,6 +166,12 @@ impl Stage {
             ["failover", ref skew @ ..] => {
                 world.fail_over(skew.first().map_or(Nanos::ZERO, |skew| skew.parse().unwrap()))
             }
+            ["save"] => world.save(),
+            ["restore", ref offline @ ..] => world.restore(!offline.is_empty())?,
+            ["rollback"] => world.roll_back()?,
+            ["elsewhere", length] => world.swap_cluster(length.parse().unwrap()),
+            ["accept"] => world.accept()?,
+            ["release", _] => world.release(key)?,
             ["servers", count] => world.servers = count.parse().unwrap(),
             ["freeze", length] => world.pause_leader(length.parse().unwrap()),
             ["step", skew] => world.set_clock(skew.parse().unwrap()),
@@ -212,6 +220,7 @@ impl Stage {
         match verb {
             "nodes" => world.connect(sketch::node(name, settings)),
             "mend" => world.connect(NodeInfo::clone(&world.agents[&id].info)),
+            "tidy" => world.agents.get_mut(&id).unwrap().collect(&world.view, world.now),
             "cut" => world.cut_off(id),
             "unplug" => {
                 world.cut_off(id);

@@ -39,6 +39,8 @@ pub struct Stopwatch {
     failures: BTreeMap<AllocId, Timestamp>,
     /// The leader has been away since the clock was last recorded.
     was_away: bool,
+    /// The state has been replaced since then, so its deadlines are not those that were noted.
+    is_other_state: bool,
 }
 
 impl Stopwatch {
@@ -61,6 +63,10 @@ impl Stopwatch {
         self.was_away = true;
     }
 
+    pub fn note_other_state(&mut self) {
+        self.is_other_state = true;
+    }
+
     /// How much of the time from `since` on the leader was paused for.
     fn paused_since(&self, since: Timestamp) -> Nanos {
         let within = self.pauses.iter().filter(|(ended, _)| *ended > since);
@@ -69,6 +75,12 @@ impl Stopwatch {
 
     pub fn check(&mut self, before: &Snapshot, after: &Snapshot, entry: &Entry, now: Timestamp) {
         let in_true_time = |time: Timestamp| now + (time - entry.time);
+        if std::mem::take(&mut self.is_other_state) {
+            let rows = after.rows().flat_map(|row| deadlines(&row));
+            self.due = rows.map(|(deadline, time)| (deadline, in_true_time(time))).collect();
+            let failed = after.allocs().filter(|alloc| alloc.status() == ClientStatus::Failed);
+            self.failures = failed.map(|alloc| (alloc.id, in_true_time(alloc.ended_at()))).collect();
+        }
         if entry.cause == SetClock::CAUSE {
             let may_extend = std::mem::take(&mut self.was_away);
             for (deadline, time) in after.rows().flat_map(|row| deadlines(&row)) {
@@ -126,6 +138,7 @@ impl Stopwatch {
                     assert_eq!(in_true_time(new.ended_at()), failed, "{} is not replaced on time", alloc_name(new));
                 }
             }
+            Change::DeleteAlloc(id) => drop(self.failures.remove(id)),
             _ => {}
         }
     }

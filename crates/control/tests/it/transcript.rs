@@ -79,6 +79,9 @@ fn tell_node(old: &Node, new: &Node, lines: &mut Lines) {
         let reprieve = new.reprieve.map(|reprieve| format!(", {reprieve}")).unwrap_or_default();
         lines.add(0, "node", new.info.name.clone(), format!("{}{reprieve}", new.status));
     }
+    if old.standing != new.standing {
+        lines.add(0, "node", new.info.name.clone(), new.standing);
+    }
     if old.drain.is_some() && new.drain.is_none() && new.status == NodeStatus::Ready {
         lines.add(0, "node", new.info.name.clone(), format!("drain {}", new.last_drain.as_ref().unwrap().status));
     }
@@ -87,7 +90,12 @@ fn tell_node(old: &Node, new: &Node, lines: &mut Lines) {
 fn tell_alloc(old: Option<&Allocation>, new: &Allocation, lines: &mut Lines) {
     let mut add = |order, verb, remark: &str| lines.add(order, verb, alloc_name(new), remark);
     let version = format!("v{}{}", new.job.version, if new.canary { " canary" } else { "" });
-    let Some(old) = old else { return add(5, "place", &version) };
+    let Some(old) = old else {
+        return match new.eval_id == Default::default() {
+            true => add(5, "adopt", &format!("{version} {}", new.status())),
+            false => add(5, "place", &version),
+        };
+    };
     if old.is_live() && new.desired != DesiredStatus::Run {
         match new.desired_description.as_deref().filter(|_| new.desired == DesiredStatus::Stop) {
             Some(reason) => add(3, "stop", reason.trim_start_matches("alloc ")),

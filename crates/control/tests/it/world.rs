@@ -7,19 +7,20 @@
 //! [`World::now`] is the true time, which nothing in the cluster can read: the leader and each node have a clock.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
 use parking_lot::Mutex;
 use tarpan_control::decide::{
-    Action, Attendance, Decider, Decision, Drainer, Hearing, Launcher, Liveness, Patience, Queue, RolloutWatcher, Turn,
-    Undertaker,
+    Action, Attendance, Decider, Decision, Drainer, Hearing, Launcher, Liveness, Patience, Queue, Recoverer,
+    RolloutWatcher, Turn, Undertaker,
 };
 use tarpan_model::{
     Index,
     alloc::AllocReport,
     clock::{Boot, Reading, Sighting},
+    cluster::{Format, Standing},
     environment::Life,
     id::{Namespace, NodeId},
     node::{NodeInfo, NodeStatus},
@@ -28,11 +29,11 @@ use tarpan_model::{
 use tarpan_scheduler::Scheduler;
 use tarpan_state::{
     Command, Entry, Plan, Refusal, Sandbox, Snapshot, Topic,
-    command::{Occasion, PutEnvironment, RegisterNode, RemoveEnvironment, ReportAllocs, SetClock},
+    command::{BeginEpoch, Occasion, PutEnvironment, RemoveEnvironment, ReportAllocs, SetClock},
     execute,
 };
 
-use crate::{agent::Agent, invariants, stopwatch::Stopwatch, transcript::Transcript};
+use crate::{agent::Agent, history::Past, invariants, stopwatch::Stopwatch, transcript::Transcript};
 
 /// How long a node may be out of touch before it counts as silent.
 pub const GRACE: Nanos = Nanos::seconds(10);
@@ -110,8 +111,10 @@ enum Step {
     Bury,
     /// The leader notices that its clock was set, or that it was paused.
     CheckClock,
-    /// A node that hung up on a paused leader has dialled again.
+    /// A node that has hung up, or was turned away, has dialled again.
     Redial(NodeId),
+    /// The next message of a node's inventory arrives.
+    Inventory(NodeId),
 }
 
 pub struct World {
@@ -125,6 +128,9 @@ pub struct World {
     pub chance: Option<fastrand::Rng>,
     /// Knows only what it has read from the encoded log.
     pub follower: Snapshot,
+    pub past: Past,
+    /// Apart from `ids`, so that a new term changes no other id.
+    pub epochs: fastrand::Rng,
     ids: fastrand::Rng,
     scheduler: Scheduler,
     plan: Option<InFlight>,
@@ -138,6 +144,8 @@ pub struct World {
     /// When each node that has hung up on a paused leader is back.
     redials: BTreeMap<NodeId, Timestamp>,
     pub stopwatch: Stopwatch,
+    /// The nodes that have not said hello since the leader took another state.
+    unjudged: BTreeSet<NodeId>,
     /// What nodes have sent and the leader has not read, and when it arrives. It is lost with the connection.
     in_transit: BTreeMap<NodeId, VecDeque<(Timestamp, Vec<AllocReport>)>>,
 }
@@ -155,6 +163,8 @@ impl World {
             transcript: Transcript::starting_at(now),
             log,
             chance: None,
+            past: Past::default(),
+            epochs: fastrand::Rng::with_seed(!seed),
             ids,
             scheduler: Scheduler::default(),
             plan: None,
@@ -168,6 +178,7 @@ impl World {
             attendance: Attendance::new(PATIENCE, Nanos::ZERO),
             servers: 0,
             redials: BTreeMap::new(),
+            unjudged: BTreeSet::new(),
             stopwatch: Stopwatch::default(),
             in_transit: BTreeMap::new(),
         };
@@ -190,7 +201,20 @@ impl World {
         self.lead_from(self.follower.clone(), Some(Sighting::of(time, uptime, uptime)));
     }
 
-    fn reading(&self) -> Reading {
+    /// The leader's state no longer comes from the one that the nodes have seen. They dial again within two seconds.
+    pub fn lead_from_other_state(&mut self, view: Snapshot) {
+        (self.follower, self.view) = (view.clone(), view.clone());
+        self.stopwatch.note_other_state();
+        self.lead_from(view, None);
+        self.unjudged = self.agents.keys().copied().collect();
+        let back_by = self.attended() + GRACE;
+        self.roster.lock().liveness.absent = self.view.nodes().map(|node| (node.id(), back_by)).collect();
+        for (number, agent) in (0..).zip(self.agents.values().filter(|agent| agent.connected)) {
+            self.redials.insert(agent.info.id, self.now + Nanos::seconds(number % 3));
+        }
+    }
+
+    pub fn reading(&self) -> Reading {
         let Machine { boot, booted_at, skew } = self.machine;
         Reading { boot, uptime: self.now - booted_at, wall: self.now + skew }
     }
@@ -246,7 +270,7 @@ impl World {
         let last_entry = self.view.last_entry_time();
         (self.view, self.scheduler, self.plan) = (view, Scheduler::default(), None);
         self.in_transit.clear();
-        self.redials.clear();
+        self.redials.retain(|id, _| self.agents[id].refused.is_some() || self.unjudged.contains(id));
         self.attendance = Attendance::new(PATIENCE, self.reading().uptime);
         self.stopwatch.note_takeover();
         self.submit(SetClock {
@@ -254,12 +278,19 @@ impl World {
             occasion: Occasion::Takeover { last_entry, sighting, grace: GRACE },
         })
         .unwrap();
+        std::mem::swap(&mut self.ids, &mut self.epochs);
+        self.submit(BeginEpoch { format: Format::CURRENT }).unwrap();
+        std::mem::swap(&mut self.ids, &mut self.epochs);
         let (back_by, mut liveness) = (self.attended() + GRACE, Liveness::new(PATIENCE));
-        let away = self.agents.values().filter(|agent| !agent.connected);
+        let away = self.agents.values().filter(|agent| !self.is_linked(agent));
         liveness.absent = away.map(|agent| (agent.info.id, back_by)).collect();
         self.roster.lock().liveness = liveness;
         self.agents.values_mut().for_each(Agent::forget_reports);
-        self.workers = vec![Worker::new(None, Absences(self.roster.clone())), Worker::new(None, Drainer)];
+        self.workers = vec![
+            Worker::new(None, Absences(self.roster.clone())),
+            Worker::new(None, Drainer),
+            Worker::new(None, Recoverer::default()),
+        ];
         for namespace in self.view.environments().map(|row| row.name.clone()).collect::<Vec<_>>() {
             self.start_workers(&namespace);
         }
@@ -289,8 +320,37 @@ impl World {
         self.roster.lock().liveness.absent.remove(&agent.info.id);
         self.redials.remove(&agent.info.id);
         self.stopwatch.note_return(agent.info.id, self.now);
-        let command = RegisterNode { info: agent.info.clone(), secret_digest: Default::default() };
-        self.submit(command).unwrap();
+        let (id, hello) = (agent.info.id, agent.hello());
+        self.unjudged.remove(&id);
+        let joined = self.submit(hello).unwrap();
+        let back_by = self.attended() + GRACE;
+        let agent = self.agents.get_mut(&id).unwrap();
+        (agent.refused, agent.accepted, agent.inventory) = (joined.err(), false, None);
+        match joined {
+            Ok(Standing::Awaited) => agent.begin_inventory(self.now),
+            Ok(_) => {}
+            Err(_) => {
+                self.roster.lock().liveness.absent.insert(id, back_by);
+                self.redials.insert(id, self.now + Nanos::seconds(2));
+                self.workers[0].awake = true;
+                return;
+            }
+        }
+        agent.saw(&self.view);
+    }
+
+    fn take_inventory(&mut self, node: NodeId) {
+        let inventory = &mut self.agents.get_mut(&node).unwrap().inventory;
+        let Some(allocs) = inventory.as_mut().and_then(|(messages, _)| messages.pop()) else {
+            let (_, end) = inventory.take().unwrap();
+            return self.submit(end).unwrap();
+        };
+        let environment = allocs.job.namespace.clone();
+        let is_new = self.view.environment(&environment).is_none();
+        self.submit(allocs).unwrap();
+        if is_new && self.view.environment(&environment).is_some() {
+            self.start_workers(&environment);
+        }
     }
 
     pub fn cut_off(&mut self, node: NodeId) {
@@ -309,6 +369,7 @@ impl World {
         let Some((view, entry, touched)) = executed.change else { return Ok(executed.output) };
         self.transcript.record(&self.view, &view, &entry, self.now);
         self.stopwatch.check(&self.view, &view, &entry, self.now);
+        self.past.check(&self.view, &entry);
         invariants::check_commit(&self.view, &view, &touched);
         invariants::check_entry(&mut self.follower, &entry, &view);
         for topic in touched.iter() {
@@ -331,7 +392,11 @@ impl World {
         };
         let is_ready = |id| self.view.node(id).is_some_and(|node| node.status == NodeStatus::Ready);
         let given_up = self.agents.values().filter(move |agent| self.is_linked(agent) && !is_ready(agent.info.id));
-        let busy = self.agents.values().filter(|agent| self.is_linked(agent) && agent.has_news);
+        let busy = self
+            .agents
+            .values()
+            .filter(|agent| self.is_linked(agent) && agent.has_news && self.is_member(agent.info.id));
+        let awaited = self.agents.values().filter(|agent| self.is_linked(agent) && agent.inventory.is_some());
         (self.plan.iter().map(|_| Step::CommitPlan))
             .chain(self.workers.iter().enumerate().filter(can_work).map(|(at, _)| Step::Work(at)))
             .chain(
@@ -341,6 +406,7 @@ impl World {
                     .map(|(node, _)| Step::Deliver(*node)),
             )
             .chain(busy.map(|agent| Step::Exchange(agent.info.id)))
+            .chain(awaited.map(|agent| Step::Inventory(agent.info.id)))
             .chain(given_up.map(|agent| Step::Heartbeat(agent.info.id)))
             .chain(self.dead_environment().map(|_| Step::Bury))
             .chain((!self.is_clock_recorded()).then_some(Step::CheckClock))
@@ -365,10 +431,8 @@ impl World {
                 self.in_transit.entry(node).or_default().push_back(reports);
             }
             Some(Step::Deliver(node)) => self.deliver(node),
-            Some(Step::Heartbeat(node)) => {
-                let info = self.agents[&node].info.clone();
-                self.submit(RegisterNode { info, secret_digest: Default::default() }).unwrap();
-            }
+            Some(Step::Heartbeat(node)) => self.submit(self.agents[&node].registration()).unwrap(),
+            Some(Step::Inventory(node)) => self.take_inventory(node),
             Some(Step::CheckClock) => self.check_clock(),
             Some(Step::Redial(node)) => self.connect(NodeInfo::clone(&self.agents[&node].info)),
             Some(Step::Bury) => {
@@ -389,6 +453,7 @@ impl World {
             self.in_transit.remove(&node);
         }
         self.submit(ReportAllocs { node, reports }).unwrap();
+        self.agents.get_mut(&node).unwrap().saw(&self.view);
     }
 
     /// Once no plan is on its way, since a plan names its worker by position.
@@ -484,6 +549,12 @@ impl World {
     pub fn jump_to(&mut self, time: Timestamp) {
         self.check_clock();
         self.attendance.skip(time - self.now);
+        if time - self.now >= PATIENCE.heartbeat {
+            let beating = self.agents.values().filter(|agent| self.is_linked(agent) && self.is_member(agent.info.id));
+            for id in beating.map(|agent| agent.info.id).collect::<Vec<_>>() {
+                self.agents.get_mut(&id).unwrap().saw(&self.view);
+            }
+        }
         self.move_time(time);
     }
 

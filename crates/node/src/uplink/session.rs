@@ -215,6 +215,7 @@ async fn listen(
                 }
             }
             Incoming::Message(Down::Heartbeat) => {}
+            Incoming::Message(Down::HeartbeatAt(position)) => node.uplink.membership.saw(Some(position)).await,
             Incoming::Message(Down::Refused { reason, .. }) => return Err(Lost::Refused(reason)),
             Incoming::Message(Down::Welcome { .. } | Down::Elsewhere { .. }) => {
                 return Err(Lost::Unexpected("a second welcome"));

@@ -34,6 +34,7 @@ pub fn node(name: &str, words: &str) -> NodeInfo {
         reserved_ports: Vec::new(),
     };
     let mut node = NodeInfo {
+        format: tarpan_model::cluster::Format::CURRENT,
         id: NodeId::from_u128(u128::from_be_bytes(id)),
         name: name.into(),
         datacenter: "dc1".into(),

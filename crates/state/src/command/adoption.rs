@@ -9,7 +9,7 @@ use tarpan_model::{
     alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, DesiredStatus},
     cluster::{Format, JobHold, Membership, Standing},
     eval::Trigger,
-    id::{AllocId, JobKey, NodeId},
+    id::{AllocId, EvalId, JobKey, NodeId},
     job::Job,
     job_record::{JobRecord, JobVersion},
     node::Subsystem,
@@ -79,11 +79,21 @@ impl Command for AdoptAllocs {
         txn.edit_recovery(&job.key(), |recovery| recovery.surplus.extend(live));
         for theirs in unknown {
             // What it refers to is of a history that is gone.
-            let record =
-                AllocRecord { node_id: node, job_key: job.key(), deployment_id: None, canary: false, ..theirs };
+            let record = AllocRecord {
+                node_id: node,
+                job_key: job.key(),
+                eval_id: EvalId::default(),
+                deployment_id: None,
+                canary: false,
+                heard: None,
+                ..theirs
+            };
             let mut alloc = Allocation { job: job.clone(), record };
             alloc.set_job(job.clone());
             alloc.health.iter_mut().for_each(|verdict| verdict.time = txn.now);
+            if alloc.status() == ClientStatus::Failed {
+                alloc.heard.get_or_insert_default().ended = Some(txn.now);
+            }
             txn.put_alloc(alloc);
         }
         txn.look_again(job.key(), node);

@@ -12,5 +12,6 @@ mod nodes;
 mod per_node;
 mod periodic;
 mod ranking;
+mod restores;
 mod updates;
 mod watcher;
