@@ -97,11 +97,11 @@ fn batch_work_that_left_no_trace_is_held_until_it_is_released() {
         "restore; wait 1h; sweep; show gone; show kept; release gone",
         expect![[r#"
             0s      complete kept[0]@a
-            0s      complete gone[0]@a
             0s      node a: member
-            1h0m0s  gone is dead
+            0s      stop gone[0]@a: had ended in a later state than the one that was restored
+            1h0m0s  gone is pending
             1h0m0s  kept is dead
-            1h0m0s  refused: job "gone" is not held, and has no surplus allocation
+            1h0m0s  place gone[0]@a: v0
         "#]],
     );
 }
