@@ -125,6 +125,17 @@ mod tests {
         all.skip(1).take(count).map(|launch| launch.to_string()).collect()
     }
 
+    #[test]
+    fn the_last_launch_is_the_one_that_stepping_through_them_all_would_end_on() {
+        let periodic = Periodic { specs: vec!["*/7 3-5 * * *".into()], ..Periodic::default() };
+        let (start, mut rng) = (Timestamp::from_unix_seconds(1_767_225_600), fastrand::Rng::with_seed(1));
+        for _ in 0..20 {
+            let until = start + crate::time::Nanos::millis(rng.i64(0..200_000_000));
+            let all = std::iter::successors(Some(start), |after| next_launch(&periodic, *after).unwrap());
+            assert_eq!(last_launch(&periodic, start, until), all.skip(1).take_while(|time| *time <= until).last());
+        }
+    }
+
     /// The answers are those of Nomad 1.11.
     #[test]
     fn fields_mean_what_they_mean_in_nomad() {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use imbl::OrdSet;
+use imbl::OrdMap;
 use tarpan_model::{
     node::NodeInfo,
     resources::{Amount, Reservation},
@@ -13,40 +13,47 @@ use tarpan_model::{
 pub struct Usage {
     pub amount: Amount,
     pub allocs: u32,
-    ports: OrdSet<(u16, IpAddr)>,
-    cores: OrdSet<u16>,
+    // Each with its number of holders. While a node says what it runs, what a restored state remembers may be a second.
+    ports: OrdMap<(u16, IpAddr), u16>,
+    cores: OrdMap<u16, u16>,
 }
 
 impl Usage {
     pub fn add(&mut self, held: &Reservation) {
         self.amount = self.amount + held.amount;
         self.allocs += 1;
-        self.ports.extend(held.ports.iter().filter(|port| !port.shared).map(|port| (port.value, port.host_ip)));
-        self.cores.extend(held.cores.iter().map(|core| core.core));
+        self.count_holders(held, 1);
     }
 
     pub fn remove(&mut self, held: &Reservation) {
         self.amount = self.amount - held.amount;
         self.allocs = self.allocs.saturating_sub(1);
+        self.count_holders(held, -1);
+    }
+
+    fn count_holders(&mut self, held: &Reservation, change: i16) {
+        fn count<K: Ord + Clone>(holders: &mut OrdMap<K, u16>, key: K, change: i16) {
+            let count = holders.get(&key).map_or(0, |count| *count).saturating_add_signed(change);
+            crate::table::set(holders, key, (count > 0).then_some(count));
+        }
         for port in held.ports.iter().filter(|port| !port.shared) {
-            self.ports.remove(&(port.value, port.host_ip));
+            count(&mut self.ports, (port.value, port.host_ip), change);
         }
         for core in &held.cores {
-            self.cores.remove(&core.core);
+            count(&mut self.cores, core.core, change);
         }
     }
 
     /// Neither an allocation nor the node's own configuration has the port on this address.
     pub fn port_is_free(&self, node: &NodeInfo, address: IpAddr, port: u16) -> bool {
-        let mut holders =
-            self.ports.range((port, IpAddr::V4(Ipv4Addr::UNSPECIFIED))..).take_while(|held| held.0 == port);
-        !holders.any(|held| overlap(held.1, address))
+        let from_port = self.ports.range((port, IpAddr::V4(Ipv4Addr::UNSPECIFIED))..).map(|(held, _)| held);
+        !from_port.take_while(|held| held.0 == port).any(|held| overlap(held.1, address))
             && !node.reserved_ports.contains(&port)
             && !node.networks.iter().any(|net| overlap(net.address, address) && net.reserved_ports.contains(&port))
     }
 
     pub fn core_is_free(&self, core: u16) -> bool {
-        !self.cores.contains(&core)
+        !self.cores.contains_key(&core)
     }
 }
 

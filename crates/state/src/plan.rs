@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tarpan_model::{
     Index,
     alloc::{Allocation, ClientStatus, DesiredStatus},
+    cluster::JobRecovery,
     deployment::{Deployment, Ending},
     environment::Footprint,
     eval::{EvalStatus, Evaluation, Trigger},
@@ -41,6 +42,7 @@ pub struct Plan {
     /// The job's version in the snapshot; `None` if it was purged.
     revision: Option<Index>,
     suspended: bool,
+    recovery: Option<Arc<JobRecovery>>,
     /// The job's latest deployment. Only its ending and what its groups desire can be changed.
     pub deployment: Option<Revised<Deployment>>,
     pub new_deployment: Option<Deployment>,
@@ -60,6 +62,7 @@ impl Plan {
             snapshot_index: view.index(),
             revision: view.job(job).map(|job| job.job_modify_index),
             suspended: view.is_suspended(&job.namespace),
+            recovery: recovery_of(view, job),
             deployment: view.job_entry(job).and_then(|entry| entry.latest_deployment()).map(Revised::of),
             new_deployment: None,
             allocs: Vec::new(),
@@ -93,6 +96,10 @@ pub fn over_quota(quota: Footprint, before: Footprint, after: Footprint) -> Opti
     })
 }
 
+fn recovery_of(view: &Snapshot, job: &JobKey) -> Option<Arc<JobRecovery>> {
+    view.job_entry(job)?.record()?.recovery.clone()
+}
+
 fn stale<T>(what: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::Stale(what.into()))
 }
@@ -107,6 +114,9 @@ impl Command for Plan {
         }
         if txn.clock().has_stepped_since(self.snapshot_index) {
             return stale("the clock has been set");
+        }
+        if recovery_of(txn, &self.job) != self.recovery {
+            return stale("the job's hold or its surplus allocations have changed");
         }
         let namespace = &self.job.namespace;
         if txn.is_suspended(namespace) != self.suspended {
@@ -124,7 +134,9 @@ impl Command for Plan {
             txn.put_eval(Evaluation { snapshot_index: self.snapshot_index, ..eval });
         }
         write_deployment(txn, &self.job, self.deployment)?;
-        if let Some(deployment) = self.new_deployment {
+        if let Some(mut deployment) = self.new_deployment {
+            // The leader may have been paused since it planned.
+            deployment.restart_deadlines(txn.now);
             txn.put_deployment(deployment);
         }
         for alloc in self.allocs {

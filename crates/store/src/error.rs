@@ -39,7 +39,7 @@ pub enum StoreError {
     DamagedInEtcd { key: String, problem: String },
     #[error(
         "etcd's log ends at index {found}, and this server has seen index {seen}: etcd has been emptied or restored. \
-         Start the server again only if what etcd holds now is what the nodes are to run"
+         Restore a snapshot, or start the server again and accept its nodes with `tarpan operator recovery accept`"
     )]
     WentBack { found: Index, seen: Index },
     #[error("this server does not lead")]

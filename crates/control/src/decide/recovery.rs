@@ -86,7 +86,7 @@ enum Fate {
 
 impl<'a> Unsettled<'a> {
     fn settle(&self) -> SettleJob {
-        let mut settlement = SettleJob { key: self.job.key(), ..SettleJob::default() };
+        let mut settlement = SettleJob { key: self.job.key(), index: self.view.index(), ..SettleJob::default() };
         let Some(record) = self.entry.record() else { return settlement };
         let ids = record.recovery.iter().flat_map(|recovery| recovery.surplus.iter().copied());
         let mut surplus = Vec::new();

@@ -186,7 +186,8 @@ fn check_placements(before: &Snapshot, after: &Snapshot, job: &JobKey) {
             let updated_now = before.alloc(alloc.id).is_some_and(|old| old.job_revision != alloc.job_revision);
             alloc.group == *name && alloc.deployment_id == update.deployment_id && !updated_now
         };
-        let waiting = live().filter(|it| is_new_version(it) && !it.is_healthy() && it.lineage().next.is_none());
+        let waiting = live()
+            .filter(|it| is_new_version(it) && !is_apart(after, it) && !it.is_healthy() && it.lineage().next.is_none());
         assert!(update.deployment_id.is_some() && waiting.count() <= limit, "{} goes too fast", alloc_name(update));
     }
 }

@@ -534,6 +534,11 @@ impl World {
 
     /// Moves the clock to the next thing that happens by itself, but not past `end`.
     pub fn tick(&mut self, end: Timestamp) {
+        // A node that is turned away goes on dialling, however slow the leader's workers are.
+        let due = self.redials.iter().filter(|(id, time)| **time <= self.now && self.agents[*id].refused.is_some());
+        for id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.connect(NodeInfo::clone(&self.agents[&id].info));
+        }
         let of_workers = self
             .workers
             .iter()

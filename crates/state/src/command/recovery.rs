@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use tarpan_model::{
+    Index,
     alloc::{Allocation, DesiredStatus},
     cluster::{ClusterRecord, Format, JobHold, JobRecovery, Recovery, Standing},
     cron,
@@ -93,6 +94,8 @@ impl Command for EndGathering {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SettleJob {
     pub key: JobKey,
+    /// Of the state that it was decided from.
+    pub index: Index,
     /// Surplus allocations that are the job's own from now on, to be kept, updated or stopped like any other.
     pub keep: Vec<AllocId>,
     /// Surplus allocations whose work others do.
@@ -105,7 +108,10 @@ impl Command for SettleJob {
     const CAUSE: &str = "AllocationUpdated";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
-        let Self { key, keep, stop, lift_hold } = self;
+        let Self { key, index, keep, stop, lift_hold } = self;
+        if txn.allocs_of(&key).any(|alloc| alloc.desired_index > index) {
+            return Err(Refusal::Stale("the job's allocations have changed".into()));
+        }
         let Some(record) = txn.job_entry(&key).and_then(|entry| entry.record()).cloned() else { return Ok(()) };
         for id in stop.iter().filter(|id| record.is_surplus(**id)) {
             txn.stop_surplus(*id);
@@ -135,7 +141,7 @@ impl Command for ReleaseJob {
             refuse!("job {:?} is not held, and has no surplus allocation", self.0.id);
         };
         let keep = recovery.surplus.iter().copied().collect();
-        SettleJob { key: self.0, keep, stop: Vec::new(), lift_hold: true }.apply(txn)
+        SettleJob { key: self.0, index: txn.index(), keep, stop: Vec::new(), lift_hold: true }.apply(txn)
     }
 }
 

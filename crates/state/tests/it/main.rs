@@ -5,6 +5,7 @@ mod clock;
 mod jobs;
 mod launches;
 mod restarts;
+mod standing;
 mod variables;
 
 use tarpan_model::{

@@ -1,7 +1,7 @@
 //! Opens the store that a server's configuration asks for.
 //!
-//! Invariant: a server never starts on one kind of store with the traces of the other in its directory. It would tell
-//! its nodes of an empty cluster, and they would stop every task.
+//! Invariant: a server never starts on one kind of store with the traces of the other in its directory. It would begin
+//! an empty cluster, which its nodes do not obey.
 
 use std::fs;
 use std::io::{ErrorKind, Write};
@@ -50,8 +50,8 @@ pub fn plain_keys(server: &ServerConfig) -> Option<&'static str> {
 
 fn check_kind(server: &ServerConfig) -> Result<()> {
     let directory = &server.data_dir;
-    let moving = "To move the cluster, save a snapshot with the old setting, move that directory away, and restore the \
-                  snapshot before any node connects";
+    let moving = "To move the cluster, save a snapshot with the old setting, move that directory away, and run \
+                  `tarpan operator snapshot restore -config`";
     ensure!(
         server.etcd.is_some() || !directory.join(ID_FILE).exists(),
         "{directory:?} is that of a server whose state is in etcd, but there is no `server.etcd` block. {moving}"

@@ -52,6 +52,14 @@ fn gather(request: &Request) -> Registry {
         request.settings().snapshots.iter().for_each(|schedule| schedule.register_metrics(own));
         if leads {
             cluster::register(own, &state);
+            gauge(own, "stranger_nodes", "Nodes that dial and take no orders", control.strangers().len() as u64);
+            let unsettled = state.recovering_jobs().filter_map(super::recovery::unsettled).count();
+            gauge(
+                own,
+                "unsettled_jobs",
+                "Jobs that a restore has left held, unknown or with a surplus",
+                unsettled as u64,
+            );
             workers::register(own, control, &state);
             addons::register(own, &request.settings().addons, &state);
             if let Some(status) = &request.settings().registries {

@@ -41,6 +41,8 @@ fn wait_for_stranger(server: &Agent, node: &Agent, pids: &[u32], cause: &str) {
         health.is_ok_and(|health| health.status == 500 && health.body.contains(cause))
     });
     server.wait_for_json("/v1/operator/recovery", "a stranger", |it| it["Strangers"][0]["Name"] == *node.name);
+    let metrics = server.request("GET", "/v1/metrics?format=prometheus", "").body;
+    assert!(metrics.contains("\ntarpan_stranger_nodes 1\n"), "{metrics}");
     let remedy = "tarpan operator recovery accept";
     server.console(Cli::Tarpan).expect("operator recovery status", 0, &[&node.name, cause, remedy]);
     assert_alive(pids);
