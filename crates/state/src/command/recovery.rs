@@ -109,7 +109,8 @@ impl Command for SettleJob {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         let Self { key, index, keep, stop, lift_hold } = self;
-        if txn.allocs_of(&key).any(|alloc| alloc.desired_index > index) {
+        let last_change = |alloc: &Allocation| if alloc.is_live() { alloc.desired_index } else { alloc.modify_index };
+        if txn.allocs_of(&key).any(|alloc| last_change(alloc) > index) {
             return Err(Refusal::Stale("the job's allocations have changed".into()));
         }
         let Some(record) = txn.job_entry(&key).and_then(|entry| entry.record()).cloned() else { return Ok(()) };
