@@ -51,7 +51,7 @@ pub struct Cluster {
     pub roll: i64,
     /// When this server last knew that it had the whole log. Until it first does, its state is empty.
     pub current_at: Option<Instant>,
-    /// Until then this server's lease is sure to last, and no other server takes over from it.
+    /// Until then this server's lease is sure to last.
     pub lease_ends: Option<Instant>,
     /// Why etcd cannot be used, while it cannot.
     pub trouble: Option<String>,
