@@ -4,15 +4,17 @@
 //! start would create something, the check asks the system whether it may.
 
 mod ports;
+mod processes;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::Access;
 use tarpan_config::{Config, Flags, ServerConfig};
 use tarpan_discovery::registry::Registries;
 
+use self::processes::Processes;
 use super::certificates::Certificates;
 use super::data_dir::{self, DataDir};
 use super::storage;
@@ -58,7 +60,14 @@ pub async fn run(Command::Validate { paths }: Command) -> Result<ExitCode> {
 async fn check(config: &Config, findings: &mut Findings) {
     let lock = config.data_dir.join(data_dir::LOCK_FILE);
     findings.note(may_write(&lock, Kind::File, "data_dir"));
-    findings.errors.extend(ports::check(config, &lock));
+    let processes = Processes::read(&lock);
+    findings.errors.extend(ports::check(config, &processes.agents_ports()));
+    let of_client = config.client.iter().flat_map(|client| [&client.node.state_dir, &client.node.alloc_dir]);
+    for directory in config.server.iter().map(|server| &server.data_dir).chain(of_client) {
+        if processes.is_locked_by_another(directory) {
+            findings.errors.push(anyhow!("another agent is using {directory:?}; stop it, or choose another directory"));
+        }
+    }
     if let Some(Certificates { unusable, near_their_end, .. }) = findings.note(Certificates::load(config)) {
         findings.errors.extend(unusable.into_iter().map(anyhow::Error::msg));
         findings.warnings.extend(near_their_end);

@@ -86,6 +86,13 @@ fn it_passes_beside_the_running_agent_and_finds_what_is_wrong_with_its_data() {
     assert!(told.contains("would begin a new cluster") && told.contains("it is in use"), "{told}");
     fs::remove_file(typo).unwrap();
 
+    for (block, setting, folder) in
+        [("server", "data_dir", "server"), ("client", "state_dir", "client"), ("client", "alloc_dir", "alloc")]
+    {
+        let sharing = Agent::setup().config(&format!("{block} {{ {setting} = {:?} }}", agent.data_dir().join(folder)));
+        assert_stops(&sharing.prepare(), "another agent is using");
+    }
+
     agent.stop(Signal::TERM).success();
     let on_etcd = format!("server {{ etcd {{ endpoints = [\"http://127.0.0.1:{}\"] }} }}", free_port());
     for (file, contents, cause) in [
