@@ -41,6 +41,8 @@ pub use user::{User, is_root, lookup_user};
 pub struct DriverSettings {
     /// An absolute path that the drivers have to themselves, outside every allocation. Made when first needed.
     pub state_dir: PathBuf,
+    /// Holds a copy of what cannot be found out again if `state_dir` is lost. Made when first needed.
+    pub spare_dir: PathBuf,
     /// Marks this node's containers, among those of others on the same engine.
     pub node_id: String,
     pub plugins: Plugins,
@@ -60,7 +62,7 @@ pub struct Drivers {
 impl Drivers {
     /// Touches nothing: the keeper and the engine are reached when a call needs them.
     pub fn new(settings: DriverSettings) -> Self {
-        let DriverSettings { state_dir, node_id, plugins, bridge } = settings;
+        let DriverSettings { state_dir, spare_dir, node_id, plugins, bridge } = settings;
         let state_dir = std::path::absolute(&state_dir).unwrap_or(state_dir);
         let keeper = Arc::new(keeper::Client::new(state_dir.join("keeper")));
         let engine = Arc::new(docker::Engine::new(plugins.docker.endpoint.clone(), node_id));
@@ -68,7 +70,7 @@ impl Drivers {
             raw_exec: Arc::new(process::ProcessDriver::new(process::Plugin::RawExec(plugins.raw_exec), keeper.clone())),
             exec: Arc::new(process::ProcessDriver::new(process::Plugin::Exec(plugins.exec), keeper.clone())),
             docker: Arc::new(docker::DockerDriver::new(plugins.docker, engine.clone(), state_dir.join("docker"))),
-            networks: Arc::new(Networks::new(bridge, engine, state_dir.join("networks"))),
+            networks: Arc::new(Networks::new(bridge, engine, state_dir.join("networks"), spare_dir)),
             keeper,
         }
     }

@@ -45,6 +45,7 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
     let config = &machine.config;
     let drivers = Drivers::new(DriverSettings {
         state_dir: config.state_dir.join("drivers"),
+        spare_dir: config.alloc_dir.join(".drivers"),
         node_id: machine.identity.id.to_string(),
         plugins: config.plugins.clone(),
         bridge: config.bridge.clone(),

@@ -190,7 +190,9 @@ fn replacement(situation: &Situation, alloc: &Allocation, findings: &mut Finding
         let wait = time_until(due, situation.now);
         let message = format!("A failed allocation of group {group:?} will be replaced in {wait}.");
         findings.of_alloc("reschedule-delay", alloc, message, format!("Wait, or replace it now with {force}."));
-    } else if policy.is_some_and(|policy| policy.is_enabled() && alloc.has_reschedules_left(policy, alloc.ended_at())) {
+    } else if alloc.is_turned_away()
+        || policy.is_some_and(|policy| policy.is_enabled() && alloc.has_reschedules_left(policy, alloc.ended_at()))
+    {
         let message = format!("A failed allocation of group {group:?} has not been replaced yet.");
         findings.of_alloc("failed", alloc, message, "Fix the cause and run the job again.");
     } else {

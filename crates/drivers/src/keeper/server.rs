@@ -221,6 +221,12 @@ impl Server {
 
     fn start(&mut self, launch: &Launch, caller: (Key, u64)) -> Option<Answer> {
         if self.task(&launch.id).is_none() {
+            // The directory may have been removed under a running agent.
+            if !Path::new(record::DIR).exists()
+                && let Err(error) = self.restore_home()
+            {
+                return Some(Answer::Failed(format!("cannot make the keeper's directory anew: {error}")));
+            }
             let key = self.next_key();
             match Task::start(self.single, launch, &self.boot_id, &self.poll, key) {
                 Ok(task) => {

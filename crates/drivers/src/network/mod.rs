@@ -7,7 +7,7 @@ mod cni;
 pub mod names;
 mod namespace;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -91,14 +91,16 @@ struct Host {
     bridge: BridgeSettings,
     engine: Arc<Engine>,
     dir: PathBuf,
+    /// Has a copy of each record. Without one, the rules of a network would hold its ports until a reboot.
+    spare_dir: PathBuf,
     changing: Semaphore,
 }
 
 impl Networks {
-    pub(crate) fn new(bridge: BridgeSettings, engine: Arc<Engine>, dir: PathBuf) -> Self {
+    pub(crate) fn new(bridge: BridgeSettings, engine: Arc<Engine>, dir: PathBuf, spare_dir: PathBuf) -> Self {
         Self {
             turns: Turns::default(),
-            host: Arc::new(Host { bridge, engine, dir, changing: Semaphore::new(AT_ONCE) }),
+            host: Arc::new(Host { bridge, engine, dir, spare_dir, changing: Semaphore::new(AT_ONCE) }),
         }
     }
 
@@ -150,11 +152,12 @@ impl Networks {
 
     /// The allocations that have a network, or part of one.
     pub fn list(&self) -> Vec<String> {
-        let files = std::fs::read_dir(&self.host.dir).into_iter().flatten().flatten().map(|entry| entry.path());
+        let dirs = [&self.host.dir, &self.host.spare_dir].into_iter().flat_map(std::fs::read_dir);
+        let files = dirs.flatten().flatten().map(|entry| entry.path());
         let records = files.filter(|path| path.extension().is_some_and(|extension| extension == "json"));
-        records
-            .filter_map(|path| Some(serde_json::from_slice::<Record>(&std::fs::read(path).ok()?).ok()?.alloc_id))
-            .collect()
+        let ids = records
+            .filter_map(|path| Some(serde_json::from_slice::<Record>(&std::fs::read(path).ok()?).ok()?.alloc_id));
+        ids.collect::<BTreeSet<_>>().into_iter().collect()
     }
 }
 
@@ -171,21 +174,35 @@ impl Host {
         self.dir.join(format!("{}.{extension}", safe_name(alloc_id)))
     }
 
+    /// Its record, and the copy.
+    fn records(&self, alloc_id: &str) -> [PathBuf; 2] {
+        [&self.dir, &self.spare_dir].map(|dir| dir.join(format!("{}.json", safe_name(alloc_id))))
+    }
+
     /// A record that cannot be parsed was cut short by a loss of power, which took the network with it.
     async fn load(&self, alloc_id: &str) -> Result<Option<Record>, DriverError> {
-        match fs::read(self.path(alloc_id, "json")).await {
-            Ok(text) => Ok(serde_json::from_slice(&text).ok()),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(DriverError::cannot("read the record of the allocation's network", error)),
+        for path in self.records(alloc_id) {
+            match fs::read(path).await.map(|text| serde_json::from_slice(&text)) {
+                Ok(Ok(record)) => return Ok(Some(record)),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(DriverError::cannot("read the record of the allocation's network", error));
+                }
+                Ok(Err(_)) | Err(_) => {}
+            }
         }
+        Ok(None)
     }
 
     async fn save(&self, record: &Record) -> Result<(), DriverError> {
         let save = async {
-            let draft = self.path(&record.alloc_id, "new");
             fs::create_dir_all(&self.dir).await?;
-            fs::write(&draft, serde_json::to_vec(record)?).await?;
-            fs::rename(draft, self.path(&record.alloc_id, "json")).await
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.spare_dir).await?;
+            for path in self.records(&record.alloc_id) {
+                let draft = path.with_extension("new");
+                fs::write(&draft, serde_json::to_vec(record)?).await?;
+                fs::rename(draft, path).await?;
+            }
+            io::Result::Ok(())
         };
         save.await.map_err(|error| DriverError::cannot("record the allocation's network", error))
     }
@@ -308,8 +325,9 @@ impl Host {
         blocking(move || namespace::remove(&path))
             .await?
             .map_err(|error| DriverError::cannot("remove the network namespace", error))?;
-        for extension in ["new", "json"] {
-            let _ = fs::remove_file(self.path(alloc_id, extension)).await;
+        for record in self.records(alloc_id).into_iter().rev() {
+            let _ = fs::remove_file(record.with_extension("new")).await;
+            let _ = fs::remove_file(record).await;
         }
         Ok(())
     }

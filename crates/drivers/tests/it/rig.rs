@@ -35,8 +35,13 @@ impl Rig {
         plugins.raw_exec.enabled = true;
         let bridge =
             BridgeSettings { name: "tarpan-test".into(), subnet: "172.29.240.0/22".into(), ..Default::default() };
-        let mut settings =
-            DriverSettings { state_dir: scratch.join("state"), node_id: alloc_id.clone(), plugins, bridge };
+        let mut settings = DriverSettings {
+            state_dir: scratch.join("state"),
+            spare_dir: scratch.join("spare"),
+            node_id: alloc_id.clone(),
+            plugins,
+            bridge,
+        };
         change(&mut settings);
         Self { kind, alloc_id, drivers: Drivers::new(settings.clone()), settings, scratch }
     }

@@ -11,12 +11,15 @@ use crate::harness::{Agent, Setup, shell_task};
 
 const OLD: &str = "192.0.2.1";
 const NEW: &str = "192.0.2.2";
+/// One that no other test has, since the leases of a bridge are shared by the machine.
+pub(super) const BRIDGE: &str =
+    "client {\nbridge_network_name = \"tarpan-own\"\nbridge_network_subnet = \"172.29.236.0/24\"\n}";
 
 fn ip(args: &str) {
     run(Command::new(program("ip")).args(args.split(' '))).success();
 }
 
-fn in_own_network(test: fn(Setup)) {
+pub(super) fn in_own_network(test: fn(Setup)) {
     let mut holder =
         ChildGuard::spawn(Command::new("unshare").args(["--net", "sh", "-c", "echo made; exec sleep 600"]));
     holder.wait_for_output("made");
@@ -91,8 +94,7 @@ fn services_follow_across_a_restart_of_the_agent() {
 fn a_bridged_port_is_mapped_from_the_new_address() {
     needs!(Root, Cni, Program("iptables"), Program("ip"), Program("unshare"), Program("busybox"));
     in_own_network(|setup| {
-        let bridge = "client {\nbridge_network_name = \"tarpan-moved\"\nbridge_network_subnet = \"172.29.240.0/24\"\n}";
-        let agent = setup.config(bridge).start();
+        let agent = setup.config(BRIDGE).start();
         let pid = serve(&agent, "bridged", "mode = \"bridge\"", "$NOMAD_PORT_http");
         change_address();
         assert_eq!(pid_served_at(&agent, "bridged", NEW), pid);

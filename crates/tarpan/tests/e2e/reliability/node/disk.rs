@@ -34,7 +34,9 @@ fn batch_work_that_finishes_on_a_full_disk_is_not_repeated() {
     needs!(Root, Program("mount"));
     let mut server = patient_server();
     let mut node = node_on_a_small_disk(&server);
-    let work = Counted::start(&server, &node, "work", "batch", EAGER, "");
+    // So that the little room that the task's end frees is not enough to write its journal anew.
+    let ballast = format!("env {{\nBALLAST = {:?}\n}}", "x".repeat(30_000));
+    let work = Counted::start(&server, &node, "work", "batch", EAGER, &ballast);
     fill(&node);
     // Each signal is an event, until the last block of the journal is full too.
     (0..12).for_each(|_| work.wait_until_adopted(&server));

@@ -1,10 +1,12 @@
 //! A node that has lost `data_dir/client`, while its tasks run.
 
 use std::fs;
+use std::process::Command;
 
 use tarpan_testkit::docker::{busybox_image, containers_under};
-use tarpan_testkit::{Signal, needs, process, wait_until};
+use tarpan_testkit::{Signal, http, needs, process, program, run, wait_until};
 
+use super::address::{BRIDGE, in_own_network};
 use super::{Counted, EAGER, end, job, patient_server, server_and_node, wait_for_task_event};
 use crate::harness::{Agent, SLEEPER, shell_task};
 
@@ -99,4 +101,44 @@ fn a_container_is_adopted_or_else_removed() {
     let now = containers_under(node.scratch.path());
     assert!(now.len() == 1 && now != first, "{first:?} became {now:?}");
     server.put(&format!("/v1/node/{}/purge", alloc.stub["NodeID"].as_str().unwrap()), &serde_json::json!({}));
+}
+
+#[test]
+fn a_running_agent_goes_on_starting_tasks() {
+    let (server, mut node) = server_and_node();
+    let before = Counted::start(&server, &node, "before", "batch", EAGER, "");
+    fs::remove_dir_all(node.data_dir().join("client")).unwrap();
+    let after = Counted::start(&server, &node, "after", "batch", EAGER, "");
+    node.kill();
+    node.restart();
+    for work in [before, after] {
+        work.wait_until_adopted(&server);
+        work.finish();
+        assert_eq!(work.ends_after_one_run(&server), "complete");
+    }
+}
+
+#[test]
+fn a_bridged_allocation_still_gives_up_its_port() {
+    needs!(Root, Cni, Program("iptables"), Program("ip"), Program("unshare"), Program("busybox"));
+    in_own_network(|setup| {
+        let mut agent = setup.config(BRIDGE).start();
+        let serve = |agent: &Agent, name: &str| {
+            let script =
+                format!("echo {name} >local/name; exec {} httpd -f -p 80 -h local", program("busybox").display());
+            let network = "network {\nmode = \"bridge\"\nport \"http\" {\nstatic = 80\n}\n}";
+            let task = shell_task("main", &script, &format!("service {{\nname = \"{name}\"\nport = \"http\"\n}}"));
+            agent.run_job(&job(name, "service", &format!("{network}\n{task}")));
+            let address = agent.service_address(name);
+            wait_until("it answers", || http::get(&address, "/name").is_ok_and(|answer| answer.body.trim() == name));
+        };
+        serve(&agent, "first");
+        agent.kill();
+        // All but the file that the namespace is mounted on.
+        run(Command::new("rm").arg("-rf").arg(agent.data_dir().join("client")));
+        agent.restart();
+        wait_for_task_event(&agent, &agent.allocs("first")[0], "has found the task");
+        agent.delete("/v1/job/first");
+        serve(&agent, "second");
+    });
 }
