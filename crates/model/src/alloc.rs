@@ -13,7 +13,7 @@ use crate::{
     job::{Job, ReschedulePolicy, TaskGroup},
     placement::PlacementMetrics,
     resources::Reservation,
-    restart::{RestartReport, Turn},
+    restart::{RestartReport, ServiceDependencies, Turn},
     service::ServiceInstance,
     task_state::TaskState,
     time::{Nanos, Timestamp},
@@ -303,6 +303,8 @@ pub struct Observed {
     pub took_disk: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<Box<RestartReport>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dependencies: Option<Box<ServiceDependencies>>,
 }
 
 /// All that a node has to say about one allocation. A newer report replaces an older one whole.

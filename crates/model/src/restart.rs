@@ -2,13 +2,16 @@
 //!
 //! A node asks in its report, the servers answer in the allocation's record, and the node reports how it went.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Index,
     alloc::AllocRecord,
-    id::AllocId,
+    id::{AllocId, ServiceName, TaskName},
     job::{Job, TaskGroup},
+    service::ServiceInstance,
     time::Timestamp,
 };
 
@@ -23,7 +26,7 @@ words!(RestartPhase {
 #[serde(default)]
 pub struct RestartReport {
     pub phase: RestartPhase,
-    /// What it waits with.
+    /// Only while it waits.
     pub request: Request,
     /// A template that restarts it lists one of its own services, so it stays in the catalogue.
     pub lists_itself: bool,
@@ -69,6 +72,19 @@ pub struct Halt {
     pub time: Timestamp,
 }
 
+/// Reported by an allocation that both offers services and restarts when others change, and so may be in a cycle.
+///
+/// Services that restart each other would do so for ever, since each leaves the catalogue to restart. Within a cycle,
+/// restart templates therefore go on seeing the instances that are withdrawn.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceDependencies {
+    /// The services that each task's restart templates list.
+    pub upstreams: BTreeMap<TaskName, BTreeSet<ServiceName>>,
+    /// The instances that have left for a restart and are not healthy again yet, as they were before.
+    pub withdrawn: Vec<ServiceInstance>,
+}
+
 impl Job {
     /// How many allocations of the group may restart at once. `None` if they need not take turns.
     pub fn restart_limit(&self, group: &TaskGroup) -> Option<usize> {
@@ -86,6 +102,11 @@ impl AllocRecord {
     pub fn waiting_restart(&self) -> Option<&RestartReport> {
         let restart = self.observed.restart.as_deref().filter(|restart| restart.phase == RestartPhase::Waiting)?;
         (!self.restart_turn.is_some_and(|turn| turn.grants(restart.request))).then_some(restart)
+    }
+
+    /// It has a turn, or has not recovered from a restart that failed.
+    pub fn is_down_for_restart(&self) -> bool {
+        self.has_restart_turn() || self.restart_phase() == Some(RestartPhase::Failed)
     }
 
     pub fn has_restart_turn(&self) -> bool {

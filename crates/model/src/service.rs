@@ -64,6 +64,9 @@ pub struct CatalogueEntry {
     pub datacenter: String,
     /// Its checks pass, its node is ready, and its allocation has not been told to stop.
     pub healthy: bool,
+    /// It is out of the catalogue for a restart, and this is how it was. See [`crate::restart::ServiceDependencies`].
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub withdrawn: bool,
     pub create_index: crate::Index,
     pub modify_index: crate::Index,
 }

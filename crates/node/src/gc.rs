@@ -14,10 +14,10 @@ use crate::machine::procfs;
 /// Oldest first.
 pub(crate) fn collectable(node: &Node) -> Vec<Arc<Cell>> {
     let mut cells = node.roster.all();
-    let heirs: Vec<_> = cells.iter().map(|cell| cell.state()).filter(|state| state.wants_disk()).collect();
+    let successors: Vec<_> = cells.iter().map(|cell| cell.state()).filter(|state| state.wants_disk()).collect();
     cells.retain(|cell| {
         let state = cell.state();
-        cell.is_finished() && !state.keeps_disk() && !heirs.iter().any(|heir| heir.inherits_from(&state))
+        cell.is_finished() && !state.keeps_disk() && !successors.iter().any(|successor| successor.inherits_from(&state))
     });
     cells.sort_by_cached_key(|cell| cell.state().progress.tasks.iter().filter_map(|task| task.state.finished_at).max());
     cells

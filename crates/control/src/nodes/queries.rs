@@ -113,7 +113,10 @@ impl Followed {
                 open(rows.filter(|row| acl.allows_variable(namespace, &row.path, VariableCap::List)).collect())
             }
             Query::Service { .. } | Query::Services if !acl.allows_reading_services(namespace) => denied("services"),
-            Query::Service { name } => Ok(Answer::Instances(view.instances(namespace, name).collect())),
+            Query::Service { name } => Ok(Answer::Instances(match view.alloc(self.alloc) {
+                Some(reader) => view.instances_for_task(reader, task, name),
+                None => view.instances(namespace, name).collect(),
+            })),
             Query::Services => {
                 let summary = |name: &ServiceName| {
                     Some(ServiceSummary { name: name.clone(), tags: view.service_tags(namespace, name, true)? })

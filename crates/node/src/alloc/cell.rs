@@ -165,6 +165,8 @@ fn settle(machine: &Machine, state: &mut AllocState) {
         state.progress.ending = lifecycle::ending(state);
     }
     crate::restarts::settle(state);
+    let listed = crate::restarts::listed_during_restart(state);
     services::settle(machine, state);
+    crate::restarts::note_withdrawn(state, listed);
     health::settle(state, Timestamp::now());
 }

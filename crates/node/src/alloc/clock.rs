@@ -32,6 +32,7 @@ fn move_times(progress: &mut Progress, step: Nanos) {
         state.events.iter_mut().for_each(|event| shift(&mut event.time));
     }
     progress.services.iter_mut().flat_map(|service| &mut service.checks).for_each(|check| shift(&mut check.time));
+    progress.restarts.shift(step);
     if let Some(trial) = &mut progress.trial {
         shift(&mut trial.began);
         trial.verdict.iter_mut().for_each(|verdict| shift(&mut verdict.time));
@@ -44,6 +45,7 @@ mod tests {
     use tarpan_model::clock::Boot;
     use tarpan_model::id::DeploymentId;
     use tarpan_model::job::{RestartMode, RestartPolicy};
+    use tarpan_model::restart::RestartPhase;
 
     use super::*;
     use crate::alloc::fixture;
@@ -94,6 +96,17 @@ mod tests {
             let may_restart = |uptime| { state.task(0).attempts }.next(&policy, at(uptime, step).wall, 0.0).is_ok();
             assert_eq!([59, 60].map(may_restart), [false, true]);
         }
+    }
+
+    #[test]
+    fn a_step_during_a_restart_is_not_taken_for_a_crash() {
+        let mut state = fixture::state(json!({"Count": 2, "Update": {"MaxParallel": 1}, "Tasks": [{"Name": "main"}]}));
+        fixture::start(&mut state, "main", Timestamp(0));
+        let restarts = json!({"current": {"tasks": [0], "attempts": [state.task(0).attempts]}});
+        state.progress.restarts = serde_json::from_value(restarts).unwrap();
+        move_times(&mut state.progress, Nanos::hours(2));
+        crate::restarts::settle(&mut state);
+        assert_eq!(state.report().observed.restart.unwrap().phase, RestartPhase::UnderWay);
     }
 
     #[test]

@@ -166,6 +166,7 @@ impl AllocState {
                 address: progress.address,
                 took_disk: progress.took_disk,
                 restart: restarts::report(self),
+                dependencies: restarts::report_dependencies(self),
             },
             health: progress.trial.and_then(|trial| trial.verdict),
             deployment_id: progress.trial.and_then(|trial| trial.deployment),

@@ -39,18 +39,18 @@ pub(super) async fn take_over(node: &Node, cell: &Cell) -> io::Result<()> {
     if !state.wants_disk() {
         return Ok(());
     }
-    let mut donors = node.roster.all();
-    donors.retain(|other| {
+    let mut predecessors = node.roster.all();
+    predecessors.retain(|other| {
         let other = other.state();
         state.inherits_from(&other) && other.is_released()
     });
-    donors.sort_by_cached_key(|donor| Reverse(donor.state().plan.create_index));
+    predecessors.sort_by_cached_key(|predecessor| Reverse(predecessor.state().plan.create_index));
     let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
-    let sources: Vec<_> = donors.iter().map(|donor| donor.dir.clone()).collect();
+    let sources: Vec<_> = predecessors.iter().map(|predecessor| predecessor.dir.clone()).collect();
     node.disk.run(move || sources.iter().try_for_each(|source| dir.inherit(source, &tasks))).await?;
     cell.update(|state| state.progress.took_disk = true);
-    for donor in donors {
-        donor.update(|state| state.progress.gave_disk = true);
+    for predecessor in predecessors {
+        predecessor.update(|state| state.progress.gave_disk = true);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tarpan_model::job::{HealthCheck, OnUpdate, UpdateStrategy};
-use tarpan_model::restart::{Request, RestartPhase, RestartReport};
+use tarpan_model::restart::{Request, RestartPhase, RestartReport, ServiceDependencies};
 use tarpan_model::service::{CheckResult, CheckStatus};
 use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::{Nanos, Timestamp};
@@ -14,21 +14,22 @@ use crate::task::{Attempts, Order};
 
 const CAUSE: &str = "Template with change_mode restart re-rendered";
 /// For batch work, which has no `update` block.
-const USUAL_DEADLINE: Nanos = Nanos::minutes(5);
+const DEFAULT_HEALTHY_DEADLINE: Nanos = Nanos::minutes(5);
 
 /// It is saved by field name, so a new field needs a default.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Restarts {
     request: Request,
-    /// The tasks that are owed a restart, by number.
-    owed: BTreeMap<usize, Owed>,
-    begun: Option<Box<Begun>>,
+    /// The tasks that need a restart, by number.
+    pending: BTreeMap<usize, Pending>,
+    current: Option<Box<Current>>,
+    pub(super) dependencies: ServiceDependencies,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Owed {
+struct Pending {
     /// Any later run has the new files.
     run: u64,
     lists_itself: bool,
@@ -38,42 +39,51 @@ struct Owed {
 /// A restart after which the allocation has not been healthy yet.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-struct Begun {
+struct Current {
     tasks: BTreeSet<usize>,
     /// Of all tasks, at the beginning. A crash changes them.
     attempts: Vec<Attempts>,
     /// The checks that are still shown with their result from before the restart.
-    unproven: BTreeSet<String>,
+    unconfirmed: BTreeSet<String>,
     failure: Option<String>,
 }
 
 impl Restarts {
     pub(super) fn is_open(&self) -> bool {
-        !self.owed.is_empty() || self.is_under_way()
+        !self.pending.is_empty() || self.is_under_way()
     }
 
     pub(super) fn is_under_way(&self) -> bool {
-        self.begun.is_some()
+        self.current.is_some()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.current.as_ref().is_some_and(|current| current.failure.is_some())
     }
 
     pub(super) fn splay(&self) -> Nanos {
-        self.owed.values().map(|owed| owed.splay).max().unwrap_or_default()
+        self.pending.values().map(|pending| pending.splay).max().unwrap_or_default()
     }
 
     /// The check's failures are not shown yet: its task is starting, and must stay listed.
-    pub fn excuses(&self, check: &str) -> bool {
-        self.begun.as_ref().is_some_and(|begun| begun.unproven.contains(check))
+    pub fn awaits_first_pass(&self, check: &str) -> bool {
+        self.current.as_ref().is_some_and(|current| current.unconfirmed.contains(check))
+    }
+
+    /// For when the clock has been set by `step`, which moves the tasks' own attempts too.
+    pub fn shift(&mut self, step: Nanos) {
+        self.current.iter_mut().flat_map(|current| &mut current.attempts).for_each(|attempts| attempts.shift(step));
     }
 
     pub fn note_pass(&mut self, check: &str) {
-        if let Some(begun) = &mut self.begun {
-            begun.unproven.remove(check);
+        if let Some(current) = &mut self.current {
+            current.unconfirmed.remove(check);
         }
     }
 }
 
 /// Records that a running task needs a restart. `id` is random.
-pub(crate) fn ask(state: &mut AllocState, number: usize, lists_itself: bool, splay: Nanos, id: u32) {
+pub(crate) fn request(state: &mut AllocState, number: usize, lists_itself: bool, splay: Nanos, id: u32) {
     if !state.task(number).is_serving(state) {
         return;
     }
@@ -83,10 +93,10 @@ pub(crate) fn ask(state: &mut AllocState, number: usize, lists_itself: bool, spl
     let run = state.task(number).run;
     let restarts = &mut state.progress.restarts;
     restarts.request = match restarts.request {
-        _ if restarts.owed.is_empty() => Request { id, changes: 0 },
+        _ if restarts.pending.is_empty() => Request { id, changes: 0 },
         Request { id, changes } => Request { id, changes: changes.wrapping_add(1) },
     };
-    let is_new = restarts.owed.insert(number, Owed { run, lists_itself, splay }).is_none();
+    let is_new = restarts.pending.insert(number, Pending { run, lists_itself, splay }).is_none();
     if is_new && !may_begin(state) {
         let message = "Template re-rendered; the task waits for its turn to restart";
         state.task_mut(number).note(TaskEventType::HookMessage, message);
@@ -100,16 +110,16 @@ fn order(state: &mut AllocState, number: usize, lists_itself: bool) {
     task.holds_services = lists_itself && task.order == Some(Order::Restart);
 }
 
-fn takes_turns(state: &AllocState) -> bool {
+pub(crate) fn takes_turns(state: &AllocState) -> bool {
     state.plan.job.restart_limit(state.plan.group()).is_some()
 }
 
-/// Until it has taken its tasks up again, a new agent knows only how they were.
+/// False until a restarted agent has adopted the tasks, and once the allocation is ending.
 pub(super) fn is_known(state: &AllocState) -> bool {
     state.confirmed && !state.is_ending() && !state.progress.tasks.iter().any(|task| task.awaits_adoption())
 }
 
-/// Nobody is sent to it, so a restart takes nothing away.
+/// It gets no traffic, so a restart costs no capacity.
 fn is_out_of_service(state: &AllocState) -> bool {
     let services = &state.progress.services;
     let no_main_task = !state.tasks().any(|(task, record)| task.lifecycle.is_none() && record.is_serving(state));
@@ -128,28 +138,27 @@ pub(super) fn is_held(state: &AllocState) -> bool {
 /// Newer data has come for an allocation that is not back yet, and it goes on in the turn that it has.
 pub(super) fn may_try_again(state: &AllocState) -> bool {
     let restarts = &state.progress.restarts;
-    let has_failed = restarts.begun.as_ref().is_some_and(|begun| begun.failure.is_some());
-    !restarts.owed.is_empty() && (has_failed || !takes_turns(state) || healthy_spell(state).is_none())
+    !restarts.pending.is_empty() && (restarts.has_failed() || !takes_turns(state) || healthy_runs(state).is_none())
 }
 
-/// Orders the restarts that are owed, if any still are.
+/// Orders the pending restarts, if there still are any.
 pub(super) fn begin(state: &mut AllocState) {
-    let owed = std::mem::take(&mut state.progress.restarts.owed);
-    if owed.is_empty() {
+    let pending = std::mem::take(&mut state.progress.restarts.pending);
+    if pending.is_empty() {
         return;
     }
-    let mut begun = state.progress.restarts.begun.take().unwrap_or_default();
-    begun.failure = None;
-    begun.attempts = state.progress.tasks.iter().map(|task| task.attempts).collect();
-    for (number, Owed { lists_itself, .. }) in owed {
+    let mut current = state.progress.restarts.current.take().unwrap_or_default();
+    current.failure = None;
+    current.attempts = state.progress.tasks.iter().map(|task| task.attempts).collect();
+    for (number, Pending { lists_itself, .. }) in pending {
         order(state, number, lists_itself);
-        begun.tasks.insert(number);
+        current.tasks.insert(number);
         if lists_itself {
             let passing = checks(state).filter(|check| check.status <= CheckStatus::Warning);
-            begun.unproven.extend(passing.map(|check| check.id.clone()));
+            current.unconfirmed.extend(passing.map(|check| check.id.clone()));
         }
     }
-    state.progress.restarts.begun = Some(begun);
+    state.progress.restarts.current = Some(current);
 }
 
 fn checks(state: &AllocState) -> impl Iterator<Item = &CheckResult> {
@@ -157,19 +166,20 @@ fn checks(state: &AllocState) -> impl Iterator<Item = &CheckResult> {
 }
 
 pub(super) fn policy(state: &AllocState) -> UpdateStrategy {
-    let usual = || UpdateStrategy { healthy_deadline: USUAL_DEADLINE, ..UpdateStrategy::default() };
-    state.plan.group().update.clone().unwrap_or_else(usual)
+    let default = || UpdateStrategy { healthy_deadline: DEFAULT_HEALTHY_DEADLINE, ..UpdateStrategy::default() };
+    state.plan.group().update.clone().unwrap_or_else(default)
 }
 
 fn failing_check(state: &AllocState) -> Option<&CheckResult> {
     let with_checks = policy(state).health_check != HealthCheck::TaskStates;
-    let is_unproven =
-        |check: &CheckResult| check.on_update != OnUpdate::Ignore && state.progress.restarts.excuses(&check.id);
-    checks(state).find(|check| with_checks && (!is_tolerated(check) || is_unproven(check)))
+    let is_unconfirmed = |check: &CheckResult| {
+        check.on_update != OnUpdate::Ignore && state.progress.restarts.awaits_first_pass(&check.id)
+    };
+    checks(state).find(|check| with_checks && (!is_tolerated(check) || is_unconfirmed(check)))
 }
 
-/// `Some` while the allocation is healthy, and the same for as long as it has been so without a break.
-pub(super) fn healthy_spell(state: &AllocState) -> Option<Vec<Option<Timestamp>>> {
+/// The tasks' start times, while the allocation is healthy. They change if it has not been so without a break.
+pub(super) fn healthy_runs(state: &AllocState) -> Option<Vec<Option<Timestamp>>> {
     let tasks = || state.tasks().filter(|(task, _)| !lifecycle::is_poststop(task)).map(|(_, record)| record);
     let is_healthy = is_known(state)
         && tasks().all(|record| record.is_serving(state) || record.is_dead())
@@ -178,8 +188,8 @@ pub(super) fn healthy_spell(state: &AllocState) -> Option<Vec<Option<Timestamp>>
 }
 
 pub(super) fn succeed(state: &mut AllocState) {
-    if healthy_spell(state).is_some() {
-        state.progress.restarts.begun = None;
+    if healthy_runs(state).is_some() {
+        state.progress.restarts.current = None;
     }
 }
 
@@ -195,18 +205,18 @@ pub(super) fn miss_deadline(state: &mut AllocState) {
 }
 
 fn fail(state: &mut AllocState, failure: String) {
-    if let Some(begun) = &mut state.progress.restarts.begun {
-        begun.failure.get_or_insert(failure);
-        begun.unproven.clear();
+    if let Some(current) = &mut state.progress.restarts.current {
+        current.failure.get_or_insert(failure);
+        current.unconfirmed.clear();
     }
 }
 
-/// Forgets what a new run has made needless, and records a crash. The two so reach the servers in one report.
+/// Drops the requests that a new run has met, and records a crash, so that both reach the servers in one report.
 pub(crate) fn settle(state: &mut AllocState) {
     let (is_ending, progress) = (state.is_ending(), &mut state.progress);
-    progress.restarts.owed.retain(|number, owed| !is_ending && progress.tasks[*number].run == owed.run);
-    let Some(begun) = progress.restarts.begun.as_ref().filter(|begun| begun.failure.is_none()) else { return };
-    let mut tasks = progress.tasks.iter().zip(&begun.attempts);
+    progress.restarts.pending.retain(|number, pending| !is_ending && progress.tasks[*number].run == pending.run);
+    let Some(current) = progress.restarts.current.as_ref().filter(|current| current.failure.is_none()) else { return };
+    let mut tasks = progress.tasks.iter().zip(&current.attempts);
     match tasks.find(|(record, attempts)| record.state.failed || record.attempts != **attempts) {
         Some((record, _)) => {
             let mut events = record.state.events.iter().rev();
@@ -214,20 +224,20 @@ pub(crate) fn settle(state: &mut AllocState) {
             let failure = format!("Task {:?} failed: {}", record.state.name, cause.map_or("", |it| &it.message));
             fail(state, failure);
         }
-        None if is_ending => progress.restarts.begun = None,
+        None if is_ending => progress.restarts.current = None,
         None => {}
     }
 }
 
 pub(crate) fn report(state: &AllocState) -> Option<Box<RestartReport>> {
     let restarts = Some(&state.progress.restarts).filter(|restarts| restarts.is_open() && takes_turns(state))?;
-    Some(Box::new(match restarts.begun.as_ref().map(|begun| begun.failure.clone()) {
+    Some(Box::new(match restarts.current.as_ref().map(|current| current.failure.clone()) {
         Some(Some(failure)) => RestartReport { phase: RestartPhase::Failed, failure, ..RestartReport::default() },
         Some(None) => RestartReport { phase: RestartPhase::UnderWay, ..RestartReport::default() },
         None => RestartReport {
             phase: RestartPhase::Waiting,
             request: restarts.request,
-            lists_itself: restarts.owed.values().any(|owed| owed.lists_itself),
+            lists_itself: restarts.pending.values().any(|pending| pending.lists_itself),
             failure: String::new(),
         },
     }))
@@ -235,7 +245,7 @@ pub(crate) fn report(state: &AllocState) -> Option<Box<RestartReport>> {
 
 /// A main task is away for such a restart. It may be the one behind a service of the group that names no task.
 pub(crate) fn is_main_task_down(state: &AllocState) -> bool {
-    let mut tasks = state.progress.restarts.begun.iter().flat_map(|begun| &begun.tasks);
+    let mut tasks = state.progress.restarts.current.iter().flat_map(|current| &current.tasks);
     tasks.any(|number| {
         let record = state.task(*number);
         state.plan.task(*number).lifecycle.is_none() && !record.is_serving(state) && !record.is_dead()
@@ -244,7 +254,7 @@ pub(crate) fn is_main_task_down(state: &AllocState) -> bool {
 
 /// The group's `shutdown_delay`, if this restart of a task has taken a service of the group out of the catalogue.
 pub(crate) fn group_delay(state: &AllocState, number: usize) -> Nanos {
-    let is_ours = state.progress.restarts.begun.as_ref().is_some_and(|begun| begun.tasks.contains(&number));
+    let is_ours = state.progress.restarts.current.as_ref().is_some_and(|current| current.tasks.contains(&number));
     let listed = state.progress.services.iter().filter(|service| service.task.is_none()).count();
     let group = state.plan.group();
     group.shutdown_delay.filter(|_| is_ours && !state.is_ending() && listed < group.services.len()).unwrap_or_default()

@@ -71,13 +71,13 @@ async fn repeat(node: &Node, cell: &Cell, probe: Arc<Probe>) {
         state.progress.services.iter().flat_map(|one| &one.checks).find(|one| one.id == probe.id).cloned()
     };
     let Some(mut result) = find(&cell.state()) else { return };
-    let is_excused = || cell.state().progress.restarts.excuses(&probe.id);
-    let first_status = if is_excused() { CheckStatus::Pending } else { result.status };
+    let is_unconfirmed = || cell.state().progress.restarts.awaits_first_pass(&probe.id);
+    let first_status = if is_unconfirmed() { CheckStatus::Pending } else { result.status };
     let (mut tally, began) = (Tally::new(&probe.check, first_status), Instant::now());
     loop {
         let outcome = Box::pin(probe.run(node, cell)).await;
         let is_restart_due = tally.record(outcome.status, began.elapsed());
-        let (status, has_changed) = match is_excused() {
+        let (status, has_changed) = match is_unconfirmed() {
             true if tally.status > CheckStatus::Warning => (result.status, false),
             true => (tally.status, true),
             false => (tally.status, tally.status != result.status),

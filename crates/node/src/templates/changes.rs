@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use tarpan_model::driver::Signal;
+use tarpan_model::id::ServiceName;
 use tarpan_model::job::{ChangeMode, ChangeScript, Wait};
 use tarpan_model::service::ServiceInstance;
 use tarpan_model::task_state::TaskEventType;
@@ -80,7 +81,9 @@ impl Templates {
         let with_mode =
             |mode| changed.iter().map(|position| self.spec(*position)).filter(move |spec| spec.change_mode == mode);
         let restart = with_mode(ChangeMode::Restart).next().is_some();
-        let task = Handle::of(&self.node, &self.cell.state(), self.number).filter(|_| !restart);
+        // A restart that waits for its turn may wait long, so it stands in for no signal or script.
+        let restarts_now = restart && !restarts::takes_turns(&self.cell.state());
+        let task = Handle::of(&self.node, &self.cell.state(), self.number).filter(|_| !restarts_now);
         if let Some(task) = task {
             let signals: BTreeSet<_> =
                 with_mode(ChangeMode::Signal).map(|spec| task.live.env.expand(&spec.change_signal)).collect();
@@ -99,17 +102,30 @@ impl Templates {
             if restart {
                 let lists_itself = self.lists_any(&state.progress.services);
                 let splay = with_mode(ChangeMode::Restart).map(|spec| spec.splay).max().unwrap_or_default();
-                restarts::ask(state, self.number, lists_itself, splay, fastrand::u32(..));
+                restarts::request(state, self.number, lists_itself, splay, fastrand::u32(..));
             }
         });
         Ok(())
     }
 
+    /// The data whose change restarts the task.
+    fn restart_dependencies(&self) -> impl Iterator<Item = &Dependency> {
+        let restarts = |position| self.is_followed(position) && self.spec(position).change_mode == ChangeMode::Restart;
+        let restarting = self.entries.iter().enumerate().filter(move |(position, _)| restarts(*position));
+        restarting.flat_map(|(_, entry)| entry.used.iter().flatten())
+    }
+
+    pub(super) fn upstreams(&self) -> BTreeSet<ServiceName> {
+        let names = self.restart_dependencies().filter_map(|used| match used {
+            Dependency::Service { name } => Some(name.as_str().into()),
+            _ => None,
+        });
+        names.collect()
+    }
+
     /// Whether a template that restarts the task reads one of these services.
     fn lists_any(&self, services: &[ServiceInstance]) -> bool {
-        let entries = self.entries.iter().enumerate();
-        let restarting = entries.filter(|(position, _)| self.spec(*position).change_mode == ChangeMode::Restart);
-        restarting.flat_map(|(_, entry)| entry.used.iter().flatten()).any(|used| match used {
+        self.restart_dependencies().any(|used| match used {
             Dependency::Service { name } => services.iter().any(|service| service.name.as_str() == name),
             Dependency::Services | Dependency::Node { .. } => !services.is_empty(),
             _ => false,

@@ -178,7 +178,8 @@ impl Templates {
     }
 
     async fn draft(&mut self, position: usize, feeds: &Feeds) -> Result<Draft, Failure> {
-        let (template, world) = (self.entries[position].template.clone(), World::new(self.setting.clone(), feeds));
+        let template = self.entries[position].template.clone();
+        let world = World::new(self.setting.clone(), feeds, self.spec(position).change_mode);
         let drafting = self.node.disk.run(move || {
             let rendering = template.render(&world).map_err(io::Error::other)?;
             let draft = match rendering.output {
@@ -225,6 +226,7 @@ impl Templates {
     fn subscribe(&self, feeds: &mut Feeds) {
         let wanted = self.dependencies().filter_map(|dependency| self.setting.source_of(dependency));
         feeds.keep(&self.node, self.cell.id, &self.cell.state().plan.task(self.number).name, wanted.collect());
+        crate::restarts::note_upstreams(&self.cell, self.number, self.upstreams());
     }
 
     /// Waits for new data, or until `due`.

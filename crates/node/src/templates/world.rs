@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tarpan_link::{self as link, OpenVariable, Query};
 use tarpan_model::id::{Namespace, TaskName};
-use tarpan_model::job::Task;
+use tarpan_model::job::{ChangeMode, Task};
 use tarpan_model::node::HostNetwork;
 use tarpan_model::service::{CatalogueEntry, CheckStatus, ServiceInstance};
 use tarpan_template::{self as template, Answer, Data, Dependency, Health, Instance, Sources, Variable, VariableMeta};
@@ -83,11 +83,12 @@ impl Setting {
 pub(super) struct World {
     setting: Arc<Setting>,
     values: HashMap<Source, Arc<Value>>,
+    change_mode: ChangeMode,
 }
 
 impl World {
-    pub fn new(setting: Arc<Setting>, feeds: &Feeds) -> Self {
-        Self { setting, values: feeds.values() }
+    pub fn new(setting: Arc<Setting>, feeds: &Feeds, change_mode: ChangeMode) -> Self {
+        Self { setting, values: feeds.values(), change_mode }
     }
 
     /// Changes when the answer to any of them does.
@@ -160,13 +161,15 @@ impl Sources for World {
 
     fn get(&self, dependency: &Dependency) -> Answer {
         match self.setting.source_of(dependency) {
-            Some(source) => self.values.get(&source).map_or(Answer::Pending, |value| answer(dependency, value)),
+            Some(source) => {
+                self.values.get(&source).map_or(Answer::Pending, |value| answer(dependency, value, self.change_mode))
+            }
             None => self.on_the_spot(dependency),
         }
     }
 }
 
-fn answer(dependency: &Dependency, value: &Value) -> Answer {
+fn answer(dependency: &Dependency, value: &Value, change_mode: ChangeMode) -> Answer {
     let found = match (value, dependency) {
         (Value::Trouble(_), _) => return Answer::Pending,
         (Value::Server(link::Answer::Refused(why)), _) => return Answer::Failed(why.clone()),
@@ -175,7 +178,7 @@ fn answer(dependency: &Dependency, value: &Value) -> Answer {
         (Value::Keys(keys), _) => Some(Data::Keys(keys.clone())),
         (Value::Server(link::Answer::Variables(variables)), _) => from_variables(dependency, variables),
         (Value::Server(link::Answer::Instances(entries)), _) => {
-            Some(Data::Instances(entries.iter().map(listed).collect()))
+            Some(Data::Instances(visible(entries, change_mode).map(listed).collect()))
         }
         (Value::Server(link::Answer::Services(services)), _) => {
             let summary = |one: &link::ServiceSummary| template::ServiceSummary {
@@ -208,6 +211,13 @@ fn from_variables(dependency: &Dependency, variables: &[OpenVariable]) -> Option
             .first()
             .map(|variable| Data::Variable(Variable { meta: meta(variable), items: variable.items.clone() })),
     }
+}
+
+/// Only a template that restarts its task sees withdrawn instances, in the place of their unhealthy next runs.
+fn visible(entries: &[CatalogueEntry], change_mode: ChangeMode) -> impl Iterator<Item = &CatalogueEntry> {
+    let shown = entries.iter().filter(|entry| entry.withdrawn && change_mode == ChangeMode::Restart);
+    let shown: BTreeSet<_> = shown.map(|entry| &entry.instance.id).collect();
+    entries.iter().filter(move |entry| entry.withdrawn == shown.contains(&entry.instance.id))
 }
 
 fn listed(entry: &CatalogueEntry) -> Instance {

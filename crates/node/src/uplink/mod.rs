@@ -36,7 +36,7 @@ pub(crate) struct Uplink {
     membership: MembershipFile,
     closed: CancellationToken,
     /// How long the last server said that it may stay silent.
-    patience: parking_lot::Mutex<Duration>,
+    server_timeout: parking_lot::Mutex<Duration>,
 }
 
 enum LinkState {
@@ -61,10 +61,17 @@ impl Uplink {
     pub fn new(state_dir: &Path) -> (Self, Committer<Reports, bool>) {
         let (reports, committer) = Batcher::new(BatchOptions::default().with_max_items(BATCH_ITEMS));
         let state = watch::Sender::new(LinkState::Down { since: Instant::now() });
-        let patience = coordinator::USUAL_PATIENCE.into();
+        let server_timeout = coordinator::DEFAULT_SERVER_TIMEOUT.into();
         let membership = MembershipFile::open(state_dir);
         (
-            Self { state, reports, patience, watches: Arc::default(), membership, closed: CancellationToken::new() },
+            Self {
+                state,
+                reports,
+                server_timeout,
+                watches: Arc::default(),
+                membership,
+                closed: CancellationToken::new(),
+            },
             committer,
         )
     }

@@ -128,7 +128,7 @@ async fn talk(node: &Arc<Node>, server: &Dialer, session: &Arc<Session>, mut inb
     if node.config().name_server.as_ref().is_some_and(|server| server.needs_directory()) {
         session.outbox.send(Up::WatchDirectory).await?;
     }
-    *node.uplink.patience.lock() = (heartbeat + grace).to_std();
+    *node.uplink.server_timeout.lock() = (heartbeat + grace).to_std();
     let outbox = &session.outbox;
     // Sending has arms of its own, so that reading goes on while the server is slow to read.
     tokio::select! {

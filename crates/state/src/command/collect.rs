@@ -98,12 +98,12 @@ fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention
     let latest = entry.latest_deployment().filter(|row| job.is_some() || row.is_active());
     let in_rollout =
         |alloc: &Allocation| latest.is_some_and(|row| row.is_active() && alloc.deployment_id == Some(row.id));
-    let donors = disk_donors(view, entry);
+    let holders = disk_holders(view, entry);
     let (gone, kept): (Vec<_>, Vec<_>) = entry.allocs().partition(|alloc| {
         alloc.status().is_terminal()
             && expired(alloc.modify_time, alloc.modify_index, keep_for)
             && !in_rollout(alloc)
-            && !donors.contains(&alloc.id)
+            && !holders.contains(&alloc.id)
             && job.is_none_or(|job| !holds_a_place(view, alloc, job))
     });
     let evals: BTreeSet<_> = kept.iter().map(|alloc| alloc.eval_id).collect();
@@ -123,17 +123,18 @@ fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention
 }
 
 /// The allocations that may hold sticky data for which a successor has come, or may still come.
-fn disk_donors(view: &crate::Snapshot, entry: &JobEntry) -> BTreeSet<AllocId> {
-    let donor_of = |heir: &Allocation| {
-        let lineage = heir.lineage();
-        view.alloc(lineage.previous.filter(|_| lineage.disk.is_some() && !heir.has_taken_disk())?)
+fn disk_holders(view: &crate::Snapshot, entry: &JobEntry) -> BTreeSet<AllocId> {
+    let previous_of = |successor: &Allocation| {
+        let lineage = successor.lineage();
+        view.alloc(lineage.previous.filter(|_| lineage.disk.is_some() && !successor.has_taken_disk())?)
     };
-    let heirs = entry.allocs().filter(|alloc| {
+    let successors = entry.allocs().filter(|alloc| {
         alloc.lineage().disk.is_some()
             && (!alloc.status().is_terminal() || entry.job().is_some_and(|job| holds_a_place(view, alloc, job)))
     });
-    let chains = heirs.flat_map(|heir| std::iter::successors(donor_of(heir), |donor| donor_of(donor)));
-    chains.map(|donor| donor.id).collect()
+    let chains =
+        successors.flat_map(|successor| std::iter::successors(previous_of(successor), |holder| previous_of(holder)));
+    chains.map(|holder| holder.id).collect()
 }
 
 /// The scheduler counts this ended allocation as one of the job's, or will replace it with its history in mind.

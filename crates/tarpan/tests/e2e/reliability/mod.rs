@@ -27,7 +27,7 @@ pub fn on_etcd(etcd: &[Etcd], more: &str) -> Setup {
 }
 
 /// A node that knows of all the servers.
-fn node_of(servers: &[Agent]) -> Setup {
+pub fn node_of(servers: &[Agent]) -> Setup {
     let others = json!(servers[1..].iter().map(|server| &server.rpc_address).collect::<Vec<_>>());
     Agent::setup().client_of(&servers[0]).config(&format!("client {{ servers = {others} }}"))
 }
@@ -38,7 +38,7 @@ fn try_get(address: &str, path: &str) -> Option<Value> {
 }
 
 /// The position of the server that says that it leads, once there is one.
-fn leader_of(servers: &[Agent]) -> usize {
+pub fn leader_of(servers: &[Agent]) -> usize {
     wait_for("a leader", || {
         let leads = |it: Value| it["stats"]["nomad"]["leader"] == "true";
         servers.iter().position(|server| try_get(&server.address, "/v1/agent/self").is_some_and(leads))
@@ -50,7 +50,7 @@ fn items(value: &str) -> String {
 }
 
 /// Writes a variable, again and again until the write is acknowledged.
-fn insist(server: &Agent, path: &str, value: &str) {
+pub fn insist(server: &Agent, path: &str, value: &str) {
     let write = || http::request("PUT", &server.address, &format!("/v1/var/{path}"), &items(value));
     wait_for("a write is acknowledged", || write().ok().filter(|answer| answer.status == 200));
 }

@@ -4,4 +4,5 @@ mod deployments;
 mod job_types;
 mod partition;
 mod promises;
+mod restart_cycles;
 mod restarts;

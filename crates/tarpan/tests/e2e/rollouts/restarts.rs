@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use tarpan_testkit::{needs, program, wait_until};
+use tarpan_testkit::{Etcd, needs, program, wait_until};
 
-use crate::harness::{Agent, Cli, SLEEPER, Traffic, shell_task};
+use crate::harness::{Agent, Cli, SLEEPER, Traffic, shell_job, shell_task};
+use crate::reliability::{insist, leader_of, node_of, on_etcd};
 
 const SECRET: &str = r#"{{ with nomadVar "nomad/jobs/site" }}{{ .value }}{{ end }}"#;
 const QUICK_HEARTBEATS: &str = "server { min_heartbeat_ttl = \"1s\", heartbeat_grace = \"4s\" }";
 
-/// A web service that reads one value at each start, and notes it in a diary that all instances share.
+/// A web service that reads one value at each start, and notes it in a log that all instances share.
 /// With the value `crash` it exits, and with `deaf` it never listens. Nor does it while the file `gate` exists.
 struct Site<'a> {
     server: &'a Agent,
@@ -29,9 +30,9 @@ impl<'a> Site<'a> {
 
     fn source(&self) -> String {
         let Self { count, data, in_update, in_group, in_task, .. } = self;
-        let (diary, gate, httpd) = (diary_path(self.server), gate_path(self.server), program("busybox"));
+        let (log, gate, httpd) = (log_path(self.server), gate_path(self.server), program("busybox"));
         let script = format!(
-            "echo $VALUE >local/index.html; echo $NOMAD_ALLOC_ID $VALUE >>{diary:?}
+            "echo $VALUE >local/index.html; echo $NOMAD_ALLOC_ID $VALUE >>{log:?}
              case $VALUE in crash) exit 3;; deaf) exec sleep 600;; esac
              while [ -e {gate:?} ]; do sleep 0.05; done; exec {httpd:?} httpd -f -p $NOMAD_ADDR_http -h local"
         );
@@ -80,8 +81,8 @@ impl<'a> Site<'a> {
     }
 }
 
-fn diary_path(server: &Agent) -> PathBuf {
-    server.scratch.join("diary")
+fn log_path(server: &Agent) -> PathBuf {
+    server.scratch.join("log")
 }
 
 fn gate_path(server: &Agent) -> PathBuf {
@@ -102,8 +103,8 @@ fn set_secret(server: &Agent, value: &str) {
 
 /// The allocation of each start with this value.
 fn starts(server: &Agent, value: &str) -> Vec<String> {
-    let diary = std::fs::read_to_string(diary_path(server)).unwrap_or_default();
-    diary.lines().filter_map(|line| Some(line.strip_suffix(value)?.strip_suffix(' ')?.to_owned())).collect()
+    let log = std::fs::read_to_string(log_path(server)).unwrap_or_default();
+    log.lines().filter_map(|line| Some(line.strip_suffix(value)?.strip_suffix(' ')?.to_owned())).collect()
 }
 
 #[track_caller]
@@ -237,6 +238,53 @@ fn a_turn_outlasts_its_server_and_its_agent() {
     assert_eq!(starts(&server, "two").len(), 1);
     open_gate(&server);
     assert_rolled_out(&server, "two", 3);
+}
+
+#[test]
+fn a_turn_outlasts_a_failover() {
+    needs!(Program("busybox"), Program("etcd"));
+    let etcd = [Etcd::start()];
+    // However long the failover takes, the node does not go ahead without a server.
+    let setup = on_etcd(&etcd, "").server_only().config("server { heartbeat_grace = \"2m\" }");
+    let mut servers = [(); 2].map(|()| setup.clone().start());
+    let _node = node_of(&servers).start();
+    let leader = leader_of(&servers);
+    servers.swap(0, leader);
+    let [leader, survivor] = &mut servers;
+    Site::of(survivor, 3).run();
+    close_gate(survivor);
+    set_secret(survivor, "two");
+    wait_for_starts(survivor, "two", 1);
+    wait_for_reason(survivor, &["1 under way, 2 waiting"]);
+
+    let traffic = Traffic::start(&[survivor], "site");
+    leader.kill();
+    insist(survivor, "other", "value");
+    // The node can run this only once it has reached the new leader.
+    survivor.run_job(&shell_job("probe", "batch", "true"));
+    survivor.wait_for_alloc("probe", "complete");
+    wait_for_reason(survivor, &["1 under way, 2 waiting"]);
+    traffic.assert_none_failed();
+    assert_eq!(starts(survivor, "two").len(), 1);
+    open_gate(survivor);
+    assert_rolled_out(survivor, "two", 3);
+}
+
+#[test]
+fn a_task_that_waits_for_its_turn_still_gets_the_script_of_another_template() {
+    needs!(Program("busybox"));
+    let server = Agent::start();
+    let args = json!(["-c", format!("echo $NOMAD_ALLOC_ID told >>{:?}", log_path(&server))]);
+    let in_task = format!(
+        "template {{\ndestination = \"local/copy\"\nsplay = \"0s\"\ndata = {}\nchange_mode = \"script\"
+         change_script {{\ncommand = \"/bin/sh\"\nargs = {args}\n}}\n}}",
+        Value::from(SECRET)
+    );
+    Site { in_task: &in_task, ..Site::of(&server, 2) }.run();
+    close_gate(&server);
+    set_secret(&server, "two");
+    wait_for_reason(&server, &["1 under way, 1 waiting"]);
+    assert_eq!(starts(&server, "told").len(), 2);
 }
 
 #[test]

@@ -1,0 +1,65 @@
+//! What the servers need to break cycles of restarts: which services restart a task, and which a restart has withdrawn.
+//!
+//! Invariant: an instance is reported as withdrawn in the same report in which it leaves the catalogue, and until it is
+//! back or the restart has failed.
+
+use std::collections::BTreeSet;
+
+use tarpan_model::id::ServiceName;
+use tarpan_model::restart::ServiceDependencies;
+use tarpan_model::service::{CheckStatus, ServiceInstance};
+
+use crate::alloc::{AllocState, Cell, lifecycle};
+
+/// Records the services that the task's restart templates list, if restarting it can withdraw a service.
+pub(crate) fn note_upstreams(cell: &Cell, number: usize, upstreams: BTreeSet<ServiceName>) {
+    let state = cell.state();
+    let task = state.plan.task(number);
+    let backs_group_service = state.plan.group().services.iter().any(|service| {
+        let named = state.plan.number_of(&service.task_name).filter(|it| lifecycle::is_lasting(state.plan.task(*it)));
+        named.map_or(task.lifecycle.is_none(), |named| named == number)
+    });
+    let has_services = backs_group_service || !task.services.is_empty();
+    let upstreams = Some(upstreams).filter(|upstreams| has_services && !upstreams.is_empty());
+    if state.progress.restarts.dependencies.upstreams.get(&task.name) != upstreams.as_ref() {
+        cell.update(|state| {
+            let known = &mut state.progress.restarts.dependencies.upstreams;
+            match upstreams {
+                Some(upstreams) => known.insert(task.name.clone(), upstreams),
+                None => known.remove(&task.name),
+            };
+        });
+    }
+}
+
+/// The instances that would count as withdrawn if they left now.
+pub(crate) fn listed_during_restart(state: &AllocState) -> Vec<ServiceInstance> {
+    let restarts = &state.progress.restarts;
+    let is_tracked = restarts.is_under_way() && !restarts.dependencies.upstreams.is_empty();
+    if is_tracked { state.progress.services.clone() } else { Vec::new() }
+}
+
+/// `before` is what [`listed_during_restart`] gave before the services were worked out anew.
+pub(crate) fn note_withdrawn(state: &mut AllocState, before: Vec<ServiceInstance>) {
+    let is_gone_for_good = state.is_ending() || !state.confirmed || state.progress.restarts.has_failed();
+    let (listed, withdrawn) = (&state.progress.services, &mut state.progress.restarts.dependencies.withdrawn);
+    if is_gone_for_good {
+        return withdrawn.clear();
+    }
+    for instance in before {
+        if !withdrawn.iter().any(|known| known.id == instance.id) {
+            withdrawn.push(instance);
+        }
+    }
+    let is_healthy = |instance: &ServiceInstance| instance.status() <= CheckStatus::Warning;
+    withdrawn.retain(|old| !listed.iter().any(|new| new.id == old.id && (is_healthy(new) || !is_healthy(old))));
+}
+
+pub(super) fn has_withdrawn(state: &AllocState) -> bool {
+    !state.progress.restarts.dependencies.withdrawn.is_empty()
+}
+
+pub(crate) fn report_dependencies(state: &AllocState) -> Option<Box<ServiceDependencies>> {
+    let dependencies = &state.progress.restarts.dependencies;
+    (!dependencies.upstreams.is_empty()).then(|| Box::new(dependencies.clone()))
+}
