@@ -3,23 +3,26 @@
 //! Invariant: no turn is given while `update.max_parallel` allocations of the group have one or are starting. Turns and
 //! halts are rows, so they outlast a server, and a turn ends with its allocation, so none needs a timer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tarpan_model::{
     alloc::{Allocation, ClientStatus},
-    id::{AllocId, GroupName, JobKey},
+    cluster::Standing,
+    eval::{EvalStatus, Trigger},
+    id::{AllocId, DeploymentId, GroupName, JobKey, NodeId},
     job::{Hook, Job, JobType, TaskGroup},
     job_record::JobRecord,
     node::NodeStatus,
-    restart::{Halt, RestartPhase, Turn},
+    restart::{Halt, RestartPhase, RestartReport, Turn},
     service::CheckStatus,
     task_state::TaskPhase,
 };
 
-use crate::Txn;
+use crate::{JobEntry, Snapshot, Txn, command::EvalRequest};
 
 impl Txn<'_> {
     /// Halts a group's restarts when one fails, and lets them go on when a later one succeeds.
+    /// Wakes a deployment that may be waiting for the allocation.
     pub(crate) fn note_restart(&mut self, old: &Allocation, new: &Allocation) {
         use RestartPhase::{Failed, UnderWay, Waiting};
         match (old.restart_phase(), new.restart_phase()) {
@@ -37,29 +40,58 @@ impl Txn<'_> {
             }
             _ => {}
         }
+        if old.is_down_for_restart()
+            && !new.is_down_for_restart()
+            && let Some(id) = self.active_deployment_of(&new.job_key)
+        {
+            let (job, trigger) = (new.job_key.clone(), Trigger::DeploymentWatcher);
+            self.request_eval(EvalRequest { job, trigger, node_id: None, deployment_id: Some(id) });
+        }
+    }
+
+    /// For a change of a node that touches none of its jobs.
+    pub(crate) fn give_restart_turns_on(&mut self, node: NodeId) {
+        let mut jobs: BTreeSet<_> = self.allocs_on(node).map(|alloc| alloc.job_key.clone()).collect();
+        jobs.retain(|key| self.job_entry(key).is_some_and(JobEntry::has_restarts));
+        jobs.iter().for_each(|key| self.give_restart_turns(key));
     }
 
     pub(crate) fn give_restart_turns(&mut self, key: &JobKey) {
         let Some(job) = self.job(key).cloned() else { return };
-        let before = crate::Snapshot::clone(self);
+        let before = Snapshot::clone(self);
         let mut groups: BTreeMap<&GroupName, Vec<&Allocation>> = BTreeMap::new();
-        for alloc in before.allocs_of(key).filter(|alloc| alloc.is_live() && alloc.status() != ClientStatus::Unknown) {
+        for alloc in before.allocs_of(key).filter(|alloc| is_member(&before, alloc)) {
             groups.entry(&alloc.group).or_default().push(alloc);
         }
         for (name, members) in groups {
+            // After a restore, a group that the job lacks may run on for a while.
+            let job = if job.group(name).is_some() { &job } else { &members[0].job };
             let Some(group) = job.group(name) else { continue };
-            let is_mended = |halt: &Halt| members.iter().any(|it| it.create_index > halt.index && it.is_healthy());
-            if self.halt(key, name).is_some_and(is_mended) {
+            let has_recovered = |halt: &Halt| members.iter().any(|it| it.create_index > halt.index && it.is_healthy());
+            if self.halt(key, name).is_some_and(has_recovered) {
                 self.set_halt(key, name, None);
             }
-            for (id, turn) in answers(self, &job, group, &members) {
-                if let Some(old) = before.alloc(id).filter(|old| old.restart_turn != turn) {
+            for (id, turn) in answers(self, job, group, &members) {
+                if let Some(old) = before.alloc(id) {
                     let mut alloc = Allocation::clone(old);
                     alloc.restart_turn = turn;
                     self.put_alloc(alloc);
                 }
             }
         }
+    }
+
+    fn active_deployment_of(&self, key: &JobKey) -> Option<DeploymentId> {
+        self.job_entry(key)?.latest_deployment().filter(|deployment| deployment.is_active()).map(|it| it.id)
+    }
+
+    /// The scheduler is about to take a deployment's next step, which a run of restarts must not starve. Its plan
+    /// touches the job, so the turns are given then.
+    fn has_deployment_step_due(&self, key: &JobKey) -> bool {
+        let mut evals = self.job_entry(key).into_iter().flat_map(JobEntry::open_evals);
+        self.active_deployment_of(key).is_some()
+            && !self.scheduler_config().paused
+            && evals.any(|eval| eval.status == EvalStatus::Pending && eval.wait_until.is_none())
     }
 
     fn halt(&self, key: &JobKey, group: &GroupName) -> Option<&Halt> {
@@ -77,23 +109,34 @@ impl Txn<'_> {
     }
 }
 
-/// What each waiting allocation of a group is told. `members` are the live ones that have not been given up on.
+/// It is live and its record is kept up to date, so a turn that it has will end.
+fn is_member(view: &Snapshot, alloc: &Allocation) -> bool {
+    // The node is looked up only for the few that could hold others up.
+    let is_idle = alloc.is_healthy() && !alloc.is_down_for_restart();
+    let is_diverged = || view.node(alloc.node_id).is_some_and(|node| node.standing == Standing::Diverged);
+    alloc.is_live() && alloc.status() != ClientStatus::Unknown && (is_idle || !is_diverged())
+}
+
+/// The waiting allocations of a group whose answer changes, with the new one.
 fn answers(txn: &Txn<'_>, job: &Job, group: &TaskGroup, members: &[&Allocation]) -> Vec<(AllocId, Option<Turn>)> {
     let mut waiting: Vec<_> = members.iter().filter_map(|alloc| Some((*alloc, alloc.waiting_restart()?))).collect();
     if waiting.is_empty() {
         return Vec::new();
     }
-    // Longest running first, so that data which keeps changing starves none.
-    waiting.sort_by_cached_key(|(alloc, _)| {
-        (alloc.observed.tasks.iter().filter_map(|it| it.started_at).max(), alloc.index)
-    });
-    let is_reachable = |alloc: &Allocation| txn.node(alloc.node_id).is_some_and(|it| it.status == NodeStatus::Ready);
+    let is_reachable = |alloc: &Allocation| {
+        txn.node(alloc.node_id).is_some_and(|it| it.status == NodeStatus::Ready && it.standing == Standing::Member)
+    };
     let limit = job.restart_limit(group).unwrap_or(usize::MAX);
     let halt = txn.halt(&job.key(), &group.name).filter(|_| limit != usize::MAX);
 
-    let mut answers = Vec::with_capacity(waiting.len());
+    let mut answers = Vec::new();
     let Some(halt) = halt else {
         let mut turns = members.iter().filter(|alloc| alloc.has_restart_turn()).count();
+        if turns >= limit || (limit != usize::MAX && txn.has_deployment_step_due(&job.key())) {
+            let held = waiting.iter().filter(|(alloc, _)| alloc.restart_turn.is_some());
+            return held.map(|(alloc, _)| (alloc.id, None)).collect();
+        }
+        sort_by_uptime(&mut waiting);
         let starting = || members.iter().filter(|alloc| is_starting(txn, alloc));
         // A peer that is listed may be unable to pass its checks until the others have restarted and know of it.
         let unlisted = starting().filter(|alloc| alloc.status() == ClientStatus::Pending).count();
@@ -101,27 +144,31 @@ fn answers(txn: &Txn<'_>, job: &Job, group: &TaskGroup, members: &[&Allocation])
         for (alloc, restart) in waiting {
             let granted = turns + if restart.lists_itself { unlisted } else { starting } < limit && is_reachable(alloc);
             turns += usize::from(granted);
-            answers.push((alloc.id, granted.then_some(Turn { request: restart.request, granted })));
+            let turn = granted.then_some(Turn { request: restart.request, granted });
+            if turn != alloc.restart_turn {
+                answers.push((alloc.id, turn));
+            }
         }
         return answers;
     };
 
     // One that is down already tries new data by itself. Only if there is none is another put at risk.
-    let is_well = |alloc: &&Allocation| {
-        is_up(alloc) && !alloc.has_restart_turn() && alloc.restart_phase() != Some(RestartPhase::Failed)
-    };
-    let mut may_try = members.iter().all(is_well);
-    let is_old_news = group
+    let is_available = |alloc: &&Allocation| is_up(alloc) && !alloc.is_down_for_restart();
+    let mut may_try = members.iter().all(is_available);
+    if may_try {
+        sort_by_uptime(&mut waiting);
+    }
+    let is_halt_old = group
         .rollout()
         .is_some_and(|update| txn.now - txn.clock().corrected(halt.time, halt.index) > update.healthy_deadline);
     for (alloc, restart) in waiting {
         let request = restart.request;
         let held = alloc.restart_turn.filter(|turn| turn.request.id == request.id);
-        let is_newcomer = alloc.create_index > halt.index;
-        let has_new_data = halt.index != txn.index() && held.map_or(is_old_news, |held| !held.holds(request));
+        let is_new = alloc.create_index > halt.index;
+        let has_new_data = halt.index != txn.index() && held.map_or(is_halt_old, |held| !held.holds(request));
         // What peers list changes with the failure itself.
-        let is_worth_a_try = is_newcomer || (has_new_data && !restart.lists_itself && members.len() > 1);
-        let turn = if !is_worth_a_try {
+        let is_retry = is_new || (has_new_data && !restart.lists_itself && members.len() > 1);
+        let turn = if !is_retry {
             Some(Turn { request, granted: false })
         } else if may_try && is_reachable(alloc) {
             may_try = false;
@@ -129,9 +176,18 @@ fn answers(txn: &Txn<'_>, job: &Job, group: &TaskGroup, members: &[&Allocation])
         } else {
             alloc.restart_turn
         };
-        answers.push((alloc.id, turn));
+        if turn != alloc.restart_turn {
+            answers.push((alloc.id, turn));
+        }
     }
     answers
+}
+
+/// Longest running first, so that data which keeps changing starves none.
+fn sort_by_uptime(waiting: &mut [(&Allocation, &RestartReport)]) {
+    waiting.sort_by_cached_key(|(alloc, _)| {
+        (alloc.observed.tasks.iter().filter_map(|it| it.started_at).max(), alloc.index)
+    });
 }
 
 /// It is new and does not serve yet. It counts only until its verdict, which a deadline brings.

@@ -10,7 +10,10 @@ mod replicated;
 mod seat;
 mod vacancy;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tarpan_model::{
     alloc::{Allocation, Reschedule},
@@ -206,17 +209,26 @@ impl<'a> Subject<'a> {
             }
         }
         // Replacing one that is away for a restart takes no further instance out of service.
-        let is_away = |alloc: &Allocation| alloc.observed.restart.is_some() && alloc.waiting_restart().is_none();
-        replaced.sort_by_key(|alloc| (!alloc.is_unhealthy(), !is_away(alloc)));
+        replaced.sort_by_key(|alloc| (!alloc.is_unhealthy(), !alloc.is_down_for_restart()));
         replaced
     }
 
-    /// How many destructive updates may start, given the allocations that hold or last held the group's seats.
-    fn allowance(&self, occupants: impl Iterator<Item = Alloc<'a>>) -> usize {
+    /// How many destructive updates may start, given the allocations that hold or last held the group's seats, and
+    /// those of them that are to be replaced.
+    fn allowance(&self, occupants: impl Iterator<Item = Alloc<'a>>, outdated: &[Alloc<'a>]) -> usize {
         let Some(update) = self.group.rollout().filter(|_| !self.job.kind.is_batch()) else { return usize::MAX };
         let mut allowance = if self.is_halted() { 0 } else { update.max_parallel as usize };
-        for alloc in occupants.filter(|alloc| self.in_rollout(alloc) && !alloc.is_healthy()) {
-            allowance = if alloc.is_unhealthy() { 0 } else { allowance.saturating_sub(alloc.is_live().into()) };
+        // An outdated one that is down for a restart is replaced first, and takes its part of the allowance then.
+        let replaced: BTreeSet<_> = outdated.iter().filter(|it| it.is_down_for_restart()).map(|it| it.id).collect();
+        for alloc in occupants {
+            let is_starting = self.in_rollout(alloc) && !alloc.is_healthy();
+            let is_restarting = alloc.is_down_for_restart() && !replaced.contains(&alloc.id);
+            if is_starting && alloc.is_unhealthy() {
+                return 0;
+            }
+            if alloc.is_live() && (is_starting || is_restarting) {
+                allowance = allowance.saturating_sub(1);
+            }
         }
         allowance
     }

@@ -63,7 +63,7 @@ impl<'a> Subject<'a> {
             work.placements.extend(wanted.map(|wanted| Wanted { node: Some(*node), canary, ..wanted }));
         }
 
-        work.allowance = self.allowance(occupants());
+        work.allowance = self.allowance(occupants(), &outdated);
         let most = if desired_canaries > 0 { desired_canaries.saturating_sub(canaries) } else { usize::MAX };
         let update = |old: &Alloc<'a>| Wanted {
             node: Some(old.node_id),

@@ -36,7 +36,7 @@ impl<'a> Subject<'a> {
         if desired_canaries > 0 {
             self.place_canaries(desired_canaries, &canaries, &outdated, &mut work);
         } else {
-            work.allowance = self.allowance(seats.iter().filter_map(Seat::occupant));
+            work.allowance = self.allowance(seats.iter().filter_map(Seat::occupant), &outdated);
             let next = outdated.iter().take(work.allowance);
             work.updates = next.map(|old| self.wanted(old.index, Some(old), Cause::Update)).collect();
         }

@@ -5,4 +5,5 @@ mod admission;
 mod choice;
 mod cluster;
 mod evaluations;
+mod restarts;
 mod sketch;

@@ -152,6 +152,8 @@ impl Txn<'_> {
         if standing == Standing::Member {
             self.excuse_deployments_on(id);
             self.evaluate_node(id);
+        } else if standing == Standing::Diverged {
+            self.give_restart_turns_on(id);
         }
     }
 
@@ -173,6 +175,7 @@ impl Txn<'_> {
             return;
         }
         let key = alloc.job_key.clone();
+        self.note_restart(&ours.clone(), &alloc);
         self.put_alloc(alloc);
         self.look_again(key, node);
     }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tarpan_model::{
-    alloc::{AllocReport, Allocation, ClientStatus, Observed, Verdict},
+    alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, Observed, Verdict},
+    cluster::{Format, Membership, Position},
     id::{AllocId, NodeId},
     job::{Job, UpdateStrategy},
     node::NodeInfo,
@@ -11,13 +12,21 @@ use tarpan_model::{
     time::Nanos,
 };
 use tarpan_state::{
-    Plan, Sandbox,
-    command::{RegisterJob, RegisterNode, ReportAllocs, ScaleJob},
+    Plan, Sandbox, Snapshot,
+    command::{
+        AdoptAllocs, BeginEpoch, FinishAdoption, JoinNode, RecoverWith, RegisterJob, RegisterNode, ReportAllocs,
+        ScaleJob,
+    },
 };
 
 use crate::{cluster, job, key};
 
 const NODE: NodeId = NodeId::from_u128(1);
+
+fn registration(id: NodeId) -> RegisterNode {
+    let info = Arc::new(NodeInfo { id, pool: "default".into(), format: Format::CURRENT, ..NodeInfo::default() });
+    RegisterNode { info, secret_digest: Default::default() }
+}
 
 /// A group whose allocations are known by their index.
 struct Group(Sandbox);
@@ -25,8 +34,8 @@ struct Group(Sandbox);
 impl Group {
     fn new(count: u32, max_parallel: u32) -> Self {
         let mut group = Self(cluster());
-        let info = Arc::new(NodeInfo { id: NODE, pool: "default".into(), ..NodeInfo::default() });
-        group.0.run(RegisterNode { info, secret_digest: Default::default() }).unwrap();
+        group.0.run(BeginEpoch { format: Format::CURRENT }).unwrap();
+        group.0.run(registration(NODE)).unwrap();
         let mut web = job("web", count);
         let update = UpdateStrategy { max_parallel, healthy_deadline: Nanos::minutes(5), ..UpdateStrategy::default() };
         web.task_groups[0].update = Some(update);
@@ -43,8 +52,12 @@ impl Group {
     }
 
     fn place(&mut self, index: u32) {
+        self.place_on(NODE, index);
+    }
+
+    fn place_on(&mut self, node: NodeId, index: u32) {
         let mut alloc = Allocation::new(AllocId::from_u128(index.into()), self.job(), "app".into(), index);
-        alloc.node_id = NODE;
+        alloc.node_id = node;
         let mut plan = Plan::empty(&self.0.view, &key("web"));
         plan.placements.push(alloc);
         self.0.run(plan).unwrap();
@@ -54,7 +67,8 @@ impl Group {
         let observed = Observed { status, restart: restart.map(Box::new), ..Observed::default() };
         let health = Some(Verdict { healthy: !status.is_terminal(), time: self.0.now });
         let report = AllocReport { id: AllocId::from_u128(index.into()), observed, health, ..AllocReport::default() };
-        self.0.run(ReportAllocs { node: NODE, reports: vec![report] }).unwrap();
+        let node = self.0.view.alloc(report.id).unwrap().node_id;
+        self.0.run(ReportAllocs { node, reports: vec![report] }).unwrap();
     }
 
     fn is_healthy(&mut self, index: u32) {
@@ -73,9 +87,27 @@ impl Group {
         self.report(index, ClientStatus::Running, Some(restart));
     }
 
+    fn fails_its_check(&mut self, index: u32) {
+        let restart = RestartReport { phase: RestartPhase::Failed, ..RestartReport::default() };
+        self.report(index, ClientStatus::Running, Some(restart));
+    }
+
     fn dies(&mut self, index: u32) {
         let restart = RestartReport { phase: RestartPhase::Failed, ..RestartReport::default() };
         self.report(index, ClientStatus::Failed, Some(restart));
+    }
+
+    fn record(&self, index: u32) -> AllocRecord {
+        self.0.view.alloc(AllocId::from_u128(index.into())).unwrap().record.clone()
+    }
+
+    /// The state becomes `saved`, and the node then reports `allocs`, which run `job`.
+    fn restore(&mut self, saved: Snapshot, job: Arc<Job>, allocs: Vec<AllocRecord>) {
+        self.0.view = saved;
+        self.0.run(RecoverWith(vec![NODE])).unwrap();
+        let held = self.0.view.allocs().map(|it| it.id).chain(allocs.iter().map(|it| it.id)).collect();
+        self.0.run(AdoptAllocs { node: NODE, job, allocs }).unwrap();
+        self.0.run(FinishAdoption { node: NODE, held }).unwrap();
     }
 
     fn turns(&self) -> Vec<u32> {
@@ -154,4 +186,77 @@ fn an_allocation_that_is_starting_takes_up_a_turn() {
     assert!(group.turns().is_empty());
     group.is_healthy(9);
     assert_eq!(group.turns(), [0]);
+}
+
+#[test]
+fn a_restored_halt_ends_if_its_allocation_has_recovered_since() {
+    let mut group = Group::new(3, 1);
+    group.ask(0..3, 0);
+    group.fails_its_check(0);
+    let saved = group.0.view.clone();
+    let mut allocs = [0, 1, 2].map(|index| group.record(index));
+    allocs[0].observed.restart = None;
+    group.restore(saved, group.job(), allocs.into());
+    assert_eq!(group.turns(), [1]);
+}
+
+#[test]
+fn a_restart_that_has_failed_since_the_snapshot_halts_the_others() {
+    let mut group = Group::new(3, 1);
+    group.ask(0..3, 0);
+    let saved = group.0.view.clone();
+    group.fails_its_check(0);
+    group.restore(saved, group.job(), [0, 1, 2].map(|index| group.record(index)).into());
+    assert!(group.turns().is_empty());
+    group.is_healthy(0);
+    assert_eq!(group.turns(), [1]);
+}
+
+#[test]
+fn a_restored_turn_that_has_ended_since_passes_on() {
+    let mut group = Group::new(3, 1);
+    group.ask(0..3, 0);
+    group.begins(0);
+    let saved = group.0.view.clone();
+    group.is_healthy(0);
+    group.is_healthy(1);
+    group.restore(saved, group.job(), [0, 1, 2].map(|index| group.record(index)).into());
+    assert_eq!(group.turns(), [2]);
+}
+
+#[test]
+fn allocations_that_were_held_in_a_lost_history_get_turns_even_if_the_job_lacks_their_group() {
+    for name in ["app", "renamed"] {
+        let mut group = Group::new(2, 1);
+        let saved = group.0.view.clone();
+        let mut later = Job { priority: 60, ..Job::clone(&group.job()) };
+        later.task_groups[0].name = name.into();
+        group.ask(0..2, 0);
+        group.dies(0);
+        let held = group.record(1);
+        assert!(held.restart_turn.is_some_and(|turn| !turn.granted));
+        let copy = |index: u32| AllocRecord {
+            id: AllocId::from_u128(index.into()),
+            index,
+            group: name.into(),
+            ..held.clone()
+        };
+        group.restore(saved, Arc::new(later), vec![copy(8), copy(9)]);
+        assert_eq!(group.turns(), [8], "{name}");
+    }
+}
+
+#[test]
+fn a_node_that_takes_no_orders_keeps_no_turn() {
+    const OTHER: NodeId = NodeId::from_u128(2);
+    let mut group = Group::new(2, 1);
+    group.0.run(registration(OTHER)).unwrap();
+    group.place_on(OTHER, 9);
+    group.is_healthy(9);
+    group.ask(9..10, 0);
+    group.ask(0..2, 0);
+    assert_eq!(group.turns(), [9]);
+    let membership = Membership::Saw(Position::default());
+    group.0.run(JoinNode { registration: registration(OTHER), membership, accepted: false }).unwrap().unwrap_err();
+    assert!(group.turns().contains(&0));
 }
