@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use tarpan_client::Client;
-use tarpan_wire::recovery::{Accept, Recovery, Release, Stranger};
+use tarpan_wire::recovery::{Accept, Recovery, Release, Stranger, Unsettled};
 
 use crate::command::SUCCESS;
 use crate::output::{self, Format, Page, Table};
@@ -29,7 +29,7 @@ pub(crate) enum Command {
     ///
     /// To drop one instead, use `tarpan job stop`.
     Release {
-        /// Every job that the status lists, in all namespaces
+        /// Every job that the status lists as held or unknown, in all namespaces
         #[arg(long, conflicts_with = "jobs")]
         all: bool,
         #[arg(required_unless_present = "all", value_name = "job")]
@@ -45,7 +45,11 @@ impl Command {
             Self::Accept { all, nodes } => {
                 let listed = client.recovery().read().await?.strangers;
                 ensure!(!listed.is_empty(), "no node is waiting to be accepted");
-                let chosen = if all { listed.iter().map(Ok).collect() } else { choose(&listed, &nodes) };
+                let chosen = if all {
+                    listed.iter().filter(|node| !node.needs_token).map(Ok).collect()
+                } else {
+                    choose(&listed, &nodes)
+                };
                 let node_ids = chosen.into_iter().map(|it| it.map(|it| it.id)).collect::<Result<_>>()?;
                 for node in client.accept_nodes(&Accept { node_ids }).read().await? {
                     output::done(&format!("Node {:?} follows these servers when it next dials", node.name))?;
@@ -54,7 +58,8 @@ impl Command {
             }
             Self::Release { all, jobs } => {
                 let listed = if all { client.recovery().read().await?.jobs } else { Vec::new() };
-                let listed = listed.into_iter().map(|job| Release { job_id: job.id, namespace: Some(job.namespace) });
+                let listed = listed.into_iter().filter(|job| job.state != Unsettled::Surplus);
+                let listed = listed.map(|job| Release { job_id: job.id, namespace: Some(job.namespace) });
                 let named = jobs.into_iter().map(|job| Release { job_id: job.into(), namespace: None });
                 for job in listed.chain(named) {
                     client.release_job(&job).send().await?;
@@ -88,7 +93,8 @@ fn show(recovery: &Recovery) -> Result<u8> {
     ]);
     for node in &recovery.strangers {
         page.gap().line(format!("Node {:?} ({}) takes no orders: {}.", node.name, node.id.short(), node.reason));
-        page.line(format!("{}; or run `tarpan operator recovery accept {}`.", node.remedy, node.id.short()));
+        let first = if node.needs_token { "give it a join token, and " } else { "" };
+        page.line(format!("{}; or {first}run `tarpan operator recovery accept {}`.", node.remedy, node.id.short()));
     }
     if !recovery.awaited.is_empty() {
         let mut table = Table::new(&["Node ID", "Name"]);

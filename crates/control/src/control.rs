@@ -124,7 +124,14 @@ impl Control {
         let planner = shell.planner.clone();
         workers.start("fleet", move |cancel| planner.clone().follow_nodes(cancel))?;
         let manager = Manager::new(shell.clone(), extra, self.0.crews.clone());
-        workers.start("environments", move |cancel| manager.clone().run(cancel))?;
+        let roster = self.0.roster.clone();
+        workers.start("environments", move |cancel| {
+            let (manager, roster) = (manager.clone(), roster.clone());
+            async move {
+                cancel.run_until_cancelled(roster.first_dials()).await;
+                manager.run(cancel).await
+            }
+        })?;
         let own = shell.clone();
         workers.start("drains", move |cancel| own.clone().run(Drainer, None, cancel))?;
         let own = shell.clone();

@@ -132,7 +132,7 @@ impl Control {
             command.durable().await?;
         }
         let back_by = self.0.time.attended() + settings.patience().failover;
-        roster.expect(store.snapshot().nodes().map(|node| node.id()), back_by);
+        roster.expect(&store.snapshot(), back_by);
         self.0.strangers.clear();
         self.0.compiled.forget();
         office.0.send_replace(term);

@@ -10,7 +10,7 @@ use std::sync::{
 
 use tarpan_kit::{BoxError, Resource};
 use tarpan_model::{Index, id::Namespace};
-use tarpan_state::{Command, Snapshot, Topic, command::Scoped};
+use tarpan_state::{Command, Snapshot, Table, Topic, command::Scoped};
 use tarpan_store::{Cluster, Committed, Recent, Store, SubmitError, Watch};
 use tokio::sync::watch;
 
@@ -48,6 +48,14 @@ impl Scope {
             return Err(SubmitError::Stopped);
         }
         self.store.confirm().await
+    }
+
+    /// Waits while the state is known to lack some of what has happened. Cancel-safe.
+    pub async fn until_current(&self) {
+        let watch = self.watch([Topic::Table(Table::Settings)]);
+        while self.snapshot().is_behind() {
+            watch.changed().await;
+        }
     }
 
     /// `None` for a single server.

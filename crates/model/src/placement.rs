@@ -36,3 +36,9 @@ pub struct PlacementMetrics {
     #[serde(skip_serializing_if = "is_default")]
     pub coalesced_failures: u32,
 }
+
+impl PlacementMetrics {
+    /// In `quota_exhausted`, which is the only place that Nomad's tools show such a sentence from.
+    pub const SUSPENDED: &str = "environment is suspended";
+    pub const BEHIND: &str = "batch work waits while nodes have seen a later state than the servers'";
+}

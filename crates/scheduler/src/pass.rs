@@ -10,6 +10,7 @@ use tarpan_model::{
     eval::{EvalStatus, Evaluation},
     id::GroupName,
     job::Job,
+    placement::PlacementMetrics,
 };
 use tarpan_state::Plan;
 
@@ -123,13 +124,18 @@ impl<'a> Pass<'a> {
             groups.push((subject, work));
         }
         let hold = situation.view.job_entry(&self.eval.job_key).and_then(|entry| entry.hold());
-        if situation.suspended || hold.is_some() || !decided.outcome.waiting_for.is_empty() {
+        let obstacle = match () {
+            () if situation.suspended => Some(PlacementMetrics::SUSPENDED),
+            () if job.kind.is_batch() && hold.is_none() && situation.view.is_behind() => Some(PlacementMetrics::BEHIND),
+            () => None,
+        };
+        if obstacle.is_some() || hold.is_some() || !decided.outcome.waiting_for.is_empty() {
             for (subject, mut work) in groups {
                 // Nobody has asked for such a job, so it lacks nothing.
                 if hold == Some(JobHold::Unknown) {
                     work.placements.clear();
                 }
-                let placed = Placed::held_back(&work, situation.suspended);
+                let placed = Placed::held_back(&work, obstacle);
                 self.count(&subject.group.name, subject.allocs, &work, &placed, decided);
                 decided.wakes.append(&mut work.wakes);
             }

@@ -48,8 +48,10 @@ impl Snapshot {
         let row = self.node(node.info.id).filter(|row| row.secret_digest == node.secret_digest);
         let is_awaited = row.is_some_and(|row| row.standing == Standing::Awaited);
         let standing = if is_awaited { Standing::Awaited } else { Standing::Member };
+        let is_recent = |(time, index)| now - self.clock().corrected(time, index) < OPEN_FOR;
+        let may_be_newer = row.is_none() && self.recovery().is_some_and(|it| it.gathered_at.is_none_or(is_recent));
         if node.info.format < Format::TWO {
-            return if is_awaited { Err(Mismatch::CannotReport) } else { Ok(standing) };
+            return if is_awaited || may_be_newer { Err(Mismatch::CannotReport) } else { Ok(standing) };
         }
         match membership {
             Membership::New => Ok(standing),
@@ -57,10 +59,7 @@ impl Snapshot {
             Membership::Saw(position) if self.descends_from(&position) => Ok(standing),
             Membership::Saw(position) => {
                 self.check_cluster(position)?;
-                let is_recent = |(time, index)| now - self.clock().corrected(time, index) < OPEN_FOR;
-                let joined_since =
-                    row.is_none() && self.recovery().is_some_and(|it| it.gathered_at.is_none_or(is_recent));
-                if is_awaited || joined_since {
+                if is_awaited || may_be_newer {
                     Ok(Standing::Awaited)
                 } else {
                     Err(Mismatch::OtherHistory { seen: position.index })

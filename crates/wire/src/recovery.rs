@@ -28,6 +28,8 @@ pub struct Stranger {
     pub name: String,
     pub reason: String,
     pub remedy: String,
+    /// Access control is on, and it has shown no certificate or join token. It cannot be accepted until it does.
+    pub needs_token: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -35,7 +35,9 @@ pub async fn accept(request: Request) -> Result<Reply> {
     let find = |id| listed.remove(&id).ok_or_else(|| Error::invalid(format!("no node {id} is waiting to be accepted")));
     let strangers = request.body::<Accept>()?.node_ids.into_iter().map(find).collect::<Result<Vec<_>>>()?;
     if strangers.is_empty() {
-        return Err(Error::invalid("NodeIDs must name at least one node"));
+        return Err(Error::invalid(
+            "name at least one node that has a certificate or a join token, if those are needed",
+        ));
     }
     control.accept(&strangers).await?;
     Reply::written(&strangers.iter().map(shown).collect::<Vec<_>>(), request.snapshot()?.index())
@@ -50,7 +52,7 @@ pub async fn release(request: Request) -> Result<Reply> {
 
 fn shown(stranger: &tarpan_control::Stranger) -> Stranger {
     let (reason, remedy) = (stranger.mismatch.to_string(), stranger.mismatch.remedy().to_owned());
-    Stranger { id: stranger.id, name: stranger.name.clone(), reason, remedy }
+    Stranger { id: stranger.id, name: stranger.name.clone(), reason, remedy, needs_token: !stranger.is_proven }
 }
 
 /// `None` while nothing of the job is held back or surplus.
@@ -59,9 +61,9 @@ pub(crate) fn unsettled(entry: &JobEntry) -> Option<UnsettledJob> {
     let surplus: Vec<_> = record.recovery.as_ref()?.surplus.iter().copied().collect();
     let (state, held) = match record.hold() {
         _ if entry.waits_for_release() => (Unsettled::Held, record.queued.values().sum()),
-        _ if surplus.is_empty() => return None,
-        Some(JobHold::Unknown) => (Unsettled::Unknown, 0),
-        Some(JobHold::MayHaveRun) | None => (Unsettled::Surplus, 0),
+        _ if entry.is_undecided() => (Unsettled::Unknown, 0),
+        Some(JobHold::MayHaveRun) | None if !surplus.is_empty() => (Unsettled::Surplus, 0),
+        _ => return None,
     };
     Some(UnsettledJob { id: record.key.id.clone(), namespace: record.key.namespace.clone(), state, held, surplus })
 }

@@ -72,7 +72,12 @@ fn unplaced(job: &Job, group: &TaskGroup, metrics: &PlacementMetrics, findings: 
         );
     }
     for quota in &metrics.quota_exhausted {
-        if quota.contains("suspended") {
+        if quota == PlacementMetrics::BEHIND {
+            let message = "Some nodes have seen a later state than the servers', in which this work may have run.";
+            findings.of_job("recovering", message.into(), "See `tarpan operator recovery status`.");
+            return;
+        }
+        if quota == PlacementMetrics::SUSPENDED {
             let remedy = format!("Resume it with `tarpan env resume {}`.", job.namespace);
             findings.of_job("suspended", format!("Environment {:?} is suspended.", job.namespace), remedy);
             return;

@@ -34,7 +34,7 @@ pub(super) fn find(situation: &Situation, findings: &mut Findings) {
         ),
         Unsettled::Surplus => (
             format!("It has {surplus} from after the state that was restored, kept until others do the work."),
-            format!("Wait, or leave them to the scheduler now with {release}."),
+            "Wait, or end one now with `tarpan alloc stop`.".to_owned(),
         ),
     };
     findings.of_job(job.state.as_str(), message, remedy);

@@ -31,6 +31,9 @@ impl Decider for Launcher {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Schedules(self.namespace.clone()));
         decision.watch.push(Topic::Within(Table::Environments, self.namespace.clone()));
+        if view.is_behind() {
+            return Decision::watching(Topic::Table(Table::Settings));
+        }
         if !view.is_active(&self.namespace) {
             return decision;
         }

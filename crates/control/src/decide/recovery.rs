@@ -51,6 +51,11 @@ impl Decider for Recoverer {
         }
         for entry in view.recovering_jobs() {
             let Some(job) = entry.job() else { continue };
+            if entry.hold() == Some(JobHold::Unknown)
+                && entry.record().and_then(|it| it.recovery.as_ref()).is_none_or(|it| it.surplus.is_empty())
+            {
+                continue;
+            }
             decision.watch.push(Topic::Job(job.key()));
             let settlement = Unsettled { view, entry, job }.settle();
             if settlement.lift_hold || !settlement.keep.is_empty() || !settlement.stop.is_empty() {
@@ -108,7 +113,7 @@ impl<'a> Unsettled<'a> {
             let fate = match filled.get(&self.place(alloc)) {
                 _ if self.job.stop => Fate::Keep,
                 rival if self.job.kind.is_batch() => self.fate_of_batch(alloc, rival.is_some()),
-                _ if !self.has_place(alloc) => self.fate_of_extra(filled.values().copied(), waits_for_place),
+                _ if !self.has_place(alloc) => self.fate_of_extra(alloc, filled.values().copied(), waits_for_place),
                 Some(rival) if serves(rival) => Fate::Stop,
                 Some(_) => Fate::Wait,
                 None if self.cannot_start_beside(alloc) || !self.is_outdated(alloc) => Fate::Keep,
@@ -137,13 +142,26 @@ impl<'a> Unsettled<'a> {
     }
 
     /// The job has no place for it, so it stands in for the job as a whole.
-    fn fate_of_extra(&self, own: impl Iterator<Item = &'a Arc<Allocation>>, others_go_first: bool) -> Fate {
+    fn fate_of_extra(
+        &self,
+        extra: &Allocation,
+        own: impl Iterator<Item = &'a Arc<Allocation>>,
+        others_go_first: bool,
+    ) -> Fate {
+        let own = own.filter(|alloc| !self.job.kind.is_per_node() || alloc.node_id == extra.node_id);
         let serving = own.filter(|alloc| self.has_place(alloc) && serves(alloc)).count() as u64;
         let asked: u64 = self.job.task_groups.iter().map(|group| u64::from(group.count)).sum();
         let mut failures =
             self.entry.open_evals().filter(|it| it.status == EvalStatus::Blocked).flat_map(|it| it.failed.values());
         let lacks_room = failures.any(|failure| failure.nodes_exhausted > 0 || !failure.quota_exhausted.is_empty());
-        if serving >= asked || (lacks_room && !others_go_first) { Fate::Stop } else { Fate::Wait }
+        // Such a job asks for nothing on a node that does not suit it.
+        let mut beside =
+            self.entry.allocs().filter(|it| it.node_id == extra.node_id && it.is_live() && self.has_place(it));
+        let is_done_there = self.job.kind.is_per_node()
+            && !self.view.is_gathering()
+            && self.entry.open_evals().next().is_none()
+            && beside.all(|alloc| serves(alloc));
+        if serving >= asked || is_done_there || (lacks_room && !others_go_first) { Fate::Stop } else { Fate::Wait }
     }
 
     fn cannot_start_beside(&self, alloc: &Allocation) -> bool {

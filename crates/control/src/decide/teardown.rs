@@ -23,6 +23,9 @@ impl Undertaker {
 impl Decider for Undertaker {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Within(Table::Environments, self.namespace.clone()));
+        if view.is_behind() {
+            return Decision::watching(Topic::Table(Table::Settings));
+        }
         match view.environment(&self.namespace).map(|environment| view.teardown(environment, now)) {
             None => {}
             Some(Teardown::NotDue { until }) => decision.wake_at = until,

@@ -6,6 +6,7 @@ use tarpan_state::{
     command::{JoinNode, RegisterNode},
 };
 
+use super::Stranger;
 use crate::{access::Origin, control::Inner};
 
 /// Each is told to the node, for its operator.
@@ -31,18 +32,20 @@ impl Inner {
         join_token: Option<&str>,
     ) -> Result<Standing, TurnedAway> {
         let (accepted, view) = (self.strangers.is_accepted(node), self.store.snapshot());
-        let mismatch = match self.admit_node(origin, node, join_token) {
+        let proof = self.admit_node(origin, node, join_token);
+        let is_proven = proof.is_ok();
+        let mismatch = match proof {
             // A server on the wrong data knows no node, and a missing token is then not what is wrong.
             Err(reason) => match view.judge(node, membership, view.clock().now()) {
-                Err(mismatch) if !accepted => mismatch,
-                _ => return Err(TurnedAway::Other(reason)),
+                Err(mismatch) => mismatch,
+                Ok(_) => return Err(TurnedAway::Other(reason)),
             },
             Ok(()) => {
                 drop(view);
                 let joined = self.store.submit(JoinNode { registration: node.clone(), membership, accepted }).await;
                 match joined.map_err(|error| TurnedAway::Other(error.to_string()))?.output {
                     Ok(standing) => {
-                        self.strangers.forget(node.info.id);
+                        self.strangers.forget(node);
                         return Ok(standing);
                     }
                     Err(mismatch) => mismatch,
@@ -50,8 +53,8 @@ impl Inner {
             }
         };
         let turned_away = TurnedAway::Stranger(mismatch);
-        if self.strangers.note(node, mismatch) {
-            tracing::warn!(node = %node.info.id, name = node.info.name, "{turned_away}");
+        if let Some(Stranger { id, name, .. }) = self.strangers.note(node, mismatch, is_proven) {
+            tracing::warn!(node = %id, name, "{turned_away}");
         }
         Err(turned_away)
     }

@@ -79,6 +79,10 @@ impl Queries {
                 continue;
             }
             let answer = followed.answer(view, control).unwrap_or_else(Answer::Refused);
+            // Its policy may be of a history that is lost. With no answer it keeps what it has rendered.
+            if matches!(answer, Answer::Refused(_)) && view.is_surplus(followed.alloc) {
+                continue;
+            }
             if followed.sent.as_ref().is_none_or(|(_, sent)| *sent != answer) {
                 news.push((*id, answer.clone()));
             }

@@ -3,11 +3,12 @@
 //! A connected node costs nothing here: its session notices silence, and only then is it put among the absent.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{
         Arc,
         atomic::{AtomicI64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -15,27 +16,34 @@ use tarpan_kit::CancellationToken;
 use tarpan_link::{Down, Outbox};
 use tarpan_model::{
     id::NodeId,
+    node::NodeStatus,
     time::{Nanos, Timestamp},
 };
 use tarpan_state::Snapshot;
 use tarpan_store::Store;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
 
 use crate::{
     decide::{Decider, Decision, Hearing, Liveness, Patience},
     timekeeper::Timekeeper,
 };
 
+/// A little more than the longest pause between a node's dials.
+const TIME_TO_DIAL: Duration = Duration::from_millis(2500);
+
 /// Its times are attended ones, as [`Timekeeper::attended`] gives them.
 pub(crate) struct Roster {
     patience: Patience,
     lists: Mutex<Lists>,
     pub(crate) someone_left: Notify,
+    all_dialled: Notify,
 }
 
 struct Lists {
     connected: HashMap<NodeId, Connection>,
     liveness: Liveness,
+    /// The nodes that were ready when the term began, and have not dialled since.
+    yet_to_dial: HashSet<NodeId>,
 }
 
 struct Connection {
@@ -64,16 +72,34 @@ impl LastHeard {
 
 impl Roster {
     pub(crate) fn new(patience: Patience) -> Self {
-        let lists = Lists { connected: HashMap::new(), liveness: Liveness::new(patience) };
-        Self { patience, lists: Mutex::new(lists), someone_left: Notify::new() }
+        let lists = Lists { connected: HashMap::new(), liveness: Liveness::new(patience), yet_to_dial: HashSet::new() };
+        Self { patience, lists: Mutex::new(lists), someone_left: Notify::new(), all_dialled: Notify::new() }
     }
 
     /// Starts over. What is left of an earlier term's connections ends, and changes nothing here when it does.
-    pub(crate) fn expect(&self, nodes: impl Iterator<Item = NodeId>, back_by: Nanos) {
+    pub(crate) fn expect(&self, view: &Snapshot, back_by: Nanos) {
         let mut lists = self.lists.lock();
         lists.connected.drain().for_each(|(_, connection)| connection.replaced.cancel());
         lists.liveness = Liveness::new(self.patience);
-        lists.liveness.absent = nodes.map(|id| (id, back_by)).collect();
+        lists.liveness.absent = view.nodes().map(|node| (node.id(), back_by)).collect();
+        lists.yet_to_dial =
+            view.nodes().filter(|node| node.status == NodeStatus::Ready).map(|node| node.id()).collect();
+    }
+
+    /// Waits until the nodes have had the time to say that the state is older than theirs. Cancel-safe.
+    pub(crate) async fn first_dials(&self) {
+        let all_dialled = self.all_dialled.notified();
+        if !self.lists.lock().yet_to_dial.is_empty() {
+            let _ = timeout(TIME_TO_DIAL, all_dialled).await;
+            self.lists.lock().yet_to_dial = HashSet::new();
+        }
+    }
+
+    fn note_dial(&self, lists: &mut Lists, node: NodeId) {
+        if lists.yet_to_dial.remove(&node) && lists.yet_to_dial.is_empty() {
+            lists.yet_to_dial = HashSet::new();
+            self.all_dialled.notify_waiters();
+        }
     }
 
     pub(crate) fn outbox(&self, node: NodeId) -> Option<Outbox<Down>> {
@@ -84,6 +110,7 @@ impl Roster {
     pub(super) fn enter(&self, node: NodeId, outbox: Outbox<Down>, last_heard: LastHeard) -> CancellationToken {
         let replaced = CancellationToken::new();
         let mut lists = self.lists.lock();
+        self.note_dial(&mut lists, node);
         lists.liveness.absent.remove(&node);
         if let Some(older) = lists.connected.insert(node, Connection { outbox, last_heard, replaced: replaced.clone() })
         {
@@ -95,6 +122,7 @@ impl Roster {
     /// A node that is turned away has dialled. It may have several servers to try before it does again.
     pub(super) fn wait_for(&self, node: NodeId, heard: Nanos) {
         let mut lists = self.lists.lock();
+        self.note_dial(&mut lists, node);
         if !lists.connected.contains_key(&node) {
             lists.liveness.absent.insert(node, heard + self.patience.failover);
             self.someone_left.notify_one();
@@ -122,7 +150,7 @@ pub(crate) struct Absences {
 impl Decider for Absences {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let attended = self.time.attended();
-        let Lists { connected, liveness } = &mut *self.roster.lists.lock();
+        let Lists { connected, liveness, .. } = &mut *self.roster.lists.lock();
         liveness.decide(view, now, attended, || self.hearing(view, connected, attended))
     }
 }

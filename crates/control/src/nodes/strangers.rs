@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use crate::Control;
 
-/// Callers that have proved nothing are listed too, so both the list and a name have a limit.
+/// Of the nodes that may join, and again of those that have not proved it, so that these cannot crowd out the others.
 const MOST_LISTED: usize = 20_000;
 const LONGEST_NAME: usize = 128;
 /// Many times the pause between a node's dials.
@@ -27,53 +27,88 @@ pub struct Stranger {
     pub id: NodeId,
     pub name: String,
     pub mismatch: Mismatch,
+    /// It may join, as far as access control goes. Only then can it be accepted.
+    pub is_proven: bool,
     /// It joins when it next dials.
-    pub accepted: bool,
+    accepted: bool,
     secret_digest: Bytes,
     heard_at: Instant,
 }
 
+/// Two callers may claim one id, and neither must displace the other.
+type Key = (NodeId, Bytes);
+
 #[derive(Default)]
-pub(crate) struct Strangers(Mutex<BTreeMap<NodeId, Stranger>>);
+pub(crate) struct Strangers(Mutex<Lists>);
+
+#[derive(Default)]
+struct Lists {
+    proven: BTreeMap<Key, Stranger>,
+    unproven: BTreeMap<Key, Stranger>,
+    next_sweep: Option<Instant>,
+}
+
+impl Stranger {
+    fn key(&self) -> Key {
+        (self.id, self.secret_digest.clone())
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.heard_at.elapsed() < LISTED_FOR
+    }
+}
+
+fn key(node: &RegisterNode) -> Key {
+    (node.info.id, node.secret_digest.clone())
+}
 
 impl Strangers {
-    /// Answers whether that is news.
-    pub(super) fn note(&self, node: &RegisterNode, mismatch: Mismatch) -> bool {
-        let (mut listed, id) = (self.0.lock(), node.info.id);
-        if listed.len() >= MOST_LISTED {
-            listed.retain(|_, stranger| stranger.heard_at.elapsed() < LISTED_FOR);
+    /// Answers with the entry if it is news.
+    pub(super) fn note(&self, node: &RegisterNode, mismatch: Mismatch, is_proven: bool) -> Option<Stranger> {
+        let (Lists { proven, unproven, next_sweep }, now) = (&mut *self.0.lock(), Instant::now());
+        if next_sweep.is_none_or(|time| time <= now) {
+            *next_sweep = Some(now + LISTED_FOR);
+            proven.retain(|_, stranger| stranger.is_fresh());
+            unproven.retain(|_, stranger| stranger.is_fresh());
         }
-        let before = listed.remove(&id).filter(|it| it.secret_digest == node.secret_digest && it.mismatch == mismatch);
-        if listed.len() >= MOST_LISTED {
-            return false;
+        let before = proven.remove(&key(node)).or(unproven.remove(&key(node))).filter(|it| it.mismatch == mismatch);
+        let list = if is_proven { proven } else { unproven };
+        if list.len() >= MOST_LISTED {
+            return None;
         }
-        let (name, secret_digest) = (node.info.name.chars().take(LONGEST_NAME).collect(), node.secret_digest.clone());
-        let accepted = before.as_ref().is_some_and(|before| before.accepted);
-        listed.insert(id, Stranger { id, name, mismatch, accepted, secret_digest, heard_at: Instant::now() });
-        before.is_none()
+        let stranger = Stranger {
+            id: node.info.id,
+            name: node.info.name.chars().take(LONGEST_NAME).collect(),
+            mismatch,
+            is_proven,
+            accepted: before.as_ref().is_some_and(|before| before.accepted),
+            secret_digest: node.secret_digest.clone(),
+            heard_at: now,
+        };
+        list.insert(key(node), stranger.clone());
+        before.is_none().then_some(stranger)
     }
 
     pub(super) fn is_accepted(&self, node: &RegisterNode) -> bool {
-        let is_fresh = |it: &Stranger| it.heard_at.elapsed() < LISTED_FOR;
-        self.0
-            .lock()
-            .get(&node.info.id)
-            .is_some_and(|it| it.accepted && is_fresh(it) && it.secret_digest == node.secret_digest)
+        self.0.lock().proven.get(&key(node)).is_some_and(|stranger| stranger.accepted && stranger.is_fresh())
     }
 
-    pub(super) fn forget(&self, node: NodeId) {
-        self.0.lock().remove(&node);
+    pub(super) fn forget(&self, node: &RegisterNode) {
+        let mut lists = self.0.lock();
+        lists.proven.remove(&key(node));
+        lists.unproven.remove(&key(node));
     }
 
     pub(crate) fn clear(&self) {
-        self.0.lock().clear();
+        *self.0.lock() = Lists::default();
     }
 }
 
 impl Control {
-    /// By id. Only the leader has any.
+    /// Those that are proven come last. Only the leader has any.
     pub fn strangers(&self) -> Vec<Stranger> {
-        self.0.strangers.0.lock().values().filter(|it| it.heard_at.elapsed() < LISTED_FOR).cloned().collect()
+        let lists = self.0.strangers.0.lock();
+        lists.unproven.values().chain(lists.proven.values()).filter(|stranger| stranger.is_fresh()).cloned().collect()
     }
 
     /// Has these nodes follow the present state, with all that they run.
@@ -81,14 +116,21 @@ impl Control {
         if self.0.store.snapshot().format() < Format::TWO {
             return Err(Refusal::Conflict("nodes can be accepted only once all servers are upgraded".into()).into());
         }
+        if let Some(node) = strangers.iter().find(|stranger| !stranger.is_proven) {
+            let problem = format!("node {:?} needs a certificate or a join token of this cluster first", node.name);
+            return Err(Refusal::Conflict(problem).into());
+        }
+        let view = self.0.store.snapshot();
+        let is_itself = |it: &&Stranger| view.node(it.id).is_none_or(|node| node.secret_digest == it.secret_digest);
         let ahead = strangers.iter().filter(|it| matches!(it.mismatch, Mismatch::OtherHistory { .. }));
-        let ahead: Vec<_> = ahead.map(|stranger| stranger.id).collect();
+        let ahead: Vec<_> = ahead.filter(is_itself).map(|stranger| stranger.id).collect();
+        drop(view);
         if !ahead.is_empty() {
             self.0.store.submit(RecoverWith(ahead)).await?;
         }
         let mut listed = self.0.strangers.0.lock();
         for stranger in strangers {
-            if let Some(now) = listed.get_mut(&stranger.id).filter(|now| now.secret_digest == stranger.secret_digest) {
+            if let Some(now) = listed.proven.get_mut(&stranger.key()) {
                 now.accepted = true;
             }
         }

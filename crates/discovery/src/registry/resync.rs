@@ -83,6 +83,7 @@ async fn repeat(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Infal
 async fn resync(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Result<(), SyncError> {
     let began = Instant::now();
     let Survey { found, error } = registry.backend.survey(cluster).await;
+    scope.until_current().await;
     let orphans = {
         // Read after the registry, so that the owner of whatever was found has had time to appear.
         let (view, desks) = (scope.snapshot(), registry.desks.lock().clone());

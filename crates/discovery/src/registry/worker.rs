@@ -110,6 +110,9 @@ async fn follow(registry: &Registry, worker: &str, scope: &Arc<Scope>, was_held:
     let (reactor, mut outcomes) =
         (backend::reactor(registry.backend.clone(), Fence::WhileLeading(scope.clone())), FuturesUnordered::new());
     loop {
+        if scope.snapshot().is_behind() {
+            Box::pin(scope.until_current()).await;
+        }
         let view = scope.snapshot();
         let Some(row) = view.environment(environment).filter(|row| row.life != Life::Dead) else {
             drop(view);

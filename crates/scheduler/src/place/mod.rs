@@ -46,10 +46,10 @@ pub(crate) struct Placed {
 
 impl Placed {
     /// Nothing is tried: the job's environment is suspended, or else the job waits for others.
-    pub fn held_back(work: &Work<'_>, suspended: bool) -> Self {
+    pub fn held_back(work: &Work<'_>, obstacle: Option<&str>) -> Self {
         let queued = work.placements.len() as u32;
-        let failure = (suspended && (queued > 0 || work.nowhere)).then(|| PlacementMetrics {
-            quota_exhausted: vec!["environment is suspended".to_owned()],
+        let failure = obstacle.filter(|_| queued > 0 || work.nowhere).map(|obstacle| PlacementMetrics {
+            quota_exhausted: vec![obstacle.to_owned()],
             coalesced_failures: queued.saturating_sub(1),
             ..PlacementMetrics::default()
         });

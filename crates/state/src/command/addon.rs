@@ -7,6 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tarpan_model::{
     Index,
     addon::{AddonConfig, Bundle, BundleFiles, OwnedJob, Release, Removal},
+    cluster::JobHold,
     environment::Hold,
     id::{JobId, JobKey, ModuleName, Namespace},
     job::Job,
@@ -254,7 +255,9 @@ impl Txn<'_> {
         if let Some(owner) = self.job_owner(key) {
             refuse!("job {:?} belongs to module {owner}; give one of the two another name", key.id);
         }
-        if self.job(key).is_some_and(|job| !job.stop || !job.meta.contains_key(Release::META)) {
+        // One that a restored state does not know was installed after it.
+        let is_unknown = self.job_entry(key).is_some_and(|entry| entry.hold() == Some(JobHold::Unknown));
+        if self.job(key).is_some_and(|job| !(job.stop || is_unknown) || !job.meta.contains_key(Release::META)) {
             refuse!("job {:?} exists and belongs to no module; purge it, or give the module's another name", key.id);
         }
         Ok(())

@@ -8,16 +8,21 @@ use std::{collections::BTreeSet, sync::Arc};
 use tarpan_model::{
     alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, DesiredStatus},
     cluster::{Format, JobHold, Membership, Standing},
+    environment::{Environment, Life},
     eval::Trigger,
     id::{AllocId, EvalId, JobKey, NodeId},
     job::Job,
     job_record::{JobRecord, JobVersion},
     node::Subsystem,
     stop::StopReason,
+    time::Nanos,
 };
 
-use super::{EvalRequest, PutEnvironment, RegisterNode, report::updated};
-use crate::{Change, Command, Mismatch, Refusal, Txn};
+use super::{EvalRequest, PutEnvironment, RegisterNode, StopJob, report::updated};
+use crate::{Change, Command, Mismatch, Refusal, Txn, refusal::refuse};
+
+/// Of a job that comes from a node, and so has not passed this server's admission.
+const MOST_COUNT: u64 = 1_000_000;
 
 /// A node has dialled. It is registered unless it must not obey this state.
 #[derive(Debug, Clone)]
@@ -37,7 +42,10 @@ impl Command for JoinNode {
         let id = registration.info.id;
         let standing = match txn.judge(&registration, membership, txn.now) {
             Ok(standing) => standing,
-            Err(_) if accepted && registration.info.format < Format::TWO => Standing::Member,
+            Err(_) if accepted && registration.info.format < Format::TWO => {
+                txn.give_up_on(id, |alloc| alloc.job.kind.is_batch());
+                Standing::Member
+            }
             Err(_) if accepted => Standing::Awaited,
             Err(mismatch) => {
                 let row = txn.node(id).filter(|row| row.secret_digest == registration.secret_digest);
@@ -77,6 +85,9 @@ impl Command for AdoptAllocs {
         let job = txn.adopt_version(&job, unknown.iter().any(|theirs| theirs.is_live()))?;
         let live: Vec<_> = unknown.iter().filter(|theirs| theirs.is_live()).map(|theirs| theirs.id).collect();
         txn.edit_recovery(&job.key(), |recovery| recovery.surplus.extend(live));
+        if job.kind.is_batch() {
+            txn.hold(&job.key());
+        }
         for theirs in unknown {
             // What it refers to is of a history that is gone.
             let record = AllocRecord {
@@ -114,16 +125,7 @@ impl Command for FinishAdoption {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         txn.require_awaited(self.node)?;
-        let gone = txn.allocs_on(self.node).filter(|it| !it.status().is_terminal() && !self.held.contains(&it.id));
-        // It has either ended and been collected, or never arrived. Sending it could run it a second time.
-        for mut alloc in gone.map(|alloc| Allocation::clone(alloc)).collect::<Vec<_>>() {
-            supersede(&mut alloc);
-            alloc.observed.status = ClientStatus::Lost;
-            alloc.observed.services.clear();
-            let key = alloc.job_key.clone();
-            txn.put_alloc(alloc);
-            txn.look_again(key, self.node);
-        }
+        txn.give_up_on(self.node, |alloc| !self.held.contains(&alloc.id));
         txn.set_standing(self.node, Standing::Member, "Node has reported what it runs");
         Ok(())
     }
@@ -154,6 +156,19 @@ impl Txn<'_> {
             self.evaluate_node(id);
         } else if standing == Standing::Diverged {
             self.give_restart_turns_on(id);
+        }
+    }
+
+    /// For allocations that may have ended and been collected. Sending one to its node could run it a second time.
+    fn give_up_on(&mut self, node: NodeId, may_be_gone: impl Fn(&Allocation) -> bool) {
+        let gone = self.allocs_on(node).filter(|alloc| !alloc.status().is_terminal() && may_be_gone(alloc));
+        for mut alloc in gone.map(|alloc| Allocation::clone(alloc)).collect::<Vec<_>>() {
+            supersede(&mut alloc);
+            alloc.observed.status = ClientStatus::Lost;
+            alloc.observed.services.clear();
+            let key = alloc.job_key.clone();
+            self.put_alloc(alloc);
+            self.look_again(key, node);
         }
     }
 
@@ -190,8 +205,21 @@ impl Txn<'_> {
         if let Some(same) = versions.find(|job| Some(job.create_index) == created && job.same_spec(theirs)) {
             return Ok(same.clone());
         }
-        if self.environment(&key.namespace).is_none() {
-            PutEnvironment::named(key.namespace.clone()).apply(self)?;
+        if theirs.task_groups.iter().map(|group| u64::from(group.count)).sum::<u64>() > MOST_COUNT {
+            refuse!("job {key} asks for more than {MOST_COUNT} allocations");
+        }
+        match self.environment(&key.namespace) {
+            None => drop(PutEnvironment::named(key.namespace.clone()).apply(self)?),
+            // A dying one takes no new job, so its name has been given out again.
+            Some(old) if old.life == Life::Dying && runs && entry.job().is_none() => {
+                let (life, ttl) = (Life::Alive, Nanos::ZERO);
+                let alive = Environment { life, ttl, expires_at: None, forced_at: None, ..Environment::clone(old) };
+                self.put_environment(alive);
+                for key in self.running_jobs(&key.namespace).collect::<Vec<_>>() {
+                    StopJob { key, ..StopJob::default() }.apply(self)?;
+                }
+            }
+            Some(_) => {}
         }
         // Of the versions of a job that only nodes know, the newest that runs stands for it.
         let is_current = entry.job().is_none_or(|current| {

@@ -9,7 +9,7 @@ use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
     clock::{Reading, Sighting, beyond_tolerance},
     deployment::Deployment,
-    environment::Environment,
+    environment::{Environment, Life},
     eval::Evaluation,
     node::{Node, NodeStatus},
     scheduling::SchedulerConfig,
@@ -62,6 +62,9 @@ impl Command for SetClock {
         if !step.is_zero() {
             clock.note_step(txn.index(), step);
             txn.move_times(step);
+        }
+        if measured.is_none() && matches!(occasion, Occasion::Takeover { sighting: None, .. }) {
+            txn.spare_environments(last_sign + step);
         }
         txn.rewind_schedules(step);
         match occasion {
@@ -134,6 +137,18 @@ impl Txn<'_> {
             let mut row = old.clone();
             Arc::make_mut(&mut row).expires_at = moved(old.expires_at);
             self.write(Change::PutAclToken(row));
+        }
+    }
+
+    /// After a reboot, a clock that is ahead looks like a long downtime. So a TTL that seems to have ended `since` the
+    /// last sign of a leader has again what it had left then.
+    fn spare_environments(&mut self, since: Timestamp) {
+        let before = Snapshot::clone(self);
+        for old in before.environments().filter(|environment| environment.life == Life::Alive) {
+            if let Some(end) = old.expires_at.filter(|end| since < *end && *end <= self.now) {
+                let expires_at = Some(self.now + (end - since).min(old.ttl));
+                self.put_environment(Environment { expires_at, ..Environment::clone(old) });
+            }
         }
     }
 

@@ -175,6 +175,7 @@ impl Txn<'_> {
             .chain(entry.evals().map(|eval| clock.corrected(eval.modify_time, eval.modify_index)));
         (job.stop || job.kind.is_batch() || entry.hold() == Some(JobHold::Unknown))
             && entry.status() == JobStatus::Dead
+            && !entry.is_undecided()
             && entry.open_evals().next().is_none()
             && entry.allocs().all(|alloc| alloc.status().is_terminal())
             && self.now - times.fold(clock.corrected(job.submit_time, job.job_modify_index), Timestamp::max) >= after

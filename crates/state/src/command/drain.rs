@@ -87,7 +87,7 @@ impl Command for FinishDrain {
 }
 
 impl Txn<'_> {
-    fn end_drain(&self, node: &mut Node, status: DrainStatus, event: &str) {
+    pub(super) fn end_drain(&self, node: &mut Node, status: DrainStatus, event: &str) {
         node.drain = None;
         if let Some(record) = &mut node.last_drain {
             (record.status, record.updated_at) = (status, self.now);

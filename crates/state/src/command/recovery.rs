@@ -9,10 +9,11 @@ use tarpan_model::{
     alloc::{Allocation, DesiredStatus},
     cluster::{ClusterRecord, Format, JobHold, JobRecovery, Recovery, Standing},
     cron,
+    environment::{Environment, Life},
     eval::Trigger,
     id::{AllocId, ClusterId, JobKey, NodeId},
     job_record::{JobRecord, JobStatus},
-    node::{Node, NodeStatus},
+    node::{DrainStatus, Node, NodeStatus},
     stop::StopReason,
     time::Timestamp,
 };
@@ -128,7 +129,7 @@ impl Command for SettleJob {
     }
 }
 
-/// An operator hands a job back to the scheduler, with all that runs of it.
+/// An operator lifts a job's hold. Its surplus allocations are then settled like any others.
 #[derive(Debug, Clone)]
 pub struct ReleaseJob(pub JobKey);
 
@@ -138,11 +139,10 @@ impl Command for ReleaseJob {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         txn.current_version(&self.0)?;
-        let Some(recovery) = txn.job_entry(&self.0).and_then(|entry| entry.record()?.recovery.clone()) else {
-            refuse!("job {:?} is not held, and has no surplus allocation", self.0.id);
-        };
-        let keep = recovery.surplus.iter().copied().collect();
-        SettleJob { key: self.0, index: txn.index(), keep, stop: Vec::new(), lift_hold: true }.apply(txn)
+        if txn.job_entry(&self.0).is_none_or(|entry| entry.hold().is_none()) {
+            refuse!("job {:?} is not held", self.0.id);
+        }
+        SettleJob { key: self.0, index: txn.index(), lift_hold: true, ..SettleJob::default() }.apply(txn)
     }
 }
 
@@ -150,11 +150,26 @@ impl Txn<'_> {
     fn begin_recovery(&mut self, nodes: Vec<NodeId>, replaced: Option<ClusterId>) -> Result<(), Refusal> {
         self.put_recovery(Recovery { replaced, gathered_at: None })?;
         for id in nodes {
+            // It may have ended since, and would move what the node has been given after that.
+            if let Some(mut node) = self.existing_node(id).ok().filter(|node| node.drain.is_some()) {
+                self.end_drain(
+                    &mut node,
+                    DrainStatus::Canceled,
+                    "Node drain disabled, since the state is an older one",
+                );
+                self.put_node(node);
+            }
             self.set_standing(id, Standing::Awaited, "Node is asked what it runs, since the state is an older one");
         }
         let before = Snapshot::clone(self);
+        // A TTL may have been extended since.
+        for old in before.environments().filter(|it| it.life == Life::Alive && it.expires_at.is_some()) {
+            self.put_environment(Environment { expires_at: Some(self.now + old.ttl), ..Environment::clone(old) });
+        }
         for (job, entry) in before.all_jobs().filter(|(job, _)| job.kind.is_batch() && !job.stop) {
-            if !job.is_parent() && entry.status() != JobStatus::Dead {
+            // A sysbatch job that has finished still runs on nodes that join.
+            let may_go_on = entry.status() != JobStatus::Dead || job.kind.is_per_node() && job.parent().is_none();
+            if !job.is_parent() && may_go_on {
                 self.hold(&job.key());
             }
             let schedule = job.periodic.as_ref().filter(|schedule| schedule.enabled && !job.is_parameterized());
@@ -170,7 +185,7 @@ impl Txn<'_> {
         Ok(())
     }
 
-    fn hold(&mut self, key: &JobKey) {
+    pub(super) fn hold(&mut self, key: &JobKey) {
         self.edit_recovery(key, |recovery| _ = recovery.hold.get_or_insert(JobHold::MayHaveRun));
         self.request_eval(EvalRequest { job: key.clone(), trigger: Trigger::JobRegister, ..EvalRequest::default() });
     }

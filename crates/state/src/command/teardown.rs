@@ -131,7 +131,7 @@ impl Snapshot {
             .unwrap_or(Teardown::Next(TeardownStep::RemoveRecords))
     }
 
-    fn running_jobs(&self, namespace: &Namespace) -> impl Iterator<Item = JobKey> + use<'_> {
+    pub(super) fn running_jobs(&self, namespace: &Namespace) -> impl Iterator<Item = JobKey> + use<'_> {
         self.jobs(namespace, "")
             .filter(|(job, entry)| !job.stop && entry.status() != JobStatus::Dead)
             .map(|(job, _)| job.key())

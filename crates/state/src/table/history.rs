@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use tarpan_model::{
     Index,
     cluster::{ClusterRecord, Epoch, Format, Position, Recovery},
-    id::ClusterId,
+    id::{AllocId, ClusterId},
 };
 
 use crate::{Change, Snapshot, Table, Touched};
@@ -70,6 +70,18 @@ impl Snapshot {
 
     pub fn recovery(&self) -> Option<Recovery> {
         self.cluster()?.recovery
+    }
+
+    /// The state is known to be older than what has happened, and not yet put right. Nothing that cannot be taken back
+    /// may be done on its word. The settings' table is touched when that changes.
+    pub fn is_behind(&self) -> bool {
+        self.is_gathering() || !self.nodes.diverged.is_empty()
+    }
+
+    /// A node brought it along in a recovery, and it has not been settled.
+    pub fn is_surplus(&self, id: AllocId) -> bool {
+        let record = self.alloc(id).and_then(|alloc| self.job_entry(&alloc.job_key)?.record());
+        record.is_some_and(|record| record.is_surplus(id))
     }
 
     /// A recovery waits for the nodes to say what they run.

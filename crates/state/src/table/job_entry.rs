@@ -132,6 +132,12 @@ impl JobEntry {
         self.record.as_ref().is_some_and(|record| record.hold().is_some() && !record.queued.is_empty())
     }
 
+    /// Only nodes knew it, and it has not been stopped or done its work there.
+    pub fn is_undecided(&self) -> bool {
+        let lasts = |alloc: &Arc<Allocation>| alloc.is_live() || !alloc.job.kind.is_batch() && alloc.holds_its_place();
+        self.hold() == Some(JobHold::Unknown) && self.allocs().any(lasts)
+    }
+
     pub fn status(&self) -> JobStatus {
         match self.job() {
             _ if self.live_allocs > 0 => JobStatus::Running,

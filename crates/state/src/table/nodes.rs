@@ -6,6 +6,7 @@ use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
 use tarpan_model::{
     Index,
     alloc::Allocation,
+    cluster::Standing,
     id::{AllocId, NodeId},
     node::Node,
     time::Nanos,
@@ -17,6 +18,8 @@ use crate::{Snapshot, Table, Topic, Touched, Usage};
 pub(crate) struct Nodes {
     entries: OrdMap<NodeId, Shared>,
     draining: OrdSet<NodeId>,
+    /// Those that are alive and have seen a history that the state lacks.
+    pub(super) diverged: OrdSet<NodeId>,
 }
 
 /// Equal only to its own clones, so that a diff of two snapshots never looks inside.
@@ -128,6 +131,12 @@ impl Snapshot {
         touched.table(Table::Nodes);
         if super::set_member(&mut self.nodes.draining, &id, row.as_ref().is_some_and(|node| node.drain.is_some())) {
             touched.mark(Topic::Drains);
+        }
+        let has_diverged =
+            row.as_ref().is_some_and(|node| node.standing == Standing::Diverged && node.keeps_its_work());
+        if super::set_member(&mut self.nodes.diverged, &id, has_diverged) {
+            touched.table(Table::Settings);
+            touched.mark(Topic::Capacity);
         }
         if let Some(new) = row.as_ref().filter(|new| new.takes_work())
             && !old.as_ref().is_some_and(|old| old.takes_work() && old.info == new.info)

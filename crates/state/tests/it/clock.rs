@@ -83,3 +83,14 @@ fn a_schedule_that_was_left_in_the_future_by_an_unknown_step_goes_on() {
     let entry = cluster.view.job_entry(&key("tick")).unwrap();
     assert!(entry.record().unwrap().next_launch(entry.job().unwrap()).unwrap() <= now + Nanos::minutes(1));
 }
+
+#[test]
+fn a_reboot_with_a_clock_that_is_ahead_ends_no_environment() {
+    let (mut cluster, start) = with_lock_and_token();
+    cluster.run(PutEnvironment { ttl: Some(Nanos::hours(3)), ..PutEnvironment::named("preview") }).unwrap();
+    let left = |cluster: &Sandbox| cluster.view.environment("preview").unwrap().expires_at.unwrap() - cluster.now;
+    set_clock(&mut cluster, 2, 0, start + Nanos::hours(8760), takeover(start + Nanos::hours(1)));
+    assert_eq!(left(&cluster), Nanos::hours(2));
+    set_clock(&mut cluster, 2, 60, start + Nanos::minutes(61), Occasion::Check { away: Nanos::ZERO });
+    assert_eq!(left(&cluster), Nanos::minutes(119));
+}

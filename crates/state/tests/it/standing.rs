@@ -78,6 +78,7 @@ fn a_restore_accepts_its_own_nodes_and_for_an_hour_those_that_joined_since() {
     let (known, old, joined_since) = (node(1, Format::TWO), node(2, Format::ONE), node(3, Format::TWO));
     cluster.run(known.clone()).unwrap();
     cluster.run(old.clone()).unwrap();
+    let old_and_new = node(4, Format::ONE);
     let saved = cluster.view.clone();
     write(&mut cluster, 1);
     let ahead = Membership::Saw(cluster.view.position().unwrap());
@@ -91,6 +92,7 @@ fn a_restore_accepts_its_own_nodes_and_for_an_hour_those_that_joined_since() {
     assert_eq!(judge(&known, ahead, 600), Ok(Standing::Awaited));
     assert_eq!(judge(&known, Membership::Unrecorded, 600), Ok(Standing::Awaited));
     assert_eq!(judge(&old, Membership::Unrecorded, 0), Err(Mismatch::CannotReport));
+    assert_eq!(judge(&old_and_new, Membership::Unrecorded, 59), Err(Mismatch::CannotReport));
     assert_eq!(judge(&joined_since, ahead, 59), Ok(Standing::Awaited));
     assert!(matches!(judge(&joined_since, ahead, 61), Err(Mismatch::OtherHistory { .. })));
     assert_eq!(judge(&joined_since, Membership::Unrecorded, 0), Err(Mismatch::NotKnown));

@@ -132,8 +132,7 @@ fn a_leader_that_was_rolled_back_replaces_nothing_and_repeats_nothing() {
             0s      place tick/periodic-1767225780[0]@a: v0
             0s      node a: diverged
             1s      node b: diverged
-            1m0s    launch tick/periodic-1767225840: 2026-01-01T00:04:00Z
-            1m0s    blocked tick/periodic-1767225840: 1 of app; 0 of 2 nodes in reach
+            1m0s    launch tick/periodic-1767225840 tick/periodic-1767225840: 2026-01-01T00:04:00Z
             1m0s    node a b: awaited
             1m1s    node b: member
             1m2s    launch tick/periodic-1767225720: 2026-01-01T00:04:02Z
@@ -155,6 +154,91 @@ fn another_cluster_changes_nothing() {
         "elsewhere 5m; wait 1m; show web",
         expect![[r#"
         6m0s    web is running a=1 b=1
+    "#]],
+    );
+}
+
+#[test]
+fn a_ttl_and_a_drain_of_the_snapshot_do_not_end_later_work() {
+    check(
+        "nodes a; run prod:web; expire prod 10m; drain a within=1h; save; expire prod 0s; undrain a; run api; wait 2h",
+        "restore; wait 9m; show api; wait 2m",
+        expect![[r#"
+            0s      adopt api[0]@a: v0 running
+            0s      node a: member
+            3s      deployment prod:web v0: Deployment completed successfully
+            9m0s    api is running a=1
+            10m0s   stop prod:web[0]@a: not needed due to job update
+            10m0s   environment prod: gone
+        "#]],
+    );
+}
+
+#[test]
+fn an_environment_that_was_dying_and_has_been_made_again_lives_on() {
+    check(
+        "nodes a; run prod:old; slow a by=20s; wait 1m; destroy prod & save; wait 2m; slow a by=0s; run prod:web",
+        "restore; wait 1m; show prod:web",
+        expect![[r#"
+            0s      adopt prod:web[0]@a: v0 running
+            0s      node a: member
+            0s      stop prod:old[0]@a: had ended in a later state than the one that was restored
+            1m0s    web is running a=1
+        "#]],
+    );
+}
+
+#[test]
+fn a_finished_sysbatch_job_is_held_for_a_node_that_joined_since() {
+    check(
+        "nodes a; run patch type=sysbatch takes=1s; wait 5s; save; nodes b; wait 5s; tidy b",
+        "restore; wait 1m; show patch",
+        expect![[r#"
+            0s      node a: member
+            1s      node b: member
+            1m0s    patch is pending
+        "#]],
+    );
+}
+
+#[test]
+fn no_launch_overlaps_one_that_the_snapshot_does_not_know() {
+    check(
+        "nodes a; run tick type=batch takes=10m cron=*_*_*_*_* prohibit_overlap & save; wait 58s",
+        "restore offline & restart 5s; wait 1m",
+        expect![[r#"
+            5s      adopt tick/periodic-1767225660[0]@a: v0 running
+            5s      node a: member
+        "#]],
+    );
+}
+
+#[test]
+fn batch_work_waits_for_a_node_that_has_seen_more_even_if_another_has_not() {
+    check(
+        "nodes a; run web; save; wait 10s",
+        "rollback; nodes b; run crunch type=batch takes=1s; wait 1m; accept; wait 1m; release crunch",
+        expect![[r#"
+            0s      node a: diverged
+            0s      blocked crunch: 1 of app; batch work waits while nodes have seen a later state than the servers'
+            1m0s    node a: awaited
+            1m2s    node a: member
+            1m3s    deployment web v0: Deployment completed successfully
+            2m0s    place crunch[0]@a: v0
+        "#]],
+    );
+}
+
+#[test]
+fn an_unknown_service_is_kept_for_the_operator_after_it_has_failed() {
+    check(
+        "nodes a; save; run web",
+        "restore; wait 10s; crash web[0]; wait 9h; sweep; release web",
+        expect![[r#"
+        0s      adopt web[0]@a: v0 running
+        0s      node a: member
+        10s     failed web[0]@a
+        9h0m10s place web[0]@a: v0
     "#]],
     );
 }
