@@ -49,7 +49,8 @@ async fn the_next_keeper_adopts_tasks_and_admits_what_it_cannot_know() {
     release(&writer, "a");
     wait_until_async("a write with no keeper", async || writer.dirs.local().join("written").exists()).await;
 
-    assert_eq!(rig.wait(&gone).await.status, ExitStatus::Unknown);
+    // Its end can be read for as long as nobody has reaped it.
+    assert!(matches!(rig.wait(&gone).await.status, ExitStatus::Unknown | ExitStatus::Signal(9)));
     assert_eq!(rig.driver().recover(&sleeper.id).await.unwrap().unwrap().pid, sleeper_pid);
     rig.driver().stop(&sleeper.id, None, PATIENCE).await.unwrap();
     assert!(!process::is_alive(sleeper_pid.unwrap()));

@@ -31,7 +31,11 @@ fn batch_work_whose_end_nobody_saw_is_held_until_an_operator_repeats_it() {
     node.kill();
     end(work.keeper(), Signal::KILL);
     work.finish();
-    wait_until("it is reaped", || !std::path::Path::new(&format!("/proc/{}", work.pid)).exists());
+    // Its end can be read until it is reaped, which not every init does. So the record is made to name another process.
+    let file = node.data_dir().join(format!("client/drivers/keeper/tasks/main-{}-0.record", work.alloc.id));
+    let mut record: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    record["start_time"] = 1.into();
+    std::fs::write(file, format!("{record}\n")).unwrap();
     node.restart();
     assert_eq!(work.ends_after_one_run(&server), "failed");
 
