@@ -46,7 +46,7 @@ pub(crate) fn note_withdrawn(state: &mut AllocState, before: Vec<ServiceInstance
     if is_gone_for_good {
         return withdrawn.clear();
     }
-    for instance in before {
+    for instance in before.into_iter().filter(|old| !listed.iter().any(|new| new.id == old.id)) {
         if !withdrawn.iter().any(|known| known.id == instance.id) {
             withdrawn.push(instance);
         }
@@ -62,4 +62,43 @@ pub(super) fn has_withdrawn(state: &AllocState) -> bool {
 pub(crate) fn report_dependencies(state: &AllocState) -> Option<Box<ServiceDependencies>> {
     let dependencies = &state.progress.restarts.dependencies;
     (!dependencies.upstreams.is_empty()).then(|| Box::new(dependencies.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tarpan_model::service::CheckResult;
+
+    use super::*;
+    use crate::alloc::fixture;
+
+    /// Whether a passing instance counts as withdrawn after it has left, and then come back with each status.
+    fn stays_withdrawn(failure: Option<&str>, statuses: &[CheckStatus]) -> bool {
+        let instance = |status| ServiceInstance {
+            checks: vec![CheckResult { status, ..CheckResult::default() }],
+            ..ServiceInstance::default()
+        };
+        let mut state = fixture::state(json!({"Tasks": [{"Name": "main"}]}));
+        let restarts = json!({"current": {"failure": failure}, "dependencies": {"upstreams": {"main": ["db"]}}});
+        state.progress.restarts = serde_json::from_value(restarts).unwrap();
+        state.progress.services = vec![instance(CheckStatus::Passing)];
+        for listed in [Vec::new()].into_iter().chain(statuses.iter().map(|status| vec![instance(*status)])) {
+            let before = listed_during_restart(&state);
+            state.progress.services = listed;
+            note_withdrawn(&mut state, before);
+        }
+        has_withdrawn(&state)
+    }
+
+    #[test]
+    fn an_instance_is_withdrawn_until_it_is_healthy_or_the_restart_fails() {
+        use CheckStatus::{Critical, Passing, Pending};
+        assert!(stays_withdrawn(None, &[]) && stays_withdrawn(None, &[Pending, Critical]));
+        assert!(!stays_withdrawn(None, &[Pending, Passing]) && !stays_withdrawn(Some("crash"), &[]));
+    }
+
+    #[test]
+    fn a_check_that_fails_after_it_has_passed_is_a_real_change() {
+        assert!(!stays_withdrawn(None, &[CheckStatus::Passing, CheckStatus::Critical]));
+    }
 }

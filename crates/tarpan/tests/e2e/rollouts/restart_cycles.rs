@@ -8,7 +8,7 @@ use crate::harness::{Agent, Alloc, shell_task};
 impl Agent {
     /// Runs a service that restarts when its variable or the number of instances of `upstream` changes, and logs both
     /// at each start. `local/live` has that number too, and restarts nothing. It does not stop while `NAME.gate` exists.
-    fn run_dependent(&self, name: &str, upstream: &str) -> Alloc {
+    fn run_dependent(&self, name: &str, upstream: &str, instances: usize) -> Alloc {
         self.set_value(name, "one");
         let count = format!("{{{{ len (nomadService {upstream:?}) }}}}");
         let value = format!("{{{{ with nomadVar \"nomad/jobs/{name}\" }}}}{{{{ .value }}}}{{{{ end }}}}");
@@ -27,8 +27,10 @@ impl Agent {
             "trap 'while [ -e {gate:?} ]; do sleep 0.05; done; exit' INT TERM
              echo $(cat local/config) >>{log:?}; while :; do sleep 0.05; done"
         );
-        self.run_job(&format!("job {name:?} {{\n{}\n}}", shell_task("main", &script, &in_task.concat())));
-        self.wait_for_alloc(name, "running")
+        let task = shell_task("main", &script, &in_task.concat());
+        let group = format!("count = {instances}\nupdate {{\nmin_healthy_time = \"300ms\"\n}}\n{task}");
+        self.run_job(&format!("job {name:?} {{\ngroup \"main\" {{\n{group}\n}}\n}}"));
+        self.wait_for_allocs(name, "running", instances).remove(0)
     }
 
     fn set_value(&self, name: &str, value: &str) {
@@ -36,13 +38,16 @@ impl Agent {
         self.put(&format!("/v1/var/{path}"), &json!({ "Path": path, "Items": { "value": value } }));
     }
 
+    fn runs(&self, name: &str) -> Vec<String> {
+        std::fs::read_to_string(self.scratch.join(name)).unwrap_or_default().lines().map(String::from).collect()
+    }
+
     /// Waits until it has started exactly so, and is listed.
     #[track_caller]
     fn wait_for_runs(&self, name: &str, runs: &[&str]) {
-        let log = || std::fs::read_to_string(self.scratch.join(name)).unwrap_or_default();
-        wait_until(&format!("{} starts of {name}", runs.len()), || log().lines().count() >= runs.len());
+        wait_until(&format!("{} starts of {name}", runs.len()), || self.runs(name).len() >= runs.len());
         self.wait_for_json(&format!("/v1/service/{name}"), "its instance", |all| all[0].is_object());
-        assert_eq!(log().lines().collect::<Vec<_>>(), runs, "{name}");
+        assert_eq!(self.runs(name), runs, "{name}");
     }
 
     #[track_caller]
@@ -55,13 +60,13 @@ impl Agent {
 #[test]
 fn a_restart_does_not_spread_round_a_cycle_and_all_others_see_the_instance_leave() {
     let agent = Agent::start();
-    agent.run_dependent("a", "b");
+    agent.run_dependent("a", "b", 1);
     agent.wait_for_runs("a", &["one-0"]);
-    agent.run_dependent("b", "c");
+    agent.run_dependent("b", "c", 1);
     agent.wait_for_runs("a", &["one-0", "one-1"]);
-    let c = agent.run_dependent("c", "a");
+    let c = agent.run_dependent("c", "a", 1);
     agent.wait_for_runs("b", &["one-0", "one-1"]);
-    agent.run_dependent("outside", "a");
+    agent.run_dependent("outside", "a", 1);
     agent.wait_for_runs("outside", &["one-1"]);
 
     let gate = agent.scratch.write("a.gate", "");
@@ -79,4 +84,26 @@ fn a_restart_does_not_spread_round_a_cycle_and_all_others_see_the_instance_leave
     // An instance that is gone for good is a change for the cycle too.
     agent.delete("/v1/job/a");
     agent.wait_for_runs("c", &["one-1", "one-0"]);
+}
+
+#[test]
+fn replicated_services_that_list_each_other_restart_each_instance_once() {
+    let agent = Agent::start();
+    let wait_for_both = |name: &str, run: &str| {
+        wait_until(&format!("{name} runs {run}"), || agent.runs(name).iter().filter(|it| *it == run).count() >= 2);
+        agent.wait_for_json(&format!("/v1/job/{name}/why"), "no restarts", |why| !why.to_string().contains("template"));
+    };
+    agent.run_dependent("a", "b", 2);
+    agent.run_dependent("b", "a", 2);
+    wait_for_both("a", "one-2");
+    wait_for_both("b", "one-2");
+    let before = ["a", "b"].map(|name| agent.runs(name).len());
+
+    agent.set_value("a", "two");
+    agent.set_value("b", "two");
+    wait_for_both("a", "two-2");
+    wait_for_both("b", "two-2");
+    for (name, before) in ["a", "b"].into_iter().zip(before) {
+        assert_eq!(agent.runs(name)[before..], ["two-2"; 2], "{name}");
+    }
 }
