@@ -41,6 +41,9 @@ pub struct NodeInfo {
     pub core_mhz: u64,
     /// A port that names no host network goes to the one called `default`.
     pub networks: Vec<HostNetwork>,
+    /// Addresses that the machine has, on which a running allocation may stay. Newer ones may be missing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<IpAddr>,
     /// Never given out, on any address.
     pub reserved_ports: Vec<u16>,
     pub min_dynamic_port: u16,
@@ -96,6 +99,9 @@ pub struct HostNetwork {
     pub address: IpAddr,
     #[serde(default)]
     pub reserved_ports: Vec<u16>,
+    /// The address was taken for want of one that leads outward, and is left when there is one.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub is_fallback: bool,
 }
 
 impl HostNetwork {

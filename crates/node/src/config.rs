@@ -92,6 +92,7 @@ impl NodeConfig {
             device: "lo".to_owned(),
             address: std::net::Ipv4Addr::LOCALHOST.into(),
             reserved_ports: Vec::new(),
+            is_fallback: false,
         };
         let secrets = [
             "TARPAN_TOKEN",

@@ -58,17 +58,18 @@ pub(super) fn read(
             .filter(|one| wanted(one))
             .min_by_key(|one| (is_link_local(one.address), one.address.is_ipv6() != prefer_v6))
     };
-    let mut rules = Rules::default();
-    let mut add = |name: &str, rule, found: Option<&Interface>, reserved_ports, place: &Place| {
+    let mut rules = Rules { prefer_v6, ..Rules::default() };
+    let mut add = |name: &str, rule: Rule, found: Option<&Interface>, reserved_ports, place: &Place| {
         if let Some(one) = found {
-            rules.0.insert(name.to_owned(), rule);
             node.networks.retain(|network| network.name != name);
             node.networks.push(HostNetwork {
                 name: name.into(),
                 device: one.name.clone(),
                 address: one.address,
                 reserved_ports,
+                is_fallback: !rule.is_met_by(one),
             });
+            rules.by_network.insert(name.to_owned(), rule);
         } else if let Some(machine) = machine {
             let known: Vec<String> = machine.iter().map(|one| format!("{} {}", one.name, one.address)).collect();
             return Err(place.error(format!(
@@ -86,6 +87,7 @@ pub(super) fn read(
         add(HostNetwork::DEFAULT, rule, best(&|one| one.name == name), Vec::new(), place)?;
     } else if let Some(outward) = best(&|one| clustered && one.default_route)
         .or_else(|| best(&|one| clustered && one.up && !one.address.is_loopback()))
+        .or_else(|| best(&|one| clustered && one.address.is_loopback()))
     {
         add(HostNetwork::DEFAULT, Rule::default(), Some(outward), Vec::new(), &Place::of("configuration"))?;
     }

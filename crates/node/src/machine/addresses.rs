@@ -15,24 +15,38 @@ const INTERVAL: Duration = Duration::from_secs(5);
 pub(super) const ATTRIBUTE: &str = "unique.network.ip-address";
 
 pub trait AddressFinder: Debug + Send + Sync {
-    /// The same networks, each with another address if the machine has lost the one that it had. May block.
+    /// The same networks, each with another address if the machine has lost the one that it had, or has a better one
+    /// than a fallback. May block.
     fn follow(&self, networks: &[HostNetwork]) -> Vec<HostNetwork>;
+
+    /// Those of the machine, but for link-local ones. May block.
+    fn addresses(&self) -> Vec<IpAddr>;
 }
 
 pub(crate) async fn follow_addresses(node: Arc<Node>) {
     let fixed = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
-    let may_change = node.config().networks.iter().any(|network| !fixed.contains(&network.address));
+    let may_change =
+        node.config().networks.iter().any(|network| network.is_fallback || !fixed.contains(&network.address));
     let Some(finder) = node.config().address_finder.as_ref().filter(|_| may_change) else { return };
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let (finder, info) = (finder.clone(), node.machine.info());
-        let changed = slowly(move || Ok(Some(finder.follow(&info.networks)).filter(|now| *now != info.networks)));
-        let Ok(Some(networks)) = changed.await else { continue };
+        let (finder, before) = (finder.clone(), node.machine.info());
+        let known = before.networks.clone();
+        let found = slowly(move || Ok((finder.follow(&known), finder.addresses())));
+        let Ok((networks, present)) = found.await else { continue };
+        if networks.iter().zip(&before.networks).all(|(now, was)| now.address == was.address) {
+            // New addresses come with every Docker network, and are of no use to the servers.
+            node.machine.change_info(|info| {
+                info.networks = networks;
+                info.addresses.retain(|address| present.contains(address));
+            });
+            continue;
+        }
         let addresses: Vec<_> =
             networks.iter().map(|network| format!("{} {}", network.name, network.address)).collect();
         tracing::warn!(now = addresses.join(", "), "the address of a host network has changed");
         node.machine.change_info(|info| {
-            info.networks = networks;
+            (info.networks, info.addresses) = (networks, present);
             let default = info.network(HostNetwork::DEFAULT).map(|network| network.address.to_string());
             info.attributes.extend(default.map(|address| (ATTRIBUTE.to_owned(), address)));
         });

@@ -90,6 +90,7 @@ pub(super) fn take(config: &NodeConfig, id: NodeId) -> Result<NodeInfo, NodeErro
         cores,
         core_mhz,
         networks: config.networks.clone(),
+        addresses: config.address_finder.as_ref().map(|finder| finder.addresses()).unwrap_or_default(),
         reserved_ports: config.reserved_ports.clone(),
         min_dynamic_port: *config.dynamic_ports.start(),
         max_dynamic_port: *config.dynamic_ports.end(),

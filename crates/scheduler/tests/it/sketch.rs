@@ -32,6 +32,7 @@ pub fn node(name: &str, words: &str) -> NodeInfo {
         device: "eth0".into(),
         address: Ipv4Addr::new(10, 0, 0, host as u8).into(),
         reserved_ports: Vec::new(),
+        is_fallback: false,
     };
     let mut node = NodeInfo {
         format: tarpan_model::cluster::Format::CURRENT,

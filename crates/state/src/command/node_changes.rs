@@ -1,5 +1,7 @@
 //! What follows when a node describes itself differently: its events, and the addresses of its ports.
 
+use std::net::IpAddr;
+
 use tarpan_model::{
     alloc::Allocation,
     node::{HostNetwork, Node, NodeInfo, Subsystem},
@@ -13,7 +15,7 @@ impl Txn<'_> {
             self.add_event(node, subsystem, &message);
         }
         let unfinished = self.allocs_on(node.id()).filter(|alloc| !alloc.status().is_terminal());
-        let moved: Vec<_> = unfinished.filter_map(|alloc| readdressed(alloc, &node.info)).collect();
+        let moved: Vec<_> = unfinished.filter_map(|alloc| readdressed(alloc, before, &node.info)).collect();
         moved.into_iter().for_each(|alloc| self.put_alloc(alloc));
     }
 }
@@ -40,8 +42,15 @@ fn news(before: &NodeInfo, now: &NodeInfo) -> Vec<(Subsystem, String)> {
     drivers.map(|message| (Subsystem::Driver, message)).chain(others).collect()
 }
 
-/// The allocation with each port on the present address of its host network, or `None` if they all are.
-fn readdressed(alloc: &Allocation, node: &NodeInfo) -> Option<Allocation> {
+/// A port stays on an address that the machine still has, unless that was a fallback and there is a better one.
+fn must_move(port: IpAddr, network: &HostNetwork, before: &NodeInfo, node: &NodeInfo) -> bool {
+    let was_fallback = before.network(&network.name).is_some_and(|old| old.is_fallback && old.address == port);
+    let is_bettered = was_fallback && (!network.is_fallback || port.is_loopback());
+    port != network.address && (is_bettered || !node.addresses.contains(&port))
+}
+
+/// The allocation with the ports that must move on the present address of their host network, or `None` if none must.
+fn readdressed(alloc: &Allocation, before: &NodeInfo, node: &NodeInfo) -> Option<Allocation> {
     let mut moved = None;
     for wanted in alloc.task_group()?.network()?.ports() {
         let name = if wanted.host_network.is_empty() { HostNetwork::DEFAULT } else { &wanted.host_network };
@@ -49,9 +58,41 @@ fn readdressed(alloc: &Allocation, node: &NodeInfo) -> Option<Allocation> {
         let name = property.map_or(Some(name.into()), |property| node.property(property));
         let Some(network) = name.and_then(|name| node.network(&name)) else { continue };
         let mut held = alloc.reservation.ports.iter();
-        if let Some(at) = held.position(|port| port.label == wanted.label.as_str() && port.host_ip != network.address) {
+        if let Some(at) =
+            held.position(|port| port.label == wanted.label.as_str() && must_move(port.host_ip, network, before, node))
+        {
             moved.get_or_insert_with(|| alloc.clone()).reservation.ports[at].host_ip = network.address;
         }
     }
     moved
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_leaves_only_an_address_that_is_gone_or_was_a_fallback() {
+        let (real, other, bridge, loopback) = ("10.0.0.1", "10.0.0.2", "172.17.0.1", "127.0.0.1");
+        let moves = |port: &str, before: &str, now: &str, machine: &[&str]| {
+            let [before, now] = [before, now].map(|address| NodeInfo {
+                networks: vec![HostNetwork {
+                    name: HostNetwork::DEFAULT.into(),
+                    device: String::new(),
+                    address: address.parse().unwrap(),
+                    reserved_ports: Vec::new(),
+                    is_fallback: [bridge, loopback].contains(&address),
+                }],
+                addresses: machine.iter().map(|address| address.parse().unwrap()).collect(),
+                ..NodeInfo::default()
+            });
+            must_move(port.parse().unwrap(), &now.networks[0], &before, &now)
+        };
+        let all = [real, other, bridge, loopback];
+        assert!(
+            !moves(real, real, bridge, &all) && !moves(real, real, other, &all) && !moves(real, bridge, other, &all)
+        );
+        assert!(moves(real, real, other, &[other]) && moves(real, real, bridge, &[bridge]));
+        assert!(moves(bridge, bridge, real, &all) && moves(loopback, loopback, bridge, &all));
+    }
 }

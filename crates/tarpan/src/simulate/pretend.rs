@@ -44,6 +44,7 @@ pub fn info(number: u32, total: Amount, datacenter: &str, pool: &str, rng: &mut 
             device: "lo".into(),
             address,
             reserved_ports: Vec::new(),
+            is_fallback: false,
         }],
         min_dynamic_port: 20_000,
         max_dynamic_port: 32_000,
