@@ -2,7 +2,7 @@
 
 use crate::{
     alloc::{AllocRecord, Allocation, DesiredStatus},
-    job::JobType,
+    job::{JobType, ReschedulePolicy},
 };
 
 words!(
@@ -39,5 +39,28 @@ impl Allocation {
     /// It is batch work that was stopped by hand, and runs again only as its `reschedule` block allows.
     pub fn was_halted(&self) -> bool {
         self.job.kind == JobType::Batch && self.transition.reschedule == Some(true)
+    }
+
+    /// It is batch work that is not run again when its node is lost: it allows no reschedule, or is in doubt already.
+    pub fn is_unsafe_to_repeat(&self) -> bool {
+        let policy = self.task_group().and_then(|group| group.reschedule_policy.as_ref());
+        let allows_attempts = self.job.kind == JobType::Batch && policy.is_some_and(ReschedulePolicy::is_enabled);
+        self.is_in_doubt() || (self.job.kind.is_batch() && !allows_attempts)
+    }
+
+    /// It is in doubt, by its node's word or for want of any, so only an operator has it run again.
+    pub fn awaits_operator(&self) -> bool {
+        self.is_in_doubt() || (self.stop_reason() == Some(StopReason::Lost) && self.is_unsafe_to_repeat())
+    }
+
+    /// Its tasks have ended as they would have if nobody had asked them to stop.
+    pub fn has_done_its_work(&self) -> bool {
+        let Some(group) = self.task_group().filter(|_| self.job.kind.is_batch()) else { return false };
+        let is_led = group.tasks.iter().any(|task| task.leader);
+        group.tasks.iter().all(|task| {
+            let is_work = if is_led { task.leader } else { !task.lifecycle.is_some_and(|it| it.sidecar) };
+            let state = self.observed.tasks.iter().find(|state| state.name == task.name);
+            state.is_some_and(|state| if is_work { state.has_succeeded() } else { !state.failed })
+        })
     }
 }

@@ -40,6 +40,14 @@ impl TaskState {
         }
         self.events.push(event);
     }
+
+    /// Its last run was seen to end by itself, with code 0.
+    pub fn has_succeeded(&self) -> bool {
+        use TaskEventType::{Killed, Restarting, Started, Terminated};
+        let last = self.events.iter().rfind(|event| matches!(event.kind, Started | Terminated | Restarting | Killed));
+        let code = last.and_then(|event| event.exit?.code);
+        self.phase == TaskPhase::Dead && !self.failed && code == Some(0)
+    }
 }
 
 words!(TaskEventType {

@@ -19,6 +19,8 @@ pub(super) fn find(situation: &Situation, findings: &mut Findings) {
     for alloc in &situation.allocs {
         if alloc.desired == DesiredStatus::Run && alloc.lineage().next.is_none() {
             wanted(situation, alloc, findings);
+        } else if alloc.awaits_operator() && alloc.holds_its_place() && alloc.transition.force_reschedule.is_none() {
+            replacement(situation, alloc, findings);
         } else if alloc.was_halted() && alloc.holds_its_place() && situation.status == JobStatus::Dead {
             let message =
                 format!("An allocation of group {:?} was stopped, and has no reschedule attempts left.", alloc.group);
@@ -183,7 +185,7 @@ fn replacement(situation: &Situation, alloc: &Allocation, findings: &mut Finding
     let force = format!("`tarpan job eval -force-reschedule {}`", alloc.job_key.id);
     let followup = situation.evals.iter().find(|eval| Some(eval.id) == alloc.lineage().followup_eval);
     let policy = alloc.task_group().and_then(|group| group.reschedule_policy.as_ref());
-    if alloc.is_in_doubt() {
+    if alloc.awaits_operator() {
         let message = format!("Nobody can tell whether the work of group {group:?} was done, so it is not repeated.");
         findings.of_alloc("in-doubt", alloc, message, format!("If it was not done, run it again with {force}."));
     } else if let Some(due) = followup.and_then(|eval| eval.wait_until).filter(|due| *due > situation.now) {

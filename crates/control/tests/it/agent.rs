@@ -13,7 +13,7 @@ use tarpan_model::{
     cluster::Membership,
     id::AllocId,
     node::NodeInfo,
-    task_state::{TaskPhase, TaskState},
+    task_state::{Exit, TaskEvent, TaskEventType, TaskPhase, TaskState},
     time::{Nanos, Timestamp},
 };
 use tarpan_state::{
@@ -185,9 +185,13 @@ impl Run {
         if run.setting("image").starts_with("crash") {
             run.end = Some((now + Nanos::seconds(1), ClientStatus::Failed));
         } else if alloc.job.kind.is_batch() {
-            run.end = Some((now + run.setting("takes").parse().unwrap_or(Nanos::minutes(1)), ClientStatus::Complete));
+            run.end = Some((now + run.takes(), ClientStatus::Complete));
         }
         run
+    }
+
+    fn takes(&self) -> Nanos {
+        self.setting("takes").parse().unwrap_or(Nanos::minutes(1))
     }
 
     fn setting(&self, name: &str) -> &str {
@@ -221,7 +225,12 @@ impl Run {
     fn report(&self, now: Timestamp, skew: Nanos) -> AllocReport {
         let ended = self.ended(now);
         let status = ended.map_or(ClientStatus::Running, |(_, status)| status);
+        let has_succeeded =
+            self.alloc.job.kind.is_batch() && ended == Some((self.started + self.takes(), ClientStatus::Complete));
+        let exit = Some(Exit { code: Some(0), ..Exit::default() });
+        let success = TaskEvent { kind: TaskEventType::Terminated, exit, ..TaskEvent::default() };
         let task = TaskState {
+            events: has_succeeded.then_some(success).into_iter().collect(),
             name: "main".into(),
             failed: status == ClientStatus::Failed,
             started_at: Some(self.started + skew),

@@ -84,7 +84,9 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
     }
     if called_off {
         match end {
-            RunEnd::Exited(_) if signalled => record.note_at(TaskEventType::Killed, "Task successfully killed", now),
+            RunEnd::Exited(_) if signalled && !ended_before_signal(record, ended_at) => {
+                record.note_at(TaskEventType::Killed, "Task successfully killed", now)
+            }
             RunEnd::Exited(_) | RunEnd::NotStarted(_) | RunEnd::Displaced(_) => {}
             RunEnd::Interrupted => {
                 note_ending(record, ending.as_ref());
@@ -136,6 +138,14 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
             record.end(true, ended_at);
         }
     }
+}
+
+/// An agent that has been away can hear of a stop before it hears that the task has ended.
+fn ended_before_signal(record: &TaskRecord, ended_at: Timestamp) -> bool {
+    let events = &record.state.events;
+    let start = events.iter().rposition(|event| event.kind == TaskEventType::Started);
+    let first_signal = start.and_then(|start| events[start..].iter().find(|it| it.kind == TaskEventType::Killing));
+    first_signal.is_some_and(|signal| ended_at < signal.time)
 }
 
 fn note_exit(record: &mut TaskRecord, exit: &Exit) {

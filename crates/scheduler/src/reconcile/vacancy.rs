@@ -58,6 +58,14 @@ impl<'a> Subject<'a> {
                     wanted.reschedules = backoff::history(policy, alloc, Nanos::ZERO, self.situation.now);
                 }
             }
+            // It may have run, even if its node has not said that it started.
+            Fate::Left(Leaving::Lost(_))
+                if alloc.is_unsafe_to_repeat()
+                    && job.job_modify_index == alloc.job_revision
+                    && alloc.transition.force_reschedule != Some(true) =>
+            {
+                return None;
+            }
             // Two must not run at once, so its node is given the time that it takes to stop it by itself.
             Fate::Left(Leaving::Lost(since)) => {
                 let stops_after = alloc.task_group().and_then(|group| group.disconnect.as_ref()?.stop_on_client_after);

@@ -179,6 +179,7 @@ impl Txn<'_> {
             && entry.open_evals().next().is_none()
             && entry.allocs().all(|alloc| alloc.status().is_terminal())
             && self.now - times.fold(clock.corrected(job.submit_time, job.job_modify_index), Timestamp::max) >= after
+            && !entry.allocs().any(|alloc| alloc.awaits_operator() && holds_a_place(self, alloc, job))
             && entry.history().all(|version| version.tag.is_none())
             && !self.is_suspended(&job.namespace)
             && !self.is_depended_on(&job.key())

@@ -29,7 +29,7 @@ pub struct EvalRequest {
 #[derive(Debug, Clone)]
 pub struct EvaluateJob {
     pub key: JobKey,
-    /// Failed allocations are replaced now, whatever their policy says.
+    /// Failed allocations, and those in doubt, are replaced now, whatever their policy says.
     pub force_reschedule: bool,
 }
 
@@ -39,8 +39,10 @@ impl Command for EvaluateJob {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<EvalId, Refusal> {
         let job = txn.current_version(&self.key)?.job.clone();
-        let failed =
-            txn.allocs_of(&self.key).filter(|a| a.status() == ClientStatus::Failed && a.lineage().next.is_none());
+        let failed = txn.allocs_of(&self.key).filter(|alloc| {
+            let is_lost_in_doubt = alloc.status() == ClientStatus::Lost && alloc.awaits_operator();
+            (alloc.status() == ClientStatus::Failed || is_lost_in_doubt) && alloc.lineage().next.is_none()
+        });
         for id in failed.filter(|_| self.force_reschedule).map(|alloc| alloc.id).collect::<Vec<_>>() {
             txn.transition(id, Transition { force_reschedule: Some(true), ..Transition::default() });
         }

@@ -8,6 +8,7 @@ use tarpan_model::{
     eval::Trigger,
     id::NodeId,
     job::Reconcile,
+    stop::StopReason,
     task_state::{TaskPhase, TaskState},
     time::Timestamp,
 };
@@ -30,7 +31,7 @@ impl Command for ReportAllocs {
             let Some(old) = txn.alloc(report.id).filter(|alloc| alloc.node_id == self.node).cloned() else { continue };
             let Some(new) = updated(&old, report, txn.now) else { continue };
             let trigger = match (old.status(), new.status()) {
-                (ClientStatus::Unknown, _) => Some(Trigger::Reconnect),
+                (ClientStatus::Unknown, _) | (ClientStatus::Lost, ClientStatus::Complete) => Some(Trigger::Reconnect),
                 (was, ClientStatus::Failed) if !was.is_terminal() && new.desired == DesiredStatus::Run => {
                     Some(Trigger::AllocFailure)
                 }
@@ -53,6 +54,7 @@ pub(super) fn updated(old: &Allocation, report: AllocReport, now: Timestamp) -> 
     if observed.status == ClientStatus::Unknown || observed.status == ClientStatus::Lost {
         return None;
     }
+    let is_complete = observed.status == ClientStatus::Complete;
     if old.status().is_terminal() {
         if !observed.status.is_terminal() {
             return None;
@@ -69,6 +71,11 @@ pub(super) fn updated(old: &Allocation, report: AllocReport, now: Timestamp) -> 
     }
     let mut new = old.clone();
     (new.observed, new.health) = (observed, health);
+    // Batch work that was given up with its node, and that nothing has replaced, turns out to have finished.
+    if is_complete && new.stop_reason() == Some(StopReason::Lost) && new.holds_its_place() && new.has_done_its_work() {
+        new.observed.status = ClientStatus::Complete;
+        (new.desired, new.desired_description) = (DesiredStatus::Run, None);
+    }
     note_times(old, &mut new, now);
     Some(new)
 }

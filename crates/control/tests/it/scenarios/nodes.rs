@@ -7,7 +7,7 @@ use crate::script::check;
 #[test]
 fn a_lost_allocation_is_replaced_and_stays_lost() {
     check(
-        "nodes a b; run web; run crunch type=batch takes=1h attempts=0",
+        "nodes a b; run web; run crunch type=batch takes=1h attempts=1",
         "cut a; wait 1m; mend a; wait 1m; show web",
         expect![[r#"
             10s     node a: down
@@ -17,6 +17,40 @@ fn a_lost_allocation_is_replaced_and_stays_lost() {
             10s     place web[0]@b: v0
             1m0s    node a: ready
             2m0s    web is running b=1
+        "#]],
+    );
+}
+
+#[test]
+fn lost_batch_work_without_attempts_is_kept_in_doubt_until_it_is_forced() {
+    check(
+        "nodes a b; run crunch type=batch takes=1h attempts=0",
+        "unplug a; wait 1m; mend a; wait 1m; collect; show crunch; force crunch; wait 2h; collect; show crunch",
+        expect![[r#"
+            10s     node a: down
+            10s     stop crunch[0]@a: is lost since its node is down
+            1m0s    node a: ready
+            2m0s    crunch is dead
+            2m0s    place crunch[0]@a: v0
+            1h2m0s  complete crunch[0]@a
+            2h2m0s  crunch is gone
+        "#]],
+    );
+}
+
+#[test]
+fn lost_batch_work_that_its_node_has_completed_is_finished() {
+    check(
+        "nodes a; run crunch type=batch takes=2m attempts=0; run patch type=sysbatch takes=2m",
+        "cut a; wait 5m; mend a; force crunch; force patch; wait 1m; collect; show crunch; show patch",
+        expect![[r#"
+            10s     node a: down
+            10s     stop patch[0]@a: is lost since its node is down
+            10s     blocked patch: 0 of app; 0 of 1 nodes in reach
+            10s     stop crunch[0]@a: is lost since its node is down
+            5m0s    node a: ready
+            6m0s    crunch is gone
+            6m0s    patch is gone
         "#]],
     );
 }

@@ -5,6 +5,7 @@ mod disk;
 mod engine;
 mod journal;
 mod keeper;
+mod lost;
 mod power;
 mod state_dir;
 
