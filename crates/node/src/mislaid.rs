@@ -15,10 +15,10 @@ use tokio::sync::watch;
 use crate::agent::Node;
 use crate::alloc::Journal;
 use crate::files::{AllocDir, slowly};
-use crate::machine::{self, Identity, Readiness};
+use crate::machine::{self, Readiness};
 
-/// A node that is new knows nothing of the directories that it finds. They may hold the only copy of someone's data.
-const KEPT_BY_A_NEW_NODE: Duration = Duration::from_secs(24 * 3600);
+/// For a directory that neither the node nor the servers know. It may hold the only copy of someone's data.
+const UNKNOWN_KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
 pub(crate) struct Mislaid {
@@ -80,7 +80,11 @@ pub(crate) async fn clear_up(node: Arc<Node>) {
     let (ours, others): (Vec<_>, Vec<_>) = unknown.partition(|id| Journal::exists(&node.machine, *id));
     remove(&node, ours).await;
     if !others.is_empty() {
-        tokio::time::sleep(KEPT_BY_A_NEW_NODE.saturating_sub(Identity::age(node.config()))).await;
+        for id in &others {
+            let path = node.config().alloc_dir.join(id.to_string());
+            tracing::warn!(path = %path.display(), "a directory belongs to no known allocation, and is removed in a day");
+        }
+        tokio::time::sleep(UNKNOWN_KEPT_FOR).await;
         remove(&node, others).await;
     }
 }

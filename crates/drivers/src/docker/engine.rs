@@ -190,23 +190,21 @@ impl Engine {
         Ok(image)
     }
 
-    /// Stops and removes the containers of any other node that had its allocations in `alloc_dir`. One agent at a time
-    /// holds that directory, so such a node is this one, before it lost its id.
-    pub async fn remove_predecessors(&self, alloc_dir: &Path) -> Result<(), DriverError> {
+    /// Stops and removes the containers of any other node that ran one of the `mislaid` allocations in `alloc_dir`. One
+    /// agent at a time holds that directory, so such a node is this one, before it lost its id.
+    pub async fn remove_predecessors(&self, alloc_dir: &Path, mislaid: &[String]) -> Result<(), DriverError> {
+        if mislaid.is_empty() {
+            return Ok(());
+        }
         let filters = HashMap::from([("label".to_owned(), vec![NODE_LABEL.to_owned()])]);
         let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
         let docker = self.client().await?;
         let containers = docker.list_containers(Some(options)).await.map_err(cannot("list containers"))?;
-        let label = |container: &ContainerSummary, name: &str| container.labels.as_ref()?.get(name).cloned();
-        let lived_here = |container: &&ContainerSummary| {
-            let task = TaskId::from_stored(label(container, TASK_LABEL).unwrap_or_default());
-            let sources = container.mounts.iter().flatten().filter_map(|mount| mount.source.as_ref());
-            let mut below = sources.filter_map(|source| Path::new(source).strip_prefix(alloc_dir).ok()?.iter().next());
-            below.any(|alloc| task.is_of(&alloc.to_string_lossy()))
-        };
-        let nodes = containers.iter().filter(lived_here).filter_map(|container| label(container, NODE_LABEL));
+        let ours = containers.iter().filter(|container| lived_here(container, alloc_dir, mislaid));
+        let nodes = ours.filter_map(|container| listed_label(container, NODE_LABEL));
         let nodes: BTreeSet<_> = nodes.filter(|node| *node != self.node_id).collect();
-        let theirs = containers.iter().filter(|it| label(it, NODE_LABEL).is_some_and(|node| nodes.contains(&node)));
+        let theirs =
+            containers.iter().filter(|it| listed_label(it, NODE_LABEL).is_some_and(|node| nodes.contains(&node)));
         let removals = theirs.filter_map(|container| container.id.as_deref()).map(async |id| {
             tracing::warn!(container = id, "stopping a container whose record is lost");
             let _ = docker.stop_container(id, Some(StopContainerOptions { t: Some(5), signal: None })).await;
@@ -231,9 +229,33 @@ impl Engine {
     }
 }
 
+fn listed_label(container: &ContainerSummary, name: &str) -> Option<String> {
+    container.labels.as_ref()?.get(name).cloned()
+}
+
+/// The path alone proves nothing: an agent in a container, or on another machine, may have the same.
+fn lived_here(container: &ContainerSummary, alloc_dir: &Path, mislaid: &[String]) -> bool {
+    let task = TaskId::from_stored(listed_label(container, TASK_LABEL).unwrap_or_default());
+    let sources = || container.mounts.iter().flatten().filter_map(|mount| mount.source.as_ref());
+    let is_mounted = |alloc: &String| sources().any(|source| Path::new(source).starts_with(alloc_dir.join(alloc)));
+    mislaid.iter().any(|alloc| task.is_of(alloc) && is_mounted(alloc))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_container_is_a_predecessors_only_if_its_allocation_was_found_here() {
+        let container = serde_json::json!({
+            "Labels": {TASK_LABEL: TaskId::new("a1", "web", 0).as_str()},
+            "Mounts": [{"Source": "/data/alloc/a1/web/local"}],
+        });
+        let container = serde_json::from_value(container).unwrap();
+        let is_ours = |dir: &str, found: &str| lived_here(&container, Path::new(dir), &[found.to_owned()]);
+        assert!(is_ours("/data/alloc", "a1"));
+        assert!(!is_ours("/data/alloc", "b2") && !is_ours("/other/alloc", "a1"));
+    }
 
     #[test]
     fn the_api_version_is_one_that_the_engine_has() {

@@ -275,8 +275,8 @@ impl Driver for DockerDriver {
         })
     }
 
-    fn stop_strays<'a>(&'a self, alloc_dir: &'a Path, _: &'a [String]) -> Reply<'a, ()> {
-        Box::pin(self.engine.remove_predecessors(alloc_dir))
+    fn stop_strays<'a>(&'a self, alloc_dir: &'a Path, mislaid: &'a [String]) -> Reply<'a, ()> {
+        Box::pin(self.engine.remove_predecessors(alloc_dir, mislaid))
     }
 
     fn start<'a>(&'a self, task: &'a TaskSpec, progress: Progress<'a>) -> Reply<'a, Started> {

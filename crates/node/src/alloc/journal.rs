@@ -225,12 +225,30 @@ fn load(path: &Path, boot: &str, jobs: &mut Vec<Arc<Job>>) -> Result<Option<(All
         bytes => bytes.map_err(NodeError::at(path))?,
     };
     let Some((&found, rest)) = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first) else { return Ok(None) };
-    if found > FORMAT {
-        return Err(NodeError::NewerFormat { path: path.to_owned(), found });
+    if found == FORMAT {
+        return decode(path, rest, boot, jobs);
     }
-    let Some((job, states)) = unframe(rest) else { return Ok(None) };
+    // No checksum covers the format byte, so one before frames of this format is damaged, and is written anew. The next
+    // format may well have such frames, and no flipped bit gives its number.
+    match decode(path, rest, boot, jobs) {
+        Ok(Some((state, written))) if found != FORMAT + 1 => {
+            Ok(Some((state, written.map(|written| Written { limit: 0, ..written }))))
+        }
+        _ if found > FORMAT => Err(NodeError::NewerFormat { path: path.to_owned(), found }),
+        ruined => ruined,
+    }
+}
+
+/// `frames` are what follows the format byte.
+fn decode(
+    path: &Path,
+    frames: &[u8],
+    boot: &str,
+    jobs: &mut Vec<Arc<Job>>,
+) -> Result<Option<(AllocState, Option<Written>)>, NodeError> {
+    let Some((job, states)) = unframe(frames) else { return Ok(None) };
     let Some((saved, is_last)) = last_frame(states) else { return Ok(None) };
-    let (length, limit) = (bytes.len(), job.len() + saved.len() + SLACK_BYTES);
+    let (length, limit) = (MAGIC.len() + 1 + frames.len(), job.len() + saved.len() + SLACK_BYTES);
     // Whole frames that cannot be read are not a power cut's doing, and their tasks may well be running.
     let unreadable = |error: String| NodeError::File { path: path.to_owned(), source: io::Error::other(error) };
     let Saved::<AllocRecord, Progress> { record, progress, confirmed_in } =
@@ -289,9 +307,9 @@ mod tests {
         let (_dir, machine) = fixture::machine();
         let path = saved_rounds(&machine, 3, &machine.boot);
         let (whole, mut seen) = (fs::read(&path).unwrap(), BTreeSet::new());
-        for at in (0..whole.len()).filter(|at| *at != MAGIC.len()) {
+        for (at, bit) in (0..whole.len()).map(|at| (at, at % 8)).chain((0..8).map(|bit| (MAGIC.len(), bit))) {
             let mut bytes = whole.clone();
-            bytes[at] ^= 1 << (at % 8);
+            bytes[at] ^= 1 << bit;
             fs::write(&path, bytes).unwrap();
             let (states, mislaid) = Journal::load_all(&machine).unwrap();
             let state = states.first().map(|(state, _)| (state.progress.round, state.task(0).is_mislaid));
@@ -316,8 +334,13 @@ mod tests {
     fn a_newer_format_is_refused_untouched() {
         let (_dir, machine) = fixture::machine();
         let path = saved_rounds(&machine, 1, &machine.boot);
-        fs::write(&path, b"TPNA\x02later").unwrap();
-        assert!(matches!(Journal::load_all(&machine), Err(NodeError::NewerFormat { found: 2, .. })));
-        assert_eq!(fs::read(&path).unwrap(), b"TPNA\x02later");
+        let same_frames = [b"TPNA\x02", &fs::read(&path).unwrap()[5..]].concat();
+        for bytes in [&b"TPNA\x03later"[..], &same_frames] {
+            fs::write(&path, bytes).unwrap();
+            assert!(
+                matches!(Journal::load_all(&machine), Err(NodeError::NewerFormat { found, .. }) if found == bytes[4])
+            );
+            assert_eq!(fs::read(&path).unwrap(), bytes);
+        }
     }
 }

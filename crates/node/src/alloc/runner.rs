@@ -24,6 +24,7 @@ use crate::{machine, services, task, uplink};
 const WITHDRAWAL_WAIT: Duration = Duration::from_secs(2);
 /// How often a failed clean-up is tried before the allocation is let go all the same.
 const RELEASE_TRIES: u32 = 5;
+const SET_UP_RETRY: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(node: Arc<Node>, cell: Arc<Cell>) {
     // Boxed, so that a finished allocation does not keep the room that running it took.
@@ -78,18 +79,32 @@ async fn live(node: &Arc<Node>, cell: &Arc<Cell>) {
 
 /// Leaves the allocation either ready for its tasks, or with all of them dead.
 async fn set_up(node: &Node, cell: &Cell) {
-    let ready = async {
+    let ready = async || {
         cell.until(|state| state.confirmed).await;
         node.roster.mislaid.settled().await;
         predecessor::wait(node, cell).await;
     };
-    let outcome = tokio::select! {
-        biased;
-        // Cancel-safe: both arms only wait.
-        () = cell.until(|state| state.is_ending()) => None,
-        () = ready => Some(make_room(node, cell).await),
+    let mut is_told = false;
+    let (outcome, is_displaced) = loop {
+        let outcome = tokio::select! {
+            biased;
+            // Cancel-safe: both arms only wait.
+            () = cell.until(|state| state.is_ending()) => None,
+            () = ready() => Some(make_room(node, cell).await),
+        };
+        let Some(Err(why)) = &outcome else { break (outcome, false) };
+        let is_displaced = is_node_to_blame(node, cell).await;
+        if !is_displaced || !task::is_tied_to_node(&cell.state()) {
+            break (outcome, is_displaced);
+        }
+        if !std::mem::replace(&mut is_told, true) {
+            let message = format!("Waiting for the node: {why}");
+            cell.update(|state| {
+                state.progress.tasks.iter_mut().for_each(|task| task.note(TaskEventType::Setup, &message))
+            });
+        }
+        sleep(SET_UP_RETRY).await;
     };
-    let is_displaced = matches!(outcome, Some(Err(_))) && is_node_to_blame(node, cell).await;
     cell.update(|state| {
         state.progress.stage = Stage::Running;
         let is_cut_off = state.progress.ending == Some(Ending::Disconnected);

@@ -4,7 +4,6 @@
 //! allocations, so that they outlast the loss of the state directory.
 
 use std::path::PathBuf;
-use std::time::Duration;
 use std::{fs, io};
 
 use bytes::Bytes;
@@ -73,11 +72,6 @@ impl Identity {
         {
             tracing::warn!(file = %path.display(), %error, "cannot keep a copy of the node's id");
         }
-    }
-
-    /// For how long the state directory has had it.
-    pub fn age(config: &NodeConfig) -> Duration {
-        path(config).metadata().ok().and_then(|file| file.modified().ok()?.elapsed().ok()).unwrap_or_default()
     }
 
     fn text(&self) -> String {

@@ -28,7 +28,7 @@ pub use self::check::check;
 pub(crate) use self::disk::{examine_disk, watch_disk};
 pub(crate) use self::drivers::{examine_driver, follow_driver, learn_bridge, sweep};
 pub(crate) use self::fitness::{Fitness, Readiness};
-pub(crate) use self::identity::Identity;
+use self::identity::Identity;
 pub use self::identity::node_id;
 use self::meta::DynamicMeta;
 use crate::files::Disk;

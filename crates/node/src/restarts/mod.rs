@@ -48,6 +48,8 @@ async fn wait_for_turn(node: &Node, cell: &Cell) {
         () = cell.until(|now| !now.progress.restarts.is_open() || state::may_begin(now)) => {}
         () = uncoordinated => {}
     }
+    // The disk may have filled up meanwhile, and a task that is stopped then cannot start again.
+    let _ = node.machine.fitness.conditions.subscribe().wait_for(|now| !now.disk.is_down()).await;
     cell.update(state::begin);
 }
 

@@ -1,7 +1,7 @@
 //! Holds a task's start back while its node is in no state for it: its disk is full, or its driver is down.
 //!
 //! Invariant: that costs the task no restart attempt. It moves to another node if the servers will put it there and no
-//! batch work is repeated by that, and otherwise waits here.
+//! batch work is repeated or sticky data left behind by that, and otherwise waits here.
 
 use std::time::Duration;
 
@@ -88,16 +88,27 @@ fn may_move(state: &AllocState, number: usize, now: Timestamp) -> bool {
         lifecycle::is_batch_work(state, other) && (record.is_running() || record.begun_in.is_some() || is_done)
     });
     let is_replaced = match plan.job.kind {
-        _ if state.progress.tasks.iter().all(|record| record.state.started_at.is_none()) => true,
-        JobType::System => true,
         JobType::SysBatch => false,
+        _ if !has_started(state) => true,
+        JobType::System => true,
         JobType::Service | JobType::Batch => {
             plan.group().reschedule_policy.as_ref().is_some_and(|policy| plan.has_reschedules_left(policy, now))
         }
     };
     // A poststop task must not hold up a stop, nor the replacement of an allocation that has failed.
     let is_over = !plan.is_live() || state.progress.tasks.iter().any(|record| record.state.failed);
-    (is_over && lifecycle::is_poststop(plan.task(number))) || (is_replaced && !holds_work)
+    (is_over && lifecycle::is_poststop(plan.task(number))) || (is_replaced && !holds_work && !is_tied_to_node(state))
+}
+
+/// No other node can take the allocation's place: it is to run on this very one, or its sticky data is here.
+pub(crate) fn is_tied_to_node(state: &AllocState) -> bool {
+    let plan = &state.plan;
+    let has_data = plan.lineage().disk.is_some() || state.progress.took_disk || has_started(state);
+    plan.job.kind == JobType::SysBatch || (plan.has_sticky_disk() && has_data)
+}
+
+fn has_started(state: &AllocState) -> bool {
+    state.progress.tasks.iter().any(|record| record.state.started_at.is_some())
 }
 
 #[cfg(test)]
@@ -124,5 +135,28 @@ mod tests {
         assert!(moves(JobType::Service, 1, &["a", "b"]) && !moves(JobType::Service, 0, &["a", "b"]));
         assert!(moves(JobType::Batch, 0, &[]) && moves(JobType::Batch, 1, &["a"]));
         assert!(!moves(JobType::Batch, 1, &["b"]) && !moves(JobType::SysBatch, 1, &["a"]));
+        assert!(!moves(JobType::SysBatch, 1, &[]));
+    }
+
+    #[test]
+    fn a_task_waits_where_its_sticky_data_is() {
+        let moves = |task, change: fn(&mut AllocState)| {
+            let mut alloc = fixture::alloc(json!({
+                "ReschedulePolicy": {"Unlimited": true},
+                "EphemeralDisk": {"Sticky": true},
+                "Tasks": [{"Name": "main"}, {"Name": "after", "Lifecycle": {"Hook": "poststop"}}],
+            }));
+            Arc::make_mut(&mut alloc.job).kind = JobType::Service;
+            let mut state = fixture::state_of(alloc);
+            change(&mut state);
+            may_move(&state, state.plan.number_of(task).unwrap(), Timestamp(2))
+        };
+        assert!(moves("main", |_| {}));
+        assert!(!moves("main", |state| state.task_mut(0).state.started_at = Some(Timestamp(1))));
+        assert!(!moves("main", |state| state.progress.took_disk = true));
+        assert!(moves("after", |state| {
+            fixture::start(state, "main", Timestamp(1));
+            fixture::finish(state, "main", true);
+        }));
     }
 }

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use tarpan_drivers::{Driver, DriverError, ExecRequest, ExecSession, ExitStatus, TaskId, TerminalSize};
 
+pub(crate) use self::gate::is_tied_to_node;
 pub(crate) use self::outcome::Failure;
 pub(crate) use self::record::{Live, Order, TaskRecord};
 pub(crate) use self::restart::Attempts;

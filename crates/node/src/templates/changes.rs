@@ -13,11 +13,12 @@ use tarpan_template::Dependency;
 use tokio::time::Instant;
 
 use super::{Digest, Draft, Feeds, Templates};
-use crate::restarts;
 use crate::task::{Failure, Handle};
+use crate::{machine, restarts};
 
 /// No wait or splay is longer, which keeps sums of times in range.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const DISK_RETRY: Duration = Duration::from_secs(1);
 
 /// A change that is held back until the data has been quiet.
 #[derive(Clone, Copy)]
@@ -43,6 +44,7 @@ impl Templates {
         let mut held: BTreeMap<usize, Held> = BTreeMap::new();
         // The files that the task has yet to be told of, and when it will be.
         let (mut untold, mut tell_at) = (BTreeSet::new(), None);
+        let mut awaits_disk = false;
         loop {
             let mut wake_at = Vec::new();
             for position in (0..self.entries.len()).filter(|position| self.is_followed(*position)).collect::<Vec<_>>() {
@@ -70,7 +72,20 @@ impl Templates {
             }
             self.subscribe(feeds);
             if tell_at.take_if(|at| *at <= Instant::now()).is_some() {
-                self.tell(std::mem::take(&mut untold)).await?;
+                // A task that is stopped on a full disk cannot start again.
+                let restarts = untold.iter().any(|position| self.spec(*position).change_mode == ChangeMode::Restart);
+                let is_held = restarts && Box::pin(machine::examine_disk(&self.node)).await;
+                if !std::mem::replace(&mut awaits_disk, is_held) && is_held {
+                    self.note(
+                        TaskEventType::HookMessage,
+                        "Template re-rendered; the restart waits for the node's disk".into(),
+                    );
+                }
+                if is_held {
+                    tell_at = Some(Instant::now() + DISK_RETRY);
+                } else {
+                    self.tell(std::mem::take(&mut untold)).await?;
+                }
             }
             self.pause(feeds, wake_at.into_iter().chain(tell_at).min()).await;
         }

@@ -99,3 +99,40 @@ fn a_full_node_says_why_it_takes_no_work_and_loses_none() {
     }
     wait_for_health(&node, None);
 }
+
+#[test]
+fn a_restart_for_a_secret_waits_for_the_disk() {
+    needs!(Root, Program("mount"));
+    let server = patient_server();
+    let node = node_on_a_small_disk(&server);
+    let set = |value: &str| server.put("/v1/var/app", &json!({"Items": {"value": value}}));
+    set("old");
+    let template = r#"template {
+      data        = "{{ with nomadVar \"app\" }}{{ .value }}{{ end }}"
+      destination = "secrets/value"
+      splay       = "1ms"
+    }"#;
+    let app = Counted::start(&server, &node, "app", "service", NEVER_AGAIN, template);
+    fill(&node);
+    set("new");
+    wait_for_task_event(&server, &app.alloc, "the restart waits for the node's disk");
+    app.wait_until_adopted(&server);
+    make_room(&node);
+    wait_until("the task has restarted", || app.runs() == 2);
+}
+
+#[test]
+fn a_sysbatch_job_waits_on_a_full_node() {
+    needs!(Root, Program("mount"));
+    let server = patient_server();
+    let mut node = node_on_a_small_disk(&server);
+    // It is placed before the node can say that it is full.
+    node.kill();
+    server.run_job(&job("patch", "sysbatch", &shell_task("main", "true", "")));
+    let alloc = server.wait_for_alloc("patch", "pending");
+    fill(&node);
+    node.restart();
+    wait_for_task_event(&server, &alloc, "Waiting for the node");
+    make_room(&node);
+    assert_eq!(server.wait_for_alloc("patch", "complete").id, alloc.id);
+}

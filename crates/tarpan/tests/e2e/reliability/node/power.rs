@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use tarpan_testkit::power::Recording;
-use tarpan_testkit::{ChildGuard, Signal, needs, process, run, wait_for, wait_until};
+use tarpan_testkit::{ChildGuard, Scratch, Signal, needs, process, run, wait_for, wait_until};
 
 use super::{EAGER, job, server_and_node};
 use crate::harness::{Agent, shell_task};
@@ -43,6 +43,13 @@ fn completed(server: &Agent) -> usize {
     })
 }
 
+/// How many journals have a state in which both tasks have succeeded. Each state ends with `confirmed_in`.
+fn ended_on_disk(data_dir: &Path) -> usize {
+    let files = fs::read_dir(data_dir.join("client/allocations")).into_iter().flatten();
+    let texts = files.map(|file| String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap()).into_owned());
+    texts.filter(|text| text.split("confirmed_in").any(|state| state.matches("Exit Code: 0").count() == 2)).count()
+}
+
 #[test]
 fn no_batch_task_runs_twice_wherever_the_power_is_cut() {
     needs!(Root, Program("strace"), Program("unshare"));
@@ -74,6 +81,9 @@ fn no_batch_task_runs_twice_wherever_the_power_is_cut() {
     recording.replay(|cut| {
         let said = cut.sent.iter().filter_map(|bytes| str::from_utf8(bytes).ok()?.strip_suffix('\n'));
         let before: BTreeSet<_> = said.filter(|line| line.starts_with("ran:")).collect();
+        let synced = Scratch::new();
+        cut.write_synced(synced.path());
+        let ended = ended_on_disk(synced.path());
         server.kill();
         copy(&uninformed, &server.data_dir());
         server.restart();
@@ -88,12 +98,18 @@ fn no_batch_task_runs_twice_wherever_the_power_is_cut() {
         fs::write(&runs, "").unwrap();
 
         let _agent = boot_anew(&node);
-        outcomes.push((before.len(), completed(&server)));
+        let done = completed(&server);
+        assert!(done >= ended, "cut {}: the ends of {ended} were synced, and {done} completed", cut.number);
+        outcomes.push((before.len(), ended, done));
         let (after, mut all) = (fs::read_to_string(&runs).unwrap(), before.clone());
         assert!(after.lines().all(|run| all.insert(run)), "cut {}: {before:?} had run, then {after:?}", cut.number);
         switch_off(&node);
     });
-    // Work is held in doubt only while it is under way: none is lost before it begins, nor once it is reported.
-    assert_eq!((outcomes[0], outcomes[outcomes.len() - 1]), ((0, ALLOCS), (2 * ALLOCS, ALLOCS)), "{outcomes:?}");
+    // Work is held in doubt only while it is under way: none is lost before it begins, nor once its end is synced.
+    assert_eq!(
+        (outcomes[0], outcomes[outcomes.len() - 1]),
+        ((0, 0, ALLOCS), (2 * ALLOCS, ALLOCS, ALLOCS)),
+        "{outcomes:?}"
+    );
     assert!(outcomes.len() > 4 * ALLOCS, "{outcomes:?}");
 }

@@ -142,3 +142,20 @@ fn a_bridged_allocation_still_gives_up_its_port() {
         serve(&agent, "second");
     });
 }
+
+#[test]
+fn a_directory_that_nobody_knows_is_named_and_kept() {
+    let (server, mut node) = server_and_node();
+    node.kill();
+    let files = fs::read_dir(node.data_dir().join("client")).unwrap().map(|entry| entry.unwrap().path());
+    for path in files.filter(|path| path.is_file()) {
+        fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    let copied_back = node.data_dir().join("alloc/00000000-0000-4000-8000-000000000001");
+    fs::create_dir(&copied_back).unwrap();
+    node.restart();
+    node.process().wait_for_output(&copied_back.display().to_string());
+    server.run_job(&job("work", "batch", &shell_task("main", "true", "")));
+    server.wait_for_alloc("work", "complete");
+    assert!(copied_back.exists());
+}
