@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use tarpan_model::{
     Index,
-    cluster::JobHold,
     eval::Trigger,
     id::JobKey,
     job::Job,
@@ -138,9 +137,7 @@ impl Txn<'_> {
     /// Makes `job` the current version, with the marks of `version`, unless the current one is the same.
     pub(super) fn put_version(&mut self, mut job: Job, version: JobVersion) -> Arc<Job> {
         let key = job.key();
-        if self.job_entry(&key).is_some_and(|entry| entry.hold() == Some(JobHold::Unknown)) {
-            self.edit_recovery(&key, |recovery| recovery.hold = None);
-        }
+        self.own_if_unknown(&key);
         let entry = self.job_entry(&key);
         let old = entry.and_then(|entry| entry.job());
         if let Some(old) = old.filter(|old| old.same_spec(&job)) {

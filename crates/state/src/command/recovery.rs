@@ -122,14 +122,12 @@ impl Command for SettleJob {
             keep.iter().chain(&stop).for_each(|id| _ = recovery.surplus.remove(id));
             recovery.hold = recovery.hold.filter(|_| !lift_hold);
         });
-        if record.recovery.is_some() {
-            txn.request_eval(EvalRequest { job: key, trigger: Trigger::JobRegister, ..EvalRequest::default() });
-        }
+        txn.request_eval(EvalRequest { job: key, trigger: Trigger::JobRegister, ..EvalRequest::default() });
         Ok(())
     }
 }
 
-/// An operator lifts a job's hold. Its surplus allocations are then settled like any others.
+/// An operator lifts a job's hold. Surplus allocations of other versions are then settled like any others.
 #[derive(Debug, Clone)]
 pub struct ReleaseJob(pub JobKey);
 
@@ -142,6 +140,7 @@ impl Command for ReleaseJob {
         if txn.job_entry(&self.0).is_none_or(|entry| entry.hold().is_none()) {
             refuse!("job {:?} is not held", self.0.id);
         }
+        txn.own_if_unknown(&self.0);
         SettleJob { key: self.0, index: txn.index(), lift_hold: true, ..SettleJob::default() }.apply(txn)
     }
 }
@@ -183,6 +182,18 @@ impl Txn<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Lifts the hold of a job that only nodes knew. What runs its current version becomes its own in the same step, or
+    /// the scheduler would find the job empty.
+    pub(super) fn own_if_unknown(&mut self, key: &JobKey) {
+        let Some(entry) = self.job_entry(key).filter(|entry| entry.hold() == Some(JobHold::Unknown)) else { return };
+        let revision = entry.record().map(|record| record.revision);
+        let own: Vec<_> = entry.allocs().filter(|alloc| Some(alloc.job_revision) == revision).map(|it| it.id).collect();
+        self.edit_recovery(key, |recovery| {
+            own.iter().for_each(|id| _ = recovery.surplus.remove(id));
+            recovery.hold = None;
+        });
     }
 
     pub(super) fn hold(&mut self, key: &JobKey) {

@@ -2,7 +2,10 @@
 
 use expect_test::expect;
 
-use crate::script::check;
+use crate::{
+    script::{Stage, check},
+    sketch,
+};
 
 #[test]
 fn a_later_version_stops_only_as_the_restored_one_gets_healthy() {
@@ -241,4 +244,15 @@ fn an_unknown_service_is_kept_for_the_operator_after_it_has_failed() {
         9h0m10s place web[0]@a: v0
     "#]],
     );
+}
+
+#[test]
+fn keeping_an_unknown_job_replaces_nothing_of_it() {
+    for keep in ["release web", "run web"] {
+        let mut stage = Stage::new(0);
+        stage.play("nodes a; save; run web count=2; wait 1m; restore; wait 1m");
+        stage.give(keep);
+        let record = stage.world.view.job_entry(&sketch::key("web")).unwrap().record().unwrap();
+        assert_eq!(record.recovery, None, "the scheduler may look before anything else does");
+    }
 }

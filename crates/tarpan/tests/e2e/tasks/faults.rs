@@ -114,15 +114,20 @@ fn without_a_server_tasks_restart_unless_they_are_to_stop() {
 }
 
 #[test]
-fn an_allocation_that_the_server_does_not_know_is_stopped_and_removed() {
-    let mut server = Agent::setup().server_only().start();
-    let node = Agent::setup().client_of(&server).start();
+fn an_allocation_that_its_own_cluster_has_forgotten_is_stopped_and_removed() {
+    let server = Agent::setup().server_only().start();
+    let mut node = Agent::setup().client_of(&server).start();
     server.run_job(&job("app", "service", &shell_task("main", SLEEPER, "")));
     let alloc = server.wait_for_alloc("app", "running");
     let pid = node.task_pid(&alloc, "main");
-    server.kill();
-    fs::remove_dir_all(server.data_dir()).unwrap();
-    server.restart();
+    node.kill();
+    server.delete("/v1/job/app?purge=true");
+    server.request("PUT", &format!("/v1/node/{}/purge", node.node_id()), "");
+    wait_until("the server has forgotten it", || {
+        server.request("PUT", "/v1/system/gc", "");
+        server.list("/v1/allocations").is_empty()
+    });
+    node.restart();
     wait_until("its directory is gone", || !node.alloc_dir(&alloc).exists());
     assert!(!process::is_alive(pid));
 }
