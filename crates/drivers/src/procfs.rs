@@ -56,6 +56,10 @@ impl Process {
         zombie.wait_status.map(ExitStatus::of_wait_status)
     }
 
+    pub fn is_between_programs(&self) -> bool {
+        fs::read(format!("/proc/{}/cmdline", self.pid)).is_ok_and(|arguments| arguments.is_empty())
+    }
+
     /// The value that the process was started with.
     pub fn variable(&self, name: &str) -> Option<String> {
         let environ = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;

@@ -1,6 +1,6 @@
 //! The whole state as bytes, and putting a state in the place of the present one.
 //!
-//! Invariant: the store's index never falls. A restored state gets one above both its own and the present one.
+//! Invariant: the store's index never falls. A restored state gets an index above both its own and the present one.
 
 use std::{path::Path, sync::Arc};
 

@@ -2,7 +2,6 @@
 //! nodes. [`scenarios`] tell it stories, and [`random`] makes them up from a seed.
 
 mod agent;
-mod history;
 mod invariants;
 mod random;
 mod scenarios;

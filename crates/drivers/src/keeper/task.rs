@@ -286,8 +286,11 @@ impl Task {
     /// carry its variable. True if there was none.
     fn kill_strays(&self, processes: &[Process]) -> bool {
         let (keeper, mark) = (getpid().as_raw_pid(), format!("{TASK_VARIABLE}={}", self.record.id));
+        // One that is in the middle of an `exec` shows no environment, and must be looked at again.
+        let is_undecided = processes.iter().any(|p| p.parent == keeper && !p.zombie && p.is_between_programs());
         let belongs = |p: &&Process| p.session == self.record.pid || (p.parent == keeper && p.has_variable(&mark));
         let strays = processes.iter().filter(|process| !process.zombie).filter(belongs);
         strays.filter_map(|p| Pid::from_raw(p.pid)).filter(|pid| kill_process(*pid, Signal::KILL).is_ok()).count() == 0
+            && !is_undecided
     }
 }

@@ -112,8 +112,8 @@ async fn a_restore_replaces_everything(backend: Backend) {
         assert!(watch.changed().now_or_never().is_some() && store.entries_after(last).missed);
 
         // That of a cluster that has come further.
-        assert_eq!(store.restore(decode_state(&bytes, 500, "it").unwrap()).await.unwrap(), 501);
-        assert_eq!(store.submit(put("after", 1)).await.unwrap().index, 502);
+        assert_eq!(store.restore(decode_state(&bytes, 500, "it").unwrap()).await.unwrap(), 502);
+        assert_eq!(store.submit(put("after", 1)).await.unwrap().index, 503);
     };
     backend.survives(work).await;
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tarpan_kit::CancellationToken;
+use tarpan_model::cluster::Format;
 use tarpan_state::command::Bootstrap;
 use tarpan_store::{EtcdSettings, Server, Store, StoreError, SubmitError};
 use tarpan_testkit::{Etcd, PATIENCE, Signal, free_port, needs, wait_for_async, wait_until_async};
@@ -23,7 +24,12 @@ pub struct Member {
 
 impl Member {
     fn start(settings: EtcdSettings) -> Self {
-        let server = Server { id: fastrand::u64(..).to_string(), name: "same".into(), ..Server::default() };
+        let server = Server {
+            id: fastrand::u64(..).to_string(),
+            name: "same".into(),
+            format: Format::CURRENT,
+            ..Server::default()
+        };
         let (store, writer, membership) = Store::on_etcd(settings, server).unwrap();
         let cancel = CancellationToken::new();
         tokio::spawn(writer.run(cancel.clone()));
@@ -171,6 +177,29 @@ async fn etcd_stays_bounded_and_a_late_server_starts_from_the_saved_state() {
     let late = Member::start(settings(&etcd));
     late.has(&["large", "new", "old"]).await;
     assert!(late.store.entries_after(0).missed);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_format_rises_with_the_state_and_no_restore_raises_it_under_an_old_server() {
+    needs!(Program("etcd"));
+    let etcd = Etcd::start();
+    let Member { store, .. } = &Member::leader(settings(&etcd)).await;
+    let format = || {
+        let row = serde_json::from_str::<serde_json::Value>(&etcd.dump("/tarpan/format")).unwrap();
+        row["kvs"][0]["value"].as_str().unwrap().to_owned()
+    };
+    // In base64, as etcd's gateway gives them.
+    let (one, two) = ("dGFycGFuIHN0b3JlIDE=", "dGFycGFuIHN0b3JlIDI=");
+    store.submit(put("a", 1)).await.unwrap();
+    etcd.put("/tarpan/server/old", "");
+    wait_until_async("the old server is seen", async || store.common_format() == Format::ONE).await;
+    assert!(matches!(store.restore((*store.snapshot()).clone()).await, Err(SubmitError::Refused(_))));
+    assert_eq!(format(), one);
+
+    etcd.delete("/tarpan/server/old");
+    wait_until_async("it is gone", async || store.common_format() == Format::CURRENT).await;
+    store.restore((*store.snapshot()).clone()).await.unwrap();
+    assert_eq!(format(), two);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -8,7 +8,8 @@ use std::{
 
 use rmpv::Value;
 use serde::de::DeserializeOwned;
-use tarpan_state::{AddonChange, Change};
+use tarpan_model::cluster::Format;
+use tarpan_state::{AddonChange, Change, command::BeginEpoch};
 use tarpan_store::{Store, decode_state, encode_state};
 use tarpan_wire::snapshot::unpack;
 
@@ -61,7 +62,12 @@ async fn every_fixture_opens_and_loses_no_field() {
         let opened = running.store.snapshot();
         assert!(opened.index() >= meta.index && opened.rows().eq(saved.rows()), "{fixture:?}: the two differ");
         running.store.submit(put("new", 1)).await.unwrap();
+        running.store.submit(BeginEpoch { format: Format::CURRENT }).await.unwrap();
+        assert_eq!(running.store.snapshot().cluster_id().unwrap(), opened.cluster_id().unwrap());
         running.stop().await;
+        let named = fs::read_to_string(copy.path().join("FORMAT")).unwrap();
+        assert_eq!(named, format!("tarpan store {}\n", Format::CURRENT));
+        assert_eq!(Store::open(copy.path()).unwrap().0.snapshot().format(), Format::CURRENT);
     }
 }
 

@@ -6,6 +6,10 @@
 //!
 //! [`World::now`] is the true time, which nothing in the cluster can read: the leader and each node have a clock.
 
+mod history;
+mod leader;
+mod links;
+
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
@@ -33,7 +37,8 @@ use tarpan_state::{
     execute,
 };
 
-use crate::{agent::Agent, history::Past, invariants, stopwatch::Stopwatch, transcript::Transcript};
+use self::history::Past;
+use crate::{agent::Agent, invariants, stopwatch::Stopwatch, transcript::Transcript};
 
 /// How long a node may be out of touch before it counts as silent.
 pub const GRACE: Nanos = Nanos::seconds(10);
@@ -128,9 +133,9 @@ pub struct World {
     pub chance: Option<fastrand::Rng>,
     /// Knows only what it has read from the encoded log.
     pub follower: Snapshot,
-    pub past: Past,
+    past: Past,
     /// Apart from `ids`, so that a new term changes no other id.
-    pub epochs: fastrand::Rng,
+    epochs: fastrand::Rng,
     ids: fastrand::Rng,
     scheduler: Scheduler,
     plan: Option<InFlight>,
@@ -186,116 +191,6 @@ impl World {
         world
     }
 
-    /// A new leader knows only what is stored. All that the old one had decided and not yet done is lost.
-    pub fn restart_leader(&mut self) {
-        let mut view = Snapshot::default();
-        view.load(self.view.index(), invariants::through_the_wire(&self.view.rows().collect::<Vec<_>>())).unwrap();
-        self.lead_from(view, None);
-    }
-
-    /// Like [`Self::restart_leader`], but another server takes over, with what it has read from the log. Its
-    /// clock is `skew` ahead of the true time.
-    pub fn fail_over(&mut self, skew: Nanos) {
-        let (time, uptime) = (self.leaders_time(), Nanos::hours(1));
-        self.machine = Machine { boot: Boot(self.machine.boot.0 + 1), booted_at: self.now - uptime, skew };
-        self.lead_from(self.follower.clone(), Some(Sighting::of(time, uptime, uptime)));
-    }
-
-    /// The leader's state no longer comes from the one that the nodes have seen. They dial again within two seconds.
-    pub fn lead_from_other_state(&mut self, view: Snapshot) {
-        (self.follower, self.view) = (view.clone(), view.clone());
-        self.stopwatch.note_other_state();
-        self.lead_from(view, None);
-        self.unjudged = self.agents.keys().copied().collect();
-        let back_by = self.attended() + GRACE;
-        self.roster.lock().liveness.absent = self.view.nodes().map(|node| (node.id(), back_by)).collect();
-        for (number, agent) in (0..).zip(self.agents.values().filter(|agent| agent.connected)) {
-            self.redials.insert(agent.info.id, self.now + Nanos::seconds(number % 3));
-        }
-    }
-
-    pub fn reading(&self) -> Reading {
-        let Machine { boot, booted_at, skew } = self.machine;
-        Reading { boot, uptime: self.now - booted_at, wall: self.now + skew }
-    }
-
-    /// The present, as the stored times count it.
-    pub fn leaders_time(&self) -> Timestamp {
-        self.view.clock().anchor.time(&self.reading())
-    }
-
-    /// Puts the leader's wall clock `skew` ahead of the true time. Nobody is told.
-    pub fn set_clock(&mut self, skew: Nanos) {
-        self.machine.skew = skew;
-    }
-
-    /// The leader does not run for a while. If that is long, the nodes hang up, and are back a little after it.
-    pub fn pause_leader(&mut self, length: Nanos) {
-        let last_heard = self.attended();
-        self.move_time(self.now + length);
-        self.attended();
-        self.stopwatch.note_pause(self.now, length);
-        if length >= GRACE {
-            self.in_transit.clear();
-            for (number, agent) in (1..).zip(self.agents.values().filter(|agent| agent.connected)) {
-                self.roster.lock().liveness.absent.entry(agent.info.id).or_insert(last_heard + GRACE);
-                self.redials.insert(agent.info.id, self.now + Nanos::seconds(number % 3 + 1));
-            }
-            self.workers[0].awake = true;
-        }
-    }
-
-    fn attended(&mut self) -> Nanos {
-        self.attendance.attend(self.reading().uptime)
-    }
-
-    fn is_clock_recorded(&self) -> bool {
-        self.view.clock().anchor.step_to(&self.reading()) == Some(Nanos::ZERO) && self.attendance.unrecorded.is_zero()
-    }
-
-    /// What the leader does at each tick, and each worker before it reads the time.
-    fn check_clock(&mut self) {
-        self.attended();
-        if !self.is_clock_recorded() {
-            let occasion = Occasion::Check { away: std::mem::take(&mut self.attendance.unrecorded) };
-            self.submit(SetClock { reading: self.reading(), occasion }).unwrap();
-        }
-    }
-
-    fn is_linked(&self, agent: &Agent) -> bool {
-        agent.connected && !self.redials.contains_key(&agent.info.id)
-    }
-
-    fn lead_from(&mut self, view: Snapshot, sighting: Option<Sighting>) {
-        let last_entry = self.view.last_entry_time();
-        (self.view, self.scheduler, self.plan) = (view, Scheduler::default(), None);
-        self.in_transit.clear();
-        self.redials.retain(|id, _| self.agents[id].refused.is_some() || self.unjudged.contains(id));
-        self.attendance = Attendance::new(PATIENCE, self.reading().uptime);
-        self.stopwatch.note_takeover();
-        self.submit(SetClock {
-            reading: self.reading(),
-            occasion: Occasion::Takeover { last_entry, sighting, grace: GRACE },
-        })
-        .unwrap();
-        std::mem::swap(&mut self.ids, &mut self.epochs);
-        self.submit(BeginEpoch { format: Format::CURRENT }).unwrap();
-        std::mem::swap(&mut self.ids, &mut self.epochs);
-        let (back_by, mut liveness) = (self.attended() + GRACE, Liveness::new(PATIENCE));
-        let away = self.agents.values().filter(|agent| !self.is_linked(agent));
-        liveness.absent = away.map(|agent| (agent.info.id, back_by)).collect();
-        self.roster.lock().liveness = liveness;
-        self.agents.values_mut().for_each(Agent::forget_reports);
-        self.workers = vec![
-            Worker::new(None, Absences(self.roster.clone())),
-            Worker::new(None, Drainer),
-            Worker::new(None, Recoverer::default()),
-        ];
-        for namespace in self.view.environments().map(|row| row.name.clone()).collect::<Vec<_>>() {
-            self.start_workers(&namespace);
-        }
-    }
-
     fn start_workers(&mut self, name: &Namespace) {
         self.workers.extend([
             Worker::new(Some(name), Queue::new(name.clone())),
@@ -310,58 +205,6 @@ impl World {
             self.start_workers(&command.name);
         }
         self.submit(command).map(drop)
-    }
-
-    /// Adds a node, changes what one says about itself, or brings one back.
-    pub fn connect(&mut self, info: NodeInfo) {
-        let agent = self.agents.entry(info.id).or_insert_with(|| Agent::new(info.clone()));
-        (agent.info, agent.connected) = (info.into(), true);
-        agent.forget_reports();
-        self.roster.lock().liveness.absent.remove(&agent.info.id);
-        self.redials.remove(&agent.info.id);
-        self.stopwatch.note_return(agent.info.id, self.now);
-        let (id, hello) = (agent.info.id, agent.hello());
-        self.unjudged.remove(&id);
-        let joined = self.submit(hello).unwrap();
-        let back_by = self.attended() + GRACE;
-        let agent = self.agents.get_mut(&id).unwrap();
-        (agent.refused, agent.accepted, agent.inventory) = (joined.err(), false, None);
-        match joined {
-            Ok(Standing::Awaited) => agent.begin_inventory(self.now),
-            Ok(_) => {}
-            Err(_) => {
-                self.roster.lock().liveness.absent.insert(id, back_by);
-                self.redials.insert(id, self.now + Nanos::seconds(2));
-                self.workers[0].awake = true;
-                return;
-            }
-        }
-        agent.saw(&self.view);
-    }
-
-    fn take_inventory(&mut self, node: NodeId) {
-        let inventory = &mut self.agents.get_mut(&node).unwrap().inventory;
-        let Some(allocs) = inventory.as_mut().and_then(|(messages, _)| messages.pop()) else {
-            let (_, end) = inventory.take().unwrap();
-            return self.submit(end).unwrap();
-        };
-        let environment = allocs.job.namespace.clone();
-        let is_new = self.view.environment(&environment).is_none();
-        self.submit(allocs).unwrap();
-        if is_new && self.view.environment(&environment).is_some() {
-            self.start_workers(&environment);
-        }
-    }
-
-    pub fn cut_off(&mut self, node: NodeId) {
-        if std::mem::take(&mut self.agents.get_mut(&node).unwrap().connected) {
-            let back_by = self.attended() + GRACE;
-            self.roster.lock().liveness.absent.insert(node, back_by);
-            self.redials.remove(&node);
-            self.stopwatch.note_cut(node, self.now);
-            self.workers[0].awake = true;
-            self.in_transit.remove(&node);
-        }
     }
 
     pub fn submit<C: Command>(&mut self, command: C) -> Result<C::Output, Refusal> {
