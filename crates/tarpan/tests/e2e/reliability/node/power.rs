@@ -30,7 +30,8 @@ fn switch_off(node: &Agent) {
     wait_until("no process of the node is left", || {
         let left = process::under(node.scratch.path());
         left.iter().for_each(|pid| process::signal(*pid, Signal::KILL));
-        left.is_empty()
+        // One look can miss a keeper that is just forking into the background.
+        left.is_empty() && process::under(node.scratch.path()).is_empty()
     });
 }
 
