@@ -55,6 +55,10 @@ fn finished_batch_work_is_not_repeated_and_its_directory_is_collected() {
     for task in &tasks {
         task.ends_after_one_run(&server);
     }
+    // Work that is in doubt stays on record until somebody decides about it.
+    for (name, _) in DAMAGES {
+        server.delete(&format!("/v1/job/{name}"));
+    }
     wait_until("the directories are collected", || {
         server.put("/v1/system/gc", &json!({}));
         tasks.iter().all(|task| !node.alloc_dir(&task.alloc).exists() && !journal(&node, task).exists())
