@@ -3,11 +3,12 @@
 use tarpan_control::{Control, ControlSettings};
 use tarpan_kit::CancellationToken;
 use tarpan_model::alloc::{AllocReport, ClientStatus, Observed};
+use tarpan_model::cluster::{Format, Membership, Position};
 use tarpan_model::job::{Job, TaskGroup};
 use tarpan_model::node::NodeInfo;
 use tarpan_model::resources::Amount;
 use tarpan_model::service::{CheckResult, CheckStatus, ServiceInstance};
-use tarpan_state::command::{DestroyEnvironment, PutEnvironment, RegisterJob, RegisterNode, ReportAllocs};
+use tarpan_state::command::{DestroyEnvironment, JoinNode, PutEnvironment, RegisterJob, RegisterNode, ReportAllocs};
 use tarpan_store::Store;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -124,6 +125,31 @@ async fn within(seconds: u64, what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 const NOTHING: &[&str] = &[];
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_was_rolled_back_leaves_the_registry_alone() {
+    let (mut cluster, fake) = (Cluster::new().await, Fake::new(|_| {}));
+    cluster.restart(&[&fake], "*").await;
+    cluster.offer("default/web", &["web 1"]).await;
+    cluster.settle(&fake, 30, &["web 1"]).await;
+
+    let view = cluster.store.snapshot();
+    let info = Arc::new(NodeInfo { format: Format::CURRENT, ..NodeInfo::clone(&view.nodes().next().unwrap().info) });
+    let dial = |index| JoinNode {
+        registration: RegisterNode { info: info.clone(), secret_digest: Default::default() },
+        membership: Membership::Saw(Position { index, ..view.position().unwrap() }),
+        accepted: false,
+    };
+    assert!(cluster.store.submit(dial(1 << 40)).await.unwrap().output.is_err());
+    // What the old state remembers is not what the registry has.
+    cluster.offer("default/web", &["web 2"]).await;
+    cluster.restart(&[&fake], "*").await;
+    sleep(RESYNC * 2).await;
+    assert_eq!(fake.world().contents(), ["web 1"]);
+
+    assert!(cluster.store.submit(dial(view.index())).await.unwrap().output.is_ok());
+    cluster.settle(&fake, 60, &["web 2"]).await;
+}
 
 #[tokio::test(start_paused = true)]
 async fn under_seeded_faults_600_services_converge() {

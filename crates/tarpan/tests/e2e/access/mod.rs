@@ -5,6 +5,7 @@ mod commands;
 mod dns;
 mod hooks;
 mod nodes;
+mod recovery;
 mod rights;
 mod routes;
 mod tls;
