@@ -169,10 +169,10 @@ impl<'a> Pass<'a> {
             self.count(name, subject.allocs, &work, &placed, decided);
             decided.wakes.append(&mut work.wakes);
         }
-        // A node that has just been given an older version is one more for a deployment to update, and may change
+        // An allocation that has just been placed with an older version is one more to update, and may change
         // which version the empty nodes are to get. So the job is looked at again.
         let is_older = |alloc: &Allocation| alloc.job_revision != job.job_modify_index;
-        decided.draft.unfinished |= job.kind.is_per_node() && decided.draft.placements.iter().any(is_older);
+        decided.draft.unfinished |= decided.draft.placements.iter().any(is_older);
         decided.outcome.deployment = rollout.and_then(|it| it.finish(decided.draft.unfinished, &mut decided.plan));
     }
 

@@ -53,9 +53,9 @@ impl Command for Restore<'_> {
     const CAUSE: &'static str = RecoverWith::CAUSE;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
-        // Those that have joined since are waited for too, and need no join token a second time.
+        // Those that have joined or come back since are waited for too, and need no join token a second time.
         for node in self.present.nodes().filter(|node| node.status != NodeStatus::Down) {
-            if txn.node(node.id()).is_none_or(|saved| saved.status == NodeStatus::Down) {
+            if txn.node(node.id()).is_none_or(|saved| saved.status != NodeStatus::Ready) {
                 txn.put_node(Node::clone(node));
             }
         }

@@ -23,6 +23,10 @@ impl World {
         (self.follower, self.view) = (view.clone(), view.clone());
         self.stopwatch.note_other_state();
         self.lead_from(view, None);
+        // The state itself may blame them.
+        for node in self.view.nodes().filter(|node| node.status != NodeStatus::Ready) {
+            self.stopwatch.note_cut(node.id(), self.now - Nanos::hours(1));
+        }
         self.unjudged = self.agents.keys().copied().collect();
         let back_by = self.attended() + GRACE;
         self.roster.lock().liveness.absent = self.view.nodes().map(|node| (node.id(), back_by)).collect();

@@ -377,8 +377,9 @@ impl World {
 
     /// Moves the clock to the next thing that happens by itself, but not past `end`.
     pub fn tick(&mut self, end: Timestamp) {
-        // A node that is turned away goes on dialling, however slow the leader's workers are.
-        let due = self.redials.iter().filter(|(id, time)| **time <= self.now && self.agents[*id].refused.is_some());
+        // A node that has yet to be let in goes on dialling, however slow the leader's workers are.
+        let is_outside = |id: &NodeId| self.agents[id].refused.is_some() || self.unjudged.contains(id);
+        let due = self.redials.iter().filter(|(id, time)| **time <= self.now && is_outside(id));
         for id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.connect(NodeInfo::clone(&self.agents[&id].info));
         }
