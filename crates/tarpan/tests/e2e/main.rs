@@ -6,6 +6,7 @@ mod access;
 mod addons;
 mod agent;
 mod api;
+mod bounds;
 mod command_line;
 mod containers;
 mod discovery;

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
 use tarpan_testkit::{ChildGuard, PortRange, Ran, Scratch, Signal, docker, http, wait_for};
 
@@ -22,6 +23,7 @@ pub struct Setup {
     docker: bool,
     unprivileged: bool,
     binary: Option<PathBuf>,
+    caps: Vec<(Resource, u64)>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -78,6 +80,12 @@ impl Setup {
     /// Runs another version, until [`Agent::upgrade`].
     pub fn binary(self, path: impl Into<PathBuf>) -> Setup {
         Setup { binary: Some(path.into()), ..self }
+    }
+
+    /// A limit of the kernel's on the agent, at each start. Its tasks inherit it.
+    pub fn cap(mut self, resource: Resource, most: u64) -> Setup {
+        self.caps.push((resource, most));
+        self
     }
 
     /// Starts the agent, and waits until its API answers and its node is ready.
@@ -189,11 +197,23 @@ impl Agent {
         command
     }
 
+    /// Starts the agent on its data directory, and waits for nothing.
+    #[track_caller]
+    pub fn spawn(&mut self) {
+        assert!(self.child.is_none(), "the agent is running; kill or stop it first");
+        let child = ChildGuard::spawn(&mut self.start_command());
+        for &(resource, most) in &self.setup.caps {
+            let limit = Rlimit { current: Some(most), maximum: Some(most) };
+            // An agent that has already ended needs no cap.
+            let _ = prlimit(Pid::from_raw(child.pid().cast_signed()), resource, limit);
+        }
+        self.child = Some(child);
+    }
+
     /// Starts the agent on its data directory, and waits until its API answers and its node is ready.
     #[track_caller]
     pub fn restart(&mut self) {
-        assert!(self.child.is_none(), "the agent is running; kill or stop it first");
-        self.child = Some(ChildGuard::spawn(&mut self.start_command()));
+        self.spawn();
         self.node_id = wait_for("the agent is ready", || {
             assert!(self.process().exited().is_none(), "the agent ended at its start");
             http::get(&self.address, "/v1/agent/health").ok()?;
@@ -238,7 +258,8 @@ impl Agent {
     fn drain(&mut self) {
         let Some(node) = self.node_id.clone() else { return };
         if self.child.as_mut().is_none_or(|child| child.exited().is_some()) {
-            self.child = Some(ChildGuard::spawn(&mut self.start_command()));
+            self.child = None;
+            self.spawn();
         }
         self.process().signal(Signal::CONT);
         let server = self.server_address();

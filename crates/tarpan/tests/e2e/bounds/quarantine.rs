@@ -1,0 +1,1 @@
+//! A record that brought the agent down is set aside at the next start.

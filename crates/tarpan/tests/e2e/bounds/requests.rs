@@ -1,0 +1,1 @@
+//! Requests that are slow to answer, and callers that hang up.

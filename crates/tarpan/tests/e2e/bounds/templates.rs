@@ -1,0 +1,1 @@
+//! Templates that are slow to render, or look up too much.
