@@ -21,6 +21,8 @@
 //!
 //! `examples/controller.rs` joins all five into a small controller.
 //!
+//! Beside the blocks there is [`Turns`], a semaphore that is fair between keys, for work that tenants share.
+//!
 //! # What they have in common
 //!
 //! - Whoever waits gets an answer, also after a panic in your code or a shutdown.
@@ -38,6 +40,7 @@ mod panic;
 pub mod queues;
 pub mod reactor;
 pub mod supervisor;
+pub mod turns;
 
 pub use backoff::Backoff;
 pub use batcher::{Batch, BatchError, BatchOptions, Batcher, Committer};
@@ -46,3 +49,4 @@ pub use queues::Queues;
 pub use reactor::{Outcome, Reactor, ReconcileError};
 pub use supervisor::{BoxError, Exit, Resource, Supervisor, WorkerError, WorkerReport, WorkerResult, WorkerState};
 pub use tokio_util::sync::CancellationToken;
+pub use turns::{Turn, Turns};

@@ -5,6 +5,7 @@ mod broadcaster;
 mod queues;
 mod reactor;
 mod supervisor;
+mod turns;
 
 use std::time::Duration;
 
