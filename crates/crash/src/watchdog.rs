@@ -1,0 +1,122 @@
+//! Writes down a step that takes much memory or CPU time, for as long as it lasts.
+//!
+//! Invariant: its thread has a timer only while steps are taken, and ends soon after the last.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::steps::SLOTS;
+use crate::{Cause, Suspect, Work, recorder};
+
+const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+const LINGER: Duration = Duration::from_secs(2);
+/// By this much the process must grow within one step, for that step to be suspect.
+const MUCH_MEMORY: u64 = 128 << 20;
+const MUCH_CPU: Duration = Duration::from_secs(5);
+
+/// The thread will look at the steps without being told.
+static IS_AWAKE: AtomicBool = AtomicBool::new(false);
+static HAS_THREAD: Mutex<bool> = Mutex::new(false);
+static WOKEN: Condvar = Condvar::new();
+/// The slot and the serial of the step that had computed for longest at the last look.
+static BUSIEST: (AtomicUsize, AtomicU64) = (AtomicUsize::new(0), AtomicU64::new(0));
+
+pub(crate) fn wake() {
+    if IS_AWAKE.load(SeqCst) || IS_AWAKE.swap(true, SeqCst) {
+        return;
+    }
+    let mut has_thread = HAS_THREAD.lock().unwrap_or_else(PoisonError::into_inner);
+    if *has_thread {
+        WOKEN.notify_one();
+    } else {
+        *has_thread = std::thread::Builder::new().name("watchdog".into()).stack_size(256 << 10).spawn(run).is_ok();
+        // Without a thread, the next step tries again.
+        IS_AWAKE.store(*has_thread, SeqCst);
+    }
+}
+
+/// The work of the step that has computed for longest, if any has been at it for a few looks. Takes no lock.
+pub(crate) fn busiest() -> Option<Work> {
+    Some(SLOTS.get(BUSIEST.0.load(Relaxed))?.read(BUSIEST.1.load(Relaxed))?.0)
+}
+
+fn run() {
+    let (mut seen, mut written) = (Vec::new(), None);
+    loop {
+        std::thread::sleep(BETWEEN_LOOKS);
+        // First, so that a step is either seen by this look or wakes the thread again.
+        IS_AWAKE.store(false, SeqCst);
+        seen = look(&seen);
+        let busiest = seen.iter().filter(|step| !step.taken.cpu.is_zero()).max_by_key(|step| step.taken.cpu);
+        BUSIEST.0.store(busiest.map_or(0, |step| step.slot), Relaxed);
+        BUSIEST.1.store(busiest.map_or(0, |step| step.serial), Relaxed);
+        let suspect = busiest.and_then(|step| Some(Suspect { work: step.work, cause: step.taken.cause()? }));
+        if suspect != written {
+            recorder::note_heavy_step(suspect);
+            written = suspect;
+        }
+        if !seen.is_empty() {
+            IS_AWAKE.store(true, SeqCst);
+            continue;
+        }
+        let has_thread = HAS_THREAD.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut has_thread, wait) = (WOKEN.wait_timeout_while(has_thread, LINGER, |_| !IS_AWAKE.load(SeqCst)))
+            .unwrap_or_else(PoisonError::into_inner);
+        if wait.timed_out() {
+            *has_thread = false;
+            return;
+        }
+    }
+}
+
+struct Seen {
+    slot: usize,
+    serial: u64,
+    work: Work,
+    /// At the first look that found it.
+    began_at: Usage,
+    taken: Usage,
+}
+
+fn look(before: &[Seen]) -> Vec<Seen> {
+    let steps = SLOTS.iter().enumerate().filter_map(|(slot, it)| Some((slot, it.step()?)));
+    let seen = steps.filter_map(|(slot, serial)| {
+        let (work, thread) = SLOTS[slot].read(serial)?;
+        let now = Usage::of(thread)?;
+        let began_at = before.iter().find(|it| (it.slot, it.serial) == (slot, serial)).map_or(now, |it| it.began_at);
+        let taken =
+            Usage { cpu: now.cpu.saturating_sub(began_at.cpu), memory: now.memory.saturating_sub(began_at.memory) };
+        Some(Seen { slot, serial, work, began_at, taken })
+    });
+    seen.collect()
+}
+
+/// The CPU time of one thread, and the resident bytes of the whole process.
+#[derive(Debug, Clone, Copy)]
+struct Usage {
+    cpu: Duration,
+    memory: u64,
+}
+
+impl Usage {
+    fn of(thread: i32) -> Option<Self> {
+        let stat = std::fs::read_to_string(format!("/proc/self/task/{thread}/stat")).ok()?;
+        // Fields are numbered from 1, and the second is the thread's name in parentheses.
+        let field = |number: usize| stat.rsplit_once(") ")?.1.split(' ').nth(number - 3)?.parse::<u64>().ok();
+        let (ticks, pages) = (field(14)? + field(15)?, field(24)?);
+        Some(Self {
+            cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
+            memory: pages * rustix::param::page_size() as u64,
+        })
+    }
+
+    fn cause(self) -> Option<Cause> {
+        if self.memory >= MUCH_MEMORY {
+            Some(Cause::KilledGrowing)
+        } else {
+            (self.cpu >= MUCH_CPU).then_some(Cause::KilledComputing)
+        }
+    }
+}
