@@ -25,7 +25,7 @@ pub struct Settings {
     pub http_address: String,
     /// The node that this agent runs, if it runs one.
     pub node_id: Option<NodeId>,
-    pub node_problem: Option<NodeProblem>,
+    pub node_health: Option<NodeHealth>,
     pub dev_mode: bool,
     pub data_dir: PathBuf,
     pub registries: Option<crate::RegistryStatus>,
@@ -58,7 +58,7 @@ impl Default for Settings {
             datacenter: "dc1".into(),
             http_address: String::new(),
             node_id: None,
-            node_problem: None,
+            node_health: None,
             dev_mode: false,
             data_dir: PathBuf::new(),
             registries: None,
@@ -79,13 +79,18 @@ impl Default for Settings {
     }
 }
 
-/// Says what is wrong with the agent's node, if anything is.
+/// Says how the agent's node is.
 #[derive(Clone)]
-pub struct NodeProblem(pub Arc<dyn Fn() -> Option<String> + Send + Sync>);
+pub struct NodeHealth(pub Arc<dyn Fn() -> NodeFindings + Send + Sync>);
 
-impl std::fmt::Debug for NodeProblem {
+pub struct NodeFindings {
+    pub problem: Option<String>,
+    pub quarantined: Vec<tarpan_model::id::AllocId>,
+}
+
+impl std::fmt::Debug for NodeHealth {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("NodeProblem")
+        f.write_str("NodeHealth")
     }
 }
 

@@ -26,7 +26,7 @@ mod why;
 
 pub use access::{Access, Capability, Level};
 pub use audit::{AuditLog, AuditSettings};
-pub use context::{Context, InvalidHeader, NodeProblem, Pages, Role, Settings};
+pub use context::{Context, InvalidHeader, NodeFindings, NodeHealth, Pages, Role, Settings};
 pub use route::{Route, Verb, routes};
 pub use routes::RegistryStatus;
 pub use snapshot_schedule::{SnapshotSchedule, SnapshotSettings};

@@ -14,6 +14,7 @@ mod metrics;
 mod nodes;
 mod office;
 mod planner;
+mod quarantine;
 mod scope;
 mod settings;
 mod shell;

@@ -131,6 +131,7 @@ impl Control {
         for command in staged {
             command.durable().await?;
         }
+        crate::quarantine::set_aside(store, &settings.suspects).await?;
         let back_by = self.0.time.attended() + settings.patience().failover;
         roster.expect(&store.snapshot(), back_by);
         self.0.strangers.clear();

@@ -11,12 +11,13 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use tarpan_crash::{Step, Work, in_steps};
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
 use tarpan_model::id::EvalId;
 use tarpan_scheduler::Scheduler;
 use tarpan_state::{
     Refusal, Table, Topic,
-    command::{EvalRequest, FailEval, Transitions},
+    command::{EvalRequest, FailEval, SkipQuarantined, Transitions},
 };
 use tarpan_store::{Staged, Store, SubmitError};
 use tokio::{sync::Mutex, time::Instant};
@@ -91,10 +92,17 @@ impl Planner {
             let reading = self.time.read().await?;
             let view = self.store.head().await;
             let Some(eval) = turn.evaluation(&view) else { return Ok(None) };
+            if view.quarantine_of(&eval.job_key).is_some() {
+                return self.store.stage(SkipQuarantined(eval.job_key.clone())).await.map(Some);
+            }
+            let work = Work::Planning { eval: id, index: view.index() };
             let now = view.clock().anchor.time(&reading);
             let Desk { scheduler, rng } = &mut *desk;
             let began = Instant::now();
-            let Ok(plan) = catch_unwind(AssertUnwindSafe(|| scheduler.plan(&view, eval, now, rng))) else {
+            let Ok(plan) = catch_unwind(AssertUnwindSafe(|| {
+                let _step = Step::of(work);
+                scheduler.plan(&view, eval, now, rng)
+            })) else {
                 *scheduler = Scheduler::default();
                 failure = Some("the scheduler panicked; the server's log has the details".to_owned());
                 break;
@@ -104,7 +112,7 @@ impl Planner {
                 return Ok(None);
             }
             let placements = plan.placements.len() as u64;
-            let Ok(staged) = AssertUnwindSafe(self.store.stage(plan)).catch_unwind().await else {
+            let Ok(staged) = AssertUnwindSafe(in_steps(work, || self.store.stage(plan))).catch_unwind().await else {
                 failure = Some("writing the plan panicked; the server's log has the details".to_owned());
                 break;
             };

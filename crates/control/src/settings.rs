@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use tarpan_crash::Suspects;
 use tarpan_model::{scheduling::SchedulerConfig, time::Nanos};
 use tarpan_state::command::Retention;
 
@@ -23,6 +24,7 @@ pub struct ControlSettings {
     /// A secret that the stored keys are encrypted with.
     pub key_file: Option<PathBuf>,
     pub access: AccessSettings,
+    pub suspects: Suspects,
 }
 
 impl ControlSettings {
@@ -53,6 +55,7 @@ impl Default for ControlSettings {
             scheduler: SchedulerConfig::default(),
             key_file: None,
             access: AccessSettings::default(),
+            suspects: Suspects::default(),
         }
     }
 }

@@ -307,6 +307,12 @@ pub struct Observed {
     pub dependencies: Option<Box<ServiceDependencies>>,
 }
 
+impl Observed {
+    pub fn is_quarantined(&self) -> bool {
+        self.tasks.iter().any(|task| task.quarantined)
+    }
+}
+
 /// All that a node has to say about one allocation. A newer report replaces an older one whole.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

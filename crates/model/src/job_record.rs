@@ -11,6 +11,7 @@ use crate::{
     id::{AllocId, EvalId, GroupName, JobKey},
     is_default,
     job::{Job, Object},
+    quarantine::Quarantine,
     restart::Halt,
     time::Timestamp,
 };
@@ -41,6 +42,8 @@ pub struct JobRecord {
     pub restart_halts: BTreeMap<GroupName, Halt>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Arc<JobRecovery>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quarantine: Option<Arc<Quarantine>>,
     pub modify_index: Index,
 }
 

@@ -24,6 +24,7 @@ pub mod keyring;
 pub mod node;
 pub mod placement;
 pub mod pool;
+pub mod quarantine;
 pub mod resources;
 pub mod restart;
 pub mod scheduling;

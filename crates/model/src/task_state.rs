@@ -19,6 +19,9 @@ pub struct TaskState {
     /// It failed only because its node could not start it, and another node may.
     #[serde(skip_serializing_if = "is_default")]
     pub displaced: bool,
+    /// Its allocation brought the node's agent down, and has been set aside.
+    #[serde(skip_serializing_if = "is_default")]
+    pub quarantined: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub restarts: u32,
     #[serde(skip_serializing_if = "is_default")]

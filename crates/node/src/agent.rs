@@ -51,8 +51,8 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
         bridge: config.bridge.clone(),
     });
     let (uplink, committer) = Uplink::new(&config.state_dir);
-    let files = FileWatch::default();
-    let node = Arc::new(Node { machine, drivers, uplink, roster: Roster::new(), disk: Disk::new(), files });
+    let (files, roster) = (FileWatch::default(), Roster::new(config));
+    let node = Arc::new(Node { machine, drivers, uplink, roster, disk: Disk::new(), files });
     if let Some(server) = &node.config().name_server {
         server.admit(crate::TaskAddresses(Arc::downgrade(&node)));
     }

@@ -80,6 +80,7 @@ pub struct NodeConfig {
     pub name_server: Option<std::sync::Arc<dyn crate::NameServer>>,
     /// Where the node says what is wrong with it.
     pub health: crate::NodeHealth,
+    pub suspects: tarpan_crash::Suspects,
     /// Stopping the node stops its tasks and removes all that they left.
     pub throw_away: bool,
 }
@@ -148,6 +149,7 @@ impl NodeConfig {
             consul: None,
             name_server: None,
             health: crate::NodeHealth::default(),
+            suspects: tarpan_crash::Suspects::default(),
             throw_away: false,
         }
     }

@@ -1,9 +1,10 @@
 //! What is wrong with a node, for its agent's health check.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tarpan_model::id::AllocId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Cause {
@@ -17,20 +18,37 @@ pub(crate) enum Cause {
 
 /// Clones share the problems.
 #[derive(Debug, Clone, Default)]
-pub struct NodeHealth(Arc<Mutex<BTreeMap<Cause, String>>>);
+pub struct NodeHealth {
+    problems: Arc<Mutex<BTreeMap<Cause, String>>>,
+    quarantined: Arc<Mutex<BTreeSet<AllocId>>>,
+}
 
 impl NodeHealth {
     /// `None` says that the cause is gone.
     pub(crate) fn set(&self, cause: Cause, problem: Option<String>) {
-        let mut problems = self.0.lock();
+        let mut problems = self.problems.lock();
         match problem {
             Some(problem) => problems.insert(cause, problem),
             None => problems.remove(&cause),
         };
     }
 
+    pub(crate) fn set_quarantined(&self, id: AllocId, is_quarantined: bool) {
+        let mut all = self.quarantined.lock();
+        if is_quarantined {
+            all.insert(id);
+        } else {
+            all.remove(&id);
+        }
+    }
+
+    /// The allocations that have been set aside, until they are collected. The node is well all the same.
+    pub fn quarantined(&self) -> Vec<AllocId> {
+        self.quarantined.lock().iter().copied().collect()
+    }
+
     /// `None` while the node is well.
     pub fn problem(&self) -> Option<String> {
-        self.0.lock().values().cloned().reduce(|all, next| format!("{all}; {next}"))
+        self.problems.lock().values().cloned().reduce(|all, next| format!("{all}; {next}"))
     }
 }

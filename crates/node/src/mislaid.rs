@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tarpan_crash::{Work, in_steps};
 use tarpan_drivers::TaskId;
 use tarpan_model::id::AllocId;
 use tokio::sync::watch;
@@ -59,6 +60,10 @@ impl Mislaid {
 /// Stops and removes those that the servers do not know. The others have been salvaged as they arrived.
 pub(crate) async fn clear_up(node: Arc<Node>) {
     let (mislaid, fitness) = (&node.roster.mislaid, &node.machine.fitness);
+    if !node.roster.quarantine.is_empty() {
+        node.uplink.until_up().await;
+        node.roster.quarantine.clear_up(node.config());
+    }
     let Some(ids) = mislaid.at_start.get().filter(|ids| !ids.is_empty()) else { return };
     node.uplink.until_up().await;
     mislaid.undecided.lock().clear();
@@ -93,7 +98,8 @@ async fn remove(node: &Node, ids: Vec<AllocId>) {
     for id in ids.into_iter().filter(|id| node.roster.get(*id).is_none()) {
         let (dir, journal) = (AllocDir::new(&node.config().alloc_dir, id), Journal::of(&node.machine, id, false));
         let network = node.drivers.networks().destroy(&id.to_string()).await.map_err(std::io::Error::other);
-        if let Err(error) = slowly(move || dir.remove().and_then(|()| journal.remove())).await.and(network) {
+        let removed = in_steps(Work::Allocation(id), || slowly(move || dir.remove().and_then(|()| journal.remove())));
+        if let Err(error) = removed.await.and(network) {
             tracing::warn!(alloc = %id, %error, "cannot remove all of an allocation that the servers do not know");
         }
     }

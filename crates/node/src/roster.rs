@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tarpan_crash::{Step, Work, in_steps};
 use tarpan_drivers::TaskId;
 use tarpan_kit::{Exit, Supervisor};
 use tarpan_model::alloc::{Allocation, ClientStatus};
@@ -15,9 +16,9 @@ use tarpan_model::time::Timestamp;
 use tokio::sync::Notify;
 
 use crate::agent::Node;
-use crate::alloc::{self, AllocState, Cell, Journal, Plan};
+use crate::alloc::{self, AllocState, Cell, Journal, Plan, Quarantine};
 use crate::mislaid::Mislaid;
-use crate::{NodeError, artifact};
+use crate::{NodeConfig, NodeError, artifact};
 
 pub(crate) struct Roster {
     cells: Mutex<BTreeMap<AllocId, Arc<Cell>>>,
@@ -25,6 +26,7 @@ pub(crate) struct Roster {
     /// An allocation has finished, and the servers know.
     pub finished: Notify,
     pub mislaid: Mislaid,
+    pub quarantine: Quarantine,
     removed: Notify,
 }
 
@@ -36,12 +38,13 @@ pub(crate) struct Changes {
 }
 
 impl Roster {
-    pub fn new() -> Self {
+    pub fn new(config: &NodeConfig) -> Self {
         Self {
             cells: Mutex::default(),
             workers: Supervisor::new("allocations"),
             finished: Notify::new(),
             mislaid: Mislaid::default(),
+            quarantine: Quarantine::new(config),
             removed: Notify::new(),
         }
     }
@@ -125,6 +128,7 @@ pub(crate) fn apply(node: &Arc<Node>, Changes { allocs, forgotten }: Changes) {
     }
     for (alloc, seen_before) in allocs {
         let id = alloc.id;
+        let _step = Step::of(Work::Allocation(id));
         let reported = node.roster.get(id).is_none().then(|| alloc.observed.clone());
         let traces = reported.filter(|it| node.roster.mislaid.contains(id) || alloc::salvage::has_begun(it));
         match (Plan::new(alloc), node.roster.get(id)) {
@@ -160,7 +164,9 @@ fn enlist(node: &Node, state: AllocState) -> Arc<Cell> {
 }
 
 fn enlist_with(node: &Node, state: AllocState, journal: Journal) -> Arc<Cell> {
-    let cell = Arc::new(Cell::new(node.machine.clone(), state, journal));
+    let _step = Step::of(Work::Allocation(state.plan.id));
+    let make = |state| Cell::new(node.machine.clone(), state, journal);
+    let cell = Arc::new(node.roster.quarantine.screen(node.config(), state, make));
     node.roster.cells.lock().insert(cell.id, cell.clone());
     cell
 }
@@ -171,7 +177,8 @@ fn launch(node: &Arc<Node>, cell: Arc<Cell>) {
     let _ = node.roster.workers.start(cell.id, move |cancel| {
         let (node, cell) = (shared.clone(), cell.clone());
         async move {
-            Ok(cancel.run_until_cancelled(alloc::run(node, cell)).await.map_or(Exit::Stopped, |()| Exit::Finished))
+            let running = in_steps(Work::Allocation(cell.id), || alloc::run(node, cell));
+            Ok(cancel.run_until_cancelled(running).await.map_or(Exit::Stopped, |()| Exit::Finished))
         }
     });
 }

@@ -61,6 +61,13 @@ pub struct RoleHealth {
     pub message: String,
 }
 
+impl RoleHealth {
+    /// Adds to the message, and leaves the verdict.
+    pub fn note(&mut self, note: String) {
+        self.message = if self.message == "ok" { note } else { format!("{}; {note}", self.message) };
+    }
+}
+
 /// `GET /v1/agent/link`: where nodes connect.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]

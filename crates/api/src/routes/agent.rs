@@ -161,7 +161,7 @@ pub async fn health(request: Request) -> Result<Reply> {
         };
     }
     if is_asked("client") {
-        let problem = request.settings().node_problem.as_ref().and_then(|problem| problem.0());
+        let problem = request.settings().node_health.as_ref().and_then(|node| node.0().problem);
         health.client = match (request.settings().node_id, request.snapshot()) {
             (None, _) => request.params.text("type").map(|_| verdict(Some("this agent runs no node".into()))),
             (Some(_), _) if problem.is_some() => Some(verdict(problem)),
@@ -175,6 +175,7 @@ pub async fn health(request: Request) -> Result<Reply> {
         };
     }
     super::certificates::add_to(&mut health, &request.settings().certificates(), std::time::SystemTime::now());
+    super::quarantine::add_to(&mut health, request.settings(), request.snapshot().ok().as_deref());
     let is_well = health.server.iter().chain(&health.client).all(|role| role.ok);
     let status = if is_well { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
     Ok(Reply { status, ..Reply::json(&health)? })

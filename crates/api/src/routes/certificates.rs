@@ -9,8 +9,7 @@ use tarpan_wire::agent::Health;
 pub(super) fn add_to(health: &mut Health, certificates: &[Validity], now: SystemTime) {
     for certificate in certificates.iter().filter(|it| it.standing(now) != Standing::Valid) {
         for role in health.server.iter_mut().chain(&mut health.client) {
-            let note = certificate.describe(now);
-            role.message = if role.message == "ok" { note } else { format!("{}; {note}", role.message) };
+            role.note(certificate.describe(now));
             role.ok &= certificate.standing(now) != Standing::Invalid;
         }
     }

@@ -17,6 +17,7 @@ mod nodes;
 mod operator;
 mod overview;
 mod pools;
+mod quarantine;
 mod recovery;
 mod registries;
 mod resources;

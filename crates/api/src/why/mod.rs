@@ -3,6 +3,7 @@
 //! Invariant: every finding is drawn from stored records, and has a remedy. Does no I/O and reads no clock.
 
 mod placement;
+mod quarantine;
 mod recovery;
 mod restarts;
 mod rollout;
@@ -20,6 +21,7 @@ use tarpan_model::{
     job::Job,
     job_record::JobStatus,
     node::Node,
+    quarantine::Quarantine,
     restart::Halt,
     time::{Nanos, Timestamp},
 };
@@ -50,12 +52,15 @@ pub(crate) struct Situation {
     pub unsettled: Option<tarpan_wire::recovery::UnsettledJob>,
     /// A recovery waits for the nodes.
     pub is_gathering: bool,
+    /// The job itself, or else a launch of it, if it is in quarantine.
+    pub quarantine: Option<(JobId, Arc<Quarantine>)>,
     pub now: Timestamp,
 }
 
 pub(crate) fn explain(situation: &Situation) -> Why {
     let mut findings = Findings::default();
     let job = &situation.job;
+    quarantine::find(situation, &mut findings);
     if job.stop {
         let remedy = format!("Start it again with `tarpan job start {}`.", job.id);
         findings.of_job("stopped", "The job was stopped.".into(), remedy);

@@ -28,7 +28,7 @@ pub(super) fn find(situation: &Situation, findings: &mut Findings) {
     let Some(latest) = judged.max_by_key(|eval| (eval.status == EvalStatus::Blocked, eval.modify_index)) else {
         return;
     };
-    if latest.status == EvalStatus::Failed {
+    if latest.status == EvalStatus::Failed && situation.quarantine.is_none() {
         let message = format!("The scheduler failed on the job: {}", quoted(&latest.description));
         findings.of_job("scheduler-failed", message, format!("Try again with `tarpan job eval {}`.", job.id));
     }

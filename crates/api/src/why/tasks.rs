@@ -112,6 +112,10 @@ fn trouble(situation: &Situation, alloc: &Allocation, task: &TaskState) -> Optio
     }
     let name = &task.name;
     let status = format!("see `tarpan alloc status {}`", alloc.id.short());
+    if let Some(event) = latest([task].into_iter(), Event::RestoreFailed).filter(|_| task.quarantined) {
+        let remedy = "Look in that agent's log for what happened, and change the job.";
+        return Some(("quarantined", quoted(&event.message), remedy.into()));
+    }
     let is_last = |event| task.events.last().is_some_and(|last| std::ptr::eq(last, event));
     task.events.iter().rev().find_map(|event| {
         let said = quoted(&event.message);

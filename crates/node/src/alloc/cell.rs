@@ -95,6 +95,12 @@ impl Cell {
         self.write(&mut self.inner.lock())
     }
 
+    /// Saves a state that was changed before it was given to [`Self::new`].
+    pub fn save_anew(&self) -> io::Result<()> {
+        self.inner.lock().unsaved = true;
+        self.save()
+    }
+
     /// Makes sure that the present state outlasts a power cut.
     pub async fn sync(self: &Arc<Self>) -> io::Result<()> {
         let cell = self.clone();

@@ -39,6 +39,7 @@ pub(crate) async fn run(node: Arc<Node>, cell: Arc<Cell>) {
     if let Err(error) = slowly(move || remove_tree(dir.path())).await.and(cell.destroy()) {
         tracing::warn!(dir = %cell.dir.path().display(), %error, "cannot remove all of a finished allocation");
     }
+    node.config().health.set_quarantined(cell.id, false);
     node.roster.remove(cell.id);
 }
 

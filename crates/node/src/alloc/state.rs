@@ -138,6 +138,10 @@ impl AllocState {
         self.progress.ending.is_some()
     }
 
+    pub fn is_quarantined(&self) -> bool {
+        self.progress.tasks.iter().any(|task| task.state.quarantined)
+    }
+
     pub fn is_released(&self) -> bool {
         self.progress.stage == Stage::Released
     }

@@ -47,7 +47,7 @@ impl Disk {
 
 /// Runs file work that may take long, on a thread of its own.
 pub(crate) async fn slowly<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+    tokio::task::spawn_blocking(tarpan_crash::carry(work)).await.map_err(io::Error::other)?
 }
 
 /// Writes a file that only the agent may read, whole or not at all, and syncs it.

@@ -88,6 +88,9 @@ impl Runner<'_> {
     /// Takes up a task that an earlier agent started. What fails here must not harm it.
     pub(super) async fn adopt(&self, started: Started) -> Launched {
         let state = self.cell.state();
+        if state.is_quarantined() {
+            return Launched { started, env: Env::default(), templates: None };
+        }
         let mut env = Env::of_task(&self.node.machine, &state, state.plan.task(self.number));
         self.recall_identity(state.plan.task(self.number), &mut env).await;
         let complain = |failure: Failure| self.note(failure.kind, failure.message);

@@ -26,6 +26,7 @@ pub struct EvalRequest {
     pub deployment_id: Option<DeploymentId>,
 }
 
+/// It also takes the job out of quarantine.
 #[derive(Debug, Clone)]
 pub struct EvaluateJob {
     pub key: JobKey,
@@ -46,6 +47,7 @@ impl Command for EvaluateJob {
         for id in failed.filter(|_| self.force_reschedule).map(|alloc| alloc.id).collect::<Vec<_>>() {
             txn.transition(id, Transition { force_reschedule: Some(true), ..Transition::default() });
         }
+        txn.set_quarantine(&self.key, None);
         match txn.evaluate(&job, Trigger::JobRegister, None) {
             Some(id) => Ok(id),
             None => refuse!("can't evaluate a periodic or parameterized job: only its children are scheduled"),

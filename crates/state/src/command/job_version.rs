@@ -149,6 +149,7 @@ impl Txn<'_> {
         let mut record = entry.and_then(|entry| entry.record()).map(|row| JobRecord::clone(row)).unwrap_or_default();
         (record.key, record.revision) = (key.clone(), self.index());
         record.restart_halts.clear();
+        record.quarantine = None;
         // No history has run this version.
         record.edit_recovery(|recovery| recovery.hold = None);
         // Launches that a stopped job or an earlier schedule would have made are not caught up on.

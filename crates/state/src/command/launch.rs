@@ -50,6 +50,9 @@ impl Command for LaunchOnSchedule {
             new.launched_for.push(due);
         }
         txn.put_job_record(new);
+        if txn.quarantined_launch(&parent).is_some() {
+            return Ok(None);
+        }
         let mut second = self.time.unix_seconds();
         let namesake = txn.job(&JobKey::new(parent.namespace.clone(), periodic_id(&parent, second)));
         if namesake.is_some_and(|job| txn.clock().has_stepped_since(job.create_index)) {

@@ -38,7 +38,11 @@ impl Command for ReportAllocs {
                 _ => None,
             };
             txn.note_restart(&old, &new);
+            let is_newly_quarantined = new.observed.is_quarantined() && !old.observed.is_quarantined();
             txn.put_reported_alloc(new);
+            if is_newly_quarantined {
+                txn.note_quarantined(&old);
+            }
             if let Some(trigger) = trigger {
                 let job = old.job_key.clone();
                 txn.request_eval(EvalRequest { job, trigger, node_id: Some(self.node), deployment_id: None });

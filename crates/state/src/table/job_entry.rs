@@ -143,6 +143,7 @@ impl JobEntry {
             _ if self.live_allocs > 0 => JobStatus::Running,
             None => JobStatus::Dead,
             Some(job) if job.stop => JobStatus::Dead,
+            Some(_) if self.record.as_ref().is_some_and(|record| record.quarantine.is_some()) => JobStatus::Pending,
             Some(_) if self.hold() == Some(JobHold::Unknown) => JobStatus::Dead,
             Some(_) if self.waits_for_release() => JobStatus::Pending,
             Some(job) if job.is_parent() || job.kind == JobType::System => JobStatus::Running,

@@ -8,6 +8,7 @@ use tarpan_model::{
     id::{JobKey, Namespace},
     job::Job,
     job_record::{JobRecord, JobVersion},
+    quarantine::Quarantine,
 };
 
 use super::{JobEntry, set_member};
@@ -17,6 +18,7 @@ use crate::{Snapshot, Topic, Touched};
 pub(crate) struct Jobs {
     entries: OrdMap<JobKey, Arc<JobEntry>>,
     recovering: OrdSet<JobKey>,
+    quarantined: OrdSet<JobKey>,
     // Of jobs that are not stopped:
     per_node: OrdSet<JobKey>,
     scheduled: OrdSet<JobKey>,
@@ -79,6 +81,21 @@ impl Snapshot {
         self.jobs.recovering.iter().filter_map(|key| self.job_entry(key))
     }
 
+    pub fn quarantine_of(&self, key: &JobKey) -> Option<&Arc<Quarantine>> {
+        self.job_entry(self.jobs.quarantined.get(key)?)?.record()?.quarantine.as_ref()
+    }
+
+    pub fn quarantined_jobs(&self) -> impl Iterator<Item = (&JobKey, &Arc<Quarantine>)> {
+        self.jobs.quarantined.iter().filter_map(|key| Some((key, self.quarantine_of(key)?)))
+    }
+
+    /// A launch of this version of a periodic job that is in quarantine. The next would be just like it.
+    pub fn quarantined_launch(&self, parent: &Job) -> Option<&Arc<Job>> {
+        let jobs = self.entries_of(&self.jobs.quarantined, &parent.namespace).filter_map(JobEntry::job);
+        let mut launches = jobs.filter(|job| parent.periodic.is_some() && job.parent_id == parent.id);
+        launches.find(|job| job.create_index > parent.job_modify_index)
+    }
+
     /// The periodic jobs of a namespace whose schedule is in force.
     pub fn scheduled_jobs(&self, namespace: &Namespace) -> impl Iterator<Item = &JobEntry> + use<'_> {
         self.entries_of(&self.jobs.scheduled, namespace)
@@ -109,6 +126,7 @@ impl Snapshot {
         if set_member(&mut self.jobs.recovering, key, row.as_ref().is_some_and(|row| row.recovery.is_some())) {
             touched.mark(Topic::Recovery);
         }
+        set_member(&mut self.jobs.quarantined, key, row.as_ref().is_some_and(|row| row.quarantine.is_some()));
         self.edit_job(key, touched, |entry| entry.record = row);
         let job = self.job(key).filter(|job| !job.stop).cloned();
         let is = |test: fn(&Job) -> bool| job.as_deref().is_some_and(test);

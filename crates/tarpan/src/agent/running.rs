@@ -11,9 +11,10 @@ use anyhow::{Context, Result};
 use futures_util::future::{join_all, select_all};
 use futures_util::{FutureExt, TryFutureExt};
 use tarpan_addons::Addons;
-use tarpan_api::{AuditLog, Connections, Role};
+use tarpan_api::{AuditLog, Connections, NodeFindings, NodeHealth, Role};
 use tarpan_config::{Config, Endpoint, ServerConfig};
 use tarpan_control::{Control, ControlSettings};
+use tarpan_crash::{Recorder, Suspects};
 use tarpan_discovery::{dns::Source, registry::Registries};
 use tarpan_kit::{BoxError, CancellationToken, Supervisor};
 use tarpan_link::Dialer;
@@ -63,6 +64,8 @@ pub struct Agent {
     registries: Registries,
     /// Its cluster ends with it, which one on etcd never does.
     throw_away: bool,
+    suspects: Suspects,
+    _recorder: Option<Recorder>,
     /// Last, so that it is let go of after all that uses it.
     _data_dir: DataDir,
 }
@@ -72,6 +75,12 @@ impl Agent {
     pub async fn start(config: &mut Config, nodes: Vec<NodeConfig>) -> Result<Agent> {
         tarpan_drivers::raise_open_file_limit();
         let data_dir = DataDir::open(&config.data_dir, config.throw_away)?;
+        // A throw-away agent has no next start.
+        let suspects =
+            if config.throw_away { Suspects::default() } else { Suspects::in_folder(config.data_dir.join("crashes")) };
+        // A full disk must not keep the agent from adopting its tasks.
+        let recorder = Recorder::start(&suspects)
+            .inspect_err(|error| tracing::warn!(%error, "cannot record what brings this agent down, should anything"));
         // Ports come first: a clash is the likeliest failure, and early callers wait in the kernel's queue.
         let http = listen(&mut config.http, "ports.http")?;
         let rpc = if config.server.is_some() { listen(&mut config.rpc, "ports.rpc")? } else { Vec::new() };
@@ -87,6 +96,8 @@ impl Agent {
             storage: Layer::new("storage"),
             registries: Registries::new(config.server.as_ref().map_or(&[], |server| &server.registries))?,
             throw_away: config.throw_away && config.server.as_ref().is_none_or(|server| server.etcd.is_none()),
+            suspects,
+            _recorder: recorder.ok(),
             _data_dir: data_dir,
         };
         match agent.start_parts(config, nodes, http, rpc).await {
@@ -116,7 +127,9 @@ impl Agent {
         };
         settings.admission.region = Some(config.region.clone());
         let node_health = nodes.first().map(|node| node.health.clone());
-        settings.node_problem = node_health.map(|health| tarpan_api::NodeProblem(Arc::new(move || health.problem())));
+        settings.node_health = node_health.map(|health| {
+            NodeHealth(Arc::new(move || NodeFindings { problem: health.problem(), quarantined: health.quarantined() }))
+        });
         let registries = self.registries.clone();
         settings.registries = Some(tarpan_api::RegistryStatus(Arc::new(move |shown| registries.status(shown))));
         let (api, servers) = match &config.server {
@@ -156,6 +169,7 @@ impl Agent {
                     region: config.region.clone(),
                     http_addr: config.http.advertised(),
                     http_tls: self.tls.api().is_some(),
+                    suspects: self.suspects.clone(),
                     ..node
                 },
                 servers.clone(),
@@ -171,9 +185,9 @@ impl Agent {
             self.storage.start("etcd", |cancel| membership.run(cancel))?;
         }
         self.storage.start("store", |cancel| writer.run(cancel))?;
-        let control =
-            Control::start(store.clone(), ControlSettings { region: config.region.clone(), ..server.control.clone() })
-                .await?;
+        let (region, suspects) = (config.region.clone(), self.suspects.clone());
+        let settings = ControlSettings { region, suspects, ..server.control.clone() };
+        let control = Control::start(store.clone(), settings).await?;
         let (leader, mut workers) = (control.clone(), self.registries.workers());
         workers.push(addons.worker(control.clone()));
         self.services.start("leader", |cancel| async move { leader.run_with(workers, cancel).await })?;

@@ -173,6 +173,7 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
         Some((entry.job()?.id.clone(), entry.status()))
     });
     let reverted = entry.deployments().rfind(|it| version.auto_reverted && it.job_version < job.version);
+    let suspect = state.quarantined_launch(job).unwrap_or(job);
     explain(&Situation {
         job: job.clone(),
         status: entry.status(),
@@ -185,6 +186,7 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
         restart_halts: entry.record().map(|record| record.restart_halts.clone()).unwrap_or_default(),
         next_launch: super::plan::next_launch(job, now),
         unsettled: crate::routes::recovery::unsettled(entry),
+        quarantine: state.quarantine_of(&suspect.key()).map(|it| (suspect.id.clone(), it.clone())),
         is_gathering: state.is_gathering(),
         scheduler_paused: state.scheduler_config().paused,
         now,

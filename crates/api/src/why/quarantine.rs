@@ -1,0 +1,15 @@
+//! What has been set aside because it brought an agent down.
+
+use super::{Findings, Situation, quoted};
+
+pub(super) fn find(situation: &Situation, findings: &mut Findings) {
+    let Some((id, quarantine)) = &situation.quarantine else { return };
+    let (reason, own_id) = (quoted(&quarantine.reason), &situation.job.id);
+    let message = if id == own_id {
+        format!("The job is in quarantine, and nothing of it is placed or replaced: {reason}")
+    } else {
+        format!("Nothing is launched while launch {id:?} is in quarantine: {reason}")
+    };
+    let remedy = format!("Change the job, or stop {id:?}. To try it again as it is, run `tarpan job eval {id}`.");
+    findings.of_job("quarantined", message, remedy);
+}

@@ -1,0 +1,91 @@
+//! Setting aside a job that brought an agent down, and taking it back.
+//!
+//! Invariant: a job in quarantine keeps its allocations, is not collected, and can be stopped, purged or changed.
+
+use std::sync::Arc;
+
+use tarpan_model::{
+    Index,
+    alloc::Allocation,
+    eval::{EvalStatus, Evaluation},
+    id::{EvalId, JobKey},
+    job_record::JobRecord,
+    quarantine::Quarantine,
+};
+
+use crate::{Command, Refusal, Txn};
+
+/// Planning this evaluation from the state at `index` brought a server down. Answers with the job, unless that has
+/// changed or another server has planned it since.
+#[derive(Debug, Clone)]
+pub struct QuarantineJob {
+    pub eval: EvalId,
+    pub index: Index,
+    pub reason: String,
+}
+
+impl Command for QuarantineJob {
+    type Output = Option<JobKey>;
+    const CAUSE: &str = "EvaluationUpdated";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<Option<JobKey>, Refusal> {
+        let is_open = |eval: &&Arc<Evaluation>| !eval.status.is_terminal() && eval.snapshot_index <= self.index;
+        let Some(key) = txn.eval(self.eval).filter(is_open).map(|eval| eval.job_key.clone()) else { return Ok(None) };
+        if txn.job(&key).is_some_and(|job| job.job_modify_index > self.index) {
+            return Ok(None);
+        }
+        txn.quarantine(&key, self.reason);
+        Ok(Some(key))
+    }
+}
+
+/// Closes the open evaluations of a job in quarantine, in place of planning them.
+#[derive(Debug, Clone)]
+pub struct SkipQuarantined(pub JobKey);
+
+impl Command for SkipQuarantined {
+    type Output = ();
+    const CAUSE: &str = "EvaluationUpdated";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        if let Some(quarantine) = txn.quarantine_of(&self.0).cloned() {
+            txn.fail_open_evals(&self.0, &quarantine.reason);
+        }
+        Ok(())
+    }
+}
+
+impl Txn<'_> {
+    /// A purged job has no record to mark, and loses only its evaluations.
+    fn quarantine(&mut self, key: &JobKey, reason: String) {
+        self.fail_open_evals(key, &reason);
+        self.set_quarantine(key, Some(Quarantine { reason }));
+    }
+
+    fn fail_open_evals(&mut self, key: &JobKey, reason: &str) {
+        let open: Vec<_> = self.job_entry(key).into_iter().flat_map(|entry| entry.open_evals()).cloned().collect();
+        for eval in open {
+            let description = format!("the job is in quarantine: {reason}");
+            self.put_eval(Evaluation { status: EvalStatus::Failed, description, ..Evaluation::clone(&eval) });
+        }
+    }
+
+    pub(super) fn set_quarantine(&mut self, key: &JobKey, quarantine: Option<Quarantine>) {
+        let (record, quarantine) = (self.job_entry(key).and_then(|entry| entry.record()), quarantine.map(Arc::new));
+        if let Some(record) = record.filter(|record| record.quarantine != quarantine) {
+            self.put_job_record(JobRecord { quarantine, ..JobRecord::clone(record) });
+        }
+    }
+
+    /// One allocation that a node has set aside may be that node's fault, and is replaced like any that failed. With
+    /// a second of the same version the job is to blame, and must not go on to further nodes.
+    pub(super) fn note_quarantined(&mut self, alloc: &Allocation) {
+        let key = &alloc.job_key;
+        let is_current = self.job(key).is_some_and(|job| job.job_modify_index == alloc.job_revision);
+        let is_alike = |it: &&Arc<Allocation>| it.id != alloc.id && it.job_revision == alloc.job_revision;
+        let earlier = self.allocs_of(key).filter(is_alike).find(|it| it.observed.is_quarantined()).map(|it| it.id);
+        if let Some(earlier) = earlier.filter(|_| is_current) {
+            self.quarantine(key, format!("allocations {earlier} and {} each brought a node's agent down", alloc.id));
+        }
+    }
+}
