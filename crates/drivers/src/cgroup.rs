@@ -1,25 +1,39 @@
 //! One control group per process task, on cgroup version 1 or 2: its limits, its members and its figures.
 //!
-//! Invariant: only groups below `tarpan` are ever changed or removed.
+//! The group is `tarpan/@ENVIRONMENT/TASK`, and each of the three levels has a limit on processes. On version 1 only the
+//! hierarchy of `pids` has the level in the middle.
+//!
+//! Invariant: only `tarpan` and the groups below it are ever changed or removed.
 
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, AtFlags, unlinkat};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-use crate::{Resources, TaskId, Usage, procfs};
+use crate::task::safe_name;
+use crate::{ProcessLimits, Resources, Step, TaskId, Usage, Walk, procfs};
 
 const PARENT: &str = "tarpan";
+/// Begins the name of an environment's group, and of no task's.
+const ENVIRONMENT_MARK: char = '@';
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cgroup {
-    V1 { memory: PathBuf, cpu: Option<PathBuf>, cpuacct: Option<PathBuf>, cpuset: Option<PathBuf> },
+    V1 {
+        memory: PathBuf,
+        cpu: Option<PathBuf>,
+        cpuacct: Option<PathBuf>,
+        cpuset: Option<PathBuf>,
+        #[serde(default)]
+        pids: Option<PathBuf>,
+    },
     V2(PathBuf),
 }
 
@@ -50,7 +64,15 @@ impl Cgroup {
         };
         let v1 = |controller| find("cgroup", controller);
         match v1("memory") {
-            Some(memory) => Some(Self::V1 { memory, cpu: v1("cpu"), cpuacct: v1("cpuacct"), cpuset: v1("cpuset") }),
+            Some(memory) => {
+                let [cpu, cpuacct, cpuset]: [Option<PathBuf>; 3] = ["cpu", "cpuacct", "cpuset"].map(v1);
+                // Its groups lie a level deeper, so it needs a hierarchy of its own.
+                let is_apart = |pids: &PathBuf| {
+                    [&cpu, &cpuacct, &cpuset].into_iter().flatten().chain([&memory]).all(|other| other != pids)
+                };
+                let pids = v1("pids").filter(is_apart);
+                Some(Self::V1 { memory, cpu, cpuacct, cpuset, pids })
+            }
             None => find("cgroup2", "rw").map(Self::V2),
         }
     }
@@ -64,25 +86,66 @@ impl Cgroup {
         }
     }
 
+    /// Whether the groups of tasks have a limit on processes.
+    pub fn limits_processes() -> bool {
+        match &*ROOT {
+            Some(Self::V1 { pids, .. }) => pids.is_some(),
+            Some(Self::V2(root)) => root.join(PARENT).join("pids.max").exists(),
+            None => false,
+        }
+    }
+
     /// Where a task's group is to be.
-    pub fn for_task(id: &TaskId, resources: &Resources) -> Option<Self> {
+    pub fn for_task(node_id: &str, environment: &str, id: &TaskId, resources: &Resources) -> Option<Self> {
+        let shared = format!("{ENVIRONMENT_MARK}{}-{}", safe_name(environment), safe_name(node_id));
+        Self::at(Path::new(&shared), id, !resources.cores.is_empty())
+    }
+
+    fn at(environment: &Path, id: &TaskId, has_cores: bool) -> Option<Self> {
         let below = |root: &PathBuf| root.join(PARENT).join(id.as_str());
+        let nested = |root: &PathBuf| root.join(PARENT).join(environment).join(id.as_str());
         Some(match ROOT.as_ref()? {
-            Self::V1 { memory, cpu, cpuacct, cpuset } => Self::V1 {
+            Self::V1 { memory, cpu, cpuacct, cpuset, pids } => Self::V1 {
                 memory: below(memory),
                 cpu: cpu.as_ref().map(below),
                 cpuacct: cpuacct.as_ref().map(below),
-                cpuset: cpuset.as_ref().filter(|_| !resources.cores.is_empty()).map(below),
+                cpuset: cpuset.as_ref().filter(|_| has_cores).map(below),
+                pids: pids.as_ref().map(nested),
             },
-            Self::V2(root) => Self::V2(below(root)),
+            Self::V2(root) => Self::V2(nested(root)),
         })
+    }
+
+    /// Removes the group of a task of which only the id is known.
+    pub fn remove_lost(id: &TaskId) {
+        let parents = ROOT.as_ref().and_then(Self::nested).map(|root| root.join(PARENT));
+        let groups = parents.into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let holders = groups.filter(|group| group.path().join(id.as_str()).exists()).map(|group| group.file_name());
+        for environment in holders.chain([Default::default()]) {
+            let _ = Self::at(Path::new(&environment), id, true).map(|cgroup| cgroup.remove());
+        }
     }
 
     /// The task whose group a process is in, by the text of its `/proc/PID/cgroup`.
     pub fn task_in(groups: &str) -> Option<TaskId> {
         let mut paths = groups.lines().filter_map(|line| line.splitn(3, ':').nth(2));
         let below = paths.find_map(|path| path.strip_prefix('/')?.strip_prefix(PARENT)?.strip_prefix('/'))?;
-        below.split('/').next().map(|id| TaskId::from_stored(id.to_owned()))
+        below.split('/').find(|name| !name.starts_with(ENVIRONMENT_MARK)).map(|id| TaskId::from_stored(id.to_owned()))
+    }
+
+    /// The directory in the hierarchy that counts processes.
+    fn nested(&self) -> Option<&Path> {
+        match self {
+            Self::V1 { pids, .. } => pids.as_deref(),
+            Self::V2(dir) => Some(dir),
+        }
+    }
+
+    /// The group of its environment. A task that an older version started has none.
+    fn environment(&self) -> Option<&Path> {
+        let is_marked =
+            |dir: &&Path| dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with(ENVIRONMENT_MARK));
+        self.nested()?.parent().filter(is_marked)
     }
 
     fn main(&self) -> &Path {
@@ -93,8 +156,9 @@ impl Cgroup {
 
     fn dirs(&self) -> Vec<&PathBuf> {
         match self {
-            Self::V1 { memory, cpu, cpuacct, cpuset } => {
-                let mut dirs: Vec<_> = [memory].into_iter().chain(cpu).chain(cpuacct).chain(cpuset).collect();
+            Self::V1 { memory, cpu, cpuacct, cpuset, pids } => {
+                let mut dirs: Vec<_> =
+                    [memory].into_iter().chain(cpu).chain(cpuacct).chain(cpuset).chain(pids).collect();
                 dirs.dedup();
                 dirs
             }
@@ -102,7 +166,7 @@ impl Cgroup {
         }
     }
 
-    pub fn create(&self, resources: &Resources) -> io::Result<()> {
+    pub fn create(&self, resources: &Resources, processes: Option<ProcessLimits>) -> io::Result<()> {
         let (limit, reservation) = resources.memory_bytes();
         match self {
             Self::V1 { memory, cpu, cpuset, .. } => {
@@ -124,17 +188,27 @@ impl Cgroup {
                 }
             }
             Self::V2(dir) => {
-                if let Some(parent) = dir.parent().filter(|parent| !parent.exists()) {
-                    prepare_v2(parent)?;
-                }
+                let new_parent = dir.parent().filter(|parent| !parent.exists());
+                new_parent.map_or(Ok(()), prepare_v2)?;
+                let is_new = !dir.exists();
                 fs::create_dir_all(dir).map_err(at(dir))?;
+                if is_new && dir.join("cpu.weight").exists() {
+                    set(dir, "cpu.weight", resources.cpu_shares().map(|shares| 1 + (shares - 2) * 9999 / 262_142))?;
+                    if let Some(environment) = self.environment() {
+                        let others = if new_parent.is_some() { 0 } else { weight(environment) };
+                        set_weight(environment, others + weight(dir));
+                    }
+                }
                 set(dir, "memory.max", limit)?;
                 let _ = set(dir, "memory.swap.max", limit.map(|_| 0));
                 set(dir, "memory.low", reservation)?;
-                if dir.join("cpu.weight").exists() {
-                    set(dir, "cpu.weight", resources.cpu_shares().map(|shares| 1 + (shares - 2) * 9999 / 262_142))?;
-                }
                 set(dir, "cpuset.cpus", resources.cpuset())?;
+            }
+        }
+        let counted = self.nested().filter(|dir| self.environment().is_some() && dir.join("pids.max").exists());
+        if let Some((dir, ProcessLimits { task, environment, all })) = counted.zip(processes) {
+            for (group, limit) in dir.ancestors().zip([task, environment, all]) {
+                set(group, "pids.max", Some(limit.min(all)))?;
             }
         }
         Ok(())
@@ -155,23 +229,43 @@ impl Cgroup {
         self.dirs().into_iter().try_for_each(|dir| set(dir, file, Some(0)))
     }
 
+    /// Its processes, with those of the groups that its task made below it.
+    pub fn members(&self) -> Vec<i32> {
+        let mut lists = read(self.main(), "cgroup.procs");
+        if let Ok(mut walk) = Walk::new(self.main()) {
+            while let Some(step) = walk.next() {
+                if let (Ok(Step::Enter(_)), Ok(dir)) = (step, walk.dir()) {
+                    lists += &read(Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())), "cgroup.procs");
+                }
+            }
+        }
+        lists.lines().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
     /// Sends SIGKILL to every member. True if there was none.
     pub fn kill(&self) -> bool {
-        let lists: Vec<_> = tree(self.main()).iter().map(|dir| read(dir, "cgroup.procs")).collect();
-        let members = lists.iter().flat_map(|list| list.lines()).filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
-        let members: Vec<_> = members.collect();
+        // Otherwise they could fork as fast as they are killed.
+        let _ = self.nested().map(|dir| set(dir, "pids.max", Some(0)));
+        let members = self.members();
         if !members.is_empty() && set(self.main(), "cgroup.kill", Some(1)).is_err() {
-            for pid in &members {
-                let _ = kill_process(*pid, Signal::KILL);
+            for pid in members.iter().copied().filter_map(Pid::from_raw) {
+                let _ = kill_process(pid, Signal::KILL);
             }
         }
         members.is_empty()
     }
 
-    /// True if the group is gone, which it cannot be while it has members.
+    /// True if the group is gone, which it cannot be while it has members. Its environment's goes with the last task.
     pub fn remove(&self) -> bool {
-        let gone = |dir: &PathBuf| fs::remove_dir(dir).is_ok() || !dir.exists();
-        self.dirs().into_iter().filter(|dir| !gone(dir) && !tree(dir).iter().rev().all(gone)).count() == 0
+        let own_weight = if let Self::V2(dir) = self { weight(dir) } else { 0 };
+        let is_gone = self.dirs().into_iter().filter(|dir| !remove_group(dir)).count() == 0;
+        if let Some(environment) = self.environment().filter(|_| is_gone)
+            && fs::remove_dir(environment).is_err()
+            && own_weight > 0
+        {
+            set_weight(environment, weight(environment).saturating_sub(own_weight));
+        }
+        is_gone
     }
 
     pub fn had_oom_kill(&self) -> bool {
@@ -216,30 +310,42 @@ impl Cgroup {
     }
 }
 
-/// Makes the parent of the tasks' groups, and hands the controllers down to them.
+/// Makes a group, and hands the controllers down through it.
 fn prepare_v2(parent: &Path) -> io::Result<()> {
     fs::create_dir_all(parent).map_err(at(parent))?;
     for dir in [&parent.join(".."), parent] {
         set(dir, "cgroup.subtree_control", Some("+memory"))?;
-        for controller in ["+cpu", "+cpuset"] {
+        for controller in ["+cpu", "+cpuset", "+pids"] {
             let _ = set(dir, "cgroup.subtree_control", Some(controller));
         }
     }
     Ok(())
 }
 
-/// A group and those that its task made below it, parents first.
-fn tree(dir: &Path) -> Vec<PathBuf> {
-    let mut dirs = vec![dir.to_owned()];
-    let mut next = 0;
-    while let Some(entries) = dirs.get(next).map(fs::read_dir) {
-        let entries = entries.into_iter().flatten().flatten();
-        dirs.extend(
-            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-        );
-        next += 1;
+/// Zero for a group that has none.
+fn weight(dir: &Path) -> u64 {
+    read(dir, "cpu.weight").trim().parse().unwrap_or(0)
+}
+
+/// An environment weighs as much as its tasks together, so that each of them gets what it would without that level.
+fn set_weight(environment: &Path, weight: u64) {
+    let _ = set(environment, "cpu.weight", Some(weight.clamp(1, 10_000)));
+}
+
+/// With the groups that its task made below it. True if it is gone.
+fn remove_group(dir: &Path) -> bool {
+    let is_gone = || fs::remove_dir(dir).is_ok() || !dir.exists();
+    if is_gone() {
+        return true;
     }
-    dirs
+    if let Ok(mut walk) = Walk::new(dir) {
+        while let Some(step) = walk.next() {
+            if let (Ok(Step::Leave(name)), Ok(parent)) = (step, walk.dir()) {
+                let _ = unlinkat(parent, &name, AtFlags::REMOVEDIR);
+            }
+        }
+    }
+    is_gone()
 }
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
@@ -268,6 +374,13 @@ fn keyed(text: &str, key: &str) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_task_is_known_by_its_group_with_or_without_an_environment() {
+        for groups in ["0::/tarpan/@prod-n1/web-a1-0/own\n", "3:cpu:/\n2:memory:/tarpan/web-a1-0\n"] {
+            assert_eq!(Cgroup::task_in(groups), Some(TaskId::new("a1", "web", 0)));
+        }
+    }
 
     #[test]
     fn version_1_wins_where_it_holds_the_memory_controller() {

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
@@ -68,6 +68,22 @@ pub trait Driver: Send + Sync {
     fn exec<'a>(&'a self, id: &'a TaskId, request: ExecRequest) -> Reply<'a, ExecSession>;
 
     fn usage<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Usage>;
+
+    /// A directory outside the allocations', in which the driver keeps what tasks write.
+    fn storage_dir(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// What a running task takes of the file system on `device`, apart from the files in its allocation's directory.
+    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage>;
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Storage {
+    /// For the caller to measure.
+    pub dirs: Vec<PathBuf>,
+    /// What is in none of them.
+    pub bytes: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -10,6 +10,7 @@ mod error;
 mod keeper;
 mod logs;
 mod network;
+mod pids;
 mod process;
 mod procfs;
 mod secrets;
@@ -17,24 +18,30 @@ mod session;
 mod strays;
 mod sys;
 mod task;
+mod tree;
 mod turns;
 mod user;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use tarpan_model::driver::{DriverKind, Plugins};
 
-pub use driver::{Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started, Usage};
+pub use driver::{
+    Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started, Storage, Usage,
+};
 pub use error::DriverError;
 pub use keeper::confined::{Confined, Confinement, Walls};
 pub use keeper::{raise_open_file_limit, run_helper_if_asked};
 pub use network::names::host_resolver;
 pub use network::{AllocNetwork, BridgeSettings, NetworkSpec, Networks};
+pub use pids::{ProcessCount, ProcessLimits};
 pub use secrets::{mount_secrets, unmount_secrets};
 pub use session::{Captured, ExecInput, ExecOutput, ExecRequest, ExecSession, TerminalSize};
 pub use sys::limit_heaps;
 pub use task::{Dns, LogSettings, Mount, Port, Propagation, Resources, TaskDirs, TaskId, TaskSpec};
+pub use tree::{SizeCount, Step, TreeSize, Walk, remove_tree, remove_tree_in_turns};
 pub use user::{User, is_root, lookup_user};
 
 #[derive(Debug, Clone)]
@@ -47,6 +54,7 @@ pub struct DriverSettings {
     pub node_id: String,
     pub plugins: Plugins,
     pub bridge: BridgeSettings,
+    pub processes: ProcessLimits,
 }
 
 /// The drivers and networks of one node.
@@ -54,24 +62,33 @@ pub struct DriverSettings {
 pub struct Drivers {
     raw_exec: Arc<dyn Driver>,
     exec: Arc<dyn Driver>,
-    docker: Arc<dyn Driver>,
+    docker: Arc<docker::DockerDriver>,
     networks: Arc<Networks>,
     keeper: Arc<keeper::Client>,
+    processes: ProcessLimits,
+    /// The tasks of `raw_exec` get no cgroup, even where they could.
+    no_cgroups: bool,
 }
 
 impl Drivers {
     /// Touches nothing: the keeper and the engine are reached when a call needs them.
     pub fn new(settings: DriverSettings) -> Self {
-        let DriverSettings { state_dir, spare_dir, node_id, plugins, bridge } = settings;
+        let DriverSettings { state_dir, spare_dir, node_id, plugins, bridge, processes } = settings;
         let state_dir = std::path::absolute(&state_dir).unwrap_or(state_dir);
         let keeper = Arc::new(keeper::Client::new(state_dir.join("keeper")));
-        let engine = Arc::new(docker::Engine::new(plugins.docker.endpoint.clone(), node_id));
+        let engine = Arc::new(docker::Engine::new(plugins.docker.endpoint.clone(), node_id.clone()));
+        let of_processes =
+            |plugin| Arc::new(process::ProcessDriver::new(plugin, keeper.clone(), node_id.clone(), processes));
+        let docker =
+            docker::DockerDriver::new(plugins.docker, engine.clone(), state_dir.join("docker"), processes.task);
         Self {
-            raw_exec: Arc::new(process::ProcessDriver::new(process::Plugin::RawExec(plugins.raw_exec), keeper.clone())),
-            exec: Arc::new(process::ProcessDriver::new(process::Plugin::Exec(plugins.exec), keeper.clone())),
-            docker: Arc::new(docker::DockerDriver::new(plugins.docker, engine.clone(), state_dir.join("docker"))),
+            no_cgroups: plugins.raw_exec.no_cgroups,
+            raw_exec: of_processes(process::Plugin::RawExec(plugins.raw_exec)),
+            exec: of_processes(process::Plugin::Exec(plugins.exec)),
+            docker: Arc::new(docker),
             networks: Arc::new(Networks::new(bridge, engine, state_dir.join("networks"), spare_dir)),
             keeper,
+            processes,
         }
     }
 
@@ -85,6 +102,22 @@ impl Drivers {
 
     pub fn networks(&self) -> &Networks {
         &self.networks
+    }
+
+    /// The processes of each task. Empty, and nearly free, while the whole machine has too few for any task or
+    /// environment to be past a limit that the kernel does not enforce.
+    pub async fn count_processes(&self) -> BTreeMap<TaskId, ProcessCount> {
+        let ProcessLimits { task, environment, .. } = self.processes;
+        let total = pids::total();
+        if total <= environment && (total <= task || (!self.no_cgroups && cgroup::Cgroup::limits_processes())) {
+            return BTreeMap::new();
+        }
+        let (containers, (tell, told)) = (self.docker.main_processes(), tokio::sync::oneshot::channel());
+        // Not on the runtime's threads, which panic if none can be made.
+        match std::thread::Builder::new().spawn(move || tell.send(pids::count(&containers))) {
+            Ok(_) => told.await.unwrap_or_default(),
+            Err(_) => pids::count(&self.docker.main_processes()),
+        }
     }
 
     /// For an agent that has destroyed its tasks and wants to leave no process: returns once the keeper is gone.

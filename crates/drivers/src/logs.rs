@@ -1,6 +1,7 @@
 //! Writes one stream of a task to files `<task>.<stream>.N`, of bounded size and number.
 //!
 //! Invariant: tasks can write to the log directory, so no link or special file in it, or in its place, is written to.
+//! And since one thread writes the logs of all tasks, the directory is read only at the first opening, and only so far.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,6 +15,10 @@ use serde::{Deserialize, Serialize};
 use crate::{LogSettings, TaskSpec};
 
 pub const STREAMS: [&str; 2] = ["stdout", "stderr"];
+/// How many entries of the log directory are looked at.
+const MAX_ENTRIES: usize = 50_000;
+/// How many files that an earlier run kept in excess are removed at one opening.
+const MAX_PRUNED: usize = 256;
 
 /// Where a task's output goes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -47,6 +52,8 @@ pub struct RotatingLog {
     file: Option<File>,
     position: Position,
     mid_line: bool,
+    /// The directory has been read, so `position` names the newest file.
+    knows_newest: bool,
 }
 
 impl RotatingLog {
@@ -60,7 +67,15 @@ impl RotatingLog {
     /// Leaves opening, and its errors, to the first write.
     pub fn unopened(target: &LogTarget, stream: &str) -> Self {
         let (dir, prefix) = (target.dir.clone(), format!("{}.{stream}.", target.task));
-        Self { dir, prefix, settings: target.settings, file: None, position: Position::default(), mid_line: false }
+        Self {
+            dir,
+            prefix,
+            settings: target.settings,
+            file: None,
+            position: Position::default(),
+            mid_line: false,
+            knows_newest: false,
+        }
     }
 
     pub fn position(&self) -> Position {
@@ -114,16 +129,34 @@ impl RotatingLog {
 
     fn indexes(&self, dir: &OwnedFd) -> io::Result<Vec<u64>> {
         let index = |name: &str| name.strip_prefix(&self.prefix)?.parse::<u32>().ok().map(u64::from);
-        Ok(Dir::read_from(dir)?.flatten().filter_map(|entry| index(entry.file_name().to_str().ok()?)).collect())
+        Ok(Dir::read_from(dir)?
+            .take(MAX_ENTRIES)
+            .flatten()
+            .filter_map(|entry| index(entry.file_name().to_str().ok()?))
+            .collect())
     }
 
     fn open_newest(&mut self) -> io::Result<()> {
         let dir = self.open_dir()?;
-        let newest = self.indexes(&dir)?.into_iter().max().unwrap_or(0);
-        self.open_from(&dir, newest)
+        if !self.knows_newest {
+            let indexes = self.indexes(&dir)?;
+            (self.position.index, self.knows_newest) = (indexes.iter().copied().max().unwrap_or(0), true);
+            self.remove(&dir, indexes.into_iter().filter(|index| *index < self.oldest_kept()).take(MAX_PRUNED));
+        }
+        self.open_from(&dir, self.position.index)
     }
 
-    /// Opens the first file from `first` on that is, or can be, a plain one.
+    fn oldest_kept(&self) -> u64 {
+        (self.position.index + 1).saturating_sub(self.settings.max_files.max(1).into())
+    }
+
+    fn remove(&self, dir: &OwnedFd, indexes: impl Iterator<Item = u64>) {
+        for index in indexes {
+            let _ = unlinkat(dir, self.name(index), AtFlags::empty());
+        }
+    }
+
+    /// Opens the first file from `first` on that is, or can be, a plain one, and removes those that are then too old.
     fn open_from(&mut self, dir: &OwnedFd, first: u64) -> io::Result<()> {
         let flags =
             OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
@@ -134,8 +167,10 @@ impl RotatingLog {
             };
             let metadata = file.metadata()?;
             if metadata.is_file() {
+                let oldest = self.oldest_kept();
                 (self.file, self.position, self.mid_line) =
                     (Some(file), Position { index, size: metadata.len() }, false);
+                self.remove(dir, oldest..self.oldest_kept());
                 return Ok(());
             }
         }
@@ -145,12 +180,7 @@ impl RotatingLog {
     fn rotate(&mut self) -> io::Result<()> {
         self.file = None;
         let dir = self.open_dir()?;
-        self.open_from(&dir, self.position.index + 1)?;
-        let kept = u64::from(self.settings.max_files.max(1));
-        for old in self.indexes(&dir)?.into_iter().filter(|index| index + kept <= self.position.index) {
-            let _ = unlinkat(&dir, self.name(old), AtFlags::empty());
-        }
-        Ok(())
+        self.open_from(&dir, self.position.index + 1)
     }
 }
 
@@ -183,6 +213,23 @@ mod tests {
     }
 
     #[test]
+    fn the_directory_is_read_only_at_the_opening() {
+        use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+        let scratch = Scratch::new();
+        let target = target(&scratch, 2);
+        (0..5).for_each(|index| drop(scratch.write(format!("logs/t.stdout.{index}"), "")));
+        let mut log = RotatingLog::open(&target, "stdout").unwrap();
+        let readings = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
+        inotify::add_watch(&readings, &target.dir, WatchFlags::ACCESS).unwrap();
+        log.write(&[b'x'; 80]).unwrap();
+        // As after a write that failed.
+        log.file = None;
+        log.write(b"x").unwrap();
+        assert_eq!(rustix::io::read(&readings, &mut [0; 4096]), Err(Errno::AGAIN));
+        assert_eq!(fs::read_dir(&target.dir).unwrap().count(), 2);
+    }
+
+    #[test]
     fn links_are_not_followed() {
         let scratch = Scratch::new();
         let target = target(&scratch, 9);
@@ -191,7 +238,7 @@ mod tests {
         let mut log = RotatingLog::open(&target, "stdout").unwrap();
         log.write(b"1234567\n").unwrap();
         assert_eq!(fs::read(target.dir.join("t.stdout.1")).unwrap(), b"1234567\n");
-        fs::remove_dir_all(&target.dir).unwrap();
+        crate::remove_tree(&target.dir).unwrap();
         std::os::unix::fs::symlink(scratch.join("outside"), &target.dir).unwrap();
         log.write(b"more\n").unwrap_err();
         assert_eq!(fs::read(outside).unwrap(), b"");

@@ -1,15 +1,21 @@
 //! What `/proc` says about processes.
 
+use std::collections::HashMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use crate::{ExitStatus, Usage};
+
+/// Of one task, no more are looked at.
+const MAX_DESCRIPTORS: usize = 100_000;
 
 pub struct Process {
     pub pid: i32,
     pub parent: i32,
     pub session: i32,
     pub zombie: bool,
+    pub threads: u64,
     /// In ticks since boot. With the pid, it names a process for good.
     pub start_time: u64,
     /// Its own and that of the children it has reaped.
@@ -32,6 +38,7 @@ impl Process {
             parent: field(4)? as i32,
             session: field(6)? as i32,
             zombie: fields.first() == Some(&"Z") && field(20)? <= 1,
+            threads: field(20)?,
             start_time: field(22)?,
             user_ticks: field(14)? + field(16)?,
             system_ticks: field(15)? + field(17)?,
@@ -85,6 +92,14 @@ pub fn boot_id() -> String {
 
 pub fn ticks(count: u64) -> Duration {
     Duration::from_millis(count.saturating_mul(1000) / rustix::param::clock_ticks_per_second())
+}
+
+/// The bytes of the files on `device` that these processes hold open, and that no directory has any more.
+pub fn unlinked_bytes(pids: impl IntoIterator<Item = i32>, device: u64) -> u64 {
+    let descriptors = pids.into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
+    let files = descriptors.take(MAX_DESCRIPTORS).filter_map(|descriptor| fs::metadata(descriptor.path()).ok());
+    let unlinked = files.filter(|file| file.is_file() && file.nlink() == 0 && file.dev() == device);
+    unlinked.map(|file| (file.ino(), file.blocks() * 512)).collect::<HashMap<_, _>>().values().sum()
 }
 
 /// The usage of the processes of one session, for a task without a cgroup.

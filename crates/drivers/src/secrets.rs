@@ -21,7 +21,8 @@ pub fn mount_secrets(dir: &Path, size_mb: u64) -> io::Result<bool> {
         return Ok(true);
     }
     let flags = MountFlags::NOEXEC | MountFlags::NOSUID | MountFlags::NODEV;
-    let options = format!("size={}m,mode=0777", size_mb.max(1));
+    // Empty files take memory too, and the size does not count them.
+    let options = format!("size={}m,nr_inodes={}k,mode=0777", size_mb.max(1), size_mb.max(4));
     let with = |options: String| io::Result::Ok(mount("tmpfs", dir, "tmpfs", flags, &*CString::new(options)?));
     // Kernels before 6.4 cannot keep a tmpfs out of swap.
     let mounted = match with(format!("{options},noswap"))? {

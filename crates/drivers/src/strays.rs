@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::cgroup::Cgroup;
 use crate::keeper::protocol::TASK_VARIABLE;
 use crate::procfs::Process;
-use crate::{DriverError, Resources, TaskId, blocking};
+use crate::{DriverError, TaskId, blocking};
 
 /// A task's own `kill_timeout` is lost with its record. This is the default one.
 const GRACE: Duration = Duration::from_secs(5);
@@ -56,8 +56,6 @@ pub async fn stop(tasks: BTreeSet<TaskId>) -> Result<(), DriverError> {
         signal = (began.elapsed() > GRACE).then_some(Signal::KILL);
         sleep(PAUSE).await;
     }
-    // With a core, so that a cpuset is among its groups.
-    let resources = Resources { cores: vec![0], ..Resources::default() };
-    tasks.iter().filter_map(|id| Cgroup::for_task(id, &resources)).for_each(|cgroup| _ = cgroup.remove());
+    tasks.iter().for_each(Cgroup::remove_lost);
     Ok(())
 }

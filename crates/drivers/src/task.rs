@@ -61,6 +61,8 @@ pub(crate) fn safe_name(name: &str) -> String {
 pub struct TaskSpec {
     pub id: TaskId,
     pub alloc_id: String,
+    /// Its tasks on a node share a limit on processes.
+    pub environment: String,
     /// The task's name, which also names its log files.
     pub name: String,
     pub dirs: TaskDirs,
@@ -89,6 +91,7 @@ impl TaskSpec {
         Self {
             id: TaskId::new(alloc_id, name, run),
             alloc_id: alloc_id.to_owned(),
+            environment: String::new(),
             name: name.to_owned(),
             dirs: TaskDirs { alloc_root: alloc_root.to_owned(), task: alloc_root.join(name) },
             config: serde_json::Map::new(),

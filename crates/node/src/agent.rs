@@ -7,11 +7,11 @@ use tarpan_drivers::{DriverSettings, Drivers};
 use tarpan_kit::{CancellationToken, Exit, Supervisor};
 use tarpan_link::Dialer;
 
-use crate::files::{Disk, FileWatch};
+use crate::files::{Disk, FileWatch, LongTurns};
 use crate::machine::{self, Machine};
 use crate::roster::{self, Roster};
 use crate::uplink::{self, Uplink};
-use crate::{NodeConfig, NodeError, gc};
+use crate::{NodeConfig, NodeError, gc, pressure};
 
 /// How long the first word to the servers waits for a slow driver. Without the wait, a restarted node would seem to
 /// have lost that driver.
@@ -26,6 +26,7 @@ pub(crate) struct Node {
     pub uplink: Uplink,
     pub roster: Roster,
     pub disk: Disk,
+    pub turns: LongTurns,
     pub files: FileWatch,
 }
 
@@ -49,10 +50,11 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
         node_id: machine.identity.id.to_string(),
         plugins: config.plugins.clone(),
         bridge: config.bridge.clone(),
+        processes: config.processes,
     });
     let (uplink, committer) = Uplink::new(&config.state_dir);
-    let (files, roster) = (FileWatch::default(), Roster::new(config));
-    let node = Arc::new(Node { machine, drivers, uplink, roster, disk: Disk::new(), files });
+    let (files, roster, turns) = (FileWatch::default(), Roster::new(config), LongTurns::default());
+    let node = Arc::new(Node { machine, drivers, uplink, roster, disk: Disk::new(), turns, files });
     if let Some(server) = &node.config().name_server {
         server.admit(crate::TaskAddresses(Arc::downgrade(&node)));
     }
@@ -69,6 +71,8 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
     let bridge_known = fingerprinted.clone();
     keep(&workers, &node, "bridge", move |node| machine::learn_bridge(node, bridge_known.clone()));
     keep(&workers, &node, "disk", machine::watch_disk);
+    keep(&workers, &node, "disk space", pressure::watch_space);
+    keep(&workers, &node, "processes", pressure::watch_processes);
     keep(&workers, &node, "addresses", machine::follow_addresses);
     keep(&workers, &node, "leftovers", crate::mislaid::clear_up);
     keep(&workers, &node, "collector", gc::run);

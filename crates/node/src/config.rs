@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tarpan_drivers::BridgeSettings;
+use tarpan_drivers::{BridgeSettings, ProcessLimits};
 use tarpan_model::Labels;
 use tarpan_model::driver::{DriverKind, Plugins};
 use tarpan_model::id::PoolName;
@@ -68,6 +68,7 @@ pub struct NodeConfig {
     pub user_denylist: Vec<String>,
     pub user_checked_drivers: Vec<DriverKind>,
     pub disable_remote_exec: bool,
+    pub processes: ProcessLimits,
     pub gc: GcLimits,
     pub artifacts: ArtifactLimits,
     /// Functions that templates may not call.
@@ -142,6 +143,7 @@ impl NodeConfig {
             user_denylist: vec!["root".to_owned()],
             user_checked_drivers: vec![DriverKind::Exec],
             disable_remote_exec: false,
+            processes: ProcessLimits::of_machine(),
             gc: GcLimits::default(),
             artifacts: ArtifactLimits::default(),
             template_function_denylist: Vec::new(),

@@ -17,6 +17,7 @@ mod health;
 mod machine;
 mod mislaid;
 mod name_server;
+mod pressure;
 mod restarts;
 mod roster;
 mod services;

@@ -98,7 +98,10 @@ async fn remove(node: &Node, ids: Vec<AllocId>) {
     for id in ids.into_iter().filter(|id| node.roster.get(*id).is_none()) {
         let (dir, journal) = (AllocDir::new(&node.config().alloc_dir, id), Journal::of(&node.machine, id, false));
         let network = node.drivers.networks().destroy(&id.to_string()).await.map_err(std::io::Error::other);
-        let removed = in_steps(Work::Allocation(id), || slowly(move || dir.remove().and_then(|()| journal.remove())));
+        let removed = in_steps(Work::Allocation(id), async || {
+            dir.remove().await?;
+            slowly(move || journal.remove()).await
+        });
         if let Err(error) = removed.await.and(network) {
             tracing::warn!(alloc = %id, %error, "cannot remove all of an allocation that the servers do not know");
         }

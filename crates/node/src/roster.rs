@@ -28,6 +28,7 @@ pub(crate) struct Roster {
     pub mislaid: Mislaid,
     pub quarantine: Quarantine,
     removed: Notify,
+    arrived: Notify,
 }
 
 /// What one push from a server changes.
@@ -46,6 +47,7 @@ impl Roster {
             mislaid: Mislaid::default(),
             quarantine: Quarantine::new(config),
             removed: Notify::new(),
+            arrived: Notify::new(),
         }
     }
 
@@ -83,6 +85,17 @@ impl Roster {
     pub async fn collect(&self, cell: &Cell) {
         cell.update(|state| state.discard = true);
         self.until(|cells| !cells.contains_key(&cell.id)).await;
+    }
+
+    /// Waits until some allocation has not finished. Cancel-safe.
+    pub async fn until_busy(&self) {
+        loop {
+            let arrived = self.arrived.notified();
+            if self.all().iter().any(|cell| !cell.state().is_released()) {
+                return;
+            }
+            arrived.await;
+        }
     }
 
     /// Stops everything in haste, and waits until nothing is left.
@@ -168,6 +181,7 @@ fn enlist_with(node: &Node, state: AllocState, journal: Journal) -> Arc<Cell> {
     let make = |state| Cell::new(node.machine.clone(), state, journal);
     let cell = Arc::new(node.roster.quarantine.screen(node.config(), state, make));
     node.roster.cells.lock().insert(cell.id, cell.clone());
+    node.roster.arrived.notify_waiters();
     cell
 }
 

@@ -62,6 +62,7 @@ impl Drop for Scratch {
         }
         // Removing through a bind mount would delete the files at its source.
         if mounts_under(&self.path).is_empty() {
+            #[expect(clippy::disallowed_methods, reason = "tests keep deep trees on a mount of their own")]
             let _ = fs::remove_dir_all(&self.path);
         }
     }

@@ -20,7 +20,7 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 use tarpan_control::{Control, Scope};
-use tarpan_drivers::{Confined, Confinement, User, Walls};
+use tarpan_drivers::{Confined, Confinement, User, Walls, remove_tree};
 use tarpan_kit::CancellationToken;
 use tarpan_model::{addon::BundleFiles, id::Namespace, time::Nanos};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -88,10 +88,7 @@ impl Runner {
 
     /// Removes all of an environment's files. Blocks.
     pub fn clear(settings: &Settings, namespace: &Namespace) -> io::Result<()> {
-        match remove_tree(&settings.folder.join(namespace.as_str())) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            other => other,
-        }
+        remove_tree(&settings.folder.join(namespace.as_str()))
     }
 
     pub async fn run(&self, mut invocation: Invocation<'_>, cancel: &CancellationToken) -> Result<Answer, String> {
@@ -248,26 +245,10 @@ async fn keep_end(mut output: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
     }
 }
 
-/// An agent that is not root must first open the folders that a program made read-only. Follows no link.
-fn remove_tree(root: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(root) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
-        outcome => return outcome,
-    }
-    let mut pending = vec![root.to_owned()];
-    while let Some(path) = pending.pop() {
-        if path.symlink_metadata()?.is_dir() {
-            fs::set_permissions(&path, Permissions::from_mode(0o700))?;
-            pending.extend(fs::read_dir(path)?.flatten().map(|entry| entry.path()));
-        }
-    }
-    fs::remove_dir_all(root)
-}
-
 /// Whatever the umask is.
 fn make_folder(path: &Path) -> io::Result<()> {
-    if !path.is_dir() {
-        path.parent().map_or(Ok(()), make_folder)?;
+    let missing: Vec<_> = path.ancestors().take_while(|path| !path.is_dir()).collect();
+    for path in missing.into_iter().rev() {
         fs::create_dir(path)?;
         fs::set_permissions(path, Permissions::from_mode(0o755))?;
     }

@@ -14,7 +14,7 @@ use crate::logs::{LogTarget, Position, RotatingLog, STREAMS};
 
 /// Fixed, so that one write replaces the whole bookmark.
 const BOOKMARK_BYTES: usize = 512;
-const PART_BYTES: usize = 16 << 10;
+pub const PART_BYTES: usize = 16 << 10;
 
 /// Names a message: its time in nanoseconds, and its rank among those of that time, as the parts of a long line are.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -125,7 +125,7 @@ fn parts(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-fn split_time(message: &[u8]) -> Option<(i64, &[u8])> {
+pub fn split_time(message: &[u8]) -> Option<(i64, &[u8])> {
     let space = message.iter().take(40).position(|byte| *byte == b' ')?;
     let time: jiff::Timestamp = std::str::from_utf8(&message[..space]).ok()?.parse().ok()?;
     Some((time.as_nanosecond().try_into().ok()?, &message[space + 1..]))

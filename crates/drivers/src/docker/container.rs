@@ -54,6 +54,7 @@ pub fn describe(
     task: &TaskSpec,
     config: &DockerConfig,
     plugin: &DockerPlugin,
+    max_processes: u64,
     boot_id: String,
     generated: &[(PathBuf, String)],
 ) -> Result<Value, DriverError> {
@@ -83,7 +84,7 @@ pub fn describe(
         "Sysctls": config.sysctl,
     });
     extend(&mut host, privileges(config, plugin)?);
-    extend(&mut host, limits(task, config, plugin)?);
+    extend(&mut host, limits(task, config, plugin, max_processes)?);
     let command: Vec<_> = config.command.iter().chain(&config.args).collect();
     let mut body = json!({
         "Image": image::name(config),
@@ -160,7 +161,12 @@ fn privileges(config: &DockerConfig, plugin: &DockerPlugin) -> Result<Value, Dri
     }))
 }
 
-fn limits(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Result<Value, DriverError> {
+fn limits(
+    task: &TaskSpec,
+    config: &DockerConfig,
+    plugin: &DockerPlugin,
+    max_processes: u64,
+) -> Result<Value, DriverError> {
     let mut resources = task.resources.clone();
     resources.memory_max_mb = resources.memory_max_mb.max(config.memory_hard_limit.map_or(0, i64::unsigned_abs));
     let (memory, reservation) = resources.memory_bytes();
@@ -185,7 +191,7 @@ fn limits(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Resu
         "CpuPeriod": period,
         "CpuQuota": quota.transpose()?.map(|quota| quota.max(1000)),
         "CpusetCpus": resources.cpuset().or(config.cpuset_cpus.clone()),
-        "PidsLimit": config.pids_limit.or(plugin.pids_limit),
+        "PidsLimit": config.pids_limit.or(plugin.pids_limit).map_or(max_processes, i64::unsigned_abs),
         "OomScoreAdj": config.oom_score_adj.or(plugin.oom_score_adj),
         "ShmSize": config.shm_size,
         "Ulimits": ulimits.collect::<Vec<_>>(),

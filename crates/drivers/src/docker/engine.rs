@@ -16,6 +16,7 @@ use bollard::query_parameters::{
 };
 use bollard::{Docker, body_full};
 use bytes::Bytes;
+use futures_util::{Stream, TryFutureExt};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Notify;
@@ -107,11 +108,17 @@ impl Engine {
     }
 
     pub async fn client(&self) -> Result<Docker, DriverError> {
-        self.client_sending(None).await
+        self.client_sending(None, None).await
     }
 
-    /// bollard sends no API version, so it is added here. `body` replaces that of each request.
-    async fn client_sending(&self, body: Option<Bytes>) -> Result<Docker, DriverError> {
+    /// The body of the answer to a GET of `path`, as it arrives. bollard gives a plain body only for an export.
+    pub fn get(&self, path: String) -> impl Stream<Item = Result<Bytes, Error>> {
+        let client = self.client_sending(Some(path), None).map_err(|error| Error::from(std::io::Error::other(error)));
+        client.map_ok(|docker| docker.export_container("unused")).try_flatten_stream()
+    }
+
+    /// bollard sends no API version, so it is added here. `own_path` and `body` replace those of each request.
+    async fn client_sending(&self, own_path: Option<String>, body: Option<Bytes>) -> Result<Docker, DriverError> {
         let (docker, version) = loop {
             if let Some(connection) = self.connection.lock().clone() {
                 break connection;
@@ -120,7 +127,8 @@ impl Engine {
         };
         Ok(docker.with_request_modifier(move |mut request| {
             let uri = request.uri();
-            if let (Some(scheme), Some(host), Some(path)) = (uri.scheme(), uri.authority(), uri.path_and_query())
+            let path = own_path.as_deref().or(uri.path_and_query().map(|path| path.as_str()));
+            if let (Some(scheme), Some(host), Some(path)) = (uri.scheme(), uri.authority(), path)
                 && let Ok(versioned) = format!("{scheme}://{host}/{version}{path}").parse()
             {
                 *request.uri_mut() = versioned;
@@ -154,7 +162,7 @@ impl Engine {
     pub async fn run(&self, name: &str, mut body: Value) -> Result<ContainerInspectResponse, DriverError> {
         body["Labels"][NODE_LABEL] = self.node_id.as_str().into();
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
-        let creator = self.client_sending(Some(body.to_string().into())).await?;
+        let creator = self.client_sending(None, Some(body.to_string().into())).await?;
         let unstarted = match creator.create_container(Some(options), ContainerCreateBody::default()).await {
             Ok(_) => true,
             Err(error) if status(&error) == Some(409) => match self.inspect(name).await? {

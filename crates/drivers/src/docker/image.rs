@@ -119,11 +119,23 @@ async fn load(docker: &Docker, file: &str, dirs: &TaskDirs) -> Result<(), Driver
     let path = mounts::inside_allocation(&dirs.local().join(file.trim_start_matches('/')), dirs)
         .filter(|path| path.is_file())
         .ok_or_else(|| DriverError::cannot(&what, "the allocation has no such file"))?;
-    let archive = tokio::fs::File::open(path).await.map_err(|error| DriverError::cannot(&what, error))?;
+    // A task may have put a pipe there since, whose opening would hold a thread.
+    let mut options = tokio::fs::File::options();
+    let archive = options
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
+        .open(path)
+        .await
+        .map_err(|error| DriverError::cannot(&what, error))?;
     let body = body_try_stream(ReaderStream::with_capacity(archive, 1 << 18));
     let options = ImportImageOptions { quiet: true, ..Default::default() };
     let docker = docker.clone().with_timeout(Duration::from_secs(3600));
-    docker.import_image(options, body, None).boxed().try_collect::<Vec<_>>().await.map(drop).map_err(cannot(&what))
+    docker
+        .import_image(options, body, None)
+        .boxed()
+        .try_for_each(|_| std::future::ready(Ok(())))
+        .await
+        .map_err(cannot(&what))
 }
 
 #[cfg(test)]

@@ -10,11 +10,13 @@ mod image;
 mod janitor;
 mod monitor;
 mod mounts;
+mod storage;
+mod terminal;
 mod witness;
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -42,7 +44,7 @@ use crate::network::names;
 use crate::turns::Turns;
 use crate::{
     Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, Progress,
-    Reply, Started, TaskId, TaskSpec, Usage, blocking, procfs,
+    Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking, procfs,
 };
 
 /// An engine can come and go, and tells nobody. One that has gone is looked for more often.
@@ -58,6 +60,10 @@ pub struct DockerDriver {
     turns: Turns,
     monitors: Mutex<HashMap<TaskId, Monitor>>,
     was_healthy: AtomicBool,
+    /// For containers for which neither the job nor the plugin sets a limit.
+    max_processes: u64,
+    /// Where the engine keeps its containers, as it last said.
+    engine_dir: Mutex<Option<PathBuf>>,
 }
 
 struct Monitor {
@@ -69,7 +75,7 @@ struct Monitor {
 }
 
 impl DockerDriver {
-    pub fn new(plugin: DockerPlugin, engine: Arc<Engine>, dir: PathBuf) -> Self {
+    pub fn new(plugin: DockerPlugin, engine: Arc<Engine>, dir: PathBuf, max_processes: u64) -> Self {
         Self {
             janitor: Janitor::new(
                 engine.clone(),
@@ -82,7 +88,16 @@ impl DockerDriver {
             turns: Turns::default(),
             monitors: Mutex::default(),
             was_healthy: AtomicBool::new(false),
+            max_processes,
+            engine_dir: Mutex::default(),
         }
+    }
+
+    /// Of the containers that this machine can see.
+    pub fn main_processes(&self) -> Vec<(TaskId, i32)> {
+        let monitors = self.monitors.lock();
+        let running = monitors.iter().filter(|(_, monitor)| matches!(*monitor.seen.borrow(), Seen::Running));
+        running.filter_map(|(id, monitor)| Some((id.clone(), monitor.witness.as_ref()?.pid))).collect()
     }
 
     /// Monitors a container that has been started, unless that is under way.
@@ -170,7 +185,9 @@ impl DockerDriver {
         let version = self.engine.greet().await?;
         let docker = self.engine.client().await?;
         let (info, bridge) = tokio::join!(docker.info(), docker.inspect_network("bridge", None));
-        let mut runtimes: Vec<_> = info.ok().and_then(|info| info.runtimes).unwrap_or_default().into_keys().collect();
+        let info = info.unwrap_or_default();
+        *self.engine_dir.lock() = info.docker_root_dir.map(PathBuf::from);
+        let mut runtimes: Vec<_> = info.runtimes.unwrap_or_default().into_keys().collect();
         runtimes.sort();
         let details = [
             ("version", version.version),
@@ -191,13 +208,19 @@ fn gateway(range: bollard::models::IpamConfig) -> Option<String> {
 }
 
 /// Makes the task's files in `dir`, and describes its container.
-fn prepare(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin, dir: &Path) -> Result<Value, DriverError> {
+fn prepare(
+    task: &TaskSpec,
+    config: &DockerConfig,
+    plugin: &DockerPlugin,
+    dir: &Path,
+    max_processes: u64,
+) -> Result<Value, DriverError> {
     let network = task.network.as_ref().filter(|_| container::shares_network(task, config));
     let files =
         network.map(|network| names::files(Some(network), Some(&container::dns(task, config)), &config.extra_hosts));
     let files = files.unwrap_or_default();
     let generated: Vec<_> = files.keys().map(|name| (dir.join(name), format!("/etc/{name}"))).collect();
-    let body = container::describe(task, config, plugin, procfs::boot_id(), &generated)?;
+    let body = container::describe(task, config, plugin, max_processes, procfs::boot_id(), &generated)?;
     let write = || {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         for (name, text) in &files {
@@ -286,8 +309,10 @@ impl Driver for DockerDriver {
                 return Ok(started);
             }
             let inputs = Arc::new((task.clone(), config, self.plugin.clone(), self.dir.join(task.id.as_str())));
-            let prepare =
-                |inputs: Arc<(_, _, _, PathBuf)>| blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3));
+            let max_processes = self.max_processes;
+            let prepare = |inputs: Arc<(_, _, _, PathBuf)>| {
+                blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes))
+            };
             // Once to refuse before a long pull, and again after it, since links may have changed meanwhile.
             self.turns.run(task.id.as_str(), prepare(inputs.clone())).await??;
             let _image_stays = self.janitor.hold().await;
@@ -355,7 +380,7 @@ impl Driver for DockerDriver {
             let (engine, name, dir) = (self.engine.clone(), id.to_string(), self.dir.join(id.as_str()));
             let remove = async move {
                 let image = engine.remove(&name).await?;
-                let _ = tokio::fs::remove_dir_all(dir).await;
+                let _ = crate::remove_tree_in_turns(dir).await;
                 Ok(image)
             };
             if let Some(image) = self.turns.run(id.as_str(), remove).await? {
@@ -387,6 +412,19 @@ impl Driver for DockerDriver {
                 .ok_or_else(|| DriverError::NotRunning(id.clone()))?
                 .map(usage)
                 .map_err(cannot("read the container's usage"))
+        })
+    }
+
+    fn storage_dir(&self) -> Option<PathBuf> {
+        self.engine_dir.lock().clone().filter(|_| !self.main_processes().is_empty())
+    }
+
+    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage> {
+        Box::pin(async move {
+            if self.storage_dir().and_then(|dir| dir.metadata().ok()).is_none_or(|dir| dir.dev() != device) {
+                return Ok(Storage::default());
+            }
+            storage::of(&self.engine.client().await?, id).await
         })
     }
 }

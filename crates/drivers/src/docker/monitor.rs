@@ -7,15 +7,18 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bollard::Docker;
+use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::models::ContainerInspectResponse;
 use bollard::query_parameters::LogsOptions;
+use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
 
 use super::collector::Collector;
 use super::container::Notes;
 use super::engine::{self, Engine};
+use super::terminal;
 use super::witness::Witness;
 use crate::{Exit, ExitStatus, TaskId, blocking, procfs};
 
@@ -66,13 +69,15 @@ pub async fn follow(engine: Arc<Engine>, id: TaskId, witness: Option<Witness>, d
                 opened => collector = opened.ok().and_then(Result::ok),
             }
         }
+        let has_terminal = container.config.as_ref().is_some_and(|config| config.tty == Some(true));
+        let output = Output { engine: &engine, docker: &docker, id: &id, has_terminal };
         if !engine::is_running(&container) {
             // A stream that follows can end before the last lines, so read once more.
-            copy(&docker, &id, collector, false, std::future::pending()).await;
+            copy(&output, collector, false, std::future::pending()).await;
             return exit(&container, &notes.boot_id);
         }
         let ended = ending(&docker, &id, witness.as_ref()).boxed().shared();
-        collector = copy(&docker, &id, collector, true, ended.clone().map(drop)).await;
+        collector = copy(&output, collector, true, ended.clone().map(drop)).await;
         said = match collector {
             Some(_) => timeout(RETRY, ended).await.ok().flatten(),
             None => ended.await,
@@ -106,25 +111,35 @@ async fn ending(docker: &Docker, id: &TaskId, witness: Option<&Witness>) -> Opti
     code.and_then(|code| code.try_into().ok()).filter(|code| *code >= 0 && witness.is_none_or(|it| !it.is_alive()))
 }
 
+/// A container's output, as the engine keeps it.
+struct Output<'a> {
+    engine: &'a Engine,
+    docker: &'a Docker,
+    id: &'a TaskId,
+    has_terminal: bool,
+}
+
+impl Output<'_> {
+    fn read(&self, since: i32, follow: bool) -> BoxStream<'_, Result<LogOutput, Error>> {
+        if self.has_terminal {
+            let query = format!("stdout=true&stderr=true&timestamps=true&since={since}&follow={follow}");
+            return terminal::messages(self.engine.get(format!("/containers/{}/logs?{query}", self.id))).boxed();
+        }
+        let options =
+            LogsOptions { follow, stdout: true, stderr: true, timestamps: true, since, until: 0, tail: "all".into() };
+        self.docker.logs(self.id.as_str(), Some(options)).boxed()
+    }
+}
+
 /// Gives the collector back, unless the container's logging driver cannot be read.
 async fn copy(
-    docker: &Docker,
-    id: &TaskId,
+    output: &Output<'_>,
     collector: Option<Collector>,
     follow: bool,
     until: impl Future<Output = ()> + Send,
 ) -> Option<Collector> {
     let mut collector = collector?;
-    let options = LogsOptions {
-        follow,
-        stdout: true,
-        stderr: true,
-        timestamps: true,
-        since: collector.rewind(),
-        until: 0,
-        tail: "all".into(),
-    };
-    let mut batches = docker.logs(id.as_str(), Some(options)).take_until(until).ready_chunks(256).boxed();
+    let mut batches = output.read(collector.rewind(), follow).take_until(until).ready_chunks(256).boxed();
     let mut failing = false;
     while let Some(batch) = batches.next().await {
         let refusal = batch.iter().find_map(|message| message.as_ref().err().map(engine::status));
@@ -132,7 +147,7 @@ async fn copy(
         let written;
         (written, collector) = blocking(move || (collector.write(&messages), collector)).await.ok()?;
         if let (Err(error), false) = (&written, failing) {
-            tracing::warn!("dropping output of task {id}: {error}");
+            tracing::warn!("dropping output of task {}: {error}", output.id);
         }
         failing = written.is_err();
         match refusal {

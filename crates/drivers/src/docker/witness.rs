@@ -20,7 +20,7 @@ const FILE: &str = "process";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Witness {
-    pid: i32,
+    pub pid: i32,
     container: String,
 }
 

@@ -26,7 +26,7 @@ use super::protocol::{self, Context, Privileges, Program, Sandbox};
 use super::{OPEN_FILES, sandbox};
 use crate::process::plan::{SYSTEM, may_make_namespaces};
 use crate::sys::{Forked, SingleThreaded};
-use crate::{Mount, Propagation, User};
+use crate::{Mount, ProcessLimits, Propagation, User};
 
 const ARGUMENT: &str = "__confine";
 const CANNOT_RUN: i32 = 127;
@@ -200,6 +200,7 @@ fn enter(single: SingleThreaded, forked: &Forked, confinement: Confinement, open
         network: None,
         open_files,
         oom_score_adj: None,
+        processes: Some(ProcessLimits::of_machine()),
     };
     let Some(Walls { root, shared, user }) = walls else {
         let Err(why) = launch::run(forked, &program, &context);

@@ -147,6 +147,9 @@ pub(super) fn run(forked: &Forked, program: &Program, context: &Context) -> Step
     std::env::set_current_dir(work_dir).or_cannot(format_args!("enter the working directory {work_dir:?}"))?;
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: context.open_files, maximum });
+    if let Some(limits) = context.processes {
+        limit_user(limits.all);
+    }
     drop_privileges(context)?;
 
     let path = CString::new(path.as_os_str().as_bytes()).or_cannot("pass the command")?;
@@ -174,6 +177,14 @@ pub(super) fn run(forked: &Forked, program: &Program, context: &Context) -> Step
         }
         tries += 1;
     }
+}
+
+/// Holds even without a cgroup, but counts all processes of the user, and does not hold for root.
+fn limit_user(processes: u64) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nproc);
+    let [current, maximum] = [current, maximum].map(|limit| Some(limit.unwrap_or(u64::MAX).min(processes)));
+    // Lowering a limit cannot fail.
+    let _ = setrlimit(Resource::Nproc, Rlimit { current, maximum });
 }
 
 /// Looks in the task's `local` directory, then in its own, then where a shell would.

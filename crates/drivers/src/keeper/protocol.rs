@@ -12,7 +12,7 @@ use tarpan_model::driver::{DriverKind, Signal};
 
 use crate::cgroup::Cgroup;
 use crate::logs::LogTarget;
-use crate::{Exit, ExitStatus, Mount, Resources, TaskId, User};
+use crate::{Exit, ExitStatus, Mount, ProcessLimits, Resources, TaskId, User};
 
 pub const VERSION: u32 = 1;
 
@@ -114,6 +114,8 @@ pub struct Context {
     pub network: Option<PathBuf>,
     pub open_files: Option<u64>,
     pub oom_score_adj: Option<i64>,
+    #[serde(default)]
+    pub processes: Option<ProcessLimits>,
 }
 
 /// Sets of capabilities.

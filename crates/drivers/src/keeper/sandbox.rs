@@ -137,8 +137,8 @@ fn change_root(root: &Path) -> io::Result<()> {
 fn make_dev(devices: [(&str, io::Result<Tree>); 6]) -> io::Result<()> {
     let sealed = MountFlags::NOSUID | MountFlags::NODEV;
     for (path, kind, flags, options) in [
-        ("/dev", "tmpfs", sealed, c"mode=755,size=1m"),
-        ("/dev/shm", "tmpfs", sealed, c"mode=1777,size=64m"),
+        ("/dev", "tmpfs", sealed, c"mode=755,size=1m,nr_inodes=4k"),
+        ("/dev/shm", "tmpfs", sealed, c"mode=1777,size=64m,nr_inodes=64k"),
         ("/dev/pts", "devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666,mode=0620"),
     ] {
         fs::create_dir_all(path)?;

@@ -10,7 +10,9 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags};
-use rustix::process::{Pid, PidfdFlags, Signal, getpid, kill_process, pidfd_open, pidfd_send_signal};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, getpid, kill_process, kill_process_group, pidfd_open, pidfd_send_signal,
+};
 
 use super::launch::{self, OrCannot, Step};
 use super::poll::{Key, Poll, Source, Watched};
@@ -117,7 +119,7 @@ impl Task {
         };
         let ((out, stdout), (err, stderr)) = (stream(0)?, stream(1)?);
         if let Some(cgroup) = &launch.context.cgroup {
-            cgroup.create(&launch.resources).or_cannot("set the task's limits")?;
+            cgroup.create(&launch.resources, launch.context.processes).or_cannot("set the task's limits")?;
         }
         let (pid, socket) = launch::task(single, launch, [null()?, stdout, stderr]).or_cannot("start a process")?;
         let pid = pid.as_raw_pid();
@@ -286,6 +288,12 @@ impl Task {
     /// carry its variable. True if there was none.
     fn kill_strays(&self, processes: &[Process]) -> bool {
         let (keeper, mark) = (getpid().as_raw_pid(), format!("{TASK_VARIABLE}={}", self.record.id));
+        // A signal to a group also reaches those that are being forked, which a list of processes would miss.
+        if let Some(group) =
+            Pid::from_raw(self.record.pid).filter(|_| processes.iter().any(|p| p.session == self.record.pid))
+        {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
         // One that is in the middle of an `exec` shows no environment, and must be looked at again.
         let is_undecided = processes.iter().any(|p| p.parent == keeper && !p.zombie && p.is_between_programs());
         let belongs = |p: &&Process| p.session == self.record.pid || (p.parent == keeper && p.has_variable(&mark));

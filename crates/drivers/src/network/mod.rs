@@ -16,7 +16,6 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use tokio::fs;
-use tokio::sync::Semaphore;
 
 use self::cni::Attachment;
 use crate::docker::{Engine, engine, holder};
@@ -26,6 +25,7 @@ use crate::{Dns, DriverError, Port, blocking, is_root, procfs};
 
 /// The plugins race with each other over the bridge and chains that they share, and then fail.
 const ATTEMPTS: usize = 3;
+/// Of one environment. There is one more for the others, since a network with many ports takes long.
 const AT_ONCE: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +48,7 @@ impl Default for BridgeSettings {
 #[derive(Debug, Clone, Default)]
 pub struct NetworkSpec {
     pub alloc_id: String,
+    pub environment: String,
     pub hostname: Option<String>,
     pub ports: Vec<Port>,
     pub dns: Option<Dns>,
@@ -74,6 +75,8 @@ pub struct AllocNetwork {
 #[derive(Serialize, Deserialize)]
 struct Record {
     alloc_id: String,
+    #[serde(default)]
+    environment: String,
     boot_id: String,
     holder: Option<String>,
     attachment: Attachment,
@@ -93,14 +96,21 @@ struct Host {
     dir: PathBuf,
     /// Has a copy of each record. Without one, the rules of a network would hold its ports until a reboot.
     spare_dir: PathBuf,
-    changing: Semaphore,
+    /// By environment.
+    changing: tarpan_kit::Turns<String>,
 }
 
 impl Networks {
     pub(crate) fn new(bridge: BridgeSettings, engine: Arc<Engine>, dir: PathBuf, spare_dir: PathBuf) -> Self {
         Self {
             turns: Turns::default(),
-            host: Arc::new(Host { bridge, engine, dir, spare_dir, changing: Semaphore::new(AT_ONCE) }),
+            host: Arc::new(Host {
+                bridge,
+                engine,
+                dir,
+                spare_dir,
+                changing: tarpan_kit::Turns::new(AT_ONCE + 1, AT_ONCE),
+            }),
         }
     }
 
@@ -144,7 +154,8 @@ impl Networks {
     pub async fn destroy(&self, alloc_id: &str) -> Result<(), DriverError> {
         let (host, id) = (self.host.clone(), alloc_id.to_owned());
         let destroy = async move {
-            let _changing = host.changing.acquire().await;
+            let environment = host.load(&id).await?.map(|record| record.environment).unwrap_or_default();
+            let _changing = host.changing.take(environment).await;
             host.destroy(&id).await
         };
         self.turns.run(alloc_id, destroy).await
@@ -227,7 +238,7 @@ impl Host {
         if let Some(lack) = self.lack() {
             return Err(DriverError::Refused(format!("bridge networking needs {lack}")));
         }
-        let _changing = self.changing.acquire().await;
+        let _changing = self.changing.take(spec.environment.clone()).await;
         self.destroy(&spec.alloc_id).await?;
         let mut attempt = 1;
         loop {
@@ -244,6 +255,7 @@ impl Host {
         let hostname = spec.hostname.clone().unwrap_or_else(|| id.chars().take(8).collect());
         let mut record = Record {
             alloc_id: spec.alloc_id.clone(),
+            environment: spec.environment.clone(),
             boot_id: procfs::boot_id(),
             holder: spec.with_containers.then(|| format!("tarpan-network-{id}")),
             attachment: Attachment {
@@ -299,7 +311,7 @@ impl Host {
     async fn remap(&self, alloc_id: &str, ports: Vec<Port>) -> Result<(), DriverError> {
         let is_mapped = |record: &Record| record.boot_id == procfs::boot_id() && record.attachment.result.is_some();
         let Some(mut record) = self.load(alloc_id).await?.filter(is_mapped) else { return Ok(()) };
-        let _changing = self.changing.acquire().await;
+        let _changing = self.changing.take(record.environment.clone()).await;
         record.attachment.remap(ports).await?;
         self.save(&record).await
     }

@@ -19,8 +19,8 @@ use crate::keeper::protocol::{Answer, Program, Request, TASK_VARIABLE, TaskInfo}
 use crate::keeper::{Client, rescue};
 use crate::procfs::Process;
 use crate::{
-    Driver, DriverError, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started,
-    TaskId, TaskSpec, Usage, blocking, is_root, lookup_user, procfs, strays,
+    Driver, DriverError, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits, Progress,
+    Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking, is_root, lookup_user, procfs, strays,
 };
 
 pub enum Plugin {
@@ -31,11 +31,12 @@ pub enum Plugin {
 pub struct ProcessDriver {
     plugin: Plugin,
     keeper: Arc<Client>,
+    node: plan::NodeSettings,
 }
 
 impl ProcessDriver {
-    pub fn new(plugin: Plugin, keeper: Arc<Client>) -> Self {
-        Self { plugin, keeper }
+    pub fn new(plugin: Plugin, keeper: Arc<Client>, node_id: String, processes: ProcessLimits) -> Self {
+        Self { plugin, keeper, node: plan::NodeSettings { id: node_id, processes } }
     }
 
     fn why_unusable(&self) -> Option<&'static str> {
@@ -169,8 +170,8 @@ impl Driver for ProcessDriver {
                 };
             let program = |command: &str, args: &[String]| self.program(&task.id, command, args, &task.env);
             let launch = match &self.plugin {
-                Plugin::RawExec(plugin) => plan::raw_exec(plugin, task, user, program)?,
-                Plugin::Exec(plugin) => plan::exec(plugin, task, user, program)?,
+                Plugin::RawExec(plugin) => plan::raw_exec(plugin, &self.node, task, user, program)?,
+                Plugin::Exec(plugin) => plan::exec(plugin, &self.node, task, user, program)?,
             };
             self.ask_for_task(&task.id, Request::Start(Box::new(launch))).await.map(started)
         })
@@ -257,6 +258,15 @@ impl Driver for ProcessDriver {
         Box::pin(async move {
             let task = self.running(id).await?;
             blocking(move || task.cgroup.map_or_else(|| procfs::session_usage(task.pid), |cgroup| cgroup.usage())).await
+        })
+    }
+
+    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage> {
+        Box::pin(async move {
+            let task = self.running(id).await?;
+            let session = move || Process::all().filter(|it| it.session == task.pid).map(|it| it.pid).collect();
+            let unlinked = move || procfs::unlinked_bytes(task.cgroup.map_or_else(session, |it| it.members()), device);
+            Ok(Storage { dirs: Vec::new(), bytes: blocking(unlinked).await? })
         })
     }
 }

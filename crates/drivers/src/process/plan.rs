@@ -14,13 +14,19 @@ use crate::keeper::OPEN_FILES;
 use crate::keeper::protocol::{Context, Launch, Privileges, Program, Sandbox};
 use crate::logs::LogTarget;
 use crate::network::names;
-use crate::{DriverError, Mount, Propagation, TaskSpec, User, is_root};
+use crate::{DriverError, Mount, ProcessLimits, Propagation, TaskSpec, User, is_root};
 
 pub type Env = BTreeMap<String, String>;
 
 /// What an `exec` task sees of the host. The last two hold what `/etc/resolv.conf` often links to.
 pub const SYSTEM: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/run/resolvconf", "/run/systemd/resolve"];
+
+/// What holds for all process tasks of a node.
+pub struct NodeSettings {
+    pub id: String,
+    pub processes: ProcessLimits,
+}
 
 pub fn may_make_namespaces() -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
@@ -46,17 +52,18 @@ fn permit(user: Option<User>, denied: &DeniedIds) -> Result<Option<User>, Driver
 }
 
 /// What both drivers' launches have in common.
-fn launch(driver: DriverKind, task: &TaskSpec, user: Option<User>, program: Program) -> Launch {
+fn launch(driver: DriverKind, node: &NodeSettings, task: &TaskSpec, user: Option<User>, program: Program) -> Launch {
     let context = Context {
         task_dir: task.dirs.task.clone(),
         own_files: task.dirs.alloc_root.clone(),
         work_dir: task.dirs.task.clone(),
         user,
         privileges: None,
-        cgroup: Cgroup::for_task(&task.id, &task.resources),
+        cgroup: Cgroup::for_task(&node.id, &task.environment, &task.id, &task.resources),
         network: task.network.as_ref().map(|network| network.namespace.clone()),
         open_files: *OPEN_FILES,
         oom_score_adj: None,
+        processes: Some(node.processes),
     };
     let (id, resources) = (task.id.clone(), task.resources.clone());
     Launch { id, driver, program, context, resources, logs: LogTarget::of(task), sandbox: None }
@@ -64,6 +71,7 @@ fn launch(driver: DriverKind, task: &TaskSpec, user: Option<User>, program: Prog
 
 pub fn raw_exec(
     plugin: &RawExecPlugin,
+    node: &NodeSettings,
     task: &TaskSpec,
     user: Option<User>,
     program: impl FnOnce(&str, &[String]) -> Program,
@@ -75,7 +83,7 @@ pub fn raw_exec(
         ));
     }
     let user = permit(user, &plugin.denied)?;
-    let mut launch = launch(DriverKind::RawExec, task, user, program(&config.command, &config.args));
+    let mut launch = launch(DriverKind::RawExec, node, task, user, program(&config.command, &config.args));
     launch.context.work_dir = config.work_dir.map_or(launch.context.work_dir, PathBuf::from);
     launch.context.oom_score_adj = config.oom_score_adj;
     launch.context.cgroup.take_if(|_| plugin.no_cgroups);
@@ -84,6 +92,7 @@ pub fn raw_exec(
 
 pub fn exec(
     plugin: &ExecPlugin,
+    node: &NodeSettings,
     task: &TaskSpec,
     user: Option<User>,
     program: impl FnOnce(&str, &[String]) -> Program,
@@ -92,7 +101,7 @@ pub fn exec(
     let bound = plugin.allow_caps.grant(config.cap_add, config.cap_drop).map_err(DriverError::capabilities)?;
     let ambient = bound.within(config.cap_add.with(Capabilities::NET_BIND_SERVICE));
     let user = permit(user, &plugin.denied)?;
-    let mut launch = launch(DriverKind::Exec, task, user, program(&config.command, &config.args));
+    let mut launch = launch(DriverKind::Exec, node, task, user, program(&config.command, &config.args));
     let root = Path::new("/");
     launch.context = Context {
         task_dir: root.into(),

@@ -1,11 +1,11 @@
 //! Containers on a real engine.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tarpan_drivers::{ExitStatus, Health, Port, Resources, TaskSpec};
+use tarpan_drivers::{ExitStatus, Health, Port, Resources, SizeCount, Storage, TaskSpec};
 use tarpan_model::driver::DriverKind::Docker;
 use tarpan_model::driver::{Capabilities, Signal};
 use tarpan_testkit::docker::docker;
@@ -207,6 +207,41 @@ async fn long_lines_terminals_and_unreadable_logs_end_well() {
     let mut task = rig.script("none", "echo lost");
     configure(&mut task, json!({"logging": [{"type": "none"}]}));
     assert_eq!(rig.run(&task).await, "");
+}
+
+#[tokio::test]
+async fn a_line_without_end_from_a_terminal_is_not_kept_in_memory() {
+    needs!(Docker);
+    let rig = Rig::new(Docker);
+    let mut task = rig.script("t", "head -c 100000 /dev/zero | tr '\\0' x; exec sleep 600");
+    configure(&mut task, json!({"tty": true}));
+    rig.start(&task).await;
+    logged(&task, &"x".repeat(80_000)).await;
+}
+
+#[tokio::test]
+async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
+    needs!(Docker, Root);
+    let rig = Rig::with(Docker, |settings| {
+        (settings.processes.task, settings.processes.environment) = (77, 1);
+        settings.plugins.docker.volumes_enabled = true;
+    });
+    rig.driver().fingerprint().await;
+    let write = "head -c 3000000 /dev/zero >/big; head -c 2000000 /dev/zero >/data/big";
+    let mut task = rig.script("t", &format!("{write}; sleep 600 & sleep 600 & echo done; wait"));
+    configure(&mut task, json!({"mount": [{"type": "volume", "target": "/data"}]}));
+    rig.start(&task).await;
+    logged(&task, "done").await;
+    assert_eq!(inspect(&task)["HostConfig"]["PidsLimit"], 77);
+    assert_eq!(rig.drivers.count_processes().await[&task.id].processes, 3);
+    let device = rig.driver().storage_dir().unwrap().metadata().unwrap().dev();
+    assert_eq!(rig.driver().storage(&task.id, device + 1).await.unwrap(), Storage::default());
+    let storage = rig.driver().storage(&task.id, device).await.unwrap();
+    let mut count = SizeCount::new(storage.dirs);
+    while !count.is_done() {
+        count = count.advance().await.unwrap();
+    }
+    assert_eq!((count.so_far().bytes + storage.bytes) / 1_000_000, 5);
 }
 
 #[tokio::test]

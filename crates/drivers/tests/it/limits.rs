@@ -13,10 +13,12 @@ use crate::rig::{Rig, logged, shell};
 const HOG: &str = "exec dd if=/dev/zero of=/dev/null bs=40M";
 
 fn cgroup_file(task: &TaskSpec, v1: &str, v2: &str) -> PathBuf {
+    let environment = format!("@{}-{}", task.environment, task.alloc_id);
     let root = Path::new("/sys/fs/cgroup");
     match v1.split_once('.').filter(|_| !root.join("cgroup.controllers").exists()) {
+        Some(("pids", _)) => root.join("pids/tarpan").join(environment).join(task.id.as_str()).join(v1),
         Some((controller, _)) => root.join(controller).join("tarpan").join(task.id.as_str()).join(v1),
-        None => root.join("tarpan").join(task.id.as_str()).join(v2),
+        None => root.join("tarpan").join(environment).join(task.id.as_str()).join(v2),
     }
 }
 
@@ -86,4 +88,68 @@ async fn usage_counts_every_process_and_the_end_leaves_none() {
     .await;
     rig.kill(&task).await;
     assert!(process::under(&task.dirs.task).is_empty());
+}
+
+/// Starts up to 100 sleepers, until a fork fails.
+const FORKER: &str = "(for n in $(seq 100); do sleep 600 & done) 2>/dev/null; echo done; exec sleep 600";
+
+fn number_in(file: PathBuf) -> u64 {
+    fs::read_to_string(file).unwrap().trim().parse().unwrap()
+}
+
+#[tokio::test]
+async fn a_task_and_its_environment_have_a_limit_on_processes() {
+    needs!(Root);
+    for kind in [RawExec, Exec] {
+        let rig = Rig::with(kind, |settings| (settings.processes.task, settings.processes.environment) = (20, 30));
+        let (first, second, mut other) = (rig.script("a", FORKER), rig.script("b", FORKER), rig.script("c", FORKER));
+        other.environment = "other".into();
+        let mut counts = Vec::new();
+        for task in [&first, &second, &other] {
+            rig.start(task).await;
+            logged(task, "done").await;
+            counts.push(number_in(cgroup_file(task, "pids.current", "pids.current")));
+        }
+        // The shell that forked has ended, and left a place.
+        assert_eq!(counts, [19, 10, 19]);
+        let group = cgroup_file(&first, "pids.max", "pids.max");
+        let [environment, all] = [2, 3].map(|levels| group.ancestors().nth(levels).unwrap());
+        assert_eq!(number_in(all.join("pids.max")), rig.settings.processes.all);
+        rig.kill(&first).await;
+        rig.kill(&second).await;
+        assert!(!environment.exists());
+    }
+}
+
+#[tokio::test]
+async fn tasks_of_different_environments_share_cpus_by_their_own_weights() {
+    needs!(Root);
+    let rig = Rig::new(RawExec);
+    let [mut light, mut heavy] = ["light", "heavy"].map(|name| rig.script(name, "exec sleep 600"));
+    (light.resources.cpu_mhz, heavy.resources.cpu_mhz) = (1024, 2048);
+    rig.start(&light).await;
+    rig.start(&heavy).await;
+    let own = cgroup_file(&light, "cpu.shares", "cpu.weight");
+    let parent = own.ancestors().nth(2).unwrap();
+    if own.ends_with("cpu.shares") {
+        return assert!(parent.ends_with("tarpan"));
+    }
+    assert_eq!(number_in(parent.join("cpu.weight")), 39 + 79);
+    rig.kill(&heavy).await;
+    assert_eq!(number_in(parent.join("cpu.weight")), 39);
+}
+
+#[tokio::test]
+async fn groups_that_a_task_makes_go_with_it() {
+    needs!(Root);
+    let rig = Rig::new(RawExec);
+    let mut task = rig.script("t", "");
+    let group = cgroup_file(&task, "memory.stat", "memory.stat").parent().unwrap().to_owned();
+    let below = group.join("d/".repeat(40));
+    let script = format!("mkdir -p {below:?}; sleep 600 & echo $! >{below:?}/cgroup.procs && echo moved; wait");
+    task.config["args"][1] = script.into();
+    rig.start(&task).await;
+    logged(&task, "moved").await;
+    rig.kill(&task).await;
+    assert!(!group.exists());
 }

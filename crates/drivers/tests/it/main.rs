@@ -1,4 +1,5 @@
 //! The drivers, with real processes, containers and networks.
+#![allow(clippy::disallowed_methods, reason = "what tests remove is shallow")]
 
 mod corpus;
 mod docker;

@@ -63,6 +63,7 @@ async fn tasks_of_all_drivers_share_one_namespace() {
     needs!(Root, Cni, Docker, Program("iptables-save"));
     let rig = Rig::new(Docker);
     let spec = NetworkSpec {
+        environment: "prod".into(),
         alloc_id: rig.alloc_id.clone(),
         hostname: Some("box".into()),
         ports: vec![port("http", Some(80))],

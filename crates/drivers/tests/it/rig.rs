@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tarpan_drivers::{
-    BridgeSettings, Driver, DriverError, DriverSettings, Drivers, ExecRequest, Exit, Started, TaskSpec,
+    BridgeSettings, Driver, DriverError, DriverSettings, Drivers, ExecRequest, Exit, ProcessLimits, Started, TaskSpec,
 };
 use tarpan_model::driver::{DriverKind, Plugins};
 use tarpan_testkit::{PATIENCE, Scratch, docker, process, wait_until_async};
@@ -41,6 +41,7 @@ impl Rig {
             node_id: alloc_id.clone(),
             plugins,
             bridge,
+            processes: ProcessLimits::of_machine(),
         };
         change(&mut settings);
         Self { kind, alloc_id, drivers: Drivers::new(settings.clone()), settings, scratch }
@@ -58,6 +59,7 @@ impl Rig {
     pub fn task(&self, name: &str, config: Value) -> TaskSpec {
         let mut task = TaskSpec::new(&self.alloc_id, name, 0, &self.scratch.join("allocation"));
         task.config = config.as_object().unwrap().clone();
+        task.environment = "prod".into();
         task.env.insert("PATH".into(), PATH.into());
         for dir in
             [task.dirs.shared(), task.dirs.logs(), task.dirs.task.clone(), task.dirs.local(), task.dirs.secrets()]

@@ -17,7 +17,6 @@ use tokio::time::{sleep, timeout};
 
 use super::{Cell, Ending, Stage, health, lifecycle, predecessor, readdress, salvage, sticky};
 use crate::agent::Node;
-use crate::files::{remove_tree, slowly};
 use crate::{machine, services, task, uplink};
 
 /// How long a stop waits for the servers to take services out of the catalogue.
@@ -35,8 +34,7 @@ pub(crate) async fn run(node: Arc<Node>, cell: Arc<Cell>) {
     node.roster.finished.notify_one();
     cell.until(|state| state.discard || state.progress.forgotten).await;
 
-    let dir = cell.dir.clone();
-    if let Err(error) = slowly(move || remove_tree(dir.path())).await.and(cell.destroy()) {
+    if let Err(error) = cell.dir.remove().await.and(cell.destroy()) {
         tracing::warn!(dir = %cell.dir.path().display(), %error, "cannot remove all of a finished allocation");
     }
     node.config().health.set_quarantined(cell.id, false);
@@ -223,11 +221,14 @@ async fn release(node: &Node, cell: &Cell) {
             sleep(backoff.next_delay()).await;
         }
     }
-    let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
-    // One that fails must not keep the others' secrets.
-    let drop_all = move || tasks.iter().map(|task| dir.drop_secrets(task)).reduce(Result::and).unwrap_or(Ok(()));
-    if let Err(error) = node.disk.run(drop_all).await {
+    if let Err(error) = cell.dir.drop_secrets(&node.disk, state.plan.task_names()).await {
         tracing::warn!(alloc = %cell.id, %error, "cannot destroy an allocation's secrets");
+    }
+    // Before the report, since the servers may need that very disk to store it.
+    if cell.state().progress.overran_disk
+        && let Err(error) = cell.dir.remove().await
+    {
+        tracing::warn!(alloc = %cell.id, %error, "cannot remove all of an allocation that filled the disk");
     }
     cell.update(|state| state.progress.stage = Stage::Released);
 }

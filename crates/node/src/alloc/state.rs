@@ -55,8 +55,11 @@ pub(crate) struct Progress {
     pub former_ports: Vec<SocketAddr>,
     /// It has taken over the sticky data of those before it.
     pub took_disk: bool,
-    /// A successor has taken over its sticky data.
+    /// A successor has taken over its sticky data, or that is forfeit.
     pub gave_disk: bool,
+    /// It was over its size on a disk that was running out, so its files go as soon as its tasks have ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub overran_disk: bool,
     pub restarts: Restarts,
     /// Of the wall clock that all these times are by.
     pub anchor: Anchor,

@@ -1,14 +1,16 @@
 //! Unpacks archives and compressed files, within a budget of files and bytes.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::AtFlags;
 use tar::EntryType;
 use tarpan_kit::CancellationToken;
 
-use super::refuse;
+use super::install::too_deep;
+use super::memory::{IndexBudget, MAX_WINDOW_BYTES, check_zstd_window};
+use super::{MAX_DEPTH, refuse};
 use crate::ArtifactLimits;
 use crate::files::{Ownership, Root};
 
@@ -58,11 +60,29 @@ pub(super) struct Budget {
     stop: CancellationToken,
     files: u64,
     bytes: u64,
+    /// Those that the archive does not list, and that are made for the entries in them.
+    unlisted_dirs: u64,
 }
 
 impl Budget {
     pub fn new(limits: ArtifactLimits, stop: CancellationToken) -> Self {
-        Self { limits, stop, files: 0, bytes: 0 }
+        Self { limits, stop, files: 0, bytes: 0, unlisted_dirs: 0 }
+    }
+
+    /// Pays for the directories that lead to `path` and are not there yet.
+    fn spend_on_parents(&mut self, root: &Root, path: &Path) -> io::Result<()> {
+        if path.components().count() > MAX_DEPTH + 1 {
+            return too_deep();
+        }
+        let is_missing = |dir: &&Path| root.locate(dir).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        self.unlisted_dirs += path.ancestors().skip(1).take_while(is_missing).count() as u64;
+        match self.limits.max_unpacked_files.saturating_mul(UNLISTED_DIRS_PER_FILE) {
+            limit @ 1.. if self.unlisted_dirs > limit => refuse(format!(
+                "it needs more than the node's limit of {limit} directories \
+                 ({UNLISTED_DIRS_PER_FILE} times decompression_file_count_limit)"
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn spend(&mut self, files: u64, bytes: u64) -> io::Result<()> {
@@ -104,6 +124,7 @@ impl<R: Read> Read for Rationed<'_, R> {
 }
 
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+const UNLISTED_DIRS_PER_FILE: u64 = 4;
 const MAX_LINK_BYTES: u64 = 4096;
 
 enum Item<'a> {
@@ -116,13 +137,14 @@ enum Item<'a> {
 /// A compressed single file is unpacked under the name `file`.
 pub(super) fn unpack(format: Format, archive: &Path, into: &Root, mut budget: Budget) -> io::Result<()> {
     let file = BufReader::new(File::open(archive)?);
+    let index = IndexBudget::new(budget.limits.max_unpacked_files);
     let mut put = |name: &Path, item: Item<'_>| put(into, &mut budget, name, item);
     match format {
         Format::Single(compression) => put(Path::new("file"), Item::File(&mut decoder(compression, file)?, 0o644)),
         Format::Tar(None) => untar(file, put),
         Format::Tar(Some(compression)) => untar(decoder(compression, file)?, put),
         Format::Zip => {
-            let mut zip = zip::ZipArchive::new(file)?;
+            let mut zip = index.open(file)?;
             for position in 0..zip.len() {
                 let mut entry = zip.by_index(position)?;
                 let (name, mode) = (PathBuf::from(entry.name()), entry.unix_mode().filter(|mode| mode & 0o777 != 0));
@@ -137,12 +159,15 @@ pub(super) fn unpack(format: Format, archive: &Path, into: &Root, mut budget: Bu
     }
 }
 
-fn decoder(compression: Compression, file: BufReader<File>) -> io::Result<Box<dyn Read>> {
+fn decoder(compression: Compression, mut file: BufReader<File>) -> io::Result<Box<dyn Read>> {
     Ok(match compression {
         Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         Compression::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
-        Compression::Xz => Box::new(lzma_rust2::XzReader::new(file, true)),
-        Compression::Zstd => Box::new(ruzstd::decoding::StreamingDecoder::new(file).map_err(io::Error::other)?),
+        Compression::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, (MAX_WINDOW_BYTES >> 10) as u32)),
+        Compression::Zstd => {
+            check_zstd_window(file.fill_buf()?)?;
+            Box::new(ruzstd::decoding::StreamingDecoder::new(file).map_err(io::Error::other)?)
+        }
     })
 }
 
@@ -172,6 +197,7 @@ fn untar(stream: impl Read, mut put: impl FnMut(&Path, Item<'_>) -> io::Result<(
 fn put(root: &Root, budget: &mut Budget, name: &Path, item: Item<'_>) -> io::Result<()> {
     budget.spend(1, 0)?;
     let (path, nobody) = (plain(name)?, Ownership::default());
+    budget.spend_on_parents(root, &path)?;
     let done = match item {
         Item::Dir => root.make_dirs(&path, nobody).map(drop),
         // The agent must be able to read it again in order to move it.
@@ -181,6 +207,7 @@ fn put(root: &Root, budget: &mut Budget, name: &Path, item: Item<'_>) -> io::Res
         }
         Item::HardLink(target) => {
             let target = plain(&target)?;
+            budget.spend_on_parents(root, &target)?;
             let ((old_dir, old), (dir, new)) = (root.parent_of(&target, nobody)?, root.parent_of(&path, nobody)?);
             rustix::fs::linkat(old_dir, old, dir, new, AtFlags::empty()).map_err(io::Error::from)
         }

@@ -7,15 +7,17 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use base64::Engine;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, prlimit};
+use tarpan_drivers::SizeCount;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
 use super::source::{GitSource, shown};
-use super::{Staging, install, refuse};
-use crate::files::slowly;
+use super::{Staging, refuse};
 
 const MAX_ERROR_BYTES: u64 = 1024;
+const MAX_FILES: u64 = 2_000_000;
+const MAX_MEMORY_BYTES: u64 = 4 << 30;
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Leaves the work tree in `staging`. A size limit of zero is none.
@@ -52,15 +54,26 @@ pub(super) async fn clone(source: &GitSource, insecure: bool, staging: &Staging,
 }
 
 async fn measure(staging: &Staging, limit: u64) -> io::Result<()> {
-    let dir = staging.0.clone();
     // Git moves files while they are counted; the count after it has ended is whole.
-    let size =
-        slowly(move || Ok(install::walk(&dir)?.iter().map(|(_, found)| found.len()).sum::<u64>())).await.unwrap_or(0);
-    if limit > 0 && size > limit {
-        refuse(format!("it is larger than the node's limit of {limit} bytes"))
-    } else {
-        Ok(())
+    let mut count = SizeCount::new(vec![staging.0.clone()]);
+    while !count.is_done() {
+        count = count.advance().await?;
+        if limit > 0 && count.so_far().bytes > limit {
+            return refuse(format!("it is larger than the node's limit of {limit} bytes"));
+        }
+        if count.so_far().files > MAX_FILES {
+            return refuse(format!("it holds more than the limit of {MAX_FILES} files"));
+        }
     }
+    Ok(())
+}
+
+/// A small repository can describe a checkout of any size, which git lists in memory first.
+fn limit_memory(git: Pid) {
+    let Rlimit { current, maximum } = getrlimit(Resource::Data);
+    let current = Some(current.unwrap_or(u64::MAX).min(MAX_MEMORY_BYTES));
+    // It may have ended already.
+    let _ = prlimit(Some(git), Resource::Data, Rlimit { current, maximum });
 }
 
 fn write_key(source: &GitSource, staging: &Path) -> io::Result<bool> {
@@ -109,6 +122,7 @@ impl Git<'_> {
         }
         let mut child = command.spawn().or_else(|error| refuse(format!("cannot run git on this node: {error}")))?;
         let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        group.0.into_iter().for_each(limit_memory);
         let mut said = Vec::new();
         if let Some(mut stderr) = child.stderr.take() {
             (&mut stderr).take(MAX_ERROR_BYTES).read_to_end(&mut said).await?;

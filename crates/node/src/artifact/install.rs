@@ -1,49 +1,78 @@
 //! Moves what was fetched into a task's directory, over whatever is there.
 
-use std::fs::{self, File, Metadata};
+use std::ffi::OsStr;
+use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD};
+use rustix::fs::{AtFlags, CWD, FileType};
 use rustix::io::Errno;
+use tarpan_drivers::{Step, Walk};
+use tarpan_kit::CancellationToken;
 
-use super::refuse;
-use crate::files::{Ownership, Place, Root};
+use super::{MAX_DEPTH, refuse};
+use crate::files::{Ownership, Place, Root, allow_missing};
 
-/// Everything below a directory that only the agent writes in, by relative path. Links are not followed.
-pub(super) fn walk(dir: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
-    let (mut found, mut pending) = (Vec::new(), vec![PathBuf::new()]);
-    while let Some(below) = pending.pop() {
-        for entry in fs::read_dir(dir.join(&below))? {
-            let entry = entry?;
-            let (path, metadata) = (below.join(entry.file_name()), entry.metadata()?);
-            pending.extend(metadata.is_dir().then(|| path.clone()));
-            found.push((path, metadata));
+/// Shows everything below a directory that only the agent writes in, by relative path. Links are not followed.
+pub(super) fn visit(
+    dir: &Path,
+    stop: &CancellationToken,
+    mut each: impl FnMut(&Path, FileType) -> io::Result<()>,
+) -> io::Result<()> {
+    let (mut walk, mut path) = (Walk::new(dir)?, PathBuf::new());
+    while let Some(step) = walk.next() {
+        match step? {
+            _ if stop.is_cancelled() => return refuse("it is no longer wanted"),
+            _ if walk.depth() > MAX_DEPTH => return too_deep(),
+            Step::Enter(name) => {
+                path.push(OsStr::from_bytes(name.as_bytes()));
+                each(&path, FileType::Directory)?;
+            }
+            Step::Leave(_) => _ = path.pop(),
+            Step::File(name, kind) => each(&path.join(OsStr::from_bytes(name.as_bytes())), kind)?,
         }
     }
-    Ok(found)
+    Ok(())
 }
 
-pub(super) fn tree(staged: &Path, subdir: Option<&str>, place: &Place, owner: Ownership) -> io::Result<()> {
+pub(super) fn too_deep<T>() -> io::Result<T> {
+    refuse(format!("its directories are nested deeper than the limit of {MAX_DEPTH}"))
+}
+
+pub(super) fn tree(
+    staged: &Path,
+    subdir: Option<&str>,
+    place: &Place,
+    owner: Ownership,
+    stop: &CancellationToken,
+) -> io::Result<()> {
     let from = subdir.map_or_else(|| Ok(staged.to_owned()), |subdir| find(staged, subdir))?;
-    let (entries, source) = (walk(&from)?, Root::open(&from)?);
+    let source = Root::open(&from)?;
     // The agent would not follow such a link, but a container engine that is told to mount it would.
-    for (path, _) in entries.iter().filter(|(_, found)| found.is_symlink()) {
-        if source.locate(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+    visit(&from, stop, |path, kind| {
+        if kind.is_symlink() && source.locate(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+        {
             return refuse(format!("the link {} leads out of the artifact", path.display()));
         }
-    }
+        Ok(())
+    })?;
     let root = place.root()?;
     root.make_dirs(&place.path, owner)?;
-    for (path, found) in entries {
-        let target = place.path.join(&path);
-        let moved = if found.is_dir() {
-            root.make_dirs(&target, owner).map(drop)
-        } else {
-            file(&from.join(&path), &root, &target, owner)
-        };
-        moved.or_else(|error| refuse(format!("cannot write {}: {error}", target.display())))?;
+    // On some file systems a walk can miss entries of a directory from which others are taken meanwhile.
+    let mut has_moved = true;
+    while std::mem::take(&mut has_moved) {
+        visit(&from, stop, |path, kind| {
+            let (staged, target) = (from.join(path), place.path.join(path));
+            let moved = if kind.is_dir() {
+                root.make_dirs(&target, owner).map(drop)
+            } else {
+                has_moved = true;
+                file(&staged, &root, &target, owner).and_then(|()| allow_missing(fs::remove_file(&staged)))
+            };
+            moved.or_else(|error| refuse(format!("cannot write {}: {error}", target.display())))
+        })?;
     }
     Ok(())
 }
@@ -54,7 +83,7 @@ fn find(staged: &Path, subdir: &str) -> io::Result<PathBuf> {
     let mut dir = staged.to_owned();
     for part in subdir.split('/').filter(|part| !matches!(*part, "" | ".")) {
         let entries = fs::read_dir(&dir)?.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        let matching: Vec<_> = entries.filter(|entry| part == "*" || entry.file_name() == part).collect();
+        let matching: Vec<_> = entries.filter(|entry| part == "*" || entry.file_name() == part).take(2).collect();
         let [only] = &matching[..] else { return Err(missing()) };
         dir = only.path();
     }

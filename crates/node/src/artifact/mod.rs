@@ -9,90 +9,79 @@ mod checksum;
 mod git;
 mod http;
 mod install;
+mod memory;
 mod source;
+mod staging;
 #[cfg(test)]
 mod tests;
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use tarpan_kit::CancellationToken;
+use tarpan_model::id::{AllocId, Namespace};
 use tarpan_model::job::{Artifact, ArtifactMode};
 
 pub(crate) use self::source::shown;
 use self::source::{HttpSource, Source};
+use self::staging::Staging;
+pub(crate) use self::staging::{clear_staging, downloads};
 use crate::NodeConfig;
 use crate::env::Env;
-use crate::files::{Ownership, Place, Root, remove_tree, slowly};
+use crate::files::{LongTurns, Ownership, Place, Root, slowly};
+
+/// How deep the directories of one artifact may be nested.
+const MAX_DEPTH: usize = 256;
 
 fn refuse<T>(why: impl Into<String>) -> io::Result<T> {
     Err(io::Error::other(why.into()))
 }
 
-fn staging_root(config: &NodeConfig) -> PathBuf {
-    config.alloc_dir.join(".staging")
+/// The allocation that an artifact is for, and what it may use.
+#[derive(Clone, Copy)]
+pub(crate) struct Fetcher<'a> {
+    pub config: &'a NodeConfig,
+    pub alloc: AllocId,
+    pub environment: &'a Namespace,
+    pub turns: &'a LongTurns,
 }
 
-/// Removes what downloads of an earlier agent left.
-pub(crate) fn clear_staging(config: &NodeConfig) {
-    if let Err(error) = remove_tree(&staging_root(config)) {
-        tracing::warn!(%error, "cannot remove unfinished downloads");
-    }
-}
-
-/// Removed when the last piece of work on it has ended.
-struct Staging(PathBuf);
-
-impl Staging {
-    fn new(config: &NodeConfig) -> io::Result<Arc<Self>> {
-        let path = staging_root(config).join(format!("{:032x}", fastrand::u128(..)));
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-        Ok(Arc::new(Self(path)))
-    }
-
-    fn download(&self) -> PathBuf {
-        self.0.join("download")
-    }
-
-    fn tree(&self) -> PathBuf {
-        self.0.join("tree")
-    }
-}
-
-impl Drop for Staging {
-    fn drop(&mut self) {
-        let path = std::mem::take(&mut self.0);
-        let remove =
-            move || remove_tree(&path).unwrap_or_else(|error| tracing::warn!(%error, "cannot remove a download"));
-        match tokio::runtime::Handle::try_current() {
-            Ok(runtime) => drop(runtime.spawn_blocking(remove)),
-            Err(_) => remove(),
-        }
+impl Fetcher<'_> {
+    async fn unpack(self, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+        let turn = self.turns.unpacking.take(self.environment.clone()).await;
+        slowly(move || {
+            let _turn = turn;
+            work()
+        })
+        .await
     }
 }
 
 /// Dropping it stops the work.
 pub(crate) async fn fetch(
-    config: &NodeConfig,
+    fetcher: Fetcher<'_>,
     wanted: &Artifact,
     env: &Env,
     place: Place,
     owner: Ownership,
 ) -> io::Result<()> {
     let source = Source::parse(&env.expand(&wanted.getter_source), env.expand_pairs(&wanted.getter_options))?;
-    let (staging, limits, mode) = (Staging::new(config)?, config.artifacts, wanted.getter_mode);
+    let (staging, limits, mode) =
+        (Staging::new(fetcher.config, fetcher.alloc)?, fetcher.config.artifacts, wanted.getter_mode);
+    let stop = CancellationToken::new();
+    let _stop_when_dropped = stop.clone().drop_guard();
     match source {
         Source::Git(_) if mode == ArtifactMode::File => {
             refuse("a repository is a directory, so its mode cannot be \"file\"")
         }
         Source::Git(source) => {
+            let turn = fetcher.turns.cloning.take(fetcher.environment.clone()).await;
             within(limits.git_timeout, git::clone(&source, wanted.getter_insecure, &staging, limits.http_max_bytes))
                 .await?;
-            slowly(move || install::tree(&staging.tree(), source.subdir.as_deref(), &place, owner)).await
+            drop(turn);
+            fetcher.unpack(move || install::tree(&staging.tree(), source.subdir.as_deref(), &place, owner, &stop)).await
         }
         Source::Http(source) => {
             if mode == ArtifactMode::Dir && source.format.is_none_or(|format| !format.holds_many()) {
@@ -101,12 +90,9 @@ pub(crate) async fn fetch(
                 );
             }
             let client = http::Client::new(wanted.getter_insecure, env.expand_pairs(&wanted.getter_headers))?;
-            let stop = CancellationToken::new();
-            let _stop_when_dropped = stop.clone().drop_guard();
             let fetching = async {
                 client.download(&source, &staging.download(), limits.http_max_bytes).await?;
-                let budget = archive::Budget::new(limits, stop);
-                slowly(move || deliver(&source, &staging, mode, budget, &place, owner)).await
+                fetcher.unpack(move || deliver(&source, &staging, mode, limits, &stop, &place, owner)).await
             };
             within(limits.http_timeout, fetching).await
         }
@@ -126,7 +112,8 @@ fn deliver(
     source: &HttpSource,
     staging: &Staging,
     mode: ArtifactMode,
-    budget: archive::Budget,
+    limits: crate::ArtifactLimits,
+    stop: &CancellationToken,
     place: &Place,
     owner: Ownership,
 ) -> io::Result<()> {
@@ -134,11 +121,11 @@ fn deliver(
     if let Some(format) = source.format {
         let tree = staging.tree();
         fs::create_dir(&tree)?;
-        archive::unpack(format, &file, &Root::open(&tree)?, budget)?;
+        archive::unpack(format, &file, &Root::open(&tree)?, archive::Budget::new(limits, stop.clone()))?;
         if format.holds_many() && mode != ArtifactMode::File {
-            return install::tree(&tree, source.subdir.as_deref(), place, owner);
+            return install::tree(&tree, source.subdir.as_deref(), place, owner, stop);
         }
-        file = only_file(&tree)?;
+        file = only_file(&tree, stop)?;
     }
     let target = match mode {
         ArtifactMode::File => place.path.clone(),
@@ -147,10 +134,13 @@ fn deliver(
     install::file(&file, &place.root()?, &target, owner)
 }
 
-fn only_file(tree: &Path) -> io::Result<PathBuf> {
-    let mut files = install::walk(tree)?.into_iter().filter(|(_, found)| !found.is_dir());
-    match (files.next(), files.next()) {
-        (Some((path, found)), None) if found.is_file() => Ok(tree.join(path)),
-        _ => refuse("mode \"file\" needs an archive that holds exactly one file"),
-    }
+fn only_file(tree: &Path, stop: &CancellationToken) -> io::Result<PathBuf> {
+    let (mut count, mut last) = (0_u64, None);
+    install::visit(tree, stop, |path, kind| {
+        if !kind.is_dir() {
+            (count, last) = (count + 1, kind.is_file().then(|| tree.join(path)));
+        }
+        Ok(())
+    })?;
+    last.filter(|_| count == 1).map_or_else(|| refuse("mode \"file\" needs an archive that holds exactly one file"), Ok)
 }

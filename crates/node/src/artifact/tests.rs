@@ -1,22 +1,23 @@
 //! Artifacts fetched from a file server on loopback.
 
-use std::io::Write;
+use std::io::{Seek, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
-use tarpan_model::id::AllocId;
 use tarpan_testkit::{needs, run};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::staging::staging_root;
 use super::*;
-use crate::files::AllocDir;
+use crate::files::{AllocDir, LongTurns};
 
 struct Bench {
     dir: tempfile::TempDir,
     config: NodeConfig,
     alloc: AllocDir,
     base: String,
+    turns: LongTurns,
     _server: AbortOnDropHandle<()>,
 }
 
@@ -46,7 +47,7 @@ impl Bench {
                 let _ = socket.write_all(&[head.into_bytes(), body].concat()).await;
             }
         });
-        Self { dir, config, alloc, base, _server: AbortOnDropHandle::new(server) }
+        Self { dir, config, alloc, base, turns: LongTurns::default(), _server: AbortOnDropHandle::new(server) }
     }
 
     fn served(&self, name: &str) -> PathBuf {
@@ -62,9 +63,16 @@ impl Bench {
         let wanted =
             Artifact { getter_source: source.replace('@', &self.base), getter_mode: mode, ..Artifact::default() };
         let place = self.alloc.place("t", false, destination).unwrap();
-        fetch(&self.config, &wanted, &Env::default(), place, Ownership::default())
-            .await
-            .map_err(|error| error.to_string())
+        let environment = &"own".into();
+        fetch(
+            Fetcher { config: &self.config, alloc: AllocId::MIN, environment, turns: &self.turns },
+            &wanted,
+            &Env::default(),
+            place,
+            Ownership::default(),
+        )
+        .await
+        .map_err(|error| error.to_string())
     }
 
     async fn refusal(&self, source: &str) -> String {
@@ -206,6 +214,80 @@ async fn size_count_and_time_are_bounded() {
     assert_eq!(fs::read_dir(bench.local("")).unwrap().count(), 0);
     let is_clean = async || fs::read_dir(staging_root(&bench.config)).unwrap().count() == 0;
     tarpan_testkit::wait_until_async("the staging directories to go", is_clean).await;
+}
+
+#[tokio::test]
+async fn a_small_archive_cannot_make_directories_without_end() {
+    let mut bench = Bench::new().await;
+    let serve = |bench: &Bench, paths: &[String]| {
+        let mut tar = tar::Builder::new(fs::File::create(bench.served("a.tar")).unwrap());
+        for path in paths {
+            let mut header = tar::Header::new_gnu();
+            header.set_mode(0o644);
+            header.set_size(0);
+            tar.append_data(&mut header, path, io::empty()).unwrap();
+        }
+    };
+    let below = |depth: usize| format!("{}file", "d/".repeat(depth));
+    serve(&bench, &[below(MAX_DEPTH + 1)]);
+    assert!(bench.refusal("@/a.tar").await.contains("deeper than the limit of 256"));
+    serve(&bench, &[below(MAX_DEPTH), below(20), below(1)]);
+    bench.fetch("@/a.tar", ArtifactMode::Any, "local").await.unwrap();
+    assert!([MAX_DEPTH, 20, 1].into_iter().all(|depth| bench.local(&below(depth)).exists()));
+
+    bench.config.artifacts.max_unpacked_files = 10;
+    serve(&bench, &["a", "b"].map(|top| format!("{top}/{}", below(20))));
+    assert!(bench.refusal("@/a.tar").await.contains("limit of 40 directories"));
+}
+
+#[tokio::test]
+async fn a_header_does_not_decide_how_much_memory_is_taken() {
+    let bench = Bench::new().await;
+    // Each holds "abc": with a window of 1 TiB, of 1 TiB as the size of its content, and of 4 GiB.
+    let mut xz = hex::decode("fd377a585a000004e6d6b4460200210128000000").unwrap();
+    xz.extend(crc32fast::hash(&xz[12..]).to_le_bytes());
+    xz.extend(hex::decode("01000261626300002776271a4a09d82c00011b030b2fb9101fb6f37d010000000004595a").unwrap());
+    let zstd =
+        ["28b52ffd00f0190000616263", "28b52ffde00000000000010000190000616263"].map(|it| hex::decode(it).unwrap());
+    for (name, packed) in ["a.zst", "b.zst"].into_iter().zip(zstd).chain([("c.xz", xz)]) {
+        fs::write(bench.served(name), packed).unwrap();
+        let why = bench.refusal(&format!("@/{name}")).await;
+        assert!(why.contains("memory"), "{name}: {why}");
+    }
+}
+
+#[test]
+fn a_zip_is_refused_by_the_size_that_it_claims_for_its_index() {
+    const FILES: u64 = 1 << 30;
+    let (index, end) = (FILES, 64 * FILES);
+    let numbers = |numbers: &[u64]| numbers.iter().flat_map(|number| number.to_le_bytes()).collect::<Vec<_>>();
+    let records = [
+        &b"PK\x06\x06"[..],
+        &numbers(&[44]),
+        &[45, 0, 45, 0, 0, 0, 0, 0, 0, 0, 0, 0],
+        &numbers(&[FILES, FILES, end - index, index]),
+        b"PK\x06\x07\0\0\0\0",
+        &numbers(&[end]),
+        b"\x01\0\0\0PK\x05\x06\0\0\0\0",
+        &[0xff; 12],
+        &[0, 0],
+    ];
+    // All before the records is a hole.
+    let mut file = tempfile::tempfile().unwrap();
+    file.seek(io::SeekFrom::Start(end)).unwrap();
+    file.write_all(&records.concat()).unwrap();
+    let why = memory::IndexBudget::new(4096).open(file).map(drop).unwrap_err().to_string();
+    assert!(why.contains("limit of 4096 files"), "{why}");
+}
+
+#[tokio::test]
+async fn an_environment_that_unpacks_without_end_holds_up_only_itself() {
+    let bench = Bench::new().await;
+    fs::write(bench.served("plain"), "abc").unwrap();
+    let held: Vec<_> = std::iter::from_fn(|| bench.turns.unpacking.try_take("other".into())).take(1000).collect();
+    assert_eq!(held.len(), 4);
+    let fetching = bench.fetch("@/plain", ArtifactMode::Any, "local");
+    tokio::time::timeout(tarpan_testkit::PATIENCE, fetching).await.unwrap().unwrap();
 }
 
 #[tokio::test]

@@ -44,6 +44,7 @@ pub(super) async fn with<T: Send + 'static>(
     work: impl FnOnce(&AllocDir, File) -> io::Result<T> + Send + 'static,
 ) -> Result<T, CallError> {
     let (dir, own) = (cell.dir.clone(), path.to_owned());
+    let _turn = node.turns.browsing.take(cell.state().plan.job.namespace.clone()).await;
     node.disk.run(move || work(&dir, dir.locate(&own)?)).await.map_err(|error| refusal(path, &error))
 }
 

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
+const PLAIN_NAME: ResolveFlags = ResolveFlags::BENEATH.union(ResolveFlags::NO_SYMLINKS);
+
 /// Who a new file belongs to. `None` leaves it the agent's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Ownership {
@@ -78,13 +80,20 @@ impl Root {
         let (mut reached, mut dir) = (PathBuf::new(), self.resolve(Path::new(""), directory)?);
         for name in path {
             reached.push(name);
-            dir = match self.resolve(&reached, directory) {
+            // From the root only if it may be a link, so that a long path costs no more than its length.
+            let below = || rustix::fs::openat2(&dir, name, directory | OFlags::CLOEXEC, Mode::empty(), PLAIN_NAME);
+            let found = match below() {
+                Ok(found) => Ok(found.into()),
+                Err(Errno::NOENT) => Err(Errno::NOENT.into()),
+                Err(_) => self.resolve(&reached, directory),
+            };
+            dir = match found {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
                     match rustix::fs::mkdirat(&dir, name, Mode::RWXU) {
                         Ok(()) | Err(Errno::EXIST) => {}
                         Err(error) => return Err(error.into()),
                     }
-                    let made = self.resolve(&reached, directory | OFlags::NOFOLLOW)?;
+                    let made = File::from(below()?);
                     hand_over(&made, 0o755, owner)?;
                     made
                 }
@@ -140,7 +149,11 @@ pub(crate) fn real_path(located: &File) -> io::Result<PathBuf> {
 /// Opens a located file for reading, if it is a regular one.
 pub(crate) fn reopen(located: &File) -> io::Result<File> {
     match located.metadata()?.file_type() {
-        kind if kind.is_file() => File::open(handle_path(located)),
+        // Without the flag, a task that has taken a lease on the file would hold the call for 45 seconds.
+        kind if kind.is_file() => {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            Ok(rustix::fs::open(handle_path(located), flags, Mode::empty())?.into())
+        }
         kind if kind.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
         _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file")),
     }
@@ -190,6 +203,20 @@ mod tests {
         write(&root, "link/c/file").unwrap();
         assert_eq!(fs::metadata(dir.path().join("a/b/c/file")).unwrap().permissions().mode() & 0o7777, 0o640);
         assert_eq!(root.read(Path::new("link/file"), 2).unwrap_err().kind(), io::ErrorKind::FileTooLarge);
+    }
+
+    #[test]
+    fn a_leased_file_is_refused_rather_than_waited_on() {
+        tarpan_testkit::needs!(Program("perl"));
+        let dir = tempfile::tempdir().unwrap();
+        // 1024 is F_SETLEASE, and 1 is F_WRLCK.
+        let script =
+            r#"$| = 1; $SIG{IO} = "IGNORE"; open F, ">file"; fcntl F, 1024, 1 or die; print "held\n"; sleep 600"#;
+        let mut perl = std::process::Command::new("perl");
+        let mut holder = tarpan_testkit::ChildGuard::spawn(perl.args(["-e", script]).current_dir(dir.path()));
+        holder.wait_for_output("held");
+        let error = Root::open(dir.path()).unwrap().read(Path::new("file"), 10).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::WouldBlock);
     }
 
     #[test]

@@ -8,13 +8,15 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
+use tarpan_drivers::remove_tree_in_turns;
 use tarpan_model::id::{AllocId, TaskName};
 
 use super::beneath::handle_path;
-use super::{Ownership, Root, allow_missing, real_path};
+use super::{Disk, Ownership, Root, allow_missing, real_path, slowly};
 
 const SHARED: &str = "alloc";
 const SECRETS: &str = "secrets";
+const MAX_LISTED: usize = 100_000;
 
 #[derive(Debug, Clone)]
 pub(crate) struct AllocDir(PathBuf);
@@ -33,12 +35,14 @@ impl AllocDir {
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
     }
 
-    /// Removes it, and the secrets of whatever tasks it has.
-    pub fn remove(&self) -> io::Result<()> {
-        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
-            tarpan_drivers::unmount_secrets(&entry.path().join(SECRETS))?;
-        }
-        remove_tree(&self.0)
+    /// Removes it, and the secrets of whatever tasks it has. May be dropped and repeated.
+    pub async fn remove(&self) -> io::Result<()> {
+        let dir = self.0.clone();
+        let unmounted = slowly(move || {
+            let tasks = fs::read_dir(dir).into_iter().flatten().flatten();
+            tasks.map(|task| tarpan_drivers::unmount_secrets(&task.path().join(SECRETS))).fold(Ok(()), Result::and)
+        });
+        unmounted.await.and(remove_tree_in_turns(self.0.clone()).await)
     }
 
     /// Whether a task of this name can have a directory.
@@ -100,14 +104,19 @@ impl AllocDir {
         tarpan_drivers::mount_secrets(&self.secrets(task), secrets_mb.into()).map(drop)
     }
 
-    /// Destroys a finished task's secrets.
-    pub fn drop_secrets(&self, task: &str) -> io::Result<()> {
-        let dir = self.secrets(task);
-        tarpan_drivers::unmount_secrets(&dir)?;
-        if fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some()) {
-            remove_tree(&dir)?;
+    /// Destroys the secrets of finished tasks. One that fails does not keep the others'.
+    pub async fn drop_secrets(&self, disk: &Disk, tasks: Vec<TaskName>) -> io::Result<()> {
+        let mut dirs: Vec<_> = tasks.iter().map(|task| self.secrets(task)).collect();
+        let unmounting = disk.run(move || {
+            let outcome = dirs.iter().map(|dir| tarpan_drivers::unmount_secrets(dir)).fold(Ok(()), Result::and);
+            dirs.retain(|dir| fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()));
+            Ok((outcome, dirs))
+        });
+        let (mut outcome, on_disk) = unmounting.await?;
+        for dir in on_disk {
+            outcome = outcome.and(remove_tree_in_turns(dir).await);
         }
-        Ok(())
+        outcome
     }
 
     /// Finds a path that a caller of the API names, from the top directory.
@@ -124,10 +133,14 @@ impl AllocDir {
 
     /// The entries of a located directory.
     pub fn entries(located: &File) -> io::Result<Vec<(String, fs::Metadata)>> {
-        let entries = fs::read_dir(handle_path(located))?.flatten();
+        let entries: Vec<_> = fs::read_dir(handle_path(located))?.flatten().take(MAX_LISTED + 1).collect();
+        if entries.len() > MAX_LISTED {
+            let why = format!("it has more than the limit of {MAX_LISTED} entries for a listing");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        }
         let named =
             |entry: fs::DirEntry| Some((entry.file_name().to_string_lossy().into_owned(), entry.metadata().ok()?));
-        Ok(entries.filter_map(named).collect())
+        Ok(entries.into_iter().filter_map(named).collect())
     }
 
     /// Where `path` points for a task, after interpolation. It may start in the task's directory, or be absolute as
@@ -166,23 +179,6 @@ fn make(dir: &Path, mode: u32) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         Err(error) => Err(error),
     }
-}
-
-/// Removes a directory in which nothing runs any more, following no link.
-pub(crate) fn remove_tree(dir: &Path) -> io::Result<()> {
-    match allow_missing(fs::remove_dir_all(dir)) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
-        outcome => return outcome,
-    }
-    // An agent that is not root must first open the directories that a task made read-only.
-    let mut pending = vec![dir.to_owned()];
-    while let Some(dir) = pending.pop() {
-        if dir.symlink_metadata()?.is_dir() {
-            let _ = fs::set_permissions(&dir, Permissions::from_mode(0o700));
-            pending.extend(fs::read_dir(dir)?.flatten().map(|entry| entry.path()));
-        }
-    }
-    fs::remove_dir_all(dir)
 }
 
 /// A path in a task's own directory or in the shared one.
@@ -248,6 +244,19 @@ mod tests {
             is_secret("/web/secrets/key") && is_secret("alloc/data/link/key") && is_secret("web/tmp/../secrets/key")
         );
         assert!(!is_secret("web/local/secrets"));
+    }
+
+    #[test]
+    fn a_directory_without_end_is_not_listed() {
+        let dir = tempfile::tempdir().unwrap();
+        // Links are much quicker to make than files, and a file can have 65,000.
+        for number in 0..=MAX_LISTED {
+            let (first, name) =
+                (dir.path().join((number / 50_000 * 50_000).to_string()), dir.path().join(number.to_string()));
+            if first == name { fs::write(name, "") } else { fs::hard_link(first, name) }.unwrap();
+        }
+        let error = AllocDir::entries(&File::open(dir.path()).unwrap()).unwrap_err();
+        assert!(error.to_string().contains("limit of 100000 entries"), "{error}");
     }
 
     #[test]

@@ -4,6 +4,7 @@
 
 mod beneath;
 mod layout;
+mod turns;
 mod watch;
 
 use std::fs::{self, File};
@@ -15,7 +16,8 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 pub(crate) use self::beneath::{Ownership, Root, real_path, reopen};
-pub(crate) use self::layout::{AllocDir, Place, remove_tree};
+pub(crate) use self::layout::{AllocDir, Place};
+pub(crate) use self::turns::LongTurns;
 pub(crate) use self::watch::FileWatch;
 
 /// Runs short file work away from the async threads, a little at a time, so that hundreds of tasks starting at once

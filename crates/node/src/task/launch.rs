@@ -156,7 +156,10 @@ impl Runner<'_> {
                     task.driver.isolates_files(),
                     &env.expand(&wanted.relative_dest),
                 )?;
-                artifact::fetch(self.node.config(), wanted, env, place, owner).await
+                let (config, turns, state) = (self.node.config(), &self.node.turns, self.cell.state());
+                let fetcher =
+                    artifact::Fetcher { config, turns, alloc: self.cell.id, environment: &state.plan.job.namespace };
+                artifact::fetch(fetcher, wanted, env, place, owner).await
             };
             fetching.await.map_err(|error| {
                 let message =

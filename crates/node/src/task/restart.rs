@@ -4,6 +4,10 @@ use serde::{Deserialize, Serialize};
 use tarpan_model::job::{RestartMode, RestartPolicy};
 use tarpan_model::time::{Nanos, Timestamp};
 
+/// Each restart is work for the node and the servers, so only so many in an interval may follow at once.
+const QUICK_RESTARTS: u32 = 10;
+const LEAST_LATER_DELAY: Nanos = Nanos::seconds(1);
+
 /// The restarts used up in the policy's present interval.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,6 +30,7 @@ impl Attempts {
         }
         self.count = self.count.saturating_add(1);
         let delay = policy.delay + Nanos((policy.delay.0 as f64 * jitter / 4.0) as i64);
+        let delay = if self.count > QUICK_RESTARTS { delay.max(LEAST_LATER_DELAY) } else { delay };
         match policy.mode {
             _ if self.count <= policy.attempts => Ok(delay),
             RestartMode::Delay => Ok((self.since + policy.interval - now).max(delay)),
@@ -63,6 +68,16 @@ mod tests {
         assert_eq!(answers(2, RestartMode::Fail, &[100, 110, 120]), ["5s", "5s", exceeded]);
         assert_eq!(answers(2, RestartMode::Fail, &[100, 110, 160, 170, 180]), ["5s", "5s", "5s", "5s", exceeded]);
         assert_eq!(answers(0, RestartMode::Fail, &[100]), ["Policy allows no restarts"]);
+    }
+
+    #[test]
+    fn restarts_without_a_delay_do_not_become_a_busy_loop() {
+        let policy = RestartPolicy { attempts: u32::MAX, interval: Nanos::seconds(5), ..RestartPolicy::default() };
+        let (mut used, mut now, mut restarts) = (Attempts::default(), Timestamp(0), 0);
+        while now < Timestamp::from_unix_seconds(60) && restarts < 1000 {
+            (now, restarts) = (now + used.next(&policy, now, 0.0).unwrap(), restarts + 1);
+        }
+        assert_eq!(restarts, 180);
     }
 
     #[test]

@@ -21,6 +21,7 @@ pub(crate) async fn network(node: &Node, state: &AllocState) -> Result<Option<Al
     let env = Env::of_group(&node.machine, state);
     let spec = NetworkSpec {
         alloc_id: plan.id.to_string(),
+        environment: plan.job.namespace.to_string(),
         hostname: Some(env.expand(&network.hostname)).filter(|name| !name.is_empty()),
         ports: ports(plan),
         dns: dns(plan, &env),
@@ -55,6 +56,7 @@ pub(super) fn task(
         config: env
             .expand_config(&task.config)
             .map_err(|error| Failure::lasting(TaskEventType::FailedValidation, error))?,
+        environment: job.namespace.to_string(),
         env: env.vars.clone(),
         user: user(task, env),
         resources: Resources {

@@ -47,7 +47,7 @@ impl DataDir {
         if String::from_utf8_lossy(&fs::read("/proc/self/mounts")?).contains(&format!("/{name}/")) {
             bail!("something is still mounted in it");
         }
-        Ok(fs::remove_dir_all(&self.path)?)
+        Ok(tarpan_drivers::remove_tree(&self.path)?)
     }
 }
 

@@ -1,4 +1,5 @@
 //! Drives the built binary as its users do, a module per topic.
+#![allow(clippy::disallowed_methods, reason = "what tests remove is shallow")]
 
 pub mod harness;
 

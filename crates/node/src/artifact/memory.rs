@@ -1,0 +1,94 @@
+//! Keeps what an archive says of itself from deciding how much memory its reader takes.
+
+use std::cell::Cell;
+use std::io::{self, Read, Seek, SeekFrom};
+
+use super::refuse;
+
+/// The history that a decompressor may keep. The strongest presets of xz and zstd need 64 and 128 MiB.
+pub(super) const MAX_WINDOW_BYTES: u64 = 256 << 20;
+/// What a zip's index may take beside its entries, and for each of them.
+const INDEX_BYTES: u64 = 1 << 20;
+const INDEX_BYTES_PER_FILE: u64 = 4096;
+
+/// `header` is the start of a zstd frame (RFC 8878, 3.1.1.1). One that is cut short is left to the decoder.
+pub(super) fn check_zstd_window(header: &[u8]) -> io::Result<()> {
+    let [_, _, _, _, flags, rest @ ..] = header else { return Ok(()) };
+    let is_single_segment = flags & 0x20 != 0;
+    let window = if is_single_segment {
+        // The window is the whole content, whose size follows the dictionary's id.
+        let size = rest.iter().skip([0, 1, 2, 4][usize::from(flags & 3)]).take(1 << (flags >> 6));
+        size.rev().fold(0, |size, byte| size << 8 | u64::from(*byte))
+    } else {
+        rest.first().map_or(0, |byte| (8 + u64::from(byte & 7)) << (7 + (byte >> 3)))
+    };
+    if window > MAX_WINDOW_BYTES {
+        return refuse(format!("it needs more than the limit of {} MiB of memory to unpack", MAX_WINDOW_BYTES >> 20));
+    }
+    Ok(())
+}
+
+/// What may still be read of a zip's index, which the reader keeps in memory whole.
+pub(super) struct IndexBudget {
+    max_files: u64,
+    /// `None` once it has been passed.
+    bytes: Cell<Option<u64>>,
+    is_lifted: Cell<bool>,
+}
+
+impl IndexBudget {
+    /// A limit of zero is none.
+    pub fn new(max_files: u64) -> Self {
+        let max_files = if max_files == 0 { u64::MAX } else { max_files };
+        let bytes = max_files.saturating_mul(INDEX_BYTES_PER_FILE).saturating_add(INDEX_BYTES);
+        Self { max_files, bytes: Cell::new(Some(bytes)), is_lifted: Cell::new(false) }
+    }
+
+    pub fn open<R: Read + Seek>(&self, file: R) -> io::Result<zip::ZipArchive<impl Read + Seek>> {
+        let opened = zip::ZipArchive::new(IndexReader(file, self));
+        self.is_lifted.set(true);
+        if self.bytes.get().is_none() {
+            let limit = self.max_files;
+            return refuse(format!(
+                "its index is too large for the node's limit of {limit} files (decompression_file_count_limit)"
+            ));
+        }
+        Ok(opened?)
+    }
+
+    /// Room for the entries and for the rest of a zip64 end record is reserved before either is read.
+    fn spend(&self, read: &[u8]) -> Option<u64> {
+        let left = self.bytes.get()?.checked_sub(read.len() as u64)?;
+        let number = |at: usize| read.get(at..)?.first_chunk().copied().map(u64::from_le_bytes);
+        let claims_too_much =
+            read.starts_with(b"PK\x06\x06") && (number(4) > Some(left) || number(32) > Some(self.max_files));
+        (!claims_too_much).then_some(left)
+    }
+}
+
+struct IndexReader<'a, R>(R, &'a IndexBudget);
+
+impl<R: Read> Read for IndexReader<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.1.is_lifted.get() {
+            return self.0.read(buffer);
+        }
+        // Filled, so that a record is seen whole.
+        let mut count = 0;
+        while let more @ 1.. = self.0.read(&mut buffer[count..])? {
+            count += more;
+        }
+        self.1.bytes.set(self.1.spend(&buffer[..count]));
+        self.1.bytes.get().map(|_| count).ok_or_else(|| io::ErrorKind::FileTooLarge.into())
+    }
+}
+
+impl<R: Seek> Seek for IndexReader<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
+    }
+
+    fn stream_position(&mut self) -> io::Result<u64> {
+        self.0.stream_position()
+    }
+}

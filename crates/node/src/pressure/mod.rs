@@ -1,0 +1,28 @@
+//! Stops the allocation that takes far more than its share of something that the whole node is running out of.
+//!
+//! Invariant: one that is within its limits is never stopped. A node with no allocation at work runs no timer for this.
+
+mod disk;
+mod processes;
+mod space;
+
+use tarpan_model::task_state::TaskEventType;
+
+pub(crate) use self::disk::watch_space;
+pub(crate) use self::processes::watch_processes;
+use crate::alloc::{AllocState, Ending, lifecycle};
+use crate::task::Order;
+
+/// Has the allocation end as a failure, in haste: no delay is kept, and no poststop task starts.
+fn fail(state: &mut AllocState, why: &str) {
+    let plan = state.plan.clone();
+    for (task, record) in plan.tasks().zip(&mut state.progress.tasks) {
+        if record.is_running() || !(record.is_dead() || lifecycle::is_poststop(task)) {
+            record.order = Some(Order::Fail);
+            record.note(TaskEventType::Killing, why);
+            record.blame_last_event();
+        }
+    }
+    state.progress.abandoned = true;
+    state.progress.ending.get_or_insert(Ending::Stopped);
+}
