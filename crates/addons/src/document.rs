@@ -14,14 +14,22 @@ pub struct Document {
     lines: Lines,
 }
 
+/// Of all strings of a file, with its aliases written out.
+const MOST_TEXT_BYTES: usize = 16 << 20;
+
+fn limits() -> serde_saphyr::Options {
+    serde_saphyr::options! { budget: serde_saphyr::budget! { max_total_scalar_bytes: MOST_TEXT_BYTES } }
+}
+
 impl Document {
     /// Every document of a file that is not empty.
     pub fn all(file: &str, bytes: &[u8]) -> Result<Vec<Self>, String> {
         let text = text(bytes).map_err(|why| format!("{file}: {why}"))?;
-        let values: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(|error| {
+        let values: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, limits()).map_err(|error| {
             format!("{file}:{}: {}", error.location().map_or(1, |place| place.line()), error.without_snippet())
         })?;
-        let mut lines = serde_saphyr::from_multiple::<Lines>(&text).unwrap_or_default().into_iter();
+        let mut lines =
+            serde_saphyr::from_multiple_with_options::<Lines>(&text, limits()).unwrap_or_default().into_iter();
         let documents =
             values.into_iter().map(|value| Self { file: file.into(), value, lines: lines.next().unwrap_or_default() });
         Ok(documents.filter(|document| !document.value.is_null()).collect())
@@ -151,6 +159,13 @@ mod tests {
             assert_eq!(lines, ["v.yaml:5: no", "v.yaml:6: no", "v.yaml:2: no"]);
         }
         assert!(Document::mapping("v.yaml", b"a: 1\nb: [\n").unwrap_err().starts_with("v.yaml:"));
+    }
+
+    #[test]
+    fn aliases_are_bounded_over_all_documents_of_a_file() {
+        let one = format!("a: &a {}\nb: [{}]\n---\n", "x".repeat(100_000), ["*a"; 50].join(", "));
+        assert_eq!(Document::all("f", one.as_bytes()).unwrap().len(), 1);
+        assert!(Document::all("f", one.repeat(4).as_bytes()).is_err());
     }
 
     #[test]

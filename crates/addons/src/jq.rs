@@ -22,6 +22,8 @@ const ARGUMENT: &str = "__jq";
 const CPU_SECONDS: u64 = 5;
 const MEMORY_BYTES: u64 = 512 << 20;
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
+/// Of all processes of one call.
+const MAX_RESULT_BYTES: usize = 128 << 20;
 const DEADLINE: Duration = Duration::from_secs(60);
 /// How many inputs share one process, and its limits.
 const BATCH: usize = 1000;
@@ -31,7 +33,7 @@ const STOPPED: &str = "it takes too much time or memory, or halts";
 
 /// The filter's output for each input, or its complaint about that one. Several outputs make an array, and none `null`.
 pub(crate) async fn apply(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Result<Box<RawValue>, String>>, String> {
-    let (mut results, mut stopped) = (Vec::new(), 0);
+    let (mut results, mut stopped, mut bytes) = (Vec::new(), 0, 0);
     while results.len() < inputs.len() {
         let rest = &inputs[results.len()..];
         let answered = run(filter, &rest[..rest.len().min(BATCH)]).await?;
@@ -42,6 +44,13 @@ pub(crate) async fn apply(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Resu
                 return Err(format!("jq filter {filter:?} was stopped on more than {MAX_STOPPED} objects: {STOPPED}"));
             }
             results.push(Err(format!("the filter was stopped: {STOPPED}")));
+        }
+        bytes += answered
+            .iter()
+            .map(|result| result.as_ref().map_or_else(String::len, |json| json.get().len()))
+            .sum::<usize>();
+        if bytes > MAX_RESULT_BYTES {
+            return Err(format!("jq filter {filter:?} gives more than {} MiB in all", MAX_RESULT_BYTES >> 20));
         }
         results.extend(answered);
     }

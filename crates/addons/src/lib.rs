@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod budget;
 pub mod bundle;
 pub mod document;
 mod engine;

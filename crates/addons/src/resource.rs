@@ -16,6 +16,7 @@ use tarpan_state::{
 };
 
 use crate::{
+    budget::Budget,
     document,
     schema::{Schema, Strictness, Violation},
     values,
@@ -41,7 +42,7 @@ struct Metadata {
 }
 
 /// The schema of an object without its envelope.
-pub(crate) fn schema(open_api: &Object) -> Result<Schema, Violation> {
+pub(crate) fn schema(open_api: &Object, budget: &mut Budget) -> Result<Schema, Violation> {
     let mut source = open_api.clone();
     if let Some(Value::Object(properties)) = source.get_mut("properties") {
         properties.retain(|name, _| !ENVELOPE.contains(&name.as_str()));
@@ -49,7 +50,7 @@ pub(crate) fn schema(open_api: &Object) -> Result<Schema, Violation> {
     if let Some(Value::Array(required)) = source.get_mut("required") {
         required.retain(|name| !ENVELOPE.iter().any(|own| name == own));
     }
-    Schema::new(source.into())
+    Schema::new(source.into(), budget)
 }
 
 /// The object as the API and hooks show it.
@@ -70,11 +71,13 @@ pub struct Gate<'a> {
     view: &'a Snapshot,
     namespace: &'a Namespace,
     schemas: HashMap<(KindName, String), Schema>,
+    /// For all objects together.
+    budget: Budget,
 }
 
 impl<'a> Gate<'a> {
     pub fn new(view: &'a Snapshot, namespace: &'a Namespace) -> Self {
-        Self { view, namespace, schemas: HashMap::new() }
+        Self { view, namespace, schemas: HashMap::new(), budget: Budget::default() }
     }
 
     /// The write of an object, with its defaults filled in. A `resourceVersion` in it must still be the stored one.
@@ -111,11 +114,13 @@ impl<'a> Gate<'a> {
         };
         let key = (kind.kind.clone(), version.clone());
         if !self.schemas.contains_key(&key) {
-            self.schemas.insert(key.clone(), schema(source).map_err(|violation| wrong(violation.message))?);
+            self.schemas
+                .insert(key.clone(), schema(source, &mut self.budget).map_err(|violation| wrong(violation.message))?);
         }
         let (schema, mut body) = (&self.schemas[&key], Value::Object(body));
-        schema.fill(&mut body);
-        schema.check(&body, Strictness::Whole).map_err(|violation| wrong(violation.under("")))?;
+        schema.fill(&mut body, &mut self.budget).map_err(|violation| wrong(violation.message))?;
+        values::check_size("an object with its defaults", &body).map_err(wrong)?;
+        schema.check(&body, Strictness::Whole, &mut self.budget).map_err(|violation| wrong(violation.under("")))?;
 
         let cas = metadata.resource_version.as_ref().map(|version| version.parse());
         let cas = cas.transpose().map_err(|_| wrong("its resourceVersion is not one that Tarpan gave".into()))?;

@@ -1,16 +1,20 @@
 //! Merging values, and the patches by which hooks change them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use json_patch::PatchOperation;
 use serde_json::{Map, Value};
 
-use crate::document::{self, steps};
+use crate::{
+    budget::Budget,
+    document::{self, steps},
+};
 
 /// Of one module's values, or the stored configuration, as JSON.
 const MAX_BYTES: usize = 1 << 20;
 /// Leaves room below what a JSON parser reads back.
 const MAX_DEPTH: usize = 48;
+const MOST_OPERATIONS: usize = 10_000;
 
 pub fn empty() -> Value {
     Value::Object(Map::new())
@@ -29,6 +33,34 @@ pub fn check_size(what: &str, value: &Value) -> Result<(), String> {
         return Err(format!("{what} may have {} KiB and {MAX_DEPTH} levels", MAX_BYTES >> 10));
     }
     Ok(())
+}
+
+/// Applies a JSON patch. No step of it can make the value much larger or deeper than [`check_size`] allows.
+pub fn apply_patch<'a>(
+    what: &str,
+    value: &mut Value,
+    operations: &'a [PatchOperation],
+    is_skipped: impl Fn(&'a PatchOperation, &Value) -> bool,
+    budget: &mut Budget,
+) -> Result<(), String> {
+    if operations.len() > MOST_OPERATIONS {
+        return Err(format!("a patch may have {MOST_OPERATIONS} operations"));
+    }
+    for operation in operations {
+        let path = operation.path();
+        if path.count() > MAX_DEPTH {
+            return Err(format!("{what} may have {MAX_DEPTH} levels"));
+        }
+        if is_skipped(operation, value) {
+            continue;
+        }
+        json_patch::patch(value, std::slice::from_ref(operation)).map_err(|error| format!("{path}: {}", error.kind))?;
+        if matches!(operation, PatchOperation::Copy(_) | PatchOperation::Move(_)) {
+            check_size(what, value)?;
+            budget.value(value)?;
+        }
+    }
+    check_size(what, value)
 }
 
 /// Objects merge; anything else, arrays and null included, replaces.
@@ -69,18 +101,10 @@ impl Patch {
 
     /// Removing what is absent is no error.
     pub fn apply(&self, values: &mut Value) -> Result<(), String> {
-        for operation in &self.0 {
-            let path = operation.path().as_str();
-            if matches!(operation, PatchOperation::Remove(_)) && values.pointer(path).is_none() {
-                continue;
-            }
-            json_patch::patch(values, std::slice::from_ref(operation))
-                .map_err(|error| format!("{path}: {}", error.kind))?;
-            if matches!(operation, PatchOperation::Copy(_) | PatchOperation::Move(_)) {
-                check_size("values", values)?;
-            }
-        }
-        check_size("values", values)
+        let removes_nothing = |operation: &PatchOperation, values: &Value| {
+            matches!(operation, PatchOperation::Remove(_)) && values.pointer(operation.path().as_str()).is_none()
+        };
+        apply_patch("values", values, &self.0, removes_nothing, &mut Budget::default())
     }
 
     fn changed_paths(&self) -> impl Iterator<Item = Vec<String>> {
@@ -103,19 +127,26 @@ impl Overlay {
     /// `values` are those that the hook saw, with this overlay in them.
     pub fn with(&self, patch: &Patch, mut values: Value) -> Result<Self, String> {
         patch.apply(&mut values)?;
-        let mut entries = self.0.clone();
+        let (mut entries, mut done) = (self.0.clone(), BTreeSet::new());
         for mut path in patch.changed_paths() {
             let (mut result, mut length) = (Some(&values), 0);
             while let (Some(Value::Object(fields)), Some(step)) = (result, path.get(length)) {
                 (result, length) = (fields.get(step), length + 1);
             }
             path.truncate(length);
+            if !done.insert(path.clone()) {
+                continue;
+            }
             let beneath =
                 entries.range(path.clone()..).map(|(other, _)| other).take_while(|other| other.starts_with(&path));
             beneath.cloned().collect::<Vec<_>>().iter().for_each(|other| drop(entries.remove(other)));
             entries.insert(path, result.cloned());
         }
         Ok(Self(entries))
+    }
+
+    pub fn weight(&self) -> u64 {
+        tarpan_state::weight::of(&self.0)
     }
 
     pub fn lay_over(&self, values: &mut Value) {
@@ -162,6 +193,21 @@ mod tests {
         }
         let result = over(&overlay, json!({"web": {"gone": 1, "new": 1}}));
         assert_eq!(result, json!({"web": {"list": [0, 1, 2, 3], "inner": {"b": 2}, "new": 1}}));
+    }
+
+    #[test]
+    fn a_patch_cannot_nest_double_or_copy_without_end() {
+        let refusal = |operations: Vec<Value>| {
+            let mut values = json!({"web": {"a": ["x".repeat(300_000)]}});
+            patch(&Value::from(operations).to_string()).unwrap().apply(&mut values).unwrap_err()
+        };
+        let deep = (0..100).fold(json!({}), |inner, _| json!({"a": inner}));
+        let nest =
+            |at: usize| json!({"op": "add", "path": format!("/web{}", "/a".repeat(1 + 100 * at)), "value": deep});
+        assert!(refusal((0..190).map(nest).collect()).contains("48 levels"));
+        let copy = |to| json!({"op": "copy", "from": "/web/a", "path": to});
+        assert!(refusal(vec![copy("/web/a/-"); 60]).contains("1024 KiB"));
+        assert!(refusal(vec![copy("/web/b"); 10_001]).contains("10000 operations"));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use tarpan_model::{custom::ResourceKind, id::ModuleName, job::Object};
 
 use crate::{
+    budget::Budget,
     document::{self, Document},
     resource,
     watch::Source,
@@ -47,7 +48,7 @@ struct Validation {
     open_api: Object,
 }
 
-pub fn read(document: &Document, module: &ModuleName) -> Result<ResourceKind, String> {
+pub fn read(document: &Document, module: &ModuleName, budget: &mut Budget) -> Result<ResourceKind, String> {
     if document.value["kind"] != "CustomResourceDefinition" {
         return Err(document.complain("/kind", "a file in crds/ must have `kind: CustomResourceDefinition`"));
     }
@@ -72,7 +73,7 @@ pub fn read(document: &Document, module: &ModuleName) -> Result<ResourceKind, St
         }
     }
     for (at, version) in versions.into_iter().enumerate().filter(|(_, version)| version.served != Some(false)) {
-        resource::schema(&version.schema.open_api).map_err(|wrong| {
+        resource::schema(&version.schema.open_api, budget).map_err(|wrong| {
             document.complain(&format!("/spec/versions/{at}/schema/openAPIV3Schema{}", wrong.pointer), wrong.message)
         })?;
         if version.storage || kind.default_version.is_empty() {

@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{Bundle, Owner, Part};
 use crate::{
+    budget::Budget,
     schema::{Strictness, Violation},
     values::{self, Overlay, empty},
 };
@@ -13,13 +14,24 @@ const STORED: &str = "the stored configuration";
 impl Bundle {
     /// `{key: values}` of one part. For the global one, also the flags that its hooks have set.
     pub(crate) fn values(&self, part: &Part, config: &Value, overlay: &Overlay) -> Value {
+        // `check` refuses a configuration whose defaults cannot all be filled in.
+        self.values_within(part, config, overlay, &mut Budget::default()).0
+    }
+
+    fn values_within(
+        &self,
+        part: &Part,
+        config: &Value,
+        overlay: &Overlay,
+        budget: &mut Budget,
+    ) -> (Value, Result<(), Violation>) {
         let mut own = empty();
         let layers = [&self.defaults.value, &part.defaults.value, config].map(|layer| &layer[&part.key]);
         layers.into_iter().filter(|layer| !layer.is_null()).for_each(|layer| values::merge(&mut own, layer));
-        part.config_schema.iter().chain(&part.values_schema).for_each(|schema| schema.fill(&mut own));
+        let filled = part.config_schema.iter().chain(&part.values_schema).try_for_each(|it| it.fill(&mut own, budget));
         let mut values = Value::Object(Map::from_iter([(part.key.clone(), own)]));
         overlay.lay_over(&mut values);
-        values
+        (values, filled)
     }
 
     /// Whether a module is switched on, before its `enabled` script has a say. `global` are the global part's values.
@@ -54,6 +66,7 @@ impl Bundle {
 
     /// Checks the files' values together with a stored configuration.
     pub fn check(&self, config: &Value) -> Result<(), String> {
+        let budget = &mut Budget::default();
         for part in self.parts() {
             let is_module = part.owner != Owner::Global;
             for (file, layer) in [
@@ -75,11 +88,14 @@ impl Bundle {
             // A module that is off need not be fully configured yet.
             let is_on = !is_module || self.flag(part, config, &Value::Null);
             let strictness = if is_on { Strictness::Whole } else { Strictness::Partial };
-            part.check_config(config, strictness)?;
-            let values = self.values(part, config, &Overlay::default());
+            part.check_config(config, strictness, budget)?;
+            let (values, filled) = self.values_within(part, config, &Overlay::default(), budget);
+            filled.map_err(|wrong| self.blame(part, config, &wrong))?;
             values::check_size(&format!("{}: the values", part.folder), &values)?;
             if let Some(schema) = &part.values_schema {
-                schema.check(&values[&part.key], strictness).map_err(|wrong| self.blame(part, config, &wrong))?;
+                schema
+                    .check(&values[&part.key], strictness, budget)
+                    .map_err(|wrong| self.blame(part, config, &wrong))?;
             }
         }
         Ok(())
@@ -99,11 +115,15 @@ impl Bundle {
 }
 
 impl Part {
-    pub(crate) fn check_config(&self, config: &Value, strictness: Strictness) -> Result<(), String> {
+    pub(crate) fn check_config(
+        &self,
+        config: &Value,
+        strictness: Strictness,
+        budget: &mut Budget,
+    ) -> Result<(), String> {
         let Some(schema) = &self.config_schema else { return Ok(()) };
         let mut own = Some(config[&self.key].clone()).filter(|own| !own.is_null()).unwrap_or_else(empty);
-        schema.fill(&mut own);
-        schema.check(&own, strictness).map_err(|wrong| {
+        schema.fill(&mut own, budget).and_then(|()| schema.check(&own, strictness, budget)).map_err(|wrong| {
             format!("{STORED}: {} (see {}/openapi/config-values.yaml)", wrong.under(&self.key), self.folder)
         })
     }
@@ -115,13 +135,16 @@ impl Part {
         }
         let own = values.get(&self.key).filter(|own| own.is_object());
         let own = own.ok_or_else(|| format!("{} must stay an object", self.key))?;
-        let checked = self.values_schema.as_ref().map_or(Ok(()), |schema| schema.check(own, Strictness::Whole));
+        let checked = self
+            .values_schema
+            .as_ref()
+            .map_or(Ok(()), |schema| schema.check(own, Strictness::Whole, &mut Budget::default()));
         checked.map_err(|wrong| wrong.under(&self.key))
     }
 
     pub fn check_for_rendering(&self, values: &Value) -> Result<(), String> {
         let Some(schema) = &self.render_schema else { return Ok(()) };
-        let checked = schema.check(&values[&self.key], Strictness::Whole);
+        let checked = schema.check(&values[&self.key], Strictness::Whole, &mut Budget::default());
         checked.map_err(|wrong| format!("{}/openapi/values.yaml: {}", self.folder, wrong.under(&self.key)))
     }
 }

@@ -14,11 +14,14 @@ use serde_json::Value;
 use tarpan_model::{addon::BundleFiles, custom::ResourceKind, id::ModuleName};
 
 use crate::{
+    budget::Budget,
     document::Document,
     schema::{self, Schema},
 };
 
 const GLOBAL: &str = "global";
+/// Each is compared with all others.
+const MOST_KIND_NAMES: usize = 4000;
 
 /// Whose hook, task or values something is.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -81,13 +84,14 @@ pub struct Bundle {
 
 impl Bundle {
     pub fn read(files: BundleFiles) -> Result<Self, String> {
-        let defaults = mapping(&files, "modules/values.yaml")?.unwrap_or_default();
-        let global = Arc::new(read_part(&files, "global-hooks", Owner::Global, 0)?);
+        let budget = &mut Budget::default();
+        let defaults = mapping(&files, "modules/values.yaml", budget)?.unwrap_or_default();
+        let global = Arc::new(read_part(&files, "global-hooks", Owner::Global, 0, budget)?);
         let folders: BTreeSet<_> = below(&files, "modules").filter_map(|path| Some(path.split_once('/')?.0)).collect();
         let mut modules: Vec<Arc<Part>> = Vec::new();
         for folder in folders.into_iter().filter(|folder| !folder.starts_with('.')) {
             let (order, name) = order_and_name(folder)?;
-            let part = read_part(&files, &format!("modules/{folder}"), Owner::Module(name.into()), order)?;
+            let part = read_part(&files, &format!("modules/{folder}"), Owner::Module(name.into()), order, budget)?;
             if let Some(other) = modules.iter().find(|other| other.owner == part.owner) {
                 return Err(format!("{}: {} is also called {name}", part.folder, other.folder));
             }
@@ -95,6 +99,9 @@ impl Bundle {
         }
         modules.sort_by_key(|part| (part.order, part.owner.clone()));
         let kinds: Vec<_> = modules.iter().flat_map(|part| part.kinds.iter().map(move |kind| (part, kind))).collect();
+        if kinds.iter().flat_map(|(_, kind)| kind.names()).count() > MOST_KIND_NAMES {
+            return Err(format!("the kinds of a bundle may have {MOST_KIND_NAMES} names together"));
+        }
         for (at, (part, kind)) in kinds.iter().enumerate() {
             if let Some((other, _)) =
                 kinds[..at].iter().find(|(_, other)| kind.names().any(|name| other.is_called(name)))
@@ -152,11 +159,20 @@ fn below<'a>(files: &'a BundleFiles, folder: &str) -> impl Iterator<Item = &'a s
     files.range(prefix.clone()..).map_while(move |(path, _)| path.strip_prefix(&prefix))
 }
 
-fn mapping(files: &BundleFiles, path: &str) -> Result<Option<Document>, String> {
-    files.get(path).map(|file| Document::mapping(path, &file.content)).transpose()
+fn mapping(files: &BundleFiles, path: &str, budget: &mut Budget) -> Result<Option<Document>, String> {
+    files.get(path).map(|file| charged(Document::mapping(path, &file.content)?, budget)).transpose()
 }
 
-fn read_part(files: &BundleFiles, folder: &str, owner: Owner, order: u32) -> Result<Part, String> {
+/// Aliases can make much of a small file, and a bundle has many files.
+fn charged(document: Document, budget: &mut Budget) -> Result<Document, String> {
+    // As much again is for its lines, and for the copies of a schema.
+    let spent = budget.bytes(2 * tarpan_state::weight::of(&document.value));
+    spent
+        .map_err(|spent| document.complain("", format_args!("with this file, the bundle: {}", String::from(spent))))?;
+    Ok(document)
+}
+
+fn read_part(files: &BundleFiles, folder: &str, owner: Owner, order: u32, budget: &mut Budget) -> Result<Part, String> {
     let file = |path: &str| &files[&format!("{folder}/{path}")];
     let within = |inner: &'static str| below(files, folder).filter(move |path| path.starts_with(inner));
     // Global hooks may also lie directly in their folder.
@@ -176,16 +192,16 @@ fn read_part(files: &BundleFiles, folder: &str, owner: Owner, order: u32) -> Res
             within("crds/").filter(|path| (path.ends_with(".yaml") || path.ends_with(".yml")) && !is_skipped(path))
         {
             for document in Document::all(&format!("{folder}/{path}"), &file(path).content)? {
-                kinds.push(crd::read(&document, module)?);
+                kinds.push(crd::read(&charged(document, budget)?, module, budget)?);
             }
         }
     }
-    let [config_schema, values_schema, render_schema] = read_schemas(files, folder)?;
+    let [config_schema, values_schema, render_schema] = read_schemas(files, folder, budget)?;
     let is_module = owner != Owner::Global;
     Ok(Part {
         key: values_key(&owner.to_string()),
         has_enabled_script: is_module && files.get(&format!("{folder}/enabled")).is_some_and(|file| file.executable),
-        defaults: mapping(files, &format!("{folder}/values.yaml"))?.filter(|_| is_module).unwrap_or_default(),
+        defaults: mapping(files, &format!("{folder}/values.yaml"), budget)?.filter(|_| is_module).unwrap_or_default(),
         folder: folder.to_owned(),
         owner,
         order,
@@ -199,14 +215,15 @@ fn read_part(files: &BundleFiles, folder: &str, owner: Owner, order: u32) -> Res
 }
 
 /// Those of the configuration, of the values, and of the values when they are rendered.
-fn read_schemas(files: &BundleFiles, folder: &str) -> Result<[Option<Schema>; 3], String> {
-    let compile = |document: &Document, source: Value| {
-        Schema::new(source)
+fn read_schemas(files: &BundleFiles, folder: &str, budget: &mut Budget) -> Result<[Option<Schema>; 3], String> {
+    let compile = |document: &Document, source: Value, budget: &mut Budget| {
+        Schema::new(source, budget)
             .map_err(|wrong| document.complain(&wrong.pointer, format_args!("bad schema: {}", wrong.message)))
     };
-    let config = mapping(files, &format!("{folder}/openapi/config-values.yaml"))?;
-    let config_schema = config.as_ref().map(|document| compile(document, document.value.clone())).transpose()?;
-    let Some(values) = mapping(files, &format!("{folder}/openapi/values.yaml"))? else {
+    let config = mapping(files, &format!("{folder}/openapi/config-values.yaml"), budget)?;
+    let config_schema =
+        config.as_ref().map(|document| compile(document, document.value.clone(), budget)).transpose()?;
+    let Some(values) = mapping(files, &format!("{folder}/openapi/values.yaml"), budget)? else {
         return Ok([config_schema, None, None]);
     };
     let mut source = values.value.clone();
@@ -217,7 +234,7 @@ fn read_schemas(files: &BundleFiles, folder: &str) -> Result<[Option<Schema>; 3]
         }
         _ => return Err(values.complain("/x-extend", "only a config-values.yaml beside this file can be extended")),
     }
-    let values_schema = compile(&values, source.clone())?;
+    let values_schema = compile(&values, source.clone(), budget)?;
     schema::for_rendering(&mut source);
-    Ok([config_schema, Some(values_schema), Some(compile(&values, source)?)])
+    Ok([config_schema, Some(values_schema), Some(compile(&values, source, budget)?)])
 }

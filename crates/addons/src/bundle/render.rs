@@ -14,8 +14,9 @@ use tarpan_jobspec::{Files, Options};
 use tarpan_model::{addon::Release, id::Namespace, job::Job};
 
 use super::{Bundle, Part, below};
+use crate::budget::Budget;
 
-/// For all templates of one module.
+/// For all templates of one module, or of all modules in a rehearsal.
 const RENDER_TIME: Duration = Duration::from_secs(30);
 
 impl Bundle {
@@ -27,10 +28,21 @@ impl Bundle {
         namespace: &Namespace,
         rules: &Context,
     ) -> Result<Vec<Job>, String> {
+        self.render_by(Instant::now() + RENDER_TIME, part, values, namespace, rules)
+    }
+
+    fn render_by(
+        &self,
+        deadline: Instant,
+        part: &Part,
+        values: &Value,
+        namespace: &Namespace,
+        rules: &Context,
+    ) -> Result<Vec<Job>, String> {
         part.check_for_rendering(values)?;
         let files = ModuleFiles { bundle: self, folder: &part.folder };
         let objects = Map::from_iter([("values".to_owned(), values.clone())]);
-        let deadline = Some(Instant::now() + RENDER_TIME);
+        let (budget, deadline) = (&mut Budget::default(), Some(deadline));
         let options = Options { objects, deadline, files: &files, ..Options::default() };
         let mut jobs: Vec<Job> = Vec::new();
         for template in &part.templates {
@@ -49,6 +61,9 @@ impl Bundle {
             }
             job.namespace = namespace.clone();
             job.meta.insert(Release::META.into(), part.owner.to_string());
+            budget
+                .value(&job)
+                .map_err(|spent| format!("{name}: with this job, the module: {}", String::from(spent)))?;
             jobs.push(job);
         }
         Ok(jobs)
@@ -57,9 +72,13 @@ impl Bundle {
     /// Renders each module before any hook has run. What fails is an error if it is switched on and no hook or script
     /// could mend it, and otherwise one of the warnings that are given.
     pub fn rehearse(&self, config: &Value, namespace: &Namespace, rules: &Context) -> Result<Vec<String>, String> {
-        let mut warnings = Vec::new();
+        let (mut warnings, deadline) = (Vec::new(), Instant::now() + RENDER_TIME);
         for part in &self.modules {
-            let Err(why) = self.render(part, &self.values_without_hooks(part, config), namespace, rules) else {
+            if Instant::now() > deadline {
+                return Err(format!("rendering the bundle takes longer than {} seconds", RENDER_TIME.as_secs()));
+            }
+            let Err(why) = self.render_by(deadline, part, &self.values_without_hooks(part, config), namespace, rules)
+            else {
                 continue;
             };
             let may_change = !part.hooks.is_empty() || !self.global.hooks.is_empty() || part.has_enabled_script;

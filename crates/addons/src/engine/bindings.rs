@@ -31,6 +31,7 @@ impl Engine {
 
     async fn look(&self, hook: &Arc<Hook>, watch: &Arc<Watch>) -> Result<(), String> {
         let complain = |text: &str| self.log.write(&hook.part.owner, &hook.path, text);
+        let _computing = self.computing.acquire().await;
         let looked =
             watch.look(&self.scope, &self.control, complain, |events| self.enqueue(HookRun::new(hook, events))).await;
         looked.map_err(|why| format!("hook {} ({}): {why}", hook.path, watch.binding.common.name))

@@ -4,7 +4,7 @@
 //! memory follows only when that has succeeded. An environment that is being destroyed takes no objects, so there only
 //! deletions count: a refusal would fail a delete hook, and hold up the destruction, for ever.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 use tarpan_model::environment::Life;
@@ -16,8 +16,10 @@ use tarpan_store::SubmitError;
 
 use super::{Engine, task::Turn};
 use crate::{
+    budget::Budget,
     bundle::{Bundle, Owner, Part},
     hook::{Hook, metrics, objects},
+    offload,
     schema::Strictness,
     stored,
     values::{self, Overlay, Patch},
@@ -26,6 +28,8 @@ use crate::{
 
 /// How often the writes are worked out again because somebody else got there first.
 const TRIES: usize = 5;
+/// Of all values that the hooks of one environment have set.
+const MOST_OVERLAY_BYTES: u64 = 128 << 20;
 
 pub struct Results {
     metrics: Vec<metrics::Operation>,
@@ -77,7 +81,8 @@ impl Results {
                 .apply(&mut config)
                 .and_then(|()| bundle.check(&config))
                 .map_err(|why| format!("{config_file}: {why}"))?;
-            part.check_config(&config, Strictness::Whole).map_err(|why| format!("{config_file}: {why}"))?;
+            part.check_config(&config, Strictness::Whole, &mut Budget::default())
+                .map_err(|why| format!("{config_file}: {why}"))?;
         }
         let overlay = overlay
             .with(&self.values, bundle.values(part, &config, overlay))
@@ -90,34 +95,66 @@ impl Results {
     }
 }
 
+/// What one run comes to, worked out from one snapshot.
+struct Prepared {
+    config: Value,
+    overlay: Overlay,
+    overlay_weight: u64,
+    metrics: Option<metrics::Metrics>,
+    writes: Vec<HookWrite>,
+    writes_config: bool,
+    /// The operations that an environment which is being destroyed does not take.
+    dropped: Vec<String>,
+}
+
 impl Engine {
-    pub(super) async fn commit(&self, hook: &Hook, results: &Results, turn: &Turn) -> Result<Changed, String> {
-        let (part, namespace) = (&hook.part, self.namespace());
+    /// Runs away from the async threads, and holds no lock meanwhile but the caller's on commits.
+    async fn prepare(&self, hook: &Hook, results: Arc<Results>, turn: &Turn) -> Result<Prepared, String> {
+        let (part, path, view) = (hook.part.clone(), hook.path.clone(), self.scope.snapshot());
+        self.adopt_config(&view)?;
+        let (old, config_index, overlay, others, metrics) = {
+            let state = self.state.lock();
+            let metrics = (!results.metrics.is_empty()).then(|| state.metrics.clone());
+            let overlay = state.unit(&part).overlay.clone();
+            (state.config.clone(), state.config_index, overlay, state.overlays_beside(&part), metrics)
+        };
+        let (bundle, control, settings) = (self.bundle.clone(), self.control.clone(), self.settings.clone());
+        let (namespace, files_index, cancel) = (self.namespace().clone(), self.files_index, turn.cancel.clone());
+        offload(move || {
+            let (config, overlay) = results.patch(&bundle, &part, &old, &overlay)?;
+            let overlay_weight = overlay.weight();
+            if others + overlay_weight > MOST_OVERLAY_BYTES {
+                return Err(format!("the hooks of one environment may set {} MiB of values", MOST_OVERLAY_BYTES >> 20));
+            }
+            let metrics = metrics.map(|it| it.with(&part.owner, &path, &results.metrics)).transpose()?;
+            let (mut writes, writes_config) = (Vec::new(), config != old);
+            if writes_config {
+                let write = stored::write_config(&control, &namespace, &config, config_index, files_index)?;
+                writes.push(HookWrite::Config(write));
+            }
+            let lens = Lens { view: &view, namespace: &namespace, control: &control };
+            let is_alive = view.environment(&namespace).is_some_and(|environment| environment.life == Life::Alive);
+            let (operations, dropped): (Vec<&objects::Operation>, Vec<_>) =
+                results.objects.iter().partition(|operation| is_alive || operation.deletes());
+            let planning = objects::plan(&operations, lens, &part.owner, &settings.admission);
+            let planned = tokio::runtime::Handle::current().block_on(cancel.run_until_cancelled(planning));
+            let planned = planned.ok_or("it was cancelled")?;
+            writes.extend(planned.map_err(|why| format!("KUBERNETES_PATCH_PATH: {why}"))?);
+            let dropped = dropped.into_iter().map_while(|it| (!cancel.is_cancelled()).then(|| it.describe(lens)));
+            Ok(Prepared { config, overlay, overlay_weight, metrics, writes, writes_config, dropped: dropped.collect() })
+        })
+        .await
+    }
+
+    pub(super) async fn commit(&self, hook: &Hook, results: Arc<Results>, turn: &Turn) -> Result<Changed, String> {
+        let part = &hook.part;
         let _committing = self.committing.lock().await;
         let mut tries = 0;
         loop {
             tries += 1;
-            let view = self.scope.snapshot();
-            self.adopt_config(&view)?;
-            let (config, overlay, metrics, mut writes) = {
-                let state = self.state.lock();
-                let (config, overlay) = results.patch(&self.bundle, part, &state.config, &state.unit(part).overlay)?;
-                let metrics = (!results.metrics.is_empty())
-                    .then(|| state.metrics.with(&part.owner, &hook.path, &results.metrics));
-                let write = (config != state.config).then(|| {
-                    stored::write_config(&self.control, namespace, &config, state.config_index, self.files_index)
-                });
-                (config, overlay, metrics.transpose()?, Vec::from_iter(write.transpose()?.map(HookWrite::Config)))
-            };
-            let writes_config = !writes.is_empty();
-            let lens = Lens { view: &view, namespace, control: &self.control };
-            let is_alive = view.environment(namespace).is_some_and(|environment| environment.life == Life::Alive);
-            let (operations, dropped): (Vec<&objects::Operation>, Vec<_>) =
-                results.objects.iter().partition(|operation| is_alive || operation.deletes());
-            let planned = objects::plan(&operations, lens, &part.owner, &self.settings.admission).await;
-            let planned = planned.map_err(|why| format!("KUBERNETES_PATCH_PATH: {why}"))?;
-            let objects = !planned.is_empty();
-            writes.extend(planned);
+            let Prepared { config, overlay, overlay_weight, metrics, writes, writes_config, dropped } =
+                self.prepare(hook, results.clone(), turn).await?;
+            let objects = writes.len() > usize::from(writes_config);
             if turn.cancel.is_cancelled() {
                 return Err("it was cancelled".into());
             }
@@ -131,13 +168,13 @@ impl Engine {
                     Err(error) => return Err(format!("its changes were refused: {error}")),
                 };
             for operation in dropped {
-                let line =
-                    format!("{} was dropped, since the environment is being destroyed", operation.describe(lens));
+                let line = format!("{operation} was dropped, since the environment is being destroyed");
                 self.log.write(&part.owner, &hook.path, &line);
             }
             let mut state = self.state.lock();
             let before = (state.own_values(&self.bundle, part), state.flags(&self.bundle));
             (state.config, state.unit_mut(part).overlay) = (config, overlay);
+            state.unit_mut(part).overlay_weight = overlay_weight;
             if let Some(index) = index {
                 state.note_own_write(index);
                 state.config_index = if writes_config { index } else { state.config_index };

@@ -172,7 +172,8 @@ mod tests {
 
         let part = engine.bundle.modules[0].clone();
         let config = Config::read(b"configVersion: v1\nwatch: [{kind: job, queue: q}]", &part.owner).unwrap();
-        let hook = Arc::new(Hook::new(part, "hooks/h".into(), config, cancel, |_| Ok(Source::Jobs)).unwrap());
+        let hook =
+            Arc::new(Hook::new(part, "hooks/h".into(), config, cancel, &Arc::default(), |_| Ok(Source::Jobs)).unwrap());
         let started = CancellationToken::new();
         let sign = started.clone();
         let stall = move |turn: Turn| {

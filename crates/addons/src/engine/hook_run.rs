@@ -88,6 +88,8 @@ impl Engine {
 
     async fn run_hook(&self, hook: &Arc<Hook>, contexts: &Contexts, turn: &Turn) -> Result<Changed, String> {
         let run = async {
+            let permits = async { (self.running.acquire().await, self.computing.acquire().await) };
+            let (_running, computing) = turn.cancel.run_until_cancelled(permits).await.ok_or("it was cancelled")?;
             let (own, all) = (hook.clone(), contexts.clone());
             let Some(written) = crate::offload(move || own.write_contexts(&all)).await? else {
                 return Ok(Changed::default());
@@ -101,12 +103,13 @@ impl Engine {
                 ("VALUES_PATH", values.to_string().into()),
                 ("CONFIG_VALUES_PATH", config.to_string().into()),
             ];
+            drop(computing);
             let invocation =
                 Invocation { part: &hook.part, path: &hook.path, asks_config: false, inputs, outputs: &Results::FILES };
             let answer = self.runner.run(invocation, &turn.cancel).await?;
             let (bundle, part) = (self.bundle.clone(), hook.part.clone());
             let results = crate::offload(move || Results::read(&answer.files, &bundle, &part)).await?;
-            self.commit(hook, &results, turn).await
+            self.commit(hook, Arc::new(results), turn).await
         };
         run.await.map_err(|why| {
             let binding = match contexts.as_slice().first() {

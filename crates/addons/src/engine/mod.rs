@@ -2,7 +2,7 @@
 //!
 //! Invariants: a converge compares what is wanted with what is stored, so it can be cut off and begun again anywhere. A
 //! task that waits for another waits on [`State`], never on what a queue holds. Locks are taken in the order: a module's
-//! turn, the commit lock, the state, a watch, the queues.
+//! turn, a turn to run, one to compute, the commit lock, the state, a watch, the queues.
 
 mod bindings;
 mod commit;
@@ -18,7 +18,10 @@ mod task;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize},
+    },
     time::Duration,
 };
 
@@ -44,6 +47,12 @@ use crate::{
     offload, stored,
 };
 
+/// How many looks of watches, or preparations of a hook's files, one environment has under way. Each takes a thread,
+/// memory for its objects and perhaps a process for jq.
+const MOST_COMPUTING: usize = 2;
+/// How many hooks of one environment run at once, well above the parallel queues.
+const MOST_RUNNING: usize = 64;
+
 pub struct Engine {
     pub bundle: Arc<Bundle>,
     /// Of the stored bundle that this one was read from.
@@ -62,6 +71,9 @@ pub struct Engine {
     turns: BTreeMap<Owner, tokio::sync::Mutex<()>>,
     /// Held from reading the stored configuration until the state has taken in what was written.
     committing: tokio::sync::Mutex<()>,
+    computing: tokio::sync::Semaphore,
+    running: tokio::sync::Semaphore,
+    watched_bytes: Arc<AtomicUsize>,
     stopping: CancellationToken,
 }
 
@@ -89,6 +101,9 @@ impl Engine {
             service: QueueService::new(name),
             bindings_started: AtomicU64::new(0),
             committing: Default::default(),
+            computing: tokio::sync::Semaphore::new(MOST_COMPUTING),
+            running: tokio::sync::Semaphore::new(MOST_RUNNING),
+            watched_bytes: Arc::default(),
             stopping: cancel.child_token(),
             files_index: stored.files_index,
             bundle,

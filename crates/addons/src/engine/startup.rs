@@ -24,6 +24,9 @@ use crate::{
     watch::Source,
 };
 
+/// Each has a worker, and may have a queue.
+const MOST_BINDINGS: usize = 2000;
+
 impl Engine {
     /// During a removal the global hooks get one try, for the sake of delete hooks that read their values.
     pub(super) async fn start_global(self: &Arc<Self>, turn: &Turn) -> Result<Outcome, String> {
@@ -97,15 +100,21 @@ impl Engine {
         alive: &CancellationToken,
         turn: &Turn,
     ) -> Result<Vec<Arc<Hook>>, String> {
-        let mut hooks = Vec::new();
+        let (mut hooks, mut bindings) = (Vec::new(), 0);
         for path in &part.hooks {
             let load = async {
                 let invocation = Invocation { part, path, asks_config: true, inputs: Vec::new(), outputs: &[] };
                 let config = Config::read(&self.runner.run(invocation, &turn.cancel).await?.stdout, &part.owner)?;
+                bindings += config.watches.len() + config.schedules.len();
+                if bindings + self.state.lock().bindings_beside(part) > MOST_BINDINGS {
+                    return Err(format!("the hooks of one environment may have {MOST_BINDINGS} watches and schedules"));
+                }
                 for filter in config.watches.iter().filter_map(|watch| watch.jq_filter.as_ref()) {
                     jq::check(filter).await?;
                 }
-                Hook::new(part.clone(), path.clone(), config, alive.clone(), |kind| self.source(kind))
+                Hook::new(part.clone(), path.clone(), config, alive.clone(), &self.watched_bytes, |kind| {
+                    self.source(kind)
+                })
             };
             hooks.push(Arc::new(load.await.map_err(|why| format!("hook {path} (--config): {why}"))?));
         }

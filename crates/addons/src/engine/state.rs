@@ -56,6 +56,7 @@ pub struct Unit {
     pub stage: Stage,
     pub hooks: Vec<Arc<Hook>>,
     pub overlay: Overlay,
+    pub overlay_weight: u64,
     /// Runs are counted: how many were asked for, how many of those the converge waits for, and how many are covered.
     pub asked: u64,
     pub due: u64,
@@ -91,7 +92,7 @@ impl Unit {
 
     pub fn forget_hooks(&mut self) {
         self.alive.take().iter().for_each(CancellationToken::cancel);
-        (self.stage, self.hooks, self.overlay) = Default::default();
+        (self.stage, self.hooks, self.overlay, self.overlay_weight) = Default::default();
     }
 
     /// Ascending by their number, and by path among equals.
@@ -110,6 +111,17 @@ impl State {
 
     pub fn units(&self) -> impl Iterator<Item = &Unit> {
         self.units.values()
+    }
+
+    /// The watches and schedules of all other parts.
+    pub fn bindings_beside(&self, part: &Part) -> usize {
+        let others = self.units.iter().filter(|(owner, unit)| **owner != part.owner && unit.is_live());
+        others.flat_map(|(_, unit)| &unit.hooks).map(|hook| hook.watches.len() + hook.schedules.len()).sum()
+    }
+
+    /// The weight of what the hooks of all other parts have set.
+    pub fn overlays_beside(&self, part: &Part) -> u64 {
+        self.units.iter().filter(|(owner, _)| **owner != part.owner).map(|(_, unit)| unit.overlay_weight).sum()
     }
 
     pub fn unit(&self, part: &Part) -> &Unit {

@@ -16,6 +16,8 @@ use crate::watch::{Event, Item};
 
 const MAX_CONTEXTS: usize = 20_000;
 const MAX_BYTES: usize = 32 << 20;
+/// Of a file of contexts, in which many bindings may repeat the same objects.
+const MAX_FILE_BYTES: usize = 256 << 20;
 const MAX_CAUSES: usize = 256;
 /// The cause of a context that is no event. No write has this index.
 const NO_WRITE: Index = Index::MAX;
@@ -196,6 +198,10 @@ impl Hook {
             written.iter().flat_map(|one| one.snapshots.iter().flat_map(BTreeMap::keys)).map(|name| sizes[name]).sum();
         if repeated > MAX_BYTES && written.len() > 1 && contexts.summary().all.len() < contexts.all.len() {
             return self.write_contexts(&contexts.summary());
+        }
+        let listed: usize = written.iter().flat_map(|one| one.objects).flatten().map(Item::size).sum();
+        if repeated + listed > MAX_FILE_BYTES {
+            return Err(format!("its objects and snapshots may have {} MiB together", MAX_FILE_BYTES >> 20));
         }
         (!written.is_empty()).then(|| serde_json::to_vec(&written).map_err(|error| error.to_string())).transpose()
     }

@@ -1,6 +1,9 @@
 //! The metrics that hooks write, and their text for Prometheus.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+};
 
 use serde::Deserialize;
 use tarpan_model::Labels;
@@ -9,7 +12,9 @@ use crate::{bundle::Owner, document};
 
 const MAX_SERIES: usize = 10_000;
 const MAX_BUCKETS: usize = 64;
-/// Of a series' name and labels together.
+/// Each looks at every series.
+const MAX_EXPIRIES: usize = 200;
+/// Of a series' name, group and labels together.
 const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
@@ -60,10 +65,13 @@ impl Metrics {
     pub fn with(&self, owner: &Owner, hook: &str, operations: &[Operation]) -> Result<Self, String> {
         let origin =
             [("module", owner.label()), ("hook", hook)].map(|(label, value)| (label.to_owned(), value.to_owned()));
+        if operations.iter().filter(|operation| operation.action == Some(Action::Expire)).count() > MAX_EXPIRIES {
+            return Err(format!("one run may expire {MAX_EXPIRIES} groups of metrics"));
+        }
+        let groups: BTreeSet<_> = operations.iter().filter_map(|operation| operation.group.as_ref()).collect();
         let is_rewritten = |labels: &Labels, series: &Series| {
             origin.iter().all(|(label, value)| labels.get(label) == Some(value))
-                && series.group.is_some()
-                && operations.iter().any(|operation| operation.group == series.group)
+                && series.group.as_ref().is_some_and(|group| groups.contains(group))
         };
         let (mut earlier, mut all): (BTreeMap<_, _>, BTreeMap<_, _>) =
             self.0.clone().into_iter().partition(|((_, labels), series)| is_rewritten(labels, series));
@@ -84,15 +92,15 @@ impl Metrics {
             let mut labels = operation.labels.clone();
             labels.extend(origin.clone());
             let size = name.len() + labels.iter().map(|(label, value)| label.len() + value.len()).sum::<usize>();
-            if size > MAX_NAME_BYTES
+            if size + group.as_ref().map_or(0, String::len) > MAX_NAME_BYTES
                 || !is_name(name)
                 || !labels.keys().all(|label| is_name(label) && !label.contains(':'))
             {
                 return wrong(
-                    "names are letters, digits and `_`, start with no digit, and with the labels have at most 1 KiB",
+                    "names are letters, digits and `_`, start with no digit, and with the group and the labels have at most 1 KiB",
                 );
             }
-            let mut bounds = operation.buckets.clone();
+            let mut bounds = if action == Action::Observe { operation.buckets.clone() } else { Vec::new() };
             match action {
                 Action::Add if value < 0.0 => return wrong("a counter cannot fall"),
                 Action::Observe
@@ -115,6 +123,10 @@ impl Metrics {
             let series = all.entry(key).or_insert(kept.unwrap_or(fresh));
             series.value = if action == Action::Set { value } else { series.value + value };
             series.buckets.iter_mut().filter(|(bound, _)| value <= *bound).for_each(|(_, count)| *count += 1);
+            // Those that a later operation expires are allowed for.
+            if all.len() > 2 * MAX_SERIES {
+                break;
+            }
         }
         match all.len() {
             0..=MAX_SERIES => Ok(Self(all)),

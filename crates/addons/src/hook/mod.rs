@@ -8,7 +8,10 @@ pub mod process;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, atomic::AtomicU32},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, AtomicUsize},
+    },
 };
 
 pub use context::{Context, Contexts};
@@ -38,18 +41,19 @@ pub struct Hook {
 }
 
 impl Hook {
-    /// `find` gives the source of a kind's name.
+    /// `find` gives the source of a kind's name, and `held` counts the bytes that all watches of the environment keep.
     pub fn new(
         part: Arc<Part>,
         path: String,
         config: Config,
         alive: CancellationToken,
+        held: &Arc<AtomicUsize>,
         find: impl Fn(&str) -> Result<Source, String>,
     ) -> Result<Self, String> {
         let Config { phases, schedules, watches, rate } = config;
         let watches = watches.into_iter().enumerate().map(|(position, binding)| {
             let source = find(&binding.kind)?;
-            Ok(Arc::new(Watch::new(binding, source, position)))
+            Ok(Arc::new(Watch::new(binding, source, position, held.clone())))
         });
         let (watches, rate) = (watches.collect::<Result<_, String>>()?, rate.map(|rate| (rate, Instant::now().into())));
         Ok(Self { part, path, phases, schedules, watches, alive, echoes: AtomicU32::new(0), rate })
@@ -82,7 +86,9 @@ mod tests {
         let part = Bundle::read(bundle::accept(vec![file]).unwrap()).unwrap().modules.remove(0);
         let written = "configVersion: v1\nonStartup: 1\nsettings: {executionMinInterval: 10s, executionBurst: 2}";
         let config = Config::read(written.as_bytes(), &part.owner).unwrap();
-        let hook = Hook::new(part, "hooks/h".into(), config, CancellationToken::new(), |_| Ok(Source::Jobs)).unwrap();
+        let hook =
+            Hook::new(part, "hooks/h".into(), config, CancellationToken::new(), &Arc::default(), |_| Ok(Source::Jobs))
+                .unwrap();
         let (start, mut times) = (Instant::now(), Vec::new());
         for rest in [0, 0, 0, 0, 100, 0, 0] {
             tokio::time::advance(Duration::from_secs(rest)).await;

@@ -12,11 +12,16 @@ use tarpan_state::command::{
 use tarpan_wire as wire;
 
 use crate::{
+    budget::Budget,
     bundle::Owner,
     document, jq,
     resource::{self, Gate},
     watch::{Lens, Source, job_json},
 };
+
+/// They make one command, which other environments' writes wait for.
+const MOST_OPERATIONS: usize = 10_000;
+const MOST_JQ_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 enum Verb {
@@ -51,10 +56,11 @@ pub struct Operation {
 }
 
 pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Operation>, String> {
-    document::stream(name, bytes)?
-        .iter()
-        .map(|it| document::decode(it).map_err(|why| format!("{name}: {why}")))
-        .collect()
+    let written = document::stream(name, bytes)?;
+    if written.len() > MOST_OPERATIONS {
+        return Err(format!("{name}: one run may ask for {MOST_OPERATIONS} operations"));
+    }
+    written.iter().map(|it| document::decode(it).map_err(|why| format!("{name}: {why}"))).collect()
 }
 
 /// An object on its way through the operations.
@@ -66,6 +72,7 @@ struct Draft {
     current: Option<Value>,
 }
 
+/// Computes for long between its waits, so it is not for the async threads.
 pub async fn plan(
     operations: &[&Operation],
     lens: Lens<'_>,
@@ -73,20 +80,32 @@ pub async fn plan(
     rules: &Context,
 ) -> Result<Vec<HookWrite>, String> {
     let (mut drafts, mut positions) = (Vec::new(), std::collections::BTreeMap::new());
+    let budget = &mut Budget::default();
     for operation in operations {
         let wrong = |why: String| format!("{:?}: {why}", operation.operation);
         let (source, name, object) = operation.target(lens).map_err(wrong)?;
+        budget.value(&object)?;
         let position = *positions.entry((source.clone(), name.clone())).or_insert(drafts.len());
         if position == drafts.len() {
             let stored = fetch(lens, &source, &name)?;
             drafts.push(Draft { current: stored.as_ref().map(|(object, _)| object.clone()), source, name, stored });
         }
         let draft = &mut drafts[position];
-        let changed = operation.change(draft.current.take(), object, &draft.source).await;
+        budget.value(&draft.current)?;
+        let changed = operation.change(draft.current.take(), object, &draft.source, budget).await;
         draft.current = changed.map_err(|why| wrong(format!("{:?}: {why}", draft.name)))?;
+        budget.value(&draft.current)?;
     }
     let mut gate = Gate::new(lens.view, lens.namespace);
-    drafts.into_iter().filter_map(|draft| write(draft, lens, owner, rules, &mut gate).transpose()).collect()
+    let mut writes = Vec::new();
+    for draft in drafts {
+        let write = write(draft, lens, owner, rules, &mut gate)?;
+        if let Some(HookWrite::RegisterJob(command)) = &write {
+            budget.value(&command.job)?;
+        }
+        writes.extend(write);
+    }
+    Ok(writes)
 }
 
 /// A part that may also be given as a string of YAML or JSON.
@@ -148,6 +167,7 @@ impl Operation {
         current: Option<Value>,
         object: Option<Value>,
         source: &Source,
+        budget: &mut Budget,
     ) -> Result<Option<Value>, String> {
         let old = match (self.operation, current) {
             (Verb::Create, Some(_)) => return Err("it exists already".into()),
@@ -160,19 +180,23 @@ impl Operation {
         };
         let mut new = old.clone();
         if self.operation == Verb::MergePatch {
-            json_patch::merge(&mut new, &embedded("mergePatch", &self.merge_patch)?);
+            let patch = embedded("mergePatch", &self.merge_patch)?;
+            budget.value(&patch)?;
+            json_patch::merge(&mut new, &patch);
         } else if self.operation == Verb::JsonPatch {
-            let patch: json_patch::Patch = document::decode(&embedded("jsonPatch", &self.json_patch)?)?;
-            for step in patch.0.chunks(1) {
-                json_patch::patch(&mut new, step).map_err(|error| format!("{}: {}", error.path, error.kind))?;
-                crate::values::check_size("an object", &new)?;
-            }
+            let patch = embedded("jsonPatch", &self.json_patch)?;
+            budget.value(&patch)?;
+            let patch: json_patch::Patch = document::decode(&patch)?;
+            crate::values::apply_patch("an object", &mut new, &patch.0, |_, _| false, budget)?;
         } else {
             let (filter, input) = (self.jq_filter.as_ref().ok_or("it needs `jqFilter`")?, to_raw_value(&old));
             let result = jq::apply(filter, &[&input.map_err(|error| error.to_string())?])
                 .await?
                 .pop()
                 .ok_or("jq gave nothing")??;
+            if result.get().len() > MOST_JQ_BYTES {
+                return Err(format!("jq may give {} MiB", MOST_JQ_BYTES >> 20));
+            }
             new = serde_json::from_str(result.get()).map_err(|error| error.to_string())?;
         }
         match self.subresource.as_deref().unwrap_or_default().trim_start_matches('/') {

@@ -31,6 +31,7 @@ use crate::{Settings, bundle::Part, document, log::Log, offload};
 const KEPT_OUTPUT_BYTES: usize = 64 << 10;
 const MAX_RESULT_BYTES: u64 = 4 << 20;
 const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_MEMORY_BYTES: u64 = 2 << 30;
 /// How long output is waited for once the program has ended, since a process that left its group may hold the pipe.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -168,6 +169,7 @@ impl Runner {
             args: Vec::from_iter(asks_config.then(|| "--config".to_owned())),
             env,
             max_file_bytes: MAX_FILE_BYTES,
+            max_memory_bytes: MAX_MEMORY_BYTES,
             walls: self.user.clone().map(|user| Walls {
                 root: root.into(),
                 shared: vec![(on_host.clone(), bundle.into())],

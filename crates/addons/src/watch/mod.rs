@@ -9,7 +9,10 @@ mod source;
 use std::{
     collections::{BTreeMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use parking_lot::Mutex;
@@ -26,6 +29,14 @@ use crate::{
 };
 
 const REMEMBERED_FAILURES: usize = 1024;
+/// Of what the watches of one environment keep together, and of what one look finds.
+const MOST_BYTES: usize = 256 << 20;
+/// Of an item, beside its JSON.
+const ITEM_BYTES: usize = 192;
+
+fn too_much() -> String {
+    format!("the watches of one environment may hold {} MiB of objects; select fewer", MOST_BYTES >> 20)
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
@@ -52,6 +63,10 @@ impl Item {
         self.object.iter().chain(&self.filter_result).map(|json| json.get().len()).sum()
     }
 
+    fn weight(&self) -> usize {
+        ITEM_BYTES + self.size()
+    }
+
     fn looks_like(&self, other: &Self) -> bool {
         match (&self.filter_result, &other.filter_result) {
             (Some(own), Some(other)) => own.get() == other.get(),
@@ -68,6 +83,14 @@ pub struct Watch {
     /// The index up to which it has looked. Held for the length of a look.
     cursor: tokio::sync::Mutex<Option<Index>>,
     seen: Mutex<Seen>,
+    /// The bytes that this and the other watches of its environment keep.
+    held: Arc<AtomicUsize>,
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.held.fetch_sub(self.seen.get_mut().items.values().map(Item::weight).sum(), Ordering::Relaxed);
+    }
 }
 
 #[derive(Default)]
@@ -97,9 +120,9 @@ impl Seen {
 type Found = (String, Option<Item>, Index);
 
 impl Watch {
-    pub fn new(binding: WatchBinding, source: Source, position: usize) -> Self {
+    pub fn new(binding: WatchBinding, source: Source, position: usize, held: Arc<AtomicUsize>) -> Self {
         let seen = Seen { held: binding.synchronizes.then(Contexts::default), ..Seen::default() };
-        Self { binding, source, position, cursor: Default::default(), seen: seen.into() }
+        Self { binding, source, position, cursor: Default::default(), seen: seen.into(), held }
     }
 
     /// Sorted by name.
@@ -150,6 +173,7 @@ impl Watch {
         };
         let looked = looked.await;
         let mut seen = self.seen.lock();
+        let looked = looked.and_then(|(found, until)| self.make_room(&seen, &found).map(|()| (found, until)));
         seen.error = looked.as_ref().err().cloned();
         let (found, until) = looked?;
         let mut events = Contexts::default();
@@ -177,50 +201,67 @@ impl Watch {
         Ok(())
     }
 
+    /// Counts what will be kept once `found` has been taken in.
+    fn make_room(&self, seen: &Seen, found: &[Found]) -> Result<(), String> {
+        let last: BTreeMap<_, _> = found.iter().map(|(key, item, _)| (key, item)).collect();
+        let was: usize = last.keys().filter_map(|key| seen.items.get(*key)).map(Item::weight).sum();
+        let is: usize = last.into_values().flatten().map(Item::weight).sum();
+        let after = |held: usize| Some(held + is - was).filter(|after| *after <= MOST_BYTES);
+        self.held.try_update(Ordering::Relaxed, Ordering::Relaxed, after).map(drop).map_err(|_| too_much())
+    }
+
     /// What has been written since an index, in order, and the index up to which that is complete.
     fn find(&self, scope: &Scope, control: &Control, since: Option<Index>) -> Result<(Vec<Found>, Index), String> {
         // In this order, since the state is published before its entries.
-        let recent = since.map(|index| scope.entries_after(index)).unwrap_or_default();
+        let recent = since.map(|index| scope.entries_after(index, self.source == Source::Nodes)).unwrap_or_default();
         let view = scope.snapshot();
         let lens = Lens { view: &view, namespace: scope.environment(), control };
-        let (mut sightings, mut until) = (Vec::new(), since.unwrap_or_default());
-        for entry in &recent.entries {
-            for change in &entry.changes {
-                sightings.extend(lens.sight(&self.source, change, entry.index)?);
-            }
-            until = entry.index;
-        }
-        if since.is_none() || recent.missed || self.source.is_derived() {
-            let listed = lens.list(&self.source)?;
-            let present: HashSet<_> = listed.iter().map(|it| it.key.as_str()).collect();
-            let known: Vec<_> =
-                self.seen.lock().items.keys().chain(sightings.iter().map(|it| &it.key)).cloned().collect();
-            let gone = known.into_iter().filter(|key| !present.contains(key.as_str()));
-            sightings.extend(gone.map(|key| Sighting { key, object: None, index: 0 }));
-            sightings.extend(listed);
-            until = view.index();
-        }
         let selection = &self.binding.selection;
         let is_on = view.environment(scope.environment()).is_some_and(|environment| selection.covers(environment));
-        let mut found = Vec::new();
-        let mut touched = HashSet::new();
-        for Sighting { key, object, index } in sightings {
+        let mut bytes = 0;
+        // One at a time, since each allocation comes with a copy of its job.
+        let mut keep = |Sighting { key, object, index }| -> Result<Found, String> {
             let object = object.filter(|object| is_on && selection.admits(&self.source, object));
-            let item = object.map(|object| to_raw_value(&object)).transpose().map_err(|error| error.to_string())?.map(
-                |json| {
-                    let mut hasher = DefaultHasher::new();
-                    json.get().hash(&mut hasher);
-                    Item { digest: hasher.finish(), object: Some(json.into()), filter_result: None }
-                },
-            );
-            // What is as it was needs no run of the filter.
-            let is_same = self.seen.lock().items.get(&key).map(|old| old.digest) == item.as_ref().map(|new| new.digest);
-            if !is_same || touched.contains(&key) {
-                touched.insert(key.clone());
-                found.push((key, item, index));
+            let item = object.map(|object| self.item(&key, &object)).transpose()?;
+            bytes += item.as_ref().map_or(0, Item::size);
+            if bytes > MOST_BYTES { Err(too_much()) } else { Ok((key, item, index)) }
+        };
+        let (mut found, mut until) = (Vec::new(), recent.until);
+        for entry in &recent.entries {
+            for change in &entry.changes {
+                found.extend(lens.sight(&self.source, change, entry.index)?.map(&mut keep).transpose()?);
             }
         }
+        if since.is_none() || recent.missed || self.source.is_derived() {
+            let listed = lens.list(&self.source, &mut keep)?;
+            let present: HashSet<_> = listed.iter().map(|(key, ..)| key.as_str()).collect();
+            let known: Vec<_> =
+                self.seen.lock().items.keys().chain(found.iter().map(|(key, ..)| key)).cloned().collect();
+            found.extend(known.into_iter().filter(|key| !present.contains(key.as_str())).map(|key| (key, None, 0)));
+            found.extend(listed);
+            until = view.index();
+        }
+        let mut touched = HashSet::new();
+        found.retain(|(key, item, _)| {
+            // What is as it was needs no run of the filter.
+            let is_same = self.seen.lock().items.get(key).map(|old| old.digest) == item.as_ref().map(|new| new.digest);
+            let is_news = !is_same || touched.contains(key);
+            if is_news {
+                touched.insert(key.clone());
+            }
+            is_news
+        });
         Ok((found, until))
+    }
+
+    /// One that is as it was shares the JSON that is kept.
+    fn item(&self, key: &str, object: &serde_json::Value) -> Result<Item, String> {
+        let (json, mut hasher) = (to_raw_value(object).map_err(|error| error.to_string())?, DefaultHasher::new());
+        json.get().hash(&mut hasher);
+        let digest = hasher.finish();
+        let kept =
+            self.seen.lock().items.get(key).filter(|old| old.digest == digest).and_then(|old| old.object.clone());
+        Ok(Item { digest, object: kept.or_else(|| Some(json.into())), filter_result: None })
     }
 
     /// An object that the filter fails on is reported and left as it was.

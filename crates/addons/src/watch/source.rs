@@ -89,27 +89,32 @@ impl Source {
 }
 
 impl Lens<'_> {
-    /// All objects of a kind, in the order in which they were last written.
-    pub fn list(self, source: &Source) -> Result<Vec<Sighting>, String> {
+    /// All objects of a kind, in the order in which they were last written, each as `keep` makes it.
+    pub fn list<T>(
+        self,
+        source: &Source,
+        mut keep: impl FnMut(Sighting) -> Result<T, String>,
+    ) -> Result<Vec<T>, String> {
         let Self { view, namespace, .. } = self;
         let mut all = Vec::new();
-        let mut add =
-            |key: String, object, index: Index| all.push((index, Sighting { key, object: Some(object), index: 0 }));
+        let mut add = |key: String, object, index: Index| {
+            keep(Sighting { key, object: Some(object), index: 0 }).map(|kept| all.push((index, kept)))
+        };
         match source {
             Source::Jobs => {
                 for (job, entry) in view.jobs(namespace, "") {
                     let Some(version) = entry.current() else { continue };
-                    add(job.id.to_string(), job_json(version, entry.status())?, job.job_modify_index);
+                    add(job.id.to_string(), job_json(version, entry.status())?, job.job_modify_index)?;
                 }
             }
             Source::Allocations => {
                 for alloc in view.job_entries_in(namespace).flat_map(|(_, entry)| entry.allocs()) {
-                    add(alloc.id.to_string(), self.alloc(alloc)?, alloc.modify_index);
+                    add(alloc.id.to_string(), self.alloc(alloc)?, alloc.modify_index)?;
                 }
             }
             Source::Nodes => {
                 for node in view.nodes() {
-                    add(node.id().to_string(), json(wire::node::Node::from(&**node))?, node.modify_index);
+                    add(node.id().to_string(), json(wire::node::Node::from(&**node))?, node.modify_index)?;
                 }
             }
             Source::Services => {
@@ -117,21 +122,21 @@ impl Lens<'_> {
                 for entry in entries.filter(|entry| entry.healthy) {
                     // Its own index is that of its allocation, which changes for many other reasons.
                     let shown = wire::service::Registration { modify_index: 0, ..(&entry).into() };
-                    add(format!("{} {}", shown.service_name, shown.id), json(shown)?, entry.modify_index);
+                    add(format!("{} {}", shown.service_name, shown.id), json(shown)?, entry.modify_index)?;
                 }
             }
             Source::Variables => {
                 for variable in view.variables(namespace, "") {
-                    add(variable.path.to_string(), self.variable(variable)?, variable.modify_index);
+                    add(variable.path.to_string(), self.variable(variable)?, variable.modify_index)?;
                 }
             }
             Source::Custom(kind) => {
                 view.resources(namespace, kind)
-                    .for_each(|row| add(row.name.to_string(), resource::show(namespace, row), row.modify_index));
+                    .try_for_each(|row| add(row.name.to_string(), resource::show(namespace, row), row.modify_index))?;
             }
         }
         all.sort_by_key(|(index, _)| *index);
-        Ok(all.into_iter().map(|(_, sighting)| sighting).collect())
+        Ok(all.into_iter().map(|(_, kept)| kept).collect())
     }
 
     /// What a row change, made at `index`, says about objects of a kind.

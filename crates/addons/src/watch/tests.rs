@@ -36,13 +36,12 @@ async fn the_difference_to_a_new_list_stands_in_for_entries_that_were_missed() {
     tokio::spawn(writer.run(CancellationToken::new()));
     let control = Control::start(store.clone(), ControlSettings::default()).await.unwrap();
     store.submit(PutEnvironment::named("shop")).await.unwrap();
-    store.submit(PutEnvironment::named("noisy")).await.unwrap();
     for path in ["kept", "changed", "gone"] {
         store.submit(put(&control, "shop", path, "1")).await.unwrap();
     }
     let written = "configVersion: v1\nwatch: [{kind: var, executeHookOnSynchronization: false}]";
     let binding = Config::read(written.as_bytes(), &Owner::Global).unwrap().watches.remove(0);
-    let watch = Arc::new(Watch::new(binding, Source::Variables, 0));
+    let watch = Arc::new(Watch::new(binding, Source::Variables, 0, Arc::default()));
     let scope = Arc::new(Scope::open(store.clone(), "shop".into()));
     assert!(look(&watch, &scope, &control).await.is_empty());
 
@@ -51,9 +50,10 @@ async fn the_difference_to_a_new_list_stands_in_for_entries_that_were_missed() {
     for (path, value) in [("changed", "2"), ("changed", "3"), ("new", "1")] {
         store.submit(put(&control, "shop", path, value)).await.unwrap();
     }
-    // One entry with more changes than the store keeps pushes out all before it.
-    let noise = (0..8200).map(|at| HookWrite::PutVariable(put(&control, "noisy", &format!("v{at}"), "1")));
+    // One entry with more changes than the store keeps pushes out all of its environment before it.
+    let noise = (0..8200).map(|_| HookWrite::PutVariable(put(&control, "shop", "noise", "1")));
     store.submit(CommitHook(noise.collect())).await.unwrap();
+    store.submit(DeleteVariable(target("shop", "noise"))).await.unwrap();
     assert!(store.entries_after(looked_at).missed);
     assert_eq!(look(&watch, &scope, &control).await, ["Deleted gone=1", "Modified changed=3", "Added new=1"]);
 

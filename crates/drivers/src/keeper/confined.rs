@@ -40,6 +40,8 @@ pub struct Confinement {
     pub env: BTreeMap<String, String>,
     pub work_dir: PathBuf,
     pub max_file_bytes: u64,
+    /// Of each of its processes.
+    pub max_memory_bytes: u64,
     /// Without them it runs as the caller does.
     pub walls: Option<Walls>,
 }
@@ -178,17 +180,19 @@ fn supervise() -> io::Result<i32> {
 }
 
 fn enter(single: SingleThreaded, forked: &Forked, confinement: Confinement, open_files: Option<u64>) -> Step<i32> {
-    let Confinement { program, args, env, work_dir, max_file_bytes, walls } = confinement;
+    let Confinement { program, args, env, work_dir, max_file_bytes, max_memory_bytes, walls } = confinement;
     process::setsid().or_cannot("start a session")?;
     process::set_parent_process_death_signal(Some(Signal::KILL)).or_cannot("follow the parent")?;
     std::fs::File::open("/dev/null")
         .and_then(|null| Ok(rustix::stdio::dup2_stdin(null)?))
         .or_cannot("close the input")?;
     forked.close_all_but(None);
-    let limit = Rlimit { current: Some(max_file_bytes), maximum: Some(max_file_bytes) };
-    // Refused only if the limit in force is lower already.
-    let _ = process::setrlimit(Resource::Fsize, limit);
-    let _ = std::fs::write("/proc/self/oom_score_adj", "0");
+    for (resource, most) in [(Resource::Fsize, max_file_bytes), (Resource::Data, max_memory_bytes)] {
+        // Refused only if the limit in force is lower already.
+        let _ = process::setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
+    }
+    // A machine that is short of memory ends it before the server or any task.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let program = Program { command: program, args, env };
     let context = Context {
         task_dir: "/".into(),

@@ -24,7 +24,12 @@ fn hook(module: &str) -> Arc<Hook> {
     let file = File { path: format!("modules/{module}/hooks/sync.sh"), executable: true, ..File::default() };
     let part = Bundle::read(bundle::accept(vec![file]).unwrap()).unwrap().modules.remove(0);
     let config = Config::read(BINDINGS.as_bytes(), &part.owner).unwrap();
-    Arc::new(Hook::new(part, "hooks/sync.sh".into(), config, CancellationToken::new(), |_| Ok(Source::Jobs)).unwrap())
+    Arc::new(
+        Hook::new(part, "hooks/sync.sh".into(), config, CancellationToken::new(), &Arc::default(), |_| {
+            Ok(Source::Jobs)
+        })
+        .unwrap(),
+    )
 }
 
 fn event(hook: &Arc<Hook>, watch: usize, sequence: u64) -> Task {

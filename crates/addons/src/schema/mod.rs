@@ -1,0 +1,314 @@
+//! OpenAPI schemas: filling in their defaults and checking values against them.
+//!
+//! Invariant: a schema reaches no file or address, and a complaint never quotes the value, which may be a secret.
+//! All that it does is charged to a budget first.
+
+mod cost;
+mod shape;
+
+use jsonschema::{Draft, Validator, error::ValidationErrorKind};
+use serde_json::{Map, Value};
+
+use crate::budget::{Budget, Spent};
+
+/// How deep defaults are filled in, which ends a schema that refers to itself.
+const MAX_DEPTH: usize = 32;
+/// The validator finds where a value is wrong only by listing all that is.
+const MOST_ERROR_BYTES: u64 = 256 << 20;
+/// A default costs a step for each of these bytes that it weighs.
+const DEFAULT_BYTES_PER_STEP: u64 = 4;
+
+pub struct Schema {
+    source: Value,
+    validator: Validator,
+    patterns: shape::Patterns,
+}
+
+/// Where something is wrong, as a JSON pointer, and what.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub pointer: String,
+    pub message: String,
+}
+
+impl From<Spent> for Violation {
+    fn from(spent: Spent) -> Self {
+        Self { pointer: String::new(), message: spent.into() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Strictness {
+    Whole,
+    /// Required fields may be missing.
+    Partial,
+}
+
+impl Schema {
+    pub fn new(mut source: Value, budget: &mut Budget) -> Result<Self, Violation> {
+        translate(&mut source, true);
+        let patterns = shape::check(&source, budget)?;
+        let mut plain = source.clone();
+        shape::strip_identifiers(&mut plain);
+        match jsonschema::options()
+            .with_draft(Draft::Draft4)
+            .with_pattern_options(shape::pattern_options())
+            .build(&plain)
+        {
+            Ok(validator) => Ok(Self { source, validator, patterns }),
+            Err(error) => Err(Violation { pointer: error.instance_path().to_string(), message: error.to_string() }),
+        }
+    }
+
+    /// Defaults only fill gaps. After an error, only some have been filled.
+    pub fn fill(&self, value: &mut Value, budget: &mut Budget) -> Result<(), Violation> {
+        Ok(self.fill_from(&self.source, value, 0, budget)?)
+    }
+
+    fn fill_from(&self, schema: &Value, value: &mut Value, depth: usize, budget: &mut Budget) -> Result<(), Spent> {
+        let schema = resolve_within(&self.source, schema, budget)?;
+        let Some(schema) = schema.filter(|_| depth < MAX_DEPTH) else { return Ok(()) };
+        for part in schema["allOf"].as_array().into_iter().flatten() {
+            self.fill_from(part, value, depth + 1, budget)?;
+        }
+        match value {
+            Value::Object(fields) => {
+                for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+                    let resolved = resolve_within(&self.source, property, budget)?;
+                    let default = property.get("default").or_else(|| resolved?.get("default"));
+                    if let Some(default) = default.filter(|_| !fields.contains_key(name)) {
+                        budget.steps(tarpan_state::weight::of(&(name, default)) / DEFAULT_BYTES_PER_STEP)?;
+                        fields.insert(name.clone(), default.clone());
+                    }
+                }
+                fields.iter_mut().try_for_each(|(name, field)| {
+                    budget.steps(name.len() as u64 / 128)?;
+                    let own = schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
+                    self.fill_from(own, field, depth + 1, budget)
+                })
+            }
+            Value::Array(items) => {
+                items.iter_mut().try_for_each(|item| self.fill_from(&schema["items"], item, depth + 1, budget))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check(&self, value: &Value, strictness: Strictness, budget: &mut Budget) -> Result<(), Violation> {
+        let mut estimate = cost::Estimate { root: &self.source, patterns: &self.patterns, budget, error_bytes: 0 };
+        estimate.visit(&self.source, value, Default::default())?;
+        if self.validator.is_valid(value) {
+            return Ok(());
+        }
+        if estimate.error_bytes > MOST_ERROR_BYTES {
+            let message = "it does not match its schema, and is too large to say where".into();
+            return Err(Violation { pointer: String::new(), message });
+        }
+        let counts = |kind: &ValidationErrorKind| strictness == Strictness::Whole || kind.keyword() != "required";
+        let Some(error) = self.validator.iter_errors(value).find(|error| counts(error.kind())) else { return Ok(()) };
+        let pointer = error.instance_path().to_string();
+        Err(match error.kind() {
+            ValidationErrorKind::AdditionalProperties { unexpected } if !unexpected.is_empty() => Violation {
+                pointer: format!("{pointer}/{}", unexpected[0].replace('~', "~0").replace('/', "~1")),
+                message: "the schema has no such field".into(),
+            },
+            _ => Violation { pointer, message: error.masked().to_string() },
+        })
+    }
+}
+
+impl Violation {
+    /// `web.replicas: value is not of type "integer"`.
+    pub fn under(&self, key: &str) -> String {
+        let path =
+            Some(key.to_owned()).filter(|key| !key.is_empty()).into_iter().chain(crate::document::steps(&self.pointer));
+        match path.collect::<Vec<_>>().join(".") {
+            path if path.is_empty() => self.message.clone(),
+            path => format!("{path}: {}", self.message),
+        }
+    }
+}
+
+fn resolve<'a>(root: &'a Value, schema: &'a Value) -> Option<&'a Value> {
+    resolve_within(root, schema, &mut Budget::default()).ok()?
+}
+
+fn resolve_within<'a>(root: &'a Value, mut schema: &'a Value, budget: &mut Budget) -> Result<Option<&'a Value>, Spent> {
+    for _ in 0..MAX_DEPTH {
+        let reference = schema["$ref"].as_str();
+        budget.steps(1 + reference.map_or(0, str::len) as u64 / 16)?;
+        let Some(reference) = reference else { return Ok(schema.is_object().then_some(schema)) };
+        let Some(target) = reference.strip_prefix('#').and_then(|pointer| root.pointer(pointer)) else { break };
+        schema = target;
+    }
+    Ok(None)
+}
+
+/// Calls `visit` with each schema directly inside one, and whether it describes a value by itself.
+fn each_inner(schema: &mut Map<String, Value>, mut visit: impl FnMut(&mut Value, bool)) {
+    for (keyword, inner) in schema {
+        match (keyword.as_str(), inner) {
+            ("properties" | "patternProperties" | "definitions", Value::Object(all)) => {
+                all.values_mut().for_each(|it| visit(it, true))
+            }
+            ("allOf" | "anyOf" | "oneOf", Value::Array(all)) => all.iter_mut().for_each(|it| visit(it, false)),
+            ("items" | "additionalProperties", inner) => visit(inner, true),
+            _ => {}
+        }
+    }
+}
+
+/// From OpenAPI to JSON Schema. An object that does not say otherwise is closed.
+fn translate(schema: &mut Value, stands_alone: bool) {
+    let Value::Object(fields) = schema else { return };
+    let is_set = |name| fields.get(name) == Some(&Value::Bool(true));
+    let (is_open, nullable) =
+        (is_set("x-kubernetes-preserve-unknown-fields") || fields.contains_key("allOf"), is_set("nullable"));
+    if stands_alone
+        && !is_open
+        && (fields.contains_key("properties") || fields.get("type").is_some_and(|it| it == "object"))
+    {
+        fields.entry("additionalProperties").or_insert(false.into());
+    }
+    if nullable && let Some(kind @ Value::String(_)) = fields.get_mut("type") {
+        *kind = vec![kind.take(), "null".into()].into();
+    }
+    if fields.get("required").and_then(Value::as_array).is_some_and(Vec::is_empty) {
+        fields.remove("required");
+    }
+    each_inner(fields, |inner, alone| translate(inner, alone && stands_alone));
+}
+
+fn require(schema: &mut Map<String, Value>, names: &Value) {
+    let Some(names) = names.as_array() else { return };
+    if let Value::Array(required) = schema.entry("required").or_insert(Value::Array(Vec::new())) {
+        let present: std::collections::HashSet<_> = required.iter().collect();
+        required.extend(names.iter().filter(|name| !present.contains(name)).cloned().collect::<Vec<_>>());
+    }
+}
+
+/// Does what `x-extend` asks for. The schema's own entries win.
+pub fn extend(schema: &mut Value, parent: &Value) {
+    let (Value::Object(own), Value::Object(parent)) = (schema, parent) else { return };
+    for (keyword, inherited) in parent {
+        match (keyword.as_str(), own.get_mut(keyword), inherited) {
+            ("required", ..) => require(own, inherited),
+            ("properties" | "patternProperties" | "definitions", Some(Value::Object(own)), Value::Object(all)) => {
+                for (name, inner) in all {
+                    own.entry(name).or_insert_with(|| inner.clone());
+                }
+            }
+            (name, None, _)
+                if name.starts_with("x-")
+                    || ["properties", "patternProperties", "definitions", "title", "description"].contains(&name) =>
+            {
+                own.insert(keyword.clone(), inherited.clone());
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Makes the fields of `x-required-for-helm` required.
+pub fn for_rendering(schema: &mut Value) {
+    let Value::Object(fields) = schema else { return };
+    if let Some(names) = fields.remove("x-required-for-helm") {
+        require(fields, &names);
+    }
+    each_inner(fields, |inner, _| for_rendering(inner));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn compile(source: Value) -> Result<Schema, Violation> {
+        Schema::new(source, &mut Budget::default())
+    }
+
+    fn check(schema: &Schema, value: &Value) -> Result<(), Violation> {
+        schema.check(value, Strictness::Whole, &mut Budget::default())
+    }
+
+    /// Each definition is what `link` makes of a reference to the next.
+    fn chain(length: usize, link: impl Fn(Value) -> Value) -> Value {
+        let next = |at: usize| json!({"$ref": format!("#/definitions/d{at}")});
+        let mut all: Map<_, _> = (0..length).map(|at| (format!("d{at}"), link(next(at + 1)))).collect();
+        all.insert(format!("d{length}"), json!({"type": "string"}));
+        json!({"allOf": [next(0)], "definitions": all})
+    }
+
+    #[test]
+    fn the_longest_chain_of_references_that_compiles_fits_the_stack() {
+        let links: [fn(Value) -> Value; 3] = [
+            |next| json!({"not": next}),
+            |next| json!({"items": {"items": {"items": {"additionalProperties": next}}}}),
+            |next| json!({"properties": {"a": next}}),
+        ];
+        for (link, longest) in links.into_iter().zip([145, 58, 97]) {
+            let _ = check(&compile(chain(longest, link)).unwrap(), &json!(1));
+            assert!(compile(chain(5000, link)).err().unwrap().message.contains("300 levels"));
+        }
+    }
+
+    #[test]
+    fn a_check_that_would_multiply_is_not_begun() {
+        let refusal = |source, value| check(&compile(source).unwrap(), &value).unwrap_err().message;
+        let long = "a".repeat(500_000);
+        for (source, value) in [
+            (chain(60, |next| json!({"anyOf": [next, next]})), json!(1)),
+            (json!({"pattern": "[a-z]{3000}[^a-z]"}), json!(long)),
+            (json!({"patternProperties": {"(?=(a*)*b)a": {}}}), json!({long: 1})),
+            (json!({"items": {"enum": Vec::from_iter((0..20_000).map(|at| [at]))}}), json!(vec![[0]; 20_000])),
+        ] {
+            assert!(refusal(source, value).contains("10000000 steps"));
+        }
+        assert!(refusal(json!({"allOf": [{"$ref": "#"}]}), json!(1)).contains("back to itself"));
+    }
+
+    #[test]
+    fn ordinary_patterns_search_long_texts() {
+        let patterns =
+            json!({"properties": {"a": {"pattern": "^[A-Za-z0-9+/=]*$"}, "b": {"pattern": "^(?!x)\\w{1,63}$"}}});
+        let schema = compile(patterns).unwrap();
+        assert_eq!(check(&schema, &json!({"a": "a".repeat(1 << 20), "b": "name"})), Ok(()));
+        assert_eq!(check(&schema, &json!({"b": "x"})).unwrap_err().pointer, "/b");
+    }
+
+    #[test]
+    fn defaults_that_have_defaults_end() {
+        let own = json!({"$ref": "#", "default": {}});
+        let schema = compile(json!({"properties": {"a": own, "b": own}})).unwrap();
+        assert!(schema.fill(&mut json!({}), &mut Budget::default()).unwrap_err().message.contains("steps"));
+    }
+
+    #[test]
+    fn defaults_fill_gaps_and_objects_are_closed() {
+        let schema = compile(json!({
+            "definitions": {"port": {"properties": {"n": {"type": "integer", "default": 80}}}},
+            "properties": {
+                "a": {"default": 1},
+                "b": {"type": "string", "nullable": true, "default": "x"},
+                "ports": {"type": "array", "items": {"$ref": "#/definitions/port"}},
+            },
+        }))
+        .unwrap();
+        let mut value = json!({"b": null, "ports": [{}, {"n": 1}]});
+        schema.fill(&mut value, &mut Budget::default()).unwrap();
+        assert_eq!(value, json!({"a": 1, "b": null, "ports": [{"n": 80}, {"n": 1}]}));
+        assert_eq!(check(&schema, &value), Ok(()));
+        let complaint = |value| check(&schema, &value).unwrap_err().under("web");
+        assert_eq!(complaint(json!({"ports": [{"m": 1}]})), "web.ports.0.m: the schema has no such field");
+        assert!(!complaint(json!({"ports": "secret"})).contains("secret"));
+    }
+
+    #[test]
+    fn a_reference_stays_inside_its_schema() {
+        for reference in ["other.yaml", "#/nowhere", "#/properties/a"] {
+            let refused = compile(json!({"properties": {"a": {"$ref": reference}}})).err().unwrap();
+            assert_eq!(refused.pointer, "/properties/a/$ref");
+        }
+    }
+}
