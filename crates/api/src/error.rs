@@ -66,7 +66,7 @@ impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let status = match refusal {
             Refusal::NotFound(_) => StatusCode::NOT_FOUND,
-            Refusal::Invalid(_) => StatusCode::BAD_REQUEST,
+            Refusal::Invalid(_) | Refusal::Full { .. } => StatusCode::BAD_REQUEST,
             Refusal::Conflict(_) | Refusal::VariableConflict(_) | Refusal::Stale(_) => StatusCode::CONFLICT,
         };
         Self::new(status, refusal.to_string())

@@ -29,6 +29,9 @@ pub(crate) struct Changes {
     /// How many allocations it may have; 0 for no limit
     #[arg(long, value_name = "count")]
     allocs: Option<u64>,
+    /// How much state the servers store for it; 0 for their default
+    #[arg(long, value_name = "MB")]
+    max_state: Option<u64>,
     #[arg(long, value_name = "text")]
     description: Option<String>,
     name: String,
@@ -82,7 +85,10 @@ impl Command {
             Self::Update(changes) => {
                 let changes = EnvironmentRequest::from(changes);
                 let nothing = EnvironmentRequest { name: changes.name.clone(), ..Default::default() };
-                ensure!(changes != nothing, "say what to change, with -ttl, -cpu, -memory, -allocs or -description");
+                ensure!(
+                    changes != nothing,
+                    "say what to change, with -ttl, -cpu, -memory, -allocs, -max-state or -description"
+                );
                 write(client, changes, true, "Updated").await
             }
             Self::Suspend { name } => write(client, suspension(name, true), true, "Suspended").await,
@@ -110,9 +116,9 @@ impl Command {
 }
 
 impl From<Changes> for EnvironmentRequest {
-    fn from(Changes { ttl, cpu, memory, allocs, description, name }: Changes) -> Self {
+    fn from(Changes { ttl, cpu, memory, allocs, max_state, description, name }: Changes) -> Self {
         let quota = Amounts { cpu, memory_mb: memory, allocs };
-        Self { name: name.into(), description, ttl: ttl.map(Span), quota, ..Self::default() }
+        Self { name: name.into(), description, ttl: ttl.map(Span), quota, max_state_mb: max_state, ..Self::default() }
     }
 }
 
@@ -177,7 +183,9 @@ fn status(environment: &Environment) -> Page {
     ];
     fields.extend((!environment.progress.is_empty()).then(|| ("Teardown", environment.progress.clone())));
     let mut quota = Table::new(&["Resource", "Used", "Limit"]);
-    for (name, (used, most)) in ["CPU (MHz)", "Memory (MB)", "Allocations"].into_iter().zip(shares(environment)) {
+    let state = (environment.state.bytes.div_ceil(1 << 20), environment.state.limit_bytes.div_ceil(1 << 20));
+    let names = ["CPU (MHz)", "Memory (MB)", "Allocations", "State (MB)"];
+    for (name, (used, most)) in names.into_iter().zip(shares(environment).into_iter().chain([state])) {
         quota.row(&[&name, &used, &if most == 0 { String::new() } else { most.to_string() }]);
     }
     let mut workers = Table::new(&["Name", "State", "Restarts", "Last Error"]);

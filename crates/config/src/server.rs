@@ -70,6 +70,8 @@ fn read_control(server: &mut Block, warnings: &mut Warnings) -> Result<ControlSe
         key_file: server.get("key_file", path)?,
         ..ControlSettings::default()
     };
+    let state_limit = server.get("environment_max_state", crate::value::bytes)?;
+    set(&mut control.scheduler.state_limit, state_limit.map(|bytes| if bytes == 0 { u64::MAX } else { bytes }));
     for (name, setting) in [
         ("min_heartbeat_ttl", &mut control.heartbeat_interval),
         ("heartbeat_grace", &mut control.heartbeat_grace),

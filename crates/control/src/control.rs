@@ -160,6 +160,15 @@ impl Control {
                 Ok(Exit::Stopped)
             }
         })?;
+        let control = self.clone();
+        workers.start("early collection", move |cancel| {
+            let Self(inner) = control.clone();
+            async move {
+                let collecting = collector::make_room(&inner.store, inner.settings.retention);
+                cancel.run_until_cancelled(collecting).await.transpose()?;
+                Ok(Exit::Stopped)
+            }
+        })?;
         Ok(workers.run(cancel).await?)
     }
 

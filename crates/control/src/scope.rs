@@ -12,17 +12,21 @@ use tarpan_kit::{BoxError, Resource};
 use tarpan_model::{Index, id::Namespace};
 use tarpan_state::{Command, Snapshot, Table, Topic, command::Scoped};
 use tarpan_store::{Cluster, Committed, Recent, Store, SubmitError, Watch};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
+
+/// So that a worker with many commands at once does not queue them all ahead of other environments'.
+const MOST_COMMANDS: usize = 128;
 
 pub struct Scope {
     environment: Namespace,
     store: Store,
     closed: AtomicBool,
+    commands: Semaphore,
 }
 
 impl Scope {
     pub fn open(store: Store, environment: Namespace) -> Self {
-        Self { environment, store, closed: AtomicBool::new(false) }
+        Self { environment, store, closed: AtomicBool::new(false), commands: Semaphore::new(MOST_COMMANDS) }
     }
 
     pub fn environment(&self) -> &Namespace {
@@ -37,8 +41,10 @@ impl Scope {
         self.store.watch(topics)
     }
 
-    pub fn entries_after(&self, index: Index) -> Recent {
-        self.store.entries_after(index)
+    /// With the changes of this environment's rows or, if `of_cluster`, of the cluster's.
+    pub fn entries_after(&self, index: Index, of_cluster: bool) -> Recent {
+        let wanted = (!of_cluster).then_some(&self.environment);
+        self.store.entries_of(index, usize::MAX, &|owner| owner == wanted)
     }
 
     /// Succeeds only if this server still leads, by etcd's word and no clock's. The store fences its own writes; this
@@ -64,6 +70,7 @@ impl Scope {
     }
 
     pub async fn submit<C: Command>(&self, command: C) -> Result<Committed<C::Output>, SubmitError> {
+        let _turn = self.commands.acquire().await.map_err(|_| SubmitError::Stopped)?;
         if self.closed.load(Ordering::Acquire) {
             return Err(SubmitError::Stopped);
         }

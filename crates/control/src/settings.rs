@@ -19,7 +19,7 @@ pub struct ControlSettings {
     pub failover_grace: Nanos,
     pub retention: Retention,
     pub gc_interval: Nanos,
-    /// For a new cluster. After that it is changed through the API.
+    /// For a new cluster. After that it is changed through the API, all but its `state_limit`.
     pub scheduler: SchedulerConfig,
     /// A secret that the stored keys are encrypted with.
     pub key_file: Option<PathBuf>,

@@ -29,6 +29,9 @@ pub struct Environment {
     pub expires_at: Option<Timestamp>,
     /// In each part, zero is no limit.
     pub quota: Footprint,
+    /// How much state it may store; zero for the cluster's limit.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub max_state_mb: u64,
     /// Nothing runs in it, and its definitions stay.
     pub suspended: bool,
     /// Work outside the state that must be undone before it can die, by the name of the worker that will undo it.

@@ -40,5 +40,6 @@ pub struct PlacementMetrics {
 impl PlacementMetrics {
     /// In `quota_exhausted`, which is the only place that Nomad's tools show such a sentence from.
     pub const SUSPENDED: &str = "environment is suspended";
+    pub const FULL: &str = "the environment has reached its limit on stored state";
     pub const BEHIND: &str = "batch work waits while nodes have seen a later state than the servers'";
 }

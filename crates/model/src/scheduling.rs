@@ -21,6 +21,9 @@ pub struct SchedulerConfig {
     /// Not a setting. It is stored in this row because every release can read a row with a field that it does not know.
     #[serde(skip_serializing_if = "is_default")]
     pub clock: Clock,
+    /// The bytes of state that an environment may store, from the leader's configuration; zero if it has named none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub state_limit: u64,
     pub create_index: Index,
     pub modify_index: Index,
 }
@@ -48,6 +51,7 @@ impl Default for SchedulerConfig {
             reject_job_registration: false,
             paused: false,
             clock: Clock::default(),
+            state_limit: 0,
             create_index: 0,
             modify_index: 0,
         }

@@ -16,6 +16,7 @@ mod standing;
 mod table;
 mod topic;
 mod txn;
+pub mod weight;
 
 pub use change::{Change, Entry};
 pub use fit::{Shortage, Usage, fit};
@@ -25,6 +26,6 @@ pub use sandbox::Sandbox;
 pub use snapshot::{MissingJob, Snapshot};
 pub use standing::Mismatch;
 pub use table::addons::AddonChange;
-pub use table::{JobEntry, Lane, NodeEntry, Tally, Workload};
+pub use table::{DEFAULT_STATE_LIMIT, JobEntry, Lane, NodeEntry, Stored, Tally, Workload};
 pub use topic::{Table, Topic, Touched};
 pub use txn::{Command, Executed, Txn, execute};

@@ -17,7 +17,7 @@ use tarpan_model::{
     job_record::JobRecord,
 };
 
-use crate::{Command, Refusal, Snapshot, Txn, command::EvalRequest, fit};
+use crate::{Command, Refusal, Snapshot, Txn, command::EvalRequest, fit, weight};
 
 /// A row as the scheduler saw it, and as it wants it.
 #[derive(Debug, Clone, PartialEq)]
@@ -139,8 +139,16 @@ impl Command for Plan {
             deployment.restart_deadlines(txn.now);
             txn.put_deployment(deployment);
         }
+        // The scheduler leaves room for what it places. An update in place can make an allocation heavier too.
+        let grows = |Revised { before, after }: &Revised<Allocation>| {
+            before.job_revision != after.job_revision && weight::of_alloc(after) > weight::of_alloc(before)
+        };
+        let grows = self.allocs.iter().any(grows);
         for alloc in self.allocs {
             write_alloc(txn, alloc, self.snapshot_index)?;
+        }
+        if let Some(stored) = grows.then(|| txn.stored(namespace)).filter(|stored| stored.is_past_reserve()) {
+            return Err(Refusal::Full { environment: namespace.clone(), stored });
         }
         for alloc in self.placements {
             place(txn, alloc, self.snapshot_index, self.revision)?;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tarpan_model::variable::Variable;
+use tarpan_model::{id::Namespace, variable::Variable};
+
+use crate::Stored;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -18,6 +20,12 @@ pub enum Refusal {
     /// A check-and-set or a lock kept the caller out. Holds the variable as it is now.
     #[error("the variable has changed or is locked")]
     VariableConflict(Option<Arc<Variable>>),
+    /// It would take an environment past its limit on state.
+    #[error(
+        "environment {environment:?} would store {stored}; purge jobs or delete variables and resources, or have an \
+         operator raise the limit with `tarpan env update {environment} -max-state MB`"
+    )]
+    Full { environment: Namespace, stored: Stored },
     /// It was decided from a state that has changed since. Decide again.
     #[error("the state changed in the meantime: {0}")]
     Stale(String),

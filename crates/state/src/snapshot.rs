@@ -29,6 +29,7 @@ pub struct Snapshot {
     pub(crate) catalogue: table::Catalogue,
     pub(crate) variables: table::Variables,
     pub(crate) access: table::Access,
+    pub(crate) totals: table::Totals,
 }
 
 /// Stored data that does not hold together.
@@ -56,7 +57,7 @@ impl Snapshot {
             |own: Option<Index>, table| own.or_else(|| marked(&Topic::Table(table))).unwrap_or(self.loaded_at);
         let index = match topic {
             Topic::Any => self.index,
-            Topic::Table(_) | Topic::Capacity | Topic::Drains | Topic::Recovery => {
+            Topic::Table(_) | Topic::Capacity | Topic::Drains | Topic::Recovery | Topic::NearlyFull => {
                 marked(topic).unwrap_or(self.loaded_at)
             }
             Topic::Within(..) | Topic::Queue(_) | Topic::Schedules(_) => or_table(marked(topic), Table::Environments),
@@ -118,12 +119,21 @@ impl Snapshot {
     }
 
     pub(crate) fn apply(&mut self, change: Change, touched: &mut Touched) -> Result<(), MissingJob> {
+        if !matches!(change, Change::LoadAlloc(_)) {
+            self.count_weight(&change, touched);
+        }
         match change {
             Change::PutEnvironment(row) => self.write_environment(row.name.clone(), Some(row), touched),
             Change::DeleteEnvironment(name) => self.write_environment(name, None, touched),
             Change::PutPool(row) => self.settings.write_pool(row.name.clone(), Some(row), touched),
             Change::DeletePool(name) => self.settings.write_pool(name, None, touched),
-            Change::PutSchedulerConfig(row) => self.settings.write_scheduler(row, touched),
+            Change::PutSchedulerConfig(row) => {
+                let is_new_limit = row.state_limit != self.scheduler_config().state_limit;
+                self.settings.write_scheduler(row, touched);
+                if is_new_limit {
+                    self.note_all_fullness(touched);
+                }
+            }
             Change::PutKey(row) => self.settings.write_key(row, touched),
             Change::PutNode(row) => self.write_node(row.id(), Some(row), touched),
             Change::DeleteNode(id) => self.write_node(id, None, touched),
@@ -150,7 +160,7 @@ impl Snapshot {
                 if let Some(group) = job.group(&record.group) {
                     record.group = group.name.clone();
                 }
-                self.write_alloc(record.id, Some(Arc::new(Allocation { job, record: *record })), touched);
+                self.apply(Change::PutAlloc(Arc::new(Allocation { job, record: *record })), touched)?;
             }
             Change::PutVariable(row) => {
                 self.variables.write(row.namespace.clone(), row.path.clone(), Some(row), touched)

@@ -6,6 +6,8 @@ use tarpan_model::id::{
     AccessorId, AllocId, DeploymentId, EvalId, JobKey, Namespace, NodeId, ServiceName, VariablePath,
 };
 
+use crate::{Change, Entry};
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Table {
     Environments,
@@ -57,6 +59,8 @@ pub enum Topic {
     Drains,
     /// The jobs that a recovery has left something to settle about.
     Recovery,
+    /// An environment has come near its limit on state.
+    NearlyFull,
 }
 
 /// The topics that some changes concern.
@@ -67,9 +71,47 @@ pub struct Touched {
     /// Those whose index is on a row. May hold repeats.
     rows: Vec<Topic>,
     last_job: Option<JobKey>,
+    /// The environment and the weight of what each deletion removed, in order, where the change does not tell.
+    deleted: Vec<(Option<Namespace>, u64)>,
+    written: u64,
+}
+
+/// A deletion by id alone, or of a job's version. Allocations in earlier entries may keep that version alive.
+fn needs_note(change: &Change) -> bool {
+    matches!(
+        change,
+        Change::DeleteAlloc(_) | Change::DeleteEval(_) | Change::DeleteDeployment(_) | Change::DeleteJobVersion(..)
+    )
 }
 
 impl Touched {
+    pub(crate) fn note_write(&mut self, change: &Change, environment: Option<&Namespace>, was: u64, is: u64) {
+        self.written += is;
+        if needs_note(change) {
+            let kept_alive = if matches!(change, Change::DeleteJobVersion(..)) { was } else { 0 };
+            self.deleted.push((environment.cloned(), kept_alive));
+        }
+    }
+
+    /// The weight of all rows that were written.
+    pub fn weight(&self) -> u64 {
+        self.written
+    }
+
+    /// The changes of the entry that this is about, each with its environment, and the weight that it keeps alive.
+    pub fn writes<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = (&'a Change, Option<&'a Namespace>, u64)> {
+        let mut deleted = self.deleted.iter();
+        entry.changes.iter().map(move |change| match if needs_note(change) { deleted.next() } else { None } {
+            Some((environment, weight)) => (change, environment.as_ref(), *weight),
+            None => (change, change.environment(), change.weight()),
+        })
+    }
+
+    /// May hold repeats.
+    pub(crate) fn environments(&self) -> impl Iterator<Item = &Namespace> {
+        self.marked.iter().filter_map(|topic| if let Topic::Within(_, name) = topic { Some(name) } else { None })
+    }
+
     pub(crate) fn mark(&mut self, topic: Topic) {
         self.marked.insert(topic);
     }

@@ -24,6 +24,9 @@ pub trait Command {
     type Output;
     /// What the event stream calls the changes that it makes.
     const CAUSE: &'static str;
+    /// It is refused if it grows an environment past its limit on state. That is for whatever a user can add rows with,
+    /// and never for what makes room, or records what has happened.
+    const BOUNDED: bool = false;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Self::Output, Refusal>;
 }
@@ -44,6 +47,9 @@ pub fn execute<C: Command>(
 ) -> Result<Executed<C::Output>, Refusal> {
     let mut txn = Txn::begin(head, now, rng);
     let output = command.apply(&mut txn)?;
+    if C::BOUNDED {
+        txn.check_room(head)?;
+    }
     Ok(Executed { output, change: txn.finish(C::CAUSE) })
 }
 
@@ -56,6 +62,8 @@ pub struct Txn<'a> {
     touched: Touched,
     /// Added to the deployments at the end, so that each is written once however many allocations change.
     progress: BTreeMap<DeploymentId, BTreeMap<GroupName, Progress>>,
+    /// The command lessens the work of its environment, so it may take it somewhat past its limit.
+    pub(crate) may_use_reserve: bool,
 }
 
 #[derive(Default)]
@@ -80,7 +88,19 @@ impl<'a> Txn<'a> {
         view.index += 1;
         // Many commands change one row, and thousands of entries are kept.
         let changes = Vec::with_capacity(1);
-        Self { now, rng, view, changes, touched: Touched::default(), progress: BTreeMap::new() }
+        Self { now, rng, view, changes, touched: Touched::default(), progress: BTreeMap::new(), may_use_reserve: false }
+    }
+
+    /// An environment that is over its limit can still change what it has, as long as that does not grow.
+    fn check_room(&self, before: &Snapshot) -> Result<(), Refusal> {
+        for name in self.touched.environments() {
+            let stored = self.stored(name);
+            let is_over = if self.may_use_reserve { stored.is_past_reserve() } else { stored.bytes > stored.limit };
+            if is_over && stored.bytes > before.stored(name).bytes {
+                return Err(Refusal::Full { environment: name.clone(), stored });
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn changes(&self) -> &[Change] {
@@ -150,7 +170,13 @@ impl<'a> Txn<'a> {
         for key in restarting.cloned().collect::<BTreeSet<_>>() {
             self.give_restart_turns(&key);
         }
-        for (id, groups) in std::mem::take(&mut self.progress) {
+        let progress = std::mem::take(&mut self.progress);
+        if !progress.is_empty() {
+            // The row that this command has already written, if any, is replaced rather than logged twice.
+            self.changes
+                .retain(|change| !matches!(change, Change::PutDeployment(row) if progress.contains_key(&row.id)));
+        }
+        for (id, groups) in progress {
             let Some(mut deployment) = self.deployment(id).map(|row| Deployment::clone(row)) else { continue };
             for (name, progress) in groups {
                 let Some(group) = deployment.groups.get_mut(&name) else { continue };
@@ -162,8 +188,6 @@ impl<'a> Txn<'a> {
                     group.note_progress(self.now);
                 }
             }
-            // The row that this command has already written, if any, is replaced rather than logged twice.
-            self.changes.retain(|change| !matches!(change, Change::PutDeployment(row) if row.id == id));
             self.put_deployment(deployment);
         }
         if self.changes.is_empty() {

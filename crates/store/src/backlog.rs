@@ -1,82 +1,133 @@
 //! The latest entries, for those who follow changes rather than state.
+//!
+//! Invariant: each environment has a share of its own, and so have the cluster's rows. A flood in one pushes out only
+//! its own changes, and only those who follow them miss anything.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::Arc,
+};
 
-use tarpan_model::Index;
-use tarpan_state::{Change, Entry};
+use tarpan_model::{Index, id::Namespace};
+use tarpan_state::{Entry, Touched};
 
-/// Bounds the memory that old rows are kept alive for. The newest entry stays whatever its size.
-const KEPT_CHANGES: usize = 8192;
-/// A row that users can make large counts once more for each time this many bytes.
-const BYTES_PER_CHANGE: usize = 8 << 10;
+/// Bounds the memory that old rows are kept alive for. A share's newest entry stays whatever its size.
+const CHANGES_PER_SHARE: u64 = 8192;
+const KEPT_CHANGES: u64 = 4 * CHANGES_PER_SHARE;
+/// A change counts once more for each time that its row weighs this much.
+const BYTES_PER_CHANGE: u64 = 8 << 10;
+
+/// An environment, or `None` for the cluster.
+type Owner = Option<Namespace>;
 
 #[derive(Debug, Clone, Default)]
 pub struct Recent {
+    /// Each with only the changes that were asked for.
     pub entries: Vec<Arc<Entry>>,
-    /// Some entries before these were asked for and are no longer kept.
+    /// Some changes before these were asked for and are no longer kept.
     pub missed: bool,
+    /// If some were missed, the index after which none is.
+    pub whole_after: Index,
+    /// The index up to which the backlog was read.
+    pub until: Index,
 }
 
 pub(crate) struct Backlog {
-    /// Each with the number of changes that it counts for.
-    entries: VecDeque<(Arc<Entry>, usize)>,
-    changes: usize,
+    /// The changes of each entry, apart by their owner.
+    parts: BTreeMap<Index, Vec<(Owner, Arc<Entry>)>>,
+    shares: HashMap<Owner, Share>,
+    changes: u64,
+    /// Of any share.
     forgotten_until: Index,
+    /// No share has forgotten anything after this.
+    complete_after: Index,
+}
+
+#[derive(Default)]
+struct Share {
+    /// Each with the number of changes that it counts for.
+    entries: VecDeque<(Index, u64)>,
+    changes: u64,
+    forgotten_until: Index,
+}
+
+/// One owner's changes of an entry, and how many they count for.
+pub(crate) struct Part(Owner, Arc<Entry>, u64);
+
+/// Most entries have one owner, and are not copied.
+pub(crate) fn split(entry: Arc<Entry>, touched: &Touched) -> Vec<Part> {
+    let counted =
+        || touched.writes(&entry).map(|(change, owner, weight)| (change, owner, 1 + weight / BYTES_PER_CHANGE));
+    let mut counts = BTreeMap::<Option<&Namespace>, u64>::new();
+    counted().for_each(|(_, owner, count)| *counts.entry(owner).or_default() += count);
+    let mut changes = BTreeMap::<_, Vec<_>>::new();
+    if counts.len() > 1 {
+        counted().for_each(|(change, owner, _)| changes.entry(owner).or_default().push(change.clone()));
+    }
+    let parts = counts.into_iter().map(|(owner, count)| {
+        let own = changes.remove(&owner).map(|changes| Entry { changes, cause: entry.cause.clone(), ..*entry });
+        Part(owner.cloned(), own.map_or_else(|| entry.clone(), Arc::new), count.min(CHANGES_PER_SHARE))
+    });
+    parts.collect()
 }
 
 impl Backlog {
     pub(crate) fn starting_after(index: Index) -> Self {
-        Self { entries: VecDeque::new(), changes: 0, forgotten_until: index }
+        let (parts, shares) = Default::default();
+        Self { parts, shares, changes: 0, forgotten_until: index, complete_after: index }
     }
 
-    pub(crate) fn push(&mut self, entry: Arc<Entry>) {
-        let weight = entry.changes.iter().map(weight).sum();
-        while self.changes + weight > KEPT_CHANGES
-            && let Some((oldest, weight)) = self.entries.pop_front()
+    pub(crate) fn push(&mut self, Part(owner, entry, count): Part) {
+        while self.shares.get(&owner).is_some_and(|share| share.changes + count > CHANGES_PER_SHARE) {
+            self.forget_oldest(&owner);
+        }
+        let share = self.shares.entry(owner.clone()).or_default();
+        share.entries.push_back((entry.index, count));
+        share.changes += count;
+        self.changes += count;
+        self.parts.entry(entry.index).or_insert_with(|| Vec::with_capacity(1)).push((owner, entry));
+        while self.changes > KEPT_CHANGES
+            && let Some((index, parts)) = self.parts.pop_first()
         {
-            self.changes -= weight;
-            self.forgotten_until = oldest.index;
-        }
-        self.changes += weight;
-        self.entries.push_back((entry, weight));
-    }
-
-    pub(crate) fn after(&self, index: Index) -> Recent {
-        let first = self.entries.partition_point(|(entry, _)| entry.index <= index);
-        Recent {
-            entries: self.entries.range(first..).map(|(entry, _)| entry.clone()).collect(),
-            missed: index < self.forgotten_until,
-        }
-    }
-}
-
-fn weight(change: &Change) -> usize {
-    match change {
-        Change::PutJobVersion(_) | Change::PutJob(_) | Change::PutVariable(_) | Change::PutEnvironment(_) => {
-            1 + rmp_serde::to_vec(change).map_or(0, |bytes| bytes.len() / BYTES_PER_CHANGE)
-        }
-        _ => 1,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tarpan_model::environment::Environment;
-
-    use super::*;
-
-    #[test]
-    fn large_rows_are_forgotten_sooner() {
-        let kept = |bytes| {
-            let row = Arc::new(Environment { description: "x".repeat(bytes), ..Environment::default() });
-            let mut backlog = Backlog::starting_after(0);
-            for index in 1..=100 {
-                let changes = vec![Change::PutEnvironment(row.clone())];
-                backlog.push(Arc::new(Entry { index, time: Default::default(), cause: "".into(), changes }));
+            self.forgotten_until = index;
+            for (owner, _) in parts {
+                self.forget_oldest(&owner);
+                if self.shares.get(&owner).is_some_and(|share| share.entries.is_empty()) {
+                    self.shares.remove(&owner);
+                }
             }
-            let recent = backlog.after(0);
-            (recent.entries.len(), recent.missed)
-        };
-        assert_eq!([kept(10), kept(1 << 20)], [(100, false), (63, true)]);
+        }
+    }
+
+    fn forget_oldest(&mut self, owner: &Owner) {
+        let Some(share) = self.shares.get_mut(owner) else { return };
+        let Some((index, count)) = share.entries.pop_front() else { return };
+        (share.changes, share.forgotten_until) = (share.changes - count, index);
+        (self.changes, self.complete_after) = (self.changes - count, self.complete_after.max(index));
+        if let Some(parts) = self.parts.get_mut(&index) {
+            parts.retain(|(other, _)| other != owner);
+            if parts.is_empty() {
+                self.parts.remove(&index);
+            }
+        }
+    }
+
+    /// Reads at most `most` entries, wanted or not.
+    pub(crate) fn after(&self, index: Index, most: usize, wants: &dyn Fn(Option<&Namespace>) -> bool) -> Recent {
+        let mut whole_after = self.forgotten_until;
+        if index < self.complete_after {
+            let lost =
+                self.shares.iter().filter(|(owner, share)| index < share.forgotten_until && wants(owner.as_ref()));
+            whole_after = lost.map(|(_, share)| share.forgotten_until).fold(whole_after, Index::max);
+        }
+        let mut recent = Recent { entries: Vec::new(), missed: index < whole_after, whole_after, until: index };
+        for (index, parts) in self.parts.range(index.saturating_add(1)..).take(most) {
+            recent.until = *index;
+            let mut wanted = parts.iter().filter(|(owner, _)| wants(owner.as_ref())).map(|(_, part)| part);
+            let Some(mut entry) = wanted.next().cloned() else { continue };
+            wanted.for_each(|part| Arc::make_mut(&mut entry).changes.extend_from_slice(&part.changes));
+            recent.entries.push(entry);
+        }
+        recent
     }
 }

@@ -15,6 +15,7 @@ mod log;
 mod metrics;
 mod store;
 mod succession;
+mod unsynced;
 mod watch;
 mod writer;
 

@@ -5,17 +5,18 @@ use std::{path::Path, sync::Arc};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tarpan_kit::{BatchOptions, Batcher, CancellationToken, batcher::Ticket};
-use tarpan_model::Index;
+use tarpan_model::{Index, id::Namespace};
 use tarpan_state::{Command, Entry, Refusal, Snapshot, Topic, Touched, execute};
 use tokio::sync::watch;
 
 use crate::{
     Cluster, Log, Recent, StoreError, SubmitError, Watch, Writer,
-    backlog::Backlog,
+    backlog::{self, Backlog},
     disk::DiskLog,
     log::Forgetful,
     metrics::Metrics,
     succession::Succession,
+    unsynced::Unsynced,
     watch::Watchers,
     writer::{Batch, Generation, Item, Outcome},
 };
@@ -33,6 +34,7 @@ pub struct Store {
 pub(crate) struct Shared {
     pub(crate) head: tokio::sync::Mutex<Head>,
     pub(crate) metrics: Metrics,
+    unsynced: Unsynced,
     pub(crate) published: ArcSwap<Snapshot>,
     pub(crate) watchers: Arc<Watchers>,
     pub(crate) backlog: Mutex<Backlog>,
@@ -47,8 +49,10 @@ impl Shared {
     /// Shows the durable state that `entries` have led to.
     pub(crate) fn publish(&self, after: Arc<Snapshot>, entries: Vec<Arc<Entry>>, touched: &[Touched]) {
         let replaced = self.published.swap(after);
+        let parts = entries.into_iter().zip(touched).flat_map(|(entry, touched)| backlog::split(entry, touched));
+        let parts: Vec<_> = parts.collect();
         let mut backlog = self.backlog.lock();
-        entries.into_iter().for_each(|entry| backlog.push(entry));
+        parts.into_iter().for_each(|part| backlog.push(part));
         drop(backlog);
         touched.iter().for_each(|touched| self.watchers.wake(touched));
         // Freeing the old state can take a while, so it comes after the wake-ups.
@@ -136,6 +140,7 @@ impl Store {
         let shared = Arc::new(Shared {
             backlog: Mutex::new(Backlog::starting_after(view.index())),
             metrics: Metrics::default(),
+            unsynced: Unsynced::default(),
             published: ArcSwap::new(view.clone()),
             head: Head { view, generation: Generation::default(), is_open, rng: fastrand::Rng::new() }.into(),
             watchers: Arc::default(),
@@ -166,11 +171,18 @@ impl Store {
     pub async fn stage<C: Command>(&self, command: C) -> Result<Staged<C::Output>, SubmitError> {
         let permit = self.batcher.reserve().await.map_err(|_| SubmitError::Stopped)?;
         let mut head = self.shared.head.lock().await;
+        while !self.shared.unsynced.has_room() {
+            // A commit that fails needs the head.
+            drop(head);
+            self.shared.unsynced.room().await;
+            head = self.shared.head.lock().await;
+        }
         let Head { view, generation, rng, is_open: true } = &mut *head else { return Err(SubmitError::NotLeader) };
         let mut item = Item::empty(*generation);
         let answer = execute(view, command, view.clock().now(), rng).map(|executed| {
             if let Some((after, entry, touched)) = executed.change {
                 *view = Arc::new(after);
+                item.counted = self.shared.unsynced.count(touched.weight());
                 item.change = Some((view.clone(), entry, touched));
             }
             Committed { output: executed.output, index: view.index() }
@@ -187,6 +199,12 @@ impl Store {
 
     /// The published entries above `index`, as far as they are still kept.
     pub fn entries_after(&self, index: Index) -> Recent {
-        self.shared.backlog.lock().after(index)
+        self.entries_of(index, usize::MAX, &|_| true)
+    }
+
+    /// The same among the next `most` entries, with only the changes of the environments that are wanted. `None` stands
+    /// for the cluster's own rows.
+    pub fn entries_of(&self, index: Index, most: usize, wants: &dyn Fn(Option<&Namespace>) -> bool) -> Recent {
+        self.shared.backlog.lock().after(index, most, wants)
     }
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tarpan_kit::{BatchError, CancellationToken, Committer};
 use tarpan_state::{Entry, Snapshot, Touched};
 
-use crate::{Log, StoreError, store::Shared};
+use crate::{Log, StoreError, store::Shared, unsynced::Counted};
 
 /// Rises each time that the head is thrown away. What was built on an older head is not committed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -20,11 +20,12 @@ pub(crate) struct Item {
     pub(crate) change: Option<(Arc<Snapshot>, Entry, Touched)>,
     /// A state that takes the place of all before it.
     pub(crate) replacement: Option<Arc<Snapshot>>,
+    pub(crate) counted: Option<Counted>,
 }
 
 impl Item {
     pub(crate) fn empty(generation: Generation) -> Self {
-        Self { generation, change: None, replacement: None }
+        Self { generation, change: None, replacement: None, counted: None }
     }
 }
 
@@ -37,6 +38,7 @@ pub(crate) struct Batch {
     after: Option<Arc<Snapshot>>,
     /// The entries do not lead to `after`, which must be stored whole.
     replaces: bool,
+    counted: Vec<Counted>,
 }
 
 impl tarpan_kit::Batch for Batch {
@@ -46,6 +48,7 @@ impl tarpan_kit::Batch for Batch {
         if item.generation != self.generation {
             *self = Self { generation: item.generation, ..Self::default() };
         }
+        self.counted.extend(item.counted);
         if let Some((after, entry, touched)) = item.change {
             self.after = Some(after);
             self.entries.push(Arc::new(entry));
@@ -95,7 +98,7 @@ impl Writer {
 
 impl Publisher {
     async fn commit(&self, batch: Batch) -> Outcome {
-        let Batch { generation, entries, touched, after, replaces } = batch;
+        let Batch { generation, entries, touched, after, replaces, counted: _counted } = batch;
         let current = *self.generation.lock();
         if generation != current || after.is_none() && self.shared.cluster.is_none() {
             return Ok(current);

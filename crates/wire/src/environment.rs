@@ -25,6 +25,10 @@ pub struct Environment {
     /// In each part, zero is no limit.
     pub quota: Amounts,
     pub usage: Amounts,
+    /// Its own limit on state; zero for the cluster's.
+    #[serde(rename = "MaxStateMB")]
+    pub max_state_mb: u64,
+    pub state: StoredState,
     pub workers: Vec<Worker>,
     /// What its teardown is doing or waiting for.
     pub progress: String,
@@ -70,4 +74,15 @@ pub struct EnvironmentRequest {
     #[serde(rename = "TTL")]
     pub ttl: Option<Span>,
     pub quota: Amounts<Option<u64>>,
+    #[serde(rename = "MaxStateMB", skip_serializing_if = "Option::is_none")]
+    pub max_state_mb: Option<u64>,
+}
+
+/// An estimate of the memory that an environment's records take on a server.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct StoredState {
+    pub bytes: u64,
+    /// The limit in force; zero for none.
+    pub limit_bytes: u64,
 }

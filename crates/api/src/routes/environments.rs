@@ -9,7 +9,7 @@ use tarpan_model::{
     time::Timestamp,
 };
 use tarpan_state::{
-    Snapshot,
+    Snapshot, Stored,
     command::{DestroyEnvironment, PutEnvironment, Teardown, TeardownStep},
 };
 use tarpan_wire::{
@@ -39,6 +39,7 @@ fn show(control: &Control, state: &Snapshot, environment: &Environment) -> wire:
         Teardown::Next(TeardownStep::RemoveRecords) => "removing its records".into(),
         Teardown::Waiting { reason, .. } => reason,
     };
+    let Stored { bytes, limit } = state.stored(&environment.name);
     wire::Environment {
         name: environment.name.clone(),
         description: environment.description.clone(),
@@ -49,6 +50,8 @@ fn show(control: &Control, state: &Snapshot, environment: &Environment) -> wire:
         expires_at: environment.expires_at.map(Time),
         quota: environment.quota.into(),
         usage: state.environment_usage(&environment.name).into(),
+        max_state_mb: environment.max_state_mb,
+        state: wire::StoredState { bytes, limit_bytes: if limit == u64::MAX { 0 } else { limit } },
         workers: workers.collect(),
         progress,
         left_behind: environment.left_behind.clone(),
@@ -80,7 +83,7 @@ pub async fn put(request: Request) -> Result<Reply> {
     let json = request.json()?;
     refuse_unknown(&json, field_names::<wire::Environment>())?;
     field(&json, "Quota").map_or(Ok(()), |quota| refuse_unknown(quota, field_names::<Amounts>()))?;
-    let EnvironmentRequest { name, description, meta, suspended, ttl, quota } = request.body()?;
+    let EnvironmentRequest { name, description, meta, suspended, ttl, quota, max_state_mb } = request.body()?;
     let is_emptied = field(&json, "Description").is_some_and(|text| text == "");
     let put = PutEnvironment {
         name: request.name_agreeing_with(&name)?.into(),
@@ -91,6 +94,7 @@ pub async fn put(request: Request) -> Result<Reply> {
         cpu: quota.cpu,
         memory_mb: quota.memory_mb,
         allocs: quota.allocs,
+        max_state_mb,
         suspended,
     };
     let (environment, index) = request.submit(put).await?;

@@ -12,7 +12,8 @@ use tarpan_wire::addon::Kind;
 use super::addons::environment;
 use crate::{
     error::{Error, Result},
-    reply::Reply,
+    pieces::Pieces,
+    reply::{Content, Reply},
     request::{Request, offload},
 };
 
@@ -44,7 +45,8 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     }
     let (namespace, kind) = kind(request, state)?;
     let rows = state.resources(&namespace, &kind).filter(|row| row.name.starts_with(request.prefix()));
-    Reply::json(&Vec::from_iter(rows.map(|row| resource::show(&namespace, row))))
+    let pieces = Pieces::of(rows.cloned().collect(), move |row| resource::show(&namespace, row));
+    Ok(Reply { content: Content::JsonInPieces(pieces), ..Reply::default() })
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {

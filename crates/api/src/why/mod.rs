@@ -54,6 +54,8 @@ pub(crate) struct Situation {
     pub is_gathering: bool,
     /// The job itself, or else a launch of it, if it is in quarantine.
     pub quarantine: Option<(JobId, Arc<Quarantine>)>,
+    /// Its environment has reached its limit on state.
+    pub is_full: bool,
     pub now: Timestamp,
 }
 
@@ -70,6 +72,9 @@ pub(crate) fn explain(situation: &Situation) -> Why {
         tasks::find(situation, &mut findings);
         restarts::find(situation, &mut findings);
         rollout::find(situation, &mut findings);
+    } else if situation.is_full {
+        let message = format!("Environment {:?} has no room in its state, so the job is not launched.", job.namespace);
+        findings.of_job("state-limit", message, make_room(job));
     }
     Why {
         job_id: job.id.clone(),
@@ -79,6 +84,12 @@ pub(crate) fn explain(situation: &Situation) -> Why {
         summary: summary(situation),
         findings: findings.0,
     }
+}
+
+fn make_room(Job { namespace, .. }: &Job) -> String {
+    format!(
+        "Purge jobs or delete variables and resources, or raise the limit that `tarpan env status {namespace}` shows."
+    )
 }
 
 fn summary(Situation { job, allocs, next_launch, .. }: &Situation) -> String {

@@ -77,6 +77,12 @@ fn unplaced(job: &Job, group: &TaskGroup, metrics: &PlacementMetrics, findings: 
             findings.of_job("recovering", message.into(), "See `tarpan operator recovery status`.");
             return;
         }
+        if quota == PlacementMetrics::FULL {
+            let message =
+                format!("Environment {:?} has no room in its state for more of group {name:?}.", job.namespace);
+            findings.of_group("state-limit", name, message, super::make_room(job));
+            return;
+        }
         if quota == PlacementMetrics::SUSPENDED {
             let remedy = format!("Resume it with `tarpan env resume {}`.", job.namespace);
             findings.of_job("suspended", format!("Environment {:?} is suspended.", job.namespace), remedy);

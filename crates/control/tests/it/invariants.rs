@@ -22,6 +22,9 @@ use tarpan_state::{Change, Entry, JobEntry, Snapshot, Topic, Touched};
 use crate::transcript::alloc_name;
 
 pub fn check_commit(before: &Snapshot, after: &Snapshot, touched: &Touched) {
+    if after.index().is_multiple_of(8) {
+        check_weights(after);
+    }
     for topic in touched.iter().collect::<BTreeSet<_>>() {
         if let Topic::Node(node) | Topic::NodeWork(node) = topic {
             check_node(after, *node);
@@ -43,6 +46,16 @@ pub fn check_commit(before: &Snapshot, after: &Snapshot, touched: &Touched) {
             assert!(evals.filter(|eval| eval.status == EvalStatus::Blocked).count() <= 1, "{job} is blocked twice");
         }
     }
+}
+
+fn check_weights(view: &Snapshot) {
+    let mut totals = BTreeMap::<_, u64>::from_iter(view.environments().map(|it| (it.name.clone(), 0)));
+    for row in view.rows() {
+        if let Some(name) = row.environment() {
+            *totals.entry(name.clone()).or_default() += row.weight();
+        }
+    }
+    totals.into_iter().for_each(|(name, bytes)| assert_eq!(view.stored(&name).bytes, bytes, "the state of {name}"));
 }
 
 /// A node brought it along in a recovery.

@@ -20,6 +20,8 @@ pub(crate) struct Ledger<'a> {
     namespace: Namespace,
     pub quota: Footprint,
     pub footprint: Footprint,
+    /// The bytes of state that the environment has left.
+    pub room: u64,
 }
 
 impl<'a> Ledger<'a> {
@@ -31,6 +33,7 @@ impl<'a> Ledger<'a> {
             namespace: namespace.clone(),
             quota: fleet.view().environment(namespace).map(|environment| environment.quota).unwrap_or_default(),
             footprint: fleet.view().environment_usage(namespace),
+            room: fleet.view().stored(namespace).room(),
         }
     }
 

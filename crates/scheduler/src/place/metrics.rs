@@ -41,7 +41,7 @@ pub(super) fn same_limit(a: &str, b: &str) -> bool {
     fn limit(text: &str) -> Option<(&str, &str)> {
         Some((text.split_once('(')?.0, text.split_once('>')?.1))
     }
-    limit(a) == limit(b)
+    a == b || limit(a).is_some_and(|own| Some(own) == limit(b))
 }
 
 fn add(counts: &mut BTreeMap<String, u32>, key: &str, more: u32) {

@@ -19,7 +19,7 @@ use tarpan_model::{
     placement::PlacementMetrics,
     stop::StopReason,
 };
-use tarpan_state::over_quota;
+use tarpan_state::{over_quota, weight};
 
 pub(crate) use self::ledger::Ledger;
 use self::picker::{Claim, Picker, Policy};
@@ -172,7 +172,9 @@ impl<'a> Placer<'a, '_> {
         let (quota, footprint) = (ledger.quota, ledger.footprint);
         let within_quota =
             |amount| over_quota(quota, before, footprint + Footprint::of(amount)).map(Miss::Quota).map_or(Ok(()), Err);
-        let found = within_quota(picker.least_amount())
+        let has_room = self.state_needed(wanted) <= self.draft.ledger.room;
+        let found = (has_room.then_some(()).ok_or_else(|| Miss::Quota(PlacementMetrics::FULL.into())))
+            .and_then(|()| within_quota(picker.least_amount()))
             .and_then(|()| self.choose(wanted, picker))
             .and_then(|claim| within_quota(claim.reservation.amount).map(|()| claim));
         match found {
@@ -184,6 +186,12 @@ impl<'a> Placer<'a, '_> {
             picker.count(slot, 1, &self.draft.ledger);
         }
         None
+    }
+
+    /// A replacement needs room only as far as it is heavier, since the one that it replaces will be collected.
+    fn state_needed(&self, wanted: &Wanted<'a>) -> u64 {
+        let weigh = |job: &Job| job.group(&self.subject.group.name).map_or(0, weight::of_new_alloc);
+        weigh(wanted.job).saturating_sub(wanted.previous.map_or(0, |previous| weigh(&previous.job)))
     }
 
     fn choose(&mut self, wanted: &Wanted<'a>, picker: &mut Picker<'_>) -> Result<Claim<'a>, Miss> {
@@ -267,6 +275,7 @@ impl<'a> Placer<'a, '_> {
         self.placed.evictions += claim.victims.len() as u32;
         self.draft.ledger.reserve(claim.slot, &claim.reservation);
         alloc.reservation = claim.reservation;
+        self.draft.ledger.room = self.draft.ledger.room.saturating_sub(weight::of_alloc(&alloc));
         self.draft.placements.push(alloc);
     }
 }

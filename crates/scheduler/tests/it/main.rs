@@ -7,3 +7,4 @@ mod cluster;
 mod evaluations;
 mod restarts;
 mod sketch;
+mod state_limit;

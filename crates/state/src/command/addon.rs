@@ -31,6 +31,7 @@ pub struct PutBundle {
 impl Command for PutBundle {
     type Output = ();
     const CAUSE: &str = "AddonsApplied";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         let Self { namespace, files, config_index } = self;
@@ -105,6 +106,7 @@ pub struct PutAddonConfig {
 impl Command for PutAddonConfig {
     type Output = Index;
     const CAUSE: &str = "AddonsConfigured";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Index, Refusal> {
         match txn.bundle(&self.namespace).map(|bundle| bundle.files_index) {
@@ -153,6 +155,7 @@ pub struct Install {
 impl Command for Install {
     type Output = Vec<JobId>;
     const CAUSE: &str = "JobRegistered";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Vec<JobId>, Refusal> {
         let Self { namespace, module, jobs: rendered } = self;
@@ -225,6 +228,7 @@ pub struct CommitHook(pub Vec<HookWrite>);
 impl Command for CommitHook {
     type Output = Index;
     const CAUSE: &str = "JobRegistered";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Index, Refusal> {
         for write in self.0 {

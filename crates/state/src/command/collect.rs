@@ -10,7 +10,7 @@ use tarpan_model::{
     Index,
     alloc::{Allocation, ClientStatus, DesiredStatus},
     cluster::JobHold,
-    id::{AllocId, JobKey},
+    id::{AllocId, JobKey, Namespace},
     job::Job,
     job_record::JobStatus,
     node::NodeStatus,
@@ -21,6 +21,8 @@ use crate::{Change, Command, JobEntry, Refusal, Txn};
 
 /// How many rows one command looks at, so that it does not keep other writes waiting.
 const ROWS_AT_A_TIME: usize = 2000;
+/// How many rows of one job it deletes.
+const DELETIONS_AT_A_TIME: usize = 10_000;
 
 /// How long records stay after they have ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,23 +71,21 @@ impl Command for CollectJobs {
     const CAUSE: &str = "GarbageCollected";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Option<JobKey>, Refusal> {
-        let before = crate::Snapshot::clone(txn);
-        let mut rows = 0;
-        for (key, entry) in before.job_entries_from(&self.from) {
-            if rows >= ROWS_AT_A_TIME {
-                return Ok(Some(key.clone()));
-            }
-            rows += 1 + entry.allocs().len() + entry.evals().count();
-            if entry.job().is_some_and(|job| txn.is_forgettable(job, entry, self.retention.jobs)) {
-                txn.erase_job(key);
-            } else {
-                unneeded_rows(&before, entry, &self.retention, txn.now)
-                    .into_iter()
-                    .for_each(|change| txn.write(change));
-                txn.trim_versions(key);
-            }
-        }
-        Ok(None)
+        txn.collect_jobs(&self.from, None, &self.retention)
+    }
+}
+
+/// Like [`CollectJobs`], but ends with the environment that it begins in.
+#[derive(Debug, Clone)]
+pub struct CollectEnvironment(pub CollectJobs);
+
+impl Command for CollectEnvironment {
+    type Output = Option<JobKey>;
+    const CAUSE: &str = CollectJobs::CAUSE;
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<Option<JobKey>, Refusal> {
+        let CollectJobs { from, retention } = self.0;
+        txn.collect_jobs(&from, Some(&from.namespace), &retention)
     }
 }
 
@@ -119,6 +119,7 @@ fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention
     (gone.into_iter().map(|alloc| Change::DeleteAlloc(alloc.id)))
         .chain(old_evals.filter(|eval| !evals.contains(&eval.id)).map(|eval| Change::DeleteEval(eval.id)))
         .chain(old_deployments.filter(|row| !deployments.contains(&row.id)).map(|row| Change::DeleteDeployment(row.id)))
+        .take(DELETIONS_AT_A_TIME)
         .collect()
 }
 
@@ -132,9 +133,14 @@ fn disk_holders(view: &crate::Snapshot, entry: &JobEntry) -> BTreeSet<AllocId> {
         alloc.lineage().disk.is_some()
             && (!alloc.status().is_terminal() || entry.job().is_some_and(|job| holds_a_place(view, alloc, job)))
     });
-    let chains =
-        successors.flat_map(|successor| std::iter::successors(previous_of(successor), |holder| previous_of(holder)));
-    chains.map(|holder| holder.id).collect()
+    let mut holders = BTreeSet::new();
+    for successor in successors {
+        let mut previous = previous_of(successor);
+        while let Some(holder) = previous.filter(|holder| holders.insert(holder.id)) {
+            previous = previous_of(holder);
+        }
+    }
+    holders
 }
 
 /// The scheduler counts this ended allocation as one of the job's, or will replace it with its history in mind.
@@ -169,6 +175,32 @@ impl Command for CollectNodes {
 }
 
 impl Txn<'_> {
+    fn collect_jobs(
+        &mut self,
+        from: &JobKey,
+        within: Option<&Namespace>,
+        retention: &Retention,
+    ) -> Result<Option<JobKey>, Refusal> {
+        let before = crate::Snapshot::clone(self);
+        let entries = before.job_entries_from(from).take_while(|(key, _)| within.is_none_or(|it| key.namespace == *it));
+        let mut rows = 0;
+        for (key, entry) in entries {
+            if rows >= ROWS_AT_A_TIME {
+                return Ok(Some(key.clone()));
+            }
+            rows += entry.rows();
+            let deleted = if entry.job().is_some_and(|job| self.is_forgettable(job, entry, retention.jobs)) {
+                self.erase_job(key)
+            } else {
+                self.delete_rows(key, unneeded_rows(&before, entry, retention, self.now))
+            };
+            if deleted == DELETIONS_AT_A_TIME {
+                return Ok(Some(key.clone()));
+            }
+        }
+        Ok(None)
+    }
+
     fn is_forgettable(&self, job: &Job, entry: &JobEntry, after: Nanos) -> bool {
         let clock = self.clock();
         let times = (entry.allocs().map(|alloc| clock.corrected(alloc.modify_time, alloc.modify_index)))
@@ -185,15 +217,21 @@ impl Txn<'_> {
             && !self.is_depended_on(&job.key())
     }
 
-    /// Deletes a job with all that belongs to it.
-    pub(super) fn erase_job(&mut self, key: &JobKey) {
-        let Some(entry) = self.job_entry(key) else { return };
-        let changes: Vec<_> = (entry.allocs().map(|alloc| Change::DeleteAlloc(alloc.id)))
-            .chain(entry.evals().map(|eval| Change::DeleteEval(eval.id)))
-            .chain(entry.deployments().map(|deployment| Change::DeleteDeployment(deployment.id)))
-            .chain(entry.record().map(|_| Change::DeleteJob(key.clone())))
-            .collect();
-        changes.into_iter().for_each(|change| self.write(change));
+    /// Deletes a job with as much of what belongs to it as one command may, and answers with the number of those rows.
+    /// Its record goes first, so what is left is that of a purged job, and no work seems undone.
+    pub(super) fn erase_job(&mut self, key: &JobKey) -> usize {
+        let Some(entry) = self.job_entry(key) else { return 0 };
+        let changes = (entry.record().map(|_| Change::DeleteJob(key.clone())).into_iter())
+            .chain(entry.deployments().rev().map(|deployment| Change::DeleteDeployment(deployment.id)))
+            .chain(entry.allocs().map(|alloc| Change::DeleteAlloc(alloc.id)))
+            .chain(entry.evals().map(|eval| Change::DeleteEval(eval.id)));
+        self.delete_rows(key, changes.take(DELETIONS_AT_A_TIME).collect())
+    }
+
+    fn delete_rows(&mut self, key: &JobKey, deletions: Vec<Change>) -> usize {
+        let count = deletions.len();
+        deletions.into_iter().for_each(|change| self.write(change));
         self.trim_versions(key);
+        count
     }
 }

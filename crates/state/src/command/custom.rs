@@ -20,6 +20,7 @@ pub struct PutResourceKinds {
 impl Command for PutResourceKinds {
     type Output = ();
     const CAUSE: &str = "ResourceKindUpserted";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         txn.require_environment(&self.namespace)?;
@@ -78,6 +79,7 @@ pub struct PutResource {
 impl Command for PutResource {
     type Output = Arc<CustomResource>;
     const CAUSE: &str = "ResourceUpserted";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Arc<CustomResource>, Refusal> {
         let Self { target, mut object } = self;

@@ -176,7 +176,7 @@ impl Txn<'_> {
         let eval = job.map(|job| Evaluation {
             deployment_id: Some(deployment.id),
             priority: if deployment.eval_priority > 0 { deployment.eval_priority } else { job.priority },
-            ..Evaluation::new(EvalId::random(self.rng), &job, Trigger::DeploymentWatcher)
+            ..Evaluation::new(self.eval_id(&deployment.job_key), &job, Trigger::DeploymentWatcher)
         });
         let updated = DeploymentUpdated { eval: eval.as_ref().map(|eval| eval.id), reverted_to: None };
         self.put_deployment(deployment);

@@ -30,6 +30,8 @@ pub struct PutEnvironment {
     pub cpu: Option<u64>,
     pub memory_mb: Option<u64>,
     pub allocs: Option<u64>,
+    /// Zero for the cluster's limit.
+    pub max_state_mb: Option<u64>,
     pub suspended: Option<bool>,
 }
 
@@ -82,6 +84,7 @@ impl Command for PutEnvironment {
                 memory_mb: self.memory_mb.unwrap_or(old.quota.memory_mb),
                 allocs: self.allocs.unwrap_or(old.quota.allocs),
             },
+            max_state_mb: self.max_state_mb.unwrap_or(old.max_state_mb),
             suspended: self.suspended.unwrap_or(old.suspended),
             ..old
         });

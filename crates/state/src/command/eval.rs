@@ -115,9 +115,21 @@ impl Txn<'_> {
         if job.is_parent() {
             return None;
         }
-        let id = EvalId::random(self.rng);
+        let id = self.eval_id(&job.key());
         self.put_eval(Evaluation { priority: priority.unwrap_or(job.priority), ..Evaluation::new(id, job, trigger) });
         Some(id)
+    }
+
+    /// A request to stop or to look again is never refused. So that it cannot be repeated to grow an environment that
+    /// is full, it then takes the place of the job's latest.
+    pub(super) fn eval_id(&mut self, job: &JobKey) -> EvalId {
+        let entry = self.job_entry(job).filter(|_| self.stored(&job.namespace).is_full());
+        let is_spare = |eval: &Evaluation| match eval.status {
+            EvalStatus::Pending => eval.wait_until.is_none(),
+            status => status.is_terminal(),
+        };
+        let latest = entry.and_then(|entry| entry.evals().rev().find(|eval| is_spare(eval))).map(|eval| eval.id);
+        latest.unwrap_or_else(|| EvalId::random(self.rng))
     }
 
     /// Makes sure that the scheduler will look at the job again, merging with an evaluation that is there if it can.

@@ -45,6 +45,7 @@ impl RegisterJob {
 impl Command for RegisterJob {
     type Output = Registered;
     const CAUSE: &str = "JobRegistered";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Registered, Refusal> {
         let mut job = self.job;
@@ -145,6 +146,7 @@ impl Txn<'_> {
             refuse!("job registration, dispatch and scale are disabled by the scheduler configuration");
         }
         self.require_environment(&job.namespace)?;
+        self.check_per_node_room(job)?;
         if self.pool(&job.node_pool).is_none() {
             refuse!("job {:?} is in nonexistent node pool {:?}", job.id, job.node_pool);
         }

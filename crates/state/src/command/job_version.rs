@@ -15,6 +15,8 @@ use crate::{Change, Command, Refusal, Txn, refusal::refuse};
 
 /// How many versions a job's history has, beside its tagged ones and its newest stable one.
 const KEPT_VERSIONS: usize = 6;
+/// Each change of a job looks through its versions.
+const MOST_TAGS: usize = 2000;
 
 /// Registers an old version again, as a new one.
 #[derive(Debug, Clone)]
@@ -28,6 +30,7 @@ pub struct RevertJob {
 impl Command for RevertJob {
     type Output = Registered;
     const CAUSE: &str = "JobRegistered";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Registered, Refusal> {
         let current = txn.current_version(&self.key)?.job.version;
@@ -76,6 +79,7 @@ pub struct TagVersion {
 impl Command for TagVersion {
     type Output = VersionTag;
     const CAUSE: &str = "JobVersionTagged";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<VersionTag, Refusal> {
         let version = match self.version {
@@ -88,6 +92,10 @@ impl Command for TagVersion {
         if let Some(other) = txn.tagged(&self.key, &self.name).filter(|other| other.job.version != version.job.version)
         {
             refuse!("tag {:?} already exists on version {} of the job", self.name, other.job.version);
+        }
+        let tags = txn.job_entry(&self.key).map_or(0, |entry| entry.history().filter(|it| it.tag.is_some()).count());
+        if version.tag.is_none() && tags >= MOST_TAGS {
+            refuse!("a job may have {MOST_TAGS} tagged versions; remove a tag first");
         }
         let tag = VersionTag { name: self.name, description: self.description, tagged_at: txn.now };
         txn.write(Change::PutJobVersion(Arc::new(JobVersion {
@@ -169,7 +177,11 @@ impl Txn<'_> {
         let mut unwanted: BTreeSet<Index> = entry.all_versions().map(|version| version.job.job_modify_index).collect();
         let (tagged, plain): (Vec<_>, Vec<_>) = entry.history().partition(|version| version.tag.is_some());
         let stable = entry.history().find(|version| version.stable);
-        for kept in plain.into_iter().take(KEPT_VERSIONS).chain(tagged).chain(stable) {
+        // A stop is never refused, and makes a version. With no room left for that, it takes the place of the others.
+        let is_stopped = entry.job().is_some_and(|job| job.stop);
+        let is_cramped = is_stopped && self.stored(&key.namespace).is_past_reserve();
+        let (most, stable) = if is_cramped { (1, None) } else { (KEPT_VERSIONS, stable) };
+        for kept in plain.into_iter().take(most).chain(tagged).chain(stable) {
             unwanted.remove(&kept.job.job_modify_index);
         }
         for alloc in entry.allocs() {

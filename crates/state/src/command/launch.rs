@@ -17,7 +17,8 @@ use crate::{Command, JobEntry, Refusal, Snapshot, Txn, refusal::refuse};
 const NO_REPEAT_WITHIN: Nanos = Nanos::hours(24);
 const MOST_REMEMBERED: usize = 128;
 
-/// Launches a periodic job for one time of its schedule, unless `prohibit_overlap` says to skip it.
+/// Launches a periodic job for one time of its schedule, unless `prohibit_overlap` says to skip it or its
+/// environment is full.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LaunchOnSchedule {
     pub key: JobKey,
@@ -61,7 +62,8 @@ impl Command for LaunchOnSchedule {
         let child = periodic_child(&parent, second);
         let overlaps = parent.periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap)
             && txn.children(&self.key).any(|(_, entry)| is_under_way(entry));
-        Ok((!overlaps && txn.job(&child.key()).is_none()).then(|| txn.launch(child, Trigger::PeriodicJob)))
+        let is_full = txn.stored(&parent.namespace).is_full();
+        Ok((!overlaps && !is_full && txn.job(&child.key()).is_none()).then(|| txn.launch(child, Trigger::PeriodicJob)))
     }
 }
 
@@ -81,6 +83,7 @@ pub struct ForceLaunch(pub JobKey);
 impl Command for ForceLaunch {
     type Output = Registered;
     const CAUSE: &str = "JobRegistered";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Registered, Refusal> {
         let parent = txn.current_version(&self.0)?.job.clone();
@@ -122,6 +125,7 @@ pub struct DispatchJob {
 impl Command for DispatchJob {
     type Output = Registered;
     const CAUSE: &str = "JobRegistered";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Registered, Refusal> {
         let parent = txn.current_version(&self.key)?.job.clone();

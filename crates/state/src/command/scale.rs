@@ -30,6 +30,7 @@ pub struct ScaleJob {
 impl Command for ScaleJob {
     type Output = Registered;
     const CAUSE: &str = "JobRegistered";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Registered, Refusal> {
         let current = txn.current_version(&self.key)?;
@@ -37,6 +38,7 @@ impl Command for ScaleJob {
         let Some(previous_count) = current.job.group(&self.group).map(|group| group.count) else {
             refuse!("task group {:?} specified for scaling does not exist in job", self.group);
         };
+        txn.may_use_reserve = self.count.is_some_and(|count| count < previous_count);
         // Another count mends nothing, though it makes a new version.
         let halts = txn.job_entry(&self.key).and_then(|entry| Some(entry.record()?.restart_halts.clone()));
         let mut registered = Registered { job: current.job.clone(), eval: None };

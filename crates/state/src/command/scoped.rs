@@ -14,6 +14,7 @@ pub struct Scoped<C> {
 impl<C: Command> Command for Scoped<C> {
     type Output = C::Output;
     const CAUSE: &'static str = C::CAUSE;
+    const BOUNDED: bool = C::BOUNDED;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<C::Output, Refusal> {
         let before = Snapshot::clone(txn);
@@ -26,23 +27,14 @@ impl<C: Command> Command for Scoped<C> {
 }
 
 fn owner<'a>(change: &'a Change, before: &'a Snapshot) -> Option<&'a Namespace> {
-    Some(match change {
-        Change::PutEnvironment(row) => &row.name,
-        Change::DeleteEnvironment(name) | Change::DeleteVariable(name, _) => name,
-        Change::Addon(namespace, _) => namespace,
-        Change::PutJob(row) => &row.key.namespace,
-        Change::DeleteJob(key) | Change::DeleteJobVersion(key, _) => &key.namespace,
-        Change::PutJobVersion(row) => &row.job.namespace,
-        Change::PutEval(row) => &row.job_key.namespace,
-        Change::DeleteEval(id) => &before.eval(*id)?.job_key.namespace,
-        Change::PutDeployment(row) => &row.job_key.namespace,
-        Change::DeleteDeployment(id) => &before.deployment(*id)?.job_key.namespace,
-        Change::PutAlloc(row) => &row.job_key.namespace,
-        Change::LoadAlloc(row) => &row.job_key.namespace,
-        Change::DeleteAlloc(id) => &before.alloc(*id)?.job_key.namespace,
-        Change::PutVariable(row) => &row.namespace,
+    match change {
+        Change::PutEnvironment(row) => Some(&row.name),
+        Change::DeleteEnvironment(name) => Some(name),
+        Change::DeleteEval(id) => Some(&before.eval(*id)?.job_key.namespace),
+        Change::DeleteDeployment(id) => Some(&before.deployment(*id)?.job_key.namespace),
+        Change::DeleteAlloc(id) => Some(&before.alloc(*id)?.job_key.namespace),
         // An attached policy ends with its environment. Writing one could grant anything, so no worker may.
-        Change::DeleteAclPolicy(name) => before.acl_policy(name)?.environment()?,
-        _ => return None,
-    })
+        Change::DeleteAclPolicy(name) => before.acl_policy(name)?.environment(),
+        other => other.environment(),
+    }
 }

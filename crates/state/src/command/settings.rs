@@ -13,7 +13,7 @@ use tarpan_model::{
 use super::PutEnvironment;
 use crate::{Change, Command, Refusal, Txn, refusal::refuse};
 
-/// Gives a new cluster its built-in records. On any other it does nothing.
+/// Gives a new cluster its built-in records. On any other it only stores the leader's limit on state.
 #[derive(Debug, Clone)]
 pub struct Bootstrap {
     pub scheduler: SchedulerConfig,
@@ -24,6 +24,11 @@ impl Command for Bootstrap {
     const CAUSE: &str = "Bootstrapped";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        let state_limit = self.scheduler.state_limit;
+        if state_limit != txn.scheduler_config().state_limit {
+            let config = SchedulerConfig { state_limit, ..txn.scheduler_config().clone() };
+            txn.write(Change::PutSchedulerConfig(Arc::new(config)));
+        }
         if txn.environment(Namespace::DEFAULT).is_some() {
             return Ok(());
         }
@@ -53,8 +58,8 @@ impl Command for SetSchedulerConfig {
             return Ok(false);
         }
         let create_index = if old.create_index == 0 { txn.index() } else { old.create_index };
-        let clock = old.clock.clone();
-        let config = SchedulerConfig { clock, create_index, modify_index: txn.index(), ..self.config };
+        let (clock, state_limit) = (old.clock.clone(), old.state_limit);
+        let config = SchedulerConfig { clock, state_limit, create_index, modify_index: txn.index(), ..self.config };
         txn.write(Change::PutSchedulerConfig(Arc::new(config)));
         Ok(true)
     }

@@ -21,6 +21,7 @@ use crate::{Change, Command, Refusal, Snapshot, Txn, refusal::refuse};
 const FORCED_PATIENCE: Nanos = Nanos::seconds(3);
 /// How many records one command deals with, so that it does not keep other environments' writes waiting.
 const RECORDS_AT_A_TIME: usize = 256;
+const MOST_ERASED_AT_ONCE: usize = 10_000;
 const MAX_LEFT_BEHIND: usize = 200;
 
 /// Makes an environment dying. Asking again changes nothing, except that force can be added.
@@ -48,7 +49,7 @@ impl Command for DestroyEnvironment {
 }
 
 /// Nomad's way of deleting: refused while anything is in use, and otherwise done at once. If a worker holds the
-/// environment, it becomes dying instead.
+/// environment, or it has too many records for one command, it becomes dying instead.
 #[derive(Debug, Clone)]
 pub struct DeleteEnvironment(pub Namespace);
 
@@ -72,7 +73,11 @@ impl Command for DeleteEnvironment {
         if !(DestroyEnvironment { name: name.clone(), force: false }).apply(txn)?.holds.is_empty() {
             return Ok(());
         }
-        while txn.erase_some_records(&name) {}
+        while txn.erase_some_records(&name) {
+            if txn.changes().len() > MOST_ERASED_AT_ONCE {
+                return Ok(());
+            }
+        }
         txn.write(Change::DeleteEnvironment(name));
         Ok(())
     }
@@ -225,7 +230,7 @@ impl Txn<'_> {
         let mut size = 0;
         let jobs = self.job_entries_in(name).take_while(|(_, entry)| {
             let has_room = size < RECORDS_AT_A_TIME;
-            size += 1 + entry.allocs().len();
+            size += entry.rows();
             has_room
         });
         let jobs: Vec<_> = jobs.map(|(key, _)| key.clone()).collect();
@@ -233,7 +238,7 @@ impl Txn<'_> {
         let policies = self.attached_policies(name).map(|row| Change::DeleteAclPolicy(row.name.clone()));
         let rows: Vec<_> = variables.chain(self.addon_erasures(name)).chain(policies).take(RECORDS_AT_A_TIME).collect();
         let any = !jobs.is_empty() || !rows.is_empty();
-        jobs.iter().for_each(|key| self.erase_job(key));
+        jobs.iter().for_each(|key| _ = self.erase_job(key));
         rows.into_iter().for_each(|change| self.write(change));
         any
     }

@@ -53,6 +53,7 @@ pub struct PutVariable {
 impl Command for PutVariable {
     type Output = Arc<Variable>;
     const CAUSE: &str = "VariableUpserted";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Arc<Variable>, Refusal> {
         let old = self.target.open(txn)?;
@@ -93,6 +94,7 @@ pub struct AcquireLock {
 impl Command for AcquireLock {
     type Output = Arc<Variable>;
     const CAUSE: &str = "VariableUpserted";
+    const BOUNDED: bool = true;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Arc<Variable>, Refusal> {
         if !(Nanos::seconds(10)..=Nanos::hours(24)).contains(&self.ttl) || self.delay < Nanos::ZERO {

@@ -65,6 +65,22 @@ impl Addons {
         self.0.iter().flat_map(|(namespace, rows)| rows.all().map(|row| Change::Addon(namespace.clone(), row)))
     }
 
+    /// The present row of that name.
+    pub(super) fn replaced_by(&self, namespace: &Namespace, change: &AddonChange) -> Option<Change> {
+        let rows = self.0.get(namespace)?;
+        let present = match change {
+            AddonChange::Bundle(_) => AddonChange::Bundle(rows.bundle.clone()),
+            AddonChange::Config(_) => AddonChange::Config(rows.config.clone()),
+            AddonChange::Release(module, _) => AddonChange::Release(module.clone(), rows.releases.get(module).cloned()),
+            AddonChange::Kind(kind, _) => AddonChange::Kind(kind.clone(), rows.kinds.get(kind).cloned()),
+            AddonChange::Resource(kind, name, _) => {
+                let row = rows.resources.get(&(kind.clone(), name.clone())).cloned();
+                AddonChange::Resource(kind.clone(), name.clone(), row)
+            }
+        };
+        Some(Change::Addon(namespace.clone(), present))
+    }
+
     pub(crate) fn write(&mut self, namespace: Namespace, change: AddonChange, touched: &mut Touched) {
         let is_custom = matches!(change, AddonChange::Kind(..) | AddonChange::Resource(..));
         touched.within(if is_custom { Table::Resources } else { Table::Addons }, &namespace);

@@ -13,6 +13,9 @@ use tarpan_model::{
 use super::JobEntry;
 use crate::Snapshot;
 
+/// How far the one writer looks for a cycle. The jobs of a longer one wait for each other, which holds up nothing else.
+const MOST_FOLLOWED: usize = 20_000;
+
 impl Snapshot {
     /// The jobs that `job` depends on that are not yet healthy or, for batch jobs, have not succeeded.
     pub fn unmet_dependencies(&self, job: &Job) -> Vec<JobId> {
@@ -36,15 +39,15 @@ impl Snapshot {
 
     /// A job that is not stopped names this one in `depends_on`.
     pub fn is_depended_on(&self, key: &JobKey) -> bool {
-        let mut jobs = self.entries_of(&self.jobs.dependent, &key.namespace).filter_map(JobEntry::job);
-        jobs.any(|job| job.depends_on.iter().any(|dependency| dependency.job == key.id))
+        self.jobs.depended_on.contains_key(key)
     }
 
     /// The chain of jobs by which `job` would come to wait for itself, beginning and ending with it.
     pub(crate) fn dependency_cycle(&self, job: &Job) -> Option<Vec<JobId>> {
         let mut seen = BTreeSet::new();
         let mut path = vec![(job.id.clone(), job.depends_on.iter())];
-        while let Some((_, rest)) = path.last_mut() {
+        for _ in 0..MOST_FOLLOWED {
+            let (_, rest) = path.last_mut()?;
             match rest.next().map(|dependency| &dependency.job) {
                 None => drop(path.pop()),
                 Some(id) if *id == job.id => {

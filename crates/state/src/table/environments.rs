@@ -79,14 +79,15 @@ impl Snapshot {
             touched.mark(Topic::Queue(name.clone()));
             touched.mark(Topic::Schedules(name.clone()));
         }
-        let limits = |row: &Arc<Environment>| (row.quota, row.suspended);
+        let limits = |row: &Arc<Environment>| (row.quota, row.max_state_mb, row.suspended);
         let new_limits = row.as_ref().map(limits);
-        if super::set(&mut self.environments.rows, name, row)
+        if super::set(&mut self.environments.rows, name.clone(), row)
             .as_ref()
             .map(limits)
             .is_some_and(|old| Some(old) != new_limits)
         {
             touched.mark(Topic::Capacity);
         }
+        self.note_fullness(&name, touched);
     }
 }

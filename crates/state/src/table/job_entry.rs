@@ -162,6 +162,10 @@ impl JobEntry {
         self.touched
     }
 
+    pub(crate) fn rows(&self) -> usize {
+        self.versions.len() + self.allocs.len() + self.evals.len() + self.deployments.len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.record.is_none()
             && self.versions.is_empty()

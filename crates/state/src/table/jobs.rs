@@ -7,12 +7,14 @@ use tarpan_model::{
     Index,
     id::{JobKey, Namespace},
     job::Job,
-    job_record::{JobRecord, JobVersion},
+    job_record::{JobRecord, JobStatus, JobVersion},
     quarantine::Quarantine,
 };
 
 use super::{JobEntry, set_member};
-use crate::{Snapshot, Topic, Touched};
+use crate::{Refusal, Snapshot, Topic, Touched, refusal::refuse};
+
+const MOST_PER_NODE: usize = 2000;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Jobs {
@@ -22,10 +24,27 @@ pub(crate) struct Jobs {
     // Of jobs that are not stopped:
     per_node: OrdSet<JobKey>,
     scheduled: OrdSet<JobKey>,
-    pub(super) dependent: OrdSet<JobKey>,
+    dependent: OrdMap<JobKey, Arc<Job>>,
+    /// How often those name each job in `depends_on`.
+    pub(super) depended_on: OrdMap<JobKey, u32>,
 }
 
 impl Jobs {
+    fn index_dependencies(&mut self, key: &JobKey, new: Option<&Arc<Job>>) {
+        let old = self.dependent.get(key).cloned();
+        if old.as_ref().map(Arc::as_ptr) == new.map(Arc::as_ptr) {
+            return;
+        }
+        for (job, change) in [(new, 1), (old.as_ref(), -1)] {
+            for dependency in job.iter().flat_map(|job| &job.depends_on) {
+                let named = JobKey::new(key.namespace.clone(), dependency.job.clone());
+                let count = self.depended_on.get(&named).map_or(0, |count| *count).saturating_add_signed(change);
+                super::set(&mut self.depended_on, named, (count > 0).then_some(count));
+            }
+        }
+        super::set(&mut self.dependent, key.clone(), new.cloned());
+    }
+
     pub(crate) fn entries(&self) -> impl DoubleEndedIterator<Item = &JobEntry> {
         self.entries.values().map(|entry| &**entry)
     }
@@ -76,6 +95,19 @@ impl Snapshot {
         self.jobs.per_node.iter()
     }
 
+    /// Refuses one more that each node which joins would have the writer ask the scheduler about.
+    pub(crate) fn check_per_node_room(&self, job: &Job) -> Result<(), Refusal> {
+        if job.kind.is_per_node() && !self.jobs.per_node.contains(&job.key()) {
+            let is_open = |entry: &&JobEntry| {
+                entry.job().is_some_and(|job| job.parent_id.is_empty()) || entry.status() != JobStatus::Dead
+            };
+            if self.entries_of(&self.jobs.per_node, &job.namespace).filter(is_open).nth(MOST_PER_NODE - 1).is_some() {
+                refuse!("an environment may have {MOST_PER_NODE} system and sysbatch jobs; stop some first");
+            }
+        }
+        Ok(())
+    }
+
     /// The jobs that are held, or have surplus allocations.
     pub fn recovering_jobs(&self) -> impl Iterator<Item = &JobEntry> {
         self.jobs.recovering.iter().filter_map(|key| self.job_entry(key))
@@ -101,7 +133,7 @@ impl Snapshot {
         self.entries_of(&self.jobs.scheduled, namespace)
     }
 
-    pub(super) fn entries_of<'a>(
+    fn entries_of<'a>(
         &'a self,
         keys: &'a OrdSet<JobKey>,
         namespace: &Namespace,
@@ -131,7 +163,7 @@ impl Snapshot {
         let job = self.job(key).filter(|job| !job.stop).cloned();
         let is = |test: fn(&Job) -> bool| job.as_deref().is_some_and(test);
         set_member(&mut self.jobs.per_node, key, is(|job| job.kind.is_per_node() && !job.is_parent()));
-        set_member(&mut self.jobs.dependent, key, is(|job| !job.depends_on.is_empty()));
+        self.jobs.index_dependencies(key, job.as_ref().filter(|job| !job.depends_on.is_empty()));
         let scheduled = is(|job| !job.is_parameterized() && job.periodic.as_ref().is_some_and(|spec| spec.enabled));
         if set_member(&mut self.jobs.scheduled, key, scheduled) {
             touched.mark(Topic::Schedules(key.namespace.clone()));

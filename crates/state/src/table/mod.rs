@@ -13,6 +13,7 @@ mod job_entry;
 mod jobs;
 mod nodes;
 mod settings;
+mod stored;
 mod variables;
 
 pub(crate) use access::Access;
@@ -29,6 +30,8 @@ pub(crate) use jobs::Jobs;
 pub(crate) use nodes::Nodes;
 pub use nodes::{NodeEntry, Workload};
 pub(crate) use settings::Settings;
+pub(crate) use stored::Totals;
+pub use stored::{DEFAULT_STATE_LIMIT, Stored};
 pub(crate) use variables::Variables;
 
 /// Writes or deletes a row, and returns the old one.

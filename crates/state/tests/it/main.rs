@@ -4,6 +4,7 @@ mod addons;
 mod clock;
 mod jobs;
 mod launches;
+mod limit;
 mod restarts;
 mod standing;
 mod variables;

@@ -13,11 +13,20 @@ use super::record::{self, Found, HEADER_BYTES};
 use crate::StoreError;
 
 const ROWS_PER_RECORD: usize = 256;
+/// A record is encoded and read whole, so large rows end it sooner.
+const BYTES_PER_RECORD: u64 = 4 << 20;
 
 pub(crate) fn write(file: &mut impl Write, view: &Snapshot) -> io::Result<()> {
     let (mut rows, mut buffer) = (view.rows(), Vec::new());
     loop {
-        let some: Vec<Change> = rows.by_ref().take(ROWS_PER_RECORD).collect();
+        let (mut some, mut weight) = (Vec::new(), 0);
+        while some.len() < ROWS_PER_RECORD
+            && weight < BYTES_PER_RECORD
+            && let Some(row) = rows.next()
+        {
+            weight += row.weight();
+            some.push(row);
+        }
         record::encode(&some, &mut buffer).map_err(io::Error::other)?;
         file.write_all(&buffer)?;
         if some.is_empty() {

@@ -1,7 +1,10 @@
 use std::sync::{Arc, mpsc};
 
 use futures_util::FutureExt;
-use tarpan_state::{Entry, Refusal, Snapshot, Topic};
+use tarpan_state::{
+    Entry, Refusal, Snapshot, Topic,
+    command::{CommitHook, HookWrite, PutEnvironment},
+};
 use tarpan_store::{Log, Store, StoreError, SubmitError};
 
 use crate::{Running, paths, put};
@@ -99,6 +102,55 @@ async fn the_backlog_is_bounded_and_says_when_it_has_forgotten() {
     let all = running.store.entries_after(0);
     assert!(all.missed && all.entries.len() < 9000);
     assert!(!running.store.entries_after(last - 10).missed);
+}
+
+#[tokio::test]
+async fn a_flood_pushes_only_its_own_changes_out_of_the_backlog_even_from_a_shared_entry() {
+    let Running { store, .. } = Running::start(Store::in_memory()).await;
+    store.submit(PutEnvironment::named("quiet")).await.unwrap();
+    let mut quiet = put("b", 1);
+    quiet.target.namespace = "quiet".into();
+    let both = CommitHook([put("a", 1), quiet].map(HookWrite::PutVariable).into());
+    let index = store.submit(both).await.unwrap().index;
+    assert_eq!(store.entries_after(index - 1).entries[0].changes.len(), 2);
+    let large = put("a", 1 << 20);
+    for _ in 0..500 {
+        store.submit(large.clone()).await.unwrap();
+    }
+    let of = |name: &str| store.entries_of(0, usize::MAX, &|owner| owner.is_none_or(|owner| *owner == name));
+    let (flooded, quiet) = (of("default"), of("quiet"));
+    assert!(flooded.missed && flooded.entries.len() == 2 + 63);
+    assert!(!quiet.missed && quiet.until == store.snapshot().index());
+    assert_eq!(quiet.entries.last().map(|entry| (entry.index, entry.changes.len())), Some((index, 1)));
+}
+
+#[tokio::test]
+async fn the_backlog_is_bounded_over_all_environments() {
+    let Running { store, .. } = Running::start(Store::in_memory()).await;
+    let mut large = put("a", 40 << 20);
+    for name in (0..20).map(|at| format!("team-{at}")) {
+        store.submit(PutEnvironment::named(name.as_str())).await.unwrap();
+        large.target.namespace = name.into();
+        store.submit(large.clone()).await.unwrap();
+    }
+    let kept = store.entries_of(0, usize::MAX, &|owner| owner.is_some());
+    assert_eq!((kept.missed, kept.entries.len()), (true, 6));
+}
+
+#[tokio::test]
+async fn commands_wait_while_many_bytes_wait_for_a_sync_even_one_that_fails() {
+    let (Running { store, .. }, mut batches, sync) = gated().await;
+    let large = put("a", 70 << 20);
+    for works in [true, false] {
+        drop(store.stage(large.clone()).await.unwrap());
+        batches.recv().await;
+        let mut next = Box::pin(store.submit(put("b", 1)));
+        assert!((&mut next).now_or_never().is_none());
+        assert_eq!(store.head().await.index(), store.snapshot().index() + 1);
+        [works, true].into_iter().for_each(|verdict| sync.send(verdict).unwrap());
+        next.await.unwrap();
+        batches.recv().await;
+    }
 }
 
 #[tokio::test]

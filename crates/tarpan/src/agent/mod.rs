@@ -5,6 +5,7 @@ mod certificates;
 mod data_dir;
 mod dns;
 mod link_port;
+mod memory;
 mod own_threads;
 mod restore;
 mod running;

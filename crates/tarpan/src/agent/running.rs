@@ -186,7 +186,10 @@ impl Agent {
         }
         self.storage.start("store", |cancel| writer.run(cancel))?;
         let (region, suspects) = (config.region.clone(), self.suspects.clone());
-        let settings = ControlSettings { region, suspects, ..server.control.clone() };
+        let mut settings = ControlSettings { region, suspects, ..server.control.clone() };
+        if settings.scheduler.state_limit == 0 {
+            settings.scheduler.state_limit = super::memory::default_state_limit();
+        }
         let control = Control::start(store.clone(), settings).await?;
         let (leader, mut workers) = (control.clone(), self.registries.workers());
         workers.push(addons.worker(control.clone()));

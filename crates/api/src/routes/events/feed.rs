@@ -1,12 +1,11 @@
 //! Turns the log's row changes into one subscriber's events.
 //!
-//! Invariant: an entry gives at most one event about a record, with that record as the entry left it. Variables and
-//! keys give none.
+//! Invariant: a line has at most one event about a record, and an entry's last one shows it as the entry left it. Only a
+//! very large entry takes several lines. Variables and keys give no events.
 
 use std::{
     collections::{HashMap, HashSet},
     fmt::Display,
-    sync::Arc,
 };
 
 use serde_json::{Value, json, to_value};
@@ -16,7 +15,8 @@ use tarpan_model::{
     id::{AllocId, DeploymentId, JobKey, Namespace},
     job_record::{JobStatus, JobVersion},
 };
-use tarpan_state::{Change, Entry, Snapshot};
+use tarpan_state::{Change, Entry, Snapshot, weight};
+use tarpan_store::Recent;
 use tarpan_wire::{
     self as wire,
     event::{Event, Events},
@@ -27,11 +27,23 @@ use super::interest::{Interest, Subject};
 use crate::{error::Result, routes::allocs};
 
 const WRITE_BYTES: usize = 256 << 10;
+/// Of the rows that go into one line. The row that passes it is the last.
+const LINE_WEIGHT: u64 = 4 << 20;
+const LEAST_WEIGHT: u64 = 256;
+
+/// How far a subscriber has come.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    /// The index up to which entries have been dealt with.
+    pub seen: Index,
+    /// How many changes of the next entry have been.
+    pub changes: usize,
+}
 
 type Offered = HashMap<AllocId, Vec<Registration>>;
 
 pub(super) struct Feed {
-    interest: Interest,
+    pub interest: Interest,
     /// The catalogue has no rows, so its events come from comparing each allocation with this.
     offered: Offered,
 }
@@ -41,23 +53,28 @@ impl Feed {
     pub fn new(interest: Interest, state: &Snapshot, seen: Index) -> Self {
         let mut offered = HashMap::new();
         if interest.covers(Subject::Service, None) {
-            let allocs = state.allocs().filter(|alloc| alloc.modify_index <= seen);
-            let allocs = allocs.filter(|alloc| interest.covers(Subject::Service, Some(&alloc.job_key.namespace)));
+            let jobs = interest.scope().namespaces(state).into_iter().flat_map(|name| state.job_entries_in(name));
+            let allocs = jobs.flat_map(|(_, entry)| entry.allocs()).filter(|alloc| alloc.modify_index <= seen);
             offered.extend(allocs.map(|alloc| (alloc.id, listed(state, alloc))).filter(|(_, it)| !it.is_empty()));
         }
         Self { interest, offered }
     }
 
-    /// The lines for as many of the entries as fill one write. `seen` moves on to the last of those.
-    pub fn lines(&mut self, entries: &[Arc<Entry>], state: &Snapshot, seen: &mut Index) -> Result<Vec<u8>> {
-        let mut lines = Vec::new();
-        for entry in entries {
+    /// The lines for as many of the changes as fill one write. The cursor moves past those.
+    pub fn lines(&mut self, recent: &Recent, state: &Snapshot, cursor: &mut Cursor) -> Result<Vec<u8>> {
+        let (mut lines, mut entries) = (Vec::new(), recent.entries.iter().peekable());
+        while let Some(&entry) = entries.peek() {
             if lines.len() >= WRITE_BYTES {
-                break;
+                return Ok(lines);
             }
-            *seen = entry.index;
+            let changes = fill_line(entry.changes.get(cursor.changes..).unwrap_or_default(), state);
+            *cursor = Cursor { seen: entry.index - 1, changes: cursor.changes + changes.len() };
+            if cursor.changes >= entry.changes.len() {
+                *cursor = Cursor { seen: entry.index, changes: 0 };
+                entries.next();
+            }
             let mut batch = Batch { interest: &self.interest, entry, told: HashSet::new(), events: Vec::new() };
-            for change in entry.changes.iter().rev() {
+            for change in changes.iter().rev() {
                 batch.add_row(change, state)?;
                 batch.add_services(change, state, &mut self.offered)?;
             }
@@ -67,8 +84,27 @@ impl Feed {
                 lines.push(b'\n');
             }
         }
+        cursor.seen = recent.until;
         Ok(lines)
     }
+}
+
+/// The first of the changes, as many as one line takes.
+fn fill_line<'a>(changes: &'a [Change], state: &Snapshot) -> &'a [Change] {
+    if changes.len() == 1 {
+        return changes;
+    }
+    let shown = |change: &Change| match change {
+        Change::PutJob(record) => state.job(&record.key).map_or(0, weight::of),
+        other => other.weight().max(LEAST_WEIGHT),
+    };
+    let mut total = 0;
+    let fits = |change: &&Change| {
+        let has_room = total < LINE_WEIGHT;
+        total += shown(change);
+        has_room
+    };
+    &changes[..changes.iter().take_while(fits).count()]
 }
 
 /// The instances that `/v1/service/:name` shows.

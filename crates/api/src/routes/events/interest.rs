@@ -98,6 +98,16 @@ impl Interest {
             && namespace.map_or_else(|| self.may_see(subject), |it| self.scope.admits(it))
     }
 
+    /// It may want the changes of an environment or, with `None`, those of the cluster's own rows.
+    pub fn follows(&self, owner: Option<&Namespace>) -> bool {
+        let is_shared = |subject| matches!(subject, Subject::Node | Subject::NodePool);
+        Subject::ALL.into_iter().any(|subject| is_shared(subject) == owner.is_none() && self.covers(subject, owner))
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
     pub fn selects(&self, subject: Subject, keys: &[String]) -> bool {
         let is_hidden_pool =
             subject == Subject::NodePool && keys.iter().any(|it| !self.acl.allows_node_pool(it, NodePoolCap::Read));

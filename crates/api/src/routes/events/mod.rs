@@ -6,16 +6,20 @@
 mod feed;
 mod interest;
 
-use std::{io, time::Duration};
+use std::{io, num::NonZero, sync::LazyLock, thread::available_parallelism, time::Duration};
 
 use axum::body::Body;
 use futures_util::{StreamExt, stream};
-use tarpan_model::Index;
+use tarpan_kit::Turns;
+use tarpan_model::{Index, id::Namespace};
 use tarpan_state::Topic;
 use tarpan_store::{Store, Watch};
 use tokio::time::{Instant, timeout_at};
 
-use self::{feed::Feed, interest::Interest};
+use self::{
+    feed::{Cursor, Feed},
+    interest::Interest,
+};
 use crate::{
     error::Result,
     reply::{JSON, Reply},
@@ -24,17 +28,32 @@ use crate::{
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const EMPTY_LINE: &[u8] = b"{}\n";
-/// Bounds what is encoded at once for one subscriber.
+/// Bounds what is read at once for one subscriber.
 const MAX_ENTRIES: usize = 256;
+
+/// The subscribers of one environment, however many, encode their events on only some of the threads.
+static ENCODING: LazyLock<Turns<Option<Namespace>>> = LazyLock::new(|| {
+    let cores = available_parallelism().map_or(1, NonZero::get);
+    Turns::new(2 * cores, cores)
+});
+
+async fn in_turn<T: Send + 'static>(
+    environment: Option<Namespace>,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let turn = ENCODING.take(environment).await;
+    offload(move || {
+        let _turn = turn;
+        work()
+    })
+    .await
+}
 
 struct Subscription {
     store: Store,
     watch: Watch,
     feed: Feed,
-    /// The index up to which entries have been dealt with.
-    seen: Index,
-    /// A subscriber that asks for an index that is gone starts with the oldest that is kept.
-    may_skip: bool,
+    cursor: Cursor,
 }
 
 pub async fn stream(request: Request) -> Result<Reply> {
@@ -43,9 +62,11 @@ pub async fn stream(request: Request) -> Result<Reply> {
     let store = request.store()?.clone();
     let (watch, state) = (store.watch([Topic::Any]), store.snapshot());
     let seen = from.map_or(state.index(), |index| index - 1);
-    let may_skip = seen < state.index();
-    let feed = offload(move || Ok(Feed::new(interest, &state, seen))).await?;
-    let lines = stream::unfold(Some(Subscription { store, watch, feed, seen, may_skip }), |subscription| async {
+    // A subscriber that asks for an index that is gone starts with the oldest that is kept.
+    let kept = store.entries_of(seen, 0, &|owner| interest.follows(owner));
+    let cursor = Cursor { seen: if seen < state.index() { seen.max(kept.whole_after) } else { seen }, changes: 0 };
+    let feed = in_turn(interest.scope().single().cloned(), move || Ok(Feed::new(interest, &state, seen))).await?;
+    let lines = stream::unfold(Some(Subscription { store, watch, feed, cursor }), |subscription| async {
         Some(match subscription?.next().await {
             Ok((lines, rest)) => (Ok(lines), rest),
             Err(error) => (Err(io::Error::other(error.message)), None),
@@ -62,21 +83,24 @@ impl Subscription {
     async fn next(mut self) -> Result<(Vec<u8>, Option<Self>)> {
         let heartbeat = Instant::now() + HEARTBEAT;
         while Instant::now() < heartbeat {
-            let mut recent = self.store.entries_after(self.seen);
-            if recent.missed && !self.may_skip {
-                let problem = format!("this stream fell behind, and the events after index {} are gone", self.seen);
+            let (seen, interest) = (self.cursor.seen, &self.feed.interest);
+            let recent = self.store.entries_of(seen, MAX_ENTRIES, &|owner| interest.follows(owner));
+            if recent.missed {
+                let problem = format!("this stream fell behind, and the events after index {seen} are gone");
                 return Ok((format!("{}\n", serde_json::json!({"Error": problem})).into_bytes(), None));
             }
-            recent.entries.truncate(MAX_ENTRIES);
-            if recent.entries.is_empty() {
+            if recent.until == seen {
                 let _ = timeout_at(heartbeat, self.watch.changed()).await;
                 continue;
             }
-            self.may_skip = false;
+            if recent.entries.is_empty() {
+                self.cursor.seen = recent.until;
+                continue;
+            }
             let lines;
-            (lines, self) =
-                offload(move || Ok((self.feed.lines(&recent.entries, &self.store.snapshot(), &mut self.seen)?, self)))
-                    .await?;
+            let environment = interest.scope().single().cloned();
+            let encode = move || Ok((self.feed.lines(&recent, &self.store.snapshot(), &mut self.cursor)?, self));
+            (lines, self) = in_turn(environment, encode).await?;
             if !lines.is_empty() {
                 return Ok((lines, Some(self)));
             }

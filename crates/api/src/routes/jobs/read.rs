@@ -187,6 +187,7 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
         next_launch: super::plan::next_launch(job, now),
         unsettled: crate::routes::recovery::unsettled(entry),
         quarantine: state.quarantine_of(&suspect.key()).map(|it| (suspect.id.clone(), it.clone())),
+        is_full: state.stored(&job.namespace).is_full(),
         is_gathering: state.is_gathering(),
         scheduler_paused: state.scheduler_config().paused,
         now,

@@ -48,7 +48,7 @@ impl Folder {
         self.0.path().to_str().unwrap()
     }
 
-    fn file(&self, path: &str, text: &str) -> &Self {
+    pub fn file(&self, path: &str, text: &str) -> &Self {
         self.0.write(path, text);
         self
     }
@@ -72,7 +72,7 @@ impl Folder {
     }
 
     #[track_caller]
-    fn apply(&self, agent: &Agent) -> Ran {
+    pub fn apply(&self, agent: &Agent) -> Ran {
         agent.tarpan(&["addon", "apply", self.path()])
     }
 }

@@ -65,6 +65,26 @@ fn a_subscriber_that_stops_reading_is_told_of_the_gap_and_cut_off() {
 }
 
 #[test]
+fn the_events_of_a_very_large_entry_come_in_several_lines() {
+    let agent = server();
+    for number in 0..7 {
+        let mut large = job(&number.to_string());
+        large["Job"]["Type"] = "batch".into();
+        large["Job"]["Periodic"] = json!({"Enabled": true, "Spec": "@yearly"});
+        large["Job"]["TaskGroups"][0]["Scaling"] = json!({"Max": 9, "Policy": {"a": "x".repeat(1 << 20)}});
+        agent.put("/v1/jobs", &large);
+    }
+    let mut stream = subscribe(&agent, "topic=Job");
+    // It writes each periodic job's record.
+    agent.put("/v1/environment/default", &json!({"Suspended": true}));
+    let lines = [stream.json(), stream.json()];
+    let keys =
+        |line: &Value| line["Events"].as_array().unwrap().iter().map(|it| it["Key"].to_string()).collect::<String>();
+    assert_eq!(lines.each_ref().map(keys), [r#""0""1""2""3""#, r#""4""5""6""#]);
+    assert_eq!(lines[0]["Index"], lines[1]["Index"]);
+}
+
+#[test]
 fn a_rollout_shows_in_allocation_deployment_and_service_events() {
     let agent = Agent::start();
     let [mut allocs, mut deployments, mut services] =

@@ -1,0 +1,174 @@
+//! How much state each environment stores, and how much it may.
+//!
+//! Invariant: an environment's total is the sum of the [weights](crate::weight) of its rows. What only an operator can
+//! write, such as the environment's own record and the policies attached to it, is not among those.
+
+use std::fmt;
+
+use imbl::{OrdMap, OrdSet};
+use tarpan_model::id::Namespace;
+
+use crate::{Change, Snapshot, Topic, Touched};
+
+/// For a state whose leader has named no limit.
+pub const DEFAULT_STATE_LIMIT: u64 = 6 << 30;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Totals {
+    bytes: OrdMap<Namespace, u64>,
+    nearly_full: OrdSet<Namespace>,
+}
+
+/// The state of one environment, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stored {
+    pub bytes: u64,
+    pub limit: u64,
+}
+
+impl Stored {
+    pub fn room(self) -> u64 {
+        self.limit.saturating_sub(self.bytes)
+    }
+
+    pub fn is_full(self) -> bool {
+        self.room() == 0
+    }
+
+    /// It is also past the quarter more that scaling down and the versions of stopped jobs may take.
+    pub fn is_past_reserve(self) -> bool {
+        self.bytes > self.limit.saturating_add(self.limit / 4)
+    }
+
+    fn is_nearly_full(self) -> bool {
+        self.room() < self.limit / 8
+    }
+}
+
+impl fmt::Display for Stored {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [bytes, limit] = [self.bytes, self.limit].map(|bytes| bytes as f64 / f64::from(1 << 20));
+        write!(f, "{bytes:.1} MiB of state, and its limit is {limit:.1} MiB")
+    }
+}
+
+impl Change {
+    /// The environment that its row counts for. `None` for a row of the cluster, and for a deletion by id alone.
+    pub fn environment(&self) -> Option<&Namespace> {
+        match self {
+            Self::PutJob(row) => Some(&row.key.namespace),
+            Self::PutJobVersion(row) => Some(&row.job.namespace),
+            Self::DeleteJob(key) | Self::DeleteJobVersion(key, _) => Some(&key.namespace),
+            Self::PutEval(row) => Some(&row.job_key.namespace),
+            Self::PutDeployment(row) => Some(&row.job_key.namespace),
+            Self::PutAlloc(row) => Some(&row.job_key.namespace),
+            Self::LoadAlloc(row) => Some(&row.job_key.namespace),
+            Self::PutVariable(row) => Some(&row.namespace),
+            Self::DeleteVariable(namespace, _) | Self::Addon(namespace, _) => Some(namespace),
+            Self::DeleteEval(_) | Self::DeleteDeployment(_) | Self::DeleteAlloc(_) => None,
+            of_the_cluster!() => None,
+        }
+    }
+}
+
+macro_rules! of_the_cluster {
+    () => {
+        Change::PutEnvironment(_)
+            | Change::DeleteEnvironment(_)
+            | Change::PutPool(_)
+            | Change::DeletePool(_)
+            | Change::PutSchedulerConfig(_)
+            | Change::PutKey(_)
+            | Change::PutNode(_)
+            | Change::DeleteNode(_)
+            | Change::PutAclPolicy(_)
+            | Change::DeleteAclPolicy(_)
+            | Change::PutAclRole(_)
+            | Change::DeleteAclRole(_)
+            | Change::PutAclToken(_)
+            | Change::DeleteAclToken(_)
+            | Change::PutAclBootstrap(_)
+            | Change::PutCluster(_)
+            | Change::PutEpoch(_)
+            | Change::DeleteEpoch(_)
+    };
+}
+use of_the_cluster;
+
+impl Snapshot {
+    pub fn stored(&self, name: &str) -> Stored {
+        Stored { bytes: self.totals.bytes.get(name).copied().unwrap_or(0), limit: self.state_limit(name) }
+    }
+
+    /// Those with less than an eighth of their limit left. [`Topic::NearlyFull`] tells of a new one.
+    pub fn nearly_full_environments(&self) -> impl Iterator<Item = &Namespace> {
+        self.totals.nearly_full.iter()
+    }
+
+    fn state_limit(&self, name: &str) -> u64 {
+        let own = self.environment(name).map_or(0, |environment| environment.max_state_mb.saturating_mul(1 << 20));
+        [own, self.scheduler_config().state_limit].into_iter().find(|limit| *limit > 0).unwrap_or(DEFAULT_STATE_LIMIT)
+    }
+
+    /// The row of an environment that a change would replace or delete.
+    fn replaced_by(&self, change: &Change) -> Option<Change> {
+        let record = |key| self.job_entry(key)?.record().cloned().map(Change::PutJob);
+        let version = |key: &_, revision| self.job_entry(key)?.revision(revision).cloned().map(Change::PutJobVersion);
+        let eval = |id| self.eval(id).cloned().map(Change::PutEval);
+        let deployment = |id| self.deployment(id).cloned().map(Change::PutDeployment);
+        let alloc = |id| self.alloc(id).cloned().map(Change::PutAlloc);
+        let variable = |namespace, path| self.variable(namespace, path).cloned().map(Change::PutVariable);
+        match change {
+            Change::PutJob(row) => record(&row.key),
+            Change::DeleteJob(key) => record(key),
+            Change::PutJobVersion(row) => version(&row.job.key(), row.job.job_modify_index),
+            Change::DeleteJobVersion(key, revision) => version(key, *revision),
+            Change::PutEval(row) => eval(row.id),
+            Change::DeleteEval(id) => eval(*id),
+            Change::PutDeployment(row) => deployment(row.id),
+            Change::DeleteDeployment(id) => deployment(*id),
+            Change::PutAlloc(row) => alloc(row.id),
+            Change::LoadAlloc(row) => alloc(row.id),
+            Change::DeleteAlloc(id) => alloc(*id),
+            Change::PutVariable(row) => variable(&row.namespace, &row.path),
+            Change::DeleteVariable(namespace, path) => variable(namespace, path),
+            Change::Addon(namespace, change) => self.addons.replaced_by(namespace, change),
+            of_the_cluster!() => None,
+        }
+    }
+
+    /// Counts a change that is about to be applied.
+    pub(crate) fn count_weight(&mut self, change: &Change, touched: &mut Touched) {
+        let old = self.replaced_by(change);
+        let (was, is) = (old.as_ref().map_or(0, Change::weight), change.weight());
+        let name = change.environment().or_else(|| old.as_ref()?.environment());
+        touched.note_write(change, name, was, is);
+        let Some(name) = name.filter(|_| was != is) else { return };
+        let before = self.stored(name);
+        let after = Stored { bytes: (before.bytes + is).saturating_sub(was), ..before };
+        super::set(&mut self.totals.bytes, name.clone(), (after.bytes > 0).then_some(after.bytes));
+        if before.is_nearly_full() != after.is_nearly_full() {
+            self.note_fullness(name, touched);
+        }
+        // A try that gets nowhere writes these too, and must not call for the next.
+        let is_planned = matches!(change, Change::PutEval(_) | Change::PutJob(_));
+        if is < was && !is_planned && before.bytes > before.limit / 2 {
+            touched.mark(Topic::Capacity);
+        }
+    }
+
+    pub(crate) fn note_fullness(&mut self, name: &Namespace, touched: &mut Touched) {
+        let is_nearly_full = self.stored(name).is_nearly_full();
+        super::set_member(&mut self.totals.nearly_full, name, is_nearly_full);
+        if is_nearly_full {
+            touched.mark(Topic::NearlyFull);
+        }
+    }
+
+    /// After a change of the cluster's limit.
+    pub(crate) fn note_all_fullness(&mut self, touched: &mut Touched) {
+        for name in self.totals.bytes.clone().keys() {
+            self.note_fullness(name, touched);
+        }
+    }
+}

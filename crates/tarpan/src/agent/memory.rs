@@ -1,0 +1,19 @@
+//! How much state this server can afford to hold for one environment.
+
+use std::{fs::read_to_string, path::Path};
+
+use rustix::process::{Resource, getrlimit};
+use tarpan_state::DEFAULT_STATE_LIMIT;
+
+/// A limit above the server's memory would protect nothing, so on a small one it is half of that.
+pub(super) fn default_state_limit() -> u64 {
+    let machine = rustix::system::sysinfo();
+    let machine = u128::from(machine.totalram) * u128::from(machine.mem_unit);
+    let own = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = own.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let of_cgroups = Path::new(own).ancestors().filter_map(|cgroup| {
+        read_to_string(Path::new("/sys/fs/cgroup").join(cgroup).join("memory.max")).ok()?.trim().parse().ok()
+    });
+    let limits = [u64::try_from(machine).ok(), getrlimit(Resource::Data).current];
+    limits.into_iter().flatten().chain(of_cgroups).map(|bytes| bytes / 2).fold(DEFAULT_STATE_LIMIT, u64::min)
+}
