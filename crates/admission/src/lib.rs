@@ -11,6 +11,7 @@ mod report;
 
 use serde_json::Value;
 use tarpan_model::job::Job;
+use tarpan_model::validate::{Violation, check_count, validate};
 
 use reader::Reader;
 use report::Report;
@@ -52,7 +53,12 @@ pub fn admit(written: Value, context: &Context) -> Result<Admitted, Refusal> {
         .map_err(|wrong| refusal(wrong.into_iter().map(|m| Problem::invalid(&m.path, m.message)).collect()))?;
     let report = Report::default();
     let job = Reader::job(written, &report, |reader| job::read(reader, context));
-    let outcome = report.finish();
+    let mut outcome = report.finish();
+    if outcome.problems.is_empty()
+        && let Err(Violation { at, fault }) = check_count(&job, context.max_count).and_then(|()| validate(&job))
+    {
+        outcome.problems.push(Problem::invalid(&at, fault.to_string()));
+    }
     if outcome.problems.is_empty() { Ok(Admitted { job, warnings: outcome.warnings }) } else { Err(outcome) }
 }
 

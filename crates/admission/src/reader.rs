@@ -18,6 +18,13 @@ use crate::report::{ProblemKind, Report};
 /// The most blocks of one kind in one block.
 const MOST_BLOCKS: usize = 1000;
 const MOST_IN_JOB: usize = 2000;
+/// A step is about the work of reading one byte.
+const MOST_STEPS: usize = 64_000_000;
+/// The work of making a string, in steps.
+pub const PER_NAME: usize = 32;
+/// A hint compares each letter of a name with each letter of every other.
+const MOST_HINTS: usize = 10;
+const LONGEST_HINTED: usize = 64;
 
 pub struct Reader<'r> {
     at: String,
@@ -76,7 +83,7 @@ impl<'r> Reader<'r> {
             if self.shape.keys().any(|known| known == key) {
                 self.unsupported(self.name(key));
             } else {
-                self.invalid(format!("there is no field {key:?}{}", hint(key, self.shape.keys())));
+                self.invalid(format!("there is no field {key:?}{}", self.hint(key, self.shape.keys())));
             }
         }
         value
@@ -112,6 +119,27 @@ impl<'r> Reader<'r> {
             self.report.add(ProblemKind::Invalid, "", format_args!("the job has more than {MOST_IN_JOB} {what}"));
         }
         within
+    }
+
+    /// Counts work that grows faster than the job's text, before it is done, and refuses a job that takes too much.
+    pub fn affords(&self, steps: usize) -> bool {
+        let within = self.report.count("steps", steps) <= MOST_STEPS;
+        if !within {
+            let message = format_args!(
+                "checking the job takes more than {} million steps; it has too many names, ports or meta for its tasks",
+                MOST_STEPS / 1_000_000
+            );
+            self.report.add(ProblemKind::Invalid, "", message);
+        }
+        within
+    }
+
+    /// A [`hint`], for the first few mistakes of a job.
+    pub fn hint<'a>(&self, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+        if name.len() > LONGEST_HINTED || self.report.count("hints", 1) > MOST_HINTS {
+            return String::new();
+        }
+        hint(name, known)
     }
 
     /// Reports each name that occurs twice.
@@ -179,7 +207,7 @@ impl<'r> Reader<'r> {
     pub fn word<T: FromStr<Err = UnknownWord>>(&mut self, key: &str) -> Option<T> {
         let text = Some(self.text(key)).filter(|text| !text.is_empty())?;
         let refuse = |why: UnknownWord| {
-            self.invalid(format_args!("{}: {why}{}", self.name(key), hint(&text, why.expected.iter().copied())));
+            self.invalid(format_args!("{}: {why}{}", self.name(key), self.hint(&text, why.expected.iter().copied())));
         };
         text.parse().map_err(refuse).ok()
     }

@@ -77,7 +77,7 @@ impl Report {
 
     /// Counts `more` of something across the whole job, and gives the total so far.
     pub fn count(&self, what: &'static str, more: usize) -> usize {
-        *self.counts.borrow_mut().entry(what).and_modify(|total| *total += more).or_insert(more)
+        *self.counts.borrow_mut().entry(what).and_modify(|total| *total = total.saturating_add(more)).or_insert(more)
     }
 
     pub fn finish(self) -> Refusal {

@@ -104,7 +104,8 @@ impl<'a> Block<'a> {
     /// The block that is the value of one item of this block.
     pub fn open(&self, item: &'a Item) -> Result<Block<'a>, Error> {
         let items = item.value.items().ok_or_else(|| self.error(item, "must be a block in braces"))?;
-        Ok(Block { path: self.path(&item.name) + ".", items, asked: Vec::new() })
+        // Every block inside holds a copy of the path, so a label is cut.
+        Ok(Block { path: format!("{}{:.128}.", self.path, item.name), items, asked: Vec::new() })
     }
 
     /// The items that nothing has asked for.
@@ -143,6 +144,13 @@ pub fn near_miss<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Op
 mod tests {
     use super::*;
     use crate::parse;
+
+    #[test]
+    fn a_long_label_is_not_copied_for_each_block_inside() {
+        let items = parse("f", &format!("a \"{}\" {{ b x {{}} }}", "x".repeat(100_000))).unwrap();
+        let (_, mut outer) = Block::new(&items).labelled("a").unwrap().remove(0);
+        assert_eq!(outer.labelled("b").unwrap()[0].1.path(""), format!("a.{}.b.x.", "x".repeat(128)));
+    }
 
     #[test]
     fn blocks_of_several_files_read_as_one() {

@@ -116,6 +116,7 @@ impl Fault {
 
 /// The one of `known` that `name` is most likely a misspelling of, if any is close.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const MOST_COMPARED: usize = 1000;
     if name.len() > 128 {
         return None;
     }
@@ -124,6 +125,7 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     known
         .into_iter()
         .filter(|candidate| candidate.len().abs_diff(name.len()) <= allowed)
+        .take(MOST_COMPARED)
         .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
         .filter(|(distance, _)| *distance <= allowed && *distance < name.len())
         .min_by_key(|(distance, _)| *distance)

@@ -2,10 +2,13 @@
 //!
 //! Invariant: a launch is strictly later than the time asked about. On a daylight-saving day, a time of day that does
 //! not exist is skipped and one that happens twice launches once. A schedule whose hour is `*` names no time of day,
-//! and keeps its pace through both changes. Knows nothing of the clock.
+//! and keeps its pace through both changes. A search goes month by month, and ends with the last year that a
+//! [`Timestamp`] can hold. Knows nothing of the clock.
 
-use croner::Cron;
 use croner::parser::CronParser;
+use croner::{CronComponent, CronPattern, Weekday};
+use jiff::SignedDuration;
+use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
 use crate::job::Periodic;
@@ -22,23 +25,42 @@ pub enum CronError {
 /// The first launch after `after` by any of the job's expressions, or `None` if there is none left.
 /// Whether the schedule is enabled is the caller's concern.
 pub fn next_launch(periodic: &Periodic, after: Timestamp) -> Result<Option<Timestamp>, CronError> {
-    let zone = time_zone(&periodic.time_zone)?;
-    let schedules = schedules(periodic).collect::<Result<Vec<_>, _>>()?;
-    Ok(schedules.iter().filter_map(|schedule| schedule.next(after, &zone)).min())
+    Ok(Timetable::parse(periodic)?.next(after))
 }
 
 /// Whether the job runs at certain times of the day, rather than at a pace.
 pub fn names_times_of_day(periodic: &Periodic) -> bool {
-    schedules(periodic).flatten().all(|schedule| !schedule.every_hour)
+    periodic.expressions().flat_map(Schedule::parse).all(|schedule| !schedule.every_hour)
 }
 
-fn schedules(periodic: &Periodic) -> impl Iterator<Item = Result<Schedule, CronError>> {
-    periodic.specs.iter().chain(Some(&periodic.spec).filter(|spec| !spec.is_empty())).map(|spec| Schedule::parse(spec))
+/// All expressions of a job, in its time zone.
+pub struct Timetable {
+    schedules: Vec<Schedule>,
+    zone: TimeZone,
+}
+
+impl Timetable {
+    pub fn parse(periodic: &Periodic) -> Result<Self, CronError> {
+        let zone = time_zone(&periodic.time_zone)?;
+        Ok(Self { schedules: periodic.expressions().map(Schedule::parse).collect::<Result<_, _>>()?, zone })
+    }
+
+    pub fn next(&self, after: Timestamp) -> Option<Timestamp> {
+        self.schedules.iter().fold(None, |first, schedule| {
+            let until = first.unwrap_or(Timestamp(i64::MAX));
+            schedule.next_until(after, until, &self.zone).or(first)
+        })
+    }
+
+    pub fn most_per_minute(&self) -> u32 {
+        self.schedules.iter().fold(0, |seconds, schedule| seconds | schedule.seconds).count_ones()
+    }
 }
 
 /// The last launch after `after` that is no later than `until`.
 pub fn last_launch(periodic: &Periodic, after: Timestamp, until: Timestamp) -> Option<Timestamp> {
-    let due_after = |time| next_launch(periodic, time).ok().flatten().filter(|launch| *launch <= until);
+    let Timetable { schedules, zone } = Timetable::parse(periodic).ok()?;
+    let due_after = |time| schedules.iter().filter_map(|schedule| schedule.next_until(time, until, &zone)).min();
     let (mut last, mut none_after) = (due_after(after)?, until.unix_seconds());
     // Halving, since there may have been millions.
     while last.unix_seconds() < none_after {
@@ -59,7 +81,12 @@ pub fn time_zone(name: &str) -> Result<TimeZone, CronError> {
 
 /// One cron expression. Five fields start with the minute, a sixth is the year, and seven start with the second.
 pub struct Schedule {
-    cron: Cron,
+    pattern: CronPattern,
+    // A bit for each value that matches.
+    seconds: u64,
+    minutes: u64,
+    hours: u64,
+    months: u64,
     every_hour: bool,
 }
 
@@ -69,6 +96,7 @@ const LONG_NAMES: &str = "JANUARY FEBRUARY MARCH APRIL JUNE JULY AUGUST SEPTEMBE
 impl Schedule {
     pub fn parse(spec: &str) -> Result<Self, CronError> {
         const LONGEST: usize = 1024;
+        const MOST_YEAR_RANGES: usize = 8;
         let refuse = |reason: &str| CronError::Spec { spec: format!("{spec:.100}"), reason: reason.to_owned() };
         if spec.len() > LONGEST || !spec.is_ascii() {
             return Err(refuse("it is too long, or holds characters other than ASCII"));
@@ -89,27 +117,127 @@ impl Schedule {
             7 => {}
             _ => return Err(refuse("write minute, hour, day, month and weekday, or a name such as @daily")),
         }
+        // The parser goes through a range year by year.
+        if fields[6].split(',').filter(|part| part.contains(['-', '/', '*'])).count() > MOST_YEAR_RANGES {
+            return Err(refuse(&format!("it has more than {MOST_YEAR_RANGES} ranges of years")));
+        }
         let years = fields[6].replace("*/", "1970-2099/");
         fields[6] = &years;
         let cron = CronParser::builder().sloppy_ranges(true).build().parse(&fields.join(" "));
-        Ok(Self { cron: cron.map_err(|error| refuse(&error.to_string()))?, every_hour: fields[2] == "*" })
+        let pattern = cron.map_err(|error| refuse(&error.to_string()))?.pattern;
+        let bits = |field: &CronComponent| field.values().iter().fold(0, |bits, value| bits | 1 << value);
+        let [seconds, minutes, hours, months] =
+            [&pattern.seconds, &pattern.minutes, &pattern.hours, &pattern.months].map(bits);
+        Ok(Self { pattern, seconds, minutes, hours, months, every_hour: fields[2] == "*" })
     }
 
     pub fn next(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        /// A schedule that only ever names skipped times is given up on after this many of them.
-        const MOST_SKIPPED: usize = 10_000;
+        self.next_until(after, Timestamp(i64::MAX), zone)
+    }
+
+    fn next_until(&self, after: Timestamp, until: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let after = jiff::Timestamp::from_second(after.unix_seconds()).ok()?;
-        let launch = if self.every_hour {
-            self.cron.find_next_occurrence(&after.to_zoned_datetime(zone.clone()), false).ok()?.timestamp()
-        } else {
-            let next = |wall: &_| self.cron.find_next_occurrence(wall, false).ok();
-            std::iter::successors(next(&zone.to_datetime(after)), next).take(MOST_SKIPPED).find_map(|wall| {
-                let instants = zone.to_ambiguous_timestamp(wall);
-                let exists = !matches!(instants.offset(), AmbiguousOffset::Gap { .. });
-                instants.earlier().ok().filter(|first| exists && *first > after)
-            })?
+        let until = until.to_jiff();
+        // A year further than UTC's, for any zone.
+        let mut search =
+            Search { schedule: self, last_year: TimeZone::UTC.to_datetime(until).year() + 1, days: [None; _] };
+        let mut launch = search.instant_from(after + SignedDuration::from_secs(1), zone);
+        // Once the clocks have gone back, times of day come again that the search has left behind.
+        if self.every_hour
+            && let Some(change) = zone.following(after).next().map(|change| change.timestamp())
+            && launch.is_none_or(|launch| launch > change)
+        {
+            launch = launch.into_iter().chain(search.instant_from(change, zone)).min();
+        }
+        launch.filter(|launch| *launch <= until).map(Timestamp::from)
+    }
+
+    fn time_from(&self, from: Time) -> Option<Time> {
+        let mut hour = first_bit(self.hours, from.hour())?;
+        if hour == from.hour() {
+            let in_minute = first_bit(self.minutes, from.minute()).filter(|minute| *minute == from.minute());
+            if let Some((minute, second)) = in_minute.zip(first_bit(self.seconds, from.second())) {
+                return Time::new(hour, minute, second, 0).ok();
+            }
+            if let Some(minute) = first_bit(self.minutes, from.minute() + 1) {
+                return Time::new(hour, minute, first_bit(self.seconds, 0)?, 0).ok();
+            }
+            hour = first_bit(self.hours, hour + 1)?;
+        }
+        Time::new(hour, first_bit(self.minutes, 0)?, first_bit(self.seconds, 0)?, 0).ok()
+    }
+}
+
+/// The lowest bit that is set, from `least` on.
+fn first_bit(bits: u64, least: i8) -> Option<i8> {
+    Some(bits >> least << least).filter(|rest| *rest != 0).map(|rest| rest.trailing_zeros() as i8)
+}
+
+/// Our own, because the parser's goes day by day up to the year 5000 for a date that never comes.
+struct Search<'s> {
+    schedule: &'s Schedule,
+    last_year: i16,
+    /// The days that match in a month, which follow from its length and its first weekday.
+    days: [Option<u64>; 4 * 7],
+}
+
+impl Search<'_> {
+    fn instant_from(&mut self, from: jiff::Timestamp, zone: &TimeZone) -> Option<jiff::Timestamp> {
+        /// A schedule that only ever names skipped times is given up on after this many changes of the clocks.
+        const MOST_SKIPPED: usize = 50;
+        let mut wall = zone.to_datetime(from);
+        for _ in 0..MOST_SKIPPED {
+            wall = self.wall_from(wall)?;
+            // The whole hour that is skipped or repeated is passed over in one step.
+            let ahead = match zone.to_ambiguous_timestamp(wall).offset() {
+                AmbiguousOffset::Unambiguous { offset } => return offset.to_timestamp(wall).ok(),
+                AmbiguousOffset::Gap { after, .. } => after,
+                AmbiguousOffset::Fold { before, .. } if before.to_timestamp(wall).ok()? >= from => {
+                    return before.to_timestamp(wall).ok();
+                }
+                AmbiguousOffset::Fold { after, .. } if self.schedule.every_hour => {
+                    return after.to_timestamp(wall).ok();
+                }
+                AmbiguousOffset::Fold { before, .. } => before,
+            };
+            wall = ahead.to_datetime(zone.following(ahead.to_timestamp(wall).ok()?).next()?.timestamp());
+        }
+        None
+    }
+
+    fn wall_from(&mut self, from: DateTime) -> Option<DateTime> {
+        let mut date = self.date_from(from.date())?;
+        if date == from.date() {
+            match self.schedule.time_from(from.time()) {
+                Some(time) => return Some(date.to_datetime(time)),
+                None => date = self.date_from(date.tomorrow().ok()?)?,
+            }
+        }
+        Some(date.to_datetime(self.schedule.time_from(Time::MIN)?))
+    }
+
+    fn date_from(&mut self, from: Date) -> Option<Date> {
+        let Schedule { pattern, months, .. } = self.schedule;
+        for year in (from.year()..=self.last_year).filter(|year| pattern.year_match((*year).into()).unwrap_or(false)) {
+            let first_month = if year == from.year() { from.month() } else { 1 };
+            for month in (first_month..=12).filter(|month| months >> month & 1 == 1) {
+                let first_day = if (year, month) == (from.year(), from.month()) { from.day() } else { 1 };
+                if let Some(day) = first_bit(self.days_in(Date::new(year, month, 1).ok()?), first_day) {
+                    return Date::new(year, month, day).ok();
+                }
+            }
+        }
+        None
+    }
+
+    fn days_in(&mut self, month: Date) -> u64 {
+        let (length, first) = (month.days_in_month() as u32, month.weekday().to_sunday_zero_offset() as u32);
+        let matches = |day: &u32| {
+            let weekday = Weekday::from_days_from_sunday(first + day - 1);
+            self.schedule.pattern.day_match(month.year().into(), month.month() as u32, *day, weekday).unwrap_or(false)
         };
-        i64::try_from(launch.as_nanosecond()).ok().map(Timestamp)
+        let known = &mut self.days[((length - 28) * 7 + first) as usize];
+        *known.get_or_insert_with(|| (1..=length).filter(matches).fold(0, |days, day| days | 1 << day))
     }
 }
 
@@ -167,6 +295,52 @@ mod tests {
             assert!(Schedule::parse(spec).is_err(), "{spec}");
         }
         assert!(time_zone("Mars/Olympus").is_err());
+    }
+
+    /// Steps through the times that the parser's own search gives.
+    fn slowly(schedule: &Schedule, after: jiff::Timestamp, zone: &TimeZone) -> Option<jiff::Timestamp> {
+        let cron = croner::Cron { pattern: schedule.pattern.clone() };
+        if schedule.every_hour {
+            return Some(cron.find_next_occurrence(&after.to_zoned_datetime(zone.clone()), false).ok()?.timestamp());
+        }
+        let next = |wall: &_| cron.find_next_occurrence(wall, false).ok();
+        std::iter::successors(next(&zone.to_datetime(after)), next).find_map(|wall| {
+            let instants = zone.to_ambiguous_timestamp(wall);
+            let exists = !matches!(instants.offset(), AmbiguousOffset::Gap { .. });
+            instants.earlier().ok().filter(|first| exists && *first > after)
+        })
+    }
+
+    #[test]
+    fn the_search_by_months_agrees_with_one_by_days_around_changes_of_the_clocks() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let fields = [
+                "0 0 59 */20 7,8",
+                "* 0 30 59 */15 10-12",
+                "* * 0 1 2 1-3 23 */5",
+                "* * * 1 29 L LW 15W 8-14 */7",
+                "* * * 2 3,10,11 */2",
+                "* * * 0 1-5 5L 0#2",
+                "* * * 2028-2040/3",
+            ];
+            let mut pick = |choices: &'static str| rng.choice(choices.split(' ').collect::<Vec<_>>()).unwrap();
+            let spec = fields.map(&mut pick).join(" ");
+            let name = pick("Europe/Berlin America/New_York America/Havana Australia/Lord_Howe Africa/Casablanca");
+            let (schedule, zone) = (Schedule::parse(&spec).unwrap(), time_zone(name).unwrap());
+            let change = zone.following("2027-01-01T00:00:00Z".parse().unwrap()).nth(rng.usize(..4)).unwrap();
+            let after = change.timestamp() + SignedDuration::from_secs(rng.i64(-16..16) * 450 + rng.i64(-1..=1));
+            let expected = slowly(&schedule, after, &zone).map(Timestamp::from);
+            assert_eq!(schedule.next(after.into(), &zone), expected, "{spec} in {name} after {after}");
+        }
+    }
+
+    #[test]
+    fn a_schedule_that_never_comes_is_given_up_on() {
+        for spec in ["0 0 30 2 *", "* * * 31 2,4,6,9,11 * *", "* * 2 * 3 0#2 *", "0 0 1 1 * 4000"] {
+            assert!(launches(&[spec; 100], "America/New_York", "2027-01-01T00:00:00Z", 1).is_empty(), "{spec}");
+        }
+        assert!(Schedule::parse(&format!("* * * * * {}", ["1-5000"; 9].join(","))).is_err());
     }
 
     #[test]

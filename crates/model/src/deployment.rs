@@ -60,6 +60,9 @@ pub struct Deployment {
     pub paused: bool,
     pub ending: Option<Ending>,
     pub rollback: Option<Rollback>,
+    /// Why the stable version could not be registered again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_refusal: Option<String>,
     pub eval_priority: u32,
     pub create_index: Index,
     pub modify_index: Index,
@@ -112,7 +115,10 @@ impl Deployment {
             .to_owned();
         };
         match self.rollback {
-            None => ending.to_string(),
+            None => match &self.rollback_refusal {
+                None => ending.to_string(),
+                Some(why) => format!("{ending} - not rolling back, as the stable job version is refused: {why}"),
+            },
             Some(Rollback::To(version)) => format!("{ending} - rolling back to job version {version}"),
             Some(Rollback::SameAs(version)) => format!(
                 "{ending} - not rolling back to stable job version {version} as current job has same specification"

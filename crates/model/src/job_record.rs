@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{
     Index, Labels,
@@ -36,6 +37,9 @@ pub struct JobRecord {
     /// them again.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub launched_for: Vec<Timestamp>,
+    /// Why the current version's schedule makes no more launches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch_refusal: Option<String>,
     /// Newest first.
     pub scaling_events: Vec<ScalingEvent>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -65,10 +69,11 @@ impl JobRecord {
 
     /// The first time of the job's schedule that has not been dealt with. Admission has checked the schedule.
     pub fn next_launch(&self, job: &Job) -> Option<Timestamp> {
-        let after = |time: &Timestamp| cron::next_launch(job.periodic.as_ref()?, *time).ok().flatten();
-        let mut next = after(&self.launched_until.unwrap_or(job.submit_time))?;
+        let periodic = job.periodic.as_ref().filter(|_| self.launch_refusal.is_none())?;
+        let timetable = cron::Timetable::parse(periodic).ok()?;
+        let mut next = timetable.next(self.launched_until.unwrap_or(job.submit_time))?;
         while self.launched_for.contains(&next) {
-            next = after(&next)?;
+            next = timetable.next(next)?;
         }
         Some(next)
     }
@@ -121,4 +126,24 @@ pub struct ScalingEvent {
     pub meta: Object,
     pub eval_id: Option<EvalId>,
     pub create_index: Index,
+}
+
+impl ScalingEvent {
+    /// In bytes of memory, roughly.
+    pub fn size(&self) -> usize {
+        fn of_object(object: &Object) -> usize {
+            object.iter().map(|(key, value)| key.len() + of_value(value)).sum()
+        }
+        /// The request's decoder has bounded the depth.
+        fn of_value(value: &Value) -> usize {
+            let inner = match value {
+                Value::String(text) => text.len(),
+                Value::Array(items) => items.iter().map(of_value).sum(),
+                Value::Object(object) => of_object(object),
+                Value::Null | Value::Bool(_) | Value::Number(_) => 0,
+            };
+            size_of::<Value>() + inner
+        }
+        size_of::<Self>() + self.group.len() + self.message.len() + of_object(&self.meta)
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tarpan_model::{id::Namespace, variable::Variable};
+use tarpan_model::{id::Namespace, validate::Violation, variable::Variable};
 
 use crate::Stored;
 
@@ -34,6 +34,12 @@ pub enum Refusal {
 impl Refusal {
     pub fn not_found(what: &str) -> Self {
         Self::NotFound(format!("{what} not found"))
+    }
+}
+
+impl From<Violation> for Refusal {
+    fn from(violation: Violation) -> Self {
+        Self::Invalid(violation.to_string())
     }
 }
 

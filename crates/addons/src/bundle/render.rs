@@ -64,6 +64,7 @@ impl Bundle {
             budget
                 .value(&job)
                 .map_err(|spent| format!("{name}: with this job, the module: {}", String::from(spent)))?;
+            tarpan_model::validate::validate(&job).map_err(|violation| format!("{name}: {violation}"))?;
             jobs.push(job);
         }
         Ok(jobs)

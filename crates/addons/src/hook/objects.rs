@@ -288,6 +288,7 @@ fn write(
             let Some(object) = current else { return Ok(Some(HookWrite::PurgeJob(key))) };
             let mut job = admit(object, rules).map_err(|refusal| format!("job {:?}: {refusal}", key.id))?.job;
             job.namespace = key.namespace.clone();
+            tarpan_model::validate::validate(&job).map_err(|violation| format!("job {:?}: {violation}", key.id))?;
             let is_same = lens.view.job(&key).is_some_and(|old| old.same_spec(&job));
             (!is_same)
                 .then(|| HookWrite::RegisterJob(Box::new(RegisterJob { enforce_index: cas, ..RegisterJob::new(job) })))

@@ -10,7 +10,7 @@ use tarpan_model::driver::DriverKind;
 use tarpan_model::job::{Job, Task, TaskGroup, Template};
 
 use super::network;
-use crate::reader::{Reader, hint};
+use crate::reader::{PER_NAME, Reader};
 
 pub const NODE_NAMES: [&str; 6] =
     ["node.unique.id", "node.unique.name", "node.datacenter", "node.class", "node.pool", "node.region"];
@@ -98,10 +98,9 @@ fn supplied(job: &Job, group: &TaskGroup, task: &Task) -> Option<BTreeSet<String
     Some(names)
 }
 
-/// Whether `name` gives the address or the number of one of the group's ports.
-fn names_port(name: &str, group: &TaskGroup) -> bool {
-    let mut rests = PORT_PREFIXES.split(' ').filter_map(|prefix| name.strip_prefix(prefix));
-    rests.any(|rest| network::labels(group).any(|label| spelling(label) == rest))
+/// Whether `name` gives the address or the number of one of the ports, whose labels are as the environment spells them.
+fn names_port(name: &str, ports: &BTreeSet<String>) -> bool {
+    PORT_PREFIXES.split(' ').filter_map(|prefix| name.strip_prefix(prefix)).any(|rest| ports.contains(rest))
 }
 
 pub fn check_config(r: &Reader, job: &Job, group: &TaskGroup, task: &Task) {
@@ -113,29 +112,43 @@ pub fn check_config(r: &Reader, job: &Job, group: &TaskGroup, task: &Task) {
     if used.is_empty() {
         return;
     }
+    // These are gone through again for each task.
+    let dispatched =
+        job.parameterized_job.iter().flat_map(|block| block.meta_required.iter().chain(&block.meta_optional));
+    let inherited = job.meta.keys().chain(group.meta.keys()).chain(dispatched).map(String::as_str);
+    if !r.affords(0)
+        || !r.affords(inherited.chain(network::labels(group)).map(|name| 4 * (PER_NAME + name.len())).sum())
+    {
+        return;
+    }
     let Some(supplied) = supplied(job, group, task) else { return };
+    let ports = network::labels(group).map(spelling).collect();
+    let config_size: usize = all.iter().map(|text| PER_NAME + text.len()).sum();
     for written in used.into_iter().take(MOST_CHECKED) {
         let name = written.trim();
         let name =
             name.strip_prefix("env.").or_else(|| name.strip_prefix("env[\"")?.strip_suffix("\"]")).unwrap_or(name);
         let spelt = spelling(name);
         let inherits = task.driver != DriverKind::Docker;
-        if supplied.contains(&spelt) || names_port(&spelt, group) || inherits && HOST_NAMES.contains(&name) {
+        if supplied.contains(&spelt) || names_port(&spelt, &ports) || inherits && HOST_NAMES.contains(&name) {
             continue;
         }
         let shell = format!("for a shell to read it, write ${name} or $$${{{name}}}");
-        let assigned =
-            all.iter().any(|text| text.contains(&format!("{name}=")) || text.contains(&format!("for {name} in")));
+        if !r.affords(config_size) {
+            return;
+        }
+        let (assignment, in_loop) = (format!("{name}="), format!("for {name} in"));
+        let assigned = all.iter().any(|text| text.contains(&assignment) || text.contains(&in_loop));
         let like_host_variable = name == spelt && (name == name.to_uppercase() || name.ends_with("_proxy"));
         if let Some(label) = PORT_PREFIXES.split(' ').find_map(|prefix| name.strip_prefix(prefix)) {
-            let hint = hint(label, network::labels(group));
+            let hint = r.hint(label, network::labels(group));
             r.invalid(format_args!("config uses ${{{written}}}, but the group's network has no port {label:?}{hint}"));
         } else if inherits && like_host_variable && !assigned && !name.starts_with("NOMAD_") {
             r.warn(format_args!(
                 "config uses ${{{written}}}, which only the agent's own environment could set; {shell}"
             ));
         } else {
-            let hint = hint(name, supplied.iter().map(String::as_str).chain(NODE_NAMES));
+            let hint = r.hint(name, supplied.iter().map(String::as_str).chain(NODE_NAMES));
             let advice = if hint.is_empty() { format!("; {shell}") } else { hint };
             r.invalid(format_args!("config uses ${{{written}}}, which nothing sets{advice}"));
         }

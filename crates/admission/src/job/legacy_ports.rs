@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::reader::Reader;
+use crate::reader::{PER_NAME, Reader};
 
 const VARIABLES: [&str; 6] = ["IP", "PORT", "ADDR", "HOST_IP", "HOST_PORT", "HOST_ADDR"];
 
@@ -36,12 +36,28 @@ pub fn separate(group: &mut Reader) {
         let shared = labels(&task["Resources"]["Networks"]).filter(|label| label.len() <= 200 && uses[*label] > 1);
         for old in Vec::from_iter(shared.take(MOST_RELABELLED).map(str::to_owned)) {
             let new = plain(&format!("{name}_{old}"));
+            // Each spelling of each variable is looked for in `env`, and may grow by the new label.
+            let passes = 2 * VARIABLES.len() + new.len() / 8;
+            if !group.affords(passes * size(&task["Env"]) + size(task)) {
+                group.put_back("Tasks", Value::Null);
+                return;
+            }
             group.warn(format_args!("port {old:?} of task {name:?} is now {new:?}, as the group has another {old:?}"));
             relabel(task, &old, &new);
             alias(&mut task["Env"], &old, &new);
         }
     }
     group.put_back("Tasks", tasks);
+}
+
+fn size(value: &Value) -> usize {
+    let inner = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(size).sum(),
+        Value::Object(entries) => entries.values().map(size).sum(),
+        Value::Null | Value::Bool(_) | Value::Number(_) => 0,
+    };
+    PER_NAME / 4 + inner
 }
 
 fn plain(label: &str) -> String {

@@ -11,7 +11,9 @@ mod service;
 mod task;
 mod trigger;
 
+use tarpan_model::Labels;
 use tarpan_model::job::{Job, JobType, MigrateStrategy, ReschedulePolicy, UpdateStrategy};
+use tarpan_model::validate::{MOST_PAIRS, check_pairs};
 
 use crate::Context;
 use crate::reader::Reader;
@@ -86,11 +88,6 @@ pub fn read(r: &mut Reader, context: &Context) -> Job {
     job.task_groups = r.blocks("TaskGroups", |r| group::read(r, &job, &inherited));
     r.require(!job.task_groups.is_empty(), "a job needs at least one group");
     r.unique("group", job.task_groups.iter().map(|group| &group.name));
-    let total: u64 = job.task_groups.iter().map(|group| u64::from(group.count)).sum();
-    r.require(
-        context.max_count == 0 || total <= context.max_count.into(),
-        format_args!("the groups' counts add up to {total}; the server's job_max_count is {}", context.max_count),
-    );
     job
 }
 
@@ -111,24 +108,10 @@ fn check_name(r: &Reader, what: &str, name: &str) {
 }
 
 /// Pairs that end up in a process's environment.
-fn environment(r: &mut Reader, key: &str) -> tarpan_model::Labels {
-    /// Linux refuses to start a program with a longer variable.
-    const LONGEST: usize = 128 * 1024 - 1;
-    const MOST: usize = 2000;
-    let (mut pairs, block) = (r.labels(key), r.name(key));
-    if pairs.len() > MOST {
-        r.invalid(format_args!("{block} has more than {MOST} entries"));
-        pairs.clear();
-    }
-    for (name, value) in &pairs {
-        r.require(!name.is_empty(), format_args!("{block} has an empty name"));
-        r.require(
-            !name.contains('\0') && !value.contains('\0'),
-            format_args!("{block} {name:?} holds a NUL character"),
-        );
-        r.require(name.len() + value.len() < LONGEST, format_args!("{block} {name:?} is over 128 KiB; use a template"));
-    }
-    pairs
+fn environment(r: &mut Reader, key: &'static str) -> Labels {
+    let pairs = r.labels(key);
+    let checked = check_pairs(r.name(key), &pairs).map_err(|fault| r.invalid(fault));
+    if checked.is_err() && pairs.len() > MOST_PAIRS { Labels::new() } else { pairs }
 }
 
 fn only_for(r: &Reader, what: &str, kind: JobType, allowed: bool) {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use tarpan_model::job::{Dns, Network, NetworkMode, Port, TaskGroup};
 
-use crate::reader::{Reader, hint};
+use crate::reader::Reader;
 
 /// The network, if any, and for each task the labels of the ports that it asked for the old way.
 pub fn read(r: &mut Reader) -> (Option<Network>, Vec<Vec<String>>) {
@@ -96,7 +96,9 @@ pub fn labels(group: &TaskGroup) -> impl Iterator<Item = &str> {
 }
 
 pub fn require_port(r: &Reader, group: &TaskGroup, label: &str) {
-    if !label.contains("${") && !labels(group).any(|known| known == label) {
-        r.invalid(format_args!("the group's network has no port {label:?}{}", hint(label, labels(group))));
+    let ports = group.network().map_or(0, |network| network.reserved_ports.len() + network.dynamic_ports.len());
+    if !label.contains("${") && r.affords(ports * (1 + label.len() / 16)) && !labels(group).any(|known| known == label)
+    {
+        r.invalid(format_args!("the group's network has no port {label:?}{}", r.hint(label, labels(group))));
     }
 }

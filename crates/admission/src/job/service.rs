@@ -9,7 +9,7 @@ use tarpan_model::time::Nanos;
 use super::interpolation::references;
 use super::network::require_port;
 use super::policy::at_least;
-use crate::reader::{Reader, hint};
+use crate::reader::Reader;
 
 const BUILT_IN: &str = "the service catalogue is built in";
 
@@ -76,17 +76,26 @@ fn name(r: &mut Reader, job: &Job, group: &TaskGroup, task: Option<&str>) -> Str
     const LONGEST: usize = 63;
     let default = format!("{}-{}{}", job.name, group.name, task.map_or(String::new(), |task| format!("-{task}")));
     let task = task.unwrap_or("group");
-    let name = format!("{:.512}", r.text_or("Name", &default))
-        .replace("${BASE}", &format!("{}-{}-{task}", job.name, group.name))
-        .replace("${JOB}", &job.name)
-        .replace("${TASKGROUP}", &group.name)
-        .replace("${TASK}", task);
-    let name = format!("{name:.1024}");
+    let mut name = format!("{:.512}", r.text_or("Name", &default));
+    let base = format!("{}-{}-{task}", job.name, group.name);
+    for (word, value) in [("${BASE}", &*base), ("${JOB}", &job.name), ("${TASKGROUP}", &group.name), ("${TASK}", task)]
+    {
+        // Cut each time, since a value may hold the words that come after it.
+        if name.contains(word) && r.affords(name.matches(word).count() * value.len()) {
+            name = format!("{:.1024}", name.replace(word, value));
+        }
+    }
+    if !r.affords(references(&name).count() * name.len()) {
+        return name;
+    }
     let fixed = references(&name).fold(name.clone(), |fixed, inner| fixed.replace(&format!("${{{inner}}}"), "x"));
     let label = fixed.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') && fixed.trim_matches('-') == fixed;
     r.require(
         label && fixed.len() <= LONGEST,
-        format_args!("the name {name:?} cannot be used in DNS; use up to {LONGEST} letters, digits and inner dashes"),
+        format_args!(
+            "the name {:?} cannot be used in DNS; use up to {LONGEST} letters, digits and inner dashes",
+            &name[..name.floor_char_boundary(256)]
+        ),
     );
     name
 }
@@ -98,7 +107,7 @@ fn task_name(r: &mut Reader, group: &TaskGroup, inside: Option<&str>, default: &
     match inside {
         Some(task) => r.require(name == task, "task can only name another task in a group's service"),
         None if name == default || tasks().any(|task| task == name) => {}
-        None => r.invalid(format_args!("the group has no task {name:?}{}", hint(&name, tasks()))),
+        None => r.invalid(format_args!("the group has no task {name:?}{}", r.hint(&name, tasks()))),
     }
     name
 }

@@ -10,7 +10,7 @@ use tarpan_model::time::Nanos;
 use super::network::require_port;
 use super::placement::{self, Level};
 use super::{check_name, environment, files, interpolation, policy, service};
-use crate::reader::{Reader, hint};
+use crate::reader::Reader;
 
 /// `legacy_ports` are the labels that the task asked for in `resources`.
 pub fn read(r: &mut Reader, job: &Job, group: &TaskGroup, legacy_ports: &[String]) -> Task {
@@ -82,11 +82,15 @@ fn driver(r: &mut Reader) -> Option<DriverKind> {
     let name = Some(r.required("Driver")).filter(|name| !name.is_empty())?;
     let known = DriverKind::ALL.map(DriverKind::name);
     let refuse =
-        |_| r.unsupported(format_args!("the driver {name:?}; it has {}{}", known.join(", "), hint(&name, known)));
+        |_| r.unsupported(format_args!("the driver {name:?}; it has {}{}", known.join(", "), r.hint(&name, known)));
     name.parse().map_err(refuse).ok()
 }
 
 fn config(r: &Reader, group: &TaskGroup, task: &mut Task, legacy_ports: &[String]) {
+    // Each unknown key is compared with all that the driver has.
+    if !r.affords(task.config.len().min(100) * 512) {
+        return;
+    }
     let config = match DriverConfig::check(task.driver, &task.config) {
         Ok(config) => config,
         Err(errors) => {
@@ -106,8 +110,8 @@ fn config(r: &Reader, group: &TaskGroup, task: &mut Task, legacy_ports: &[String
     // A container publishes the ports in its task's `resources` without being told to.
     let own_network = group.network().is_some_and(|network| network.mode == NetworkMode::Host)
         && docker.network_mode.as_deref() != Some("host");
-    let unnamed =
-        legacy_ports.iter().filter(|label| !docker.ports.contains(label) && !docker.port_map.contains_key(*label));
+    let named: std::collections::BTreeSet<_> = docker.ports.iter().collect();
+    let unnamed = legacy_ports.iter().filter(|label| !named.contains(label) && !docker.port_map.contains_key(*label));
     let ports: Vec<_> = docker.ports.iter().chain(unnamed).cloned().collect();
     if own_network && ports.len() > docker.ports.len() {
         task.config.insert("ports".into(), Value::from(ports));
@@ -178,7 +182,7 @@ fn volume_mount(r: &mut Reader, group: &TaskGroup, driver: Option<DriverKind>) -
         propagation_mode: r.word("PropagationMode").unwrap_or_default(),
     };
     if !mount.volume.is_empty() && !group.volumes.contains_key(&mount.volume) {
-        let hint = hint(&mount.volume, group.volumes.keys().map(String::as_str));
+        let hint = r.hint(&mount.volume, group.volumes.keys().map(String::as_str));
         r.invalid(format_args!("the group has no volume {:?}{hint}", mount.volume));
     }
     r.require(

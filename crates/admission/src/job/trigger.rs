@@ -4,10 +4,9 @@ use tarpan_model::cron::{Schedule, time_zone};
 use tarpan_model::id::JobId;
 use tarpan_model::job::{Dependency, JobType, Parameterized, Periodic};
 use tarpan_model::time::Timestamp;
+use tarpan_model::validate::MOST_SCHEDULES;
 
 use crate::reader::Reader;
-
-const MOST_SCHEDULES: usize = 100;
 
 fn needs_batch(r: &Reader, kind: JobType) {
     r.require(kind.is_batch(), format_args!("the job's type must be \"batch\" or \"sysbatch\", not \"{kind}\""));

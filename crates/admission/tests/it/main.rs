@@ -2,6 +2,7 @@
 
 mod against_nomad;
 mod corpus;
+mod cost;
 mod defaults;
 mod diffs;
 mod refusals;

@@ -65,15 +65,9 @@ pub async fn scale(request: Request) -> Result<Reply> {
         return Err(Error::invalid(format!("a scaling request may be at most {} KiB", MAX_REQUEST_BYTES >> 10)));
     }
     let (key, group) = (request.job_key(), target.group);
-    let most = request.settings().admission.max_count;
-    if let (Some(count), Some(job)) = (count, request.snapshot()?.job(&key)) {
-        let counts = job.task_groups.iter().map(|it| if it.name == group { count } else { it.count });
-        if most > 0 && counts.map(u64::from).sum::<u64>() > u64::from(most) {
-            return Err(Error::invalid(format!("a job may have at most {most} allocations; see server.job_max_count")));
-        }
-    }
+    let max_count = request.settings().admission.max_count;
     let enforce_index = (job_modify_index != 0).then_some(job_modify_index);
-    let scale = ScaleJob { key, group, count, message, error, meta, policy_override, enforce_index };
+    let scale = ScaleJob { key, group, count, message, error, meta, policy_override, enforce_index, max_count };
     let (scaled, index) = request.submit(scale).await?;
     Reply::written(&jobs::outcome(&scaled, index), index)
 }

@@ -47,6 +47,7 @@ pub(crate) struct Situation {
     pub dependencies: BTreeMap<JobId, JobStatus>,
     pub restart_halts: BTreeMap<GroupName, Halt>,
     pub next_launch: Option<Timestamp>,
+    pub launch_refusal: Option<String>,
     pub scheduler_paused: bool,
     /// What an operator is asked to decide since a restore.
     pub unsettled: Option<tarpan_wire::recovery::UnsettledJob>,
@@ -66,6 +67,9 @@ pub(crate) fn explain(situation: &Situation) -> Why {
     if job.stop {
         let remedy = format!("Start it again with `tarpan job start {}`.", job.id);
         findings.of_job("stopped", "The job was stopped.".into(), remedy);
+    } else if let Some(why) = &situation.launch_refusal {
+        let message = format!("Its launch was refused, so its schedule has stopped: {why}.");
+        findings.of_job("launch-refused", message, "Bring the job within that limit, and run it again.");
     } else if !job.is_parent() {
         recovery::find(situation, &mut findings);
         placement::find(situation, &mut findings);
@@ -92,7 +96,7 @@ fn make_room(Job { namespace, .. }: &Job) -> String {
     )
 }
 
-fn summary(Situation { job, allocs, next_launch, .. }: &Situation) -> String {
+fn summary(Situation { job, allocs, next_launch, launch_refusal, .. }: &Situation) -> String {
     let wanted_with = |status| {
         let wanted = allocs.iter().filter(|alloc| alloc.desired == DesiredStatus::Run);
         wanted.filter(|alloc| alloc.status() == status).count() as u64
@@ -102,6 +106,7 @@ fn summary(Situation { job, allocs, next_launch, .. }: &Situation) -> String {
     let state = match next_launch {
         _ if job.stop => "is stopped".into(),
         _ if job.is_parameterized() => format!("runs only when dispatched: `tarpan job dispatch {}`", job.id),
+        _ if launch_refusal.is_some() => "is periodic, but its launches are refused".into(),
         Some(time) => format!("runs on a schedule, next at {time}"),
         None if job.periodic.is_some() => "is periodic, but its schedule is disabled or has no time left".into(),
         None if job.kind.is_batch() => {

@@ -13,6 +13,8 @@ use super::{Action, Decider, Decision};
 
 /// A launch that is later than this is catching up after downtime, and is named after the time at which it happens.
 const ON_TIME: Nanos = Nanos::seconds(10);
+/// How many cron expressions one decision works out. The rest wait for the next, as after a start with many jobs.
+const SEARCHES_PER_TURN: usize = 200;
 
 #[derive(Debug)]
 pub struct Launcher {
@@ -38,10 +40,20 @@ impl Decider for Launcher {
             return decision;
         }
         let known = std::mem::take(&mut self.next);
+        // A turn also goes through the jobs that are known, so with many of those it does more.
+        let mut searches_left = SEARCHES_PER_TURN + known.len() / 16;
         for (job, record) in view.scheduled_jobs(&self.namespace).filter_map(|entry| entry.job().zip(entry.record())) {
             let next = match known.get(&job.id) {
                 Some(&(index, next)) if index == record.modify_index => next,
-                _ => record.next_launch(job),
+                _ if searches_left == 0 => {
+                    decision.wake_by(now);
+                    continue;
+                }
+                _ => {
+                    let searches = job.periodic.as_ref().map_or(0, |periodic| periodic.expressions().count());
+                    searches_left = searches_left.saturating_sub(searches);
+                    record.next_launch(job)
+                }
             };
             self.next.insert(job.id.clone(), (record.modify_index, next));
             match next {
@@ -49,7 +61,8 @@ impl Decider for Launcher {
                 Some(time) => decision.actions.push(Action::Launch(LaunchOnSchedule {
                     key: job.key(),
                     revision: record.revision,
-                    time: if now - time < ON_TIME { time } else { now },
+                    // In whole seconds, so that one that is refused is the same action next time, and waits.
+                    time: if now - time < ON_TIME { time } else { Timestamp::from_unix_seconds(now.unix_seconds()) },
                 })),
                 None => {}
             }

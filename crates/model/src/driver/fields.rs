@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+/// Past this many mistakes unknown keys are no longer named, since the hint for each takes time.
+const MOST_UNKNOWN: usize = 100;
+
 /// One mistake in a config.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ConfigError {
@@ -49,6 +52,7 @@ pub(super) fn hint<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> 
     let name: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
     known
         .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= candidate.len() / 3 + 1)
         .map(|candidate| (strsim::osa_distance(&name, candidate), candidate))
         .filter(|(distance, candidate)| *distance <= (candidate.len() / 3).max(1))
         .min()
@@ -87,7 +91,7 @@ impl<'a> Reader<'a> {
     }
 
     fn refuse_unread(&mut self) {
-        for key in std::mem::take(&mut self.unread).into_keys() {
+        for key in std::mem::take(&mut self.unread).into_keys().take(MOST_UNKNOWN.saturating_sub(self.errors.len())) {
             let hint = hint(key, self.known.iter().copied());
             self.errors.push(ConfigError::Unknown { key: self.path(key), hint });
         }
@@ -227,9 +231,10 @@ impl<'a> Reader<'a> {
         read: impl FnOnce(&mut Self) -> T,
     ) -> T {
         let mut inner = Self::new(format!("{}.", self.path(key)), entries, self.unresolved);
+        inner.errors = std::mem::take(&mut self.errors);
         let value = read(&mut inner);
         inner.refuse_unread();
-        self.errors.append(&mut inner.errors);
+        self.errors = inner.errors;
         self.warnings.append(&mut inner.warnings);
         value
     }

@@ -43,6 +43,11 @@ impl TaskGroup {
         self.networks.first()
     }
 
+    /// Its own and its tasks'.
+    pub fn all_services(&self) -> impl Iterator<Item = &Service> {
+        self.services.iter().chain(self.tasks.iter().flat_map(|task| &task.services))
+    }
+
     /// The update strategy, if changes to this group are rolled out by a deployment.
     pub fn rollout(&self) -> Option<&UpdateStrategy> {
         self.update.as_ref().filter(|update| update.max_parallel > 0)

@@ -113,6 +113,9 @@ impl Job {
     /// The two ask for the same thing, whenever they were registered.
     pub fn same_spec(&self, other: &Self) -> bool {
         let Self { version, submit_time, create_index, job_modify_index, .. } = *self;
-        *self == Self { version, submit_time, create_index, job_modify_index, ..other.clone() }
+        // Nearly every change is in these two, and then nothing need be copied.
+        self.stop == other.stop
+            && self.task_groups == other.task_groups
+            && *self == Self { version, submit_time, create_index, job_modify_index, ..other.clone() }
     }
 }

@@ -18,6 +18,12 @@ pub struct Periodic {
     pub time_zone: String,
 }
 
+impl Periodic {
+    pub fn expressions(&self) -> impl Iterator<Item = &str> {
+        self.specs.iter().chain(Some(&self.spec).filter(|spec| !spec.is_empty())).map(String::as_str)
+    }
+}
+
 words!(PayloadRule { Optional = "optional", Required = "required", Forbidden = "forbidden" });
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -28,8 +28,10 @@ pub(crate) fn note(state: &mut AllocState, plan: &Plan) {
 /// Has its services worked out anew, from the present addresses.
 pub(crate) fn relist(machine: &Machine, state: &mut AllocState) {
     for number in 0..state.progress.tasks.len() {
-        let moved =
-            |live: &Arc<Live>| Live { env: live.env.readdressed(machine, state), network: live.network.clone() };
+        let moved = |live: &Arc<Live>| Live {
+            env: crate::env::readdressed(&live.env, machine, state, state.plan.task(number)),
+            network: live.network.clone(),
+        };
         state.task_mut(number).live = state.task(number).live.as_ref().map(moved).map(Arc::new);
     }
     state.offers = Offers::default();

@@ -67,10 +67,17 @@ pub(crate) fn settle(machine: &Machine, state: &mut AllocState) {
     let plan = &state.plan;
     let mut builder = Builder { machine, state, services: Vec::new(), probes: Vec::new() };
     let any_main = plan.tasks().zip(&basis.serving).any(|(task, serving)| *serving && task.lifecycle.is_none());
+    // No task starts if it is past a limit, but the node's values may have grown since.
+    let of_group = std::cell::LazyCell::new(|| {
+        crate::env::of_group(machine, state)
+            .inspect_err(|error| tracing::warn!(alloc = %plan.id, %error, "cannot offer a group's services"))
+    });
     for service in &plan.group().services {
         let named = plan.number_of(&service.task_name).filter(|number| lifecycle::is_lasting(plan.task(*number)));
-        if named.map_or(any_main && !basis.is_main_task_down, |number| basis.serving[number]) {
-            builder.add(service, None, &Env::of_group(machine, state));
+        if named.map_or(any_main && !basis.is_main_task_down, |number| basis.serving[number])
+            && let Ok(env) = &*of_group
+        {
+            builder.add(service, None, env);
         }
     }
     for (number, (task, record)) in state.tasks().enumerate().filter(|(number, _)| basis.serving[*number]) {

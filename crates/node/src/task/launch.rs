@@ -11,7 +11,7 @@ use tarpan_model::task_state::TaskEventType::{self, ArtifactDownloadFailed, Setu
 use super::runner::Runner;
 use super::{Failure, spec};
 use crate::alloc::lifecycle;
-use crate::env::Env;
+use crate::env::{self, Env};
 use crate::files::{Ownership, slowly};
 use crate::templates::{Feeds, Templates};
 use crate::{artifact, machine};
@@ -35,7 +35,9 @@ impl Runner<'_> {
         }
         let state = cell.state();
         let task = state.plan.task(number);
-        let mut env = Env::of_task(&node.machine, &state, task);
+        // The group's services are offered once a task runs, and by then nothing can fail.
+        env::of_group(&node.machine, &state)?;
+        let mut env = env::of_task(&node.machine, &state, task)?;
         self.permit(task, &env).await?;
         let (dir, name, secrets_mb) = (cell.dir.clone(), task.name.clone(), task.resources.secrets_mb);
         let tasks = state.plan.task_names();
@@ -58,7 +60,7 @@ impl Runner<'_> {
         let mut templates = Templates::load(node, cell, number, &env).await?;
         if let Some(templates) = &mut templates {
             Box::pin(templates.render_all(feeds)).await?;
-            env.vars.extend(templates.variables().await?);
+            env = env::extended(env, templates.variables().await?, &state, task)?;
         }
 
         let mut spec = spec::task(&node.machine.info(), &state, number, &cell.dir, &env)?;
@@ -91,14 +93,22 @@ impl Runner<'_> {
         if state.is_quarantined() {
             return Launched { started, env: Env::default(), templates: None };
         }
-        let mut env = Env::of_task(&self.node.machine, &state, state.plan.task(self.number));
-        self.recall_identity(state.plan.task(self.number), &mut env).await;
+        let task = state.plan.task(self.number);
         let complain = |failure: Failure| self.note(failure.kind, failure.message);
+        let Ok(mut env) = env::of_task(&self.node.machine, &state, task).map_err(|error| complain(error.into())) else {
+            // It runs on. Its templates rest, since without its variables they would render differently.
+            return Launched { started, env: Env::default(), templates: None };
+        };
+        self.recall_identity(task, &mut env).await;
         let mut templates =
             Templates::load(self.node, self.cell, self.number, &env).await.map_err(complain).ok().flatten();
         if let Some(templates) = &mut templates {
             templates.recall().await;
-            env.vars.extend(templates.variables().await.unwrap_or_default());
+            let variables = templates.variables().await.unwrap_or_default();
+            match env::extended(env.clone(), variables, &state, task) {
+                Ok(extended) => env = extended,
+                Err(error) => complain(error.into()),
+            }
         }
         self.resume_name_server(&env).await;
         Launched { started, env, templates }

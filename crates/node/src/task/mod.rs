@@ -52,7 +52,7 @@ impl Handle {
         args: &[String],
         limit: Duration,
     ) -> Result<(ExitStatus, String), String> {
-        let command = [vec![self.live.env.expand(command)], self.live.env.expand_all(args)].concat();
+        let command = self.live.env.expand_command(command, args).map_err(|error| error.to_string())?;
         let running =
             async { Ok::<_, DriverError>(self.exec(command, None).await?.capture(SCRIPT_OUTPUT_BYTES).await) };
         match tokio::time::timeout(limit, running).await {

@@ -28,6 +28,12 @@ impl Failure {
     }
 }
 
+impl From<tarpan_model::env::TooLarge> for Failure {
+    fn from(error: tarpan_model::env::TooLarge) -> Self {
+        Self::lasting(TaskEventType::FailedValidation, error)
+    }
+}
+
 impl From<DriverError> for Failure {
     fn from(error: DriverError) -> Self {
         let is_config = matches!(error, DriverError::Config(_));

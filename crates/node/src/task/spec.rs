@@ -9,7 +9,7 @@ use tarpan_model::task_state::TaskEventType;
 use super::Failure;
 use crate::agent::Node;
 use crate::alloc::{AllocState, Plan};
-use crate::env::Env;
+use crate::env::{self, Env};
 use crate::files::AllocDir;
 
 /// The allocation's own network, made or found again; `None` if it uses the host's.
@@ -18,7 +18,7 @@ pub(crate) async fn network(node: &Node, state: &AllocState) -> Result<Option<Al
     let Some(network) = plan.group().network().filter(|network| network.mode != NetworkMode::Host) else {
         return Ok(None);
     };
-    let env = Env::of_group(&node.machine, state);
+    let env = env::of_group(&node.machine, state).map_err(|error| DriverError::Refused(error.to_string()))?;
     let spec = NetworkSpec {
         alloc_id: plan.id.to_string(),
         environment: plan.job.namespace.to_string(),

@@ -1,7 +1,8 @@
 //! A node's arrival, and taking over what it runs if the state does not contain all that it has seen.
 //!
 //! Invariant: adoption stops nothing that a node runs. Each step may be repeated until the last has made the node a
-//! member.
+//! member. So a job that a node brings is stored even if it is past a limit: it is held, and validated when somebody asks
+//! to keep it.
 
 use std::{collections::BTreeSet, sync::Arc};
 

@@ -7,8 +7,10 @@ use tarpan_model::{
     id::{AllocId, DeploymentId, EvalId, GroupName},
     job::Job,
     job_record::JobVersion,
+    validate::Violation,
 };
 
+use super::checked::Checked;
 use crate::{Command, Refusal, Txn, refusal::refuse};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -104,7 +106,11 @@ impl Command for FailDeployment {
         deployment.ending = Some(self.ending);
         let at_fault = |name| self.groups.as_ref().is_none_or(|groups| groups.contains(name));
         if deployment.groups.iter().any(|(name, group)| group.auto_revert && at_fault(name)) {
-            deployment.rollback = txn.roll_back(&deployment);
+            match txn.roll_back(&deployment) {
+                Ok(rollback) => deployment.rollback = rollback,
+                // The deployment fails all the same, or its watcher would ask again and again.
+                Err(violation) => deployment.rollback_refusal = Some(violation.to_string()),
+            }
         }
         let reverted_to = if let Some(Rollback::To(version)) = deployment.rollback { Some(version) } else { None };
         Ok(DeploymentUpdated { reverted_to, ..txn.update_deployment(deployment, true) })
@@ -156,19 +162,21 @@ impl Txn<'_> {
     }
 
     /// `None` if the job has moved on from the failed version, which a revert must then not undo.
-    fn roll_back(&mut self, failed: &Deployment) -> Option<Rollback> {
-        let entry = self.job_entry(&failed.job_key)?;
-        let current = entry.job().filter(|job| job.job_modify_index == failed.job_revision)?;
+    fn roll_back(&mut self, failed: &Deployment) -> Result<Option<Rollback>, Violation> {
+        let Some(entry) = self.job_entry(&failed.job_key) else { return Ok(None) };
+        let Some(current) = entry.job().filter(|job| job.job_modify_index == failed.job_revision) else {
+            return Ok(None);
+        };
         let Some(stable) = entry.history().find(|version| version.stable).cloned() else {
-            return Some(Rollback::NoStableVersion);
+            return Ok(Some(Rollback::NoStableVersion));
         };
         if stable.job.same_spec(current) {
-            return Some(Rollback::SameAs(stable.job.version));
+            return Ok(Some(Rollback::SameAs(stable.job.version)));
         }
         let version =
             JobVersion { auto_reverted: true, submission: stable.submission.clone(), ..JobVersion::default() };
-        self.put_version(Job::clone(&stable.job), version);
-        Some(Rollback::To(stable.job.version))
+        self.put_version(Checked::new(Job::clone(&stable.job))?, version);
+        Ok(Some(Rollback::To(stable.job.version)))
     }
 
     fn update_deployment(&mut self, deployment: Deployment, evaluate: bool) -> DeploymentUpdated {

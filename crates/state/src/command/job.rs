@@ -1,6 +1,6 @@
 //! Registering and stopping jobs.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tarpan_model::{
     Index,
@@ -9,8 +9,10 @@ use tarpan_model::{
     id::{EvalId, JobKey},
     job::Job,
     job_record::{JobVersion, Submission},
+    validate::{Violation, check_count},
 };
 
+use super::checked::Checked;
 use crate::{Change, Command, Refusal, Txn, refusal::refuse};
 
 /// What came of a change to a job.
@@ -33,6 +35,8 @@ pub struct RegisterJob {
     pub preserve_counts: bool,
     /// Tasks that exist keep their resources.
     pub preserve_resources: bool,
+    /// The server's `job_max_count`, for the counts that are kept; 0 for no limit.
+    pub max_count: u32,
     pub eval_priority: Option<u32>,
 }
 
@@ -47,27 +51,40 @@ impl Command for RegisterJob {
     const CAUSE: &str = "JobRegistered";
     const BOUNDED: bool = true;
 
-    fn apply(self, txn: &mut Txn<'_>) -> Result<Registered, Refusal> {
-        let mut job = self.job;
-        let old = txn.job(&job.key()).cloned();
+    fn apply(mut self, txn: &mut Txn<'_>) -> Result<Registered, Refusal> {
+        let old = txn.job(&self.job.key()).cloned();
         check_index(self.enforce_index, old.as_deref())?;
         if let Some(old) = &old {
-            check_successor(old, &job)?;
-            for group in &mut job.task_groups {
-                let Some(old) = old.group(&group.name) else { continue };
-                if self.preserve_counts {
-                    group.count = old.count;
-                }
-                for task in group.tasks.iter_mut().filter(|_| self.preserve_resources) {
-                    task.resources = old.task(&task.name).map_or(&task.resources, |old| &old.resources).clone();
-                }
+            check_successor(old, &self.job)?;
+        }
+        txn.check_registration(&self.job)?;
+        let version = JobVersion { submission: self.submission.take().map(Arc::new), ..JobVersion::default() };
+        let eval_priority = self.eval_priority;
+        let job = match old.filter(|_| self.preserve_counts || self.preserve_resources) {
+            Some(old) => self.preserving(&old)?,
+            None => Checked::admitted(self),
+        };
+        let job = txn.put_version(job, version);
+        let eval = txn.evaluate(&job, Trigger::JobRegister, eval_priority);
+        Ok(Registered { job, eval })
+    }
+}
+
+impl RegisterJob {
+    fn preserving(mut self, old: &Job) -> Result<Checked, Violation> {
+        let groups: BTreeMap<_, _> = old.task_groups.iter().map(|group| (&group.name, group)).collect();
+        for group in &mut self.job.task_groups {
+            let Some(old) = groups.get(&group.name) else { continue };
+            if self.preserve_counts {
+                group.count = old.count;
+            }
+            let tasks: BTreeMap<_, _> = old.tasks.iter().map(|task| (&task.name, task)).collect();
+            for task in group.tasks.iter_mut().filter(|_| self.preserve_resources) {
+                task.resources = tasks.get(&task.name).map_or(&task.resources, |old| &old.resources).clone();
             }
         }
-        txn.check_registration(&job)?;
-        let version = JobVersion { submission: self.submission.map(Arc::new), ..JobVersion::default() };
-        let job = txn.put_version(job, version);
-        let eval = txn.evaluate(&job, Trigger::JobRegister, self.eval_priority);
-        Ok(Registered { job, eval })
+        check_count(&self.job, self.max_count)?;
+        Checked::new(self.job)
     }
 }
 
@@ -128,7 +145,7 @@ impl Command for StopJob {
             current.job.clone()
         } else {
             let version = JobVersion { submission: current.submission.clone(), ..JobVersion::default() };
-            txn.put_version(Job { stop: true, ..Job::clone(&current.job) }, version)
+            txn.put_version(Checked::stopped(&current.job), version)
         };
         let eval = txn.evaluate(&job, Trigger::JobDeregister, self.eval_priority);
         Ok(Registered { job, eval })

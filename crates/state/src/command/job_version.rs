@@ -10,7 +10,7 @@ use tarpan_model::{
     job_record::{JobRecord, JobVersion, VersionTag},
 };
 
-use super::Registered;
+use super::{Registered, checked::Checked};
 use crate::{Change, Command, Refusal, Txn, refusal::refuse};
 
 /// How many versions a job's history has, beside its tagged ones and its newest stable one.
@@ -43,7 +43,7 @@ impl Command for RevertJob {
         let old = txn.numbered_version(&self.key, self.version)?;
         txn.check_registration(&old.job)?;
         let version = JobVersion { submission: old.submission.clone(), ..JobVersion::default() };
-        let job = txn.put_version(Job::clone(&old.job), version);
+        let job = txn.put_version(Checked::new(Job::clone(&old.job))?, version);
         let eval = txn.evaluate(&job, Trigger::JobRegister, None);
         Ok(Registered { job, eval })
     }
@@ -143,7 +143,8 @@ impl Txn<'_> {
     }
 
     /// Makes `job` the current version, with the marks of `version`, unless the current one is the same.
-    pub(super) fn put_version(&mut self, mut job: Job, version: JobVersion) -> Arc<Job> {
+    pub(super) fn put_version(&mut self, job: Checked, version: JobVersion) -> Arc<Job> {
+        let mut job = job.into_job();
         let key = job.key();
         self.own_if_unknown(&key);
         let entry = self.job_entry(&key);
@@ -160,8 +161,9 @@ impl Txn<'_> {
         record.quarantine = None;
         // No history has run this version.
         record.edit_recovery(|recovery| recovery.hold = None);
-        // Launches that a stopped job or an earlier schedule would have made are not caught up on.
-        if old.is_none_or(|old| old.stop || old.periodic != job.periodic) {
+        // Launches that a stopped job, a refused one or an earlier schedule would have made are not caught up on.
+        let was_refused = record.launch_refusal.take().is_some();
+        if was_refused || old.is_none_or(|old| old.stop || old.periodic != job.periodic) {
             record.launched_until = job.periodic.is_some().then_some(self.now);
         }
         let job = Arc::new(job);

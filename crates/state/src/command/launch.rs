@@ -1,16 +1,19 @@
 //! The children of periodic and parameterized jobs.
 
+use std::collections::BTreeSet;
+
 use tarpan_model::{
     Index, Labels, cron,
     eval::Trigger,
     id::JobKey,
     job::{Job, Parameterized, Payload, PayloadRule},
-    job_record::{JobRecord, JobStatus, JobVersion},
+    job_record::{JobRecord, JobVersion},
     time::{Nanos, Timestamp},
+    validate::{Violation, check_pairs, check_schedule},
 };
 
-use super::Registered;
-use crate::{Command, JobEntry, Refusal, Snapshot, Txn, refusal::refuse};
+use super::{Registered, checked::Checked};
+use crate::{Command, Refusal, Snapshot, Txn, refusal::refuse};
 
 /// A clock that is set back repeats no time of day that lies up to this far ahead. Beyond it, waiting for the clock to
 /// come round would be worse than a second launch.
@@ -50,29 +53,27 @@ impl Command for LaunchOnSchedule {
             new.launched_for.drain(..new.launched_for.len().saturating_sub(MOST_REMEMBERED - 1));
             new.launched_for.push(due);
         }
-        txn.put_job_record(new);
         if txn.quarantined_launch(&parent).is_some() {
+            txn.put_job_record(new);
             return Ok(None);
         }
         let mut second = self.time.unix_seconds();
-        let namesake = txn.job(&JobKey::new(parent.namespace.clone(), periodic_id(&parent, second)));
+        let namesake = txn.job(&periodic_key(&parent, second));
         if namesake.is_some_and(|job| txn.clock().has_stepped_since(job.create_index)) {
             second = txn.free_second(&parent, second);
         }
-        let child = periodic_child(&parent, second);
         let overlaps = parent.periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap)
-            && txn.children(&self.key).any(|(_, entry)| is_under_way(entry));
-        let is_full = txn.stored(&parent.namespace).is_full();
-        Ok((!overlaps && !is_full && txn.job(&child.key()).is_none()).then(|| txn.launch(child, Trigger::PeriodicJob)))
-    }
-}
-
-/// A launch that only waits for an operator must not hold up the schedule.
-fn is_under_way(launch: &JobEntry) -> bool {
-    match launch.status() {
-        JobStatus::Running => true,
-        JobStatus::Pending => launch.hold().is_none(),
-        JobStatus::Dead => false,
+            && txn.has_child_under_way(&self.key);
+        let mut child = None;
+        if !overlaps && !txn.stored(&parent.namespace).is_full() && txn.job(&periodic_key(&parent, second)).is_none() {
+            match check_schedule(&parent).and_then(|()| Checked::new(periodic_child(&parent, second))) {
+                Ok(checked) => child = Some(checked),
+                // Every later launch of this version would be refused too, so its schedule ends here.
+                Err(violation) => new.launch_refusal = Some(violation.to_string()),
+            }
+        }
+        txn.put_job_record(new);
+        Ok(child.map(|child| txn.launch(child, Trigger::PeriodicJob)))
     }
 }
 
@@ -95,12 +96,16 @@ impl Command for ForceLaunch {
         }
         txn.check_registration(&parent)?;
         let second = txn.free_second(&parent, txn.now.unix_seconds());
-        Ok(txn.launch(periodic_child(&parent, second), Trigger::PeriodicJob))
+        Ok(txn.launch(Checked::new(periodic_child(&parent, second))?, Trigger::PeriodicJob))
     }
 }
 
 fn periodic_id(parent: &Job, second: i64) -> String {
     format!("{}/periodic-{second}", parent.id)
+}
+
+fn periodic_key(parent: &Job, second: i64) -> JobKey {
+    JobKey::new(parent.namespace.clone(), periodic_id(parent, second))
 }
 
 fn periodic_child(parent: &Job, second: i64) -> Job {
@@ -138,9 +143,7 @@ impl Command for DispatchJob {
         self.check(rules)?;
         txn.check_registration(&parent)?;
         let token = self.idempotency_token;
-        if !token.is_empty()
-            && let Some((job, _)) = txn.children(&self.key).find(|(job, _)| job.dispatch_idempotency_token == token)
-        {
+        if let Some(job) = txn.child_with_token(&self.key, &token) {
             return Ok(Registered { job: job.clone(), eval: None });
         }
         let prefix = if self.id_prefix.is_empty() { String::new() } else { format!("{}-", self.id_prefix) };
@@ -151,7 +154,7 @@ impl Command for DispatchJob {
         child.payload = (!self.payload.is_empty()).then_some(Payload(self.payload));
         child.priority = self.priority.unwrap_or(parent.priority);
         child.meta.extend(self.meta);
-        Ok(txn.launch(child, Trigger::JobRegister))
+        Ok(txn.launch(Checked::new(child)?, Trigger::JobRegister))
     }
 }
 
@@ -165,12 +168,14 @@ impl DispatchJob {
             }
             _ => {}
         }
-        let permitted = |key: &&String| rules.meta_required.contains(key) || rules.meta_optional.contains(key);
-        let unpermitted: Vec<_> = self.meta.keys().filter(|key| !permitted(key)).collect();
+        check_pairs("meta", &self.meta).map_err(Violation::from)?;
+        let mut others: BTreeSet<_> = self.meta.keys().collect();
+        rules.meta_required.iter().chain(&rules.meta_optional).for_each(|key| _ = others.remove(key));
+        let unpermitted = named(others.into_iter());
         if !unpermitted.is_empty() {
             refuse!("Dispatch request included unpermitted metadata keys: {unpermitted:?}");
         }
-        let missing: Vec<_> = rules.meta_required.iter().filter(|key| !self.meta.contains_key(*key)).collect();
+        let missing = named(rules.meta_required.iter().filter(|key| !self.meta.contains_key(*key)));
         if !missing.is_empty() {
             refuse!("Dispatch did not provide required meta keys: {missing:?}");
         }
@@ -184,14 +189,26 @@ impl DispatchJob {
     }
 }
 
+/// As many keys, and as much of each, as a message has room for.
+fn named<'k>(keys: impl Iterator<Item = &'k String>) -> Vec<String> {
+    keys.take(20).map(|key| format!("{key:.128}")).collect()
+}
+
 impl Txn<'_> {
     /// A child is named after its second, so a second launch within it takes an earlier free one. A later one might be
     /// the name that the schedule needs next.
-    fn free_second(&self, parent: &Job, mut second: i64) -> i64 {
-        while self.job(&JobKey::new(parent.namespace.clone(), periodic_id(parent, second))).is_some() {
-            second -= 1;
+    fn free_second(&self, parent: &Job, second: i64) -> i64 {
+        let is_taken = |second| self.job(&periodic_key(parent, second)).is_some();
+        // Doubling and then halving, since any number of launches may have been forced.
+        let (mut taken, mut free) = (second, second);
+        while is_taken(free) {
+            (taken, free) = (free, free - (second - free).max(1));
         }
-        second
+        while taken - free > 1 {
+            let middle = taken.midpoint(free);
+            if is_taken(middle) { taken = middle } else { free = middle }
+        }
+        free
     }
 
     /// Has the schedules go on from the present after the clock has been set back, by `step` or at some unknown time.
@@ -213,9 +230,9 @@ impl Txn<'_> {
         }
     }
 
-    fn launch(&mut self, child: Job, trigger: Trigger) -> Registered {
+    fn launch(&mut self, child: Checked, trigger: Trigger) -> Registered {
         // The parent's summary counts its children, so those who watch it must be woken.
-        let parent = child.parent().and_then(|key| self.job_entry(&key)?.record().cloned());
+        let parent = child.job().parent().and_then(|key| self.job_entry(&key)?.record().cloned());
         if let Some(record) = parent.filter(|record| record.modify_index != self.index()) {
             self.put_job_record(JobRecord::clone(&record));
         }

@@ -5,6 +5,7 @@ mod access;
 mod addon;
 mod adoption;
 mod alloc;
+mod checked;
 mod clock;
 mod collect;
 mod custom;

@@ -136,9 +136,13 @@ impl Command for ReleaseJob {
     const CAUSE: &str = "JobRegistered";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
-        txn.current_version(&self.0)?;
+        let job = txn.current_version(&self.0)?.job.clone();
         if txn.job_entry(&self.0).is_none_or(|entry| entry.hold().is_none()) {
             refuse!("job {:?} is not held", self.0.id);
+        }
+        // It came from a node, and nothing has been placed for it so far.
+        if txn.job_entry(&self.0).is_some_and(|entry| entry.hold() == Some(JobHold::Unknown)) {
+            tarpan_model::validate::validate(&job)?;
         }
         txn.own_if_unknown(&self.0);
         SettleJob { key: self.0, index: txn.index(), lift_hold: true, ..SettleJob::default() }.apply(txn)

@@ -1,17 +1,23 @@
 //! Changing the count of a group.
 
+use std::collections::BTreeSet;
+
 use tarpan_model::{
     Index,
+    cluster::JobHold,
     eval::Trigger,
     id::{GroupName, JobKey},
     job::{Job, Object},
     job_record::{JobRecord, JobVersion, ScalingEvent},
+    validate::check_count,
 };
 
-use super::{Registered, job::check_index};
+use super::{Registered, checked::Checked, job::check_index};
 use crate::{Command, Refusal, Txn, refusal::refuse};
 
 const KEPT_EVENTS_PER_GROUP: usize = 20;
+/// Of all groups, beside the newest event. They are in the job's record, which is written often.
+const KEPT_EVENT_BYTES: usize = 256 << 10;
 
 /// With no count it only records an event, as autoscalers do to explain themselves.
 #[derive(Debug, Clone, Default)]
@@ -25,6 +31,8 @@ pub struct ScaleJob {
     /// The count may be outside the bounds of the group's `scaling` block.
     pub policy_override: bool,
     pub enforce_index: Option<Index>,
+    /// The server's `job_max_count`; 0 for no limit.
+    pub max_count: u32,
 }
 
 impl Command for ScaleJob {
@@ -44,8 +52,16 @@ impl Command for ScaleJob {
         let mut registered = Registered { job: current.job.clone(), eval: None };
         if let Some(count) = self.count {
             self.check(txn, &current.job, count)?;
-            let mut job = Job::clone(&current.job);
-            job.task_groups.iter_mut().filter(|group| group.name == self.group).for_each(|group| group.count = count);
+            // A job that only nodes knew has never been validated, and a new version lifts its hold.
+            let is_known = txn.job_entry(&self.key).is_some_and(|entry| entry.hold() != Some(JobHold::Unknown));
+            let job = if count <= previous_count && is_known {
+                Checked::scaled_down(&current.job, &self.group, count)
+            } else {
+                let mut job = Job::clone(&current.job);
+                job.task_groups.iter_mut().filter(|it| it.name == self.group).for_each(|it| it.count = count);
+                check_count(&job, self.max_count)?;
+                Checked::new(job)?
+            };
             registered.job =
                 txn.put_version(job, JobVersion { submission: current.submission.clone(), ..JobVersion::default() });
             registered.eval = txn.evaluate(&registered.job, Trigger::JobScaling, None);
@@ -55,10 +71,16 @@ impl Command for ScaleJob {
         let mut record = JobRecord::clone(record.ok_or_else(|| Refusal::not_found("job"))?);
         record.restart_halts = halts.unwrap_or_default();
         let Self { group, count, message, error, meta, .. } = self;
-        let mut of_group = 1;
+        let groups: BTreeSet<_> = registered.job.task_groups.iter().map(|group| &group.name).collect();
+        let (mut of_group, mut bytes) = (1, 0);
         record.scaling_events.retain(|event| {
             of_group += usize::from(event.group == group);
-            registered.job.group(&event.group).is_some() && (event.group != group || of_group <= KEPT_EVENTS_PER_GROUP)
+            let is_wanted =
+                groups.contains(&event.group) && (event.group != group || of_group <= KEPT_EVENTS_PER_GROUP);
+            if is_wanted && bytes <= KEPT_EVENT_BYTES {
+                bytes += event.size();
+            }
+            is_wanted && bytes <= KEPT_EVENT_BYTES
         });
         let (time, create_index, eval_id) = (txn.now, txn.index(), registered.eval);
         let event = ScalingEvent { group, time, count, previous_count, message, error, meta, eval_id, create_index };

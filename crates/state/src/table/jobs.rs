@@ -11,6 +11,7 @@ use tarpan_model::{
     quarantine::Quarantine,
 };
 
+use super::children::{Child, Children};
 use super::{JobEntry, set_member};
 use crate::{Refusal, Snapshot, Topic, Touched, refusal::refuse};
 
@@ -21,6 +22,7 @@ pub(crate) struct Jobs {
     entries: OrdMap<JobKey, Arc<JobEntry>>,
     recovering: OrdSet<JobKey>,
     quarantined: OrdSet<JobKey>,
+    pub(super) children: Children,
     // Of jobs that are not stopped:
     per_node: OrdSet<JobKey>,
     scheduled: OrdSet<JobKey>,
@@ -146,7 +148,9 @@ impl Snapshot {
     pub(super) fn edit_job(&mut self, key: &JobKey, touched: &mut Touched, edit: impl FnOnce(&mut JobEntry)) {
         let entry = Arc::make_mut(self.jobs.entries.entry(key.clone()).or_default());
         entry.touched = self.index;
+        let child = Child::of(entry);
         edit(entry);
+        self.jobs.children.update(child, Child::of(entry));
         if entry.is_empty() {
             self.jobs.entries.remove(key);
         }

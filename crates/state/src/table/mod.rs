@@ -4,6 +4,7 @@ mod access;
 pub(crate) mod addons;
 mod allocs;
 mod catalogue;
+mod children;
 mod dependencies;
 mod deployments;
 mod environments;

@@ -2,6 +2,7 @@
 
 mod addons;
 mod clock;
+mod doors;
 mod jobs;
 mod launches;
 mod limit;

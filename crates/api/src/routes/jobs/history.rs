@@ -51,6 +51,7 @@ pub async fn revert(request: Request) -> Result<Reply> {
     request.name_agreeing_with(&job_id)?;
     if let Some(old) = request.snapshot()?.job_entry(&request.job_key()).and_then(|entry| entry.version(job_version)) {
         request.require_volumes(&old.job)?;
+        super::operate::require_count(&request, &old.job)?;
     }
     let revert = RevertJob { key: request.job_key(), version: job_version, enforce_prior_version };
     let (registered, index) = request.submit(revert).await?;

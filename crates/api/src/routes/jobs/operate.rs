@@ -1,5 +1,6 @@
 //! Stops a registered job, or has it evaluated or launched.
 
+use tarpan_model::{job::Job, validate::check_count};
 use tarpan_state::command::{DispatchJob, EvaluateJob, ForceLaunch, StopJob};
 use tarpan_wire::job::{DispatchRequest, Dispatched, EvaluateRequest, JobWritten};
 
@@ -16,6 +17,15 @@ pub(super) fn priority(request: &Request, asked: u32) -> Result<Option<u32>> {
         most if asked > most => Err(Error::invalid(format!("a priority must be between 1 and {most}"))),
         _ => Ok((asked > 0).then_some(asked)),
     }
+}
+
+/// For a stored job that is to run again. The setting may have been lowered since it was submitted.
+pub(super) fn require_count(request: &Request, job: &Job) -> Result<()> {
+    check_count(job, request.settings().admission.max_count).map_err(|violation| Error::invalid(violation.to_string()))
+}
+
+fn require_parents_count(request: &Request) -> Result<()> {
+    request.snapshot()?.job(&request.job_key()).map_or(Ok(()), |parent| require_count(request, parent))
 }
 
 pub async fn stop(request: Request) -> Result<Reply> {
@@ -49,6 +59,7 @@ pub async fn evaluate(request: Request) -> Result<Reply> {
 pub async fn dispatch(request: Request) -> Result<Reply> {
     let body: DispatchRequest = request.body()?;
     request.name_agreeing_with(&body.job_id)?;
+    require_parents_count(&request)?;
     let dispatch = DispatchJob {
         key: request.job_key(),
         payload: body.payload.unwrap_or_default().0,
@@ -64,6 +75,7 @@ pub async fn dispatch(request: Request) -> Result<Reply> {
 }
 
 pub async fn force_launch(request: Request) -> Result<Reply> {
+    require_parents_count(&request)?;
     let (child, index) = request.submit(ForceLaunch(request.job_key())).await?;
     Reply::written(&outcome(&child, index), index)
 }

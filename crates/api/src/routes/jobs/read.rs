@@ -185,6 +185,7 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
         dependencies: dependencies.collect(),
         restart_halts: entry.record().map(|record| record.restart_halts.clone()).unwrap_or_default(),
         next_launch: super::plan::next_launch(job, now),
+        launch_refusal: entry.record().and_then(|record| record.launch_refusal.clone()),
         unsettled: crate::routes::recovery::unsettled(entry),
         quarantine: state.quarantine_of(&suspect.key()).map(|it| (suspect.id.clone(), it.clone())),
         is_full: state.stored(&job.namespace).is_full(),

@@ -71,6 +71,7 @@ fn registration(request: &Request) -> Result<(RegisterJob, String)> {
         enforce_index: body.enforce_index.then_some(body.job_modify_index),
         preserve_counts: body.preserve_counts,
         preserve_resources: body.preserve_resources,
+        max_count: request.settings().admission.max_count,
         eval_priority: priority(request, body.eval_priority)?,
     };
     Ok((command, warning_text(&warnings)))
