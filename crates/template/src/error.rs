@@ -2,6 +2,11 @@
 //!
 //! Invariant: a message names types, functions and keys, never the data itself, which may be secret.
 
+use crate::{OverBudget, PatternError};
+
+/// A message may quote a name, which a template can make as long as it likes.
+const MAX_MESSAGE_BYTES: usize = 4096;
+
 /// Why a template cannot be parsed or rendered.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}, column {column}: {message}")]
@@ -62,10 +67,24 @@ impl Fault {
         self.kind == ErrorKind::Limit
     }
 
-    pub(crate) fn locate(self, source: &str) -> Error {
+    pub(crate) fn locate(mut self, source: &str) -> Error {
+        self.message.truncate(self.message.floor_char_boundary(MAX_MESSAGE_BYTES));
         let before = source.get(..self.offset.unwrap_or(0)).unwrap_or(source);
         let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
         Error { kind: self.kind, line: before.matches('\n').count() + 1, column, message: self.message }
+    }
+}
+
+impl From<OverBudget> for Fault {
+    fn from(error: OverBudget) -> Self {
+        Self::new(ErrorKind::Limit, error.to_string())
+    }
+}
+
+impl From<PatternError> for Fault {
+    fn from(error: PatternError) -> Self {
+        let kind = if matches!(error, PatternError::Invalid(_)) { ErrorKind::Render } else { ErrorKind::Limit };
+        Self::new(kind, error.to_string())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::error::{Fallible, Fault};
 use crate::functions::Call;
-use crate::run::{Run, fits};
+use crate::run::{Run, STEP, fits};
 use crate::syntax::{Definition, Operand, Pipeline, Statement, Term};
 use crate::value::{ELEMENT_SIZE, Value};
 use crate::{methods, printf};
@@ -16,6 +16,7 @@ pub(crate) fn render(run: &mut Run<'_>, definition: &Definition, dot: Value) -> 
 }
 
 pub(crate) fn render_named(run: &mut Run<'_>, name: &str, dot: Value) -> Fallible<Vec<u8>> {
+    run.spend(name.len())?;
     let definition = run.program.defined.get(name).ok_or_else(|| format!("no template is defined as {name:?}"))?;
     render(run, definition, dot)
 }
@@ -35,7 +36,7 @@ struct Frame {
 impl Frame {
     fn write(&mut self, run: &mut Run<'_>, bytes: &[u8]) -> Fallible<()> {
         fits(self.out.len() + bytes.len())?;
-        run.spend(bytes.len())?;
+        run.spend(bytes.len() + ELEMENT_SIZE / 2)?;
         self.out.extend(bytes);
         Ok(())
     }
@@ -139,7 +140,7 @@ impl Frame {
         dot: &Value,
     ) -> Fallible<Value> {
         let place = |fault: Fault| fault.at(operand.at);
-        run.step().map_err(place)?;
+        run.spend(STEP + args.len()).map_err(place)?;
         let mut values = Vec::with_capacity(args.len() + 1);
         for arg in args {
             let value = self.operand(run, arg, &[], None, dot)?;
@@ -174,8 +175,8 @@ fn fields(run: &mut Run<'_>, mut value: Value, names: &[String], args: &[Value])
         return Ok(value);
     }
     for (index, name) in names.iter().enumerate() {
-        run.spend(ELEMENT_SIZE)?;
         let args = if index + 1 == names.len() { args } else { &[] };
+        run.spend(ELEMENT_SIZE + name.len() + args.iter().filter_map(Value::bytes).map(<[u8]>::len).sum::<usize>())?;
         value = methods::select(&value, name, &mut Call { run, args })?;
     }
     Ok(value)

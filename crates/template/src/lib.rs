@@ -3,6 +3,7 @@
 //! Invariant: nothing here does I/O, and no template can panic, or use unbounded time, memory or stack.
 //! [`Template::parse`] finds what is wrong without any data; [`Template::render`] asks [`Sources`] for the rest.
 
+mod budget;
 mod encode;
 mod env_file;
 mod error;
@@ -11,6 +12,7 @@ mod functions;
 mod literal;
 mod methods;
 mod parse;
+mod pattern;
 mod printf;
 mod run;
 pub mod sockaddr;
@@ -21,9 +23,10 @@ mod value;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub use budget::{Budget, OverBudget};
 pub use env_file::{EnvFileError, parse_env_file};
 pub use error::{Error, ErrorKind};
-pub use functions::translate_regex;
+pub use pattern::{Cursor, Pattern, PatternError, translate as translate_regex};
 pub use sources::{
     Answer, Data, Dependency, Health, Instance, Interface, Node, ServiceSummary, Sources, Variable, VariableMeta,
 };
@@ -74,7 +77,11 @@ pub enum Output {
 impl Template {
     /// Checks syntax, variables, and the names and argument counts of functions.
     pub fn parse(text: &str, delimiters: Delimiters<'_>) -> Result<Self, Error> {
-        Ok(Self { program: Arc::new(parse::parse(text, delimiters)?), error_on_missing_key: false })
+        Self::parse_within(text, delimiters, &mut Budget::default())
+    }
+
+    pub fn parse_within(text: &str, delimiters: Delimiters<'_>, budget: &mut Budget) -> Result<Self, Error> {
+        Ok(Self { program: Arc::new(parse::parse(text, delimiters, budget)?), error_on_missing_key: false })
     }
 
     /// Makes `.name` an error where a map has no such key.
@@ -91,14 +98,19 @@ impl Template {
 
     /// Runs the template over a JSON value, outside any task: functions that read the cluster fail.
     pub fn render_json(&self, dot: &serde_json::Value) -> Result<Vec<u8>, Error> {
-        let mut run = run::Run::new(&self.program, &sources::NoCluster, self.error_on_missing_key);
+        let budget = &mut Budget::default();
+        let mut run = run::Run::new(&self.program, &sources::NoCluster, self.error_on_missing_key, budget);
         let text = exec::render(&mut run, &self.program.main, encode::json::from_tree(dot, true));
         text.map_err(|fault| fault.locate(&self.program.source))
     }
 
     /// Runs the template. It goes on past missing data, so that one pass finds as many dependencies as it can.
     pub fn render(&self, sources: &dyn Sources) -> Result<Rendering, Error> {
-        let mut run = run::Run::new(&self.program, sources, self.error_on_missing_key);
+        self.render_within(sources, &mut Budget::default())
+    }
+
+    pub fn render_within(&self, sources: &dyn Sources, budget: &mut Budget) -> Result<Rendering, Error> {
+        let mut run = run::Run::new(&self.program, sources, self.error_on_missing_key, budget);
         let text = exec::render(&mut run, &self.program.main, value::Value::Nil);
         let (used, missing) = (std::mem::take(&mut run.used), std::mem::take(&mut run.missing));
         let output = match text {

@@ -48,7 +48,10 @@ fn items(map: &Map, variable: &Rc<Record>, name: &str, call: &mut Call<'_, '_>) 
     Ok(Some(match name {
         "Keys" => Value::list(call.run.entries(map)?.into_keys()),
         "Values" => Value::list(call.run.entries(map)?.into_values()),
-        "Tuples" => Value::list(call.run.entries(map)?.into_iter().map(tuple)),
+        "Tuples" => {
+            let tuples = Value::list(call.run.entries(map)?.into_iter().map(tuple));
+            call.run.weigh(&tuples).map(|_| tuples)?
+        }
         "ItemsMap" => variable.get("Items"),
         "Metadata" => variable.get("Metadata"),
         "Parent" => Value::Record(Rc::clone(variable)),

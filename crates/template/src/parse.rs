@@ -3,27 +3,37 @@
 //! Invariant: what parses has matched blocks, declared variables, known functions and bounded depth. An
 //! unsupported function is reported only if nothing else is wrong.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::error::{Error, ErrorKind, Fallible, Fault};
 use crate::syntax::{Arm, Command, Definition, Operand, Pipeline, Program, Statement, Term};
-use crate::{Delimiters, functions, literal};
+use crate::{Budget, Delimiters, functions, literal};
 
 const MAX_DEPTH: usize = 64;
 /// Values and fields. Each takes a hundred times its text in the tree.
 const MAX_PARTS: usize = 200_000;
+const PART_COST: usize = 256;
+/// The closing one is looked for after every part.
+const MAX_DELIMITER_BYTES: usize = 256;
 
 const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 
-pub(crate) fn parse(source: &str, delimiters: Delimiters<'_>) -> Result<Program, Error> {
+pub(crate) fn parse(source: &str, delimiters: Delimiters<'_>, budget: &mut Budget) -> Result<Program, Error> {
+    if delimiters.left.len().max(delimiters.right.len()) > MAX_DELIMITER_BYTES {
+        let message = format!("a delimiter is longer than {MAX_DELIMITER_BYTES} bytes");
+        return Err(Fault::new(ErrorKind::Limit, message).locate(source));
+    }
+    budget.spend(2 * source.len()).map_err(|error| Fault::from(error).locate(source))?;
     let mut parser = Parser {
         source,
         rest: source,
         delimiters,
         depth: 0,
         parts: 0,
+        budget,
         scope: Scope::new(),
         defined: HashMap::new(),
+        not_blank: HashSet::new(),
         functions: BTreeSet::new(),
         unsupported: None,
     };
@@ -91,8 +101,11 @@ struct Parser<'a> {
     delimiters: Delimiters<'a>,
     depth: usize,
     parts: usize,
+    budget: &'a mut Budget,
     scope: Scope<'a>,
     defined: HashMap<String, Definition>,
+    /// Those of `defined` that cannot be defined again.
+    not_blank: HashSet<String>,
     functions: BTreeSet<String>,
     unsupported: Option<Fault>,
 }
@@ -159,6 +172,14 @@ impl<'a> Parser<'a> {
         parsed
     }
 
+    fn count_part(&mut self, at: usize) -> Fallible<()> {
+        self.parts += 1;
+        if self.parts > MAX_PARTS {
+            return Err(Fault::new(ErrorKind::Limit, format!("the template has more than {MAX_PARTS} values")).at(at));
+        }
+        self.budget.spend(PART_COST).map_err(|error| Fault::from(error).at(at))
+    }
+
     fn statements(&mut self) -> Fallible<(Vec<Statement>, Closer)> {
         let mut body = Vec::new();
         loop {
@@ -176,6 +197,7 @@ impl<'a> Parser<'a> {
             }
             self.more();
             if self.eat("/*") {
+                self.count_part(at)?;
                 self.rest = self.rest.split_once("*/").ok_or_else(|| syntax(at, "this comment is never closed"))?.1;
                 self.close()?;
                 continue;
@@ -191,6 +213,7 @@ impl<'a> Parser<'a> {
                 }
                 keyword @ ("define" | "block" | "template") => body.extend(self.named(keyword, at)?),
                 keyword @ ("break" | "continue") => {
+                    self.count_part(at)?;
                     if self.scope.loops == 0 {
                         return Err(syntax(at, format!("`{keyword}` is outside any `range`")));
                     }
@@ -256,6 +279,7 @@ impl<'a> Parser<'a> {
         if !(self.more() && self.rest.starts_with(['"', '`'])) {
             return Err(self.unexpected("a name in quotes"));
         }
+        self.count_part(at)?;
         let name = String::from_utf8_lossy(&self.string()?).into_owned();
         let dot = if keyword != "define" && self.more() { Some(self.pipeline(1)?) } else { None };
         if keyword == "template" {
@@ -264,10 +288,11 @@ impl<'a> Parser<'a> {
             let outer = std::mem::replace(&mut self.scope, Scope::new());
             let body = self.nested(|p| p.last_branch(keyword, at))?;
             let definition = Definition { body, slots: std::mem::replace(&mut self.scope, outer).slots };
-            let blank = |d: &Definition| d.body.iter().all(|s| matches!(s, Statement::Text(t) if t.trim().is_empty()));
-            if self.defined.get(&name).is_none_or(blank) {
+            let is_blank = definition.body.iter().all(|s| matches!(s, Statement::Text(t) if t.trim().is_empty()));
+            if !self.not_blank.contains(&name) {
                 self.defined.insert(name.clone(), definition);
-            } else if !blank(&definition) {
+            }
+            if !is_blank && !self.not_blank.insert(name.clone()) {
                 return Err(syntax(at, format!("template {name:?} is defined twice")));
             }
         }
@@ -285,7 +310,7 @@ impl<'a> Parser<'a> {
         let mut names = Vec::new();
         while self.more() && self.eat("$") {
             names.push(self.word());
-            if !(self.more() && self.eat(",")) {
+            if names.len() > max_targets || !(self.more() && self.eat(",")) {
                 break;
             }
         }
@@ -365,12 +390,10 @@ impl<'a> Parser<'a> {
         let mut fields = Vec::new();
         while let Some(rest) = self.rest.strip_prefix('.').filter(|rest| rest.starts_with(is_word)) {
             self.rest = rest;
+            self.count_part(at)?;
             fields.push(self.word().to_owned());
         }
-        self.parts += 1 + fields.len();
-        if self.parts > MAX_PARTS {
-            return Err(Fault::new(ErrorKind::Limit, format!("the template has more than {MAX_PARTS} values")).at(at));
-        }
+        self.count_part(at)?;
         if !fields.is_empty() && self.rest.starts_with('-') && self.after_action().is_none() {
             return Err(syntax(self.at(), "a field's name cannot hold `-`; write `index . \"the-name\"`"));
         }

@@ -200,7 +200,10 @@ fn string(bytes: &[u8], spec: Spec) -> Option<Vec<u8>> {
         'x' | 'X' => {
             let prefix = if spec.sharp { "0x" } else { "" };
             let pieces = bytes.chunks(if spec.space { 1 } else { bytes.len().max(1) });
-            let text = pieces.map(|piece| format!("{prefix}{}", hex::encode(piece))).collect::<Vec<_>>().join(" ");
+            let mut text = String::new();
+            for piece in pieces {
+                text.extend([if text.is_empty() { "" } else { " " }, prefix, &hex::encode(piece)]);
+            }
             if spec.verb == 'X' { text.to_uppercase() } else { text }
         }
         _ => return None,

@@ -1,20 +1,27 @@
 //! The state of one render: what it has asked for, and how much more it may do.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use regex::{Regex, RegexBuilder};
-
+use crate::budget::Budget;
 use crate::error::{ErrorKind, Fallible, Fault};
+use crate::pattern::{Pattern, PatternError};
 use crate::sources::{Answer, Data, Dependency, Sources};
 use crate::syntax::Program;
 use crate::value::{ELEMENT_SIZE, Entries, Map, MapKind, Value};
 
 /// The most that the output, or any one value, may hold.
 pub(crate) const MAX_SIZE: usize = 16 << 20;
-/// Work is counted in bytes handled, so one budget bounds both time and memory.
-const BUDGET: usize = 256 << 20;
-const STEP: usize = 128;
+pub(crate) const STEP: usize = 128;
+/// A map with one entry has room for eleven.
+pub(crate) const MAP_COST: usize = 512;
+/// Printing a time goes through a layout.
+const TIME_COST: usize = 512;
+/// The caller will hold a subscription for each lookup, so they are dear: at most 16,384.
+const LOOKUP_COST: usize = 16 << 10;
+/// In the name of what is looked up.
+const MAX_NAME_BYTES: usize = 1024;
 const MAX_DEPTH: usize = 100;
 
 pub(crate) struct Run<'a> {
@@ -24,12 +31,12 @@ pub(crate) struct Run<'a> {
     pub used: BTreeSet<Dependency>,
     pub missing: BTreeSet<Dependency>,
     pub scratch: Rc<Map>,
+    pub budget: &'a mut Budget,
     /// Each dependency is asked for once, so one render sees one version of it.
     answers: BTreeMap<Dependency, Option<Rc<Data>>>,
-    patterns: HashMap<String, Rc<Regex>>,
+    patterns: HashMap<String, Rc<RefCell<Pattern>>>,
     /// Only a map that was changed can be part of a cycle; they are emptied at the end.
     changed: HashMap<*const Map, Rc<Map>>,
-    budget: usize,
     depth: usize,
 }
 
@@ -42,7 +49,7 @@ pub(crate) fn fits(size: usize) -> Fallible<()> {
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn new(program: &'a Program, sources: &'a dyn Sources, strict: bool) -> Self {
+    pub(crate) fn new(program: &'a Program, sources: &'a dyn Sources, strict: bool, budget: &'a mut Budget) -> Self {
         Self {
             program,
             sources,
@@ -53,15 +60,13 @@ impl<'a> Run<'a> {
             answers: BTreeMap::new(),
             patterns: HashMap::new(),
             changed: HashMap::new(),
-            budget: BUDGET,
+            budget,
             depth: 0,
         }
     }
 
     pub(crate) fn spend(&mut self, bytes: usize) -> Fallible<()> {
-        let left = self.budget.checked_sub(bytes);
-        self.budget = left.ok_or_else(|| Fault::new(ErrorKind::Limit, "the template does too much work"))?;
-        Ok(())
+        Ok(self.budget.spend(bytes)?)
     }
 
     pub(crate) fn step(&mut self) -> Fallible<()> {
@@ -80,28 +85,34 @@ impl<'a> Run<'a> {
 
     /// Pays for a walk over all of `value`, and makes sure that the walk is bounded. Gives its size.
     pub(crate) fn weigh(&mut self, value: &Value) -> Fallible<usize> {
-        fn add(value: &Value, depth: usize, total: &mut usize) -> Fallible<()> {
+        fn add(run: &mut Run<'_>, value: &Value, depth: usize, total: &mut usize) -> Fallible<()> {
             if depth > MAX_DEPTH {
                 return Err(Fault::new(ErrorKind::Limit, "a value is nested too deeply, or contains itself"));
             }
             *total += value.size();
             fits(*total)?;
+            run.spend(value.size())?;
             match value {
-                Value::List(list) => list.0.iter().try_for_each(|item| add(item, depth + 1, total)),
-                Value::Map(map) => map.entries.borrow().iter().try_for_each(|(key, item)| {
-                    *total += key.len();
-                    add(item, depth + 1, total)
-                }),
+                Value::List(list) => list.0.iter().try_for_each(|item| add(run, item, depth + 1, total)),
+                Value::Map(map) => {
+                    run.spend(if value.is_true() { MAP_COST } else { 0 })?;
+                    map.entries.borrow().iter().try_for_each(|(key, item)| {
+                        *total += key.len();
+                        run.spend(key.len())?;
+                        add(run, item, depth + 1, total)
+                    })
+                }
                 Value::Record(record) => record.fields.iter().try_for_each(|(_, item)| {
                     *total += ELEMENT_SIZE;
-                    add(item, depth + 1, total)
+                    run.spend(ELEMENT_SIZE)?;
+                    add(run, item, depth + 1, total)
                 }),
+                Value::Time(_) => run.spend(TIME_COST),
                 _ => Ok(()),
             }
         }
         let mut total = 0;
-        add(value, 0, &mut total)?;
-        self.spend(total).map(|()| total)
+        add(self, value, 0, &mut total).map(|()| total)
     }
 
     /// A shallow copy of a map's entries, paid for.
@@ -111,7 +122,7 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) fn set(&mut self, map: &Rc<Map>, key: String, value: Value) -> Fallible<()> {
-        self.spend(key.len() + STEP)?;
+        self.spend(key.len() + STEP + if map.entries.borrow().is_empty() { MAP_COST } else { 0 })?;
         self.changed.entry(Rc::as_ptr(map)).or_insert_with(|| Rc::clone(map));
         let _replaced = map.entries.borrow_mut().insert(key, value);
         Ok(())
@@ -122,8 +133,10 @@ impl<'a> Run<'a> {
         if let Some(known) = self.answers.get(dependency) {
             return Ok(known.clone());
         }
-        // The caller will hold a subscription for each, so they are dear: at most 16,384.
-        self.spend(16 << 10)?;
+        if dependency.name().len() > MAX_NAME_BYTES {
+            return Err(Fault::new(ErrorKind::Limit, format!("the name is longer than {MAX_NAME_BYTES} bytes")));
+        }
+        self.spend(LOOKUP_COST.saturating_add(self.sources.cost(dependency)))?;
         self.used.insert(dependency.clone());
         let data = match self.sources.get(dependency) {
             Answer::Found(data) => Some(Rc::new(data)),
@@ -140,25 +153,13 @@ impl<'a> Run<'a> {
         Ok(data)
     }
 
-    pub(crate) fn regex(&mut self, pattern: &str) -> Fallible<Rc<Regex>> {
-        const COMPILED_SIZE: usize = 512 << 10;
-        if let Some(regex) = self.patterns.get(pattern) {
-            return Ok(Rc::clone(regex));
+    pub(crate) fn pattern(&mut self, text: &str) -> Result<Rc<RefCell<Pattern>>, PatternError> {
+        if let Some(pattern) = self.patterns.get(text) {
+            return Ok(Rc::clone(pattern));
         }
-        self.spend(COMPILED_SIZE / 2)?;
-        let built = RegexBuilder::new(&crate::functions::translate_regex(pattern))
-            .size_limit(COMPILED_SIZE)
-            .dfa_size_limit(COMPILED_SIZE)
-            .build();
-        let regex = Rc::new(built.map_err(|error| {
-            let report = error.to_string();
-            format!(
-                "bad regular expression: {}",
-                report.lines().last().unwrap_or_default().trim_start_matches("error: ")
-            )
-        })?);
-        self.patterns.insert(pattern.to_owned(), Rc::clone(&regex));
-        Ok(regex)
+        let pattern = Rc::new(RefCell::new(Pattern::new(text, self.budget)?));
+        self.patterns.insert(text.to_owned(), Rc::clone(&pattern));
+        Ok(pattern)
     }
 }
 

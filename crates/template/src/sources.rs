@@ -16,6 +16,11 @@ pub trait Sources {
 
     fn get(&self, dependency: &Dependency) -> Answer;
 
+    /// What getting it will cost, in the units of a [`Budget`](crate::Budget). The render pays first.
+    fn cost(&self, _dependency: &Dependency) -> usize {
+        0
+    }
+
     fn now(&self) -> Timestamp {
         Timestamp::now()
     }
@@ -58,6 +63,20 @@ pub enum Dependency {
     File { path: String },
     /// The addresses of the node that renders: [`Data::Interfaces`].
     Interfaces,
+}
+
+impl Dependency {
+    /// The longest part that the template chose.
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Variable { path: name, namespace } | Self::Variables { prefix: name, namespace } => {
+                namespace.as_ref().filter(|namespace| namespace.len() > name.len()).unwrap_or(name)
+            }
+            Self::Service { name } | Self::Node { name: Some(name) } => name,
+            Self::Key { path } | Self::Keys { prefix: path } | Self::File { path } => path,
+            Self::Services | Self::Node { name: None } | Self::Nodes | Self::Datacenters | Self::Interfaces => "",
+        }
+    }
 }
 
 impl fmt::Display for Dependency {
@@ -108,6 +127,25 @@ pub enum Data {
     Nodes(Vec<Node>),
     Datacenters(Vec<String>),
     Interfaces(Vec<Interface>),
+}
+
+impl Data {
+    /// How many things one pass over it compares, however few it keeps. A long text counts for several.
+    pub(crate) fn entries(&self) -> usize {
+        let text = |text: &String| 1 + text.len() / 256;
+        let tags = |tags: &[String]| 1 + tags.iter().map(text).sum::<usize>();
+        match self {
+            Self::Variable(variable) => 4 * variable.items.len(),
+            Self::Variables(all) => all.len(),
+            Self::Instances(instances) | Self::Node { instances, .. } => {
+                instances.iter().map(|one| tags(&one.tags)).sum()
+            }
+            Self::Services(all) => all.iter().map(|one| tags(&one.tags)).sum(),
+            Self::Keys(all) => all.keys().map(text).sum(),
+            Self::Nodes(all) => all.len(),
+            Self::Bytes(_) | Self::Datacenters(_) | Self::Interfaces(_) => 0,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

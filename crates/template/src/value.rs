@@ -172,8 +172,11 @@ impl Value {
         }
     }
 
-    /// Roughly the memory of its top level.
+    /// Roughly the memory of its top level, or of its text if that can be far longer.
     pub(crate) fn size(&self) -> usize {
+        if let Self::Float(number) = self {
+            return if *number == 0.0 || (1e-21..1e21).contains(&number.abs()) { 0 } else { LONGEST_NUMBER };
+        }
         let each = if self.bytes().is_some() { 1 } else { ELEMENT_SIZE };
         self.len().unwrap_or(0) * each
     }
@@ -210,6 +213,8 @@ impl Value {
 }
 
 pub(crate) const ELEMENT_SIZE: usize = 32;
+/// The digits of a float that is written without an exponent.
+const LONGEST_NUMBER: usize = 326;
 
 fn dismantle(mut pile: Vec<Value>) {
     while let Some(value) = pile.pop() {

@@ -3,14 +3,16 @@
 use super::json;
 use crate::error::Fallible;
 use crate::functions::time;
-use crate::run::fits;
+use crate::run::{MAX_SIZE, fits};
 use crate::value::Value;
 use crate::{literal, printf};
 
 pub(crate) fn decode(text: &str) -> Fallible<Value> {
-    let options = serde_saphyr::options! { legacy_octal_numbers: true };
+    let budget = serde_saphyr::budget! { max_total_scalar_bytes: MAX_SIZE, max_recorded_anchor_bytes: MAX_SIZE };
+    let options = serde_saphyr::options! { legacy_octal_numbers: true, budget: budget };
     // The parser's own message would quote the text, which may be secret.
-    let tree = serde_saphyr::from_str_with_options(text, options).map_err(|_| "the text is not YAML")?;
+    let tree = serde_saphyr::from_str_with_options(text, options)
+        .map_err(|_| "the text is not YAML, or has more than 250,000 values or 16 MiB with its aliases")?;
     Ok(json::from_tree(&tree, true))
 }
 
@@ -25,16 +27,15 @@ fn members(value: &Value) -> Option<Vec<(String, Value)>> {
     if matches!(value, Value::Record(_)) {
         members.iter_mut().for_each(|(name, _)| name.make_ascii_lowercase());
     } else {
-        members.sort_by_cached_key(|(key, _)| natural(key));
+        members.sort_by(|(a, _), (b, _)| natural(a).cmp(natural(b)));
     }
     Some(members)
 }
 
 /// Orders runs of digits by their number, and before letters.
-fn natural(key: &str) -> Vec<(bool, usize, Vec<u8>)> {
+fn natural(key: &str) -> impl Iterator<Item = (bool, usize, &[u8])> {
     let runs = key.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
-    runs.map(|run| (run[0].is_ascii_alphabetic(), if run[0].is_ascii_digit() { run.len() } else { 0 }, run.to_vec()))
-        .collect()
+    runs.map(|run| (run[0].is_ascii_alphabetic(), if run[0].is_ascii_digit() { run.len() } else { 0 }, run))
 }
 
 /// Writes from the current position, which is column `indent` or the end of a key, through the end of the line.

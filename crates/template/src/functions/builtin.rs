@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use super::{ANY, Call, Function, between, exact, web};
 use crate::error::Fallible;
 use crate::printf;
+use crate::run::fits;
 use crate::value::Value;
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -30,6 +31,7 @@ fn formatted(c: &mut Call<'_, '_>) -> Fallible<Value> {
     let format = c.text(0)?;
     // Each explicit index, as in `%[1]v`, may start another pass over the arguments.
     let size = c.rest(1).iter().map(|arg| c.run.weigh(arg)).sum::<Fallible<usize>>()?;
+    fits(size)?;
     c.run.spend(size.saturating_mul(format.matches('[').count()))?;
     Ok(printf::printf(&format, c.rest(1))?.into())
 }

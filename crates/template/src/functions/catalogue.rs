@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::stored::{read, read_list};
 use super::{Call, Function, between, exact};
 use crate::error::{ErrorKind, Fallible, Fault};
+use crate::run::{Run, STEP};
 use crate::sources::{Data, Dependency, Health, Instance, Node};
 use crate::value::{MapKind, Record, Value};
 
@@ -41,7 +42,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
         )
     }),
     exact("byTag", 1, |c| {
-        group(c, 0, |record| match record.get("Tags") {
+        group(c, 0, |_, record| match record.get("Tags") {
             Value::List(tags) => Ok(tags.0.iter().filter_map(|tag| Some(tag.text()?.into_owned())).collect()),
             _ => Err("wants a list of services".into()),
         })
@@ -89,10 +90,12 @@ impl<'a> Query<'a> {
         if name.is_empty() {
             return Ok(Vec::<Value>::new().into());
         }
+        let admitted: Vec<_> =
+            [Health::Passing, Health::Warning, Health::Critical].into_iter().filter(|it| self.admits(*it)).collect();
         read_list(c, &Dependency::Service { name: name.to_owned() }, |data| {
             let Data::Instances(found) = data else { return None };
             let tagged = found.iter().filter(|one| tag.is_empty() || one.tags.iter().any(|own| own == tag));
-            Some(arrange(tagged.filter(|one| self.covers(&one.node) && self.admits(one.health)).collect()))
+            Some(arrange(tagged.filter(|one| self.covers(&one.node) && admitted.contains(&one.health)).collect()))
         })
     }
 }
@@ -125,7 +128,13 @@ fn nomad_service(c: &mut Call<'_, '_>) -> Fallible<Value> {
     query.instances(c, |mut found| {
         found.sort_by_key(|one| (&one.node.id, &one.id));
         if let Some((count, key)) = pick {
-            let rank = |id: &str| ring::digest::digest(&ring::digest::SHA256, format!("{key}\0{id}").as_bytes());
+            let mut keyed = ring::digest::Context::new(&ring::digest::SHA256);
+            keyed.update(format!("{key}\0").as_bytes());
+            let rank = |id: &str| {
+                let mut digest = keyed.clone();
+                digest.update(id.as_bytes());
+                digest.finish()
+            };
             found.sort_by_cached_key(|one| rank(&one.id).as_ref().to_vec());
             found.truncate(count);
         }
@@ -214,13 +223,17 @@ fn node(c: &mut Call<'_, '_>) -> Fallible<Value> {
     Ok(found.unwrap_or_else(|| entry(Value::Nil, Value::Nil)))
 }
 
-fn group(c: &mut Call<'_, '_>, list: usize, keys: impl Fn(&Record) -> Fallible<Vec<String>>) -> Fallible<Value> {
+fn group(
+    c: &mut Call<'_, '_>,
+    list: usize,
+    keys: impl Fn(&mut Run<'_>, &Record) -> Fallible<Vec<String>>,
+) -> Fallible<Value> {
     let mut groups = BTreeMap::<String, Vec<Value>>::new();
     c.whole(list)?;
     for item in c.list(list)? {
         let Value::Record(record) = item else { return Err("wants a list of services".into()) };
-        for key in keys(record)? {
-            c.run.spend(key.len())?;
+        for key in keys(c.run, record)? {
+            c.run.spend(key.len() + STEP)?;
             groups.entry(key).or_default().push(item.clone());
         }
     }
@@ -229,7 +242,7 @@ fn group(c: &mut Call<'_, '_>, list: usize, keys: impl Fn(&Record) -> Fallible<V
 
 fn by_meta(c: &mut Call<'_, '_>) -> Fallible<Value> {
     let names = c.text(0)?;
-    group(c, 1, |record| {
+    group(c, 1, |run, record| {
         let Value::Map(meta) = record.get("ServiceMeta") else {
             return Err("wants the list that `service` gives".into());
         };
@@ -237,6 +250,7 @@ fn by_meta(c: &mut Call<'_, '_>) -> Fallible<Value> {
             let key = name.trim_end_matches("|int");
             let value =
                 meta.get(key).and_then(|value| Some(value.text()?.into_owned())).filter(|text| !text.is_empty());
+            run.spend(STEP + name.len() + value.as_ref().map_or(0, String::len))?;
             if key == name {
                 return Ok(value.unwrap_or_else(|| format!("_no_{key}_")));
             }

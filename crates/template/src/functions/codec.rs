@@ -11,6 +11,7 @@ use super::{Call, Function, exact};
 use crate::encode::json::{self, Style};
 use crate::encode::{toml, yaml};
 use crate::error::Fallible;
+use crate::run::{MAP_COST, MAX_SIZE};
 use crate::value::{Entries, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -51,7 +52,13 @@ pub(super) static FUNCTIONS: &[Function] = &[
         Err(fault) if !fault.is_limit() => Ok(Value::Nil),
         result => result,
     }),
-    exact("parseYAML", 1, |c| document(c, yaml::decode)),
+    exact("parseYAML", 1, |c| {
+        if c.bytes(0)?.contains(&b'*') {
+            // An alias repeats a part of the document, so a short text can be a large one.
+            c.run.budget.require(MAX_SIZE)?;
+        }
+        document(c, yaml::decode)
+    }),
 ];
 
 fn from_base64(c: &Call<'_, '_>, alphabet: &GeneralPurpose) -> Fallible<Value> {
@@ -88,6 +95,7 @@ fn document(c: &mut Call<'_, '_>, decode: fn(&str) -> Fallible<Value>) -> Fallib
 fn decoded(c: &mut Call<'_, '_>, text: &[u8], decode: fn(&str) -> Fallible<Value>) -> Fallible<Value> {
     // A tree takes many times the room of its text.
     c.run.spend(text.len() * 64)?;
+    c.run.budget.require(text.iter().filter(|byte| **byte == b'{').count() * 2 * MAP_COST)?;
     let value = decode(String::from_utf8_lossy(text).trim_start_matches('\u{feff}'))?;
     c.run.weigh(&value).map(|_| value)
 }

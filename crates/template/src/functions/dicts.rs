@@ -30,6 +30,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("~values", 1, |c| Ok(Value::list(c.entries(0)?.into_values()))),
     between("~pluck", 1, ANY, |c| {
         let key = c.text(0)?;
+        c.run.spend(key.len().saturating_mul(c.args.len()))?;
         let found = (1..c.args.len()).map(|index| Ok(c.map(index)?.get(&key))).collect::<Fallible<Vec<_>>>()?;
         Ok(Value::list(found.into_iter().flatten()))
     }),

@@ -55,7 +55,9 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("splitToMap", 3, |c| {
         let (text, between) = (c.text(2)?, c.text(1)?);
         let parts = strings::split(text.trim(), &c.text(0)?, usize::MAX)?;
-        Ok(Value::map(MapKind::Strings, parts.into_iter().filter_map(|part| part.split_once(&*between))))
+        // Each search begins with a pass over what it looks for.
+        let parts = parts.into_iter().filter(|part| part.len() >= between.len());
+        Ok(Value::map(MapKind::Strings, parts.filter_map(|part| part.split_once(&*between))))
     }),
 ];
 
@@ -70,7 +72,7 @@ fn is_in(c: &mut Call<'_, '_>, haystack: &Value, needle: &Value) -> Fallible<boo
     if let Value::List(list) = haystack {
         return c.holds(&list.0, needle);
     }
-    c.run.spend(haystack.size())?;
+    c.run.spend(haystack.size() + needle.size() + ELEMENT_SIZE)?;
     Ok(haystack.text().zip(needle.text()).is_some_and(|(haystack, needle)| haystack.contains(&*needle)))
 }
 

@@ -4,7 +4,7 @@ use super::call::loose_int;
 use super::{ANY, Call, Function, between, builtin, exact};
 use crate::error::Fallible;
 use crate::run::fits;
-use crate::value::Value;
+use crate::value::{ELEMENT_SIZE, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
     between("~list ~tuple", 0, ANY, |c| Ok(Value::list(c.args))),
@@ -36,7 +36,11 @@ pub(super) static FUNCTIONS: &[Function] = &[
     }),
     exact("~chunk ~mustChunk", 2, |c| match c.count(0)? {
         0 => Err("the size must be above 0".into()),
-        size => Ok(Value::list(c.list(1)?.chunks(size).map(Value::list))),
+        size => {
+            let items = c.list(1)?;
+            c.run.spend((items.len() + 2 * items.len().div_ceil(size)) * ELEMENT_SIZE)?;
+            Ok(Value::list(items.chunks(size).map(Value::list)))
+        }
     }),
     exact("~sortAlpha", 1, |c| {
         let mut sorted = c.strings(0)?;

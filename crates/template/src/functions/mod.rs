@@ -21,9 +21,8 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub(crate) use self::call::Call;
-pub use self::patterns::translate as translate_regex;
 use crate::error::{ErrorKind, Fallible, Fault};
-use crate::run::fits;
+use crate::run::{MAP_COST, fits};
 use crate::value::Value;
 
 type Body = fn(&mut Call<'_, '_>) -> Fallible<Value>;
@@ -35,6 +34,8 @@ pub(crate) struct Function {
     least: usize,
     most: usize,
     body: Body,
+    /// For each byte of its string arguments.
+    byte_cost: usize,
 }
 
 /// As many arguments as are given.
@@ -45,13 +46,18 @@ const fn exact(names: &'static str, args: usize, body: Body) -> Function {
 }
 
 const fn between(names: &'static str, least: usize, most: usize, body: Body) -> Function {
-    Function { names, least, most, body }
+    Function { names, least, most, body, byte_cost: 1 }
 }
 
 /// Takes an unsupported function's place while the rest of its template is checked.
 pub(crate) static PLACEHOLDER: Function = between("", 0, ANY, |_| Err("not supported".into()));
 
 impl Function {
+    /// For one that does far more with each byte than copy it.
+    const fn slow(self) -> Self {
+        Self { byte_cost: 8, ..self }
+    }
+
     pub(crate) fn check_arity(&self, given: usize) -> Result<(), String> {
         let wanted = match (self.least, self.most) {
             (least, most) if (least..=most).contains(&given) => return Ok(()),
@@ -65,11 +71,16 @@ impl Function {
     pub(crate) fn call(&self, call: &mut Call<'_, '_>) -> Fallible<Value> {
         let read: usize = call.args.iter().filter_map(Value::bytes).map(<[u8]>::len).sum();
         fits(read / 4)?;
-        call.run.spend(read)?;
+        call.run.spend(read.saturating_mul(self.byte_cost))?;
         let result = (self.body)(call)?;
         if !result.is_shared() {
             fits(result.size())?;
-            call.run.spend(result.size())?;
+            // An entry of a map takes its key and a share of the tree too.
+            call.run.spend(if matches!(result, Value::Map(_)) {
+                MAP_COST + 4 * result.size()
+            } else {
+                result.size()
+            })?;
         }
         Ok(result)
     }
@@ -115,6 +126,10 @@ const UNSUPPORTED: [(&str, &str); 7] = [
     ("call", "no value in a task's template is a function"),
 ];
 
+static WHY_UNSUPPORTED: LazyLock<HashMap<String, &str>> = LazyLock::new(|| {
+    UNSUPPORTED.into_iter().flat_map(|(names, why)| spell_out(names).map(move |name| (name, why))).collect()
+});
+
 pub(crate) enum Missing {
     Unknown(Fault),
     Unsupported(Fault),
@@ -124,7 +139,7 @@ pub(crate) fn find(name: &str) -> Result<&'static Function, Missing> {
     if let Some(function) = BY_NAME.get(name) {
         return Ok(function);
     }
-    if let Some((_, why)) = UNSUPPORTED.iter().find(|(names, _)| spell_out(names).any(|known| known == name)) {
+    if let Some(why) = WHY_UNSUPPORTED.get(name) {
         let message = format!("function `{name}` is not supported: {why}");
         return Err(Missing::Unsupported(Fault::new(ErrorKind::Unsupported, message)));
     }

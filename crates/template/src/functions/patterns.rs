@@ -1,32 +1,36 @@
-//! Regular expressions, in Go's dialect, and version ranges.
+//! Functions on regular expressions and version ranges.
 
 use std::cmp::Ordering;
+use std::iter::once;
+use std::ops::Range;
 
 use super::strings::limit;
 use super::{Call, Function, exact};
 use crate::error::Fallible;
-use crate::run::fits;
+use crate::pattern::{Cursor, PatternError};
+use crate::run::{STEP, fits};
 use crate::value::{ELEMENT_SIZE, Record, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    exact("regexMatch ~mustRegexMatch", 2, |c| Ok(c.run.regex(&c.text(0)?)?.is_match(&c.text(1)?).into())),
-    exact("~regexMatch", 2, |c| match c.run.regex(&c.text(0)?) {
-        Ok(regex) => Ok(regex.is_match(&c.text(1)?).into()),
-        Err(fault) if fault.is_limit() => Err(fault),
-        Err(_) => Ok(false.into()),
+    exact("regexMatch ~mustRegexMatch", 2, |c| {
+        Ok(c.run.pattern(&c.text(0)?)?.borrow_mut().is_match(&c.text(1)?, c.run.budget)?.into())
+    }),
+    exact("~regexMatch", 2, |c| match c.run.pattern(&c.text(0)?) {
+        Err(PatternError::Invalid(_) | PatternError::TooLarge) => Ok(false.into()),
+        pattern => Ok(pattern?.borrow_mut().is_match(&c.text(1)?, c.run.budget)?.into()),
     }),
     exact("~regexFind ~mustRegexFind", 2, |c| {
-        Ok(c.run.regex(&c.text(0)?)?.find(&c.text(1)?).map_or("", |found| found.as_str()).into())
+        let text = c.text(1)?;
+        Ok(find_all(c, &text, 1)?.pop().map_or("", |found| &text[found]).into())
     }),
     exact("~regexFindAll ~mustRegexFindAll", 3, |c| {
-        let (regex, text) = (c.run.regex(&c.text(0)?)?, c.text(1)?);
-        let most = limit(c.int(2)?);
-        bounded(c, &text, regex.find_iter(&text).take(most).map(|found| found.as_str()))
+        let (text, most) = (c.text(1)?, limit(c.int(2)?));
+        Ok(Value::list(find_all(c, &text, most)?.into_iter().map(|found| &text[found])))
     }),
     exact("~regexSplit ~mustRegexSplit", 3, |c| {
-        let (regex, text) = (c.run.regex(&c.text(0)?)?, c.text(1)?);
-        let most = limit(c.int(2)?);
-        bounded(c, &text, regex.splitn(&text, most))
+        let (text, most, mut start) = (c.text(1)?, limit(c.int(2)?), 0);
+        let cuts = find_all(c, &text, most.saturating_sub(1))?.into_iter().chain(once(text.len()..text.len()));
+        Ok(Value::list(cuts.take(most).map(|cut| &text[std::mem::replace(&mut start, cut.end)..cut.start])))
     }),
     exact("regexReplaceAll", 3, |c| replace(c, &c.text(2)?, &c.text(1)?)),
     exact("~regexReplaceAll ~mustRegexReplaceAll", 3, |c| replace(c, &c.text(1)?, &c.text(2)?)),
@@ -38,91 +42,34 @@ pub(super) static FUNCTIONS: &[Function] = &[
         Ok(c.text(0)?.chars().flat_map(escape).collect::<String>().into())
     }),
     exact("~semver", 1, |c| Ok(Version::exact(&c.text(0)?)?.record().into())),
-    exact("~semverCompare", 2, |c| Ok(satisfies(&Version::exact(&c.text(1)?)?, &c.text(0)?)?.into())),
+    exact("~semverCompare", 2, |c| {
+        c.run.spend(c.bytes(0)?.len() * STEP)?;
+        Ok(satisfies(&Version::exact(&c.text(1)?)?, &c.text(0)?)?.into())
+    }),
 ];
 
-/// Respells a Go pattern for the `regex` crate: classes such as `\d` are ASCII, and stray braces are literal.
-pub fn translate(pattern: &str) -> String {
-    let (mut out, mut chars, mut in_class) = (String::new(), pattern.chars(), false);
-    while let Some(c) = chars.next() {
-        let rest = chars.as_str();
-        // Copies `c` and what follows, up to and including `end`.
-        let mut copy_through = |end: &str, out: &mut String| {
-            let (inside, after) = rest.split_once(end).unwrap_or((rest, ""));
-            out.extend([inside, end]);
-            chars = after.chars();
-        };
-        match c {
-            '\\' if ["p{", "P{", "x{"].iter().any(|open| rest.starts_with(open)) => {
-                out.push(c);
-                copy_through("}", &mut out);
-            }
-            '[' if in_class && rest.starts_with(':') => {
-                out.push(c);
-                copy_through(":]", &mut out);
-            }
-            '\\' => match chars.next() {
-                Some('Q') => {
-                    let (quoted, after) = chars.as_str().split_once("\\E").unwrap_or((chars.as_str(), ""));
-                    out += &regex::escape(quoted);
-                    chars = after.chars();
-                }
-                Some(class @ ('d' | 'D' | 'w' | 'W' | 's' | 'S')) => {
-                    let members = match class.to_ascii_lowercase() {
-                        'd' => "0-9",
-                        'w' => "0-9A-Za-z_",
-                        _ => r"\t\n\f\r ",
-                    };
-                    out.extend([if class.is_uppercase() { "[^" } else { "[" }, members, "]"]);
-                }
-                Some(plain @ ('<' | '>')) => out.push(plain),
-                other => out.extend(std::iter::once(c).chain(other)),
-            },
-            '[' | '&' | '~' if in_class => out.extend(['\\', c]),
-            '[' => {
-                in_class = true;
-                out.push(c);
-                if rest.starts_with(']') || rest.starts_with("^]") {
-                    copy_through("]", &mut out);
-                }
-            }
-            '{' if !(rest.starts_with(|c: char| c.is_ascii_digit())
-                && rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',').starts_with('}')) =>
-            {
-                out += r"\{";
-            }
-            _ => {
-                in_class &= c != ']';
-                out.push(c);
-            }
-        }
+/// The first `most` matches of argument 1 in `text`.
+fn find_all(c: &mut Call<'_, '_>, text: &str, most: usize) -> Fallible<Vec<Range<usize>>> {
+    let (pattern, mut cursor, mut all) = (c.run.pattern(&c.text(0)?)?, Cursor::default(), Vec::new());
+    while all.len() < most
+        && let Some(found) = pattern.borrow_mut().find_next(text, &mut cursor, c.run.budget)?
+    {
+        fits(all.len() * ELEMENT_SIZE)?;
+        all.push(found);
     }
-    out
-}
-
-/// Finding one match may mean reading the whole text, which takes time but no memory.
-fn search_cost(text: &str) -> usize {
-    text.len() / 128
-}
-
-fn bounded<'t>(c: &mut Call<'_, '_>, text: &str, parts: impl Iterator<Item = &'t str>) -> Fallible<Value> {
-    let each = |(index, part): (usize, &str)| {
-        c.run.spend(search_cost(text))?;
-        fits(index * ELEMENT_SIZE).map(|()| Value::from(part))
-    };
-    Ok(parts.enumerate().map(each).collect::<Fallible<Vec<_>>>()?.into())
+    Ok(all)
 }
 
 fn replace(c: &mut Call<'_, '_>, text: &str, with: &str) -> Fallible<Value> {
-    let (regex, references) = (c.run.regex(&c.text(0)?)?, with.matches('$').count());
+    let (pattern, references) = (c.run.pattern(&c.text(0)?)?, with.matches('$').count());
+    let (mut pattern, mut cursor) = (pattern.borrow_mut(), Cursor::default());
     let (mut out, mut copied) = (String::new(), 0);
-    for groups in regex.captures_iter(text) {
-        let Some(found) = groups.get(0) else { continue };
-        c.run.spend(with.len() + ELEMENT_SIZE + search_cost(text))?;
-        fits(out.len().saturating_add(references.saturating_mul(found.len())))?;
-        out += &text[copied..found.start()];
-        groups.expand(with, &mut out);
-        copied = found.end();
+    while let Some(found) = pattern.find_next(text, &mut cursor, c.run.budget)? {
+        let expanded = references.saturating_mul(found.len());
+        fits(out.len().saturating_add(expanded))?;
+        c.run.spend(expanded)?;
+        out += &text[std::mem::replace(&mut copied, found.end)..found.start];
+        pattern.expand(text, found, with, &mut out, c.run.budget)?;
     }
     Ok((out + &text[copied..]).into())
 }

@@ -5,10 +5,12 @@ use std::rc::Rc;
 use jiff::tz::TimeZone;
 
 use super::{Call, Function, between, exact};
+use crate::budget::OverBudget;
 use crate::error::{ErrorKind, Fallible, Fault};
+use crate::run::STEP;
 use crate::sockaddr;
 use crate::sources::{Data, Dependency, Variable, VariableMeta};
-use crate::value::{MapKind, Record, Value};
+use crate::value::{ELEMENT_SIZE, MapKind, Record, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
     exact("env ~env", 1, |c| Ok(c.run.sources.env(&c.text(0)?).unwrap_or_default().into())),
@@ -32,9 +34,9 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("sockaddr", 1, |c| {
         let (pipeline, data) = (c.text(0)?, c.run.fetch(&Dependency::Interfaces)?);
         let interfaces = if let Some(Data::Interfaces(all)) = data.as_deref() { all.as_slice() } else { &[] };
-        // Its filters may each compile a regular expression.
-        c.run.spend(pipeline.len().saturating_mul(1 << 10))?;
-        match sockaddr::evaluate(&pipeline, interfaces) {
+        c.run.spend(pipeline.len().saturating_mul(STEP * (1 + interfaces.len())))?;
+        match sockaddr::evaluate(&pipeline, interfaces, c.run.budget) {
+            Err(_) if c.run.budget.is_exhausted() => Err(OverBudget.into()),
             Err(problem) if problem == sockaddr::NO_MATCH => Ok("".into()),
             result => Ok(result?.into()),
         }
@@ -74,6 +76,7 @@ pub(super) fn read(
     convert: impl FnOnce(&Data) -> Option<Value>,
 ) -> Fallible<Option<Value>> {
     let Some(data) = c.run.fetch(dependency)? else { return Ok(None) };
+    c.run.spend(data.entries() * ELEMENT_SIZE / 2)?;
     let mismatch = || Fault::new(ErrorKind::Source, format!("{dependency} was answered with other data"));
     let value = convert(&data).ok_or_else(mismatch)?;
     c.run.weigh(&value)?;

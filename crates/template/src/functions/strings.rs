@@ -17,17 +17,20 @@ pub(super) static FUNCTIONS: &[Function] = &[
             if std::mem::replace(&mut in_word, continues) { c } else { upper(c) }
         };
         Ok(c.text(0)?.chars().map(each).collect::<String>().into())
-    }),
+    })
+    .slow(),
     exact("~title", 1, |c| initials(c, |c| c.is_ascii() && !c.is_alphanumeric() && c != '_', upper)),
     exact("~untitle", 1, |c| initials(c, char::is_whitespace, lower)),
     exact("~swapcase", 1, |c| {
         Ok(c.text(0)?.chars().map(|c| if c.is_uppercase() { lower(c) } else { upper(c) }).collect::<String>().into())
-    }),
+    })
+    .slow(),
     exact("trimSpace ~trim", 1, |c| Ok(c.text(0)?.trim().into())),
     exact("trim ~trimAll ~trimall", 2, |c| {
         let cut: std::collections::HashSet<char> = c.text(0)?.chars().collect();
         Ok(c.text(1)?.trim_matches(|c| cut.contains(&c)).into())
-    }),
+    })
+    .slow(),
     exact("trimPrefix ~trimPrefix", 2, |c| Ok(c.bytes(1)?.strip_prefix(c.bytes(0)?).unwrap_or(c.bytes(1)?).into())),
     exact("trimSuffix ~trimSuffix", 2, |c| Ok(c.bytes(1)?.strip_suffix(c.bytes(0)?).unwrap_or(c.bytes(1)?).into())),
     exact("~contains", 2, |c| Ok(c.text(1)?.contains(&*c.text(0)?).into())),
@@ -74,17 +77,19 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("~indent", 2, |c| indent(c, |_| true).map(Value::from)),
     exact("~nindent", 2, |c| Ok(format!("\n{}", indent(c, |_| true)?).into())),
     exact("~plural", 3, |c| Ok(c.bytes(usize::from(c.int(2)? != 1))?.into())),
-    exact("~snakecase", 1, |c| Ok(words(&c.text(0)?, '_').into())),
-    exact("~kebabcase", 1, |c| Ok(words(&c.text(0)?, '-').into())),
+    exact("~snakecase", 1, |c| Ok(words(&c.text(0)?, '_').into())).slow(),
+    exact("~kebabcase", 1, |c| Ok(words(&c.text(0)?, '-').into())).slow(),
     exact("~camelcase", 1, |c| {
         let capital = |word: &str| word.chars().take(1).map(upper).chain(word.chars().skip(1)).collect::<String>();
         Ok(c.text(0)?.split(['_', '-', ' ']).map(capital).collect::<String>().into())
-    }),
+    })
+    .slow(),
     exact("~shuffle", 1, |c| {
         let mut chars: Vec<char> = c.text(0)?.chars().collect();
         fastrand::shuffle(&mut chars);
         Ok(String::from_iter(chars).into())
-    }),
+    })
+    .slow(),
     exact("~toString", 1, |c| Ok(printf::show(c.whole(0)?).into())),
     exact("~toStrings", 1, |c| c.strings(0).map(Value::list)),
     exact("~hello", 0, |_| Ok("Hello!".into())),

@@ -15,10 +15,11 @@ pub(super) static FUNCTIONS: &[Function] = &[
     between("timestamp", 0, 1, |c| match &*c.text_or_empty(0)? {
         "unix" => Ok(now(c).timestamp().as_second().to_string().into()),
         layout => Ok(format(&now(c), if c.args.is_empty() { RFC3339 } else { layout }).into()),
-    }),
+    })
+    .slow(),
     exact("~now", 0, |c| Ok(now(c).into())),
-    exact("~date", 2, |c| Ok(format(&time(c, 1)?, &c.text(0)?).into())),
-    exact("~dateInZone ~date_in_zone", 3, |c| Ok(format(&in_zone(c, 1)?, &c.text(0)?).into())),
+    exact("~date", 2, |c| Ok(format(&time(c, 1)?, &c.text(0)?).into())).slow(),
+    exact("~dateInZone ~date_in_zone", 3, |c| Ok(format(&in_zone(c, 1)?, &c.text(0)?).into())).slow(),
     exact("~htmlDate", 1, |c| Ok(format(&time(c, 0)?, "2006-01-02").into())),
     exact("~htmlDateInZone", 2, |c| Ok(format(&in_zone(c, 0)?, "2006-01-02").into())),
     exact("~dateModify ~date_modify ~mustDateModify ~must_date_modify", 2, |c| {
@@ -27,7 +28,8 @@ pub(super) static FUNCTIONS: &[Function] = &[
     }),
     exact("~toDate ~mustToDate", 2, |c| {
         Ok(parse(&c.text(0)?, &c.text(1)?).ok_or("the text does not match the layout")?.into())
-    }),
+    })
+    .slow(),
     exact("~unixEpoch", 1, |c| Ok(time(c, 0)?.timestamp().as_second().to_string().into())),
     exact("~ago", 1, |c| Ok(duration(now(c).duration_since(&time(c, 0)?).as_secs()).into())),
     exact("~duration", 1, |c| Ok(duration(loose_int(c.arg(0)?)).into())),

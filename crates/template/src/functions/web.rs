@@ -11,8 +11,8 @@ pub(super) static FUNCTIONS: &[Function] = &[
         let path = c.text(0)?;
         Ok(path.rsplit('/').find(|name| !name.is_empty()).unwrap_or(if path.is_empty() { "." } else { "/" }).into())
     }),
-    exact("~dir ~osDir", 1, |c| Ok(clean(c.text(0)?.trim_end_matches(|c| c != '/')).into())),
-    exact("~clean ~osClean", 1, |c| Ok(clean(&c.text(0)?).into())),
+    exact("~dir ~osDir", 1, |c| Ok(clean(c.text(0)?.trim_end_matches(|c| c != '/')).into())).slow(),
+    exact("~clean ~osClean", 1, |c| Ok(clean(&c.text(0)?).into())).slow(),
     exact("~ext ~osExt", 1, |c| {
         let path = c.text(0)?;
         Ok(path.rfind('.').map(|dot| &path[dot..]).filter(|ext| !ext.contains('/')).unwrap_or_default().into())
@@ -74,6 +74,7 @@ fn parse_url(url: &str) -> Value {
 fn join_url(c: &mut Call<'_, '_>) -> Fallible<Value> {
     const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'<').add(b'>').add(b'?');
     let parts = c.map(0)?;
+    c.whole(0)?;
     let part = |name| parts.get(name).and_then(|part| Some(part.text()?.into_owned())).unwrap_or_default();
     let marked =
         |before: &str, text: String, after: &str| if text.is_empty() { text } else { [before, &text, after].concat() };

@@ -7,9 +7,8 @@ mod interface;
 use std::cmp::Ordering;
 
 use ipnet::IpNet;
-use regex::Regex;
 
-use crate::Interface;
+use crate::{Budget, Interface, Pattern};
 
 pub(crate) const NO_MATCH: &str = "no address of this machine matches";
 
@@ -21,7 +20,8 @@ pub fn expand(template: &str, interfaces: &[Interface]) -> Result<String, String
         let action;
         (action, rest) = after.split_once("}}").ok_or("`{{` is never closed")?;
         expanded += before;
-        expanded += &evaluate(action.trim_start_matches('-').trim_end_matches('-'), interfaces)?;
+        let action = action.trim_start_matches('-').trim_end_matches('-');
+        expanded += &evaluate(action, interfaces, &mut Budget::default())?;
     }
     Ok((expanded + rest).trim().to_owned())
 }
@@ -32,12 +32,12 @@ enum Piped<'a> {
     Text(String),
 }
 
-pub(crate) fn evaluate(action: &str, interfaces: &[Interface]) -> Result<String, String> {
+pub(crate) fn evaluate(action: &str, interfaces: &[Interface], budget: &mut Budget) -> Result<String, String> {
     let mut piped = Piped::Nothing;
     for call in calls(action)? {
         piped = match piped {
-            Piped::Nothing => source(&call, interfaces)?,
-            Piped::Interfaces(chosen) => filter(&call, chosen)?,
+            Piped::Nothing => source(&call, interfaces, budget)?,
+            Piped::Interfaces(chosen) => filter(&call, chosen, budget)?,
             Piped::Text(_) => return Err(format!("`{}` needs interfaces, but is given text", call.join(" "))),
         };
     }
@@ -69,7 +69,7 @@ fn calls(action: &str) -> Result<Vec<Vec<&str>>, String> {
     Ok(calls)
 }
 
-fn source<'a>(call: &[&str], interfaces: &'a [Interface]) -> Result<Piped<'a>, String> {
+fn source<'a>(call: &[&str], interfaces: &'a [Interface], budget: &mut Budget) -> Result<Piped<'a>, String> {
     let best_first = |wanted: &dyn Fn(&Interface) -> bool| {
         let mut chosen: Vec<&Interface> = interfaces.iter().filter(|one| one.is_forwardable() && wanted(one)).collect();
         chosen.sort_by_key(|one| (!one.default_route, one.address.is_ipv6(), one.prefix_len));
@@ -77,7 +77,10 @@ fn source<'a>(call: &[&str], interfaces: &'a [Interface]) -> Result<Piped<'a>, S
     };
     let private = || best_first(&|one| one.up && one.is_private());
     let public = || best_first(&|one| one.up && !one.is_private());
-    let named = |name: &str| pattern(name).map(|name| best_first(&|one| name.is_match(&one.name)));
+    let mut named = |name: &str| {
+        let all = best_first(&|_| true);
+        search(&all, "name", name, budget).map(|verdicts| keep(all, verdicts, true))
+    };
     let addresses = |chosen: Vec<&Interface>, most: usize| join(&chosen[..most.min(chosen.len())], "address", " ");
     match *call {
         ["GetAllInterfaces"] => Ok(Piped::Interfaces(interfaces.iter().collect())),
@@ -100,13 +103,15 @@ fn source<'a>(call: &[&str], interfaces: &'a [Interface]) -> Result<Piped<'a>, S
     }
 }
 
-fn filter<'a>(call: &[&str], mut chosen: Vec<&'a Interface>) -> Result<Piped<'a>, String> {
+fn filter<'a>(call: &[&str], mut chosen: Vec<&'a Interface>, budget: &mut Budget) -> Result<Piped<'a>, String> {
     let count = |text: &str| text.parse::<usize>().map_err(|_| format!("{text:?} is not a count"));
     match *call {
         [verb @ ("include" | "exclude"), selector, wanted] => {
-            let verdicts: Result<Vec<bool>, String> = chosen.iter().map(|one| matches(one, selector, wanted)).collect();
-            let kept = chosen.into_iter().zip(verdicts?).filter(|&(_, matched)| matched == (verb == "include"));
-            chosen = kept.map(|(one, _)| one).collect();
+            let verdicts = match selector.to_lowercase().as_str() {
+                name @ ("name" | "address") => search(&chosen, name, wanted, budget)?,
+                _ => chosen.iter().map(|one| matches(one, selector, wanted)).collect::<Result<_, _>>()?,
+            };
+            chosen = keep(chosen, verdicts, verb == "include");
         }
         ["sort", keys] => {
             for key in keys.rsplit(',').map(str::trim) {
@@ -129,8 +134,15 @@ fn filter<'a>(call: &[&str], mut chosen: Vec<&'a Interface>) -> Result<Piped<'a>
     Ok(Piped::Interfaces(chosen))
 }
 
-fn pattern(text: &str) -> Result<Regex, String> {
-    Regex::new(&text.replace(r"\\", r"\")).map_err(|_| format!("{text:?} is not a regular expression"))
+/// For each interface, whether its attribute `name` matches the regular expression.
+fn search(all: &[&Interface], name: &str, text: &str, budget: &mut Budget) -> Result<Vec<bool>, String> {
+    let pattern = Pattern::new(&text.replace(r"\\", r"\"), budget);
+    let mut pattern = pattern.map_err(|_| format!("{text:?} is not a regular expression"))?;
+    all.iter().map(|one| pattern.is_match(&attribute(one, name)?, budget).map_err(|error| error.to_string())).collect()
+}
+
+fn keep(all: Vec<&Interface>, verdicts: Vec<bool>, wanted: bool) -> Vec<&Interface> {
+    all.into_iter().zip(verdicts).filter(|(_, verdict)| *verdict == wanted).map(|(one, _)| one).collect()
 }
 
 fn matches(one: &Interface, selector: &str, wanted: &str) -> Result<bool, String> {
@@ -144,7 +156,6 @@ fn matches(one: &Interface, selector: &str, wanted: &str) -> Result<bool, String
     };
     let any = |test: &dyn Fn(&str) -> Option<bool>| Ok(each(test)?.contains(&true));
     match selector.to_lowercase().as_str() {
-        name @ ("name" | "address") => Ok(pattern(wanted)?.is_match(&attribute(one, name)?)),
         "network" => any(&|network| Some(network.parse::<IpNet>().ok()?.contains(&one.address))),
         "size" => any(&|bits| Some(bits.parse::<u8>().ok()? == one.prefix_len)),
         "type" => any(&|family| match family {

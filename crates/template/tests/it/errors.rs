@@ -73,7 +73,6 @@ fn runaway_templates_meet_a_limit() {
         "{{ loop 999999999999 }}",
         "{{ range service `web` }}{{ $_ := sprig_set .ServiceMeta `me` . }}{{ eq . . }}{{ end }}",
         "{{ printf (sprig_repeat 1000000 `%[1]T`) (loop 100000) }}",
-        "{{ regexReplaceAll `a` `b` (sprig_repeat 4000000 `a`) }}",
         &format!("{{{{ print {}}}}}", ". ".repeat(200_000)),
         &"{{ if 1 }}".repeat(100_000),
         &format!("{{{{ {} }}}}", "(".repeat(100_000)),
