@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use regex::RegexBuilder;
+use tarpan_template::{Budget, Cursor, Pattern};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Args, Function, MANY, Outcome, function};
@@ -91,20 +91,16 @@ fn replace(text: &str, from: &str, to: &str) -> Outcome {
 
 fn regex_replace(a: &Args) -> Outcome {
     let (text, replacement) = (a.text(0)?, a.text(2)?);
-    let pattern = RegexBuilder::new(&tarpan_template::translate_regex(&a.text(1)?))
-        .size_limit(1 << 20)
-        .build()
-        .map_err(|error| error.to_string())?;
+    let budget = &mut Budget::default();
+    let mut pattern = Pattern::new(&a.text(1)?, budget).map_err(|error| error.to_string())?;
     let references = replacement.matches('$').count();
-    let (mut out, mut copied, mut size) = (String::new(), 0, 0_usize);
-    for groups in pattern.captures_iter(&text) {
-        let Some(found) = groups.get(0) else { continue };
+    let (mut out, mut copied, mut size, mut cursor) = (String::new(), 0, 0_usize, Cursor::default());
+    while let Some(found) = pattern.find_next(&text, &mut cursor, budget).map_err(|error| error.to_string())? {
         a.deadline.check()?;
         size = size.saturating_add(references.saturating_mul(found.len())).saturating_add(replacement.len());
         room_for(size)?;
-        out.push_str(&text[copied..found.start()]);
-        groups.expand(&replacement, &mut out);
-        copied = found.end();
+        out.push_str(&text[std::mem::replace(&mut copied, found.end)..found.start]);
+        pattern.expand(&text, found, &replacement, &mut out, budget).map_err(|error| error.to_string())?;
     }
     Ok((out + &text[copied..]).into())
 }

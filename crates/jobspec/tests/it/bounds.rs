@@ -105,3 +105,9 @@ fn a_deadline_stops_every_evaluator_and_try_cannot_hide_it() {
 fn classes_in_a_regular_expression_are_ascii_as_in_go() {
     assert_eq!(evaluate("", r#"regex_replace("café{1", "\\W|{", "_")"#, &Options::default()).unwrap(), "caf__1");
 }
+
+#[test]
+fn one_slow_search_ends_without_a_deadline() {
+    let slow = r#"regex_replace(indent(1e6, "\n"), "(?: |[0-9]{3}){2000}x", "")"#;
+    assert!(evaluate("", slow, &Options::default()).unwrap_err().to_string().contains("too much work"));
+}
