@@ -94,6 +94,7 @@ impl From<CallError> for Error {
             CallError::NotFound(_) => StatusCode::NOT_FOUND,
             CallError::Invalid(_) => StatusCode::BAD_REQUEST,
             CallError::Forbidden(_) => StatusCode::FORBIDDEN,
+            CallError::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             CallError::Unreachable(_) => StatusCode::SERVICE_UNAVAILABLE,
             CallError::Failed(_) => StatusCode::BAD_GATEWAY,
         };

@@ -61,6 +61,8 @@ pub(crate) struct Inner {
     pub(crate) strangers: Strangers,
     pub(crate) reports: Reports,
     pub(crate) encoded_jobs: EncodedJobs,
+    /// For the work of answering what templates look up.
+    pub(crate) answer_turns: tarpan_kit::Turns<Namespace>,
     pub(crate) compiled: Compiled,
     pub(crate) metrics: Arc<Metrics>,
     /// Those of the present term, for reports. Weak, since they must stop when its future is dropped.
@@ -85,6 +87,7 @@ impl Control {
             strangers: Strangers::default(),
             reports: Reports::default(),
             encoded_jobs: EncodedJobs::default(),
+            answer_turns: nodes::answer_turns(),
             compiled: Compiled::default(),
             metrics: Arc::default(),
             own_workers: Mutex::default(),
@@ -197,7 +200,12 @@ impl Control {
         let unreachable =
             |why: &dyn std::fmt::Display| CallError::Unreachable(format!("cannot reach node {node}: {why}"));
         let outbox = self.0.roster.outbox(node).ok_or_else(|| unreachable(&"it is not connected"))?;
-        outbox.call(call).await.map_err(|error| unreachable(&error))
+        let environment =
+            call.alloc().and_then(|id| Some(self.0.store.snapshot().alloc(id)?.job_key.namespace.clone()));
+        outbox.call(call, environment.as_ref()).await.map_err(|error| match error {
+            tarpan_link::LinkError::OverCap(over) => CallError::TooMany(over.to_string()),
+            _ => unreachable(&error),
+        })
     }
 
     /// Encrypts a variable's items.

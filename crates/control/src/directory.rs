@@ -8,8 +8,15 @@ use tarpan_link::{DirectoryUpdate, Endpoint, ServiceChanges};
 use tarpan_model::{
     Index,
     id::{Namespace, NodeId, ServiceName},
+    service::ServiceInstance,
 };
 use tarpan_state::{Snapshot, Table, Topic};
+
+/// No longer name can be asked for or given as an answer.
+const MAX_NAME_BYTES: usize = 255;
+/// A service travels in one message. Past this, its further instances are listed without their tags.
+const MAX_TAG_BYTES: usize = 16 << 20;
+const MAX_ENDPOINTS: usize = 100_000;
 
 #[derive(Debug)]
 pub struct DirectoryFeed {
@@ -86,9 +93,18 @@ impl Told {
 
 fn endpoints(view: &Snapshot, environment: &Namespace, name: &ServiceName) -> Vec<Endpoint> {
     // Most tags are a proxy's settings, which are long and which nobody can ask for.
-    let is_name = |tag: &String| tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    let is_name = |tag: &String| {
+        tag.len() <= MAX_NAME_BYTES && tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    };
+    let mut tag_bytes = 0;
+    let endpoint = |instance: ServiceInstance| {
+        let mut tags: Vec<_> = instance.tags.into_iter().filter(is_name).collect();
+        tag_bytes += tags.iter().map(|tag| size_of::<String>() + tag.len()).sum::<usize>();
+        if tag_bytes > MAX_TAG_BYTES {
+            tags = Vec::new();
+        }
+        Endpoint { address: instance.address, port: instance.port, tags }
+    };
     let healthy = view.instances(environment, name).filter(|entry| entry.healthy).map(|entry| entry.instance);
-    healthy
-        .map(|it| Endpoint { address: it.address, port: it.port, tags: it.tags.into_iter().filter(is_name).collect() })
-        .collect()
+    healthy.filter(|instance| instance.address.len() <= MAX_NAME_BYTES).take(MAX_ENDPOINTS).map(endpoint).collect()
 }

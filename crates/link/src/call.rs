@@ -45,6 +45,25 @@ pub enum Call {
     Collect { alloc: Option<AllocId> },
 }
 
+impl Call {
+    /// The allocation that it concerns.
+    pub fn alloc(&self) -> Option<AllocId> {
+        match *self {
+            Self::Logs { alloc, .. }
+            | Self::Read { alloc, .. }
+            | Self::List { alloc, .. }
+            | Self::Stat { alloc, .. }
+            | Self::Exec { alloc, .. }
+            | Self::Signal { alloc, .. }
+            | Self::Restart { alloc, .. }
+            | Self::Checks { alloc }
+            | Self::AllocStats { alloc } => Some(alloc),
+            Self::Collect { alloc } => alloc,
+            Self::HostStats | Self::Meta { .. } => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Output {
@@ -127,4 +146,8 @@ pub enum CallError {
     Unreachable(String),
     #[error("{0}")]
     Failed(String),
+    /// The server's own refusal of one call too many. It never travels.
+    #[error("{0}")]
+    #[serde(skip)]
+    TooMany(String),
 }

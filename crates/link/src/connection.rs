@@ -8,17 +8,23 @@ use std::{
     io,
     marker::PhantomData,
     mem::MaybeUninit,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::{Buf, BytesMut};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf, ReadHalf, WriteHalf};
+use tarpan_model::id::Namespace;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf, ReadHalf, WriteHalf},
+    time::{error::Elapsed, timeout},
+};
 
 use crate::{
     Call, Down, EncodedJobs, LinkError, Stream, Up, Work,
+    size::check_counts,
     stream::{Signal, Streams},
 };
 
@@ -67,20 +73,23 @@ pub(crate) fn seal(mut bytes: Vec<u8>) -> Result<Vec<u8>, LinkError> {
     Ok(bytes)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Peer {
+    Server,
+    Node,
+}
+
 /// The node's end of a link.
 pub async fn connect(transport: Transport) -> Result<(Outbox<Up>, Inbox<Down>, Pump), LinkError> {
-    open(transport, MAX_FRAME_BYTES).await
+    open(transport, Peer::Server).await
 }
 
 /// The server's end of a link.
 pub async fn accept(transport: Transport) -> Result<(Outbox<Down>, Inbox<Up>, Pump), LinkError> {
-    open(transport, MAX_HELLO_BYTES).await
+    open(transport, Peer::Node).await
 }
 
-async fn open<Out, In>(
-    Transport(mut io): Transport,
-    most_bytes: usize,
-) -> Result<(Outbox<Out>, Inbox<In>, Pump), LinkError> {
+async fn open<Out, In>(Transport(mut io): Transport, peer: Peer) -> Result<(Outbox<Out>, Inbox<In>, Pump), LinkError> {
     let mut greeting = [VERSION; 5];
     greeting[..4].copy_from_slice(MAGIC);
     io.write_all(&greeting).await?;
@@ -93,8 +102,23 @@ async fn open<Out, In>(
     }
     let (reader, writer) = tokio::io::split(io);
     let streams = Arc::new(Streams::new());
-    let inbox = Inbox { reader, buffer: BytesMut::new(), most_bytes, streams: streams.clone(), message: PhantomData };
+    let most_bytes = if peer == Peer::Node { MAX_HELLO_BYTES } else { MAX_FRAME_BYTES };
+    let inbox =
+        Inbox { reader, peer, buffer: BytesMut::new(), most_bytes, streams: streams.clone(), message: PhantomData };
     Ok((Outbox { streams: streams.clone(), message: PhantomData }, inbox, Pump { writer, streams }))
+}
+
+/// A message that is ready to be sent, so that a large one can be encoded on another thread.
+pub struct Encoded<M>(Vec<u8>, PhantomData<fn(M)>);
+
+impl<M: Serialize> Encoded<M> {
+    pub fn new(message: &M) -> Result<Self, LinkError> {
+        Ok(Self(encode(&Frame::Message(message))?, PhantomData))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 /// Sends messages. Clones share the connection.
@@ -116,6 +140,22 @@ impl<M: Serialize> Outbox<M> {
         let frame = encode(&Frame::Message(message));
         async move { self.streams.outgoing.push(frame?).await }
     }
+
+    pub fn send_encoded(&self, message: Encoded<M>) -> impl Future<Output = Result<(), LinkError>> {
+        self.streams.outgoing.push(message.0)
+    }
+
+    /// Runs `sending` for as long as the other end reads something in each `patience`, however much is ahead of it.
+    pub async fn while_read<T>(&self, patience: Duration, sending: impl Future<Output = T>) -> Result<T, Elapsed> {
+        let mut sending = pin!(sending);
+        loop {
+            let before = self.streams.outgoing.progress();
+            let outcome = timeout(patience, &mut sending).await;
+            if outcome.is_ok() || self.streams.outgoing.progress() == before {
+                return outcome;
+            }
+        }
+    }
 }
 
 impl Outbox<Down> {
@@ -125,9 +165,9 @@ impl Outbox<Down> {
         async move { self.streams.outgoing.push(frame?).await }
     }
 
-    /// Starts a call on the node.
-    pub async fn call(&self, call: Call) -> Result<Stream, LinkError> {
-        self.streams.call(call).await
+    /// Starts a call on the node. One for an allocation counts under [`Cap::STREAMS`](crate::Cap::STREAMS).
+    pub async fn call(&self, call: Call, environment: Option<&Namespace>) -> Result<Stream, LinkError> {
+        self.streams.call(call, environment).await
     }
 }
 
@@ -142,6 +182,7 @@ pub enum Incoming<M> {
 /// Receives messages. Streams make progress only while it is being read, and end when it is dropped.
 pub struct Inbox<M> {
     reader: ReadHalf<Box<dyn Io>>,
+    peer: Peer,
     buffer: BytesMut,
     /// Of the next frame.
     most_bytes: usize,
@@ -153,19 +194,43 @@ impl<M: DeserializeOwned> Inbox<M> {
     /// Cancel-safe: a frame that has partly arrived stays in the buffer.
     pub async fn recv(&mut self) -> Result<Incoming<M>, LinkError> {
         loop {
-            match self.take_frame()? {
-                Some(Frame::Message(message)) => return Ok(Incoming::Message(message)),
-                Some(Frame::Stream(id, signal)) => {
+            if let Some(incoming) = self.take_incoming()? {
+                return Ok(incoming);
+            }
+            self.read().await?;
+        }
+    }
+
+    /// The same, unless not a byte arrives for `patience`. So a large message on a slow line is no silence.
+    pub async fn recv_within(&mut self, patience: Duration) -> Result<Result<Incoming<M>, LinkError>, Elapsed> {
+        loop {
+            if let Some(outcome) = self.take_incoming().transpose() {
+                return Ok(outcome);
+            }
+            if let Err(error) = timeout(patience, self.read()).await? {
+                return Ok(Err(error));
+            }
+        }
+    }
+
+    fn take_incoming(&mut self) -> Result<Option<Incoming<M>>, LinkError> {
+        while let Some(frame) = self.take_frame()? {
+            match frame {
+                Frame::Message(message) => return Ok(Some(Incoming::Message(message))),
+                Frame::Stream(id, signal) => {
                     if let Some((call, stream)) = self.streams.deliver(id, signal)? {
-                        return Ok(Incoming::Call(call, stream));
-                    }
-                }
-                None => {
-                    if poll_fn(|context| self.poll_read(context)).await? == 0 {
-                        return Err(LinkError::Closed);
+                        return Ok(Some(Incoming::Call(call, stream)));
                     }
                 }
             }
+        }
+        Ok(None)
+    }
+
+    async fn read(&mut self) -> Result<(), LinkError> {
+        match poll_fn(|context| self.poll_read(context)).await? {
+            0 => Err(LinkError::Closed),
+            _ => Ok(()),
         }
     }
 
@@ -185,6 +250,9 @@ impl<M: DeserializeOwned> Inbox<M> {
             return Err(LinkError::TooLarge(length));
         }
         let Some(body) = rest.get(..length) else { return Ok(None) };
+        if self.peer == Peer::Node {
+            check_counts(body)?;
+        }
         let mut decoder = rmp_serde::Deserializer::from_read_ref(body);
         decoder.set_max_depth(MAX_DEPTH);
         let frame = Frame::deserialize(&mut decoder)?;
@@ -231,18 +299,25 @@ impl Pump {
     async fn write(&mut self) -> Result<(), LinkError> {
         // A stream's end must follow its pieces, so notices are taken first and written after all that was queued.
         let notices = self.streams.take_notices()?;
-        let frames = self.streams.outgoing.take();
-        let (count, mut bytes) = (frames.len(), Vec::new());
+        let ((frames, room), mut bytes) = (self.streams.outgoing.take(), Vec::new());
         for frame in frames.into_iter().chain([notices]) {
             if bytes.is_empty() || bytes.len() + frame.len() > WRITE_BYTES {
-                self.writer.write_all(&std::mem::replace(&mut bytes, frame)).await?;
+                self.write_bytes(&std::mem::replace(&mut bytes, frame)).await?;
             } else {
                 bytes.extend(frame);
             }
         }
-        self.writer.write_all(&bytes).await?;
-        self.streams.outgoing.written(count);
+        self.write_bytes(&bytes).await?;
+        self.streams.outgoing.written(room);
         Ok(self.writer.flush().await?)
+    }
+
+    async fn write_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        for chunk in bytes.chunks(WRITE_BYTES) {
+            self.writer.write_all(chunk).await?;
+            self.streams.outgoing.note_progress();
+        }
+        Ok(())
     }
 }
 

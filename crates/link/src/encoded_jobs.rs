@@ -42,6 +42,11 @@ impl EncodedJobs {
         seal(frame)
     }
 
+    /// The bytes that a job takes in a message.
+    pub fn size_of(&self, job: &Arc<Job>) -> usize {
+        self.bytes_of(job).map_or(usize::MAX, |bytes| bytes.len())
+    }
+
     fn bytes_of(&self, job: &Arc<Job>) -> Result<Bytes, LinkError> {
         let address = Arc::as_ptr(job).addr();
         if let Some((_, bytes)) = self.0.lock().by_address.get(&address) {

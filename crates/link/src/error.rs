@@ -1,5 +1,10 @@
 //! Why a link, or a stream on it, stopped working.
 
+use crate::{
+    OverCap,
+    size::{MAX_CONTAINERS, MAX_VALUES},
+};
+
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     #[error("the connection is closed")]
@@ -16,8 +21,12 @@ pub enum LinkError {
     Decode(#[from] rmp_serde::decode::Error),
     #[error("a message of {0} bytes is more than the link carries")]
     TooLarge(usize),
+    #[error("a message has more than {MAX_CONTAINERS} lists and maps, or {MAX_VALUES} values")]
+    TooManyValues,
     #[error("the other end sent more on a stream than it was allowed to")]
     Overrun,
     #[error("too many streams are open on this connection")]
     TooManyStreams,
+    #[error(transparent)]
+    OverCap(#[from] OverCap),
 }

@@ -5,6 +5,7 @@
 //! nothing else. Knows nothing of scheduling or of running tasks.
 
 mod call;
+mod caps;
 mod connection;
 mod dial;
 mod directory;
@@ -13,16 +14,19 @@ mod error;
 mod message;
 mod outgoing;
 mod query;
+mod size;
 mod stats;
 mod stream;
 
 pub use call::*;
-pub use connection::{Inbox, Incoming, Outbox, Pump, Transport, accept, connect};
+pub use caps::{Cap, Charge, Ledger, OverCap};
+pub use connection::{Encoded, Inbox, Incoming, Outbox, Pump, Transport, accept, connect};
 pub use dial::{Dialer, InProcess, in_process};
 pub use directory::*;
 pub use encoded_jobs::EncodedJobs;
 pub use error::LinkError;
 pub use message::*;
 pub use query::*;
+pub use size::{PART_BYTES, encoded_size, in_parts, shorten_texts};
 pub use stats::*;
 pub use stream::{Stream, StreamReceiver, StreamSender};

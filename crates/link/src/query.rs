@@ -35,6 +35,48 @@ pub enum Answer {
     Refused(String),
 }
 
+/// What a record, and a text in a list or map, take in memory beside their bytes.
+const RECORD_WEIGHT: usize = 384;
+const TEXT_WEIGHT: usize = 48;
+
+impl Answer {
+    /// Roughly its memory, and more than its size on the link.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Variables(all) => all.iter().map(OpenVariable::weight).sum(),
+            Self::Instances(all) => all.iter().map(instance_weight).sum(),
+            Self::Services(all) => all.iter().map(ServiceSummary::weight).sum(),
+            Self::Identity(text) | Self::Refused(text) => text.len(),
+        }
+    }
+}
+
+fn weight_of<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
+    texts.into_iter().map(|text| TEXT_WEIGHT + text.len()).sum()
+}
+
+/// Its part of [`Answer::weight`].
+pub fn instance_weight(entry: &CatalogueEntry) -> usize {
+    let CatalogueEntry { instance, job, node_name, datacenter, .. } = entry;
+    let task = instance.task.as_ref().map_or(0, |task| task.len());
+    let names = instance.name.len() + task + job.namespace.len() + job.id.len();
+    let checks = instance.checks.iter().flat_map(|check| [&check.id, &check.name, &check.output]);
+    let texts = [&instance.id, &instance.address, node_name, datacenter].into_iter().chain(&instance.tags);
+    RECORD_WEIGHT + names + weight_of(texts.chain(instance.meta.keys()).chain(instance.meta.values()).chain(checks))
+}
+
+impl OpenVariable {
+    pub fn weight(&self) -> usize {
+        RECORD_WEIGHT + self.namespace.len() + self.path.len() + weight_of(self.items.keys().chain(self.items.values()))
+    }
+}
+
+impl ServiceSummary {
+    pub fn weight(&self) -> usize {
+        2 * TEXT_WEIGHT + self.name.len() + weight_of(&self.tags)
+    }
+}
+
 /// A variable with its items decrypted.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -7,11 +7,12 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tarpan_model::id::Namespace;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Call, CallError, LinkError, Piece, Reply,
+    Call, CallError, Cap, Charge, Ledger, LinkError, Piece, Reply,
     connection::{Frame, encode},
     outgoing::Outgoing,
 };
@@ -48,6 +49,8 @@ struct Table {
     /// Credits and ends, which are sent without waiting. There are at most three for each stream.
     notices: Vec<(u64, Signal)>,
     closed: bool,
+    /// From the first call that concerns an allocation.
+    ledger: Option<Ledger>,
 }
 
 /// The open streams of one connection.
@@ -61,18 +64,25 @@ impl Streams {
         Self { outgoing: Outgoing::new(), table: Mutex::default() }
     }
 
-    pub(crate) async fn call(self: &Arc<Self>, call: Call) -> Result<Stream, LinkError> {
-        let id = {
+    pub(crate) async fn call(
+        self: &Arc<Self>,
+        call: Call,
+        environment: Option<&Namespace>,
+    ) -> Result<Stream, LinkError> {
+        let (id, charge) = {
             let mut table = self.table.lock();
             table.last_id += 1;
-            table.last_id
+            let charge = call.alloc().zip(environment).map(|(alloc, environment)| {
+                table.ledger.get_or_insert_with(|| Ledger::new(&Cap::STREAMS)).charge(alloc, environment, 1)
+            });
+            (table.last_id, charge.transpose()?)
         };
-        let stream = self.register(id)?;
-        self.outgoing.push(encode(&Frame::<()>::Stream(id, Signal::Open(Box::new(call))))?).await?;
+        let stream = self.register(id, charge)?;
+        self.outgoing.push_piece(encode(&Frame::<()>::Stream(id, Signal::Open(Box::new(call))))?).await?;
         Ok(stream)
     }
 
-    fn register(self: &Arc<Self>, id: u64) -> Result<Stream, LinkError> {
+    fn register(self: &Arc<Self>, id: u64, charge: Option<Charge>) -> Result<Stream, LinkError> {
         let mut table = self.table.lock();
         if table.closed {
             return Err(LinkError::Closed);
@@ -83,7 +93,7 @@ impl Streams {
         let (sender, pieces) = mpsc::channel(WINDOW);
         let (credit, ended) = (Arc::new(Semaphore::new(WINDOW)), CancellationToken::new());
         table.slots.insert(id, Slot { pieces: sender, credit: credit.clone(), _ended: ended.clone().drop_guard() });
-        let handle = Arc::new(Handle { id, streams: self.clone() });
+        let handle = Arc::new(Handle { id, streams: self.clone(), _charge: charge });
         Ok(Stream {
             sender: StreamSender { handle: handle.clone(), credit, ended },
             receiver: StreamReceiver { handle, pieces, unacknowledged: 0 },
@@ -93,7 +103,7 @@ impl Streams {
     /// Acts on a signal from the other end, and returns the call if it opens one.
     pub(crate) fn deliver(self: &Arc<Self>, id: u64, signal: Signal) -> Result<Option<(Call, Stream)>, LinkError> {
         match signal {
-            Signal::Open(call) => return Ok(Some((*call, self.register(id)?))),
+            Signal::Open(call) => return Ok(Some((*call, self.register(id, None)?))),
             Signal::End => drop(self.table.lock().slots.remove(&id)),
             Signal::Piece(piece) => {
                 let table = self.table.lock();
@@ -136,6 +146,7 @@ impl Streams {
 struct Handle {
     id: u64,
     streams: Arc<Streams>,
+    _charge: Option<Charge>,
 }
 
 impl Drop for Handle {
@@ -183,7 +194,7 @@ impl StreamSender {
     pub async fn send(&self, piece: Piece) -> Result<(), LinkError> {
         let credit = self.credit.acquire().await.map_err(|_| LinkError::Closed)?;
         let frame = encode(&Frame::<()>::Stream(self.handle.id, Signal::Piece(piece)))?;
-        self.handle.streams.outgoing.push(frame).await?;
+        self.handle.streams.outgoing.push_piece(frame).await?;
         credit.forget();
         Ok(())
     }

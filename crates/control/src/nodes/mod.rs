@@ -1,7 +1,9 @@
 //! The server's side of the link.
 
 mod admission;
+mod answers;
 mod courier;
+mod lane;
 mod queries;
 mod reports;
 mod roster;
@@ -10,6 +12,7 @@ mod strangers;
 mod strays;
 mod usher;
 
+pub(crate) use lane::answer_turns;
 pub(crate) use reports::Reports;
 pub(crate) use roster::{Absences, Roster};
 pub(crate) use session::serve;

@@ -1,35 +1,59 @@
-//! The queries that one node follows for its tasks.
+//! The queries that one node follows for its tasks, and the caps on them.
 //!
-//! Invariant: with access control on, an answer holds only what the identity of the task that asks could read.
+//! Invariant: a query is refused only for what its own allocation or environment holds.
 
-use std::collections::BTreeMap;
-
-use tarpan_admission::acl::{Acl, VariableCap};
-use tarpan_link::{Answer, OpenVariable, Query, ServiceSummary};
-use tarpan_model::{
-    Index,
-    id::{AllocId, Namespace, NodeId, ServiceName, TaskName},
-    variable::Variable,
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
 };
+
+use tarpan_link::{Cap, Charge, Ledger, OverCap, Query};
+use tarpan_model::id::{AllocId, NodeId, TaskName};
 use tarpan_state::{Snapshot, Table, Topic};
 
-use crate::{control::Inner, keyring::Keyring};
+use super::{
+    answers::Question,
+    lane::{Followed, Lane, Mailbox},
+};
 
-const MAX_QUERIES: usize = 100_000;
-/// An answer travels as one message, so a list of variables must stay well under the link's limit.
-const MAX_VARIABLE_BYTES: usize = 32 << 20;
+/// A node applies the lower [`Cap::LOOKUPS`] itself. One of an earlier release may run a task that has this many.
+const LOOKUPS: Cap = Cap { per_allocation: 16_384, ..Cap::LOOKUPS };
+/// A task that has used up its lookups leaves its siblings their tokens.
+const IDENTITIES: Cap = Cap { what: "requests for tokens", ..Cap::LOOKUPS };
+const MAX_NAME_BYTES: usize = 1024;
 
-#[derive(Default)]
-pub(super) struct Queries(BTreeMap<u64, Followed>);
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NotFollowed {
+    #[error("allocation {0} is not on this node")]
+    Foreign(AllocId),
+    #[error("the name is longer than {MAX_NAME_BYTES} bytes")]
+    LongName,
+    #[error(transparent)]
+    OverCap(#[from] OverCap),
+}
 
-struct Followed {
-    alloc: AllocId,
-    task: TaskName,
-    namespace: Namespace,
-    query: Query,
-    topic: Topic,
-    /// What was last sent, and the topic's index then.
-    sent: Option<(Index, Answer)>,
+pub(super) struct Queries {
+    lookups: Ledger,
+    identities: Ledger,
+    data: Ledger,
+    /// Each with the topic of its lane.
+    by_id: HashMap<u64, (Topic, Charge)>,
+    /// Each with the number of its queries.
+    lanes: BTreeMap<Topic, (Arc<Mailbox>, usize)>,
+    unstarted: BTreeMap<Topic, Lane>,
+}
+
+impl Default for Queries {
+    fn default() -> Self {
+        Self {
+            lookups: Ledger::new(&LOOKUPS),
+            identities: Ledger::new(&IDENTITIES),
+            data: Ledger::new(&Cap::LOOKUP_DATA),
+            by_id: HashMap::new(),
+            lanes: BTreeMap::new(),
+            unstarted: BTreeMap::new(),
+        }
+    }
 }
 
 impl Queries {
@@ -42,118 +66,53 @@ impl Queries {
         alloc: AllocId,
         task: TaskName,
         query: Query,
-    ) -> Result<(), String> {
-        let Some(alloc) = view.alloc(alloc).filter(|alloc| alloc.node_id == node) else {
-            return Err(format!("allocation {alloc} is not on this node"));
+    ) -> Result<(), NotFollowed> {
+        self.remove(id);
+        let found = view.alloc(alloc).filter(|alloc| alloc.node_id == node).ok_or(NotFollowed::Foreign(alloc))?;
+        let namespace = found.job_key.namespace.clone();
+        let (table, name, own_topic) = match &query {
+            Query::Variable { path } => {
+                (Table::Variables, path.as_str(), Some(Topic::Variable(namespace.clone(), path.clone())))
+            }
+            Query::Variables { prefix } => (Table::Variables, prefix.as_str(), None),
+            Query::Service { name } => {
+                (Table::Services, name.as_str(), Some(Topic::Service(namespace.clone(), name.clone())))
+            }
+            Query::Services => (Table::Services, "", None),
+            Query::Identity => (Table::Allocs, "", Some(Topic::Alloc(alloc))),
         };
-        if self.0.len() >= MAX_QUERIES {
-            return Err(format!("this node already follows {MAX_QUERIES} queries"));
+        if name.len().max(task.len()) > MAX_NAME_BYTES {
+            return Err(NotFollowed::LongName);
         }
-        let namespace = alloc.job_key.namespace.clone();
-        let topic = match &query {
-            Query::Variable { path } => Topic::Variable(namespace.clone(), path.clone()),
-            Query::Variables { .. } => Topic::Within(Table::Variables, namespace.clone()),
-            Query::Service { name } => Topic::Service(namespace.clone(), name.clone()),
-            Query::Services => Topic::Within(Table::Services, namespace.clone()),
-            Query::Identity => Topic::Alloc(alloc.id),
-        };
-        self.0.insert(id, Followed { alloc: alloc.id, task, namespace, query, topic, sent: None });
+        let ledger = if query == Query::Identity { &self.identities } else { &self.lookups };
+        let lane = Topic::Within(table, namespace.clone());
+        self.by_id.insert(id, (lane.clone(), ledger.charge(alloc, &namespace, 1)?));
+        let (mailbox, count) = self.lanes.entry(lane.clone()).or_insert_with(|| {
+            let new = Lane::new(namespace.clone(), lane.clone());
+            let mailbox = new.mailbox();
+            self.unstarted.insert(lane.clone(), new);
+            (mailbox, 0)
+        });
+        *count += 1;
+        let charge = self.data.open(alloc, &namespace);
+        mailbox.add(id, Followed::new(Question { alloc, task, namespace, query }, own_topic.unwrap_or(lane), charge));
         Ok(())
     }
 
     pub(super) fn remove(&mut self, id: u64) {
-        self.0.remove(&id);
-    }
-
-    pub(super) fn topics(&self, control: &Inner) -> impl Iterator<Item = Topic> {
-        let rules = (control.settings.access.enabled && !self.0.is_empty()).then_some(Topic::Table(Table::Rules));
-        self.0.values().map(|followed| followed.topic.clone()).chain(rules)
-    }
-
-    /// The answers that differ from those last sent.
-    pub(super) fn news(&mut self, view: &Snapshot, control: &Inner) -> Vec<(u64, Answer)> {
-        let (mut news, rules) = (Vec::new(), view.index_of(&Topic::Table(Table::Rules)));
-        for (id, followed) in &mut self.0 {
-            let index = view.index_of(&followed.topic).max(rules);
-            if followed.sent.as_ref().is_some_and(|(sent, _)| *sent == index) {
-                continue;
-            }
-            let answer = followed.answer(view, control).unwrap_or_else(Answer::Refused);
-            // Its policy may be of a history that is lost. With no answer it keeps what it has rendered.
-            if matches!(answer, Answer::Refused(_)) && view.is_surplus(followed.alloc) {
-                continue;
-            }
-            if followed.sent.as_ref().is_none_or(|(_, sent)| *sent != answer) {
-                news.push((*id, answer.clone()));
-            }
-            followed.sent = Some((index, answer));
-        }
-        news
-    }
-}
-
-impl Followed {
-    fn answer(&self, view: &Snapshot, control: &Inner) -> Result<Answer, String> {
-        let namespace = &self.namespace;
-        let task = &self.task;
-        let alloc = || view.alloc(self.alloc).filter(|it| !it.status().is_terminal()).ok_or("the allocation has ended");
-        let acl = match control.settings.access.enabled {
-            true => control.rights_of_task(view, alloc()?, task),
-            false => Acl::management().into(),
-        };
-        let denied = |what: &str| {
-            Err(format!(
-                "Permission denied: task {task:?} may not read {what}; attach a policy that allows it to the job"
-            ))
-        };
-        let open = |rows| variables(view, &control.keyring, &acl, rows);
-        match &self.query {
-            Query::Variable { path } if !acl.allows_variable(namespace, path, VariableCap::Read) => {
-                denied(&format!("variable {path}"))
-            }
-            Query::Variable { path } => open(view.variable(namespace, path).map(|row| &**row).into_iter().collect()),
-            Query::Variables { prefix } => {
-                let rows = view.variables(namespace, prefix).map(|row| &**row);
-                open(rows.filter(|row| acl.allows_variable(namespace, &row.path, VariableCap::List)).collect())
-            }
-            Query::Service { .. } | Query::Services if !acl.allows_reading_services(namespace) => denied("services"),
-            Query::Service { name } => Ok(Answer::Instances(match view.alloc(self.alloc) {
-                Some(reader) => view.instances_for_task(reader, task, name),
-                None => view.instances(namespace, name).collect(),
-            })),
-            Query::Services => {
-                let summary = |name: &ServiceName| {
-                    Some(ServiceSummary { name: name.clone(), tags: view.service_tags(namespace, name, true)? })
-                };
-                Ok(Answer::Services(view.service_names(namespace).filter_map(summary).collect()))
-            }
-            Query::Identity => {
-                let alloc = alloc()?;
-                let task =
-                    alloc.task_group().and_then(|group| group.task(task)).ok_or("the allocation has no such task")?;
-                control.sign_for_task(view, alloc, task).map(Answer::Identity).map_err(|error| error.to_string())
-            }
+        let Some((lane, _charge)) = self.by_id.remove(&id) else { return };
+        let Some((mailbox, count)) = self.lanes.get_mut(&lane) else { return };
+        mailbox.remove(id);
+        *count -= 1;
+        if *count == 0 {
+            mailbox.close();
+            self.lanes.remove(&lane);
+            self.unstarted.remove(&lane);
         }
     }
-}
 
-/// One that may be listed but not read has no items.
-fn variables(view: &Snapshot, keyring: &Keyring, acl: &Acl, rows: Vec<&Variable>) -> Result<Answer, String> {
-    if rows.iter().map(|row| row.items.data.len()).sum::<usize>() > MAX_VARIABLE_BYTES {
-        return Err(format!("these variables hold more than {} MiB; use a longer prefix", MAX_VARIABLE_BYTES >> 20));
+    /// The lanes that nobody runs yet.
+    pub(super) fn take_new_lanes(&mut self) -> impl Iterator<Item = Lane> + use<> {
+        std::mem::take(&mut self.unstarted).into_values()
     }
-    let open = |row: &Variable| {
-        let items = acl.allows_variable(&row.namespace, &row.path, VariableCap::Read).then(|| keyring.open(view, row));
-        let items = items.transpose().map_err(|error| format!("cannot read variable {}: {error}", row.path))?;
-        Ok(OpenVariable {
-            items: items.unwrap_or_default(),
-            namespace: row.namespace.clone(),
-            path: row.path.clone(),
-            create_index: row.create_index,
-            modify_index: row.modify_index,
-            create_time: row.create_time,
-            modify_time: row.modify_time,
-        })
-    };
-    rows.into_iter().map(open).collect::<Result<_, String>>().map(Answer::Variables)
 }

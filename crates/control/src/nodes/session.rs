@@ -8,13 +8,15 @@
 use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
-use tarpan_link::{Answer, Down, Inbox, Incoming, LinkError, Outbox, Pump, Transport, Up, Work};
+use tarpan_link::{Answer, DirectoryUpdate, Down, Inbox, Incoming, LinkError, Outbox, Pump, Transport, Up};
 use tarpan_model::{
     cluster::{Format, Standing},
     id::{AllocId, NodeId},
     node::{NodeInfo, NodeStatus},
+    time::Timestamp,
 };
 use tarpan_state::{
     Snapshot, Table, Topic,
@@ -26,7 +28,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{admission::TurnedAway, courier::Courier, queries::Queries, roster::LastHeard};
+use super::{
+    admission::TurnedAway,
+    courier::{Courier, Delivery, undeliverable},
+    queries::Queries,
+    roster::LastHeard,
+};
 use crate::{DirectoryFeed, access::Origin, control::Inner};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,7 +64,7 @@ enum Ended {
     TooMany,
 }
 
-pub(crate) async fn serve(control: &Inner, transport: Transport, origin: Origin) {
+pub(crate) async fn serve(control: &Arc<Inner>, transport: Transport, origin: Origin) {
     let Some((transport, term)) = Box::pin(super::usher::usher(control, transport)).await else { return };
     // Pinned, because `run_until_cancelled` holds room for its argument twice.
     let Some(Err(ended)) = term.run_until_cancelled(pin!(converse(control, transport, origin))).await else { return };
@@ -99,7 +106,7 @@ async fn admit(control: &Inner, transport: Transport, origin: Origin) -> Result<
     Err(if is_stranger { Ended::Stranger } else { Ended::Refused { name: registration.info.name.clone(), reason } })
 }
 
-async fn converse(control: &Inner, transport: Transport, origin: Origin) -> Result<Infallible, Ended> {
+async fn converse(control: &Arc<Inner>, transport: Transport, origin: Origin) -> Result<Infallible, Ended> {
     let ((outbox, inbox, pump), registration, standing) = Box::pin(admit(control, transport, origin)).await?;
     let node = registration.info.id;
     let last_heard = LastHeard::at(control.time.attended());
@@ -145,13 +152,14 @@ async fn once<F: Future>(wanted: &Notify, part: impl FnOnce() -> F) -> F::Output
 }
 
 struct Session<'a> {
-    control: &'a Inner,
+    control: &'a Arc<Inner>,
     origin: Origin,
     node: NodeId,
     outbox: Outbox<Down>,
     replaced: CancellationToken,
     last_heard: LastHeard,
-    queries: Mutex<Queries>,
+    /// From the first query on.
+    queries: Mutex<Option<Box<Queries>>>,
     queries_changed: Notify,
     /// Held while an update is sent, so that updates keep their order.
     directory: tokio::sync::Mutex<Option<DirectoryFeed>>,
@@ -163,7 +171,7 @@ struct Session<'a> {
 impl Session<'_> {
     async fn listen(&self, mut inbox: Inbox<Up>, mut registration: RegisterNode) -> Result<Infallible, Ended> {
         loop {
-            let answering = match timeout(self.control.settings.silence().to_std(), inbox.recv()).await?? {
+            let answering = match inbox.recv_within(self.control.settings.silence().to_std()).await?? {
                 Incoming::Message(message) => Box::pin(self.answer(message, &mut registration)),
                 Incoming::Call(..) => return Err(Ended::OutOfTurn),
             };
@@ -198,17 +206,25 @@ impl Session<'_> {
                     error = self.reassure() => return Err(error.into()),
                 }
                 // So that a stopping task is out of the node's DNS answers before it is signalled.
-                timeout(silence, self.send_directory()).await??;
+                self.outbox.while_read(silence, self.send_directory()).await??;
                 Some(Down::Stored { sequence, position: store.snapshot().position() })
             }
             Up::Watch { id, alloc, task, query } => {
-                let added = self.queries.lock().add(&store.snapshot(), self.node, id, alloc, task, query);
+                let added = self.queries.lock().get_or_insert_default().add(
+                    &store.snapshot(),
+                    self.node,
+                    id,
+                    alloc,
+                    task,
+                    query,
+                );
                 self.queries_changed.notify_one();
-                added.err().map(|reason| Down::Answer { id, answer: Answer::Refused(reason) })
+                added.err().map(|reason| Down::Answer { id, answer: Answer::Refused(reason.to_string()) })
             }
             Up::Unwatch { id } => {
-                self.queries.lock().remove(id);
-                self.queries_changed.notify_one();
+                if let Some(queries) = &mut *self.queries.lock() {
+                    queries.remove(id);
+                }
                 None
             }
             Up::WatchDirectory => {
@@ -233,7 +249,7 @@ impl Session<'_> {
         };
         if let Some(reply) = reply {
             // A node that no longer reads is as gone as one that no longer writes.
-            timeout(silence, self.outbox.send(reply)).await??;
+            self.outbox.while_read(silence, self.outbox.send(reply)).await??;
         }
         Ok(())
     }
@@ -278,17 +294,24 @@ impl Session<'_> {
         let watch = self.control.store.watch([Topic::NodeWork(self.node)]);
         let mut courier = Courier::default();
         loop {
-            let news = courier.news(&*self.view()?, self.node);
-            if !news.is_empty() {
-                Box::pin(self.send_work(news)).await?;
+            let view = Some(self.view()?).filter(|view| courier.look(view, self.node));
+            if let Some(view) = view {
+                Box::pin(self.send_work(&mut courier, view)).await?;
             }
             watch.changed().await;
         }
     }
 
-    async fn send_work(&self, news: Vec<Work>) -> Result<(), LinkError> {
-        for (sent, work) in (1..).zip(news) {
+    async fn send_work(&self, courier: &mut Courier, view: Arc<Snapshot>) -> Result<(), Ended> {
+        let mut sent = 0;
+        while let Some(Delivery { work, too_large }) = courier.next(&view, &self.control.encoded_jobs) {
             self.outbox.send_work(work, &self.control.encoded_jobs).await?;
+            if !too_large.is_empty() {
+                let allocs = too_large.into_iter().filter_map(|id| view.alloc(id));
+                let reports = allocs.map(|alloc| undeliverable(alloc, Timestamp::now())).collect();
+                self.control.reports.store(ReportAllocs { node: self.node, reports }).await?;
+            }
+            sent += 1;
             if sent % MESSAGES_PER_TURN == 0 {
                 tokio::task::yield_now().await;
             }
@@ -310,26 +333,20 @@ impl Session<'_> {
     async fn send_directory(&self) -> Result<(), LinkError> {
         let mut feed = self.directory.lock().await;
         let news = feed.as_mut().and_then(|feed| feed.news(&self.control.store.snapshot()));
-        match news {
-            Some(update) => self.outbox.send(Down::Directory(update)).await,
-            None => Ok(()),
+        for update in news.into_iter().flat_map(DirectoryUpdate::into_parts) {
+            self.outbox.send(Down::Directory(update)).await?;
         }
+        Ok(())
     }
 
     async fn push_answers(&self) -> Result<Infallible, Ended> {
-        let mut watch = self.control.store.watch([]);
+        let mut lanes = FuturesUnordered::new();
         loop {
-            let news = {
-                let mut queries = self.queries.lock();
-                watch.set(queries.topics(self.control));
-                queries.news(&*self.view()?, self.control)
-            };
-            for (id, answer) in news {
-                self.outbox.send(Down::Answer { id, answer }).await?;
-            }
-            // Cancel-safe: a wake-up that loses stays stored, and both lead to the same look.
+            let new = self.queries.lock().get_or_insert_default().take_new_lanes();
+            lanes.extend(new.map(|lane| lane.run(self.control, &self.outbox, || self.view())));
+            // Cancel-safe: the lanes live in `lanes`, and a wake-up that loses stays stored.
             tokio::select! {
-                () = watch.changed() => {}
+                Some(ended) = lanes.next() => ended?,
                 () = self.queries_changed.notified() => {}
             }
         }

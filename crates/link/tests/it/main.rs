@@ -1,8 +1,17 @@
 //! Both ends of a link over an in-memory pipe.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use tarpan_link::{Call, Down, Incoming, LinkError, Outbox, Piece, Stream, Transport, Up, accept, connect};
-use tokio::{io::AsyncWriteExt, sync::mpsc, task::JoinSet};
+use tarpan_link::{
+    Answer, Call, Cap, Down, Encoded, Incoming, LinkError, Outbox, Piece, Stream, Transport, Up, accept, connect,
+};
+use tarpan_model::id::AllocId;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    sync::mpsc,
+    task::JoinSet,
+};
 
 struct Pair {
     server: Outbox<Down>,
@@ -29,7 +38,7 @@ impl Pair {
     }
 
     async fn call(&mut self) -> (Stream, Stream) {
-        let at_server = self.server.call(Call::HostStats).await.unwrap();
+        let at_server = self.server.call(Call::HostStats, None).await.unwrap();
         let Some(Incoming::Call(Call::HostStats, at_node)) = self.at_node.recv().await else { panic!("no call") };
         (at_server, at_node)
     }
@@ -77,7 +86,7 @@ async fn dropping_a_stream_or_the_connection_ends_the_other_side() {
 }
 
 async fn first_error_on(bytes: &[u8]) -> LinkError {
-    let (mut peer, ours) = tokio::io::duplex(1 << 16);
+    let (mut peer, ours) = tokio::io::duplex(1 << 20);
     peer.write_all(bytes).await.unwrap();
     peer.shutdown().await.unwrap();
     match accept(Transport::new(ours)).await {
@@ -97,4 +106,65 @@ async fn a_peer_that_is_no_link_is_told_apart() {
     assert!(matches!(first_error_on(b"TRPN\x09").await, LinkError::Version { ours: 1, theirs: 9 }));
     assert!(matches!(first_error_on(b"TRPN\x01\xff\xff\xff\xff").await, LinkError::TooLarge(_)));
     assert!(matches!(first_error_on(b"TRPN\x01\0\0\0\x02\xc1\xc1").await, LinkError::Decode(_)));
+}
+
+#[tokio::test]
+async fn a_message_that_would_take_much_memory_to_decode_is_refused() {
+    let reports = |count: u32| {
+        let reports = Up::Reports { sequence: 1, reports: Vec::new() };
+        let mut body = Encoded::new(&reports).unwrap().bytes()[4..].to_vec();
+        // In place of the empty list: one of empty maps, each of which is a whole report.
+        body.pop();
+        body.extend([0xdd].into_iter().chain(count.to_be_bytes()).chain((0..count).map(|_| 0x80)));
+        [b"TRPN\x01", &(body.len() as u32).to_be_bytes()[..], &body].concat()
+    };
+    assert!(matches!(first_error_on(&reports(1000)).await, LinkError::Closed));
+    assert!(matches!(first_error_on(&reports(500_000)).await, LinkError::TooManyValues));
+}
+
+#[tokio::test]
+async fn one_environment_cannot_open_all_of_a_nodes_streams() {
+    let Pair { server, mut at_node, tasks: _tasks } = Pair::new().await;
+    let mut call = async |alloc: usize, environment: &str| {
+        let call = Call::Checks { alloc: AllocId::from_u128(alloc as u128) };
+        let stream = server.call(call, Some(&environment.into())).await.map_err(|error| error.to_string())?;
+        Ok::<_, String>((stream, at_node.recv().await))
+    };
+    let mut open = Vec::new();
+    for number in 0..Cap::STREAMS.per_environment {
+        open.push(call(number / Cap::STREAMS.per_allocation, "greedy").await.unwrap());
+    }
+    assert!(call(0, "greedy").await.unwrap_err().contains("the allocation would have more than 256 open logs"));
+    assert!(call(100, "greedy").await.unwrap_err().contains("environment greedy would have more than 1024"));
+    call(200, "modest").await.unwrap();
+    open.pop();
+    call(100, "greedy").await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_message_on_a_slow_line_is_no_silence_at_either_end() {
+    const PATIENCE: Duration = Duration::from_secs(15);
+    let ((server, mut from_server), (mut to_node, node)) = (tokio::io::duplex(1 << 15), tokio::io::duplex(1 << 15));
+    from_server.write_all(b"TRPN\x01").await.unwrap();
+    let line = tokio::spawn(async move {
+        let mut buffer = [0; 1 << 15];
+        loop {
+            let count = from_server.read(&mut buffer).await.unwrap();
+            to_node.write_all(&buffer[..count]).await.unwrap();
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    });
+    let (server, node) = tokio::join!(accept(Transport::new(server)), connect(Transport::new(node)));
+    let ((outbox, _inbox, pump), (_outbox, mut inbox, _pump)) = (server.unwrap(), node.unwrap());
+    let _pump = tokio::spawn(pump.run());
+
+    let large = || Down::Answer { id: 1, answer: Answer::Refused("x".repeat(2 << 20)) };
+    let began = tokio::time::Instant::now();
+    outbox.send(large()).await.unwrap();
+    let (sent, received) = tokio::join!(outbox.while_read(PATIENCE, outbox.send(large())), inbox.recv_within(PATIENCE));
+    assert!(matches!((sent, received), (Ok(Ok(())), Ok(Ok(_)))) && began.elapsed() > 3 * PATIENCE);
+
+    // Nobody reads any more.
+    assert!(outbox.while_read(PATIENCE, outbox.send(large())).await.is_err());
+    line.abort();
 }

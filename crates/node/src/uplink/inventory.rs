@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tarpan_link::{LinkError, Outbox, Up};
+use tarpan_link::{LinkError, Outbox, Up, in_parts, shorten_texts};
 use tarpan_model::alloc::{AllocRecord, DesiredStatus};
 use tarpan_model::job::Job;
 
@@ -21,7 +21,8 @@ pub(super) async fn send(node: &Node, outbox: &Outbox<Up>) -> Result<(), LinkErr
         version.1.push(record(&state));
     }
     for (job, allocs) in versions.into_values() {
-        for allocs in allocs.chunks(ALLOCS_PER_MESSAGE) {
+        let parts = in_parts(allocs, |record| shorten_texts(&mut record.observed));
+        for allocs in parts.iter().flat_map(|part| part.chunks(ALLOCS_PER_MESSAGE)) {
             outbox.send(Up::Inventory { job: job.clone(), allocs: allocs.to_vec() }).await?;
         }
     }

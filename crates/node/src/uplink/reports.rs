@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarpan_link::Up;
+use tarpan_link::{Up, in_parts, shorten_texts};
 use tarpan_model::alloc::{AllocReport, ClientStatus};
 use tarpan_model::id::AllocId;
 
@@ -69,7 +69,12 @@ pub(crate) async fn store(node: Arc<Node>, batch: Reports) -> bool {
 
 async fn send(session: &Session, batch: Reports) -> bool {
     let mut stored = session.stored.subscribe();
-    let sequence = stored.borrow().saturating_add(1);
-    let sent = session.outbox.send(Up::Reports { sequence, reports: batch.into_values().collect() }).await;
-    sent.is_ok() && stored.wait_for(|stored| *stored >= sequence).await.is_ok()
+    for reports in in_parts(batch.into_values(), |report| shorten_texts(&mut report.observed)) {
+        let sequence = stored.borrow().saturating_add(1);
+        let sent = session.outbox.send(Up::Reports { sequence, reports }).await;
+        if sent.is_err() || stored.wait_for(|stored| *stored >= sequence).await.is_err() {
+            return false;
+        }
+    }
+    true
 }

@@ -152,7 +152,7 @@ fn too_old(sign: &str) -> Lost {
 }
 
 async fn next(inbox: &mut Inbox<Down>, patience: Duration) -> Result<Incoming<Down>, Lost> {
-    Ok(timeout(patience, inbox.recv()).await.map_err(|_| Lost::Silent(patience))??)
+    Ok(inbox.recv_within(patience).await.map_err(|_| Lost::Silent(patience))??)
 }
 
 async fn beat(outbox: &Outbox<Up>, interval: Duration) -> LinkError {

@@ -1,6 +1,7 @@
 //! The queries that are followed for tasks on the server.
 //!
-//! Invariant: each live [`Watch`] is asked on every connection, and no other is.
+//! Invariant: each live [`Watch`] is asked on every connection, and no other is. Allocations take turns to ask, and
+//! ends go first, so that the server never counts more than the node does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,8 +21,11 @@ pub(crate) struct Watches {
 struct Table {
     last_id: u64,
     entries: BTreeMap<u64, Entry>,
-    /// Those that have begun or ended without the server knowing.
-    untold: BTreeSet<u64>,
+    /// Those that have begun without the server knowing.
+    untold: BTreeSet<(AllocId, u64)>,
+    /// Those that have ended without it knowing.
+    ended: BTreeSet<u64>,
+    asked_last: Option<AllocId>,
 }
 
 struct Entry {
@@ -50,7 +54,7 @@ impl Watches {
         table.last_id += 1;
         let id = table.last_id;
         table.entries.insert(id, Entry { alloc, task, query, deliver: Arc::new(deliver) });
-        table.untold.insert(id);
+        table.untold.insert((alloc, id));
         self.changed.notify_one();
         Watch { watches: self.clone(), id }
     }
@@ -66,7 +70,8 @@ impl Watches {
     pub(super) async fn announce(&self, outbox: &Outbox<Up>) -> LinkError {
         {
             let mut table = self.table.lock();
-            table.untold = table.entries.keys().copied().collect();
+            table.untold = table.entries.iter().map(|(id, entry)| (entry.alloc, *id)).collect();
+            table.ended.clear();
         }
         loop {
             while let Some(message) = self.next_untold() {
@@ -80,24 +85,45 @@ impl Watches {
 
     fn next_untold(&self) -> Option<Up> {
         let mut table = self.table.lock();
-        let id = table.untold.pop_first()?;
-        let entry = table.entries.get(&id);
-        Some(entry.map_or(Up::Unwatch { id }, |entry| Up::Watch {
-            id,
-            alloc: entry.alloc,
-            task: entry.task.clone(),
-            query: entry.query.clone(),
-        }))
+        if let Some(id) = table.ended.pop_first() {
+            return Some(Up::Unwatch { id });
+        }
+        let of_next = table.asked_last.and_then(|last| table.untold.range((last, u64::MAX)..).next());
+        let (alloc, id) = *of_next.or(table.untold.first())?;
+        table.untold.remove(&(alloc, id));
+        table.asked_last = Some(alloc);
+        let entry = table.entries.get(&id)?;
+        Some(Up::Watch { id, alloc, task: entry.task.clone(), query: entry.query.clone() })
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
         let mut table = self.watches.table.lock();
-        table.entries.remove(&self.id);
-        if !table.untold.remove(&self.id) {
-            table.untold.insert(self.id);
+        let Some(entry) = table.entries.remove(&self.id) else { return };
+        if !table.untold.remove(&(entry.alloc, self.id)) {
+            table.ended.insert(self.id);
             self.watches.changed.notify_one();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ends_are_told_first_and_allocations_take_turns() {
+        let watches = Arc::new(Watches::default());
+        let add = |alloc| watches.add(AllocId::from_u128(alloc), "main".into(), Query::Services, drop);
+        let told = || match watches.next_untold()? {
+            Up::Watch { id, .. } => Some(id as i64),
+            Up::Unwatch { id } => Some(-(id as i64)),
+            _ => None,
+        };
+        let mut all = Vec::from([1, 1, 1, 1, 2].map(add));
+        assert_eq!([told(), told()], [Some(1), Some(5)]);
+        all.drain(..2);
+        assert_eq!(Vec::from_iter(std::iter::from_fn(told)), [-1, 3, 4]);
     }
 }

@@ -21,7 +21,7 @@ type Offers = OrdSet<(Namespace, ServiceName, AllocId)>;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Catalogue {
     offers: Offers,
-    /// Those that have left for a restart. Only [`Snapshot::instances_for_task`] shows any.
+    /// Those that have left for a restart. Only [`Snapshot::withdrawn_for_task`] shows any.
     withdrawn: Offers,
 }
 
@@ -104,7 +104,10 @@ impl Snapshot {
     ) -> impl Iterator<Item = CatalogueEntry> + use<'_> {
         let allocs = self.catalogue.allocs(namespace, name).filter_map(|id| self.alloc(id));
         let name = name.clone();
-        allocs.flat_map(|alloc| self.instances_of(alloc)).filter(move |entry| entry.instance.name == name)
+        allocs.flat_map(move |alloc| {
+            let name = name.clone();
+            self.entries(alloc, offered(alloc).iter().filter(move |instance| instance.name == name))
+        })
     }
 
     /// The tags of a service's instances, or `None` if it has no instance that counts.
@@ -116,14 +119,19 @@ impl Snapshot {
 
     /// The entries that one allocation has in the catalogue.
     pub fn instances_of<'a>(&'a self, alloc: &'a Allocation) -> impl Iterator<Item = CatalogueEntry> {
-        self.entries(alloc, offered(alloc))
+        self.entries(alloc, offered(alloc).iter())
     }
 
-    /// What a task's templates are told of a service: its instances, and those withdrawn for a restart that could
+    /// Whether an instance of the service has left for a restart.
+    pub fn has_withdrawn(&self, namespace: &Namespace, name: &ServiceName) -> bool {
+        allocs_in(&self.catalogue.withdrawn, namespace, name).next().is_some()
+    }
+
+    /// What a task's templates are told of a service beside its instances: those withdrawn for a restart that could
     /// itself follow from a restart of the task.
-    pub fn instances_for_task(&self, reader: &Allocation, task: &TaskName, name: &ServiceName) -> Vec<CatalogueEntry> {
+    pub fn withdrawn_for_task(&self, reader: &Allocation, task: &TaskName, name: &ServiceName) -> Vec<CatalogueEntry> {
         let namespace = &reader.job_key.namespace;
-        let mut entries: Vec<_> = self.instances(namespace, name).collect();
+        let mut entries = Vec::new();
         let upstreams = reader.observed.dependencies.as_ref().and_then(|it| it.upstreams.get(task));
         if !upstreams.is_some_and(|upstreams| upstreams.contains(name)) {
             return entries;
@@ -135,7 +143,7 @@ impl Snapshot {
                 .entry(upstreams_of(alloc).collect::<Vec<_>>())
                 .or_insert_with(|| self.depends_on(alloc, reader))
             {
-                let own = self.entries(alloc, withdrawn(alloc)).filter(|entry| entry.instance.name == *name);
+                let own = self.entries(alloc, withdrawn(alloc).iter().filter(|instance| instance.name == *name));
                 entries.extend(own.map(|entry| CatalogueEntry { withdrawn: true, ..entry }));
             }
         }
@@ -161,11 +169,11 @@ impl Snapshot {
     fn entries<'a>(
         &'a self,
         alloc: &'a Allocation,
-        instances: &'a [ServiceInstance],
+        instances: impl Iterator<Item = &'a ServiceInstance>,
     ) -> impl Iterator<Item = CatalogueEntry> {
         let node = self.node(alloc.node_id);
         let reachable = alloc.is_live() && node.is_some_and(|node| node.is_presumed_up());
-        instances.iter().map(move |instance| CatalogueEntry {
+        instances.map(move |instance| CatalogueEntry {
             withdrawn: false,
             healthy: reachable && instance.status() <= CheckStatus::Warning,
             instance: instance.clone(),

@@ -5,6 +5,7 @@
 
 mod disk;
 mod jobs;
+mod link;
 mod planner;
 mod quarantine;
 mod requests;

@@ -1,0 +1,242 @@
+//! Keeps one node's queries into one table of one environment answered.
+//!
+//! Invariant: after a change, only a small slice of the work is done on the connection's own task. The rest is done on
+//! another thread, in turns that the environments take across all nodes. So neither a heartbeat nor another
+//! environment waits for it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    sync::Arc,
+};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use ring::digest::{SHA256, digest};
+use tarpan_kit::Turns;
+use tarpan_link::{Answer, Charge, Down, Encoded, LinkError, Outbox};
+use tarpan_model::{Index, id::Namespace};
+use tarpan_state::{Snapshot, Table, Topic};
+use tokio::sync::Notify;
+
+use super::answers::{Meter, NoAnswer, Question, ROW_WORK};
+use crate::control::Inner;
+
+/// Work is counted in bytes of answers.
+const QUICK_SLICE: usize = 128 << 10;
+/// A slice in a turn ends with the answer that passes this.
+const TURN_SLICE: usize = 1 << 20;
+/// A lane with more queries watches its whole table.
+const MOST_TOPICS: usize = 256;
+
+pub(crate) fn answer_turns() -> Turns<Namespace> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Turns::new(cores.max(3), cores / 2)
+}
+
+pub(super) struct Followed {
+    question: Question,
+    topic: Topic,
+    /// For the answer that the node holds.
+    charge: Charge,
+    /// The topic's index at the last answer, and that answer's digest.
+    sent: Option<(Index, [u8; 16])>,
+}
+
+/// What the node has asked since the lane last looked.
+#[derive(Default)]
+pub(super) struct Mailbox {
+    mail: Mutex<Mail>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Mail {
+    removed: Vec<u64>,
+    added: BTreeMap<u64, Followed>,
+    is_closed: bool,
+}
+
+pub(super) struct Lane {
+    environment: Namespace,
+    /// Changes whenever that of any of its queries does.
+    topic: Topic,
+    mailbox: Arc<Mailbox>,
+    followed: BTreeMap<u64, Followed>,
+    /// These have had no look yet, and go first.
+    new: BTreeSet<u64>,
+    /// Where the pass over all queries goes on, if one is under way.
+    pass: Option<Bound<u64>>,
+}
+
+impl Mailbox {
+    pub fn add(&self, id: u64, followed: Followed) {
+        self.mail.lock().added.insert(id, followed);
+        self.changed.notify_one();
+    }
+
+    pub fn remove(&self, id: u64) {
+        let mut mail = self.mail.lock();
+        if mail.added.remove(&id).is_none() {
+            mail.removed.push(id);
+        }
+        self.changed.notify_one();
+    }
+
+    pub fn close(&self) {
+        self.mail.lock().is_closed = true;
+        self.changed.notify_one();
+    }
+}
+
+impl Lane {
+    pub fn new(environment: Namespace, topic: Topic) -> Self {
+        Self {
+            environment,
+            topic,
+            mailbox: Arc::default(),
+            followed: BTreeMap::new(),
+            new: BTreeSet::new(),
+            pass: None,
+        }
+    }
+
+    pub fn mailbox(&self) -> Arc<Mailbox> {
+        self.mailbox.clone()
+    }
+
+    /// Ends when the lane has no query left.
+    pub async fn run<E: From<LinkError>>(
+        mut self,
+        control: &Arc<Inner>,
+        outbox: &Outbox<Down>,
+        view: impl Fn() -> Result<Arc<Snapshot>, E>,
+    ) -> Result<(), E> {
+        let mut watch = control.store.watch([]);
+        let mut needs_turn = false;
+        loop {
+            let mail = std::mem::take(&mut *self.mailbox.mail.lock());
+            if mail.is_closed {
+                return Ok(());
+            }
+            if self.take_in(mail) {
+                watch.set(self.topics(control));
+            }
+            if self.next_in_pass().is_none() {
+                self.pass = watch.changed().now_or_never().map(|()| Bound::Unbounded);
+            }
+            if self.next().is_none() {
+                needs_turn = false;
+                // Cancel-safe: a wake-up that loses stays stored.
+                tokio::select! {
+                    () = watch.changed() => self.pass = Some(Bound::Unbounded),
+                    () = self.mailbox.changed.notified() => {}
+                }
+                continue;
+            }
+            let news;
+            if std::mem::replace(&mut needs_turn, true) {
+                let turn = control.answer_turns.take(self.environment.clone()).await;
+                let (view, control) = (view()?, control.clone());
+                let slicing = tokio::task::spawn_blocking(move || {
+                    let _turn = turn;
+                    (self.slice(&view, &control, TURN_SLICE, usize::MAX), self)
+                });
+                (news, self) = slicing.await.map_err(|error| LinkError::Io(error.into()))?;
+            } else {
+                news = self.slice(&*view()?, control, QUICK_SLICE, QUICK_SLICE);
+            }
+            for answer in news? {
+                outbox.send_encoded(answer).await?;
+            }
+        }
+    }
+
+    /// Says whether the queries have changed.
+    fn take_in(&mut self, Mail { removed, added, .. }: Mail) -> bool {
+        let has_changed = !removed.is_empty() || !added.is_empty();
+        for id in removed {
+            self.followed.remove(&id);
+            self.new.remove(&id);
+        }
+        self.new.extend(added.keys());
+        self.followed.extend(added);
+        has_changed
+    }
+
+    fn topics(&self, control: &Inner) -> Vec<Topic> {
+        let mut topics = match self.followed.len() {
+            0..=MOST_TOPICS => self.followed.values().map(|followed| followed.topic.clone()).collect(),
+            _ => vec![self.topic.clone()],
+        };
+        if control.settings.access.enabled {
+            topics.push(Topic::Table(Table::Rules));
+        }
+        topics
+    }
+
+    fn next(&self) -> Option<u64> {
+        self.new.first().copied().or_else(|| self.next_in_pass())
+    }
+
+    fn next_in_pass(&self) -> Option<u64> {
+        self.followed.range((self.pass?, Bound::Unbounded)).next().map(|(id, _)| *id)
+    }
+
+    /// Looks at queries until `enough` work is done, or one alone needs more than `most_for_one`. Gives the answers
+    /// that differ from those last sent.
+    fn slice(
+        &mut self,
+        view: &Snapshot,
+        control: &Inner,
+        enough: usize,
+        most_for_one: usize,
+    ) -> Result<Vec<Encoded<Down>>, LinkError> {
+        let (mut news, mut work, rules) = (Vec::new(), 0, view.index_of(&Topic::Table(Table::Rules)));
+        while work < enough
+            && let Some(id) = self.next()
+            && let Some(followed) = self.followed.get_mut(&id)
+        {
+            let index = view.index_of(&followed.topic).max(rules);
+            if followed.sent.is_none_or(|(sent, _)| sent != index) {
+                let mut meter = Meter::new(followed.charge.room(), most_for_one);
+                let Some(answer) = followed.answer(view, control, &mut meter) else { break };
+                work += meter.work;
+                // Its policy may be of a history that is lost. With no answer it keeps what it has rendered.
+                if !(matches!(answer, Answer::Refused(_)) && view.is_surplus(followed.question.alloc)) {
+                    news.extend(followed.news(index, &Down::Answer { id, answer })?);
+                }
+            }
+            work += ROW_WORK;
+            if !self.new.remove(&id) {
+                self.pass = Some(Bound::Excluded(id));
+            }
+        }
+        Ok(news)
+    }
+}
+
+impl Followed {
+    pub fn new(question: Question, topic: Topic, charge: Charge) -> Self {
+        Self { question, topic, charge, sent: None }
+    }
+
+    /// `None` if it needs more work than the meter allows.
+    fn answer(&mut self, view: &Snapshot, control: &Inner, meter: &mut Meter) -> Option<Answer> {
+        let reason = match (self.question.answer(view, control, meter), self.charge.set(meter.weight)) {
+            (Ok(answer), Ok(())) => return Some(answer),
+            (Err(NoAnswer::TooLarge), Ok(())) => return None,
+            (Err(NoAnswer::Refused(reason)), _) => reason,
+            (_, Err(over)) => over.to_string(),
+        };
+        self.charge.release();
+        Some(Answer::Refused(reason))
+    }
+
+    fn news(&mut self, index: Index, message: &Down) -> Result<Option<Encoded<Down>>, LinkError> {
+        let encoded = Encoded::new(message)?;
+        let digest = digest(&SHA256, encoded.bytes()).as_ref().first_chunk().copied().unwrap_or_default();
+        let before = self.sent.replace((index, digest));
+        Ok(before.is_none_or(|(_, sent)| sent != digest).then_some(encoded))
+    }
+}

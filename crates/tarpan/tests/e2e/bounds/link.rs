@@ -1,0 +1,143 @@
+//! What a server does for a node that applies no caps itself, as one of an older version does not.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use tarpan_link::{Answer, Dialer, Down, Inbox, Incoming, Outbox, Query, Up};
+use tarpan_model::alloc::{AllocReport, ClientStatus, Observed};
+use tarpan_model::driver::DriverKind;
+use tarpan_model::id::{AllocId, NodeId};
+use tarpan_model::node::{DriverInfo, NodeInfo};
+use tarpan_model::resources::Amount;
+use tarpan_model::service::ServiceInstance;
+use tarpan_testkit::{PATIENCE, wait_until};
+use tokio::runtime::Runtime;
+
+use super::capped;
+use super::templates::submit;
+use crate::harness::Agent;
+
+/// One connection of a node that runs nothing.
+struct Link {
+    outbox: Outbox<Up>,
+    inbox: Inbox<Down>,
+    runtime: Runtime,
+}
+
+impl Link {
+    fn open(server: &Agent) -> Self {
+        let info = NodeInfo {
+            id: NodeId::from_u128(1),
+            name: "old".into(),
+            datacenter: "dc1".into(),
+            pool: "default".into(),
+            attributes: [("driver.raw_exec".into(), "1".into())].into(),
+            drivers: [(DriverKind::RawExec, DriverInfo { detected: true, healthy: true, ..Default::default() })].into(),
+            total: Amount { cpu: 8000, memory_mb: 8000, disk_mb: 8000 },
+            ..NodeInfo::default()
+        };
+        let runtime = Runtime::new().unwrap();
+        let dial = async { tarpan_link::connect(Dialer::remote(server.rpc_address.clone(), None).dial().await?).await };
+        let (outbox, inbox, pump) = runtime.block_on(dial).unwrap();
+        runtime.spawn(pump.run());
+        let secret = vec![7_u8; 16].into();
+        let hello = Up::Hello { info: info.into(), secret, join_token: None, membership: Default::default() };
+        let mut link = Self { outbox, inbox, runtime };
+        link.send([hello]);
+        link.until(|message| matches!(message, Down::Welcome { .. }).then_some(()));
+        link
+    }
+
+    /// In the background, since the server answers meanwhile.
+    fn send(&self, messages: impl IntoIterator<Item = Up>) {
+        let (outbox, messages) = (self.outbox.clone(), Vec::from_iter(messages));
+        self.runtime.spawn(async move {
+            for message in messages {
+                outbox.send(message).await.unwrap();
+            }
+        });
+    }
+
+    #[track_caller]
+    fn until<T>(&mut self, mut wanted: impl FnMut(Down) -> Option<T>) -> T {
+        loop {
+            let received = self.runtime.block_on(self.inbox.recv_within(PATIENCE));
+            if let Incoming::Message(message) = received.unwrap().expect("the link stays open")
+                && let Some(found) = wanted(message)
+            {
+                return found;
+            }
+        }
+    }
+
+    /// Gives the answers in order.
+    #[track_caller]
+    fn ask(&mut self, first_id: u64, queries: impl IntoIterator<Item = (AllocId, Query)>) -> Vec<Answer> {
+        let watch = |(id, (alloc, query))| Up::Watch { id, alloc, task: "main".into(), query };
+        let (watches, mut answers) = (Vec::from_iter((first_id..).zip(queries).map(watch)), BTreeMap::new());
+        let count = watches.len();
+        self.send(watches);
+        self.until(|message| {
+            if let Down::Answer { id, answer } = message {
+                answers.insert(id, answer);
+            }
+            (answers.len() == count).then_some(())
+        });
+        answers.into_values().collect()
+    }
+}
+
+/// A server, its one node, and the `count` allocations of a job there.
+fn cluster(count: usize) -> (Agent, Link, Vec<AllocId>) {
+    let server = capped().server_only().config("server { heartbeat_grace = \"5m\" }").start();
+    let link = Link::open(&server);
+    submit(&server, "job", count, json!({}));
+    wait_until("it is placed", || server.allocs("job").len() == count);
+    let allocs = server.allocs("job").iter().map(|alloc| alloc.id.parse().unwrap()).collect();
+    (server, link, allocs)
+}
+
+#[track_caller]
+fn assert_refused(answer: &Answer, reason: &str) {
+    assert!(matches!(answer, Answer::Refused(why) if why.contains(reason)), "{:.200}", format!("{answer:?}"));
+}
+
+#[test]
+fn lookups_are_refused_to_the_allocation_or_environment_that_has_too_many() {
+    let (_server, mut link, allocs) = cluster(4);
+    let lookups = |alloc: usize, count| vec![(allocs[alloc], Query::Variable { path: "absent".into() }); count];
+    let mut granted = |first_id, queries, reason| {
+        let mut answers = link.ask(first_id, queries);
+        assert_refused(&answers.pop().unwrap(), reason);
+        assert!(answers.iter().all(|answer| *answer == Answer::Variables(Vec::new())));
+    };
+    granted(0, lookups(0, 16_385), "the allocation would have more than 16384 template lookups");
+    granted(20_000, lookups(1, 16_385), "the allocation would have more than 16384 template lookups");
+    granted(40_000, lookups(2, 385), "environment default would have more than 32768 template lookups on this node");
+    granted(60_000, lookups(3, 129), "environment default would have more than");
+}
+
+#[test]
+fn services_that_outgrow_a_message_do_not_close_the_link() {
+    let (server, mut link, allocs) = cluster(9);
+    for (sequence, id) in (1..).zip(allocs.clone()) {
+        let service = ServiceInstance { name: "big".into(), tags: vec![" ".repeat(8 << 20)], ..Default::default() };
+        let observed = Observed { status: ClientStatus::Running, services: vec![service], ..Observed::default() };
+        link.send([Up::Reports { sequence, reports: vec![AllocReport { id, observed, ..AllocReport::default() }] }]);
+        link.until(|message| matches!(message, Down::Stored { .. }).then_some(()));
+    }
+    let service = |alloc: usize, name: &str| (allocs[alloc], Query::Service { name: name.into() });
+    let answers = link.ask(0, [service(0, "big"), service(1, "other")]);
+    assert_refused(&answers[0], "more than 48 MiB of data for templates");
+    assert_eq!(answers[1], Answer::Instances(Vec::new()));
+
+    // A new connection is sent all allocations again, with what they have reported.
+    drop(link);
+    let mut sent = 0;
+    Link::open(&server).until(|message| {
+        let Down::Work(work) = message else { return None };
+        sent += work.allocs.len();
+        work.complete.then_some(())
+    });
+    assert_eq!(sent, 9);
+}
