@@ -80,11 +80,18 @@ impl ExecSession {
     /// Gives the command no input and waits for its end, keeping the first `limit` bytes that it prints.
     pub async fn capture(mut self, limit: usize) -> Captured {
         let _ = self.input.send(ExecInput::CloseStdin).await;
-        let mut output = Vec::new();
+        // A pause follows each, so that a command that prints without end costs little.
+        const READ_AT_ONCE: usize = 1 << 20;
+        let (mut output, mut printed) = (Vec::new(), 0_usize);
         loop {
             match self.next().await {
                 Some(ExecOutput::Stdout(bytes) | ExecOutput::Stderr(bytes)) => {
                     output.extend(bytes.iter().take(limit - output.len()));
+                    let before = printed / READ_AT_ONCE;
+                    printed = printed.saturating_add(bytes.len());
+                    if printed / READ_AT_ONCE > before {
+                        tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+                    }
                 }
                 Some(ExecOutput::Exited(status)) => return Captured { output, status },
                 None => return Captured { output, status: ExitStatus::Unknown },

@@ -10,6 +10,8 @@ use tarpan_link::Dialer;
 use crate::files::{Disk, FileWatch, LongTurns};
 use crate::machine::{self, Machine};
 use crate::roster::{self, Roster};
+use crate::services::CheckTurns;
+use crate::templates::Renderer;
 use crate::uplink::{self, Uplink};
 use crate::{NodeConfig, NodeError, gc, pressure};
 
@@ -28,6 +30,8 @@ pub(crate) struct Node {
     pub disk: Disk,
     pub turns: LongTurns,
     pub files: FileWatch,
+    pub renderer: Renderer,
+    pub check_turns: CheckTurns,
 }
 
 impl Node {
@@ -54,7 +58,17 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
     });
     let (uplink, committer) = Uplink::new(&config.state_dir);
     let (files, roster, turns) = (FileWatch::default(), Roster::new(config), LongTurns::default());
-    let node = Arc::new(Node { machine, drivers, uplink, roster, disk: Disk::new(), turns, files });
+    let node = Arc::new(Node {
+        machine,
+        drivers,
+        uplink,
+        roster,
+        disk: Disk::new(),
+        turns,
+        files,
+        renderer: Renderer::default(),
+        check_turns: CheckTurns::default(),
+    });
     if let Some(server) = &node.config().name_server {
         server.admit(crate::TaskAddresses(Arc::downgrade(&node)));
     }

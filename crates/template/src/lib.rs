@@ -26,7 +26,7 @@ use std::sync::Arc;
 pub use budget::{Budget, OverBudget};
 pub use env_file::{EnvFileError, parse_env_file};
 pub use error::{Error, ErrorKind};
-pub use pattern::{Cursor, Pattern, PatternError};
+pub use pattern::{Cursor, Pattern, PatternError, translate as translate_regex};
 pub use sources::{
     Answer, Data, Dependency, Health, Instance, Interface, Node, ServiceSummary, Sources, Variable, VariableMeta,
 };

@@ -108,6 +108,6 @@ fn classes_in_a_regular_expression_are_ascii_as_in_go() {
 
 #[test]
 fn one_slow_search_ends_without_a_deadline() {
-    let slow = r#"regex_replace(indent(1e6, "\n"), "(?: |[0-9]{3}){2000}x", "")"#;
+    let slow = r#"regex_replace(indent(1e6, "\n"), "[ -/]{5500}x", "")"#;
     assert!(evaluate("", slow, &Options::default()).unwrap_err().to_string().contains("too much work"));
 }

@@ -54,8 +54,7 @@ fn describe(name: String, found: &Metadata) -> FileInfo {
 }
 
 pub(super) async fn list(node: &Node, cell: &Cell, path: String) -> Result<Vec<FileInfo>, CallError> {
-    let mut entries = with(node, cell, &path, |_, located| AllocDir::entries(&located)).await?;
-    entries.sort_by(|a, b| a.0.cmp(&b.0));
+    let entries = with(node, cell, &path, |_, located| AllocDir::entries(&located, "")).await?;
     Ok(entries.into_iter().map(|(name, found)| describe(name, &found)).collect())
 }
 

@@ -71,7 +71,8 @@ pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &St
 
 /// The number and size of each file, oldest first.
 async fn list(node: &Node, cell: &Cell, prefix: &str) -> Result<Vec<(u64, u64)>, CallError> {
-    let entries = match with(node, cell, DIR, |_, located| AllocDir::entries(&located)).await {
+    let wanted = prefix.to_owned();
+    let entries = match with(node, cell, DIR, move |_, located| AllocDir::entries(&located, &wanted)).await {
         Err(CallError::NotFound(_)) => Vec::new(),
         entries => entries?,
     };

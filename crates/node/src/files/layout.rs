@@ -131,16 +131,21 @@ impl AllocDir {
         Ok(parts.next().is_some_and(|top| top != SHARED) && parts.next().is_some_and(|second| second == SECRETS))
     }
 
-    /// The entries of a located directory.
-    pub fn entries(located: &File) -> io::Result<Vec<(String, fs::Metadata)>> {
+    /// The entries of a located directory that start with `prefix`, by name.
+    pub fn entries(located: &File, prefix: &str) -> io::Result<Vec<(String, fs::Metadata)>> {
         let entries: Vec<_> = fs::read_dir(handle_path(located))?.flatten().take(MAX_LISTED + 1).collect();
         if entries.len() > MAX_LISTED {
             let why = format!("it has more than the limit of {MAX_LISTED} entries for a listing");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         }
-        let named =
-            |entry: fs::DirEntry| Some((entry.file_name().to_string_lossy().into_owned(), entry.metadata().ok()?));
-        Ok(entries.into_iter().filter_map(named).collect())
+        let named = |entry: fs::DirEntry| {
+            let name =
+                Some(entry.file_name().to_string_lossy().into_owned()).filter(|name| name.starts_with(prefix))?;
+            Some((name, entry.metadata().ok()?))
+        };
+        let mut entries: Vec<_> = entries.into_iter().filter_map(named).collect();
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Ok(entries)
     }
 
     /// Where `path` points for a task, after interpolation. It may start in the task's directory, or be absolute as
@@ -255,7 +260,7 @@ mod tests {
                 (dir.path().join((number / 50_000 * 50_000).to_string()), dir.path().join(number.to_string()));
             if first == name { fs::write(name, "") } else { fs::hard_link(first, name) }.unwrap();
         }
-        let error = AllocDir::entries(&File::open(dir.path()).unwrap()).unwrap_err();
+        let error = AllocDir::entries(&File::open(dir.path()).unwrap(), "").unwrap_err();
         assert!(error.to_string().contains("limit of 100000 entries"), "{error}");
     }
 

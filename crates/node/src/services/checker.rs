@@ -2,8 +2,11 @@
 //!
 //! The allocation's state changes only when a status does, so a steady check costs the servers nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
@@ -12,13 +15,20 @@ use parking_lot::Mutex;
 use tarpan_model::service::{CheckResult, CheckStatus, ServiceInstance};
 use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::Timestamp;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::probe::Probe;
 use super::tally::Tally;
+use super::turns::AllocTurns;
 use crate::agent::Node;
 use crate::alloc::{AllocState, Cell};
 use crate::task::Order;
+
+/// A check keeps its turn for this much of its pause, so turns bound how often checks run too.
+const LEAST_TURN: Duration = Duration::from_millis(100);
+/// A change saves and reports all of an allocation's checks, so the more it has, the longer changes gather.
+const GATHERING_PER_CHECK: Duration = Duration::from_micros(250);
 
 /// The last run of each check, by its id.
 #[derive(Default)]
@@ -36,37 +46,61 @@ impl LatestResults {
     }
 }
 
+/// What the checks of one allocation share.
+struct Shared {
+    turns: AllocTurns,
+    /// Those that its state does not show yet.
+    changes: Mutex<Vec<Change>>,
+    changed: Notify,
+}
+
+struct Change {
+    probe: Arc<Probe>,
+    /// If its status has changed.
+    result: Option<CheckResult>,
+    is_restart_due: bool,
+}
+
 pub(crate) async fn check(node: &Node, cell: &Cell) {
     let listener = cell.listen();
-    let mut handles: Vec<(Arc<Probe>, AbortHandle)> = Vec::new();
+    let turns = AllocTurns::new(cell.state().plan.job.namespace.clone());
+    let shared = Shared { turns, changes: Mutex::default(), changed: Notify::new() };
+    let mut publishing = pin!(keep_published(cell, &shared));
+    let mut handles: HashMap<usize, (Arc<Probe>, AbortHandle)> = HashMap::new();
     let mut running = FuturesUnordered::new();
     loop {
-        // Cancel-safe: the checks live in `running`, not in the future that polls it.
+        // Cancel-safe: the checks live in `running`, not in the future that polls it, and `publishing` is borrowed.
         let state = tokio::select! {
             state = listener.recv() => state,
             Some(_) = running.next() => continue,
+            never = &mut publishing => match never {},
         };
         let Some(state) = state else { return };
-        for (probe, handle) in handles.extract_if(.., |(probe, _)| !is_offered(&state, probe)) {
+        let offered = offered(&state);
+        for (_, (probe, handle)) in handles.extract_if(|key, _| !offered.contains(key)) {
             handle.abort();
             cell.latest_checks.0.lock().remove(&probe.id);
         }
         for probe in &state.offers.probes {
-            if !handles.iter().any(|(known, _)| Arc::ptr_eq(known, probe)) {
-                let (repeating, handle) = abortable(repeat(node, cell, probe.clone()));
+            handles.entry(key(probe)).or_insert_with(|| {
+                let (repeating, handle) = abortable(repeat(node, cell, &shared, probe.clone()));
                 running.push(repeating);
-                handles.push((probe.clone(), handle));
-            }
+                (probe.clone(), handle)
+            });
         }
     }
 }
 
 /// A probe that was withdrawn and offered again is another one, though its id is the same.
-fn is_offered(state: &AllocState, probe: &Arc<Probe>) -> bool {
-    state.offers.probes.iter().any(|offered| Arc::ptr_eq(offered, probe))
+fn key(probe: &Arc<Probe>) -> usize {
+    Arc::as_ptr(probe).addr()
 }
 
-async fn repeat(node: &Node, cell: &Cell, probe: Arc<Probe>) {
+fn offered(state: &AllocState) -> HashSet<usize> {
+    state.offers.probes.iter().map(key).collect()
+}
+
+async fn repeat(node: &Node, cell: &Cell, shared: &Shared, probe: Arc<Probe>) {
     let find = |state: &AllocState| {
         state.progress.services.iter().flat_map(|one| &one.checks).find(|one| one.id == probe.id).cloned()
     };
@@ -75,6 +109,7 @@ async fn repeat(node: &Node, cell: &Cell, probe: Arc<Probe>) {
     let first_status = if is_unconfirmed() { CheckStatus::Pending } else { result.status };
     let (mut tally, began) = (Tally::new(&probe.check, first_status), Instant::now());
     loop {
+        let turn = Box::pin(shared.turns.take(&node.check_turns)).await;
         let outcome = Box::pin(probe.run(node, cell)).await;
         let is_restart_due = tally.record(outcome.status, began.elapsed());
         let (status, has_changed) = match is_unconfirmed() {
@@ -86,25 +121,47 @@ async fn repeat(node: &Node, cell: &Cell, probe: Arc<Probe>) {
             CheckResult { status, output: outcome.output, status_code: outcome.code, time: Timestamp::now(), ..result };
         cell.latest_checks.0.lock().insert(probe.id.clone(), result.clone());
         if has_changed || is_restart_due {
-            cell.update(|state| publish(state, &probe, has_changed.then_some(&result), is_restart_due));
+            let result = has_changed.then(|| result.clone());
+            shared.changes.lock().push(Change { probe: probe.clone(), result, is_restart_due });
+            shared.changed.notify_one();
         }
-        sleep(tally.pause(began.elapsed())).await;
+        let pause = tally.pause(began.elapsed());
+        let held = if turn.is_shared() { pause.min(LEAST_TURN) } else { Duration::ZERO };
+        if !held.is_zero() {
+            sleep(held).await;
+        }
+        drop(turn);
+        sleep(pause - held).await;
     }
 }
 
-fn publish(state: &mut AllocState, probe: &Arc<Probe>, changed: Option<&CheckResult>, is_restart_due: bool) {
-    if !is_offered(state, probe) {
-        return;
+async fn keep_published(cell: &Cell, shared: &Shared) -> Infallible {
+    loop {
+        shared.changed.notified().await;
+        let changes = std::mem::take(&mut *shared.changes.lock());
+        cell.update(|state| publish(state, changes));
+        let checks = cell.state().offers.probes.len();
+        sleep(GATHERING_PER_CHECK.saturating_mul(checks.try_into().unwrap_or(u32::MAX))).await;
     }
-    let mut shown = state.progress.services.iter_mut().flat_map(|service| &mut service.checks);
-    if let Some((shown, result)) = shown.find(|shown| shown.id == probe.id).zip(changed) {
-        shown.clone_from(result);
-        state.progress.restarts.note_pass(&probe.id);
+}
+
+fn publish(state: &mut AllocState, mut changes: Vec<Change>) {
+    let offered = offered(state);
+    changes.retain(|change| offered.contains(&key(&change.probe)));
+    let results = changes.iter().filter_map(|change| Some((&change.probe.id, change.result.as_ref()?)));
+    let results: HashMap<_, _> = results.collect();
+    for shown in state.progress.services.iter_mut().flat_map(|service| &mut service.checks) {
+        if let Some(result) = results.get(&shown.id) {
+            shown.clone_from(result);
+            state.progress.restarts.note_pass(&shown.id);
+        }
     }
-    for (number, task) in state.progress.tasks.iter_mut().enumerate() {
-        if is_restart_due && probe.restarts.is_none_or(|only| only == number) {
-            let why = format!("healthcheck: check {:?} unhealthy", probe.check.name);
-            task.order(Order::RestartAsFailure, TaskEventType::RestartSignaled, why);
+    for Change { probe, .. } in changes.iter().filter(|change| change.is_restart_due) {
+        let why = format!("healthcheck: check {:?} unhealthy", probe.check.name);
+        for (number, task) in state.progress.tasks.iter_mut().enumerate() {
+            if probe.restarts.is_none_or(|only| only == number) {
+                task.order(Order::RestartAsFailure, TaskEventType::RestartSignaled, &why);
+            }
         }
     }
 }

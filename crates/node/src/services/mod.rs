@@ -8,6 +8,8 @@ mod checker;
 mod offers;
 mod probe;
 mod tally;
+mod turns;
 
 pub(crate) use self::checker::{LatestResults, check};
 pub(crate) use self::offers::{Offers, settle};
+pub(crate) use self::turns::CheckTurns;

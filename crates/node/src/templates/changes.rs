@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::io;
 use std::time::Duration;
 
 use tarpan_model::driver::Signal;
@@ -12,7 +13,7 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_template::Dependency;
 use tokio::time::Instant;
 
-use super::{Digest, Draft, Feeds, Templates};
+use super::{Digest, Draft, Feeds, Lookups, Templates, failure};
 use crate::task::{Failure, Handle};
 use crate::{machine, restarts};
 
@@ -49,7 +50,7 @@ impl Templates {
             let mut wake_at = Vec::new();
             for position in (0..self.entries.len()).filter(|position| self.is_followed(*position)).collect::<Vec<_>>() {
                 let (earlier, written) = (held.remove(&position), self.entries[position].written);
-                let Draft::Ready(text, rendered) = self.draft(position, feeds).await? else { continue };
+                let Some(Draft::Ready(text, rendered)) = self.redraft(position, feeds).await? else { continue };
                 if written.is_some_and(|written| !written.differs(rendered)) {
                     continue;
                 }
@@ -89,6 +90,25 @@ impl Templates {
             }
             self.pause(feeds, wake_at.into_iter().chain(tell_at).min()).await;
         }
+    }
+
+    /// `None` for a template that is past a limit, but with which an earlier agent started the task. It runs on.
+    async fn redraft(&mut self, position: usize, feeds: &mut Feeds) -> Result<Option<Draft>, Failure> {
+        let error = match self.draft(position, feeds).await {
+            Ok(draft) => return Ok(Some(draft)),
+            Err(error) => error,
+        };
+        let entry = &mut self.entries[position];
+        if !(entry.is_inherited && entry.written.is_some() && error.kind() == io::ErrorKind::QuotaExceeded) {
+            return Err(failure(self.spec(position), error));
+        }
+        (entry.used, entry.lookups) = (Some(BTreeSet::new()), Lookups::default());
+        let path = &self.spec(position).dest_path;
+        self.note(
+            TaskEventType::Template,
+            format!("Template {path:?} keeps its text and is not rendered again: {error}"),
+        );
+        Ok(None)
     }
 
     /// The files count as shown only afterwards, so an agent that is killed before it has acted leaves that to the next.

@@ -9,8 +9,10 @@ use base64::Engine;
 use reqwest::{Client, StatusCode, Url};
 use serde::Deserialize;
 use tarpan_kit::Backoff;
+use tarpan_link::{Answer, Charge};
 
 use super::feeds::{Slot, Value};
+use super::text::over_limit;
 use crate::ConsulConfig;
 use crate::tls::{http_client, http_error};
 
@@ -26,7 +28,8 @@ struct Pair {
     value: Option<String>,
 }
 
-pub(super) async fn follow(config: ConsulConfig, key: String, recurse: bool, slot: Arc<Slot>) {
+/// An answer counts under `reading` while it arrives.
+pub(super) async fn follow(config: ConsulConfig, key: String, recurse: bool, slot: Arc<Slot>, mut reading: Charge) {
     let trouble = |error: io::Error| slot.set(Value::Trouble(format!("Consul at {}: {error}", config.address)));
     let client = http_client(false).and_then(|client| {
         client.no_proxy().redirect(reqwest::redirect::Policy::none()).timeout(ANSWER_WAIT).build().map_err(http_error)
@@ -38,7 +41,9 @@ pub(super) async fn follow(config: ConsulConfig, key: String, recurse: bool, slo
     let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
     let mut index = 0;
     loop {
-        let pause = match ask(&client, &config, url.clone(), index).await {
+        let answer = ask(&client, &config, url.clone(), index, &mut reading).await;
+        reading.release();
+        let pause = match answer {
             Ok((keys, newest)) => {
                 slot.set(Value::Keys(keys));
                 // An index that goes back means that Consul was restored.
@@ -48,7 +53,10 @@ pub(super) async fn follow(config: ConsulConfig, key: String, recurse: bool, slo
             }
             Err(error) => {
                 tracing::warn!(key, %error, "cannot read from Consul");
-                trouble(error);
+                match error.kind() {
+                    io::ErrorKind::QuotaExceeded => slot.set(Value::Server(Answer::Refused(error.to_string()))),
+                    _ => trouble(error),
+                }
                 index = 0;
                 backoff.next_delay()
             }
@@ -76,14 +84,22 @@ async fn ask(
     config: &ConsulConfig,
     mut url: Url,
     index: u64,
+    reading: &mut Charge,
 ) -> io::Result<(BTreeMap<String, Vec<u8>>, u64)> {
     url.query_pairs_mut().append_pair("index", &index.to_string());
     let request = config.token.iter().fold(client.get(url), |request, token| request.header("X-Consul-Token", token));
-    let response = request.send().await.map_err(http_error)?;
+    let mut response = request.send().await.map_err(http_error)?;
     let newest = response.headers().get("X-Consul-Index").and_then(|index| index.to_str().ok()?.parse().ok());
     let (pairs, newest): (Vec<Pair>, _) = match (response.status(), newest) {
         (StatusCode::NOT_FOUND, Some(newest)) => (Vec::new(), newest),
-        (StatusCode::OK, Some(newest)) => (response.json().await.map_err(http_error)?, newest),
+        (StatusCode::OK, Some(newest)) => {
+            let mut body = Vec::new();
+            while let Some(chunk) = response.chunk().await.map_err(http_error)? {
+                reading.set(body.len() + chunk.len()).map_err(over_limit)?;
+                body.extend_from_slice(&chunk);
+            }
+            (serde_json::from_slice(&body).map_err(io::Error::other)?, newest)
+        }
         (status, _) => return Err(io::Error::other(format!("it answered {status}"))),
     };
     let decode = |pair: Pair| {

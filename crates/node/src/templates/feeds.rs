@@ -2,18 +2,22 @@
 //!
 //! Invariant: a feed keeps its last value while its source is away, so an outage changes no file.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Add;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tarpan_link::{Answer, Query};
-use tarpan_model::id::{AllocId, TaskName};
+use tarpan_link::{Answer, Charge, OverCap, Query};
+use tarpan_template::Dependency;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::consul;
-use crate::agent::Node;
+use super::world::Setting;
 use crate::uplink::Watch;
+
+/// What a key of Consul's takes in memory beside its bytes.
+const KEY_WEIGHT: usize = 96;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Source {
@@ -33,9 +37,43 @@ pub(super) enum Value {
     Trouble(String),
 }
 
+impl Value {
+    fn weight(&self) -> usize {
+        match self {
+            Self::Server(answer) => answer.weight(),
+            Self::Keys(keys) => keys.iter().map(|(key, value)| KEY_WEIGHT + key.len() + value.len()).sum(),
+            Self::Trouble(_) => 0,
+        }
+    }
+}
+
+/// How many things some templates read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lookups {
+    all: usize,
+    in_consul: usize,
+}
+
+impl Lookups {
+    pub fn of(used: &BTreeSet<Dependency>, setting: &Setting) -> Self {
+        let keys = used.iter().filter(|one| matches!(one, Dependency::Key { .. } | Dependency::Keys { .. }));
+        Self { all: used.len(), in_consul: if setting.has_consul() { keys.count() } else { 0 } }
+    }
+}
+
+impl Add for Lookups {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { all: self.all + other.all, in_consul: self.in_consul + other.in_consul }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Feeds {
     feeds: HashMap<Source, Feed>,
+    /// For all lookups, and for those in Consul. Declared after the feeds, so that those end first.
+    charges: Option<Box<[Charge; 2]>>,
     changed: Arc<Notify>,
 }
 
@@ -46,41 +84,66 @@ struct Feed {
 }
 
 pub(super) struct Slot {
-    value: Mutex<Option<Arc<Value>>>,
+    held: Mutex<Held>,
     changed: Arc<Notify>,
 }
 
+struct Held {
+    value: Option<Arc<Value>>,
+    charge: Charge,
+}
+
 impl Slot {
-    pub fn set(&self, value: Value) {
-        let mut current = self.value.lock();
-        let has_data = current.as_deref().is_some_and(|current| !matches!(current, Value::Trouble(_)));
-        if current.as_deref() != Some(&value) && !(has_data && matches!(value, Value::Trouble(_))) {
-            *current = Some(Arc::new(value));
-            self.changed.notify_one();
+    /// A value that is too large for its allocation becomes a refusal.
+    pub fn set(&self, mut value: Value) {
+        let mut held = self.held.lock();
+        let has_data = held.value.as_deref().is_some_and(|current| !matches!(current, Value::Trouble(_)));
+        if held.value.as_deref() == Some(&value) || (has_data && matches!(value, Value::Trouble(_))) {
+            return;
         }
+        if let Err(over) = held.charge.set(value.weight()) {
+            held.charge.release();
+            value = Value::Server(Answer::Refused(over.to_string()));
+        }
+        held.value = Some(Arc::new(value));
+        self.changed.notify_one();
     }
 }
 
 impl Feeds {
-    /// Follows exactly the `wanted` sources from now on.
-    pub(super) fn keep(&mut self, node: &Node, alloc: AllocId, task: &TaskName, wanted: HashSet<Source>) {
+    /// Makes sure that the task may have this many lookups.
+    pub(super) fn reserve(&mut self, setting: &Setting, lookups: Lookups) -> Result<(), OverCap> {
+        let renderer = &setting.node.renderer;
+        let [all, in_consul] = &mut **self.charges.get_or_insert_with(|| {
+            let ledgers = [&renderer.lookups, &renderer.consul_lookups];
+            Box::new(ledgers.map(|ledger| ledger.open(setting.alloc, &setting.namespace)))
+        });
+        all.set(all.amount().max(lookups.all))?;
+        in_consul.set(in_consul.amount().max(lookups.in_consul))
+    }
+
+    /// Follows exactly the `wanted` sources from now on. Of what was reserved, only `lookups` stay so.
+    pub(super) fn keep(&mut self, setting: &Setting, wanted: HashSet<Source>, lookups: Lookups) {
         self.feeds.retain(|source, _| wanted.contains(source));
+        if let Some([all, in_consul]) = self.charges.as_deref_mut() {
+            all.lower_to(lookups.all);
+            in_consul.lower_to(lookups.in_consul);
+        }
+        let Setting { node, alloc, task, namespace, .. } = setting;
         for source in wanted {
             self.feeds.entry(source).or_insert_with_key(|source| {
-                let slot = Arc::new(Slot { value: Mutex::default(), changed: self.changed.clone() });
+                let open_charge = || node.renderer.data.open(*alloc, namespace);
+                let held = Mutex::new(Held { value: None, charge: open_charge() });
+                let slot = Arc::new(Slot { held, changed: self.changed.clone() });
                 let fed = slot.clone();
                 let (_watch, _poll) = match source.clone() {
-                    Source::Server(query) => (
-                        Some(
-                            node.uplink
-                                .watches
-                                .add(alloc, task.clone(), query, move |answer| fed.set(Value::Server(answer))),
-                        ),
-                        None,
-                    ),
+                    Source::Server(query) => {
+                        let deliver = move |answer| fed.set(Value::Server(answer));
+                        (Some(node.uplink.watches.add(*alloc, task.clone(), query, deliver)), None)
+                    }
                     Source::Consul { key, recurse } => {
-                        let following =
-                            node.config().consul.clone().map(|config| consul::follow(config, key, recurse, fed));
+                        let follow = |config| consul::follow(config, key, recurse, fed, open_charge());
+                        let following = node.config().consul.clone().map(follow);
                         (None, following.map(|following| AbortOnDropHandle::new(tokio::spawn(following))))
                     }
                 };
@@ -89,9 +152,13 @@ impl Feeds {
         }
     }
 
-    /// The values that have arrived.
-    pub(super) fn values(&self) -> HashMap<Source, Arc<Value>> {
-        self.feeds.iter().filter_map(|(source, feed)| Some((source.clone(), feed.slot.value.lock().clone()?))).collect()
+    /// The values that have arrived, each with its weight.
+    pub(super) fn values(&self) -> HashMap<Source, (Arc<Value>, usize)> {
+        let arrived = |(source, feed): (&Source, &Feed)| {
+            let held = feed.slot.held.lock();
+            Some((source.clone(), (held.value.clone()?, held.charge.amount())))
+        };
+        self.feeds.iter().filter_map(arrived).collect()
     }
 
     pub(super) async fn changed(&self) {

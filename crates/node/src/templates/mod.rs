@@ -6,7 +6,9 @@
 mod changes;
 mod consul;
 mod feeds;
+mod renderer;
 mod storage;
+mod text;
 mod world;
 
 use std::collections::BTreeSet;
@@ -15,13 +17,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tarpan_link::Charge;
 use tarpan_model::Labels;
 use tarpan_model::job;
 use tarpan_model::task_state::TaskEventType;
-use tarpan_template::{Delimiters, Dependency, Output, Template, parse_env_file};
+use tarpan_template::{Budget, Dependency, Output, parse_env_file};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::feeds::Feeds;
+use self::feeds::Lookups;
+pub(crate) use self::renderer::Renderer;
+use self::renderer::SlowTurn;
+use self::text::{Text, over_limit, template_error};
 use self::world::{Setting, World};
 use crate::agent::Node;
 use crate::alloc::{Cell, Plan};
@@ -29,8 +36,11 @@ use crate::env::Env;
 use crate::files::Place;
 use crate::task::Failure;
 
-/// The most that is read of a template's source, of an `env` file, or by the `file` function.
-const MAX_FILE_BYTES: u64 = 16 << 20;
+/// For all of a task's templates with `env = true`.
+const MAX_ENV_BYTES: u64 = 4 << 20;
+const MAX_ENV_VARIABLES: usize = 50_000;
+/// For each byte of such a file.
+const ENV_PARSE_COST: usize = 32;
 /// How long a first answer may take before the task says that it waits for one.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Files are looked at this often, by the templates that read any.
@@ -60,17 +70,30 @@ pub(crate) struct Templates {
 }
 
 struct Entry {
-    template: Template,
+    text: Arc<Text>,
     place: Place,
     mode: u32,
     /// `None` before its first render in this run.
     used: Option<BTreeSet<Dependency>>,
+    /// The count of `used`.
+    lookups: Lookups,
     /// What its file holds.
     written: Option<Rendered>,
+    /// Its task was started by an earlier agent, and this one has yet to render it.
+    is_inherited: bool,
+    _source_charge: Charge,
+    output_charge: Charge,
+}
+
+/// What a file is to hold.
+struct Content {
+    bytes: Vec<u8>,
+    /// So that few large ones are in memory, or in line for the disk.
+    turn: SlowTurn,
 }
 
 enum Draft {
-    Ready(Vec<u8>, Rendered),
+    Ready(Content, Rendered),
     /// For each thing that it lacks: words for it, and whether it is known not to exist.
     Waiting(Vec<(String, bool)>),
 }
@@ -95,9 +118,8 @@ impl Templates {
         let setting = Arc::new(Setting::new(node, cell, task, env.clone()));
         let mut entries = Vec::new();
         for (position, spec) in task.templates.iter().enumerate() {
-            let (own, setting) = (spec.clone(), setting.clone());
             let written = state.task(number).rendered.get(&position).copied();
-            let entry = node.disk.run(move || Entry::load(&own, &setting, written));
+            let entry = Entry::load(&state.plan, number, position, &setting, written);
             entries.push(entry.await.map_err(|error| failure(spec, error))?);
         }
         Ok(Some(Box::new(Self {
@@ -116,9 +138,13 @@ impl Templates {
 
     /// For a task that runs already: where the record of a file is lost, the file itself is what it was shown.
     pub async fn recall(&mut self) {
-        for entry in self.entries.iter_mut().filter(|entry| entry.written.is_none()) {
-            let place = entry.place.clone();
-            entry.written = self.node.disk.run(move || Ok(storage::found_in(&place))).await.ok().flatten();
+        for entry in &mut self.entries {
+            entry.is_inherited = true;
+            if entry.written.is_none() {
+                let place = entry.place.clone();
+                let found = self.setting.run(move |budget| storage::found_in(&place, budget)).await;
+                entry.written = found.ok().map(|(rendered, _)| rendered);
+            }
         }
     }
 
@@ -131,12 +157,14 @@ impl Templates {
             let (mut lacking, mut still_pending) = (BTreeSet::new(), Vec::new());
             for position in pending {
                 let place = self.entries[position].place.clone();
-                let exists = self.node.disk.run(move || place.root()?.locate(&place.path)).await.is_ok();
-                let kept = self.entries[position].written.filter(|_| exists && !anew);
+                let mut kept = self.entries[position].written.filter(|_| !anew);
+                if kept.is_some() && self.node.disk.run(move || place.root()?.locate(&place.path)).await.is_err() {
+                    kept = None;
+                }
                 if kept.is_some() && self.spec(position).once {
                     continue;
                 }
-                match self.draft(position, feeds).await? {
+                match self.draft(position, feeds).await.map_err(|error| failure(self.spec(position), error))? {
                     Draft::Ready(_, rendered) if kept.is_some_and(|kept| !kept.differs(rendered)) => {}
                     Draft::Ready(text, rendered) => self.write(position, text, rendered).await?,
                     // The file of the last run will do: a restart must not hang on a server that is away.
@@ -167,39 +195,49 @@ impl Templates {
 
     /// What the templates with `env = true` add to the task's environment.
     pub async fn variables(&self) -> Result<Labels, Failure> {
-        let mut variables = Labels::new();
+        let (mut variables, mut room) = (Labels::new(), MAX_ENV_BYTES);
         for (position, entry) in self.entries.iter().enumerate().filter(|(position, _)| self.spec(*position).envvars) {
-            let place = entry.place.clone();
-            let read =
-                self.node.disk.run(move || parse_env_file(&place.read(MAX_FILE_BYTES)?).map_err(io::Error::other));
-            variables.extend(read.await.map_err(|error| failure(self.spec(position), error))?);
+            let (place, known) = (entry.place.clone(), variables.len());
+            let reading = self.setting.run(move |budget| read_variables(&place, room, known, budget));
+            let ((read, bytes), _turn) = reading.await.map_err(|error| failure(self.spec(position), error))?;
+            variables.extend(read);
+            room -= bytes;
         }
         Ok(variables)
     }
 
-    async fn draft(&mut self, position: usize, feeds: &Feeds) -> Result<Draft, Failure> {
-        let template = self.entries[position].template.clone();
+    async fn draft(&mut self, position: usize, feeds: &mut Feeds) -> io::Result<Draft> {
+        let text = self.entries[position].text.clone();
         let world = World::new(self.setting.clone(), feeds, self.spec(position).change_mode);
-        let drafting = self.node.disk.run(move || {
-            let rendering = template.render(&world).map_err(io::Error::other)?;
+        let drafting = self.setting.run(move |budget| {
+            let rendering = text.parse(budget)?.render_within(&world, budget).map_err(template_error)?;
             let draft = match rendering.output {
-                Output::Ready(text) => {
-                    let rendered = Rendered { data: world.digest(&rendering.used), text: digest(&text) };
-                    Draft::Ready(text, rendered)
+                Output::Ready(bytes) => {
+                    let rendered = Rendered { data: world.digest(&rendering.used, budget)?, text: digest(&bytes) };
+                    Draft::Ready(Content { bytes, turn: None }, rendered)
                 }
                 Output::Waiting(missing) => Draft::Waiting(missing.iter().map(|one| world.explain(one)).collect()),
             };
             Ok((draft, rendering.used))
         });
-        let (draft, used) = drafting.await.map_err(|error| failure(self.spec(position), error))?;
-        // While it waits it may not have got as far as what it read before, and will want that again.
+        let ((mut draft, mut used), turn) = drafting.await?;
         let entry = &mut self.entries[position];
-        let earlier = entry.used.take().filter(|_| matches!(draft, Draft::Waiting(_)));
-        entry.used = Some(earlier.into_iter().flatten().chain(used).collect());
+        match &mut draft {
+            Draft::Ready(content, _) => {
+                entry.output_charge.set(content.bytes.len()).map_err(over_limit)?;
+                content.turn = turn;
+            }
+            // While it waits it may not have got as far as what it read before, and will want that again.
+            Draft::Waiting(_) => used.extend(entry.used.take().into_iter().flatten()),
+        }
+        entry.lookups = Lookups::of(&used, &self.setting);
+        entry.used = Some(used);
+        feeds.reserve(&self.setting, self.lookups()).map_err(over_limit)?;
+        self.entries[position].is_inherited &= matches!(draft, Draft::Waiting(_));
         Ok(draft)
     }
 
-    async fn write(&mut self, position: usize, text: Vec<u8>, rendered: Rendered) -> Result<(), Failure> {
+    async fn write(&mut self, position: usize, text: Content, rendered: Rendered) -> Result<(), Failure> {
         let written = self.write_file(position, text).await;
         written.map_err(|error| failure(self.spec(position), format!("cannot write it: {error}")))?;
         self.entries[position].written = Some(rendered);
@@ -225,8 +263,13 @@ impl Templates {
 
     fn subscribe(&self, feeds: &mut Feeds) {
         let wanted = self.dependencies().filter_map(|dependency| self.setting.source_of(dependency));
-        feeds.keep(&self.node, self.cell.id, &self.cell.state().plan.task(self.number).name, wanted.collect());
+        feeds.keep(&self.setting, wanted.collect(), self.lookups());
         crate::restarts::note_upstreams(&self.cell, self.number, self.upstreams());
+    }
+
+    /// Something that two templates read counts twice.
+    fn lookups(&self) -> Lookups {
+        self.entries.iter().fold(Lookups::default(), |sum, entry| sum + entry.lookups)
     }
 
     /// Waits for new data, or until `due`.
@@ -249,28 +292,50 @@ impl Rendered {
 }
 
 impl Entry {
-    fn load(spec: &job::Template, setting: &Setting, written: Option<Rendered>) -> io::Result<Self> {
-        let place = |path: &str| setting.place(&setting.env.expand(path));
-        let text = match spec.source_path.as_str() {
-            "" => spec.embedded_tmpl.clone(),
-            source => {
-                let read = place(source)
-                    .and_then(|place| String::from_utf8(place.read(MAX_FILE_BYTES)?).map_err(io::Error::other));
-                read.map_err(|error| io::Error::other(format!("cannot read its source {source:?}: {error}")))?
-            }
-        };
-        let template =
-            Template::parse(&text, Delimiters::new(&spec.left_delim, &spec.right_delim)).map_err(io::Error::other)?;
-        if let Some(name) = setting.node.config().template_function_denylist.iter().find(|name| template.calls(name)) {
-            return Err(io::Error::other(format!("this node does not allow the function {name} (function_denylist)")));
-        }
+    async fn load(
+        plan: &Arc<Plan>,
+        number: usize,
+        position: usize,
+        setting: &Arc<Setting>,
+        written: Option<Rendered>,
+    ) -> io::Result<Self> {
+        let (own_plan, own_setting) = (plan.clone(), setting.clone());
+        let loading = setting.run(move |budget| Text::load(own_plan.clone(), number, position, &own_setting, budget));
+        let (text, _turn) = loading.await?;
+        let (spec, renderer) = (&plan.task(number).templates[position], &setting.node.renderer);
         let mode = match spec.perms.as_str() {
             "" => 0o644,
             perms => {
                 u32::from_str_radix(perms, 8).map_err(|_| io::Error::other(format!("perms {perms:?} is not octal")))?
             }
         };
-        let template = template.error_on_missing_key(spec.err_missing_key);
-        Ok(Self { template, place: place(&spec.dest_path)?, mode, used: None, written })
+        Ok(Self {
+            place: setting.place(&setting.env.expand(&spec.dest_path))?,
+            mode,
+            used: None,
+            lookups: Lookups::default(),
+            written,
+            is_inherited: false,
+            _source_charge: renderer.data.charge(plan.id, &setting.namespace, text.own_bytes()).map_err(over_limit)?,
+            output_charge: renderer.output.open(plan.id, &setting.namespace),
+            text: Arc::new(text),
+        })
     }
+}
+
+/// The variables of one `env` file and its size, if it has at most `room` bytes and they fit beside `known` others.
+fn read_variables(place: &Place, room: u64, known: usize, budget: &mut Budget) -> io::Result<(Labels, u64)> {
+    let too_much = || {
+        over_limit(format!(
+            "a task's templates with env = true may hold {} MiB and {MAX_ENV_VARIABLES} variables together",
+            MAX_ENV_BYTES >> 20
+        ))
+    };
+    let bytes = match text::read(place, room, budget) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => return Err(too_much()),
+        read => read?,
+    };
+    budget.spend(bytes.len() * ENV_PARSE_COST).map_err(over_limit)?;
+    let variables = parse_env_file(&bytes).map_err(io::Error::other)?;
+    if known + variables.len() > MAX_ENV_VARIABLES { Err(too_much()) } else { Ok((variables, bytes.len() as u64)) }
 }

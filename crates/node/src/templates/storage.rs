@@ -8,16 +8,19 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use tarpan_model::task_state::TaskEventType;
+use tarpan_template::Budget;
 
-use super::{Digest, MAX_FILE_BYTES, Rendered, Templates, digest};
+use super::text::{MAX_FILE_BYTES, read};
+use super::{Content, Digest, Rendered, Templates, digest};
 use crate::files::{Ownership, Place};
 
 const RETRY: Duration = Duration::from_secs(1);
 
 impl Templates {
     /// While the disk refuses, a running task keeps the file that it has, and this waits.
-    pub(super) async fn write_file(&self, position: usize, text: Vec<u8>) -> io::Result<()> {
-        let (entry, spec, text) = (&self.entries[position], self.spec(position), Arc::new(text));
+    pub(super) async fn write_file(&self, position: usize, content: Content) -> io::Result<()> {
+        let Content { bytes, mut turn } = content;
+        let (entry, spec, text) = (&self.entries[position], self.spec(position), Arc::new(bytes));
         let (mode, owner) = (entry.mode, Ownership { uid: spec.uid, gid: spec.gid });
         let mut is_told = false;
         loop {
@@ -26,6 +29,7 @@ impl Templates {
                 Err(error) if is_of_the_disk(&error) && self.cell.state().task(self.number).is_running() => error,
                 outcome => return outcome,
             };
+            drop(turn.take());
             if !std::mem::replace(&mut is_told, true) {
                 let message =
                     format!("Template {:?} keeps its old text until it can be written: {error}", spec.dest_path);
@@ -43,6 +47,6 @@ fn is_of_the_disk(error: &io::Error) -> bool {
 }
 
 /// What a running task has been shown, by its file alone.
-pub(super) fn found_in(place: &Place) -> Option<Rendered> {
-    place.read(MAX_FILE_BYTES).ok().map(|text| Rendered { data: Digest::default(), text: digest(&text) })
+pub(super) fn found_in(place: &Place, budget: &mut Budget) -> io::Result<Rendered> {
+    read(place, MAX_FILE_BYTES, budget).map(|text| Rendered { data: Digest::default(), text: digest(&text) })
 }

@@ -3,18 +3,22 @@
 //! Without Consul, the key `a/b/c` is the item `c` of the variable `a/b`.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io;
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use tarpan_link::{self as link, OpenVariable, Query};
-use tarpan_model::id::{Namespace, TaskName};
+use tarpan_model::id::{AllocId, Namespace, TaskName};
 use tarpan_model::job::{ChangeMode, Task};
 use tarpan_model::node::HostNetwork;
 use tarpan_model::service::{CatalogueEntry, CheckStatus, ServiceInstance};
-use tarpan_template::{self as template, Answer, Data, Dependency, Health, Instance, Sources, Variable, VariableMeta};
+use tarpan_template::{
+    self as template, Answer, Budget, Data, Dependency, Health, Instance, Sources, Variable, VariableMeta,
+};
 
+use super::Digest;
 use super::feeds::{Feeds, Source, Value};
-use super::{Digest, MAX_FILE_BYTES, digest};
+use super::renderer::SlowTurn;
+use super::text::{MAX_FILE_BYTES, cost_of_reading, over_limit};
 use crate::agent::Node;
 use crate::alloc::Cell;
 use crate::env::Env;
@@ -24,10 +28,11 @@ use crate::files::{AllocDir, Place};
 pub(super) struct Setting {
     pub node: Arc<Node>,
     pub env: Env,
+    pub alloc: AllocId,
+    pub task: TaskName,
+    pub namespace: Namespace,
     dir: AllocDir,
-    task: TaskName,
     own_root: bool,
-    namespace: Namespace,
 }
 
 impl Setting {
@@ -36,6 +41,7 @@ impl Setting {
         Self {
             node: node.clone(),
             env,
+            alloc: cell.id,
             dir: cell.dir.clone(),
             task: task.name.clone(),
             own_root: task.driver.isolates_files(),
@@ -47,7 +53,15 @@ impl Setting {
         self.dir.place(&self.task, self.own_root, path)
     }
 
-    fn has_consul(&self) -> bool {
+    /// Does some of the task's work on templates, in its environment's turn.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl Fn(&mut Budget) -> io::Result<T> + Send + Sync + 'static,
+    ) -> io::Result<(T, SlowTurn)> {
+        self.node.renderer.run(&self.namespace, work).await
+    }
+
+    pub fn has_consul(&self) -> bool {
         self.node.config().consul.is_some()
     }
 
@@ -82,7 +96,8 @@ impl Setting {
 
 pub(super) struct World {
     setting: Arc<Setting>,
-    values: HashMap<Source, Arc<Value>>,
+    /// Each with its weight.
+    values: HashMap<Source, (Arc<Value>, usize)>,
     change_mode: ChangeMode,
 }
 
@@ -91,9 +106,19 @@ impl World {
         Self { setting, values: feeds.values(), change_mode }
     }
 
-    /// Changes when the answer to any of them does.
-    pub fn digest(&self, used: &BTreeSet<Dependency>) -> Digest {
-        digest(format!("{:?}", used.iter().map(|one| (one, self.get(one))).collect::<Vec<_>>()).as_bytes())
+    /// Changes when the answer to any of them does. The render has paid for it, so `budget` only says when to stop.
+    pub fn digest(&self, used: &BTreeSet<Dependency>, budget: &mut Budget) -> io::Result<Digest> {
+        let mut hasher = Hasher { context: ring::digest::Context::new(&ring::digest::SHA256), budget };
+        let mut text = BufWriter::new(&mut hasher);
+        // As a list prints, since digests are saved.
+        write!(text, "[")?;
+        for (index, one) in used.iter().enumerate() {
+            write!(text, "{}{:?}", if index == 0 { "" } else { ", " }, (one, self.get(one)))?;
+        }
+        write!(text, "]")?;
+        text.flush()?;
+        drop(text);
+        Ok(hasher.context.finish().as_ref().first_chunk().copied().unwrap_or_default())
     }
 
     /// Words for something that a template lacks, and whether its source has spoken.
@@ -106,7 +131,7 @@ impl World {
             _ => String::new(),
         };
         let value = self.setting.source_of(missing).and_then(|source| self.values.get(&source));
-        match (value.map(|value| &**value), self.get(missing)) {
+        match (value.map(|(value, _)| &**value), self.get(missing)) {
             (Some(Value::Trouble(why)), _) => (format!("{missing}, which cannot be read from {why}"), true),
             (_, Answer::Pending) => (format!("{missing}{kept_as}, about which no server has answered"), false),
             _ => (format!("{missing}{kept_as}, which does not exist yet"), true),
@@ -161,11 +186,41 @@ impl Sources for World {
 
     fn get(&self, dependency: &Dependency) -> Answer {
         match self.setting.source_of(dependency) {
-            Some(source) => {
-                self.values.get(&source).map_or(Answer::Pending, |value| answer(dependency, value, self.change_mode))
-            }
+            Some(source) => self
+                .values
+                .get(&source)
+                .map_or(Answer::Pending, |(value, _)| answer(dependency, value, self.change_mode)),
             None => self.on_the_spot(dependency),
         }
+    }
+
+    /// For copying it, once for the render and once for the digest.
+    fn cost(&self, dependency: &Dependency) -> usize {
+        match dependency {
+            Dependency::File { path } => self.setting.place(path).map_or(0, |it| cost_of_reading(&it, MAX_FILE_BYTES)),
+            Dependency::Key { .. } => 0,
+            _ => {
+                let value = self.setting.source_of(dependency).and_then(|source| self.values.get(&source));
+                value.map_or(0, |(_, weight)| 2 * weight)
+            }
+        }
+    }
+}
+
+struct Hasher<'a> {
+    context: ring::digest::Context,
+    budget: &'a mut Budget,
+}
+
+impl Write for Hasher<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.budget.spend(0).map_err(over_limit)?;
+        self.context.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -200,11 +255,14 @@ fn from_variables(dependency: &Dependency, variables: &[OpenVariable]) -> Option
         create_time: variable.create_time.to_jiff(),
         modify_time: variable.modify_time.to_jiff(),
     };
-    let mut keys = variables.iter().flat_map(|variable| {
+    let keys = variables.iter().flat_map(|variable| {
         variable.items.iter().map(|(item, value)| (format!("{}/{item}", variable.path), value.clone().into_bytes()))
     });
     match dependency {
-        Dependency::Key { path } => keys.find(|(key, _)| key == path).map(|(_, value)| Data::Bytes(value)),
+        Dependency::Key { path } => {
+            let value = variables.first()?.items.get(path.rsplit_once('/')?.1)?;
+            Some(Data::Bytes(value.clone().into_bytes()))
+        }
         Dependency::Keys { prefix } => Some(Data::Keys(keys.filter(|(key, _)| key.starts_with(prefix)).collect())),
         Dependency::Variables { .. } => Some(Data::Variables(variables.iter().map(meta).collect())),
         _ => variables

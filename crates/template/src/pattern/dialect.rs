@@ -2,7 +2,7 @@
 
 /// Respells a Go pattern for the `regex` crates: classes such as `\d` and word boundaries are ASCII, and stray braces
 /// are literal.
-pub(super) fn translate(pattern: &str) -> String {
+pub fn translate(pattern: &str) -> String {
     let (mut out, mut chars, mut in_class) = (String::new(), pattern.chars(), false);
     while let Some(c) = chars.next() {
         let rest = chars.as_str();

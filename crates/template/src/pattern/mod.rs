@@ -15,7 +15,7 @@ use regex_syntax::ast::{self, Ast, ClassSet, ClassSetBinaryOp, ClassSetItem, Fla
 use regex_syntax::hir::Hir;
 use regex_syntax::hir::translate::Translator;
 
-use self::dialect::translate;
+pub use self::dialect::translate;
 use self::scanner::Scanner;
 use crate::budget::{Budget, OverBudget};
 

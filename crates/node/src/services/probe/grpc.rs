@@ -12,6 +12,7 @@ use super::Outcome;
 
 /// An uncompressed message of two bytes, whose field 1 is `SERVING`.
 const SERVING: [u8; 7] = [0, 0, 0, 0, 2, 0x08, 1];
+const MAX_HEADER_BYTES: u32 = 64 << 10;
 
 pub(super) async fn ask(
     io: impl AsyncRead + AsyncWrite + Unpin,
@@ -22,7 +23,12 @@ pub(super) async fn ask(
     let request = Request::post(format!("{scheme}://{authority}/grpc.health.v1.Health/Check"));
     let request = request.header("content-type", "application/grpc").header("te", "trailers").body(());
     let request = request.map_err(io::Error::other)?;
-    let (sender, connection) = h2::client::handshake(io).await.map_err(io::Error::other)?;
+    let (sender, connection) = h2::client::Builder::new()
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .enable_push(false)
+        .handshake(io)
+        .await
+        .map_err(io::Error::other)?;
     let asking = async {
         let (response, mut sending) = sender.ready().await?.send_request(request, false)?;
         sending.send_data(question(&check.grpc_service), true)?;

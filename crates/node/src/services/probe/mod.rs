@@ -22,6 +22,8 @@ use crate::alloc::Cell;
 use crate::task::Handle;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The servers store it.
+const MAX_OUTPUT_BYTES: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Probe {
@@ -70,7 +72,10 @@ impl Probe {
                 None => Err("the check's task is not running".to_owned()),
             },
         };
-        outcome.unwrap_or_else(|why| Outcome::new(CheckStatus::Critical, why))
+        let mut outcome = outcome.unwrap_or_else(|why| Outcome::new(CheckStatus::Critical, why));
+        outcome.output.truncate(outcome.output.floor_char_boundary(MAX_OUTPUT_BYTES));
+        outcome.output.shrink_to_fit();
+        outcome
     }
 }
 
