@@ -61,8 +61,7 @@ pub(crate) struct Inner {
     pub(crate) strangers: Strangers,
     pub(crate) reports: Reports,
     pub(crate) encoded_jobs: EncodedJobs,
-    /// For the work of answering what templates look up.
-    pub(crate) answer_turns: tarpan_kit::Turns<Namespace>,
+    pub(crate) link_turns: nodes::LinkTurns,
     pub(crate) compiled: Compiled,
     pub(crate) metrics: Arc<Metrics>,
     /// Those of the present term, for reports. Weak, since they must stop when its future is dropped.
@@ -87,7 +86,7 @@ impl Control {
             strangers: Strangers::default(),
             reports: Reports::default(),
             encoded_jobs: EncodedJobs::default(),
-            answer_turns: nodes::answer_turns(),
+            link_turns: nodes::LinkTurns::default(),
             compiled: Compiled::default(),
             metrics: Arc::default(),
             own_workers: Mutex::default(),

@@ -145,6 +145,11 @@ impl<M: Serialize> Outbox<M> {
         self.streams.outgoing.push(message.0)
     }
 
+    /// Waits until the large message that is queued, if one is, has been written.
+    pub async fn large_written(&self) {
+        self.streams.outgoing.large_written().await;
+    }
+
     /// Runs `sending` for as long as the other end reads something in each `patience`, however much is ahead of it.
     pub async fn while_read<T>(&self, patience: Duration, sending: impl Future<Output = T>) -> Result<T, Elapsed> {
         let mut sending = pin!(sending);

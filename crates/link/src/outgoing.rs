@@ -81,6 +81,11 @@ impl Outgoing {
         Ok(())
     }
 
+    pub(crate) async fn large_written(&self) {
+        // If it is closed, there is nothing to wait for.
+        let _ = self.room_for_large.acquire().await;
+    }
+
     pub(crate) fn wake_writer(&self) {
         self.writer.notify_one();
     }

@@ -10,7 +10,7 @@ use std::{
 use tarpan_link::{EncodedJobs, PART_BYTES, Work, encoded_size, shorten_texts};
 use tarpan_model::{
     alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, Observed},
-    id::{AllocId, NodeId},
+    id::{AllocId, Namespace, NodeId},
     job::Job,
     task_state::{TaskEvent, TaskEventType, TaskPhase, TaskState},
     time::Timestamp,
@@ -22,6 +22,7 @@ const ALLOCS_PER_MESSAGE: usize = 256;
 const JOBS_PER_MESSAGE: usize = 4;
 /// For an allocation with its job.
 const MAX_BYTES: usize = 60 << 20;
+const LARGE_JOB_BYTES: usize = 256 << 10;
 
 /// What has been sent on one connection.
 #[derive(Default)]
@@ -39,6 +40,8 @@ pub(super) struct Delivery {
     pub work: Work,
     /// The unfinished allocations that are too large to send. To the node they do not exist.
     pub too_large: Vec<AllocId>,
+    /// The environment of a large job in it.
+    pub large_job_of: Option<Namespace>,
 }
 
 impl Courier {
@@ -60,7 +63,7 @@ impl Courier {
             return None;
         }
         let (mut work, mut too_large) = (Work { position: view.position(), ..Work::default() }, Vec::new());
-        let mut bytes = 0;
+        let (mut bytes, mut large_job_of) = (0, None);
         while bytes < PART_BYTES
             && work.allocs.len() < ALLOCS_PER_MESSAGE
             && work.jobs.len() < JOBS_PER_MESSAGE
@@ -85,6 +88,9 @@ impl Courier {
             if is_job_new {
                 work.jobs.push(alloc.job.clone());
             }
+            if size - record_size > LARGE_JOB_BYTES {
+                large_job_of = Some(alloc.job_key.namespace.clone());
+            }
             work.allocs.push(record);
             *self.jobs.entry(Arc::as_ptr(&alloc.job).addr()).or_default() += 1;
             let replaced = self.allocs.insert(id, alloc.job.clone());
@@ -94,7 +100,7 @@ impl Courier {
             self.owed = VecDeque::new();
             work.complete = !std::mem::replace(&mut self.has_sent_all, true);
         }
-        Some(Delivery { work, too_large })
+        Some(Delivery { work, too_large, large_job_of })
     }
 
     fn remove(&mut self, id: AllocId, work: &mut Work) {

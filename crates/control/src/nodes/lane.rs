@@ -13,7 +13,6 @@ use std::{
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
-use tarpan_kit::Turns;
 use tarpan_link::{Answer, Charge, Down, Encoded, LinkError, Outbox};
 use tarpan_model::{Index, id::Namespace};
 use tarpan_state::{Snapshot, Table, Topic};
@@ -28,11 +27,6 @@ const QUICK_SLICE: usize = 128 << 10;
 const TURN_SLICE: usize = 1 << 20;
 /// A lane with more queries watches its whole table.
 const MOST_TOPICS: usize = 256;
-
-pub(crate) fn answer_turns() -> Turns<Namespace> {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Turns::new(cores.max(3), cores / 2)
-}
 
 pub(super) struct Followed {
     question: Question,
@@ -135,8 +129,10 @@ impl Lane {
                 continue;
             }
             let news;
+            let mut sending = None;
             if std::mem::replace(&mut needs_turn, true) {
-                let turn = control.answer_turns.take(self.environment.clone()).await;
+                sending = Some(control.link_turns.sending.take(self.environment.clone()).await);
+                let turn = control.link_turns.answering.take(self.environment.clone()).await;
                 let (view, control) = (view()?, control.clone());
                 let slicing = tokio::task::spawn_blocking(move || {
                     let _turn = turn;
@@ -148,6 +144,9 @@ impl Lane {
             }
             for answer in news? {
                 outbox.send_encoded(answer).await?;
+            }
+            if sending.is_some() {
+                outbox.large_written().await;
             }
         }
     }

@@ -10,12 +10,13 @@ mod roster;
 mod session;
 mod strangers;
 mod strays;
+mod turns;
 mod usher;
 
-pub(crate) use lane::answer_turns;
 pub(crate) use reports::Reports;
 pub(crate) use roster::{Absences, Roster};
 pub(crate) use session::serve;
 pub use strangers::Stranger;
 pub(crate) use strangers::Strangers;
 pub(crate) use strays::Strays;
+pub(crate) use turns::LinkTurns;

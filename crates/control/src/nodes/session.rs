@@ -304,8 +304,15 @@ impl Session<'_> {
 
     async fn send_work(&self, courier: &mut Courier, view: Arc<Snapshot>) -> Result<(), Ended> {
         let mut sent = 0;
-        while let Some(Delivery { work, too_large }) = courier.next(&view, &self.control.encoded_jobs) {
+        while let Some(Delivery { work, too_large, large_job_of }) = courier.next(&view, &self.control.encoded_jobs) {
+            let turn = match large_job_of {
+                Some(environment) => Some(self.control.link_turns.sending.take(environment).await),
+                None => None,
+            };
             self.outbox.send_work(work, &self.control.encoded_jobs).await?;
+            if let Some(_turn) = turn {
+                self.outbox.large_written().await;
+            }
             if !too_large.is_empty() {
                 let allocs = too_large.into_iter().filter_map(|id| view.alloc(id));
                 let reports = allocs.map(|alloc| undeliverable(alloc, Timestamp::now())).collect();

@@ -141,3 +141,21 @@ fn services_that_outgrow_a_message_do_not_close_the_link() {
     });
     assert_eq!(sent, 9);
 }
+
+#[test]
+fn large_jobs_are_sent_one_at_a_time() {
+    let (server, link, _) = cluster(1);
+    let template = json!({"DestPath": "local/large", "EmbeddedTmpl": "x".repeat(1 << 20)});
+    for name in ["a", "b", "c"] {
+        submit(&server, name, 1, json!({"Templates": [template]}));
+        wait_until("it is placed", || server.allocs(name).len() == 1);
+    }
+    drop(link);
+    let mut large_jobs = Vec::new();
+    Link::open(&server).until(|message| {
+        let Down::Work(work) = message else { return None };
+        large_jobs.push(work.jobs.iter().filter(|job| job.id != "job").count());
+        work.complete.then_some(())
+    });
+    assert_eq!(large_jobs[..3], [1, 1, 1]);
+}
