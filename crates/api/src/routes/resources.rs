@@ -1,7 +1,10 @@
 //! The routes of custom resources.
 
+use std::sync::LazyLock;
+
 use serde_json::{Value, json};
 use tarpan_addons::resource::{self, Gate};
+use tarpan_kit::Turns;
 use tarpan_model::id::{KindName, Namespace};
 use tarpan_state::{
     Refusal, Snapshot,
@@ -19,6 +22,9 @@ use crate::{
 
 /// So that one write does not keep other environments waiting.
 const MOST_AT_ONCE: usize = 1000;
+
+/// A check against a schema cannot be interrupted, so environments take turns at it.
+static CHECKS: LazyLock<Turns<Namespace>> = LazyLock::new(|| Turns::new(4, 1));
 
 /// The environment, and the kind that the path names.
 fn kind(request: &Request, state: &Snapshot) -> Result<(Namespace, KindName)> {
@@ -57,7 +63,10 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 /// Takes one object or a list, all or none, and answers in the same shape. The path may give the kind and the name.
 pub async fn put(request: Request) -> Result<Reply> {
+    let name = environment(&request, &*request.snapshot()?)?;
+    let turn = CHECKS.take(name).await;
     let (request, is_list, commands) = offload(move || {
+        let _turn = turn;
         let (state, body) = (request.snapshot()?, request.json()?);
         let namespace = environment(&request, &state)?;
         let kind = (!request.name().is_empty()).then(|| kind(&request, &state)).transpose()?.map(|(_, kind)| kind);

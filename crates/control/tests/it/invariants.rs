@@ -22,7 +22,8 @@ use tarpan_state::{Change, Entry, JobEntry, Snapshot, Topic, Touched};
 use crate::transcript::alloc_name;
 
 pub fn check_commit(before: &Snapshot, after: &Snapshot, touched: &Touched) {
-    if after.index().is_multiple_of(8) {
+    // A recount reads every row, so a long story has fewer.
+    if after.index().is_multiple_of(8 << (after.index() / 256).min(8)) {
         check_weights(after);
     }
     for topic in touched.iter().collect::<BTreeSet<_>>() {
