@@ -142,6 +142,16 @@ impl<'r> Reader<'r> {
         hint(name, known)
     }
 
+    /// Compiles a regular expression as the scheduler will, out of the job's budget.
+    pub fn check_pattern(&self, pattern: &str) -> Result<(), tarpan_scheduler::PatternError> {
+        self.report.patterns.borrow_mut().check(pattern)
+    }
+
+    /// Reports a problem of the job as a whole.
+    pub fn invalid_job(&self, message: impl Display) {
+        self.report.add(ProblemKind::Invalid, "", message);
+    }
+
     /// Reports each name that occurs twice.
     pub fn unique<N: Ord + Display>(&self, what: &str, names: impl IntoIterator<Item = N>) {
         let mut seen = std::collections::BTreeSet::new();

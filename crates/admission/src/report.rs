@@ -60,6 +60,7 @@ impl std::error::Error for Refusal {}
 pub(crate) struct Report {
     found: RefCell<Refusal>,
     counts: RefCell<BTreeMap<&'static str, usize>>,
+    pub patterns: RefCell<tarpan_scheduler::PatternBudget>,
 }
 
 impl Report {

@@ -17,6 +17,7 @@ mod planner;
 mod quarantine;
 mod scope;
 mod settings;
+mod share;
 mod shell;
 mod timekeeper;
 mod upgrade;

@@ -1,39 +1,45 @@
 //! The one planner, which the environments take turns at.
 //!
-//! Invariant: an environment waits for at most one turn at a time, and a turn ends after [`TURN`], so a
-//! flood in one environment delays another by about one plan. A panic fails only the evaluation that caused it.
+//! Invariant: a turn at it is bounded in steps, and environments get equal time, so a flood or a slow job in one delays
+//! another by about one plan. A pass that needs more than a turn is made aside, on a thread of its own, and ends with
+//! its job's version or its worker. A panic fails only the evaluation that caused it.
 
 use std::{
-    collections::VecDeque,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    time::Duration,
+    time::Instant,
 };
 
 use futures_util::FutureExt;
 use tarpan_crash::{Step, Work, in_steps};
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
-use tarpan_model::id::EvalId;
-use tarpan_scheduler::Scheduler;
+use tarpan_model::{eval::Evaluation, id::EvalId, time::Timestamp};
+use tarpan_scheduler::{Effort, Halt, Scheduler};
 use tarpan_state::{
-    Refusal, Table, Topic,
+    Plan, Refusal, Snapshot, Table, Topic,
     command::{EvalRequest, FailEval, SkipQuarantined, Transitions},
 };
 use tarpan_store::{Staged, Store, SubmitError};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{decide::Turn, metrics::Metrics, timekeeper::Timekeeper};
+use crate::{
+    decide::Turn,
+    metrics::Metrics,
+    share::{Hold, Overrun, Shared},
+    timekeeper::Timekeeper,
+};
 
-const TURN: Duration = Duration::from_micros(500);
-/// How often a plan is made again, within one turn, because the state changed under it.
+/// How often a plan is made again, because it was too long for a turn or the state changed under it.
 const ATTEMPTS: usize = 4;
 
-/// Clones share the scheduler. Its lock is fair, so waiting for it is the queue of environments.
+/// Clones share the scheduler.
 #[derive(Clone)]
 pub(crate) struct Planner {
     store: Store,
     time: Arc<Timekeeper>,
-    desk: Arc<Mutex<Desk>>,
+    desk: Arc<Shared<Desk>>,
+    /// One pass at a time is made aside, so all slow jobs together take one core.
+    aside: Arc<Semaphore>,
     metrics: Arc<Metrics>,
 }
 
@@ -45,19 +51,20 @@ struct Desk {
 
 impl Planner {
     pub(crate) fn new(store: Store, time: Arc<Timekeeper>, metrics: Arc<Metrics>) -> Self {
-        Self { store, time, desk: Arc::default(), metrics }
+        Self { store, time, desk: Arc::default(), aside: Arc::new(Semaphore::new(1)), metrics }
     }
 
     /// Keeps the scheduler's index of nodes up to date as they change, so that no job has to wait for that.
     pub(crate) async fn follow_nodes(self, cancel: CancellationToken) -> WorkerResult {
         let watch = self.store.watch([Topic::Table(Table::Nodes)]);
         loop {
-            let mut desk = self.desk.lock().await;
+            let overrun = Overrun::default();
+            let mut desk = self.desk.hold(&overrun).await;
             let view = self.store.head().await;
             // Taken out meanwhile, so that a panic leaves an empty index rather than half of one.
-            let mut scheduler = std::mem::take(&mut desk.scheduler);
+            let mut scheduler = std::mem::take(&mut desk.value.scheduler);
             scheduler.catch_up(&view);
-            desk.scheduler = scheduler;
+            desk.value.scheduler = scheduler;
             drop((desk, view));
             if cancel.run_until_cancelled(watch.changed()).await.is_none() {
                 return Ok(Exit::Stopped);
@@ -67,49 +74,66 @@ impl Planner {
 
     /// Plans each evaluation that is still open, and waits until the plans are durable. No turn waits for a sync:
     /// each plan is made from the head, which has the earlier ones in it.
-    pub(crate) async fn evaluate(&self, evals: Vec<Turn>) -> Result<(), BoxError> {
-        let (mut evals, mut staged) = (VecDeque::from(evals), Vec::new());
-        while !evals.is_empty() {
-            let mut desk = self.desk.lock().await;
-            let began = Instant::now();
-            while began.elapsed() < TURN
-                && let Some(turn) = evals.pop_front()
-            {
-                staged.extend(self.plan(&mut desk, turn).await?);
+    pub(crate) async fn evaluate(&self, evals: Vec<Turn>, overrun: &Overrun) -> Result<(), BoxError> {
+        let (mut hold, mut staged) = (None, Vec::new());
+        for turn in evals {
+            staged.extend(self.plan(&mut hold, overrun, turn).await?);
+            if hold.take_if(|hold| hold.is_over()).is_some() {
+                tokio::task::yield_now().await;
             }
-            drop(desk);
-            tokio::task::yield_now().await;
         }
+        drop(hold);
         for plan in staged {
             plan.durable().await?;
         }
         Ok(())
     }
 
-    async fn plan(&self, desk: &mut Desk, turn: Turn) -> Result<Option<Staged<()>>, SubmitError> {
-        let (id, mut failure) = (turn.eval, None);
+    /// Takes a turn unless `hold` has one, and gives it up for as long as a pass is made aside.
+    async fn plan<'a>(
+        &'a self,
+        hold: &mut Option<Hold<'a, Desk>>,
+        overrun: &'a Overrun,
+        turn: Turn,
+    ) -> Result<Option<Staged<()>>, SubmitError> {
+        let (id, mut failure, mut is_long) = (turn.eval, None, false);
         for _ in 0..ATTEMPTS {
+            let mut permit = None;
+            if is_long {
+                *hold = None;
+                permit = Some(self.aside.clone().acquire_owned().await.map_err(|_| SubmitError::Stopped)?);
+            } else if hold.is_none() {
+                *hold = Some(self.desk.hold(overrun).await);
+            }
             let reading = self.time.read().await?;
             let view = self.store.head().await;
-            let Some(eval) = turn.evaluation(&view) else { return Ok(None) };
+            let Some(eval) = turn.evaluation(&view).cloned() else { return Ok(None) };
             if view.quarantine_of(&eval.job_key).is_some() {
                 return self.store.stage(SkipQuarantined(eval.job_key.clone())).await.map(Some);
             }
             let work = Work::Planning { eval: id, index: view.index() };
             let now = view.clock().anchor.time(&reading);
-            let Desk { scheduler, rng } = &mut *desk;
-            let began = Instant::now();
-            let Ok(plan) = catch_unwind(AssertUnwindSafe(|| {
-                let _step = Step::of(work);
-                scheduler.plan(&view, eval, now, rng)
-            })) else {
-                *scheduler = Scheduler::default();
-                failure = Some("the scheduler panicked; the server's log has the details".to_owned());
-                break;
+            let made = match hold {
+                Some(desk) => self.make_plan(&mut desk.value, &view, &eval, now, Effort::Turn),
+                None => self.make_plan_aside(view, eval, now, permit).await,
             };
-            self.metrics.plan_seconds.observe(began.elapsed().as_secs_f64());
+            let plan = match made {
+                Some(Ok(plan)) => plan,
+                Some(Err(halt)) => {
+                    is_long = halt == Halt::TurnOver;
+                    continue;
+                }
+                None => {
+                    failure = Some("the scheduler panicked; the server's log has the details".to_owned());
+                    break;
+                }
+            };
             if plan.changes_nothing() {
                 return Ok(None);
+            }
+            // Writing it is part of the environment's time too.
+            if hold.is_none() {
+                *hold = Some(self.desk.hold(overrun).await);
             }
             let placements = plan.placements.len() as u64;
             let Ok(staged) = AssertUnwindSafe(in_steps(work, || self.store.stage(plan))).catch_unwind().await else {
@@ -125,6 +149,7 @@ impl Planner {
                 Some(Refusal::Stale(reason)) => {
                     self.metrics.stale_plans.inc();
                     tracing::debug!(eval = %id, reason, "planning again");
+                    hold.take_if(|hold| hold.is_over());
                 }
                 Some(refusal) => {
                     failure = Some(format!("the plan was refused: {refusal}"));
@@ -136,6 +161,49 @@ impl Planner {
         self.metrics.failed_evals.inc();
         tracing::error!(eval = %id, reason, "an evaluation failed");
         self.store.stage(FailEval { id, reason }).await.map(Some)
+    }
+
+    /// `None` if the scheduler panics.
+    fn make_plan(
+        &self,
+        Desk { scheduler, rng }: &mut Desk,
+        view: &Snapshot,
+        eval: &Evaluation,
+        now: Timestamp,
+        effort: Effort<'_>,
+    ) -> Option<Result<Plan, Halt>> {
+        let began = Instant::now();
+        let Ok(made) = catch_unwind(AssertUnwindSafe(|| {
+            let _step = Step::of(Work::Planning { eval: eval.id, index: view.index() });
+            scheduler.plan_within(view, eval, now, rng, effort)
+        })) else {
+            *scheduler = Scheduler::default();
+            return None;
+        };
+        self.metrics.plan_seconds.observe(began.elapsed().as_secs_f64());
+        Some(made)
+    }
+
+    /// The thread ends soon after this future is dropped, or the job is changed, stopped or purged.
+    async fn make_plan_aside(
+        &self,
+        view: Arc<Snapshot>,
+        eval: Arc<Evaluation>,
+        now: Timestamp,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Option<Result<Plan, Halt>> {
+        let (planner, dropped) = (self.clone(), CancellationToken::new());
+        let _guard = dropped.clone().drop_guard();
+        let pass = move || {
+            let _permit = permit;
+            let revision = |view: &Snapshot| view.job(&eval.job_key).map(|job| job.job_modify_index);
+            let is_cancelled = || {
+                let latest = planner.store.snapshot();
+                dropped.is_cancelled() || (latest.index() > view.index() && revision(&latest) != revision(&view))
+            };
+            planner.make_plan(&mut Desk::default(), &view, &eval, now, Effort::Full(&is_cancelled))
+        };
+        tokio::task::spawn_blocking(pass).await.ok()?
     }
 
     /// An evaluation that lost every race may be a blocked one, which would not come round again by itself.

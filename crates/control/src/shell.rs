@@ -1,6 +1,12 @@
 //! The one shell around every decider: read, decide, act, wait.
+//!
+//! Invariant: a decider that has been slow decides off the runtime's threads, and rests for as long as it took.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures_util::future::try_join_all;
 use tarpan_kit::{Batch, Batcher, BoxError, CancellationToken, Exit, WorkerResult};
@@ -12,6 +18,7 @@ use crate::{
     Scope,
     decide::{Action, Decider},
     planner::Planner,
+    share::Overrun,
     timekeeper::Timekeeper,
 };
 
@@ -19,6 +26,10 @@ use crate::{
 const RETRY: Duration = Duration::from_secs(1);
 /// Timers stand still while the machine is suspended and deadlines do not, so a long wait looks at the clock again.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// A decision that takes longer than this is slow, and its decider counts as slow for [`SLOW_FOR`].
+const SLOW: Duration = Duration::from_millis(10);
+const SLOW_FOR: Duration = Duration::from_secs(60);
+const LONGEST_REST: Duration = Duration::from_millis(250);
 
 /// The transitions and evaluations of all deployments and drains that wait for the same commit.
 #[derive(Default)]
@@ -65,12 +76,22 @@ impl Shell {
     ) -> Result<std::convert::Infallible, BoxError> {
         let mut watch = self.store.watch([]);
         let mut last = (0, Vec::new());
+        let (overrun, mut slow_at, mut took) = (Overrun::default(), None, Duration::ZERO);
         loop {
+            if took > SLOW {
+                slow_at = Some(Instant::now());
+                tokio::time::sleep(took.min(LONGEST_REST)).await;
+            }
             let reading = self.time.read().await?;
             let view = self.store.snapshot();
             let (index, now) = (view.index(), view.clock().anchor.time(&reading));
-            let decision = decider.decide(&view, now);
-            drop(view);
+            let decide = move || {
+                let began = Instant::now();
+                (decider.decide(&view, now), began.elapsed(), decider)
+            };
+            let is_slow = slow_at.is_some_and(|time| time.elapsed() < SLOW_FOR);
+            let decision;
+            (decision, took, decider) = if is_slow { tokio::task::spawn_blocking(decide).await? } else { decide() };
             let may_have_missed = watch.set(decision.watch) && self.store.snapshot().index() != index;
             let mut sleep = decision.wake_at.map(|time| (time - now).to_std().min(LONGEST_SLEEP));
 
@@ -79,7 +100,7 @@ impl Shell {
                 sleep = Some(RETRY);
             } else if !this.1.is_empty() {
                 // Boxed, so that an idle worker does not hold room for it.
-                Box::pin(try_join_all(this.1.iter().cloned().map(|action| self.perform(action)))).await?;
+                Box::pin(try_join_all(this.1.iter().cloned().map(|action| self.perform(action, &overrun)))).await?;
                 last = this;
                 continue;
             }
@@ -95,9 +116,9 @@ impl Shell {
         }
     }
 
-    async fn perform(&self, action: Action) -> Result<(), BoxError> {
+    async fn perform(&self, action: Action, overrun: &Overrun) -> Result<(), BoxError> {
         match action {
-            Action::Evaluate(evals) => self.planner.evaluate(evals).await,
+            Action::Evaluate(evals) => self.planner.evaluate(evals, overrun).await,
             Action::Transitions(update) => Ok(self.transitions.submit(update).await??),
             Action::Promote(command) => self.submit(command).await,
             Action::Fail(command) => self.submit(command).await,

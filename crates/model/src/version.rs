@@ -26,7 +26,10 @@ pub enum VersionError {
 /// Such as `1.4`, `v2.0.1-beta.2` or `5.15.0+build7`. Missing numbers count as zero, and what follows `+` is ignored.
 #[derive(Debug, Clone)]
 pub struct Version {
+    /// Without the zeros at the end, so that a comparison reads no more than the shorter side.
     numbers: Vec<u64>,
+    /// How many numbers were written.
+    length: usize,
     pre_release: Vec<Identifier>,
 }
 
@@ -43,8 +46,7 @@ impl Version {
     }
 
     fn compare_releases(&self, other: &Self) -> Ordering {
-        let positions = 0..self.numbers.len().max(other.numbers.len());
-        positions.clone().map(|at| self.number(at)).cmp(positions.map(|at| other.number(at)))
+        self.numbers.cmp(&other.numbers)
     }
 
     fn compare(&self, other: &Self) -> Ordering {
@@ -62,8 +64,12 @@ impl Version {
         let (text, build) = text.split_once('+').unwrap_or((text, "0"));
         identifiers(build)?;
         let (numbers, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let mut numbers: Vec<u64> = numbers.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+        let length = numbers.len();
+        numbers.truncate(numbers.iter().rposition(|number| *number != 0).map_or(0, |last| last + 1));
         Some(Self {
-            numbers: numbers.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?,
+            numbers,
+            length,
             pre_release: if rest.is_empty() {
                 Vec::new()
             } else {
@@ -148,7 +154,7 @@ impl VersionRange {
                 Comparison::Greater => ordered && order.is_gt(),
                 Comparison::GreaterOrEqual => ordered && order.is_ge(),
                 Comparison::Pessimistic => {
-                    let mut fixed = 0..bound.numbers.len().saturating_sub(1);
+                    let mut fixed = 0..bound.length.saturating_sub(1);
                     ordered
                         && order.is_ge()
                         && version.is_pre_release() == bound.is_pre_release()
@@ -194,6 +200,7 @@ mod tests {
             ("~> 1.2", "1.9.4", true),
             ("~> 1.2", "2.0", false),
             ("~> 1.2", "1.1", false),
+            ("~> 1.0.0", "1.1", false),
             ("~> 1.2.3", "1.2.9", true),
             ("~> 1.2.3", "1.3.0", false),
             ("~> 1.2.3-a", "1.2.3", false),

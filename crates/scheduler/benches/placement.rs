@@ -39,7 +39,7 @@ fn cluster(nodes: u32, words: &str) -> (Sandbox, Vec<EvalId>) {
 /// How long planning took, and how long writing did.
 fn place_all(mut state: Sandbox, evals: &[EvalId]) -> (Duration, Duration) {
     let mut scheduler = Scheduler::default();
-    scheduler.dry_run(&state.view, &sketch::key("job0"), state.now, &mut state.rng);
+    scheduler.dry_run(&state.view, &sketch::key("job0"), state.now, &mut state.rng, &|| false).unwrap();
     let (mut planning, mut writing) = (Duration::ZERO, Duration::ZERO);
     for id in evals {
         let began = Instant::now();

@@ -26,6 +26,8 @@ pub struct DryRun {
     pub preempted: Vec<Arc<Allocation>>,
     /// The blocked evaluation and the timers that would be created.
     pub evals: Vec<Evaluation>,
+    /// The job is so large that only its first placements were tried. All are counted.
+    pub is_partial: bool,
 }
 
 /// Placements count whether or not they find a node.
@@ -49,7 +51,7 @@ impl GroupChanges {
             .collect();
         let updates = || work.updates.iter().take(placed.updates_tried);
         let count =
-            |test: fn(&&Wanted<'_>) -> bool| work.placements.iter().chain(updates()).filter(test).count() as u32;
+            |test: fn(&&Wanted<'_>) -> bool| Wanted::count(work.placements.iter().chain(updates()).filter(test));
         let migrating = stopped.values().filter(|reason| **reason == StopReason::Migrating).count() as u32;
         let migrate = count(|wanted| wanted.cause == Cause::Migration && !wanted.canary);
         let live = allocs.iter().filter(|alloc| alloc.is_live()).count();

@@ -1,14 +1,19 @@
 //! The comparison inside a constraint or an affinity, made ready to be tried on nodes.
 //!
-//! Invariant: the outcome for a node depends only on the properties that [`Condition::properties`] names.
+//! Invariant: the outcome for a node depends only on the properties that [`Condition::properties`] names, and costs no
+//! more than reading both sides once. A list, range or pattern that the job spells out is read once in a pass.
 
-use std::{borrow::Cow, cmp::Ordering, collections::HashMap, sync::Arc};
+use std::{borrow::Cow, cmp::Ordering, collections::HashSet, rc::Rc, sync::Arc};
 
-use regex::Regex;
 use tarpan_model::{
     job::Operator,
     node::NodeInfo,
     version::{Dialect, VersionRange},
+};
+
+use crate::{
+    meter::Meter,
+    pattern::{Matcher, Pattern},
 };
 
 /// Text from a job: the name of a node's property if all of it is `${…}`, and otherwise itself.
@@ -25,22 +30,16 @@ impl<'a> Operand<'a> {
     }
 }
 
-/// Compiled regular expressions, since compiling one costs more than a whole small plan.
-#[derive(Debug, Default)]
-pub(crate) struct Patterns(HashMap<String, Option<Arc<Regex>>>);
-
-impl Patterns {
-    const MOST: usize = 256;
-
-    fn compiled(&mut self, pattern: &str) -> Option<Arc<Regex>> {
-        if let Some(known) = self.0.get(pattern) {
-            return known.clone();
-        }
-        if self.0.len() >= Self::MOST {
-            self.0.clear();
-        }
-        self.0.entry(pattern.to_owned()).or_insert(Regex::new(pattern).ok().map(Arc::new)).clone()
-    }
+/// The side of a comparison that is the same on all nodes, read.
+#[derive(Debug)]
+enum Prepared<'a> {
+    Nothing,
+    LeftItems(HashSet<&'a str>),
+    RightItems(HashSet<&'a str>),
+    Range(Option<VersionRange>),
+    Pattern(Option<Rc<Matcher>>),
+    /// Both sides are the same on all nodes.
+    Outcome(bool),
 }
 
 #[derive(Debug)]
@@ -48,51 +47,101 @@ pub(crate) struct Condition<'a> {
     left: Operand<'a>,
     operator: Operator,
     right: Operand<'a>,
-    /// The right side of a `regexp`, unless it differs from node to node.
-    pattern: Option<Arc<Regex>>,
+    prepared: Prepared<'a>,
 }
 
 impl<'a> Condition<'a> {
-    pub fn new(left: &'a str, operator: Operator, right: &'a str, patterns: &mut Patterns) -> Self {
-        let fixed_pattern = operator == Operator::Regexp && Operand(right).property().is_none();
-        let pattern = if fixed_pattern { patterns.compiled(right) } else { None };
-        Self { left: Operand(left), operator, right: Operand(right), pattern }
+    /// `matcher` gives nothing for a pattern that matches nothing.
+    pub fn new(
+        (left, operator, right): (&'a str, Operator, &'a str),
+        matcher: impl FnOnce(&'a str) -> Option<Rc<Matcher>>,
+        meter: &Meter<'_>,
+    ) -> Self {
+        let [is_left_fixed, is_right_fixed] = [left, right].map(|side| Operand(side).property().is_none());
+        let is_about_sets =
+            matches!(operator, Operator::SetContains | Operator::SetContainsAll | Operator::SetContainsAny);
+        let prepared = match operator {
+            _ if !meter.spend(30 + (left.len() + right.len()) / 16) => Prepared::Outcome(false),
+            Operator::Regexp if is_right_fixed => Prepared::Pattern(matcher(right)),
+            Operator::Version | Operator::Semver if is_right_fixed => Prepared::Range(range(right, operator, meter)),
+            _ if is_about_sets && is_right_fixed => Prepared::RightItems(item_set(right, meter)),
+            _ if is_about_sets && is_left_fixed => Prepared::LeftItems(item_set(left, meter)),
+            _ => Prepared::Nothing,
+        };
+        let mut condition = Self { left: Operand(left), operator, right: Operand(right), prepared };
+        if is_left_fixed && is_right_fixed {
+            condition.prepared = Prepared::Outcome(condition.holds_on(&NodeInfo::default(), meter));
+        }
+        condition
     }
 
     pub fn properties(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         [self.left, self.right].into_iter().filter_map(Operand::property)
     }
 
-    pub fn holds_on(&self, node: &NodeInfo) -> bool {
+    pub fn holds_on(&self, node: &NodeInfo, meter: &Meter<'_>) -> bool {
+        if let Prepared::Outcome(holds) = self.prepared {
+            return meter.spend(1) && holds;
+        }
         let (left, right) = (self.left.on(node), self.right.on(node));
+        let names: usize = self.properties().map(str::len).sum();
+        if !meter.spend(2 + names / 64) {
+            return false;
+        }
         let both = |test: &dyn Fn(&str, &str) -> bool| match (&left, &right) {
             (Some(left), Some(right)) => test(left, right),
             _ => false,
         };
-        let ordered = |test: fn(Ordering) -> bool| both(&|left, right| test(compare(left, right)));
+        let equal = || both(&|left, right| meter.spend(left.len().min(right.len()) / 256) && left == right);
+        let ordered = |test: fn(Ordering) -> bool| {
+            both(&|left, right| meter.spend((left.len() + right.len()) / 16) && test(compare(left, right)))
+        };
         match self.operator {
-            Operator::Equal | Operator::DoubleEqual | Operator::Is => both(&|left, right| left == right),
-            Operator::NotEqual | Operator::Not => left != right,
+            Operator::Equal | Operator::DoubleEqual | Operator::Is => equal(),
+            Operator::NotEqual | Operator::Not => (left.is_some() || right.is_some()) && !equal(),
             Operator::Less => ordered(Ordering::is_lt),
             Operator::LessOrEqual => ordered(Ordering::is_le),
             Operator::Greater => ordered(Ordering::is_gt),
             Operator::GreaterOrEqual => ordered(Ordering::is_ge),
             Operator::IsSet => left.is_some(),
             Operator::IsNotSet => left.is_none(),
-            Operator::Regexp => both(&|left, right| match &self.pattern {
-                Some(pattern) => pattern.is_match(left),
-                None => Regex::new(right).is_ok_and(|pattern| pattern.is_match(left)),
+            Operator::Regexp => both(&|left, right| match &self.prepared {
+                Prepared::Pattern(matcher) => matcher.as_ref().is_some_and(|matcher| matcher.is_match(left, meter)),
+                _ => Matcher::new(Arc::new(Pattern::new(right, Some(meter)))).is_match(left, meter),
             }),
-            Operator::Version => both(&|left, right| in_range(left, right, Dialect::Version)),
-            Operator::Semver => both(&|left, right| in_range(left, right, Dialect::Semver)),
-            Operator::SetContains | Operator::SetContainsAll => {
-                both(&|left, right| items(right).all(|wanted| items(left).any(|item| item == wanted)))
-            }
-            Operator::SetContainsAny => {
-                both(&|left, right| items(right).any(|wanted| items(left).any(|item| item == wanted)))
+            Operator::Version | Operator::Semver => both(&|left, right| self.is_in_range(left, right, meter)),
+            Operator::SetContains | Operator::SetContainsAll | Operator::SetContainsAny => {
+                both(&|left, right| self.contains(left, right, meter))
             }
             // These are about a job's other allocations, which a node alone says nothing of.
             Operator::DistinctHosts | Operator::DistinctProperty => true,
+        }
+    }
+
+    fn is_in_range(&self, version: &str, bounds: &str, meter: &Meter<'_>) -> bool {
+        let holds = |range: &VersionRange| {
+            meter.spend(version.len() + bounds.len() / 8) && version.parse().is_ok_and(|it| range.contains(&it))
+        };
+        match &self.prepared {
+            Prepared::Range(range) => range.as_ref().is_some_and(holds),
+            _ => range(bounds, self.operator, meter).as_ref().is_some_and(holds),
+        }
+    }
+
+    fn contains(&self, list: &str, wanted: &str, meter: &Meter<'_>) -> bool {
+        let is_any = self.operator == Operator::SetContainsAny;
+        let look_up_in = |list: &HashSet<&str>| {
+            let has = |item| list.contains(item);
+            meter.spend(wanted.len() / 2) && if is_any { items(wanted).any(has) } else { items(wanted).all(has) }
+        };
+        match &self.prepared {
+            Prepared::RightItems(_) if !meter.spend(list.len()) => false,
+            Prepared::RightItems(wanted) => {
+                let mut found = items(list).filter(|item| wanted.contains(item));
+                if is_any { found.next().is_some() } else { found.collect::<HashSet<_>>().len() == wanted.len() }
+            }
+            Prepared::LeftItems(list) => look_up_in(list),
+            _ => look_up_in(&item_set(list, meter)),
         }
     }
 }
@@ -104,8 +153,13 @@ fn compare(left: &str, right: &str) -> Ordering {
     whole().or_else(fractional).unwrap_or_else(|| left.cmp(right))
 }
 
-fn in_range(version: &str, range: &str, dialect: Dialect) -> bool {
-    version.parse().is_ok_and(|version| VersionRange::parse(range, dialect).is_ok_and(|range| range.contains(&version)))
+fn range(text: &str, operator: Operator, meter: &Meter<'_>) -> Option<VersionRange> {
+    let dialect = if operator == Operator::Semver { Dialect::Semver } else { Dialect::Version };
+    meter.spend(text.len() * 8).then(|| VersionRange::parse(text, dialect).ok())?
+}
+
+fn item_set<'a>(list: &'a str, meter: &Meter<'_>) -> HashSet<&'a str> {
+    if meter.spend(list.len()) { items(list).collect() } else { HashSet::new() }
 }
 
 fn items(list: &str) -> impl Iterator<Item = &str> {
@@ -115,6 +169,7 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::meter::{Effort, MOST_STEPS};
 
     #[test]
     fn every_operator_compares_as_nomad_does() {
@@ -150,9 +205,19 @@ mod tests {
             ("${meta.set}", "set_contains_all", "a,d", false),
             ("${meta.set}", "set_contains_any", "a,d", true),
             ("${meta.set}", "set_contains_any", "d", false),
+            ("${meta.set}", "set_contains", "a,a", true),
+            ("a,a", "set_contains", "a,b", false),
+            ("d,c,b,a", "set_contains", "${meta.set}", true),
+            ("d,c", "set_contains", "${meta.set}", false),
+            ("d,c", "set_contains_any", "${meta.set}", true),
+            ("${meta.set}", "set_contains", "${meta.set}", true),
+            ("${meta.set}", "set_contains_any", "${meta.n}", false),
+            ("10.0", "version", "${meta.n}", true),
         ] {
-            let condition = Condition::new(left, operator.parse().unwrap(), right, &mut Patterns::default());
-            assert_eq!(condition.holds_on(&node), holds, "{left} {operator} {right}");
+            let meter = Meter::new(Effort::Turn, MOST_STEPS);
+            let matcher = |text| Some(Rc::new(Matcher::new(Arc::new(Pattern::new(text, None)))));
+            let condition = Condition::new((left, operator.parse().unwrap(), right), matcher, &meter);
+            assert_eq!(condition.holds_on(&node, &meter), holds, "{left} {operator} {right}");
         }
     }
 }

@@ -4,11 +4,11 @@
 
 use std::{collections::HashMap, fmt};
 
-use tarpan_model::{id::NodeId, job::Spread, node::NodeInfo};
+use tarpan_model::{id::NodeId, node::NodeInfo};
 
 use crate::{
-    condition::Operand,
-    needs::{Needs, Scope},
+    needs::{Needs, shortened},
+    rules::Scope,
 };
 
 /// Below anything that weights and counts can add up to, with room left to add several.
@@ -48,7 +48,7 @@ impl fmt::Display for Crowded<'_> {
         match self {
             Self::Host => f.write_str("distinct_hosts"),
             Self::Property { attribute, value, count } => {
-                write!(f, "distinct_property: {attribute}={value} used by {count} allocs")
+                write!(f, "distinct_property: {}={value} used by {count} allocs", shortened(attribute))
             }
         }
     }
@@ -87,12 +87,17 @@ pub(crate) struct Crowd<'a> {
 
 impl<'a> Crowd<'a> {
     pub fn new(needs: &'a Needs<'a>) -> Self {
-        let rules = (0..needs.spreads.len() + needs.distinct_properties.len()).map(|_| Values::default()).collect();
+        let rules: Vec<_> =
+            (0..needs.spreads.len() + needs.distinct_properties.len()).map(|_| Values::default()).collect();
+        needs.meter.spend(rules.len());
         Self { needs, on_node: HashMap::new(), rules, counters: Vec::new() }
     }
 
     /// Counts `change` more allocations on `node`.
     pub fn count(&mut self, node: &NodeInfo, kin: Kin, change: i64) {
+        if !self.needs.meter.spend(2 + self.rules.len()) {
+            return;
+        }
         let neighbours = self.on_node.entry(node.id).or_default();
         neighbours.of_job += change;
         if kin != Kin::OtherGroup {
@@ -109,16 +114,18 @@ impl<'a> Crowd<'a> {
 
     /// Nodes with the same counters are alike to every rule, `distinct_hosts` aside.
     pub fn counters_of(&mut self, node: &NodeInfo) -> Vec<CounterId> {
-        (0..self.rules.len()).map(|rule| self.counter(rule, node)).collect()
+        let meter = self.needs.meter;
+        (0..self.rules.len()).take_while(|_| meter.spend(6)).map(|rule| self.counter(rule, node)).collect()
     }
 
     fn counter(&mut self, rule: usize, node: &NodeInfo) -> CounterId {
         let needs = self.needs;
         let (value, aim) = match needs.spreads.get(rule) {
-            Some(spread) => match Operand(&spread.attribute).on(node) {
+            Some(spread) => match spread.attribute.on(node) {
                 Some(value) => {
-                    let (pooled, percent) = target_of(spread, &value);
-                    let (weight, share) = (spread.weight.max(1).into(), percent * i64::from(needs.group.count));
+                    let (pooled, percent) = spread.target_of(&value);
+                    needs.meter.spend(value.len() / 64);
+                    let (weight, share) = (spread.weight, percent * i64::from(needs.group.count));
                     (Some(if pooled { "*".into() } else { value }), Aim::Share { weight, share })
                 }
                 None => (None, Aim::LastResort),
@@ -129,7 +136,14 @@ impl<'a> Crowd<'a> {
             }
         };
         let (values, counters) = (&mut self.rules[rule], &mut self.counters);
+        let length = value.as_ref().map_or(0, |value| value.len());
+        let attribute = needs
+            .spreads
+            .get(rule)
+            .map_or_else(|| needs.distinct_properties[rule - needs.spreads.len()].attribute, |spread| spread.attribute);
+        needs.meter.spend(2 + (attribute.0.len() + length) / 64);
         let mut add = || {
+            needs.meter.spend(20 + length / 4);
             counters.push(Counter { count: 0, aim });
             CounterId(counters.len() - 1)
         };
@@ -145,6 +159,7 @@ impl<'a> Crowd<'a> {
     /// How much the spreads want one more allocation on these counters, in hundredths of a point of weight. `None` if
     /// a `distinct_property` forbids it.
     pub fn welcome(&self, counters: &[CounterId]) -> Option<i64> {
+        self.needs.meter.spend(1 + counters.len() / 8).then_some(())?;
         counters.iter().try_fold(0i64, |sum, CounterId(counter)| {
             let Counter { count, aim } = self.counters[*counter];
             match aim {
@@ -170,27 +185,14 @@ impl<'a> Crowd<'a> {
             return Some(Crowded::Host);
         }
         let needs = self.needs;
-        needs.distinct_properties.iter().zip(needs.spreads.len()..).find_map(|(distinct, rule)| {
+        let rules = needs.distinct_properties.iter().zip(needs.spreads.len()..);
+        rules.take_while(|_| !needs.meter.has_halted()).find_map(|(distinct, rule)| {
             let CounterId(counter) = self.counter(rule, node);
             let count = self.counters[counter].count;
             (count >= distinct.limit.into()).then(|| {
-                let value = distinct.attribute.on(node).unwrap_or_default().into_owned();
+                let value = shortened(&distinct.attribute.on(node).unwrap_or_default()).into_owned();
                 Crowded::Property { attribute: distinct.attribute.0, value, count }
             })
         })
-    }
-}
-
-/// The percentage that `value` is to get, and whether it shares it with all values that have no target of their own.
-fn target_of(spread: &Spread, value: &str) -> (bool, i64) {
-    let targets = &spread.spread_target;
-    let percent = |value: &str| targets.iter().find(|it| it.value == value).map(|it| i64::from(it.percent));
-    match percent(value) {
-        Some(percent) => (false, percent),
-        None if targets.is_empty() => (false, 0),
-        None => {
-            let given: i64 = targets.iter().map(|it| i64::from(it.percent)).sum();
-            (true, percent("*").unwrap_or((100 - given).max(0)))
-        }
     }
 }

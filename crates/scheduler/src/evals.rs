@@ -14,10 +14,18 @@ use tarpan_model::{
 };
 use tarpan_state::{Plan, Revised, Snapshot};
 
-use crate::{draft::Draft, reconcile::Wake};
+use crate::{
+    draft::Draft,
+    meter::{Halt, Limit},
+    reconcile::Wake,
+};
 
 /// Allocations that are due within this long of each other share a timer.
 const TIMER_WINDOW: Nanos = Nanos::seconds(1);
+
+/// How many evaluations one plan closes beside its own. Each gets a copy of the outcome, and counts once more for each
+/// group or job that this names. The others have turns of their own.
+const MOST_CLOSED: usize = 2000;
 
 /// What came of an evaluation.
 #[derive(Debug, Default)]
@@ -68,14 +76,16 @@ impl<'a> Evals<'a> {
         });
         wakes.sort_by_key(|wake| (wake.trigger, wake.at));
         let mut rest = wakes.as_slice();
-        while let Some(first) = rest.first() {
+        while let Some(first) = rest.first().filter(|first| draft.has_room_for(first.alloc)) {
             let near = rest.partition_point(|wake| wake.trigger == first.trigger && wake.at <= first.at + TIMER_WINDOW);
             let (together, later) = rest.split_at(near);
             let job = self.view.job(&self.eval.job_key).unwrap_or(&first.alloc.job);
             let wait_until = together.last().map(|last| last.at);
             let timer = Evaluation { wait_until, ..self.follow_up(job, first.trigger, rng) };
             for wake in together {
-                draft.revise(wake.alloc).lineage_mut().followup_eval = Some(timer.id);
+                if draft.has_room_for(wake.alloc) {
+                    draft.revise(wake.alloc).lineage_mut().followup_eval = Some(timer.id);
+                }
             }
             plan.new_evals.push(timer);
             rest = later;
@@ -133,10 +143,32 @@ impl<'a> Evals<'a> {
             EvalStatus::Blocked => eval.id == self.eval.id && blocked_id.is_none(),
             _ => !self.is_timer(eval),
         };
-        for before in self.open().filter(is_done) {
+        let size = 1 + outcome.failed.len() + outcome.queued.len() + outcome.waiting_for.len();
+        for before in self.to_close(is_done, MOST_CLOSED / size) {
             let after = Evaluation { blocked: blocked_id, ..with_outcome(before, EvalStatus::Complete) };
             plan.evals.push(Revised { before: before.clone(), after });
         }
+    }
+
+    /// Fails the evaluation and the others that are due or blocked. Nothing tries again until something changes.
+    pub fn fail(&self, limit: &Limit, plan: &mut Plan) {
+        let description = Halt::Limit(limit.clone()).to_string();
+        for before in self.to_close(|eval| !self.is_timer(eval), MOST_CLOSED) {
+            let (description, (failed, queued, waiting_for)) = (description.clone(), Default::default());
+            let (status, old) = (EvalStatus::Failed, Evaluation::clone(before));
+            let after = Evaluation { status, description, failed, queued, waiting_for, ..old };
+            plan.evals.push(Revised { before: before.clone(), after });
+        }
+    }
+
+    /// Of the open evaluations that are done, the pass's own and `most` others.
+    fn to_close(
+        &self,
+        is_done: impl Fn(&&'a Arc<Evaluation>) -> bool,
+        most: usize,
+    ) -> impl Iterator<Item = &'a Arc<Evaluation>> {
+        let numbered = self.open().filter(is_done).enumerate();
+        numbered.filter(move |(at, eval)| *at < most || eval.id == self.eval.id).map(|(_, eval)| eval)
     }
 }
 

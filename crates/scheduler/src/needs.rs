@@ -3,30 +3,28 @@
 //! Invariant: it reads of a node only what a class of nodes has in common: the traits that every class is split by, and
 //! the properties that [`Needs::properties`] names.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, collections::BTreeSet, fmt, rc::Rc};
 
 use tarpan_model::{
     id::PoolName,
-    job::{Constraint, Job, Network, NetworkMode, Operator, Port, Spread, TaskGroup},
+    job::{Constraint, Job, Network, NetworkMode, Port, TaskGroup},
     node::{HostNetwork, NodeInfo},
     wildcard,
 };
 
-use crate::condition::{Condition, Operand, Patterns};
+use crate::{
+    condition::{Condition, Operand},
+    meter::Meter,
+    rules::{DistinctProperty, Rules, Scope, SpreadRule},
+};
 
-/// Whose allocations a rule counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scope {
-    Job,
-    Group,
-}
-
-/// At most `limit` allocations on the nodes that share a value of `attribute`.
-#[derive(Debug)]
-pub(crate) struct DistinctProperty<'a> {
-    pub attribute: Operand<'a>,
-    pub limit: u32,
-    pub scope: Scope,
+/// The start of a text that may be of any length, for a reason that is stored with each allocation.
+pub(crate) fn shortened(text: &str) -> Cow<'_, str> {
+    const LONGEST: usize = 120;
+    match text.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
 }
 
 /// Why a node can never run the group. It prints as Nomad's tools expect.
@@ -43,13 +41,20 @@ pub(crate) enum Exclusion<'a> {
 impl fmt::Display for Exclusion<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Constraint(constraint) => constraint.fmt(f),
-            Self::Property(attribute) => write!(f, "missing property {:?}", attribute.0),
+            Self::Constraint(Constraint { left, operator, right }) => {
+                Constraint { left: shortened(left).into(), operator: *operator, right: shortened(right).into() }.fmt(f)
+            }
+            Self::Property(attribute) => write!(f, "missing property {:?}", shortened(attribute.0)),
             Self::Driver => f.write_str("missing drivers"),
             Self::Volume => f.write_str("missing compatible host volumes"),
             Self::Bridge => f.write_str("missing network"),
             Self::HostNetwork(port) => {
-                write!(f, "missing host network {:?} for port {:?}", network_name(port).0, port.label)
+                write!(
+                    f,
+                    "missing host network {:?} for port {:?}",
+                    shortened(network_name(port).0),
+                    shortened(&port.label)
+                )
             }
         }
     }
@@ -59,56 +64,75 @@ impl fmt::Display for Exclusion<'_> {
 pub(crate) struct Needs<'a> {
     pub job: &'a Job,
     pub group: &'a TaskGroup,
-    constraints: Vec<(&'a Constraint, Condition<'a>)>,
-    affinities: Vec<(i8, Condition<'a>)>,
-    pub spreads: Vec<&'a Spread>,
+    pub meter: &'a Meter<'a>,
+    of_job: Rc<Rules<'a>>,
+    own: Rules<'a>,
+    pub spreads: Vec<Rc<SpreadRule<'a>>>,
     pub distinct_hosts: Option<Scope>,
     pub distinct_properties: Vec<DistinctProperty<'a>>,
+    /// What it costs to go through the job's datacenters.
+    reach_steps: usize,
+    /// What it costs to go through the group's tasks, volumes, ports and distinct properties.
+    pub group_steps: usize,
 }
 
 impl<'a> Needs<'a> {
-    pub fn new(job: &'a Job, group: &'a TaskGroup, patterns: &mut Patterns) -> Self {
-        let of_tasks = group.tasks.iter().flat_map(|task| &task.affinities);
-        let affinities = (job.affinities.iter().chain(&group.affinities).chain(of_tasks))
-            .map(|it| (it.weight, Condition::new(&it.left, it.operator, &it.right, patterns)))
-            .collect();
-        // A group's spread takes the place of the job's over the same attribute.
-        let inherited = job.spreads.iter().filter(|it| group.spreads.iter().all(|own| own.attribute != it.attribute));
+    pub fn new(
+        job: &'a Job,
+        group: &'a TaskGroup,
+        of_job: Rc<Rules<'a>>,
+        own: Rules<'a>,
+        meter: &'a Meter<'a>,
+    ) -> Self {
         let mut needs = Self {
             job,
             group,
-            constraints: Vec::new(),
-            affinities,
-            spreads: group.spreads.iter().chain(inherited).collect(),
-            distinct_hosts: None,
+            meter,
+            spreads: own.spreads.clone(),
+            // The job's covers the group's.
+            distinct_hosts: of_job.distinct_hosts.or(own.distinct_hosts),
             distinct_properties: Vec::new(),
+            reach_steps: 0,
+            group_steps: 0,
+            of_job,
+            own,
         };
-        let of_group = group.constraints.iter().chain(group.tasks.iter().flat_map(|task| &task.constraints));
-        let of_job = job.constraints.iter().map(|constraint| (constraint, Scope::Job));
-        for (constraint, scope) in of_job.chain(of_group.map(|constraint| (constraint, Scope::Group))) {
-            let Constraint { left, operator, right } = constraint;
-            match operator {
-                Operator::DistinctHosts if ["false", "f", "0"].iter().any(|no| right.eq_ignore_ascii_case(no)) => {}
-                // The job's comes first, and covers the group's.
-                Operator::DistinctHosts => needs.distinct_hosts = needs.distinct_hosts.or(Some(scope)),
-                Operator::DistinctProperty => {
-                    let limit = right.trim().parse().unwrap_or(1);
-                    needs.distinct_properties.push(DistinctProperty { attribute: Operand(left), limit, scope });
-                }
-                _ => needs.constraints.push((constraint, Condition::new(left, *operator, right, patterns))),
-            }
+        let inherited = needs.of_job.spreads.iter().map(|spread| 4 + spread.attribute.0.len() / 64).sum::<usize>()
+            + needs.of_job.distinct_properties.len() * 6;
+        if !meter.spend(100 + inherited + job.datacenters.len()) {
+            return needs;
         }
+        // A group's spread takes the place of the job's over the same attribute.
+        let replaced: BTreeSet<_> = needs.own.spreads.iter().map(|spread| spread.attribute.0).collect();
+        needs.spreads.extend(needs.of_job.spreads.iter().filter(|it| !replaced.contains(it.attribute.0)).cloned());
+        needs.distinct_properties = [&*needs.of_job.distinct_properties, &needs.own.distinct_properties].concat();
+
+        needs.reach_steps = job.datacenters.iter().map(|pattern| 1 + pattern.len() / 4).sum();
+        let texts = (group.volumes.values().map(|volume| volume.source.len()))
+            .chain(needs.ports().map(|port| port.label.len() + port.host_network.len()))
+            .chain(needs.distinct_properties.iter().map(|rule| rule.attribute.0.len()));
+        needs.group_steps = 1 + group.tasks.len() + texts.map(|length| 2 + length / 64).sum::<usize>();
+        meter.spend(needs.group_steps);
         needs
+    }
+
+    fn constraints(&self) -> impl Iterator<Item = &(&'a Constraint, Condition<'a>)> {
+        self.of_job.constraints.iter().chain(&self.own.constraints)
+    }
+
+    fn affinities(&self) -> impl Iterator<Item = &(i8, Condition<'a>)> {
+        self.of_job.affinities.iter().chain(&self.own.affinities)
     }
 
     /// The names of the node properties that the group's rules read, sorted.
     pub fn properties(&self) -> Vec<&'a str> {
-        let conditions = self.constraints.iter().map(|it| &it.1).chain(self.affinities.iter().map(|it| &it.1));
-        let operands = (self.spreads.iter().map(|spread| Operand(&spread.attribute)))
+        let conditions = self.constraints().map(|it| &it.1).chain(self.affinities().map(|it| &it.1));
+        let conditions = conditions.take_while(|_| self.meter.spend(1));
+        let operands = (self.spreads.iter().map(|spread| spread.attribute))
             .chain(self.distinct_properties.iter().map(|rule| rule.attribute))
             .chain(self.ports().map(network_name));
-        let mut names: Vec<_> =
-            conditions.flat_map(Condition::properties).chain(operands.filter_map(Operand::property)).collect();
+        let names = conditions.flat_map(Condition::properties).chain(operands.filter_map(Operand::property));
+        let mut names: Vec<_> = names.take_while(|name| self.meter.spend(4 + name.len() / 16)).collect();
         names.sort_unstable();
         names.dedup();
         names
@@ -121,7 +145,7 @@ impl<'a> Needs<'a> {
 
     /// Some rule counts the allocations of the job's other groups.
     pub fn span_the_job(&self) -> bool {
-        self.distinct_hosts == Some(Scope::Job) || self.distinct_properties.iter().any(|rule| rule.scope == Scope::Job)
+        self.distinct_hosts == Some(Scope::Job) || !self.of_job.distinct_properties.is_empty()
     }
 
     /// What [`Self::exclusion`] says depends on an allocation's index.
@@ -132,11 +156,15 @@ impl<'a> Needs<'a> {
     /// The node is in the job's pool and in one of its datacenters.
     pub fn reach(&self, node: &NodeInfo) -> bool {
         (self.job.node_pool == node.pool || self.job.node_pool == PoolName::ALL)
+            && self.meter.spend(self.reach_steps)
             && self.job.datacenters.iter().any(|pattern| wildcard::matches(pattern, &node.datacenter))
     }
 
     /// The first thing that keeps the allocation numbered `index` off a node within reach.
     pub fn exclusion(&self, node: &NodeInfo, index: u32) -> Option<Exclusion<'a>> {
+        if !self.meter.spend(self.group_steps) {
+            return None;
+        }
         let works = |driver| node.drivers.get(&driver).is_some_and(|info| info.detected && info.healthy);
         let has_drivers = self.group.tasks.iter().all(|task| works(task.driver));
         let has_volumes = self.group.volumes.values().all(|wanted| {
@@ -164,12 +192,15 @@ impl<'a> Needs<'a> {
     }
 
     fn broken_constraint(&self, node: &NodeInfo) -> Option<&'a Constraint> {
-        self.constraints.iter().find(|(_, condition)| !condition.holds_on(node)).map(|(constraint, _)| *constraint)
+        self.constraints()
+            .find(|(_, condition)| !condition.holds_on(node, self.meter))
+            .map(|(constraint, _)| *constraint)
     }
 
     /// The sum of the weights of the affinities that the node meets.
     pub fn affinity(&self, node: &NodeInfo) -> i64 {
-        self.affinities.iter().filter(|(_, it)| it.holds_on(node)).map(|(weight, _)| i64::from(*weight)).sum()
+        let tried = self.affinities().take_while(|_| !self.meter.has_halted());
+        tried.filter(|(_, it)| it.holds_on(node, self.meter)).map(|(weight, _)| i64::from(*weight)).sum()
     }
 }
 

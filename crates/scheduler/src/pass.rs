@@ -2,33 +2,43 @@
 //!
 //! Invariant: all stops come before any placement, so that one group can use the room that another gives up.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tarpan_model::{
     alloc::Allocation,
     cluster::JobHold,
     eval::{EvalStatus, Evaluation},
-    id::GroupName,
+    id::{GroupName, JobId, JobKey},
     job::Job,
     placement::PlacementMetrics,
 };
-use tarpan_state::Plan;
+use tarpan_state::{Plan, Snapshot};
 
 use crate::{
     DryRun, GroupChanges,
-    condition::Patterns,
     draft::{Bounds, Draft},
     evals::{Evals, Outcome},
     fleet::Partitions,
+    meter::Limit,
+    pattern::Patterns,
     place::{Ledger, Placed, Placer},
     reconcile::{Alloc, Situation, Subject, Wake, Work, has_begun},
     rollout::{self, Rollout},
+    rules::Rulebook,
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What it costs to find an allocation's group and seat, and to see how it is.
+const STEPS_PER_ALLOC: usize = 6;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Commit,
     Show,
+    /// The job is past a limit. Its allocations stay as they are, and its evaluations fail.
+    Refuse(Limit),
 }
 
 pub(crate) struct Pass<'a> {
@@ -36,7 +46,6 @@ pub(crate) struct Pass<'a> {
     pub eval: &'a Evaluation,
     pub purpose: Purpose,
     pub partitions: &'a mut Partitions,
-    pub patterns: &'a mut Patterns,
     pub rng: &'a mut fastrand::Rng,
 }
 
@@ -47,15 +56,30 @@ struct Decided<'d> {
     wakes: Vec<Wake<'d>>,
     outcome: Outcome,
     changes: BTreeMap<GroupName, GroupChanges>,
+    /// Placements were left untried for lack of room in the plan.
+    is_cut_short: bool,
+}
+
+/// The job, unless it wants no allocations.
+pub(crate) fn job_to_run<'a>(view: &'a Snapshot, key: &JobKey) -> Option<&'a Arc<Job>> {
+    view.job(key).filter(|job| !job.stop && !job.is_parent())
 }
 
 impl<'a> Pass<'a> {
-    pub fn run(mut self) -> (Plan, DryRun) {
-        let Situation { view, fleet, now, .. } = self.situation;
+    /// What it returns means nothing if the meter has halted.
+    pub fn run(mut self, patterns: &'a mut Patterns) -> (Plan, DryRun) {
+        let Situation { view, fleet, now, meter, .. } = self.situation;
         let key = &self.eval.job_key;
-        let job = view.job(key).filter(|job| !job.stop && !job.is_parent());
+        let job = job_to_run(view, key);
+        let size = view.job_entry(key).map_or(0, |entry| entry.allocs().len() + entry.open_evals().count());
+        if !meter.spend(STEPS_PER_ALLOC * size) {
+            return (Plan::empty(view, key), DryRun::default());
+        }
+        let is_refused = matches!(self.purpose, Purpose::Refuse(_));
+        let groups: BTreeSet<_> = job.iter().flat_map(|job| &job.task_groups).map(|group| &group.name).collect();
         let is_wanted = |alloc: &Alloc<'_>| {
-            job.is_some_and(|job| job.create_index == alloc.job.create_index && job.group(&alloc.group).is_some())
+            job.is_some_and(|job| job.create_index == alloc.job.create_index)
+                && (is_refused || groups.contains(&alloc.group))
         };
         let record = view.job_entry(key).and_then(|entry| entry.record());
         let is_spared = |alloc: &Alloc<'_>| {
@@ -67,13 +91,18 @@ impl<'a> Pass<'a> {
             allocs.sort_by(|a, b| a.group.cmp(&b.group));
         }
 
-        let whole = self.purpose == Purpose::Show || job.is_some_and(|job| job.all_at_once);
+        let bounds = match self.purpose {
+            Purpose::Show => Bounds::SHOWN,
+            Purpose::Commit if job.is_some_and(|job| job.all_at_once) => Bounds::ALL_AT_ONCE,
+            Purpose::Commit | Purpose::Refuse(_) => Bounds::USUAL,
+        };
         let mut decided = Decided {
             plan: Plan::empty(view, key),
-            draft: Draft::new(Ledger::new(fleet, &key.namespace), if whole { Bounds::NONE } else { Bounds::USUAL }),
+            draft: Draft::new(Ledger::new(fleet, &key.namespace), bounds, meter),
             wakes: Vec::new(),
             outcome: Outcome::default(),
             changes: BTreeMap::new(),
+            is_cut_short: false,
         };
         rollout::cancel_if_superseded(job.map(|job| &**job), &mut decided.plan);
         for allocs in unwanted.chunk_by(|a, b| a.group == b.group) {
@@ -81,45 +110,64 @@ impl<'a> Pass<'a> {
             decided.make_edits(&work);
             self.count(&allocs[0].group, allocs, &work, &Placed::default(), &mut decided);
         }
-        if let Some(job) = job {
+        if is_refused {
+            let work = self.situation.leave_alone(&wanted);
+            decided.make_edits(&work);
+            decided.wakes.extend(work.into_wakes());
+        } else if let Some(job) = job {
             if !job.depends_on.is_empty() && !wanted.iter().any(|alloc| has_begun(job, alloc)) {
-                decided.outcome.waiting_for = view.unmet_dependencies(job);
+                decided.outcome.waiting_for = self.unmet_dependencies(job);
             }
-            self.schedule(job, &wanted, &mut decided);
+            self.schedule(job, &wanted, &mut Rulebook::new(job, patterns, meter), &mut decided);
         }
 
-        let Decided { mut plan, mut draft, wakes, outcome, changes } = decided;
+        let Decided { mut plan, mut draft, wakes, outcome, changes, is_cut_short } = decided;
         let evals = Evals { view, eval: self.eval, now };
-        if draft.unfinished {
-            evals.postpone(&mut plan);
-        } else {
+        if !draft.unfinished {
             evals.set_timers(wakes, &mut draft, &mut plan, self.rng);
-            evals.conclude(&outcome, &mut plan, self.rng);
+        }
+        match &self.purpose {
+            _ if draft.unfinished || meter.has_halted() => evals.postpone(&mut plan),
+            Purpose::Refuse(limit) => evals.fail(limit, &mut plan),
+            Purpose::Commit | Purpose::Show => evals.conclude(&outcome, &mut plan, self.rng),
         }
         plan.allocs = draft.revised.into_values().collect();
         plan.placements = draft.placements;
-        plan.queued = record.is_some_and(|record| record.queued != outcome.queued).then_some(outcome.queued);
-        (
-            plan,
-            DryRun { groups: changes, failed: outcome.failed, waiting_for: outcome.waiting_for, ..DryRun::default() },
-        )
+        let is_news = !is_refused && record.is_some_and(|record| record.queued != outcome.queued);
+        plan.queued = is_news.then_some(outcome.queued);
+        let (failed, waiting_for, is_partial) = (outcome.failed, outcome.waiting_for, is_cut_short);
+        (plan, DryRun { groups: changes, failed, waiting_for, is_partial, ..DryRun::default() })
+    }
+
+    fn unmet_dependencies(&self, job: &Job) -> Vec<JobId> {
+        let Situation { view, meter, .. } = self.situation;
+        let keys = job.depends_on.iter().map(|dependency| JobKey::new(job.namespace.clone(), dependency.job.clone()));
+        let mut entries = keys.flat_map(|key| view.children(&key).map(|(_, entry)| entry).chain(view.job_entry(&key)));
+        let is_paid = entries.all(|entry| meter.spend(10 + 2 * entry.allocs().len()));
+        if is_paid { view.unmet_dependencies(job) } else { Vec::new() }
     }
 
     /// `allocs` are sorted by group.
-    fn schedule<'d>(&mut self, job: &'d Arc<Job>, allocs: &'d [Alloc<'d>], decided: &mut Decided<'d>)
-    where
+    fn schedule<'d>(
+        &mut self,
+        job: &'d Arc<Job>,
+        allocs: &'d [Alloc<'d>],
+        rules: &mut Rulebook<'d>,
+        decided: &mut Decided<'d>,
+    ) where
         'a: 'd,
     {
         let situation = self.situation;
         let latest = situation.view.job_entry(&self.eval.job_key).and_then(|entry| entry.latest_deployment());
         let current = latest.filter(|deployment| deployment.job_revision == job.job_modify_index);
         let mut groups = Vec::with_capacity(job.task_groups.len());
-        for group in &job.task_groups {
+        for group in job.task_groups.iter().take_while(|_| !situation.meter.has_halted()) {
             let from = allocs.partition_point(|alloc| alloc.group < group.name);
             let own = &allocs[from..allocs.partition_point(|alloc| alloc.group <= group.name)];
             let deployment = current.map(|deployment| &**deployment);
-            let subject = Subject { situation, job, group, deployment, allocs: own, job_allocs: allocs };
-            let work = subject.reconcile(self.partitions, self.patterns);
+            let verdicts = Default::default();
+            let subject = Subject { situation, job, group, deployment, allocs: own, job_allocs: allocs, verdicts };
+            let work = subject.reconcile(self.partitions, rules);
             decided.make_edits(&work);
             groups.push((subject, work));
         }
@@ -137,14 +185,14 @@ impl<'a> Pass<'a> {
                 }
                 let placed = Placed::held_back(&work, obstacle);
                 self.count(&subject.group.name, subject.allocs, &work, &placed, decided);
-                decided.wakes.append(&mut work.wakes);
+                decided.wakes.extend(work.into_wakes());
             }
             return;
         }
 
         let mut rollout = Rollout::of(job, current, &groups, self.eval, situation.now, self.rng);
         let is_retry = self.eval.status == EvalStatus::Blocked && self.eval.job_modify_index == job.job_modify_index;
-        for (subject, mut work) in groups {
+        for (subject, work) in groups.into_iter().take_while(|_| !situation.meter.has_halted()) {
             let name = &subject.group.name;
             let deployment = rollout.as_ref().and_then(|rollout| rollout.id_for(name));
             for alloc in &work.in_place {
@@ -163,15 +211,17 @@ impl<'a> Pass<'a> {
                 draft: &mut decided.draft,
                 rng: self.rng,
                 placed: Placed::default(),
+                new_weights: BTreeMap::new(),
             };
-            let placed = placer.place(&work, self.partitions, self.patterns);
+            let placed = placer.place(&work, self.partitions, rules);
             rollout.iter_mut().for_each(|rollout| rollout.take_in(&subject, &work, &placed));
             self.count(name, subject.allocs, &work, &placed, decided);
-            decided.wakes.append(&mut work.wakes);
+            decided.wakes.extend(work.into_wakes());
         }
         // An allocation that has just been placed with an older version is one more to update, and may change
         // which version the empty nodes are to get. So the job is looked at again.
         let is_older = |alloc: &Allocation| alloc.job_revision != job.job_modify_index;
+        decided.is_cut_short = decided.draft.unfinished;
         decided.draft.unfinished |= decided.draft.placements.iter().any(is_older);
         decided.outcome.deployment = rollout.and_then(|it| it.finish(decided.draft.unfinished, &mut decided.plan));
     }
@@ -179,6 +229,8 @@ impl<'a> Pass<'a> {
     fn count(&self, group: &GroupName, allocs: &[Alloc<'_>], work: &Work<'_>, placed: &Placed, into: &mut Decided<'_>) {
         into.outcome.queued.extend((placed.queued > 0).then(|| (group.clone(), placed.queued)));
         into.outcome.failed.extend(placed.failure.clone().map(|failure| (group.clone(), failure)));
+        let named = |it: &PlacementMetrics| it.nodes_available.len() + it.constraint_filtered.len() * 8;
+        self.situation.meter.spend(placed.failure.as_ref().map_or(0, |failure| 100 + 8 * named(failure)));
         if self.purpose == Purpose::Show {
             let mut changes = GroupChanges::of(allocs, work, placed);
             // A purged job of the same name may have had the group too.

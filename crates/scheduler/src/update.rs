@@ -2,6 +2,9 @@
 //!
 //! Invariant: every field is named here, so a new one does not compile until it has been put on one side.
 
+use std::collections::BTreeMap;
+
+use serde_json::Value;
 use tarpan_model::{
     Labels,
     job::{Job, Network, Port, Task, TaskGroup},
@@ -34,15 +37,49 @@ pub fn is_destructive(old: &Job, new: &Job, group: &str) -> bool {
         services: _,
         shutdown_delay: _,
     } = before;
-    *ephemeral_disk != after.ephemeral_disk
+    if *ephemeral_disk != after.ephemeral_disk
         || *volumes != after.volumes
         || in_order(networks) != in_order(&after.networks)
         || tasks.len() != after.tasks.len()
-        || tasks.iter().any(|task| {
-            after.task(&task.name).is_none_or(|changed| {
-                differs_apart_from_meta(task, changed) || meta_of(old, before, task) != meta_of(new, after, changed)
-            })
+    {
+        return true;
+    }
+    // What all tasks inherit is compared once. A task that sets such a key itself is asked about it again below.
+    let inherited = [[&before.meta, &old.meta], [&after.meta, &new.meta]];
+    let inherits = |side: usize, key: &String| inherited[side].iter().find_map(|meta| meta.get(key));
+    let keys = inherited.iter().flatten().flat_map(|meta| meta.keys());
+    let changed_keys: Vec<_> = keys.filter(|key| inherits(0, key) != inherits(1, key)).collect();
+    let by_name: BTreeMap<_, _> = after.tasks.iter().map(|task| (&task.name, task)).collect();
+    tasks.iter().any(|task| {
+        by_name.get(&task.name).is_none_or(|changed| {
+            let sees = |side: usize, key: &String| [task, changed][side].meta.get(key).or_else(|| inherits(side, key));
+            let mut keys = changed_keys.iter().copied().chain(task.meta.keys()).chain(changed.meta.keys());
+            differs_apart_from_meta(task, changed) || keys.any(|key| sees(0, key) != sees(1, key))
         })
+    })
+}
+
+/// About what one side adds to the cost of [`is_destructive`].
+pub(crate) fn steps_to_compare(job: &Job, group: &str) -> usize {
+    let Some(group) = job.group(group) else { return 0 };
+    let of_labels =
+        |labels: &Labels| labels.iter().map(|(key, text)| 4 + (key.len() + text.len()) / 128).sum::<usize>();
+    let of_task = |task: &Task| {
+        let (mut steps, mut values) = (10, Vec::from_iter(task.config.values()));
+        while let Some(value) = values.pop() {
+            steps += 1 + value.as_str().map_or(0, |text| text.len() / 256);
+            match value {
+                Value::Array(items) => values.extend(items),
+                Value::Object(entries) => values.extend(entries.values()),
+                _ => {}
+            }
+        }
+        steps += task.templates.iter().map(|it| 2 + it.embedded_tmpl.len() / 256).sum::<usize>();
+        steps + of_labels(&task.env) + of_labels(&task.meta) + 4 * (task.artifacts.len() + task.volume_mounts.len())
+    };
+    let ports = group.networks.iter().flat_map(Network::ports).map(|port| 8 + port.label.len() / 32);
+    let parts = group.tasks.iter().map(of_task).chain(ports).sum::<usize>();
+    of_labels(&job.meta) + of_labels(&group.meta) + group.volumes.len() + parts
 }
 
 /// The change to this task alone replaces its allocation.
@@ -82,10 +119,6 @@ fn differs_apart_from_meta(old: &Task, new: &Task) -> bool {
         || (artifacts, volume_mounts, identity) != (&new.artifacts, &new.volume_mounts, &new.identity)
         || restart_policy.render_templates != new.restart_policy.render_templates
         || log_config.disabled != new.log_config.disabled
-}
-
-fn meta_of(job: &Job, group: &TaskGroup, task: &Task) -> Labels {
-    job.meta.iter().chain(&group.meta).chain(&task.meta).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 /// The order in which ports are written means nothing.
@@ -138,6 +171,7 @@ mod tests {
             &[
                 |job| job.meta.extend([("a".into(), "b".into())]),
                 |job| job.task_groups[0].meta.clear(),
+                |job| task(job).meta.extend([("shadowed".into(), "task".into())]),
                 |job| job.task_groups[0].ephemeral_disk.sticky = true,
                 |job| job.task_groups[0].networks[0].dynamic_ports[0].to = 80,
                 |job| job.task_groups[0].tasks.truncate(1),
@@ -157,6 +191,11 @@ mod tests {
             false,
             &[
                 |job| job.priority = 60,
+                |job| task(job).meta.extend([("shadowed".into(), "group".into())]),
+                |job| {
+                    let meta = std::mem::take(&mut job.task_groups[0].meta);
+                    job.task_groups[0].tasks.iter_mut().for_each(|task| task.meta = meta.clone());
+                },
                 |job| job.meta.extend([("shadowed".into(), "job".into())]),
                 |job| job.affinities.push(Affinity::default()),
                 |job| job.task_groups[0].count = 7,

@@ -1,12 +1,18 @@
 //! Whether a reservation fits a node. The planner and the writer both ask here.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use imbl::OrdMap;
 use tarpan_model::{
     node::NodeInfo,
     resources::{Amount, Reservation},
 };
+
+/// Of a port's label in a [`Shortage`], which evaluations store.
+const LONGEST_LABEL: usize = 120;
 
 /// What the live allocations of a node hold together. Cloning it is cheap.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -94,12 +100,16 @@ pub fn fit(node: &NodeInfo, usage: &Usage, wanted: &Reservation) -> Result<(), S
     if total.disk_mb > capacity.disk_mb {
         return Err(Shortage::Disk);
     }
+    let mut earlier = BTreeSet::<(u16, IpAddr)>::new();
     for (at, port) in wanted.ports.iter().enumerate().filter(|(_, port)| !port.shared) {
-        let mut earlier = wanted.ports[..at].iter().filter(|other| !other.shared && other.value == port.value);
-        if earlier.any(|other| overlap(other.host_ip, port.host_ip))
+        let from_port = earlier.range((port.value, IpAddr::V4(Ipv4Addr::UNSPECIFIED))..);
+        if from_port.take_while(|other| other.0 == port.value).any(|other| overlap(other.1, port.host_ip))
             || !usage.port_is_free(node, port.host_ip, port.value)
         {
-            return Err(Shortage::Port { label: port.label.to_string(), port: port.value });
+            return Err(Shortage::Port { label: port.label.chars().take(LONGEST_LABEL).collect(), port: port.value });
+        }
+        if at + 1 < wanted.ports.len() {
+            earlier.insert((port.value, port.host_ip));
         }
     }
     Ok(())

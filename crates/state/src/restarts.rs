@@ -1,4 +1,5 @@
-//! Gives out the turns of restarts that templates cause, at the end of any command that touches their job.
+//! Gives out the turns of restarts that templates cause, at the end of any command that touches their job. For a
+//! large job only a plan does, so that the work is part of its environment's time at the planner.
 //!
 //! Invariant: no turn is given while `update.max_parallel` allocations of the group have one or are starting. Turns and
 //! halts are rows, so they outlast a server, and a turn ends with its allocation, so none needs a timer.
@@ -18,7 +19,10 @@ use tarpan_model::{
     task_state::TaskPhase,
 };
 
-use crate::{JobEntry, Snapshot, Txn, command::EvalRequest};
+use crate::{Change, Command, JobEntry, Plan, Snapshot, Txn, command::EvalRequest};
+
+/// A job with more allocations than this is large: giving its turns costs too much to be done for each report.
+const MOST_ALLOCS_AT_ONCE: usize = 500;
 
 impl Txn<'_> {
     /// Halts a group's restarts when one fails, and lets them go on when a later one succeeds.
@@ -56,7 +60,18 @@ impl Txn<'_> {
         jobs.iter().for_each(|key| self.give_restart_turns(key));
     }
 
-    pub(crate) fn give_restart_turns(&mut self, key: &JobKey) {
+    /// For a job with restarts, at the end of a command that has touched it.
+    pub(crate) fn see_to_restarts(&mut self, key: &JobKey, cause: &str) {
+        let is_large = self.job_entry(key).is_some_and(|entry| entry.allocs().len() > MOST_ALLOCS_AT_ONCE);
+        let is_of_evals = |change: &Change| matches!(change, Change::PutEval(_) | Change::DeleteEval(_));
+        if !is_large || cause == Plan::CAUSE || self.scheduler_config().paused {
+            self.give_restart_turns(key);
+        } else if !self.changes().iter().all(is_of_evals) {
+            self.request_eval(EvalRequest { job: key.clone(), trigger: Trigger::NodeUpdate, ..EvalRequest::default() });
+        }
+    }
+
+    fn give_restart_turns(&mut self, key: &JobKey) {
         let Some(job) = self.job(key).cloned() else { return };
         let before = Snapshot::clone(self);
         let mut groups: BTreeMap<&GroupName, Vec<&Allocation>> = BTreeMap::new();

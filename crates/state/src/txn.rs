@@ -168,7 +168,7 @@ impl<'a> Txn<'a> {
     fn finish(mut self, cause: &'static str) -> Option<(Snapshot, Entry, Touched)> {
         let restarting = self.touched.jobs().filter(|key| self.job_entry(key).is_some_and(JobEntry::has_restarts));
         for key in restarting.cloned().collect::<BTreeSet<_>>() {
-            self.give_restart_turns(&key);
+            self.see_to_restarts(&key, cause);
         }
         let progress = std::mem::take(&mut self.progress);
         if !progress.is_empty() {

@@ -1,12 +1,15 @@
 //! `constraint`, `affinity` and `spread`.
 
-use regex::RegexBuilder;
 use tarpan_model::job::{Affinity, Constraint, JobType, Operator, Spread, SpreadTarget};
 use tarpan_model::version::{Dialect, VersionRange};
+use tarpan_scheduler::PatternError;
 
 use super::interpolation::{NODE_NAMES, is_node_name};
 use super::only_for;
 use crate::reader::{Reader, hint};
+
+/// Of either side of a constraint or an affinity.
+const LONGEST_SIDE: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Level {
@@ -70,6 +73,9 @@ fn operator(r: &mut Reader) -> Option<Operator> {
 }
 
 fn check_rule(r: &Reader, left: &str, operator: Operator, right: &str) {
+    if left.len().max(right.len()) > LONGEST_SIDE {
+        return r.invalid(format_args!("its attribute or its value is longer than {} KiB", LONGEST_SIDE >> 10));
+    }
     if operator == Operator::DistinctHosts {
         return;
     }
@@ -84,12 +90,13 @@ fn check_rule(r: &Reader, left: &str, operator: Operator, right: &str) {
         _ if right.is_empty() => {
             Some(format!("value is missing; to ask whether {left} is there, use operator = \"is_set\""))
         }
+        Operator::Regexp if !(right.starts_with("${") && right.ends_with('}')) => match r.check_pattern(right) {
+            Ok(()) => None,
+            Err(PatternError::Invalid(why)) => Some(format!("{right:?} is not a regular expression: {why}")),
+            Err(limit @ PatternError::TooMany) => return r.invalid_job(limit),
+            Err(limit) => Some(limit.to_string()),
+        },
         _ if right.starts_with("${") => None,
-        Operator::Regexp if !r.within_limit("regular expressions", 1) => None,
-        Operator::Regexp => RegexBuilder::new(right).size_limit(1 << 20).build().err().map(|why| {
-            let why = why.to_string();
-            format!("{right:?} is not a regular expression: {}", why.rsplit("error: ").next().unwrap_or(&why))
-        }),
         Operator::Version => version(Dialect::Version),
         Operator::Semver => version(Dialect::Semver),
         _ => None,

@@ -3,13 +3,13 @@
 //! Invariant: before a node's deadline, no more of a service's group is on the move than its `migrate.max_parallel`
 //! allows, counted over all draining nodes together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, Transition},
     eval::Trigger,
     id::{GroupName, JobKey},
-    job::{HealthCheck, JobType},
+    job::{HealthCheck, JobType, TaskGroup},
     node::{Drain, Node, NodeStatus},
     time::Timestamp,
 };
@@ -18,7 +18,9 @@ use tarpan_state::{
     command::{EvalRequest, FinishDrain, Transitions},
 };
 
-use super::{Action, Decider, Decision};
+use super::{Action, Decider, Decision, MOST_MARKS};
+
+type ByGroup<'a> = BTreeMap<&'a GroupName, Vec<&'a Allocation>>;
 
 #[derive(Debug, Default)]
 pub struct Drainer;
@@ -27,7 +29,7 @@ impl Decider for Drainer {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Drains);
         let mut leaving: Vec<&Allocation> = Vec::new();
-        let mut paced: BTreeMap<(&JobKey, &GroupName), Vec<&Allocation>> = BTreeMap::new();
+        let mut paced: BTreeMap<&JobKey, ByGroup<'_>> = BTreeMap::new();
         for (node, drain) in view.draining_nodes().filter_map(|node| Some((node, node.drain.as_ref()?))) {
             decision.watch.push(Topic::Node(node.id()));
             let overdue = drain.force_at.is_some_and(|time| time <= now);
@@ -42,21 +44,29 @@ impl Decider for Drainer {
             for alloc in remaining.into_iter().filter(|alloc| alloc.is_live() && !is_marked(alloc)) {
                 match alloc.job.kind {
                     _ if overdue => leaving.push(alloc),
-                    JobType::Service => paced.entry((&alloc.job_key, &alloc.group)).or_default().push(alloc),
+                    JobType::Service => {
+                        paced.entry(&alloc.job_key).or_default().entry(&alloc.group).or_default().push(alloc)
+                    }
                     JobType::System if only_system_left => leaving.push(alloc),
                     // Batch work has until the deadline to finish.
                     JobType::System | JobType::Batch | JobType::SysBatch => {}
                 }
             }
         }
-        let jobs: BTreeSet<_> = paced.keys().map(|(job, _)| *job).collect();
-        decision.watch.extend(jobs.into_iter().cloned().map(Topic::Job));
-        for ((job, group), candidates) in paced {
-            leaving.extend(pace(view, job, group, candidates));
+        for (job, groups) in paced {
+            decision.watch.push(Topic::Job(job.clone()));
+            let mut live = ByGroup::new();
+            for alloc in view.allocs_of(job).filter(|alloc| alloc.is_live() && groups.contains_key(&alloc.group)) {
+                live.entry(&alloc.group).or_default().push(alloc);
+            }
+            for (name, candidates) in groups {
+                let group = view.job(job).and_then(|job| job.group(name));
+                leaving.extend(pace(view, group, &live.remove(name).unwrap_or_default(), candidates));
+            }
         }
 
         let mut update = Transitions::default();
-        for alloc in leaving {
+        for alloc in leaving.into_iter().take(MOST_MARKS) {
             update.mark(alloc.id, Transition { migrate: Some(true), ..Transition::default() });
             let (job, node_id) = (alloc.job_key.clone(), Some(alloc.node_id));
             update.evaluate(EvalRequest { job, trigger: Trigger::NodeDrain, node_id, deployment_id: None });
@@ -80,12 +90,15 @@ fn remaining<'a>(view: &'a Snapshot, node: &Node, drain: &Drain, overdue: bool) 
 }
 
 /// Those of one group's candidates that may leave now.
-fn pace<'a>(view: &Snapshot, job: &JobKey, name: &GroupName, candidates: Vec<&'a Allocation>) -> Vec<&'a Allocation> {
-    let group = view.job(job).and_then(|job| job.group(name));
+fn pace<'a>(
+    view: &Snapshot,
+    group: Option<&TaskGroup>,
+    live: &[&Allocation],
+    candidates: Vec<&'a Allocation>,
+) -> Vec<&'a Allocation> {
     let limits = group.and_then(|group| Some((group.count as usize, group.migrate.as_ref()?.max_parallel as usize)));
     let Some((count, max_parallel @ 1..)) = limits else { return candidates };
 
-    let live: Vec<_> = view.allocs_of(job).filter(|alloc| alloc.group == *name && alloc.is_live()).collect();
     let replaces_one =
         |alloc: &Allocation| alloc.lineage().previous.and_then(|id| view.alloc(id)).is_some_and(|a| is_marked(a));
     let moving = live.iter().filter(|alloc| is_marked(alloc) || replaces_one(alloc) && !is_settled(alloc)).count();

@@ -27,6 +27,9 @@ use tarpan_state::{
 };
 pub use teardown::Undertaker;
 
+/// How many allocations one decision marks, so that the writer is not held for long. The next one goes on from there.
+const MOST_MARKS: usize = 2000;
+
 /// What a decider remembers is a cache: a new one reaches the same end. It is asked again only once the actions of its
 /// last decision have been carried out and are in the snapshot.
 pub trait Decider: Send + 'static {

@@ -12,7 +12,7 @@ use std::{
 use tarpan_model::{
     Index,
     eval::Evaluation,
-    id::{EvalId, JobId, Namespace},
+    id::{EvalId, JobId, JobKey, Namespace},
     time::Timestamp,
 };
 use tarpan_state::{Lane, Snapshot, Table, Topic};
@@ -65,11 +65,16 @@ pub struct Queue {
     sweeps_ahead_of_new: u32,
     /// What each evaluation that waits for other jobs was still waiting for at the last look.
     unmet: BTreeMap<EvalId, Vec<JobId>>,
+    /// For each job that they wait for: when it had last changed, and whether it was ready.
+    readiness: BTreeMap<JobId, (Index, bool)>,
+    /// When the environment's jobs had last changed at that look.
+    jobs_seen: Option<Index>,
 }
 
 impl Queue {
     pub fn new(namespace: Namespace) -> Self {
-        Self { namespace, sweeps: BTreeMap::new(), idle_sweeps: 0, sweeps_ahead_of_new: 0, unmet: BTreeMap::new() }
+        let (sweeps, unmet, readiness) = Default::default();
+        Self { namespace, sweeps, idle_sweeps: 0, sweeps_ahead_of_new: 0, unmet, readiness, jobs_seen: None }
     }
 
     /// The next slice of the most urgent blocked evaluations that have not been tried since room last appeared, and their
@@ -79,7 +84,7 @@ impl Queue {
         let first_up_to = |priority| view.blocked_up_to(&self.namespace, priority).next().map(|eval| eval.priority);
         let priorities: Vec<_> =
             std::iter::successors(first_up_to(u32::MAX), |above| first_up_to(above.checked_sub(1)?)).collect();
-        self.sweeps.retain(|priority, _| priorities.contains(priority));
+        self.sweeps.retain(|priority, _| priorities.binary_search_by(|other| priority.cmp(other)).is_ok());
 
         let (mut turns, mut ahead) = (Vec::new(), None);
         for &priority in &priorities {
@@ -134,11 +139,27 @@ impl Queue {
         turns
     }
 
+    /// A job is judged once however many wait for it, and again only when it or, for a parent, any job has changed.
     fn dependents_to_retry(&mut self, view: &Snapshot) -> Vec<EvalId> {
-        let before = std::mem::take(&mut self.unmet);
+        let jobs_index = view.index_of(&Topic::Within(Table::Jobs, self.namespace.clone()));
+        if self.jobs_seen.replace(jobs_index) == Some(jobs_index) {
+            return Vec::new();
+        }
+        let (before, judged) = (std::mem::take(&mut self.unmet), std::mem::take(&mut self.readiness));
+        let mut is_ready = |id: &JobId| {
+            let judge = || {
+                let key = JobKey::new(self.namespace.clone(), id.clone());
+                let entry = view.job_entry(&key).filter(|entry| entry.job().is_some_and(|job| !job.is_parent()));
+                let index = entry.map_or(jobs_index, |entry| entry.touched());
+                let known = judged.get(id).filter(|known| known.0 == index);
+                known.copied().unwrap_or_else(|| (index, view.is_ready(&key)))
+            };
+            self.readiness.entry(id.clone()).or_insert_with(judge).1
+        };
         let mut changed = Vec::new();
         for eval in view.queue(&self.namespace, Lane::Dependent) {
-            let unmet = view.job(&eval.job_key).map(|job| view.unmet_dependencies(job)).unwrap_or_default();
+            let ids = view.job(&eval.job_key).into_iter().flat_map(|job| &job.depends_on).map(|it| &it.job);
+            let unmet: Vec<_> = ids.filter(|id| !is_ready(id)).cloned().collect();
             if unmet != eval.waiting_for && before.get(&eval.id) != Some(&unmet) {
                 changed.push(eval.id);
             }

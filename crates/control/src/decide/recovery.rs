@@ -4,7 +4,10 @@
 //! Invariant: a surplus allocation is stopped only when others do its work. One that is in its replacement's way is
 //! given to the scheduler, which stops it only for a placement that has a node.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+};
 
 use tarpan_model::{
     Index,
@@ -57,7 +60,7 @@ impl Decider for Recoverer {
                 continue;
             }
             decision.watch.push(Topic::Job(job.key()));
-            let settlement = Unsettled { view, entry, job }.settle();
+            let settlement = Unsettled::new(view, entry, job).settle();
             if settlement.lift_hold || !settlement.keep.is_empty() || !settlement.stop.is_empty() {
                 decision.actions.push(Action::Settle(settlement));
             }
@@ -77,6 +80,19 @@ struct Unsettled<'a> {
     view: &'a Snapshot,
     entry: &'a JobEntry,
     job: &'a Job,
+    /// Of each group.
+    counts: BTreeMap<&'a str, u32>,
+    /// For each version and group that has been looked at, whether its allocations must be replaced.
+    outdated: RefCell<BTreeMap<(Index, &'a str), bool>>,
+}
+
+/// How far the job's own allocations have come. A job that runs on every node is counted node by node.
+struct Progress {
+    asked: u64,
+    serving: BTreeMap<Option<NodeId>, u64>,
+    /// The nodes on which one of them does not serve yet.
+    unready: BTreeSet<NodeId>,
+    lacks_room: bool,
 }
 
 /// The one allocation that a job asks for with a group's name and an index, or on a node.
@@ -90,6 +106,11 @@ enum Fate {
 }
 
 impl<'a> Unsettled<'a> {
+    fn new(view: &'a Snapshot, entry: &'a JobEntry, job: &'a Job) -> Self {
+        let counts = job.task_groups.iter().map(|group| (group.name.as_str(), group.count)).collect();
+        Self { view, entry, job, counts, outdated: RefCell::default() }
+    }
+
     fn settle(&self) -> SettleJob {
         let mut settlement = SettleJob { key: self.job.key(), index: self.view.index(), ..SettleJob::default() };
         let Some(record) = self.entry.record() else { return settlement };
@@ -109,11 +130,13 @@ impl<'a> Unsettled<'a> {
         let own = self.entry.allocs().filter(|alloc| !record.is_surplus(alloc.id) && self.fills_its_place(alloc));
         let mut filled: BTreeMap<_, _> = own.map(|alloc| (self.place(alloc), alloc)).collect();
         let waits_for_place = surplus.iter().any(|alloc| self.has_place(alloc));
-        for alloc in &surplus {
+        let mut progress = self.progress();
+        filled.values().for_each(|alloc| self.count(alloc, &mut progress));
+        for alloc in surplus {
             let fate = match filled.get(&self.place(alloc)) {
                 _ if self.job.stop => Fate::Keep,
                 rival if self.job.kind.is_batch() => self.fate_of_batch(alloc, rival.is_some()),
-                _ if !self.has_place(alloc) => self.fate_of_extra(alloc, filled.values().copied(), waits_for_place),
+                _ if !self.has_place(alloc) => self.fate_of_extra(alloc, &progress, waits_for_place),
                 Some(rival) if serves(rival) => Fate::Stop,
                 Some(_) => Fate::Wait,
                 None if self.cannot_start_beside(alloc) || !self.is_outdated(alloc) => Fate::Keep,
@@ -121,7 +144,9 @@ impl<'a> Unsettled<'a> {
             };
             match fate {
                 Fate::Keep => {
-                    filled.entry(self.place(alloc)).or_insert(alloc);
+                    if let Entry::Vacant(place) = filled.entry(self.place(alloc)) {
+                        self.count(place.insert(alloc), &mut progress);
+                    }
                     settlement.keep.push(alloc.id);
                 }
                 Fate::Stop => settlement.stop.push(alloc.id),
@@ -141,27 +166,35 @@ impl<'a> Unsettled<'a> {
         if is_current && self.has_place(alloc) && !has_rival { Fate::Keep } else { Fate::Wait }
     }
 
-    /// The job has no place for it, so it stands in for the job as a whole.
-    fn fate_of_extra(
-        &self,
-        extra: &Allocation,
-        own: impl Iterator<Item = &'a Arc<Allocation>>,
-        others_go_first: bool,
-    ) -> Fate {
-        let own = own.filter(|alloc| !self.job.kind.is_per_node() || alloc.node_id == extra.node_id);
-        let serving = own.filter(|alloc| self.has_place(alloc) && serves(alloc)).count() as u64;
-        let asked: u64 = self.job.task_groups.iter().map(|group| u64::from(group.count)).sum();
+    /// With none counted as serving yet.
+    fn progress(&self) -> Progress {
         let mut failures =
             self.entry.open_evals().filter(|it| it.status == EvalStatus::Blocked).flat_map(|it| it.failed.values());
-        let lacks_room = failures.any(|failure| failure.nodes_exhausted > 0 || !failure.quota_exhausted.is_empty());
+        let unready = self.entry.allocs().filter(|it| it.is_live() && self.has_place(it) && !serves(it));
+        Progress {
+            asked: self.job.task_groups.iter().map(|group| u64::from(group.count)).sum(),
+            serving: BTreeMap::new(),
+            unready: unready.map(|alloc| alloc.node_id).collect(),
+            lacks_room: failures.any(|failure| failure.nodes_exhausted > 0 || !failure.quota_exhausted.is_empty()),
+        }
+    }
+
+    fn count(&self, own: &'a Allocation, progress: &mut Progress) {
+        if self.has_place(own) && serves(own) {
+            *progress.serving.entry(self.place(own).2).or_default() += 1;
+        }
+    }
+
+    /// The job has no place for it, so it stands in for the job as a whole.
+    fn fate_of_extra(&self, extra: &'a Allocation, progress: &Progress, others_go_first: bool) -> Fate {
+        let serving = progress.serving.get(&self.place(extra).2).copied().unwrap_or(0);
         // Such a job asks for nothing on a node that does not suit it.
-        let mut beside =
-            self.entry.allocs().filter(|it| it.node_id == extra.node_id && it.is_live() && self.has_place(it));
         let is_done_there = self.job.kind.is_per_node()
             && !self.view.is_gathering()
             && self.entry.open_evals().next().is_none()
-            && beside.all(|alloc| serves(alloc));
-        if serving >= asked || is_done_there || (lacks_room && !others_go_first) { Fate::Stop } else { Fate::Wait }
+            && !progress.unready.contains(&extra.node_id);
+        let must_make_room = progress.lacks_room && !others_go_first;
+        if serving >= progress.asked || is_done_there || must_make_room { Fate::Stop } else { Fate::Wait }
     }
 
     fn cannot_start_beside(&self, alloc: &Allocation) -> bool {
@@ -197,11 +230,13 @@ impl<'a> Unsettled<'a> {
     }
 
     fn has_place(&self, alloc: &Allocation) -> bool {
-        self.job.group(&alloc.group).is_some_and(|group| alloc.index < group.count)
+        self.counts.get(alloc.group.as_str()).is_some_and(|count| alloc.index < *count)
     }
 
-    fn is_outdated(&self, alloc: &Allocation) -> bool {
-        alloc.job_revision != self.job.job_modify_index && is_destructive(&alloc.job, self.job, &alloc.group)
+    fn is_outdated(&self, alloc: &'a Allocation) -> bool {
+        let compare = || is_destructive(&alloc.job, self.job, &alloc.group);
+        alloc.job_revision != self.job.job_modify_index
+            && *self.outdated.borrow_mut().entry((alloc.job_revision, &alloc.group)).or_insert_with(compare)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Invariant: it goes by the allocations themselves, never by the deployment's tallies or by which change woke it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 
 use tarpan_model::{
     Index,
@@ -18,7 +18,7 @@ use tarpan_state::{
     command::{EvalRequest, FailDeployment, PromoteDeployment, Transitions},
 };
 
-use super::{Action, Decider, Decision};
+use super::{Action, Decider, Decision, MOST_MARKS};
 
 /// Watches the active deployments of one environment.
 #[derive(Debug)]
@@ -82,9 +82,12 @@ fn judge(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timest
     if entry.job().is_none_or(|job| job.job_modify_index != deployment.job_revision) {
         return Next::Wait(None);
     }
-    let own = || entry.allocs().map(|alloc| &**alloc).filter(|alloc| alloc.deployment_id == Some(deployment.id));
+    let mut own: BTreeMap<&GroupName, Vec<&Allocation>> = BTreeMap::new();
+    for alloc in entry.allocs().filter(|alloc| alloc.deployment_id == Some(deployment.id)) {
+        own.entry(&alloc.group).or_default().push(alloc);
+    }
     let groups: Vec<_> = (deployment.groups.iter())
-        .map(|(name, rollout)| Group { name, rollout, allocs: own().filter(|alloc| alloc.group == *name).collect() })
+        .map(|(name, rollout)| Group { name, rollout, allocs: own.remove(name).unwrap_or_default() })
         .collect();
     // While the silence of its nodes may be the leader's fault, so may the lack of progress.
     let is_spared = |alloc: &Arc<Allocation>| {
@@ -92,8 +95,8 @@ fn judge(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timest
             && alloc.status() != ClientStatus::Unknown
             && view.node(alloc.node_id).is_some_and(|node| node.reprieve.is_some() || node.standing != Standing::Member)
     };
-    let deadline =
-        |group: &Group<'_>| group.deadline(deployment).filter(|time| *time > now || !entry.allocs().any(is_spared));
+    let is_any_spared = LazyCell::new(|| entry.allocs().any(is_spared));
+    let deadline = |group: &Group<'_>| group.deadline(deployment).filter(|time| *time > now || !*is_any_spared);
     let fail = |ending, at_fault: &dyn Fn(&Group<'_>) -> bool| {
         let names: Vec<_> = groups.iter().filter(|group| at_fault(group)).map(|group| group.name.clone()).collect();
         (!names.is_empty()).then_some(Action::Fail(FailDeployment { id: deployment.id, ending, groups: Some(names) }))
@@ -119,7 +122,7 @@ fn transitions(deployment: &Deployment, entry: &JobEntry, groups: &[Group<'_>]) 
     let allocs = || groups.iter().flat_map(|group| &group.allocs);
     let broken =
         allocs().filter(|alloc| is_current(alloc) && (alloc.is_unhealthy() || alloc.status() == ClientStatus::Failed));
-    for alloc in broken.filter(|alloc| alloc.transition.reschedule != Some(true)) {
+    for alloc in broken.filter(|alloc| alloc.transition.reschedule != Some(true)).take(MOST_MARKS) {
         update.mark(alloc.id, Transition { reschedule: Some(true), ..Transition::default() });
     }
     let last_healthy = allocs().filter(|alloc| alloc.is_healthy()).map(|alloc| alloc.health_index).max();

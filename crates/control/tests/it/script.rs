@@ -278,7 +278,7 @@ impl Stage {
         let mut scratch = Sandbox::over(self.world.view.clone(), self.world.leaders_time(), 0);
         let words = format!("{} {more}", self.jobs.get(&key).map_or("", |words| words));
         scratch.run(RegisterJob::new(sketch::job(name, &words)))?;
-        let run = Scheduler::default().dry_run(&scratch.view, &key, scratch.now, &mut scratch.rng);
+        let run = Scheduler::default().dry_run(&scratch.view, &key, scratch.now, &mut scratch.rng, &|| false).unwrap();
         for (group, changes) in run.groups {
             let GroupChanges { place, stop, ignore, in_place, destructive, canary, migrate, preemptions } = changes;
             let counts = [place, stop, ignore, in_place, destructive, canary, migrate, preemptions];

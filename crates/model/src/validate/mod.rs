@@ -11,7 +11,7 @@ mod tests;
 
 use std::fmt;
 
-pub use numbers::MOST_PORTS;
+pub use numbers::{MOST_EXTRA_CANARIES, MOST_PORTS, MOST_RESCHEDULES};
 pub use schedule::MOST_SCHEDULES;
 
 use crate::Labels;

@@ -9,11 +9,11 @@ pub const MOST_PORTS: usize = 2000;
 /// Each of services, checks, templates and artifacts, in a group and its tasks together.
 const MOST_PER_ALLOC: usize = 2000;
 /// A canary for each allocation is a blue-green deployment. More are for groups that are small or scaled to zero.
-const MOST_EXTRA_CANARIES: u64 = 1000;
+pub const MOST_EXTRA_CANARIES: u64 = 1000;
 const MOST_PARALLEL: usize = 1_000_000;
 const MOST_RESTARTS: usize = 1_000_000;
 /// An allocation carries the times of the attempts before it.
-const MOST_RESCHEDULES: usize = 10_000;
+pub const MOST_RESCHEDULES: usize = 10_000;
 const MOST_LOG_FILES: usize = 10_000;
 const MOST_LOG_FILE_MB: usize = 1_000_000;
 /// As many as Linux can be built for.

@@ -20,6 +20,7 @@ use tarpan_model::{
 use tarpan_state::{Snapshot, Usage};
 
 pub(crate) use self::partition::{ClassId, Partition, Partitions};
+use crate::meter::Meter;
 
 /// A node's number in the cache. It depends on the order in which nodes came, so it must never decide anything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -113,10 +114,11 @@ impl Fleet {
     }
 
     /// Of the node's live allocations.
-    pub fn lowest_priority(&self, slot: Slot) -> Option<u32> {
+    pub fn lowest_priority(&self, slot: Slot, meter: &Meter<'_>) -> Option<u32> {
         let machine = &self[slot];
         *machine.lowest_priority.get_or_init(|| {
-            self.view.allocs_on(machine.node.id()).filter(|alloc| alloc.is_live()).map(|alloc| alloc.job.priority).min()
+            let allocs = self.view.allocs_on(machine.node.id()).inspect(|_| _ = meter.spend_on_cache(1));
+            allocs.filter(|alloc| alloc.is_live()).map(|alloc| alloc.job.priority).min()
         })
     }
 }

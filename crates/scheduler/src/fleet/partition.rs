@@ -5,15 +5,24 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use tarpan_model::{id::NodeId, node::NodeInfo, resources::Amount, scheduling::Algorithm};
+use tarpan_model::{
+    id::{Namespace, NodeId},
+    node::NodeInfo,
+    resources::Amount,
+    scheduling::Algorithm,
+};
 
 use super::{
     Fleet, Slot,
     room::{Forest, Tree},
 };
+use crate::meter::Meter;
 
-/// More than this many are dropped, the longest unused first, and built again when they are needed.
+/// Beyond these, the environment that has had the most built loses its longest unused one.
 const MOST_PARTITIONS: usize = 32;
+/// A partition by more properties than this, or by longer names, is kept only until the next such is asked for.
+const MOST_PROPERTIES: usize = 32;
+const LONGEST_NAME: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct ClassId(usize);
@@ -26,29 +35,59 @@ pub(crate) struct Class {
     tree: Tree,
 }
 
-/// The most recently used first.
 #[derive(Debug, Default)]
-pub(crate) struct Partitions(Vec<Partition>);
+pub(crate) struct Partitions {
+    /// For jobs that read no property.
+    plain: Partition,
+    /// Each with the environment that it was built for, the most recently used first.
+    kept: Vec<(Namespace, Partition)>,
+    wide: Option<Partition>,
+}
 
 impl Partitions {
     pub(super) fn note_change(&mut self, slot: Slot) {
-        self.0.iter_mut().for_each(|partition| partition.note_change(slot));
+        let kept = self.kept.iter_mut().map(|(_, partition)| partition);
+        kept.chain(&mut self.wide).chain([&mut self.plain]).for_each(|partition| partition.note_change(slot));
     }
 
-    /// The partition for a job that reads these properties, which are sorted.
-    pub fn by(&mut self, properties: &[&str], fleet: &Fleet) -> &Partition {
-        match self.0.iter().position(|partition| partition.properties == properties) {
-            Some(at) => self.0[..=at].rotate_right(1),
-            None => {
-                let properties = properties.iter().map(|name| (*name).to_owned()).collect();
-                let mut partition = Partition { properties, ..Partition::default() };
-                (0..fleet.machines.len() as u32).for_each(|slot| partition.note_change(Slot(slot)));
-                self.0.truncate(MOST_PARTITIONS - 1);
-                self.0.insert(0, partition);
+    /// The partition for a job that reads these properties, which are sorted. `None` if the meter halts.
+    pub fn by(
+        &mut self,
+        properties: &[&str],
+        environment: &Namespace,
+        fleet: &Fleet,
+        meter: &Meter<'_>,
+    ) -> Option<&Partition> {
+        let partition = if meter.has_halted() {
+            return None;
+        } else if properties.is_empty() {
+            &mut self.plain
+        } else if properties.len() > MOST_PROPERTIES || properties.iter().any(|name| name.len() > LONGEST_NAME) {
+            let known = self.wide.take().filter(|wide| wide.properties == properties);
+            let mut wide = known.unwrap_or_else(|| Partition::new(properties, fleet));
+            // Half of one is not kept, or it could grow past what any pass may pay for.
+            return wide.catch_up(fleet, meter).then(|| &*self.wide.insert(wide));
+        } else {
+            match self.kept.iter().position(|(_, partition)| partition.properties == properties) {
+                Some(at) => self.kept[..=at].rotate_right(1),
+                None => {
+                    self.kept.insert(0, (environment.clone(), Partition::new(properties, fleet)));
+                    self.make_room();
+                }
+            }
+            &mut self.kept[0].1
+        };
+        partition.catch_up(fleet, meter).then_some(&*partition)
+    }
+
+    fn make_room(&mut self) {
+        if self.kept.len() > MOST_PARTITIONS {
+            let share = |at: &usize| self.kept.iter().filter(|(owner, _)| *owner == self.kept[*at].0).count();
+            // Of equals, this is the last.
+            if let Some(at) = (1..self.kept.len()).max_by_key(share) {
+                self.kept.remove(at);
             }
         }
-        self.0[0].catch_up(fleet);
-        &self.0[0]
     }
 }
 
@@ -72,6 +111,13 @@ pub(crate) struct Partition {
 }
 
 impl Partition {
+    fn new(properties: &[&str], fleet: &Fleet) -> Self {
+        let properties = properties.iter().map(|name| (*name).to_owned()).collect();
+        let mut partition = Self { properties, ..Self::default() };
+        (0..fleet.machines.len() as u32).for_each(|slot| partition.note_change(Slot(slot)));
+        partition
+    }
+
     fn note_change(&mut self, slot: Slot) {
         if self.members.len() <= slot.index() {
             self.members.resize(slot.index() + 1, Membership::default());
@@ -81,9 +127,11 @@ impl Partition {
         }
     }
 
-    fn catch_up(&mut self, fleet: &Fleet) {
+    /// Returns whether it is in step.
+    fn catch_up(&mut self, fleet: &Fleet, meter: &Meter<'_>) -> bool {
         let mut key = Vec::new();
-        while let Some(slot) = self.changed.pop() {
+        let steps = 16 + self.properties.iter().map(|name| 1 + name.len() / 64).sum::<usize>();
+        while let Some(slot) = self.changed.pop_if(|_| meter.spend_on_cache(steps + key.len() / 8)) {
             let old = std::mem::take(&mut self.members[slot.index()]).class;
             if let Some((ClassId(id), _)) = old {
                 let class = &mut self.classes[id];
@@ -105,6 +153,7 @@ impl Partition {
                 self.vacant.push(id);
             }
         }
+        self.changed.is_empty()
     }
 
     fn class_for(&mut self, node: &Arc<NodeInfo>, key: &mut Vec<u8>) -> ClassId {
@@ -189,5 +238,26 @@ fn write_key(node: &NodeInfo, properties: &[String], key: &mut Vec<u8>) {
             Some(value) => field(b'=', &value),
             None => field(b'!', ""),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::meter::{Effort, MOST_STEPS};
+
+    #[test]
+    fn an_environment_that_asks_for_many_partitions_loses_only_its_own() {
+        let (mut partitions, fleet) = (Partitions::default(), Fleet::default());
+        let meter = Meter::new(Effort::Turn, MOST_STEPS);
+        partitions.by(&["meta.rack"], &"modest".into(), &fleet, &meter);
+        for number in 0..100 {
+            let name = format!("meta.{number}");
+            partitions.by(&[&name], &"greedy".into(), &fleet, &meter);
+            partitions.by(&[&*name; MOST_PROPERTIES + 1], &"greedy".into(), &fleet, &meter);
+        }
+        assert_eq!(partitions.kept.len(), MOST_PARTITIONS);
+        assert!(partitions.kept.iter().all(|(_, partition)| partition.properties.len() == 1));
+        assert!(partitions.kept.iter().any(|(_, partition)| partition.properties == ["meta.rack"]));
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Invariant: whatever it returns has passed the same [`fit`] that the writer will apply.
 
-use std::{fmt, net::IpAddr};
+use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use tarpan_model::{
     id::Text,
@@ -12,7 +12,13 @@ use tarpan_model::{
 };
 use tarpan_state::{Shortage, Usage, fit};
 
-use crate::needs::{Needs, network_of};
+use crate::{
+    meter::Meter,
+    needs::{Needs, network_of},
+};
+
+/// The search for each of a group's ports beyond these goes on where the last ended, so all take one lap of the range.
+const SCATTERED_PORTS: usize = 16;
 
 /// What a node lacks. It prints as Nomad's tools expect.
 #[derive(Debug)]
@@ -37,11 +43,17 @@ pub(super) struct Demand<'a> {
     pub amount: Amount,
     cores: u64,
     ports: Vec<(&'a Port, Text)>,
+    pub meter: &'a Meter<'a>,
+    /// What a try on one node costs, apart from the search for ports.
+    steps: usize,
 }
 
 impl<'a> Demand<'a> {
     pub fn new(needs: &Needs<'a>) -> Self {
+        let port_steps = needs.ports().map(|port| 6 + port.host_network.len() / 64).sum::<usize>();
         Self {
+            meter: needs.meter,
+            steps: 2 + port_steps,
             group: needs.group,
             amount: Amount::of_group(needs.group, 0),
             cores: needs.group.tasks.iter().map(|task| u64::from(task.resources.cores)).sum(),
@@ -56,6 +68,11 @@ impl<'a> Demand<'a> {
     /// The search for each dynamic port starts where `start` says. That changes which port it is, never whether there
     /// is one.
     pub fn reserve(&self, node: &NodeInfo, usage: &Usage, mut start: impl FnMut() -> u32) -> Result<Reservation, Lack> {
+        let cores = (self.cores as usize).min(node.cores.len());
+        let core_steps = if cores > 0 { self.group.tasks.len() + node.cores.len() * (1 + cores / 64) } else { 0 };
+        if !self.meter.spend(self.steps + core_steps) {
+            return Err(Lack::DynamicPort);
+        }
         let mut reservation = Reservation { amount: self.amount_on(node), ..Reservation::default() };
         let mut free_cores = node.cores.iter().filter(|core| usage.core_is_free(**core));
         for task in self.group.tasks.iter().filter(|_| self.cores > 0) {
@@ -65,12 +82,21 @@ impl<'a> Demand<'a> {
             }
         }
         reservation.ports.reserve_exact(self.ports.len());
-        for (port, label) in &self.ports {
+        let (mut taken, mut last) = (BTreeSet::new(), None);
+        for (at, (port, label)) in self.ports.iter().enumerate() {
             let host_ip = network_of(port, node).ok_or(Lack::DynamicPort)?.address;
             let value = match port.value {
-                0 => free_port(node, usage, host_ip, &reservation.ports, start()).ok_or(Lack::DynamicPort)?,
+                0 => {
+                    let from = last.filter(|_| at >= SCATTERED_PORTS).unwrap_or_else(&mut start);
+                    let found = self.free_port(node, usage, host_ip, &taken, from).ok_or(Lack::DynamicPort)?;
+                    last = Some(u32::from(found - node.min_dynamic_port.max(1)) + 1);
+                    found
+                }
                 fixed => fixed,
             };
+            if at + 1 < self.ports.len() {
+                taken.insert(value);
+            }
             let to = u16::try_from(port.to).ok().filter(|to| *to > 0);
             let shared = port.ignore_collision && port.value > 0;
             reservation.ports.push(ReservedPort { label: label.clone(), host_ip, value, to, shared });
@@ -83,13 +109,23 @@ impl<'a> Demand<'a> {
         // Starting somewhere else each time avoids walking again and again over the same run of taken ports.
         self.reserve(node, usage, || usage.allocs.wrapping_mul(7919)).map(drop)
     }
-}
 
-/// Ports are taken from all over the range, so one that was just given up, and may still be in use, is seldom picked.
-fn free_port(node: &NodeInfo, usage: &Usage, address: IpAddr, taken: &[ReservedPort], start: u32) -> Option<u16> {
-    let (low, high) = (node.min_dynamic_port.max(1), node.max_dynamic_port);
-    let first = low + (start % (u32::from(high.checked_sub(low)?) + 1)) as u16;
-    (first..=high)
-        .chain(low..first)
-        .find(|port| usage.port_is_free(node, address, *port) && taken.iter().all(|other| other.value != *port))
+    /// Ports are taken from all over the range, so one that was just given up, and may still be in use, is seldom picked.
+    fn free_port(
+        &self,
+        node: &NodeInfo,
+        usage: &Usage,
+        address: IpAddr,
+        taken: &BTreeSet<u16>,
+        start: u32,
+    ) -> Option<u16> {
+        let (low, high) = (node.min_dynamic_port.max(1), node.max_dynamic_port);
+        let first = low + (start % (u32::from(high.checked_sub(low)?) + 1)) as u16;
+        let reserved =
+            node.reserved_ports.len() + node.networks.iter().map(|it| it.reserved_ports.len()).sum::<usize>();
+        (first..=high)
+            .chain(low..first)
+            .take_while(|_| self.meter.spend(2 + reserved / 256))
+            .find(|port| !taken.contains(port) && usage.port_is_free(node, address, *port))
+    }
 }

@@ -4,7 +4,7 @@
 
 use tarpan_model::{job::Job, resources::Amount};
 
-use super::{Ledger, demand::Demand};
+use super::{Ledger, demand::Demand, ledger::steps_to_move};
 use crate::{fleet::Slot, reconcile::Alloc};
 
 /// A job evicts only allocations whose priority is at least this far below its own.
@@ -14,13 +14,14 @@ const PRIORITY_GAP: u32 = 10;
 pub(super) fn victims<'a>(job: &Job, demand: &Demand<'_>, ledger: &Ledger<'a>, slot: Slot) -> Option<Vec<Alloc<'a>>> {
     let fleet = ledger.fleet;
     let highest = job.priority.checked_sub(PRIORITY_GAP)?;
-    fleet.lowest_priority(slot).filter(|lowest| *lowest <= highest)?;
+    fleet.lowest_priority(slot, demand.meter).filter(|lowest| *lowest <= highest)?;
     let node = &fleet[slot].node.info;
     let is_own = |alloc: Alloc<'_>| alloc.job_key.id == job.id && alloc.job_key.namespace == job.namespace;
-    let on_node = fleet.view().allocs_on(node.id);
+    let on_node = fleet.view().allocs_on(node.id).take_while(|_| demand.meter.spend(2));
     let mut victims: Vec<_> =
         on_node.filter(|it| it.job.priority <= highest && ledger.holds(it) && !is_own(it)).collect();
 
+    demand.meter.spend(victims.iter().map(|alloc| 3 * steps_to_move(alloc)).sum()).then_some(())?;
     let mut usage = ledger.usage(slot).clone();
     let missing = usage.amount + demand.amount_on(node) - node.capacity();
     victims.iter().for_each(|alloc| usage.remove(&alloc.reservation));

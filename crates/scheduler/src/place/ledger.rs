@@ -12,6 +12,11 @@ use tarpan_state::Usage;
 
 use crate::fleet::{Fleet, Slot};
 
+/// What it costs to add an allocation to a node's usage, or to take it out.
+pub(super) fn steps_to_move(alloc: &Allocation) -> usize {
+    2 + 4 * (alloc.reservation.ports.len() + alloc.reservation.cores.len())
+}
+
 #[derive(Debug)]
 pub(crate) struct Ledger<'a> {
     pub fleet: &'a Fleet,

@@ -1,10 +1,15 @@
 //! Counts the nodes that were looked at, and why they were passed over.
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::{cmp::Reverse, collections::BTreeMap, fmt::Display};
 
 use tarpan_model::{id::PoolName, node::NodeInfo, placement::PlacementMetrics};
 
 use crate::fleet::Fleet;
+
+/// How many reasons and node classes of each kind an evaluation names for a group.
+const MOST_NAMED: usize = 32;
+/// How many are stored with each allocation.
+const MOST_NAMED_IN_ALLOC: usize = 8;
 
 pub(super) fn of_pool(pool: &PoolName, fleet: &Fleet) -> PlacementMetrics {
     PlacementMetrics { pool: pool.clone(), nodes_in_pool: fleet.pool_size(pool), ..PlacementMetrics::default() }
@@ -27,10 +32,40 @@ pub(super) fn count_exhausted(metrics: &mut PlacementMetrics, node: &NodeInfo, d
     add(&mut metrics.dimension_exhausted, &dimension.to_string(), 1);
 }
 
+/// Keeps the reasons and classes that account for the most nodes. The totals stay.
+pub(super) fn trim(metrics: &mut PlacementMetrics) {
+    keep_largest(&mut metrics.constraint_filtered, MOST_NAMED, depends_on_allocs);
+    keep_largest(&mut metrics.constraint_filtered, MOST_NAMED, |reason| !depends_on_allocs(reason));
+    for counts in [&mut metrics.class_filtered, &mut metrics.class_exhausted, &mut metrics.dimension_exhausted] {
+        keep_largest(counts, MOST_NAMED, |_| true);
+    }
+}
+
+/// What is stored with every allocation, and so is kept small.
+pub(super) fn for_allocs(survey: &PlacementMetrics) -> PlacementMetrics {
+    let mut metrics = PlacementMetrics { nodes_available: BTreeMap::new(), ..survey.clone() };
+    for counts in [&mut metrics.constraint_filtered, &mut metrics.class_filtered] {
+        keep_largest(counts, MOST_NAMED_IN_ALLOC, |_| true);
+    }
+    metrics
+}
+
+fn keep_largest(counts: &mut BTreeMap<String, u32>, most: usize, among: fn(&str) -> bool) {
+    if counts.len() > most {
+        let (mut rivals, others): (Vec<_>, Vec<_>) = std::mem::take(counts).into_iter().partition(|it| among(&it.0));
+        rivals.sort_by_key(|(_, count)| Reverse(*count));
+        counts.extend(rivals.into_iter().take(most).chain(others));
+    }
+}
+
+fn depends_on_allocs(reason: &str) -> bool {
+    reason.starts_with("distinct_")
+}
+
 /// The same nodes are within reach as when `earlier` was written, and the same are ruled out.
 pub(super) fn agrees_with(survey: &PlacementMetrics, earlier: &PlacementMetrics) -> bool {
     // The reasons that depend on the job's other allocations are not part of a survey.
-    let fixed = earlier.constraint_filtered.iter().filter(|(reason, _)| !reason.starts_with("distinct_"));
+    let fixed = earlier.constraint_filtered.iter().filter(|(reason, _)| !depends_on_allocs(reason));
     (&survey.pool, survey.nodes_in_pool) == (&earlier.pool, earlier.nodes_in_pool)
         && survey.nodes_available == earlier.nodes_available
         && fixed.eq(&survey.constraint_filtered)

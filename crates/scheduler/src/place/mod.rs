@@ -9,9 +9,13 @@ mod metrics;
 mod picker;
 mod score;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use tarpan_model::{
+    Index,
     alloc::Allocation,
     environment::Footprint,
     id::{AllocId, DeploymentId, EvalId, NodeId},
@@ -24,13 +28,15 @@ use tarpan_state::{over_quota, weight};
 pub(crate) use self::ledger::Ledger;
 use self::picker::{Claim, Picker, Policy};
 use crate::{
-    condition::Patterns,
     crowd::Kin,
     draft::Draft,
     fleet::{Partitions, Slot},
     needs::Needs,
-    reconcile::{Cause, Edit, Subject, Wanted, Work},
+    reconcile::{Alloc, Cause, Edit, Situation, Subject, Wanted, Work},
+    rules::Rulebook,
 };
+
+const BYTES_WEIGHED_PER_STEP: usize = 256;
 
 /// What came of one group's placements.
 #[derive(Debug, Default)]
@@ -47,13 +53,25 @@ pub(crate) struct Placed {
 impl Placed {
     /// Nothing is tried: the job's environment is suspended, or else the job waits for others.
     pub fn held_back(work: &Work<'_>, obstacle: Option<&str>) -> Self {
-        let queued = work.placements.len() as u32;
+        let queued = Wanted::count(&work.placements);
         let failure = obstacle.filter(|_| queued > 0 || work.nowhere).map(|obstacle| PlacementMetrics {
             quota_exhausted: vec![obstacle.to_owned()],
             coalesced_failures: queued.saturating_sub(1),
             ..PlacementMetrics::default()
         });
         Self { queued, failure, ..Self::default() }
+    }
+
+    fn leave(&mut self, allocs: u32) {
+        self.queued = self.queued.saturating_add(allocs);
+    }
+
+    /// For allocations that ask for just what one has failed to find.
+    fn fail_likewise(&mut self, allocs: u32) {
+        self.leave(allocs);
+        if let Some(failure) = &mut self.failure {
+            failure.coalesced_failures = failure.coalesced_failures.saturating_add(allocs);
+        }
     }
 }
 
@@ -75,41 +93,47 @@ pub(crate) struct Placer<'a, 'p> {
     pub draft: &'p mut Draft<'a>,
     pub rng: &'p mut fastrand::Rng,
     pub placed: Placed,
+    /// What a new allocation of each version weighs.
+    pub new_weights: BTreeMap<Index, u64>,
 }
 
 impl<'a> Placer<'a, '_> {
-    pub fn place(mut self, work: &Work<'a>, partitions: &mut Partitions, patterns: &mut Patterns) -> Placed {
+    pub fn place(mut self, work: &Work<'a>, partitions: &mut Partitions, rules: &mut Rulebook<'a>) -> Placed {
         let before = self.draft.placements.len();
         let mut wanted: Vec<_> = work.placements.iter().collect();
         // An older version is wanted only to keep a seat that was taken filled, so it goes first.
         wanted.sort_by_key(|wanted| wanted.job.job_modify_index);
         for batch in wanted.chunk_by(|a, b| a.job.job_modify_index == b.job.job_modify_index) {
-            self.place_version(batch[0].job, batch, work, partitions, patterns);
+            self.place_version(batch[0].job, batch, work, partitions, rules);
         }
         let allowance = work.allowance.saturating_sub(self.draft.placements.len() - before);
         let updates: Vec<_> = work.updates.iter().take(allowance).collect();
         self.placed.updates_tried = updates.len();
         if !updates.is_empty() || work.nowhere {
-            self.place_version(self.subject.job, &updates, work, partitions, patterns);
+            self.place_version(self.subject.job, &updates, work, partitions, rules);
         }
         if self.placed.queued == 0 && !work.nowhere {
             self.placed.failure = None;
         }
+        self.placed.failure.iter_mut().for_each(metrics::trim);
         self.placed
     }
 
     fn place_version(
         &mut self,
-        job: &Job,
+        job: &'a Job,
         wanted: &[&Wanted<'a>],
         work: &Work<'a>,
         partitions: &mut Partitions,
-        patterns: &mut Patterns,
+        rules: &mut Rulebook<'a>,
     ) {
-        let Some(group) = job.group(&self.subject.group.name) else { return };
-        let needs = Needs::new(job, group, patterns);
-        let (view, fleet) = (self.subject.situation.view, self.subject.situation.fleet);
-        let partition = partitions.by(&needs.properties(), fleet);
+        if !wanted.is_empty() && self.draft.is_full() {
+            return self.placed.leave(Wanted::count(wanted.iter().copied()));
+        }
+        let Situation { view, fleet, meter, .. } = self.subject.situation;
+        let Some(group) = self.subject.group_in(job) else { return };
+        let needs = rules.needs(job, group);
+        let Some(partition) = partitions.by(&needs.properties(), &job.namespace, fleet, meter) else { return };
         let config = view.scheduler_config();
         let algorithm = view.pool(&job.node_pool).and_then(|pool| pool.algorithm).unwrap_or(config.algorithm);
         let policy = Policy { algorithm, preempts: config.preempts_for(job.kind) };
@@ -119,22 +143,27 @@ impl<'a> Placer<'a, '_> {
         if work.nowhere {
             self.placed.failure = Some(picker_for(self, 0).survey);
         }
-        let alike = if needs.differ_by_index() { 1 } else { usize::MAX };
-        for batch in wanted.chunks(alike) {
-            if self.draft.is_full() {
-                self.placed.queued += batch.len() as u32;
-                continue;
-            }
-            let mut picker = picker_for(self, batch[0].index);
-            // Stored with every allocation, so it is kept small.
-            let metrics = Arc::new(PlacementMetrics { nodes_available: Default::default(), ..picker.survey.clone() });
-            for wanted in batch {
+        let (are_alike, mut shared) = (!needs.differ_by_index(), None);
+        for wanted in wanted {
+            for done in 0..wanted.seats {
                 if self.draft.is_full() {
-                    self.placed.queued += 1;
-                } else if let Some(claim) = self.find(wanted, &mut picker) {
+                    self.placed.leave(wanted.seats - done);
+                    break;
+                }
+                let index = wanted.index + done;
+                shared.take_if(|_| !are_alike);
+                let (picker, metrics) = shared.get_or_insert_with(|| {
+                    let picker = picker_for(self, index);
+                    let metrics = Arc::new(metrics::for_allocs(&picker.survey));
+                    (picker, metrics)
+                });
+                if let Some(claim) = self.find(wanted, picker) {
                     let slot = claim.slot;
-                    self.record(wanted, claim, &metrics);
+                    self.record(wanted, index, claim, metrics);
                     picker.count(slot, 1, &self.draft.ledger);
+                } else if are_alike {
+                    self.placed.fail_likewise(wanted.seats - done - 1);
+                    break;
                 }
             }
         }
@@ -144,9 +173,13 @@ impl<'a> Placer<'a, '_> {
     fn kin(&self, needs: &Needs<'_>, work: &Work<'a>) -> Vec<(NodeId, Kin)> {
         let Subject { group, allocs, job_allocs, .. } = self.subject;
         let present = if needs.span_the_job() { job_allocs } else { allocs };
+        if !needs.meter.spend(2 * present.len() + (work.placements.len() + self.draft.placements.len()) / 4) {
+            return Vec::new();
+        }
         let present = present.iter().map(|alloc| &***alloc).filter(|alloc| self.draft.ledger.holds(alloc));
         let mut canaries = HashSet::new();
         if !needs.job.kind.is_per_node() && work.placements.iter().any(|wanted| wanted.canary) {
+            needs.meter.spend(work.placements.len());
             canaries.extend(work.placements.iter().filter(|wanted| wanted.canary).map(|wanted| wanted.index));
             canaries.extend(allocs.iter().filter(|it| it.canary && self.draft.ledger.holds(it)).map(|it| it.index));
         }
@@ -160,6 +193,9 @@ impl<'a> Placer<'a, '_> {
 
     /// A place for the allocation, with the one that it displaces out of the way. If there is none, nothing changes.
     fn find(&mut self, wanted: &Wanted<'a>, picker: &mut Picker<'_>) -> Option<Claim<'a>> {
+        let steps_for_previous =
+            |it: Alloc<'a>| self.subject.steps_for_previous(wanted.job, it) + 2 * ledger::steps_to_move(it);
+        self.subject.situation.meter.spend(4 + wanted.previous.map_or(0, steps_for_previous));
         let ledger = &mut self.draft.ledger;
         let displaced =
             wanted.previous.filter(|it| matches!(wanted.cause, Cause::Update | Cause::Failure) && ledger.holds(it));
@@ -189,8 +225,15 @@ impl<'a> Placer<'a, '_> {
     }
 
     /// A replacement needs room only as far as it is heavier, since the one that it replaces will be collected.
-    fn state_needed(&self, wanted: &Wanted<'a>) -> u64 {
-        let weigh = |job: &Job| job.group(&self.subject.group.name).map_or(0, weight::of_new_alloc);
+    fn state_needed(&mut self, wanted: &Wanted<'a>) -> u64 {
+        let subject = self.subject;
+        let mut weigh = |job: &'a Job| {
+            *self.new_weights.entry(job.job_modify_index).or_insert_with(|| {
+                let bytes = subject.group_in(job).map_or(0, weight::of_new_alloc);
+                subject.situation.meter.spend(bytes as usize / BYTES_WEIGHED_PER_STEP);
+                bytes
+            })
+        };
         weigh(wanted.job).saturating_sub(wanted.previous.map_or(0, |previous| weigh(&previous.job)))
     }
 
@@ -223,7 +266,10 @@ impl<'a> Placer<'a, '_> {
         });
         match miss {
             // A node that a `distinct_*` constraint rules out is not owed an allocation.
-            Miss::Node(slot) => return placed.queued += u32::from(picker.explain(slot, ledger, failure)),
+            Miss::Node(slot) => {
+                let lacks_room = picker.explain(slot, ledger, failure);
+                return placed.leave(lacks_room.into());
+            }
             Miss::Quota(limit) if failure.quota_exhausted.is_empty() => {
                 let said = earlier.and_then(|earlier| earlier.quota_exhausted.first());
                 failure
@@ -240,13 +286,13 @@ impl<'a> Placer<'a, '_> {
             },
             Miss::Quota(_) | Miss::AllNodes => {}
         }
-        failure.coalesced_failures += u32::from(!is_first);
-        placed.queued += 1;
+        failure.coalesced_failures = failure.coalesced_failures.saturating_add((!is_first).into());
+        placed.leave(1);
     }
 
-    fn record(&mut self, wanted: &Wanted<'a>, claim: Claim<'a>, metrics: &Arc<PlacementMetrics>) {
+    fn record(&mut self, wanted: &Wanted<'a>, index: u32, claim: Claim<'a>, metrics: &Arc<PlacementMetrics>) {
         let id = AllocId::random(self.rng);
-        let mut alloc = Allocation::new(id, wanted.job.clone(), self.subject.group.name.clone(), wanted.index);
+        let mut alloc = Allocation::new(id, wanted.job.clone(), self.subject.group.name.clone(), index);
         alloc.node_id = self.draft.ledger.fleet[claim.slot].node.id();
         alloc.eval_id = self.eval;
         alloc.metrics = Some(metrics.clone());
@@ -275,7 +321,9 @@ impl<'a> Placer<'a, '_> {
         self.placed.evictions += claim.victims.len() as u32;
         self.draft.ledger.reserve(claim.slot, &claim.reservation);
         alloc.reservation = claim.reservation;
-        self.draft.ledger.room = self.draft.ledger.room.saturating_sub(weight::of_alloc(&alloc));
-        self.draft.placements.push(alloc);
+        let bytes = weight::of_alloc(&alloc);
+        self.subject.situation.meter.spend(bytes as usize / BYTES_WEIGHED_PER_STEP + alloc.job.task_groups.len() / 8);
+        self.draft.ledger.room = self.draft.ledger.room.saturating_sub(bytes);
+        self.draft.place(alloc);
     }
 }

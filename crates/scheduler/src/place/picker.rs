@@ -85,7 +85,7 @@ pub(crate) struct Picker<'p> {
     ranking: BinaryHeap<(Rank, usize)>,
     /// Nodes that make their own offers, since their place in their class's tree says too little.
     singled_out: HashSet<Slot>,
-    avoided: Vec<Slot>,
+    avoided: HashSet<Slot>,
     /// Room has run out, and nodes are rated by what would have to go.
     evicting: bool,
     /// What is known before any node's room is looked at.
@@ -113,15 +113,17 @@ impl<'p> Picker<'p> {
             zones_by_counter: HashMap::new(),
             ranking: BinaryHeap::new(),
             singled_out: ledger.changed().collect(),
-            avoided: Vec::new(),
+            avoided: HashSet::new(),
             evicting: false,
             survey: metrics::of_pool(&needs.job.node_pool, ledger.fleet),
         };
+        needs.meter.spend(100 + needs.group_steps + 2 * picker.singled_out.len());
         for (slot, kin) in kin.filter_map(|(node, kin)| Some((ledger.fleet.slot(node)?, kin))) {
             picker.crowd.count(&ledger.fleet[slot].node.info, kin, 1);
             picker.singled_out.insert(slot);
         }
         picker.form_zones(index);
+        metrics::trim(&mut picker.survey);
         for slot in picker.singled_out.iter().copied().collect::<Vec<_>>() {
             picker.offer(slot, ledger);
         }
@@ -134,7 +136,9 @@ impl<'p> Picker<'p> {
 
     fn form_zones(&mut self, index: u32) {
         let mut known = HashMap::new();
-        for (id, class) in self.partition.classes().filter(|(_, class)| self.needs.reach(&class.sample)) {
+        let classes = self.partition.classes().take_while(|_| self.needs.meter.spend(2));
+        for (id, class) in classes.filter(|(_, class)| self.needs.reach(&class.sample)) {
+            self.needs.meter.spend(8);
             let node = &*class.sample;
             metrics::count_evaluated(&mut self.survey, node, class.size);
             if let Some(exclusion) = self.needs.exclusion(node, index) {
@@ -157,6 +161,7 @@ impl<'p> Picker<'p> {
     }
 
     fn rate(&self, slot: Slot, leads_class: bool, ledger: &Ledger<'_>) -> Option<Offer> {
+        self.needs.meter.spend(3).then_some(())?;
         let (node, usage) = (&ledger.fleet[slot].node.info, ledger.usage(slot));
         let siblings = self.crowd.siblings_on(node.id).filter(|_| !self.avoided.contains(&slot))?;
         let score = if self.demand.fits(node, usage).is_ok() {
@@ -188,7 +193,7 @@ impl<'p> Picker<'p> {
         let mut offer = None;
         self.partition.next_with_room(class, after, wanted, self.policy.algorithm, |slot| {
             offer = if self.singled_out.contains(&slot) { None } else { self.rate(slot, true, ledger) };
-            offer.is_some()
+            offer.is_some() || !self.needs.meter.spend(1)
         });
         self.zones[zone].offers.extend(offer);
     }
@@ -218,13 +223,14 @@ impl<'p> Picker<'p> {
             self.best_in(zone, ledger).map(|best| Rank { fits: best.score.fits(), preference, best })
         });
         if std::mem::replace(&mut self.zones[zone].rank, rank) != rank {
+            self.needs.meter.spend(12);
             self.ranking.extend(rank.map(|rank| (rank, zone)));
         }
     }
 
     fn best(&mut self, ledger: &Ledger<'_>) -> Option<Offer> {
         loop {
-            let (rank, zone) = *self.ranking.peek()?;
+            let (rank, zone) = *self.ranking.peek().filter(|_| !self.needs.meter.has_halted())?;
             if self.zones[zone].rank != Some(rank) {
                 self.ranking.pop();
                 continue;
@@ -259,7 +265,7 @@ impl<'p> Picker<'p> {
     /// The best node. One of `avoid` is taken only if no other has room, and evictions are the last resort.
     pub fn pick(&mut self, avoid: &[Slot], ledger: &Ledger<'_>) -> Option<Slot> {
         if !avoid.is_empty() {
-            self.avoided = avoid.to_vec();
+            self.avoided = avoid.iter().copied().collect();
             avoid.iter().for_each(|slot| self.refresh(*slot, ledger));
             let elsewhere = self.best(ledger).filter(|offer| offer.score.fits());
             self.avoided.clear();
@@ -271,7 +277,10 @@ impl<'p> Picker<'p> {
         let mut best = self.best(ledger);
         if best.is_none() && self.policy.preempts && !self.evicting {
             self.evicting = true;
-            self.suited_nodes().into_iter().for_each(|slot| self.refresh(slot, ledger));
+            // The order decides how many steps it takes.
+            let mut slots = self.suited_nodes();
+            slots.sort_by_cached_key(|slot| ledger.fleet[*slot].node.id());
+            slots.into_iter().for_each(|slot| self.refresh(slot, ledger));
             best = self.best(ledger);
         }
         best.map(|offer| offer.slot)
@@ -310,12 +319,15 @@ impl<'p> Picker<'p> {
     pub fn suited_nodes(&self) -> Vec<Slot> {
         let mut slots = Vec::new();
         self.suited.keys().for_each(|class| self.partition.for_each_in(*class, |slot| slots.push(slot)));
-        slots
+        if self.needs.meter.spend(4 * slots.len()) { slots } else { Vec::new() }
     }
 
     /// Adds to `metrics` why a node that suits the group cannot take it. Returns whether it is for lack of room.
     pub fn explain(&mut self, slot: Slot, ledger: &Ledger<'_>, metrics: &mut PlacementMetrics) -> bool {
         let node = &ledger.fleet[slot].node.info;
+        if !self.needs.meter.spend(6) {
+            return false;
+        }
         if let Some(objection) = self.crowd.objection(node) {
             metrics::count_filtered(metrics, node, 1, &objection);
         } else if let Err(lack) = self.demand.fits(node, ledger.usage(slot)) {

@@ -4,6 +4,7 @@ use tarpan_model::{
     alloc::{AllocRecord, Reschedule},
     job::{DelayFunction, ReschedulePolicy},
     time::{Nanos, Timestamp},
+    validate::MOST_RESCHEDULES,
 };
 
 /// How many earlier failures are remembered when no limit needs them counted.
@@ -29,6 +30,8 @@ pub(super) fn history(
     now: Timestamp,
 ) -> Vec<Reschedule> {
     let earlier = &failed.lineage().reschedules;
+    // Each replacement copies them, and a stored job may allow any number.
+    let earlier = &earlier[earlier.len().saturating_sub(MOST_RESCHEDULES - 1)..];
     let first_remembered = earlier.len().saturating_sub(REMEMBERED);
     let counts = |event: &Reschedule| !policy.unlimited && now - event.time < policy.interval;
     let kept = earlier.iter().enumerate().filter(|(at, event)| *at >= first_remembered || counts(event));
@@ -54,6 +57,14 @@ mod tests {
             wait.0 / Nanos::seconds(1).0
         };
         runs.iter().map(&mut fail).collect()
+    }
+
+    #[test]
+    fn the_failures_that_are_counted_are_bounded() {
+        let policy = ReschedulePolicy { attempts: u32::MAX, interval: Nanos(i64::MAX), ..Default::default() };
+        let mut alloc = AllocRecord::default();
+        alloc.lineage_mut().reschedules = vec![Reschedule::default(); 3 * MOST_RESCHEDULES];
+        assert_eq!(history(&policy, &alloc, Nanos::ZERO, Timestamp(1)).len(), MOST_RESCHEDULES);
     }
 
     #[test]

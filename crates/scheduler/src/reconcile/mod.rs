@@ -11,15 +11,17 @@ mod seat;
 mod vacancy;
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use tarpan_model::{
+    Index,
     alloc::{Allocation, Reschedule},
     deployment::{Deployment, DeploymentStatus, Ending, GroupRollout},
     eval::Trigger,
-    id::NodeId,
+    id::{AllocId, NodeId},
     job::{Job, TaskGroup},
     stop::StopReason,
     time::Timestamp,
@@ -28,11 +30,12 @@ use tarpan_state::Snapshot;
 
 pub(crate) use self::seat::has_begun;
 use crate::{
-    condition::Patterns,
     crowd::{Crowd, Kin},
     fleet::{Fleet, Partitions},
+    meter::Meter,
     needs::Needs,
-    update::is_destructive,
+    rules::Rulebook,
+    update::{is_destructive, steps_to_compare},
 };
 
 pub(crate) type Alloc<'a> = &'a Arc<Allocation>;
@@ -53,12 +56,23 @@ pub(crate) enum Edit {
 pub(crate) struct Wanted<'a> {
     pub job: &'a Arc<Job>,
     pub index: u32,
+    /// For how many indexes in a row it stands. More than one only for seats that never had an allocation.
+    pub seats: u32,
     /// The only node that will do.
     pub node: Option<NodeId>,
     pub canary: bool,
     pub previous: Option<Alloc<'a>>,
     pub cause: Cause,
     pub reschedules: Vec<Reschedule>,
+}
+
+impl Wanted<'_> {
+    pub fn count<'w>(all: impl IntoIterator<Item = &'w Self>) -> u32
+    where
+        Self: 'w,
+    {
+        all.into_iter().fold(0, |sum, wanted| sum.saturating_add(wanted.seats))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -86,7 +100,9 @@ pub(crate) struct Work<'a> {
     pub edits: Vec<(Alloc<'a>, Edit)>,
     /// These take the job's current version and go on running.
     pub in_place: Vec<Alloc<'a>>,
-    pub wakes: Vec<Wake<'a>>,
+    wakes: Vec<Wake<'a>>,
+    /// Allocations that were waited for, and then dismissed.
+    given_up: BTreeSet<AllocId>,
     pub placements: Vec<Wanted<'a>>,
     /// Destructive updates, in the order in which to make them.
     pub updates: Vec<Wanted<'a>>,
@@ -102,12 +118,19 @@ pub(crate) struct Work<'a> {
     pub nowhere: bool,
 }
 
+impl<'a> Work<'a> {
+    pub fn into_wakes(self) -> impl Iterator<Item = Wake<'a>> {
+        self.wakes.into_iter().filter(move |wake| !self.given_up.contains(&wake.alloc.id))
+    }
+}
+
 /// What all groups of a job are judged against.
 #[derive(Clone, Copy)]
 pub(crate) struct Situation<'a> {
     pub view: &'a Snapshot,
     pub fleet: &'a Fleet,
     pub now: Timestamp,
+    pub meter: &'a Meter<'a>,
     /// Nothing runs in the job's environment for now, and everything keeps its seat.
     pub suspended: bool,
 }
@@ -123,12 +146,38 @@ pub(crate) struct Subject<'a> {
     pub allocs: &'a [Alloc<'a>],
     /// Those of the whole job.
     pub job_allocs: &'a [Alloc<'a>],
+    /// For each pair of versions that has been compared, whether the change is destructive.
+    pub verdicts: RefCell<BTreeMap<(Index, Index), bool>>,
 }
 
 impl<'a> Subject<'a> {
-    pub fn reconcile(&self, partitions: &mut Partitions, patterns: &mut Patterns) -> Work<'a> {
-        let needs = Needs::new(self.job, self.group, patterns);
-        if self.job.kind.is_per_node() { self.per_node(&needs, partitions, patterns) } else { self.replicated(&needs) }
+    pub fn reconcile(&self, partitions: &mut Partitions, rules: &mut Rulebook<'a>) -> Work<'a> {
+        let needs = rules.needs(self.job, self.group);
+        if self.job.kind.is_per_node() { self.per_node(&needs, partitions, rules) } else { self.replicated(&needs) }
+    }
+
+    /// The group as a version has it.
+    pub fn group_in(&self, job: &'a Job) -> Option<&'a TaskGroup> {
+        if job.job_modify_index == self.job.job_modify_index {
+            return Some(self.group);
+        }
+        self.situation.meter.spend(steps_to_find_group(job, &self.group.name)).then(|| job.group(&self.group.name))?
+    }
+
+    /// What it costs to read all that the successor of an allocation, of the version `job`, depends on.
+    pub fn steps_for_previous(&self, job: &Job, previous: &Allocation) -> usize {
+        let searches = [job, &previous.job].map(|job| steps_to_find_group(job, &self.group.name));
+        searches[0] + searches[1] + previous.lineage().reschedules.len() * 12
+    }
+
+    fn is_destructive(&self, old: &Job, new: &Job) -> bool {
+        let (name, meter) = (&self.group.name, self.situation.meter);
+        let compare = || {
+            let steps = |job| 2 * steps_to_find_group(job, name) + steps_to_compare(job, name);
+            !meter.spend(steps(old)) || !meter.spend(steps(new)) || is_destructive(old, new, name)
+        };
+        let versions = (old.job_modify_index, new.job_modify_index);
+        meter.has_halted() || *self.verdicts.borrow_mut().entry(versions).or_insert_with(compare)
     }
 
     /// The group's part in a deployment of this version that has not succeeded.
@@ -188,17 +237,16 @@ impl<'a> Subject<'a> {
         }
         let info = |alloc: &Allocation| self.situation.fleet.node(alloc.node_id).map(|node| &*node.info);
         let mut crowd = Crowd::new(needs);
-        let others =
-            self.job_allocs.iter().filter(|it| needs.span_the_job() && it.is_live() && it.group != self.group.name);
-        others.filter_map(|alloc| info(alloc)).for_each(|node| crowd.count(node, Kin::OtherGroup, 1));
+        if needs.span_the_job() && self.situation.meter.spend(self.job_allocs.len()) {
+            let others = self.job_allocs.iter().filter(|it| it.is_live() && it.group != self.group.name);
+            others.filter_map(|alloc| info(alloc)).for_each(|node| crowd.count(node, Kin::OtherGroup, 1));
+        }
         let current = holders.iter().filter(|alloc| self.is_current(alloc));
         current.filter_map(|alloc| info(alloc)).for_each(|node| crowd.count(node, Kin::Sibling, 1));
 
-        let mut verdicts = BTreeMap::new();
         let mut replaced = Vec::new();
         for alloc in holders.iter().copied().filter(|alloc| !self.is_current(alloc)) {
-            let destructive = *(verdicts.entry(alloc.job_revision))
-                .or_insert_with(|| is_destructive(&alloc.job, self.job, &self.group.name));
+            let destructive = self.is_destructive(&alloc.job, self.job);
             match info(alloc).filter(|node| !destructive && needs.tolerate(node) && crowd.objection(node).is_none()) {
                 Some(node) => {
                     crowd.count(node, Kin::Sibling, 1);
@@ -234,6 +282,10 @@ impl<'a> Subject<'a> {
     }
 
     fn wanted(&self, index: u32, previous: Option<Alloc<'a>>, cause: Cause) -> Wanted<'a> {
-        Wanted { job: self.job, index, node: None, canary: false, previous, cause, reschedules: Vec::new() }
+        Wanted { job: self.job, index, seats: 1, node: None, canary: false, previous, cause, reschedules: Vec::new() }
     }
+}
+
+fn steps_to_find_group(job: &Job, name: &str) -> usize {
+    job.task_groups.len() * (1 + name.len() / 128) / 8
 }

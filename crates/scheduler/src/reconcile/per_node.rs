@@ -5,19 +5,30 @@
 use tarpan_model::{alloc::Allocation, deployment::GroupRollout, id::NodeId, node::NodeInfo, stop::StopReason};
 
 use super::{
-    Alloc, Cause, Subject, Wanted, Work,
+    Alloc, Cause, Situation, Subject, Wanted, Work,
     seat::{Fate, Leaving, Member, Seat},
 };
-use crate::{condition::Patterns, fleet::Partitions, needs::Needs};
+use crate::{fleet::Partitions, needs::Needs, rules::Rulebook};
 
 impl<'a> Subject<'a> {
-    pub(super) fn per_node(&self, needs: &Needs<'_>, partitions: &mut Partitions, patterns: &mut Patterns) -> Work<'a> {
+    pub(super) fn per_node(
+        &self,
+        needs: &Needs<'_>,
+        partitions: &mut Partitions,
+        rules: &mut Rulebook<'a>,
+    ) -> Work<'a> {
         if self.group.count == 0 {
             return self.situation.retire(self.allocs.iter().copied());
         }
         let mut work = Work::default();
-        let fleet = self.situation.fleet;
-        let open = partitions.by(&needs.properties(), fleet).nodes_where(fleet, |node| needs.allow(node, 0));
+        let Situation { fleet, meter, .. } = self.situation;
+        let Some(partition) = partitions.by(&needs.properties(), &self.job.namespace, fleet, meter) else {
+            return work;
+        };
+        let open = partition.nodes_where(fleet, |node| meter.spend(1) && needs.allow(node, 0));
+        if !meter.spend(4 * open.len()) || !meter.list(open.len().saturating_sub(self.allocs.len())) {
+            return work;
+        }
         let is_open = |node: &NodeId| open.binary_search(node).is_ok();
         let mut seats = self.taken_seats(needs, &mut work);
         // No allocation can be started on the other nodes, so nothing there is waited for.
@@ -59,7 +70,7 @@ impl<'a> Subject<'a> {
                 _ => None,
             };
             let canary = desired_canaries > 0 && seat.occupant().is_some_and(|alloc| is_canary(alloc));
-            let wanted = wanted.filter(|wanted| self.version_suits(wanted, *node, patterns));
+            let wanted = wanted.filter(|wanted| self.version_suits(wanted, *node, rules));
             work.placements.extend(wanted.map(|wanted| Wanted { node: Some(*node), canary, ..wanted }));
         }
 
@@ -109,10 +120,10 @@ impl<'a> Subject<'a> {
     }
 
     /// An older version may ask other things of a node than the current one.
-    fn version_suits(&self, wanted: &Wanted<'a>, node: NodeId, patterns: &mut Patterns) -> bool {
-        let older = wanted.job.group(&self.group.name).zip(self.info(node));
+    fn version_suits(&self, wanted: &Wanted<'a>, node: NodeId, rules: &mut Rulebook<'a>) -> bool {
+        let older = self.group_in(wanted.job).zip(self.info(node));
         wanted.job.job_modify_index == self.job.job_modify_index
-            || older.is_some_and(|(group, node)| Needs::new(wanted.job, group, patterns).allow(node, 0))
+            || older.is_some_and(|(group, node)| rules.needs(wanted.job, group).allow(node, 0))
     }
 
     fn info(&self, node: NodeId) -> Option<&'a NodeInfo> {

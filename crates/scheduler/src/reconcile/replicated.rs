@@ -1,42 +1,51 @@
 //! The seats of a service or batch group: one for each index below its count, and one beside them for each canary.
+//!
+//! Invariant: seats that never had an allocation are counted and not listed, so a count costs nothing by itself.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
-use tarpan_model::stop::StopReason;
+use tarpan_model::{stop::StopReason, validate::MOST_EXTRA_CANARIES};
 
 use super::{
     Alloc, Cause, Subject, Wanted, Work,
     seat::{Fate, Member, Seat},
 };
-use crate::needs::Needs;
+use crate::{meter::Limit, needs::Needs};
 
 impl<'a> Subject<'a> {
     pub(super) fn replicated(&self, needs: &Needs<'_>) -> Work<'a> {
         let mut work = Work::default();
         let (members, canaries) = self.members(&mut work);
-        let mut seats = vec![Seat::Vacant(None); self.group.count as usize];
-        for members in members.chunk_by(same_index) {
-            seats[members[0].alloc.index as usize] = self.settle(needs, members, &mut work);
-        }
-        let canaries: Vec<_> =
-            canaries.chunk_by(same_index).map(|it| (it[0].alloc.index, self.settle(needs, it, &mut work))).collect();
+        let [taken, canaries] = [members, canaries].map(|members| {
+            let seats = members.chunk_by(same_index).map(|it| (it[0].alloc.index, self.settle(needs, it, &mut work)));
+            seats.collect::<Vec<_>>()
+        });
+        let seats = || taken.iter().map(|(_, seat)| seat);
+        let untaken = self.group.count as usize - taken.len();
 
-        let holders: Vec<_> = seats.iter().filter_map(Seat::holder).collect();
+        let holders: Vec<_> = seats().filter_map(Seat::holder).collect();
         let outdated = self.update_in_place(needs, &holders, &mut work);
         let desired_canaries = match self.rollout() {
             Some((_, rollout)) if rollout.needs_promotion() => rollout.desired_canaries,
             None if !outdated.is_empty() && !self.job.kind.is_batch() => self.canary_setting(&holders),
             _ => 0,
         };
-        let held = desired_canaries > 0 || self.holds_back(seats.iter().filter_map(Seat::occupant));
-        for (index, seat) in (0..).zip(&seats) {
-            let wanted = self.fill(index, *seat, held, &mut work);
-            work.placements.extend(wanted);
+        let held = desired_canaries > 0 || self.holds_back(seats().filter_map(Seat::occupant));
+        let new = |indexes: Range<u32>| {
+            let seats = indexes.end - indexes.start;
+            (seats > 0 && !held).then(|| Wanted { seats, ..self.wanted(indexes.start, None, Cause::Vacancy) })
+        };
+        let mut next = 0;
+        for (index, seat) in &taken {
+            let wanted = self.fill(*index, *seat, held, &mut work);
+            work.placements.extend(new(next..*index).into_iter().chain(wanted));
+            next = index + 1;
         }
+        work.placements.extend(new(next..self.group.count));
         if desired_canaries > 0 {
             self.place_canaries(desired_canaries, &canaries, &outdated, &mut work);
         } else {
-            work.allowance = self.allowance(seats.iter().filter_map(Seat::occupant), &outdated);
+            work.allowance = self.allowance(seats().filter_map(Seat::occupant), &outdated);
             let next = outdated.iter().take(work.allowance);
             work.updates = next.map(|old| self.wanted(old.index, Some(old), Cause::Update)).collect();
         }
@@ -46,9 +55,10 @@ impl<'a> Subject<'a> {
             Seat::Vacant(_) => true,
             Seat::Kept(_) | Seat::Finished => false,
         };
-        work.rollout = self.new_rollout(seats.iter().filter(is_due).count(), desired_canaries);
+        work.rollout = self.new_rollout(untaken + seats().filter(is_due).count(), desired_canaries);
         work.outdated |= !outdated.is_empty();
-        work.unsettled = work.outdated || desired_canaries > 0 || seats.iter().any(|seat| self.is_unsettled(seat));
+        work.unsettled =
+            work.outdated || desired_canaries > 0 || untaken > 0 || seats().any(|seat| self.is_unsettled(seat));
         work
     }
 
@@ -82,6 +92,13 @@ impl<'a> Subject<'a> {
 
     /// A new canary takes the index of an outdated allocation, which it displaces when it is promoted.
     fn place_canaries(&self, desired: u32, seats: &[(u32, Seat<'a>)], outdated: &[Alloc<'a>], work: &mut Work<'a>) {
+        let counts: u64 = self.job.task_groups.iter().map(|group| u64::from(group.count)).sum();
+        if u64::from(desired) > counts + MOST_EXTRA_CANARIES {
+            return self.situation.meter.refuse(Limit::Canaries(desired));
+        }
+        if !self.situation.meter.list(desired as usize) {
+            return;
+        }
         let mut taken: BTreeSet<u32> = seats.iter().map(|(index, _)| *index).collect();
         let free = outdated.iter().map(|alloc| alloc.index).chain(0..).filter(|index| taken.insert(*index));
         let new = free.take((desired as usize).saturating_sub(seats.len())).map(|index| (index, Seat::Vacant(None)));

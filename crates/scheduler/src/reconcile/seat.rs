@@ -13,8 +13,8 @@ use tarpan_model::{
 };
 use tarpan_state::Snapshot;
 
-use super::{Alloc, Edit, Situation, Subject, Wake, Work};
-use crate::{needs::Needs, update::is_destructive};
+use super::{Alloc, Edit, Situation, Subject, Wake, Work, steps_to_find_group};
+use crate::needs::Needs;
 
 /// What has become of an allocation, once the edits of [`Situation::observe`] are made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -150,6 +150,9 @@ impl<'a> Situation<'a> {
 
     /// The group's `disconnect` block says to go on waiting for an allocation that fell silent at `since`.
     fn awaits(&self, alloc: Alloc<'a>, since: Timestamp, work: &mut Work<'a>) -> bool {
+        if !self.meter.spend(2 * steps_to_find_group(&alloc.job, &alloc.group)) {
+            return true;
+        }
         let Some(group) = alloc.task_group().filter(|_| self.fleet.node(alloc.node_id).is_some()) else { return false };
         if group.disconnect.as_ref().is_some_and(|disconnect| !disconnect.replace) {
             return true;
@@ -171,13 +174,20 @@ impl<'a> Situation<'a> {
         match member.fate {
             Fate::Here | Fate::Left(_) => self.stop(member.alloc, reason, work),
             Fate::Away => {
-                if let Some(at) = work.wakes.iter().rposition(|wake| wake.alloc.id == member.alloc.id) {
-                    work.wakes.swap_remove(at);
-                }
+                work.given_up.insert(member.alloc.id);
                 self.stop(member.alloc, reason, work);
             }
             Fate::Finished | Fate::Past => {}
         }
+    }
+
+    /// The work for allocations whose job cannot be planned: they stay, unless their node or environment says otherwise.
+    pub fn leave_alone(&self, allocs: &[Alloc<'a>]) -> Work<'a> {
+        let mut work = Work::default();
+        for alloc in allocs {
+            self.observe(alloc, &mut work);
+        }
+        work
     }
 
     /// The work for allocations whose job or group is stopped or gone.
@@ -225,11 +235,12 @@ impl<'a> Subject<'a> {
 
     /// Replacing an allocation that may still run counts as rescheduling it.
     fn replaces_when_away(&self, alloc: &Allocation) -> bool {
-        let allowed = alloc.task_group().is_some_and(|group| {
-            let policy = group.reschedule_policy.as_ref();
-            group.disconnect.as_ref().is_some_and(|disconnect| disconnect.replace)
-                && policy.is_some_and(|policy| alloc.has_reschedules_left(policy, self.situation.now))
-        });
+        let allowed = !self.situation.meter.has_halted()
+            && alloc.task_group().is_some_and(|group| {
+                let policy = group.reschedule_policy.as_ref();
+                group.disconnect.as_ref().is_some_and(|disconnect| disconnect.replace)
+                    && policy.is_some_and(|policy| alloc.has_reschedules_left(policy, self.situation.now))
+            });
         // A node that is back is about to say whether it still runs.
         let is_back = self.situation.fleet.node(alloc.node_id).is_some_and(|node| node.status == NodeStatus::Ready);
         allowed && !is_back && !self.job.kind.is_per_node()
@@ -241,7 +252,7 @@ impl<'a> Subject<'a> {
         if older.job_revision > newer.job_revision {
             return older;
         }
-        let outdated = older.job_revision < newer.job_revision && is_destructive(&older.job, &newer.job, &older.group);
+        let outdated = older.job_revision < newer.job_revision && self.is_destructive(&older.job, &newer.job);
         if outdated || !has_returned(older) {
             return newer;
         }

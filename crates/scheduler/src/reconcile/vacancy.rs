@@ -29,6 +29,7 @@ impl<'a> Subject<'a> {
             Seat::Held(_) | Seat::Kept(_) | Seat::Finished => return None,
         };
         let job = if held { &alloc.job } else { self.job };
+        self.situation.meter.spend(4 + 2 * self.steps_for_previous(job, alloc)).then_some(())?;
         let mut wanted = Wanted { job, ..self.wanted(index, Some(alloc), Cause::Vacancy) };
         if job.job_modify_index != alloc.job_revision {
             // Another version starts with a clean record, and need not wait out the failures of this one.

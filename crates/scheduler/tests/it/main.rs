@@ -2,6 +2,7 @@
 //! What the scheduler decides over time is told by the scenarios of `tarpan-control`.
 
 mod admission;
+mod bounds;
 mod choice;
 mod cluster;
 mod evaluations;

@@ -84,3 +84,28 @@ fn a_deployment_and_restarts_of_updated_allocations_alternate() {
     cluster.run_pending_evals();
     assert_eq!(cluster.updated_and_restarting(), (4, 0));
 }
+
+#[test]
+fn the_reports_of_a_large_job_leave_its_turns_to_one_plan() {
+    let mut cluster = Cluster::new();
+    cluster.node("a", "cpu=9000000 mem=9000000 disk=9000000");
+    cluster.schedule("web", "count=501 max_parallel=2");
+    let report = |alloc: &std::sync::Arc<tarpan_model::alloc::Allocation>| AllocReport {
+        id: alloc.id,
+        observed: Observed { status: ClientStatus::Running, ..Observed::default() },
+        health: Some(Verdict { healthy: true, time: cluster.state.now }),
+        deployment_id: alloc.deployment_id,
+    };
+    let live = cluster.live("web");
+    let reports = live.iter().map(report).collect();
+    cluster.run(ReportAllocs { node: live[0].node_id, reports });
+    cluster.evaluate();
+
+    (0..3).for_each(|index| cluster.report(index, Some(RestartPhase::Waiting)));
+    assert_eq!((cluster.updated_and_restarting().1, cluster.evals(EvalStatus::Pending).len()), (0, 1));
+    cluster.run_pending_evals();
+    assert_eq!(cluster.updated_and_restarting().1, 2);
+    (0..2).for_each(|index| cluster.report(index, None));
+    cluster.run_pending_evals();
+    assert_eq!(cluster.updated_and_restarting().1, 1);
+}

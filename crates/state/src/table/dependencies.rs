@@ -1,6 +1,6 @@
 //! Which jobs wait for which, by their `depends_on` blocks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tarpan_model::{
     alloc::{Allocation, ClientStatus},
@@ -68,11 +68,18 @@ fn wanted(job: &Job, group: &TaskGroup) -> usize {
     if job.kind.is_per_node() { group.count.min(1) as usize } else { group.count as usize }
 }
 
-fn each_group_has_enough(job: &Job, entry: &JobEntry, good: impl Fn(&Allocation, &TaskGroup) -> bool) -> bool {
-    job.task_groups.iter().all(|group| {
-        let allocs = entry.allocs().filter(|a| a.group == group.name && a.job.create_index == job.create_index);
-        allocs.filter(|alloc| good(alloc, group)).count() >= wanted(job, group)
-    })
+fn each_group_has_enough<'a>(
+    job: &'a Job,
+    entry: &'a JobEntry,
+    mut good: impl FnMut(&'a Allocation, &'a TaskGroup) -> bool,
+) -> bool {
+    let mut lacking: BTreeMap<_, _> = job.task_groups.iter().map(|it| (&it.name, (it, wanted(job, it)))).collect();
+    for alloc in entry.allocs().filter(|alloc| alloc.job.create_index == job.create_index) {
+        if let Some((group, count @ 1..)) = lacking.get_mut(&alloc.group) {
+            *count -= usize::from(good(alloc, group));
+        }
+    }
+    lacking.values().all(|(_, count)| *count == 0)
 }
 
 fn has_succeeded(job: &Job, entry: &JobEntry) -> bool {
@@ -81,13 +88,17 @@ fn has_succeeded(job: &Job, entry: &JobEntry) -> bool {
             && alloc.job_revision == job.job_modify_index
             && alloc.lineage().next.is_none()
     };
+    let mut same_tasks = BTreeMap::new();
     entry.status() == JobStatus::Dead
         && !entry.allocs().any(|alloc| failed_for_good(alloc))
         && each_group_has_enough(job, entry, |alloc, group| {
             // One that was told to stop also ends as complete, without having done its work.
             alloc.status() == ClientStatus::Complete
                 && alloc.desired == tarpan_model::alloc::DesiredStatus::Run
-                && alloc.task_group().is_some_and(|ran| ran.tasks == group.tasks)
+                && *same_tasks.entry((alloc.job_revision, &group.name)).or_insert_with(|| {
+                    alloc.job_revision == job.job_modify_index
+                        || alloc.task_group().is_some_and(|ran| ran.tasks == group.tasks)
+                })
         })
 }
 

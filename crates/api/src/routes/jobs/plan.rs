@@ -1,6 +1,6 @@
 //! Shows what registering a job would do, by doing it to a copy of the state.
 
-use tarpan_admission::{Admitted, diff};
+use tarpan_admission::{Admitted, Problem, ProblemKind, diff};
 use tarpan_model::{cron, job::Job, time::Timestamp};
 use tarpan_scheduler::{GroupChanges, Scheduler};
 use tarpan_state::{Sandbox, Snapshot, command::RegisterJob};
@@ -14,7 +14,7 @@ use tarpan_wire::{
 use super::submit::{judge, warning_text};
 use crate::{
     Capability,
-    error::Result,
+    error::{Error, Result},
     listing::Scope,
     reply::Reply,
     request::{Request, offload_in_turn},
@@ -31,13 +31,18 @@ pub async fn plan(request: Request) -> Result<Reply> {
 
 fn rehearse(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (job, body) = request.job_and_body::<PlanRequest>()?;
-    let Admitted { job, warnings } = judge(request, job)??;
+    let Admitted { job, mut warnings } = judge(request, job)??;
     request.require_volumes(&job)?;
     let scope = Scope::all(request).needing(Capability::ReadJob);
     let (key, now) = (job.key(), Timestamp::now());
     let mut sandbox = Sandbox::over(state.clone(), now, fastrand::u64(..));
     let new = sandbox.run(RegisterJob::new(job))?.job;
-    let run = Scheduler::default().dry_run(&sandbox.view, &key, now, &mut sandbox.rng);
+    let run = Scheduler::default().dry_run(&sandbox.view, &key, now, &mut sandbox.rng, &|| false);
+    let run = run.map_err(|halt| Error::invalid(halt.to_string()))?;
+    if run.is_partial {
+        let message = "the job is so large that nodes were sought for only its first allocations".to_owned();
+        warnings.push(Problem { kind: ProblemKind::Warning, at: String::new(), message });
+    }
 
     let old = state.job(&key).map(|job| &**job);
     let diff = body.diff.then(|| diff::for_plan(old, &new, &run.groups));

@@ -1,0 +1,100 @@
+//! A lock that gives those who want it equal time, not equal numbers of turns.
+//!
+//! Invariant: whoever has held it for longer than a turn passes, while others wait, until they have had as much. Nobody
+//! passes for nobody, so the lock is never idle while it is wanted.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use tokio::{
+    sync::{Mutex, MutexGuard},
+    time::Instant,
+};
+
+const TURN: Duration = Duration::from_micros(500);
+/// A holder that the machine has kept waiting is not made to pay for all of that.
+const MOST_OWED: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(crate) struct Shared<T> {
+    /// Fair, so waiting for it is the queue.
+    value: Mutex<T>,
+    waiting: AtomicUsize,
+}
+
+/// By how much one user of the lock has overrun its turns.
+#[derive(Default)]
+pub(crate) struct Overrun(parking_lot::Mutex<Duration>);
+
+pub(crate) struct Hold<'a, T> {
+    pub(crate) value: MutexGuard<'a, T>,
+    began: Instant,
+    overrun: &'a Overrun,
+}
+
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl<T> Shared<T> {
+    /// Cancel-safe: a future that is dropped leaves the queue.
+    pub(crate) async fn hold<'a>(&'a self, overrun: &'a Overrun) -> Hold<'a, T> {
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        let _waiting = Waiting(&self.waiting);
+        loop {
+            let value = self.value.lock().await;
+            let mut owed = overrun.0.lock();
+            if self.waiting.load(Ordering::Relaxed) == 1 {
+                *owed = Duration::ZERO;
+            }
+            if *owed < TURN {
+                return Hold { value, began: Instant::now(), overrun };
+            }
+            *owed -= TURN;
+        }
+    }
+}
+
+impl<T> Hold<'_, T> {
+    pub(crate) fn is_over(&self) -> bool {
+        self.began.elapsed() >= TURN
+    }
+}
+
+impl<T> Drop for Hold<'_, T> {
+    fn drop(&mut self) {
+        let mut owed = self.overrun.0.lock();
+        *owed = (*owed + self.began.elapsed().saturating_sub(TURN)).min(MOST_OWED);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Takes turns of `length` until all turns together have taken a second, and gives its part of that.
+    async fn use_up(lock: &Shared<Duration>, length: Duration) -> Duration {
+        let (overrun, mut own) = (Overrun::default(), Duration::ZERO);
+        loop {
+            let mut hold = lock.hold(&overrun).await;
+            if *hold.value >= Duration::from_secs(1) {
+                return own;
+            }
+            tokio::time::advance(length).await;
+            (*hold.value, own) = (*hold.value + length, own + length);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn long_turns_get_no_more_time_than_short_ones() {
+        let lock = Shared::default();
+        let (slow, quick) = tokio::join!(use_up(&lock, TURN * 100), use_up(&lock, TURN));
+        assert!(slow.abs_diff(quick) <= TURN * 110, "{slow:?} and {quick:?}");
+    }
+}
