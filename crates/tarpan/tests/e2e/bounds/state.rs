@@ -47,13 +47,13 @@ fn small_dispatches_of_a_large_job_stop_at_half_the_servers_memory() {
 
 #[test]
 fn placements_wait_for_room_in_the_state_and_a_purge_makes_it() {
-    let agent = capped().config(r#"server { environment_max_state = "1MiB" }"#).start();
+    let agent = capped().config(r#"server { environment_max_state = "768KiB" }"#).start();
     let job = |id: &str, count: u32| {
         let mut job = unplaced_job(id);
         job["Datacenters"] = json!(["*"]);
         job["TaskGroups"][0]["Count"] = count.into();
         job["TaskGroups"][0]["Services"] =
-            json!([{"Name": id, "Provider": "nomad", "Meta": {"a": "x".repeat(320_000)}}]);
+            json!([{"Name": id, "Provider": "nomad", "Meta": {"a": "x".repeat(240_000)}}]);
         job["TaskGroups"][0]["Tasks"][0]["Config"] = json!({"command": "/bin/sleep", "args": ["600"]});
         json!({"Job": job})
     };
