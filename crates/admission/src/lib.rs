@@ -45,13 +45,22 @@ pub struct Admitted {
 
 /// Fills in every default of a job in the API's JSON form, or gives every reason why it cannot run.
 pub fn admit(written: Value, context: &Context) -> Result<Admitted, Refusal> {
+    admit_until(written, context, || false)
+}
+
+/// The same, but once `is_cancelled` says so it reads no further block, and refuses the job.
+pub fn admit_until(
+    written: Value,
+    context: &Context,
+    is_cancelled: impl Fn() -> bool + 'static,
+) -> Result<Admitted, Refusal> {
     let refusal = |problems| Refusal { problems, warnings: Vec::new() };
     if text_size(&written) > MAX_JOB_BYTES {
         return Err(refusal(vec![Problem::invalid("", format!("the job is larger than {} MiB", MAX_JOB_BYTES >> 20))]));
     }
     let written = tarpan_jobspec::normalize(written)
         .map_err(|wrong| refusal(wrong.into_iter().map(|m| Problem::invalid(&m.path, m.message)).collect()))?;
-    let report = Report::default();
+    let report = Report::until(is_cancelled);
     let job = Reader::job(written, &report, |reader| job::read(reader, context));
     let mut outcome = report.finish();
     if outcome.problems.is_empty()

@@ -299,7 +299,7 @@ impl<'r> Reader<'r> {
             };
             self.inner(key, &which, value).run(&mut read)
         };
-        values.into_iter().take(MOST_BLOCKS).enumerate().map(read_one).collect()
+        values.into_iter().take(MOST_BLOCKS).take_while(|_| self.report.goes_on()).enumerate().map(read_one).collect()
     }
 
     /// Reads part of each block in a list, and leaves the rest for [`Self::blocks`].

@@ -60,10 +60,24 @@ impl std::error::Error for Refusal {}
 pub(crate) struct Report {
     found: RefCell<Refusal>,
     counts: RefCell<BTreeMap<&'static str, usize>>,
+    is_cancelled: Option<Box<dyn Fn() -> bool>>,
     pub patterns: RefCell<tarpan_scheduler::PatternBudget>,
 }
 
 impl Report {
+    pub fn until(is_cancelled: impl Fn() -> bool + 'static) -> Self {
+        Self { is_cancelled: Some(Box::new(is_cancelled)), ..Self::default() }
+    }
+
+    /// If not, that is a problem, so a job that was read in part is never admitted.
+    pub fn goes_on(&self) -> bool {
+        let is_cancelled = self.is_cancelled.as_ref().is_some_and(|is_cancelled| is_cancelled());
+        if is_cancelled {
+            self.add(ProblemKind::Invalid, "", "the check was cancelled");
+        }
+        !is_cancelled
+    }
+
     pub fn add(&self, kind: ProblemKind, at: &str, message: impl fmt::Display) {
         let Refusal { problems, warnings } = &mut *self.found.borrow_mut();
         let list = if kind == ProblemKind::Warning { warnings } else { problems };

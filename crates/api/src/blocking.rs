@@ -17,8 +17,9 @@ use crate::{
     error::{Error, Result},
     leader,
     listing::Scope,
-    reply::Reply,
-    request::{Request, offload},
+    reply::{Delivery, Reply},
+    request::Request,
+    share::Lane,
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(300);
@@ -30,8 +31,8 @@ pub(crate) type View = fn(&Request, &Snapshot) -> Result<Reply>;
 pub(crate) struct Read {
     pub watch: Watch,
     pub view: View,
-    /// Its cost grows with the cluster.
-    pub is_heavy: bool,
+    /// `None` if its answer is small, and so is made on the spot.
+    pub lane: Option<Lane>,
 }
 
 /// What a read is about. Those without a table take their record from the path.
@@ -85,12 +86,15 @@ impl Watch {
     }
 }
 
-pub(crate) async fn read(mut request: Request, read: Read, pretty: bool) -> Result<Response> {
-    let mut state = request.snapshot()?;
+pub(crate) async fn read(request: Request, read: Read, delivery: Delivery) -> Result<Response> {
+    let state = request.snapshot()?;
     let topic = read.watch.topic(&request, &state)?;
     let seen: Index = request.params.parsed("index")?.unwrap_or(0);
     let wait = patience(&request)?;
-    if state.index_of(&topic) <= seen {
+    let has_news = state.index_of(&topic) > seen;
+    // An old state must not be kept alive while waiting, for a change or for a turn.
+    drop(state);
+    if !has_news {
         let store = request.store()?;
         let watch = store.watch([topic.clone()]);
         let changed = timeout(wait, async {
@@ -98,8 +102,6 @@ pub(crate) async fn read(mut request: Request, read: Read, pretty: bool) -> Resu
                 watch.changed().await;
             }
         });
-        // The old state must not be kept alive for as long as the wait.
-        drop(state);
         // However the wait ends, the answer is the state as it is then.
         tokio::select! {
             _ = changed => {}
@@ -107,14 +109,20 @@ pub(crate) async fn read(mut request: Request, read: Read, pretty: bool) -> Resu
             () = leader::term(&request).cancelled_owned() => {}
             () = lapsed(request.lapse()) => {}
         }
-        state = request.snapshot()?;
     }
+    let answer = move |request| answer(request, read.view, &topic, delivery);
+    match read.lane {
+        Some(lane) => request.in_turn(lane, answer).await,
+        None => answer(request),
+    }
+}
+
+fn answer(mut request: Request, view: View, topic: &Topic, delivery: Delivery) -> Result<Response> {
+    let state = request.snapshot()?;
     request.admit_again(&state)?;
-    let index = state.index_of(&topic);
+    let index = state.index_of(topic);
     let (knows_leader, last_contact) = leader::contact(&request);
-    let view = move || (read.view)(&request, &state).map(|reply| reply.finish(pretty));
-    let outcome = if read.is_heavy { offload(view).await } else { view() };
-    let mut response = match outcome {
+    let mut response = match view(&request, &state).and_then(|reply| reply.finish(delivery)) {
         Err(error) if error.status == StatusCode::FORBIDDEN => return Err(error),
         outcome => outcome.unwrap_or_else(IntoResponse::into_response),
     };

@@ -11,7 +11,7 @@ use tarpan_model::id::NodeId;
 use tarpan_store::Store;
 use tarpan_tls::{AgentTls, Validity};
 
-use crate::{AuditLog, transport::Connections};
+use crate::{AuditLog, share::Shares, transport::Connections};
 
 /// Answers a request for a path outside the API, or gives `None`. What it gives must be fit for anyone to see.
 pub type Pages = fn(&hyper::Method, &str) -> Option<hyper::Response<bytes::Bytes>>;
@@ -129,6 +129,7 @@ struct Shared {
     role: Role,
     headers: HeaderMap,
     connections: Connections,
+    shares: Arc<Shares>,
 }
 
 impl Context {
@@ -141,7 +142,13 @@ impl Context {
             };
             headers.insert(name, value);
         }
-        Ok(Self(Arc::new(Shared { settings, role, headers, connections: Connections::default() })))
+        Ok(Self(Arc::new(Shared {
+            settings,
+            role,
+            headers,
+            connections: Connections::default(),
+            shares: Arc::default(),
+        })))
     }
 
     pub(crate) fn settings(&self) -> &Settings {
@@ -158,5 +165,9 @@ impl Context {
 
     pub(crate) fn connections(&self) -> &Connections {
         &self.0.connections
+    }
+
+    pub(crate) fn shares(&self) -> &Arc<Shares> {
+        &self.0.shares
     }
 }

@@ -1,6 +1,6 @@
 //! Takes one request from its connection to its handler.
 
-use std::{net::IpAddr, panic::AssertUnwindSafe};
+use std::{net::IpAddr, panic::AssertUnwindSafe, sync::Arc};
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -16,14 +16,12 @@ use crate::{
     error::{Error, Result},
     leader::{self, Place},
     params::Params,
-    reply::{Content, Reply},
-    request::Request,
+    reply::{Content, Delivery},
+    request::{QUICK_BYTES, Request},
     route::{self, Handler},
-    routes::{MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH},
-    transport::{
-        body::{read_body, read_trusted_body},
-        browser, forward,
-    },
+    routes::{MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH, receive_snapshot},
+    share::{Account, Lane, SMALL_BYTES, Tenant, begin_in_turn},
+    transport::{body::BodyReader, browser, crowd::Member, forward},
 };
 
 /// Beside a job's source, which has a limit of its own.
@@ -54,6 +52,9 @@ pub(crate) struct Connection {
     pub tasks: Tasks,
     pub on_loopback: bool,
     pub peer: IpAddr,
+    /// The peer is another server, which is trusted to say where its requests came from.
+    pub is_follower: bool,
+    pub member: Arc<Member>,
 }
 
 pub(crate) async fn dispatch(connection: Connection, request: hyper::Request<Incoming>) -> Response {
@@ -71,15 +72,16 @@ pub(crate) async fn dispatch(connection: Connection, request: hyper::Request<Inc
 }
 
 async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, trail: Trail) -> Result<Response> {
-    let Connection { context, tasks, on_loopback, peer } = connection;
+    let Connection { context, tasks, on_loopback, peer, is_follower, member } = connection;
     let settings = context.settings();
     // Ahead of the screen, so that a link from another site can open a page.
     if let Some(page) = settings.pages.and_then(|pages| pages(request.method(), request.uri().path())) {
         return Ok(page.map(Into::into));
     }
     browser::screen(request.headers(), on_loopback, settings)?;
+    let origin = if is_follower { forward::last_hop(request.headers()).unwrap_or(peer) } else { peer };
     forward::note_hop(request.headers_mut(), peer);
-    let params = Params::parse(request.uri().query().unwrap_or_default());
+    let params = Params::parse(request.uri().query().unwrap_or_default())?;
     let found = route::find(request.method(), request.uri().path());
     if let Role::Client { servers } = context.role()
         && !found.as_ref().is_ok_and(|(route, _)| matches!(route.handler, Handler::Local(_)))
@@ -97,34 +99,68 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, t
     }
     let pretty = params.switch("pretty")?.unwrap_or(params.has("pretty"));
     let (head, body) = request.into_parts();
-    // A snapshot is far larger than any other body, so it is taken only from a caller who may restore it.
-    let (body, snapshot) = if route.path == SNAPSHOT_PATH && route.verb == route::Verb::Put {
-        (Bytes::new(), Some(body))
-    } else {
-        (read_body(body, MAX_BODY_BYTES.saturating_add(settings.max_source_bytes)).await?, None)
+    let account = Account { shares: context.shares().clone(), tenant: Tenant::at(origin) };
+    let most = MAX_BODY_BYTES.saturating_add(settings.max_source_bytes);
+    let mut request = Request {
+        context,
+        tasks,
+        head,
+        params,
+        captures,
+        body: Bytes::new(),
+        access: route.access,
+        caller: None,
+        trail,
+        account,
+        given_up: CancellationToken::new(),
     };
-    let mut request =
-        Request { context, tasks, head, params, captures, body, access: route.access, caller: None, trail };
+    // A snapshot is far larger than any other body, so it is taken only from a caller who may restore it.
+    let mut snapshot = None;
+    if route.path == SNAPSHOT_PATH && route.verb == route::Verb::Put {
+        snapshot = Some(body);
+    } else {
+        request.body = receive(&mut request, BodyReader::new(body, most)).await?;
+    }
     request.admit().await?;
+    member.belongs_to(&request.account.tenant);
     if request.head.headers.contains_key(forward::ONLY_ASKING) {
-        return Ok(Reply::default().finish(false));
+        return Ok(Response::default());
     }
     if let Some(snapshot) = snapshot {
-        request.body = read_trusted_body(snapshot, MAX_SNAPSHOT_BYTES).await?;
+        request.body = receive_snapshot(BodyReader::new(snapshot, MAX_SNAPSHOT_BYTES)).await?;
     }
-    if route.is_change() {
+    let delivery = Delivery { pretty, is_change: route.is_change(), account: request.account.clone() };
+    if delivery.is_change {
         request.trail.expect_change()?;
+        // Its answer may be as large, and cannot be refused afterwards.
+        if request.body.len() > SMALL_BYTES {
+            delivery.account.room_for_answer().check()?;
+        }
     }
     match route.handler {
         Handler::Local(action) | Handler::Act(action) => {
             let lapse = request.lapse();
-            let reply = action(request).await?;
-            Ok(match lapse.filter(|_| matches!(reply.content, Content::Raw(_))) {
-                Some(lapse) => token::until(lapse, reply.finish(pretty)),
-                None => reply.finish(pretty),
-            })
+            let reply = match request.body.len() {
+                0..=QUICK_BYTES => action(request).await?,
+                _ => begin_in_turn(request, Lane::Short, action).await?,
+            };
+            match lapse.filter(|_| matches!(reply.content, Content::Raw(_))) {
+                Some(lapse) => Ok(token::until(lapse, reply.finish(delivery)?)),
+                None => reply.finish(delivery),
+            }
         }
-        Handler::Read(read) => blocking::read(request, read, pretty).await,
+        Handler::Read(read) => blocking::read(request, read, delivery).await,
+    }
+}
+
+/// The caller's rights may change while a body arrives, so it must be admitted afterwards in any case.
+async fn receive(request: &mut Request, mut reader: BodyReader) -> Result<Bytes> {
+    if let Some(body) = reader.small().await? {
+        return Ok(body);
+    }
+    match request.admit().await {
+        Ok(()) => reader.large(request.account.room_for_body()).await,
+        Err(refusal) => Err(reader.refuse(refusal).await),
     }
 }
 

@@ -8,6 +8,9 @@ use tarpan_store::SubmitError;
 
 use tarpan_filter::FilterError;
 
+/// A message may quote the request.
+const MAX_MESSAGE_BYTES: usize = crate::share::SMALL_BYTES;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug)]
@@ -18,7 +21,11 @@ pub(crate) struct Error {
 
 impl Error {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        let mut message = message.into();
+        if message.len() > MAX_MESSAGE_BYTES {
+            message = format!("{}…", &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]);
+        }
+        Self { status, message }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {

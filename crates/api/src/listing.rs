@@ -5,7 +5,7 @@
 use std::{fmt, sync::Arc};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 use tarpan_admission::acl::Acl;
 use tarpan_filter::Filter;
@@ -16,7 +16,7 @@ use uuid::Uuid;
 use crate::{
     Capability,
     error::{Error, Result},
-    pieces::{self, Pieces},
+    pieces::Pieces,
     reply::{Content, Reply},
     request::Request,
 };
@@ -127,6 +127,7 @@ pub(crate) struct Subject<'a, T> {
 
 impl<'a, T: Row> Listing<'a, T> {
     pub fn new(request: &'a Request, scope: &Scope, rows: impl Iterator<Item = &'a T>) -> Self {
+        let rows = rows.take_while(|_| request.is_wanted());
         let visible = rows.filter(|row| row.namespace().is_none_or(|namespace| scope.admits(namespace)));
         Self { request, rows: visible.map(|row| (row.position(), row)).collect() }
     }
@@ -138,9 +139,20 @@ impl<'a, T: Row> Listing<'a, T> {
     }
 
     pub fn show_filtered<S: Serialize>(self, item: &dyn Fn(&T) -> S, subject: &Subject<'_, T>) -> Result<Reply> {
+        let request = self.request;
         let (rows, next_token) = self.page(subject)?;
-        let json = pieces::whole(rows.into_iter().map(item))?;
+        let (items, mut json) = (rows.into_iter().take_while(|_| request.is_wanted()).map(item), Vec::new());
+        serde_json::Serializer::new(&mut json).collect_seq(items)?;
         Ok(Reply { content: Content::Json(json), next_token, ..Reply::default() })
+    }
+
+    /// [`Self::show`] by way of [`Self::show_as_read`].
+    pub fn show_many<S: Serialize + serde::de::DeserializeOwned + 'static>(self, item: fn(&T) -> S) -> Result<Reply>
+    where
+        T: Clone + Send + Sync + 'static,
+    {
+        let record = |row: &T, _: &Filter| serde_json::to_value(item(row));
+        self.show_as_read(item, &Subject { record: &record, optional: tarpan_wire::field_names::<S>() })
     }
 
     /// For a list that may be huge: its text is made as fast as the caller reads it, and is never held whole.
@@ -150,13 +162,11 @@ impl<'a, T: Row> Listing<'a, T> {
         subject: &Subject<'_, T>,
     ) -> Result<Reply>
     where
-        T: Clone + Send + 'static,
+        T: Clone + Send + Sync + 'static,
     {
         let (rows, next_token) = self.page(subject)?;
-        let content = match rows.len() <= pieces::ROWS {
-            true => Content::Json(pieces::whole(rows.into_iter().map(item))?),
-            false => Content::JsonInPieces(Pieces::of(rows.into_iter().cloned().collect(), item)),
-        };
+        let pieces = Pieces::of(rows.into_iter().cloned().collect(), item);
+        let content = pieces.short_text()?.map_or(Content::JsonInPieces(pieces), Content::Json);
         Ok(Reply { content, next_token, ..Reply::default() })
     }
 
@@ -193,6 +203,7 @@ impl<'a, T: Row> Listing<'a, T> {
             if selected.len() == most {
                 break;
             }
+            self.request.go_on()?;
             match &filter {
                 Some(filter) if !filter.matches(&(subject.record)(row, filter)?, subject.optional)? => {}
                 _ => selected.push(row),

@@ -6,12 +6,19 @@ use tarpan_filter::parse_bool;
 
 use crate::error::Error;
 
+/// Each look-up reads them all.
+const MAX_PARAMS: usize = 1000;
+
 #[derive(Debug, Default)]
 pub(crate) struct Params(Vec<(String, String)>);
 
 impl Params {
-    pub fn parse(query: &str) -> Self {
-        Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
+    pub fn parse(query: &str) -> Result<Self, Error> {
+        let pairs: Vec<_> = form_urlencoded::parse(query.as_bytes()).into_owned().take(MAX_PARAMS + 1).collect();
+        if pairs.len() > MAX_PARAMS {
+            return Err(Error::invalid(format!("a query may have at most {MAX_PARAMS} parameters")));
+        }
+        Ok(Self(pairs))
     }
 
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {

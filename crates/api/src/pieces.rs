@@ -1,67 +1,137 @@
 //! A long JSON array, whose text is made in pieces on several cores, just ahead of its reader.
+//!
+//! Invariant: however large the rows are and however often they repeat a record, only a few pieces are in memory.
 
-use std::{io, sync::Arc};
+use std::{io, ops::Range, sync::Arc};
 
 use axum::body::Body;
-use futures_util::{StreamExt, stream};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, future::ready, stream};
 use serde::Serialize;
+use tokio_util::task::AbortOnDropHandle;
 
-/// In one piece.
+use crate::{
+    error::Result,
+    pretty::indented,
+    share::{Account, Claim, Lane, SMALL_BYTES},
+};
+
+/// The most in one piece.
 pub(crate) const ROWS: usize = 256;
-/// The most pieces of one answer that are being made or wait for its reader.
+/// A piece also ends with the row that takes it past this.
+const PIECE_BYTES: usize = 1 << 20;
+/// The most pieces of one answer that are begun ahead of its reader.
 const AHEAD: usize = 4;
 
-type Text = serde_json::Result<Vec<u8>>;
-type Piece = Box<dyn FnOnce() -> Text + Send>;
+type WriteRow = dyn Fn(usize, &mut Vec<u8>) -> serde_json::Result<()> + Send + Sync;
 
-pub(crate) struct Pieces(Box<dyn Iterator<Item = Piece> + Send>);
+pub(crate) struct Pieces {
+    count: usize,
+    /// Of the list of rows, which is held until the end.
+    list_bytes: usize,
+    write_row: Box<WriteRow>,
+}
 
 impl Pieces {
-    pub fn of<T: Send + 'static, S: Serialize>(rows: Vec<T>, item: impl Fn(&T) -> S + Send + Sync + 'static) -> Self {
-        let (last, item, mut rows) = (rows.len().saturating_sub(1) / ROWS, Arc::new(item), rows.into_iter());
-        Self(Box::new((0..=last).map(move |number| -> Piece {
-            let (rows, item) = (rows.by_ref().take(ROWS).collect::<Vec<_>>(), item.clone());
-            Box::new(move || text(rows.iter().map(&*item), number == 0, number == last))
-        })))
+    pub fn of<T: Send + Sync + 'static, S: Serialize>(
+        rows: Vec<T>,
+        item: impl Fn(&T) -> S + Send + Sync + 'static,
+    ) -> Self {
+        let (count, list_bytes) = (rows.len(), size_of_val(rows.as_slice()));
+        Self { count, list_bytes, write_row: Box::new(move |row, json| serde_json::to_writer(json, &item(&rows[row]))) }
     }
 
-    pub fn into_body(self) -> Body {
-        let made = stream::iter(self.0).map(tokio::task::spawn_blocking).buffered(AHEAD);
-        Body::from_stream(made.map(|piece| io::Result::Ok(piece??)))
-    }
-
-    pub fn joined(self) -> Text {
-        Ok(self.0.map(|piece| piece()).collect::<Result<Vec<_>, _>>()?.concat())
-    }
-}
-
-pub(crate) fn whole(items: impl Iterator<Item = impl Serialize>) -> Text {
-    text(items, true, true)
-}
-
-fn text(items: impl Iterator<Item = impl Serialize>, is_first: bool, is_last: bool) -> Text {
-    let mut json = vec![if is_first { b'[' } else { b',' }];
-    for (count, item) in items.enumerate() {
-        if count > 0 {
-            json.push(b',');
+    /// The whole text, if it is one piece.
+    pub fn short_text(&self) -> serde_json::Result<Option<Vec<u8>>> {
+        if self.count > ROWS {
+            return Ok(None);
         }
-        serde_json::to_writer(&mut json, &item)?;
+        self.piece(0..self.count).map(|(json, rest)| rest.is_empty().then_some(json))
     }
-    json.extend(is_last.then_some(b']'));
-    Ok(json)
+
+    /// The text of the first of these rows, and the rows that are left.
+    fn piece(&self, mut rows: Range<usize>) -> serde_json::Result<(Vec<u8>, Range<usize>)> {
+        let mut json = Vec::new();
+        if rows.start == 0 {
+            json.push(b'[');
+        }
+        while json.len() < PIECE_BYTES
+            && let Some(row) = rows.next()
+        {
+            if row > 0 {
+                json.push(b',');
+            }
+            (self.write_row)(row, &mut json)?;
+        }
+        if rows.start == self.count {
+            json.push(b']');
+        }
+        Ok((json, rows))
+    }
+
+    /// The answer breaks off if its tenant runs out of room for unread answers.
+    pub fn into_body(self, pretty: bool, account: Account) -> Result<Body> {
+        let (count, mut claim) = (self.count, account.room_for_answer());
+        if self.list_bytes > SMALL_BYTES {
+            claim.check()?;
+            claim.grow(self.list_bytes);
+        }
+        let maker = Arc::new(Maker { pieces: self, pretty, account, _claim: claim });
+        let runs = (0..count.max(1)).step_by(ROWS).map(move |start| start..count.min(start + ROWS));
+        let ahead = maker.clone();
+        let begun = stream::iter(runs).map(move |rows| ahead.clone().make(rows)).buffered(AHEAD);
+        let finished = begun.map_ok(move |(first, rest)| {
+            let others = stream::try_unfold((maker.clone(), rest), |(maker, rows)| async move {
+                if rows.is_empty() {
+                    return Ok(None);
+                }
+                maker.clone().make(rows).await.map(|(text, rest)| Some((text, (maker, rest))))
+            });
+            stream::once(ready(Ok(first))).chain(others)
+        });
+        Ok(Body::from_stream(finished.try_flatten()))
+    }
+}
+
+struct Maker {
+    pieces: Pieces,
+    pretty: bool,
+    account: Account,
+    _claim: Claim,
+}
+
+impl Maker {
+    /// In a task of its own, since a body whose reader has stalled is not polled, and would keep its turn.
+    async fn make(self: Arc<Self>, rows: Range<usize>) -> io::Result<(Bytes, Range<usize>)> {
+        let account = self.account.clone();
+        let work = move || {
+            let depth = usize::from(rows.start > 0);
+            let (json, rest) = self.pieces.piece(rows)?;
+            Ok((self.account.hold_answer(if self.pretty { indented(&json, depth) } else { json })?, rest))
+        };
+        let making = tokio::spawn(async move { account.in_turn(Lane::Short, work).await });
+        AbortOnDropHandle::new(making).await?.map_err(|error| io::Error::other(error.message))
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[tokio::test]
     async fn the_pieces_add_up_to_the_array_wherever_it_ends() {
-        for count in [0, 1, ROWS - 1, ROWS, ROWS + 1, 2 * ROWS, (AHEAD + 3) * ROWS + 1] {
-            let rows: Vec<usize> = (0..count).collect();
-            let (expected, pieces) = (serde_json::to_vec(&rows).unwrap(), || Pieces::of(rows.clone(), |row| *row));
-            assert_eq!(pieces().joined().unwrap(), expected);
-            assert_eq!(axum::body::to_bytes(pieces().into_body(), usize::MAX).await.unwrap(), expected);
+        let counts = [0, 1, ROWS - 1, ROWS, ROWS + 1, 2 * ROWS, (AHEAD + 3) * ROWS + 1];
+        for (count, width) in counts.map(|count| (count, 1)).into_iter().chain([(3, PIECE_BYTES), (ROWS + 9, 5000)]) {
+            let rows: Vec<_> = (0..count).map(|number| json!({"Row": [number, "x".repeat(width)]})).collect();
+            let (all, pieces) = (json!(rows), || Pieces::of(rows.clone(), Clone::clone));
+            for (pretty, expected) in [(false, all.to_string()), (true, format!("{all:#}\n"))] {
+                let body = pieces().into_body(pretty, Account::for_test()).unwrap();
+                assert!(axum::body::to_bytes(body, usize::MAX).await.unwrap() == expected, "{count} rows");
+            }
+            let is_short = count <= ROWS && width == 1;
+            assert!(pieces().short_text().unwrap() == is_short.then(|| all.to_string().into_bytes()), "{count} rows");
         }
     }
 }

@@ -1,22 +1,15 @@
 //! A handler's answer, before it has its headers.
 
-use axum::{
-    body::Body,
-    response::{IntoResponse, Response},
-};
+use axum::{body::Body, response::Response};
 use hyper::{
     StatusCode,
     header::{CONTENT_TYPE, HeaderValue},
 };
 use serde::Serialize;
-use serde_json::Value;
 use tarpan_model::Index;
 use tarpan_wire::header;
 
-use crate::{
-    error::{Error, Result},
-    pieces::Pieces,
-};
+use crate::{error::Result, pieces::Pieces, pretty::indented, share::Account};
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
@@ -38,6 +31,14 @@ pub(crate) enum Content {
     JsonInPieces(Pieces),
     /// A stream or an upgrade, which has its own status.
     Raw(Box<Response>),
+}
+
+/// How an answer is to be sent.
+pub(crate) struct Delivery {
+    pub pretty: bool,
+    /// The request has had its effect, so it is too late to refuse it.
+    pub is_change: bool,
+    pub account: Account,
 }
 
 impl Reply {
@@ -62,16 +63,18 @@ impl Reply {
         Self::raw(typed(content_type, body))
     }
 
-    pub fn finish(self, pretty: bool) -> Response {
+    pub fn finish(self, Delivery { pretty, is_change, account }: Delivery) -> Result<Response> {
         let mut response = match self.content {
-            Content::Raw(response) => return *response,
+            Content::Raw(response) => return Ok(*response),
             Content::Empty => Response::default(),
-            Content::Json(json) => typed(JSON, if pretty { indented(&json).unwrap_or(json) } else { json }.into()),
-            Content::JsonInPieces(pieces) if pretty => match pieces.joined() {
-                Ok(json) => return Self { content: Content::Json(json), ..self }.finish(pretty),
-                Err(error) => return Error::from(error).into_response(),
-            },
-            Content::JsonInPieces(pieces) => typed(JSON, pieces.into_body()),
+            Content::Json(json) => {
+                let json = if pretty { indented(&json, 0) } else { json };
+                typed(
+                    JSON,
+                    if is_change { account.hold_answer_anyway(json) } else { account.hold_answer(json)? }.into(),
+                )
+            }
+            Content::JsonInPieces(pieces) => typed(JSON, pieces.into_body(pretty, account)?),
         };
         *response.status_mut() = self.status;
         let headers = response.headers_mut();
@@ -81,7 +84,7 @@ impl Reply {
         if let Some(token) = self.next_token.and_then(|token| token.try_into().ok()) {
             headers.insert(header::NEXT_TOKEN, token);
         }
-        response
+        Ok(response)
     }
 }
 
@@ -89,8 +92,4 @@ fn typed(content_type: &'static str, body: Body) -> Response {
     let mut response = Response::new(body);
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
-}
-
-fn indented(json: &[u8]) -> Option<Vec<u8>> {
-    Some(format!("{:#}\n", serde_json::from_slice::<Value>(json).ok()?).into_bytes())
 }

@@ -14,6 +14,7 @@ use tarpan_model::{
 use tarpan_state::{Command, Snapshot};
 use tarpan_store::Store;
 use tarpan_wire::{decode_value, parse};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Access, Context, Role, Settings,
@@ -21,7 +22,11 @@ use crate::{
     dispatch::Tasks,
     error::{Error, Result},
     params::Params,
+    share::Account,
 };
+
+/// JSON up to this size is read in less time than it takes to hand it to another thread and back.
+pub(crate) const QUICK_BYTES: usize = 16 << 10;
 
 pub(crate) struct Request {
     pub context: Context,
@@ -35,6 +40,10 @@ pub(crate) struct Request {
     /// `None` until it is admitted, and on an agent that is no server.
     pub caller: Option<Caller>,
     pub trail: Trail,
+    /// Whose share it draws on.
+    pub account: Account,
+    /// Cancelled when nobody waits any longer for work that runs in a turn.
+    pub given_up: CancellationToken,
 }
 
 impl Request {
@@ -152,19 +161,8 @@ fn says_something(value: &Value) -> bool {
     }
 }
 
-/// Runs work that may take long away from the threads that serve connections.
+/// Runs work that may take long away from the threads that serve connections. It takes no turn, so work that a tenant
+/// can ask for belongs in [`Request::in_turn`].
 pub(crate) async fn offload<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::internal(&error))?
-}
-
-/// [`offload`] for reading a job, which may take much memory. Few run at once, and the others wait their turn.
-pub(crate) async fn offload_in_turn<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    static TURNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
-    let turn = TURNS.acquire().await.map_err(|error| Error::internal(&error))?;
-    // The work goes on if its caller hangs up, so the turn goes with it.
-    offload(move || {
-        let _turn = turn;
-        work()
-    })
-    .await
 }

@@ -80,7 +80,9 @@ pub(crate) fn find(method: &Method, path: &str) -> Result<(&'static Route, Vec<S
 
 fn capture<'a>(pattern: &str, path: &'a str) -> Option<Vec<&'a str>> {
     let Some((literal, pattern)) = pattern.split_once('{') else { return (pattern == path).then(Vec::new) };
-    let path = path.strip_prefix(literal)?;
+    // Looking at the end first spares most patterns a try at each slash of a long path.
+    let ending = pattern.rsplit('}').next()?;
+    let path = path.strip_prefix(literal).filter(|path| path.ends_with(ending))?;
     let (name, pattern) = pattern.split_once('}')?;
     let ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
     ends.take(if name.ends_with('*') { usize::MAX } else { 1 }).filter(|end| *end > 0).find_map(|end| {

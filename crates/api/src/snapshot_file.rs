@@ -4,8 +4,8 @@ use std::io;
 
 use tarpan_model::{cluster::Format, time::Timestamp};
 use tarpan_state::Snapshot;
-use tarpan_store::{StoreError, decode_state, encode_state};
-use tarpan_wire::snapshot::{Meta, UnpackError, pack, unpack};
+use tarpan_store::{StoreError, encode_state, stream_state};
+use tarpan_wire::snapshot::{Meta, UnpackError, check, pack, read_state};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
@@ -25,14 +25,14 @@ pub fn encode(view: &Snapshot) -> io::Result<Vec<u8>> {
 }
 
 pub fn decode(file: &[u8]) -> Result<Snapshot, DecodeError> {
-    let (meta, state) = unpack(file)?;
+    let meta = check(file)?;
     if Format(meta.tarpan_format) > Format::CURRENT {
         return Err(DecodeError::NewerFormat(meta.tarpan_format));
     }
     if meta.index >= 1 << 53 {
         return Err(DecodeError::Index);
     }
-    Ok(decode_state(&state, meta.index, "its state.bin")?)
+    Ok(read_state(file, |state| stream_state(state, meta.index, "its state.bin"))??)
 }
 
 fn describe(view: &Snapshot, size: usize) -> Meta {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use tarpan_client::Client;
-use tarpan_wire::snapshot::{Meta, unpack};
+use tarpan_wire::snapshot::{Meta, check};
 
 use crate::output::{self, Format, Page, Table};
 
@@ -56,7 +56,7 @@ impl Command {
                     bail!("{file:?} already exists; an earlier backup is not written over");
                 }
                 let bytes = client.get(ROUTE).optional("stale", stale.then_some(true)).send().await?.body;
-                let (meta, _) = unpack(&bytes).context("what the server sent was not saved")?;
+                let meta = check(&bytes).context("what the server sent was not saved")?;
                 let dated = || {
                     format!(
                         "tarpan-state-{}-{}.snap",
@@ -82,7 +82,7 @@ impl Command {
 
 fn read(file: &Path) -> Result<(Vec<u8>, Meta)> {
     let bytes = fs::read(file).with_context(|| format!("cannot read {file:?}"))?;
-    let (meta, _) = unpack(&bytes).with_context(|| format!("cannot use {file:?}"))?;
+    let meta = check(&bytes).with_context(|| format!("cannot use {file:?}"))?;
     Ok((bytes, meta))
 }
 

@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use super::{Expression, FilterError, Names, Selector, Test};
 
+const STEP_BYTES: usize = 256;
+
 type Result<T> = std::result::Result<T, FilterError>;
 
 pub(super) struct Evaluator<'a> {
@@ -32,7 +34,7 @@ impl<'a> Evaluator<'a> {
             Expression::Test(selector, test) => match self.select(selector, bound)? {
                 None => Ok(matches!(test, Test::Empty | Test::Nil)),
                 Some(value) => {
-                    self.spend(cost(value))?;
+                    self.spend(cost(value, test))?;
                     passes(value, test).ok_or_else(|| unfit(selector, value, test))
                 }
             },
@@ -52,6 +54,7 @@ impl<'a> Evaluator<'a> {
                     Some(Value::Object(map)) => some_is(
                         !all,
                         map.iter().map(|(key, value)| {
+                            self.spend(key.len() / STEP_BYTES)?;
                             let key = key.as_str().into();
                             with(&key, value, &key)
                         }),
@@ -65,7 +68,9 @@ impl<'a> Evaluator<'a> {
 
     fn spend(&self, steps: usize) -> Result<()> {
         let left = self.steps_left.get().checked_sub(steps as u64);
-        self.steps_left.set(left.ok_or_else(|| FilterError("it takes too many steps; nest fewer loops".into()))?);
+        self.steps_left.set(
+            left.ok_or_else(|| FilterError("it takes too many steps; use fewer loops or shorter patterns".into()))?,
+        );
         Ok(())
     }
 
@@ -99,11 +104,12 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-/// The further steps that reading a long value counts for.
-fn cost(value: &Value) -> usize {
-    match value {
-        Value::String(text) => text.len() / 256,
-        Value::Array(items) => items.len() / 16,
+/// The further steps that reading a long value counts for. A search cannot be interrupted, so it pays for its worst case.
+fn cost(value: &Value, test: &Test) -> usize {
+    match (value, test) {
+        (Value::String(text), Test::Matches(_, states)) => text.len().saturating_mul(*states) / STEP_BYTES,
+        (Value::String(text), _) => text.len() / STEP_BYTES,
+        (Value::Array(items), Test::Contains(text)) => items.len() * text.len().max(16) / STEP_BYTES,
         _ => 0,
     }
 }
@@ -126,8 +132,8 @@ fn passes(value: &Value, test: &Test) -> Option<bool> {
         (Test::Contains(part), Value::String(text)) => Some(text.contains(part)),
         (Test::Contains(key), Value::Object(map)) => Some(map.contains_key(key)),
         (Test::Contains(text), Value::Array(items)) => Some(items.iter().any(|item| equals(item, text) == Some(true))),
-        (Test::Matches(pattern), Value::Null) => Some(pattern.is_match("")),
-        (Test::Matches(pattern), Value::String(text)) => Some(pattern.is_match(text)),
+        (Test::Matches(pattern, _), Value::Null) => Some(pattern.is_match("")),
+        (Test::Matches(pattern, _), Value::String(text)) => Some(pattern.is_match(text)),
         _ => None,
     }
 }
@@ -157,7 +163,7 @@ fn unfit(selector: &Selector, value: &Value, test: &Test) -> FilterError {
     let problem = match test {
         Test::Equals(text) => format!("cannot equal {text:?}"),
         Test::Contains(_) => "contains nothing".into(),
-        Test::Matches(_) => "cannot match a pattern".into(),
+        Test::Matches(..) => "cannot match a pattern".into(),
         Test::Empty | Test::Nil => "cannot be empty".into(),
     };
     FilterError(format!("{} is {kind}, so it {problem}", selector.0.join(".")))

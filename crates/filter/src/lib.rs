@@ -13,7 +13,8 @@ use std::cell::Cell;
 use regex::Regex;
 use serde_json::Value;
 
-/// The comparisons that one request may make, beyond [`STEPS_PER_RECORD`].
+/// The comparisons that one request may make, beyond [`STEPS_PER_RECORD`]. No more than this can be saved up, so no
+/// record takes long.
 const STEPS: u64 = 1_000_000;
 const STEPS_PER_RECORD: u64 = 1_000;
 
@@ -42,7 +43,7 @@ impl Filter {
 
     /// `optional` names the fields that a record leaves out when they are empty. Any other that it lacks is a mistake.
     pub fn matches(&self, record: &Value, optional: &[&str]) -> Result<bool, FilterError> {
-        self.steps_left.set(self.steps_left.get() + STEPS_PER_RECORD);
+        self.steps_left.set(self.steps_left.get().min(STEPS) + STEPS_PER_RECORD);
         evaluate::Evaluator { record, optional, steps_left: &self.steps_left }.holds(&self.expression, None)
     }
 }
@@ -64,7 +65,8 @@ struct Selector(Vec<String>);
 enum Test {
     Equals(String),
     Contains(String),
-    Matches(Regex),
+    /// With the most states that a search may have to follow for each byte.
+    Matches(Regex, usize),
     Empty,
     Nil,
 }

@@ -1,6 +1,7 @@
 //! Reads a filter's text. `not` binds tighter than `and`, and `and` tighter than `or`.
 
 use regex::RegexBuilder;
+use regex_syntax::hir::{Hir, HirKind};
 
 use super::{Expression, FilterError, Names, Selector, Test};
 
@@ -151,8 +152,11 @@ impl<'a> Parser<'a> {
         if self.patterns > MAX_PATTERNS {
             return Err(FilterError(format!("it has more than {MAX_PATTERNS} regular expressions")));
         }
-        let pattern = RegexBuilder::new(&self.value()?).size_limit(MAX_PATTERN_MEMORY).build();
-        pattern.map(Test::Matches).map_err(|error| FilterError(error.to_string()))
+        let text = self.value()?;
+        let pattern = RegexBuilder::new(&text).size_limit(MAX_PATTERN_MEMORY).build();
+        let pattern = pattern.map_err(|error| FilterError(error.to_string()))?;
+        let parsed = regex_syntax::parse(&text).map_err(|error| FilterError(error.to_string()))?;
+        Ok(Test::Matches(pattern, states(&parsed)))
     }
 
     /// A quoted selector is a JSON pointer.
@@ -251,6 +255,15 @@ impl<'a> Parser<'a> {
     fn expected(&self, what: &str) -> FilterError {
         let column = self.text.chars().count() - self.rest.trim_start().chars().count() + 1;
         FilterError(format!("expected {what} at column {column}"))
+    }
+}
+
+/// The size of a pattern with its repetitions written out. The parser bounds its depth.
+fn states(pattern: &Hir) -> usize {
+    match pattern.kind() {
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Repetition(it) => states(&it.sub).saturating_mul(it.max.unwrap_or(it.min).max(1) as usize),
+        other => other.subs().iter().map(states).fold(1, usize::saturating_add),
     }
 }
 

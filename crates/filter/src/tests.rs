@@ -84,3 +84,12 @@ fn reading_a_long_text_counts_for_many_steps() {
     assert_eq!(filter().matches(&record(10), &[]), Ok(false));
     assert!(filter().matches(&record(100_000), &[]).unwrap_err().to_string().contains("too many steps"));
 }
+
+#[test]
+fn a_search_pays_for_its_pattern_and_steps_cannot_be_saved_up_for_it() {
+    let (short, long) = (json!({"Text": "a"}), json!({"Text": "a".repeat(100_000)}));
+    assert_eq!(Filter::parse(r"Text matches `^\w+-(web|db)$`").unwrap().matches(&long, &[]), Ok(false));
+    let filter = Filter::parse("Text matches `[a-z]{3000}[^a-z]`").unwrap();
+    assert!((0..5000).all(|_| filter.matches(&short, &[]) == Ok(false)));
+    assert!(filter.matches(&long, &[]).unwrap_err().to_string().contains("too many steps"));
+}

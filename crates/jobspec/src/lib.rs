@@ -48,6 +48,8 @@ pub struct Options<'a> {
     pub files: &'a dyn Files,
     /// When to give up. For text that someone else sent.
     pub deadline: Option<std::time::Instant>,
+    /// Asked at each step. Evaluation gives up once it says so.
+    pub is_cancelled: &'a dyn Fn() -> bool,
 }
 
 impl Default for Options<'_> {
@@ -60,6 +62,7 @@ impl Default for Options<'_> {
             objects: Map::new(),
             files: &NoFiles,
             deadline: None,
+            is_cancelled: &|| false,
         }
     }
 }

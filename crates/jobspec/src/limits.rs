@@ -27,12 +27,16 @@ pub fn room_for(size: usize) -> Result<(), String> {
 }
 
 /// A backstop for work that builds nothing, such as a regular expression that reads a long text over and over.
-#[derive(Clone, Copy, Default)]
-pub struct Deadline(pub Option<Instant>);
+#[derive(Clone, Copy)]
+pub struct Deadline<'a> {
+    pub time: Option<Instant>,
+    pub is_cancelled: &'a dyn Fn() -> bool,
+}
 
-impl Deadline {
+impl Deadline<'_> {
     pub fn check(self) -> Result<(), String> {
-        match self.0 {
+        match self.time {
+            _ if (self.is_cancelled)() => Err("the evaluation was cancelled".into()),
             Some(time) if time <= Instant::now() => Err("this file takes too long to evaluate".into()),
             _ => Ok(()),
         }

@@ -18,6 +18,11 @@ pub fn encode_state(view: &Snapshot) -> Result<Vec<u8>, StoreError> {
 
 /// Reads what [`encode_state`] made of a state at `index`. Errors call the bytes `name`.
 pub fn decode_state(bytes: &[u8], index: Index, name: &str) -> Result<Snapshot, StoreError> {
+    stream_state(bytes, index, name)
+}
+
+/// The same for bytes that are not all in memory.
+pub fn stream_state(bytes: impl std::io::Read, index: Index, name: &str) -> Result<Snapshot, StoreError> {
     saved::read_from(bytes, Path::new(name), index).map(|(view, _)| view)
 }
 

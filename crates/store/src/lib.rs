@@ -20,7 +20,7 @@ mod watch;
 mod writer;
 
 pub use backlog::Recent;
-pub use backup::{decode_state, encode_state};
+pub use backup::{decode_state, encode_state, stream_state};
 pub use cluster::{Cluster, Leader, Server};
 pub use error::{StoreError, SubmitError};
 pub use etcd::{EtcdError, EtcdSettings, Membership};

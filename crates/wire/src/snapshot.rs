@@ -8,7 +8,7 @@ use std::{
 };
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use ring::digest::{SHA256, digest};
+use ring::digest::{Context, Digest, SHA256, digest};
 use serde::{Deserialize, Serialize};
 use tarpan_model::Index;
 
@@ -17,7 +17,7 @@ use crate::Time;
 const META: &str = "meta.json";
 const STATE: &str = "state.bin";
 const SUMS: &str = "SHA256SUMS";
-/// Bounds the memory that a small file can be made to take.
+/// Bounds the work that a small file can be made to take.
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
 /// Of each part but the state.
 const MAX_SMALL_PART_BYTES: u64 = 1 << 20;
@@ -50,13 +50,13 @@ pub enum UnpackError {
     Foreign,
 }
 
-fn sum_line(name: &str, bytes: &[u8]) -> String {
-    format!("{}  {name}", hex::encode(digest(&SHA256, bytes)))
+fn sum_line(name: &str, sum: Digest) -> String {
+    format!("{}  {name}", hex::encode(sum))
 }
 
 pub fn pack(meta: &Meta, state: &[u8]) -> io::Result<Vec<u8>> {
     let meta = serde_json::to_vec(meta)?;
-    let sums = format!("{}\n{}\n", sum_line(META, &meta), sum_line(STATE, state));
+    let sums = format!("{}\n{}\n", sum_line(META, digest(&SHA256, &meta)), sum_line(STATE, digest(&SHA256, state)));
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
     for (name, bytes) in [(META, &meta[..]), (STATE, state), (SUMS, sums.as_bytes())] {
         let mut header = tar::Header::new_ustar();
@@ -67,31 +67,68 @@ pub fn pack(meta: &Meta, state: &[u8]) -> io::Result<Vec<u8>> {
     archive.into_inner()?.finish()
 }
 
-/// Checks the sums, and gives the description and the state.
-pub fn unpack(file: &[u8]) -> Result<(Meta, Vec<u8>), UnpackError> {
-    let mut archive = tar::Archive::new(GzDecoder::new(file).take(MAX_UNPACKED_BYTES));
-    let mut parts = [META, STATE, SUMS].map(|name| (name, Vec::new()));
+fn open(file: &[u8]) -> tar::Archive<impl Read> {
+    tar::Archive::new(GzDecoder::new(file).take(MAX_UNPACKED_BYTES))
+}
+
+fn sum_of(part: &mut impl Read) -> io::Result<Digest> {
+    let (mut sum, mut buffer) = (Context::new(&SHA256), vec![0; 64 << 10]);
+    loop {
+        match part.read(&mut buffer)? {
+            0 => return Ok(sum.finish()),
+            length => sum.update(&buffer[..length]),
+        }
+    }
+}
+
+/// Checks the sums, and gives the description. It never holds the state.
+pub fn check(file: &[u8]) -> Result<Meta, UnpackError> {
+    let mut archive = open(file);
+    let (mut small, mut state_sum) = ([META, SUMS].map(|name| (name, Vec::new())), None);
     for entry in archive.entries()?.raw(true) {
         let mut entry = entry?;
-        if let Some((name, bytes)) = parts.iter_mut().find(|(name, _)| *entry.path_bytes() == *name.as_bytes()) {
-            let limit = if *name == STATE { MAX_UNPACKED_BYTES } else { MAX_SMALL_PART_BYTES };
-            if entry.size().saturating_add(bytes.len() as u64) > limit {
-                return Err(UnpackError::TooLarge { limit });
+        if let Some((_, bytes)) = small.iter_mut().find(|(name, _)| *entry.path_bytes() == *name.as_bytes()) {
+            if entry.size().saturating_add(bytes.len() as u64) > MAX_SMALL_PART_BYTES {
+                return Err(UnpackError::TooLarge { limit: MAX_SMALL_PART_BYTES });
             }
             entry.read_to_end(bytes)?;
+        } else if *entry.path_bytes() == *STATE.as_bytes() {
+            if entry.size() > MAX_UNPACKED_BYTES {
+                return Err(UnpackError::TooLarge { limit: MAX_UNPACKED_BYTES });
+            }
+            if state_sum.replace(sum_of(&mut entry)?).is_some() {
+                return Err(UnpackError::Mismatch(STATE));
+            }
         }
     }
     // The checksum of gzip comes last.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
-    let [(_, meta), (_, state), (_, sums)] = parts;
-    for (name, bytes) in [(META, &meta), (STATE, &state)] {
-        let expected = sum_line(name, bytes);
+    let [(_, meta), (_, sums)] = small;
+    for (name, sum) in [(META, Some(digest(&SHA256, &meta))), (STATE, state_sum)] {
+        let expected = sum_line(name, sum.ok_or(UnpackError::Mismatch(name))?);
         if !String::from_utf8_lossy(&sums).lines().any(|line| line == expected) {
             return Err(UnpackError::Mismatch(name));
         }
     }
-    let meta = serde_json::from_slice::<Meta>(&meta).ok().filter(|meta| meta.tarpan_format > 0);
-    Ok((meta.ok_or(UnpackError::Foreign)?, state))
+    serde_json::from_slice::<Meta>(&meta).ok().filter(|meta| meta.tarpan_format > 0).ok_or(UnpackError::Foreign)
+}
+
+/// Unpacks the state of a file that has passed [`check`], only as far as `read` reads it.
+pub fn read_state<T>(file: &[u8], read: impl FnOnce(&mut dyn Read) -> T) -> Result<T, UnpackError> {
+    for entry in open(file).entries()?.raw(true) {
+        let mut entry = entry?;
+        if *entry.path_bytes() == *STATE.as_bytes() {
+            return Ok(read(&mut entry));
+        }
+    }
+    Err(UnpackError::Mismatch(STATE))
+}
+
+/// Checks the sums, and gives the description and the whole state.
+pub fn unpack(file: &[u8]) -> Result<(Meta, Vec<u8>), UnpackError> {
+    let (meta, mut state) = (check(file)?, Vec::new());
+    read_state(file, |part| part.read_to_end(&mut state))??;
+    Ok((meta, state))
 }
 
 #[cfg(test)]

@@ -123,6 +123,14 @@ impl Acl {
         self.management || self.namespaces.granting().next().is_some() || self.variables.granting().next().is_some()
     }
 
+    /// The namespace that its rules grant something in, if there is exactly one.
+    pub fn only_namespace(&self) -> Option<&str> {
+        let of_variables = self.variables.granting().map(|([name, _], _)| name);
+        let mut names = self.namespaces.granting().map(|([name], _)| name).chain(of_variables);
+        let first = names.next().filter(|name| !name.contains('*'))?;
+        names.all(|name| name == first).then_some(first)
+    }
+
     /// It is a task's identity, which has some rights without any rule.
     pub fn is_workload(&self) -> bool {
         self.workload.is_some()

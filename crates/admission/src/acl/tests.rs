@@ -26,6 +26,17 @@ fn lists_jobs(acl: &Acl) -> bool {
 }
 
 #[test]
+fn only_rights_in_a_single_namespace_make_it_the_callers_own() {
+    let only = |rules: &str| Acl::compile([&Policy::parse(rules).unwrap()]).only_namespace().map(str::to_owned);
+    let rule = |name: &str, policy: &str| format!("namespace {name:?} {{ policy = {policy:?} }}\n");
+    let variables = "namespace \"b\" { variables { path \"x\" { capabilities = [\"read\"] } } }";
+    assert_eq!(only(&(rule("a", "read") + &rule("*", "deny"))).as_deref(), Some("a"));
+    for rules in [rule("a*", "read"), rule("a", "read") + &rule("b", "read"), rule("a", "read") + variables] {
+        assert_eq!(only(&rules), None, "{rules}");
+    }
+}
+
+#[test]
 fn only_the_closest_namespace_rule_counts() {
     for (policies, expected) in [
         ([ns("*", "deny"), ns("prod-*", "read")], true),

@@ -1,6 +1,6 @@
 //! Compares two JSON objects of a job, field by field and block by block.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 use tarpan_wire::diff::{DiffType, FieldDiff, ObjectDiff};
@@ -97,15 +97,29 @@ fn items(value: &Value) -> Vec<&Value> {
 }
 
 /// Each changed block with its earlier self; null stands for a block that is added or deleted.
-fn pair<'v>(mut old: Vec<&'v Value>, mut new: Vec<&'v Value>, identity: Option<&str>) -> Vec<(&'v Value, &'v Value)> {
-    new.retain(|block| old.iter().position(|other| other == block).map(|same| old.remove(same)).is_none());
-    let mut pairs = Vec::new();
-    for block in new {
-        let earlier = identity.and_then(|key| old.iter().position(|other| other[key] == block[key]));
-        pairs.push((earlier.map_or(&Value::Null, |position| old.remove(position)), block));
+fn pair<'v>(old: Vec<&'v Value>, new: Vec<&'v Value>, identity: Option<&str>) -> Vec<(&'v Value, &'v Value)> {
+    let mut old: Vec<_> = old.into_iter().map(Some).collect();
+    let same = take_partners(&mut old, &new, Some);
+    let changed: Vec<_> =
+        new.into_iter().zip(same).filter(|(_, same)| same.is_none()).map(|(block, _)| block).collect();
+    let earlier = take_partners(&mut old, &changed, |block| identity.map(|key| &block[key]));
+    let added_or_edited = earlier.into_iter().map(|earlier| earlier.unwrap_or(&Value::Null)).zip(changed);
+    added_or_edited.chain(old.into_iter().flatten().map(|block| (block, &Value::Null))).collect()
+}
+
+/// For each new block, takes the first old one that has the same key.
+fn take_partners<'v>(
+    old: &mut [Option<&'v Value>],
+    new: &[&'v Value],
+    key: impl Fn(&'v Value) -> Option<&'v Value>,
+) -> Vec<Option<&'v Value>> {
+    let mut places = HashMap::<&Value, Vec<usize>>::new();
+    for (place, block) in old.iter().enumerate().rev() {
+        if let Some(key) = block.and_then(&key) {
+            places.entry(key).or_default().push(place);
+        }
     }
-    pairs.extend(old.into_iter().map(|block| (block, &Value::Null)));
-    pairs
+    new.iter().map(|block| old[places.get_mut(key(block)?)?.pop()?].take()).collect()
 }
 
 fn text(value: &Value) -> Option<String> {

@@ -49,9 +49,11 @@ impl Request {
                     Err(_) if self.access == Access::Open => control.authenticate(None),
                     caller => caller,
                 }?;
+                let state = store.snapshot();
                 self.trail.caller(&caller.principal);
                 self.caller = Some(caller);
-                self.authorize(&store.snapshot())
+                self.find_tenant();
+                self.authorize(&state)
             }
             Role::Client { .. } if self.access == Access::Open || !self.settings().access_control => Ok(()),
             Role::Client { servers } => forward::ask_leave(self, servers).await,

@@ -11,7 +11,8 @@ use tarpan_wire::addon::{Drained, Upload};
 use crate::{
     error::{Error, Result},
     reply::{Reply, TEXT},
-    request::{Request, offload},
+    request::Request,
+    share::Lane,
 };
 
 /// How often a write is checked again because a hook or another caller wrote in between.
@@ -41,11 +42,12 @@ where
     let mut tries = 0;
     loop {
         tries += 1;
-        let (command, back) = offload(move || {
-            let state = request.snapshot()?;
-            Ok((check(&request, &state, &environment(&request, &state)?)?, request))
-        })
-        .await?;
+        let (command, back) = request
+            .in_turn(Lane::Write, move |request| {
+                let state = request.snapshot()?;
+                Ok((check(&request, &state, &environment(&request, &state)?)?, request))
+            })
+            .await?;
         request = back;
         match request.store()?.submit(command).await {
             Err(SubmitError::Refused(Refusal::Stale(_))) if tries < TRIES => {}

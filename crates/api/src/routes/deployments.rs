@@ -44,13 +44,13 @@ pub(super) fn latest(entry: &JobEntry) -> Option<&Arc<Deployment>> {
 }
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
-    Listing::new(request, &Scope::of(request), state.deployments_with_prefix(request.prefix())).show(&show)
+    Listing::new(request, &Scope::of(request), state.deployments_with_prefix(request.prefix())).show_many(show)
 }
 
 pub fn of_job(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (entry, all) = (state.job_entry(&request.job_key()), request.params.flag("all")?);
     let rows = entry.into_iter().flat_map(|entry| entry.deployments().filter(move |it| all || belongs(entry, it)));
-    Listing::new(request, &Scope::of(request), rows).show(&show)
+    Listing::new(request, &Scope::of(request), rows).show_many(show)
 }
 
 pub fn latest_of_job(request: &Request, state: &Snapshot) -> Result<Reply> {

@@ -13,7 +13,8 @@ use crate::{
     error::{Error, Result},
     listing::{Listing, Position, Row, Scope, Subject},
     reply::Reply,
-    request::{Request, offload},
+    request::Request,
+    share::Lane,
 };
 
 const MAX_RELATED: usize = 100;
@@ -48,7 +49,7 @@ fn matching(request: &Request, state: &Snapshot, filter: Option<&str>) -> Result
 }
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
-    listing(request, state, &Scope::of(request))?.show(&show)
+    listing(request, state, &Scope::of(request))?.show_many(show)
 }
 
 pub fn count(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -57,7 +58,7 @@ pub fn count(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 pub fn of_job(request: &Request, state: &Snapshot) -> Result<Reply> {
     let evals = state.job_entry(&request.job_key()).into_iter().flat_map(|entry| entry.evals());
-    Listing::new(request, &Scope::of(request), evals).show(&show)
+    Listing::new(request, &Scope::of(request), evals).show_many(show)
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -82,11 +83,13 @@ pub async fn delete(request: Request) -> Result<Reply> {
     if eval_ids.is_empty() == filter.is_empty() {
         return Err(Error::invalid("give either EvalIDs or a Filter"));
     }
-    let (request, ids) = offload(move || {
-        let ids = if filter.is_empty() { eval_ids } else { matching(&request, &*request.snapshot()?, Some(&filter))? };
-        Ok((request, ids))
-    })
-    .await?;
+    let (request, ids) = request
+        .in_turn(Lane::List, move |request| {
+            let ids =
+                if filter.is_empty() { eval_ids } else { matching(&request, &*request.snapshot()?, Some(&filter))? };
+            Ok((request, ids))
+        })
+        .await?;
     let (count, index) = request.submit(DeleteEvals(ids)).await?;
     Reply::written(&EvalCount { count }, index)
 }

@@ -28,7 +28,7 @@ mod snapshot;
 mod variables;
 
 pub use registries::RegistryStatus;
-pub(crate) use snapshot::{MAX_BYTES as MAX_SNAPSHOT_BYTES, PATH as SNAPSHOT_PATH};
+pub(crate) use snapshot::{MAX_BYTES as MAX_SNAPSHOT_BYTES, PATH as SNAPSHOT_PATH, receive as receive_snapshot};
 use tarpan_state::Table;
 
 use self::acl::{policies, roles, tokens};
@@ -40,11 +40,17 @@ use crate::{
     Verb::{self, Delete, Get, Put},
     blocking::{self, View, Watch},
     route::Handler,
+    share::{Lane, begin_in_turn},
 };
 
-/// A read of one record.
+/// A read of one small record.
 const fn get(path: &'static str, access: Access, watch: Watch, view: View) -> Route {
-    route(Get, path, access, Handler::Read(blocking::Read { watch, view, is_heavy: false }))
+    route(Get, path, access, Handler::Read(blocking::Read { watch, view, lane: None }))
+}
+
+/// A read of one record that may be megabytes long.
+const fn large(path: &'static str, access: Access, watch: Watch, view: View) -> Route {
+    route(Get, path, access, Handler::Read(blocking::Read { watch, view, lane: Some(Lane::Short) }))
 }
 
 /// A read of any number of records.
@@ -53,7 +59,7 @@ const fn list(path: &'static str, access: Access, watch: Watch, view: View) -> R
 }
 
 const fn heavy(watch: Watch, view: View) -> Handler {
-    Handler::Read(blocking::Read { watch, view, is_heavy: true })
+    Handler::Read(blocking::Read { watch, view, lane: Some(Lane::List) })
 }
 
 const fn route(verb: Verb, path: &'static str, access: Access, handler: Handler) -> Route {
@@ -63,6 +69,13 @@ const fn route(verb: Verb, path: &'static str, access: Access, handler: Handler)
 macro_rules! act {
     ($action:path) => {
         Handler::Act(|request| Box::pin($action(request)))
+    };
+}
+
+/// One that never waits, and whose cost grows with the cluster.
+macro_rules! survey {
+    ($action:path) => {
+        Handler::Act(|request| Box::pin(begin_in_turn(request, Lane::List, |request| Box::pin($action(request)))))
     };
 }
 
@@ -87,9 +100,9 @@ pub(crate) static TABLE: &[Route] = &[
     get("/v1/job/{id*}/deployment", Namespace(ReadJob), Watch::Job, deployments::latest_of_job),
     list("/v1/job/{id*}/summary", Namespace(ReadJob), Watch::Job, jobs::summary),
     list("/v1/job/{id*}/versions", Namespace(ReadJob), Watch::Job, jobs::versions),
-    get("/v1/job/{id*}/submission", Namespace(ReadJob), Watch::Job, jobs::submission),
+    large("/v1/job/{id*}/submission", Namespace(ReadJob), Watch::Job, jobs::submission),
     list("/v1/job/{id*}/services", Namespace(ReadJob), Watch::Job, services::of_job),
-    get("/v1/job/{id*}/actions", Namespace(ReadJob), Watch::Job, jobs::actions),
+    large("/v1/job/{id*}/actions", Namespace(ReadJob), Watch::Job, jobs::actions),
     route(Get, "/v1/job/{id*}/action", Namespace(AllocExec), act!(client::action)),
     list("/v1/job/{id*}/why", Namespace(ReadJob), Watch::Job, jobs::why),
     list("/v1/job/{id*}/scale", Namespace(ReadJobScaling), Watch::Job, scaling::status),
@@ -100,18 +113,18 @@ pub(crate) static TABLE: &[Route] = &[
     route(Put, "/v1/job/{id*}/evaluate", Namespace(EvaluateJob), act!(jobs::evaluate)),
     route(Put, "/v1/job/{id*}/dispatch", Namespace(DispatchJob), act!(jobs::dispatch)),
     route(Put, "/v1/job/{id*}/periodic/force", Namespace(ForcePeriodicJob), act!(jobs::force_launch)),
-    get("/v1/job/{id*}", Namespace(ReadJob), Watch::Job, jobs::get),
+    large("/v1/job/{id*}", Namespace(ReadJob), Watch::Job, jobs::get),
     route(Put, "/v1/job/{id*}", Submitted(RegisterJob), act!(jobs::register)),
     route(Delete, "/v1/job/{id*}", Namespace(DeregisterJob), act!(jobs::stop)),
 
     list("/v1/evaluations", Filtered(ReadJob), Watch::Scoped(Table::Evals), evals::list),
     route(Delete, "/v1/evaluations", Management, act!(evals::delete)),
     list("/v1/evaluations/count", Filtered(ReadJob), Watch::Scoped(Table::Evals), evals::count),
-    get("/v1/evaluation/{id}", Owner(ReadJob), Watch::Eval, evals::get),
+    large("/v1/evaluation/{id}", Owner(ReadJob), Watch::Eval, evals::get),
     list("/v1/evaluation/{id}/allocations", Owner(ReadJob), Watch::JobOfEval, allocs::of_eval),
 
     list("/v1/allocations", Filtered(ReadJob), Watch::Scoped(Table::Allocs), allocs::list),
-    get("/v1/allocation/{id}", Owner(ReadJob), Watch::Alloc, allocs::get),
+    large("/v1/allocation/{id}", Owner(ReadJob), Watch::Alloc, allocs::get),
     route(Put, "/v1/allocation/{id}/stop", Owner(AllocLifecycle), act!(allocs::stop)),
     get("/v1/allocation/{id}/services", Owner(ReadJob), Watch::Alloc, services::of_alloc),
     route(Get, "/v1/allocation/{id}/checks", Owner(ReadJob), act!(client::checks)),
@@ -147,7 +160,7 @@ pub(crate) static TABLE: &[Route] = &[
     route(Delete, "/v1/namespace/{name}", Management, act!(namespaces::delete)),
 
     list("/v1/environments", Across(Any), Watch::Anything, environments::list),
-    get("/v1/environment/{name}", Owner(Any), Watch::Anything, environments::get),
+    list("/v1/environment/{name}", Owner(Any), Watch::Anything, environments::get),
     route(Put, "/v1/environment/{name}", Management, act!(environments::put)),
     route(Delete, "/v1/environment/{name}", Management, act!(environments::destroy)),
 
@@ -161,7 +174,7 @@ pub(crate) static TABLE: &[Route] = &[
     route(Put, "/v1/acl/identity/client-introduction-token", Node(Write), act!(tokens::for_joining)),
     list("/v1/acl/policies", Holder, Watch::All(Table::Rules), policies::list),
     list("/v1/acl/policy/self", Holder, Watch::All(Table::Rules), policies::own),
-    get("/v1/acl/policy/{name}", Holder, Watch::All(Table::Rules), policies::get),
+    large("/v1/acl/policy/{name}", Holder, Watch::All(Table::Rules), policies::get),
     route(Put, "/v1/acl/policy/{name}", Management, act!(policies::put)),
     route(Delete, "/v1/acl/policy/{name}", Management, act!(policies::delete)),
     list("/v1/acl/roles", Holder, Watch::All(Table::Rules), roles::list),
@@ -176,7 +189,7 @@ pub(crate) static TABLE: &[Route] = &[
 
     list("/v1/services", Filtered(ReadServices), Watch::Scoped(Table::Services), services::list),
     list("/v1/service/{name}", Filtered(ReadServices), Watch::Service, services::get),
-    route(Get, "/v1/registries", Filtered(ReadJob), act!(registries::list)),
+    route(Get, "/v1/registries", Filtered(ReadJob), survey!(registries::list)),
     route(Delete, "/v1/service/{name}/{id}", Namespace(DeleteServiceRegistration), act!(services::delete)),
 
     list("/v1/overview/nodes", Node(Read), Watch::Anything, overview::nodes),
@@ -188,22 +201,22 @@ pub(crate) static TABLE: &[Route] = &[
     route(Put, "/v1/var/{path*}", Submitted(WriteVariable), act!(variables::put)),
     route(Delete, "/v1/var/{path*}", Submitted(DestroyVariable), act!(variables::delete)),
 
-    route(Get, "/v1/addons", Namespace(ReadJob), act!(addons::status)),
+    route(Get, "/v1/addons", Namespace(ReadJob), survey!(addons::status)),
     route(Put, "/v1/addons", Management, act!(addons::apply)),
     route(Delete, "/v1/addons", Management, act!(addons::remove)),
-    get("/v1/addons/config", Management, Watch::Scoped(Table::Addons), addons::config),
+    large("/v1/addons/config", Management, Watch::Scoped(Table::Addons), addons::config),
     route(Put, "/v1/addons/config", Management, act!(addons::configure)),
-    route(Get, "/v1/addons/values", Management, act!(addons::values)),
-    route(Get, "/v1/addons/logs", Management, act!(addons::logs)),
-    route(Get, "/v1/addons/metrics", Namespace(ReadJob), act!(addons::metrics)),
-    route(Get, "/v1/addons/queues", Namespace(ReadJob), act!(addons::queues)),
+    route(Get, "/v1/addons/values", Management, survey!(addons::values)),
+    route(Get, "/v1/addons/logs", Management, survey!(addons::logs)),
+    route(Get, "/v1/addons/metrics", Namespace(ReadJob), survey!(addons::metrics)),
+    route(Get, "/v1/addons/queues", Namespace(ReadJob), survey!(addons::queues)),
     route(Put, "/v1/addons/queue/{name*}/drain", Management, act!(addons::drain)),
 
-    get("/v1/resources", Namespace(ReadJob), Watch::Scoped(Table::Resources), resources::kinds),
+    large("/v1/resources", Namespace(ReadJob), Watch::Scoped(Table::Resources), resources::kinds),
     route(Put, "/v1/resources", Namespace(SubmitJob), act!(resources::put)),
     list("/v1/resources/{kind}", Namespace(ReadJob), Watch::Scoped(Table::Resources), resources::list),
     route(Put, "/v1/resources/{kind}", Namespace(SubmitJob), act!(resources::put)),
-    get("/v1/resources/{kind}/{name}", Namespace(ReadJob), Watch::Scoped(Table::Resources), resources::get),
+    large("/v1/resources/{kind}/{name}", Namespace(ReadJob), Watch::Scoped(Table::Resources), resources::get),
     route(Put, "/v1/resources/{kind}/{name}", Namespace(SubmitJob), act!(resources::put)),
     route(Delete, "/v1/resources/{kind}/{name}", Namespace(SubmitJob), act!(resources::delete)),
 

@@ -58,6 +58,7 @@ pub fn jobs(request: &Request, state: &Snapshot) -> Result<Reply> {
         };
         changed.count += listed.len();
         for (spec, entry) in listed {
+            request.go_on()?;
             let launch = latest_launch(state, spec);
             if is_news(entry.touched()) || launch.is_some_and(|launch| is_news(launch.touched())) {
                 let finding = finding(state, entry).or_else(|| finding(state, launch?));
@@ -117,6 +118,7 @@ pub fn services(request: &Request, state: &Snapshot) -> Result<Reply> {
     let mut listed = Vec::new();
     for namespace in Scope::of(request).namespaces(state) {
         for name in state.service_names(namespace).filter(|name| name.starts_with(request.prefix())) {
+            request.go_on()?;
             let Some(tags) = state.service_tags(namespace, name, false) else { continue };
             let (mut instances, mut healthy, mut jobs) = (0, 0, BTreeSet::new());
             for entry in state.instances(namespace, name) {

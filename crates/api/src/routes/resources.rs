@@ -1,10 +1,7 @@
 //! The routes of custom resources.
 
-use std::sync::LazyLock;
-
 use serde_json::{Value, json};
 use tarpan_addons::resource::{self, Gate};
-use tarpan_kit::Turns;
 use tarpan_model::id::{KindName, Namespace};
 use tarpan_state::{
     Refusal, Snapshot,
@@ -17,14 +14,12 @@ use crate::{
     error::{Error, Result},
     pieces::Pieces,
     reply::{Content, Reply},
-    request::{Request, offload},
+    request::Request,
+    share::Lane,
 };
 
 /// So that one write does not keep other environments waiting.
 const MOST_AT_ONCE: usize = 1000;
-
-/// A check against a schema cannot be interrupted, so environments take turns at it.
-static CHECKS: LazyLock<Turns<Namespace>> = LazyLock::new(|| Turns::new(4, 1));
 
 /// The environment, and the kind that the path names.
 fn kind(request: &Request, state: &Snapshot) -> Result<(Namespace, KindName)> {
@@ -63,43 +58,42 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 /// Takes one object or a list, all or none, and answers in the same shape. The path may give the kind and the name.
 pub async fn put(request: Request) -> Result<Reply> {
-    let name = environment(&request, &*request.snapshot()?)?;
-    let turn = CHECKS.take(name).await;
-    let (request, is_list, commands) = offload(move || {
-        let _turn = turn;
-        let (state, body) = (request.snapshot()?, request.json()?);
-        let namespace = environment(&request, &state)?;
-        let kind = (!request.name().is_empty()).then(|| kind(&request, &state)).transpose()?.map(|(_, kind)| kind);
-        let (is_list, objects) = match body {
-            Value::Array(objects) => (true, objects),
-            object => (false, vec![object]),
-        };
-        if objects.len() > MOST_AT_ONCE {
-            return Err(Error::invalid(format!("at most {MOST_AT_ONCE} objects can be written at once")));
-        }
-        let mut gate = Gate::new(&state, &namespace);
-        let admit = |mut object: Value| {
-            if let (Some(fields), Some(kind)) = (object.as_object_mut(), &kind) {
-                fields.entry("kind").or_insert(kind.as_str().into());
-                if let (Value::Object(metadata), Some(name)) =
-                    (fields.entry("metadata").or_insert(json!({})), object_name(&request))
-                {
-                    metadata.entry("name").or_insert(name.into());
+    let (request, is_list, commands) = request
+        .in_turn(Lane::Write, |request| {
+            let (state, body) = (request.snapshot()?, request.json()?);
+            let namespace = environment(&request, &state)?;
+            let kind = (!request.name().is_empty()).then(|| kind(&request, &state)).transpose()?.map(|(_, kind)| kind);
+            let (is_list, objects) = match body {
+                Value::Array(objects) => (true, objects),
+                object => (false, vec![object]),
+            };
+            if objects.len() > MOST_AT_ONCE {
+                return Err(Error::invalid(format!("at most {MOST_AT_ONCE} objects can be written at once")));
+            }
+            let mut gate = Gate::new(&state, &namespace);
+            let admit = |mut object: Value| {
+                request.go_on()?;
+                if let (Some(fields), Some(kind)) = (object.as_object_mut(), &kind) {
+                    fields.entry("kind").or_insert(kind.as_str().into());
+                    if let (Value::Object(metadata), Some(name)) =
+                        (fields.entry("metadata").or_insert(json!({})), object_name(&request))
+                    {
+                        metadata.entry("name").or_insert(name.into());
+                    }
                 }
-            }
-            let command = gate.admit(object).map_err(Error::invalid)?;
-            let ResourceTarget { kind: own_kind, name: own_name, .. } = &command.target;
-            if kind.as_ref().is_some_and(|kind| kind != own_kind)
-                || object_name(&request).is_some_and(|name| *own_name != name)
-            {
-                return Err(Error::invalid(format!("{own_kind} {own_name:?} in the body does not match the path")));
-            }
-            Ok(command)
-        };
-        let commands = objects.into_iter().map(admit).collect::<Result<Vec<_>>>()?;
-        Ok((request, is_list, commands))
-    })
-    .await?;
+                let command = gate.admit(object).map_err(Error::invalid)?;
+                let ResourceTarget { kind: own_kind, name: own_name, .. } = &command.target;
+                if kind.as_ref().is_some_and(|kind| kind != own_kind)
+                    || object_name(&request).is_some_and(|name| *own_name != name)
+                {
+                    return Err(Error::invalid(format!("{own_kind} {own_name:?} in the body does not match the path")));
+                }
+                Ok(command)
+            };
+            let commands = objects.into_iter().map(admit).collect::<Result<Vec<_>>>()?;
+            Ok((request, is_list, commands))
+        })
+        .await?;
     let targets: Vec<_> = commands.iter().map(|command| command.target.clone()).collect();
     let (_, index) = request.submit(CommitHook(commands.into_iter().map(HookWrite::PutResource).collect())).await?;
     let state = request.snapshot()?;

@@ -19,6 +19,7 @@ use crate::{
 const MAX_BY_PREFIX: usize = 20;
 const MAX_FUZZY: usize = 100;
 const MIN_FUZZY_CHARS: usize = 2;
+const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -121,8 +122,16 @@ fn starting_with(request: &Request, state: &Snapshot, kind: Kind, prefix: &str) 
     (ids, more)
 }
 
+fn check_length(text: &str) -> Result<()> {
+    match text.len() {
+        0..=MAX_TEXT_BYTES => Ok(()),
+        _ => Err(Error::invalid(format!("the text to search for may be at most {MAX_TEXT_BYTES} bytes long"))),
+    }
+}
+
 pub fn by_prefix(request: &Request, state: &Snapshot) -> Result<Reply> {
     let SearchRequest { prefix, context } = request.body()?;
+    check_length(&prefix)?;
     let mut results = SearchResults::default();
     for (name, kind) in contexts(&context)? {
         let (ids, more) = starting_with(request, state, kind, &prefix);
@@ -135,23 +144,32 @@ pub fn by_prefix(request: &Request, state: &Snapshot) -> Result<Reply> {
 /// Records that have only an id are matched by its start.
 pub fn fuzzy(request: &Request, state: &Snapshot) -> Result<Reply> {
     let FuzzyRequest { text, context } = request.body()?;
+    check_length(&text)?;
     if text.chars().count() < MIN_FUZZY_CHARS {
         return Err(Error::invalid(format!("a fuzzy search needs at least {MIN_FUZZY_CHARS} characters")));
     }
     let mut results = FuzzyResults::default();
     for (context, kind) in contexts(&context)? {
+        request.go_on()?;
         let scope = kind.scope(request);
         let mut hits = Hits { text: text.to_lowercase(), found: BTreeMap::new(), more: false };
         let namespaces = scope.namespaces(state).into_iter();
         match kind {
-            Kind::Jobs => namespaces.flat_map(|it| state.jobs(it, "")).for_each(|(job, _)| hits.offer_job(job)),
+            Kind::Jobs => {
+                for (job, _) in namespaces.flat_map(|it| state.jobs(it, "")) {
+                    request.go_on()?;
+                    hits.offer_job(job);
+                }
+            }
             Kind::Allocs => {
                 for alloc in state.allocs().filter(|alloc| scope.admits(&alloc.job_key.namespace)) {
+                    request.go_on()?;
                     hits.offer(context, &alloc.name(), &[&alloc.job_key.namespace, &alloc.id]);
                 }
             }
             Kind::Variables => {
                 for variable in variables(request, state, "") {
+                    request.go_on()?;
                     hits.offer(context, &variable.path, &[&variable.namespace, &variable.path]);
                 }
             }
@@ -186,7 +204,12 @@ struct Hits {
 
 impl Hits {
     fn offer(&mut self, label: &'static str, name: &str, scope: &[&dyn std::fmt::Display]) {
-        let Some(at) = name.to_lowercase().find(&self.text) else { return };
+        let lower = name.to_lowercase();
+        // A search begins by reading the whole text, which would cost more than a shorter name is worth.
+        if lower.len() < self.text.len() {
+            return;
+        }
+        let Some(at) = lower.find(&self.text) else { return };
         let (found, rank) = (self.found.entry(label).or_default(), (at, name.len()));
         let place = found.partition_point(|(other, _)| *other <= rank);
         self.more |= found.len() == MAX_FUZZY;

@@ -1,6 +1,6 @@
 //! The routes of the service catalogue.
 
-use ring::digest::{SHA256, digest};
+use ring::digest::{Context, SHA256};
 use tarpan_filter::Filter;
 use tarpan_model::{id::Namespace, service::CatalogueEntry};
 use tarpan_state::Snapshot;
@@ -44,10 +44,12 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     for namespace in Scope::of(request).namespaces(state) {
         let mut services = Vec::new();
         for name in state.service_names(namespace).filter(|name| name.starts_with(request.prefix())) {
+            request.go_on()?;
             let Some(tags) = state.service_tags(namespace, name, only_healthy) else { continue };
             let mut passes = filter.is_none();
             if let Some(filter) = &filter {
                 for entry in state.instances(namespace, name).filter(|entry| entry.healthy || !only_healthy) {
+                    request.go_on()?;
                     passes = passes || filter.matches(&serde_json::to_value(show(&entry))?, &[])?;
                 }
             }
@@ -73,8 +75,12 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
     let mut chosen = listing.select(request.params.text("filter"), &subject, usize::MAX)?;
     // Each key ranks the instances in its own way, so one that comes or goes moves only its own callers. The
     // ranking is that of `nomadService` in templates.
+    let mut keyed = Context::new(&SHA256);
+    keyed.update(format!("{key}\0").as_bytes());
     chosen.sort_by_cached_key(|entry| {
-        digest(&SHA256, format!("{key}\0{}", entry.instance.id).as_bytes()).as_ref().to_vec()
+        let mut rank = keyed.clone();
+        rank.update(entry.instance.id.as_bytes());
+        rank.finish().as_ref().to_vec()
     });
     Reply::json(&chosen.into_iter().take(count).map(show).collect::<Vec<_>>())
 }

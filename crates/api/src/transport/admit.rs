@@ -12,12 +12,34 @@ use std::{
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
+use super::crowd::CROWD;
+
 /// On all ports of this process.
 static OPEN: AtomicU64 = AtomicU64::new(0);
 
 /// Leaves some files for the store and for tasks, however many callers there are.
-fn most_in_all() -> u64 {
-    getrlimit(Resource::Nofile).current.map_or(u64::MAX, |files| files - (files / 4).min(1024))
+fn has_room() -> bool {
+    let Some(files) = getrlimit(Resource::Nofile).current else { return true };
+    let spare = (files / 4).min(1024);
+    let Some(excess) = OPEN.load(Relaxed).checked_sub(files - spare) else { return true };
+    // One that gives way takes a moment to close.
+    CROWD.make_room() && excess < spare / 2
+}
+
+/// Counts a socket among those of the process until it is dropped.
+pub(super) struct Counted(());
+
+impl Counted {
+    pub fn new() -> Self {
+        OPEN.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Relaxed);
+    }
 }
 
 #[derive(Clone, Default)]
@@ -27,30 +49,28 @@ pub struct Connections(Arc<Mutex<HashMap<IpAddr, usize>>>);
 pub struct Seat {
     connections: Connections,
     peer: IpAddr,
+    _counted: Counted,
 }
 
 impl Connections {
     /// `None` if the peer already has `limit`. Loopback has no limit, and neither has anyone if it is 0.
-    /// Also `None`, for anyone, if the process is running out of files.
+    ///
+    /// If the process is running out of files, whoever has the most connections loses one. If nobody has many, this
+    /// is `None` for anyone.
     pub fn admit(&self, peer: IpAddr, limit: usize) -> Option<Seat> {
-        if OPEN.load(Relaxed) >= most_in_all() {
-            return None;
-        }
         let peer = peer.to_canonical();
         let mut counts = self.0.lock();
-        let count = counts.entry(peer).or_default();
-        if limit > 0 && *count >= limit && !peer.is_loopback() {
+        let is_at_limit = limit > 0 && !peer.is_loopback() && counts.get(&peer).is_some_and(|count| *count >= limit);
+        if is_at_limit || !has_room() {
             return None;
         }
-        *count += 1;
-        OPEN.fetch_add(1, Relaxed);
-        Some(Seat { connections: self.clone(), peer })
+        *counts.entry(peer).or_default() += 1;
+        Some(Seat { connections: self.clone(), peer, _counted: Counted::new() })
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        OPEN.fetch_sub(1, Relaxed);
         if let Entry::Occupied(mut count) = self.connections.0.lock().entry(self.peer) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {

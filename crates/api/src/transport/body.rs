@@ -1,6 +1,7 @@
 //! Reads a request's body into memory.
 //!
-//! Invariant: all large bodies but snapshots together stay within [`ROOM_BYTES`], and a small one is never turned away for them.
+//! Invariant: beyond its first [`SMALL_BYTES`], a body is held only for a caller who may use the route, and within that
+//! caller's share. A small one is never turned away for others.
 
 use std::time::Duration;
 
@@ -10,79 +11,80 @@ use hyper::{
     StatusCode,
     body::{Body, Incoming},
 };
-use tokio::{
-    sync::{Semaphore, SemaphorePermit},
-    time::timeout,
+use tokio::time::{Instant, timeout_at};
+
+use crate::{
+    error::{Error, Result},
+    share::{Claim, Held, SMALL_BYTES},
 };
 
-use crate::error::{Error, Result};
-
 const TIMEOUT: Duration = Duration::from_secs(60);
-const SMALL_BYTES: usize = 128 << 10;
-const ROOM_BYTES: usize = 128 << 20;
 /// Each takes a hundred bytes or more once it is parsed.
 const MAX_JSON_VALUES: usize = 500_000;
 
-static ROOM: Semaphore = Semaphore::const_new(ROOM_BYTES);
-
-/// A body, and the room that it takes until the last handle on it is dropped.
-#[derive(Default)]
-struct Held {
+pub(crate) struct BodyReader {
+    body: Incoming,
+    limit: usize,
+    deadline: Instant,
+    length: usize,
     bytes: Vec<u8>,
-    room: Option<SemaphorePermit<'static>>,
-    /// It takes no room.
-    is_trusted: bool,
 }
 
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+impl BodyReader {
+    pub fn new(body: Incoming, limit: usize) -> Self {
+        Self { body, limit, deadline: Instant::now() + TIMEOUT, length: 0, bytes: Vec::new() }
     }
-}
 
-impl Held {
-    fn add(&mut self, data: &[u8]) -> Result<()> {
-        if !self.is_trusted && self.bytes.len() + data.len() > SMALL_BYTES {
-            let more = u32::try_from(data.len()).ok().and_then(|bytes| ROOM.try_acquire_many(bytes).ok());
-            let busy = "this agent has too many large requests in hand; try again";
-            let more = more.ok_or_else(|| Error::new(StatusCode::TOO_MANY_REQUESTS, busy))?;
-            match &mut self.room {
-                Some(room) => room.merge(more),
-                None => self.room = Some(more),
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        let limit = self.limit;
+        let too_large =
+            || Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request is larger than {limit} bytes"));
+        if self.body.size_hint().lower() > limit as u64 {
+            return Err(too_large());
+        }
+        let late = |_| Error::new(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive within a minute");
+        let Some(frame) = timeout_at(self.deadline, self.body.frame()).await.map_err(late)? else { return Ok(None) };
+        let frame = frame.map_err(|error| Error::invalid(format!("cannot read the request's body: {error}")))?;
+        let data = frame.into_data().unwrap_or_default();
+        self.length += data.len();
+        if self.length > limit { Err(too_large()) } else { Ok(Some(data)) }
+    }
+
+    /// The whole body, or `None` as soon as it is known to be large.
+    pub async fn small(&mut self) -> Result<Option<Bytes>> {
+        while let Some(data) = self.next().await? {
+            self.bytes.extend_from_slice(&data);
+            if self.length > SMALL_BYTES {
+                return Ok(None);
             }
         }
-        self.bytes.extend_from_slice(data);
-        Ok(())
+        Ok(Some(std::mem::take(&mut self.bytes).into()))
     }
-}
 
-pub(crate) async fn read_body(body: Incoming, limit: usize) -> Result<Bytes> {
-    read(body, limit, Held::default()).await
-}
-
-/// For a snapshot, which can be larger than all the room. Its sender must have been found to be the cluster's manager.
-pub(crate) async fn read_trusted_body(body: Incoming, limit: usize) -> Result<Bytes> {
-    read(body, limit, Held { is_trusted: true, ..Held::default() }).await
-}
-
-async fn read(mut body: Incoming, limit: usize, mut held: Held) -> Result<Bytes> {
-    let too_large = || Error::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the request is larger than {limit} bytes"));
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large());
-    }
-    let read = async {
-        while let Some(frame) = body.frame().await {
-            let frame = frame.map_err(|error| Error::invalid(format!("cannot read the request's body: {error}")))?;
-            let data = frame.into_data().unwrap_or_default();
-            if held.bytes.len() + data.len() > limit {
-                return Err(too_large());
-            }
-            held.add(&data)?;
+    /// The whole body, which takes room until the last handle on it is dropped.
+    pub async fn large(mut self, mut claim: Claim) -> Result<Bytes> {
+        while let Some(data) = self.next().await? {
+            claim.check()?;
+            claim.grow(data.len());
+            self.bytes.extend_from_slice(&data);
         }
-        Ok(Bytes::from_owner(held))
-    };
-    let late = |_| Error::new(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive within a minute");
-    timeout(TIMEOUT, read).await.map_err(late)?
+        Ok(Bytes::from_owner(Held { bytes: self.bytes, _guard: claim }))
+    }
+
+    /// For a snapshot, which can be larger than all the room. The permit is held for as long as the body.
+    pub async fn with_permit(mut self, permit: impl Send + 'static) -> Result<Bytes> {
+        while let Some(data) = self.next().await? {
+            self.bytes.extend_from_slice(&data);
+        }
+        Ok(Bytes::from_owner(Held { bytes: self.bytes, _guard: permit }))
+    }
+
+    /// Throws the rest away first, since a caller who is cut off while it writes may never see the refusal.
+    pub async fn refuse(mut self, refusal: Error) -> Error {
+        self.bytes = Vec::new();
+        while let Ok(Some(_)) = self.next().await {}
+        refusal
+    }
 }
 
 /// Refuses JSON whose tree would be too large, before it is built.

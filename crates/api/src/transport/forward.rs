@@ -12,6 +12,7 @@ use hyper_util::rt::TokioIo;
 use tarpan_tls::Socket;
 use tokio::{io::AsyncWriteExt, time::timeout};
 
+use super::admit::Counted;
 use crate::{Settings, dispatch::Tasks, error::Error, params::Params, request::Request};
 
 /// The first byte of a connection to the link's port that carries HTTP. No method can begin with it, so a web
@@ -44,6 +45,11 @@ pub(crate) fn note_hop(headers: &mut HeaderMap, peer: IpAddr) {
     }
 }
 
+/// Where a request was when it reached the server that has passed it on.
+pub(crate) fn last_hop(headers: &HeaderMap) -> Option<IpAddr> {
+    headers.get_all(FORWARDED_FOR).iter().next_back()?.to_str().ok()?.parse().ok()
+}
+
 /// Has a server, which alone knows the tokens, judge a request that this agent answers itself.
 pub(crate) async fn ask_leave(request: &Request, servers: &[String]) -> Result<(), Error> {
     let mut question = hyper::Request::new(Body::empty());
@@ -68,7 +74,7 @@ async fn send(
     settings: &Settings,
     tasks: &Tasks,
 ) -> Result<Response, Error> {
-    let params = Params::parse(request.uri().query().unwrap_or_default());
+    let params = Params::parse(request.uri().query().unwrap_or_default())?;
     let stale = request.method() == Method::GET && params.switch("stale")?.unwrap_or(params.has("stale"));
     exchange(request, Box::pin(super::choose::server(servers, stale, settings, tasks)).await?, tasks).await
 }
@@ -84,7 +90,11 @@ pub(super) fn broke(error: impl std::fmt::Display) -> Error {
 pub(super) async fn handshake(server: Socket, tasks: &Tasks) -> Result<Sender, Error> {
     let (sender, connection) = http1::handshake(TokioIo::new(server)).await.map_err(broke)?;
     // Its failure shows in the answer, or as the end of the answer's body.
-    tasks.spawn(async { drop(connection.with_upgrades().await) });
+    let counted = Counted::new();
+    tasks.spawn(async move {
+        let _counted = counted;
+        drop(connection.with_upgrades().await);
+    });
     Ok(sender)
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Invariant: when a `serve` function returns, every connection that it took is closed.
 
-use std::{convert::Infallible, io, pin::pin, time::Duration};
+use std::{convert::Infallible, io, net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -15,10 +15,15 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Seat, stall::Socket};
+use super::{
+    Seat,
+    crowd::{CROWD, Member},
+    socket::Socket,
+};
 use crate::{
     Context,
     dispatch::{Connection, Tasks, dispatch},
+    share::Tenant,
 };
 
 /// For a request's headers to arrive, which also closes a connection that has been idle for so long.
@@ -38,6 +43,7 @@ pub async fn serve(listener: TcpListener, context: Context, cancel: Cancellation
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error),
             Err(error) => {
                 // Most likely there are no file descriptors left, which passes.
+                CROWD.make_room();
                 tracing::warn!("cannot accept an HTTP connection: {error}");
                 sleep(Duration::from_millis(100)).await;
             }
@@ -76,12 +82,14 @@ async fn direct(stream: TcpStream, context: Context, tasks: Tasks) -> io::Result
         // Said without TLS, since a handshake is the very cost that the limit is there to spare.
         return io::Write::write_all(&mut stream.into_std()?, too_many(&context).as_bytes());
     };
+    let member = join(peer);
     stream.set_nodelay(true)?;
     let socket = match settings.tls.api() {
         None => tarpan_tls::plain(stream),
         Some(acceptor) => {
             let handshake = timeout(settings.tls_handshake_timeout, acceptor.accept(stream));
-            match tasks.cancel.run_until_cancelled(handshake).await.transpose()? {
+            let handshake = member.evicted.run_until_cancelled(handshake);
+            match tasks.cancel.run_until_cancelled(handshake).await.flatten().transpose()? {
                 Some(Ok(socket)) => socket,
                 Some(Err(AcceptError::Plain(stream))) => {
                     return turn_away(tarpan_tls::plain(stream), &refusal("400 Bad Request", ONLY_HTTPS)).await;
@@ -91,7 +99,7 @@ async fn direct(stream: TcpStream, context: Context, tasks: Tasks) -> io::Result
             }
         }
     };
-    converse(socket, seat, Connection { context, tasks, on_loopback, peer }).await
+    converse(socket, seat, Connection { context, tasks, on_loopback, peer, is_follower: false, member }).await
 }
 
 async fn tunnel(mut socket: tarpan_tls::Socket, context: Context, tasks: Tasks) -> io::Result<()> {
@@ -103,7 +111,12 @@ async fn tunnel(mut socket: tarpan_tls::Socket, context: Context, tasks: Tasks) 
         return turn_away(socket, &too_many(&context)).await;
     };
     // The agent at the other end has screened its requests.
-    converse(socket, seat, Connection { context, tasks, on_loopback: false, peer }).await
+    converse(socket, seat, Connection { context, tasks, on_loopback: false, peer, is_follower, member: join(peer) })
+        .await
+}
+
+fn join(peer: IpAddr) -> Arc<Member> {
+    Arc::new(CROWD.join(Tenant::at(peer)))
 }
 
 fn refusal(status: &str, body: &str) -> String {
@@ -129,7 +142,7 @@ async fn turn_away(mut socket: tarpan_tls::Socket, answer: &str) -> io::Result<(
 }
 
 async fn converse(stream: tarpan_tls::Socket, seat: Seat, connection: Connection) -> io::Result<()> {
-    let cancel = connection.tasks.cancel.clone();
+    let (cancel, evicted) = (connection.tasks.cancel.clone(), connection.member.evicted.clone());
     let service = service_fn(move |request| {
         let connection = connection.clone();
         async move { Ok::<_, Infallible>(dispatch(connection, request).await) }
@@ -137,11 +150,16 @@ async fn converse(stream: tarpan_tls::Socket, seat: Seat, connection: Connection
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
     builder.title_case_headers(true);
-    let mut serving = pin!(builder.serve_connection(TokioIo::new(Socket::new(stream, seat)), service).with_upgrades());
+    let socket = Socket::new(stream, seat);
+    let hang_up = socket.hang_up();
+    let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service).with_upgrades());
     // Cancel-safe: only a borrow of the connection is dropped.
-    let ended = match cancel.run_until_cancelled(serving.as_mut()).await {
-        Some(ended) => ended,
-        None => {
+    let ended = tokio::select! {
+        biased;
+        ended = serving.as_mut() => ended,
+        () = hang_up => Ok(()),
+        () = evicted.cancelled() => return Err(io::Error::other("its caller has the most, and files are running out")),
+        () = cancel.cancelled() => {
             serving.as_mut().graceful_shutdown();
             timeout(GRACE, serving).await?
         }

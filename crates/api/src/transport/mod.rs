@@ -6,9 +6,10 @@ mod admit;
 pub(crate) mod body;
 pub(crate) mod browser;
 mod choose;
+pub(crate) mod crowd;
 pub(crate) mod forward;
 mod listen;
-mod stall;
+mod socket;
 
 pub use admit::{Connections, Seat};
 pub use forward::TUNNEL_GREETING;

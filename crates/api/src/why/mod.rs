@@ -36,6 +36,7 @@ pub(crate) struct Situation {
     pub job: Arc<Job>,
     pub status: JobStatus,
     pub allocs: Vec<Arc<Allocation>>,
+    /// By id.
     pub evals: Vec<Arc<Evaluation>>,
     /// The latest.
     pub deployment: Option<Arc<Deployment>>,
@@ -122,10 +123,23 @@ fn summary(Situation { job, allocs, next_launch, launch_refusal, .. }: &Situatio
     format!("Job {:?} {state}.", job.id)
 }
 
+/// So that work for each group reads only that group's allocations.
+fn live_by_group(situation: &Situation) -> BTreeMap<&GroupName, Vec<&Allocation>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for alloc in situation.allocs.iter().filter(|alloc| alloc.is_live()) {
+        groups.entry(&alloc.group).or_default().push(&**alloc);
+    }
+    groups
+}
+
 #[derive(Default)]
 struct Findings(Vec<Finding>);
 
 impl Findings {
+    fn is_full(&self) -> bool {
+        self.0.len() >= MAX_FINDINGS
+    }
+
     fn of_job(&mut self, code: &str, message: String, remedy: impl Into<String>) {
         self.add(code, None, None, message, remedy.into());
     }
@@ -140,7 +154,7 @@ impl Findings {
     }
 
     fn add(&mut self, code: &str, group: Option<GroupName>, alloc: Option<AllocId>, message: String, remedy: String) {
-        let room = self.0.len() < MAX_FINDINGS;
+        let room = !self.is_full();
         match self.0.iter_mut().find(|known| known.group == group && known.message == message) {
             Some(known) if known.allocations.len() < MAX_ALLOCS_NAMED => known.allocations.extend(alloc),
             None if room => {
@@ -166,6 +180,7 @@ fn time_until(time: Timestamp, now: Timestamp) -> Nanos {
 /// Someone else's text, made fit to end a sentence.
 fn quoted(text: &str) -> String {
     const MAX_CHARS: usize = 300;
+    let text = &text[..text.floor_char_boundary(16 * MAX_CHARS)];
     let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let mut shown: String = line.trim_end_matches('.').chars().take(MAX_CHARS).collect();
     shown.push(if line.chars().count() > MAX_CHARS { '…' } else { '.' });

@@ -25,7 +25,9 @@ pub(super) fn find(situation: &Situation, findings: &mut Findings) {
     }
 
     let judged = evals.iter().filter(|eval| !matches!(eval.status, EvalStatus::Pending | EvalStatus::Canceled));
-    let Some(latest) = judged.max_by_key(|eval| (eval.status == EvalStatus::Blocked, eval.modify_index)) else {
+    let Some(latest) =
+        judged.max_by_key(|eval| (eval.status == EvalStatus::Blocked, eval.modify_index, eval.create_index))
+    else {
         return;
     };
     if latest.status == EvalStatus::Failed && situation.quarantine.is_none() {
@@ -36,7 +38,7 @@ pub(super) fn find(situation: &Situation, findings: &mut Findings) {
         awaited(dependency, situation.dependencies.get(dependency).copied(), findings);
     }
     for (name, metrics) in &latest.failed {
-        if let Some(group) = job.group(name) {
+        if let Some(group) = job.group(name).filter(|_| !findings.is_full()) {
             unplaced(job, group, metrics, findings);
         }
     }

@@ -2,12 +2,13 @@
 
 use tarpan_model::{alloc::Allocation, restart::RestartPhase};
 
-use super::{Findings, Situation, counted, quoted};
+use super::{Findings, Situation, counted, live_by_group, quoted};
 
 pub(super) fn find(situation: &Situation, findings: &mut Findings) {
+    let live = live_by_group(situation);
     for group in &situation.job.task_groups {
         let name = &group.name;
-        let members = || situation.allocs.iter().filter(|alloc| alloc.group == *name && alloc.is_live());
+        let members = || live.get(name).into_iter().flatten();
         let count = |is_so: fn(&Allocation) -> bool| members().filter(|alloc| is_so(alloc)).count() as u64;
         let waiting = count(|alloc| alloc.waiting_restart().is_some());
         let restarting = count(|alloc| alloc.has_restart_turn());

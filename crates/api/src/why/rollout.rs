@@ -5,7 +5,7 @@ use tarpan_model::{
     job::HealthCheck,
 };
 
-use super::{Findings, Situation, counted, time_until};
+use super::{Findings, Situation, counted, live_by_group, time_until};
 
 pub(super) fn has_failed(deployment: &Deployment) -> bool {
     deployment.status() == DeploymentStatus::Failed
@@ -50,9 +50,10 @@ fn failure(deployment: &Deployment) -> String {
 
 fn progress(situation: &Situation, deployment: &Deployment, findings: &mut Findings) {
     let job = &situation.job;
+    let live = live_by_group(situation);
     for (name, group) in &deployment.groups {
-        let ours = situation.allocs.iter().filter(|alloc| alloc.deployment_id == Some(deployment.id));
-        let healthy = ours.filter(|alloc| alloc.group == *name && alloc.is_live() && alloc.is_healthy()).count();
+        let ours = live.get(name).into_iter().flatten().filter(|alloc| alloc.deployment_id == Some(deployment.id));
+        let healthy = ours.filter(|alloc| alloc.is_healthy()).count();
         let (wanted, noun) = match group.needs_promotion() {
             true => (group.desired_canaries, "canary allocation"),
             false => (group.desired_total, "allocation"),

@@ -187,7 +187,8 @@ fn ended(alloc: &Allocation, task: &TaskState, exit: Exit) -> Option<(&'static s
 fn replacement(situation: &Situation, alloc: &Allocation, findings: &mut Findings) {
     let group = &alloc.group;
     let force = format!("`tarpan job eval -force-reschedule {}`", alloc.job_key.id);
-    let followup = situation.evals.iter().find(|eval| Some(eval.id) == alloc.lineage().followup_eval);
+    let find = |id| situation.evals.binary_search_by_key(&id, |eval| eval.id).ok().map(|at| &situation.evals[at]);
+    let followup = alloc.lineage().followup_eval.and_then(find);
     let policy = alloc.task_group().and_then(|group| group.reschedule_policy.as_ref());
     if alloc.awaits_operator() {
         let message = format!("Nobody can tell whether the work of group {group:?} was done, so it is not repeated.");

@@ -7,10 +7,10 @@ use hickory_proto::op::{Edns, Header, Message, MessageType, Metadata, OpCode, Qu
 use hickory_proto::rr::rdata::{CNAME, SOA, SRV};
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 use hickory_proto::serialize::binary::BinDecodable;
-use tarpan_link::Endpoint;
 
 use super::directory::Found;
 use super::name;
+use super::offers::{Address, Offer, shuffled};
 
 /// Nothing may be cached: an instance that has left must not be handed out again.
 const TTL: u32 = 0;
@@ -97,52 +97,53 @@ impl Exchange {
     }
 
     pub(super) fn service(self, found: Found, tag: Option<&str>, zone: &Name) -> Option<Vec<u8>> {
-        let mut endpoints = match found {
+        let offers = match found {
             Found::NotLoaded => return self.fail(ResponseCode::ServFail),
             Found::Hidden => return self.fail(ResponseCode::Refused),
             Found::Unknown => return self.no_such_name(zone),
-            Found::Instances(endpoints) => endpoints,
+            Found::Instances(offers) => offers,
         };
-        if let Some(tag) = tag {
-            endpoints.retain(|endpoint| endpoint.tags.iter().any(|own| own.eq_ignore_ascii_case(tag)));
-            if endpoints.is_empty() {
-                return self.no_such_name(zone);
-            }
-        }
-        fastrand::shuffle(&mut endpoints);
-        if self.question.query_type == RecordType::SRV {
-            self.locations(&endpoints, zone)
-        } else {
-            self.addresses(&endpoints, zone)
+        match offers.tagged(tag) {
+            None => self.no_such_name(zone),
+            Some(offer) if self.question.query_type == RecordType::SRV => self.locations(offer, zone),
+            Some(offer) => self.addresses(offer, zone),
         }
     }
 
-    fn addresses(mut self, endpoints: &[Endpoint], zone: &Name) -> Option<Vec<u8>> {
-        let mut seen = HashSet::new();
-        for address in endpoints.iter().filter_map(|endpoint| endpoint.address.parse().ok()) {
-            if seen.insert(address) && self.has_room() {
-                self.add_address(address);
-            }
+    fn addresses(mut self, offer: &Offer, zone: &Name) -> Option<Vec<u8>> {
+        let (v4, v6) = offer.ips.split_at(offer.ips.partition_point(IpAddr::is_ipv4));
+        let wanted = match self.question.query_type {
+            RecordType::A => v4,
+            RecordType::AAAA => v6,
+            RecordType::ANY => &offer.ips,
+            _ => &[],
+        };
+        for ip in shuffled(wanted).take(self.more_than_fit()) {
+            self.add_address(*ip);
         }
         // An alias can have no other record beside it.
-        if seen.is_empty()
-            && let Some(host) = endpoints.iter().find_map(|endpoint| host_name(&endpoint.address))
+        if offer.ips.is_empty()
+            && let Some((Address::Host(host), _)) = shuffled(&offer.locations).next()
         {
-            self.add(RData::CNAME(CNAME(host)));
+            self.add(RData::CNAME(CNAME(Name::clone(host))));
         }
         self.finish(zone)
     }
 
-    fn locations(mut self, endpoints: &[Endpoint], zone: &Name) -> Option<Vec<u8>> {
-        let (mut seen, mut glued) = (HashSet::new(), HashSet::new());
-        for endpoint in endpoints.iter().filter(|endpoint| seen.insert((&endpoint.address, endpoint.port))) {
-            let address = endpoint.address.parse::<IpAddr>().ok();
-            let target = address.map_or_else(|| host_name(&endpoint.address), |ip| name::of_address(ip, zone));
-            let Some(target) = target.filter(|_| self.has_room()) else { continue };
-            if let Some(address) = address.filter(|address| glued.insert(*address)) {
-                self.reply.add_additional(Record::from_rdata(target.clone(), TTL, address.into()));
-            }
-            self.add(RData::SRV(SRV::new(1, 1, endpoint.port, target)));
+    fn locations(mut self, offer: &Offer, zone: &Name) -> Option<Vec<u8>> {
+        let mut glued = HashSet::new();
+        for (address, port) in shuffled(&offer.locations).take(self.more_than_fit()) {
+            let target = match *address {
+                Address::Host(ref host) => Name::clone(host),
+                Address::Ip(ip) => {
+                    let Some(target) = name::of_address(ip, zone) else { continue };
+                    if glued.insert(ip) {
+                        self.reply.add_additional(Record::from_rdata(target.clone(), TTL, ip.into()));
+                    }
+                    target
+                }
+            };
+            self.add(RData::SRV(SRV::new(1, 1, *port, target)));
         }
         self.finish(zone)
     }
@@ -151,9 +152,9 @@ impl Exchange {
         [kind, RecordType::ANY].contains(&self.question.query_type)
     }
 
-    /// False only once there is certainly more than fits.
-    fn has_room(&self) -> bool {
-        self.reply.answers.len() <= self.limit / SMALLEST_RECORD
+    /// A number of records that certainly does not fit, so that a reply that leaves some out is marked as cut.
+    fn more_than_fit(&self) -> usize {
+        self.limit / SMALLEST_RECORD + 1
     }
 
     fn add_address(&mut self, address: IpAddr) {
@@ -186,12 +187,6 @@ impl Exchange {
             }
         }
     }
-}
-
-fn host_name(address: &str) -> Option<Name> {
-    let mut name = Name::from_ascii(address).ok().filter(|name| name.iter().next().is_some())?;
-    name.set_fqdn(true);
-    Some(name)
 }
 
 fn start_of_authority(zone: &Name) -> Record {

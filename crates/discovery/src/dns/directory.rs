@@ -3,11 +3,14 @@
 //! Invariant: nothing in it expires, so a node that has lost its servers goes on with its last view.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use tarpan_control::DirectoryFeed;
 use tarpan_link::{DirectoryUpdate, Endpoint};
 use tarpan_model::id::{Namespace, ServiceName};
 use tarpan_store::Store;
+
+use super::offers::Offers;
 
 /// Where the catalogue comes from.
 pub enum Source {
@@ -25,14 +28,22 @@ fn matching<'a, N: Ord + Default, T>(map: &'a Folded<N, T>, folded: &'a str) -> 
     from_there.take_while(move |(key, _)| key.0 == folded).map(|(key, value)| (&key.1, value))
 }
 
+/// The services whose names differ only in case, which DNS cannot tell apart.
+#[derive(Default)]
+struct Service {
+    spellings: BTreeMap<ServiceName, Vec<Endpoint>>,
+    /// Made for the first query after a change.
+    offers: OnceLock<Arc<Offers>>,
+}
+
 pub(super) struct Directory {
     own: Option<(Store, DirectoryFeed)>,
     loaded: bool,
     guarded: bool,
-    environments: Folded<Namespace, Folded<ServiceName, Vec<Endpoint>>>,
+    environments: Folded<Namespace, BTreeMap<String, Service>>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub(super) enum Found {
     /// No server has been heard from yet.
     NotLoaded,
@@ -40,7 +51,7 @@ pub(super) enum Found {
     Hidden,
     Unknown,
     /// Empty if none is healthy.
-    Instances(Vec<Endpoint>),
+    Instances(Arc<Offers>),
 }
 
 impl Directory {
@@ -68,11 +79,15 @@ impl Directory {
             };
             let services = self.environments.entry(key).or_default();
             for (name, endpoints) in changes {
-                let key = (name.to_ascii_lowercase(), name);
+                let folded = name.to_ascii_lowercase();
+                let mut spellings = services.remove(&folded).unwrap_or_default().spellings;
                 match endpoints {
-                    Some(endpoints) => services.insert(key, endpoints),
-                    None => services.remove(&key),
+                    Some(endpoints) => spellings.insert(name, endpoints),
+                    None => spellings.remove(&name),
                 };
+                if !spellings.is_empty() {
+                    services.insert(folded, Service { spellings, offers: OnceLock::new() });
+                }
             }
         }
         // A server that has not yet caught up with its cluster has no environment at all.
@@ -100,10 +115,8 @@ impl Directory {
         let Some((_, services)) = alike.max_by_key(|(name, _)| **name == exact) else {
             return if self.guarded && self.own.is_none() { Found::Hidden } else { Found::Unknown };
         };
-        let mut found = matching(services, service).peekable();
-        match found.peek() {
-            Some(_) => Found::Instances(found.flat_map(|(_, endpoints)| endpoints).cloned().collect()),
-            None => Found::Unknown,
-        }
+        services.get(service).map_or(Found::Unknown, |Service { spellings, offers }| {
+            Found::Instances(offers.get_or_init(|| Offers::of(spellings.values().flatten()).into()).clone())
+        })
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tarpan_kit::{Exit, Supervisor};
+use tarpan_kit::{Exit, Supervisor, Turns};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::{sleep, timeout};
@@ -20,8 +20,9 @@ use super::responder::{Door, Responder};
 
 pub(super) const MAX_DATAGRAM: usize = 8192;
 /// More than the responder lets wait, so that there is always room for a query that it can answer at once.
-const QUERIES_IN_HAND: usize = 512;
-const CONNECTIONS: usize = 256;
+const QUERIES_IN_HAND: usize = 640;
+const CONNECTIONS: usize = 384;
+pub(super) const CONNECTIONS_PER_ASKER: usize = 128;
 /// For a whole query to arrive, or a whole reply to be taken.
 const TCP_PATIENCE: Duration = Duration::from_secs(10);
 /// After an error such as a lack of file descriptors.
@@ -76,7 +77,7 @@ async fn serve_udp(socket: &UdpSocket, door: Door, responder: &Responder) -> Inf
 }
 
 async fn serve_tcp(listener: &TcpListener, door: Door, responder: &Responder) -> Infallible {
-    let mut connections = FuturesUnordered::new();
+    let (mut connections, places) = (FuturesUnordered::new(), Turns::new(CONNECTIONS, CONNECTIONS_PER_ASKER));
     loop {
         // Cancel-safe: neither arm takes anything unless it wins.
         let accepted = tokio::select! {
@@ -85,7 +86,13 @@ async fn serve_tcp(listener: &TcpListener, door: Door, responder: &Responder) ->
             accepted = listener.accept(), if connections.len() < CONNECTIONS => accepted,
         };
         match accepted {
-            Ok((stream, from)) => connections.push(converse(stream, from, door, responder)),
+            Ok((stream, from)) => {
+                let Some(place) = places.try_take(responder.asker(from.ip())) else { continue };
+                connections.push(async move {
+                    let _place = place;
+                    converse(stream, from, door, responder).await
+                });
+            }
             Err(_) => sleep(PAUSE).await,
         }
     }

@@ -8,6 +8,7 @@ mod directory;
 mod forward;
 mod listen;
 mod name;
+mod offers;
 mod responder;
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,12 @@
 //! Decides who is asking, and whether they are answered, passed on or refused.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use hickory_proto::op::ResponseCode;
 use parking_lot::{Mutex, RwLock};
+use tarpan_kit::Turns;
 use tarpan_model::id::Namespace;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use super::answer::{Exchange, Transport};
@@ -18,7 +18,16 @@ use super::{DnsSettings, Tasks, forward};
 const STRANGER_WAIT: Duration = Duration::from_secs(3);
 const STRANGER_RETRY: Duration = Duration::from_millis(10);
 const WAITING_STRANGERS: usize = 128;
-const FORWARDED_AT_ONCE: usize = 256;
+const WAITING_PER_STRANGER: usize = 32;
+const FORWARDED_AT_ONCE: usize = 384;
+const FORWARDED_PER_ASKER: usize = 256;
+
+/// Whose share a query or a connection draws on.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Asker {
+    Environment(Namespace),
+    Address(IpAddr),
+}
 
 /// Where a query came in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,8 +43,8 @@ pub(super) struct Responder {
     pub(super) directory: Mutex<Directory>,
     pub(super) nodes: RwLock<Vec<Box<dyn Tasks>>>,
     recursors: Vec<SocketAddr>,
-    strangers: Semaphore,
-    forwarded: Semaphore,
+    strangers: Turns<IpAddr>,
+    forwarded: Turns<Asker>,
 }
 
 impl Responder {
@@ -45,8 +54,8 @@ impl Responder {
             directory: Mutex::new(Directory::new(source)),
             nodes: RwLock::default(),
             recursors: settings.recursors.clone(),
-            strangers: Semaphore::new(WAITING_STRANGERS),
-            forwarded: Semaphore::new(FORWARDED_AT_ONCE),
+            strangers: Turns::new(WAITING_STRANGERS, WAITING_PER_STRANGER),
+            forwarded: Turns::new(FORWARDED_AT_ONCE, FORWARDED_PER_ASKER),
         }
     }
 
@@ -65,7 +74,7 @@ impl Responder {
         exchange.offer_recursion(may_forward);
         let Some(Ours { zone, subject }) = name::read(&exchange.question.name, &self.domain) else {
             return if may_forward {
-                self.forward(packet, exchange, over).await
+                self.forward(packet, exchange, self.asker(from), over).await
             } else {
                 exchange.fail(ResponseCode::Refused)
             };
@@ -80,6 +89,16 @@ impl Responder {
             Subject::Branch => exchange.finish(&zone),
             Subject::Nothing => exchange.no_such_name(&zone),
         }
+    }
+
+    /// As far as is known now.
+    pub(super) fn asker(&self, address: IpAddr) -> Asker {
+        let address = address.to_canonical();
+        if address.is_loopback() {
+            return Asker::Address(Ipv4Addr::LOCALHOST.into());
+        }
+        let environment = self.nodes.read().iter().find_map(|tasks| tasks.environment_at(address));
+        environment.map_or(Asker::Address(address), Asker::Environment)
     }
 
     /// The environment of the task that has this address.
@@ -100,14 +119,14 @@ impl Responder {
                 }
             }
             if place.is_none() {
-                place = Some(self.strangers.try_acquire().ok()?);
+                place = Some(self.strangers.try_take(address)?);
             }
             sleep(STRANGER_RETRY).await;
         }
     }
 
-    async fn forward(&self, packet: &[u8], exchange: Exchange, over: Transport) -> Option<Vec<u8>> {
-        let Ok(_place) = self.forwarded.try_acquire() else { return exchange.fail(ResponseCode::ServFail) };
+    async fn forward(&self, packet: &[u8], exchange: Exchange, asker: Asker, over: Transport) -> Option<Vec<u8>> {
+        let Some(_place) = self.forwarded.try_take(asker) else { return exchange.fail(ResponseCode::ServFail) };
         let servers = match self.recursors.as_slice() {
             [] => self.nodes.read().first().map(|tasks| tasks.host_servers()).unwrap_or_default(),
             recursors => recursors.to_vec(),

@@ -259,3 +259,37 @@ async fn other_names_go_on_only_for_tasks_or_from_private_addresses_to_recursors
     assert_eq!(ask(&with, HOST, "other.service.consul A").await, "NXDomain");
     assert_eq!(ask(&server(&[closed], &[]), HOST, "example.org A").await, "ServFail");
 }
+
+#[tokio::test]
+async fn an_environment_whose_queries_hang_upstream_fails_alone() {
+    use futures_util::FutureExt;
+
+    let silent = UdpSocket::bind((HOST, 0)).await.unwrap();
+    let server = server(&[silent.local_addr().unwrap()], &[]);
+    let start = |from| {
+        let mut asking = Box::pin(ask(&server, from, "slow.example A"));
+        asking.as_mut().now_or_never().map_or(Ok(asking), Err)
+    };
+    let hanging: Vec<_> = (0..300).map_while(|_| start(TASK).ok()).collect();
+    assert_eq!((hanging.len(), start(TASK).err().as_deref()), (256, Some("ServFail")));
+    assert!(start(HOST).is_ok());
+}
+
+#[tokio::test]
+async fn one_asker_cannot_take_every_connection() {
+    use tokio::io::AsyncReadExt;
+
+    let (listeners, server) = (Supervisor::new("dns"), server(&[], &[]));
+    let address =
+        listen::start(&listeners, (HOST.parse::<IpAddr>().unwrap(), 0).into(), Door::Public, &server.responder);
+    let (address, question, mut held) = (address.unwrap(), query("web.service.tarpan A").to_vec().unwrap(), Vec::new());
+    loop {
+        let mut stream = tokio::net::TcpStream::connect(address).await.unwrap();
+        if listen::write_framed(&mut stream, &question).await.is_err() || stream.read_u16().await.is_err() {
+            break;
+        }
+        held.push(stream);
+        assert!(held.len() <= listen::CONNECTIONS_PER_ASKER);
+    }
+    assert_eq!(held.len(), listen::CONNECTIONS_PER_ASKER);
+}

@@ -32,12 +32,13 @@ pub struct Evaluator<'a> {
     /// Whether a name that is not in scope is left for run time.
     passes_unknown_names: bool,
     work_left: usize,
-    deadline: Deadline,
+    deadline: Deadline<'a>,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(text: &'a str, options: &Options<'a>) -> Self {
-        let (files, deadline) = (options.files, Deadline(options.deadline));
+        let (files, deadline) =
+            (options.files, Deadline { time: options.deadline, is_cancelled: options.is_cancelled });
         let locals = locals::Locals::default();
         Self { text, files, scope: Vec::new(), locals, passes_unknown_names: true, work_left: MAX_WORK, deadline }
     }

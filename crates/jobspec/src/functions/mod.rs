@@ -90,7 +90,7 @@ impl Function {
 struct Args<'a> {
     values: &'a [Value],
     files: &'a dyn Files,
-    deadline: Deadline,
+    deadline: Deadline<'a>,
 }
 
 impl<'a> Args<'a> {

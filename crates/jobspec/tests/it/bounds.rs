@@ -102,6 +102,17 @@ fn a_deadline_stops_every_evaluator_and_try_cannot_hide_it() {
 }
 
 #[test]
+fn an_evaluation_stops_where_it_is_cancelled() {
+    let asked = std::cell::Cell::new(0);
+    let options = Options { is_cancelled: &|| asked.replace(asked.get() + 1) >= 100, ..Options::default() };
+    for expression in ["try([for n in range(1000) : n], 0)", r#"try(regex_replace(indent(1000, "\n"), " ", ""), 0)"#] {
+        asked.set(0);
+        assert!(evaluate("", expression, &options).unwrap_err().to_string().contains("was cancelled"));
+        assert!(asked.get() < 110, "{asked:?}");
+    }
+}
+
+#[test]
 fn classes_in_a_regular_expression_are_ascii_as_in_go() {
     assert_eq!(evaluate("", r#"regex_replace("café{1", "\\W|{", "_")"#, &Options::default()).unwrap(), "caf__1");
 }

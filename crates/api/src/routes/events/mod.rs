@@ -6,12 +6,11 @@
 mod feed;
 mod interest;
 
-use std::{io, num::NonZero, sync::LazyLock, thread::available_parallelism, time::Duration};
+use std::{io, time::Duration};
 
 use axum::body::Body;
 use futures_util::{StreamExt, stream};
-use tarpan_kit::Turns;
-use tarpan_model::{Index, id::Namespace};
+use tarpan_model::Index;
 use tarpan_state::Topic;
 use tarpan_store::{Store, Watch};
 use tokio::time::{Instant, timeout_at};
@@ -23,7 +22,8 @@ use self::{
 use crate::{
     error::Result,
     reply::{JSON, Reply},
-    request::{Request, offload},
+    request::Request,
+    share::{Account, Lane},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -31,29 +31,12 @@ const EMPTY_LINE: &[u8] = b"{}\n";
 /// Bounds what is read at once for one subscriber.
 const MAX_ENTRIES: usize = 256;
 
-/// The subscribers of one environment, however many, encode their events on only some of the threads.
-static ENCODING: LazyLock<Turns<Option<Namespace>>> = LazyLock::new(|| {
-    let cores = available_parallelism().map_or(1, NonZero::get);
-    Turns::new(2 * cores, cores)
-});
-
-async fn in_turn<T: Send + 'static>(
-    environment: Option<Namespace>,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let turn = ENCODING.take(environment).await;
-    offload(move || {
-        let _turn = turn;
-        work()
-    })
-    .await
-}
-
 struct Subscription {
     store: Store,
     watch: Watch,
     feed: Feed,
     cursor: Cursor,
+    account: Account,
 }
 
 pub async fn stream(request: Request) -> Result<Reply> {
@@ -65,8 +48,9 @@ pub async fn stream(request: Request) -> Result<Reply> {
     // A subscriber that asks for an index that is gone starts with the oldest that is kept.
     let kept = store.entries_of(seen, 0, &|owner| interest.follows(owner));
     let cursor = Cursor { seen: if seen < state.index() { seen.max(kept.whole_after) } else { seen }, changes: 0 };
-    let feed = in_turn(interest.scope().single().cloned(), move || Ok(Feed::new(interest, &state, seen))).await?;
-    let lines = stream::unfold(Some(Subscription { store, watch, feed, cursor }), |subscription| async {
+    let account = request.account.clone();
+    let feed = account.in_turn(Lane::Short, move || Ok(Feed::new(interest, &state, seen))).await?;
+    let lines = stream::unfold(Some(Subscription { store, watch, feed, cursor, account }), |subscription| async {
         Some(match subscription?.next().await {
             Ok((lines, rest)) => (Ok(lines), rest),
             Err(error) => (Err(io::Error::other(error.message)), None),
@@ -98,9 +82,9 @@ impl Subscription {
                 continue;
             }
             let lines;
-            let environment = interest.scope().single().cloned();
+            let account = self.account.clone();
             let encode = move || Ok((self.feed.lines(&recent, &self.store.snapshot(), &mut self.cursor)?, self));
-            (lines, self) = in_turn(environment, encode).await?;
+            (lines, self) = account.in_turn(Lane::Short, encode).await?;
             if !lines.is_empty() {
                 return Ok((lines, Some(self)));
             }

@@ -5,6 +5,7 @@ use tarpan_state::{
     JobEntry, Snapshot,
     command::{RevertJob, SetJobStable, TagVersion, UntagVersion},
 };
+use tarpan_wire::diff::JobDiff;
 use tarpan_wire::job::{RevertRequest, StabilityRequest, Submission, TagRequest, VersionTag, Versions, Written};
 
 use super::{find, outcome, show};
@@ -14,13 +15,27 @@ use crate::{
     request::Request,
 };
 
+/// A comparison with one large version repeats it for each of the others.
+const MAX_DIFFS_BYTES: usize = 64 << 20;
+
 pub fn versions(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (entry, _) = find(request, state)?;
-    let diff = |old: &JobVersion, new: &JobVersion| tarpan_admission::diff::between(Some(&old.job), &new.job);
+    let mut bytes = 0;
+    let mut diff = |old: &JobVersion, new: &JobVersion| -> Result<JobDiff> {
+        request.go_on()?;
+        let diff = tarpan_admission::diff::between(Some(&old.job), &new.job);
+        bytes += serde_json::to_vec(&diff)?.len();
+        if bytes > MAX_DIFFS_BYTES {
+            return Err(Error::invalid(format!("the diffs are larger than {} MiB together", MAX_DIFFS_BYTES >> 20)));
+        }
+        Ok(diff)
+    };
     let diffs = match baseline(request, entry)? {
         _ if !request.params.flag("diffs")? => None,
-        Some(baseline) => Some(entry.history().map(|version| diff(baseline, version)).collect()),
-        None => Some(entry.history().zip(entry.history().skip(1)).map(|(new, old)| diff(old, new)).collect()),
+        Some(baseline) => Some(entry.history().map(|version| diff(baseline, version)).collect::<Result<_>>()?),
+        None => {
+            Some(entry.history().zip(entry.history().skip(1)).map(|(new, old)| diff(old, new)).collect::<Result<_>>()?)
+        }
     };
     Reply::json(&Versions { versions: entry.history().map(|version| show(entry, version)).collect(), diffs })
 }

@@ -17,16 +17,18 @@ use crate::{
     error::{Error, Result},
     listing::Scope,
     reply::Reply,
-    request::{Request, offload_in_turn},
+    request::Request,
     routes::allocs::node_name,
+    share::Lane,
 };
 
 pub(super) fn next_launch(job: &Job, now: Timestamp) -> Option<Timestamp> {
     cron::next_launch(job.periodic.as_ref().filter(|periodic| periodic.enabled)?, now).ok()?
 }
 
-pub async fn plan(request: Request) -> Result<Reply> {
-    offload_in_turn(move || rehearse(&request, &*request.snapshot()?)).await
+pub async fn plan(mut request: Request) -> Result<Reply> {
+    request.find_tenant_in_job();
+    request.in_turn(Lane::Check, |request| rehearse(&request, &*request.snapshot()?)).await
 }
 
 fn rehearse(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -37,7 +39,7 @@ fn rehearse(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (key, now) = (job.key(), Timestamp::now());
     let mut sandbox = Sandbox::over(state.clone(), now, fastrand::u64(..));
     let new = sandbox.run(RegisterJob::new(job))?.job;
-    let run = Scheduler::default().dry_run(&sandbox.view, &key, now, &mut sandbox.rng, &|| false);
+    let run = Scheduler::default().dry_run(&sandbox.view, &key, now, &mut sandbox.rng, &|| !request.is_wanted());
     let run = run.map_err(|halt| Error::invalid(halt.to_string()))?;
     if run.is_partial {
         let message = "the job is so large that nodes were sought for only its first allocations".to_owned();

@@ -1,5 +1,7 @@
 //! Shows jobs as they are now.
 
+use std::sync::Arc;
+
 use tarpan_admission::acl::NodePoolCap;
 use tarpan_model::{
     id::{Namespace, PoolName},
@@ -22,19 +24,13 @@ use crate::{
     why::{Situation, explain},
 };
 
-/// A job that is registered.
-struct Current<'a> {
-    entry: &'a JobEntry,
-    version: &'a JobVersion,
-}
-
-impl Row for Current<'_> {
+impl Row for Arc<JobVersion> {
     fn namespace(&self) -> Option<&Namespace> {
-        Some(&self.version.job.namespace)
+        Some(&self.job.namespace)
     }
 
     fn position(&self) -> Position<'_> {
-        Position::Within(&self.version.job.namespace, &self.version.job.id)
+        Position::Within(&self.job.namespace, &self.job.id)
     }
 }
 
@@ -43,20 +39,22 @@ fn listing<S: serde::Serialize>(
     request: &Request,
     state: &Snapshot,
     wanted: &dyn Fn(&Job) -> bool,
-    item: &dyn Fn(&Current<'_>) -> S,
+    item: impl Fn(&Snapshot, &JobEntry, &JobVersion) -> S + Send + Sync + 'static,
 ) -> Result<Reply> {
     let scope = Scope::of(request);
     let jobs = scope.namespaces(state).into_iter().flat_map(|namespace| state.jobs(namespace, request.prefix()));
-    let jobs = jobs.filter(|(job, _)| wanted(job));
-    let rows: Vec<_> = jobs.filter_map(|(_, entry)| Some(Current { entry, version: entry.current()? })).collect();
-    let record = |row: &Current<'_>, _: &_| serde_json::to_value(show(row.entry, row.version));
-    let subject = Subject { record: &record, optional: tarpan_wire::field_names::<Job>() };
-    Listing::new(request, &scope, rows.iter()).show_filtered(&|row| item(row), &subject)
+    let rows = jobs.filter(|(job, _)| wanted(job)).filter_map(|(_, entry)| entry.current());
+    let record = |row: &Arc<JobVersion>, _: &_| {
+        serde_json::to_value(state.job_entry(&row.job.key()).map(|entry| show(entry, row)))
+    };
+    let (subject, state) = (Subject { record: &record, optional: tarpan_wire::field_names::<Job>() }, state.clone());
+    let item = move |row: &Arc<JobVersion>| state.job_entry(&row.job.key()).map(|entry| item(&state, entry, row));
+    Listing::new(request, &scope, rows).show_as_read(item, &subject)
 }
 
 fn stubs(request: &Request, state: &Snapshot, wanted: &dyn Fn(&Job) -> bool) -> Result<Reply> {
     let with_meta = request.params.flag("meta")?;
-    listing(request, state, wanted, &|Current { entry, version }| JobStub {
+    listing(request, state, wanted, move |state, entry, version| JobStub {
         meta: with_meta.then(|| version.job.meta.clone()),
         ..JobStub::new(&show(entry, version), summarize(state, entry, &version.job))
     })
@@ -118,7 +116,7 @@ fn child_statuses(state: &Snapshot, job: &Job) -> Option<Vec<JobStatus>> {
 pub fn overviews(request: &Request, state: &Snapshot) -> Result<Reply> {
     let with_children = request.params.flag("include_children")?;
     let wanted = |job: &Job| with_children || job.parent_id.is_empty();
-    listing(request, state, &wanted, &|row| overview(state, row.entry, &row.version.job))
+    listing(request, state, &wanted, |state, entry, version| overview(state, entry, &version.job))
 }
 
 fn overview(state: &Snapshot, entry: &JobEntry, job: &Job) -> JobOverview {
@@ -174,10 +172,12 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
     });
     let reverted = entry.deployments().rfind(|it| version.auto_reverted && it.job_version < job.version);
     let suspect = state.quarantined_launch(job).unwrap_or(job);
+    let mut evals: Vec<_> = entry.evals().filter(|eval| eval.create_index >= job.create_index).cloned().collect();
+    evals.sort_by_key(|eval| eval.id);
     explain(&Situation {
         job: job.clone(),
         status: entry.status(),
-        evals: entry.evals().filter(|eval| eval.create_index >= job.create_index).cloned().collect(),
+        evals,
         deployment: deployments::latest(entry).cloned(),
         reverted: reverted.cloned(),
         nodes: allocs.iter().filter_map(|alloc| Some((alloc.node_id, state.node(alloc.node_id)?.clone()))).collect(),

@@ -1,7 +1,7 @@
 //! Takes in a job as its author wrote it.
 
 use serde_json::Value;
-use tarpan_admission::{Admitted, Problem, Refusal, admit};
+use tarpan_admission::{Admitted, Problem, Refusal, admit_until};
 use tarpan_jobspec::{Options, VarFile};
 use tarpan_state::command::RegisterJob;
 use tarpan_wire::job::{JobWritten, ParseRequest, RegisterRequest, Submission, ValidateRequest, Validation};
@@ -10,11 +10,14 @@ use super::{operate::priority, outcome};
 use crate::{
     error::{Error, Result},
     reply::Reply,
-    request::{Request, offload_in_turn},
+    request::{QUICK_BYTES, Request},
+    share::Lane,
 };
 
-/// A request up to this size is admitted in less time than it takes to hand it to another thread and back.
-const SMALL_BYTES: usize = 16 * 1024;
+/// Of a job that is admitted on the spot.
+const QUICK_VALUES: usize = 500;
+/// The fields whose text is compiled or searched through, as a pattern, a schedule or a template.
+const COSTLY_FIELDS: [&str; 4] = ["Constraints", "Affinities", "Periodic", "Templates"];
 const PARSE_TIME: std::time::Duration = std::time::Duration::from_secs(20);
 
 /// `?namespace=` wins over the job's own, and the path gives the id of a job that has none.
@@ -30,7 +33,9 @@ pub(super) fn judge(request: &Request, mut job: Value) -> Result<Result<Admitted
         fields.retain(|key, _| !key.eq_ignore_ascii_case("ID"));
         fields.insert("ID".into(), request.name().into());
     }
-    let outcome = admit(job, &request.settings().admission);
+    let given_up = request.given_up.clone();
+    let outcome = admit_until(job, &request.settings().admission, move || given_up.is_cancelled());
+    request.go_on()?;
     if let Ok(Admitted { job, .. }) = &outcome {
         request.trail.target(&job.id);
         request.require(request.access.capability(), &job.namespace)?;
@@ -45,19 +50,45 @@ pub(super) fn warning_text(warnings: &[impl std::fmt::Display]) -> String {
         1 => "1 warning:\n".to_owned(),
         count => format!("{count} warnings:\n"),
     };
-    warnings.iter().fold(heading, |text, warning| format!("{text}\n* {warning}"))
+    warnings.iter().fold(heading, |text, warning| text + &format!("\n* {warning}"))
 }
 
-pub async fn register(request: Request) -> Result<Reply> {
-    let is_small = request.body.len() <= SMALL_BYTES;
-    let prepare = move || Ok((registration(&request)?, request));
-    let ((command, warnings), request) = if is_small { prepare()? } else { offload_in_turn(prepare).await? };
+/// Whether admitting it takes less time than handing it to another thread and back: it has few values, and no text
+/// that stands for more than itself.
+fn is_plain(job: &Value) -> bool {
+    let is_costly = |(key, value): (&String, &Value)| {
+        COSTLY_FIELDS.iter().any(|name| name.eq_ignore_ascii_case(key))
+            && !(value.is_null() || value.as_array().is_some_and(Vec::is_empty))
+    };
+    let mut waiting = vec![job];
+    for _ in 0..QUICK_VALUES {
+        match waiting.pop() {
+            None => return true,
+            Some(Value::String(text)) if text.contains("${") => return false,
+            Some(Value::Object(fields)) if fields.iter().any(is_costly) => return false,
+            Some(Value::Object(fields)) => waiting.extend(fields.values()),
+            Some(Value::Array(items)) => waiting.extend(items),
+            Some(_) => {}
+        }
+    }
+    false
+}
+
+pub async fn register(mut request: Request) -> Result<Reply> {
+    let small = (request.body.len() <= QUICK_BYTES).then(|| request.job_and_body()).transpose()?;
+    let ((command, warnings), request) = match small.filter(|(job, _)| is_plain(job)) {
+        Some(read) => (registration(&request, read)?, request),
+        None => {
+            request.find_tenant_in_job();
+            let prepare = |request: Request| Ok((registration(&request, request.job_and_body()?)?, request));
+            request.in_turn(Lane::Write, prepare).await?
+        }
+    };
     let (registered, index) = request.submit(command).await?;
     Reply::written(&JobWritten { warnings, ..outcome(&registered, index) }, index)
 }
 
-fn registration(request: &Request) -> Result<(RegisterJob, String)> {
-    let (job, mut body) = request.job_and_body::<RegisterRequest>()?;
+fn registration(request: &Request, (job, mut body): (Value, RegisterRequest)) -> Result<(RegisterJob, String)> {
     let Admitted { job, warnings } = judge(request, job)??;
     request.require_volumes(&job)?;
     let mut warnings: Vec<_> = warnings.iter().map(Problem::to_string).collect();
@@ -83,35 +114,55 @@ fn size(submission: &Submission) -> usize {
 }
 
 /// An invalid job is an answer here, not an error.
-pub async fn validate(request: Request) -> Result<Reply> {
-    offload_in_turn(move || {
-        let mut validation = Validation { driver_config_validated: true, ..Validation::default() };
-        match judge(&request, request.job_and_body::<ValidateRequest>()?.0)? {
-            Ok(admitted) => validation.warnings = warning_text(&admitted.warnings),
-            Err(refusal) => {
-                validation.error = refusal.to_string();
-                validation.validation_errors = refusal.problems.iter().map(Problem::to_string).collect();
-                validation.warnings = warning_text(&refusal.warnings);
+pub async fn validate(mut request: Request) -> Result<Reply> {
+    request.find_tenant_in_job();
+    request
+        .in_turn(Lane::Check, |request| {
+            let mut validation = Validation { driver_config_validated: true, ..Validation::default() };
+            match judge(&request, request.job_and_body::<ValidateRequest>()?.0)? {
+                Ok(admitted) => validation.warnings = warning_text(&admitted.warnings),
+                Err(refusal) => {
+                    validation.error = refusal.to_string();
+                    validation.validation_errors = refusal.problems.iter().map(Problem::to_string).collect();
+                    validation.warnings = warning_text(&refusal.warnings);
+                }
             }
-        }
-        Reply::json(&validation)
-    })
-    .await
+            Reply::json(&validation)
+        })
+        .await
 }
 
 /// The text has no way to the server's files or environment.
 pub async fn parse(request: Request) -> Result<Reply> {
-    offload_in_turn(move || {
-        let ParseRequest { job_hcl, variables, canonicalize } = request.body()?;
-        if job_hcl.is_empty() {
-            return Err(Error::invalid("JobHCL must be specified"));
+    request
+        .in_turn(Lane::Check, |request| {
+            let ParseRequest { job_hcl, variables, canonicalize } = request.body()?;
+            if job_hcl.is_empty() {
+                return Err(Error::invalid("JobHCL must be specified"));
+            }
+            let var_files =
+                Vec::from_iter((!variables.is_empty()).then(|| VarFile { name: "Variables".into(), text: variables }));
+            let deadline = Some(std::time::Instant::now() + PARSE_TIME);
+            let options = Options { var_files, deadline, is_cancelled: &|| !request.is_wanted(), ..Options::default() };
+            let parsed = tarpan_jobspec::parse("JobHCL", &job_hcl, &options);
+            let job = parsed.map_err(|error| Error::invalid(format!("Failed to parse job: {error}")))?.job;
+            if canonicalize { Reply::json(&judge(&request, job)??.job) } else { Reply::json(&job) }
+        })
+        .await
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::is_plain;
+
+    #[test]
+    fn only_a_job_that_cannot_be_slow_is_admitted_on_the_spot() {
+        let in_task = |task| json!({"ID": "a", "TaskGroups": [{"Tasks": [task]}]});
+        assert!(is_plain(&in_task(json!({"Config": {"command": "$x"}, "Constraints": null, "Templates": []}))));
+        for task in [json!({"constraints": [{}]}), json!({"Env": {"a": "${b}"}}), json!(vec![json!({}); 500])] {
+            assert!(!is_plain(&in_task(task)));
         }
-        let var_files =
-            Vec::from_iter((!variables.is_empty()).then(|| VarFile { name: "Variables".into(), text: variables }));
-        let deadline = Some(std::time::Instant::now() + PARSE_TIME);
-        let parsed = tarpan_jobspec::parse("JobHCL", &job_hcl, &Options { var_files, deadline, ..Options::default() });
-        let job = parsed.map_err(|error| Error::invalid(format!("Failed to parse job: {error}")))?.job;
-        if canonicalize { Reply::json(&judge(&request, job)??.job) } else { Reply::json(&job) }
-    })
-    .await
+    }
 }

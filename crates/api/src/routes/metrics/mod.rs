@@ -20,7 +20,8 @@ use crate::{
     Role,
     error::{Error, Result},
     reply::Reply,
-    request::{Request, offload},
+    request::Request,
+    share::Lane,
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -29,7 +30,7 @@ pub async fn scrape(request: Request) -> Result<Reply> {
     if request.params.text("format") != Some("prometheus") {
         return Err(Error::invalid("metrics come only in Prometheus's format; add ?format=prometheus"));
     }
-    let text = offload(move || {
+    let text = request.in_turn(Lane::List, |request| {
         let mut text = String::new();
         encode(&mut text, &gather(&request)).map_err(|error| Error::internal(&error))?;
         Ok(text)

@@ -118,14 +118,17 @@ fn fill(address: &str) -> Vec<TcpStream> {
 }
 
 #[test]
-fn connections_leave_the_agent_some_files() {
+fn connections_leave_the_agent_some_files_and_the_oldest_give_way() {
     let mut agent = server();
     let pid = Pid::from_raw(agent.process().pid() as i32);
     prlimit(pid, Resource::Nofile, Rlimit { current: Some(200), maximum: Some(200) }).unwrap();
-    let taken = fill(&agent.address);
-    assert!((140..=150).contains(&taken.len()), "{}", taken.len());
-    drop(taken);
-    agent.wait_for_json("/v1/jobs", "the agent answers again", |_| true);
+    let mut taken = fill(&agent.address);
+    assert_eq!(taken.len(), 300);
+    wait_until("it has files to spare", || {
+        std::fs::read_dir(format!("/proc/{}/fd", agent.process().pid())).unwrap().count() < 190
+    });
+    taken[0].read_to_end(&mut Vec::new()).unwrap();
+    agent.put("/v1/jobs", &job("a"));
 }
 
 #[test]

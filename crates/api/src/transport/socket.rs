@@ -1,0 +1,115 @@
+//! A socket that notices when its peer has gone, or has stopped reading and would pin an answer in memory for ever.
+
+use std::{
+    future::poll_fn,
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::{Sleep, sleep},
+};
+
+use super::admit::Seat;
+
+/// Long enough for someone who pages through a followed log.
+const PATIENCE: Duration = Duration::from_secs(600);
+/// Between looks at a socket that nobody reads.
+const HANG_UP_CHECK: Duration = Duration::from_millis(250);
+
+struct Stream {
+    socket: tarpan_tls::Socket,
+    /// A read is waiting, which will see the end for itself.
+    is_being_read: bool,
+}
+
+impl Stream {
+    /// Also if what the peer sent before is still unread.
+    fn is_closed(&self) -> bool {
+        let mut asked = [PollFd::new(tarpan_tls::tcp(&self.socket), PollFlags::RDHUP)];
+        poll(&mut asked, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+}
+
+pub(super) struct Socket {
+    stream: Arc<Mutex<Stream>>,
+    stalled: Option<Pin<Box<Sleep>>>,
+    /// Kept with the socket, so that a websocket still counts.
+    _seat: Seat,
+}
+
+impl Socket {
+    pub fn new(socket: tarpan_tls::Socket, seat: Seat) -> Self {
+        Self { stream: Arc::new(Mutex::new(Stream { socket, is_being_read: false })), stalled: None, _seat: seat }
+    }
+
+    /// Completes when the peer has hung up unseen. hyper stops reading once it has a single byte beyond the request in
+    /// hand, so a caller who sends one could leave its work running.
+    ///
+    /// Poll it right after the connection, in the same task: it has no wake-up of its own while hyper reads.
+    pub fn hang_up(&self) -> impl Future<Output = ()> + use<> {
+        let stream = Arc::downgrade(&self.stream);
+        async move {
+            let is = |test: fn(&Stream) -> bool| stream.upgrade().is_some_and(|stream| test(&stream.lock()));
+            loop {
+                poll_fn(|_| if is(|stream| !stream.is_being_read) { Poll::Ready(()) } else { Poll::Pending }).await;
+                sleep(HANG_UP_CHECK).await;
+                if is(Stream::is_closed) {
+                    return;
+                }
+            }
+        }
+    }
+
+    fn watch(&mut self, cx: &mut Context<'_>, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if write.is_ready() {
+            self.stalled = None;
+            return write;
+        }
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(cx));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let mut stream = self.stream.lock();
+        let read = Pin::new(&mut stream.socket).poll_read(cx, buffer);
+        stream.is_being_read = read.is_pending();
+        read
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        let write = Pin::new(&mut self.stream.lock().socket).poll_write(cx, data);
+        self.watch(cx, write)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let write = Pin::new(&mut self.stream.lock().socket).poll_write_vectored(cx, data);
+        self.watch(cx, write)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream.lock().socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream.lock().socket).poll_shutdown(cx)
+    }
+}
