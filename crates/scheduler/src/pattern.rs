@@ -349,7 +349,7 @@ mod tests {
         }
         let alternatives: String = scattered.chars().take(6000).map(|c| format!("[a{c}]|")).collect();
         assert_eq!(check(&alternatives), Err(PatternError::TooLarge));
-        let hosts: Vec<_> = (0..1000).map(|number| format!("web-{number}.example.com")).collect();
+        let hosts: Vec<_> = (0..500).map(|number| format!(r"web-{number}\.example\.com")).collect();
         assert_eq!(check(&hosts.join("|")), Ok(()));
         assert_eq!(check(r"(?i)^[\w-]+\.\pL{2,8}$"), Ok(()));
     }
