@@ -230,8 +230,13 @@ impl Agent {
     #[track_caller]
     pub fn upgrade(&mut self) {
         self.stop(Signal::TERM).success();
-        self.setup.binary = None;
+        self.use_built_binary();
         self.restart();
+    }
+
+    /// From the next start on.
+    pub fn use_built_binary(&mut self) {
+        self.setup.binary = None;
     }
 
     /// `kill -9`.
