@@ -108,7 +108,7 @@ impl Planner {
             let reading = self.time.read().await?;
             let view = self.store.head().await;
             let Some(eval) = turn.evaluation(&view).cloned() else { return Ok(None) };
-            if view.quarantine_of(&eval.job_key).is_some() {
+            if view.quarantine_of(&eval.job_key).is_some_and(|quarantine| quarantine.is_total) {
                 return self.store.stage(SkipQuarantined(eval.job_key.clone())).await.map(Some);
             }
             let work = Work::Planning { eval: id, index: view.index() };

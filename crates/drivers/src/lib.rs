@@ -129,5 +129,7 @@ impl Drivers {
 
 /// Runs file work away from the async threads.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, DriverError> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| DriverError::cannot("finish a file operation", error))
+    tokio::task::spawn_blocking(tarpan_crash::carry(work))
+        .await
+        .map_err(|error| DriverError::cannot("finish a file operation", error))
 }

@@ -62,7 +62,9 @@ impl Scheduler {
         rng: &mut fastrand::Rng,
         effort: Effort<'_>,
     ) -> Result<Plan, Halt> {
-        let planned = match self.pass(view, eval, now, rng, Purpose::Commit, effort) {
+        let quarantine = view.quarantine_of(&eval.job_key).map(|it| Limit::Quarantine(it.reason.clone()));
+        let planned = match self.pass(view, eval, now, rng, quarantine.map_or(Purpose::Commit, Purpose::Refuse), effort)
+        {
             Err(Halt::Limit(limit)) => self.pass(view, eval, now, rng, Purpose::Refuse(limit), effort),
             other => other,
         };
@@ -78,6 +80,9 @@ impl Scheduler {
         rng: &mut fastrand::Rng,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<DryRun, Halt> {
+        if let Some(quarantine) = view.quarantine_of(job) {
+            return Err(Halt::Limit(Limit::Quarantine(quarantine.reason.clone())));
+        }
         let eval = Evaluation { job_key: job.clone(), ..Evaluation::default() };
         let (plan, counted) = self.pass(view, &eval, now, rng, Purpose::Show, Effort::Full(is_cancelled))?;
         let evicted =

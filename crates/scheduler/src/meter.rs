@@ -34,6 +34,8 @@ pub enum Limit {
     Listed,
     #[error(transparent)]
     Pattern(PatternError),
+    #[error("it is in quarantine: {0}")]
+    Quarantine(String),
 }
 
 /// Why a pass was given up.

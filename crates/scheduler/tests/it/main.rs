@@ -6,6 +6,7 @@ mod bounds;
 mod choice;
 mod cluster;
 mod evaluations;
+mod quarantine;
 mod restarts;
 mod sketch;
 mod state_limit;

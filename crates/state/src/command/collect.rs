@@ -106,7 +106,8 @@ fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention
             && !holders.contains(&alloc.id)
             && job.is_none_or(|job| !holds_a_place(view, alloc, job))
     });
-    let evals: BTreeSet<_> = kept.iter().map(|alloc| alloc.eval_id).collect();
+    let evals: BTreeSet<_> =
+        kept.iter().map(|alloc| alloc.eval_id).chain(entry.failed_eval().map(|eval| eval.id)).collect();
     let deployments: BTreeSet<_> =
         kept.iter().filter_map(|alloc| alloc.deployment_id).chain(latest.map(|row| row.id)).collect();
 

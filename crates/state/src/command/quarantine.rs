@@ -7,12 +7,13 @@ use std::sync::Arc;
 use tarpan_model::{
     Index,
     alloc::Allocation,
-    eval::{EvalStatus, Evaluation},
+    eval::{EvalStatus, Evaluation, Trigger},
     id::{EvalId, JobKey},
     job_record::JobRecord,
     quarantine::Quarantine,
 };
 
+use super::FailEval;
 use crate::{Command, Refusal, Txn};
 
 /// Planning this evaluation from the state at `index` brought a server down. Answers with the job, unless that has
@@ -30,16 +31,23 @@ impl Command for QuarantineJob {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Option<JobKey>, Refusal> {
         let is_open = |eval: &&Arc<Evaluation>| !eval.status.is_terminal() && eval.snapshot_index <= self.index;
-        let Some(key) = txn.eval(self.eval).filter(is_open).map(|eval| eval.job_key.clone()) else { return Ok(None) };
-        if txn.job(&key).is_some_and(|job| job.job_modify_index > self.index) {
-            return Ok(None);
+        let Some(eval) = txn.eval(self.eval).filter(is_open).cloned() else { return Ok(None) };
+        let (key, reason) = (eval.job_key.clone(), self.reason);
+        match txn.job(&key) {
+            Some(job) if job.job_modify_index > self.index => return Ok(None),
+            Some(_) => {
+                let is_total = txn.quarantine_of(&key).is_some();
+                txn.set_quarantine(&key, Some(Quarantine { reason, is_total }));
+            }
+            // A purged job has no record to mark. Its allocations must still be stopped, so it gets one more try.
+            None if eval.trigger == Trigger::FailedFollowUp => txn.fail_open_evals(&key, &reason),
+            None => FailEval { id: eval.id, reason }.apply(txn)?,
         }
-        txn.quarantine(&key, self.reason);
         Ok(Some(key))
     }
 }
 
-/// Closes the open evaluations of a job in quarantine, in place of planning them.
+/// Closes the open evaluations of a job in total quarantine, in place of planning them.
 #[derive(Debug, Clone)]
 pub struct SkipQuarantined(pub JobKey);
 
@@ -56,12 +64,6 @@ impl Command for SkipQuarantined {
 }
 
 impl Txn<'_> {
-    /// A purged job has no record to mark, and loses only its evaluations.
-    fn quarantine(&mut self, key: &JobKey, reason: String) {
-        self.fail_open_evals(key, &reason);
-        self.set_quarantine(key, Some(Quarantine { reason }));
-    }
-
     fn fail_open_evals(&mut self, key: &JobKey, reason: &str) {
         let open: Vec<_> = self.job_entry(key).into_iter().flat_map(|entry| entry.open_evals()).cloned().collect();
         for eval in open {
@@ -78,14 +80,26 @@ impl Txn<'_> {
     }
 
     /// One allocation that a node has set aside may be that node's fault, and is replaced like any that failed. With
-    /// a second of the same version the job is to blame, and must not go on to further nodes.
+    /// a second of the same version, or of another launch of the same schedule, the job is to blame, and must not go
+    /// on to further nodes.
     pub(super) fn note_quarantined(&mut self, alloc: &Allocation) {
         let key = &alloc.job_key;
         let is_current = self.job(key).is_some_and(|job| job.job_modify_index == alloc.job_revision);
-        let is_alike = |it: &&Arc<Allocation>| it.id != alloc.id && it.job_revision == alloc.job_revision;
-        let earlier = self.allocs_of(key).filter(is_alike).find(|it| it.observed.is_quarantined()).map(|it| it.id);
-        if let Some(earlier) = earlier.filter(|_| is_current) {
-            self.quarantine(key, format!("allocations {earlier} and {} each brought a node's agent down", alloc.id));
+        if !is_current || self.quarantine_of(key).is_some() {
+            return;
+        }
+        let own = self.allocs_of(key).filter(|it| it.job_revision == alloc.job_revision);
+        let parent = alloc.job.parent().and_then(|parent| self.job(&parent)).filter(|parent| parent.periodic.is_some());
+        let launches = parent.into_iter().flat_map(|parent| {
+            self.children(&parent.key()).filter(|(launch, _)| launch.create_index > parent.job_modify_index)
+        });
+        let earlier = own
+            .chain(launches.flat_map(|(_, entry)| entry.allocs()))
+            .find(|it| it.id != alloc.id && it.observed.is_quarantined())
+            .map(|it| it.id);
+        if let Some(earlier) = earlier {
+            let reason = format!("allocations {earlier} and {} each brought a node's agent down", alloc.id);
+            self.set_quarantine(key, Some(Quarantine { reason, is_total: false }));
         }
     }
 }

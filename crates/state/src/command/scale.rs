@@ -49,6 +49,7 @@ impl Command for ScaleJob {
         txn.may_use_reserve = self.count.is_some_and(|count| count < previous_count);
         // Another count mends nothing, though it makes a new version.
         let halts = txn.job_entry(&self.key).and_then(|entry| Some(entry.record()?.restart_halts.clone()));
+        let quarantine = txn.quarantine_of(&self.key).cloned();
         let mut registered = Registered { job: current.job.clone(), eval: None };
         if let Some(count) = self.count {
             self.check(txn, &current.job, count)?;
@@ -69,7 +70,7 @@ impl Command for ScaleJob {
 
         let record = txn.job_entry(&self.key).and_then(|entry| entry.record());
         let mut record = JobRecord::clone(record.ok_or_else(|| Refusal::not_found("job"))?);
-        record.restart_halts = halts.unwrap_or_default();
+        (record.restart_halts, record.quarantine) = (halts.unwrap_or_default(), quarantine);
         let Self { group, count, message, error, meta, .. } = self;
         let groups: BTreeSet<_> = registered.job.task_groups.iter().map(|group| &group.name).collect();
         let (mut of_group, mut bytes) = (1, 0);

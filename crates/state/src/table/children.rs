@@ -31,7 +31,7 @@ impl Child {
         let is_under_way = match entry.status() {
             JobStatus::Running => true,
             // A launch that only waits for an operator must not hold up the schedule.
-            JobStatus::Pending => entry.hold().is_none(),
+            JobStatus::Pending => entry.hold().is_none() && entry.failed_eval().is_none(),
             JobStatus::Dead => false,
         };
         Some(Self { job, is_under_way })

@@ -8,7 +8,7 @@ use tarpan_model::{
     alloc::{Allocation, ClientStatus},
     cluster::JobHold,
     deployment::Deployment,
-    eval::Evaluation,
+    eval::{EvalStatus, Evaluation},
     id::{AllocId, DeploymentId, EvalId, GroupName},
     job::{Job, JobType},
     job_record::{JobRecord, JobStatus, JobVersion},
@@ -138,6 +138,12 @@ impl JobEntry {
         self.hold() == Some(JobHold::Unknown) && self.allocs().any(lasts)
     }
 
+    /// The newest evaluation, if the scheduler has given up on the present version with it. The job's work is not done.
+    pub fn failed_eval(&self) -> Option<&Arc<Evaluation>> {
+        let newest = self.evals().next_back().filter(|eval| eval.status == EvalStatus::Failed)?;
+        self.job().is_some_and(|job| !job.stop && job.job_modify_index <= newest.modify_index).then_some(newest)
+    }
+
     pub fn status(&self) -> JobStatus {
         match self.job() {
             _ if self.live_allocs > 0 => JobStatus::Running,
@@ -147,7 +153,7 @@ impl JobEntry {
             Some(_) if self.hold() == Some(JobHold::Unknown) => JobStatus::Dead,
             Some(_) if self.waits_for_release() => JobStatus::Pending,
             Some(job) if job.is_parent() || job.kind == JobType::System => JobStatus::Running,
-            Some(_) if self.open_evals.is_empty() => JobStatus::Dead,
+            Some(_) if self.open_evals.is_empty() && self.failed_eval().is_none() => JobStatus::Dead,
             Some(_) => JobStatus::Pending,
         }
     }
