@@ -139,6 +139,12 @@ impl Request {
         let committed = self.store()?.submit(command).await?;
         Ok((committed.output, committed.index))
     }
+
+    /// The same for a command about the job that the path names, in its environment's turn at the writer.
+    pub async fn submit_for_job<C: Command>(&self, command: C) -> Result<(C::Output, Index)> {
+        let committed = self.store()?.submit_for(&self.job_key().namespace, command).await?;
+        Ok((committed.output, committed.index))
+    }
 }
 
 fn unreadable(error: serde_json::Error) -> Error {

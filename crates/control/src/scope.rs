@@ -74,7 +74,7 @@ impl Scope {
         if self.closed.load(Ordering::Acquire) {
             return Err(SubmitError::Stopped);
         }
-        self.store.submit(Scoped { environment: self.environment.clone(), command }).await
+        self.store.submit_for(&self.environment, Scoped { environment: self.environment.clone(), command }).await
     }
 }
 

@@ -1,10 +1,14 @@
 //! The handle through which everything reads and writes the state.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tarpan_kit::{BatchOptions, Batcher, CancellationToken, batcher::Ticket};
+use tarpan_kit::{BatchOptions, Batcher, CancellationToken, Turns, batcher::Ticket};
 use tarpan_model::{Index, id::Namespace};
 use tarpan_state::{Command, Entry, Refusal, Snapshot, Topic, Touched, execute};
 use tokio::sync::watch;
@@ -23,6 +27,9 @@ use crate::{
 
 /// How many commands may wait for one sync before further ones wait to be applied.
 const MAX_BATCH: usize = 1024;
+/// An environment whose command held the writer for longer then leaves it to the others for as long.
+const SLOW_COMMAND: Duration = Duration::from_millis(10);
+const LONGEST_REST: Duration = Duration::from_millis(500);
 
 /// Clones share the store.
 #[derive(Clone)]
@@ -35,6 +42,8 @@ pub(crate) struct Shared {
     pub(crate) head: tokio::sync::Mutex<Head>,
     pub(crate) metrics: Metrics,
     unsynced: Unsynced,
+    /// One for each environment, to wait for the head with.
+    turns: Turns<Namespace>,
     pub(crate) published: ArcSwap<Snapshot>,
     pub(crate) watchers: Arc<Watchers>,
     pub(crate) backlog: Mutex<Backlog>,
@@ -141,6 +150,7 @@ impl Store {
             backlog: Mutex::new(Backlog::starting_after(view.index())),
             metrics: Metrics::default(),
             unsynced: Unsynced::default(),
+            turns: Turns::new(usize::MAX, 1),
             published: ArcSwap::new(view.clone()),
             head: Head { view, generation: Generation::default(), is_open, rng: fastrand::Rng::new() }.into(),
             watchers: Arc::default(),
@@ -167,8 +177,29 @@ impl Store {
         self.stage(command).await?.durable().await
     }
 
+    /// [`Self::submit`] for a command whose cost depends on what an environment has stored. However many it submits
+    /// at once, another's waits behind one of them.
+    pub async fn submit_for<C: Command>(
+        &self,
+        environment: &Namespace,
+        command: C,
+    ) -> Result<Committed<C::Output>, SubmitError> {
+        let turn = self.shared.turns.take(environment.clone()).await;
+        let (staged, took) = self.stage_timed(command).await?;
+        if took > SLOW_COMMAND {
+            tokio::time::sleep(took.min(LONGEST_REST)).await;
+        }
+        drop(turn);
+        staged.durable().await
+    }
+
     /// Applies a command to the head, so that later ones see it, without waiting for the sync.
     pub async fn stage<C: Command>(&self, command: C) -> Result<Staged<C::Output>, SubmitError> {
+        Ok(self.stage_timed(command).await?.0)
+    }
+
+    /// Also tells for how long the command held the head.
+    async fn stage_timed<C: Command>(&self, command: C) -> Result<(Staged<C::Output>, Duration), SubmitError> {
         let permit = self.batcher.reserve().await.map_err(|_| SubmitError::Stopped)?;
         let mut head = self.shared.head.lock().await;
         while !self.shared.unsynced.has_room() {
@@ -178,7 +209,7 @@ impl Store {
             head = self.shared.head.lock().await;
         }
         let Head { view, generation, rng, is_open: true } = &mut *head else { return Err(SubmitError::NotLeader) };
-        let mut item = Item::empty(*generation);
+        let (mut item, began) = (Item::empty(*generation), Instant::now());
         let answer = execute(view, command, view.clock().now(), rng).map(|executed| {
             if let Some((after, entry, touched)) = executed.change {
                 *view = Arc::new(after);
@@ -188,7 +219,7 @@ impl Store {
             Committed { output: executed.output, index: view.index() }
         });
         // Still under the lock, so that entries reach the log in the order in which they were applied.
-        Ok(Staged { answer, generation: *generation, ticket: permit.submit(item) })
+        Ok((Staged { answer, generation: *generation, ticket: permit.submit(item) }, began.elapsed()))
     }
 
     pub fn watch(&self, topics: impl IntoIterator<Item = Topic>) -> Watch {

@@ -68,7 +68,7 @@ pub async fn scale(request: Request) -> Result<Reply> {
     let max_count = request.settings().admission.max_count;
     let enforce_index = (job_modify_index != 0).then_some(job_modify_index);
     let scale = ScaleJob { key, group, count, message, error, meta, policy_override, enforce_index, max_count };
-    let (scaled, index) = request.submit(scale).await?;
+    let (scaled, index) = request.submit_for_job(scale).await?;
     Reply::written(&jobs::outcome(&scaled, index), index)
 }
 

@@ -95,12 +95,25 @@ impl Fault {
 }
 
 pub fn validate(job: &Job) -> Result<(), Violation> {
+    for group in &job.task_groups {
+        numbers::check_group_policies(group).map_err(|fault| fault.in_group(group))?;
+        for task in &group.tasks {
+            numbers::check_task_policies(task).map_err(|fault| fault.in_task(group, task))?;
+        }
+    }
+    validate_derived(job)
+}
+
+/// For a job that is made from a stored one. No launch, dispatch, scaling or revert changes its policies, and the
+/// scheduler and nodes bound their work for those themselves. So a nightly job that an earlier release stored with
+/// 99,999 `attempts` goes on launching.
+pub fn validate_derived(job: &Job) -> Result<(), Violation> {
     check_pairs("meta", &job.meta)?;
     numbers::check_job(job)?;
     for group in &job.task_groups {
         numbers::check_group(group).and(check_pairs("meta", &group.meta)).map_err(|fault| fault.in_group(group))?;
         for task in &group.tasks {
-            let checked = numbers::check_task(task).and(check_pairs("env", &task.env));
+            let checked = check_pairs("env", &task.env);
             checked.and(check_pairs("meta", &task.meta)).map_err(|fault| fault.in_task(group, task))?;
         }
     }

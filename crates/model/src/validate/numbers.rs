@@ -40,10 +40,13 @@ pub(super) fn canaries(group: &TaskGroup) -> u64 {
     group.update.as_ref().map_or(0, |update| update.canary.into())
 }
 
-pub(super) fn check_group(group: &TaskGroup) -> Result<(), Fault> {
+pub(super) fn check_group_policies(group: &TaskGroup) -> Result<(), Fault> {
     at_most("update: max_parallel", group.update.as_ref().map_or(0, |it| it.max_parallel), MOST_PARALLEL)?;
     at_most("migrate: max_parallel", group.migrate.as_ref().map_or(0, |it| it.max_parallel), MOST_PARALLEL)?;
-    at_most("reschedule: attempts", group.reschedule_policy.as_ref().map_or(0, |it| it.attempts), MOST_RESCHEDULES)?;
+    at_most("reschedule: attempts", group.reschedule_policy.as_ref().map_or(0, |it| it.attempts), MOST_RESCHEDULES)
+}
+
+pub(super) fn check_group(group: &TaskGroup) -> Result<(), Fault> {
     at_most("the number of ports", group.networks.iter().flat_map(|network| network.ports()).count(), MOST_PORTS)?;
 
     let in_tasks = |count: fn(&Task) -> usize| group.tasks.iter().map(count).sum::<usize>();
@@ -54,7 +57,7 @@ pub(super) fn check_group(group: &TaskGroup) -> Result<(), Fault> {
     at_most("the number of cores", in_tasks(|task| task.resources.cores.into()), MOST_CORES)
 }
 
-pub(super) fn check_task(task: &Task) -> Result<(), Fault> {
+pub(super) fn check_task_policies(task: &Task) -> Result<(), Fault> {
     at_most("logs: max_files", task.log_config.max_files, MOST_LOG_FILES)?;
     at_most("logs: max_file_size", task.log_config.max_file_size_mb, MOST_LOG_FILE_MB)?;
     at_most("restart: attempts", task.restart_policy.attempts, MOST_RESTARTS)?;

@@ -6,7 +6,7 @@
 use tarpan_model::{
     id::GroupName,
     job::Job,
-    validate::{Violation, validate},
+    validate::{Violation, validate_derived},
 };
 
 use super::RegisterJob;
@@ -16,7 +16,7 @@ pub(super) struct Checked(Job);
 
 impl Checked {
     pub(super) fn new(job: Job) -> Result<Self, Violation> {
-        validate(&job)?;
+        validate_derived(&job)?;
         Ok(Self(job))
     }
 

@@ -142,7 +142,7 @@ impl Command for ReleaseJob {
         }
         // It came from a node, and nothing has been placed for it so far.
         if txn.job_entry(&self.0).is_some_and(|entry| entry.hold() == Some(JobHold::Unknown)) {
-            tarpan_model::validate::validate(&job)?;
+            tarpan_model::validate::validate_derived(&job)?;
         }
         txn.own_if_unknown(&self.0);
         SettleJob { key: self.0, index: txn.index(), lift_hold: true, ..SettleJob::default() }.apply(txn)

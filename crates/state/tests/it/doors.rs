@@ -7,7 +7,7 @@ use tarpan_model::{
     cluster::{Format, JobHold},
     deployment::{Deployment, DeploymentStatus, GroupRollout},
     id::{AllocId, DeploymentId, NodeId},
-    job::{Job, JobType, Parameterized, Periodic, Task, UpdateStrategy},
+    job::{Job, JobType, Parameterized, Periodic, ReschedulePolicy, Task, UpdateStrategy},
     node::NodeInfo,
     time::Nanos,
 };
@@ -106,6 +106,14 @@ fn a_refused_launch_ends_the_schedule_until_the_next_version() {
     cluster.now = cluster.now + Nanos::hours(1);
     cluster.run(RegisterJob::new(periodic(job("web", 1)))).unwrap();
     assert_eq!(next(&cluster), Some(cluster.now + Nanos::minutes(1)));
+}
+
+#[test]
+fn a_stored_job_with_lavish_policies_goes_on_launching() {
+    let mut lavish = periodic(job("web", 1));
+    lavish.task_groups[0].reschedule_policy = Some(ReschedulePolicy { attempts: 99_999, ..Default::default() });
+    assert!(tarpan_model::validate::validate(&lavish).is_err());
+    storing(lavish).run(ForceLaunch(key("web"))).unwrap();
 }
 
 #[test]

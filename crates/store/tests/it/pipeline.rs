@@ -160,3 +160,31 @@ async fn a_stopped_store_answers() {
     running.stop().await;
     assert!(matches!(store.submit(put("a", 1)).await, Err(SubmitError::Stopped)));
 }
+
+#[tokio::test]
+async fn one_environments_slow_commands_do_not_queue_ahead_of_anothers() {
+    /// Answers with how many were applied before it.
+    struct Slow(std::sync::Arc<std::sync::atomic::AtomicUsize>);
+
+    impl tarpan_state::Command for Slow {
+        type Output = usize;
+        const CAUSE: &str = "Slow";
+
+        fn apply(self, _: &mut tarpan_state::Txn<'_>) -> Result<usize, tarpan_state::Refusal> {
+            std::thread::sleep(std::time::Duration::from_millis(12));
+            Ok(self.0.fetch_add(1, std::sync::atomic::Ordering::SeqCst))
+        }
+    }
+
+    let (running, applied) = (Running::start(Store::in_memory()).await, std::sync::Arc::default());
+    let submit = |environment: &'static str| {
+        let (store, command) = (running.store.clone(), Slow(std::sync::Arc::clone(&applied)));
+        tokio::spawn(async move { store.submit_for(&environment.into(), command).await.unwrap().output })
+    };
+    let flood: Vec<_> = (0..10).map(|_| submit("busy")).collect();
+    assert_eq!(submit("other").await.unwrap(), 1);
+    for command in flood {
+        command.await.unwrap();
+    }
+    running.stop().await;
+}

@@ -69,14 +69,15 @@ pub async fn revert(request: Request) -> Result<Reply> {
         super::operate::require_count(&request, &old.job)?;
     }
     let revert = RevertJob { key: request.job_key(), version: job_version, enforce_prior_version };
-    let (registered, index) = request.submit(revert).await?;
+    let (registered, index) = request.submit_for_job(revert).await?;
     Reply::written(&outcome(&registered, index), index)
 }
 
 pub async fn set_stable(request: Request) -> Result<Reply> {
     let StabilityRequest { job_id, job_version, stable } = request.body()?;
     request.name_agreeing_with(&job_id)?;
-    let ((), index) = request.submit(SetJobStable { key: request.job_key(), version: job_version, stable }).await?;
+    let ((), index) =
+        request.submit_for_job(SetJobStable { key: request.job_key(), version: job_version, stable }).await?;
     Reply::written(&Written { index }, index)
 }
 
@@ -87,11 +88,11 @@ fn tag_name(request: &Request) -> String {
 pub async fn tag(request: Request) -> Result<Reply> {
     let TagRequest { version, description } = request.body()?;
     let command = TagVersion { key: request.job_key(), version, name: tag_name(&request), description };
-    let (tag, index) = request.submit(command).await?;
+    let (tag, index) = request.submit_for_job(command).await?;
     Reply::written(&VersionTag::from(&tag), index)
 }
 
 pub async fn untag(request: Request) -> Result<Reply> {
-    let ((), index) = request.submit(UntagVersion { key: request.job_key(), name: tag_name(&request) }).await?;
+    let ((), index) = request.submit_for_job(UntagVersion { key: request.job_key(), name: tag_name(&request) }).await?;
     Reply::written(&Written { index }, index)
 }

@@ -35,7 +35,7 @@ pub async fn stop(request: Request) -> Result<Reply> {
         no_shutdown_delay: request.params.flag("no_shutdown_delay")?,
         eval_priority: priority(&request, request.params.parsed("eval_priority")?.unwrap_or(0))?,
     };
-    let written = match request.submit(stop).await {
+    let written = match request.submit_for_job(stop).await {
         Ok((stopped, index)) => outcome(&stopped, index),
         // Tools that tear things down count on being able to do so twice.
         Err(error) if error.status == 404 => JobWritten { index: request.snapshot()?.index(), ..JobWritten::default() },
@@ -48,8 +48,9 @@ pub async fn evaluate(request: Request) -> Result<Reply> {
     let EvaluateRequest { job_id, eval_options } = request.body()?;
     request.name_agreeing_with(&job_id)?;
     let key = request.job_key();
-    let (eval, index) =
-        request.submit(EvaluateJob { key: key.clone(), force_reschedule: eval_options.force_reschedule }).await?;
+    let (eval, index) = request
+        .submit_for_job(EvaluateJob { key: key.clone(), force_reschedule: eval_options.force_reschedule })
+        .await?;
     let job_modify_index = request.snapshot()?.job(&key).map_or(0, |job| job.job_modify_index);
     let written =
         JobWritten { eval_id: Some(eval), eval_create_index: index, job_modify_index, index, ..JobWritten::default() };
@@ -68,7 +69,7 @@ pub async fn dispatch(request: Request) -> Result<Reply> {
         id_prefix: body.id_prefix_template,
         priority: priority(&request, body.priority)?,
     };
-    let (child, index) = request.submit(dispatch).await?;
+    let (child, index) = request.submit_for_job(dispatch).await?;
     let JobWritten { eval_id, eval_create_index, .. } = outcome(&child, index);
     let (dispatched_job_id, job_create_index) = (child.job.id.clone(), child.job.create_index);
     Reply::written(&Dispatched { dispatched_job_id, eval_id, eval_create_index, job_create_index, index }, index)
@@ -76,6 +77,6 @@ pub async fn dispatch(request: Request) -> Result<Reply> {
 
 pub async fn force_launch(request: Request) -> Result<Reply> {
     require_parents_count(&request)?;
-    let (child, index) = request.submit(ForceLaunch(request.job_key())).await?;
+    let (child, index) = request.submit_for_job(ForceLaunch(request.job_key())).await?;
     Reply::written(&outcome(&child, index), index)
 }
