@@ -7,7 +7,7 @@ use tarpan_drivers::{DriverSettings, Drivers};
 use tarpan_kit::{CancellationToken, Exit, Supervisor};
 use tarpan_link::Dialer;
 
-use crate::files::{Disk, FileWatch, LongTurns};
+use crate::files::{FileWatch, LongTurns};
 use crate::machine::{self, Machine};
 use crate::roster::{self, Roster};
 use crate::services::CheckTurns;
@@ -27,7 +27,6 @@ pub(crate) struct Node {
     pub drivers: Drivers,
     pub uplink: Uplink,
     pub roster: Roster,
-    pub disk: Disk,
     pub turns: LongTurns,
     pub files: FileWatch,
     pub renderer: Renderer,
@@ -63,7 +62,6 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
         drivers,
         uplink,
         roster,
-        disk: Disk::new(),
         turns,
         files,
         renderer: Renderer::default(),

@@ -15,13 +15,14 @@ use tarpan_model::time::Timestamp;
 use tokio::sync::watch;
 
 use super::{AllocState, Journal, clock, health, lifecycle};
-use crate::files::AllocDir;
+use crate::files::{AllocDir, Disk};
 use crate::machine::Machine;
 use crate::services::{self, LatestResults};
 
 pub(crate) struct Cell {
     pub id: AllocId,
     pub dir: AllocDir,
+    pub disk: Disk,
     pub is_from_earlier_boot: bool,
     /// The serial of the newest state that the servers have stored.
     pub stored: watch::Sender<u64>,
@@ -48,6 +49,7 @@ impl Cell {
         Self {
             id,
             dir: AllocDir::new(&machine.config.alloc_dir, id),
+            disk: machine.disk.of(state.plan.job.namespace.clone()),
             is_from_earlier_boot: !state.confirmed,
             stored: watch::Sender::new(0),
             latest_checks: LatestResults::default(),
@@ -103,8 +105,8 @@ impl Cell {
 
     /// Makes sure that the present state outlasts a power cut.
     pub async fn sync(self: &Arc<Self>) -> io::Result<()> {
-        let cell = self.clone();
-        let syncing = self.machine.syncs.run(move || {
+        let (cell, syncs) = (self.clone(), self.machine.syncs.of(self.state().plan.job.namespace.clone()));
+        let syncing = syncs.run(move || {
             cell.save()?;
             // The waits for the disk are outside the lock.
             let with_journal =

@@ -139,7 +139,7 @@ async fn make_room(node: &Node, cell: &Cell) -> Result<Option<std::net::IpAddr>,
     cell.save().map_err(|error| format!("cannot save the allocation's state: {error}"))?;
     let state = cell.state();
     let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
-    let made = node.disk.run(move || dir.create(&tasks));
+    let made = cell.disk.run(move || dir.create(&tasks));
     made.await.map_err(|error| format!("cannot make the allocation's directory: {error}"))?;
     sticky::take_over(node, cell).await.map_err(|error| format!("cannot take over the sticky disk: {error}"))?;
     let network =
@@ -221,7 +221,7 @@ async fn release(node: &Node, cell: &Cell) {
             sleep(backoff.next_delay()).await;
         }
     }
-    if let Err(error) = cell.dir.drop_secrets(&node.disk, state.plan.task_names()).await {
+    if let Err(error) = cell.dir.drop_secrets(&cell.disk, state.plan.task_names()).await {
         tracing::warn!(alloc = %cell.id, %error, "cannot destroy an allocation's secrets");
     }
     // Before the report, since the servers may need that very disk to store it.

@@ -47,7 +47,7 @@ pub(super) async fn take_over(node: &Node, cell: &Cell) -> io::Result<()> {
     predecessors.sort_by_cached_key(|predecessor| Reverse(predecessor.state().plan.create_index));
     let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
     let sources: Vec<_> = predecessors.iter().map(|predecessor| predecessor.dir.clone()).collect();
-    node.disk.run(move || sources.iter().try_for_each(|source| dir.inherit(source, &tasks))).await?;
+    cell.disk.run(move || sources.iter().try_for_each(|source| dir.inherit(source, &tasks))).await?;
     cell.update(|state| state.progress.took_disk = true);
     for predecessor in predecessors {
         predecessor.update(|state| state.progress.gave_disk = true);

@@ -45,7 +45,7 @@ pub(super) async fn with<T: Send + 'static>(
 ) -> Result<T, CallError> {
     let (dir, own) = (cell.dir.clone(), path.to_owned());
     let _turn = node.turns.browsing.take(cell.state().plan.job.namespace.clone()).await;
-    node.disk.run(move || work(&dir, dir.locate(&own)?)).await.map_err(|error| refusal(path, &error))
+    cell.disk.run(move || work(&dir, dir.locate(&own)?)).await.map_err(|error| refusal(path, &error))
 }
 
 fn describe(name: String, found: &Metadata) -> FileInfo {
@@ -85,13 +85,13 @@ impl Reader {
     }
 
     /// Sends what the file holds now, or `limit` bytes of it, and says how much that was.
-    pub async fn send(&mut self, node: &Node, sender: &StreamSender, limit: u64) -> Result<u64, CallError> {
+    pub async fn send(&mut self, cell: &Cell, sender: &StreamSender, limit: u64) -> Result<u64, CallError> {
         let left = self.metadata()?.len().saturating_sub(self.offset).min(limit);
         let (from, end) = (self.offset, self.offset + left);
         while self.offset < end {
             let (file, offset) = (self.file.clone(), self.offset);
             let mut data = vec![0; (end - offset).min(Piece::MAX_DATA as u64) as usize];
-            let read = node.disk.run(move || {
+            let read = cell.disk.run(move || {
                 let count = file.read_at(&mut data, offset)?;
                 data.truncate(count);
                 Ok(data)
@@ -131,7 +131,7 @@ pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &St
     let mut left = wanted.limit.unwrap_or(u64::MAX);
     loop {
         let is_over = cell.state().is_released() || reader.metadata()?.nlink() == 0;
-        left -= reader.send(node, sender, left).await?;
+        left -= reader.send(cell, sender, left).await?;
         let Some(watch) = watch.as_mut().filter(|_| left > 0 && !is_over) else { return Ok(()) };
         // Cancel-safe: both arms only wait.
         tokio::select! {

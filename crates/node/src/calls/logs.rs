@@ -47,7 +47,7 @@ pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &St
         let (first, skipped) = *position.get_or_insert_with(|| start(&files, wanted.origin, wanted.offset));
         if let Some((_, reader)) = &mut open {
             reader.rewind_if_truncated()?;
-            reader.send(node, sender, u64::MAX).await?;
+            reader.send(cell, sender, u64::MAX).await?;
         }
         let next = open.as_ref().map_or(first, |(index, _)| index.saturating_add(1));
         for (index, _) in files.into_iter().filter(|(index, _)| *index >= next) {
@@ -57,7 +57,7 @@ pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &St
                 reader => reader?,
             };
             reader.offset = if index == first { skipped } else { 0 };
-            reader.send(node, sender, u64::MAX).await?;
+            reader.send(cell, sender, u64::MAX).await?;
             open = Some((index, reader));
         }
         let Some(watch) = watch.as_mut().filter(|_| !was_over) else { return Ok(()) };

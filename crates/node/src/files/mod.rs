@@ -13,37 +13,53 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tarpan_kit::Turns;
+use tarpan_model::id::Namespace;
+use tokio::sync::RwLock;
 
 pub(crate) use self::beneath::{Ownership, Root, real_path, reopen};
 pub(crate) use self::layout::{AllocDir, Place};
 pub(crate) use self::turns::LongTurns;
 pub(crate) use self::watch::FileWatch;
 
-/// Runs short file work away from the async threads, a little at a time, so that hundreds of tasks starting at once
-/// do not cost a thread each.
-pub(crate) struct Disk(Arc<Semaphore>);
+/// The turns for short file work, so that hundreds of tasks starting at once do not cost a thread each.
+pub(crate) struct DiskTurns(Turns<Namespace>);
 
-impl Disk {
-    const AT_ONCE: u32 = 4;
+impl DiskTurns {
+    /// For one environment. There is one more, for the others.
+    const AT_ONCE: usize = 4;
 
     pub fn new() -> Self {
-        Self(Arc::new(Semaphore::new(Self::AT_ONCE as usize)))
+        Self(Turns::new(Self::AT_ONCE + 1, Self::AT_ONCE))
     }
 
+    pub fn of(&self, environment: Namespace) -> Disk {
+        Disk { turns: self.0.clone(), environment, unsettled: Arc::default() }
+    }
+}
+
+/// Runs short file work away from the async threads, in the turns of one environment.
+pub(crate) struct Disk {
+    turns: Turns<Namespace>,
+    environment: Namespace,
+    /// Each piece of work holds it for reading.
+    unsettled: Arc<RwLock<()>>,
+}
+
+impl Disk {
     /// Work that has begun goes on if the call is dropped.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-        let turn = self.0.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let held = (self.unsettled.clone().read_owned().await, self.turns.take(self.environment.clone()).await);
         slowly(move || {
-            let _turn = turn;
+            let _held = held;
             work()
         })
         .await
     }
 
-    /// Waits for all work that has begun, that of dropped calls included.
+    /// Waits for all of its own work, that of dropped calls included.
     pub async fn settle(&self) {
-        let _all_turns = self.0.acquire_many(Self::AT_ONCE).await;
+        let _alone = self.unsettled.write().await;
     }
 }
 
@@ -75,10 +91,23 @@ mod tests {
 
     #[tokio::test]
     async fn settling_waits_for_the_work_of_a_dropped_call() {
-        let (disk, (finish, finished)) = (Disk::new(), std::sync::mpsc::channel::<()>());
+        let (disk, (finish, finished)) = (DiskTurns::new().of("own".into()), std::sync::mpsc::channel::<()>());
         assert!(disk.run(move || finished.recv().map_err(io::Error::other)).now_or_never().is_none());
         assert!(disk.settle().now_or_never().is_none());
         finish.send(()).unwrap();
         disk.settle().await;
+    }
+
+    #[tokio::test]
+    async fn an_environment_with_slow_work_holds_up_no_other() {
+        let turns = DiskTurns::new();
+        let (busy, other, mut finishes) = (turns.of("busy".into()), turns.of("other".into()), Vec::new());
+        for _ in 0..20 {
+            let (finish, finished) = std::sync::mpsc::channel::<()>();
+            assert!(busy.run(move || finished.recv().map_err(io::Error::other)).now_or_never().is_none());
+            finishes.push(finish);
+        }
+        tokio::time::timeout(tarpan_testkit::PATIENCE, other.run(|| Ok(()))).await.unwrap().unwrap();
+        assert!(other.settle().now_or_never().is_some());
     }
 }

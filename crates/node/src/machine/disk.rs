@@ -46,7 +46,9 @@ pub(crate) async fn examine_disk(node: &Node) -> bool {
 
 async fn find_trouble(node: &Node) -> Option<String> {
     let (machine, cells) = (node.machine.clone(), node.roster.all());
-    let trial = node.machine.syncs.run(move || {
+    // No environment has an empty name.
+    let syncs = node.machine.syncs.of("".into());
+    let trial = syncs.run(move || {
         let named = |dir: &Path, error| io::Error::other(format!("cannot write to {}: {error}", dir.display()));
         let (state_dir, alloc_dir) = (&machine.config.state_dir, &machine.config.alloc_dir);
         // First, since what little room there is serves them best.

@@ -31,7 +31,7 @@ pub(crate) use self::fitness::{Fitness, Readiness};
 use self::identity::Identity;
 pub use self::identity::node_id;
 use self::meta::DynamicMeta;
-use crate::files::Disk;
+use crate::files::DiskTurns;
 use crate::{NodeConfig, NodeError};
 
 pub(crate) struct Machine {
@@ -43,8 +43,9 @@ pub(crate) struct Machine {
     /// What process tasks inherit from the agent.
     pub host_env: Labels,
     pub fitness: Fitness,
+    pub disk: DiskTurns,
     /// Apart from the other file work, which must not queue behind a slow sync.
-    pub syncs: Disk,
+    pub syncs: DiskTurns,
     info: watch::Sender<Arc<NodeInfo>>,
     meta: Mutex<DynamicMeta>,
     _locks: [File; 2],
@@ -67,7 +68,8 @@ impl Machine {
             info: watch::Sender::new(Arc::new(info)),
             meta: Mutex::new(meta),
             fitness: Fitness::default(),
-            syncs: Disk::new(),
+            disk: DiskTurns::new(),
+            syncs: DiskTurns::new(),
             config,
             identity,
             _locks: locks,

@@ -70,7 +70,7 @@ impl Runner<'_> {
 
     async fn kept_token(&self, task: &Task) -> Option<String> {
         let place = self.cell.dir.place(&task.name, task.driver.isolates_files(), KEPT);
-        let bytes = self.node.disk.run(move || place?.read(MAX_BYTES)).await.ok()?;
+        let bytes = self.cell.disk.run(move || place?.read(MAX_BYTES)).await.ok()?;
         String::from_utf8(bytes).ok().filter(|token| !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic()))
     }
 
@@ -87,6 +87,6 @@ impl Runner<'_> {
 
     async fn write_token(&self, task: &Task, file: &str, token: &str, mode: u32, owner: Ownership) -> io::Result<()> {
         let (place, token) = (self.cell.dir.place(&task.name, task.driver.isolates_files(), file), token.to_owned());
-        self.node.disk.run(move || place?.write(token.as_bytes(), mode, owner)).await
+        self.cell.disk.run(move || place?.write(token.as_bytes(), mode, owner)).await
     }
 }

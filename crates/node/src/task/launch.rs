@@ -41,7 +41,7 @@ impl Runner<'_> {
         self.permit(task, &env).await?;
         let (dir, name, secrets_mb) = (cell.dir.clone(), task.name.clone(), task.resources.secrets_mb);
         let tasks = state.plan.task_names();
-        let readied = node.disk.run(move || {
+        let readied = cell.disk.run(move || {
             // Directories are not synced, so a power cut can take them and leave the journal.
             if !dir.task(&name).exists() {
                 dir.create(&tasks)?;
@@ -143,7 +143,7 @@ impl Runner<'_> {
         let Some((wanted, payload)) = task.dispatch_payload.as_ref().zip(payload) else { return Ok(()) };
         let file = format!("local/{}", env.expand(&wanted.file));
         let place = self.cell.dir.place(&task.name, task.driver.isolates_files(), &file);
-        let written = self.node.disk.run(move || place?.write(&payload.0, 0o644, Ownership::default())).await;
+        let written = self.cell.disk.run(move || place?.write(&payload.0, 0o644, Ownership::default())).await;
         written.map_err(|error| Failure::lasting(SetupFailure, format!("cannot write the payload to {file}: {error}")))
     }
 

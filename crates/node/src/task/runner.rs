@@ -46,7 +46,7 @@ pub(crate) async fn run(node: &Arc<Node>, cell: &Arc<Cell>, number: usize, mut i
             let end = runner.one_run(&id, &mut feeds, std::mem::take(&mut is_resumed)).await;
             if matches!(end, RunEnd::Interrupted) || !cell.state().plan.task(number).templates.is_empty() {
                 // A mount or a write that was under way must not land after the clean-up, or after the next run's.
-                node.disk.settle().await;
+                cell.disk.settle().await;
             }
             cell.update(|state| outcome::conclude(state, number, &end, Timestamp::now(), fastrand::f64()));
             let is_batch_work = lifecycle::is_batch_work(&cell.state(), number);

@@ -158,7 +158,7 @@ impl Templates {
             for position in pending {
                 let place = self.entries[position].place.clone();
                 let mut kept = self.entries[position].written.filter(|_| !anew);
-                if kept.is_some() && self.node.disk.run(move || place.root()?.locate(&place.path)).await.is_err() {
+                if kept.is_some() && self.cell.disk.run(move || place.root()?.locate(&place.path)).await.is_err() {
                     kept = None;
                 }
                 if kept.is_some() && self.spec(position).once {

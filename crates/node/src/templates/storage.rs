@@ -25,7 +25,7 @@ impl Templates {
         let mut is_told = false;
         loop {
             let (place, text) = (entry.place.clone(), text.clone());
-            let error = match self.node.disk.run(move || place.write(&text, mode, owner)).await {
+            let error = match self.cell.disk.run(move || place.write(&text, mode, owner)).await {
                 Err(error) if is_of_the_disk(&error) && self.cell.state().task(self.number).is_running() => error,
                 outcome => return outcome,
             };

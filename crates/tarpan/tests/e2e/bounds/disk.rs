@@ -29,6 +29,8 @@ fn on_own_disk(setup: Setup, options: &str) -> Agent {
 /// `disk` goes in its `ephemeral_disk` block.
 fn job(name: &str, kind: &str, disk: &str, script: &str) -> String {
     let task = shell_task("main", script, "logs {\nmax_files = 1\nmax_file_size = 1\n}");
+    // What it writes to a tmpfs counts as its memory.
+    let task = task.replace("memory = 32", "memory = 256");
     let again = "reschedule {\nattempts = 1\ninterval = \"1h\"\ndelay = \"5s\"\nunlimited = false\n}";
     format!(
         "job \"{name}\" {{\ntype = \"{kind}\"\ngroup \"main\" {{\nephemeral_disk {{\n{disk}\n}}\n{again}\n{task}\n}}\n}}"
@@ -64,9 +66,7 @@ fn nest_in(dir: &Path) {
 fn a_tree_of_15000_nested_directories_is_removed() {
     needs!(Root, Program("mount"));
     let agent = on_own_disk(capped(), "size=64m,nr_inodes=1m");
-    agent.run_job(
-        &job("deep", "batch", "", &format!("cd /local && {NEST}")).replace("raw_exec", "exec").replace("= 32", "= 256"),
-    );
+    agent.run_job(&job("deep", "batch", "", &format!("cd /local && {NEST}")).replace("raw_exec", "exec"));
     let dir = agent.alloc_dir(&agent.wait_for_alloc("deep", "complete"));
     assert!(dir.join("main/local/top/d").exists());
     agent.delete("/v1/job/deep?purge=true");
@@ -105,7 +105,7 @@ fn the_allocation_that_is_furthest_over_its_size_makes_room() {
     // It writes in its first run only, and would hand its data on.
     let once = agent.scratch.join("once");
     let hog = format!("mkdir {once:?} && {}; {SLEEPER}", write(20));
-    agent.run_job(&job("hog", "service", "size = 10\nsticky = true", &hog).replace("= 32", "= 64"));
+    agent.run_job(&job("hog", "service", "size = 10\nsticky = true", &hog));
 
     let (failed, why) = failure(&agent, "hog");
     assert!(
