@@ -188,7 +188,7 @@ impl Agent {
         let (region, suspects) = (config.region.clone(), self.suspects.clone());
         let mut settings = ControlSettings { region, suspects, ..server.control.clone() };
         if settings.scheduler.state_limit == 0 {
-            settings.scheduler.state_limit = super::memory::default_state_limit();
+            settings.scheduler.state_limit = super::memory::default_state_limit(server.etcd.is_some());
         }
         let control = Control::start(store.clone(), settings).await?;
         let (leader, mut workers) = (control.clone(), self.registries.workers());

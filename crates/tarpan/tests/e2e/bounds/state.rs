@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use rustix::process::Resource;
 use serde_json::{Value, json};
-use tarpan_testkit::{PATIENCE, wait_for};
+use tarpan_testkit::{Etcd, PATIENCE, needs, wait_for};
 
 use super::{capped, others_go_on};
 use crate::addons::Folder;
@@ -43,6 +43,14 @@ fn small_dispatches_of_a_large_job_stop_at_half_the_servers_memory() {
     let child = agent.list("/v1/jobs?prefix=large/")[0]["ID"].as_str().unwrap().replace('/', "%2F");
     agent.delete(&format!("/v1/job/{child}?purge=true"));
     agent.put("/v1/job/large/dispatch", &json!({}));
+}
+
+#[test]
+fn on_etcd_an_environment_gets_no_more_than_fits_its_default_quota() {
+    needs!(Program("etcd"));
+    let etcd = [Etcd::start()];
+    let server = crate::reliability::on_etcd(&etcd, "").server_only().start();
+    assert_eq!(server.get("/v1/environment/default")["State"]["LimitBytes"], 512 << 20);
 }
 
 #[test]
