@@ -1,9 +1,10 @@
 //! Works out what one node has not been sent yet, at a cost in proportion to that.
 //!
-//! Invariant: every message fits the link, whatever jobs and allocations are stored.
+//! Invariant: every message fits the link, whatever jobs and allocations are stored. An allocation that has to wait
+//! for a turn, because its job is large, holds up no other.
 
 use std::{
-    collections::{HashMap, VecDeque, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque, hash_map::Entry},
     sync::Arc,
 };
 
@@ -33,6 +34,14 @@ pub(super) struct Courier {
     allocs: HashMap<AllocId, Arc<Job>>,
     /// How many of `allocs` have each job, by its address.
     jobs: HashMap<usize, u32>,
+    /// Those whose large job waits for a turn of their environment, oldest first.
+    deferred: BTreeMap<Namespace, Vec<AllocId>>,
+    /// The environments in `deferred` for which no turn has been asked yet.
+    unasked: Vec<Namespace>,
+    /// The address of the large job that the next message may carry.
+    granted: Option<usize>,
+    /// What is still to be sent of the first look. The node can have no others from an earlier connection.
+    first: Option<BTreeSet<AllocId>>,
     has_sent_all: bool,
 }
 
@@ -40,43 +49,95 @@ pub(super) struct Delivery {
     pub work: Work,
     /// The unfinished allocations that are too large to send. To the node they do not exist.
     pub too_large: Vec<AllocId>,
-    /// The environment of a large job in it.
-    pub large_job_of: Option<Namespace>,
 }
 
 impl Courier {
-    /// Says whether there is anything to send.
-    pub(super) fn look(&mut self, view: &Snapshot, node: NodeId) -> bool {
+    pub(super) fn look(&mut self, view: &Snapshot, node: NodeId) {
         let workload = view.node_entry(node).map(|entry| entry.workload().clone()).unwrap_or_default();
         let sent = std::mem::replace(&mut self.workload, workload.clone());
-        self.owed = workload.changed_since(&sent).collect();
-        self.owes()
+        self.owe(workload.changed_since(&sent).collect());
     }
 
-    fn owes(&self) -> bool {
-        !self.owed.is_empty() || !self.has_sent_all
+    fn owe(&mut self, changed: VecDeque<AllocId>) {
+        self.first.get_or_insert_with(|| changed.iter().copied().collect());
+        self.owed = changed;
     }
 
-    /// The next message from the snapshot of the last [`look`](Self::look).
-    pub(super) fn next(&mut self, view: &Snapshot, encoded: &EncodedJobs) -> Option<Delivery> {
-        if !self.owes() {
-            return None;
+    /// Whether there is anything to send now.
+    pub(super) fn owes(&self) -> bool {
+        !self.owed.is_empty() || self.is_complete_due()
+    }
+
+    fn is_complete_due(&self) -> bool {
+        !self.has_sent_all && self.first.as_ref().is_some_and(BTreeSet::is_empty)
+    }
+
+    /// Whether the node has been told that it has all its allocations.
+    pub(super) fn has_sent_all(&self) -> bool {
+        self.has_sent_all
+    }
+
+    /// The caller is to get a turn for each of these, and then [`resume`](Self::resume) it.
+    pub(super) fn take_unasked(&mut self) -> Vec<Namespace> {
+        std::mem::take(&mut self.unasked)
+    }
+
+    /// Has the next message carry the environment's large job that has waited longest.
+    pub(super) fn resume<'a>(&mut self, environment: Namespace, find: impl Fn(AllocId) -> Option<&'a Allocation>) {
+        let (mut resumed, mut rest) = (BTreeSet::new(), Vec::new());
+        for alloc in self.deferred.remove(&environment).into_iter().flatten().filter_map(find) {
+            let job = Arc::as_ptr(&alloc.job).addr();
+            if *self.granted.get_or_insert(job) == job {
+                resumed.insert(alloc.id);
+            } else {
+                rest.push(alloc.id);
+            }
         }
-        let (mut work, mut too_large) = (Work { position: view.position(), ..Work::default() }, Vec::new());
-        let (mut bytes, mut large_job_of) = (0, None);
+        resumed.into_iter().for_each(|id| self.owed.push_front(id));
+        if !rest.is_empty() {
+            self.deferred.insert(environment.clone(), rest);
+            self.unasked.push(environment);
+        }
+    }
+
+    fn defer(&mut self, alloc: &Allocation) {
+        let waiting = self.deferred.entry(alloc.job_key.namespace.clone()).or_default();
+        if waiting.is_empty() {
+            self.unasked.push(alloc.job_key.namespace.clone());
+        }
+        waiting.push(alloc.id);
+    }
+
+    /// The next message. `find` reads the snapshot of the last [`look`](Self::look).
+    pub(super) fn next<'a>(
+        &mut self,
+        find: impl Fn(AllocId) -> Option<&'a Allocation>,
+        encoded: &EncodedJobs,
+    ) -> Option<Delivery> {
+        let (mut work, mut too_large) = (Work::default(), Vec::new());
+        let (mut bytes, granted) = (0, self.granted.take());
+        // So that a job which is too large for the cache is not encoded for each of its allocations.
+        let mut job_sizes = HashMap::new();
         while bytes < PART_BYTES
             && work.allocs.len() < ALLOCS_PER_MESSAGE
             && work.jobs.len() < JOBS_PER_MESSAGE
             && let Some(id) = self.owed.pop_front()
         {
-            let Some(alloc) = view.alloc(id) else {
+            let Some(alloc) = find(id) else {
                 self.remove(id, &mut work);
                 bytes += size_of::<AllocId>();
                 continue;
             };
+            let job = Arc::as_ptr(&alloc.job).addr();
+            let is_job_new = !self.jobs.contains_key(&job);
+            let job_size =
+                if is_job_new { *job_sizes.entry(job).or_insert_with(|| encoded.size_of(&alloc.job)) } else { 0 };
+            if (LARGE_JOB_BYTES + 1..=MAX_BYTES).contains(&job_size) && granted != Some(job) {
+                self.defer(alloc);
+                continue;
+            }
             let (record, record_size) = record(alloc);
-            let is_job_new = !self.jobs.contains_key(&Arc::as_ptr(&alloc.job).addr());
-            let size = record_size.saturating_add(if is_job_new { encoded.size_of(&alloc.job) } else { 0 });
+            let size = record_size.saturating_add(job_size);
             bytes = bytes.saturating_add(size);
             if size > MAX_BYTES {
                 self.remove(id, &mut work);
@@ -88,19 +149,23 @@ impl Courier {
             if is_job_new {
                 work.jobs.push(alloc.job.clone());
             }
-            if size - record_size > LARGE_JOB_BYTES {
-                large_job_of = Some(alloc.job_key.namespace.clone());
-            }
             work.allocs.push(record);
-            *self.jobs.entry(Arc::as_ptr(&alloc.job).addr()).or_default() += 1;
+            *self.jobs.entry(job).or_default() += 1;
             let replaced = self.allocs.insert(id, alloc.job.clone());
             self.release(replaced);
         }
         if self.owed.is_empty() {
             self.owed = VecDeque::new();
-            work.complete = !std::mem::replace(&mut self.has_sent_all, true);
         }
-        Some(Delivery { work, too_large, large_job_of })
+        if let Some(first) = self.first.as_mut().filter(|first| !first.is_empty()) {
+            for id in work.allocs.iter().map(|alloc| &alloc.id).chain(&work.removed) {
+                first.remove(id);
+            }
+        }
+        work.complete = self.is_complete_due();
+        self.has_sent_all |= work.complete;
+        let has_news = work.complete || !work.allocs.is_empty() || !work.removed.is_empty();
+        has_news.then_some(Delivery { work, too_large })
     }
 
     fn remove(&mut self, id: AllocId, work: &mut Work) {
@@ -152,4 +217,62 @@ pub(super) fn undeliverable(alloc: &Allocation, now: Timestamp) -> AllocReport {
     });
     let observed = Observed { status: ClientStatus::Failed, tasks: tasks.collect(), ..Observed::default() };
     AllocReport { id: alloc.id, observed, ..AllocReport::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Allocations by number: two of one large job, one of another, and one of a small job elsewhere.
+    fn allocs() -> BTreeMap<AllocId, Allocation> {
+        let job = |environment: &str, bytes: usize| {
+            let job = serde_json::json!({"ID": "j", "Namespace": environment, "Meta": {"m": "x".repeat(bytes)}});
+            Arc::new(serde_json::from_value::<Job>(job).unwrap())
+        };
+        let large = job("heavy", LARGE_JOB_BYTES);
+        let jobs = [large.clone(), large, job("heavy", LARGE_JOB_BYTES), job("light", 1)];
+        let ids = (1..).map(AllocId::from_u128);
+        ids.zip(jobs).map(|(id, job)| (id, Allocation::new(id, job, "g".into(), 0))).collect()
+    }
+
+    /// The allocations in each message that can be sent now, and whether it says `complete`.
+    fn drain(courier: &mut Courier, allocs: &BTreeMap<AllocId, Allocation>) -> Vec<(BTreeSet<AllocId>, bool)> {
+        let messages = std::iter::from_fn(|| courier.next(|id| allocs.get(&id), &EncodedJobs::default()));
+        messages.map(|it| (it.work.allocs.iter().map(|alloc| alloc.id).collect(), it.work.complete)).collect()
+    }
+
+    fn ids<C: FromIterator<AllocId>>(numbers: &[u128]) -> C {
+        numbers.iter().copied().map(AllocId::from_u128).collect()
+    }
+
+    #[test]
+    fn a_large_job_that_waits_for_its_turn_holds_up_no_other() {
+        let (allocs, mut courier) = (allocs(), Courier::default());
+        courier.owe(ids(&[1, 2, 3, 4]));
+        assert_eq!(drain(&mut courier, &allocs), [(ids(&[4]), false)]);
+        assert_eq!(courier.take_unasked(), [Namespace::from("heavy")]);
+        courier.owe(ids(&[1, 4]));
+        assert_eq!(drain(&mut courier, &allocs), [(ids(&[4]), false)]);
+        assert!(courier.take_unasked().is_empty());
+
+        for (sent, is_last) in [(&[1, 2][..], false), (&[3], true)] {
+            courier.resume("heavy".into(), |id| allocs.get(&id));
+            assert_eq!(drain(&mut courier, &allocs), [(ids(sent), is_last)]);
+            assert_eq!(courier.take_unasked().is_empty(), is_last);
+        }
+        courier.owe(ids(&[1]));
+        assert_eq!(drain(&mut courier, &allocs), [(ids(&[1]), false)], "a stop needs no turn");
+    }
+
+    #[test]
+    fn complete_waits_only_for_what_there_was_at_first() {
+        let (mut allocs, mut courier) = (allocs(), Courier::default());
+        courier.owe(ids(&[1]));
+        assert!(drain(&mut courier, &allocs).is_empty());
+        allocs.remove(&AllocId::from_u128(1));
+        courier.owe(ids(&[1, 3]));
+        assert_eq!(drain(&mut courier, &allocs), [(ids(&[]), true)]);
+        courier.resume("heavy".into(), |id| allocs.get(&id));
+        assert_eq!(drain(&mut courier, &allocs), [(ids(&[3]), false)]);
+    }
 }

@@ -10,11 +10,11 @@ use std::{collections::BTreeSet, convert::Infallible, pin::pin, sync::Arc, time:
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use tarpan_kit::CancellationToken;
-use tarpan_link::{Answer, DirectoryUpdate, Down, Inbox, Incoming, LinkError, Outbox, Pump, Transport, Up};
+use tarpan_kit::{CancellationToken, Turn};
+use tarpan_link::{Answer, DirectoryUpdate, Down, Inbox, Incoming, LinkError, Outbox, Pump, Transport, Up, Work};
 use tarpan_model::{
     cluster::{Format, Standing},
-    id::{AllocId, NodeId},
+    id::{AllocId, Namespace, NodeId},
     node::{NodeInfo, NodeStatus},
     time::Timestamp,
 };
@@ -292,25 +292,42 @@ impl Session<'_> {
     async fn push_work(&self) -> Result<Infallible, Ended> {
         Box::pin(self.until_recovered()).await;
         let watch = self.control.store.watch([Topic::NodeWork(self.node)]);
-        let mut courier = Courier::default();
+        let (mut courier, mut waiting, mut turn) = (Courier::default(), FuturesUnordered::new(), None);
         loop {
-            let view = Some(self.view()?).filter(|view| courier.look(view, self.node));
-            if let Some(view) = view {
-                Box::pin(self.send_work(&mut courier, view)).await?;
+            let view = self.view()?;
+            courier.look(&view, self.node);
+            let held = turn.take().map(|(environment, held)| {
+                courier.resume(environment, |id| view.alloc(id).map(|alloc| &**alloc));
+                held
+            });
+            if let Some((view, held)) = Some((view, held)).filter(|_| courier.owes()) {
+                Box::pin(self.send_work(&mut courier, view, held)).await?;
             }
-            watch.changed().await;
+            let turns = &self.control.link_turns;
+            let turns = if courier.has_sent_all() { &turns.sending } else { &turns.connecting };
+            for environment in courier.take_unasked() {
+                waiting.push(Box::pin(async move { (environment.clone(), turns.take(environment).await) }));
+            }
+            // Cancel-safe: the waits live in `waiting`, and the state is read again after either arm.
+            tokio::select! {
+                Some(given) = waiting.next() => turn = Some(given),
+                () = watch.changed() => {}
+            }
         }
     }
 
-    async fn send_work(&self, courier: &mut Courier, view: Arc<Snapshot>) -> Result<(), Ended> {
-        let mut sent = 0;
-        while let Some(Delivery { work, too_large, large_job_of }) = courier.next(&view, &self.control.encoded_jobs) {
-            let turn = match large_job_of {
-                Some(environment) => Some(self.control.link_turns.sending.take(environment).await),
-                None => None,
-            };
-            self.outbox.send_work(work, &self.control.encoded_jobs).await?;
-            if let Some(_turn) = turn {
+    /// `turn` is for a large job in the first message.
+    async fn send_work(
+        &self,
+        courier: &mut Courier,
+        view: Arc<Snapshot>,
+        mut turn: Option<Turn<Namespace>>,
+    ) -> Result<(), Ended> {
+        let (mut sent, encoded) = (0, &self.control.encoded_jobs);
+        while let Some(Delivery { work, too_large }) = courier.next(|id| view.alloc(id).map(|alloc| &**alloc), encoded)
+        {
+            self.outbox.send_work(Work { position: view.position(), ..work }, encoded).await?;
+            if let Some(_turn) = turn.take() {
                 self.outbox.large_written().await;
             }
             if !too_large.is_empty() {
