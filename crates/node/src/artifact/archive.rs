@@ -9,7 +9,7 @@ use tar::EntryType;
 use tarpan_kit::CancellationToken;
 
 use super::install::too_deep;
-use super::memory::{IndexBudget, MAX_WINDOW_BYTES, check_zstd_window};
+use super::memory::{IndexBudget, XZ_OVERHEAD_BYTES, check_zstd_window, needs_larger_window};
 use super::{MAX_DEPTH, refuse};
 use crate::ArtifactLimits;
 use crate::files::{Ownership, Root};
@@ -135,14 +135,22 @@ enum Item<'a> {
 }
 
 /// A compressed single file is unpacked under the name `file`.
-pub(super) fn unpack(format: Format, archive: &Path, into: &Root, mut budget: Budget) -> io::Result<()> {
+pub(super) fn unpack(
+    format: Format,
+    archive: &Path,
+    into: &Root,
+    mut budget: Budget,
+    max_window: u64,
+) -> io::Result<()> {
     let file = BufReader::new(File::open(archive)?);
     let index = IndexBudget::new(budget.limits.max_unpacked_files);
     let mut put = |name: &Path, item: Item<'_>| put(into, &mut budget, name, item);
     match format {
-        Format::Single(compression) => put(Path::new("file"), Item::File(&mut decoder(compression, file)?, 0o644)),
+        Format::Single(compression) => {
+            put(Path::new("file"), Item::File(&mut decoder(compression, file, max_window)?, 0o644))
+        }
         Format::Tar(None) => untar(file, put),
-        Format::Tar(Some(compression)) => untar(decoder(compression, file)?, put),
+        Format::Tar(Some(compression)) => untar(decoder(compression, file, max_window)?, put),
         Format::Zip => {
             let mut zip = index.open(file)?;
             for position in 0..zip.len() {
@@ -159,13 +167,15 @@ pub(super) fn unpack(format: Format, archive: &Path, into: &Root, mut budget: Bu
     }
 }
 
-fn decoder(compression: Compression, mut file: BufReader<File>) -> io::Result<Box<dyn Read>> {
+fn decoder(compression: Compression, mut file: BufReader<File>, max_window: u64) -> io::Result<Box<dyn Read>> {
     Ok(match compression {
         Compression::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         Compression::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
-        Compression::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, (MAX_WINDOW_BYTES >> 10) as u32)),
+        Compression::Xz => {
+            Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, ((max_window + XZ_OVERHEAD_BYTES) >> 10) as u32))
+        }
         Compression::Zstd => {
-            check_zstd_window(file.fill_buf()?)?;
+            check_zstd_window(file.fill_buf()?, max_window)?;
             Box::new(ruzstd::decoding::StreamingDecoder::new(file).map_err(io::Error::other)?)
         }
     })
@@ -212,7 +222,10 @@ fn put(root: &Root, budget: &mut Budget, name: &Path, item: Item<'_>) -> io::Res
             rustix::fs::linkat(old_dir, old, dir, new, AtFlags::empty()).map_err(io::Error::from)
         }
     };
-    done.or_else(|error| refuse(format!("cannot unpack {}: {error}", name.display())))
+    match done {
+        Err(error) if !needs_larger_window(&error) => refuse(format!("cannot unpack {}: {error}", name.display())),
+        done => done,
+    }
 }
 
 /// A leading slash is dropped, as tar does.

@@ -6,13 +6,22 @@ use std::io::{self, Read, Seek, SeekFrom};
 use super::refuse;
 
 /// The history that a decompressor may keep. The strongest presets of xz and zstd need 64 and 128 MiB.
-pub(super) const MAX_WINDOW_BYTES: u64 = 256 << 20;
+pub(super) const MAX_WINDOW_BYTES: u64 = 128 << 20;
+/// Enough for their usual presets. The zstd decoder takes up to three times its window, so more needs a scarce turn.
+pub(super) const USUAL_WINDOW_BYTES: u64 = 8 << 20;
+/// What the xz decoder counts beside its window.
+pub(super) const XZ_OVERHEAD_BYTES: u64 = 256 << 10;
 /// What a zip's index may take beside its entries, and for each of them.
 const INDEX_BYTES: u64 = 1 << 20;
 const INDEX_BYTES_PER_FILE: u64 = 4096;
 
+/// Whether a decoder has refused a window as too large.
+pub(super) fn needs_larger_window(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::OutOfMemory
+}
+
 /// `header` is the start of a zstd frame (RFC 8878, 3.1.1.1). One that is cut short is left to the decoder.
-pub(super) fn check_zstd_window(header: &[u8]) -> io::Result<()> {
+pub(super) fn check_zstd_window(header: &[u8], max_window: u64) -> io::Result<()> {
     let [_, _, _, _, flags, rest @ ..] = header else { return Ok(()) };
     let is_single_segment = flags & 0x20 != 0;
     let window = if is_single_segment {
@@ -22,10 +31,7 @@ pub(super) fn check_zstd_window(header: &[u8]) -> io::Result<()> {
     } else {
         rest.first().map_or(0, |byte| (8 + u64::from(byte & 7)) << (7 + (byte >> 3)))
     };
-    if window > MAX_WINDOW_BYTES {
-        return refuse(format!("it needs more than the limit of {} MiB of memory to unpack", MAX_WINDOW_BYTES >> 20));
-    }
-    Ok(())
+    if window > max_window { Err(io::ErrorKind::OutOfMemory.into()) } else { Ok(()) }
 }
 
 /// What may still be read of a zip's index, which the reader keeps in memory whole.

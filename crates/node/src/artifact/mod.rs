@@ -18,12 +18,15 @@ mod tests;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use tarpan_drivers::remove_tree_in_turns;
 use tarpan_kit::CancellationToken;
 use tarpan_model::id::{AllocId, Namespace};
 use tarpan_model::job::{Artifact, ArtifactMode};
 
+use self::memory::{MAX_WINDOW_BYTES, USUAL_WINDOW_BYTES, needs_larger_window};
 pub(crate) use self::source::shown;
 use self::source::{HttpSource, Source};
 use self::staging::Staging;
@@ -56,6 +59,27 @@ impl Fetcher<'_> {
             work()
         })
         .await
+    }
+
+    /// An xz file can ask for a larger window in any block, so one that does is begun again.
+    async fn deliver(self, download: Arc<Download>) -> io::Result<()> {
+        let first = download.clone();
+        match self.unpack(move || deliver(&first, USUAL_WINDOW_BYTES)).await {
+            Err(error) if needs_larger_window(&error) => remove_tree_in_turns(download.staging.tree()).await?,
+            delivered => return delivered,
+        }
+        let turn = self.turns.large_windows.take(self.environment.clone()).await;
+        let again = self.unpack(move || {
+            let _turn = turn;
+            deliver(&download, MAX_WINDOW_BYTES)
+        });
+        match again.await {
+            Err(error) if needs_larger_window(&error) => refuse(format!(
+                "it needs more memory to unpack than the limit of {} MiB for a window",
+                MAX_WINDOW_BYTES >> 20
+            )),
+            delivered => delivered,
+        }
     }
 }
 
@@ -92,7 +116,8 @@ pub(crate) async fn fetch(
             let client = http::Client::new(wanted.getter_insecure, env.expand_pairs(&wanted.getter_headers))?;
             let fetching = async {
                 client.download(&source, &staging.download(), limits.http_max_bytes).await?;
-                fetcher.unpack(move || deliver(&source, &staging, mode, limits, &stop, &place, owner)).await
+                let download = Download { source, staging, mode, limits, stop, place, owner };
+                fetcher.deliver(Arc::new(download)).await
             };
             within(limits.http_timeout, fetching).await
         }
@@ -107,21 +132,25 @@ async fn within(limit: Duration, work: impl Future<Output = io::Result<()>>) -> 
         .unwrap_or_else(|_| refuse(format!("it took longer than the node's limit of {limit:?}")))
 }
 
-/// Unpacks a download if it is packed, and puts it in its place.
-fn deliver(
-    source: &HttpSource,
-    staging: &Staging,
+/// A file that has been fetched, and what is to become of it.
+struct Download {
+    source: HttpSource,
+    staging: Arc<Staging>,
     mode: ArtifactMode,
     limits: crate::ArtifactLimits,
-    stop: &CancellationToken,
-    place: &Place,
+    stop: CancellationToken,
+    place: Place,
     owner: Ownership,
-) -> io::Result<()> {
+}
+
+/// Unpacks a download if it is packed, and puts it in its place.
+fn deliver(download: &Download, max_window: u64) -> io::Result<()> {
+    let Download { ref source, ref staging, mode, limits, ref stop, ref place, owner } = *download;
     let mut file = staging.download();
     if let Some(format) = source.format {
         let tree = staging.tree();
         fs::create_dir(&tree)?;
-        archive::unpack(format, &file, &Root::open(&tree)?, archive::Budget::new(limits, stop.clone()))?;
+        archive::unpack(format, &file, &Root::open(&tree)?, archive::Budget::new(limits, stop.clone()), max_window)?;
         if format.holds_many() && mode != ArtifactMode::File {
             return install::tree(&tree, source.subdir.as_deref(), place, owner, stop);
         }

@@ -256,6 +256,38 @@ async fn a_header_does_not_decide_how_much_memory_is_taken() {
     }
 }
 
+#[tokio::test]
+async fn a_large_window_waits_for_a_scarce_turn() {
+    let bench = Bench::new().await;
+    // Each holds "abc", with a window of 8 MiB, 128 MiB and 144 MiB.
+    for (name, window) in [("usual", "68"), ("large", "88"), ("beyond", "89")] {
+        let packed = hex::decode(format!("28b52ffd00{window}190000616263")).unwrap();
+        fs::write(bench.served(&format!("{name}.zst")), packed).unwrap();
+    }
+    // The same with 64 MiB.
+    let mut xz = hex::decode("fd377a585a000004e6d6b446020021011c000000").unwrap();
+    xz.extend(crc32fast::hash(&xz[12..]).to_le_bytes());
+    xz.extend(hex::decode("01000261626300002776271a4a09d82c00011b030b2fb9101fb6f37d010000000004595a").unwrap());
+    fs::write(bench.served("strong.xz"), xz).unwrap();
+    let fetch = async |name: &str| bench.fetch(&format!("@/{name}"), ArtifactMode::Any, "local").await;
+
+    let (turns, environment) = (&bench.turns.large_windows, "own".into());
+    let turn = turns.take("own".into()).await;
+    let meanwhile = async {
+        while turns.waiting(&environment) < 2 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        fetch("usual.zst").await.unwrap();
+        drop(turn);
+    };
+    let all = async { tokio::join!(fetch("large.zst"), fetch("strong.xz"), meanwhile) };
+    assert_eq!(tokio::time::timeout(Duration::from_secs(60), all).await.unwrap(), (Ok(()), Ok(()), ()));
+    for name in ["usual", "large", "strong"] {
+        assert_eq!(fs::read(bench.local(name)).unwrap(), b"abc");
+    }
+    assert!(bench.refusal("@/beyond.zst").await.contains("limit of 128 MiB"));
+}
+
 #[test]
 fn a_zip_is_refused_by_the_size_that_it_claims_for_its_index() {
     const FILES: u64 = 1 << 30;
