@@ -5,6 +5,7 @@
 //!
 //! Invariant: only `tarpan` and the groups below it are ever changed or removed.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -93,6 +94,32 @@ impl Cgroup {
             Some(Self::V2(root)) => root.join(PARENT).join("pids.max").exists(),
             None => false,
         }
+    }
+
+    /// The tasks whose groups have no limit on processes, as those that the keeper of an earlier release makes.
+    pub fn unlimited_tasks() -> BTreeSet<TaskId> {
+        ROOT.as_ref().map(Self::unlimited_below).unwrap_or_default()
+    }
+
+    fn unlimited_below(&self) -> BTreeSet<TaskId> {
+        let groups_in = |dir: PathBuf| {
+            let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        };
+        let name = |group: &fs::DirEntry| group.file_name().to_string_lossy().into_owned();
+        let is_environment = |group: &fs::DirEntry| name(group).starts_with(ENVIRONMENT_MARK);
+        let tasks_below = |root: &Path| {
+            let (environments, mut tasks): (Vec<_>, Vec<_>) = groups_in(root.join(PARENT)).partition(is_environment);
+            tasks.extend(environments.iter().flat_map(|environment| groups_in(environment.path())));
+            tasks
+        };
+        let mut unlimited: BTreeSet<_> = tasks_below(self.main()).iter().map(name).collect();
+        for group in self.nested().into_iter().flat_map(tasks_below) {
+            if read(&group.path(), "pids.max").trim().parse::<u64>().is_ok() {
+                unlimited.remove(&name(&group));
+            }
+        }
+        unlimited.into_iter().map(TaskId::from_stored).collect()
     }
 
     /// Where a task's group is to be.
@@ -390,5 +417,24 @@ mod tests {
             format!("{unified}cgroup /c/both cgroup rw,cpu,cpuacct 0 0\ncgroup /c/memory cgroup rw,memory 0 0\n");
         assert_eq!(Cgroup::find_root(&hybrid).unwrap().dirs(), ["/c/memory", "/c/both"].map(Path::new));
         assert_eq!(Cgroup::find_root("cgroup2 /c cgroup2 ro 0 0\n"), None);
+    }
+
+    #[test]
+    fn a_task_is_limited_only_if_its_group_says_so() {
+        let root = tarpan_testkit::Scratch::new();
+        let group = |path: &str, limit: &str| {
+            fs::create_dir_all(root.path().join(path)).unwrap();
+            fs::write(root.path().join(path).join("pids.max"), limit).unwrap();
+        };
+        let unlimited = |root: Cgroup| root.unlimited_below().iter().map(TaskId::to_string).collect::<Vec<_>>();
+        group("v2/tarpan/old", "max\n");
+        group("v2/tarpan/@a/by-old-keeper", "max\n");
+        group("v2/tarpan/@a/new", "20\n");
+        assert_eq!(unlimited(Cgroup::V2(root.path().join("v2"))), ["by-old-keeper", "old"]);
+        group("memory/tarpan/old", "");
+        group("memory/tarpan/new", "");
+        group("pids/tarpan/@a/new", "20\n");
+        let (memory, pids) = (root.path().join("memory"), Some(root.path().join("pids")));
+        assert_eq!(unlimited(Cgroup::V1 { memory, cpu: None, cpuacct: None, cpuset: None, pids }), ["old"]);
     }
 }

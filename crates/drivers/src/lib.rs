@@ -55,6 +55,8 @@ pub struct DriverSettings {
     pub plugins: Plugins,
     pub bridge: BridgeSettings,
     pub processes: ProcessLimits,
+    /// For a container, and for an environment with its containers.
+    pub container_processes: ProcessLimits,
 }
 
 /// The drivers and networks of one node.
@@ -65,6 +67,7 @@ pub struct Drivers {
     docker: Arc<docker::DockerDriver>,
     networks: Arc<Networks>,
     keeper: Arc<keeper::Client>,
+    /// The lower of the limits for processes and for containers.
     processes: ProcessLimits,
     /// The tasks of `raw_exec` get no cgroup, even where they could.
     no_cgroups: bool,
@@ -73,14 +76,15 @@ pub struct Drivers {
 impl Drivers {
     /// Touches nothing: the keeper and the engine are reached when a call needs them.
     pub fn new(settings: DriverSettings) -> Self {
-        let DriverSettings { state_dir, spare_dir, node_id, plugins, bridge, processes } = settings;
+        let DriverSettings { state_dir, spare_dir, node_id, plugins, bridge, processes, container_processes } =
+            settings;
         let state_dir = std::path::absolute(&state_dir).unwrap_or(state_dir);
         let keeper = Arc::new(keeper::Client::new(state_dir.join("keeper")));
         let engine = Arc::new(docker::Engine::new(plugins.docker.endpoint.clone(), node_id.clone()));
         let of_processes =
             |plugin| Arc::new(process::ProcessDriver::new(plugin, keeper.clone(), node_id.clone(), processes));
         let docker =
-            docker::DockerDriver::new(plugins.docker, engine.clone(), state_dir.join("docker"), processes.task);
+            docker::DockerDriver::new(plugins.docker, engine.clone(), state_dir.join("docker"), container_processes);
         Self {
             no_cgroups: plugins.raw_exec.no_cgroups,
             raw_exec: of_processes(process::Plugin::RawExec(plugins.raw_exec)),
@@ -88,7 +92,11 @@ impl Drivers {
             docker: Arc::new(docker),
             networks: Arc::new(Networks::new(bridge, engine, state_dir.join("networks"), spare_dir)),
             keeper,
-            processes,
+            processes: ProcessLimits {
+                task: processes.task.min(container_processes.task),
+                environment: processes.environment.min(container_processes.environment),
+                ..processes
+            },
         }
     }
 
@@ -109,14 +117,18 @@ impl Drivers {
     pub async fn count_processes(&self) -> BTreeMap<TaskId, ProcessCount> {
         let ProcessLimits { task, environment, .. } = self.processes;
         let total = pids::total();
-        if total <= environment && (total <= task || (!self.no_cgroups && cgroup::Cgroup::limits_processes())) {
+        if total <= environment.min(task) {
             return BTreeMap::new();
         }
-        let (containers, (tell, told)) = (self.docker.main_processes(), tokio::sync::oneshot::channel());
+        let (containers, may_skip) = (self.docker.main_processes(), total <= environment && !self.no_cgroups);
+        let count = move || {
+            if may_skip && pids::are_all_limited(&containers) { BTreeMap::new() } else { pids::count(&containers) }
+        };
+        let (elsewhere, (tell, told)) = (count.clone(), tokio::sync::oneshot::channel());
         // Not on the runtime's threads, which panic if none can be made.
-        match std::thread::Builder::new().spawn(move || tell.send(pids::count(&containers))) {
+        match std::thread::Builder::new().spawn(move || tell.send(elsewhere())) {
             Ok(_) => told.await.unwrap_or_default(),
-            Err(_) => pids::count(&self.docker.main_processes()),
+            Err(_) => count(),
         }
     }
 

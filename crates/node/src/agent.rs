@@ -54,6 +54,7 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
         plugins: config.plugins.clone(),
         bridge: config.bridge.clone(),
         processes: config.processes,
+        container_processes: config.container_processes,
     });
     let (uplink, committer) = Uplink::new(&config.state_dir);
     let (files, roster, turns) = (FileWatch::default(), Roster::new(config), LongTurns::default());

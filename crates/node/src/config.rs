@@ -69,6 +69,8 @@ pub struct NodeConfig {
     pub user_checked_drivers: Vec<DriverKind>,
     pub disable_remote_exec: bool,
     pub processes: ProcessLimits,
+    /// For a container, and for an environment with its containers.
+    pub container_processes: ProcessLimits,
     pub gc: GcLimits,
     pub artifacts: ArtifactLimits,
     /// Functions that templates may not call.
@@ -144,6 +146,7 @@ impl NodeConfig {
             user_checked_drivers: vec![DriverKind::Exec],
             disable_remote_exec: false,
             processes: ProcessLimits::of_machine(),
+            container_processes: ProcessLimits::of_kernel(),
             gc: GcLimits::default(),
             artifacts: ArtifactLimits::default(),
             template_function_denylist: Vec::new(),

@@ -93,8 +93,12 @@ fn read_resources(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error
     node.memory_total_mb = nonzero(client.all("memory_total_mb", whole)?);
     node.disk_total_mb = nonzero(client.all("disk_total_mb", whole)?);
     node.disk_free_mb = nonzero(client.all("disk_free_mb", whole)?);
-    set(&mut node.processes.task, nonzero(client.all("max_task_processes", whole)?));
-    set(&mut node.processes.environment, nonzero(client.all("max_environment_processes", whole)?));
+    let of_task = nonzero(client.all("max_task_processes", whole)?);
+    let of_environment = nonzero(client.all("max_environment_processes", whole)?);
+    for limits in [&mut node.processes, &mut node.container_processes] {
+        set(&mut limits.task, of_task);
+        set(&mut limits.environment, of_environment);
+    }
     node.reservable_cores = client.get("reservable_cores", numbers)?;
 
     let mut reserved = client.block("reserved")?;

@@ -10,7 +10,7 @@ use tarpan_model::wildcard;
 
 use super::{image, mounts};
 use crate::logs::LogTarget;
-use crate::{Dns, DriverError, Port, TaskSpec};
+use crate::{Dns, DriverError, Port, ProcessLimits, TaskSpec};
 
 pub const TASK_LABEL: &str = "tarpan.task_id";
 pub const NOTES_LABEL: &str = "tarpan.notes";
@@ -161,6 +161,18 @@ fn privileges(config: &DockerConfig, plugin: &DockerPlugin) -> Result<Value, Dri
     }))
 }
 
+/// From the `pids_limit` of the job and of the plugin. Only the plugin can go beyond an environment's limit.
+pub fn max_processes(asked: Option<i64>, allowed: Option<i64>, node: ProcessLimits) -> Result<u64, DriverError> {
+    match (asked, allowed) {
+        (Some(asked), Some(allowed)) if asked > allowed => {
+            Err(DriverError::Refused(format!("pids_limit is {asked}, but this node allows {allowed} at most")))
+        }
+        (_, Some(allowed)) => Ok(asked.unwrap_or(allowed).unsigned_abs()),
+        (Some(asked), None) => Ok(asked.unsigned_abs().min(node.environment)),
+        (None, None) => Ok(node.task),
+    }
+}
+
 fn limits(
     task: &TaskSpec,
     config: &DockerConfig,
@@ -177,11 +189,6 @@ fn limits(
             DriverError::Refused("cpu_hard_limit needs the speed of this node's cores, which is unknown".to_owned())
         })
     });
-    if let (Some(asked), Some(allowed)) = (config.pids_limit, plugin.pids_limit)
-        && asked > allowed
-    {
-        return Err(DriverError::Refused(format!("pids_limit is {asked}, but this node allows {allowed} at most")));
-    }
     let ulimits = config.ulimit.iter().map(|limit| json!({"Name": limit.name, "Soft": limit.soft, "Hard": limit.hard}));
     Ok(json!({
         "Memory": memory,
@@ -191,7 +198,7 @@ fn limits(
         "CpuPeriod": period,
         "CpuQuota": quota.transpose()?.map(|quota| quota.max(1000)),
         "CpusetCpus": resources.cpuset().or(config.cpuset_cpus.clone()),
-        "PidsLimit": config.pids_limit.or(plugin.pids_limit).map_or(max_processes, i64::unsigned_abs),
+        "PidsLimit": max_processes,
         "OomScoreAdj": config.oom_score_adj.or(plugin.oom_score_adj),
         "ShmSize": config.shm_size,
         "Ulimits": ulimits.collect::<Vec<_>>(),
@@ -287,4 +294,18 @@ fn network(
         });
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_cannot_lift_its_limit_on_processes_beyond_its_environments() {
+        let limit = |asked, allowed| {
+            max_processes(asked, allowed, ProcessLimits { task: 100, environment: 300, all: 350 }).ok()
+        };
+        assert_eq!([None, Some(200), Some(4_000_000)].map(|asked| limit(asked, None)), [100, 200, 300].map(Some));
+        assert_eq!([None, Some(400), Some(501)].map(|asked| limit(asked, Some(500))), [Some(500), Some(400), None]);
+    }
 }

@@ -43,8 +43,8 @@ use crate::logs::{LogTarget, RotatingLog};
 use crate::network::names;
 use crate::turns::Turns;
 use crate::{
-    Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, Progress,
-    Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking, procfs,
+    Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits,
+    Progress, Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking, procfs,
 };
 
 /// An engine can come and go, and tells nobody. One that has gone is looked for more often.
@@ -60,8 +60,7 @@ pub struct DockerDriver {
     turns: Turns,
     monitors: Mutex<HashMap<TaskId, Monitor>>,
     was_healthy: AtomicBool,
-    /// For containers for which neither the job nor the plugin sets a limit.
-    max_processes: u64,
+    processes: ProcessLimits,
     /// Where the engine keeps its containers, as it last said.
     engine_dir: Mutex<Option<PathBuf>>,
 }
@@ -75,7 +74,7 @@ struct Monitor {
 }
 
 impl DockerDriver {
-    pub fn new(plugin: DockerPlugin, engine: Arc<Engine>, dir: PathBuf, max_processes: u64) -> Self {
+    pub fn new(plugin: DockerPlugin, engine: Arc<Engine>, dir: PathBuf, processes: ProcessLimits) -> Self {
         Self {
             janitor: Janitor::new(
                 engine.clone(),
@@ -88,7 +87,7 @@ impl DockerDriver {
             turns: Turns::default(),
             monitors: Mutex::default(),
             was_healthy: AtomicBool::new(false),
-            max_processes,
+            processes,
             engine_dir: Mutex::default(),
         }
     }
@@ -308,8 +307,13 @@ impl Driver for DockerDriver {
             if let Some(started) = self.recover(&task.id).await? {
                 return Ok(started);
             }
+            let max_processes = container::max_processes(config.pids_limit, self.plugin.pids_limit, self.processes)?;
+            if let Some(asked) = config.pids_limit.filter(|asked| asked.unsigned_abs() > max_processes) {
+                progress(format!(
+                    "pids_limit is lowered from {asked} to {max_processes}, this node's max_environment_processes"
+                ));
+            }
             let inputs = Arc::new((task.clone(), config, self.plugin.clone(), self.dir.join(task.id.as_str())));
-            let max_processes = self.max_processes;
             let prepare = |inputs: Arc<(_, _, _, PathBuf)>| {
                 blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes))
             };
@@ -421,10 +425,16 @@ impl Driver for DockerDriver {
 
     fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage> {
         Box::pin(async move {
-            if self.storage_dir().and_then(|dir| dir.metadata().ok()).is_none_or(|dir| dir.dev() != device) {
-                return Ok(Storage::default());
+            let is_engines =
+                self.storage_dir().and_then(|dir| dir.metadata().ok()).is_some_and(|it| it.dev() == device);
+            let mut found =
+                if is_engines { storage::of(&self.engine.client().await?, id).await? } else { Storage::default() };
+            let main_process = self.monitors.lock().get(id).and_then(|monitor| Some(monitor.witness.as_ref()?.pid));
+            if let Some(pid) = main_process {
+                let unlinked = blocking(move || storage::unlinked_bytes(pid, device, is_engines)).await?;
+                found.bytes = found.bytes.saturating_add(unlinked);
             }
-            storage::of(&self.engine.client().await?, id).await
+            Ok(found)
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Finds what a container keeps on its engine's disk, and takes along when it is removed.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use bollard::Docker;
@@ -8,7 +9,7 @@ use bollard::models::MountPoint;
 use bollard::query_parameters::InspectContainerOptions;
 
 use super::engine::cannot;
-use crate::{DriverError, Storage, TaskId, is_root};
+use crate::{DriverError, Storage, TaskId, is_root, pids, procfs};
 
 /// Its writable layer, its unnamed volumes, and the engine's copy of its output if the job has lifted the limit on that.
 pub async fn of(docker: &Docker, id: &TaskId) -> Result<Storage, DriverError> {
@@ -28,6 +29,14 @@ pub async fn of(docker: &Docker, id: &TaskId) -> Result<Storage, DriverError> {
         dirs: volumes.chain(layer).map(PathBuf::from).collect(),
         bytes: layer_bytes.and_then(|bytes| u64::try_from(bytes).ok()).unwrap_or(0).saturating_add(log_bytes),
     })
+}
+
+/// The deleted files that it holds open on `device`, and in its writable layer if that is there too.
+pub fn unlinked_bytes(main_process: i32, device: u64, holds_layer: bool) -> u64 {
+    let layer = fs::metadata(format!("/proc/{main_process}/root")).ok().map(|root| root.dev());
+    let processes = pids::of_container(main_process);
+    let devices = layer.filter(|layer| holds_layer && *layer != device).into_iter().chain([device]);
+    devices.map(|device| procfs::unlinked_bytes(processes.iter().copied(), device)).sum()
 }
 
 /// The engine makes up a name of 64 hex digits for it.

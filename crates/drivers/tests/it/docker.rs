@@ -223,17 +223,19 @@ async fn a_line_without_end_from_a_terminal_is_not_kept_in_memory() {
 async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
     needs!(Docker, Root);
     let rig = Rig::with(Docker, |settings| {
-        (settings.processes.task, settings.processes.environment) = (77, 1);
+        (settings.container_processes.task, settings.container_processes.environment) = (77, 1);
         settings.plugins.docker.volumes_enabled = true;
     });
     rig.driver().fingerprint().await;
-    let write = "head -c 3000000 /dev/zero >/big; head -c 2000000 /dev/zero >/data/big";
+    let write = "head -c 3000000 /dev/zero >/big; head -c 2000000 /dev/zero >/data/big; \
+        exec 3>/gone 4>/data/gone; rm /gone /data/gone; head -c 1000000 /dev/zero >&3; head -c 1000000 /dev/zero >&4";
     let mut task = rig.script("t", &format!("{write}; sleep 600 & sleep 600 & echo done; wait"));
     configure(&mut task, json!({"mount": [{"type": "volume", "target": "/data"}]}));
     rig.start(&task).await;
     logged(&task, "done").await;
     assert_eq!(inspect(&task)["HostConfig"]["PidsLimit"], 77);
-    assert_eq!(rig.drivers.count_processes().await[&task.id].processes, 3);
+    let count = rig.drivers.count_processes().await[&task.id];
+    assert_eq!((count.processes, count.is_limited, count.is_container), (3, true, true));
     let device = rig.driver().storage_dir().unwrap().metadata().unwrap().dev();
     assert_eq!(rig.driver().storage(&task.id, device + 1).await.unwrap(), Storage::default());
     let storage = rig.driver().storage(&task.id, device).await.unwrap();
@@ -241,7 +243,7 @@ async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
     while !count.is_done() {
         count = count.advance().await.unwrap();
     }
-    assert_eq!((count.so_far().bytes + storage.bytes) / 1_000_000, 5);
+    assert_eq!((count.so_far().bytes + storage.bytes) / 1_000_000, 7);
 }
 
 #[tokio::test]

@@ -42,6 +42,7 @@ impl Rig {
             plugins,
             bridge,
             processes: ProcessLimits::of_machine(),
+            container_processes: ProcessLimits::of_kernel(),
         };
         change(&mut settings);
         Self { kind, alloc_id, drivers: Drivers::new(settings.clone()), settings, scratch }

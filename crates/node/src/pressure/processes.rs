@@ -18,8 +18,8 @@ struct Usage {
 }
 
 impl Usage {
-    fn total(&self) -> u64 {
-        self.tasks.iter().map(|task| task.processes).sum()
+    fn total(&self, with_containers: bool) -> u64 {
+        self.tasks.iter().filter(|task| with_containers || !task.is_container).map(|task| task.processes).sum()
     }
 }
 
@@ -43,7 +43,8 @@ pub(crate) async fn watch_processes(node: Arc<Node>) {
                 .filter_map(|task| counts.get(&state.run_id(task)).copied())
                 .collect(),
         });
-        for (at, why) in victims(&usages.collect::<Vec<_>>(), node.config().processes) {
+        let config = node.config();
+        for (at, why) in victims(&usages.collect::<Vec<_>>(), config.processes, config.container_processes) {
             tracing::warn!(alloc = %cells[at].id, "{why}");
             cells[at].update(|state| super::fail(state, &why));
         }
@@ -51,28 +52,33 @@ pub(crate) async fn watch_processes(node: Arc<Node>) {
 }
 
 /// Those with a task past its limit, and then the largest of each environment until that is within its own.
-fn victims(usages: &[Usage], limits: ProcessLimits) -> Vec<(usize, String)> {
+fn victims(usages: &[Usage], limits: ProcessLimits, of_containers: ProcessLimits) -> Vec<(usize, String)> {
     let (mut victims, mut environments) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let limit_of = |task: &ProcessCount| if task.is_container { of_containers.task } else { limits.task };
     for (at, usage) in usages.iter().enumerate() {
-        match usage.tasks.iter().find(|task| !task.is_limited && task.processes > limits.task) {
-            Some(ProcessCount { processes, .. }) => {
-                let limit = limits.task;
+        match usage.tasks.iter().find(|task| !task.is_limited && task.processes > limit_of(task)) {
+            Some(task) => {
+                let (processes, limit) = (task.processes, limit_of(task));
                 let why = format!("A task has {processes} processes and threads, and max_task_processes is {limit}");
                 victims.push((at, why));
             }
-            None => environments.entry(&usage.environment).or_default().push((usage.total(), at)),
+            None => environments.entry(&usage.environment).or_default().push(at),
         }
     }
     for mut allocs in environments.into_values() {
-        allocs.sort_unstable();
-        let (mut total, limit): (u64, _) = (allocs.iter().map(|(own, _)| own).sum(), limits.environment);
-        while let Some((own, at)) = allocs.pop().filter(|_| total > limit) {
-            let why = format!(
-                "The allocation has {own} of its environment's {total} processes and threads on this node, and \
-                 max_environment_processes is {limit}"
-            );
-            victims.push((at, why));
-            total -= own;
+        for (with_containers, limit) in [(true, of_containers.environment), (false, limits.environment)] {
+            let own = |at: &usize| usages[*at].total(with_containers);
+            allocs.sort_by_key(own);
+            let mut total: u64 = allocs.iter().map(own).sum();
+            while let Some(at) = allocs.pop_if(|_| total > limit) {
+                let own = own(&at);
+                let why = format!(
+                    "The allocation has {own} of its environment's {total} processes and threads on this node, and \
+                     max_environment_processes is {limit}"
+                );
+                victims.push((at, why));
+                total -= own;
+            }
         }
     }
     victims
@@ -86,7 +92,7 @@ mod tests {
     fn only_those_who_pass_a_limit_are_stopped() {
         let usage = |(environment, processes, is_limited): (&str, u64, bool)| Usage {
             environment: environment.to_owned(),
-            tasks: vec![ProcessCount { processes, is_limited }],
+            tasks: vec![ProcessCount { processes, is_limited, is_container: false }],
         };
         let usages = [
             ("loose", 101, false),
@@ -97,7 +103,25 @@ mod tests {
             ("crowd", 95, true),
             ("crowd", 80, true),
         ];
-        let stopped = victims(&usages.map(usage), ProcessLimits { task: 100, environment: 170, all: 1000 });
+        let limits = ProcessLimits { task: 100, environment: 170, all: 1000 };
+        let stopped = victims(&usages.map(usage), limits, limits);
         assert_eq!(stopped.iter().map(|(at, _)| *at).collect::<Vec<_>>(), [0, 4, 5]);
+    }
+
+    #[test]
+    fn containers_do_not_draw_on_the_agents_own_limits() {
+        let stopped = |tasks: &[(u64, bool)]| {
+            let usage = |&(processes, is_container): &(u64, bool)| Usage {
+                environment: String::new(),
+                tasks: vec![ProcessCount { processes, is_limited: false, is_container }],
+            };
+            let [own, kernel] = [100, 1000].map(|task| ProcessLimits { task, environment: task * 3 / 2, all: 9000 });
+            let stopped = victims(&tasks.iter().map(usage).collect::<Vec<_>>(), own, kernel);
+            stopped.into_iter().map(|(at, _)| at).collect::<Vec<_>>()
+        };
+        assert!(stopped(&[(900, true), (500, true), (100, false)]).is_empty());
+        assert_eq!(stopped(&[(900, true), (90, false), (80, false)]), [1]);
+        assert_eq!(stopped(&[(900, true), (550, true), (100, false)]), [0]);
+        assert_eq!(stopped(&[(1001, true)]), [0]);
     }
 }
