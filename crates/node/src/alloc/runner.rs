@@ -30,15 +30,37 @@ pub(crate) async fn run(node: Arc<Node>, cell: Arc<Cell>) {
     let living = Box::pin(live(&node, &cell));
     tokio::join!(living, uplink::report(&node, &cell));
     cell.finish();
-    cell.until(|state| !state.keeps_disk() || state.discard || state.progress.forgotten).await;
-    node.roster.finished.notify_one();
-    cell.until(|state| state.discard || state.progress.forgotten).await;
+    let kept = async {
+        cell.until(|state| !state.keeps_disk() || state.discard || state.progress.forgotten).await;
+        node.roster.finished.notify_one();
+        cell.until(|state| state.discard || state.progress.forgotten).await;
+    };
+    // Cancel-safe: one arm only waits, and a report is sent or dropped whole.
+    tokio::select! {
+        () = kept => {}
+        never = report_evictions(&node, &cell) => match never {},
+    }
 
     if let Err(error) = cell.dir.remove().await.and(cell.destroy()) {
         tracing::warn!(dir = %cell.dir.path().display(), %error, "cannot remove all of a finished allocation");
     }
     node.config().health.set_quarantined(cell.id, false);
     node.roster.remove(cell.id);
+}
+
+/// A finished allocation gets another event if its files have to make room.
+async fn report_evictions(node: &Node, cell: &Cell) -> Infallible {
+    let last_event = |state: &super::AllocState| Some(state.progress.tasks.first()?.state.events.last()?.time);
+    // The event may have come while the last report was on its way.
+    let mut reported = Some(cell.state()).filter(|state| !state.progress.overran_disk).and_then(|it| last_event(&it));
+    loop {
+        let newer = |state: &super::AllocState| last_event(state).filter(|time| Some(*time) != reported);
+        reported = Some(cell.wait_for(newer).await);
+        // So that it is not collected before the servers know.
+        cell.stored.send_replace(0);
+        Box::pin(uplink::report(node, cell)).await;
+        cell.finish();
+    }
 }
 
 async fn live(node: &Arc<Node>, cell: &Arc<Cell>) {

@@ -17,6 +17,7 @@ use super::{Disk, Ownership, Root, allow_missing, real_path, slowly};
 const SHARED: &str = "alloc";
 const SECRETS: &str = "secrets";
 const MAX_LISTED: usize = 100_000;
+const REMOVED_AT_ONCE: usize = 1000;
 
 #[derive(Debug, Clone)]
 pub(crate) struct AllocDir(PathBuf);
@@ -43,6 +44,20 @@ impl AllocDir {
             tasks.map(|task| tarpan_drivers::unmount_secrets(&task.path().join(SECRETS))).fold(Ok(()), Result::and)
         });
         unmounted.await.and(remove_tree_in_turns(self.0.clone()).await)
+    }
+
+    /// Removes all but what a successor would [inherit](Self::inherit). Only once no task runs in it.
+    pub async fn remove_all_but_sticky(&self) -> io::Result<()> {
+        loop {
+            let dir = self.0.clone();
+            let (files, dirs) = slowly(move || remove_loose_files(&dir)).await?;
+            if files == 0 && dirs.is_empty() {
+                return Ok(());
+            }
+            for dir in dirs {
+                remove_tree_in_turns(dir).await?;
+            }
+        }
     }
 
     /// Whether a task of this name can have a directory.
@@ -173,6 +188,24 @@ impl AllocDir {
     }
 }
 
+/// Of some entries beside the sticky directories, removes the files. Gives their number, and the directories.
+fn remove_loose_files(alloc_dir: &Path) -> io::Result<(usize, Vec<PathBuf>)> {
+    let beside_sticky = |top: fs::DirEntry| {
+        let sticky = if top.file_name() == SHARED { "data" } else { "local" };
+        fs::read_dir(top.path()).into_iter().flatten().flatten().filter(move |entry| entry.file_name() != sticky)
+    };
+    let (mut files, mut dirs) = (0, Vec::new());
+    for entry in fs::read_dir(alloc_dir)?.flatten().flat_map(beside_sticky).take(REMOVED_AT_ONCE) {
+        if entry.file_type()?.is_dir() {
+            dirs.push(entry.path());
+        } else {
+            fs::remove_file(entry.path())?;
+            files += 1;
+        }
+    }
+    Ok((files, dirs))
+}
+
 fn make(dir: &Path, mode: u32) -> io::Result<()> {
     match fs::DirBuilder::new().mode(mode).create(dir) {
         Ok(()) => {
@@ -262,6 +295,18 @@ mod tests {
         }
         let error = AllocDir::entries(&File::open(dir.path()).unwrap(), "").unwrap_err();
         assert!(error.to_string().contains("limit of 100000 entries"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn only_sticky_data_is_left_for_a_successor() {
+        let parent = tempfile::tempdir().unwrap();
+        let dir = AllocDir(parent.path().join("a"));
+        dir.create(&["web".into()]).unwrap();
+        let files = ["web/local/f", "alloc/data/f", "web/tmp/f", "web/data", "alloc/local", "alloc/logs/f"];
+        files.iter().for_each(|file| fs::write(dir.path().join(file), "").unwrap());
+        symlink("local", dir.task("web").join("link")).unwrap();
+        dir.remove_all_but_sticky().await.unwrap();
+        assert_eq!(files.map(|file| dir.path().join(file).exists()), [true, true, false, false, false, false]);
     }
 
     #[test]

@@ -1,175 +1,151 @@
-//! Watches the disks that allocations write to, and frees one that is running out.
+//! Watches the disks that allocations write to, and frees one that they are about to fill.
 //!
-//! Invariant: nothing is measured while a disk has room, and nothing is removed unless some allocation is over its size.
+//! Invariant: nothing is counted while a disk has room or stays as it is, and nothing is removed unless an allocation
+//! is to blame. Sticky data outlasts a first eviction.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
-use tarpan_drivers::{SizeCount, Storage, TreeSize};
+use tarpan_model::task_state::TaskEventType;
 use tokio::time::{Instant, timeout};
 
-use super::space::{Space, Supply, Usage};
+use super::space::Usage;
+use super::usage::{COUNT_LIMIT, History, Sample, Volume, count};
 use crate::agent::Node;
 use crate::alloc::{Cell, Stage};
-use crate::{artifact, gc};
+use crate::gc;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// After a count that found nobody to blame. It is longer after a long count, up to [`COUNT_LIMIT`].
+/// After a count of a full disk that found nobody to blame. It is longer after a long count, up to [`COUNT_LIMIT`].
 const PAUSE_AFTER_COUNT: Duration = Duration::from_secs(5);
-/// After this, a tree that is slow to count no longer puts off the choice among those that are known to be too large.
-const COUNT_PATIENCE: Duration = Duration::from_secs(5);
-const COUNT_LIMIT: Duration = Duration::from_secs(120);
-const DRIVER_PATIENCE: Duration = Duration::from_secs(30);
-const DRIVER_CALLS_AT_ONCE: usize = 8;
+/// For the space to show as free. btrfs commits every 30 seconds.
+const PAUSE_AFTER_REMOVAL: Duration = Duration::from_secs(2);
+const PAUSE_FOR_COMMIT: Duration = Duration::from_secs(35);
 /// An allocation that takes longer to end does not put off the next choice.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
 
-/// A file system, known by a directory on it.
-struct Volume {
-    dir: PathBuf,
-    device: u64,
-    holds_allocations: bool,
-}
-
-impl Volume {
-    fn all(node: &Node) -> Vec<Self> {
-        let of_drivers = node.config().drivers.iter().filter_map(|kind| node.drivers.get(*kind).storage_dir());
-        let dirs = [(node.config().alloc_dir.clone(), true)].into_iter().chain(of_drivers.map(|dir| (dir, false)));
-        let found = dirs.filter_map(|(dir, holds_allocations)| {
-            Some(Self { device: dir.metadata().ok()?.dev(), dir, holds_allocations })
-        });
-        let mut volumes: Vec<_> = found.collect();
-        volumes.dedup_by_key(|volume| volume.device);
-        volumes
-    }
-
-    /// What is kept for root does not count as free.
-    fn space(&self) -> Space {
-        let Ok(stats) = rustix::fs::statvfs(&self.dir) else { return Space::default() };
-        let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
-        Space {
-            bytes: Supply { free: bytes(stats.f_bavail), total: bytes(stats.f_blocks) },
-            inodes: Supply { free: stats.f_favail, total: stats.f_files },
-        }
-    }
+/// A disk that is short of its reserve.
+struct ShortDisk {
+    last_look: Sample,
+    next_count: Instant,
+    history: History,
 }
 
 pub(crate) async fn watch_space(node: Arc<Node>) {
-    let mut conditions = node.machine.fitness.conditions.subscribe();
+    let (mut conditions, mut short) = (node.machine.fitness.conditions.subscribe(), BTreeMap::new());
     loop {
-        let mut pause = Duration::MAX;
+        let mut pause = LONGEST_PAUSE;
         for volume in Volume::all(&node) {
-            pause = pause.min(look_at(&node, &volume).await);
+            let now = Sample::of(&volume);
+            if let Some(safe_for) = now.space.safe_for() {
+                short.remove(&volume.device);
+                pause = pause.min(safe_for);
+                continue;
+            }
+            let new = || ShortDisk { last_look: now, next_count: now.at, history: History::default() };
+            Box::pin(look_at(&node, &volume, now, short.entry(volume.device).or_insert_with(new))).await;
+            pause = SHORTEST_PAUSE;
         }
-        node.roster.until_busy().await;
+        // A stopped allocation that has left the disk full is judged again, though nothing runs.
+        if short.values().all(|disk| disk.history.evicted.is_empty() || !disk.last_look.space.is_all_but_full()) {
+            node.roster.until_busy().await;
+        }
         // A write that has failed is a reason to look at once.
-        let _ = timeout(pause.clamp(SHORTEST_PAUSE, COUNT_LIMIT), conditions.changed()).await;
+        let _ = timeout(pause.max(SHORTEST_PAUSE), conditions.changed()).await;
     }
 }
 
-/// Gives the time until the next look.
-async fn look_at(node: &Node, volume: &Volume) -> Duration {
-    loop {
-        if let Some(safe_for) = volume.space().safe_for() {
-            return safe_for.min(LONGEST_PAUSE);
-        }
-        let began = Instant::now();
-        if !relieve(node, volume).await {
-            return PAUSE_AFTER_COUNT.max(10 * began.elapsed());
-        }
+async fn look_at(node: &Node, volume: &Volume, now: Sample, disk: &mut ShortDisk) {
+    let is_filling = now.space.is_filling(now.growth_since(&disk.last_look));
+    disk.last_look = now;
+    if now.at < disk.next_count || !(is_filling || now.space.is_all_but_full()) {
+        return;
     }
+    let has_removed = relieve(node, volume, &mut disk.history).await;
+    let spent = now.at.elapsed();
+    let pause = match (has_removed, is_filling) {
+        (true, _) if volume.frees_late() => PAUSE_FOR_COMMIT,
+        (true, _) => PAUSE_AFTER_REMOVAL,
+        (false, true) => spent.max(SHORTEST_PAUSE / 2),
+        (false, false) => PAUSE_AFTER_COUNT.max(10 * spent),
+    };
+    disk.next_count = Instant::now() + pause.min(COUNT_LIMIT);
 }
 
 /// False if nobody is to blame.
-async fn relieve(node: &Node, volume: &Volume) -> bool {
+async fn relieve(node: &Node, volume: &Volume, history: &mut History) -> bool {
     let mut cells = node.roster.all();
+    history.evicted.retain(|disk| cells.iter().any(|cell| cell.state().plan.disk_id() == *disk));
     cells.retain(|cell| {
         let progress = &cell.state().progress;
         progress.stage != Stage::Waiting && !progress.overran_disk
     });
-    let Some((victim, _)) = find_victim(node, volume, &cells).await else { return false };
+    let has_victim = |usages: &[Usage]| volume.space().victim(usages).is_some();
+    let Some(mut usages) = count(node, volume, &cells, history, has_victim).await else { return false };
+    let Some(suspect) = volume.space().victim(&usages) else {
+        let counted = cells.iter().zip(&usages).filter(|(_, usage)| usage.is_counted);
+        history.last_count = Some((Sample::of(volume), counted.map(|(cell, usage)| (cell.id, usage.used)).collect()));
+        return false;
+    };
     let finished = if volume.holds_allocations { gc::collectable(node) } else { Vec::new() };
-    if finished.iter().any(|cell| cell.id == victim.id) {
-        node.roster.collect(&victim).await;
+    let cell = &cells[suspect.at];
+    if finished.iter().any(|finished| finished.id == cell.id) {
+        node.roster.collect(cell).await;
         return true;
     }
+    let awaits_commit = !finished.is_empty() && volume.frees_late();
     for cell in finished {
         if !volume.space().is_short() {
             return true;
         }
         node.roster.collect(&cell).await;
     }
-    // Counted again, since time has passed, and a directory that was renamed during a count can be in it twice.
-    let Some((victim, why)) = find_victim(node, volume, &[victim]).await else { return false };
-    tracing::warn!(alloc = %victim.id, "{why}");
-    victim.update(|state| {
-        super::fail(state, &why);
-        // Its data is for no successor.
-        (state.progress.overran_disk, state.progress.gave_disk) = (true, true);
-    });
-    // Its release removes the directory, unless that was under way or over.
-    if timeout(STOP_PATIENCE, victim.until(|state| state.is_released())).await.is_ok()
-        && let Err(error) = victim.dir.remove().await
-    {
-        tracing::warn!(alloc = %victim.id, %error, "cannot remove all of an allocation that filled the disk");
+    if awaits_commit && !std::mem::replace(&mut history.has_awaited_commit, true) {
+        return true;
     }
+    // Counted again, since time has passed, and a directory that was renamed during a count can be in it twice.
+    let first = usages[suspect.at].used;
+    let is_as_large = |again: &[Usage]| again[0].used.bytes >= first.bytes && again[0].used.files >= first.files;
+    let again = count(node, volume, std::slice::from_ref(cell), history, is_as_large).await;
+    let Some(again) = again.and_then(|mut again| again.pop()) else { return false };
+    usages[suspect.at] = again;
+    let space = volume.space();
+    let Some(victim) = space.victim(&usages).filter(|victim| victim.at == suspect.at) else { return false };
+    let state = cell.state();
+    let is_sticky = state.plan.has_sticky_disk() && !state.progress.gave_disk;
+    // Removing it would do nothing for a disk that it is not on.
+    let keeps_data = is_sticky && !(victim.loses_sticky_data && volume.holds_allocations);
+    if keeps_data && volume.holds_allocations {
+        history.evicted.insert(state.plan.disk_id());
+    }
+    history.has_awaited_commit = false;
+    let outcome = match (is_sticky, keeps_data) {
+        (false, _) => "Its files are removed",
+        (true, true) => "Its sticky data is kept, and its other files are removed",
+        (true, false) => "Stopping it was not enough, so its sticky data is removed",
+    };
+    evict(cell, &format!("{}. {outcome}", space.explain(victim, &usages)), keeps_data).await;
     true
 }
 
-/// Counts the allocations in turns, and gives the one that is furthest over its size, with the reason in words.
-async fn find_victim(node: &Node, volume: &Volume, cells: &[Arc<Cell>]) -> Option<(Arc<Cell>, String)> {
-    if !volume.space().is_short() {
-        return None;
+async fn evict(cell: &Cell, why: &str, keeps_data: bool) {
+    tracing::warn!(alloc = %cell.id, "{why}");
+    cell.update(|state| {
+        if !super::fail(state, why) {
+            state.progress.tasks.iter_mut().for_each(|task| task.note(TaskEventType::Killing, why));
+        }
+        if !keeps_data {
+            (state.progress.overran_disk, state.progress.gave_disk) = (true, true);
+        }
+    });
+    if timeout(STOP_PATIENCE, cell.until(|state| state.is_released())).await.is_err() {
+        return;
     }
-    let asking: Vec<_> = cells.iter().map(|cell| storage(node, cell, volume.device)).collect();
-    let outside: Vec<Storage> = stream::iter(asking).buffered(DRIVER_CALLS_AT_ONCE).collect().await;
-    let mut downloads = artifact::downloads(node.config());
-    let count_of = |(cell, outside): (&Arc<Cell>, &Storage)| {
-        let mut roots = outside.dirs.clone();
-        if volume.holds_allocations {
-            roots.extend(downloads.remove(&cell.id).unwrap_or_default());
-            roots.push(cell.dir.path().to_owned());
-        }
-        SizeCount::new(roots)
-    };
-    let (mut counts, began): (Vec<_>, _) = (cells.iter().zip(&outside).map(count_of).collect(), Instant::now());
-    loop {
-        for count in std::mem::take(&mut counts) {
-            counts.push(if count.is_done() { count } else { count.advance().await.ok()? });
-        }
-        let is_over = counts.iter().all(SizeCount::is_done) || began.elapsed() >= COUNT_LIMIT;
-        if !is_over && began.elapsed() < COUNT_PATIENCE {
-            continue;
-        }
-        let usage = |((cell, count), outside): ((&Arc<Cell>, &SizeCount), &Storage)| Usage {
-            used: TreeSize { bytes: count.so_far().bytes.saturating_add(outside.bytes), ..count.so_far() },
-            size_mb: cell.state().plan.group().ephemeral_disk.size_mb.into(),
-        };
-        let (usages, space): (Vec<_>, _) =
-            (cells.iter().zip(&counts).zip(&outside).map(usage).collect(), volume.space());
-        let victim = space.victim(&usages).map(|at| (cells[at].clone(), space.explain(usages[at])));
-        if victim.is_some() || is_over || !space.is_short() {
-            return victim;
-        }
+    // Its release removes the whole directory, unless that was under way or over.
+    let removed = if keeps_data { cell.dir.remove_all_but_sticky().await } else { cell.dir.remove().await };
+    if let Err(error) = removed {
+        tracing::warn!(alloc = %cell.id, %error, "cannot remove all of an allocation that filled the disk");
     }
-}
-
-/// What a driver cannot tell in time is left out.
-async fn storage(node: &Node, cell: &Cell, device: u64) -> Storage {
-    let (state, deadline, mut all) = (cell.state(), Instant::now() + DRIVER_PATIENCE, Storage::default());
-    for number in 0..state.progress.tasks.len() {
-        let kind = state.plan.task(number).driver;
-        if state.task(number).is_running() && !node.machine.fitness.is_driver_down(kind) {
-            let (driver, id) = (node.drivers.get(kind), state.run_id(number));
-            let Ok(told) = tokio::time::timeout_at(deadline, driver.storage(&id, device)).await else { break };
-            let Storage { dirs, bytes } = told.unwrap_or_default();
-            all.dirs.extend(dirs);
-            all.bytes = all.bytes.saturating_add(bytes);
-        }
-    }
-    all
 }

@@ -5,6 +5,7 @@
 mod disk;
 mod processes;
 mod space;
+mod usage;
 
 use tarpan_model::task_state::TaskEventType;
 
@@ -13,16 +14,19 @@ pub(crate) use self::processes::watch_processes;
 use crate::alloc::{AllocState, Ending, lifecycle};
 use crate::task::Order;
 
-/// Has the allocation end as a failure, in haste: no delay is kept, and no poststop task starts.
-fn fail(state: &mut AllocState, why: &str) {
-    let plan = state.plan.clone();
+/// Has the allocation end as a failure, in haste: no delay is kept, and no poststop task starts. False if it had
+/// no task left to fail.
+fn fail(state: &mut AllocState, why: &str) -> bool {
+    let (plan, mut has_failed) = (state.plan.clone(), false);
     for (task, record) in plan.tasks().zip(&mut state.progress.tasks) {
         if record.is_running() || !(record.is_dead() || lifecycle::is_poststop(task)) {
             record.order = Some(Order::Fail);
             record.note(TaskEventType::Killing, why);
             record.blame_last_event();
+            has_failed = true;
         }
     }
     state.progress.abandoned = true;
     state.progress.ending.get_or_insert(Ending::Stopped);
+    has_failed
 }

@@ -1,18 +1,37 @@
 //! Decides when a disk is running out, and which allocation is to blame. Knows nothing of files or clocks.
+//!
+//! Invariant: nobody is blamed for a disk that something else has filled. A victim is filling it now, or the disk is
+//! all but full and what the victim or its environment has beyond its size would relieve it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tarpan_drivers::TreeSize;
+use tarpan_model::id::Namespace;
 
 const MB: u64 = 1 << 20;
-/// A disk is running out when less than a twentieth of it is free, and also less than these.
-const RESERVED_BYTES: u64 = 4 << 30;
-const RESERVED_INODES: u64 = 100_000;
 /// An allocation may have a file for each 4 KiB of its `ephemeral_disk`.
-const BYTES_PER_FILE: u64 = 4096;
+const FILES_PER_MB: u64 = MB / 4096;
 /// A fast writer, which should be noticed before the reserve is gone.
 const BYTES_PER_SECOND: u64 = 1 << 30;
 const INODES_PER_SECOND: u64 = 50_000;
+/// Growth matters if it would use up what is free within this time.
+const HORIZON: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Resource {
+    Bytes,
+    Inodes,
+}
+
+impl Resource {
+    fn of(self, size: TreeSize) -> u64 {
+        match self {
+            Self::Bytes => size.bytes,
+            Self::Inodes => size.files,
+        }
+    }
+}
 
 /// The bytes or the inodes of a file system. One that has no fixed number of them reports zero.
 #[derive(Debug, Clone, Copy, Default)]
@@ -21,66 +40,175 @@ pub(super) struct Supply {
     pub total: u64,
 }
 
-impl Supply {
-    /// `None` if it is running out.
-    fn spare(self, most_reserved: u64) -> Option<u64> {
-        if self.total == 0 { Some(u64::MAX) } else { self.free.checked_sub((self.total / 20).min(most_reserved)) }
-    }
-}
-
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Space {
     pub bytes: Supply,
     pub inodes: Supply,
 }
 
-/// What an allocation has on a disk, and its `ephemeral_disk`.
-#[derive(Debug, Clone, Copy)]
+/// How much something has grown, and in what time.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Growth {
+    pub by: TreeSize,
+    pub within: Duration,
+}
+
+impl Growth {
+    /// The part of it that one allocation accounts for.
+    pub fn part(self, before: TreeSize, now: TreeSize) -> Self {
+        let bytes = now.bytes.saturating_sub(before.bytes).min(self.by.bytes);
+        Self { by: TreeSize { bytes, files: now.files.saturating_sub(before.files).min(self.by.files) }, ..self }
+    }
+
+    fn uses_up(self, resource: Resource, free: u64) -> bool {
+        u128::from(resource.of(self.by)) * HORIZON.as_millis() > u128::from(free) * self.within.as_millis()
+    }
+}
+
+/// What an allocation has on a disk.
+#[derive(Debug, Clone)]
 pub(super) struct Usage {
+    pub environment: Namespace,
     pub used: TreeSize,
+    /// Otherwise `used` is only what has been found so far.
+    pub is_counted: bool,
     pub size_mb: u64,
+    pub growth: Growth,
+    /// It or a predecessor has been evicted, and kept its sticky data.
+    pub was_evicted: bool,
+}
+
+impl Usage {
+    fn excess(&self, resource: Resource) -> u64 {
+        let per_mb = if resource == Resource::Bytes { MB } else { FILES_PER_MB };
+        resource.of(self.used).saturating_sub(self.size_mb.saturating_mul(per_mb))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Victim {
+    /// Its position among the usages.
+    pub at: usize,
+    /// An eviction that kept the sticky data was not enough.
+    pub loses_sticky_data: bool,
+    resource: Resource,
+}
+
+/// A resource that is running out.
+#[derive(Clone, Copy)]
+struct Shortage {
+    resource: Resource,
+    free: u64,
+    /// What is missing from the reserve.
+    shortfall: u64,
+    /// With less than this free, the disk is all but full. A smaller excess is not worth an eviction.
+    floor: u64,
+}
+
+impl Shortage {
+    fn is_all_but_full(self) -> bool {
+        self.free < self.floor
+    }
+
+    fn victim(self, usages: &[Usage]) -> Option<Victim> {
+        let excess = |at: &usize| usages[*at].excess(self.resource);
+        let furthest_over = |least: u64, is_suspect: &dyn Fn(&Usage) -> bool| {
+            (0..usages.len()).filter(|at| excess(at) >= least.max(1) && is_suspect(&usages[*at])).max_by_key(excess)
+        };
+        // One that is still being counted may be the true cause, so then the victim must be enough by itself.
+        let is_counted = usages.iter().all(|usage| usage.is_counted);
+        let least = if is_counted { self.floor } else { self.floor.max(self.shortfall) };
+        let mut at = furthest_over(least, &|usage| usage.growth.uses_up(self.resource, self.free));
+        if at.is_none() && self.is_all_but_full() {
+            at = if is_counted {
+                let blamed = self.environment_to_blame(usages);
+                furthest_over(0, &|usage| Some(&usage.environment) == blamed)
+                    .or_else(|| furthest_over(least, &|usage| usage.was_evicted))
+            } else {
+                furthest_over(least, &|_| true)
+            };
+        }
+        let at = at?;
+        Some(Victim {
+            at,
+            loses_sticky_data: usages[at].was_evicted && self.is_all_but_full(),
+            resource: self.resource,
+        })
+    }
+
+    /// The one that is furthest over, if the disk would have its reserve without that excess.
+    fn environment_to_blame(self, usages: &[Usage]) -> Option<&Namespace> {
+        let mut sums = BTreeMap::<_, u64>::new();
+        for usage in usages {
+            let sum = sums.entry(&usage.environment).or_default();
+            *sum = sum.saturating_add(usage.excess(self.resource));
+        }
+        sums.into_iter().filter(|(_, sum)| *sum >= self.shortfall).max_by_key(|(_, sum)| *sum).map(|(name, _)| name)
+    }
 }
 
 impl Space {
-    /// How long it can go unwatched. `None` if it is running out.
+    /// What is free, the reserve, and the floor.
+    fn levels(&self, resource: Resource) -> [u64; 3] {
+        let (Supply { free, total }, most_reserve, most_floor) = match resource {
+            Resource::Bytes => (self.bytes, 4096 * MB, 512 * MB),
+            Resource::Inodes => (self.inodes, 100_000, 10_000),
+        };
+        [if total == 0 { u64::MAX } else { free }, (total / 20).min(most_reserve), (total / 100).min(most_floor)]
+    }
+
+    fn shortages(&self) -> impl Iterator<Item = Shortage> {
+        [Resource::Bytes, Resource::Inodes].into_iter().filter_map(|resource| {
+            let [free, reserve, floor] = self.levels(resource);
+            (free < reserve).then(|| Shortage { resource, free, shortfall: reserve - free, floor })
+        })
+    }
+
+    /// How long it can go unwatched. `None` if it is short of its reserve.
     pub fn safe_for(&self) -> Option<Duration> {
-        let bytes = self.bytes.spare(RESERVED_BYTES)? / BYTES_PER_SECOND;
-        Some(Duration::from_secs(bytes.min(self.inodes.spare(RESERVED_INODES)? / INODES_PER_SECOND)))
+        let spare = |resource| {
+            let [free, reserve, _] = self.levels(resource);
+            free.checked_sub(reserve)
+        };
+        let seconds = (spare(Resource::Bytes)? / BYTES_PER_SECOND).min(spare(Resource::Inodes)? / INODES_PER_SECOND);
+        Some(Duration::from_secs(seconds))
     }
 
     pub fn is_short(&self) -> bool {
         self.safe_for().is_none()
     }
 
-    /// In bytes, by its bytes and by its files. Only what the disk is running out of counts.
-    fn excess(&self, Usage { used, size_mb }: Usage) -> [u64; 2] {
-        let over =
-            |spare: Option<u64>, bytes: u64| if spare.is_some() { 0 } else { bytes.saturating_sub(size_mb * MB) };
-        [
-            over(self.bytes.spare(RESERVED_BYTES), used.bytes),
-            over(self.inodes.spare(RESERVED_INODES), used.files.saturating_mul(BYTES_PER_FILE)),
-        ]
+    pub fn is_all_but_full(&self) -> bool {
+        self.shortages().any(Shortage::is_all_but_full)
     }
 
-    /// The position of the one that is furthest over its size, if any is over it.
-    pub fn victim(&self, usages: &[Usage]) -> Option<usize> {
-        let excesses = usages.iter().map(|usage| self.excess(*usage)).map(|[bytes, files]| bytes.max(files));
-        excesses.enumerate().filter(|(_, excess)| *excess > 0).max_by_key(|(_, excess)| *excess).map(|(at, _)| at)
+    pub fn growth_since(&self, before: &Self, within: Duration) -> Growth {
+        let bytes = before.bytes.free.saturating_sub(self.bytes.free);
+        Growth { by: TreeSize { bytes, files: before.inodes.free.saturating_sub(self.inodes.free) }, within }
     }
 
-    pub fn explain(&self, usage: Usage) -> String {
-        let ([by_bytes, by_files], Usage { used, size_mb }) = (self.excess(usage), usage);
-        if by_bytes >= by_files {
+    /// Whether it is short, and will soon be full if it goes on like this.
+    pub fn is_filling(&self, growth: Growth) -> bool {
+        self.shortages().any(|shortage| growth.uses_up(shortage.resource, shortage.free))
+    }
+
+    pub fn victim(&self, usages: &[Usage]) -> Option<Victim> {
+        self.shortages().find_map(|shortage| shortage.victim(usages))
+    }
+
+    pub fn explain(&self, victim: Victim, usages: &[Usage]) -> String {
+        let Usage { used, size_mb, .. } = usages[victim.at];
+        if victim.resource == Resource::Bytes {
             let (free, total, used) = (self.bytes.free / MB, self.bytes.total / MB, used.bytes.div_ceil(MB));
             format!(
                 "The node is running out of disk ({free} of {total} MB are free), and the allocation uses {used} MB \
-                 where its ephemeral_disk is {size_mb} MB. Its files are removed"
+                 where its ephemeral_disk is {size_mb} MB"
             )
         } else {
-            let (Supply { free, total }, used, allowed) = (self.inodes, used.files, size_mb * MB / BYTES_PER_FILE);
+            let (Supply { free, total }, used, allowed) = (self.inodes, used.files, size_mb * FILES_PER_MB);
             format!(
                 "The node is running out of inodes ({free} of {total} are free), and the allocation has {used} files \
-                 where its ephemeral_disk of {size_mb} MB allows {allowed}. Its files are removed"
+                 where its ephemeral_disk of {size_mb} MB allows {allowed}"
             )
         }
     }
@@ -90,6 +218,7 @@ impl Space {
 mod tests {
     use super::*;
 
+    /// Its reserve is 4,096 MB and 50,000 inodes, and its floor 512 MB and 10,000.
     fn space(free_mb: u64, free_inodes: u64) -> Space {
         Space {
             bytes: Supply { free: free_mb * MB, total: 1_000_000 * MB },
@@ -97,22 +226,88 @@ mod tests {
         }
     }
 
-    fn usage(used_mb: u64, files: u64, size_mb: u64) -> Usage {
-        Usage { used: TreeSize { bytes: used_mb * MB, files }, size_mb }
+    /// Of an allocation with the default size of 300 MB.
+    fn usage(environment: &str, used_mb: u64) -> Usage {
+        Usage {
+            environment: environment.into(),
+            used: TreeSize { bytes: used_mb * MB, files: 10 },
+            is_counted: true,
+            size_mb: 300,
+            growth: Growth::default(),
+            was_evicted: false,
+        }
+    }
+
+    fn growing(used_mb: u64, mb_per_second: u64) -> Usage {
+        let growth = Growth { by: TreeSize { bytes: mb_per_second * MB, files: 0 }, within: Duration::from_secs(1) };
+        Usage { growth, ..usage("growing", used_mb) }
+    }
+
+    fn victim(free_mb: u64, usages: &[Usage]) -> Option<usize> {
+        space(free_mb, 900_000).victim(usages).map(|victim| victim.at)
     }
 
     #[test]
-    fn a_disk_runs_out_only_when_little_is_free_by_share_and_by_amount() {
+    fn a_disk_is_short_only_when_little_is_free_by_share_and_by_amount() {
         assert!(!space(4096, 50_000).is_short() && space(4095, 50_000).is_short() && space(4096, 49_999).is_short());
         assert!(!Space { bytes: Supply { free: 5, total: 100 }, inodes: Supply::default() }.is_short());
         assert_eq!(space(7 * 1024, 900_000).safe_for(), Some(Duration::from_secs(3)));
     }
 
     #[test]
-    fn the_victim_is_furthest_over_its_size_in_what_is_short() {
-        let usages = [usage(9000, 10, 9000), usage(900, 10, 300), usage(50, 10, 1), usage(10, 80_000, 300)];
-        let victims = [space(0, 900_000), space(900_000, 0), space(900_000, 900_000)].map(|it| it.victim(&usages));
-        assert_eq!(victims, [Some(1), Some(3), None]);
-        assert_eq!(space(0, 0).victim(&[usage(300, 76_800, 300)]), None);
+    fn nobody_is_blamed_for_a_disk_that_something_else_has_filled() {
+        let mut databases = vec![usage("a", 400); 10];
+        databases.push(growing(400, 1));
+        for free_mb in [4090, 3000, 511, 1, 0] {
+            assert_eq!(victim(free_mb, &databases), None, "{free_mb}");
+        }
+        assert_eq!(victim(3000, &[usage("a", 50_000)]), None, "the disk is steady");
+    }
+
+    #[test]
+    fn one_that_is_about_to_fill_the_disk_is_stopped_before_a_larger_one() {
+        assert_eq!(victim(3000, &[usage("a", 50_000), growing(2000, 51)]), Some(1));
+        assert_eq!(victim(3000, &[usage("a", 50_000), growing(2000, 49)]), None);
+        assert_eq!(victim(100, &[usage("a", 50_000), growing(2000, 2)]), Some(1));
+        assert_eq!(victim(5000, &[growing(9000, 1000)]), None);
+        assert_eq!(victim(0, &[Usage { size_mb: 9000, ..growing(9000, 1000) }]), None);
+    }
+
+    #[test]
+    fn growth_counts_only_as_far_as_the_disk_has_shrunk() {
+        let of_disk = space(2990, 9).growth_since(&space(3000, 9), Duration::from_secs(1));
+        let part = of_disk.part(TreeSize { bytes: 0, files: 0 }, TreeSize { bytes: 900 * MB, files: 900 });
+        assert_eq!((part.by.bytes, part.by.files), (10 * MB, 0));
+        assert!(!space(2990, 900_000).is_filling(of_disk) && space(590, 900_000).is_filling(of_disk));
+    }
+
+    #[test]
+    fn a_full_disk_is_relieved_by_the_environment_whose_excess_is_enough() {
+        let usages = [usage("a", 3000), usage("b", 1800), usage("b", 1900), usage("b", 1700)];
+        assert_eq!([victim(0, &usages), victim(0, &usages[..3]), victim(512, &usages)], [Some(2), None, None]);
+        let many_files = Usage { used: TreeSize { bytes: 0, files: 130_000 }, ..usage("c", 0) };
+        let usages = [usage("a", 9000), many_files];
+        assert_eq!([space(0, 900_000), space(900_000, 0)].map(|it| it.victim(&usages).unwrap().at), [0, 1]);
+    }
+
+    #[test]
+    fn while_a_count_goes_on_a_victim_must_be_enough_by_itself() {
+        let uncounted = Usage { is_counted: false, ..usage("hog", 200) };
+        for neighbour in [usage("a", 310), growing(2000, 100), Usage { was_evicted: true, ..usage("a", 2000) }] {
+            assert_eq!(victim(0, &[uncounted.clone(), neighbour]), None);
+        }
+        assert_eq!(victim(0, &[uncounted.clone(), usage("a", 3000), usage("a", 3000)]), None);
+        assert_eq!(victim(0, &[usage("a", 310), Usage { used: usage("", 4396).used, ..uncounted }]), Some(1));
+    }
+
+    #[test]
+    fn sticky_data_goes_only_if_an_eviction_has_left_the_disk_full() {
+        let loses = |free_mb, usage| space(free_mb, 900_000).victim(&[usage]).map(|victim| victim.loses_sticky_data);
+        let again = |usage| Usage { was_evicted: true, ..usage };
+        assert_eq!(loses(0, growing(9000, 100)), Some(false));
+        assert_eq!(loses(3000, again(growing(9000, 100))), Some(false));
+        assert_eq!(loses(3000, again(usage("a", 9000))), None);
+        assert_eq!(loses(0, again(usage("a", 400))), None);
+        assert_eq!(loses(0, again(usage("a", 900))), Some(true));
     }
 }

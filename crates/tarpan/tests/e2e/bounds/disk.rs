@@ -102,21 +102,45 @@ fn the_allocation_that_is_furthest_over_its_size_makes_room() {
     let finished = agent.alloc_dir(&agent.wait_for_alloc("finished", "complete"));
     let (_, within) = start(&agent, "within", "size = 40", &write(30));
     let (_, over) = start(&agent, "over", "size = 10", &write(12));
-    // It writes in its first run only, and would hand its data on.
-    let once = agent.scratch.join("once");
-    let hog = format!("mkdir {once:?} && {}; {SLEEPER}", write(20));
-    agent.run_job(&job("hog", "service", "size = 10\nsticky = true", &hog));
+    agent.run_job(&job("hog", "service", "size = 10", &fill_once(&agent, "local/data")));
 
     let (failed, why) = failure(&agent, "hog");
-    assert!(
-        why.contains("(1 of 64 MB are free)") && why.contains("uses 21 MB where its ephemeral_disk is 10 MB"),
-        "{why}"
-    );
+    assert!(why.contains("of 64 MB are free)") && why.contains("MB where its ephemeral_disk is 10 MB"), "{why}");
     assert!(!agent.alloc_dir(&failed).exists() && !finished.exists());
     others_go_on(&agent);
-    let next = agent.wait_for_alloc("hog", "running");
-    assert!(!agent.alloc_dir(&next).join("main/local/data").exists());
     assert!(process::is_alive(within) && process::is_alive(over));
+}
+
+/// Fills a disk of up to 64 MB, in the job's first run only.
+fn fill_once(agent: &Agent, file: &str) -> String {
+    let once = agent.scratch.join("once");
+    format!("mkdir {once:?} && echo >local/kept && head -c 64M /dev/zero >{file}; exec sleep 600")
+}
+
+#[test]
+fn sticky_data_is_kept_if_other_files_make_room() {
+    needs!(Root, Program("mount"));
+    let agent = on_own_disk(capped(), "size=32m");
+    agent.run_job(&job("hog", "service", "size = 10\nsticky = true", &fill_once(&agent, "tmp/data")));
+    let (failed, why) = failure(&agent, "hog");
+    assert!(why.contains("sticky data is kept"), "{why}");
+    let next = agent.wait_for_alloc("hog", "running");
+    assert!(agent.alloc_dir(&next).join("main/local/kept").exists());
+    assert!(!agent.alloc_dir(&failed).join("main/tmp").exists());
+}
+
+#[test]
+fn sticky_data_that_keeps_the_disk_full_is_removed_with_an_event() {
+    needs!(Root, Program("mount"));
+    let agent = on_own_disk(capped(), "size=32m");
+    let hog = job("hog", "service", "size = 10\nsticky = true", &fill_once(&agent, "local/data"));
+    agent.run_job(&hog.replace("delay = \"5s\"", "delay = \"30m\""));
+    let (failed, why) = failure(&agent, "hog");
+    assert!(why.contains("sticky data is kept"), "{why}");
+    let is_told = |alloc: &Alloc| alloc.stub["TaskStates"].to_string().contains("sticky data is removed");
+    wait_until("the servers have the event", || agent.allocs("hog").iter().any(is_told));
+    wait_until("the data is gone", || !agent.alloc_dir(&failed).exists());
+    others_go_on(&agent);
 }
 
 #[test]
@@ -125,7 +149,7 @@ fn a_finished_allocation_makes_room_before_a_running_one() {
     let agent = on_own_disk(capped(), "size=32m");
     agent.run_job(&job("finished", "batch", "size = 20", "fallocate -l 16M local/data"));
     let finished = agent.alloc_dir(&agent.wait_for_alloc("finished", "complete"));
-    let (_, over) = start(&agent, "over", "size = 10", "fallocate -l 15M local/data");
+    let (_, over) = start(&agent, "over", "size = 10", "fallocate -l 16200K local/data");
     wait_until("the finished one is gone", || !finished.exists());
     others_go_on(&agent);
     assert!(process::is_alive(over));

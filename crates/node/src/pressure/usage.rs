@@ -1,0 +1,191 @@
+//! Counts what allocations have on one disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tarpan_drivers::{SizeCount, Storage, TreeSize};
+use tarpan_model::id::AllocId;
+use tokio::time::Instant;
+
+use super::space::{Growth, Space, Supply, Usage};
+use crate::agent::Node;
+use crate::alloc::{AllocState, Cell};
+use crate::artifact;
+
+/// After this, a tree that is slow to count no longer puts off a choice that does not depend on it.
+const COUNT_PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const COUNT_LIMIT: Duration = Duration::from_secs(120);
+const DRIVER_PATIENCE: Duration = Duration::from_secs(30);
+const DRIVER_CALLS_AT_ONCE: usize = 8;
+/// The magic numbers of btrfs and ZFS.
+const FREE_LATE: [u32; 2] = [0x9123_683e, 0x2fc1_2fc1];
+
+/// A file system, known by a directory on it.
+pub(super) struct Volume {
+    dir: PathBuf,
+    pub device: u64,
+    pub holds_allocations: bool,
+}
+
+impl Volume {
+    pub fn all(node: &Node) -> Vec<Self> {
+        let of_drivers = node.config().drivers.iter().filter_map(|kind| node.drivers.get(*kind).storage_dir());
+        let dirs = [(node.config().alloc_dir.clone(), true)].into_iter().chain(of_drivers.map(|dir| (dir, false)));
+        let found = dirs.filter_map(|(dir, holds_allocations)| {
+            Some(Self { device: dir.metadata().ok()?.dev(), dir, holds_allocations })
+        });
+        let mut volumes: Vec<_> = found.collect();
+        volumes.dedup_by_key(|volume| volume.device);
+        volumes
+    }
+
+    /// What is kept for root does not count as free.
+    pub fn space(&self) -> Space {
+        let Ok(stats) = rustix::fs::statvfs(&self.dir) else { return Space::default() };
+        let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
+        Space {
+            bytes: Supply { free: bytes(stats.f_bavail), total: bytes(stats.f_blocks) },
+            inodes: Supply { free: stats.f_favail, total: stats.f_files },
+        }
+    }
+
+    /// Whether what is removed shows as free only after its next commit.
+    pub fn frees_late(&self) -> bool {
+        rustix::fs::statfs(&self.dir).is_ok_and(|stats| FREE_LATE.contains(&(stats.f_type as u32)))
+    }
+}
+
+/// The space of a disk at one time.
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub space: Space,
+    pub at: Instant,
+}
+
+impl Sample {
+    pub fn of(volume: &Volume) -> Self {
+        Self { space: volume.space(), at: Instant::now() }
+    }
+
+    pub fn growth_since(&self, before: &Self) -> Growth {
+        self.space.growth_since(&before.space, self.at - before.at)
+    }
+}
+
+/// What is known of a disk since it became short.
+#[derive(Default)]
+pub(super) struct History {
+    /// The allocations that the last count got to the end of.
+    pub last_count: Option<(Sample, BTreeMap<AllocId, TreeSize>)>,
+    /// The sticky disks that an eviction has spared.
+    pub evicted: BTreeSet<AllocId>,
+    /// Finished allocations have been given time to show as free. More of them must not put off an eviction for ever.
+    pub has_awaited_commit: bool,
+}
+
+/// Counts the allocations in turns. A slow count ends early once `is_enough` says so.
+pub(super) async fn count(
+    node: &Node,
+    volume: &Volume,
+    cells: &[Arc<Cell>],
+    history: &History,
+    is_enough: impl Fn(&[Usage]) -> bool,
+) -> Option<Vec<Usage>> {
+    let asking: Vec<_> = cells.iter().map(|cell| storage(node, cell, volume.device)).collect();
+    let outside: Vec<Storage> = stream::iter(asking).buffered(DRIVER_CALLS_AT_ONCE).collect().await;
+    let mut downloads = artifact::downloads(node.config());
+    let count_of = |(cell, outside): (&Arc<Cell>, &Storage)| {
+        let mut roots = outside.dirs.clone();
+        if volume.holds_allocations {
+            roots.extend(downloads.remove(&cell.id).unwrap_or_default());
+            roots.push(cell.dir.path().to_owned());
+        }
+        SizeCount::new(roots)
+    };
+    let (mut counts, began): (Vec<_>, _) = (cells.iter().zip(&outside).map(count_of).collect(), Instant::now());
+    loop {
+        for count in std::mem::take(&mut counts) {
+            counts.push(if count.is_done() { count } else { count.advance().await.ok()? });
+        }
+        let is_over = counts.iter().all(SizeCount::is_done) || began.elapsed() >= COUNT_LIMIT;
+        if !is_over && began.elapsed() < COUNT_PATIENCE {
+            continue;
+        }
+        let now = Sample::of(volume);
+        let successors: Vec<_> =
+            node.roster.all().iter().map(|cell| cell.state()).filter(|state| state.wants_disk()).collect();
+        let usage = |((cell, count), outside): ((&Arc<Cell>, &SizeCount), &Storage)| {
+            let state = cell.state();
+            let used = TreeSize { bytes: count.so_far().bytes.saturating_add(outside.bytes), ..count.so_far() };
+            let last_count = history.last_count.as_ref();
+            let growth =
+                last_count.and_then(|(then, sizes)| Some(now.growth_since(then).part(*sizes.get(&cell.id)?, used)));
+            Usage {
+                environment: state.plan.job.namespace.clone(),
+                used,
+                is_counted: count.is_done(),
+                size_mb: size_mb(&state, &successors),
+                growth: growth.unwrap_or_default(),
+                was_evicted: history.evicted.contains(&state.plan.disk_id()),
+            }
+        };
+        let usages: Vec<_> = cells.iter().zip(&counts).zip(&outside).map(usage).collect();
+        if is_over || !now.space.is_short() || is_enough(&usages) {
+            return Some(usages);
+        }
+    }
+}
+
+/// Its `ephemeral_disk`, or that of a successor which waits for its data, if that is larger.
+fn size_mb(state: &AllocState, successors: &[Arc<AllocState>]) -> u64 {
+    let size = |state: &AllocState| u64::from(state.plan.group().ephemeral_disk.size_mb);
+    let heirs = successors.iter().filter(|successor| successor.inherits_from(state));
+    heirs.map(|heir| size(heir)).fold(size(state), u64::max)
+}
+
+/// What a driver cannot tell in time is left out.
+async fn storage(node: &Node, cell: &Cell, device: u64) -> Storage {
+    let (state, deadline, mut all) = (cell.state(), Instant::now() + DRIVER_PATIENCE, Storage::default());
+    for number in 0..state.progress.tasks.len() {
+        let kind = state.plan.task(number).driver;
+        if state.task(number).is_running() && !node.machine.fitness.is_driver_down(kind) {
+            let (driver, id) = (node.drivers.get(kind), state.run_id(number));
+            let Ok(told) = tokio::time::timeout_at(deadline, driver.storage(&id, device)).await else { break };
+            let Storage { dirs, bytes } = told.unwrap_or_default();
+            all.dirs.extend(dirs);
+            all.bytes = all.bytes.saturating_add(bytes);
+        }
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::alloc::{Stage, fixture};
+
+    #[test]
+    fn sticky_data_is_judged_by_the_size_of_the_successor_that_waits_for_it() {
+        let sticky = |size: u32| {
+            fixture::alloc(json!({"EphemeralDisk": {"Sticky": true, "SizeMB": size}, "Tasks": [{"Name": "db"}]}))
+        };
+        let holder = fixture::state_of(sticky(300));
+        let successor = |size, previous| {
+            let mut alloc = sticky(size);
+            alloc.record.id = AllocId::MAX;
+            alloc.record.lineage_mut().previous = Some(previous);
+            let mut state = fixture::state_of(alloc);
+            state.progress.stage = Stage::Waiting;
+            [Arc::new(state)]
+        };
+        assert_eq!(size_mb(&holder, &successor(5000, holder.plan.id)), 5000);
+        assert_eq!(size_mb(&holder, &successor(10, holder.plan.id)), 300);
+        assert_eq!(size_mb(&holder, &successor(5000, AllocId::MIN)), 300);
+    }
+}
