@@ -143,7 +143,7 @@ fn services_that_outgrow_a_message_do_not_close_the_link() {
 }
 
 #[test]
-fn large_jobs_are_sent_one_at_a_time() {
+fn large_jobs_are_sent_one_at_a_time_after_the_others() {
     let (server, link, _) = cluster(1);
     let template = json!({"DestPath": "local/large", "EmbeddedTmpl": "x".repeat(1 << 20)});
     for name in ["a", "b", "c"] {
@@ -157,5 +157,5 @@ fn large_jobs_are_sent_one_at_a_time() {
         large_jobs.push(work.jobs.iter().filter(|job| job.id != "job").count());
         work.complete.then_some(())
     });
-    assert_eq!(large_jobs[..3], [1, 1, 1]);
+    assert_eq!(large_jobs, [0, 1, 1, 1]);
 }
