@@ -6,7 +6,7 @@ use serde_json::Value;
 use tarpan_state::weight;
 
 use super::{Violation, shape::Patterns};
-use crate::budget::Budget;
+use crate::budget::{Budget, Spent};
 
 /// Of schemas within schemas, references included.
 const MOST_NESTED: usize = 200;
@@ -99,7 +99,7 @@ impl Estimate<'_> {
 
     fn search(&mut self, pattern: Option<&str>, text: &str) -> Result<(), Violation> {
         let Some(pattern) = pattern else { return Ok(()) };
-        let steps = self.patterns.get(pattern).map_or(u64::MAX, |pattern| pattern.steps(text));
-        Ok(self.budget.steps(steps.saturating_add(pattern.len() as u64 / BYTES_PER_STEP))?)
+        self.budget.steps(pattern.len() as u64 / BYTES_PER_STEP)?;
+        Ok(self.patterns.get(pattern).ok_or(Spent::Steps)?.charge(text, self.budget)?)
     }
 }

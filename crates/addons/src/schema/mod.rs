@@ -4,6 +4,7 @@
 //! All that it does is charged to a budget first.
 
 mod cost;
+mod depth;
 mod shape;
 
 use jsonschema::{Draft, Validator, error::ValidationErrorKind};
@@ -250,6 +251,46 @@ mod tests {
         for (link, longest) in links.into_iter().zip([145, 58, 97]) {
             let _ = check(&compile(chain(longest, link)).unwrap(), &json!(1));
             assert!(compile(chain(5000, link)).err().unwrap().message.contains("300 levels"));
+        }
+    }
+
+    #[test]
+    fn levels_add_up_along_one_way_and_around_cycles() {
+        let to = |name: &str| json!({"$ref": format!("#/definitions/{name}")});
+        // Each kind refers to a shared definition, which refers to what `shared` makes of all kinds.
+        let kinds = |shared: fn(Map<String, Value>) -> Value| {
+            let names = || (0..400).map(|at| format!("kind{at}"));
+            let all: Map<_, _> = names().map(|name| (name.clone(), to(&name))).collect();
+            let kind = json!({"properties": {"metadata": to("shared")}});
+            let mut definitions: Map<_, _> = names().map(|name| (name, kind.clone())).collect();
+            definitions.insert("shared".into(), shared(all.clone()));
+            compile(json!({"properties": all, "definitions": definitions}))
+        };
+        let wide = kinds(|_| json!({"properties": {"owner": {"$ref": "#/definitions/shared"}}})).unwrap();
+        assert_eq!(check(&wide, &json!({"kind7": {"metadata": {"owner": {}}}})), Ok(()));
+        assert!(kinds(|all| json!({"properties": all})).err().unwrap().message.contains("300 levels"));
+        for length in [160, 400] {
+            let mut backwards = chain(length, |next| json!({"not": next}));
+            // So the search comes upon the end of the chain first.
+            backwards["allOf"] = (0..length).rev().map(|at| to(&format!("d{at}"))).collect();
+            assert!(compile(backwards).err().unwrap().message.contains("300 levels"));
+        }
+    }
+
+    #[test]
+    fn short_texts_pay_for_much_backtracking_only_if_they_need_it() {
+        let names = |pattern: &str, name: &str, count: usize| {
+            let keys: Map<_, _> = (0..count).map(|at| (format!("{name}{at}"), json!(1))).collect();
+            let items = json!(Vec::from_iter(keys.keys()));
+            [
+                (json!({"items": {"pattern": pattern}}), items),
+                (json!({"patternProperties": {pattern: {}}}), keys.into()),
+            ]
+            .map(|(source, value)| check(&compile(source).unwrap(), &value))
+        };
+        assert_eq!(names("^(?!-)[a-z0-9-]+$", "web-", 20_000), [Ok(()), Ok(())]);
+        for outcome in names("^(?=(a|a(?!x))*b)a", &"a".repeat(20), 2000) {
+            assert!(outcome.unwrap_err().message.contains("10000000 steps"));
         }
     }
 

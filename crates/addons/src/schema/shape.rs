@@ -2,33 +2,50 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use jsonschema::{Draft, PatternOptions};
+use jsonschema::{Draft, PatternOptions, Validator, error::ValidationErrorKind};
 use serde_json::{Value, json};
 
-use super::{Violation, resolve};
-use crate::budget::Budget;
+use super::{Violation, depth, resolve};
+use crate::budget::{Budget, Spent};
 
-/// The compiler recurses through references. This bounds the levels that it can pass on one way through them.
-const MOST_LEVELS: usize = 300;
 const LONGEST_POINTER: usize = 4096;
 const LONGEST_PATTERN: usize = 16 << 10;
 /// A pattern counts as the first of these that it compiles within.
 const PATTERN_SIZES: [usize; 5] = [2 << 10, 16 << 10, 128 << 10, 1 << 20, 8 << 20];
 const MATCH_CACHE_BYTES: usize = 64 << 10;
 const MOST_BACKTRACKS: usize = 100_000;
+/// Enough for an ordinary pattern and a short text.
+const FEW_BACKTRACKS: usize = 1000;
+const BACKTRACKS_PER_STEP: usize = 20;
 
-#[derive(Debug, Clone, Copy)]
 pub(super) struct Pattern {
     size: u64,
     backtracks: bool,
+    /// Searches like the pattern, but gives up after [`FEW_BACKTRACKS`].
+    trial: Option<Validator>,
 }
 
 impl Pattern {
-    /// In the worst case, in which each byte visits each state.
-    pub fn steps(self, text: &str) -> u64 {
+    /// For the worst case, in which each byte visits each state. The validator has one limit on backtracking for all
+    /// texts, so a short text is spared the charge for it by a trial that shows it to need little.
+    pub fn charge(&self, text: &str, budget: &mut Budget) -> Result<(), Spent> {
         let (length, each) = (text.len() as u64, self.size >> 10);
         let once = 1 + length * each / 2;
-        if self.backtracks { once.saturating_mul(1 + length / 16) + MOST_BACKTRACKS as u64 / 20 } else { once }
+        if !self.backtracks {
+            return budget.steps(once);
+        }
+        let [few, most] = [FEW_BACKTRACKS, MOST_BACKTRACKS]
+            .map(|backtracks| once.saturating_mul(1 + length / 16) + (backtracks / BACKTRACKS_PER_STEP) as u64);
+        let Some(trial) = self.trial.as_ref().filter(|_| few < most / 2) else { return budget.steps(most) };
+        budget.steps(few)?;
+        let text = Value::from(text);
+        let ends =
+            trial.validate(&text).err().is_none_or(|it| matches!(it.kind(), ValidationErrorKind::Pattern { .. }));
+        budget.steps(if ends { few } else { most })
+    }
+
+    fn bytes(&self) -> u64 {
+        (self.size + MATCH_CACHE_BYTES as u64) * (1 + u64::from(self.trial.is_some()))
     }
 }
 
@@ -44,39 +61,26 @@ fn measure(pattern: &str) -> Option<Pattern> {
     let (schema, options) = (json!({"pattern": pattern}), || jsonschema::options().with_draft(Draft::Draft4));
     PATTERN_SIZES.into_iter().filter(|_| pattern.len() <= LONGEST_PATTERN).find_map(|size| {
         if options().with_pattern_options(PatternOptions::regex().size_limit(size)).build(&schema).is_ok() {
-            return Some(Pattern { size: size as u64, backtracks: false });
+            return Some(Pattern { size: size as u64, backtracks: false, trial: None });
         }
         // Each part between its lookarounds is compiled by itself.
-        let size = (size * (1 + pattern.matches('(').count()), pattern_options().size_limit(size));
+        let (parts, limits) = (1 + pattern.matches('(').count(), || pattern_options().size_limit(size));
         let has_extras = pattern.contains("(?") || pattern.contains('\\');
-        (has_extras && options().with_pattern_options(size.1).build(&schema).is_ok())
-            .then_some(Pattern { size: size.0 as u64, backtracks: true })
+        (has_extras && options().with_pattern_options(limits()).build(&schema).is_ok()).then(|| {
+            // The alternative, which matches nothing, rules out a shortcut that `patternProperties` does not take.
+            let tried = json!({"pattern": format!("(?:{pattern})|$a")});
+            let trial = options().with_pattern_options(limits().backtrack_limit(FEW_BACKTRACKS)).build(&tried).ok();
+            Pattern { size: (size * parts) as u64, backtracks: true, trial }
+        })
     })
 }
 
 pub(super) fn check(root: &Value, budget: &mut Budget) -> Result<Patterns, Violation> {
     let mut survey = Survey { root, budget, patterns: Patterns::new(), targets: BTreeMap::from([("#", root)]) };
     survey.walk(root, "")?;
-    let mut levels = 0;
-    for target in survey.targets.values() {
-        survey.budget.value(target)?;
-        levels += deepest_reference(target).unwrap_or(0);
-        if levels > MOST_LEVELS {
-            let message = format!("what $ref leads to may lead on through {MOST_LEVELS} levels in all");
-            return Err(Violation { pointer: String::new(), message });
-        }
-    }
+    survey.targets.values().try_for_each(|target| survey.budget.value(target))?;
+    depth::check(&survey.targets)?;
     Ok(survey.patterns)
-}
-
-fn deepest_reference(part: &Value) -> Option<usize> {
-    let below = match part {
-        Value::Object(fields) if fields.get("$ref").is_some_and(Value::is_string) => Some(0),
-        Value::Object(fields) => fields.values().filter_map(deepest_reference).max(),
-        Value::Array(items) => items.iter().filter_map(deepest_reference).max(),
-        _ => None,
-    };
-    below.map(|levels| levels + 1)
 }
 
 /// Looks at every part, since a reference can make a schema of any.
@@ -106,9 +110,9 @@ impl<'a> Survey<'a> {
         let names = part["patternProperties"].as_object().into_iter().flat_map(|all| all.keys().map(String::as_str));
         for text in names.chain(part["pattern"].as_str()) {
             // What is no pattern fails the compilation, unless it is only data, such as a default.
-            let pattern = self.patterns.get(text).copied().or_else(|| measure(text));
+            let pattern = self.patterns.remove(text).or_else(|| measure(text));
             let [.., largest] = PATTERN_SIZES;
-            self.budget.bytes(pattern.map_or(largest as u64, |it| it.size + MATCH_CACHE_BYTES as u64))?;
+            self.budget.bytes(pattern.as_ref().map_or(largest as u64, Pattern::bytes))?;
             match pattern {
                 Some(pattern) => drop(self.patterns.insert(text.to_owned(), pattern)),
                 None if text.len() <= LONGEST_PATTERN => {}
