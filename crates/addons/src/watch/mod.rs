@@ -1,12 +1,14 @@
 //! Follows the objects of one watch binding, and turns their changes into events.
 //!
 //! Invariant: the list and the changes after it meet at one index, so nothing is missed or told twice. If the log has
-//! moved on too far, the difference to a new list stands in for the changes. Knows nothing of queues.
+//! moved on too far, or the changes are too large to take in, the difference to a new list stands in for them.
+//! Knows nothing of queues.
 
 pub mod selector;
 mod source;
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
     sync::{
@@ -29,7 +31,7 @@ use crate::{
 };
 
 const REMEMBERED_FAILURES: usize = 1024;
-/// Of what the watches of one environment keep together, and of what one look finds.
+/// Of what the watches of one environment keep together.
 const MOST_BYTES: usize = 256 << 20;
 /// Of an item, beside its JSON.
 const ITEM_BYTES: usize = 192;
@@ -85,6 +87,8 @@ pub struct Watch {
     seen: Mutex<Seen>,
     /// The bytes that this and the other watches of its environment keep.
     held: Arc<AtomicUsize>,
+    /// In bytes, of what one look finds among the changes, and of what it finds in a list.
+    most_found: usize,
 }
 
 impl Drop for Watch {
@@ -122,7 +126,7 @@ type Found = (String, Option<Item>, Index);
 impl Watch {
     pub fn new(binding: WatchBinding, source: Source, position: usize, held: Arc<AtomicUsize>) -> Self {
         let seen = Seen { held: binding.synchronizes.then(Contexts::default), ..Seen::default() };
-        Self { binding, source, position, cursor: Default::default(), seen: seen.into(), held }
+        Self { binding, source, position, cursor: Default::default(), seen: seen.into(), held, most_found: MOST_BYTES }
     }
 
     /// Sorted by name.
@@ -157,7 +161,7 @@ impl Watch {
         self.seen.lock().error.clone()
     }
 
-    /// Catches up with the state. The first look gives no events. After an error, the next look starts where this did.
+    /// Catches up with the state. The first look gives no events. After an error, the next look goes by a new list.
     pub async fn look(
         self: &Arc<Self>,
         scope: &Arc<Scope>,
@@ -218,22 +222,31 @@ impl Watch {
         let lens = Lens { view: &view, namespace: scope.environment(), control };
         let selection = &self.binding.selection;
         let is_on = view.environment(scope.environment()).is_some_and(|environment| selection.covers(environment));
-        let mut bytes = 0;
+        let bytes = Cell::new(0);
         // One at a time, since each allocation comes with a copy of its job.
-        let mut keep = |Sighting { key, object, index }| -> Result<Found, String> {
+        let keep = |Sighting { key, object, index }| -> Result<Found, String> {
             let object = object.filter(|object| is_on && selection.admits(&self.source, object));
             let item = object.map(|object| self.item(&key, &object)).transpose()?;
-            bytes += item.as_ref().map_or(0, Item::size);
-            if bytes > MOST_BYTES { Err(too_much()) } else { Ok((key, item, index)) }
+            bytes.set(bytes.get() + item.as_ref().map_or(0, Item::size));
+            if bytes.get() > self.most_found { Err(too_much()) } else { Ok((key, item, index)) }
         };
-        let (mut found, mut until) = (Vec::new(), recent.until);
-        for entry in &recent.entries {
-            for change in &entry.changes {
-                found.extend(lens.sight(&self.source, change, entry.index)?.map(&mut keep).transpose()?);
+        let replay = || {
+            let mut found = Vec::new();
+            for entry in &recent.entries {
+                for change in &entry.changes {
+                    found.extend(lens.sight(&self.source, change, entry.index)?.map(keep).transpose()?);
+                }
             }
-        }
-        if since.is_none() || recent.missed || self.source.is_derived() {
-            let listed = lens.list(&self.source, &mut keep)?;
+            Ok::<_, String>(found)
+        };
+        // Changes that a look has failed on would fail every later one too.
+        let has_failed = self.seen.lock().error.is_some();
+        let replayed = if has_failed { None } else { replay().ok() };
+        let needs_list = replayed.is_none() || since.is_none() || recent.missed || self.source.is_derived();
+        let (mut found, mut until) = (replayed.unwrap_or_default(), recent.until);
+        if needs_list {
+            bytes.set(0);
+            let listed = lens.list(&self.source, keep)?;
             let present: HashSet<_> = listed.iter().map(|(key, ..)| key.as_str()).collect();
             let known: Vec<_> =
                 self.seen.lock().items.keys().chain(found.iter().map(|(key, ..)| key)).cloned().collect();

@@ -60,3 +60,30 @@ async fn the_difference_to_a_new_list_stands_in_for_entries_that_were_missed() {
     store.submit(put(&control, "shop", "kept", "2")).await.unwrap();
     assert_eq!(look(&watch, &scope, &control).await, ["Modified kept=2"]);
 }
+
+#[tokio::test]
+async fn a_list_stands_in_for_changes_that_are_too_large_together() {
+    let (store, writer) = Store::in_memory();
+    tokio::spawn(writer.run(CancellationToken::new()));
+    let control = Control::start(store.clone(), ControlSettings::default()).await.unwrap();
+    let written = "configVersion: v1\nwatch: [{kind: var, executeHookOnSynchronization: false}]";
+    let binding = Config::read(written.as_bytes(), &Owner::Global).unwrap().watches.remove(0);
+    let mut watch = Watch::new(binding, Source::Variables, 0, Arc::default());
+    watch.most_found = 10_000;
+    let (watch, scope) = (Arc::new(watch), Arc::new(Scope::open(store.clone(), "default".into())));
+    assert!(look(&watch, &scope, &control).await.is_empty());
+
+    for value in ["a".repeat(6000), "b".repeat(6000), "last".into()] {
+        store.submit(put(&control, "default", "busy", &value)).await.unwrap();
+    }
+    assert_eq!(look(&watch, &scope, &control).await, ["Added busy=last"]);
+
+    store.submit(put(&control, "default", "large", &"a".repeat(20_000))).await.unwrap();
+    assert_eq!(watch.look(&scope, &control, |_| {}, drop).await, Err(too_much()));
+    store.submit(put(&control, "default", "large", "small")).await.unwrap();
+    assert_eq!(look(&watch, &scope, &control).await, ["Added large=small"]);
+    for value in ["1", "2"] {
+        store.submit(put(&control, "default", "busy", value)).await.unwrap();
+    }
+    assert_eq!(look(&watch, &scope, &control).await, ["Modified busy=1", "Modified busy=2"]);
+}
