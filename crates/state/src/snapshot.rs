@@ -122,6 +122,13 @@ impl Snapshot {
         if !matches!(change, Change::LoadAlloc(_)) {
             self.count_weight(&change, touched);
         }
+        let job = match &change {
+            Change::PutJob(row) => Some(row.key.clone()),
+            Change::PutJobVersion(row) => Some(row.job.key()),
+            Change::DeleteJob(key) | Change::DeleteJobVersion(key, _) => Some(key.clone()),
+            _ => None,
+        };
+        let counted_twice = job.as_ref().and_then(|key| self.version_counted_twice(key));
         match change {
             Change::PutEnvironment(row) => self.write_environment(row.name.clone(), Some(row), touched),
             Change::DeleteEnvironment(name) => self.write_environment(name, None, touched),
@@ -176,6 +183,9 @@ impl Snapshot {
             Change::PutCluster(row) => self.history.write_record(row, touched),
             Change::PutEpoch(row) => self.history.write_epoch(row.first, Some(row)),
             Change::DeleteEpoch(first) => self.history.write_epoch(first, None),
+        }
+        if let Some(key) = job {
+            self.count_stop(&key, counted_twice, touched);
         }
         Ok(())
     }

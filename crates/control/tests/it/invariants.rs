@@ -53,7 +53,10 @@ fn check_weights(view: &Snapshot) {
     let mut totals = BTreeMap::<_, u64>::from_iter(view.environments().map(|it| (it.name.clone(), 0)));
     for row in view.rows() {
         if let Some(name) = row.environment() {
-            *totals.entry(name.clone()).or_default() += row.weight();
+            let counts_twice = matches!(&row, tarpan_state::Change::PutJobVersion(it)
+                if it.tag.is_some() && !it.job.stop
+                    && view.job(&it.job.key()).is_some_and(|job| job.job_modify_index == it.job.job_modify_index));
+            *totals.entry(name.clone()).or_default() += row.weight() * (1 + u64::from(counts_twice));
         }
     }
     totals.into_iter().for_each(|(name, bytes)| assert_eq!(view.stored(&name).bytes, bytes, "the state of {name}"));

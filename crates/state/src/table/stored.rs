@@ -1,22 +1,29 @@
 //! How much state each environment stores, and how much it may.
 //!
-//! Invariant: an environment's total is the sum of the [weights](crate::weight) of its rows. What only an operator can
-//! write, such as the environment's own record and the policies attached to it, is not among those.
+//! Invariant: an environment's total is the sum of the [weights](crate::weight) of its rows, in which a tagged version
+//! that a stop would copy counts twice. What only an operator can write, such as the environment's own record and the
+//! policies attached to it, is not among those.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use imbl::{OrdMap, OrdSet};
-use tarpan_model::id::Namespace;
+use tarpan_model::{
+    id::{JobKey, Namespace},
+    job_record::JobVersion,
+};
 
 use crate::{Change, Snapshot, Topic, Touched};
 
 /// For a state whose leader has named no limit.
 pub const DEFAULT_STATE_LIMIT: u64 = 6 << 30;
+/// What a write copies of the maps that hold its row.
+const COPIED_BYTES: u64 = 4 << 10;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Totals {
     bytes: OrdMap<Namespace, u64>,
     nearly_full: OrdSet<Namespace>,
+    superseded: u64,
 }
 
 /// The state of one environment, in bytes.
@@ -100,6 +107,12 @@ impl Snapshot {
         Stored { bytes: self.totals.bytes.get(name).copied().unwrap_or(0), limit: self.state_limit(name) }
     }
 
+    /// An estimate of the bytes that writes have replaced or deleted so far. So the difference between two states is
+    /// what the older one keeps alive. It is not saved, and starts anew when rows are loaded.
+    pub fn superseded_bytes(&self) -> u64 {
+        self.totals.superseded
+    }
+
     /// Those with less than an eighth of their limit left. [`Topic::NearlyFull`] tells of a new one.
     pub fn nearly_full_environments(&self) -> impl Iterator<Item = &Namespace> {
         self.totals.nearly_full.iter()
@@ -143,15 +156,35 @@ impl Snapshot {
         let (was, is) = (old.as_ref().map_or(0, Change::weight), change.weight());
         let name = change.environment().or_else(|| old.as_ref()?.environment());
         touched.note_write(change, name, was, is);
-        let Some(name) = name.filter(|_| was != is) else { return };
+        self.totals.superseded += was + COPIED_BYTES;
+        // A try that gets nowhere writes these too, and must not call for the next.
+        let is_planned = matches!(change, Change::PutEval(_) | Change::PutJob(_));
+        if let Some(name) = name.filter(|_| was != is) {
+            self.recount(name, was, is, is_planned, touched);
+        }
+    }
+
+    /// A stop is never refused, and its copy of a tagged version cannot take that one's place. So it is paid in advance.
+    pub(crate) fn version_counted_twice(&self, key: &JobKey) -> Option<Arc<JobVersion>> {
+        self.job_entry(key)?.current().filter(|version| version.tag.is_some() && !version.job.stop).cloned()
+    }
+
+    /// After a change of a job's record or versions, with its [`Self::version_counted_twice`] from before.
+    pub(crate) fn count_stop(&mut self, key: &JobKey, old: Option<Arc<JobVersion>>, touched: &mut Touched) {
+        let new = self.version_counted_twice(key);
+        if old.as_ref().map(Arc::as_ptr) != new.as_ref().map(Arc::as_ptr) {
+            let [was, is] = [old, new].map(|version| version.map_or(0, |it| Change::PutJobVersion(it).weight()));
+            self.recount(&key.namespace, was, is, false, touched);
+        }
+    }
+
+    fn recount(&mut self, name: &Namespace, was: u64, is: u64, is_planned: bool, touched: &mut Touched) {
         let before = self.stored(name);
         let after = Stored { bytes: (before.bytes + is).saturating_sub(was), ..before };
         super::set(&mut self.totals.bytes, name.clone(), (after.bytes > 0).then_some(after.bytes));
         if before.is_nearly_full() != after.is_nearly_full() {
             self.note_fullness(name, touched);
         }
-        // A try that gets nowhere writes these too, and must not call for the next.
-        let is_planned = matches!(change, Change::PutEval(_) | Change::PutJob(_));
         if is < was && !is_planned && before.bytes > before.limit / 2 {
             touched.mark(Topic::Capacity);
         }

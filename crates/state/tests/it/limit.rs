@@ -100,7 +100,9 @@ fn the_totals_are_those_of_a_recount_after_any_commands_a_replay_and_a_restore()
 fn check_totals(view: &Snapshot) {
     for name in ["default", "team"] {
         let own = view.rows().filter(|row| row.environment().is_some_and(|own| *own == name));
-        assert_eq!(view.stored(name).bytes, own.map(|row| row.weight()).sum::<u64>());
+        let current = view.jobs(&name.into(), "").filter_map(|(_, entry)| entry.current().cloned()).collect::<Vec<_>>();
+        let twice = current.into_iter().filter(|it| it.tag.is_some() && !it.job.stop).map(Change::PutJobVersion);
+        assert_eq!(view.stored(name).bytes, own.chain(twice).map(|row| row.weight()).sum::<u64>());
     }
 }
 
@@ -169,6 +171,24 @@ fn a_full_environment_can_still_stop_lock_shrink_and_make_room() {
     cluster.run(stop("web", true)).unwrap();
     cluster.run(RegisterJob::new(large("next", 500 * KB))).unwrap();
     assert_eq!(cluster.view.nearly_full_environments().count(), 0);
+}
+
+#[test]
+fn stopping_tagged_jobs_takes_no_room_that_tagging_them_has_not() {
+    let mut cluster = cluster();
+    limit(&mut cluster, 4);
+    let tag = |id: &str| TagVersion { key: key(id), version: None, name: "good".into(), description: String::new() };
+    let ids: Vec<_> = (0..30).map(|at| format!("job-{at}")).collect();
+    let stored: Vec<_> = (ids.iter())
+        .take_while(|id| cluster.run(RegisterJob::new(large(id, 300 * KB))).and_then(|_| cluster.run(tag(id))).is_ok())
+        .collect();
+    assert_eq!(stored.len(), 6);
+    for id in stored {
+        cluster.run(stop(id, false)).unwrap();
+        assert!(cluster.view.job_entry(&key(id)).unwrap().version(0).unwrap().tag.is_some());
+    }
+    assert!(!cluster.view.stored("default").is_full());
+    check_totals(&cluster.view);
 }
 
 #[test]
