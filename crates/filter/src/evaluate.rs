@@ -9,6 +9,8 @@ use serde_json::Value;
 use super::{Expression, FilterError, Names, Selector, Test};
 
 const STEP_BYTES: usize = 256;
+/// Of one search, which cannot be interrupted.
+const MOST_SEARCH_STEPS: usize = 250_000;
 
 type Result<T> = std::result::Result<T, FilterError>;
 
@@ -34,7 +36,14 @@ impl<'a> Evaluator<'a> {
             Expression::Test(selector, test) => match self.select(selector, bound)? {
                 None => Ok(matches!(test, Test::Empty | Test::Nil)),
                 Some(value) => {
-                    self.spend(cost(value, test))?;
+                    let steps = cost(value, test);
+                    if steps > MOST_SEARCH_STEPS {
+                        let advice = "use a shorter pattern";
+                        return Err(FilterError(format!(
+                            "too many steps in one search, over {MOST_SEARCH_STEPS}; {advice}"
+                        )));
+                    }
+                    self.spend(steps)?;
                     passes(value, test).ok_or_else(|| unfit(selector, value, test))
                 }
             },
@@ -107,7 +116,8 @@ impl<'a> Evaluator<'a> {
 /// The further steps that reading a long value counts for. A search cannot be interrupted, so it pays for its worst case.
 fn cost(value: &Value, test: &Test) -> usize {
     match (value, test) {
-        (Value::String(text), Test::Matches(_, states)) => text.len().saturating_mul(*states) / STEP_BYTES,
+        (Value::String(text), Test::Matches(_, states)) => (text.len() + 1).saturating_mul(*states) / STEP_BYTES,
+        (Value::Null, Test::Matches(_, states)) => states / STEP_BYTES,
         (Value::String(text), _) => text.len() / STEP_BYTES,
         (Value::Array(items), Test::Contains(text)) => items.len() * text.len().max(16) / STEP_BYTES,
         _ => 0,

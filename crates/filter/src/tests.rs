@@ -93,3 +93,13 @@ fn a_search_pays_for_its_pattern_and_steps_cannot_be_saved_up_for_it() {
     assert!((0..5000).all(|_| filter.matches(&short, &[]) == Ok(false)));
     assert!(filter.matches(&long, &[]).unwrap_err().to_string().contains("too many steps"));
 }
+
+#[test]
+fn one_search_is_bounded_by_itself_and_an_empty_text_is_not_free() {
+    let refusal = |text: &str, record| Filter::parse(text).unwrap().matches(&record, &[]).unwrap_err().to_string();
+    assert!(refusal("Text matches `[a-z]{3000}[^a-z]`", json!({"Text": "a".repeat(30_000)})).contains("over 250000"));
+    let loops = "any List as a { any List as b { Text matches `[a-z]{9000}` } }";
+    for text in [json!(""), json!(null)] {
+        assert!(refusal(loops, json!({"List": vec![0; 200], "Text": text})).contains("too many steps"));
+    }
+}
