@@ -8,6 +8,7 @@
 mod access;
 mod audit;
 mod blocking;
+mod capped;
 mod context;
 mod dispatch;
 mod error;
@@ -15,6 +16,7 @@ mod leader;
 mod listing;
 mod params;
 mod pieces;
+mod pinned;
 mod pretty;
 mod reply;
 mod request;

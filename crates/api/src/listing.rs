@@ -5,7 +5,7 @@
 use std::{fmt, sync::Arc};
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::Value;
 use tarpan_admission::acl::Acl;
 use tarpan_filter::Filter;
@@ -14,7 +14,7 @@ use tarpan_state::Snapshot;
 use uuid::Uuid;
 
 use crate::{
-    Capability,
+    Capability, capped,
     error::{Error, Result},
     pieces::Pieces,
     reply::{Content, Reply},
@@ -141,33 +141,38 @@ impl<'a, T: Row> Listing<'a, T> {
     pub fn show_filtered<S: Serialize>(self, item: &dyn Fn(&T) -> S, subject: &Subject<'_, T>) -> Result<Reply> {
         let request = self.request;
         let (rows, next_token) = self.page(subject)?;
-        let (items, mut json) = (rows.into_iter().take_while(|_| request.is_wanted()).map(item), Vec::new());
-        serde_json::Serializer::new(&mut json).collect_seq(items)?;
+        let json = capped::json_array(rows.into_iter().take_while(|_| request.is_wanted()).map(item))?;
         Ok(Reply { content: Content::Json(json), next_token, ..Reply::default() })
     }
 
     /// [`Self::show`] by way of [`Self::show_as_read`].
-    pub fn show_many<S: Serialize + serde::de::DeserializeOwned + 'static>(self, item: fn(&T) -> S) -> Result<Reply>
+    pub fn show_many<K: Send + Sync + 'static, S: Serialize + serde::de::DeserializeOwned + 'static>(
+        self,
+        state: &Snapshot,
+        key: fn(&T) -> K,
+        find: for<'s> fn(&'s Snapshot, &K) -> Option<&'s T>,
+        item: fn(&T) -> S,
+    ) -> Result<Reply>
     where
-        T: Clone + Send + Sync + 'static,
+        T: 'static,
     {
         let record = |row: &T, _: &Filter| serde_json::to_value(item(row));
-        self.show_as_read(item, &Subject { record: &record, optional: tarpan_wire::field_names::<S>() })
+        let subject = Subject { record: &record, optional: tarpan_wire::field_names::<S>() };
+        self.show_as_read(state, key, move |state, key| find(state, key).map(item), &subject)
     }
 
     /// For a list that may be huge: its text is made as fast as the caller reads it, and is never held whole.
-    pub fn show_as_read<S: Serialize>(
+    pub fn show_as_read<K: Send + Sync + 'static, S: Serialize>(
         self,
-        item: impl Fn(&T) -> S + Send + Sync + 'static,
+        state: &Snapshot,
+        key: fn(&T) -> K,
+        item: impl Fn(&Snapshot, &K) -> Option<S> + Send + Sync + 'static,
         subject: &Subject<'_, T>,
-    ) -> Result<Reply>
-    where
-        T: Clone + Send + Sync + 'static,
-    {
+    ) -> Result<Reply> {
+        let store = self.request.store()?;
         let (rows, next_token) = self.page(subject)?;
-        let pieces = Pieces::of(rows.into_iter().cloned().collect(), item);
-        let content = pieces.short_text()?.map_or(Content::JsonInPieces(pieces), Content::Json);
-        Ok(Reply { content, next_token, ..Reply::default() })
+        let pieces = Pieces::of(store, state, rows.into_iter().map(key).collect(), item);
+        Ok(Reply { next_token, ..Reply::in_pieces(pieces)? })
     }
 
     /// With the token of the next one.

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tarpan_model::Index;
 use tarpan_wire::header;
 
-use crate::{error::Result, pieces::Pieces, pretty::indented, share::Account};
+use crate::{capped, error::Result, pieces::Pieces, pretty::indented, share::Account};
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
@@ -28,7 +28,7 @@ pub(crate) enum Content {
     #[default]
     Empty,
     Json(Vec<u8>),
-    JsonInPieces(Pieces),
+    JsonInPieces(Box<Pieces>),
     /// A stream or an upgrade, which has its own status.
     Raw(Box<Response>),
 }
@@ -43,11 +43,17 @@ pub(crate) struct Delivery {
 
 impl Reply {
     pub fn json(value: &impl Serialize) -> Result<Self> {
-        Ok(Self { content: Content::Json(serde_json::to_vec(value)?), ..Self::default() })
+        Ok(Self { content: Content::Json(capped::json(value)?), ..Self::default() })
+    }
+
+    /// Its text is made as fast as the caller reads it, unless it is short.
+    pub fn in_pieces(pieces: Pieces) -> Result<Self> {
+        let content = pieces.short_text()?.map_or_else(|| Content::JsonInPieces(Box::new(pieces)), Content::Json);
+        Ok(Self { content, ..Self::default() })
     }
 
     pub fn written(value: &impl Serialize, index: Index) -> Result<Self> {
-        Ok(Self { index: Some(index), ..Self::json(value)? })
+        Ok(Self { index: Some(index), content: Content::Json(serde_json::to_vec(value)?), ..Self::default() })
     }
 
     /// A write that has nothing to tell.
@@ -68,7 +74,11 @@ impl Reply {
             Content::Raw(response) => return Ok(*response),
             Content::Empty => Response::default(),
             Content::Json(json) => {
-                let json = if pretty { indented(&json, 0) } else { json };
+                let json = match pretty.then(|| indented(&json, 0)) {
+                    Some(Ok(text)) => text,
+                    Some(Err(error)) if !is_change => return Err(error),
+                    Some(Err(_)) | None => json,
+                };
                 typed(
                     JSON,
                     if is_change { account.hold_answer_anyway(json) } else { account.hold_answer(json)? }.into(),

@@ -122,5 +122,6 @@ pub async fn logs(request: Request) -> Result<Reply> {
 }
 
 pub async fn metrics(request: Request) -> Result<Reply> {
-    Reply::stream(TEXT, Body::from(addons(&request).metrics(&environment(&request, &*request.snapshot()?)?)))
+    let text = addons(&request).metrics(&environment(&request, &*request.snapshot()?)?);
+    Reply::stream(TEXT, Body::from(request.account.hold_answer(text.into_bytes())?))
 }

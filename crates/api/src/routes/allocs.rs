@@ -68,9 +68,8 @@ fn page<S: serde::Serialize>(
     item: impl Fn(&Snapshot, &Allocation) -> S + Send + Sync + 'static,
 ) -> Result<Reply> {
     let record = |alloc: &Arc<Allocation>, filter: &Filter| as_filtered(state, alloc, filter);
-    let (subject, state) =
-        (Subject { record: &record, optional: tarpan_wire::field_names::<AllocStub>() }, state.clone());
-    listing.show_as_read(move |alloc| item(&state, alloc), &subject)
+    let subject = Subject { record: &record, optional: tarpan_wire::field_names::<AllocStub>() };
+    listing.show_as_read(state, |alloc| alloc.id, move |state, id| Some(item(state, state.alloc(*id)?)), &subject)
 }
 
 fn stubs<'a>(

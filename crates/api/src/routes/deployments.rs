@@ -43,14 +43,18 @@ pub(super) fn latest(entry: &JobEntry) -> Option<&Arc<Deployment>> {
     entry.latest_deployment().filter(|deployment| belongs(entry, deployment))
 }
 
+fn page(listing: Listing<'_, Arc<Deployment>>, state: &Snapshot) -> Result<Reply> {
+    listing.show_many(state, |row| row.id, |state, id| state.deployment(*id), show)
+}
+
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
-    Listing::new(request, &Scope::of(request), state.deployments_with_prefix(request.prefix())).show_many(show)
+    page(Listing::new(request, &Scope::of(request), state.deployments_with_prefix(request.prefix())), state)
 }
 
 pub fn of_job(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (entry, all) = (state.job_entry(&request.job_key()), request.params.flag("all")?);
     let rows = entry.into_iter().flat_map(|entry| entry.deployments().filter(move |it| all || belongs(entry, it)));
-    Listing::new(request, &Scope::of(request), rows).show_many(show)
+    page(Listing::new(request, &Scope::of(request), rows), state)
 }
 
 pub fn latest_of_job(request: &Request, state: &Snapshot) -> Result<Reply> {

@@ -48,8 +48,12 @@ fn matching(request: &Request, state: &Snapshot, filter: Option<&str>) -> Result
     Ok(evals.into_iter().map(|eval| eval.id).collect())
 }
 
+fn page(listing: Listing<'_, Arc<Evaluation>>, state: &Snapshot) -> Result<Reply> {
+    listing.show_many(state, |row| row.id, |state, id| state.eval(*id), show)
+}
+
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
-    listing(request, state, &Scope::of(request))?.show_many(show)
+    page(listing(request, state, &Scope::of(request))?, state)
 }
 
 pub fn count(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -58,7 +62,7 @@ pub fn count(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 pub fn of_job(request: &Request, state: &Snapshot) -> Result<Reply> {
     let evals = state.job_entry(&request.job_key()).into_iter().flat_map(|entry| entry.evals());
-    Listing::new(request, &Scope::of(request), evals).show_many(show)
+    page(Listing::new(request, &Scope::of(request), evals), state)
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {

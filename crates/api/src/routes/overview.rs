@@ -18,7 +18,7 @@ use tarpan_wire::{
 };
 
 use super::jobs;
-use crate::{error::Result, listing::Scope, reply::Reply, request::Request};
+use crate::{capped, error::Result, listing::Scope, reply::Reply, request::Request};
 
 /// Whether a record that was last touched at some index is asked for.
 fn is_news(request: &Request) -> Result<impl Fn(Index) -> bool> {
@@ -115,11 +115,13 @@ fn job(job: &Job, entry: &JobEntry, with_placements: bool) -> JobGlance {
 }
 
 pub fn services(request: &Request, state: &Snapshot) -> Result<Reply> {
-    let mut listed = Vec::new();
+    let (mut listed, mut bytes) = (Vec::new(), 0);
     for namespace in Scope::of(request).namespaces(state) {
         for name in state.service_names(namespace).filter(|name| name.starts_with(request.prefix())) {
             request.go_on()?;
             let Some(tags) = state.service_tags(namespace, name, false) else { continue };
+            bytes += tags.iter().map(|tag| tag.len()).sum::<usize>();
+            capped::check_size(bytes)?;
             let (mut instances, mut healthy, mut jobs) = (0, 0, BTreeSet::new());
             for entry in state.instances(namespace, name) {
                 instances += 1;

@@ -13,7 +13,7 @@ use super::addons::environment;
 use crate::{
     error::{Error, Result},
     pieces::Pieces,
-    reply::{Content, Reply},
+    reply::Reply,
     request::Request,
     share::Lane,
 };
@@ -46,8 +46,10 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     }
     let (namespace, kind) = kind(request, state)?;
     let rows = state.resources(&namespace, &kind).filter(|row| row.name.starts_with(request.prefix()));
-    let pieces = Pieces::of(rows.cloned().collect(), move |row| resource::show(&namespace, row));
-    Ok(Reply { content: Content::JsonInPieces(pieces), ..Reply::default() })
+    let names: Vec<_> = rows.map(|row| row.name.clone()).collect();
+    Reply::in_pieces(Pieces::of(request.store()?, state, names, move |state, name| {
+        Some(resource::show(&namespace, state.resource(&namespace, &kind, name)?))
+    }))
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {

@@ -8,9 +8,10 @@ use tarpan_wire::service::{NamespaceServices, Registration, ServiceStub};
 
 use super::{allocs, jobs};
 use crate::{
+    capped,
     error::{Error, Result},
     listing::{Listing, Position, Row, Scope, Subject},
-    reply::Reply,
+    reply::{Content, Reply},
     request::Request,
 };
 
@@ -40,7 +41,7 @@ fn only_healthy(request: &Request) -> Result<bool> {
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     let only_healthy = only_healthy(request)?;
     let filter = request.params.text("filter").map(Filter::parse).transpose()?;
-    let mut listed = Vec::new();
+    let (mut listed, mut bytes) = (Vec::new(), 0);
     for namespace in Scope::of(request).namespaces(state) {
         let mut services = Vec::new();
         for name in state.service_names(namespace).filter(|name| name.starts_with(request.prefix())) {
@@ -53,7 +54,11 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
                     passes = passes || filter.matches(&serde_json::to_value(show(&entry))?, &[])?;
                 }
             }
-            services.extend(passes.then(|| ServiceStub { service_name: name.clone(), tags }));
+            if passes {
+                bytes += tags.iter().map(|tag| tag.len()).sum::<usize>();
+                capped::check_size(bytes)?;
+                services.push(ServiceStub { service_name: name.clone(), tags });
+            }
         }
         if !services.is_empty() {
             listed.push(NamespaceServices { namespace: namespace.clone(), services });
@@ -82,7 +87,8 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
         rank.update(entry.instance.id.as_bytes());
         rank.finish().as_ref().to_vec()
     });
-    Reply::json(&chosen.into_iter().take(count).map(show).collect::<Vec<_>>())
+    let json = capped::json_array(chosen.into_iter().take(count).map(show))?;
+    Ok(Reply { content: Content::Json(json), ..Reply::default() })
 }
 
 /// Healthy or not, like the next.

@@ -25,17 +25,20 @@ use crate::error::Result;
 const MIB: usize = 1 << 20;
 const BODIES: Limits = Limits { tenant: 64 * MIB, party: 96 * MIB, all: 128 * MIB };
 const ANSWERS: Limits = Limits { tenant: 256 * MIB, party: 512 * MIB, all: 768 * MIB };
+const INSTANCES: Limits = ANSWERS;
 
 pub(crate) struct Shares {
     lanes: Lanes,
     bodies: Arc<Room>,
     answers: Arc<Room>,
+    instances: Arc<Room>,
 }
 
 impl Default for Shares {
     fn default() -> Self {
         let (bodies, answers) = (Room::new("large requests", BODIES), Room::new("unread answers", ANSWERS));
-        Self { lanes: Lanes::default(), bodies, answers }
+        let instances = Room::new("subscribers' service instances", INSTANCES);
+        Self { lanes: Lanes::default(), bodies, answers, instances }
     }
 }
 
@@ -55,6 +58,11 @@ impl Account {
         self.shares.answers.claim(self.tenant.clone())
     }
 
+    /// For an event subscriber's copy of the service catalogue.
+    pub fn room_for_instances(&self) -> Claim {
+        self.shares.instances.claim(self.tenant.clone())
+    }
+
     /// Counts an answer, or a piece of one, until it has been sent.
     pub fn hold_answer(&self, bytes: Vec<u8>) -> Result<Bytes> {
         if bytes.len() > SMALL_BYTES {
@@ -64,10 +72,11 @@ impl Account {
     }
 
     /// For the answer to a change, which has been made and so cannot be refused.
-    pub fn hold_answer_anyway(&self, bytes: Vec<u8>) -> Bytes {
+    pub fn hold_answer_anyway(&self, mut bytes: Vec<u8>) -> Bytes {
         if bytes.len() <= SMALL_BYTES {
             return bytes.into();
         }
+        bytes.shrink_to_fit();
         let mut claim = self.room_for_answer();
         claim.grow(bytes.len());
         Bytes::from_owner(Held { bytes, _guard: claim })

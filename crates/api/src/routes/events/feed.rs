@@ -3,16 +3,13 @@
 //! Invariant: a line has at most one event about a record, and an entry's last one shows it as the entry left it. Only a
 //! very large entry takes several lines. Variables and keys give no events.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fmt::Display,
-};
+use std::{collections::HashSet, fmt::Display};
 
 use serde_json::{Value, json, to_value};
 use tarpan_model::{
     Index,
     alloc::Allocation,
-    id::{AllocId, DeploymentId, JobKey, Namespace},
+    id::{DeploymentId, JobKey, Namespace},
     job_record::{JobStatus, JobVersion},
 };
 use tarpan_state::{Change, Entry, Snapshot, weight};
@@ -23,7 +20,10 @@ use tarpan_wire::{
     service::Registration,
 };
 
-use super::interest::{Interest, Subject};
+use super::{
+    interest::{Interest, Subject},
+    offered::Offered,
+};
 use crate::{error::Result, routes::allocs};
 
 const WRITE_BYTES: usize = 256 << 10;
@@ -40,8 +40,6 @@ pub(super) struct Cursor {
     pub changes: usize,
 }
 
-type Offered = HashMap<AllocId, Vec<Registration>>;
-
 pub(super) struct Feed {
     pub interest: Interest,
     /// The catalogue has no rows, so its events come from comparing each allocation with this.
@@ -50,14 +48,13 @@ pub(super) struct Feed {
 
 impl Feed {
     /// For the entries after `seen`. What has changed since is taken to have offered nothing then.
-    pub fn new(interest: Interest, state: &Snapshot, seen: Index) -> Self {
-        let mut offered = HashMap::new();
+    pub fn new(interest: Interest, state: &Snapshot, seen: Index, mut offered: Offered) -> Result<Self> {
         if interest.covers(Subject::Service, None) {
             let jobs = interest.scope().namespaces(state).into_iter().flat_map(|name| state.job_entries_in(name));
-            let allocs = jobs.flat_map(|(_, entry)| entry.allocs()).filter(|alloc| alloc.modify_index <= seen);
-            offered.extend(allocs.map(|alloc| (alloc.id, listed(state, alloc))).filter(|(_, it)| !it.is_empty()));
+            let mut allocs = jobs.flat_map(|(_, entry)| entry.allocs()).filter(|alloc| alloc.modify_index <= seen);
+            allocs.try_for_each(|alloc| offered.add(alloc.id, listed(state, alloc)))?;
         }
-        Self { interest, offered }
+        Ok(Self { interest, offered })
     }
 
     /// The lines for as many of the changes as fill one write. The cursor moves past those.
@@ -213,7 +210,7 @@ impl Batch<'_> {
         if !self.told.insert((Subject::Service, String::new(), id.to_string())) {
             return Ok(());
         }
-        let old = offered.remove(&id).unwrap_or_default();
+        let old = offered.take(id);
         let came = new.iter().filter(|it| !old.contains(it)).map(|it| (it, "ServiceRegistration"));
         let went = old.iter().filter(|it| new.iter().all(|kept| kept.id != it.id));
         for (instance, kind) in came.chain(went.map(|it| (it, "ServiceDeregistration"))) {
@@ -224,9 +221,6 @@ impl Batch<'_> {
                 event.kind = kind.into();
             }
         }
-        if !new.is_empty() {
-            offered.insert(id, new);
-        }
-        Ok(())
+        offered.add(id, new)
     }
 }

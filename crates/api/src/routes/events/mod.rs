@@ -1,14 +1,17 @@
 //! The event stream.
 //!
-//! Invariant: a subscriber holds only its place in the store's bounded backlog. One that falls out of the backlog is
-//! told so and cut off, so a stream never has a silent gap.
+//! Invariant: a subscriber holds only its place in the store's bounded backlog, and lines that count as unread
+//! answers. One that falls out of the backlog, or finds no room for its lines, is told so and cut off, so a stream
+//! never has a silent gap.
 
 mod feed;
 mod interest;
+mod offered;
 
 use std::{io, time::Duration};
 
 use axum::body::Body;
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tarpan_model::Index;
 use tarpan_state::Topic;
@@ -18,6 +21,7 @@ use tokio::time::{Instant, timeout_at};
 use self::{
     feed::{Cursor, Feed},
     interest::Interest,
+    offered::Offered,
 };
 use crate::{
     error::Result,
@@ -49,7 +53,8 @@ pub async fn stream(request: Request) -> Result<Reply> {
     let kept = store.entries_of(seen, 0, &|owner| interest.follows(owner));
     let cursor = Cursor { seen: if seen < state.index() { seen.max(kept.whole_after) } else { seen }, changes: 0 };
     let account = request.account.clone();
-    let feed = account.in_turn(Lane::Short, move || Ok(Feed::new(interest, &state, seen))).await?;
+    let offered = Offered::new(account.room_for_instances());
+    let feed = account.in_turn(Lane::Short, move || Feed::new(interest, &state, seen, offered)).await?;
     let lines = stream::unfold(Some(Subscription { store, watch, feed, cursor, account }), |subscription| async {
         Some(match subscription?.next().await {
             Ok((lines, rest)) => (Ok(lines), rest),
@@ -57,21 +62,21 @@ pub async fn stream(request: Request) -> Result<Reply> {
         })
     });
     // The first heartbeat tells the subscriber that it is subscribed.
-    let lines = stream::iter([Ok(EMPTY_LINE.to_vec())]).chain(lines);
+    let lines = stream::iter([Ok(Bytes::from_static(EMPTY_LINE))]).chain(lines);
     let lines = lines.take_until(crate::leader::term(&request).cancelled_owned());
     Reply::stream(JSON, Body::from_stream(lines.take_until(request.tasks.cancel.clone().cancelled_owned())))
 }
 
 impl Subscription {
     /// The next lines, and the subscription if it goes on.
-    async fn next(mut self) -> Result<(Vec<u8>, Option<Self>)> {
+    async fn next(mut self) -> Result<(Bytes, Option<Self>)> {
         let heartbeat = Instant::now() + HEARTBEAT;
         while Instant::now() < heartbeat {
             let (seen, interest) = (self.cursor.seen, &self.feed.interest);
             let recent = self.store.entries_of(seen, MAX_ENTRIES, &|owner| interest.follows(owner));
             if recent.missed {
                 let problem = format!("this stream fell behind, and the events after index {seen} are gone");
-                return Ok((format!("{}\n", serde_json::json!({"Error": problem})).into_bytes(), None));
+                return Ok((error_line(&problem), None));
             }
             if recent.until == seen {
                 let _ = timeout_at(heartbeat, self.watch.changed()).await;
@@ -83,12 +88,21 @@ impl Subscription {
             }
             let lines;
             let account = self.account.clone();
-            let encode = move || Ok((self.feed.lines(&recent, &self.store.snapshot(), &mut self.cursor)?, self));
+            let encode = move || {
+                let lines = self.feed.lines(&recent, &self.store.snapshot(), &mut self.cursor);
+                Ok((lines.and_then(|lines| self.account.hold_answer(lines)), self))
+            };
             (lines, self) = account.in_turn(Lane::Short, encode).await?;
-            if !lines.is_empty() {
-                return Ok((lines, Some(self)));
+            match lines {
+                Ok(lines) if lines.is_empty() => {}
+                Ok(lines) => return Ok((lines, Some(self))),
+                Err(error) => return Ok((error_line(&format!("{} from index {}", error.message, seen + 1)), None)),
             }
         }
-        Ok((EMPTY_LINE.to_vec(), Some(self)))
+        Ok((Bytes::from_static(EMPTY_LINE), Some(self)))
     }
+}
+
+fn error_line(problem: &str) -> Bytes {
+    format!("{}\n", serde_json::json!({"Error": problem})).into()
 }

@@ -5,12 +5,12 @@ use tarpan_state::{
     JobEntry, Snapshot,
     command::{RevertJob, SetJobStable, TagVersion, UntagVersion},
 };
-use tarpan_wire::diff::JobDiff;
-use tarpan_wire::job::{RevertRequest, StabilityRequest, Submission, TagRequest, VersionTag, Versions, Written};
+use tarpan_wire::job::{RevertRequest, StabilityRequest, Submission, TagRequest, VersionTag, Written};
 
 use super::{find, outcome, show};
 use crate::{
     error::{Error, Result},
+    pieces::Pieces,
     reply::Reply,
     request::Request,
 };
@@ -20,24 +20,36 @@ const MAX_DIFFS_BYTES: usize = 64 << 20;
 
 pub fn versions(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (entry, _) = find(request, state)?;
-    let mut bytes = 0;
-    let mut diff = |old: &JobVersion, new: &JobVersion| -> Result<JobDiff> {
+    let diffs = match baseline(request, entry)? {
+        _ if !request.params.flag("diffs")? => b"null".into(),
+        Some(baseline) => diffs(request, entry.history().map(|version| (baseline, &**version)))?,
+        None => diffs(request, entry.history().skip(1).zip(entry.history()).map(|(old, new)| (&**old, &**new)))?,
+    };
+    let (key, has_diffs) = (request.job_key(), request.params.flag("diffs")?);
+    let revisions: Vec<_> = entry.history().map(|version| version.job.job_modify_index).collect();
+    let pieces = Pieces::of(request.store()?, state, revisions, move |state, revision| {
+        let version = state.job_entry(&key).and_then(|entry| Some(show(entry, entry.revision(*revision)?)));
+        // A diff belongs to the version in the same position, so one that is gone leaves a `null`.
+        (has_diffs || version.is_some()).then_some(version)
+    });
+    Reply::in_pieces(pieces.in_object("Versions", "Diffs", &diffs))
+}
+
+/// As a JSON array, each from the first of a pair to the second.
+fn diffs<'a>(request: &Request, pairs: impl Iterator<Item = (&'a JobVersion, &'a JobVersion)>) -> Result<Vec<u8>> {
+    let mut json = vec![b'['];
+    for (at, (old, new)) in pairs.enumerate() {
         request.go_on()?;
-        let diff = tarpan_admission::diff::between(Some(&old.job), &new.job);
-        bytes += serde_json::to_vec(&diff)?.len();
-        if bytes > MAX_DIFFS_BYTES {
+        if at > 0 {
+            json.push(b',');
+        }
+        serde_json::to_writer(&mut json, &tarpan_admission::diff::between(Some(&old.job), &new.job))?;
+        if json.len() > MAX_DIFFS_BYTES {
             return Err(Error::invalid(format!("the diffs are larger than {} MiB together", MAX_DIFFS_BYTES >> 20)));
         }
-        Ok(diff)
-    };
-    let diffs = match baseline(request, entry)? {
-        _ if !request.params.flag("diffs")? => None,
-        Some(baseline) => Some(entry.history().map(|version| diff(baseline, version)).collect::<Result<_>>()?),
-        None => {
-            Some(entry.history().zip(entry.history().skip(1)).map(|(new, old)| diff(old, new)).collect::<Result<_>>()?)
-        }
-    };
-    Reply::json(&Versions { versions: entry.history().map(|version| show(entry, version)).collect(), diffs })
+    }
+    json.push(b']');
+    Ok(json)
 }
 
 /// The version that all others are to be compared with.

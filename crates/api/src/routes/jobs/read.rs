@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tarpan_admission::acl::NodePoolCap;
 use tarpan_model::{
-    id::{Namespace, PoolName},
+    id::{JobKey, Namespace, PoolName},
     job::Job,
     job_record::{JobStatus, JobVersion},
     time::Timestamp,
@@ -47,9 +47,12 @@ fn listing<S: serde::Serialize>(
     let record = |row: &Arc<JobVersion>, _: &_| {
         serde_json::to_value(state.job_entry(&row.job.key()).map(|entry| show(entry, row)))
     };
-    let (subject, state) = (Subject { record: &record, optional: tarpan_wire::field_names::<Job>() }, state.clone());
-    let item = move |row: &Arc<JobVersion>| state.job_entry(&row.job.key()).map(|entry| item(&state, entry, row));
-    Listing::new(request, &scope, rows).show_as_read(item, &subject)
+    let subject = Subject { record: &record, optional: tarpan_wire::field_names::<Job>() };
+    let item = move |state: &Snapshot, key: &JobKey| {
+        let entry = state.job_entry(key)?;
+        Some(item(state, entry, entry.current()?))
+    };
+    Listing::new(request, &scope, rows).show_as_read(state, |row| row.job.key(), item, &subject)
 }
 
 fn stubs(request: &Request, state: &Snapshot, wanted: &dyn Fn(&Job) -> bool) -> Result<Reply> {
@@ -167,7 +170,7 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
     let (job, now) = (&version.job, Timestamp::now());
     let allocs: Vec<_> = entry.allocs().filter(|alloc| alloc.job.create_index == job.create_index).cloned().collect();
     let dependencies = job.depends_on.iter().filter_map(|dependency| {
-        let entry = state.job_entry(&tarpan_model::id::JobKey::new(job.namespace.clone(), dependency.job.clone()))?;
+        let entry = state.job_entry(&JobKey::new(job.namespace.clone(), dependency.job.clone()))?;
         Some((entry.job()?.id.clone(), entry.status()))
     });
     let reverted = entry.deployments().rfind(|it| version.auto_reverted && it.job_version < job.version);

@@ -33,7 +33,7 @@ pub async fn scrape(request: Request) -> Result<Reply> {
     let text = request.in_turn(Lane::List, |request| {
         let mut text = String::new();
         encode(&mut text, &gather(&request)).map_err(|error| Error::internal(&error))?;
-        Ok(text)
+        request.account.hold_answer(text.into_bytes())
     });
     Reply::stream(OPEN_METRICS, Body::from(text.await?))
 }

@@ -223,6 +223,39 @@ fn an_environment_that_reads_no_answers_fails_alone() {
 }
 
 #[test]
+fn subscribers_that_read_nothing_share_the_room_for_unread_answers() {
+    let mut agent = capped().server_only().start();
+    agent.put("/v1/environment/other", &json!({}));
+    register_large(&agent, "other", 0);
+    let subscribe = |_| send(&agent, "GET /v1/event/stream?topic=Job HTTP/1.0\r\n\r\n");
+    let mut unread: Vec<_> = (0..56).map(subscribe).collect();
+    assert!(unread.iter_mut().all(|stream| status(stream) == 200));
+    register_large(&agent, "default", 0);
+    falls_idle(&mut agent);
+    let is_cut_off = |stream: &TcpStream| {
+        let mut start = [0; 4096];
+        let length = stream.peek(&mut start).unwrap();
+        String::from_utf8_lossy(&start[..length]).contains(r#"{"Error":"this agent holds 256 MiB of unread answers"#)
+    };
+    assert!((1..=4).contains(&unread.iter().filter(|stream| is_cut_off(stream)).count()));
+    agent.get("/v1/job/large?namespace=other");
+}
+
+#[test]
+fn the_versions_of_a_large_job_are_never_held_whole() {
+    let agent = capped().server_only().start();
+    for count in 0..3 {
+        register_large(&agent, "default", count);
+    }
+    let mut head = [0; 512];
+    send(&agent, "GET /v1/job/large/versions HTTP/1.1\r\n\r\n").read_exact(&mut head).unwrap();
+    assert!(String::from_utf8_lossy(&head).contains("Transfer-Encoding: chunked"));
+    let all = agent.get("/v1/job/large/versions?diffs=true");
+    let numbers: Vec<_> = all["Versions"].as_array().unwrap().iter().map(|it| it["Version"].clone()).collect();
+    assert!(numbers == [2, 1, 0] && all["Diffs"].as_array().unwrap().len() == 2);
+}
+
+#[test]
 fn an_environment_that_takes_all_connections_loses_its_own() {
     let mut agent = capped().start();
     agent.put("/v1/environment/other", &json!({}));
