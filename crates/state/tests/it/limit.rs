@@ -23,7 +23,8 @@ use crate::{cluster, job, key};
 const KB: usize = 1 << 10;
 
 fn large(id: &str, bytes: usize) -> Job {
-    Job { meta: [("a".into(), "x".repeat(bytes))].into(), ..job(id, 2) }
+    let entries = (0..bytes).step_by(100 * KB).map(|at| (format!("a{at}"), "x".repeat((bytes - at).min(100 * KB))));
+    Job { meta: entries.collect(), ..job(id, 2) }
 }
 
 fn variable(namespace: &str, path: &str, bytes: usize) -> PutVariable {
