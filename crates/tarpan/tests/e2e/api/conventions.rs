@@ -130,7 +130,7 @@ fn a_mistake_gets_a_4xx_that_names_it() {
         ("PUT", "/v1/job/a/dispatch", "{}", 400, "not a parameterized job"),
         ("PUT", "/v1/job/a/revert", r#"{"JobVersion": 9}"#, 404, "version 9"),
         ("PUT", "/v1/job/a/scale", r#"{"Count": -1}"#, 400, "Count"),
-        ("PUT", "/v1/job/a/scale", r#"{"Count": 4000000000, "Target": {"Group": "g"}}"#, 400, "at most"),
+        ("PUT", "/v1/job/a/scale", r#"{"Count": 4000000000, "Target": {"Group": "g"}}"#, 400, "job_max_count"),
         ("PUT", &format!("/v1/deployment/fail/{none}"), "", 404, "deployment not found"),
         ("PUT", "/v1/namespace", r#"{"Name": "q", "Quota": "small"}"#, 400, "Quota is not supported"),
         ("PUT", "/v1/var/a.b", r#"{"Items": {"k": "v"}}"#, 400, "invalid path"),

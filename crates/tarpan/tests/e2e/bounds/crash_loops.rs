@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::process::Resource;
 use serde_json::{Value, json};
 use tarpan_testkit::{Signal, http, needs, run, wait_until};
 
@@ -146,16 +147,19 @@ fn folders_too_deep_to_remove() {
     Loop::DeepFolders.starts_from_its_fixture();
 }
 
-fn last_release() -> Setup {
-    capped().binary(std::env::var_os("TARPAN_OLD_BINARY").expect("scripts/test-upgrade sets TARPAN_OLD_BINARY"))
+fn last_release(case: Loop) -> Setup {
+    // A debug build takes long to fill its memory, and needs much of it to get as deep as its stack.
+    let most = if let Loop::DeepFolders = case { 2 << 30 } else { 320 << 20 };
+    let binary = std::env::var_os("TARPAN_OLD_BINARY").expect("scripts/test-upgrade sets TARPAN_OLD_BINARY");
+    capped().cap(Resource::Data, most).binary(binary)
 }
 
 #[test]
 #[ignore = "needs the last release; scripts/test-upgrade runs it"]
 fn the_last_release_dies_at_each_start_until_it_is_upgraded() {
     needs!(Root);
-    for case in [Loop::Canaries, Loop::DoublingMeta, Loop::DispatchedMeta, Loop::DeepFolders] {
-        let mut agent = last_release().start();
+    for case in [Loop::DeepFolders, Loop::Canaries, Loop::DoublingMeta, Loop::DispatchedMeta] {
+        let mut agent = last_release(case).start();
         case.bring_about(&agent);
         for start in 1..=2 {
             let stderr = agent.process().wait().stderr;
