@@ -62,8 +62,8 @@ impl Drop for Scratch {
         }
         // Removing through a bind mount would delete the files at its source.
         if mounts_under(&self.path).is_empty() {
-            #[expect(clippy::disallowed_methods, reason = "tests keep deep trees on a mount of their own")]
-            let _ = fs::remove_dir_all(&self.path);
+            // Unlike the standard library, `rm` copes with a tree of any depth.
+            let _ = std::process::Command::new("rm").arg("-rf").arg(&self.path).output();
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use tarpan_model::{
     id::{Namespace, ScalingPolicyId},
-    job::Job,
+    job::{Job, Scaling, TaskGroup},
 };
 use tarpan_state::{Snapshot, command::ScaleJob};
 use tarpan_wire::scaling::{GroupScale, ScaleRequest, ScaleStatus, ScalingPolicy, Target};
@@ -15,16 +15,6 @@ use crate::{
     reply::Reply,
     request::Request,
 };
-
-impl Row for ScalingPolicy {
-    fn namespace(&self) -> Option<&Namespace> {
-        Some(&self.namespace)
-    }
-
-    fn position(&self) -> Position<'_> {
-        Position::Id(self.id.as_u128())
-    }
-}
 
 pub fn status(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (entry, version) = jobs::find(request, state)?;
@@ -73,12 +63,18 @@ pub async fn scale(request: Request) -> Result<Reply> {
 }
 
 /// A policy is not stored: it is a group's `scaling` block, and its id follows from where that stands.
-fn policies_of(job: &Job) -> impl Iterator<Item = ScalingPolicy> {
-    job.task_groups.iter().filter_map(|group| {
-        let scaling = group.scaling.as_ref()?;
-        let place = format!("{}\0{}\0{}", job.namespace, job.id, group.name);
-        Some(ScalingPolicy {
-            id: ScalingPolicyId::from_u128(Uuid::new_v5(&Uuid::nil(), place.as_bytes()).as_u128()),
+pub(super) struct Policy<'a> {
+    pub id: ScalingPolicyId,
+    job: &'a Job,
+    group: &'a TaskGroup,
+    scaling: &'a Scaling,
+}
+
+impl Policy<'_> {
+    fn show(&self) -> ScalingPolicy {
+        let Self { id, job, group, scaling } = *self;
+        ScalingPolicy {
+            id,
             namespace: job.namespace.clone(),
             kind: scaling.kind.clone(),
             target: Target { namespace: job.namespace.clone(), job: job.id.clone(), group: group.name.clone() },
@@ -88,11 +84,30 @@ fn policies_of(job: &Job) -> impl Iterator<Item = ScalingPolicy> {
             policy: scaling.policy.clone(),
             create_index: job.create_index,
             modify_index: job.job_modify_index,
-        })
+        }
+    }
+}
+
+impl Row for Policy<'_> {
+    fn namespace(&self) -> Option<&Namespace> {
+        Some(&self.job.namespace)
+    }
+
+    fn position(&self) -> Position<'_> {
+        Position::Id(self.id.as_u128())
+    }
+}
+
+fn policies_of(job: &Job) -> impl Iterator<Item = Policy<'_>> {
+    job.task_groups.iter().filter_map(move |group| {
+        let scaling = group.scaling.as_ref()?;
+        let place = format!("{}\0{}\0{}", job.namespace, job.id, group.name);
+        let id = ScalingPolicyId::from_u128(Uuid::new_v5(&Uuid::nil(), place.as_bytes()).as_u128());
+        Some(Policy { id, job, group, scaling })
     })
 }
 
-pub(super) fn with_prefix(state: &Snapshot, scope: &Scope, prefix: &str) -> Vec<ScalingPolicy> {
+pub(super) fn with_prefix<'a>(state: &'a Snapshot, scope: &Scope, prefix: &str) -> Vec<Policy<'a>> {
     let Some(ids) = ScalingPolicyId::with_prefix(prefix) else { return Vec::new() };
     let jobs = scope.namespaces(state).into_iter().flat_map(|namespace| state.jobs(namespace, ""));
     jobs.flat_map(|(job, _)| policies_of(job)).filter(|policy| ids.contains(&policy.id)).collect()
@@ -102,12 +117,12 @@ pub fn policies(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (scope, job, kind) = (Scope::of(request), request.params.text("job"), request.params.text("type"));
     let policies = with_prefix(state, &scope, request.prefix());
     let wanted = policies.iter().filter(|policy| {
-        job.is_none_or(|job| policy.target.job == job) && kind.is_none_or(|kind| policy.kind.starts_with(kind))
+        job.is_none_or(|job| policy.job.id == job) && kind.is_none_or(|kind| policy.scaling.kind.starts_with(kind))
     });
-    Listing::new(request, &scope, wanted).show(&ScalingPolicy::clone)
+    Listing::new(request, &scope, wanted).show(&Policy::show)
 }
 
 pub fn policy(request: &Request, state: &Snapshot) -> Result<Reply> {
     let found = with_prefix(state, &Scope::all(request), &request.id::<ScalingPolicyId>()?.to_string());
-    Reply::json(found.first().ok_or_else(|| Error::not_found("policy"))?)
+    Reply::json(&found.first().ok_or_else(|| Error::not_found("policy"))?.show())
 }

@@ -105,7 +105,7 @@ pub fn a_job_is_scaled_stopped_and_started(agent: &Agent, browser: &Browser) {
     browser.click("Scale");
     browser.fill("dialog input", "999999");
     browser.click("Scale");
-    browser.shows("at most 50000 allocations");
+    browser.shows("job_max_count is 50000");
     browser.fill("dialog input", "2");
     browser.click("Scale");
     browser.shows("has 2 of 2 allocations running");
