@@ -5,6 +5,7 @@
 
 mod child;
 pub mod docker;
+pub mod engine;
 mod etcd;
 pub mod http;
 mod lock;

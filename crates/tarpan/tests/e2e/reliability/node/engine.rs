@@ -1,88 +1,22 @@
 //! A Docker engine that stops. Each test has one of its own, in its own network and mount namespaces.
 
-use std::fs;
-use std::process::Command;
-
-use serde_json::json;
-use tarpan_testkit::docker::{busybox_image, docker};
-use tarpan_testkit::{ChildGuard, Ran, Scratch, Signal, needs, process, program, wait_until};
+use tarpan_testkit::docker::busybox_image;
+use tarpan_testkit::engine::Engine;
+use tarpan_testkit::{needs, process, wait_until};
 
 use super::{EAGER, UNTIL_TOLD, end, job, patient_server, wait_for_health, wait_for_node_event, wait_for_task_event};
 use crate::harness::{Agent, Alloc};
 
-struct Engine {
-    daemon: Option<ChildGuard>,
-    scratch: Scratch,
+fn node_of(engine: &Engine, server: &Agent) -> Agent {
+    let plugin = format!("plugin \"docker\" {{ config {{ endpoint = {:?} }} }}", engine.endpoint());
+    Agent::setup().client_of(server).docker().config(&plugin).start()
 }
 
-impl Engine {
-    /// With `live_restore` its containers outlast it.
-    fn new(live_restore: bool) -> Self {
-        let scratch = Scratch::new();
-        let config = json!({
-            "data-root": scratch.join("data"), "exec-root": scratch.join("exec"), "pidfile": scratch.join("pid"),
-            "hosts": [format!("unix://{}", scratch.join("socket").display())],
-            "bridge": "none", "iptables": false, "ip-forward": false, "ip-masq": false,
-            "storage-driver": "vfs", "live-restore": live_restore,
-        });
-        scratch.write("daemon.json", config.to_string());
-        fs::create_dir(scratch.join("run")).unwrap();
-        let mut engine = Self { daemon: None, scratch };
-        engine.start();
-        let image = engine.scratch.join("image.tar").display().to_string();
-        docker(&["save", "-o", &image, busybox_image()]).success();
-        engine.docker(&["load", "-i", &image]).success();
-        engine
-    }
-
-    fn endpoint(&self) -> String {
-        format!("unix://{}", self.scratch.join("socket").display())
-    }
-
-    fn docker(&self, args: &[&str]) -> Ran {
-        docker(&[&["-H", &self.endpoint()], args].concat())
-    }
-
-    fn start(&mut self) {
-        // With a /run of its own it cannot find the machine's containerd, and starts one.
-        let script = "mount --bind run /run && exec \"$0\" --config-file daemon.json";
-        let mut command = Command::new("unshare");
-        command.args(["--net", "--mount", "sh", "-c", script]).arg(program("dockerd")).current_dir(self.scratch.path());
-        self.daemon = Some(ChildGuard::spawn(&mut command));
-        wait_until("the engine answers", || self.docker(&["version"]).status.success());
-    }
-
-    fn stop(&mut self) {
-        let mut daemon = self.daemon.take().unwrap();
-        daemon.signal(Signal::TERM);
-        daemon.wait();
-    }
-
-    fn node_of(&self, server: &Agent) -> Agent {
-        let plugin = format!("plugin \"docker\" {{ config {{ endpoint = {:?} }} }}", self.endpoint());
-        Agent::setup().client_of(server).docker().config(&plugin).start()
-    }
-
-    fn containers(&self) -> Vec<String> {
-        self.docker(&["ps", "-aq"]).stdout.lines().map(String::from).collect()
-    }
-
-    /// On the host, once the task has set its traps.
-    fn pid_of(&self, node: &Agent, alloc: &Alloc) -> u32 {
-        node.task_pid(alloc, "main");
-        let name = format!("main-{}-0", alloc.id);
-        self.docker(&["inspect", "-f", "{{.State.Pid}}", &name]).success().trim().parse().unwrap()
-    }
-}
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        if self.daemon.is_none() {
-            self.start();
-        }
-        self.containers().iter().for_each(|id| drop(self.docker(&["rm", "-f", id])));
-        self.stop();
-    }
+/// On the host, once the task has set its traps.
+fn pid_of(engine: &Engine, node: &Agent, alloc: &Alloc) -> u32 {
+    node.task_pid(alloc, "main");
+    let name = format!("main-{}-0", alloc.id);
+    engine.docker(&["inspect", "-f", "{{.State.Pid}}", &name]).success().trim().parse().unwrap()
 }
 
 /// A task that runs until it is told.
@@ -95,7 +29,7 @@ pub(super) fn container(image: &str) -> String {
 fn when_the_engine_stops_the_node_says_so_and_the_work_moves() {
     needs!(Root, Docker, Program("dockerd"), Program("unshare"));
     let (mut engine, server) = (Engine::new(false), patient_server());
-    let mut node = engine.node_of(&server);
+    let mut node = node_of(&engine, &server);
     let policy =
         "restart {\nattempts = 1\ndelay = \"10ms\"\nmode = \"delay\"\n}\nupdate {\nmin_healthy_time = \"10ms\"\n}";
     server.run_job(&job(
@@ -105,7 +39,7 @@ fn when_the_engine_stops_the_node_says_so_and_the_work_moves() {
     ));
     let first = server.wait_for_alloc("app", "running");
     server.wait_for_json("/v1/job/app/deployment", "its success", |it| it["Status"] == "successful");
-    engine.pid_of(&node, &first);
+    pid_of(&engine, &node, &first);
     let other = Agent::setup().client_of(&server).docker().start();
 
     engine.stop();
@@ -126,12 +60,12 @@ fn when_the_engine_stops_the_node_says_so_and_the_work_moves() {
 fn without_the_engine_a_container_is_judged_and_stopped_by_its_process() {
     needs!(Root, Docker, Program("dockerd"), Program("unshare"));
     let (mut engine, server) = (Engine::new(true), patient_server());
-    let mut node = engine.node_of(&server);
+    let mut node = node_of(&engine, &server);
     let [(app, app_pid), (work, work_pid)] = [("app", "service"), ("work", "batch")].map(|(name, kind)| {
         let update = if kind == "service" { "update {\nmin_healthy_time = \"10ms\"\n}" } else { "" };
         server.run_job(&job(name, kind, &format!("{EAGER}\n{update}\n{}", container(busybox_image()))));
         let alloc = server.wait_for_alloc(name, "running");
-        let pid = engine.pid_of(&node, &alloc);
+        let pid = pid_of(&engine, &node, &alloc);
         (alloc, pid)
     });
     server.wait_for_json("/v1/job/app/deployment", "its success", |it| it["Status"] == "successful");
