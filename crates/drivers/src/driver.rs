@@ -74,6 +74,11 @@ pub trait Driver: Send + Sync {
         None
     }
 
+    /// Whether it has lately refused a task for lack of room in its [`storage_dir`](Self::storage_dir).
+    fn lacks_room(&self) -> bool {
+        false
+    }
+
     /// What a running task takes of the file system on `device`, apart from the files in its allocation's directory.
     fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage>;
 }
@@ -84,6 +89,16 @@ pub struct Storage {
     pub dirs: Vec<PathBuf>,
     /// What is in none of them.
     pub bytes: u64,
+    /// It holds files whose size cannot be seen, on this disk or another.
+    pub hides_files: bool,
+}
+
+impl Storage {
+    pub fn add(&mut self, more: Self) {
+        self.dirs.extend(more.dirs);
+        self.bytes = self.bytes.saturating_add(more.bytes);
+        self.hides_files |= more.hides_files;
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

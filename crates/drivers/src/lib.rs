@@ -4,6 +4,7 @@
 //! both are found again by id. Knows nothing of jobs, restarts or templates.
 
 mod cgroup;
+mod disk;
 mod docker;
 mod driver;
 mod error;
@@ -20,6 +21,7 @@ mod sys;
 mod task;
 mod tree;
 mod turns;
+mod unlinked;
 mod user;
 
 use std::collections::BTreeMap;
@@ -28,6 +30,7 @@ use std::sync::Arc;
 
 use tarpan_model::driver::{DriverKind, Plugins};
 
+pub use disk::Supply;
 pub use driver::{
     Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started, Storage, Usage,
 };

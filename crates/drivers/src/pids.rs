@@ -43,8 +43,9 @@ impl ProcessLimits {
         Self::shares_of(kernel_capacity())
     }
 
+    /// The kernel holds an environment's processes and its containers to that share apart, so twice it leaves room.
     fn shares_of(capacity: u64) -> Self {
-        Self { task: (capacity / 4).min(MAX_DEFAULT_FOR_TASK), environment: capacity / 4 * 3, all: capacity / 8 * 7 }
+        Self { task: (capacity / 4).min(MAX_DEFAULT_FOR_TASK), environment: capacity / 5 * 2, all: capacity / 8 * 7 }
     }
 }
 
@@ -153,7 +154,7 @@ mod tests {
 
     #[test]
     fn each_share_leaves_room_for_others() {
-        assert_eq!(ProcessLimits::shares_of(32_768), ProcessLimits { task: 8192, environment: 24_576, all: 28_672 });
+        assert_eq!(ProcessLimits::shares_of(32_768), ProcessLimits { task: 8192, environment: 13_106, all: 28_672 });
         assert_eq!(ProcessLimits::shares_of(4 << 20).task, 32_768);
         let pid_max = number(Path::new("/proc/sys/kernel/pid_max")).unwrap();
         assert!((1..pid_max).contains(&ProcessLimits::of_machine().all) && total() > 0);

@@ -1,14 +1,9 @@
 //! What `/proc` says about processes.
 
-use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use crate::{ExitStatus, Usage};
-
-/// Of one task, no more are looked at.
-const MAX_DESCRIPTORS: usize = 100_000;
 
 pub struct Process {
     pub pid: i32,
@@ -92,14 +87,6 @@ pub fn boot_id() -> String {
 
 pub fn ticks(count: u64) -> Duration {
     Duration::from_millis(count.saturating_mul(1000) / rustix::param::clock_ticks_per_second())
-}
-
-/// The bytes of the files on `device` that these processes hold open, and that no directory has any more.
-pub fn unlinked_bytes(pids: impl IntoIterator<Item = i32>, device: u64) -> u64 {
-    let descriptors = pids.into_iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
-    let files = descriptors.take(MAX_DESCRIPTORS).filter_map(|descriptor| fs::metadata(descriptor.path()).ok());
-    let unlinked = files.filter(|file| file.is_file() && file.nlink() == 0 && file.dev() == device);
-    unlinked.map(|file| (file.ino(), file.blocks() * 512)).collect::<HashMap<_, _>>().values().sum()
 }
 
 /// The usage of the processes of one session, for a task without a cgroup.

@@ -178,6 +178,13 @@ pub fn wait_status_of(pidfd: BorrowedFd) -> Option<i32> {
     (info.mask & PIDFD_INFO_EXIT != 0).then_some(info.status)
 }
 
+/// Whether two threads have different tables of descriptors. False where that cannot be told.
+pub fn have_separate_descriptors(one: i32, other: i32) -> bool {
+    const KCMP_FILES: c_int = 2;
+    // SAFETY: the call takes only numbers.
+    unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_FILES, 0_usize, 0_usize) > 0 }
+}
+
 /// Gives the calling thread a new network namespace.
 pub fn unshare_network() -> io::Result<()> {
     // SAFETY: only unsharing the descriptor table can break the assumptions of other threads.

@@ -8,7 +8,8 @@ use serde_json::{Map, Value, json};
 use tarpan_model::driver::{Capabilities, DockerConfig, DockerPlugin};
 use tarpan_model::wildcard;
 
-use super::{image, mounts};
+use super::images::fetch;
+use super::mounts;
 use crate::logs::LogTarget;
 use crate::{Dns, DriverError, Port, ProcessLimits, TaskSpec};
 
@@ -87,7 +88,7 @@ pub fn describe(
     extend(&mut host, limits(task, config, plugin, max_processes)?);
     let command: Vec<_> = config.command.iter().chain(&config.args).collect();
     let mut body = json!({
-        "Image": image::name(config),
+        "Image": fetch::name(config),
         "Entrypoint": (!config.entrypoint.is_empty()).then_some(&config.entrypoint),
         "Cmd": (!command.is_empty()).then_some(command),
         "Env": variables(&task.env),

@@ -96,6 +96,10 @@ impl Engine {
         Self { endpoint, node_id, connection: Mutex::new(None), silence: Notify::new() }
     }
 
+    pub fn node_id(&self) -> &str {
+        &self.node_id
+    }
+
     /// Asks the engine for its version, and agrees on an API anew.
     pub async fn greet(&self) -> Result<SystemVersion, DriverError> {
         let greet = async {
@@ -179,11 +183,13 @@ impl Engine {
             .ok_or_else(|| DriverError::Failed("the container was removed as it started".to_owned()))
     }
 
-    /// Kills and removes a container, with its unnamed volumes. Gives the id of its image.
-    pub async fn remove(&self, name: &str) -> Result<Option<String>, DriverError> {
-        let (mut tries, mut image) = (0, None);
-        while let Some(ContainerInspectResponse { id: Some(id), image: its_image, .. }) = self.inspect(name).await? {
-            image = its_image;
+    /// Kills and removes a container, with its unnamed volumes. Gives what it was.
+    pub async fn remove(&self, name: &str) -> Result<Option<ContainerInspectResponse>, DriverError> {
+        let (mut tries, mut removed) = (0, None);
+        while let Some(container) = self.inspect(name).await?
+            && let Some(id) = container.id.clone()
+        {
+            removed = Some(container);
             let options = RemoveContainerOptions { force: true, v: true, link: false };
             match self.client().await?.remove_container(&id, Some(options)).await {
                 // Someone is removing it already.
@@ -195,7 +201,7 @@ impl Engine {
             }
             tries += 1;
         }
-        Ok(image)
+        Ok(removed)
     }
 
     /// Stops and removes the containers of any other node that ran one of the `mislaid` allocations in `alloc_dir`. One

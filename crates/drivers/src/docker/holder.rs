@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 
 use super::engine::{self, Engine, cannot};
-use super::image;
+use super::images::fetch;
 use crate::DriverError;
 
 const REPOSITORY: &str = "tarpan-pause";
@@ -65,7 +65,7 @@ async fn provide_image(engine: &Engine, name: &str) -> Result<(), DriverError> {
     const WHAT: &str = "make the image that holds a network for containers";
     let _importing = IMPORTING.lock().await;
     let docker = engine.client().await?;
-    if image::find(&docker, name).await?.is_some() {
+    if fetch::find(&docker, name).await?.is_some() {
         return Ok(());
     }
     let body = body_full(archive().map_err(|error| DriverError::cannot(WHAT, error))?.into());

@@ -1,13 +1,13 @@
 //! The `docker` driver. A task is a container named by its id, so the engine is the only record of it.
 
-mod auth;
 mod collector;
 mod container;
 pub mod engine;
 mod exec;
+mod groups;
 pub mod holder;
-mod image;
-mod janitor;
+mod host;
+mod images;
 mod monitor;
 mod mounts;
 mod storage;
@@ -25,7 +25,7 @@ use std::time::{Duration, SystemTime};
 use bollard::models::{ContainerInspectResponse, ContainerStatsResponse};
 use bollard::query_parameters::{KillContainerOptions, StatsOptions};
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tarpan_model::driver::{DockerConfig, DockerPlugin, DriverKind, Signal};
@@ -36,7 +36,9 @@ pub use engine::Engine;
 
 use self::container::{Notes, TASK_LABEL};
 use self::engine::cannot;
-use self::janitor::Janitor;
+use self::groups::Groups;
+use self::host::Host;
+use self::images::Images;
 use self::monitor::Seen;
 use self::witness::Witness;
 use crate::logs::{LogTarget, RotatingLog};
@@ -56,13 +58,14 @@ pub struct DockerDriver {
     engine: Arc<Engine>,
     /// Holds a directory per task, for its log bookmark and generated files.
     dir: PathBuf,
-    janitor: Janitor,
+    images: Arc<Images>,
+    groups: Arc<Groups>,
     turns: Turns,
     monitors: Mutex<HashMap<TaskId, Monitor>>,
     was_healthy: AtomicBool,
     processes: ProcessLimits,
-    /// Where the engine keeps its containers, as it last said.
-    engine_dir: Mutex<Option<PathBuf>>,
+    /// As the engine last said.
+    host: Mutex<Option<Host>>,
 }
 
 struct Monitor {
@@ -76,11 +79,8 @@ struct Monitor {
 impl DockerDriver {
     pub fn new(plugin: DockerPlugin, engine: Arc<Engine>, dir: PathBuf, processes: ProcessLimits) -> Self {
         Self {
-            janitor: Janitor::new(
-                engine.clone(),
-                dir.join("images"),
-                plugin.gc_images.then_some(plugin.gc_image_delay),
-            ),
+            images: Arc::new(Images::new(engine.clone(), dir.join("images"), &plugin)),
+            groups: Arc::new(Groups::new(engine.node_id(), processes.environment)),
             dir: dir.join("tasks"),
             plugin,
             engine,
@@ -88,7 +88,7 @@ impl DockerDriver {
             monitors: Mutex::default(),
             was_healthy: AtomicBool::new(false),
             processes,
-            engine_dir: Mutex::default(),
+            host: Mutex::default(),
         }
     }
 
@@ -180,12 +180,19 @@ impl DockerDriver {
         }
     }
 
+    /// An engine that does not tell counts as one on another machine.
+    async fn host(&self) -> Host {
+        if self.host.lock().is_none() {
+            let _ = self.details().await;
+        }
+        self.host.lock().clone().unwrap_or_default()
+    }
+
     async fn details(&self) -> Result<Vec<(&'static str, String)>, DriverError> {
         let version = self.engine.greet().await?;
         let docker = self.engine.client().await?;
         let (info, bridge) = tokio::join!(docker.info(), docker.inspect_network("bridge", None));
-        let info = info.unwrap_or_default();
-        *self.engine_dir.lock() = info.docker_root_dir.map(PathBuf::from);
+        let info = info.inspect(|info| *self.host.lock() = Some(Host::of(info))).unwrap_or_default();
         let mut runtimes: Vec<_> = info.runtimes.unwrap_or_default().into_keys().collect();
         runtimes.sort();
         let details = [
@@ -277,7 +284,7 @@ impl Driver for DockerDriver {
                 (seen_before, Ok(details)) => {
                     if !seen_before {
                         // For the images that an earlier agent left.
-                        self.janitor.wake();
+                        self.images.janitor.wake();
                     }
                     Fingerprint::healthy(DriverKind::Docker, details)
                 }
@@ -319,12 +326,21 @@ impl Driver for DockerDriver {
             };
             // Once to refuse before a long pull, and again after it, since links may have changed meanwhile.
             self.turns.run(task.id.as_str(), prepare(inputs.clone())).await??;
-            let _image_stays = self.janitor.hold().await;
-            image::provide(&self.engine.client().await?, &inputs.1, &self.plugin, &task.dirs, &self.janitor, progress)
-                .await?;
-            let (engine, id, body) = (self.engine.clone(), task.id.clone(), prepare(inputs));
-            let container =
-                self.turns.run(task.id.as_str(), async move { engine.run(id.as_str(), body.await??).await }).await?;
+            let host = self.host().await;
+            let _image_stays = self.images.provide(task, &inputs.1, &self.plugin, host.dir, progress).await?;
+            let (engine, groups, body) = (self.engine.clone(), self.groups.clone(), prepare(inputs.clone()));
+            let run = async move {
+                let (task, mut body) = (&inputs.0, body.await??);
+                let group =
+                    OptionFuture::from(host.groups.map(|manager| groups.join(manager, &task.environment))).await;
+                let parent = group.iter().flatten().next().map(|group| group.name.clone());
+                body["HostConfig"]["CgroupParent"] = parent.clone().into();
+                let container = engine.run(task.id.as_str(), body).await;
+                drop(group);
+                groups.settle(&parent.unwrap_or_default()).await;
+                container
+            };
+            let container = self.turns.run(task.id.as_str(), run).await?;
             Ok(self.take_up(&task.id, &container))
         })
     }
@@ -382,14 +398,17 @@ impl Driver for DockerDriver {
     fn destroy<'a>(&'a self, id: &'a TaskId) -> Reply<'a, ()> {
         Box::pin(async move {
             let (engine, name, dir) = (self.engine.clone(), id.to_string(), self.dir.join(id.as_str()));
+            let (images, groups) = (self.images.clone(), self.groups.clone());
             let remove = async move {
-                let image = engine.remove(&name).await?;
+                let container = engine.remove(&name).await?.unwrap_or_default();
                 let _ = crate::remove_tree_in_turns(dir).await;
-                Ok(image)
+                groups.settle(&container.host_config.and_then(|host| host.cgroup_parent).unwrap_or_default()).await;
+                if let Some(image) = container.image {
+                    images.janitor.released(&image).await;
+                }
+                Ok(())
             };
-            if let Some(image) = self.turns.run(id.as_str(), remove).await? {
-                self.janitor.released(&image).await;
-            }
+            self.turns.run(id.as_str(), remove).await?;
             self.monitors.lock().remove(id);
             Ok(())
         })
@@ -420,19 +439,24 @@ impl Driver for DockerDriver {
     }
 
     fn storage_dir(&self) -> Option<PathBuf> {
-        self.engine_dir.lock().clone().filter(|_| !self.main_processes().is_empty())
+        let dir = self.host.lock().as_ref()?.dir.clone();
+        dir.filter(|_| self.lacks_room() || !self.main_processes().is_empty())
+    }
+
+    fn lacks_room(&self) -> bool {
+        self.images.lacks_room()
     }
 
     fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage> {
         Box::pin(async move {
-            let is_engines =
-                self.storage_dir().and_then(|dir| dir.metadata().ok()).is_some_and(|it| it.dev() == device);
-            let mut found =
-                if is_engines { storage::of(&self.engine.client().await?, id).await? } else { Storage::default() };
+            let dir = self.storage_dir().filter(|dir| dir.metadata().is_ok_and(|dir| dir.dev() == device));
+            let (mut found, is_engines) = (Storage::default(), dir.is_some());
+            if let Some(dir) = dir {
+                found = storage::of(&self.engine.client().await?, id, &dir).await?;
+            }
             let main_process = self.monitors.lock().get(id).and_then(|monitor| Some(monitor.witness.as_ref()?.pid));
             if let Some(pid) = main_process {
-                let unlinked = blocking(move || storage::unlinked_bytes(pid, device, is_engines)).await?;
-                found.bytes = found.bytes.saturating_add(unlinked);
+                found.add(blocking(move || storage::unlinked(pid, device, is_engines)).await?);
             }
             Ok(found)
         })

@@ -18,6 +18,7 @@ use crate::cgroup::Cgroup;
 use crate::keeper::protocol::{Answer, Program, Request, TASK_VARIABLE, TaskInfo};
 use crate::keeper::{Client, rescue};
 use crate::procfs::Process;
+use crate::unlinked::{self, Devices};
 use crate::{
     Driver, DriverError, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits, Progress,
     Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking, is_root, lookup_user, procfs, strays,
@@ -265,8 +266,8 @@ impl Driver for ProcessDriver {
         Box::pin(async move {
             let task = self.running(id).await?;
             let session = move || Process::all().filter(|it| it.session == task.pid).map(|it| it.pid).collect();
-            let unlinked = move || procfs::unlinked_bytes(task.cgroup.map_or_else(session, |it| it.members()), device);
-            Ok(Storage { dirs: Vec::new(), bytes: blocking(unlinked).await? })
+            let members = move || task.cgroup.map_or_else(session, |it| it.members());
+            blocking(move || unlinked::held_by(members(), Devices { disk: device, layer: None })).await
         })
     }
 }

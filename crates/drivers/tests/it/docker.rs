@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -223,7 +224,8 @@ async fn a_line_without_end_from_a_terminal_is_not_kept_in_memory() {
 async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
     needs!(Docker, Root);
     let rig = Rig::with(Docker, |settings| {
-        (settings.container_processes.task, settings.container_processes.environment) = (77, 1);
+        // Below this many on the machine, nothing is counted.
+        (settings.container_processes.task, settings.processes.environment) = (77, 1);
         settings.plugins.docker.volumes_enabled = true;
     });
     rig.driver().fingerprint().await;
@@ -244,6 +246,58 @@ async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
         count = count.advance().await.unwrap();
     }
     assert_eq!((count.so_far().bytes + storage.bytes) / 1_000_000, 6);
+}
+
+#[tokio::test]
+async fn an_environments_containers_share_a_limit_on_processes() {
+    needs!(Docker, Root);
+    let rig = Rig::with(Docker, |settings| {
+        (settings.container_processes.task, settings.container_processes.environment) = (30, 40);
+        settings.processes.environment = 1;
+    });
+    let fork = "until [ -e /local/go ]; do sleep 0.1; done; (for n in $(seq 100); do sleep 600 & done) 2>/dev/null";
+    let mut tasks =
+        ["a", "b", "c", "theirs"].map(|name| rig.script(name, &format!("{fork}; echo done; exec sleep 600")));
+    tasks[3].environment = "other".into();
+    let mut groups = Vec::new();
+    for task in &mut tasks {
+        task.resources.cpu_mhz = 500;
+        let pid = rig.start(task).await.pid.unwrap();
+        groups.push(parent_groups(pid));
+        // Stopped, it takes no further place until its turn.
+        rig.driver().signal(&task.id, "SIGSTOP".parse().unwrap()).await.unwrap();
+        fs::write(task.dirs.local().join("go"), "").unwrap();
+    }
+    for task in [0, 1, 3].map(|at| &tasks[at]) {
+        rig.driver().signal(&task.id, "SIGCONT".parse().unwrap()).await.unwrap();
+        logged(task, "done").await;
+    }
+    let counts = rig.drivers.count_processes().await;
+    let [a, b, c, theirs] = tasks.each_ref().map(|task| counts[&task.id].processes);
+    assert!(a == 29 && theirs == 29 && (37..40).contains(&(a + b + c)), "{a} {b} {c} {theirs}");
+
+    let weight = |groups: &[PathBuf]| {
+        let mut files = groups.iter().flat_map(|group| ["cpu.shares", "cpu.weight"].map(|file| group.join(file)));
+        files.find_map(|file| fs::read_to_string(file).ok()).unwrap().trim().parse::<u64>().unwrap()
+    };
+    assert_eq!(weight(&groups[0]), 3 * weight(&groups[3]));
+    rig.driver().destroy(&tasks[0].id).await.unwrap();
+    assert_eq!(weight(&groups[0]), 2 * weight(&groups[3]));
+    for task in &tasks[1..] {
+        rig.driver().destroy(&task.id).await.unwrap();
+    }
+    assert!(!groups.concat().iter().any(|group| group.exists()), "{groups:?}");
+}
+
+/// The groups above a container's own, in each hierarchy.
+fn parent_groups(pid: u32) -> Vec<PathBuf> {
+    let table = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+    let group = |line: &str| {
+        let [_, controllers, path] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { return None };
+        let own = PathBuf::from(format!("/sys/fs/cgroup/{}{path}", controllers.trim_start_matches("name=")));
+        Some(own.parent()?.to_owned()).filter(|_| own.exists() && path != "/")
+    };
+    table.lines().filter_map(group).collect()
 }
 
 #[tokio::test]

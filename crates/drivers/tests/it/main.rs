@@ -4,6 +4,7 @@
 mod corpus;
 mod docker;
 mod docker_images;
+mod docker_room;
 mod exec;
 mod inside;
 mod keeper;

@@ -16,8 +16,7 @@ use crate::agent::Node;
 use crate::alloc::{Cell, Stage};
 use crate::gc;
 
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_secs(1);
 /// After a count of a full disk that found nobody to blame. It is longer after a long count, up to [`COUNT_LIMIT`].
 const PAUSE_AFTER_COUNT: Duration = Duration::from_secs(5);
 /// For the space to show as free. btrfs commits every 30 seconds.
@@ -36,31 +35,28 @@ struct ShortDisk {
 pub(crate) async fn watch_space(node: Arc<Node>) {
     let (mut conditions, mut short) = (node.machine.fitness.conditions.subscribe(), BTreeMap::new());
     loop {
-        let mut pause = LONGEST_PAUSE;
         for volume in Volume::all(&node) {
             let now = Sample::of(&volume);
-            if let Some(safe_for) = now.space.safe_for() {
+            if !now.space.is_short() {
                 short.remove(&volume.device);
-                pause = pause.min(safe_for);
                 continue;
             }
             let new = || ShortDisk { last_look: now, next_count: now.at, history: History::default() };
             Box::pin(look_at(&node, &volume, now, short.entry(volume.device).or_insert_with(new))).await;
-            pause = SHORTEST_PAUSE;
         }
         // A stopped allocation that has left the disk full is judged again, though nothing runs.
         if short.values().all(|disk| disk.history.evicted.is_empty() || !disk.last_look.space.is_all_but_full()) {
             node.roster.until_busy().await;
         }
         // A write that has failed is a reason to look at once.
-        let _ = timeout(pause.max(SHORTEST_PAUSE), conditions.changed()).await;
+        let _ = timeout(PAUSE, conditions.changed()).await;
     }
 }
 
 async fn look_at(node: &Node, volume: &Volume, now: Sample, disk: &mut ShortDisk) {
     let is_filling = now.space.is_filling(now.growth_since(&disk.last_look));
     disk.last_look = now;
-    if now.at < disk.next_count || !(is_filling || now.space.is_all_but_full()) {
+    if now.at < disk.next_count || !(is_filling || now.space.is_all_but_full() || now.space.is_wanted) {
         return;
     }
     let has_removed = relieve(node, volume, &mut disk.history).await;
@@ -68,7 +64,7 @@ async fn look_at(node: &Node, volume: &Volume, now: Sample, disk: &mut ShortDisk
     let pause = match (has_removed, is_filling) {
         (true, _) if volume.frees_late() => PAUSE_FOR_COMMIT,
         (true, _) => PAUSE_AFTER_REMOVAL,
-        (false, true) => spent.max(SHORTEST_PAUSE / 2),
+        (false, true) => spent.max(PAUSE / 2),
         (false, false) => PAUSE_AFTER_COUNT.max(10 * spent),
     };
     disk.next_count = Instant::now() + pause.min(COUNT_LIMIT);
@@ -78,6 +74,7 @@ async fn look_at(node: &Node, volume: &Volume, now: Sample, disk: &mut ShortDisk
 async fn relieve(node: &Node, volume: &Volume, history: &mut History) -> bool {
     let mut cells = node.roster.all();
     history.evicted.retain(|disk| cells.iter().any(|cell| cell.state().plan.disk_id() == *disk));
+    history.hiding.retain(|id| cells.iter().any(|cell| cell.id == *id));
     cells.retain(|cell| {
         let progress = &cell.state().progress;
         progress.stage != Stage::Waiting && !progress.overran_disk

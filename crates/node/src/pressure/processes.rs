@@ -1,4 +1,5 @@
-//! Enforces the limits on processes where no cgroup does: for an environment's containers, and for tasks without one.
+//! Enforces the limits on processes where no cgroup does: for an environment's processes with its containers, and for
+//! tasks without one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,20 +1,17 @@
 //! Decides when a disk is running out, and which allocation is to blame. Knows nothing of files or clocks.
 //!
 //! Invariant: nobody is blamed for a disk that something else has filled. A victim is filling it now, or the disk is
-//! all but full and what the victim or its environment has beyond its size would relieve it.
+//! all but full and what the victim or its environment has beyond its size would relieve it, or cannot be seen.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tarpan_drivers::TreeSize;
+use tarpan_drivers::{Supply, TreeSize};
 use tarpan_model::id::Namespace;
 
 const MB: u64 = 1 << 20;
 /// An allocation may have a file for each 4 KiB of its `ephemeral_disk`.
 const FILES_PER_MB: u64 = MB / 4096;
-/// A fast writer, which should be noticed before the reserve is gone.
-const BYTES_PER_SECOND: u64 = 1 << 30;
-const INODES_PER_SECOND: u64 = 50_000;
 /// Growth matters if it would use up what is free within this time.
 const HORIZON: Duration = Duration::from_secs(60);
 
@@ -33,17 +30,12 @@ impl Resource {
     }
 }
 
-/// The bytes or the inodes of a file system. One that has no fixed number of them reports zero.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Supply {
-    pub free: u64,
-    pub total: u64,
-}
-
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Space {
     pub bytes: Supply,
     pub inodes: Supply,
+    /// A task has been refused for lack of room on it.
+    pub is_wanted: bool,
 }
 
 /// How much something has grown, and in what time.
@@ -76,6 +68,8 @@ pub(super) struct Usage {
     pub growth: Growth,
     /// It or a predecessor has been evicted, and kept its sticky data.
     pub was_evicted: bool,
+    /// It has held files whose size cannot be seen, in two counts in a row.
+    pub hides_files: bool,
 }
 
 impl Usage {
@@ -92,6 +86,7 @@ pub(super) struct Victim {
     /// An eviction that kept the sticky data was not enough.
     pub loses_sticky_data: bool,
     resource: Resource,
+    is_for_hiding: bool,
 }
 
 /// A resource that is running out.
@@ -103,6 +98,7 @@ struct Shortage {
     shortfall: u64,
     /// With less than this free, the disk is all but full. A smaller excess is not worth an eviction.
     floor: u64,
+    is_wanted: bool,
 }
 
 impl Shortage {
@@ -119,21 +115,19 @@ impl Shortage {
         let is_counted = usages.iter().all(|usage| usage.is_counted);
         let least = if is_counted { self.floor } else { self.floor.max(self.shortfall) };
         let mut at = furthest_over(least, &|usage| usage.growth.uses_up(self.resource, self.free));
-        if at.is_none() && self.is_all_but_full() {
+        if at.is_none() && (self.is_all_but_full() || self.is_wanted) {
             at = if is_counted {
                 let blamed = self.environment_to_blame(usages);
                 furthest_over(0, &|usage| Some(&usage.environment) == blamed)
-                    .or_else(|| furthest_over(least, &|usage| usage.was_evicted))
+                    .or_else(|| furthest_over(least, &|usage| usage.was_evicted && self.is_all_but_full()))
             } else {
                 furthest_over(least, &|_| true)
             };
         }
-        let at = at?;
-        Some(Victim {
-            at,
-            loses_sticky_data: usages[at].was_evicted && self.is_all_but_full(),
-            resource: self.resource,
-        })
+        let hiding = || usages.iter().position(|usage| usage.hides_files && is_counted && self.is_all_but_full());
+        let (at, is_for_hiding) = at.map(|at| (at, false)).or_else(|| Some((hiding()?, true)))?;
+        let loses_sticky_data = usages[at].was_evicted && self.is_all_but_full() && !is_for_hiding;
+        Some(Victim { at, loses_sticky_data, resource: self.resource, is_for_hiding })
     }
 
     /// The one that is furthest over, if the disk would have its reserve without that excess.
@@ -148,34 +142,15 @@ impl Shortage {
 }
 
 impl Space {
-    /// What is free, the reserve, and the floor.
-    fn levels(&self, resource: Resource) -> [u64; 3] {
-        let (Supply { free, total }, most_reserve, most_floor) = match resource {
-            Resource::Bytes => (self.bytes, 4096 * MB, 512 * MB),
-            Resource::Inodes => (self.inodes, 100_000, 10_000),
-        };
-        [if total == 0 { u64::MAX } else { free }, (total / 20).min(most_reserve), (total / 100).min(most_floor)]
-    }
-
     fn shortages(&self) -> impl Iterator<Item = Shortage> {
-        [Resource::Bytes, Resource::Inodes].into_iter().filter_map(|resource| {
-            let [free, reserve, floor] = self.levels(resource);
-            (free < reserve).then(|| Shortage { resource, free, shortfall: reserve - free, floor })
+        [(Resource::Bytes, self.bytes), (Resource::Inodes, self.inodes)].into_iter().filter_map(|(resource, supply)| {
+            let (Supply { free, reserve, floor, .. }, is_wanted) = (supply, self.is_wanted);
+            (free < reserve).then(|| Shortage { resource, free, shortfall: reserve - free, floor, is_wanted })
         })
     }
 
-    /// How long it can go unwatched. `None` if it is short of its reserve.
-    pub fn safe_for(&self) -> Option<Duration> {
-        let spare = |resource| {
-            let [free, reserve, _] = self.levels(resource);
-            free.checked_sub(reserve)
-        };
-        let seconds = (spare(Resource::Bytes)? / BYTES_PER_SECOND).min(spare(Resource::Inodes)? / INODES_PER_SECOND);
-        Some(Duration::from_secs(seconds))
-    }
-
     pub fn is_short(&self) -> bool {
-        self.safe_for().is_none()
+        self.shortages().next().is_some()
     }
 
     pub fn is_all_but_full(&self) -> bool {
@@ -198,14 +173,18 @@ impl Space {
 
     pub fn explain(&self, victim: Victim, usages: &[Usage]) -> String {
         let Usage { used, size_mb, .. } = usages[victim.at];
-        if victim.resource == Resource::Bytes {
+        if victim.is_for_hiding {
+            "The node has run out of disk, and the allocation holds files whose size cannot be seen, as in a socket or \
+             an io_uring"
+                .to_owned()
+        } else if victim.resource == Resource::Bytes {
             let (free, total, used) = (self.bytes.free / MB, self.bytes.total / MB, used.bytes.div_ceil(MB));
             format!(
                 "The node is running out of disk ({free} of {total} MB are free), and the allocation uses {used} MB \
                  where its ephemeral_disk is {size_mb} MB"
             )
         } else {
-            let (Supply { free, total }, used, allowed) = (self.inodes, used.files, size_mb * FILES_PER_MB);
+            let (Supply { free, total, .. }, used, allowed) = (self.inodes, used.files, size_mb * FILES_PER_MB);
             format!(
                 "The node is running out of inodes ({free} of {total} are free), and the allocation has {used} files \
                  where its ephemeral_disk of {size_mb} MB allows {allowed}"
@@ -221,8 +200,9 @@ mod tests {
     /// Its reserve is 4,096 MB and 50,000 inodes, and its floor 512 MB and 10,000.
     fn space(free_mb: u64, free_inodes: u64) -> Space {
         Space {
-            bytes: Supply { free: free_mb * MB, total: 1_000_000 * MB },
-            inodes: Supply { free: free_inodes, total: 1_000_000 },
+            bytes: Supply::of_bytes(free_mb * MB, 1_000_000 * MB),
+            inodes: Supply::of_inodes(free_inodes, 1_000_000),
+            is_wanted: false,
         }
     }
 
@@ -235,6 +215,7 @@ mod tests {
             size_mb: 300,
             growth: Growth::default(),
             was_evicted: false,
+            hides_files: false,
         }
     }
 
@@ -250,8 +231,7 @@ mod tests {
     #[test]
     fn a_disk_is_short_only_when_little_is_free_by_share_and_by_amount() {
         assert!(!space(4096, 50_000).is_short() && space(4095, 50_000).is_short() && space(4096, 49_999).is_short());
-        assert!(!Space { bytes: Supply { free: 5, total: 100 }, inodes: Supply::default() }.is_short());
-        assert_eq!(space(7 * 1024, 900_000).safe_for(), Some(Duration::from_secs(3)));
+        assert!(!Space { bytes: Supply::of_bytes(5, 100), ..Space::default() }.is_short());
     }
 
     #[test]
@@ -298,6 +278,22 @@ mod tests {
         }
         assert_eq!(victim(0, &[uncounted.clone(), usage("a", 3000), usage("a", 3000)]), None);
         assert_eq!(victim(0, &[usage("a", 310), Usage { used: usage("", 4396).used, ..uncounted }]), Some(1));
+    }
+
+    #[test]
+    fn one_that_hides_files_is_the_last_resort_on_a_full_disk() {
+        let hiding = || Usage { hides_files: true, ..usage("a", 1) };
+        assert_eq!([511, 512].map(|free_mb| victim(free_mb, &[usage("b", 400), hiding()])), [Some(1), None]);
+        assert_eq!(victim(0, &[usage("b", 9000), hiding()]), Some(0));
+        assert_eq!(victim(0, &[Usage { is_counted: false, ..usage("b", 1) }, hiding()]), None);
+    }
+
+    #[test]
+    fn a_steady_disk_is_relieved_if_it_is_short_and_has_cost_a_task_its_start() {
+        let victim = |free_mb, usage| Space { is_wanted: true, ..space(free_mb, 900_000) }.victim(&[usage]);
+        assert!(victim(600, usage("a", 50_000)).is_some());
+        assert!(victim(600, usage("a", 3000)).is_none() && victim(4096, usage("a", 50_000)).is_none());
+        assert!(!victim(600, Usage { was_evicted: true, ..usage("a", 50_000) }).unwrap().loses_sticky_data);
     }
 
     #[test]

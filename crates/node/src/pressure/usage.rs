@@ -1,17 +1,18 @@
 //! Counts what allocations have on one disk.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::once;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tarpan_drivers::{SizeCount, Storage, TreeSize};
+use tarpan_drivers::{SizeCount, Storage, Supply, TreeSize};
 use tarpan_model::id::AllocId;
 use tokio::time::Instant;
 
-use super::space::{Growth, Space, Supply, Usage};
+use super::space::{Growth, Space, Usage};
 use crate::agent::Node;
 use crate::alloc::{AllocState, Cell};
 use crate::artifact;
@@ -29,28 +30,29 @@ pub(super) struct Volume {
     dir: PathBuf,
     pub device: u64,
     pub holds_allocations: bool,
+    is_wanted: bool,
 }
 
 impl Volume {
     pub fn all(node: &Node) -> Vec<Self> {
-        let of_drivers = node.config().drivers.iter().filter_map(|kind| node.drivers.get(*kind).storage_dir());
-        let dirs = [(node.config().alloc_dir.clone(), true)].into_iter().chain(of_drivers.map(|dir| (dir, false)));
-        let found = dirs.filter_map(|(dir, holds_allocations)| {
-            Some(Self { device: dir.metadata().ok()?.dev(), dir, holds_allocations })
-        });
-        let mut volumes: Vec<_> = found.collect();
-        volumes.dedup_by_key(|volume| volume.device);
+        let drivers = node.config().drivers.iter().map(|kind| node.drivers.get(*kind));
+        let of_drivers = drivers.filter_map(|driver| Some((driver.storage_dir()?, false, driver.lacks_room())));
+        let mut volumes = Vec::<Self>::new();
+        for (dir, holds_allocations, is_wanted) in
+            once((node.config().alloc_dir.clone(), true, false)).chain(of_drivers)
+        {
+            let Ok(device) = dir.metadata().map(|dir| dir.dev()) else { continue };
+            match volumes.iter_mut().find(|volume| volume.device == device) {
+                Some(volume) => volume.is_wanted |= is_wanted,
+                None => volumes.push(Self { dir, device, holds_allocations, is_wanted }),
+            }
+        }
         volumes
     }
 
-    /// What is kept for root does not count as free.
     pub fn space(&self) -> Space {
-        let Ok(stats) = rustix::fs::statvfs(&self.dir) else { return Space::default() };
-        let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
-        Space {
-            bytes: Supply { free: bytes(stats.f_bavail), total: bytes(stats.f_blocks) },
-            inodes: Supply { free: stats.f_favail, total: stats.f_files },
-        }
+        let [bytes, inodes] = Supply::of_disk(&self.dir);
+        Space { bytes, inodes, is_wanted: self.is_wanted }
     }
 
     /// Whether what is removed shows as free only after its next commit.
@@ -83,6 +85,8 @@ pub(super) struct History {
     pub last_count: Option<(Sample, BTreeMap<AllocId, TreeSize>)>,
     /// The sticky disks that an eviction has spared.
     pub evicted: BTreeSet<AllocId>,
+    /// Those that held files of unknown size when they were last counted.
+    pub hiding: BTreeSet<AllocId>,
     /// Finished allocations have been given time to show as free. More of them must not put off an eviction for ever.
     pub has_awaited_commit: bool,
 }
@@ -92,11 +96,19 @@ pub(super) async fn count(
     node: &Node,
     volume: &Volume,
     cells: &[Arc<Cell>],
-    history: &History,
+    history: &mut History,
     is_enough: impl Fn(&[Usage]) -> bool,
 ) -> Option<Vec<Usage>> {
     let asking: Vec<_> = cells.iter().map(|cell| storage(node, cell, volume.device)).collect();
     let outside: Vec<Storage> = stream::iter(asking).buffered(DRIVER_CALLS_AT_ONCE).collect().await;
+    let mut hides_still = BTreeSet::new();
+    for (cell, outside) in cells.iter().zip(&outside) {
+        if !outside.hides_files {
+            history.hiding.remove(&cell.id);
+        } else if !history.hiding.insert(cell.id) {
+            hides_still.insert(cell.id);
+        }
+    }
     let mut downloads = artifact::downloads(node.config());
     let count_of = |(cell, outside): (&Arc<Cell>, &Storage)| {
         let mut roots = outside.dirs.clone();
@@ -131,6 +143,7 @@ pub(super) async fn count(
                 size_mb: size_mb(&state, &successors),
                 growth: growth.unwrap_or_default(),
                 was_evicted: history.evicted.contains(&state.plan.disk_id()),
+                hides_files: hides_still.contains(&cell.id),
             }
         };
         let usages: Vec<_> = cells.iter().zip(&counts).zip(&outside).map(usage).collect();
@@ -155,9 +168,7 @@ async fn storage(node: &Node, cell: &Cell, device: u64) -> Storage {
         if state.task(number).is_running() && !node.machine.fitness.is_driver_down(kind) {
             let (driver, id) = (node.drivers.get(kind), state.run_id(number));
             let Ok(told) = tokio::time::timeout_at(deadline, driver.storage(&id, device)).await else { break };
-            let Storage { dirs, bytes } = told.unwrap_or_default();
-            all.dirs.extend(dirs);
-            all.bytes = all.bytes.saturating_add(bytes);
+            all.add(told.unwrap_or_default());
         }
     }
     all

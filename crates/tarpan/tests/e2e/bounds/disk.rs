@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
-use tarpan_testkit::{needs, process, run, wait_for, wait_until};
+use tarpan_testkit::{needs, process, program, run, wait_for, wait_until};
 
 use super::{capped, others_go_on};
 use crate::harness::{Agent, Alloc, SLEEPER, Setup, shell_task};
@@ -48,7 +48,7 @@ fn start(agent: &Agent, name: &str, disk: &str, script: &str) -> (Alloc, u32) {
 
 /// Waits for an allocation of the job to fail, and gives it with the message of the event that is to blame.
 #[track_caller]
-fn failure(agent: &Agent, name: &str) -> (Alloc, String) {
+pub(super) fn failure(agent: &Agent, name: &str) -> (Alloc, String) {
     let failed = || agent.allocs(name).into_iter().find(|alloc| alloc.stub["ClientStatus"] == "failed");
     let alloc = wait_for(&format!("{name} fails"), failed);
     let events = alloc.stub["TaskStates"]["main"]["Events"].as_array().unwrap();
@@ -169,6 +169,43 @@ fn empty_files_and_deleted_ones_count_too() {
         agent.delete("/v1/job/hog");
         others_go_on(&agent);
     }
+}
+
+#[test]
+fn a_task_that_takes_the_whole_disk_at_once_is_stopped_and_its_neighbour_writes_again() {
+    needs!(Root, Program("mount"));
+    let agent = on_own_disk(capped(), "size=128m");
+    let (neighbour, pid) = start(&agent, "neighbour", "size = 10", "true");
+    let take_all = "fallocate -l $(($(stat -f -c '%a * %S' .))) local/data; exec sleep 600";
+    agent.run_job(&job("hog", "service", "size = 10", take_all));
+    let (hog, why) = failure(&agent, "hog");
+    assert!(why.contains("(0 of 128 MB are free)"), "{why}");
+    agent.delete("/v1/job/hog");
+    wait_until("its files are gone", || !agent.alloc_dir(&hog).exists());
+    others_go_on(&agent);
+    fs::write(agent.alloc_dir(&neighbour).join("main/local/data"), vec![1; 5 << 20]).unwrap();
+    assert!(process::is_alive(pid));
+}
+
+#[test]
+fn a_task_that_hides_its_files_in_a_socket_is_stopped_once_the_disk_is_full() {
+    needs!(Root, Program("mount"), Program("python3"));
+    let agent = on_own_disk(capped(), "size=16m");
+    let (_, neighbour) = start(&agent, "neighbour", "size = 10", "true");
+    let hide = "import os, socket, time
+file, (one, other) = os.open('local/data', os.O_CREAT | os.O_RDWR), socket.socketpair()
+os.unlink('local/data')
+socket.send_fds(one, [b'x'], [file])
+os.posix_fallocate(file, 0, (os.statvfs('.').f_bavail - 8) * os.statvfs('.').f_frsize)
+os.close(file)
+time.sleep(600)";
+    let script = format!("exec {:?} {:?}", program("python3"), agent.scratch.write("hide.py", hide));
+    agent.run_job(&job("hog", "service", "size = 20", &script));
+    let (_, why) = failure(&agent, "hog");
+    assert!(why.contains("files whose size cannot be seen"), "{why}");
+    agent.delete("/v1/job/hog");
+    others_go_on(&agent);
+    assert!(process::is_alive(neighbour));
 }
 
 #[test]

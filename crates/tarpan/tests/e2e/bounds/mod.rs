@@ -3,6 +3,7 @@
 //! Each agent here runs under caps on its memory and its CPU time. Unlike a stopwatch, they mean the same on a busy
 //! machine as on an idle one.
 
+mod containers;
 mod crash_loops;
 mod disk;
 mod jobs;

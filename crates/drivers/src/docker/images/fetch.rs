@@ -1,24 +1,39 @@
-//! Makes sure that the engine has a task's image: found, loaded from a file, or pulled.
+//! The engine's calls that find, pull and load an image.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use bollard::auth::DockerCredentials;
-use bollard::query_parameters::{CreateImageOptions, ImportImageOptions};
+use bollard::query_parameters::{CreateImageOptions, ImportImageOptions, TagImageOptions};
 use bollard::{Docker, body_try_stream};
 use futures_util::{StreamExt, TryStreamExt};
 use tarpan_model::driver::{DockerConfig, DockerPlugin};
+use tokio::fs::File;
 use tokio::time::timeout;
 use tokio_util::io::ReaderStream;
 
-use super::engine::{cannot, reason, status};
-use super::janitor::Janitor;
-use super::{auth, mounts};
+use super::auth;
+use crate::docker::engine::{cannot, reason, status};
+use crate::docker::mounts;
 use crate::{DriverError, Progress, TaskDirs};
 
 const REPORT_EVERY: Duration = Duration::from_secs(30);
 
 pub fn name(config: &DockerConfig) -> &str {
     config.image.strip_prefix("https://").unwrap_or(&config.image)
+}
+
+/// The name becomes part of a URL's path.
+pub fn checked_name(config: &DockerConfig) -> Result<&str, DriverError> {
+    let image = name(config);
+    if !image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c)) || image.contains("..") {
+        return Err(DriverError::Refused(format!("{image:?} is not the name of an image")));
+    }
+    Ok(image)
+}
+
+pub fn is_latest(image: &str) -> bool {
+    split(image).1 == "latest"
 }
 
 /// The repository, and the digest or tag.
@@ -37,56 +52,34 @@ pub async fn find(docker: &Docker, image: &str) -> Result<Option<String>, Driver
     }
 }
 
-pub async fn provide(
+pub async fn tag_if_missing(docker: &Docker, id: &str, image: &str) -> Result<(), DriverError> {
+    if find(docker, image).await?.is_some() {
+        return Ok(());
+    }
+    let (repository, tag) = split(image);
+    let name = TagImageOptions { repo: Some(repository.to_owned()), tag: Some(tag.to_owned()) };
+    docker.tag_image(id, Some(name)).await.map_err(cannot(&format!("tag the image {image}")))
+}
+
+/// The engine gives up a pull whose caller has.
+pub async fn pull(
     docker: &Docker,
     config: &DockerConfig,
     plugin: &DockerPlugin,
-    dirs: &TaskDirs,
-    janitor: &Janitor,
     progress: Progress<'_>,
-) -> Result<(), DriverError> {
-    let image = name(config);
-    // The name becomes part of a URL's path.
-    if !image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c)) || image.contains("..") {
-        return Err(DriverError::Refused(format!("{image:?} is not the name of an image")));
-    }
-    let before = find(docker, image).await?;
-    let may_use_local = !config.force_pull && before.is_some();
-    if may_use_local && split(image).1 != "latest" {
-        return Ok(());
-    }
-    if let Some(file) = &config.load {
-        progress(format!("Loading image from {file}"));
-        return load(docker, file, dirs).await;
-    }
-    progress("Downloading image".to_owned());
-    let pull_with = async |credentials| pull(docker, image, credentials, plugin.pull_activity_timeout, progress).await;
-    let attempts = async {
-        let (had_credentials, first) = match auth::credentials(image, config.auth.as_ref(), plugin).await {
-            Ok(credentials) => (credentials.is_some(), pull_with(credentials).await),
-            Err(error) => (true, Err(error.to_string())),
-        };
-        if first.is_err() && had_credentials && config.auth_soft_fail { pull_with(None).await } else { first }
+) -> Result<(), String> {
+    let (image, patience) = (name(config), plugin.pull_activity_timeout);
+    let (had_credentials, first) = match auth::credentials(image, config.auth.as_ref(), plugin).await {
+        Ok(credentials) => (credentials.is_some(), pull_with(docker, image, credentials, patience, progress).await),
+        Err(error) => (true, Err(error.to_string())),
     };
-    let limit = config.image_pull_timeout.unwrap_or(plugin.image_pull_timeout);
-    match timeout(limit, attempts)
-        .await
-        .unwrap_or_else(|_| Err(format!("it took longer than image_pull_timeout, {limit:?}")))
-    {
-        Err(why) if may_use_local => {
-            progress(format!("Using the local copy of {image}, because it cannot be pulled: {why}"))
-        }
-        Err(why) => return Err(DriverError::cannot(format_args!("pull the image {image}"), why)),
-        Ok(()) => {
-            if let Some(id) = find(docker, image).await?.filter(|id| Some(id) != before.as_ref()) {
-                janitor.pulled(&id).await;
-            }
-        }
+    if first.is_err() && had_credentials && config.auth_soft_fail {
+        return pull_with(docker, image, None, patience, progress).await;
     }
-    Ok(())
+    first
 }
 
-async fn pull(
+async fn pull_with(
     docker: &Docker,
     image: &str,
     credentials: Option<DockerCredentials>,
@@ -114,28 +107,28 @@ async fn pull(
     Ok(())
 }
 
-async fn load(docker: &Docker, file: &str, dirs: &TaskDirs) -> Result<(), DriverError> {
-    let what = format!("load an image from local/{file}");
+/// An archive in the task's `local/`.
+pub async fn open(file: &str, dirs: &TaskDirs) -> Result<File, String> {
     let path = mounts::inside_allocation(&dirs.local().join(file.trim_start_matches('/')), dirs)
         .filter(|path| path.is_file())
-        .ok_or_else(|| DriverError::cannot(&what, "the allocation has no such file"))?;
+        .ok_or("the allocation has no such file")?;
     // A task may have put a pipe there since, whose opening would hold a thread.
-    let mut options = tokio::fs::File::options();
-    let archive = options
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
-        .open(path)
-        .await
-        .map_err(|error| DriverError::cannot(&what, error))?;
+    let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
+    File::options().read(true).custom_flags(flags).open(path).await.map_err(|error| error.to_string())
+}
+
+/// Gives the tags that it has loaded, even if it then failed.
+pub async fn load(docker: &Docker, archive: File) -> (BTreeSet<String>, Result<(), String>) {
     let body = body_try_stream(ReaderStream::with_capacity(archive, 1 << 18));
     let options = ImportImageOptions { quiet: true, ..Default::default() };
-    let docker = docker.clone().with_timeout(Duration::from_secs(3600));
-    docker
-        .import_image(options, body, None)
-        .boxed()
-        .try_for_each(|_| std::future::ready(Ok(())))
-        .await
-        .map_err(cannot(&what))
+    let (docker, mut tags) = (docker.clone().with_timeout(Duration::from_secs(3600)), BTreeSet::new());
+    let steps = docker.import_image(options, body, None).boxed().try_for_each(|step| {
+        let lines = step.stream.iter().flat_map(|text| text.lines());
+        tags.extend(lines.filter_map(|line| line.strip_prefix("Loaded image: ")).map(str::to_owned));
+        std::future::ready(Ok(()))
+    });
+    let loaded = steps.await.map_err(|error| reason(&error));
+    (tags, loaded)
 }
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 //! The group is `tarpan/@ENVIRONMENT/TASK`, and each of the three levels has a limit on processes. On version 1 only the
 //! hierarchy of `pids` has the level in the middle.
 //!
-//! Invariant: only `tarpan` and the groups below it are ever changed or removed.
+//! Invariant: only `tarpan`, the parents of containers, and the groups below them are ever changed or removed.
+
+mod parent;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -18,6 +20,7 @@ use rustix::fs::{Access, AtFlags, unlinkat};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
+pub use self::parent::{CpuWeight, ParentGroup};
 use crate::task::safe_name;
 use crate::{ProcessLimits, Resources, Step, TaskId, Usage, Walk, procfs};
 

@@ -1,0 +1,82 @@
+//! A group whose children a container engine makes.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::{Cgroup, ROOT, at, prepare_v2, read, set};
+
+/// What a group weighs against its siblings when CPUs are contended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CpuWeight {
+    /// On version 1.
+    Shares(u64),
+    Weight(u64),
+}
+
+pub struct ParentGroup {
+    root: &'static Cgroup,
+    /// From the root of each hierarchy.
+    path: PathBuf,
+    /// In the hierarchy that counts processes.
+    counted: PathBuf,
+}
+
+impl ParentGroup {
+    /// `None` where this process cannot limit processes.
+    pub fn at(path: &Path) -> Option<Self> {
+        let root = ROOT.as_ref().filter(|_| Cgroup::limits_processes())?;
+        Some(Self { root, path: path.to_owned(), counted: root.nested()?.join(path) })
+    }
+
+    pub fn max_processes(&self) -> Option<u64> {
+        read(&self.counted, "pids.max").trim().parse().ok()
+    }
+
+    /// The engine makes it in the other hierarchies.
+    pub fn create(&self, max_processes: u64) -> io::Result<()> {
+        if let (Cgroup::V2(_), Some(above)) = (self.root, self.counted.parent()) {
+            prepare_v2(above)?;
+        }
+        fs::create_dir_all(&self.counted).map_err(at(&self.counted))?;
+        set(&self.counted, "pids.max", Some(max_processes))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        children(&self.counted).next().is_none()
+    }
+
+    /// That of its children together, so that each of them gets what it would without this level.
+    pub fn due_weight(&self) -> Option<CpuWeight> {
+        let sum = |root: &Path, file| {
+            children(&root.join(&self.path)).filter_map(|child| read(&child, file).trim().parse::<u64>().ok()).sum()
+        };
+        match self.root {
+            Cgroup::V1 { cpu, .. } => Some(CpuWeight::Shares(u64::clamp(sum(cpu.as_ref()?, "cpu.shares"), 2, 262_144))),
+            Cgroup::V2(root) => Some(CpuWeight::Weight(u64::clamp(sum(root, "cpu.weight"), 1, 10_000))),
+        }
+    }
+
+    pub fn set_weight(&self, weight: CpuWeight) -> io::Result<()> {
+        match (self.root, weight) {
+            (Cgroup::V1 { cpu: Some(root), .. }, CpuWeight::Shares(shares)) => {
+                set(&root.join(&self.path), "cpu.shares", Some(shares))
+            }
+            (Cgroup::V2(_), CpuWeight::Weight(weight)) => set(&self.counted, "cpu.weight", Some(weight)),
+            _ => Ok(()),
+        }
+    }
+
+    /// From each hierarchy in which it is empty.
+    pub fn remove(&self) {
+        for mount in fs::read_to_string("/proc/self/mounts").unwrap_or_default().lines() {
+            if let [_, root, "cgroup" | "cgroup2", ..] = mount.split(' ').collect::<Vec<_>>()[..] {
+                let _ = fs::remove_dir(Path::new(root).join(&self.path));
+            }
+        }
+    }
+}
+
+fn children(group: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(group).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}

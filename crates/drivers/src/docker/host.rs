@@ -1,0 +1,62 @@
+//! What an engine shares with the machine that the agent runs on.
+
+use std::path::PathBuf;
+
+use bollard::models::{SystemInfo, SystemInfoCgroupDriverEnum};
+
+/// Who makes the cgroups of containers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GroupManager {
+    Engine,
+    Systemd,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Host {
+    /// Where it keeps images and containers.
+    pub dir: Option<PathBuf>,
+    pub groups: Option<GroupManager>,
+}
+
+impl Host {
+    pub fn of(info: &SystemInfo) -> Self {
+        let kernel = rustix::system::uname();
+        Self::seen_from(info, &kernel.release().to_string_lossy(), &kernel.nodename().to_string_lossy())
+    }
+
+    /// A socket does not tell where an engine is, since it may be forwarded.
+    fn seen_from(info: &SystemInfo, kernel: &str, hostname: &str) -> Self {
+        if info.kernel_version.as_deref() != Some(kernel) || info.name.as_deref() != Some(hostname) {
+            return Self::default();
+        }
+        let is_rootless = info.security_options.iter().flatten().any(|option| option == "name=rootless");
+        let groups = match info.cgroup_driver.filter(|_| !is_rootless) {
+            Some(SystemInfoCgroupDriverEnum::CGROUPFS) => Some(GroupManager::Engine),
+            Some(SystemInfoCgroupDriverEnum::SYSTEMD) => Some(GroupManager::Systemd),
+            _ => None,
+        };
+        Self { dir: info.docker_root_dir.as_ref().map(PathBuf::from), groups }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_an_engine_of_this_machine_shares_its_disk_and_only_roots_its_groups() {
+        let host = |name: &str, security: &str| {
+            let info = json!({
+                "Name": name, "KernelVersion": "6.1", "DockerRootDir": "/data", "CgroupDriver": "systemd",
+                "SecurityOptions": [security],
+            });
+            Host::seen_from(&serde_json::from_value(info).unwrap(), "6.1", "here")
+        };
+        let dir = Some(PathBuf::from("/data"));
+        assert_eq!(host("here", "name=cgroupns"), Host { dir: dir.clone(), groups: Some(GroupManager::Systemd) });
+        assert_eq!(host("here", "name=rootless"), Host { dir, groups: None });
+        assert_eq!(host("there", "name=cgroupns"), Host::default());
+    }
+}

@@ -1,0 +1,69 @@
+//! What the node remembers of the images that it has fetched: a file for each, named by the image's id and last written
+//! when the image was last used.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::fs;
+use tokio::sync::Mutex;
+
+/// When an image that no container uses is removed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Removal {
+    #[default]
+    AfterDelay,
+    ForRoom,
+    Never,
+}
+
+/// A file of format 1 is blank, and reads as the default.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    /// The one that fetched it first.
+    pub environment: Option<String>,
+    /// Those that came with a fetch.
+    pub tags: BTreeSet<String>,
+    pub removal: Removal,
+}
+
+pub struct Notes(Mutex<PathBuf>);
+
+impl Notes {
+    pub fn new(dir: PathBuf) -> Self {
+        Self(Mutex::new(dir))
+    }
+
+    /// Each with its image's id, and the time since that was used.
+    pub async fn all(&self) -> Vec<(String, Note, Duration)> {
+        let (dir, mut all) = (self.0.lock().await, Vec::new());
+        let Ok(mut files) = fs::read_dir(&*dir).await else { return all };
+        while let Ok(Some(file)) = files.next_entry().await {
+            let idle = file.metadata().await.ok().and_then(|file| file.modified().ok()?.elapsed().ok());
+            if let Some(note) = read(file.path()).await {
+                all.push((file.file_name().to_string_lossy().into_owned(), note, idle.unwrap_or(Duration::MAX)));
+            }
+        }
+        all
+    }
+
+    /// Marks a noted image as used now, with further tags. One that has no note gets `new`. False if it still has none.
+    pub async fn renew(&self, id: &str, tags: impl IntoIterator<Item = String>, new: Option<Note>) -> bool {
+        let dir = self.0.lock().await;
+        let Some(mut note) = read(dir.join(id)).await.or(new) else { return false };
+        note.tags.extend(tags);
+        // An image that cannot be noted is merely kept.
+        let _ = fs::create_dir_all(&*dir).await;
+        fs::write(dir.join(id), serde_json::to_vec(&note).unwrap_or_default()).await.is_ok()
+    }
+
+    pub async fn forget(&self, id: &str) {
+        let _ = fs::remove_file(self.0.lock().await.join(id)).await;
+    }
+}
+
+async fn read(file: PathBuf) -> Option<Note> {
+    Some(serde_json::from_slice(&fs::read(file).await.ok()?).unwrap_or_default())
+}

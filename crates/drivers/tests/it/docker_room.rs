@@ -1,0 +1,173 @@
+//! What images may take of an engine's disk. Each test has an engine with a small disk and a registry.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tarpan_drivers::{Supply, TaskSpec};
+use tarpan_model::driver::DriverKind::Docker;
+use tarpan_testkit::engine::Engine;
+use tarpan_testkit::{Signal, needs, wait_until, wait_until_async};
+
+use crate::rig::{Rig, configure};
+
+macro_rules! engine {
+    () => {{
+        needs!(Root, Docker, Program("dockerd"), Program("unshare"), Program("docker-registry"), Program("ip"));
+        Engine::with_disk_and_registry()
+    }};
+}
+
+fn rig(engine: &Engine) -> Rig {
+    Rig::with(Docker, |settings| settings.plugins.docker.endpoint = Some(engine.endpoint()))
+}
+
+fn megabytes(name: &str, count: u32) -> String {
+    format!("head -c {count}m /dev/zero >/{name}")
+}
+
+fn task(rig: &Rig, environment: &str, name: &str, keys: Value) -> TaskSpec {
+    let mut task = rig.script(name, "exec sleep 600");
+    configure(&mut task, json!({"network_mode": "none"}));
+    configure(&mut task, keys);
+    task.environment = environment.to_owned();
+    task
+}
+
+async fn failure(rig: &Rig, task: &TaskSpec) -> String {
+    let error = rig.try_start(task).await.unwrap_err();
+    assert!(error.is_recoverable(), "{error}");
+    error.to_string()
+}
+
+#[tokio::test]
+async fn an_environments_images_leave_room_for_anothers() {
+    let engine = engine!();
+    let sizes = [("first", 35), ("second", 35), ("third", 15), ("theirs", 10)];
+    let images = sizes.map(|(name, size)| engine.publish(&format!("{name}:1"), &megabytes(name, size)));
+    engine.resize("size=100m");
+    let mut rig = rig(&engine);
+    let [first, second, third] = [0, 1, 2].map(|at| task(&rig, "hog", sizes[at].0, json!({"image": images[at]})));
+    rig.start(&first).await;
+    rig.start(&second).await;
+
+    rig.restart_agent();
+    let why = failure(&rig, &third).await;
+    assert!(why.contains("no room: this environment's images take 8"), "{why}");
+    assert!(!engine.has(&images[2]) && !rig.driver().lacks_room());
+    rig.start(&task(&rig, "other", "theirs", json!({"image": images[3]}))).await;
+
+    // An unused image makes room before its delay is over.
+    rig.driver().destroy(&first.id).await.unwrap();
+    rig.start(&third).await;
+    assert!(!engine.has(&images[0]) && engine.has(&images[1]) && engine.has(&images[3]));
+}
+
+#[tokio::test]
+async fn empty_files_in_images_count_too() {
+    let engine = engine!();
+    let image = engine.publish("files:1", "mkdir /files && cd /files && seq 8200 | xargs touch");
+    engine.resize("nr_inodes=10000");
+    let rig = rig(&engine);
+    let why = failure(&rig, &task(&rig, "hog", "files", json!({"image": image}))).await;
+    assert!(why.contains("no room") && why.contains("inodes"), "{why}");
+    wait_until("they are free again", || Supply::of_disk(&engine.dir())[1].free > 8200);
+}
+
+#[tokio::test]
+async fn a_pull_that_is_filling_the_disk_is_cut_short() {
+    let mut engine = engine!();
+    let image = engine.publish("large:1", &megabytes("large", 300));
+    engine.resize("size=100m");
+    let rig = rig(&engine);
+    let large = task(&rig, "hog", "large", json!({"image": image}));
+    // In memory the engine may get to the end of the disk between two looks.
+    let why = failure(&rig, &large).await;
+    assert!(why.contains("no room") || why.contains("no space left"), "{why}");
+    wait_until("the disk is free again", || Supply::of_disk(&engine.dir())[0].free > 90 << 20);
+
+    // A registry that stalls would keep the disk as it is. The file stands for what has arrived.
+    engine.registry().signal(Signal::STOP);
+    let arrive = async {
+        for size in [0, 85 << 20].into_iter().cycle() {
+            tokio::fs::write(engine.dir().join("download"), vec![0; size]).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+    };
+    let why = tokio::select! { why = failure(&rig, &large) => why, () = arrive => unreachable!() };
+    assert!(why.contains("no room: this environment's downloads take"), "{why}");
+    engine.registry().signal(Signal::CONT);
+}
+
+#[tokio::test]
+async fn a_newer_latest_that_does_not_fit_leaves_the_older_in_use() {
+    let engine = engine!();
+    let rig = rig(&engine);
+    let image = engine.publish("app", &megabytes("old", 40));
+    let old = task(&rig, "hog", "old", json!({"image": image}));
+    rig.start(&old).await;
+    let id = engine.docker(&["image", "inspect", "--format={{.Id}}", &image]).success();
+    engine.publish("app", &megabytes("new", 40));
+    engine.docker(&["tag", id.trim(), &image]).success();
+    engine.resize("size=100m");
+    let again = task(&rig, "hog", "again", json!({"image": image}));
+    let events = Mutex::new(Vec::new());
+    rig.driver().start(&again, &|event| events.lock().push(event)).await.unwrap();
+    let said = events.into_inner().pop().unwrap();
+    assert!(said.starts_with("Using the local copy") && said.contains("no room"), "{said}");
+    assert_eq!(engine.docker(&["inspect", "--format={{.Image}}", again.id.as_str()]).success(), id);
+}
+
+#[tokio::test]
+async fn loaded_images_count_and_go_when_room_is_needed() {
+    let engine = engine!();
+    let rig = rig(&engine);
+    let load = |name: &str, size| {
+        let (image, alias) = (format!("{name}:1"), format!("{name}:2"));
+        let task = task(&rig, "hog", name, json!({"image": image, "load": "image.tar"}));
+        engine.build(&image, &megabytes(name, size));
+        engine.docker(&["tag", &image, &alias]).success();
+        engine.docker(&["save", "-o", task.dirs.local().join("image.tar").to_str().unwrap(), &image, &alias]).success();
+        engine.docker(&["image", "rm", &image, &alias]).success();
+        task
+    };
+    let (first, second) = (load("first", 42), load("second", 10));
+    rig.start(&first).await;
+    // A load needs twice its size for a while.
+    let [bytes, _] = Supply::of_disk(&engine.dir());
+    engine.resize(&format!("size={}", bytes.total - bytes.free + (23 << 20)));
+    let why = failure(&rig, &second).await;
+    assert!(why.contains("no room: this environment's images take 5"), "{why}");
+    assert!(!engine.has("second:1") && !engine.has("second:2"));
+    rig.driver().destroy(&first.id).await.unwrap();
+    assert!(engine.has("first:1"));
+    rig.start(&second).await;
+    assert!(!engine.has("first:1") && !engine.has("first:2"));
+}
+
+#[tokio::test]
+async fn an_image_of_two_names_goes_and_one_that_was_there_stays() {
+    let engine = engine!();
+    let mut rig = rig(&engine);
+    rig.settings.plugins.docker.gc_image_delay = Duration::ZERO;
+    rig.restart_agent();
+    let names = ["pulled", "operators"].map(|name| {
+        let (one, other) = (engine.publish(&format!("{name}:1"), &megabytes(name, 1)), format!("{name}:2"));
+        let other = one.replace(&format!("{name}:1"), &other);
+        for args in [&["pull", &one][..], &["tag", &one, &other], &["push", &other], &["image", "rm", &one, &other]] {
+            engine.docker(args).success();
+        }
+        [one, other]
+    });
+    engine.docker(&["pull", &names[1][0]]).success();
+    let images = [&names[1][1], &names[0][0], &names[0][1]];
+    let tasks = [0, 1, 2].map(|at| task(&rig, "any", &format!("t{at}"), json!({"image": images[at]})));
+    for task in &tasks {
+        rig.start(task).await;
+    }
+    for task in &tasks {
+        rig.driver().destroy(&task.id).await.unwrap();
+    }
+    wait_until_async("both names to go", async || !names[0].iter().any(|name| engine.has(name))).await;
+    assert!(engine.has(&names[1][0]));
+}
