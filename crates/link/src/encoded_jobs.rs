@@ -26,6 +26,8 @@ pub struct EncodedJobs(Mutex<Kept>);
 struct Kept {
     /// The `Weak` keeps another job from being given the address.
     by_address: HashMap<usize, (Weak<Job>, Bytes)>,
+    /// Of some of those in `by_address`.
+    weights: HashMap<usize, u64>,
     bytes: usize,
 }
 
@@ -45,6 +47,19 @@ impl EncodedJobs {
     /// The bytes that a job takes in a message.
     pub fn size_of(&self, job: &Arc<Job>) -> usize {
         self.bytes_of(job).map_or(usize::MAX, |bytes| bytes.len())
+    }
+
+    /// The memory that a job takes, which `weigh` tells once for as long as the job is kept.
+    pub fn weight_of(&self, job: &Arc<Job>, weigh: impl FnOnce(&Job) -> u64) -> u64 {
+        let address = Arc::as_ptr(job).addr();
+        if let Some(weight) = self.0.lock().weights.get(&address) {
+            return *weight;
+        }
+        let (weight, mut kept) = (weigh(job), self.0.lock());
+        if kept.by_address.contains_key(&address) {
+            kept.weights.insert(address, weight);
+        }
+        weight
     }
 
     fn bytes_of(&self, job: &Arc<Job>) -> Result<Bytes, LinkError> {

@@ -4,7 +4,7 @@
 //! for a turn, because its job is large, holds up no other.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -16,7 +16,9 @@ use tarpan_model::{
     task_state::{TaskEvent, TaskEventType, TaskPhase, TaskState},
     time::Timestamp,
 };
-use tarpan_state::{Snapshot, Workload};
+use tarpan_state::{Snapshot, Workload, weight};
+
+use super::held::{Held, is_spare};
 
 /// A message is cut at either of these, or once it has [`PART_BYTES`].
 const ALLOCS_PER_MESSAGE: usize = 256;
@@ -24,6 +26,8 @@ const JOBS_PER_MESSAGE: usize = 4;
 /// For an allocation with its job.
 const MAX_BYTES: usize = 60 << 20;
 const LARGE_JOB_BYTES: usize = 256 << 10;
+/// For the memory that an environment's jobs take on one node.
+const MAX_WEIGHT: u64 = 256 << 20;
 
 /// What has been sent on one connection.
 #[derive(Default)]
@@ -31,9 +35,7 @@ pub(super) struct Courier {
     workload: Workload,
     /// The changes in `workload` that are still to be sent.
     owed: VecDeque<AllocId>,
-    allocs: HashMap<AllocId, Arc<Job>>,
-    /// How many of `allocs` have each job, by its address.
-    jobs: HashMap<usize, u32>,
+    held: Held,
     /// Those whose large job waits for a turn of their environment, oldest first.
     deferred: BTreeMap<Namespace, Vec<AllocId>>,
     /// The environments in `deferred` for which no turn has been asked yet.
@@ -48,7 +50,15 @@ pub(super) struct Courier {
 pub(super) struct Delivery {
     pub work: Work,
     /// The unfinished allocations that are too large to send. To the node they do not exist.
-    pub too_large: Vec<AllocId>,
+    pub too_large: Vec<(AllocId, TooLarge)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(super) enum TooLarge {
+    #[error("The job is larger than the {} MiB that can be sent to a node", MAX_BYTES >> 20)]
+    ForMessage,
+    #[error("The jobs of this environment would take more than {} MiB of the node's memory", MAX_WEIGHT >> 20)]
+    ForNode,
 }
 
 impl Courier {
@@ -117,7 +127,7 @@ impl Courier {
         let (mut work, mut too_large) = (Work::default(), Vec::new());
         let (mut bytes, granted) = (0, self.granted.take());
         // So that a job which is too large for the cache is not encoded for each of its allocations.
-        let mut job_sizes = HashMap::new();
+        let (mut job_sizes, mut has_shed) = (HashMap::new(), BTreeSet::new());
         while bytes < PART_BYTES
             && work.allocs.len() < ALLOCS_PER_MESSAGE
             && work.jobs.len() < JOBS_PER_MESSAGE
@@ -129,7 +139,7 @@ impl Courier {
                 continue;
             };
             let job = Arc::as_ptr(&alloc.job).addr();
-            let is_job_new = !self.jobs.contains_key(&job);
+            let is_job_new = !self.held.has(&alloc.job);
             let job_size =
                 if is_job_new { *job_sizes.entry(job).or_insert_with(|| encoded.size_of(&alloc.job)) } else { 0 };
             if (LARGE_JOB_BYTES + 1..=MAX_BYTES).contains(&job_size) && granted != Some(job) {
@@ -139,10 +149,17 @@ impl Courier {
             let (record, record_size) = record(alloc);
             let size = record_size.saturating_add(job_size);
             bytes = bytes.saturating_add(size);
-            if size > MAX_BYTES {
+            let weight = if is_job_new && size <= MAX_BYTES { encoded.weight_of(&alloc.job, weight::of) } else { 0 };
+            let environment = &alloc.job.namespace;
+            let fits = |held: &Held| !is_job_new || held.weight(environment) + weight <= MAX_WEIGHT;
+            // Each look for spare ones goes through them all, so it makes room for many.
+            if !fits(&self.held) && !is_spare(alloc) && has_shed.insert(environment) {
+                work.removed.extend(self.held.shed(environment, (MAX_WEIGHT / 4 * 3).saturating_sub(weight), &find));
+            }
+            if size > MAX_BYTES || !(fits(&self.held) || self.must_stay(alloc)) {
                 self.remove(id, &mut work);
                 if !alloc.status().is_terminal() {
-                    too_large.push(id);
+                    too_large.push((id, if size > MAX_BYTES { TooLarge::ForMessage } else { TooLarge::ForNode }));
                 }
                 continue;
             }
@@ -150,9 +167,7 @@ impl Courier {
                 work.jobs.push(alloc.job.clone());
             }
             work.allocs.push(record);
-            *self.jobs.entry(job).or_default() += 1;
-            let replaced = self.allocs.insert(id, alloc.job.clone());
-            self.release(replaced);
+            self.held.insert(alloc, weight);
         }
         if self.owed.is_empty() {
             self.owed = VecDeque::new();
@@ -168,19 +183,17 @@ impl Courier {
         has_news.then_some(Delivery { work, too_large })
     }
 
-    fn remove(&mut self, id: AllocId, work: &mut Work) {
-        work.removed.push(id);
-        let job = self.allocs.remove(&id);
-        self.release(job);
+    /// What the node had before this connection is not taken from it.
+    fn must_stay(&self, alloc: &Allocation) -> bool {
+        let has_begun = alloc.status() != ClientStatus::Pending || !alloc.observed.tasks.is_empty();
+        let was_refused = alloc.observed.tasks.iter().all(|task| task.failed && task.started_at.is_none());
+        let is_first = self.first.as_ref().is_some_and(|first| first.contains(&alloc.id));
+        is_first && has_begun && !is_spare(alloc) && !(alloc.status().is_terminal() && was_refused)
     }
 
-    fn release(&mut self, job: Option<Arc<Job>>) {
-        if let Some(Entry::Occupied(mut users)) = job.map(|job| self.jobs.entry(Arc::as_ptr(&job).addr())) {
-            *users.get_mut() -= 1;
-            if *users.get() == 0 {
-                users.remove();
-            }
-        }
+    fn remove(&mut self, id: AllocId, work: &mut Work) {
+        work.removed.push(id);
+        self.held.remove(id);
     }
 }
 
@@ -199,11 +212,11 @@ fn record(alloc: &Allocation) -> (AllocRecord, usize) {
 }
 
 /// Fails an allocation that cannot be sent, in the place of its node.
-pub(super) fn undeliverable(alloc: &Allocation, now: Timestamp) -> AllocReport {
+pub(super) fn undeliverable(alloc: &Allocation, why: TooLarge, now: Timestamp) -> AllocReport {
     let event = TaskEvent {
         kind: TaskEventType::SetupFailure,
         time: now,
-        message: format!("The job is larger than the {} MiB that can be sent to a node", MAX_BYTES >> 20),
+        message: why.to_string(),
         fails_task: true,
         exit: None,
     };
@@ -262,6 +275,45 @@ mod tests {
         }
         courier.owe(ids(&[1]));
         assert_eq!(drain(&mut courier, &allocs), [(ids(&[1]), false)], "a stop needs no turn");
+    }
+
+    /// With a job of its own.
+    fn heavy(number: u128, status: ClientStatus, is_sticky: bool) -> (AllocId, Allocation) {
+        let group = serde_json::json!({"Name": "g", "EphemeralDisk": {"Sticky": is_sticky}});
+        let job = serde_json::json!({"ID": "j", "Namespace": "heavy", "TaskGroups": [group]});
+        let id = AllocId::from_u128(number);
+        let mut alloc = Allocation::new(id, Arc::new(serde_json::from_value(job).unwrap()), "g".into(), 0);
+        (alloc.record.observed.status, alloc.record.modify_index) = (status, number as u64);
+        (id, alloc)
+    }
+
+    #[test]
+    fn an_environments_jobs_take_only_so_much_of_a_node() {
+        use ClientStatus::{Complete, Pending, Running};
+        let states = [(Complete, false), (Complete, true), (Pending, false), (Pending, false), (Running, false)];
+        let mut all: BTreeMap<_, _> =
+            (1..).zip(states).map(|(at, (status, sticky))| heavy(at, status, sticky)).collect();
+        let encoded = EncodedJobs::default();
+        for alloc in all.values() {
+            encoded.size_of(&alloc.job);
+            encoded.weight_of(&alloc.job, |_| 101 << 20);
+        }
+        let light = allocs().remove(&AllocId::from_u128(4)).unwrap().job;
+        all.insert(AllocId::from_u128(6), Allocation::new(AllocId::from_u128(6), light, "g".into(), 0));
+        let send = |courier: &mut Courier, numbers: &[u128]| {
+            courier.owe(ids(numbers));
+            let Delivery { work, too_large } = courier.next(|id| all.get(&id), &encoded).unwrap();
+            (Vec::from_iter(work.allocs.iter().map(|alloc| alloc.id)), work.removed, too_large)
+        };
+        let mut courier = Courier::default();
+        assert_eq!(send(&mut courier, &[1, 2]), (ids(&[1, 2]), vec![], vec![]));
+        assert_eq!(send(&mut courier, &[3]), (ids(&[3]), ids(&[1]), vec![]), "a finished one makes room");
+        let refused = vec![(AllocId::from_u128(4), TooLarge::ForNode)];
+        assert_eq!(send(&mut courier, &[4, 6]), (ids(&[6]), ids(&[4]), refused));
+        assert_eq!(send(&mut courier, &[1]), (vec![], ids(&[1]), vec![]));
+
+        // On a new connection, what runs and what has data stay.
+        assert_eq!(send(&mut Courier::default(), &[3, 4, 5, 2, 1]), (ids(&[3, 4, 5, 2]), ids(&[1]), vec![]));
     }
 
     #[test]

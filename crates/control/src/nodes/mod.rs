@@ -3,6 +3,7 @@
 mod admission;
 mod answers;
 mod courier;
+mod held;
 mod lane;
 mod queries;
 mod reports;

@@ -331,8 +331,8 @@ impl Session<'_> {
                 self.outbox.large_written().await;
             }
             if !too_large.is_empty() {
-                let allocs = too_large.into_iter().filter_map(|id| view.alloc(id));
-                let reports = allocs.map(|alloc| undeliverable(alloc, Timestamp::now())).collect();
+                let allocs = too_large.into_iter().filter_map(|(id, why)| Some((view.alloc(id)?, why)));
+                let reports = allocs.map(|(alloc, why)| undeliverable(alloc, why, Timestamp::now())).collect();
                 self.control.reports.store(ReportAllocs { node: self.node, reports }).await?;
             }
             sent += 1;

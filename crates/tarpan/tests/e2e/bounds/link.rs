@@ -1,4 +1,4 @@
-//! What a server does for a node that applies no caps itself, as one of an older version does not.
+//! What a server caps for a node, also for one of an older version, which applies no caps itself.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,11 @@ use tarpan_model::id::{AllocId, NodeId};
 use tarpan_model::node::{DriverInfo, NodeInfo};
 use tarpan_model::resources::Amount;
 use tarpan_model::service::ServiceInstance;
-use tarpan_testkit::{PATIENCE, wait_until};
+use tarpan_testkit::{PATIENCE, wait_for, wait_until};
 use tokio::runtime::Runtime;
 
-use super::capped;
 use super::templates::submit;
+use super::{capped, others_go_on};
 use crate::harness::Agent;
 
 /// One connection of a node that runs nothing.
@@ -158,4 +158,26 @@ fn large_jobs_are_sent_one_at_a_time_after_the_others() {
         work.complete.then_some(())
     });
     assert_eq!(large_jobs, [0, 1, 1, 1]);
+}
+
+#[test]
+fn an_environments_jobs_take_only_so_much_of_a_nodes_memory() {
+    let server = capped().server_only().start();
+    let _node = capped().client_of(&server).start();
+    let task = json!({"Name": "main", "Driver": "raw_exec", "Config": {"command": "/bin/sleep", "args": ["600"]},
+        "Resources": {"CPU": 10, "MemoryMB": 16}});
+    let mut idle = json!({"Name": "idle", "Count": 0, "Tasks": [task]});
+    idle["Tasks"][0]["Templates"] = json!([{"DestPath": "local/large", "EmbeddedTmpl": "x".repeat(4_000_000)}]);
+    let groups = json!([{"Name": "main", "Tasks": [task], "EphemeralDisk": {"SizeMB": 110}}, idle]);
+    let failed = (0..70).find_map(|number| {
+        let name = format!("large-{number}");
+        server.put("/v1/jobs", &json!({"Job": {"ID": name, "TaskGroups": groups}}));
+        let started = || server.allocs(&name).into_iter().find(|alloc| alloc.stub["ClientStatus"] != "pending");
+        Some((number, wait_for("it starts or fails", started))).filter(|(_, it)| it.stub["ClientStatus"] == "failed")
+    });
+    let (number, alloc) = failed.unwrap();
+    let events = alloc.stub["TaskStates"].to_string();
+    assert!(number > 60 && events.contains("more than 256 MiB of the node's memory"), "{number}: {events}");
+    others_go_on(&server);
+    server.wait_for_alloc("large-0", "running");
 }

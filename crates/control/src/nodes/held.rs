@@ -1,0 +1,87 @@
+//! The allocations and jobs that a node holds because it was sent them, and the memory that the jobs take there.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
+
+use tarpan_model::{
+    alloc::{Allocation, ClientStatus},
+    id::{AllocId, Namespace},
+    job::Job,
+};
+
+#[derive(Default)]
+pub(super) struct Held {
+    allocs: HashMap<AllocId, Arc<Job>>,
+    /// By address.
+    jobs: HashMap<usize, HeldJob>,
+    weights: HashMap<Namespace, u64>,
+}
+
+struct HeldJob {
+    allocs: u32,
+    weight: u64,
+}
+
+impl Held {
+    pub fn has(&self, job: &Arc<Job>) -> bool {
+        self.jobs.contains_key(&Arc::as_ptr(job).addr())
+    }
+
+    /// Of the environment's jobs.
+    pub fn weight(&self, environment: &Namespace) -> u64 {
+        self.weights.get(environment).copied().unwrap_or(0)
+    }
+
+    /// `weight` counts only for a job that is new.
+    pub fn insert(&mut self, alloc: &Allocation, weight: u64) {
+        let job = self.jobs.entry(Arc::as_ptr(&alloc.job).addr()).or_insert_with(|| {
+            *self.weights.entry(alloc.job.namespace.clone()).or_default() += weight;
+            HeldJob { allocs: 0, weight }
+        });
+        job.allocs += 1;
+        let replaced = self.allocs.insert(alloc.id, alloc.job.clone());
+        self.release(replaced);
+    }
+
+    pub fn remove(&mut self, id: AllocId) {
+        let job = self.allocs.remove(&id);
+        self.release(job);
+    }
+
+    /// Removes the environment's allocations that the node can do without, oldest first, until it weighs at most `goal`.
+    pub fn shed<'a>(
+        &mut self,
+        environment: &Namespace,
+        goal: u64,
+        find: impl Fn(AllocId) -> Option<&'a Allocation>,
+    ) -> Vec<AllocId> {
+        let own = self.allocs.iter().filter(|(_, job)| job.namespace == *environment).filter_map(|(id, _)| find(*id));
+        let mut spare: Vec<_> =
+            own.filter(|alloc| is_spare(alloc)).map(|alloc| (alloc.modify_index, alloc.id)).collect();
+        spare.sort_unstable();
+        let shed = |(_, id)| (self.weight(environment) > goal).then(|| self.remove(id)).map(|()| id);
+        spare.into_iter().map_while(shed).collect()
+    }
+
+    fn release(&mut self, job: Option<Arc<Job>>) {
+        let Some(job) = job else { return };
+        let Entry::Occupied(mut held) = self.jobs.entry(Arc::as_ptr(&job).addr()) else { return };
+        held.get_mut().allocs -= 1;
+        if held.get().allocs == 0
+            && let (gone, Entry::Occupied(mut weight)) = (held.remove(), self.weights.entry(job.namespace.clone()))
+        {
+            *weight.get_mut() -= gone.weight;
+            if *weight.get() == 0 {
+                weight.remove();
+            }
+        }
+    }
+}
+
+/// It has ended on the node, and has no data for a successor.
+pub(super) fn is_spare(alloc: &Allocation) -> bool {
+    let has_data = alloc.task_group().is_some_and(|group| group.ephemeral_disk.sticky || group.ephemeral_disk.migrate);
+    matches!(alloc.status(), ClientStatus::Complete | ClientStatus::Failed) && !has_data
+}
