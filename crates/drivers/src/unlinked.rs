@@ -7,36 +7,41 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
 use crate::{Storage, sys};
 
 /// For one task. It is enough for about a million descriptors.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
-pub struct Devices {
+pub struct Scope {
     pub disk: u64,
     /// A container's root, if what is written there ends up on that disk.
     pub layer: Option<u64>,
+    /// A task that sees the machine's programs as they are has mapped those that an upgrade has deleted.
+    pub counts_mapped: bool,
 }
 
 /// Those that `pids` have open or mapped into memory.
-pub fn held_by(pids: Vec<i32>, devices: Devices) -> Storage {
-    held_until(pids, devices, Instant::now() + PATIENCE)
+pub fn held_by(pids: Vec<i32>, scope: Scope) -> Storage {
+    held_until(pids, scope, Instant::now() + PATIENCE)
 }
 
-fn held_until(pids: Vec<i32>, devices: Devices, deadline: Instant) -> Storage {
+fn held_until(pids: Vec<i32>, scope: Scope, deadline: Instant) -> Storage {
     let (mut sizes, mut hides_files) = (HashMap::new(), false);
     let threads = pids.into_iter().flat_map(threads_with_own_descriptors);
-    let links = threads.flat_map(|thread| ["fd", "map_files"].map(|list| format!("/proc/{thread}/{list}")));
+    let lists: &[_] = if scope.counts_mapped { &["fd", "map_files"] } else { &["fd"] };
+    let links = threads.flat_map(|thread| lists.iter().map(move |list| format!("/proc/{thread}/{list}")));
     for link in links.flat_map(entries) {
         if Instant::now() >= deadline {
             hides_files = true;
             break;
         }
         let Ok(file) = fs::metadata(&link) else { continue };
-        if !file.is_file() || file.dev() != devices.disk && Some(file.dev()) != devices.layer {
+        if !file.is_file() || file.dev() != scope.disk && Some(file.dev()) != scope.layer {
             hides_files = hides_files || carries_files(&link, &file);
-        } else if file.nlink() == 0 || file.dev() != devices.disk && is_called_deleted(&link) {
+        } else if (file.nlink() == 0 || file.dev() != scope.disk && is_called_deleted(&link)) && !is_read_only(&link) {
             sizes.insert((file.dev(), file.ino()), file.blocks() * 512);
         }
     }
@@ -58,6 +63,11 @@ fn threads_with_own_descriptors(pid: i32) -> Vec<i32> {
     found
 }
 
+/// What a task has from such a mount, it has not written.
+fn is_read_only(link: &Path) -> bool {
+    statvfs(link).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
+}
+
 /// fuse-overlayfs goes on counting a link to a deleted file. A path that is too long to be told cannot be trusted.
 fn is_called_deleted(link: &Path) -> bool {
     fs::read_link(link).ok().is_none_or(|path| path.as_os_str().as_bytes().ends_with(b" (deleted)"))
@@ -74,7 +84,7 @@ fn carries_files(link: &Path, file: &fs::Metadata) -> bool {
     if file.file_type().is_socket() {
         has_line(|line| line.strip_prefix("scm_fds:").is_some_and(|count| count.trim() != "0"))
     } else {
-        is_ring() && has_line(|line| line.ends_with("(deleted)"))
+        is_ring() && has_line(|line| line.ends_with("(deleted)") && !line.contains(": /memfd:"))
     }
 }
 
@@ -103,8 +113,8 @@ def rest():
         let (scratch, mut python) = (Scratch::new(), Command::new(program("python3")));
         let holder = ChildGuard::spawn(python.args(["-c", &format!("{MAKE}{script}")]).current_dir(scratch.path()));
         wait_until("the file is held", || scratch.join("ready").exists());
-        let devices = Devices { disk: scratch.path().metadata().unwrap().dev(), layer: None };
-        let storage = held_until(vec![holder.pid() as i32], devices, Instant::now() + patience);
+        let scope = Scope { disk: scratch.path().metadata().unwrap().dev(), layer: None, counts_mapped: true };
+        let storage = held_until(vec![holder.pid() as i32], scope, Instant::now() + patience);
         (storage.bytes >> 20, storage.hides_files)
     }
 

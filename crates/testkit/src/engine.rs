@@ -30,7 +30,7 @@ impl Engine {
         let scratch = Scratch::new();
         fs::create_dir(scratch.join("data")).expect("make the engine's folder");
         run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=1g", "tmpfs"]).arg(scratch.join("data"))).success();
-        let mut engine = Self::with(scratch, &[]);
+        let mut engine = Self::with(scratch, &["--storage-driver=overlay2"]);
         let storage = format!("{{filesystem: {{rootdirectory: {:?}}}}}", engine.scratch.join("registry"));
         let config = format!("version: 0.1\nstorage: {storage}\nhttp: {{addr: {REGISTRY:?}}}\n");
         let config = engine.scratch.write("registry.yml", config);

@@ -28,6 +28,10 @@ impl ParentGroup {
         Some(Self { root, path: path.to_owned(), counted: root.nested()?.join(path) })
     }
 
+    pub fn exists(&self) -> bool {
+        self.counted.exists()
+    }
+
     pub fn max_processes(&self) -> Option<u64> {
         read(&self.counted, "pids.max").trim().parse().ok()
     }
@@ -41,8 +45,11 @@ impl ParentGroup {
         set(&self.counted, "pids.max", Some(max_processes))
     }
 
+    /// False where it cannot be read.
     pub fn is_empty(&self) -> bool {
-        children(&self.counted).next().is_none()
+        let is_file =
+            |entry: io::Result<fs::DirEntry>| entry.and_then(|it| it.file_type()).is_ok_and(|it| it.is_file());
+        fs::read_dir(&self.counted).is_ok_and(|mut entries| entries.all(is_file))
     }
 
     /// That of its children together, so that each of them gets what it would without this level.

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -39,17 +39,13 @@ pub struct Group {
 
 impl Groups {
     pub fn new(node_id: &str, max_processes: u64) -> Self {
-        Self { node_id: safe_name(node_id), max_processes, turns: Turns::default(), joined: Mutex::default() }
+        Self { node_id: node_id.to_owned(), max_processes, turns: Turns::default(), joined: Mutex::default() }
     }
 
     /// The group for a new container, to be held until that has started. Without one, only the node's looks limit the
     /// environment.
     pub async fn join(&self, manager: GroupManager, environment: &str) -> Option<Arc<Group>> {
-        let own = format!("{}-{}", safe_name(environment), self.node_id);
-        let group = self.get(&match manager {
-            GroupManager::Engine => format!("/{TOP}/{own}"),
-            GroupManager::Systemd => format!("{TOP_SLICE}-{}.slice", own.replace('-', ".")),
-        })?;
+        let group = self.get(&name(manager, environment, &self.node_id))?;
         let (limited, max_processes) = (group.clone(), self.max_processes);
         let made = self.turns.run(&group.name, async move { Ok(limited.limit(max_processes).await) }).await.ok()?;
         made.inspect_err(|error| tracing::warn!(group = group.name, %error, "cannot limit a group of containers"))
@@ -82,13 +78,7 @@ impl Groups {
 
 impl Group {
     fn named(name: &str) -> Option<Self> {
-        let (manager, path) = match name.strip_prefix(&format!("/{TOP}/")) {
-            Some(own) => (GroupManager::Engine, Path::new(TOP).join(own)),
-            None if name.starts_with(&format!("{TOP_SLICE}-")) && name.ends_with(".slice") => {
-                (GroupManager::Systemd, Path::new(&format!("{TOP_SLICE}.slice")).join(name))
-            }
-            None => return None,
-        };
+        let (manager, path) = place(name)?;
         Some(Self { name: name.to_owned(), manager, cgroup: ParentGroup::at(&path)? })
     }
 
@@ -96,11 +86,19 @@ impl Group {
         match self.manager {
             _ if self.cgroup.max_processes() == Some(max_processes) => Ok(()),
             GroupManager::Engine => self.cgroup.create(max_processes),
-            GroupManager::Systemd => self.set_property(&format!("TasksMax={max_processes}")).await,
+            GroupManager::Systemd => {
+                self.set_property(&format!("TasksMax={max_processes}")).await?;
+                // Otherwise, if no container starts, there is a group and no unit whose stop would remove it.
+                systemctl(&["start", &self.name]).await
+            }
         }
     }
 
     async fn settle(self: Arc<Self>, is_awaited: bool) -> io::Result<()> {
+        if !self.cgroup.exists() {
+            return Ok(());
+        }
+        // To stop a slice is to kill all that is in it.
         if self.cgroup.is_empty() {
             match self.manager {
                 _ if is_awaited => {}
@@ -127,10 +125,43 @@ impl Group {
     }
 }
 
+fn name(manager: GroupManager, environment: &str, node_id: &str) -> String {
+    let own = format!("{}-{}", safe_name(environment), safe_name(node_id));
+    match manager {
+        GroupManager::Engine => format!("/{TOP}/{own}"),
+        GroupManager::Systemd => format!("{TOP_SLICE}-{}.slice", own.replace('-', ".")),
+    }
+}
+
+/// From the root of a hierarchy. `None` for a group that is somebody else's.
+fn place(name: &str) -> Option<(GroupManager, PathBuf)> {
+    if let Some(own) = name.strip_prefix(&format!("/{TOP}/")) {
+        return Some((GroupManager::Engine, Path::new(TOP).join(own)));
+    }
+    let is_slice = name.starts_with(&format!("{TOP_SLICE}-")) && name.ends_with(".slice");
+    is_slice.then(|| (GroupManager::Systemd, Path::new(&format!("{TOP_SLICE}.slice")).join(name)))
+}
+
 async fn systemctl(arguments: &[&str]) -> io::Result<()> {
     let mut command = tokio::process::Command::new("systemctl");
     let run = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
     let ran = tokio::time::timeout(SYSTEMD_PATIENCE, run).await??;
     let failure = || io::Error::other(format!("systemctl: {}", String::from_utf8_lossy(&ran.stderr).trim()));
     ran.status.success().then_some(()).ok_or_else(failure)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_is_one_level_below_the_top_and_others_are_left_alone() {
+        for (manager, path) in [
+            (GroupManager::Engine, "tarpan-containers/my-shop-n-1"),
+            (GroupManager::Systemd, "tarpan.slice/tarpan-my.shop.n.1.slice"),
+        ] {
+            assert_eq!(place(&name(manager, "my-shop", "n-1")), Some((manager, path.into())));
+        }
+        assert!(["", "/docker", "system.slice", "tarpan.slice"].iter().all(|name| place(name).is_none()));
+    }
 }

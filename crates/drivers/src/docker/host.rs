@@ -15,6 +15,8 @@ pub enum GroupManager {
 pub struct Host {
     /// Where it keeps images and containers.
     pub dir: Option<PathBuf>,
+    /// It has the kernel and the host name that the agent has.
+    pub is_here: bool,
     pub groups: Option<GroupManager>,
 }
 
@@ -26,16 +28,14 @@ impl Host {
 
     /// A socket does not tell where an engine is, since it may be forwarded.
     fn seen_from(info: &SystemInfo, kernel: &str, hostname: &str) -> Self {
-        if info.kernel_version.as_deref() != Some(kernel) || info.name.as_deref() != Some(hostname) {
-            return Self::default();
-        }
+        let is_here = info.kernel_version.as_deref() == Some(kernel) && info.name.as_deref() == Some(hostname);
         let is_rootless = info.security_options.iter().flatten().any(|option| option == "name=rootless");
-        let groups = match info.cgroup_driver.filter(|_| !is_rootless) {
+        let groups = match info.cgroup_driver.filter(|_| is_here && !is_rootless) {
             Some(SystemInfoCgroupDriverEnum::CGROUPFS) => Some(GroupManager::Engine),
             Some(SystemInfoCgroupDriverEnum::SYSTEMD) => Some(GroupManager::Systemd),
             _ => None,
         };
-        Self { dir: info.docker_root_dir.as_ref().map(PathBuf::from), groups }
+        Self { dir: info.docker_root_dir.as_ref().map(PathBuf::from), is_here, groups }
     }
 }
 
@@ -54,9 +54,9 @@ mod tests {
             });
             Host::seen_from(&serde_json::from_value(info).unwrap(), "6.1", "here")
         };
-        let dir = Some(PathBuf::from("/data"));
-        assert_eq!(host("here", "name=cgroupns"), Host { dir: dir.clone(), groups: Some(GroupManager::Systemd) });
-        assert_eq!(host("here", "name=rootless"), Host { dir, groups: None });
-        assert_eq!(host("there", "name=cgroupns"), Host::default());
+        let shared = |host: Host| (host.is_here, host.groups);
+        assert_eq!(shared(host("here", "name=cgroupns")), (true, Some(GroupManager::Systemd)));
+        assert_eq!(shared(host("here", "name=rootless")), (true, None));
+        assert_eq!(shared(host("there", "name=cgroupns")), (false, None));
     }
 }

@@ -327,7 +327,8 @@ impl Driver for DockerDriver {
             // Once to refuse before a long pull, and again after it, since links may have changed meanwhile.
             self.turns.run(task.id.as_str(), prepare(inputs.clone())).await??;
             let host = self.host().await;
-            let _image_stays = self.images.provide(task, &inputs.1, &self.plugin, host.dir, progress).await?;
+            let disk = host.dir.filter(|_| host.is_here);
+            let _image_stays = self.images.provide(task, &inputs.1, &self.plugin, disk, progress).await?;
             let (engine, groups, body) = (self.engine.clone(), self.groups.clone(), prepare(inputs.clone()));
             let run = async move {
                 let (task, mut body) = (&inputs.0, body.await??);

@@ -9,7 +9,7 @@ use bollard::models::MountPoint;
 use bollard::query_parameters::InspectContainerOptions;
 
 use super::engine::cannot;
-use crate::unlinked::{self, Devices};
+use crate::unlinked::{self, Scope};
 use crate::{DriverError, Storage, TaskId, is_root, pids};
 
 /// Its writable layer, its unnamed volumes, and the engine's copy of its output.
@@ -34,7 +34,7 @@ pub async fn of(docker: &Docker, id: &TaskId, engine_dir: &Path) -> Result<Stora
 /// The deleted files that it holds on `disk`, and in its writable layer if that is there too.
 pub fn unlinked(main_process: i32, disk: u64, holds_layer: bool) -> Storage {
     let layer = fs::metadata(format!("/proc/{main_process}/root")).ok().filter(|_| holds_layer).map(|root| root.dev());
-    unlinked::held_by(pids::of_container(main_process), Devices { disk, layer })
+    unlinked::held_by(pids::of_container(main_process), Scope { disk, layer, counts_mapped: true })
 }
 
 /// The engine makes up a name of 64 hex digits for it.

@@ -18,7 +18,7 @@ use crate::cgroup::Cgroup;
 use crate::keeper::protocol::{Answer, Program, Request, TASK_VARIABLE, TaskInfo};
 use crate::keeper::{Client, rescue};
 use crate::procfs::Process;
-use crate::unlinked::{self, Devices};
+use crate::unlinked::{self, Scope};
 use crate::{
     Driver, DriverError, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits, Progress,
     Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking, is_root, lookup_user, procfs, strays,
@@ -267,7 +267,8 @@ impl Driver for ProcessDriver {
             let task = self.running(id).await?;
             let session = move || Process::all().filter(|it| it.session == task.pid).map(|it| it.pid).collect();
             let members = move || task.cgroup.map_or_else(session, |it| it.members());
-            blocking(move || unlinked::held_by(members(), Devices { disk: device, layer: None })).await
+            let scope = Scope { disk: device, layer: None, counts_mapped: matches!(self.plugin, Plugin::Exec(_)) };
+            blocking(move || unlinked::held_by(members(), scope)).await
         })
     }
 }

@@ -230,7 +230,8 @@ async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
     });
     rig.driver().fingerprint().await;
     let write = "head -c 3000000 /dev/zero >/big; head -c 2000000 /dev/zero >/data/big; \
-        exec 3>/data/gone; rm /data/gone; head -c 1000000 /dev/zero >&3";
+        exec 3>/data/gone; rm /data/gone; head -c 1000000 /dev/zero >&3; \
+        exec 4>/gone; rm /gone; head -c 1000000 /dev/zero >&4";
     let mut task = rig.script("t", &format!("{write}; sleep 600 & sleep 600 & echo done; wait"));
     configure(&mut task, json!({"mount": [{"type": "volume", "target": "/data"}]}));
     rig.start(&task).await;
@@ -245,7 +246,7 @@ async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
     while !count.is_done() {
         count = count.advance().await.unwrap();
     }
-    assert_eq!((count.so_far().bytes + storage.bytes) / 1_000_000, 6);
+    assert_eq!((count.so_far().bytes + storage.bytes) / 1_000_000, 7);
 }
 
 #[tokio::test]

@@ -110,6 +110,10 @@ async fn relieve(node: &Node, volume: &Volume, history: &mut History) -> bool {
     usages[suspect.at] = again;
     let space = volume.space();
     let Some(victim) = space.victim(&usages).filter(|victim| victim.at == suspect.at) else { return false };
+    if victim.is_for_hiding {
+        stop(cell, &space.explain(victim, &usages), true).await;
+        return true;
+    }
     let state = cell.state();
     let is_sticky = state.plan.has_sticky_disk() && !state.progress.gave_disk;
     // Removing it would do nothing for a disk that it is not on.
@@ -127,7 +131,8 @@ async fn relieve(node: &Node, volume: &Volume, history: &mut History) -> bool {
     true
 }
 
-async fn evict(cell: &Cell, why: &str, keeps_data: bool) {
+/// False if it takes too long to end.
+async fn stop(cell: &Cell, why: &str, keeps_data: bool) -> bool {
     tracing::warn!(alloc = %cell.id, "{why}");
     cell.update(|state| {
         if !super::fail(state, why) {
@@ -137,7 +142,11 @@ async fn evict(cell: &Cell, why: &str, keeps_data: bool) {
             (state.progress.overran_disk, state.progress.gave_disk) = (true, true);
         }
     });
-    if timeout(STOP_PATIENCE, cell.until(|state| state.is_released())).await.is_err() {
+    timeout(STOP_PATIENCE, cell.until(|state| state.is_released())).await.is_ok()
+}
+
+async fn evict(cell: &Cell, why: &str, keeps_data: bool) {
+    if !stop(cell, why, keeps_data).await {
         return;
     }
     // Its release removes the whole directory, unless that was under way or over.

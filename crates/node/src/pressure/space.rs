@@ -85,8 +85,9 @@ pub(super) struct Victim {
     pub at: usize,
     /// An eviction that kept the sticky data was not enough.
     pub loses_sticky_data: bool,
+    /// What it hides is freed when it stops, so its other files can stay.
+    pub is_for_hiding: bool,
     resource: Resource,
-    is_for_hiding: bool,
 }
 
 /// A resource that is running out.
@@ -115,14 +116,18 @@ impl Shortage {
         let is_counted = usages.iter().all(|usage| usage.is_counted);
         let least = if is_counted { self.floor } else { self.floor.max(self.shortfall) };
         let mut at = furthest_over(least, &|usage| usage.growth.uses_up(self.resource, self.free));
-        if at.is_none() && (self.is_all_but_full() || self.is_wanted) {
+        if at.is_none() && self.is_all_but_full() {
             at = if is_counted {
-                let blamed = self.environment_to_blame(usages);
+                let blamed = self.environment_to_blame(usages, self.shortfall);
                 furthest_over(0, &|usage| Some(&usage.environment) == blamed)
-                    .or_else(|| furthest_over(least, &|usage| usage.was_evicted && self.is_all_but_full()))
+                    .or_else(|| furthest_over(least, &|usage| usage.was_evicted))
             } else {
                 furthest_over(least, &|_| true)
             };
+        } else if at.is_none() && self.is_wanted && is_counted {
+            // Anyone can ask for an image that is too large, so it takes an excess of the whole reserve.
+            let blamed = self.environment_to_blame(usages, self.free + self.shortfall);
+            at = furthest_over(0, &|usage| Some(&usage.environment) == blamed);
         }
         let hiding = || usages.iter().position(|usage| usage.hides_files && is_counted && self.is_all_but_full());
         let (at, is_for_hiding) = at.map(|at| (at, false)).or_else(|| Some((hiding()?, true)))?;
@@ -130,14 +135,14 @@ impl Shortage {
         Some(Victim { at, loses_sticky_data, resource: self.resource, is_for_hiding })
     }
 
-    /// The one that is furthest over, if the disk would have its reserve without that excess.
-    fn environment_to_blame(self, usages: &[Usage]) -> Option<&Namespace> {
+    /// The one that is furthest over, if that is by at least `least`.
+    fn environment_to_blame(self, usages: &[Usage], least: u64) -> Option<&Namespace> {
         let mut sums = BTreeMap::<_, u64>::new();
         for usage in usages {
             let sum = sums.entry(&usage.environment).or_default();
             *sum = sum.saturating_add(usage.excess(self.resource));
         }
-        sums.into_iter().filter(|(_, sum)| *sum >= self.shortfall).max_by_key(|(_, sum)| *sum).map(|(name, _)| name)
+        sums.into_iter().filter(|(_, sum)| *sum >= least).max_by_key(|(_, sum)| *sum).map(|(name, _)| name)
     }
 }
 
@@ -292,7 +297,7 @@ mod tests {
     fn a_steady_disk_is_relieved_if_it_is_short_and_has_cost_a_task_its_start() {
         let victim = |free_mb, usage| Space { is_wanted: true, ..space(free_mb, 900_000) }.victim(&[usage]);
         assert!(victim(600, usage("a", 50_000)).is_some());
-        assert!(victim(600, usage("a", 3000)).is_none() && victim(4096, usage("a", 50_000)).is_none());
+        assert!(victim(4090, usage("a", 4000)).is_none() && victim(4096, usage("a", 50_000)).is_none());
         assert!(!victim(600, Usage { was_evicted: true, ..usage("a", 50_000) }).unwrap().loses_sticky_data);
     }
 

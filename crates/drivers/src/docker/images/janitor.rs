@@ -20,6 +20,8 @@ use crate::docker::engine::{self, Engine};
 
 /// Keeps a delay of zero from becoming a busy loop.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+/// Another environment's image is left for this long, since its task may be between two runs.
+const OTHERS_KEPT: Duration = Duration::from_secs(60);
 
 /// Its image stays for as long as it lives.
 pub type Hold = Arc<String>;
@@ -75,21 +77,23 @@ impl Janitor {
 
     /// A container of this image is gone.
     pub async fn released(&self, id: &str) {
-        if self.shared.notes.renew(id, [], None).await {
+        if self.shared.notes.touch(id).await {
             self.wake();
         }
     }
 
-    /// Removes the unused images without waiting for their delay. False if there was none.
-    pub async fn make_room(&self) -> bool {
-        self.delay.is_some() && self.remove_now(|_, note| note.removal != Removal::Never).await
+    /// Removes unused images before their delay is over: the environment's own, or else others'. False if there was none.
+    pub async fn make_room(&self, environment: &str) -> bool {
+        let may_go = |note: &Note| self.delay.is_some() && note.removal != Removal::Never;
+        self.remove_now(|_, note, _| may_go(note) && note.environment.as_deref() == Some(environment)).await
+            || self.remove_now(|_, note, idle| may_go(note) && idle >= OTHERS_KEPT).await
     }
 
-    /// Removes the unused ones among the images that are `wanted`. False if there was none.
-    pub async fn remove_now(&self, wanted: impl Fn(&str, &Note) -> bool) -> bool {
+    /// Removes the unused images that are `wanted`, by their id, note and idle time. False if there was none.
+    pub async fn remove_now(&self, wanted: impl Fn(&str, &Note, Duration) -> bool) -> bool {
         let mut has_removed = false;
-        for (id, note, _) in self.shared.notes.all().await {
-            has_removed |= wanted(&id, &note) && matches!(self.shared.remove(&id, &note).await, Outcome::Removed);
+        for (id, note, idle) in self.shared.notes.all().await {
+            has_removed |= wanted(&id, &note, idle) && matches!(self.shared.remove(&id, &note).await, Outcome::Removed);
         }
         has_removed
     }
@@ -136,22 +140,27 @@ impl Shared {
             return Outcome::TryLater;
         }
         let remove = async {
-            let tags = docker.inspect_image(id).await?.repo_tags.unwrap_or_default();
+            let image = docker.inspect_image(id).await?;
+            let [tags, digests] = [image.repo_tags, image.repo_digests].map(Option::unwrap_or_default);
+            // A blank note does not tell which names are the node's.
+            let knows_names = note.environment.is_some();
             let filters = HashMap::from([("ancestor".to_owned(), vec![id.to_owned()])]);
             let users = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-            if !docker.list_containers(Some(users)).await?.is_empty() {
+            if knows_names && tags.iter().any(|tag| !note.tags.contains(tag))
+                || !docker.list_containers(Some(users)).await?.is_empty()
+            {
                 return Ok(Outcome::InUse);
             }
-            // Otherwise the engine keeps an image that has several names.
-            let force = tags.iter().all(|tag| note.tags.contains(tag));
-            docker.remove_image(id, Some(RemoveImageOptions { force, ..Default::default() }), None).await?;
+            // The engine keeps an image that has several. Force is not used, since Podman then removes containers too.
+            for name in tags.iter().chain(&digests).filter(|_| knows_names) {
+                let _ = docker.remove_image(name, None::<RemoveImageOptions>, None).await;
+            }
+            docker.remove_image(id, None::<RemoveImageOptions>, None).await?;
             Ok::<_, Error>(Outcome::Removed)
         };
         match remove.await.map_err(|error| engine::status(&error)) {
-            Ok(Outcome::Removed) | Err(Some(404)) => {
-                self.notes.forget(id).await;
-                Outcome::Removed
-            }
+            Ok(Outcome::Removed) | Err(Some(404)) if self.notes.forget(id).await => Outcome::Removed,
+            Ok(Outcome::Removed) => Outcome::TryLater,
             Ok(outcome) => outcome,
             Err(Some(_)) => Outcome::InUse,
             Err(None) => Outcome::TryLater,

@@ -9,7 +9,7 @@ mod janitor;
 mod notes;
 mod room;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,13 +18,14 @@ use std::time::{Duration, Instant};
 use bollard::Docker;
 use bollard::models::ImageSummary;
 use bollard::query_parameters::ListImagesOptions;
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tarpan_model::driver::{DockerConfig, DockerPlugin};
 
 use self::janitor::{Hold, Janitor};
 use self::notes::{Note, Removal};
 use self::room::{Layers, Pulls};
-use super::engine::{Engine, cannot};
+use super::engine::{Engine, reason};
 use crate::turns::Turns;
 use crate::{DriverError, Progress, Supply, TaskSpec};
 
@@ -40,6 +41,8 @@ pub struct Images {
     layers: Layers,
     /// By environment.
     loads: Turns,
+    /// The environments that have kept an image which was refused, because another of their tasks had taken it up.
+    overrun: Mutex<HashSet<String>>,
     refused_at: Mutex<Option<Instant>>,
 }
 
@@ -65,6 +68,7 @@ impl Images {
             pulls: Pulls::default(),
             layers: Layers::default(),
             loads: Turns::default(),
+            overrun: Mutex::default(),
             refused_at: Mutex::default(),
         }
     }
@@ -88,26 +92,20 @@ impl Images {
         if may_use_local && !fetch::is_latest(image) {
             return Ok(local);
         }
-        let (images, docker, environment) = (self.clone(), self.engine.client().await?, task.environment.clone());
-        let before = list(&docker).await?.into_iter().map(|image| (image.id, image.repo_tags)).collect();
-        let is_short_anyway = AtomicBool::new(false);
-        let fetch =
-            Arc::new(Fetch { images, docker, image: image.to_owned(), environment, dir, before, is_short_anyway });
+        let begin = Fetch::begin(self.clone(), image.to_owned(), task.environment.clone(), dir, local.is_some());
         if let Some(file) = &config.load {
             progress(format!("Loading image from {file}"));
             let what = format!("load an image from local/{file}");
             let (archive, failed) = (fetch::open(file, &task.dirs).await, move |why| DriverError::cannot(&what, why));
             let archive = archive.map_err(&failed)?;
             // The engine goes on with a load whose caller has gone.
-            return self.loads.run(&task.environment, async move { fetch.load(archive).await.map_err(failed) }).await;
+            let load = async move { begin.await?.load(archive).await };
+            return self.loads.run(&task.environment, load.map_err(failed)).await;
         }
         progress("Downloading image".to_owned());
-        match fetch.pull(config, plugin, progress).await {
+        match begin.and_then(|fetch| Arc::new(fetch).pull(config, plugin, progress)).await {
             Err(why) if may_use_local => {
                 progress(format!("Using the local copy of {image}, because it cannot be pulled: {why}"));
-                // A newer one that was refused has taken the name along.
-                let id = local.as_deref().map_or("", String::as_str);
-                fetch::tag_if_missing(&self.engine.client().await?, id, image).await?;
                 Ok(local)
             }
             pulled => pulled.map_err(|why| DriverError::cannot(format_args!("pull the image {image}"), why)),
@@ -116,11 +114,27 @@ impl Images {
 }
 
 impl Fetch {
+    async fn begin(
+        images: Arc<Images>,
+        image: String,
+        environment: String,
+        dir: Option<PathBuf>,
+        is_local: bool,
+    ) -> Result<Self, String> {
+        let docker = images.engine.client().await.map_err(|error| error.to_string())?;
+        let before = list(&docker).await?.into_iter().map(|image| (image.id, image.repo_tags)).collect();
+        let fetch = Self { images, docker, image, environment, dir, before, is_short_anyway: AtomicBool::new(false) };
+        // Fetching an image again takes no room, unless it has changed.
+        if !is_local || fetch.images.overrun.lock().contains(&fetch.environment) {
+            fetch.check_share().await?;
+        }
+        Ok(fetch)
+    }
+
     async fn load(&self, archive: tokio::fs::File) -> Result<Option<Hold>, String> {
-        self.check_share().await?;
         let (names, loaded) = fetch::load(&self.docker, archive).await;
         // The engine does not name every image of an archive.
-        let is_nameless = |image: &ImageSummary| real_tags(image).next().is_none();
+        let is_nameless = |image: &ImageSummary| real_tags(image).chain(real_digests(image)).next().is_none();
         let came = |image: &ImageSummary| {
             real_tags(image).any(|tag| names.contains(tag))
                 || is_nameless(image) && !self.before.contains_key(&image.id)
@@ -135,7 +149,6 @@ impl Fetch {
         plugin: &DockerPlugin,
         progress: Progress<'_>,
     ) -> Result<Option<Hold>, String> {
-        self.check_share().await?;
         let (fetch, (pulling, has_ended)) = (self.clone(), tokio::sync::oneshot::channel::<()>());
         let admitted = tokio::spawn(async move {
             let _ = has_ended.await;
@@ -168,7 +181,7 @@ impl Fetch {
             drop(pulling);
             tries += 1;
             let has_others = self.images.pulls.has_others(&self.environment);
-            if !(self.images.janitor.make_room().await || has_others) || tries == MAX_TRIES {
+            if !(self.images.janitor.make_room(&self.environment).await || has_others) || tries == MAX_TRIES {
                 return self.refuse(why);
             }
         }
@@ -178,15 +191,13 @@ impl Fetch {
     async fn admit(&self, removal: Removal, came: impl Fn(&ImageSummary) -> bool) -> Result<Option<Hold>, String> {
         let (janitor, mut new) = (&self.images.janitor, Vec::new());
         let hold = janitor.hold(&self.image).await.map_err(|error| error.to_string())?;
-        for image in list(&self.docker).await.map_err(|error| error.to_string())?.into_iter().filter(came) {
+        for image in list(&self.docker).await?.into_iter().filter(came) {
             let (old_tags, environment) = (self.before.get(&image.id), Some(self.environment.clone()));
             let tags = real_tags(&image).filter(|tag| old_tags.is_none_or(|old| !old.contains(tag)));
             let note = Note { environment, removal: janitor.removal(removal), ..Note::default() };
-            janitor
-                .notes()
-                .renew(&image.id, tags.cloned().collect::<Vec<_>>(), old_tags.is_none().then_some(note))
-                .await;
-            new.extend(old_tags.is_none().then_some(image.id));
+            let tags: Vec<_> = tags.cloned().collect();
+            janitor.notes().renew(&image.id, &tags, old_tags.is_none().then_some(note)).await;
+            new.extend(old_tags.is_none().then_some((image.id, tags)));
         }
         if new.is_empty() {
             return Ok(hold);
@@ -194,16 +205,28 @@ impl Fetch {
         janitor.wake();
         let Err(why) = self.check_share().await else { return Ok(hold) };
         drop(hold);
-        janitor.remove_now(|id, _| new.iter().any(|new| new == id)).await;
+        for (id, tags) in new {
+            if !janitor.remove_now(|noted, _, _| noted == id).await {
+                self.images.overrun.lock().insert(self.environment.clone());
+            }
+            // It has taken these names from older images.
+            for (older, names) in &self.before {
+                for name in names.iter().filter(|name| tags.contains(name)) {
+                    let _ = fetch::tag_if_missing(&self.docker, older, name).await;
+                }
+            }
+        }
         Err(why)
     }
 
     async fn check_share(&self) -> Result<(), String> {
-        match self.lack().await {
-            Some(_) if self.images.janitor.make_room().await => self.lack().await,
-            lack => lack,
+        while let Some(why) = self.lack().await {
+            if !self.images.janitor.make_room(&self.environment).await {
+                return self.refuse(why);
+            }
         }
-        .map_or(Ok(()), |why| self.refuse(why))
+        self.images.overrun.lock().remove(&self.environment);
+        Ok(())
     }
 
     async fn lack(&self) -> Option<String> {
@@ -226,11 +249,18 @@ impl Fetch {
     }
 }
 
-async fn list(docker: &Docker) -> Result<Vec<ImageSummary>, DriverError> {
-    docker.list_images(Some(ListImagesOptions { all: true, ..Default::default() })).await.map_err(cannot("list images"))
+async fn list(docker: &Docker) -> Result<Vec<ImageSummary>, String> {
+    docker
+        .list_images(Some(ListImagesOptions { all: true, ..Default::default() }))
+        .await
+        .map_err(|error| reason(&error))
 }
 
 /// An older engine lists a mark in place of none.
 fn real_tags(image: &ImageSummary) -> impl Iterator<Item = &String> {
     image.repo_tags.iter().filter(|tag| *tag != "<none>:<none>")
+}
+
+fn real_digests(image: &ImageSummary) -> impl Iterator<Item = &String> {
+    image.repo_digests.iter().filter(|digest| *digest != "<none>@<none>")
 }

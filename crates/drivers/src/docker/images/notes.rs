@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tokio::fs;
@@ -49,18 +49,32 @@ impl Notes {
         all
     }
 
-    /// Marks a noted image as used now, with further tags. One that has no note gets `new`. False if it still has none.
-    pub async fn renew(&self, id: &str, tags: impl IntoIterator<Item = String>, new: Option<Note>) -> bool {
+    /// Marks a noted image as used now, with further tags. One that has no note gets `new`.
+    pub async fn renew(&self, id: &str, tags: &[String], new: Option<Note>) {
         let dir = self.0.lock().await;
-        let Some(mut note) = read(dir.join(id)).await.or(new) else { return false };
-        note.tags.extend(tags);
-        // An image that cannot be noted is merely kept.
-        let _ = fs::create_dir_all(&*dir).await;
-        fs::write(dir.join(id), serde_json::to_vec(&note).unwrap_or_default()).await.is_ok()
+        let Some(mut note) = read(dir.join(id)).await.or(new) else { return };
+        note.tags.extend(tags.iter().cloned());
+        // A note that is cut short by a full disk would read as a blank one.
+        let write = async {
+            fs::create_dir_all(&*dir).await?;
+            fs::write(dir.with_extension("new"), serde_json::to_vec(&note)?).await?;
+            fs::rename(dir.with_extension("new"), dir.join(id)).await
+        };
+        if let Err(error) = write.await {
+            tracing::warn!(image = id, %error, "cannot note an image, so it may be kept");
+        }
     }
 
-    pub async fn forget(&self, id: &str) {
-        let _ = fs::remove_file(self.0.lock().await.join(id)).await;
+    /// Marks an image as used now. False if it has no note.
+    pub async fn touch(&self, id: &str) -> bool {
+        let Ok(file) = fs::File::open(self.0.lock().await.join(id)).await else { return false };
+        let _ = file.into_std().await.set_modified(SystemTime::now());
+        true
+    }
+
+    /// False if it had no note, or still has it.
+    pub async fn forget(&self, id: &str) -> bool {
+        fs::remove_file(self.0.lock().await.join(id)).await.is_ok()
     }
 }
 

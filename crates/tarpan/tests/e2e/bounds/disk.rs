@@ -201,8 +201,8 @@ os.close(file)
 time.sleep(600)";
     let script = format!("exec {:?} {:?}", program("python3"), agent.scratch.write("hide.py", hide));
     agent.run_job(&job("hog", "service", "size = 20", &script));
-    let (_, why) = failure(&agent, "hog");
-    assert!(why.contains("files whose size cannot be seen"), "{why}");
+    let (hog, why) = failure(&agent, "hog");
+    assert!(why.contains("files whose size cannot be seen") && agent.alloc_dir(&hog).exists(), "{why}");
     agent.delete("/v1/job/hog");
     others_go_on(&agent);
     assert!(process::is_alive(neighbour));
