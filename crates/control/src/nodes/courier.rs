@@ -12,7 +12,6 @@ use tarpan_link::{EncodedJobs, PART_BYTES, Work, encoded_size, shorten_texts};
 use tarpan_model::{
     alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, Observed},
     id::{AllocId, Namespace, NodeId},
-    job::Job,
     task_state::{TaskEvent, TaskEventType, TaskPhase, TaskState},
     time::Timestamp,
 };
@@ -240,7 +239,7 @@ mod tests {
     fn allocs() -> BTreeMap<AllocId, Allocation> {
         let job = |environment: &str, bytes: usize| {
             let job = serde_json::json!({"ID": "j", "Namespace": environment, "Meta": {"m": "x".repeat(bytes)}});
-            Arc::new(serde_json::from_value::<Job>(job).unwrap())
+            Arc::new(serde_json::from_value::<tarpan_model::job::Job>(job).unwrap())
         };
         let large = job("heavy", LARGE_JOB_BYTES);
         let jobs = [large.clone(), large, job("heavy", LARGE_JOB_BYTES), job("light", 1)];

@@ -1,8 +1,9 @@
 //! A Docker engine that stops. Each test has one of its own, in its own network and mount namespaces.
 
+use serde_json::json;
 use tarpan_testkit::docker::busybox_image;
 use tarpan_testkit::engine::Engine;
-use tarpan_testkit::{needs, process, wait_until};
+use tarpan_testkit::{Signal, needs, process};
 
 use super::{EAGER, UNTIL_TOLD, end, job, patient_server, wait_for_health, wait_for_node_event, wait_for_task_event};
 use crate::harness::{Agent, Alloc};
