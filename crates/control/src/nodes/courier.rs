@@ -185,9 +185,10 @@ impl Courier {
     /// What the node had before this connection is not taken from it.
     fn must_stay(&self, alloc: &Allocation) -> bool {
         let has_begun = alloc.status() != ClientStatus::Pending || !alloc.observed.tasks.is_empty();
-        let was_refused = alloc.observed.tasks.iter().all(|task| task.failed && task.started_at.is_none());
+        let refusal = TooLarge::ForNode.to_string();
+        let was_refused = alloc.observed.tasks.iter().flat_map(|task| &task.events).any(|it| it.message == refusal);
         let is_first = self.first.as_ref().is_some_and(|first| first.contains(&alloc.id));
-        is_first && has_begun && !is_spare(alloc) && !(alloc.status().is_terminal() && was_refused)
+        is_first && has_begun && !is_spare(alloc) && !was_refused
     }
 
     fn remove(&mut self, id: AllocId, work: &mut Work) {
@@ -278,7 +279,7 @@ mod tests {
 
     /// With a job of its own.
     fn heavy(number: u128, status: ClientStatus, is_sticky: bool) -> (AllocId, Allocation) {
-        let group = serde_json::json!({"Name": "g", "EphemeralDisk": {"Sticky": is_sticky}});
+        let group = serde_json::json!({"Name": "g", "Tasks": [{"Name": "t"}], "EphemeralDisk": {"Sticky": is_sticky}});
         let job = serde_json::json!({"ID": "j", "Namespace": "heavy", "TaskGroups": [group]});
         let id = AllocId::from_u128(number);
         let mut alloc = Allocation::new(id, Arc::new(serde_json::from_value(job).unwrap()), "g".into(), 0);
@@ -312,7 +313,14 @@ mod tests {
         assert_eq!(send(&mut courier, &[1]), (vec![], ids(&[1]), vec![]));
 
         // On a new connection, what runs and what has data stay.
-        assert_eq!(send(&mut Courier::default(), &[3, 4, 5, 2, 1]), (ids(&[3, 4, 5, 2]), ids(&[1]), vec![]));
+        assert_eq!(send(&mut Courier::default(), &[3, 4, 5, 1, 2]), (ids(&[3, 4, 5, 2]), ids(&[1]), vec![]));
+
+        // One that was refused has no data, so a new connection does not bring it in.
+        let (id, mut refused) = heavy(7, Pending, true);
+        refused.record.observed = undeliverable(&refused, TooLarge::ForNode, Timestamp::now()).observed;
+        let mut courier = Courier::default();
+        courier.owe([id].into());
+        assert!(courier.must_stay(&heavy(7, Running, true).1) && !courier.must_stay(&refused));
     }
 
     #[test]
