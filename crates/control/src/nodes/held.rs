@@ -9,7 +9,10 @@ use tarpan_model::{
     alloc::{Allocation, ClientStatus},
     id::{AllocId, Namespace},
     job::Job,
+    task_state::TaskPhase,
 };
+
+use super::undeliverable::was_refused;
 
 #[derive(Default)]
 pub(super) struct Held {
@@ -27,6 +30,10 @@ struct HeldJob {
 impl Held {
     pub fn has(&self, job: &Arc<Job>) -> bool {
         self.jobs.contains_key(&Arc::as_ptr(job).addr())
+    }
+
+    pub fn has_alloc(&self, id: AllocId) -> bool {
+        self.allocs.contains_key(&id)
     }
 
     /// Of the environment's jobs.
@@ -59,7 +66,7 @@ impl Held {
     ) -> Vec<AllocId> {
         let own = self.allocs.iter().filter(|(_, job)| job.namespace == *environment).filter_map(|(id, _)| find(*id));
         let mut spare: Vec<_> =
-            own.filter(|alloc| is_spare(alloc)).map(|alloc| (alloc.modify_index, alloc.id)).collect();
+            own.filter(|alloc| is_spare(alloc, &find)).map(|alloc| (alloc.modify_index, alloc.id)).collect();
         spare.sort_unstable();
         let shed = |(_, id)| (self.weight(environment) > goal).then(|| self.remove(id)).map(|()| id);
         spare.into_iter().map_while(shed).collect()
@@ -81,7 +88,12 @@ impl Held {
 }
 
 /// It has ended on the node, and has no data for a successor.
-pub(super) fn is_spare(alloc: &Allocation) -> bool {
-    let has_data = alloc.task_group().is_some_and(|group| group.ephemeral_disk.sticky || group.ephemeral_disk.migrate);
-    matches!(alloc.status(), ClientStatus::Complete | ClientStatus::Failed) && !has_data
+pub(super) fn is_spare<'a>(alloc: &Allocation, find: impl Fn(AllocId) -> Option<&'a Allocation>) -> bool {
+    let has_ended = match alloc.status() {
+        ClientStatus::Complete | ClientStatus::Failed => true,
+        ClientStatus::Lost => alloc.observed.tasks.iter().all(|task| task.phase == TaskPhase::Dead),
+        ClientStatus::Pending | ClientStatus::Running | ClientStatus::Unknown => false,
+    };
+    let gave_disk = || alloc.lineage().next.and_then(&find).is_some_and(|next| next.has_taken_disk());
+    has_ended && (!(alloc.has_sticky_disk() || alloc.passes_disk_on()) || gave_disk() || was_refused(alloc))
 }

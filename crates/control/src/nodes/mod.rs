@@ -12,6 +12,7 @@ mod session;
 mod strangers;
 mod strays;
 mod turns;
+mod undeliverable;
 mod usher;
 
 pub(crate) use reports::Reports;

@@ -30,9 +30,10 @@ use tokio::{
 
 use super::{
     admission::TurnedAway,
-    courier::{Courier, Delivery, undeliverable},
+    courier::{Courier, Delivery},
     queries::Queries,
     roster::LastHeard,
+    undeliverable::undeliverable,
 };
 use crate::{DirectoryFeed, access::Origin, control::Inner};
 
