@@ -107,7 +107,8 @@ fn a_container_is_adopted_or_else_removed() {
 fn a_running_agent_goes_on_starting_tasks() {
     let (server, mut node) = server_and_node();
     let before = Counted::start(&server, &node, "before", "batch", EAGER, "");
-    fs::remove_dir_all(node.data_dir().join("client")).unwrap();
+    // The agent may write a file into it meanwhile.
+    wait_until("the directory is removed", || fs::remove_dir_all(node.data_dir().join("client")).is_ok());
     let after = Counted::start(&server, &node, "after", "batch", EAGER, "");
     node.kill();
     node.restart();
