@@ -10,6 +10,7 @@ mod crowd;
 mod draft;
 mod evals;
 mod fleet;
+mod job_room;
 mod meter;
 mod needs;
 mod pass;

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     sync::Arc,
 };
 
@@ -22,6 +23,7 @@ use crate::{
     draft::{Bounds, Draft},
     evals::{Evals, Outcome},
     fleet::Partitions,
+    job_room::JobRoom,
     meter::Limit,
     pattern::Patterns,
     place::{Ledger, Placed, Placer},
@@ -160,13 +162,14 @@ impl<'a> Pass<'a> {
         let situation = self.situation;
         let latest = situation.view.job_entry(&self.eval.job_key).and_then(|entry| entry.latest_deployment());
         let current = latest.filter(|deployment| deployment.job_revision == job.job_modify_index);
-        let mut groups = Vec::with_capacity(job.task_groups.len());
+        let (mut groups, room) = (Vec::with_capacity(job.task_groups.len()), Rc::new(JobRoom::default()));
         for group in job.task_groups.iter().take_while(|_| !situation.meter.has_halted()) {
             let from = allocs.partition_point(|alloc| alloc.group < group.name);
             let own = &allocs[from..allocs.partition_point(|alloc| alloc.group <= group.name)];
             let deployment = current.map(|deployment| &**deployment);
-            let verdicts = Default::default();
-            let subject = Subject { situation, job, group, deployment, allocs: own, job_allocs: allocs, verdicts };
+            let (verdicts, room) = (Default::default(), room.clone());
+            let subject =
+                Subject { situation, job, group, deployment, allocs: own, job_allocs: allocs, verdicts, room };
             let work = subject.reconcile(self.partitions, rules);
             decided.make_edits(&work);
             groups.push((subject, work));

@@ -8,10 +8,8 @@ use tarpan_model::{
 
 /// For an allocation with its job.
 pub(super) const MAX_BYTES: usize = 60 << 20;
-/// For the memory that an environment's jobs take on one node.
+/// For the memory that an environment's jobs take on one node. The scheduler bounds what updates in place add.
 pub(super) const MAX_WEIGHT: u64 = 256 << 20;
-/// The same, for a new version of what the node already has. It has room for two versions of every job.
-pub(super) const MAX_WEIGHT_WITH_UPDATES: u64 = 2 * MAX_WEIGHT;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(super) enum TooLarge {
@@ -19,8 +17,6 @@ pub(super) enum TooLarge {
     ForMessage,
     #[error("The jobs of this environment would take more than {} MiB of the node's memory", MAX_WEIGHT >> 20)]
     ForNode,
-    #[error("With this update, the jobs of this environment would take more than {} MiB of the node's memory", MAX_WEIGHT_WITH_UPDATES >> 20)]
-    AfterUpdate,
 }
 
 /// Fails an allocation that cannot be sent, in the place of its node.
@@ -48,5 +44,5 @@ pub(super) fn undeliverable(alloc: &Allocation, why: TooLarge, now: Timestamp) -
 pub(super) fn was_refused(alloc: &Allocation) -> bool {
     let events = alloc.observed.tasks.iter().flat_map(|task| &task.events);
     let mut failures = events.filter(|event| event.kind == TaskEventType::SetupFailure);
-    failures.any(|event| [TooLarge::ForNode, TooLarge::AfterUpdate].iter().any(|why| event.message == why.to_string()))
+    failures.any(|event| event.message == TooLarge::ForNode.to_string())
 }

@@ -13,6 +13,7 @@ mod vacancy;
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     sync::Arc,
 };
 
@@ -32,6 +33,7 @@ pub(crate) use self::seat::has_begun;
 use crate::{
     crowd::{Crowd, Kin},
     fleet::{Fleet, Partitions},
+    job_room::JobRoom,
     meter::Meter,
     needs::Needs,
     rules::Rulebook,
@@ -148,6 +150,8 @@ pub(crate) struct Subject<'a> {
     pub job_allocs: &'a [Alloc<'a>],
     /// For each pair of versions that has been compared, whether the change is destructive.
     pub verdicts: RefCell<BTreeMap<(Index, Index), bool>>,
+    /// Shared by the groups of the job.
+    pub room: Rc<JobRoom>,
 }
 
 impl<'a> Subject<'a> {
@@ -246,7 +250,8 @@ impl<'a> Subject<'a> {
 
         let mut replaced = Vec::new();
         for alloc in holders.iter().copied().filter(|alloc| !self.is_current(alloc)) {
-            let destructive = self.is_destructive(&alloc.job, self.job);
+            let destructive =
+                self.is_destructive(&alloc.job, self.job) || !self.room.is_on(alloc.node_id, self.job, self.situation);
             match info(alloc).filter(|node| !destructive && needs.tolerate(node) && crowd.objection(node).is_none()) {
                 Some(node) => {
                     crowd.count(node, Kin::Sibling, 1);

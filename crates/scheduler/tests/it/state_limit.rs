@@ -59,3 +59,29 @@ fn an_update_in_place_cannot_multiply_a_large_service() {
     settle(&mut cluster, job("web", 30, 10)).unwrap();
     assert!(matches!(settle(&mut cluster, job("web", 30, 100_000)), Err(Refusal::Full { .. })));
 }
+
+#[test]
+fn an_update_that_its_node_has_no_memory_for_is_a_replacement_that_keeps_the_disk() {
+    let heavy = |name: &str, mebibytes: usize| {
+        let mut job: Job = sketch::job(name, "count=1 mem=10 cpu=10");
+        (job.task_groups[0].update, job.task_groups[0].ephemeral_disk.sticky) = (None, true);
+        let mut idle = job.task_groups[0].clone();
+        (idle.name, idle.count) = ("idle".into(), 0);
+        idle.services = vec![Service { tags: vec!["x".repeat(mebibytes << 20)], ..Service::default() }];
+        job.task_groups.push(idle);
+        RegisterJob::new(job)
+    };
+    let mut cluster = Cluster::new();
+    cluster.node("a", "");
+    settle(&mut cluster, heavy("a", 0)).unwrap();
+    settle(&mut cluster, heavy("b", 0)).unwrap();
+    let [a, b] = ["a", "b"].map(|name| cluster.live(name)[0].id);
+    // The environment stores more than a node may hold, but not all of it is on the node.
+    for mebibytes in [130, 129, 260] {
+        settle(&mut cluster, heavy("a", mebibytes)).unwrap();
+        assert_eq!(cluster.live("a")[0].id, a);
+    }
+    settle(&mut cluster, heavy("b", 260)).unwrap();
+    assert_eq!(cluster.live("b")[0].lineage().previous, Some(b));
+    assert!(cluster.state.view.alloc(b).unwrap().passes_disk_on());
+}

@@ -17,7 +17,7 @@ use tarpan_state::{Snapshot, Workload, weight};
 
 use super::{
     held::{Held, is_spare},
-    undeliverable::{MAX_BYTES, MAX_WEIGHT, MAX_WEIGHT_WITH_UPDATES, TooLarge},
+    undeliverable::{MAX_BYTES, MAX_WEIGHT, TooLarge},
 };
 
 /// A message is cut at either of these, or once it has [`PART_BYTES`].
@@ -191,8 +191,8 @@ impl Courier {
         work: &mut Work,
     ) -> Result<(), TooLarge> {
         let environment = &alloc.job.namespace;
-        let fits = |held: &Held, limit: u64| held.weight(environment) + weight <= limit;
-        if fits(&self.held, MAX_WEIGHT) {
+        let fits = |held: &Held| held.weight(environment) + weight <= MAX_WEIGHT;
+        if fits(&self.held) {
             return Ok(());
         }
         if is_spare(alloc, &find) {
@@ -202,14 +202,11 @@ impl Courier {
         if has_shed.insert(environment.clone()) {
             work.removed.extend(self.held.shed(environment, (MAX_WEIGHT / 4 * 3).saturating_sub(weight), &find));
         }
-        // What the node had before this connection is not taken from it.
+        // What the node has, also from before this connection, is not taken from it.
         let has_begun = alloc.status() != ClientStatus::Pending || !alloc.observed.tasks.is_empty();
-        let must_stay = has_begun && self.first.as_ref().is_some_and(|first| first.contains(&alloc.id));
-        let (limit, why) = match self.held.has_alloc(alloc.id) {
-            true => (MAX_WEIGHT_WITH_UPDATES, TooLarge::AfterUpdate),
-            false => (MAX_WEIGHT, TooLarge::ForNode),
-        };
-        if must_stay || fits(&self.held, limit) { Ok(()) } else { Err(why) }
+        let is_from_before = has_begun && self.first.as_ref().is_some_and(|first| first.contains(&alloc.id));
+        let must_stay = is_from_before || self.held.has_alloc(alloc.id);
+        if must_stay || fits(&self.held) { Ok(()) } else { Err(TooLarge::ForNode) }
     }
 
     fn remove(&mut self, id: AllocId, work: &mut Work) {

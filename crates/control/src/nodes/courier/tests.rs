@@ -110,7 +110,7 @@ fn an_update_in_place_has_room_where_a_new_job_has_none() {
         assert_eq!(send(&mut courier, &all, &[1]), (ids(&[1]), vec![], vec![]));
     }
 
-    // Allocations of one job that each get a version of their own grow it up to the second limit.
+    // Allocations of one job that each get a version of their own are all kept.
     let shared = all[&AllocId::from_u128(1)].job.clone();
     all.extend(
         [3, 4, 5, 6]
@@ -119,7 +119,7 @@ fn an_update_in_place_has_room_where_a_new_job_has_none() {
     );
     send(&mut courier, &all, &[3, 4, 5, 6]);
     all.extend([3, 4, 5, 6].map(|at| heavy(at, Running, true)));
-    assert_eq!(send(&mut courier, &all, &[3, 4, 5, 6]), (ids(&[3, 4, 5]), ids(&[6]), vec![TooLarge::AfterUpdate]));
+    assert_eq!(send(&mut courier, &all, &[3, 4, 5, 6]), (ids(&[3, 4, 5, 6]), vec![], vec![]));
 }
 
 #[test]
@@ -153,10 +153,8 @@ fn a_sticky_allocation_is_spare_once_it_has_no_data() {
     next.record.observed.took_disk = true;
     assert!(is_spare(&ended, |_| Some(&next)));
 
-    for why in [TooLarge::ForNode, TooLarge::AfterUpdate] {
-        next.record.observed = undeliverable(&next, why, Timestamp::now()).observed;
-        assert!(is_spare(&next, |_| None));
-    }
+    next.record.observed = undeliverable(&next, TooLarge::ForNode, Timestamp::now()).observed;
+    assert!(is_spare(&next, |_| None));
     next.record.observed.tasks[0].events[0].message = "cannot pull the image".into();
     assert!(!is_spare(&next, |_| None), "it may have taken the disk before it failed");
 }
