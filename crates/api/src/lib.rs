@@ -20,6 +20,7 @@ mod pinned;
 mod pretty;
 mod reply;
 mod request;
+mod reread;
 mod route;
 mod routes;
 mod share;

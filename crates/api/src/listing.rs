@@ -19,6 +19,7 @@ use crate::{
     pieces::Pieces,
     reply::{Content, Reply},
     request::Request,
+    reread::Reread,
 };
 
 /// Escaped in a token, with all that is not ASCII, so that a header can carry any name.
@@ -156,22 +157,26 @@ impl<'a, T: Row> Listing<'a, T> {
     where
         T: 'static,
     {
-        let record = |row: &T, _: &Filter| serde_json::to_value(item(row));
-        let subject = Subject { record: &record, optional: tarpan_wire::field_names::<S>() };
-        self.show_as_read(state, key, move |state, key| find(state, key).map(item), &subject)
+        let record = move |_: &Snapshot, row: &T, _: &Filter| serde_json::to_value(item(row));
+        let rows = Reread { key, find, record, optional: tarpan_wire::field_names::<S>() };
+        self.show_as_read(state, rows, move |_, row| Some(item(row)))
     }
 
     /// For a list that may be huge: its text is made as fast as the caller reads it, and is never held whole.
-    pub fn show_as_read<K: Send + Sync + 'static, S: Serialize>(
+    pub fn show_as_read<K: Send + Sync + 'static, S: Serialize + 'static>(
         self,
         state: &Snapshot,
-        key: fn(&T) -> K,
-        item: impl Fn(&Snapshot, &K) -> Option<S> + Send + Sync + 'static,
-        subject: &Subject<'_, T>,
-    ) -> Result<Reply> {
-        let store = self.request.store()?;
-        let (rows, next_token) = self.page(subject)?;
-        let pieces = Pieces::of(store, state, rows.into_iter().map(key).collect(), item);
+        reread: Reread<T, K, impl Fn(&Snapshot, &T, &Filter) -> serde_json::Result<Value> + Send + Sync + 'static>,
+        item: impl Fn(&Snapshot, &T) -> Option<S> + Send + Sync + 'static,
+    ) -> Result<Reply>
+    where
+        T: 'static,
+    {
+        let (store, filter) = (self.request.store()?, self.request.params.text("filter").map(str::to_owned));
+        let record = |row: &T, filter: &Filter| (reread.record)(state, row, filter);
+        let (rows, next_token) = self.page(&Subject { record: &record, optional: reread.optional })?;
+        let keys = rows.into_iter().map(reread.key).collect();
+        let pieces = Pieces::of(store, state, keys, reread.items(state, filter, item));
         Ok(Reply { next_token, ..Reply::in_pieces(pieces)? })
     }
 

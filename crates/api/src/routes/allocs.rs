@@ -11,9 +11,10 @@ use tarpan_wire::alloc::{self as wire, AllocStopped, AllocStub};
 use super::jobs;
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope, Subject},
+    listing::{Listing, Position, Row, Scope},
     reply::Reply,
     request::Request,
+    reread::Reread,
 };
 
 impl Row for Arc<Allocation> {
@@ -62,14 +63,18 @@ fn as_filtered(state: &Snapshot, alloc: &Allocation, filter: &Filter) -> serde_j
     }
 }
 
-fn page<S: serde::Serialize>(
+fn page<S: serde::Serialize + 'static>(
     listing: Listing<'_, Arc<Allocation>>,
     state: &Snapshot,
     item: impl Fn(&Snapshot, &Allocation) -> S + Send + Sync + 'static,
 ) -> Result<Reply> {
-    let record = |alloc: &Arc<Allocation>, filter: &Filter| as_filtered(state, alloc, filter);
-    let subject = Subject { record: &record, optional: tarpan_wire::field_names::<AllocStub>() };
-    listing.show_as_read(state, |alloc| alloc.id, move |state, id| Some(item(state, state.alloc(*id)?)), &subject)
+    let rows = Reread::<Arc<Allocation>, _, _> {
+        key: |alloc| alloc.id,
+        find: |state, id| state.alloc(*id),
+        record: |state: &Snapshot, alloc: &Arc<Allocation>, filter: &Filter| as_filtered(state, alloc, filter),
+        optional: tarpan_wire::field_names::<AllocStub>(),
+    };
+    listing.show_as_read(state, rows, move |state, alloc| Some(item(state, alloc)))
 }
 
 fn stubs<'a>(

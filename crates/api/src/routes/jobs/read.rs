@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tarpan_admission::acl::NodePoolCap;
+use tarpan_filter::Filter;
 use tarpan_model::{
     id::{JobKey, Namespace, PoolName},
     job::Job,
@@ -17,9 +18,10 @@ use tarpan_wire::job::{
 use super::{find, show};
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope, Subject},
+    listing::{Listing, Position, Row, Scope},
     reply::Reply,
     request::Request,
+    reread::Reread,
     routes::deployments,
     why::{Situation, explain},
 };
@@ -35,7 +37,7 @@ impl Row for Arc<JobVersion> {
 }
 
 /// `filter` sees the whole job, whatever the list shows of it.
-fn listing<S: serde::Serialize>(
+fn listing<S: serde::Serialize + 'static>(
     request: &Request,
     state: &Snapshot,
     wanted: &dyn Fn(&Job) -> bool,
@@ -44,15 +46,16 @@ fn listing<S: serde::Serialize>(
     let scope = Scope::of(request);
     let jobs = scope.namespaces(state).into_iter().flat_map(|namespace| state.jobs(namespace, request.prefix()));
     let rows = jobs.filter(|(job, _)| wanted(job)).filter_map(|(_, entry)| entry.current());
-    let record = |row: &Arc<JobVersion>, _: &_| {
-        serde_json::to_value(state.job_entry(&row.job.key()).map(|entry| show(entry, row)))
+    let reread = Reread::<Arc<JobVersion>, JobKey, _> {
+        key: |row| row.job.key(),
+        find: |state, key| state.job_entry(key)?.current(),
+        record: |state: &Snapshot, row: &Arc<JobVersion>, _: &Filter| {
+            serde_json::to_value(state.job_entry(&row.job.key()).map(|entry| show(entry, row)))
+        },
+        optional: tarpan_wire::field_names::<Job>(),
     };
-    let subject = Subject { record: &record, optional: tarpan_wire::field_names::<Job>() };
-    let item = move |state: &Snapshot, key: &JobKey| {
-        let entry = state.job_entry(key)?;
-        Some(item(state, entry, entry.current()?))
-    };
-    Listing::new(request, &scope, rows).show_as_read(state, |row| row.job.key(), item, &subject)
+    let item = move |state: &Snapshot, row: &Arc<JobVersion>| Some(item(state, state.job_entry(&row.job.key())?, row));
+    Listing::new(request, &scope, rows).show_as_read(state, reread, item)
 }
 
 fn stubs(request: &Request, state: &Snapshot, wanted: &dyn Fn(&Job) -> bool) -> Result<Reply> {
