@@ -1,4 +1,5 @@
 # A cluster of one machine, reachable only from that machine. See /usr/share/doc/tarpan/production.md.
+# Root's `tarpan` needs no token. Everyone else needs one: `sudo tarpan acl token create` makes it.
 
 data_dir = "/var/lib/tarpan"
 
@@ -7,10 +8,5 @@ server {
 }
 
 client {
-  enabled = true
-}
-
-# The agent runs as root, so not every user here may submit jobs. `tarpan acl bootstrap` gives the first token.
-acl {
   enabled = true
 }

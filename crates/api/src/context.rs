@@ -11,7 +11,7 @@ use tarpan_model::id::NodeId;
 use tarpan_store::Store;
 use tarpan_tls::{AgentTls, Validity};
 
-use crate::{AuditLog, share::Shares, transport::Connections};
+use crate::{AuditLog, access::one_time::OneTimeTokens, share::Shares, transport::Connections};
 
 /// Answers a request for a path outside the API, or gives `None`. What it gives must be fit for anyone to see.
 pub type Pages = fn(&hyper::Method, &str) -> Option<hyper::Response<bytes::Bytes>>;
@@ -23,6 +23,8 @@ pub struct Settings {
     pub datacenter: String,
     /// As advertised: `host:port`.
     pub http_address: String,
+    /// The API, as this machine reaches it.
+    pub local_url: String,
     /// The node that this agent runs, if it runs one.
     pub node_id: Option<NodeId>,
     pub node_health: Option<NodeHealth>,
@@ -34,7 +36,7 @@ pub struct Settings {
     pub max_connections_per_client: usize,
     /// Added to every answer.
     pub response_headers: Vec<(String, String)>,
-    /// More names by which the agent may be called on loopback.
+    /// More names by which the agent may be called.
     pub allowed_hosts: Vec<String>,
     pub addons: tarpan_addons::Addons,
     pub pages: Option<Pages>,
@@ -43,6 +45,8 @@ pub struct Settings {
     pub admission: tarpan_admission::Context,
     /// An agent that is no server then asks one before it tells of itself.
     pub access_control: bool,
+    /// With it, the owner needs no token on loopback.
+    pub owner_check: Option<crate::OwnerCheck>,
     pub tls: AgentTls,
     /// Those of the way to etcd, which are read only at the start.
     pub etcd_certificates: Vec<Validity>,
@@ -57,6 +61,7 @@ impl Default for Settings {
             name: String::new(),
             datacenter: "dc1".into(),
             http_address: String::new(),
+            local_url: String::new(),
             node_id: None,
             node_health: None,
             dev_mode: false,
@@ -70,7 +75,8 @@ impl Default for Settings {
             pages: None,
             max_source_bytes: 1 << 20,
             admission: tarpan_admission::Context::default(),
-            access_control: false,
+            access_control: true,
+            owner_check: None,
             tls: AgentTls::default(),
             etcd_certificates: Vec::new(),
             tls_handshake_timeout: Duration::from_secs(5),
@@ -130,6 +136,7 @@ struct Shared {
     headers: HeaderMap,
     connections: Connections,
     shares: Arc<Shares>,
+    one_time_tokens: OneTimeTokens,
 }
 
 impl Context {
@@ -148,6 +155,7 @@ impl Context {
             headers,
             connections: Connections::default(),
             shares: Arc::default(),
+            one_time_tokens: OneTimeTokens::default(),
         })))
     }
 
@@ -165,6 +173,10 @@ impl Context {
 
     pub(crate) fn connections(&self) -> &Connections {
         &self.0.connections
+    }
+
+    pub(crate) fn one_time_tokens(&self) -> &OneTimeTokens {
+        &self.0.one_time_tokens
     }
 
     pub(crate) fn shares(&self) -> &Arc<Shares> {

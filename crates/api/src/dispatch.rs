@@ -1,6 +1,6 @@
 //! Takes one request from its connection to its handler.
 
-use std::{net::IpAddr, panic::AssertUnwindSafe, sync::Arc};
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -21,7 +21,7 @@ use crate::{
     route::{self, Handler},
     routes::{MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH, receive_snapshot},
     share::{Account, Lane, SMALL_BYTES, Tenant, begin_in_turn},
-    transport::{body::BodyReader, browser, crowd::Member, forward},
+    transport::{body::BodyReader, browser, crowd::Member, door::Door, forward},
 };
 
 /// Beside a job's source, which has a limit of its own.
@@ -35,6 +35,10 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
+    pub fn new(cancel: CancellationToken) -> Self {
+        Self { tracker: TaskTracker::new(), cancel }
+    }
+
     /// Runs work that may be dropped at any point when the listener stops.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tracker.spawn(self.cancel.clone().run_until_cancelled_owned(work));
@@ -50,16 +54,13 @@ impl Tasks {
 pub(crate) struct Connection {
     pub context: Context,
     pub tasks: Tasks,
-    pub on_loopback: bool,
-    pub peer: IpAddr,
-    /// The peer is another server, which is trusted to say where its requests came from.
-    pub is_follower: bool,
+    pub door: Door,
     pub member: Arc<Member>,
 }
 
 pub(crate) async fn dispatch(connection: Connection, request: hyper::Request<Incoming>) -> Response {
     let context = connection.context.clone();
-    let trail = Trail::begin(context.settings().audit.as_ref(), &request, connection.peer);
+    let trail = Trail::begin(context.settings().audit.as_ref(), &request, &connection.door);
     let outcome = AssertUnwindSafe(answer(connection, request, trail.clone())).catch_unwind().await;
     let panicked = |_| Err(Error::new(StatusCode::INTERNAL_SERVER_ERROR, "a bug in Tarpan; see the agent's log"));
     let outcome = outcome.unwrap_or_else(panicked);
@@ -72,15 +73,21 @@ pub(crate) async fn dispatch(connection: Connection, request: hyper::Request<Inc
 }
 
 async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, trail: Trail) -> Result<Response> {
-    let Connection { context, tasks, on_loopback, peer, is_follower, member } = connection;
+    let Connection { context, tasks, door, member } = connection;
     let settings = context.settings();
     // Ahead of the screen, so that a link from another site can open a page.
     if let Some(page) = settings.pages.and_then(|pages| pages(request.method(), request.uri().path())) {
         return Ok(page.map(Into::into));
     }
-    browser::screen(request.headers(), on_loopback, settings)?;
-    let origin = if is_follower { forward::last_hop(request.headers()).unwrap_or(peer) } else { peer };
-    forward::note_hop(request.headers_mut(), peer);
+    browser::screen(request.headers(), door.faces_browsers(), settings)?;
+    let origin = match door {
+        Door::Tunnel { is_follower: true, peer } => forward::last_hop(request.headers()).unwrap_or(peer),
+        _ => door.peer(),
+    };
+    forward::note_hop(request.headers_mut(), door.peer());
+    if matches!(door, Door::TenantSocket) {
+        request.headers_mut().insert(forward::NEEDS_TOKEN, 1_u16.into());
+    }
     let params = Params::parse(request.uri().query().unwrap_or_default())?;
     let found = route::find(request.method(), request.uri().path());
     if let Role::Client { servers } = context.role()
@@ -90,8 +97,12 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, t
         return forward::forward(request, servers, settings, &tasks).await;
     }
     let (route, captures) = found?;
+    let is_owners = door.admits_owner(&context, token::of(request.headers()).as_deref()).await;
     if let Place::Leader(way) = leader::place(&context, route, &params, request.headers()).await? {
         name_own_node(&mut request, &params, settings)?;
+        if is_owners {
+            token::vouch_for_owner(request.headers_mut(), &context)?;
+        }
         return leader::pass_on(request, way, &tasks).await;
     }
     if let Some(region) = params.text("region").filter(|region| *region != settings.region) {
@@ -109,6 +120,7 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, t
         captures,
         body: Bytes::new(),
         access: route.access,
+        is_owners,
         caller: None,
         trail,
         account,

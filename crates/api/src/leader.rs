@@ -11,7 +11,7 @@ use tarpan_control::{Control, Leadership, NoLeader};
 use tarpan_store::{Leader, Store};
 use tarpan_tls::Socket;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Context, Role, Route, Settings, Verb,
@@ -111,7 +111,7 @@ async fn find(control: &Control, store: &Store, settings: &Settings, was_passed_
 /// Whatever is under way is cut when the leader is deposed, since one that is paused or cut off would never answer.
 pub(crate) async fn pass_on(mut request: hyper::Request<Incoming>, way: Box<Way>, tasks: &Tasks) -> Result<Response> {
     request.headers_mut().insert(PASSED_ON, way.leader.term.into());
-    let own = Tasks { tracker: TaskTracker::new(), cancel: way.leader.reign.child_token() };
+    let own = Tasks::new(way.leader.reign.child_token());
     // The listener's stop ends them too.
     let (relaying, stop, watched) = (own.tracker.token(), own.cancel.clone().drop_guard(), own.clone());
     tasks.spawn(async move {

@@ -35,4 +35,4 @@ pub use context::{Context, InvalidHeader, NodeFindings, NodeHealth, Pages, Role,
 pub use route::{Route, Verb, routes};
 pub use routes::RegistryStatus;
 pub use snapshot_schedule::{SnapshotSchedule, SnapshotSettings};
-pub use transport::{Connections, Seat, TUNNEL_GREETING, serve, serve_tunnels};
+pub use transport::{Connections, OwnerCheck, Seat, TUNNEL_GREETING, serve, serve_owner, serve_tenants, serve_tunnels};

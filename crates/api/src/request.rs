@@ -37,6 +37,8 @@ pub(crate) struct Request {
     pub captures: Vec<String>,
     pub body: Bytes,
     pub access: Access,
+    /// The kernel has vouched for its caller.
+    pub is_owners: bool,
     /// `None` until it is admitted, and on an agent that is no server.
     pub caller: Option<Caller>,
     pub trail: Trail,

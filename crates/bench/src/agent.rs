@@ -103,6 +103,8 @@ impl Agent {
         scratch.write("config/1.hcl", nomad::config_of(&scratch.join("data"), port, rpc_port, is_client));
         scratch.write("config/2.hcl", TOLERANCE);
         scratch.write("config/3.hcl", more);
+        // As Nomad is by default, so that both are asked in the same way.
+        scratch.write("config/4.hcl", "acl { enabled = false }");
         let (start, child) = (Instant::now(), spawn(subject, &scratch));
         let address = format!("127.0.0.1:{port}");
         let mut agent = Agent { start_time: Duration::ZERO, address, rpc_port, is_client, child, scratch };

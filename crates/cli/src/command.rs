@@ -88,6 +88,7 @@ enum Topic {
     /// Make the cluster's certificates
     #[command(subcommand)]
     Tls(tls::Command),
+    Ui(crate::ui::Open),
     Validate(job::Validate),
     /// Read, write and lock variables
     #[command(subcommand)]
@@ -128,6 +129,7 @@ impl Topic {
             Self::Stop(command) => Box::pin(command.run(client)),
             Self::System(command) => Box::pin(command.run(client)),
             Self::Tls(command) => Box::pin(async { command.run(client) }),
+            Self::Ui(command) => Box::pin(command.run(client)),
             Self::Validate(command) => Box::pin(async { command.run(client) }),
             Self::Var(command) => Box::pin(command.run(client)),
             Self::Why(command) => Box::pin(command.run(client)),

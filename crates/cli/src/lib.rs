@@ -31,6 +31,7 @@ mod snapshot;
 mod status;
 mod system;
 mod tls;
+mod ui;
 mod var;
 
 pub use args::{General, parse};

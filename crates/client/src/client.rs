@@ -1,5 +1,8 @@
 //! Where requests go, and what each of them carries.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +12,8 @@ use reqwest::{Method, Url};
 use crate::{Error, Request, Result, TlsSettings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The longest path by which a socket can be reached.
+const MAX_SOCKET_PATH: usize = 107;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -40,6 +45,8 @@ pub(crate) struct Agent {
     /// For messages: it has no password in it.
     pub address: String,
     pub region: Option<String>,
+    /// Kept open for a socket whose own path is too long.
+    _folder: Option<File>,
 }
 
 impl Client {
@@ -63,12 +70,13 @@ impl Client {
         if is_loopback(&base) {
             http = http.no_proxy();
         }
+        let (short_path, folder) = socket.and_then(|socket| shorten(socket.as_ref())).unzip();
         if let Some(socket) = socket {
-            http = http.unix_socket(socket);
+            http = http.unix_socket(short_path.unwrap_or_else(|| socket.into()));
         }
         let address = if socket.is_some() { settings.address.clone() } else { base.origin().ascii_serialization() };
         let http = http.build().map_err(|error| Error::transport(&address, &error))?;
-        let agent = Arc::new(Agent { http, base, address, region: settings.region });
+        let agent = Arc::new(Agent { http, base, address, region: settings.region, _folder: folder });
         Ok(Self { agent, namespace: settings.namespace.map(Arc::from) })
     }
 
@@ -106,6 +114,12 @@ impl Client {
     pub fn delete(&self, path: impl Into<String>) -> Request {
         Request::new(self, Method::DELETE, path.into())
     }
+}
+
+/// For a long path, another that leads through the descriptor of its folder.
+fn shorten(socket: &Path) -> Option<(PathBuf, File)> {
+    let folder = File::open(socket.parent().filter(|_| socket.as_os_str().len() > MAX_SOCKET_PATH)?).ok()?;
+    Some((Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(socket.file_name()?), folder))
 }
 
 fn base_url(address: &str) -> Result<Url> {

@@ -77,14 +77,14 @@ pub(crate) fn read(items: &[Item], dev: Option<&Path>, machine: &[Interface]) ->
         rpc,
         dns: crate::dns::read(&mut top, dev.is_some(), machine)?,
         api: tarpan_api::Settings { dev_mode: dev.is_some(), ..Default::default() },
-        access: protection::read_acl(top.block("acl")?, &mut warnings)?,
+        access: protection::read_acl(top.block("acl")?, dev.is_some(), &mut warnings)?,
         tls: protection::read_tls(top.block("tls")?, &mut warnings)?,
         audit: None,
         ui: crate::ui::read(&mut top, &mut warnings)?,
         server: None,
         client: None,
     };
-    config.api.access_control = config.access.enabled;
+    config.api.access_control = config.access.mode.is_guarded();
     config.audit = protection::read_audit(top.block("audit")?, &config.data_dir, &mut warnings)?;
     refuse_missing_protections(&mut top, &mut warnings)?;
     config.server = server::read(&mut top, &mut config, dev.is_some(), &mut warnings)?;

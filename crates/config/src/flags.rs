@@ -60,7 +60,7 @@ const FLAGS: &[(&str, &str, Takes, &str)] = &[
     ("alloc-dir", "client.alloc_dir", One("PATH"), "Where a client keeps allocations [default: DATA_DIR/alloc]"),
     ("consul-address", "consul.address", One("ADDRESS"), "The Consul from which templates read keys"),
     ("consul-token", "consul.token", One("TOKEN"), "The token for that Consul"),
-    ("acl-enabled", "acl.enabled", Nothing, "Turn access control on"),
+    ("acl-enabled", "acl.enabled", Nothing, "Let anyone bootstrap once, and hold templates to policies"),
     ("acl-replication-token", "acl.replication_token", One(""), ""),
     ("bootstrap-expect", "server.bootstrap_expect", One(""), ""),
     ("client-intro-token", "client.intro_token", One("TOKEN"), "The token with which a new node joins"),

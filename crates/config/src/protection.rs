@@ -6,14 +6,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use tarpan_api::AuditSettings;
-use tarpan_control::AccessSettings;
+use tarpan_control::{AccessMode, AccessSettings};
 use tarpan_hcl1::{Block, Error};
 
 use crate::TlsConfig;
 use crate::agent::switch;
 use crate::inert::Shape::{Keys, Labelled};
 use crate::inert::Warnings;
-use crate::value::{bytes, choice, duration, nanos, nonzero, path, set, whole};
+use crate::value::{boolean, bytes, choice, duration, nanos, nonzero, path, set, whole};
 
 /// Refuses a setting that is there, unless `holds`.
 fn require(holds: bool, block: &mut Block, name: &'static str, problem: &str) -> Result<(), Error> {
@@ -23,8 +23,15 @@ fn require(holds: bool, block: &mut Block, name: &'static str, problem: &str) ->
     }
 }
 
-pub(crate) fn read_acl(mut acl: Block, warnings: &mut Warnings) -> Result<AccessSettings, Error> {
-    let mut access = AccessSettings { enabled: switch(&mut acl, "enabled")?, ..AccessSettings::default() };
+pub(crate) fn read_acl(mut acl: Block, dev: bool, warnings: &mut Warnings) -> Result<AccessSettings, Error> {
+    // A later file cannot turn off what an earlier one turned on.
+    let mode = match acl.all("enabled", boolean)?.into_iter().max() {
+        Some(true) => AccessMode::Policies,
+        Some(false) => AccessMode::Open,
+        None if dev => AccessMode::Personal,
+        None => AccessMode::Closed,
+    };
+    let mut access = AccessSettings { mode, ..AccessSettings::default() };
     set(&mut access.token_min_ttl, nonzero(acl.all("token_min_expiration_ttl", nanos)?));
     set(&mut access.token_max_ttl, nonzero(acl.all("token_max_expiration_ttl", nanos)?));
     for name in ["token_min_expiration_ttl", "token_max_expiration_ttl"] {
@@ -42,10 +49,15 @@ pub(crate) fn read_joining(
     warnings: &mut Warnings,
 ) -> Result<(), Error> {
     match block.get("enforcement", choice(&[("none", false), ("warn", false), ("strict", true)]))? {
-        Some(true) => require(access.enabled, &mut block, "enforcement", "needs access control; set `acl.enabled`")?,
+        Some(true) => require(
+            access.mode.is_guarded(),
+            &mut block,
+            "enforcement",
+            "needs access control, which `acl.enabled` turns off",
+        )?,
         _ => warnings.no_effect(
             &mut block,
-            "new nodes prove themselves exactly if `acl.enabled` is set",
+            "new nodes prove themselves unless `acl.enabled` is false",
             &[Keys("enforcement")],
         )?,
     }

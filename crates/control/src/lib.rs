@@ -22,7 +22,7 @@ mod shell;
 mod timekeeper;
 mod upgrade;
 
-pub use access::{AccessSettings, Caller, Principal, SignError, Unauthenticated};
+pub use access::{AccessMode, AccessSettings, Caller, Principal, SignError, Unauthenticated};
 pub use control::{Control, StartError};
 pub use directory::DirectoryFeed;
 pub use environments::EnvironmentWorker;

@@ -3,6 +3,7 @@
 //! Invariant: no task depends on the agent's life. Processes belong to the keeper and containers to their engine, and
 //! both are found again by id. Knows nothing of jobs, restarts or templates.
 
+mod callers;
 mod cgroup;
 mod disk;
 mod docker;
@@ -30,6 +31,7 @@ use std::sync::Arc;
 
 use tarpan_model::driver::{DriverKind, Plugins};
 
+pub use callers::{is_from_owner, is_from_this_user};
 pub use disk::Supply;
 pub use driver::{
     Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started, Storage, Usage,

@@ -81,6 +81,8 @@ pub struct NodeConfig {
     pub consul: Option<ConsulConfig>,
     /// The agent's DNS server, if it has one.
     pub name_server: Option<std::sync::Arc<dyn crate::NameServer>>,
+    /// Takes the connections to the tasks' `secrets/api.sock`. Without it they have no such socket.
+    pub task_api: Option<tokio::sync::mpsc::Sender<(tokio::net::UnixStream, tarpan_model::id::Namespace)>>,
     /// Where the node says what is wrong with it.
     pub health: crate::NodeHealth,
     pub suspects: tarpan_crash::Suspects,
@@ -153,6 +155,7 @@ impl NodeConfig {
             template_wait: None,
             consul: None,
             name_server: None,
+            task_api: None,
             health: crate::NodeHealth::default(),
             suspects: tarpan_crash::Suspects::default(),
             throw_away: false,

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
 
 use crate::PATIENCE;
 
@@ -19,14 +20,29 @@ impl Response {
     }
 }
 
-/// `address` is `host:port`.
+/// `address` is `host:port`, or `unix://` and a path.
 pub fn get(address: &str, path: &str) -> io::Result<Response> {
     request("GET", address, path, "")
 }
 
 pub fn request(method: &str, address: &str, path: &str, body: &str) -> io::Result<Response> {
-    let mut stream = TcpStream::connect(address)?;
+    if let Some(socket) = address.strip_prefix("unix://") {
+        let stream = UnixStream::connect(socket)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        return exchange(stream, method, "localhost", path, body);
+    }
+    let stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(PATIENCE))?;
+    exchange(stream, method, address, path, body)
+}
+
+fn exchange(
+    mut stream: impl Read + Write,
+    method: &str,
+    address: &str,
+    path: &str,
+    body: &str,
+) -> io::Result<Response> {
     // HTTP/1.0, so that the answer is never chunked and ends with the connection.
     let request =
         format!("{method} {path} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}\r\n\r\n{body}", body.len());

@@ -2,6 +2,7 @@
 
 import { h, render } from "./core/dom.js";
 import { onClick } from "./core/links.js";
+import { followSignInLink } from "./core/sign-in-link.js";
 import { applyTheme } from "./core/theme.js";
 import { secret } from "./core/token.js";
 import { View } from "./core/view.js";
@@ -13,6 +14,7 @@ import { openSearch } from "./widgets/search.js";
 /** Keeps texts such as "2m ago" true. */
 const CLOCK_MS = 5000;
 
+const linkProblem = await followSignInLink();
 const app = /** @type {HTMLElement} */ (document.getElementById("app"));
 /** The menu's, which lasts as long as the token. */
 let frame = new View(redraw);
@@ -53,6 +55,7 @@ function draw() {
         { role: "status" },
         stale && notice("warn", `Not up to date, and trying again. ${stale.error?.message}`),
       ),
+      visits === 0 && linkProblem && notice("bad", linkProblem),
       content,
     ),
   ]);

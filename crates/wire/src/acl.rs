@@ -144,3 +144,29 @@ pub struct JoinToken {
     #[serde(rename = "JWT")]
     pub jwt: String,
 }
+
+/// In a request for the exchange, only the secret counts.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct OneTimeToken {
+    #[serde(rename = "OneTimeSecretID")]
+    pub secret: String,
+    #[serde(rename = "AccessorID", serialize_with = "crate::or_blank")]
+    pub accessor_id: Option<AccessorId>,
+    pub expires_at: Option<Time>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct OneTimeAnswer {
+    pub index: Index,
+    pub one_time_token: OneTimeToken,
+}
+
+/// What a one-time token is exchanged for.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Exchanged {
+    pub index: Index,
+    pub token: Token,
+}

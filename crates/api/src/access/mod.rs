@@ -5,6 +5,7 @@
 
 mod capability;
 mod guard;
+pub(crate) mod one_time;
 pub(crate) mod token;
 
 pub use capability::Capability;

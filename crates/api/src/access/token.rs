@@ -13,7 +13,7 @@ use tarpan_control::{Principal, Unauthenticated};
 use tarpan_state::Snapshot;
 
 use crate::{
-    Access, Role,
+    Access, Context, Role,
     error::{Error, Result},
     request::Request,
     transport::forward,
@@ -21,8 +21,12 @@ use crate::{
 
 pub(crate) const LAPSED: &str = "Permission denied: the token has ended, or its rights have changed";
 
+const HOW_TO_GET_ONE: &str = "The request has no token. Make one on a server, as root or the agent's user: \
+    `tarpan acl token create -type=management` (add `-address=unix://DATA_DIR/api.sock` unless that is the packaged \
+    server). A task has one of its own with `identity { env = true }`";
+
 /// An empty one is none.
-fn token(headers: &HeaderMap) -> Option<String> {
+pub(crate) fn of(headers: &HeaderMap) -> Option<String> {
     let text = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).trim().to_owned());
     let bearer = || {
         let value = text(AUTHORIZATION.as_str())?;
@@ -34,6 +38,15 @@ fn token(headers: &HeaderMap) -> Option<String> {
     text(tarpan_wire::header::TOKEN).filter(|token| !token.is_empty()).or_else(bearer)
 }
 
+/// The leader cannot ask this machine's kernel who is calling.
+pub(crate) fn vouch_for_owner(headers: &mut HeaderMap, context: &Context) -> Result<()> {
+    if let Role::Server { control, .. } = context.role() {
+        let token = control.sign_for_owner().map_err(|error| Error::unavailable(error.to_string()))?;
+        headers.insert(tarpan_wire::header::TOKEN, token.try_into().map_err(|error| Error::internal(&error))?);
+    }
+    Ok(())
+}
+
 impl From<Unauthenticated> for Error {
     fn from(error: Unauthenticated) -> Self {
         Self::denied(error)
@@ -43,20 +56,37 @@ impl From<Unauthenticated> for Error {
 impl Request {
     /// Finds the caller, and refuses one who may not use the route.
     pub async fn admit(&mut self) -> Result<()> {
+        let needs_token = self.head.headers.contains_key(forward::NEEDS_TOKEN);
         match self.context.role() {
             Role::Server { control, store, .. } => {
-                let caller = match control.authenticate(token(&self.head.headers).as_deref()) {
+                let token = of(&self.head.headers);
+                if needs_token {
+                    control.demand_token(token.as_deref())?;
+                }
+                let caller = match control.authenticate(token.as_deref()) {
+                    _ if self.is_owners => control.authenticate_owner(),
                     Err(_) if self.access == Access::Open => control.authenticate(None),
                     caller => caller,
                 }?;
                 let state = store.snapshot();
+                let needs_advice =
+                    control.access().mode.is_default() && matches!(caller.principal, Principal::Anonymous);
                 self.trail.caller(&caller.principal);
                 self.caller = Some(caller);
                 self.find_tenant();
-                self.authorize(&state)
+                self.authorize(&state).map_err(|error| match error.status {
+                    StatusCode::FORBIDDEN if needs_advice => {
+                        Error::forbidden(format!("{}. {HOW_TO_GET_ONE}", error.message))
+                    }
+                    _ => error,
+                })
             }
-            Role::Client { .. } if self.access == Access::Open || !self.settings().access_control => Ok(()),
-            Role::Client { servers } => forward::ask_leave(self, servers).await,
+            Role::Client { servers }
+                if needs_token || (self.access != Access::Open && self.settings().access_control) =>
+            {
+                forward::ask_leave(self, servers).await
+            }
+            Role::Client { .. } => Ok(()),
         }
     }
 
@@ -80,7 +110,8 @@ impl Request {
 
     /// Completes when the caller's token ends or its rights change. `None` if that cannot matter.
     pub fn lapse(&self) -> Option<BoxFuture<'static, ()>> {
-        let caller = self.caller.as_ref().filter(|it| !matches!(it.principal, Principal::Anyone))?.clone();
+        let caller =
+            self.caller.as_ref().filter(|it| !matches!(it.principal, Principal::Anyone | Principal::Owner))?.clone();
         let control = self.control().ok().filter(|_| self.access != Access::Open)?.clone();
         Some(async move { control.lapse(&caller).await }.boxed())
     }

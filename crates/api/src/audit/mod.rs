@@ -5,7 +5,7 @@
 
 mod file;
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 pub use file::{AuditLog, AuditSettings};
 use hyper::StatusCode;
@@ -18,7 +18,10 @@ use tarpan_model::{
 };
 use tarpan_wire::Time;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    transport::door::Door,
+};
 
 /// Anyone can have a request refused, so no part of a line is longer than this.
 const MAX_TEXT: usize = 1024;
@@ -30,6 +33,7 @@ enum Who {
     #[default]
     Unknown,
     Anonymous,
+    Owner,
     Token {
         #[serde(rename = "AccessorID")]
         accessor: AccessorId,
@@ -90,12 +94,12 @@ fn without_secret(path: &str) -> &str {
 }
 
 impl Trail {
-    pub fn begin<B>(log: Option<&Arc<AuditLog>>, request: &hyper::Request<B>, peer: IpAddr) -> Self {
+    pub fn begin<B>(log: Option<&Arc<AuditLog>>, request: &hyper::Request<B>, door: &Door) -> Self {
         Self(log.map(|log| {
             let hops = request.headers().get_all(crate::transport::forward::FORWARDED_FOR);
             let hops: Vec<_> = hops.iter().filter_map(|hop| hop.to_str().ok()).collect();
             let line = Line {
-                from: peer.to_string(),
+                from: door.describe(),
                 forwarded_for: bounded(&hops.join(", ")),
                 method: bounded(request.method().as_str()),
                 path: bounded(without_secret(request.uri().path())),
@@ -117,6 +121,7 @@ impl Trail {
         self.note(|line| {
             line.who = match principal.clone() {
                 Principal::Anyone | Principal::Anonymous => Who::Anonymous,
+                Principal::Owner => Who::Owner,
                 Principal::Token(token) => Who::Token { accessor: token.accessor, name: token.name.clone() },
                 Principal::Task { alloc, workload } => {
                     Who::Task { alloc, namespace: workload.namespace, job: workload.job, task: workload.task }

@@ -109,6 +109,7 @@ pub async fn describe(request: Request) -> Result<Reply> {
         ("DataDir", json!(settings.data_dir.to_string_lossy())),
         ("DevMode", json!(settings.dev_mode)),
         ("AdvertiseAddrs", json!({"HTTP": settings.http_address, "RPC": own.as_ref().map(|own| &own.link_address)})),
+        ("LocalURL", json!(settings.local_url)),
         ("Server", json!({"Enabled": is_server})),
         ("Client", json!({"Enabled": settings.node_id.is_some()})),
         ("ACL", json!({"Enabled": settings.access_control})),

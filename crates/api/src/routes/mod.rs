@@ -167,6 +167,8 @@ pub(crate) static TABLE: &[Route] = &[
     route(Put, "/v1/acl/bootstrap", Open, act!(tokens::bootstrap)),
     list("/v1/acl/tokens", Management, Watch::All(Table::Tokens), tokens::list),
     route(Put, "/v1/acl/token", Management, act!(tokens::put)),
+    route(Put, "/v1/acl/token/onetime", Holder, act!(acl::one_time::create)),
+    route(Put, "/v1/acl/token/onetime/exchange", Open, act!(acl::one_time::exchange)),
     get("/v1/acl/token/self", Holder, Watch::All(Table::Tokens), tokens::own),
     get("/v1/acl/token/{id}", Holder, Watch::All(Table::Tokens), tokens::get),
     route(Put, "/v1/acl/token/{id}", Management, act!(tokens::put)),

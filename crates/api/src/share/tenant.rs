@@ -43,7 +43,9 @@ impl Request {
     /// Replaces the address, once the caller is known.
     pub fn find_tenant(&mut self) {
         let party = match self.principal() {
-            None | Some(Principal::Anyone | Principal::Anonymous) => self.account.tenant.party.clone(),
+            None | Some(Principal::Anyone | Principal::Anonymous | Principal::Owner) => {
+                self.account.tenant.party.clone()
+            }
             Some(Principal::Task { workload, .. }) => Party::Environment(workload.namespace.as_str().into()),
             Some(Principal::Environment { name, .. }) => Party::Environment(name.clone()),
             Some(Principal::Token(token)) => match self.acl().only_namespace() {

@@ -1,4 +1,4 @@
-//! Counts open connections by the address that they come from.
+//! Counts open connections by the address or the environment that they come from.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -11,8 +11,10 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
+use tarpan_model::id::Namespace;
 
 use super::crowd::CROWD;
+use crate::share::Party;
 
 /// On all ports of this process.
 static OPEN: AtomicU64 = AtomicU64::new(0);
@@ -43,12 +45,12 @@ impl Drop for Counted {
 }
 
 #[derive(Clone, Default)]
-pub struct Connections(Arc<Mutex<HashMap<IpAddr, usize>>>);
+pub struct Connections(Arc<Mutex<HashMap<Party, usize>>>);
 
 /// Counts as one connection until it is dropped.
 pub struct Seat {
     connections: Connections,
-    peer: IpAddr,
+    peer: Party,
     _counted: Counted,
 }
 
@@ -59,19 +61,28 @@ impl Connections {
     /// is `None` for anyone.
     pub fn admit(&self, peer: IpAddr, limit: usize) -> Option<Seat> {
         let peer = peer.to_canonical();
+        self.seat(Party::Address(peer), if peer.is_loopback() { 0 } else { limit })
+    }
+
+    /// The same for the tasks and hooks of one environment.
+    pub(super) fn admit_tenant(&self, environment: Namespace, limit: usize) -> Option<Seat> {
+        self.seat(Party::Environment(environment), limit)
+    }
+
+    fn seat(&self, peer: Party, limit: usize) -> Option<Seat> {
         let mut counts = self.0.lock();
-        let is_at_limit = limit > 0 && !peer.is_loopback() && counts.get(&peer).is_some_and(|count| *count >= limit);
+        let is_at_limit = limit > 0 && counts.get(&peer).is_some_and(|count| *count >= limit);
         if is_at_limit || !has_room() {
             return None;
         }
-        *counts.entry(peer).or_default() += 1;
+        *counts.entry(peer.clone()).or_default() += 1;
         Some(Seat { connections: self.clone(), peer, _counted: Counted::new() })
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        if let Entry::Occupied(mut count) = self.connections.0.lock().entry(self.peer) {
+        if let Entry::Occupied(mut count) = self.connections.0.lock().entry(self.peer.clone()) {
             *count.get_mut() -= 1;
             if *count.get() == 0 {
                 count.remove();

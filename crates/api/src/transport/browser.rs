@@ -1,7 +1,7 @@
 //! Keeps a web page from using its visitor's browser to reach the agent.
 //!
 //! A page on another site gives itself away by `Origin` or `Sec-Fetch-Site`. One that points its own name at
-//! loopback does not, but then `Host` has that name. Other clients send neither of the first two.
+//! the agent does not, but then `Host` has that name. Other clients send neither of the first two.
 
 use std::net::IpAddr;
 
@@ -9,12 +9,12 @@ use hyper::{HeaderMap, header, http::uri::Authority};
 
 use crate::{Settings, error::Error};
 
-pub(crate) fn screen(headers: &HeaderMap, on_loopback: bool, settings: &Settings) -> Result<(), Error> {
+pub(crate) fn screen(headers: &HeaderMap, faces_browsers: bool, settings: &Settings) -> Result<(), Error> {
     let text = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let host = text(header::HOST.as_str()).unwrap_or_default();
-    if on_loopback && !host.is_empty() && !names_this_agent(&host, settings) {
+    if faces_browsers && !host.is_empty() && !names_this_agent(&host, settings) {
         return Err(Error::forbidden(format!(
-            "the Host header {host:?} does not name this agent; use its address, or have a proxy send that"
+            "the Host header {host:?} does not name this agent; use its address, or add the name to `http_allowed_hosts`"
         )));
     }
     match text(header::ORIGIN.as_str()) {
@@ -58,7 +58,7 @@ mod tests {
             response_headers: vec![("Access-Control-Allow-Origin".into(), "https://ops.test".into())],
             ..Settings::default()
         };
-        for (on_loopback, host, other, passes) in [
+        for (faces_browsers, host, other, passes) in [
             (true, "127.0.0.1:4646", None, true),
             (true, "[::1]:4646", None, true),
             (true, "LOCALHOST", None, true),
@@ -76,7 +76,7 @@ mod tests {
         ] {
             let pairs = other.into_iter().chain([("host", host)]);
             let headers = pairs.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-            assert_eq!(screen(&headers, on_loopback, &settings).is_ok(), passes, "{host} {other:?}");
+            assert_eq!(screen(&headers, faces_browsers, &settings).is_ok(), passes, "{host} {other:?}");
         }
     }
 }

@@ -24,6 +24,9 @@ pub(crate) const FORWARDED_FOR: &str = "x-forwarded-for";
 /// On a request that is to be checked against the caller's rights, and not carried out.
 pub(crate) const ONLY_ASKING: &str = "x-tarpan-only-asking";
 
+/// On a request from a task's socket, which needs a token also with access control off.
+pub(crate) const NEEDS_TOKEN: &str = "x-tarpan-needs-token";
+
 pub(super) const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A connection to a server that is ready for a request.
@@ -54,7 +57,7 @@ pub(crate) fn last_hop(headers: &HeaderMap) -> Option<IpAddr> {
 pub(crate) async fn ask_leave(request: &Request, servers: &[String]) -> Result<(), Error> {
     let mut question = hyper::Request::new(Body::empty());
     (*question.method_mut(), *question.uri_mut()) = (request.head.method.clone(), request.head.uri.clone());
-    for name in [tarpan_wire::header::TOKEN, "authorization", FORWARDED_FOR] {
+    for name in [tarpan_wire::header::TOKEN, "authorization", FORWARDED_FOR, NEEDS_TOKEN] {
         for value in request.head.headers.get_all(name) {
             question.headers_mut().append(name, value.clone());
         }

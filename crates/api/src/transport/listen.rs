@@ -8,17 +8,18 @@ use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tarpan_tls::AcceptError;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::mpsc,
     time::{sleep, timeout},
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{either::Either, sync::CancellationToken};
 
 use super::{
     Seat,
     crowd::{CROWD, Member},
-    socket::Socket,
+    door::Door,
+    socket::{Accepted, Socket},
 };
 use crate::{
     Context,
@@ -35,18 +36,12 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// Serves the API on `listener` until `cancel`. Blocking queries and streams then end at once.
 pub async fn serve(listener: TcpListener, context: Context, cancel: CancellationToken) -> io::Result<()> {
-    let tasks = Tasks { tracker: TaskTracker::new(), cancel };
+    let tasks = Tasks::new(cancel);
     // Cancel-safe: a connection that is not accepted stays in the kernel's queue.
     while let Some(accepted) = tasks.cancel.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((stream, _)) => drop(tasks.tracker.spawn(logged(direct(stream, context.clone(), tasks.clone())))),
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error),
-            Err(error) => {
-                // Most likely there are no file descriptors left, which passes.
-                CROWD.make_room();
-                tracing::warn!("cannot accept an HTTP connection: {error}");
-                sleep(Duration::from_millis(100)).await;
-            }
+            Err(error) => recover(error).await?,
         }
     }
     drop(listener);
@@ -60,7 +55,7 @@ pub async fn serve_tunnels(
     context: Context,
     cancel: CancellationToken,
 ) {
-    let tasks = Tasks { tracker: TaskTracker::new(), cancel };
+    let tasks = Tasks::new(cancel);
     while let Some(Some(stream)) = tasks.cancel.run_until_cancelled(tunnels.recv()).await {
         tasks.tracker.spawn(logged(tunnel(stream, context.clone(), tasks.clone())));
     }
@@ -68,16 +63,26 @@ pub async fn serve_tunnels(
     tasks.finish().await;
 }
 
-async fn logged(conversation: impl Future<Output = io::Result<()>>) {
+/// Waits out a failure to accept, unless it is permanent. Most likely there are no file descriptors left.
+pub(super) async fn recover(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::InvalidInput {
+        return Err(error);
+    }
+    CROWD.make_room();
+    tracing::warn!("cannot accept an HTTP connection: {error}");
+    sleep(Duration::from_millis(100)).await;
+    Ok(())
+}
+
+pub(super) async fn logged(conversation: impl Future<Output = io::Result<()>>) {
     if let Err(error) = conversation.await {
         tracing::debug!("an HTTP connection ended: {error}");
     }
 }
 
 async fn direct(stream: TcpStream, context: Context, tasks: Tasks) -> io::Result<()> {
-    let (peer, on_loopback) =
-        (stream.peer_addr()?.ip().to_canonical(), stream.local_addr()?.ip().to_canonical().is_loopback());
-    let settings = context.settings();
+    let door = Door::Port { local: stream.local_addr()?, peer: stream.peer_addr()?, is_owners: Arc::default() };
+    let (peer, settings) = (door.peer(), context.settings());
     let Some(seat) = context.connections().admit(peer, settings.max_connections_per_client) else {
         // Said without TLS, since a handshake is the very cost that the limit is there to spare.
         return io::Write::write_all(&mut stream.into_std()?, too_many(&context).as_bytes());
@@ -99,7 +104,7 @@ async fn direct(stream: TcpStream, context: Context, tasks: Tasks) -> io::Result
             }
         }
     };
-    converse(socket, seat, Connection { context, tasks, on_loopback, peer, is_follower: false, member }).await
+    converse(Either::Left(socket), seat, Connection { context, tasks, door, member }).await
 }
 
 async fn tunnel(mut socket: tarpan_tls::Socket, context: Context, tasks: Tasks) -> io::Result<()> {
@@ -110,16 +115,15 @@ async fn tunnel(mut socket: tarpan_tls::Socket, context: Context, tasks: Tasks) 
     let Some(seat) = context.connections().admit(peer, limit) else {
         return turn_away(socket, &too_many(&context)).await;
     };
-    // The agent at the other end has screened its requests.
-    converse(socket, seat, Connection { context, tasks, on_loopback: false, peer, is_follower, member: join(peer) })
-        .await
+    let door = Door::Tunnel { peer, is_follower };
+    converse(Either::Left(socket), seat, Connection { context, tasks, door, member: join(peer) }).await
 }
 
 fn join(peer: IpAddr) -> Arc<Member> {
     Arc::new(CROWD.join(Tenant::at(peer)))
 }
 
-fn refusal(status: &str, body: &str) -> String {
+pub(super) fn refusal(status: &str, body: &str) -> String {
     format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
 }
 
@@ -132,7 +136,7 @@ fn too_many(context: &Context) -> String {
 }
 
 /// Hanging up on an unread request would reset the connection, and the caller could lose the answer.
-async fn turn_away(mut socket: tarpan_tls::Socket, answer: &str) -> io::Result<()> {
+pub(super) async fn turn_away(mut socket: impl AsyncRead + AsyncWrite + Unpin, answer: &str) -> io::Result<()> {
     let farewell = async {
         socket.write_all(answer.as_bytes()).await?;
         socket.shutdown().await?;
@@ -141,7 +145,7 @@ async fn turn_away(mut socket: tarpan_tls::Socket, answer: &str) -> io::Result<(
     timeout(GRACE, farewell).await?
 }
 
-async fn converse(stream: tarpan_tls::Socket, seat: Seat, connection: Connection) -> io::Result<()> {
+pub(super) async fn converse(stream: Accepted, seat: Seat, connection: Connection) -> io::Result<()> {
     let (cancel, evicted) = (connection.tasks.cancel.clone(), connection.member.evicted.clone());
     let service = service_fn(move |request| {
         let connection = connection.clone();

@@ -3,6 +3,7 @@
 use std::{
     future::poll_fn,
     io,
+    os::fd::AsFd,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -13,8 +14,10 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::UnixStream,
     time::{Sleep, sleep},
 };
+use tokio_util::either::Either;
 
 use super::admit::Seat;
 
@@ -23,8 +26,10 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// Between looks at a socket that nobody reads.
 const HANG_UP_CHECK: Duration = Duration::from_millis(250);
 
+pub(super) type Accepted = Either<tarpan_tls::Socket, UnixStream>;
+
 struct Stream {
-    socket: tarpan_tls::Socket,
+    socket: Accepted,
     /// A read is waiting, which will see the end for itself.
     is_being_read: bool,
 }
@@ -32,7 +37,11 @@ struct Stream {
 impl Stream {
     /// Also if what the peer sent before is still unread.
     fn is_closed(&self) -> bool {
-        let mut asked = [PollFd::new(tarpan_tls::tcp(&self.socket), PollFlags::RDHUP)];
+        let socket = match &self.socket {
+            Either::Left(socket) => tarpan_tls::tcp(socket).as_fd(),
+            Either::Right(socket) => socket.as_fd(),
+        };
+        let mut asked = [PollFd::new(&socket, PollFlags::RDHUP)];
         poll(&mut asked, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 }
@@ -45,7 +54,7 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub fn new(socket: tarpan_tls::Socket, seat: Seat) -> Self {
+    pub fn new(socket: Accepted, seat: Seat) -> Self {
         Self { stream: Arc::new(Mutex::new(Stream { socket, is_being_read: false })), stalled: None, _seat: seat }
     }
 

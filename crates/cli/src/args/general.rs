@@ -2,14 +2,17 @@
 //!
 //! Invariant: a flag wins over its `TARPAN_*` variable, and that over its `NOMAD_*` one. An empty value is no value.
 
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use tarpan_client::{Settings, TlsSettings};
 
+const PACKAGED_SOCKET: &str = "/var/lib/tarpan/api.sock";
+
 #[derive(Default, clap::Args)]
 #[group(skip)]
 pub struct General {
-    /// The agent's address. Otherwise TARPAN_ADDR, NOMAD_ADDR or http://127.0.0.1:4646
+    /// The agent's address. Otherwise TARPAN_ADDR, NOMAD_ADDR, the packaged server's socket or http://127.0.0.1:4646
     #[arg(long, global = true, value_name = "url")]
     address: Option<String>,
     /// The namespace to work in, or * to look in all. Otherwise TARPAN_NAMESPACE, NOMAD_NAMESPACE or default
@@ -59,7 +62,7 @@ impl General {
         let pick = |flag: Option<String>, name| flag.filter(|value| !value.is_empty()).or(variable(environment, name));
         let skip_verify = variable(environment, "SKIP_VERIFY").map(|value| value.to_lowercase());
         Settings {
-            address: pick(self.address, "ADDR").unwrap_or(Settings::default().address),
+            address: pick(self.address, "ADDR").unwrap_or_else(usual_address),
             namespace: pick(self.namespace, "NAMESPACE"),
             region: pick(self.region, "REGION"),
             token: pick(self.token, "TOKEN"),
@@ -83,6 +86,11 @@ impl General {
             (self.force_color || variable(environment, "CLI_FORCE_COLOR").is_some()).then_some(true)
         }
     }
+}
+
+/// The packaged server's socket, if that server runs and this user may open it.
+fn usual_address() -> String {
+    UnixStream::connect(PACKAGED_SOCKET).map_or(Settings::default().address, |_| format!("unix://{PACKAGED_SOCKET}"))
 }
 
 fn variable(environment: Environment, name: &str) -> Option<String> {

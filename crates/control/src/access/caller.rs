@@ -11,7 +11,11 @@ use tarpan_model::{
 };
 use tarpan_state::{Snapshot, Table, Topic};
 
-use super::{jwt::Claims, rights::Grounds, secrets};
+use super::{
+    jwt::{Claims, Purpose},
+    rights::Grounds,
+    secrets,
+};
 use crate::{Control, control::Inner};
 
 /// Timers run on the monotonic clock and expiry is in wall time, so a long wait looks at the clock again.
@@ -23,6 +27,8 @@ pub enum Principal {
     Anyone,
     /// No token was given.
     Anonymous,
+    /// The user that a server runs as, or root, on that server's machine.
+    Owner,
     Token(Arc<AclToken>),
     Task {
         alloc: AllocId,
@@ -52,6 +58,8 @@ impl Principal {
 pub enum Unauthenticated {
     #[error("ACL token not found")]
     Unknown,
+    #[error("the Task API needs a token; give the task `identity {{ env = true }}`, and send its NOMAD_TOKEN")]
+    Missing,
     #[error("ACL token expired")]
     Expired,
     #[error("the allocation or the environment that this token was for has ended")]
@@ -62,6 +70,7 @@ pub enum Unauthenticated {
 #[derive(Debug, Clone)]
 enum Credential {
     None,
+    Owner,
     Stored(AccessorId),
     Signed(Arc<Claims>),
 }
@@ -93,14 +102,22 @@ impl Control {
     /// With access control off, the token is not looked at.
     pub fn authenticate(&self, token: Option<&str>) -> Result<Caller, Unauthenticated> {
         let view = self.0.store.snapshot();
-        let credential = match token.filter(|_| self.access().enabled) {
-            None => Some(Credential::None),
-            Some(jwt) if jwt.contains('.') => self.0.verify(&view, jwt).map(|claims| Credential::Signed(claims.into())),
-            Some(secret) => {
-                view.acl_token_with_digest(&secrets::digest(secret)).map(|it| Credential::Stored(it.accessor))
-            }
+        let credential = match token.filter(|_| self.access().mode.is_guarded()) {
+            None => Credential::None,
+            Some(token) => self.0.credential(token, &view)?,
         };
-        self.0.resolve(credential.ok_or(Unauthenticated::Unknown)?, &view)
+        self.0.resolve(credential, &view)
+    }
+
+    /// For a caller whom the kernel has vouched for.
+    pub fn authenticate_owner(&self) -> Result<Caller, Unauthenticated> {
+        self.0.resolve(Credential::Owner, &self.0.store.snapshot())
+    }
+
+    /// Refuses whoever has no token that counts, also with access control off.
+    pub fn demand_token(&self, token: Option<&str>) -> Result<(), Unauthenticated> {
+        let view = self.0.store.snapshot();
+        self.0.resolve(self.0.credential(token.ok_or(Unauthenticated::Missing)?, &view)?, &view).map(drop)
     }
 
     /// The same caller, with the rights that it has in `view`.
@@ -111,7 +128,7 @@ impl Control {
     /// Completes once the caller's token no longer counts, or its rights have changed. Cancel-safe.
     pub async fn lapse(&self, caller: &Caller) {
         let own = match &caller.principal {
-            Principal::Anyone => return std::future::pending().await,
+            Principal::Anyone | Principal::Owner => return std::future::pending().await,
             Principal::Anonymous => None,
             Principal::Token(token) => Some(Topic::Token(token.accessor)),
             Principal::Task { alloc, .. } => Some(Topic::Alloc(*alloc)),
@@ -131,11 +148,25 @@ impl Control {
 }
 
 impl Inner {
+    fn credential(&self, token: &str, view: &Snapshot) -> Result<Credential, Unauthenticated> {
+        if !token.contains('.') {
+            let stored = view.acl_token_with_digest(&secrets::digest(token)).ok_or(Unauthenticated::Unknown)?;
+            return Ok(Credential::Stored(stored.accessor));
+        }
+        let claims = self.verify(view, token).ok_or(Unauthenticated::Unknown)?;
+        // It need only be fresh when the request arrives: a stream that it has opened goes on.
+        if matches!(claims.purpose, Purpose::Owner) && !claims.has_expired(view.clock().now()) {
+            return Ok(Credential::Owner);
+        }
+        Ok(Credential::Signed(claims.into()))
+    }
+
     fn resolve(&self, credential: Credential, view: &Snapshot) -> Result<Caller, Unauthenticated> {
         let now = view.clock().now();
         let principal = match &credential {
-            Credential::None if self.settings.access.enabled => Principal::Anonymous,
+            Credential::None if self.settings.access.mode.is_guarded() => Principal::Anonymous,
             Credential::None => Principal::Anyone,
+            Credential::Owner => Principal::Owner,
             Credential::Stored(id) => match view.acl_token(*id).ok_or(Unauthenticated::Unknown)? {
                 token if token.has_expired(now) => return Err(Unauthenticated::Expired),
                 token => Principal::Token(token.clone()),
@@ -146,8 +177,14 @@ impl Inner {
         Ok(Caller { acl: self.compiled.get(&grounds, view), principal, credential, grounds })
     }
 
-    /// What the identity of this task may do.
-    pub(crate) fn rights_of_task(&self, view: &Snapshot, alloc: &Allocation, task: &TaskName) -> Arc<Acl> {
-        self.compiled.get(&Grounds::of(&Principal::task(alloc, task), view), view)
+    /// Those of the task's identity, and in the default mode all variables of its environment too.
+    pub(crate) fn rights_of_templates(&self, view: &Snapshot, alloc: &Allocation, task: &TaskName) -> Arc<Acl> {
+        let grounds = match Grounds::of(&Principal::task(alloc, task), view) {
+            Grounds::Policies(versions, Some(workload)) if self.settings.access.mode.is_default() => {
+                Grounds::Templates(versions, workload)
+            }
+            grounds => grounds,
+        };
+        self.compiled.get(&grounds, view)
     }
 }

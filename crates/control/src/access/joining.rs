@@ -32,7 +32,7 @@ impl Inner {
     pub(crate) fn admit_node(&self, origin: Origin, node: &RegisterNode, token: Option<&str>) -> Result<(), String> {
         let (view, NodeInfo { id, name, pool, .. }) = (self.store.snapshot(), &*node.info);
         let is_known = view.node(*id).is_some_and(|it| it.secret_digest == node.secret_digest && it.info.pool == *pool);
-        if !self.settings.access.enabled || origin == Origin::Trusted || is_known {
+        if !self.settings.access.mode.is_guarded() || origin == Origin::Trusted || is_known {
             return Ok(());
         }
         let problem = match token.map(|token| self.verify(&view, token)) {

@@ -66,6 +66,8 @@ pub(super) enum Purpose {
         environment: Namespace,
         created: Index,
     },
+    /// A server vouches for its owner, whose request it passes on to the leader.
+    Owner,
     /// An empty name stands for any.
     Join {
         nomad_node_name: String,
@@ -94,6 +96,7 @@ impl Claims {
         let principal = match &self.purpose {
             Purpose::Join { .. } => return Err(Unauthenticated::Unknown),
             _ if self.has_expired(now) => return Err(Unauthenticated::Expired),
+            Purpose::Owner => Some(Principal::Owner),
             Purpose::Task { nomad_allocation_id, nomad_task, .. } => {
                 let alloc = view.alloc(*nomad_allocation_id).filter(|alloc| !alloc.status().is_terminal());
                 alloc.map(|alloc| Principal::task(alloc, nomad_task))
@@ -109,6 +112,12 @@ impl Claims {
 }
 
 impl Control {
+    /// A token for one request of this server's owner. Its life allows for clocks that differ.
+    pub fn sign_for_owner(&self) -> Result<String, KeyError> {
+        let view = self.0.store.snapshot();
+        self.0.sign(&view, &Claims::lasting(&view, Nanos::minutes(5), "owner".into(), Purpose::Owner))
+    }
+
     /// A token with every right in one environment, its variables included, and none outside it. It ends with `ttl`
     /// or with the environment. `holder` says in the audit log who used it.
     pub fn sign_for_environment(&self, name: &Namespace, holder: &str, ttl: Nanos) -> Result<String, SignError> {

@@ -17,10 +17,35 @@ pub use jwt::SignError;
 pub(crate) use rights::Compiled;
 use tarpan_model::time::Nanos;
 
+/// Whom an agent trusts without proof.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum AccessMode {
+    /// `acl { enabled = false }`: anyone may do anything, and any node may join.
+    Open,
+    /// Callers need a token, and only the owner can make the first. Templates read all of their own environment.
+    #[default]
+    Closed,
+    /// The same for `-dev` and `up`, whose user and root count as the owner on loopback.
+    Personal,
+    /// `acl { enabled = true }`: anyone may bootstrap once, and templates have only the rights of their task.
+    Policies,
+}
+
+impl AccessMode {
+    /// Whether callers and nodes must prove themselves.
+    pub fn is_guarded(self) -> bool {
+        self != Self::Open
+    }
+
+    /// The configuration does not say `acl.enabled`.
+    pub fn is_default(self) -> bool {
+        matches!(self, Self::Closed | Self::Personal)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AccessSettings {
-    /// Without it anyone may do anything, and any node may join.
-    pub enabled: bool,
+    pub mode: AccessMode,
     /// The bounds on the life of a token that expires.
     pub token_min_ttl: Nanos,
     pub token_max_ttl: Nanos,
@@ -33,7 +58,7 @@ pub struct AccessSettings {
 impl Default for AccessSettings {
     fn default() -> Self {
         Self {
-            enabled: false,
+            mode: AccessMode::default(),
             token_min_ttl: Nanos::minutes(1),
             token_max_ttl: Nanos::hours(24),
             join_default_ttl: Nanos::minutes(5),

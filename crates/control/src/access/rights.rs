@@ -24,12 +24,14 @@ pub(super) enum Grounds {
     Environment(Namespace),
     /// Each policy with the index of its last change.
     Policies(Vec<(PolicyName, Index)>, Option<Workload>),
+    /// The same, with the right to read all variables of the task's environment.
+    Templates(Vec<(PolicyName, Index)>, Workload),
 }
 
 impl Grounds {
     pub fn of(principal: &Principal, view: &Snapshot) -> Self {
         let (policies, workload): (Vec<&Arc<AclPolicy>>, _) = match principal {
-            Principal::Anyone => return Self::Management,
+            Principal::Anyone | Principal::Owner => return Self::Management,
             Principal::Token(token) if token.kind == TokenKind::Management => return Self::Management,
             Principal::Environment { name, .. } => return Self::Environment(name.clone()),
             Principal::Anonymous => (view.acl_policy(AclPolicy::ANONYMOUS).into_iter().collect(), None),
@@ -51,12 +53,15 @@ impl Grounds {
     }
 
     fn compile(&self, view: &Snapshot) -> Acl {
-        let (texts, workload): (Vec<_>, _) = match self {
+        let rules = |versions: &[(PolicyName, Index)]| -> Vec<String> {
+            versions.iter().filter_map(|(name, _)| view.acl_policy(name)).map(|row| row.rules.clone()).collect()
+        };
+        let (texts, workload) = match self {
             Self::Management => return Acl::management(),
             Self::Environment(name) => (vec![everything_in(name)], None),
-            Self::Policies(versions, workload) => {
-                let rows = versions.iter().filter_map(|(name, _)| view.acl_policy(name));
-                (rows.map(|row| row.rules.clone()).collect(), workload.clone())
+            Self::Policies(versions, workload) => (rules(versions), workload.clone()),
+            Self::Templates(versions, workload) => {
+                ([rules(versions), vec![variables_in(&workload.namespace)]].concat(), Some(workload.clone()))
             }
         };
         match (texts.iter().map(|text| Policy::parse(text)).collect::<Result<Vec<_>, _>>(), workload) {
@@ -79,6 +84,16 @@ fn everything_in(name: &Namespace) -> String {
              capabilities = ["alloc-node-exec"]
              variables {{
                path "*" {{ capabilities = ["list", "read", "write", "destroy"] }}
+             }}
+           }}"#
+    )
+}
+
+fn variables_in(name: &str) -> String {
+    format!(
+        r#"namespace "{name}" {{
+             variables {{
+               path "*" {{ capabilities = ["list", "read"] }}
              }}
            }}"#
     )

@@ -6,13 +6,13 @@ use tarpan_model::time::Nanos;
 use tarpan_state::command::{DeleteEnvironment, PutEnvironment};
 use tarpan_store::Store;
 
-use super::{AccessSettings, Origin, Unauthenticated};
+use super::{AccessMode, AccessSettings, Origin, Unauthenticated};
 use crate::{Control, ControlSettings};
 
 async fn cluster() -> (Control, Store) {
     let (store, writer) = Store::in_memory();
     tokio::spawn(writer.run(CancellationToken::new()));
-    let access = AccessSettings { enabled: true, ..AccessSettings::default() };
+    let access = AccessSettings { mode: AccessMode::Policies, ..AccessSettings::default() };
     let control =
         Control::start(store.clone(), ControlSettings { access, ..ControlSettings::default() }).await.unwrap();
     store.submit(PutEnvironment::named("shop")).await.unwrap();

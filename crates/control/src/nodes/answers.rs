@@ -1,6 +1,6 @@
 //! Works out the answer to one query of a task.
 //!
-//! Invariant: with access control on, an answer holds only what the identity of the task that asks could read. And
+//! Invariant: with access control on, an answer holds only what the templates of the task that asks may read. And
 //! none is built further than its [`Meter`] allows.
 
 use std::collections::BTreeSet;
@@ -66,8 +66,8 @@ impl Question {
     pub fn answer(&self, view: &Snapshot, control: &Inner, meter: &mut Meter) -> Result<Answer, NoAnswer> {
         let Self { namespace, task, .. } = self;
         let alloc = || view.alloc(self.alloc).filter(|it| !it.status().is_terminal()).ok_or("the allocation has ended");
-        let acl = match control.settings.access.enabled {
-            true => control.rights_of_task(view, alloc()?, task),
+        let acl = match control.settings.access.mode.is_guarded() {
+            true => control.rights_of_templates(view, alloc()?, task),
             false => Acl::management().into(),
         };
         let denied = |what: &str| {

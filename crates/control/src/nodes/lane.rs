@@ -168,7 +168,7 @@ impl Lane {
             0..=MOST_TOPICS => self.followed.values().map(|followed| followed.topic.clone()).collect(),
             _ => vec![self.topic.clone()],
         };
-        if control.settings.access.enabled {
+        if control.settings.access.mode.is_guarded() {
             topics.push(Topic::Table(Table::Rules));
         }
         topics

@@ -346,7 +346,7 @@ impl Session<'_> {
 
     async fn push_directory(&self) -> Result<Infallible, Ended> {
         Box::pin(self.until_recovered()).await;
-        let feed = DirectoryFeed::new(self.control.settings.access.enabled, Some(self.node));
+        let feed = DirectoryFeed::new(self.control.settings.access.mode.is_guarded(), Some(self.node));
         let watch = self.control.store.watch(feed.topics());
         *self.directory.lock().await = Some(feed);
         loop {

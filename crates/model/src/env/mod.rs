@@ -78,6 +78,7 @@ impl Env {
         env.set("ALLOC_DIR", facts.alloc_dir.join("alloc").display());
         env.set("TASK_DIR", facts.task_dir.join("local").display());
         env.set("SECRETS_DIR", facts.task_dir.join("secrets").display());
+        env.set("UNIX_ADDR", format_args!("unix://{}", facts.task_dir.join("secrets/api.sock").display()));
         env.set("TASK_NAME", &task.name);
         env.set("CPU_LIMIT", facts.cpu_mhz);
         env.set("CPU_CORES", facts.cores.iter().map(u16::to_string).collect::<Vec<_>>().join(","));

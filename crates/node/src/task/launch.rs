@@ -21,6 +21,7 @@ pub(super) struct Launched {
     pub started: Started,
     pub env: Env,
     pub templates: Option<Box<Templates>>,
+    pub api_socket: Option<tokio::net::UnixListener>,
 }
 
 impl Runner<'_> {
@@ -51,6 +52,7 @@ impl Runner<'_> {
         readied
             .await
             .map_err(|error| Failure::passing(SetupFailure, format!("cannot ready the task's directory: {error}")))?;
+        let api_socket = Box::pin(self.open_api_socket(task)).await;
         Box::pin(self.hand_identity(task, &mut env)).await?;
         if !state.task(number).supplied && (task.dispatch_payload.is_some() || !task.artifacts.is_empty()) {
             self.write_payload(task, &env).await?;
@@ -70,7 +72,7 @@ impl Runner<'_> {
             .await
             .map_err(|error| Failure::passing(SetupFailure, format!("cannot save the task's state: {error}")))?;
         let progress = |message| self.note(TaskEventType::Driver, message);
-        Ok(Launched { started: self.driver.start(&spec, &progress).await?, env, templates })
+        Ok(Launched { started: self.driver.start(&spec, &progress).await?, env, templates, api_socket })
     }
 
     /// A run that the next agent did not know of could happen twice.
@@ -91,13 +93,14 @@ impl Runner<'_> {
     pub(super) async fn adopt(&self, started: Started) -> Launched {
         let state = self.cell.state();
         if state.is_quarantined() {
-            return Launched { started, env: Env::default(), templates: None };
+            return Launched { started, env: Env::default(), templates: None, api_socket: None };
         }
         let task = state.plan.task(self.number);
+        let api_socket = self.open_api_socket(task).await;
         let complain = |failure: Failure| self.note(failure.kind, failure.message);
         let Ok(mut env) = env::of_task(&self.node.machine, &state, task).map_err(|error| complain(error.into())) else {
             // It runs on. Its templates rest, since without its variables they would render differently.
-            return Launched { started, env: Env::default(), templates: None };
+            return Launched { started, env: Env::default(), templates: None, api_socket };
         };
         self.recall_identity(task, &mut env).await;
         let mut templates =
@@ -111,7 +114,7 @@ impl Runner<'_> {
             }
         }
         self.resume_name_server(&env).await;
-        Launched { started, env, templates }
+        Launched { started, env, templates, api_socket }
     }
 
     async fn permit(&self, task: &Task, env: &Env) -> Result<(), Failure> {

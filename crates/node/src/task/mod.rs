@@ -1,5 +1,6 @@
 //! One task of an allocation: readying it, starting it, stopping it, and deciding what follows each run.
 
+mod api_socket;
 mod gate;
 mod identity;
 mod launch;

@@ -82,7 +82,7 @@ impl Runner<'_> {
         let interrupted = |state: &AllocState| {
             lifecycle::is_called_off(state, number) || lifecycle::is_behind(state, state.task(number))
         };
-        let Launched { started, env, templates } = match found {
+        let Launched { started, env, templates, api_socket } = match found {
             Some(started) => Box::pin(self.adopt(started)).await,
             None if cell.state().task(number).is_running() || self.was_begun_in_earlier_boot() => {
                 return RunEnd::Exited(Box::pin(self.learn(id, self.unseen_exit())).await);
@@ -116,6 +116,8 @@ impl Runner<'_> {
             exit = self.stop_when_told(id) => exit,
             // May be dropped: the next run renders whatever was under way.
             never = self.follow(templates, feeds) => match never {},
+            // Cancel-safe, as it says.
+            never = self.serve_api_socket(api_socket) => match never {},
         };
         RunEnd::Exited(Box::pin(self.learn(id, exit.unwrap_or_else(|| self.unseen_exit()))).await)
     }

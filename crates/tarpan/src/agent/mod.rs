@@ -7,6 +7,7 @@ mod dns;
 mod link_port;
 mod memory;
 mod own_threads;
+pub mod owner_socket;
 mod restore;
 mod running;
 mod storage;
@@ -14,6 +15,7 @@ pub mod validate;
 
 use anyhow::Result;
 use tarpan_config::{Config, Flags};
+use tarpan_control::AccessMode;
 use tokio::signal::unix::SignalKind;
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
@@ -42,9 +44,13 @@ pub fn configure(flags: &Flags, default_level: LevelFilter) -> Result<Config> {
 
 fn openness(config: &Config) -> Option<&'static str> {
     let is_reachable = !config.http.is_loopback() || (config.server.is_some() && !config.rpc.is_loopback());
-    (is_reachable && !config.access.enabled).then_some(
-        "THIS AGENT IS OPEN: it listens beyond loopback without access control, so whoever reaches it can run any command on the cluster; set `acl.enabled`"
-    )
+    (config.access.mode == AccessMode::Open).then_some(if is_reachable {
+        "THIS AGENT IS OPEN: `acl.enabled` is false and it listens beyond loopback, so whoever reaches it can run any \
+         command on the cluster; remove that setting"
+    } else {
+        "THIS AGENT IS OPEN: `acl.enabled` is false, so every user and task of this machine can run any command on the \
+         cluster; remove that setting"
+    })
 }
 
 pub async fn run(flags: Flags) -> Result<()> {

@@ -13,7 +13,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use tarpan_addons::Addons;
 use tarpan_api::{AuditLog, Connections, NodeFindings, NodeHealth, Role};
 use tarpan_config::{Config, Endpoint, ServerConfig};
-use tarpan_control::{Control, ControlSettings};
+use tarpan_control::{AccessMode, Control, ControlSettings};
 use tarpan_crash::{Recorder, Suspects};
 use tarpan_discovery::{dns::Source, registry::Registries};
 use tarpan_kit::{BoxError, CancellationToken, Supervisor};
@@ -28,6 +28,7 @@ use super::certificates::Certificates;
 use super::data_dir::DataDir;
 use super::dns::Dns;
 use super::link_port::{LinkPort, serve_own_nodes};
+use super::owner_socket::OwnerSocket;
 
 /// For a fleet of nodes that all dial at once. The kernel may cap it.
 const BACKLOG: u32 = 4096;
@@ -119,10 +120,12 @@ impl Agent {
             datacenter: config.datacenter.clone(),
             data_dir: config.data_dir.clone(),
             http_address: config.http.advertised(),
+            local_url: self.url.clone(),
             node_id: nodes.first().map(tarpan_node::node_id).transpose()?,
             tls: self.tls.clone(),
             audit: open_audit_log(config)?,
             pages: Some(if config.ui { tarpan_ui::answer } else { tarpan_ui::refuse }),
+            owner_check: (config.access.mode == AccessMode::Personal).then_some(tarpan_drivers::is_from_owner),
             ..config.api.clone()
         };
         settings.admission.region = Some(config.region.clone());
@@ -132,6 +135,7 @@ impl Agent {
         });
         let registries = self.registries.clone();
         settings.registries = Some(tarpan_api::RegistryStatus(Arc::new(move |shown| registries.status(shown))));
+        let (task_api, tenants) = mpsc::channel(16);
         let (api, servers) = match &config.server {
             Some(server) => {
                 settings.addons = super::addons::handle(config, server, self.url(), &settings);
@@ -142,11 +146,12 @@ impl Agent {
                 }
                 self.start_dns(
                     config,
-                    Source::Store { store: store.clone(), guarded: config.access.enabled },
+                    Source::Store { store: store.clone(), guarded: config.access.mode.is_guarded() },
                     &mut nodes,
                 )?;
                 let role = Role::Server { store, control: control.clone(), link_address: config.rpc.advertised() };
                 let api = tarpan_api::Context::new(settings, role)?;
+                self.start_owner_socket(config, api.clone())?;
                 (api.clone(), vec![self.start_link(control, api, server, rpc)?])
             }
             None => {
@@ -163,6 +168,7 @@ impl Agent {
                 tarpan_api::serve(listener, api, cancel)
             })?;
         }
+        self.services.start("Task API", |cancel| tarpan_api::serve_tenants(tenants, api, cancel).never_error())?;
         for node in nodes {
             let (node, servers) = (
                 NodeConfig {
@@ -170,6 +176,7 @@ impl Agent {
                     http_addr: config.http.advertised(),
                     http_tls: self.tls.api().is_some(),
                     suspects: self.suspects.clone(),
+                    task_api: Some(task_api.clone()),
                     ..node
                 },
                 servers.clone(),
@@ -227,6 +234,15 @@ impl Agent {
         let (dialer, dials) = tarpan_link::in_process(self.tls.connector().cloned());
         self.services.start("own link", |cancel| serve_own_nodes(control, dials, cancel).never_error())?;
         Ok(dialer)
+    }
+
+    /// A full disk must not keep the agent from serving those who have tokens.
+    fn start_owner_socket(&self, config: &Config, api: tarpan_api::Context) -> Result<()> {
+        match OwnerSocket::bind(&config.data_dir) {
+            Ok(socket) => self.services.start("api.sock", |cancel| socket.serve(api, cancel))?,
+            Err(error) => tracing::error!(%error, "cannot listen on api.sock in {:?}", config.data_dir),
+        }
+        Ok(())
     }
 
     fn start_dns(&self, config: &Config, source: Source, nodes: &mut [NodeConfig]) -> Result<()> {

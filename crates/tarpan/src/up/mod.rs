@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tarpan_cli::{JobFile, JobOptions, say};
 use tarpan_client::{Client, Settings, segment};
 use tarpan_config::{Config, Flags};
+use tarpan_control::AccessMode;
 use tarpan_model::id::Namespace;
 use tarpan_node::NodeConfig;
 use tracing::level_filters::LevelFilter;
@@ -51,8 +52,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         "`up` keeps nothing, so its configuration cannot have a `data_dir`; use `tarpan agent -dev` for that"
     );
     ensure!(
-        !config.access.enabled && config.tls.is_none(),
-        "`up` runs its jobs without a token or a certificate, so `acl` and `tls` must be off; use `tarpan agent -dev` for those"
+        config.access.mode != AccessMode::Policies && config.tls.is_none(),
+        "`up` runs its jobs without policies or a certificate, so `acl` and `tls` must be off; use `tarpan agent -dev` for those"
     );
     (config.http.port, config.rpc.port) = (args.port, 0);
     if let Some(dns) = config.dns.as_mut().filter(|dns| dns.port_is_optional) {
@@ -71,7 +72,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let agent = Agent::start(&mut config, nodes).await?;
     let outcome = tokio::select! {
         // Each arm may be dropped: whatever it has begun ends with the agent.
-        outcome = run_jobs(agent.url(), node_count, &files) => outcome,
+        outcome = run_jobs(agent.url(), agent::owner_socket::address(&config.data_dir), node_count, &files) => outcome,
         () = agent.failed() => Ok(ExitCode::FAILURE),
         _ = signals.next() => {
             // The terminal may be gone.
@@ -104,9 +105,9 @@ fn nodes_for<'a>(config: &Config, jobs: impl Iterator<Item = &'a Value>) -> Resu
 }
 
 /// Ends once every job has, which a service does only if somebody stops it.
-async fn run_jobs(url: &str, node_count: usize, files: &[(&str, JobFile)]) -> Result<ExitCode> {
+async fn run_jobs(url: &str, socket: String, node_count: usize, files: &[(&str, JobFile)]) -> Result<ExitCode> {
     say(&format!("==> A throw-away agent is running; Ctrl-C ends it. For other commands: export TARPAN_ADDR={url}"))?;
-    let client = Client::new(Settings { address: url.into(), ..Settings::default() })?;
+    let client = Client::new(Settings { address: socket, ..Settings::default() })?;
     // A node creates its pool as it registers.
     let mut nodes = client.get("/v1/nodes").answering::<Vec<Value>>().watch();
     while nodes.next().await?.len() < node_count {}

@@ -2,6 +2,7 @@
 //!
 //! Invariant: without a management token, a caller sees only its own token, roles and policies.
 
+pub(super) mod one_time;
 pub(super) mod policies;
 pub(super) mod roles;
 pub(super) mod tokens;
@@ -16,5 +17,5 @@ use crate::{
 /// Nomad's tools know these words.
 fn enabled(request: &Request) -> Result<&Control> {
     let control = request.control()?;
-    if control.access().enabled { Ok(control) } else { Err(Error::invalid("ACL support disabled")) }
+    if control.access().mode.is_guarded() { Ok(control) } else { Err(Error::invalid("ACL support disabled")) }
 }

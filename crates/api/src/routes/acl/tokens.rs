@@ -55,7 +55,7 @@ fn stub(state: &Snapshot, token: &AclToken) -> wire::Token {
     }
 }
 
-fn show(request: &Request, state: &Snapshot, token: &AclToken) -> Result<wire::Token> {
+pub(super) fn show(request: &Request, state: &Snapshot, token: &AclToken) -> Result<wire::Token> {
     let secret_id = enabled(request)?.reveal(token).map_err(|error| Error::internal(&error))?;
     Ok(wire::Token { secret_id, ..stub(state, token) })
 }
@@ -145,6 +145,12 @@ pub async fn delete(request: Request) -> Result<Reply> {
 
 pub async fn bootstrap(request: Request) -> Result<Reply> {
     let (control, BootstrapRequest { bootstrap_secret }) = (enabled(&request)?, request.body()?);
+    if control.access().mode.is_default() && !matches!(request.principal(), Some(Principal::Owner)) {
+        return Err(Error::denied(
+            "only a server's owner makes the first token, there and through DATA_DIR/api.sock; `acl { enabled = true }` \
+             lets anyone",
+        ));
+    }
     let chosen = Some(bootstrap_secret.trim()).filter(|text| !text.is_empty()).map(Uuid::try_parse).transpose();
     let chosen = chosen.map_err(|_| Error::invalid("the bootstrap secret must be a UUID"))?;
     let (accessor, secret) = control.new_secret(chosen).map_err(|error| Error::internal(&error))?;

@@ -19,6 +19,9 @@ use super::certificates::Certificates;
 use super::data_dir::{self, DataDir};
 use super::storage;
 
+const CLOSED: &str = "Note: `acl.enabled` is not set, so the API is closed: tools and jobs that call it without a token \
+    are refused, on loopback too. Make tokens on a server with `tarpan acl token create`, and give jobs an `identity`.";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Find whatever would stop an agent from starting with this configuration
@@ -48,6 +51,9 @@ pub async fn run(Command::Validate { paths }: Command) -> Result<ExitCode> {
     let mut findings = Findings { warnings: warnings.iter().map(ToString::to_string).collect(), ..Findings::default() };
     findings.warnings.extend(super::openness(&config).map(String::from));
     check(&config, &mut findings).await;
+    if config.access.mode.is_default() {
+        tarpan_cli::say(CLOSED)?;
+    }
     for warning in &findings.warnings {
         tarpan_cli::say(&format!("Warning: {warning}"))?;
     }

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tarpan_testkit::needs;
 
 use super::{Guarded, ROOT, text};
-use crate::harness::{Agent, Cli, expect};
+use crate::harness::{Agent, Cli, Setup, expect};
 
 /// The cluster has not been bootstrapped.
 pub(super) fn manage(cluster: &Guarded, cli: Cli) {
@@ -58,12 +58,14 @@ fn nomad_manages_access() {
 
 /// No machine has this address, so the agent ends after its warnings and is never open.
 #[test]
-fn an_agent_beyond_loopback_warns_unless_it_has_access_control() {
-    let warns = |args: &[&str]| {
-        let agent = Agent::setup().server_only().args(&["-bind=192.0.2.1"]).args(args).prepare();
+fn an_agent_warns_if_it_was_opened() {
+    let warns = |setup: Setup| {
+        let agent = setup.server_only().args(&["-bind=192.0.2.1"]).prepare();
         let printed = tarpan_testkit::run(&mut agent.start_command()).failure();
         assert!(printed.contains("cannot listen"), "{printed}");
         printed.contains("THIS AGENT IS OPEN")
     };
-    assert_eq!([warns(&[]), warns(&["-acl-enabled"])], [true, false]);
+    let setups = [Agent::setup(), Agent::setup().args(&["-acl-enabled"]), Agent::setup().closed()];
+    assert_eq!(setups.map(warns), [true, false, false]);
+    assert!(Agent::setup().server_only().start().process().output().contains("THIS AGENT IS OPEN"));
 }

@@ -2,12 +2,14 @@
 
 mod audit;
 mod commands;
+mod defaults;
 mod dns;
 mod hooks;
 mod nodes;
 mod recovery;
 mod rights;
 mod routes;
+mod task_api;
 mod tls;
 
 use std::io::{BufRead, BufReader, Read, Write};

@@ -10,6 +10,7 @@ use crate::harness::{Agent, Cli, shell_task};
 /// The routes that need no token.
 const OPEN: &[&str] = &[
     "/v1/acl/bootstrap",
+    "/v1/acl/token/onetime/exchange",
     "/v1/agent/health",
     "/v1/agent/link",
     "/v1/regions",

@@ -13,13 +13,14 @@ use super::api::json_at;
 use super::{as_unprivileged_user, tarpan};
 
 /// How to start an agent. By default it is a durable server and a client with `raw_exec` and `exec`, 8,000 MHz and
-/// 8,000 MB, on loopback.
+/// 8,000 MB, on loopback, and open to callers without a token.
 #[derive(Clone, Debug, Default)]
 pub struct Setup {
     config: String,
     args: Vec<String>,
     variables: Vec<(String, String)>,
     role: Role,
+    closed: bool,
     docker: bool,
     unprivileged: bool,
     binary: Option<PathBuf>,
@@ -62,9 +63,14 @@ impl Setup {
 
     pub fn client_of(self, server: &Agent) -> Setup {
         Setup {
-            role: Role::Client { server_http: server.address.clone(), server_rpc: server.rpc_address.clone() },
+            role: Role::Client { server_http: server.harness_address(), server_rpc: server.rpc_address.clone() },
             ..self
         }
+    }
+
+    /// With no `acl` block, as an agent is by default. The harness then calls a server through its `api.sock`.
+    pub fn closed(self) -> Setup {
+        Setup { closed: true, ..self }
     }
 
     /// Offers the `docker` driver too. Needs `Docker`.
@@ -111,6 +117,7 @@ impl Setup {
             Role::Client { server_rpc, .. } => (false, true, format!("{server_rpc:?}")),
         };
         let drivers = if self.docker { "raw_exec,exec,docker" } else { "raw_exec,exec" };
+        let acl = if self.closed { "" } else { "acl { enabled = false }" };
         let config = format!(
             r#"name     = "{name}"
 data_dir = {data_dir:?}
@@ -132,6 +139,7 @@ client {{
   gc_inode_usage_threshold = 100
 }}
 plugin "raw_exec" {{ config {{ enabled = true }} }}
+{acl}
 "#
         );
         scratch.write("config/1-harness.hcl", config);
@@ -169,6 +177,17 @@ impl Agent {
 
     pub fn data_dir(&self) -> PathBuf {
         self.scratch.join("data")
+    }
+
+    /// Its `api.sock`, as an address.
+    pub fn socket(&self) -> String {
+        format!("unix://{}", self.data_dir().join("api.sock").display())
+    }
+
+    /// Where the harness needs no token. The last release has no socket, and is open without an `acl` block.
+    pub(super) fn harness_address(&self) -> String {
+        let needs_token = self.setup.closed && !self.setup.args.iter().any(|arg| arg == "-dev");
+        if needs_token && self.data_dir().join("api.sock").exists() { self.socket() } else { self.address.clone() }
     }
 
     /// Where it answers DNS queries, if that is enabled.
@@ -217,7 +236,7 @@ impl Agent {
         self.node_id = wait_for("the agent is ready", || {
             assert!(self.process().exited().is_none(), "the agent ended at its start");
             http::get(&self.address, "/v1/agent/health").ok()?;
-            let nodes = json_at(self.server_address(), "/v1/nodes")?;
+            let nodes = json_at(&self.server_address(), "/v1/nodes")?;
             if matches!(self.setup.role, Role::Server) {
                 return Some(None);
             }
@@ -252,10 +271,10 @@ impl Agent {
         child.wait()
     }
 
-    fn server_address(&self) -> &str {
+    fn server_address(&self) -> String {
         match &self.setup.role {
-            Role::Both | Role::Server => &self.address,
-            Role::Client { server_http, .. } => server_http,
+            Role::Both | Role::Server => self.harness_address(),
+            Role::Client { server_http, .. } => server_http.clone(),
         }
     }
 
@@ -267,10 +286,10 @@ impl Agent {
             self.spawn();
         }
         self.process().signal(Signal::CONT);
-        let server = self.server_address();
         let is_live = |alloc: &Value| matches!(alloc["ClientStatus"].as_str(), Some("pending" | "running"));
         let (start, mut asked) = (Instant::now(), false);
         while start.elapsed() < Duration::from_secs(if asked { 20 } else { 3 }) {
+            let server = &self.server_address();
             if let Some(Value::Array(allocs)) = json_at(server, &format!("/v1/node/{node}/allocations")) {
                 if !allocs.iter().any(is_live) {
                     return;

@@ -10,7 +10,7 @@ impl Agent {
     /// A request whose answer may have any status.
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: &str) -> Response {
-        match http::request(method, &self.address, path, body) {
+        match http::request(method, &self.harness_address(), path, body) {
             Ok(response) => response,
             Err(error) => panic!("{method} {path}: {error}"),
         }
@@ -40,7 +40,7 @@ impl Agent {
     /// Reads `path` until it exists and `holds`, and gives it.
     #[track_caller]
     pub fn wait_for_json(&self, path: &str, what: &str, mut holds: impl FnMut(&Value) -> bool) -> Value {
-        wait_for(&format!("{what}, at {path}"), || json_at(&self.address, path).filter(&mut holds))
+        wait_for(&format!("{what}, at {path}"), || json_at(&self.harness_address(), path).filter(&mut holds))
     }
 
     #[track_caller]

@@ -62,7 +62,9 @@ impl Agent {
             Cli::Tarpan => tarpan(),
             Cli::Nomad => nomad::command(),
         };
-        command.args(args).env("NOMAD_ADDR", format!("http://{}", self.address)).current_dir(self.scratch.path());
+        let address = self.harness_address();
+        let address = if address.contains("://") { address } else { format!("http://{address}") };
+        command.args(args).env("NOMAD_ADDR", address).current_dir(self.scratch.path());
         command
     }
 

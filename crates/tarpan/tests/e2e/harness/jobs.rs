@@ -95,7 +95,7 @@ impl Agent {
 
     /// Every allocation with its tasks' events, to explain a failed test.
     pub(super) fn describe_allocs(&self) -> String {
-        let allocs = super::api::json_at(&self.address, "/v1/allocations?namespace=*").unwrap_or_default();
+        let allocs = super::api::json_at(&self.harness_address(), "/v1/allocations?namespace=*").unwrap_or_default();
         let mut text = String::new();
         for alloc in allocs.as_array().into_iter().flatten().take(20) {
             text += &format!(

@@ -28,7 +28,7 @@ fn the_commands_do_what_the_page_says() {
     let page = read("docs/getting-started.md");
     // The harness adds only its configuration, for free ports.
     let flags = page.lines().find_map(|line| line.strip_prefix("$ tarpan agent ")).unwrap();
-    let mut agent = Agent::setup().args(&flags.split(' ').collect::<Vec<_>>()).prepare();
+    let mut agent = Agent::setup().closed().args(&flags.split(' ').collect::<Vec<_>>()).prepare();
     let mut typed = 0;
     for (language, block) in blocks(&page) {
         if language == "hcl" {

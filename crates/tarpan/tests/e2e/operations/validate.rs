@@ -73,12 +73,18 @@ fn settings_that_would_stop_a_start_are_found() {
 
 #[test]
 fn it_passes_beside_the_running_agent_and_finds_what_is_wrong_with_its_data() {
-    let mut agent = Agent::setup().config("server { key_file = \"key\" }\ndns { enabled = true }").prepare();
+    let mut agent = Agent::setup().closed().config("server { key_file = \"key\" }\ndns { enabled = true }").prepare();
     agent.scratch.write("key", "0123456789abcdef");
     assert!(validate(&agent).success().contains("would begin a new cluster") && !agent.data_dir().exists());
     agent.restart();
     agent.put("/v1/var/a", &json!({"Items": {"k": "v"}}));
-    assert_eq!(validate(&agent).success(), "Configuration is valid!\n");
+    let told = validate(&agent).success();
+    assert!(
+        told.contains("the API is closed")
+            && told.ends_with("\nConfiguration is valid!\n")
+            && !told.contains("Warning"),
+        "{told}"
+    );
 
     // With a mistyped directory, the ports are another agent's.
     let typo = agent.scratch.write("config/3.hcl", "data_dir = \"dta\"");
@@ -118,12 +124,12 @@ fn it_reads_etcd_and_writes_nothing_there() {
     needs!(Program("etcd"));
     let mut etcd = Etcd::start();
     let config = format!("server {{\nkey_file = \"key\"\netcd {{ endpoints = [{:?}] }}\n}}", etcd.url());
-    let mut agent = Agent::setup().server_only().config(&config).prepare();
+    let mut agent = Agent::setup().closed().server_only().config(&config).prepare();
     agent.scratch.write("key", "0123456789abcdef");
     let empty = etcd.dump("/");
     assert!(validate(&agent).success().contains("would begin a new cluster") && etcd.dump("/") == empty);
     agent.restart();
-    assert_eq!(validate(&agent).success(), "Configuration is valid!\n");
+    assert!(!validate(&agent).success().contains("Warning"));
     agent.stop(Signal::TERM).success();
 
     agent.scratch.write("key", "fedcba9876543210");

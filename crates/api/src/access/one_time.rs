@@ -1,0 +1,43 @@
+//! Secrets that can be exchanged once for a token, so that a link can sign a browser in.
+//!
+//! Invariant: a token has at most one, and it lives only in the leader's memory.
+
+use std::{collections::HashMap, time::Duration};
+
+use parking_lot::Mutex;
+use tarpan_model::id::AccessorId;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+pub(crate) const LIFE: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub(crate) struct OneTimeTokens(Mutex<HashMap<Uuid, (AccessorId, Instant)>>);
+
+impl OneTimeTokens {
+    pub fn issue(&self, token: AccessorId) -> Uuid {
+        let (mut all, secret, now) = (self.0.lock(), Uuid::new_v4(), Instant::now());
+        all.retain(|_, (other, end)| *other != token && *end > now);
+        all.insert(secret, (token, now + LIFE));
+        secret
+    }
+
+    pub fn redeem(&self, secret: Uuid) -> Option<AccessorId> {
+        self.0.lock().remove(&secret).filter(|(_, end)| *end > Instant::now()).map(|(token, _)| token)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_latest_counts_once_and_for_a_while() {
+        let (all, token) = (OneTimeTokens::default(), AccessorId::from_u128(1));
+        let [first, second] = [(); 2].map(|()| all.issue(token));
+        assert_eq!([first, second, second].map(|secret| all.redeem(secret)), [None, Some(token), None]);
+        let late = all.issue(token);
+        tokio::time::advance(LIFE).await;
+        assert_eq!(all.redeem(late), None);
+    }
+}
