@@ -30,7 +30,7 @@ mod transport;
 mod why;
 
 pub use access::{Access, Capability, Level};
-pub use audit::{AuditLog, AuditSettings};
+pub use audit::{AuditLog, AuditSettings, RefusedJoin};
 pub use context::{Context, InvalidHeader, NodeFindings, NodeHealth, Pages, Role, Settings};
 pub use route::{Route, Verb, routes};
 pub use routes::RegistryStatus;

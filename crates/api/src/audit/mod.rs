@@ -5,7 +5,7 @@
 
 mod file;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 pub use file::{AuditLog, AuditSettings};
 use hyper::StatusCode;
@@ -164,14 +164,34 @@ impl Trail {
             _ if status.as_u16() >= 400 => ("failed", String::new()),
             _ => ("done", String::new()),
         };
-        gathering.write(Line { outcome, reason, status: status.as_u16(), ..line });
+        gathering.log.record(Line { outcome, reason, status: status.as_u16(), ..line });
     }
 }
 
-impl Gathering {
-    fn write(&self, line: Line) {
+/// A machine that was turned away at the link's port.
+pub struct RefusedJoin<'a> {
+    pub from: IpAddr,
+    /// The name that it gave, if it came that far.
+    pub name: &'a str,
+    pub reason: &'a str,
+}
+
+impl AuditLog {
+    pub fn refused_join(&self, RefusedJoin { from, name, reason }: RefusedJoin<'_>) {
+        self.record(Line {
+            from: from.to_canonical().to_string(),
+            method: "JOIN".into(),
+            target: bounded(name),
+            outcome: "refused",
+            status: StatusCode::FORBIDDEN.as_u16(),
+            reason: bounded(reason),
+            ..Line::default()
+        });
+    }
+
+    fn record(&self, line: Line) {
         if let Ok(json) = serde_json::to_string(&Line { time: Time(Timestamp::now()), ..line }) {
-            self.log.append(&json);
+            self.append(&json);
         }
     }
 }
@@ -179,7 +199,7 @@ impl Gathering {
 impl Drop for Gathering {
     fn drop(&mut self) {
         if let Some(line) = self.line.get_mut().take().filter(|line| line.is_change) {
-            self.write(Line { outcome: "unknown", ..line });
+            self.log.record(Line { outcome: "unknown", ..line });
         }
     }
 }

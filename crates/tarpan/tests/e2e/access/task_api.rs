@@ -67,6 +67,16 @@ fn the_command_line_takes_the_address() {
 }
 
 #[test]
+fn a_job_may_interpolate_every_variable_that_a_task_gets() {
+    let agent = Agent::start();
+    agent.run_job(&batch("names", &shell_task("main", "env | grep -o '^NOMAD_[A-Z_]*'", IDENTITY)));
+    let names = printed(&agent, "names");
+    assert!(names.contains("NOMAD_UNIX_ADDR"), "{names}");
+    let script: String = names.lines().map(|name| format!(": '${{{name}}}'; ")).collect();
+    agent.run_job(&batch("all", &shell_task("main", &script, IDENTITY)));
+}
+
+#[test]
 fn it_demands_a_token_also_of_an_open_cluster_and_outlives_the_agent() {
     let server = Agent::setup().server_only().start();
     let mut node = Agent::setup().client_of(&server).start();
@@ -88,7 +98,13 @@ fn it_demands_a_token_also_of_an_open_cluster_and_outlives_the_agent() {
 fn one_environment_cannot_take_all_connections() {
     let agent = with_secret(Agent::setup().closed().config("limits { http_max_conns_per_client = 2 }"));
     let [greedy, other] = ["default", "bank"].map(|namespace| sleeper(&agent, namespace));
-    let held = [(); 2].map(|()| connect(&agent, &greedy).unwrap());
+    let held = [(); 2].map(|()| {
+        let mut stream = connect(&agent, &greedy).unwrap();
+        stream.write_all(b"GET /v1/regions HTTP/1.1\r\n\r\n").unwrap();
+        // Once it has been answered, it counts.
+        stream.read_exact(&mut [0]).unwrap();
+        stream
+    });
     let says = |alloc, status| ask(&agent, alloc, true, "/v1/regions").is_ok_and(|answer| answer.contains(status));
     wait_until("the third is refused", || says(&greedy, " 429 "));
     assert!(says(&other, " 200 "));

@@ -70,6 +70,19 @@ fn traefik_follows_healthy_instances() {
     traefik.wait_for_ports(&[instances[1].0]);
 }
 
+#[test]
+fn the_traefik_example_asks_through_its_tasks_socket() {
+    needs!(Program("traefik"), Program("busybox"));
+    let (agent, port) = (Agent::setup().closed().start(), free_port());
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/traefik.nomad.hcl");
+    let variables = [format!("-var=port={port}"), format!("-var=program={}", program("traefik").display())];
+    agent.tarpan(&["job", "run", "-detach", &variables[0], &variables[1], example]).success();
+    let ask = || http::get(&format!("127.0.0.1:{port}"), "/ok");
+    wait_until("Traefik listens", || ask().is_ok());
+    agent.run_job(&web_job("default", 1, ":"));
+    wait_until("Traefik routes", || ask().is_ok_and(|answer| answer.body == "hello\n"));
+}
+
 /// Debian's Prometheus is built without `nomad_sd_configs` and conda-forge's is older than it, so neither can be run here.
 #[test]
 fn the_settings_and_labels_of_prometheuss_discovery_have_their_counterparts() {

@@ -40,6 +40,8 @@ fn an_operator_works_in_the_browser() {
         browser.assert_no_errors();
     }
 
+    tenants::a_link_signs_the_owner_in(&browser);
+
     let agent = agent_in_trouble();
     for case in
         [trouble::a_failing_hook_shows_in_its_module_and_queue, trouble::a_service_shows_the_registry_that_lacks_it]

@@ -5,7 +5,7 @@ use tarpan_testkit::wait_until;
 
 use super::browser::{Browser, ENTER};
 use crate::access::{Guarded, ROOT};
-use crate::harness::shell_job;
+use crate::harness::{Agent, shell_job};
 
 fn sign_in(browser: &Browser, secret: &str) {
     browser.fill("input[name=token]", &format!("{secret}{ENTER}"));
@@ -60,4 +60,26 @@ pub fn an_environment_shows_its_quota_and_workers(cluster: &Guarded, browser: &B
     assert!(cluster.get(ROOT, "/v1/environment/shop")["Suspended"] == true);
     browser.confirm("Resume");
     browser.shows("shop alive");
+}
+
+pub fn a_link_signs_the_owner_in(browser: &Browser) {
+    let agent = Agent::setup().closed().server_only().start();
+    agent.run_job(&shell_job("payroll", "service", "true"));
+    let link = agent.tarpan(&["ui", "-show-url"]).success();
+    let path = link.trim().strip_prefix(&format!("http://{}", agent.address)).unwrap();
+    browser.open(&agent, path);
+    browser.shows("Sign out tarpan ui");
+    browser.shows("payroll");
+    assert_eq!(browser.eval("location.hash"), "");
+    browser.assert_no_errors();
+
+    browser.open(&agent, &path.replace("/ui/#", "/ui/jobs?"));
+    browser.shows("the link has been used");
+    browser.forget_errors();
+
+    // A dev agent knows its user's browser.
+    let agent = Agent::setup().closed().args(&["-dev"]).start();
+    browser.open(&agent, "/ui/nodes");
+    browser.shows(&agent.name);
+    browser.forget_errors();
 }
