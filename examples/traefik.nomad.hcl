@@ -37,7 +37,7 @@ job "traefik" {
           "--entrypoints.web.address=${NOMAD_ADDR_http}",
           "--providers.nomad.endpoint.address=${NOMAD_UNIX_ADDR}",
           "--providers.nomad.namespaces=${NOMAD_NAMESPACE}",
-          "--providers.nomad.watch=true",
+          "--providers.nomad.refreshinterval=2s",
           "--global.checknewversion=false",
           "--global.sendanonymoususage=false",
         ]

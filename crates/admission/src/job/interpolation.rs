@@ -85,6 +85,9 @@ fn supplied(job: &Job, group: &TaskGroup, task: &Task) -> Option<BTreeSet<String
     if task.env.keys().any(|name| name.contains("${")) {
         return None;
     }
+    if task.identity.as_ref().is_some_and(|identity| identity.env) {
+        names.insert("NOMAD_TOKEN".into());
+    }
     for template in task.templates.iter().filter(|template| template.envvars) {
         names.extend(names_set_by(template)?.into_iter().map(spelling));
     }
