@@ -22,6 +22,10 @@ pub struct Settings {
     /// What hooks verify the API's certificate with.
     pub ca_file: Option<PathBuf>,
     pub admission: tarpan_admission::Context,
+    /// Whom hooks run as under a root agent.
+    pub users: tarpan_drivers::EnvironmentUsers,
+    /// The agent's own files and directories, which hooks then do not see.
+    pub hidden: Vec<PathBuf>,
 }
 
 impl Default for Settings {
@@ -33,6 +37,8 @@ impl Default for Settings {
             address: String::new(),
             ca_file: None,
             admission: Default::default(),
+            users: tarpan_drivers::EnvironmentUsers::new(&PathBuf::new()),
+            hidden: Vec::new(),
         }
     }
 }

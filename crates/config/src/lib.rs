@@ -12,6 +12,7 @@ mod dns;
 mod etcd;
 mod flags;
 mod inert;
+mod private;
 mod protection;
 mod registry;
 mod server;
@@ -38,5 +39,7 @@ pub use tarpan_tls::TlsConfig;
 /// With `-dev` and no `data_dir`, the data goes to `throw_away_dir`, which is not created here.
 pub fn load(flags: &Flags, throw_away_dir: &Path) -> Result<(Config, Vec<Error>), Error> {
     let items = sources::gather(flags)?;
-    agent::read(&items, flags.dev.then_some(throw_away_dir), &address::interfaces())
+    let (mut config, warnings) = agent::read(&items, flags.dev.then_some(throw_away_dir), &address::interfaces())?;
+    private::protect(&mut config, flags);
+    Ok((config, warnings))
 }

@@ -21,7 +21,7 @@ pub(crate) fn gather(flags: &Flags) -> Result<Vec<Item>, Error> {
 }
 
 /// A file itself, or the `.hcl` and `.json` files of a directory in the order of their names.
-fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
+pub(crate) fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }

@@ -47,7 +47,7 @@ pub use session::{Captured, ExecInput, ExecOutput, ExecRequest, ExecSession, Ter
 pub use sys::limit_heaps;
 pub use task::{Dns, LogSettings, Mount, Port, Propagation, Resources, TaskDirs, TaskId, TaskSpec};
 pub use tree::{SizeCount, Step, TreeSize, Walk, remove_tree, remove_tree_in_turns};
-pub use user::{User, is_root, lookup_user};
+pub use user::{EnvironmentUsers, User, is_root, lookup_user};
 
 #[derive(Debug, Clone)]
 pub struct DriverSettings {

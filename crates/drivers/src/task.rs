@@ -71,6 +71,10 @@ pub struct TaskSpec {
     /// The whole environment: drivers pass on nothing of the agent's.
     pub env: BTreeMap<String, String>,
     pub user: Option<String>,
+    /// The id of the environment's own user, for an `exec` task that runs as none of the host's.
+    pub environment_uid: u32,
+    /// The agent's own files and directories, which no sandbox shows.
+    pub hidden: Vec<PathBuf>,
     pub resources: Resources,
     /// Every port of the allocation that the task may name.
     pub ports: Vec<Port>,
@@ -97,6 +101,8 @@ impl TaskSpec {
             config: serde_json::Map::new(),
             env: BTreeMap::new(),
             user: None,
+            environment_uid: crate::User::NOBODY,
+            hidden: Vec::new(),
             resources: Resources::default(),
             ports: Vec::new(),
             mounts: Vec::new(),

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a program has a deadline, a clean environment and bounded output, and nothing of it is left afterwards.
 //! It starts only once etcd has confirmed that this server leads, and does not outlast the server's lease.
-//! Under a root agent it is `nobody` in namespaces of its own, and sees no file of the agent but its own bundle.
+//! Under a root agent it is its environment's user in namespaces of its own, and sees no file of the agent but its own bundle.
 
 use std::{
     collections::BTreeMap,
@@ -79,7 +79,7 @@ impl Runner {
                 Self::clear(&settings, namespace)?;
                 DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
                 write_bundle(&folder.join("bundle"), &files)?;
-                tarpan_drivers::is_root().then(|| tarpan_drivers::lookup_user("nobody")).transpose()
+                tarpan_drivers::is_root().then(|| settings.users.id_of(namespace).map(User::nobody_as)).transpose()
             };
             let user = write().map_err(|error| format!("cannot unpack the bundle in {}: {error}", folder.display()))?;
             Ok(Self { folder, scope, settings, control, log, user, runs: AtomicU64::new(0) })
@@ -172,6 +172,7 @@ impl Runner {
             max_memory_bytes: MAX_MEMORY_BYTES,
             walls: self.user.clone().map(|user| Walls {
                 root: root.into(),
+                hidden: self.settings.hidden.clone(),
                 shared: vec![(on_host.clone(), bundle.into())],
                 user,
             }),

@@ -8,15 +8,15 @@ use serde_json::{Map, Value, json};
 use tarpan_model::driver::{Capabilities, DockerConfig, DockerPlugin};
 use tarpan_model::wildcard;
 
-use super::images::fetch;
-use super::mounts;
+use super::guard;
+use super::mounts::{self, Sources};
 use crate::logs::LogTarget;
 use crate::{Dns, DriverError, Port, ProcessLimits, TaskSpec};
 
 pub const TASK_LABEL: &str = "tarpan.task_id";
 pub const NOTES_LABEL: &str = "tarpan.notes";
 /// Log shippers and monitors look for labels with this prefix.
-const NOMAD_LABELS: &str = "com.hashicorp.nomad";
+pub const NOMAD_LABELS: &str = "com.hashicorp.nomad";
 
 /// What a later agent needs to take the container up. Kept in a label.
 #[derive(Default, Serialize, Deserialize)]
@@ -51,6 +51,7 @@ pub fn dns(task: &TaskSpec, config: &DockerConfig) -> Dns {
     }
 }
 
+/// All but the image.
 pub fn describe(
     task: &TaskSpec,
     config: &DockerConfig,
@@ -58,8 +59,9 @@ pub fn describe(
     max_processes: u64,
     boot_id: String,
     generated: &[(PathBuf, String)],
+    sources: &mut Sources,
 ) -> Result<Value, DriverError> {
-    guard(config, plugin)?;
+    guard::check(task, config, plugin)?;
     let ports = ports(task, config)?;
     let notes = Notes {
         boot_id,
@@ -67,15 +69,16 @@ pub fn describe(
         port_map: ports.iter().map(|(port, inside)| (port.label.clone(), *inside)).collect(),
         advertise_ipv6: config.advertise_ipv6_address,
     };
-    let mounts = config.mounts.iter().map(|mount| mounts::mount(mount, &task.dirs, plugin));
+    let mounts = config.mounts.iter().map(|mount| mounts::mount(mount, &task.dirs, plugin, sources));
+    let mounts = mounts.collect::<Result<Vec<_>, _>>()?;
     let tmpfs = config.tmpfs.iter().map(|entry| entry.split_once(':').unwrap_or((entry, "")));
     let devices = config.devices.iter().map(|device| {
         json!({"PathOnHost": device.host_path, "PathInContainer": device.container_path, "CgroupPermissions": device.cgroup_permissions})
     });
     let mut host = json!({
-        "Binds": mounts::binds(task, config, plugin, generated)?,
+        "Binds": mounts::binds(task, config, plugin, generated, sources)?,
         "VolumeDriver": config.volume_driver,
-        "Mounts": mounts.collect::<Result<Vec<_>, _>>()?,
+        "Mounts": mounts,
         "Tmpfs": tmpfs.collect::<BTreeMap<_, _>>(),
         "Devices": devices.collect::<Vec<_>>(),
         "ReadonlyRootfs": config.readonly_rootfs,
@@ -88,7 +91,6 @@ pub fn describe(
     extend(&mut host, limits(task, config, plugin, max_processes)?);
     let command: Vec<_> = config.command.iter().chain(&config.args).collect();
     let mut body = json!({
-        "Image": fetch::name(config),
         "Entrypoint": (!config.entrypoint.is_empty()).then_some(&config.entrypoint),
         "Cmd": (!command.is_empty()).then_some(command),
         "Env": variables(&task.env),
@@ -111,30 +113,6 @@ pub fn variables(env: &BTreeMap<String, String>) -> Vec<String> {
 fn extend(object: &mut Value, more: Value) {
     if let (Value::Object(object), Value::Object(more)) = (object, more) {
         object.extend(more);
-    }
-}
-
-fn guard(config: &DockerConfig, plugin: &DockerPlugin) -> Result<(), DriverError> {
-    let modes = [
-        ("pid_mode", &config.pid_mode),
-        ("ipc_mode", &config.ipc_mode),
-        ("uts_mode", &config.uts_mode),
-        ("userns_mode", &config.userns_mode),
-    ];
-    let host_mode =
-        modes.into_iter().find(|(_, mode)| mode.as_deref() == Some("host")).map(|(key, _)| format!("{key} = \"host\""));
-    if let Some(what) = config.privileged.then(|| "privileged = true".to_owned()).or(host_mode)
-        && !plugin.allow_privileged
-    {
-        return Err(DriverError::Refused(format!(
-            "{what} needs allow_privileged = true in the agent's docker plugin config"
-        )));
-    }
-    match &config.runtime {
-        Some(runtime) if !plugin.allow_runtimes.contains(runtime) => Err(DriverError::Refused(format!(
-            "this node does not allow the runtime {runtime:?}; add it to the docker plugin's allow_runtimes"
-        ))),
-        _ => Ok(()),
     }
 }
 

@@ -5,11 +5,13 @@ mod container;
 pub mod engine;
 mod exec;
 mod groups;
+mod guard;
 pub mod holder;
 mod host;
 mod images;
 mod monitor;
 mod mounts;
+mod pins;
 mod storage;
 mod terminal;
 mod witness;
@@ -40,9 +42,12 @@ use self::groups::Groups;
 use self::host::Host;
 use self::images::Images;
 use self::monitor::Seen;
+use self::mounts::Sources;
+use self::pins::Pin;
 use self::witness::Witness;
 use crate::logs::{LogTarget, RotatingLog};
 use crate::network::names;
+use crate::process::plan::may_make_namespaces;
 use crate::turns::Turns;
 use crate::{
     Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits,
@@ -52,6 +57,8 @@ use crate::{
 /// An engine can come and go, and tells nobody. One that has gone is looked for more often.
 const ENGINE_INTERVAL: Duration = Duration::from_secs(30);
 const RETURN_INTERVAL: Duration = Duration::from_secs(2);
+/// In a task's directory of the driver's.
+const PINS: &str = "mounts";
 
 pub struct DockerDriver {
     plugin: DockerPlugin,
@@ -213,20 +220,24 @@ fn gateway(range: bollard::models::IpamConfig) -> Option<String> {
     range.gateway.filter(|gateway| !gateway.is_empty()).or_else(usual)
 }
 
-/// Makes the task's files in `dir`, and describes its container.
+/// Makes the task's files in `dir`, and describes its container. `may_pin` if the engine sees what the agent mounts.
 fn prepare(
     task: &TaskSpec,
     config: &DockerConfig,
     plugin: &DockerPlugin,
     dir: &Path,
     max_processes: u64,
-) -> Result<Value, DriverError> {
+    may_pin: bool,
+) -> Result<(Value, Vec<Pin>), DriverError> {
     let network = task.network.as_ref().filter(|_| container::shares_network(task, config));
     let files =
         network.map(|network| names::files(Some(network), Some(&container::dns(task, config)), &config.extra_hosts));
     let files = files.unwrap_or_default();
     let generated: Vec<_> = files.keys().map(|name| (dir.join(name), format!("/etc/{name}"))).collect();
-    let body = container::describe(task, config, plugin, max_processes, procfs::boot_id(), &generated)?;
+    // Beside `alloc` and the task's own directory.
+    let has_siblings = fs::read_dir(&task.dirs.alloc_root).is_ok_and(|entries| entries.count() > 2);
+    let mut sources = Sources { pin_dir: (may_pin && has_siblings).then(|| dir.join(PINS)), pins: Vec::new() };
+    let body = container::describe(task, config, plugin, max_processes, procfs::boot_id(), &generated, &mut sources)?;
     let write = || {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         for (name, text) in &files {
@@ -236,7 +247,11 @@ fn prepare(
         LogTarget::of(task).map(|target| RotatingLog::open(&target, "stdout")).transpose()
     };
     write().map_err(|error| DriverError::cannot("make the task's log and network files", error))?;
-    Ok(body)
+    pins::clear(&dir.join(PINS)).map_err(|error| DriverError::cannot("undo an earlier try's mounts", error))?;
+    for pin in &sources.pins {
+        pin.set().map_err(|error| DriverError::cannot(format_args!("mount {:?}", pin.source), error))?;
+    }
+    Ok((body, sources.pins))
 }
 
 fn own_network(container: &ContainerInspectResponse, notes: &Notes) -> Option<DriverNetwork> {
@@ -321,23 +336,29 @@ impl Driver for DockerDriver {
                 ));
             }
             let inputs = Arc::new((task.clone(), config, self.plugin.clone(), self.dir.join(task.id.as_str())));
-            let prepare = |inputs: Arc<(_, _, _, PathBuf)>| {
-                blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes))
+            let prepare = |inputs: Arc<(_, _, _, PathBuf)>, may_pin| {
+                blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes, may_pin))
             };
             // Once to refuse before a long pull, and again after it, since links may have changed meanwhile.
-            self.turns.run(task.id.as_str(), prepare(inputs.clone())).await??;
+            self.turns.run(task.id.as_str(), prepare(inputs.clone(), false)).await??;
             let host = self.host().await;
             let disk = host.dir.filter(|_| host.is_here);
-            let _image_stays = self.images.provide(task, &inputs.1, &self.plugin, disk, progress).await?;
-            let (engine, groups, body) = (self.engine.clone(), self.groups.clone(), prepare(inputs.clone()));
+            let (image, _image_stays) = self.images.provide(task, &inputs.1, &self.plugin, disk, progress).await?;
+            let body = prepare(inputs.clone(), host.is_here && crate::is_root() && may_make_namespaces());
+            let (engine, groups) = (self.engine.clone(), self.groups.clone());
             let run = async move {
-                let (task, mut body) = (&inputs.0, body.await??);
+                let (task, (mut body, pins)) = (&inputs.0, body.await??);
+                body["Image"] = image.into();
                 let group =
                     OptionFuture::from(host.groups.map(|manager| groups.join(manager, &task.environment))).await;
                 let parent = group.iter().flatten().next().map(|group| group.name.clone());
                 body["HostConfig"]["CgroupParent"] = parent.clone().into();
                 let container = engine.run(task.id.as_str(), body).await;
                 drop(group);
+                if !pins.is_empty() {
+                    // What is left goes with the container.
+                    let _ = blocking(move || pins.iter().try_for_each(Pin::release)).await;
+                }
                 groups.settle(&parent.unwrap_or_default()).await;
                 container
             };
@@ -402,7 +423,10 @@ impl Driver for DockerDriver {
             let (images, groups) = (self.images.clone(), self.groups.clone());
             let remove = async move {
                 let container = engine.remove(&name).await?.unwrap_or_default();
-                let _ = crate::remove_tree_in_turns(dir).await;
+                let pinned = dir.join(PINS);
+                if blocking(move || pins::clear(&pinned)).await?.is_ok() {
+                    let _ = crate::remove_tree_in_turns(dir).await;
+                }
                 groups.settle(&container.host_config.and_then(|host| host.cgroup_parent).unwrap_or_default()).await;
                 if let Some(image) = container.image {
                     images.janitor.released(&image).await;

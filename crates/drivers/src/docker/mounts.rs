@@ -7,7 +7,42 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::{Value, json};
 use tarpan_model::driver::{DockerConfig, DockerMount, DockerPlugin, MountKind};
 
+use super::pins::Pin;
 use crate::{DriverError, Propagation, TaskDirs, TaskSpec};
+
+/// The job's own mount sources that lie in its allocation.
+pub struct Sources {
+    /// Where they are to be pinned. `None` if they are not.
+    pub pin_dir: Option<PathBuf>,
+    pub pins: Vec<Pin>,
+}
+
+impl Sources {
+    /// The path that the engine is given for a source. The engine makes one that is missing if `may_make`.
+    fn add(
+        &mut self,
+        source: &str,
+        may_make: bool,
+        dirs: &TaskDirs,
+        plugin: &DockerPlugin,
+    ) -> Result<String, DriverError> {
+        let path = host_path(Path::new(source), dirs, plugin)?;
+        // A job that may name any path gains nothing by a trick.
+        if plugin.volumes_enabled {
+            return Ok(path);
+        }
+        // Who can write there can turn that task's `local` into a link.
+        let path = PathBuf::from(path);
+        if path.parent() == Some(&dirs.alloc_root) && path != dirs.task && path != dirs.shared() {
+            return Err(needs_volumes(format!("cannot mount {source:?}, which is all of another task's directory")));
+        }
+        let Some(dir) = &self.pin_dir else { return Ok(path.to_string_lossy().into_owned()) };
+        let pin = Pin { source: path, point: dir.join(self.pins.len().to_string()), may_make };
+        let point = pin.point.to_string_lossy().into_owned();
+        self.pins.push(pin);
+        Ok(point)
+    }
+}
 
 /// The path with its links resolved, if it lies below the allocation's root. Its last parts need not exist.
 pub fn inside_allocation(path: &Path, dirs: &TaskDirs) -> Option<PathBuf> {
@@ -48,8 +83,8 @@ fn bind<'a>(
     target: &str,
     options: impl IntoIterator<Item = Option<&'a str>>,
 ) -> Result<String, DriverError> {
-    if source.contains(':') {
-        return Err(DriverError::Refused(format!("cannot mount {source:?}: the engine takes no colon in a path")));
+    if let Some(path) = [source, target].into_iter().find(|path| path.contains(':')) {
+        return Err(DriverError::Refused(format!("cannot mount {path:?}: the engine takes no colon in a path")));
     }
     let options = options.into_iter().flatten().collect::<Vec<_>>().join(",");
     Ok(if options.is_empty() { format!("{source}:{target}") } else { format!("{source}:{target}:{options}") })
@@ -61,6 +96,7 @@ pub fn binds(
     config: &DockerConfig,
     plugin: &DockerPlugin,
     generated: &[(PathBuf, String)],
+    sources: &mut Sources,
 ) -> Result<Vec<String>, DriverError> {
     let (dirs, label) = (&task.dirs, plugin.selinux_label.as_deref());
     let in_container = |path: &Path| Path::new("/").join(path).to_string_lossy().into_owned();
@@ -72,7 +108,7 @@ pub fn binds(
             (Some(_), false) => {
                 return Err(needs_volumes(format!("cannot mount the named volume {:?}", volume.source)));
             }
-            _ => host_path(Path::new(&volume.source), dirs, plugin)?,
+            _ => sources.add(&volume.source, true, dirs, plugin)?,
         };
         let own_label =
             volume.options.iter().flat_map(|options| options.split(',')).any(|o| o.eq_ignore_ascii_case("z"));
@@ -103,11 +139,16 @@ pub fn binds(
 }
 
 /// An entry of the API's `Mounts`.
-pub fn mount(mount: &DockerMount, dirs: &TaskDirs, plugin: &DockerPlugin) -> Result<Value, DriverError> {
+pub fn mount(
+    mount: &DockerMount,
+    dirs: &TaskDirs,
+    plugin: &DockerPlugin,
+    sources: &mut Sources,
+) -> Result<Value, DriverError> {
     let mut entry = match &mount.kind {
         MountKind::Bind { source, propagation } => json!({
             "Type": "bind",
-            "Source": host_path(Path::new(source), dirs, plugin)?,
+            "Source": sources.add(source, false, dirs, plugin)?,
             "BindOptions": {"Propagation": propagation},
         }),
         MountKind::Volume { .. } if !plugin.volumes_enabled => {

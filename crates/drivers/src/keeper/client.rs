@@ -20,7 +20,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::protocol::{Answer, Call, Message, Request, VERSION, encode};
+use super::protocol::{Answer, Call, Message, Request, SANDBOX_LEVEL, VERSION, encode};
 use super::rescue::{self, Watchdog};
 use crate::procfs::Process;
 use crate::{DriverError, Exit, TaskId};
@@ -36,8 +36,15 @@ pub struct Client {
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
 }
 
+/// What a keeper says of itself.
+#[derive(Clone, Copy)]
+struct Greeting {
+    pid: u32,
+    sandbox_level: u32,
+}
+
 struct Connection {
-    keeper_pid: u32,
+    keeper: Greeting,
     outbox: mpsc::Sender<Vec<u8>>,
     /// `None` once the connection is lost, which wakes everyone who waited on it.
     waiting: Arc<Mutex<Option<Waiting>>>,
@@ -78,11 +85,26 @@ impl Client {
 
     pub async fn call(&self, request: &Request) -> Result<Answer, DriverError> {
         for _ in 0..3 {
-            if let Some(answer) = self.connection().await?.call(request).await? {
+            let connection = self.connection().await?;
+            let wants_sandbox = matches!(request, Request::Start(launch) if launch.sandbox.is_some());
+            if wants_sandbox && connection.keeper.sandbox_level < SANDBOX_LEVEL {
+                self.retire(&connection).await?;
+            } else if let Some(answer) = connection.call(request).await? {
                 return Ok(answer);
             }
         }
         Err(self.unreachable("it keeps closing the connection"))
+    }
+
+    /// Ends the keeper of an earlier release. Its tasks go on under the next.
+    async fn retire(&self, connection: &Connection) -> Result<(), DriverError> {
+        // Held so that no successor starts, and is killed in its place.
+        let _current = self.connection.lock().await;
+        if connection.waiting.lock().is_some() {
+            rescue::replace(&self.dir, "is too old to build this release's sandbox").await?;
+            let _ = tokio::time::timeout(QUIET, connection.outbox.closed()).await;
+        }
+        Ok(())
     }
 
     /// Outlasts a keeper that dies, by starting the next. `None` for an unknown task.
@@ -143,7 +165,7 @@ impl Client {
 
     /// Hangs up, and waits a moment for the keeper to exit, as it does if no task runs.
     pub async fn hang_up(&self) {
-        let Some(pid) = self.connection.lock().await.take().map(|connection| connection.keeper_pid) else { return };
+        let Some(pid) = self.connection.lock().await.take().map(|connection| connection.keeper.pid) else { return };
         for _ in 0..1000 {
             if Process::read(pid as i32).is_none_or(|keeper| keeper.zombie) {
                 return;
@@ -178,9 +200,9 @@ impl Client {
             self.start_keeper().await.map_err(|error| self.unreachable(error))?;
             dialled = self.dial().await;
         }
-        let (messages, socket, pid) =
+        let (messages, socket, keeper) =
             dialled.map_err(|error| self.unreachable(format!("{error}; see keeper.log there")))?;
-        Ok(current.insert(Arc::new(Connection::new(messages, socket, pid, self.watchdog.clone()))).clone())
+        Ok(current.insert(Arc::new(Connection::new(messages, socket, keeper, self.watchdog.clone()))).clone())
     }
 
     /// Deals with a keeper that runs although its socket is lost, so that there are never two. True if it is back.
@@ -200,7 +222,7 @@ impl Client {
                 return Ok(true);
             }
         }
-        rescue::replace(&self.dir).await.map(|()| false)
+        rescue::replace(&self.dir, rescue::SILENT).await.map(|()| false)
     }
 
     async fn start_keeper(&self) -> io::Result<()> {
@@ -223,7 +245,7 @@ impl Client {
         UnixStream::connect(format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), super::SOCKET)).await
     }
 
-    async fn dial(&self) -> io::Result<(Messages, OwnedWriteHalf, u32)> {
+    async fn dial(&self) -> io::Result<(Messages, OwnedWriteHalf, Greeting)> {
         let (reader, writer) = self.connect().await?.into_split();
         let mut messages = Messages(BufReader::new(reader).lines());
         let greeting = tokio::select! {
@@ -234,7 +256,9 @@ impl Client {
         };
         self.watchdog.heard();
         match greeting {
-            Message::Hello { version: VERSION, pid } => Ok((messages, writer, pid)),
+            Message::Hello { version: VERSION, pid, sandbox_level } => {
+                Ok((messages, writer, Greeting { pid, sandbox_level }))
+            }
             other => Err(io::Error::new(
                 io::ErrorKind::Unsupported,
                 format!(
@@ -251,7 +275,7 @@ fn ping() -> Request {
 }
 
 impl Connection {
-    fn new(mut messages: Messages, mut socket: OwnedWriteHalf, keeper_pid: u32, watchdog: Arc<Watchdog>) -> Self {
+    fn new(mut messages: Messages, mut socket: OwnedWriteHalf, keeper: Greeting, watchdog: Arc<Watchdog>) -> Self {
         let (outbox, mut to_send) = mpsc::channel::<Vec<u8>>(64);
         let waiting = Arc::new(Mutex::new(Some(Waiting::default())));
         let called = Arc::new(Notify::new());
@@ -288,7 +312,7 @@ impl Connection {
             tokio::select! { () = write => {}, () = read => {} }
             *shared.lock() = None;
         });
-        Self { keeper_pid, outbox, waiting, called, _pump: AbortOnDropHandle::new(pump) }
+        Self { keeper, outbox, waiting, called, _pump: AbortOnDropHandle::new(pump) }
     }
 
     /// `None` if the connection was lost.

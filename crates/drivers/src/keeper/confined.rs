@@ -53,6 +53,8 @@ pub struct Walls {
     pub root: PathBuf,
     /// Further things that it may read: the host's path, and where it appears.
     pub shared: Vec<(PathBuf, PathBuf)>,
+    /// The agent's own files and directories.
+    pub hidden: Vec<PathBuf>,
     pub user: User,
 }
 
@@ -199,14 +201,14 @@ fn enter(single: SingleThreaded, forked: &Forked, confinement: Confinement, open
         own_files: work_dir.clone(),
         work_dir,
         user: walls.as_ref().map(|walls| walls.user.clone()),
-        privileges: walls.as_ref().map(|_| Privileges { bound: 0, ambient: 0 }),
+        privileges: walls.as_ref().map(|_| Privileges { bound: 0, ambient: 0, seccomp: true }),
         cgroup: None,
         network: None,
         open_files,
         oom_score_adj: None,
         processes: Some(ProcessLimits::of_machine()),
     };
-    let Some(Walls { root, shared, user }) = walls else {
+    let Some(Walls { root, shared, hidden, user }) = walls else {
         let Err(why) = launch::run(forked, &program, &context);
         return Err(why);
     };
@@ -225,6 +227,8 @@ fn enter(single: SingleThreaded, forked: &Forked, confinement: Confinement, open
     sandbox::enter(&Sandbox {
         root,
         system: SYSTEM.map(PathBuf::from).into(),
+        hidden,
+        nobody: user.id_as_nobody(),
         mounts: shared.into_iter().map(mount).collect(),
         files: BTreeMap::new(),
         own_pids: true,

@@ -20,7 +20,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::protocol::{Context, Launch, Privileges, Program};
 use super::record::Record;
-use super::sandbox;
+use super::{sandbox, seccomp};
 use crate::cgroup::Cgroup;
 use crate::sys::{Forked, SingleThreaded};
 
@@ -151,6 +151,9 @@ pub(super) fn run(forked: &Forked, program: &Program, context: &Context) -> Step
         limit_user(limits.all);
     }
     drop_privileges(context)?;
+    if context.privileges.is_some_and(|privileges| privileges.seccomp) {
+        seccomp::apply().map_err(|error| format!("cannot filter system calls: {error}"))?;
+    }
 
     let path = CString::new(path.as_os_str().as_bytes()).or_cannot("pass the command")?;
     let args = program.args.iter().map(|arg| CString::new(arg.as_str()));

@@ -7,6 +7,7 @@
 
 mod client;
 pub mod confined;
+mod hidden;
 mod launch;
 mod peer;
 mod poll;
@@ -14,6 +15,7 @@ pub mod protocol;
 mod record;
 pub mod rescue;
 mod sandbox;
+mod seccomp;
 mod server;
 mod task;
 

@@ -1,7 +1,8 @@
 //! What the agent and the keeper say to each other: one JSON value a line, on a unix socket.
 //!
 //! Invariant: a keeper outlives upgrades of its agent. So a new field has a default, a request that the keeper does
-//! not know is answered with an error, and any other change raises [`VERSION`].
+//! not know is answered with an error, and any other change raises [`VERSION`]. A new field that a sandbox's safety
+//! rests on raises [`SANDBOX_LEVEL`].
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -15,6 +16,8 @@ use crate::logs::LogTarget;
 use crate::{Exit, ExitStatus, Mount, ProcessLimits, Resources, TaskId, User};
 
 pub const VERSION: u32 = 1;
+/// A keeper of a lower level would ignore a part of a [`Sandbox`], so it is replaced before it is asked for one.
+pub const SANDBOX_LEVEL: u32 = 1;
 
 /// Marks the processes of a task that has no cgroup.
 pub const TASK_VARIABLE: &str = "TARPAN_TASK_ID";
@@ -54,6 +57,8 @@ pub enum Message {
         version: u32,
         #[serde(default)]
         pid: u32,
+        #[serde(default)]
+        sandbox_level: u32,
     },
     Answer {
         number: u64,
@@ -118,13 +123,15 @@ pub struct Context {
     pub processes: Option<ProcessLimits>,
 }
 
-/// Sets of capabilities.
+/// Sets of capabilities, and the filter on system calls.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Privileges {
     /// What the task has if it is root, and can never exceed.
     pub bound: u64,
     /// What it has as another user.
     pub ambient: u64,
+    #[serde(default)]
+    pub seccomp: bool,
 }
 
 /// A root of the task's own.
@@ -133,6 +140,12 @@ pub struct Sandbox {
     pub root: PathBuf,
     /// The host's directories that the task may read, each in its usual place.
     pub system: Vec<PathBuf>,
+    /// The agent's own files and directories, which are left out.
+    #[serde(default)]
+    pub hidden: Vec<PathBuf>,
+    /// The id that the sandbox's user database gives `nobody`, if it is not the host's.
+    #[serde(default)]
+    pub nobody: Option<u32>,
     pub mounts: Vec<Mount>,
     /// Contents by path, laid over the host's files.
     pub files: BTreeMap<PathBuf, String>,

@@ -23,6 +23,7 @@ use crate::{DriverError, Exit, blocking, strays};
 const REPORT_AFTER: u32 = 4;
 const CONTINUE_AFTER: u32 = 5;
 const KILL_AFTER: u32 = 12;
+pub const SILENT: &str = "does not answer";
 
 pub struct Watchdog {
     pub dir: PathBuf,
@@ -45,7 +46,7 @@ impl Watchdog {
                 REPORT_AFTER => _ = self.is_hung.send_replace(true),
                 CONTINUE_AFTER => keepers_of(&self.dir).await.iter().for_each(|it| it.signal(Signal::CONT)),
                 KILL_AFTER => {
-                    if let Err(error) = replace(&self.dir).await {
+                    if let Err(error) = replace(&self.dir, SILENT).await {
                         tracing::warn!(%error, "cannot replace the keeper");
                     }
                     seconds = REPORT_AFTER;
@@ -99,9 +100,9 @@ pub async fn keepers_of(dir: &Path) -> Vec<Keeper> {
 }
 
 /// Kills the keeper. Its tasks go on if the next one can adopt them, and are stopped if not.
-pub async fn replace(dir: &Path) -> Result<(), DriverError> {
+pub async fn replace(dir: &Path, fault: &str) -> Result<(), DriverError> {
     for keeper in keepers_of(dir).await {
-        tracing::warn!(pid = keeper.pid, "killing the keeper, which does not answer");
+        tracing::warn!(pid = keeper.pid, "killing the keeper, which {fault}");
         let (dir, pid) = (dir.to_owned(), keeper.pid);
         if keeper.is_at_home {
             // One step, because the kill ends the connection and with it whatever waits here.

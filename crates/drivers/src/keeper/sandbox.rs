@@ -1,7 +1,8 @@
 //! Builds the root of an `exec` task: its own directory, with the host's programs bound into it read-only.
 //!
 //! Invariant: mount points are made and used only after the host's root is out of reach, so no link that a task left
-//! in its directory can lead a mount, or a new directory, outside it. Runs in the task's new mount namespace.
+//! in its directory can lead a mount, or a new directory, outside it. Nothing of the agent's own is shown.
+//! Runs in the task's new mount namespace.
 
 use std::fs;
 use std::io;
@@ -16,9 +17,10 @@ use rustix::mount::{
     MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
 
+use super::hidden::Hidden;
 use super::launch::{OrCannot, Step};
 use super::protocol::Sandbox;
-use crate::{Propagation, sys};
+use crate::{Mount, Propagation, sys, user};
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -45,6 +47,8 @@ struct Tree {
     fd: OwnedFd,
     /// Flags that a kernel before 5.12 can set only once the mount is attached.
     flags_left: Option<Attr>,
+    /// What goes on top of it, by relative path. They are placed from its descriptor, which no link can mislead.
+    inner: Vec<(PathBuf, Piece)>,
 }
 
 pub fn enter(sandbox: &Sandbox) -> Step {
@@ -52,10 +56,12 @@ pub fn enter(sandbox: &Sandbox) -> Step {
     if let Some(hostname) = &sandbox.hostname {
         rustix::system::sethostname(hostname.as_bytes()).or_cannot("set the hostname")?;
     }
+    let hidden = Hidden::resolve(&sandbox.hidden, &sandbox.system);
     let volume = |wanted: &dyn Fn(Propagation) -> bool| {
         let mounts = sandbox.mounts.iter().filter(|mount| wanted(mount.propagation));
         let trees = mounts.map(|mount| {
             let tree = Tree::of(&mount.host_path, if mount.read_only { READ_ONLY } else { WRITABLE });
+            let tree = tree.and_then(|tree| Ok(Tree { inner: masks(&hidden, mount)?, ..tree }));
             Ok((mount, tree.or_cannot(format_args!("mount {:?}", mount.host_path))?))
         });
         trees.collect::<Step<Vec<_>>>()
@@ -70,11 +76,14 @@ pub fn enter(sandbox: &Sandbox) -> Step {
 
     let mut pieces = Vec::new();
     for dir in &sandbox.system {
-        share(sandbox, dir, &mut pieces).or_cannot(format_args!("share {dir:?} with the task"))?;
+        share(sandbox, &hidden, dir, &mut pieces).or_cannot(format_args!("share {dir:?} with the task"))?;
     }
+    let mut files = sandbox.nobody.map(user::database_with_nobody_as).unwrap_or_default();
+    files.retain(|path, _| !has_own_file(sandbox, path));
+    files.extend(sandbox.files.clone());
     let devices = DEVICES.map(|device| (device, Tree::of(Path::new(device), Attr::empty())));
-    let proc = Tree::new_file_system("proc", WRITABLE).or_cannot("make /proc")?;
-    let sysfs = Tree::new_file_system("sysfs", READ_ONLY).or_cannot("make /sys")?;
+    let proc = Tree::new_file_system("proc", &[], WRITABLE).or_cannot("make /proc")?;
+    let sysfs = Tree::new_file_system("sysfs", &[], READ_ONLY).or_cannot("make /sys")?;
 
     change_root(&sandbox.root).or_cannot("make the task's directory its root")?;
     for (path, piece) in pieces {
@@ -84,7 +93,7 @@ pub fn enter(sandbox: &Sandbox) -> Step {
         fs::set_permissions("/tmp", fs::Permissions::from_mode(0o1777)).or_cannot("make /tmp")?;
     }
     make_dev(devices).or_cannot("make /dev")?;
-    for (index, (path, text)) in sandbox.files.iter().enumerate() {
+    for (index, (path, text)) in files.iter().enumerate() {
         lay_over(path, text, &format!("/dev/.file{index}")).or_cannot(format_args!("write {path:?}"))?;
     }
     for (mount, tree) in volumes {
@@ -102,28 +111,88 @@ pub fn enter(sandbox: &Sandbox) -> Step {
 
 /// Takes a file or directory of the host. A directory in which the task has a volume or files of its own is taken
 /// entry by entry, so that those fit in between.
-fn share(sandbox: &Sandbox, path: &Path, pieces: &mut Vec<(PathBuf, Piece)>) -> io::Result<()> {
+fn share(sandbox: &Sandbox, hidden: &Hidden, path: &Path, pieces: &mut Vec<(PathBuf, Piece)>) -> io::Result<()> {
     let Ok(on_host) = path.symlink_metadata() else { return Ok(()) };
-    let own = sandbox.root.join(path.strip_prefix("/").unwrap_or(path));
-    let in_task = own.symlink_metadata().ok();
+    if hidden.contains(path) || has_own_file(sandbox, path) {
+        return Ok(());
+    }
+    let own = in_root(sandbox, path);
     let has_own_entries =
-        || in_task.as_ref().is_some_and(|m| m.is_dir()) && fs::read_dir(&own).is_ok_and(|mut d| d.next().is_some());
+        || own.symlink_metadata().is_ok_and(|m| m.is_dir()) && fs::read_dir(&own).is_ok_and(|mut d| d.next().is_some());
     let needs_mount_point = || {
         let mut points = sandbox.mounts.iter().map(|mount| &mount.task_path).chain(sandbox.files.keys());
         points.any(|point| point.starts_with(path) && point.symlink_metadata().is_err())
     };
-    // Mount points that an earlier run left are empty.
-    if in_task.as_ref().is_some_and(|own| own.is_file() && own.len() > 0) {
-        return Ok(());
-    }
-    if on_host.is_symlink() {
-        pieces.push((path.to_owned(), Piece::Link(fs::read_link(path)?)));
-    } else if on_host.is_dir() && (has_own_entries() || needs_mount_point()) {
-        fs::read_dir(path)?.try_for_each(|entry| share(sandbox, &entry?.path(), pieces))?;
+    if on_host.is_dir() && (has_own_entries() || needs_mount_point()) {
+        public_entries(path)?.iter().try_for_each(|entry| share(sandbox, hidden, entry, pieces))
     } else {
-        pieces.push((path.to_owned(), Piece::Tree(Tree::of(path, READ_ONLY)?)));
+        pieces.extend(take(hidden, path)?.map(|piece| (path.to_owned(), piece)));
+        Ok(())
     }
-    Ok(())
+}
+
+/// All of a file or directory but what is hidden. `None` if the host has just removed it.
+fn take(hidden: &Hidden, path: &Path) -> io::Result<Option<Piece>> {
+    let covers = hidden.covers(path);
+    let piece = if path.is_symlink() {
+        fs::read_link(path).map(Piece::Link)
+    } else if covers == [path] {
+        cover(hidden, path)
+    } else {
+        let inner = covers.iter().map(|dir| Ok((relative(dir, path), cover(hidden, dir)?)));
+        let inner = inner.collect::<io::Result<_>>()?;
+        Tree::of(path, READ_ONLY).map(|tree| Piece::Tree(Tree { inner, ..tree }))
+    };
+    match piece {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        piece => piece.map(Some),
+    }
+}
+
+/// A directory to stand in for `dir`, with those of its entries that are not hidden.
+fn cover(hidden: &Hidden, dir: &Path) -> io::Result<Piece> {
+    let mut tree = Tree::empty()?;
+    let entries = if hidden.contains(dir) { Vec::new() } else { public_entries(dir)? };
+    for entry in entries.iter().filter(|entry| !hidden.contains(entry)) {
+        tree.inner.extend(take(hidden, entry)?.map(|piece| (relative(entry, dir), piece)));
+    }
+    Ok(Piece::Tree(tree))
+}
+
+fn relative(path: &Path, base: &Path) -> PathBuf {
+    path.strip_prefix(base).unwrap_or(path).to_owned()
+}
+
+/// None of a directory that is closed to other users, since the one that takes its place is open to all.
+fn public_entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    if dir.metadata()?.permissions().mode() & 0o005 != 0o005 {
+        return Ok(Vec::new());
+    }
+    fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+fn in_root(sandbox: &Sandbox, path: &Path) -> PathBuf {
+    sandbox.root.join(relative(path, Path::new("/")))
+}
+
+/// Mount points that an earlier run left are empty.
+fn has_own_file(sandbox: &Sandbox, path: &Path) -> bool {
+    in_root(sandbox, path).symlink_metadata().is_ok_and(|own| own.is_file() && own.len() > 0)
+}
+
+/// What to mount over the agent's files in a volume that holds them.
+fn masks(hidden: &Hidden, volume: &Mount) -> io::Result<Vec<(PathBuf, Piece)>> {
+    // A mount in such a volume would show on the host.
+    if volume.propagation == Propagation::Bidirectional {
+        return Ok(Vec::new());
+    }
+    let source = volume.host_path.canonicalize()?;
+    let mask = |path: &PathBuf| {
+        // A device cannot be opened on such a mount.
+        let tree = if path.is_dir() { Tree::empty() } else { Tree::of(Path::new("/dev/null"), READ_ONLY) };
+        Ok((relative(path, &source), Piece::Tree(tree?)))
+    };
+    hidden.below(&source).filter(|path| path.exists()).map(mask).collect()
 }
 
 fn change_root(root: &Path) -> io::Result<()> {
@@ -137,7 +206,7 @@ fn change_root(root: &Path) -> io::Result<()> {
 fn make_dev(devices: [(&str, io::Result<Tree>); 6]) -> io::Result<()> {
     let sealed = MountFlags::NOSUID | MountFlags::NODEV;
     for (path, kind, flags, options) in [
-        ("/dev", "tmpfs", sealed, c"mode=755,size=1m,nr_inodes=4k"),
+        ("/dev", "tmpfs", sealed, c"mode=755,size=16m,nr_inodes=4k"),
         ("/dev/shm", "tmpfs", sealed, c"mode=1777,size=64m,nr_inodes=64k"),
         ("/dev/pts", "devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666,mode=0620"),
     ] {
@@ -173,17 +242,23 @@ impl Tree {
         let fd = mount::open_tree(CWD, path, copy)?;
         match sys::restrict_mount_tree(fd.as_fd(), flags) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::NOSYS) => {
-                Ok(Self { fd, flags_left: Some(flags) })
+                Ok(Self { fd, flags_left: Some(flags), inner: Vec::new() })
             }
-            result => result.map(|()| Self { fd, flags_left: None }),
+            result => result.map(|()| Self { fd, flags_left: None, inner: Vec::new() }),
         }
     }
 
-    fn new_file_system(kind: &str, flags: Attr) -> io::Result<Self> {
+    /// A directory with room for mount points.
+    fn empty() -> io::Result<Self> {
+        Self::new_file_system("tmpfs", &[("mode", "755"), ("size", "4m")], WRITABLE)
+    }
+
+    fn new_file_system(kind: &str, options: &[(&str, &str)], flags: Attr) -> io::Result<Self> {
         let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+        options.iter().try_for_each(|(name, value)| mount::fsconfig_set_string(&context, *name, *value))?;
         mount::fsconfig_create(&context)?;
         let fd = mount::fsmount(context, FsMountFlags::FSMOUNT_CLOEXEC, flags | Attr::MOUNT_ATTR_NOEXEC)?;
-        Ok(Self { fd, flags_left: None })
+        Ok(Self { fd, flags_left: None, inner: Vec::new() })
     }
 
     fn attach(self, path: &Path) -> io::Result<()> {
@@ -200,6 +275,11 @@ impl Tree {
         if let Some(flags) = self.flags_left {
             // The three flags in use have the same values in both interfaces.
             mount::mount_remount(path, MountFlags::BIND | MountFlags::from_bits_retain(flags.bits()), "")?;
+        }
+        for (path, piece) in self.inner {
+            rustix::process::fchdir(&self.fd)?;
+            piece.place(&path)?;
+            std::env::set_current_dir("/")?;
         }
         Ok(())
     }

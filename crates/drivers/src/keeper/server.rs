@@ -17,7 +17,7 @@ use serde::de::IgnoredAny;
 
 use super::peer::Peer;
 use super::poll::{Key, Poll, Source, Watched};
-use super::protocol::{Answer, Call, Launch, Message, Program, Request, VERSION};
+use super::protocol::{Answer, Call, Launch, Message, Program, Request, SANDBOX_LEVEL, VERSION};
 use super::record::{self, Record};
 use super::task::{Phase, Task};
 use super::{Home, launch};
@@ -140,11 +140,11 @@ impl Server {
             self.poll.watch(socket, Source::Peer, key)
         });
         match accepted {
-            Ok(socket) => self
-                .peers
-                .entry(key)
-                .or_insert(Peer::new(socket))
-                .send(&Message::Hello { version: VERSION, pid: std::process::id() }),
+            Ok(socket) => self.peers.entry(key).or_insert(Peer::new(socket)).send(&Message::Hello {
+                version: VERSION,
+                pid: std::process::id(),
+                sandbox_level: SANDBOX_LEVEL,
+            }),
             // Out of descriptors, the connection stays queued and would wake the loop without pause.
             Err(_) => std::thread::sleep(SWEEP_PAUSE),
         }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tarpan_model::driver::{DriverKind, ExecPlugin, RawExecPlugin, Signal};
+use tarpan_model::driver::{DriverKind, ExecPlugin, ExecUser, RawExecPlugin, Signal};
 use tarpan_model::wildcard;
 
 use crate::cgroup::Cgroup;
@@ -21,7 +21,7 @@ use crate::procfs::Process;
 use crate::unlinked::{self, Scope};
 use crate::{
     Driver, DriverError, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits, Progress,
-    Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking, is_root, lookup_user, procfs, strays,
+    Reply, Started, Storage, TaskId, TaskSpec, Usage, User, blocking, is_root, lookup_user, procfs, strays,
 };
 
 pub enum Plugin {
@@ -49,6 +49,25 @@ impl ProcessDriver {
             Plugin::Exec(_) if !plan::may_make_namespaces() => Some("exec needs an agent that has CAP_SYS_ADMIN"),
             Plugin::RawExec(_) | Plugin::Exec(_) => None,
         }
+    }
+
+    /// `None` for the agent's own.
+    async fn user(&self, task: &TaskSpec) -> Result<Option<User>, DriverError> {
+        let named = match &self.plugin {
+            Plugin::RawExec(_) => task.user.clone(),
+            Plugin::Exec(plugin) => match plugin.user(task.user.as_deref()) {
+                ExecUser::OfEnvironment => return Ok(Some(User::nobody_as(task.environment_uid))),
+                ExecUser::OfHost(name) => Some(name.to_owned()),
+                ExecUser::Refused(name) => {
+                    return Err(DriverError::Refused(format!(
+                        "this node does not let exec tasks run as {name:?}; leave out `user` to run as the \
+                         environment's own user, or add the name to the exec plugin's allow_users"
+                    )));
+                }
+            },
+        };
+        let Some(name) = named else { return Ok(None) };
+        blocking(move || lookup_user(&name)).await?.map(Some).map_err(|error| DriverError::Refused(error.to_string()))
     }
 
     async fn ask(&self, id: &TaskId, request: Request) -> Result<Answer, DriverError> {
@@ -162,13 +181,7 @@ impl Driver for ProcessDriver {
             if let Some(why) = self.why_unusable() {
                 return Err(DriverError::Refused(why.to_owned()));
             }
-            let user =
-                match task.user.clone().or_else(|| (self.kind() == DriverKind::Exec).then(|| "nobody".to_owned())) {
-                    Some(name) => Some(
-                        blocking(move || lookup_user(&name)).await?.map_err(|e| DriverError::Refused(e.to_string()))?,
-                    ),
-                    None => None,
-                };
+            let user = self.user(task).await?;
             let program = |command: &str, args: &[String]| self.program(&task.id, command, args, &task.env);
             let launch = match &self.plugin {
                 Plugin::RawExec(plugin) => plan::raw_exec(plugin, &self.node, task, user, program)?,

@@ -90,6 +90,30 @@ pub fn raw_exec(
     Ok(launch)
 }
 
+fn privileges(plugin: &ExecPlugin, config: &ExecConfig, as_root: bool) -> Result<Privileges, DriverError> {
+    let withheld = if as_root { Capabilities::default() } else { Capabilities::OF_OTHER_USERS };
+    let allowed = plugin.allow_caps.unwrap_or(Capabilities::usual().without(withheld));
+    let bound = allowed.grant(config.cap_add, config.cap_drop).map_err(DriverError::capabilities)?;
+    let ambient = bound.within(config.cap_add.with(Capabilities::NET_BIND_SERVICE));
+    Ok(Privileges { bound: bound.bits(), ambient: ambient.bits(), seccomp: plugin.seccomp })
+}
+
+/// Whether the task gets a namespace of its own.
+fn is_private(
+    key: &str,
+    asked: Option<NamespaceMode>,
+    default: NamespaceMode,
+    plugin: &ExecPlugin,
+) -> Result<bool, DriverError> {
+    match asked.unwrap_or(default) {
+        NamespaceMode::Private => Ok(true),
+        NamespaceMode::Host if plugin.allow_host_modes || default == NamespaceMode::Host => Ok(false),
+        NamespaceMode::Host => Err(DriverError::Refused(format!(
+            "{key} = \"host\" needs allow_host_modes = true in the agent's exec plugin config"
+        ))),
+    }
+}
+
 pub fn exec(
     plugin: &ExecPlugin,
     node: &NodeSettings,
@@ -98,16 +122,24 @@ pub fn exec(
     program: impl FnOnce(&str, &[String]) -> Program,
 ) -> Result<Launch, DriverError> {
     let config = ExecConfig::parse(&task.config)?;
-    let bound = plugin.allow_caps.grant(config.cap_add, config.cap_drop).map_err(DriverError::capabilities)?;
-    let ambient = bound.within(config.cap_add.with(Capabilities::NET_BIND_SERVICE));
     let user = permit(user, &plugin.denied)?;
+    let privileges = privileges(plugin, &config, user.as_ref().is_none_or(|user| user.uid == 0))?;
+    let own_pids = is_private("pid_mode", config.pid_mode, plugin.default_pid_mode, plugin)?;
+    let own_ipc = is_private("ipc_mode", config.ipc_mode, plugin.default_ipc_mode, plugin)?;
+    let mounts_on_host = task.mounts.iter().any(|mount| mount.propagation == Propagation::Bidirectional);
+    if mounts_on_host && privileges.bound & Capabilities::SYS_ADMIN.bits() == 0 {
+        let why = "a volume_mount whose propagation_mode is bidirectional needs sys_admin in the task's cap_add, \
+                   and in the exec plugin's allow_caps";
+        return Err(DriverError::Refused(why.to_owned()));
+    }
+    let nobody = user.as_ref().and_then(User::id_as_nobody);
     let mut launch = launch(DriverKind::Exec, node, task, user, program(&config.command, &config.args));
     let root = Path::new("/");
     launch.context = Context {
         task_dir: root.into(),
         own_files: root.into(),
         work_dir: config.work_dir.map_or(root.into(), PathBuf::from),
-        privileges: Some(Privileges { bound: bound.bits(), ambient: ambient.bits() }),
+        privileges: Some(privileges),
         ..launch.context
     };
     let shared = Mount {
@@ -122,10 +154,12 @@ pub fn exec(
     launch.sandbox = Some(Sandbox {
         root: task.dirs.task.clone(),
         system: SYSTEM.map(PathBuf::from).into(),
+        hidden: task.hidden.clone(),
+        nobody,
         mounts: [shared].into_iter().chain(volumes).collect(),
         files: files.into_iter().map(|(name, text)| (Path::new("/etc").join(name), text)).collect(),
-        own_pids: config.pid_mode.unwrap_or(plugin.default_pid_mode) == NamespaceMode::Private,
-        own_ipc: config.ipc_mode.unwrap_or(plugin.default_ipc_mode) == NamespaceMode::Private,
+        own_pids,
+        own_ipc,
         hostname: task.network.as_ref().map(|network| network.hostname.clone()),
     });
     Ok(launch)

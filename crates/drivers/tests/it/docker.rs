@@ -77,6 +77,7 @@ async fn each_key_reaches_the_container() {
         let plugin = &mut settings.plugins.docker;
         (plugin.volumes_enabled, plugin.allow_caps, plugin.extra_labels) =
             (true, Capabilities::ALL, vec!["job*".into()]);
+        plugin.allow_privileged = true;
     });
     let script = "hostname; pwd; id -u; id -G; ulimit -n; echo $A; cat /proc/sys/net/core/somaxconn /sys/class/net/eth0/address
                   cat /own/a /outside/b /mounted/a /volume/b; grep db /etc/hosts; grep -v options /etc/resolv.conf | sort
@@ -134,10 +135,29 @@ async fn guards_are_on_by_default() {
     let local = rig.script("t", "").dirs.local();
     symlink(&outside, local.join("link")).unwrap();
     symlink(outside.join("not-yet"), local.join("dangling")).unwrap();
+    rig.script("sibling", "");
+    let socket = format!("unix://{}/socket", outside.display());
     let volume = |source: &str| (json!({"volumes": [format!("{source}:/x")]}), "volumes { enabled = true }");
     for (keys, advice) in [
         (json!({"privileged": true}), "allow_privileged"),
         (json!({"pid_mode": "host"}), "allow_privileged"),
+        (json!({"uts_mode": "host"}), "allow_privileged"),
+        (json!({"userns_mode": "host"}), "allow_privileged"),
+        (json!({"cgroupns": "host"}), "allow_privileged"),
+        (json!({"ipc_mode": format!("container:other/t-{}-0", rig.alloc_id)}), "allow_privileged"),
+        (json!({"security_opt": ["seccomp=unconfined"]}), "allow_privileged"),
+        (json!({"security_opt": ["no-new-privileges", "label=disable"]}), "allow_privileged"),
+        (json!({"sysctl": [{"vm.swappiness": "60"}]}), "allow_privileged"),
+        (json!({"sysctl": [{"net.core.somaxconn": "4096"}], "network_mode": "host"}), "allow_privileged"),
+        (json!({"mac_address": "02:42:ac:11:ff:02"}), "allow_privileged"),
+        (json!({"network_mode": rig.alloc_id}), "allow_networks"),
+        (json!({"devices": [{"host_path": "/dev/null"}]}), "allow_devices"),
+        (json!({"logging": [{"type": "plugin"}]}), "allow_log_drivers"),
+        (json!({"logging": [{"type": "syslog", "config": [{"syslog-address": socket}]}]}), "allow_log_drivers"),
+        (json!({"volume_driver": "other"}), "enabled = true"),
+        (json!({"labels": [{"tarpan.node_id": "x"}]}), "only the node"),
+        (json!({"labels": [{"com.hashicorp.nomad.alloc_id": "x"}]}), "only the node"),
+        (json!({"image": "tarpan.invalid/x:1"}), "a name of the node's"),
         (json!({"cap_add": ["sys_admin"]}), "allow_caps"),
         (json!({"runtime": "other"}), "allow_runtimes"),
         (json!({"ports": ["nope"]}), "\"nope\""),
@@ -148,6 +168,7 @@ async fn guards_are_on_by_default() {
         volume(outside.to_str().unwrap()),
         volume("../../outside"),
         volume(".."),
+        volume("../sibling"),
         volume("local/link/new"),
         volume("local/dangling"),
         volume("local/new/../../../../outside"),
@@ -337,7 +358,7 @@ async fn another_nodes_container_is_left_alone() {
 #[tokio::test]
 async fn a_network_of_the_engines_gives_the_address_to_advertise() {
     needs!(Docker);
-    let rig = Rig::new(Docker);
+    let rig = Rig::with(Docker, |settings| settings.plugins.docker.allow_networks = vec![settings.node_id.clone()]);
     docker(&["network", "create", "--internal", &rig.alloc_id]).success();
     let mut task = rig.script("t", "exec sleep 600");
     configure(&mut task, json!({"network_mode": rig.alloc_id, "network_aliases": ["db"]}));

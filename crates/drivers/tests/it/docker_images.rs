@@ -106,6 +106,11 @@ async fn an_image_is_loaded_from_the_tasks_directory() {
             .unwrap_err()
             .contains("no such file")
     );
-    start(&rig, "t", json!({"image": image, "load": "image.tar"})).await.unwrap();
-    docker(&["image", "rm", &image]).success();
+    let mut task = rig.script("t", "true");
+    configure(&mut task, json!({"image": image, "load": "image.tar"}));
+    rig.run(&task).await;
+    let loaded = docker(&["inspect", "--format={{.Config.Image}}", task.id.as_str()]).success();
+    rig.driver().destroy(&task.id).await.unwrap();
+    docker(&["image", "rm", loaded.trim()]).success();
+    docker(&["image", "inspect", &image]).failure();
 }

@@ -126,6 +126,10 @@ async fn loaded_images_count_and_go_when_room_is_needed() {
         engine.docker(&["image", "rm", &image, &alias]).success();
         task
     };
+    let loaded = || {
+        let tags = engine.docker(&["images", "--format={{.Tag}}", "tarpan.invalid/*"]).success();
+        tags.lines().map(str::to_owned).collect::<std::collections::BTreeSet<_>>().into_iter().collect::<Vec<_>>()
+    };
     let (first, second) = (load("first", 42), load("second", 10));
     rig.start(&first).await;
     // A load needs twice its size for a while.
@@ -133,11 +137,10 @@ async fn loaded_images_count_and_go_when_room_is_needed() {
     engine.resize(&format!("size={}", bytes.total - bytes.free + (23 << 20)));
     let why = failure(&rig, &second).await;
     assert!(why.contains("no room: this environment's images take 5"), "{why}");
-    assert!(!engine.has("second:1") && !engine.has("second:2"));
     rig.driver().destroy(&first.id).await.unwrap();
-    assert!(engine.has("first:1"));
+    assert_eq!(loaded(), ["first_1", "first_2"]);
     rig.start(&second).await;
-    assert!(!engine.has("first:1") && !engine.has("first:2"));
+    assert_eq!(loaded(), ["second_1", "second_2"]);
 }
 
 #[tokio::test]

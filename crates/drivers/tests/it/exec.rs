@@ -39,7 +39,7 @@ async fn a_task_sees_its_own_files_and_processes_as_nobody() {
 #[tokio::test]
 async fn even_root_cannot_change_the_host() {
     needs!(Root);
-    let rig = Rig::new(Exec);
+    let rig = Rig::with(Exec, |settings| settings.plugins.exec.allow_users = vec!["root".into()]);
     let script =
         "for file in /usr/bin/env /etc/passwd /proc/sys/kernel/hostname /ro; do [ -w $file ] && echo $file; done
                   mknod /local/zero c 1 5; head -c 1 /local/zero; echo kept >/rw/file; grep CapBnd /proc/self/status";
@@ -105,10 +105,15 @@ async fn later_mounts_reach_a_volume_only_if_it_asks() {
 #[tokio::test]
 async fn capabilities_and_namespaces_follow_the_config() {
     needs!(Root);
-    let rig = Rig::new(Exec);
+    let rig = Rig::with(Exec, |settings| settings.plugins.exec.allow_host_modes = true);
     let mut task = rig.script("t", "grep CapEff /proc/self/status; readlink /proc/self/ns/pid /proc/self/ns/ipc; pwd");
     configure(&mut task, json!({"cap_add": ["net_raw"]}));
     assert!(rig.refusal(&task).await.contains("net_raw"));
+    task.mounts =
+        vec![Mount { propagation: Propagation::Bidirectional, ..volume(&rig.scratch.join("v"), "/v", false) }];
+    configure(&mut task, json!({"cap_add": []}));
+    assert!(rig.refusal(&task).await.contains("sys_admin"));
+    task.mounts.clear();
     configure(&mut task, json!({"cap_add": ["chown"], "cap_drop": ["all"], "pid_mode": "host", "work_dir": "/local"}));
     let output = rig.run(&task).await;
     let ours = |kind| fs::read_link(format!("/proc/self/ns/{kind}")).unwrap().display().to_string();

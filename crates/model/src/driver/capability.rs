@@ -19,6 +19,9 @@ pub struct Capabilities(u64);
 impl Capabilities {
     pub const ALL: Self = Self((1 << 41) - 1);
     pub const NET_BIND_SERVICE: Self = Self(1 << 10);
+    pub const SYS_ADMIN: Self = Self(1 << 21);
+    /// `dac_override`, `setgid` and `setuid`: with any of them a task reads what other users can.
+    pub const OF_OTHER_USERS: Self = Self(1 << 1 | 1 << 6 | 1 << 7);
 
     /// What a task has, and what a node allows, unless told otherwise: Docker's defaults less `net_raw`.
     pub fn usual() -> Self {

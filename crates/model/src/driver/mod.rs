@@ -24,7 +24,7 @@ pub use docker::{DockerConfig, DockerLogging, RegistryAuth, Ulimit};
 pub use docker_mount::{DockerDevice, DockerMount, DockerVolume, MountKind};
 pub use fields::{ConfigError, ConfigErrors};
 use fields::{Reader, Unresolved};
-pub use plugin::{DeniedIds, DockerPlugin, ExecPlugin, Plugins, RawExecPlugin};
+pub use plugin::{DeniedIds, DockerPlugin, ExecPlugin, ExecUser, Plugins, RawExecPlugin};
 pub use process::{ExecConfig, NamespaceMode, RawExecConfig};
 pub use signal::{Signal, UnknownSignal};
 

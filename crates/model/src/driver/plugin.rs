@@ -1,6 +1,6 @@
 //! A node's settings for each driver: the `config` of its `plugin` blocks.
 //!
-//! Invariant: the defaults are Nomad's, so whatever lets a job out of its box is off until an operator turns it on.
+//! Invariant: whatever lets a job out of its box is off until an operator turns it on.
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -10,6 +10,11 @@ use serde_json::Value;
 
 use super::fields::{ConfigErrors, Reader, Unresolved};
 use super::{Capabilities, DockerLogging, DriverKind, NamespaceMode};
+use crate::wildcard;
+
+/// The variables of the agent's environment that every `exec` task inherits.
+const HARMLESS_VARIABLES: [&str; 8] =
+    ["PATH", "LANG", "LANGUAGE", "LC_*", "TZ", "JAVA_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Plugins {
@@ -85,8 +90,25 @@ impl RawExecPlugin {
 pub struct ExecPlugin {
     pub default_pid_mode: NamespaceMode,
     pub default_ipc_mode: NamespaceMode,
-    pub allow_caps: Capabilities,
+    /// A task may ask for the host's pid or IPC namespace.
+    pub allow_host_modes: bool,
+    /// Without it, the usual set, less those with which a task that is not root could act as another user.
+    pub allow_caps: Option<Capabilities>,
+    /// The host's users that a task's `user` may name; `*` matches any text.
+    pub allow_users: Vec<String>,
+    /// Further variables of the agent's that tasks inherit; `*` matches any text.
+    pub allow_envvars: Vec<String>,
+    pub seccomp: bool,
     pub denied: DeniedIds,
+}
+
+/// Whom an `exec` task runs as.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ExecUser<'a> {
+    /// The `nobody` that only the task's environment has.
+    OfEnvironment,
+    OfHost(&'a str),
+    Refused(&'a str),
 }
 
 impl Default for ExecPlugin {
@@ -94,17 +116,42 @@ impl Default for ExecPlugin {
         Self {
             default_pid_mode: NamespaceMode::Private,
             default_ipc_mode: NamespaceMode::Private,
-            allow_caps: Capabilities::usual(),
+            allow_host_modes: false,
+            allow_caps: None,
+            allow_users: Vec::new(),
+            allow_envvars: Vec::new(),
+            seccomp: true,
             denied: DeniedIds::default(),
         }
     }
 }
 
 impl ExecPlugin {
+    /// `named` is the task's `user`, interpolated.
+    pub fn user<'a>(&self, named: Option<&'a str>) -> ExecUser<'a> {
+        match named {
+            Some(name) if self.allow_users.iter().any(|pattern| wildcard::matches(pattern, name)) => {
+                ExecUser::OfHost(name)
+            }
+            None | Some("nobody") => ExecUser::OfEnvironment,
+            Some(name) => ExecUser::Refused(name),
+        }
+    }
+
+    /// Whether tasks inherit this variable of the agent's.
+    pub fn passes_on(&self, variable: &str) -> bool {
+        let mut patterns = HARMLESS_VARIABLES.into_iter().chain(self.allow_envvars.iter().map(String::as_str));
+        patterns.any(|pattern| wildcard::matches(pattern, variable))
+    }
+
     fn read(&mut self, fields: &mut Reader) {
         set(&mut self.default_pid_mode, fields.parsed("default_pid_mode", NamespaceMode::parse));
         set(&mut self.default_ipc_mode, fields.parsed("default_ipc_mode", NamespaceMode::parse));
-        set(&mut self.allow_caps, Capabilities::read(fields, "allow_caps"));
+        set(&mut self.allow_host_modes, fields.boolean("allow_host_modes"));
+        set(&mut self.allow_caps, Capabilities::read(fields, "allow_caps").map(Some));
+        set(&mut self.allow_users, fields.optional_list("allow_users"));
+        set(&mut self.allow_envvars, fields.optional_list("allow_envvars"));
+        set(&mut self.seccomp, fields.boolean("seccomp"));
         self.denied.read(fields);
         fields.no_effect("no_pivot_root", "tasks always get their root through pivot_root");
     }
@@ -117,6 +164,12 @@ pub struct DockerPlugin {
     pub allow_privileged: bool,
     pub allow_caps: Capabilities,
     pub allow_runtimes: Vec<String>,
+    /// The engine's networks that `network_mode` may name. In this list and the next two, `*` matches any text.
+    pub allow_networks: Vec<String>,
+    /// The host's paths that `devices` may name.
+    pub allow_devices: Vec<String>,
+    /// The logging drivers that a task may use with any options.
+    pub allow_log_drivers: Vec<String>,
     pub volumes_enabled: bool,
     pub selinux_label: Option<String>,
     /// A file in the format of Docker's `config.json`.
@@ -143,6 +196,9 @@ impl Default for DockerPlugin {
             allow_privileged: false,
             allow_caps: Capabilities::usual(),
             allow_runtimes: vec!["runc".to_owned(), "nvidia".to_owned()],
+            allow_networks: Vec::new(),
+            allow_devices: Vec::new(),
+            allow_log_drivers: Vec::new(),
             volumes_enabled: false,
             selinux_label: None,
             auth_config: None,
@@ -166,6 +222,9 @@ impl DockerPlugin {
         set(&mut self.allow_privileged, f.boolean("allow_privileged"));
         set(&mut self.allow_caps, Capabilities::read(f, "allow_caps"));
         set(&mut self.allow_runtimes, f.optional_list("allow_runtimes"));
+        set(&mut self.allow_networks, f.optional_list("allow_networks"));
+        set(&mut self.allow_devices, f.optional_list("allow_devices"));
+        set(&mut self.allow_log_drivers, f.optional_list("allow_log_drivers"));
         f.block("volumes", |f| {
             set(&mut self.volumes_enabled, f.boolean("enabled"));
             set(&mut self.selinux_label, f.text("selinuxlabel").map(Some));

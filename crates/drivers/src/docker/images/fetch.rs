@@ -1,25 +1,26 @@
 //! The engine's calls that find, pull and load an image.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
 use std::time::{Duration, Instant};
 
 use bollard::auth::DockerCredentials;
 use bollard::query_parameters::{CreateImageOptions, ImportImageOptions, TagImageOptions};
 use bollard::{Docker, body_try_stream};
 use futures_util::{StreamExt, TryStreamExt};
+use rustix::fs::OFlags;
 use tarpan_model::driver::{DockerConfig, DockerPlugin};
-use tokio::fs::File;
 use tokio::time::timeout;
-use tokio_util::io::ReaderStream;
 
-use super::auth;
+use super::{archive, auth};
 use crate::docker::engine::{cannot, reason, status};
-use crate::docker::mounts;
-use crate::{DriverError, Progress, TaskDirs};
+use crate::docker::{mounts, pins};
+use crate::{DriverError, Progress, TaskDirs, blocking};
 
 const REPORT_EVERY: Duration = Duration::from_secs(30);
 
-pub fn name(config: &DockerConfig) -> &str {
+fn name(config: &DockerConfig) -> &str {
     config.image.strip_prefix("https://").unwrap_or(&config.image)
 }
 
@@ -29,6 +30,11 @@ pub fn checked_name(config: &DockerConfig) -> Result<&str, DriverError> {
     if !image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c)) || image.contains("..") {
         return Err(DriverError::Refused(format!("{image:?} is not the name of an image")));
     }
+    if image.starts_with(archive::LOADED) {
+        return Err(DriverError::Refused(format!(
+            "{image:?} is a name of the node's; use the one in the image's archive"
+        )));
+    }
     Ok(image)
 }
 
@@ -37,7 +43,7 @@ pub fn is_latest(image: &str) -> bool {
 }
 
 /// The repository, and the digest or tag.
-fn split(image: &str) -> (&str, &str) {
+pub fn split(image: &str) -> (&str, &str) {
     let (named, digest) = image.split_once('@').map_or((image, None), |(named, digest)| (named, Some(digest)));
     let (repository, tag) = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((named, "latest"));
     (repository, digest.unwrap_or(tag))
@@ -108,26 +114,34 @@ async fn pull_with(
 }
 
 /// An archive in the task's `local/`.
-pub async fn open(file: &str, dirs: &TaskDirs) -> Result<File, String> {
+pub fn open(file: &str, dirs: &TaskDirs) -> Result<File, String> {
     let path = mounts::inside_allocation(&dirs.local().join(file.trim_start_matches('/')), dirs)
         .filter(|path| path.is_file())
         .ok_or("the allocation has no such file")?;
     // A task may have put a pipe there since, whose opening would hold a thread.
-    let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
-    File::options().read(true).custom_flags(flags).open(path).await.map_err(|error| error.to_string())
+    pins::open_without_links(&path, OFlags::RDONLY | OFlags::NONBLOCK).map_err(|error| error.to_string())
 }
 
-/// Gives the tags that it has loaded, even if it then failed.
-pub async fn load(docker: &Docker, archive: File) -> (BTreeSet<String>, Result<(), String>) {
-    let body = body_try_stream(ReaderStream::with_capacity(archive, 1 << 18));
+/// Gives the tags, or else the ids, of the images that it has loaded, even if it then failed.
+pub async fn load(docker: &Docker, file: File, environment: String) -> (BTreeSet<String>, Result<(), String>) {
+    let (sender, mut pieces) = tokio::sync::mpsc::channel(2);
+    let renaming = blocking(move || {
+        archive::rename(file, &environment, &sender)
+            .inspect_err(|error| drop(sender.blocking_send(Err(error.kind().into()))))
+    });
+    let body = body_try_stream(futures_util::stream::poll_fn(move |cx| pieces.poll_recv(cx)));
     let options = ImportImageOptions { quiet: true, ..Default::default() };
     let (docker, mut tags) = (docker.clone().with_timeout(Duration::from_secs(3600)), BTreeSet::new());
     let steps = docker.import_image(options, body, None).boxed().try_for_each(|step| {
         let lines = step.stream.iter().flat_map(|text| text.lines());
-        tags.extend(lines.filter_map(|line| line.strip_prefix("Loaded image: ")).map(str::to_owned));
+        tags.extend(lines.filter_map(|line| Some(line.strip_prefix("Loaded image")?.split_once(": ")?.1.to_owned())));
         std::future::ready(Ok(()))
     });
-    let loaded = steps.await.map_err(|error| reason(&error));
+    let loaded = match tokio::join!(renaming, steps) {
+        // With a broken pipe it is the engine that has given up.
+        (Ok(Err(error)), _) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.to_string()),
+        (_, loaded) => loaded.map_err(|error| reason(&error)),
+    };
     (tags, loaded)
 }
 

@@ -1,8 +1,10 @@
 //! Makes sure that the engine has a task's image: found, loaded from a file, or pulled.
 //!
 //! Invariant: what a fetch has brought is noted and judged against its environment's share, even if the task that
-//! wanted it has been stopped meanwhile.
+//! wanted it has been stopped meanwhile. An environment uses an image that another has loaded, or has pulled with its
+//! own credentials, only once it has fetched that image itself.
 
+mod archive;
 mod auth;
 pub mod fetch;
 mod janitor;
@@ -11,8 +13,8 @@ mod room;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bollard::Docker;
@@ -20,7 +22,7 @@ use bollard::models::ImageSummary;
 use bollard::query_parameters::ListImagesOptions;
 use futures_util::TryFutureExt;
 use parking_lot::Mutex;
-use tarpan_model::driver::{DockerConfig, DockerPlugin};
+use tarpan_model::driver::{DockerConfig, DockerPlugin, RegistryAuth};
 
 use self::janitor::{Hold, Janitor};
 use self::notes::{Note, Removal};
@@ -44,7 +46,12 @@ pub struct Images {
     /// The environments that have kept an image which was refused, because another of their tasks had taken it up.
     overrun: Mutex<HashSet<String>>,
     refused_at: Mutex<Option<Instant>>,
+    /// For each private fetch that is under way, what the engine had before it.
+    private_fetches: Mutex<Vec<Weak<Inventory>>>,
 }
+
+/// The tags of an engine's images, by id.
+type Inventory = HashMap<String, Vec<String>>;
 
 /// A pull or a load.
 struct Fetch {
@@ -54,8 +61,9 @@ struct Fetch {
     environment: String,
     /// The engine's, if it is on this machine.
     dir: Option<PathBuf>,
-    /// The tags of the images that the engine had, by id.
-    before: HashMap<String, Vec<String>>,
+    before: Arc<Inventory>,
+    /// Any environment could make it, since it needs nothing of the job's.
+    is_public: bool,
     /// At the last look, the disk would have been short without this environment's images.
     is_short_anyway: AtomicBool,
 }
@@ -70,6 +78,7 @@ impl Images {
             loads: Turns::default(),
             overrun: Mutex::default(),
             refused_at: Mutex::default(),
+            private_fetches: Mutex::default(),
         }
     }
 
@@ -77,7 +86,8 @@ impl Images {
         self.refused_at.lock().is_some_and(|at| at.elapsed() < LACK_LASTS)
     }
 
-    /// The image stays for as long as the result is held. `dir` is the engine's, if it is on this machine.
+    /// Gives the image's name on the engine. It stays for as long as the hold is kept. `dir` is the engine's, if it is
+    /// on this machine.
     pub async fn provide(
         self: &Arc<Self>,
         task: &TaskSpec,
@@ -85,31 +95,52 @@ impl Images {
         plugin: &DockerPlugin,
         dir: Option<PathBuf>,
         progress: Progress<'_>,
-    ) -> Result<Option<Hold>, DriverError> {
-        let image = fetch::checked_name(config)?;
-        let local = self.janitor.hold(image).await?;
-        let may_use_local = !config.force_pull && local.is_some();
-        if may_use_local && !fetch::is_latest(image) {
+    ) -> Result<(String, Option<Hold>), DriverError> {
+        let (image, environment) = (fetch::checked_name(config)?, &task.environment);
+        let found = self.find(image, environment).await?;
+        let is_local = found.is_some();
+        let local = found.filter(|_| !config.force_pull).map(|(name, hold)| (name, Some(hold)));
+        if let Some(local) = local.clone().filter(|_| !fetch::is_latest(image)) {
             return Ok(local);
         }
-        let begin = Fetch::begin(self.clone(), image.to_owned(), task.environment.clone(), dir, local.is_some());
+        let begin = |name, is_public| Fetch::begin(self.clone(), name, environment.clone(), dir, is_local, is_public);
         if let Some(file) = &config.load {
             progress(format!("Loading image from {file}"));
             let what = format!("load an image from local/{file}");
-            let (archive, failed) = (fetch::open(file, &task.dirs).await, move |why| DriverError::cannot(&what, why));
-            let archive = archive.map_err(&failed)?;
+            let failed = move |why| DriverError::cannot(&what, why);
+            let archive = fetch::open(file, &task.dirs).map_err(&failed)?;
+            let begin = begin(archive::loaded_name(environment, image), false);
             // The engine goes on with a load whose caller has gone.
             let load = async move { begin.await?.load(archive).await };
-            return self.loads.run(&task.environment, load.map_err(failed)).await;
+            let _stays = self.loads.run(environment, load.map_err(failed.clone())).await?;
+            let loaded = self.find(image, environment).await?.map(|(name, hold)| (name, Some(hold)));
+            return loaded.ok_or_else(|| failed(format!("it holds no image named {image}")));
         }
         progress("Downloading image".to_owned());
-        match begin.and_then(|fetch| Arc::new(fetch).pull(config, plugin, progress)).await {
-            Err(why) if may_use_local => {
+        let begin = begin(image.to_owned(), config.auth.as_ref().is_none_or(|own| *own == RegistryAuth::default()));
+        match (begin.and_then(|fetch| Arc::new(fetch).pull(config, plugin, progress)).await, local) {
+            (Ok(hold), _) => Ok((image.to_owned(), hold)),
+            (Err(why), Some(local)) => {
                 progress(format!("Using the local copy of {image}, because it cannot be pulled: {why}"));
                 Ok(local)
             }
-            pulled => pulled.map_err(|why| DriverError::cannot(format_args!("pull the image {image}"), why)),
+            (Err(why), None) => Err(DriverError::cannot(format_args!("pull the image {image}"), why)),
         }
+    }
+
+    /// The image that a name means to an environment, with its name on the engine.
+    async fn find(&self, image: &str, environment: &str) -> Result<Option<(String, Hold)>, DriverError> {
+        let loaded = archive::loaded_name(environment, image);
+        if let Some(hold) = self.janitor.hold(&loaded).await? {
+            return Ok(Some((loaded, hold)));
+        }
+        let Some(id) = self.janitor.hold(image).await? else { return Ok(None) };
+        // Before the note is read, since a fetch ends only after it has written that.
+        let may_be_private =
+            self.private_fetches.lock().iter().filter_map(Weak::upgrade).any(|before| !before.contains_key(&*id));
+        let note = self.janitor.notes().get(&id).await;
+        let is_permitted = note.map_or(!may_be_private, |note| note.permits(environment));
+        Ok(is_permitted.then(|| (image.to_owned(), id)))
     }
 }
 
@@ -120,10 +151,17 @@ impl Fetch {
         environment: String,
         dir: Option<PathBuf>,
         is_local: bool,
+        is_public: bool,
     ) -> Result<Self, String> {
         let docker = images.engine.client().await.map_err(|error| error.to_string())?;
-        let before = list(&docker).await?.into_iter().map(|image| (image.id, image.repo_tags)).collect();
-        let fetch = Self { images, docker, image, environment, dir, before, is_short_anyway: AtomicBool::new(false) };
+        let before = Arc::new(list(&docker).await?.into_iter().map(|image| (image.id, image.repo_tags)).collect());
+        if !is_public {
+            let mut under_way = images.private_fetches.lock();
+            under_way.retain(|fetch| fetch.strong_count() > 0);
+            under_way.push(Arc::downgrade(&before));
+        }
+        let is_short_anyway = AtomicBool::new(false);
+        let fetch = Self { images, docker, image, environment, dir, before, is_public, is_short_anyway };
         // Fetching an image again takes no room, unless it has changed.
         if !is_local || fetch.images.overrun.lock().contains(&fetch.environment) {
             fetch.check_share().await?;
@@ -131,15 +169,13 @@ impl Fetch {
         Ok(fetch)
     }
 
-    async fn load(&self, archive: tokio::fs::File) -> Result<Option<Hold>, String> {
-        let (names, loaded) = fetch::load(&self.docker, archive).await;
+    async fn load(&self, archive: std::fs::File) -> Result<Option<Hold>, String> {
+        let (names, loaded) = fetch::load(&self.docker, archive, self.environment.clone()).await;
         // The engine does not name every image of an archive.
         let is_nameless = |image: &ImageSummary| real_tags(image).chain(real_digests(image)).next().is_none();
-        let came = |image: &ImageSummary| {
-            real_tags(image).any(|tag| names.contains(tag))
-                || is_nameless(image) && !self.before.contains_key(&image.id)
-        };
-        let hold = self.admit(Removal::ForRoom, came).await;
+        let is_named = |image: &ImageSummary| real_tags(image).chain([&image.id]).any(|name| names.contains(name));
+        let came = |image: &ImageSummary| is_named(image) || is_nameless(image) && !self.before.contains_key(&image.id);
+        let hold = self.admit(Removal::ForRoom, came, is_named).await;
         loaded.and(hold)
     }
 
@@ -151,13 +187,16 @@ impl Fetch {
     ) -> Result<Option<Hold>, String> {
         let (fetch, (pulling, has_ended)) = (self.clone(), tokio::sync::oneshot::channel::<()>());
         let admitted = tokio::spawn(async move {
-            let _ = has_ended.await;
+            let has_succeeded = has_ended.await.is_ok();
             let id = fetch::find(&fetch.docker, &fetch.image).await.map_err(|error| error.to_string())?;
-            fetch.admit(Removal::AfterDelay, |image| Some(&image.id) == id.as_ref()).await
+            fetch.admit(Removal::AfterDelay, |image| Some(&image.id) == id.as_ref(), |_| has_succeeded).await
         });
         let limit = config.image_pull_timeout.unwrap_or(plugin.image_pull_timeout);
         let pulled = tokio::time::timeout(limit, self.pull_within_room(config, plugin, progress)).await;
-        drop(pulling);
+        match pulled {
+            Ok(Ok(())) => _ = pulling.send(()),
+            _ => drop(pulling),
+        }
         let hold = admitted.await.map_err(|error| error.to_string())?;
         pulled.map_err(|_| format!("it took longer than image_pull_timeout, {limit:?}"))?.and(hold)
     }
@@ -188,15 +227,27 @@ impl Fetch {
     }
 
     /// Notes the images that `came`, and removes the new ones again if they are more than the environment may have.
-    async fn admit(&self, removal: Removal, came: impl Fn(&ImageSummary) -> bool) -> Result<Option<Hold>, String> {
+    /// The environment may use those of which it `is_certain` that they came with this fetch, and not with another's.
+    async fn admit(
+        &self,
+        removal: Removal,
+        came: impl Fn(&ImageSummary) -> bool,
+        is_certain: impl Fn(&ImageSummary) -> bool,
+    ) -> Result<Option<Hold>, String> {
         let (janitor, mut new) = (&self.images.janitor, Vec::new());
         let hold = janitor.hold(&self.image).await.map_err(|error| error.to_string())?;
         for image in list(&self.docker).await?.into_iter().filter(came) {
-            let (old_tags, environment) = (self.before.get(&image.id), Some(self.environment.clone()));
+            let old_tags = self.before.get(&image.id);
             let tags = real_tags(&image).filter(|tag| old_tags.is_none_or(|old| !old.contains(tag)));
-            let note = Note { environment, removal: janitor.removal(removal), ..Note::default() };
             let tags: Vec<_> = tags.cloned().collect();
-            janitor.notes().renew(&image.id, &tags, old_tags.is_none().then_some(note)).await;
+            let note = Note {
+                environment: Some(self.environment.clone()),
+                tags: tags.iter().cloned().collect(),
+                removal: janitor.removal(removal),
+                is_public: self.is_public && is_certain(&image),
+                fetched_by: Some(is_certain(&image).then(|| self.environment.clone()).into_iter().collect()),
+            };
+            janitor.notes().renew(&image.id, note, old_tags.is_none()).await;
             new.extend(old_tags.is_none().then_some((image.id, tags)));
         }
         if new.is_empty() {
@@ -210,7 +261,7 @@ impl Fetch {
                 self.images.overrun.lock().insert(self.environment.clone());
             }
             // It has taken these names from older images.
-            for (older, names) in &self.before {
+            for (older, names) in self.before.iter() {
                 for name in names.iter().filter(|name| tags.contains(name)) {
                     let _ = fetch::tag_if_missing(&self.docker, older, name).await;
                 }

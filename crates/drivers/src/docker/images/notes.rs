@@ -27,6 +27,20 @@ pub struct Note {
     /// Those that came with a fetch.
     pub tags: BTreeSet<String>,
     pub removal: Removal,
+    /// It has been pulled without a job's credentials, so any environment could pull it.
+    pub is_public: bool,
+    /// Those that have shown that they can fetch it. An earlier release's note tells only of the first.
+    pub fetched_by: Option<BTreeSet<String>>,
+}
+
+impl Note {
+    pub fn permits(&self, environment: &str) -> bool {
+        match &self.fetched_by {
+            _ if self.is_public => true,
+            Some(environments) => environments.contains(environment),
+            None => self.environment.as_ref().is_none_or(|first| first == environment),
+        }
+    }
 }
 
 pub struct Notes(Mutex<PathBuf>);
@@ -49,11 +63,21 @@ impl Notes {
         all
     }
 
-    /// Marks a noted image as used now, with further tags. One that has no note gets `new`.
-    pub async fn renew(&self, id: &str, tags: &[String], new: Option<Note>) {
+    pub async fn get(&self, id: &str) -> Option<Note> {
+        read(self.0.lock().await.join(id)).await
+    }
+
+    /// Adds what a fetch has shown to an image's note, and marks it as used now. If it has none, it gets one if `is_new`.
+    pub async fn renew(&self, id: &str, fetched: Note, is_new: bool) {
         let dir = self.0.lock().await;
-        let Some(mut note) = read(dir.join(id)).await.or(new) else { return };
-        note.tags.extend(tags.iter().cloned());
+        let Some(mut note) = read(dir.join(id)).await.or_else(|| is_new.then(|| fetched.clone())) else { return };
+        note.tags.extend(fetched.tags);
+        note.is_public |= fetched.is_public;
+        if let Some(first) = &note.environment {
+            note.fetched_by
+                .get_or_insert_with(|| [first.clone()].into())
+                .extend(fetched.fetched_by.unwrap_or_default());
+        }
         // A note that is cut short by a full disk would read as a blank one.
         let write = async {
             fs::create_dir_all(&*dir).await?;

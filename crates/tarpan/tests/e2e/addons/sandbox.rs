@@ -14,14 +14,14 @@ fn under_root_a_hook_is_nobody_and_sees_only_its_own_bundle() {
     agent.put("/v1/namespace/other", &json!({}));
     agent.tarpan(&["addon", "apply", "-namespace", "other", other.path()]).success();
     let look = format!(
-        "id -u; echo $$; ls $MODULES_DIR; ls {:?} 2>/dev/null || echo no data; touch h 2>/dev/null || echo read-only
+        "id -un; [ $(id -u) -gt 60000 -a $(id -u) != 65534 ] && echo own id; echo $$; ls $MODULES_DIR; ls {:?} 2>/dev/null || echo no data; touch h 2>/dev/null || echo read-only
         grep CapEff /proc/self/status; echo done >/dev/stdout",
         agent.data_dir()
     );
     folder.hook("modules/web/hooks/h", "onStartup: 1", &look).apply(&agent).success();
     assert_eq!(
         logs(&agent).join(", "),
-        "65534, 2, values.yaml, web, no data, read-only, CapEff:\t0000000000000000, done"
+        "nobody, own id, 2, values.yaml, web, no data, read-only, CapEff:\t0000000000000000, done"
     );
 
     let own_file = agent.scratch.write("private", "{}");
