@@ -10,6 +10,8 @@ mod reader;
 mod report;
 
 use serde_json::Value;
+use tarpan_model::environment::Environment;
+use tarpan_model::id::PoolName;
 use tarpan_model::job::Job;
 use tarpan_model::validate::{Violation, check_count, validate};
 
@@ -29,11 +31,22 @@ pub struct Context {
     pub max_priority: u32,
     /// The most allocations that a job's groups may ask for together; 0 for no limit.
     pub max_count: u32,
+    /// For a job that names no node pool.
+    pub default_pool: PoolName,
 }
 
 impl Default for Context {
     fn default() -> Self {
-        Self { region: None, default_priority: 50, max_priority: 100, max_count: 50_000 }
+        let default_pool = PoolName::DEFAULT.into();
+        Self { region: None, default_priority: 50, max_priority: 100, max_count: 50_000, default_pool }
+    }
+}
+
+impl Context {
+    /// For the jobs of one environment, which need not exist.
+    pub fn within(&self, environment: Option<&Environment>) -> Self {
+        let default_pool = environment.map_or(PoolName::DEFAULT, |it| it.restrictions.pools.default_pool()).into();
+        Self { default_pool, ..self.clone() }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tarpan_client::Client;
 use tarpan_hcl1::Block;
-use tarpan_wire::namespace::Namespace;
+use tarpan_wire::namespace::{Capabilities, Namespace, NodePoolConfiguration};
 
 use crate::output::{self, Format, Page, Table};
 use crate::{input, lookup};
@@ -19,7 +19,7 @@ pub(crate) enum Command {
         /// Take the argument as a file of JSON
         #[arg(long)]
         json: bool,
-        /// A name; or a file in HCL or JSON with name, description and meta; or - for standard input
+        /// A name; or a file in HCL or JSON with name, description, meta, capabilities and node_pool_config; or - for standard input
         input: String,
     },
     /// List the namespaces
@@ -64,7 +64,8 @@ impl Command {
             Self::Status { format, name } if !format.is_for_programs() => {
                 let namespace = find(client, &name).await?;
                 let mut page = Page::default();
-                page.fields(&[("Name", namespace.name.to_string()), ("Description", namespace.description)]);
+                let names = [("Name", namespace.name.to_string()), ("Description", namespace.description.clone())];
+                page.fields(&[names.to_vec(), restrictions(&namespace)].concat());
                 if !namespace.meta.is_empty() {
                     page.heading("Metadata").labels(&namespace.meta);
                 }
@@ -86,6 +87,23 @@ async fn find(client: &Client, prefix: &str) -> Result<Namespace> {
     lookup::one("namespace", prefix, lookup::by_name(matches, prefix, |namespace| &namespace.name), &table)
 }
 
+/// The lines about those that are set.
+fn restrictions(namespace: &Namespace) -> Vec<(&'static str, String)> {
+    let set = namespace.restrictions();
+    let default_pool = set.pools.default_pool().to_owned();
+    let allowed_pools = set.pools.allowed.map(|pools| if pools.is_empty() { vec![default_pool] } else { pools });
+    let lists = [
+        ("Enabled Drivers", set.drivers.enabled),
+        ("Disabled Drivers", set.drivers.disabled),
+        ("Enabled Network Modes", set.network_modes.enabled),
+        ("Disabled Network Modes", set.network_modes.disabled),
+        ("Default Node Pool", Vec::from_iter(set.pools.default.map(|pool| pool.to_string()))),
+        ("Allowed Node Pools", allowed_pools.unwrap_or_default()),
+        ("Denied Node Pools", set.pools.denied),
+    ];
+    lists.into_iter().filter(|(_, names)| !names.is_empty()).map(|(label, names)| (label, names.join(","))).collect()
+}
+
 fn table(namespaces: &[Namespace]) -> Table {
     let mut table = Table::new(&["Name", "Description"]);
     for namespace in namespaces {
@@ -98,8 +116,39 @@ fn read(path: &str) -> Result<Namespace> {
     let items = input::settings(path)?;
     let mut file = Block::new(&items);
     let (name, description, meta) = (file.text("name")?, file.text("description")?, file.map("meta")?);
+    let capabilities = Some(read_capabilities(file.block("capabilities")?)?);
+    let pools = if file.place("NodePoolConfiguration").is_some() { "NodePoolConfiguration" } else { "node_pool_config" };
+    let node_pool_configuration = Some(read_pools(file.block(pools)?)?);
     input::pass_over_indexes(&mut file);
     file.finish()?;
     let name = name.with_context(|| format!("{} has no name", input::name(path)))?.into();
-    Ok(Namespace { name, description: description.unwrap_or_default(), meta, ..Namespace::default() })
+    let description = description.unwrap_or_default();
+    Ok(Namespace { name, description, meta, capabilities, node_pool_configuration, ..Namespace::default() })
+}
+
+fn names(block: &mut Block<'_>, key: &'static str) -> Result<Vec<String>> {
+    Ok(block.list(key, |name| Ok(name.to_owned()))?)
+}
+
+/// Each list under its name in HCL, and in the API's JSON.
+fn read_capabilities(mut block: Block<'_>) -> Result<Capabilities> {
+    let mut list = |hcl, json| anyhow::Ok([names(&mut block, hcl)?, names(&mut block, json)?].concat());
+    let capabilities = Capabilities {
+        enabled_task_drivers: list("enabled_task_drivers", "EnabledTaskDrivers")?,
+        disabled_task_drivers: list("disabled_task_drivers", "DisabledTaskDrivers")?,
+        enabled_network_modes: list("enabled_network_modes", "EnabledNetworkModes")?,
+        disabled_network_modes: list("disabled_network_modes", "DisabledNetworkModes")?,
+    };
+    block.finish()?;
+    Ok(capabilities)
+}
+
+fn read_pools(mut block: Block<'_>) -> Result<NodePoolConfiguration> {
+    let pools = NodePoolConfiguration {
+        default: block.text("default")?.unwrap_or_default(),
+        allowed: block.place("allowed").map(|_| names(&mut block, "allowed")).transpose()?,
+        denied: names(&mut block, "denied")?,
+    };
+    block.finish()?;
+    Ok(pools)
 }

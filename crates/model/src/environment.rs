@@ -8,6 +8,7 @@ use crate::{
     Index, Labels,
     id::Namespace,
     resources::Amount,
+    restrictions::Restrictions,
     time::{Nanos, Timestamp},
 };
 
@@ -32,6 +33,8 @@ pub struct Environment {
     /// How much state it may store; zero for the cluster's limit.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub max_state_mb: u64,
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub restrictions: Restrictions,
     /// Nothing runs in it, and its definitions stay.
     pub suspended: bool,
     /// Work outside the state that must be undone before it can die, by the name of the worker that will undo it.

@@ -28,6 +28,7 @@ pub mod pool;
 pub mod quarantine;
 pub mod resources;
 pub mod restart;
+pub mod restrictions;
 pub mod scheduling;
 pub mod service;
 mod sticky;

@@ -133,10 +133,10 @@ impl Engine {
     /// Renders and applies the module's templates. Gives the values that they saw.
     async fn install(&self, part: &Arc<Part>, module: &ModuleName, turn: &Turn) -> Result<serde_json::Value, String> {
         let values = self.state.lock().values(&self.bundle, part);
-        let (bundle, own, namespace, settings) =
-            (self.bundle.clone(), part.clone(), self.namespace().clone(), self.settings.clone());
+        let (bundle, own, namespace) = (self.bundle.clone(), part.clone(), self.namespace().clone());
+        let rules = self.settings.admission.within(self.scope.snapshot().environment(&namespace).map(Arc::as_ref));
         let render = move || {
-            let jobs = bundle.render(&own, &values, &namespace, &settings.admission)?.into_iter().map(|job| {
+            let jobs = bundle.render(&own, &values, &namespace, &rules)?.into_iter().map(|job| {
                 let json = serde_json::to_vec(&job).map_err(|error| error.to_string())?;
                 Ok((job, hex::encode(digest(&SHA256, &json))))
             });

@@ -286,7 +286,8 @@ fn write(
                 return Err(format!("job {:?} belongs to module {other}", key.id));
             }
             let Some(object) = current else { return Ok(Some(HookWrite::PurgeJob(key))) };
-            let mut job = admit(object, rules).map_err(|refusal| format!("job {:?}: {refusal}", key.id))?.job;
+            let rules = rules.within(lens.view.environment(&key.namespace).map(AsRef::as_ref));
+            let mut job = admit(object, &rules).map_err(|refusal| format!("job {:?}: {refusal}", key.id))?.job;
             job.namespace = key.namespace.clone();
             tarpan_model::validate::validate(&job).map_err(|violation| format!("job {:?}: {violation}", key.id))?;
             let is_same = lens.view.job(&key).is_some_and(|old| old.same_spec(&job));

@@ -60,7 +60,7 @@ pub fn read(r: &mut Reader, context: &Context) -> Job {
         stop: r.flag("Stop"),
         region: region(r, context),
         namespace: r.text_or("Namespace", "default").into(),
-        node_pool: r.text_or("NodePool", "default").into(),
+        node_pool: r.text_or("NodePool", &context.default_pool).into(),
         priority: r.number("Priority", 1..=context.max_priority).unwrap_or(context.default_priority),
         all_at_once: r.flag("AllAtOnce"),
         datacenters: r.texts("Datacenters"),

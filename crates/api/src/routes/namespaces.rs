@@ -40,12 +40,14 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 pub async fn put(request: Request) -> Result<Reply> {
-    let lacking = ["Quota", "Capabilities", "NodePoolConfiguration", "VaultConfiguration", "ConsulConfiguration"];
-    request.refuse_fields(&lacking)?;
-    let wire::Namespace { name, description, meta, .. } = request.body()?;
+    request.refuse_fields(&["Quota", "VaultConfiguration", "ConsulConfiguration"])?;
+    let namespace: wire::Namespace = request.body()?;
+    let restrictions = Some(namespace.restrictions());
+    let wire::Namespace { name, description, meta, .. } = namespace;
     let named = PutEnvironment::named(request.name_agreeing_with(&name)?);
     request.trail.target(&named.name);
-    Reply::done(request.submit(PutEnvironment { description: Some(description), meta: Some(meta), ..named }).await?.1)
+    let command = PutEnvironment { description: Some(description), meta: Some(meta), restrictions, ..named };
+    Reply::done(request.submit(command).await?.1)
 }
 
 pub async fn delete(request: Request) -> Result<Reply> {

@@ -8,8 +8,7 @@ use tarpan_client::segment;
 
 const DEFAULT_IDENTITY_TTL: u64 = 24 * 3600 * 1_000_000_000;
 /// Of a namespace.
-const RESTRICTIONS: [&str; 5] =
-    ["Quota", "Capabilities", "NodePoolConfiguration", "VaultConfiguration", "ConsulConfiguration"];
+const UNENFORCED: [&str; 3] = ["Quota", "VaultConfiguration", "ConsulConfiguration"];
 
 /// In the order in which they are written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +43,7 @@ impl Kind {
     /// The fields that are copied. Of a job, all are.
     fn fields(self) -> &'static [&'static str] {
         match self {
-            Self::Namespace => &["Name", "Description", "Meta"],
+            Self::Namespace => &["Name", "Description", "Meta", "Capabilities", "NodePoolConfiguration"],
             Self::Pool => &["Name", "Description", "Meta", "SchedulerConfiguration"],
             Self::Policy => &["Name", "Description", "Rules", "JobACL"],
             Self::Variable => &["Path", "Items"],
@@ -119,9 +118,10 @@ impl Record {
     fn copied_part(&self, stored: &Value) -> Value {
         let mut stored = stored.clone();
         // Where one side has an empty text, the other may have nothing.
-        for block in ["JobACL", "SchedulerConfiguration"] {
+        for block in ["JobACL", "SchedulerConfiguration", "Capabilities", "NodePoolConfiguration"] {
             if let Some(fields) = stored.get_mut(block).and_then(Value::as_object_mut) {
-                fields.retain(|_, value| !is_empty(value));
+                // An empty list of allowed pools is the strictest of all.
+                fields.retain(|name, value| !is_empty(value) || (name == "Allowed" && value.is_array()));
             }
         }
         let fields = self.kind.fields().iter().filter(|name| !is_empty(&stored[**name]));
@@ -146,14 +146,14 @@ pub fn is_built_in(kind: Kind, item: &Value) -> bool {
 
 /// Names what someone has set on a built-in record.
 pub fn settings_of_built_in(kind: Kind, item: &Value) -> Option<String> {
-    let settings = RESTRICTIONS.into_iter().chain(["Meta", "SchedulerConfiguration"]);
+    let settings = UNENFORCED.into_iter().chain(["Capabilities", "NodePoolConfiguration", "Meta", "SchedulerConfiguration"]);
     let set: Vec<_> = settings.filter(|name| !is_empty(&item[*name])).collect();
     let (set, noun, name) = (set.join(", "), kind.noun(), &item["Name"]);
     (!set.is_empty()).then(|| format!("{set} of the built-in {noun} {name}: it keeps Tarpan's settings"))
 }
 
 fn restriction(namespace: &Value) -> Option<String> {
-    let setting = RESTRICTIONS.into_iter().find(|name| !is_empty(&namespace[*name]))?;
+    let setting = UNENFORCED.into_iter().find(|name| !is_empty(&namespace[*name]))?;
     Some(format!(
         "Tarpan would not enforce its {setting}; to do without, create it with `tarpan namespace apply` and import again"
     ))

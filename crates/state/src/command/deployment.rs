@@ -7,7 +7,6 @@ use tarpan_model::{
     id::{AllocId, DeploymentId, EvalId, GroupName},
     job::Job,
     job_record::JobVersion,
-    validate::Violation,
 };
 
 use super::checked::Checked;
@@ -109,7 +108,7 @@ impl Command for FailDeployment {
             match txn.roll_back(&deployment) {
                 Ok(rollback) => deployment.rollback = rollback,
                 // The deployment fails all the same, or its watcher would ask again and again.
-                Err(violation) => deployment.rollback_refusal = Some(violation.to_string()),
+                Err(refusal) => deployment.rollback_refusal = Some(refusal.to_string()),
             }
         }
         let reverted_to = if let Some(Rollback::To(version)) = deployment.rollback { Some(version) } else { None };
@@ -162,7 +161,7 @@ impl Txn<'_> {
     }
 
     /// `None` if the job has moved on from the failed version, which a revert must then not undo.
-    fn roll_back(&mut self, failed: &Deployment) -> Result<Option<Rollback>, Violation> {
+    fn roll_back(&mut self, failed: &Deployment) -> Result<Option<Rollback>, Refusal> {
         let Some(entry) = self.job_entry(&failed.job_key) else { return Ok(None) };
         let Some(current) = entry.job().filter(|job| job.job_modify_index == failed.job_revision) else {
             return Ok(None);
@@ -173,6 +172,7 @@ impl Txn<'_> {
         if stable.job.same_spec(current) {
             return Ok(Some(Rollback::SameAs(stable.job.version)));
         }
+        self.check_restrictions(&stable.job)?;
         let version =
             JobVersion { auto_reverted: true, submission: stable.submission.clone(), ..JobVersion::default() };
         self.put_version(Checked::new(Job::clone(&stable.job))?, version);

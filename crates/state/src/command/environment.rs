@@ -9,6 +9,7 @@ use tarpan_model::{
     eval::Trigger,
     id::Namespace,
     job_record::{JobRecord, JobStatus},
+    restrictions::Restrictions,
     time::Nanos,
 };
 
@@ -33,6 +34,7 @@ pub struct PutEnvironment {
     /// Zero for the cluster's limit.
     pub max_state_mb: Option<u64>,
     pub suspended: Option<bool>,
+    pub restrictions: Option<Restrictions>,
 }
 
 impl PutEnvironment {
@@ -47,6 +49,9 @@ impl PutEnvironment {
         }
         if self.description.as_ref().is_some_and(|text| text.len() > MAX_DESCRIPTION) {
             refuse!("the description is longer than {MAX_DESCRIPTION} bytes");
+        }
+        if let Some(Err(problem)) = self.restrictions.as_ref().map(Restrictions::validate) {
+            refuse!("{problem}");
         }
         match self.ttl {
             Some(ttl) if ttl < Nanos::ZERO => refuse!("a TTL cannot be negative"),
@@ -74,6 +79,7 @@ impl Command for PutEnvironment {
         let old =
             old.unwrap_or_else(|| Environment { name: self.name, create_index: txn.index(), ..Environment::default() });
         let was_suspended = old.suspended;
+        let has_new_restrictions = self.restrictions.as_ref().is_some_and(|new| *new != old.restrictions);
         let new = txn.put_environment(Environment {
             description: self.description.unwrap_or(old.description),
             meta: self.meta.unwrap_or(old.meta),
@@ -86,10 +92,14 @@ impl Command for PutEnvironment {
             },
             max_state_mb: self.max_state_mb.unwrap_or(old.max_state_mb),
             suspended: self.suspended.unwrap_or(old.suspended),
+            restrictions: self.restrictions.unwrap_or(old.restrictions),
             ..old
         });
         if new.suspended != was_suspended {
             txn.reconsider_jobs(&new.name);
+        }
+        if has_new_restrictions {
+            txn.resume_refused_schedules(&new.name);
         }
         Ok(new)
     }
@@ -140,6 +150,15 @@ impl Txn<'_> {
             Some(Life::Alive) => Ok(()),
             Some(Life::Dying | Life::Dead) => Err(being_destroyed(name)),
             None => refuse!("nonexistent namespace {name:?}; create it with `tarpan env create {name}`"),
+        }
+    }
+
+    /// Their next launch is judged anew. Those that were refused are not caught up on.
+    fn resume_refused_schedules(&mut self, namespace: &Namespace) {
+        let records = self.jobs(namespace, "").filter_map(|(_, entry)| entry.record());
+        for record in records.filter(|record| record.launch_refusal.is_some()).cloned().collect::<Vec<_>>() {
+            let launched_until = Some(self.now);
+            self.put_job_record(JobRecord { launch_refusal: None, launched_until, ..JobRecord::clone(&record) });
         }
     }
 

@@ -159,6 +159,17 @@ impl Txn<'_> {
 
     /// What every way of asking for new work must pass.
     pub(super) fn check_registration(&self, job: &Job) -> Result<(), Refusal> {
+        self.check_restrictions(job)?;
+        self.check_change(job)
+    }
+
+    pub(super) fn check_restrictions(&self, job: &Job) -> Result<(), Refusal> {
+        let checked = self.environment(&job.namespace).map_or(Ok(()), |it| it.restrictions.check(job));
+        checked.map_err(|not_allowed| Refusal::Invalid(not_allowed.to_string()))
+    }
+
+    /// What a change must pass even if it asks for less.
+    pub(super) fn check_change(&self, job: &Job) -> Result<(), Refusal> {
         if self.scheduler_config().reject_job_registration {
             refuse!("job registration, dispatch and scale are disabled by the scheduler configuration");
         }

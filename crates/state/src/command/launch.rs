@@ -66,10 +66,15 @@ impl Command for LaunchOnSchedule {
             && txn.has_child_under_way(&self.key);
         let mut child = None;
         if !overlaps && !txn.stored(&parent.namespace).is_full() && txn.job(&periodic_key(&parent, second)).is_none() {
-            match check_schedule(&parent).and_then(|()| Checked::new(periodic_child(&parent, second))) {
+            let check = || {
+                txn.check_restrictions(&parent)?;
+                check_schedule(&parent)?;
+                Ok::<_, Refusal>(Checked::new(periodic_child(&parent, second))?)
+            };
+            match check() {
                 Ok(checked) => child = Some(checked),
                 // Every later launch of this version would be refused too, so its schedule ends here.
-                Err(violation) => new.launch_refusal = Some(violation.to_string()),
+                Err(refusal) => new.launch_refusal = Some(refusal.to_string()),
             }
         }
         txn.put_job_record(new);

@@ -60,6 +60,7 @@ impl Command for ScaleJob {
             } else {
                 let mut job = Job::clone(&current.job);
                 job.task_groups.iter_mut().filter(|it| it.name == self.group).for_each(|it| it.count = count);
+                txn.check_restrictions(&job)?;
                 check_count(&job, self.max_count)?;
                 Checked::new(job)?
             };
@@ -93,7 +94,7 @@ impl Command for ScaleJob {
 
 impl ScaleJob {
     fn check(&self, txn: &Txn<'_>, job: &Job, count: u32) -> Result<(), Refusal> {
-        txn.check_registration(job)?;
+        txn.check_change(job)?;
         if self.error {
             refuse!("a scaling request that reports an error cannot have a count");
         }

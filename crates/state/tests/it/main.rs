@@ -7,6 +7,7 @@ mod jobs;
 mod launches;
 mod limit;
 mod restarts;
+mod restrictions;
 mod standing;
 mod variables;
 

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use tarpan_admission::{Admitted, Problem, Refusal, admit_until};
 use tarpan_jobspec::{Options, VarFile};
+use tarpan_model::id::Namespace;
 use tarpan_state::command::RegisterJob;
 use tarpan_wire::job::{JobWritten, ParseRequest, RegisterRequest, Submission, ValidateRequest, Validation};
 
@@ -33,8 +34,14 @@ pub(super) fn judge(request: &Request, mut job: Value) -> Result<Result<Admitted
         fields.retain(|key, _| !key.eq_ignore_ascii_case("ID"));
         fields.insert("ID".into(), request.name().into());
     }
+    let namespace = fields.iter().find(|(key, _)| key.eq_ignore_ascii_case("Namespace"));
+    let namespace = namespace.and_then(|(_, name)| name.as_str()).filter(|name| !name.is_empty());
+    // A client agent has no state, and only parses.
+    let state = request.snapshot().ok();
+    let environment = state.as_ref().and_then(|state| state.environment(namespace.unwrap_or(Namespace::DEFAULT)));
+    let context = request.settings().admission.within(environment.map(AsRef::as_ref));
     let given_up = request.given_up.clone();
-    let outcome = admit_until(job, &request.settings().admission, move || given_up.is_cancelled());
+    let outcome = admit_until(job, &context, move || given_up.is_cancelled());
     request.go_on()?;
     if let Ok(Admitted { job, .. }) = &outcome {
         request.trail.target(&job.id);
@@ -120,7 +127,13 @@ pub async fn validate(mut request: Request) -> Result<Reply> {
         .in_turn(Lane::Check, |request| {
             let mut validation = Validation { driver_config_validated: true, ..Validation::default() };
             match judge(&request, request.job_and_body::<ValidateRequest>()?.0)? {
-                Ok(admitted) => validation.warnings = warning_text(&admitted.warnings),
+                Ok(Admitted { job, warnings }) => {
+                    validation.warnings = warning_text(&warnings);
+                    let state = request.snapshot()?;
+                    if let Some(Err(why)) = state.environment(&job.namespace).map(|it| it.restrictions.check(&job)) {
+                        (validation.error, validation.validation_errors) = (why.to_string(), vec![why.to_string()]);
+                    }
+                }
                 Err(refusal) => {
                     validation.error = refusal.to_string();
                     validation.validation_errors = refusal.problems.iter().map(Problem::to_string).collect();

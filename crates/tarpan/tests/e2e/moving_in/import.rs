@@ -111,25 +111,26 @@ fn a_cluster_is_copied_and_what_is_not_is_named() {
     assert!(!real.stdout.contains("hunter2") && !real.stdout.contains("built-in node pool"));
     let named = [
         "copied namespace shop",
-        "refused namespace locked\n Tarpan would not enforce its Capabilities",
+        "copied namespace locked",
         "copied node pool gpu\n node_identity_ttl",
         "refused policy readers\n access control is off",
-        "refused variable key in locked\n its namespace \"locked\" is not here",
+        "copied variable key in locked",
         "copied job rich in default",
         "copied job web in shop",
         "refused job java",
         "left out Capabilities of the built-in namespace \"default\"",
         "left out 1 job that periodic",
         "left out 1 token",
-        "11 records: 7 copied, 4 refused",
+        "11 records: 9 copied, 2 refused",
     ];
     expect(real, 1, &named);
+    assert_eq!(agent.get("/v1/namespace/locked")["Capabilities"]["DisabledTaskDrivers"], json!(["raw_exec"]));
     assert_eq!(agent.get("/v1/namespace/shop")["Meta"]["team"], "a");
     assert_eq!(agent.get("/v1/var/nomad/jobs/web?namespace=shop")["Items"]["password"], "hunter2");
     assert_eq!(agent.get("/v1/job/rich/submission")["Source"], include_str!("rich.nomad.hcl"));
     assert!(agent.list("/v1/jobs?namespace=*").iter().all(|job| job["Stop"] == true));
     assert!(agent.list("/v1/allocations?namespace=*").is_empty());
-    expect(import(""), 1, &["0 copied, 7 same, 4 refused"]);
+    expect(import(""), 1, &["0 copied, 9 same, 2 refused"]);
 
     expect(import(" -start"), 1, &["started job web in shop", "same job done"]);
     agent.wait_for_json("/v1/job/web/allocations?namespace=shop", "it runs", |it| it[0]["ClientStatus"] == "running");
