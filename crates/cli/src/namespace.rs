@@ -117,7 +117,8 @@ fn read(path: &str) -> Result<Namespace> {
     let mut file = Block::new(&items);
     let (name, description, meta) = (file.text("name")?, file.text("description")?, file.map("meta")?);
     let capabilities = Some(read_capabilities(file.block("capabilities")?)?);
-    let pools = if file.place("NodePoolConfiguration").is_some() { "NodePoolConfiguration" } else { "node_pool_config" };
+    let pools =
+        if file.place("NodePoolConfiguration").is_some() { "NodePoolConfiguration" } else { "node_pool_config" };
     let node_pool_configuration = Some(read_pools(file.block(pools)?)?);
     input::pass_over_indexes(&mut file);
     file.finish()?;

@@ -4,10 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use tarpan_discovery::dns::{DnsSettings, STANDARD_PORT};
 use tarpan_hcl1::{Block, Error};
+use tarpan_model::id::Namespace;
 use tarpan_template::Interface;
 
 use crate::address::{ips, is_link_local};
-use crate::value::{boolean, port};
+use crate::value::{boolean, port, text};
 
 const DEFAULT_PORT: u16 = 4653;
 
@@ -21,12 +22,18 @@ pub(crate) fn read(top: &mut Block, dev: bool, machine: &[Interface]) -> Result<
         own if own.port() == port && addresses.contains(&own.ip()) => Err(format!("has {own}, which is this agent")),
         other => Ok(other),
     })?;
+    let public_environments = match dns.place("public_environments") {
+        Some(_) => dns.list("public_environments", text)?,
+        None if dev || top.block("acl")?.place("enabled").is_some() => vec!["*".into()],
+        None => vec![Namespace::DEFAULT.into()],
+    };
     let settings = DnsSettings {
         addresses,
         port,
         port_is_optional: enabled.is_none() && given_port.is_none(),
         domain: dns.get("domain", domain)?.unwrap_or_else(|| "tarpan".into()),
         recursors,
+        public_environments,
     };
     dns.finish()?;
     Ok(enabled.unwrap_or(dev).then_some(settings))

@@ -16,6 +16,8 @@ pub struct Engine {
     daemon: Option<ChildGuard>,
     registry: Option<ChildGuard>,
     flags: Vec<String>,
+    /// Those that it gets of its own, as flags of `unshare`.
+    namespaces: &'static [&'static str],
     scratch: Scratch,
 }
 
@@ -42,14 +44,25 @@ impl Engine {
         engine
     }
 
+    /// With a default bridge for IPv4 and IPv6, in the network of a test that runs [`in_own_network`](crate::in_own_network).
+    pub fn with_bridge() -> Self {
+        assert!(crate::network::is_own(), "an engine with a bridge changes the firewall of its network");
+        let flags = ["--storage-driver=vfs", "--bip=172.29.232.1/24", "--ipv6", "--fixed-cidr-v6=fd00:7a::/64"];
+        Self::in_namespaces(Scratch::new(), &flags, &["--mount"])
+    }
+
     fn with(scratch: Scratch, flags: &[&str]) -> Self {
+        let no_network = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"];
+        Self::in_namespaces(scratch, &[&no_network, flags].concat(), &["--net", "--mount"])
+    }
+
+    fn in_namespaces(scratch: Scratch, flags: &[&str], namespaces: &'static [&'static str]) -> Self {
         let places = [("data-root", "data"), ("exec-root", "exec"), ("pidfile", "pid"), ("config-file", "daemon.json")];
         let places = places.map(|(flag, name)| format!("--{flag}={}", scratch.join(name).display()));
-        let no_network = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"];
-        let flags = no_network.iter().chain(flags).map(ToString::to_string).chain(places).collect();
+        let flags = flags.iter().map(ToString::to_string).chain(places).collect();
         scratch.write("daemon.json", "{}");
         fs::create_dir(scratch.join("run")).expect("make the engine's /run");
-        let mut engine = Self { daemon: None, registry: None, flags, scratch };
+        let mut engine = Self { daemon: None, registry: None, flags, namespaces, scratch };
         engine.start();
         let image = engine.scratch.join("image.tar").display().to_string();
         docker(&["save", "-o", &image, busybox_image()]).success();
@@ -78,7 +91,11 @@ impl Engine {
         // With a /run of its own it cannot find the machine's containerd, and starts one.
         let script = "mount --bind run /run && exec \"$0\" \"$@\"";
         let mut command = Command::new("unshare");
-        command.args(["--net", "--mount", "sh", "-c", script]).arg(program("dockerd")).current_dir(self.scratch.path());
+        command
+            .args(self.namespaces)
+            .args(["sh", "-c", script])
+            .arg(program("dockerd"))
+            .current_dir(self.scratch.path());
         self.daemon = Some(ChildGuard::spawn(command.args(&self.flags).args(["-H", &self.endpoint()])));
         wait_until("the engine answers", || self.docker(&["version"]).status.success());
     }

@@ -10,6 +10,7 @@ mod etcd;
 pub mod http;
 mod lock;
 mod needs;
+mod network;
 pub mod nomad;
 mod ports;
 pub mod power;
@@ -19,9 +20,10 @@ mod wait;
 
 pub use child::{ChildGuard, Ran, run};
 pub use etcd::Etcd;
-#[doc(hidden)]
 pub use needs::{LeftOut, leave_out};
 pub use needs::{Need, cni_dir, corpus_dir, find_program, is_root, program};
+#[doc(hidden)]
+pub use network::{in_own_network, ip};
 pub use ports::{PortRange, free_port};
 pub use rustix::process::Signal;
 pub use scratch::{Scratch, mounts_under};

@@ -37,7 +37,8 @@ pub struct NodePoolConfiguration {
 impl Namespace {
     pub fn restrictions(&self) -> Restrictions {
         let capabilities = self.capabilities.clone().unwrap_or_default();
-        let NodePoolConfiguration { default, allowed, denied } = self.node_pool_configuration.clone().unwrap_or_default();
+        let NodePoolConfiguration { default, allowed, denied } =
+            self.node_pool_configuration.clone().unwrap_or_default();
         Restrictions {
             drivers: NameFilter {
                 enabled: capabilities.enabled_task_drivers,

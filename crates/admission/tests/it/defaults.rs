@@ -53,7 +53,13 @@ fn tasks_that_share_a_label_in_resources_each_keep_their_own_port() {
 
 #[test]
 fn the_context_sets_the_region_and_the_bounds() {
-    let context = Context { region: Some("eu".into()), default_priority: 7, max_priority: 200, max_count: 2, ..Context::default() };
+    let context = Context {
+        region: Some("eu".into()),
+        default_priority: 7,
+        max_priority: 200,
+        max_count: 2,
+        ..Context::default()
+    };
     let job = admit(written("region = \"global\""), &context).unwrap().job;
     assert_eq!((&*job.region, job.priority), ("eu", 7));
     assert_eq!(admit(written("priority = 200"), &context).unwrap().job.priority, 200);

@@ -95,6 +95,7 @@ pub async fn put(request: Request) -> Result<Reply> {
         memory_mb: quota.memory_mb,
         allocs: quota.allocs,
         max_state_mb,
+        restrictions: None,
         suspended,
     };
     let (environment, index) = request.submit(put).await?;

@@ -146,7 +146,8 @@ pub fn is_built_in(kind: Kind, item: &Value) -> bool {
 
 /// Names what someone has set on a built-in record.
 pub fn settings_of_built_in(kind: Kind, item: &Value) -> Option<String> {
-    let settings = UNENFORCED.into_iter().chain(["Capabilities", "NodePoolConfiguration", "Meta", "SchedulerConfiguration"]);
+    let settings =
+        UNENFORCED.into_iter().chain(["Capabilities", "NodePoolConfiguration", "Meta", "SchedulerConfiguration"]);
     let set: Vec<_> = settings.filter(|name| !is_empty(&item[*name])).collect();
     let (set, noun, name) = (set.join(", "), kind.noun(), &item["Name"]);
     (!set.is_empty()).then(|| format!("{set} of the built-in {noun} {name}: it keeps Tarpan's settings"))

@@ -1,7 +1,7 @@
 //! Reads a query, and writes the reply to it. No I/O.
 
 use std::collections::HashSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use hickory_proto::op::{Edns, Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
 use hickory_proto::rr::rdata::{CNAME, SOA, SRV};
@@ -27,6 +27,8 @@ pub(super) enum Transport {
 /// A well-formed query, with the reply as far as it is made.
 pub(super) struct Exchange {
     pub(super) question: Query,
+    /// What the asker is told in place of 127.0.0.1, which to it is itself.
+    pub(super) host_loopback: Option<IpAddr>,
     reply: Message,
     limit: usize,
 }
@@ -67,7 +69,7 @@ impl Exchange {
             Transport::Udp => edns.map_or(0, |edns| edns.max_payload()).clamp(512, LARGEST_DATAGRAM),
             Transport::Tcp => u16::MAX,
         };
-        Ok(Self { question, reply, limit: limit.into() })
+        Ok(Self { question, host_loopback: None, reply, limit: limit.into() })
     }
 
     pub(super) fn offer_recursion(&mut self, offered: bool) {
@@ -119,7 +121,7 @@ impl Exchange {
             _ => &[],
         };
         for ip in shuffled(wanted).take(self.more_than_fit()) {
-            self.add_address(*ip);
+            self.add_address(self.as_reached(*ip));
         }
         // An alias can have no other record beside it.
         if offer.ips.is_empty()
@@ -136,6 +138,7 @@ impl Exchange {
             let target = match *address {
                 Address::Host(ref host) => Name::clone(host),
                 Address::Ip(ip) => {
+                    let ip = self.as_reached(ip);
                     let Some(target) = name::of_address(ip, zone) else { continue };
                     if glued.insert(ip) {
                         self.reply.add_additional(Record::from_rdata(target.clone(), TTL, ip.into()));
@@ -146,6 +149,10 @@ impl Exchange {
             self.add(RData::SRV(SRV::new(1, 1, *port, target)));
         }
         self.finish(zone)
+    }
+
+    fn as_reached(&self, address: IpAddr) -> IpAddr {
+        self.host_loopback.filter(|_| address == Ipv4Addr::LOCALHOST).unwrap_or(address)
     }
 
     fn asks_for(&self, kind: RecordType) -> bool {

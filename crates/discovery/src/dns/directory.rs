@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use tarpan_control::DirectoryFeed;
 use tarpan_link::{DirectoryUpdate, Endpoint};
 use tarpan_model::id::{Namespace, ServiceName};
+use tarpan_model::wildcard;
 use tarpan_store::Store;
 
 use super::offers::Offers;
@@ -40,6 +41,8 @@ pub(super) struct Directory {
     own: Option<(Store, DirectoryFeed)>,
     loaded: bool,
     guarded: bool,
+    /// Patterns, in lower case.
+    public: Vec<String>,
     environments: Folded<Namespace, BTreeMap<String, Service>>,
 }
 
@@ -55,12 +58,13 @@ pub(super) enum Found {
 }
 
 impl Directory {
-    pub(super) fn new(source: Source) -> Self {
+    pub(super) fn new(source: Source, public: &[String]) -> Self {
         let own = match source {
             Source::Store { store, guarded } => Some((store, DirectoryFeed::new(guarded, None))),
             Source::Link => None,
         };
-        Self { own, loaded: false, guarded: false, environments: Folded::new() }
+        let public = public.iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
+        Self { own, loaded: false, guarded: false, public, environments: Folded::new() }
     }
 
     pub(super) fn needs_updates(&self) -> bool {
@@ -106,11 +110,15 @@ impl Directory {
         }
         let own = asker.map_or(Namespace::DEFAULT, Namespace::as_str);
         let exact = named.filter(|named| !named.eq_ignore_ascii_case(own)).unwrap_or(own);
-        if self.guarded && asker.is_some() && exact != own {
+        let folded = exact.to_ascii_lowercase();
+        let may_know = match asker {
+            Some(_) => exact == own,
+            None => self.public.iter().any(|pattern| wildcard::matches(pattern, &folded)),
+        };
+        if self.guarded && !may_know {
             return Found::Hidden;
         }
         // Of environments that differ only in case, the one that is written exactly so.
-        let folded = exact.to_ascii_lowercase();
         let alike = matching(&self.environments, &folded).filter(|(name, _)| exact != own || **name == own);
         let Some((_, services)) = alike.max_by_key(|(name, _)| **name == exact) else {
             return if self.guarded && self.own.is_none() { Found::Hidden } else { Found::Unknown };

@@ -39,6 +39,8 @@ pub struct DnsSettings {
     /// In lower case, with no dot at either end.
     pub domain: String,
     pub recursors: Vec<SocketAddr>,
+    /// With access control on, those that an asker who is not one of the agent's tasks is told of. `*` is any text.
+    pub public_environments: Vec<String>,
 }
 
 /// The tasks of one of the agent's nodes.
@@ -47,6 +49,11 @@ pub trait Tasks: Send + Sync {
 
     /// Whether a task may be running whose address is not known yet.
     fn may_grow(&self) -> bool;
+
+    /// Where they reach the ports that are published on the host's loopback, if they can.
+    fn host_loopback(&self) -> Option<IpAddr> {
+        None
+    }
 
     /// Where their queries would go without this server.
     fn host_servers(&self) -> Vec<SocketAddr>;

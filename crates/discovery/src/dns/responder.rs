@@ -51,7 +51,7 @@ impl Responder {
     pub(super) fn new(settings: &DnsSettings, source: Source) -> Self {
         Self {
             domain: settings.domain.clone(),
-            directory: Mutex::new(Directory::new(source)),
+            directory: Mutex::new(Directory::new(source, &settings.public_environments)),
             nodes: RwLock::default(),
             recursors: settings.recursors.clone(),
             strangers: Turns::new(WAITING_STRANGERS, WAITING_PER_STRANGER),
@@ -82,6 +82,9 @@ impl Responder {
         match subject {
             Subject::Service { name, tag, environment } => {
                 let found = self.directory.lock().find(task.as_ref(), environment.as_deref(), &name);
+                if task.is_some() {
+                    exchange.host_loopback = self.nodes.read().iter().find_map(|tasks| tasks.host_loopback());
+                }
                 exchange.service(found, tag.as_deref(), &zone)
             }
             Subject::Address(address) => exchange.address(address, &zone),

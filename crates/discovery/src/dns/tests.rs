@@ -57,7 +57,9 @@ impl Tasks for OneTask {
 
 fn unloaded(recursors: &[SocketAddr]) -> DnsServer {
     let (addresses, domain, recursors) = (Vec::new(), "tarpan".into(), recursors.to_vec());
-    DnsServer::new(&DnsSettings { addresses, port: 0, port_is_optional: false, domain, recursors }, Source::Link)
+    let public_environments = vec!["*".into()];
+    let settings = DnsSettings { addresses, port: 0, port_is_optional: false, domain, recursors, public_environments };
+    DnsServer::new(&settings, Source::Link)
 }
 
 fn server(recursors: &[SocketAddr], host_servers: &[SocketAddr]) -> DnsServer {

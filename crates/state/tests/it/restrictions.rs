@@ -60,11 +60,14 @@ fn a_dispatch_is_refused() {
 #[test]
 fn a_schedule_rests_until_the_rule_is_lifted() {
     let periodic = Some(Periodic { enabled: true, spec: "* * * * *".into(), ..Periodic::default() });
-    let mut cluster = stored_before_the_rule(Job { kind: JobType::Batch, periodic, ..with_driver(DriverKind::RawExec) });
+    let mut cluster =
+        stored_before_the_rule(Job { kind: JobType::Batch, periodic, ..with_driver(DriverKind::RawExec) });
     let record = |cluster: &Sandbox| cluster.view.job_entry(&key("web")).unwrap().record().unwrap().clone();
     let launch = |cluster: &mut Sandbox| {
         cluster.now = record(cluster).next_launch(cluster.view.job(&key("web")).unwrap()).unwrap();
-        cluster.run(LaunchOnSchedule { key: key("web"), revision: record(cluster).revision, time: cluster.now }).unwrap()
+        cluster
+            .run(LaunchOnSchedule { key: key("web"), revision: record(cluster).revision, time: cluster.now })
+            .unwrap()
     };
     refused(&mut cluster, ForceLaunch(key("web")));
     assert!(launch(&mut cluster).is_none());

@@ -27,7 +27,7 @@ use tonic_prost::ProstCodec;
 
 use super::{
     EtcdSettings,
-    messages::{Empty, Lease, Login, Number, Range, Token, Txn, TxnAnswer, WatchAnswer, WatchRequest},
+    messages::{Empty, Lease, Login, Members, Number, Range, Token, Txn, TxnAnswer, WatchAnswer, WatchRequest},
 };
 
 /// A watch can be sent a thousand revisions at once.
@@ -78,6 +78,14 @@ impl Line {
     {
         let answer = self.ready().await?.unary(request, PathAndQuery::from_static(path), ProstCodec::default()).await;
         Ok(answer?.into_inner())
+    }
+}
+
+impl EtcdSettings {
+    /// Asks etcd where its members listen, for clients and for each other.
+    pub async fn member_urls(&self) -> Result<Vec<String>, EtcdError> {
+        let Members { members } = Client::new(self)?.call("/etcdserverpb.Cluster/MemberList", Empty {}).await?;
+        Ok(members.into_iter().flat_map(|member| [member.peer_urls, member.client_urls]).flatten().collect())
     }
 }
 

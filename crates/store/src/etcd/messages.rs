@@ -7,6 +7,20 @@ use prost::{Message, Oneof};
 pub(super) struct Empty {}
 
 #[derive(Clone, Message)]
+pub(super) struct Members {
+    #[prost(message, repeated, tag = "2")]
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct Member {
+    #[prost(string, repeated, tag = "3")]
+    pub peer_urls: Vec<String>,
+    #[prost(string, repeated, tag = "4")]
+    pub client_urls: Vec<String>,
+}
+
+#[derive(Clone, Message)]
 pub(super) struct Header {
     #[prost(int64, tag = "3")]
     pub revision: i64,

@@ -1,10 +1,6 @@
 //! A node whose address changes. Each test runs whole in a network namespace of its own.
 
-use std::fs::File;
-use std::os::fd::AsFd;
-use std::process::Command;
-
-use tarpan_testkit::{ChildGuard, http, needs, program, run, wait_until};
+use tarpan_testkit::{http, ip, needs, program, wait_until};
 
 use super::{job, wait_for_node_event};
 use crate::harness::{Agent, Setup, shell_task};
@@ -15,24 +11,14 @@ const NEW: &str = "192.0.2.2";
 pub(super) const BRIDGE: &str =
     "client {\nbridge_network_name = \"tarpan-own\"\nbridge_network_subnet = \"172.29.236.0/24\"\n}";
 
-fn ip(args: &str) {
-    run(Command::new(program("ip")).args(args.split(' '))).success();
-}
-
 pub(super) fn in_own_network(test: fn(Setup)) {
-    let mut holder =
-        ChildGuard::spawn(Command::new("unshare").args(["--net", "sh", "-c", "echo made; exec sleep 600"]));
-    holder.wait_for_output("made");
-    let namespace = File::open(format!("/proc/{}/ns/net", holder.pid())).unwrap();
-    let inside = std::thread::spawn(move || {
-        rustix::thread::move_into_link_name_space(namespace.as_fd(), None).unwrap();
-        ["link set lo up", "link add near type veth peer name far", "link set near up", "link set far up"]
-            .into_iter()
-            .for_each(ip);
+    tarpan_testkit::in_own_network(move || {
+        for change in ["link add near type veth peer name far", "link set near up", "link set far up"] {
+            ip(change);
+        }
         ip(&format!("address add {OLD}/32 dev near"));
         test(Agent::setup().config("client { network_interface = \"near\" }"));
     });
-    inside.join().unwrap();
 }
 
 fn change_address() {
