@@ -2,15 +2,16 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
 use tarpan_client::Client;
 
 use crate::args::{General, PLAN_ERROR};
+use crate::login::Saved;
 use crate::snapshot::{self, OfflineRestore};
 use crate::{
-    acl, agent, alloc, deployment, env, eval, job, namespace, node, operator, output, scaling, service, status, system,
-    tls, var,
+    acl, agent, alloc, deployment, env, eval, job, login, namespace, node, operator, output, scaling, service, status,
+    system, tls, var,
 };
 
 /// A command that did what it was asked.
@@ -52,6 +53,10 @@ enum Topic {
     /// Run, change and look at jobs
     #[command(subcommand)]
     Job(job::Command),
+    Login(login::Login),
+    LoginCommand(login::LoginCommand),
+    /// Forget what `login` has stored
+    Logout,
     Logs(alloc::Logs),
     /// Create, list and delete namespaces
     #[command(subcommand)]
@@ -113,6 +118,8 @@ impl Topic {
             Self::Init(command) => Box::pin(async { command.run() }),
             Self::Inspect(command) => Box::pin(command.run(client)),
             Self::Job(command) => command.run(client),
+            Self::Login(_) | Self::Logout => Box::pin(async { bail!("that command makes a client of its own") }),
+            Self::LoginCommand(command) => Box::pin(command.run(client)),
             Self::Logs(command) => Box::pin(command.run(client)),
             Self::Namespace(command) => Box::pin(command.run(client)),
             Self::Node(command) => Box::pin(command.run(client)),
@@ -155,6 +162,12 @@ impl Command {
             _ => None,
         }
     }
+
+    /// The same for a machine that joins.
+    pub fn as_join(&self) -> Option<node::Join> {
+        let Topic::Node(node::Command::Join(join)) = &*self.topic else { return None };
+        Some(node::Join { cluster_region: self.general.region.clone(), ..node::Join::clone(join) })
+    }
 }
 
 /// Runs the command on this thread, and prints any error.
@@ -164,9 +177,13 @@ pub fn run(command: Command) -> ExitCode {
         output::choose_colours(on);
     }
     let run = || {
-        let client = Client::new(general.settings())?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
-        let outcome = runtime.block_on(topic.run(&client));
+        let outcome = match *topic {
+            // These two also mend a login that cannot be read.
+            Topic::Login(login) => runtime.block_on(login.run(general.settings_with(Saved::read().ok().flatten()))),
+            Topic::Logout => login::logout(),
+            topic => runtime.block_on(topic.run(&Client::new(general.settings()?)?)),
+        };
         // A read of standard input may still be waiting, and must not keep the program alive.
         runtime.shutdown_background();
         outcome
@@ -246,7 +263,7 @@ mod tests {
     fn general_options_reach_our_commands_and_no_others() {
         for line in ["job periodic force -address=there x", "job -address there status", "exec -address there ab ls"] {
             let Ok(Program::Cluster(command)) = parse(line) else { panic!("{line} was refused") };
-            assert_eq!(command.general.settings().address, "there");
+            assert_eq!(command.general.settings_with(None).address, "there");
         }
         assert!(parse("agent -address=there").is_err());
     }

@@ -21,6 +21,9 @@ pub(crate) enum Command {
     /// See and settle what differs between the servers' state and the nodes
     #[command(subcommand)]
     Recovery(crate::recovery::Command),
+    /// Show and rotate the cluster's own certificate authority
+    #[command(subcommand)]
+    Ca(crate::ca::Command),
     Api(Api),
 }
 
@@ -39,6 +42,7 @@ impl Command {
         match self {
             Self::Snapshot(command) => command.run(client).await,
             Self::Recovery(command) => command.run(client).await,
+            Self::Ca(command) => command.run(client).await,
             Self::Api(api) => api.run(client).await,
             Self::Scheduler(Scheduler::SetConfig(changes)) => changes.run(client).await,
             Self::Scheduler(Scheduler::GetConfig { format }) if format.is_for_programs() => {

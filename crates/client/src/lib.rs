@@ -7,6 +7,7 @@ mod access;
 mod client;
 mod error;
 mod exec;
+mod joining;
 mod request;
 mod routes;
 mod stream;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::{ClientConfig, RootCertStore};
-use tarpan_tls::{Name, Verifier, certificates, private_key};
+use tarpan_tls::{Fingerprint, Name, Verifier, certificates, private_key};
 
 use crate::{Error, Result};
 
@@ -16,6 +16,8 @@ pub struct TlsSettings {
     pub ca_cert: Option<PathBuf>,
     /// A folder of such files, read if `ca_cert` is not set.
     pub ca_path: Option<PathBuf>,
+    /// Of the one authority to trust, in place of either.
+    pub fingerprint: Option<Fingerprint>,
     pub client_cert: Option<PathBuf>,
     pub client_key: Option<PathBuf>,
     /// The name that the agent's certificate must have, in place of the address's host.
@@ -33,9 +35,10 @@ impl TlsSettings {
         }
         let name = self.server_name.as_deref().map_or(Ok(Name::Host), Name::exactly);
         let name = name.map_err(|error| Error::Unsendable(error.to_string()))?;
-        let verifier = match self.skip_verify {
-            true => Verifier::trusting_anyone(),
-            false => Verifier::new(self.roots()?.into(), name),
+        let verifier = match self.fingerprint {
+            Some(authority) => Verifier::pinned(authority, name),
+            None if self.skip_verify => Verifier::trusting_anyone(),
+            None => Verifier::new(self.roots()?.into(), name),
         };
         let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         match (&self.client_cert, &self.client_key) {

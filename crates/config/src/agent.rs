@@ -31,6 +31,8 @@ pub struct Config {
     pub api: tarpan_api::Settings,
     pub access: tarpan_control::AccessSettings,
     pub tls: Option<crate::TlsConfig>,
+    /// `None` if the cluster's own CA is not used.
+    pub trust: Option<tarpan_control::TrustSettings>,
     pub audit: Option<tarpan_api::AuditSettings>,
     /// The web pages are served.
     pub ui: bool,
@@ -62,6 +64,9 @@ pub(crate) fn read(items: &[Item], dev: Option<&Path>, machine: &[Interface]) ->
     let (mut top, mut warnings) = (Block::new(items), Warnings::default());
     let data_dir = top.get("data_dir", path)?;
     let [http, rpc] = address::read(&mut top, machine, &mut warnings)?;
+    let (access, mut tls) = (protection::read_acl(top.block("acl")?, dev.is_some(), &mut warnings)?, top.block("tls")?);
+    let is_reachable = !http.is_loopback() || !rpc.is_loopback();
+    let trust = protection::trust::read(&mut tls, access.mode, is_reachable, &mut warnings)?;
     let mut config = Config {
         name: top.text("name")?.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
         region: top.text("region")?.unwrap_or_else(|| "global".into()),
@@ -77,8 +82,9 @@ pub(crate) fn read(items: &[Item], dev: Option<&Path>, machine: &[Interface]) ->
         rpc,
         dns: crate::dns::read(&mut top, dev.is_some(), machine)?,
         api: tarpan_api::Settings { dev_mode: dev.is_some(), ..Default::default() },
-        access: protection::read_acl(top.block("acl")?, dev.is_some(), &mut warnings)?,
-        tls: protection::read_tls(top.block("tls")?, &mut warnings)?,
+        access,
+        tls: protection::read_tls(tls, &mut warnings)?,
+        trust,
         audit: None,
         ui: crate::ui::read(&mut top, &mut warnings)?,
         server: None,

@@ -31,6 +31,7 @@ pub use api::LinkLimits;
 pub use client::ClientConfig;
 pub use flags::Flags;
 pub use server::ServerConfig;
+pub use sources::files_in;
 pub use tarpan_hcl1::Error;
 pub use tarpan_tls::TlsConfig;
 

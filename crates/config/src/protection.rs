@@ -2,6 +2,8 @@
 //!
 //! Invariant: a protection that is asked for and could not take effect is an error.
 
+pub(crate) mod trust;
+
 use std::path::Path;
 use std::time::Duration;
 

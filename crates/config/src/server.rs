@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tarpan_control::{AccessSettings, ControlSettings};
+use tarpan_control::{AccessSettings, ControlSettings, TrustSettings};
 use tarpan_hcl1::{Block, Error};
 use tarpan_model::scheduling::{Algorithm, SchedulerConfig};
 
@@ -47,6 +47,9 @@ pub(crate) fn read(
     protection::read_joining(server.block("client_introduction")?, &mut agent.access, warnings)?;
     config.control.access =
         AccessSettings { reset_file: Some(config.data_dir.join("acl-bootstrap-reset")), ..agent.access.clone() };
+    // Any server on etcd may have to reach another.
+    let is_expected = |trust: TrustSettings| trust.is_expected || config.etcd.is_some();
+    config.control.trust = agent.trust.map(|trust| TrustSettings { is_expected: is_expected(trust), ..trust });
     api::read_job_limits(&mut server, &mut agent.api)?;
     if let (true, Some(count @ 2..), Some(place)) = (
         enabled && config.etcd.is_none(),

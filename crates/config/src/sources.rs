@@ -20,11 +20,20 @@ pub(crate) fn gather(flags: &Flags) -> Result<Vec<Item>, Error> {
     Ok(items)
 }
 
-/// A file itself, or the `.hcl` and `.json` files of a directory in the order of their names.
+/// A file itself, or those of a directory.
 pub(crate) fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
     if !path.is_dir() {
         return Ok(vec![path.into()]);
     }
+    let files = files_in(path)?;
+    if files.is_empty() {
+        return Err(Place::of(&path.to_string_lossy()).error("this directory has no .hcl or .json file"));
+    }
+    Ok(files)
+}
+
+/// The `.hcl` and `.json` files of a directory, in the order of their names.
+pub fn files_in(path: &Path) -> Result<Vec<PathBuf>, Error> {
     let list = || fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
     let mut files = list().map_err(|error| unreadable(path, &error))?;
     files.retain(|file| {
@@ -33,9 +42,6 @@ pub(crate) fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
         file.extension().is_some_and(|extension| extension == "hcl" || extension == "json") && !hidden && !file.is_dir()
     });
     files.sort();
-    if files.is_empty() {
-        return Err(Place::of(&path.to_string_lossy()).error("this directory has no .hcl or .json file"));
-    }
     Ok(files)
 }
 

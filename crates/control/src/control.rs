@@ -30,11 +30,12 @@ use crate::{
     environments::{Crews, EnvironmentWorker, Manager},
     keyring::Keyring,
     metrics::Metrics,
-    nodes::{self, Absences, Reports, Roster, Strangers, Strays},
+    nodes::{self, Absences, RefusedNode, Reports, Roster, Strangers, Strays},
     office::Office,
     planner::Planner,
     shell::{Merged, Shell},
     timekeeper::Timekeeper,
+    trust::OpenAuthorities,
     upgrade,
 };
 
@@ -55,6 +56,7 @@ pub(crate) struct Inner {
     pub(crate) office: Office,
     pub(crate) settings: ControlSettings,
     pub(crate) keyring: Keyring,
+    pub(crate) authorities: OpenAuthorities,
     pub(crate) roster: Arc<Roster>,
     pub(crate) time: Arc<Timekeeper>,
     pub(crate) strays: Strays,
@@ -80,6 +82,7 @@ impl Control {
             office,
             settings,
             keyring,
+            authorities: OpenAuthorities::default(),
             roster,
             time,
             strays: Strays::default(),
@@ -184,14 +187,14 @@ impl Control {
         self.0.own_workers.lock().upgrade().map(|workers| workers.report()).unwrap_or_default()
     }
 
-    /// Serves one node's connection until it ends. With access control on, a new node needs a join token.
-    pub async fn serve_node(&self, transport: Transport, cancel: CancellationToken) {
-        cancel.run_until_cancelled(pin!(nodes::serve(&self.0, transport, Origin::Unproven))).await;
+    /// Serves the connection of a node that has shown no certificate, until it ends.
+    pub async fn serve_node(&self, transport: Transport, cancel: CancellationToken) -> Option<RefusedNode> {
+        cancel.run_until_cancelled(pin!(nodes::serve(&self.0, transport, Origin::Unproven))).await?
     }
 
-    /// The same for a node that is in this process, or has shown a node's certificate.
-    pub async fn serve_trusted_node(&self, transport: Transport, cancel: CancellationToken) {
-        cancel.run_until_cancelled(pin!(nodes::serve(&self.0, transport, Origin::Trusted))).await;
+    /// The same for a node that is in this process, or has shown a node's certificate of the operator's CA.
+    pub async fn serve_trusted_node(&self, transport: Transport, cancel: CancellationToken) -> Option<RefusedNode> {
+        cancel.run_until_cancelled(pin!(nodes::serve(&self.0, transport, Origin::Trusted))).await?
     }
 
     /// Starts a call on a node, over the connection that the node keeps.

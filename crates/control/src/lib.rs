@@ -20,14 +20,16 @@ mod settings;
 mod share;
 mod shell;
 mod timekeeper;
+mod trust;
 mod upgrade;
 
-pub use access::{AccessMode, AccessSettings, Caller, Principal, SignError, Unauthenticated};
+pub use access::{AccessMode, AccessSettings, Caller, NamedAuthority, Principal, SignError, Unauthenticated};
 pub use control::{Control, StartError};
 pub use directory::DirectoryFeed;
 pub use environments::EnvironmentWorker;
 pub use keyring::{KeyError, check_key_file};
-pub use nodes::Stranger;
+pub use nodes::{RefusedNode, Stranger};
 pub use office::{Leadership, NoLeader};
 pub use scope::Scope;
 pub use settings::ControlSettings;
+pub use trust::{Authorities, TrustError, TrustSettings};

@@ -28,7 +28,7 @@ impl Office {
         Self(watch::Sender::new(over))
     }
 
-    fn term(&self) -> Option<CancellationToken> {
+    pub(crate) fn term(&self) -> Option<CancellationToken> {
         let term = self.0.borrow();
         (!term.is_cancelled()).then(|| term.clone())
     }
@@ -131,6 +131,7 @@ impl Control {
         for command in staged {
             command.durable().await?;
         }
+        self.0.make_expected_authority().await;
         crate::quarantine::set_aside(store, &settings.suspects).await?;
         let back_by = self.0.time.attended() + settings.patience().failover;
         roster.expect(&store.snapshot(), back_by);

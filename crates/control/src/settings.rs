@@ -6,7 +6,7 @@ use tarpan_crash::Suspects;
 use tarpan_model::{scheduling::SchedulerConfig, time::Nanos};
 use tarpan_state::command::Retention;
 
-use crate::{AccessSettings, decide::Patience};
+use crate::{AccessSettings, TrustSettings, decide::Patience};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ControlSettings {
@@ -24,6 +24,8 @@ pub struct ControlSettings {
     /// A secret that the stored keys are encrypted with.
     pub key_file: Option<PathBuf>,
     pub access: AccessSettings,
+    /// `None` if the cluster's own CA is not used.
+    pub trust: Option<TrustSettings>,
     pub suspects: Suspects,
 }
 
@@ -55,6 +57,7 @@ impl Default for ControlSettings {
             scheduler: SchedulerConfig::default(),
             key_file: None,
             access: AccessSettings::default(),
+            trust: None,
             suspects: Suspects::default(),
         }
     }

@@ -36,6 +36,7 @@ async fn raise_when_all_are_new(control: &Inner) -> Result<(), SubmitError> {
         }
     }
     control.store.submit(BeginEpoch { format: Format::CURRENT }).await?;
+    control.make_expected_authority().await;
     tracing::info!(format = %Format::CURRENT, "all servers are upgraded, so the cluster has moved to their format");
     Ok(())
 }

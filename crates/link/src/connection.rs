@@ -233,9 +233,11 @@ impl<M: DeserializeOwned> Inbox<M> {
     }
 
     async fn read(&mut self) -> Result<(), LinkError> {
-        match poll_fn(|context| self.poll_read(context)).await? {
-            0 => Err(LinkError::Closed),
-            _ => Ok(()),
+        match poll_fn(|context| self.poll_read(context)).await {
+            Ok(0) => Err(LinkError::Closed),
+            // Under TLS, that is how a peer that has simply hung up looks.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(LinkError::Closed),
+            read => Ok(read.map(drop)?),
         }
     }
 

@@ -10,6 +10,7 @@ mod connection;
 mod dial;
 mod directory;
 mod encoded_jobs;
+pub mod enrol;
 mod error;
 mod message;
 mod outgoing;

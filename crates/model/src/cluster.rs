@@ -1,5 +1,7 @@
 //! Which cluster a state belongs to, which history led to it, and how far it has come in recovering from a restore.
 
+pub mod trust;
+
 use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +22,7 @@ pub struct Format(pub u32);
 
 impl Format {
     pub const ONE: Self = Self(1);
-    /// Has the cluster's record and its epochs, and a node's inventory.
+    /// Has the cluster's record, its CA and its epochs, and a node's inventory.
     pub const TWO: Self = Self(2);
     /// That of this program.
     pub const CURRENT: Self = Self::TWO;

@@ -7,7 +7,10 @@ use tarpan_model::{
     Index,
     access::{AclPolicy, AclRole, AclToken},
     alloc::{AllocRecord, Allocation},
-    cluster::{ClusterRecord, Epoch},
+    cluster::{
+        ClusterRecord, Epoch,
+        trust::{Enrolment, Trust},
+    },
     deployment::Deployment,
     environment::Environment,
     eval::Evaluation,
@@ -71,6 +74,9 @@ pub enum Change {
     PutCluster(Arc<ClusterRecord>),
     PutEpoch(Epoch),
     DeleteEpoch(Index),
+    PutTrust(Arc<Trust>),
+    PutEnrolment(Arc<Enrolment>),
+    DeleteEnrolment(NodeId),
     /// A [`Self::PutAlloc`] as it is read back, before it has been joined to its job. No command makes one.
     #[serde(rename = "put_alloc", skip_serializing)]
     LoadAlloc(Box<AllocRecord>),

@@ -29,6 +29,7 @@ pub struct Snapshot {
     pub(crate) catalogue: table::Catalogue,
     pub(crate) variables: table::Variables,
     pub(crate) access: table::Access,
+    pub(crate) certification: table::Certification,
     pub(crate) totals: table::Totals,
 }
 
@@ -94,6 +95,7 @@ impl Snapshot {
             .chain(self.allocs().cloned().map(Change::PutAlloc))
             .chain(self.all_variables().cloned().map(Change::PutVariable))
             .chain(self.access.rows())
+            .chain(self.certification.rows())
     }
 
     /// Adds some of the [`Self::rows`] of a state that was saved at `index`.
@@ -183,6 +185,9 @@ impl Snapshot {
             Change::PutCluster(row) => self.history.write_record(row, touched),
             Change::PutEpoch(row) => self.history.write_epoch(row.first, Some(row)),
             Change::DeleteEpoch(first) => self.history.write_epoch(first, None),
+            Change::PutTrust(row) => self.certification.write_trust(row, touched),
+            Change::PutEnrolment(row) => self.certification.write_enrolment(row.node, Some(row)),
+            Change::DeleteEnrolment(node) => self.certification.write_enrolment(node, None),
         }
         if let Some(key) = job {
             self.count_stop(&key, counted_twice, touched);

@@ -3,6 +3,8 @@
 //! This crate only wires the others together: it adds the commands that run an agent to those that talk to one.
 
 mod agent;
+mod cluster_tls;
+mod join;
 mod logging;
 mod signals;
 mod simulate;
@@ -37,9 +39,10 @@ fn main() -> ExitCode {
     tarpan_addons::run_helper_if_asked();
     let outcome = match tarpan_cli::parse(std::env::args_os()) {
         Err(code) => return code,
-        Ok(Command::Cluster(command)) => match command.as_offline_restore() {
-            Some(restore) => on_all_cores(agent::restore(restore)).map(|()| ExitCode::SUCCESS),
-            None => return tarpan_cli::run(command),
+        Ok(Command::Cluster(command)) => match (command.as_offline_restore(), command.as_join()) {
+            (Some(restore), _) => on_all_cores(agent::restore(restore)).map(|()| ExitCode::SUCCESS),
+            (_, Some(join)) => on_all_cores(join::run(join)).map(|()| ExitCode::SUCCESS),
+            (None, None) => return tarpan_cli::run(command),
         },
         Ok(Command::Up(args)) => on_all_cores(up::run(args)),
         Ok(Command::Agent(flags)) => on_all_cores(agent::run(flags)).map(|()| ExitCode::SUCCESS),

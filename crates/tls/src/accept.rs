@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use rustls::{
     ServerConfig,
     client::verify_server_name,
-    pki_types::ServerName,
+    pki_types::{CertificateDer, ServerName},
     server::{ParsedCertificate, WebPkiClientVerifier},
 };
 use tokio::{net::TcpStream, sync::watch};
@@ -22,6 +22,8 @@ pub enum ClientCertificate {
     NotAsked,
     /// One that the authority has signed.
     Required,
+    /// The same, or none at all.
+    Optional,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +35,15 @@ pub enum AcceptError {
     Failed(#[from] io::Error),
 }
 
+impl From<AcceptError> for io::Error {
+    fn from(error: AcceptError) -> Self {
+        match error {
+            AcceptError::Failed(error) => error,
+            AcceptError::Plain(_) => Self::other(error.to_string()),
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Acceptor(watch::Sender<Arc<ServerConfig>>);
 
@@ -40,13 +51,19 @@ impl Acceptor {
     pub fn new(credentials: &Credentials, clients: ClientCertificate) -> Result<Self, rustls::Error> {
         let verifier = WebPkiClientVerifier::builder_with_provider(credentials.roots.clone(), crate::provider());
         let verifier = match clients {
-            ClientCertificate::NotAsked => WebPkiClientVerifier::no_client_auth(),
-            ClientCertificate::Required => verifier.build().map_err(|it| rustls::Error::General(it.to_string()))?,
+            ClientCertificate::NotAsked => Ok(WebPkiClientVerifier::no_client_auth()),
+            ClientCertificate::Required => verifier.build(),
+            ClientCertificate::Optional => verifier.allow_unauthenticated().build(),
         };
-        let config = ServerConfig::builder_with_provider(crate::provider())
+        let verifier = verifier.map_err(|error| rustls::Error::General(error.to_string()))?;
+        let mut config = ServerConfig::builder_with_provider(crate::provider())
             .with_protocol_versions(credentials.versions)?
             .with_client_cert_verifier(verifier)
             .with_cert_resolver(credentials.own.clone());
+        if clients == ClientCertificate::Optional {
+            // A resumed session would not have its certificate checked again.
+            config.send_tls13_tickets = 0;
+        }
         Ok(Self(watch::Sender::new(config.into())))
     }
 
@@ -57,9 +74,7 @@ impl Acceptor {
 
     /// The caller bounds the time.
     pub async fn accept(&self, stream: TcpStream) -> Result<Socket, AcceptError> {
-        let mut first = [HANDSHAKE];
-        stream.peek(&mut first).await?;
-        if first != [HANDSHAKE] {
+        if !begins_with_handshake(&stream).await? {
             return Err(AcceptError::Plain(stream));
         }
         let acceptor = TlsAcceptor::from(self.0.borrow().clone());
@@ -68,11 +83,24 @@ impl Acceptor {
     }
 }
 
+/// Waits for the first byte, and leaves it unread. A connection that ends without one is an error.
+pub async fn begins_with_handshake(stream: &TcpStream) -> io::Result<bool> {
+    let mut first = [0];
+    match stream.peek(&mut first).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(first == [HANDSHAKE]),
+    }
+}
+
+/// It has been verified.
+pub(crate) fn peer_certificate(socket: &Socket) -> Option<&CertificateDer<'static>> {
+    let Either::Right(stream) = socket.get_ref() else { return None };
+    stream.get_ref().1.peer_certificates()?.first()
+}
+
 /// Whether the other end has shown a certificate that was verified and has this name.
 pub(crate) fn peer_is_named(socket: &Socket, name: &str) -> bool {
-    let Either::Right(stream) = socket.get_ref() else { return false };
-    let leaf = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    match (leaf.map(ParsedCertificate::try_from), ServerName::try_from(name)) {
+    match (peer_certificate(socket).map(ParsedCertificate::try_from), ServerName::try_from(name)) {
         (Some(Ok(leaf)), Ok(name)) => verify_server_name(&leaf, &name).is_ok(),
         _ => false,
     }

@@ -2,13 +2,13 @@
 //!
 //! Invariant: a reload changes all of them or none, and touches no connection that is open.
 
-use std::{io, path::PathBuf, time::SystemTime};
+use std::{io, path::PathBuf, sync::Arc, time::SystemTime};
 
 use tokio::{net::TcpStream, sync::watch};
 
 use crate::{
     AcceptError, Acceptor, ClientCertificate, Connector, Credentials, FileError, Part, Socket, Standing, Validity,
-    accept::peer_is_named,
+    accept::peer_is_named, begins_with_handshake, cluster::ApiCertificates,
 };
 
 /// What Nomad's `tls` block says.
@@ -34,6 +34,10 @@ pub struct AgentTls {
     api: Option<Acceptor>,
     link: Option<Acceptor>,
     connector: Option<Connector>,
+    /// The link uses the cluster's own CA.
+    has_cluster_link: bool,
+    /// For an API without files of the operator's.
+    cluster_api: Option<Arc<dyn ApiCertificates>>,
     /// Of the certificates that are in use.
     validity: watch::Sender<Vec<Validity>>,
 }
@@ -63,7 +67,38 @@ impl AgentTls {
                 .then(|| Connector::new(&credentials, server.as_deref()))
                 .transpose()
                 .map_err(unusable)?,
+            ..Self::default()
         })
+    }
+
+    /// Uses the cluster's own CA on the link, and with `api` also on an API that has no files.
+    pub fn with_cluster_ca(self, connector: Connector, api: Option<Arc<dyn ApiCertificates>>) -> Self {
+        let cluster_api = api.filter(|_| self.api.is_none());
+        Self { connector: Some(connector), has_cluster_link: true, cluster_api, ..self }
+    }
+
+    pub fn has_cluster_link(&self) -> bool {
+        self.has_cluster_link
+    }
+
+    /// Whether the API takes HTTPS with the cluster's own CA, and nothing else from other machines.
+    pub fn has_cluster_api(&self) -> bool {
+        self.cluster_api.as_ref().is_some_and(|api| !api.is_plain())
+    }
+
+    /// Takes a connection to the API's port. `is_local` if it comes from this machine. The caller bounds the time.
+    pub async fn accept_api(&self, stream: TcpStream, is_local: bool) -> Result<Socket, AcceptError> {
+        if let Some(acceptor) = &self.api {
+            return acceptor.accept(stream).await;
+        }
+        let Some(api) = self.cluster_api.as_ref().filter(|api| !api.is_plain()) else {
+            return Ok(crate::plain(stream));
+        };
+        match begins_with_handshake(&stream).await? {
+            true => api.acceptor().await?.accept(stream).await,
+            false if is_local => Ok(crate::plain(stream)),
+            false => Err(AcceptError::Plain(stream)),
+        }
     }
 
     /// Reads the files again, for the connections to come. Answers whether there are any.
@@ -97,7 +132,7 @@ impl AgentTls {
         })
     }
 
-    /// For the API's port.
+    /// For the API's port, if it uses the operator's files.
     pub fn api(&self) -> Option<&Acceptor> {
         self.api.as_ref()
     }
@@ -115,10 +150,7 @@ impl AgentTls {
     /// Takes a connection to the link's port. The caller bounds the time.
     pub async fn accept_link(&self, stream: TcpStream) -> io::Result<Socket> {
         let (Some(acceptor), Some(config)) = (&self.link, &self.config) else { return Ok(crate::plain(stream)) };
-        let socket = acceptor.accept(stream).await.map_err(|error| match error {
-            AcceptError::Failed(error) => error,
-            AcceptError::Plain(_) => io::Error::other(error.to_string()),
-        })?;
+        let socket = acceptor.accept(stream).await?;
         let name = |part: Part| part.name(&self.region, Part::DOMAIN);
         let is = |part| peer_is_named(&socket, &name(part));
         if is(Part::Client) || is(Part::Server) || !(config.verify_server_hostname || is(Part::Cli)) {

@@ -79,13 +79,19 @@ impl Credentials {
         if let Some(path) = authority {
             certificates(path)?.into_iter().try_for_each(|it| roots.add(it)).map_err(|it| FileError::new(path, it))?;
         }
-        let pair = certified_key(certificate, key)?;
-        Ok(Self {
-            roots: roots.into(),
-            chain: pair.cert.clone(),
-            own: Arc::new(pair.into()),
-            versions: rustls::DEFAULT_VERSIONS,
-        })
+        Ok(Self::of_pair(roots.into(), certified_key(certificate, key)?))
+    }
+
+    pub(crate) fn new(
+        roots: Arc<RootCertStore>,
+        chain: Vec<CertificateDer<'static>>,
+        key: PrivateKeyDer<'static>,
+    ) -> Result<Self, rustls::Error> {
+        Ok(Self::of_pair(roots, CertifiedKey::from_der(chain, key, &crate::provider())?))
+    }
+
+    fn of_pair(roots: Arc<RootCertStore>, pair: CertifiedKey) -> Self {
+        Self { roots, chain: pair.cert.clone(), own: Arc::new(pair.into()), versions: rustls::DEFAULT_VERSIONS }
     }
 
     pub fn without_tls12(self) -> Self {

@@ -84,6 +84,11 @@ pub struct CertificateSpec {
     pub days: u16,
 }
 
+/// rcgen's own default is another curve.
+pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn valid_for(days: u16) -> CertificateParams {
     let now = rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let mut params = CertificateParams::default();
@@ -120,7 +125,7 @@ pub fn create_authority(spec: &AuthoritySpec) -> Result<Issued, IssueError> {
         let permitted_subtrees = zones.collect::<Result<_, IssueError>>()?;
         params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
     }
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok(Issued { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
 }
 
@@ -140,7 +145,7 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         // A command line's certificate has the name `localhost` too, and must not pass for an agent there.
         params.extended_key_usages.extend((spec.part != Part::Cli).then_some(ExtendedKeyUsagePurpose::ServerAuth));
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Issued { certificate: self.sign(params, &key)?.pem(), key: key.serialize_pem() })
     }
 }

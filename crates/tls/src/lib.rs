@@ -7,8 +7,10 @@
 mod accept;
 mod agent;
 mod authority;
+pub mod cluster;
 mod connect;
 mod credentials;
+mod fingerprint;
 mod fitness;
 mod issue;
 #[cfg(test)]
@@ -17,11 +19,12 @@ mod validity;
 
 use std::sync::Arc;
 
-pub use accept::{AcceptError, Acceptor, ClientCertificate};
+pub use accept::{AcceptError, Acceptor, ClientCertificate, begins_with_handshake};
 pub use agent::{AgentTls, TlsConfig};
 pub use authority::Authority;
-pub use connect::{Connector, Name, Verifier, dial};
+pub use connect::{Connector, HandshakeError, Name, Verifier, dial};
 pub use credentials::{Credentials, FileError, certificates, certified_key, private_key};
+pub use fingerprint::{Fingerprint, NotAFingerprint};
 pub use issue::{AuthoritySpec, CertificateSpec, IssueError, Issued, Part, create_authority};
 use rustls::crypto::CryptoProvider;
 use tokio::{io::BufReader, net::TcpStream};

@@ -74,4 +74,6 @@ impl RoleHealth {
 pub struct LinkInfo {
     /// As `host:port`.
     pub address: String,
+    /// It takes only certificates of the operator's own CA.
+    pub needs_certificate: bool,
 }

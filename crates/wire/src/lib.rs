@@ -15,6 +15,7 @@ pub mod event;
 pub mod exec;
 pub mod fs;
 pub mod job;
+pub mod joining;
 mod lenient;
 pub mod namespace;
 pub mod node;

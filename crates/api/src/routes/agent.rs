@@ -56,7 +56,7 @@ fn known_servers(request: &Request) -> Vec<Server> {
 }
 
 /// Of a server, those of all servers; of another agent, those that it was given.
-fn link_addresses(request: &Request) -> Vec<String> {
+pub(super) fn link_addresses(request: &Request) -> Vec<String> {
     match request.context.role() {
         Role::Server { .. } => known_servers(request).into_iter().map(|server| server.link_address).collect(),
         Role::Client { servers, .. } => servers.clone(),
@@ -102,6 +102,7 @@ pub async fn describe(request: Request) -> Result<Reply> {
     let servers = link_addresses(&request);
     let own = own_server(&request);
     let is_server = own.is_some();
+    let has_secure_link = settings.tls.secures_link() || settings.tls.has_cluster_link();
     let config = [
         ("Region", json!(settings.region)),
         ("Datacenter", json!(settings.datacenter)),
@@ -113,7 +114,7 @@ pub async fn describe(request: Request) -> Result<Reply> {
         ("Server", json!({"Enabled": is_server})),
         ("Client", json!({"Enabled": settings.node_id.is_some()})),
         ("ACL", json!({"Enabled": settings.access_control})),
-        ("TLSConfig", json!({"EnableHTTP": settings.tls.api().is_some(), "EnableRPC": settings.tls.secures_link()})),
+        ("TLSConfig", json!({"EnableHTTP": settings.tls.api().is_some(), "EnableRPC": has_secure_link})),
         ("UI", json!({"Enabled": false, "ShowCLIHints": false})),
         ("Version", json!({"Version": VERSION, "VersionMetadata": "tarpan", "VersionPrerelease": ""})),
     ];
@@ -201,7 +202,10 @@ pub async fn leader(request: Request) -> Result<Reply> {
 }
 
 pub async fn link(request: Request) -> Result<Reply> {
-    Reply::json(&LinkInfo { address: leader_address(&request) })
+    Reply::json(&LinkInfo {
+        address: leader_address(&request),
+        needs_certificate: request.settings().tls.secures_link(),
+    })
 }
 
 pub async fn regions(request: Request) -> Result<Reply> {

@@ -11,6 +11,7 @@ mod environments;
 mod evals;
 mod events;
 mod jobs;
+mod joining;
 mod metrics;
 mod namespaces;
 mod nodes;
@@ -173,7 +174,7 @@ pub(crate) static TABLE: &[Route] = &[
     get("/v1/acl/token/{id}", Holder, Watch::All(Table::Tokens), tokens::get),
     route(Put, "/v1/acl/token/{id}", Management, act!(tokens::put)),
     route(Delete, "/v1/acl/token/{id}", Management, act!(tokens::delete)),
-    route(Put, "/v1/acl/identity/client-introduction-token", Node(Write), act!(tokens::for_joining)),
+    route(Put, "/v1/acl/identity/client-introduction-token", Node(Write), act!(joining::intro_token)),
     list("/v1/acl/policies", Holder, Watch::All(Table::Rules), policies::list),
     list("/v1/acl/policy/self", Holder, Watch::All(Table::Rules), policies::own),
     large("/v1/acl/policy/{name}", Holder, Watch::All(Table::Rules), policies::get),
@@ -251,12 +252,18 @@ pub(crate) static TABLE: &[Route] = &[
     route(Get, "/v1/agent/servers", Agent(Read), local!(agent::servers)),
     route(Get, "/v1/agent/members", Node(Read), act!(agent::members)),
     route(Get, "/v1/agent/link", Open, act!(agent::link)),
+    route(Get, "/v1/agent/ca", Holder, act!(joining::current)),
     route(Get, "/v1/status/leader", Open, act!(agent::leader)),
     route(Get, "/v1/status/peers", Open, act!(agent::servers)),
     route(Get, "/v1/regions", Open, act!(agent::regions)),
 
     get("/v1/operator/scheduler/configuration", Operator(Read), Watch::All(Table::Settings), operator::scheduler),
     route(Put, "/v1/operator/scheduler/configuration", Operator(Write), act!(operator::set_scheduler)),
+    route(Get, "/v1/operator/ca", Operator(Read), act!(joining::list)),
+    route(Put, "/v1/operator/ca/rotate", Management, act!(joining::rotate)),
+    route(Put, "/v1/operator/ca/retire", Management, act!(joining::retire)),
+    route(Put, "/v1/operator/join/node", Node(Write), act!(joining::invite_node)),
+    route(Put, "/v1/operator/join/server", Management, act!(joining::invite_server)),
     route(Get, "/v1/operator/recovery", Management, act!(recovery::status)),
     route(Put, "/v1/operator/recovery/accept", Management, act!(recovery::accept)),
     route(Put, "/v1/operator/recovery/release", Management, act!(recovery::release)),

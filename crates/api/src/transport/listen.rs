@@ -30,7 +30,8 @@ use crate::{
 /// For a request's headers to arrive, which also closes a connection that has been idle for so long.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEADER_BYTES: usize = 128 * 1024;
-const ONLY_HTTPS: &str = "Client sent an HTTP request to an HTTPS server; use an address that starts with https://";
+const ONLY_HTTPS: &str = "Client sent an HTTP request to an HTTPS server; use an address that starts with https://. \
+    `tarpan login-command` on a server prints a line that sets that up";
 /// For answers in flight at shutdown.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -89,20 +90,18 @@ async fn direct(stream: TcpStream, context: Context, tasks: Tasks) -> io::Result
     };
     let member = join(peer);
     stream.set_nodelay(true)?;
-    let socket = match settings.tls.api() {
-        None => tarpan_tls::plain(stream),
-        Some(acceptor) => {
-            let handshake = timeout(settings.tls_handshake_timeout, acceptor.accept(stream));
-            let handshake = member.evicted.run_until_cancelled(handshake);
-            match tasks.cancel.run_until_cancelled(handshake).await.flatten().transpose()? {
-                Some(Ok(socket)) => socket,
-                Some(Err(AcceptError::Plain(stream))) => {
-                    return turn_away(tarpan_tls::plain(stream), &refusal("400 Bad Request", ONLY_HTTPS)).await;
-                }
-                Some(Err(AcceptError::Failed(error))) => return Err(error),
-                None => return Ok(()),
-            }
+    let is_local = peer.is_loopback() || stream.local_addr()?.ip().to_canonical() == peer;
+    // One that may speak plain HTTP has as long for its first byte as for a request.
+    let patience =
+        if is_local && settings.tls.api().is_none() { HEADER_TIMEOUT } else { settings.tls_handshake_timeout };
+    let handshake = member.evicted.run_until_cancelled(timeout(patience, settings.tls.accept_api(stream, is_local)));
+    let socket = match Box::pin(tasks.cancel.run_until_cancelled(handshake)).await.flatten().transpose()? {
+        Some(Ok(socket)) => socket,
+        Some(Err(AcceptError::Plain(stream))) => {
+            return turn_away(tarpan_tls::plain(stream), &refusal("400 Bad Request", ONLY_HTTPS)).await;
         }
+        Some(Err(AcceptError::Failed(error))) => return Err(error),
+        None => return Ok(()),
     };
     converse(Either::Left(socket), seat, Connection { context, tasks, door, member }).await
 }

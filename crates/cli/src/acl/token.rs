@@ -12,6 +12,14 @@ use crate::output::{self, Format, Page, Table};
 
 #[derive(clap::Args)]
 pub(crate) struct Grant {
+    #[command(flatten)]
+    rights: Rights,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Rights {
     #[arg(long)]
     name: Option<String>,
     /// client, which is the default, or management
@@ -26,8 +34,6 @@ pub(crate) struct Grant {
     /// The same, by its name
     #[arg(long, value_name = "name")]
     role_name: Vec<String>,
-    #[command(flatten)]
-    format: Format,
 }
 
 #[derive(clap::Subcommand)]
@@ -103,7 +109,13 @@ impl Command {
 }
 
 impl Grant {
-    async fn write_over(self, mut token: Token, client: &Client) -> Result<u8> {
+    async fn write_over(self, token: Token, client: &Client) -> Result<u8> {
+        show(client.put_token(&self.rights.put_in(token, client).await), &self.format).await
+    }
+}
+
+impl Rights {
+    pub async fn put_in(self, mut token: Token, client: &Client) -> Token {
         for name in &self.policy {
             if client.policy(name).send().await.is_err_and(|error| error.is_not_found()) {
                 output::warn(&format!("there is no policy {name:?}, so it grants nothing until it is written"));
@@ -119,7 +131,7 @@ impl Grant {
         if !roles.is_empty() || token.kind == TokenKind::Management {
             token.roles = roles;
         }
-        show(client.put_token(&token), &self.format).await
+        token
     }
 }
 

@@ -1,18 +1,21 @@
 //! The options that every command has: which cluster, as whom, and in what colours.
 //!
-//! Invariant: a flag wins over its `TARPAN_*` variable, and that over its `NOMAD_*` one. An empty value is no value.
+//! Invariant: a flag wins over its `TARPAN_*` variable, that over its `NOMAD_*` one, and that over what `login` has
+//! stored. An empty value is no value.
 
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use tarpan_client::{Settings, TlsSettings};
 
+use crate::login::Saved;
+
 const PACKAGED_SOCKET: &str = "/var/lib/tarpan/api.sock";
 
 #[derive(Default, clap::Args)]
 #[group(skip)]
 pub struct General {
-    /// The agent's address. Otherwise TARPAN_ADDR, NOMAD_ADDR, the packaged server's socket or http://127.0.0.1:4646
+    /// The agent's address. Otherwise TARPAN_ADDR, NOMAD_ADDR, that of `login`, the packaged server's socket or http://127.0.0.1:4646
     #[arg(long, global = true, value_name = "url")]
     address: Option<String>,
     /// The namespace to work in, or * to look in all. Otherwise TARPAN_NAMESPACE, NOMAD_NAMESPACE or default
@@ -20,7 +23,7 @@ pub struct General {
     namespace: Option<String>,
     /// The cluster's region. Otherwise TARPAN_REGION or NOMAD_REGION
     #[arg(long, global = true)]
-    region: Option<String>,
+    pub(crate) region: Option<String>,
     /// The secret of an access token. Otherwise TARPAN_TOKEN or NOMAD_TOKEN
     #[arg(long, global = true, value_name = "secret")]
     token: Option<String>,
@@ -53,28 +56,38 @@ pub struct General {
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl General {
-    /// With the process's environment filling in for flags that were not given.
-    pub fn settings(self) -> Settings {
-        self.settings_in(&|name| std::env::var(name).ok())
+    /// With the process's environment, and then the user's login, filling in for flags that were not given.
+    pub fn settings(self) -> anyhow::Result<Settings> {
+        Ok(self.settings_with(Saved::read()?))
     }
 
-    fn settings_in(self, environment: Environment) -> Settings {
+    pub(crate) fn settings_with(self, saved: Option<Saved>) -> Settings {
+        self.settings_in(&|name| std::env::var(name).ok(), saved)
+    }
+
+    fn settings_in(self, environment: Environment, saved: Option<Saved>) -> Settings {
         let pick = |flag: Option<String>, name| flag.filter(|value| !value.is_empty()).or(variable(environment, name));
         let skip_verify = variable(environment, "SKIP_VERIFY").map(|value| value.to_lowercase());
-        Settings {
-            address: pick(self.address, "ADDR").unwrap_or_else(usual_address),
+        let address = pick(self.address, "ADDR").or_else(|| Some(saved.as_ref()?.address.clone()));
+        let mut settings = Settings {
+            address: address.unwrap_or_else(usual_address),
             namespace: pick(self.namespace, "NAMESPACE"),
             region: pick(self.region, "REGION"),
             token: pick(self.token, "TOKEN"),
             tls: TlsSettings {
                 ca_cert: pick(self.ca_cert, "CACERT").map(PathBuf::from),
                 ca_path: pick(self.ca_path, "CAPATH").map(PathBuf::from),
+                fingerprint: None,
                 client_cert: pick(self.client_cert, "CLIENT_CERT").map(PathBuf::from),
                 client_key: pick(self.client_key, "CLIENT_KEY").map(PathBuf::from),
                 server_name: pick(self.tls_server_name, "TLS_SERVER_NAME"),
                 skip_verify: self.tls_skip_verify || matches!(skip_verify.as_deref(), Some("1" | "t" | "true")),
             },
+        };
+        if let Some(saved) = saved {
+            saved.complete(&mut settings);
         }
+        settings
     }
 
     /// Whether the user asked for colours or for none.
@@ -110,7 +123,7 @@ mod tests {
             "NOMAD_SKIP_VERIFY" => Some("false".to_owned()),
             _ => None,
         };
-        let settings = General { region: Some("flag".into()), ..General::default() }.settings_in(&environment);
+        let settings = General { region: Some("flag".into()), ..General::default() }.settings_in(&environment, None);
         assert_eq!(settings.region.as_deref(), Some("flag"));
         assert_eq!(settings.address, "ours");
         assert_eq!(settings.token.as_deref(), Some("theirs"));

@@ -96,6 +96,7 @@ impl Nomad {
             address: self.from.clone(),
             token: self.from_token.clone().or_else(|| std::env::var("TARPAN_FROM_TOKEN").ok()),
             tls: TlsSettings {
+                fingerprint: None,
                 ca_cert: self.from_ca_cert.clone(),
                 client_cert: self.from_client_cert.clone(),
                 client_key: self.from_client_key.clone(),

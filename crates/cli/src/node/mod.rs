@@ -2,11 +2,14 @@
 
 mod drain;
 mod intro;
+mod join;
 mod meta;
 mod pool;
 mod status;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+pub(crate) use join::unreachable;
+pub use join::{Join, is_loopback};
 pub(crate) use status::Status;
 use tarpan_client::Client;
 use tarpan_wire::node::NodeStub;
@@ -20,12 +23,15 @@ pub(crate) enum Command {
     /// Let new nodes join
     #[command(subcommand)]
     Intro(intro::Command),
+    Join(Box<Join>),
+    JoinCommand(join::JoinCommand),
     /// Read and change a node's metadata
     #[command(subcommand)]
     Meta(meta::Command),
     /// Create, list and delete node pools
     #[command(subcommand)]
     Pool(pool::Command),
+    Purge(join::Purge),
     Status(Status),
 }
 
@@ -35,8 +41,11 @@ impl Command {
             Self::Drain(command) => command.run(client).await,
             Self::Eligibility(command) => command.run(client).await,
             Self::Intro(command) => command.run(client).await,
+            Self::Join(_) => bail!("only the program that runs an agent can join"),
+            Self::JoinCommand(command) => command.run(client).await,
             Self::Meta(command) => command.run(client).await,
             Self::Pool(command) => command.run(client).await,
+            Self::Purge(command) => command.run(client).await,
             Self::Status(command) => command.run(client).await,
         }
     }

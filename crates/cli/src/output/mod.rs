@@ -106,7 +106,8 @@ fn remedy(error: &tarpan_client::Error) -> &'static str {
             "Start one with 'tarpan agent -dev', or say where yours is with -address, TARPAN_ADDR or NOMAD_ADDR."
         }
         Connection { reason, .. } if reason.contains("invalid peer certificate") => {
-            "Name the cluster's authority with -ca-cert, and the name in its certificate with -tls-server-name."
+            "Run a new line of 'tarpan login-command', or name the cluster's CA with -ca-cert, and the name in its \
+             certificate with -tls-server-name."
         }
         Connection { .. } => "Check the address, and whether it should start with http:// or https://.",
         Status { status: 401 | 403, .. } => "Give a token that may do this with -token, TARPAN_TOKEN or NOMAD_TOKEN.",

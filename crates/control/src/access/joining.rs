@@ -1,29 +1,81 @@
-//! Which nodes may join.
+//! Which machines may join.
 //!
-//! Invariant: with access control on, a node enters a pool only with a certificate or a join token for that pool. From
-//! then on its own secret proves it.
+//! Invariant: unless the agent is open, a node enters a pool only with a join token for that pool, or with a
+//! certificate of the operator's CA. From then on its own certificate proves it, or without TLS its secret.
 
-use tarpan_model::{id::PoolName, node::NodeInfo, time::Nanos};
-use tarpan_state::command::RegisterNode;
+use tarpan_model::{
+    id::PoolName,
+    node::NodeInfo,
+    time::{Nanos, Timestamp},
+};
+use tarpan_state::{Snapshot, command::RegisterNode};
+use tarpan_tls::Fingerprint;
 
 use super::jwt::{Claims, Purpose};
-use crate::{Control, KeyError, control::Inner};
+use crate::{
+    Control, KeyError,
+    control::Inner,
+    trust::{NodeCertificate, check_plain},
+};
+
+pub(crate) const JOIN_REMEDY: &str = "run the line that `tarpan node join-command` prints on a server";
+const TOKEN_REMEDY: &str = "make a token with `tarpan node intro create`, and pass it as -client-intro-token";
 
 /// What is known of a node before it has said anything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
-    /// It is in this process, or has shown a node's certificate.
+    /// It is in this process, or has shown a node's certificate of the operator's CA.
     Trusted,
+    /// It is in another server, which has shown a certificate of the cluster's own CA.
+    Server {
+        authority: Fingerprint,
+    },
+    Node(NodeCertificate),
     Unproven,
+}
+
+/// What a join token tells the node that holds it.
+#[derive(Debug, Clone, Copy)]
+pub struct NamedAuthority {
+    pub fingerprint: Fingerprint,
+    /// The token's end.
+    pub expires_at: Timestamp,
+}
+
+impl NamedAuthority {
+    /// `None` for a token of a cluster without a CA of its own.
+    pub fn of(token: &str) -> Option<Self> {
+        let claims = Claims::unverified(token)?;
+        let Purpose::Join { ca: Some(ca), .. } = &claims.purpose else { return None };
+        Some(Self { fingerprint: ca.parse().ok()?, expires_at: claims.expires_at()? })
+    }
 }
 
 impl Control {
     /// A token with which any number of nodes can join `pool` until `ttl` ends. A `name` limits it to nodes so named.
     pub fn sign_for_joining(&self, name: &str, pool: &PoolName, ttl: Nanos) -> Result<String, KeyError> {
         let subject = format!("node-introduction:{}:{pool}:{name}:default", self.0.settings.region);
-        let purpose = Purpose::Join { nomad_node_name: name.to_owned(), nomad_node_pool: pool.clone() };
         let view = self.0.store.snapshot();
+        let ca = view.authority().filter(|_| self.0.uses_own_ca(&view)).map(|it| it.fingerprint.clone());
+        let purpose = Purpose::Join { nomad_node_name: name.to_owned(), nomad_node_pool: pool.clone(), ca };
         self.0.sign(&view, &Claims::lasting(&view, ttl, subject, purpose))
+    }
+
+    /// A token with which machines can become servers until `ttl` ends. That gives them every secret of the cluster.
+    pub fn sign_for_server(&self, ttl: Nanos) -> Result<String, KeyError> {
+        let view = self.0.store.snapshot();
+        self.0.sign(&view, &Claims::lasting(&view, ttl, "server-introduction".into(), Purpose::JoinServer))
+    }
+
+    /// The error is for the machine's operator.
+    pub fn check_server_token(&self, token: &str) -> Result<(), String> {
+        let view = self.0.store.snapshot();
+        let problem = match self.0.verify(&view, token) {
+            Some(claims) if claims.has_expired(view.clock().now()) => "its join token has expired",
+            Some(Claims { purpose: Purpose::JoinServer, .. }) => return Ok(()),
+            _ => "its token is not one for a server of this cluster",
+        };
+        Err(format!("{problem}; run the line that `tarpan node join-command -server` prints"))
     }
 }
 
@@ -32,23 +84,41 @@ impl Inner {
     pub(crate) fn admit_node(&self, origin: Origin, node: &RegisterNode, token: Option<&str>) -> Result<(), String> {
         let (view, NodeInfo { id, name, pool, .. }) = (self.store.snapshot(), &*node.info);
         let is_known = view.node(*id).is_some_and(|it| it.secret_digest == node.secret_digest && it.info.pool == *pool);
-        if !self.settings.access.mode.is_guarded() || origin == Origin::Trusted || is_known {
-            return Ok(());
+        let check_token = || token.map(|token| self.check_join_token(&view, token, name, pool));
+        match origin {
+            Origin::Trusted | Origin::Server { .. } => Ok(()),
+            // A token only gets a node its certificate. If it is a bad one, that explains more.
+            Origin::Node(certificate) => certificate.check(&view, node).map_err(|problem| {
+                format!("{}; {JOIN_REMEDY}", check_token().and_then(Result::err).unwrap_or(problem))
+            }),
+            Origin::Unproven if self.uses_own_ca(&view) => check_plain(&view, node),
+            Origin::Unproven if !self.settings.access.mode.is_guarded() || is_known => Ok(()),
+            Origin::Unproven => check_token()
+                .unwrap_or_else(|| Err("the node has neither a client certificate nor a join token".into()))
+                .map_err(|problem| format!("{problem}; {TOKEN_REMEDY}")),
         }
-        let problem = match token.map(|token| self.verify(&view, token)) {
-            None => "access control is on, and the node has neither a client certificate nor a join token".into(),
-            Some(Some(claims)) if claims.has_expired(view.clock().now()) => "its join token has expired".into(),
-            Some(Some(Claims { purpose: Purpose::Join { nomad_node_name, nomad_node_pool }, .. })) => {
+    }
+
+    /// The error says what is wrong with it.
+    pub(crate) fn check_join_token(
+        &self,
+        view: &Snapshot,
+        token: &str,
+        name: &str,
+        pool: &PoolName,
+    ) -> Result<(), String> {
+        match self.verify(view, token) {
+            Some(claims) if claims.has_expired(view.clock().now()) => Err("its join token has expired".into()),
+            Some(Claims { purpose: Purpose::Join { nomad_node_name, nomad_node_pool, .. }, .. }) => {
                 if nomad_node_pool != *pool {
-                    format!("its join token is for node pool {nomad_node_pool:?}, not {pool:?}")
-                } else if !nomad_node_name.is_empty() && nomad_node_name != *name {
-                    format!("its join token is for a node named {nomad_node_name:?}, not {name:?}")
+                    Err(format!("its join token is for node pool {nomad_node_pool:?}, not {pool:?}"))
+                } else if !nomad_node_name.is_empty() && nomad_node_name != name {
+                    Err(format!("its join token is for a node named {nomad_node_name:?}, not {name:?}"))
                 } else {
-                    return Ok(());
+                    Ok(())
                 }
             }
-            Some(_) => "its token is no join token of this cluster".into(),
-        };
-        Err(format!("{problem}; make a token with `tarpan node intro create`, and pass it as -client-intro-token"))
+            _ => Err("its token is no join token of this cluster".into()),
+        }
     }
 }

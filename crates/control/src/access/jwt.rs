@@ -72,7 +72,12 @@ pub(super) enum Purpose {
     Join {
         nomad_node_name: String,
         nomad_node_pool: PoolName,
+        /// The fingerprint of the cluster's CA, by which the node knows its server.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ca: Option<String>,
     },
+    /// A machine may become a further server.
+    JoinServer,
 }
 
 impl Claims {
@@ -81,6 +86,11 @@ impl Claims {
         let now = view.clock().now();
         let exp = (now + ttl + Nanos(Nanos::seconds(1).0 - 1)).unix_seconds();
         Self { sub, aud: Vec::new(), iat: now.unix_seconds(), exp: Some(exp), index: Some(view.index()), purpose }
+    }
+
+    /// What a token says, whoever has signed it.
+    pub fn unverified(token: &str) -> Option<Self> {
+        decode(token.split('.').nth(1)?)
     }
 
     pub fn expires_at(&self) -> Option<Timestamp> {
@@ -94,7 +104,7 @@ impl Claims {
     /// Whom it stands for in a request to the API.
     pub fn principal(&self, view: &Snapshot, now: Timestamp) -> Result<Principal, Unauthenticated> {
         let principal = match &self.purpose {
-            Purpose::Join { .. } => return Err(Unauthenticated::Unknown),
+            Purpose::Join { .. } | Purpose::JoinServer => return Err(Unauthenticated::Unknown),
             _ if self.has_expired(now) => return Err(Unauthenticated::Expired),
             Purpose::Owner => Some(Principal::Owner),
             Purpose::Task { nomad_allocation_id, nomad_task, .. } => {

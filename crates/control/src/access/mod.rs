@@ -12,7 +12,8 @@ mod secrets;
 mod tests;
 
 pub use caller::{Caller, Principal, Unauthenticated};
-pub(crate) use joining::Origin;
+pub use joining::NamedAuthority;
+pub(crate) use joining::{JOIN_REMEDY, Origin};
 pub use jwt::SignError;
 pub(crate) use rights::Compiled;
 use tarpan_model::time::Nanos;

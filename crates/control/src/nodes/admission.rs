@@ -42,6 +42,7 @@ impl Inner {
             },
             Ok(()) => {
                 drop(view);
+                self.note_authority(origin).await.map_err(|error| TurnedAway::Other(error.to_string()))?;
                 let joined = self.store.submit(JoinNode { registration: node.clone(), membership, accepted }).await;
                 match joined.map_err(|error| TurnedAway::Other(error.to_string()))?.output {
                     Ok(standing) => {

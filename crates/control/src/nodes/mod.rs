@@ -17,6 +17,7 @@ mod usher;
 
 pub(crate) use reports::Reports;
 pub(crate) use roster::{Absences, Roster};
+pub use session::RefusedNode;
 pub(crate) use session::serve;
 pub use strangers::Stranger;
 pub(crate) use strangers::Strangers;

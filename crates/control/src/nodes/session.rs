@@ -57,6 +57,8 @@ enum Ended {
     Replaced,
     #[error("it has been purged, and must prove itself again")]
     Purged,
+    #[error("it must dial again for a new certificate")]
+    Recertify,
     #[error("node {name:?} was refused: {reason}")]
     Refused { name: String, reason: String },
     #[error("it must not obey this state")]
@@ -65,17 +67,24 @@ enum Ended {
     TooMany,
 }
 
-pub(crate) async fn serve(control: &Arc<Inner>, transport: Transport, origin: Origin) {
-    let Some((transport, term)) = Box::pin(super::usher::usher(control, transport)).await else { return };
+/// A node that was turned away at its hello.
+pub struct RefusedNode {
+    pub name: String,
+    pub reason: String,
+}
+
+pub(crate) async fn serve(control: &Arc<Inner>, transport: Transport, origin: Origin) -> Option<RefusedNode> {
+    let (transport, term) = Box::pin(super::usher::usher(control, transport)).await?;
     // Pinned, because `run_until_cancelled` holds room for its argument twice.
-    let Some(Err(ended)) = term.run_until_cancelled(pin!(converse(control, transport, origin))).await else { return };
+    let Err(ended) = term.run_until_cancelled(pin!(converse(control, transport, origin))).await?;
     let error = &ended as &dyn std::error::Error;
     match ended {
-        Ended::Link(LinkError::Closed | LinkError::Io(_)) | Ended::Replaced | Ended::Stranger => {
+        Ended::Link(LinkError::Closed | LinkError::Io(_)) | Ended::Replaced | Ended::Stranger | Ended::Recertify => {
             tracing::debug!(error, "a node's connection ended")
         }
         _ => tracing::warn!(error, "a node's connection ended"),
     }
+    if let Ended::Refused { name, reason } = ended { Some(RefusedNode { name, reason }) } else { None }
 }
 
 type Link = (Outbox<Down>, Inbox<Up>, Pump);
@@ -185,6 +194,9 @@ impl Session<'_> {
         let silence = self.control.settings.silence().to_std();
         self.last_heard.set(self.control.time.attended());
         let reply = match message {
+            Up::Heartbeat if self.control.needs_new_certificate(self.origin, registration) => {
+                return Err(Ended::Recertify);
+            }
             Up::Heartbeat => {
                 // It may have been purged, or given up at the very moment when it came back.
                 if store.snapshot().node(self.node).is_none_or(|node| node.status != NodeStatus::Ready) {

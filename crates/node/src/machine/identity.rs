@@ -21,8 +21,15 @@ pub(crate) struct Identity {
 
 /// The id of the node that `config` describes. It is made on first use.
 pub fn node_id(config: &NodeConfig) -> Result<NodeId, NodeError> {
-    super::make_dir(&config.state_dir, 0o700)?;
-    Ok(Identity::load(config)?.id)
+    Ok(config.identity()?.0)
+}
+
+impl NodeConfig {
+    /// The node's id and its secret. They are made on first use.
+    pub fn identity(&self) -> Result<(NodeId, Bytes), NodeError> {
+        super::make_dir(&self.state_dir, 0o700)?;
+        Identity::load(self).map(|Identity { id, secret }| (id, secret))
+    }
 }
 
 fn path(config: &NodeConfig) -> PathBuf {

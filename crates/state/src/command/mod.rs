@@ -26,6 +26,7 @@ mod scale;
 mod scoped;
 mod settings;
 mod teardown;
+mod trust;
 mod variable;
 
 pub use access::*;
@@ -51,4 +52,5 @@ pub use scale::*;
 pub use scoped::*;
 pub use settings::*;
 pub use teardown::*;
+pub use trust::*;
 pub use variable::*;

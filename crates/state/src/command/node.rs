@@ -162,7 +162,7 @@ impl Command for EvaluateNode {
     }
 }
 
-/// Forgets a node. Its allocations are then lost. If it is still running, it registers again.
+/// Forgets a node. Its allocations are then lost, and its certificates stop counting.
 #[derive(Debug, Clone)]
 pub struct PurgeNode(pub NodeId);
 
@@ -171,6 +171,12 @@ impl Command for PurgeNode {
     const CAUSE: &str = "NodeDeregistration";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Vec<EvalId>, Refusal> {
+        if txn.enrolment(self.0).is_some() {
+            txn.write(Change::DeleteEnrolment(self.0));
+            if txn.node(self.0).is_none() {
+                return Ok(Vec::new());
+            }
+        }
         txn.existing_node(self.0)?;
         txn.write(Change::DeleteNode(self.0));
         Ok(txn.evaluate_node(self.0))

@@ -59,6 +59,7 @@ impl Command for Restore<'_> {
                 txn.put_node(Node::clone(node));
             }
         }
+        txn.keep_trust_of(self.present);
         let replaced = self.present.cluster_id().filter(|id| Some(*id) != txn.cluster_id());
         txn.begin_recovery(txn.nodes().map(|node| node.id()).collect(), replaced)
     }

@@ -15,6 +15,7 @@ mod jobs;
 mod nodes;
 mod settings;
 mod stored;
+mod trust;
 mod variables;
 
 pub(crate) use access::Access;
@@ -33,6 +34,7 @@ pub use nodes::{NodeEntry, Workload};
 pub(crate) use settings::Settings;
 pub(crate) use stored::Totals;
 pub use stored::{DEFAULT_STATE_LIMIT, Stored};
+pub(crate) use trust::Certification;
 pub(crate) use variables::Variables;
 
 /// Writes or deletes a row, and returns the old one.

@@ -98,6 +98,9 @@ macro_rules! of_the_cluster {
             | Change::PutCluster(_)
             | Change::PutEpoch(_)
             | Change::DeleteEpoch(_)
+            | Change::PutTrust(_)
+            | Change::PutEnrolment(_)
+            | Change::DeleteEnrolment(_)
     };
 }
 use of_the_cluster;

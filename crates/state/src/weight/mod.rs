@@ -62,6 +62,8 @@ impl Change {
             Self::PutAclRole(it) => row(of(it)),
             Self::PutAclToken(it) => row(of(it)),
             Self::PutCluster(it) => row(of(it)),
+            Self::PutTrust(it) => row(of(it)),
+            Self::PutEnrolment(it) => row(of(it)),
             Self::PutAclBootstrap(_) | Self::PutEpoch(_) => row(0),
             Self::DeleteEnvironment(_)
             | Self::DeletePool(_)
@@ -75,6 +77,7 @@ impl Change {
             | Self::DeleteAclPolicy(_)
             | Self::DeleteAclRole(_)
             | Self::DeleteAclToken(_)
+            | Self::DeleteEnrolment(_)
             | Self::DeleteEpoch(_) => 0,
         }
     }

@@ -25,9 +25,7 @@ impl DataDir {
 
     /// A throw-away directory must be new, since it is removed on drop.
     pub fn open(path: &Path, throw_away: bool) -> Result<DataDir> {
-        // Tasks of other users must get through to their own directories.
-        let created = DirBuilder::new().mode(0o711).recursive(!throw_away).create(path);
-        created.with_context(|| format!("cannot create the data directory {path:?}"))?;
+        Self::create(path, throw_away)?;
         let lock = File::create(path.join(LOCK_FILE))
             .with_context(|| format!("cannot write in the data directory {path:?}"))?;
         match lock.try_lock() {
@@ -39,6 +37,16 @@ impl DataDir {
                 Err(error).with_context(|| format!("cannot lock the data directory {path:?}"))
             }
         }
+    }
+
+    pub fn create(path: &Path, must_be_new: bool) -> Result<()> {
+        // Tasks of other users must get through to their own directories.
+        let created = DirBuilder::new().mode(0o711).recursive(!must_be_new).create(path);
+        created.with_context(|| format!("cannot create the data directory {path:?}"))
+    }
+
+    pub fn is_in_use(path: &Path) -> bool {
+        File::open(path.join(LOCK_FILE)).is_ok_and(|lock| matches!(lock.try_lock(), Err(TryLockError::WouldBlock)))
     }
 
     fn remove(&self) -> Result<()> {

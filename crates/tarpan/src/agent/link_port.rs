@@ -2,16 +2,18 @@
 //!
 //! Invariant: when a function here returns, every connection that it took has ended.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarpan_api::{Connections, TUNNEL_GREETING};
+use tarpan_api::{AuditLog, Connections, RefusedJoin, TUNNEL_GREETING};
 use tarpan_config::LinkLimits;
-use tarpan_control::Control;
+use tarpan_control::{Control, RefusedNode};
 use tarpan_kit::CancellationToken;
-use tarpan_link::{InProcess, Transport};
-use tarpan_tls::{AgentTls, Socket};
+use tarpan_link::{InProcess, Transport, enrol};
+use tarpan_tls::cluster::Peer;
+use tarpan_tls::{AgentTls, Socket, begins_with_handshake};
 use tokio::io::AsyncBufReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
@@ -19,12 +21,19 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
-/// `ports.rpc`. Besides links it carries the API requests that client agents pass on, which go to `tunnels`.
+use super::enrolment::Enrolment;
+
+const ENROLMENT_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// `ports.rpc`. Besides links it carries requests for certificates, and the API requests that client agents pass on,
+/// which go to `tunnels`.
 #[derive(Clone)]
 pub struct LinkPort {
     pub control: Control,
     pub tunnels: mpsc::Sender<Socket>,
+    pub enrolment: Enrolment,
     pub tls: AgentTls,
+    pub audit: Option<Arc<AuditLog>>,
     pub limits: LinkLimits,
     pub connections: Connections,
 }
@@ -51,11 +60,16 @@ impl LinkPort {
             let (port, cancel) = (port.clone(), cancel.clone());
             tasks.spawn(async move {
                 // Boxed, so that the room for a handshake is given back for the life of the connection.
-                let link = Box::pin(port.greet(stream, &cancel)).await;
-                match link {
-                    Some(link) if port.tls.secures_link() => port.control.serve_trusted_node(link, cancel).await,
-                    Some(link) => port.control.serve_node(link, cancel).await,
-                    None => {}
+                let refused = match Box::pin(port.greet(stream, &cancel)).await {
+                    Some((link, Some(peer))) => port.control.serve_certified(link, &peer, cancel).await,
+                    Some((link, None)) if port.tls.secures_link() => {
+                        port.control.serve_trusted_node(link, cancel).await
+                    }
+                    Some((link, None)) => port.control.serve_node(link, cancel).await,
+                    None => None,
+                };
+                if let Some(RefusedNode { name, reason }) = refused {
+                    port.audit(peer, &name, &reason);
                 }
                 drop(seat);
             });
@@ -65,26 +79,65 @@ impl LinkPort {
         tasks.wait().await;
     }
 
-    /// Gives the connection back if it is a node's link.
-    async fn greet(&self, stream: TcpStream, cancel: &CancellationToken) -> Option<Transport> {
-        let peer = stream.peer_addr().ok();
-        let greeting = async {
-            stream.set_nodelay(true)?;
-            let mut socket = self.tls.accept_link(stream).await?;
-            std::io::Result::Ok((socket.fill_buf().await?.first().copied(), socket))
-        };
-        match cancel.run_until_cancelled(timeout(self.limits.handshake_timeout, greeting)).await {
+    /// Gives the connection back if it is a node's link, with whom the cluster's own CA has vouched for.
+    async fn greet(&self, stream: TcpStream, cancel: &CancellationToken) -> Option<(Transport, Option<Peer>)> {
+        let from = stream.peer_addr().ok()?;
+        let greeting = timeout(self.limits.handshake_timeout, self.open(stream));
+        match cancel.run_until_cancelled(greeting).await?.ok()? {
+            Ok(Opened::Link(socket, peer)) => return Some((Transport::new(socket), peer)),
             // This fails only while the agent stops.
-            Some(Ok(Ok((Some(TUNNEL_GREETING), socket)))) => drop(self.tunnels.send(socket).await),
-            Some(Ok(Ok((Some(_), socket)))) => return Some(Transport::new(socket)),
-            // A load balancer's probe hangs up without a word.
-            Some(Ok(Err(error))) if matches!(error.kind(), ErrorKind::Other | ErrorKind::InvalidData) => {
-                warn!(peer = peer.map(tracing::field::display), "refused a connection to the link's port: {error}");
+            Ok(Opened::Tunnel(socket)) => drop(self.tunnels.send(socket).await),
+            Ok(Opened::Enrolment(socket)) => {
+                let refused = |name: &str, reason: &str| self.audit(from, name, reason);
+                // If this fails, the machine asks again.
+                let serving = timeout(ENROLMENT_TIMEOUT, self.enrolment.serve(socket, from.ip(), refused));
+                drop(cancel.run_until_cancelled(serving).await);
             }
-            _ => {}
+            Err(error) if matches!(error.kind(), ErrorKind::Other | ErrorKind::InvalidData) => {
+                warn!(peer = %from, "refused a connection to the link's port: {error}");
+                self.audit(from, "", &error.to_string());
+            }
+            // A load balancer's probe hangs up without a word.
+            Err(_) => {}
         }
         None
     }
+
+    fn audit(&self, from: SocketAddr, name: &str, reason: &str) {
+        if let Some(log) = &self.audit {
+            log.refused_join(RefusedJoin { from: from.ip(), name, reason });
+        }
+    }
+
+    async fn open(&self, stream: TcpStream) -> io::Result<Opened> {
+        stream.set_nodelay(true)?;
+        let is_ours =
+            self.tls.has_cluster_link() && begins_with_handshake(&stream).await? && self.control.uses_own_ca();
+        let mut socket = match is_ours {
+            true => self.accept_with_own_ca(stream).await?,
+            false => self.tls.accept_link(stream).await?,
+        };
+        let peer = if is_ours { Peer::of(&socket) } else { None };
+        match *socket.fill_buf().await?.first().ok_or(ErrorKind::UnexpectedEof)? {
+            enrol::GREETING if is_ours => Ok(Opened::Enrolment(socket)),
+            _ if is_ours && peer.is_none() => Err(io::Error::other("it has shown no certificate")),
+            TUNNEL_GREETING if self.control.may_tunnel(peer.as_ref()) => Ok(Opened::Tunnel(socket)),
+            TUNNEL_GREETING => Err(io::Error::other("it passes requests on, and has no certificate that counts")),
+            _ => Ok(Opened::Link(socket, peer)),
+        }
+    }
+
+    async fn accept_with_own_ca(&self, stream: TcpStream) -> io::Result<Socket> {
+        let authorities = self.control.authorities().await.map_err(io::Error::other)?;
+        Ok(authorities.link.acceptor.accept(stream).await?)
+    }
+}
+
+/// What a connection has come for.
+enum Opened {
+    Link(Socket, Option<Peer>),
+    Tunnel(Socket),
+    Enrolment(Socket),
 }
 
 /// Serves the nodes of this very agent.

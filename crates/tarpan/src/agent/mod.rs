@@ -4,6 +4,7 @@ mod addons;
 mod certificates;
 mod data_dir;
 mod dns;
+mod enrolment;
 mod link_port;
 mod memory;
 mod own_threads;
@@ -22,7 +23,7 @@ use tracing::{info, warn};
 
 use crate::logging;
 use crate::signals::Signals;
-use data_dir::DataDir;
+pub use data_dir::DataDir;
 pub use restore::restore;
 pub use running::Agent;
 

@@ -27,8 +27,10 @@ use tokio::sync::mpsc;
 use super::certificates::Certificates;
 use super::data_dir::DataDir;
 use super::dns::Dns;
+use super::enrolment::Enrolment;
 use super::link_port::{LinkPort, serve_own_nodes};
 use super::owner_socket::OwnerSocket;
+use crate::cluster_tls;
 
 /// For a fleet of nodes that all dial at once. The kernel may cap it.
 const BACKLOG: u32 = 4096;
@@ -140,6 +142,8 @@ impl Agent {
             Some(server) => {
                 settings.addons = super::addons::handle(config, server, self.url(), &settings);
                 let (store, control) = self.start_control(config, server, &settings.addons).await?;
+                settings.tls = cluster_tls::for_server(self.tls.clone(), config, &control);
+                let (tls, audit) = (settings.tls.clone(), settings.audit.clone());
                 settings.snapshots = server.snapshots.clone().map(tarpan_api::SnapshotSchedule::new);
                 if let (Some(schedule), store) = (settings.snapshots.clone(), store.clone()) {
                     self.services.start("snapshots", |cancel| schedule.run(store, cancel).never_error())?;
@@ -152,13 +156,24 @@ impl Agent {
                 let role = Role::Server { store, control: control.clone(), link_address: config.rpc.advertised() };
                 let api = tarpan_api::Context::new(settings, role)?;
                 self.start_owner_socket(config, api.clone())?;
-                (api.clone(), vec![self.start_link(control, api, server, rpc)?])
+                (api.clone(), vec![self.start_link(control, api, tls, audit, server, rpc)?])
             }
             None => {
                 self.start_dns(config, Source::Link, &mut nodes)?;
                 let servers = config.client.iter().flat_map(|client| client.servers.clone()).collect::<Vec<_>>();
-                let dialers =
-                    servers.iter().map(|it| Dialer::remote(it.clone(), self.tls.connector().cloned())).collect();
+                let mut connector = self.tls.connector().cloned();
+                if let Some((trust, node)) = config.trust.zip(nodes.first()) {
+                    let (own, servers) = (cluster_tls::NodeTls::open(node, &config.data_dir)?, servers.clone());
+                    (settings.tls, connector) =
+                        (cluster_tls::for_node(self.tls.clone(), trust, &own), Some(own.for_link()));
+                    self.services.start("certificate", |cancel| {
+                        cancel
+                            .run_until_cancelled_owned(async move { own.keep_renewed(&servers).await })
+                            .map(drop)
+                            .never_error()
+                    })?;
+                }
+                let dialers = servers.iter().map(|it| Dialer::remote(it.clone(), connector.clone())).collect();
                 (tarpan_api::Context::new(settings, Role::Client { servers })?, dialers)
             }
         };
@@ -174,7 +189,8 @@ impl Agent {
                 NodeConfig {
                     region: config.region.clone(),
                     http_addr: config.http.advertised(),
-                    http_tls: self.tls.api().is_some(),
+                    http_tls: self.tls.api().is_some()
+                        || config.trust.is_some_and(|it| it.on_api && !config.http.is_loopback()),
                     suspects: self.suspects.clone(),
                     task_api: Some(task_api.clone()),
                     ..node
@@ -209,6 +225,8 @@ impl Agent {
         &self,
         control: Control,
         api: tarpan_api::Context,
+        tls: AgentTls,
+        audit: Option<Arc<AuditLog>>,
         server: &ServerConfig,
         listeners: Vec<TcpListener>,
     ) -> Result<Dialer> {
@@ -217,7 +235,9 @@ impl Agent {
         let port = LinkPort {
             control: control.clone(),
             tunnels,
-            tls: self.tls.clone(),
+            enrolment: Enrolment::new(control.clone(), server),
+            tls: tls.clone(),
+            audit,
             limits: server.link,
             connections: Connections::default(),
         };
@@ -231,7 +251,7 @@ impl Agent {
             })
             .await?
         })?;
-        let (dialer, dials) = tarpan_link::in_process(self.tls.connector().cloned());
+        let (dialer, dials) = tarpan_link::in_process(tls.connector().cloned());
         self.services.start("own link", |cancel| serve_own_nodes(control, dials, cancel).never_error())?;
         Ok(dialer)
     }

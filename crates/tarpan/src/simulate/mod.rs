@@ -6,13 +6,14 @@ mod pretend;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 use rustix::process::{Resource, getrlimit};
-use tarpan_client::Client;
+use tarpan_client::{Client, TlsSettings};
 use tarpan_kit::{Backoff, CancellationToken, Supervisor};
 use tarpan_link::Dialer;
 use tarpan_model::resources::Amount;
+use tarpan_tls::{Connector, Credentials};
 use tarpan_wire::acl::JoinRequest;
 use tarpan_wire::agent::LinkInfo;
 use tokio::sync::{Semaphore, watch};
@@ -50,7 +51,8 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let mut signals = Signals::listen()?;
     check_open_files(args.count)?;
-    let client = Client::new(args.general.settings())?;
+    let settings = args.general.settings()?;
+    let client = Client::new(settings.clone())?;
     let asked = JoinRequest { node_pool: args.node_pool.as_str().into(), ..JoinRequest::default() };
     let join_token = match client.join_token(&asked).read().await {
         // Access control is off.
@@ -58,7 +60,7 @@ pub async fn run(args: Args) -> Result<()> {
         token => Some(token?.jwt),
     };
     let link: LinkInfo = client.get("/v1/agent/link").answering().read().await?;
-    let dialer = Dialer::Tcp(link.address);
+    let dialer = Dialer::remote(link.address, link.needs_certificate.then(|| connector(&settings.tls)).transpose()?);
     drop(dialer.dial().await.with_context(|| format!("cannot reach the server's link at {dialer}"))?);
 
     let fleet = Arc::new(Fleet {
@@ -85,6 +87,16 @@ pub async fn run(args: Args) -> Result<()> {
         told = tell_of_changes(&fleet, args.count) => told,
         _ = signals.next() => Ok(()),
     }
+}
+
+/// For a link with the operator's own CA. All nodes show the same certificate.
+fn connector(tls: &TlsSettings) -> Result<Connector> {
+    let (Some(authority), Some(certificate), Some(key)) = (&tls.ca_cert, &tls.client_cert, &tls.client_key) else {
+        bail!(
+            "the link takes only certificates of its `tls.ca_file`; give a node's with -ca-cert, -client-cert and -client-key"
+        );
+    };
+    Ok(Connector::new(&Credentials::load(Some(authority), certificate, key)?, None)?)
 }
 
 fn check_open_files(count: u32) -> Result<()> {

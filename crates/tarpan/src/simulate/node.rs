@@ -4,8 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use tarpan_control::NamedAuthority;
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
-use tarpan_link::{CallError, Dialer, Down, Inbox, Incoming, Outbox, Up};
+use tarpan_link::{CallError, Dialer, Down, Inbox, Incoming, LinkError, Outbox, Up};
 use tarpan_model::cluster::Membership;
 use tarpan_model::node::NodeInfo;
 use tarpan_model::time::Timestamp;
@@ -13,6 +15,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
 use super::pretend::Pretence;
+use crate::cluster_tls::{Applicant, NoCertificate, NodeTls};
 
 const REPORTS_PER_MESSAGE: usize = 256;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -31,13 +34,25 @@ pub struct Refused(String);
 
 pub struct Node {
     info: Arc<NodeInfo>,
-    secret: [u8; 16],
+    secret: Bytes,
+    dialer: Dialer,
     fleet: Arc<Fleet>,
 }
 
 impl Node {
     pub fn new(info: NodeInfo, fleet: Arc<Fleet>, rng: &mut fastrand::Rng) -> Node {
-        Node { info: Arc::new(info), secret: rng.u128(..).to_be_bytes(), fleet }
+        let secret = Bytes::copy_from_slice(&rng.u128(..).to_be_bytes());
+        // Like a real node, it gets a certificate of its own from a cluster that has a CA.
+        let dialer = match fleet.join_token.clone().filter(|token| NamedAuthority::of(token).is_some()) {
+            Some(token) => {
+                let (name, pool, join_token) =
+                    (info.name.clone(), info.pool.clone(), Box::new(move || Some(token.clone())));
+                let tls = NodeTls::in_memory(Applicant { id: info.id, secret: secret.clone(), name, pool, join_token });
+                Dialer::Tls(fleet.dialer.to_string(), tls.for_link())
+            }
+            None => fleet.dialer.clone(),
+        };
+        Node { info: Arc::new(info), secret, dialer, fleet }
     }
 
     /// Lasts as long as one connection. The supervisor dials again.
@@ -48,10 +63,10 @@ impl Node {
     async fn connection(&self) -> BoxError {
         let session = async {
             let turn = self.fleet.joining.acquire().await?;
-            let dial = async { tarpan_link::connect(self.fleet.dialer.dial().await?).await };
-            let (outbox, mut inbox, pump) = timeout(JOIN_TIMEOUT, dial).await??;
+            let dial = async { tarpan_link::connect(self.dialer.dial().await?).await };
+            let (outbox, mut inbox, pump) = timeout(JOIN_TIMEOUT, dial).await?.map_err(fatal_if_refused)?;
             let talk = async {
-                let (secret, join_token) = (self.secret.to_vec().into(), self.fleet.join_token.clone());
+                let (secret, join_token) = (self.secret.clone(), self.fleet.join_token.clone());
                 outbox
                     .send(Up::Hello { info: self.info.clone(), secret, join_token, membership: Membership::New })
                     .await?;
@@ -78,6 +93,14 @@ impl Node {
         };
         let Err(error): Result<Infallible, BoxError> = session.await;
         error
+    }
+}
+
+fn fatal_if_refused(error: LinkError) -> BoxError {
+    let cause = if let LinkError::Io(error) = &error { error.get_ref() } else { None };
+    match cause.and_then(|cause| cause.downcast_ref()) {
+        Some(NoCertificate::Refused(reason)) => Refused(reason.clone()).into(),
+        _ => error.into(),
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Nomad's tools know these words.
-fn enabled(request: &Request) -> Result<&Control> {
+pub(super) fn enabled(request: &Request) -> Result<&Control> {
     let control = request.control()?;
     if control.access().mode.is_guarded() { Ok(control) } else { Err(Error::invalid("ACL support disabled")) }
 }

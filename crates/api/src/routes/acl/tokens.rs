@@ -6,7 +6,7 @@ use tarpan_control::{Control, Principal};
 use tarpan_model::{
     Index,
     access::AclToken,
-    id::{Namespace, PoolName},
+    id::Namespace,
     time::{Nanos, Timestamp},
 };
 use tarpan_state::{
@@ -15,7 +15,7 @@ use tarpan_state::{
 };
 use tarpan_wire::{
     Span, Time,
-    acl::{self as wire, BootstrapRequest, JoinRequest, JoinToken, RoleLink},
+    acl::{self as wire, BootstrapRequest, RoleLink},
 };
 use uuid::Uuid;
 
@@ -168,19 +168,4 @@ fn reset_index(control: &Control) -> Result<Option<Index>> {
             text.trim_start_matches('\u{feff}').trim().parse().map(Some).map_err(|error| unusable(&error))
         }
     }
-}
-
-pub async fn for_joining(request: Request) -> Result<Reply> {
-    let (control, JoinRequest { ttl, node_name, node_pool }) = (enabled(&request)?, request.body()?);
-    let (usual, most) = (control.access().join_default_ttl, control.access().join_max_ttl);
-    let ttl = if ttl.0.is_zero() { usual } else { ttl.0 };
-    if !(Nanos::ZERO..=most).contains(&ttl) {
-        return Err(Error::invalid(format!(
-            "a join token lasts up to {most}; see server.client_introduction.max_identity_ttl"
-        )));
-    }
-    let pool = if node_pool.is_empty() { PoolName::DEFAULT.into() } else { node_pool };
-    request.trail.target(&pool);
-    let jwt = control.sign_for_joining(&node_name, &pool, ttl).map_err(|error| Error::internal(&error))?;
-    Reply::json(&JoinToken { jwt })
 }

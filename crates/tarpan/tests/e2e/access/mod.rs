@@ -5,6 +5,7 @@ mod commands;
 mod defaults;
 mod dns;
 mod hooks;
+mod joining;
 mod nodes;
 mod recovery;
 mod rights;

@@ -12,7 +12,7 @@ use crate::harness::{Agent, Cli, SLEEPER, shell_task};
 fn a_new_node_needs_a_join_token_for_its_pool_and_then_no_more() {
     let server = Guarded::start(Agent::setup().server_only().config("server { min_heartbeat_ttl = \"200ms\" }"));
     let mut client = Guarded::spawn(Agent::setup().client_of(&server.agent));
-    client.child.wait_for_output("neither a client certificate nor a join token");
+    client.child.wait_for_output("it has no join token");
     let create = |flags: &str| server.cli(Cli::Tarpan, &format!("node intro create{flags}")).success();
     for (token, refusal) in [
         (ROOT.into(), "no join token of this cluster"),
@@ -43,13 +43,13 @@ fn a_new_node_needs_a_join_token_for_its_pool_and_then_no_more() {
     // Purging it takes that away, although it is connected.
     let id = text(&server.get(ROOT, "/v1/nodes")[0]["ID"]);
     server.put(&format!("/v1/node/{id}/purge"), &Value::Null);
-    client.child.wait_for_output("neither a client certificate nor a join token");
+    client.child.wait_for_output("its certificate no longer counts");
     assert_eq!(server.get(ROOT, "/v1/nodes"), json!([]));
 }
 
 #[test]
 fn a_node_is_told_of_no_environment_in_which_it_runs_nothing() {
-    let server = Guarded::server();
+    let server = Guarded::start(Agent::setup().server_only().config("tls { rpc = false }"));
     let join_token = Some(text(&server.put("/v1/acl/identity/client-introduction-token", &json!({}))["JWT"]));
     let info =
         NodeInfo { id: NodeId::from_u128(1), name: "idle".into(), pool: "default".into(), ..NodeInfo::default() };

@@ -1,7 +1,9 @@
 //! Restores and nodes of other clusters, with access control on.
 
+use std::process::Command;
+
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, Signal, process, wait_for, wait_until};
+use tarpan_testkit::{ChildGuard, Signal, process, run, wait_for, wait_until};
 
 use super::{Guarded, ROOT, text};
 use crate::harness::{Agent, Cli, SLEEPER, shell_task};
@@ -22,12 +24,12 @@ fn a_node_of_another_cluster_is_told_the_real_cause_and_needs_a_token_to_be_acce
     let config = std::fs::read_to_string(&file).unwrap();
     std::fs::write(file, config.replace(&home.agent.rpc_address, &other.agent.rpc_address)).unwrap();
     client.child = ChildGuard::spawn(&mut client.agent.start_command());
-    client.child.wait_for_output("the node belongs to cluster");
+    client.child.wait_for_output("is not of this node's cluster");
 
     let accept = format!("operator recovery accept {}", client.agent.name);
-    assert!(other.cli(Cli::Tarpan, "operator recovery status").success().contains("give it a join token"));
-    assert!(other.cli(Cli::Tarpan, &accept).failure().contains("needs a certificate or a join token"));
+    other.cli(Cli::Tarpan, &accept).failure();
     give_token(&client, &other);
+    client.child.wait_for_output("the node belongs to cluster");
     wait_until("it has shown the token", || {
         other.get(ROOT, "/v1/operator/recovery")["Strangers"][0]["NeedsToken"] == false
     });
@@ -65,4 +67,28 @@ fn a_task_runs_on_although_the_snapshot_lacks_its_policy() {
     assert_eq!(cluster.get(ROOT, "/v1/job/web/allocations")[0]["TaskStates"]["main"]["Failed"], false);
     cluster.ok(ROOT, "DELETE", "/v1/job/web", &Value::Null);
     wait_until("it has stopped", || !process::is_alive(pid));
+}
+
+#[test]
+fn a_server_on_older_data_hears_of_a_node_that_it_does_not_know_and_takes_it_with_a_token() {
+    let mut server = Guarded::server();
+    let token = server.cli(Cli::Tarpan, "node intro create").success();
+    let data = server.agent.data_dir();
+    run(Command::new("cp").args(["-a", "server", "older"]).current_dir(&data)).success();
+    let mut client = Guarded::spawn(Agent::setup().client_of(&server.agent));
+    let file = client.agent.scratch.write("data/client/intro_token.jwt", &token);
+    client.child.wait_for_output("linked to the server");
+    std::fs::remove_file(file).unwrap();
+    server.child.signal(Signal::TERM);
+    server.child.wait();
+    std::fs::remove_dir_all(data.join("server")).and(std::fs::rename(data.join("older"), data.join("server"))).unwrap();
+    server.child = ChildGuard::spawn(&mut server.agent.start_command());
+    client.child.wait_for_output("the server's state has not come from there");
+
+    let accept = format!("operator recovery accept {}", client.agent.name);
+    assert!(server.cli(Cli::Tarpan, "operator recovery status").success().contains("give it a join token"));
+    assert!(server.cli(Cli::Tarpan, &accept).failure().contains("needs a certificate or a join token"));
+    client.agent.scratch.write("data/client/intro_token.jwt", token);
+    wait_until("it is accepted", || server.cli(Cli::Tarpan, &accept).status.success());
+    wait_until("it has linked again", || client.child.output().matches("linked to the server").count() == 2);
 }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use tarpan_testkit::{Ran, Scratch, Signal, http, needs, nomad, run, wait_until};
+use tarpan_testkit::{ChildGuard, Ran, Scratch, Signal, http, needs, nomad, run, wait_until};
 
 use super::{Guarded, ROOT, commands};
 use crate::harness::{Agent, Cli, Setup, expect, shell_job, tarpan};
@@ -62,7 +62,7 @@ fn a_cluster_with_mutual_tls_takes_only_its_own_certificates() {
     server.cli(Cli::Tarpan, &format!("env list -client-cert={other_cert} -client-key={other_key}")).failure();
     expect(server.cli(Cli::Tarpan, &format!("env list -ca-cert={other_ca}")), 1, &["invalid peer certificate"]);
 
-    let plain = Guarded::spawn(Agent::setup().client_of(&server.agent));
+    let plain = Guarded::spawn(Agent::setup().client_of(&server.agent).config("tls { rpc = false }"));
     server.child.wait_for_output("does not use TLS");
     let posing = pki.spawn(Agent::setup().client_of(&server.agent), "cli");
     server.child.wait_for_output("its certificate is for neither client.global.nomad");
@@ -75,6 +75,10 @@ fn a_cluster_with_mutual_tls_takes_only_its_own_certificates() {
     client.cli(Cli::Tarpan, "job run -detach job.hcl").success();
     wait_until("the task's output", || client.cli(Cli::Tarpan, "alloc logs -job greet").stdout == "hello\n");
     drop(client);
+
+    let [_, cert, key] = pki.files("client");
+    let simulate = format!("simulate-nodes -count 2 -client-cert={cert} -client-key={key}");
+    ChildGuard::spawn(&mut server.command(Cli::Tarpan, &simulate)).wait_for_output("2 simulated nodes are connected");
 
     std::fs::write(&pki.files("server")[1], "half written").unwrap();
     server.child.signal(Signal::HUP);

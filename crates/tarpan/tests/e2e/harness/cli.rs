@@ -52,6 +52,8 @@ fn without_settings(mut command: Command) -> Command {
             command.env_remove(name);
         }
     }
+    // Or it would find the login of whoever runs the tests.
+    command.env("XDG_CONFIG_HOME", "/nonexistent");
     // Only a test that has a network of its own may turn it on.
     command.env("TARPAN_FIREWALL", "off");
     command

@@ -3,7 +3,7 @@
 mod backup;
 pub mod cable;
 mod clocks;
-mod faults;
+pub mod faults;
 mod fencing;
 mod history;
 mod node;
@@ -14,6 +14,7 @@ mod scheduled_snapshots;
 mod servers;
 mod storage;
 mod upgrade;
+mod upgrade_to_tls;
 
 use serde_json::{Value, json};
 use tarpan_testkit::{Etcd, http, wait_for};

@@ -55,7 +55,7 @@ fn reader_job() -> String {
     format!("job \"reader\" {{\ngroup \"main\" {{\n{settings}\n{task}\n}}\n}}")
 }
 
-fn old(setup: Setup) -> Setup {
+pub(super) fn old(setup: Setup) -> Setup {
     setup.binary(std::env::var_os("TARPAN_OLD_BINARY").expect("the last release's binary in TARPAN_OLD_BINARY"))
 }
 

@@ -6,7 +6,7 @@
 
 mod cluster;
 mod history;
-mod network;
+pub mod network;
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;

@@ -1,0 +1,94 @@
+//! The address, the CA and the token that `login` has stored for this user.
+//!
+//! Invariant: only the user can read them, and none is used with another address than the stored one.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use tarpan_client::Settings;
+
+const FILE: &str = "login.json";
+const CA_FILE: &str = "ca.pem";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Saved {
+    pub address: String,
+    pub token: String,
+    pub ca_cert: Option<PathBuf>,
+    pub ca_path: Option<PathBuf>,
+    pub client_cert: Option<PathBuf>,
+    pub client_key: Option<PathBuf>,
+    pub server_name: Option<String>,
+}
+
+fn folder() -> Option<PathBuf> {
+    let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(absolute("XDG_CONFIG_HOME").or_else(|| Some(absolute("HOME")?.join(".config")))?.join("tarpan"))
+}
+
+impl Saved {
+    /// A file that cannot be understood is an error, or commands would go to another cluster without a word.
+    pub fn read() -> Result<Option<Self>> {
+        let Some(path) = folder().map(|folder| folder.join(FILE)).filter(|path| path.exists()) else { return Ok(None) };
+        let read =
+            || -> Result<Self> { Ok(serde_json::from_str(fs::read_to_string(&path)?.trim_start_matches('\u{feff}'))?) };
+        read().map(Some).with_context(|| format!("cannot use {path:?}; log in again, or run `tarpan logout`"))
+    }
+
+    /// Fills in what flags and variables have left open, if the address is the stored one.
+    pub fn complete(self, settings: &mut Settings) {
+        if settings.address.trim_end_matches('/') != self.address {
+            return;
+        }
+        let tls = &mut settings.tls;
+        if tls.ca_cert.is_none() && tls.ca_path.is_none() {
+            (tls.ca_cert, tls.ca_path) = (self.ca_cert, self.ca_path);
+            tls.server_name = tls.server_name.take().or(self.server_name);
+        }
+        if tls.client_cert.is_none() && tls.client_key.is_none() {
+            (tls.client_cert, tls.client_key) = (self.client_cert, self.client_key);
+        }
+        settings.token.get_or_insert(self.token);
+    }
+
+    /// `authority` is the CA's certificate in PEM, if the cluster has given one. Answers with the file's path.
+    pub fn write(mut self, authority: Option<&str>) -> Result<PathBuf> {
+        let folder = folder().context("neither HOME nor XDG_CONFIG_HOME names a folder to store the login in")?;
+        let mut write = || -> io::Result<()> {
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            if let Some(pem) = authority {
+                replace(self.ca_cert.insert(folder.join(CA_FILE)), pem.as_bytes())?;
+            }
+            replace(&folder.join(FILE), &serde_json::to_vec_pretty(&self)?)
+        };
+        write().with_context(|| format!("cannot write in {folder:?}"))?;
+        Ok(folder.join(FILE))
+    }
+
+    /// Answers whether there was one.
+    pub fn remove() -> Result<bool> {
+        let Some(folder) = folder() else { return Ok(false) };
+        let removed = remove(&folder.join(CA_FILE)).and_then(|_| remove(&folder.join(FILE)));
+        removed.with_context(|| format!("cannot remove the login in {folder:?}"))
+    }
+}
+
+fn remove(path: &Path) -> io::Result<bool> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        removed => removed.map(|()| true),
+    }
+}
+
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("unfinished");
+    remove(&draft)?;
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    file.write_all(content).and_then(|()| file.sync_all())?;
+    fs::rename(draft, path)
+}

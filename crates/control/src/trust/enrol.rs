@@ -1,0 +1,89 @@
+//! Gives certificates to nodes.
+//!
+//! Invariant: a node is enrolled only by a join token, or because the state knew it before it had a certificate. A
+//! renewal is for the enrolled key and pool alone, and stores nothing, so any server can give it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ring::digest::{SHA256, digest};
+use tarpan_link::enrol::{Answer, Certified, NodeRequest};
+use tarpan_model::cluster::trust::Enrolment;
+use tarpan_state::{Snapshot, command::Enrol};
+use tarpan_store::SubmitError;
+use tarpan_tls::cluster::{NodeKey, to_pem};
+
+use super::TrustError;
+use crate::{Control, Leadership, access::JOIN_REMEDY};
+
+/// Less than a node waits for its answer.
+const WAIT_FOR_LEADER: Duration = Duration::from_secs(2);
+
+impl Control {
+    /// Answers a node that asks for a certificate.
+    pub async fn certify(&self, request: &NodeRequest) -> Answer {
+        let Some(key) = NodeKey::fingerprint(&request.public_key) else {
+            return Answer::Refused { reason: "its key is not a P-256 key".into() };
+        };
+        let wanted = Enrolment {
+            node: request.id,
+            pool: request.pool.clone(),
+            secret_digest: Bytes::copy_from_slice(digest(&SHA256, &request.secret).as_ref()),
+            key: key.to_string(),
+            ..Enrolment::default()
+        };
+        let is_renewal = self.0.store.snapshot().enrolment(request.id).is_some_and(|it| {
+            (&it.secret_digest, &it.key, &it.pool) == (&wanted.secret_digest, &wanted.key, &wanted.pool)
+        });
+        if !is_renewal && let Err(answer) = self.enrol(request, wanted).await {
+            return answer;
+        }
+        self.issue(request).await.map_or_else(|error| unavailable(&error), Answer::Certified)
+    }
+
+    async fn enrol(&self, request: &NodeRequest, wanted: Enrolment) -> Result<(), Answer> {
+        if let Leadership::Elsewhere(leader) = self.find_leader(WAIT_FOR_LEADER).await.map_err(|it| unavailable(&it))? {
+            return Err(Answer::Elsewhere { address: leader.server.link_address });
+        }
+        let authority = self.authority().await.map_err(|error| unavailable(&error))?.fingerprint;
+        self.check_proof(&self.0.store.snapshot(), request, &wanted).map_err(|reason| Answer::Refused { reason })?;
+        match self.0.store.submit(Enrol(Enrolment { authority, ..wanted })).await {
+            Ok(_) => Ok(()),
+            Err(SubmitError::Refused(refusal)) => Err(Answer::Refused { reason: refusal.to_string() }),
+            Err(error) => Err(unavailable(&error)),
+        }
+    }
+
+    /// The error is for the node's operator.
+    fn check_proof(&self, view: &Snapshot, request: &NodeRequest, wanted: &Enrolment) -> Result<(), String> {
+        let enrolled = view.enrolment(wanted.node);
+        let known = view.node(wanted.node).filter(|node| node.secret_digest == wanted.secret_digest);
+        if enrolled.is_none() && known.is_some_and(|node| node.info.pool == wanted.pool) {
+            return Ok(());
+        }
+        let problem = match (&request.join_token, enrolled.filter(|it| it.secret_digest == wanted.secret_digest)) {
+            (Some(token), _) => match self.0.check_join_token(view, token, &request.name, &request.pool) {
+                Ok(()) => return Ok(()),
+                Err(problem) => problem,
+            },
+            (None, Some(old)) if old.pool != wanted.pool => {
+                format!("it has joined node pool {:?}, not {:?}", old.pool, wanted.pool)
+            }
+            (None, Some(_)) => "it no longer has the key with which it joined".into(),
+            (None, None) => "the cluster does not know it, or has purged it, and it has no join token".into(),
+        };
+        Err(format!("{problem}; {JOIN_REMEDY}"))
+    }
+
+    async fn issue(&self, request: &NodeRequest) -> Result<Certified, TrustError> {
+        let lasts = self.0.settings.trust.ok_or(TrustError::Unused)?.certificate_ttl;
+        let open = self.authorities().await?;
+        let authority = to_pem(&open.trust.authorities.last().ok_or(TrustError::NotYet)?.certificate);
+        let chain = open.signer.certify_node(&request.id.to_string(), &request.public_key, lasts.to_std())?;
+        Ok(Certified { authority, chain: chain.iter().map(|it| to_pem(it)).collect(), lasts })
+    }
+}
+
+fn unavailable(error: &dyn std::error::Error) -> Answer {
+    Answer::Unavailable { reason: error.to_string() }
+}

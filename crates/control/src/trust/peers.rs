@@ -1,0 +1,120 @@
+//! What a peer's certificate, or its lack of one, lets it do on the link's port.
+//!
+//! Invariant: a node's certificate counts only for the node, the key and the pool of its enrolment. Without TLS, only
+//! a known node that has never spoken a later format than 1 gets in.
+
+use std::pin::pin;
+
+use tarpan_kit::CancellationToken;
+use tarpan_link::Transport;
+use tarpan_model::{
+    cluster::{Format, trust::Enrolment},
+    id::NodeId,
+    node::Node,
+};
+use tarpan_state::{
+    Snapshot,
+    command::{NoteAuthority, RegisterNode},
+};
+use tarpan_store::SubmitError;
+use tarpan_tls::{Fingerprint, cluster::Peer};
+
+use crate::{Control, RefusedNode, access::Origin, control::Inner};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct NodeCertificate {
+    node: NodeId,
+    key: Fingerprint,
+    authority: Fingerprint,
+}
+
+impl NodeCertificate {
+    fn enrolment<'a>(&self, view: &'a Snapshot) -> Option<&'a Enrolment> {
+        view.enrolment(self.node).map(|it| &**it).filter(|it| it.key.parse().is_ok_and(|key| self.key == key))
+    }
+
+    /// The error says what is wrong.
+    pub(crate) fn check(&self, view: &Snapshot, node: &RegisterNode) -> Result<(), String> {
+        Err(match self.enrolment(view) {
+            None => "its certificate no longer counts, since the node was purged or this state does not know it".into(),
+            Some(it) if it.node != node.info.id || it.secret_digest != node.secret_digest => {
+                "its certificate is that of another node".into()
+            }
+            Some(it) if it.pool != node.info.pool => {
+                format!("its certificate is for node pool {:?}, not {:?}", it.pool, node.info.pool)
+            }
+            Some(_) => return Ok(()),
+        })
+    }
+}
+
+fn origin(peer: &Peer) -> Option<Origin> {
+    Some(match *peer {
+        Peer::Server { authority } => Origin::Server { authority },
+        Peer::Node { ref id, key, authority } => {
+            Origin::Node(NodeCertificate { node: id.parse().ok()?, key, authority })
+        }
+    })
+}
+
+fn cannot_speak_tls(view: &Snapshot, node: &Node) -> bool {
+    node.info.format < Format::TWO && view.enrolment(node.id()).is_none()
+}
+
+/// For a node without TLS, in a cluster that uses its own CA.
+pub(crate) fn check_plain(view: &Snapshot, node: &RegisterNode) -> Result<(), String> {
+    let known = view.node(node.info.id).filter(|it| it.secret_digest == node.secret_digest);
+    let is_old = known.is_some_and(|it| it.info.pool == node.info.pool && cannot_speak_tls(view, it));
+    if is_old && node.info.format < Format::TWO {
+        return Ok(());
+    }
+    Err("this cluster takes nodes only over TLS; upgrade the node, and remove any `acl { enabled = false }` or \
+         `tls { rpc = false }` from its configuration"
+        .into())
+}
+
+impl Control {
+    /// Serves the link of a peer that has shown a certificate of the cluster's own CA, until it ends.
+    pub async fn serve_certified(
+        &self,
+        transport: Transport,
+        peer: &Peer,
+        cancel: CancellationToken,
+    ) -> Option<RefusedNode> {
+        cancel.run_until_cancelled(pin!(crate::nodes::serve(&self.0, transport, origin(peer)?))).await?
+    }
+
+    /// Whether this peer may pass API requests on. `None` is one without TLS. Each request needs its token anyway.
+    pub fn may_tunnel(&self, peer: Option<&Peer>) -> bool {
+        let view = self.0.store.snapshot();
+        match peer.map(origin) {
+            None => !self.0.uses_own_ca(&view) || view.nodes().any(|node| cannot_speak_tls(&view, node)),
+            Some(Some(Origin::Node(certificate))) => certificate.enrolment(&view).is_some(),
+            Some(origin) => origin.is_some(),
+        }
+    }
+}
+
+impl Inner {
+    /// Whether a node must dial again, which gets it a certificate of the CA that signs.
+    pub(crate) fn needs_new_certificate(&self, origin: Origin, node: &RegisterNode) -> bool {
+        let view = self.store.snapshot();
+        match origin {
+            Origin::Trusted => false,
+            Origin::Unproven => self.uses_own_ca(&view) && node.info.format >= Format::TWO,
+            Origin::Server { authority } | Origin::Node(NodeCertificate { authority, .. }) => {
+                view.authority().is_none_or(|current| current.fingerprint.parse().ok() != Some(authority))
+            }
+        }
+    }
+
+    /// Stores which CA an admitted node depends on, so that none is retired too early.
+    pub(crate) async fn note_authority(&self, origin: Origin) -> Result<(), SubmitError> {
+        let Origin::Node(NodeCertificate { node, authority, .. }) = origin else { return Ok(()) };
+        let authority = authority.to_string();
+        if self.store.snapshot().enrolment(node).is_some_and(|it| it.authority != authority) {
+            self.store.submit(NoteAuthority { node, authority }).await?;
+        }
+        Ok(())
+    }
+}

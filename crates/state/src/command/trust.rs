@@ -1,0 +1,171 @@
+//! Making and retiring the cluster's certificate authorities, and enrolling nodes.
+//!
+//! Invariant: a node's id is enrolled for one secret at a time, and a retired CA never counts again.
+
+use std::sync::Arc;
+
+use tarpan_model::{
+    cluster::{
+        Format,
+        trust::{Authority, Enrolment, Trust},
+    },
+    id::NodeId,
+    keyring::RootKey,
+    time::Nanos,
+};
+
+use super::settings::check_pool_name;
+use crate::{Change, Command, Refusal, Snapshot, Txn, refusal::refuse};
+
+/// A chain has a certificate for each, and TLS libraries follow only so many.
+const MOST_AUTHORITIES: usize = 4;
+/// For this long after its record was collected, a node can come back without a join token.
+const KEPT_WHILE_ABSENT: Nanos = Nanos::hours(365 * 24);
+/// `system gc` spares a new enrolment for this long, since its node may be about to start.
+const TIME_TO_START: Nanos = Nanos::hours(1);
+
+/// Adds a CA, which signs from now on.
+#[derive(Debug, Clone)]
+pub struct AddAuthority {
+    pub authority: Authority,
+    /// It changes nothing in a cluster that has one.
+    pub only_first: bool,
+}
+
+impl Command for AddAuthority {
+    type Output = ();
+    const CAUSE: &str = "AuthorityAdded";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        if txn.format() < Format::TWO {
+            refuse!("the cluster makes its CA once all servers are upgraded");
+        }
+        if self.only_first && txn.authority().is_some() {
+            return Ok(());
+        }
+        let mut trust = txn.trust().map(|trust| Trust::clone(trust)).unwrap_or_default();
+        if trust.authorities.len() >= MOST_AUTHORITIES {
+            refuse!("the cluster has {MOST_AUTHORITIES} CAs already; run `tarpan operator ca retire` first");
+        }
+        trust.authorities.push(Authority { create_time: txn.now, ..self.authority });
+        txn.write(Change::PutTrust(Arc::new(trust)));
+        Ok(())
+    }
+}
+
+/// Ends the trust in every CA but the one that signs.
+#[derive(Debug, Clone, Copy)]
+pub struct RetireAuthorities {
+    /// Also if nodes still depend on one.
+    pub force: bool,
+}
+
+impl Command for RetireAuthorities {
+    type Output = ();
+    const CAUSE: &str = "AuthoritiesRetired";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        let mut trust = txn.trust().map(|trust| Trust::clone(trust)).unwrap_or_default();
+        let Some(current) = trust.authorities.pop().filter(|_| !trust.authorities.is_empty()) else {
+            refuse!("there is no earlier CA to retire; `tarpan operator ca rotate` makes a new one");
+        };
+        let behind = txn.enrolments().find(|it| it.authority != current.fingerprint).filter(|_| !self.force);
+        if let Some(Enrolment { node, .. }) = behind.map(|it| &**it) {
+            return Err(Refusal::Conflict(format!(
+                "some nodes have no certificate of the new CA yet, such as {node}. Wait until they are back, or purge \
+                 them, or pass -force, after which each of them needs a new join command"
+            )));
+        }
+        trust.retired.extend(trust.authorities.into_iter().map(|old| old.fingerprint));
+        txn.write(Change::PutTrust(Arc::new(Trust { authorities: vec![current], retired: trust.retired })));
+        Ok(())
+    }
+}
+
+/// Gives a node the right to certificates. The caller has checked its proof.
+#[derive(Debug, Clone)]
+pub struct Enrol(pub Enrolment);
+
+impl Command for Enrol {
+    type Output = ();
+    const CAUSE: &str = "NodeEnrolled";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        let Self(new) = self;
+        check_pool_name(&new.pool)?;
+        let of_node = txn.node(new.node).map(|node| &node.secret_digest);
+        if of_node.or(txn.enrolment(new.node).map(|old| &old.secret_digest)).is_some_and(|it| *it != new.secret_digest)
+        {
+            return Err(Refusal::Conflict(format!(
+                "node id {} belongs to another node; give this one a data directory of its own",
+                new.node
+            )));
+        }
+        txn.write(Change::PutEnrolment(Arc::new(Enrolment { seen_at: (txn.now, txn.index()), ..new })));
+        Ok(())
+    }
+}
+
+/// A node has shown a certificate of this CA.
+#[derive(Debug, Clone)]
+pub struct NoteAuthority {
+    pub node: NodeId,
+    pub authority: String,
+}
+
+impl Command for NoteAuthority {
+    type Output = ();
+    const CAUSE: &str = Enrol::CAUSE;
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
+        if let Some(old) = txn.enrolment(self.node).filter(|old| old.authority != self.authority) {
+            let new = Enrolment { authority: self.authority, ..Enrolment::clone(old) };
+            txn.write(Change::PutEnrolment(Arc::new(new)));
+        }
+        Ok(())
+    }
+}
+
+impl Txn<'_> {
+    /// Deletes a node's record. Its enrolment stays, unless an operator has asked for the collection.
+    pub(super) fn collect_node(&mut self, id: NodeId, was_asked_for: bool) {
+        self.write(Change::DeleteNode(id));
+        let Some(old) = self.enrolment(id) else { return };
+        let kept = Enrolment { seen_at: (self.now, self.index()), ..Enrolment::clone(old) };
+        self.write(if was_asked_for { Change::DeleteEnrolment(id) } else { Change::PutEnrolment(Arc::new(kept)) });
+    }
+
+    pub(super) fn collect_enrolments(&mut self, was_asked_for: bool) {
+        let kept = if was_asked_for { TIME_TO_START } else { KEPT_WHILE_ABSENT };
+        let is_old = |(time, index)| self.now - self.clock().corrected(time, index) >= kept;
+        let absent = self.enrolments().filter(|it| self.node(it.node).is_none() && is_old(it.seen_at));
+        for node in absent.map(|it| it.node).collect::<Vec<_>>() {
+            self.write(Change::DeleteEnrolment(node));
+        }
+    }
+
+    /// In a restore, keeps the CAs and the enrolments of the state that is replaced, so that its nodes come along.
+    pub(super) fn keep_trust_of(&mut self, present: &Snapshot) {
+        let Some(kept) = present.trust() else { return };
+        for key in kept.authorities.iter().filter_map(|authority| present.key(authority.key.key_id)) {
+            if self.key(key.id).is_none() {
+                // As the oldest key, it seals nothing new.
+                self.write(Change::PutKey(Arc::new(RootKey { create_index: 0, ..RootKey::clone(key) })));
+            }
+        }
+        let mut trust = self.trust().map(|trust| Trust::clone(trust)).unwrap_or_default();
+        trust.retired.extend(kept.retired.iter().cloned());
+        trust.retired.sort();
+        trust.retired.dedup();
+        let saved = std::mem::take(&mut trust.authorities);
+        let only_present = kept.authorities.iter().filter(|it| !saved.contains(it));
+        // In the same cluster the present's are the later ones. In another, the saved cluster goes on with its own.
+        trust.authorities = match self.cluster_id() == present.cluster_id() {
+            true => saved.iter().chain(only_present).cloned().collect(),
+            false => only_present.chain(&saved).cloned().collect(),
+        };
+        trust.authorities.retain(|it| !trust.retired.contains(&it.fingerprint));
+        self.write(Change::PutTrust(Arc::new(trust)));
+        present.enrolments().for_each(|row| self.write(Change::PutEnrolment(row.clone())));
+    }
+}

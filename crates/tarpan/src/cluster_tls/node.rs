@@ -1,0 +1,332 @@
+//! Gets a node its certificate, keeps it fresh, and dials with it.
+//!
+//! Each dial for the link first asks for a certificate, so one that has ended, or is of an earlier CA, never keeps a
+//! node out. Invariant: once the node knows a CA or has a token that names one, it says nothing to a server that lacks
+//! that CA, and never dials without TLS.
+
+use std::fmt;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tarpan_control::NamedAuthority;
+use tarpan_link::enrol::{self, Answer, Certified, NodeRequest, Question};
+use tarpan_model::id::{NodeId, PoolName};
+use tarpan_model::time::Timestamp;
+use tarpan_node::NodeConfig;
+use tarpan_tls::cluster::{
+    ApiCertificates, Dial, Expected, NodeCredentials, NodeKey, Pending, is_untrusted, speaks_no_tls,
+};
+use tarpan_tls::{Acceptor, Connector, Fingerprint, Socket, dial};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::files::{AUTHORITY, CERTIFICATE, Files, KEY};
+
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// What a node says about itself when it asks for a certificate.
+pub struct Applicant {
+    pub id: NodeId,
+    pub secret: Bytes,
+    pub name: String,
+    pub pool: PoolName,
+    /// Called at each request.
+    pub join_token: Box<dyn Fn() -> Option<String> + Send + Sync>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NoCertificate {
+    #[error("the server refused this node: {0}")]
+    Refused(String),
+    #[error("the server cannot give this node a certificate yet: {0}")]
+    Unavailable(String),
+    #[error(
+        "the server's certificate is not of this node's cluster, so the node keeps its tasks and takes no orders. Check \
+         the node's `servers`, and the server's `data_dir` or its etcd and `prefix`. If the CA was retired, or to move \
+         the node, run a new line of `tarpan node join-command` here"
+    )]
+    OtherCluster,
+    #[error(
+        "the server does not speak TLS, and this node's cluster does. Check the node's `servers`, and that the server \
+         has neither `acl {{ enabled = false }}` nor `tls {{ rpc = false }}`"
+    )]
+    PlainServer,
+    #[error(transparent)]
+    Failed(io::Error),
+}
+
+impl From<io::Error> for NoCertificate {
+    fn from(error: io::Error) -> Self {
+        match error {
+            _ if is_untrusted(&error) => Self::OtherCluster,
+            _ if speaks_no_tls(&error) => Self::PlainServer,
+            _ => Self::Failed(error),
+        }
+    }
+}
+
+pub struct NodeTls {
+    applicant: Applicant,
+    files: Files,
+    held: Mutex<Held>,
+    /// Tells of a new time to renew.
+    certified: Notify,
+}
+
+#[derive(Default)]
+struct Held {
+    key: Option<Arc<NodeKey>>,
+    /// In PEM. It is newer than the file if that could not be written.
+    authority: Option<String>,
+    /// What the file had when it was last read. A join command may replace it while the agent runs.
+    authority_file: Option<String>,
+    credentials: Option<NodeCredentials>,
+    /// When the certificate is due, and how long to wait after a failure. `None` until a server has given one.
+    renewal: Option<(Instant, Duration)>,
+    was_refused: bool,
+    /// It knows no CA, and the last server that it dialled speaks no TLS.
+    is_plain: bool,
+}
+
+impl NodeTls {
+    /// Keeps no files.
+    pub fn in_memory(applicant: Applicant) -> Arc<Self> {
+        Arc::new(Self { applicant, files: Files::default(), held: Mutex::default(), certified: Notify::new() })
+    }
+
+    pub fn open(node: &NodeConfig, data_dir: &Path) -> anyhow::Result<Arc<Self>> {
+        let ((id, secret), config) = (node.identity()?, node.clone());
+        let join_token = Box::new(move || config.current_join_token());
+        let applicant = Applicant { id, secret, name: node.name.clone(), pool: node.pool.clone(), join_token };
+        let files = Files::in_data_dir(data_dir);
+        // For the API, until a server is reached. Whatever is wrong with the files is told at the first dial.
+        let saved = || {
+            let [key, authority, chain] = [KEY, AUTHORITY, CERTIFICATE].map(|name| files.read(name).ok().flatten());
+            NodeCredentials::new(&NodeKey::from_pem(&key?).ok()?, &authority?, &chain?).ok()
+        };
+        let held = Mutex::new(Held { credentials: saved(), ..Held::default() });
+        Ok(Arc::new(Self { applicant, files, held, certified: Notify::new() }))
+    }
+
+    pub fn for_link(self: &Arc<Self>) -> Connector {
+        Connector::managed(Arc::new(ForLink(self.clone())))
+    }
+
+    /// For the API requests that this agent passes on.
+    pub fn for_tunnels(self: &Arc<Self>) -> Connector {
+        Connector::managed(Arc::new(ForTunnels(self.clone())))
+    }
+
+    /// Takes the CA with this fingerprint as the node's own, whichever it had. The caller bounds the time.
+    pub async fn join(&self, address: &str, authority: Fingerprint) -> Result<(), NoCertificate> {
+        let certified = self.request(address, Expected::Fingerprint(authority)).await?;
+        self.hold(&certified)?;
+        Ok(self.save(&certified)?)
+    }
+
+    /// Renews the certificate after a third of its life. Never ends, and may be dropped at any time.
+    pub async fn keep_renewed(&self, servers: &[String]) {
+        loop {
+            let renewal = self.held.lock().renewal;
+            let Some((due, retry)) = renewal else {
+                self.certified.notified().await;
+                continue;
+            };
+            sleep_until(due).await;
+            for server in servers {
+                if !self.is_fresh() {
+                    // The link's own dials tell of failures.
+                    let _ = timeout(RENEWAL_TIMEOUT, self.check_in(server)).await;
+                }
+            }
+            if !self.is_fresh() {
+                sleep(retry).await;
+            }
+        }
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.held.lock().renewal.is_some_and(|(due, _)| Instant::now() < due)
+    }
+
+    /// Gets a new certificate, or finds that neither the node nor the server has a CA.
+    async fn check_in(&self, address: &str) -> Result<(), NoCertificate> {
+        let (known, named) = (self.authority()?, (self.applicant.join_token)().and_then(|it| NamedAuthority::of(&it)));
+        let expected = match (&known, named) {
+            (Some(pem), _) => Expected::Authority(pem),
+            (None, Some(named)) => Expected::Fingerprint(named.fingerprint),
+            (None, None) => Expected::Anyone,
+        };
+        let mut outcome = self.request(address, expected).await;
+        // A token that still counts is an operator's word. One that was left in the configuration is not.
+        if let (Err(NoCertificate::OtherCluster), Some(named), Some(_)) = (&outcome, named, &known)
+            && Timestamp::now() < named.expires_at
+        {
+            outcome = self.request(address, Expected::Fingerprint(named.fingerprint)).await;
+        }
+        let is_plain = matches!((&outcome, expected), (Err(NoCertificate::PlainServer), Expected::Anyone));
+        {
+            let mut held = self.held.lock();
+            held.is_plain = is_plain && held.authority.is_none();
+            held.was_refused = matches!(outcome, Err(NoCertificate::Refused(_)));
+            if held.is_plain {
+                return Ok(());
+            }
+        }
+        let certified = outcome?;
+        if self.hold(&certified)?
+            && let Err(error) = self.save(&certified)
+        {
+            tracing::warn!(%error, "the node's new certificate is only in memory");
+        }
+        Ok(())
+    }
+
+    async fn request(&self, address: &str, expected: Expected<'_>) -> Result<Certified, NoCertificate> {
+        let connector = expected.connector().map_err(|error| self.files.unusable(AUTHORITY, &error))?;
+        let socket = dial(address, Some(&connector)).await?;
+        let Applicant { id, secret, name, pool, join_token } = &self.applicant;
+        let question = Question::Node(NodeRequest {
+            id: *id,
+            name: name.clone(),
+            pool: pool.clone(),
+            secret: secret.clone(),
+            public_key: Bytes::copy_from_slice(self.key()?.public()),
+            join_token: join_token(),
+        });
+        match ask(socket, &connector, &question).await? {
+            Answer::Certified(certified) => Ok(certified),
+            Answer::Refused { reason } => Err(NoCertificate::Refused(reason)),
+            Answer::Unavailable { reason } => Err(NoCertificate::Unavailable(reason)),
+            Answer::Elsewhere { .. } | Answer::Admitted(_) => {
+                Err(NoCertificate::Unavailable("it does not lead".into()))
+            }
+        }
+    }
+
+    fn authority(&self) -> io::Result<Option<String>> {
+        let mut held = self.held.lock();
+        let file = self.files.read(AUTHORITY)?;
+        if file.is_some() && file != held.authority_file {
+            (held.authority, held.authority_file, held.key) = (file.clone(), file, None);
+        }
+        Ok(held.authority.clone())
+    }
+
+    /// It is durable before any server hears of it.
+    fn key(&self) -> io::Result<Arc<NodeKey>> {
+        let mut held = self.held.lock();
+        let key = match (self.files.read(KEY)?, &held.key) {
+            (Some(pem), _) => NodeKey::from_pem(&pem).map_err(|_| self.files.unusable(KEY, &"it holds no key"))?,
+            (None, Some(key)) => return Ok(key.clone()),
+            (None, None) => {
+                let key = NodeKey::generate().map_err(io::Error::other)?;
+                self.files.write(KEY, &key.to_pem())?;
+                key
+            }
+        };
+        Ok(held.key.insert(Arc::new(key)).clone())
+    }
+
+    /// Answers whether the files are due to be written.
+    fn hold(&self, Certified { authority, chain, lasts }: &Certified) -> io::Result<bool> {
+        let credentials = NodeCredentials::new(&*self.key()?, authority, chain).map_err(io::Error::other)?;
+        let (was_fresh, mut held) = (self.is_fresh(), self.held.lock());
+        let is_due = !was_fresh || held.authority.as_ref() != Some(authority);
+        (held.credentials, held.authority) = (Some(credentials), Some(authority.clone()));
+        if is_due {
+            held.renewal = Some((Instant::now() + lasts.to_std() / 3, LONGEST_RETRY.min(lasts.to_std() / 10)));
+            self.certified.notify_one();
+        }
+        Ok(is_due)
+    }
+
+    fn save(&self, certified: &Certified) -> io::Result<()> {
+        // One writer at a time.
+        let _held = self.held.lock();
+        self.files.write(AUTHORITY, &certified.authority)?;
+        self.files.write(CERTIFICATE, &certified.chain)
+    }
+
+    async fn dial_as_held(&self, address: &str) -> Result<Socket, NoCertificate> {
+        let connector = match &*self.held.lock() {
+            Held { is_plain: true, .. } => None,
+            Held { credentials: Some(credentials), .. } => Some(credentials.connector.clone()),
+            Held { .. } => return Err(NoCertificate::Unavailable("it has none so far".into())),
+        };
+        Ok(dial(address, connector.as_ref()).await?)
+    }
+}
+
+/// Asks the server at the other end of `socket`, and then the leader if that server names one.
+pub async fn ask(mut socket: Socket, connector: &Connector, question: &Question) -> io::Result<Answer> {
+    let answer = match enrol::ask(&mut socket, question).await {
+        Ok(Answer::Elsewhere { address }) => enrol::ask(&mut dial(&address, Some(connector)).await?, question).await,
+        answer => answer,
+    };
+    answer.map_err(|error| io::Error::other(format!("the server did not answer: {:#}", anyhow::Error::new(error))))
+}
+
+impl From<NoCertificate> for io::Error {
+    fn from(error: NoCertificate) -> Self {
+        match error {
+            NoCertificate::Failed(error) => error,
+            other => io::Error::other(other),
+        }
+    }
+}
+
+impl fmt::Debug for NodeTls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeTls").field("node", &self.applicant.id).finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug)]
+struct ForLink(Arc<NodeTls>);
+
+impl Dial for ForLink {
+    fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Socket> {
+        Box::pin(async move {
+            let Self(node) = self;
+            match node.check_in(address).await {
+                Ok(()) => {}
+                // A server on an older state does not know the node, and learns from its hello that it has gone back.
+                Err(NoCertificate::Refused(_)) if node.held.lock().credentials.is_some() => {}
+                Err(error) => return Err(error.into()),
+            }
+            Ok(node.dial_as_held(address).await?)
+        })
+    }
+}
+
+#[derive(Debug)]
+struct ForTunnels(Arc<NodeTls>);
+
+impl Dial for ForTunnels {
+    fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Socket> {
+        Box::pin(async move {
+            let Self(node) = self;
+            if node.held.lock().was_refused || !(node.is_fresh() || node.is_plain()) {
+                node.check_in(address).await?;
+            }
+            Ok(node.dial_as_held(address).await?)
+        })
+    }
+}
+
+impl ApiCertificates for NodeTls {
+    fn is_plain(&self) -> bool {
+        self.held.lock().is_plain
+    }
+
+    fn acceptor(&self) -> Pending<'_, Acceptor> {
+        let acceptor = self.held.lock().credentials.as_ref().map(|credentials| credentials.api.clone());
+        Box::pin(async { acceptor.ok_or_else(|| io::Error::other("this node has no certificate yet")) })
+    }
+}
