@@ -275,10 +275,11 @@ fn mistakes_and_missing_protections_are_refused_with_their_line() {
         ("server { etcd { lease = \"1500ms\" } }", "f:1: `server.etcd.lease` must be whole seconds"),
         ("server { bootstrap_expect = 3 }", "f:1: `server.bootstrap_expect` is 3, but"),
         (
-            "server { client_introduction { enforcement = \"strict\" } }",
+            "server { client_introduction { enforcement = \"strict\" } }\nacl { enabled = false }",
             "f:1: `server.client_introduction.enforcement` needs",
         ),
         ("tls { rpc = true }", "f:1: `tls.rpc` needs a `cert_file`"),
+        ("tls { certificate_ttl = \"1s\" }", "f:1: `tls.certificate_ttl` must be from"),
         ("tls { verify_https_client = true }", "f:1: `tls.verify_https_client` needs `http = true`"),
         ("audit { sink \"a\" { type = \"syslog\" } }", "f:1: `audit.sink.a.type` must be one of file"),
         ("keyring \"awskms\" { active = true }", "f:1: `keyring.awskms` asks for keys wrapped"),
@@ -287,6 +288,24 @@ fn mistakes_and_missing_protections_are_refused_with_their_line() {
         let error = read(text).expect_err(text);
         assert!(error.starts_with(expected), "{text}: {error}");
     }
+}
+
+#[test]
+fn the_clusters_own_ca_covers_what_the_tls_block_leaves_open() {
+    let files = "ca_file = \"ca\"\ncert_file = \"cert\"\nkey_file = \"key\"";
+    for (text, on_link, on_api) in [
+        (String::new(), true, true),
+        ("acl { enabled = true }".into(), true, true),
+        ("acl { enabled = false }".into(), false, false),
+        ("tls { http = false }".into(), true, false),
+        ("tls { rpc = false }".into(), false, false),
+        (format!("tls {{\nhttp = true\n{files}\n}}"), true, false),
+        (format!("tls {{\nrpc = true\n{files}\n}}"), false, false),
+    ] {
+        assert_eq!(config(&text).trust.map(|trust| trust.on_api), on_link.then_some(on_api), "{text}");
+    }
+    let (_, warnings) = read("tls {\nrpc = false\ncertificate_ttl = \"1h\"\n}").unwrap();
+    assert!(warnings[0].contains("`tls.certificate_ttl` has no effect"), "{warnings:?}");
 }
 
 #[test]

@@ -8,7 +8,10 @@ use tarpan_model::{
     node::NodeInfo,
     time::{Nanos, Timestamp},
 };
-use tarpan_state::{Snapshot, command::RegisterNode};
+use tarpan_state::{
+    Snapshot,
+    command::{Proof, RegisterNode},
+};
 use tarpan_tls::Fingerprint;
 
 use super::jwt::{Claims, Purpose};
@@ -56,7 +59,7 @@ impl Control {
     pub fn sign_for_joining(&self, name: &str, pool: &PoolName, ttl: Nanos) -> Result<String, KeyError> {
         let subject = format!("node-introduction:{}:{pool}:{name}:default", self.0.settings.region);
         let view = self.0.store.snapshot();
-        let ca = view.authority().filter(|_| self.0.uses_own_ca(&view)).map(|it| it.fingerprint.clone());
+        let ca = view.authority().filter(|_| self.0.uses_own_ca()).map(|it| it.fingerprint.clone());
         let purpose = Purpose::Join { nomad_node_name: name.to_owned(), nomad_node_pool: pool.clone(), ca };
         self.0.sign(&view, &Claims::lasting(&view, ttl, subject, purpose))
     }
@@ -81,20 +84,22 @@ impl Control {
 
 impl Inner {
     /// The error is for the node's operator.
-    pub(crate) fn admit_node(&self, origin: Origin, node: &RegisterNode, token: Option<&str>) -> Result<(), String> {
+    pub(crate) fn admit_node(&self, origin: Origin, node: &RegisterNode, token: Option<&str>) -> Result<Proof, String> {
         let (view, NodeInfo { id, name, pool, .. }) = (self.store.snapshot(), &*node.info);
         let is_known = view.node(*id).is_some_and(|it| it.secret_digest == node.secret_digest && it.info.pool == *pool);
         let check_token = || token.map(|token| self.check_join_token(&view, token, name, pool));
         match origin {
-            Origin::Trusted | Origin::Server { .. } => Ok(()),
+            Origin::Trusted | Origin::Server { .. } => Ok(Proof::Other),
             // A token only gets a node its certificate. If it is a bad one, that explains more.
-            Origin::Node(certificate) => certificate.check(&view, node).map_err(|problem| {
+            Origin::Node(certificate) => certificate.check(&view, node).map(|()| Proof::Enrolment).map_err(|problem| {
                 format!("{}; {JOIN_REMEDY}", check_token().and_then(Result::err).unwrap_or(problem))
             }),
-            Origin::Unproven if self.uses_own_ca(&view) => check_plain(&view, node),
-            Origin::Unproven if !self.settings.access.mode.is_guarded() || is_known => Ok(()),
+            Origin::Unproven if self.uses_own_ca() => check_plain(&view, node).map(|()| Proof::Record),
+            Origin::Unproven if !self.settings.access.mode.is_guarded() => Ok(Proof::Other),
+            Origin::Unproven if is_known => Ok(Proof::Record),
             Origin::Unproven => check_token()
                 .unwrap_or_else(|| Err("the node has neither a client certificate nor a join token".into()))
+                .map(|()| Proof::Other)
                 .map_err(|problem| format!("{problem}; {TOKEN_REMEDY}")),
         }
     }

@@ -3,7 +3,7 @@
 use tarpan_admission::acl::{NamespaceCap, VariableCap};
 use tarpan_kit::CancellationToken;
 use tarpan_model::time::Nanos;
-use tarpan_state::command::{DeleteEnvironment, PutEnvironment};
+use tarpan_state::command::{DeleteEnvironment, Proof, PutEnvironment};
 use tarpan_store::Store;
 
 use super::{AccessMode, AccessSettings, Origin, Unauthenticated};
@@ -55,7 +55,7 @@ async fn a_join_token_expires() {
         let token = control.sign_for_joining("", &node.info.pool, Nanos::minutes(minutes)).unwrap();
         control.0.admit_node(Origin::Unproven, &node, Some(&token))
     };
-    assert_eq!(join(1), Ok(()));
+    assert_eq!(join(1), Ok(Proof::Other));
     assert!(join(-1).unwrap_err().contains("has expired"));
 }
 

@@ -3,7 +3,7 @@
 use tarpan_model::cluster::{Membership, Standing};
 use tarpan_state::{
     Mismatch,
-    command::{JoinNode, RegisterNode},
+    command::{JoinNode, RegisterNode, UnlessPurged},
 };
 
 use super::Stranger;
@@ -40,10 +40,11 @@ impl Inner {
                 Err(mismatch) => mismatch,
                 Ok(_) => return Err(TurnedAway::Other(reason)),
             },
-            Ok(()) => {
+            Ok(proof) => {
                 drop(view);
                 self.note_authority(origin).await.map_err(|error| TurnedAway::Other(error.to_string()))?;
-                let joined = self.store.submit(JoinNode { registration: node.clone(), membership, accepted }).await;
+                let command = JoinNode { registration: node.clone(), membership, accepted };
+                let joined = self.store.submit(UnlessPurged { node: node.info.id, proof, command }).await;
                 match joined.map_err(|error| TurnedAway::Other(error.to_string()))?.output {
                     Ok(standing) => {
                         self.strangers.forget(node);

@@ -20,7 +20,7 @@ use tarpan_model::{
 };
 use tarpan_state::{
     Snapshot, Table, Topic,
-    command::{AdoptAllocs, FinishAdoption, RegisterNode, ReportAllocs},
+    command::{AdoptAllocs, FinishAdoption, RegisterNode, ReportAllocs, UnlessPurged},
 };
 use tarpan_store::SubmitError;
 use tokio::{
@@ -280,10 +280,9 @@ impl Session<'_> {
 
     /// A node that has been purged is a new one, and an open connection is no proof: it must dial with a token.
     async fn register_again(&self, registration: &RegisterNode) -> Result<(), Ended> {
-        if self.control.admit_node(self.origin, registration, None).is_err() {
-            return Err(Ended::Purged);
-        }
-        Box::pin(self.control.store.submit(registration.clone())).await?;
+        let proof = self.control.admit_node(self.origin, registration, None).map_err(|_| Ended::Purged)?;
+        Box::pin(self.control.store.submit(UnlessPurged { node: self.node, proof, command: registration.clone() }))
+            .await?;
         Ok(())
     }
 

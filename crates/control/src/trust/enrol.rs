@@ -9,7 +9,10 @@ use bytes::Bytes;
 use ring::digest::{SHA256, digest};
 use tarpan_link::enrol::{Answer, Certified, NodeRequest};
 use tarpan_model::cluster::trust::Enrolment;
-use tarpan_state::{Snapshot, command::Enrol};
+use tarpan_state::{
+    Snapshot,
+    command::{Enrol, Proof, UnlessPurged},
+};
 use tarpan_store::SubmitError;
 use tarpan_tls::cluster::{NodeKey, to_pem};
 
@@ -46,8 +49,11 @@ impl Control {
             return Err(Answer::Elsewhere { address: leader.server.link_address });
         }
         let authority = self.authority().await.map_err(|error| unavailable(&error))?.fingerprint;
-        self.check_proof(&self.0.store.snapshot(), request, &wanted).map_err(|reason| Answer::Refused { reason })?;
-        match self.0.store.submit(Enrol(Enrolment { authority, ..wanted })).await {
+        let proof = self
+            .check_proof(&self.0.store.snapshot(), request, &wanted)
+            .map_err(|reason| Answer::Refused { reason })?;
+        let command = Enrol(Enrolment { authority, ..wanted });
+        match self.0.store.submit(UnlessPurged { node: request.id, proof, command }).await {
             Ok(_) => Ok(()),
             Err(SubmitError::Refused(refusal)) => Err(Answer::Refused { reason: refusal.to_string() }),
             Err(error) => Err(unavailable(&error)),
@@ -55,15 +61,15 @@ impl Control {
     }
 
     /// The error is for the node's operator.
-    fn check_proof(&self, view: &Snapshot, request: &NodeRequest, wanted: &Enrolment) -> Result<(), String> {
+    fn check_proof(&self, view: &Snapshot, request: &NodeRequest, wanted: &Enrolment) -> Result<Proof, String> {
         let enrolled = view.enrolment(wanted.node);
         let known = view.node(wanted.node).filter(|node| node.secret_digest == wanted.secret_digest);
         if enrolled.is_none() && known.is_some_and(|node| node.info.pool == wanted.pool) {
-            return Ok(());
+            return Ok(Proof::Record);
         }
         let problem = match (&request.join_token, enrolled.filter(|it| it.secret_digest == wanted.secret_digest)) {
             (Some(token), _) => match self.0.check_join_token(view, token, &request.name, &request.pool) {
-                Ok(()) => return Ok(()),
+                Ok(()) => return Ok(Proof::Other),
                 Err(problem) => problem,
             },
             (None, Some(old)) if old.pool != wanted.pool => {

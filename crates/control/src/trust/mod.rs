@@ -17,7 +17,7 @@ use tarpan_model::{
     },
     time::Nanos,
 };
-use tarpan_state::{Snapshot, command::AddAuthority};
+use tarpan_state::command::AddAuthority;
 use tarpan_store::SubmitError;
 use tarpan_tls::{
     IssueError,
@@ -68,7 +68,7 @@ fn context(fingerprint: &str) -> String {
 impl Control {
     /// Whether agents must speak TLS with the cluster's CA. They need not while a server of format 1 may be running.
     pub fn uses_own_ca(&self) -> bool {
-        self.0.uses_own_ca(&self.0.store.snapshot())
+        self.0.uses_own_ca()
     }
 
     /// The CA that signs. The leader makes the first one here.
@@ -99,9 +99,11 @@ impl Control {
 }
 
 impl Inner {
-    pub(crate) fn uses_own_ca(&self, view: &Snapshot) -> bool {
-        // A server that has not read the log yet assumes the safer case.
-        self.settings.trust.is_some() && (view.format() >= Format::TWO || view.index() == 0)
+    pub(crate) fn uses_own_ca(&self) -> bool {
+        // One that is still reading the log may be at a point before the upgrade, and assumes the safer case.
+        let is_reading = self.store.cluster().is_some_and(|cluster| cluster.borrow().current_at.is_none());
+        let view = self.store.snapshot();
+        self.settings.trust.is_some() && (is_reading || view.index() == 0 || view.format() >= Format::TWO)
     }
 
     /// For a leader, at the start of its term and after an upgrade.

@@ -88,7 +88,7 @@ impl Control {
     pub fn may_tunnel(&self, peer: Option<&Peer>) -> bool {
         let view = self.0.store.snapshot();
         match peer.map(origin) {
-            None => !self.0.uses_own_ca(&view) || view.nodes().any(|node| cannot_speak_tls(&view, node)),
+            None => !self.0.uses_own_ca() || view.nodes().any(|node| cannot_speak_tls(&view, node)),
             Some(Some(Origin::Node(certificate))) => certificate.enrolment(&view).is_some(),
             Some(origin) => origin.is_some(),
         }
@@ -101,7 +101,7 @@ impl Inner {
         let view = self.store.snapshot();
         match origin {
             Origin::Trusted => false,
-            Origin::Unproven => self.uses_own_ca(&view) && node.info.format >= Format::TWO,
+            Origin::Unproven => self.uses_own_ca() && node.info.format >= Format::TWO,
             Origin::Server { authority } | Origin::Node(NodeCertificate { authority, .. }) => {
                 view.authority().is_none_or(|current| current.fingerprint.parse().ok() != Some(authority))
             }

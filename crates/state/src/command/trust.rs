@@ -106,6 +106,42 @@ impl Command for Enrol {
     }
 }
 
+/// Why a node was let in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Proof {
+    Enrolment,
+    /// The state has its record.
+    Record,
+    /// Something that a purge does not take away.
+    Other,
+}
+
+/// Runs a command for a node whose proof was checked against an earlier state. A purge may have come between.
+#[derive(Debug, Clone)]
+pub struct UnlessPurged<C> {
+    pub node: NodeId,
+    pub proof: Proof,
+    pub command: C,
+}
+
+impl<C: Command> Command for UnlessPurged<C> {
+    type Output = C::Output;
+    const CAUSE: &'static str = C::CAUSE;
+    const BOUNDED: bool = C::BOUNDED;
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<C::Output, Refusal> {
+        let holds = match self.proof {
+            Proof::Enrolment => txn.enrolment(self.node).is_some(),
+            Proof::Record => txn.node(self.node).is_some(),
+            Proof::Other => true,
+        };
+        if !holds {
+            refuse!("the node has just been purged");
+        }
+        self.command.apply(txn)
+    }
+}
+
 /// A node has shown a certificate of this CA.
 #[derive(Debug, Clone)]
 pub struct NoteAuthority {

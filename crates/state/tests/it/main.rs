@@ -9,6 +9,7 @@ mod limit;
 mod restarts;
 mod restrictions;
 mod standing;
+mod trust;
 mod variables;
 
 use tarpan_model::{

@@ -22,6 +22,9 @@ use super::storage;
 const CLOSED: &str = "Note: `acl.enabled` is not set, so the API is closed: tools and jobs that call it without a token \
     are refused, on loopback too. Make tokens on a server with `tarpan acl token create`, and give jobs an `identity`.";
 
+const HTTPS: &str = "Note: other machines reach the API only over HTTPS, with the cluster's own CA. `tarpan login-command` \
+    sets up a command line, and `tarpan operator ca show` prints the CA for other tools.";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Find whatever would stop an agent from starting with this configuration
@@ -53,6 +56,9 @@ pub async fn run(Command::Validate { paths }: Command) -> Result<ExitCode> {
     check(&config, &mut findings).await;
     if config.access.mode.is_default() {
         tarpan_cli::say(CLOSED)?;
+    }
+    if config.trust.is_some_and(|trust| trust.on_api) && !config.http.is_loopback() {
+        tarpan_cli::say(HTTPS)?;
     }
     for warning in &findings.warnings {
         tarpan_cli::say(&format!("Warning: {warning}"))?;

@@ -1,7 +1,7 @@
 //! A cluster of the last release with default settings moves to its own CA, agent by agent. `scripts/test-upgrade` runs
 //! these.
 
-use tarpan_testkit::{Etcd, http, needs, process, wait_until};
+use tarpan_testkit::{Etcd, Signal, http, needs, process, wait_until};
 
 use super::upgrade::old;
 use super::{node_of, on_etcd};
@@ -45,6 +45,15 @@ impl Site {
         assert!(self.pids.iter().all(|pid| process::is_alive(*pid)), "{step}");
     }
 
+    /// The harness would ask the server's port whether the node is ready, which takes a token once that is new.
+    fn upgrade_node(&mut self, node: usize) {
+        let node = &mut self.nodes[node];
+        node.stop(Signal::TERM).success();
+        node.use_built_binary();
+        node.spawn();
+        node.process().wait_for_output("linked to the server");
+    }
+
     fn has_certificate(&self, node: usize) -> bool {
         self.nodes[node].data_dir().join("tls/cert.pem").exists()
     }
@@ -66,13 +75,13 @@ impl Site {
 #[ignore = "needs the last release; run scripts/test-upgrade"]
 fn with_one_server() {
     let mut site = Site::start(vec![old(Agent::setup()).closed().server_only().config(SETTINGS).start()], 0);
-    site.nodes[0].upgrade();
+    site.upgrade_node(0);
     site.check("a new node under an old server");
     assert!(!site.has_certificate(0));
     site.servers[0].upgrade();
     site.check("an old and a new node under a new server");
     assert!(site.has_certificate(0) && !site.has_certificate(1));
-    site.nodes[1].upgrade();
+    site.upgrade_node(1);
     site.finish();
 }
 
@@ -83,7 +92,7 @@ fn on_etcd_with_servers_that_are_nodes_too() {
     let etcd = [Etcd::start()];
     let server = || old(on_etcd(&etcd, "lease = \"10s\"")).closed().config(SETTINGS).start();
     let mut site = Site::start(vec![server(), server()], 2);
-    site.nodes[0].upgrade();
+    site.upgrade_node(0);
     site.servers[1].upgrade();
     site.check("a new server and a new node follow an old server");
     assert!(!site.has_certificate(0));
@@ -91,6 +100,6 @@ fn on_etcd_with_servers_that_are_nodes_too() {
     site.check("all servers are new");
     wait_until("the new node has moved to TLS by itself", || site.has_certificate(0));
     site.check("an old node in a cluster that has its CA");
-    site.nodes[1].upgrade();
+    site.upgrade_node(1);
     site.finish();
 }
