@@ -15,6 +15,9 @@ pub struct Settings {
     /// Without it no bundle is taken and no hook runs.
     pub enabled: bool,
     pub hook_timeout: Duration,
+    pub hook_limits: tarpan_drivers::HookLimits,
+    /// Without it hooks reach all that the server does.
+    pub network: Option<Arc<crate::HookNetwork>>,
     /// Where bundles are unpacked. Nothing in it needs to outlast the agent.
     pub folder: PathBuf,
     /// The API, as hooks reach it.
@@ -33,6 +36,8 @@ impl Default for Settings {
         Self {
             enabled: false,
             hook_timeout: Duration::from_secs(300),
+            hook_limits: Default::default(),
+            network: None,
             folder: PathBuf::new(),
             address: String::new(),
             ca_file: None,

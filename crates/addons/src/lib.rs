@@ -21,6 +21,7 @@ mod watch;
 mod worker;
 
 pub use handle::{Addons, Settings};
+pub use hook::network::{ClusterAddresses, HookNetwork};
 pub use jq::run_helper_if_asked;
 
 /// Runs work that may take long, or blocks, away from the async threads.

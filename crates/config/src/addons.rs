@@ -3,7 +3,7 @@
 use tarpan_addons::Settings;
 use tarpan_hcl1::{Block, Error};
 
-use crate::value::{boolean, duration, set};
+use crate::value::{boolean, duration, set, whole};
 
 /// The fields that other settings decide are left to the caller.
 pub(crate) fn read(server: &mut Block, dev: bool) -> Result<Settings, Error> {
@@ -12,5 +12,15 @@ pub(crate) fn read(server: &mut Block, dev: bool) -> Result<Settings, Error> {
     let timeout =
         |text: &str| Some(duration(text)?).filter(|it| !it.is_zero()).ok_or_else(|| "must be more than 0".to_owned());
     set(&mut settings.hook_timeout, block.get("hook_timeout", timeout)?);
+    let limits = &mut settings.hook_limits;
+    let at_least = |least: u64| {
+        move |text: &str| {
+            let number = whole::<u32>(text).map(u64::from)?;
+            if number < least { Err(format!("must be at least {least}")) } else { Ok(number) }
+        }
+    };
+    set(&mut limits.memory_mb, block.get("hook_memory_mb", at_least(16))?);
+    set(&mut limits.cpu_percent, block.get("hook_cpu_percent", at_least(1))?);
+    set(&mut limits.processes, block.get("hook_processes", at_least(8))?);
     block.finish().map(|()| settings)
 }

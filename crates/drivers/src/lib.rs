@@ -9,6 +9,7 @@ mod disk;
 mod docker;
 mod driver;
 mod error;
+mod firewall;
 mod keeper;
 mod logs;
 mod network;
@@ -32,11 +33,13 @@ use std::sync::Arc;
 use tarpan_model::driver::{DriverKind, Plugins};
 
 pub use callers::{is_from_owner, is_from_this_user};
+pub use cgroup::HookLimits;
 pub use disk::Supply;
 pub use driver::{
     Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started, Storage, Usage,
 };
 pub use error::DriverError;
+pub use firewall::{ClosedPorts, Firewall, FirewallError, HOST_LOOPBACK, HookFirewall, HostPort};
 pub use keeper::confined::{Confined, Confinement, Walls};
 pub use keeper::{raise_open_file_limit, run_helper_if_asked};
 pub use network::names::host_resolver;
@@ -59,6 +62,7 @@ pub struct DriverSettings {
     pub node_id: String,
     pub plugins: Plugins,
     pub bridge: BridgeSettings,
+    pub firewall: Firewall,
     pub processes: ProcessLimits,
     /// For a container, and for an environment with its containers.
     pub container_processes: ProcessLimits,
@@ -81,21 +85,26 @@ pub struct Drivers {
 impl Drivers {
     /// Touches nothing: the keeper and the engine are reached when a call needs them.
     pub fn new(settings: DriverSettings) -> Self {
-        let DriverSettings { state_dir, spare_dir, node_id, plugins, bridge, processes, container_processes } =
+        let DriverSettings { state_dir, spare_dir, node_id, plugins, bridge, firewall, processes, container_processes } =
             settings;
         let state_dir = std::path::absolute(&state_dir).unwrap_or(state_dir);
         let keeper = Arc::new(keeper::Client::new(state_dir.join("keeper")));
         let engine = Arc::new(docker::Engine::new(plugins.docker.endpoint.clone(), node_id.clone()));
         let of_processes =
             |plugin| Arc::new(process::ProcessDriver::new(plugin, keeper.clone(), node_id.clone(), processes));
-        let docker =
-            docker::DockerDriver::new(plugins.docker, engine.clone(), state_dir.join("docker"), container_processes);
+        let docker = docker::DockerDriver::new(
+            plugins.docker,
+            engine.clone(),
+            firewall.clone(),
+            state_dir.join("docker"),
+            container_processes,
+        );
         Self {
             no_cgroups: plugins.raw_exec.no_cgroups,
             raw_exec: of_processes(process::Plugin::RawExec(plugins.raw_exec)),
             exec: of_processes(process::Plugin::Exec(plugins.exec)),
             docker: Arc::new(docker),
-            networks: Arc::new(Networks::new(bridge, engine, state_dir.join("networks"), spare_dir)),
+            networks: Arc::new(Networks::new(bridge, engine, firewall, state_dir.join("networks"), spare_dir)),
             keeper,
             processes: ProcessLimits {
                 task: processes.task.min(container_processes.task),
@@ -115,6 +124,18 @@ impl Drivers {
 
     pub fn networks(&self) -> &Networks {
         &self.networks
+    }
+
+    /// Puts a task that an earlier agent started behind the firewall, with its allocation's network.
+    pub async fn isolate_adopted(
+        &self,
+        started: &Started,
+        id: &TaskId,
+        alloc_id: &str,
+        environment: &str,
+    ) -> Result<(), DriverError> {
+        self.networks.isolate(alloc_id, environment).await?;
+        if started.container_id.is_some() { self.docker.isolate(id, environment).await } else { Ok(()) }
     }
 
     /// The processes of each task. Empty, and nearly free, while the whole machine has too few for any task or

@@ -13,7 +13,7 @@ use crate::roster::{self, Roster};
 use crate::services::CheckTurns;
 use crate::templates::Renderer;
 use crate::uplink::{self, Uplink};
-use crate::{NodeConfig, NodeError, gc, pressure};
+use crate::{NodeConfig, NodeError, firewall, gc, pressure};
 
 /// How long the first word to the servers waits for a slow driver. Without the wait, a restarted node would seem to
 /// have lost that driver.
@@ -53,6 +53,7 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
         node_id: machine.identity.id.to_string(),
         plugins: config.plugins.clone(),
         bridge: config.bridge.clone(),
+        firewall: firewall::of_agent(config).clone(),
         processes: config.processes,
         container_processes: config.container_processes,
     });
@@ -71,6 +72,7 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
     if let Some(server) = &node.config().name_server {
         server.admit(crate::TaskAddresses(Arc::downgrade(&node)));
     }
+    firewall::open_own_ports(&node);
     roster::restore(&node)?;
 
     let workers = Supervisor::<String>::new("node");
@@ -83,6 +85,7 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
     }
     let bridge_known = fingerprinted.clone();
     keep(&workers, &node, "bridge", move |node| machine::learn_bridge(node, bridge_known.clone()));
+    keep(&workers, &node, "firewall", |node| async move { firewall::of_agent(node.config()).keep_in_place().await });
     keep(&workers, &node, "disk", machine::watch_disk);
     keep(&workers, &node, "disk space", pressure::watch_space);
     keep(&workers, &node, "processes", pressure::watch_processes);

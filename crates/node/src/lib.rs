@@ -12,6 +12,7 @@ mod config;
 mod env;
 mod error;
 mod files;
+mod firewall;
 mod gc;
 mod health;
 mod machine;

@@ -46,6 +46,11 @@ impl TaskAddresses {
         self.states().find(has_it).map(|state| state.plan.job_key.namespace.clone())
     }
 
+    /// Where they reach the ports that are published on the host's loopback, if they can.
+    pub fn host_loopback(&self) -> Option<IpAddr> {
+        crate::firewall::host_loopback(&*self.0.upgrade()?)
+    }
+
     /// Whether a task may be running whose address is not known yet.
     pub fn may_grow(&self) -> bool {
         self.states().any(|state| state.progress.tasks.iter().any(|task| task.live.is_none() && !task.is_dead()))

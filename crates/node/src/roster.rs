@@ -131,6 +131,7 @@ pub(crate) fn restore(node: &Arc<Node>) -> Result<(), NodeError> {
     artifact::clear_staging(node.config());
     // All are listed before any runs, so that each finds its predecessors.
     let cells: Vec<_> = states.into_iter().map(|(state, journal)| enlist_with(node, state, journal)).collect();
+    cells.iter().for_each(|cell| crate::firewall::recall(node, &cell.state()));
     cells.into_iter().for_each(|cell| launch(node, cell));
     Ok(())
 }

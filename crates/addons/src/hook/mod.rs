@@ -3,6 +3,7 @@
 pub mod config;
 mod context;
 pub mod metrics;
+pub mod network;
 pub mod objects;
 pub mod process;
 

@@ -31,7 +31,6 @@ use crate::{Settings, bundle::Part, document, log::Log, offload};
 const KEPT_OUTPUT_BYTES: usize = 64 << 10;
 const MAX_RESULT_BYTES: u64 = 4 << 20;
 const MAX_FILE_BYTES: u64 = 256 << 20;
-const MAX_MEMORY_BYTES: u64 = 2 << 30;
 /// How long output is waited for once the program has ended, since a process that left its group may hold the pipe.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -82,6 +81,10 @@ impl Runner {
                 tarpan_drivers::is_root().then(|| settings.users.id_of(namespace).map(User::nobody_as)).transpose()
             };
             let user = write().map_err(|error| format!("cannot unpack the bundle in {}: {error}", folder.display()))?;
+            let user = match &settings.network {
+                Some(network) => user.map(|user| network.enrol(user)),
+                None => user,
+            };
             Ok(Self { folder, scope, settings, control, log, user, runs: AtomicU64::new(0) })
         })
         .await
@@ -106,7 +109,7 @@ impl Runner {
             Ok(program) => {
                 let shared = program.map(|program| (program, "/command/tarpan".into()));
                 confinement.walls.iter_mut().for_each(|walls| walls.shared.extend(shared.clone()));
-                self.supervise(&invocation, &confinement, cancel).await
+                self.kept_from_cluster(self.supervise(&invocation, &confinement, cancel)).await
             }
             Err(error) => Err(error),
         };
@@ -169,7 +172,7 @@ impl Runner {
             args: Vec::from_iter(asks_config.then(|| "--config".to_owned())),
             env,
             max_file_bytes: MAX_FILE_BYTES,
-            max_memory_bytes: MAX_MEMORY_BYTES,
+            limits: self.settings.hook_limits,
             walls: self.user.clone().map(|user| Walls {
                 root: root.into(),
                 hidden: self.settings.hidden.clone(),
@@ -177,6 +180,12 @@ impl Runner {
                 user,
             }),
         })
+    }
+
+    async fn kept_from_cluster<T>(&self, run: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+        let Some(network) = &self.settings.network else { return run.await };
+        let servers = self.scope.cluster().map(|cluster| cluster.borrow().servers.clone()).unwrap_or_default();
+        network.around(servers.into_iter().map(|server| server.link_address).collect(), run).await
     }
 
     /// Gives its standard output if it succeeds.

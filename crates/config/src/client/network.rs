@@ -144,6 +144,7 @@ fn read_bridge(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error> {
             text.parse::<Ipv4Net>().map(|range| range.trunc().to_string()).map_err(|_| not_a_range(text))
         })?,
     );
+    set(&mut bridge.allowed_host_ports, client.get("bridge_network_allowed_host_ports", numbers)?);
     bridge.hairpin = switch(client, "bridge_network_hairpin_mode")?;
     set(
         &mut bridge.cni_path,

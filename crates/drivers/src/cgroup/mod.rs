@@ -3,8 +3,9 @@
 //! The group is `tarpan/@ENVIRONMENT/TASK`, and each of the three levels has a limit on processes. On version 1 only the
 //! hierarchy of `pids` has the level in the middle.
 //!
-//! Invariant: only `tarpan`, the parents of containers, and the groups below them are ever changed or removed.
+//! Invariant: only `tarpan`, `tarpan-hooks`, the parents of containers, and the groups below them are ever changed or removed.
 
+mod hook;
 mod parent;
 
 use std::collections::BTreeSet;
@@ -20,6 +21,7 @@ use rustix::fs::{Access, AtFlags, unlinkat};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
+pub use self::hook::HookLimits;
 pub use self::parent::{CpuWeight, ParentGroup};
 use crate::task::safe_name;
 use crate::{ProcessLimits, Resources, Step, TaskId, Usage, Walk, procfs};

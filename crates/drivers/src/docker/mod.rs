@@ -9,6 +9,7 @@ mod guard;
 pub mod holder;
 mod host;
 mod images;
+mod isolation;
 mod monitor;
 mod mounts;
 mod pins;
@@ -50,8 +51,8 @@ use crate::network::names;
 use crate::process::plan::may_make_namespaces;
 use crate::turns::Turns;
 use crate::{
-    Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits,
-    Progress, Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking, procfs,
+    Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Firewall, Health,
+    ProcessLimits, Progress, Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking, procfs,
 };
 
 /// An engine can come and go, and tells nobody. One that has gone is looked for more often.
@@ -63,6 +64,7 @@ const PINS: &str = "mounts";
 pub struct DockerDriver {
     plugin: DockerPlugin,
     engine: Arc<Engine>,
+    firewall: Firewall,
     /// Holds a directory per task, for its log bookmark and generated files.
     dir: PathBuf,
     images: Arc<Images>,
@@ -84,13 +86,20 @@ struct Monitor {
 }
 
 impl DockerDriver {
-    pub fn new(plugin: DockerPlugin, engine: Arc<Engine>, dir: PathBuf, processes: ProcessLimits) -> Self {
+    pub fn new(
+        plugin: DockerPlugin,
+        engine: Arc<Engine>,
+        firewall: Firewall,
+        dir: PathBuf,
+        processes: ProcessLimits,
+    ) -> Self {
         Self {
             images: Arc::new(Images::new(engine.clone(), dir.join("images"), &plugin)),
             groups: Arc::new(Groups::new(engine.node_id(), processes.environment)),
             dir: dir.join("tasks"),
             plugin,
             engine,
+            firewall,
             turns: Turns::default(),
             monitors: Mutex::default(),
             was_healthy: AtomicBool::new(false),
@@ -104,6 +113,10 @@ impl DockerDriver {
         let monitors = self.monitors.lock();
         let running = monitors.iter().filter(|(_, monitor)| matches!(*monitor.seen.borrow(), Seen::Running));
         running.filter_map(|(id, monitor)| Some((id.clone(), monitor.witness.as_ref()?.pid))).collect()
+    }
+
+    pub async fn isolate(&self, id: &TaskId, environment: &str) -> Result<(), DriverError> {
+        isolation::adopt(&self.engine, &self.firewall, id, environment).await
     }
 
     /// Monitors a container that has been started, unless that is under way.
@@ -345,7 +358,7 @@ impl Driver for DockerDriver {
             let disk = host.dir.filter(|_| host.is_here);
             let (image, _image_stays) = self.images.provide(task, &inputs.1, &self.plugin, disk, progress).await?;
             let body = prepare(inputs.clone(), host.is_here && crate::is_root() && may_make_namespaces());
-            let (engine, groups) = (self.engine.clone(), self.groups.clone());
+            let (engine, groups, firewall) = (self.engine.clone(), self.groups.clone(), self.firewall.clone());
             let run = async move {
                 let (task, (mut body, pins)) = (&inputs.0, body.await??);
                 body["Image"] = image.into();
@@ -353,7 +366,7 @@ impl Driver for DockerDriver {
                     OptionFuture::from(host.groups.map(|manager| groups.join(manager, &task.environment))).await;
                 let parent = group.iter().flatten().next().map(|group| group.name.clone());
                 body["HostConfig"]["CgroupParent"] = parent.clone().into();
-                let container = engine.run(task.id.as_str(), body).await;
+                let container = isolation::run(&engine, &firewall, task, body).await;
                 drop(group);
                 if !pins.is_empty() {
                     // What is left goes with the container.
@@ -420,9 +433,12 @@ impl Driver for DockerDriver {
     fn destroy<'a>(&'a self, id: &'a TaskId) -> Reply<'a, ()> {
         Box::pin(async move {
             let (engine, name, dir) = (self.engine.clone(), id.to_string(), self.dir.join(id.as_str()));
-            let (images, groups) = (self.images.clone(), self.groups.clone());
+            let (images, groups, firewall) = (self.images.clone(), self.groups.clone(), self.firewall.clone());
             let remove = async move {
                 let container = engine.remove(&name).await?.unwrap_or_default();
+                if isolation::is_on_bridge(&container) {
+                    firewall.refresh().await;
+                }
                 let pinned = dir.join(PINS);
                 if blocking(move || pins::clear(&pinned)).await?.is_ok() {
                     let _ = crate::remove_tree_in_turns(dir).await;

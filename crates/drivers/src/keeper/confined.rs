@@ -24,9 +24,10 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use super::launch::{self, OrCannot, Step};
 use super::protocol::{self, Context, Privileges, Program, Sandbox};
 use super::{OPEN_FILES, sandbox};
+use crate::cgroup::Cgroup;
 use crate::process::plan::{SYSTEM, may_make_namespaces};
 use crate::sys::{Forked, SingleThreaded};
-use crate::{Mount, ProcessLimits, Propagation, User};
+use crate::{HookLimits, Mount, ProcessLimits, Propagation, User};
 
 const ARGUMENT: &str = "__confine";
 const CANNOT_RUN: i32 = 127;
@@ -40,8 +41,8 @@ pub struct Confinement {
     pub env: BTreeMap<String, String>,
     pub work_dir: PathBuf,
     pub max_file_bytes: u64,
-    /// Of each of its processes.
-    pub max_memory_bytes: u64,
+    /// Where no cgroup can be made, only the one on memory holds, and for each of its processes.
+    pub limits: HookLimits,
     /// Without them it runs as the caller does.
     pub walls: Option<Walls>,
 }
@@ -152,8 +153,11 @@ fn supervise() -> io::Result<i32> {
         Some(_) => UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC,
         None => UnshareFlags::empty(),
     };
+    let memory_mb = confinement.limits.memory_mb;
+    let cgroup = Cgroup::for_hook(confinement.limits, uptime())?;
     let pid = single.fork(namespaces, None, |forked, _| {
-        enter(single, &forked, confinement, open_files).unwrap_or_else(|why| give_up(&why))
+        let limited = cgroup.as_ref().map_or(Ok(()), Cgroup::enter).or_cannot("enter its cgroup");
+        limited.and_then(|()| enter(single, &forked, confinement, open_files)).unwrap_or_else(|why| give_up(&why))
     })?;
     let status = loop {
         let mut fds =
@@ -178,11 +182,19 @@ fn supervise() -> io::Result<i32> {
         }
     };
     let _ = process::kill_process_group(pid, Signal::KILL);
+    if let Some(cgroup) = cgroup {
+        if cgroup.had_oom_kill() {
+            eprintln!("it ran out of its {memory_mb} MB of memory, which `hook_memory_mb` sets");
+        }
+        cgroup.kill();
+        cgroup.remove();
+    }
     Ok(status.map_or(CANNOT_RUN, |(_, status)| code(status)))
 }
 
 fn enter(single: SingleThreaded, forked: &Forked, confinement: Confinement, open_files: Option<u64>) -> Step<i32> {
-    let Confinement { program, args, env, work_dir, max_file_bytes, max_memory_bytes, walls } = confinement;
+    let Confinement { program, args, env, work_dir, max_file_bytes, limits, walls } = confinement;
+    let max_memory_bytes = limits.memory_mb.saturating_mul(1 << 20);
     process::setsid().or_cannot("start a session")?;
     process::set_parent_process_death_signal(Some(Signal::KILL)).or_cannot("follow the parent")?;
     std::fs::File::open("/dev/null")

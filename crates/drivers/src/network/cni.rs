@@ -38,7 +38,7 @@ pub fn find(plugin: &str, dirs: &[PathBuf]) -> Option<PathBuf> {
 }
 
 /// The plugins call `iptables`, which a service's `PATH` may lack.
-fn search_path() -> OsString {
+pub fn search_path() -> OsString {
     let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     path.push(":/usr/sbin:/sbin");
     path
@@ -48,7 +48,7 @@ pub fn has_iptables() -> bool {
     std::env::split_paths(&search_path()).any(|dir| dir.join("iptables").is_file())
 }
 
-async fn run(command: &mut Command, input: &[u8]) -> std::io::Result<Output> {
+pub async fn run(command: &mut Command, input: &[u8]) -> std::io::Result<Output> {
     // In a group of its own, so that Ctrl-C does not leave rules half made.
     command.env("PATH", search_path()).process_group(0).kill_on_drop(true);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;

@@ -3,7 +3,7 @@
 //! Invariant: a network is recorded before any part of it exists and until none does, so whatever a crash leaves can be
 //! removed.
 
-mod cni;
+pub(crate) mod cni;
 pub mod names;
 mod namespace;
 
@@ -19,9 +19,10 @@ use tokio::fs;
 
 use self::cni::Attachment;
 use crate::docker::{Engine, engine, holder};
+use crate::firewall::Member;
 use crate::task::safe_name;
 use crate::turns::Turns;
-use crate::{Dns, DriverError, Port, blocking, is_root, procfs};
+use crate::{Dns, DriverError, Firewall, Port, blocking, is_root, procfs};
 
 /// The plugins race with each other over the bridge and chains that they share, and then fail.
 const ATTEMPTS: usize = 3;
@@ -35,13 +36,22 @@ pub struct BridgeSettings {
     pub subnet: String,
     pub hairpin: bool,
     pub cni_path: Vec<PathBuf>,
+    /// Of the host, which bridged tasks may reach although no job publishes them.
+    #[serde(skip)]
+    pub allowed_host_ports: Vec<u16>,
 }
 
 impl Default for BridgeSettings {
     /// Nomad's bridge and subnet, which hosts' firewalls and resolvers are set up for.
     fn default() -> Self {
         let cni_path = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"].map(PathBuf::from).into();
-        Self { name: "nomad".to_owned(), subnet: "172.26.64.0/20".to_owned(), hairpin: false, cni_path }
+        Self {
+            name: "nomad".to_owned(),
+            subnet: "172.26.64.0/20".to_owned(),
+            hairpin: false,
+            cni_path,
+            allowed_host_ports: Vec::new(),
+        }
     }
 }
 
@@ -85,6 +95,19 @@ struct Record {
     network: Option<AllocNetwork>,
 }
 
+impl Record {
+    /// `None` unless it is on the bridge. Its node opens its ports.
+    fn member(&self, environment: &str) -> Option<Member> {
+        Some(Member {
+            namespace: self.attachment.namespace.clone(),
+            bridge: self.attachment.bridge.name.clone(),
+            environment: environment.to_owned(),
+            addresses: vec![self.attachment.addresses()?.0],
+            ports: Vec::new(),
+        })
+    }
+}
+
 pub struct Networks {
     turns: Turns,
     host: Arc<Host>,
@@ -93,6 +116,7 @@ pub struct Networks {
 struct Host {
     bridge: BridgeSettings,
     engine: Arc<Engine>,
+    firewall: Firewall,
     dir: PathBuf,
     /// Has a copy of each record. Without one, the rules of a network would hold its ports until a reboot.
     spare_dir: PathBuf,
@@ -101,12 +125,19 @@ struct Host {
 }
 
 impl Networks {
-    pub(crate) fn new(bridge: BridgeSettings, engine: Arc<Engine>, dir: PathBuf, spare_dir: PathBuf) -> Self {
+    pub(crate) fn new(
+        bridge: BridgeSettings,
+        engine: Arc<Engine>,
+        firewall: Firewall,
+        dir: PathBuf,
+        spare_dir: PathBuf,
+    ) -> Self {
         Self {
             turns: Turns::default(),
             host: Arc::new(Host {
                 bridge,
                 engine,
+                firewall,
                 dir,
                 spare_dir,
                 changing: tarpan_kit::Turns::new(AT_ONCE + 1, AT_ONCE),
@@ -142,6 +173,11 @@ impl Networks {
     /// The network that was last made for an allocation. Changes nothing.
     pub async fn find(&self, alloc_id: &str) -> Option<AllocNetwork> {
         self.host.load(alloc_id).await.ok()??.network
+    }
+
+    /// Puts a network that an earlier agent made behind the firewall.
+    pub(crate) async fn isolate(&self, alloc_id: &str, environment: &str) -> Result<(), DriverError> {
+        self.host.isolate(alloc_id, environment).await
     }
 
     /// Maps an allocation's ports from their present addresses on the host. Its tasks are not disturbed.
@@ -233,6 +269,8 @@ impl Host {
 
     async fn create(&self, spec: &NetworkSpec) -> Result<AllocNetwork, DriverError> {
         if let Some(network) = self.whole(spec).await? {
+            // An agent without a firewall may have made it, and no task of it may have been left to adopt.
+            self.isolate(&spec.alloc_id, &spec.environment).await?;
             return Ok(network);
         }
         if let Some(lack) = self.lack() {
@@ -302,10 +340,23 @@ impl Host {
         record.had_address = true;
         self.save(record).await?;
         record.attachment.add_rules().await?;
+        if let Some(member) = record.member(&record.environment) {
+            self.firewall.enlist(member).await?;
+            self.firewall.admit(&record.environment).await?;
+        }
         record
             .attachment
             .addresses()
             .ok_or_else(|| DriverError::Failed("the CNI plugin bridge gave no address".to_owned()))
+    }
+
+    async fn isolate(&self, alloc_id: &str, environment: &str) -> Result<(), DriverError> {
+        let record = if self.firewall.is_on() { self.load(alloc_id).await? } else { None };
+        if let Some(member) = record.and_then(|record| record.member(environment)) {
+            self.firewall.enlist(member).await?;
+            self.firewall.refresh().await;
+        }
+        Ok(())
     }
 
     async fn remap(&self, alloc_id: &str, ports: Vec<Port>) -> Result<(), DriverError> {
@@ -329,6 +380,9 @@ impl Host {
             let removed = record.attachment.remove_interface().await;
             // Settings that the plugin refuses now were refused on the way in too, so then nothing is left.
             removed.or_else(|error| if record.had_address { Err(error) } else { Ok(()) })?;
+            if record.had_address {
+                self.firewall.refresh().await;
+            }
             if let Some(holder) = &record.holder {
                 self.engine.remove(holder).await?;
             }

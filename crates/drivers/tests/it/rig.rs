@@ -41,6 +41,7 @@ impl Rig {
             node_id: alloc_id.clone(),
             plugins,
             bridge,
+            firewall: Default::default(),
             processes: ProcessLimits::of_machine(),
             container_processes: ProcessLimits::of_kernel(),
         };

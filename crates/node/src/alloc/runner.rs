@@ -231,6 +231,7 @@ async fn stop_when_cut_off(node: &Node, cell: &Cell) {
 /// Gives up the network and the secrets. Only then is the allocation reported as finished.
 async fn release(node: &Node, cell: &Cell) {
     let state = cell.state();
+    Box::pin(crate::firewall::withdraw(node, &state)).await;
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
     if state.plan.group().network().is_some_and(|network| network.mode != NetworkMode::Host) {
         for _ in 0..RELEASE_TRIES {

@@ -1,11 +1,14 @@
 //! Downloads one file over HTTP, up to a size.
 
 use std::io;
+use std::net::IpAddr;
 use std::path::Path;
 
 use reqwest::header::HeaderMap;
 use reqwest::{Response, Url};
+use tarpan_drivers::Firewall;
 use tarpan_model::Labels;
+use tarpan_model::id::Namespace;
 use tokio::io::AsyncWriteExt;
 
 use super::checksum::Checksum;
@@ -19,23 +22,30 @@ const MAX_REDIRECTS: usize = 10;
 pub(super) struct Client {
     client: reqwest::Client,
     headers: HeaderMap,
+    firewall: Firewall,
+    environment: Namespace,
 }
 
 impl Client {
-    pub fn new(insecure: bool, headers: Labels) -> io::Result<Self> {
+    pub fn new(insecure: bool, headers: Labels, firewall: Firewall, environment: Namespace) -> io::Result<Self> {
         let client = http_client(insecure)?.redirect(reqwest::redirect::Policy::none()).build().map_err(http_error)?;
         let header = |(name, value): (String, String)| match (name.parse(), value.parse()) {
             (Ok(name), Ok(value)) => Ok::<(reqwest::header::HeaderName, _), _>((name, value)),
             _ => refuse(format!("the header {name:?} cannot be sent")),
         };
-        Ok(Self { client, headers: headers.into_iter().map(header).collect::<io::Result<_>>()? })
+        Ok(Self { client, headers: headers.into_iter().map(header).collect::<io::Result<_>>()?, firewall, environment })
     }
 
     /// The job's headers often hold a token, so they go only to the server that `home` names.
     async fn get(&self, mut url: Url, home: &Url) -> io::Result<Response> {
         for _ in 0..=MAX_REDIRECTS {
             let headers = if url.origin() == home.origin() { self.headers.clone() } else { HeaderMap::new() };
+            let permit =
+                |address: Option<IpAddr>| address.map_or(Ok(()), |it| self.firewall.permit(&self.environment, it));
+            permit(url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse().ok()))?;
             let response = self.client.get(url.clone()).headers(headers).send().await.map_err(http_error)?;
+            // Where a name has led.
+            permit(response.remote_addr().map(|address| address.ip()))?;
             let location =
                 response.headers().get(reqwest::header::LOCATION).and_then(|location| location.to_str().ok());
             url = match location.filter(|_| response.status().is_redirection()) {

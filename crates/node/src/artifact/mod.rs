@@ -113,7 +113,9 @@ pub(crate) async fn fetch(
                     "mode \"dir\" needs an archive; name its kind with the option archive, or use mode \"any\"",
                 );
             }
-            let client = http::Client::new(wanted.getter_insecure, env.expand_pairs(&wanted.getter_headers))?;
+            let (headers, firewall) =
+                (env.expand_pairs(&wanted.getter_headers), crate::firewall::of_agent(fetcher.config).clone());
+            let client = http::Client::new(wanted.getter_insecure, headers, firewall, fetcher.environment.clone())?;
             let fetching = async {
                 client.download(&source, &staging.download(), limits.http_max_bytes).await?;
                 let download = Download { source, staging, mode, limits, stop, place, owner };

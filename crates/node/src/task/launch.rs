@@ -14,7 +14,7 @@ use crate::alloc::lifecycle;
 use crate::env::{self, Env};
 use crate::files::{Ownership, slowly};
 use crate::templates::{Feeds, Templates};
-use crate::{artifact, machine};
+use crate::{artifact, firewall, machine};
 
 /// A task that has started, with what it was started from.
 pub(super) struct Launched {
@@ -68,6 +68,7 @@ impl Runner<'_> {
         let mut spec = spec::task(&node.machine.info(), &state, number, &cell.dir, &env)?;
         spec.network = network;
         self.point_at_name_server(&mut spec);
+        Box::pin(firewall::publish(node, &state)).await;
         self.record_intent()
             .await
             .map_err(|error| Failure::passing(SetupFailure, format!("cannot save the task's state: {error}")))?;
@@ -92,6 +93,7 @@ impl Runner<'_> {
     /// Takes up a task that an earlier agent started. What fails here must not harm it.
     pub(super) async fn adopt(&self, started: Started) -> Launched {
         let state = self.cell.state();
+        Box::pin(firewall::adopt(self.node, &state, self.number, &started)).await;
         if state.is_quarantined() {
             return Launched { started, env: Env::default(), templates: None, api_socket: None };
         }

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, BufWriter, Write};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use tarpan_link::{self as link, OpenVariable, Query};
@@ -33,6 +34,8 @@ pub(super) struct Setting {
     pub namespace: Namespace,
     dir: AllocDir,
     own_root: bool,
+    /// What a bridged task is told in place of 127.0.0.1.
+    host_loopback: Option<IpAddr>,
 }
 
 impl Setting {
@@ -45,6 +48,7 @@ impl Setting {
             dir: cell.dir.clone(),
             task: task.name.clone(),
             own_root: task.driver.isolates_files(),
+            host_loopback: crate::firewall::host_loopback_for(node, cell.state().plan.group(), task),
             namespace,
         }
     }
@@ -63,6 +67,17 @@ impl Setting {
 
     pub fn has_consul(&self) -> bool {
         self.node.config().consul.is_some()
+    }
+
+    /// With the addresses of services as the task reaches them.
+    fn as_reached(&self, mut answer: Answer) -> Answer {
+        if let (Some(host), Answer::Found(Data::Instances(instances) | Data::Node { instances, .. })) =
+            (self.host_loopback, &mut answer)
+        {
+            let addresses = instances.iter_mut().flat_map(|it| [&mut it.address, &mut it.node.address]);
+            addresses.filter(|address| *address == "127.0.0.1").for_each(|address| *address = host.to_string());
+        }
+        answer
     }
 
     fn is_own(&self, namespace: Option<&str>) -> bool {
@@ -185,13 +200,13 @@ impl Sources for World {
     }
 
     fn get(&self, dependency: &Dependency) -> Answer {
-        match self.setting.source_of(dependency) {
+        self.setting.as_reached(match self.setting.source_of(dependency) {
             Some(source) => self
                 .values
                 .get(&source)
                 .map_or(Answer::Pending, |(value, _)| answer(dependency, value, self.change_mode)),
             None => self.on_the_spot(dependency),
-        }
+        })
     }
 
     /// For copying it, once for the render and once for the digest.

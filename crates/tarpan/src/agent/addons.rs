@@ -1,7 +1,11 @@
 //! Tells a server's add-ons where their files go and how hooks reach the API.
 
-use tarpan_addons::{Addons, Settings};
+mod own_addresses;
+
+use tarpan_addons::{Addons, HookNetwork, Settings};
 use tarpan_config::{Config, ServerConfig};
+
+use self::own_addresses::OwnAddresses;
 
 pub(super) fn handle(config: &Config, server: &ServerConfig, url: &str, api: &tarpan_api::Settings) -> Addons {
     Addons::new(Settings {
@@ -9,6 +13,7 @@ pub(super) fn handle(config: &Config, server: &ServerConfig, url: &str, api: &ta
         address: url.to_owned(),
         ca_file: config.tls.as_ref().filter(|tls| tls.http).and_then(|tls| tls.ca_file.clone()),
         admission: api.admission.clone(),
+        network: HookNetwork::new(&config.data_dir, OwnAddresses::of(config, server)),
         ..server.addons.clone()
     })
 }

@@ -68,6 +68,10 @@ impl Tasks for OfNode {
         self.0.may_grow()
     }
 
+    fn host_loopback(&self) -> Option<IpAddr> {
+        self.0.host_loopback()
+    }
+
     fn host_servers(&self) -> Vec<SocketAddr> {
         let servers = tarpan_drivers::host_resolver().servers;
         servers.iter().filter_map(|server| Some(SocketAddr::new(server.parse().ok()?, STANDARD_PORT))).collect()

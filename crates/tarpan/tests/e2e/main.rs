@@ -12,6 +12,7 @@ mod command_line;
 mod containers;
 mod discovery;
 mod environments;
+mod isolation;
 mod jobs;
 mod manual;
 mod moving_in;

@@ -6,6 +6,7 @@ mod grpc;
 mod http;
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,7 +67,12 @@ impl Probe {
         let limit = if self.check.timeout.0 > 0 { self.check.timeout.to_std() } else { DEFAULT_TIMEOUT };
         let outcome = match &self.target {
             Target::Nowhere(why) => Err(why.clone()),
-            Target::Socket { host, port } => dial(&self.check, host, *port, limit).await,
+            Target::Socket { host, port } => {
+                let permit = |address| {
+                    crate::firewall::of_agent(node.config()).permit(&cell.state().plan.job.namespace, address)
+                };
+                dial(&self.check, host, *port, limit, permit).await
+            }
             Target::Script { task } => match Handle::of(node, &cell.state(), *task) {
                 Some(task) => task.script(&self.check.command, &self.check.args, limit).await.map(script_outcome),
                 None => Err("the check's task is not running".to_owned()),
@@ -87,10 +93,18 @@ fn script_outcome((exit, output): (ExitStatus, String)) -> Outcome {
     }
 }
 
-async fn dial(check: &Check, host: &str, port: u16, limit: Duration) -> Result<Outcome, String> {
+async fn dial(
+    check: &Check,
+    host: &str,
+    port: u16,
+    limit: Duration,
+    permit: impl Fn(IpAddr) -> io::Result<()>,
+) -> Result<Outcome, String> {
     let authority = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
     let asking = async {
-        let socket = TcpStream::connect((host, port)).await?;
+        let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
+        addresses.iter().try_for_each(|address| permit(address.ip()))?;
+        let socket = TcpStream::connect(&addresses[..]).await?;
         match check.kind {
             CheckType::Http => {
                 let secure = check.protocol.eq_ignore_ascii_case("https");

@@ -29,7 +29,7 @@ async fn answer(mut io: impl AsyncRead + AsyncWrite + Unpin, code: u16) -> Strin
 }
 
 async fn run(check: &Check, port: u16) -> Result<Outcome, String> {
-    dial(check, "127.0.0.1", port, Duration::from_secs(30)).await
+    dial(check, "127.0.0.1", port, Duration::from_secs(30), |_| Ok(())).await
 }
 
 #[tokio::test]
@@ -56,7 +56,7 @@ async fn a_silent_service_times_out() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (check, port) = (Check { kind: CheckType::Http, ..Check::default() }, listener.local_addr().unwrap().port());
     assert!(
-        dial(&check, "127.0.0.1", port, Duration::from_millis(20))
+        dial(&check, "127.0.0.1", port, Duration::from_millis(20), |_| Ok(()))
             .await
             .unwrap_err()
             .ends_with("no answer within 20ms")

@@ -19,6 +19,7 @@ fn the_package_holds_a_working_binary_unit_and_configuration() {
     };
     assert_eq!(dpkg_deb("--field", "Version").trim(), env!("CARGO_PKG_VERSION").replacen('-', "~", 1));
     assert!(dpkg_deb("--field", "Depends").contains("libc6"));
+    assert!(dpkg_deb("--field", "Recommends").contains("nftables"));
     dpkg_deb("--extract", "root");
     let binary = scratch.join("root/usr/bin/tarpan");
     let installed = |args: &[&str]| {
