@@ -45,7 +45,13 @@ impl From<AcceptError> for io::Error {
 }
 
 #[derive(Debug, Clone)]
-pub struct Acceptor(watch::Sender<Arc<ServerConfig>>);
+pub struct Acceptor(watch::Sender<Current>);
+
+#[derive(Debug, Clone)]
+struct Current {
+    config: Arc<ServerConfig>,
+    certificate: Option<CertificateDer<'static>>,
+}
 
 impl Acceptor {
     pub fn new(credentials: &Credentials, clients: ClientCertificate) -> Result<Self, rustls::Error> {
@@ -64,7 +70,12 @@ impl Acceptor {
             // A resumed session would not have its certificate checked again.
             config.send_tls13_tickets = 0;
         }
-        Ok(Self(watch::Sender::new(config.into())))
+        Ok(Self(watch::Sender::new(Current { config: config.into(), certificate: credentials.chain.first().cloned() })))
+    }
+
+    /// Whether its own certificate is good for this name.
+    pub fn is_named(&self, name: &str) -> bool {
+        has_name(self.0.borrow().certificate.as_ref(), name)
     }
 
     /// It and its clones become like `other`.
@@ -77,7 +88,7 @@ impl Acceptor {
         if !begins_with_handshake(&stream).await? {
             return Err(AcceptError::Plain(stream));
         }
-        let acceptor = TlsAcceptor::from(self.0.borrow().clone());
+        let acceptor = TlsAcceptor::from(self.0.borrow().config.clone());
         // Boxed, so that a connection without TLS does not hold room for a handshake.
         Ok(crate::secured(Box::pin(acceptor.accept(stream)).await?))
     }
@@ -100,7 +111,11 @@ pub(crate) fn peer_certificate(socket: &Socket) -> Option<&CertificateDer<'stati
 
 /// Whether the other end has shown a certificate that was verified and has this name.
 pub(crate) fn peer_is_named(socket: &Socket, name: &str) -> bool {
-    match (peer_certificate(socket).map(ParsedCertificate::try_from), ServerName::try_from(name)) {
+    has_name(peer_certificate(socket), name)
+}
+
+fn has_name(certificate: Option<&CertificateDer<'_>>, name: &str) -> bool {
+    match (certificate.map(ParsedCertificate::try_from), ServerName::try_from(name)) {
         (Some(Ok(leaf)), Ok(name)) => verify_server_name(&leaf, &name).is_ok(),
         _ => false,
     }

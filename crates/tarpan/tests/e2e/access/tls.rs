@@ -94,6 +94,33 @@ fn a_cluster_with_mutual_tls_takes_only_its_own_certificates() {
 }
 
 #[test]
+fn a_name_in_the_certificate_is_a_name_of_the_agent() {
+    needs!(Program("curl"));
+    let pki = Pki::new(tarpan());
+    let server = pki.spawn(Agent::setup().server_only(), "server");
+    let [ca, cert, key] = pki.files("cli");
+    let ask_as = |host: &str| {
+        let mut curl = Command::new(tarpan_testkit::program("curl"));
+        curl.args([
+            "--noproxy",
+            "*",
+            "-sS",
+            "--cacert",
+            &ca,
+            "--cert",
+            &cert,
+            "--key",
+            &key,
+            "-H",
+            &format!("Host: {host}"),
+        ]);
+        run(curl.arg(format!("https://{}/v1/regions", server.agent.address))).success()
+    };
+    assert!(ask_as("server.global.nomad:4646").contains(r#"["global"]"#));
+    assert!(ask_as("page.test").contains("does not name this agent"));
+}
+
+#[test]
 fn nomad_manages_access_over_tls_with_an_authority_that_it_made() {
     needs!(Program("nomad"));
     let pki = Pki::new(nomad::command());

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use serde_json::json;
 use tarpan_api::{Context, Role, Settings};
-use tarpan_control::{Control, ControlSettings, EnvironmentWorker, Scope};
+use tarpan_control::{AccessMode, Control, ControlSettings, EnvironmentWorker, Scope};
 use tarpan_kit::{CancellationToken, Exit, WorkerResult};
 use tarpan_link::Transport;
 use tarpan_model::environment::Hold;
@@ -82,7 +82,9 @@ impl Server {
         let control = runtime.block_on(async {
             let ((store, writer), never) = (Store::in_memory(), CancellationToken::new);
             tokio::spawn(writer.run(never()));
-            let control = Control::start(store.clone(), ControlSettings::default()).await.unwrap();
+            let mut settings = ControlSettings::default();
+            settings.access.mode = AccessMode::Open;
+            let control = Control::start(store.clone(), settings).await.unwrap();
             let role = Role::Server { control: control.clone(), store, link_address: agent.rpc_address.clone() };
             let api = Context::new(Settings::default(), role).unwrap();
             tokio::spawn(tarpan_api::serve(TcpListener::bind(&agent.address).await.unwrap(), api, never()));

@@ -2,6 +2,7 @@
 
 mod crates;
 mod getting_started;
+mod production;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -116,9 +116,12 @@ fn the_figures_tell_of_a_failing_registry_and_hook() {
 #[test]
 fn prometheus_scrapes_with_the_manuals_configuration() {
     needs!(Program("prometheus"));
-    let agent = Agent::start();
+    let agent = Agent::setup().closed().start();
+    agent.put("/v1/acl/policy/metrics", &serde_json::json!({"Rules": "agent { policy = \"read\" }"}));
+    let token = agent.put("/v1/acl/token", &serde_json::json!({"Type": "client", "Policies": ["metrics"]}));
+    agent.scratch.write("tarpan.token", token["SecretID"].as_str().unwrap());
     let scraping = MANUAL.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
-    let scraping = scraping.replace("127.0.0.1:4646", &agent.address);
+    let scraping = scraping.replace("127.0.0.1:4646", &agent.address).replace("/etc/prometheus/", "");
     agent.scratch.write("prometheus.yml", format!("global:\n  scrape_interval: 1s\n{scraping}"));
     let address = format!("127.0.0.1:{}", free_port());
     let _prometheus = ChildGuard::spawn(
