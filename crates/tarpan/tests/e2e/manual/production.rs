@@ -96,7 +96,7 @@ fn the_checklist_gives_a_working_cluster_that_is_closed() {
     server.run(&format!("var put secret k={MARKER}")).success();
     expect(laptop.run("var get secret"), 1, &["Permission denied"]);
     laptop.root.write("raw.hcl", shell_job("raw", "batch", "true"));
-    expect(laptop.run("job run -namespace=shop raw.hcl"), 2, &["raw_exec"]);
+    expect(laptop.run("job run -namespace=shop raw.hcl"), 2, &["missing drivers"]);
     for (host, address, refusal) in [
         (&server, "http://127.0.0.1:4646".to_owned(), "Permission denied"),
         (&node, "http://127.0.0.1:4646".to_owned(), "Permission denied"),
