@@ -12,8 +12,12 @@ const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 pub(crate) fn protect(config: &mut Config, flags: &Flags) {
     let hidden: Vec<_> = paths(config, flags).into_iter().flat_map(std::path::absolute).collect();
     if let Some(server) = &mut config.server {
-        server.addons.users.dir = config.data_dir.join("users");
-        server.addons.hidden = hidden;
+        let default = || tarpan_node::NodeConfig::new(&config.data_dir).users;
+        server.addons.users = config.client.as_ref().map_or_else(default, |client| client.node.users.clone());
+        server.addons.hidden = hidden.clone();
+    }
+    if let Some(client) = &mut config.client {
+        client.node.hidden = hidden;
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tarpan_drivers::{BridgeSettings, ProcessLimits};
+use tarpan_drivers::{BridgeSettings, EnvironmentUsers, ProcessLimits};
 use tarpan_model::Labels;
 use tarpan_model::driver::{DriverKind, Plugins};
 use tarpan_model::id::PoolName;
@@ -67,6 +67,10 @@ pub struct NodeConfig {
     /// Users that tasks of the `user_checked_drivers` may not ask for.
     pub user_denylist: Vec<String>,
     pub user_checked_drivers: Vec<DriverKind>,
+    /// Whom `exec` tasks run as.
+    pub users: EnvironmentUsers,
+    /// The agent's own files and directories, which `exec` tasks do not see.
+    pub hidden: Vec<PathBuf>,
     pub disable_remote_exec: bool,
     pub processes: ProcessLimits,
     /// For a container, and for an environment with its containers.
@@ -146,6 +150,8 @@ impl NodeConfig {
             env_denylist: secrets.map(str::to_owned).into(),
             user_denylist: vec!["root".to_owned()],
             user_checked_drivers: vec![DriverKind::Exec],
+            users: EnvironmentUsers::new(data_dir),
+            hidden: vec![data_dir.to_owned()],
             disable_remote_exec: false,
             processes: ProcessLimits::of_machine(),
             container_processes: ProcessLimits::of_kernel(),

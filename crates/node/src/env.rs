@@ -34,7 +34,7 @@ pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Res
         task_dir: &task_dir,
         cpu_mhz: state.plan.cpu_mhz_of(task, info.core_mhz),
         cores: &state.plan.cores_of(&task.name),
-        host_env: &machine.host_env,
+        host_env: if task.driver.isolates_files() { &machine.sandbox_env } else { &machine.host_env },
     };
     let env = Env::of_task(&facts(machine, state, &info), task, &own)?;
     env.measure_task(state.plan.group(), task)?;

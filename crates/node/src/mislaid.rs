@@ -86,6 +86,8 @@ pub(crate) async fn clear_up(node: Arc<Node>) {
     remove(&node, ours).await;
     if !others.is_empty() {
         for id in &others {
+            // It is gone already, or is as closed as this agent can make it.
+            let _ = AllocDir::new(&node.config().alloc_dir, *id).admit_only(BTreeSet::new());
             let path = node.config().alloc_dir.join(id.to_string());
             tracing::warn!(path = %path.display(), "a directory belongs to no known allocation, and is removed in a day");
         }

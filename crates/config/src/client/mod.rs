@@ -45,6 +45,7 @@ pub(crate) fn read(
     node.interfaces = machine.to_vec();
     if dev {
         (node.plugins.raw_exec.enabled, node.plugins.docker.volumes_enabled) = (true, true);
+        node.plugins.docker.allow_networks = vec!["*".to_owned()];
         // A developer's disk is often nearly full, and the logs of finished tasks should stay readable all the same.
         (node.gc.disk_usage_percent, node.gc.inode_usage_percent) = (99.0, 99.0);
     }
@@ -60,6 +61,7 @@ pub(crate) fn read(
     read_resources(&mut client, &mut node)?;
     read_volumes(&mut client, &mut node, enabled)?;
     read_clean_up(&mut client, &mut node)?;
+    read_users(client.block("users")?, &mut node)?;
     read_artifact(client.block("artifact")?, &mut node, warnings)?;
     read_template(client.block("template")?, &mut node, warnings)?;
     let servers = network::read_servers(&mut client, warnings)?;
@@ -133,6 +135,24 @@ fn read_clean_up(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error>
     set(&mut node.gc.disk_usage_percent, nonzero(client.all("gc_disk_usage_threshold", percent)?));
     set(&mut node.gc.inode_usage_percent, nonzero(client.all("gc_inode_usage_threshold", percent)?));
     Ok(())
+}
+
+fn read_users(mut users: Block, node: &mut NodeConfig) -> Result<(), Error> {
+    let id = |text: &str| {
+        let id = whole::<u32>(text).ok().filter(|id| (1..u32::MAX).contains(id));
+        id.ok_or_else(|| format!("must be a user id above 0, since every environment needs one, not {text:?}"))
+    };
+    let (first, last) = (users.get("dynamic_user_min", id)?, users.get("dynamic_user_max", id)?);
+    if let Some(place) = users.place("dynamic_user_min").or(users.place("dynamic_user_max")) {
+        // Beside one that is given, the other has Nomad's default.
+        let (first, last) = (first.unwrap_or(80_000), last.unwrap_or(89_999));
+        if last < first {
+            let problem = format!("has a `dynamic_user_max` ({last}) below its `dynamic_user_min` ({first})");
+            return Err(place.error(format!("`client.users` {problem}")));
+        }
+        node.users.ids = first..=last;
+    }
+    users.finish()
 }
 
 fn read_artifact(mut artifact: Block, node: &mut NodeConfig, warnings: &mut Warnings) -> Result<(), Error> {
@@ -227,7 +247,6 @@ fn warn_of_the_rest(client: &mut Block, warnings: &mut Warnings) -> Result<(), E
                 "alloc_mounts_dir cgroup_parent client_max_port client_min_port common_plugin_dir cpu_disable_dmidecode
             gc_parallel_destroys log_file network_speed node_max_allocs",
             ),
-            Blocks("users", &[Keys("dynamic_user_min dynamic_user_max")]),
             Labelled("fingerprint", &[Keys("retry_interval retry_attempts exit_on_failure")]),
         ],
     )

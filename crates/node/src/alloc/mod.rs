@@ -18,6 +18,7 @@ mod runner;
 pub(crate) mod salvage;
 mod state;
 mod sticky;
+mod users;
 
 pub(crate) use self::cell::Cell;
 pub(crate) use self::health::is_tolerated;
@@ -26,3 +27,4 @@ pub(crate) use self::plan::Plan;
 pub(crate) use self::quarantine::Quarantine;
 pub(crate) use self::runner::{run, services_withdrawn};
 pub(crate) use self::state::{AllocState, Ending, Progress, Stage};
+pub(crate) use self::users::{Users, named_user};

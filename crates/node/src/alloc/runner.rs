@@ -15,7 +15,7 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::{Nanos, Timestamp};
 use tokio::time::{sleep, timeout};
 
-use super::{Cell, Ending, Stage, health, lifecycle, predecessor, readdress, salvage, sticky};
+use super::{Cell, Ending, Stage, Users, health, lifecycle, predecessor, readdress, salvage, sticky, users};
 use crate::agent::Node;
 use crate::{machine, services, task, uplink};
 
@@ -26,6 +26,7 @@ const RELEASE_TRIES: u32 = 5;
 const SET_UP_RETRY: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(node: Arc<Node>, cell: Arc<Cell>) {
+    Box::pin(users::tighten(&node, &cell)).await;
     // Boxed, so that a finished allocation does not keep the room that running it took.
     let living = Box::pin(live(&node, &cell));
     tokio::join!(living, uplink::report(&node, &cell));
@@ -160,8 +161,8 @@ async fn make_room(node: &Node, cell: &Cell) -> Result<Option<std::net::IpAddr>,
     // Saved first, so that whatever is made here is found again.
     cell.save().map_err(|error| format!("cannot save the allocation's state: {error}"))?;
     let state = cell.state();
-    let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
-    let made = cell.disk.run(move || dir.create(&tasks));
+    let users = Users::of(node, cell);
+    let made = cell.disk.run(move || users.make_directories());
     made.await.map_err(|error| format!("cannot make the allocation's directory: {error}"))?;
     sticky::take_over(node, cell).await.map_err(|error| format!("cannot take over the sticky disk: {error}"))?;
     let network =

@@ -8,8 +8,9 @@ use std::io;
 
 use tarpan_model::alloc::{ClientStatus, DesiredStatus};
 
-use super::{AllocState, Cell, Stage};
+use super::{AllocState, Cell, Stage, Users};
 use crate::agent::Node;
+use crate::files::slowly;
 
 impl AllocState {
     /// Whether this allocation has yet to take over what `earlier` may hold.
@@ -47,6 +48,9 @@ pub(super) async fn take_over(node: &Node, cell: &Cell) -> io::Result<()> {
     predecessors.sort_by_cached_key(|predecessor| Reverse(predecessor.state().plan.create_index));
     let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
     let sources: Vec<_> = predecessors.iter().map(|predecessor| predecessor.dir.clone()).collect();
+    let users = Users::of(node, cell);
+    let sources =
+        slowly(move || sources.iter().try_for_each(|source| users.take_over(source)).map(|()| sources)).await?;
     cell.disk.run(move || sources.iter().try_for_each(|source| dir.inherit(source, &tasks))).await?;
     cell.update(|state| state.progress.took_disk = true);
     for predecessor in predecessors {

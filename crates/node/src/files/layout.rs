@@ -73,16 +73,20 @@ impl AllocDir {
         self.0.join(task)
     }
 
+    pub fn shared(&self) -> PathBuf {
+        self.0.join(SHARED)
+    }
+
     pub fn secrets(&self, task: &str) -> PathBuf {
         self.task(task).join(SECRETS)
     }
 
     /// Makes what is missing. Only for an allocation in which no task has run yet.
     pub fn create(&self, tasks: &[TaskName]) -> io::Result<()> {
-        make(&self.0, 0o755)?;
+        make(&self.0, 0o700)?;
         let shared = (self.0.join(SHARED), ["data", "logs"]);
         for (dir, names) in tasks.iter().map(|task| (self.task(task), ["local", SECRETS])).chain([shared]) {
-            // Open to all, because a task may run as any user.
+            // A task may run as any user. It is the top directory that keeps others out.
             make(&dir, 0o777)?;
             make(&dir.join("tmp"), 0o1777)?;
             names.iter().try_for_each(|name| make(&dir.join(name), 0o777))?;

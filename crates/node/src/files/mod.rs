@@ -2,6 +2,7 @@
 //!
 //! Invariant: a path that a task could have tampered with is only ever resolved by [`Root`], which cannot be led out.
 
+mod access;
 mod beneath;
 mod layout;
 mod turns;
@@ -17,6 +18,7 @@ use tarpan_kit::Turns;
 use tarpan_model::id::Namespace;
 use tokio::sync::RwLock;
 
+pub(crate) use self::access::change_owner;
 pub(crate) use self::beneath::{Ownership, Root, real_path, reopen};
 pub(crate) use self::layout::{AllocDir, Place};
 pub(crate) use self::turns::LongTurns;

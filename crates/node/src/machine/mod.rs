@@ -40,8 +40,10 @@ pub(crate) struct Machine {
     pub identity: Identity,
     /// Differs after each reboot.
     pub boot: String,
-    /// What process tasks inherit from the agent.
+    /// What `raw_exec` tasks inherit from the agent.
     pub host_env: Labels,
+    /// The part of that which `exec` tasks inherit.
+    pub sandbox_env: Labels,
     pub fitness: Fitness,
     pub disk: DiskTurns,
     /// Apart from the other file work, which must not queue behind a slow sync.
@@ -62,8 +64,10 @@ impl Machine {
         let info = NodeInfo { meta: meta::effective(&config.meta, &meta), ..fingerprint::take(&config, identity.id)? };
         let text =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let host_env: Labels = text.filter(|(name, _)| !config.env_denylist.contains(name)).collect();
         Ok(Self {
-            host_env: text.filter(|(name, _)| !config.env_denylist.contains(name)).collect(),
+            sandbox_env: host_env.clone().into_iter().filter(|(name, _)| config.plugins.exec.passes_on(name)).collect(),
+            host_env,
             boot: procfs::read("/proc/sys/kernel/random/boot_id"),
             info: watch::Sender::new(Arc::new(info)),
             meta: Mutex::new(meta),

@@ -5,15 +5,15 @@
 
 use std::io;
 
-use tarpan_drivers::lookup_user;
 use tarpan_link::{Answer, Query};
 use tarpan_model::driver::DriverKind;
 use tarpan_model::job::{Identity, Task};
 use tarpan_model::task_state::TaskEventType::SetupFailure;
 use tokio::sync::mpsc;
 
+use super::Failure;
 use super::runner::Runner;
-use super::{Failure, spec};
+use crate::alloc::{Users, named_user};
 use crate::env::Env;
 use crate::files::{Ownership, slowly};
 
@@ -42,8 +42,11 @@ impl Runner<'_> {
             }
             let file = if identity.filepath.is_empty() { USUAL_FILE.into() } else { env.expand(&identity.filepath) };
             // An image's user is not known here, so then any user of the task may read it.
-            let user = match spec::user(task, env) {
-                Some(name) => slowly(move || lookup_user(&name)).await.ok(),
+            let user = match named_user(task, env) {
+                Some(name) => {
+                    let (users, driver) = (Users::of(self.node, self.cell), task.driver);
+                    slowly(move || users.resolve(driver, Some(&name))).await.ok().flatten()
+                }
                 None => None,
             };
             let (mode, owner) = match user {

@@ -3,14 +3,14 @@
 //! Invariant: each step can be repeated, and none waits on a timer or a sync unless the job asks for something slow, or
 //! is a batch job.
 
-use tarpan_drivers::{DriverError, Started, lookup_user};
+use tarpan_drivers::{DriverError, Started, TaskSpec, lookup_user};
 use tarpan_model::driver::DriverKind;
 use tarpan_model::job::Task;
 use tarpan_model::task_state::TaskEventType::{self, ArtifactDownloadFailed, SetupFailure};
 
 use super::runner::Runner;
 use super::{Failure, spec};
-use crate::alloc::lifecycle;
+use crate::alloc::{Users, lifecycle, named_user};
 use crate::env::{self, Env};
 use crate::files::{Ownership, slowly};
 use crate::templates::{Feeds, Templates};
@@ -41,11 +41,11 @@ impl Runner<'_> {
         let mut env = env::of_task(&node.machine, &state, task)?;
         self.permit(task, &env).await?;
         let (dir, name, secrets_mb) = (cell.dir.clone(), task.name.clone(), task.resources.secrets_mb);
-        let tasks = state.plan.task_names();
+        let users = Users::of(node, cell);
         let readied = cell.disk.run(move || {
             // Directories are not synced, so a power cut can take them and leave the journal.
             if !dir.task(&name).exists() {
-                dir.create(&tasks)?;
+                users.make_directories()?;
             }
             dir.ready_task(&name, secrets_mb)
         });
@@ -53,6 +53,7 @@ impl Runner<'_> {
             .await
             .map_err(|error| Failure::passing(SetupFailure, format!("cannot ready the task's directory: {error}")))?;
         let api_socket = Box::pin(self.open_api_socket(task)).await;
+        Box::pin(self.take_over_files(task)).await?;
         Box::pin(self.hand_identity(task, &mut env)).await?;
         if !state.task(number).supplied && (task.dispatch_payload.is_some() || !task.artifacts.is_empty()) {
             self.write_payload(task, &env).await?;
@@ -67,6 +68,7 @@ impl Runner<'_> {
 
         let mut spec = spec::task(&node.machine.info(), &state, number, &cell.dir, &env)?;
         spec.network = network;
+        Box::pin(self.settle_user(task, &mut spec)).await?;
         self.point_at_name_server(&mut spec);
         Box::pin(firewall::publish(node, &state)).await;
         self.record_intent()
@@ -74,6 +76,40 @@ impl Runner<'_> {
             .map_err(|error| Failure::passing(SetupFailure, format!("cannot save the task's state: {error}")))?;
         let progress = |message| self.note(TaskEventType::Driver, message);
         Ok(Launched { started: self.driver.start(&spec, &progress).await?, env, templates, api_socket })
+    }
+
+    /// Moves an allocation that an earlier release started to its environment's user, if all its tasks are stopped.
+    async fn take_over_files(&self, task: &Task) -> Result<(), Failure> {
+        let state = self.cell.state();
+        let is_busy = state.tasks().any(|(other, record)| other.name != task.name && record.is_running());
+        if task.driver != DriverKind::Exec || is_busy {
+            return Ok(());
+        }
+        let (users, dir) = (Users::of(self.node, self.cell), self.cell.dir.clone());
+        if self.cell.disk.run(move || Ok(users.has_taken_over())).await.unwrap_or(false) {
+            return Ok(());
+        }
+        let users = Users::of(self.node, self.cell);
+        let taken = slowly(move || users.take_over(&dir)).await;
+        taken.map_err(|error| Failure::passing(SetupFailure, format!("cannot give the task its files: {error}")))
+    }
+
+    /// Tells the driver whom the task runs as and what it may not see, and lets that user into its directories.
+    async fn settle_user(&self, task: &Task, spec: &mut TaskSpec) -> Result<(), Failure> {
+        let is_sandboxed = task.driver == DriverKind::Exec;
+        if !is_sandboxed && spec.user.is_none() {
+            return Ok(());
+        }
+        let (users, number, named) = (Users::of(self.node, self.cell), self.number, spec.user.clone());
+        let settled = self.cell.disk.run(move || {
+            users.admit(number, named.as_deref())?;
+            is_sandboxed.then(|| users.own_id()).transpose()
+        });
+        let failed = |error| Failure::passing(SetupFailure, format!("cannot ready the task's user: {error}"));
+        if let Some(id) = settled.await.map_err(failed)? {
+            (spec.environment_uid, spec.hidden) = (id, self.node.config().hidden.clone());
+        }
+        Ok(())
     }
 
     /// A run that the next agent did not know of could happen twice.
@@ -124,7 +160,7 @@ impl Runner<'_> {
         if !config.drivers.contains(&task.driver) {
             return Err(DriverError::Refused(format!("this node does not allow the driver {}", task.driver)).into());
         }
-        let Some(user) = spec::user(task, env).filter(|_| config.user_checked_drivers.contains(&task.driver)) else {
+        let Some(user) = named_user(task, env).filter(|_| config.user_checked_drivers.contains(&task.driver)) else {
             return Ok(());
         };
         // Compared by number too, or `user = "0"` would get past a ban on root.
@@ -157,15 +193,12 @@ impl Runner<'_> {
             return Ok(());
         }
         self.note(TaskEventType::DownloadingArtifacts, "Client is downloading artifacts");
-        let user = spec::user(task, env).or_else(|| (task.driver == DriverKind::Exec).then(|| "nobody".to_owned()));
         for wanted in &task.artifacts {
             let fetching = async {
-                let owner = match user.clone().filter(|_| wanted.chown) {
-                    Some(name) => slowly(move || lookup_user(&name))
-                        .await
-                        .map(|user| Ownership { uid: Some(user.uid), gid: Some(user.gid) })?,
-                    None => Ownership::default(),
-                };
+                let (users, driver, named) = (Users::of(self.node, self.cell), task.driver, named_user(task, env));
+                let user =
+                    if wanted.chown { slowly(move || users.resolve(driver, named.as_deref())).await? } else { None };
+                let owner = user.map(|user| Ownership { uid: Some(user.uid), gid: Some(user.gid) }).unwrap_or_default();
                 let place = self.cell.dir.place(
                     &task.name,
                     task.driver.isolates_files(),

@@ -2,13 +2,13 @@
 
 use tarpan_drivers::{AllocNetwork, Dns, DriverError, LogSettings, Mount, NetworkSpec, Port, Resources, TaskSpec};
 use tarpan_model::driver::DriverKind;
-use tarpan_model::job::{NetworkMode, Propagation, Task, VolumeMount};
+use tarpan_model::job::{NetworkMode, Propagation, VolumeMount};
 use tarpan_model::node::NodeInfo;
 use tarpan_model::task_state::TaskEventType;
 
 use super::Failure;
 use crate::agent::Node;
-use crate::alloc::{AllocState, Plan};
+use crate::alloc::{AllocState, Plan, named_user};
 use crate::env::{self, Env};
 use crate::files::AllocDir;
 
@@ -58,7 +58,7 @@ pub(super) fn task(
             .map_err(|error| Failure::lasting(TaskEventType::FailedValidation, error))?,
         environment: job.namespace.to_string(),
         env: env.vars.clone(),
-        user: user(task, env),
+        user: named_user(task, env),
         resources: Resources {
             cpu_mhz: plan.cpu_mhz_of(task, info.core_mhz),
             core_mhz: info.core_mhz,
@@ -81,10 +81,6 @@ pub(super) fn task(
             .collect(),
         ..TaskSpec::new(&plan.id.to_string(), &task.name, state.task(number).run, dir.path())
     })
-}
-
-pub(super) fn user(task: &Task, env: &Env) -> Option<String> {
-    Some(env.expand(&task.user)).filter(|user| !user.is_empty())
 }
 
 pub(crate) fn ports(plan: &Plan) -> Vec<Port> {

@@ -12,6 +12,7 @@ use tarpan_template::Budget;
 
 use super::text::{MAX_FILE_BYTES, read};
 use super::{Content, Digest, Rendered, Templates, digest};
+use crate::alloc::Users;
 use crate::files::{Ownership, Place};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -25,7 +26,9 @@ impl Templates {
         let mut is_told = false;
         loop {
             let (place, text) = (entry.place.clone(), text.clone());
-            let error = match self.cell.disk.run(move || place.write(&text, mode, owner)).await {
+            let (users, plan, number) = (Users::of(&self.node, &self.cell), self.plan.clone(), self.number);
+            let write = move || place.write(&text, mode, users.translate(plan.task(number), owner)?);
+            let error = match self.cell.disk.run(write).await {
                 Err(error) if is_of_the_disk(&error) && self.cell.state().task(self.number).is_running() => error,
                 outcome => return outcome,
             };

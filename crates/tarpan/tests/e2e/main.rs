@@ -23,5 +23,6 @@ mod reliability;
 mod rollouts;
 mod simulate;
 mod tasks;
+mod tenants;
 mod up;
 mod web_pages;

@@ -1,0 +1,173 @@
+//! Whom an allocation's process tasks run as, and so who may enter its directories.
+//!
+//! Invariant: files change hands only while none of the allocation's tasks runs. Until then, the `exec` tasks of one
+//! that an earlier release started go on as the host's `nobody`.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use tarpan_drivers::{User, is_root, lookup_user};
+use tarpan_model::driver::{DriverKind, ExecUser};
+use tarpan_model::job::Task;
+
+use super::{AllocState, Cell, Plan};
+use crate::agent::Node;
+use crate::env::{self, Env};
+use crate::files::{AllocDir, Ownership, change_owner};
+use crate::machine::Machine;
+
+/// Every method blocks.
+pub(crate) struct Users {
+    machine: Arc<Machine>,
+    plan: Arc<Plan>,
+    dir: AllocDir,
+}
+
+impl Users {
+    pub fn of(node: &Node, cell: &Cell) -> Self {
+        Self { machine: node.machine.clone(), plan: cell.state().plan.clone(), dir: cell.dir.clone() }
+    }
+
+    /// Makes what is missing of the allocation's directory. Only while no task has run in it.
+    pub fn make_directories(&self) -> io::Result<()> {
+        self.dir.create(&self.plan.task_names())?;
+        if self.has_guests() {
+            self.dir.close_tasks(&self.plan.task_names())?;
+        }
+        if self.has_sandboxes() { self.dir.record_user(self.environment_id()?) } else { Ok(()) }
+    }
+
+    /// The id that its `exec` tasks have as `nobody`.
+    pub fn own_id(&self) -> io::Result<u32> {
+        self.id_in(&self.dir)
+    }
+
+    /// Whom a task with this `user` runs as on the host. `None` for the agent's own user.
+    pub fn resolve(&self, driver: DriverKind, named: Option<&str>) -> io::Result<Option<User>> {
+        match self.is_environments(driver, named) {
+            true => Ok(Some(User::nobody_as(self.own_id()?))),
+            false => named.map(lookup_user).transpose(),
+        }
+    }
+
+    /// Whom a file is for that the job gives to `owner`: the id of `nobody` stands for the task's own `nobody`.
+    pub fn translate(&self, task: &Task, owner: Ownership) -> io::Result<Ownership> {
+        if !owner.is_set() || !self.runs_as_environment(task) {
+            return Ok(owner);
+        }
+        let own = self.own_id()?;
+        let [uid, gid] = [owner.uid, owner.gid].map(|id| id.map(|id| if id == User::NOBODY { own } else { id }));
+        Ok(Ownership { uid, gid })
+    }
+
+    pub fn has_taken_over(&self) -> bool {
+        self.own_id().is_ok_and(|own| self.environment_id().is_ok_and(|id| id == own))
+    }
+
+    /// Gives what the `exec` tasks have left in `dir`, the allocation's or a predecessor's, to the environment's user.
+    pub fn take_over(&self, dir: &AllocDir) -> io::Result<()> {
+        if !self.has_sandboxes() || !dir.path().exists() {
+            return Ok(());
+        }
+        let (from, to) = (self.id_in(dir)?, self.environment_id()?);
+        if from == to {
+            return Ok(());
+        }
+        let (own, others): (Vec<_>, Vec<_>) = self.plan.tasks().partition(|task| self.runs_as_environment(task));
+        let is_nobody = |task: &&Task| matches!(task.user.split(':').next(), Some("nobody" | "65534"));
+        let mut roots: Vec<_> = own.iter().flat_map(|task| [dir.task(&task.name), dir.secrets(&task.name)]).collect();
+        if !own.is_empty() && !others.iter().any(is_nobody) {
+            roots.push(dir.shared());
+        }
+        roots.iter().try_for_each(|root| change_owner(root, from, to))?;
+        dir.record_user(to)
+    }
+
+    /// Lets a task that is about to start into its directories.
+    pub fn admit(&self, number: usize, named: Option<&str>) -> io::Result<()> {
+        let task = self.plan.task(number);
+        if !self.has_guests() || task.driver == DriverKind::Docker {
+            return Ok(());
+        }
+        // The driver refuses a user that cannot be found.
+        let Ok(Some(user)) = self.resolve(task.driver, named) else { return Ok(()) };
+        self.dir.give_task_to(&task.name, user.uid)?;
+        if !is_guest(task) {
+            return Ok(());
+        }
+        self.dir.close_tasks(std::slice::from_ref(&task.name))?;
+        self.dir.admit_only([user.uid].into())
+    }
+
+    /// Closes a directory that an earlier release has left open to all, without locking out a task that runs.
+    pub fn tighten(&self, state: &AllocState) -> io::Result<()> {
+        let mut guests = BTreeSet::new();
+        if self.has_guests() {
+            for (task, record) in state.tasks().filter(|(task, _)| task.driver != DriverKind::Docker) {
+                let env = env::of_task(&self.machine, state, task).map_err(io::Error::other)?;
+                let user = match self.resolve(task.driver, named_user(task, &env).as_deref()) {
+                    Ok(Some(user)) => user,
+                    Err(error) if record.is_running() => return Err(error),
+                    Ok(None) | Err(_) => continue,
+                };
+                self.dir.give_task_to(&task.name, user.uid)?;
+                guests.extend(is_guest(task).then_some(user.uid));
+            }
+            self.dir.close_tasks(&self.plan.task_names())?;
+        }
+        self.dir.admit_only(guests)
+    }
+
+    fn environment_id(&self) -> io::Result<u32> {
+        self.machine.config.users.id_of(&self.plan.job.namespace)
+    }
+
+    fn id_in(&self, dir: &AllocDir) -> io::Result<u32> {
+        let recorded = dir.recorded_user()?;
+        // Asked first, so that a record which is lost is made again.
+        let is_ours =
+            recorded == self.environment_id()? || self.machine.config.users.is_of(recorded, &self.plan.job.namespace);
+        Ok(if is_ours { recorded } else { User::NOBODY })
+    }
+
+    fn is_environments(&self, driver: DriverKind, named: Option<&str>) -> bool {
+        driver == DriverKind::Exec && self.machine.config.plugins.exec.user(named) == ExecUser::OfEnvironment
+    }
+
+    /// As far as the job tells before interpolation.
+    fn runs_as_environment(&self, task: &Task) -> bool {
+        self.is_environments(task.driver, Some(task.user.as_str()).filter(|user| !user.is_empty()))
+    }
+
+    fn has_sandboxes(&self) -> bool {
+        is_root() && self.plan.tasks().any(|task| task.driver == DriverKind::Exec)
+    }
+
+    /// Any other agent runs all process tasks as itself.
+    fn has_guests(&self) -> bool {
+        is_root() && self.plan.tasks().any(is_guest)
+    }
+}
+
+/// It reaches its directories by their paths on the host, as a user other than the agent's.
+fn is_guest(task: &Task) -> bool {
+    task.driver == DriverKind::RawExec && !task.user.is_empty()
+}
+
+pub(crate) fn named_user(task: &Task, env: &Env) -> Option<String> {
+    Some(env.expand(&task.user)).filter(|user| !user.is_empty())
+}
+
+/// For an allocation that an earlier agent has left. What fails here does not harm it.
+pub(super) async fn tighten(node: &Node, cell: &Cell) {
+    let state = cell.state();
+    // Nothing in its job may be looked at.
+    if state.is_quarantined() || !cell.dir.is_open_to_all() {
+        return;
+    }
+    let users = Users::of(node, cell);
+    if let Err(error) = cell.disk.run(move || users.tighten(&state)).await {
+        tracing::warn!(alloc = %cell.id, %error, "an allocation's directory stays open to all users until it is replaced");
+    }
+}
