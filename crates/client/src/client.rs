@@ -17,7 +17,8 @@ const MAX_SOCKET_PATH: usize = 107;
 
 #[derive(Clone)]
 pub struct Settings {
-    /// `http://host:port`, `https://host:port` or `unix:///path`. Without a scheme it is `http`.
+    /// `http://host:port`, `https://host:port` or `unix:///path`. Without a scheme it is `http`, but for a token
+    /// that is to go to another machine.
     pub address: String,
     pub namespace: Option<String>,
     pub region: Option<String>,
@@ -53,9 +54,13 @@ impl Client {
     /// Does not connect yet.
     pub fn new(settings: Settings) -> Result<Self> {
         let socket = settings.address.strip_prefix("unix://");
-        let base = base_url(if socket.is_some() { "localhost" } else { &settings.address })?;
+        let mut base = base_url(if socket.is_some() { "localhost" } else { &settings.address })?;
+        let token = settings.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
+        if token.is_some() && !settings.address.contains("://") && !is_loopback(&base) {
+            base = base_url(&format!("https://{}", settings.address))?;
+        }
         let mut headers = HeaderMap::new();
-        if let Some(token) = settings.token.as_deref().map(str::trim).filter(|token| !token.is_empty()) {
+        if let Some(token) = token {
             let mut token = HeaderValue::from_str(token)
                 .map_err(|_| Error::Unsendable("the token has a character that no token can have".into()))?;
             token.set_sensitive(true);
@@ -147,6 +152,24 @@ mod tests {
         assert_eq!(client("unix:///run/api.sock").unwrap().address(), "unix:///run/api.sock");
         for bad in ["", "ftp://host", "host:port", "http://"] {
             assert!(matches!(client(bad), Err(Error::Address(_))), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_token_leaves_the_machine_in_the_clear_only_if_the_address_says_so() {
+        let tls = TlsSettings { skip_verify: true, ..TlsSettings::default() };
+        for (given, used) in [
+            ("192.0.2.1:4646", "https://192.0.2.1:4646"),
+            ("http://192.0.2.1:4646", "http://192.0.2.1:4646"),
+            ("127.0.0.1:4646", "http://127.0.0.1:4646"),
+        ] {
+            let settings = Settings {
+                address: given.into(),
+                token: Some("secret".into()),
+                tls: tls.clone(),
+                ..Settings::default()
+            };
+            assert_eq!(Client::new(settings).unwrap().address(), used);
         }
     }
 

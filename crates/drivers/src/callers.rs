@@ -50,7 +50,8 @@ pub fn is_from_owner(local: SocketAddr, peer: SocketAddr) -> bool {
     // Root's processes, and those such as sshd, hide their files. Any of them may be the holder.
     let own_network = network(own_pid);
     hidden.retain(|&pid| uid(pid) == Some(socket.uid) && network(pid) == own_network);
-    !hidden.is_empty() && !hidden.into_iter().any(is_task)
+    // If the socket has been closed meanwhile, its holder may have been any process.
+    !hidden.is_empty() && !hidden.into_iter().any(is_task) && other_end(local, peer) == Some(socket)
 }
 
 fn own_uid() -> u32 {

@@ -74,7 +74,7 @@ impl Acceptor {
     }
 
     /// Whether its own certificate is good for this name.
-    pub fn is_named(&self, name: &str) -> bool {
+    pub(crate) fn is_named(&self, name: &str) -> bool {
         has_name(self.0.borrow().certificate.as_ref(), name)
     }
 

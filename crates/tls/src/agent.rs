@@ -44,7 +44,7 @@ pub struct AgentTls {
 
 impl AgentTls {
     pub fn load(config: Option<&TlsConfig>, region: &str) -> Result<Self, FileError> {
-        let Some(config) = config else { return Ok(Self::default()) };
+        let Some(config) = config else { return Ok(Self { region: region.to_owned(), ..Self::default() }) };
         let mut credentials = Credentials::load(config.ca_file.as_deref(), &config.cert_file, &config.key_file)?;
         if config.only_tls13 {
             credentials = credentials.without_tls12();
@@ -135,6 +135,18 @@ impl AgentTls {
     /// For the API's port, if it uses the operator's files.
     pub fn api(&self) -> Option<&Acceptor> {
         self.api.as_ref()
+    }
+
+    /// Whether the API's certificate is for this name, which a page of another site cannot then have as its own.
+    pub fn api_is_named(&self, name: &str) -> bool {
+        let of_part = |part: Part| part.name(&self.region, Part::DOMAIN).eq_ignore_ascii_case(name);
+        match &self.api {
+            Some(acceptor) => acceptor.is_named(name),
+            None => {
+                self.has_cluster_api()
+                    && (name == crate::cluster::SERVER_NAME || of_part(Part::Server) || of_part(Part::Client))
+            }
+        }
     }
 
     /// For dialling a server's link port.

@@ -39,7 +39,7 @@ fn names_this_agent(host: &str, settings: &Settings) -> bool {
         || name == "localhost"
         || name.ends_with(".localhost")
         || configured.any(|known| name_in(known).as_ref() == Some(&name))
-        || settings.tls.api().is_some_and(|api| api.is_named(&name))
+        || settings.tls.api_is_named(&name)
 }
 
 /// The operator has named this very origin. A `*` does not count.

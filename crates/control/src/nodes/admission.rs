@@ -48,6 +48,7 @@ impl Inner {
                 match joined.map_err(|error| TurnedAway::Other(error.to_string()))?.output {
                     Ok(standing) => {
                         self.strangers.forget(node);
+                        self.bar_enrolment(origin, node).await.map_err(|error| TurnedAway::Other(error.to_string()))?;
                         return Ok(standing);
                     }
                     Err(mismatch) => mismatch,

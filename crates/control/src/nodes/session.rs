@@ -63,6 +63,8 @@ enum Ended {
     Refused { name: String, reason: String },
     #[error("it must not obey this state")]
     Stranger,
+    #[error("node {name:?} must not obey this state")]
+    RefusedStranger { name: String, reason: String },
     #[error("it has named more than {MOST_ALLOCS_HELD} allocations")]
     TooMany,
 }
@@ -79,12 +81,19 @@ pub(crate) async fn serve(control: &Arc<Inner>, transport: Transport, origin: Or
     let Err(ended) = term.run_until_cancelled(pin!(converse(control, transport, origin))).await?;
     let error = &ended as &dyn std::error::Error;
     match ended {
-        Ended::Link(LinkError::Closed | LinkError::Io(_)) | Ended::Replaced | Ended::Stranger | Ended::Recertify => {
+        Ended::Link(LinkError::Closed | LinkError::Io(_))
+        | Ended::Replaced
+        | Ended::Stranger
+        | Ended::RefusedStranger { .. }
+        | Ended::Recertify => {
             tracing::debug!(error, "a node's connection ended")
         }
         _ => tracing::warn!(error, "a node's connection ended"),
     }
-    if let Ended::Refused { name, reason } = ended { Some(RefusedNode { name, reason }) } else { None }
+    match ended {
+        Ended::Refused { name, reason } | Ended::RefusedStranger { name, reason } => Some(RefusedNode { name, reason }),
+        _ => None,
+    }
 }
 
 type Link = (Outbox<Down>, Inbox<Up>, Pump);
@@ -113,7 +122,8 @@ async fn admit(control: &Inner, transport: Transport, origin: Origin) -> Result<
     let reason = turned_away.to_string();
     outbox.send(Down::Refused { reason: reason.clone(), is_stranger }).await?;
     timeout(HELLO_TIMEOUT, pump.finish()).await??;
-    Err(if is_stranger { Ended::Stranger } else { Ended::Refused { name: registration.info.name.clone(), reason } })
+    let name = registration.info.name.clone();
+    Err(if is_stranger { Ended::RefusedStranger { name, reason } } else { Ended::Refused { name, reason } })
 }
 
 async fn converse(control: &Arc<Inner>, transport: Transport, origin: Origin) -> Result<Infallible, Ended> {

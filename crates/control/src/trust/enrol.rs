@@ -72,6 +72,7 @@ impl Control {
                 Ok(()) => return Ok(Proof::Other),
                 Err(problem) => problem,
             },
+            (None, Some(old)) if old.key.is_empty() => "it was purged or ran in a server, and has no join token".into(),
             (None, Some(old)) if old.pool != wanted.pool => {
                 format!("it has joined node pool {:?}, not {:?}", old.pool, wanted.pool)
             }

@@ -14,7 +14,7 @@ use tarpan_model::{
 };
 use tarpan_state::{
     Snapshot,
-    command::{NoteAuthority, RegisterNode},
+    command::{Enrol, NoteAuthority, RegisterNode},
 };
 use tarpan_store::SubmitError;
 use tarpan_tls::{Fingerprint, cluster::Peer};
@@ -106,6 +106,16 @@ impl Inner {
                 view.authority().is_none_or(|current| current.fingerprint.parse().ok() != Some(authority))
             }
         }
+    }
+
+    /// A node that runs in a server needs no certificate, so its secret must not get anyone a first one.
+    pub(crate) async fn bar_enrolment(&self, origin: Origin, node: &RegisterNode) -> Result<(), SubmitError> {
+        let is_in_server = matches!(origin, Origin::Trusted | Origin::Server { .. });
+        if is_in_server && self.uses_own_ca() && self.store.snapshot().enrolment(node.info.id).is_none() {
+            let (node, pool, secret_digest) = (node.info.id, node.info.pool.clone(), node.secret_digest.clone());
+            self.store.submit(Enrol(Enrolment { node, pool, secret_digest, ..Enrolment::default() })).await?;
+        }
+        Ok(())
     }
 
     /// Stores which CA an admitted node depends on, so that none is retired too early.

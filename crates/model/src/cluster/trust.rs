@@ -40,7 +40,8 @@ pub struct Enrolment {
     pub pool: PoolName,
     /// As in [`crate::node::Node`].
     pub secret_digest: Bytes,
-    /// The fingerprint of the node's public key.
+    /// The fingerprint of the node's public key. If it is empty, no certificate counts, and the node's secret gets it
+    /// none: it runs in a server, or was purged before a restore brought its record back.
     pub key: String,
     /// The fingerprint of the CA whose certificate the node last showed.
     pub authority: String,

@@ -170,9 +170,8 @@ impl Command for CollectNodes {
             txn.nodes().filter(|node| node.status == NodeStatus::Down && txn.now - node.status_since >= self.0.nodes);
         let empty =
             down.map(|node| node.id()).filter(|id| txn.allocs_on(*id).all(|alloc| alloc.status().is_terminal()));
-        let was_asked_for = self.0 == Retention::NONE;
-        empty.collect::<Vec<_>>().into_iter().for_each(|id| txn.collect_node(id, was_asked_for));
-        txn.collect_enrolments(was_asked_for);
+        empty.collect::<Vec<_>>().into_iter().for_each(|id| txn.collect_node(id));
+        txn.collect_enrolments();
         Ok(())
     }
 }

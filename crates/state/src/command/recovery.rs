@@ -37,15 +37,18 @@ pub fn restored(
         Ok(execute(view, command, now, rng)?.change.map_or_else(|| view.clone(), |(after, ..)| after))
     }
     // Before the index jumps, so that the saved epoch ends where the saved state does.
+    let is_earlier = saved.position().is_some_and(|position| present.descends_from(&position));
     let saved = after(saved, BeginEpoch { format: Format::CURRENT }, now, rng)?;
     let mut view = Snapshot::default();
     let loaded = view.load(present.index().max(saved.index()), saved.rows().collect());
     loaded.map_err(|error| Refusal::Invalid(error.to_string()))?;
-    after(&view, Restore { present }, now, rng)
+    after(&view, Restore { present, is_earlier }, now, rng)
 }
 
 struct Restore<'a> {
     present: &'a Snapshot,
+    /// The present state has come from the saved one.
+    is_earlier: bool,
 }
 
 impl Command for Restore<'_> {
@@ -58,6 +61,9 @@ impl Command for Restore<'_> {
             if txn.node(node.id()).is_none_or(|saved| saved.status != NodeStatus::Ready) {
                 txn.put_node(Node::clone(node));
             }
+        }
+        if self.is_earlier {
+            txn.keep_purges_of(self.present);
         }
         txn.keep_trust_of(self.present);
         let replaced = self.present.cluster_id().filter(|id| Some(*id) != txn.cluster_id());

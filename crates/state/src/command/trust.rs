@@ -21,8 +21,6 @@ use crate::{Change, Command, Refusal, Snapshot, Txn, refusal::refuse};
 const MOST_AUTHORITIES: usize = 4;
 /// For this long after its record was collected, a node can come back without a join token.
 const KEPT_WHILE_ABSENT: Nanos = Nanos::hours(365 * 24);
-/// `system gc` spares a new enrolment for this long, since its node may be about to start.
-const TIME_TO_START: Nanos = Nanos::hours(1);
 
 /// Adds a CA, which signs from now on.
 #[derive(Debug, Clone)]
@@ -69,7 +67,8 @@ impl Command for RetireAuthorities {
         let Some(current) = trust.authorities.pop().filter(|_| !trust.authorities.is_empty()) else {
             refuse!("there is no earlier CA to retire; `tarpan operator ca rotate` makes a new one");
         };
-        let behind = txn.enrolments().find(|it| it.authority != current.fingerprint).filter(|_| !self.force);
+        let behind = txn.enrolments().find(|it| !it.key.is_empty() && it.authority != current.fingerprint);
+        let behind = behind.filter(|_| !self.force);
         if let Some(Enrolment { node, .. }) = behind.map(|it| &**it) {
             return Err(Refusal::Conflict(format!(
                 "some nodes have no certificate of the new CA yet, such as {node}. Wait until they are back, or purge \
@@ -163,21 +162,29 @@ impl Command for NoteAuthority {
 }
 
 impl Txn<'_> {
-    /// Deletes a node's record. Its enrolment stays, unless an operator has asked for the collection.
-    pub(super) fn collect_node(&mut self, id: NodeId, was_asked_for: bool) {
+    /// Deletes a node's record. Its enrolment stays, since the machine may only be rebooting.
+    pub(super) fn collect_node(&mut self, id: NodeId) {
         self.write(Change::DeleteNode(id));
         let Some(old) = self.enrolment(id) else { return };
         let kept = Enrolment { seen_at: (self.now, self.index()), ..Enrolment::clone(old) };
-        self.write(if was_asked_for { Change::DeleteEnrolment(id) } else { Change::PutEnrolment(Arc::new(kept)) });
+        self.write(Change::PutEnrolment(Arc::new(kept)));
     }
 
-    pub(super) fn collect_enrolments(&mut self, was_asked_for: bool) {
-        let kept = if was_asked_for { TIME_TO_START } else { KEPT_WHILE_ABSENT };
-        let is_old = |(time, index)| self.now - self.clock().corrected(time, index) >= kept;
+    pub(super) fn collect_enrolments(&mut self) {
+        let is_old = |(time, index)| self.now - self.clock().corrected(time, index) >= KEPT_WHILE_ABSENT;
         let absent = self.enrolments().filter(|it| self.node(it.node).is_none() && is_old(it.seen_at));
         for node in absent.map(|it| it.node).collect::<Vec<_>>() {
             self.write(Change::DeleteEnrolment(node));
         }
+    }
+
+    /// In a restore of a state from which `present` descends, keeps out the nodes that were purged in between.
+    pub(super) fn keep_purges_of(&mut self, present: &Snapshot) {
+        let purged = self.enrolments().filter(|saved| present.enrolment(saved.node).is_none());
+        let purged: Vec<_> = purged
+            .map(|it| Enrolment { key: String::new(), authority: String::new(), ..Enrolment::clone(it) })
+            .collect();
+        purged.into_iter().for_each(|row| self.write(Change::PutEnrolment(Arc::new(row))));
     }
 
     /// In a restore, keeps the CAs and the enrolments of the state that is replaced, so that its nodes come along.

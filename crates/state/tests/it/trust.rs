@@ -36,14 +36,13 @@ fn collect_after(cluster: &mut Sandbox, days: i64, retention: Retention) -> (boo
 }
 
 #[test]
-fn an_enrolment_outlasts_its_nodes_record_by_a_year_unless_an_operator_ends_it() {
+fn an_enrolment_outlasts_its_nodes_record_by_a_year_unless_it_is_purged() {
     let mut cluster = with_node();
     assert_eq!(collect_after(&mut cluster, 1000, Retention::default()), (true, true));
     cluster.run(NodeSilent(NODE)).unwrap();
-    assert_eq!(collect_after(&mut cluster.clone(), 0, Retention::NONE), (false, false));
+    assert_eq!(collect_after(&mut cluster.clone(), 0, Retention::NONE), (false, true));
     assert_eq!(collect_after(&mut cluster, 1, Retention::default()), (false, true));
     assert!(matches!(cluster.run(enrol("another")), Err(Refusal::Conflict(_))));
-    assert_eq!(collect_after(&mut cluster.clone(), 1, Retention::NONE), (false, false));
 
     let mut purged = cluster.clone();
     purged.run(PurgeNode(NODE)).unwrap();

@@ -4,6 +4,7 @@
 //! node out. Invariant: once the node knows a CA or has a token that names one, it says nothing to a server that lacks
 //! that CA, and never dials without TLS.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::io;
 use std::path::Path;
@@ -28,6 +29,8 @@ use super::files::{AUTHORITY, CERTIFICATE, Files, KEY};
 
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// Between tries to write the files, as to a full disk.
+const SAVE_RETRY: Duration = Duration::from_secs(2);
 
 /// What a node says about itself when it asks for a certificate.
 pub struct Applicant {
@@ -88,6 +91,8 @@ struct Held {
     credentials: Option<NodeCredentials>,
     /// When the certificate is due, and how long to wait after a failure. `None` until a server has given one.
     renewal: Option<(Instant, Duration)>,
+    /// The files that are yet to be written, each with its text. A certificate is of no use before its key and its CA.
+    unsaved: VecDeque<(&'static str, String)>,
     was_refused: bool,
     /// It knows no CA, and the last server that it dialled speaks no TLS.
     is_plain: bool,
@@ -126,7 +131,7 @@ impl NodeTls {
     pub async fn join(&self, address: &str, authority: Fingerprint) -> Result<(), NoCertificate> {
         let certified = self.request(address, Expected::Fingerprint(authority)).await?;
         self.hold(&certified)?;
-        Ok(self.save(&certified)?)
+        Ok(self.save()?)
     }
 
     /// Renews the certificate after a third of its life. Never ends, and may be dropped at any time.
@@ -137,7 +142,11 @@ impl NodeTls {
                 self.certified.notified().await;
                 continue;
             };
-            sleep_until(due).await;
+            // Cancel-safe: both only wait. A new certificate may have files to write.
+            tokio::select! {
+                () = sleep_until(if self.save().is_ok() { due } else { due.min(Instant::now() + SAVE_RETRY) }) => {}
+                () = self.certified.notified() => {}
+            }
             for server in servers {
                 if !self.is_fresh() {
                     // The link's own dials tell of failures.
@@ -178,11 +187,9 @@ impl NodeTls {
                 return Ok(());
             }
         }
-        let certified = outcome?;
-        if self.hold(&certified)?
-            && let Err(error) = self.save(&certified)
-        {
-            tracing::warn!(%error, "the node's new certificate is only in memory");
+        self.hold(&outcome?)?;
+        if let Err(error) = self.save() {
+            tracing::warn!(%error, "the node's new certificate is only in memory, until it can be written");
         }
         Ok(())
     }
@@ -214,11 +221,12 @@ impl NodeTls {
         let file = self.files.read(AUTHORITY)?;
         if file.is_some() && file != held.authority_file {
             (held.authority, held.authority_file, held.key) = (file.clone(), file, None);
+            held.unsaved.clear();
         }
         Ok(held.authority.clone())
     }
 
-    /// It is durable before any server hears of it.
+    /// It is durable before any server hears of it, unless it cannot be written: a full disk must not keep a node out.
     fn key(&self) -> io::Result<Arc<NodeKey>> {
         let mut held = self.held.lock();
         let key = match (self.files.read(KEY)?, &held.key) {
@@ -226,31 +234,39 @@ impl NodeTls {
             (None, Some(key)) => return Ok(key.clone()),
             (None, None) => {
                 let key = NodeKey::generate().map_err(io::Error::other)?;
-                self.files.write(KEY, &key.to_pem())?;
+                if self.files.write(KEY, &key.to_pem()).is_err() {
+                    held.unsaved.push_front((KEY, key.to_pem()));
+                }
                 key
             }
         };
         Ok(held.key.insert(Arc::new(key)).clone())
     }
 
-    /// Answers whether the files are due to be written.
-    fn hold(&self, Certified { authority, chain, lasts }: &Certified) -> io::Result<bool> {
+    fn hold(&self, Certified { authority, chain, lasts }: &Certified) -> io::Result<()> {
         let credentials = NodeCredentials::new(&*self.key()?, authority, chain).map_err(io::Error::other)?;
         let (was_fresh, mut held) = (self.is_fresh(), self.held.lock());
         let is_due = !was_fresh || held.authority.as_ref() != Some(authority);
         (held.credentials, held.authority) = (Some(credentials), Some(authority.clone()));
         if is_due {
             held.renewal = Some((Instant::now() + lasts.to_std() / 3, LONGEST_RETRY.min(lasts.to_std() / 10)));
+            held.unsaved.retain(|(name, _)| *name == KEY);
+            held.unsaved.extend([(AUTHORITY, authority.clone()), (CERTIFICATE, chain.clone())]);
             self.certified.notify_one();
         }
-        Ok(is_due)
+        Ok(())
     }
 
-    fn save(&self, certified: &Certified) -> io::Result<()> {
-        // One writer at a time.
-        let _held = self.held.lock();
-        self.files.write(AUTHORITY, &certified.authority)?;
-        self.files.write(CERTIFICATE, &certified.chain)
+    fn save(&self) -> io::Result<()> {
+        let mut held = self.held.lock();
+        while let Some((name, text)) = held.unsaved.front().cloned() {
+            self.files.write(name, &text)?;
+            held.unsaved.pop_front();
+            if name == AUTHORITY {
+                held.authority_file = Some(text);
+            }
+        }
+        Ok(())
     }
 
     async fn dial_as_held(&self, address: &str) -> Result<Socket, NoCertificate> {

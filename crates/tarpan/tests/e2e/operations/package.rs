@@ -59,6 +59,21 @@ fn the_package_holds_a_working_binary_unit_and_configuration() {
 }
 
 #[test]
+fn an_upgrade_keeps_the_acl_block_of_the_file_that_it_replaces() {
+    let packaged = include_str!("../../../../../packaging/tarpan.hcl");
+    for (block, is_kept) in
+        [("acl {\n  enabled = true\n}\n", true), ("acl {\n  enabled = false\n}\n", false), ("", false)]
+    {
+        let root = Scratch::new();
+        root.write("etc/tarpan.d/tarpan.hcl", format!("{packaged}\n{block}"));
+        let mut preinst = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/deb/preinst"));
+        run(preinst.args(["upgrade", "0.1.0"]).env("DPKG_ROOT", root.path())).success();
+        let kept = fs::read_to_string(root.join("etc/tarpan.d/acl.hcl")).ok();
+        assert_eq!(kept.map(|text| text.ends_with(block)), is_kept.then_some(true), "{block}");
+    }
+}
+
+#[test]
 fn bash_completes_commands_and_flags() {
     needs!(Program("bash"));
     let scratch = Scratch::new();

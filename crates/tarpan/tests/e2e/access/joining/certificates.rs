@@ -12,7 +12,7 @@ use tarpan_testkit::{PATIENCE, Signal, run, wait_until};
 use tarpan_tls::cluster::{Expected, NodeCredentials, NodeKey};
 use tarpan_tls::{Connector, Validity};
 
-use super::{all_work, joined_node, server, tls_file, wait_for_links};
+use super::{all_work, joined_node, node_setup, server, tls_file, wait_for_links};
 use crate::harness::{Agent, Cli, expect, tarpan};
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
@@ -185,4 +185,59 @@ fn a_snapshot_brings_the_ca_to_a_server_that_has_lost_its_data() {
     let _newcomer = joined_node(&server);
     server.tarpan(&["operator", "snapshot", "restore", "backup.snap"]).success();
     all_work(&server, "online", 2);
+}
+
+#[test]
+fn a_restore_brings_no_purged_node_back() {
+    let server = server("audit { enabled = true }");
+    let (mut purged, _other) = (joined_node(&server), joined_node(&server));
+    server.tarpan(&["operator", "snapshot", "save", "before.snap"]).success();
+    purged.stop(Signal::TERM).success();
+    server.tarpan(&["node", "purge", purged.node_id()]).success();
+    server.tarpan(&["operator", "snapshot", "restore", "before.snap"]).success();
+    purged.spawn();
+    let log = server.data_dir().join("audit/audit.log");
+    wait_until("it is refused", || fs::read_to_string(&log).unwrap().contains("it was purged or ran in a server"));
+    assert!(
+        refusal(&server, Some(connector(&purged)), &purged, "default", Format::CURRENT).contains("no longer counts")
+    );
+    assert!(!purged.process().output().contains("linked to the server"));
+}
+
+#[test]
+fn the_secret_of_a_servers_own_node_gets_no_certificate() {
+    let server = Agent::setup().closed().start();
+    all_work(&server, "settled", 1);
+    let mut copy = node_setup(&server).prepare();
+    copy.scratch.write("data/client/identity", fs::read(server.data_dir().join("client/identity")).unwrap());
+    copy.spawn();
+    copy.process().wait_for_output("ran in a server");
+    server.console(Cli::Tarpan).ok("operator ca rotate");
+    server.console(Cli::Tarpan).ok("operator ca retire");
+}
+
+#[test]
+fn a_node_that_cannot_write_its_files_links_and_writes_them_later() {
+    let server = server("");
+    let mut node = node_setup(&server).prepare();
+    node.scratch.write("data/client/intro_token.jwt", server.console(Cli::Tarpan).ok("node intro create"));
+    // No draft of the key can be made.
+    let obstacle = node.data_dir().join("tls/key.unfinished");
+    fs::create_dir_all(&obstacle).unwrap();
+    node.restart();
+    node.process().wait_for_output("only in memory");
+    all_work(&server, "unsaved", 1);
+
+    fs::remove_dir(obstacle).unwrap();
+    wait_until("the files are written", || node.data_dir().join("tls/cert.pem").exists());
+    node.stop(Signal::TERM).success();
+    fs::remove_file(node.data_dir().join("client/intro_token.jwt")).unwrap();
+    node.restart();
+    all_work(&server, "saved", 1);
+    for (agent, name) in [(&server, "server.tarpan"), (&server, "server.global.nomad"), (&node, "client.global.nomad")]
+    {
+        let line =
+            format!("operator api -address https://{} -tls-skip-verify -H Host:{name} /v1/regions", agent.address);
+        agent.console(Cli::Tarpan).expect(&line, 0, &[r#"["global"]"#]);
+    }
 }
