@@ -19,6 +19,7 @@ mod machine;
 mod mislaid;
 mod name_server;
 mod pressure;
+mod reach;
 mod restarts;
 mod roster;
 mod services;

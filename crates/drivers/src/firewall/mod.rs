@@ -10,7 +10,7 @@ mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -109,13 +109,21 @@ impl Drop for Expected {
     }
 }
 
+/// The host would send to it from that very address. Nothing is sent.
+fn is_own(address: SocketAddr) -> bool {
+    let any = if address.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0_u16; 8]) };
+    let source =
+        UdpSocket::bind((any, 0)).and_then(|socket| socket.connect(address).and_then(|()| socket.local_addr()));
+    source.is_ok_and(|source| source.ip() == address.ip())
+}
+
 impl Firewall {
     /// Touches nothing. It does nothing later either if the agent is not root, or is told to leave the firewall alone.
     pub fn new(own_dir: &Path) -> Self {
         Self(nft::is_wanted().then(|| Arc::new(Table { owner: nft::owner_of(own_dir), ..Table::default() })))
     }
 
-    pub(crate) fn is_on(&self) -> bool {
+    pub fn is_on(&self) -> bool {
         self.0.is_some()
     }
 
@@ -137,6 +145,19 @@ impl Firewall {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
         }
         Ok(())
+    }
+
+    /// Whether this is an address and a port of the host that bridged tasks cannot reach.
+    pub fn closes(&self, address: SocketAddr) -> bool {
+        let Some(table) = &self.0 else { return false };
+        let ip = address.ip().to_canonical();
+        let is_loopback = ip.is_loopback() || ip.is_unspecified();
+        let is_open = {
+            let wishes = table.wishes.lock();
+            let mut ports = wishes.ports.values().chain(wishes.members_ports.values()).flatten();
+            ports.any(|it| it.number == address.port() && (it.is_listener || it.is_on_loopback == is_loopback))
+        };
+        !is_open && (is_loopback || is_own(address))
     }
 
     /// Replaces the ports that are open under `key`, from the next write on. True if that is a change.

@@ -278,6 +278,9 @@ impl Host {
         }
         let _changing = self.changing.take(spec.environment.clone()).await;
         self.destroy(&spec.alloc_id).await?;
+        if !spec.isolated {
+            spec.ports.iter().try_for_each(ensure_free)?;
+        }
         let mut attempt = 1;
         loop {
             match self.build(spec).await {
@@ -396,5 +399,15 @@ impl Host {
             let _ = fs::remove_file(record).await;
         }
         Ok(())
+    }
+}
+
+/// A mapping wins over a program that listens, so a job could take the traffic of the API, of etcd or of sshd.
+fn ensure_free(port: &Port) -> Result<(), DriverError> {
+    let address = std::net::SocketAddr::new(port.host_ip, port.host_port);
+    let tried = [std::net::TcpListener::bind(address).err(), std::net::UdpSocket::bind(address).err()];
+    match tried.into_iter().flatten().any(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
+        true => Err(DriverError::cannot(format!("publish {address}"), "a program of the host is using that port")),
+        false => Ok(()),
     }
 }

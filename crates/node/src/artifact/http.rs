@@ -1,19 +1,17 @@
 //! Downloads one file over HTTP, up to a size.
 
 use std::io;
-use std::net::IpAddr;
 use std::path::Path;
 
 use reqwest::header::HeaderMap;
 use reqwest::{Response, Url};
-use tarpan_drivers::Firewall;
 use tarpan_model::Labels;
-use tarpan_model::id::Namespace;
 use tokio::io::AsyncWriteExt;
 
 use super::checksum::Checksum;
 use super::refuse;
 use super::source::HttpSource;
+use crate::reach::Reach;
 use crate::tls::{http_client, http_error};
 
 const MAX_LIST_BYTES: usize = 1 << 20;
@@ -22,30 +20,28 @@ const MAX_REDIRECTS: usize = 10;
 pub(super) struct Client {
     client: reqwest::Client,
     headers: HeaderMap,
-    firewall: Firewall,
-    environment: Namespace,
+    reach: Reach,
 }
 
 impl Client {
-    pub fn new(insecure: bool, headers: Labels, firewall: Firewall, environment: Namespace) -> io::Result<Self> {
+    pub fn new(insecure: bool, headers: Labels, reach: Reach) -> io::Result<Self> {
         let client = http_client(insecure)?.redirect(reqwest::redirect::Policy::none()).build().map_err(http_error)?;
         let header = |(name, value): (String, String)| match (name.parse(), value.parse()) {
             (Ok(name), Ok(value)) => Ok::<(reqwest::header::HeaderName, _), _>((name, value)),
             _ => refuse(format!("the header {name:?} cannot be sent")),
         };
-        Ok(Self { client, headers: headers.into_iter().map(header).collect::<io::Result<_>>()?, firewall, environment })
+        Ok(Self { client, headers: headers.into_iter().map(header).collect::<io::Result<_>>()?, reach })
     }
 
     /// The job's headers often hold a token, so they go only to the server that `home` names.
     async fn get(&self, mut url: Url, home: &Url) -> io::Result<Response> {
         for _ in 0..=MAX_REDIRECTS {
             let headers = if url.origin() == home.origin() { self.headers.clone() } else { HeaderMap::new() };
-            let permit =
-                |address: Option<IpAddr>| address.map_or(Ok(()), |it| self.firewall.permit(&self.environment, it));
-            permit(url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse().ok()))?;
+            self.reach.permit_url(&url).await?;
             let response = self.client.get(url.clone()).headers(headers).send().await.map_err(http_error)?;
-            // Where a name has led.
-            permit(response.remote_addr().map(|address| address.ip()))?;
+            // The name may have led elsewhere this time. Another port is that of the operator's proxy.
+            let reached = response.remote_addr().filter(|it| Some(it.port()) == url.port_or_known_default());
+            reached.map_or(Ok(()), |address| self.reach.permit(address))?;
             let location =
                 response.headers().get(reqwest::header::LOCATION).and_then(|location| location.to_str().ok());
             url = match location.filter(|_| response.status().is_redirection()) {

@@ -34,6 +34,7 @@ pub(crate) use self::staging::{clear_staging, downloads};
 use crate::NodeConfig;
 use crate::env::Env;
 use crate::files::{LongTurns, Ownership, Place, Root, slowly};
+use crate::reach::Reach;
 
 /// How deep the directories of one artifact may be nested.
 const MAX_DEPTH: usize = 256;
@@ -49,6 +50,7 @@ pub(crate) struct Fetcher<'a> {
     pub alloc: AllocId,
     pub environment: &'a Namespace,
     pub turns: &'a LongTurns,
+    pub reach: &'a Reach,
 }
 
 impl Fetcher<'_> {
@@ -101,6 +103,9 @@ pub(crate) async fn fetch(
             refuse("a repository is a directory, so its mode cannot be \"file\"")
         }
         Source::Git(source) => {
+            if let Ok(url) = source.address.parse() {
+                fetcher.reach.permit_url(&url).await?;
+            }
             let turn = fetcher.turns.cloning.take(fetcher.environment.clone()).await;
             within(limits.git_timeout, git::clone(&source, wanted.getter_insecure, &staging, limits.http_max_bytes))
                 .await?;
@@ -113,9 +118,8 @@ pub(crate) async fn fetch(
                     "mode \"dir\" needs an archive; name its kind with the option archive, or use mode \"any\"",
                 );
             }
-            let (headers, firewall) =
-                (env.expand_pairs(&wanted.getter_headers), crate::firewall::of_agent(fetcher.config).clone());
-            let client = http::Client::new(wanted.getter_insecure, headers, firewall, fetcher.environment.clone())?;
+            let headers = env.expand_pairs(&wanted.getter_headers);
+            let client = http::Client::new(wanted.getter_insecure, headers, fetcher.reach.clone())?;
             let fetching = async {
                 client.download(&source, &staging.download(), limits.http_max_bytes).await?;
                 let download = Download { source, staging, mode, limits, stop, place, owner };

@@ -65,7 +65,13 @@ impl Bench {
         let place = self.alloc.place("t", false, destination).unwrap();
         let environment = &"own".into();
         fetch(
-            Fetcher { config: &self.config, alloc: AllocId::MIN, environment, turns: &self.turns },
+            Fetcher {
+                config: &self.config,
+                alloc: AllocId::MIN,
+                environment,
+                turns: &self.turns,
+                reach: &Reach::default(),
+            },
             &wanted,
             &Env::default(),
             place,

@@ -205,8 +205,8 @@ impl Runner<'_> {
                     &env.expand(&wanted.relative_dest),
                 )?;
                 let (config, turns, state) = (self.node.config(), &self.node.turns, self.cell.state());
-                let fetcher =
-                    artifact::Fetcher { config, turns, alloc: self.cell.id, environment: &state.plan.job.namespace };
+                let (environment, reach) = (&state.plan.job.namespace, &crate::reach::Reach::of(config, &state));
+                let fetcher = artifact::Fetcher { config, turns, alloc: self.cell.id, environment, reach };
                 artifact::fetch(fetcher, wanted, env, place, owner).await
             };
             fetching.await.map_err(|error| {

@@ -6,7 +6,7 @@ mod grpc;
 mod http;
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -68,10 +68,8 @@ impl Probe {
         let outcome = match &self.target {
             Target::Nowhere(why) => Err(why.clone()),
             Target::Socket { host, port } => {
-                let permit = |address| {
-                    crate::firewall::of_agent(node.config()).permit(&cell.state().plan.job.namespace, address)
-                };
-                dial(&self.check, host, *port, limit, permit).await
+                let reach = crate::reach::Reach::of(node.config(), &cell.state());
+                dial(&self.check, host, *port, limit, |address| reach.permit(address)).await
             }
             Target::Script { task } => match Handle::of(node, &cell.state(), *task) {
                 Some(task) => task.script(&self.check.command, &self.check.args, limit).await.map(script_outcome),
@@ -98,12 +96,12 @@ async fn dial(
     host: &str,
     port: u16,
     limit: Duration,
-    permit: impl Fn(IpAddr) -> io::Result<()>,
+    permit: impl Fn(SocketAddr) -> io::Result<()>,
 ) -> Result<Outcome, String> {
     let authority = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
     let asking = async {
         let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
-        addresses.iter().try_for_each(|address| permit(address.ip()))?;
+        addresses.iter().try_for_each(|address| permit(*address))?;
         let socket = TcpStream::connect(&addresses[..]).await?;
         match check.kind {
             CheckType::Http => {

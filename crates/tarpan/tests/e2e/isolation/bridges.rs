@@ -185,6 +185,53 @@ fn the_agent_does_not_fetch_for_a_job_what_the_job_cannot_reach() {
 }
 
 #[test]
+fn a_bridged_job_neither_takes_over_a_port_of_the_node_nor_has_the_agent_ask_there() {
+    needs!(Root, Docker, Cni, Program("dockerd"), Program("nft"), Program("ip"));
+    in_own_network(|| {
+        let engine = Engine::with_bridge();
+        let agent = with_bridges(&engine, 219).start();
+        let fails_with = |name: &str, group: &str, told: &str| {
+            let tenant = Tenant::submit(&agent, "blog", name, group);
+            let is_running = |it: &serde_json::Value| it["ClientStatus"] == "running";
+            tenant.wait_for_alloc("it has tried", |it| is_running(it) || it["TaskStates"].to_string().contains(told));
+            assert!(!is_running(&agent.get(&format!("/v1/job/{name}/allocations?namespace=blog"))[0]), "{name} runs");
+        };
+        let api = agent.address.rsplit(':').next().unwrap();
+        let taking = idle_container(&format!("{BRIDGE_MODE}\nport \"api\" {{ static = {api} }}"));
+        fails_with("taker", &taking, "a program of the host is using that port");
+
+        let host = Tenant::submit(&agent, "shop", "plain", &web_process());
+        host.running();
+        let serves = || tarpan_testkit::http::get("127.0.0.1:9090", "/m").is_ok_and(|it| it.body.contains(MARKER));
+        tarpan_testkit::wait_until("the host's listener serves", serves);
+        let fetching = |address: &str| {
+            container("exec sleep 600", "", &format!("artifact {{\nsource = \"http://{address}/m\"\n}}"))
+        };
+        let told = "is a port of the node that no job publishes";
+        fails_with("thief", &fetching("localhost:9090"), told);
+        let (ip, port) = host.service("plain");
+        assert!(
+            Tenant::submit(&agent, "blog", "copy", &fetching(&format!("{ip}:{port}")))
+                .shell("cat /local/m")
+                .contains(MARKER)
+        );
+
+        let check = "check {\ntype = \"http\"\npath = \"/m\"\ninterval = \"1s\"\ntimeout = \"5s\"\n}";
+        let service = format!("service {{\nname = \"probe\"\naddress = \"127.0.0.1\"\nport = \"9090\"\n{check}\n}}");
+        let checks = |alloc: String| format!("/v1/client/allocation/{alloc}/checks?namespace=blog");
+        let probing = Tenant::submit(&agent, "blog", "probe", &container("exec sleep 600", "", &service)).running();
+        agent.wait_for_json(&checks(probing), "it fails", |it| it.to_string().contains(told));
+        // A job's own published ports are checked as ever.
+        for (name, mode) in [("engine", ""), ("group", BRIDGE_MODE)] {
+            let group =
+                web_container(name, mode).replacen("port = \"http\"\n}", &format!("port = \"http\"\n{check}\n}}"), 1);
+            let alloc = Tenant::submit(&agent, "blog", name, &group).running();
+            agent.wait_for_json(&checks(alloc), "it passes", |it| it.to_string().contains("success"));
+        }
+    });
+}
+
+#[test]
 fn an_operator_opens_a_port_of_the_node() {
     needs!(Root, Docker, Cni, Program("dockerd"), Program("nft"), Program("ip"));
     in_own_network(|| {
