@@ -75,7 +75,7 @@ pub struct Drivers {
     exec: Arc<dyn Driver>,
     docker: Arc<docker::DockerDriver>,
     networks: Arc<Networks>,
-    keeper: Arc<keeper::Client>,
+    keeper: Arc<keeper::Keepers>,
     /// The lower of the limits for processes and for containers.
     processes: ProcessLimits,
     /// The tasks of `raw_exec` get no cgroup, even where they could.
@@ -88,7 +88,7 @@ impl Drivers {
         let DriverSettings { state_dir, spare_dir, node_id, plugins, bridge, firewall, processes, container_processes } =
             settings;
         let state_dir = std::path::absolute(&state_dir).unwrap_or(state_dir);
-        let keeper = Arc::new(keeper::Client::new(state_dir.join("keeper")));
+        let keeper = Arc::new(keeper::Keepers::new(&state_dir));
         let engine = Arc::new(docker::Engine::new(plugins.docker.endpoint.clone(), node_id.clone()));
         let of_processes =
             |plugin| Arc::new(process::ProcessDriver::new(plugin, keeper.clone(), node_id.clone(), processes));

@@ -83,11 +83,21 @@ impl Client {
         self.call(&ping()).await.map(drop)
     }
 
+    /// Whether the keeper is too old to build this release's sandbox.
+    pub async fn is_outdated(&self) -> Result<bool, DriverError> {
+        Ok(self.connection().await?.keeper.sandbox_level < SANDBOX_LEVEL)
+    }
+
     pub async fn call(&self, request: &Request) -> Result<Answer, DriverError> {
         for _ in 0..3 {
             let connection = self.connection().await?;
-            let wants_sandbox = matches!(request, Request::Start(launch) if launch.sandbox.is_some());
-            if wants_sandbox && connection.keeper.sandbox_level < SANDBOX_LEVEL {
+            if let Request::Start(launch) = request
+                && launch.sandbox.is_some()
+                && connection.keeper.sandbox_level < SANDBOX_LEVEL
+            {
+                if let Some(known @ Answer::Task(_)) = connection.call(&Request::Inspect(launch.id.clone())).await? {
+                    return Ok(known);
+                }
                 self.retire(&connection).await?;
             } else if let Some(answer) = connection.call(request).await? {
                 return Ok(answer);
@@ -96,7 +106,7 @@ impl Client {
         Err(self.unreachable("it keeps closing the connection"))
     }
 
-    /// Ends the keeper of an earlier release. Its tasks go on under the next.
+    /// Ends the keeper of an earlier release, for when both of a node's are too old. Its tasks go on under the next.
     async fn retire(&self, connection: &Connection) -> Result<(), DriverError> {
         // Held so that no successor starts, and is killed in its place.
         let _current = self.connection.lock().await;

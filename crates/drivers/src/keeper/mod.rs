@@ -8,6 +8,7 @@
 mod client;
 pub mod confined;
 mod hidden;
+mod keepers;
 mod launch;
 mod peer;
 mod poll;
@@ -28,7 +29,7 @@ use std::sync::LazyLock;
 
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getpid, getrlimit, setrlimit};
 
-pub use client::Client;
+pub use keepers::Keepers;
 
 use crate::sys::SingleThreaded;
 

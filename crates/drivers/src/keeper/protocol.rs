@@ -16,7 +16,7 @@ use crate::logs::LogTarget;
 use crate::{Exit, ExitStatus, Mount, ProcessLimits, Resources, TaskId, User};
 
 pub const VERSION: u32 = 1;
-/// A keeper of a lower level would ignore a part of a [`Sandbox`], so it is replaced before it is asked for one.
+/// A keeper of a lower level would ignore a part of a [`Sandbox`], so it is never asked for one.
 pub const SANDBOX_LEVEL: u32 = 1;
 
 /// Marks the processes of a task that has no cgroup.

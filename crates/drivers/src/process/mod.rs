@@ -16,7 +16,7 @@ use tarpan_model::wildcard;
 
 use crate::cgroup::Cgroup;
 use crate::keeper::protocol::{Answer, Program, Request, TASK_VARIABLE, TaskInfo};
-use crate::keeper::{Client, rescue};
+use crate::keeper::{Keepers, rescue};
 use crate::procfs::Process;
 use crate::unlinked::{self, Scope};
 use crate::{
@@ -31,13 +31,13 @@ pub enum Plugin {
 
 pub struct ProcessDriver {
     plugin: Plugin,
-    keeper: Arc<Client>,
+    keepers: Arc<Keepers>,
     node: plan::NodeSettings,
 }
 
 impl ProcessDriver {
-    pub fn new(plugin: Plugin, keeper: Arc<Client>, node_id: String, processes: ProcessLimits) -> Self {
-        Self { plugin, keeper, node: plan::NodeSettings { id: node_id, processes } }
+    pub fn new(plugin: Plugin, keepers: Arc<Keepers>, node_id: String, processes: ProcessLimits) -> Self {
+        Self { plugin, keepers, node: plan::NodeSettings { id: node_id, processes } }
     }
 
     fn why_unusable(&self) -> Option<&'static str> {
@@ -71,7 +71,11 @@ impl ProcessDriver {
     }
 
     async fn ask(&self, id: &TaskId, request: Request) -> Result<Answer, DriverError> {
-        match self.keeper.call(&request).await? {
+        let keeper = match &request {
+            Request::Start(launch) => self.keepers.for_launch(launch).await?,
+            _ => self.keepers.of(id).await?,
+        };
+        match keeper.call(&request).await? {
             Answer::UnknownTask => Err(DriverError::UnknownTask(id.clone())),
             Answer::NotRunning => Err(DriverError::NotRunning(id.clone())),
             Answer::Failed(why) => Err(DriverError::Failed(why)),
@@ -134,7 +138,7 @@ impl Driver for ProcessDriver {
             if let Some(why) = self.why_unusable() {
                 return Fingerprint::unusable(Health::Undetected, why);
             }
-            if *self.keeper.is_hung().borrow() {
+            if self.keepers.is_hung() {
                 return Fingerprint::unusable(Health::Unhealthy, "the keeper of processes does not answer");
             }
             let off = matches!(&self.plugin, Plugin::RawExec(plugin) if plugin.no_cgroups);
@@ -146,9 +150,8 @@ impl Driver for ProcessDriver {
         Box::pin(async move {
             match last {
                 Health::Undetected => std::future::pending().await,
-                // The sender lives as long as the client does.
-                Health::Healthy => drop(self.keeper.is_hung().wait_for(|is_hung| *is_hung).await),
-                Health::Unhealthy if self.keeper.ping().await.is_ok() => {}
+                Health::Healthy => self.keepers.until_hung().await,
+                Health::Unhealthy if self.keepers.ping().await.is_ok() => {}
                 Health::Unhealthy => tokio::time::sleep(Duration::from_secs(2)).await,
             }
         })
@@ -157,7 +160,7 @@ impl Driver for ProcessDriver {
     /// Those of a keeper that still runs are dealt with when the keeper is first reached. This finds the orphans.
     fn stop_strays<'a>(&'a self, _: &'a Path, mislaid: &'a [String]) -> Reply<'a, ()> {
         Box::pin(async move {
-            self.keeper.ping().await?;
+            self.keepers.ping().await?;
             if mislaid.is_empty() {
                 return Ok(());
             }
@@ -202,15 +205,19 @@ impl Driver for ProcessDriver {
 
     fn list(&self) -> Reply<'_, Vec<TaskId>> {
         Box::pin(async move {
-            match self.keeper.call(&Request::List(self.kind())).await? {
-                Answer::Tasks(ids) => Ok(ids),
-                other => Err(unexpected(&other)),
+            let mut all = Vec::new();
+            for keeper in self.keepers.all().await {
+                match keeper.call(&Request::List(self.kind())).await? {
+                    Answer::Tasks(ids) => all.extend(ids),
+                    other => return Err(unexpected(&other)),
+                }
             }
+            Ok(all)
         })
     }
 
     fn wait<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
-        Box::pin(async move { self.keeper.wait(id).await.ok_or_else(|| DriverError::UnknownTask(id.clone())) })
+        Box::pin(async move { self.keepers.wait(id).await.ok_or_else(|| DriverError::UnknownTask(id.clone())) })
     }
 
     fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> Reply<'a, Exit> {
@@ -254,8 +261,8 @@ impl Driver for ProcessDriver {
             if terminal {
                 program.env.entry("TERM".to_owned()).or_insert_with(|| "xterm".to_owned());
             }
-            let answer =
-                self.keeper.call_with_streams(&Request::Exec { id: id.clone(), program, terminal }, theirs).await?;
+            let keeper = self.keepers.of(id).await?;
+            let answer = keeper.call_with_streams(&Request::Exec { id: id.clone(), program, terminal }, theirs).await?;
             let not_running = DriverError::NotRunning(id.clone());
             Ok(ours.into_session(async move {
                 match answer.await {
