@@ -10,7 +10,7 @@ use tarpan_model::driver::{DockerConfig, DockerMount, DockerPlugin, MountKind};
 use super::pins::Pin;
 use crate::{DriverError, Propagation, TaskDirs, TaskSpec};
 
-/// The job's own mount sources that lie in its allocation.
+/// The mount sources that lie in its allocation.
 pub struct Sources {
     /// Where they are to be pinned. `None` if they are not.
     pub pin_dir: Option<PathBuf>,
@@ -129,7 +129,7 @@ pub fn binds(
     let free = |target: &str| !taken.iter().any(|other| Path::new(other) == Path::new(target));
     for (source, target) in [(dirs.shared(), "/alloc"), (dirs.local(), "/local"), (dirs.secrets(), "/secrets")] {
         if free(target) {
-            binds.push(bind(&host_path(&source, dirs, plugin)?, target, [label])?);
+            binds.push(bind(&sources.add(&source.to_string_lossy(), true, dirs, plugin)?, target, [label])?);
         }
     }
     for (source, target) in generated.iter().filter(|(_, target)| free(target)) {

@@ -35,6 +35,8 @@ const KERNEL_CONTROLS: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/i
 
 const WRITABLE: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
 const READ_ONLY: Attr = WRITABLE.union(Attr::MOUNT_ATTR_RDONLY);
+/// The device can still be written to, but the owner and mode of its node, which is the host's, cannot be changed.
+const DEVICE: Attr = READ_ONLY.difference(Attr::MOUNT_ATTR_NODEV);
 
 /// Something taken from the host, to be put in its place after the root has changed.
 enum Piece {
@@ -81,7 +83,7 @@ pub fn enter(sandbox: &Sandbox) -> Step {
     let mut files = sandbox.nobody.map(user::database_with_nobody_as).unwrap_or_default();
     files.retain(|path, _| !has_own_file(sandbox, path));
     files.extend(sandbox.files.clone());
-    let devices = DEVICES.map(|device| (device, Tree::of(Path::new(device), Attr::empty())));
+    let devices = DEVICES.map(|device| (device, Tree::of(Path::new(device), DEVICE)));
     let proc = Tree::new_file_system("proc", &[], WRITABLE).or_cannot("make /proc")?;
     let sysfs = Tree::new_file_system("sysfs", &[], READ_ONLY).or_cannot("make /sys")?;
 

@@ -91,8 +91,7 @@ pub fn raw_exec(
 }
 
 fn privileges(plugin: &ExecPlugin, config: &ExecConfig, as_root: bool) -> Result<Privileges, DriverError> {
-    let withheld = if as_root { Capabilities::default() } else { Capabilities::OF_OTHER_USERS };
-    let allowed = plugin.allow_caps.unwrap_or(Capabilities::usual().without(withheld));
+    let allowed = plugin.allow_caps.unwrap_or(if as_root { Capabilities::usual() } else { Capabilities::HARMLESS });
     let bound = allowed.grant(config.cap_add, config.cap_drop).map_err(DriverError::capabilities)?;
     let ambient = bound.within(config.cap_add.with(Capabilities::NET_BIND_SERVICE));
     Ok(Privileges { bound: bound.bits(), ambient: ambient.bits(), seccomp: plugin.seccomp })

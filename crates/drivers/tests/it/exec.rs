@@ -39,13 +39,17 @@ async fn a_task_sees_its_own_files_and_processes_as_nobody() {
 #[tokio::test]
 async fn even_root_cannot_change_the_host() {
     needs!(Root);
-    let rig = Rig::with(Exec, |settings| settings.plugins.exec.allow_users = vec!["root".into()]);
+    let rig = Rig::with(Exec, |settings| {
+        settings.plugins.exec.allow_users = vec!["root".into()];
+        settings.plugins.exec.allow_caps = Some(tarpan_model::driver::Capabilities::ALL);
+    });
     let script =
         "for file in /usr/bin/env /etc/passwd /proc/sys/kernel/hostname /ro; do [ -w $file ] && echo $file; done
                   mknod /local/zero c 1 5; head -c 1 /local/zero; echo kept >/rw/file; grep CapBnd /proc/self/status";
     let mut task = rig.script("t", script);
     task.user = Some("root".into());
     task.mounts = vec![volume(&rig.scratch.join("ro"), "/ro", true), volume(&rig.scratch.join("rw"), "rw", false)];
+    configure(&mut task, json!({"cap_add": ["mknod"]}));
     assert_eq!(rig.run(&task).await, "CapBnd:\t00000000a80405fb\n");
     assert_eq!(fs::read(rig.scratch.join("rw/file")).unwrap(), b"kept\n");
 }
@@ -114,10 +118,13 @@ async fn capabilities_and_namespaces_follow_the_config() {
     configure(&mut task, json!({"cap_add": []}));
     assert!(rig.refusal(&task).await.contains("sys_admin"));
     task.mounts.clear();
-    configure(&mut task, json!({"cap_add": ["chown"], "cap_drop": ["all"], "pid_mode": "host", "work_dir": "/local"}));
+    configure(
+        &mut task,
+        json!({"cap_add": ["sys_chroot"], "cap_drop": ["all"], "pid_mode": "host", "work_dir": "/local"}),
+    );
     let output = rig.run(&task).await;
     let ours = |kind| fs::read_link(format!("/proc/self/ns/{kind}")).unwrap().display().to_string();
-    assert!(output.starts_with("CapEff:\t0000000000000001\n") && output.ends_with("/local\n"), "{output}");
+    assert!(output.starts_with("CapEff:\t0000000000040000\n") && output.ends_with("/local\n"), "{output}");
     assert!(output.contains(&ours("pid")) && !output.contains(&ours("ipc")), "{output}");
 }
 

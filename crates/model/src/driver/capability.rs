@@ -11,7 +11,7 @@ const NAMES: &str = "chown dac_override dac_read_search fowner fsetid kill setgi
     setfcap mac_override mac_admin syslog wake_alarm block_suspend audit_read perfmon bpf checkpoint_restore";
 
 const USUAL: &str =
-    "audit_write chown dac_override fowner fsetid kill mknod net_bind_service setfcap setgid setpcap setuid sys_chroot";
+    "audit_write chown dac_override fowner fsetid kill net_bind_service setfcap setgid setpcap setuid sys_chroot";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Capabilities(u64);
@@ -20,10 +20,10 @@ impl Capabilities {
     pub const ALL: Self = Self((1 << 41) - 1);
     pub const NET_BIND_SERVICE: Self = Self(1 << 10);
     pub const SYS_ADMIN: Self = Self(1 << 21);
-    /// `dac_override`, `setgid` and `setuid`: with any of them a task reads what other users can.
-    pub const OF_OTHER_USERS: Self = Self(1 << 1 | 1 << 6 | 1 << 7);
+    /// `net_bind_service` and `sys_chroot`: those of the usual set that give no power over files or processes of others.
+    pub const HARMLESS: Self = Self(1 << 10 | 1 << 18);
 
-    /// What a task has, and what a node allows, unless told otherwise: Docker's defaults less `net_raw`.
+    /// What a task has, and what a node allows, unless told otherwise: Docker's defaults less `net_raw` and `mknod`.
     pub fn usual() -> Self {
         USUAL.split(' ').filter_map(|name| Self::named(name).ok()).fold(Self::default(), Self::with)
     }

@@ -67,7 +67,8 @@ fn capabilities_stay_within_what_is_allowed() {
         allowed.grant(config.cap_add, config.cap_drop).map(Capabilities::names).map_err(Capabilities::names)
     };
     let usual = Capabilities::usual();
-    assert_eq!(usual.bits(), 0xa804_05fb);
+    assert_eq!(usual.bits(), 0xa004_05fb);
+    assert_eq!(Capabilities::HARMLESS.names(), ["net_bind_service", "sys_chroot"]);
     assert_eq!(grant(usual, json!(["CAP_NET_RAW", "chown"]), json!([])), Err(vec!["net_raw"]));
     assert_eq!(grant(usual, json!(["chown"]), json!(["ALL"])), Ok(vec!["chown"]));
     assert_eq!(grant(Capabilities::NET_BIND_SERVICE, json!([]), json!([])), Ok(vec!["net_bind_service"]));

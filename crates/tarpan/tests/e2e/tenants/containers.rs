@@ -48,6 +48,36 @@ fn a_container_may_join_and_mount_what_its_allocation_has() {
     assert!(tarpan_testkit::mounts_under(&agent.data_dir().join("client")).is_empty());
 }
 
+#[test]
+fn a_container_with_a_sibling_gets_its_own_directories_through_pins() {
+    needs!(Root, Docker);
+    let agent = Agent::setup().docker().start();
+    let script = format!("cp /secrets/key /local/; cp /secrets/key /alloc/; {STAY}");
+    let tasks =
+        [task("main", "docker", &script, with_secret(), json!({})), task("other", "exec", STAY, json!({}), json!({}))];
+    let alloc = serve(&agent, "prod", "pair", json!({"Tasks": tasks}));
+    let (top, name) = (agent.alloc_dir(&alloc), format!("main-{}-0", alloc.id));
+    let sources = docker(&["inspect", "--format={{range .Mounts}}{{println .Source}}{{end}}", &name]).success();
+    let is_out_of_reach = |source: &&str| !std::path::Path::new(source).starts_with(&top);
+    assert_eq!(sources.split_whitespace().filter(is_out_of_reach).count(), 3, "{sources}");
+    for copy in ["main/local/key", "alloc/key"] {
+        assert_eq!(std::fs::read_to_string(top.join(copy)).unwrap(), MARKER);
+    }
+}
+
+#[test]
+fn a_container_makes_devices_only_where_the_node_allows_it() {
+    needs!(Root, Docker);
+    let (script, asks) = ("mknod /alloc/null c 1 3 && echo made", json!({"cap_add": ["mknod"]}));
+    let agent = Agent::setup().docker().start();
+    let usual = attempt(&agent, "prod", "usual", container(script, json!({})));
+    assert!(usual.output.contains("Operation not permitted"), "{usual:?}");
+    attempt(&agent, "prod", "asks", container(script, asks.clone()))
+        .assert_refused("does not allow the capabilities mknod; add them to the plugin's allow_caps");
+    let agent = Agent::setup().docker().config("plugin \"docker\" { config { allow_caps = [\"mknod\"] } }").start();
+    assert_eq!(attempt(&agent, "prod", "allowed", container(script, asks)).output, "made\n");
+}
+
 /// Removes the images that hold the marker, under whatever names the engine has them.
 struct Images(Vec<String>);
 

@@ -65,6 +65,8 @@ fn the_hosts_namespaces_and_users_are_refused() {
         ("group", json!({"User": "4242:0"}), json!({}), "allow_users"),
         ("setuid", json!({}), json!({"cap_add": ["setuid"]}), "allow_caps"),
         ("override", json!({}), json!({"cap_add": ["dac_override"]}), "allow_caps"),
+        ("owner", json!({}), json!({"cap_add": ["chown", "fowner"]}), "capabilities chown, fowner;"),
+        ("others", json!({}), json!({"cap_add": ["kill", "setfcap"]}), "capabilities kill, setfcap;"),
     ] {
         attempt(&agent, "other", name, spy(pid, keys, config)).assert_refused(remedy);
     }
@@ -217,4 +219,13 @@ fn a_sandbox_filters_system_calls_unless_the_node_says_otherwise() {
 
     let agent = Agent::setup().config("plugin \"exec\" { config { seccomp = false } }").start();
     assert!(attempt(&agent, "prod", "free", plain("exec", script)).output.starts_with("Seccomp:\t0\n"));
+}
+
+#[test]
+fn the_hosts_devices_are_mounted_read_only_and_still_work() {
+    needs!(Root);
+    let agent = Agent::start();
+    let script = "echo lost >/dev/null && head -c 3 /dev/zero | wc -c; \
+                  grep -cE '^[^ ]+ /dev/(null|zero|full|random|urandom|tty) [^ ]+ ro,' /proc/self/mounts";
+    assert_eq!(attempt(&agent, "prod", "devices", plain("exec", script)).output, "3\n6\n");
 }
