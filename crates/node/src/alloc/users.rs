@@ -1,10 +1,12 @@
 //! Whom an allocation's process tasks run as, and so who may enter its directories.
 //!
 //! Invariant: files change hands only while none of the allocation's tasks runs. Until then, the `exec` tasks of one
-//! that an earlier release started go on as the host's `nobody`.
+//! that an earlier release started go on as the host's `nobody`, and for good if it mounts a volume.
 
 use std::collections::BTreeSet;
 use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tarpan_drivers::{User, is_root, lookup_user};
@@ -82,6 +84,24 @@ impl Users {
         }
         roots.iter().try_for_each(|root| change_owner(root, from, to))?;
         dir.record_user(to)
+    }
+
+    /// For an `exec` task with this `user`, how to give it each of these volumes that is the host's `nobody`'s.
+    pub fn advice_on_volumes(&self, named: Option<&str>, volumes: &BTreeSet<PathBuf>) -> io::Result<Vec<String>> {
+        let (id, nobody) = (self.own_id()?, User::NOBODY);
+        if id == nobody || !self.is_environments(DriverKind::Exec, named) {
+            return Ok(Vec::new());
+        }
+        // With links resolved, as `chown -R` follows none.
+        let roots = volumes.iter().filter_map(|volume| volume.canonicalize().ok());
+        let advise = |root: PathBuf| {
+            let quoted = root.to_string_lossy().replace('\'', r"'\''");
+            format!(
+                "A volume belongs to the host's nobody, but the task runs as its environment's user. To give it the \
+                 volume, run on the node: chown -R --from={nobody} {id}:{id} '{quoted}'"
+            )
+        };
+        Ok(roots.filter(|root| root.metadata().is_ok_and(|root| root.uid() == nobody)).map(advise).collect())
     }
 
     /// Lets a task that is about to start into its directories.

@@ -1,5 +1,8 @@
 //! Clones a repository with the machine's `git`, over the network only.
+//!
+//! Invariant: git has the credentials that the job gives it, and none of the agent's or the machine's.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -19,6 +22,11 @@ const MAX_ERROR_BYTES: u64 = 1024;
 const MAX_FILES: u64 = 2_000_000;
 const MAX_MEMORY_BYTES: u64 = 4 << 30;
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
+/// The agent's variables that git gets, in either case: where programs, proxies and trusted certificates are.
+const INHERITED: &str = "PATH LD_LIBRARY_PATH GIT_EXEC_PATH HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY \
+    SSL_CERT_FILE SSL_CERT_DIR GIT_SSL_CAINFO GIT_SSL_CAPATH";
+/// `ssh` finds its user's files without `HOME`. Of them it is left only the known hosts.
+const SSH: &str = "ssh -F /dev/null -o BatchMode=yes -o IdentityAgent=none -o IdentitiesOnly=yes";
 
 /// Leaves the work tree in `staging`. A size limit of zero is none.
 pub(super) async fn clone(source: &GitSource, insecure: bool, staging: &Staging, limit: u64) -> io::Result<()> {
@@ -108,17 +116,20 @@ impl Git<'_> {
         let mut command = Command::new("git");
         command.args(args).current_dir(self.staging).process_group(0).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let is_inherited = |name: &OsStr| INHERITED.split(' ').any(|known| name.eq_ignore_ascii_case(known));
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)));
+        // Credential helpers, headers and rewritten addresses are in git's configuration, and passwords in `.netrc`.
+        command.env("HOME", self.staging).env("GIT_CONFIG_NOSYSTEM", "1");
         // These hold for submodules too, whose addresses the repository chooses.
         command.env("GIT_ALLOW_PROTOCOL", "http:https:ssh:git").env("GIT_TERMINAL_PROMPT", "0");
-        for inherited in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
-            command.env_remove(inherited);
-        }
         if self.insecure {
             command.env("GIT_SSL_NO_VERIFY", "1");
         }
         if self.has_key {
             command.env("TARPAN_SSH_KEY", self.staging.join("key"));
-            command.env("GIT_SSH_COMMAND", "ssh -o BatchMode=yes -i \"$TARPAN_SSH_KEY\"");
+            command.env("GIT_SSH_COMMAND", format!("{SSH} -i \"$TARPAN_SSH_KEY\""));
+        } else {
+            command.env("GIT_SSH_COMMAND", format!("{SSH} -o PubkeyAuthentication=no"));
         }
         let mut child = command.spawn().or_else(|error| refuse(format!("cannot run git on this node: {error}")))?;
         let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));

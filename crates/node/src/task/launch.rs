@@ -3,6 +3,8 @@
 //! Invariant: each step can be repeated, and none waits on a timer or a sync unless the job asks for something slow, or
 //! is a batch job.
 
+use std::collections::BTreeSet;
+
 use tarpan_drivers::{DriverError, Started, TaskSpec, lookup_user};
 use tarpan_model::driver::DriverKind;
 use tarpan_model::job::Task;
@@ -79,10 +81,12 @@ impl Runner<'_> {
     }
 
     /// Moves an allocation that an earlier release started to its environment's user, if all its tasks are stopped.
+    /// One that mounts a volume keeps its id, because the volume's files are not the agent's to give away.
     async fn take_over_files(&self, task: &Task) -> Result<(), Failure> {
         let state = self.cell.state();
         let is_busy = state.tasks().any(|(other, record)| other.name != task.name && record.is_running());
-        if task.driver != DriverKind::Exec || is_busy {
+        let has_volumes = state.plan.tasks().any(|task| !task.volume_mounts.is_empty());
+        if task.driver != DriverKind::Exec || is_busy || has_volumes {
             return Ok(());
         }
         let (users, dir) = (Users::of(self.node, self.cell), self.cell.dir.clone());
@@ -108,8 +112,23 @@ impl Runner<'_> {
         let failed = |error| Failure::passing(SetupFailure, format!("cannot ready the task's user: {error}"));
         if let Some(id) = settled.await.map_err(failed)? {
             (spec.environment_uid, spec.hidden) = (id, self.node.config().hidden.clone());
+            self.advise_on_volumes(spec).await;
         }
         Ok(())
+    }
+
+    /// Tells of volumes that an `exec` task is meant to write in, but that belong to the host's `nobody`.
+    async fn advise_on_volumes(&self, spec: &TaskSpec) {
+        let writable = spec.mounts.iter().filter(|mount| !mount.read_only);
+        let volumes: BTreeSet<_> = writable.map(|mount| mount.host_path.clone()).collect();
+        if volumes.is_empty() {
+            return;
+        }
+        let (users, named) = (Users::of(self.node, self.cell), spec.user.clone());
+        let advice = slowly(move || users.advice_on_volumes(named.as_deref(), &volumes)).await;
+        for message in advice.unwrap_or_default() {
+            self.note(TaskEventType::Driver, message);
+        }
     }
 
     /// A run that the next agent did not know of could happen twice.

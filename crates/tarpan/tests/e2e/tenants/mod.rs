@@ -2,8 +2,10 @@
 
 mod containers;
 mod directories;
+mod repositories;
 mod sandboxes;
 mod upgrade;
+mod volumes;
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
