@@ -43,7 +43,7 @@ use self::groups::Groups;
 use self::host::Host;
 use self::images::Images;
 use self::monitor::Seen;
-use self::mounts::Sources;
+use self::mounts::{Hold, Sources};
 use self::pins::Pin;
 use self::witness::Witness;
 use crate::logs::{LogTarget, RotatingLog};
@@ -233,14 +233,14 @@ fn gateway(range: bollard::models::IpamConfig) -> Option<String> {
     range.gateway.filter(|gateway| !gateway.is_empty()).or_else(usual)
 }
 
-/// Makes the task's files in `dir`, and describes its container. `may_pin` if the engine sees what the agent mounts.
+/// Makes the task's files in `dir`, and describes its container.
 fn prepare(
     task: &TaskSpec,
     config: &DockerConfig,
     plugin: &DockerPlugin,
     dir: &Path,
     max_processes: u64,
-    may_pin: bool,
+    hold: Hold,
 ) -> Result<(Value, Vec<Pin>), DriverError> {
     let network = task.network.as_ref().filter(|_| container::shares_network(task, config));
     let files =
@@ -249,7 +249,7 @@ fn prepare(
     let generated: Vec<_> = files.keys().map(|name| (dir.join(name), format!("/etc/{name}"))).collect();
     // Beside `alloc` and the task's own directory.
     let has_siblings = fs::read_dir(&task.dirs.alloc_root).is_ok_and(|entries| entries.count() > 2);
-    let mut sources = Sources { pin_dir: (may_pin && has_siblings).then(|| dir.join(PINS)), pins: Vec::new() };
+    let mut sources = Sources { hold: if has_siblings { hold } else { Hold::Needless }, pins: Vec::new() };
     let body = container::describe(task, config, plugin, max_processes, procfs::boot_id(), &generated, &mut sources)?;
     let write = || {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
@@ -349,15 +349,17 @@ impl Driver for DockerDriver {
                 ));
             }
             let inputs = Arc::new((task.clone(), config, self.plugin.clone(), self.dir.join(task.id.as_str())));
-            let prepare = |inputs: Arc<(_, _, _, PathBuf)>, may_pin| {
-                blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes, may_pin))
+            let prepare = |inputs: Arc<(_, _, _, PathBuf)>, hold| {
+                blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes, hold))
             };
             // Once to refuse before a long pull, and again after it, since links may have changed meanwhile.
-            self.turns.run(task.id.as_str(), prepare(inputs.clone(), false)).await??;
+            self.turns.run(task.id.as_str(), prepare(inputs.clone(), Hold::Needless)).await??;
             let host = self.host().await;
             let disk = host.dir.filter(|_| host.is_here);
             let (image, _image_stays) = self.images.provide(task, &inputs.1, &self.plugin, disk, progress).await?;
-            let body = prepare(inputs.clone(), host.is_here && crate::is_root() && may_make_namespaces());
+            let may_pin = host.is_here && crate::is_root() && may_make_namespaces();
+            let hold = if may_pin { Hold::Pinned(inputs.3.join(PINS)) } else { Hold::OutOfReach };
+            let body = prepare(inputs.clone(), hold);
             let (engine, groups, firewall) = (self.engine.clone(), self.groups.clone(), self.firewall.clone());
             let run = async move {
                 let (task, (mut body, pins)) = (&inputs.0, body.await??);

@@ -10,10 +10,19 @@ use tarpan_model::driver::{DockerConfig, DockerMount, DockerPlugin, MountKind};
 use super::pins::Pin;
 use crate::{DriverError, Propagation, TaskDirs, TaskSpec};
 
+/// How a source is kept from another task, which could put a link into its path while the container starts.
+pub enum Hold {
+    /// There is no other task, or no container starts yet.
+    Needless,
+    /// By a pin in this directory.
+    Pinned(PathBuf),
+    /// The agent cannot pin, so only what no other task can replace may be mounted.
+    OutOfReach,
+}
+
 /// The mount sources that lie in its allocation.
 pub struct Sources {
-    /// Where they are to be pinned. `None` if they are not.
-    pub pin_dir: Option<PathBuf>,
+    pub hold: Hold,
     pub pins: Vec<Pin>,
 }
 
@@ -31,12 +40,24 @@ impl Sources {
         if plugin.volumes_enabled {
             return Ok(path);
         }
-        // Who can write there can turn that task's `local` into a link.
         let path = PathBuf::from(path);
-        if path.parent() == Some(&dirs.alloc_root) && path != dirs.task && path != dirs.shared() {
+        let real = |dir: &Path| inside_allocation(dir, dirs);
+        let is_out_of_reach = real(&dirs.shared()).is_some_and(|shared| path == shared)
+            || real(&dirs.task).is_some_and(|own| path.starts_with(own));
+        // Who can write there can turn that task's `local` into a link.
+        if !is_out_of_reach && path.parent() == dirs.alloc_root.canonicalize().ok().as_deref() {
             return Err(needs_volumes(format!("cannot mount {source:?}, which is all of another task's directory")));
         }
-        let Some(dir) = &self.pin_dir else { return Ok(path.to_string_lossy().into_owned()) };
+        let dir = match &self.hold {
+            Hold::Pinned(dir) => dir,
+            Hold::OutOfReach if !is_out_of_reach => {
+                return Err(needs_volumes(format!(
+                    "cannot mount {source:?}, which another task could replace with a link, as the agent is not root \
+                     on the engine's machine"
+                )));
+            }
+            Hold::OutOfReach | Hold::Needless => return Ok(path.to_string_lossy().into_owned()),
+        };
         let pin = Pin { source: path, point: dir.join(self.pins.len().to_string()), may_make };
         let point = pin.point.to_string_lossy().into_owned();
         self.pins.push(pin);
@@ -163,4 +184,36 @@ pub fn mount(
     };
     (entry["Target"], entry["ReadOnly"]) = (mount.target.as_str().into(), mount.readonly.into());
     Ok(entry)
+}
+
+#[cfg(test)]
+mod tests {
+    use tarpan_testkit::Scratch;
+
+    use super::*;
+
+    #[test]
+    fn without_pins_only_what_no_other_task_can_replace_is_mounted() {
+        let scratch = Scratch::new();
+        for file in ["real/main/local/file", "real/other/local/file", "real/alloc/data/file"] {
+            scratch.write(file, "");
+        }
+        std::os::unix::fs::symlink("../../alloc/data", scratch.join("real/main/local/link")).unwrap();
+        std::os::unix::fs::symlink("real", scratch.join("linked")).unwrap();
+        for root in [scratch.join("real"), scratch.join("linked")] {
+            let dirs = TaskDirs { task: root.join("main"), alloc_root: root };
+            let add = |hold, source| {
+                let added = Sources { hold, pins: Vec::new() }.add(source, true, &dirs, &DockerPlugin::default());
+                added.map_err(|error| error.to_string())
+            };
+            for source in [".", "local/file", "local/new", "alloc", "../alloc"] {
+                add(Hold::OutOfReach, source).unwrap();
+            }
+            for source in ["alloc/data", "alloc/new", "../other/local", "local/link"] {
+                assert!(add(Hold::OutOfReach, source).unwrap_err().contains("replace with a link"), "{source}");
+                add(Hold::Needless, source).unwrap();
+            }
+            assert!(add(Hold::Needless, "../other").unwrap_err().contains("all of another task's"));
+        }
+    }
 }

@@ -184,6 +184,7 @@ async fn guards_are_on_by_default() {
     assert!(rig.refusal(&task).await.contains("leads outside"));
     assert_eq!(rig.driver().list().await.unwrap(), []);
 
+    needs!(Root);
     let mut task = rig.script("inside", "cat /a /b");
     rig.scratch.write("allocation/inside/local/a", "a");
     rig.scratch.write("allocation/alloc/b", "b");
