@@ -58,10 +58,6 @@ impl Process {
         zombie.wait_status.map(ExitStatus::of_wait_status)
     }
 
-    pub fn is_between_programs(&self) -> bool {
-        fs::read(format!("/proc/{}/cmdline", self.pid)).is_ok_and(|arguments| arguments.is_empty())
-    }
-
     /// The value that the process was started with.
     pub fn variable(&self, name: &str) -> Option<String> {
         let environ = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
@@ -74,10 +70,20 @@ impl Process {
         fs::read_to_string(format!("/proc/{}/cgroup", self.pid)).unwrap_or_default()
     }
 
-    /// Whether the process was started with `variable`, given as `NAME=value`.
-    pub fn has_variable(&self, variable: &str) -> bool {
-        let environ = fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
-        environ.split(|byte| *byte == 0).any(|entry| entry == variable.as_bytes())
+    /// Whether the process was started with `variable`, given as `NAME=value`. `None` for one that is dying or in the
+    /// middle of an `exec`, which shows neither an environment nor arguments.
+    pub fn has_variable(&self, variable: &str) -> Option<bool> {
+        let read = |file| fs::read(format!("/proc/{}/{file}", self.pid));
+        // Twice, because an `exec` may hide the environment and be over before the arguments are read.
+        for _ in 0..2 {
+            if read("environ").unwrap_or_default().split(|byte| *byte == 0).any(|entry| entry == variable.as_bytes()) {
+                return Some(true);
+            }
+            if read("cmdline").is_ok_and(|arguments| arguments.is_empty()) {
+                return None;
+            }
+        }
+        Some(false)
     }
 }
 
@@ -98,4 +104,24 @@ pub fn session_usage(session: i32) -> Usage {
         usage.rss_bytes += process.rss_pages * rustix::param::page_size() as u64;
     }
     Usage { memory_bytes: usage.rss_bytes, ..usage }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use tarpan_testkit::{ChildGuard, Signal, wait_until};
+
+    use super::*;
+
+    #[test]
+    fn a_process_that_dies_after_it_was_listed_is_not_taken_for_a_stranger() {
+        let mut child = ChildGuard::spawn(Command::new("sh").args(["-c", "echo up; sleep 600"]).env("MARK", "a"));
+        child.wait_for_output("up");
+        let listed = Process::read(child.pid() as i32).unwrap();
+        assert_eq!((listed.has_variable("MARK=a"), listed.has_variable("MARK=b")), (Some(true), Some(false)));
+        child.signal_group(Signal::KILL);
+        wait_until("its death", || Process::read(listed.pid).unwrap().zombie);
+        assert_eq!(listed.has_variable("MARK=a"), None);
+    }
 }

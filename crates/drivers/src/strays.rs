@@ -36,6 +36,7 @@ pub async fn stop(tasks: BTreeSet<TaskId>) -> Result<(), DriverError> {
     }
     tasks.iter().for_each(|id| tracing::warn!(task = %id, "stopping a task whose record is lost"));
     let (began, mut signal, mut sessions) = (Instant::now(), Some(Signal::TERM), BTreeSet::new());
+    let mut was_none_left = false;
     loop {
         let (mut marked, all) = blocking(|| (marked(), Process::all().collect::<Vec<_>>())).await?;
         marked.retain(|(id, _)| tasks.contains(id));
@@ -44,8 +45,14 @@ pub async fn stop(tasks: BTreeSet<TaskId>) -> Result<(), DriverError> {
         sessions.retain(|session| all.iter().any(|process| process.session == *session));
         let members = all.iter().filter(|process| !process.zombie && sessions.contains(&process.session));
         let left: BTreeSet<_> = marked.iter().map(|(_, process)| process).chain(members).map(|it| it.pid).collect();
-        if left.is_empty() {
+        // One look can miss a process that is just being forked, or is in the middle of an `exec`.
+        if left.is_empty() && was_none_left {
             break;
+        }
+        was_none_left = left.is_empty();
+        if was_none_left {
+            sleep(PAUSE).await;
+            continue;
         }
         if began.elapsed() > 2 * GRACE && signal == Some(Signal::KILL) {
             return Err(DriverError::Failed(format!("cannot stop the processes {left:?}, whose record is lost")));

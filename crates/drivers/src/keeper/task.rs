@@ -2,6 +2,7 @@
 //!
 //! Invariant: an exit is told only after what the task left behind is killed and its output is in the log files.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -284,8 +285,8 @@ impl Task {
         true
     }
 
-    /// Without a cgroup, a task's processes are those of its session, and those orphans, handed to the keeper, that
-    /// carry its variable. True if there was none.
+    /// Without a cgroup, a task's processes are those of its session, those orphans, handed to the keeper, that carry
+    /// its variable, and all below either. True if it is certain that there was none.
     fn kill_strays(&self, processes: &[Process]) -> bool {
         let (keeper, mark) = (getpid().as_raw_pid(), format!("{TASK_VARIABLE}={}", self.record.id));
         // A signal to a group also reaches those that are being forked, which a list of processes would miss.
@@ -294,11 +295,29 @@ impl Task {
         {
             let _ = kill_process_group(group, Signal::KILL);
         }
-        // One that is in the middle of an `exec` shows no environment, and must be looked at again.
-        let is_undecided = processes.iter().any(|p| p.parent == keeper && !p.zombie && p.is_between_programs());
-        let belongs = |p: &&Process| p.session == self.record.pid || (p.parent == keeper && p.has_variable(&mark));
-        let strays = processes.iter().filter(|process| !process.zombie).filter(belongs);
-        strays.filter_map(|p| Pid::from_raw(p.pid)).filter(|pid| kill_process(*pid, Signal::KILL).is_ok()).count() == 0
-            && !is_undecided
+        let (mut strays, mut children, mut is_clean) = (Vec::new(), HashMap::<_, Vec<_>>::new(), true);
+        for process in processes {
+            if process.session == self.record.pid {
+                strays.push(process);
+            } else if process.parent != keeper {
+                children.entry(process.parent).or_default().push(process);
+            } else {
+                match process.has_variable(&mark) {
+                    Some(true) => strays.push(process),
+                    Some(false) => {}
+                    // It may be the task's, and if it is dying the list may still show its children as its own.
+                    None => is_clean = false,
+                }
+            }
+        }
+        while let Some(stray) = strays.pop() {
+            strays.extend(children.remove(&stray.pid).unwrap_or_default());
+            // A zombie that the keeper has yet to reap may have forked after the list was made.
+            let may_have_more = !stray.zombie || stray.parent == keeper;
+            if may_have_more && Pid::from_raw(stray.pid).is_some_and(|pid| kill_process(pid, Signal::KILL).is_ok()) {
+                is_clean = false;
+            }
+        }
+        is_clean
     }
 }

@@ -109,6 +109,24 @@ async fn stopping_kills_all_that_the_task_spawned_with_cgroups_or_without() {
     }
 }
 
+/// Each shell hands its child to the keeper only as it dies, and the keeper is kept looking meanwhile.
+#[tokio::test]
+async fn without_cgroups_a_chain_of_daemons_is_killed_to_its_end() {
+    let rig = Rig::with(RawExec, |settings| settings.plugins.raw_exec.no_cgroups = true);
+    let task = rig.script("t", "setsid sh local/link 100 & wait");
+    let link = r#"if [ "$1" = 0 ]; then echo up; exec sleep 600; fi; sh local/link $(($1 - 1)) & wait"#;
+    std::fs::write(task.dirs.local().join("link"), link).unwrap();
+    rig.start(&task).await;
+    logged(&task, "up").await;
+    let wake_the_keeper = async {
+        loop {
+            rig.driver().list().await.unwrap();
+        }
+    };
+    tokio::select! { _ = rig.kill(&task) => {}, () = wake_the_keeper => {} }
+    assert_eq!(process::under(&task.dirs.task), [0; 0]);
+}
+
 #[tokio::test]
 async fn logs_rotate_and_can_be_off() {
     let rig = Rig::new(RawExec);
