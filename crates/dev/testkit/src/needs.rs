@@ -1,0 +1,177 @@
+//! Lets a test say what it needs of the machine.
+//!
+//! Invariant: no test is left out in silence. It is recorded by name with the reason, and with `CI=true` it fails.
+
+use std::env;
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+/// Something that not every machine has.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    /// The tests run as root.
+    Root,
+    /// A Docker engine answers, and there is a `busybox` to make images from.
+    Docker,
+    /// `TARPAN_JOB_CORPUS` names a folder of job files.
+    Corpus,
+    /// The standard CNI plugins are installed.
+    Cni,
+    /// An outside program, as [`find_program`] looks for it.
+    Program(&'static str),
+}
+
+/// Leaves the test out, by returning from it, unless the machine has all that is listed.
+///
+/// ```ignore
+/// needs!(Root, Docker, Corpus, Cni, Program("nomad"));
+/// ```
+#[macro_export]
+macro_rules! needs {
+    ($($need:ident $(($argument:expr))?),+ $(,)?) => {{
+        fn here() {}
+        if $crate::leave_out(::std::any::type_name_of_val(&here), &[$($crate::Need::$need $(($argument))?),+]) {
+            return $crate::LeftOut::left_out();
+        }
+    }};
+}
+
+/// What a test returns when it is left out.
+pub trait LeftOut {
+    fn left_out() -> Self;
+}
+
+impl LeftOut for () {
+    fn left_out() {}
+}
+
+impl<E> LeftOut for Result<(), E> {
+    fn left_out() -> Self {
+        Ok(())
+    }
+}
+
+/// Whether the test must be left out. `marker` is the path of a function declared inside it.
+pub fn leave_out(marker: &str, needs: &[Need]) -> bool {
+    let reasons: Vec<String> = needs.iter().filter_map(|need| need.lack()).collect();
+    if reasons.is_empty() {
+        return false;
+    }
+    let line = format!("{}: {}\n", test_name(marker), reasons.join("; "));
+    assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "with CI=true no test may be left out: {line}");
+    let recorded = match env::var_os("TARPAN_LEFT_OUT") {
+        Some(path) => {
+            OpenOptions::new().create(true).append(true).open(path).and_then(|mut list| list.write_all(line.as_bytes()))
+        }
+        // Not `eprint!`: the test runner hides what a passing test prints that way.
+        None => std::io::stderr().write_all(format!("left out {line}").as_bytes()),
+    };
+    recorded.expect("record the test that is left out");
+    true
+}
+
+fn test_name(marker: &str) -> &str {
+    marker.trim_end_matches("::here").trim_end_matches("::{{closure}}")
+}
+
+impl Need {
+    fn lack(self) -> Option<String> {
+        match self {
+            Need::Root => (!is_root()).then(|| "needs root".into()),
+            Need::Docker if !*DOCKER_ANSWERS => Some("needs a Docker engine that `docker version` reaches".into()),
+            Need::Docker => Need::Program("busybox").lack(),
+            Need::Corpus => find_corpus().is_none().then(|| "needs a folder of job files in TARPAN_JOB_CORPUS".into()),
+            Need::Cni => find_cni().is_none().then(|| "needs the CNI plugins (containernetworking-plugins)".into()),
+            Need::Program(name) => find_program(name).is_none().then(|| format!("needs the program `{name}`")),
+        }
+    }
+}
+
+static DOCKER_ANSWERS: LazyLock<bool> = LazyLock::new(|| {
+    find_program("docker").is_some_and(|docker| {
+        let status = Command::new(docker).arg("version").stdout(Stdio::null()).stderr(Stdio::null()).status();
+        status.is_ok_and(|status| status.success())
+    })
+});
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Looks in the tools folder (`TARPAN_TOOLS`, or `.tools` in the workspace) as `NAME/bin/NAME` and `bin/NAME`,
+/// then on `PATH`, then in the `sbin` folders.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let tools = env::var_os("TARPAN_TOOLS")
+        .map_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../.tools"), PathBuf::from);
+    let path = env::var_os("PATH").unwrap_or_default();
+    [tools.join(name).join("bin"), tools.join("bin")]
+        .into_iter()
+        .chain(env::split_paths(&path))
+        .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
+        .map(|folder| folder.join(name))
+        .find(|file| file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0))
+}
+
+/// The path of a program that the test has said it needs.
+pub fn program(name: &str) -> PathBuf {
+    find_program(name).unwrap_or_else(|| panic!("no `{name}` here; begin the test with needs!(Program({name:?}))"))
+}
+
+fn find_corpus() -> Option<PathBuf> {
+    env::var_os("TARPAN_JOB_CORPUS").map(PathBuf::from).filter(|folder| folder.is_dir())
+}
+
+/// The folder of real job files, after `needs!(Corpus)`.
+pub fn corpus_dir() -> PathBuf {
+    find_corpus().expect("no corpus here; begin the test with needs!(Corpus)")
+}
+
+fn find_cni() -> Option<PathBuf> {
+    ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"]
+        .into_iter()
+        .map(PathBuf::from)
+        .find(|folder| folder.join("bridge").is_file())
+}
+
+/// The folder of the CNI plugins, after `needs!(Cni)`.
+pub fn cni_dir() -> PathBuf {
+    find_cni().expect("no CNI plugins here; begin the test with needs!(Cni)")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Scratch, run};
+
+    /// Runs the test below in a process of its own, where the program that it needs is missing.
+    fn run_without_the_program(ci: &str, list: &Path) -> crate::Ran {
+        run(Command::new(env::current_exe().unwrap())
+            .args(["--exact", "needs::tests::wants_a_program"])
+            .env("WANT_A_MISSING_PROGRAM", "1")
+            .env("CI", ci)
+            .env("TARPAN_LEFT_OUT", list))
+    }
+
+    #[test]
+    fn wants_a_program() {
+        let name = if env::var_os("WANT_A_MISSING_PROGRAM").is_some() { "not-installed" } else { "sh" };
+        needs!(Program(name));
+        assert!(program(name).is_file());
+    }
+
+    #[test]
+    fn a_test_that_is_left_out_is_named_and_fails_in_ci() {
+        let scratch = Scratch::new();
+        let list = scratch.join("left-out");
+        run_without_the_program("", &list).success();
+        assert_eq!(
+            std::fs::read_to_string(&list).unwrap(),
+            "tarpan_testkit::needs::tests::wants_a_program: needs the program `not-installed`\n"
+        );
+        assert!(run_without_the_program("true", &list).failure().contains("no test may be left out"));
+    }
+}

@@ -1,0 +1,13 @@
+//! A deterministic simulation of a cluster: the real state, scheduler and deciders on a virtual clock, with modelled
+//! nodes. [`scenarios`] tell it stories, and [`random`] makes them up from a seed.
+
+mod agent;
+mod invariants;
+mod random;
+mod scenarios;
+mod script;
+#[path = "../../../../core/scheduler/tests/it/sketch.rs"]
+mod sketch;
+mod stopwatch;
+mod transcript;
+mod world;
