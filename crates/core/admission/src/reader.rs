@@ -143,7 +143,7 @@ impl<'r> Reader<'r> {
     }
 
     /// Compiles a regular expression as the scheduler will, out of the job's budget.
-    pub fn check_pattern(&self, pattern: &str) -> Result<(), tarpan_scheduler::PatternError> {
+    pub fn check_pattern(&self, pattern: &str) -> Result<(), tarpan_constraint::PatternError> {
         self.report.patterns.borrow_mut().check(pattern)
     }
 

@@ -61,7 +61,7 @@ pub(crate) struct Report {
     found: RefCell<Refusal>,
     counts: RefCell<BTreeMap<&'static str, usize>>,
     is_cancelled: Option<Box<dyn Fn() -> bool>>,
-    pub patterns: RefCell<tarpan_scheduler::PatternBudget>,
+    pub patterns: RefCell<tarpan_constraint::PatternBudget>,
 }
 
 impl Report {

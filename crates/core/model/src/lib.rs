@@ -21,6 +21,7 @@ pub mod eval;
 pub mod id;
 pub mod job;
 pub mod job_record;
+pub mod job_update;
 pub mod keyring;
 pub mod node;
 pub mod placement;
@@ -38,6 +39,7 @@ pub mod time;
 pub mod validate;
 pub mod variable;
 pub mod version;
+pub mod weight;
 pub mod wildcard;
 
 pub use words::UnknownWord;

@@ -6,6 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::{id::PoolName, is_default};
 
+/// What a plan would do to one group. Placements count whether or not they find a node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct GroupChanges {
+    pub place: u32,
+    pub stop: u32,
+    /// Allocations that stay as they are, those whose update comes later included.
+    pub ignore: u32,
+    pub in_place: u32,
+    pub destructive: u32,
+    pub canary: u32,
+    pub migrate: u32,
+    pub preemptions: u32,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PlacementMetrics {

@@ -6,7 +6,7 @@ use tarpan_model::{
     alloc::Allocation,
     eval::Evaluation,
     id::{GroupName, JobId},
-    placement::PlacementMetrics,
+    placement::{GroupChanges, PlacementMetrics},
     stop::StopReason,
 };
 
@@ -30,40 +30,23 @@ pub struct DryRun {
     pub is_partial: bool,
 }
 
-/// Placements count whether or not they find a node.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct GroupChanges {
-    pub place: u32,
-    pub stop: u32,
-    /// Allocations that stay as they are, those whose update comes later included.
-    pub ignore: u32,
-    pub in_place: u32,
-    pub destructive: u32,
-    pub canary: u32,
-    pub migrate: u32,
-    pub preemptions: u32,
-}
-
-impl GroupChanges {
-    pub(crate) fn of(allocs: &[Alloc<'_>], work: &Work<'_>, placed: &Placed) -> Self {
-        let stopped: BTreeMap<_, _> = (work.edits.iter().filter(|(alloc, _)| alloc.is_live()))
-            .filter_map(|(alloc, edit)| if let Edit::Stop(reason) = edit { Some((alloc.id, *reason)) } else { None })
-            .collect();
-        let updates = || work.updates.iter().take(placed.updates_tried);
-        let count =
-            |test: fn(&&Wanted<'_>) -> bool| Wanted::count(work.placements.iter().chain(updates()).filter(test));
-        let migrating = stopped.values().filter(|reason| **reason == StopReason::Migrating).count() as u32;
-        let migrate = count(|wanted| wanted.cause == Cause::Migration && !wanted.canary);
-        let live = allocs.iter().filter(|alloc| alloc.is_live()).count();
-        Self {
-            place: count(|wanted| matches!(wanted.cause, Cause::Vacancy | Cause::Failure) && !wanted.canary),
-            stop: stopped.len() as u32 - migrating.min(migrate),
-            ignore: live.saturating_sub(stopped.len() + work.in_place.len() + updates().count()) as u32,
-            in_place: work.in_place.len() as u32,
-            destructive: count(|wanted| wanted.cause == Cause::Update && !wanted.canary),
-            canary: count(|wanted| wanted.canary),
-            migrate,
-            preemptions: placed.evictions,
-        }
+pub(crate) fn count_changes(allocs: &[Alloc<'_>], work: &Work<'_>, placed: &Placed) -> GroupChanges {
+    let stopped: BTreeMap<_, _> = (work.edits.iter().filter(|(alloc, _)| alloc.is_live()))
+        .filter_map(|(alloc, edit)| if let Edit::Stop(reason) = edit { Some((alloc.id, *reason)) } else { None })
+        .collect();
+    let updates = || work.updates.iter().take(placed.updates_tried);
+    let count = |test: fn(&&Wanted<'_>) -> bool| Wanted::count(work.placements.iter().chain(updates()).filter(test));
+    let migrating = stopped.values().filter(|reason| **reason == StopReason::Migrating).count() as u32;
+    let migrate = count(|wanted| wanted.cause == Cause::Migration && !wanted.canary);
+    let live = allocs.iter().filter(|alloc| alloc.is_live()).count();
+    GroupChanges {
+        place: count(|wanted| matches!(wanted.cause, Cause::Vacancy | Cause::Failure) && !wanted.canary),
+        stop: stopped.len() as u32 - migrating.min(migrate),
+        ignore: live.saturating_sub(stopped.len() + work.in_place.len() + updates().count()) as u32,
+        in_place: work.in_place.len() as u32,
+        destructive: count(|wanted| wanted.cause == Cause::Update && !wanted.canary),
+        canary: count(|wanted| wanted.canary),
+        migrate,
+        preemptions: placed.evictions,
     }
 }

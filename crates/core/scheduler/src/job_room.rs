@@ -5,8 +5,7 @@
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
-use tarpan_model::{id::NodeId, job::Job};
-use tarpan_state::weight;
+use tarpan_model::{id::NodeId, job::Job, weight};
 
 use crate::reconcile::Situation;
 

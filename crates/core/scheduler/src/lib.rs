@@ -25,10 +25,8 @@ use tarpan_model::{alloc::DesiredStatus, eval::Evaluation, id::JobKey, time::Tim
 use tarpan_state::{Plan, Snapshot};
 
 pub use self::{
-    changes::{DryRun, GroupChanges},
+    changes::DryRun,
     meter::{Effort, Halt, Limit},
-    pattern::{PatternBudget, PatternError},
-    update::{is_destructive, task_is_destructive},
 };
 use self::{
     fleet::{Fleet, Partitions},

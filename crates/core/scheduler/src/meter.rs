@@ -9,9 +9,8 @@ use std::{
     fmt,
 };
 
+use tarpan_constraint::PatternError;
 use tarpan_model::validate::MOST_EXTRA_CANARIES;
-
-use crate::pattern::PatternError;
 
 /// The steps that a pass may take on a scheduler that others wait for.
 pub(crate) const TURN_STEPS: u64 = 1_000_000;

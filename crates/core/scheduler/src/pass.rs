@@ -14,12 +14,13 @@ use tarpan_model::{
     eval::{EvalStatus, Evaluation},
     id::{GroupName, JobId, JobKey},
     job::Job,
-    placement::PlacementMetrics,
+    placement::{GroupChanges, PlacementMetrics},
 };
 use tarpan_state::{Plan, Snapshot};
 
 use crate::{
-    DryRun, GroupChanges,
+    DryRun,
+    changes::count_changes,
     draft::{Bounds, Draft},
     evals::{Evals, Outcome},
     fleet::Partitions,
@@ -235,7 +236,7 @@ impl<'a> Pass<'a> {
         let named = |it: &PlacementMetrics| it.nodes_available.len() + it.constraint_filtered.len() * 8;
         self.situation.meter.spend(placed.failure.as_ref().map_or(0, |failure| 100 + 8 * named(failure)));
         if self.purpose == Purpose::Show {
-            let mut changes = GroupChanges::of(allocs, work, placed);
+            let mut changes = count_changes(allocs, work, placed);
             // A purged job of the same name may have had the group too.
             changes.stop += into.changes.get(group).map_or(0, |earlier| earlier.stop);
             if changes != GroupChanges::default() || work.nowhere {

@@ -7,13 +7,14 @@ use std::{
     rc::Rc,
 };
 
+use tarpan_constraint::{PatternBudget, PatternError};
 use tarpan_model::job::{Affinity, Constraint, Job, Operator, Spread, TaskGroup};
 
 use crate::{
     condition::{Condition, Operand},
     meter::{Limit, Meter},
     needs::Needs,
-    pattern::{Matcher, PatternBudget, PatternError, Patterns},
+    pattern::{Matcher, Patterns},
 };
 
 /// Whose allocations a rule counts.

@@ -34,7 +34,7 @@ impl Budget {
 
     /// For a value that has been made, or is about to be copied.
     pub fn value(&mut self, value: &impl serde::Serialize) -> Result<(), Spent> {
-        self.bytes(tarpan_state::weight::of(value))
+        self.bytes(tarpan_model::weight::of(value))
     }
 
     pub fn steps(&mut self, steps: u64) -> Result<(), Spent> {

@@ -146,7 +146,7 @@ impl Overlay {
     }
 
     pub fn weight(&self) -> u64 {
-        tarpan_state::weight::of(&self.0)
+        tarpan_model::weight::of(&self.0)
     }
 
     pub fn lay_over(&self, values: &mut Value) {

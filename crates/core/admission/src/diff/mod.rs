@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use tarpan_model::id::GroupName;
 use tarpan_model::job::{Job, Task, TaskGroup};
-use tarpan_scheduler::{GroupChanges, task_is_destructive};
+use tarpan_model::job_update::task_is_destructive;
+use tarpan_model::placement::GroupChanges;
 use tarpan_wire::diff::{DiffType, GroupDiff, JobDiff, TaskDiff};
 
 use parts::Parts;

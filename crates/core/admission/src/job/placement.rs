@@ -1,8 +1,8 @@
 //! `constraint`, `affinity` and `spread`.
 
+use tarpan_constraint::PatternError;
 use tarpan_model::job::{Affinity, Constraint, JobType, Operator, Spread, SpreadTarget};
 use tarpan_model::version::{Dialect, VersionRange};
-use tarpan_scheduler::PatternError;
 
 use super::interpolation::{NODE_NAMES, is_node_name};
 use super::only_for;

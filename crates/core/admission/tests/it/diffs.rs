@@ -3,7 +3,7 @@
 use expect_test::expect;
 use serde_json::Value;
 use tarpan_admission::diff;
-use tarpan_scheduler::GroupChanges;
+use tarpan_model::placement::GroupChanges;
 use tarpan_wire::diff::DiffType;
 
 use crate::admitted;

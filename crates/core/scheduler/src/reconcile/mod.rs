@@ -24,6 +24,7 @@ use tarpan_model::{
     eval::Trigger,
     id::{AllocId, NodeId},
     job::{Job, TaskGroup},
+    job_update::is_destructive,
     stop::StopReason,
     time::Timestamp,
 };
@@ -37,7 +38,7 @@ use crate::{
     meter::Meter,
     needs::Needs,
     rules::Rulebook,
-    update::{is_destructive, steps_to_compare},
+    update::steps_to_compare,
 };
 
 pub(crate) type Alloc<'a> = &'a Arc<Allocation>;

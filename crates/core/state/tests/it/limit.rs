@@ -228,7 +228,7 @@ fn the_default_admits_200_000_jobs_and_a_million_allocations_together() {
 
 #[test]
 fn json_weighs_what_it_takes_in_memory_and_not_as_text() {
-    let weight = weight::of(&json!(vec![0; 1000]));
+    let weight = tarpan_model::weight::of(&json!(vec![0; 1000]));
     assert!((1000..1100).contains(&(weight / size_of::<serde_json::Value>() as u64)), "{weight}");
 }
 

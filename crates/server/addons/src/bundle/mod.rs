@@ -166,7 +166,7 @@ fn mapping(files: &BundleFiles, path: &str, budget: &mut Budget) -> Result<Optio
 /// Aliases can make much of a small file, and a bundle has many files.
 fn charged(document: Document, budget: &mut Budget) -> Result<Document, String> {
     // As much again is for its lines, and for the copies of a schema.
-    let spent = budget.bytes(2 * tarpan_state::weight::of(&document.value));
+    let spent = budget.bytes(2 * tarpan_model::weight::of(&document.value));
     spent
         .map_err(|spent| document.complain("", format_args!("with this file, the bundle: {}", String::from(spent))))?;
     Ok(document)

@@ -3,7 +3,7 @@
 //! Invariant: this visits every pair of a part of the schema and a part of the value that the validator could.
 
 use serde_json::Value;
-use tarpan_state::weight;
+use tarpan_model::weight;
 
 use super::{Violation, shape::Patterns};
 use crate::budget::{Budget, Spent};

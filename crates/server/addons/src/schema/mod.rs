@@ -78,7 +78,7 @@ impl Schema {
                     let resolved = resolve_within(&self.source, property, budget)?;
                     let default = property.get("default").or_else(|| resolved?.get("default"));
                     if let Some(default) = default.filter(|_| !fields.contains_key(name)) {
-                        budget.steps(tarpan_state::weight::of(&(name, default)) / DEFAULT_BYTES_PER_STEP)?;
+                        budget.steps(tarpan_model::weight::of(&(name, default)) / DEFAULT_BYTES_PER_STEP)?;
                         fields.insert(name.clone(), default.clone());
                     }
                 }

@@ -16,10 +16,10 @@ use tarpan_model::{
     eval::EvalStatus,
     id::NodeId,
     job::{HealthCheck, Job},
+    job_update::is_destructive,
     node::NodeStatus,
     time::{Nanos, Timestamp},
 };
-use tarpan_scheduler::is_destructive;
 use tarpan_state::{
     JobEntry, Snapshot, Table, Topic,
     command::{EndGathering, SettleJob},

@@ -30,10 +30,11 @@ use tarpan_model::{
     alloc::Allocation,
     id::{DeploymentId, JobKey, NodeId},
     node::NodeInfo,
+    placement::GroupChanges,
     scheduling::Algorithm,
     time::Nanos,
 };
-use tarpan_scheduler::{GroupChanges, Scheduler};
+use tarpan_scheduler::Scheduler;
 use tarpan_state::{Refusal, Sandbox, command::*};
 
 use crate::{

@@ -11,8 +11,9 @@ use tarpan_model::{
     alloc::Allocation,
     id::{DeploymentId, JobKey, Namespace},
     job_record::{JobStatus, JobVersion},
+    weight,
 };
-use tarpan_state::{Change, Entry, Snapshot, weight};
+use tarpan_state::{Change, Entry, Snapshot};
 use tarpan_store::Recent;
 use tarpan_wire::{
     self as wire,

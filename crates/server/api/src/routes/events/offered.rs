@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use tarpan_model::id::AllocId;
-use tarpan_state::weight;
+use tarpan_model::{id::AllocId, weight};
 use tarpan_wire::service::Registration;
 
 use crate::{

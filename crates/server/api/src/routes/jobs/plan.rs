@@ -1,8 +1,8 @@
 //! Shows what registering a job would do, by doing it to a copy of the state.
 
 use tarpan_admission::{Admitted, Problem, ProblemKind, diff};
-use tarpan_model::{cron, job::Job, time::Timestamp};
-use tarpan_scheduler::{GroupChanges, Scheduler};
+use tarpan_model::{cron, job::Job, placement::GroupChanges, time::Timestamp};
+use tarpan_scheduler::Scheduler;
 use tarpan_state::{Sandbox, Snapshot, command::RegisterJob};
 use tarpan_wire::{
     Time,

@@ -12,8 +12,9 @@ use tarpan_link::{EncodedJobs, PART_BYTES, Work, encoded_size, shorten_texts};
 use tarpan_model::{
     alloc::{AllocRecord, Allocation, ClientStatus},
     id::{AllocId, Namespace, NodeId},
+    weight,
 };
-use tarpan_state::{Snapshot, Workload, weight};
+use tarpan_state::{Snapshot, Workload};
 
 use super::{
     held::{Held, is_spare},

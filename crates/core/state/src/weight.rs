@@ -3,9 +3,6 @@
 //! Invariant: a weight follows from the row's content alone, so it is the same after a replay and on every server. What
 //! rows share in memory counts for each, since they no longer share it once they have been read back.
 
-mod estimate;
-
-pub use estimate::of;
 use tarpan_model::{
     alloc::{AllocRecord, Allocation},
     deployment::Deployment,
@@ -15,6 +12,7 @@ use tarpan_model::{
     placement::PlacementMetrics,
     resources::{ReservedCore, ReservedPort},
     service::ServiceInstance,
+    weight::of,
 };
 
 use crate::{AddonChange, Change};
