@@ -31,8 +31,7 @@ impl FileError {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, FileError> {
-    let bytes = std::fs::read(path).map_err(|error| FileError::new(path, error))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+    tarpan_files::read_secret(path).map_err(|error| FileError::new(path, error))
 }
 
 /// At least one.
@@ -41,6 +40,17 @@ pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, FileErr
         Ok(none) if none.is_empty() => Err(FileError::new(path, "it holds no PEM certificate")),
         all => all.map_err(|error| FileError::new(path, error)),
     }
+}
+
+pub(crate) fn read_roots(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<RootCertStore, FileError> {
+    let mut roots = RootCertStore::empty();
+    for path in paths {
+        let path = path.as_ref();
+        for certificate in certificates(path)? {
+            roots.add(certificate).map_err(|error| FileError::new(path, error))?;
+        }
+    }
+    Ok(roots)
 }
 
 /// The signed part of a certificate. Whether to trust it is for rustls to say, so no rule is applied here.
@@ -75,11 +85,7 @@ pub struct Credentials {
 impl Credentials {
     /// Without an `authority`, no peer is trusted.
     pub fn load(authority: Option<&Path>, certificate: &Path, key: &Path) -> Result<Self, FileError> {
-        let mut roots = RootCertStore::empty();
-        if let Some(path) = authority {
-            certificates(path)?.into_iter().try_for_each(|it| roots.add(it)).map_err(|it| FileError::new(path, it))?;
-        }
-        Ok(Self::of_pair(roots.into(), certified_key(certificate, key)?))
+        Ok(Self::of_pair(read_roots(authority)?.into(), certified_key(certificate, key)?))
     }
 
     pub(crate) fn new(
@@ -95,7 +101,6 @@ impl Credentials {
     }
 
     pub fn without_tls12(self) -> Self {
-        static NEWEST: &[&SupportedProtocolVersion] = &[&rustls::version::TLS13];
-        Self { versions: NEWEST, ..self }
+        Self { versions: crate::client::TLS13_ONLY, ..self }
     }
 }

@@ -6,7 +6,7 @@ use rustls::{
     server::{ParsedCertificate, WebPkiClientVerifier},
 };
 
-use crate::{Credentials, Name, Part, Verifier};
+use crate::{Credentials, ExpectedName, Part, Trust, client::Verifier};
 
 impl Credentials {
     /// Makes the checks that the other end of a link makes. Names are checked only with a `region`.
@@ -15,7 +15,8 @@ impl Credentials {
         let general = |error: &dyn std::fmt::Display| rustls::Error::General(error.to_string());
         if part == Part::Server {
             let host = ServerName::from(std::net::Ipv4Addr::UNSPECIFIED);
-            Verifier::new(self.roots.clone(), Name::Any).verify_server_cert(leaf, rest, &host, &[], UnixTime::now())?;
+            let verifier = Verifier::new(Trust::Roots(self.roots.clone()), ExpectedName::Any);
+            verifier.verify_server_cert(leaf, rest, &host, &[], UnixTime::now())?;
         } else {
             let verifier = WebPkiClientVerifier::builder_with_provider(self.roots.clone(), crate::provider()).build();
             verifier.map_err(|error| general(&error))?.verify_client_cert(leaf, rest, UnixTime::now())?;

@@ -1,12 +1,18 @@
-//! TLS for the API and the link, and the making of a cluster's certificates.
+//! TLS for the API, the link and every other connection, and the issuing of a cluster's certificates.
 //!
-//! Invariant: between agents only the cluster's own authority is trusted, never the system's. Knows nothing of what the
+//! [`ClientTls`] is the only place that builds a `rustls::ClientConfig`. Use it in place of a crypto provider, a root
+//! store or a certificate verifier of your own: `ClientTls::new(Trust::System).build()` for an ordinary client, with
+//! [`Trust::from_files`] for a `ca_file`, and with [`Trust::Anyone`] for a `tls_skip_verify`. tonic accepts only PEM,
+//! so give it what `tarpan_files::read_secret` reads.
+//!
+//! Invariant: between agents only the cluster's own CA is trusted, never the system's. Knows nothing of what the
 //! connections carry.
 #![forbid(unsafe_code)]
 
 mod accept;
 mod agent;
 mod authority;
+mod client;
 pub mod cluster;
 mod connect;
 mod credentials;
@@ -17,12 +23,13 @@ mod issue;
 mod tests;
 mod validity;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 pub use accept::{AcceptError, Acceptor, ClientCertificate, begins_with_handshake};
 pub use agent::{AgentTls, TlsConfig};
 pub use authority::Authority;
-pub use connect::{Connector, HandshakeError, Name, Verifier, dial};
+pub use client::{ClientTls, ExpectedName, Trust};
+pub use connect::{Connector, HandshakeError, dial};
 pub use credentials::{Credentials, FileError, certificates, certified_key, private_key};
 pub use fingerprint::{Fingerprint, NotAFingerprint};
 pub use issue::{AuthoritySpec, CertificateSpec, IssueError, Issued, Part, create_authority};
@@ -55,5 +62,7 @@ fn secured(stream: impl Into<TlsStream<TcpStream>>) -> Socket {
 
 pub fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "the provider with post-quantum key exchange needs cmake to build")]
-    Arc::new(rustls::crypto::ring::default_provider())
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+        LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+    PROVIDER.clone()
 }

@@ -68,6 +68,27 @@ async fn each_end_takes_only_the_right_certificate() {
     assert!(meet(&theirs.credentials(Part::Server, &ours), &client, None).await.is_none());
 }
 
+#[tokio::test]
+async fn a_client_verifies_the_ca_and_the_host_unless_it_trusts_anyone() {
+    let (ours, theirs) = (Cluster::new(&[]), Cluster::new(&[]));
+    let acceptor = Acceptor::new(&ours.credentials(Part::Server, &ours), ClientCertificate::NotAsked).unwrap();
+    let ca_of = |cluster: &Cluster| Trust::from_files([&cluster.files("ca")[0]]).unwrap();
+    for (trust, host, is_accepted) in [
+        (ca_of(&ours), "localhost", true),
+        (ca_of(&ours), "other.test", false),
+        (ca_of(&theirs), "localhost", false),
+        (Trust::System, "localhost", false),
+        (Trust::Anyone, "other.test", true),
+    ] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let connector = tokio_rustls::TlsConnector::from(Arc::new(ClientTls::new(trust.clone()).build().unwrap()));
+        let accepting = async { acceptor.accept(listener.accept().await.unwrap().0).await };
+        let (_accepted, connected) = tokio::join!(accepting, connector.connect(host.try_into().unwrap(), stream));
+        assert_eq!(connected.is_ok(), is_accepted, "{host} with {trust:?}");
+    }
+}
+
 #[test]
 fn what_could_not_work_is_refused_at_once() {
     let cluster = Cluster::new(&["nomad", "localhost"]);

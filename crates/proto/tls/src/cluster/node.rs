@@ -11,7 +11,8 @@ use rustls::{
 
 use super::SERVER_NAME;
 use crate::{
-    Acceptor, ClientCertificate, Connector, Credentials, Fingerprint, IssueError, Name, Verifier, issue::new_key,
+    Acceptor, ClientCertificate, ClientTls, Connector, Credentials, ExpectedName, Fingerprint, IssueError, Trust,
+    issue::new_key,
 };
 
 /// A P-256 key. It stays the same through renewals, so a copy of the node's secret alone gets nobody a certificate.
@@ -65,12 +66,12 @@ pub enum Expected<'a> {
 
 impl Expected<'_> {
     pub fn connector(self) -> Result<Connector, rustls::Error> {
-        let name = Name::exactly(SERVER_NAME)?;
-        Connector::anonymous(match self {
-            Self::Authority(pem) => Verifier::new(roots(pem)?, name),
-            Self::Fingerprint(fingerprint) => Verifier::pinned(fingerprint, name),
-            Self::Anyone => Verifier::trusting_anyone(),
-        })
+        let trust = match self {
+            Self::Authority(pem) => Trust::Roots(roots(pem)?),
+            Self::Fingerprint(fingerprint) => Trust::Pinned(fingerprint),
+            Self::Anyone => Trust::Anyone,
+        };
+        Connector::fixed(ClientTls::new(trust).expected_name(ExpectedName::exactly(SERVER_NAME)?).tls13_only())
     }
 }
 
