@@ -8,10 +8,11 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde_json::Value;
-use tarpan_jobspec::{Shape, nearest};
+use tarpan_jobspec::Shape;
 use tarpan_model::job::Object;
 use tarpan_model::time::Nanos;
 use tarpan_model::{Labels, UnknownWord};
+use tarpan_text::nearest;
 
 use crate::report::{ProblemKind, Report};
 

@@ -116,7 +116,7 @@ impl<'a> Block<'a> {
 
     /// The name that was asked for and that `name` probably meant.
     pub fn near_miss(&self, name: &str) -> Option<&'static str> {
-        near_miss(name, self.asked.iter().copied())
+        tarpan_text::nearest(name, self.asked.iter().copied())
     }
 
     /// Refuses the first item that nothing has asked for.
@@ -125,19 +125,6 @@ impl<'a> Block<'a> {
         let hint = self.near_miss(&item.name).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
         Err(self.error(item, &format!("is not a known setting{hint}")))
     }
-}
-
-/// The known name that `name` is most likely a misspelling of.
-pub fn near_miss<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
-    let name = name.to_lowercase();
-    let allowed = (name.len() / 3).clamp(1, 4);
-    known
-        .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(name.len()) <= allowed)
-        .map(|candidate| (strsim::osa_distance(&name, candidate), candidate))
-        .filter(|&(distance, _)| distance <= allowed)
-        .min()
-        .map(|(_, candidate)| candidate)
 }
 
 #[cfg(test)]

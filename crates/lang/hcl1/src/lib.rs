@@ -10,6 +10,6 @@ mod lex;
 mod parse;
 mod tree;
 
-pub use block::{Block, near_miss};
+pub use block::Block;
 pub use parse::{parse, parse_bytes};
 pub use tree::{Error, Item, Place, Value};

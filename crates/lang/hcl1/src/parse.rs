@@ -1,5 +1,7 @@
 //! Builds the tree from tokens. One grammar covers HCL1 and JSON, which is HCL1 in braces with `:` for `=`.
 
+use tarpan_text::{DecodeError, decode, strip_bom};
+
 use crate::lex::{Lexer, Token};
 use crate::tree::{Error, Item, Place, Value};
 
@@ -10,7 +12,7 @@ const MAX_TOKENS: usize = 200_000;
 
 /// Parses HCL1 or JSON. `source` names the text in errors.
 pub fn parse(source: &str, text: &str) -> Result<Vec<Item>, Error> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let text = strip_bom(text).replace("\r\n", "\n").replace('\r', "\n");
     let mut lexer = Lexer::new(Place::of(source), &text);
     let (token, place) = lexer.next()?;
     let mut parser = Parser { lexer, token, place, tokens: 0 };
@@ -24,21 +26,18 @@ pub fn parse(source: &str, text: &str) -> Result<Vec<Item>, Error> {
 
 /// [`parse`] for a file as it was saved: UTF-8, or UTF-16 with a byte-order mark.
 pub fn parse_bytes(source: &str, bytes: &[u8]) -> Result<Vec<Item>, Error> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        parse(source, &String::from_utf16(&units).map_err(|_| Place::of(source).error("this is not valid UTF-16"))?)
+    let text = match decode(bytes) {
+        // `echo >> file` leaves half a character at the end of UTF-16.
+        Err(DecodeError::InvalidUtf16) if bytes.len() % 2 == 1 => decode(&bytes[..bytes.len() - 1]),
+        text => text,
     };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => match str::from_utf8(bytes) {
-            Ok(text) => parse(source, text),
-            Err(error) => {
-                let line = 1 + bytes.iter().take(error.valid_up_to()).filter(|&&byte| byte == b'\n').count();
-                Err(Place::of(source).at(line).error("this line is not UTF-8; save the file as UTF-8"))
-            }
-        },
-    }
+    let text = text.map_err(|error| match error {
+        DecodeError::InvalidUtf8 { line } => {
+            Place::of(source).at(line).error("this line is not UTF-8; save the file as UTF-8")
+        }
+        DecodeError::InvalidUtf16 => Place::of(source).error("this is not valid UTF-16"),
+    })?;
+    parse(source, &text)
 }
 
 struct Parser<'a> {
@@ -202,7 +201,7 @@ mod tests {
         let text = "# é\na = <<E\nx\nE\nb {\n  c = 1\n}\n";
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [windows.as_bytes(), &utf16] {
+        for bytes in [windows.as_bytes(), &utf16, &[&utf16[..], b"\n"].concat()] {
             assert_eq!(parse_bytes("f", bytes), parse("f", text));
         }
         assert_eq!(parse_bytes("f", b"a = 1\n# \xe9").unwrap_err().place.line, Some(2));

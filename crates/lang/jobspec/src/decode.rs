@@ -8,7 +8,7 @@ use hcl_edit::Span as _;
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Attribute, Block, Body, Structure};
 use serde_json::Value as Json;
-use tarpan_model::time::Nanos;
+use tarpan_text::parse_duration;
 
 use crate::diagnostic::{Fault, FaultKind, Span};
 use crate::eval::Evaluator;
@@ -308,9 +308,7 @@ fn convert(kind: Kind, value: &Value) -> Result<Json, String> {
         value.entries()?.iter().map(entry).collect::<Result<Object, String>>().map(Json::Object)
     };
     match (kind, value) {
-        (Kind::Duration, Value::String(text)) => {
-            text.parse::<Nanos>().map(|length| length.0.into()).map_err(|why| why.to_string())
-        }
+        (Kind::Duration, Value::String(text)) => parse_duration(text).map(Into::into).map_err(|why| why.to_string()),
         (Kind::Int | Kind::Duration, _) => value.to_int().map(Json::from),
         (Kind::Bool, _) => value.to_bool().map(Json::from),
         (Kind::Texts, _) => list(Kind::Text),

@@ -107,27 +107,9 @@ impl Fault {
 
     /// Adds a hint if one of `known` is close to `name`.
     pub fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        match nearest(name, known) {
+        match tarpan_text::nearest(name, known) {
             Some(near) => self.hint(format!("did you mean \"{near}\"?")),
             None => self,
         }
     }
-}
-
-/// The one of `known` that `name` is most likely a misspelling of, if any is close.
-pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    const MOST_COMPARED: usize = 1000;
-    if name.len() > 128 {
-        return None;
-    }
-    let name = name.to_lowercase();
-    let allowed = (name.len() / 3).clamp(1, 3);
-    known
-        .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(name.len()) <= allowed)
-        .take(MOST_COMPARED)
-        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= allowed && *distance < name.len())
-        .min_by_key(|(distance, _)| *distance)
-        .map(|(_, candidate)| candidate)
 }

@@ -26,7 +26,7 @@ use serde::ser::SerializeStruct;
 use serde_json::{Map, Value as Json};
 
 use diagnostic::Fault;
-pub use diagnostic::{Diagnostic, Error, nearest};
+pub use diagnostic::{Diagnostic, Error};
 use eval::Evaluator;
 pub use files::{Files, LocalFiles, NoFiles};
 pub use json::{Mismatch, normalize, to_output};

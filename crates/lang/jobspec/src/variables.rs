@@ -9,7 +9,7 @@ use hcl_edit::Span as _;
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body, Structure};
 
-use crate::diagnostic::{Diagnostic, Error, Fault, Span, nearest};
+use crate::diagnostic::{Diagnostic, Error, Fault, Span};
 use crate::eval::Evaluator;
 use crate::limits::MAX_DIAGNOSTICS;
 use crate::syntax::{self, Source};
@@ -85,7 +85,7 @@ pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs
 
 fn not_declared(name: &str, span: Span, variables: &Variables) -> Fault {
     let fault = Fault::new(span, format!("the job declares no variable \"{name}\""));
-    match nearest(name, variables.keys().map(String::as_str)) {
+    match tarpan_text::nearest(name, variables.keys().map(String::as_str)) {
         Some(near) => fault.hint(format!("did you mean \"{near}\"?")),
         None => fault.hint(format!("declare it with: variable \"{name}\" {{}}")),
     }

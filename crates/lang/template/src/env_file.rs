@@ -15,7 +15,7 @@ pub struct EnvFileError {
 
 /// The variables that `content` sets. Of two with one name, the later wins.
 pub fn parse_env_file(content: &[u8]) -> Result<BTreeMap<String, String>, EnvFileError> {
-    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+    let content = tarpan_text::strip_bom_bytes(content);
     let mut variables = BTreeMap::new();
     for (index, line) in content.split(|byte| *byte == b'\n').enumerate() {
         let line = std::str::from_utf8(line).map_err(|_| "the text is not UTF-8");

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use crate::error::Fallible;
-use crate::functions::{Call, closest, time};
+use crate::functions::{Call, spelling_hint, time};
 use crate::value::{Entries, Map, MapKind, Record, Value};
 
 pub(crate) fn select(receiver: &Value, name: &str, call: &mut Call<'_, '_>) -> Fallible<Value> {
@@ -14,7 +14,7 @@ pub(crate) fn select(receiver: &Value, name: &str, call: &mut Call<'_, '_>) -> F
         Value::Map(map) if call.run.strict => map.get(name).ok_or_else(|| format!("the map has no key {name:?}"))?,
         Value::Map(map) => map.get_or_zero(name),
         Value::Record(record) => record.field(name).cloned().ok_or_else(|| {
-            let hint = closest(name, record.fields.iter().map(|(field, _)| (*field).to_owned()));
+            let hint = spelling_hint(name, record.fields.iter().map(|(field, _)| *field));
             format!("a {} has no field {name}{hint}", record.name)
         })?,
         Value::Nil => return Err(format!("cannot read .{name}: what comes before it has no value").into()),

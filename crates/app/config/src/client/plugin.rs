@@ -1,7 +1,7 @@
 //! The `plugin` blocks. Their settings belong to the drivers; this adds the file and line to what those say of them.
 
 use serde_json::Value as Json;
-use tarpan_hcl1::{Block, Error, Item, Place, Value, near_miss};
+use tarpan_hcl1::{Block, Error, Item, Place, Value};
 use tarpan_model::driver::{ConfigError, DriverKind, Plugins};
 
 use crate::inert::{Shape::Keys, Warnings};
@@ -72,7 +72,7 @@ pub(super) fn apply<'a>(
 
 pub(super) fn misspelt_driver(name: &str) -> Option<&'static str> {
     // `exec2` is a driver of Nomad's, and no slip.
-    near_miss(name, DriverKind::ALL.map(DriverKind::name)).filter(|meant| *meant != name && name != "exec2")
+    tarpan_text::nearest(name, DriverKind::ALL.map(DriverKind::name)).filter(|meant| *meant != name && name != "exec2")
 }
 
 fn place_of<'a>(items: &[&'a Item], path: &str) -> Option<&'a Place> {

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tarpan_hcl1::{Block, Error, Item, near_miss};
+use tarpan_hcl1::{Block, Error, Item};
 
 use super::capability::{
     Area, Capability, Disposition, HostVolumeCap, NamespaceCap, NodePoolCap, OperatorCap, VariableCap, Word,
@@ -133,7 +133,7 @@ fn word<W: Word>(text: &str, allowed: impl Fn(W) -> bool) -> Result<W, String> {
     let known: Vec<_> = W::ALL.iter().filter(|word| allowed(**word)).map(|word| (word.to_string(), *word)).collect();
     known.iter().find(|(spelling, _)| spelling == text).map(|(_, word)| *word).ok_or_else(|| {
         let spellings: Vec<&str> = known.iter().map(|(spelling, _)| spelling.as_str()).collect();
-        match near_miss(text, spellings.iter().copied()) {
+        match tarpan_text::nearest(text, spellings.iter().copied()) {
             Some(meant) => format!("cannot be {text:?}; did you mean {meant:?}?"),
             None if spellings.is_empty() => "has no meaning here; list the `capabilities`".into(),
             None => format!("cannot be {text:?}; use {}", spellings.join(", ")),

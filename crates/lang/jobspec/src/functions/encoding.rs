@@ -18,7 +18,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("jsondecode", 1..=1, |a| {
         let text = a.text(0)?;
         room_for(text.matches([',', '[', '{']).count().saturating_mul(STEP))?;
-        let json = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())?;
+        let json = serde_json::from_str(tarpan_text::strip_bom(&text)).map_err(|error| error.to_string())?;
         Ok(Value::from_json(&json))
     }),
     function("jsonencode", 1..=1, |a| Ok(to_json_text(a.value(0)).into())),
@@ -70,7 +70,7 @@ pub(super) fn to_json_text(value: &Value) -> String {
 
 fn csvdecode(a: &Args) -> Outcome {
     let text = a.text(0)?;
-    let mut reader = csv::Reader::from_reader(text.trim_start_matches('\u{feff}').as_bytes());
+    let mut reader = csv::Reader::from_reader(tarpan_text::strip_bom(&text).as_bytes());
     let header = reader.headers().map_err(|error| error.to_string())?.clone();
     if header.is_empty() {
         return Err("the header line is missing".into());

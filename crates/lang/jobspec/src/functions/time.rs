@@ -3,14 +3,14 @@
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
-use tarpan_model::time::Nanos;
+use tarpan_text::parse_duration;
 
 use super::{Args, Function, Outcome, function};
 
 pub static FUNCTIONS: &[Function] = &[
     function("formatdate", 2..=2, formatdate),
     function("timeadd", 2..=2, |a| {
-        let shift = SignedDuration::from_nanos(a.text(1)?.parse::<Nanos>().map_err(|why| why.to_string())?.0);
+        let shift = SignedDuration::from_nanos(parse_duration(&a.text(1)?).map_err(|why| why.to_string())?);
         let time = parse(&a.text(0)?)?.checked_add(shift).map_err(|error| error.to_string())?;
         let utc = time.offset().is_zero();
         Ok(time.strftime(if utc { "%Y-%m-%dT%H:%M:%SZ" } else { "%Y-%m-%dT%H:%M:%S%:z" }).to_string().into())

@@ -10,7 +10,7 @@ pub static FUNCTIONS: &[Function] = &[
         // Each alias can repeat the whole document.
         let aliases = if text.contains('&') { text.matches('*').count() } else { 0 };
         room_for(text.len().saturating_mul(aliases + 1))?;
-        let json = serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())?;
+        let json = serde_saphyr::from_str(tarpan_text::strip_bom(&text)).map_err(|error| error.to_string())?;
         Ok(Value::from_json(&json))
     })
     .costing(|args| args.first().map_or(0, Value::size).saturating_mul(16)),

@@ -14,30 +14,17 @@ use crate::limits::{MAX_FILE, MAX_SYNTAX_PARTS};
 
 /// Decodes a file as editors save it: UTF-8, or UTF-16 with a byte-order mark.
 pub fn read_text(name: &str, bytes: &[u8]) -> Result<String, Error> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty()).ok_or("this file is not valid UTF-16".to_owned())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            let line = bytes.iter().take(error.valid_up_to()).filter(|byte| **byte == b'\n').count() + 1;
-            format!("line {line} is not valid UTF-8; save the file as UTF-8")
-        }),
-    };
-    text.map_err(|message| Diagnostic::about(name, message).into())
+    Ok(tarpan_text::decode(bytes).map_err(|error| Diagnostic::about(name, error.to_string()))?.into_owned())
 }
 
 /// Drops a byte-order mark and makes every line end a line feed.
 pub fn clean(text: &str) -> String {
-    let text = text.trim_start_matches('\u{feff}');
+    let text = tarpan_text::strip_bom(text);
     text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n")
 }
 
 pub fn is_json(text: &str) -> bool {
-    text.trim_start_matches('\u{feff}').trim_start().starts_with('{')
+    tarpan_text::strip_bom(text).trim_start().starts_with('{')
 }
 
 /// A named text, which spans refer to.

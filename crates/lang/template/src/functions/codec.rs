@@ -96,6 +96,6 @@ fn decoded(c: &mut Call<'_, '_>, text: &[u8], decode: fn(&str) -> Fallible<Value
     // A tree takes many times the room of its text.
     c.run.spend(text.len() * 64)?;
     c.run.budget.require(text.iter().filter(|byte| **byte == b'{').count() * 2 * MAP_COST)?;
-    let value = decode(String::from_utf8_lossy(text).trim_start_matches('\u{feff}'))?;
+    let value = decode(tarpan_text::strip_bom(&String::from_utf8_lossy(text)))?;
     c.run.weigh(&value).map(|_| value)
 }

@@ -144,19 +144,18 @@ pub(crate) fn find(name: &str) -> Result<&'static Function, Missing> {
         return Err(Missing::Unsupported(Fault::new(ErrorKind::Unsupported, message)));
     }
     let prefixed = format!("sprig_{name}");
-    let hint = closest(if BY_NAME.contains_key(&prefixed) { &prefixed } else { name }, BY_NAME.keys().cloned());
+    let hint = spelling_hint(
+        if BY_NAME.contains_key(&prefixed) { &prefixed } else { name },
+        BY_NAME.keys().map(String::as_str),
+    );
     let hint =
         if hint.is_empty() { "; if this is meant for another program, choose other delimiters".into() } else { hint };
     Err(Missing::Unknown(Fault::new(ErrorKind::UnknownFunction, format!("there is no function `{name}`{hint}"))))
 }
 
-/// A hint at the one of `known` that `name` may be a slip for, or nothing.
-pub(crate) fn closest(name: &str, known: impl Iterator<Item = String>) -> String {
-    let lower = name.to_lowercase();
-    let near = known.filter(|known| known.len().abs_diff(name.len()) < 3);
-    let best = near.map(|known| (strsim::damerau_levenshtein(&lower, &known.to_lowercase()), known)).min();
-    let best = best.filter(|(distance, _)| *distance <= (name.len() / 3).min(2));
-    best.map_or(String::new(), |(_, known)| format!("; did you mean `{known}`?"))
+/// ``; did you mean `x`?`` if one of `known` is close to `name`, or else nothing.
+pub(crate) fn spelling_hint<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    tarpan_text::nearest(name, known).map_or(String::new(), |meant| format!("; did you mean `{meant}`?"))
 }
 
 #[cfg(test)]

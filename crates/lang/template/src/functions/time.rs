@@ -2,7 +2,6 @@
 
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
-use tarpan_model::time::Nanos;
 
 use super::call::loose_int;
 use super::{Call, Function, between, exact};
@@ -128,9 +127,9 @@ fn parse(layout: &str, text: &str) -> Option<ZonedDateTime> {
 }
 
 fn parse_duration(text: &str) -> Option<SignedDuration> {
-    text.parse().ok().map(|Nanos(nanos)| SignedDuration::from_nanos(nanos))
+    tarpan_text::parse_duration(text).ok().map(SignedDuration::from_nanos)
 }
 
 fn duration(seconds: i64) -> String {
-    Nanos::seconds(seconds).to_string()
+    tarpan_text::format_duration(seconds.saturating_mul(1_000_000_000)).to_string()
 }
