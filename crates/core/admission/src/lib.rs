@@ -3,7 +3,6 @@
 //! Invariant: the same input gives the same job, and admitting an admitted job changes nothing. Every setting is
 //! honoured, refused by name, or warned about. Knows nothing of the cluster's state, so it needs no server.
 
-pub mod acl;
 pub mod diff;
 mod job;
 mod reader;

@@ -1,7 +1,7 @@
 //! The languages that users write.
 
 use serde_json::json;
-use tarpan_admission::acl::{Acl, NamespaceCap, Policy, VariableCap};
+use tarpan_acl::{Acl, NamespaceCap, Policy, VariableCap};
 use tarpan_admission::{Context, admit};
 use tarpan_filter::Filter;
 use tarpan_jobspec::Options;

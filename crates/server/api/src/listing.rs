@@ -7,7 +7,7 @@ use std::{fmt, sync::Arc};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::Value;
-use tarpan_admission::acl::Acl;
+use tarpan_acl::Acl;
 use tarpan_filter::Filter;
 use tarpan_model::{Index, id::Namespace};
 use tarpan_state::Snapshot;

@@ -3,7 +3,7 @@
 //! Invariant: a setting is never dropped in silence. One that restricts makes a refusal, and any other a note.
 
 use serde_json::{Map, Value};
-use tarpan_admission::acl::Policy;
+use tarpan_acl::Policy;
 use tarpan_client::segment;
 
 const DEFAULT_IDENTITY_TTL: u64 = 24 * 3600 * 1_000_000_000;

@@ -1,6 +1,6 @@
 //! What a route may ask for in a namespace, and whether a caller's rights amount to it.
 
-use tarpan_admission::acl::{Acl, NamespaceCap, VariableCap};
+use tarpan_acl::{Acl, NamespaceCap, VariableCap};
 
 macro_rules! capabilities {
     ($($name:ident),* $(,)?) => {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use hyper::Method;
-use tarpan_admission::acl::{self, Acl, Area, HostVolumeCap, NodePoolCap, OperatorCap};
+use tarpan_acl::{self as acl, Acl, Area, HostVolumeCap, NodePoolCap, OperatorCap};
 use tarpan_control::Principal;
 use tarpan_model::{
     id::{AllocId, DeploymentId, EvalId, Namespace},

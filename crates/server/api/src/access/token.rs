@@ -8,7 +8,7 @@ use std::{
 use axum::{body::Body, response::Response};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use hyper::{HeaderMap, StatusCode, header::AUTHORIZATION};
-use tarpan_admission::acl::Acl;
+use tarpan_acl::Acl;
 use tarpan_control::{Principal, Unauthenticated};
 use tarpan_state::Snapshot;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tarpan_admission::acl::NodePoolCap;
+use tarpan_acl::NodePoolCap;
 use tarpan_model::{
     Index,
     id::{EvalId, Namespace, PoolName},

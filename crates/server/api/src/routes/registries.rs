@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tarpan_admission::acl::{Access, Area};
+use tarpan_acl::{Access, Area};
 use tarpan_model::id::Namespace;
 use tarpan_wire::registry::Registry;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tarpan_admission::acl::VariableCap;
+use tarpan_acl::VariableCap;
 use tarpan_model::{job::Job, node::Node, pool::NodePool, variable::Variable};
 use tarpan_state::Snapshot;
 use tarpan_wire::search::{FuzzyMatch, FuzzyRequest, FuzzyResults, SearchRequest, SearchResults};

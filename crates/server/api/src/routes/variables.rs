@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hyper::StatusCode;
-use tarpan_admission::acl::VariableCap;
+use tarpan_acl::VariableCap;
 use tarpan_model::{
     Index, Labels,
     id::{LockId, Namespace},

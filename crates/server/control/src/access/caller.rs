@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tarpan_admission::acl::{Acl, Workload};
+use tarpan_acl::{Acl, Workload};
 use tarpan_model::{
     access::AclToken,
     alloc::Allocation,

@@ -5,7 +5,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tarpan_admission::acl::{Acl, Policy, Workload};
+use tarpan_acl::{Acl, Policy, Workload};
 use tarpan_model::{
     Index,
     access::{AclPolicy, TokenKind},

@@ -1,6 +1,6 @@
 //! Signed tokens, on a real store.
 
-use tarpan_admission::acl::{NamespaceCap, VariableCap};
+use tarpan_acl::{NamespaceCap, VariableCap};
 use tarpan_kit::CancellationToken;
 use tarpan_model::time::Nanos;
 use tarpan_state::command::{DeleteEnvironment, Proof, PutEnvironment};

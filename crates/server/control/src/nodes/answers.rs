@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use tarpan_admission::acl::{Acl, VariableCap};
+use tarpan_acl::{Acl, VariableCap};
 use tarpan_link::{Answer, OpenVariable, Query, ServiceSummary, instance_weight};
 use tarpan_model::{
     id::{AllocId, Namespace, ServiceName, TaskName},

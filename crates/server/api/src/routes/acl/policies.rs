@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tarpan_admission::acl::Policy;
+use tarpan_acl::Policy;
 use tarpan_model::{access::AclPolicy, id::Namespace};
 use tarpan_state::{
     Snapshot,

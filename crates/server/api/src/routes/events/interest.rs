@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tarpan_admission::acl::{Acl, NodePoolCap};
+use tarpan_acl::{Acl, NodePoolCap};
 use tarpan_model::id::Namespace;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tarpan_admission::acl::NodePoolCap;
+use tarpan_acl::NodePoolCap;
 use tarpan_filter::Filter;
 use tarpan_model::{
     id::{JobKey, Namespace, PoolName},

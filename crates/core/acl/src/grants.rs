@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tarpan_model::wildcard;
 
-use super::capability::Capability;
+use crate::capability::Capability;
 
 /// What all rules for one pattern grant together.
 #[derive(Clone, Debug)]
-pub(super) struct Granted<C>(pub BTreeSet<C>);
+pub(crate) struct Granted<C>(pub BTreeSet<C>);
 
 impl<C> Default for Granted<C> {
     fn default() -> Self {
@@ -19,22 +19,22 @@ impl<C> Default for Granted<C> {
 }
 
 impl<C: Capability> Granted<C> {
-    pub(super) fn is_denied(&self) -> bool {
+    pub(crate) fn is_denied(&self) -> bool {
         self.0.contains(&C::DENY)
     }
 
-    pub(super) fn allows(&self, wanted: C) -> bool {
+    pub(crate) fn allows(&self, wanted: C) -> bool {
         !self.is_denied() && self.0.iter().any(|held| held.includes(wanted))
     }
 
-    pub(super) fn allows_any(&self) -> bool {
+    pub(crate) fn allows_any(&self) -> bool {
         !self.is_denied() && !self.0.is_empty()
     }
 }
 
 /// Rules for things that `N` names identify: one for a namespace, two for a variable in one.
 #[derive(Clone, Debug)]
-pub(super) struct Grants<C, const N: usize>(BTreeMap<[String; N], Granted<C>>);
+pub(crate) struct Grants<C, const N: usize>(BTreeMap<[String; N], Granted<C>>);
 
 impl<C, const N: usize> Default for Grants<C, N> {
     fn default() -> Self {
@@ -43,12 +43,12 @@ impl<C, const N: usize> Default for Grants<C, N> {
 }
 
 impl<C: Capability, const N: usize> Grants<C, N> {
-    pub(super) fn add(&mut self, patterns: [&str; N], capabilities: &[C]) {
+    pub(crate) fn add(&mut self, patterns: [&str; N], capabilities: &[C]) {
         self.0.entry(patterns.map(str::to_owned)).or_default().0.extend(capabilities);
     }
 
     /// The rule without `*`, or else the one with the most other characters. Of equally close ones a denial wins.
-    pub(super) fn closest(&self, names: [&str; N]) -> Option<&Granted<C>> {
+    pub(crate) fn closest(&self, names: [&str; N]) -> Option<&Granted<C>> {
         let matching = self
             .0
             .iter()
@@ -60,12 +60,12 @@ impl<C: Capability, const N: usize> Grants<C, N> {
         matching.max_by_key(rank).map(|(_, granted)| granted)
     }
 
-    pub(super) fn allows(&self, names: [&str; N], wanted: C) -> bool {
+    pub(crate) fn allows(&self, names: [&str; N], wanted: C) -> bool {
         self.closest(names).is_some_and(|granted| granted.allows(wanted))
     }
 
     /// The rules that grant anything, with their patterns.
-    pub(super) fn granting(&self) -> impl Iterator<Item = (&[String; N], &Granted<C>)> {
+    pub(crate) fn granting(&self) -> impl Iterator<Item = (&[String; N], &Granted<C>)> {
         self.0.iter().filter(|(_, granted)| granted.allows_any())
     }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::capability::Word;
 use super::*;
+use crate::capability::Word;
 
 /// Gives the verdict, which must be the same with the policies in reverse.
 fn verdict(policies: &[String], ask: impl Fn(&Acl) -> bool) -> bool {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use tarpan_hcl1::{Block, Error, Item};
 
-use super::capability::{
+use crate::capability::{
     Area, Capability, Disposition, HostVolumeCap, NamespaceCap, NodePoolCap, OperatorCap, VariableCap, Word,
 };
 
@@ -16,15 +16,15 @@ use super::capability::{
 pub struct Policy {
     text: String,
     /// Each with the rules for its variables' paths.
-    pub(super) namespaces: Vec<(Rule<NamespaceCap>, Vec<Rule<VariableCap>>)>,
-    pub(super) node_pools: Vec<Rule<NodePoolCap>>,
-    pub(super) host_volumes: Vec<Rule<HostVolumeCap>>,
-    pub(super) operator: Option<Rule<OperatorCap>>,
-    pub(super) areas: BTreeMap<Area, Disposition>,
+    pub(crate) namespaces: Vec<(Rule<NamespaceCap>, Vec<Rule<VariableCap>>)>,
+    pub(crate) node_pools: Vec<Rule<NodePoolCap>>,
+    pub(crate) host_volumes: Vec<Rule<HostVolumeCap>>,
+    pub(crate) operator: Option<Rule<OperatorCap>>,
+    pub(crate) areas: BTreeMap<Area, Disposition>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Rule<C> {
+pub(crate) struct Rule<C> {
     /// A name, or a pattern with `*`.
     pub name: String,
     policy: Option<Disposition>,

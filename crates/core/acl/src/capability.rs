@@ -3,7 +3,7 @@
 use std::fmt::{self, Debug, Display};
 
 /// An enum that is written as one of a fixed set of words.
-pub(super) trait Word: Copy + Ord + Debug + Display + 'static {
+pub(crate) trait Word: Copy + Ord + Debug + Display + 'static {
     const ALL: &'static [Self];
 }
 
@@ -67,7 +67,7 @@ words! {
     }
 }
 
-pub(super) trait Capability: Word {
+pub(crate) trait Capability: Word {
     /// Takes all the others away.
     const DENY: Self;
 
