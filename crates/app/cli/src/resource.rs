@@ -2,7 +2,7 @@
 
 use anyhow::{Error, Result, ensure};
 use serde_json::Value;
-use tarpan_addons::document;
+use tarpan_bundle::document;
 use tarpan_client::{Client, segment};
 use tarpan_wire::addon::Kind;
 

@@ -5,18 +5,13 @@
 
 #![forbid(unsafe_code)]
 
-mod budget;
-pub mod bundle;
-pub mod document;
 mod engine;
 mod handle;
 mod hook;
 mod jq;
 mod log;
 pub mod resource;
-mod schema;
 pub mod stored;
-mod values;
 mod watch;
 mod worker;
 

@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
+use tarpan_bundle::Owner;
 use tarpan_model::{id::Namespace, time::Timestamp};
 use tarpan_wire::addon::LogLine;
-
-use crate::bundle::Owner;
 
 const KEPT_LINES: usize = 1000;
 const LONGEST_LINE: usize = 2000;

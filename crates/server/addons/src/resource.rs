@@ -15,15 +15,13 @@ use tarpan_state::{
     command::{PutResource, ResourceTarget},
 };
 
-use crate::{
+use tarpan_bundle::{
     budget::Budget,
+    crd::{self, ENVELOPE},
     document,
-    schema::{Schema, Strictness, Violation},
+    schema::{Schema, Strictness},
     values,
 };
-
-/// What every object has, whatever its schema says.
-const ENVELOPE: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -39,18 +37,6 @@ struct Metadata {
     _generation: Option<u64>,
     #[serde(rename = "creationTimestamp")]
     _creation_timestamp: Option<String>,
-}
-
-/// The schema of an object without its envelope.
-pub(crate) fn schema(open_api: &Object, budget: &mut Budget) -> Result<Schema, Violation> {
-    let mut source = open_api.clone();
-    if let Some(Value::Object(properties)) = source.get_mut("properties") {
-        properties.retain(|name, _| !ENVELOPE.contains(&name.as_str()));
-    }
-    if let Some(Value::Array(required)) = source.get_mut("required") {
-        required.retain(|name| !ENVELOPE.iter().any(|own| name == own));
-    }
-    Schema::new(source.into(), budget)
 }
 
 /// The object as the API and hooks show it.
@@ -114,8 +100,10 @@ impl<'a> Gate<'a> {
         };
         let key = (kind.kind.clone(), version.clone());
         if !self.schemas.contains_key(&key) {
-            self.schemas
-                .insert(key.clone(), schema(source, &mut self.budget).map_err(|violation| wrong(violation.message))?);
+            self.schemas.insert(
+                key.clone(),
+                crd::schema(source, &mut self.budget).map_err(|violation| wrong(violation.message))?,
+            );
         }
         let (schema, mut body) = (&self.schemas[&key], Value::Object(body));
         schema.fill(&mut body, &mut self.budget).map_err(|violation| wrong(violation.message))?;

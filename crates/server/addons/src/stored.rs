@@ -5,6 +5,7 @@
 
 use serde_json::Value;
 use tarpan_admission::Context;
+use tarpan_bundle::{Bundle, values};
 use tarpan_control::Control;
 use tarpan_model::{Index, Labels, id::Namespace, variable::Variable};
 use tarpan_state::{
@@ -12,11 +13,6 @@ use tarpan_state::{
     command::{PutAddonConfig, PutBundle},
 };
 use tarpan_wire::addon::Upload;
-
-use crate::{
-    bundle::{self, Bundle},
-    values,
-};
 
 /// It is encrypted like a variable, at a path that no variable can have.
 const PATH: &str = "add-ons:config";
@@ -52,7 +48,7 @@ pub fn admit_bundle(
     upload: Upload,
     rules: &Context,
 ) -> Result<PutBundle, String> {
-    let bundle = Bundle::read(bundle::accept(upload.files)?)?;
+    let bundle = Bundle::read(tarpan_bundle::accept(upload.files)?)?;
     if bundle.modules.is_empty() && bundle.global.hooks.is_empty() {
         return Err(
             "the bundle has no module and no global hook; to take all add-ons out, use `tarpan addon remove`".into()

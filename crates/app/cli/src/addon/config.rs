@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value, json};
-use tarpan_addons::document::Document;
+use tarpan_bundle::document::Document;
 use tarpan_client::Client;
 
 use super::{CONFIG, Detach};

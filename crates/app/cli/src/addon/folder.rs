@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use tarpan_addons::bundle::{MAX_BYTES, MAX_FILES};
+use tarpan_bundle::{MAX_BYTES, MAX_FILES};
 use tarpan_wire::Base64;
 use tarpan_wire::addon::File;
 

@@ -8,7 +8,7 @@ mod show;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tarpan_addons::bundle::values_key;
+use tarpan_bundle::values_key;
 use tarpan_client::{Client, segment};
 use tarpan_wire::addon::{Drained, Status, Upload};
 
@@ -146,9 +146,8 @@ impl Detach {
 async fn switch(client: &Client, detach: Detach, module: &str, on: bool) -> Result<u8> {
     let status: Status = client.get(ADDONS).answering().read().await?;
     ensure!(status.state != tarpan_wire::addon::State::None, "{}", show::NO_ADDONS);
-    let (_, name) = tarpan_addons::bundle::order_and_name(module)
-        .ok()
-        .with_context(|| format!("{module:?} is no module's name"))?;
+    let (_, name) =
+        tarpan_bundle::order_and_name(module).ok().with_context(|| format!("{module:?} is no module's name"))?;
     client.put(CONFIG).json(&json!({format!("{}Enabled", values_key(name)): on})).send().await?;
     detach.follow(client, Some(name)).await
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, ensure};
 use serde_json::{Value, json};
-use tarpan_addons::bundle::{self, Bundle};
+use tarpan_bundle::Bundle;
 use tarpan_client::Client;
 use tarpan_model::id::Namespace;
 use tarpan_wire::addon::File;
@@ -32,7 +32,7 @@ pub(crate) struct Offline {
 }
 
 pub(super) fn bundle(files: Vec<File>) -> Result<Bundle> {
-    bundle::accept(files).and_then(Bundle::read).map_err(Error::msg)
+    tarpan_bundle::accept(files).and_then(Bundle::read).map_err(Error::msg)
 }
 
 fn namespace(client: &Client) -> Namespace {
@@ -75,8 +75,8 @@ impl Offline {
 
 /// Adds a module to a folder, and overwrites nothing.
 pub(super) fn init(folder: &str, module: &str) -> Result<u8> {
-    let (_, name) = bundle::order_and_name(module).map_err(Error::msg)?;
-    let (key, modules) = (bundle::values_key(name), Path::new(folder).join("modules"));
+    let (_, name) = tarpan_bundle::order_and_name(module).map_err(Error::msg)?;
+    let (key, modules) = (tarpan_bundle::values_key(name), Path::new(folder).join("modules"));
     let (own, flags) = (modules.join(module), modules.join("values.yaml"));
     ensure!(!own.exists(), "{} already exists", own.display());
     for (path, text) in STARTER {

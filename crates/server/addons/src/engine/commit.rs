@@ -7,6 +7,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
+use tarpan_bundle::{
+    Bundle, Owner, Part,
+    budget::Budget,
+    schema::Strictness,
+    values::{self, Overlay, Patch},
+};
 use tarpan_model::environment::Life;
 use tarpan_state::{
     Refusal,
@@ -16,13 +22,8 @@ use tarpan_store::SubmitError;
 
 use super::{Engine, task::Turn};
 use crate::{
-    budget::Budget,
-    bundle::{Bundle, Owner, Part},
     hook::{Hook, metrics, objects},
-    offload,
-    schema::Strictness,
-    stored,
-    values::{self, Overlay, Patch},
+    offload, stored,
     watch::Lens,
 };
 

@@ -6,6 +6,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use serde_json::Value;
+use tarpan_bundle::{Owner, Part, document};
 use tarpan_model::id::ModuleName;
 use tarpan_state::command::ForgetBundle;
 
@@ -14,11 +15,7 @@ use super::{
     state::{State, Unit},
     task::{HookRun, Outcome, Task, Turn},
 };
-use crate::{
-    bundle::{Owner, Part},
-    document,
-    hook::{Context, config::Phase, process::Invocation},
-};
+use crate::hook::{Context, config::Phase, process::Invocation};
 
 /// How often in a row a run or a converge may call for another by what its hooks did.
 pub const MAX_LAPS: u32 = 10;

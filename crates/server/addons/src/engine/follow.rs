@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
+use tarpan_bundle::Part;
 use tarpan_model::{addon::Removal, environment::Life};
 use tarpan_state::{Snapshot, Table, Topic};
 
 use super::{Engine, state::State, task::Task};
-use crate::{bundle::Part, stored};
+use crate::stored;
 
 impl Engine {
     /// Returns when the stored bundle is no longer the one that this engine should run.
@@ -150,7 +151,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        Settings, bundle,
+        Settings,
         engine::task::{HookRun, Outcome, Turn},
         hook::{Context, Hook, config::Config},
         log::Log,
@@ -163,7 +164,7 @@ mod tests {
         tokio::spawn(writer.run(CancellationToken::new()));
         let control = Control::start(store.clone(), ControlSettings::default()).await.unwrap();
         let file = File { path: "modules/a/hooks/h".into(), executable: true, ..File::default() };
-        let files = bundle::accept(vec![file]).unwrap();
+        let files = tarpan_bundle::accept(vec![file]).unwrap();
         let stored = Arc::new(addon::Bundle { files, removal: Removal::None, files_index: 1, modify_index: 1 });
         let users = tarpan_drivers::EnvironmentUsers::new(scratch.path());
         let settings = Arc::new(Settings { folder: scratch.path().to_path_buf(), users, ..Settings::default() });

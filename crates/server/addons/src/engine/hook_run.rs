@@ -2,16 +2,15 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
+use tarpan_bundle::Owner;
+
 use super::{
     Engine,
     commit::{Changed, Results},
     service::MAIN,
     task::{HookRun, Outcome, Turn},
 };
-use crate::{
-    bundle::Owner,
-    hook::{Context, Contexts, Hook, config::Phase, process::Invocation},
-};
+use crate::hook::{Context, Contexts, Hook, config::Phase, process::Invocation};
 
 /// How often in a row a hook may answer the add-ons' own writes with further changes.
 const MAX_ECHOES: u32 = 50;

@@ -26,6 +26,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tarpan_bundle::{Bundle, Owner, Part};
 use tarpan_control::{Control, Scope};
 use tarpan_kit::{Backoff, CancellationToken, Supervisor, queues::Task as _};
 use tarpan_model::{
@@ -39,13 +40,7 @@ use self::{
     state::State,
     task::{Outcome, Task, Turn},
 };
-use crate::{
-    Settings,
-    bundle::{Bundle, Owner, Part},
-    hook::process::Runner,
-    log::Log,
-    offload, stored,
-};
+use crate::{Settings, hook::process::Runner, log::Log, offload, stored};
 
 /// How many looks of watches, or preparations of a hook's files, one environment has under way. Each takes a thread,
 /// memory for its objects and perhaps a process for jq.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
+use tarpan_bundle::{Bundle, Owner, Part};
 use tarpan_kit::queues::Drained;
 use tarpan_model::id::ModuleName;
 use tarpan_state::{
@@ -16,11 +17,7 @@ use super::{
     state::{Stage, State},
     task::{Outcome, Task, Turn},
 };
-use crate::{
-    bundle::{Bundle, Owner, Part},
-    hook::config::Phase,
-    offload,
-};
+use crate::{hook::config::Phase, offload};
 
 impl Engine {
     /// Asks for a run, unless the module's first is still to come. One that is pending will do.

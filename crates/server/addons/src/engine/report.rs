@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
+use tarpan_bundle::{Owner, Part};
 use tarpan_kit::queues::{Entry, Task as _, TaskState, View};
 use tarpan_model::time::{Nanos, Timestamp};
 use tarpan_state::Snapshot;
@@ -12,7 +13,6 @@ use tarpan_wire::addon::{self as wire, ModuleState};
 use tokio::time::Instant;
 
 use super::{Engine, service::MAIN, state::Unit, task::Task};
-use crate::bundle::{Owner, Part};
 
 const LISTED_TASKS: usize = 100;
 
@@ -169,7 +169,7 @@ impl Engine {
         }
         let mut all = state.values(&self.bundle, &self.bundle.global);
         for part in self.bundle.modules.iter().filter(|_| module.is_none()) {
-            crate::values::merge(&mut all, &state.own_values(&self.bundle, part));
+            tarpan_bundle::values::merge(&mut all, &state.own_values(&self.bundle, part));
         }
         Ok(all)
     }

@@ -14,7 +14,7 @@ pub const PARALLEL_QUEUES: usize = 20;
 const PARALLEL_PREFIX: &str = "parallel_queue_";
 const COMPACT_AT: usize = 100;
 /// Compaction is what keeps a queue short. This is more than all hooks of the largest bundle can have queued.
-const CAPACITY: usize = 3 * COMPACT_AT * crate::bundle::MAX_FILES;
+const CAPACITY: usize = 3 * COMPACT_AT * tarpan_bundle::MAX_FILES;
 
 /// The queue for the module at this position among those of one order.
 pub fn parallel(position: usize) -> String {

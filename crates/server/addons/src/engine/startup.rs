@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use tarpan_bundle::Part;
 use tarpan_kit::CancellationToken;
 use tarpan_state::command::BeginRelease;
 
@@ -14,7 +15,6 @@ use super::{
     task::{HookRun, Outcome, Task, Turn},
 };
 use crate::{
-    bundle::Part,
     hook::{
         Context, Hook,
         config::{Config, Phase},

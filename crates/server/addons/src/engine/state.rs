@@ -6,15 +6,15 @@ use std::{
 };
 
 use serde_json::Value;
+use tarpan_bundle::{
+    Bundle, Owner, Part,
+    values::{self, Overlay},
+};
 use tarpan_kit::CancellationToken;
 use tarpan_model::Index;
 
 use super::{converge::Progress, task::Key};
-use crate::{
-    bundle::{Bundle, Owner, Part},
-    hook::{Hook, config::Phase, metrics::Metrics},
-    values::{self, Overlay},
-};
+use crate::hook::{Hook, config::Phase, metrics::Metrics};
 
 const REMEMBERED_WRITES: usize = 1024;
 

@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
+use tarpan_bundle::Owner;
 use tarpan_kit::queues;
 use tarpan_model::id::ModuleName;
 
-use crate::{
-    bundle::Owner,
-    hook::{Context, Contexts, Hook},
-};
+use crate::hook::{Context, Contexts, Hook};
 
 pub type Outcome = queues::Outcome<Task>;
 pub type Turn = queues::Turn<Task>;

@@ -3,14 +3,16 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
+use tarpan_bundle::{
+    Owner,
+    document::{self, Document},
+};
 use tarpan_model::{
     cron,
     time::{Nanos, Timestamp},
 };
 
 use crate::{
-    bundle::Owner,
-    document::{self, Document},
     engine::service::{MAIN, is_parallel},
     watch::{
         Event,

@@ -6,9 +6,8 @@ use std::{
 };
 
 use serde::Deserialize;
+use tarpan_bundle::{Owner, document};
 use tarpan_model::Labels;
-
-use crate::{bundle::Owner, document};
 
 const MAX_SERIES: usize = 10_000;
 const MAX_BUCKETS: usize = 64;

@@ -17,14 +17,12 @@ use std::{
 
 pub use context::{Context, Contexts};
 use parking_lot::Mutex;
+use tarpan_bundle::Part;
 use tarpan_kit::CancellationToken;
 use tokio::time::Instant;
 
 use self::config::{Config, Phase, Rate, ScheduleBinding};
-use crate::{
-    bundle::Part,
-    watch::{Source, Watch},
-};
+use crate::watch::{Source, Watch};
 
 pub struct Hook {
     pub part: Arc<Part>,
@@ -76,15 +74,15 @@ impl Hook {
 mod tests {
     use std::time::Duration;
 
+    use tarpan_bundle::Bundle;
     use tarpan_wire::addon::File;
 
     use super::*;
-    use crate::bundle::{self, Bundle};
 
     #[tokio::test(start_paused = true)]
     async fn runs_are_paced_after_a_burst_and_a_rest_earns_one_burst_only() {
         let file = File { path: "modules/a/hooks/h".into(), executable: true, ..File::default() };
-        let part = Bundle::read(bundle::accept(vec![file]).unwrap()).unwrap().modules.remove(0);
+        let part = Bundle::read(tarpan_bundle::accept(vec![file]).unwrap()).unwrap().modules.remove(0);
         let written = "configVersion: v1\nonStartup: 1\nsettings: {executionMinInterval: 10s, executionBurst: 2}";
         let config = Config::read(written.as_bytes(), &part.owner).unwrap();
         let hook =

@@ -5,6 +5,7 @@
 use serde::Deserialize;
 use serde_json::{Value, value::to_raw_value};
 use tarpan_admission::{Context, admit};
+use tarpan_bundle::{Owner, budget::Budget, document};
 use tarpan_model::{Index, id::JobKey, variable::Variable};
 use tarpan_state::command::{
     DeleteResource, DeleteVariable, HookWrite, PutVariable, RegisterJob, ResourceTarget, VariableTarget,
@@ -12,9 +13,7 @@ use tarpan_state::command::{
 use tarpan_wire as wire;
 
 use crate::{
-    budget::Budget,
-    bundle::Owner,
-    document, jq,
+    jq,
     resource::{self, Gate},
     watch::{Lens, Source, job_json},
 };
@@ -187,7 +186,7 @@ impl Operation {
             let patch = embedded("jsonPatch", &self.json_patch)?;
             budget.value(&patch)?;
             let patch: json_patch::Patch = document::decode(&patch)?;
-            crate::values::apply_patch("an object", &mut new, &patch.0, |_, _| false, budget)?;
+            tarpan_bundle::values::apply_patch("an object", &mut new, &patch.0, |_, _| false, budget)?;
         } else {
             let (filter, input) = (self.jq_filter.as_ref().ok_or("it needs `jqFilter`")?, to_raw_value(&old));
             let result = jq::apply(filter, &[&input.map_err(|error| error.to_string())?])

@@ -19,13 +19,14 @@ use std::{
 };
 
 use rustix::fs::{Mode, OFlags};
+use tarpan_bundle::{Part, document};
 use tarpan_control::{Control, Scope};
 use tarpan_drivers::{Confined, Confinement, User, Walls, remove_tree};
 use tarpan_kit::CancellationToken;
 use tarpan_model::{addon::BundleFiles, id::Namespace, time::Nanos};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{Settings, bundle::Part, document, log::Log, offload};
+use crate::{Settings, log::Log, offload};
 
 /// Of each output, the end is kept.
 const KEPT_OUTPUT_BYTES: usize = 64 << 10;

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, to_value};
+use tarpan_bundle::crd::BuiltInKind;
 use tarpan_control::Control;
 use tarpan_model::{
     Index,
@@ -47,14 +48,12 @@ pub struct Lens<'a> {
 
 impl Source {
     pub fn built_in(name: &str) -> Option<Self> {
-        let name = name.to_ascii_lowercase();
-        Some(match name.strip_suffix('s').unwrap_or(&name) {
-            "job" => Self::Jobs,
-            "allocation" | "alloc" => Self::Allocations,
-            "node" => Self::Nodes,
-            "service" => Self::Services,
-            "variable" | "var" => Self::Variables,
-            _ => return None,
+        BuiltInKind::named(name).map(|kind| match kind {
+            BuiltInKind::Job => Self::Jobs,
+            BuiltInKind::Allocation => Self::Allocations,
+            BuiltInKind::Node => Self::Nodes,
+            BuiltInKind::Service => Self::Services,
+            BuiltInKind::Variable => Self::Variables,
         })
     }
 

@@ -1,13 +1,14 @@
 //! A watch of variables, over a store in memory.
 
 use serde_json::Value;
+use tarpan_bundle::Owner;
 use tarpan_control::ControlSettings;
 use tarpan_kit::CancellationToken;
 use tarpan_state::command::{CommitHook, DeleteVariable, HookWrite, PutEnvironment, PutVariable, VariableTarget};
 use tarpan_store::Store;
 
 use super::*;
-use crate::{bundle::Owner, hook::config::Config};
+use crate::hook::config::Config;
 
 fn target(namespace: &str, path: &str) -> VariableTarget {
     VariableTarget { namespace: namespace.into(), path: path.into(), cas: None, lock: None }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json, value::to_raw_value};
+use tarpan_bundle::Bundle;
 use tarpan_kit::CancellationToken;
 use tarpan_wire::addon::File;
 
 use super::*;
 use crate::{
-    bundle::{self, Bundle},
     hook::{Context, Hook, config::Config},
     watch::{Event, Item, Source},
 };
@@ -22,7 +22,7 @@ watch:
 
 fn hook(module: &str) -> Arc<Hook> {
     let file = File { path: format!("modules/{module}/hooks/sync.sh"), executable: true, ..File::default() };
-    let part = Bundle::read(bundle::accept(vec![file]).unwrap()).unwrap().modules.remove(0);
+    let part = Bundle::read(tarpan_bundle::accept(vec![file]).unwrap()).unwrap().modules.remove(0);
     let config = Config::read(BINDINGS.as_bytes(), &part.owner).unwrap();
     Arc::new(
         Hook::new(part, "hooks/sync.sh".into(), config, CancellationToken::new(), &Arc::default(), |_| {

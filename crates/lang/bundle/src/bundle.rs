@@ -2,20 +2,16 @@
 //!
 //! Invariant: a bundle is taken whole or refused, with the file and line that are wrong.
 
-mod crd;
-mod layers;
-mod paths;
-mod render;
-
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
-pub use paths::{MAX_BYTES, MAX_FILES, accept, order_and_name, values_key};
 use serde_json::Value;
 use tarpan_model::{addon::BundleFiles, custom::ResourceKind, id::ModuleName};
 
 use crate::{
     budget::Budget,
+    crd,
     document::Document,
+    paths::{self, order_and_name, values_key},
     schema::{self, Schema},
 };
 
@@ -62,10 +58,10 @@ pub struct Part {
     pub has_enabled_script: bool,
     pub templates: Vec<String>,
     pub kinds: Vec<ResourceKind>,
-    defaults: Document,
-    config_schema: Option<Schema>,
-    values_schema: Option<Schema>,
-    render_schema: Option<Schema>,
+    pub(crate) defaults: Document,
+    pub(crate) config_schema: Option<Schema>,
+    pub(crate) values_schema: Option<Schema>,
+    pub(crate) render_schema: Option<Schema>,
 }
 
 impl Part {
@@ -79,7 +75,7 @@ pub struct Bundle {
     pub global: Arc<Part>,
     /// By order, then by name.
     pub modules: Vec<Arc<Part>>,
-    defaults: Document,
+    pub(crate) defaults: Document,
 }
 
 impl Bundle {
@@ -154,7 +150,7 @@ impl Bundle {
 }
 
 /// The paths within a folder, from that folder, sorted.
-fn below<'a>(files: &'a BundleFiles, folder: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+pub(crate) fn below<'a>(files: &'a BundleFiles, folder: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     let prefix = format!("{folder}/");
     files.range(prefix.clone()..).map_while(move |(path, _)| path.strip_prefix(&prefix))
 }

@@ -1,14 +1,42 @@
 //! Reads a CustomResourceDefinition: its names, and the schema of each version.
 
 use serde::Deserialize;
+use serde_json::Value;
 use tarpan_model::{custom::ResourceKind, id::ModuleName, job::Object};
 
 use crate::{
     budget::Budget,
     document::{self, Document},
-    resource,
-    watch::Source,
+    schema::{Schema, Violation},
 };
+
+/// What every object has, whatever its schema says.
+pub const ENVELOPE: [&str; 3] = ["apiVersion", "kind", "metadata"];
+
+/// The kinds that exist without a definition. No custom kind may take one of their names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BuiltInKind {
+    Job,
+    Allocation,
+    Node,
+    Service,
+    Variable,
+}
+
+impl BuiltInKind {
+    /// Takes any case, and the plural.
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase();
+        Some(match name.strip_suffix('s').unwrap_or(&name) {
+            "job" => Self::Job,
+            "allocation" | "alloc" => Self::Allocation,
+            "node" => Self::Node,
+            "service" => Self::Service,
+            "variable" | "var" => Self::Variable,
+            _ => return None,
+        })
+    }
+}
 
 #[derive(Deserialize)]
 struct Definition {
@@ -48,7 +76,19 @@ struct Validation {
     open_api: Object,
 }
 
-pub fn read(document: &Document, module: &ModuleName, budget: &mut Budget) -> Result<ResourceKind, String> {
+/// The schema of an object without its envelope.
+pub fn schema(open_api: &Object, budget: &mut Budget) -> Result<Schema, Violation> {
+    let mut source = open_api.clone();
+    if let Some(Value::Object(properties)) = source.get_mut("properties") {
+        properties.retain(|name, _| !ENVELOPE.contains(&name.as_str()));
+    }
+    if let Some(Value::Array(required)) = source.get_mut("required") {
+        required.retain(|name| !ENVELOPE.iter().any(|own| name == own));
+    }
+    Schema::new(source.into(), budget)
+}
+
+pub(crate) fn read(document: &Document, module: &ModuleName, budget: &mut Budget) -> Result<ResourceKind, String> {
     if document.value["kind"] != "CustomResourceDefinition" {
         return Err(document.complain("/kind", "a file in crds/ must have `kind: CustomResourceDefinition`"));
     }
@@ -68,12 +108,12 @@ pub fn read(document: &Document, module: &ModuleName, budget: &mut Budget) -> Re
                 document.complain("/spec/names", format!("{name:?} must be 1 to 63 letters, digits and hyphens"))
             );
         }
-        if Source::built_in(name).is_some() {
+        if BuiltInKind::named(name).is_some() {
             return Err(document.complain("/spec/names", format!("{name:?} is the name of a built-in kind")));
         }
     }
     for (at, version) in versions.into_iter().enumerate().filter(|(_, version)| version.served != Some(false)) {
-        resource::schema(&version.schema.open_api, budget).map_err(|wrong| {
+        schema(&version.schema.open_api, budget).map_err(|wrong| {
             document.complain(&format!("/spec/versions/{at}/schema/openAPIV3Schema{}", wrong.pointer), wrong.message)
         })?;
         if version.storage || kind.default_version.is_empty() {

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::{Bundle, Owner, Part};
 use crate::{
+    Bundle, Owner, Part,
     budget::Budget,
     schema::{Strictness, Violation},
     values::{self, Overlay, empty},
@@ -13,7 +13,7 @@ const STORED: &str = "the stored configuration";
 
 impl Bundle {
     /// `{key: values}` of one part. For the global one, also the flags that its hooks have set.
-    pub(crate) fn values(&self, part: &Part, config: &Value, overlay: &Overlay) -> Value {
+    pub fn values(&self, part: &Part, config: &Value, overlay: &Overlay) -> Value {
         // `check` refuses a configuration whose defaults cannot all be filled in.
         self.values_within(part, config, overlay, &mut Budget::default()).0
     }
@@ -115,12 +115,7 @@ impl Bundle {
 }
 
 impl Part {
-    pub(crate) fn check_config(
-        &self,
-        config: &Value,
-        strictness: Strictness,
-        budget: &mut Budget,
-    ) -> Result<(), String> {
+    pub fn check_config(&self, config: &Value, strictness: Strictness, budget: &mut Budget) -> Result<(), String> {
         let Some(schema) = &self.config_schema else { return Ok(()) };
         let mut own = Some(config[&self.key].clone()).filter(|own| !own.is_null()).unwrap_or_else(empty);
         schema.fill(&mut own, budget).and_then(|()| schema.check(&own, strictness, budget)).map_err(|wrong| {

@@ -13,8 +13,7 @@ use tarpan_admission::{Context, admit};
 use tarpan_jobspec::{Files, Options};
 use tarpan_model::{addon::Release, id::Namespace, job::Job};
 
-use super::{Bundle, Part, below};
-use crate::budget::Budget;
+use crate::{Bundle, Part, budget::Budget, bundle::below};
 
 /// For all templates of one module, or of all modules in a rehearsal.
 const RENDER_TIME: Duration = Duration::from_secs(30);

@@ -1,0 +1,19 @@
+//! Bundles of add-on modules: their files, values, schemas and job templates.
+//!
+//! Invariant: nothing here does I/O or runs a hook, and whatever a bundle can multiply is charged to a budget first. The
+//! server and the command line check a bundle with this same code. Knows nothing of the cluster.
+
+#![forbid(unsafe_code)]
+
+pub mod budget;
+mod bundle;
+pub mod crd;
+pub mod document;
+mod layers;
+mod paths;
+mod render;
+pub mod schema;
+pub mod values;
+
+pub use bundle::{Bundle, Owner, Part};
+pub use paths::{MAX_BYTES, MAX_FILES, accept, order_and_name, values_key};
