@@ -3,7 +3,7 @@
 //! Invariant: the outcome for a node depends only on the properties that [`Condition::properties`] names, and costs no
 //! more than reading both sides once. A list, range or pattern that the job spells out is read once in a pass.
 
-use std::{borrow::Cow, cmp::Ordering, collections::HashSet, rc::Rc, sync::Arc};
+use std::{borrow::Cow, cmp::Ordering, collections::HashSet, rc::Rc};
 
 use tarpan_model::{
     job::Operator,
@@ -13,7 +13,7 @@ use tarpan_model::{
 
 use crate::{
     meter::Meter,
-    pattern::{Matcher, Pattern},
+    pattern::{self, Matcher},
 };
 
 /// Text from a job: the name of a node's property if all of it is `${…}`, and otherwise itself.
@@ -107,7 +107,7 @@ impl<'a> Condition<'a> {
             Operator::IsNotSet => left.is_none(),
             Operator::Regexp => both(&|left, right| match &self.prepared {
                 Prepared::Pattern(matcher) => matcher.as_ref().is_some_and(|matcher| matcher.is_match(left, meter)),
-                _ => Matcher::new(Arc::new(Pattern::new(right, Some(meter)))).is_match(left, meter),
+                _ => Matcher::new(pattern::compile(right, meter)).is_match(left, meter),
             }),
             Operator::Version | Operator::Semver => both(&|left, right| self.is_in_range(left, right, meter)),
             Operator::SetContains | Operator::SetContainsAll | Operator::SetContainsAny => {
@@ -215,7 +215,7 @@ mod tests {
             ("10.0", "version", "${meta.n}", true),
         ] {
             let meter = Meter::new(Effort::Turn, MOST_STEPS);
-            let matcher = |text| Some(Rc::new(Matcher::new(Arc::new(Pattern::new(text, None)))));
+            let matcher = |text| Some(Rc::new(Matcher::new(tarpan_constraint::Pattern::new(text).into())));
             let condition = Condition::new((left, operator.parse().unwrap(), right), matcher, &meter);
             assert_eq!(condition.holds_on(&node, &meter), holds, "{left} {operator} {right}");
         }

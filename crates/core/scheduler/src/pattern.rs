@@ -15,6 +15,13 @@ use crate::meter::Meter;
 
 const LARGEST_IN_CACHE: usize = 16 << 20;
 
+/// The steps are paid afterwards, since the limit on a pattern's size bounds them.
+pub(crate) fn compile(text: &str, meter: &Meter<'_>) -> Arc<Pattern> {
+    let pattern = Pattern::new(text);
+    meter.spend_on_cache(pattern.size() / 2);
+    Arc::new(pattern)
+}
+
 /// Compiled patterns, since compiling one costs more than a whole small plan. When it is full, the environment that has
 /// the most in it loses its own.
 #[derive(Debug, Default)]
@@ -34,9 +41,7 @@ impl Patterns {
         if let Some(known) = self.by_environment.get(environment).and_then(|shelf| shelf.patterns.get(text)) {
             return known.clone();
         }
-        let pattern = Arc::new(Pattern::new(text));
-        // Paid afterwards, since the limit on a pattern's size bounds the steps.
-        meter.spend_on_cache(pattern.size() / 2);
+        let pattern = compile(text, meter);
         if text.len() <= LONGEST {
             let shelf = self.by_environment.entry(environment.clone()).or_default();
             shelf.patterns.insert(text.to_owned(), pattern.clone());

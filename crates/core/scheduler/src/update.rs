@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tarpan_model::{
     Labels,
-    job::{Job, Task},
+    job::{Job, Network, Task},
 };
 
 /// About what one side adds to the cost of [`tarpan_model::job_update::is_destructive`].
