@@ -1,11 +1,11 @@
 //! A small controller made of all five blocks. It keeps each tenant's pool of machines at the size that was asked for.
 //!
 //! ```text
-//! wishes ─▶ Batcher ─▶ Broadcaster ─▶ Supervisor: a worker per tenant ─▶ Reactor ─▶ the cloud
-//!                                                  └─▶ Queues ─▶ the tenant's inbox
+//! requests ─▶ Batcher ─▶ Broadcaster ─▶ Supervisor: a worker per tenant ─▶ Reactor ─▶ the cloud
+//!                                                    └─▶ Queues ─▶ the tenant's inbox
 //! ```
 //!
-//! The cloud and the mail server are stand-ins that each fail once, to show who tries again.
+//! The cloud and the mail server are fakes that each fail once, to show which block retries.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use std::time::Duration;
 use tarpan_kit::queues::{self, QueueOptions, Task, Turn};
 use tarpan_kit::{
     Backoff, BatchOptions, Batcher, BoxError, Broadcaster, CancellationToken, Exit, Outcome, Queues, Reactor,
-    Supervisor, WorkerResult,
+    Supervisor, SupervisorOptions, WorkerResult,
 };
 use tokio::sync::mpsc;
 
@@ -34,7 +34,7 @@ struct Notice {
 impl Task for Notice {
     type Key = Tenant;
 
-    /// A notice that waits for its retry holds up only its own tenant's.
+    /// A notice that waits for its retry blocks only its own tenant's.
     fn lane(&self) -> Option<Tenant> {
         Some(self.tenant)
     }
@@ -94,17 +94,17 @@ fn mail(inbox: mpsc::Sender<Notice>) -> Result<Queues<Notice>, BoxError> {
     Ok(queues)
 }
 
-/// Gives the notices that arrived, and how often workers were restarted.
+/// Returns the notices that arrived, and how often workers were restarted.
 async fn run() -> Result<(Vec<Notice>, u64), BoxError> {
     let (sender, mut inbox) = mpsc::channel(TENANTS.len());
     let controller = Controller { wanted: Broadcaster::new(), pools: cloud(), notices: mail(sender)? };
-    let workers = Supervisor::builder("controller").backoff(RETRY).build();
+    let workers = Supervisor::with_options("controller", SupervisorOptions::default().with_backoff(RETRY));
 
-    // A map keeps the last wish of each tenant, so these three make one commit, and red never has 2 machines.
-    let (wishes, committer) = Batcher::<Sizes, ()>::new(BatchOptions::default());
+    // A map keeps the last request of each tenant, so these three make one commit, and red never has 2 machines.
+    let (requests, committer) = Batcher::<Sizes, ()>::new(BatchOptions::default());
     let mut tickets = Vec::new();
-    for wish in [("red", 2), ("blue", 1), ("red", 5)] {
-        tickets.push(wishes.enqueue(wish).await);
+    for request in [("red", 2), ("blue", 1), ("red", 5)] {
+        tickets.push(requests.enqueue(request).await);
     }
 
     let wanted = controller.wanted.clone();
@@ -134,7 +134,7 @@ async fn run() -> Result<(Vec<Notice>, u64), BoxError> {
     notices.sort();
     let restarts = workers.report().iter().map(|worker| worker.restarts).sum();
 
-    // Those that make work stop before those that do it.
+    // Producers stop before consumers.
     workers.shutdown().await?;
     controller.pools.shutdown().await;
     controller.notices.shutdown().await?;
@@ -144,12 +144,12 @@ async fn run() -> Result<(Vec<Notice>, u64), BoxError> {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     let (notices, restarts) = run().await?;
-    println!("{} tenants were told of their new size; worker restarts: {restarts}", notices.len());
+    println!("{} tenants were notified of their new size; worker restarts: {restarts}", notices.len());
     Ok(())
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_tenant_gets_its_last_wish_despite_both_failures() {
+async fn each_tenant_gets_its_last_request_despite_both_failures() {
     let (notices, restarts) = tokio::time::timeout(Duration::from_secs(60), run()).await.unwrap().unwrap();
     assert_eq!(notices, [Notice { tenant: "blue", size: 1 }, Notice { tenant: "red", size: 5 }]);
     assert_eq!(restarts, 1);

@@ -38,21 +38,21 @@ impl Backoff {
         self
     }
 
-    /// Sets the share, from 0 to 1, by which a delay may be shorter or longer.
+    /// Sets the fraction, from 0 to 1, by which a delay may be shorter or longer.
     #[must_use]
     pub const fn with_jitter(mut self, share: f64) -> Self {
         self.jitter = if share > 0.0 { share.min(1.0) } else { 0.0 };
         self
     }
 
-    /// Counts a failure and says how long to wait before the next try.
+    /// Counts a failure and returns how long to wait before the next attempt.
     pub fn next_delay(&mut self) -> Duration {
         let delay = self.delay(self.failures);
         self.failures = self.failures.saturating_add(1);
         delay
     }
 
-    /// The delay after a failure that `earlier_failures` others came before, for callers that keep their own count.
+    /// The delay after failure number `earlier_failures + 1`, for callers that keep their own count.
     pub fn delay(&self, earlier_failures: u32) -> Duration {
         let growth = self.factor.powf(earlier_failures.into()).min(f64::MAX);
         let capped = (self.first.as_secs_f64() * growth).min(self.cap.as_secs_f64());

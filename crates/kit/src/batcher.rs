@@ -1,6 +1,6 @@
 //! Merges many updates into one commit, whose result all their submitters share.
 //!
-//! Invariants: batches are committed one at a time, in order, while the next one gathers; and every [`Ticket`]
+//! Invariants: batches are committed one at a time, in order, while the next one fills; and every [`Ticket`]
 //! resolves, whether the commit ends, panics, is dropped or never starts. There is no retry.
 //!
 //! ```
@@ -15,6 +15,9 @@
 //! assert_eq!(first.await, Ok(2));
 //! assert_eq!(second.await, Ok(2));
 //! assert_eq!(batcher.submit("c").await, Ok(1));
+//!
+//! batcher.shutdown().await;
+//! assert_eq!(batcher.stats().completed, 3);
 //! # }
 //! ```
 
@@ -23,6 +26,7 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -33,7 +37,9 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-/// What a [`Batcher`] gathers, and how an update joins it.
+use crate::stats::{Counters, Stats};
+
+/// The collection that a [`Batcher`] fills, and how an update is merged into it.
 ///
 /// A `Vec` keeps every update in order, and a map keeps the last value of each key. To merge by field, write
 /// your own:
@@ -89,7 +95,9 @@ impl<K: Eq + Hash, V, S: BuildHasher + Default> Batch for HashMap<K, V, S> {
     }
 }
 
-/// When a batch is committed and how large it may grow. The default has no window and takes 1,024 updates.
+/// When a batch is committed and how large it may grow. Pass it to [`Batcher::new`].
+///
+/// The default has no window and takes 1,024 updates.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchOptions {
     max_items: usize,
@@ -97,7 +105,7 @@ pub struct BatchOptions {
 }
 
 impl BatchOptions {
-    /// Bounds the updates in one batch (at least 1), merged or not. Further submitters wait their turn.
+    /// Bounds the updates in one batch (at least 1), merged or not. Further submitters wait, in order.
     #[must_use]
     pub fn with_max_items(mut self, items: usize) -> Self {
         self.max_items = items.clamp(1, Semaphore::MAX_PERMITS);
@@ -138,17 +146,17 @@ pub enum BatchError {
 #[must_use = "only the ticket tells whether the update was committed"]
 pub struct Ticket<R>(Shared<oneshot::Receiver<Result<R, BatchError>>>);
 
-type Answer<R> = oneshot::Sender<Result<R, BatchError>>;
+type ResultSender<R> = oneshot::Sender<Result<R, BatchError>>;
 
 impl<R: Clone> Ticket<R> {
-    fn new() -> (Answer<R>, Self) {
-        let (answer, result) = oneshot::channel();
-        (answer, Self(result.shared()))
+    fn new() -> (ResultSender<R>, Self) {
+        let (sender, result) = oneshot::channel();
+        (sender, Self(result.shared()))
     }
 
     fn refused() -> Self {
-        let (answer, ticket) = Self::new();
-        let _ = answer.send(Err(BatchError::Shutdown));
+        let (sender, ticket) = Self::new();
+        let _ = sender.send(Err(BatchError::Shutdown));
         ticket
     }
 }
@@ -157,55 +165,70 @@ impl<R: Clone> Future for Ticket<R> {
     type Output = Result<R, BatchError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.poll_unpin(cx).map(|answer| answer.unwrap_or(Err(BatchError::Interrupted)))
+        self.0.poll_unpin(cx).map(|result| result.unwrap_or(Err(BatchError::Interrupted)))
     }
 }
 
-struct Gathering<B, R> {
+struct OpenBatch<B, R> {
     batch: B,
-    /// The room that the batch's updates take up, given back when its commit starts.
-    room: OwnedSemaphorePermit,
+    /// One permit for each update in the batch, released when its commit starts.
+    permits: OwnedSemaphorePermit,
     since: Instant,
-    answer: Answer<R>,
+    sender: ResultSender<R>,
     ticket: Ticket<R>,
 }
 
 struct Core<B, R> {
     options: BatchOptions,
-    /// Closed, under the `gathering` lock, when no more updates are taken.
-    room: Arc<Semaphore>,
-    gathering: Mutex<Option<Gathering<B, R>>>,
+    /// Closed, under the `open_batch` lock, when no more updates are taken.
+    capacity: Arc<Semaphore>,
+    open_batch: Mutex<Option<OpenBatch<B, R>>>,
     wake: Notify,
+    /// How many updates the commit in flight holds.
+    in_flight: AtomicUsize,
+    counters: Counters,
+    /// Cancelled when the committer is dropped.
+    finished: CancellationToken,
 }
 
 impl<B, R> Core<B, R> {
     fn close(&self) {
-        let _gathering = self.gathering.lock();
-        self.room.close();
+        let _open_batch = self.open_batch.lock();
+        self.capacity.close();
         self.wake.notify_one();
     }
 
-    /// Closes, and refuses the batch that is still gathering.
+    /// Closes, and rejects the batch that is still open.
     fn abandon(&self) {
         self.close();
-        let abandoned = self.gathering.lock().take();
-        if let Some(gathering) = abandoned {
-            let _ = gathering.answer.send(Err(BatchError::Shutdown));
+        let abandoned = self.open_batch.lock().take();
+        if let Some(batch) = abandoned {
+            let _ = batch.sender.send(Err(BatchError::Shutdown));
         }
     }
 
+    /// Counts the updates of the commit in flight, if there is one, as failed.
+    fn count_failed_commit(&self) {
+        self.counters.add_failed(self.in_flight.swap(0, Relaxed));
+    }
+
     /// Waits until a batch is due. `None` means closed with nothing left. Cancel-safe.
-    async fn next_due(&self) -> Option<(B, Answer<R>)> {
+    async fn next_due(&self) -> Option<(B, ResultSender<R>)> {
         loop {
             let remaining = {
-                let mut gathering = self.gathering.lock();
-                let closed = self.room.is_closed();
-                let remaining = gathering.as_ref().map(|open| self.options.window.saturating_sub(open.since.elapsed()));
-                let due = gathering.take_if(|open| {
-                    closed || remaining == Some(Duration::ZERO) || open.room.num_permits() >= self.options.max_items
+                let mut open_batch = self.open_batch.lock();
+                let closed = self.capacity.is_closed();
+                let remaining =
+                    open_batch.as_ref().map(|open| self.options.window.saturating_sub(open.since.elapsed()));
+                let due = open_batch.take_if(|open| {
+                    closed || remaining == Some(Duration::ZERO) || open.permits.num_permits() >= self.options.max_items
                 });
-                if due.is_some() || closed {
-                    return due.map(|due| (due.batch, due.answer));
+                if let Some(due) = due {
+                    self.in_flight.store(due.permits.num_permits(), Relaxed);
+                    return Some((due.batch, due.sender));
+                }
+                if closed {
+                    return None;
                 }
                 remaining
             };
@@ -218,18 +241,18 @@ impl<B, R> Core<B, R> {
 }
 
 /// Closes the batcher when its last handle and permit are gone.
-struct Submitters<B, R>(Arc<Core<B, R>>);
+struct CloseGuard<B, R>(Arc<Core<B, R>>);
 
-impl<B, R> Drop for Submitters<B, R> {
+impl<B, R> Drop for CloseGuard<B, R> {
     fn drop(&mut self) {
         self.0.close();
     }
 }
 
-/// The submitting side, for batches of type `B` whose commit gives an `R` (often a `Result`). Cheap to clone.
+/// The submitting side, for batches of type `B` whose commit returns an `R` (often a `Result`). Cheap to clone.
 ///
 /// See the [module](self) for an example.
-pub struct Batcher<B, R>(Arc<Submitters<B, R>>);
+pub struct Batcher<B, R>(Arc<CloseGuard<B, R>>);
 
 impl<B, R> Clone for Batcher<B, R> {
     fn clone(&self) -> Self {
@@ -240,9 +263,17 @@ impl<B, R> Clone for Batcher<B, R> {
 impl<B: Batch, R: Clone> Batcher<B, R> {
     /// A batcher, and the committer that must be [run](Committer::run) for anything to be committed.
     pub fn new(options: BatchOptions) -> (Self, Committer<B, R>) {
-        let room = Arc::new(Semaphore::new(options.max_items));
-        let core = Arc::new(Core { options, room, gathering: Mutex::new(None), wake: Notify::new() });
-        (Self(Arc::new(Submitters(Arc::clone(&core)))), Committer(core))
+        let capacity = Arc::new(Semaphore::new(options.max_items));
+        let core = Arc::new(Core {
+            options,
+            capacity,
+            open_batch: Mutex::new(None),
+            wake: Notify::new(),
+            in_flight: AtomicUsize::new(0),
+            counters: Counters::default(),
+            finished: CancellationToken::new(),
+        });
+        (Self(Arc::new(CloseGuard(Arc::clone(&core)))), Committer(core))
     }
 
     /// Adds an update and waits for its commit. If dropped half-way, the update may still be committed.
@@ -250,7 +281,7 @@ impl<B: Batch, R: Clone> Batcher<B, R> {
         self.enqueue(item).await.await
     }
 
-    /// Waits for room and adds an update, without waiting for its commit.
+    /// Waits for capacity and adds an update, without waiting for its commit.
     pub async fn enqueue(&self, item: B::Item) -> Ticket<R> {
         match self.reserve().await {
             Ok(permit) => permit.submit(item),
@@ -258,7 +289,7 @@ impl<B: Batch, R: Clone> Batcher<B, R> {
         }
     }
 
-    /// Waits for room for one update, first come first served, so that it can be added later without waiting.
+    /// Waits for capacity for one update, first come first served, so that it can be added later without waiting.
     ///
     /// Use it when updates must join in the order in which a lock of yours was taken. Cancel-safe.
     ///
@@ -275,51 +306,75 @@ impl<B: Batch, R: Clone> Batcher<B, R> {
     /// }
     /// ```
     pub async fn reserve(&self) -> Result<Permit<B, R>, BatchError> {
-        let room = Arc::clone(&self.0.0.room).acquire_owned().await.map_err(|_| BatchError::Shutdown)?;
-        Ok(Permit { batcher: self.clone(), room })
+        let permit = Arc::clone(&self.0.0.capacity).acquire_owned().await.map_err(|_| BatchError::Shutdown)?;
+        Ok(Permit { batcher: self.clone(), permit })
     }
 
-    /// Takes no more updates. Those already added are committed, and then [`Committer::run`] returns.
+    /// Counts updates: in the open batch, in the commit in flight, and in past commits.
     ///
-    /// Dropping the last handle does the same.
+    /// A commit counts as failed if it panicked or was interrupted. What it returns is not looked at.
+    pub fn stats(&self) -> Stats {
+        let core = &self.0.0;
+        let open_batch = core.open_batch.lock();
+        let waiting = open_batch.as_ref().map_or(0, |open| open.permits.num_permits());
+        core.counters.stats(waiting, core.in_flight.load(Relaxed))
+    }
+
+    /// Accepts no more updates. Those already added are committed, and then [`Committer::run`] returns.
+    ///
+    /// Does not wait. Dropping the last handle does the same.
     pub fn close(&self) {
         self.0.0.close();
     }
+
+    /// Whether it refuses updates: after [`close`](Self::close), or once the committer is cancelled or gone.
+    pub fn is_closed(&self) -> bool {
+        self.0.0.capacity.is_closed()
+    }
+
+    /// [Closes](Self::close), and waits until the [`Committer`] has finished its run or been dropped.
+    ///
+    /// Every ticket is then resolved. The wait has no bound of its own, and a commit must not call this.
+    pub async fn shutdown(&self) {
+        self.close();
+        self.0.0.finished.cancelled().await;
+    }
 }
 
-/// Room for one update, from [`Batcher::reserve`]. Dropping it gives the room back.
+/// Capacity for one update, from [`Batcher::reserve`]. Dropping it releases the capacity.
 #[must_use]
 pub struct Permit<B, R> {
     batcher: Batcher<B, R>,
-    room: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
 }
 
 impl<B: Batch, R: Clone> Permit<B, R> {
     /// Adds the update now. If the batcher has closed meanwhile, the ticket says [`BatchError::Shutdown`].
     pub fn submit(self, item: B::Item) -> Ticket<R> {
         let core = &self.batcher.0.0;
-        let mut gathering = core.gathering.lock();
-        if core.room.is_closed() {
+        let mut open_batch = core.open_batch.lock();
+        if core.capacity.is_closed() {
             return Ticket::refused();
         }
-        if let Some(open) = &mut *gathering {
+        if let Some(open) = &mut *open_batch {
             open.batch.merge(item);
-            open.room.merge(self.room);
-            if open.room.num_permits() >= core.options.max_items {
+            open.permits.merge(self.permit);
+            if open.permits.num_permits() >= core.options.max_items {
                 core.wake.notify_one();
             }
             return open.ticket.clone();
         }
         let mut batch = B::default();
         batch.merge(item);
-        let (answer, ticket) = Ticket::new();
-        *gathering = Some(Gathering { batch, room: self.room, since: Instant::now(), answer, ticket: ticket.clone() });
+        let (sender, ticket) = Ticket::new();
+        *open_batch =
+            Some(OpenBatch { batch, permits: self.permit, since: Instant::now(), sender, ticket: ticket.clone() });
         core.wake.notify_one();
         ticket
     }
 }
 
-/// The committing side of a [`Batcher`]. Dropping it, or the future of [`run`](Self::run), answers everyone.
+/// The committing side of a [`Batcher`]. Dropping it, or the future of [`run`](Self::run), resolves every ticket.
 #[must_use = "nothing is committed unless the committer runs"]
 pub struct Committer<B, R>(Arc<Core<B, R>>);
 
@@ -335,7 +390,7 @@ impl<B, R> Committer<B, R> {
         Fut: Future<Output = R>,
     {
         // Cancel-safe: a batch leaves the batcher only in the poll that returns it.
-        while let Some(Some((batch, answer))) = cancel.run_until_cancelled(self.0.next_due()).await {
+        while let Some(Some((batch, sender))) = cancel.run_until_cancelled(self.0.next_due()).await {
             let mut committing = pin!(crate::panic::catch(async { commit(batch).await }));
             let outcome = match cancel.run_until_cancelled(&mut committing).await {
                 Some(outcome) => outcome,
@@ -345,11 +400,15 @@ impl<B, R> Committer<B, R> {
                 }
             };
             match outcome {
-                Ok(result) => drop(answer.send(Ok(result))),
+                Ok(result) => {
+                    self.0.counters.add_completed(self.0.in_flight.swap(0, Relaxed));
+                    let _ = sender.send(Ok(result));
+                }
                 Err(message) => {
                     self.0.abandon();
+                    self.0.count_failed_commit();
                     let error = BatchError::Panicked(message);
-                    let _ = answer.send(Err(error.clone()));
+                    let _ = sender.send(Err(error.clone()));
                     return Err(error);
                 }
             }
@@ -361,6 +420,8 @@ impl<B, R> Committer<B, R> {
 impl<B, R> Drop for Committer<B, R> {
     fn drop(&mut self) {
         self.0.abandon();
+        self.0.count_failed_commit();
+        self.0.finished.cancel();
     }
 }
 

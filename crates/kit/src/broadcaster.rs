@@ -18,8 +18,12 @@
 //! # }
 //! ```
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+
+use crate::Stats;
 
 /// The error of sending on a closed [`Broadcaster`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +36,8 @@ struct Slot<T> {
     value: Option<T>,
     sent: u64,
     closed: bool,
+    /// Shared with the listeners. The channel's own count would include the receiver that each `recv` clones.
+    listeners: Arc<()>,
 }
 
 /// The sending side. Clones share one stream, which closes when the last of them is dropped.
@@ -45,12 +51,12 @@ pub struct Broadcaster<T> {
 impl<T: Clone> Broadcaster<T> {
     /// A broadcaster with no value yet.
     pub fn new() -> Self {
-        Self { slot: watch::Sender::new(Slot { value: None, sent: 0, closed: false }) }
+        Self { slot: watch::Sender::new(Slot { value: None, sent: 0, closed: false, listeners: Arc::new(()) }) }
     }
 
     /// A broadcaster that has already sent `value`.
     pub fn with_value(value: T) -> Self {
-        Self { slot: watch::Sender::new(Slot { value: Some(value), sent: 1, closed: false }) }
+        Self { slot: watch::Sender::new(Slot { value: Some(value), sent: 1, closed: false, listeners: Arc::new(()) }) }
     }
 
     /// Replaces the latest value and wakes the listeners. Never waits for them. After closing it stores nothing.
@@ -72,14 +78,35 @@ impl<T: Clone> Broadcaster<T> {
         self.slot.borrow().value.clone()
     }
 
-    /// A new listener, to which the last value sent is unread. This also works after closing.
+    /// A new listener, which starts with the last value sent. This also works after closing.
     pub fn listen(&self) -> Listener<T> {
-        Listener { slot: self.slot.subscribe(), cursor: Mutex::new(Cursor::Open { read: 0 }), closing: Notify::new() }
+        Listener {
+            slot: self.slot.subscribe(),
+            cursor: Mutex::new(Cursor::Open { read: 0 }),
+            closing: Notify::new(),
+            _counted: Arc::clone(&self.slot.borrow().listeners),
+        }
     }
 
-    /// Ends the stream. Listeners still get an unread value. May be repeated.
+    /// Counts the listeners that exist as `active`, and the values sent as `completed`. Nothing waits or fails.
+    pub fn stats(&self) -> Stats {
+        let slot = self.slot.borrow();
+        Stats { active: Arc::strong_count(&slot.listeners) - 1, completed: slot.sent, ..Stats::default() }
+    }
+
+    /// Ends the stream. Listeners still get an unread value. Idempotent.
     pub fn close(&self) {
         self.slot.send_if_modified(|slot| !std::mem::replace(&mut slot.closed, true));
+    }
+
+    /// Whether the stream has ended, so that [`send`](Self::send) fails.
+    pub fn is_closed(&self) -> bool {
+        self.slot.borrow().closed
+    }
+
+    /// [Closes](Self::close), and returns at once: a broadcaster runs no task and never waits for its listeners.
+    pub async fn shutdown(&self) {
+        self.close();
     }
 }
 
@@ -101,6 +128,7 @@ pub struct Listener<T> {
     slot: watch::Receiver<Slot<T>>,
     cursor: Mutex<Cursor<T>>,
     closing: Notify,
+    _counted: Arc<()>,
 }
 
 impl<T: Clone> Listener<T> {
@@ -133,7 +161,7 @@ impl<T: Clone> Listener<T> {
         }
     }
 
-    /// Ends this listener alone, after its unread value. May be repeated, or done during a [`recv`](Self::recv).
+    /// Ends this listener alone, after its unread value. Idempotent, and may be called during a [`recv`](Self::recv).
     pub fn close(&self) {
         let mut cursor = self.cursor.lock();
         if let Cursor::Open { read } = *cursor {

@@ -1,10 +1,12 @@
 //! A semaphore that is fair between keys, for work that tenants share.
 //!
-//! Invariant: a free permit goes to the waiting key that holds the fewest, and round-robin among those that hold
-//! equally many. So however long one key's line is, it puts at most one turn ahead of a key that holds none. Within a
-//! key, turns go in the order of asking. A key that neither holds nor waits takes no memory.
+//! [`Turns`] is the semaphore and a [`Turn`] is one of its permits.
 //!
-//! A turn is never taken away, so keep each short.
+//! Invariant: a free permit goes to the waiting key that holds the fewest, and round-robin among those that hold
+//! equally many. So however many waiters one key has, at most one of them is served before a key that holds none.
+//! Within a key, waiters are served first in, first out. A key with no permit and no waiter uses no memory.
+//!
+//! A permit is never revoked, so hold each only briefly.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")] async fn main() {
@@ -13,7 +15,7 @@
 //! assert!(turns.try_take("greedy").is_none());
 //!
 //! let turn = turns.take("modest").await;
-//! // The thread goes on if this future is dropped, so the turn goes with it.
+//! // The thread keeps running if this future is dropped, so move the permit into it.
 //! let work = tokio::task::spawn_blocking(move || {
 //!     let _turn = turn;
 //!     6 * 7
@@ -30,43 +32,45 @@ use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-/// Hands out a fixed number of permits. Clones share them.
+/// A fair, keyed semaphore with a fixed number of permits. Clones share them.
 ///
 /// See the [module](self) for an example.
+#[doc(alias("semaphore", "FairSemaphore"))]
 #[derive(Clone, Debug)]
 pub struct Turns<K> {
     state: Arc<Mutex<State<K>>>,
 }
 
-/// One permit, which goes back when this is dropped.
+/// One permit of [`Turns`], released when it is dropped.
+#[doc(alias = "permit")]
 #[derive(Debug)]
 #[must_use = "the turn ends when it is dropped"]
 pub struct Turn<K: Hash + Eq + Clone> {
     state: Arc<Mutex<State<K>>>,
     key: K,
-    /// While the key's line has this ticket, the turn is only waited for.
+    /// While this ticket is among the key's waiters, the permit has not been granted.
     ticket: u64,
 }
 
-/// How many permits a key holds, then since when it has been in that place. The least goes first.
-type Rank = (usize, u64);
+/// How many permits a key holds, then when it got this priority. The lowest is served first.
+type Priority = (usize, u64);
 
 #[derive(Debug)]
 struct State<K> {
     free: usize,
     per_key: usize,
-    lines: HashMap<K, Line>,
+    keys: HashMap<K, KeyState>,
     /// The keys that wait and may hold one more. Empty while a permit is free.
-    ready: BTreeMap<Rank, K>,
-    /// Orders both tickets and ranks.
+    ready: BTreeMap<Priority, K>,
+    /// A logical clock that orders both tickets and priorities.
     clock: u64,
 }
 
 #[derive(Debug, Default)]
-struct Line {
+struct KeyState {
     held: usize,
     waiting: BTreeMap<u64, Waker>,
-    rank: Option<Rank>,
+    priority: Option<Priority>,
 }
 
 impl<K: Hash + Eq + Clone> Turns<K> {
@@ -75,15 +79,16 @@ impl<K: Hash + Eq + Clone> Turns<K> {
     /// Each is at least 1. Where there are several permits, `per_key` is at most one fewer: no key holds them all.
     pub fn new(permits: usize, per_key: usize) -> Self {
         let per_key = per_key.min(permits.saturating_sub(1)).max(1);
-        let state = State { free: permits.max(1), per_key, lines: HashMap::new(), ready: BTreeMap::new(), clock: 0 };
+        let state = State { free: permits.max(1), per_key, keys: HashMap::new(), ready: BTreeMap::new(), clock: 0 };
         Self { state: Arc::new(Mutex::new(state)) }
     }
 
-    /// Waits for a turn.
+    /// Waits for a permit.
     ///
-    /// Cancel-safe: a future that is dropped leaves the line, and passes on a permit that had just been given to it.
+    /// Cancel-safe: a dropped future leaves the queue, and releases a permit that had just been granted to it.
+    #[doc(alias = "acquire")]
     pub async fn take(&self, key: K) -> Turn<K> {
-        let turn = self.join(key);
+        let turn = self.enqueue(key);
         poll_fn(|context| match self.state.lock().waker(&turn.key, turn.ticket) {
             Some(waker) => {
                 waker.clone_from(context.waker());
@@ -95,35 +100,36 @@ impl<K: Hash + Eq + Clone> Turns<K> {
         turn
     }
 
-    /// A turn, if it needs no waiting. It never overtakes a waiter.
+    /// Takes a permit if one is available at once. It never overtakes a waiter.
+    #[doc(alias = "try_acquire")]
     pub fn try_take(&self, key: K) -> Option<Turn<K>> {
-        let turn = self.join(key);
+        let turn = self.enqueue(key);
         let is_waiting = self.state.lock().waker(&turn.key, turn.ticket).is_some();
         (!is_waiting).then_some(turn)
     }
 
-    /// How many wait under this key. The line itself has no bound, so a caller that needs one asks here first.
+    /// How many waiters this key has. The queue is unbounded, so a caller that needs a bound checks this first.
     pub fn waiting(&self, key: &K) -> usize {
-        self.state.lock().lines.get(key).map_or(0, |line| line.waiting.len())
+        self.state.lock().keys.get(key).map_or(0, |entry| entry.waiting.len())
     }
 
-    /// How many keys hold a turn or wait for one.
+    /// How many keys hold a permit or wait for one.
     pub fn active_keys(&self) -> usize {
-        self.state.lock().lines.len()
+        self.state.lock().keys.len()
     }
 
-    fn join(&self, key: K) -> Turn<K> {
+    fn enqueue(&self, key: K) -> Turn<K> {
         let mut state = self.state.lock();
         let ticket = state.tick();
-        let has_room = state.free > 0;
+        let has_free_permit = state.free > 0;
         let per_key = state.per_key;
-        let line = state.lines.entry(key.clone()).or_default();
-        if has_room && line.held < per_key {
-            line.held += 1;
+        let entry = state.keys.entry(key.clone()).or_default();
+        if has_free_permit && entry.held < per_key {
+            entry.held += 1;
             state.free -= 1;
         } else {
-            line.waiting.insert(ticket, Waker::noop().clone());
-            state.rerank(&key);
+            entry.waiting.insert(ticket, Waker::noop().clone());
+            state.reprioritize(&key);
         }
         Turn { state: Arc::clone(&self.state), key, ticket }
     }
@@ -136,36 +142,36 @@ impl<K: Hash + Eq + Clone> State<K> {
     }
 
     fn waker(&mut self, key: &K, ticket: u64) -> Option<&mut Waker> {
-        self.lines.get_mut(key)?.waiting.get_mut(&ticket)
+        self.keys.get_mut(key)?.waiting.get_mut(&ticket)
     }
 
-    /// Brings the key's place in step with its line. It keeps that place for as long as it holds the same number.
-    fn rerank(&mut self, key: &K) {
+    /// Updates the key's entry in `ready`. It keeps its place for as long as it holds the same number of permits.
+    fn reprioritize(&mut self, key: &K) {
         let now = self.tick();
-        let Some(line) = self.lines.get_mut(key) else { return };
-        let is_ready = !line.waiting.is_empty() && line.held < self.per_key;
-        if let Some(outdated) = line.rank.take_if(|(held, _)| !is_ready || *held != line.held) {
+        let Some(entry) = self.keys.get_mut(key) else { return };
+        let is_ready = !entry.waiting.is_empty() && entry.held < self.per_key;
+        if let Some(outdated) = entry.priority.take_if(|(held, _)| !is_ready || *held != entry.held) {
             self.ready.remove(&outdated);
         }
-        if is_ready && line.rank.is_none() {
-            line.rank = Some((line.held, now));
-            self.ready.insert((line.held, now), key.clone());
+        if is_ready && entry.priority.is_none() {
+            entry.priority = Some((entry.held, now));
+            self.ready.insert((entry.held, now), key.clone());
         }
-        if line.held == 0 && line.waiting.is_empty() {
-            self.lines.remove(key);
+        if entry.held == 0 && entry.waiting.is_empty() {
+            self.keys.remove(key);
         }
     }
 
-    /// Gives one permit to the next in line, and says whom to wake.
-    fn pass_on(&mut self) -> Option<Waker> {
+    /// Grants one permit to the next waiter, and returns its waker.
+    fn grant_next(&mut self) -> Option<Waker> {
         let Some((_, key)) = self.ready.pop_first() else {
             self.free += 1;
             return None;
         };
-        let line = self.lines.get_mut(&key).expect("a ready key has a line");
-        let (_, waker) = line.waiting.pop_first().expect("a ready key has a waiter");
-        line.held += 1;
-        self.rerank(&key);
+        let entry = self.keys.get_mut(&key).expect("a ready key has an entry");
+        let (_, waker) = entry.waiting.pop_first().expect("a ready key has a waiter");
+        entry.held += 1;
+        self.reprioritize(&key);
         Some(waker)
     }
 }
@@ -173,12 +179,12 @@ impl<K: Hash + Eq + Clone> State<K> {
 impl<K: Hash + Eq + Clone> Drop for Turn<K> {
     fn drop(&mut self) {
         let mut state = self.state.lock();
-        let line = state.lines.get_mut(&self.key).expect("a key with a turn has a line");
-        let own_waker = line.waiting.remove(&self.ticket);
+        let entry = state.keys.get_mut(&self.key).expect("a key with a turn has an entry");
+        let own_waker = entry.waiting.remove(&self.ticket);
         let was_held = own_waker.is_none();
-        line.held -= usize::from(was_held);
-        state.rerank(&self.key);
-        let next = if was_held { state.pass_on() } else { None };
+        entry.held -= usize::from(was_held);
+        state.reprioritize(&self.key);
+        let next = if was_held { state.grant_next() } else { None };
         // Waking or dropping a waker may run other code, so neither happens under the lock.
         drop(state);
         if let Some(next) = next {

@@ -1,6 +1,6 @@
 //! Named, ordered queues of tasks, each with one worker that retries what fails.
 //!
-//! Invariants: a task stays in its queue until it has succeeded or is drained; tasks of one lane run in their order;
+//! Invariants: a task stays in its queue until it has succeeded or is drained; tasks of one lane run in order;
 //! and all queues share one lock, so [`Queues::inspect`] sees a task that moves exactly once. Appending and taking the
 //! head cost the same at any length. An idle queue holds no timer.
 //!
@@ -27,7 +27,7 @@
 //! # Ok(()) }
 //! ```
 
-mod line;
+mod list;
 mod task;
 mod worker;
 
@@ -38,12 +38,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use self::line::Line;
+use self::list::TaskList;
 pub use self::task::{Entry, Outcome, QueueError, QueueOptions, Task, TaskId, TaskState, Turn};
-use crate::Supervisor;
 use crate::supervisor::{ShutdownError, ShuttingDown};
+use crate::{Stats, Supervisor};
 
-type Lines<T> = Arc<Mutex<BTreeMap<String, Line<T>>>>;
+type TaskLists<T> = Arc<Mutex<BTreeMap<String, TaskList<T>>>>;
 
 /// A set of queues by name. Clones share it; dropping the last one tells all workers to stop.
 ///
@@ -51,14 +51,14 @@ type Lines<T> = Arc<Mutex<BTreeMap<String, Line<T>>>>;
 /// See the [module](self) for an example.
 #[derive(Clone)]
 pub struct Queues<T: Task> {
-    lines: Lines<T>,
+    lists: TaskLists<T>,
     workers: Supervisor<String>,
 }
 
 impl<T: Task> Queues<T> {
     /// A set with no queues yet. `name` appears in its log lines.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { lines: Arc::default(), workers: Supervisor::new(name) }
+        Self { lists: Arc::default(), workers: Supervisor::new(name) }
     }
 
     /// Creates a queue and starts its worker, in one step. A queue that exists is left as it is.
@@ -69,76 +69,101 @@ impl<T: Task> Queues<T> {
         F: Fn(Turn<T>) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Outcome<T>> + Send + 'static,
     {
-        let mut lines = self.lines.lock();
-        if !lines.contains_key(name) {
-            let (shared, own, handler) = (self.lines.clone(), name.to_owned(), Arc::new(handler));
+        let mut lists = self.lists.lock();
+        if !lists.contains_key(name) {
+            let (shared, own, handler) = (self.lists.clone(), name.to_owned(), Arc::new(handler));
             let work = move |stop| worker::work(shared.clone(), own.clone(), handler.clone(), stop);
             self.workers.start(name.to_owned(), work)?;
-            lines.insert(name.to_owned(), Line::new(options));
+            lists.insert(name.to_owned(), TaskList::new(options));
         }
         Ok(())
     }
 
     /// Whether the queue has been opened.
     pub fn exists(&self, name: &str) -> bool {
-        self.lines.lock().contains_key(name)
+        self.lists.lock().contains_key(name)
     }
 
     /// How many tasks a queue holds, the running one included; 0 if it is missing.
     pub fn length(&self, name: &str) -> usize {
-        self.lines.lock().get(name).map_or(0, Line::len)
+        self.lists.lock().get(name).map_or(0, TaskList::len)
     }
 
     /// Adds a task at the tail, which may [compact](QueueOptions::with_compaction) the queue.
     pub fn append(&self, name: &str, task: T) -> Result<(), QueueError> {
-        let mut lines = self.lines.lock();
-        let line = lines.get_mut(name).ok_or_else(|| QueueError::NotFound(name.to_owned()))?;
-        if line.append(task) { Ok(()) } else { Err(QueueError::Full(name.to_owned())) }
+        let mut lists = self.lists.lock();
+        let list = lists.get_mut(name).ok_or_else(|| QueueError::NotFound(name.to_owned()))?;
+        if list.append(task) { Ok(()) } else { Err(QueueError::Full(name.to_owned())) }
     }
 
-    /// Removes the unbroken run of tasks directly behind `id` that `takes` accepts, and gives them.
-    pub fn remove_adjacent(&self, name: &str, id: TaskId, mut takes: impl FnMut(&T) -> bool) -> Vec<T> {
-        let mut lines = self.lines.lock();
-        lines.get_mut(name).map(|line| line.remove_adjacent(id, |_, next| takes(next))).unwrap_or_default()
+    /// Removes the consecutive tasks directly after `id` that `predicate` accepts, and returns them.
+    pub fn remove_adjacent(&self, name: &str, id: TaskId, mut predicate: impl FnMut(&T) -> bool) -> Vec<T> {
+        let mut lists = self.lists.lock();
+        lists.get_mut(name).map(|list| list.remove_adjacent(id, |_, next| predicate(next))).unwrap_or_default()
     }
 
-    /// Folds into the task `id` the unbroken run of tasks directly behind it that `joins(task, next)` accepts.
+    /// Folds into the task `id` the consecutive tasks directly after it that `predicate(task, next)` accepts.
     ///
-    /// The result stays in the queue, so a retry sees it all. Gives it, or `None` if nothing was absorbed, as is
-    /// always so in a queue without [compaction](QueueOptions::with_compaction).
-    pub fn combine(&self, name: &str, id: TaskId, joins: impl FnMut(&T, &T) -> bool) -> Option<T> {
-        self.lines.lock().get_mut(name)?.combine(id, joins)
+    /// The result stays in the queue, so a retry sees it all. Returns it, or `None` if nothing was absorbed, as is
+    /// always the case in a queue without [compaction](QueueOptions::with_compaction).
+    pub fn combine(&self, name: &str, id: TaskId, predicate: impl FnMut(&T, &T) -> bool) -> Option<T> {
+        self.lists.lock().get_mut(name)?.combine(id, predicate)
     }
 
-    /// Removes the tasks that `picks` accepts. If one is running, it is cancelled and its outcome is ignored.
-    pub fn drain(&self, name: &str, picks: impl FnMut(&T) -> bool) -> Drained<T> {
-        let (tasks, stopped) = self.lines.lock().get_mut(name).map(|line| line.drain(picks)).unwrap_or_default();
+    /// Removes the tasks that `predicate` accepts. If one is running, it is cancelled and its outcome is ignored.
+    pub fn drain(&self, name: &str, predicate: impl FnMut(&T) -> bool) -> Drained<T> {
+        let (tasks, stopped) = self.lists.lock().get_mut(name).map(|list| list.drain(predicate)).unwrap_or_default();
         Drained { tasks, stopped }
     }
 
-    /// Cuts short the wait of each task that `picks` accepts, in all queues. One that is running skips its next wait.
-    pub fn wake(&self, mut picks: impl FnMut(&Entry<T>) -> bool) {
-        self.lines.lock().values_mut().for_each(|line| line.wake(&mut picks));
+    /// Ends the wait of each task that `predicate` accepts, in all queues. One that is running skips its next wait.
+    pub fn wake(&self, mut predicate: impl FnMut(&Entry<T>) -> bool) {
+        self.lists.lock().values_mut().for_each(|list| list.wake(&mut predicate));
     }
 
-    /// Looks at all queues as they are at one moment, without copying them.
-    pub fn inspect<R>(&self, look: impl FnOnce(View<'_, T>) -> R) -> R {
-        look(View(&self.lines.lock()))
+    /// Calls `read` with a consistent view of all queues, without copying them.
+    pub fn inspect<R>(&self, read: impl FnOnce(View<'_, T>) -> R) -> R {
+        read(View(&self.lists.lock()))
     }
 
-    /// A copy of all queues as they are at one moment.
+    /// A consistent copy of all queues.
     pub fn snapshot(&self) -> BTreeMap<String, Vec<Entry<T>>> {
         self.inspect(|view| view.names().map(|name| (name.to_owned(), view.tasks(name).cloned().collect())).collect())
     }
 
-    /// Cancels the running tasks, waits for them, and drops the handlers. No task runs afterwards.
+    /// Counts, over all queues, the tasks that are not running, those that are, successes and failed runs.
+    pub fn stats(&self) -> Stats {
+        self.lists.lock().values().map(TaskList::stats).fold(Stats::default(), |sum, queue| Stats {
+            waiting: sum.waiting + queue.waiting,
+            active: sum.active + queue.active,
+            completed: sum.completed + queue.completed,
+            failed: sum.failed + queue.failed,
+        })
+    }
+
+    /// Cancels the running tasks, starts no others, and refuses new queues. Does not wait.
+    ///
+    /// Unfinished tasks stay in their queues, as do those appended later, so that a [`snapshot`](Self::snapshot) can
+    /// save them.
+    pub fn close(&self) {
+        self.workers.close();
+    }
+
+    /// Whether it has stopped starting tasks.
+    pub fn is_closed(&self) -> bool {
+        self.workers.is_closed()
+    }
+
+    /// [Closes](Self::close), waits for the running tasks, and drops the handlers. No task runs afterwards.
+    ///
+    /// A handler that is still running after 30 s is dropped, and its queue is named in the error.
     pub async fn shutdown(&self) -> Result<(), ShutdownError> {
         self.workers.shutdown().await
     }
 }
 
-/// All queues at one moment, from [`Queues::inspect`].
-pub struct View<'a, T: Task>(&'a BTreeMap<String, Line<T>>);
+/// A consistent view of all queues, from [`Queues::inspect`].
+pub struct View<'a, T: Task>(&'a BTreeMap<String, TaskList<T>>);
 
 impl<'a, T: Task> View<'a, T> {
     /// The names of the queues, sorted.
@@ -148,10 +173,10 @@ impl<'a, T: Task> View<'a, T> {
 
     /// A queue's tasks from head to tail, the running one included; none if it is missing.
     pub fn tasks(&self, name: &str) -> impl Iterator<Item = &'a Entry<T>> + use<'a, T> {
-        self.0.get(name).into_iter().flat_map(Line::iter)
+        self.0.get(name).into_iter().flat_map(TaskList::iter)
     }
 
-    /// The tasks that have their start ahead of them: all but the running one, wherever that is.
+    /// A queue's tasks other than the running one, which need not be at the head.
     pub fn pending(&self, name: &str) -> impl Iterator<Item = &'a Entry<T>> + use<'a, T> {
         self.tasks(name).filter(|entry| entry.state != TaskState::Running)
     }
@@ -160,7 +185,7 @@ impl<'a, T: Task> View<'a, T> {
 /// What [`Queues::drain`] removed.
 #[derive(Debug)]
 pub struct Drained<T> {
-    /// In their order.
+    /// The removed tasks, in queue order.
     pub tasks: Vec<T>,
     stopped: Option<CancellationToken>,
 }

@@ -1,4 +1,4 @@
-//! What a queue and the code that uses it say to each other about a task.
+//! The types that a queue and its handler exchange about a task.
 
 use std::fmt;
 use std::hash::Hash;
@@ -11,10 +11,10 @@ use crate::Backoff;
 
 /// A piece of work. The handler gets a clone, so keep large parts in an `Arc`.
 pub trait Task: Clone + Send + 'static {
-    /// What tells lanes, and sets of tasks that can be compacted, apart.
+    /// Identifies a lane, or a set of tasks that can be compacted.
     type Key: Clone + Eq + Hash + Send;
 
-    /// While a task waits it holds up the later tasks of its lane, and others pass it. With none it holds up all.
+    /// A waiting task blocks the later tasks of its lane; other lanes go on. Without a lane it blocks all later tasks.
     fn lane(&self) -> Option<Self::Key> {
         None
     }
@@ -25,7 +25,7 @@ pub trait Task: Clone + Send + 'static {
     }
 }
 
-/// Names a task within its queue. Ids rise, and none is used twice.
+/// Identifies a task within its queue. Ids increase and are never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TaskId(pub(super) u64);
 
@@ -39,9 +39,9 @@ impl fmt::Display for TaskId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TaskState {
-    /// It runs when its turn comes.
+    /// It is ready, and runs when no earlier task blocks it.
     Queued,
-    /// The handler has it.
+    /// The handler is running it.
     Running,
     /// It has run, and runs again no sooner than this, unless it is woken.
     Waiting(Instant),
@@ -51,7 +51,7 @@ pub enum TaskState {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Entry<T> {
-    /// Its name within the queue.
+    /// Its id within the queue.
     pub id: TaskId,
     /// The task, with all that it has absorbed.
     pub task: T,
@@ -59,7 +59,7 @@ pub struct Entry<T> {
     pub state: TaskState,
     /// How many of its runs in a row have failed.
     pub failures: u32,
-    /// Why the last of those did.
+    /// The error of the last of those runs.
     pub error: Option<String>,
 }
 
@@ -69,7 +69,7 @@ pub struct Entry<T> {
 pub struct Turn<T> {
     /// The name of its queue.
     pub queue: String,
-    /// Its name within the queue.
+    /// Its id within the queue.
     pub id: TaskId,
     /// The task as it was when the run began.
     pub task: T,
@@ -78,7 +78,7 @@ pub struct Turn<T> {
 }
 
 #[derive(Debug)]
-pub(super) enum Verdict {
+pub(super) enum Disposition {
     Success,
     Keep,
     Repeat,
@@ -89,7 +89,7 @@ pub(super) enum Verdict {
 #[derive(Debug)]
 #[must_use]
 pub struct Outcome<T> {
-    pub(super) verdict: Verdict,
+    pub(super) disposition: Disposition,
     pub(super) head: Vec<T>,
     pub(super) after: Vec<T>,
     pub(super) tail: Vec<T>,
@@ -97,28 +97,28 @@ pub struct Outcome<T> {
 }
 
 impl<T> Outcome<T> {
-    fn new(verdict: Verdict) -> Self {
-        Self { verdict, head: Vec::new(), after: Vec::new(), tail: Vec::new(), delay: None }
+    fn new(disposition: Disposition) -> Self {
+        Self { disposition, head: Vec::new(), after: Vec::new(), tail: Vec::new(), delay: None }
     }
 
     /// The task is done, and leaves the queue.
     pub fn success() -> Self {
-        Self::new(Verdict::Success)
+        Self::new(Disposition::Success)
     }
 
     /// The task stays, and runs again after the tasks that it puts at the head.
     pub fn keep() -> Self {
-        Self::new(Verdict::Keep)
+        Self::new(Disposition::Keep)
     }
 
     /// The task runs again after 25 ms. Further tasks are ignored.
     pub fn repeat() -> Self {
-        Self::new(Verdict::Repeat)
+        Self::new(Disposition::Repeat)
     }
 
     /// The task stays, and runs again after the queue's backoff. Further tasks are ignored.
     pub fn fail(error: impl fmt::Display) -> Self {
-        Self::new(Verdict::Fail(error.to_string()))
+        Self::new(Disposition::Fail(error.to_string()))
     }
 
     /// Puts tasks at the front of the queue.
@@ -127,7 +127,7 @@ impl<T> Outcome<T> {
         self
     }
 
-    /// Puts tasks directly behind this one.
+    /// Puts tasks directly after this one.
     pub fn with_after(mut self, tasks: impl IntoIterator<Item = T>) -> Self {
         self.after.extend(tasks);
         self
@@ -148,7 +148,7 @@ impl<T> Outcome<T> {
 
 pub(super) type Fold<T> = Box<dyn Fn(&mut T, Vec<T>) + Send>;
 
-/// The settings of one queue.
+/// The capacity, backoff and compaction of one queue. Pass it to [`Queues::open`](super::Queues::open).
 #[must_use]
 pub struct QueueOptions<T> {
     pub(super) capacity: usize,
@@ -159,7 +159,7 @@ pub struct QueueOptions<T> {
 impl<T> QueueOptions<T> {
     /// Sets the length at which appending is refused. The default is 10,000.
     ///
-    /// The tasks of an [`Outcome`] are always taken, since refusing them would lose work that nobody can offer again.
+    /// The tasks of an [`Outcome`] are always taken, since refusing them would lose work that nobody can resubmit.
     pub fn with_capacity(mut self, tasks: usize) -> Self {
         self.capacity = tasks;
         self
@@ -174,7 +174,7 @@ impl<T> QueueOptions<T> {
     /// Once `threshold` appended tasks have one [key](Task::compaction_key), or the queue is full, folds them into the
     /// earliest, adjacent or not. A running task is left alone.
     ///
-    /// `fold` gets the survivor and the absorbed tasks in their order, and must hand over whatever those owed.
+    /// `fold` gets the survivor and the absorbed tasks in order, and must merge their work into the survivor.
     pub fn with_compaction(mut self, threshold: usize, fold: impl Fn(&mut T, Vec<T>) + Send + 'static) -> Self {
         self.compaction = Some((threshold, Box::new(fold)));
         self

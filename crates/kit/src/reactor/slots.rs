@@ -1,7 +1,7 @@
 //! The table of keys that have work, each with its newest request.
 //!
 //! Invariant: a key is in the table exactly while one runner serves it. One lock covers both the table and the slots,
-//! and a key retires only with its slot empty, so no request can arrive unseen. Held by the loom models below.
+//! and a key retires only with its slot empty, so no request can arrive unseen. Checked by the loom models below.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -49,7 +49,7 @@ impl<K: Eq + Hash, Work, Reply> Slots<K, Work, Reply> {
         self.lock().as_mut()?.get_mut(key)?.work.take()
     }
 
-    /// For the key's runner, after its work: retires the key and gives the reply, unless a newer request has come or
+    /// For the key's runner, after its work: retires the key and returns the reply, unless a newer request has come or
     /// the table is closed. The runner must then [`take`](Self::take) again.
     pub(super) fn retire(&self, key: &K) -> Option<Reply> {
         let mut table = self.lock();
@@ -64,10 +64,15 @@ impl<K: Eq + Hash, Work, Reply> Slots<K, Work, Reply> {
         Some(slot.reply)
     }
 
-    /// Takes no more requests, and gives the replies that are still due.
+    /// Accepts no more requests, and returns the replies that have not been sent.
     pub(super) fn close(&self) -> impl Iterator<Item = Reply> + use<K, Work, Reply> {
         let table = self.lock().take();
         table.into_iter().flat_map(HashMap::into_values).map(|slot| slot.reply)
+    }
+
+    /// How many requests have not been taken by their runner.
+    pub(super) fn waiting(&self) -> usize {
+        self.lock().iter().flat_map(HashMap::values).filter(|slot| slot.work.is_some()).count()
     }
 
     pub(super) fn len(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Keeps one worker running per key, restarting it with backoff.
 //!
 //! Invariants: two workers of one key never overlap, their resources included; a stop is never lost; and a failure
-//! or panic in one worker touches no other, unless the owner ranks it as fatal. A worker costs one tokio task and a
+//! or panic in one worker affects no other, unless the owner ranks it as fatal. A worker costs one tokio task and a
 //! map entry; the supervisor has no task of its own.
 //!
 //! ```
@@ -22,25 +22,26 @@
 //! # Ok(()) }
 //! ```
 
+mod options;
 mod outcome;
-mod roster;
+mod table;
 mod worker;
 
 use std::fmt::{self, Display};
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub use self::options::{Builder, SupervisorOptions};
 pub use self::outcome::{
     BoxError, Exit, ShutdownError, ShuttingDown, WorkerError, WorkerReport, WorkerResult, WorkerState,
 };
-use self::roster::Roster;
+use self::table::WorkerTable;
 use self::worker::{NoResource, Restart};
-use crate::Backoff;
+use crate::Stats;
 
-/// What workers are told apart by. Its `Display` names the worker in logs and errors.
+/// Identifies a worker. Its `Display` names the worker in logs and errors.
 pub trait Key: Clone + Eq + Hash + Display + Send + Sync + 'static {}
 
 impl<K: Clone + Eq + Hash + Display + Send + Sync + 'static> Key for K {}
@@ -51,77 +52,30 @@ pub trait Resource: Send + Sync + 'static {
     fn close(&self) -> impl Future<Output = Result<(), BoxError>> + Send;
 }
 
-type Rank<K> = Box<dyn Fn(&K, &WorkerError) -> Option<u32> + Send + Sync>;
-
-/// The settings of a [`Supervisor`], from [`Supervisor::builder`].
-#[must_use]
-pub struct Builder<K> {
-    name: String,
-    backoff: Backoff,
-    stable_after: Duration,
-    grace: Duration,
-    rank: Rank<K>,
-}
-
-impl<K: Key> Builder<K> {
-    /// Sets the delays between restarts. The default is [`Backoff::default`].
-    pub fn backoff(mut self, backoff: Backoff) -> Self {
-        self.backoff = backoff;
-        self
-    }
-
-    /// Sets how long a run must last for the backoff to start over. The default is 1 min.
-    pub fn stable_after(mut self, run: Duration) -> Self {
-        self.stable_after = run;
-        self
-    }
-
-    /// Sets how long a shutdown waits for workers before it drops them. The default is 30 s.
-    pub fn grace(mut self, grace: Duration) -> Self {
-        self.grace = grace;
-        self
-    }
-
-    /// Makes the errors for which `rank` returns a number fatal. By default none is.
-    ///
-    /// A fatal error, even of a worker that is being stopped, stops all workers. The one with the highest rank is
-    /// returned by [`Supervisor::run`] and [`Supervisor::shutdown`]; of equals, the first.
-    pub fn fatal(mut self, rank: impl Fn(&K, &WorkerError) -> Option<u32> + Send + Sync + 'static) -> Self {
-        self.rank = Box::new(rank);
-        self
-    }
-
-    /// A supervisor with no workers yet.
-    pub fn build(self) -> Supervisor<K> {
-        let roster = Arc::new(Roster::new(self));
-        Supervisor { _stop_all: Arc::new(roster.closing.clone().drop_guard()), roster }
-    }
-}
-
 /// A set of workers by key. Clones share it; dropping the last one tells all workers to stop.
 ///
 /// See the [module](self) for an example.
 #[derive(Clone)]
 pub struct Supervisor<K> {
-    roster: Arc<Roster<K>>,
+    table: Arc<WorkerTable<K>>,
     _stop_all: Arc<DropGuard>,
 }
 
 impl<K: Key> Supervisor<K> {
-    /// A supervisor with the default settings. `name` appears in its log lines.
+    /// A supervisor with the default options. `name` appears in its log lines.
     pub fn new(name: impl Into<String>) -> Self {
-        Self::builder(name).build()
+        Self::with_options(name, SupervisorOptions::default())
     }
 
-    /// Starts from the default settings.
+    /// Like [`new`](Self::new), with the given options.
+    pub fn with_options(name: impl Into<String>, options: SupervisorOptions<K>) -> Self {
+        let table = Arc::new(WorkerTable::new(name.into(), options));
+        Self { _stop_all: Arc::new(table.closing.clone().drop_guard()), table }
+    }
+
+    /// Like [`with_options`](Self::with_options), as one chain of calls that starts from the default options.
     pub fn builder(name: impl Into<String>) -> Builder<K> {
-        Builder {
-            name: name.into(),
-            backoff: Backoff::default(),
-            stable_after: Duration::from_secs(60),
-            grace: Duration::from_secs(30),
-            rank: Box::new(|_, _| None),
-        }
+        Builder { name: name.into(), options: SupervisorOptions::default() }
     }
 
     /// Makes sure that `key` has a worker, without waiting for it. Must be called within a tokio runtime.
@@ -160,7 +114,7 @@ impl<K: Key> Supervisor<K> {
                 Ok(Exit::Finished)
             }
         };
-        self.roster.start(key, worker::job(NoResource::open, run, Restart::Never))
+        self.table.start(key, worker::worker_fn(NoResource::open, run, Restart::Never))
     }
 
     /// Like [`start`](Self::start), with a resource that is opened for each run and closed as part of its exit.
@@ -194,63 +148,72 @@ impl<K: Key> Supervisor<K> {
         F: FnMut(Arc<R>, CancellationToken) -> Fut + Send + 'static,
         Fut: Future<Output = WorkerResult> + Send + 'static,
     {
-        self.roster.start(key, worker::job(open, run, Restart::OnFailure))
+        self.table.start(key, worker::worker_fn(open, run, Restart::OnFailure))
     }
 
-    /// Tells the worker of `key` to stop, and calls off its restart or a start queued behind it. Does not wait.
+    /// Tells the worker of `key` to stop, and cancels its restart or a start queued behind it. Does not wait.
     pub fn stop(&self, key: &K) {
-        self.roster.stop(key);
+        self.table.stop(key);
     }
 
     /// Like [`stop`](Self::stop), then waits until that worker has exited and its resource is closed.
     ///
     /// Returns the error that it stopped with. An unknown key is no error. The wait has no bound of its own.
     pub async fn stop_and_wait(&self, key: &K) -> Result<(), WorkerError> {
-        self.roster.stop_and_wait(key).await
+        self.table.stop_and_wait(key).await
     }
 
     /// The state of the worker of `key`, if there is one.
     pub fn state(&self, key: &K) -> Option<WorkerState> {
-        self.roster.state(key)
+        self.table.state(key)
     }
 
     /// The keys that have a worker, in no order.
     pub fn keys(&self) -> Vec<K> {
-        self.roster.report().into_iter().map(|worker| worker.key).collect()
+        self.table.report().into_iter().map(|worker| worker.key).collect()
     }
 
-    /// How every worker is doing, sorted by the text of its key.
+    /// The status of every worker, sorted by the text of its key.
     pub fn report(&self) -> Vec<WorkerReport<K>> {
-        let mut report = self.roster.report();
+        let mut report = self.table.report();
         report.sort_by_cached_key(|worker| worker.key.to_string());
         report
     }
 
-    /// Waits for `cancel`, a fatal error or a shutdown from elsewhere, and then [shuts down](Self::shutdown).
+    /// Counts the workers that wait for a restart, all other workers, clean exits and failed runs.
+    pub fn stats(&self) -> Stats {
+        self.table.stats()
+    }
+
+    /// Tells all workers to stop and refuses new ones. Does not wait, and does not start the grace period.
+    pub fn close(&self) {
+        self.table.closing.cancel();
+    }
+
+    /// Whether it refuses new workers: after [`close`](Self::close), [`shutdown`](Self::shutdown) or a fatal error.
+    pub fn is_closed(&self) -> bool {
+        self.table.closing.is_cancelled()
+    }
+
+    /// Waits for `cancel`, a fatal error or a [close](Self::close), and then [shuts down](Self::shutdown).
     ///
-    /// This makes a supervisor the body of another's worker.
+    /// Use it to run one supervisor as a worker of another.
     pub async fn run(&self, cancel: CancellationToken) -> Result<(), ShutdownError> {
-        cancel.run_until_cancelled(self.roster.closing.cancelled()).await;
+        cancel.run_until_cancelled(self.table.closing.cancelled()).await;
         self.shutdown().await
     }
 
-    /// Stops all workers, refuses new ones, and waits for them to exit. Every caller gets the same result.
+    /// [Closes](Self::close), and waits for all workers to exit. Every caller gets the same result.
     ///
-    /// Workers that outlast the [grace](Builder::grace) are named in the error and dropped at their next `await`.
-    /// Their resources are still closed, which is waited for up to a second longer.
+    /// Workers that outlast the [grace period](SupervisorOptions::with_grace) are named in the error and dropped at
+    /// their next `await`. Their resources are still closed, which is waited for up to a second longer.
     pub async fn shutdown(&self) -> Result<(), ShutdownError> {
-        self.roster.shutdown().await
-    }
-}
-
-impl<K> fmt::Debug for Builder<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
+        self.table.shutdown().await
     }
 }
 
 impl<K> fmt::Debug for Supervisor<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Supervisor").field("name", &self.roster.settings.name).finish_non_exhaustive()
+        f.debug_struct("Supervisor").field("name", &self.table.name).finish_non_exhaustive()
     }
 }

@@ -1,4 +1,4 @@
-//! What workers and supervisors say about themselves: how they ended and how they are doing.
+//! The results, errors and states of workers and supervisors.
 
 use std::error::Error;
 use std::fmt;
@@ -16,7 +16,7 @@ pub type WorkerResult = Result<Exit, BoxError>;
 pub enum Exit {
     /// It was told to stop. If nobody told it to, this is a [`WorkerError::Quit`] and it is restarted.
     Stopped,
-    /// Its work is done for good: the supervisor forgets its key.
+    /// Its work is complete: the supervisor forgets its key.
     Finished,
 }
 
@@ -30,7 +30,7 @@ pub enum WorkerError {
     Panicked(String),
     /// It returned [`Exit::Stopped`] though nobody had told it to stop.
     Quit,
-    /// It was still running at the end of a shutdown's grace, and was dropped.
+    /// It was still running at the end of a shutdown's grace period, and was dropped.
     Stuck,
 }
 
@@ -64,13 +64,13 @@ impl fmt::Display for WorkerError {
 
 impl Error for WorkerError {}
 
-/// Where the worker of a key is in its life.
+/// The lifecycle state of a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WorkerState {
     /// About to run, or opening its resource.
     Starting,
-    /// At work.
+    /// Its function is running.
     Running,
     /// It failed and waits to be restarted.
     Waiting,
@@ -109,13 +109,13 @@ pub struct WorkerReport<K> {
 #[non_exhaustive]
 pub struct ShuttingDown;
 
-/// What went wrong in a supervisor's life. At least one field is filled.
+/// Why a supervisor did not shut down cleanly. At least one field is non-empty.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ShutdownError {
     /// The key and error of the fatal failure with the highest rank.
     pub fatal: Option<(String, WorkerError)>,
-    /// The keys of the workers that outlasted the grace, sorted.
+    /// The keys of the workers that outlasted the grace period, sorted.
     pub stuck: Vec<String>,
 }
 

@@ -12,14 +12,14 @@ use tokio::time::Instant;
 
 use crate::pass;
 
-/// A commit takes 100 ms and gives its start time and its batch. One that holds 13 panics.
-struct Rig {
+/// A commit takes 100 ms and returns its start time and its batch. One that holds 13 panics.
+struct Fixture {
     batcher: Batcher<Vec<u8>, (u128, Vec<u8>)>,
     cancel: CancellationToken,
     run: JoinHandle<Result<(), BatchError>>,
 }
 
-fn rig(options: BatchOptions) -> Rig {
+fn fixture(options: BatchOptions) -> Fixture {
     let (batcher, committer) = Batcher::new(options);
     let (cancel, epoch) = (CancellationToken::new(), Instant::now());
     let run = tokio::spawn(committer.run(cancel.clone(), move |batch: Vec<u8>| async move {
@@ -28,7 +28,7 @@ fn rig(options: BatchOptions) -> Rig {
         assert!(!batch.contains(&13), "unlucky");
         (began, batch)
     }));
-    Rig { batcher, cancel, run }
+    Fixture { batcher, cancel, run }
 }
 
 fn windowed() -> BatchOptions {
@@ -36,8 +36,8 @@ fn windowed() -> BatchOptions {
 }
 
 #[tokio::test(start_paused = true)]
-async fn commits_at_once_when_idle_and_gathers_during_a_commit() {
-    let Rig { batcher, .. } = rig(BatchOptions::default());
+async fn commits_at_once_when_idle_and_batches_during_a_commit() {
+    let Fixture { batcher, .. } = fixture(BatchOptions::default());
     let first = batcher.enqueue(1).await;
     pass(10).await;
     let [second, third] = [2, 3].map(|item| batcher.enqueue(item).now_or_never().expect("a commit stalls nobody"));
@@ -48,7 +48,7 @@ async fn commits_at_once_when_idle_and_gathers_during_a_commit() {
 
 #[tokio::test(start_paused = true)]
 async fn the_first_update_starts_the_window_and_later_ones_do_not_extend_it() {
-    let Rig { batcher, .. } = rig(windowed());
+    let Fixture { batcher, .. } = fixture(windowed());
     pass(1000).await;
     let first = batcher.enqueue(1).await;
     pass(200).await;
@@ -58,7 +58,7 @@ async fn the_first_update_starts_the_window_and_later_ones_do_not_extend_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_batch_is_committed_early_and_makes_submitters_wait() {
-    let Rig { batcher, .. } = rig(windowed().with_max_items(2));
+    let Fixture { batcher, .. } = fixture(windowed().with_max_items(2));
     let mut tickets = Vec::new();
     for item in 1..=4 {
         tickets.push(batcher.enqueue(item).await);
@@ -71,15 +71,15 @@ async fn a_full_batch_is_committed_early_and_makes_submitters_wait() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unused_permit_gives_its_room_back() {
-    let Rig { batcher, .. } = rig(BatchOptions::default().with_max_items(1));
+async fn an_unused_permit_releases_its_capacity() {
+    let Fixture { batcher, .. } = fixture(BatchOptions::default().with_max_items(1));
     drop(batcher.reserve().await.unwrap());
     assert_eq!(batcher.submit(1).await, Ok((0, vec![1])));
 }
 
 #[tokio::test(start_paused = true)]
 async fn cancelling_finishes_the_commit_in_flight_and_refuses_the_rest() {
-    let Rig { batcher, cancel, run } = rig(BatchOptions::default().with_max_items(2));
+    let Fixture { batcher, cancel, run } = fixture(BatchOptions::default().with_max_items(2));
     let in_flight = batcher.enqueue(1).await;
     pass(10).await;
     let gathering = batcher.enqueue(2).await;
@@ -95,7 +95,7 @@ async fn cancelling_finishes_the_commit_in_flight_and_refuses_the_rest() {
 
 #[tokio::test(start_paused = true)]
 async fn dropping_the_run_answers_everyone() {
-    let Rig { batcher, run, .. } = rig(BatchOptions::default());
+    let Fixture { batcher, run, .. } = fixture(BatchOptions::default());
     let in_flight = batcher.enqueue(1).await;
     pass(10).await;
     let gathering = batcher.enqueue(2).await;
@@ -114,7 +114,7 @@ async fn dropping_a_committer_that_never_ran_answers_everyone() {
 
 #[tokio::test(start_paused = true)]
 async fn a_panicking_commit_answers_everyone() {
-    let Rig { batcher, run, .. } = rig(BatchOptions::default());
+    let Fixture { batcher, run, .. } = fixture(BatchOptions::default());
     let unlucky = batcher.enqueue(13).await;
     pass(10).await;
     assert_eq!(batcher.submit(2).await, Err(BatchError::Shutdown));
@@ -123,8 +123,8 @@ async fn a_panicking_commit_answers_everyone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn dropping_the_last_handle_commits_what_has_gathered() {
-    let Rig { batcher, run, .. } = rig(windowed());
+async fn dropping_the_last_handle_commits_the_open_batch() {
+    let Fixture { batcher, run, .. } = fixture(windowed());
     let ticket = batcher.enqueue(1).await;
     drop(batcher);
     assert_eq!(ticket.await, Ok((0, vec![1])));

@@ -2,8 +2,10 @@
 
 mod batcher;
 mod broadcaster;
+mod lifecycle;
 mod queues;
 mod reactor;
+mod released;
 mod supervisor;
 mod turns;
 

@@ -14,10 +14,10 @@ type Log = Arc<Mutex<Vec<String>>>;
 
 /// A desired state is the milliseconds that its reconcile takes, and the result is the time of its end. 0 fails, 13
 /// panics, and 999 gives way to a newer request.
-fn rig(at_once: usize) -> (Reactor<&'static str, u64, u128, &'static str>, Log) {
+fn fixture(concurrency: usize) -> (Reactor<&'static str, u64, u128, &'static str>, Log) {
     let (log, epoch) = (Log::default(), Instant::now());
     let begun = log.clone();
-    let reactor = Reactor::new(at_once, move |key, millis, superseded| {
+    let reactor = Reactor::new(concurrency, move |key, millis, superseded| {
         begun.lock().push(format!("{key}={millis}@{}", epoch.elapsed().as_millis()));
         async move {
             match millis {
@@ -34,7 +34,7 @@ fn rig(at_once: usize) -> (Reactor<&'static str, u64, u128, &'static str>, Log) 
 
 #[tokio::test(start_paused = true)]
 async fn the_newest_request_wins_once_the_running_reconcile_has_ended() {
-    let (reactor, log) = rig(8);
+    let (reactor, log) = fixture(8);
     let running = reactor.submit("a", 100);
     pass(10).await;
     let (skipped, newest) = (reactor.submit("a", 20), reactor.submit("a", 30));
@@ -44,8 +44,8 @@ async fn the_newest_request_wins_once_the_running_reconcile_has_ended() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_reconcile_is_told_that_it_is_superseded() {
-    let (reactor, _) = rig(8);
+async fn a_reconcile_is_cancelled_when_superseded() {
+    let (reactor, _) = fixture(8);
     drop(reactor.submit("a", 999));
     pass(10).await;
     assert_eq!(reactor.submit("a", 5).await, Outcome::Done(15));
@@ -53,14 +53,14 @@ async fn a_reconcile_is_told_that_it_is_superseded() {
 
 #[tokio::test(start_paused = true)]
 async fn keys_run_side_by_side_up_to_the_bound_and_a_slow_one_delays_no_other() {
-    let (reactor, _) = rig(3);
+    let (reactor, _) = fixture(3);
     let handles = [("slow", 5000), ("a", 10), ("b", 10), ("c", 10)].map(|(key, millis)| reactor.submit(key, millis));
     assert_eq!(join_all(handles).await, [5000, 10, 10, 20].map(Outcome::Done));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_busy_key_does_not_keep_its_turn() {
-    let (reactor, log) = rig(1);
+async fn a_busy_key_does_not_keep_its_permit() {
+    let (reactor, log) = fixture(1);
     drop([reactor.submit("busy", 10), reactor.submit("other", 10)]);
     pass(5).await;
     assert_eq!(reactor.submit("busy", 11).await, Outcome::Done(31));
@@ -69,7 +69,7 @@ async fn a_busy_key_does_not_keep_its_turn() {
 
 #[tokio::test(start_paused = true)]
 async fn an_error_or_a_panic_fails_one_request_and_is_not_retried() {
-    let (reactor, log) = rig(1);
+    let (reactor, log) = fixture(1);
     assert_eq!(reactor.submit("a", 0).await, Outcome::Failed(ReconcileError::Returned("refused")));
     assert_eq!(reactor.submit("a", 13).await, Outcome::Failed(ReconcileError::Panicked("unlucky".into())));
     assert_eq!(reactor.submit("a", 1).await, Outcome::Done(1));
@@ -77,8 +77,8 @@ async fn an_error_or_a_panic_fails_one_request_and_is_not_retried() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_caller_may_walk_away_and_an_idle_key_keeps_no_task() {
-    let (reactor, log) = rig(8);
+async fn the_handle_may_be_dropped_and_an_idle_key_keeps_no_task() {
+    let (reactor, log) = fixture(8);
     drop(reactor.submit("a", 10));
     assert_eq!(reactor.busy_keys(), 1);
     pass(11).await;
@@ -88,7 +88,7 @@ async fn the_caller_may_walk_away_and_an_idle_key_keeps_no_task() {
 
 #[tokio::test(start_paused = true)]
 async fn a_shutdown_answers_the_running_the_waiting_and_the_late() {
-    let (reactor, log) = rig(1);
+    let (reactor, log) = fixture(1);
     let (running, waiting) = (reactor.submit("a", 100), reactor.submit("b", 100));
     pass(10).await;
     reactor.shutdown().await;
@@ -99,7 +99,7 @@ async fn a_shutdown_answers_the_running_the_waiting_and_the_late() {
 
 #[tokio::test(start_paused = true)]
 async fn dropping_the_last_clone_shuts_it_down() {
-    let (reactor, _) = rig(1);
+    let (reactor, _) = fixture(1);
     let first = reactor.clone().submit("a", 1);
     assert_eq!(first.await, Outcome::Done(1));
     let second = reactor.submit("a", 100);
@@ -110,7 +110,7 @@ async fn dropping_the_last_clone_shuts_it_down() {
 #[test]
 fn the_end_of_the_runtime_answers_too() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let (reactor, _) = rig(1);
+    let (reactor, _) = fixture(1);
     let handle = {
         let _inside = runtime.enter();
         reactor.submit("a", 100)

@@ -18,9 +18,9 @@ use crate::pass;
 
 /// What happened, and at which millisecond.
 #[derive(Clone)]
-struct Diary(Arc<Mutex<Vec<String>>>, Instant);
+struct EventLog(Arc<Mutex<Vec<String>>>, Instant);
 
-impl Diary {
+impl EventLog {
     fn new() -> Self {
         Self(Arc::default(), Instant::now())
     }
@@ -35,9 +35,9 @@ impl Diary {
 
     /// A worker that notes its start, and takes 100 ms to stop.
     fn worker(&self, name: &'static str) -> impl FnMut(CancellationToken) -> BoxFuture<'static, WorkerResult> + use<> {
-        let diary = self.clone();
+        let events = self.clone();
         move |cancel| {
-            diary.note(name);
+            events.note(name);
             async move {
                 cancel.cancelled().await;
                 pass(100).await;
@@ -48,16 +48,16 @@ impl Diary {
     }
 
     /// Opens a resource that takes 50 ms to close, and then fails to.
-    fn opener(&self) -> impl FnMut() -> BoxFuture<'static, Result<Diary, BoxError>> + use<> {
-        let diary = self.clone();
+    fn opener(&self) -> impl FnMut() -> BoxFuture<'static, Result<EventLog, BoxError>> + use<> {
+        let events = self.clone();
         move || {
-            diary.note("open");
-            std::future::ready(Ok(diary.clone())).boxed()
+            events.note("open");
+            std::future::ready(Ok(events.clone())).boxed()
         }
     }
 }
 
-impl Resource for Diary {
+impl Resource for EventLog {
     async fn close(&self) -> Result<(), BoxError> {
         pass(50).await;
         self.note("closed");
@@ -84,43 +84,43 @@ struct Wrapped(#[source] Ranked);
 
 #[tokio::test(start_paused = true)]
 async fn starting_a_running_key_changes_nothing() {
-    let (supervisor, diary) = (builder().build(), Diary::new());
-    supervisor.start("a", diary.worker("first")).unwrap();
+    let (supervisor, events) = (builder().build(), EventLog::new());
+    supervisor.start("a", events.worker("first")).unwrap();
     assert_eq!(supervisor.state(&"a"), Some(WorkerState::Starting));
     pass(10).await;
-    supervisor.start("a", diary.worker("second")).unwrap();
+    supervisor.start("a", events.worker("second")).unwrap();
     assert_eq!(supervisor.state(&"a"), Some(WorkerState::Running));
     supervisor.stop_and_wait(&"a").await.unwrap();
     pass(10_000).await;
-    assert_eq!(diary.read(), "0 first");
+    assert_eq!(events.read(), "0 first");
     assert!(supervisor.keys().is_empty());
     supervisor.stop_and_wait(&"a").await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_start_during_a_stop_follows_the_exit_and_is_then_an_ordinary_worker() {
-    let (supervisor, diary) = (builder().build(), Diary::new());
-    let mut old = diary.worker("old");
-    supervisor.start_with("a", diary.opener(), move |_, cancel| old(cancel)).unwrap();
+    let (supervisor, events) = (builder().build(), EventLog::new());
+    let mut old = events.worker("old");
+    supervisor.start_with("a", events.opener(), move |_, cancel| old(cancel)).unwrap();
     pass(10).await;
     supervisor.stop(&"a");
-    supervisor.start("a", diary.worker("new")).unwrap();
+    supervisor.start("a", events.worker("new")).unwrap();
     assert_eq!(supervisor.state(&"a"), Some(WorkerState::Stopping));
     pass(1000).await;
     assert_eq!(supervisor.state(&"a"), Some(WorkerState::Running));
-    supervisor.start("a", diary.worker("ignored")).unwrap();
+    supervisor.start("a", events.worker("ignored")).unwrap();
     supervisor.stop(&"a");
-    supervisor.start("a", diary.worker("called off")).unwrap();
+    supervisor.start("a", events.worker("called off")).unwrap();
     supervisor.stop(&"a");
     pass(1000).await;
-    assert_eq!(diary.read(), "0 open, 0 old, 160 closed, 160 new");
+    assert_eq!(events.read(), "0 open, 0 old, 160 closed, 160 new");
     assert_eq!(supervisor.state(&"a"), None);
 }
 
 #[tokio::test(start_paused = true)]
 async fn backoff_grows_to_its_cap_and_starts_over_after_a_stable_run() {
-    let (supervisor, diary) = (builder().stable_after(Duration::from_secs(10)).build(), Diary::new());
-    let (mut lasts, notes) = ([0, 0, 0, 0, 10_000, 0].into_iter(), diary.clone());
+    let (supervisor, events) = (builder().stable_after(Duration::from_secs(10)).build(), EventLog::new());
+    let (mut lasts, notes) = ([0, 0, 0, 0, 10_000, 0].into_iter(), events.clone());
     let flaky = move |_| {
         notes.note("run");
         let last = lasts.next();
@@ -136,7 +136,7 @@ async fn backoff_grows_to_its_cap_and_starts_over_after_a_stable_run() {
     assert_eq!((report.state, report.restarts), (WorkerState::Waiting, 2));
     assert_eq!(report.last_error.unwrap().to_string(), "wrapped: rank 1");
     pass(60_000).await;
-    assert_eq!(diary.read(), "0 run, 1000 run, 3000 run, 7000 run, 11000 run, 22000 run, 24000 run");
+    assert_eq!(events.read(), "0 run, 1000 run, 3000 run, 7000 run, 11000 run, 22000 run, 24000 run");
     assert_eq!(supervisor.state(&"a"), None);
     supervisor.shutdown().await.unwrap();
 }
@@ -144,25 +144,25 @@ async fn backoff_grows_to_its_cap_and_starts_over_after_a_stable_run() {
 #[tokio::test(start_paused = true)]
 async fn workers_that_fail_together_do_not_retry_together() {
     fastrand::seed(7);
-    let (supervisor, diary) = (Supervisor::new("test"), Diary::new());
+    let (supervisor, events) = (Supervisor::new("test"), EventLog::new());
     for key in 0..20 {
-        let diary = diary.clone();
+        let events = events.clone();
         let failing = move |_| {
-            diary.note("run");
+            events.note("run");
             async { Err("down".into()) }
         };
         supervisor.start(key, failing).unwrap();
     }
     pass(4000).await;
-    let mut times = diary.0.lock().clone();
+    let mut times = events.0.lock().clone();
     times.dedup();
     assert!(times.len() > 15, "{times:?}");
 }
 
 #[tokio::test(start_paused = true)]
-async fn panics_and_unasked_exits_are_restarted_and_touch_no_other_worker() {
-    let (supervisor, diary) = (builder().build(), Diary::new());
-    supervisor.start("calm", diary.worker("calm")).unwrap();
+async fn panics_and_unrequested_exits_are_restarted_and_affect_no_other_worker() {
+    let (supervisor, events) = (builder().build(), EventLog::new());
+    supervisor.start("calm", events.worker("calm")).unwrap();
     supervisor.start("early", |_| -> BoxFuture<'static, WorkerResult> { panic!("before the future") }).unwrap();
     supervisor.start("late", |_| explode()).unwrap();
     supervisor.start("quitter", |_| async { Ok(Exit::Stopped) }).unwrap();
@@ -177,27 +177,27 @@ async fn panics_and_unasked_exits_are_restarted_and_touch_no_other_worker() {
         "quitter waiting 1 stopped without being told to",
     ];
     assert_eq!(lines, expected);
-    assert_eq!(diary.read(), "0 calm");
+    assert_eq!(events.read(), "0 calm");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stop_cancels_the_restart_delay_and_an_open_in_progress() {
-    let (supervisor, diary) = (builder().build(), Diary::new());
-    supervisor.start_with("waiting", diary.opener(), |_, _| explode()).unwrap();
-    supervisor.start_with("opening", pending::<Result<Diary, BoxError>>, |_, _| explode()).unwrap();
+    let (supervisor, events) = (builder().build(), EventLog::new());
+    supervisor.start_with("waiting", events.opener(), |_, _| explode()).unwrap();
+    supervisor.start_with("opening", pending::<Result<EventLog, BoxError>>, |_, _| explode()).unwrap();
     pass(100).await;
     assert_eq!(supervisor.state(&"opening"), Some(WorkerState::Starting));
     supervisor.stop_and_wait(&"waiting").await.unwrap();
     supervisor.stop_and_wait(&"opening").await.unwrap();
-    diary.note("stopped");
+    events.note("stopped");
     pass(10_000).await;
-    assert_eq!(diary.read(), "0 open, 50 closed, 100 stopped");
+    assert_eq!(events.read(), "0 open, 50 closed, 100 stopped");
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_open_is_closed_once_before_anything_follows() {
-    let (supervisor, diary) = (builder().build(), Diary::new());
-    let (mut open, mut opens, mut runs, mut steady) = (diary.opener(), 0, 0, diary.worker("steady"));
+    let (supervisor, events) = (builder().build(), EventLog::new());
+    let (mut open, mut opens, mut runs, mut steady) = (events.opener(), 0, 0, events.worker("steady"));
     let open = move || {
         opens += 1;
         if opens == 1 { async { Err("not yet".into()) }.boxed() } else { open() }
@@ -209,33 +209,33 @@ async fn each_open_is_closed_once_before_anything_follows() {
     supervisor.start_with("a", open, run).unwrap();
     pass(5000).await;
     supervisor.shutdown().await.unwrap();
-    diary.note("down");
-    assert_eq!(diary.read(), "1000 open, 1050 closed, 3050 open, 3050 steady, 5150 closed, 5150 down");
+    events.note("down");
+    assert_eq!(events.read(), "1000 open, 1050 closed, 3050 open, 3050 steady, 5150 closed, 5150 down");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_start_during_shutdown_is_an_error() {
-    let (supervisor, diary) = (builder().build(), Diary::new());
-    supervisor.start("a", diary.worker("a")).unwrap();
+    let (supervisor, events) = (builder().build(), EventLog::new());
+    supervisor.start("a", events.worker("a")).unwrap();
     pass(1).await;
     let (down, during) = tokio::join!(supervisor.shutdown(), async {
         pass(10).await;
-        supervisor.start("b", diary.worker("b"))
+        supervisor.start("b", events.worker("b"))
     });
     assert!(down.is_ok() && during.is_err());
-    assert!(supervisor.start("c", diary.worker("c")).is_err());
-    assert_eq!(diary.read(), "0 a");
+    assert!(supervisor.start("c", events.worker("c")).is_err());
+    assert_eq!(events.read(), "0 a");
 }
 
 #[tokio::test(start_paused = true)]
 async fn shutdown_is_bounded_names_stuck_workers_and_still_closes_their_resources() {
-    let (supervisor, diary) = (builder().build(), Diary::new());
-    supervisor.start_with("deaf", diary.opener(), |_, _| pending()).unwrap();
-    supervisor.start("good", Diary::new().worker("good")).unwrap();
+    let (supervisor, events) = (builder().build(), EventLog::new());
+    supervisor.start_with("deaf", events.opener(), |_, _| pending()).unwrap();
+    supervisor.start("good", EventLog::new().worker("good")).unwrap();
     pass(1000).await;
     let error = supervisor.shutdown().await.unwrap_err();
     assert_eq!(error.to_string(), "did not stop in time: deaf");
-    assert_eq!(diary.read(), "0 open, 6050 closed");
+    assert_eq!(events.read(), "0 open, 6050 closed");
     assert_eq!(supervisor.shutdown().await.unwrap_err().stuck, ["deaf"]);
 }
 
@@ -285,8 +285,8 @@ async fn a_one_off_is_not_restarted_and_its_token_ends_with_it() {
 
 #[tokio::test(start_paused = true)]
 async fn supervisors_nest_and_dropping_one_stops_its_workers() {
-    let (outer, diary) = (builder().build(), Diary::new());
-    let notes = diary.clone();
+    let (outer, events) = (builder().build(), EventLog::new());
+    let notes = events.clone();
     let nested = move |cancel| async move {
         let (inner, mut worker) = (builder().build(), notes.worker("inner"));
         inner.start_with("inner", notes.opener(), move |_, cancel| worker(cancel))?;
@@ -298,7 +298,7 @@ async fn supervisors_nest_and_dropping_one_stops_its_workers() {
     pass(10).await;
     drop(outer);
     pass(1000).await;
-    assert_eq!(diary.read(), "0 open, 0 inner, 160 closed, 160 inner down");
+    assert_eq!(events.read(), "0 open, 0 inner, 160 closed, 160 inner down");
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,18 +8,19 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::task::{Entry, Outcome, QueueOptions, Task, TaskId, TaskState, Verdict};
+use super::task::{Disposition, Entry, Outcome, QueueOptions, Task, TaskId, TaskState};
+use crate::Stats;
 
 const REPEAT_AFTER: Duration = Duration::from_millis(25);
-/// Stands for a wait without end, which an `Instant` cannot hold.
+/// Stands in for an unbounded wait, which an `Instant` cannot represent.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 struct Link<T: Task> {
     entry: Entry<T>,
-    /// Set for tasks that came in at the tail. Their ids are in the queue's order, which makes folding keep it.
+    /// Set only for tasks added at the tail. Their ids are in queue order, so compaction preserves that order.
     key: Option<T::Key>,
-    before: Option<TaskId>,
-    behind: Option<TaskId>,
+    prev: Option<TaskId>,
+    next: Option<TaskId>,
 }
 
 struct Run {
@@ -29,60 +30,85 @@ struct Run {
     woken: bool,
 }
 
-pub(super) struct Line<T: Task> {
+pub(super) struct TaskList<T: Task> {
     options: QueueOptions<T>,
     links: HashMap<TaskId, Link<T>>,
     first: Option<TaskId>,
     last: Option<TaskId>,
-    issued: u64,
+    last_id: u64,
     by_key: HashMap<T::Key, BTreeSet<TaskId>>,
     run: Option<Run>,
+    completed: u64,
+    failed: u64,
     pub(super) changed: Arc<Notify>,
 }
 
-impl<T: Task> Line<T> {
+impl<T: Task> TaskList<T> {
     pub(super) fn new(options: QueueOptions<T>) -> Self {
         let (links, by_key, changed) = Default::default();
-        Self { options, links, first: None, last: None, issued: 0, by_key, run: None, changed }
+        Self {
+            options,
+            links,
+            first: None,
+            last: None,
+            last_id: 0,
+            by_key,
+            run: None,
+            completed: 0,
+            failed: 0,
+            changed,
+        }
     }
 
     pub(super) fn len(&self) -> usize {
         self.links.len()
     }
 
+    pub(super) fn stats(&self) -> Stats {
+        // A run that a shutdown has dropped is never finished, and a drained task runs on outside the list.
+        let run = self.run.as_ref().filter(|run| !run.ended.is_cancelled());
+        let running_in_list = run.is_some_and(|run| self.links.contains_key(&run.id));
+        Stats {
+            waiting: self.len() - usize::from(running_in_list),
+            active: usize::from(run.is_some()),
+            completed: self.completed,
+            failed: self.failed,
+        }
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Entry<T>> {
         let link = |id: Option<TaskId>| self.links.get(&id?);
-        std::iter::successors(link(self.first), move |it| link(it.behind)).map(|it| &it.entry)
+        std::iter::successors(link(self.first), move |it| link(it.next)).map(|it| &it.entry)
     }
 
     /// Makes two tasks neighbours. `None` is the queue's end.
-    fn join(&mut self, before: Option<TaskId>, behind: Option<TaskId>) {
-        *before.and_then(|id| self.links.get_mut(&id)).map_or(&mut self.first, |link| &mut link.behind) = behind;
-        *behind.and_then(|id| self.links.get_mut(&id)).map_or(&mut self.last, |link| &mut link.before) = before;
+    fn connect(&mut self, prev: Option<TaskId>, next: Option<TaskId>) {
+        *prev.and_then(|id| self.links.get_mut(&id)).map_or(&mut self.first, |link| &mut link.next) = next;
+        *next.and_then(|id| self.links.get_mut(&id)).map_or(&mut self.last, |link| &mut link.prev) = prev;
     }
 
-    fn insert(&mut self, before: Option<TaskId>, task: T, key: Option<T::Key>) -> TaskId {
-        self.issued += 1;
-        let id = TaskId(self.issued);
-        let behind = before.map_or(self.first, |id| self.links[&id].behind);
+    fn insert(&mut self, prev: Option<TaskId>, task: T, key: Option<T::Key>) -> TaskId {
+        self.last_id += 1;
+        let id = TaskId(self.last_id);
+        let next = prev.map_or(self.first, |id| self.links[&id].next);
         if let Some(key) = key.clone() {
             self.by_key.entry(key).or_default().insert(id);
         }
         let entry = Entry { id, task, state: TaskState::Queued, failures: 0, error: None };
-        self.links.insert(id, Link { entry, key, before, behind });
-        self.join(before, Some(id));
-        self.join(Some(id), behind);
+        self.links.insert(id, Link { entry, key, prev, next });
+        self.connect(prev, Some(id));
+        self.connect(Some(id), next);
         self.changed.notify_one();
         id
     }
 
-    fn insert_all(&mut self, before: Option<TaskId>, tasks: Vec<T>) {
-        let _last = tasks.into_iter().fold(before, |before, task| Some(self.insert(before, task, None)));
+    fn insert_all(&mut self, prev: Option<TaskId>, tasks: Vec<T>) {
+        let _last = tasks.into_iter().fold(prev, |prev, task| Some(self.insert(prev, task, None)));
     }
 
     fn remove(&mut self, id: TaskId) -> Option<T> {
         let link = self.links.remove(&id)?;
-        self.join(link.before, link.behind);
+        self.connect(link.prev, link.next);
         if let Some(key) = &link.key
             && self.by_key.get_mut(key).is_some_and(|ids| ids.remove(&id) && ids.is_empty())
         {
@@ -98,14 +124,14 @@ impl<T: Task> Line<T> {
         self.by_key.get(key).into_iter().flatten().copied().filter(move |id| Some(*id) != running)
     }
 
-    /// Answers whether there was room.
+    /// Returns whether the task was accepted.
     pub(super) fn append(&mut self, task: T) -> bool {
-        let has_room = self.len() < self.options.capacity
+        let fits = self.len() < self.options.capacity
             || task.compaction_key().is_some_and(|key| self.foldable(&key).next().is_some());
-        if has_room {
+        if fits {
             self.push(task);
         }
-        has_room
+        fits
     }
 
     fn push(&mut self, task: T) {
@@ -127,46 +153,46 @@ impl<T: Task> Line<T> {
         Some(survivor)
     }
 
-    pub(super) fn remove_adjacent(&mut self, id: TaskId, mut takes: impl FnMut(&T, &T) -> bool) -> Vec<T> {
+    pub(super) fn remove_adjacent(&mut self, id: TaskId, mut predicate: impl FnMut(&T, &T) -> bool) -> Vec<T> {
         let mut removed = Vec::new();
         while let Some(link) = self.links.get(&id)
-            && let Some(next) = link.behind.map(|next| &self.links[&next].entry)
+            && let Some(next) = link.next.map(|next| &self.links[&next].entry)
             && next.state != TaskState::Running
-            && takes(&link.entry.task, &next.task)
+            && predicate(&link.entry.task, &next.task)
         {
             removed.extend(self.remove(next.id));
         }
         removed
     }
 
-    pub(super) fn combine(&mut self, id: TaskId, joins: impl FnMut(&T, &T) -> bool) -> Option<T> {
+    pub(super) fn combine(&mut self, id: TaskId, predicate: impl FnMut(&T, &T) -> bool) -> Option<T> {
         self.options.compaction.as_ref()?;
-        let absorbed = self.remove_adjacent(id, joins);
+        let absorbed = self.remove_adjacent(id, predicate);
         self.fold(id, absorbed).cloned()
     }
 
-    /// Gives the removed tasks and, if one of them is running, the sign of its end.
-    pub(super) fn drain(&mut self, mut picks: impl FnMut(&T) -> bool) -> (Vec<T>, Option<CancellationToken>) {
-        let ids: Vec<_> = self.iter().filter(|entry| picks(&entry.task)).map(|entry| entry.id).collect();
+    /// Returns the removed tasks and, if one of them is running, a token that is cancelled when its run ends.
+    pub(super) fn drain(&mut self, mut predicate: impl FnMut(&T) -> bool) -> (Vec<T>, Option<CancellationToken>) {
+        let ids: Vec<_> = self.iter().filter(|entry| predicate(&entry.task)).map(|entry| entry.id).collect();
         let run = self.run.as_ref().filter(|run| ids.contains(&run.id));
         let ended = run.inspect(|run| run.cancel.cancel()).map(|run| run.ended.clone());
         (ids.into_iter().filter_map(|id| self.remove(id)).collect(), ended)
     }
 
-    pub(super) fn wake(&mut self, mut picks: impl FnMut(&Entry<T>) -> bool) {
+    pub(super) fn wake(&mut self, mut predicate: impl FnMut(&Entry<T>) -> bool) {
         for Link { entry, .. } in self.links.values_mut() {
             match (entry.state, &mut self.run) {
-                (TaskState::Waiting(_), _) if picks(entry) => {
+                (TaskState::Waiting(_), _) if predicate(entry) => {
                     entry.state = TaskState::Queued;
                     self.changed.notify_one();
                 }
-                (TaskState::Running, Some(run)) if picks(entry) => run.woken = true,
+                (TaskState::Running, Some(run)) if predicate(entry) => run.woken = true,
                 _ => {}
             }
         }
     }
 
-    /// Starts the first task that nothing holds up, or says when to look again.
+    /// Starts the first task that is not blocked, or returns when to check again.
     pub(super) fn start(
         &mut self,
         cancel: &CancellationToken,
@@ -180,10 +206,10 @@ impl<T: Task> Line<T> {
     }
 
     fn choose(&self, now: Instant) -> Result<TaskId, Option<Instant>> {
-        let (mut held, mut earliest) = (HashSet::new(), None::<Instant>);
+        let (mut blocked_lanes, mut earliest) = (HashSet::new(), None::<Instant>);
         for entry in self.iter() {
             let lane = entry.task.lane();
-            if lane.as_ref().is_some_and(|lane| held.contains(lane)) {
+            if lane.as_ref().is_some_and(|lane| blocked_lanes.contains(lane)) {
                 continue;
             }
             match entry.state {
@@ -191,7 +217,7 @@ impl<T: Task> Line<T> {
                     if until - now < LONGEST_WAIT / 2 {
                         earliest = Some(earliest.map_or(until, |other| other.min(until)));
                     }
-                    held.insert(lane.ok_or(earliest)?);
+                    blocked_lanes.insert(lane.ok_or(earliest)?);
                 }
                 _ => return Ok(entry.id),
             }
@@ -203,26 +229,28 @@ impl<T: Task> Line<T> {
     pub(super) fn finish(&mut self, outcome: Outcome<T>) {
         let Some(Run { id, woken, .. }) = self.run.take() else { return };
         let Some(Link { entry, .. }) = self.links.get_mut(&id) else { return };
-        let Outcome { verdict, head, after, tail, delay } = outcome;
-        let wait = match &verdict {
-            Verdict::Success | Verdict::Keep => None,
-            Verdict::Repeat => Some(REPEAT_AFTER),
-            Verdict::Fail(_) => Some(self.options.backoff.delay(entry.failures)),
+        let Outcome { disposition, head, after, tail, delay } = outcome;
+        let wait = match &disposition {
+            Disposition::Success | Disposition::Keep => None,
+            Disposition::Repeat => Some(REPEAT_AFTER),
+            Disposition::Fail(_) => Some(self.options.backoff.delay(entry.failures)),
         };
         entry.state = match delay.or(wait).filter(|_| !woken) {
             Some(wait) => TaskState::Waiting(Instant::now() + wait.min(LONGEST_WAIT)),
             None => TaskState::Queued,
         };
-        if let Verdict::Fail(error) = verdict {
+        if let Disposition::Fail(error) = disposition {
+            self.failed += 1;
             (entry.failures, entry.error) = (entry.failures.saturating_add(1), Some(error));
             return;
         }
         (entry.failures, entry.error) = (0, None);
-        if matches!(verdict, Verdict::Repeat) {
+        if matches!(disposition, Disposition::Repeat) {
             return;
         }
         self.insert_all(Some(id), after);
-        if matches!(verdict, Verdict::Success) {
+        if matches!(disposition, Disposition::Success) {
+            self.completed += 1;
             self.remove(id);
         }
         self.insert_all(None, head);

@@ -13,21 +13,22 @@ use tokio::sync::{Notify, OnceCell, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Builder, Key, ShutdownError, ShuttingDown, WorkerError, WorkerReport, WorkerState};
+use super::{Key, ShutdownError, ShuttingDown, SupervisorOptions, WorkerError, WorkerReport, WorkerState};
+use crate::stats::{Counters, Stats};
 
 /// How long a shutdown waits for the resources of the workers that it has dropped.
-const CLOSING_TIME: Duration = Duration::from_secs(1);
+const RESOURCE_CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A worker's whole life, restarts included.
-pub(super) type Job<K> = Box<dyn FnOnce(Seat<K>) -> BoxFuture<'static, Result<(), WorkerError>> + Send>;
+/// Runs a worker until it exits for good, restarts included.
+pub(super) type WorkerFn<K> = Box<dyn FnOnce(WorkerHandle<K>) -> BoxFuture<'static, Result<(), WorkerError>> + Send>;
 
 struct Entry<K> {
-    /// Overruled by `stop`: once that is cancelled, the worker is stopping.
+    /// Overridden by `stop`: once that is cancelled, the worker is stopping.
     phase: WorkerState,
     restarts: u64,
     last_error: Option<WorkerError>,
     stop: CancellationToken,
-    successor: Option<Job<K>>,
+    successor: Option<WorkerFn<K>>,
     waiters: Vec<oneshot::Sender<Result<(), WorkerError>>>,
 }
 
@@ -37,26 +38,30 @@ impl<K> Entry<K> {
     }
 }
 
-pub(super) struct Roster<K> {
-    pub(super) settings: Builder<K>,
+pub(super) struct WorkerTable<K> {
+    pub(super) name: String,
+    pub(super) options: SupervisorOptions<K>,
     /// The parent of every worker's stop token.
     pub(super) closing: CancellationToken,
-    /// Cancelled when the grace is over.
-    pub(super) out_of_time: CancellationToken,
+    /// Cancelled when the grace period ends.
+    pub(super) grace_expired: CancellationToken,
     entries: Mutex<HashMap<K, Entry<K>>>,
+    counters: Counters,
     emptied: Notify,
     fatal: Mutex<Option<(u32, String, WorkerError)>>,
     shutdown_began: OnceLock<Instant>,
     outcome: OnceCell<Result<(), ShutdownError>>,
 }
 
-impl<K: Key> Roster<K> {
-    pub(super) fn new(settings: Builder<K>) -> Self {
+impl<K: Key> WorkerTable<K> {
+    pub(super) fn new(name: String, options: SupervisorOptions<K>) -> Self {
         Self {
-            settings,
+            name,
+            options,
             closing: CancellationToken::new(),
-            out_of_time: CancellationToken::new(),
+            grace_expired: CancellationToken::new(),
             entries: Mutex::default(),
+            counters: Counters::default(),
             emptied: Notify::new(),
             fatal: Mutex::default(),
             shutdown_began: OnceLock::new(),
@@ -64,27 +69,27 @@ impl<K: Key> Roster<K> {
         }
     }
 
-    pub(super) fn start(self: &Arc<Self>, key: K, job: Job<K>) -> Result<(), ShuttingDown> {
+    pub(super) fn start(self: &Arc<Self>, key: K, worker_fn: WorkerFn<K>) -> Result<(), ShuttingDown> {
         let mut entries = self.entries.lock();
         if self.closing.is_cancelled() {
             return Err(ShuttingDown);
         }
         match entries.get_mut(&key) {
             Some(entry) if entry.stop.is_cancelled() => {
-                let _displaced = entry.successor.replace(job);
+                let _displaced = entry.successor.replace(worker_fn);
                 drop(entries);
             }
             Some(_) => {}
             None => {
-                let seat = self.enrol(&mut entries, key);
+                let handle = self.register(&mut entries, key);
                 drop(entries);
-                seat.launch(job);
+                handle.launch(worker_fn);
             }
         }
         Ok(())
     }
 
-    fn enrol(self: &Arc<Self>, entries: &mut HashMap<K, Entry<K>>, key: K) -> Seat<K> {
+    fn register(self: &Arc<Self>, entries: &mut HashMap<K, Entry<K>>, key: K) -> WorkerHandle<K> {
         let stop = self.closing.child_token();
         let entry = Entry {
             phase: WorkerState::Starting,
@@ -95,13 +100,17 @@ impl<K: Key> Roster<K> {
             waiters: Vec::new(),
         };
         entries.insert(key.clone(), entry);
-        Seat { roster: Arc::clone(self), key, stop }
+        WorkerHandle { table: Arc::clone(self), key, stop }
     }
 
-    fn retire(self: &Arc<Self>, key: K, result: &Result<(), WorkerError>) {
+    fn deregister(self: &Arc<Self>, key: K, result: &Result<(), WorkerError>) {
         let mut entries = self.entries.lock();
         let Some(entry) = entries.remove(&key) else { return };
-        let seat = (entry.successor.is_some() && !self.closing.is_cancelled()).then(|| self.enrol(&mut entries, key));
+        if result.is_ok() {
+            self.counters.add_completed(1);
+        }
+        let handle =
+            (entry.successor.is_some() && !self.closing.is_cancelled()).then(|| self.register(&mut entries, key));
         if entries.is_empty() {
             self.emptied.notify_waiters();
         }
@@ -109,8 +118,8 @@ impl<K: Key> Roster<K> {
         for waiter in entry.waiters {
             let _ = waiter.send(result.clone());
         }
-        if let Some((seat, job)) = seat.zip(entry.successor) {
-            seat.launch(job);
+        if let Some((handle, worker_fn)) = handle.zip(entry.successor) {
+            handle.launch(worker_fn);
         }
     }
 
@@ -119,7 +128,7 @@ impl<K: Key> Roster<K> {
     }
 
     fn stop_for(&self, key: &K, waiter: Option<oneshot::Sender<Result<(), WorkerError>>>) {
-        let _called_off = self.update(key, |entry| {
+        let _cancelled_successor = self.update(key, |entry| {
             entry.stop.cancel();
             entry.waiters.retain(|waiter| !waiter.is_closed());
             entry.waiters.extend(waiter);
@@ -142,13 +151,19 @@ impl<K: Key> Roster<K> {
     }
 
     pub(super) fn report(&self) -> Vec<WorkerReport<K>> {
-        let line = |(key, entry): (&K, &Entry<K>)| WorkerReport {
+        let to_report = |(key, entry): (&K, &Entry<K>)| WorkerReport {
             key: key.clone(),
             state: entry.state(),
             restarts: entry.restarts,
             last_error: entry.last_error.clone(),
         };
-        self.entries.lock().iter().map(line).collect()
+        self.entries.lock().iter().map(to_report).collect()
+    }
+
+    pub(super) fn stats(&self) -> Stats {
+        let entries = self.entries.lock();
+        let waiting = entries.values().filter(|entry| entry.state() == WorkerState::Waiting).count();
+        self.counters.stats(waiting, entries.len() - waiting)
     }
 
     async fn until_empty(&self) {
@@ -164,39 +179,39 @@ impl<K: Key> Roster<K> {
     pub(super) async fn shutdown(&self) -> Result<(), ShutdownError> {
         self.closing.cancel();
         let began = *self.shutdown_began.get_or_init(Instant::now);
-        let wind_down = || async {
-            let _ = timeout(self.settings.grace.saturating_sub(began.elapsed()), self.until_empty()).await;
+        let wait_for_workers = || async {
+            let _ = timeout(self.options.grace.saturating_sub(began.elapsed()), self.until_empty()).await;
             let mut stuck: Vec<String> = self.report().iter().map(|worker| worker.key.to_string()).collect();
             stuck.sort();
             let fatal = self.fatal.lock().clone().map(|(_, key, error)| (key, error));
             if fatal.is_none() && stuck.is_empty() { Ok(()) } else { Err(ShutdownError { fatal, stuck }) }
         };
-        let outcome = self.outcome.get_or_init(wind_down).await.clone();
-        self.out_of_time.cancel();
-        let _ = timeout(CLOSING_TIME, self.until_empty()).await;
+        let outcome = self.outcome.get_or_init(wait_for_workers).await.clone();
+        self.grace_expired.cancel();
+        let _ = timeout(RESOURCE_CLOSE_TIMEOUT, self.until_empty()).await;
         outcome
     }
 }
 
-/// A worker's own view of its entry.
+/// A worker's access to its own entry in the table.
 #[derive(Clone)]
-pub(super) struct Seat<K> {
-    pub(super) roster: Arc<Roster<K>>,
+pub(super) struct WorkerHandle<K> {
+    pub(super) table: Arc<WorkerTable<K>>,
     pub(super) key: K,
     pub(super) stop: CancellationToken,
 }
 
-impl<K: Key> Seat<K> {
-    fn launch(self, job: Job<K>) {
+impl<K: Key> WorkerHandle<K> {
+    fn launch(self, worker_fn: WorkerFn<K>) {
         tokio::spawn(async move {
-            // A job catches its worker's panics. This catches those of destructors and of the ranking.
-            let result = crate::panic::catch(job(self.clone())).await;
-            self.roster.retire(self.key, &result.unwrap_or_else(|message| Err(WorkerError::Panicked(message))));
+            // `worker_fn` catches the worker's panics. This catches those of destructors and of the ranking.
+            let result = crate::panic::catch(worker_fn(self.clone())).await;
+            self.table.deregister(self.key, &result.unwrap_or_else(|message| Err(WorkerError::Panicked(message))));
         });
     }
 
     pub(super) fn enter(&self, phase: WorkerState) {
-        self.roster.update(&self.key, |entry| {
+        self.table.update(&self.key, |entry| {
             entry.restarts += u64::from(phase == WorkerState::Starting);
             entry.phase = phase;
         });
@@ -204,16 +219,17 @@ impl<K: Key> Seat<K> {
 
     /// Records a failure. If it is fatal, this stops every worker.
     pub(super) fn failed(&self, error: &WorkerError) {
-        let _earlier = self.roster.update(&self.key, |entry| entry.last_error.replace(error.clone()));
+        self.table.counters.add_failed(1);
+        let _earlier = self.table.update(&self.key, |entry| entry.last_error.replace(error.clone()));
         if matches!(error, WorkerError::Stuck) {
             return;
         }
-        if let Some(rank) = (self.roster.settings.rank)(&self.key, error) {
-            let mut fatal = self.roster.fatal.lock();
+        if let Some(rank) = (self.table.options.rank)(&self.key, error) {
+            let mut fatal = self.table.fatal.lock();
             if fatal.as_ref().is_none_or(|(held, ..)| rank > *held) {
                 *fatal = Some((rank, self.key.to_string(), error.clone()));
             }
-            self.roster.closing.cancel();
+            self.table.closing.cancel();
         }
     }
 }
