@@ -11,17 +11,17 @@ use serde_json::{Value, json};
 use tarpan_testkit::{ChildGuard, Scratch, Signal, free_port, http, nomad};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Room for every scenario's tasks, whatever the machine.
-pub const ROOM: &str =
+/// Enough capacity for every scenario's tasks, whatever the machine.
+pub const LARGE_NODE_CONFIG: &str =
     "client {\n  cpu_total_compute = 1000000\n  memory_total_mb = 1000000\n  gc_max_allocs = 100000\n}\n";
 /// All clients and simulated nodes come from one address.
-const TOLERANCE: &str = "limits {\n  http_max_conns_per_client = 0\n  rpc_max_conns_per_client = 0\n}\n";
-const PATIENCE: Duration = Duration::from_secs(600);
+const NO_CONNECTION_LIMITS: &str = "limits {\n  http_max_conns_per_client = 0\n  rpc_max_conns_per_client = 0\n}\n";
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// Makes Ctrl-C fail the wait in progress, so that the agent and its tasks are cleared away.
-pub fn end_on_interrupt() -> Result<()> {
+/// Makes Ctrl-C fail the wait in progress, so that the agent and its tasks are cleaned up.
+pub fn handle_interrupt() -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let mut interrupt = runtime.block_on(async { signal(SignalKind::interrupt()) })?;
     std::thread::spawn(move || {
@@ -36,17 +36,17 @@ pub fn check_interrupt() -> Result<()> {
     Ok(())
 }
 
-/// Tries `probe` with pauses of `pause` until it gives a value.
+/// Tries `probe` with pauses of `pause` until it returns a value.
 pub fn poll<T>(what: &str, pause: Duration, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < TIMEOUT {
         check_interrupt()?;
         if let Some(found) = probe()? {
             return Ok(found);
         }
         std::thread::sleep(pause);
     }
-    bail!("waited {PATIENCE:?} in vain for {what}")
+    bail!("timed out after {TIMEOUT:?} waiting for {what}")
 }
 
 pub enum Subject {
@@ -90,7 +90,7 @@ pub struct Agent {
 impl Agent {
     /// A server that is also a node.
     pub fn start(subject: &Subject) -> Result<Agent> {
-        Agent::with(subject, true, ROOM)
+        Agent::with(subject, true, LARGE_NODE_CONFIG)
     }
 
     /// A server alone, with `more` merged over its configuration.
@@ -101,7 +101,7 @@ impl Agent {
     pub fn with(subject: &Subject, is_client: bool, more: &str) -> Result<Agent> {
         let (scratch, port, rpc_port) = (Scratch::new(), free_port(), free_port());
         scratch.write("config/1.hcl", nomad::config_of(&scratch.join("data"), port, rpc_port, is_client));
-        scratch.write("config/2.hcl", TOLERANCE);
+        scratch.write("config/2.hcl", NO_CONNECTION_LIMITS);
         scratch.write("config/3.hcl", more);
         // As Nomad is by default, so that both are asked in the same way.
         scratch.write("config/4.hcl", "acl { enabled = false }");
@@ -113,7 +113,7 @@ impl Agent {
         Ok(agent)
     }
 
-    /// Kills it with SIGKILL, and gives the time from starting it again until it has accepted a job.
+    /// Kills it with SIGKILL, and returns the time from starting it again until it has accepted a job.
     pub fn crash_and_restart(&mut self, subject: &Subject) -> Result<Duration> {
         self.child.signal(Signal::KILL);
         self.child.wait();

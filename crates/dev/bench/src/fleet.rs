@@ -1,4 +1,4 @@
-//! Simulated nodes for either server, alike in size and with `meta.rack` dealt over twenty values.
+//! Simulated nodes for either server, alike in size and with `meta.rack` spread over twenty values.
 //!
 //! Tarpan's are `tarpan simulate-nodes`: each keeps a connection, is sent its allocations and reports them running.
 //! They have a low CPU priority, since real ones are other machines. Nomad's are registered over its RPC port and
@@ -21,8 +21,8 @@ use crate::agent::{Agent, Subject, check_interrupt, entries, poll};
 pub const RACKS: u32 = 20;
 const CPU: u32 = 16_000;
 const MEMORY_MB: u32 = 32_768;
-/// Nomad's silent nodes must not be given up.
-const PATIENT: &str = "server {\n  heartbeat_grace = \"24h\"\n}\n";
+/// Nomad's silent nodes must not be marked down.
+const LONG_HEARTBEAT_GRACE: &str = "server {\n  heartbeat_grace = \"24h\"\n}\n";
 
 /// A server with simulated nodes, which end with it.
 pub struct Cluster {
@@ -32,7 +32,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(subject: &Subject, nodes: u32) -> Result<Cluster> {
-        let server = Agent::server(subject, if matches!(subject, Subject::Nomad) { PATIENT } else { "" })?;
+        let server = Agent::server(subject, if matches!(subject, Subject::Nomad) { LONG_HEARTBEAT_GRACE } else { "" })?;
         Ok(Cluster { fleet: Fleet::join(subject, &server, nodes)?, server })
     }
 
@@ -44,7 +44,7 @@ impl Cluster {
         Ok((sum("Starting") + sum("Running"), sum("Running")))
     }
 
-    /// Fails unless exactly so many are placed, and then waits until the nodes have nothing left to say.
+    /// Fails unless exactly so many are placed, and then waits until the nodes have sent all their reports.
     pub fn confirm(&self, wanted: u32) -> Result<()> {
         let (placed, _) = self.placed_and_running()?;
         ensure!(placed == u64::from(wanted), "{placed} allocations were placed, not {wanted}");
@@ -63,13 +63,13 @@ impl Fleet {
         Fleet::start(subject, server, count, 19, MEMORY_MB)
     }
 
-    /// For a run that keeps every core busy for long. Nodes that had no share of them would miss their heartbeats.
-    pub fn join_as_equals(subject: &Subject, server: &Agent, count: u32) -> Result<Fleet> {
+    /// For a run that keeps every core busy for long. Low-priority nodes would miss their heartbeats.
+    pub fn join_at_normal_priority(subject: &Subject, server: &Agent, count: u32) -> Result<Fleet> {
         Fleet::start(subject, server, count, 0, MEMORY_MB)
     }
 
     /// One node, a little smaller than the others so that bin packing fills it first.
-    pub fn join_favourite(subject: &Subject, server: &Agent) -> Result<Fleet> {
+    pub fn join_preferred_node(subject: &Subject, server: &Agent) -> Result<Fleet> {
         Fleet::start(subject, server, 1, 0, MEMORY_MB - 1024)
     }
 

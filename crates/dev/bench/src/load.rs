@@ -71,7 +71,7 @@ impl Client {
         Ok(())
     }
 
-    /// Gives the whole body and the answer's index.
+    /// Returns the whole body and the answer's index.
     pub async fn call(&mut self, method: &str, path: &str, body: Bytes) -> Result<(Bytes, u64)> {
         let (head, body) = self.send(method, path, body).await?.into_parts();
         let body = body.collect().await?.to_bytes();
@@ -83,7 +83,7 @@ impl Client {
         self.call("GET", path, Bytes::new()).await
     }
 
-    /// Gives the path of its evaluation.
+    /// Returns the path of its evaluation.
     pub async fn register(&mut self, job: &Submission) -> Result<String> {
         #[derive(Deserialize)]
         struct Registered {
@@ -122,7 +122,7 @@ impl Client {
     }
 }
 
-/// Registers the jobs through `clients` connections. Gives the time until the last is acknowledged, and their
+/// Registers the jobs through `clients` connections. Returns the time until the last is acknowledged, and their
 /// evaluations in the order of acknowledgement.
 pub async fn register_all(address: &str, clients: usize, jobs: &[Submission]) -> Result<(Duration, Vec<String>)> {
     let mut clients = Client::many(address, clients).await?;

@@ -56,7 +56,7 @@ fn main() -> Result<()> {
         );
         subjects.push(Subject::Nomad);
     }
-    agent::end_on_interrupt()?;
+    agent::handle_interrupt()?;
 
     report::heading(&subjects);
     let chosen = |name: &str| args.scenarios.is_empty() || args.scenarios.iter().any(|wanted| wanted == name);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::agent::Subject;
 
-/// One measurement. Less is better, but for a rate.
+/// One measurement. Lower is better, except for a rate.
 pub struct Figure {
     label: String,
     value: f64,
@@ -97,7 +97,7 @@ pub fn rows(results: &[Vec<Figure>], subjects: usize) {
     }
 }
 
-/// Of the figures that are a speed or a cost.
+/// The ratios of the figures that are a speed or a cost.
 pub fn ratios(results: &[Vec<Figure>]) -> Vec<(String, f64)> {
     let [tarpan, nomad] = results else { return Vec::new() };
     let pairs = tarpan.iter().zip(nomad).filter(|(ours, _)| !matches!(ours.unit, Unit::Times | Unit::Count));

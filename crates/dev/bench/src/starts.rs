@@ -11,7 +11,7 @@ use rustix::fs::{CWD, Mode};
 use crate::agent::{Agent, poll};
 use crate::jobs::sleepers;
 
-/// Submits a job of `count` tasks, each of which writes a byte to a FIFO first, and gives the time until all have.
+/// Submits a job of `count` tasks, each of which writes a byte to a FIFO first, and returns the time until all have.
 pub fn time_to_start(agent: &Agent, name: &str, count: u32) -> Result<Duration> {
     let path = agent.folder().join(format!("{name}.started"));
     rustix::fs::mkfifoat(CWD, &path, Mode::RUSR | Mode::WUSR)?;

@@ -1,4 +1,4 @@
-//! What an agent takes of the machine, with all its helper processes and without the tasks' own.
+//! The resources that an agent uses, with all its helper processes and without the tasks' own.
 
 use std::fs;
 use std::path::Path;

@@ -67,7 +67,7 @@ pub(crate) fn frames() -> Vec<Vec<u8>> {
     ]
 }
 
-/// A server's log with one record. The first byte says whether the rest is the record's body, which then gets sound
+/// A server's log with one record. The first byte says whether the rest is the record's body, which then gets valid
 /// checksums, or the whole file. Also checks that a log which is refused is left as it was.
 pub(crate) fn log(input: &[u8]) -> bool {
     let Some((choice, rest)) = input.split_first() else { return false };

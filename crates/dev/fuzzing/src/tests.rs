@@ -7,7 +7,7 @@ use crate::TARGETS;
 const ROUNDS: usize = 200;
 
 #[test]
-fn every_target_accepts_examples_and_survives_their_damage() {
+fn every_target_accepts_examples_and_survives_their_mutations() {
     for target in TARGETS {
         let (examples, mut rng) = ((target.examples)(), fastrand::Rng::with_seed(1));
         let accepted = examples.iter().filter(|example| (target.run)(example)).count();

@@ -14,7 +14,7 @@ fn bytes<T: Into<Vec<u8>>>(texts: impl IntoIterator<Item = T>) -> Vec<Vec<u8>> {
     texts.into_iter().map(Into::into).collect()
 }
 
-/// Users see a refusal as text, so making that text is part of the work.
+/// Users see an error as text, so formatting it is fuzzed too.
 fn accepted<T>(outcome: Result<T, impl ToString>) -> Option<T> {
     outcome.map_err(|error| assert!(!error.to_string().is_empty(), "a refusal gives no cause")).ok()
 }
@@ -52,7 +52,7 @@ pub(crate) fn hcl1(input: &[u8]) -> bool {
     accepted(tarpan_hcl1::parse_bytes("config", input)).is_some()
 }
 
-pub(crate) fn settings() -> Vec<Vec<u8>> {
+pub(crate) fn configs() -> Vec<Vec<u8>> {
     bytes([
         r#"plugin "docker" { on = true, ports = [1, -2.5, 0x1f, 0755], "a.b" = "\t\u00e9\ud83d\ude00${f("x")}" }"#,
         "/* a */ client { # b\n  meta { k = <<-END\n    x\n    END\n  } // c\n}",

@@ -20,7 +20,7 @@ pub struct ChildGuard {
 }
 
 impl ChildGuard {
-    /// Starts `command` with no input, keeping what it prints.
+    /// Starts `command` with no input, capturing its output.
     #[track_caller]
     pub fn spawn(command: &mut Command) -> ChildGuard {
         ChildGuard::spawn_with_input(command, b"")
@@ -60,15 +60,15 @@ impl ChildGuard {
 
     /// The exit status, if the child has ended.
     pub fn exited(&mut self) -> Option<ExitStatus> {
-        self.status = self.child.try_wait().expect("ask after the child");
+        self.status = self.child.try_wait().expect("poll the child");
         self.status
     }
 
     /// Waits for the child to end.
     #[track_caller]
-    pub fn wait(&mut self) -> Ran {
+    pub fn wait(&mut self) -> ProcessOutput {
         let status = wait_for(&format!("the end of `{}`", self.label), || self.exited());
-        Ran { label: self.label.clone(), status, stdout: self.stdout(), stderr: self.stderr() }
+        ProcessOutput { label: self.label.clone(), status, stdout: self.stdout(), stderr: self.stderr() }
     }
 
     pub fn stdout(&self) -> String {
@@ -84,7 +84,7 @@ impl ChildGuard {
         self.stdout() + &self.stderr()
     }
 
-    /// Waits until the child has printed `text`, and fails at once if it ends without.
+    /// Waits until the child has printed `text`, and fails at once if it exits first.
     #[track_caller]
     pub fn wait_for_output(&mut self, text: &str) {
         let printed = wait_for(&format!("{text:?} from `{}`", self.label), || {
@@ -116,31 +116,31 @@ impl Drop for ChildGuard {
     }
 }
 
-/// A program that has ended.
+/// The exit status and output of a program that has ended.
 #[derive(Debug)]
-pub struct Ran {
+pub struct ProcessOutput {
     label: String,
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
-    /// Asserts the exit code, and gives standard output followed by standard error.
+impl ProcessOutput {
+    /// Asserts the exit code, and returns standard output followed by standard error.
     #[track_caller]
     pub fn exits(self, code: i32) -> String {
         self.check(self.status.code() == Some(code), &format!("exit with {code}"));
         self.stdout + &self.stderr
     }
 
-    /// Asserts exit code 0, and gives standard output.
+    /// Asserts exit code 0, and returns standard output.
     #[track_caller]
     pub fn success(self) -> String {
         self.check(self.status.success(), "succeed");
         self.stdout
     }
 
-    /// Asserts an exit code other than 0, and gives standard output followed by standard error.
+    /// Asserts an exit code other than 0, and returns standard output followed by standard error.
     #[track_caller]
     pub fn failure(self) -> String {
         self.check(self.status.code().is_some_and(|code| code != 0), "fail");
@@ -148,14 +148,18 @@ impl Ran {
     }
 
     #[track_caller]
-    fn check(&self, holds: bool, expected: &str) {
-        assert!(holds, "`{}` should {expected}, but gave {}:\n{}{}", self.label, self.status, self.stdout, self.stderr);
+    fn check(&self, condition: bool, expected: &str) {
+        assert!(
+            condition,
+            "`{}` should {expected}, but gave {}:\n{}{}",
+            self.label, self.status, self.stdout, self.stderr
+        );
     }
 }
 
 /// Runs a program to its end, or fails the test if it takes too long.
 #[track_caller]
-pub fn run(command: &mut Command) -> Ran {
+pub fn run(command: &mut Command) -> ProcessOutput {
     ChildGuard::spawn(command).wait()
 }
 
@@ -168,9 +172,9 @@ mod tests {
     fn dropping_the_guard_ends_the_childs_children() {
         let mut shell = ChildGuard::spawn(Command::new("sh").args(["-c", "sleep 600 & echo $!; wait"]));
         shell.wait_for_output("\n");
-        let sleeper = shell.stdout().trim().parse().unwrap();
-        assert!(process::is_alive(sleeper));
+        let grandchild = shell.stdout().trim().parse().unwrap();
+        assert!(process::is_alive(grandchild));
         drop(shell);
-        wait_until("the sleeper is gone", || !process::is_alive(sleeper));
+        wait_until("the grandchild is gone", || !process::is_alive(grandchild));
     }
 }

@@ -6,11 +6,11 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::lock::Lock;
-use crate::{Ran, Scratch, program, run};
+use crate::{ProcessOutput, Scratch, program, run};
 
 /// Runs the `docker` command line.
 #[track_caller]
-pub fn docker(args: &[&str]) -> Ran {
+pub fn docker(args: &[&str]) -> ProcessOutput {
     run(Command::new(program("docker")).args(args))
 }
 
@@ -26,28 +26,28 @@ pub fn busybox_image() -> &'static str {
 }
 
 /// An image under a name that a job file asks for. It is removed on drop, unless the engine had it before.
-/// A second test that wants the same name waits for its turn.
+/// A second test that wants the same name waits until this is dropped.
 #[derive(Debug)]
-pub struct StandIn {
+pub struct StubImage {
     name: String,
-    ours: bool,
+    is_ours: bool,
     _lock: Lock,
 }
 
-impl StandIn {
+impl StubImage {
     /// An image of busybox and `programs`, with their libraries. `changes` are Dockerfile lines such as `CMD ["sh"]`.
-    pub fn new(name: &str, programs: &[&str], changes: &[&str]) -> StandIn {
+    pub fn new(name: &str, programs: &[&str], changes: &[&str]) -> StubImage {
         let lock = Lock::take(name);
-        let ours = !exists(name);
-        if ours {
+        let is_ours = !exists(name);
+        if is_ours {
             import(name, programs, changes);
         }
-        StandIn { name: name.into(), ours, _lock: lock }
+        StubImage { name: name.into(), is_ours, _lock: lock }
     }
 
     /// Redis on port 6379, as its official image starts it. Needs `Program("redis-server")`.
-    pub fn redis(name: &str) -> StandIn {
-        StandIn::new(
+    pub fn redis(name: &str) -> StubImage {
+        StubImage::new(
             name,
             &["redis-server"],
             &[r#"CMD ["redis-server", "--protected-mode", "no"]"#, "WORKDIR /tmp", "EXPOSE 6379"],
@@ -55,9 +55,9 @@ impl StandIn {
     }
 }
 
-impl Drop for StandIn {
+impl Drop for StubImage {
     fn drop(&mut self) {
-        if self.ours {
+        if self.is_ours {
             docker(&["image", "rm", "--force", &self.name]);
         }
     }
@@ -135,10 +135,10 @@ mod tests {
     use crate::needs;
 
     #[test]
-    fn a_stand_in_runs_its_program_and_is_removed() {
+    fn a_stub_image_runs_its_program_and_is_removed() {
         needs!(Docker, Program("redis-server"));
-        let name = "tarpan-test-stand-in:1";
-        let image = StandIn::redis(name);
+        let name = "tarpan-test-stub:1";
+        let image = StubImage::redis(name);
         let version = docker(&["run", "--rm", "--network=none", name, "sh", "-c", "redis-server --version"]).success();
         assert!(version.starts_with("Redis server"), "{version}");
         drop(image);

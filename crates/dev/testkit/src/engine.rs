@@ -5,24 +5,24 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::docker::{busybox_image, docker};
-use crate::{ChildGuard, Ran, Scratch, Signal, program, run, wait_until};
+use crate::{ChildGuard, ProcessOutput, Scratch, Signal, program, run, wait_until};
 
 /// In the engine's own network.
 const REGISTRY: &str = "127.0.0.1:5000";
 
 /// It has [`busybox_image`]. Needs `Root`, `Docker`, and the programs `dockerd` and `unshare`.
 #[derive(Debug)]
-pub struct Engine {
+pub struct DockerEngine {
     daemon: Option<ChildGuard>,
     registry: Option<ChildGuard>,
     flags: Vec<String>,
-    /// Those that it gets of its own, as flags of `unshare`.
+    /// The namespaces that it does not share with the test, as flags of `unshare`.
     namespaces: &'static [&'static str],
     scratch: Scratch,
 }
 
-impl Engine {
-    /// With `live_restore` its containers outlast it.
+impl DockerEngine {
+    /// With `live_restore` its containers keep running when it stops.
     pub fn new(live_restore: bool) -> Self {
         Self::with(Scratch::new(), &["--storage-driver=vfs", &format!("--live-restore={live_restore}")])
     }
@@ -44,7 +44,8 @@ impl Engine {
         engine
     }
 
-    /// With a default bridge for IPv4 and IPv6, in the network of a test that runs [`in_own_network`](crate::in_own_network).
+    /// With a default bridge for IPv4 and IPv6, in the network of a test that runs
+    /// [`in_own_network`](crate::in_own_network).
     pub fn with_bridge() -> Self {
         assert!(crate::network::is_own(), "an engine with a bridge changes the firewall of its network");
         let flags = ["--storage-driver=vfs", "--bip=172.29.232.1/24", "--ipv6", "--fixed-cidr-v6=fd00:7a::/64"];
@@ -57,9 +58,9 @@ impl Engine {
     }
 
     fn in_namespaces(scratch: Scratch, flags: &[&str], namespaces: &'static [&'static str]) -> Self {
-        let places = [("data-root", "data"), ("exec-root", "exec"), ("pidfile", "pid"), ("config-file", "daemon.json")];
-        let places = places.map(|(flag, name)| format!("--{flag}={}", scratch.join(name).display()));
-        let flags = flags.iter().map(ToString::to_string).chain(places).collect();
+        let paths = [("data-root", "data"), ("exec-root", "exec"), ("pidfile", "pid"), ("config-file", "daemon.json")];
+        let paths = paths.map(|(flag, name)| format!("--{flag}={}", scratch.join(name).display()));
+        let flags = flags.iter().map(ToString::to_string).chain(paths).collect();
         scratch.write("daemon.json", "{}");
         fs::create_dir(scratch.join("run")).expect("make the engine's /run");
         let mut engine = Self { daemon: None, registry: None, flags, namespaces, scratch };
@@ -82,7 +83,7 @@ impl Engine {
 
     /// Runs the `docker` command line on it.
     #[track_caller]
-    pub fn docker(&self, args: &[&str]) -> Ran {
+    pub fn docker(&self, args: &[&str]) -> ProcessOutput {
         docker(&[&["-H", &self.endpoint()], args].concat())
     }
 
@@ -100,14 +101,14 @@ impl Engine {
         wait_until("the engine answers", || self.docker(&["version"]).status.success());
     }
 
-    /// In good order.
+    /// Stops it gracefully, with SIGTERM.
     pub fn stop(&mut self) {
         let mut daemon = self.daemon.take().expect("an engine that runs");
         daemon.signal(Signal::TERM);
         daemon.wait();
     }
 
-    /// The ids of all, running or not.
+    /// The ids of all its containers, running or not.
     pub fn containers(&self) -> Vec<String> {
         self.docker(&["ps", "-aq"]).stdout.lines().map(String::from).collect()
     }
@@ -119,7 +120,7 @@ impl Engine {
         self.docker(&["rm", "build"]).success();
     }
 
-    /// Builds an image that only the registry keeps, and gives its full name.
+    /// Builds an image that only the registry keeps, and returns its full name.
     pub fn publish(&self, name: &str, script: &str) -> String {
         let image = format!("{REGISTRY}/{name}");
         self.build(&image, script);
@@ -138,13 +139,13 @@ impl Engine {
         self.docker(&["image", "inspect", image]).status.success()
     }
 
-    /// Gives its own disk other options of tmpfs, such as `size=100m`.
+    /// Remounts its own disk with other tmpfs options, such as `size=100m`.
     pub fn resize(&self, options: &str) {
         run(Command::new("mount").args(["-o", &format!("remount,{options}")]).arg(self.dir())).success();
     }
 }
 
-impl Drop for Engine {
+impl Drop for DockerEngine {
     fn drop(&mut self) {
         if self.daemon.is_none() {
             self.start();

@@ -10,14 +10,14 @@ pub struct Etcd {
     /// `host:port` for clients.
     pub address: String,
     peer_url: String,
-    /// They come last, so they override the usual ones.
+    /// Extra flags. They come last, so they override the defaults.
     pub flags: Vec<String>,
     child: Option<ChildGuard>,
     pub scratch: Scratch,
 }
 
 impl Etcd {
-    /// A cluster of one, on loopback, that answers.
+    /// A healthy single-member cluster on loopback.
     pub fn start() -> Etcd {
         let mut etcd = Etcd::prepare(&["127.0.0.1"]).remove(0);
         etcd.spawn();

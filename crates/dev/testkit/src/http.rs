@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 
-use crate::PATIENCE;
+use crate::WAIT_TIMEOUT;
 
 #[derive(Debug)]
 pub struct Response {
@@ -28,11 +28,11 @@ pub fn get(address: &str, path: &str) -> io::Result<Response> {
 pub fn request(method: &str, address: &str, path: &str, body: &str) -> io::Result<Response> {
     if let Some(socket) = address.strip_prefix("unix://") {
         let stream = UnixStream::connect(socket)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
         return exchange(stream, method, "localhost", path, body);
     }
     let stream = TcpStream::connect(address)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
     exchange(stream, method, address, path, body)
 }
 

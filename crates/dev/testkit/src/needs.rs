@@ -1,6 +1,6 @@
 //! Lets a test say what it needs of the machine.
 //!
-//! Invariant: no test is left out in silence. It is recorded by name with the reason, and with `CI=true` it fails.
+//! Invariant: no test is skipped silently. It is recorded by name with the reason, and with `CI=true` it fails.
 
 use std::env;
 use std::fs::OpenOptions;
@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 pub enum Need {
     /// The tests run as root.
     Root,
-    /// A Docker engine answers, and there is a `busybox` to make images from.
+    /// A Docker engine is reachable, and there is a `busybox` to make images from.
     Docker,
     /// `TARPAN_JOB_CORPUS` names a folder of job files.
     Corpus,
@@ -25,7 +25,7 @@ pub enum Need {
     Program(&'static str),
 }
 
-/// Leaves the test out, by returning from it, unless the machine has all that is listed.
+/// Skips the test, by returning from it, unless the machine has everything listed.
 ///
 /// ```ignore
 /// needs!(Root, Docker, Corpus, Cni, Program("nomad"));
@@ -34,43 +34,43 @@ pub enum Need {
 macro_rules! needs {
     ($($need:ident $(($argument:expr))?),+ $(,)?) => {{
         fn here() {}
-        if $crate::leave_out(::std::any::type_name_of_val(&here), &[$($crate::Need::$need $(($argument))?),+]) {
-            return $crate::LeftOut::left_out();
+        if $crate::should_skip(::std::any::type_name_of_val(&here), &[$($crate::Need::$need $(($argument))?),+]) {
+            return $crate::Skipped::skipped();
         }
     }};
 }
 
-/// What a test returns when it is left out.
-pub trait LeftOut {
-    fn left_out() -> Self;
+/// What a test returns when it is skipped.
+pub trait Skipped {
+    fn skipped() -> Self;
 }
 
-impl LeftOut for () {
-    fn left_out() {}
+impl Skipped for () {
+    fn skipped() {}
 }
 
-impl<E> LeftOut for Result<(), E> {
-    fn left_out() -> Self {
+impl<E> Skipped for Result<(), E> {
+    fn skipped() -> Self {
         Ok(())
     }
 }
 
-/// Whether the test must be left out. `marker` is the path of a function declared inside it.
-pub fn leave_out(marker: &str, needs: &[Need]) -> bool {
-    let reasons: Vec<String> = needs.iter().filter_map(|need| need.lack()).collect();
+/// Whether the test must be skipped. `marker` is the path of a function declared inside it.
+pub fn should_skip(marker: &str, needs: &[Need]) -> bool {
+    let reasons: Vec<String> = needs.iter().filter_map(|need| need.unmet_reason()).collect();
     if reasons.is_empty() {
         return false;
     }
     let line = format!("{}: {}\n", test_name(marker), reasons.join("; "));
-    assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "with CI=true no test may be left out: {line}");
-    let recorded = match env::var_os("TARPAN_LEFT_OUT") {
+    assert!(env::var_os("CI").is_none_or(|ci| ci != "true"), "with CI=true no test may be skipped: {line}");
+    let recorded = match env::var_os("TARPAN_SKIPPED") {
         Some(path) => {
             OpenOptions::new().create(true).append(true).open(path).and_then(|mut list| list.write_all(line.as_bytes()))
         }
         // Not `eprint!`: the test runner hides what a passing test prints that way.
-        None => std::io::stderr().write_all(format!("left out {line}").as_bytes()),
+        None => std::io::stderr().write_all(format!("skipped {line}").as_bytes()),
     };
-    recorded.expect("record the test that is left out");
+    recorded.expect("record the test that is skipped");
     true
 }
 
@@ -79,11 +79,11 @@ fn test_name(marker: &str) -> &str {
 }
 
 impl Need {
-    fn lack(self) -> Option<String> {
+    fn unmet_reason(self) -> Option<String> {
         match self {
             Need::Root => (!is_root()).then(|| "needs root".into()),
-            Need::Docker if !*DOCKER_ANSWERS => Some("needs a Docker engine that `docker version` reaches".into()),
-            Need::Docker => Need::Program("busybox").lack(),
+            Need::Docker if !*DOCKER_IS_REACHABLE => Some("needs a Docker engine that `docker version` reaches".into()),
+            Need::Docker => Need::Program("busybox").unmet_reason(),
             Need::Corpus => find_corpus().is_none().then(|| "needs a folder of job files in TARPAN_JOB_CORPUS".into()),
             Need::Cni => find_cni().is_none().then(|| "needs the CNI plugins (containernetworking-plugins)".into()),
             Need::Program(name) => find_program(name).is_none().then(|| format!("needs the program `{name}`")),
@@ -91,7 +91,7 @@ impl Need {
     }
 }
 
-static DOCKER_ANSWERS: LazyLock<bool> = LazyLock::new(|| {
+static DOCKER_IS_REACHABLE: LazyLock<bool> = LazyLock::new(|| {
     find_program("docker").is_some_and(|docker| {
         let status = Command::new(docker).arg("version").stdout(Stdio::null()).stderr(Stdio::null()).status();
         status.is_ok_and(|status| status.success())
@@ -148,12 +148,12 @@ mod tests {
     use crate::{Scratch, run};
 
     /// Runs the test below in a process of its own, where the program that it needs is missing.
-    fn run_without_the_program(ci: &str, list: &Path) -> crate::Ran {
+    fn run_without_the_program(ci: &str, list: &Path) -> crate::ProcessOutput {
         run(Command::new(env::current_exe().unwrap())
             .args(["--exact", "needs::tests::wants_a_program"])
             .env("WANT_A_MISSING_PROGRAM", "1")
             .env("CI", ci)
-            .env("TARPAN_LEFT_OUT", list))
+            .env("TARPAN_SKIPPED", list))
     }
 
     #[test]
@@ -164,14 +164,14 @@ mod tests {
     }
 
     #[test]
-    fn a_test_that_is_left_out_is_named_and_fails_in_ci() {
+    fn a_skipped_test_is_named_and_fails_in_ci() {
         let scratch = Scratch::new();
-        let list = scratch.join("left-out");
+        let list = scratch.join("skipped");
         run_without_the_program("", &list).success();
         assert_eq!(
             std::fs::read_to_string(&list).unwrap(),
             "tarpan_testkit::needs::tests::wants_a_program: needs the program `not-installed`\n"
         );
-        assert!(run_without_the_program("true", &list).failure().contains("no test may be left out"));
+        assert!(run_without_the_program("true", &list).failure().contains("no test may be skipped"));
     }
 }

@@ -23,8 +23,8 @@ pub struct PortRange {
 
 impl PortRange {
     pub fn reserve() -> PortRange {
-        // Each process goes round the blocks from a start of its own, so one that was just given up, and that a test
-        // may still dial, is the last to be taken again.
+        // Each process cycles through the blocks from its own offset, so a block that was just released, and that a
+        // test may still dial, is the last to be reused.
         static STEPS: AtomicU32 = AtomicU32::new(0);
         let next = || (std::process::id() + STEPS.fetch_add(1, Ordering::Relaxed)) % u32::from(BLOCKS);
         (0..BLOCKS)
@@ -39,7 +39,7 @@ impl PortRange {
     }
 }
 
-/// Asks on loopback, which also fails for a port that is bound on every address.
+/// Binds on loopback, which also fails for a port that is bound on every address.
 fn is_free(port: u16) -> bool {
     TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok() && UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).is_ok()
 }
@@ -63,9 +63,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_block_that_was_given_up_is_not_the_next() {
-        let given_up = PortRange::reserve().ports();
-        assert_ne!(PortRange::reserve().ports(), given_up);
+    fn a_block_that_was_released_is_not_the_next() {
+        let released = PortRange::reserve().ports();
+        assert_ne!(PortRange::reserve().ports(), released);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! A temporary folder that takes its processes and mounts with it.
+//! A temporary folder whose processes and mounts are cleaned up with it.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -32,7 +32,7 @@ impl Scratch {
         self.path.join(name)
     }
 
-    /// Writes a file, with the folders that lead to it, and gives its path.
+    /// Writes a file, with the folders that lead to it, and returns its path.
     pub fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
         let file = self.join(name);
         fs::create_dir_all(file.parent().expect("a file in the folder")).expect("make a folder");

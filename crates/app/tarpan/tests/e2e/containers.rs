@@ -3,14 +3,14 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use tarpan_testkit::docker::{StandIn, containers_under};
-use tarpan_testkit::{PATIENCE, corpus_dir, needs, wait_for, wait_until};
+use tarpan_testkit::docker::{StubImage, containers_under};
+use tarpan_testkit::{WAIT_TIMEOUT, corpus_dir, needs, wait_for, wait_until};
 
 use crate::harness::Agent;
 
 fn ask_redis(address: &str, command: &str) -> Option<String> {
     let mut stream = TcpStream::connect(address).ok()?;
-    stream.set_read_timeout(Some(PATIENCE)).ok()?;
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).ok()?;
     stream.write_all(format!("{command}\r\nQUIT\r\n").as_bytes()).ok()?;
     let mut answer = String::new();
     stream.read_to_string(&mut answer).ok()?;
@@ -20,7 +20,7 @@ fn ask_redis(address: &str, command: &str) -> Option<String> {
 #[test]
 fn redis_answers_at_the_catalogues_address_and_outlives_the_agent() {
     needs!(Docker, Corpus, Program("redis-server"));
-    let _image = StandIn::redis("redis:7.0.7-alpine");
+    let _image = StubImage::redis("redis:7.0.7-alpine");
     let mut agent = Agent::setup().docker().start();
     let file = corpus_dir().join("hashicorp-education-learn-nomad-getting-started/jobs__pytechco-redis.nomad.hcl");
     agent.tarpan(&["job", "run", "-detach", file.to_str().unwrap()]).success();

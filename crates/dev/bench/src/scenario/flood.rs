@@ -16,9 +16,9 @@ use crate::report::Figure;
 
 const WAITING: usize = 50;
 const ROUNDS: u32 = 41;
-const FEWEST_ROUNDS: u32 = 3;
-/// No round beyond those starts after this.
-const LONG_ENOUGH: Duration = Duration::from_secs(15);
+const MIN_ROUNDS: u32 = 3;
+/// After this long, only the minimum number of rounds is run.
+const TIME_LIMIT: Duration = Duration::from_secs(15);
 
 pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
     let cluster = Cluster::start(subject, 1000)?;
@@ -31,7 +31,7 @@ pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
         for client in &mut clients {
             evaluations.push(client.register(&next_big_job(&submitted)).await?);
         }
-        let flood = clients.iter_mut().zip(evaluations).map(|(client, first)| keep_up(client, first, &submitted));
+        let flood = clients.iter_mut().zip(evaluations).map(|(client, first)| sustain_flood(client, first, &submitted));
         tokio::select! {
             // The flood is dropped, and its server with it.
             behind = latency(address, "behind") => Ok((idle, behind?)),
@@ -50,7 +50,7 @@ fn next_big_job(submitted: &Cell<u32>) -> Submission {
     Submission::of(&in_namespace(sized(job, 10, 10), "flood"))
 }
 
-async fn keep_up(client: &mut Client, mut evaluation: String, submitted: &Cell<u32>) -> Result<()> {
+async fn sustain_flood(client: &mut Client, mut evaluation: String, submitted: &Cell<u32>) -> Result<()> {
     loop {
         client.await_evaluation(&evaluation).await?;
         evaluation = client.register(&next_big_job(submitted)).await?;
@@ -60,7 +60,7 @@ async fn keep_up(client: &mut Client, mut evaluation: String, submitted: &Cell<u
 /// The median time to place a new job of one allocation.
 pub async fn latency(address: &str, prefix: &str) -> Result<Duration> {
     let (mut client, mut times, start) = (Client::connect(address).await?, Vec::new(), Instant::now());
-    for round in (0..ROUNDS).take_while(|round| *round < FEWEST_ROUNDS || start.elapsed() < LONG_ENOUGH) {
+    for round in (0..ROUNDS).take_while(|round| *round < MIN_ROUNDS || start.elapsed() < TIME_LIMIT) {
         times.push(client.time_to_place(&Submission::of(&placeholders(&format!("{prefix}-{round}"), 1))).await?);
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

@@ -26,7 +26,11 @@ pub fn run(_: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
     Ok(vec![
         Figure::time("Floor: append 1 KiB and sync", sync),
         Figure::time("Floor: run a shell that does nothing", start),
-        Figure::rate("Ceiling: registrations with a server that does nothing", register::JOBS, block_on(ask_nobody())?),
+        Figure::rate(
+            "Ceiling: registrations with a server that does nothing",
+            register::JOBS,
+            block_on(time_against_noop_server())?,
+        ),
     ])
 }
 
@@ -39,7 +43,7 @@ fn median_time(mut work: impl FnMut() -> Result<()>) -> Result<Duration> {
 }
 
 /// The server shares the generator's thread, so the generator alone is faster still.
-async fn ask_nobody() -> Result<Duration> {
+async fn time_against_noop_server() -> Result<Duration> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?.to_string();
     tokio::spawn(async move {

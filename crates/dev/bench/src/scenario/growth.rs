@@ -15,7 +15,7 @@ use crate::report::Figure;
 use crate::usage::cpu_time;
 
 #[derive(Clone, Copy)]
-enum Many {
+enum Dimension {
     Jobs,
     Nodes,
     Environments,
@@ -23,9 +23,9 @@ enum Many {
     Watchers,
 }
 
-/// What lasts until the end of a measurement.
+/// What must stay alive until the end of a measurement.
 #[derive(Default)]
-struct Held {
+struct Guards {
     fleets: Vec<Fleet>,
     watchers: JoinSet<Result<()>>,
 }
@@ -37,27 +37,27 @@ pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
         rustix::process::Rlimit { current: limit.maximum, ..limit },
     )?;
     let kinds = [
-        (Many::Jobs, "jobs"),
-        (Many::Nodes, "nodes"),
-        (Many::Environments, "environments"),
-        (Many::BlockedJobs, "blocked jobs"),
-        (Many::Watchers, "watchers"),
+        (Dimension::Jobs, "jobs"),
+        (Dimension::Nodes, "nodes"),
+        (Dimension::Environments, "environments"),
+        (Dimension::BlockedJobs, "blocked jobs"),
+        (Dimension::Watchers, "watchers"),
     ];
     let mut figures = Vec::new();
-    for (many, name) in kinds {
-        let (cluster, mut held) = (Cluster::start(subject, 100)?, Held::default());
+    for (dimension, name) in kinds {
+        let (cluster, mut guards) = (Cluster::start(subject, 100)?, Guards::default());
         let mut latencies = Vec::new();
         block_on(async {
             for numbers in [0..1000, 1000..10_000] {
                 let count = numbers.end;
-                add(subject, &cluster, many, numbers, &mut held).await?;
+                add(subject, &cluster, dimension, numbers, &mut guards).await?;
                 latencies.push(latency(&cluster.server.address, &format!("probe-{count}")).await?);
-                if matches!(many, Many::BlockedJobs) {
-                    let cpu = cpu_of_freeing_room(&cluster.server, &format!("probe-{count}"))?;
+                if matches!(dimension, Dimension::BlockedJobs) {
+                    let cpu = cpu_of_stopping_a_job(&cluster.server, &format!("probe-{count}"))?;
                     figures.push(Figure::time(format!("CPU for stopping a job while {count} are blocked"), cpu));
                 }
             }
-            ensure!(held.watchers.try_join_next().is_none(), "a watcher did not wait to the end");
+            ensure!(guards.watchers.try_join_next().is_none(), "a watcher did not wait to the end");
             Ok(())
         })?;
         let growth = latencies[1].div_duration_f64(latencies[0]);
@@ -66,8 +66,8 @@ pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// With the retries of the blocked jobs that follow.
-fn cpu_of_freeing_room(server: &Agent, prefix: &str) -> Result<Duration> {
+/// Includes the retries of the blocked jobs that follow.
+fn cpu_of_stopping_a_job(server: &Agent, prefix: &str) -> Result<Duration> {
     const STOPS: u32 = 10;
     let settle = || std::thread::sleep(Duration::from_secs(1));
     settle();
@@ -79,22 +79,28 @@ fn cpu_of_freeing_room(server: &Agent, prefix: &str) -> Result<Duration> {
     Ok(cpu_time(server).saturating_sub(before) / STOPS)
 }
 
-async fn add(subject: &Subject, cluster: &Cluster, many: Many, numbers: Range<u32>, held: &mut Held) -> Result<()> {
+async fn add(
+    subject: &Subject,
+    cluster: &Cluster,
+    dimension: Dimension,
+    numbers: Range<u32>,
+    guards: &mut Guards,
+) -> Result<()> {
     let server = &cluster.server;
     let jobs = |memory_mb| -> Vec<_> {
         numbers.clone().map(|n| Submission::of(&sized(placeholders(&format!("job-{n}"), 1), 10, memory_mb))).collect()
     };
-    match many {
-        Many::Jobs => drop(place_all(&server.address, &jobs(64)).await?),
-        Many::BlockedJobs => drop(place_all(&server.address, &jobs(1_000_000)).await?),
-        Many::Nodes => held.fleets.push(Fleet::join(subject, server, numbers.len() as u32)?),
-        Many::Environments => numbers.clone().try_for_each(|n| server.add_namespace(&format!("team-{n}")))?,
-        Many::Watchers => {
+    match dimension {
+        Dimension::Jobs => drop(place_all(&server.address, &jobs(64)).await?),
+        Dimension::BlockedJobs => drop(place_all(&server.address, &jobs(1_000_000)).await?),
+        Dimension::Nodes => guards.fleets.push(Fleet::join(subject, server, numbers.len() as u32)?),
+        Dimension::Environments => numbers.clone().try_for_each(|n| server.add_namespace(&format!("team-{n}")))?,
+        Dimension::Watchers => {
             for n in numbers.clone() {
                 let mut client = Client::connect(&server.address).await?;
                 let path = format!("/v1/job/watched-{n}/allocations");
                 client.get(&path).await?;
-                held.watchers.spawn(async move { client.get(&format!("{path}?index={}", u32::MAX)).await.map(drop) });
+                guards.watchers.spawn(async move { client.get(&format!("{path}?index={}", u32::MAX)).await.map(drop) });
             }
         }
     }

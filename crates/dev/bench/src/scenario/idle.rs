@@ -11,12 +11,12 @@ use crate::report::Figure;
 use crate::usage::settled_pss;
 
 pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
-    uncache(subject)?;
+    drop_from_page_cache(subject)?;
     Ok(vec![Figure::bytes("Idle server and node (PSS)", settled_pss(&Agent::start(subject)?))])
 }
 
 /// As after a boot. How much of a cached program the kernel maps depends on how its file was written.
-fn uncache(subject: &Subject) -> Result<()> {
+fn drop_from_page_cache(subject: &Subject) -> Result<()> {
     let program = File::open(match subject {
         Subject::Tarpan(binary) => binary.clone(),
         Subject::Nomad => tarpan_testkit::find_program("nomad").context("there is no `nomad`")?,

@@ -1,4 +1,4 @@
-//! Fills 10,000 nodes with jobs of 1,000 allocations, and then tries what must cost only in proportion to its own work.
+//! Fills 10,000 nodes with jobs of 1,000 allocations, then times operations whose cost must not grow with the cluster.
 //! It does so with a tenth of the jobs first, to show how each cost grows.
 //!
 //! The log is trimmed, which saves the whole state, several times on the way, so the slowest read includes that.
@@ -16,7 +16,7 @@ use crate::load::{Client, Submission, block_on, place_all};
 use crate::report::Figure;
 use crate::usage::{disk, peak_memory};
 
-const EACH: u32 = 1000;
+const ALLOCS_PER_JOB: u32 = 1000;
 const NODES: u32 = 10_000;
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -24,17 +24,17 @@ pub fn run(subject: &Subject, sizes: &Sizes) -> Result<Vec<Figure>> {
     let small_run = place::time_to_fill(&Cluster::start(subject, NODES)?, identity)?;
     let mut figures = vec![Figure::rate("Placements of `place-10k`, to compare with", place::ALLOCS, small_run)];
     for jobs in [sizes.thousands.div_ceil(10), sizes.thousands] {
-        figures.extend(fill_and_try(subject, jobs, small_run / place::ALLOCS)?);
+        figures.extend(fill_and_measure(subject, jobs, small_run / place::ALLOCS)?);
     }
     Ok(figures)
 }
 
-fn fill_and_try(subject: &Subject, jobs: u32, usual_time_of_one: Duration) -> Result<Vec<Figure>> {
-    let (server, total) = (Agent::server(subject, "")?, jobs * EACH);
-    let doomed = Fleet::join_favourite(subject, &server)?;
+fn fill_and_measure(subject: &Subject, jobs: u32, usual_time_of_one: Duration) -> Result<Vec<Figure>> {
+    let (server, total) = (Agent::server(subject, "")?, jobs * ALLOCS_PER_JOB);
+    let doomed = Fleet::join_preferred_node(subject, &server)?;
     let its_path = format!("/v1/node/{}", server.get("/v1/nodes")?[0]["ID"].as_str().unwrap_or_default());
-    let mut cluster = Cluster { fleet: Fleet::join_as_equals(subject, &server, NODES - 1)?, server };
-    let jobs: Vec<_> = (0..jobs).map(|n| Submission::of(&placeholders(&format!("job-{n}"), EACH))).collect();
+    let mut cluster = Cluster { fleet: Fleet::join_at_normal_priority(subject, &server, NODES - 1)?, server };
+    let jobs: Vec<_> = (0..jobs).map(|n| Submission::of(&placeholders(&format!("job-{n}"), ALLOCS_PER_JOB))).collect();
     let (address, mut reads, start) = (cluster.server.address.clone(), Vec::new(), Instant::now());
     let time = block_on(during(place_all(&address, &jobs), keep_reading(&address, &mut reads)))?;
     cluster.confirm(total)?;
@@ -51,7 +51,7 @@ fn fill_and_try(subject: &Subject, jobs: u32, usual_time_of_one: Duration) -> Re
     let start = Instant::now();
     block_on(async { Client::connect(&address).await?.drain("/v1/allocations").await })?;
     figures.push(Figure::time("Listing them all", start.elapsed()));
-    let (lost, time) = lose(doomed, &its_path, &cluster.server)?;
+    let (lost, time) = time_node_loss(doomed, &its_path, &cluster.server)?;
     figures.push(Figure::time(format!("Replacing a lost node's {lost} allocations"), time));
 
     let (start, mut placements) = (Instant::now(), Vec::new());
@@ -109,8 +109,8 @@ async fn keep_placing(address: &str, times: &mut Vec<Duration>) -> Result<Infall
     }
 }
 
-/// Kills a node, and times from when it is given up until each of its allocations has a successor.
-fn lose(node: Fleet, path: &str, server: &Agent) -> Result<(usize, Duration)> {
+/// Kills a node, and times from when it is marked down until each of its allocations has a replacement.
+fn time_node_loss(node: Fleet, path: &str, server: &Agent) -> Result<(usize, Duration)> {
     let allocs = server.get(&format!("{path}/allocations"))?;
     ensure!(!entries(&allocs).is_empty(), "the node that is to be lost has no allocations");
     drop(node);

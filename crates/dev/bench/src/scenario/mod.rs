@@ -33,37 +33,41 @@ pub struct Scenario {
     pub beside_nomad: bool,
 }
 
-const fn both(name: &'static str, about: &'static str, run: Run) -> Scenario {
+const fn compared(name: &'static str, about: &'static str, run: Run) -> Scenario {
     Scenario { name, about, run, beside_nomad: true }
 }
 
-const fn alone(name: &'static str, about: &'static str, run: Run) -> Scenario {
+const fn tarpan_only(name: &'static str, about: &'static str, run: Run) -> Scenario {
     Scenario { name, about, run, beside_nomad: false }
 }
 
 pub const ALL: &[Scenario] = &[
-    both("place", "Placements a second on 1,000 nodes; then memory, listing and a restart", place::small),
-    both("place-10k", "Placements a second on 10,000 nodes; then memory", place::large),
-    both("spread", "Placements a second with a spread over racks, on 1,000 nodes", place::spread_small),
-    both("spread-10k", "The same on 10,000 nodes", place::spread_large),
-    both("submit", "From submitting a job to its process having started", submit::run),
-    both("tasks", "Starting many tasks, and the agent's own memory and CPU while they sleep", tasks::run),
-    both("idle", "The memory of an agent with no task", idle::run),
-    both("startup", "From starting the agent to a job accepted and the node ready", startup::run),
-    both("rolling", "A rolling update, against the time that it must take", rolling::run),
-    both("register", "Durable job registrations from 32 clients", register::run),
-    both("flood", "One small job behind another environment's flood", flood::run),
-    both("quality", "How tight the packing is, and how even a spread", quality::run),
-    alone("floors", "A sync, a process start, and the load generator against a server that does nothing", floors::run),
-    alone("environments", "What idle environments cost", environments::run),
-    alone(
+    compared("place", "Placements a second on 1,000 nodes; then memory, listing and a restart", place::small),
+    compared("place-10k", "Placements a second on 10,000 nodes; then memory", place::large),
+    compared("spread", "Placements a second with a spread over racks, on 1,000 nodes", place::spread_small),
+    compared("spread-10k", "The same on 10,000 nodes", place::spread_large),
+    compared("submit", "From submitting a job to its process having started", submit::run),
+    compared("tasks", "Starting many tasks, and the agent's own memory and CPU while they sleep", tasks::run),
+    compared("idle", "The memory of an agent with no task", idle::run),
+    compared("startup", "From starting the agent to a job accepted and the node ready", startup::run),
+    compared("rolling", "A rolling update, against the time that it must take", rolling::run),
+    compared("register", "Durable job registrations from 32 clients", register::run),
+    compared("flood", "One small job behind another environment's flood", flood::run),
+    compared("quality", "How tight the packing is, and how even a spread", quality::run),
+    tarpan_only(
+        "floors",
+        "A sync, a process start, and the load generator against a server that does nothing",
+        floors::run,
+    ),
+    tarpan_only("environments", "What idle environments cost", environments::run),
+    tarpan_only(
         "growth",
         "One placement's latency as jobs, nodes, environments, blocked jobs and watchers grow",
         growth::run,
     ),
-    alone("etcd", "Placements a second with the state in etcd", etcd::run),
-    alone("million", "A million allocations on 10,000 nodes", million::run),
-    alone("soak", "Memory, disk and open files over generations of batch jobs", soak::run),
+    tarpan_only("etcd", "Placements a second with the state in etcd", etcd::run),
+    tarpan_only("million", "A million allocations on 10,000 nodes", million::run),
+    tarpan_only("soak", "Memory, disk and open files over generations of batch jobs", soak::run),
 ];
 
 fn median(mut times: Vec<Duration>) -> Duration {

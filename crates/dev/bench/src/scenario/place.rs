@@ -15,13 +15,14 @@ use crate::report::Figure;
 use crate::usage::settled_pss;
 
 const JOBS: u32 = 100;
-const EACH: u32 = 100;
-pub const ALLOCS: u32 = JOBS * EACH;
+const ALLOCS_PER_JOB: u32 = 100;
+pub const ALLOCS: u32 = JOBS * ALLOCS_PER_JOB;
 /// Nomad's silent nodes report no task states, so with those the two answers would not be alike.
 const LIST: &str = "/v1/allocations?task_states=false";
 
 pub fn time_to_fill(cluster: &Cluster, shape: fn(Value) -> Value) -> Result<Duration> {
-    let jobs: Vec<_> = (0..JOBS).map(|n| Submission::of(&shape(placeholders(&format!("job-{n}"), EACH)))).collect();
+    let jobs: Vec<_> =
+        (0..JOBS).map(|n| Submission::of(&shape(placeholders(&format!("job-{n}"), ALLOCS_PER_JOB)))).collect();
     let time = block_on(place_all(&cluster.server.address, &jobs))?;
     cluster.confirm(ALLOCS)?;
     Ok(time)
@@ -56,7 +57,7 @@ pub fn spread_large(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
     spread(&Cluster::start(subject, 10_000)?, "10,000")
 }
 
-/// With the time until the nodes had nothing left to say.
+/// Also returns the time until the nodes had sent all their reports.
 fn plain(cluster: &Cluster, nodes: &str) -> Result<(Vec<Figure>, Duration)> {
     let start = Instant::now();
     let rate = Figure::rate(format!("Placements on {nodes} nodes"), ALLOCS, time_to_fill(cluster, identity)?);

@@ -34,7 +34,7 @@ pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
     ])
 }
 
-/// Places the jobs one after another on a new cluster, and gives its allocations.
+/// Places the jobs one after another on a new cluster, and returns its allocations.
 fn placed(subject: &Subject, jobs: impl Iterator<Item = Value>) -> Result<Value> {
     let (cluster, mut wanted) = (Cluster::start(subject, NODES)?, 0);
     block_on(async {

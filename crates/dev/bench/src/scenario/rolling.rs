@@ -11,24 +11,28 @@ use crate::jobs::sleepers;
 use crate::report::Figure;
 
 const COUNT: u32 = 20;
-const AT_A_TIME: u32 = 2;
+const MAX_PARALLEL: u32 = 2;
 const MIN_HEALTHY: Duration = Duration::from_millis(100);
 
 pub fn run(subject: &Subject, _: &Sizes) -> Result<Vec<Figure>> {
     let agent = Agent::start(subject)?;
     deploy(&agent, 0)?;
     let time = deploy(&agent, 1)?;
-    let floor = MIN_HEALTHY * (COUNT / AT_A_TIME);
+    let floor = MIN_HEALTHY * (COUNT / MAX_PARALLEL);
     Ok(vec![
-        Figure::time(format!("Rolling update of {COUNT}, {AT_A_TIME} at a time"), time),
+        Figure::time(format!("Rolling update of {COUNT}, {MAX_PARALLEL} at a time"), time),
         Figure::times(format!("The same, over its floor of {floor:?}"), time.div_duration_f64(floor)),
     ])
 }
 
-/// Submits a version whose command differs from the last one's, and gives the time until its deployment has succeeded.
+/// Submits a version with a new command, and returns the time until its deployment has succeeded.
 fn deploy(agent: &Agent, version: u64) -> Result<Duration> {
     let mut job = sleepers("rolling", COUNT, &format!(": version {version}"));
-    job["TaskGroups"][0]["Update"] = json!({ "MaxParallel": AT_A_TIME, "MinHealthyTime": MIN_HEALTHY.as_nanos() as u64, "HealthCheck": "task_states" });
+    job["TaskGroups"][0]["Update"] = json!({
+        "MaxParallel": MAX_PARALLEL,
+        "MinHealthyTime": MIN_HEALTHY.as_nanos() as u64,
+        "HealthCheck": "task_states",
+    });
     let start = Instant::now();
     agent.submit(&job)?;
     agent.watch("/v1/job/rolling/deployment", |deployment| {

@@ -15,7 +15,7 @@ use crate::usage::{disk, open_files, pss};
 
 const PARTS: u32 = 4;
 const JOBS: u32 = 200;
-const QUICK_COLLECTION: &str = r#"
+const FAST_GC_CONFIG: &str = r#"
 server {
   job_gc_interval         = "200ms"
   job_gc_threshold        = "200ms"
@@ -25,7 +25,7 @@ server {
 "#;
 
 pub fn run(subject: &Subject, sizes: &Sizes) -> Result<Vec<Figure>> {
-    let agent = Agent::with(subject, true, QUICK_COLLECTION)?;
+    let agent = Agent::with(subject, true, FAST_GC_CONFIG)?;
     let mut figures = Vec::new();
     for generations in (0..PARTS).map(|part| part * sizes.generations + 1..=(part + 1) * sizes.generations) {
         let when = format!("generations {} to {} of {JOBS} batch jobs", generations.start(), generations.end());

@@ -15,7 +15,7 @@ pub fn run(subject: &Subject, sizes: &Sizes) -> Result<Vec<Figure>> {
     let idle = settled_pss(&agent);
     let time = time_to_start(&agent, "many", count)?;
     agent.watch("/v1/allocations", |allocs| Ok(entries(allocs).iter().all(|it| it["ClientStatus"] == "running")))?;
-    // Each is judged healthy once, ten seconds after its start. That is part of starting, and is to be over.
+    // Each is judged healthy once, ten seconds after its start. That is part of starting, so wait it out.
     std::thread::sleep(Duration::from_secs(10));
     Ok(vec![
         Figure::time(format!("{count} tasks running on one node"), time),

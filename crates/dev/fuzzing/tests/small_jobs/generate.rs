@@ -3,10 +3,10 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-/// A twist changes one thing in a job, its first group or that group's first task.
-type Twist = fn(&mut Rng, &mut Value);
+/// A mutation changes one thing in a job, its first group or that group's first task.
+type Mutation = fn(&mut Rng, &mut Value);
 
-const TWISTS: [Twist; 12] = [
+const MUTATIONS: [Mutation; 12] = [
     count,
     update,
     retries,
@@ -29,7 +29,7 @@ pub fn job(rng: &mut Rng) -> Value {
         job["Update"]["Canary"] = pick(rng, [1, 1, 200]).into();
     }
     for _ in 0..rng.usize(1..=3) {
-        pick(rng, TWISTS)(rng, &mut job);
+        pick(rng, MUTATIONS)(rng, &mut job);
     }
     repeat(&mut group(&mut job)["Tasks"], pick(rng, [1, 1, 1, 3]));
     repeat(&mut job["TaskGroups"], pick(rng, [1, 1, 1, 4]));

@@ -23,11 +23,11 @@ use tarpan_state::Sandbox;
 use tarpan_state::command::{DispatchJob, ForceLaunch, RegisterJob, RegisterNode, Registered, ReportAllocs};
 use tarpan_template::{Answer, Delimiters, Dependency, Output, Sources, Template, parse_env_file};
 
-use crate::{bounded, generate};
+use crate::{generate, within_budget};
 
-/// How many jobs got how far.
+/// How many jobs reached each stage.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Reached {
+pub struct Coverage {
     pub admitted: usize,
     pub placed: usize,
     /// The second version has allocations too.
@@ -37,19 +37,19 @@ pub struct Reached {
     pub failed_on_node: usize,
 }
 
-pub fn run(written: Value, rng: &mut Rng, reached: &mut Reached) {
-    let Ok(admitted) = bounded("admission", || admit(written, &Context::default())) else { return };
-    reached.admitted += 1;
+pub fn run(written: Value, rng: &mut Rng, coverage: &mut Coverage) {
+    let Ok(admitted) = within_budget("admission", || admit(written, &Context::default())) else { return };
+    coverage.admitted += 1;
     let mut cluster = Cluster::new(rng);
     let Some(key) = cluster.submit(admitted.job.clone(), rng) else { return };
     let Some(alloc) = cluster.state.view.allocs_of(&key).next().cloned() else { return };
-    reached.placed += 1;
+    coverage.placed += 1;
 
     let node = cluster.state.view.node(alloc.node_id).unwrap().info.clone();
     let task = &alloc.task_group().unwrap().tasks[0];
-    match bounded("preparation", || prepare(&node, &alloc, task)) {
-        Ok(()) => reached.prepared += 1,
-        Err(_) => reached.failed_on_node += 1,
+    match within_budget("preparation", || prepare(&node, &alloc, task)) {
+        Ok(()) => coverage.prepared += 1,
+        Err(_) => coverage.failed_on_node += 1,
     }
 
     cluster.report_healthy();
@@ -59,8 +59,8 @@ pub fn run(written: Value, rng: &mut Rng, reached: &mut Reached) {
     }
     cluster.submit(second, rng);
     let new: Vec<_> = cluster.state.view.allocs_of(&key).filter(|alloc| alloc.job.version == 1).collect();
-    reached.updated += usize::from(!new.is_empty());
-    reached.with_canaries += usize::from(new.iter().any(|alloc| alloc.canary));
+    coverage.updated += usize::from(!new.is_empty());
+    coverage.with_canaries += usize::from(new.iter().any(|alloc| alloc.canary));
 }
 
 struct Cluster {
@@ -77,13 +77,13 @@ impl Cluster {
         Self { state, scheduler: Scheduler::default() }
     }
 
-    /// Gives the job that has been planned, which for a parent is its launch, unless that was refused.
+    /// Returns the job that has been planned, which for a parent is its launch, unless that was refused.
     fn submit(&mut self, job: Job, rng: &mut Rng) -> Option<JobKey> {
         let Self { state, scheduler } = self;
-        let Registered { job, eval } = bounded("registration", || register(state, job, rng))?;
+        let Registered { job, eval } = within_budget("registration", || register(state, job, rng))?;
         let (key, eval) = (job.key(), eval.expect("only a parent has no evaluation"));
-        bounded("a dry run", || drop(Scheduler::default().dry_run(&state.view, &key, state.now, rng, &|| false)));
-        bounded("planning", || {
+        within_budget("a dry run", || drop(Scheduler::default().dry_run(&state.view, &key, state.now, rng, &|| false)));
+        within_budget("planning", || {
             for _ in 0..1000 {
                 let eval = state.view.eval(eval).filter(|eval| eval.status == tarpan_model::eval::EvalStatus::Pending);
                 let Some(eval) = eval else { return };

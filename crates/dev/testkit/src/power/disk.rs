@@ -7,12 +7,12 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::trace::Call;
+use super::trace::Syscall;
 
 /// A position in [`Disk::inodes`]. The root's is 0.
 type Id = usize;
-/// Names that come to stand for an inode or for nothing, all at once.
-type Change = Vec<(OsString, Option<Id>)>;
+/// Directory entries that are set to an inode or removed, atomically.
+type EntryUpdate = Vec<(OsString, Option<Id>)>;
 
 #[derive(Clone)]
 enum Inode {
@@ -32,7 +32,7 @@ struct File {
 struct Folder {
     live: BTreeMap<OsString, Id>,
     synced: BTreeMap<OsString, Id>,
-    unsynced: Vec<Change>,
+    unsynced: Vec<EntryUpdate>,
 }
 
 #[derive(Clone)]
@@ -41,7 +41,7 @@ pub(super) struct Disk {
     inodes: Vec<Inode>,
 }
 
-fn change_entries(entries: &mut BTreeMap<OsString, Id>, change: &Change) {
+fn change_entries(entries: &mut BTreeMap<OsString, Id>, change: &EntryUpdate) {
     for (name, id) in change {
         match id {
             Some(id) => entries.insert(name.clone(), *id),
@@ -61,14 +61,14 @@ impl Disk {
         for entry in fs::read_dir(folder).expect("list a folder").flatten() {
             let (path, kind) = (entry.path(), entry.file_type().expect("tell a file's type"));
             if kind.is_dir() {
-                self.apply(Call::MakeFolder(path.clone()));
+                self.apply(Syscall::MakeFolder(path.clone()));
                 self.load(&path);
             } else if kind.is_file() {
                 let bytes = fs::read(&path).expect("read a file");
                 self.create(&path, Inode::File(File { live: bytes.clone(), synced: bytes, position: None }));
             }
         }
-        self.apply(Call::Sync(folder.into()));
+        self.apply(Syscall::Sync(folder.into()));
     }
 
     pub fn inside<'a>(&self, path: &'a Path) -> Option<&'a Path> {
@@ -111,10 +111,10 @@ impl Disk {
         Some(())
     }
 
-    /// Gives `None` for a call about something outside the tree.
-    pub fn apply(&mut self, call: Call) -> Option<()> {
+    /// Returns `None` for a call about something outside the tree.
+    pub fn apply(&mut self, call: Syscall) -> Option<()> {
         match call {
-            Call::OpenToWrite { path, truncate, append } => {
+            Syscall::OpenToWrite { path, truncate, append } => {
                 if self.find(&path).is_none() {
                     self.create(&path, Inode::File(File::default()))?;
                 }
@@ -124,8 +124,8 @@ impl Disk {
                     file.live.clear();
                 }
             }
-            Call::Seek { path, to } => *self.file(&path)?.position.as_mut()? = to,
-            Call::Write { path, at, bytes } => {
+            Syscall::Seek { path, to } => *self.file(&path)?.position.as_mut()? = to,
+            Syscall::Write { path, at, bytes } => {
                 let file = self.file(&path)?;
                 let start = at.or(file.position).unwrap_or(file.live.len());
                 let end = start + bytes.len();
@@ -135,43 +135,43 @@ impl Disk {
                     file.position = file.position.map(|_| end);
                 }
             }
-            Call::Truncate { path, length } => self.file(&path)?.live.resize(length, 0),
-            Call::Sync(path) => match self.inode(&path)? {
+            Syscall::Truncate { path, length } => self.file(&path)?.live.resize(length, 0),
+            Syscall::Sync(path) => match self.inode(&path)? {
                 Inode::File(file) => file.synced.clone_from(&file.live),
                 Inode::Folder(folder) => (folder.synced, folder.unsynced) = (folder.live.clone(), Vec::new()),
             },
-            Call::MakeFolder(path) => self.create(&path, Inode::Folder(Folder::default()))?,
-            Call::Rename { from, to } if from.parent() == to.parent() => {
+            Syscall::MakeFolder(path) => self.create(&path, Inode::Folder(Folder::default()))?,
+            Syscall::Rename { from, to } if from.parent() == to.parent() => {
                 self.change(&[(&from, None), (&to, self.find(&from))])?;
             }
-            Call::Rename { from, to } => {
+            Syscall::Rename { from, to } => {
                 self.change(&[(&to, self.find(&from))]);
                 self.change(&[(&from, None)]);
             }
-            Call::Remove(path) => self.change(&[(&path, None)])?,
+            Syscall::Remove(path) => self.change(&[(&path, None)])?,
         }
         Some(())
     }
 
-    /// `luck` says how many of some unsynced things reached the disk all the same.
-    pub fn write(&self, folder: &Path, luck: &mut dyn FnMut(usize) -> usize) {
-        self.write_inode(0, folder, luck);
+    /// `surviving(n)` says how many of `n` unsynced bytes or changes reached the disk anyway.
+    pub fn write(&self, folder: &Path, surviving: &mut dyn FnMut(usize) -> usize) {
+        self.write_inode(0, folder, surviving);
     }
 
-    fn write_inode(&self, id: Id, path: &Path, luck: &mut dyn FnMut(usize) -> usize) {
+    fn write_inode(&self, id: Id, path: &Path, surviving: &mut dyn FnMut(usize) -> usize) {
         match &self.inodes[id] {
             Inode::File(File { live, synced, .. }) => {
                 let bytes = match live.strip_prefix(&synced[..]) {
-                    Some(added) => &live[..synced.len() + luck(added.len())],
-                    None => [synced, live][luck(1)],
+                    Some(added) => &live[..synced.len() + surviving(added.len())],
+                    None => [synced, live][surviving(1)],
                 };
                 fs::write(path, bytes).expect("write a file");
             }
             Inode::Folder(folder) => {
                 let mut entries = folder.synced.clone();
-                folder.unsynced.iter().filter(|_| luck(1) == 1).for_each(|it| change_entries(&mut entries, it));
+                folder.unsynced.iter().filter(|_| surviving(1) == 1).for_each(|it| change_entries(&mut entries, it));
                 fs::create_dir_all(path).expect("make a folder");
-                entries.iter().for_each(|(name, id)| self.write_inode(*id, &path.join(name), luck));
+                entries.iter().for_each(|(name, id)| self.write_inode(*id, &path.join(name), surviving));
             }
         }
     }

@@ -1,7 +1,7 @@
-//! Cuts the power: replays a program's system calls, and gives what a disk would hold at each point of the run.
+//! Simulates power loss: replays a program's system calls to find what a disk would hold at each point of the run.
 //!
-//! Invariant: only a real `fsync` or `fdatasync` of a file makes its bytes last, and only one of a folder makes its
-//! entries last. A test that uses this needs `Program("strace")`.
+//! Invariant: only a real `fsync` or `fdatasync` of a file makes its bytes durable, and only one of a folder makes
+//! its entries durable. A test that uses this needs `Program("strace")`.
 //!
 //! ```ignore
 //! let recording = Recording::of(scratch.path());
@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use self::disk::Disk;
-use self::trace::Call;
+use self::trace::Syscall;
 use crate::{Scratch, program};
 
 /// What programs do to the files under one folder.
@@ -33,12 +33,12 @@ pub struct Recording {
 }
 
 /// A moment at which the power fails: just before a sync, or at the end of the run.
-pub struct Cut<'a> {
+pub struct PowerCut<'a> {
     /// Counts from 0.
     pub number: usize,
     /// What was about to be synced, relative to the folder. `None` at the end of the run.
     pub before_sync_of: Option<&'a Path>,
-    /// Every write so far to a socket, a pipe or a file elsewhere: what the programs have told others.
+    /// Every write so far to a socket, a pipe or a file elsewhere: what the programs have acknowledged.
     pub sent: &'a [Vec<u8>],
     disk: &'a Disk,
 }
@@ -66,20 +66,20 @@ impl Recording {
         traced
     }
 
-    /// Shows `check` every cut, in order.
-    pub fn replay(&self, mut check: impl FnMut(&Cut)) {
+    /// Calls `check` for every cut, in order.
+    pub fn replay(&self, mut check: impl FnMut(&PowerCut)) {
         let (mut disk, mut sent, mut number) = (self.before.clone(), Vec::new(), 0);
         let mut log = BufReader::new(File::open(&self.log).expect("open the recording"));
         let mut line = String::new();
-        // A last line without its end is one that `strace` was killed in.
+        // An unterminated last line means that `strace` was killed while writing it.
         while log.read_line(&mut line).is_ok() && line.ends_with('\n') {
             match trace::parse(&line) {
-                Some(Call::Write { path, bytes, .. }) if disk.inside(&path).is_none() => sent.push(bytes),
+                Some(Syscall::Write { path, bytes, .. }) if disk.inside(&path).is_none() => sent.push(bytes),
                 Some(call) => {
-                    if let Call::Sync(path) = &call
+                    if let Syscall::Sync(path) = &call
                         && let Some(synced) = disk.inside(path)
                     {
-                        check(&Cut { number, before_sync_of: Some(synced), sent: &sent, disk: &disk });
+                        check(&PowerCut { number, before_sync_of: Some(synced), sent: &sent, disk: &disk });
                         number += 1;
                     }
                     disk.apply(call);
@@ -88,11 +88,11 @@ impl Recording {
             }
             line.clear();
         }
-        check(&Cut { number, before_sync_of: None, sent: &sent, disk: &disk });
+        check(&PowerCut { number, before_sync_of: None, sent: &sent, disk: &disk });
     }
 }
 
-impl Cut<'_> {
+impl PowerCut<'_> {
     /// Fills an empty folder with only what was synced.
     pub fn write_synced(&self, folder: &Path) {
         self.disk.write(folder, &mut |_| 0);

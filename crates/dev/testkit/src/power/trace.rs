@@ -18,7 +18,7 @@ pub(super) const FLAGS: [&str; 9] = [
      ?mkdir,mkdirat,?rename,?renameat,renameat2,?unlink,unlinkat,?rmdir",
 ];
 
-pub(super) enum Call {
+pub(super) enum Syscall {
     OpenToWrite { path: PathBuf, truncate: bool, append: bool },
     Seek { path: PathBuf, to: usize },
     Write { path: PathBuf, at: Option<usize>, bytes: Vec<u8> },
@@ -30,12 +30,12 @@ pub(super) enum Call {
 }
 
 /// Reads `PID name(ARGUMENT, …) = RESULT`.
-pub(super) fn parse(line: &str) -> Option<Call> {
+pub(super) fn parse(line: &str) -> Option<Syscall> {
     let (head, rest) = line.split_once('(')?;
     let (arguments, result) = rest.rsplit_once('=')?;
     let (all, result) = (arguments.trim_end().strip_suffix(')')?, result.trim());
     let arguments: Vec<&str> = all.split(',').map(str::trim_start).collect();
-    let descriptor = |position: usize| described(arguments.get(position)?);
+    let descriptor = |position: usize| descriptor_path(arguments.get(position)?);
     let string = |position: usize| Some(path(unhex(arguments.get(position)?.trim_matches('"'))));
     // A name is relative to the descriptor before it. The calls without one are followed only for absolute paths.
     let named = |position: usize| Some(descriptor(position).unwrap_or_default().join(string(position + 1)?));
@@ -43,28 +43,28 @@ pub(super) fn parse(line: &str) -> Option<Call> {
     Some(match head.rsplit(' ').next()? {
         "open" | "openat" | "openat2" if ["O_WRONLY", "O_RDWR", "O_CREAT"].iter().any(|flag| all.contains(flag)) => {
             let (truncate, append) = (all.contains("O_TRUNC"), all.contains("O_APPEND"));
-            Call::OpenToWrite { path: described(result)?, truncate, append }
+            Syscall::OpenToWrite { path: descriptor_path(result)?, truncate, append }
         }
-        "lseek" => Call::Seek { path: descriptor(0)?, to: result.parse().ok()? },
+        "lseek" => Syscall::Seek { path: descriptor(0)?, to: result.parse().ok()? },
         name @ ("write" | "writev" | "pwrite64" | "sendto") => {
             let mut bytes = all.split('"').skip(1).step_by(2).map(unhex).collect::<Vec<_>>().concat();
             bytes.truncate(result.parse().ok()?);
-            Call::Write { path: descriptor(0)?, at: number(3).filter(|_| name == "pwrite64"), bytes }
+            Syscall::Write { path: descriptor(0)?, at: number(3).filter(|_| name == "pwrite64"), bytes }
         }
-        "ftruncate" => Call::Truncate { path: descriptor(0)?, length: number(1)? },
-        "fsync" | "fdatasync" => Call::Sync(descriptor(0)?),
-        "mkdir" => Call::MakeFolder(string(0)?),
-        "mkdirat" => Call::MakeFolder(named(0)?),
-        "rename" => Call::Rename { from: string(0)?, to: string(1)? },
-        "renameat" | "renameat2" => Call::Rename { from: named(0)?, to: named(2)? },
-        "unlink" | "rmdir" => Call::Remove(string(0)?),
-        "unlinkat" => Call::Remove(named(0)?),
+        "ftruncate" => Syscall::Truncate { path: descriptor(0)?, length: number(1)? },
+        "fsync" | "fdatasync" => Syscall::Sync(descriptor(0)?),
+        "mkdir" => Syscall::MakeFolder(string(0)?),
+        "mkdirat" => Syscall::MakeFolder(named(0)?),
+        "rename" => Syscall::Rename { from: string(0)?, to: string(1)? },
+        "renameat" | "renameat2" => Syscall::Rename { from: named(0)?, to: named(2)? },
+        "unlink" | "rmdir" => Syscall::Remove(string(0)?),
+        "unlinkat" => Syscall::Remove(named(0)?),
         _ => return None,
     })
 }
 
 /// The path in `3<PATH>`. That of a removed file, `3<PATH>(deleted)`, keeps the suffix and so names nothing.
-fn described(descriptor: &str) -> Option<PathBuf> {
+fn descriptor_path(descriptor: &str) -> Option<PathBuf> {
     let (name, suffix) = descriptor.split_once('<')?.1.split_once('>')?;
     Some(path([unhex(name), suffix.into()].concat()))
 }

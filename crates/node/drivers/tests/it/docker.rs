@@ -10,7 +10,7 @@ use tarpan_drivers::{ExitStatus, Health, Port, Resources, SizeCount, Storage, Ta
 use tarpan_model::driver::DriverKind::Docker;
 use tarpan_model::driver::{Capabilities, Signal};
 use tarpan_testkit::docker::docker;
-use tarpan_testkit::{PATIENCE, free_port, http, needs, wait_for, wait_until_async};
+use tarpan_testkit::{WAIT_TIMEOUT, free_port, http, needs, wait_for, wait_until_async};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
@@ -64,7 +64,7 @@ async fn a_container_serves_its_ports_and_stops_in_good_order() {
     logged(&task, "up").await;
     rig.driver().signal(&task.id, Signal::HUP).await.unwrap();
     logged(&task, "hup").await;
-    assert_eq!(rig.driver().stop(&task.id, None, PATIENCE).await.unwrap().status, ExitStatus::Code(5));
+    assert_eq!(rig.driver().stop(&task.id, None, WAIT_TIMEOUT).await.unwrap().status, ExitStatus::Code(5));
     rig.driver().destroy(&task.id).await.unwrap();
     docker(&["inspect", task.id.as_str()]).failure();
     assert_eq!(fs::read_dir(rig.scratch.join("state/docker/tasks")).unwrap().count(), 0);

@@ -6,7 +6,7 @@ use base64::Engine as _;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tarpan_model::driver::DriverKind::Docker;
-use tarpan_testkit::docker::{StandIn, busybox_image, docker};
+use tarpan_testkit::docker::{StubImage, busybox_image, docker};
 use tarpan_testkit::{ChildGuard, free_port, http, needs, program, wait_for, wait_until_async};
 
 use crate::rig::{Rig, configure};
@@ -41,7 +41,7 @@ async fn a_private_image_is_pulled_with_the_tasks_or_the_nodes_credentials() {
         json!({"auths": {&address: {"auth": base64::engine::general_purpose::STANDARD.encode("me:pass:word")}}});
     let login = rig.scratch.write("login/config.json", login.to_string());
     let image = format!("{address}/private:1");
-    let _removed_at_the_end = StandIn::new(&image, &[], &[]);
+    let _removed_at_the_end = StubImage::new(&image, &[], &[]);
     docker(&["--config", login.parent().unwrap().to_str().unwrap(), "push", &image]).success();
     docker(&["image", "rm", &image]).success();
 

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tarpan_drivers::{Supply, TaskSpec};
 use tarpan_model::driver::DriverKind::Docker;
-use tarpan_testkit::engine::Engine;
+use tarpan_testkit::engine::DockerEngine;
 use tarpan_testkit::{Signal, needs, wait_until, wait_until_async};
 
 use crate::rig::{Rig, configure};
@@ -14,11 +14,11 @@ use crate::rig::{Rig, configure};
 macro_rules! engine {
     () => {{
         needs!(Root, Docker, Program("dockerd"), Program("unshare"), Program("docker-registry"), Program("ip"));
-        Engine::with_disk_and_registry()
+        DockerEngine::with_disk_and_registry()
     }};
 }
 
-fn rig(engine: &Engine) -> Rig {
+fn rig(engine: &DockerEngine) -> Rig {
     Rig::with(Docker, |settings| settings.plugins.docker.endpoint = Some(engine.endpoint()))
 }
 

@@ -2,12 +2,12 @@
 
 use tarpan_drivers::{DriverError, ExecInput, ExecOutput, ExecRequest, ExecSession, ExitStatus, TerminalSize};
 use tarpan_model::driver::DriverKind;
-use tarpan_testkit::{PATIENCE, needs, wait_until_async};
+use tarpan_testkit::{WAIT_TIMEOUT, needs, wait_until_async};
 
 use crate::rig::{Rig, logged, shell};
 
 async fn next(session: &mut ExecSession) -> ExecOutput {
-    tokio::time::timeout(PATIENCE, session.next()).await.expect("output").unwrap()
+    tokio::time::timeout(WAIT_TIMEOUT, session.next()).await.expect("output").unwrap()
 }
 
 async fn expect(session: &mut ExecSession, text: &str) {

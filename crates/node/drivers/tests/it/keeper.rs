@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tarpan_drivers::{ExitStatus, mount_secrets, unmount_secrets};
 use tarpan_model::driver::DriverKind::RawExec;
-use tarpan_testkit::{PATIENCE, Scratch, Signal, mounts_under, needs, process, run, wait_until_async};
+use tarpan_testkit::{Scratch, Signal, WAIT_TIMEOUT, mounts_under, needs, process, run, wait_until_async};
 
 use crate::rig::{Rig, log, logged, release, until};
 
@@ -52,7 +52,7 @@ async fn the_next_keeper_adopts_tasks_and_admits_what_it_cannot_know() {
     // Its end can be read for as long as nobody has reaped it.
     assert!(matches!(rig.wait(&gone).await.status, ExitStatus::Unknown | ExitStatus::Signal(9)));
     assert_eq!(rig.driver().recover(&sleeper.id).await.unwrap().unwrap().pid, sleeper_pid);
-    rig.driver().stop(&sleeper.id, None, PATIENCE).await.unwrap();
+    rig.driver().stop(&sleeper.id, None, WAIT_TIMEOUT).await.unwrap();
     assert!(!process::is_alive(sleeper_pid.unwrap()));
 
     // A wait that is under way outlasts the keeper too.

@@ -7,7 +7,7 @@ use serde_json::json;
 use tarpan_drivers::{DriverError, ExitStatus, Health, LogSettings, lookup_user};
 use tarpan_model::driver::DriverKind::RawExec;
 use tarpan_model::driver::Signal;
-use tarpan_testkit::{PATIENCE, needs, process, wait_until_async};
+use tarpan_testkit::{WAIT_TIMEOUT, needs, process, wait_until_async};
 
 use crate::rig::{Rig, configure, log, log_files, logged};
 
@@ -89,7 +89,7 @@ async fn signals_reach_the_task_and_it_may_stop_in_good_order() {
     logged(&task, "up").await;
     rig.driver().signal(&task.id, Signal::HUP).await.unwrap();
     logged(&task, "hup").await;
-    assert!(rig.driver().stop(&task.id, None, PATIENCE).await.unwrap().status.success());
+    assert!(rig.driver().stop(&task.id, None, WAIT_TIMEOUT).await.unwrap().status.success());
     assert_eq!(log(&task, "stdout"), "up\nhup\nbye\n");
 }
 

@@ -11,7 +11,7 @@ use tarpan_drivers::{
     BridgeSettings, Driver, DriverError, DriverSettings, Drivers, ExecRequest, Exit, ProcessLimits, Started, TaskSpec,
 };
 use tarpan_model::driver::{DriverKind, Plugins};
-use tarpan_testkit::{PATIENCE, Scratch, docker, process, wait_until_async};
+use tarpan_testkit::{Scratch, WAIT_TIMEOUT, docker, process, wait_until_async};
 
 pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
@@ -100,7 +100,7 @@ impl Rig {
     }
 
     pub async fn wait(&self, task: &TaskSpec) -> Exit {
-        tokio::time::timeout(PATIENCE, self.driver().wait(&task.id)).await.expect("the task to end").unwrap()
+        tokio::time::timeout(WAIT_TIMEOUT, self.driver().wait(&task.id)).await.expect("the task to end").unwrap()
     }
 
     /// Runs a task that must succeed, and gives its output.

@@ -325,7 +325,7 @@ async fn an_environment_that_unpacks_without_end_holds_up_only_itself() {
     let held: Vec<_> = std::iter::from_fn(|| bench.turns.unpacking.try_take("other".into())).take(1000).collect();
     assert_eq!(held.len(), 4);
     let fetching = bench.fetch("@/plain", ArtifactMode::Any, "local");
-    tokio::time::timeout(tarpan_testkit::PATIENCE, fetching).await.unwrap().unwrap();
+    tokio::time::timeout(tarpan_testkit::WAIT_TIMEOUT, fetching).await.unwrap().unwrap();
 }
 
 #[tokio::test]

@@ -109,7 +109,7 @@ mod tests {
             assert!(busy.run(move || finished.recv().map_err(io::Error::other)).now_or_never().is_none());
             finishes.push(finish);
         }
-        tokio::time::timeout(tarpan_testkit::PATIENCE, other.run(|| Ok(()))).await.unwrap().unwrap();
+        tokio::time::timeout(tarpan_testkit::WAIT_TIMEOUT, other.run(|| Ok(()))).await.unwrap().unwrap();
         assert!(other.settle().now_or_never().is_some());
     }
 }

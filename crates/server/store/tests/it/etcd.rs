@@ -6,7 +6,7 @@ use tarpan_kit::CancellationToken;
 use tarpan_model::cluster::Format;
 use tarpan_state::command::Bootstrap;
 use tarpan_store::{EtcdSettings, Server, Store, StoreError, SubmitError};
-use tarpan_testkit::{Etcd, PATIENCE, Signal, free_port, needs, wait_for_async, wait_until_async};
+use tarpan_testkit::{Etcd, Signal, WAIT_TIMEOUT, free_port, needs, wait_for_async, wait_until_async};
 use tokio::{task::JoinHandle, time::timeout};
 
 use crate::{paths, put};
@@ -44,7 +44,7 @@ impl Member {
     }
 
     async fn leads(&self) {
-        timeout(PATIENCE, self.store.term()).await.expect("it leads");
+        timeout(WAIT_TIMEOUT, self.store.term()).await.expect("it leads");
     }
 
     async fn has(&self, expected: &[&str]) {
@@ -56,7 +56,7 @@ impl Member {
     }
 
     async fn failure(self) -> String {
-        timeout(PATIENCE, self.membership).await.expect("it fails").unwrap().unwrap_err().to_string()
+        timeout(WAIT_TIMEOUT, self.membership).await.expect("it fails").unwrap().unwrap_err().to_string()
     }
 
     pub async fn stop(self) -> Result<(), StoreError> {

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::slice::from_ref;
 
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, Etcd, PATIENCE, docker, http, needs, program, run, wait_for};
+use tarpan_testkit::{ChildGuard, Etcd, WAIT_TIMEOUT, docker, http, needs, program, run, wait_for};
 
 use super::text;
 use crate::harness::{Agent, Cli, Setup, as_unprivileged_user, expect, shell_task, tarpan};
@@ -27,7 +27,7 @@ pub(super) fn with_secret(setup: Setup) -> Agent {
 /// A request to the port, with these headers.
 fn ask(address: &str, path: &str, headers: &str) -> String {
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).unwrap();
     let mut answer = String::new();
     stream.read_to_string(&mut answer).unwrap();

@@ -18,7 +18,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, PATIENCE, Ran, run, wait_for};
+use tarpan_testkit::{ChildGuard, ProcessOutput, WAIT_TIMEOUT, run, wait_for};
 
 use crate::harness::{Agent, Cli, Setup};
 
@@ -55,7 +55,7 @@ impl Guarded {
 
     fn send(&self, token: &str, method: &str, path: &str, body: &Value) -> Answer {
         let mut stream = TcpStream::connect(&self.agent.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let head = format!("{method} {path} HTTP/1.0\r\nX-Nomad-Token: {token}\r\nContent-Length: {}", body.len());
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
@@ -121,7 +121,7 @@ impl Guarded {
     }
 
     #[track_caller]
-    pub fn cli(&self, cli: Cli, line: &str) -> Ran {
+    pub fn cli(&self, cli: Cli, line: &str) -> ProcessOutput {
         run(&mut self.command(cli, line))
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tarpan_link::{Dialer, Down, Incoming, Up};
 use tarpan_model::{id::NodeId, node::NodeInfo};
-use tarpan_testkit::{ChildGuard, PATIENCE, Signal, wait_for, wait_until};
+use tarpan_testkit::{ChildGuard, Signal, WAIT_TIMEOUT, wait_for, wait_until};
 
 use super::{Guarded, ROOT, text};
 use crate::harness::{Agent, Cli, SLEEPER, shell_task};
@@ -74,7 +74,7 @@ fn a_node_is_told_of_no_environment_in_which_it_runs_nothing() {
         }
     };
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let update = runtime.block_on(async { tokio::time::timeout(PATIENCE, first_update).await }).unwrap();
+    let update = runtime.block_on(async { tokio::time::timeout(WAIT_TIMEOUT, first_update).await }).unwrap();
     assert!(update.guarded && update.environments.is_empty(), "{update:?}");
 }
 

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
 use serde_json::json;
-use tarpan_testkit::{PATIENCE, docker, http, needs, process, wait_for, wait_until};
+use tarpan_testkit::{WAIT_TIMEOUT, docker, http, needs, process, wait_for, wait_until};
 
 use super::defaults::{MARKER, batch, printed, with_secret};
 use crate::harness::{Agent, Alloc, SLEEPER, shell_task, tarpan};
@@ -21,7 +21,7 @@ fn sleeper(agent: &Agent, namespace: &str) -> Alloc {
 
 fn connect(node: &Agent, alloc: &Alloc) -> std::io::Result<UnixStream> {
     let stream = UnixStream::connect(node.alloc_dir(alloc).join("main/secrets/api.sock"))?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
     Ok(stream)
 }
 

@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use tarpan_testkit::{ChildGuard, Ran, Scratch, Signal, http, needs, nomad, run, wait_until};
+use tarpan_testkit::{ChildGuard, ProcessOutput, Scratch, Signal, http, needs, nomad, run, wait_until};
 
 use super::{Guarded, ROOT, commands};
 use crate::harness::{Agent, Cli, Setup, expect, shell_job, tarpan};
@@ -21,7 +21,7 @@ impl Pki {
         pki
     }
 
-    fn run(&self, mut program: Command, line: &str) -> Ran {
+    fn run(&self, mut program: Command, line: &str) -> ProcessOutput {
         run(program.args(line.split(' ')).current_dir(self.0.path()))
     }
 

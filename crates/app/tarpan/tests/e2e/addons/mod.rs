@@ -11,7 +11,7 @@ use std::fs::{Permissions, set_permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
-use tarpan_testkit::{Ran, Scratch, process, wait_for};
+use tarpan_testkit::{ProcessOutput, Scratch, process, wait_for};
 
 use crate::harness::{Agent, Setup};
 
@@ -72,7 +72,7 @@ impl Folder {
     }
 
     #[track_caller]
-    pub fn apply(&self, agent: &Agent) -> Ran {
+    pub fn apply(&self, agent: &Agent) -> ProcessOutput {
         agent.tarpan(&["addon", "apply", self.path()])
     }
 }

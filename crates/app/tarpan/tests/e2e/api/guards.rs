@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use serde_json::json;
-use tarpan_testkit::PATIENCE;
+use tarpan_testkit::WAIT_TIMEOUT;
 
 use super::{Open, job, refused, server};
 
@@ -29,7 +29,7 @@ fn a_web_page_cannot_reach_the_api_through_the_links_port() {
     let agent = server();
     for first in '!'..='~' {
         let mut stream = TcpStream::connect(&agent.rpc_address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         let request = format!("{first}PUT /v1/environment/page HTTP/1.0\r\nHost: page.test\r\n\r\n");
         stream.write_all(request.as_bytes()).unwrap();
         // The agent hangs up on what it has not read, which may be a reset.

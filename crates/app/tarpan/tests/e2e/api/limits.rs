@@ -9,7 +9,7 @@ use std::process::Command;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, PATIENCE, find_program, http, needs, wait_until};
+use tarpan_testkit::{ChildGuard, WAIT_TIMEOUT, find_program, http, needs, wait_until};
 
 use super::{Open, job, refused, server};
 use crate::harness::Agent;
@@ -77,7 +77,7 @@ fn callers_that_stall_hold_bounded_memory_and_keep_nobody_waiting() {
     let _half_a_head = Open::send(&agent, "GET /v1/jobs HTTP/1.1\r\nHo");
     let stall = |head: &str, bytes| {
         let mut stream = TcpStream::connect(&agent.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         // One that is refused may be cut off while it writes.
         drop(stream.write_all(&[format!("PUT /v1/jobs HTTP/1.1\r\n{head}").into_bytes(), vec![b' '; bytes]].concat()));
         stream
@@ -107,7 +107,7 @@ fn callers_that_stall_hold_bounded_memory_and_keep_nobody_waiting() {
 fn fill(address: &str) -> Vec<TcpStream> {
     let taken = |_| {
         let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), [0; 12]);
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         // One that is turned away may be gone already.
         drop(stream.write_all(b"GET /v1/jobs HTTP/1.1\r\n\r\n"));
         stream.read_exact(&mut answer).unwrap();
@@ -158,7 +158,7 @@ fn the_link_port_hangs_up_on_strangers_and_a_node_stays_small_enough_to_join() {
     for greeting in [&b""[..], b"TRPN\x01\x00\x10\x00\x00"] {
         let mut stream = TcpStream::connect(&agent.rpc_address).unwrap();
         // Shorter than the time that a server gives a hello to arrive.
-        stream.set_read_timeout(Some(PATIENCE / 3)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT / 3)).unwrap();
         stream.write_all(greeting).unwrap();
         let ended = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
         assert!(matches!(ended, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{ended:?}");

@@ -12,7 +12,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
 use serde_json::{Value, json};
-use tarpan_testkit::PATIENCE;
+use tarpan_testkit::WAIT_TIMEOUT;
 
 use crate::harness::Agent;
 
@@ -44,7 +44,7 @@ struct Open(BufReader<TcpStream>);
 impl Open {
     fn send(agent: &Agent, request: &str) -> Open {
         let mut stream = TcpStream::connect(&agent.address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
         Open(BufReader::new(stream))
     }

@@ -3,14 +3,14 @@
 use serde_json::json;
 use tarpan_drivers::Supply;
 use tarpan_testkit::docker::busybox_image;
-use tarpan_testkit::engine::Engine;
+use tarpan_testkit::engine::DockerEngine;
 use tarpan_testkit::needs;
 
 use super::disk::failure;
 use super::{capped, others_go_on};
 use crate::harness::Agent;
 
-fn agent_of(engine: &Engine) -> Agent {
+fn agent_of(engine: &DockerEngine) -> Agent {
     engine.resize("size=100m");
     capped()
         .docker()
@@ -42,7 +42,7 @@ fn run(agent: &Agent, name: &str, image: &str, script: &str) {
 #[test]
 fn a_container_that_fills_the_engines_disk_is_stopped() {
     needs!(Root, Docker, Program("dockerd"), Program("unshare"), Program("docker-registry"), Program("ip"));
-    let engine = Engine::with_disk_and_registry();
+    let engine = DockerEngine::with_disk_and_registry();
     let agent = agent_of(&engine);
     for (name, script) in [("layer", "cat /dev/zero >/data"), ("deleted", "exec 3>/data; rm /data; cat /dev/zero >&3")]
     {
@@ -56,7 +56,7 @@ fn a_container_that_fills_the_engines_disk_is_stopped() {
 #[test]
 fn a_container_that_leaves_no_room_for_anothers_image_is_stopped() {
     needs!(Root, Docker, Program("dockerd"), Program("unshare"), Program("docker-registry"), Program("ip"));
-    let engine = Engine::with_disk_and_registry();
+    let engine = DockerEngine::with_disk_and_registry();
     let image = engine.publish("app:1", "head -c 2m /dev/zero >/app");
     let agent = agent_of(&engine);
     // That is short of the reserve, and above the floor.

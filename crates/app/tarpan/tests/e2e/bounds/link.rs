@@ -10,7 +10,7 @@ use tarpan_model::id::{AllocId, NodeId};
 use tarpan_model::node::{DriverInfo, NodeInfo};
 use tarpan_model::resources::Amount;
 use tarpan_model::service::ServiceInstance;
-use tarpan_testkit::{PATIENCE, wait_for, wait_until};
+use tarpan_testkit::{WAIT_TIMEOUT, wait_for, wait_until};
 use tokio::runtime::Runtime;
 
 use super::templates::submit;
@@ -61,7 +61,7 @@ impl Link {
     #[track_caller]
     fn until<T>(&mut self, mut wanted: impl FnMut(Down) -> Option<T>) -> T {
         loop {
-            let received = self.runtime.block_on(self.inbox.recv_within(PATIENCE));
+            let received = self.runtime.block_on(self.inbox.recv_within(WAIT_TIMEOUT));
             if let Incoming::Message(message) = received.unwrap().expect("the link stays open")
                 && let Some(found) = wanted(message)
             {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, Etcd, PATIENCE, needs, wait_for, wait_until};
+use tarpan_testkit::{ChildGuard, Etcd, WAIT_TIMEOUT, needs, wait_for, wait_until};
 use tarpan_wire::snapshot::{Meta, pack};
 
 use super::{capped, cpu_time, falls_idle, others_go_on};
@@ -17,7 +17,7 @@ use crate::reliability::on_etcd;
 
 fn connect(agent: &Agent) -> TcpStream {
     let stream = TcpStream::connect(&agent.address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     stream
 }
 

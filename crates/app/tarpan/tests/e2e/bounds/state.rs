@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use rustix::process::Resource;
 use serde_json::{Value, json};
-use tarpan_testkit::{Etcd, PATIENCE, needs, wait_for};
+use tarpan_testkit::{Etcd, WAIT_TIMEOUT, needs, wait_for};
 
 use super::{capped, others_go_on};
 use crate::addons::Folder;
@@ -96,7 +96,7 @@ fn kind(schema: &Value) -> Folder {
 /// The key of the first job event that the server still has of an environment.
 fn oldest_job_event(agent: &Agent, namespace: &str) -> String {
     let mut stream = TcpStream::connect(&agent.address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     write!(stream, "GET /v1/event/stream?topic=Job&index=1&namespace={namespace} HTTP/1.0\r\n\r\n").unwrap();
     let line = BufReader::new(stream).lines().map(Result::unwrap).find(|line| line.contains("Events")).unwrap();
     serde_json::from_str::<Value>(&line).unwrap()["Events"][0]["Key"].as_str().unwrap().to_owned()

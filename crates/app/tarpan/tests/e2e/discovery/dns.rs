@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use tarpan_testkit::docker::busybox_image;
-use tarpan_testkit::{PATIENCE, cni_dir, needs, program, run, wait_for, wait_until};
+use tarpan_testkit::{WAIT_TIMEOUT, cni_dir, needs, program, run, wait_for, wait_until};
 
 use super::web_job;
 use crate::harness::{Agent, SLEEPER, shell_task};
@@ -52,7 +52,7 @@ fn dig_finds_healthy_instances_on_servers_and_nodes() {
     // Neither garbage nor a connection that says nothing gets in the way.
     let (socket, port) = (UdpSocket::bind("127.0.0.1:0").unwrap(), ("127.0.0.1", node.dns_port()));
     let _silent = TcpStream::connect(port).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     for packet in [&b"short"[..], b"id\0\0\0\x01\0\0\0\0\0\0\x3fcut"] {
         socket.send_to(packet, port).unwrap();
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
-use tarpan_testkit::{ChildGuard, PortRange, Ran, Scratch, Signal, docker, http, wait_for};
+use tarpan_testkit::{ChildGuard, PortRange, ProcessOutput, Scratch, Signal, docker, http, wait_for};
 
 use super::api::json_at;
 use super::{as_unprivileged_user, tarpan};
@@ -265,7 +265,7 @@ impl Agent {
 
     /// Signals the agent and waits for its end.
     #[track_caller]
-    pub fn stop(&mut self, signal: Signal) -> Ran {
+    pub fn stop(&mut self, signal: Signal) -> ProcessOutput {
         let mut child = self.child.take().expect("a running agent");
         child.signal(signal);
         child.wait()

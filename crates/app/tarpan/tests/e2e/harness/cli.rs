@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use tarpan_testkit::{Ran, Scratch, is_root, nomad, run};
+use tarpan_testkit::{ProcessOutput, Scratch, is_root, nomad, run};
 
 use super::Agent;
 
@@ -73,17 +73,17 @@ impl Agent {
     }
 
     #[track_caller]
-    pub fn cli(&self, cli: Cli, args: &[&str]) -> Ran {
+    pub fn cli(&self, cli: Cli, args: &[&str]) -> ProcessOutput {
         run(&mut self.command(cli, args))
     }
 
     #[track_caller]
-    pub fn tarpan(&self, args: &[&str]) -> Ran {
+    pub fn tarpan(&self, args: &[&str]) -> ProcessOutput {
         self.cli(Cli::Tarpan, args)
     }
 
     #[track_caller]
-    pub fn nomad(&self, args: &[&str]) -> Ran {
+    pub fn nomad(&self, args: &[&str]) -> ProcessOutput {
         self.cli(Cli::Nomad, args)
     }
 }

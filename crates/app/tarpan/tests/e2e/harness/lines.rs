@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use tarpan_testkit::{ChildGuard, Ran};
+use tarpan_testkit::{ChildGuard, ProcessOutput};
 
 use super::{Agent, Cli};
 
@@ -29,12 +29,12 @@ impl Console<'_> {
     }
 
     #[track_caller]
-    pub fn run(self, line: &str) -> Ran {
+    pub fn run(self, line: &str) -> ProcessOutput {
         self.spawn(line).wait()
     }
 
     #[track_caller]
-    pub fn pipe(self, input: &str, line: &str) -> Ran {
+    pub fn pipe(self, input: &str, line: &str) -> ProcessOutput {
         ChildGuard::spawn_with_input(&mut self.command(line), input.as_bytes()).wait()
     }
 
@@ -55,7 +55,7 @@ impl Console<'_> {
 }
 
 #[track_caller]
-pub fn expect(ran: Ran, code: i32, texts: &[&str]) {
+pub fn expect(ran: ProcessOutput, code: i32, texts: &[&str]) {
     let printed = format!("{}{}", ran.stdout, ran.stderr);
     ran.exits(code);
     let squeezed = printed.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");

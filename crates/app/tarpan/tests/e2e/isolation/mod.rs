@@ -11,7 +11,7 @@ use std::process::Command;
 
 use serde_json::Value;
 use tarpan_testkit::docker::busybox_image;
-use tarpan_testkit::engine::Engine;
+use tarpan_testkit::engine::DockerEngine;
 use tarpan_testkit::{Scratch, cni_dir, program, run};
 
 use crate::harness::{Agent, Setup};
@@ -25,7 +25,7 @@ fn guarded() -> Setup {
 }
 
 /// Each test has its own `subnet`, since the leases of a bridge are shared by the machine.
-fn with_bridges(engine: &Engine, subnet: u8) -> Setup {
+fn with_bridges(engine: &DockerEngine, subnet: u8) -> Setup {
     guarded().docker().config(&format!(
         "dns {{ enabled = true }}
         client {{\ncni_path = {:?}\nbridge_network_name = \"tarpan-{subnet}\"

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::Value;
-use tarpan_testkit::{ChildGuard, Ran, Scratch, needs, run, wait_until};
+use tarpan_testkit::{ChildGuard, ProcessOutput, Scratch, needs, run, wait_until};
 
 use super::{blocks, read};
 use crate::harness::{expect, shell_job, tarpan};
@@ -38,7 +38,7 @@ impl Host {
         command
     }
 
-    fn run(&self, line: &str) -> Ran {
+    fn run(&self, line: &str) -> ProcessOutput {
         self.machine.within(|| run(&mut self.command(line)))
     }
 

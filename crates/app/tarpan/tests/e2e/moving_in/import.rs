@@ -31,7 +31,7 @@ impl Nomad {
         Nomad { address, token, _child: child, _scratch: scratch }
     }
 
-    fn try_run(&self, line: &str, input: &str) -> tarpan_testkit::Ran {
+    fn try_run(&self, line: &str, input: &str) -> tarpan_testkit::ProcessOutput {
         let mut command = nomad::cli(&self.address);
         ChildGuard::spawn_with_input(command.env("NOMAD_TOKEN", &self.token).args(line.split(' ')), input.as_bytes())
             .wait()

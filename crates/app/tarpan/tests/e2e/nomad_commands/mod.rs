@@ -5,13 +5,13 @@ mod deployment;
 mod job;
 mod node;
 
-use tarpan_testkit::Ran;
+use tarpan_testkit::ProcessOutput;
 
 use crate::harness::{Agent, SLEEPER, shell_task};
 
 /// Runs a command whose words hold no spaces.
 #[track_caller]
-fn nomad(agent: &Agent, words: &str) -> Ran {
+fn nomad(agent: &Agent, words: &str) -> ProcessOutput {
     agent.nomad(&words.split(' ').collect::<Vec<_>>())
 }
 

@@ -4,14 +4,14 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
 use serde_json::Value;
-use tarpan_testkit::{PATIENCE, Signal, process};
+use tarpan_testkit::{Signal, WAIT_TIMEOUT, process};
 
 use crate::harness::{Agent, SLEEPER, shell_job};
 
 /// Has the agent log one line at the level `debug`, and returns once it has hung up.
 fn send_nonsense(agent: &Agent) {
     let mut stream = TcpStream::connect(&agent.address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     stream.write_all(b"\x01nonsense\r\n\r\n").unwrap();
     let _ = stream.read_to_end(&mut Vec::new());
 }
@@ -47,7 +47,7 @@ fn a_stop_ends_open_streams_and_spares_the_tasks() {
     agent.run_job(&shell_job("kept", "service", SLEEPER));
     let pid = agent.task_pid(&agent.wait_for_alloc("kept", "running"), "main");
     let mut stream = TcpStream::connect(&agent.address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     write!(stream, "GET /v1/event/stream HTTP/1.1\r\nHost: {}\r\n\r\n", agent.address).unwrap();
     let (mut events, mut text) = (BufReader::new(stream), String::new());
     events.read_line(&mut text).unwrap();

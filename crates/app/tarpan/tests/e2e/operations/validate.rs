@@ -6,12 +6,12 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tarpan_testkit::{Etcd, Ran, Signal, free_port, needs, run};
+use tarpan_testkit::{Etcd, ProcessOutput, Signal, free_port, needs, run};
 
 use super::certificates::Pki;
 use crate::harness::{Agent, as_unprivileged_user, tarpan};
 
-pub(super) fn validate(agent: &Agent) -> Ran {
+pub(super) fn validate(agent: &Agent) -> ProcessOutput {
     run(tarpan().args(["config", "validate", "config"]).current_dir(agent.scratch.path()))
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 use tarpan_store::Store;
-use tarpan_testkit::power::{Cut, Recording};
+use tarpan_testkit::power::{PowerCut, Recording};
 use tarpan_testkit::{ChildGuard, Scratch, Signal, needs, process, wait_until};
 
 use super::try_get;
@@ -54,7 +54,7 @@ impl Run {
 }
 
 /// The highest index that the server has put in an answer.
-fn acknowledged(cut: &Cut) -> u64 {
+fn acknowledged(cut: &PowerCut) -> u64 {
     let index = |message: &Vec<u8>| {
         let head = String::from_utf8_lossy(&message[..message.len().min(500)]).to_lowercase();
         head.lines().find_map(|line| line.strip_prefix("x-nomad-index: ")?.parse().ok())

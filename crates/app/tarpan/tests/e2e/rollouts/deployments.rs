@@ -65,7 +65,7 @@ fn wait_for_answers(agent: &Agent, expected: &[&str]) {
 }
 
 /// Every round of answers that callers got while `line` ran, and how the line ended.
-fn under_traffic(agent: &Agent, line: &str) -> (BTreeSet<Vec<String>>, tarpan_testkit::Ran) {
+fn under_traffic(agent: &Agent, line: &str) -> (BTreeSet<Vec<String>>, tarpan_testkit::ProcessOutput) {
     let (mut command, mut rounds) = (agent.console(Cli::Tarpan).spawn(line), BTreeSet::new());
     wait_until("the command has ended", || {
         rounds.insert(answers(agent));

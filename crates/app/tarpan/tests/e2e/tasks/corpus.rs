@@ -3,7 +3,7 @@
 //! None has a static port, or an image tagged `latest`, for which the engine would ask a registry.
 
 use serde_json::{Value, json};
-use tarpan_testkit::docker::StandIn;
+use tarpan_testkit::docker::StubImage;
 use tarpan_testkit::{Scratch, cni_dir, corpus_dir, needs, wait_for, wait_until};
 
 use super::networks::page;
@@ -11,9 +11,9 @@ use super::{block, job};
 use crate::harness::{Agent, Alloc, SLEEPER, shell_task};
 
 /// An image that runs `script`, with the job's command and arguments as `$@`.
-fn stand_in(name: &str, script: &str) -> StandIn {
+fn stand_in(name: &str, script: &str) -> StubImage {
     let script = format!("trap exit TERM; {script}");
-    StandIn::new(name, &[], &[&format!("ENTRYPOINT {}", json!(["sh", "-c", script, "sh"]))])
+    StubImage::new(name, &[], &[&format!("ENTRYPOINT {}", json!(["sh", "-c", script, "sh"]))])
 }
 
 impl Agent {

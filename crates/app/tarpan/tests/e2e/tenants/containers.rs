@@ -1,6 +1,6 @@
 //! The keys of a `docker` task, and the images that environments have on one engine.
 
-use tarpan_testkit::docker::{StandIn, containers_under, docker};
+use tarpan_testkit::docker::{StubImage, containers_under, docker};
 use tarpan_testkit::{ChildGuard, Scratch, free_port, http, needs, program};
 
 use super::*;
@@ -101,14 +101,14 @@ fn a_loaded_archive_changes_no_image_of_another_environment() {
         (format!("127.0.0.1:{}/{unique}:1", free_port()), format!("127.0.0.1:{}/{unique}:2", free_port()));
     let scratch = Scratch::new();
     {
-        let _forged = StandIn::new(&theirs, &[], &[&format!("ENV WHOSE={MARKER}")]);
+        let _forged = StubImage::new(&theirs, &[], &[&format!("ENV WHOSE={MARKER}")]);
         loaded.0.push(id_of(&theirs));
         docker(&["tag", &theirs, &own]).success();
         docker(&["save", "--output", scratch.join("image.tar").to_str().unwrap(), &theirs, &own]).success();
         docker(&["image", "rm", &own]).success();
     }
     run(Command::new("gzip").arg("-1").arg(scratch.join("image.tar"))).success();
-    let _genuine = StandIn::new(&theirs, &[], &["ENV WHOSE=genuine"]);
+    let _genuine = StubImage::new(&theirs, &[], &["ENV WHOSE=genuine"]);
     loaded.0.push(id_of(&theirs));
     let copy = format!("cp {}/image.tar.gz $NOMAD_ALLOC_DIR/", scratch.path().display());
     let fetch = task("fetch", "raw_exec", &copy, json!({"Lifecycle": {"Hook": "prestart"}}), json!({}));
@@ -146,7 +146,7 @@ fn an_image_pulled_with_one_environments_password_is_not_anothers() {
     scratch.write("config.json", login.to_string());
     let images = ["1", "latest"].map(|tag| format!("{address}/private:{tag}"));
     for image in &images {
-        let _built = StandIn::new(image, &[], &[&format!("ENV WHOSE={MARKER}")]);
+        let _built = StubImage::new(image, &[], &[&format!("ENV WHOSE={MARKER}")]);
         docker(&["--config", scratch.path().to_str().unwrap(), "push", image]).success();
         pulled.0.push(id_of(image));
     }

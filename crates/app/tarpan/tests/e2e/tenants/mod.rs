@@ -11,7 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tarpan_testkit::{Ran, run, wait_for};
+use tarpan_testkit::{ProcessOutput, run, wait_for};
 
 use crate::harness::{Agent, Alloc};
 
@@ -113,6 +113,6 @@ fn finish(agent: &Agent, alloc: &Alloc) -> Outcome {
 }
 
 /// Runs a script as a user of the machine.
-fn as_user(uid: u32, script: &str) -> Ran {
+fn as_user(uid: u32, script: &str) -> ProcessOutput {
     run(Command::new("sh").args(["-c", script]).uid(uid).gid(uid).current_dir("/"))
 }

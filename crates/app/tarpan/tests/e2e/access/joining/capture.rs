@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, channel};
 
 use rustix::net::sockopt::{Timeout, set_socket_recv_buffer_size_force, set_socket_timeout};
 use rustix::net::{AddressFamily, RecvFlags, SocketType, eth, recv, socket};
-use tarpan_testkit::PATIENCE;
+use tarpan_testkit::WAIT_TIMEOUT;
 
 const END: &[u8] = b"the end of the capture";
 
@@ -20,7 +20,7 @@ impl Capture {
         let tap = socket(AddressFamily::PACKET, SocketType::RAW, Some(eth::ALL)).unwrap();
         set_socket_recv_buffer_size_force(&tap, 64 << 20).unwrap();
         // So that the thread ends after a test that has failed.
-        set_socket_timeout(&tap, Timeout::Recv, Some(PATIENCE)).unwrap();
+        set_socket_timeout(&tap, Timeout::Recv, Some(WAIT_TIMEOUT)).unwrap();
         let (sender, frames) = channel();
         std::thread::spawn(move || {
             let (mut all, mut frame) = (Vec::new(), vec![0; 1 << 17]);

@@ -8,7 +8,7 @@ use tarpan_link::enrol::{self, Answer, NodeRequest, Question};
 use tarpan_link::{Dialer, Down, Incoming, Up};
 use tarpan_model::cluster::{Format, Membership};
 use tarpan_model::{id::NodeId, node::NodeInfo};
-use tarpan_testkit::{PATIENCE, Signal, run, wait_until};
+use tarpan_testkit::{Signal, WAIT_TIMEOUT, run, wait_until};
 use tarpan_tls::cluster::{Expected, NodeCredentials, NodeKey};
 use tarpan_tls::{Connector, Validity};
 
@@ -16,7 +16,7 @@ use super::{all_work, joined_node, node_setup, server, tls_file, wait_for_links}
 use crate::harness::{Agent, Cli, expect, tarpan};
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Runtime::new().unwrap().block_on(async { tokio::time::timeout(PATIENCE, work).await }).unwrap()
+    tokio::runtime::Runtime::new().unwrap().block_on(async { tokio::time::timeout(WAIT_TIMEOUT, work).await }).unwrap()
 }
 
 fn connector(node: &Agent) -> Connector {

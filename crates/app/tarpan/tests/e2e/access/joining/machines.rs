@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, Ran, Scratch, http, needs, program, run, wait_for, wait_until};
+use tarpan_testkit::{ChildGuard, ProcessOutput, Scratch, http, needs, program, run, wait_for, wait_until};
 
 use super::capture::Capture;
 use super::{as_person, node_setup, server, words};
@@ -35,7 +35,7 @@ fn split(line: &str) -> Vec<String> {
     line.split(' ').map(String::from).collect()
 }
 
-fn stdout(ran: Ran) -> String {
+fn stdout(ran: ProcessOutput) -> String {
     let stdout = ran.stdout.clone();
     ran.success();
     stdout

@@ -9,7 +9,7 @@ mod servers;
 
 use std::process::Command;
 
-use tarpan_testkit::{Ran, run, wait_until};
+use tarpan_testkit::{ProcessOutput, run, wait_until};
 
 use crate::harness::{Agent, Cli, Setup, shell_job, tarpan};
 
@@ -63,6 +63,6 @@ fn wait_for_links(node: &mut Agent, count: usize) {
 }
 
 /// A line of a person whose home is `home`, with no variable set.
-fn as_person(home: &std::path::Path, args: &[impl AsRef<std::ffi::OsStr>]) -> Ran {
+fn as_person(home: &std::path::Path, args: &[impl AsRef<std::ffi::OsStr>]) -> ProcessOutput {
     run(tarpan().args(args).env_remove("XDG_CONFIG_HOME").env("HOME", home).current_dir(home))
 }

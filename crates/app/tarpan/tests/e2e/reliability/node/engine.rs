@@ -2,19 +2,19 @@
 
 use serde_json::json;
 use tarpan_testkit::docker::busybox_image;
-use tarpan_testkit::engine::Engine;
+use tarpan_testkit::engine::DockerEngine;
 use tarpan_testkit::{Signal, needs, process};
 
 use super::{EAGER, UNTIL_TOLD, end, job, patient_server, wait_for_health, wait_for_node_event, wait_for_task_event};
 use crate::harness::{Agent, Alloc};
 
-fn node_of(engine: &Engine, server: &Agent) -> Agent {
+fn node_of(engine: &DockerEngine, server: &Agent) -> Agent {
     let plugin = format!("plugin \"docker\" {{ config {{ endpoint = {:?} }} }}", engine.endpoint());
     Agent::setup().client_of(server).docker().config(&plugin).start()
 }
 
 /// On the host, once the task has set its traps.
-fn pid_of(engine: &Engine, node: &Agent, alloc: &Alloc) -> u32 {
+fn pid_of(engine: &DockerEngine, node: &Agent, alloc: &Alloc) -> u32 {
     node.task_pid(alloc, "main");
     let name = format!("main-{}-0", alloc.id);
     engine.docker(&["inspect", "-f", "{{.State.Pid}}", &name]).success().trim().parse().unwrap()
@@ -29,7 +29,7 @@ pub(super) fn container(image: &str) -> String {
 #[test]
 fn when_the_engine_stops_the_node_says_so_and_the_work_moves() {
     needs!(Root, Docker, Program("dockerd"), Program("unshare"));
-    let (mut engine, server) = (Engine::new(false), patient_server());
+    let (mut engine, server) = (DockerEngine::new(false), patient_server());
     let mut node = node_of(&engine, &server);
     let policy =
         "restart {\nattempts = 1\ndelay = \"10ms\"\nmode = \"delay\"\n}\nupdate {\nmin_healthy_time = \"10ms\"\n}";
@@ -60,7 +60,7 @@ fn when_the_engine_stops_the_node_says_so_and_the_work_moves() {
 #[test]
 fn without_the_engine_a_container_is_judged_and_stopped_by_its_process() {
     needs!(Root, Docker, Program("dockerd"), Program("unshare"));
-    let (mut engine, server) = (Engine::new(true), patient_server());
+    let (mut engine, server) = (DockerEngine::new(true), patient_server());
     let mut node = node_of(&engine, &server);
     let [(app, app_pid), (work, work_pid)] = [("app", "service"), ("work", "batch")].map(|(name, kind)| {
         let update = if kind == "service" { "update {\nmin_healthy_time = \"10ms\"\n}" } else { "" };
