@@ -22,7 +22,7 @@ fn unpublished(server: &Tenant) -> String {
 fn a_task_reaches_only_the_published_ports_of_another_environment() {
     needs!(Root, Docker, Cni, Program("dockerd"), Program("nft"), Program("ip"));
     in_own_network(|| {
-        let engine = Engine::with_bridge();
+        let engine = DockerEngine::with_bridge();
         let mut agent = on_a_network(with_bridges(&engine, 228)).start();
         let groups = [
             ("shop", "boxed", web_container("boxed", "")),
@@ -79,7 +79,7 @@ fn a_task_reaches_only_the_published_ports_of_another_environment() {
 fn a_task_resolves_no_service_of_another_environment_even_under_its_address() {
     needs!(Root, Docker, Cni, Program("dockerd"), Program("nft"), Program("ip"), Program("dig"));
     in_own_network(|| {
-        let engine = Engine::with_bridge();
+        let engine = DockerEngine::with_bridge();
         let caps = "plugin \"docker\" {\nconfig {\nallow_caps = [\"all\"]\n}\n}";
         let agent = with_bridges(&engine, 229).config(caps).start();
         let secret = "198.51.100.77";
@@ -110,7 +110,7 @@ fn a_task_resolves_no_service_of_another_environment_even_under_its_address() {
 fn a_container_is_closed_from_its_first_moment() {
     needs!(Root, Docker, Cni, Program("dockerd"), Program("nft"), Program("ip"));
     in_own_network(|| {
-        let (engine, folder) = (Engine::with_bridge(), Scratch::new());
+        let (engine, folder) = (DockerEngine::with_bridge(), Scratch::new());
         // Holds back the table that would name the new container.
         let script = format!(
             "rules=$(cat); case $rules in *'meta oif >'*) ;; *) while [ -e {:?} ]; do sleep 0.05; done ;; esac
@@ -137,7 +137,7 @@ fn a_container_is_closed_from_its_first_moment() {
 fn without_a_working_nft_a_node_runs_the_bridged_tasks_of_one_environment() {
     needs!(Root, Docker, Cni, Program("dockerd"), Program("ip"));
     in_own_network(|| {
-        let (engine, folder) = (Engine::with_bridge(), Scratch::new());
+        let (engine, folder) = (DockerEngine::with_bridge(), Scratch::new());
         let mut agent = with_nft(with_bridges(&engine, 231), &folder, "echo no such family >&2; exit 1").start();
         for (name, mode) in [("boxed", ""), ("bridged", BRIDGE_MODE)] {
             Tenant::submit(&agent, "shop", name, &idle_container(mode)).running();
@@ -155,7 +155,7 @@ fn without_a_working_nft_a_node_runs_the_bridged_tasks_of_one_environment() {
 fn the_agent_does_not_fetch_for_a_job_what_the_job_cannot_reach() {
     needs!(Root, Docker, Cni, Program("dockerd"), Program("nft"), Program("ip"));
     in_own_network(|| {
-        let engine = Engine::with_bridge();
+        let engine = DockerEngine::with_bridge();
         let agent = with_bridges(&engine, 227).start();
         let server = Tenant::submit(&agent, "shop", "db", &web_container("db", ""));
         let address = unpublished(&server);
@@ -188,7 +188,7 @@ fn the_agent_does_not_fetch_for_a_job_what_the_job_cannot_reach() {
 fn a_bridged_job_neither_takes_over_a_port_of_the_node_nor_has_the_agent_ask_there() {
     needs!(Root, Docker, Cni, Program("dockerd"), Program("nft"), Program("ip"));
     in_own_network(|| {
-        let engine = Engine::with_bridge();
+        let engine = DockerEngine::with_bridge();
         let agent = with_bridges(&engine, 219).start();
         let fails_with = |name: &str, group: &str, told: &str| {
             let tenant = Tenant::submit(&agent, "blog", name, group);
@@ -235,7 +235,7 @@ fn a_bridged_job_neither_takes_over_a_port_of_the_node_nor_has_the_agent_ask_the
 fn an_operator_opens_a_port_of_the_node() {
     needs!(Root, Docker, Cni, Program("dockerd"), Program("nft"), Program("ip"));
     in_own_network(|| {
-        let engine = Engine::with_bridge();
+        let engine = DockerEngine::with_bridge();
         let agent =
             with_bridges(&engine, 226).config("client { bridge_network_allowed_host_ports = \"9091\" }").start();
         Tenant::submit(&agent, "shop", "plain", &web_process()).running();

@@ -8,7 +8,7 @@ use super::*;
 fn a_bridged_task_reaches_the_services_that_it_is_told_of_and_nothing_else_on_loopback() {
     needs!(Root, Docker, Cni, Program("dockerd"), Program("nft"), Program("ip"));
     in_own_network(|| {
-        let engine = Engine::with_bridge();
+        let engine = DockerEngine::with_bridge();
         let agent = with_bridges(&engine, 233).start();
         let listed = |name| format!("{{{{ range service {name:?} }}}}{{{{ .Address }}}}:{{{{ .Port }}}} {{{{ end }}}}");
         let data = ["boxed", "bridged", "plain"].map(listed).concat();
