@@ -90,7 +90,7 @@ async fn open(browser: &str, link: &str) -> Result<()> {
 }
 
 async fn redirect(stream: TcpStream, local: SocketAddr, peer: SocketAddr, link: &str) -> Result<()> {
-    anyhow::ensure!(tarpan_drivers::is_from_this_user(local, peer), "another user has connected");
+    anyhow::ensure!(tarpan_host::is_from_this_user(local, peer), "another user has connected");
     let mut lines = BufReader::new(stream).lines();
     while !lines.next_line().await?.context("the browser has hung up")?.is_empty() {}
     let answer =

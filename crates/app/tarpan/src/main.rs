@@ -57,7 +57,7 @@ fn main() -> ExitCode {
 }
 
 fn on_all_cores<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tarpan_drivers::limit_heaps();
+    tarpan_sys::limit_heaps();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let outcome = runtime.block_on(work);
     // What had to finish has been awaited. A name lookup that hangs must not hold up the exit.

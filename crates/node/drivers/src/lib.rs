@@ -1,56 +1,36 @@
-//! Runs tasks as processes or containers, behind the [`Driver`] trait.
+//! Puts the real drivers, networks and firewall of a node together.
 //!
 //! Invariant: no task depends on the agent's life. Processes belong to the keeper and containers to their engine, and
-//! both are found again by id. Knows nothing of jobs, restarts or templates.
+//! both are found again by id.
 
-mod callers;
-mod cgroup;
-mod disk;
-mod docker;
-mod driver;
-mod error;
-mod firewall;
-mod keeper;
-mod logs;
-mod network;
-mod pids;
-mod process;
-mod procfs;
-mod secrets;
-mod session;
-mod strays;
-mod sys;
-mod task;
-mod tree;
-mod turns;
-mod unlinked;
-mod user;
+mod process_count;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tarpan_driver_docker::{DockerDriver, Engine};
+use tarpan_driver_process::{Keepers, Plugin, ProcessDriver};
 use tarpan_model::driver::{DriverKind, Plugins};
 
-pub use callers::{is_from_owner, is_from_this_user};
-pub use cgroup::HookLimits;
-pub use disk::Supply;
-pub use driver::{
-    Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started, Storage, Usage,
+// For `tarpan-node` alone.
+pub use tarpan_driver_api::{
+    AllocNetwork, BridgeSettings, Dns, Driver, DriverError, DriverNetwork, ExecInput, ExecOutput, ExecRequest,
+    ExecSession, Exit, ExitStatus, Fingerprint, HOST_LOOPBACK, Health, HostPort, LogSettings, Mount, NetworkSpec, Port,
+    ProcessCount, ProcessLimits, Propagation, Reply, Resources, Started, Storage, TaskId, TaskSpec, TerminalSize,
 };
-pub use error::DriverError;
-pub use firewall::{ClosedPorts, Firewall, FirewallError, HOST_LOOPBACK, HookFirewall, HostPort};
-pub use keeper::confined::{Confined, Confinement, Walls};
-pub use keeper::{raise_open_file_limit, run_helper_if_asked};
-pub use network::names::host_resolver;
-pub use network::{AllocNetwork, BridgeSettings, NetworkSpec, Networks};
-pub use pids::{ProcessCount, ProcessLimits};
-pub use secrets::{mount_secrets, unmount_secrets};
-pub use session::{Captured, ExecInput, ExecOutput, ExecRequest, ExecSession, TerminalSize};
-pub use sys::limit_heaps;
-pub use task::{Dns, LogSettings, Mount, Port, Propagation, Resources, TaskDirs, TaskId, TaskSpec};
-pub use tree::{SizeCount, Step, TreeSize, Walk, remove_tree, remove_tree_in_turns};
-pub use user::{EnvironmentUsers, User, is_root, lookup_user};
+pub use tarpan_host::{
+    EnvironmentUsers, SizeCount, Step, Supply, TreeSize, User, Walk, host_resolver, is_root, lookup_user,
+    mount_secrets, remove_tree_in_turns, unmount_secrets,
+};
+pub use tarpan_net::{Firewall, Networks};
+
+/// Becomes the keeper or a hook's supervisor, and never returns, if this process was started as one. Call it first in
+/// `main`.
+pub fn run_helper_if_asked() {
+    tarpan_sandbox::supervise_if_asked();
+    tarpan_driver_process::run_keeper_if_asked();
+}
 
 #[derive(Debug, Clone)]
 pub struct DriverSettings {
@@ -73,9 +53,9 @@ pub struct DriverSettings {
 pub struct Drivers {
     raw_exec: Arc<dyn Driver>,
     exec: Arc<dyn Driver>,
-    docker: Arc<docker::DockerDriver>,
+    docker: Arc<DockerDriver>,
     networks: Arc<Networks>,
-    keeper: Arc<keeper::Keepers>,
+    keeper: Arc<Keepers>,
     /// The lower of the limits for processes and for containers.
     processes: ProcessLimits,
     /// The tasks of `raw_exec` get no cgroup, even where they could.
@@ -88,11 +68,10 @@ impl Drivers {
         let DriverSettings { state_dir, spare_dir, node_id, plugins, bridge, firewall, processes, container_processes } =
             settings;
         let state_dir = std::path::absolute(&state_dir).unwrap_or(state_dir);
-        let keeper = Arc::new(keeper::Keepers::new(&state_dir));
-        let engine = Arc::new(docker::Engine::new(plugins.docker.endpoint.clone(), node_id.clone()));
-        let of_processes =
-            |plugin| Arc::new(process::ProcessDriver::new(plugin, keeper.clone(), node_id.clone(), processes));
-        let docker = docker::DockerDriver::new(
+        let keeper = Arc::new(Keepers::new(&state_dir));
+        let engine = Arc::new(Engine::new(plugins.docker.endpoint.clone(), node_id.clone()));
+        let of_processes = |plugin| Arc::new(ProcessDriver::new(plugin, keeper.clone(), node_id.clone(), processes));
+        let docker = DockerDriver::new(
             plugins.docker,
             engine.clone(),
             firewall.clone(),
@@ -101,8 +80,8 @@ impl Drivers {
         );
         Self {
             no_cgroups: plugins.raw_exec.no_cgroups,
-            raw_exec: of_processes(process::Plugin::RawExec(plugins.raw_exec)),
-            exec: of_processes(process::Plugin::Exec(plugins.exec)),
+            raw_exec: of_processes(Plugin::RawExec(plugins.raw_exec)),
+            exec: of_processes(Plugin::Exec(plugins.exec)),
             docker: Arc::new(docker),
             networks: Arc::new(Networks::new(bridge, engine, firewall, state_dir.join("networks"), spare_dir)),
             keeper,
@@ -142,13 +121,17 @@ impl Drivers {
     /// environment to be past a limit that the kernel does not enforce.
     pub async fn count_processes(&self) -> BTreeMap<TaskId, ProcessCount> {
         let ProcessLimits { task, environment, .. } = self.processes;
-        let total = pids::total();
+        let total = tarpan_host::procfs::thread_count();
         if total <= environment.min(task) {
             return BTreeMap::new();
         }
         let (containers, may_skip) = (self.docker.main_processes(), total <= environment && !self.no_cgroups);
         let count = move || {
-            if may_skip && pids::are_all_limited(&containers) { BTreeMap::new() } else { pids::count(&containers) }
+            if may_skip && process_count::are_all_limited(&containers) {
+                BTreeMap::new()
+            } else {
+                process_count::count(&containers)
+            }
         };
         let (elsewhere, (tell, told)) = (count.clone(), tokio::sync::oneshot::channel());
         // Not on the runtime's threads, which panic if none can be made.
@@ -163,11 +146,4 @@ impl Drivers {
     pub async fn shut_down(&self) {
         self.keeper.hang_up().await;
     }
-}
-
-/// Runs file work away from the async threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, DriverError> {
-    tokio::task::spawn_blocking(tarpan_crash::carry(work))
-        .await
-        .map_err(|error| DriverError::cannot("finish a file operation", error))
 }

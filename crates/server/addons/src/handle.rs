@@ -15,7 +15,7 @@ pub struct Settings {
     /// Without it no bundle is taken and no hook runs.
     pub enabled: bool,
     pub hook_timeout: Duration,
-    pub hook_limits: tarpan_drivers::HookLimits,
+    pub hook_limits: tarpan_sandbox::HookLimits,
     /// Without it hooks reach all that the server does.
     pub network: Option<Arc<crate::HookNetwork>>,
     /// Where bundles are unpacked. Nothing in it needs to outlast the agent.
@@ -26,7 +26,7 @@ pub struct Settings {
     pub ca_file: Option<PathBuf>,
     pub admission: tarpan_admission::Context,
     /// Whom hooks run as under a root agent.
-    pub users: tarpan_drivers::EnvironmentUsers,
+    pub users: tarpan_host::EnvironmentUsers,
     /// The agent's own files and directories, which hooks then do not see.
     pub hidden: Vec<PathBuf>,
 }
@@ -42,7 +42,7 @@ impl Default for Settings {
             address: String::new(),
             ca_file: None,
             admission: Default::default(),
-            users: tarpan_drivers::EnvironmentUsers::new(&PathBuf::new()),
+            users: tarpan_host::EnvironmentUsers::new(&PathBuf::new()),
             hidden: Vec::new(),
         }
     }

@@ -55,7 +55,7 @@ impl DataDir {
         if String::from_utf8_lossy(&fs::read("/proc/self/mounts")?).contains(&format!("/{name}/")) {
             bail!("something is still mounted in it");
         }
-        Ok(tarpan_drivers::remove_tree(&self.path)?)
+        Ok(tarpan_host::remove_tree(&self.path)?)
     }
 }
 

@@ -73,7 +73,7 @@ impl Tasks for OfNode {
     }
 
     fn host_servers(&self) -> Vec<SocketAddr> {
-        let servers = tarpan_drivers::host_resolver().servers;
+        let servers = tarpan_host::host_resolver().servers;
         servers.iter().filter_map(|server| Some(SocketAddr::new(server.parse().ok()?, STANDARD_PORT))).collect()
     }
 }

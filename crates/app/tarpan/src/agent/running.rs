@@ -76,7 +76,7 @@ pub struct Agent {
 impl Agent {
     /// Returns once the API is being served. A port of 0 in `config` is replaced by the one that was bound.
     pub async fn start(config: &mut Config, nodes: Vec<NodeConfig>) -> Result<Agent> {
-        tarpan_drivers::raise_open_file_limit();
+        tarpan_host::raise_open_file_limit();
         let data_dir = DataDir::open(&config.data_dir, config.throw_away)?;
         // A throw-away agent has no next start.
         let suspects =
@@ -127,7 +127,7 @@ impl Agent {
             tls: self.tls.clone(),
             audit: open_audit_log(config)?,
             pages: Some(if config.ui { tarpan_ui::answer } else { tarpan_ui::refuse }),
-            owner_check: (config.access.mode == AccessMode::Personal).then_some(tarpan_drivers::is_from_owner),
+            owner_check: (config.access.mode == AccessMode::Personal).then_some(tarpan_host::is_from_owner),
             ..config.api.clone()
         };
         settings.admission.region = Some(config.region.clone());

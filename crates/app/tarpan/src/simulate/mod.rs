@@ -100,7 +100,7 @@ fn connector(tls: &TlsSettings) -> Result<Connector> {
 }
 
 fn check_open_files(count: u32) -> Result<()> {
-    tarpan_drivers::raise_open_file_limit();
+    tarpan_host::raise_open_file_limit();
     let (needed, limit) = (u64::from(count) + 32, getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
     ensure!(
         needed <= limit,

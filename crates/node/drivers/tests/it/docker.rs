@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tarpan_drivers::{ExitStatus, Health, Port, Resources, SizeCount, Storage, TaskSpec};
+use tarpan_driver_api::{ExitStatus, Health, Port, Resources, Storage, TaskSpec};
+use tarpan_host::SizeCount;
 use tarpan_model::driver::DriverKind::Docker;
 use tarpan_model::driver::{Capabilities, Signal};
 use tarpan_testkit::docker::docker;

@@ -5,7 +5,8 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use serde_json::json;
-use tarpan_drivers::{Dns, Mount, Propagation, TaskId, mount_secrets};
+use tarpan_driver_api::{Dns, Mount, Propagation, TaskId};
+use tarpan_host::mount_secrets;
 use tarpan_model::driver::DriverKind::Exec;
 use tarpan_testkit::{mounts_under, needs, process};
 

@@ -13,4 +13,4 @@ mod network;
 mod raw_exec;
 mod rig;
 
-tarpan_drivers::run_helper_before_main!();
+tarpan_sys::run_before_main!(tarpan_drivers::run_helper_if_asked);

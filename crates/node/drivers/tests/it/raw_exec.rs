@@ -4,7 +4,8 @@ use std::fs;
 use std::time::Duration;
 
 use serde_json::json;
-use tarpan_drivers::{DriverError, ExitStatus, Health, LogSettings, lookup_user};
+use tarpan_driver_api::{DriverError, ExitStatus, Health, LogSettings};
+use tarpan_host::lookup_user;
 use tarpan_model::driver::DriverKind::RawExec;
 use tarpan_model::driver::Signal;
 use tarpan_testkit::{WAIT_TIMEOUT, needs, process, wait_until_async};

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tarpan_drivers::{
-    BridgeSettings, Driver, DriverError, DriverSettings, Drivers, ExecRequest, Exit, ProcessLimits, Started, TaskSpec,
-};
+use tarpan_driver_api::{BridgeSettings, Driver, DriverError, ExecRequest, Exit, ProcessLimits, Started, TaskSpec};
+use tarpan_drivers::{DriverSettings, Drivers};
 use tarpan_model::driver::{DriverKind, Plugins};
 use tarpan_testkit::{Scratch, WAIT_TIMEOUT, docker, process, wait_until_async};
 

@@ -166,7 +166,7 @@ mod tests {
         let file = File { path: "modules/a/hooks/h".into(), executable: true, ..File::default() };
         let files = tarpan_bundle::accept(vec![file]).unwrap();
         let stored = Arc::new(addon::Bundle { files, removal: Removal::None, files_index: 1, modify_index: 1 });
-        let users = tarpan_drivers::EnvironmentUsers::new(scratch.path());
+        let users = tarpan_host::EnvironmentUsers::new(scratch.path());
         let settings = Arc::new(Settings { folder: scratch.path().to_path_buf(), users, ..Settings::default() });
         let namespace = Namespace::from("default");
         let (scope, log) = (Arc::new(Scope::open(store, namespace.clone())), Arc::new(Log::new(namespace)));

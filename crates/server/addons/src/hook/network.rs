@@ -5,7 +5,8 @@ use std::path::Path;
 use std::pin::Pin;
 use std::sync::{Arc, Once};
 
-use tarpan_drivers::{ClosedPorts, HookFirewall, User};
+use tarpan_host::User;
+use tarpan_sandbox::{ClosedPorts, HookFirewall};
 
 /// Outside services have these too, so they are closed only at the addresses that are the cluster's.
 const WEB_PORTS: [u16; 2] = [80, 443];

@@ -21,9 +21,10 @@ use std::{
 use rustix::fs::{Mode, OFlags};
 use tarpan_bundle::{Part, document};
 use tarpan_control::{Control, Scope};
-use tarpan_drivers::{Confined, Confinement, User, Walls, remove_tree};
+use tarpan_host::{User, remove_tree};
 use tarpan_kit::CancellationToken;
 use tarpan_model::{addon::BundleFiles, id::Namespace, time::Nanos};
+use tarpan_sandbox::{Confined, Confinement, Walls};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{Settings, log::Log, offload};
@@ -79,7 +80,7 @@ impl Runner {
                 Self::clear(&settings, namespace)?;
                 DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
                 write_bundle(&folder.join("bundle"), &files)?;
-                tarpan_drivers::is_root().then(|| settings.users.id_of(namespace).map(User::nobody_as)).transpose()
+                tarpan_host::is_root().then(|| settings.users.id_of(namespace).map(User::nobody_as)).transpose()
             };
             let user = write().map_err(|error| format!("cannot unpack the bundle in {}: {error}", folder.display()))?;
             let user = match &settings.network {

@@ -1,7 +1,7 @@
 //! A container that fills its engine's disk.
 
 use serde_json::json;
-use tarpan_drivers::Supply;
+use tarpan_host::Supply;
 use tarpan_testkit::docker::busybox_image;
 use tarpan_testkit::engine::DockerEngine;
 use tarpan_testkit::needs;

@@ -1,0 +1,204 @@
+//! The interface that every driver offers, and what it reports.
+//!
+//! Invariant: each call may be repeated, after a crash or a dropped future, with no harm.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tarpan_host::unlinked::Unlinked;
+use tarpan_model::driver::{DriverKind, Signal};
+
+use crate::{DriverError, ExecRequest, ExecSession, TaskId, TaskSpec, Usage};
+
+pub type Reply<'a, T> = BoxFuture<'a, Result<T, DriverError>>;
+
+/// Takes messages for the task's events, such as "Downloading image".
+pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+
+pub trait Driver: Send + Sync {
+    fn kind(&self) -> DriverKind;
+
+    /// Whether the driver can run tasks now.
+    fn fingerprint(&self) -> BoxFuture<'_, Fingerprint>;
+
+    /// Returns when the fingerprint, whose health was `last`, may have changed.
+    fn change(&self, last: Health) -> BoxFuture<'_, ()>;
+
+    /// Stops the tasks that were started in `alloc_dir` and that nothing can take up, because the node's records of
+    /// them are lost. `mislaid` are the allocations that are known to be without one.
+    fn stop_strays<'a>(&'a self, alloc_dir: &'a Path, mislaid: &'a [String]) -> Reply<'a, ()>;
+
+    /// Starts a task, or finds the one that has this id already, even if it has ended.
+    /// After an error or a dropped call, `destroy` removes whatever was begun.
+    fn start<'a>(&'a self, task: &'a TaskSpec, progress: Progress<'a>) -> Reply<'a, Started>;
+
+    /// Takes up a task that an earlier agent started, running or ended. `None` if it never started or was destroyed.
+    fn recover<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Option<Started>>;
+
+    /// For a task that an earlier agent saw running: returns if it no longer counts as running and `recover` cannot
+    /// say so, because an engine is away.
+    fn vanished<'a>(&'a self, _id: &'a TaskId) -> BoxFuture<'a, ()> {
+        Box::pin(std::future::pending())
+    }
+
+    /// Every task of this node that has not been destroyed.
+    fn list(&self) -> Reply<'_, Vec<TaskId>>;
+
+    /// Waits until the task has ended, all that it spawned is gone, and its output is in the log files.
+    fn wait<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit>;
+
+    /// As `wait`, which settles for [`ExitStatus::Unknown`] while an engine is away. This waits for the engine.
+    fn outcome<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
+        self.wait(id)
+    }
+
+    /// Sends `signal` (or the driver's default), kills the task after `timeout`, and waits as `wait` does.
+    fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> Reply<'a, Exit>;
+
+    /// Kills the task if it runs, and forgets it and its exit. Log files stay. An unknown id is no error.
+    fn destroy<'a>(&'a self, id: &'a TaskId) -> Reply<'a, ()>;
+
+    fn signal<'a>(&'a self, id: &'a TaskId, signal: Signal) -> Reply<'a, ()>;
+
+    /// Runs a command inside the task: as its user, in its namespaces, under its limits.
+    fn exec<'a>(&'a self, id: &'a TaskId, request: ExecRequest) -> Reply<'a, ExecSession>;
+
+    fn usage<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Usage>;
+
+    /// A directory outside the allocations', in which the driver keeps what tasks write.
+    fn storage_dir(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// Whether it has lately refused a task for lack of room in its [`storage_dir`](Self::storage_dir).
+    fn lacks_room(&self) -> bool {
+        false
+    }
+
+    /// What a running task takes of the file system on `device`, apart from the files in its allocation's directory.
+    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage>;
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Storage {
+    /// For the caller to measure.
+    pub dirs: Vec<PathBuf>,
+    /// What is in none of them.
+    pub bytes: u64,
+    /// It holds files whose size cannot be seen, on this disk or another.
+    pub hides_files: bool,
+}
+
+impl From<Unlinked> for Storage {
+    fn from(Unlinked { bytes, hides_files }: Unlinked) -> Self {
+        Self { dirs: Vec::new(), bytes, hides_files }
+    }
+}
+
+impl Storage {
+    pub fn add(&mut self, more: Self) {
+        self.dirs.extend(more.dirs);
+        self.bytes = self.bytes.saturating_add(more.bytes);
+        self.hides_files |= more.hides_files;
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub health: Health,
+    /// "Healthy", or why not.
+    pub description: String,
+    /// Node attributes by their full names, such as `driver.docker` and `driver.docker.version`.
+    pub attributes: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Health {
+    Undetected,
+    /// It worked earlier and does not now.
+    Unhealthy,
+    Healthy,
+}
+
+impl Fingerprint {
+    pub fn healthy(driver: DriverKind, details: impl IntoIterator<Item = (&'static str, String)>) -> Self {
+        let details = details.into_iter().map(|(name, value)| (format!("driver.{driver}.{name}"), value));
+        let attributes = details.chain([(format!("driver.{driver}"), "1".to_owned())]).collect();
+        Self { health: Health::Healthy, description: "Healthy".to_owned(), attributes }
+    }
+
+    pub fn unusable(health: Health, why: impl Into<String>) -> Self {
+        Self { health, description: why.into(), attributes: BTreeMap::new() }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Started {
+    pub at: SystemTime,
+    /// On the host; `None` for a container that has ended.
+    pub pid: Option<u32>,
+    pub container_id: Option<String>,
+    /// The container's own address, for `address_mode = "driver"`.
+    pub network: Option<DriverNetwork>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DriverNetwork {
+    pub ip: IpAddr,
+    /// Whether `address_mode = "auto"` should use `ip`: so it is on a Docker network other than the default one.
+    pub auto_advertise: bool,
+    /// The port inside the container, by label.
+    pub port_map: BTreeMap<String, u16>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub status: ExitStatus,
+    /// The task failed, and the kernel had killed it or one of its processes for passing its memory limit.
+    pub oom_killed: bool,
+    pub at: SystemTime,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExitStatus {
+    Code(i32),
+    Signal(i32),
+    /// Nobody saw how it ended: its keeper had died, or its container was removed.
+    Unknown,
+    /// The machine restarted under it.
+    Rebooted,
+}
+
+impl ExitStatus {
+    /// As a shell reports it: 128 plus the number for a signal.
+    pub fn code(self) -> Option<i32> {
+        match self {
+            Self::Code(code) => Some(code),
+            Self::Signal(signal) => Some(signal.saturating_add(128)),
+            Self::Unknown | Self::Rebooted => None,
+        }
+    }
+
+    pub fn of_wait_status(status: i32) -> Self {
+        let status = std::process::ExitStatus::from_raw(status);
+        status.code().map(Self::Code).or(status.signal().map(Self::Signal)).unwrap_or(Self::Unknown)
+    }
+
+    pub fn success(self) -> bool {
+        self == Self::Code(0)
+    }
+}
+
+/// The processes of one task.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ProcessCount {
+    pub processes: u64,
+    /// The kernel holds it to a limit of its own.
+    pub is_limited: bool,
+    pub is_container: bool,
+}

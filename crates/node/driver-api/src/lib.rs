@@ -1,0 +1,32 @@
+//! The interface between a node and what runs its tasks: the [`Driver`] trait, the types that pass through it, and the
+//! parts that drivers share.
+//!
+//! Knows nothing of jobs, restarts or templates, nor of any one driver.
+
+mod blocking;
+mod driver;
+mod error;
+mod etc_files;
+mod firewall;
+pub mod logs;
+mod network;
+mod session;
+mod signal;
+mod task;
+mod turns;
+
+pub use blocking::blocking;
+pub use driver::{
+    Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, ProcessCount, Progress, Reply, Started, Storage,
+};
+pub use error::DriverError;
+pub use etc_files::etc_files;
+pub use firewall::{HOST_LOOPBACK, HostPort};
+pub use network::{AllocNetwork, BridgeSettings, NetworkSpec};
+pub use session::{Captured, ExecInput, ExecOutput, ExecRequest, ExecSession, TerminalSize};
+pub use signal::signal_number;
+// These pass through the interface, and are defined in a lower layer because servers use them too.
+pub use tarpan_host::{Dns, Usage};
+pub use tarpan_sandbox::{Mount, ProcessLimits, Propagation, Resources};
+pub use task::{LogSettings, Port, TaskDirs, TaskId, TaskSpec};
+pub use turns::Turns;

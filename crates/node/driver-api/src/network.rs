@@ -1,0 +1,61 @@
+//! The network that an allocation has to itself, and that its tasks share.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Dns, Port};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BridgeSettings {
+    pub name: String,
+    /// In CIDR notation.
+    pub subnet: String,
+    pub hairpin: bool,
+    pub cni_path: Vec<PathBuf>,
+    /// Of the host, which bridged tasks may reach although no job publishes them.
+    #[serde(skip)]
+    pub allowed_host_ports: Vec<u16>,
+}
+
+impl Default for BridgeSettings {
+    /// Nomad's bridge and subnet, which hosts' firewalls and resolvers are set up for.
+    fn default() -> Self {
+        let cni_path = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"].map(PathBuf::from).into();
+        Self {
+            name: "nomad".to_owned(),
+            subnet: "172.26.64.0/20".to_owned(),
+            hairpin: false,
+            cni_path,
+            allowed_host_ports: Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct NetworkSpec {
+    pub alloc_id: String,
+    pub environment: String,
+    pub hostname: Option<String>,
+    pub ports: Vec<Port>,
+    pub dns: Option<Dns>,
+    /// Whether a `docker` task is to join it.
+    pub with_containers: bool,
+    /// Mode `none`: the namespace has loopback alone, which is then its address, and no port is mapped.
+    pub isolated: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AllocNetwork {
+    pub ip: IpAddr,
+    /// The host's address on the bridge.
+    pub gateway: IpAddr,
+    pub interface: String,
+    pub hostname: String,
+    pub dns: Option<Dns>,
+    /// The file that the namespace is mounted on.
+    pub namespace: PathBuf,
+    /// The name of the container through which others join.
+    pub holder: Option<String>,
+}

@@ -1,0 +1,166 @@
+//! One cgroup above the containers of each environment, so that the kernel limits their processes together.
+//!
+//! Invariant: a group is removed only while it is empty and no container is on its way into it.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tarpan_driver_api::{DriverError, Turns, blocking};
+use tarpan_host::safe_name;
+use tarpan_sandbox::cgroup::{CpuWeight, ParentGroup};
+
+use super::host::GroupManager;
+
+const TOP: &str = "tarpan-containers";
+/// systemd takes a dash in the name of a slice for a step down from this one.
+const TOP_SLICE: &str = "tarpan";
+const SYSTEMD_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Groups {
+    node_id: String,
+    max_processes: u64,
+    turns: Turns,
+    /// By name. Each lives while a container is being started in it.
+    joined: Mutex<HashMap<String, Weak<Group>>>,
+}
+
+pub struct Group {
+    /// As the engine takes it.
+    pub name: String,
+    manager: GroupManager,
+    cgroup: ParentGroup,
+}
+
+impl Groups {
+    pub fn new(node_id: &str, max_processes: u64) -> Self {
+        Self { node_id: node_id.to_owned(), max_processes, turns: Turns::default(), joined: Mutex::default() }
+    }
+
+    /// The group for a new container, to be held until that has started. Without one, only the node's looks limit the
+    /// environment.
+    pub async fn join(&self, manager: GroupManager, environment: &str) -> Option<Arc<Group>> {
+        let group = self.get(&name(manager, environment, &self.node_id))?;
+        let (limited, max_processes) = (group.clone(), self.max_processes);
+        let made = self.turns.run(&group.name, async move { Ok(limited.limit(max_processes).await) }).await.ok()?;
+        made.inspect_err(|error| tracing::warn!(group = group.name, %error, "cannot limit a group of containers"))
+            .ok()?;
+        Some(group)
+    }
+
+    /// After a container has come or gone. The name of a group that is not one of these is no error.
+    pub async fn settle(self: &Arc<Self>, name: &str) {
+        let (groups, own_name) = (self.clone(), name.to_owned());
+        let settle = async move {
+            let Some(group) = groups.get(&own_name) else { return Ok(()) };
+            // One that joins from here on makes it again, in its own turn.
+            let is_awaited = Arc::strong_count(&group) > 1;
+            group.settle(is_awaited).await.map_err(|error| DriverError::cannot("change a group of containers", error))
+        };
+        if let Err(error) = self.turns.run(name, settle).await {
+            tracing::warn!(group = name, "{error}");
+        }
+    }
+
+    fn get(&self, name: &str) -> Option<Arc<Group>> {
+        let mut joined = self.joined.lock();
+        joined.retain(|_, group| group.strong_count() > 0);
+        let group = joined.get(name).and_then(Weak::upgrade).or_else(|| Group::named(name).map(Arc::new))?;
+        joined.insert(name.to_owned(), Arc::downgrade(&group));
+        Some(group)
+    }
+}
+
+impl Group {
+    fn named(name: &str) -> Option<Self> {
+        let (manager, path) = place(name)?;
+        Some(Self { name: name.to_owned(), manager, cgroup: ParentGroup::at(&path)? })
+    }
+
+    async fn limit(&self, max_processes: u64) -> io::Result<()> {
+        match self.manager {
+            _ if self.cgroup.max_processes() == Some(max_processes) => Ok(()),
+            GroupManager::Engine => self.cgroup.create(max_processes),
+            GroupManager::Systemd => {
+                self.set_property(&format!("TasksMax={max_processes}")).await?;
+                // Otherwise, if no container starts, there is a group and no unit whose stop would remove it.
+                systemctl(&["start", &self.name]).await
+            }
+        }
+    }
+
+    async fn settle(self: Arc<Self>, is_awaited: bool) -> io::Result<()> {
+        if !self.cgroup.exists() {
+            return Ok(());
+        }
+        // To stop a slice is to kill all that is in it.
+        if self.cgroup.is_empty() {
+            match self.manager {
+                _ if is_awaited => {}
+                GroupManager::Engine => self.cgroup.remove(),
+                GroupManager::Systemd => {
+                    systemctl(&["stop", &self.name]).await?;
+                    systemctl(&["revert", "--no-reload", &self.name]).await?;
+                }
+            }
+            return Ok(());
+        }
+        let group = self.clone();
+        let Ok(Some(weight)) = blocking(move || group.cgroup.due_weight()).await else { return Ok(()) };
+        match (self.manager, weight) {
+            (GroupManager::Engine, _) => self.cgroup.set_weight(weight),
+            (GroupManager::Systemd, CpuWeight::Shares(sum)) => self.set_property(&format!("CPUShares={sum}")).await,
+            (GroupManager::Systemd, CpuWeight::Weight(sum)) => self.set_property(&format!("CPUWeight={sum}")).await,
+        }
+    }
+
+    /// systemd would undo what is written to a slice's files.
+    async fn set_property(&self, property: &str) -> io::Result<()> {
+        systemctl(&["set-property", "--runtime", &self.name, property]).await
+    }
+}
+
+fn name(manager: GroupManager, environment: &str, node_id: &str) -> String {
+    let own = format!("{}-{}", safe_name(environment), safe_name(node_id));
+    match manager {
+        GroupManager::Engine => format!("/{TOP}/{own}"),
+        GroupManager::Systemd => format!("{TOP_SLICE}-{}.slice", own.replace('-', ".")),
+    }
+}
+
+/// From the root of a hierarchy. `None` for a group that is somebody else's.
+fn place(name: &str) -> Option<(GroupManager, PathBuf)> {
+    if let Some(own) = name.strip_prefix(&format!("/{TOP}/")) {
+        return Some((GroupManager::Engine, Path::new(TOP).join(own)));
+    }
+    let is_slice = name.starts_with(&format!("{TOP_SLICE}-")) && name.ends_with(".slice");
+    is_slice.then(|| (GroupManager::Systemd, Path::new(&format!("{TOP_SLICE}.slice")).join(name)))
+}
+
+async fn systemctl(arguments: &[&str]) -> io::Result<()> {
+    let mut command = tokio::process::Command::new("systemctl");
+    let run = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+    let ran = tokio::time::timeout(SYSTEMD_PATIENCE, run).await??;
+    let failure = || io::Error::other(format!("systemctl: {}", String::from_utf8_lossy(&ran.stderr).trim()));
+    ran.status.success().then_some(()).ok_or_else(failure)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_is_one_level_below_the_top_and_others_are_left_alone() {
+        for (manager, path) in [
+            (GroupManager::Engine, "tarpan-containers/my-shop-n-1"),
+            (GroupManager::Systemd, "tarpan.slice/tarpan-my.shop.n.1.slice"),
+        ] {
+            assert_eq!(place(&name(manager, "my-shop", "n-1")), Some((manager, path.into())));
+        }
+        assert!(["", "/docker", "system.slice", "tarpan.slice"].iter().all(|name| place(name).is_none()));
+    }
+}

@@ -1,0 +1,162 @@
+//! Decides how much of the engine's disk an environment's images may take, and measures what they do take.
+//!
+//! The rule: above the disk's floor, a quarter as much stays free as the images take. So one environment has at most four
+//! fifths of the room, and another that has few images can still fetch one.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bollard::Docker;
+use parking_lot::Mutex;
+use tarpan_host::{SizeCount, Supply, TreeSize, is_root};
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// Why there is no room, if there is none. `what` is said to take `taken`.
+pub fn lack(disk: [Supply; 2], taken: TreeSize, what: &str) -> Option<String> {
+    let amounts = [(taken.bytes, 1 << 20, "MB"), (taken.files, 1, "inodes")];
+    disk.into_iter().zip(amounts).find_map(|(Supply { free, total, floor, .. }, (taken, unit, name))| {
+        // The engine's figures count a layer once for each image that has it.
+        let taken = taken.min(total.saturating_sub(free));
+        let needed = floor + taken / 4;
+        (taken > 0 && free < needed).then(|| {
+            let [taken, needed] = [taken, needed].map(|amount| amount.div_ceil(unit));
+            let (free, total) = (free / unit, total / unit);
+            format!(
+                "the engine's disk has no room: {what} take {taken} {name}, so {needed} must stay free, and {free} of \
+                 {total} are"
+            )
+        })
+    })
+}
+
+/// Whether no environment can be past its share, whatever it has.
+pub fn is_ample(disk: [Supply; 2]) -> bool {
+    lack(disk, TreeSize { bytes: u64::MAX, files: u64::MAX }, "").is_none()
+}
+
+pub fn is_short_without([bytes, inodes]: [Supply; 2], taken: TreeSize) -> bool {
+    bytes.free.saturating_add(taken.bytes) < bytes.reserve || inodes.free.saturating_add(taken.files) < inodes.reserve
+}
+
+/// The environments that are pulling.
+#[derive(Default)]
+pub struct Pulls(Mutex<HashMap<String, Weak<Pulling>>>);
+
+/// The most that was free since an environment's pulls began. The engine does not tell what a pull has unpacked, so
+/// all that has gone since is put down to them.
+#[derive(Default)]
+pub struct Pulling(Mutex<TreeSize>);
+
+impl Pulls {
+    pub fn join(&self, environment: &str) -> Arc<Pulling> {
+        let mut pulls = self.0.lock();
+        pulls.retain(|_, pulling| pulling.strong_count() > 0);
+        let pulling = pulls.get(environment).and_then(Weak::upgrade).unwrap_or_default();
+        pulls.insert(environment.to_owned(), Arc::downgrade(&pulling));
+        pulling
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.0.lock().values().all(|pulling| pulling.strong_count() == 0)
+    }
+
+    pub fn has_others(&self, environment: &str) -> bool {
+        self.0.lock().iter().any(|(other, pulling)| other != environment && pulling.strong_count() > 0)
+    }
+}
+
+impl Pulling {
+    /// Ends once the pulls must, with the reason.
+    pub async fn until_too_large(&self, dir: &Path) -> String {
+        loop {
+            if let Some(why) = self.look(Supply::of_disk(dir)) {
+                return why;
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+
+    fn look(&self, disk @ [bytes, inodes]: [Supply; 2]) -> Option<String> {
+        let mut most = self.0.lock();
+        *most = TreeSize { bytes: most.bytes.max(bytes.free), files: most.files.max(inodes.free) };
+        let taken = TreeSize { bytes: most.bytes - bytes.free, files: most.files - inodes.free };
+        lack(disk, taken, "this environment's downloads")
+    }
+}
+
+/// Remembers the size of each layer, which never changes.
+#[derive(Default)]
+pub struct Layers(Mutex<HashMap<PathBuf, TreeSize>>);
+
+impl Layers {
+    /// The engine's own figure is second best: it counts neither inodes nor the blocks that small files waste.
+    pub async fn size_of(&self, docker: &Docker, images: Vec<String>) -> TreeSize {
+        let (mut layers, mut size) = (BTreeSet::new(), TreeSize::default());
+        for id in images {
+            let Ok(image) = docker.inspect_image(&id).await else { continue };
+            let data = image.graph_driver.map(|driver| driver.data).filter(|_| is_root()).unwrap_or_default();
+            let dirs: Vec<_> = ["UpperDir", "LowerDir"].iter().filter_map(|key| data.get(*key)).collect();
+            if dirs.is_empty() {
+                size.bytes = size.bytes.saturating_add(image.size.map_or(0, i64::unsigned_abs));
+            }
+            layers.extend(dirs.iter().flat_map(|dirs| dirs.split(':')).map(PathBuf::from));
+        }
+        self.0.lock().retain(|layer, _| layer.exists());
+        for layer in layers {
+            let of_layer = self.measure(layer).await.unwrap_or_default();
+            size = TreeSize { bytes: size.bytes.saturating_add(of_layer.bytes), files: size.files + of_layer.files };
+        }
+        size
+    }
+
+    async fn measure(&self, layer: PathBuf) -> Option<TreeSize> {
+        if let Some(size) = self.0.lock().get(&layer) {
+            return Some(*size);
+        }
+        let mut count = SizeCount::new(vec![layer.clone()]);
+        while !count.is_done() {
+            count = count.advance().await.ok()?;
+        }
+        self.0.lock().insert(layer, count.so_far());
+        Some(count.so_far())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MB: u64 = 1 << 20;
+
+    /// Its floor is 100 MB and 1,000 inodes.
+    fn disk(free_mb: u64, free_inodes: u64) -> [Supply; 2] {
+        [Supply::of_bytes(free_mb * MB, 10_000 * MB), Supply::of_inodes(free_inodes, 100_000)]
+    }
+
+    #[test]
+    fn images_leave_a_quarter_of_what_they_take_above_the_floor() {
+        let has_room = |disk, mb: u64, files| lack(disk, TreeSize { bytes: mb * MB, files }, "they").is_none();
+        assert!(has_room(disk(2000, 90_000), 7600, 10) && !has_room(disk(1999, 90_000), 7600, 10));
+        assert!(has_room(disk(9000, 11_000), 1, 40_000) && !has_room(disk(9000, 10_999), 1, 40_000));
+        assert!(has_room(disk(200, 90_000), 400, 10), "for an environment that has little");
+        assert!(has_room(disk(0, 0), 0, 0) && !has_room(disk(99, 90_000), 1, 0));
+        assert!(has_room([disk(9000, 0)[0], Supply::of_inodes(0, 0)], 1, 1_000_000));
+        assert!(is_ample(disk(2080, 90_000)) && !is_ample(disk(2079, 90_000)) && !is_ample(disk(9000, 20_000)));
+    }
+
+    #[test]
+    fn an_environments_pulls_count_together_from_the_most_that_was_free() {
+        let pulls = Pulls::default();
+        let first = pulls.join("a");
+        assert_eq!([4000, 8100, 1700].map(|free| first.look(disk(free, 90_000))), [None, None, None]);
+        assert!(!pulls.has_others("a") && pulls.has_others("b"));
+        assert_eq!(pulls.join("b").look(disk(1600, 90_000)), None);
+        let why = pulls.join("a").look(disk(1600, 90_000)).unwrap();
+        assert!(why.ends_with("take 6500 MB, so 1725 must stay free, and 1600 of 10000 are"), "{why}");
+        drop(first);
+        assert_eq!(pulls.join("a").look(disk(1600, 90_000)), None);
+    }
+}

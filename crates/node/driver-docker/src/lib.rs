@@ -1,0 +1,506 @@
+//! The `docker` driver. A task is a container named by its id, so the engine is the only record of it.
+
+mod collector;
+mod container;
+mod engine;
+mod exec;
+mod groups;
+mod guard;
+mod holder;
+mod host;
+mod images;
+mod isolation;
+mod monitor;
+mod mounts;
+mod pins;
+mod storage;
+mod terminal;
+mod witness;
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use bollard::models::{ContainerInspectResponse, ContainerStatsResponse};
+use bollard::query_parameters::{KillContainerOptions, StatsOptions};
+use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, OptionFuture};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tarpan_driver_api::logs::{LogTarget, RotatingLog};
+use tarpan_driver_api::{
+    Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits,
+    Progress, Reply, Started, Storage, TaskId, TaskSpec, Turns, Usage, blocking, etc_files, signal_number,
+};
+use tarpan_host::procfs;
+use tarpan_model::driver::{DockerConfig, DockerPlugin, DriverKind, Signal};
+use tarpan_net::Firewall;
+use tarpan_sandbox::launch::may_make_namespaces;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::container::{Notes, TASK_LABEL};
+use self::engine::cannot;
+use self::groups::Groups;
+use self::host::Host;
+use self::images::Images;
+use self::monitor::Seen;
+use self::mounts::{Hold, Sources};
+use self::pins::Pin;
+use self::witness::Witness;
+pub use engine::Engine;
+
+/// An engine can come and go, and tells nobody. One that has gone is looked for more often.
+const ENGINE_INTERVAL: Duration = Duration::from_secs(30);
+const RETURN_INTERVAL: Duration = Duration::from_secs(2);
+/// In a task's directory of the driver's.
+const PINS: &str = "mounts";
+
+pub struct DockerDriver {
+    plugin: DockerPlugin,
+    engine: Arc<Engine>,
+    firewall: Firewall,
+    /// Holds a directory per task, for its log bookmark and generated files.
+    dir: PathBuf,
+    images: Arc<Images>,
+    groups: Arc<Groups>,
+    turns: Turns,
+    monitors: Mutex<HashMap<TaskId, Monitor>>,
+    was_healthy: AtomicBool,
+    processes: ProcessLimits,
+    /// As the engine last said.
+    host: Mutex<Option<Host>>,
+}
+
+struct Monitor {
+    seen: watch::Receiver<Seen>,
+    witness: Option<Witness>,
+    /// Set once we have asked the task to end, after which its end is not put down to its memory limit.
+    stopping: Arc<AtomicBool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl DockerDriver {
+    pub fn new(
+        plugin: DockerPlugin,
+        engine: Arc<Engine>,
+        firewall: Firewall,
+        dir: PathBuf,
+        processes: ProcessLimits,
+    ) -> Self {
+        Self {
+            images: Arc::new(Images::new(engine.clone(), dir.join("images"), &plugin)),
+            groups: Arc::new(Groups::new(engine.node_id(), processes.environment)),
+            dir: dir.join("tasks"),
+            plugin,
+            engine,
+            firewall,
+            turns: Turns::default(),
+            monitors: Mutex::default(),
+            was_healthy: AtomicBool::new(false),
+            processes,
+            host: Mutex::default(),
+        }
+    }
+
+    /// Of the containers that this machine can see.
+    pub fn main_processes(&self) -> Vec<(TaskId, i32)> {
+        let monitors = self.monitors.lock();
+        let running = monitors.iter().filter(|(_, monitor)| matches!(*monitor.seen.borrow(), Seen::Running));
+        running.filter_map(|(id, monitor)| Some((id.clone(), monitor.witness.as_ref()?.pid))).collect()
+    }
+
+    pub async fn isolate(&self, id: &TaskId, environment: &str) -> Result<(), DriverError> {
+        isolation::adopt(&self.engine, &self.firewall, id, environment).await
+    }
+
+    /// Monitors a container that has been started, unless that is under way.
+    fn take_up(&self, id: &TaskId, container: &ContainerInspectResponse) -> Started {
+        let started = Started {
+            at: monitor::time(container.state.as_ref().and_then(|state| state.started_at.as_ref())),
+            pid: engine::pid(container),
+            container_id: container.id.clone(),
+            network: own_network(container, &Notes::of(container)),
+        };
+        let witness = Witness::of(container);
+        witness.iter().for_each(|witness| witness.save(&self.dir.join(id.as_str())));
+        self.monitor(id, witness);
+        started
+    }
+
+    fn monitor(&self, id: &TaskId, witness: Option<Witness>) -> watch::Receiver<Seen> {
+        let mut monitors = self.monitors.lock();
+        let monitor = monitors.entry(id.clone()).or_insert_with(|| {
+            let (tell, seen) = watch::channel(Seen::Running);
+            let stopping = Arc::new(AtomicBool::new(false));
+            let (engine, dir, id) = (self.engine.clone(), self.dir.join(id.as_str()), id.clone());
+            let (stopped, process) = (stopping.clone(), witness.clone());
+            let task = tokio::spawn(async move {
+                let gone = || {
+                    if matches!(*tell.borrow(), Seen::Running) {
+                        tell.send_replace(Seen::Gone(SystemTime::now()));
+                    }
+                };
+                let exit = monitor::follow(engine, id, process, dir, gone).await;
+                let oom_killed = exit.oom_killed && !stopped.load(Ordering::Relaxed);
+                tell.send_replace(Seen::Ended(Exit { oom_killed, ..exit }));
+            });
+            Monitor { seen, witness, stopping, _task: AbortOnDropHandle::new(task) }
+        });
+        monitor.seen.clone()
+    }
+
+    /// Waits for the first thing to be seen of a container of which `wanted` makes something.
+    async fn watch(&self, id: &TaskId, wanted: fn(Seen) -> Option<Exit>) -> Result<Exit, DriverError> {
+        if !self.monitors.lock().contains_key(id) {
+            self.recover(id).await?;
+        }
+        let unknown = || DriverError::UnknownTask(id.clone());
+        let mut seen = self.monitors.lock().get(id).map(|monitor| monitor.seen.clone()).ok_or_else(unknown)?;
+        seen.wait_for(|seen| wanted(*seen).is_some()).await.ok().and_then(|seen| wanted(*seen)).ok_or_else(unknown)
+    }
+
+    async fn running(&self, id: &TaskId) -> Result<ContainerInspectResponse, DriverError> {
+        match self.engine.inspect_promptly(id.as_str()).await? {
+            Some(container) if engine::is_running(&container) => Ok(container),
+            Some(_) => Err(DriverError::NotRunning(id.clone())),
+            None => Err(DriverError::UnknownTask(id.clone())),
+        }
+    }
+
+    /// Without a signal, sends the one that the image asks to be stopped with.
+    async fn kill(&self, id: &TaskId, signal: Option<Signal>, stopping: bool) -> Result<(), DriverError> {
+        let of_image = self.running(id).await?.config.and_then(|config| config.stop_signal);
+        if signal.is_some_and(|signal| signal_number(signal).is_none()) {
+            return Ok(());
+        }
+        if let Some(monitor) = self.monitors.lock().get(id) {
+            monitor.stopping.fetch_or(stopping, Ordering::Relaxed);
+        }
+        let signal = signal.map(|signal| signal.to_string()).or(of_image).unwrap_or_else(|| Signal::TERM.to_string());
+        match self.engine.client().await?.kill_container(id.as_str(), Some(KillContainerOptions { signal })).await {
+            Err(error) if matches!(engine::status(&error), Some(404 | 409)) => Err(DriverError::NotRunning(id.clone())),
+            result => result.map_err(cannot("signal the container")),
+        }
+    }
+
+    async fn kill_to_stop(&self, id: &TaskId, signal: Option<Signal>) -> Result<(), DriverError> {
+        match self.kill(id, signal, true).await {
+            Ok(()) | Err(DriverError::NotRunning(_) | DriverError::UnknownTask(_)) => Ok(()),
+            // A stop must not wait for an engine that is away.
+            Err(error) => {
+                let witness = self.monitors.lock().get(id).and_then(|monitor| monitor.witness.clone());
+                witness.filter(|witness| witness.signal(signal.unwrap_or(Signal::TERM))).map(drop).ok_or(error)
+            }
+        }
+    }
+
+    /// An engine that does not tell counts as one on another machine.
+    async fn host(&self) -> Host {
+        if self.host.lock().is_none() {
+            let _ = self.details().await;
+        }
+        self.host.lock().clone().unwrap_or_default()
+    }
+
+    async fn details(&self) -> Result<Vec<(&'static str, String)>, DriverError> {
+        let version = self.engine.greet().await?;
+        let docker = self.engine.client().await?;
+        let (info, bridge) = tokio::join!(docker.info(), docker.inspect_network("bridge", None));
+        let info = info.inspect(|info| *self.host.lock() = Some(Host::of(info))).unwrap_or_default();
+        let mut runtimes: Vec<_> = info.runtimes.unwrap_or_default().into_keys().collect();
+        runtimes.sort();
+        let details = [
+            ("version", version.version),
+            ("os_type", version.os),
+            ("runtimes", Some(runtimes.join(","))),
+            ("bridge_ip", bridge.ok().and_then(|bridge| bridge.ipam?.config?.into_iter().find_map(gateway))),
+            ("privileged.enabled", self.plugin.allow_privileged.then(|| "true".to_owned())),
+            ("volumes.enabled", self.plugin.volumes_enabled.then(|| "true".to_owned())),
+        ];
+        Ok(details.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+    }
+}
+
+/// An engine leaves it out until its first restart if it is the usual one, the subnet's first address.
+fn gateway(range: bollard::models::IpamConfig) -> Option<String> {
+    let usual = || Some(range.subnet?.parse::<ipnet::Ipv4Net>().ok()?.hosts().next()?.to_string());
+    range.gateway.filter(|gateway| !gateway.is_empty()).or_else(usual)
+}
+
+/// Makes the task's files in `dir`, and describes its container.
+fn prepare(
+    task: &TaskSpec,
+    config: &DockerConfig,
+    plugin: &DockerPlugin,
+    dir: &Path,
+    max_processes: u64,
+    hold: Hold,
+) -> Result<(Value, Vec<Pin>), DriverError> {
+    let network = task.network.as_ref().filter(|_| container::shares_network(task, config));
+    let files =
+        network.map(|network| etc_files(Some(network), Some(&container::dns(task, config)), &config.extra_hosts));
+    let files = files.unwrap_or_default();
+    let generated: Vec<_> = files.keys().map(|name| (dir.join(name), format!("/etc/{name}"))).collect();
+    // Beside `alloc` and the task's own directory.
+    let has_siblings = fs::read_dir(&task.dirs.alloc_root).is_ok_and(|entries| entries.count() > 2);
+    let mut sources = Sources { hold: if has_siblings { hold } else { Hold::Needless }, pins: Vec::new() };
+    let body = container::describe(task, config, plugin, max_processes, procfs::boot_id(), &generated, &mut sources)?;
+    let write = || {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        for (name, text) in &files {
+            fs::write(dir.join(name), text)?;
+            fs::set_permissions(dir.join(name), fs::Permissions::from_mode(0o644))?;
+        }
+        LogTarget::of(task).map(|target| RotatingLog::open(&target, "stdout")).transpose()
+    };
+    write().map_err(|error| DriverError::cannot("make the task's log and network files", error))?;
+    pins::clear(&dir.join(PINS)).map_err(|error| DriverError::cannot("undo an earlier try's mounts", error))?;
+    for pin in &sources.pins {
+        pin.set().map_err(|error| DriverError::cannot(format_args!("mount {:?}", pin.source), error))?;
+    }
+    Ok((body, sources.pins))
+}
+
+fn own_network(container: &ContainerInspectResponse, notes: &Notes) -> Option<DriverNetwork> {
+    let networks = container.network_settings.as_ref()?.networks.as_ref()?;
+    let addresses = networks.iter().filter_map(|(name, endpoint)| {
+        let address = if notes.advertise_ipv6 { &endpoint.global_ipv6_address } else { &endpoint.ip_address };
+        Some((name, address.as_ref()?.parse().ok()?))
+    });
+    let (name, ip) = addresses.min()?;
+    Some(DriverNetwork {
+        ip,
+        auto_advertise: notes.advertise_ipv6 || name != "bridge",
+        port_map: notes.port_map.clone(),
+    })
+}
+
+fn usage(stats: ContainerStatsResponse) -> Usage {
+    let (cpu, memory) = (stats.cpu_stats.unwrap_or_default(), stats.memory_stats.unwrap_or_default());
+    let (time, throttling) = (cpu.cpu_usage.unwrap_or_default(), cpu.throttling_data.unwrap_or_default());
+    let nanos = |count: Option<u64>| Duration::from_nanos(count.unwrap_or(0));
+    // By its names on cgroup v1 and v2.
+    let figure = |names: &[&str]| names.iter().find_map(|name| memory.stats.as_ref()?.get(*name)).copied().unwrap_or(0);
+    Usage {
+        cpu_user: nanos(time.usage_in_usermode),
+        cpu_system: nanos(time.usage_in_kernelmode),
+        throttled_periods: throttling.throttled_periods.unwrap_or(0),
+        throttled_time: nanos(throttling.throttled_time),
+        memory_bytes: memory.usage.unwrap_or(0),
+        rss_bytes: figure(&["rss", "anon"]),
+        cache_bytes: figure(&["cache", "file"]),
+        swap_bytes: figure(&["swap"]),
+        peak_bytes: memory.max_usage,
+    }
+}
+
+impl Driver for DockerDriver {
+    fn kind(&self) -> DriverKind {
+        DriverKind::Docker
+    }
+
+    fn fingerprint(&self) -> BoxFuture<'_, Fingerprint> {
+        Box::pin(async move {
+            let details = self.details().await;
+            match (self.was_healthy.fetch_or(details.is_ok(), Ordering::Relaxed), details) {
+                (seen_before, Ok(details)) => {
+                    if !seen_before {
+                        // For the images that an earlier agent left.
+                        self.images.janitor.wake();
+                    }
+                    Fingerprint::healthy(DriverKind::Docker, details)
+                }
+                (true, Err(error)) => Fingerprint::unusable(Health::Unhealthy, error.to_string()),
+                (false, Err(error)) => Fingerprint::unusable(Health::Undetected, error.to_string()),
+            }
+        })
+    }
+
+    fn change(&self, last: Health) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            match last {
+                Health::Healthy => drop(tokio::time::timeout(ENGINE_INTERVAL, self.engine.silence.notified()).await),
+                Health::Unhealthy => tokio::time::sleep(RETURN_INTERVAL).await,
+                Health::Undetected => tokio::time::sleep(ENGINE_INTERVAL).await,
+            }
+        })
+    }
+
+    fn stop_strays<'a>(&'a self, alloc_dir: &'a Path, mislaid: &'a [String]) -> Reply<'a, ()> {
+        Box::pin(self.engine.remove_predecessors(alloc_dir, mislaid))
+    }
+
+    fn start<'a>(&'a self, task: &'a TaskSpec, progress: Progress<'a>) -> Reply<'a, Started> {
+        Box::pin(async move {
+            let config = DockerConfig::parse(&task.config)?;
+            if let Some(started) = self.recover(&task.id).await? {
+                return Ok(started);
+            }
+            let max_processes = container::max_processes(config.pids_limit, self.plugin.pids_limit, self.processes)?;
+            if let Some(asked) = config.pids_limit.filter(|asked| asked.unsigned_abs() > max_processes) {
+                progress(format!(
+                    "pids_limit is lowered from {asked} to {max_processes}, this node's max_environment_processes"
+                ));
+            }
+            let inputs = Arc::new((task.clone(), config, self.plugin.clone(), self.dir.join(task.id.as_str())));
+            let prepare = |inputs: Arc<(_, _, _, PathBuf)>, hold| {
+                blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes, hold))
+            };
+            // Once to refuse before a long pull, and again after it, since links may have changed meanwhile.
+            self.turns.run(task.id.as_str(), prepare(inputs.clone(), Hold::Needless)).await??;
+            let host = self.host().await;
+            let disk = host.dir.filter(|_| host.is_here);
+            let (image, _image_stays) = self.images.provide(task, &inputs.1, &self.plugin, disk, progress).await?;
+            let may_pin = host.is_here && tarpan_host::is_root() && may_make_namespaces();
+            let hold = if may_pin { Hold::Pinned(inputs.3.join(PINS)) } else { Hold::OutOfReach };
+            let body = prepare(inputs.clone(), hold);
+            let (engine, groups, firewall) = (self.engine.clone(), self.groups.clone(), self.firewall.clone());
+            let run = async move {
+                let (task, (mut body, pins)) = (&inputs.0, body.await??);
+                body["Image"] = image.into();
+                let group =
+                    OptionFuture::from(host.groups.map(|manager| groups.join(manager, &task.environment))).await;
+                let parent = group.iter().flatten().next().map(|group| group.name.clone());
+                body["HostConfig"]["CgroupParent"] = parent.clone().into();
+                let container = isolation::run(&engine, &firewall, task, body).await;
+                drop(group);
+                if !pins.is_empty() {
+                    // What is left goes with the container.
+                    let _ = blocking(move || pins.iter().try_for_each(Pin::release)).await;
+                }
+                groups.settle(&parent.unwrap_or_default()).await;
+                container
+            };
+            let container = self.turns.run(task.id.as_str(), run).await?;
+            Ok(self.take_up(&task.id, &container))
+        })
+    }
+
+    fn recover<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Option<Started>> {
+        Box::pin(async move {
+            let container =
+                self.engine.inspect(id.as_str()).await?.filter(|container| !engine::never_started(container));
+            Ok(container.map(|container| self.take_up(id, &container)))
+        })
+    }
+
+    fn vanished<'a>(&'a self, id: &'a TaskId) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let mut seen = self.monitor(id, Witness::load(&self.dir.join(id.as_str())));
+            if !seen.wait_for(|seen| !matches!(seen, Seen::Running)).await.is_ok_and(|it| matches!(*it, Seen::Gone(_)))
+            {
+                std::future::pending().await
+            }
+        })
+    }
+
+    fn list(&self) -> Reply<'_, Vec<TaskId>> {
+        Box::pin(async move {
+            Ok(self.engine.label_values(TASK_LABEL).await?.into_iter().map(TaskId::from_stored).collect())
+        })
+    }
+
+    fn wait<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
+        Box::pin(self.watch(id, |seen| match seen {
+            Seen::Running => None,
+            Seen::Gone(at) => Some(Exit { status: ExitStatus::Unknown, oom_killed: false, at }),
+            Seen::Ended(exit) => Some(exit),
+        }))
+    }
+
+    fn outcome<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
+        Box::pin(self.watch(id, |seen| match seen {
+            Seen::Running | Seen::Gone(_) => None,
+            Seen::Ended(exit) => Some(exit),
+        }))
+    }
+
+    fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> Reply<'a, Exit> {
+        Box::pin(async move {
+            self.kill_to_stop(id, signal).await?;
+            if let Ok(exit) = tokio::time::timeout(timeout, self.wait(id)).await {
+                return exit;
+            }
+            self.kill_to_stop(id, Some(Signal::KILL)).await?;
+            self.wait(id).await
+        })
+    }
+
+    fn destroy<'a>(&'a self, id: &'a TaskId) -> Reply<'a, ()> {
+        Box::pin(async move {
+            let (engine, name, dir) = (self.engine.clone(), id.to_string(), self.dir.join(id.as_str()));
+            let (images, groups, firewall) = (self.images.clone(), self.groups.clone(), self.firewall.clone());
+            let remove = async move {
+                let container = engine.remove(&name).await?.unwrap_or_default();
+                if isolation::is_on_bridge(&container) {
+                    firewall.refresh().await;
+                }
+                let pinned = dir.join(PINS);
+                if blocking(move || pins::clear(&pinned)).await?.is_ok() {
+                    let _ = tarpan_host::remove_tree_in_turns(dir).await;
+                }
+                groups.settle(&container.host_config.and_then(|host| host.cgroup_parent).unwrap_or_default()).await;
+                if let Some(image) = container.image {
+                    images.janitor.released(&image).await;
+                }
+                Ok(())
+            };
+            self.turns.run(id.as_str(), remove).await?;
+            self.monitors.lock().remove(id);
+            Ok(())
+        })
+    }
+
+    fn signal<'a>(&'a self, id: &'a TaskId, signal: Signal) -> Reply<'a, ()> {
+        Box::pin(self.kill(id, Some(signal), signal == Signal::KILL))
+    }
+
+    fn exec<'a>(&'a self, id: &'a TaskId, request: ExecRequest) -> Reply<'a, ExecSession> {
+        Box::pin(async move {
+            self.running(id).await?;
+            exec::start(self.engine.client().await?, id.as_str(), request).await
+        })
+    }
+
+    fn usage<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Usage> {
+        Box::pin(async move {
+            self.running(id).await?;
+            let docker = self.engine.client().await?;
+            let stats =
+                docker.stats(id.as_str(), Some(StatsOptions { stream: false, one_shot: true })).boxed().next().await;
+            stats
+                .ok_or_else(|| DriverError::NotRunning(id.clone()))?
+                .map(usage)
+                .map_err(cannot("read the container's usage"))
+        })
+    }
+
+    fn storage_dir(&self) -> Option<PathBuf> {
+        let dir = self.host.lock().as_ref()?.dir.clone();
+        dir.filter(|_| self.lacks_room() || !self.main_processes().is_empty())
+    }
+
+    fn lacks_room(&self) -> bool {
+        self.images.lacks_room()
+    }
+
+    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage> {
+        Box::pin(async move {
+            let dir = self.storage_dir().filter(|dir| dir.metadata().is_ok_and(|dir| dir.dev() == device));
+            let (mut found, is_engines) = (Storage::default(), dir.is_some());
+            if let Some(dir) = dir {
+                found = storage::of(&self.engine.client().await?, id, &dir).await?;
+            }
+            let main_process = self.monitors.lock().get(id).and_then(|monitor| Some(monitor.witness.as_ref()?.pid));
+            if let Some(pid) = main_process {
+                found.add(blocking(move || storage::unlinked(pid, device, is_engines)).await?);
+            }
+            Ok(found)
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! Follows one container until it has ended and its output is collected.
+//!
+//! Invariant: only the engine says how a task ended. While it is away, the container's process says whether it has.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bollard::Docker;
+use bollard::container::LogOutput;
+use bollard::errors::Error;
+use bollard::models::ContainerInspectResponse;
+use bollard::query_parameters::LogsOptions;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
+use tarpan_driver_api::{Exit, ExitStatus, TaskId, blocking};
+use tarpan_host::procfs;
+use tokio::time::{sleep, timeout};
+
+use super::collector::Collector;
+use super::container::Notes;
+use super::engine::{self, Engine};
+use super::terminal;
+use super::witness::Witness;
+
+const RETRY: Duration = Duration::from_secs(1);
+/// How often the engine is asked in vain before a container that this machine cannot see no longer counts as running.
+const UNSEEN_TRIES: u32 = 30;
+
+pub fn time(text: Option<&String>) -> SystemTime {
+    let nanos = text.and_then(|text| text.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok());
+    nanos.map_or_else(SystemTime::now, |nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos))
+}
+
+/// What is known of a container's end.
+#[derive(Clone, Copy)]
+pub enum Seen {
+    Running,
+    /// The engine is away, and the container has ended or cannot be seen.
+    Gone(SystemTime),
+    Ended(Exit),
+}
+
+/// `dir` is the task's own. `gone` is called while the engine is away and the container no longer counts as running.
+pub async fn follow(engine: Arc<Engine>, id: TaskId, witness: Option<Witness>, dir: PathBuf, gone: impl Fn()) -> Exit {
+    let (mut collector, mut notes) = (None, None);
+    let (mut said, mut unanswered) = (None, 0);
+    loop {
+        let (Ok(docker), Ok(found)) = (engine.client().await, engine.inspect_promptly(id.as_str()).await) else {
+            if let Some(code) = said {
+                // The last words of an engine that shut down.
+                return Exit { status: ExitStatus::Code(code), oom_killed: false, at: SystemTime::now() };
+            }
+            unanswered += 1;
+            if witness.as_ref().map_or(unanswered > UNSEEN_TRIES, |witness| !witness.is_alive()) {
+                gone();
+            }
+            sleep(RETRY).await;
+            continue;
+        };
+        unanswered = 0;
+        let Some(container) = found else {
+            return Exit { status: ExitStatus::Unknown, oom_killed: false, at: SystemTime::now() };
+        };
+        let notes = notes.get_or_insert_with(|| Notes::of(&container));
+        if let Some(target) = notes.logs.take() {
+            let bookmark = dir.join("bookmark");
+            match blocking(move || Collector::open(&target, &bookmark)).await {
+                Ok(Err(error)) => tracing::warn!("cannot collect the output of task {id}: {error}"),
+                opened => collector = opened.ok().and_then(Result::ok),
+            }
+        }
+        let has_terminal = container.config.as_ref().is_some_and(|config| config.tty == Some(true));
+        let output = Output { engine: &engine, docker: &docker, id: &id, has_terminal };
+        if !engine::is_running(&container) {
+            // A stream that follows can end before the last lines, so read once more.
+            copy(&output, collector, false, std::future::pending()).await;
+            return exit(&container, &notes.boot_id);
+        }
+        let ended = ending(&docker, &id, witness.as_ref()).boxed().shared();
+        collector = copy(&output, collector, true, ended.clone().map(drop)).await;
+        said = match collector {
+            Some(_) => timeout(RETRY, ended).await.ok().flatten(),
+            None => ended.await,
+        };
+    }
+}
+
+/// Returns when the container may have ended, with its exit code if the engine says that it has.
+async fn ending(docker: &Docker, id: &TaskId, witness: Option<&Witness>) -> Option<i32> {
+    let told = async {
+        match docker.wait_container(id.as_str(), None).boxed().next().await {
+            Some(Ok(answer)) if answer.error.is_none() => Some(answer.status_code),
+            Some(Err(Error::DockerContainerWaitError { code, error })) if error.is_empty() => Some(code),
+            _ => None,
+        }
+    };
+    let seen = async {
+        match witness {
+            Some(witness) => witness.ended().await,
+            None => std::future::pending().await,
+        }
+        // An engine that works tells of it within this time.
+        sleep(2 * RETRY).await;
+    };
+    // Cancel-safe: both arms only wait.
+    let code = tokio::select! { code = told => code, () = seen => None };
+    if code.is_none() {
+        // Keeps a failing engine from a busy loop.
+        sleep(RETRY).await;
+    }
+    code.and_then(|code| code.try_into().ok()).filter(|code| *code >= 0 && witness.is_none_or(|it| !it.is_alive()))
+}
+
+/// A container's output, as the engine keeps it.
+struct Output<'a> {
+    engine: &'a Engine,
+    docker: &'a Docker,
+    id: &'a TaskId,
+    has_terminal: bool,
+}
+
+impl Output<'_> {
+    fn read(&self, since: i32, follow: bool) -> BoxStream<'_, Result<LogOutput, Error>> {
+        if self.has_terminal {
+            let query = format!("stdout=true&stderr=true&timestamps=true&since={since}&follow={follow}");
+            return terminal::messages(self.engine.get(format!("/containers/{}/logs?{query}", self.id))).boxed();
+        }
+        let options =
+            LogsOptions { follow, stdout: true, stderr: true, timestamps: true, since, until: 0, tail: "all".into() };
+        self.docker.logs(self.id.as_str(), Some(options)).boxed()
+    }
+}
+
+/// Gives the collector back, unless the container's logging driver cannot be read.
+async fn copy(
+    output: &Output<'_>,
+    collector: Option<Collector>,
+    follow: bool,
+    until: impl Future<Output = ()> + Send,
+) -> Option<Collector> {
+    let mut collector = collector?;
+    let mut batches = output.read(collector.rewind(), follow).take_until(until).ready_chunks(256).boxed();
+    let mut failing = false;
+    while let Some(batch) = batches.next().await {
+        let refusal = batch.iter().find_map(|message| message.as_ref().err().map(engine::status));
+        let messages: Vec<_> = batch.into_iter().map_while(Result::ok).collect();
+        let written;
+        (written, collector) = blocking(move || (collector.write(&messages), collector)).await.ok()?;
+        if let (Err(error), false) = (&written, failing) {
+            tracing::warn!("dropping output of task {}: {error}", output.id);
+        }
+        failing = written.is_err();
+        match refusal {
+            Some(Some(501)) => return None,
+            Some(_) => break,
+            None => {}
+        }
+    }
+    Some(collector)
+}
+
+fn exit(container: &ContainerInspectResponse, started_in_boot: &str) -> Exit {
+    let state = container.state.clone().unwrap_or_default();
+    let status = match state.exit_code.and_then(|code| i32::try_from(code).ok()) {
+        _ if started_in_boot != procfs::boot_id() => ExitStatus::Rebooted,
+        code => code.map_or(ExitStatus::Unknown, ExitStatus::Code),
+    };
+    Exit {
+        status,
+        oom_killed: state.oom_killed == Some(true) && !status.success(),
+        at: time(state.finished_at.as_ref()),
+    }
+}

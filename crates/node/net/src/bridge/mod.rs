@@ -1,0 +1,356 @@
+//! `bridge` mode: one network namespace per allocation, shared by its tasks, with ports mapped from the host.
+//!
+//! Invariant: a network is recorded before any part of it exists and until none does, so whatever a crash leaves can be
+//! removed.
+
+mod cni;
+mod namespace;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use tarpan_driver_api::{AllocNetwork, BridgeSettings, DriverError, NetworkSpec, Port, Turns, blocking};
+use tarpan_host::{is_root, procfs, safe_name, tool};
+use tokio::fs;
+
+use self::cni::Attachment;
+use crate::firewall::Member;
+use crate::{Firewall, HeldNamespace, NamespaceHolder};
+
+/// The plugins race with each other over the bridge and chains that they share, and then fail.
+const ATTEMPTS: usize = 3;
+/// Of one environment. There is one more for the others, since a network with many ports takes long.
+const AT_ONCE: usize = 4;
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    alloc_id: String,
+    #[serde(default)]
+    environment: String,
+    boot_id: String,
+    holder: Option<String>,
+    attachment: Attachment,
+    had_address: bool,
+    /// Set while all of it is in place.
+    network: Option<AllocNetwork>,
+}
+
+impl Record {
+    /// `None` unless it is on the bridge. Its node opens its ports.
+    fn member(&self, environment: &str) -> Option<Member> {
+        Some(Member {
+            namespace: self.attachment.namespace.clone(),
+            bridge: self.attachment.bridge.name.clone(),
+            environment: environment.to_owned(),
+            addresses: vec![self.attachment.addresses()?.0],
+            ports: Vec::new(),
+        })
+    }
+}
+
+pub struct Networks {
+    turns: Turns,
+    host: Arc<Host>,
+}
+
+struct Host {
+    bridge: BridgeSettings,
+    holder: Arc<dyn NamespaceHolder>,
+    firewall: Firewall,
+    dir: PathBuf,
+    /// Has a copy of each record. Without one, the rules of a network would hold its ports until a reboot.
+    spare_dir: PathBuf,
+    /// By environment.
+    changing: tarpan_kit::Turns<String>,
+}
+
+impl Networks {
+    pub fn new(
+        bridge: BridgeSettings,
+        holder: Arc<dyn NamespaceHolder>,
+        firewall: Firewall,
+        dir: PathBuf,
+        spare_dir: PathBuf,
+    ) -> Self {
+        Self {
+            turns: Turns::default(),
+            host: Arc::new(Host {
+                bridge,
+                holder,
+                firewall,
+                dir,
+                spare_dir,
+                changing: tarpan_kit::Turns::new(AT_ONCE + 1, AT_ONCE),
+            }),
+        }
+    }
+
+    /// Whether this node can give allocations networks of their own.
+    pub fn available(&self) -> bool {
+        self.host.lack().is_none()
+    }
+
+    /// Node attributes; none where bridge mode is not available.
+    pub async fn attributes(&self) -> BTreeMap<String, String> {
+        if !self.available() {
+            return BTreeMap::new();
+        }
+        let bridge = &self.host.bridge;
+        let versions = join_all(cni::PLUGINS.map(async |plugin| {
+            let version = cni::version(&cni::find(plugin, &bridge.cni_path)?).await?;
+            Some((format!("plugins.cni.version.{plugin}"), version))
+        }));
+        let hairpin = ("nomad.bridge.hairpin_mode".to_owned(), bridge.hairpin.to_string());
+        versions.await.into_iter().flatten().chain([hairpin]).collect()
+    }
+
+    /// Gives the allocation's network: the one that it has, if that is whole, or else a new one.
+    pub async fn create(&self, spec: &NetworkSpec) -> Result<AllocNetwork, DriverError> {
+        let (host, owned) = (self.host.clone(), spec.clone());
+        self.turns.run(&spec.alloc_id, async move { host.create(&owned).await }).await
+    }
+
+    /// The network that was last made for an allocation. Changes nothing.
+    pub async fn find(&self, alloc_id: &str) -> Option<AllocNetwork> {
+        self.host.load(alloc_id).await.ok()??.network
+    }
+
+    /// Puts a network that an earlier agent made behind the firewall.
+    pub async fn isolate(&self, alloc_id: &str, environment: &str) -> Result<(), DriverError> {
+        self.host.isolate(alloc_id, environment).await
+    }
+
+    /// Maps an allocation's ports from their present addresses on the host. Its tasks are not disturbed.
+    pub async fn remap(&self, alloc_id: &str, ports: Vec<Port>) -> Result<(), DriverError> {
+        let (host, id) = (self.host.clone(), alloc_id.to_owned());
+        self.turns.run(alloc_id, async move { host.remap(&id, ports).await }).await
+    }
+
+    /// An allocation without a network is no error.
+    pub async fn destroy(&self, alloc_id: &str) -> Result<(), DriverError> {
+        let (host, id) = (self.host.clone(), alloc_id.to_owned());
+        let destroy = async move {
+            let environment = host.load(&id).await?.map(|record| record.environment).unwrap_or_default();
+            let _changing = host.changing.take(environment).await;
+            host.destroy(&id).await
+        };
+        self.turns.run(alloc_id, destroy).await
+    }
+
+    /// The allocations that have a network, or part of one.
+    pub fn list(&self) -> Vec<String> {
+        let dirs = [&self.host.dir, &self.host.spare_dir].into_iter().flat_map(std::fs::read_dir);
+        let files = dirs.flatten().flatten().map(|entry| entry.path());
+        let records = files.filter(|path| path.extension().is_some_and(|extension| extension == "json"));
+        let ids = records
+            .filter_map(|path| Some(serde_json::from_slice::<Record>(&std::fs::read(path).ok()?).ok()?.alloc_id));
+        ids.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+impl Host {
+    fn lack(&self) -> Option<String> {
+        let dirs = &self.bridge.cni_path;
+        let plugin = cni::PLUGINS.into_iter().find(|plugin| cni::find(plugin, dirs).is_none());
+        let plugin = plugin.map(|plugin| format!("the CNI plugin {plugin}, which is in none of {dirs:?}"));
+        let root = (!is_root()).then(|| "an agent that runs as root".to_owned());
+        root.or(plugin).or_else(|| tool::find("iptables").is_none().then(|| "iptables".to_owned()))
+    }
+
+    fn path(&self, alloc_id: &str, extension: &str) -> PathBuf {
+        self.dir.join(format!("{}.{extension}", safe_name(alloc_id)))
+    }
+
+    /// Its record, and the copy.
+    fn records(&self, alloc_id: &str) -> [PathBuf; 2] {
+        [&self.dir, &self.spare_dir].map(|dir| dir.join(format!("{}.json", safe_name(alloc_id))))
+    }
+
+    /// A record that cannot be parsed was cut short by a loss of power, which took the network with it.
+    async fn load(&self, alloc_id: &str) -> Result<Option<Record>, DriverError> {
+        for path in self.records(alloc_id) {
+            match fs::read(path).await.map(|text| serde_json::from_slice(&text)) {
+                Ok(Ok(record)) => return Ok(Some(record)),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(DriverError::cannot("read the record of the allocation's network", error));
+                }
+                Ok(Err(_)) | Err(_) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    async fn save(&self, record: &Record) -> Result<(), DriverError> {
+        let save = async {
+            fs::create_dir_all(&self.dir).await?;
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.spare_dir).await?;
+            for path in self.records(&record.alloc_id) {
+                let draft = path.with_extension("new");
+                fs::write(&draft, serde_json::to_vec(record)?).await?;
+                fs::rename(draft, path).await?;
+            }
+            io::Result::Ok(())
+        };
+        save.await.map_err(|error| DriverError::cannot("record the allocation's network", error))
+    }
+
+    async fn whole(&self, spec: &NetworkSpec) -> Result<Option<AllocNetwork>, DriverError> {
+        let network = self.load(&spec.alloc_id).await?.and_then(|record| record.network);
+        let Some(network) = network.filter(|network| namespace::exists(&network.namespace)) else { return Ok(None) };
+        let usable = match &network.holder {
+            // While the engine is out of reach, the tasks that are in the network keep it.
+            Some(holder) => self.holder.is_running(holder).await.unwrap_or(true),
+            None => !spec.with_containers,
+        };
+        Ok(usable.then_some(network))
+    }
+
+    async fn create(&self, spec: &NetworkSpec) -> Result<AllocNetwork, DriverError> {
+        if let Some(network) = self.whole(spec).await? {
+            // An agent without a firewall may have made it, and no task of it may have been left to adopt.
+            self.isolate(&spec.alloc_id, &spec.environment).await?;
+            return Ok(network);
+        }
+        if let Some(lack) = self.lack() {
+            return Err(DriverError::Refused(format!("bridge networking needs {lack}")));
+        }
+        let _changing = self.changing.take(spec.environment.clone()).await;
+        self.destroy(&spec.alloc_id).await?;
+        if !spec.isolated {
+            spec.ports.iter().try_for_each(ensure_free)?;
+        }
+        let mut attempt = 1;
+        loop {
+            match self.build(spec).await {
+                Err(error) if self.destroy(&spec.alloc_id).await.is_err() || attempt == ATTEMPTS => return Err(error),
+                Err(_) => attempt += 1,
+                built => return built,
+            }
+        }
+    }
+
+    async fn build(&self, spec: &NetworkSpec) -> Result<AllocNetwork, DriverError> {
+        let (id, path) = (safe_name(&spec.alloc_id), self.path(&spec.alloc_id, "net"));
+        let hostname = spec.hostname.clone().unwrap_or_else(|| id.chars().take(8).collect());
+        let mut record = Record {
+            alloc_id: spec.alloc_id.clone(),
+            environment: spec.environment.clone(),
+            boot_id: procfs::boot_id(),
+            holder: spec.with_containers.then(|| format!("tarpan-network-{id}")),
+            attachment: Attachment {
+                id,
+                namespace: path.clone(),
+                bridge: self.bridge.clone(),
+                ports: spec.ports.clone(),
+                result: None,
+            },
+            had_address: false,
+            network: None,
+        };
+        self.save(&record).await?;
+        let made = match &record.holder {
+            Some(name) => {
+                let HeldNamespace { pid, container } = self.holder.start(name, &hostname).await?;
+                blocking(move || namespace::take_from(pid, &container, &path)).await?
+            }
+            None => blocking(move || namespace::create(&path)).await?,
+        };
+        made.map_err(|error| DriverError::cannot("make a network namespace", error))?;
+        record.attachment.add_loopback().await?;
+        let loopback = IpAddr::from([127, 0, 0, 1]);
+        let (ip, gateway) = if spec.isolated { (loopback, loopback) } else { self.connect(&mut record).await? };
+        let (interface, namespace) =
+            (if spec.isolated { "lo" } else { cni::INTERFACE }.to_owned(), record.attachment.namespace.clone());
+        let network = AllocNetwork {
+            ip,
+            gateway,
+            interface,
+            hostname,
+            dns: spec.dns.clone(),
+            namespace,
+            holder: record.holder.clone(),
+        };
+        record.network = Some(network.clone());
+        self.save(&record).await?;
+        Ok(network)
+    }
+
+    /// Puts the namespace on the bridge, and gives its address and gateway.
+    async fn connect(&self, record: &mut Record) -> Result<(IpAddr, IpAddr), DriverError> {
+        record.attachment.add_interface().await?;
+        record.had_address = true;
+        self.save(record).await?;
+        record.attachment.add_rules().await?;
+        if let Some(member) = record.member(&record.environment) {
+            self.firewall.enlist(member).await?;
+            self.firewall.admit(&record.environment).await?;
+        }
+        record
+            .attachment
+            .addresses()
+            .ok_or_else(|| DriverError::Failed("the CNI plugin bridge gave no address".to_owned()))
+    }
+
+    async fn isolate(&self, alloc_id: &str, environment: &str) -> Result<(), DriverError> {
+        let record = if self.firewall.is_on() { self.load(alloc_id).await? } else { None };
+        if let Some(member) = record.and_then(|record| record.member(environment)) {
+            self.firewall.enlist(member).await?;
+            self.firewall.refresh().await;
+        }
+        Ok(())
+    }
+
+    async fn remap(&self, alloc_id: &str, ports: Vec<Port>) -> Result<(), DriverError> {
+        let is_mapped = |record: &Record| record.boot_id == procfs::boot_id() && record.attachment.result.is_some();
+        let Some(mut record) = self.load(alloc_id).await?.filter(is_mapped) else { return Ok(()) };
+        let _changing = self.changing.take(record.environment.clone()).await;
+        record.attachment.remap(ports).await?;
+        self.save(&record).await
+    }
+
+    async fn destroy(&self, alloc_id: &str) -> Result<(), DriverError> {
+        if let Some(mut record) = self.load(alloc_id).await? {
+            // After a reboot the rules are gone, and the address may be another's.
+            if record.boot_id == procfs::boot_id() && record.attachment.result.is_some() {
+                record.network = None;
+                // On a full disk these saves fail, which must not stop the clean-up.
+                let _ = self.save(&record).await;
+                record.attachment.remove_rules().await?;
+                let _ = self.save(&record).await;
+            }
+            let removed = record.attachment.remove_interface().await;
+            // Settings that the plugin refuses now were refused on the way in too, so then nothing is left.
+            removed.or_else(|error| if record.had_address { Err(error) } else { Ok(()) })?;
+            if record.had_address {
+                self.firewall.refresh().await;
+            }
+            if let Some(holder) = &record.holder {
+                self.holder.remove(holder).await?;
+            }
+        }
+        let path = self.path(alloc_id, "net");
+        blocking(move || namespace::remove(&path))
+            .await?
+            .map_err(|error| DriverError::cannot("remove the network namespace", error))?;
+        for record in self.records(alloc_id).into_iter().rev() {
+            let _ = fs::remove_file(record.with_extension("new")).await;
+            let _ = fs::remove_file(record).await;
+        }
+        Ok(())
+    }
+}
+
+/// A mapping wins over a program that listens, so a job could take the traffic of the API, of etcd or of sshd.
+fn ensure_free(port: &Port) -> Result<(), DriverError> {
+    let address = std::net::SocketAddr::new(port.host_ip, port.host_port);
+    let tried = [std::net::TcpListener::bind(address).err(), std::net::UdpSocket::bind(address).err()];
+    match tried.into_iter().flatten().any(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
+        true => Err(DriverError::cannot(format!("publish {address}"), "a program of the host is using that port")),
+        false => Ok(()),
+    }
+}
