@@ -46,6 +46,11 @@ pub trait Driver: Send + Sync {
         Box::pin(std::future::pending())
     }
 
+    /// Puts a task that an earlier agent started behind the firewall, if the driver gave it a network of its own.
+    fn isolate<'a>(&'a self, _id: &'a TaskId, _environment: &'a str) -> Reply<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Every task of this node that has not been destroyed.
     fn list(&self) -> Reply<'_, Vec<TaskId>>;
 
@@ -126,6 +131,7 @@ pub enum Health {
 }
 
 impl Fingerprint {
+    /// Each detail becomes the attribute `driver.DRIVER.NAME`.
     pub fn healthy(driver: DriverKind, details: impl IntoIterator<Item = (&'static str, String)>) -> Self {
         let details = details.into_iter().map(|(name, value)| (format!("driver.{driver}.{name}"), value));
         let attributes = details.chain([(format!("driver.{driver}"), "1".to_owned())]).collect();
@@ -192,13 +198,4 @@ impl ExitStatus {
     pub fn success(self) -> bool {
         self == Self::Code(0)
     }
-}
-
-/// The processes of one task.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct ProcessCount {
-    pub processes: u64,
-    /// The kernel holds it to a limit of its own.
-    pub is_limited: bool,
-    pub is_container: bool,
 }

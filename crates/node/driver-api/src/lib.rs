@@ -5,6 +5,7 @@
 
 mod blocking;
 mod driver;
+mod drivers;
 mod error;
 mod etc_files;
 mod firewall;
@@ -16,13 +17,12 @@ mod task;
 mod turns;
 
 pub use blocking::blocking;
-pub use driver::{
-    Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, ProcessCount, Progress, Reply, Started, Storage,
-};
+pub use driver::{Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started, Storage};
+pub use drivers::{DriverSettings, Drivers, ProcessCount};
 pub use error::DriverError;
 pub use etc_files::etc_files;
-pub use firewall::{HOST_LOOPBACK, HostPort};
-pub use network::{AllocNetwork, BridgeSettings, NetworkSpec};
+pub use firewall::{Firewall, HOST_LOOPBACK, HostPort};
+pub use network::{AllocNetwork, BridgeSettings, NetworkSpec, Networks};
 pub use session::{Captured, ExecInput, ExecOutput, ExecRequest, ExecSession, TerminalSize};
 pub use signal::signal_number;
 // These pass through the interface, and are defined in a lower layer because servers use them too.

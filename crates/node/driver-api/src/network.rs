@@ -1,11 +1,40 @@
 //! The network that an allocation has to itself, and that its tasks share.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::{Dns, Port};
+use crate::{Dns, Port, Reply};
+
+/// Makes and removes the networks of a node's allocations. Each call may be dropped or repeated with no harm.
+pub trait Networks: Send + Sync {
+    /// Whether this node can give allocations networks of their own.
+    fn available(&self) -> bool;
+
+    /// Node attributes; none where bridge mode is not available.
+    fn attributes(&self) -> BoxFuture<'_, BTreeMap<String, String>>;
+
+    /// Returns the allocation's network: the one that it has, if that is intact, or else a new one.
+    fn create<'a>(&'a self, spec: &'a NetworkSpec) -> Reply<'a, AllocNetwork>;
+
+    /// The network that was last made for an allocation. Changes nothing.
+    fn find<'a>(&'a self, alloc_id: &'a str) -> BoxFuture<'a, Option<AllocNetwork>>;
+
+    /// Puts a network that an earlier agent made behind the firewall. An allocation without a network is no error.
+    fn isolate<'a>(&'a self, alloc_id: &'a str, environment: &'a str) -> Reply<'a, ()>;
+
+    /// Maps an allocation's ports from their present addresses on the host. Its tasks are not disturbed.
+    fn remap<'a>(&'a self, alloc_id: &'a str, ports: Vec<Port>) -> Reply<'a, ()>;
+
+    /// An allocation without a network is no error.
+    fn destroy<'a>(&'a self, alloc_id: &'a str) -> Reply<'a, ()>;
+
+    /// The allocations that have a network, or part of one.
+    fn list(&self) -> Vec<String>;
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BridgeSettings {

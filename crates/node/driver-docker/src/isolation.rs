@@ -9,8 +9,8 @@ use std::time::Duration;
 use bollard::models::ContainerInspectResponse;
 use ipnet::IpNet;
 use serde_json::Value;
-use tarpan_driver_api::{DriverError, HostPort, TaskId, TaskSpec};
-use tarpan_net::{Firewall, Member};
+use tarpan_driver_api::{DriverError, Firewall, HostPort, TaskId, TaskSpec};
+use tarpan_net::{Member, NftFirewall};
 
 use super::engine::{self, Engine, cannot};
 
@@ -47,7 +47,7 @@ async fn bridge(engine: &Engine) -> Result<Option<Bridge>, DriverError> {
 /// Like [`Engine::run`].
 pub async fn run(
     engine: &Engine,
-    firewall: &Firewall,
+    firewall: &NftFirewall,
     task: &TaskSpec,
     body: Value,
 ) -> Result<ContainerInspectResponse, DriverError> {
@@ -72,7 +72,7 @@ pub async fn run(
 }
 
 /// For a container that an earlier agent started, which may have had no firewall.
-pub async fn adopt(engine: &Engine, firewall: &Firewall, id: &TaskId, environment: &str) -> Result<(), DriverError> {
+pub async fn adopt(engine: &Engine, firewall: &NftFirewall, id: &TaskId, environment: &str) -> Result<(), DriverError> {
     if !firewall.is_on() || !engine.inspect_promptly(id.as_str()).await?.as_ref().is_some_and(is_on_bridge) {
         return Ok(());
     }
@@ -85,7 +85,7 @@ pub async fn adopt(engine: &Engine, firewall: &Firewall, id: &TaskId, environmen
 
 async fn enlist(
     engine: &Engine,
-    firewall: &Firewall,
+    firewall: &NftFirewall,
     id: &TaskId,
     environment: &str,
     bridge: &str,

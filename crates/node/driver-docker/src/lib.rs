@@ -38,7 +38,7 @@ use tarpan_driver_api::{
 };
 use tarpan_host::procfs;
 use tarpan_model::driver::{DockerConfig, DockerPlugin, DriverKind, Signal};
-use tarpan_net::Firewall;
+use tarpan_net::NftFirewall;
 use tarpan_sandbox::launch::may_make_namespaces;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -63,7 +63,7 @@ const PINS: &str = "mounts";
 pub struct DockerDriver {
     plugin: DockerPlugin,
     engine: Arc<Engine>,
-    firewall: Firewall,
+    firewall: NftFirewall,
     /// Holds a directory per task, for its log bookmark and generated files.
     dir: PathBuf,
     images: Arc<Images>,
@@ -88,7 +88,7 @@ impl DockerDriver {
     pub fn new(
         plugin: DockerPlugin,
         engine: Arc<Engine>,
-        firewall: Firewall,
+        firewall: NftFirewall,
         dir: PathBuf,
         processes: ProcessLimits,
     ) -> Self {
@@ -112,10 +112,6 @@ impl DockerDriver {
         let monitors = self.monitors.lock();
         let running = monitors.iter().filter(|(_, monitor)| matches!(*monitor.seen.borrow(), Seen::Running));
         running.filter_map(|(id, monitor)| Some((id.clone(), monitor.witness.as_ref()?.pid))).collect()
-    }
-
-    pub async fn isolate(&self, id: &TaskId, environment: &str) -> Result<(), DriverError> {
-        isolation::adopt(&self.engine, &self.firewall, id, environment).await
     }
 
     /// Monitors a container that has been started, unless that is under way.
@@ -397,6 +393,10 @@ impl Driver for DockerDriver {
                 std::future::pending().await
             }
         })
+    }
+
+    fn isolate<'a>(&'a self, id: &'a TaskId, environment: &'a str) -> Reply<'a, ()> {
+        Box::pin(isolation::adopt(&self.engine, &self.firewall, id, environment))
     }
 
     fn list(&self) -> Reply<'_, Vec<TaskId>> {

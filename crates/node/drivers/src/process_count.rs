@@ -2,21 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use tarpan_driver_api::{ProcessCount, TaskId};
+use tarpan_driver_api::{ProcessCount, ProcessLimits, TaskId};
 use tarpan_driver_process::TASK_VARIABLE;
 use tarpan_host::is_root;
-use tarpan_host::procfs::Process;
+use tarpan_host::procfs::{self, Process};
 use tarpan_sandbox::cgroup::{Cgroup, container};
 
+/// Empty while no task or environment can be past a limit that the kernel does not enforce. `containers` lists the
+/// main process of each.
+pub async fn count_if_needed(
+    limits: ProcessLimits,
+    no_cgroups: bool,
+    containers: impl FnOnce() -> Vec<(TaskId, i32)>,
+) -> BTreeMap<TaskId, ProcessCount> {
+    let total = procfs::thread_count();
+    if total <= limits.environment.min(limits.task) {
+        return BTreeMap::new();
+    }
+    let (containers, may_skip) = (containers(), total <= limits.environment && !no_cgroups);
+    let scan = move || if may_skip && are_all_limited(&containers) { BTreeMap::new() } else { count(&containers) };
+    let (on_thread, (sender, counts)) = (scan.clone(), tokio::sync::oneshot::channel());
+    // Not on the runtime's threads, which panic if none can be made.
+    match std::thread::Builder::new().spawn(move || sender.send(on_thread())) {
+        Ok(_) => counts.await.unwrap_or_default(),
+        Err(_) => scan(),
+    }
+}
+
 /// Whether the kernel holds each container, and each task that has a group, to a limit of its own.
-pub fn are_all_limited(containers: &[(TaskId, i32)]) -> bool {
+fn are_all_limited(containers: &[(TaskId, i32)]) -> bool {
     Cgroup::limits_processes()
         && Cgroup::unlimited_tasks().is_empty()
         && containers.iter().all(|(_, pid)| container::is_limited(*pid))
 }
 
 /// Looks at every process of the machine. `containers` has the main process of each.
-pub fn count(containers: &[(TaskId, i32)]) -> BTreeMap<TaskId, ProcessCount> {
+fn count(containers: &[(TaskId, i32)]) -> BTreeMap<TaskId, ProcessCount> {
     let groups_of = |pid| Process::read(pid).map(|process| process.cgroups());
     let mut by_groups: BTreeMap<_, _> =
         containers.iter().filter_map(|(id, pid)| Some((groups_of(*pid)?, (id, container::is_limited(*pid))))).collect();

@@ -6,6 +6,6 @@ mod bridge;
 mod firewall;
 mod holder;
 
-pub use bridge::Networks;
-pub use firewall::{Expected, Firewall, Member};
+pub use bridge::BridgeNetworks;
+pub use firewall::{Expected, Member, NftFirewall};
 pub use holder::{HeldNamespace, NamespaceHolder};

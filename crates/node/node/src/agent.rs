@@ -24,7 +24,7 @@ const THROW_AWAY_WAIT: Duration = Duration::from_secs(25);
 /// What all parts of a node share.
 pub(crate) struct Node {
     pub machine: Arc<Machine>,
-    pub drivers: Drivers,
+    pub drivers: Arc<dyn Drivers>,
     pub uplink: Uplink,
     pub roster: Roster,
     pub turns: LongTurns,
@@ -47,13 +47,13 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
     }
     let machine = Arc::new(Machine::open(config)?);
     let config = &machine.config;
-    let drivers = Drivers::new(DriverSettings {
+    let drivers = tarpan_drivers::open(DriverSettings {
         state_dir: config.state_dir.join("drivers"),
         spare_dir: config.alloc_dir.join(".drivers"),
         node_id: machine.identity.id.to_string(),
         plugins: config.plugins.clone(),
         bridge: config.bridge.clone(),
-        firewall: firewall::of_agent(config).clone(),
+        alloc_dir: config.alloc_dir.clone(),
         processes: config.processes,
         container_processes: config.container_processes,
     });
@@ -85,7 +85,7 @@ pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationT
     }
     let bridge_known = fingerprinted.clone();
     keep(&workers, &node, "bridge", move |node| machine::learn_bridge(node, bridge_known.clone()));
-    keep(&workers, &node, "firewall", |node| async move { firewall::of_agent(node.config()).keep_in_place().await });
+    keep(&workers, &node, "firewall", |node| async move { node.drivers.firewall().keep_in_place().await });
     keep(&workers, &node, "disk", machine::watch_disk);
     keep(&workers, &node, "disk space", pressure::watch_space);
     keep(&workers, &node, "processes", pressure::watch_processes);

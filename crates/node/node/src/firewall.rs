@@ -1,22 +1,14 @@
 //! Tells the firewall which ports an allocation publishes, and a bridged task where it reaches those on loopback.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::OnceLock;
 
-use tarpan_drivers::{Firewall, HOST_LOOPBACK, HostPort, Started, TaskId};
+use tarpan_drivers::{HOST_LOOPBACK, HostPort, TaskId};
 use tarpan_model::driver::DriverConfig;
 use tarpan_model::job::{NetworkMode, Task, TaskGroup};
 use tarpan_model::resources::ReservedPort;
 
-use crate::NodeConfig;
 use crate::agent::Node;
 use crate::alloc::AllocState;
-
-/// The nodes of one agent, as `up` has several, share the machine's bridges and so one table.
-pub(crate) fn of_agent(config: &NodeConfig) -> &'static Firewall {
-    static FIREWALL: OnceLock<Firewall> = OnceLock::new();
-    FIREWALL.get_or_init(|| Firewall::new(&config.alloc_dir))
-}
 
 /// Whether it is on the allocation's bridge or on the container engine's default one.
 fn is_bridged(group: &TaskGroup, task: &Task) -> bool {
@@ -51,30 +43,34 @@ fn ports(state: &AllocState) -> Vec<HostPort> {
 /// Before any allocation is resumed, so that the first table of a new agent closes nothing that was open.
 pub(crate) fn recall(node: &Node, state: &AllocState) {
     if !state.is_released() {
-        of_agent(node.config()).set_ports(&state.plan.id.to_string(), ports(state));
+        node.drivers.firewall().set_ports(&state.plan.id.to_string(), ports(state));
     }
 }
 
 pub(crate) async fn publish(node: &Node, state: &AllocState) {
-    of_agent(node.config()).publish(&state.plan.id.to_string(), ports(state)).await;
+    node.drivers.firewall().publish(&state.plan.id.to_string(), ports(state)).await;
 }
 
 pub(crate) async fn withdraw(node: &Node, state: &AllocState) {
-    of_agent(node.config()).publish(&state.plan.id.to_string(), Vec::new()).await;
+    node.drivers.firewall().publish(&state.plan.id.to_string(), Vec::new()).await;
 }
 
 /// For a task that an earlier agent started. It runs on whatever comes of this.
-pub(crate) async fn adopt(node: &Node, state: &AllocState, number: usize, started: &Started) {
+pub(crate) async fn adopt(node: &Node, state: &AllocState, number: usize) {
     let (alloc, environment) = (state.plan.id.to_string(), &state.plan.job.namespace);
     let id = TaskId::new(&alloc, &state.plan.task(number).name, state.task(number).run);
-    if let Err(error) = node.drivers.isolate_adopted(started, &id, &alloc, environment).await {
+    let isolate = async {
+        node.drivers.networks().isolate(&alloc, environment).await?;
+        node.drivers.get(state.plan.task(number).driver).isolate(&id, environment).await
+    };
+    if let Err(error) = isolate.await {
         tracing::warn!(task = %id, %error, "cannot isolate a task that an earlier agent started");
     }
 }
 
 /// Where the node's bridged tasks reach what is published on 127.0.0.1, which to them is themselves.
 pub(crate) fn host_loopback(node: &Node) -> Option<IpAddr> {
-    of_agent(node.config()).leads_to_loopback().then_some(HOST_LOOPBACK.into())
+    node.drivers.firewall().leads_to_loopback().then_some(HOST_LOOPBACK.into())
 }
 
 /// The same for one task. `None` if it is not bridged.
@@ -87,5 +83,5 @@ pub(crate) fn open_own_ports(node: &Node) {
     let config = node.config();
     let api = config.http_addr.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
     let ports = config.bridge.allowed_host_ports.iter().copied().chain(api);
-    of_agent(config).set_ports("agent", ports.map(HostPort::listener).collect());
+    node.drivers.firewall().set_ports("agent", ports.map(HostPort::listener).collect());
 }

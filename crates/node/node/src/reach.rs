@@ -5,7 +5,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use tarpan_drivers::Firewall;
+use tarpan_drivers::{Firewall, NftFirewall};
 use tarpan_model::driver::DriverConfig;
 use tarpan_model::id::Namespace;
 use tarpan_model::job::{NetworkMode, Task};
@@ -16,7 +16,7 @@ use crate::alloc::AllocState;
 /// The default one reaches everything.
 #[derive(Clone, Default)]
 pub(crate) struct Reach {
-    firewall: Firewall,
+    firewall: NftFirewall,
     environment: Namespace,
     /// None of its tasks is in a network that the firewall leaves alone.
     is_isolated: bool,
@@ -26,7 +26,7 @@ pub(crate) struct Reach {
 
 impl Reach {
     pub fn of(config: &NodeConfig, state: &AllocState) -> Self {
-        let firewall = crate::firewall::of_agent(config).clone();
+        let firewall = tarpan_drivers::firewall_of_agent(&config.alloc_dir).clone();
         if !firewall.is_on() {
             return Self::default();
         }

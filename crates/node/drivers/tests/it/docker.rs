@@ -397,7 +397,7 @@ async fn an_engine_out_of_reach_is_waited_for() {
     let socket = rig.scratch.join("engine.sock");
     let mut relayed = rig.settings.clone();
     relayed.plugins.docker.endpoint = Some(format!("unix://{}", socket.display()));
-    rig.drivers = tarpan_drivers::Drivers::new(relayed);
+    rig.drivers = crate::rig::open(relayed);
     let mut connection = relay(&socket);
     assert_eq!(rig.driver().fingerprint().await.health, Health::Healthy);
     let task = rig.script("t", &format!("echo one; {}; echo two; exit 3", until("go")));

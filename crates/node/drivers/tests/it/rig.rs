@@ -7,18 +7,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tarpan_driver_api::{BridgeSettings, Driver, DriverError, ExecRequest, Exit, ProcessLimits, Started, TaskSpec};
-use tarpan_drivers::{DriverSettings, Drivers};
+use tarpan_driver_api::{
+    BridgeSettings, Driver, DriverError, DriverSettings, Drivers, ExecRequest, Exit, ProcessLimits, Started, TaskSpec,
+};
 use tarpan_model::driver::{DriverKind, Plugins};
 use tarpan_testkit::{Scratch, WAIT_TIMEOUT, docker, process, wait_until_async};
 
 pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+/// With the firewall off, since that is the machine's.
+pub fn open(settings: DriverSettings) -> Arc<dyn Drivers> {
+    tarpan_drivers::open_with_firewall(settings, Default::default())
+}
+
 pub struct Rig {
     pub kind: DriverKind,
     pub alloc_id: String,
     pub settings: DriverSettings,
-    pub drivers: Drivers,
+    pub drivers: Arc<dyn Drivers>,
     pub scratch: Scratch,
 }
 
@@ -37,20 +43,20 @@ impl Rig {
         let mut settings = DriverSettings {
             state_dir: scratch.join("state"),
             spare_dir: scratch.join("spare"),
+            alloc_dir: scratch.join("allocation"),
             node_id: alloc_id.clone(),
             plugins,
             bridge,
-            firewall: Default::default(),
             processes: ProcessLimits::of_machine(),
             container_processes: ProcessLimits::of_kernel(),
         };
         change(&mut settings);
-        Self { kind, alloc_id, drivers: Drivers::new(settings.clone()), settings, scratch }
+        Self { kind, alloc_id, drivers: open(settings.clone()), settings, scratch }
     }
 
     /// Drops all that the agent held, as its death does.
     pub fn restart_agent(&mut self) {
-        self.drivers = Drivers::new(self.settings.clone());
+        self.drivers = open(self.settings.clone());
     }
 
     pub fn driver(&self) -> Arc<dyn Driver> {
@@ -122,7 +128,7 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        let (drivers, kind) = (Drivers::new(self.settings.clone()), self.kind);
+        let (drivers, kind) = (open(self.settings.clone()), self.kind);
         let clean = async {
             let kinds = DriverKind::ALL.into_iter().filter(|other| *other != DriverKind::Docker || kind == *other);
             for driver in kinds.map(|kind| drivers.get(kind)) {

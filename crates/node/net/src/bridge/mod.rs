@@ -12,15 +12,17 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use serde::{Deserialize, Serialize};
-use tarpan_driver_api::{AllocNetwork, BridgeSettings, DriverError, NetworkSpec, Port, Turns, blocking};
+use tarpan_driver_api::{
+    AllocNetwork, BridgeSettings, DriverError, Firewall, NetworkSpec, Networks, Port, Reply, Turns, blocking,
+};
 use tarpan_host::{is_root, procfs, safe_name, tool};
 use tokio::fs;
 
 use self::cni::Attachment;
 use crate::firewall::Member;
-use crate::{Firewall, HeldNamespace, NamespaceHolder};
+use crate::{HeldNamespace, NamespaceHolder, NftFirewall};
 
 /// The plugins race with each other over the bridge and chains that they share, and then fail.
 const ATTEMPTS: usize = 3;
@@ -53,7 +55,7 @@ impl Record {
     }
 }
 
-pub struct Networks {
+pub struct BridgeNetworks {
     turns: Turns,
     host: Arc<Host>,
 }
@@ -61,7 +63,7 @@ pub struct Networks {
 struct Host {
     bridge: BridgeSettings,
     holder: Arc<dyn NamespaceHolder>,
-    firewall: Firewall,
+    firewall: NftFirewall,
     dir: PathBuf,
     /// Has a copy of each record. Without one, the rules of a network would hold its ports until a reboot.
     spare_dir: PathBuf,
@@ -69,11 +71,11 @@ struct Host {
     changing: tarpan_kit::Turns<String>,
 }
 
-impl Networks {
+impl BridgeNetworks {
     pub fn new(
         bridge: BridgeSettings,
         holder: Arc<dyn NamespaceHolder>,
-        firewall: Firewall,
+        firewall: NftFirewall,
         dir: PathBuf,
         spare_dir: PathBuf,
     ) -> Self {
@@ -89,61 +91,57 @@ impl Networks {
             }),
         }
     }
+}
 
-    /// Whether this node can give allocations networks of their own.
-    pub fn available(&self) -> bool {
+impl Networks for BridgeNetworks {
+    fn available(&self) -> bool {
         self.host.lack().is_none()
     }
 
-    /// Node attributes; none where bridge mode is not available.
-    pub async fn attributes(&self) -> BTreeMap<String, String> {
-        if !self.available() {
-            return BTreeMap::new();
-        }
-        let bridge = &self.host.bridge;
-        let versions = join_all(cni::PLUGINS.map(async |plugin| {
-            let version = cni::version(&cni::find(plugin, &bridge.cni_path)?).await?;
-            Some((format!("plugins.cni.version.{plugin}"), version))
-        }));
-        let hairpin = ("nomad.bridge.hairpin_mode".to_owned(), bridge.hairpin.to_string());
-        versions.await.into_iter().flatten().chain([hairpin]).collect()
+    fn attributes(&self) -> BoxFuture<'_, BTreeMap<String, String>> {
+        Box::pin(async move {
+            if !self.available() {
+                return BTreeMap::new();
+            }
+            let bridge = &self.host.bridge;
+            let versions = join_all(cni::PLUGINS.map(|plugin| async move {
+                let version = cni::version(&cni::find(plugin, &bridge.cni_path)?).await?;
+                Some((format!("plugins.cni.version.{plugin}"), version))
+            }));
+            let hairpin = ("nomad.bridge.hairpin_mode".to_owned(), bridge.hairpin.to_string());
+            versions.await.into_iter().flatten().chain([hairpin]).collect()
+        })
     }
 
-    /// Gives the allocation's network: the one that it has, if that is whole, or else a new one.
-    pub async fn create(&self, spec: &NetworkSpec) -> Result<AllocNetwork, DriverError> {
+    fn create<'a>(&'a self, spec: &'a NetworkSpec) -> Reply<'a, AllocNetwork> {
         let (host, owned) = (self.host.clone(), spec.clone());
-        self.turns.run(&spec.alloc_id, async move { host.create(&owned).await }).await
+        Box::pin(self.turns.run(&spec.alloc_id, async move { host.create(&owned).await }))
     }
 
-    /// The network that was last made for an allocation. Changes nothing.
-    pub async fn find(&self, alloc_id: &str) -> Option<AllocNetwork> {
-        self.host.load(alloc_id).await.ok()??.network
+    fn find<'a>(&'a self, alloc_id: &'a str) -> BoxFuture<'a, Option<AllocNetwork>> {
+        Box::pin(async move { self.host.load(alloc_id).await.ok()??.network })
     }
 
-    /// Puts a network that an earlier agent made behind the firewall.
-    pub async fn isolate(&self, alloc_id: &str, environment: &str) -> Result<(), DriverError> {
-        self.host.isolate(alloc_id, environment).await
+    fn isolate<'a>(&'a self, alloc_id: &'a str, environment: &'a str) -> Reply<'a, ()> {
+        Box::pin(self.host.isolate(alloc_id, environment))
     }
 
-    /// Maps an allocation's ports from their present addresses on the host. Its tasks are not disturbed.
-    pub async fn remap(&self, alloc_id: &str, ports: Vec<Port>) -> Result<(), DriverError> {
+    fn remap<'a>(&'a self, alloc_id: &'a str, ports: Vec<Port>) -> Reply<'a, ()> {
         let (host, id) = (self.host.clone(), alloc_id.to_owned());
-        self.turns.run(alloc_id, async move { host.remap(&id, ports).await }).await
+        Box::pin(self.turns.run(alloc_id, async move { host.remap(&id, ports).await }))
     }
 
-    /// An allocation without a network is no error.
-    pub async fn destroy(&self, alloc_id: &str) -> Result<(), DriverError> {
+    fn destroy<'a>(&'a self, alloc_id: &'a str) -> Reply<'a, ()> {
         let (host, id) = (self.host.clone(), alloc_id.to_owned());
         let destroy = async move {
             let environment = host.load(&id).await?.map(|record| record.environment).unwrap_or_default();
             let _changing = host.changing.take(environment).await;
             host.destroy(&id).await
         };
-        self.turns.run(alloc_id, destroy).await
+        Box::pin(self.turns.run(alloc_id, destroy))
     }
 
-    /// The allocations that have a network, or part of one.
-    pub fn list(&self) -> Vec<String> {
+    fn list(&self) -> Vec<String> {
         let dirs = [&self.host.dir, &self.host.spare_dir].into_iter().flat_map(std::fs::read_dir);
         let files = dirs.flatten().flatten().map(|entry| entry.path());
         let records = files.filter(|path| path.extension().is_some_and(|extension| extension == "json"));

@@ -13,9 +13,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use tarpan_driver_api::{DriverError, HostPort, blocking};
+use tarpan_driver_api::{DriverError, Firewall, HostPort, blocking};
 use tarpan_sandbox::nft::{self, FirewallError};
 use tokio::sync::watch;
 
@@ -38,7 +39,7 @@ pub struct Member {
 
 /// One agent's. Clones share it. The default one does nothing.
 #[derive(Debug, Clone, Default)]
-pub struct Firewall(Option<Arc<Table>>);
+pub struct NftFirewall(Option<Arc<Table>>);
 
 #[derive(Debug, Default)]
 struct Table {
@@ -93,14 +94,10 @@ fn is_own(address: SocketAddr) -> bool {
     source.is_ok_and(|source| source.ip() == address.ip())
 }
 
-impl Firewall {
+impl NftFirewall {
     /// Touches nothing. It does nothing later either if the agent is not root, or is told to leave the firewall alone.
     pub fn new(own_dir: &Path) -> Self {
         Self(nft::is_wanted().then(|| Arc::new(Table { owner: nft::owner_of(own_dir), ..Table::default() })))
-    }
-
-    pub fn is_on(&self) -> bool {
-        self.0.is_some()
     }
 
     /// Not so for the bridge of an engine on another machine, or in another network namespace.
@@ -108,63 +105,10 @@ impl Firewall {
         self.is_on() && links::exists(bridge)
     }
 
-    /// Whether bridged tasks can use [`HOST_LOOPBACK`].
-    pub fn leads_to_loopback(&self) -> bool {
-        self.is_on() && nft::find().is_some()
-    }
-
-    /// The table lets the host through, so the agent must ask this before it connects anywhere for a job.
-    pub fn permit(&self, environment: &str, address: IpAddr) -> io::Result<()> {
-        let owner = self.0.as_ref().and_then(|table| table.owners.lock().get(&address.to_canonical()).cloned());
-        if owner.is_some_and(|owner| owner != environment) {
-            let why = format!("{address} is a task of another environment; use the port that it publishes on the host");
-            return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
-        }
-        Ok(())
-    }
-
-    /// Whether this is an address and a port of the host that bridged tasks cannot reach.
-    pub fn closes(&self, address: SocketAddr) -> bool {
-        let Some(table) = &self.0 else { return false };
-        let ip = address.ip().to_canonical();
-        let is_loopback = ip.is_loopback() || ip.is_unspecified();
-        let is_open = {
-            let wishes = table.wishes.lock();
-            let mut ports = wishes.ports.values().chain(wishes.members_ports.values()).flatten();
-            ports.any(|it| it.number == address.port() && (it.is_listener || it.is_on_loopback == is_loopback))
-        };
-        !is_open && (is_loopback || is_own(address))
-    }
-
-    /// Replaces the ports that are open under `key`, from the next write on. True if that is a change.
-    pub fn set_ports(&self, key: &str, ports: Vec<HostPort>) -> bool {
-        let Some(table) = &self.0 else { return false };
-        let all = &mut table.wishes.lock().ports;
-        let old = if ports.is_empty() { all.remove(key) } else { all.insert(key.to_owned(), ports.clone()) };
-        old.unwrap_or_default() != ports
-    }
-
-    /// The same, in effect when it returns. It runs nothing while no task is bridged.
-    pub async fn publish(&self, key: &str, ports: Vec<HostPort>) {
-        if self.set_ports(key, ports) && self.0.as_ref().is_some_and(|table| *table.is_needed.borrow()) {
-            self.refresh().await;
-        }
-    }
-
     /// Writes the table for the links that there are now. A failure is logged.
     pub async fn refresh(&self) {
         if let Some(table) = &self.0 {
             drop(table.write().await);
-        }
-    }
-
-    /// Writes the table again from time to time, while there is one. Cancel-safe.
-    pub async fn keep_in_place(&self) {
-        let Some(table) = &self.0 else { return };
-        while table.is_needed.subscribe().wait_for(|is_needed| *is_needed).await.is_ok() {
-            tokio::time::sleep(REPAIR_INTERVAL).await;
-            table.written.lock().await.script = None;
-            self.refresh().await;
         }
     }
 
@@ -218,6 +162,63 @@ impl Firewall {
         let expected = Expected { table, task: task.to_owned() };
         let admitted = self.admit(environment).await;
         admitted.map(|()| Some(expected))
+    }
+}
+
+impl Firewall for NftFirewall {
+    fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    fn leads_to_loopback(&self) -> bool {
+        self.is_on() && nft::find().is_some()
+    }
+
+    fn permit(&self, environment: &str, address: IpAddr) -> io::Result<()> {
+        let owner = self.0.as_ref().and_then(|table| table.owners.lock().get(&address.to_canonical()).cloned());
+        if owner.is_some_and(|owner| owner != environment) {
+            let why = format!("{address} is a task of another environment; use the port that it publishes on the host");
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
+        }
+        Ok(())
+    }
+
+    fn closes(&self, address: SocketAddr) -> bool {
+        let Some(table) = &self.0 else { return false };
+        let ip = address.ip().to_canonical();
+        let is_loopback = ip.is_loopback() || ip.is_unspecified();
+        let is_open = {
+            let wishes = table.wishes.lock();
+            let mut ports = wishes.ports.values().chain(wishes.members_ports.values()).flatten();
+            ports.any(|it| it.number == address.port() && (it.is_listener || it.is_on_loopback == is_loopback))
+        };
+        !is_open && (is_loopback || is_own(address))
+    }
+
+    fn set_ports(&self, key: &str, ports: Vec<HostPort>) -> bool {
+        let Some(table) = &self.0 else { return false };
+        let all = &mut table.wishes.lock().ports;
+        let old = if ports.is_empty() { all.remove(key) } else { all.insert(key.to_owned(), ports.clone()) };
+        old.unwrap_or_default() != ports
+    }
+
+    fn publish<'a>(&'a self, key: &'a str, ports: Vec<HostPort>) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            if self.set_ports(key, ports) && self.0.as_ref().is_some_and(|table| *table.is_needed.borrow()) {
+                self.refresh().await;
+            }
+        })
+    }
+
+    fn keep_in_place(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let Some(table) = &self.0 else { return };
+            while table.is_needed.subscribe().wait_for(|is_needed| *is_needed).await.is_ok() {
+                tokio::time::sleep(REPAIR_INTERVAL).await;
+                table.written.lock().await.script = None;
+                self.refresh().await;
+            }
+        })
     }
 }
 

@@ -148,7 +148,7 @@ impl Runner<'_> {
     /// Takes up a task that an earlier agent started. What fails here must not harm it.
     pub(super) async fn adopt(&self, started: Started) -> Launched {
         let state = self.cell.state();
-        Box::pin(firewall::adopt(self.node, &state, self.number, &started)).await;
+        Box::pin(firewall::adopt(self.node, &state, self.number)).await;
         if state.is_quarantined() {
             return Launched { started, env: Env::default(), templates: None, api_socket: None };
         }
