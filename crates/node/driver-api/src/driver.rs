@@ -10,15 +10,15 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
-use tarpan_host::unlinked::Unlinked;
+use tarpan_host::deleted_files::DeletedFiles;
 use tarpan_model::driver::{DriverKind, Signal};
 
-use crate::{DriverError, ExecRequest, ExecSession, TaskId, TaskSpec, Usage};
+use crate::{DriverError, ExecRequest, ExecSession, ResourceUsage, TaskId, TaskSpec};
 
-pub type Reply<'a, T> = BoxFuture<'a, Result<T, DriverError>>;
+pub type DriverFuture<'a, T> = BoxFuture<'a, Result<T, DriverError>>;
 
 /// Takes messages for the task's events, such as "Downloading image".
-pub type Progress<'a> = &'a (dyn Fn(String) + Send + Sync);
+pub type ProgressReporter<'a> = &'a (dyn Fn(String) + Send + Sync);
 
 pub trait Driver: Send + Sync {
     fn kind(&self) -> DriverKind;
@@ -27,53 +27,53 @@ pub trait Driver: Send + Sync {
     fn fingerprint(&self) -> BoxFuture<'_, Fingerprint>;
 
     /// Returns when the fingerprint, whose health was `last`, may have changed.
-    fn change(&self, last: Health) -> BoxFuture<'_, ()>;
+    fn wait_for_change(&self, last: Health) -> BoxFuture<'_, ()>;
 
     /// Stops the tasks that were started in `alloc_dir` and that nothing can take up, because the node's records of
-    /// them are lost. `mislaid` are the allocations that are known to be without one.
-    fn stop_strays<'a>(&'a self, alloc_dir: &'a Path, mislaid: &'a [String]) -> Reply<'a, ()>;
+    /// them are lost. `unrecorded` are the allocations that are known to be without one.
+    fn stop_orphans<'a>(&'a self, alloc_dir: &'a Path, unrecorded: &'a [String]) -> DriverFuture<'a, ()>;
 
     /// Starts a task, or finds the one that has this id already, even if it has ended.
     /// After an error or a dropped call, `destroy` removes whatever was begun.
-    fn start<'a>(&'a self, task: &'a TaskSpec, progress: Progress<'a>) -> Reply<'a, Started>;
+    fn start<'a>(&'a self, task: &'a TaskSpec, progress: ProgressReporter<'a>) -> DriverFuture<'a, Started>;
 
     /// Takes up a task that an earlier agent started, running or ended. `None` if it never started or was destroyed.
-    fn recover<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Option<Started>>;
+    fn recover<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, Option<Started>>;
 
     /// For a task that an earlier agent saw running: returns if it no longer counts as running and `recover` cannot
     /// say so, because an engine is away.
-    fn vanished<'a>(&'a self, _id: &'a TaskId) -> BoxFuture<'a, ()> {
+    fn wait_until_gone<'a>(&'a self, _id: &'a TaskId) -> BoxFuture<'a, ()> {
         Box::pin(std::future::pending())
     }
 
     /// Puts a task that an earlier agent started behind the firewall, if the driver gave it a network of its own.
-    fn isolate<'a>(&'a self, _id: &'a TaskId, _environment: &'a str) -> Reply<'a, ()> {
+    fn isolate<'a>(&'a self, _id: &'a TaskId, _environment: &'a str) -> DriverFuture<'a, ()> {
         Box::pin(async { Ok(()) })
     }
 
     /// Every task of this node that has not been destroyed.
-    fn list(&self) -> Reply<'_, Vec<TaskId>>;
+    fn list(&self) -> DriverFuture<'_, Vec<TaskId>>;
 
     /// Waits until the task has ended, all that it spawned is gone, and its output is in the log files.
-    fn wait<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit>;
+    fn wait<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, TaskExit>;
 
     /// As `wait`, which settles for [`ExitStatus::Unknown`] while an engine is away. This waits for the engine.
-    fn outcome<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
+    fn wait_for_status<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, TaskExit> {
         self.wait(id)
     }
 
     /// Sends `signal` (or the driver's default), kills the task after `timeout`, and waits as `wait` does.
-    fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> Reply<'a, Exit>;
+    fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> DriverFuture<'a, TaskExit>;
 
     /// Kills the task if it runs, and forgets it and its exit. Log files stay. An unknown id is no error.
-    fn destroy<'a>(&'a self, id: &'a TaskId) -> Reply<'a, ()>;
+    fn destroy<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, ()>;
 
-    fn signal<'a>(&'a self, id: &'a TaskId, signal: Signal) -> Reply<'a, ()>;
+    fn signal<'a>(&'a self, id: &'a TaskId, signal: Signal) -> DriverFuture<'a, ()>;
 
     /// Runs a command inside the task: as its user, in its namespaces, under its limits.
-    fn exec<'a>(&'a self, id: &'a TaskId, request: ExecRequest) -> Reply<'a, ExecSession>;
+    fn exec<'a>(&'a self, id: &'a TaskId, request: ExecRequest) -> DriverFuture<'a, ExecSession>;
 
-    fn usage<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Usage>;
+    fn usage<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, ResourceUsage>;
 
     /// A directory outside the allocations', in which the driver keeps what tasks write.
     fn storage_dir(&self) -> Option<PathBuf> {
@@ -81,12 +81,12 @@ pub trait Driver: Send + Sync {
     }
 
     /// Whether it has lately refused a task for lack of room in its [`storage_dir`](Self::storage_dir).
-    fn lacks_room(&self) -> bool {
+    fn is_short_of_space(&self) -> bool {
         false
     }
 
     /// What a running task takes of the file system on `device`, apart from the files in its allocation's directory.
-    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage>;
+    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> DriverFuture<'a, Storage>;
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -99,8 +99,8 @@ pub struct Storage {
     pub hides_files: bool,
 }
 
-impl From<Unlinked> for Storage {
-    fn from(Unlinked { bytes, hides_files }: Unlinked) -> Self {
+impl From<DeletedFiles> for Storage {
+    fn from(DeletedFiles { bytes, hides_files }: DeletedFiles) -> Self {
         Self { dirs: Vec::new(), bytes, hides_files }
     }
 }
@@ -163,7 +163,7 @@ pub struct DriverNetwork {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Exit {
+pub struct TaskExit {
     pub status: ExitStatus,
     /// The task failed, and the kernel had killed it or one of its processes for passing its memory limit.
     pub oom_killed: bool,

@@ -11,13 +11,15 @@ mod etc_files;
 mod firewall;
 pub mod logs;
 mod network;
+mod operations;
 mod session;
 mod signal;
 mod task;
-mod turns;
 
 pub use blocking::blocking;
-pub use driver::{Driver, DriverNetwork, Exit, ExitStatus, Fingerprint, Health, Progress, Reply, Started, Storage};
+pub use driver::{
+    Driver, DriverFuture, DriverNetwork, ExitStatus, Fingerprint, Health, ProgressReporter, Started, Storage, TaskExit,
+};
 pub use drivers::{DriverSettings, Drivers, ProcessCount};
 pub use error::DriverError;
 pub use etc_files::etc_files;
@@ -26,7 +28,7 @@ pub use network::{AllocNetwork, BridgeSettings, NetworkSpec, Networks};
 pub use session::{Captured, ExecInput, ExecOutput, ExecRequest, ExecSession, TerminalSize};
 pub use signal::signal_number;
 // These pass through the interface, and are defined in a lower layer because servers use them too.
-pub use tarpan_host::{Dns, Usage};
+pub use operations::OperationQueue;
+pub use tarpan_host::{Dns, ResourceUsage};
 pub use tarpan_sandbox::{Mount, ProcessLimits, Propagation, Resources};
 pub use task::{LogSettings, Port, TaskDirs, TaskId, TaskSpec};
-pub use turns::Turns;

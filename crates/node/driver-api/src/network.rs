@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
-use crate::{Dns, Port, Reply};
+use crate::{Dns, DriverFuture, Port};
 
 /// Makes and removes the networks of a node's allocations. Each call may be dropped or repeated with no harm.
 pub trait Networks: Send + Sync {
@@ -18,19 +18,19 @@ pub trait Networks: Send + Sync {
     fn attributes(&self) -> BoxFuture<'_, BTreeMap<String, String>>;
 
     /// Returns the allocation's network: the one that it has, if that is intact, or else a new one.
-    fn create<'a>(&'a self, spec: &'a NetworkSpec) -> Reply<'a, AllocNetwork>;
+    fn create<'a>(&'a self, spec: &'a NetworkSpec) -> DriverFuture<'a, AllocNetwork>;
 
     /// The network that was last made for an allocation. Changes nothing.
     fn find<'a>(&'a self, alloc_id: &'a str) -> BoxFuture<'a, Option<AllocNetwork>>;
 
     /// Puts a network that an earlier agent made behind the firewall. An allocation without a network is no error.
-    fn isolate<'a>(&'a self, alloc_id: &'a str, environment: &'a str) -> Reply<'a, ()>;
+    fn isolate<'a>(&'a self, alloc_id: &'a str, environment: &'a str) -> DriverFuture<'a, ()>;
 
     /// Maps an allocation's ports from their present addresses on the host. Its tasks are not disturbed.
-    fn remap<'a>(&'a self, alloc_id: &'a str, ports: Vec<Port>) -> Reply<'a, ()>;
+    fn remap<'a>(&'a self, alloc_id: &'a str, ports: Vec<Port>) -> DriverFuture<'a, ()>;
 
     /// An allocation without a network is no error.
-    fn destroy<'a>(&'a self, alloc_id: &'a str) -> Reply<'a, ()>;
+    fn destroy<'a>(&'a self, alloc_id: &'a str) -> DriverFuture<'a, ()>;
 
     /// The allocations that have a network, or part of one.
     fn list(&self) -> Vec<String>;

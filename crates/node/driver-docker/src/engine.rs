@@ -204,17 +204,17 @@ impl Engine {
         Ok(removed)
     }
 
-    /// Stops and removes the containers of any other node that ran one of the `mislaid` allocations in `alloc_dir`. One
+    /// Stops and removes the containers of any other node that ran one of the `unrecorded` allocations in `alloc_dir`. One
     /// agent at a time holds that directory, so such a node is this one, before it lost its id.
-    pub async fn remove_predecessors(&self, alloc_dir: &Path, mislaid: &[String]) -> Result<(), DriverError> {
-        if mislaid.is_empty() {
+    pub async fn remove_predecessors(&self, alloc_dir: &Path, unrecorded: &[String]) -> Result<(), DriverError> {
+        if unrecorded.is_empty() {
             return Ok(());
         }
         let filters = HashMap::from([("label".to_owned(), vec![NODE_LABEL.to_owned()])]);
         let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
         let docker = self.client().await?;
         let containers = docker.list_containers(Some(options)).await.map_err(cannot("list containers"))?;
-        let ours = containers.iter().filter(|container| lived_here(container, alloc_dir, mislaid));
+        let ours = containers.iter().filter(|container| lived_here(container, alloc_dir, unrecorded));
         let nodes = ours.filter_map(|container| listed_label(container, NODE_LABEL));
         let nodes: BTreeSet<_> = nodes.filter(|node| *node != self.node_id).collect();
         let theirs =
@@ -248,11 +248,11 @@ fn listed_label(container: &ContainerSummary, name: &str) -> Option<String> {
 }
 
 /// The path alone proves nothing: an agent in a container, or on another machine, may have the same.
-fn lived_here(container: &ContainerSummary, alloc_dir: &Path, mislaid: &[String]) -> bool {
+fn lived_here(container: &ContainerSummary, alloc_dir: &Path, unrecorded: &[String]) -> bool {
     let task = TaskId::from_stored(listed_label(container, TASK_LABEL).unwrap_or_default());
     let sources = || container.mounts.iter().flatten().filter_map(|mount| mount.source.as_ref());
     let is_mounted = |alloc: &String| sources().any(|source| Path::new(source).starts_with(alloc_dir.join(alloc)));
-    mislaid.iter().any(|alloc| task.is_of(alloc) && is_mounted(alloc))
+    unrecorded.iter().any(|alloc| task.is_of(alloc) && is_mounted(alloc))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tarpan_driver_api::{DriverError, Turns, blocking};
+use tarpan_driver_api::{DriverError, OperationQueue, blocking};
 use tarpan_host::safe_name;
 use tarpan_sandbox::cgroup::{CpuWeight, ParentGroup};
 
@@ -24,7 +24,7 @@ const SYSTEMD_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Groups {
     node_id: String,
     max_processes: u64,
-    turns: Turns,
+    operations: OperationQueue,
     /// By name. Each lives while a container is being started in it.
     joined: Mutex<HashMap<String, Weak<Group>>>,
 }
@@ -38,7 +38,12 @@ pub struct Group {
 
 impl Groups {
     pub fn new(node_id: &str, max_processes: u64) -> Self {
-        Self { node_id: node_id.to_owned(), max_processes, turns: Turns::default(), joined: Mutex::default() }
+        Self {
+            node_id: node_id.to_owned(),
+            max_processes,
+            operations: OperationQueue::default(),
+            joined: Mutex::default(),
+        }
     }
 
     /// The group for a new container, to be held until that has started. Without one, only the node's looks limit the
@@ -46,7 +51,8 @@ impl Groups {
     pub async fn join(&self, manager: GroupManager, environment: &str) -> Option<Arc<Group>> {
         let group = self.get(&name(manager, environment, &self.node_id))?;
         let (limited, max_processes) = (group.clone(), self.max_processes);
-        let made = self.turns.run(&group.name, async move { Ok(limited.limit(max_processes).await) }).await.ok()?;
+        let made =
+            self.operations.run(&group.name, async move { Ok(limited.limit(max_processes).await) }).await.ok()?;
         made.inspect_err(|error| tracing::warn!(group = group.name, %error, "cannot limit a group of containers"))
             .ok()?;
         Some(group)
@@ -61,7 +67,7 @@ impl Groups {
             let is_awaited = Arc::strong_count(&group) > 1;
             group.settle(is_awaited).await.map_err(|error| DriverError::cannot("change a group of containers", error))
         };
-        if let Err(error) = self.turns.run(name, settle).await {
+        if let Err(error) = self.operations.run(name, settle).await {
             tracing::warn!(group = name, "{error}");
         }
     }

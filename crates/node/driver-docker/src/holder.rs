@@ -6,7 +6,7 @@ use bollard::body_full;
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
-use tarpan_driver_api::{DriverError, Reply};
+use tarpan_driver_api::{DriverError, DriverFuture};
 use tarpan_net::{HeldNamespace, NamespaceHolder};
 
 use super::engine::{self, Engine, cannot};
@@ -86,15 +86,15 @@ async fn provide_image(engine: &Engine, name: &str) -> Result<(), DriverError> {
 }
 
 impl NamespaceHolder for Engine {
-    fn start<'a>(&'a self, name: &'a str, hostname: &'a str) -> Reply<'a, HeldNamespace> {
+    fn start<'a>(&'a self, name: &'a str, hostname: &'a str) -> DriverFuture<'a, HeldNamespace> {
         Box::pin(start(self, name, hostname))
     }
 
-    fn is_running<'a>(&'a self, name: &'a str) -> Reply<'a, bool> {
+    fn is_running<'a>(&'a self, name: &'a str) -> DriverFuture<'a, bool> {
         Box::pin(async move { Ok(self.inspect(name).await?.as_ref().is_some_and(engine::is_running)) })
     }
 
-    fn remove<'a>(&'a self, name: &'a str) -> Reply<'a, ()> {
+    fn remove<'a>(&'a self, name: &'a str) -> DriverFuture<'a, ()> {
         Box::pin(async move { Engine::remove(self, name).await.map(drop) })
     }
 }

@@ -33,8 +33,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tarpan_driver_api::logs::{LogTarget, RotatingLog};
 use tarpan_driver_api::{
-    Driver, DriverError, DriverNetwork, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits,
-    Progress, Reply, Started, Storage, TaskId, TaskSpec, Turns, Usage, blocking, etc_files, signal_number,
+    Driver, DriverError, DriverFuture, DriverNetwork, ExecRequest, ExecSession, ExitStatus, Fingerprint, Health,
+    OperationQueue, ProcessLimits, ProgressReporter, ResourceUsage, Started, Storage, TaskExit, TaskId, TaskSpec,
+    blocking, etc_files, signal_number,
 };
 use tarpan_host::procfs;
 use tarpan_model::driver::{DockerConfig, DockerPlugin, DriverKind, Signal};
@@ -68,7 +69,7 @@ pub struct DockerDriver {
     dir: PathBuf,
     images: Arc<Images>,
     groups: Arc<Groups>,
-    turns: Turns,
+    operations: OperationQueue,
     monitors: Mutex<HashMap<TaskId, Monitor>>,
     was_healthy: AtomicBool,
     processes: ProcessLimits,
@@ -99,7 +100,7 @@ impl DockerDriver {
             plugin,
             engine,
             firewall,
-            turns: Turns::default(),
+            operations: OperationQueue::default(),
             monitors: Mutex::default(),
             was_healthy: AtomicBool::new(false),
             processes,
@@ -143,7 +144,7 @@ impl DockerDriver {
                 };
                 let exit = monitor::follow(engine, id, process, dir, gone).await;
                 let oom_killed = exit.oom_killed && !stopped.load(Ordering::Relaxed);
-                tell.send_replace(Seen::Ended(Exit { oom_killed, ..exit }));
+                tell.send_replace(Seen::Ended(TaskExit { oom_killed, ..exit }));
             });
             Monitor { seen, witness, stopping, _task: AbortOnDropHandle::new(task) }
         });
@@ -151,7 +152,7 @@ impl DockerDriver {
     }
 
     /// Waits for the first thing to be seen of a container of which `wanted` makes something.
-    async fn watch(&self, id: &TaskId, wanted: fn(Seen) -> Option<Exit>) -> Result<Exit, DriverError> {
+    async fn watch(&self, id: &TaskId, wanted: fn(Seen) -> Option<TaskExit>) -> Result<TaskExit, DriverError> {
         if !self.monitors.lock().contains_key(id) {
             self.recover(id).await?;
         }
@@ -276,13 +277,13 @@ fn own_network(container: &ContainerInspectResponse, notes: &Notes) -> Option<Dr
     })
 }
 
-fn usage(stats: ContainerStatsResponse) -> Usage {
+fn usage(stats: ContainerStatsResponse) -> ResourceUsage {
     let (cpu, memory) = (stats.cpu_stats.unwrap_or_default(), stats.memory_stats.unwrap_or_default());
     let (time, throttling) = (cpu.cpu_usage.unwrap_or_default(), cpu.throttling_data.unwrap_or_default());
     let nanos = |count: Option<u64>| Duration::from_nanos(count.unwrap_or(0));
     // By its names on cgroup v1 and v2.
     let figure = |names: &[&str]| names.iter().find_map(|name| memory.stats.as_ref()?.get(*name)).copied().unwrap_or(0);
-    Usage {
+    ResourceUsage {
         cpu_user: nanos(time.usage_in_usermode),
         cpu_system: nanos(time.usage_in_kernelmode),
         throttled_periods: throttling.throttled_periods.unwrap_or(0),
@@ -317,7 +318,7 @@ impl Driver for DockerDriver {
         })
     }
 
-    fn change(&self, last: Health) -> BoxFuture<'_, ()> {
+    fn wait_for_change(&self, last: Health) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             match last {
                 Health::Healthy => drop(tokio::time::timeout(ENGINE_INTERVAL, self.engine.silence.notified()).await),
@@ -327,11 +328,11 @@ impl Driver for DockerDriver {
         })
     }
 
-    fn stop_strays<'a>(&'a self, alloc_dir: &'a Path, mislaid: &'a [String]) -> Reply<'a, ()> {
-        Box::pin(self.engine.remove_predecessors(alloc_dir, mislaid))
+    fn stop_orphans<'a>(&'a self, alloc_dir: &'a Path, unrecorded: &'a [String]) -> DriverFuture<'a, ()> {
+        Box::pin(self.engine.remove_predecessors(alloc_dir, unrecorded))
     }
 
-    fn start<'a>(&'a self, task: &'a TaskSpec, progress: Progress<'a>) -> Reply<'a, Started> {
+    fn start<'a>(&'a self, task: &'a TaskSpec, progress: ProgressReporter<'a>) -> DriverFuture<'a, Started> {
         Box::pin(async move {
             let config = DockerConfig::parse(&task.config)?;
             if let Some(started) = self.recover(&task.id).await? {
@@ -348,7 +349,7 @@ impl Driver for DockerDriver {
                 blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes, hold))
             };
             // Once to refuse before a long pull, and again after it, since links may have changed meanwhile.
-            self.turns.run(task.id.as_str(), prepare(inputs.clone(), Hold::Needless)).await??;
+            self.operations.run(task.id.as_str(), prepare(inputs.clone(), Hold::Needless)).await??;
             let host = self.host().await;
             let disk = host.dir.filter(|_| host.is_here);
             let (image, _image_stays) = self.images.provide(task, &inputs.1, &self.plugin, disk, progress).await?;
@@ -372,12 +373,12 @@ impl Driver for DockerDriver {
                 groups.settle(&parent.unwrap_or_default()).await;
                 container
             };
-            let container = self.turns.run(task.id.as_str(), run).await?;
+            let container = self.operations.run(task.id.as_str(), run).await?;
             Ok(self.take_up(&task.id, &container))
         })
     }
 
-    fn recover<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Option<Started>> {
+    fn recover<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, Option<Started>> {
         Box::pin(async move {
             let container =
                 self.engine.inspect(id.as_str()).await?.filter(|container| !engine::never_started(container));
@@ -385,7 +386,7 @@ impl Driver for DockerDriver {
         })
     }
 
-    fn vanished<'a>(&'a self, id: &'a TaskId) -> BoxFuture<'a, ()> {
+    fn wait_until_gone<'a>(&'a self, id: &'a TaskId) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let mut seen = self.monitor(id, Witness::load(&self.dir.join(id.as_str())));
             if !seen.wait_for(|seen| !matches!(seen, Seen::Running)).await.is_ok_and(|it| matches!(*it, Seen::Gone(_)))
@@ -395,32 +396,32 @@ impl Driver for DockerDriver {
         })
     }
 
-    fn isolate<'a>(&'a self, id: &'a TaskId, environment: &'a str) -> Reply<'a, ()> {
+    fn isolate<'a>(&'a self, id: &'a TaskId, environment: &'a str) -> DriverFuture<'a, ()> {
         Box::pin(isolation::adopt(&self.engine, &self.firewall, id, environment))
     }
 
-    fn list(&self) -> Reply<'_, Vec<TaskId>> {
+    fn list(&self) -> DriverFuture<'_, Vec<TaskId>> {
         Box::pin(async move {
             Ok(self.engine.label_values(TASK_LABEL).await?.into_iter().map(TaskId::from_stored).collect())
         })
     }
 
-    fn wait<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
+    fn wait<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, TaskExit> {
         Box::pin(self.watch(id, |seen| match seen {
             Seen::Running => None,
-            Seen::Gone(at) => Some(Exit { status: ExitStatus::Unknown, oom_killed: false, at }),
+            Seen::Gone(at) => Some(TaskExit { status: ExitStatus::Unknown, oom_killed: false, at }),
             Seen::Ended(exit) => Some(exit),
         }))
     }
 
-    fn outcome<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
+    fn wait_for_status<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, TaskExit> {
         Box::pin(self.watch(id, |seen| match seen {
             Seen::Running | Seen::Gone(_) => None,
             Seen::Ended(exit) => Some(exit),
         }))
     }
 
-    fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> Reply<'a, Exit> {
+    fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> DriverFuture<'a, TaskExit> {
         Box::pin(async move {
             self.kill_to_stop(id, signal).await?;
             if let Ok(exit) = tokio::time::timeout(timeout, self.wait(id)).await {
@@ -431,7 +432,7 @@ impl Driver for DockerDriver {
         })
     }
 
-    fn destroy<'a>(&'a self, id: &'a TaskId) -> Reply<'a, ()> {
+    fn destroy<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, ()> {
         Box::pin(async move {
             let (engine, name, dir) = (self.engine.clone(), id.to_string(), self.dir.join(id.as_str()));
             let (images, groups, firewall) = (self.images.clone(), self.groups.clone(), self.firewall.clone());
@@ -442,7 +443,7 @@ impl Driver for DockerDriver {
                 }
                 let pinned = dir.join(PINS);
                 if blocking(move || pins::clear(&pinned)).await?.is_ok() {
-                    let _ = tarpan_host::remove_tree_in_turns(dir).await;
+                    let _ = tarpan_host::remove_tree_async(dir).await;
                 }
                 groups.settle(&container.host_config.and_then(|host| host.cgroup_parent).unwrap_or_default()).await;
                 if let Some(image) = container.image {
@@ -450,24 +451,24 @@ impl Driver for DockerDriver {
                 }
                 Ok(())
             };
-            self.turns.run(id.as_str(), remove).await?;
+            self.operations.run(id.as_str(), remove).await?;
             self.monitors.lock().remove(id);
             Ok(())
         })
     }
 
-    fn signal<'a>(&'a self, id: &'a TaskId, signal: Signal) -> Reply<'a, ()> {
+    fn signal<'a>(&'a self, id: &'a TaskId, signal: Signal) -> DriverFuture<'a, ()> {
         Box::pin(self.kill(id, Some(signal), signal == Signal::KILL))
     }
 
-    fn exec<'a>(&'a self, id: &'a TaskId, request: ExecRequest) -> Reply<'a, ExecSession> {
+    fn exec<'a>(&'a self, id: &'a TaskId, request: ExecRequest) -> DriverFuture<'a, ExecSession> {
         Box::pin(async move {
             self.running(id).await?;
             exec::start(self.engine.client().await?, id.as_str(), request).await
         })
     }
 
-    fn usage<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Usage> {
+    fn usage<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, ResourceUsage> {
         Box::pin(async move {
             self.running(id).await?;
             let docker = self.engine.client().await?;
@@ -482,14 +483,14 @@ impl Driver for DockerDriver {
 
     fn storage_dir(&self) -> Option<PathBuf> {
         let dir = self.host.lock().as_ref()?.dir.clone();
-        dir.filter(|_| self.lacks_room() || !self.main_processes().is_empty())
+        dir.filter(|_| self.is_short_of_space() || !self.main_processes().is_empty())
     }
 
-    fn lacks_room(&self) -> bool {
-        self.images.lacks_room()
+    fn is_short_of_space(&self) -> bool {
+        self.images.is_short_of_space()
     }
 
-    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage> {
+    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> DriverFuture<'a, Storage> {
         Box::pin(async move {
             let dir = self.storage_dir().filter(|dir| dir.metadata().is_ok_and(|dir| dir.dev() == device));
             let (mut found, is_engines) = (Storage::default(), dir.is_some());
@@ -498,7 +499,7 @@ impl Driver for DockerDriver {
             }
             let main_process = self.monitors.lock().get(id).and_then(|monitor| Some(monitor.witness.as_ref()?.pid));
             if let Some(pid) = main_process {
-                found.add(blocking(move || storage::unlinked(pid, device, is_engines)).await?);
+                found.add(blocking(move || storage::deleted_files(pid, device, is_engines)).await?);
             }
             Ok(found)
         })

@@ -13,7 +13,7 @@ use bollard::models::ContainerInspectResponse;
 use bollard::query_parameters::LogsOptions;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
-use tarpan_driver_api::{Exit, ExitStatus, TaskId, blocking};
+use tarpan_driver_api::{ExitStatus, TaskExit, TaskId, blocking};
 use tarpan_host::procfs;
 use tokio::time::{sleep, timeout};
 
@@ -38,18 +38,24 @@ pub enum Seen {
     Running,
     /// The engine is away, and the container has ended or cannot be seen.
     Gone(SystemTime),
-    Ended(Exit),
+    Ended(TaskExit),
 }
 
 /// `dir` is the task's own. `gone` is called while the engine is away and the container no longer counts as running.
-pub async fn follow(engine: Arc<Engine>, id: TaskId, witness: Option<Witness>, dir: PathBuf, gone: impl Fn()) -> Exit {
+pub async fn follow(
+    engine: Arc<Engine>,
+    id: TaskId,
+    witness: Option<Witness>,
+    dir: PathBuf,
+    gone: impl Fn(),
+) -> TaskExit {
     let (mut collector, mut notes) = (None, None);
     let (mut said, mut unanswered) = (None, 0);
     loop {
         let (Ok(docker), Ok(found)) = (engine.client().await, engine.inspect_promptly(id.as_str()).await) else {
             if let Some(code) = said {
                 // The last words of an engine that shut down.
-                return Exit { status: ExitStatus::Code(code), oom_killed: false, at: SystemTime::now() };
+                return TaskExit { status: ExitStatus::Code(code), oom_killed: false, at: SystemTime::now() };
             }
             unanswered += 1;
             if witness.as_ref().map_or(unanswered > UNSEEN_TRIES, |witness| !witness.is_alive()) {
@@ -60,7 +66,7 @@ pub async fn follow(engine: Arc<Engine>, id: TaskId, witness: Option<Witness>, d
         };
         unanswered = 0;
         let Some(container) = found else {
-            return Exit { status: ExitStatus::Unknown, oom_killed: false, at: SystemTime::now() };
+            return TaskExit { status: ExitStatus::Unknown, oom_killed: false, at: SystemTime::now() };
         };
         let notes = notes.get_or_insert_with(|| Notes::of(&container));
         if let Some(target) = notes.logs.take() {
@@ -160,13 +166,13 @@ async fn copy(
     Some(collector)
 }
 
-fn exit(container: &ContainerInspectResponse, started_in_boot: &str) -> Exit {
+fn exit(container: &ContainerInspectResponse, started_in_boot: &str) -> TaskExit {
     let state = container.state.clone().unwrap_or_default();
     let status = match state.exit_code.and_then(|code| i32::try_from(code).ok()) {
         _ if started_in_boot != procfs::boot_id() => ExitStatus::Rebooted,
         code => code.map_or(ExitStatus::Unknown, ExitStatus::Code),
     };
-    Exit {
+    TaskExit {
         status,
         oom_killed: state.oom_killed == Some(true) && !status.success(),
         at: time(state.finished_at.as_ref()),

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{self, MoveMountFlags, OpenTreeFlags};
-use tarpan_host::detach;
+use tarpan_host::unmount_all;
 
 pub struct Pin {
     /// With its links resolved.
@@ -51,7 +51,7 @@ pub fn clear(dir: &Path) -> io::Result<()> {
 }
 
 fn remove(point: &Path) -> io::Result<()> {
-    detach(point)?;
+    unmount_all(point)?;
     fs::remove_file(point).or_else(|_| fs::remove_dir(point))
 }
 

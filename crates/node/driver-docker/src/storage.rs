@@ -8,8 +8,8 @@ use bollard::Docker;
 use bollard::models::MountPoint;
 use bollard::query_parameters::InspectContainerOptions;
 use tarpan_driver_api::{DriverError, Storage, TaskId};
+use tarpan_host::deleted_files::{self, ScanTarget};
 use tarpan_host::is_root;
-use tarpan_host::unlinked::{self, Scope};
 use tarpan_sandbox::cgroup::container;
 
 use super::engine::cannot;
@@ -34,9 +34,9 @@ pub async fn of(docker: &Docker, id: &TaskId, engine_dir: &Path) -> Result<Stora
 }
 
 /// The deleted files that it holds on `disk`, and in its writable layer if that is there too.
-pub fn unlinked(main_process: i32, disk: u64, holds_layer: bool) -> Storage {
+pub fn deleted_files(main_process: i32, disk: u64, holds_layer: bool) -> Storage {
     let layer = fs::metadata(format!("/proc/{main_process}/root")).ok().filter(|_| holds_layer).map(|root| root.dev());
-    unlinked::held_by(container::members(main_process), Scope { disk, layer, counts_mapped: true }).into()
+    deleted_files::held_by(container::members(main_process), ScanTarget { disk, layer, counts_mapped: true }).into()
 }
 
 /// The engine makes up a name of 64 hex digits for it.

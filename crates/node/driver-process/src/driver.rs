@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tarpan_driver_api::{
-    Driver, DriverError, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Health, ProcessLimits, Progress,
-    Reply, Started, Storage, TaskId, TaskSpec, Usage, blocking,
+    Driver, DriverError, DriverFuture, ExecRequest, ExecSession, ExitStatus, Fingerprint, Health, ProcessLimits,
+    ProgressReporter, ResourceUsage, Started, Storage, TaskExit, TaskId, TaskSpec, blocking,
 };
+use tarpan_host::deleted_files::{self, ScanTarget};
 use tarpan_host::procfs::{self, Process};
-use tarpan_host::unlinked::{self, Scope};
 use tarpan_host::{User, is_root, lookup_user};
 use tarpan_model::driver::{DriverKind, ExecPlugin, ExecUser, RawExecPlugin, Signal};
 use tarpan_model::wildcard;
@@ -147,7 +147,7 @@ impl Driver for ProcessDriver {
         })
     }
 
-    fn change(&self, last: Health) -> BoxFuture<'_, ()> {
+    fn wait_for_change(&self, last: Health) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             match last {
                 Health::Undetected => std::future::pending().await,
@@ -159,14 +159,14 @@ impl Driver for ProcessDriver {
     }
 
     /// Those of a keeper that still runs are dealt with when the keeper is first reached. This finds the orphans.
-    fn stop_strays<'a>(&'a self, _: &'a Path, mislaid: &'a [String]) -> Reply<'a, ()> {
+    fn stop_orphans<'a>(&'a self, _: &'a Path, unrecorded: &'a [String]) -> DriverFuture<'a, ()> {
         Box::pin(async move {
             self.keepers.ping().await?;
-            if mislaid.is_empty() {
+            if unrecorded.is_empty() {
                 return Ok(());
             }
             let mut marked = blocking(strays::marked).await?;
-            marked.retain(|(id, _)| mislaid.iter().any(|alloc| id.is_of(alloc)));
+            marked.retain(|(id, _)| unrecorded.iter().any(|alloc| id.is_of(alloc)));
             let is_kept =
                 |child: &Process| Process::read(child.parent).and_then(|it| rescue::directory_of(&it)).is_some();
             let kept: BTreeSet<_> = marked.iter().filter(|(_, process)| is_kept(process)).map(|(id, _)| id).collect();
@@ -180,7 +180,7 @@ impl Driver for ProcessDriver {
         })
     }
 
-    fn start<'a>(&'a self, task: &'a TaskSpec, _: Progress<'a>) -> Reply<'a, Started> {
+    fn start<'a>(&'a self, task: &'a TaskSpec, _: ProgressReporter<'a>) -> DriverFuture<'a, Started> {
         Box::pin(async move {
             if let Some(why) = self.why_unusable() {
                 return Err(DriverError::Refused(why.to_owned()));
@@ -195,7 +195,7 @@ impl Driver for ProcessDriver {
         })
     }
 
-    fn recover<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Option<Started>> {
+    fn recover<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, Option<Started>> {
         Box::pin(async move {
             match self.ask_for_task(id, Request::Inspect(id.clone())).await {
                 Err(DriverError::UnknownTask(_)) => Ok(None),
@@ -204,7 +204,7 @@ impl Driver for ProcessDriver {
         })
     }
 
-    fn list(&self) -> Reply<'_, Vec<TaskId>> {
+    fn list(&self) -> DriverFuture<'_, Vec<TaskId>> {
         Box::pin(async move {
             let mut all = Vec::new();
             for keeper in self.keepers.all().await {
@@ -217,11 +217,11 @@ impl Driver for ProcessDriver {
         })
     }
 
-    fn wait<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Exit> {
+    fn wait<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, TaskExit> {
         Box::pin(async move { self.keepers.wait(id).await.ok_or_else(|| DriverError::UnknownTask(id.clone())) })
     }
 
-    fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> Reply<'a, Exit> {
+    fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> DriverFuture<'a, TaskExit> {
         Box::pin(async move {
             self.signal_to_stop(id, signal.unwrap_or(self.kind().default_kill_signal())).await?;
             if let Ok(exit) = tokio::time::timeout(timeout, self.wait(id)).await {
@@ -232,7 +232,7 @@ impl Driver for ProcessDriver {
         })
     }
 
-    fn destroy<'a>(&'a self, id: &'a TaskId) -> Reply<'a, ()> {
+    fn destroy<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, ()> {
         Box::pin(async move {
             let destroy = async {
                 self.signal_to_stop(id, Signal::KILL).await?;
@@ -246,12 +246,12 @@ impl Driver for ProcessDriver {
         })
     }
 
-    fn signal<'a>(&'a self, id: &'a TaskId, signal: Signal) -> Reply<'a, ()> {
+    fn signal<'a>(&'a self, id: &'a TaskId, signal: Signal) -> DriverFuture<'a, ()> {
         let request = Request::Signal { id: id.clone(), signal, stopping: signal == Signal::KILL };
         Box::pin(async move { self.ask(id, request).await.map(drop) })
     }
 
-    fn exec<'a>(&'a self, id: &'a TaskId, request: ExecRequest) -> Reply<'a, ExecSession> {
+    fn exec<'a>(&'a self, id: &'a TaskId, request: ExecRequest) -> DriverFuture<'a, ExecSession> {
         Box::pin(async move {
             let (command, args) = request.split()?;
             self.running(id).await?;
@@ -276,20 +276,20 @@ impl Driver for ProcessDriver {
         })
     }
 
-    fn usage<'a>(&'a self, id: &'a TaskId) -> Reply<'a, Usage> {
+    fn usage<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, ResourceUsage> {
         Box::pin(async move {
             let task = self.running(id).await?;
             blocking(move || task.cgroup.map_or_else(|| procfs::session_usage(task.pid), |cgroup| cgroup.usage())).await
         })
     }
 
-    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> Reply<'a, Storage> {
+    fn storage<'a>(&'a self, id: &'a TaskId, device: u64) -> DriverFuture<'a, Storage> {
         Box::pin(async move {
             let task = self.running(id).await?;
             let session = move || Process::all().filter(|it| it.session == task.pid).map(|it| it.pid).collect();
             let members = move || task.cgroup.map_or_else(session, |it| it.members());
-            let scope = Scope { disk: device, layer: None, counts_mapped: matches!(self.plugin, Plugin::Exec(_)) };
-            blocking(move || unlinked::held_by(members(), scope).into()).await
+            let scope = ScanTarget { disk: device, layer: None, counts_mapped: matches!(self.plugin, Plugin::Exec(_)) };
+            blocking(move || deleted_files::held_by(members(), scope).into()).await
         })
     }
 }

@@ -18,14 +18,15 @@ use tarpan_net::BridgeNetworks;
 
 // For `tarpan-node` alone.
 pub use tarpan_driver_api::{
-    AllocNetwork, BridgeSettings, Dns, Driver, DriverError, DriverNetwork, DriverSettings, Drivers, ExecInput,
-    ExecOutput, ExecRequest, ExecSession, Exit, ExitStatus, Fingerprint, Firewall, HOST_LOOPBACK, Health, HostPort,
-    LogSettings, Mount, NetworkSpec, Port, ProcessCount, ProcessLimits, Propagation, Reply, Resources, Started,
-    Storage, TaskId, TaskSpec, TerminalSize,
+    AllocNetwork, BridgeSettings, Dns, Driver, DriverError, DriverFuture as Reply, DriverNetwork, DriverSettings,
+    Drivers, ExecInput, ExecOutput, ExecRequest, ExecSession, ExitStatus, Fingerprint, Firewall, HOST_LOOPBACK, Health,
+    HostPort, LogSettings, Mount, NetworkSpec, Port, ProcessCount, ProcessLimits, Propagation, Resources, Started,
+    Storage, TaskExit as Exit, TaskId, TaskSpec, TerminalSize,
 };
 pub use tarpan_host::{
-    EnvironmentUsers, SizeCount, Step, Supply, TreeSize, User, Walk, host_resolver, is_root, lookup_user,
-    mount_secrets, remove_tree_in_turns, unmount_secrets,
+    DiskCapacity as Supply, EnvironmentUsers, SizeCounter as SizeCount, TreeSize, TreeWalk as Walk, User,
+    WalkEntry as Step, host_resolver, is_root, lookup_user, mount_secrets, remove_tree_async as remove_tree_in_turns,
+    unmount_secrets,
 };
 pub use tarpan_net::NftFirewall;
 

@@ -1,17 +1,17 @@
 //! What keeps a network namespace for containers, since an engine lets a container join only another container's.
 
-use tarpan_driver_api::Reply;
+use tarpan_driver_api::DriverFuture;
 
 /// Runs one idle container for each network that containers join.
 pub trait NamespaceHolder: Send + Sync {
     /// Starts the container `name`, with no interface but loopback.
-    fn start<'a>(&'a self, name: &'a str, hostname: &'a str) -> Reply<'a, HeldNamespace>;
+    fn start<'a>(&'a self, name: &'a str, hostname: &'a str) -> DriverFuture<'a, HeldNamespace>;
 
     /// An error if the engine cannot be asked.
-    fn is_running<'a>(&'a self, name: &'a str) -> Reply<'a, bool>;
+    fn is_running<'a>(&'a self, name: &'a str) -> DriverFuture<'a, bool>;
 
     /// An unknown name is no error.
-    fn remove<'a>(&'a self, name: &'a str) -> Reply<'a, ()>;
+    fn remove<'a>(&'a self, name: &'a str) -> DriverFuture<'a, ()>;
 }
 
 pub struct HeldNamespace {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tarpan_crash::{Work, in_steps};
+use tarpan_crash::{Work, instrument};
 use tarpan_drivers::TaskId;
 use tarpan_model::id::AllocId;
 use tokio::sync::watch;
@@ -100,7 +100,7 @@ async fn remove(node: &Node, ids: Vec<AllocId>) {
     for id in ids.into_iter().filter(|id| node.roster.get(*id).is_none()) {
         let (dir, journal) = (AllocDir::new(&node.config().alloc_dir, id), Journal::of(&node.machine, id, false));
         let network = node.drivers.networks().destroy(&id.to_string()).await.map_err(std::io::Error::other);
-        let removed = in_steps(Work::Allocation(id), async || {
+        let removed = instrument(Work::Allocation(id), async || {
             dir.remove().await?;
             slowly(move || journal.remove()).await
         });

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tarpan_crash::{Step, Work, in_steps};
+use tarpan_crash::{Work, WorkSpan, instrument};
 use tarpan_drivers::TaskId;
 use tarpan_kit::{Exit, Supervisor};
 use tarpan_model::alloc::{Allocation, ClientStatus};
@@ -142,7 +142,7 @@ pub(crate) fn apply(node: &Arc<Node>, Changes { allocs, forgotten }: Changes) {
     }
     for (alloc, seen_before) in allocs {
         let id = alloc.id;
-        let _step = Step::of(Work::Allocation(id));
+        let _step = WorkSpan::enter(Work::Allocation(id));
         let reported = node.roster.get(id).is_none().then(|| alloc.observed.clone());
         let traces = reported.filter(|it| node.roster.mislaid.contains(id) || alloc::salvage::has_begun(it));
         match (Plan::new(alloc), node.roster.get(id)) {
@@ -178,7 +178,7 @@ fn enlist(node: &Node, state: AllocState) -> Arc<Cell> {
 }
 
 fn enlist_with(node: &Node, state: AllocState, journal: Journal) -> Arc<Cell> {
-    let _step = Step::of(Work::Allocation(state.plan.id));
+    let _step = WorkSpan::enter(Work::Allocation(state.plan.id));
     let make = |state| Cell::new(node.machine.clone(), state, journal);
     let cell = Arc::new(node.roster.quarantine.screen(node.config(), state, make));
     node.roster.cells.lock().insert(cell.id, cell.clone());
@@ -192,7 +192,7 @@ fn launch(node: &Arc<Node>, cell: Arc<Cell>) {
     let _ = node.roster.workers.start(cell.id, move |cancel| {
         let (node, cell) = (shared.clone(), cell.clone());
         async move {
-            let running = in_steps(Work::Allocation(cell.id), || alloc::run(node, cell));
+            let running = instrument(Work::Allocation(cell.id), || alloc::run(node, cell));
             Ok(cancel.run_until_cancelled(running).await.map_or(Exit::Stopped, |()| Exit::Finished))
         }
     });

@@ -1,6 +1,6 @@
 //! The folder in which one agent leaves its evidence for the next.
 //!
-//! `marks` has room for two suspects: that of a fatal signal, and the heavy step that is under way. A start moves the
+//! `marks` has room for two suspects: that of a fatal signal, and the heavy span that is under way. A start moves the
 //! first that it finds to a file named after the record, which stays until that has been dealt with.
 
 use std::fs::{self, DirBuilder, File};
@@ -15,7 +15,7 @@ use crate::evidence::{Encoded, NO_SUSPECT};
 use crate::{Suspect, Work, signal};
 
 const MARKS_FILE: &str = "marks";
-const HEAVY_STEP_AT: usize = size_of::<Encoded>();
+const HEAVY_SPAN_AT: usize = size_of::<Encoded>();
 
 static MARKS: OnceLock<File> = OnceLock::new();
 static IS_RECORDING: AtomicBool = AtomicBool::new(false);
@@ -25,7 +25,7 @@ pub(crate) fn is_recording() -> bool {
 }
 
 /// Only the first call counts, since an overflowing stack is followed by an abort. Fit for a signal handler.
-pub(crate) fn note_death(suspect: Option<Suspect>) {
+pub(crate) fn record_death(suspect: Option<Suspect>) {
     if IS_RECORDING.swap(false, SeqCst)
         && let Some((marks, suspect)) = MARKS.get().zip(suspect)
     {
@@ -35,16 +35,16 @@ pub(crate) fn note_death(suspect: Option<Suspect>) {
 }
 
 /// `None` withdraws the last one.
-pub(crate) fn note_heavy_step(suspect: Option<Suspect>) {
+pub(crate) fn record_heavy_span(suspect: Option<Suspect>) {
     let Some(marks) = MARKS.get().filter(|_| is_recording()) else { return };
-    let written = marks.write_all_at(&suspect.map_or(NO_SUSPECT, Suspect::encode), HEAVY_STEP_AT as u64);
+    let written = marks.write_all_at(&suspect.map_or(NO_SUSPECT, Suspect::encode), HEAVY_SPAN_AT as u64);
     // A power cut must not bring back one that was withdrawn.
     if let Err(error) = written.and_then(|()| if suspect.is_none() { marks.sync_data() } else { Ok(()) }) {
         tracing::warn!(%error, "cannot note which work is taking much memory or time");
     }
 }
 
-/// While it lives, the death of this process is blamed on the step that caused it.
+/// While it lives, the death of this process is blamed on the span that caused it.
 #[derive(Debug)]
 pub struct Recorder(());
 
@@ -55,7 +55,7 @@ impl Recorder {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let path = folder.join(MARKS_FILE);
         let marks = File::options().write(true).create(true).truncate(false).open(&path)?;
-        if let Some(suspect) = fs::read(&path)?.chunks(HEAVY_STEP_AT).find_map(Suspect::decode) {
+        if let Some(suspect) = fs::read(&path)?.chunks(HEAVY_SPAN_AT).find_map(Suspect::decode) {
             let file = file_of(folder, suspect.work);
             // On a full disk the mark itself is kept, since renaming needs no room. This process then leaves none.
             if let Err(error) = fs::write(&file, suspect.encode()) {
@@ -75,7 +75,7 @@ impl Drop for Recorder {
     /// An orderly end blames nobody, whatever is still under way.
     fn drop(&mut self) {
         if IS_RECORDING.swap(false, SeqCst)
-            && let Some(Err(error)) = MARKS.get().map(|marks| marks.write_all_at(&NO_SUSPECT, HEAVY_STEP_AT as u64))
+            && let Some(Err(error)) = MARKS.get().map(|marks| marks.write_all_at(&NO_SUSPECT, HEAVY_SPAN_AT as u64))
         {
             tracing::warn!(%error, "cannot note that the agent ends in good order");
         }
@@ -94,7 +94,7 @@ impl Suspects {
     pub fn list(&self) -> Vec<Suspect> {
         let entries = self.0.iter().flat_map(fs::read_dir).flatten().flatten();
         let contents = entries.filter(|entry| entry.file_name() != MARKS_FILE).flat_map(|entry| fs::read(entry.path()));
-        contents.filter_map(|bytes| bytes.chunks(HEAVY_STEP_AT).find_map(Suspect::decode)).collect()
+        contents.filter_map(|bytes| bytes.chunks(HEAVY_SPAN_AT).find_map(Suspect::decode)).collect()
     }
 
     /// Call it once what was done about the work has been saved.

@@ -2,7 +2,7 @@
 
 use tarpan_sys::FatalSignal;
 
-use crate::{Cause, Suspect, recorder, steps, watchdog};
+use crate::{Cause, Suspect, recorder, spans, watchdog};
 
 pub(crate) fn listen() {
     tarpan_sys::on_fatal_signal(record);
@@ -11,9 +11,9 @@ pub(crate) fn listen() {
 /// Runs in the signal handler, so it neither locks nor allocates.
 fn record(signal: FatalSignal) {
     let (work, cause) = match signal {
-        FatalSignal::Fault => (steps::own_work(), Cause::Fault),
+        FatalSignal::Fault => (spans::own_work(), Cause::Fault),
         // Whoever is refused memory need not be the one who took it all.
-        FatalSignal::Raised => (watchdog::busiest().or_else(steps::own_work), Cause::Abort),
+        FatalSignal::Raised => (watchdog::busiest().or_else(spans::own_work), Cause::Abort),
     };
-    recorder::note_death(work.map(|work| Suspect { work, cause }));
+    recorder::record_death(work.map(|work| Suspect { work, cause }));
 }

@@ -1,26 +1,26 @@
-//! Writes down a step that takes much memory or CPU time, for as long as it lasts.
+//! Writes down a span that takes much memory or CPU time, for as long as it lasts.
 //!
-//! Invariant: its thread has a timer only while steps are taken, and ends soon after the last.
+//! Invariant: its thread has a timer only while spans are taken, and ends soon after the last.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::steps::SLOTS;
+use crate::spans::SLOTS;
 use crate::{Cause, Suspect, Work, recorder};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 const LINGER: Duration = Duration::from_secs(2);
-/// By this much the process must grow within one step, for that step to be suspect.
+/// By this much the process must grow within one span, for that span to be suspect.
 const MUCH_MEMORY: u64 = 128 << 20;
 const MUCH_CPU: Duration = Duration::from_secs(5);
 
-/// The thread will look at the steps without being told.
+/// The thread will look at the spans without being told.
 static IS_AWAKE: AtomicBool = AtomicBool::new(false);
 static HAS_THREAD: Mutex<bool> = Mutex::new(false);
 static WOKEN: Condvar = Condvar::new();
-/// The slot and the serial of the step that had computed for longest at the last look.
+/// The slot and the serial of the span that had computed for longest at the last look.
 static BUSIEST: (AtomicUsize, AtomicU64) = (AtomicUsize::new(0), AtomicU64::new(0));
 
 pub(crate) fn wake() {
@@ -32,12 +32,12 @@ pub(crate) fn wake() {
         WOKEN.notify_one();
     } else {
         *has_thread = std::thread::Builder::new().name("watchdog".into()).stack_size(256 << 10).spawn(run).is_ok();
-        // Without a thread, the next step tries again.
+        // Without a thread, the next span tries again.
         IS_AWAKE.store(*has_thread, SeqCst);
     }
 }
 
-/// The work of the step that has computed for longest, if any has been at it for a few looks. Takes no lock.
+/// The work of the span that has computed for longest, if any has been at it for a few looks. Takes no lock.
 pub(crate) fn busiest() -> Option<Work> {
     Some(SLOTS.get(BUSIEST.0.load(Relaxed))?.read(BUSIEST.1.load(Relaxed))?.0)
 }
@@ -46,15 +46,15 @@ fn run() {
     let (mut seen, mut written) = (Vec::new(), None);
     loop {
         std::thread::sleep(BETWEEN_LOOKS);
-        // First, so that a step is either seen by this look or wakes the thread again.
+        // First, so that a span is either seen by this look or wakes the thread again.
         IS_AWAKE.store(false, SeqCst);
         seen = look(&seen);
-        let busiest = seen.iter().filter(|step| !step.taken.cpu.is_zero()).max_by_key(|step| step.taken.cpu);
-        BUSIEST.0.store(busiest.map_or(0, |step| step.slot), Relaxed);
-        BUSIEST.1.store(busiest.map_or(0, |step| step.serial), Relaxed);
-        let suspect = busiest.and_then(|step| Some(Suspect { work: step.work, cause: step.taken.cause()? }));
+        let busiest = seen.iter().filter(|span| !span.taken.cpu.is_zero()).max_by_key(|span| span.taken.cpu);
+        BUSIEST.0.store(busiest.map_or(0, |span| span.slot), Relaxed);
+        BUSIEST.1.store(busiest.map_or(0, |span| span.serial), Relaxed);
+        let suspect = busiest.and_then(|span| Some(Suspect { work: span.work, cause: span.taken.cause()? }));
         if suspect != written {
-            recorder::note_heavy_step(suspect);
+            recorder::record_heavy_span(suspect);
             written = suspect;
         }
         if !seen.is_empty() {
@@ -81,8 +81,8 @@ struct Seen {
 }
 
 fn look(before: &[Seen]) -> Vec<Seen> {
-    let steps = SLOTS.iter().enumerate().filter_map(|(slot, it)| Some((slot, it.step()?)));
-    let seen = steps.filter_map(|(slot, serial)| {
+    let spans = SLOTS.iter().enumerate().filter_map(|(slot, it)| Some((slot, it.span()?)));
+    let seen = spans.filter_map(|(slot, serial)| {
         let (work, thread) = SLOTS[slot].read(serial)?;
         let now = Usage::of(thread)?;
         let began_at = before.iter().find(|it| (it.slot, it.serial) == (slot, serial)).map_or(now, |it| it.began_at);

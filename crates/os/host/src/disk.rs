@@ -6,7 +6,7 @@ const MB: u64 = 1 << 20;
 
 /// The bytes or the inodes of a file system. All is zero for one that has no fixed number of them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Supply {
+pub struct DiskCapacity {
     pub free: u64,
     pub total: u64,
     /// With less than this free, the disk is short.
@@ -15,7 +15,7 @@ pub struct Supply {
     pub floor: u64,
 }
 
-impl Supply {
+impl DiskCapacity {
     pub fn of_bytes(free: u64, total: u64) -> Self {
         Self { free, total, reserve: (total / 20).min(4096 * MB), floor: (total / 100).min(512 * MB) }
     }

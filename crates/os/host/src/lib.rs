@@ -3,6 +3,7 @@
 //! Both servers and nodes use it. Knows nothing of jobs, tasks or drivers.
 
 mod callers;
+pub mod deleted_files;
 mod disk;
 mod open_files;
 pub mod procfs;
@@ -11,18 +12,17 @@ mod safe_name;
 mod secrets;
 pub mod tool;
 mod tree;
-pub mod unlinked;
 mod unmount;
 mod usage;
 mod user;
 
 pub use callers::{is_from_owner, is_from_this_user};
-pub use disk::Supply;
+pub use disk::DiskCapacity;
 pub use open_files::{OPEN_FILES, raise_open_file_limit};
 pub use resolver::{Dns, host_resolver, resolv_conf};
 pub use safe_name::safe_name;
 pub use secrets::{mount_secrets, unmount_secrets};
-pub use tree::{SizeCount, Step, TreeSize, Walk, remove_tree, remove_tree_in_turns};
-pub use unmount::detach;
-pub use usage::Usage;
+pub use tree::{SizeCounter, TreeSize, TreeWalk, WalkEntry, remove_tree, remove_tree_async};
+pub use unmount::unmount_all;
+pub use usage::ResourceUsage;
 pub use user::{EnvironmentUsers, User, database_with_nobody_as, is_root, lookup_user};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use crate::Usage;
+use crate::ResourceUsage;
 
 pub struct Process {
     pub pid: i32,
@@ -102,14 +102,14 @@ pub fn ticks(count: u64) -> Duration {
 }
 
 /// The usage of the processes of one session, for a task without a cgroup.
-pub fn session_usage(session: i32) -> Usage {
-    let mut usage = Usage::default();
+pub fn session_usage(session: i32) -> ResourceUsage {
+    let mut usage = ResourceUsage::default();
     for process in Process::all().filter(|process| process.session == session) {
         usage.cpu_user += ticks(process.user_ticks);
         usage.cpu_system += ticks(process.system_ticks);
         usage.rss_bytes += process.rss_pages * rustix::param::page_size() as u64;
     }
-    Usage { memory_bytes: usage.rss_bytes, ..usage }
+    ResourceUsage { memory_bytes: usage.rss_bytes, ..usage }
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount};
 
-use crate::detach;
+use crate::unmount_all;
 
 /// Mounts a tmpfs on a directory unless one is there. False where this process may not mount.
 pub fn mount_secrets(dir: &Path, size_mb: u64) -> io::Result<bool> {
@@ -45,5 +45,5 @@ pub fn mount_secrets(dir: &Path, size_mb: u64) -> io::Result<bool> {
 
 /// Undoes [`mount_secrets`]. A directory that is gone, or that has nothing mounted on it, is no error.
 pub fn unmount_secrets(dir: &Path) -> io::Result<()> {
-    detach(dir)
+    unmount_all(dir)
 }

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 use rustix::mount::{UnmountFlags, unmount};
 
 /// Unmounts all that is mounted on a path, following no link at its end.
-pub fn detach(path: &Path) -> io::Result<()> {
+pub fn unmount_all(path: &Path) -> io::Result<()> {
     loop {
         match unmount(path, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
             Ok(()) => {}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// CPU figures count from the task's start; a rate is the difference of two samples.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Usage {
+pub struct ResourceUsage {
     pub cpu_user: Duration,
     pub cpu_system: Duration,
     pub throttled_periods: u64,

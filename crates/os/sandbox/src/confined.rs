@@ -42,12 +42,12 @@ pub struct Confinement {
     /// Where no cgroup can be made, only the one on memory holds, and for each of its processes.
     pub limits: HookLimits,
     /// Without them it runs as the caller does.
-    pub walls: Option<Walls>,
+    pub sandbox: Option<HookSandbox>,
 }
 
 /// Process, mount and IPC namespaces of its own, and no privileges. It sees the host's programs and no other file.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Walls {
+pub struct HookSandbox {
     /// The host's directory that becomes its root.
     pub root: PathBuf,
     /// Further things that it may read: the host's path, and where it appears.
@@ -69,7 +69,7 @@ impl Confined {
         confinement: &Confinement,
         deadline: Option<Instant>,
     ) -> io::Result<(Self, ChildStdout, ChildStderr)> {
-        if confinement.walls.is_some() && !may_make_namespaces() {
+        if confinement.sandbox.is_some() && !may_make_namespaces() {
             return Err(io::Error::other(
                 "the agent is root but lacks CAP_SYS_ADMIN, so it cannot make a sandbox; grant that, or run it as another user",
             ));
@@ -152,7 +152,7 @@ fn supervise() -> io::Result<i32> {
         return Err(io::ErrorKind::TimedOut.into());
     }
     let signals = single.take_over_signals()?;
-    let namespaces = match confinement.walls {
+    let namespaces = match confinement.sandbox {
         Some(_) => UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC,
         None => UnshareFlags::empty(),
     };
@@ -196,7 +196,7 @@ fn supervise() -> io::Result<i32> {
 }
 
 fn enter(single: SingleThreaded, forked: &Forked, confinement: Confinement, open_files: Option<u64>) -> Step<i32> {
-    let Confinement { program, args, env, work_dir, max_file_bytes, limits, walls } = confinement;
+    let Confinement { program, args, env, work_dir, max_file_bytes, limits, sandbox } = confinement;
     let max_memory_bytes = limits.memory_mb.saturating_mul(1 << 20);
     process::setsid().or_cannot("start a session")?;
     process::set_parent_process_death_signal(Some(Signal::KILL)).or_cannot("follow the parent")?;
@@ -215,15 +215,15 @@ fn enter(single: SingleThreaded, forked: &Forked, confinement: Confinement, open
         task_dir: "/".into(),
         own_files: work_dir.clone(),
         work_dir,
-        user: walls.as_ref().map(|walls| walls.user.clone()),
-        privileges: walls.as_ref().map(|_| Privileges { bound: 0, ambient: 0, seccomp: true }),
+        user: sandbox.as_ref().map(|sandbox| sandbox.user.clone()),
+        privileges: sandbox.as_ref().map(|_| Privileges { bound: 0, ambient: 0, seccomp: true }),
         cgroup: None,
         network: None,
         open_files,
         oom_score_adj: None,
         processes: Some(ProcessLimits::of_machine()),
     };
-    let Some(Walls { root, shared, hidden, user }) = walls else {
+    let Some(HookSandbox { root, shared, hidden, user }) = sandbox else {
         let Err(why) = launch::run(forked, &program, &context);
         return Err(why);
     };

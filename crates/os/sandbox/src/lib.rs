@@ -15,7 +15,7 @@ mod seccomp;
 mod spec;
 
 pub use cgroup::HookLimits;
-pub use confined::{Confined, Confinement, Walls, supervise_if_asked};
+pub use confined::{Confined, Confinement, HookSandbox, supervise_if_asked};
 pub use hook_firewall::{ClosedPorts, HookFirewall};
 pub use process_limits::ProcessLimits;
 pub use resources::Resources;

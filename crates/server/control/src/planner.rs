@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use tarpan_crash::{Step, Work, in_steps};
+use tarpan_crash::{Work, WorkSpan, instrument};
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
 use tarpan_model::{eval::Evaluation, id::EvalId, time::Timestamp};
 use tarpan_scheduler::{Effort, Halt, Scheduler};
@@ -136,7 +136,7 @@ impl Planner {
                 *hold = Some(self.desk.hold(overrun).await);
             }
             let placements = plan.placements.len() as u64;
-            let Ok(staged) = AssertUnwindSafe(in_steps(work, || self.store.stage(plan))).catch_unwind().await else {
+            let Ok(staged) = AssertUnwindSafe(instrument(work, || self.store.stage(plan))).catch_unwind().await else {
                 failure = Some("writing the plan panicked; the server's log has the details".to_owned());
                 break;
             };
@@ -174,7 +174,7 @@ impl Planner {
     ) -> Option<Result<Plan, Halt>> {
         let began = Instant::now();
         let Ok(made) = catch_unwind(AssertUnwindSafe(|| {
-            let _step = Step::of(Work::Planning { eval: eval.id, index: view.index() });
+            let _step = WorkSpan::enter(Work::Planning { eval: eval.id, index: view.index() });
             scheduler.plan_within(view, eval, now, rng, effort)
         })) else {
             *scheduler = Scheduler::default();

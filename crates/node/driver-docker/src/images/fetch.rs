@@ -10,7 +10,7 @@ use bollard::query_parameters::{CreateImageOptions, ImportImageOptions, TagImage
 use bollard::{Docker, body_try_stream};
 use futures_util::{StreamExt, TryStreamExt};
 use rustix::fs::OFlags;
-use tarpan_driver_api::{DriverError, Progress, TaskDirs, blocking};
+use tarpan_driver_api::{DriverError, ProgressReporter, TaskDirs, blocking};
 use tarpan_model::driver::{DockerConfig, DockerPlugin};
 use tokio::time::timeout;
 
@@ -72,7 +72,7 @@ pub async fn pull(
     docker: &Docker,
     config: &DockerConfig,
     plugin: &DockerPlugin,
-    progress: Progress<'_>,
+    progress: ProgressReporter<'_>,
 ) -> Result<(), String> {
     let (image, patience) = (name(config), plugin.pull_activity_timeout);
     let (had_credentials, first) = match auth::credentials(image, config.auth.as_ref(), plugin).await {
@@ -90,7 +90,7 @@ async fn pull_with(
     image: &str,
     credentials: Option<DockerCredentials>,
     patience: Duration,
-    progress: Progress<'_>,
+    progress: ProgressReporter<'_>,
 ) -> Result<(), String> {
     let (repository, tag) = split(image);
     let options =

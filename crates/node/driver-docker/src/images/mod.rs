@@ -22,8 +22,8 @@ use bollard::models::ImageSummary;
 use bollard::query_parameters::ListImagesOptions;
 use futures_util::TryFutureExt;
 use parking_lot::Mutex;
-use tarpan_driver_api::{DriverError, Progress, TaskSpec, Turns};
-use tarpan_host::Supply;
+use tarpan_driver_api::{DriverError, OperationQueue, ProgressReporter, TaskSpec};
+use tarpan_host::DiskCapacity;
 use tarpan_model::driver::{DockerConfig, DockerPlugin, RegistryAuth};
 
 use self::janitor::{Hold, Janitor};
@@ -42,7 +42,7 @@ pub struct Images {
     pulls: Pulls,
     layers: Layers,
     /// By environment.
-    loads: Turns,
+    loads: OperationQueue,
     /// The environments that have kept an image which was refused, because another of their tasks had taken it up.
     overrun: Mutex<HashSet<String>>,
     refused_at: Mutex<Option<Instant>>,
@@ -75,14 +75,14 @@ impl Images {
             engine,
             pulls: Pulls::default(),
             layers: Layers::default(),
-            loads: Turns::default(),
+            loads: OperationQueue::default(),
             overrun: Mutex::default(),
             refused_at: Mutex::default(),
             private_fetches: Mutex::default(),
         }
     }
 
-    pub fn lacks_room(&self) -> bool {
+    pub fn is_short_of_space(&self) -> bool {
         self.refused_at.lock().is_some_and(|at| at.elapsed() < LACK_LASTS)
     }
 
@@ -94,7 +94,7 @@ impl Images {
         config: &DockerConfig,
         plugin: &DockerPlugin,
         dir: Option<PathBuf>,
-        progress: Progress<'_>,
+        progress: ProgressReporter<'_>,
     ) -> Result<(String, Option<Hold>), DriverError> {
         let (image, environment) = (fetch::checked_name(config)?, &task.environment);
         let found = self.find(image, environment).await?;
@@ -183,7 +183,7 @@ impl Fetch {
         self: Arc<Self>,
         config: &DockerConfig,
         plugin: &DockerPlugin,
-        progress: Progress<'_>,
+        progress: ProgressReporter<'_>,
     ) -> Result<Option<Hold>, String> {
         let (fetch, (pulling, has_ended)) = (self.clone(), tokio::sync::oneshot::channel::<()>());
         let admitted = tokio::spawn(async move {
@@ -205,7 +205,7 @@ impl Fetch {
         &self,
         config: &DockerConfig,
         plugin: &DockerPlugin,
-        progress: Progress<'_>,
+        progress: ProgressReporter<'_>,
     ) -> Result<(), String> {
         let pull = || fetch::pull(&self.docker, config, plugin, progress);
         let Some(dir) = &self.dir else { return pull().await };
@@ -281,11 +281,11 @@ impl Fetch {
     }
 
     async fn lack(&self) -> Option<String> {
-        let dir = self.dir.as_ref().filter(|dir| !room::is_ample(Supply::of_disk(dir)))?;
+        let dir = self.dir.as_ref().filter(|dir| !room::is_ample(DiskCapacity::of_disk(dir)))?;
         let notes = self.images.janitor.notes().all().await.into_iter();
         let own = notes.filter(|(_, note, _)| note.environment.as_ref() == Some(&self.environment));
         let taken = self.images.layers.size_of(&self.docker, own.map(|(id, ..)| id).collect()).await;
-        let disk = Supply::of_disk(dir);
+        let disk = DiskCapacity::of_disk(dir);
         self.is_short_anyway
             .store(room::is_short_without(disk, taken) && self.images.pulls.is_idle(), Ordering::Relaxed);
         room::lack(disk, taken, "this environment's images")

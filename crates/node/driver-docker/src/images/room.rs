@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use bollard::Docker;
 use parking_lot::Mutex;
-use tarpan_host::{SizeCount, Supply, TreeSize, is_root};
+use tarpan_host::{DiskCapacity, SizeCounter, TreeSize, is_root};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Why there is no room, if there is none. `what` is said to take `taken`.
-pub fn lack(disk: [Supply; 2], taken: TreeSize, what: &str) -> Option<String> {
+pub fn lack(disk: [DiskCapacity; 2], taken: TreeSize, what: &str) -> Option<String> {
     let amounts = [(taken.bytes, 1 << 20, "MB"), (taken.files, 1, "inodes")];
-    disk.into_iter().zip(amounts).find_map(|(Supply { free, total, floor, .. }, (taken, unit, name))| {
+    disk.into_iter().zip(amounts).find_map(|(DiskCapacity { free, total, floor, .. }, (taken, unit, name))| {
         // The engine's figures count a layer once for each image that has it.
         let taken = taken.min(total.saturating_sub(free));
         let needed = floor + taken / 4;
@@ -33,11 +33,11 @@ pub fn lack(disk: [Supply; 2], taken: TreeSize, what: &str) -> Option<String> {
 }
 
 /// Whether no environment can be past its share, whatever it has.
-pub fn is_ample(disk: [Supply; 2]) -> bool {
+pub fn is_ample(disk: [DiskCapacity; 2]) -> bool {
     lack(disk, TreeSize { bytes: u64::MAX, files: u64::MAX }, "").is_none()
 }
 
-pub fn is_short_without([bytes, inodes]: [Supply; 2], taken: TreeSize) -> bool {
+pub fn is_short_without([bytes, inodes]: [DiskCapacity; 2], taken: TreeSize) -> bool {
     bytes.free.saturating_add(taken.bytes) < bytes.reserve || inodes.free.saturating_add(taken.files) < inodes.reserve
 }
 
@@ -72,14 +72,14 @@ impl Pulling {
     /// Ends once the pulls must, with the reason.
     pub async fn until_too_large(&self, dir: &Path) -> String {
         loop {
-            if let Some(why) = self.look(Supply::of_disk(dir)) {
+            if let Some(why) = self.look(DiskCapacity::of_disk(dir)) {
                 return why;
             }
             tokio::time::sleep(LOOK_EVERY).await;
         }
     }
 
-    fn look(&self, disk @ [bytes, inodes]: [Supply; 2]) -> Option<String> {
+    fn look(&self, disk @ [bytes, inodes]: [DiskCapacity; 2]) -> Option<String> {
         let mut most = self.0.lock();
         *most = TreeSize { bytes: most.bytes.max(bytes.free), files: most.files.max(inodes.free) };
         let taken = TreeSize { bytes: most.bytes - bytes.free, files: most.files - inodes.free };
@@ -116,7 +116,7 @@ impl Layers {
         if let Some(size) = self.0.lock().get(&layer) {
             return Some(*size);
         }
-        let mut count = SizeCount::new(vec![layer.clone()]);
+        let mut count = SizeCounter::new(vec![layer.clone()]);
         while !count.is_done() {
             count = count.advance().await.ok()?;
         }
@@ -132,8 +132,8 @@ mod tests {
     const MB: u64 = 1 << 20;
 
     /// Its floor is 100 MB and 1,000 inodes.
-    fn disk(free_mb: u64, free_inodes: u64) -> [Supply; 2] {
-        [Supply::of_bytes(free_mb * MB, 10_000 * MB), Supply::of_inodes(free_inodes, 100_000)]
+    fn disk(free_mb: u64, free_inodes: u64) -> [DiskCapacity; 2] {
+        [DiskCapacity::of_bytes(free_mb * MB, 10_000 * MB), DiskCapacity::of_inodes(free_inodes, 100_000)]
     }
 
     #[test]
@@ -143,7 +143,7 @@ mod tests {
         assert!(has_room(disk(9000, 11_000), 1, 40_000) && !has_room(disk(9000, 10_999), 1, 40_000));
         assert!(has_room(disk(200, 90_000), 400, 10), "for an environment that has little");
         assert!(has_room(disk(0, 0), 0, 0) && !has_room(disk(99, 90_000), 1, 0));
-        assert!(has_room([disk(9000, 0)[0], Supply::of_inodes(0, 0)], 1, 1_000_000));
+        assert!(has_room([disk(9000, 0)[0], DiskCapacity::of_inodes(0, 0)], 1, 1_000_000));
         assert!(is_ample(disk(2080, 90_000)) && !is_ample(disk(2079, 90_000)) && !is_ample(disk(9000, 20_000)));
     }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-use tarpan_driver_api::{DriverError, Exit, TaskId};
+use tarpan_driver_api::{DriverError, TaskExit, TaskId};
 use tarpan_host::procfs::Process;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest, Lines};
 use tokio::net::UnixStream;
@@ -118,7 +118,7 @@ impl Client {
     }
 
     /// Outlasts a keeper that dies, by starting the next. `None` for an unknown task.
-    pub async fn wait(&self, id: &TaskId) -> Option<Exit> {
+    pub async fn wait(&self, id: &TaskId) -> Option<TaskExit> {
         loop {
             let connection = match self.connection().await {
                 Ok(connection) => connection,

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tarpan_driver_api::{DriverError, Exit, TaskId, blocking};
+use tarpan_driver_api::{DriverError, TaskExit, TaskId, blocking};
 use tokio::sync::OnceCell;
 
 use super::client::Client;
@@ -74,7 +74,7 @@ impl Keepers {
     }
 
     /// Outlasts a keeper that cannot be reached. `None` for an unknown task.
-    pub async fn wait(&self, id: &TaskId) -> Option<Exit> {
+    pub async fn wait(&self, id: &TaskId) -> Option<TaskExit> {
         loop {
             match self.of(id).await {
                 Ok(keeper) => return keeper.wait(id).await,

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use tarpan_driver_api::logs::LogTarget;
-use tarpan_driver_api::{Exit, ExitStatus, Resources, TaskId};
+use tarpan_driver_api::{ExitStatus, Resources, TaskExit, TaskId};
 use tarpan_model::driver::{DriverKind, Signal};
 use tarpan_sandbox::cgroup::Cgroup;
 use tarpan_sandbox::{Context, Program, Sandbox};
@@ -82,7 +82,7 @@ pub struct TaskInfo {
     pub pid: i32,
     pub started_at: SystemTime,
     pub cgroup: Option<Cgroup>,
-    pub exit: Option<Exit>,
+    pub exit: Option<TaskExit>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use tarpan_driver_api::logs::{LogTarget, STREAMS};
-use tarpan_driver_api::{Exit, TaskId};
+use tarpan_driver_api::{TaskExit, TaskId};
 use tarpan_model::driver::DriverKind;
 use tarpan_sandbox::Context;
 
@@ -57,14 +57,14 @@ impl Record {
     }
 
     /// `home` is the keeper's directory.
-    pub fn write_exit(&self, home: &Path, exit: &Exit, sync: bool) -> io::Result<()> {
+    pub fn write_exit(&self, home: &Path, exit: &TaskExit, sync: bool) -> io::Result<()> {
         let mut file = File::options().append(true).open(home.join(path(&self.id, "record")))?;
         file.write_all(&encode(exit)?)?;
         if sync { file.sync_all() } else { Ok(()) }
     }
 
     /// Removes records that were cut short, whose tasks never ran. One of a newer format is an error.
-    pub fn load_all() -> io::Result<Vec<(Self, Option<Exit>)>> {
+    pub fn load_all() -> io::Result<Vec<(Self, Option<TaskExit>)>> {
         let mut records = Vec::new();
         for entry in fs::read_dir(DIR)? {
             let entry = entry?;

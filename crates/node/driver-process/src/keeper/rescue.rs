@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::process::{Pid, Signal, kill_process};
-use tarpan_driver_api::{DriverError, Exit, ExitStatus, blocking};
+use tarpan_driver_api::{DriverError, ExitStatus, TaskExit, blocking};
 use tarpan_host::procfs::Process;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -129,7 +129,8 @@ fn save_exits(dir: &Path, keeper: i32) {
         if zombies.iter().any(|zombie| zombie.pid == task.pid)
             && let Some(status) =
                 Process::wait_status_of_zombie(task.pid, task.start_time).map(ExitStatus::of_wait_status)
-            && let Err(error) = task.write_exit(dir, &Exit { status, oom_killed: false, at: SystemTime::now() }, false)
+            && let Err(error) =
+                task.write_exit(dir, &TaskExit { status, oom_killed: false, at: SystemTime::now() }, false)
         {
             tracing::warn!(task = %task.id, %error, "cannot record an exit");
         }

@@ -15,7 +15,7 @@ use rustix::process::{
     Pid, PidfdFlags, Signal, getpid, kill_process, kill_process_group, pidfd_open, pidfd_send_signal,
 };
 use tarpan_driver_api::logs::{RotatingLog, STREAMS};
-use tarpan_driver_api::{Exit, ExitStatus, TaskId};
+use tarpan_driver_api::{ExitStatus, TaskExit, TaskId};
 use tarpan_host::procfs::Process;
 use tarpan_sandbox::launch::{self, OrCannot, Step};
 use tarpan_sys::SingleThreaded;
@@ -49,11 +49,11 @@ pub enum Phase {
     Running,
     /// The main process is gone. `fresh` if only just, so that its pid cannot be another's session yet.
     Sweeping {
-        exit: Exit,
+        exit: TaskExit,
         deadline: Instant,
         fresh: bool,
     },
-    Ended(Exit),
+    Ended(TaskExit),
 }
 
 struct Output {
@@ -153,7 +153,7 @@ impl Task {
     }
 
     /// Takes up a task of an earlier keeper.
-    pub fn adopt(record: Record, exit: Option<Exit>, boot_id: &str, poll: &Poll, key: Key) -> io::Result<Self> {
+    pub fn adopt(record: Record, exit: Option<TaskExit>, boot_id: &str, poll: &Poll, key: Key) -> io::Result<Self> {
         let outputs = [0, 1].map(|stream| {
             let log = RotatingLog::unopened(record.logs.as_ref()?, STREAMS[stream]);
             // A FIFO that was lost with the directory is still open in the task.
@@ -257,7 +257,7 @@ impl Task {
         (self.launch, self.adopted) = (None, None);
         let failed = !status.success() && !self.stopping;
         let oom_killed = failed && self.record.context.cgroup.as_ref().is_some_and(|cgroup| cgroup.had_oom_kill());
-        let exit = Exit { status, oom_killed, at: SystemTime::now() };
+        let exit = TaskExit { status, oom_killed, at: SystemTime::now() };
         if let Err(error) = self.record.write_exit(Path::new(""), &exit, sync) {
             self.is_unrecorded = true;
             let _ = writeln!(io::stderr(), "cannot record the exit of task {}: {error}", self.record.id);
@@ -265,7 +265,7 @@ impl Task {
         self.begin_sweep(exit, fresh);
     }
 
-    fn begin_sweep(&mut self, exit: Exit, fresh: bool) {
+    fn begin_sweep(&mut self, exit: TaskExit, fresh: bool) {
         self.phase = Phase::Sweeping { exit, deadline: Instant::now() + SWEEP_LIMIT, fresh };
     }
 

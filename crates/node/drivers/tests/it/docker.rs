@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tarpan_driver_api::{ExitStatus, Health, Port, Resources, Storage, TaskSpec};
-use tarpan_host::SizeCount;
+use tarpan_host::SizeCounter;
 use tarpan_model::driver::DriverKind::Docker;
 use tarpan_model::driver::{Capabilities, Signal};
 use tarpan_testkit::docker::docker;
@@ -265,7 +265,7 @@ async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
     let device = rig.driver().storage_dir().unwrap().metadata().unwrap().dev();
     assert_eq!(rig.driver().storage(&task.id, device + 1).await.unwrap(), Storage::default());
     let storage = rig.driver().storage(&task.id, device).await.unwrap();
-    let mut count = SizeCount::new(storage.dirs);
+    let mut count = SizeCounter::new(storage.dirs);
     while !count.is_done() {
         count = count.advance().await.unwrap();
     }

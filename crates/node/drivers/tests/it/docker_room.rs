@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tarpan_driver_api::TaskSpec;
-use tarpan_host::Supply;
+use tarpan_host::DiskCapacity;
 use tarpan_model::driver::DriverKind::Docker;
 use tarpan_testkit::engine::DockerEngine;
 use tarpan_testkit::{Signal, needs, wait_until, wait_until_async};
@@ -55,7 +55,7 @@ async fn an_environments_images_leave_room_for_anothers() {
     rig.restart_agent();
     let why = failure(&rig, &third).await;
     assert!(why.contains("no room: this environment's images take 8"), "{why}");
-    assert!(!engine.has(&images[2]) && !rig.driver().lacks_room());
+    assert!(!engine.has(&images[2]) && !rig.driver().is_short_of_space());
     rig.start(&task(&rig, "other", "theirs", json!({"image": images[3]}))).await;
 
     // An unused image makes room before its delay is over.
@@ -72,7 +72,7 @@ async fn empty_files_in_images_count_too() {
     let rig = rig(&engine);
     let why = failure(&rig, &task(&rig, "hog", "files", json!({"image": image}))).await;
     assert!(why.contains("no room") && why.contains("inodes"), "{why}");
-    wait_until("they are free again", || Supply::of_disk(&engine.dir())[1].free > 8200);
+    wait_until("they are free again", || DiskCapacity::of_disk(&engine.dir())[1].free > 8200);
 }
 
 #[tokio::test]
@@ -134,7 +134,7 @@ async fn loaded_images_count_and_go_when_room_is_needed() {
     let (first, second) = (load("first", 42), load("second", 10));
     rig.start(&first).await;
     // A load needs twice its size for a while.
-    let [bytes, _] = Supply::of_disk(&engine.dir());
+    let [bytes, _] = DiskCapacity::of_disk(&engine.dir());
     engine.resize(&format!("size={}", bytes.total - bytes.free + (23 << 20)));
     let why = failure(&rig, &second).await;
     assert!(why.contains("no room: this environment's images take 5"), "{why}");

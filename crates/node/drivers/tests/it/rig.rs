@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tarpan_driver_api::{
-    BridgeSettings, Driver, DriverError, DriverSettings, Drivers, ExecRequest, Exit, ProcessLimits, Started, TaskSpec,
+    BridgeSettings, Driver, DriverError, DriverSettings, Drivers, ExecRequest, ProcessLimits, Started, TaskExit,
+    TaskSpec,
 };
 use tarpan_model::driver::{DriverKind, Plugins};
 use tarpan_testkit::{Scratch, WAIT_TIMEOUT, docker, process, wait_until_async};
@@ -104,7 +105,7 @@ impl Rig {
         error.to_string()
     }
 
-    pub async fn wait(&self, task: &TaskSpec) -> Exit {
+    pub async fn wait(&self, task: &TaskSpec) -> TaskExit {
         tokio::time::timeout(WAIT_TIMEOUT, self.driver().wait(&task.id)).await.expect("the task to end").unwrap()
     }
 
@@ -116,7 +117,7 @@ impl Rig {
         log(task, "stdout")
     }
 
-    pub async fn kill(&self, task: &TaskSpec) -> Exit {
+    pub async fn kill(&self, task: &TaskSpec) -> TaskExit {
         self.driver().stop(&task.id, None, Duration::ZERO).await.unwrap()
     }
 

@@ -15,7 +15,8 @@ use std::sync::Arc;
 use futures_util::future::{BoxFuture, join_all};
 use serde::{Deserialize, Serialize};
 use tarpan_driver_api::{
-    AllocNetwork, BridgeSettings, DriverError, Firewall, NetworkSpec, Networks, Port, Reply, Turns, blocking,
+    AllocNetwork, BridgeSettings, DriverError, DriverFuture, Firewall, NetworkSpec, Networks, OperationQueue, Port,
+    blocking,
 };
 use tarpan_host::{is_root, procfs, safe_name, tool};
 use tokio::fs;
@@ -56,7 +57,7 @@ impl Record {
 }
 
 pub struct BridgeNetworks {
-    turns: Turns,
+    operations: OperationQueue,
     host: Arc<Host>,
 }
 
@@ -80,7 +81,7 @@ impl BridgeNetworks {
         spare_dir: PathBuf,
     ) -> Self {
         Self {
-            turns: Turns::default(),
+            operations: OperationQueue::default(),
             host: Arc::new(Host {
                 bridge,
                 holder,
@@ -113,32 +114,32 @@ impl Networks for BridgeNetworks {
         })
     }
 
-    fn create<'a>(&'a self, spec: &'a NetworkSpec) -> Reply<'a, AllocNetwork> {
+    fn create<'a>(&'a self, spec: &'a NetworkSpec) -> DriverFuture<'a, AllocNetwork> {
         let (host, owned) = (self.host.clone(), spec.clone());
-        Box::pin(self.turns.run(&spec.alloc_id, async move { host.create(&owned).await }))
+        Box::pin(self.operations.run(&spec.alloc_id, async move { host.create(&owned).await }))
     }
 
     fn find<'a>(&'a self, alloc_id: &'a str) -> BoxFuture<'a, Option<AllocNetwork>> {
         Box::pin(async move { self.host.load(alloc_id).await.ok()??.network })
     }
 
-    fn isolate<'a>(&'a self, alloc_id: &'a str, environment: &'a str) -> Reply<'a, ()> {
+    fn isolate<'a>(&'a self, alloc_id: &'a str, environment: &'a str) -> DriverFuture<'a, ()> {
         Box::pin(self.host.isolate(alloc_id, environment))
     }
 
-    fn remap<'a>(&'a self, alloc_id: &'a str, ports: Vec<Port>) -> Reply<'a, ()> {
+    fn remap<'a>(&'a self, alloc_id: &'a str, ports: Vec<Port>) -> DriverFuture<'a, ()> {
         let (host, id) = (self.host.clone(), alloc_id.to_owned());
-        Box::pin(self.turns.run(alloc_id, async move { host.remap(&id, ports).await }))
+        Box::pin(self.operations.run(alloc_id, async move { host.remap(&id, ports).await }))
     }
 
-    fn destroy<'a>(&'a self, alloc_id: &'a str) -> Reply<'a, ()> {
+    fn destroy<'a>(&'a self, alloc_id: &'a str) -> DriverFuture<'a, ()> {
         let (host, id) = (self.host.clone(), alloc_id.to_owned());
         let destroy = async move {
             let environment = host.load(&id).await?.map(|record| record.environment).unwrap_or_default();
             let _changing = host.changing.take(environment).await;
             host.destroy(&id).await
         };
-        Box::pin(self.turns.run(alloc_id, destroy))
+        Box::pin(self.operations.run(alloc_id, destroy))
     }
 
     fn list(&self) -> Vec<String> {

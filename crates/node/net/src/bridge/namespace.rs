@@ -33,6 +33,6 @@ pub fn take_from(pid: u32, container: &str, path: &Path) -> io::Result<()> {
 }
 
 pub fn remove(path: &Path) -> io::Result<()> {
-    tarpan_host::detach(path)?;
+    tarpan_host::unmount_all(path)?;
     fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

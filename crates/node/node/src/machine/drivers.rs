@@ -28,7 +28,7 @@ pub(crate) async fn follow_driver(node: Arc<Node>, kind: DriverKind, known: Arc<
         if fingerprint.health == Health::Healthy && !is_swept {
             let ailing = async {
                 loop {
-                    driver.change(Health::Healthy).await;
+                    driver.wait_for_change(Health::Healthy).await;
                     let now = driver.fingerprint().await;
                     if now.health != Health::Healthy {
                         return now;
@@ -48,7 +48,7 @@ pub(crate) async fn follow_driver(node: Arc<Node>, kind: DriverKind, known: Arc<
         publish(&node, kind, fingerprint);
         // Cancel-safe: both arms only wait.
         tokio::select! {
-            () = driver.change(health) => {}
+            () = driver.wait_for_change(health) => {}
             () = fitness.driver_suspected(kind) => is_swept = false,
         }
     }
@@ -93,7 +93,7 @@ fn describe(info: &mut NodeInfo, kind: DriverKind, Fingerprint { health, descrip
 /// False if something would not go. An error if the driver cannot tell what it has.
 pub(crate) async fn sweep(node: &Node, kind: DriverKind) -> Result<bool, DriverError> {
     let driver = node.drivers.get(kind);
-    driver.stop_strays(&node.config().alloc_dir, &node.roster.mislaid.at_start()).await?;
+    driver.stop_orphans(&node.config().alloc_dir, &node.roster.mislaid.at_start()).await?;
     let mut found = driver.list().await?;
     // Asked after the listing, so that a task started meanwhile is claimed.
     node.roster.drop_claimed(&mut found);

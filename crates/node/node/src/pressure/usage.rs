@@ -36,7 +36,7 @@ pub(super) struct Volume {
 impl Volume {
     pub fn all(node: &Node) -> Vec<Self> {
         let drivers = node.config().drivers.iter().map(|kind| node.drivers.get(*kind));
-        let of_drivers = drivers.filter_map(|driver| Some((driver.storage_dir()?, false, driver.lacks_room())));
+        let of_drivers = drivers.filter_map(|driver| Some((driver.storage_dir()?, false, driver.is_short_of_space())));
         let mut volumes = Vec::<Self>::new();
         for (dir, holds_allocations, is_wanted) in
             once((node.config().alloc_dir.clone(), true, false)).chain(of_drivers)

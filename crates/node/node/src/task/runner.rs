@@ -133,7 +133,7 @@ impl Runner<'_> {
                     Box::pin(self.stop(id)).await
                 };
                 // Cancel-safe, as all the drivers' calls are.
-                return tokio::select! { biased; () = self.driver.vanished(id) => {}, _ = stopped => {} };
+                return tokio::select! { biased; () = self.driver.wait_until_gone(id) => {}, _ = stopped => {} };
             }
             let mut conditions = node.machine.fitness.conditions.subscribe();
             let _ = conditions.wait_for(|now| now.driver(self.driver.kind()).is_down()).await;
@@ -169,7 +169,7 @@ impl Runner<'_> {
         };
         // Cancel-safe, as all the drivers' calls are.
         tokio::select! {
-            told = self.insist(|| self.driver.outcome(id)) => told.unwrap_or(exit),
+            told = self.insist(|| self.driver.wait_for_status(id)) => told.unwrap_or(exit),
             () = given_up => exit,
         }
     }

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::process::Command;
 
-use tarpan_crash::{Cause, Recorder, Step, Suspect, Suspects, Work, carry};
+use tarpan_crash::{Cause, Recorder, Suspect, Suspects, Work, WorkSpan, carry};
 use tarpan_model::id::{AllocId, EvalId};
 use tarpan_testkit::{ChildGuard, Scratch, Signal, wait_until};
 
@@ -21,7 +21,7 @@ fn wait_for_ever() -> ! {
     }
 }
 
-/// Takes memory, and never ends the step.
+/// Takes memory, and never ends the span.
 fn grow(until: impl Fn() -> bool) {
     let mut held = Vec::new();
     while !until() {
@@ -40,7 +40,7 @@ fn child() {
     let is_marked = || std::fs::read(format!("{folder}/marks")).unwrap().iter().any(|byte| *byte != 0);
     let (begun, has_begun) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
-        let _step = Step::of(INNOCENT);
+        let _span = WorkSpan::enter(INNOCENT);
         begun.send(()).unwrap();
         loop {
             std::thread::park();
@@ -48,14 +48,14 @@ fn child() {
     });
     has_begun.recv().unwrap();
 
-    let step = Step::of(GUILTY);
+    let span = WorkSpan::enter(GUILTY);
     match end.as_str() {
         "start" => {}
         "overflow" => drop(overflow(0)),
         "overflow on another thread" => drop(std::thread::spawn(carry(|| overflow(0))).join()),
         "refused memory" => drop(black_box(Vec::<u8>::with_capacity(1 << 60))),
-        "abort between steps" => {
-            drop(step);
+        "abort between spans" => {
+            drop(span);
             std::process::abort();
         }
         "wait" => wait_for_ever(),
@@ -66,14 +66,14 @@ fn child() {
         "grow while another is refused" => {
             grow(is_marked);
             let refused = || {
-                let _step = Step::of(INNOCENT);
+                let _span = WorkSpan::enter(INNOCENT);
                 black_box(Vec::<u8>::with_capacity(1 << 60))
             };
             drop(std::thread::spawn(refused).join());
         }
         "grow and finish" => {
             grow(is_marked);
-            drop(step);
+            drop(span);
             wait_until("the mark is withdrawn", || !is_marked());
             wait_for_ever();
         }
@@ -116,7 +116,7 @@ fn guilty(cause: Cause) -> [Suspect; 1] {
 }
 
 #[test]
-fn an_overflow_is_blamed_on_its_step_and_still_reported() {
+fn an_overflow_is_blamed_on_its_span_and_still_reported() {
     for end in ["overflow", "overflow on another thread"] {
         let (output, suspects) = after(end, None);
         assert_eq!(suspects, guilty(Cause::Fault));
@@ -125,25 +125,25 @@ fn an_overflow_is_blamed_on_its_step_and_still_reported() {
 }
 
 #[test]
-fn refused_memory_is_blamed_on_the_step_that_took_it() {
+fn refused_memory_is_blamed_on_the_span_that_took_it() {
     assert_eq!(after("refused memory", None).1, guilty(Cause::Abort));
     assert_eq!(after("grow while another is refused", None).1, guilty(Cause::Abort));
 }
 
 #[test]
-fn a_kill_is_blamed_on_a_step_that_grows_or_never_pauses() {
+fn a_kill_is_blamed_on_a_span_that_grows_or_never_pauses() {
     assert_eq!(after("grow", Some(Signal::KILL)).1, guilty(Cause::KilledGrowing));
     assert_eq!(after("compute", Some(Signal::KILL)).1, guilty(Cause::KilledComputing));
 }
 
 #[test]
-fn no_other_end_is_blamed_on_a_step() {
+fn no_other_end_is_blamed_on_a_span() {
     for (end, signal) in [
         ("wait", Some(Signal::KILL)),
         ("wait", Some(Signal::ABORT)),
         ("grow and finish", Some(Signal::KILL)),
         ("grow and stop", None),
-        ("abort between steps", None),
+        ("abort between spans", None),
     ] {
         assert_eq!(after(end, signal).1, [], "{end}, {signal:?}");
     }

@@ -1,6 +1,6 @@
 //! Walks, measures and removes the directory trees that tasks, hooks and archives make.
 //!
-//! Invariant: all of it goes through [`Walk`], so no shape of a tree can exhaust the stack or the descriptors.
+//! Invariant: all of it goes through [`TreeWalk`], so no shape of a tree can exhaust the stack or the descriptors.
 
 mod removal;
 mod size;
@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
-pub use self::removal::{remove_tree, remove_tree_in_turns};
-pub use self::size::{SizeCount, TreeSize};
-pub use self::walk::{Step, Walk};
+pub use self::removal::{remove_tree, remove_tree_async};
+pub use self::size::{SizeCounter, TreeSize};
+pub use self::walk::{TreeWalk, WalkEntry};
 
 /// Apart from the node's other file work. They are given in the order of asking, so a small tree never waits for the
 /// end of a large one.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, unlinkat};
 
-use super::{Step, Walk, take_turn};
+use super::{TreeWalk, WalkEntry, take_turn};
 
 /// A walk can miss what is renamed meanwhile, so it is repeated while that helps. This ends a race with a writer.
 const MAX_WALKS: u32 = 1000;
@@ -22,7 +22,7 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
 }
 
 /// As [`remove_tree`], holding a thread only for short turns. Dropping it stops the work.
-pub async fn remove_tree_in_turns(root: PathBuf) -> io::Result<()> {
+pub async fn remove_tree_async(root: PathBuf) -> io::Result<()> {
     let mut removal = Removal::new(root);
     loop {
         match take_turn(removal, Removal::step).await? {
@@ -34,7 +34,7 @@ pub async fn remove_tree_in_turns(root: PathBuf) -> io::Result<()> {
 
 struct Removal {
     root: PathBuf,
-    walk: Option<Walk>,
+    walk: Option<TreeWalk>,
     walks: u32,
     /// The present walk has removed something.
     has_progressed: bool,
@@ -50,9 +50,9 @@ impl Removal {
     fn step(&mut self) -> Option<io::Result<()>> {
         let Some(walk) = &mut self.walk else { return self.begin_walk() };
         let (name, flags) = match walk.next() {
-            Some(Ok(Step::Enter(_))) => return None,
-            Some(Ok(Step::Leave(name))) => (name, AtFlags::REMOVEDIR),
-            Some(Ok(Step::File(name, _))) => (name, AtFlags::empty()),
+            Some(Ok(WalkEntry::Enter(_))) => return None,
+            Some(Ok(WalkEntry::Leave(name))) => (name, AtFlags::REMOVEDIR),
+            Some(Ok(WalkEntry::File(name, _))) => (name, AtFlags::empty()),
             Some(Err(error)) => {
                 self.first_error.get_or_insert(error);
                 return None;
@@ -68,7 +68,7 @@ impl Removal {
 
     fn begin_walk(&mut self) -> Option<io::Result<()>> {
         (self.walks, self.has_progressed, self.first_error) = (self.walks + 1, false, None);
-        match Walk::begin(&self.root, true) {
+        match TreeWalk::begin(&self.root, true) {
             Ok(walk) => self.walk = Some(walk),
             Err(error) if error.kind() == ErrorKind::NotFound => return Some(Ok(())),
             // So it is for a link too.

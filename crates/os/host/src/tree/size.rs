@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, Stat, fstat, statat};
 
-use super::{Step, Walk, take_turn};
+use super::{TreeWalk, WalkEntry, take_turn};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct TreeSize {
@@ -16,15 +16,15 @@ pub struct TreeSize {
 }
 
 /// A count that is under way.
-pub struct SizeCount {
+pub struct SizeCounter {
     roots: Vec<PathBuf>,
-    walk: Option<Walk>,
+    walk: Option<TreeWalk>,
     /// In fractions, since each name of a file with several counts for its part.
     bytes: f64,
     files: f64,
 }
 
-impl SizeCount {
+impl SizeCounter {
     pub fn new(roots: Vec<PathBuf>) -> Self {
         Self { roots, walk: None, bytes: 0.0, files: 0.0 }
     }
@@ -48,16 +48,16 @@ impl SizeCount {
 
     fn step(&mut self) {
         let Some(walk) = &mut self.walk else {
-            self.walk = self.roots.pop().and_then(|root| Walk::new(&root).ok());
+            self.walk = self.roots.pop().and_then(|root| TreeWalk::new(&root).ok());
             return;
         };
         let found: Option<(Stat, f64)> = match walk.next() {
-            Some(Ok(Step::Enter(_))) => walk.dir().ok().and_then(|dir| fstat(dir).ok()).map(|stat| (stat, 1.0)),
-            Some(Ok(Step::File(name, _))) => {
+            Some(Ok(WalkEntry::Enter(_))) => walk.dir().ok().and_then(|dir| fstat(dir).ok()).map(|stat| (stat, 1.0)),
+            Some(Ok(WalkEntry::File(name, _))) => {
                 let stat = walk.dir().ok().and_then(|dir| statat(dir, &name, AtFlags::SYMLINK_NOFOLLOW).ok());
                 stat.map(|stat| (stat, stat.st_nlink.max(1) as f64))
             }
-            Some(Ok(Step::Leave(_)) | Err(_)) => None,
+            Some(Ok(WalkEntry::Leave(_)) | Err(_)) => None,
             None => {
                 self.walk = None;
                 None

@@ -24,7 +24,7 @@ fn nest(root: &Path, depth: usize) {
 }
 
 async fn size_of_tree(root: &Path) -> TreeSize {
-    let mut count = SizeCount::new(vec![root.to_owned()]);
+    let mut count = SizeCounter::new(vec![root.to_owned()]);
     while !count.is_done() {
         count = count.advance().await.unwrap();
     }
@@ -39,7 +39,7 @@ fn a_deep_tree_takes_a_small_stack_and_a_step_for_each_entry() {
     (0..20).for_each(|branch| nest(&root.join(format!("d/d/{branch}")), 2 * MAX_OPEN));
     let small = std::thread::Builder::new().stack_size(64 << 10);
     let walking = small.spawn(move || {
-        let steps = Walk::new(&root).unwrap().map(Result::unwrap).count();
+        let steps = TreeWalk::new(&root).unwrap().map(Result::unwrap).count();
         assert_eq!(steps, 4 * 3000 + 20 * (2 + 4 * 2 * MAX_OPEN));
         remove_tree(&root).unwrap();
         assert!(!root.exists());
@@ -51,7 +51,7 @@ fn a_deep_tree_takes_a_small_stack_and_a_step_for_each_entry() {
 fn few_directories_are_open_at_any_depth() {
     let scratch = Scratch::new();
     nest(scratch.path(), 200);
-    let mut walk = Walk::new(scratch.path()).unwrap();
+    let mut walk = TreeWalk::new(scratch.path()).unwrap();
     while walk.depth() < 200 {
         walk.next().unwrap().unwrap();
     }
@@ -65,7 +65,7 @@ fn a_directory_that_is_moved_away_does_not_lead_the_walk_out() {
     let root = scratch.join("tree");
     nest(&root, 3 * MAX_OPEN);
     (0..50).for_each(|number| drop(scratch.write(format!("outside/secret-{number}"), "")));
-    let mut walk = Walk::new(&root).unwrap();
+    let mut walk = TreeWalk::new(&root).unwrap();
     while walk.depth() < 3 * MAX_OPEN {
         walk.next().unwrap().unwrap();
     }
@@ -128,7 +128,7 @@ async fn work_without_end_does_not_hold_up_a_removal() {
     tokio::select! {
         biased;
         _ = futures_util::future::join_all((0..8).map(|_| endless())) => {}
-        removed = remove_tree_in_turns(scratch.join("tree")) => removed.unwrap(),
+        removed = remove_tree_async(scratch.join("tree")) => removed.unwrap(),
     }
     assert!(!scratch.join("tree").exists());
 }

@@ -18,9 +18,9 @@ use rustix::io::Errno;
 pub(super) const MAX_OPEN: usize = 16;
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// Each name is that of an entry in [`Walk::dir`], but for `Enter`, after which that is the entered directory.
+/// Each name is that of an entry in [`TreeWalk::dir`], but for `Enter`, after which that is the entered directory.
 #[derive(Debug)]
-pub enum Step {
+pub enum WalkEntry {
     Enter(CString),
     /// All in this directory has been visited.
     Leave(CString),
@@ -29,7 +29,7 @@ pub enum Step {
 }
 
 /// An error is about one entry or directory, and the walk goes on after it.
-pub struct Walk {
+pub struct TreeWalk {
     root: Level,
     closed: Vec<Bookmark>,
     /// The deepest directories. It is empty only in the root.
@@ -56,7 +56,7 @@ struct Bookmark {
     child: u64,
 }
 
-impl Walk {
+impl TreeWalk {
     /// No task may be able to change the path of the root's parent.
     pub fn new(root: &Path) -> io::Result<Self> {
         Self::begin(root, false)
@@ -82,13 +82,13 @@ impl Walk {
         self.open.back_mut().unwrap_or(&mut self.root)
     }
 
-    fn visit(&mut self, name: CString, mut kind: FileType) -> io::Result<Step> {
+    fn visit(&mut self, name: CString, mut kind: FileType) -> io::Result<WalkEntry> {
         let parent = self.dir()?;
         if kind == FileType::Unknown {
             kind = FileType::from_raw_mode(fs::statat(parent, &name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode);
         }
         if kind != FileType::Directory {
-            return Ok(Step::File(name, kind));
+            return Ok(WalkEntry::File(name, kind));
         }
         let below = Level::enter(|flags| open_on_same_mount(parent, &name, flags), self.unlocks)?;
         self.level().child = name.clone();
@@ -98,7 +98,7 @@ impl Walk {
         {
             self.closed.push(Bookmark { id: level.id, offset: level.offsets.0, child: hash(&level.child) });
         }
-        Ok(Step::Enter(name))
+        Ok(WalkEntry::Enter(name))
     }
 
     /// Opens the parent of `left` again. If that has another parent by now, the walk goes on in the root.
@@ -117,8 +117,8 @@ impl Walk {
     }
 }
 
-impl Iterator for Walk {
-    type Item = io::Result<Step>;
+impl Iterator for TreeWalk {
+    type Item = io::Result<WalkEntry>;
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
@@ -130,7 +130,7 @@ impl Iterator for Walk {
                     let left = self.open.pop_back()?;
                     let parent_is_open = !self.open.is_empty();
                     let Some(bookmark) = self.closed.pop_if(|_| !parent_is_open) else {
-                        return Some(Ok(Step::Leave(std::mem::take(&mut self.level().child))));
+                        return Some(Ok(WalkEntry::Leave(std::mem::take(&mut self.level().child))));
                     };
                     match self.climb(&left, &bookmark) {
                         Ok(()) => continue,
@@ -143,7 +143,7 @@ impl Iterator for Walk {
             match level.returning_from {
                 Some(child) if child == hash(name) => {
                     level.returning_from = None;
-                    return Some(Ok(Step::Leave(name.to_owned())));
+                    return Some(Ok(WalkEntry::Leave(name.to_owned())));
                 }
                 None if name != c"." && name != c".." => return Some(self.visit(name.to_owned(), entry.file_type())),
                 Some(_) | None => {}

@@ -21,7 +21,7 @@ use std::time::Duration;
 use rustix::fs::{Access, AtFlags, unlinkat};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
-use tarpan_host::{Step, Usage, Walk, procfs, safe_name};
+use tarpan_host::{ResourceUsage, TreeWalk, WalkEntry, procfs, safe_name};
 
 pub use self::hook::HookLimits;
 pub use self::parent::{CpuWeight, ParentGroup};
@@ -265,9 +265,9 @@ impl Cgroup {
     /// Its processes, with those of the groups that its task made below it.
     pub fn members(&self) -> Vec<i32> {
         let mut lists = read(self.main(), "cgroup.procs");
-        if let Ok(mut walk) = Walk::new(self.main()) {
+        if let Ok(mut walk) = TreeWalk::new(self.main()) {
             while let Some(step) = walk.next() {
-                if let (Ok(Step::Enter(_)), Ok(dir)) = (step, walk.dir()) {
+                if let (Ok(WalkEntry::Enter(_)), Ok(dir)) = (step, walk.dir()) {
                     lists += &read(Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())), "cgroup.procs");
                 }
             }
@@ -306,14 +306,14 @@ impl Cgroup {
         keyed(&read(self.main(), file), "oom_kill") > 0
     }
 
-    pub fn usage(&self) -> Usage {
+    pub fn usage(&self) -> ResourceUsage {
         let number = |file| read(self.main(), file).trim().parse::<u64>().ok();
         let memory = read(self.main(), "memory.stat");
         match self {
             Self::V1 { cpu, cpuacct, .. } => {
                 let of = |dir: &Option<PathBuf>, file| dir.as_ref().map(|dir| read(dir, file)).unwrap_or_default();
                 let (time, throttling) = (of(cpuacct, "cpuacct.stat"), of(cpu, "cpu.stat"));
-                Usage {
+                ResourceUsage {
                     cpu_user: procfs::ticks(keyed(&time, "user")),
                     cpu_system: procfs::ticks(keyed(&time, "system")),
                     throttled_periods: keyed(&throttling, "nr_throttled"),
@@ -327,7 +327,7 @@ impl Cgroup {
             }
             Self::V2(dir) => {
                 let cpu = read(dir, "cpu.stat");
-                Usage {
+                ResourceUsage {
                     cpu_user: Duration::from_micros(keyed(&cpu, "user_usec")),
                     cpu_system: Duration::from_micros(keyed(&cpu, "system_usec")),
                     throttled_periods: keyed(&cpu, "nr_throttled"),
@@ -371,9 +371,9 @@ fn remove_group(dir: &Path) -> bool {
     if is_gone() {
         return true;
     }
-    if let Ok(mut walk) = Walk::new(dir) {
+    if let Ok(mut walk) = TreeWalk::new(dir) {
         while let Some(step) = walk.next() {
-            if let (Ok(Step::Leave(name)), Ok(parent)) = (step, walk.dir()) {
+            if let (Ok(WalkEntry::Leave(name)), Ok(parent)) = (step, walk.dir()) {
                 let _ = unlinkat(parent, &name, AtFlags::REMOVEDIR);
             }
         }

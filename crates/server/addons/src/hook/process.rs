@@ -24,7 +24,7 @@ use tarpan_control::{Control, Scope};
 use tarpan_host::{User, remove_tree};
 use tarpan_kit::CancellationToken;
 use tarpan_model::{addon::BundleFiles, id::Namespace, time::Nanos};
-use tarpan_sandbox::{Confined, Confinement, Walls};
+use tarpan_sandbox::{Confined, Confinement, HookSandbox};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{Settings, log::Log, offload};
@@ -110,7 +110,7 @@ impl Runner {
         let ran = match prepared.await {
             Ok(program) => {
                 let shared = program.map(|program| (program, "/command/tarpan".into()));
-                confinement.walls.iter_mut().for_each(|walls| walls.shared.extend(shared.clone()));
+                confinement.sandbox.iter_mut().for_each(|sandbox| sandbox.shared.extend(shared.clone()));
                 self.kept_from_cluster(self.supervise(&invocation, &confinement, cancel)).await
             }
             Err(error) => Err(error),
@@ -175,7 +175,7 @@ impl Runner {
             env,
             max_file_bytes: MAX_FILE_BYTES,
             limits: self.settings.hook_limits,
-            walls: self.user.clone().map(|user| Walls {
+            sandbox: self.user.clone().map(|user| HookSandbox {
                 root: root.into(),
                 hidden: self.settings.hidden.clone(),
                 shared: vec![(on_host.clone(), bundle.into())],

@@ -1,7 +1,7 @@
 //! A container that fills its engine's disk.
 
 use serde_json::json;
-use tarpan_host::Supply;
+use tarpan_host::DiskCapacity;
 use tarpan_testkit::docker::busybox_image;
 use tarpan_testkit::engine::DockerEngine;
 use tarpan_testkit::needs;
@@ -60,7 +60,7 @@ fn a_container_that_leaves_no_room_for_anothers_image_is_stopped() {
     let image = engine.publish("app:1", "head -c 2m /dev/zero >/app");
     let agent = agent_of(&engine);
     // That is short of the reserve, and above the floor.
-    let all_but_3_mb = Supply::of_disk(&engine.dir())[0].free - (3 << 20) - (200 << 10);
+    let all_but_3_mb = DiskCapacity::of_disk(&engine.dir())[0].free - (3 << 20) - (200 << 10);
     run(&agent, "squatter", busybox_image(), &format!("fallocate -l {all_but_3_mb} /data"));
     agent.task_pid(&agent.wait_for_alloc("squatter", "running"), "main");
     run(&agent, "app", &image, "true");

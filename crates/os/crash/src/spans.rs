@@ -1,4 +1,4 @@
-//! The steps that are under way in this process.
+//! The spans that are under way in this process.
 //!
 //! Invariant: reading them takes no lock and no memory, so a signal handler can.
 
@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicI32, AtomicU64};
 
 use crate::{Work, recorder, watchdog};
 
-/// More steps than this at one moment go unwatched.
+/// More spans than this at one moment go unwatched.
 pub(crate) static SLOTS: [Slot; 128] = [const { Slot::free() }; _];
 
 thread_local! {
@@ -20,7 +20,7 @@ thread_local! {
 
 #[repr(align(64))]
 pub(crate) struct Slot {
-    /// Odd during a step, and different for each.
+    /// Odd during a span, and different for each.
     serial: AtomicU64,
     thread: AtomicI32,
     work: [AtomicU64; 4],
@@ -35,35 +35,35 @@ impl Slot {
         self.serial.fetch_update(SeqCst, Relaxed, |serial| serial.is_multiple_of(2).then_some(serial + 1)).is_ok()
     }
 
-    /// The serial of the step that is under way.
-    pub(crate) fn step(&self) -> Option<u64> {
+    /// The serial of the span that is under way.
+    pub(crate) fn span(&self) -> Option<u64> {
         Some(self.serial.load(SeqCst)).filter(|serial| !serial.is_multiple_of(2))
     }
 
-    /// The work and the thread of that step, unless it has ended or has yet to say.
+    /// The work and the thread of that span, unless it has ended or has yet to say.
     pub(crate) fn read(&self, serial: u64) -> Option<(Work, i32)> {
         let thread = Some(self.thread.load(Acquire)).filter(|thread| *thread != 0)?;
         let work = Work::from_words(self.work.each_ref().map(|word| word.load(Acquire)))?;
-        (self.step() == Some(serial)).then_some((work, thread))
+        (self.span() == Some(serial)).then_some((work, thread))
     }
 }
 
 /// What the calling thread is doing.
 pub(crate) fn own_work() -> Option<Work> {
     let slot = OWN_SLOT.get()?;
-    Some(slot.read(slot.step()?)?.0)
+    Some(slot.read(slot.span()?)?.0)
 }
 
 /// While it lives, this thread works on one record. It cannot be held across an `await`.
 #[must_use]
-pub struct Step {
+pub struct WorkSpan {
     slot: Option<&'static Slot>,
     _on_one_thread: PhantomData<*const ()>,
 }
 
-impl Step {
-    /// Within another step it is part of that one.
-    pub fn of(work: Work) -> Self {
+impl WorkSpan {
+    /// Within another span it is part of that one.
+    pub fn enter(work: Work) -> Self {
         let is_wanted = recorder::is_recording() && OWN_SLOT.get().is_none();
         let slot = if is_wanted { SLOTS.iter().find(|slot| slot.claim()) } else { None };
         if let Some(slot) = slot {
@@ -76,7 +76,7 @@ impl Step {
     }
 }
 
-impl Drop for Step {
+impl Drop for WorkSpan {
     fn drop(&mut self) {
         if let Some(slot) = self.slot {
             OWN_SLOT.set(None);
@@ -86,21 +86,21 @@ impl Drop for Step {
     }
 }
 
-/// Makes each poll of a future a step. The future is made here, since one that was passed in would take its room twice.
-pub async fn in_steps<F: Future>(work: Work, make: impl FnOnce() -> F) -> F::Output {
+/// Makes each poll of a future a span. The future is made here, since one that was passed in would take its room twice.
+pub async fn instrument<F: Future>(work: Work, make: impl FnOnce() -> F) -> F::Output {
     let mut future = pin!(make());
     std::future::poll_fn(|context| {
-        let _step = Step::of(work);
+        let _span = WorkSpan::enter(work);
         future.as_mut().poll(context)
     })
     .await
 }
 
-/// Makes what is handed to another thread a step of the calling thread's work, if that has any.
+/// Makes what is handed to another thread a span of the calling thread's work, if that has any.
 pub fn carry<T>(handed_over: impl FnOnce() -> T) -> impl FnOnce() -> T {
     let work = own_work();
     move || {
-        let _step = work.map(Step::of);
+        let _span = work.map(WorkSpan::enter);
         handed_over()
     }
 }

@@ -13,7 +13,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
-pub struct Scope {
+pub struct ScanTarget {
     pub disk: u64,
     /// A container's root, if what is written there ends up on that disk.
     pub layer: Option<u64>,
@@ -21,18 +21,18 @@ pub struct Scope {
     pub counts_mapped: bool,
 }
 
-pub struct Unlinked {
+pub struct DeletedFiles {
     pub bytes: u64,
     /// The processes hold files whose size cannot be seen, on this disk or another.
     pub hides_files: bool,
 }
 
 /// Those that `pids` have open or mapped into memory.
-pub fn held_by(pids: Vec<i32>, scope: Scope) -> Unlinked {
+pub fn held_by(pids: Vec<i32>, scope: ScanTarget) -> DeletedFiles {
     held_until(pids, scope, Instant::now() + PATIENCE)
 }
 
-fn held_until(pids: Vec<i32>, scope: Scope, deadline: Instant) -> Unlinked {
+fn held_until(pids: Vec<i32>, scope: ScanTarget, deadline: Instant) -> DeletedFiles {
     let (mut sizes, mut hides_files) = (HashMap::new(), false);
     let threads = pids.into_iter().flat_map(threads_with_own_descriptors);
     let lists: &[_] = if scope.counts_mapped { &["fd", "map_files"] } else { &["fd"] };
@@ -49,7 +49,7 @@ fn held_until(pids: Vec<i32>, scope: Scope, deadline: Instant) -> Unlinked {
             sizes.insert((file.dev(), file.ino()), file.blocks() * 512);
         }
     }
-    Unlinked { bytes: sizes.values().sum(), hides_files }
+    DeletedFiles { bytes: sizes.values().sum(), hides_files }
 }
 
 fn entries(dir: String) -> impl Iterator<Item = PathBuf> {
@@ -118,7 +118,7 @@ def rest():
         let (scratch, mut python) = (Scratch::new(), Command::new(program("python3")));
         let holder = ChildGuard::spawn(python.args(["-c", &format!("{MAKE}{script}")]).current_dir(scratch.path()));
         wait_until("the file is held", || scratch.join("ready").exists());
-        let scope = Scope { disk: scratch.path().metadata().unwrap().dev(), layer: None, counts_mapped: true };
+        let scope = ScanTarget { disk: scratch.path().metadata().unwrap().dev(), layer: None, counts_mapped: true };
         let storage = held_until(vec![holder.pid() as i32], scope, Instant::now() + patience);
         (storage.bytes >> 20, storage.hides_files)
     }

@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use crate::DriverError;
 
 #[derive(Default)]
-pub struct Turns(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+pub struct OperationQueue(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 
-impl Turns {
+impl OperationQueue {
     pub async fn run<T: Send + 'static>(
         &self,
         key: &str,
