@@ -9,6 +9,7 @@ mod link_port;
 mod memory;
 mod own_threads;
 pub mod owner_socket;
+mod registries;
 mod restore;
 mod running;
 mod storage;

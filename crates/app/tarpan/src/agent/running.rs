@@ -97,7 +97,7 @@ impl Agent {
             nodes: Layer::new("nodes"),
             services: Layer::new("services"),
             storage: Layer::new("storage"),
-            registries: Registries::new(config.server.as_ref().map_or(&[], |server| &server.registries))?,
+            registries: super::registries::open(config.server.as_ref().map_or(&[], |server| &server.registries))?,
             throw_away: config.throw_away && config.server.as_ref().is_none_or(|server| server.etcd.is_none()),
             suspects,
             _recorder: recorder.ok(),

@@ -20,30 +20,30 @@ const LONGEST_ERROR: usize = 600;
 pub struct SyncError(String);
 
 impl SyncError {
-    pub(super) fn new(text: impl AsRef<str>) -> Self {
+    pub fn new(text: impl AsRef<str>) -> Self {
         let plain = text.as_ref().trim().chars().map(|c| if c.is_control() { ' ' } else { c });
         Self(plain.take(LONGEST_ERROR).collect())
     }
 }
 
 /// An error and all its causes.
-pub(super) fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| (*error).source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 /// The keys of a job's meta that the registry cannot hold.
-pub(super) type LeftOut = BTreeSet<String>;
+pub type LeftOut = BTreeSet<String>;
 
 /// The entries of one cluster that were seen in a registry.
 #[derive(Debug, Default)]
-pub(super) struct Survey {
-    pub(super) found: BTreeMap<Key, BTreeSet<String>>,
+pub struct Survey {
+    pub found: BTreeMap<Key, BTreeSet<String>>,
     /// Why there may be more.
-    pub(super) error: Option<SyncError>,
+    pub error: Option<SyncError>,
 }
 
-pub(super) trait Backend: Send + Sync {
+pub trait Backend: Send + Sync {
     /// Reads the registry afresh. Later reconciles take account of what it saw.
     fn survey<'a>(&'a self, cluster: &'a str) -> BoxFuture<'a, Survey>;
 

@@ -30,7 +30,7 @@ const CALLS_AT_ONCE: usize = 32;
 const WRITES_PER_KEY: usize = 4;
 const MAX_META_PAIRS: usize = 64;
 
-pub(super) struct Consul {
+pub struct Consul {
     client: reqwest::Client,
     base: Url,
     calls: Semaphore,
@@ -125,7 +125,7 @@ fn describe(key: &Key, id: &str, instance: &Instance, left_out: &mut LeftOut) ->
 }
 
 impl Consul {
-    pub(super) fn new(settings: &ConsulSettings) -> Result<Self, SyncError> {
+    pub fn new(settings: &ConsulSettings) -> Result<Self, SyncError> {
         let base =
             Url::parse(&settings.address).map_err(|error| SyncError::new(format!("its address is no URL: {error}")))?;
         let client = client(settings, base.scheme() == "https").map_err(|error| SyncError::new(explain(&*error)))?;

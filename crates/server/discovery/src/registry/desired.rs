@@ -13,21 +13,21 @@ use tarpan_state::Snapshot;
 /// Legal as keys in both registries.
 const MARKERS: [&str; 3] = ["tarpan-cluster", "tarpan-environment", "tarpan-job"];
 /// A job's own meta cannot begin so, and so cannot claim another's subset.
-pub(super) const RESERVED_PREFIX: &str = "tarpan-";
+pub const RESERVED_PREFIX: &str = "tarpan-";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 const LONGEST_JOB: usize = 400;
 
 /// The part of a service that one job owns, as its markers have it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Subset {
-    pub(super) cluster: String,
-    pub(super) environment: Namespace,
-    pub(super) job: String,
+pub struct Subset {
+    pub cluster: String,
+    pub environment: Namespace,
+    pub job: String,
 }
 
 impl Subset {
     /// `None` for an entry that no Tarpan owns.
-    pub(super) fn read(labels: &Labels) -> Option<Self> {
+    pub fn read(labels: &Labels) -> Option<Self> {
         let [cluster, environment, job] = MARKERS.map(|marker| labels.get(marker).cloned());
         Some(Self {
             cluster: cluster?,
@@ -36,7 +36,7 @@ impl Subset {
         })
     }
 
-    pub(super) fn markers(&self) -> Labels {
+    pub fn markers(&self) -> Labels {
         let values = [self.cluster.clone(), self.environment.to_string(), self.job.clone()];
         MARKERS.map(str::to_owned).into_iter().zip(values).collect()
     }
@@ -44,22 +44,22 @@ impl Subset {
 
 /// What the reactor keeps apart.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key {
-    pub(super) service: ServiceName,
-    pub(super) subset: Subset,
+pub struct Key {
+    pub service: ServiceName,
+    pub subset: Subset,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Instance {
-    pub(super) address: String,
-    pub(super) port: u16,
-    pub(super) tags: Vec<String>,
-    pub(super) meta: Labels,
-    pub(super) health: Health,
+pub struct Instance {
+    pub address: String,
+    pub port: u16,
+    pub tags: Vec<String>,
+    pub meta: Labels,
+    pub health: Health,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Health {
+pub enum Health {
     Passing,
     /// Ready all the same.
     Warning,
@@ -68,16 +68,16 @@ pub(super) enum Health {
 
 /// The whole of one subset. The default removes it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Desired {
+pub struct Desired {
     /// By id, so none can be both ready and unready.
-    pub(super) instances: BTreeMap<String, Instance>,
+    pub instances: BTreeMap<String, Instance>,
     /// For an owner that is gone: only these ids are removed, since its name may be taken again meanwhile.
-    pub(super) only: Option<BTreeSet<String>>,
+    pub only: Option<BTreeSet<String>>,
 }
 
 impl Desired {
     /// Whether an entry with this id and these labels must be removed.
-    pub(super) fn rejects(&self, subset: &Subset, id: &str, labels: &Labels) -> bool {
+    pub fn rejects(&self, subset: &Subset, id: &str, labels: &Labels) -> bool {
         !self.instances.contains_key(id)
             && self.only.as_ref().is_none_or(|only| only.contains(id))
             && Subset::read(labels).as_ref() == Some(subset)

@@ -7,7 +7,7 @@ use tarpan_control::Scope;
 use super::backend::SyncError;
 
 #[derive(Clone)]
-pub(super) enum Fence {
+pub enum Fence {
     WhileLeading(Arc<Scope>),
     /// For a cluster that has ended, so that there can be no other leader.
     None,
@@ -15,7 +15,7 @@ pub(super) enum Fence {
 
 impl Fence {
     /// Comes last before each write, after any wait for a turn.
-    pub(super) async fn confirm(&self) -> Result<(), SyncError> {
+    pub async fn confirm(&self) -> Result<(), SyncError> {
         let Self::WhileLeading(scope) = self else { return Ok(()) };
         scope.confirm().await.map_err(|error| SyncError::new(error.to_string()))
     }

@@ -4,16 +4,13 @@
 //! that reads the registry whole at each resync. Invariant: an entry is changed or removed only if its markers or its
 //! id say that it is this cluster's.
 
-mod backend;
-mod cloudmap;
-mod consul;
-mod desired;
-mod fence;
+pub mod backend;
+pub mod consul;
+pub mod desired;
+pub mod fence;
 mod ledger;
 mod resync;
 mod settings;
-#[cfg(test)]
-mod tests;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -28,8 +25,7 @@ use tarpan_model::id::Namespace;
 use tarpan_wire::{Time, registry as wire};
 use tokio::sync::Notify;
 
-use self::backend::Backend;
-pub use self::backend::SyncError;
+use self::backend::{Backend, SyncError};
 use self::resync::{Resync, Resyncs};
 pub use self::settings::{CloudMapSettings, ConsulSettings, RegistrySettings, Target};
 use self::worker::{Desk, Syncer};
@@ -60,27 +56,10 @@ impl Registry {
 #[derive(Clone, Default)]
 pub struct Registries(Vec<Arc<Registry>>);
 
-/// A registry whose settings cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot set up registry {name:?}")]
-pub struct SetupError {
-    name: String,
-    source: SyncError,
-}
-
 impl Registries {
     /// Contacts nothing.
-    pub fn new(all: &[RegistrySettings]) -> Result<Self, SetupError> {
-        let one = |settings: &RegistrySettings| {
-            let backend: Arc<dyn Backend> = match &settings.target {
-                Target::CloudMap(own) => Arc::new(cloudmap::CloudMap::through_sdk(own, settings.resync)),
-                Target::Consul(own) => Arc::new(
-                    consul::Consul::new(own).map_err(|source| SetupError { name: settings.name.clone(), source })?,
-                ),
-            };
-            Ok(Registry::new(settings.clone(), backend))
-        };
-        all.iter().map(one).collect::<Result<_, _>>().map(Self)
+    pub fn new(all: impl IntoIterator<Item = (RegistrySettings, Arc<dyn Backend>)>) -> Self {
+        Self(all.into_iter().map(|(settings, backend)| Registry::new(settings, backend)).collect())
     }
 
     /// For the leader to run.

@@ -12,12 +12,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::Access;
 use tarpan_config::{Config, Flags, ServerConfig};
-use tarpan_discovery::registry::Registries;
 
 use self::processes::Processes;
 use super::certificates::Certificates;
 use super::data_dir::{self, DataDir};
-use super::storage;
+use super::{registries, storage};
 
 const CLOSED: &str = "Note: `acl.enabled` is not set, so the API is closed: tools and jobs that call it without a token \
     are refused, on loopback too. Make tokens on a server with `tarpan acl token create`, and give jobs an `identity`.";
@@ -100,7 +99,7 @@ async fn check(config: &Config, findings: &mut Findings) {
 }
 
 async fn check_server(config: &Config, server: &ServerConfig, findings: &mut Findings) {
-    findings.note(Registries::new(&server.registries));
+    findings.note(registries::open(&server.registries));
     findings.warnings.extend(storage::plain_keys(server).map(String::from));
     if let Some(snapshots) = &server.snapshots {
         findings.note(may_write(&snapshots.path, Kind::Directory, "server.snapshots.path"));

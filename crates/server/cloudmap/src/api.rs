@@ -3,11 +3,11 @@
 use futures_util::future::BoxFuture;
 use tarpan_model::Labels;
 
-pub(in crate::registry) type Reply<'a, T> = BoxFuture<'a, Result<T, Fault>>;
+pub(super) type Reply<'a, T> = BoxFuture<'a, Result<T, Fault>>;
 
 /// The errors that a caller treats differently.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(in crate::registry) enum Fault {
+pub(super) enum Fault {
     /// Nothing was done, and trying again may help.
     #[error("{0}")]
     Throttled(String),
@@ -32,35 +32,35 @@ pub(in crate::registry) enum Fault {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(in crate::registry) struct Page<T> {
+pub(super) struct Page<T> {
     /// May be empty with more to come.
     pub items: Vec<T>,
     pub next: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(in crate::registry) struct NamespaceInfo {
+pub(super) struct NamespaceInfo {
     pub id: String,
     pub name: String,
     pub has_dns: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(in crate::registry) struct ServiceInfo {
+pub(super) struct ServiceInfo {
     pub id: String,
     pub name: String,
     pub custom_health: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(in crate::registry) enum Progress {
+pub(super) enum Progress {
     Pending,
     Succeeded,
     Failed(String),
 }
 
 /// The writes of instances give the id of their operation.
-pub(in crate::registry) trait Api: Send + Sync {
+pub(super) trait Api: Send + Sync {
     fn namespaces(&self, page: Option<String>) -> Reply<'_, Page<NamespaceInfo>>;
     fn services<'a>(&'a self, namespace: &'a str, page: Option<String>) -> Reply<'a, Page<ServiceInfo>>;
     fn service<'a>(&'a self, id: &'a str) -> Reply<'a, ServiceInfo>;

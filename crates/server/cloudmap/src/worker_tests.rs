@@ -1,21 +1,27 @@
 //! The workers under a real leader, against the strict Cloud Map, on a paused clock.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use tarpan_control::{Control, ControlSettings};
+use tarpan_discovery::registry::backend::Backend;
+use tarpan_discovery::registry::{CloudMapSettings, Registries, RegistrySettings, Target};
 use tarpan_kit::CancellationToken;
 use tarpan_model::alloc::{AllocReport, ClientStatus, Observed};
 use tarpan_model::cluster::{Format, Membership, Position};
+use tarpan_model::id::Namespace;
 use tarpan_model::job::{Job, TaskGroup};
 use tarpan_model::node::NodeInfo;
 use tarpan_model::resources::Amount;
 use tarpan_model::service::{CheckResult, CheckStatus, ServiceInstance};
 use tarpan_state::command::{DestroyEnvironment, JoinNode, PutEnvironment, RegisterJob, RegisterNode, ReportAllocs};
 use tarpan_store::Store;
+use tarpan_wire::registry as wire;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::cloudmap::CloudMap;
-use super::cloudmap::fake::{Fake, NAMESPACE};
-use super::*;
+use super::CloudMap;
+use super::fake::{Fake, NAMESPACE};
 
 const RESYNC: Duration = Duration::from_secs(300);
 
@@ -52,9 +58,10 @@ impl Cluster {
         let registry = |(number, fake): (usize, &&Arc<Fake>)| {
             let (target, environments) = (Target::CloudMap(CloudMapSettings::default()), vec![environments.into()]);
             let settings = RegistrySettings { name: format!("aws{number}"), target, environments, resync: RESYNC };
-            Registry::new(settings, Arc::new(CloudMap::new(Arc::<Fake>::clone(fake), NAMESPACE, RESYNC)))
+            let backend: Arc<dyn Backend> = Arc::new(CloudMap::new(Arc::<Fake>::clone(fake), NAMESPACE, RESYNC));
+            (settings, backend)
         };
-        self.lead(Registries(fakes.iter().enumerate().map(registry).collect()));
+        self.lead(Registries::new(fakes.iter().enumerate().map(registry)));
     }
 
     fn lead(&mut self, registries: Registries) {

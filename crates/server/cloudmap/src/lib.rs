@@ -3,11 +3,11 @@
 //! Invariant: a service is listed once for all its subsets, and again only at a resync or in a new term. No lock over
 //! all services is held during a call, except until the namespace has first been read.
 
-pub(super) mod api;
+mod api;
 mod cache;
 mod diff;
 #[cfg(test)]
-pub(super) mod fake;
+mod fake;
 mod instance;
 mod pace;
 mod sdk;
@@ -15,6 +15,8 @@ mod sdk;
 mod sdk_tests;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod worker_tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::Ipv6Addr;
@@ -24,6 +26,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
+use tarpan_discovery::registry::CloudMapSettings;
+use tarpan_discovery::registry::backend::{Backend, LeftOut, Survey, SyncError};
+use tarpan_discovery::registry::desired::{Desired, Health, Key, Subset};
+use tarpan_discovery::registry::fence::Fence;
 use tarpan_kit::CancellationToken;
 use tokio::time::Instant;
 
@@ -32,17 +38,13 @@ use self::cache::Cache;
 use self::diff::{Entry, INITIAL_HEALTH, Step, is_service_name, next_step};
 use self::instance::Errand;
 use self::pace::{Kind, Pace};
-use super::CloudMapSettings;
-use super::backend::{Backend, LeftOut, Survey, SyncError};
-use super::desired::{Desired, Health, Key, Subset};
-use super::fence::Fence;
 
 /// How far behind a write Cloud Map's reads may be. A change of health takes about half of it.
 const LAG: Duration = Duration::from_secs(60);
 const INSTANCES_AT_ONCE: usize = 32;
 const LISTINGS_AT_ONCE: usize = 8;
 
-pub(super) struct CloudMap {
+pub struct CloudMap {
     api: Arc<dyn Api>,
     pace: Pace,
     lag: Duration,
@@ -66,11 +68,12 @@ fn cannot(what: &str) -> impl Fn(Fault) -> SyncError {
 }
 
 impl CloudMap {
-    pub(super) fn through_sdk(settings: &CloudMapSettings, resync: Duration) -> Self {
+    /// Contacts nothing until it is first used.
+    pub fn through_sdk(settings: &CloudMapSettings, resync: Duration) -> Self {
         Self::new(Arc::new(sdk::Sdk::new(settings.clone(), None)), &settings.namespace, resync)
     }
 
-    pub(super) fn new(api: Arc<dyn Api>, namespace: &str, resync: Duration) -> Self {
+    fn new(api: Arc<dyn Api>, namespace: &str, resync: Duration) -> Self {
         let (pace, reading, services) = Default::default();
         // Or a short interval would not repair drift any sooner.
         let lag = LAG.min(resync);

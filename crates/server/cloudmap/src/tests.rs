@@ -1,11 +1,11 @@
 //! The ways in which a sync to Cloud Map is known to go wrong, on a paused clock.
 
 use futures_util::future::join_all;
+use tarpan_discovery::registry::desired::Instance;
 use tokio::time::{sleep, timeout};
 
 use super::fake::{Fake, NAMESPACE, World};
 use super::*;
-use crate::registry::desired::Instance;
 
 struct Rig {
     fake: Arc<Fake>,

@@ -3,10 +3,10 @@
 use aws_sdk_servicediscovery::config::Credentials;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
+use tarpan_discovery::registry::CloudMapSettings;
 
 use super::api::{Api, Fault, Page, Progress};
 use super::sdk::Sdk;
-use crate::registry::CloudMapSettings;
 
 /// Answers by the id in the request.
 async fn answer(body: String) -> (StatusCode, String) {

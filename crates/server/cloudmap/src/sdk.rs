@@ -25,12 +25,12 @@ use aws_sdk_servicediscovery::types::{
 };
 use aws_sdk_servicediscovery::{Client, Error};
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use tarpan_discovery::registry::CloudMapSettings;
+use tarpan_discovery::registry::backend::explain;
 use tarpan_model::Labels;
 use tokio::sync::OnceCell;
 
 use super::api::{Api, Fault, NamespaceInfo, Page, Progress, Reply, ServiceInfo};
-use crate::registry::CloudMapSettings;
-use crate::registry::backend::explain;
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 /// Of the DNS records of a new service, in seconds. Instances come and go with every deployment.

@@ -2,10 +2,9 @@
 
 use std::net::IpAddr;
 
+use tarpan_discovery::registry::backend::LeftOut;
+use tarpan_discovery::registry::desired::{Health, Instance, RESERVED_PREFIX, Subset};
 use tarpan_model::Labels;
-
-use crate::registry::backend::LeftOut;
-use crate::registry::desired::{Health, Instance, RESERVED_PREFIX, Subset};
 
 /// Says how a new instance begins, and is not its present health.
 pub(super) const INITIAL_HEALTH: &str = "AWS_INIT_HEALTH_STATUS";

@@ -6,6 +6,8 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tarpan_discovery::registry::desired::Subset;
+use tarpan_discovery::registry::fence::Fence;
 use tarpan_kit::{Backoff, CancellationToken};
 use tokio::time::{Instant, sleep};
 
@@ -14,8 +16,6 @@ use super::api::{Fault, Progress};
 use super::cache::{Cache, Flight};
 use super::diff::{Entry, Step, next_step};
 use super::pace::{ATTEMPTS, BACKOFF, Kind};
-use crate::registry::desired::Subset;
-use crate::registry::fence::Fence;
 
 const POLLING: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(3));
 const POLLING_LIMIT: Duration = Duration::from_secs(300);
