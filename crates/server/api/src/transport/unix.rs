@@ -12,9 +12,10 @@ use tokio::{
 use tokio_util::{either::Either, sync::CancellationToken};
 
 use super::{
+    accept::{logged, recover},
+    connection::{converse, refusal, turn_away},
     crowd::CROWD,
     door::Door,
-    listen::{converse, logged, recover, refusal, turn_away},
 };
 use crate::{
     Context, Role,

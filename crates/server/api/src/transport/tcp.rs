@@ -1,39 +1,32 @@
-//! Takes connections and serves each in a task of its own.
+//! Serves the API over TCP: on the HTTP port, and on tunnels through the link's port.
 //!
 //! Invariant: when a `serve` function returns, every connection that it took is closed.
 
-use std::{convert::Infallible, io, net::IpAddr, pin::pin, sync::Arc, time::Duration};
+use std::{io, net::IpAddr, sync::Arc};
 
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use tarpan_tls::AcceptError;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::AsyncReadExt,
     net::{TcpListener, TcpStream},
     sync::mpsc,
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tokio_util::{either::Either, sync::CancellationToken};
 
 use super::{
-    Seat,
+    accept::{logged, recover},
+    connection::{HEADER_TIMEOUT, converse, refusal, turn_away},
     crowd::{CROWD, Member},
     door::Door,
-    socket::{Accepted, Socket},
 };
 use crate::{
     Context,
-    dispatch::{Connection, Tasks, dispatch},
+    dispatch::{Connection, Tasks},
     share::Tenant,
 };
 
-/// For a request's headers to arrive, which also closes a connection that has been idle for so long.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_HEADER_BYTES: usize = 128 * 1024;
 const ONLY_HTTPS: &str = "Client sent an HTTP request to an HTTPS server; use an address that starts with https://. \
     `tarpan login-command` on a server prints a line that sets that up";
-/// For answers in flight at shutdown.
-const GRACE: Duration = Duration::from_secs(1);
 
 /// Serves the API on `listener` until `cancel`. Blocking queries and streams then end at once.
 pub async fn serve(listener: TcpListener, context: Context, cancel: CancellationToken) -> io::Result<()> {
@@ -62,23 +55,6 @@ pub async fn serve_tunnels(
     }
     tasks.cancel.cancelled().await;
     tasks.finish().await;
-}
-
-/// Waits out a failure to accept, unless it is permanent. Most likely there are no file descriptors left.
-pub(super) async fn recover(error: io::Error) -> io::Result<()> {
-    if error.kind() == io::ErrorKind::InvalidInput {
-        return Err(error);
-    }
-    CROWD.make_room();
-    tracing::warn!("cannot accept an HTTP connection: {error}");
-    sleep(Duration::from_millis(100)).await;
-    Ok(())
-}
-
-pub(super) async fn logged(conversation: impl Future<Output = io::Result<()>>) {
-    if let Err(error) = conversation.await {
-        tracing::debug!("an HTTP connection ended: {error}");
-    }
 }
 
 async fn direct(stream: TcpStream, context: Context, tasks: Tasks) -> io::Result<()> {
@@ -122,50 +98,10 @@ fn join(peer: IpAddr) -> Arc<Member> {
     Arc::new(CROWD.join(Tenant::at(peer)))
 }
 
-pub(super) fn refusal(status: &str, body: &str) -> String {
-    format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
-}
-
 fn too_many(context: &Context) -> String {
     let limit = context.settings().max_connections_per_client;
     refusal(
         "429 Too Many Requests",
         &format!("too many connections, from this address (limits.http_max_conns_per_client is {limit}) or in all"),
     )
-}
-
-/// Hanging up on an unread request would reset the connection, and the caller could lose the answer.
-pub(super) async fn turn_away(mut socket: impl AsyncRead + AsyncWrite + Unpin, answer: &str) -> io::Result<()> {
-    let farewell = async {
-        socket.write_all(answer.as_bytes()).await?;
-        socket.shutdown().await?;
-        tokio::io::copy(&mut socket, &mut tokio::io::sink()).await.map(drop)
-    };
-    timeout(GRACE, farewell).await?
-}
-
-pub(super) async fn converse(stream: Accepted, seat: Seat, connection: Connection) -> io::Result<()> {
-    let (cancel, evicted) = (connection.tasks.cancel.clone(), connection.member.evicted.clone());
-    let service = service_fn(move |request| {
-        let connection = connection.clone();
-        async move { Ok::<_, Infallible>(dispatch(connection, request).await) }
-    });
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
-    builder.title_case_headers(true);
-    let socket = Socket::new(stream, seat);
-    let hang_up = socket.hang_up();
-    let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service).with_upgrades());
-    // Cancel-safe: only a borrow of the connection is dropped.
-    let ended = tokio::select! {
-        biased;
-        ended = serving.as_mut() => ended,
-        () = hang_up => Ok(()),
-        () = evicted.cancelled() => return Err(io::Error::other("its caller has the most, and files are running out")),
-        () = cancel.cancelled() => {
-            serving.as_mut().graceful_shutdown();
-            timeout(GRACE, serving).await?
-        }
-    };
-    ended.map_err(io::Error::other)
 }
