@@ -183,7 +183,7 @@ impl Agent {
                 tarpan_api::serve(listener, api, cancel)
             })?;
         }
-        self.services.start("Task API", |cancel| tarpan_api::serve_tenants(tenants, api, cancel).never_error())?;
+        self.services.start("Task API", |cancel| tarpan_api::serve_tenants(tenants, api, cancel))?;
         for node in nodes {
             let (node, servers) = (
                 NodeConfig {
@@ -231,7 +231,7 @@ impl Agent {
         listeners: Vec<TcpListener>,
     ) -> Result<Dialer> {
         let (tunnels, passed_on) = mpsc::channel(16);
-        self.services.start("tunnels", |cancel| tarpan_api::serve_tunnels(passed_on, api, cancel).never_error())?;
+        self.services.start("tunnels", |cancel| tarpan_api::serve_tunnels(passed_on, api, cancel))?;
         let port = LinkPort {
             control: control.clone(),
             tunnels,

@@ -1,9 +1,8 @@
 //! Serves the API over TCP: on the HTTP port, and on tunnels through the link's port.
-//!
-//! Invariant: when a `serve` function returns, every connection that it took is closed.
 
 use std::{io, net::IpAddr, sync::Arc};
 
+use futures_util::{StreamExt, stream::poll_fn};
 use tarpan_tls::AcceptError;
 use tokio::{
     io::AsyncReadExt,
@@ -14,7 +13,7 @@ use tokio::{
 use tokio_util::{either::Either, sync::CancellationToken};
 
 use super::{
-    accept::{logged, recover},
+    accept::serve_all,
     connection::{HEADER_TIMEOUT, converse, refusal, turn_away},
     crowd::{CROWD, Member},
     door::Door,
@@ -30,17 +29,8 @@ const ONLY_HTTPS: &str = "Client sent an HTTP request to an HTTPS server; use an
 
 /// Serves the API on `listener` until `cancel`. Blocking queries and streams then end at once.
 pub async fn serve(listener: TcpListener, context: Context, cancel: CancellationToken) -> io::Result<()> {
-    let tasks = Tasks::new(cancel);
-    // Cancel-safe: a connection that is not accepted stays in the kernel's queue.
-    while let Some(accepted) = tasks.cancel.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, _)) => drop(tasks.tracker.spawn(logged(direct(stream, context.clone(), tasks.clone())))),
-            Err(error) => recover(error).await?,
-        }
-    }
-    drop(listener);
-    tasks.finish().await;
-    Ok(())
+    let incoming = poll_fn(move |cx| listener.poll_accept(cx).map(Some));
+    serve_all(incoming, cancel, move |(stream, _), tasks| direct(stream, context.clone(), tasks)).await
 }
 
 /// Serves connections to the link's port whose first, unread byte is [`crate::TUNNEL_GREETING`], until `cancel`.
@@ -48,13 +38,9 @@ pub async fn serve_tunnels(
     mut tunnels: mpsc::Receiver<tarpan_tls::Socket>,
     context: Context,
     cancel: CancellationToken,
-) {
-    let tasks = Tasks::new(cancel);
-    while let Some(Some(stream)) = tasks.cancel.run_until_cancelled(tunnels.recv()).await {
-        tasks.tracker.spawn(logged(tunnel(stream, context.clone(), tasks.clone())));
-    }
-    tasks.cancel.cancelled().await;
-    tasks.finish().await;
+) -> io::Result<()> {
+    let incoming = poll_fn(move |cx| tunnels.poll_recv(cx)).map(Ok);
+    serve_all(incoming, cancel, move |socket, tasks| tunnel(socket, context.clone(), tasks)).await
 }
 
 async fn direct(stream: TcpStream, context: Context, tasks: Tasks) -> io::Result<()> {

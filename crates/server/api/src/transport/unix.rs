@@ -1,9 +1,8 @@
 //! Serves the API on Unix sockets: to the machine's owner, and to tasks and hooks.
-//!
-//! Invariant: when a `serve` function returns, every connection that it took is closed.
 
 use std::{io, net::Ipv4Addr, sync::Arc};
 
+use futures_util::{StreamExt, stream::poll_fn};
 use tarpan_model::id::Namespace;
 use tokio::{
     net::{UnixListener, UnixStream},
@@ -12,7 +11,7 @@ use tokio::{
 use tokio_util::{either::Either, sync::CancellationToken};
 
 use super::{
-    accept::{logged, recover},
+    accept::serve_all,
     connection::{converse, refusal, turn_away},
     crowd::CROWD,
     door::Door,
@@ -25,17 +24,8 @@ use crate::{
 
 /// Gives management rights to this process's user and to root, and hangs up on anyone else.
 pub async fn serve_owner(listener: UnixListener, context: Context, cancel: CancellationToken) -> io::Result<()> {
-    let tasks = Tasks::new(cancel);
-    // Cancel-safe: a connection that is not accepted stays in the kernel's queue.
-    while let Some(accepted) = tasks.cancel.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, _)) => drop(tasks.tracker.spawn(logged(owner(stream, context.clone(), tasks.clone())))),
-            Err(error) => recover(error).await?,
-        }
-    }
-    drop(listener);
-    tasks.finish().await;
-    Ok(())
+    let incoming = poll_fn(move |cx| listener.poll_accept(cx).map(Some));
+    serve_all(incoming, cancel, move |(stream, _), tasks| owner(stream, context.clone(), tasks)).await
 }
 
 /// Serves connections that were made from within an environment, until `cancel`. Each request needs a token, also with
@@ -44,13 +34,10 @@ pub async fn serve_tenants(
     mut callers: mpsc::Receiver<(UnixStream, Namespace)>,
     context: Context,
     cancel: CancellationToken,
-) {
-    let tasks = Tasks::new(cancel);
-    while let Some(Some((stream, environment))) = tasks.cancel.run_until_cancelled(callers.recv()).await {
-        tasks.tracker.spawn(logged(tenant(stream, environment, context.clone(), tasks.clone())));
-    }
-    tasks.cancel.cancelled().await;
-    tasks.finish().await;
+) -> io::Result<()> {
+    let incoming = poll_fn(move |cx| callers.poll_recv(cx)).map(Ok);
+    serve_all(incoming, cancel, move |(stream, environment), tasks| tenant(stream, environment, context.clone(), tasks))
+        .await
 }
 
 async fn owner(stream: UnixStream, context: Context, tasks: Tasks) -> io::Result<()> {
