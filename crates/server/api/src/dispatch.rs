@@ -108,7 +108,7 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, t
     if let Some(region) = params.text("region").filter(|region| *region != settings.region) {
         return Err(Error::invalid(format!("No path to region {region:?}: this cluster is {:?}", settings.region)));
     }
-    let pretty = params.switch("pretty")?.unwrap_or(params.has("pretty"));
+    let pretty = params.bare_flag("pretty")?;
     let (head, body) = request.into_parts();
     let account = Account { shares: context.shares().clone(), tenant: Tenant::at(origin) };
     let most = MAX_BODY_BYTES.saturating_add(settings.max_source_bytes);

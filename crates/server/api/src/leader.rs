@@ -55,7 +55,7 @@ pub(crate) async fn place(context: &Context, route: &Route, params: &Params, hea
     let may_be_stale = matches!(route.handler, Handler::Read(_))
         || route.verb == Verb::Get && [SNAPSHOT_PATH, "/v1/status/leader"].contains(&route.path);
     // A server that has not read the log yet would tell of an empty cluster.
-    if may_be_stale && params.switch("stale")?.unwrap_or(params.has("stale")) && store.snapshot().index() > 0 {
+    if may_be_stale && params.bare_flag("stale")? && store.snapshot().index() > 0 {
         return Ok(Place::Here);
     }
     let found = Box::pin(find(control, store, context.settings(), headers.contains_key(PASSED_ON))).await;

@@ -50,6 +50,11 @@ impl Params {
         self.all(name).next().is_some()
     }
 
+    /// Like [`Self::flag`], but the name alone means true, as in `?stale`.
+    pub fn bare_flag(&self, name: &str) -> Result<bool, Error> {
+        Ok(self.switch(name)?.unwrap_or(self.has(name)))
+    }
+
     pub fn flag(&self, name: &str) -> Result<bool, Error> {
         Ok(self.switch(name)?.unwrap_or(false))
     }

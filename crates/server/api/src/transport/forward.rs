@@ -78,7 +78,7 @@ async fn send(
     tasks: &Tasks,
 ) -> Result<Response, Error> {
     let params = Params::parse(request.uri().query().unwrap_or_default())?;
-    let stale = request.method() == Method::GET && params.switch("stale")?.unwrap_or(params.has("stale"));
+    let stale = request.method() == Method::GET && params.bare_flag("stale")?;
     exchange(request, Box::pin(super::choose::server(servers, stale, settings, tasks)).await?, tasks).await
 }
 

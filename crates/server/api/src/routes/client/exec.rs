@@ -12,7 +12,7 @@ use futures_util::{
     SinkExt, StreamExt,
     stream::{SplitSink, SplitStream},
 };
-use tarpan_link::{Call, Piece, Stream, StreamReceiver, StreamSender};
+use tarpan_link::{Call, CallError, Piece, Stream, StreamReceiver, StreamSender};
 use tarpan_model::{alloc::Allocation, id::TaskName};
 use tarpan_wire::{
     Base64,
@@ -33,6 +33,25 @@ const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// What a close frame has room for.
 const MAX_REASON_BYTES: usize = 123;
 const FAREWELL: Duration = Duration::from_secs(5);
+
+/// Why a session ended before its command did. The text goes into the close frame.
+#[derive(Debug, thiserror::Error)]
+enum SessionError {
+    #[error("{}", .0.message)]
+    Api(Error),
+    #[error("the node went away")]
+    NodeGone,
+    #[error(transparent)]
+    Node(CallError),
+    #[error("{LAPSED}")]
+    Revoked,
+    #[error("bad frame: {0}")]
+    BadFrame(serde_json::Error),
+    #[error(transparent)]
+    Encode(serde_json::Error),
+    #[error(transparent)]
+    WebSocket(#[from] axum::Error),
+}
 
 pub async fn exec(request: Request) -> Result<Reply> {
     let alloc = alloc(&request)?;
@@ -76,17 +95,18 @@ async fn upgrade(mut request: Request, alloc: Arc<Allocation>, task: TaskName, c
 async fn session(socket: WebSocket, started: Result<Stream>, lapse: impl Future<Output = ()>) {
     let (mut sink, mut source) = socket.split();
     let outcome = match started {
-        Err(error) => Err(error.message),
+        Err(error) => Err(SessionError::Api(error)),
         // Cancel-safe: whichever side ends first ends the session, and the other is not used again but to close.
         Ok(Stream { sender, receiver }) => tokio::select! {
             outcome = pass_output(receiver, &mut sink) => outcome,
             outcome = pass_input(&mut source, sender) => outcome,
-            () = lapse => Err(LAPSED.into()),
+            () = lapse => Err(SessionError::Revoked),
         },
     };
     let close = match outcome {
         Ok(()) => CloseFrame { code: close_code::NORMAL, reason: "".into() },
-        Err(text) => {
+        Err(error) => {
+            let text = error.to_string();
             CloseFrame { code: close_code::ERROR, reason: text[..text.floor_char_boundary(MAX_REASON_BYTES)].into() }
         }
     };
@@ -98,35 +118,34 @@ async fn session(socket: WebSocket, started: Result<Stream>, lapse: impl Future<
     let _ = timeout(FAREWELL, farewell).await;
 }
 
-async fn pass_output(mut from: StreamReceiver, to: &mut SplitSink<WebSocket, Message>) -> Result<(), String> {
+async fn pass_output(mut from: StreamReceiver, to: &mut SplitSink<WebSocket, Message>) -> Result<(), SessionError> {
     let chunk = |data: bytes::Bytes| Some(Chunk { data: Base64(data.into()), close: false });
     loop {
-        let output = match from.recv().await.ok_or("the node went away")? {
+        let output = match from.recv().await.ok_or(SessionError::NodeGone)? {
             Piece::Stdout(data) => ExecOutput { stdout: chunk(data), ..ExecOutput::default() },
             Piece::Stderr(data) => ExecOutput { stderr: chunk(data), ..ExecOutput::default() },
             Piece::Exited { code } => {
                 ExecOutput { exited: true, result: Some(ExecResult { exit_code: code }), ..ExecOutput::default() }
             }
-            Piece::Failed(error) => return Err(error.to_string()),
-            _ => return Err(super::unexpected().message),
+            Piece::Failed(error) => return Err(SessionError::Node(error)),
+            _ => return Err(SessionError::Api(super::unexpected())),
         };
-        let text = serde_json::to_string(&output).map_err(|error| error.to_string())?;
-        to.send(Message::text(text)).await.map_err(|error| error.to_string())?;
+        let text = serde_json::to_string(&output).map_err(SessionError::Encode)?;
+        to.send(Message::text(text)).await?;
         if output.exited {
             return Ok(());
         }
     }
 }
 
-async fn pass_input(from: &mut SplitStream<WebSocket>, to: StreamSender) -> Result<(), String> {
+async fn pass_input(from: &mut SplitStream<WebSocket>, to: StreamSender) -> Result<(), SessionError> {
     while let Some(message) = from.next().await {
-        let data = match message.map_err(|error| error.to_string())? {
+        let data = match message? {
             Message::Close(_) => break,
             Message::Ping(_) | Message::Pong(_) => continue,
             message @ (Message::Text(_) | Message::Binary(_)) => message.into_data(),
         };
-        let ExecInput { stdin, tty_size } =
-            tarpan_wire::decode(&data).map_err(|error| format!("bad frame: {error}"))?;
+        let ExecInput { stdin, tty_size } = tarpan_wire::decode(&data).map_err(SessionError::BadFrame)?;
         let Chunk { data, close } = stdin.unwrap_or_default();
         let resize = tty_size.map(|size| Piece::Resize { rows: size.height, columns: size.width });
         let input = data.0.chunks(Piece::MAX_DATA).map(|part| Piece::Stdin(part.to_vec().into()));

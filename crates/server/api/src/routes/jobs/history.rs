@@ -57,13 +57,13 @@ fn baseline<'a>(request: &Request, entry: &'a JobEntry) -> Result<Option<&'a Job
     let found = match (request.params.parsed("diff_version")?, request.params.text("diff_tag")) {
         (None, None) => return Ok(None),
         (Some(_), Some(_)) => return Err(Error::invalid("give diff_version or diff_tag, not both")),
-        (Some(number), None) => entry.version(number).ok_or_else(|| format!("version {number}")),
+        (Some(number), None) => entry.version(number).ok_or_else(|| Error::not_found(&format!("version {number}"))),
         (None, Some(name)) => {
             let tagged = entry.history().find(|version| version.tag.as_ref().is_some_and(|tag| tag.name == name));
-            tagged.ok_or_else(|| format!("tag {name:?}"))
+            tagged.ok_or_else(|| Error::not_found(&format!("tag {name:?}")))
         }
     };
-    found.map(|version| Some(&**version)).map_err(|what| Error::not_found(&what))
+    found.map(|version| Some(&**version))
 }
 
 pub fn submission(request: &Request, state: &Snapshot) -> Result<Reply> {
