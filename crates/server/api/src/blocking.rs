@@ -1,4 +1,4 @@
-//! Reads of the state, which wait for a change when they name an index.
+//! Blocking queries: reads of the state, which wait for a change when the request names an index.
 //!
 //! Invariant: an answer's `X-Nomad-Index` is that of the snapshot it was made from, and a waiting read is woken only by
 //! changes to its own topic.
@@ -13,35 +13,35 @@ use tarpan_wire::header;
 use tokio::time::timeout;
 
 use crate::{
-    access::token::lapsed,
+    access::token::revoked,
     error::{Error, Result},
     leader,
-    listing::Scope,
-    reply::{Delivery, Reply},
+    listing::NamespaceScope,
+    reply::{Reply, SendOptions},
     request::Request,
-    share::Lane,
+    share::WorkClass,
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 const MAX_WAIT: Duration = Duration::from_secs(600);
 
-pub(crate) type View = fn(&Request, &Snapshot) -> Result<Reply>;
+pub(crate) type ReadFn = fn(&Request, &Snapshot) -> Result<Reply>;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Read {
-    pub watch: Watch,
-    pub view: View,
-    /// `None` if its answer is small, and so is made on the spot.
-    pub lane: Option<Lane>,
+pub(crate) struct BlockingRead {
+    pub wake_on: WakeOn,
+    pub view: ReadFn,
+    /// `None` if its answer is small, and so is built inline.
+    pub class: Option<WorkClass>,
 }
 
-/// What a read is about. Those without a table take their record from the path.
+/// The changes that wake a blocking query. Variants without a table take their record from the path.
 #[derive(Clone, Copy)]
-pub(crate) enum Watch {
+pub(crate) enum WakeOn {
     Anything,
     All(Table),
     /// The rows of the namespace that the request names.
-    Scoped(Table),
+    InNamespace(Table),
     Job,
     Alloc,
     Eval,
@@ -54,17 +54,17 @@ pub(crate) enum Watch {
     Variable,
 }
 
-impl Watch {
+impl WakeOn {
     fn topic(self, request: &Request, state: &Snapshot) -> Result<Topic> {
         Ok(match self {
             Self::Anything => Topic::Any,
             Self::All(table) => Topic::Table(table),
-            Self::Scoped(table) => match Scope::of(request).single() {
+            Self::InNamespace(table) => match NamespaceScope::of(request).single() {
                 Some(namespace) => Topic::Within(table, namespace.clone()),
                 None => Topic::Table(table),
             },
             Self::Job => Topic::Job(request.job_key()),
-            // A new allocation is not announced by its id.
+            // Creating an allocation does not notify the topic of its id.
             Self::Alloc => state.alloc(request.id()?).map_or(Topic::Table(Table::Allocs), |it| Topic::Alloc(it.id)),
             Self::Eval => Topic::Eval(request.id()?),
             Self::JobOfEval => {
@@ -77,7 +77,7 @@ impl Watch {
                 state.deployment(id).map_or(Topic::Deployment(id), |it| Topic::Job(it.job_key.clone()))
             }
             Self::Node => Topic::Node(request.id()?),
-            Self::Service => match Scope::of(request).single() {
+            Self::Service => match NamespaceScope::of(request).single() {
                 Some(namespace) => Topic::Service(namespace.clone(), request.name().into()),
                 None => Topic::Table(Table::Services),
             },
@@ -86,15 +86,15 @@ impl Watch {
     }
 }
 
-pub(crate) async fn read(request: Request, read: Read, delivery: Delivery) -> Result<Response> {
+pub(crate) async fn read(request: Request, read: BlockingRead, send_options: SendOptions) -> Result<Response> {
     let state = request.snapshot()?;
-    let topic = read.watch.topic(&request, &state)?;
+    let topic = read.wake_on.topic(&request, &state)?;
     let seen: Index = request.params.parsed("index")?.unwrap_or(0);
-    let wait = patience(&request)?;
-    let has_news = state.index_of(&topic) > seen;
+    let wait = max_wait(&request)?;
+    let has_changed = state.index_of(&topic) > seen;
     // An old state must not be kept alive while waiting, for a change or for a turn.
     drop(state);
-    if !has_news {
+    if !has_changed {
         let store = request.store()?;
         let watch = store.watch([topic.clone()]);
         let changed = timeout(wait, async {
@@ -107,22 +107,22 @@ pub(crate) async fn read(request: Request, read: Read, delivery: Delivery) -> Re
             _ = changed => {}
             () = request.tasks.cancel.cancelled() => {}
             () = leader::term(&request).cancelled_owned() => {}
-            () = lapsed(request.lapse()) => {}
+            () = revoked(request.revocation()) => {}
         }
     }
-    let answer = move |request| answer(request, read.view, &topic, delivery);
-    match read.lane {
-        Some(lane) => request.in_turn(lane, answer).await,
+    let answer = move |request| answer(request, read.view, &topic, send_options);
+    match read.class {
+        Some(class) => request.run_in_turn(class, answer).await,
         None => answer(request),
     }
 }
 
-fn answer(mut request: Request, view: View, topic: &Topic, delivery: Delivery) -> Result<Response> {
+fn answer(mut request: Request, view: ReadFn, topic: &Topic, send_options: SendOptions) -> Result<Response> {
     let state = request.snapshot()?;
-    request.admit_again(&state)?;
+    request.recheck_access(&state)?;
     let index = state.index_of(topic);
     let (knows_leader, last_contact) = leader::contact(&request);
-    let mut response = match view(&request, &state).and_then(|reply| reply.finish(delivery)) {
+    let mut response = match view(&request, &state).and_then(|reply| reply.finish(send_options)) {
         Err(error) if error.status == StatusCode::FORBIDDEN => return Err(error),
         outcome => outcome.unwrap_or_else(IntoResponse::into_response),
     };
@@ -133,7 +133,7 @@ fn answer(mut request: Request, view: View, topic: &Topic, delivery: Delivery) -
     Ok(response)
 }
 
-fn patience(request: &Request) -> Result<Duration> {
+fn max_wait(request: &Request) -> Result<Duration> {
     let wait = request.params.text("wait").map(str::parse::<Nanos>).transpose();
     let wait = wait.map_err(|error| Error::invalid(format!("Invalid wait time: {error}")))?;
     Ok(wait.filter(|wait| *wait > Nanos::ZERO).map_or(DEFAULT_WAIT, Nanos::to_std).min(MAX_WAIT))

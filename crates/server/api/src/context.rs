@@ -1,4 +1,4 @@
-//! What the API is told about the agent that it serves for.
+//! The API's settings, and the state that all of an agent's listeners share.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -11,9 +11,9 @@ use tarpan_model::id::NodeId;
 use tarpan_store::Store;
 use tarpan_tls::{AgentTls, Validity};
 
-use crate::{AuditLog, access::one_time::OneTimeTokens, share::Shares, transport::Connections};
+use crate::{AuditLog, access::one_time::OneTimeTokens, share::Shares, transport::ConnectionLimiter};
 
-/// Answers a request for a path outside the API, or gives `None`. What it gives must be fit for anyone to see.
+/// Answers a request for a path outside the API, or returns `None`. Its answers must be safe for anyone to see.
 pub type Pages = fn(&hyper::Method, &str) -> Option<hyper::Response<bytes::Bytes>>;
 
 #[derive(Debug, Clone)]
@@ -43,12 +43,12 @@ pub struct Settings {
     /// A longer job file is registered, but its text is not kept.
     pub max_source_bytes: usize,
     pub admission: tarpan_admission::Context,
-    /// An agent that is no server then asks one before it tells of itself.
+    /// If set, a client agent has a server authorize each request that it answers itself.
     pub access_control: bool,
-    /// With it, the owner needs no token on loopback.
+    /// If set, the owner needs no token on loopback.
     pub owner_check: Option<crate::OwnerCheck>,
     pub tls: AgentTls,
-    /// Those of the way to etcd, which are read only at the start.
+    /// The certificates of the connection to etcd, which are read only at the start.
     pub etcd_certificates: Vec<Validity>,
     pub tls_handshake_timeout: Duration,
     pub audit: Option<Arc<AuditLog>>,
@@ -85,11 +85,11 @@ impl Default for Settings {
     }
 }
 
-/// Says how the agent's node is.
+/// Reports the health of the agent's node.
 #[derive(Clone)]
-pub struct NodeHealth(pub Arc<dyn Fn() -> NodeFindings + Send + Sync>);
+pub struct NodeHealth(pub Arc<dyn Fn() -> NodeHealthReport + Send + Sync>);
 
-pub struct NodeFindings {
+pub struct NodeHealthReport {
     pub problem: Option<String>,
     pub quarantined: Vec<tarpan_model::id::AllocId>,
 }
@@ -114,7 +114,7 @@ pub enum Role {
         /// Where nodes connect, as advertised: `host:port`.
         link_address: String,
     },
-    /// Answers for the agent itself, and passes every other request on.
+    /// Answers for the agent itself, and forwards every other request.
     Client {
         /// The servers' link addresses.
         servers: Vec<String>,
@@ -134,14 +134,14 @@ struct Shared {
     settings: Settings,
     role: Role,
     headers: HeaderMap,
-    connections: Connections,
+    connections: ConnectionLimiter,
     shares: Arc<Shares>,
     one_time_tokens: OneTimeTokens,
 }
 
 impl Context {
     pub fn new(settings: Settings, role: Role) -> Result<Self, InvalidHeader> {
-        // A task's file or a quoted name must never be taken for a page.
+        // A task's file or a quoted name must never be sniffed as HTML.
         let mut headers = HeaderMap::from_iter([(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"))]);
         for (name, value) in &settings.response_headers {
             let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), value.parse()) else {
@@ -153,7 +153,7 @@ impl Context {
             settings,
             role,
             headers,
-            connections: Connections::default(),
+            connections: ConnectionLimiter::default(),
             shares: Arc::default(),
             one_time_tokens: OneTimeTokens::default(),
         })))
@@ -171,7 +171,7 @@ impl Context {
         &self.0.headers
     }
 
-    pub(crate) fn connections(&self) -> &Connections {
+    pub(crate) fn connections(&self) -> &ConnectionLimiter {
         &self.0.connections
     }
 

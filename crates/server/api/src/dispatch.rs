@@ -11,30 +11,30 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Context, Role, Settings,
     access::token,
-    audit::Trail,
+    audit::AuditEntry,
     blocking,
     error::{Error, Result},
-    leader::{self, Place},
+    leader::{self, ServedBy},
     params::Params,
-    reply::{Content, Delivery},
+    reply::{Content, SendOptions},
     request::{QUICK_BYTES, Request},
     route::{self, Handler},
     routes::{MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH, receive_snapshot},
-    share::{Account, Lane, SMALL_BYTES, Tenant, begin_in_turn},
-    transport::{body::BodyReader, browser, crowd::Member, door::Door, forward},
+    share::{SMALL_BYTES, Tenant, TenantAccount, WorkClass, begin_in_turn},
+    transport::{body::BodyReader, browser, eviction::TrackedConnection, forward, listener::Listener},
 };
 
-/// Beside a job's source, which has a limit of its own.
+/// In addition to a job's source, which has a limit of its own.
 const MAX_BODY_BYTES: usize = 4 << 20;
 
 /// The tasks of one listener.
 #[derive(Clone)]
-pub(crate) struct Tasks {
+pub(crate) struct ListenerTasks {
     pub tracker: TaskTracker,
     pub cancel: CancellationToken,
 }
 
-impl Tasks {
+impl ListenerTasks {
     pub fn new(cancel: CancellationToken) -> Self {
         Self { tracker: TaskTracker::new(), cancel }
     }
@@ -53,18 +53,18 @@ impl Tasks {
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub context: Context,
-    pub tasks: Tasks,
-    pub door: Door,
-    pub member: Arc<Member>,
+    pub tasks: ListenerTasks,
+    pub listener: Listener,
+    pub tracked: Arc<TrackedConnection>,
 }
 
 pub(crate) async fn dispatch(connection: Connection, request: hyper::Request<Incoming>) -> Response {
     let context = connection.context.clone();
-    let trail = Trail::begin(context.settings().audit.as_ref(), &request, &connection.door);
-    let outcome = AssertUnwindSafe(answer(connection, request, trail.clone())).catch_unwind().await;
+    let audit = AuditEntry::begin(context.settings().audit.as_ref(), &request, &connection.listener);
+    let outcome = AssertUnwindSafe(answer(connection, request, audit.clone())).catch_unwind().await;
     let panicked = |_| Err(Error::new(StatusCode::INTERNAL_SERVER_ERROR, "a bug in Tarpan; see the agent's log"));
     let outcome = outcome.unwrap_or_else(panicked);
-    trail.end(outcome.as_ref().map(Response::status));
+    audit.end(outcome.as_ref().map(Response::status));
     let mut response = outcome.unwrap_or_else(IntoResponse::into_response);
     for (name, value) in context.headers() {
         response.headers_mut().insert(name, value.clone());
@@ -72,20 +72,20 @@ pub(crate) async fn dispatch(connection: Connection, request: hyper::Request<Inc
     response
 }
 
-async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, trail: Trail) -> Result<Response> {
-    let Connection { context, tasks, door, member } = connection;
+async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, audit: AuditEntry) -> Result<Response> {
+    let Connection { context, tasks, listener, tracked } = connection;
     let settings = context.settings();
-    // Ahead of the screen, so that a link from another site can open a page.
+    // Before the origin check, so that a link from another site can open a page.
     if let Some(page) = settings.pages.and_then(|pages| pages(request.method(), request.uri().path())) {
         return Ok(page.map(Into::into));
     }
-    browser::screen(request.headers(), door.faces_browsers(), settings)?;
-    let origin = match door {
-        Door::Tunnel { is_follower: true, peer } => forward::last_hop(request.headers()).unwrap_or(peer),
-        _ => door.peer(),
+    browser::check_origin(request.headers(), listener.serves_browsers(), settings)?;
+    let origin = match listener {
+        Listener::Tunnel { is_follower: true, peer } => forward::last_hop(request.headers()).unwrap_or(peer),
+        _ => listener.peer(),
     };
-    forward::note_hop(request.headers_mut(), door.peer());
-    if matches!(door, Door::TenantSocket) {
+    forward::add_forwarded_for(request.headers_mut(), listener.peer());
+    if matches!(listener, Listener::TenantSocket) {
         request.headers_mut().insert(forward::NEEDS_TOKEN, 1_u16.into());
     }
     let params = Params::parse(request.uri().query().unwrap_or_default())?;
@@ -93,24 +93,24 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, t
     if let Role::Client { servers } = context.role()
         && !found.as_ref().is_ok_and(|(route, _)| matches!(route.handler, Handler::Local(_)))
     {
-        name_own_node(&mut request, &params, settings)?;
+        default_to_own_node(&mut request, &params, settings)?;
         return forward::forward(request, servers, settings, &tasks).await;
     }
     let (route, captures) = found?;
-    let is_owners = door.admits_owner(&context, token::of(request.headers()).as_deref()).await;
-    if let Place::Leader(way) = leader::place(&context, route, &params, request.headers()).await? {
-        name_own_node(&mut request, &params, settings)?;
-        if is_owners {
-            token::vouch_for_owner(request.headers_mut(), &context)?;
+    let is_from_owner = listener.is_owner(&context, token::from_headers(request.headers()).as_deref()).await;
+    if let ServedBy::Leader(to_leader) = leader::served_by(&context, route, &params, request.headers()).await? {
+        default_to_own_node(&mut request, &params, settings)?;
+        if is_from_owner {
+            token::add_owner_token(request.headers_mut(), &context)?;
         }
-        return leader::pass_on(request, way, &tasks).await;
+        return leader::forward_to_leader(request, to_leader, &tasks).await;
     }
     if let Some(region) = params.text("region").filter(|region| *region != settings.region) {
         return Err(Error::invalid(format!("No path to region {region:?}: this cluster is {:?}", settings.region)));
     }
     let pretty = params.bare_flag("pretty")?;
     let (head, body) = request.into_parts();
-    let account = Account { shares: context.shares().clone(), tenant: Tenant::at(origin) };
+    let account = TenantAccount { shares: context.shares().clone(), tenant: Tenant::at(origin) };
     let most = MAX_BODY_BYTES.saturating_add(settings.max_source_bytes);
     let mut request = Request {
         context,
@@ -120,64 +120,64 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, t
         captures,
         body: Bytes::new(),
         access: route.access,
-        is_owners,
+        is_from_owner,
         caller: None,
-        trail,
+        audit,
         account,
-        given_up: CancellationToken::new(),
+        abandoned: CancellationToken::new(),
     };
-    // A snapshot is far larger than any other body, so it is taken only from a caller who may restore it.
+    // A snapshot is far larger than any other body, so it is read only from a caller who may restore it.
     let mut snapshot = None;
     if route.path == SNAPSHOT_PATH && route.verb == route::Verb::Put {
         snapshot = Some(body);
     } else {
         request.body = receive(&mut request, BodyReader::new(body, most)).await?;
     }
-    request.admit().await?;
-    member.belongs_to(&request.account.tenant);
-    if request.head.headers.contains_key(forward::ONLY_ASKING) {
+    request.check_access().await?;
+    tracked.set_tenant(&request.account.tenant);
+    if request.head.headers.contains_key(forward::AUTHORIZE_ONLY) {
         return Ok(Response::default());
     }
     if let Some(snapshot) = snapshot {
         request.body = receive_snapshot(BodyReader::new(snapshot, MAX_SNAPSHOT_BYTES)).await?;
     }
-    let delivery = Delivery { pretty, is_change: route.is_change(), account: request.account.clone() };
-    if delivery.is_change {
-        request.trail.expect_change()?;
+    let send_options = SendOptions { pretty, is_change: route.is_change(), account: request.account.clone() };
+    if send_options.is_change {
+        request.audit.expect_change()?;
         // Its answer may be as large, and cannot be refused afterwards.
         if request.body.len() > SMALL_BYTES {
-            delivery.account.room_for_answer().check()?;
+            send_options.account.charge_for_answer().check()?;
         }
     }
     match route.handler {
-        Handler::Local(action) | Handler::Act(action) => {
-            let lapse = request.lapse();
+        Handler::Local(action) | Handler::Action(action) => {
+            let revocation = request.revocation();
             let reply = match request.body.len() {
                 0..=QUICK_BYTES => action(request).await?,
-                _ => begin_in_turn(request, Lane::Short, action).await?,
+                _ => begin_in_turn(request, WorkClass::Short, action).await?,
             };
-            match lapse.filter(|_| matches!(reply.content, Content::Raw(_))) {
-                Some(lapse) => Ok(token::until(lapse, reply.finish(delivery)?)),
-                None => reply.finish(delivery),
+            match revocation.filter(|_| matches!(reply.content, Content::Raw(_))) {
+                Some(revocation) => Ok(token::end_on_revocation(revocation, reply.finish(send_options)?)),
+                None => reply.finish(send_options),
             }
         }
-        Handler::Read(read) => blocking::read(request, read, delivery).await,
+        Handler::Read(read) => blocking::read(request, read, send_options).await,
     }
 }
 
-/// The caller's rights may change while a body arrives, so it must be admitted afterwards in any case.
+/// The caller's rights may change while a body arrives, so access must be checked afterwards in any case.
 async fn receive(request: &mut Request, mut reader: BodyReader) -> Result<Bytes> {
     if let Some(body) = reader.small().await? {
         return Ok(body);
     }
-    match request.admit().await {
-        Ok(()) => reader.large(request.account.room_for_body()).await,
+    match request.check_access().await {
+        Ok(()) => reader.large(request.account.charge_for_body()).await,
         Err(refusal) => Err(reader.refuse(refusal).await),
     }
 }
 
 /// A call to a node that names none means the node of the agent that it was sent to.
-fn name_own_node(request: &mut hyper::Request<Incoming>, params: &Params, settings: &Settings) -> Result<()> {
+fn default_to_own_node(request: &mut hyper::Request<Incoming>, params: &Params, settings: &Settings) -> Result<()> {
     let uri = request.uri();
     if let Some(node) = settings.node_id
         && uri.path().starts_with("/v1/client/")

@@ -1,7 +1,7 @@
-//! Decides which server answers a request, and passes it on to the leader.
+//! Decides which server answers a request, and forwards it to the leader.
 //!
-//! Invariant: a read that does not say `stale` is answered by the leader, after it has confirmed that it still leads.
-//! A request is sent to a leader once, and never passed on a second time.
+//! Invariant: a read that does not say `stale` is answered by the leader, after it has confirmed that it still leads. A
+//! request is sent to a leader once, and never forwarded a second time.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Context, Role, Route, Settings, Verb,
-    dispatch::Tasks,
+    dispatch::ListenerTasks,
     error::{Error, Result},
     params::Params,
     request::Request,
@@ -24,46 +24,52 @@ use crate::{
     transport::forward,
 };
 
-/// How long a request waits for there to be a leader that can be reached. It outlasts a change of leader.
-const HOLD: Duration = Duration::from_secs(5);
+/// How long a request waits for a reachable leader. It is longer than a change of leader takes.
+const LEADER_WAIT: Duration = Duration::from_secs(5);
 const REDIAL: Duration = Duration::from_millis(250);
-/// Marks a request that a follower has passed on.
-const PASSED_ON: &str = "x-tarpan-passed-on";
-/// They matter most when there is no leader, so every server answers them from what it knows.
-const ABOUT_SERVERS: [&str; 3] = ["/v1/agent/members", "/v1/status/peers", "/v1/regions"];
+/// Marks a request that a follower has forwarded.
+const FORWARDED_BY_FOLLOWER: &str = "x-tarpan-passed-on";
+/// These routes matter most when there is no leader, so every server answers them from what it knows.
+const ANY_SERVER_ROUTES: [&str; 3] = ["/v1/agent/members", "/v1/status/peers", "/v1/regions"];
 
-pub(crate) enum Place {
+pub(crate) enum ServedBy {
     Here,
-    Leader(Box<Way>),
+    Leader(Box<LeaderConnection>),
 }
 
-/// A connection to the leader on which nothing has been asked yet.
-pub(crate) struct Way {
+/// A connection to the leader on which no request has been sent yet.
+pub(crate) struct LeaderConnection {
     leader: Leader,
     socket: Socket,
 }
 
-pub(crate) async fn place(context: &Context, route: &Route, params: &Params, headers: &HeaderMap) -> Result<Place> {
-    let Role::Server { control, store, .. } = context.role() else { return Ok(Place::Here) };
-    if matches!(route.handler, Handler::Local(_)) || ABOUT_SERVERS.contains(&route.path) {
-        return Ok(Place::Here);
+pub(crate) async fn served_by(
+    context: &Context,
+    route: &Route,
+    params: &Params,
+    headers: &HeaderMap,
+) -> Result<ServedBy> {
+    let Role::Server { control, store, .. } = context.role() else { return Ok(ServedBy::Here) };
+    if matches!(route.handler, Handler::Local(_)) || ANY_SERVER_ROUTES.contains(&route.path) {
+        return Ok(ServedBy::Here);
     }
-    // A server with a log of its own is out of office only for a moment after a restore.
+    // A server without etcd always leads, except for a moment after a restore.
     if store.cluster().is_none() && control.term().is_some() {
-        return Ok(Place::Here);
+        return Ok(ServedBy::Here);
     }
     let may_be_stale = matches!(route.handler, Handler::Read(_))
         || route.verb == Verb::Get && [SNAPSHOT_PATH, "/v1/status/leader"].contains(&route.path);
-    // A server that has not read the log yet would tell of an empty cluster.
+    // A server that has not read the log yet would report an empty cluster.
     if may_be_stale && params.bare_flag("stale")? && store.snapshot().index() > 0 {
-        return Ok(Place::Here);
+        return Ok(ServedBy::Here);
     }
-    let found = Box::pin(find(control, store, context.settings(), headers.contains_key(PASSED_ON))).await;
-    found.map_err(|error| mix_up(context).map_or(error, Error::unavailable))
+    let found = Box::pin(find(control, store, context.settings(), headers.contains_key(FORWARDED_BY_FOLLOWER))).await;
+    found.map_err(|error| identity_clash(context).map_or(error, Error::unavailable))
 }
 
-/// Says so if the leader has this server's address or its id, but not both. This server then has no way to it.
-pub(crate) fn mix_up(context: &Context) -> Option<String> {
+/// Describes the problem if the leader has this server's address or its id, but not both. This server then cannot reach
+/// it.
+pub(crate) fn identity_clash(context: &Context) -> Option<String> {
     let Role::Server { store, link_address, .. } = context.role() else { return None };
     let cluster = store.cluster()?.borrow().clone();
     let leader = &cluster.leader.as_ref()?.server;
@@ -76,11 +82,11 @@ pub(crate) fn mix_up(context: &Context) -> Option<String> {
     Some(format!("No path to the leader at {address}: {problem}"))
 }
 
-async fn find(control: &Control, store: &Store, settings: &Settings, was_passed_on: bool) -> Result<Place> {
-    let deadline = Instant::now() + HOLD;
+async fn find(control: &Control, store: &Store, settings: &Settings, was_forwarded: bool) -> Result<ServedBy> {
+    let deadline = Instant::now() + LEADER_WAIT;
     let mut problem = NoLeader::NotYet.to_string();
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-        let found = if was_passed_on {
+        let found = if was_forwarded {
             // The follower may have heard of this server's term first. If it is wrong, it soon hangs up.
             timeout(left, control.next_term()).await.map(Leadership::Here).map_err(|_| NoLeader::NotYet)
         } else {
@@ -89,13 +95,13 @@ async fn find(control: &Control, store: &Store, settings: &Settings, was_passed_
         match found.map_err(|error| Error::unavailable(error.to_string()))? {
             // Even a write may be refused by what its handler reads first, or by the caller's rights.
             Leadership::Here(term) => match store.confirm().await {
-                Ok(()) => return Ok(Place::Here),
+                Ok(()) => return Ok(ServedBy::Here),
                 Err(_) => drop(timeout(REDIAL, term.cancelled()).await),
             },
             Leadership::Elsewhere(leader) => {
                 let address = leader.server.link_address.clone();
                 match leader.reign.run_until_cancelled(forward::dial(&address, settings)).await {
-                    Some(Ok(socket)) => return Ok(Place::Leader(Box::new(Way { leader, socket }))),
+                    Some(Ok(socket)) => return Ok(ServedBy::Leader(Box::new(LeaderConnection { leader, socket }))),
                     Some(Err(error)) => {
                         problem = format!("No path to the leader at {address}: {error}");
                         leader.reign.run_until_cancelled(sleep(REDIAL)).await;
@@ -108,17 +114,21 @@ async fn find(control: &Control, store: &Store, settings: &Settings, was_passed_
     Err(Error::unavailable(problem))
 }
 
-/// Whatever is under way is cut when the leader is deposed, since one that is paused or cut off would never answer.
-pub(crate) async fn pass_on(mut request: hyper::Request<Incoming>, way: Box<Way>, tasks: &Tasks) -> Result<Response> {
-    request.headers_mut().insert(PASSED_ON, way.leader.term.into());
-    let own = Tasks::new(way.leader.reign.child_token());
+/// A request in flight is aborted when the leader is deposed, since a paused or partitioned leader would never answer.
+pub(crate) async fn forward_to_leader(
+    mut request: hyper::Request<Incoming>,
+    to_leader: Box<LeaderConnection>,
+    tasks: &ListenerTasks,
+) -> Result<Response> {
+    request.headers_mut().insert(FORWARDED_BY_FOLLOWER, to_leader.leader.term.into());
+    let own = ListenerTasks::new(to_leader.leader.reign.child_token());
     // The listener's stop ends them too.
     let (relaying, stop, watched) = (own.tracker.token(), own.cancel.clone().drop_guard(), own.clone());
     tasks.spawn(async move {
         watched.finish().await;
         drop(stop);
     });
-    let answer = own.cancel.run_until_cancelled(forward::relay(request.map(Body::new), way.socket, &own)).await;
+    let answer = own.cancel.run_until_cancelled(forward::relay(request.map(Body::new), to_leader.socket, &own)).await;
     drop(relaying);
     answer.and_then(Result::ok).ok_or_else(|| {
         let problem = "the leader was lost before it answered; a write may or may not have been stored";

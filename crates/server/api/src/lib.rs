@@ -8,31 +8,33 @@
 mod access;
 mod audit;
 mod blocking;
-mod capped;
 mod context;
 mod dispatch;
 mod error;
 mod leader;
 mod listing;
 mod params;
-mod pieces;
-mod pinned;
+mod pinned_snapshot;
 mod pretty;
 mod reply;
 mod request;
-mod reread;
 mod route;
 mod routes;
+mod row_lookup;
 mod share;
+mod size_limit;
 pub mod snapshot_file;
 mod snapshot_schedule;
+mod streamed_array;
 mod transport;
 mod why;
 
 pub use access::{Access, Capability, Level};
 pub use audit::{AuditLog, AuditSettings, RefusedJoin};
-pub use context::{Context, InvalidHeader, NodeFindings, NodeHealth, Pages, Role, Settings};
+pub use context::{Context, InvalidHeader, NodeHealth, NodeHealthReport, Pages, Role, Settings};
 pub use route::{Route, Verb, routes};
 pub use routes::RegistryStatus;
 pub use snapshot_schedule::{SnapshotSchedule, SnapshotSettings};
-pub use transport::{Connections, OwnerCheck, Seat, TUNNEL_GREETING, serve, serve_owner, serve_tenants, serve_tunnels};
+pub use transport::{
+    ConnectionLimiter, ConnectionPermit, OwnerCheck, TUNNEL_GREETING, serve, serve_owner, serve_tenants, serve_tunnels,
+};

@@ -1,6 +1,6 @@
 //! What all lists share: namespaces, order, `filter` and pages.
 //!
-//! Invariant: a record of a namespace is shown only if [`Scope::admits`] it.
+//! Invariant: a record of a namespace is shown only if [`NamespaceScope::contains`] it.
 
 use std::{fmt, sync::Arc};
 
@@ -14,26 +14,27 @@ use tarpan_state::Snapshot;
 use uuid::Uuid;
 
 use crate::{
-    Capability, capped,
+    Capability,
     error::{Error, Result},
-    pieces::Pieces,
     reply::{Content, Reply},
     request::Request,
-    reread::Reread,
+    row_lookup::RowLookup,
+    size_limit,
+    streamed_array::StreamedArray,
 };
 
-/// Escaped in a token, with all that is not ASCII, so that a header can carry any name.
+/// Escaped in a page token, along with all that is not ASCII, so that a header can carry any name.
 const UNSAFE: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
-/// The namespaces that an answer may draw on: those that were asked for, and where the caller has the capability.
+/// The namespaces that an answer may include: those that were requested, and where the caller has the capability.
 #[derive(Clone)]
-pub(crate) struct Scope {
+pub(crate) struct NamespaceScope {
     only: Option<Namespace>,
     acl: Arc<Acl>,
     capability: Capability,
 }
 
-impl Scope {
+impl NamespaceScope {
     /// For a list that `?namespace=` does not narrow, such as the allocations of a node.
     pub fn all(request: &Request) -> Self {
         Self { only: None, acl: request.acl().clone(), capability: request.access.capability() }
@@ -43,8 +44,8 @@ impl Scope {
         Self { only: Some(request.namespace()).filter(|namespace| *namespace != "*"), ..Self::all(request) }
     }
 
-    /// In place of the route's own capability.
-    pub fn needing(self, capability: Capability) -> Self {
+    /// Requires this capability instead of the route's own.
+    pub fn with_capability(self, capability: Capability) -> Self {
         Self { capability, ..self }
     }
 
@@ -52,35 +53,35 @@ impl Scope {
         self.only.as_ref()
     }
 
-    pub fn admits(&self, namespace: &Namespace) -> bool {
+    pub fn contains(&self, namespace: &Namespace) -> bool {
         self.only.as_ref().is_none_or(|only| only == namespace) && self.capability.is_held(&self.acl, namespace, "")
     }
 
-    /// The caller may see nothing that it asks for.
+    /// True if the caller may see none of the requested namespaces.
     pub fn is_empty(&self) -> bool {
-        !self.only.as_ref().map_or_else(|| self.capability.may_be_held(&self.acl), |only| self.admits(only))
+        !self.only.as_ref().map_or_else(|| self.capability.may_be_held(&self.acl), |only| self.contains(only))
     }
 
-    /// Those that exist, by name.
+    /// The namespaces in scope that exist, sorted by name.
     pub fn namespaces<'a>(&self, state: &'a Snapshot) -> Vec<&'a Namespace> {
         match &self.only {
             Some(only) => {
-                state.environment(only).map(|it| &it.name).filter(|name| self.admits(name)).into_iter().collect()
+                state.environment(only).map(|it| &it.name).filter(|name| self.contains(name)).into_iter().collect()
             }
-            None => state.environments().map(|it| &it.name).filter(|name| self.admits(name)).collect(),
+            None => state.environments().map(|it| &it.name).filter(|name| self.contains(name)).collect(),
         }
     }
 }
 
-pub(crate) trait Row {
+pub(crate) trait ListRow {
     /// `None` for what belongs to the whole cluster.
     fn namespace(&self) -> Option<&Namespace>;
-    fn position(&self) -> Position<'_>;
+    fn position(&self) -> PagePosition<'_>;
 }
 
 /// Where a record stands in its list. As text it is the token of the page that starts there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Position<'a> {
+pub(crate) enum PagePosition<'a> {
     Created(Index, u128),
     Id(u128),
     Name(&'a str),
@@ -88,21 +89,21 @@ pub(crate) enum Position<'a> {
     Within(&'a str, &'a str),
 }
 
-impl Position<'_> {
+impl PagePosition<'_> {
     /// Reads a token as a position of the same kind as this one.
-    fn read<'t>(&self, token: &'t str) -> Option<Position<'t>> {
+    fn read<'t>(&self, token: &'t str) -> Option<PagePosition<'t>> {
         let id = |text| Uuid::try_parse(text).ok().map(|id| id.as_u128());
         Some(match (self, token.split_once('.')) {
-            (Self::Created(..), Some((index, rest))) => Position::Created(index.parse().ok()?, id(rest)?),
-            (Self::Within(..), Some((namespace, name))) => Position::Within(namespace, name),
+            (Self::Created(..), Some((index, rest))) => PagePosition::Created(index.parse().ok()?, id(rest)?),
+            (Self::Within(..), Some((namespace, name))) => PagePosition::Within(namespace, name),
             (Self::Created(..) | Self::Within(..), None) => return None,
-            (Self::Id(_), _) => Position::Id(id(token)?),
-            (Self::Name(_), _) => Position::Name(token),
+            (Self::Id(_), _) => PagePosition::Id(id(token)?),
+            (Self::Name(_), _) => PagePosition::Name(token),
         })
     }
 }
 
-impl fmt::Display for Position<'_> {
+impl fmt::Display for PagePosition<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Created(index, id) => write!(f, "{index}.{}", Uuid::from_u128(id)),
@@ -116,37 +117,41 @@ impl fmt::Display for Position<'_> {
 /// The records of one list that the caller may see.
 pub(crate) struct Listing<'a, T> {
     request: &'a Request,
-    rows: Vec<(Position<'a>, &'a T)>,
+    rows: Vec<(PagePosition<'a>, &'a T)>,
 }
 
-/// How `filter` sees a record.
-pub(crate) struct Subject<'a, T> {
+/// The JSON form of a record that `?filter=` is evaluated against.
+pub(crate) struct FilterRecord<'a, T> {
     pub record: &'a dyn Fn(&T, &Filter) -> serde_json::Result<Value>,
     /// The fields that it leaves out when they are empty.
     pub optional: &'static [&'static str],
 }
 
-impl<'a, T: Row> Listing<'a, T> {
-    pub fn new(request: &'a Request, scope: &Scope, rows: impl Iterator<Item = &'a T>) -> Self {
+impl<'a, T: ListRow> Listing<'a, T> {
+    pub fn new(request: &'a Request, scope: &NamespaceScope, rows: impl Iterator<Item = &'a T>) -> Self {
         let rows = rows.take_while(|_| request.is_wanted());
-        let visible = rows.filter(|row| row.namespace().is_none_or(|namespace| scope.admits(namespace)));
+        let visible = rows.filter(|row| row.namespace().is_none_or(|namespace| scope.contains(namespace)));
         Self { request, rows: visible.map(|row| (row.position(), row)).collect() }
     }
 
-    /// One page, where `filter` sees the items as they are shown.
+    /// One page, with `?filter=` evaluated against the items as they are shown.
     pub fn show<S: Serialize + serde::de::DeserializeOwned>(self, item: &dyn Fn(&T) -> S) -> Result<Reply> {
         let record = |row: &T, _: &Filter| serde_json::to_value(item(row));
-        self.show_filtered(item, &Subject { record: &record, optional: tarpan_wire::field_names::<S>() })
+        self.show_filtered(item, &FilterRecord { record: &record, optional: tarpan_wire::field_names::<S>() })
     }
 
-    pub fn show_filtered<S: Serialize>(self, item: &dyn Fn(&T) -> S, subject: &Subject<'_, T>) -> Result<Reply> {
+    pub fn show_filtered<S: Serialize>(
+        self,
+        item: &dyn Fn(&T) -> S,
+        filter_record: &FilterRecord<'_, T>,
+    ) -> Result<Reply> {
         let request = self.request;
-        let (rows, next_token) = self.page(subject)?;
-        let json = capped::json_array(rows.into_iter().take_while(|_| request.is_wanted()).map(item))?;
+        let (rows, next_token) = self.page(filter_record)?;
+        let json = size_limit::json_array(rows.into_iter().take_while(|_| request.is_wanted()).map(item))?;
         Ok(Reply { content: Content::Json(json), next_token, ..Reply::default() })
     }
 
-    /// [`Self::show`] by way of [`Self::show_as_read`].
+    /// Like [`Self::show`], but streamed through [`Self::show_streamed`].
     pub fn show_many<K: Send + Sync + 'static, S: Serialize + serde::de::DeserializeOwned + 'static>(
         self,
         state: &Snapshot,
@@ -158,33 +163,33 @@ impl<'a, T: Row> Listing<'a, T> {
         T: 'static,
     {
         let record = move |_: &Snapshot, row: &T, _: &Filter| serde_json::to_value(item(row));
-        let rows = Reread { key, find, record, optional: tarpan_wire::field_names::<S>() };
-        self.show_as_read(state, rows, move |_, row| Some(item(row)))
+        let rows = RowLookup { key, find, record, optional: tarpan_wire::field_names::<S>() };
+        self.show_streamed(state, rows, move |_, row| Some(item(row)))
     }
 
-    /// For a list that may be huge: its text is made as fast as the caller reads it, and is never held whole.
-    pub fn show_as_read<K: Send + Sync + 'static, S: Serialize + 'static>(
+    /// For a list that may be huge: its JSON is generated as fast as the caller reads it, and is never held whole.
+    pub fn show_streamed<K: Send + Sync + 'static, S: Serialize + 'static>(
         self,
         state: &Snapshot,
-        reread: Reread<T, K, impl Fn(&Snapshot, &T, &Filter) -> serde_json::Result<Value> + Send + Sync + 'static>,
+        lookup: RowLookup<T, K, impl Fn(&Snapshot, &T, &Filter) -> serde_json::Result<Value> + Send + Sync + 'static>,
         item: impl Fn(&Snapshot, &T) -> Option<S> + Send + Sync + 'static,
     ) -> Result<Reply>
     where
         T: 'static,
     {
         let (store, filter) = (self.request.store()?, self.request.params.text("filter").map(str::to_owned));
-        let record = |row: &T, filter: &Filter| (reread.record)(state, row, filter);
-        let (rows, next_token) = self.page(&Subject { record: &record, optional: reread.optional })?;
-        let keys = rows.into_iter().map(reread.key).collect();
-        let pieces = Pieces::of(store, state, keys, reread.items(state, filter, item));
-        Ok(Reply { next_token, ..Reply::in_pieces(pieces)? })
+        let record = |row: &T, filter: &Filter| (lookup.record)(state, row, filter);
+        let (rows, next_token) = self.page(&FilterRecord { record: &record, optional: lookup.optional })?;
+        let keys = rows.into_iter().map(lookup.key).collect();
+        let array = StreamedArray::of(store, state, keys, lookup.items(state, filter, item));
+        Ok(Reply { next_token, ..Reply::streamed(array)? })
     }
 
-    /// With the token of the next one.
-    fn page(self, subject: &Subject<'_, T>) -> Result<(Vec<&'a T>, Option<String>)> {
+    /// The rows of one page, and the token of the next page.
+    fn page(self, filter_record: &FilterRecord<'_, T>) -> Result<(Vec<&'a T>, Option<String>)> {
         let per_page = self.request.params.parsed("per_page")?.filter(|count| *count > 0).unwrap_or(usize::MAX);
         let text = self.request.params.text("filter");
-        let mut rows = self.select(text, subject, per_page.saturating_add(1))?;
+        let mut rows = self.select(text, filter_record, per_page.saturating_add(1))?;
         let next_token =
             rows.get(per_page).map(|row| utf8_percent_encode(&row.position().to_string(), UNSAFE).to_string());
         rows.truncate(per_page);
@@ -192,10 +197,15 @@ impl<'a, T: Row> Listing<'a, T> {
     }
 
     /// The first `most` records from `?next_token=` on that pass the filter, in order.
-    pub fn select(mut self, filter: Option<&str>, subject: &Subject<'_, T>, most: usize) -> Result<Vec<&'a T>> {
+    pub fn select(
+        mut self,
+        filter: Option<&str>,
+        filter_record: &FilterRecord<'_, T>,
+        most: usize,
+    ) -> Result<Vec<&'a T>> {
         let filter = filter.map(Filter::parse).transpose()?;
         let reverse = self.request.params.flag("reverse")?;
-        let order = |a: &Position<'_>, b: &Position<'_>| if reverse { b.cmp(a) } else { a.cmp(b) };
+        let order = |a: &PagePosition<'_>, b: &PagePosition<'_>| if reverse { b.cmp(a) } else { a.cmp(b) };
         if let (Some(token), Some((kind, _))) = (self.request.params.text("next_token"), self.rows.first()) {
             let token = percent_decode_str(token).decode_utf8_lossy();
             let start =
@@ -213,9 +223,9 @@ impl<'a, T: Row> Listing<'a, T> {
             if selected.len() == most {
                 break;
             }
-            self.request.go_on()?;
+            self.request.ensure_wanted()?;
             match &filter {
-                Some(filter) if !filter.matches(&(subject.record)(row, filter)?, subject.optional)? => {}
+                Some(filter) if !filter.matches(&(filter_record.record)(row, filter)?, filter_record.optional)? => {}
                 _ => selected.push(row),
             }
         }

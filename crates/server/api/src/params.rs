@@ -6,7 +6,7 @@ use tarpan_filter::parse_bool;
 
 use crate::error::Error;
 
-/// Each look-up reads them all.
+/// Each look-up scans all parameters.
 const MAX_PARAMS: usize = 1000;
 
 #[derive(Debug, Default)]
@@ -45,7 +45,7 @@ impl Params {
         self.text(name).map(parse).transpose()
     }
 
-    /// It is there, with a value or without.
+    /// Whether the parameter is present, with a value or without.
     pub fn has(&self, name: &str) -> bool {
         self.all(name).next().is_some()
     }

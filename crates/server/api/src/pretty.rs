@@ -1,6 +1,6 @@
 //! Indents JSON for `?pretty`, in one pass that builds no tree.
 
-use crate::{capped::check_size, error::Result};
+use crate::{error::Result, size_limit::check_size};
 
 /// `json` has no white space, and begins outside any string, within `depth` lists or objects.
 pub(crate) fn indented(json: &[u8], mut depth: usize) -> Result<Vec<u8>> {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tarpan_model::Index;
 use tarpan_wire::header;
 
-use crate::{capped, error::Result, pieces::Pieces, pretty::indented, share::Account};
+use crate::{error::Result, pretty::indented, share::TenantAccount, size_limit, streamed_array::StreamedArray};
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
@@ -18,7 +18,7 @@ pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
 pub(crate) struct Reply {
     pub status: StatusCode,
     pub content: Content,
-    /// Of the write.
+    /// The index of the write.
     pub index: Option<Index>,
     pub next_token: Option<String>,
 }
@@ -28,27 +28,27 @@ pub(crate) enum Content {
     #[default]
     Empty,
     Json(Vec<u8>),
-    JsonInPieces(Box<Pieces>),
+    JsonStream(Box<StreamedArray>),
     /// A stream or an upgrade, which has its own status.
     Raw(Box<Response>),
 }
 
 /// How an answer is to be sent.
-pub(crate) struct Delivery {
+pub(crate) struct SendOptions {
     pub pretty: bool,
     /// The request has had its effect, so it is too late to refuse it.
     pub is_change: bool,
-    pub account: Account,
+    pub account: TenantAccount,
 }
 
 impl Reply {
     pub fn json(value: &impl Serialize) -> Result<Self> {
-        Ok(Self { content: Content::Json(capped::json(value)?), ..Self::default() })
+        Ok(Self { content: Content::Json(size_limit::json(value)?), ..Self::default() })
     }
 
-    /// Its text is made as fast as the caller reads it, unless it is short.
-    pub fn in_pieces(pieces: Pieces) -> Result<Self> {
-        let content = pieces.short_text()?.map_or_else(|| Content::JsonInPieces(Box::new(pieces)), Content::Json);
+    /// The JSON is generated as fast as the caller reads it, unless it is short.
+    pub fn streamed(array: StreamedArray) -> Result<Self> {
+        let content = array.short_text()?.map_or_else(|| Content::JsonStream(Box::new(array)), Content::Json);
         Ok(Self { content, ..Self::default() })
     }
 
@@ -56,7 +56,7 @@ impl Reply {
         Ok(Self { index: Some(index), content: Content::Json(serde_json::to_vec(value)?), ..Self::default() })
     }
 
-    /// A write that has nothing to tell.
+    /// The answer to a write that returns no body.
     pub fn done(index: Index) -> Result<Self> {
         Ok(Self { index: Some(index), ..Self::default() })
     }
@@ -69,7 +69,7 @@ impl Reply {
         Self::raw(typed(content_type, body))
     }
 
-    pub fn finish(self, Delivery { pretty, is_change, account }: Delivery) -> Result<Response> {
+    pub fn finish(self, SendOptions { pretty, is_change, account }: SendOptions) -> Result<Response> {
         let mut response = match self.content {
             Content::Raw(response) => return Ok(*response),
             Content::Empty => Response::default(),
@@ -81,10 +81,10 @@ impl Reply {
                 };
                 typed(
                     JSON,
-                    if is_change { account.hold_answer_anyway(json) } else { account.hold_answer(json)? }.into(),
+                    if is_change { account.charge_answer_unchecked(json) } else { account.charge_answer(json)? }.into(),
                 )
             }
-            Content::JsonInPieces(pieces) => typed(JSON, pieces.into_body(pretty, account)?),
+            Content::JsonStream(array) => typed(JSON, array.into_body(pretty, account)?),
         };
         *response.status_mut() = self.status;
         let headers = response.headers_mut();

@@ -18,11 +18,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Access, Context, Role, Settings,
-    audit::Trail,
-    dispatch::Tasks,
+    audit::AuditEntry,
+    dispatch::ListenerTasks,
     error::{Error, Result},
     params::Params,
-    share::Account,
+    share::TenantAccount,
 };
 
 /// JSON up to this size is read in less time than it takes to hand it to another thread and back.
@@ -30,22 +30,22 @@ pub(crate) const QUICK_BYTES: usize = 16 << 10;
 
 pub(crate) struct Request {
     pub context: Context,
-    pub tasks: Tasks,
+    pub tasks: ListenerTasks,
     pub head: Parts,
     pub params: Params,
-    /// What stood for the names in the route's path, unescaped.
+    /// The values of the placeholders in the route's path, unescaped.
     pub captures: Vec<String>,
     pub body: Bytes,
     pub access: Access,
-    /// The kernel has vouched for its caller.
-    pub is_owners: bool,
-    /// `None` until it is admitted, and on an agent that is no server.
+    /// The kernel has identified the caller as the agent's owner.
+    pub is_from_owner: bool,
+    /// `None` until access has been checked, and on a client agent.
     pub caller: Option<Caller>,
-    pub trail: Trail,
-    /// Whose share it draws on.
-    pub account: Account,
+    pub audit: AuditEntry,
+    /// The tenant that its work and memory are charged to.
+    pub account: TenantAccount,
     /// Cancelled when nobody waits any longer for work that runs in a turn.
-    pub given_up: CancellationToken,
+    pub abandoned: CancellationToken,
 }
 
 impl Request {
@@ -53,7 +53,7 @@ impl Request {
         self.context.settings()
     }
 
-    /// The first name in the path; empty if the route has none.
+    /// The value of the path's first placeholder; empty if the route has none.
     pub fn name(&self) -> &str {
         self.captures.first().map_or("", String::as_str)
     }
@@ -111,7 +111,7 @@ impl Request {
     /// Refuses a body that gives a value to one of Nomad's fields that Tarpan lacks.
     pub fn refuse_fields(&self, names: &[&str]) -> Result<()> {
         let body = self.json()?;
-        match names.iter().find(|name| field(&body, name).is_some_and(says_something)) {
+        match names.iter().find(|name| field(&body, name).is_some_and(is_set)) {
             Some(name) => Err(Error::invalid(format!("{name} is not supported; leave it out"))),
             None => Ok(()),
         }
@@ -158,19 +158,19 @@ pub(crate) fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
     object.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
 
-fn says_something(value: &Value) -> bool {
+fn is_set(value: &Value) -> bool {
     match value {
         Value::Null => false,
         Value::Bool(flag) => *flag,
         Value::Number(number) => number.as_u64() != Some(0),
         Value::String(text) => !text.is_empty(),
         Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => fields.values().any(says_something),
+        Value::Object(fields) => fields.values().any(is_set),
     }
 }
 
-/// Runs work that may take long away from the threads that serve connections. It takes no turn, so work that a tenant
-/// can ask for belongs in [`Request::in_turn`].
+/// Runs slow work on a blocking thread. It takes no turn, so work that a tenant can request belongs in
+/// [`Request::run_in_turn`].
 pub(crate) async fn offload<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::internal(&error))?
 }

@@ -1,4 +1,4 @@
-//! What a route is, and how a request finds its own.
+//! What a route is, and how a request is matched to one.
 
 use futures_util::future::BoxFuture;
 use hyper::{Method, StatusCode};
@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::{
     Access, Capability, Level,
-    blocking::Read,
+    blocking::BlockingRead,
     error::{Error, Result},
     reply::Reply,
     request::Request,
@@ -30,34 +30,36 @@ pub struct Route {
 }
 
 impl Route {
-    /// It may change the cluster or a task. Nomad's API does some of that on `GET`, and some reading on `PUT`.
+    /// Whether it may change the cluster or a task. Nomad's API does some of that on `GET`, and some reading on `PUT`.
     pub(crate) fn is_change(&self) -> bool {
         use Capability::{AllocExec, GcAllocation, ParseJob, PlanJob, ReadJob};
         match self.access {
-            Access::Namespace(AllocExec) | Access::Owner(AllocExec | GcAllocation) | Access::Node(Level::Write) => true,
-            Access::Submitted(ParseJob | PlanJob | ReadJob) => false,
+            Access::Namespace(AllocExec) | Access::Record(AllocExec | GcAllocation) | Access::Node(Level::Write) => {
+                true
+            }
+            Access::QueryOrBody(ParseJob | PlanJob | ReadJob) => false,
             _ => self.verb != Verb::Get && !matches!(self.handler, Handler::Read(_)),
         }
     }
 }
 
-pub(crate) type Action = fn(Request) -> BoxFuture<'static, Result<Reply>>;
+pub(crate) type ActionFn = fn(Request) -> BoxFuture<'static, Result<Reply>>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Handler {
-    Read(Read),
+    Read(BlockingRead),
     /// A write, a stream or a call to a node.
-    Act(Action),
-    /// About the agent itself, so never passed on to a server.
-    Local(Action),
+    Action(ActionFn),
+    /// About the agent itself, so never forwarded to a server.
+    Local(ActionFn),
 }
 
-/// Every route. The first path that matches a request is the one that counts.
+/// Every route. The first path that matches a request wins.
 pub fn routes() -> &'static [Route] {
     TABLE
 }
 
-/// The route, and what stood for the names in its path.
+/// The route, and the values of the placeholders in its path.
 pub(crate) fn find(method: &Method, path: &str) -> Result<(&'static Route, Vec<String>)> {
     let Some((pattern, captures)) = TABLE.iter().find_map(|route| Some((route.path, capture(route.path, path)?)))
     else {

@@ -1,4 +1,4 @@
-//! The whole state as one file, and back. Both ways take long, so callers run them off the async threads.
+//! The whole state as one file, and back. Encoding and decoding are slow, so callers run them off the async threads.
 
 use std::io;
 

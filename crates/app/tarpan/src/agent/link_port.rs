@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarpan_api::{AuditLog, Connections, RefusedJoin, TUNNEL_GREETING};
+use tarpan_api::{AuditLog, ConnectionLimiter, RefusedJoin, TUNNEL_GREETING};
 use tarpan_config::LinkLimits;
 use tarpan_control::{Control, RefusedNode};
 use tarpan_kit::CancellationToken;
@@ -35,7 +35,7 @@ pub struct LinkPort {
     pub tls: AgentTls,
     pub audit: Option<Arc<AuditLog>>,
     pub limits: LinkLimits,
-    pub connections: Connections,
+    pub connections: ConnectionLimiter,
 }
 
 impl LinkPort {
@@ -53,7 +53,7 @@ impl LinkPort {
                 }
             };
             let limit = if port.control.is_fellow_server(peer.ip()) { 0 } else { port.limits.connections_per_client };
-            let Some(seat) = port.connections.admit(peer.ip(), limit) else {
+            let Some(permit) = port.connections.admit(peer.ip(), limit) else {
                 debug!(%peer, "refused a connection beyond limits.rpc_max_conns_per_client");
                 continue;
             };
@@ -71,7 +71,7 @@ impl LinkPort {
                 if let Some(RefusedNode { name, reason }) = refused {
                     port.audit(peer, &name, &reason);
                 }
-                drop(seat);
+                drop(permit);
             });
         }
         drop(listener);

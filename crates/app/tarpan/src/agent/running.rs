@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use futures_util::future::{join_all, select_all};
 use futures_util::{FutureExt, TryFutureExt};
 use tarpan_addons::Addons;
-use tarpan_api::{AuditLog, Connections, NodeFindings, NodeHealth, Role};
+use tarpan_api::{AuditLog, ConnectionLimiter, NodeHealth, NodeHealthReport, Role};
 use tarpan_config::{Config, Endpoint, ServerConfig};
 use tarpan_control::{AccessMode, Control, ControlSettings};
 use tarpan_crash::{Recorder, Suspects};
@@ -133,7 +133,10 @@ impl Agent {
         settings.admission.region = Some(config.region.clone());
         let node_health = nodes.first().map(|node| node.health.clone());
         settings.node_health = node_health.map(|health| {
-            NodeHealth(Arc::new(move || NodeFindings { problem: health.problem(), quarantined: health.quarantined() }))
+            NodeHealth(Arc::new(move || NodeHealthReport {
+                problem: health.problem(),
+                quarantined: health.quarantined(),
+            }))
         });
         let registries = self.registries.clone();
         settings.registries = Some(tarpan_api::RegistryStatus(Arc::new(move |shown| registries.status(shown))));
@@ -239,7 +242,7 @@ impl Agent {
             tls: tls.clone(),
             audit,
             limits: server.link,
-            connections: Connections::default(),
+            connections: ConnectionLimiter::default(),
         };
         // One commit can wake thousands of nodes' sessions, and requests and plans must not queue behind them.
         let listeners = listeners.into_iter().map(TcpListener::into_std).collect::<Result<Vec<_>, _>>()?;

@@ -1,17 +1,17 @@
-//! What a route may ask for in a namespace, and whether a caller's rights amount to it.
+//! The namespace capabilities that a route can require, and whether a caller's ACL grants them.
 
 use tarpan_acl::{Acl, NamespaceCap, VariableCap};
 
 macro_rules! capabilities {
     ($($name:ident),* $(,)?) => {
-        /// What can be allowed in a namespace. Most are those of Nomad's policies, at their finest.
+        /// What can be allowed in a namespace. Most are the fine-grained capabilities of Nomad's policies.
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         pub enum Capability {
             /// Any one of the others.
             Any,
             /// `read-job`, or the identity of one of the namespace's tasks.
             ReadServices,
-            /// Some variables may be listed. Which is for the handler to ask.
+            /// Some variables may be listed. The handler checks which.
             ListVariables,
             ReadVariable,
             WriteVariable,
@@ -51,7 +51,7 @@ enum Rule {
 }
 
 impl Capability {
-    /// `path` counts only for a variable.
+    /// `path` is used only for variable capabilities.
     pub(crate) fn is_held(self, acl: &Acl, namespace: &str, path: &str) -> bool {
         match self.rule() {
             Rule::Any => acl.sees_namespace(namespace),
@@ -62,7 +62,7 @@ impl Capability {
         }
     }
 
-    /// False only if no namespace and no path would do.
+    /// False only if it is held in no namespace and for no path.
     pub(crate) fn may_be_held(self, acl: &Acl) -> bool {
         match self.rule() {
             Rule::Any => acl.sees_some_namespace(),
@@ -73,7 +73,7 @@ impl Capability {
     }
 }
 
-/// As it reads after "this needs".
+/// Worded to follow "this needs" in an error message.
 impl std::fmt::Display for Capability {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.rule() {

@@ -1,10 +1,10 @@
 //! What a caller must be allowed in order to use a route, in the terms of Nomad's ACL policies.
 //!
-//! Invariant: no handler runs before [`guard`] has held the request to its route's [`Access`], and no answer goes on
-//! once the caller's rights have changed.
+//! Invariant: no handler runs before [`authorize`] has checked the request against its route's [`Access`], and no answer
+//! continues once the caller's rights have changed.
 
+mod authorize;
 mod capability;
-mod guard;
 pub(crate) mod one_time;
 pub(crate) mod token;
 
@@ -14,18 +14,19 @@ pub use capability::Capability;
 pub enum Access {
     /// Nothing.
     Open,
-    /// Any token that counts. The handler shows only what concerns it.
-    Holder,
+    /// Any valid token. The handler shows only what concerns that token.
+    AnyToken,
     /// The capability in the namespace that the query names.
     Namespace(Capability),
-    /// The same, but if the query names none then the body may. The handler checks the one that counts.
-    Submitted(Capability),
+    /// The same, but if the query names none then the body may. The handler checks the namespace that applies.
+    QueryOrBody(Capability),
     /// The capability in the namespace of the record whose id is in the path.
-    Owner(Capability),
-    /// The capability in the namespace that the query names. With `*`, the answer draws on those where it is held.
+    Record(Capability),
+    /// The capability in the namespace that the query names. With `*`, the answer covers the namespaces where it is
+    /// held.
     Filtered(Capability),
-    /// The answer draws on the namespaces where the capability is held, whichever the query names.
-    Across(Capability),
+    /// The answer covers the namespaces where the capability is held, whichever the query names.
+    AllNamespaces(Capability),
     /// The answer has records of several kinds, and the handler checks each kind.
     Mixed,
     Node(Level),
@@ -43,7 +44,11 @@ impl Access {
     /// What the caller needs in a namespace for the answer to show that namespace's records.
     pub(crate) fn capability(self) -> Capability {
         match self {
-            Self::Namespace(it) | Self::Submitted(it) | Self::Owner(it) | Self::Filtered(it) | Self::Across(it) => it,
+            Self::Namespace(it)
+            | Self::QueryOrBody(it)
+            | Self::Record(it)
+            | Self::Filtered(it)
+            | Self::AllNamespaces(it) => it,
             _ => Capability::ReadJob,
         }
     }

@@ -1,4 +1,4 @@
-//! The token of a request: whose it is, and for how long it counts.
+//! Authenticates a request by its token, and notices when that token stops being valid.
 
 use std::{
     io,
@@ -19,14 +19,14 @@ use crate::{
     transport::forward,
 };
 
-pub(crate) const LAPSED: &str = "Permission denied: the token has ended, or its rights have changed";
+pub(crate) const REVOKED: &str = "Permission denied: the token has ended, or its rights have changed";
 
 const HOW_TO_GET_ONE: &str = "The request has no token. Make one on a server, as root or the agent's user: \
     `tarpan acl token create -type=management` (add `-address=unix://DATA_DIR/api.sock` unless that is the packaged \
     server). A task has one of its own with `identity { env = true }`";
 
-/// An empty one is none.
-pub(crate) fn of(headers: &HeaderMap) -> Option<String> {
+/// The token in the headers. An empty one counts as missing.
+pub(crate) fn from_headers(headers: &HeaderMap) -> Option<String> {
     let text = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).trim().to_owned());
     let bearer = || {
         let value = text(AUTHORIZATION.as_str())?;
@@ -38,8 +38,8 @@ pub(crate) fn of(headers: &HeaderMap) -> Option<String> {
     text(tarpan_wire::header::TOKEN).filter(|token| !token.is_empty()).or_else(bearer)
 }
 
-/// The leader cannot ask this machine's kernel who is calling.
-pub(crate) fn vouch_for_owner(headers: &mut HeaderMap, context: &Context) -> Result<()> {
+/// Signs a token for a forwarded request of the owner, since the leader cannot ask this machine's kernel who called.
+pub(crate) fn add_owner_token(headers: &mut HeaderMap, context: &Context) -> Result<()> {
     if let Role::Server { control, .. } = context.role() {
         let token = control.sign_for_owner().map_err(|error| Error::unavailable(error.to_string()))?;
         headers.insert(tarpan_wire::header::TOKEN, token.try_into().map_err(|error| Error::internal(&error))?);
@@ -54,24 +54,24 @@ impl From<Unauthenticated> for Error {
 }
 
 impl Request {
-    /// Finds the caller, and refuses one who may not use the route.
-    pub async fn admit(&mut self) -> Result<()> {
+    /// Authenticates the caller, and refuses one who may not use the route.
+    pub async fn check_access(&mut self) -> Result<()> {
         let needs_token = self.head.headers.contains_key(forward::NEEDS_TOKEN);
         match self.context.role() {
             Role::Server { control, store, .. } => {
-                let token = of(&self.head.headers);
+                let token = from_headers(&self.head.headers);
                 if needs_token {
                     control.demand_token(token.as_deref())?;
                 }
                 let caller = match control.authenticate(token.as_deref()) {
-                    _ if self.is_owners => control.authenticate_owner(),
+                    _ if self.is_from_owner => control.authenticate_owner(),
                     Err(_) if self.access == Access::Open => control.authenticate(None),
                     caller => caller,
                 }?;
                 let state = store.snapshot();
                 let needs_advice =
                     control.access().mode.is_default() && matches!(caller.principal, Principal::Anonymous);
-                self.trail.caller(&caller.principal);
+                self.audit.set_caller(&caller.principal);
                 self.caller = Some(caller);
                 self.find_tenant();
                 self.authorize(&state).map_err(|error| match error.status {
@@ -84,21 +84,21 @@ impl Request {
             Role::Client { servers }
                 if needs_token || (self.access != Access::Open && self.settings().access_control) =>
             {
-                forward::ask_leave(self, servers).await
+                forward::authorize_on_server(self, servers).await
             }
             Role::Client { .. } => Ok(()),
         }
     }
 
-    /// The same again after a wait, for the state that the answer will be made from.
-    pub fn admit_again(&mut self, state: &Snapshot) -> Result<()> {
+    /// Repeats the check after a wait, against the state that the answer will be built from.
+    pub fn recheck_access(&mut self, state: &Snapshot) -> Result<()> {
         if let Some(caller) = &self.caller {
             self.caller = Some(self.control()?.reauthenticate(caller, state)?);
         }
         self.authorize(state)
     }
 
-    /// An agent that is no server knows nobody's rights.
+    /// Empty on a client agent, which does not know any caller's rights.
     pub fn acl(&self) -> &Arc<Acl> {
         static NONE: LazyLock<Arc<Acl>> = LazyLock::new(Arc::default);
         self.caller.as_ref().map_or_else(|| &*NONE, |caller| &caller.acl)
@@ -108,8 +108,8 @@ impl Request {
         self.caller.as_ref().map(|caller| &caller.principal)
     }
 
-    /// Completes when the caller's token ends or its rights change. `None` if that cannot matter.
-    pub fn lapse(&self) -> Option<BoxFuture<'static, ()>> {
+    /// Completes when the caller's token expires or is deleted, or its rights change. `None` if that cannot matter.
+    pub fn revocation(&self) -> Option<BoxFuture<'static, ()>> {
         let caller =
             self.caller.as_ref().filter(|it| !matches!(it.principal, Principal::Anyone | Principal::Owner))?.clone();
         let control = self.control().ok().filter(|_| self.access != Access::Open)?.clone();
@@ -117,28 +117,28 @@ impl Request {
     }
 }
 
-pub(crate) async fn lapsed(lapse: Option<BoxFuture<'static, ()>>) {
-    match lapse {
-        Some(lapse) => lapse.await,
+pub(crate) async fn revoked(revocation: Option<BoxFuture<'static, ()>>) {
+    match revocation {
+        Some(revocation) => revocation.await,
         None => std::future::pending().await,
     }
 }
 
-/// Breaks off a streamed answer, so that its reader cannot take it for complete.
-pub(crate) fn until(lapse: BoxFuture<'static, ()>, response: Response) -> Response {
+/// Ends a streamed answer with an error on revocation, so that its reader cannot mistake it for complete.
+pub(crate) fn end_on_revocation(revocation: BoxFuture<'static, ()>, response: Response) -> Response {
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         return response;
     }
     response.map(|body| {
-        Body::from_stream(stream::unfold(Some((body.into_data_stream(), lapse)), |going| async {
-            let (mut data, mut lapse) = going?;
+        Body::from_stream(stream::unfold(Some((body.into_data_stream(), revocation)), |remaining| async {
+            let (mut data, mut revocation) = remaining?;
             // Cancel-safe: both are only borrowed.
-            let piece = tokio::select! {
+            let chunk = tokio::select! {
                 biased;
-                () = &mut lapse => return Some((Err(io::Error::other(LAPSED)), None)),
-                piece = data.next() => piece?,
+                () = &mut revocation => return Some((Err(io::Error::other(REVOKED)), None)),
+                chunk = data.next() => chunk?,
             };
-            Some((piece.map_err(io::Error::other), Some((data, lapse))))
+            Some((chunk.map_err(io::Error::other), Some((data, revocation))))
         }))
     })
 }

@@ -19,7 +19,7 @@ use tarpan_model::time::Timestamp;
 pub struct AuditSettings {
     pub path: PathBuf,
     pub mode: u32,
-    /// Nothing may change while the file cannot be written.
+    /// Refuse every change while the file cannot be written.
     pub enforced: bool,
     /// For each of these three, zero is no limit.
     pub rotate_bytes: u64,
@@ -30,48 +30,48 @@ pub struct AuditSettings {
 #[derive(Debug)]
 pub struct AuditLog {
     settings: AuditSettings,
-    /// When the present file was begun. Held while a line is written.
-    begun: Mutex<SystemTime>,
+    /// When the current file was started. The lock is held while a line is written.
+    started_at: Mutex<SystemTime>,
     is_broken: AtomicBool,
 }
 
 impl AuditLog {
     pub fn open(settings: AuditSettings) -> io::Result<Self> {
         settings.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let begun = open(&settings)?.metadata()?.created().unwrap_or_else(|_| SystemTime::now());
-        Ok(Self { settings, begun: Mutex::new(begun), is_broken: AtomicBool::new(false) })
+        let started_at = open(&settings)?.metadata()?.created().unwrap_or_else(|_| SystemTime::now());
+        Ok(Self { settings, started_at: Mutex::new(started_at), is_broken: AtomicBool::new(false) })
     }
 
-    pub(super) fn bars_changes(&self) -> bool {
+    pub(super) fn blocks_changes(&self) -> bool {
         self.settings.enforced && self.is_broken.load(Ordering::Relaxed)
     }
 
     pub(super) fn append(&self, line: &str) {
-        let written = self.write(&mut self.begun.lock(), format!("{line}\n").as_bytes());
+        let written = self.write(&mut self.started_at.lock(), format!("{line}\n").as_bytes());
         self.is_broken.store(written.is_err(), Ordering::Relaxed);
         if let Err(error) = written {
             tracing::error!(path = ?self.settings.path, %error, line, "cannot write to the audit log");
         }
     }
 
-    fn write(&self, begun: &mut SystemTime, line: &[u8]) -> io::Result<()> {
+    fn write(&self, started_at: &mut SystemTime, line: &[u8]) -> io::Result<()> {
         let AuditSettings { rotate_bytes, rotate_after, .. } = self.settings;
         let mut file = open(&self.settings)?;
         let mut size = file.metadata()?.len();
         let is_full = rotate_bytes > 0 && size + line.len() as u64 > rotate_bytes;
-        let is_old = !rotate_after.is_zero() && begun.elapsed().is_ok_and(|age| age >= rotate_after);
+        let is_old = !rotate_after.is_zero() && started_at.elapsed().is_ok_and(|age| age >= rotate_after);
         if size > 0 && (is_full || is_old) {
             self.rotate()?;
             (file, size) = (open(&self.settings)?, 0);
         }
         if size == 0 {
-            *begun = SystemTime::now();
+            *started_at = SystemTime::now();
         }
-        // Half a line would spoil the next one too.
+        // A partial line would corrupt the next one too.
         file.write_all(line).inspect_err(|_| drop(file.set_len(size)))
     }
 
-    /// An old file has the time of its end after its name, in nanoseconds.
+    /// A rotated file's name ends with the time of its rotation, in nanoseconds.
     fn rotate(&self) -> io::Result<()> {
         let AuditSettings { path, rotated_files, .. } = &self.settings;
         let prefix = format!("{}.", path.file_name().unwrap_or_default().to_string_lossy());

@@ -1,6 +1,6 @@
 //! The audit log: one line for each change and each refusal.
 //!
-//! Invariant: a line is written before its answer leaves, also if the caller has hung up. Of a request it holds the
+//! Invariant: a line is written before the answer is sent, even if the caller has hung up. It holds the request's
 //! method, the path and the names that were checked, never a header, a query or a body.
 
 mod file;
@@ -20,7 +20,7 @@ use tarpan_wire::Time;
 
 use crate::{
     error::{Error, Result},
-    transport::door::Door,
+    transport::listener::Listener,
 };
 
 /// Anyone can have a request refused, so no part of a line is longer than this.
@@ -28,8 +28,8 @@ const MAX_TEXT: usize = 1024;
 
 #[derive(Default, Serialize)]
 #[serde(tag = "Kind", rename_all = "lowercase", rename_all_fields = "PascalCase")]
-enum Who {
-    /// The token does not count, or was never looked at.
+enum Actor {
+    /// The token is invalid, or was never checked.
     #[default]
     Unknown,
     Anonymous,
@@ -56,7 +56,7 @@ enum Who {
 #[serde(rename_all = "PascalCase")]
 struct Line {
     time: Time,
-    who: Who,
+    who: Actor,
     from: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     forwarded_for: String,
@@ -74,78 +74,78 @@ struct Line {
     is_change: bool,
 }
 
-/// Gathers one request's line, and writes it when the last clone is dropped, if [`Self::end`] has not.
+/// Collects one request's audit line, and writes it when the last clone is dropped, if [`Self::end`] has not.
 #[derive(Clone, Default)]
-pub(crate) struct Trail(Option<Arc<Gathering>>);
+pub(crate) struct AuditEntry(Option<Arc<PendingLine>>);
 
-struct Gathering {
+struct PendingLine {
     log: Arc<AuditLog>,
     line: Mutex<Option<Line>>,
 }
 
-fn bounded(text: &str) -> String {
+fn truncated(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT)].to_owned()
 }
 
-/// A token's secret looks like its accessor, and people give the one for the other. So only the first digits stay.
+/// A token's secret looks like its accessor, and people mix them up. So only the first digits are logged.
 fn without_secret(path: &str) -> &str {
     const TOKEN: &str = "/v1/acl/token/";
     if path.starts_with(TOKEN) { &path[..path.floor_char_boundary(TOKEN.len() + 8)] } else { path }
 }
 
-impl Trail {
-    pub fn begin<B>(log: Option<&Arc<AuditLog>>, request: &hyper::Request<B>, door: &Door) -> Self {
+impl AuditEntry {
+    pub fn begin<B>(log: Option<&Arc<AuditLog>>, request: &hyper::Request<B>, listener: &Listener) -> Self {
         Self(log.map(|log| {
             let hops = request.headers().get_all(crate::transport::forward::FORWARDED_FOR);
             let hops: Vec<_> = hops.iter().filter_map(|hop| hop.to_str().ok()).collect();
             let line = Line {
-                from: door.describe(),
-                forwarded_for: bounded(&hops.join(", ")),
-                method: bounded(request.method().as_str()),
-                path: bounded(without_secret(request.uri().path())),
+                from: listener.describe(),
+                forwarded_for: truncated(&hops.join(", ")),
+                method: truncated(request.method().as_str()),
+                path: truncated(without_secret(request.uri().path())),
                 ..Line::default()
             };
-            Arc::new(Gathering { log: log.clone(), line: Mutex::new(Some(line)) })
+            Arc::new(PendingLine { log: log.clone(), line: Mutex::new(Some(line)) })
         }))
     }
 
-    fn note(&self, change: impl FnOnce(&mut Line)) {
-        if let Some(gathering) = &self.0
-            && let Some(line) = &mut *gathering.line.lock()
+    fn update(&self, change: impl FnOnce(&mut Line)) {
+        if let Some(pending) = &self.0
+            && let Some(line) = &mut *pending.line.lock()
         {
             change(line);
         }
     }
 
-    pub fn caller(&self, principal: &Principal) {
-        self.note(|line| {
+    pub fn set_caller(&self, principal: &Principal) {
+        self.update(|line| {
             line.who = match principal.clone() {
-                Principal::Anyone | Principal::Anonymous => Who::Anonymous,
-                Principal::Owner => Who::Owner,
-                Principal::Token(token) => Who::Token { accessor: token.accessor, name: token.name.clone() },
+                Principal::Anyone | Principal::Anonymous => Actor::Anonymous,
+                Principal::Owner => Actor::Owner,
+                Principal::Token(token) => Actor::Token { accessor: token.accessor, name: token.name.clone() },
                 Principal::Task { alloc, workload } => {
-                    Who::Task { alloc, namespace: workload.namespace, job: workload.job, task: workload.task }
+                    Actor::Task { alloc, namespace: workload.namespace, job: workload.job, task: workload.task }
                 }
                 Principal::Environment { name, holder } => {
-                    Who::Environment { namespace: name.to_string(), name: holder }
+                    Actor::Environment { namespace: name.to_string(), name: holder }
                 }
             }
         });
     }
 
-    pub fn place(&self, namespace: &str) {
-        self.note(|line| line.namespace = bounded(namespace));
+    pub fn set_namespace(&self, namespace: &str) {
+        self.update(|line| line.namespace = truncated(namespace));
     }
 
-    /// What is changed, where the path may not say.
-    pub fn target(&self, name: &str) {
-        self.note(|line| line.target = bounded(name));
+    /// Names the record that is changed, for routes whose path may not name it.
+    pub fn set_target(&self, name: &str) {
+        self.update(|line| line.target = truncated(name));
     }
 
     /// Refuses the change if it could not be recorded. That refusal's own line shows when the log works again.
     pub fn expect_change(&self) -> Result<()> {
-        self.note(|line| line.is_change = true);
-        match self.0.as_ref().is_some_and(|gathering| gathering.log.bars_changes()) {
+        self.update(|line| line.is_change = true);
+        match self.0.as_ref().is_some_and(|pending| pending.log.blocks_changes()) {
             true => {
                 Err(Error::unavailable("the audit log cannot be written, so nothing may change; see the agent's log"))
             }
@@ -155,23 +155,23 @@ impl Trail {
 
     /// Other errors may quote the body, so only a refusal gives its reason.
     pub fn end(&self, outcome: Result<StatusCode, &Error>) {
-        let Some(gathering) = &self.0 else { return };
-        let Some(line) = gathering.line.lock().take() else { return };
+        let Some(pending) = &self.0 else { return };
+        let Some(line) = pending.line.lock().take() else { return };
         let status = outcome.unwrap_or_else(|error| error.status);
         let (outcome, reason) = match outcome {
-            Err(error) if status == StatusCode::FORBIDDEN => ("refused", bounded(&error.message)),
+            Err(error) if status == StatusCode::FORBIDDEN => ("refused", truncated(&error.message)),
             _ if !line.is_change => return,
             _ if status.as_u16() >= 400 => ("failed", String::new()),
             _ => ("done", String::new()),
         };
-        gathering.log.record(Line { outcome, reason, status: status.as_u16(), ..line });
+        pending.log.record(Line { outcome, reason, status: status.as_u16(), ..line });
     }
 }
 
-/// A machine that was turned away at the link's port.
+/// A machine that was refused at the link's port.
 pub struct RefusedJoin<'a> {
     pub from: IpAddr,
-    /// The name that it gave, if it came that far.
+    /// The name that it gave, if it got that far.
     pub name: &'a str,
     pub reason: &'a str,
 }
@@ -181,10 +181,10 @@ impl AuditLog {
         self.record(Line {
             from: from.to_canonical().to_string(),
             method: "JOIN".into(),
-            target: bounded(name),
+            target: truncated(name),
             outcome: "refused",
             status: StatusCode::FORBIDDEN.as_u16(),
-            reason: bounded(reason),
+            reason: truncated(reason),
             ..Line::default()
         });
     }
@@ -196,7 +196,7 @@ impl AuditLog {
     }
 }
 
-impl Drop for Gathering {
+impl Drop for PendingLine {
     fn drop(&mut self) {
         if let Some(line) = self.line.get_mut().take().filter(|line| line.is_change) {
             self.log.record(Line { outcome: "unknown", ..line });

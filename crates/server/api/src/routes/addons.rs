@@ -12,7 +12,7 @@ use crate::{
     error::{Error, Result},
     reply::{Reply, TEXT},
     request::Request,
-    share::Lane,
+    share::WorkClass,
 };
 
 /// How often a write is checked again because a hook or another caller wrote in between.
@@ -43,7 +43,7 @@ where
     loop {
         tries += 1;
         let (command, back) = request
-            .in_turn(Lane::Write, move |request| {
+            .run_in_turn(WorkClass::Write, move |request| {
                 let state = request.snapshot()?;
                 Ok((check(&request, &state, &environment(&request, &state)?)?, request))
             })
@@ -123,5 +123,5 @@ pub async fn logs(request: Request) -> Result<Reply> {
 
 pub async fn metrics(request: Request) -> Result<Reply> {
     let text = addons(&request).metrics(&environment(&request, &*request.snapshot()?)?);
-    Reply::stream(TEXT, Body::from(request.account.hold_answer(text.into_bytes())?))
+    Reply::stream(TEXT, Body::from(request.account.charge_answer(text.into_bytes())?))
 }

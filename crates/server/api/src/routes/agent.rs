@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use crate::{
     Role,
     error::{Error, Result},
-    leader::mix_up,
+    leader::identity_clash,
     reply::Reply,
     request::Request,
     transport::forward::dial_any,
@@ -27,12 +27,12 @@ fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Labels {
     pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-/// What a server knows of the others, if it has any.
+/// What a server knows of the other servers. `None` without etcd.
 fn cluster(request: &Request) -> Option<Arc<Cluster>> {
     Some(request.store().ok()?.cluster()?.borrow().clone())
 }
 
-/// `None` for an agent that is no server.
+/// `None` for a client agent.
 fn own_server(request: &Request) -> Option<Server> {
     let Role::Server { link_address, .. } = request.context.role() else { return None };
     Some(Server {
@@ -55,7 +55,7 @@ fn known_servers(request: &Request) -> Vec<Server> {
     servers
 }
 
-/// Of a server, those of all servers; of another agent, those that it was given.
+/// On a server, the link addresses of all servers; on a client agent, the configured ones.
 pub(super) fn link_addresses(request: &Request) -> Vec<String> {
     match request.context.role() {
         Role::Server { .. } => known_servers(request).into_iter().map(|server| server.link_address).collect(),
@@ -134,20 +134,20 @@ pub async fn describe(request: Request) -> Result<Reply> {
     Reply::json(&AgentSelf { config, member, stats })
 }
 
-/// Sends a command that changes nothing down the way that every write takes.
-async fn stuck_writer(store: &Store) -> Option<String> {
+/// Probes the write path with a command that changes nothing.
+async fn writer_problem(store: &Store) -> Option<String> {
     match timeout(PROBE_TIMEOUT, store.submit(Transitions::default())).await {
         Ok(outcome) => outcome.err().map(|error| Error::from(error).message),
         Err(_) => Some("writes are not getting through".into()),
     }
 }
 
-/// A follower is well while it reaches etcd and knows of a leader.
+/// A follower is healthy while it reaches etcd and knows of a leader.
 async fn server_problem(request: &Request, store: &Store) -> Option<String> {
     match request.control().ok()?.find_leader(Duration::ZERO).await {
-        Ok(Leadership::Here(_)) => stuck_writer(store).await,
-        Ok(Leadership::Elsewhere(_)) => mix_up(&request.context),
-        Err(error) => mix_up(&request.context).or_else(|| Some(error.to_string())),
+        Ok(Leadership::Here(_)) => writer_problem(store).await,
+        Ok(Leadership::Elsewhere(_)) => identity_clash(&request.context),
+        Err(error) => identity_clash(&request.context).or_else(|| Some(error.to_string())),
     }
 }
 
@@ -178,8 +178,8 @@ pub async fn health(request: Request) -> Result<Reply> {
     }
     super::certificates::add_to(&mut health, &request.settings().certificates(), std::time::SystemTime::now());
     super::quarantine::add_to(&mut health, request.settings(), request.snapshot().ok().as_deref());
-    let is_well = health.server.iter().chain(&health.client).all(|role| role.ok);
-    let status = if is_well { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
+    let is_healthy = health.server.iter().chain(&health.client).all(|role| role.ok);
+    let status = if is_healthy { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
     Ok(Reply { status, ..Reply::json(&health)? })
 }
 

@@ -11,19 +11,19 @@ use tarpan_wire::alloc::{self as wire, AllocStopped, AllocStub};
 use super::jobs;
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
-    reread::Reread,
+    row_lookup::RowLookup,
 };
 
-impl Row for Arc<Allocation> {
+impl ListRow for Arc<Allocation> {
     fn namespace(&self) -> Option<&Namespace> {
         Some(&self.job_key.namespace)
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Created(self.create_index, self.id.as_u128())
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Created(self.create_index, self.id.as_u128())
     }
 }
 
@@ -54,8 +54,8 @@ fn common_field(alloc: &Allocation, name: &str) -> Option<Value> {
     })
 }
 
-/// A filter can read the whole allocation, whatever the list shows of it. The whole is costly to make for each of a
-/// million, so it is made only for a filter that needs it.
+/// A filter can read the whole allocation, whatever the list shows of it. That is costly to build for a million
+/// allocations, so it is built only for a filter that needs it.
 fn as_filtered(state: &Snapshot, alloc: &Allocation, filter: &Filter) -> serde_json::Result<Value> {
     match filter.fields().map(|name| Some((name.to_owned(), common_field(alloc, name)?))).collect() {
         Some(fields) => Ok(Value::Object(fields)),
@@ -68,19 +68,19 @@ fn page<S: serde::Serialize + 'static>(
     state: &Snapshot,
     item: impl Fn(&Snapshot, &Allocation) -> S + Send + Sync + 'static,
 ) -> Result<Reply> {
-    let rows = Reread::<Arc<Allocation>, _, _> {
+    let rows = RowLookup::<Arc<Allocation>, _, _> {
         key: |alloc| alloc.id,
         find: |state, id| state.alloc(*id),
         record: |state: &Snapshot, alloc: &Arc<Allocation>, filter: &Filter| as_filtered(state, alloc, filter),
         optional: tarpan_wire::field_names::<AllocStub>(),
     };
-    listing.show_as_read(state, rows, move |state, alloc| Some(item(state, alloc)))
+    listing.show_streamed(state, rows, move |state, alloc| Some(item(state, alloc)))
 }
 
 fn stubs<'a>(
     request: &'a Request,
     state: &Snapshot,
-    scope: &Scope,
+    scope: &NamespaceScope,
     allocs: &mut dyn Iterator<Item = &'a Arc<Allocation>>,
 ) -> Result<Reply> {
     let with_resources = request.params.flag("resources")?;
@@ -96,31 +96,31 @@ fn stubs<'a>(
 }
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
-    stubs(request, state, &Scope::of(request), &mut state.allocs_with_prefix(request.prefix()))
+    stubs(request, state, &NamespaceScope::of(request), &mut state.allocs_with_prefix(request.prefix()))
 }
 
-/// Those of a purged job of the same name are shown only with `?all=true`.
+/// The allocations of a purged job of the same name are shown only with `?all=true`.
 pub fn of_job(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (key, all) = (request.job_key(), request.params.flag("all")?);
     let created = state.job(&key).filter(|_| !all).map(|job| job.create_index);
     let mut allocs = state.allocs_of(&key).filter(|alloc| created.is_none_or(|index| index == alloc.job.create_index));
-    stubs(request, state, &Scope::of(request), &mut allocs)
+    stubs(request, state, &NamespaceScope::of(request), &mut allocs)
 }
 
 pub fn of_eval(request: &Request, state: &Snapshot) -> Result<Reply> {
     let id = request.id()?;
     let of_job = state.eval(id).into_iter().flat_map(|eval| state.allocs_of(&eval.job_key));
-    stubs(request, state, &Scope::all(request), &mut of_job.filter(|alloc| alloc.eval_id == id))
+    stubs(request, state, &NamespaceScope::all(request), &mut of_job.filter(|alloc| alloc.eval_id == id))
 }
 
 pub fn of_deployment(request: &Request, state: &Snapshot) -> Result<Reply> {
     let id = request.id()?;
     let of_job = state.deployment(id).into_iter().flat_map(|deployment| state.allocs_of(&deployment.job_key));
-    stubs(request, state, &Scope::all(request), &mut of_job.filter(|alloc| alloc.deployment_id == Some(id)))
+    stubs(request, state, &NamespaceScope::all(request), &mut of_job.filter(|alloc| alloc.deployment_id == Some(id)))
 }
 
 pub fn of_node(request: &Request, state: &Snapshot) -> Result<Reply> {
-    page(Listing::new(request, &Scope::all(request), state.allocs_on(request.id()?)), state, |state, alloc| {
+    page(Listing::new(request, &NamespaceScope::all(request), state.allocs_on(request.id()?)), state, |state, alloc| {
         show(state, alloc, true)
     })
 }

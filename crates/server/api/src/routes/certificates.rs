@@ -1,11 +1,11 @@
-//! What the ends of an agent's certificates mean for its health.
+//! Adds expired and expiring certificates to an agent's health.
 
 use std::time::SystemTime;
 
 use tarpan_tls::{Standing, Validity};
 use tarpan_wire::agent::Health;
 
-/// One that is near its end is only named, so that a load balancer keeps an agent that still works.
+/// A certificate that expires soon is only mentioned, so that a load balancer keeps an agent that still works.
 pub(super) fn add_to(health: &mut Health, certificates: &[Validity], now: SystemTime) {
     for certificate in certificates.iter().filter(|it| it.standing(now) != Standing::Valid) {
         for role in health.server.iter_mut().chain(&mut health.client) {

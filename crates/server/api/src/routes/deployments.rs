@@ -15,18 +15,18 @@ use tarpan_wire::deployment::{self as wire, DeploymentWritten, HealthRequest, Pa
 
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
 };
 
-impl Row for Arc<Deployment> {
+impl ListRow for Arc<Deployment> {
     fn namespace(&self) -> Option<&Namespace> {
         Some(&self.job_key.namespace)
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Created(self.create_index, self.id.as_u128())
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Created(self.create_index, self.id.as_u128())
     }
 }
 
@@ -34,7 +34,7 @@ fn show(deployment: &Arc<Deployment>) -> wire::Deployment {
     (&**deployment).into()
 }
 
-/// It is not of a purged job whose name the present one has taken.
+/// False for a deployment of a purged job that had the same name.
 fn belongs(entry: &JobEntry, deployment: &Deployment) -> bool {
     entry.job().is_none_or(|job| job.create_index == deployment.job_create_index)
 }
@@ -48,13 +48,13 @@ fn page(listing: Listing<'_, Arc<Deployment>>, state: &Snapshot) -> Result<Reply
 }
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
-    page(Listing::new(request, &Scope::of(request), state.deployments_with_prefix(request.prefix())), state)
+    page(Listing::new(request, &NamespaceScope::of(request), state.deployments_with_prefix(request.prefix())), state)
 }
 
 pub fn of_job(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (entry, all) = (state.job_entry(&request.job_key()), request.params.flag("all")?);
     let rows = entry.into_iter().flat_map(|entry| entry.deployments().filter(move |it| all || belongs(entry, it)));
-    page(Listing::new(request, &Scope::of(request), rows), state)
+    page(Listing::new(request, &NamespaceScope::of(request), rows), state)
 }
 
 pub fn latest_of_job(request: &Request, state: &Snapshot) -> Result<Reply> {

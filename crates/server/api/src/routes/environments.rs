@@ -1,4 +1,4 @@
-//! The routes of environments: namespaces with their life, quota and workers.
+//! The routes of environments: namespaces with their lifecycle, quota and workers.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use tarpan_wire::{
 
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Scope},
+    listing::{Listing, NamespaceScope},
     reply::Reply,
     request::{Request, field},
 };
@@ -62,7 +62,7 @@ fn show(control: &Control, state: &Snapshot, environment: &Environment) -> wire:
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (control, rows) = (request.control()?, state.environments().filter(|it| it.name.starts_with(request.prefix())));
-    Listing::new(request, &Scope::all(request), rows).show(&|row: &Arc<Environment>| show(control, state, row))
+    Listing::new(request, &NamespaceScope::all(request), rows).show(&|row: &Arc<Environment>| show(control, state, row))
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -70,7 +70,7 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
     Reply::json(&show(request.control()?, state, environment))
 }
 
-/// A misspelt limit would be no limit. What a read gave may be sent back.
+/// A misspelt limit would be no limit. Every field that a read returns is accepted.
 fn refuse_unknown(object: &Value, known: &[&str]) -> Result<()> {
     let mut keys = object.as_object().into_iter().flat_map(|object| object.keys());
     match keys.find(|key| !known.iter().any(|name| name.eq_ignore_ascii_case(key))) {
@@ -102,7 +102,7 @@ pub async fn put(request: Request) -> Result<Reply> {
     Reply::written(&show(request.control()?, &*request.snapshot()?, &environment), index)
 }
 
-/// Answers once it is dying.
+/// Answers once the teardown has been requested, not once it is done.
 pub async fn destroy(request: Request) -> Result<Reply> {
     let destroy = DestroyEnvironment { name: request.name().into(), force: request.params.flag("force")? };
     let (environment, index) = request.submit(destroy).await?;

@@ -11,21 +11,21 @@ use tarpan_wire::eval::{self as wire, DeleteRequest, EvalCount};
 
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope, Subject},
+    listing::{FilterRecord, ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
-    share::Lane,
+    share::WorkClass,
 };
 
 const MAX_RELATED: usize = 100;
 
-impl Row for Arc<Evaluation> {
+impl ListRow for Arc<Evaluation> {
     fn namespace(&self) -> Option<&Namespace> {
         Some(&self.job_key.namespace)
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Created(self.create_index, self.id.as_u128())
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Created(self.create_index, self.id.as_u128())
     }
 }
 
@@ -33,7 +33,11 @@ fn show(eval: &Arc<Evaluation>) -> wire::Evaluation {
     (&**eval).into()
 }
 
-fn listing<'a>(request: &'a Request, state: &'a Snapshot, scope: &Scope) -> Result<Listing<'a, Arc<Evaluation>>> {
+fn listing<'a>(
+    request: &'a Request,
+    state: &'a Snapshot,
+    scope: &NamespaceScope,
+) -> Result<Listing<'a, Arc<Evaluation>>> {
     let (job, status) = (request.params.text("job"), request.params.parsed::<EvalStatus>("status")?);
     let evals = state.evals_with_prefix(request.prefix()).filter(|eval| {
         job.is_none_or(|job| eval.job_key.id == job) && status.is_none_or(|status| eval.status == status)
@@ -43,8 +47,8 @@ fn listing<'a>(request: &'a Request, state: &'a Snapshot, scope: &Scope) -> Resu
 
 fn matching(request: &Request, state: &Snapshot, filter: Option<&str>) -> Result<Vec<EvalId>> {
     let record = |eval: &Arc<Evaluation>, _: &_| serde_json::to_value(show(eval));
-    let subject = Subject { record: &record, optional: tarpan_wire::field_names::<wire::Evaluation>() };
-    let evals = listing(request, state, &Scope::of(request))?.select(filter, &subject, usize::MAX)?;
+    let filter_record = FilterRecord { record: &record, optional: tarpan_wire::field_names::<wire::Evaluation>() };
+    let evals = listing(request, state, &NamespaceScope::of(request))?.select(filter, &filter_record, usize::MAX)?;
     Ok(evals.into_iter().map(|eval| eval.id).collect())
 }
 
@@ -53,7 +57,7 @@ fn page(listing: Listing<'_, Arc<Evaluation>>, state: &Snapshot) -> Result<Reply
 }
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
-    page(listing(request, state, &Scope::of(request))?, state)
+    page(listing(request, state, &NamespaceScope::of(request))?, state)
 }
 
 pub fn count(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -62,7 +66,7 @@ pub fn count(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 pub fn of_job(request: &Request, state: &Snapshot) -> Result<Reply> {
     let evals = state.job_entry(&request.job_key()).into_iter().flat_map(|entry| entry.evals());
-    page(Listing::new(request, &Scope::of(request), evals), state)
+    page(Listing::new(request, &NamespaceScope::of(request), evals), state)
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -71,7 +75,7 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
     Reply::json(&wire::Evaluation { related_evals, ..show(eval) })
 }
 
-/// Those that can be reached from `first` by its links, nearest first.
+/// The evaluations that can be reached from `first` by its links, nearest first.
 fn related(state: &Snapshot, first: &Arc<Evaluation>) -> Vec<wire::Evaluation> {
     let (mut found, mut seen) = (vec![first], BTreeSet::from([first.id]));
     for next in 0..MAX_RELATED {
@@ -88,7 +92,7 @@ pub async fn delete(request: Request) -> Result<Reply> {
         return Err(Error::invalid("give either EvalIDs or a Filter"));
     }
     let (request, ids) = request
-        .in_turn(Lane::List, move |request| {
+        .run_in_turn(WorkClass::List, move |request| {
             let ids =
                 if filter.is_empty() { eval_ids } else { matching(&request, &*request.snapshot()?, Some(&filter))? };
             Ok((request, ids))

@@ -36,12 +36,12 @@ fn checked_ttl(control: &Control, asked: Span) -> Result<Nanos> {
     }
 }
 
-/// The token names the cluster's CA, if there is one by now.
+/// The token names the cluster's CA, if one exists yet.
 fn sign_for_nodes(request: &Request) -> Result<(String, Nanos)> {
     let (control, JoinRequest { ttl, node_name, node_pool }) = (request.control()?, request.body()?);
     let ttl = checked_ttl(control, ttl)?;
     let pool = if node_pool.is_empty() { PoolName::DEFAULT.into() } else { node_pool };
-    request.trail.target(&pool);
+    request.audit.set_target(&pool);
     Ok((control.sign_for_joining(&node_name, &pool, ttl).map_err(|error| Error::internal(&error))?, ttl))
 }
 

@@ -11,18 +11,18 @@ use tarpan_wire::namespace as wire;
 
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
 };
 
-impl Row for Arc<Environment> {
+impl ListRow for Arc<Environment> {
     fn namespace(&self) -> Option<&Namespace> {
         Some(&self.name)
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Name(&self.name)
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Name(&self.name)
     }
 }
 
@@ -32,7 +32,7 @@ fn show(environment: &Arc<Environment>) -> wire::Namespace {
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     let environments = state.environments().filter(|environment| environment.name.starts_with(request.prefix()));
-    Listing::new(request, &Scope::all(request), environments).show(&show)
+    Listing::new(request, &NamespaceScope::all(request), environments).show(&show)
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -45,7 +45,7 @@ pub async fn put(request: Request) -> Result<Reply> {
     let restrictions = Some(namespace.restrictions());
     let wire::Namespace { name, description, meta, .. } = namespace;
     let named = PutEnvironment::named(request.name_agreeing_with(&name)?);
-    request.trail.target(&named.name);
+    request.audit.set_target(&named.name);
     let command = PutEnvironment { description: Some(description), meta: Some(meta), restrictions, ..named };
     Reply::done(request.submit(command).await?.1)
 }

@@ -18,18 +18,18 @@ use tarpan_wire::node::{
 
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope, Subject},
+    listing::{FilterRecord, ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
 };
 
-impl Row for Arc<Node> {
+impl ListRow for Arc<Node> {
     fn namespace(&self) -> Option<&Namespace> {
         None
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Id(self.id().as_u128())
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Id(self.id().as_u128())
     }
 }
 
@@ -52,7 +52,8 @@ fn stubs(request: &Request, state: &Snapshot, wanted: &dyn Fn(&Node) -> bool) ->
         Ok(record)
     };
     let nodes = state.nodes_with_prefix(request.prefix()).filter(|node| wanted(node));
-    Listing::new(request, &Scope::all(request), nodes).show_filtered(&item, &Subject { record: &record, optional: &[] })
+    Listing::new(request, &NamespaceScope::all(request), nodes)
+        .show_filtered(&item, &FilterRecord { record: &record, optional: &[] })
 }
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {

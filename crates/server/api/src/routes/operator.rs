@@ -1,4 +1,4 @@
-//! The scheduler's settings, and the upkeep of the cluster.
+//! The scheduler's settings, and cluster maintenance.
 
 use serde_json::Value;
 use tarpan_state::{Snapshot, command::SetSchedulerConfig};

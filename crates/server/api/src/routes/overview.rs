@@ -1,6 +1,6 @@
 //! The routes that sum up a whole cluster.
 //!
-//! Invariant: with `?since=`, only records that changed are worked out and sent, so following a large cluster is cheap.
+//! Invariant: with `?since=`, only records that changed are computed and sent, so following a large cluster is cheap.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,19 +18,19 @@ use tarpan_wire::{
 };
 
 use super::jobs;
-use crate::{capped, error::Result, listing::Scope, reply::Reply, request::Request};
+use crate::{error::Result, listing::NamespaceScope, reply::Reply, request::Request, size_limit};
 
-/// Whether a record that was last touched at some index is asked for.
-fn is_news(request: &Request) -> Result<impl Fn(Index) -> bool> {
+/// A test of whether a record with a given modify index changed after `?since=`.
+fn has_changed(request: &Request) -> Result<impl Fn(Index) -> bool> {
     let since: Option<Index> = request.params.parsed("since")?;
     Ok(move |touched| since.is_none_or(|since| touched > since))
 }
 
 pub fn nodes(request: &Request, state: &Snapshot) -> Result<Reply> {
-    let (is_news, mut changed) = (is_news(request)?, Changed::default());
+    let (has_changed, mut changed) = (has_changed(request)?, Changed::default());
     for node in state.nodes_with_prefix(request.prefix()) {
         changed.count += 1;
-        let Some(entry) = state.node_entry(node.id()).filter(|entry| is_news(entry.touched())) else { continue };
+        let Some(entry) = state.node_entry(node.id()).filter(|entry| has_changed(entry.touched())) else { continue };
         changed.items.push(NodeGlance {
             id: node.id(),
             name: node.info.name.clone(),
@@ -49,18 +49,18 @@ pub fn nodes(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 /// Jobs that another one launched are listed only under `?parent=`.
 pub fn jobs(request: &Request, state: &Snapshot) -> Result<Reply> {
-    let (is_news, with_placements) = (is_news(request)?, request.params.flag("placements")?);
+    let (has_changed, with_placements) = (has_changed(request)?, request.params.flag("placements")?);
     let mut changed = Changed::default();
-    for namespace in Scope::of(request).namespaces(state) {
+    for namespace in NamespaceScope::of(request).namespaces(state) {
         let listed: Vec<_> = match request.params.text("parent") {
             Some(parent) => state.children(&JobKey::new(namespace.clone(), parent)).collect(),
             None => state.jobs(namespace, request.prefix()).filter(|(job, _)| job.parent_id.is_empty()).collect(),
         };
         changed.count += listed.len();
         for (spec, entry) in listed {
-            request.go_on()?;
+            request.ensure_wanted()?;
             let launch = latest_launch(state, spec);
-            if is_news(entry.touched()) || launch.is_some_and(|launch| is_news(launch.touched())) {
+            if has_changed(entry.touched()) || launch.is_some_and(|launch| has_changed(launch.touched())) {
                 let finding = finding(state, entry).or_else(|| finding(state, launch?));
                 changed.items.push(JobGlance { finding, ..job(spec, entry, with_placements) });
             }
@@ -69,7 +69,7 @@ pub fn jobs(request: &Request, state: &Snapshot) -> Result<Reply> {
     Reply::json(&changed)
 }
 
-/// Of a periodic job, unless someone has stopped that run.
+/// The latest run of a periodic job, unless someone has stopped that run.
 fn latest_launch<'a>(state: &'a Snapshot, job: &Job) -> Option<&'a JobEntry> {
     job.periodic.as_ref()?;
     let (launch, entry) = state.children(&job.key()).max_by_key(|(launch, _)| launch.create_index)?;
@@ -116,12 +116,12 @@ fn job(job: &Job, entry: &JobEntry, with_placements: bool) -> JobGlance {
 
 pub fn services(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (mut listed, mut bytes) = (Vec::new(), 0);
-    for namespace in Scope::of(request).namespaces(state) {
+    for namespace in NamespaceScope::of(request).namespaces(state) {
         for name in state.service_names(namespace).filter(|name| name.starts_with(request.prefix())) {
-            request.go_on()?;
+            request.ensure_wanted()?;
             let Some(tags) = state.service_tags(namespace, name, false) else { continue };
             bytes += tags.iter().map(|tag| tag.len()).sum::<usize>();
-            capped::check_size(bytes)?;
+            size_limit::check_size(bytes)?;
             let (mut instances, mut healthy, mut jobs) = (0, 0, BTreeSet::new());
             for entry in state.instances(namespace, name) {
                 instances += 1;

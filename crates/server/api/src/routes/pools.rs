@@ -12,18 +12,18 @@ use tarpan_wire::pool as wire;
 
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
 };
 
-impl Row for Arc<NodePool> {
+impl ListRow for Arc<NodePool> {
     fn namespace(&self) -> Option<&Namespace> {
         None
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Name(&self.name)
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Name(&self.name)
     }
 }
 
@@ -34,7 +34,7 @@ fn show(pool: &Arc<NodePool>) -> wire::NodePool {
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     Listing::new(
         request,
-        &Scope::all(request),
+        &NamespaceScope::all(request),
         state.pools().filter(|pool| pool.name.starts_with(request.prefix()) && request.sees_pool(&pool.name)),
     )
     .show(&show)
@@ -48,7 +48,7 @@ pub async fn put(request: Request) -> Result<Reply> {
     request.refuse_fields(&["NodeIdentityTTL"])?;
     let mut pool: wire::NodePool = request.body()?;
     pool.name = request.name_agreeing_with(&pool.name)?.into();
-    request.trail.target(&pool.name);
+    request.audit.set_target(&pool.name);
     request.require_pool(NodePoolCap::Write, &pool.name)?;
     Reply::done(request.submit(PutPool(pool.into())).await?.1)
 }

@@ -15,7 +15,7 @@ use crate::{
     request::Request,
 };
 
-/// Strangers are no part of the state, so it cannot be waited on.
+/// Strangers (nodes that dial and take no orders) are not part of the state, so this is not a blocking query.
 pub async fn status(request: Request) -> Result<Reply> {
     let state = request.snapshot()?;
     let awaited = state.nodes().filter(|node| node.standing == Standing::Awaited);

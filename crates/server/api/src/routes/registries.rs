@@ -1,4 +1,4 @@
-//! How far outside registries agree with the catalogue.
+//! The status of the sync to external registries.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use tarpan_acl::{Access, Area};
 use tarpan_model::id::Namespace;
 use tarpan_wire::registry::Registry;
 
-use crate::{error::Result, listing::Scope, reply::Reply, request::Request};
+use crate::{error::Result, listing::NamespaceScope, reply::Reply, request::Request};
 
 type Report = dyn Fn(&dyn Fn(&Namespace) -> bool) -> Vec<Registry> + Send + Sync;
 
@@ -20,10 +20,10 @@ impl std::fmt::Debug for RegistryStatus {
     }
 }
 
-/// It is no part of the state, so it cannot be waited on.
+/// The status is not part of the state, so this is not a blocking query.
 pub async fn list(request: Request) -> Result<Reply> {
-    let (scope, status) = (Scope::of(&request), request.settings().registries.as_ref());
-    let mut registries = status.map(|status| status.0(&|namespace| scope.admits(namespace))).unwrap_or_default();
+    let (scope, status) = (NamespaceScope::of(&request), request.settings().registries.as_ref());
+    let mut registries = status.map(|status| status.0(&|namespace| scope.contains(namespace))).unwrap_or_default();
     // A resync reads the whole registry, so its error may name any environment's services.
     if !request.acl().allows(Area::Operator, Access::Read) {
         for registry in registries.iter_mut().filter(|registry| !registry.error.is_empty()) {

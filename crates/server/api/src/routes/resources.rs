@@ -12,14 +12,14 @@ use tarpan_wire::addon::Kind;
 use super::addons::environment;
 use crate::{
     error::{Error, Result},
-    pieces::Pieces,
     reply::Reply,
     request::Request,
-    share::Lane,
+    share::WorkClass,
+    streamed_array::StreamedArray,
 };
 
 /// So that one write does not keep other environments waiting.
-const MOST_AT_ONCE: usize = 1000;
+const MAX_OBJECTS_PER_WRITE: usize = 1000;
 
 /// The environment, and the kind that the path names.
 fn kind(request: &Request, state: &Snapshot) -> Result<(Namespace, KindName)> {
@@ -47,7 +47,7 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (namespace, kind) = kind(request, state)?;
     let rows = state.resources(&namespace, &kind).filter(|row| row.name.starts_with(request.prefix()));
     let names: Vec<_> = rows.map(|row| row.name.clone()).collect();
-    Reply::in_pieces(Pieces::of(request.store()?, state, names, move |state, name| {
+    Reply::streamed(StreamedArray::of(request.store()?, state, names, move |state, name| {
         Some(resource::show(&namespace, state.resource(&namespace, &kind, name)?))
     }))
 }
@@ -61,7 +61,7 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
 /// Takes one object or a list, all or none, and answers in the same shape. The path may give the kind and the name.
 pub async fn put(request: Request) -> Result<Reply> {
     let (request, is_list, commands) = request
-        .in_turn(Lane::Write, |request| {
+        .run_in_turn(WorkClass::Write, |request| {
             let (state, body) = (request.snapshot()?, request.json()?);
             let namespace = environment(&request, &state)?;
             let kind = (!request.name().is_empty()).then(|| kind(&request, &state)).transpose()?.map(|(_, kind)| kind);
@@ -69,12 +69,12 @@ pub async fn put(request: Request) -> Result<Reply> {
                 Value::Array(objects) => (true, objects),
                 object => (false, vec![object]),
             };
-            if objects.len() > MOST_AT_ONCE {
-                return Err(Error::invalid(format!("at most {MOST_AT_ONCE} objects can be written at once")));
+            if objects.len() > MAX_OBJECTS_PER_WRITE {
+                return Err(Error::invalid(format!("at most {MAX_OBJECTS_PER_WRITE} objects can be written at once")));
             }
             let mut gate = Gate::new(&state, &namespace);
             let admit = |mut object: Value| {
-                request.go_on()?;
+                request.ensure_wanted()?;
                 if let (Some(fields), Some(kind)) = (object.as_object_mut(), &kind) {
                     fields.entry("kind").or_insert(kind.as_str().into());
                     if let (Value::Object(metadata), Some(name)) =

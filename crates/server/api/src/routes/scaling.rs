@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::jobs;
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
 };
@@ -62,7 +62,7 @@ pub async fn scale(request: Request) -> Result<Reply> {
     Reply::written(&jobs::outcome(&scaled, index), index)
 }
 
-/// A policy is not stored: it is a group's `scaling` block, and its id follows from where that stands.
+/// A policy is not stored: it is a group's `scaling` block, and its id is derived from the namespace, job and group.
 pub(super) struct Policy<'a> {
     pub id: ScalingPolicyId,
     job: &'a Job,
@@ -88,13 +88,13 @@ impl Policy<'_> {
     }
 }
 
-impl Row for Policy<'_> {
+impl ListRow for Policy<'_> {
     fn namespace(&self) -> Option<&Namespace> {
         Some(&self.job.namespace)
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Id(self.id.as_u128())
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Id(self.id.as_u128())
     }
 }
 
@@ -107,14 +107,14 @@ fn policies_of(job: &Job) -> impl Iterator<Item = Policy<'_>> {
     })
 }
 
-pub(super) fn with_prefix<'a>(state: &'a Snapshot, scope: &Scope, prefix: &str) -> Vec<Policy<'a>> {
+pub(super) fn with_prefix<'a>(state: &'a Snapshot, scope: &NamespaceScope, prefix: &str) -> Vec<Policy<'a>> {
     let Some(ids) = ScalingPolicyId::with_prefix(prefix) else { return Vec::new() };
     let jobs = scope.namespaces(state).into_iter().flat_map(|namespace| state.jobs(namespace, ""));
     jobs.flat_map(|(job, _)| policies_of(job)).filter(|policy| ids.contains(&policy.id)).collect()
 }
 
 pub fn policies(request: &Request, state: &Snapshot) -> Result<Reply> {
-    let (scope, job, kind) = (Scope::of(request), request.params.text("job"), request.params.text("type"));
+    let (scope, job, kind) = (NamespaceScope::of(request), request.params.text("job"), request.params.text("type"));
     let policies = with_prefix(state, &scope, request.prefix());
     let wanted = policies.iter().filter(|policy| {
         job.is_none_or(|job| policy.job.id == job) && kind.is_none_or(|kind| policy.scaling.kind.starts_with(kind))
@@ -123,6 +123,6 @@ pub fn policies(request: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 pub fn policy(request: &Request, state: &Snapshot) -> Result<Reply> {
-    let found = with_prefix(state, &Scope::all(request), &request.id::<ScalingPolicyId>()?.to_string());
+    let found = with_prefix(state, &NamespaceScope::all(request), &request.id::<ScalingPolicyId>()?.to_string());
     Reply::json(&found.first().ok_or_else(|| Error::not_found("policy"))?.show())
 }

@@ -11,7 +11,7 @@ use super::scaling;
 use crate::{
     Capability,
     error::{Error, Result},
-    listing::Scope,
+    listing::NamespaceScope,
     reply::Reply,
     request::Request,
 };
@@ -35,12 +35,12 @@ enum Kind {
 }
 
 impl Kind {
-    fn scope(self, request: &Request) -> Scope {
+    fn scope(self, request: &Request) -> NamespaceScope {
         match self {
-            Self::Namespaces => Scope::all(request).needing(Capability::Any),
-            Self::Variables => Scope::of(request).needing(Capability::ListVariables),
-            Self::ScalingPolicies => Scope::of(request).needing(Capability::ListScalingPolicies),
-            _ => Scope::of(request).needing(Capability::ReadJob),
+            Self::Namespaces => NamespaceScope::all(request).with_capability(Capability::Any),
+            Self::Variables => NamespaceScope::of(request).with_capability(Capability::ListVariables),
+            Self::ScalingPolicies => NamespaceScope::of(request).with_capability(Capability::ListScalingPolicies),
+            _ => NamespaceScope::of(request).with_capability(Capability::ReadJob),
         }
     }
 }
@@ -94,17 +94,17 @@ fn starting_with(request: &Request, state: &Snapshot, kind: Kind, prefix: &str) 
         Kind::Allocs => Box::new(
             state
                 .allocs_with_prefix(prefix)
-                .filter(|it| scope.admits(&it.job_key.namespace))
+                .filter(|it| scope.contains(&it.job_key.namespace))
                 .map(|it| it.id.to_string()),
         ),
         Kind::Evals => Box::new(
             state
                 .evals_with_prefix(prefix)
-                .filter(|it| scope.admits(&it.job_key.namespace))
+                .filter(|it| scope.contains(&it.job_key.namespace))
                 .map(|it| it.id.to_string()),
         ),
         Kind::Deployments => {
-            let visible = state.deployments_with_prefix(prefix).filter(|it| scope.admits(&it.job_key.namespace));
+            let visible = state.deployments_with_prefix(prefix).filter(|it| scope.contains(&it.job_key.namespace));
             Box::new(visible.map(|it| it.id.to_string()))
         }
         Kind::ScalingPolicies => {
@@ -150,26 +150,26 @@ pub fn fuzzy(request: &Request, state: &Snapshot) -> Result<Reply> {
     }
     let mut results = FuzzyResults::default();
     for (context, kind) in contexts(&context)? {
-        request.go_on()?;
+        request.ensure_wanted()?;
         let scope = kind.scope(request);
         let mut hits = Hits { text: text.to_lowercase(), found: BTreeMap::new(), more: false };
         let namespaces = scope.namespaces(state).into_iter();
         match kind {
             Kind::Jobs => {
                 for (job, _) in namespaces.flat_map(|it| state.jobs(it, "")) {
-                    request.go_on()?;
+                    request.ensure_wanted()?;
                     hits.offer_job(job);
                 }
             }
             Kind::Allocs => {
-                for alloc in state.allocs().filter(|alloc| scope.admits(&alloc.job_key.namespace)) {
-                    request.go_on()?;
+                for alloc in state.allocs().filter(|alloc| scope.contains(&alloc.job_key.namespace)) {
+                    request.ensure_wanted()?;
                     hits.offer(context, &alloc.name(), &[&alloc.job_key.namespace, &alloc.id]);
                 }
             }
             Kind::Variables => {
                 for variable in variables(request, state, "") {
-                    request.go_on()?;
+                    request.ensure_wanted()?;
                     hits.offer(context, &variable.path, &[&variable.namespace, &variable.path]);
                 }
             }
@@ -192,7 +192,7 @@ pub fn fuzzy(request: &Request, state: &Snapshot) -> Result<Reply> {
     Reply::json(&results)
 }
 
-/// Where the text stands in a name, then that name's length. Less is better.
+/// The text's offset in a name, then that name's length. Lower is better.
 type Rank = (usize, usize);
 
 /// The best matches so far under each label.
@@ -205,7 +205,7 @@ struct Hits {
 impl Hits {
     fn offer(&mut self, label: &'static str, name: &str, scope: &[&dyn std::fmt::Display]) {
         let lower = name.to_lowercase();
-        // A search begins by reading the whole text, which would cost more than a shorter name is worth.
+        // `find` preprocesses the whole text, which is wasted on a name too short to contain it.
         if lower.len() < self.text.len() {
             return;
         }

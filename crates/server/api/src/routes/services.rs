@@ -8,20 +8,20 @@ use tarpan_wire::service::{NamespaceServices, Registration, ServiceStub};
 
 use super::{allocs, jobs};
 use crate::{
-    capped,
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope, Subject},
+    listing::{FilterRecord, ListRow, Listing, NamespaceScope, PagePosition},
     reply::{Content, Reply},
     request::Request,
+    size_limit,
 };
 
-impl Row for CatalogueEntry {
+impl ListRow for CatalogueEntry {
     fn namespace(&self) -> Option<&Namespace> {
         Some(&self.job.namespace)
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Within(&self.job.namespace, &self.instance.id)
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Within(&self.job.namespace, &self.instance.id)
     }
 }
 
@@ -42,21 +42,21 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     let only_healthy = only_healthy(request)?;
     let filter = request.params.text("filter").map(Filter::parse).transpose()?;
     let (mut listed, mut bytes) = (Vec::new(), 0);
-    for namespace in Scope::of(request).namespaces(state) {
+    for namespace in NamespaceScope::of(request).namespaces(state) {
         let mut services = Vec::new();
         for name in state.service_names(namespace).filter(|name| name.starts_with(request.prefix())) {
-            request.go_on()?;
+            request.ensure_wanted()?;
             let Some(tags) = state.service_tags(namespace, name, only_healthy) else { continue };
             let mut passes = filter.is_none();
             if let Some(filter) = &filter {
                 for entry in state.instances(namespace, name).filter(|entry| entry.healthy || !only_healthy) {
-                    request.go_on()?;
+                    request.ensure_wanted()?;
                     passes = passes || filter.matches(&serde_json::to_value(show(&entry))?, &[])?;
                 }
             }
             if passes {
                 bytes += tags.iter().map(|tag| tag.len()).sum::<usize>();
-                capped::check_size(bytes)?;
+                size_limit::check_size(bytes)?;
                 services.push(ServiceStub { service_name: name.clone(), tags });
             }
         }
@@ -68,7 +68,7 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
-    let (scope, name, only_healthy) = (Scope::of(request), request.name().into(), only_healthy(request)?);
+    let (scope, name, only_healthy) = (NamespaceScope::of(request), request.name().into(), only_healthy(request)?);
     let instances = scope.namespaces(state).into_iter().flat_map(|namespace| state.instances(namespace, &name));
     let instances: Vec<_> = instances.filter(|entry| entry.healthy || !only_healthy).collect();
     let listing = Listing::new(request, &scope, instances.iter());
@@ -76,10 +76,10 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
 
     let parsed = choice.split_once('|').and_then(|(count, key)| Some((count.parse::<usize>().ok()?, key)));
     let (count, key) = parsed.ok_or_else(|| Error::invalid("Invalid choose: write COUNT|KEY"))?;
-    let subject = Subject { record: &|entry, _| serde_json::to_value(show(entry)), optional: &[] };
-    let mut chosen = listing.select(request.params.text("filter"), &subject, usize::MAX)?;
-    // Each key ranks the instances in its own way, so one that comes or goes moves only its own callers. The
-    // ranking is that of `nomadService` in templates.
+    let filter_record = FilterRecord { record: &|entry, _| serde_json::to_value(show(entry)), optional: &[] };
+    let mut chosen = listing.select(request.params.text("filter"), &filter_record, usize::MAX)?;
+    // Each key ranks the instances in its own way, so adding or removing an instance moves only that instance's
+    // callers. The ranking is that of `nomadService` in templates.
     let mut keyed = Context::new(&SHA256);
     keyed.update(format!("{key}\0").as_bytes());
     chosen.sort_by_cached_key(|entry| {
@@ -87,19 +87,19 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
         rank.update(entry.instance.id.as_bytes());
         rank.finish().as_ref().to_vec()
     });
-    let json = capped::json_array(chosen.into_iter().take(count).map(show))?;
+    let json = size_limit::json_array(chosen.into_iter().take(count).map(show))?;
     Ok(Reply { content: Content::Json(json), ..Reply::default() })
 }
 
-/// Healthy or not, like the next.
+/// Includes unhealthy instances, as [`of_alloc`] does.
 pub fn of_job(request: &Request, state: &Snapshot) -> Result<Reply> {
     let instances: Vec<_> = jobs::find(request, state)?.0.allocs().flat_map(|it| state.instances_of(it)).collect();
-    Listing::new(request, &Scope::of(request), instances.iter()).show(&show)
+    Listing::new(request, &NamespaceScope::of(request), instances.iter()).show(&show)
 }
 
 pub fn of_alloc(request: &Request, state: &Snapshot) -> Result<Reply> {
     let instances: Vec<_> = state.instances_of(allocs::find(request, state)?).collect();
-    Listing::new(request, &Scope::all(request), instances.iter()).show(&show)
+    Listing::new(request, &NamespaceScope::all(request), instances.iter()).show(&show)
 }
 
 pub async fn delete(_: Request) -> Result<Reply> {

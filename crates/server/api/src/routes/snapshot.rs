@@ -14,13 +14,13 @@ use crate::{
     error::{Error, Result},
     reply::Reply,
     request::{Request, offload},
-    share::Held,
+    share::GuardedBytes,
     snapshot_file,
     transport::body::BodyReader,
 };
 
 pub const PATH: &str = "/v1/operator/snapshot";
-/// Of a file that is to be restored.
+/// The largest file that can be restored.
 pub const MAX_BYTES: usize = 1 << 30;
 
 static SAVES: Semaphore = Semaphore::const_new(2);
@@ -35,7 +35,7 @@ pub async fn save(request: Request) -> Result<Reply> {
             .header("content-type", "application/x-gzip")
             .header("digest", format!("sha-256={}", BASE64_STANDARD.encode(digest(&SHA256, &file))))
             .header(header::INDEX, view.index());
-        let file = Bytes::from_owner(Held { bytes: file, _guard: permit });
+        let file = Bytes::from_owner(GuardedBytes { bytes: file, _guard: permit });
         Reply::raw(response.body(Body::from(file)).map_err(|error| Error::internal(&error))?)
     })
     .await

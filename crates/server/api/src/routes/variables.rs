@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
 };
@@ -28,13 +28,13 @@ use crate::{
 /// For a lock's TTL and its delay.
 const DEFAULT_LOCK_TIME: Nanos = Nanos::seconds(15);
 
-impl Row for Arc<Variable> {
+impl ListRow for Arc<Variable> {
     fn namespace(&self) -> Option<&Namespace> {
         Some(&self.namespace)
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Within(&self.namespace, &self.path)
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Within(&self.namespace, &self.path)
     }
 }
 
@@ -52,7 +52,7 @@ fn metadata(request: &Request, variable: &Variable) -> wire::Variable {
 }
 
 /// The answer to a write has no items for a caller who may not read.
-fn opened(request: &Request, variable: &Arc<Variable>) -> Result<wire::Variable> {
+fn decrypted(request: &Request, variable: &Arc<Variable>) -> Result<wire::Variable> {
     if !allows(request, variable, VariableCap::Read) {
         return Ok(metadata(request, variable));
     }
@@ -61,7 +61,7 @@ fn opened(request: &Request, variable: &Arc<Variable>) -> Result<wire::Variable>
 }
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
-    let scope = Scope::of(request);
+    let scope = NamespaceScope::of(request);
     let rows = scope.namespaces(state).into_iter().flat_map(|namespace| state.variables(namespace, request.prefix()));
     let rows = rows.filter(|row| allows(request, row, VariableCap::List));
     Listing::new(request, &scope, rows).show(&|row| metadata(request, row))
@@ -69,25 +69,28 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
     let variable = state.variable(&request.namespace(), &request.name().into());
-    Reply::json(&opened(request, variable.ok_or_else(|| Error::not_found("variable"))?)?)
+    Reply::json(&decrypted(request, variable.ok_or_else(|| Error::not_found("variable"))?)?)
 }
 
 #[derive(Clone, Copy)]
-enum LockStep {
+enum LockOperation {
     Acquire,
     Renew,
     Release,
 }
 
-fn lock_step(request: &Request) -> Result<Option<LockStep>> {
-    let steps =
-        [("lock-acquire", LockStep::Acquire), ("lock-renew", LockStep::Renew), ("lock-release", LockStep::Release)];
-    let mut asked = steps.into_iter().filter(|(name, _)| request.params.has(name));
+fn lock_operation(request: &Request) -> Result<Option<LockOperation>> {
+    let operations = [
+        ("lock-acquire", LockOperation::Acquire),
+        ("lock-renew", LockOperation::Renew),
+        ("lock-release", LockOperation::Release),
+    ];
+    let mut asked = operations.into_iter().filter(|(name, _)| request.params.has(name));
     match (asked.next(), asked.next()) {
         (Some((first, _)), Some((second, _))) => {
             Err(Error::invalid(format!("{first} cannot be combined with {second}")))
         }
-        (step, _) => Ok(step.map(|(_, step)| step)),
+        (operation, _) => Ok(operation.map(|(_, operation)| operation)),
     }
 }
 
@@ -113,13 +116,13 @@ fn check_size(items: &Labels) -> Result<()> {
 pub async fn put(request: Request) -> Result<Reply> {
     let body: wire::Variable = request.body()?;
     check_size(&body.items)?;
-    let (control, step, target) = (request.control()?, lock_step(&request)?, target(&request, &body)?);
+    let (control, operation, target) = (request.control()?, lock_operation(&request)?, target(&request, &body)?);
     let seal = || control.seal(&target.namespace, &target.path, &body.items).map_err(|error| Error::internal(&error));
     let (store, own) = (request.store()?, target.clone());
-    let outcome = match step {
+    let outcome = match operation {
         None if body.items.is_empty() => return Err(Error::invalid("variable missing required Items object")),
         None => store.submit(PutVariable { target: own, items: seal()? }).await,
-        Some(LockStep::Acquire) => {
+        Some(LockOperation::Acquire) => {
             let asked = body.lock.clone().unwrap_or_default();
             let [ttl, delay] =
                 [asked.ttl.0, asked.lock_delay.0].map(|it| if it.is_zero() { DEFAULT_LOCK_TIME } else { it });
@@ -127,11 +130,11 @@ pub async fn put(request: Request) -> Result<Reply> {
             store.submit(AcquireLock { target: own, items: seal()?, keep_items, id, ttl, delay }).await
         }
         Some(_) if target.lock.is_none() => return Err(Error::invalid("give the ID of the Lock that you hold")),
-        Some(LockStep::Renew) => store.submit(RenewLock(own)).await,
-        Some(LockStep::Release) => store.submit(ReleaseLock(own)).await,
+        Some(LockOperation::Renew) => store.submit(RenewLock(own)).await,
+        Some(LockOperation::Release) => store.submit(ReleaseLock(own)).await,
     };
     match outcome {
-        Ok(Committed { output, index }) => Reply::written(&opened(&request, &output)?, index),
+        Ok(Committed { output, index }) => Reply::written(&decrypted(&request, &output)?, index),
         Err(error) => conflict(&request, target, error),
     }
 }
@@ -144,11 +147,11 @@ pub async fn delete(request: Request) -> Result<Reply> {
     }
 }
 
-/// A caller who was kept out is shown the variable as it is, unless it is locked: that would hand over the lock.
+/// A caller whose write conflicted is shown the variable as it is, unless it is locked: that would hand over the lock.
 fn conflict(request: &Request, target: VariableTarget, error: SubmitError) -> Result<Reply> {
     let SubmitError::Refused(Refusal::VariableConflict(current)) = error else { return Err(error.into()) };
     let shown = match current.filter(|variable| variable.lock_at(Timestamp::now()).is_none()) {
-        Some(variable) => opened(request, &variable)?,
+        Some(variable) => decrypted(request, &variable)?,
         None => wire::Variable { namespace: target.namespace, path: target.path, ..wire::Variable::default() },
     };
     let index: Index = request.snapshot()?.index();

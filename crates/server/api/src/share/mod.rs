@@ -3,7 +3,7 @@
 //! Invariant: a [`Tenant`] that has used up its share waits or is refused, and leaves some for every other. Knows
 //! nothing of what the routes do.
 
-mod room;
+mod memory;
 mod tenant;
 mod work;
 
@@ -12,79 +12,80 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub(crate) use self::{
-    room::{Claim, Held, SMALL_BYTES},
-    tenant::{Party, Tenant},
-    work::{Lane, begin_in_turn},
+    memory::{GuardedBytes, MemoryCharge, SMALL_BYTES},
+    tenant::{Requester, Tenant},
+    work::{WorkClass, begin_in_turn},
 };
 use self::{
-    room::{Limits, Room},
-    work::Lanes,
+    memory::{MemoryBudget, MemoryLimits},
+    work::WorkTurns,
 };
 use crate::error::Result;
 
 const MIB: usize = 1 << 20;
-const BODIES: Limits = Limits { tenant: 64 * MIB, party: 96 * MIB, all: 128 * MIB };
-const ANSWERS: Limits = Limits { tenant: 256 * MIB, party: 512 * MIB, all: 768 * MIB };
-const INSTANCES: Limits = ANSWERS;
+const BODIES: MemoryLimits = MemoryLimits { tenant: 64 * MIB, requester: 96 * MIB, all: 128 * MIB };
+const ANSWERS: MemoryLimits = MemoryLimits { tenant: 256 * MIB, requester: 512 * MIB, all: 768 * MIB };
+const INSTANCES: MemoryLimits = ANSWERS;
 
 pub(crate) struct Shares {
-    lanes: Lanes,
-    bodies: Arc<Room>,
-    answers: Arc<Room>,
-    instances: Arc<Room>,
+    turns: WorkTurns,
+    bodies: Arc<MemoryBudget>,
+    answers: Arc<MemoryBudget>,
+    instances: Arc<MemoryBudget>,
 }
 
 impl Default for Shares {
     fn default() -> Self {
-        let (bodies, answers) = (Room::new("large requests", BODIES), Room::new("unread answers", ANSWERS));
-        let instances = Room::new("subscribers' service instances", INSTANCES);
-        Self { lanes: Lanes::default(), bodies, answers, instances }
+        let (bodies, answers) =
+            (MemoryBudget::new("large requests", BODIES), MemoryBudget::new("unread answers", ANSWERS));
+        let instances = MemoryBudget::new("subscribers' service instances", INSTANCES);
+        Self { turns: WorkTurns::default(), bodies, answers, instances }
     }
 }
 
-/// One tenant's way to the shares.
+/// One tenant's handle on the shared threads and memory.
 #[derive(Clone)]
-pub(crate) struct Account {
+pub(crate) struct TenantAccount {
     pub shares: Arc<Shares>,
     pub tenant: Tenant,
 }
 
-impl Account {
-    pub fn room_for_body(&self) -> Claim {
-        self.shares.bodies.claim(self.tenant.clone())
+impl TenantAccount {
+    pub fn charge_for_body(&self) -> MemoryCharge {
+        self.shares.bodies.charge(self.tenant.clone())
     }
 
-    pub fn room_for_answer(&self) -> Claim {
-        self.shares.answers.claim(self.tenant.clone())
+    pub fn charge_for_answer(&self) -> MemoryCharge {
+        self.shares.answers.charge(self.tenant.clone())
     }
 
     /// For an event subscriber's copy of the service catalogue.
-    pub fn room_for_instances(&self) -> Claim {
-        self.shares.instances.claim(self.tenant.clone())
+    pub fn charge_for_instances(&self) -> MemoryCharge {
+        self.shares.instances.charge(self.tenant.clone())
     }
 
-    /// Counts an answer, or a piece of one, until it has been sent.
-    pub fn hold_answer(&self, bytes: Vec<u8>) -> Result<Bytes> {
+    /// Charges an answer, or a chunk of one, to the budget until it has been sent.
+    pub fn charge_answer(&self, bytes: Vec<u8>) -> Result<Bytes> {
         if bytes.len() > SMALL_BYTES {
-            self.room_for_answer().check()?;
+            self.charge_for_answer().check()?;
         }
-        Ok(self.hold_answer_anyway(bytes))
+        Ok(self.charge_answer_unchecked(bytes))
     }
 
     /// For the answer to a change, which has been made and so cannot be refused.
-    pub fn hold_answer_anyway(&self, mut bytes: Vec<u8>) -> Bytes {
+    pub fn charge_answer_unchecked(&self, mut bytes: Vec<u8>) -> Bytes {
         if bytes.len() <= SMALL_BYTES {
             return bytes.into();
         }
         bytes.shrink_to_fit();
-        let mut claim = self.room_for_answer();
-        claim.grow(bytes.len());
-        Bytes::from_owner(Held { bytes, _guard: claim })
+        let mut charge = self.charge_for_answer();
+        charge.grow(bytes.len());
+        Bytes::from_owner(GuardedBytes { bytes, _guard: charge })
     }
 }
 
 #[cfg(test)]
-impl Account {
+impl TenantAccount {
     pub fn for_test() -> Self {
         Self { shares: Arc::default(), tenant: Tenant::at([127, 0, 0, 1].into()) }
     }

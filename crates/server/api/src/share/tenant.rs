@@ -1,7 +1,7 @@
-//! Whose share a request draws on.
+//! Identifies the tenant that a request is charged to.
 //!
-//! Invariant: nothing that a caller writes into a request changes its [`Party`]. The environment that it names only
-//! divides that party's share.
+//! Invariant: nothing that a caller writes into a request changes its [`Requester`]. The environment that it names only
+//! subdivides that requester's share.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -12,18 +12,18 @@ use tarpan_model::id::{AccessorId, Namespace};
 use crate::request::Request;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Party {
-    /// Its tasks, its hooks, and all tokens that have rights only there.
+pub(crate) enum Requester {
+    /// An environment's tasks, its hooks, and all tokens that have rights only there.
     Environment(Namespace),
     Token(AccessorId),
-    /// Whoever has no token that counts.
+    /// A caller without a valid token.
     Address(IpAddr),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Tenant {
-    pub party: Party,
-    /// Only one that exists, and where the party has rights.
+    pub requester: Requester,
+    /// Set only to an environment that exists, and where the requester has rights.
     pub environment: Option<Namespace>,
 }
 
@@ -35,46 +35,46 @@ impl Tenant {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
             address @ IpAddr::V4(_) => address,
         };
-        Self { party: Party::Address(address), environment: None }
+        Self { requester: Requester::Address(address), environment: None }
     }
 }
 
 impl Request {
-    /// Replaces the address, once the caller is known.
+    /// Replaces the tenant that was derived from the address, once the caller is authenticated.
     pub fn find_tenant(&mut self) {
-        let party = match self.principal() {
+        let requester = match self.principal() {
             None | Some(Principal::Anyone | Principal::Anonymous | Principal::Owner) => {
-                self.account.tenant.party.clone()
+                self.account.tenant.requester.clone()
             }
-            Some(Principal::Task { workload, .. }) => Party::Environment(workload.namespace.as_str().into()),
-            Some(Principal::Environment { name, .. }) => Party::Environment(name.clone()),
+            Some(Principal::Task { workload, .. }) => Requester::Environment(workload.namespace.as_str().into()),
+            Some(Principal::Environment { name, .. }) => Requester::Environment(name.clone()),
             Some(Principal::Token(token)) => match self.acl().only_namespace() {
-                Some(name) => Party::Environment(name.into()),
-                None => Party::Token(token.accessor),
+                Some(name) => Requester::Environment(name.into()),
+                None => Requester::Token(token.accessor),
             },
         };
-        self.account.tenant.party = party;
-        self.draw_on(self.namespace());
+        self.account.tenant.requester = requester;
+        self.charge_to_environment(self.namespace());
     }
 
-    /// For a request with a job, whose own namespace counts if the query names none.
+    /// For a request with a job, whose own namespace is used if the query names none.
     pub fn find_tenant_in_job(&mut self) {
         if self.params.text("namespace").is_none_or(|name| name == "*")
             && let Some(name) = namespace_of_job(&self.body)
         {
-            self.draw_on(name.into());
+            self.charge_to_environment(name.into());
         }
     }
 
-    fn draw_on(&mut self, name: Namespace) {
-        let counts = !matches!(self.account.tenant.party, Party::Environment(_))
+    fn charge_to_environment(&mut self, name: Namespace) {
+        let counts = !matches!(self.account.tenant.requester, Requester::Environment(_))
             && self.snapshot().is_ok_and(|state| state.environment(&name).is_some())
             && self.acl().sees_namespace(&name);
         self.account.tenant.environment = counts.then_some(name);
     }
 }
 
-/// Builds nothing of the rest of the body.
+/// Skips the rest of the body without building it.
 fn namespace_of_job(body: &[u8]) -> Option<&str> {
     #[derive(Deserialize)]
     struct Body<'a> {

@@ -1,7 +1,7 @@
 //! The scheduled snapshots of one cluster in a folder. Every call blocks.
 //!
 //! Invariant: their order is that of their serial numbers, never of a clock, and no other file is ever removed. So
-//! neither a clock step nor a server that has begun another cluster by mistake costs a good snapshot.
+//! neither a clock step nor a server that has begun another cluster by mistake causes a good snapshot to be removed.
 
 use std::{
     fs,
@@ -19,7 +19,7 @@ const TIME: &str = "%Y%m%dT%H%M%S%z";
 pub(super) struct Folder {
     pub path: PathBuf,
     pub cluster: ClusterId,
-    /// Servers may share a folder, so each has a draft of its own.
+    /// Servers may share a folder, so each has a temporary file of its own.
     pub server: String,
 }
 
@@ -53,7 +53,7 @@ impl Folder {
         Ok(all)
     }
 
-    /// What the clock said when the newest was taken.
+    /// The wall time at which the newest snapshot was taken.
     pub fn newest(&self) -> io::Result<Option<Timestamp>> {
         Ok(self.list()?.pop().map(|newest| newest.taken))
     }

@@ -1,7 +1,7 @@
 //! Takes snapshots of a server's own state on a schedule, and keeps the last few.
 //!
-//! Invariant: the wall clock is asked only for the age of a snapshot from before the start. An old snapshot goes only
-//! once a newer one is durable.
+//! Invariant: the wall clock is asked only for the age of a snapshot from before the start. An old snapshot is removed
+//! only once a newer one is durable.
 
 mod folder;
 
@@ -29,7 +29,7 @@ use crate::snapshot_file;
 
 /// After a failure, unless the interval is shorter.
 const RETRY: Duration = Duration::from_secs(30);
-/// Between looks at a state that is not loaded, or not current.
+/// Between polls of a state that is not loaded, or not current.
 const STATE_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,7 +55,7 @@ struct Age {
 }
 
 impl Age {
-    /// `None` for a time in the future, which tells nothing.
+    /// `None` for a time in the future, from which no age follows.
     fn of(taken: Timestamp) -> Option<Self> {
         let now = Timestamp::now();
         (taken <= now).then(|| Self { was: (now - taken).to_std(), at: Instant::now() })
@@ -71,7 +71,8 @@ impl SnapshotSchedule {
         Self { settings, newest: Arc::default(), failures: Counter::default() }
     }
 
-    /// Outlasts any trouble with the disk. A file that is being written when it is cancelled appears whole or not at all.
+    /// Keeps running through disk errors. A file that is being written when it is cancelled appears whole or not at
+    /// all.
     pub async fn run(self, store: Store, cancel: CancellationToken) {
         cancel.run_until_cancelled(self.repeat(&store)).await;
     }

@@ -8,8 +8,8 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::crowd::CROWD;
-use crate::dispatch::Tasks;
+use super::eviction::OPEN_CONNECTIONS;
+use crate::dispatch::ListenerTasks;
 
 /// After a failure to accept, whose likeliest cause is a lack of file descriptors.
 const ERROR_PAUSE: Duration = Duration::from_millis(100);
@@ -18,19 +18,19 @@ const ERROR_PAUSE: Duration = Duration::from_millis(100);
 pub(super) async fn serve_all<C, F>(
     mut incoming: impl Stream<Item = io::Result<C>> + Unpin,
     cancel: CancellationToken,
-    serve: impl Fn(C, Tasks) -> F,
+    serve: impl Fn(C, ListenerTasks) -> F,
 ) -> io::Result<()>
 where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
-    let tasks = Tasks::new(cancel);
+    let tasks = ListenerTasks::new(cancel);
     // Cancel-safe: a connection that is not taken stays in its queue.
     while let Some(Some(accepted)) = tasks.cancel.run_until_cancelled(incoming.next()).await {
         match accepted {
             Ok(connection) => drop(tasks.tracker.spawn(serve(connection, tasks.clone()).map(log_end))),
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => return Err(error),
             Err(error) => {
-                CROWD.make_room();
+                OPEN_CONNECTIONS.evict_one();
                 tracing::warn!("cannot accept an HTTP connection: {error}");
                 sleep(ERROR_PAUSE).await;
             }
@@ -60,7 +60,7 @@ mod tests {
     async fn it_outlasts_a_failed_accept_and_waits_for_its_connections() {
         let (cancel, (closed, mut closings)) = (CancellationToken::new(), mpsc::unbounded_channel());
         let incoming = stream::iter([Ok(1), Err(io::ErrorKind::ConnectionAborted.into()), Ok(2)]);
-        let mut serving = Box::pin(serve_all(incoming, cancel.clone(), |number: u64, tasks: Tasks| {
+        let mut serving = Box::pin(serve_all(incoming, cancel.clone(), |number: u64, tasks: ListenerTasks| {
             let closed = closed.clone();
             async move {
                 tasks.cancel.cancelled().await;

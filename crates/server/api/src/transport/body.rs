@@ -1,7 +1,7 @@
 //! Reads a request's body into memory.
 //!
 //! Invariant: beyond its first [`SMALL_BYTES`], a body is held only for a caller who may use the route, and within that
-//! caller's share. A small one is never turned away for others.
+//! caller's share. A small body is never refused because of other requests.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{
     error::{Error, Result},
-    share::{Claim, Held, SMALL_BYTES},
+    share::{GuardedBytes, MemoryCharge, SMALL_BYTES},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -61,25 +61,25 @@ impl BodyReader {
         Ok(Some(std::mem::take(&mut self.bytes).into()))
     }
 
-    /// The whole body, which takes room until the last handle on it is dropped.
-    pub async fn large(mut self, mut claim: Claim) -> Result<Bytes> {
+    /// The whole body, which stays charged until the last handle on it is dropped.
+    pub async fn large(mut self, mut charge: MemoryCharge) -> Result<Bytes> {
         while let Some(data) = self.next().await? {
-            claim.check()?;
-            claim.grow(data.len());
+            charge.check()?;
+            charge.grow(data.len());
             self.bytes.extend_from_slice(&data);
         }
-        Ok(Bytes::from_owner(Held { bytes: self.bytes, _guard: claim }))
+        Ok(Bytes::from_owner(GuardedBytes { bytes: self.bytes, _guard: charge }))
     }
 
-    /// For a snapshot, which can be larger than all the room. The permit is held for as long as the body.
+    /// For a snapshot, which can be larger than the whole budget. The permit is held for as long as the body.
     pub async fn with_permit(mut self, permit: impl Send + 'static) -> Result<Bytes> {
         while let Some(data) = self.next().await? {
             self.bytes.extend_from_slice(&data);
         }
-        Ok(Bytes::from_owner(Held { bytes: self.bytes, _guard: permit }))
+        Ok(Bytes::from_owner(GuardedBytes { bytes: self.bytes, _guard: permit }))
     }
 
-    /// Throws the rest away first, since a caller who is cut off while it writes may never see the refusal.
+    /// Drains the rest of the body first, since a caller who is cut off while it writes may never see the refusal.
     pub async fn refuse(mut self, refusal: Error) -> Error {
         self.bytes = Vec::new();
         while let Ok(Some(_)) = self.next().await {}
@@ -114,7 +114,7 @@ fn values(json: &[u8]) -> usize {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn marks_in_strings_are_not_values() {
+    fn punctuation_in_strings_is_not_counted_as_values() {
         assert_eq!(super::values(br#"{"a,[": [1, "\\", "\",{"], "b": 2}"#), 6);
     }
 }

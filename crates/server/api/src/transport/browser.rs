@@ -1,7 +1,7 @@
 //! Keeps a web page from using its visitor's browser to reach the agent.
 //!
-//! A page on another site gives itself away by `Origin` or `Sec-Fetch-Site`. One that points its own name at
-//! the agent does not, but then `Host` has that name. Other clients send neither of the first two.
+//! A page on another site is recognised by `Origin` or `Sec-Fetch-Site`. One that points its own name at the agent does
+//! not, but then `Host` has that name. Other clients send neither of the first two.
 
 use std::net::IpAddr;
 
@@ -9,10 +9,10 @@ use hyper::{HeaderMap, header, http::uri::Authority};
 
 use crate::{Settings, error::Error};
 
-pub(crate) fn screen(headers: &HeaderMap, faces_browsers: bool, settings: &Settings) -> Result<(), Error> {
+pub(crate) fn check_origin(headers: &HeaderMap, serves_browsers: bool, settings: &Settings) -> Result<(), Error> {
     let text = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let host = text(header::HOST.as_str()).unwrap_or_default();
-    if faces_browsers && !host.is_empty() && !names_this_agent(&host, settings) {
+    if serves_browsers && !host.is_empty() && !names_this_agent(&host, settings) {
         return Err(Error::forbidden(format!(
             "the Host header {host:?} does not name this agent; use its address, or add the name to `http_allowed_hosts`"
         )));
@@ -59,7 +59,7 @@ mod tests {
             response_headers: vec![("Access-Control-Allow-Origin".into(), "https://ops.test".into())],
             ..Settings::default()
         };
-        for (faces_browsers, host, other, passes) in [
+        for (serves_browsers, host, other, passes) in [
             (true, "127.0.0.1:4646", None, true),
             (true, "[::1]:4646", None, true),
             (true, "LOCALHOST", None, true),
@@ -77,7 +77,7 @@ mod tests {
         ] {
             let pairs = other.into_iter().chain([("host", host)]);
             let headers = pairs.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-            assert_eq!(screen(&headers, faces_browsers, &settings).is_ok(), passes, "{host} {other:?}");
+            assert_eq!(check_origin(&headers, serves_browsers, &settings).is_ok(), passes, "{host} {other:?}");
         }
     }
 }

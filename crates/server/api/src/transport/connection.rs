@@ -10,8 +10,8 @@ use tokio::{
 };
 
 use super::{
-    Seat,
-    socket::{Accepted, Socket},
+    ConnectionPermit,
+    socket::{Accepted, WatchedSocket},
 };
 use crate::dispatch::{Connection, dispatch};
 
@@ -26,17 +26,21 @@ pub(super) fn refusal(status: &str, body: &str) -> String {
 }
 
 /// Hanging up on an unread request would reset the connection, and the caller could lose the answer.
-pub(super) async fn turn_away(mut socket: impl AsyncRead + AsyncWrite + Unpin, answer: &str) -> io::Result<()> {
-    let farewell = async {
+pub(super) async fn refuse_connection(mut socket: impl AsyncRead + AsyncWrite + Unpin, answer: &str) -> io::Result<()> {
+    let closing = async {
         socket.write_all(answer.as_bytes()).await?;
         socket.shutdown().await?;
         tokio::io::copy(&mut socket, &mut tokio::io::sink()).await.map(drop)
     };
-    timeout(GRACE, farewell).await?
+    timeout(GRACE, closing).await?
 }
 
-pub(super) async fn converse(stream: Accepted, seat: Seat, connection: Connection) -> io::Result<()> {
-    let (cancel, evicted) = (connection.tasks.cancel.clone(), connection.member.evicted.clone());
+pub(super) async fn serve_connection(
+    stream: Accepted,
+    permit: ConnectionPermit,
+    connection: Connection,
+) -> io::Result<()> {
+    let (cancel, evicted) = (connection.tasks.cancel.clone(), connection.tracked.evicted.clone());
     let service = service_fn(move |request| {
         let connection = connection.clone();
         async move { Ok::<_, Infallible>(dispatch(connection, request).await) }
@@ -44,7 +48,7 @@ pub(super) async fn converse(stream: Accepted, seat: Seat, connection: Connectio
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
     builder.title_case_headers(true);
-    let socket = Socket::new(stream, seat);
+    let socket = WatchedSocket::new(stream, permit);
     let hang_up = socket.hang_up();
     let mut serving = pin!(builder.serve_connection(TokioIo::new(socket), service).with_upgrades());
     // Cancel-safe: only a borrow of the connection is dropped.

@@ -1,7 +1,7 @@
-//! Passes a request from an agent that is no server on to one that is.
+//! Forwards a request from a client agent to a server.
 //!
 //! It goes through the server's link port, the one address that such an agent knows and can reach. Bodies stream both
-//! ways, websockets included. A request is sent once, to the server that [`super::choose`] has picked.
+//! ways, websockets included. A request is sent once, to the server that [`super::choose_server`] has picked.
 
 use std::{io, net::IpAddr, time::Duration};
 
@@ -12,8 +12,8 @@ use hyper_util::rt::TokioIo;
 use tarpan_tls::Socket;
 use tokio::{io::AsyncWriteExt, time::timeout};
 
-use super::admit::Counted;
-use crate::{Settings, dispatch::Tasks, error::Error, params::Params, request::Request};
+use super::limiter::OpenSocketGuard;
+use crate::{Settings, dispatch::ListenerTasks, error::Error, params::Params, request::Request};
 
 /// The first byte of a connection to the link's port that carries HTTP. No method can begin with it, so a web
 /// page cannot send it: the `Host` of a request that comes this way is not checked.
@@ -22,7 +22,7 @@ pub const TUNNEL_GREETING: u8 = 0x01;
 /// The addresses that a request has come through, for the audit log. A caller may have made up the first ones.
 pub(crate) const FORWARDED_FOR: &str = "x-forwarded-for";
 /// On a request that is to be checked against the caller's rights, and not carried out.
-pub(crate) const ONLY_ASKING: &str = "x-tarpan-only-asking";
+pub(crate) const AUTHORIZE_ONLY: &str = "x-tarpan-only-asking";
 
 /// On a request from a task's socket, which needs a token also with access control off.
 pub(crate) const NEEDS_TOKEN: &str = "x-tarpan-needs-token";
@@ -36,34 +36,34 @@ pub(crate) async fn forward(
     request: hyper::Request<Incoming>,
     servers: &[String],
     settings: &Settings,
-    tasks: &Tasks,
+    tasks: &ListenerTasks,
 ) -> Result<Response, Error> {
     send(request.map(Body::new), servers, settings, tasks).await
 }
 
-/// For when the request is passed on.
-pub(crate) fn note_hop(headers: &mut HeaderMap, peer: IpAddr) {
+/// Appends the peer to `X-Forwarded-For`, in case the request is forwarded.
+pub(crate) fn add_forwarded_for(headers: &mut HeaderMap, peer: IpAddr) {
     if let Ok(peer) = peer.to_string().try_into() {
         headers.append(FORWARDED_FOR, peer);
     }
 }
 
-/// Where a request was when it reached the server that has passed it on.
+/// The address from which the forwarding server received the request.
 pub(crate) fn last_hop(headers: &HeaderMap) -> Option<IpAddr> {
     headers.get_all(FORWARDED_FOR).iter().next_back()?.to_str().ok()?.parse().ok()
 }
 
-/// Has a server, which alone knows the tokens, judge a request that this agent answers itself.
-pub(crate) async fn ask_leave(request: &Request, servers: &[String]) -> Result<(), Error> {
-    let mut question = hyper::Request::new(Body::empty());
-    (*question.method_mut(), *question.uri_mut()) = (request.head.method.clone(), request.head.uri.clone());
+/// Has a server, which alone knows the tokens, authorize a request that this agent answers itself.
+pub(crate) async fn authorize_on_server(request: &Request, servers: &[String]) -> Result<(), Error> {
+    let mut check = hyper::Request::new(Body::empty());
+    (*check.method_mut(), *check.uri_mut()) = (request.head.method.clone(), request.head.uri.clone());
     for name in [tarpan_wire::header::TOKEN, "authorization", FORWARDED_FOR, NEEDS_TOKEN] {
         for value in request.head.headers.get_all(name) {
-            question.headers_mut().append(name, value.clone());
+            check.headers_mut().append(name, value.clone());
         }
     }
-    question.headers_mut().insert(ONLY_ASKING, 1_u16.into());
-    let (head, body) = send(question, servers, request.settings(), &request.tasks).await?.into_parts();
+    check.headers_mut().insert(AUTHORIZE_ONLY, 1_u16.into());
+    let (head, body) = send(check, servers, request.settings(), &request.tasks).await?.into_parts();
     if head.status.is_success() {
         return Ok(());
     }
@@ -75,35 +75,43 @@ async fn send(
     request: hyper::Request<Body>,
     servers: &[String],
     settings: &Settings,
-    tasks: &Tasks,
+    tasks: &ListenerTasks,
 ) -> Result<Response, Error> {
     let params = Params::parse(request.uri().query().unwrap_or_default())?;
     let stale = request.method() == Method::GET && params.bare_flag("stale")?;
-    exchange(request, Box::pin(super::choose::server(servers, stale, settings, tasks)).await?, tasks).await
+    exchange(request, Box::pin(super::choose_server::server(servers, stale, settings, tasks)).await?, tasks).await
 }
 
-pub(crate) async fn relay(request: hyper::Request<Body>, server: Socket, tasks: &Tasks) -> Result<Response, Error> {
+pub(crate) async fn relay(
+    request: hyper::Request<Body>,
+    server: Socket,
+    tasks: &ListenerTasks,
+) -> Result<Response, Error> {
     exchange(request, handshake(server, tasks).await?, tasks).await
 }
 
-pub(super) fn broke(error: impl std::fmt::Display) -> Error {
+pub(super) fn no_answer(error: impl std::fmt::Display) -> Error {
     Error::new(StatusCode::BAD_GATEWAY, format!("the server did not answer: {error}"))
 }
 
-pub(super) async fn handshake(server: Socket, tasks: &Tasks) -> Result<Sender, Error> {
-    let (sender, connection) = http1::handshake(TokioIo::new(server)).await.map_err(broke)?;
+pub(super) async fn handshake(server: Socket, tasks: &ListenerTasks) -> Result<Sender, Error> {
+    let (sender, connection) = http1::handshake(TokioIo::new(server)).await.map_err(no_answer)?;
     // Its failure shows in the answer, or as the end of the answer's body.
-    let counted = Counted::new();
+    let open_socket = OpenSocketGuard::new();
     tasks.spawn(async move {
-        let _counted = counted;
+        let _open_socket = open_socket;
         drop(connection.with_upgrades().await);
     });
     Ok(sender)
 }
 
-async fn exchange(mut request: hyper::Request<Body>, mut sender: Sender, tasks: &Tasks) -> Result<Response, Error> {
+async fn exchange(
+    mut request: hyper::Request<Body>,
+    mut sender: Sender,
+    tasks: &ListenerTasks,
+) -> Result<Response, Error> {
     let ours = request.headers().contains_key(header::UPGRADE).then(|| upgrade::on(&mut request));
-    let mut response = sender.send_request(request).await.map_err(broke)?;
+    let mut response = sender.send_request(request).await.map_err(no_answer)?;
     if let Some(ours) = ours.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
         let theirs = upgrade::on(&mut response);
         tasks.spawn(async {

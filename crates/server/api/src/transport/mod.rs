@@ -1,22 +1,22 @@
-//! HTTP connections: taking them, screening their requests, and passing them on from an agent that is no server.
+//! HTTP connections: accepting them, checking the origin of their requests, and forwarding those from a client agent.
 //!
 //! Knows nothing of what the routes do.
 
 mod accept;
-mod admit;
 pub(crate) mod body;
 pub(crate) mod browser;
-mod choose;
+mod choose_server;
 mod connection;
-pub(crate) mod crowd;
-pub(crate) mod door;
+pub(crate) mod eviction;
 pub(crate) mod forward;
+mod limiter;
+pub(crate) mod listener;
 mod socket;
 mod tcp;
 mod unix;
 
-pub use admit::{Connections, Seat};
-pub use door::OwnerCheck;
 pub use forward::TUNNEL_GREETING;
+pub use limiter::{ConnectionLimiter, ConnectionPermit};
+pub use listener::OwnerCheck;
 pub use tcp::{serve, serve_tunnels};
 pub use unix::{serve_owner, serve_tenants};

@@ -19,23 +19,23 @@ use tokio::{
 };
 use tokio_util::either::Either;
 
-use super::admit::Seat;
+use super::limiter::ConnectionPermit;
 
 /// Long enough for someone who pages through a followed log.
-const PATIENCE: Duration = Duration::from_secs(600);
-/// Between looks at a socket that nobody reads.
+const WRITE_STALL_TIMEOUT: Duration = Duration::from_secs(600);
+/// Between polls of a socket that nobody reads.
 const HANG_UP_CHECK: Duration = Duration::from_millis(250);
 
 pub(super) type Accepted = Either<tarpan_tls::Socket, UnixStream>;
 
 struct Stream {
     socket: Accepted,
-    /// A read is waiting, which will see the end for itself.
+    /// A read is pending, and will notice a hang-up by itself.
     is_being_read: bool,
 }
 
 impl Stream {
-    /// Also if what the peer sent before is still unread.
+    /// True even if data that the peer sent earlier is still unread.
     fn is_closed(&self) -> bool {
         let socket = match &self.socket {
             Either::Left(socket) => tarpan_tls::tcp(socket).as_fd(),
@@ -46,20 +46,20 @@ impl Stream {
     }
 }
 
-pub(super) struct Socket {
+pub(super) struct WatchedSocket {
     stream: Arc<Mutex<Stream>>,
     stalled: Option<Pin<Box<Sleep>>>,
     /// Kept with the socket, so that a websocket still counts.
-    _seat: Seat,
+    _permit: ConnectionPermit,
 }
 
-impl Socket {
-    pub fn new(socket: Accepted, seat: Seat) -> Self {
-        Self { stream: Arc::new(Mutex::new(Stream { socket, is_being_read: false })), stalled: None, _seat: seat }
+impl WatchedSocket {
+    pub fn new(socket: Accepted, permit: ConnectionPermit) -> Self {
+        Self { stream: Arc::new(Mutex::new(Stream { socket, is_being_read: false })), stalled: None, _permit: permit }
     }
 
-    /// Completes when the peer has hung up unseen. hyper stops reading once it has a single byte beyond the request in
-    /// hand, so a caller who sends one could leave its work running.
+    /// Completes when the peer has hung up without hyper noticing. hyper stops reading once it has a single byte beyond
+    /// the current request, so a caller who sends one could leave its work running.
     ///
     /// Poll it right after the connection, in the same task: it has no wake-up of its own while hyper reads.
     pub fn hang_up(&self) -> impl Future<Output = ()> + use<> {
@@ -76,17 +76,17 @@ impl Socket {
         }
     }
 
-    fn watch(&mut self, cx: &mut Context<'_>, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+    fn time_out_if_stalled(&mut self, cx: &mut Context<'_>, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if write.is_ready() {
             self.stalled = None;
             return write;
         }
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(cx));
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(WRITE_STALL_TIMEOUT))).as_mut().poll(cx));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for WatchedSocket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let mut stream = self.stream.lock();
         let read = Pin::new(&mut stream.socket).poll_read(cx, buffer);
@@ -95,10 +95,10 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for WatchedSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.stream.lock().socket).poll_write(cx, data);
-        self.watch(cx, write)
+        self.time_out_if_stalled(cx, write)
     }
 
     fn poll_write_vectored(
@@ -107,7 +107,7 @@ impl AsyncWrite for Socket {
         data: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.stream.lock().socket).poll_write_vectored(cx, data);
-        self.watch(cx, write)
+        self.time_out_if_stalled(cx, write)
     }
 
     fn is_write_vectored(&self) -> bool {

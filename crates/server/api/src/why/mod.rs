@@ -32,7 +32,7 @@ const MAX_ALLOCS_NAMED: usize = 20;
 
 /// All that is known about one job.
 #[derive(Default)]
-pub(crate) struct Situation {
+pub(crate) struct JobFacts {
     pub job: Arc<Job>,
     pub status: JobStatus,
     pub allocs: Vec<Arc<Allocation>>,
@@ -42,7 +42,7 @@ pub(crate) struct Situation {
     pub deployment: Option<Arc<Deployment>>,
     /// The deployment whose failure brought the current version back.
     pub reverted: Option<Arc<Deployment>>,
-    /// Those that its allocations are on.
+    /// The nodes that its allocations are on.
     pub nodes: BTreeMap<NodeId, Arc<Node>>,
     /// The jobs of `depends_on` that exist.
     pub dependencies: BTreeMap<JobId, JobStatus>,
@@ -61,43 +61,43 @@ pub(crate) struct Situation {
     pub now: Timestamp,
 }
 
-pub(crate) fn explain(situation: &Situation) -> Why {
+pub(crate) fn explain(facts: &JobFacts) -> Why {
     let mut findings = Findings::default();
-    let job = &situation.job;
-    quarantine::find(situation, &mut findings);
+    let job = &facts.job;
+    quarantine::find(facts, &mut findings);
     if job.stop {
         let remedy = format!("Start it again with `tarpan job start {}`.", job.id);
         findings.of_job("stopped", "The job was stopped.".into(), remedy);
-    } else if let Some(why) = &situation.launch_refusal {
+    } else if let Some(why) = &facts.launch_refusal {
         let message = format!("Its launch was refused, so its schedule has stopped: {why}.");
         findings.of_job("launch-refused", message, "Bring the job within that limit, and run it again.");
     } else if !job.is_parent() {
-        recovery::find(situation, &mut findings);
-        placement::find(situation, &mut findings);
-        tasks::find(situation, &mut findings);
-        restarts::find(situation, &mut findings);
-        rollout::find(situation, &mut findings);
-    } else if situation.is_full {
+        recovery::find(facts, &mut findings);
+        placement::find(facts, &mut findings);
+        tasks::find(facts, &mut findings);
+        restarts::find(facts, &mut findings);
+        rollout::find(facts, &mut findings);
+    } else if facts.is_full {
         let message = format!("Environment {:?} has no room in its state, so the job is not launched.", job.namespace);
-        findings.of_job("state-limit", message, make_room(job));
+        findings.of_job("state-limit", message, state_limit_remedy(job));
     }
     Why {
         job_id: job.id.clone(),
         namespace: job.namespace.clone(),
-        status: situation.status,
+        status: facts.status,
         settled: findings.0.is_empty(),
-        summary: summary(situation),
+        summary: summary(facts),
         findings: findings.0,
     }
 }
 
-fn make_room(Job { namespace, .. }: &Job) -> String {
+fn state_limit_remedy(Job { namespace, .. }: &Job) -> String {
     format!(
         "Purge jobs or delete variables and resources, or raise the limit that `tarpan env status {namespace}` shows."
     )
 }
 
-fn summary(Situation { job, allocs, next_launch, launch_refusal, .. }: &Situation) -> String {
+fn summary(JobFacts { job, allocs, next_launch, launch_refusal, .. }: &JobFacts) -> String {
     let wanted_with = |status| {
         let wanted = allocs.iter().filter(|alloc| alloc.desired == DesiredStatus::Run);
         wanted.filter(|alloc| alloc.status() == status).count() as u64
@@ -124,9 +124,9 @@ fn summary(Situation { job, allocs, next_launch, launch_refusal, .. }: &Situatio
 }
 
 /// So that work for each group reads only that group's allocations.
-fn live_by_group(situation: &Situation) -> BTreeMap<&GroupName, Vec<&Allocation>> {
+fn live_by_group(facts: &JobFacts) -> BTreeMap<&GroupName, Vec<&Allocation>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for alloc in situation.allocs.iter().filter(|alloc| alloc.is_live()) {
+    for alloc in facts.allocs.iter().filter(|alloc| alloc.is_live()) {
         groups.entry(&alloc.group).or_default().push(&**alloc);
     }
     groups
@@ -177,7 +177,7 @@ fn time_until(time: Timestamp, now: Timestamp) -> Nanos {
     Nanos::seconds((time - now).to_std().as_secs_f64().ceil() as i64)
 }
 
-/// Someone else's text, made fit to end a sentence.
+/// Text from a task or a driver, shortened to one line that ends a sentence.
 fn quoted(text: &str) -> String {
     const MAX_CHARS: usize = 300;
     let text = &text[..text.floor_char_boundary(16 * MAX_CHARS)];

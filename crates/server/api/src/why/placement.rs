@@ -9,13 +9,13 @@ use tarpan_model::{
     resources::Amount,
 };
 
-use super::{Findings, Situation, counted, quoted};
+use super::{Findings, JobFacts, counted, quoted};
 
-pub(super) fn find(situation: &Situation, findings: &mut Findings) {
-    let Situation { job, evals, now, .. } = situation;
+pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
+    let JobFacts { job, evals, now, .. } = facts;
     let is_due = |eval: &Evaluation| eval.status == EvalStatus::Pending && eval.wait_until.is_none_or(|t| t <= *now);
     if evals.iter().any(|eval| is_due(eval)) {
-        let (code, message, remedy) = if situation.scheduler_paused {
+        let (code, message, remedy) = if facts.scheduler_paused {
             let remedy = "Resume it with `tarpan operator scheduler set-config -pause-eval-broker=false`.";
             ("scheduler-paused", "The scheduler is paused, so it has not looked at the job.", remedy)
         } else {
@@ -24,18 +24,18 @@ pub(super) fn find(situation: &Situation, findings: &mut Findings) {
         findings.of_job(code, message.into(), remedy);
     }
 
-    let judged = evals.iter().filter(|eval| !matches!(eval.status, EvalStatus::Pending | EvalStatus::Canceled));
+    let processed = evals.iter().filter(|eval| !matches!(eval.status, EvalStatus::Pending | EvalStatus::Canceled));
     let Some(latest) =
-        judged.max_by_key(|eval| (eval.status == EvalStatus::Blocked, eval.modify_index, eval.create_index))
+        processed.max_by_key(|eval| (eval.status == EvalStatus::Blocked, eval.modify_index, eval.create_index))
     else {
         return;
     };
-    if latest.status == EvalStatus::Failed && situation.quarantine.is_none() {
+    if latest.status == EvalStatus::Failed && facts.quarantine.is_none() {
         let message = format!("The scheduler failed on the job: {}", quoted(&latest.description));
         findings.of_job("scheduler-failed", message, format!("Try again with `tarpan job eval {}`.", job.id));
     }
     for dependency in &latest.waiting_for {
-        awaited(dependency, situation.dependencies.get(dependency).copied(), findings);
+        awaited(dependency, facts.dependencies.get(dependency).copied(), findings);
     }
     for (name, metrics) in &latest.failed {
         if let Some(group) = job.group(name).filter(|_| !findings.is_full()) {
@@ -82,7 +82,7 @@ fn unplaced(job: &Job, group: &TaskGroup, metrics: &PlacementMetrics, findings: 
         if quota == PlacementMetrics::FULL {
             let message =
                 format!("Environment {:?} has no room in its state for more of group {name:?}.", job.namespace);
-            findings.of_group("state-limit", name, message, super::make_room(job));
+            findings.of_group("state-limit", name, message, super::state_limit_remedy(job));
             return;
         }
         if quota == PlacementMetrics::SUSPENDED {

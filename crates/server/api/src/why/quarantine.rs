@@ -1,10 +1,10 @@
-//! What has been set aside because it brought an agent down.
+//! Findings about a job that is in quarantine because it crashed an agent.
 
-use super::{Findings, Situation, quoted};
+use super::{Findings, JobFacts, quoted};
 
-pub(super) fn find(situation: &Situation, findings: &mut Findings) {
-    let Some((id, quarantine)) = &situation.quarantine else { return };
-    let (reason, own_id) = (quoted(&quarantine.reason), &situation.job.id);
+pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
+    let Some((id, quarantine)) = &facts.quarantine else { return };
+    let (reason, own_id) = (quoted(&quarantine.reason), &facts.job.id);
     let message = if id == own_id {
         format!("The job is in quarantine, and nothing of it is placed or replaced: {reason}")
     } else {

@@ -3,21 +3,21 @@
 use tarpan_model::cluster::Standing;
 use tarpan_wire::recovery::Unsettled;
 
-use super::{Findings, Situation, counted};
+use super::{Findings, JobFacts, counted};
 
-pub(super) fn find(situation: &Situation, findings: &mut Findings) {
-    if situation.is_gathering {
+pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
+    if facts.is_gathering {
         let message = "The state was restored, and nothing is placed while the nodes say what they run.";
         findings.of_job("recovering", message.into(), "Wait a few seconds.");
     }
-    for alloc in situation.allocs.iter().filter(|alloc| alloc.is_live()) {
-        if let Some(node) = situation.nodes.get(&alloc.node_id).filter(|node| node.standing != Standing::Member) {
+    for alloc in facts.allocs.iter().filter(|alloc| alloc.is_live()) {
+        if let Some(node) = facts.nodes.get(&alloc.node_id).filter(|node| node.standing != Standing::Member) {
             let message =
                 format!("Node {:?} takes no orders from this server, so what runs there is not known.", node.info.name);
             findings.of_alloc("node-not-heard", alloc, message, "See `tarpan operator recovery status`.");
         }
     }
-    let Some(job) = &situation.unsettled else { return };
+    let Some(job) = &facts.unsettled else { return };
     let (release, stop) =
         (format!("`tarpan operator recovery release {}`", job.id), format!("`tarpan job stop {}`", job.id));
     let surplus = counted(job.surplus.len() as u64, "allocation");

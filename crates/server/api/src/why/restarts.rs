@@ -2,18 +2,18 @@
 
 use tarpan_model::{alloc::Allocation, restart::RestartPhase};
 
-use super::{Findings, Situation, counted, live_by_group, quoted};
+use super::{Findings, JobFacts, counted, live_by_group, quoted};
 
-pub(super) fn find(situation: &Situation, findings: &mut Findings) {
-    let live = live_by_group(situation);
-    for group in &situation.job.task_groups {
+pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
+    let live = live_by_group(facts);
+    for group in &facts.job.task_groups {
         let name = &group.name;
         let members = || live.get(name).into_iter().flatten();
         let count = |is_so: fn(&Allocation) -> bool| members().filter(|alloc| is_so(alloc)).count() as u64;
         let waiting = count(|alloc| alloc.waiting_restart().is_some());
         let restarting = count(|alloc| alloc.has_restart_turn());
         let failed = count(|alloc| alloc.restart_phase() == Some(RestartPhase::Failed));
-        match situation.restart_halts.get(name) {
+        match facts.restart_halts.get(name) {
             Some(halt) if waiting + failed > 0 => {
                 let message = format!(
                     "Restarts of group {name:?} for a changed template are halted, with {} waiting, because allocation \

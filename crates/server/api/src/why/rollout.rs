@@ -5,19 +5,19 @@ use tarpan_model::{
     job::HealthCheck,
 };
 
-use super::{Findings, Situation, counted, live_by_group, time_until};
+use super::{Findings, JobFacts, counted, live_by_group, time_until};
 
 pub(super) fn has_failed(deployment: &Deployment) -> bool {
     deployment.status() == DeploymentStatus::Failed
 }
 
-pub(super) fn find(situation: &Situation, findings: &mut Findings) {
-    let job = &situation.job;
-    if let Some(failed) = &situation.reverted {
+pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
+    let job = &facts.job;
+    if let Some(failed) = &facts.reverted {
         let message = format!("{} So the job went back to its last stable version.", failure(failed));
         findings.of_job("reverted", message, "Fix what failed, and run the job again.");
     }
-    let Some(deployment) = situation.deployment.as_ref().filter(|it| it.job_revision == job.job_modify_index) else {
+    let Some(deployment) = facts.deployment.as_ref().filter(|it| it.job_revision == job.job_modify_index) else {
         return;
     };
     match deployment.status() {
@@ -35,7 +35,7 @@ pub(super) fn find(situation: &Situation, findings: &mut Findings) {
                 remedy,
             );
         }
-        DeploymentStatus::Running => progress(situation, deployment, findings),
+        DeploymentStatus::Running => progress(facts, deployment, findings),
     }
 }
 
@@ -48,9 +48,9 @@ fn failure(deployment: &Deployment) -> String {
     format!("The deployment of version {} failed because {cause}.", deployment.job_version)
 }
 
-fn progress(situation: &Situation, deployment: &Deployment, findings: &mut Findings) {
-    let job = &situation.job;
-    let live = live_by_group(situation);
+fn progress(facts: &JobFacts, deployment: &Deployment, findings: &mut Findings) {
+    let job = &facts.job;
+    let live = live_by_group(facts);
     for (name, group) in &deployment.groups {
         let ours = live.get(name).into_iter().flatten().filter(|alloc| alloc.deployment_id == Some(deployment.id));
         let healthy = ours.filter(|alloc| alloc.is_healthy()).count();
@@ -59,7 +59,7 @@ fn progress(situation: &Situation, deployment: &Deployment, findings: &mut Findi
             false => (group.desired_total, "allocation"),
         };
         if healthy < wanted as usize {
-            let deadline = group.require_progress_by.map(|due| time_until(due, situation.now));
+            let deadline = group.require_progress_by.map(|due| time_until(due, facts.now));
             let deadline = deadline.map(|left| format!(", and fails if no more are within {left}")).unwrap_or_default();
             let message =
                 format!("Group {name:?} is deploying: {healthy} of {} healthy{deadline}.", counted(wanted, noun));

@@ -9,42 +9,42 @@ use tarpan_model::{
     time::Nanos,
 };
 
-use super::{Findings, Situation, counted, quoted, time_until};
+use super::{Findings, JobFacts, counted, quoted, time_until};
 
 /// A task that has run for this long since its last restart has recovered.
 const STEADY: Nanos = Nanos::minutes(1);
 
-pub(super) fn find(situation: &Situation, findings: &mut Findings) {
-    let judged = [&situation.deployment, &situation.reverted].map(|it| it.as_ref().filter(|it| !it.is_active()));
-    for alloc in &situation.allocs {
+pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
+    let processed = [&facts.deployment, &facts.reverted].map(|it| it.as_ref().filter(|it| !it.is_active()));
+    for alloc in &facts.allocs {
         if alloc.desired == DesiredStatus::Run && alloc.lineage().next.is_none() {
-            wanted(situation, alloc, findings);
+            wanted(facts, alloc, findings);
         } else if alloc.awaits_operator() && alloc.holds_its_place() && alloc.transition.force_reschedule.is_none() {
-            replacement(situation, alloc, findings);
-        } else if alloc.was_halted() && alloc.holds_its_place() && situation.status == JobStatus::Dead {
+            replacement(facts, alloc, findings);
+        } else if alloc.was_halted() && alloc.holds_its_place() && facts.status == JobStatus::Dead {
             let message =
                 format!("An allocation of group {:?} was stopped, and has no reschedule attempts left.", alloc.group);
             let remedy = format!("To run it anew, `tarpan job stop {0}` and `tarpan job start {0}`.", alloc.job_key.id);
             findings.of_alloc("no-reschedule", alloc, message, remedy);
         } else if alloc.is_unhealthy()
-            && judged.iter().flatten().any(|it| Some(it.id) == alloc.deployment_id && super::rollout::has_failed(it))
+            && processed.iter().flatten().any(|it| Some(it.id) == alloc.deployment_id && super::rollout::has_failed(it))
         {
-            causes(situation, alloc, findings);
+            causes(facts, alloc, findings);
         }
     }
 }
 
-fn wanted(situation: &Situation, alloc: &Allocation, findings: &mut Findings) {
-    let node = situation.nodes.get(&alloc.node_id);
+fn wanted(facts: &JobFacts, alloc: &Allocation, findings: &mut Findings) {
+    let node = facts.nodes.get(&alloc.node_id);
     let node_name = node.map_or_else(|| alloc.node_id.short(), |node| node.info.name.clone());
     match alloc.status() {
         ClientStatus::Complete => {}
         ClientStatus::Failed => {
-            causes(situation, alloc, findings);
-            replacement(situation, alloc, findings);
+            causes(facts, alloc, findings);
+            replacement(facts, alloc, findings);
         }
         ClientStatus::Pending | ClientStatus::Running if node.is_some_and(|node| node.status == NodeStatus::Ready) => {
-            if !causes(situation, alloc, findings) && alloc.status() == ClientStatus::Pending {
+            if !causes(facts, alloc, findings) && alloc.status() == ClientStatus::Pending {
                 let latest = alloc.observed.tasks.iter().flat_map(|task| &task.events).max_by_key(|event| event.time);
                 let doing = latest.map_or_else(|| "its node has not reported yet.".into(), |it| quoted(&it.message));
                 let remedy = format!("Wait, or see `tarpan alloc status {}`.", alloc.id.short());
@@ -63,11 +63,11 @@ fn wanted(situation: &Situation, alloc: &Allocation, findings: &mut Findings) {
     }
 }
 
-/// Says whether it found any.
-fn causes(situation: &Situation, alloc: &Allocation, findings: &mut Findings) -> bool {
+/// Returns whether it found any.
+fn causes(facts: &JobFacts, alloc: &Allocation, findings: &mut Findings) -> bool {
     let mut found = false;
     for task in &alloc.observed.tasks {
-        if let Some((code, message, remedy)) = trouble(situation, alloc, task) {
+        if let Some((code, message, remedy)) = task_problem(facts, alloc, task) {
             findings.of_alloc(code, alloc, message, remedy);
             found = true;
         }
@@ -101,10 +101,10 @@ fn latest<'a>(tasks: impl Iterator<Item = &'a TaskState>, kind: Event) -> Option
     tasks.flat_map(|task| &task.events).filter(|event| event.kind == kind).max_by_key(|event| event.time)
 }
 
-fn trouble(situation: &Situation, alloc: &Allocation, task: &TaskState) -> Option<(&'static str, String, String)> {
+fn task_problem(facts: &JobFacts, alloc: &Allocation, task: &TaskState) -> Option<(&'static str, String, String)> {
     let is_fine = match task.phase {
         TaskPhase::Pending => false,
-        TaskPhase::Running => task.restarts < 2 || task.started_at.is_some_and(|at| situation.now - at > STEADY),
+        TaskPhase::Running => task.restarts < 2 || task.started_at.is_some_and(|at| facts.now - at > STEADY),
         TaskPhase::Dead => !task.failed,
     };
     if is_fine {
@@ -184,17 +184,17 @@ fn ended(alloc: &Allocation, task: &TaskState, exit: Exit) -> Option<(&'static s
     })
 }
 
-fn replacement(situation: &Situation, alloc: &Allocation, findings: &mut Findings) {
+fn replacement(facts: &JobFacts, alloc: &Allocation, findings: &mut Findings) {
     let group = &alloc.group;
     let force = format!("`tarpan job eval -force-reschedule {}`", alloc.job_key.id);
-    let find = |id| situation.evals.binary_search_by_key(&id, |eval| eval.id).ok().map(|at| &situation.evals[at]);
+    let find = |id| facts.evals.binary_search_by_key(&id, |eval| eval.id).ok().map(|at| &facts.evals[at]);
     let followup = alloc.lineage().followup_eval.and_then(find);
     let policy = alloc.task_group().and_then(|group| group.reschedule_policy.as_ref());
     if alloc.awaits_operator() {
         let message = format!("Nobody can tell whether the work of group {group:?} was done, so it is not repeated.");
         findings.of_alloc("in-doubt", alloc, message, format!("If it was not done, run it again with {force}."));
-    } else if let Some(due) = followup.and_then(|eval| eval.wait_until).filter(|due| *due > situation.now) {
-        let wait = time_until(due, situation.now);
+    } else if let Some(due) = followup.and_then(|eval| eval.wait_until).filter(|due| *due > facts.now) {
+        let wait = time_until(due, facts.now);
         let message = format!("A failed allocation of group {group:?} will be replaced in {wait}.");
         findings.of_alloc("reschedule-delay", alloc, message, format!("Wait, or replace it now with {force}."));
     } else if alloc.is_turned_away()

@@ -1,4 +1,4 @@
-//! What is said about jobs in various straits.
+//! The findings for jobs with various problems.
 
 use std::sync::Arc;
 
@@ -14,26 +14,26 @@ use tarpan_model::{
     time::Timestamp,
 };
 
-use super::{Situation, explain};
+use super::{JobFacts, explain};
 
-fn web() -> Situation {
+fn web() -> JobFacts {
     let resources = Resources { memory_mb: 4096, ..Resources::default() };
     let tasks = vec![Task { name: "t".into(), resources, ..Task::default() }];
     let task_groups = vec![TaskGroup { name: "g".into(), count: 2, tasks, ..TaskGroup::default() }];
     let job = Job { id: "web".into(), task_groups, ..Job::default() };
-    Situation { job: job.into(), nodes: [(NodeId::default(), Arc::default())].into(), ..Situation::default() }
+    JobFacts { job: job.into(), nodes: [(NodeId::default(), Arc::default())].into(), ..JobFacts::default() }
 }
 
-/// `web` with two allocations that have fared alike.
-fn placed(status: ClientStatus, change: impl Fn(&mut Allocation)) -> Situation {
-    let mut situation = web();
+/// `web` with two allocations in the same state.
+fn placed(status: ClientStatus, change: impl Fn(&mut Allocation)) -> JobFacts {
+    let mut facts = web();
     for index in 0..2 {
-        let mut alloc = Allocation::new(AllocId::from_u128(index.into()), situation.job.clone(), "g".into(), index);
+        let mut alloc = Allocation::new(AllocId::from_u128(index.into()), facts.job.clone(), "g".into(), index);
         alloc.observed.status = status;
         change(&mut alloc);
-        situation.allocs.push(alloc.into());
+        facts.allocs.push(alloc.into());
     }
-    situation
+    facts
 }
 
 fn task(phase: TaskPhase, restarts: u32, events: &[(Event, &str)]) -> Vec<TaskState> {
@@ -48,8 +48,8 @@ fn task(phase: TaskPhase, restarts: u32, events: &[(Event, &str)]) -> Vec<TaskSt
 }
 
 #[track_caller]
-fn check(situation: &Situation, expected: &[&str]) {
-    let why = explain(situation);
+fn check(facts: &JobFacts, expected: &[&str]) {
+    let why = explain(facts);
     let said: Vec<_> = why.findings.iter().map(|it| format!("{}: {}", it.code, it.message)).collect();
     assert_eq!(said, expected);
     assert_eq!(why.settled, expected.is_empty());
@@ -57,9 +57,9 @@ fn check(situation: &Situation, expected: &[&str]) {
 
 #[test]
 fn a_running_job_is_settled() {
-    let situation = placed(ClientStatus::Running, |alloc| alloc.observed.tasks = task(TaskPhase::Running, 0, &[]));
-    check(&situation, &[]);
-    assert_eq!(explain(&situation).summary, "Job \"web\" has 2 of 2 allocations running.");
+    let facts = placed(ClientStatus::Running, |alloc| alloc.observed.tasks = task(TaskPhase::Running, 0, &[]));
+    check(&facts, &[]);
+    assert_eq!(explain(&facts).summary, "Job \"web\" has 2 of 2 allocations running.");
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn an_unplaced_job_names_what_excluded_how_many_nodes() {
     let (failed, waiting_for) = ([("g".into(), metrics)].into(), vec!["db".into()]);
     let blocked = Evaluation { status: EvalStatus::Blocked, failed, waiting_for, ..Evaluation::default() };
     check(
-        &Situation { evals: vec![blocked.into()], ..web() },
+        &JobFacts { evals: vec![blocked.into()], ..web() },
         &[
             "dependency: The job waits for job \"db\", which does not exist.",
             "constraint: The constraint `${meta.driver} = a` excludes 3 of 5 nodes for group \"g\".",
@@ -83,21 +83,21 @@ fn an_unplaced_job_names_what_excluded_how_many_nodes() {
 }
 
 #[test]
-fn a_crash_loop_is_told_once_with_its_exit_code_and_the_wait_for_a_replacement() {
-    let mut situation = placed(ClientStatus::Failed, |alloc| {
+fn a_crash_loop_is_reported_once_with_its_exit_code_and_the_wait_for_a_replacement() {
+    let mut facts = placed(ClientStatus::Failed, |alloc| {
         alloc.observed.tasks = task(TaskPhase::Dead, 2, &[(Event::Terminated, ""), (Event::NotRestarting, "")]);
         alloc.lineage_mut().followup_eval = Some(EvalId::default());
     });
     let wait_until = Some(Timestamp::from_unix_seconds(90));
-    situation.evals.push(Evaluation { wait_until, ..Evaluation::default() }.into());
+    facts.evals.push(Evaluation { wait_until, ..Evaluation::default() }.into());
     check(
-        &situation,
+        &facts,
         &[
             "crash-loop: Task \"t\" keeps ending: after 2 restarts, it last exited with code 3.",
             "reschedule-delay: A failed allocation of group \"g\" will be replaced in 1m30s.",
         ],
     );
-    assert_eq!(explain(&situation).findings[0].allocations.len(), 2);
+    assert_eq!(explain(&facts).findings[0].allocations.len(), 2);
 }
 
 #[test]
@@ -118,13 +118,13 @@ fn a_deployment_waits_for_a_check_and_then_for_promotion() {
     let deployment = Some(Arc::new(Deployment { groups: [("g".into(), rollout)].into(), ..Deployment::default() }));
     let with_check = |status: CheckStatus| {
         let result = CheckResult { name: "up".into(), status, output: "refused".into(), ..CheckResult::default() };
-        let situation = placed(ClientStatus::Running, |alloc| {
+        let facts = placed(ClientStatus::Running, |alloc| {
             alloc.deployment_id = Some(Default::default());
             alloc.health = (status == CheckStatus::Passing).then_some(Verdict { healthy: true, ..Verdict::default() });
             let checks = vec![result.clone()];
             alloc.observed.services = vec![ServiceInstance { name: "s".into(), checks, ..ServiceInstance::default() }];
         });
-        Situation { deployment: deployment.clone(), ..situation }
+        JobFacts { deployment: deployment.clone(), ..facts }
     };
     check(
         &with_check(CheckStatus::Critical),

@@ -97,7 +97,7 @@ fn every_route_refuses_no_token_a_wrong_one_and_that_of_another_environment() {
                 assert_eq!(status(token, query), 403, "{method} {path}{query} with {token:?}");
             }
         }
-        if !matches!(route.access, Access::Holder | Access::Across(_)) {
+        if !matches!(route.access, Access::AnyToken | Access::AllNamespaces(_)) {
             assert_eq!(status(&other, "?namespace=hidden"), 403, "{method} {path} with another environment's token");
         }
         if route.verb == Verb::Get && !path.ends_with("/gc") {
@@ -106,7 +106,7 @@ fn every_route_refuses_no_token_a_wrong_one_and_that_of_another_environment() {
         // Naming its own environment, or all, must not open the other.
         for namespace in ["other", "*"].into_iter().filter(|_| path != EVENTS) {
             let (status, body) = cluster.ask(&other, method, &format!("{path}?namespace={namespace}"), &Value::Null);
-            let is_refused = status == 403 || !matches!(route.access, Access::Owner(_));
+            let is_refused = status == 403 || !matches!(route.access, Access::Record(_));
             assert!(
                 is_refused && (status != 200 || !tenants.tells_of_hidden(&body)),
                 "{method} {path} in {namespace}: {body}"

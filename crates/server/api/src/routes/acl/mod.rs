@@ -14,7 +14,7 @@ use crate::{
     request::Request,
 };
 
-/// Nomad's tools know these words.
+/// Fails if access control is off, with the message that Nomad's tools recognise.
 pub(super) fn enabled(request: &Request) -> Result<&Control> {
     let control = request.control()?;
     if control.access().mode.is_guarded() { Ok(control) } else { Err(Error::invalid("ACL support disabled")) }

@@ -13,14 +13,14 @@ use tarpan_wire::{
 
 use super::{enabled, tokens::show};
 use crate::{
-    access::one_time::LIFE,
+    access::one_time::TTL,
     error::{Error, Result},
     reply::Reply,
     request::Request,
 };
 
-/// The life of the token that is made for the owner, who has none.
-const OWNERS_VISIT: Nanos = Nanos::hours(8);
+/// The TTL of the token that is made for the owner, who has none.
+const OWNER_TOKEN_TTL: Nanos = Nanos::hours(8);
 
 pub async fn create(request: Request) -> Result<Reply> {
     let control = enabled(&request)?;
@@ -30,17 +30,17 @@ pub async fn create(request: Request) -> Result<Reply> {
             let (accessor, secret) = control.new_secret(None).map_err(|error| Error::internal(&error))?;
             let (name, kind) = ("tarpan ui".into(), TokenKind::Management);
             let grant = TokenGrant { name, kind, policies: Vec::new(), roles: Vec::new() };
-            let ttl = Some(OWNERS_VISIT.min(control.access().token_max_ttl));
+            let ttl = Some(OWNER_TOKEN_TTL.min(control.access().token_max_ttl));
             request.submit(CreateAclToken { accessor, secret, grant, global: false, ttl }).await?;
             accessor
         }
         _ => return Err(Error::denied("the token of a task or a hook cannot sign a browser in")),
     };
-    request.trail.target(&accessor.to_string());
+    request.audit.set_target(&accessor.to_string());
     let one_time_token = OneTimeToken {
         secret: request.context.one_time_tokens().issue(accessor).to_string(),
         accessor_id: Some(accessor),
-        expires_at: Some(Time(Timestamp::now() + Nanos::from(LIFE))),
+        expires_at: Some(Time(Timestamp::now() + Nanos::from(TTL))),
     };
     let index = request.snapshot()?.index();
     Reply::written(&OneTimeAnswer { index, one_time_token }, index)
@@ -53,6 +53,6 @@ pub async fn exchange(request: Request) -> Result<Reply> {
     let token = accessor.and_then(|id| state.acl_token(id)).filter(|token| !token.has_expired(state.clock().now()));
     let token =
         token.ok_or_else(|| Error::denied("the link has been used, or is too old; `tarpan ui` makes another"))?;
-    request.trail.target(&token.accessor.to_string());
+    request.audit.set_target(&token.accessor.to_string());
     Reply::written(&Exchanged { index: state.index(), token: show(&request, &state, token)? }, state.index())
 }

@@ -13,18 +13,18 @@ use tarpan_wire::acl::{self as wire, JobAcl};
 use super::enabled;
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
 };
 
-impl Row for Arc<AclPolicy> {
+impl ListRow for Arc<AclPolicy> {
     fn namespace(&self) -> Option<&Namespace> {
         None
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Name(&self.name)
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Name(&self.name)
     }
 }
 
@@ -36,7 +36,7 @@ fn stubs(request: &Request, state: &Snapshot, all: bool) -> Result<Reply> {
     enabled(request)?;
     let rows =
         state.acl_policies().filter(|it| it.name.starts_with(request.prefix()) && (all || is_own(request, &it.name)));
-    Listing::new(request, &Scope::all(request), rows).show(&|policy| wire::Policy::stub(policy))
+    Listing::new(request, &NamespaceScope::all(request), rows).show(&|policy| wire::Policy::stub(policy))
 }
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {

@@ -13,18 +13,18 @@ use tarpan_wire::acl as wire;
 use super::enabled;
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
 };
 
-impl Row for Arc<AclRole> {
+impl ListRow for Arc<AclRole> {
     fn namespace(&self) -> Option<&Namespace> {
         None
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Name(&self.name)
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Name(&self.name)
     }
 }
 
@@ -36,7 +36,7 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     enabled(request)?;
     let rows = state.acl_roles().filter(|role| request.acl().is_management() || is_own(request, role));
     let rows = rows.filter(|role| role.id.to_string().starts_with(request.prefix()));
-    Listing::new(request, &Scope::all(request), rows).show(&|role| wire::Role::from(&**role))
+    Listing::new(request, &NamespaceScope::all(request), rows).show(&|role| wire::Role::from(&**role))
 }
 
 fn one(request: &Request, role: Option<&Arc<AclRole>>) -> Result<Reply> {
@@ -58,7 +58,7 @@ pub fn named(request: &Request, state: &Snapshot) -> Result<Reply> {
 pub async fn put(request: Request) -> Result<Reply> {
     enabled(&request)?;
     let wire::Role { id, name, description, policies, .. } = request.body()?;
-    request.trail.target(&name);
+    request.audit.set_target(&name);
     let (id, policies) = (request.id_agreeing_with(id)?, policies.into_iter().map(|link| link.name).collect());
     let (role, index) = request.submit(PutAclRole { id, name, description, policies }).await?;
     Reply::written(&wire::Role::from(&*role), index)

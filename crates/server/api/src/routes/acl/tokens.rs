@@ -22,18 +22,18 @@ use uuid::Uuid;
 use super::enabled;
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::{Request, field},
 };
 
-impl Row for Arc<AclToken> {
+impl ListRow for Arc<AclToken> {
     fn namespace(&self) -> Option<&Namespace> {
         None
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Created(self.create_index, self.accessor.as_u128())
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Created(self.create_index, self.accessor.as_u128())
     }
 }
 
@@ -61,7 +61,7 @@ pub(super) fn show(request: &Request, state: &Snapshot, token: &AclToken) -> Res
 }
 
 fn written(request: &Request, (token, index): (Arc<AclToken>, Index)) -> Result<Reply> {
-    request.trail.target(&token.accessor.to_string());
+    request.audit.set_target(&token.accessor.to_string());
     Reply::written(&show(request, &*request.snapshot()?, &token)?, index)
 }
 
@@ -71,7 +71,7 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     let rows = state
         .acl_tokens()
         .filter(|it| (it.global || !only_global) && it.accessor.to_string().starts_with(request.prefix()));
-    Listing::new(request, &Scope::all(request), rows).show(&|token| stub(state, token))
+    Listing::new(request, &NamespaceScope::all(request), rows).show(&|token| stub(state, token))
 }
 
 pub fn own(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -107,14 +107,14 @@ pub async fn put(request: Request) -> Result<Reply> {
         None => {
             request.refuse_fields(&["SecretID"])?;
             let (accessor, secret) = control.new_secret(None).map_err(|error| Error::internal(&error))?;
-            let ttl = life_of(control, &asked)?;
+            let ttl = checked_ttl(control, &asked)?;
             request.submit(CreateAclToken { accessor, secret, grant, global: asked.global, ttl }).await?
         }
     };
     written(&request, outcome)
 }
 
-fn life_of(control: &Control, asked: &wire::Token) -> Result<Option<Nanos>> {
+fn checked_ttl(control: &Control, asked: &wire::Token) -> Result<Option<Nanos>> {
     let (least, most) = (control.access().token_min_ttl, control.access().token_max_ttl);
     let until = asked.expiration_time.map(|time| time.0 - Timestamp::now());
     match until.or(asked.expiration_ttl.map(|ttl| ttl.0).filter(|ttl| !ttl.is_zero())) {

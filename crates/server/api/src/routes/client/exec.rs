@@ -23,7 +23,7 @@ use tokio::time::timeout;
 use super::{alloc, call, task};
 use crate::{
     Capability,
-    access::token::{LAPSED, lapsed},
+    access::token::{REVOKED, revoked},
     error::{Error, Result},
     reply::Reply,
     request::Request,
@@ -32,7 +32,7 @@ use crate::{
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// What a close frame has room for.
 const MAX_REASON_BYTES: usize = 123;
-const FAREWELL: Duration = Duration::from_secs(5);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why a session ended before its command did. The text goes into the close frame.
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +43,7 @@ enum SessionError {
     NodeGone,
     #[error(transparent)]
     Node(CallError),
-    #[error("{LAPSED}")]
+    #[error("{REVOKED}")]
     Revoked,
     #[error("bad frame: {0}")]
     BadFrame(serde_json::Error),
@@ -76,7 +76,7 @@ pub async fn action(request: Request) -> Result<Reply> {
 }
 
 async fn upgrade(mut request: Request, alloc: Arc<Allocation>, task: TaskName, command: Vec<String>) -> Result<Reply> {
-    request.trail.target(&format!("{}/{task}", alloc.id));
+    request.audit.set_target(&format!("{}/{task}", alloc.id));
     if !alloc.task_group().and_then(|group| group.task(&task)).is_some_and(|task| task.driver.isolates_files()) {
         request.require(Capability::AllocNodeExec, &alloc.job_key.namespace)?;
     }
@@ -87,12 +87,12 @@ async fn upgrade(mut request: Request, alloc: Arc<Allocation>, task: TaskName, c
     Reply::raw(upgrade.on_upgrade(move |socket| async move {
         request.tasks.clone().spawn(async move {
             let started = call(&request, alloc.node_id, start).await;
-            session(socket, started.map(|(_, stream)| stream), lapsed(request.lapse())).await;
+            session(socket, started.map(|(_, stream)| stream), revoked(request.revocation())).await;
         });
     }))
 }
 
-async fn session(socket: WebSocket, started: Result<Stream>, lapse: impl Future<Output = ()>) {
+async fn session(socket: WebSocket, started: Result<Stream>, revocation: impl Future<Output = ()>) {
     let (mut sink, mut source) = socket.split();
     let outcome = match started {
         Err(error) => Err(SessionError::Api(error)),
@@ -100,7 +100,7 @@ async fn session(socket: WebSocket, started: Result<Stream>, lapse: impl Future<
         Ok(Stream { sender, receiver }) => tokio::select! {
             outcome = pass_output(receiver, &mut sink) => outcome,
             outcome = pass_input(&mut source, sender) => outcome,
-            () = lapse => Err(SessionError::Revoked),
+            () = revocation => Err(SessionError::Revoked),
         },
     };
     let close = match outcome {
@@ -111,11 +111,11 @@ async fn session(socket: WebSocket, started: Result<Stream>, lapse: impl Future<
         }
     };
     // Hanging up on unread input would reset the connection, and the caller could lose the last output.
-    let farewell = async {
+    let closing = async {
         drop(sink.send(Message::Close(Some(close))).await);
         while let Some(Ok(_)) = source.next().await {}
     };
-    let _ = timeout(FAREWELL, farewell).await;
+    let _ = timeout(CLOSE_TIMEOUT, closing).await;
 }
 
 async fn pass_output(mut from: StreamReceiver, to: &mut SplitSink<WebSocket, Message>) -> Result<(), SessionError> {

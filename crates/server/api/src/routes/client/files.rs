@@ -90,7 +90,8 @@ async fn open(request: &Request, limit: Option<u64>, follow: bool) -> Result<Str
     Ok(call(request, alloc.node_id, Call::Read { alloc: alloc.id, path, origin, offset, limit, follow }).await?.1)
 }
 
-/// Passes the node's chunks on as they are read. A failure on the way breaks the connection, so that it shows.
+/// Passes the node's chunks on as they are read. A failure on the way breaks the connection, so that the caller
+/// notices.
 fn relay(request: &Request, stream: Stream, plain: bool) -> Result<Reply> {
     let pieces = stream::unfold(stream, move |mut stream| async move {
         let piece = match plain {

@@ -70,7 +70,7 @@ fn task(alloc: &Allocation, name: &str) -> Result<TaskName> {
     })
 }
 
-/// Makes a call that has nothing to tell. Nomad's tools want an object all the same.
+/// Makes a call that returns nothing. Nomad's tools still expect a JSON object.
 async fn command(request: &Request, node: NodeId, what: Call) -> Result<Reply> {
     call(request, node, what).await?;
     Reply::json(&serde_json::Map::new())

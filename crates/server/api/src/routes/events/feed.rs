@@ -22,7 +22,7 @@ use tarpan_wire::{
 };
 
 use super::{
-    interest::{Interest, Subject},
+    interest::{FilterRecord, Interest},
     offered::Offered,
 };
 use crate::{error::Result, routes::allocs};
@@ -50,7 +50,7 @@ pub(super) struct Feed {
 impl Feed {
     /// For the entries after `seen`. What has changed since is taken to have offered nothing then.
     pub fn new(interest: Interest, state: &Snapshot, seen: Index, mut offered: Offered) -> Result<Self> {
-        if interest.covers(Subject::Service, None) {
+        if interest.covers(FilterRecord::Service, None) {
             let jobs = interest.scope().namespaces(state).into_iter().flat_map(|name| state.job_entries_in(name));
             let mut allocs = jobs.flat_map(|(_, entry)| entry.allocs()).filter(|alloc| alloc.modify_index <= seen);
             allocs.try_for_each(|alloc| offered.add(alloc.id, listed(state, alloc)))?;
@@ -115,7 +115,7 @@ fn listed(state: &Snapshot, alloc: &Allocation) -> Vec<Registration> {
 struct Batch<'a> {
     interest: &'a Interest,
     entry: &'a Entry,
-    told: HashSet<(Subject, String, String)>,
+    told: HashSet<(FilterRecord, String, String)>,
     events: Vec<Event>,
 }
 
@@ -123,28 +123,30 @@ impl Batch<'_> {
     /// `keys` has the record's own first, then the others that it can be selected by.
     fn add(
         &mut self,
-        subject: Subject,
+        filter_record: FilterRecord,
         namespace: Option<&Namespace>,
         keys: &[&dyn Display],
         record: &dyn Fn() -> serde_json::Result<Value>,
     ) -> Result<Option<&mut Event>> {
-        if !self.interest.covers(subject, namespace) {
+        if !self.interest.covers(filter_record, namespace) {
             return Ok(None);
         }
         let keys: Vec<_> = keys.iter().map(ToString::to_string).collect();
         let Some((key, filter_keys)) = keys.split_first() else { return Ok(None) };
         let namespace = namespace.map(ToString::to_string).unwrap_or_default();
-        if !self.interest.selects(subject, &keys) || !self.told.insert((subject, namespace.clone(), key.clone())) {
+        if !self.interest.selects(filter_record, &keys)
+            || !self.told.insert((filter_record, namespace.clone(), key.clone()))
+        {
             return Ok(None);
         }
         self.events.push(Event {
-            topic: subject.as_str().into(),
+            topic: filter_record.as_str().into(),
             kind: self.entry.cause.to_string(),
             key: key.clone(),
             namespace,
             filter_keys: filter_keys.to_vec(),
             index: self.entry.index,
-            payload: Value::Object([(subject.as_str().to_owned(), record()?)].into_iter().collect()),
+            payload: Value::Object([(filter_record.as_str().to_owned(), record()?)].into_iter().collect()),
         });
         Ok(self.events.last_mut())
     }
@@ -155,25 +157,26 @@ impl Batch<'_> {
             Change::PutAlloc(alloc) => {
                 let (job, deployment) = (&alloc.job_key, or_blank(alloc.deployment_id));
                 let record = || to_value(allocs::show(state, alloc, false));
-                self.add(Subject::Allocation, Some(&job.namespace), &[&alloc.id, &job.id, &deployment], &record)?
+                self.add(FilterRecord::Allocation, Some(&job.namespace), &[&alloc.id, &job.id, &deployment], &record)?
             }
             Change::PutEval(eval) => {
                 let (job, deployment) = (&eval.job_key, or_blank(eval.deployment_id));
                 let record = || to_value(wire::eval::Evaluation::from(&**eval));
-                self.add(Subject::Evaluation, Some(&job.namespace), &[&eval.id, &job.id, &deployment], &record)?
+                self.add(FilterRecord::Evaluation, Some(&job.namespace), &[&eval.id, &job.id, &deployment], &record)?
             }
             Change::PutDeployment(row) => {
                 let record = || to_value(wire::deployment::Deployment::from(&**row));
-                self.add(Subject::Deployment, Some(&row.job_key.namespace), &[&row.id, &row.job_key.id], &record)?
+                self.add(FilterRecord::Deployment, Some(&row.job_key.namespace), &[&row.id, &row.job_key.id], &record)?
             }
             Change::PutNode(node) => {
-                self.add(Subject::Node, None, &[&node.id()], &|| to_value(wire::node::Node::from(&**node)))?
+                self.add(FilterRecord::Node, None, &[&node.id()], &|| to_value(wire::node::Node::from(&**node)))?
             }
-            Change::DeleteNode(id) => self.add(Subject::Node, None, &[id], &|| Ok(json!({"ID": id})))?,
-            Change::PutPool(pool) => {
-                self.add(Subject::NodePool, None, &[&pool.name], &|| to_value(wire::pool::NodePool::from(&**pool)))?
+            Change::DeleteNode(id) => self.add(FilterRecord::Node, None, &[id], &|| Ok(json!({"ID": id})))?,
+            Change::PutPool(pool) => self
+                .add(FilterRecord::NodePool, None, &[&pool.name], &|| to_value(wire::pool::NodePool::from(&**pool)))?,
+            Change::DeletePool(name) => {
+                self.add(FilterRecord::NodePool, None, &[name], &|| Ok(json!({"Name": name})))?
             }
-            Change::DeletePool(name) => self.add(Subject::NodePool, None, &[name], &|| Ok(json!({"Name": name})))?,
             Change::PutJobVersion(version) => return self.add_job(version, state),
             Change::PutJob(record) => {
                 let version = state.job_entry(&record.key).and_then(|entry| entry.revision(record.revision));
@@ -183,7 +186,7 @@ impl Batch<'_> {
             }
             Change::DeleteJob(JobKey { namespace, id }) => {
                 let record = || Ok(json!({"ID": id, "Namespace": namespace}));
-                let event = self.add(Subject::Job, Some(namespace), &[id], &record)?;
+                let event = self.add(FilterRecord::Job, Some(namespace), &[id], &record)?;
                 event.into_iter().for_each(|event| event.payload["Deleted"] = true.into());
                 None
             }
@@ -197,18 +200,18 @@ impl Batch<'_> {
         let (job, index) = (&version.job, self.entry.index);
         let status = state.job_entry(&job.key()).map_or(JobStatus::Dead, |entry| entry.status());
         let record = || to_value(wire::job::Job::new(version, status, index));
-        self.add(Subject::Job, Some(&job.namespace), &[&job.id], &record).map(drop)
+        self.add(FilterRecord::Job, Some(&job.namespace), &[&job.id], &record).map(drop)
     }
 
     fn add_services(&mut self, change: &Change, state: &Snapshot, offered: &mut Offered) -> Result<()> {
         let (id, new) = match change {
-            Change::PutAlloc(alloc) if self.interest.covers(Subject::Service, Some(&alloc.job_key.namespace)) => {
+            Change::PutAlloc(alloc) if self.interest.covers(FilterRecord::Service, Some(&alloc.job_key.namespace)) => {
                 (alloc.id, listed(state, alloc))
             }
             Change::DeleteAlloc(id) => (*id, Vec::new()),
             _ => return Ok(()),
         };
-        if !self.told.insert((Subject::Service, String::new(), id.to_string())) {
+        if !self.told.insert((FilterRecord::Service, String::new(), id.to_string())) {
             return Ok(());
         }
         let old = offered.take(id);
@@ -218,7 +221,7 @@ impl Batch<'_> {
             let modify_index = self.entry.index;
             let record = || to_value(Registration { modify_index, ..instance.clone() });
             let keys: [&dyn Display; 3] = [&instance.id, &instance.job_id, &instance.service_name];
-            if let Some(event) = self.add(Subject::Service, Some(&instance.namespace), &keys, &record)? {
+            if let Some(event) = self.add(FilterRecord::Service, Some(&instance.namespace), &keys, &record)? {
                 event.kind = kind.into();
             }
         }

@@ -27,7 +27,7 @@ use crate::{
     error::Result,
     reply::{JSON, Reply},
     request::Request,
-    share::{Account, Lane},
+    share::{TenantAccount, WorkClass},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -40,7 +40,7 @@ struct Subscription {
     watch: Watch,
     feed: Feed,
     cursor: Cursor,
-    account: Account,
+    account: TenantAccount,
 }
 
 pub async fn stream(request: Request) -> Result<Reply> {
@@ -53,8 +53,8 @@ pub async fn stream(request: Request) -> Result<Reply> {
     let kept = store.entries_of(seen, 0, &|owner| interest.follows(owner));
     let cursor = Cursor { seen: if seen < state.index() { seen.max(kept.whole_after) } else { seen }, changes: 0 };
     let account = request.account.clone();
-    let offered = Offered::new(account.room_for_instances());
-    let feed = account.in_turn(Lane::Short, move || Feed::new(interest, &state, seen, offered)).await?;
+    let offered = Offered::new(account.charge_for_instances());
+    let feed = account.run_in_turn(WorkClass::Short, move || Feed::new(interest, &state, seen, offered)).await?;
     let lines = stream::unfold(Some(Subscription { store, watch, feed, cursor, account }), |subscription| async {
         Some(match subscription?.next().await {
             Ok((lines, rest)) => (Ok(lines), rest),
@@ -90,9 +90,9 @@ impl Subscription {
             let account = self.account.clone();
             let encode = move || {
                 let lines = self.feed.lines(&recent, &self.store.snapshot(), &mut self.cursor);
-                Ok((lines.and_then(|lines| self.account.hold_answer(lines)), self))
+                Ok((lines.and_then(|lines| self.account.charge_answer(lines)), self))
             };
-            (lines, self) = account.in_turn(Lane::Short, encode).await?;
+            (lines, self) = account.run_in_turn(WorkClass::Short, encode).await?;
             match lines {
                 Ok(lines) if lines.is_empty() => {}
                 Ok(lines) => return Ok((lines, Some(self))),

@@ -7,19 +7,19 @@ use tarpan_wire::service::Registration;
 
 use crate::{
     error::Result,
-    share::{Claim, SMALL_BYTES},
+    share::{MemoryCharge, SMALL_BYTES},
 };
 
 pub(super) struct Offered {
     instances: HashMap<AllocId, Vec<Registration>>,
     bytes: usize,
     counted: usize,
-    claim: Claim,
+    charge: MemoryCharge,
 }
 
 impl Offered {
-    pub fn new(claim: Claim) -> Self {
-        Self { instances: HashMap::new(), bytes: 0, counted: 0, claim }
+    pub fn new(charge: MemoryCharge) -> Self {
+        Self { instances: HashMap::new(), bytes: 0, counted: 0, charge }
     }
 
     pub fn take(&mut self, id: AllocId) -> Vec<Registration> {
@@ -36,8 +36,8 @@ impl Offered {
         self.bytes += weigh(&instances);
         self.instances.insert(id, instances);
         if self.bytes > self.counted + SMALL_BYTES {
-            self.claim.check()?;
-            self.claim.grow(self.bytes - self.counted);
+            self.charge.check()?;
+            self.charge.grow(self.bytes - self.counted);
             self.counted = self.bytes;
         }
         Ok(())
@@ -51,14 +51,14 @@ fn weigh(instances: &[Registration]) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::share::Account;
+    use crate::share::TenantAccount;
 
     #[test]
     fn the_copies_of_one_tenant_count_together_and_a_replaced_instance_once() {
-        let (account, id) = (Account::for_test(), AllocId::MIN);
+        let (account, id) = (TenantAccount::for_test(), AllocId::MIN);
         let large = vec![Registration { tags: vec!["x".repeat(4 << 20)], ..Default::default() }];
         let subscribe = || {
-            let mut offered = Offered::new(account.room_for_instances());
+            let mut offered = Offered::new(account.charge_for_instances());
             offered.add(id, large.clone()).map(|()| offered)
         };
         let mut first = subscribe().unwrap();

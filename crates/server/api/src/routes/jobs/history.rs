@@ -10,9 +10,9 @@ use tarpan_wire::job::{RevertRequest, StabilityRequest, Submission, TagRequest, 
 use super::{find, outcome, show};
 use crate::{
     error::{Error, Result},
-    pieces::Pieces,
     reply::Reply,
     request::Request,
+    streamed_array::StreamedArray,
 };
 
 /// A comparison with one large version repeats it for each of the others.
@@ -27,19 +27,19 @@ pub fn versions(request: &Request, state: &Snapshot) -> Result<Reply> {
     };
     let (key, has_diffs) = (request.job_key(), request.params.flag("diffs")?);
     let revisions: Vec<_> = entry.history().map(|version| version.job.job_modify_index).collect();
-    let pieces = Pieces::of(request.store()?, state, revisions, move |state, revision| {
+    let array = StreamedArray::of(request.store()?, state, revisions, move |state, revision| {
         let version = state.job_entry(&key).and_then(|entry| Some(show(entry, entry.revision(*revision)?)));
         // A diff belongs to the version in the same position, so one that is gone leaves a `null`.
         (has_diffs || version.is_some()).then_some(version)
     });
-    Reply::in_pieces(pieces.in_object("Versions", "Diffs", &diffs))
+    Reply::streamed(array.in_object("Versions", "Diffs", &diffs))
 }
 
 /// As a JSON array, each from the first of a pair to the second.
 fn diffs<'a>(request: &Request, pairs: impl Iterator<Item = (&'a JobVersion, &'a JobVersion)>) -> Result<Vec<u8>> {
     let mut json = vec![b'['];
     for (at, (old, new)) in pairs.enumerate() {
-        request.go_on()?;
+        request.ensure_wanted()?;
         if at > 0 {
             json.push(b',');
         }

@@ -11,15 +11,15 @@ use tarpan_wire::{
     plan::{Annotations, DesiredUpdates, Plan, PlanRequest},
 };
 
-use super::submit::{judge, warning_text};
+use super::submit::{admit_job, warning_text};
 use crate::{
     Capability,
     error::{Error, Result},
-    listing::Scope,
+    listing::NamespaceScope,
     reply::Reply,
     request::Request,
     routes::allocs::node_name,
-    share::Lane,
+    share::WorkClass,
 };
 
 pub(super) fn next_launch(job: &Job, now: Timestamp) -> Option<Timestamp> {
@@ -28,14 +28,14 @@ pub(super) fn next_launch(job: &Job, now: Timestamp) -> Option<Timestamp> {
 
 pub async fn plan(mut request: Request) -> Result<Reply> {
     request.find_tenant_in_job();
-    request.in_turn(Lane::Check, |request| rehearse(&request, &*request.snapshot()?)).await
+    request.run_in_turn(WorkClass::Check, |request| plan_on_copy(&request, &*request.snapshot()?)).await
 }
 
-fn rehearse(request: &Request, state: &Snapshot) -> Result<Reply> {
+fn plan_on_copy(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (job, body) = request.job_and_body::<PlanRequest>()?;
-    let Admitted { job, mut warnings } = judge(request, job)??;
+    let Admitted { job, mut warnings } = admit_job(request, job)??;
     request.require_volumes(&job)?;
-    let scope = Scope::all(request).needing(Capability::ReadJob);
+    let scope = NamespaceScope::all(request).with_capability(Capability::ReadJob);
     let (key, now) = (job.key(), Timestamp::now());
     let mut sandbox = Sandbox::over(state.clone(), now, fastrand::u64(..));
     let new = sandbox.run(RegisterJob::new(job))?.job;
@@ -57,7 +57,7 @@ fn rehearse(request: &Request, state: &Snapshot) -> Result<Reply> {
             preempted_allocs: run
                 .preempted
                 .iter()
-                .filter(|alloc| scope.admits(&alloc.job_key.namespace))
+                .filter(|alloc| scope.contains(&alloc.job_key.namespace))
                 .map(|alloc| AllocStub::new(alloc, node_name(state, alloc)))
                 .collect(),
         },

@@ -18,21 +18,21 @@ use tarpan_wire::job::{
 use super::{find, show};
 use crate::{
     error::{Error, Result},
-    listing::{Listing, Position, Row, Scope},
+    listing::{ListRow, Listing, NamespaceScope, PagePosition},
     reply::Reply,
     request::Request,
-    reread::Reread,
     routes::deployments,
-    why::{Situation, explain},
+    row_lookup::RowLookup,
+    why::{JobFacts, explain},
 };
 
-impl Row for Arc<JobVersion> {
+impl ListRow for Arc<JobVersion> {
     fn namespace(&self) -> Option<&Namespace> {
         Some(&self.job.namespace)
     }
 
-    fn position(&self) -> Position<'_> {
-        Position::Within(&self.job.namespace, &self.job.id)
+    fn position(&self) -> PagePosition<'_> {
+        PagePosition::Within(&self.job.namespace, &self.job.id)
     }
 }
 
@@ -43,10 +43,10 @@ fn listing<S: serde::Serialize + 'static>(
     wanted: &dyn Fn(&Job) -> bool,
     item: impl Fn(&Snapshot, &JobEntry, &JobVersion) -> S + Send + Sync + 'static,
 ) -> Result<Reply> {
-    let scope = Scope::of(request);
+    let scope = NamespaceScope::of(request);
     let jobs = scope.namespaces(state).into_iter().flat_map(|namespace| state.jobs(namespace, request.prefix()));
     let rows = jobs.filter(|(job, _)| wanted(job)).filter_map(|(_, entry)| entry.current());
-    let reread = Reread::<Arc<JobVersion>, JobKey, _> {
+    let lookup = RowLookup::<Arc<JobVersion>, JobKey, _> {
         key: |row| row.job.key(),
         find: |state, key| state.job_entry(key)?.current(),
         record: |state: &Snapshot, row: &Arc<JobVersion>, _: &Filter| {
@@ -55,7 +55,7 @@ fn listing<S: serde::Serialize + 'static>(
         optional: tarpan_wire::field_names::<Job>(),
     };
     let item = move |state: &Snapshot, row: &Arc<JobVersion>| Some(item(state, state.job_entry(&row.job.key())?, row));
-    Listing::new(request, &scope, rows).show_as_read(state, reread, item)
+    Listing::new(request, &scope, rows).show_streamed(state, lookup, item)
 }
 
 fn stubs(request: &Request, state: &Snapshot, wanted: &dyn Fn(&Job) -> bool) -> Result<Reply> {
@@ -180,7 +180,7 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
     let suspect = state.quarantined_launch(job).unwrap_or(job);
     let mut evals: Vec<_> = entry.evals().filter(|eval| eval.create_index >= job.create_index).cloned().collect();
     evals.sort_by_key(|eval| eval.id);
-    explain(&Situation {
+    explain(&JobFacts {
         job: job.clone(),
         status: entry.status(),
         evals,

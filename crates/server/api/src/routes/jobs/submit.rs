@@ -12,17 +12,17 @@ use crate::{
     error::{Error, Result},
     reply::Reply,
     request::{QUICK_BYTES, Request},
-    share::Lane,
+    share::WorkClass,
 };
 
-/// Of a job that is admitted on the spot.
+/// The most JSON values in a job that is admitted inline.
 const QUICK_VALUES: usize = 500;
 /// The fields whose text is compiled or searched through, as a pattern, a schedule or a template.
 const COSTLY_FIELDS: [&str; 4] = ["Constraints", "Affinities", "Periodic", "Templates"];
 const PARSE_TIME: std::time::Duration = std::time::Duration::from_secs(20);
 
 /// `?namespace=` wins over the job's own, and the path gives the id of a job that has none.
-pub(super) fn judge(request: &Request, mut job: Value) -> Result<Result<Admitted, Refusal>> {
+pub(super) fn admit_job(request: &Request, mut job: Value) -> Result<Result<Admitted, Refusal>> {
     let fields = job.as_object_mut().ok_or_else(|| Error::invalid("Job must be specified"))?;
     if let Some(namespace) = request.params.text("namespace").filter(|namespace| *namespace != "*") {
         fields.retain(|key, _| !key.eq_ignore_ascii_case("Namespace"));
@@ -40,11 +40,11 @@ pub(super) fn judge(request: &Request, mut job: Value) -> Result<Result<Admitted
     let state = request.snapshot().ok();
     let environment = state.as_ref().and_then(|state| state.environment(namespace.unwrap_or(Namespace::DEFAULT)));
     let context = request.settings().admission.within(environment.map(AsRef::as_ref));
-    let given_up = request.given_up.clone();
-    let outcome = admit_until(job, &context, move || given_up.is_cancelled());
-    request.go_on()?;
+    let abandoned = request.abandoned.clone();
+    let outcome = admit_until(job, &context, move || abandoned.is_cancelled());
+    request.ensure_wanted()?;
     if let Ok(Admitted { job, .. }) = &outcome {
-        request.trail.target(&job.id);
+        request.audit.set_target(&job.id);
         request.require(request.access.capability(), &job.namespace)?;
     }
     Ok(outcome)
@@ -60,9 +60,9 @@ pub(super) fn warning_text(warnings: &[impl std::fmt::Display]) -> String {
     warnings.iter().fold(heading, |text, warning| text + &format!("\n* {warning}"))
 }
 
-/// Whether admitting it takes less time than handing it to another thread and back: it has few values, and no text
-/// that stands for more than itself.
-fn is_plain(job: &Value) -> bool {
+/// Whether admitting it takes less time than handing it to another thread and back: it has few values, and no text that
+/// is expanded or compiled.
+fn is_cheap_to_admit(job: &Value) -> bool {
     let is_costly = |(key, value): (&String, &Value)| {
         COSTLY_FIELDS.iter().any(|name| name.eq_ignore_ascii_case(key))
             && !(value.is_null() || value.as_array().is_some_and(Vec::is_empty))
@@ -83,12 +83,12 @@ fn is_plain(job: &Value) -> bool {
 
 pub async fn register(mut request: Request) -> Result<Reply> {
     let small = (request.body.len() <= QUICK_BYTES).then(|| request.job_and_body()).transpose()?;
-    let ((command, warnings), request) = match small.filter(|(job, _)| is_plain(job)) {
+    let ((command, warnings), request) = match small.filter(|(job, _)| is_cheap_to_admit(job)) {
         Some(read) => (registration(&request, read)?, request),
         None => {
             request.find_tenant_in_job();
             let prepare = |request: Request| Ok((registration(&request, request.job_and_body()?)?, request));
-            request.in_turn(Lane::Write, prepare).await?
+            request.run_in_turn(WorkClass::Write, prepare).await?
         }
     };
     let (registered, index) = request.submit(command).await?;
@@ -96,7 +96,7 @@ pub async fn register(mut request: Request) -> Result<Reply> {
 }
 
 fn registration(request: &Request, (job, mut body): (Value, RegisterRequest)) -> Result<(RegisterJob, String)> {
-    let Admitted { job, warnings } = judge(request, job)??;
+    let Admitted { job, warnings } = admit_job(request, job)??;
     request.require_volumes(&job)?;
     let mut warnings: Vec<_> = warnings.iter().map(Problem::to_string).collect();
     let most = request.settings().max_source_bytes;
@@ -124,9 +124,9 @@ fn size(submission: &Submission) -> usize {
 pub async fn validate(mut request: Request) -> Result<Reply> {
     request.find_tenant_in_job();
     request
-        .in_turn(Lane::Check, |request| {
+        .run_in_turn(WorkClass::Check, |request| {
             let mut validation = Validation { driver_config_validated: true, ..Validation::default() };
-            match judge(&request, request.job_and_body::<ValidateRequest>()?.0)? {
+            match admit_job(&request, request.job_and_body::<ValidateRequest>()?.0)? {
                 Ok(Admitted { job, warnings }) => {
                     validation.warnings = warning_text(&warnings);
                     let state = request.snapshot()?;
@@ -145,10 +145,10 @@ pub async fn validate(mut request: Request) -> Result<Reply> {
         .await
 }
 
-/// The text has no way to the server's files or environment.
+/// The job file cannot read the server's files or environment.
 pub async fn parse(request: Request) -> Result<Reply> {
     request
-        .in_turn(Lane::Check, |request| {
+        .run_in_turn(WorkClass::Check, |request| {
             let ParseRequest { job_hcl, variables, canonicalize } = request.body()?;
             if job_hcl.is_empty() {
                 return Err(Error::invalid("JobHCL must be specified"));
@@ -159,7 +159,7 @@ pub async fn parse(request: Request) -> Result<Reply> {
             let options = Options { var_files, deadline, is_cancelled: &|| !request.is_wanted(), ..Options::default() };
             let parsed = tarpan_jobspec::parse("JobHCL", &job_hcl, &options);
             let job = parsed.map_err(|error| Error::invalid(format!("Failed to parse job: {error}")))?.job;
-            if canonicalize { Reply::json(&judge(&request, job)??.job) } else { Reply::json(&job) }
+            if canonicalize { Reply::json(&admit_job(&request, job)??.job) } else { Reply::json(&job) }
         })
         .await
 }
@@ -168,14 +168,16 @@ pub async fn parse(request: Request) -> Result<Reply> {
 mod tests {
     use serde_json::json;
 
-    use super::is_plain;
+    use super::is_cheap_to_admit;
 
     #[test]
-    fn only_a_job_that_cannot_be_slow_is_admitted_on_the_spot() {
+    fn only_a_job_that_cannot_be_slow_is_admitted_inline() {
         let in_task = |task| json!({"ID": "a", "TaskGroups": [{"Tasks": [task]}]});
-        assert!(is_plain(&in_task(json!({"Config": {"command": "$x"}, "Constraints": null, "Templates": []}))));
+        assert!(is_cheap_to_admit(&in_task(
+            json!({"Config": {"command": "$x"}, "Constraints": null, "Templates": []})
+        )));
         for task in [json!({"constraints": [{}]}), json!({"Env": {"a": "${b}"}}), json!(vec![json!({}); 500])] {
-            assert!(!is_plain(&in_task(task)));
+            assert!(!is_cheap_to_admit(&in_task(task)));
         }
     }
 }

@@ -5,7 +5,7 @@ use tarpan_addons::Addons;
 use tarpan_state::Snapshot;
 use tarpan_wire::addon::{ModuleState, State};
 
-use super::series::{Census, Gauges};
+use super::series::{Gauges, StatusCounts};
 
 const MODULE_STATES: [ModuleState; 6] = [
     ModuleState::Waiting,
@@ -28,11 +28,11 @@ pub(super) fn register(registry: &mut Registry, addons: &Addons, state: &Snapsho
         // The state as a whole is `converging` during each retry, which would reset an alert.
         let fails = !status.error.is_empty() || status.modules.iter().any(|it| it.state == ModuleState::Failing);
         failing.add([name.as_str()], fails.into());
-        let mut census = Census::of(&MODULE_STATES.map(ModuleState::as_str));
+        let mut counts = StatusCounts::of(&MODULE_STATES.map(ModuleState::as_str));
         for module in &status.modules {
-            census.count(module.state.as_str());
+            counts.count(module.state.as_str());
         }
-        census.put(&modules, name.as_str());
+        counts.put(&modules, name.as_str());
         for queue in addons.queues(name) {
             queues.add([name.as_str(), queue.name.as_str()], queue.length as u64);
         }

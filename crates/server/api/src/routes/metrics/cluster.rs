@@ -1,4 +1,4 @@
-//! The cluster in figures, counted from one snapshot.
+//! The cluster's metrics, counted from one snapshot.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use tarpan_model::{
 };
 use tarpan_state::{Lane, Snapshot};
 
-use super::series::{Census, Gauges};
+use super::series::{Gauges, StatusCounts};
 
 const MIB: u64 = 1 << 20;
 const LANES: [(Lane, &str); 4] =
@@ -22,11 +22,11 @@ pub(super) fn register(registry: &mut Registry, state: &Snapshot) {
 }
 
 fn pools(registry: &mut Registry, state: &Snapshot) {
-    let empty = || (Census::of(NodeStatus::WORDS), Amount::default(), Amount::default());
+    let empty = || (StatusCounts::of(NodeStatus::WORDS), Amount::default(), Amount::default());
     let mut pools = BTreeMap::new();
     for node in state.nodes() {
-        let (census, capacity, allocated) = pools.entry(node.info.pool.as_str()).or_insert_with(empty);
-        census.count(node.status.as_str());
+        let (counts, capacity, allocated) = pools.entry(node.info.pool.as_str()).or_insert_with(empty);
+        counts.count(node.status.as_str());
         if let Some(entry) = state.node_entry(node.id()).filter(|_| node.status == NodeStatus::Ready) {
             (*capacity, *allocated) = (*capacity + node.info.capacity(), *allocated + entry.usage().amount);
         }
@@ -34,8 +34,8 @@ fn pools(registry: &mut Registry, state: &Snapshot) {
     let nodes = Gauges::new(registry, "nodes", "Nodes", ["pool", "status"]);
     let cpu = Gauges::new(registry, "pool_cpu_mhz", "The CPU of ready nodes", ["pool", "kind"]);
     let memory = Gauges::new(registry, "pool_memory_bytes", "The memory of ready nodes", ["pool", "kind"]);
-    for (pool, (census, capacity, allocated)) in pools {
-        census.put(&nodes, pool);
+    for (pool, (counts, capacity, allocated)) in pools {
+        counts.put(&nodes, pool);
         for (kind, amount) in [("capacity", capacity), ("allocated", allocated)] {
             cpu.add([pool, kind], amount.cpu);
             memory.add([pool, kind], amount.memory_mb.saturating_mul(MIB));
@@ -65,7 +65,7 @@ fn work(registry: &mut Registry, state: &Snapshot) {
     let restarts = Gauges::new(registry, "task_restarts", "Restarts in unfinished allocations", ["environment"]);
     for name in state.environments().map(|environment| &environment.name) {
         let [mut jobs, mut allocs, mut tasks, mut checks] =
-            [JobStatus::WORDS, ClientStatus::WORDS, TaskPhase::WORDS, CheckStatus::WORDS].map(Census::of);
+            [JobStatus::WORDS, ClientStatus::WORDS, TaskPhase::WORDS, CheckStatus::WORDS].map(StatusCounts::of);
         let mut restarted = 0;
         for (_, entry) in state.job_entries_in(name) {
             if entry.record().is_some() {
@@ -82,8 +82,8 @@ fn work(registry: &mut Registry, state: &Snapshot) {
                 }
             }
         }
-        for (census, gauges) in [jobs, allocs, tasks, checks].into_iter().zip(&gauges) {
-            census.put(gauges, name.as_str());
+        for (counts, gauges) in [jobs, allocs, tasks, checks].into_iter().zip(&gauges) {
+            counts.put(gauges, name.as_str());
         }
         restarts.add([name.as_str()], restarted);
     }

@@ -1,8 +1,8 @@
-//! `/v1/metrics`: this agent's figures, as Prometheus reads them.
+//! `/v1/metrics`: this agent's metrics, in Prometheus's format.
 //!
-//! Invariant: each scrape fills a registry of its own, so a series goes with its environment and nothing is global.
-//! Only the leader tells of the cluster, so a sum over all agents counts nothing twice. No label names a job, a node or
-//! an allocation, so the number of series does not grow with them.
+//! Invariant: each scrape fills a registry of its own, so a series disappears with its environment and nothing is
+//! global. Only the leader reports cluster-wide metrics, so a sum over all agents counts nothing twice. No label names
+//! a job, a node or an allocation, so the number of series does not grow with them.
 
 mod addons;
 mod certificates;
@@ -21,7 +21,7 @@ use crate::{
     error::{Error, Result},
     reply::Reply,
     request::Request,
-    share::Lane,
+    share::WorkClass,
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -30,10 +30,10 @@ pub async fn scrape(request: Request) -> Result<Reply> {
     if request.params.text("format") != Some("prometheus") {
         return Err(Error::invalid("metrics come only in Prometheus's format; add ?format=prometheus"));
     }
-    let text = request.in_turn(Lane::List, |request| {
+    let text = request.run_in_turn(WorkClass::List, |request| {
         let mut text = String::new();
         encode(&mut text, &gather(&request)).map_err(|error| Error::internal(&error))?;
-        request.account.hold_answer(text.into_bytes())
+        request.account.charge_answer(text.into_bytes())
     });
     Reply::stream(OPEN_METRICS, Body::from(text.await?))
 }

@@ -1,4 +1,4 @@
-//! The agent's own process, under the names that Prometheus's libraries use. What `/proc` does not tell is left out.
+//! The agent's own process, under the names that Prometheus's libraries use. Values that `/proc` lacks are left out.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! How far outside registries agree with the catalogue, in figures.
+//! The metrics of registry sync.
 
 use prometheus_client::registry::Registry;
 

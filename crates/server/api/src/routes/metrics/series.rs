@@ -1,4 +1,4 @@
-//! Short ways to put figures that were read at scrape time into a registry.
+//! Helpers that put values that were read at scrape time into a registry.
 
 use std::sync::atomic::AtomicU64;
 
@@ -7,25 +7,25 @@ use prometheus_client::{
     registry::Registry,
 };
 
-type Level = Gauge<u64, AtomicU64>;
+type IntGauge = Gauge<u64, AtomicU64>;
 type Labels = Vec<(&'static str, String)>;
 
 pub(super) fn gauge(registry: &mut Registry, name: &str, help: &str, value: u64) {
-    let level = Level::default();
-    level.set(value);
-    registry.register(name, help, level);
+    let gauge = IntGauge::default();
+    gauge.set(value);
+    registry.register(name, help, gauge);
 }
 
 fn labels<const N: usize>(names: [&'static str; N], values: [&str; N]) -> Labels {
     names.into_iter().zip(values.map(String::from)).collect()
 }
 
-/// Gauges of one name, told apart by `N` labels.
-pub(super) struct Gauges<const N: usize>([&'static str; N], Family<Labels, Level>);
+/// Gauges of one name, distinguished by `N` labels.
+pub(super) struct Gauges<const N: usize>([&'static str; N], Family<Labels, IntGauge>);
 
 impl<const N: usize> Gauges<N> {
     pub fn new(registry: &mut Registry, name: &str, help: &str, labels: [&'static str; N]) -> Self {
-        let family = Family::<Labels, Level>::default();
+        let family = Family::<Labels, IntGauge>::default();
         registry.register(name, help, family.clone());
         Self(labels, family)
     }
@@ -35,7 +35,7 @@ impl<const N: usize> Gauges<N> {
     }
 }
 
-/// The same for figures that only rise.
+/// The same for counters.
 pub(super) struct Counters<const N: usize>([&'static str; N], Family<Labels, Counter>);
 
 impl<const N: usize> Counters<N> {
@@ -50,10 +50,10 @@ impl<const N: usize> Counters<N> {
     }
 }
 
-/// How often each of a status's words has been seen. Those never seen count 0, so that alerts have a series to read.
-pub(super) struct Census(Vec<(&'static str, u64)>);
+/// A count for each value of a status. Values that never occur count 0, so that alerts have a series to read.
+pub(super) struct StatusCounts(Vec<(&'static str, u64)>);
 
-impl Census {
+impl StatusCounts {
     pub fn of(words: &[&'static str]) -> Self {
         Self(words.iter().map(|&word| (word, 0)).collect())
     }

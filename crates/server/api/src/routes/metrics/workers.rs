@@ -1,4 +1,4 @@
-//! The leader's workers in figures, from the reports that they keep anyway.
+//! The metrics of the leader's workers, from the reports that they keep anyway.
 
 use prometheus_client::registry::Registry;
 use tarpan_control::Control;

@@ -1,6 +1,6 @@
-//! The ways by which a connection reaches the API, and what each says of its caller.
+//! The listeners through which a connection reaches the API, and what each implies about its caller.
 //!
-//! Invariant: no address is trusted. Only the kernel's word on who has connected makes a caller the owner.
+//! Invariant: no address is trusted. A caller is the owner only if the kernel identifies it as such.
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
@@ -16,9 +16,9 @@ use crate::{Context, Role};
 pub type OwnerCheck = fn(SocketAddr, SocketAddr) -> bool;
 
 #[derive(Clone)]
-pub(crate) enum Door {
+pub(crate) enum Listener {
     /// `ports.http`.
-    Port { local: SocketAddr, peer: SocketAddr, is_owners: Arc<OnceCell<bool>> },
+    Port { local: SocketAddr, peer: SocketAddr, is_from_owner: Arc<OnceCell<bool>> },
     /// The link's port. Another server is trusted to say where its requests came from.
     Tunnel { peer: IpAddr, is_follower: bool },
     /// `DATA_DIR/api.sock`.
@@ -27,7 +27,7 @@ pub(crate) enum Door {
     TenantSocket,
 }
 
-impl Door {
+impl Listener {
     pub fn peer(&self) -> IpAddr {
         match self {
             Self::Port { peer, .. } => peer.ip().to_canonical(),
@@ -45,24 +45,25 @@ impl Door {
         }
     }
 
-    /// A browser can reach no socket, and the agent at the other end of a tunnel has screened its requests.
-    pub fn faces_browsers(&self) -> bool {
+    /// A browser can reach no socket, and the agent at the other end of a tunnel has checked the origin of its
+    /// requests.
+    pub fn serves_browsers(&self) -> bool {
         matches!(self, Self::Port { .. })
     }
 
     /// Whether a request has the owner's rights. One with a token that the cluster knows has that token's instead.
-    pub async fn admits_owner(&self, context: &Context, token: Option<&str>) -> bool {
+    pub async fn is_owner(&self, context: &Context, token: Option<&str>) -> bool {
         let Role::Server { control, .. } = context.role() else { return false };
         match (self, context.settings().owner_check) {
             (Self::OwnerSocket, _) => token.is_none(),
-            (&Self::Port { local, peer, ref is_owners }, Some(check)) if self.peer().is_loopback() => {
+            (&Self::Port { local, peer, ref is_from_owner }, Some(check)) if self.peer().is_loopback() => {
                 // A person's shell may hold the token of another cluster.
                 let is_nobody = matches!(
                     control.authenticate(token).map(|caller| caller.principal),
                     Ok(Principal::Anonymous) | Err(Unauthenticated::Unknown)
                 );
                 let ask = || async { tokio::task::spawn_blocking(move || check(local, peer)).await.unwrap_or(false) };
-                is_nobody && *is_owners.get_or_init(ask).await
+                is_nobody && *is_from_owner.get_or_init(ask).await
             }
             _ => false,
         }

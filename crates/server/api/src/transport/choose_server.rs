@@ -1,8 +1,8 @@
-//! Picks the server to which an agent that is no server passes a request.
+//! Picks the server to which a client agent forwards a request.
 //!
-//! A request is sent once, since a write must not be repeated. So where there is a choice, each server is first asked
-//! something harmless, and the request follows on the first connection that has led to a leader. One that is paused
-//! takes connections too, and one that is cut off from etcd answers.
+//! A request is sent once, since a write must not be repeated. So where there is a choice, each server is first sent a
+//! read-only probe, and the request follows on the first connection that has led to a leader. Connecting alone proves
+//! nothing: a paused server accepts connections, and one that is cut off from etcd still answers.
 
 use std::time::Duration;
 
@@ -16,17 +16,17 @@ use tokio::{
 };
 
 use super::forward::{self, DIAL_TIMEOUT, Sender};
-use crate::{Settings, dispatch::Tasks, error::Error};
+use crate::{Settings, dispatch::ListenerTasks, error::Error};
 
-/// How long one server is asked alone, before the next is asked too.
+/// How long one server is probed alone, before the next is probed too.
 const HEAD_START: Duration = Duration::from_millis(200);
 /// Longer than a server itself waits for a leader.
-const PATIENCE: Duration = Duration::from_secs(8);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_PROBE_BYTES: usize = 64 << 10;
 
 enum Probed {
     Works(Sender),
-    /// It is there, but knows no way to a leader. It can still say why.
+    /// It answers, but cannot reach a leader. It can still say why.
     Leaderless(Sender),
 }
 
@@ -35,7 +35,7 @@ pub(super) async fn server(
     servers: &[String],
     stale: bool,
     settings: &Settings,
-    tasks: &Tasks,
+    tasks: &ListenerTasks,
 ) -> Result<Sender, Error> {
     let addresses = join_all(servers.iter().map(|server| resolve(server))).await.concat();
     if addresses.len() < 2 {
@@ -46,7 +46,7 @@ pub(super) async fn server(
     loop {
         let next = waiting.next();
         probes.extend(next.map(|address| async move {
-            let probed = timeout(PATIENCE, probe(address, stale, settings, tasks)).await;
+            let probed = timeout(PROBE_TIMEOUT, probe(address, stale, settings, tasks)).await;
             (address, probed.unwrap_or_else(|_| Err(Error::unavailable("it does not answer"))))
         }));
         let next_turn = Instant::now() + HEAD_START;
@@ -71,7 +71,7 @@ async fn resolve(server: &str) -> Vec<String> {
     }
 }
 
-async fn probe(address: &str, stale: bool, settings: &Settings, tasks: &Tasks) -> Result<Probed, Error> {
+async fn probe(address: &str, stale: bool, settings: &Settings, tasks: &ListenerTasks) -> Result<Probed, Error> {
     let socket = forward::dial(address, settings).await.map_err(|error| Error::unavailable(error.to_string()))?;
     let mut sender = forward::handshake(socket, tasks).await?;
     let mut status = ask_for_leader(&mut sender, stale).await?;
@@ -87,8 +87,8 @@ async fn ask_for_leader(sender: &mut Sender, stale: bool) -> Result<StatusCode, 
     let request = hyper::Request::get(if stale { "/v1/status/leader?stale" } else { "/v1/status/leader" });
     let request =
         request.header(header::HOST, "server").body(Body::empty()).map_err(|error| Error::internal(&error))?;
-    let (head, body) = sender.send_request(request).await.map_err(forward::broke)?.into_parts();
-    Limited::new(body, MAX_PROBE_BYTES).collect().await.map_err(forward::broke)?;
-    sender.ready().await.map_err(forward::broke)?;
+    let (head, body) = sender.send_request(request).await.map_err(forward::no_answer)?.into_parts();
+    Limited::new(body, MAX_PROBE_BYTES).collect().await.map_err(forward::no_answer)?;
+    sender.ready().await.map_err(forward::no_answer)?;
     Ok(head.status)
 }

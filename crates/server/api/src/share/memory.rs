@@ -1,4 +1,4 @@
-//! Counts the memory that callers keep an agent holding.
+//! Budgets the memory that an agent holds on behalf of its callers.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -9,58 +9,58 @@ use std::{
 use hyper::StatusCode;
 use parking_lot::Mutex;
 
-use super::{MIB, Party, Tenant};
+use super::{MIB, Requester, Tenant};
 use crate::error::{Error, Result};
 
-/// Up to this size, a body or an answer is not counted, and so never refused.
+/// Up to this size, a body or an answer is not charged, and so never refused.
 pub(crate) const SMALL_BYTES: usize = 128 << 10;
 
-/// In bytes. Whoever has reached one gets no more.
+/// In bytes. Once any of the three is reached, further charges are refused.
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct MemoryLimits {
     pub tenant: usize,
-    pub party: usize,
+    pub requester: usize,
     pub all: usize,
 }
 
-pub(super) struct Room {
+pub(super) struct MemoryBudget {
     what: &'static str,
-    limits: Limits,
+    limits: MemoryLimits,
     used: Mutex<Used>,
 }
 
 #[derive(Default)]
 struct Used {
     tenants: HashMap<Tenant, usize>,
-    parties: HashMap<Party, usize>,
+    requesters: HashMap<Requester, usize>,
     all: usize,
 }
 
-impl Room {
-    pub fn new(what: &'static str, limits: Limits) -> Arc<Self> {
+impl MemoryBudget {
+    pub fn new(what: &'static str, limits: MemoryLimits) -> Arc<Self> {
         Arc::new(Self { what, limits, used: Mutex::default() })
     }
 
-    /// An empty one.
-    pub fn claim(self: &Arc<Self>, tenant: Tenant) -> Claim {
-        Claim { room: self.clone(), tenant, bytes: 0 }
+    /// Starts a charge of zero bytes.
+    pub fn charge(self: &Arc<Self>, tenant: Tenant) -> MemoryCharge {
+        MemoryCharge { budget: self.clone(), tenant, bytes: 0 }
     }
 }
 
-/// The room that one body or answer takes, until this is dropped.
-pub(crate) struct Claim {
-    room: Arc<Room>,
+/// The memory that one body or answer is charged for, until this is dropped.
+pub(crate) struct MemoryCharge {
+    budget: Arc<MemoryBudget>,
     tenant: Tenant,
     bytes: usize,
 }
 
-impl Claim {
-    /// Whether it may grow.
+impl MemoryCharge {
+    /// Fails if a limit has been reached, so that the charge may not grow.
     pub fn check(&self) -> Result<()> {
-        let (Room { what, limits, .. }, used) = (&*self.room, self.room.used.lock());
+        let (MemoryBudget { what, limits, .. }, used) = (&*self.budget, self.budget.used.lock());
         let levels = [
             ("this environment", used.tenants.get(&self.tenant).copied().unwrap_or(0), limits.tenant),
-            ("this caller", used.parties.get(&self.tenant.party).copied().unwrap_or(0), limits.party),
+            ("this caller", used.requesters.get(&self.tenant.requester).copied().unwrap_or(0), limits.requester),
             ("all callers", used.all, limits.all),
         ];
         match levels.into_iter().find(|(_, used, limit)| used >= limit) {
@@ -72,26 +72,26 @@ impl Claim {
         }
     }
 
-    /// A huge one counts only so far that it cannot carry its tenant from its own limit to its party's.
+    /// A charge is capped, so that one huge charge cannot take a tenant from its own limit to its requester's.
     pub fn grow(&mut self, bytes: usize) {
-        let Limits { tenant, party, .. } = self.room.limits;
-        let more = bytes.min((party - tenant) / 2 - self.bytes);
+        let MemoryLimits { tenant, requester, .. } = self.budget.limits;
+        let more = bytes.min((requester - tenant) / 2 - self.bytes);
         if more > 0 {
-            let mut used = self.room.used.lock();
+            let mut used = self.budget.used.lock();
             *used.tenants.entry(self.tenant.clone()).or_default() += more;
-            *used.parties.entry(self.tenant.party.clone()).or_default() += more;
+            *used.requesters.entry(self.tenant.requester.clone()).or_default() += more;
             used.all += more;
             self.bytes += more;
         }
     }
 }
 
-impl Drop for Claim {
+impl Drop for MemoryCharge {
     fn drop(&mut self) {
         if self.bytes > 0 {
-            let mut used = self.room.used.lock();
+            let mut used = self.budget.used.lock();
             release(&mut used.tenants, self.tenant.clone(), self.bytes);
-            release(&mut used.parties, self.tenant.party.clone(), self.bytes);
+            release(&mut used.requesters, self.tenant.requester.clone(), self.bytes);
             used.all -= self.bytes;
         }
     }
@@ -107,12 +107,12 @@ fn release<K: Hash + Eq>(counts: &mut HashMap<K, usize>, key: K, bytes: usize) {
 }
 
 /// For [`bytes::Bytes::from_owner`]: the guard is dropped with the last handle on the bytes.
-pub(crate) struct Held<G> {
+pub(crate) struct GuardedBytes<G> {
     pub bytes: Vec<u8>,
     pub _guard: G,
 }
 
-impl<G> AsRef<[u8]> for Held<G> {
+impl<G> AsRef<[u8]> for GuardedBytes<G> {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
@@ -123,18 +123,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn whoever_fills_a_share_leaves_room_for_others() {
-        let room = Room::new("things", Limits { tenant: 4 * MIB, party: 8 * MIB, all: 12 * MIB });
+    fn a_tenant_that_fills_its_share_leaves_some_for_others() {
+        let budget = MemoryBudget::new("things", MemoryLimits { tenant: 4 * MIB, requester: 8 * MIB, all: 12 * MIB });
         let mut held = Vec::new();
         let mut fill = |host: u8, environment: &str, bytes: usize| {
             let tenant = Tenant { environment: Some(environment.into()), ..Tenant::at([192, 0, 2, host].into()) };
             loop {
-                let mut claim = room.claim(tenant.clone());
-                if let Err(error) = claim.check() {
+                let mut charge = budget.charge(tenant.clone());
+                if let Err(error) = charge.check() {
                     return error.message;
                 }
-                claim.grow(bytes);
-                held.push(claim);
+                charge.grow(bytes);
+                held.push(charge);
             }
         };
         assert!(fill(1, "a", usize::MAX).contains("4 MiB of things for this environment"));
@@ -144,7 +144,7 @@ mod tests {
         assert!(fill(3, "a", MIB).contains("12 MiB of things for all callers"));
         assert_eq!(held.len(), 2 + 4 + 4);
         drop(held);
-        let used = room.used.lock();
-        assert!(used.all == 0 && used.tenants.is_empty() && used.parties.is_empty());
+        let used = budget.used.lock();
+        assert!(used.all == 0 && used.tenants.is_empty() && used.requesters.is_empty());
     }
 }

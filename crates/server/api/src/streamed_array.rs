@@ -1,7 +1,7 @@
-//! A long JSON array, whose text is made in pieces on several cores, just ahead of its reader.
+//! A long JSON array, serialized in chunks on several cores, just ahead of its reader.
 //!
-//! Invariant: however large the rows are and however often they repeat a record, only a few pieces are in memory. It
-//! holds the keys of its rows, and the rows themselves only through a [`Pinned`] state.
+//! Invariant: however large the rows are and however often they repeat a record, only a few chunks are in memory. It
+//! holds the keys of its rows, and the rows themselves only through a [`PinnedSnapshot`].
 
 use std::{io, ops::Range, sync::Arc};
 
@@ -15,36 +15,36 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     error::Result,
-    pinned::Pinned,
+    pinned_snapshot::PinnedSnapshot,
     pretty::indented,
-    share::{Account, Claim, Lane, SMALL_BYTES},
+    share::{MemoryCharge, SMALL_BYTES, TenantAccount, WorkClass},
 };
 
-/// The most in one piece.
-pub(crate) const ROWS: usize = 256;
-/// A piece also ends with the row that takes it past this.
-const PIECE_BYTES: usize = 1 << 20;
-/// The most pieces of one answer that are begun ahead of its reader.
-const AHEAD: usize = 4;
+/// The most rows in one chunk.
+pub(crate) const CHUNK_ROWS: usize = 256;
+/// A chunk also ends with the row that takes it past this size.
+const CHUNK_BYTES: usize = 1 << 20;
+/// The most chunks of one answer that are started ahead of its reader.
+const CHUNKS_AHEAD: usize = 4;
 
 /// Writes a comma and the row, or nothing if the state lacks it.
 type WriteRow = dyn Fn(&Snapshot, usize, &mut Vec<u8>) -> serde_json::Result<()> + Send + Sync;
 
-pub(crate) struct Pieces {
+pub(crate) struct StreamedArray {
     store: Store,
     state: Snapshot,
     count: usize,
-    /// Of the list of keys, which is held until the end.
+    /// The size of the list of keys, which is held until the end.
     list_bytes: usize,
     write_row: Box<WriteRow>,
     /// The text before the first row, and after the last.
     head: Vec<u8>,
     tail: Vec<u8>,
-    /// Of the rows.
+    /// The nesting depth of the rows.
     depth: usize,
 }
 
-impl Pieces {
+impl StreamedArray {
     /// `item` may be given a later state than this one.
     pub fn of<K: Send + Sync + 'static, S: Serialize>(
         store: &Store,
@@ -69,36 +69,36 @@ impl Pieces {
         Self { head: format!("{{\"{name}\":[").into(), tail, depth: 2, ..self }
     }
 
-    /// The whole text, if it is one piece.
+    /// The whole text, if it fits in one chunk.
     pub fn short_text(&self) -> serde_json::Result<Option<Vec<u8>>> {
-        if self.count > ROWS {
+        if self.count > CHUNK_ROWS {
             return Ok(None);
         }
-        let (json, rest) = piece(&*self.write_row, &self.state, 0..self.count)?;
+        let (json, rest) = chunk(&*self.write_row, &self.state, 0..self.count)?;
         Ok(rest.is_empty().then(|| [&self.head[..], json.get(1..).unwrap_or_default(), &self.tail[..]].concat()))
     }
 
-    /// The answer breaks off if its tenant runs out of room for unread answers.
-    pub fn into_body(self, pretty: bool, account: Account) -> Result<Body> {
+    /// The answer is aborted if its tenant exceeds its budget for unread answers.
+    pub fn into_body(self, pretty: bool, account: TenantAccount) -> Result<Body> {
         let Self { store, state, count, list_bytes, write_row, head, tail, depth } = self;
-        let mut claim = account.room_for_answer();
+        let mut charge = account.charge_for_answer();
         if list_bytes > SMALL_BYTES {
-            claim.check()?;
-            claim.grow(list_bytes);
+            charge.check()?;
+            charge.grow(list_bytes);
         }
         let (head, tail) = if pretty { (indented(&head, 0)?, indented(&tail, depth)?) } else { (head, tail) };
-        let (head, tail) = (Bytes::from(head), account.hold_answer(tail)?);
-        let (state, indent) = (Pinned::new(store, state), pretty.then_some(depth));
-        let maker = Arc::new(Maker { state, write_row, indent, account, _claim: claim });
-        let runs = (0..count).step_by(ROWS).map(move |start| start..count.min(start + ROWS));
-        let ahead = maker.clone();
-        let begun = stream::iter(runs).map(move |rows| ahead.clone().make(rows)).buffered(AHEAD);
+        let (head, tail) = (Bytes::from(head), account.charge_answer(tail)?);
+        let (state, indent) = (PinnedSnapshot::new(store, state), pretty.then_some(depth));
+        let writer = Arc::new(ChunkWriter { state, write_row, indent, account, _charge: charge });
+        let runs = (0..count).step_by(CHUNK_ROWS).map(move |start| start..count.min(start + CHUNK_ROWS));
+        let ahead = writer.clone();
+        let begun = stream::iter(runs).map(move |rows| ahead.clone().write_chunk(rows)).buffered(CHUNKS_AHEAD);
         let finished = begun.map_ok(move |(first, rest)| {
-            let others = stream::try_unfold((maker.clone(), rest), |(maker, rows)| async move {
+            let others = stream::try_unfold((writer.clone(), rest), |(writer, rows)| async move {
                 if rows.is_empty() {
                     return Ok(None);
                 }
-                maker.clone().make(rows).await.map(|(text, rest)| Some((text, (maker, rest))))
+                writer.clone().write_chunk(rows).await.map(|(text, rest)| Some((text, (writer, rest))))
             });
             stream::once(ready(Ok(first))).chain(others)
         });
@@ -112,9 +112,9 @@ impl Pieces {
 }
 
 /// The text of the first of these rows, and the rows that are left.
-fn piece(write: &WriteRow, state: &Snapshot, mut rows: Range<usize>) -> serde_json::Result<(Vec<u8>, Range<usize>)> {
+fn chunk(write: &WriteRow, state: &Snapshot, mut rows: Range<usize>) -> serde_json::Result<(Vec<u8>, Range<usize>)> {
     let mut json = Vec::new();
-    while json.len() < PIECE_BYTES
+    while json.len() < CHUNK_BYTES
         && let Some(row) = rows.next()
     {
         write(state, row, &mut json)?;
@@ -122,29 +122,29 @@ fn piece(write: &WriteRow, state: &Snapshot, mut rows: Range<usize>) -> serde_js
     Ok((json, rows))
 }
 
-struct Maker {
-    state: Pinned,
+struct ChunkWriter {
+    state: PinnedSnapshot,
     write_row: Box<WriteRow>,
     /// The depth of the rows, for `?pretty`.
     indent: Option<usize>,
-    account: Account,
-    _claim: Claim,
+    account: TenantAccount,
+    _charge: MemoryCharge,
 }
 
-impl Maker {
-    /// In a task of its own, since a body whose reader has stalled is not polled, and would keep its turn.
-    async fn make(self: Arc<Self>, rows: Range<usize>) -> io::Result<(Bytes, Range<usize>)> {
+impl ChunkWriter {
+    /// Runs in a task of its own, since a body whose reader has stalled is not polled, and would keep its turn.
+    async fn write_chunk(self: Arc<Self>, rows: Range<usize>) -> io::Result<(Bytes, Range<usize>)> {
         let account = self.account.clone();
         let work = move || {
-            let (json, rest) = piece(&*self.write_row, &self.state.state(), rows)?;
+            let (json, rest) = chunk(&*self.write_row, &self.state.state(), rows)?;
             let text = match self.indent {
                 Some(depth) => indented(&json, depth)?,
                 None => json,
             };
-            Ok((self.account.hold_answer(text)?, rest))
+            Ok((self.account.charge_answer(text)?, rest))
         };
-        let making = tokio::spawn(async move { account.in_turn(Lane::Short, work).await });
-        AbortOnDropHandle::new(making).await?.map_err(|error| io::Error::other(error.message))
+        let writing = tokio::spawn(async move { account.run_in_turn(WorkClass::Short, work).await });
+        AbortOnDropHandle::new(writing).await?.map_err(|error| io::Error::other(error.message))
     }
 }
 
@@ -155,36 +155,39 @@ mod tests {
     use super::*;
 
     /// A `null` stands for a row that is gone.
-    fn pieces(rows: &[Value]) -> Pieces {
+    fn array(rows: &[Value]) -> StreamedArray {
         let item = |_: &Snapshot, row: &Value| Some(row.clone()).filter(|row| !row.is_null());
-        Pieces::of(&Store::in_memory().0, &Snapshot::default(), rows.to_vec(), item)
+        StreamedArray::of(&Store::in_memory().0, &Snapshot::default(), rows.to_vec(), item)
     }
 
-    async fn text(pieces: Pieces, pretty: bool) -> Bytes {
-        axum::body::to_bytes(pieces.into_body(pretty, Account::for_test()).unwrap(), usize::MAX).await.unwrap()
+    async fn text(array: StreamedArray, pretty: bool) -> Bytes {
+        axum::body::to_bytes(array.into_body(pretty, TenantAccount::for_test()).unwrap(), usize::MAX).await.unwrap()
     }
 
     #[tokio::test]
-    async fn the_pieces_add_up_to_the_array_wherever_it_ends() {
-        let counts = [1, ROWS - 1, ROWS, ROWS + 1, 2 * ROWS, (AHEAD + 3) * ROWS + 1];
-        for (count, width) in counts.map(|count| (count, 1)).into_iter().chain([(3, PIECE_BYTES), (ROWS + 9, 5000)]) {
+    async fn the_chunks_add_up_to_the_array_wherever_it_ends() {
+        let counts =
+            [1, CHUNK_ROWS - 1, CHUNK_ROWS, CHUNK_ROWS + 1, 2 * CHUNK_ROWS, (CHUNKS_AHEAD + 3) * CHUNK_ROWS + 1];
+        for (count, width) in
+            counts.map(|count| (count, 1)).into_iter().chain([(3, CHUNK_BYTES), (CHUNK_ROWS + 9, 5000)])
+        {
             let rows: Vec<_> = (0..count).map(|number| json!({"Row": [number, "x".repeat(width)]})).collect();
             let all = json!(rows);
             for (pretty, expected) in [(false, all.to_string()), (true, format!("{all:#}\n"))] {
-                assert!(text(pieces(&rows), pretty).await == expected, "{count} rows");
+                assert!(text(array(&rows), pretty).await == expected, "{count} rows");
             }
-            let short = (count <= ROWS && width == 1).then(|| all.to_string().into_bytes());
-            assert!(pieces(&rows).short_text().unwrap() == short, "{count} rows");
+            let short = (count <= CHUNK_ROWS && width == 1).then(|| all.to_string().into_bytes());
+            assert!(array(&rows).short_text().unwrap() == short, "{count} rows");
         }
-        assert_eq!(pieces(&[]).short_text().unwrap().unwrap(), b"[]");
+        assert_eq!(array(&[]).short_text().unwrap().unwrap(), b"[]");
     }
 
     #[tokio::test]
     async fn rows_that_are_gone_are_left_out_also_in_an_object() {
-        for kept in [vec![], vec![0], vec![ROWS + 1, ROWS + 3], vec![1, 3 * ROWS - 1]] {
-            let rows: Vec<_> = (0..3 * ROWS).map(|at| json!(kept.contains(&at).then_some(at))).collect();
+        for kept in [vec![], vec![0], vec![CHUNK_ROWS + 1, CHUNK_ROWS + 3], vec![1, 3 * CHUNK_ROWS - 1]] {
+            let rows: Vec<_> = (0..3 * CHUNK_ROWS).map(|at| json!(kept.contains(&at).then_some(at))).collect();
             for pretty in [false, true] {
-                let text = text(pieces(&rows).in_object("A", "B", b"[1]"), pretty).await;
+                let text = text(array(&rows).in_object("A", "B", b"[1]"), pretty).await;
                 let expected = json!({"A": kept, "B": [1]});
                 assert_eq!(serde_json::from_slice::<Value>(&text).unwrap(), expected);
                 assert!(!pretty || kept.is_empty() || text == format!("{expected:#}\n"));

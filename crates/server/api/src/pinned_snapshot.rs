@@ -1,6 +1,7 @@
-//! The state that a long answer is made from.
+//! The snapshot that a streamed answer is built from.
 //!
-//! Invariant: all answers together keep alive only what the latest writes have superseded, however slowly they are read.
+//! Invariant: all answers together keep alive only what the latest writes have superseded, however slowly they are
+//! read.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,24 +10,24 @@ use tarpan_state::Snapshot;
 use tarpan_store::Store;
 use tokio_util::task::AbortOnDropHandle;
 
-const MOST_SUPERSEDED_BYTES: u64 = 256 << 20;
+const MAX_SUPERSEDED_BYTES: u64 = 256 << 20;
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// A snapshot, until too much has been written since. From then on, the newest state.
-pub(crate) struct Pinned {
+pub(crate) struct PinnedSnapshot {
     store: Store,
     state: Arc<Mutex<Option<Arc<Snapshot>>>>,
     /// A task of its own, since a body whose reader has stalled is not polled.
     _release: AbortOnDropHandle<()>,
 }
 
-impl Pinned {
+impl PinnedSnapshot {
     pub fn new(store: Store, state: Snapshot) -> Self {
         let since = state.superseded_bytes();
         let state = Arc::new(Mutex::new(Some(Arc::new(state))));
         let (newest, held) = (store.clone(), state.clone());
         let release = tokio::spawn(async move {
-            while (since..since + MOST_SUPERSEDED_BYTES).contains(&newest.snapshot().superseded_bytes()) {
+            while (since..since + MAX_SUPERSEDED_BYTES).contains(&newest.snapshot().superseded_bytes()) {
                 tokio::time::sleep(CHECK_INTERVAL).await;
             }
             // Freed outside the lock.
@@ -48,11 +49,11 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn an_old_state_is_let_go_without_its_reader_once_much_has_been_written() {
+    async fn an_old_snapshot_is_released_after_many_writes_even_if_its_reader_stalls() {
         let (store, writer) = Store::in_memory();
         tokio::spawn(writer.run(Default::default()));
         store.submit(PutEnvironment::named("shop")).await.unwrap();
-        let pinned = Pinned::new(store.clone(), Snapshot::clone(&store.snapshot()));
+        let pinned = PinnedSnapshot::new(store.clone(), Snapshot::clone(&store.snapshot()));
         let old = Arc::downgrade(&pinned.state());
         for (writes, is_kept) in [(100, true), (4500, false)] {
             for number in 0..writes {

@@ -1,4 +1,4 @@
-//! How a list that is written as it is read finds its rows again, perhaps in a later state.
+//! How a streamed list looks its rows up again, perhaps in a later state.
 
 use std::sync::LazyLock;
 
@@ -7,16 +7,16 @@ use serde_json::Value;
 use tarpan_filter::Filter;
 use tarpan_state::Snapshot;
 
-pub(crate) struct Reread<T, K, R> {
+pub(crate) struct RowLookup<T, K, R> {
     pub key: fn(&T) -> K,
     pub find: for<'s> fn(&'s Snapshot, &K) -> Option<&'s T>,
-    /// How `filter` sees a row.
+    /// The JSON form of a row that `?filter=` is evaluated against.
     pub record: R,
     /// The fields that `record` leaves out when they are empty.
     pub optional: &'static [&'static str],
 }
 
-impl<T, K, R: Fn(&Snapshot, &T, &Filter) -> serde_json::Result<Value>> Reread<T, K, R> {
+impl<T, K, R: Fn(&Snapshot, &T, &Filter) -> serde_json::Result<Value>> RowLookup<T, K, R> {
     /// For keys whose rows passed `filter` in `first`. In another state a row must pass it again.
     pub fn items<S, F: Fn(&Snapshot, &T) -> Option<S>>(
         self,
@@ -58,7 +58,7 @@ mod tests {
         };
         put("a", 1).await;
         let (first, later) = (put("b", 1).await, put("b", 2).await);
-        let reread = Reread::<Arc<Environment>, String, _> {
+        let lookup = RowLookup::<Arc<Environment>, String, _> {
             key: |row| row.name.to_string(),
             find: |state, name| state.environment(name),
             record: |state: &Snapshot, row: &Arc<Environment>, _: &Filter| {
@@ -66,7 +66,7 @@ mod tests {
             },
             optional: &[],
         };
-        let items = reread.items(&first, Some("Limit == 1".into()), |_, _| Some(()));
+        let items = lookup.items(&first, Some("Limit == 1".into()), |_, _| Some(()));
         let shown = |state: &Snapshot| ["a", "b"].map(|name| items(state, &name.into()).is_some());
         assert_eq!([shown(&first), shown(&later)], [[true, true], [true, false]]);
     }
