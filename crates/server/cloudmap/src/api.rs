@@ -3,21 +3,21 @@
 use futures_util::future::BoxFuture;
 use tarpan_model::Labels;
 
-pub(super) type Reply<'a, T> = BoxFuture<'a, Result<T, Fault>>;
+pub(super) type ApiFuture<'a, T> = BoxFuture<'a, Result<T, ApiError>>;
 
 /// The errors that a caller treats differently.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Fault {
-    /// Nothing was done, and trying again may help.
+pub(super) enum ApiError {
+    /// The call had no effect, and trying again may help.
     #[error("{0}")]
     Throttled(String),
-    /// It may or may not have been done.
+    /// The call may or may not have had its effect.
     #[error("{0}")]
-    Unclear(String),
-    /// With the id of that operation.
+    OutcomeUnknown(String),
+    /// Holds the id of the operation that is under way.
     #[error("another operation on the instance is under way")]
     Duplicate(Option<String>),
-    /// With the id of that service.
+    /// Holds the id of the existing service.
     #[error("the service exists already")]
     ServiceExists(Option<String>),
     #[error("the instance is not found")]
@@ -26,7 +26,7 @@ pub(super) enum Fault {
     ServiceNotFound,
     #[error("the operation is not found")]
     OperationNotFound,
-    /// Nothing was done.
+    /// The call had no effect.
     #[error("{0}")]
     Refused(String),
 }
@@ -53,24 +53,29 @@ pub(super) struct ServiceInfo {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(super) enum OperationState {
     Pending,
     Succeeded,
     Failed(String),
 }
 
-/// The writes of instances give the id of their operation.
-pub(super) trait Api: Send + Sync {
-    fn namespaces(&self, page: Option<String>) -> Reply<'_, Page<NamespaceInfo>>;
-    fn services<'a>(&'a self, namespace: &'a str, page: Option<String>) -> Reply<'a, Page<ServiceInfo>>;
-    fn service<'a>(&'a self, id: &'a str) -> Reply<'a, ServiceInfo>;
-    /// With custom health. Its DNS records are SRV, and AAAA for `ipv6` or else A.
-    fn create_service<'a>(&'a self, namespace: &'a NamespaceInfo, name: &'a str, ipv6: bool) -> Reply<'a, ServiceInfo>;
-    fn instances<'a>(&'a self, service: &'a str, page: Option<String>) -> Reply<'a, Page<(String, Labels)>>;
+/// `register` and `deregister` return the id of their asynchronous operation.
+pub(super) trait CloudMapApi: Send + Sync {
+    fn namespaces(&self, page: Option<String>) -> ApiFuture<'_, Page<NamespaceInfo>>;
+    fn services<'a>(&'a self, namespace: &'a str, page: Option<String>) -> ApiFuture<'a, Page<ServiceInfo>>;
+    fn service<'a>(&'a self, id: &'a str) -> ApiFuture<'a, ServiceInfo>;
+    /// Creates it with custom health. Its DNS records are SRV, and AAAA for `ipv6` or else A.
+    fn create_service<'a>(
+        &'a self,
+        namespace: &'a NamespaceInfo,
+        name: &'a str,
+        ipv6: bool,
+    ) -> ApiFuture<'a, ServiceInfo>;
+    fn instances<'a>(&'a self, service: &'a str, page: Option<String>) -> ApiFuture<'a, Page<(String, Labels)>>;
     /// Leaves out those whose health is unknown.
-    fn health<'a>(&'a self, service: &'a str, page: Option<String>) -> Reply<'a, Page<(String, bool)>>;
-    fn register<'a>(&'a self, service: &'a str, id: &'a str, attributes: &'a Labels) -> Reply<'a, String>;
-    fn deregister<'a>(&'a self, service: &'a str, id: &'a str) -> Reply<'a, String>;
-    fn set_health<'a>(&'a self, service: &'a str, id: &'a str, healthy: bool) -> Reply<'a, ()>;
-    fn operation<'a>(&'a self, id: &'a str) -> Reply<'a, Progress>;
+    fn health<'a>(&'a self, service: &'a str, page: Option<String>) -> ApiFuture<'a, Page<(String, bool)>>;
+    fn register<'a>(&'a self, service: &'a str, id: &'a str, attributes: &'a Labels) -> ApiFuture<'a, String>;
+    fn deregister<'a>(&'a self, service: &'a str, id: &'a str) -> ApiFuture<'a, String>;
+    fn set_health<'a>(&'a self, service: &'a str, id: &'a str, healthy: bool) -> ApiFuture<'a, ()>;
+    fn operation<'a>(&'a self, id: &'a str) -> ApiFuture<'a, OperationState>;
 }

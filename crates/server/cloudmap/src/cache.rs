@@ -9,14 +9,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::api::ServiceInfo;
-use super::diff::Entry;
+use super::diff::InstanceState;
 
 /// An operation that has not been seen to end.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Flight {
+pub(super) struct PendingOperation {
     pub(super) operation: String,
-    /// The instance once it has succeeded.
-    pub(super) then: Option<Entry>,
+    /// The instance's state once the operation has succeeded.
+    pub(super) then: Option<InstanceState>,
 }
 
 #[derive(Debug, Default)]
@@ -25,22 +25,22 @@ pub(super) struct Cache {
     pub(super) info: Option<ServiceInfo>,
     /// Whether `entries` can be relied on.
     pub(super) listed: bool,
-    pub(super) entries: BTreeMap<String, Entry>,
-    pub(super) flights: BTreeMap<String, Flight>,
+    pub(super) entries: BTreeMap<String, InstanceState>,
+    pub(super) pending_operations: BTreeMap<String, PendingOperation>,
     written: BTreeMap<String, Instant>,
-    /// When each instance last came to be, or may have.
+    /// When each instance was last registered, or may have been.
     pub(super) registered: BTreeMap<String, Instant>,
 }
 
 impl Cache {
-    /// Forgets everything if it is another service now.
-    pub(super) fn identify(&mut self, info: Option<ServiceInfo>) {
+    /// Clears the cache if `info` is a different service.
+    pub(super) fn set_service(&mut self, info: Option<ServiceInfo>) {
         if self.info != info {
             *self = Self { info, ..Self::default() };
         }
     }
 
-    pub(super) fn write(&mut self, id: &str, entry: Option<Entry>, now: Instant) {
+    pub(super) fn write(&mut self, id: &str, entry: Option<InstanceState>, now: Instant) {
         self.written.insert(id.to_owned(), now);
         match entry {
             Some(entry) => self.entries.insert(id.to_owned(), entry),
@@ -48,10 +48,10 @@ impl Cache {
         };
     }
 
-    /// Takes a listing that `began` then, and may be behind by `lag`.
-    pub(super) fn relist(&mut self, mut listing: BTreeMap<String, Entry>, began: Instant, lag: Duration) {
+    /// Merges a listing that started at `began`, and may be out of date by `lag`.
+    pub(super) fn relist(&mut self, mut listing: BTreeMap<String, InstanceState>, began: Instant, lag: Duration) {
         self.registered.retain(|_, time| *time + lag >= began);
-        self.written.retain(|id, time| *time + lag >= began || self.flights.contains_key(id));
+        self.written.retain(|id, time| *time + lag >= began || self.pending_operations.contains_key(id));
         for id in self.written.keys() {
             match self.entries.remove(id) {
                 Some(entry) => listing.insert(id.clone(), entry),

@@ -2,29 +2,29 @@
 
 use std::net::IpAddr;
 
-use tarpan_discovery::registry::backend::LeftOut;
+use tarpan_discovery::registry::backend::OmittedMeta;
 use tarpan_discovery::registry::desired::{Health, Instance, RESERVED_PREFIX, Subset};
 use tarpan_model::Labels;
 
-/// Says how a new instance begins, and is not its present health.
+/// Sets a new instance's initial health. It does not reflect the current health.
 pub(super) const INITIAL_HEALTH: &str = "AWS_INIT_HEALTH_STATUS";
 const MAX_CUSTOM: usize = 30;
-/// Of all keys and values, with room for the initial health.
+/// The total length of all keys and values, less room for the initial health.
 const MAX_TEXT: usize = 5000 - INITIAL_HEALTH.len() - "UNHEALTHY".len();
 
 /// An instance as it is, or is wanted.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Entry {
+pub(super) struct InstanceState {
     /// Without the initial health.
     pub(super) attributes: Labels,
     /// `None` if it is not known.
     pub(super) healthy: Option<bool>,
 }
 
-impl Entry {
-    /// Stands for an instance that may or may not be there. It is in its subset and equals no wanted one, so it is
-    /// written again or removed.
-    pub(super) fn doubtful(subset: &Subset) -> Self {
+impl InstanceState {
+    /// A placeholder for an instance that may or may not be there. It is in its subset and equals no wanted one, so it
+    /// is written again or removed.
+    pub(super) fn uncertain(subset: &Subset) -> Self {
         Self { attributes: subset.markers(), healthy: None }
     }
 
@@ -33,7 +33,7 @@ impl Entry {
         subset: &Subset,
         instance: &Instance,
         custom_health: bool,
-        left_out: &mut LeftOut,
+        omitted: &mut OmittedMeta,
     ) -> Option<Self> {
         let mut attributes = subset.markers();
         let mut room = MAX_CUSTOM - attributes.len();
@@ -50,7 +50,7 @@ impl Entry {
                 (room, text) = (room - 1, text + key.len() + value.len());
                 attributes.insert(key.clone(), value.clone());
             } else {
-                left_out.insert(key.clone());
+                omitted.insert(key.clone());
             }
         }
         let ready = instance.health != Health::Unready;
@@ -77,24 +77,24 @@ pub(super) fn is_service_name(name: &str) -> bool {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Step {
-    /// With these attributes, after which it is `then`.
+pub(super) enum InstanceWrite {
+    /// Registers it with these attributes, after which its state is `then`.
     Register {
         attributes: Labels,
-        then: Entry,
+        then: InstanceState,
     },
     SetHealth(bool),
     Deregister,
 }
 
-pub(super) fn next_step(wanted: Option<&Entry>, held: Option<&Entry>) -> Option<Step> {
+pub(super) fn next_write(wanted: Option<&InstanceState>, held: Option<&InstanceState>) -> Option<InstanceWrite> {
     match (wanted, held) {
         (None, None) => None,
-        (None, Some(_)) => Some(Step::Deregister),
+        (None, Some(_)) => Some(InstanceWrite::Deregister),
         // An instance is first published when it is ready.
-        (Some(Entry { healthy: Some(false), .. }), None) => None,
+        (Some(InstanceState { healthy: Some(false), .. }), None) => None,
         (Some(wanted), Some(held)) if wanted.attributes == held.attributes => {
-            wanted.healthy.filter(|_| held.healthy != wanted.healthy).map(Step::SetHealth)
+            wanted.healthy.filter(|_| held.healthy != wanted.healthy).map(InstanceWrite::SetHealth)
         }
         (Some(wanted), held) => {
             let mut attributes = wanted.attributes.clone();
@@ -102,7 +102,7 @@ pub(super) fn next_step(wanted: Option<&Entry>, held: Option<&Entry>) -> Option<
             attributes.extend(initial.map(|status| (INITIAL_HEALTH.to_owned(), status.to_owned())));
             // Whether registering again applies the initial health is not documented, so only agreement is trusted.
             let healthy = wanted.healthy.filter(|_| held.is_none_or(|held| held.healthy == wanted.healthy));
-            Some(Step::Register { attributes, then: Entry { healthy, ..wanted.clone() } })
+            Some(InstanceWrite::Register { attributes, then: InstanceState { healthy, ..wanted.clone() } })
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A Cloud Map that is as strict and as slow as the documentation allows, for what moto cannot show.
+//! A Cloud Map that is as strict and as slow as the documentation allows, for the behaviour that moto lacks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,15 +8,15 @@ use parking_lot::{Mutex, MutexGuard};
 use tarpan_model::Labels;
 use tokio::time::{Instant, sleep};
 
-use super::api::{Api, Fault, NamespaceInfo, Page, Progress, Reply, ServiceInfo};
+use super::api::{ApiError, ApiFuture, CloudMapApi, NamespaceInfo, OperationState, Page, ServiceInfo};
 
 pub const NAMESPACE: &str = "apps.internal";
 
 #[derive(Default)]
-pub struct Fake(Mutex<World>);
+pub struct Fake(Mutex<FakeState>);
 
 #[derive(Default)]
-pub struct World {
+pub struct FakeState {
     /// By name, which is also the id.
     pub services: BTreeMap<String, Service>,
     operations: Vec<Operation>,
@@ -26,13 +26,13 @@ pub struct World {
     pub duplicates: usize,
     /// How long an operation is pending.
     pub pending: Duration,
-    /// How long a new instance is not to be seen after that.
-    pub unseen: Duration,
-    /// Calls that begin so are answered this late, with what was true when they came.
+    /// How long a new instance stays invisible after that.
+    pub invisible_for: Duration,
+    /// Calls with this prefix are answered after this delay, from the state when they arrived.
     pub slow: Option<(&'static str, Duration)>,
-    /// Calls that begin so are refused.
+    /// Calls with this prefix are refused.
     pub refused: Option<&'static str>,
-    /// So many of the next registrations are accepted, and their answers lost.
+    /// This many of the next registrations are accepted, and their answers lost.
     pub lost: usize,
     /// Throttles calls, loses answers and fails operations at random.
     pub faults: Option<fastrand::Rng>,
@@ -41,11 +41,11 @@ pub struct World {
 #[derive(Default)]
 pub struct Service {
     pub no_custom_health: bool,
-    pub instances: BTreeMap<String, Held>,
+    pub instances: BTreeMap<String, FakeInstance>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Held {
+pub struct FakeInstance {
     pub attributes: Labels,
     pub healthy: bool,
     pub seen_from: Instant,
@@ -55,38 +55,42 @@ struct Operation {
     target: (String, String),
     attributes: Option<Labels>,
     ends: Instant,
-    progress: Progress,
+    progress: OperationState,
 }
 
 impl Fake {
-    pub fn new(set_up: impl FnOnce(&mut World)) -> Arc<Self> {
+    pub fn new(set_up: impl FnOnce(&mut FakeState)) -> Arc<Self> {
         let fake = Arc::new(Self::default());
-        fake.world().pending = Duration::from_secs(4);
-        set_up(&mut fake.world());
+        fake.state().pending = Duration::from_secs(4);
+        set_up(&mut fake.state());
         fake
     }
 
-    pub fn world(&self) -> MutexGuard<'_, World> {
-        let mut world = self.0.lock();
-        world.end_operations();
-        world
+    pub fn state(&self) -> MutexGuard<'_, FakeState> {
+        let mut state = self.0.lock();
+        state.end_operations();
+        state
     }
 
-    fn call<T: Send + 'static>(&self, call: String, act: impl FnOnce(&mut World) -> Result<T, Fault>) -> Reply<'_, T> {
-        let mut world = self.world();
-        let slow = world.slow.filter(|slow| call.starts_with(slow.0));
-        let refused = world.refused;
+    fn call<T: Send + 'static>(
+        &self,
+        call: String,
+        act: impl FnOnce(&mut FakeState) -> Result<T, ApiError>,
+    ) -> ApiFuture<'_, T> {
+        let mut state = self.state();
+        let slow = state.slow.filter(|slow| call.starts_with(slow.0));
+        let refused = state.refused;
         let mut outcome = match refused {
-            Some(start) if call.starts_with(start) => Err(Fault::Refused("AccessDeniedException".into())),
-            _ if world.is_unlucky(10) => Err(Fault::Throttled("RequestLimitExceeded".into())),
-            _ => act(&mut world),
+            Some(start) if call.starts_with(start) => Err(ApiError::Refused("AccessDeniedException".into())),
+            _ if state.fails_at_random(10) => Err(ApiError::Throttled("RequestLimitExceeded".into())),
+            _ => act(&mut state),
         };
-        let is_lost = call.starts_with("Register") && world.lost > 0;
-        world.lost -= usize::from(is_lost);
-        if is_lost || world.is_unlucky(5) {
-            outcome = Err(Fault::Unclear("the connection was reset".into()));
+        let is_lost = call.starts_with("Register") && state.lost > 0;
+        state.lost -= usize::from(is_lost);
+        if is_lost || state.fails_at_random(5) {
+            outcome = Err(ApiError::OutcomeUnknown("the connection was reset".into()));
         }
-        world.calls.push((Instant::now(), call));
+        state.calls.push((Instant::now(), call));
         Box::pin(async move {
             sleep(slow.map_or(Duration::from_millis(20), |slow| slow.1)).await;
             outcome
@@ -94,7 +98,7 @@ impl Fake {
     }
 }
 
-impl World {
+impl FakeState {
     pub fn count(&self, start: &str) -> usize {
         self.calls.iter().filter(|call| call.1.starts_with(start)).count()
     }
@@ -104,14 +108,14 @@ impl World {
         calls.filter(|call| !call.starts_with("List") && !call.starts_with("Get")).collect()
     }
 
-    pub fn is_at_rest(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.ended == self.operations.len()
     }
 
     /// Each as `service port`, with a `!` after an unhealthy one.
     pub fn contents(&self) -> Vec<String> {
         let all = self.services.iter().flat_map(|(name, it)| it.instances.values().map(move |held| (name, held)));
-        let line = |(name, held): (_, &Held)| {
+        let line = |(name, held): (_, &FakeInstance)| {
             format!("{name} {}{}", held.attributes["AWS_INSTANCE_PORT"], if held.healthy { "" } else { "!" })
         };
         let mut lines: Vec<_> = all.map(line).collect();
@@ -119,13 +123,13 @@ impl World {
         lines
     }
 
-    pub fn plant(&mut self, service: &str, id: &str, attributes: &[(&str, &str)]) {
+    pub fn insert_instance(&mut self, service: &str, id: &str, attributes: &[(&str, &str)]) {
         let attributes = attributes.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        let held = Held { attributes, healthy: true, seen_from: Instant::now() };
+        let held = FakeInstance { attributes, healthy: true, seen_from: Instant::now() };
         self.services.entry(service.into()).or_default().instances.insert(id.into(), held);
     }
 
-    fn is_unlucky(&mut self, percent: u8) -> bool {
+    fn fails_at_random(&mut self, percent: u8) -> bool {
         self.faults.as_mut().is_some_and(|rng| rng.u8(..100) < percent)
     }
 
@@ -135,47 +139,48 @@ impl World {
         while self.operations.get(self.ended).is_some_and(|operation| operation.ends <= now) {
             let at = self.ended;
             self.ended += 1;
-            let fails = self.is_unlucky(5);
+            let fails = self.fails_at_random(5);
             let Operation { target: (service, id), attributes, ends, progress } = &mut self.operations[at];
-            *progress = if fails { Progress::Failed("INTERNAL_FAILURE".into()) } else { Progress::Succeeded };
+            *progress =
+                if fails { OperationState::Failed("INTERNAL_FAILURE".into()) } else { OperationState::Succeeded };
             let Some(service) = self.services.get_mut(service).filter(|_| !fails) else { continue };
             let old = service.instances.remove(id);
             if let Some(attributes) = attributes.take() {
                 let initial = attributes.get("AWS_INIT_HEALTH_STATUS").is_none_or(|status| status == "HEALTHY");
                 let (healthy, seen_from) =
-                    old.map_or((initial, *ends + self.unseen), |old| (old.healthy, old.seen_from));
-                service.instances.insert(id.clone(), Held { attributes, healthy, seen_from });
+                    old.map_or((initial, *ends + self.invisible_for), |old| (old.healthy, old.seen_from));
+                service.instances.insert(id.clone(), FakeInstance { attributes, healthy, seen_from });
             }
         }
     }
 
-    fn seen(&mut self, service: &str) -> Result<impl Iterator<Item = (&String, &mut Held)>, Fault> {
-        let service = self.services.get_mut(service).ok_or(Fault::ServiceNotFound)?;
+    fn seen(&mut self, service: &str) -> Result<impl Iterator<Item = (&String, &mut FakeInstance)>, ApiError> {
+        let service = self.services.get_mut(service).ok_or(ApiError::ServiceNotFound)?;
         Ok(service.instances.iter_mut().filter(|(_, held)| held.seen_from <= Instant::now()))
     }
 
-    fn begin(&mut self, service: &str, id: &str, attributes: Option<Labels>) -> Result<String, Fault> {
+    fn begin(&mut self, service: &str, id: &str, attributes: Option<Labels>) -> Result<String, ApiError> {
         let target = (service.to_owned(), id.to_owned());
         if let Some(at) = (self.ended..self.operations.len()).find(|at| self.operations[*at].target == target) {
             self.duplicates += 1;
-            return Err(Fault::Duplicate(Some(at.to_string())));
+            return Err(ApiError::Duplicate(Some(at.to_string())));
         }
         if !self.seen(service)?.any(|(own, _)| own == id) && attributes.is_none() {
-            return Err(Fault::InstanceNotFound);
+            return Err(ApiError::InstanceNotFound);
         }
         let ends = Instant::now() + self.pending;
-        self.operations.push(Operation { target, attributes, ends, progress: Progress::Pending });
+        self.operations.push(Operation { target, attributes, ends, progress: OperationState::Pending });
         Ok((self.operations.len() - 1).to_string())
     }
 
-    fn info(&self, name: &str) -> Result<ServiceInfo, Fault> {
-        let custom_health = !self.services.get(name).ok_or(Fault::ServiceNotFound)?.no_custom_health;
+    fn info(&self, name: &str) -> Result<ServiceInfo, ApiError> {
+        let custom_health = !self.services.get(name).ok_or(ApiError::ServiceNotFound)?.no_custom_health;
         Ok(ServiceInfo { id: name.into(), name: name.into(), custom_health })
     }
 }
 
 /// The first page is always empty.
-fn page<T>(all: impl Iterator<Item = T>, token: Option<String>) -> Result<Page<T>, Fault> {
+fn page<T>(all: impl Iterator<Item = T>, token: Option<String>) -> Result<Page<T>, ApiError> {
     let Some(from) = token.map(|token| token.parse::<usize>().unwrap()) else {
         return Ok(Page { items: Vec::new(), next: Some("0".into()) });
     };
@@ -195,8 +200,8 @@ fn is_valid(id: &str, attributes: &Labels) -> bool {
         && attributes.contains_key("AWS_INSTANCE_IPV4")
 }
 
-impl Api for Fake {
-    fn namespaces(&self, token: Option<String>) -> Reply<'_, Page<NamespaceInfo>> {
+impl CloudMapApi for Fake {
+    fn namespaces(&self, token: Option<String>) -> ApiFuture<'_, Page<NamespaceInfo>> {
         let all = ["other", NAMESPACE].map(|name| NamespaceInfo {
             id: format!("ns-{name}"),
             name: name.into(),
@@ -205,59 +210,59 @@ impl Api for Fake {
         self.call("ListNamespaces".into(), |_| page(all.into_iter(), token))
     }
 
-    fn services<'a>(&'a self, namespace: &'a str, token: Option<String>) -> Reply<'a, Page<ServiceInfo>> {
+    fn services<'a>(&'a self, namespace: &'a str, token: Option<String>) -> ApiFuture<'a, Page<ServiceInfo>> {
         assert_eq!(namespace, format!("ns-{NAMESPACE}"));
-        self.call("ListServices".into(), |world| page(world.services.keys().flat_map(|name| world.info(name)), token))
+        self.call("ListServices".into(), |state| page(state.services.keys().flat_map(|name| state.info(name)), token))
     }
 
-    fn service<'a>(&'a self, id: &'a str) -> Reply<'a, ServiceInfo> {
-        self.call(format!("GetService {id}"), |world| world.info(id))
+    fn service<'a>(&'a self, id: &'a str) -> ApiFuture<'a, ServiceInfo> {
+        self.call(format!("GetService {id}"), |state| state.info(id))
     }
 
-    fn create_service<'a>(&'a self, _: &'a NamespaceInfo, name: &'a str, _: bool) -> Reply<'a, ServiceInfo> {
-        self.call(format!("Create {name}"), |world| {
-            if world.services.contains_key(name) {
-                return Err(Fault::ServiceExists(Some(name.into())));
+    fn create_service<'a>(&'a self, _: &'a NamespaceInfo, name: &'a str, _: bool) -> ApiFuture<'a, ServiceInfo> {
+        self.call(format!("Create {name}"), |state| {
+            if state.services.contains_key(name) {
+                return Err(ApiError::ServiceExists(Some(name.into())));
             }
-            world.services.insert(name.into(), Service::default());
-            world.info(name)
+            state.services.insert(name.into(), Service::default());
+            state.info(name)
         })
     }
 
-    fn instances<'a>(&'a self, service: &'a str, token: Option<String>) -> Reply<'a, Page<(String, Labels)>> {
-        self.call(format!("ListInstances {service} {}", token.as_deref().unwrap_or("first")), |world| {
-            page(world.seen(service)?.map(|(id, held)| (id.clone(), held.attributes.clone())), token)
+    fn instances<'a>(&'a self, service: &'a str, token: Option<String>) -> ApiFuture<'a, Page<(String, Labels)>> {
+        self.call(format!("ListInstances {service} {}", token.as_deref().unwrap_or("first")), |state| {
+            page(state.seen(service)?.map(|(id, held)| (id.clone(), held.attributes.clone())), token)
         })
     }
 
-    fn health<'a>(&'a self, service: &'a str, token: Option<String>) -> Reply<'a, Page<(String, bool)>> {
-        self.call(format!("GetHealth {service}"), |world| {
-            page(world.seen(service)?.map(|(id, held)| (id.clone(), held.healthy)), token)
+    fn health<'a>(&'a self, service: &'a str, token: Option<String>) -> ApiFuture<'a, Page<(String, bool)>> {
+        self.call(format!("GetHealth {service}"), |state| {
+            page(state.seen(service)?.map(|(id, held)| (id.clone(), held.healthy)), token)
         })
     }
 
-    fn register<'a>(&'a self, service: &'a str, id: &'a str, attributes: &'a Labels) -> Reply<'a, String> {
-        self.call(format!("Register {service} {id}"), |world| match is_valid(id, attributes) {
-            true => world.begin(service, id, Some(attributes.clone())),
-            false => Err(Fault::Refused("InvalidInput".into())),
+    fn register<'a>(&'a self, service: &'a str, id: &'a str, attributes: &'a Labels) -> ApiFuture<'a, String> {
+        self.call(format!("Register {service} {id}"), |state| match is_valid(id, attributes) {
+            true => state.begin(service, id, Some(attributes.clone())),
+            false => Err(ApiError::Refused("InvalidInput".into())),
         })
     }
 
-    fn deregister<'a>(&'a self, service: &'a str, id: &'a str) -> Reply<'a, String> {
-        self.call(format!("Deregister {service} {id}"), |world| world.begin(service, id, None))
+    fn deregister<'a>(&'a self, service: &'a str, id: &'a str) -> ApiFuture<'a, String> {
+        self.call(format!("Deregister {service} {id}"), |state| state.begin(service, id, None))
     }
 
-    fn set_health<'a>(&'a self, service: &'a str, id: &'a str, healthy: bool) -> Reply<'a, ()> {
-        self.call(format!("SetHealth {service} {id} {healthy}"), |world| {
-            if !world.info(service)?.custom_health {
-                return Err(Fault::Refused("CustomHealthNotFound".into()));
+    fn set_health<'a>(&'a self, service: &'a str, id: &'a str, healthy: bool) -> ApiFuture<'a, ()> {
+        self.call(format!("SetHealth {service} {id} {healthy}"), |state| {
+            if !state.info(service)?.custom_health {
+                return Err(ApiError::Refused("CustomHealthNotFound".into()));
             }
-            world.seen(service)?.find(|(own, _)| *own == id).ok_or(Fault::InstanceNotFound)?.1.healthy = healthy;
+            state.seen(service)?.find(|(own, _)| *own == id).ok_or(ApiError::InstanceNotFound)?.1.healthy = healthy;
             Ok(())
         })
     }
 
-    fn operation<'a>(&'a self, id: &'a str) -> Reply<'a, Progress> {
-        self.call("GetOperation".into(), |world| Ok(world.operations[id.parse::<usize>().unwrap()].progress.clone()))
+    fn operation<'a>(&'a self, id: &'a str) -> ApiFuture<'a, OperationState> {
+        self.call("GetOperation".into(), |state| Ok(state.operations[id.parse::<usize>().unwrap()].progress.clone()))
     }
 }

@@ -9,7 +9,7 @@ mod diff;
 #[cfg(test)]
 mod fake;
 mod instance;
-mod pace;
+mod rate_limit;
 mod sdk;
 #[cfg(test)]
 mod sdk_tests;
@@ -27,17 +27,17 @@ use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tarpan_discovery::registry::CloudMapSettings;
-use tarpan_discovery::registry::backend::{Backend, LeftOut, Survey, SyncError};
-use tarpan_discovery::registry::desired::{Desired, Health, Key, Subset};
+use tarpan_discovery::registry::backend::{Backend, OmittedMeta, RegistryScan, SyncError};
+use tarpan_discovery::registry::desired::{DesiredSubset, Health, Subset, SubsetKey};
 use tarpan_discovery::registry::fence::Fence;
 use tarpan_kit::CancellationToken;
 use tokio::time::Instant;
 
-use self::api::{Api, Fault, NamespaceInfo, ServiceInfo};
+use self::api::{ApiError, CloudMapApi, NamespaceInfo, ServiceInfo};
 use self::cache::Cache;
-use self::diff::{Entry, INITIAL_HEALTH, Step, is_service_name, next_step};
-use self::instance::Errand;
-use self::pace::{Kind, Pace};
+use self::diff::{INITIAL_HEALTH, InstanceState, InstanceWrite, is_service_name, next_write};
+use self::instance::InstanceSync;
+use self::rate_limit::{CallKind, RateLimiter};
 
 /// How far behind a write Cloud Map's reads may be. A change of health takes about half of it.
 const LAG: Duration = Duration::from_secs(60);
@@ -45,26 +45,26 @@ const INSTANCES_AT_ONCE: usize = 32;
 const LISTINGS_AT_ONCE: usize = 8;
 
 pub struct CloudMap {
-    api: Arc<dyn Api>,
-    pace: Pace,
+    api: Arc<dyn CloudMapApi>,
+    limiter: RateLimiter,
     lag: Duration,
     namespace_name: String,
     /// Set once its services have been read.
     namespace: Mutex<Option<NamespaceInfo>>,
-    /// Held while they are read. It has the last failure, for those who waited meanwhile.
-    reading: tokio::sync::Mutex<Option<(Instant, Fault)>>,
+    /// Locked while the services are read. It holds the last failure, for the callers that waited meanwhile.
+    reading: tokio::sync::Mutex<Option<(Instant, ApiError)>>,
     services: Mutex<HashMap<String, Arc<Service>>>,
 }
 
 #[derive(Default)]
 struct Service {
-    /// Held while it is created or listed.
-    turn: tokio::sync::Mutex<()>,
+    /// Locked while the service is created or listed.
+    busy: tokio::sync::Mutex<()>,
     cache: Mutex<Cache>,
 }
 
-fn cannot(what: &str) -> impl Fn(Fault) -> SyncError {
-    move |fault| SyncError::new(format!("cannot {what} in Cloud Map: {fault}"))
+fn cannot(what: &str) -> impl Fn(ApiError) -> SyncError {
+    move |error| SyncError::new(format!("cannot {what} in Cloud Map: {error}"))
 }
 
 impl CloudMap {
@@ -73,19 +73,19 @@ impl CloudMap {
         Self::new(Arc::new(sdk::Sdk::new(settings.clone(), None)), &settings.namespace, resync)
     }
 
-    fn new(api: Arc<dyn Api>, namespace: &str, resync: Duration) -> Self {
-        let (pace, reading, services) = Default::default();
-        // Or a short interval would not repair drift any sooner.
+    fn new(api: Arc<dyn CloudMapApi>, namespace: &str, resync: Duration) -> Self {
+        let (limiter, reading, services) = Default::default();
+        // Otherwise a short interval would not repair drift any sooner.
         let lag = LAG.min(resync);
-        Self { api, pace, lag, namespace_name: namespace.to_owned(), namespace: Mutex::new(None), reading, services }
+        Self { api, limiter, lag, namespace_name: namespace.to_owned(), namespace: Mutex::new(None), reading, services }
     }
 
     fn service(&self, name: &str) -> Arc<Service> {
         self.services.lock().entry(name.to_owned()).or_default().clone()
     }
 
-    async fn namespace(&self, afresh: bool) -> Result<NamespaceInfo, Fault> {
-        let known = || self.namespace.lock().clone().filter(|_| !afresh);
+    async fn namespace(&self, refresh: bool) -> Result<NamespaceInfo, ApiError> {
+        let known = || self.namespace.lock().clone().filter(|_| !refresh);
         if let Some(namespace) = known() {
             return Ok(namespace);
         }
@@ -93,34 +93,38 @@ impl CloudMap {
         let mut failure = self.reading.lock().await;
         match (known(), &*failure) {
             (Some(namespace), _) => Ok(namespace),
-            (None, Some((time, fault))) if *time > asked => Err(fault.clone()),
+            (None, Some((time, error))) if *time > asked => Err(error.clone()),
             (None, _) => {
-                self.read_namespace().await.inspect_err(|fault| *failure = Some((Instant::now(), fault.clone())))
+                self.read_namespace().await.inspect_err(|error| *failure = Some((Instant::now(), error.clone())))
             }
         }
     }
 
-    async fn read_namespace(&self) -> Result<NamespaceInfo, Fault> {
+    async fn read_namespace(&self) -> Result<NamespaceInfo, ApiError> {
         let name = &self.namespace_name;
-        let mut all = self.pace.list(Kind::Directory, |page| self.api.namespaces(page)).await?;
+        let mut all = self.limiter.list(CallKind::Directory, |page| self.api.namespaces(page)).await?;
         all.retain(|it| it.name == *name || it.id == *name);
         let namespace = match all.as_slice() {
             [only] => only.clone(),
-            [] => return Err(Fault::Refused(format!("there is no namespace {name:?} in this account and region"))),
+            [] => return Err(ApiError::Refused(format!("there is no namespace {name:?} in this account and region"))),
             [first, ..] => {
-                return Err(Fault::Refused(format!("several are called {name:?}; give an id, such as {}", first.id)));
+                return Err(ApiError::Refused(format!(
+                    "several are called {name:?}; give an id, such as {}",
+                    first.id
+                )));
             }
         };
-        // One that is missing here is forgotten when a call does not find it, since it may be newer than this list.
-        for info in self.pace.list(Kind::Directory, |page| self.api.services(&namespace.id, page)).await? {
-            self.service(&info.name).cache.lock().identify(Some(info));
+        // A cached service that is missing here is forgotten only when a call does not find it, since it may be newer
+        // than this list.
+        for info in self.limiter.list(CallKind::Directory, |page| self.api.services(&namespace.id, page)).await? {
+            self.service(&info.name).cache.lock().set_service(Some(info));
         }
         *self.namespace.lock() = Some(namespace.clone());
         Ok(namespace)
     }
 
-    /// The caller holds the service's turn.
-    async fn list(&self, service: &Service) -> Result<(), Fault> {
+    /// The caller holds the service's `busy` lock.
+    async fn list(&self, service: &Service) -> Result<(), ApiError> {
         let Some(info) = service.cache.lock().info.clone() else { return Ok(()) };
         let began = Instant::now();
         let listing = self.read_instances(&info).await;
@@ -128,26 +132,29 @@ impl CloudMap {
         match listing {
             _ if cache.info.as_ref() != Some(&info) => cache.listed = false,
             Ok(listing) => cache.relist(listing, began, self.lag),
-            Err(Fault::ServiceNotFound) => cache.identify(None),
-            Err(fault) => {
+            Err(ApiError::ServiceNotFound) => cache.set_service(None),
+            Err(error) => {
                 cache.listed = false;
-                return Err(fault);
+                return Err(error);
             }
         }
         Ok(())
     }
 
-    async fn read_instances(&self, info: &ServiceInfo) -> Result<BTreeMap<String, Entry>, Fault> {
+    async fn read_instances(&self, info: &ServiceInfo) -> Result<BTreeMap<String, InstanceState>, ApiError> {
         let mut listing = BTreeMap::new();
-        for (id, mut attributes) in self.pace.list(Kind::Instances, |page| self.api.instances(&info.id, page)).await? {
-            // Of the others we need know nothing, since we never touch them.
+        for (id, mut attributes) in
+            self.limiter.list(CallKind::Instances, |page| self.api.instances(&info.id, page)).await?
+        {
+            // Instances without markers are never touched, so they are not cached.
             if Subset::read(&attributes).is_some() {
                 attributes.remove(INITIAL_HEALTH);
-                listing.insert(id, Entry { attributes, healthy: None });
+                listing.insert(id, InstanceState { attributes, healthy: None });
             }
         }
         if info.custom_health && !listing.is_empty() {
-            for (id, healthy) in self.pace.list(Kind::ReadHealth, |page| self.api.health(&info.id, page)).await? {
+            for (id, healthy) in self.limiter.list(CallKind::ReadHealth, |page| self.api.health(&info.id, page)).await?
+            {
                 listing.entry(id).and_modify(|entry| entry.healthy = Some(healthy));
             }
         }
@@ -159,7 +166,7 @@ impl CloudMap {
         &self,
         name: &str,
         service: &Service,
-        desired: &Desired,
+        desired: &DesiredSubset,
         fence: &Fence,
     ) -> Result<Option<ServiceInfo>, SyncError> {
         let namespace = self.namespace(false).await.map_err(cannot("read the namespace"))?;
@@ -170,7 +177,7 @@ impl CloudMap {
         if let Some(info) = listed() {
             return Ok(Some(info));
         }
-        let _turn = service.turn.lock().await;
+        let _busy = service.busy.lock().await;
         if listed().is_none() {
             self.list(service).await.map_err(cannot("list the service"))?;
         }
@@ -181,48 +188,60 @@ impl CloudMap {
         let ipv6 = first.address.parse::<Ipv6Addr>().is_ok();
         fence.confirm().await?;
         self.create(&namespace, name, service, ipv6).await.map_err(cannot("create the service"))?;
-        listed().map(Some).ok_or_else(|| cannot("list the service")(Fault::ServiceNotFound))
+        listed().map(Some).ok_or_else(|| cannot("list the service")(ApiError::ServiceNotFound))
     }
 
-    async fn create(&self, namespace: &NamespaceInfo, name: &str, service: &Service, ipv6: bool) -> Result<(), Fault> {
+    async fn create(
+        &self,
+        namespace: &NamespaceInfo,
+        name: &str,
+        service: &Service,
+        ipv6: bool,
+    ) -> Result<(), ApiError> {
         if !is_service_name(name) {
-            return Err(Fault::Refused("its name must be labels of letters, digits, `_` and inner `-`".into()));
+            return Err(ApiError::Refused("its name must be labels of letters, digits, `_` and inner `-`".into()));
         }
-        match self.pace.call(Kind::Service, || self.api.create_service(namespace, name, ipv6)).await {
+        match self.limiter.call(CallKind::Service, || self.api.create_service(namespace, name, ipv6)).await {
             Ok(info) => {
                 let mut cache = service.cache.lock();
-                cache.identify(Some(info));
+                cache.set_service(Some(info));
                 cache.listed = true;
                 Ok(())
             }
-            Err(Fault::ServiceExists(Some(id))) => {
-                let info = self.pace.call(Kind::Service, || self.api.service(&id)).await?;
+            Err(ApiError::ServiceExists(Some(id))) => {
+                let info = self.limiter.call(CallKind::Service, || self.api.service(&id)).await?;
                 if info.name != name {
-                    return Err(Fault::Refused(format!("its name differs only in case from {:?}", info.name)));
+                    return Err(ApiError::Refused(format!("its name differs only in case from {:?}", info.name)));
                 }
-                service.cache.lock().identify(Some(info));
+                service.cache.lock().set_service(Some(info));
                 self.list(service).await
             }
-            Err(fault) => Err(fault),
+            Err(error) => Err(error),
         }
     }
 
-    async fn relist(&self, service: Arc<Service>) -> Result<(), Fault> {
-        let _turn = service.turn.lock().await;
+    async fn relist(&self, service: Arc<Service>) -> Result<(), ApiError> {
+        let _busy = service.busy.lock().await;
         self.list(&service).await
     }
 }
 
 /// The instances that are not as they are wanted, or have an operation under way.
-fn differences(cache: &Cache, key: &Key, desired: &Desired, left_out: &mut LeftOut) -> Vec<(String, Option<Entry>)> {
+fn differences(
+    cache: &Cache,
+    key: &SubsetKey,
+    desired: &DesiredSubset,
+    omitted: &mut OmittedMeta,
+) -> Vec<(String, Option<InstanceState>)> {
     let custom_health = cache.info.as_ref().is_some_and(|info| info.custom_health);
-    let gone = cache.entries.iter().filter(|(id, entry)| desired.rejects(&key.subset, id, &entry.attributes));
-    let kept = desired.instances.iter().map(|(id, it)| (id, Entry::wanted(&key.subset, it, custom_health, left_out)));
+    let gone = cache.entries.iter().filter(|(id, entry)| desired.must_remove(&key.subset, id, &entry.attributes));
+    let kept =
+        desired.instances.iter().map(|(id, it)| (id, InstanceState::wanted(&key.subset, it, custom_health, omitted)));
     let mut all = Vec::new();
     for (id, wanted) in gone.map(|(id, _)| (id, None)).chain(kept) {
-        let step = next_step(wanted.as_ref(), cache.entries.get(id));
-        if step.is_some() || cache.flights.contains_key(id) {
-            all.push((!matches!(step, Some(Step::SetHealth(_))), id.clone(), wanted));
+        let write = next_write(wanted.as_ref(), cache.entries.get(id));
+        if write.is_some() || cache.pending_operations.contains_key(id) {
+            all.push((!matches!(write, Some(InstanceWrite::SetHealth(_))), id.clone(), wanted));
         }
     }
     // Health comes first: it is quick, and it is what takes a failing instance out of service.
@@ -231,31 +250,34 @@ fn differences(cache: &Cache, key: &Key, desired: &Desired, left_out: &mut LeftO
 }
 
 impl Backend for CloudMap {
-    fn survey<'a>(&'a self, cluster: &'a str) -> BoxFuture<'a, Survey> {
+    fn scan<'a>(&'a self, cluster: &'a str) -> BoxFuture<'a, RegistryScan> {
         Box::pin(async move {
-            if let Err(fault) = self.namespace(true).await {
-                return Survey { error: Some(cannot("read the namespace")(fault)), ..Survey::default() };
+            if let Err(error) = self.namespace(true).await {
+                return RegistryScan { error: Some(cannot("read the namespace")(error)), ..RegistryScan::default() };
             }
             let listings: Vec<_> = self.services.lock().values().map(|service| self.relist(service.clone())).collect();
             let listed: Vec<_> = stream::iter(listings).buffer_unordered(LISTINGS_AT_ONCE).collect().await;
             let error = listed.into_iter().find_map(Result::err).map(cannot("list a service"));
-            let mut survey = Survey { error, ..Survey::default() };
+            let mut scan = RegistryScan { error, ..RegistryScan::default() };
             self.services.lock().retain(|name, service| {
                 let cache = service.cache.lock();
                 for (id, entry) in &cache.entries {
                     let Some(subset) = Subset::read(&entry.attributes).filter(|it| it.cluster == cluster) else {
                         continue;
                     };
-                    survey.found.entry(Key { service: name.as_str().into(), subset }).or_default().insert(id.clone());
+                    scan.found
+                        .entry(SubsetKey { service: name.as_str().into(), subset })
+                        .or_default()
+                        .insert(id.clone());
                 }
                 cache.info.is_some() || Arc::strong_count(service) > 1
             });
-            survey
+            scan
         })
     }
 
     /// Recent writes and operations under way are kept, since no listing would show them.
-    fn lapse(&self) {
+    fn invalidate_cache(&self) {
         *self.namespace.lock() = None;
         for service in self.services.lock().values() {
             service.cache.lock().listed = false;
@@ -264,25 +286,33 @@ impl Backend for CloudMap {
 
     fn reconcile<'a>(
         &'a self,
-        key: &'a Key,
-        desired: &'a Desired,
+        key: &'a SubsetKey,
+        desired: &'a DesiredSubset,
         superseded: &'a CancellationToken,
         fence: &'a Fence,
-    ) -> BoxFuture<'a, Result<LeftOut, SyncError>> {
+    ) -> BoxFuture<'a, Result<OmittedMeta, SyncError>> {
         Box::pin(async move {
-            let (service, mut left_out) = (self.service(&key.service), LeftOut::new());
-            let Some(info) = self.open(&key.service, &service, desired, fence).await? else { return Ok(left_out) };
+            let (service, mut omitted) = (self.service(&key.service), OmittedMeta::new());
+            let Some(info) = self.open(&key.service, &service, desired, fence).await? else { return Ok(omitted) };
             let (cache, subset) = (&service.cache, &key.subset);
-            let differences = differences(&cache.lock(), key, desired, &mut left_out);
-            let errand =
-                |(id, wanted)| Errand { map: self, cache, service: &info.id, subset, id, wanted, superseded, fence };
-            let errands: Vec<_> = differences.into_iter().map(|difference| errand(difference).run()).collect();
-            let outcomes: Vec<_> = stream::iter(errands).buffer_unordered(INSTANCES_AT_ONCE).collect().await;
+            let differences = differences(&cache.lock(), key, desired, &mut omitted);
+            let instance_sync = |(id, wanted)| InstanceSync {
+                map: self,
+                cache,
+                service: &info.id,
+                subset,
+                id,
+                wanted,
+                superseded,
+                fence,
+            };
+            let syncs: Vec<_> = differences.into_iter().map(|difference| instance_sync(difference).run()).collect();
+            let outcomes: Vec<_> = stream::iter(syncs).buffer_unordered(INSTANCES_AT_ONCE).collect().await;
             let mut cache = cache.lock();
-            if outcomes.contains(&Err(Fault::ServiceNotFound)) && cache.info.as_ref() == Some(&info) {
-                cache.identify(None);
+            if outcomes.contains(&Err(ApiError::ServiceNotFound)) && cache.info.as_ref() == Some(&info) {
+                cache.set_service(None);
             }
-            outcomes.into_iter().collect::<Result<(), _>>().map(|()| left_out).map_err(cannot("change an instance"))
+            outcomes.into_iter().collect::<Result<(), _>>().map(|()| omitted).map_err(cannot("change an instance"))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Cloud Map's calls through the AWS SDK, which is set up at the first of them.
+//! Cloud Map's calls through the AWS SDK, which is set up on the first call.
 //!
 //! Invariant: EC2's instance metadata is asked for nothing unless the settings allow it.
 
@@ -30,15 +30,15 @@ use tarpan_discovery::registry::backend::explain;
 use tarpan_model::Labels;
 use tokio::sync::OnceCell;
 
-use super::api::{Api, Fault, NamespaceInfo, Page, Progress, Reply, ServiceInfo};
+use super::api::{ApiError, ApiFuture, CloudMapApi, NamespaceInfo, OperationState, Page, ServiceInfo};
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
-/// Of the DNS records of a new service, in seconds. Instances come and go with every deployment.
+/// The TTL of a new service's DNS records, in seconds. Instances come and go with every deployment.
 const DNS_TTL: i64 = 10;
 
 pub(super) struct Sdk {
     settings: CloudMapSettings,
-    /// In place of the chain.
+    /// Fixed credentials, used instead of the provider chain.
     credentials: Option<Credentials>,
     client: OnceCell<Client>,
 }
@@ -48,11 +48,11 @@ impl Sdk {
         Self { settings, credentials, client: OnceCell::new() }
     }
 
-    async fn client(&self) -> Result<&Client, Fault> {
+    async fn client(&self) -> Result<&Client, ApiError> {
         self.client.get_or_try_init(|| Box::pin(self.connect())).await
     }
 
-    async fn connect(&self) -> Result<Client, Fault> {
+    async fn connect(&self) -> Result<Client, ApiError> {
         let settings = &self.settings;
         let http =
             aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
@@ -64,7 +64,7 @@ impl Sdk {
         if settings.instance_metadata {
             regions = regions.or_else(ImdsRegionProvider::builder().configure(&base).build());
         }
-        let no_region = || Fault::Refused("no region is known; set `region` in the registry's block".into());
+        let no_region = || ApiError::Refused("no region is known; set `region` in the registry's block".into());
         let region = regions.region().await.ok_or_else(no_region)?;
         let loader = aws_config::defaults(version)
             .http_client(http)
@@ -83,7 +83,8 @@ impl Sdk {
     }
 }
 
-/// The SDK's own chain, in its order, but for its last link. A profile can name that one too.
+/// The SDK's default provider chain, except that its last provider, EC2's instance metadata, is optional. A profile can
+/// name that provider too.
 fn chain(config: &ProviderConfig, instance_metadata: bool) -> CredentialsProviderChain {
     let off = || {
         provide_credentials_fn(|| async {
@@ -104,7 +105,7 @@ fn chain(config: &ProviderConfig, instance_metadata: bool) -> CredentialsProvide
     }
 }
 
-impl<E> From<SdkError<E>> for Fault
+impl<E> From<SdkError<E>> for ApiError
 where
     E: std::error::Error + 'static,
     Error: From<SdkError<E>>,
@@ -115,7 +116,7 @@ where
             // The SDK calls a lack of credentials a failure to dispatch, but then nothing has left this machine.
             let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| (*it).source());
             let Some(cause) = causes.find(|cause| cause.is::<CredentialsError>()) else {
-                return Self::Unclear(explain(&error));
+                return Self::OutcomeUnknown(explain(&error));
             };
             // It has a line for each source that was tried.
             let why = explain(cause);
@@ -135,30 +136,30 @@ where
                         Self::Throttled(text)
                     }
                     (400..500, _) => Self::Refused(text),
-                    _ => Self::Unclear(text),
+                    _ => Self::OutcomeUnknown(text),
                 }
             }
         }
     }
 }
 
-impl From<BuildError> for Fault {
+impl From<BuildError> for ApiError {
     fn from(error: BuildError) -> Self {
         Self::Refused(error.to_string())
     }
 }
 
-fn present<T>(value: Option<T>) -> Result<T, Fault> {
-    value.ok_or_else(|| Fault::Unclear("the answer lacks what was asked for".into()))
+fn present<T>(value: Option<T>) -> Result<T, ApiError> {
+    value.ok_or_else(|| ApiError::OutcomeUnknown("the answer lacks what was asked for".into()))
 }
 
-fn service_info(service: Option<Service>) -> Result<ServiceInfo, Fault> {
+fn service_info(service: Option<Service>) -> Result<ServiceInfo, ApiError> {
     let Service { id, name, health_check_custom_config, .. } = present(service)?;
     Ok(ServiceInfo { id: present(id)?, name: present(name)?, custom_health: health_check_custom_config.is_some() })
 }
 
-impl Api for Sdk {
-    fn namespaces(&self, page: Option<String>) -> Reply<'_, Page<NamespaceInfo>> {
+impl CloudMapApi for Sdk {
+    fn namespaces(&self, page: Option<String>) -> ApiFuture<'_, Page<NamespaceInfo>> {
         Box::pin(async move {
             let answer = self.client().await?.list_namespaces().set_next_token(page).send().await?;
             let items = answer.namespaces.into_iter().flatten().filter_map(|it| {
@@ -168,7 +169,7 @@ impl Api for Sdk {
         })
     }
 
-    fn services<'a>(&'a self, namespace: &'a str, page: Option<String>) -> Reply<'a, Page<ServiceInfo>> {
+    fn services<'a>(&'a self, namespace: &'a str, page: Option<String>) -> ApiFuture<'a, Page<ServiceInfo>> {
         Box::pin(async move {
             let filter = ServiceFilter::builder().name(ServiceFilterName::NamespaceId).condition(FilterCondition::Eq);
             let request = self.client().await?.list_services().filters(filter.values(namespace).build()?);
@@ -180,11 +181,16 @@ impl Api for Sdk {
         })
     }
 
-    fn service<'a>(&'a self, id: &'a str) -> Reply<'a, ServiceInfo> {
+    fn service<'a>(&'a self, id: &'a str) -> ApiFuture<'a, ServiceInfo> {
         Box::pin(async move { service_info(self.client().await?.get_service().id(id).send().await?.service) })
     }
 
-    fn create_service<'a>(&'a self, namespace: &'a NamespaceInfo, name: &'a str, ipv6: bool) -> Reply<'a, ServiceInfo> {
+    fn create_service<'a>(
+        &'a self,
+        namespace: &'a NamespaceInfo,
+        name: &'a str,
+        ipv6: bool,
+    ) -> ApiFuture<'a, ServiceInfo> {
         Box::pin(async move {
             let record = |kind| DnsRecord::builder().r#type(kind).ttl(DNS_TTL).build();
             let dns = DnsConfig::builder()
@@ -200,7 +206,7 @@ impl Api for Sdk {
         })
     }
 
-    fn instances<'a>(&'a self, service: &'a str, page: Option<String>) -> Reply<'a, Page<(String, Labels)>> {
+    fn instances<'a>(&'a self, service: &'a str, page: Option<String>) -> ApiFuture<'a, Page<(String, Labels)>> {
         Box::pin(async move {
             let answer = self.client().await?.list_instances().service_id(service).set_next_token(page).send().await?;
             let items = answer.instances.into_iter().flatten();
@@ -209,7 +215,7 @@ impl Api for Sdk {
         })
     }
 
-    fn health<'a>(&'a self, service: &'a str, page: Option<String>) -> Reply<'a, Page<(String, bool)>> {
+    fn health<'a>(&'a self, service: &'a str, page: Option<String>) -> ApiFuture<'a, Page<(String, bool)>> {
         Box::pin(async move {
             let request = self.client().await?.get_instances_health_status().service_id(service);
             let answer = request.set_next_token(page).send().await?;
@@ -222,14 +228,14 @@ impl Api for Sdk {
         })
     }
 
-    fn register<'a>(&'a self, service: &'a str, id: &'a str, attributes: &'a Labels) -> Reply<'a, String> {
+    fn register<'a>(&'a self, service: &'a str, id: &'a str, attributes: &'a Labels) -> ApiFuture<'a, String> {
         Box::pin(async move {
             let request = self.client().await?.register_instance().service_id(service).instance_id(id);
             present(request.set_attributes(Some(attributes.clone().into_iter().collect())).send().await?.operation_id)
         })
     }
 
-    fn deregister<'a>(&'a self, service: &'a str, id: &'a str) -> Reply<'a, String> {
+    fn deregister<'a>(&'a self, service: &'a str, id: &'a str) -> ApiFuture<'a, String> {
         Box::pin(async move {
             present(
                 self.client()
@@ -244,7 +250,7 @@ impl Api for Sdk {
         })
     }
 
-    fn set_health<'a>(&'a self, service: &'a str, id: &'a str, healthy: bool) -> Reply<'a, ()> {
+    fn set_health<'a>(&'a self, service: &'a str, id: &'a str, healthy: bool) -> ApiFuture<'a, ()> {
         Box::pin(async move {
             let status = if healthy { CustomHealthStatus::Healthy } else { CustomHealthStatus::Unhealthy };
             let request = self.client().await?.update_instance_custom_health_status();
@@ -253,19 +259,19 @@ impl Api for Sdk {
         })
     }
 
-    fn operation<'a>(&'a self, id: &'a str) -> Reply<'a, Progress> {
+    fn operation<'a>(&'a self, id: &'a str) -> ApiFuture<'a, OperationState> {
         Box::pin(async move {
             let operation = present(self.client().await?.get_operation().operation_id(id).send().await?.operation)?;
             Ok(match operation.status {
-                Some(OperationStatus::Success) => Progress::Succeeded,
-                Some(OperationStatus::Fail) => Progress::Failed(
+                Some(OperationStatus::Success) => OperationState::Succeeded,
+                Some(OperationStatus::Fail) => OperationState::Failed(
                     [operation.error_code, operation.error_message]
                         .into_iter()
                         .flatten()
                         .collect::<Vec<_>>()
                         .join(": "),
                 ),
-                _ => Progress::Pending,
+                _ => OperationState::Pending,
             })
         })
     }

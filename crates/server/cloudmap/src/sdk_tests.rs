@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 use tarpan_discovery::registry::CloudMapSettings;
 
-use super::api::{Api, Fault, Page, Progress};
+use super::api::{ApiError, CloudMapApi, OperationState, Page};
 use super::sdk::Sdk;
 
 /// Answers by the id in the request.
@@ -29,27 +29,27 @@ async fn answer(body: String) -> (StatusCode, String) {
 }
 
 #[tokio::test]
-async fn errors_pages_and_operations_are_told_apart() {
+async fn errors_pages_and_operations_are_distinguished() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = Some(format!("http://{}", listener.local_addr().unwrap()));
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
     let settings = CloudMapSettings { region: Some("eu-west-1".into()), endpoint, ..CloudMapSettings::default() };
     let sdk = Sdk::new(settings, Some(Credentials::new("dummy", "dummy", None, None, "test")));
 
-    for (service, fault) in [
-        ("busy", Fault::Duplicate(Some("op".into()))),
-        ("broken", Fault::Unclear("HTTP 503".into())),
-        ("InstanceNotFound", Fault::InstanceNotFound),
-        ("ServiceNotFound", Fault::ServiceNotFound),
-        ("RequestLimitExceeded", Fault::Throttled("RequestLimitExceeded: why".into())),
-        ("ThrottlingException", Fault::Throttled("ThrottlingException: why".into())),
-        ("InvalidInput", Fault::Refused("InvalidInput: why".into())),
+    for (service, error) in [
+        ("busy", ApiError::Duplicate(Some("op".into()))),
+        ("broken", ApiError::OutcomeUnknown("HTTP 503".into())),
+        ("InstanceNotFound", ApiError::InstanceNotFound),
+        ("ServiceNotFound", ApiError::ServiceNotFound),
+        ("RequestLimitExceeded", ApiError::Throttled("RequestLimitExceeded: why".into())),
+        ("ThrottlingException", ApiError::Throttled("ThrottlingException: why".into())),
+        ("InvalidInput", ApiError::Refused("InvalidInput: why".into())),
     ] {
-        assert_eq!(sdk.deregister(service, "id").await, Err(fault));
+        assert_eq!(sdk.deregister(service, "id").await, Err(error));
     }
     let empty = Page { items: Vec::new(), next: Some("after this".into()) };
     assert_eq!(sdk.instances("paged", Some("this".into())).await, Ok(empty));
-    assert_eq!(sdk.operation("SUBMITTED").await, Ok(Progress::Pending));
-    assert_eq!(sdk.operation("PENDING").await, Ok(Progress::Pending));
-    assert_eq!(sdk.operation("FAIL").await, Ok(Progress::Failed("ACCESS_DENIED: no".into())));
+    assert_eq!(sdk.operation("SUBMITTED").await, Ok(OperationState::Pending));
+    assert_eq!(sdk.operation("PENDING").await, Ok(OperationState::Pending));
+    assert_eq!(sdk.operation("FAIL").await, Ok(OperationState::Failed("ACCESS_DENIED: no".into())));
 }

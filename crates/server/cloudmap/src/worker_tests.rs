@@ -1,4 +1,4 @@
-//! The workers under a real leader, against the strict Cloud Map, on a paused clock.
+//! The sync workers under a real leader, against the strict fake of Cloud Map, on a paused clock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,7 +71,8 @@ impl Cluster {
         self.term = Some((cancel, tokio::spawn(async move { control.run_with(workers, ended).await.unwrap() })));
     }
 
-    /// Has the one allocation of `environment/job` offer these, each `service port` with a `!` after a failing one.
+    /// Makes the one allocation of `environment/job` report these services, each `service port` with a `!` after a
+    /// failing one.
     async fn offer(&self, job: &str, services: &[impl AsRef<str>]) {
         let (namespace, id) = job.split_once('/').unwrap();
         let job = Job {
@@ -112,8 +113,8 @@ impl Cluster {
     }
 
     async fn settle(&self, fake: &Fake, seconds: u64, expected: &[impl AsRef<str>]) {
-        let is_equal = || fake.world().contents().iter().map(String::as_str).eq(expected.iter().map(AsRef::as_ref));
-        within(seconds, "agreement", || fake.world().is_at_rest() && self.status()[0].in_sync && is_equal()).await;
+        let is_equal = || fake.state().contents().iter().map(String::as_str).eq(expected.iter().map(AsRef::as_ref));
+        within(seconds, "agreement", || fake.state().is_idle() && self.status()[0].in_sync && is_equal()).await;
     }
 
     fn is_held(&self, environment: &str) -> bool {
@@ -152,7 +153,7 @@ async fn a_server_that_was_rolled_back_leaves_the_registry_alone() {
     cluster.offer("default/web", &["web 2"]).await;
     cluster.restart(&[&fake], "*").await;
     sleep(RESYNC * 2).await;
-    assert_eq!(fake.world().contents(), ["web 1"]);
+    assert_eq!(fake.state().contents(), ["web 1"]);
 
     assert!(cluster.store.submit(dial(view.index())).await.unwrap().output.is_ok());
     cluster.settle(&fake, 60, &["web 2"]).await;
@@ -162,7 +163,7 @@ async fn a_server_that_was_rolled_back_leaves_the_registry_alone() {
 async fn under_seeded_faults_600_services_converge() {
     fastrand::seed(6);
     let (mut cluster, mut rng) = (Cluster::new().await, fastrand::Rng::with_seed(6));
-    let fake = Fake::new(|world| (world.faults, world.unseen) = (Some(rng.fork()), Duration::from_secs(5)));
+    let fake = Fake::new(|state| (state.faults, state.invisible_for) = (Some(rng.fork()), Duration::from_secs(5)));
     cluster.restart(&[&fake], "*").await;
     let mut all = Vec::new();
     // Each round comes while the one before is still being written, and the server is replaced in the middle.
@@ -183,20 +184,20 @@ async fn under_seeded_faults_600_services_converge() {
     all.sort();
     sleep(RESYNC).await;
     cluster.settle(&fake, 1800, &all).await;
-    assert_eq!((cluster.status()[0].services.len(), fake.world().services.len()), (600, 600));
-    assert!(fake.world().duplicates > 0 && cluster.status()[0].services.iter().any(|it| !it.last_error.is_empty()));
+    assert_eq!((cluster.status()[0].services.len(), fake.state().services.len()), (600, 600));
+    assert!(fake.state().duplicates > 0 && cluster.status()[0].services.iter().any(|it| !it.last_error.is_empty()));
 
-    fake.world().calls.clear();
+    fake.state().calls.clear();
     sleep(RESYNC + Duration::from_secs(120)).await;
-    let world = fake.world();
-    assert!(world.count("ListInstances") >= 600);
-    assert_eq!(world.writes(), NOTHING);
+    let state = fake.state();
+    assert!(state.count("ListInstances") >= 600);
+    assert_eq!(state.writes(), NOTHING);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_registry_that_is_down_delays_no_other_and_gets_only_the_newest_state() {
     let (mut cluster, up, down) =
-        (Cluster::new().await, Fake::new(|_| {}), Fake::new(|world| world.refused = Some("")));
+        (Cluster::new().await, Fake::new(|_| {}), Fake::new(|state| state.refused = Some("")));
     cluster.restart(&[&up, &down], "default").await;
     cluster.offer("staging/other", &["unserved 1"]).await;
     cluster.offer("default/web", &["web 1"]).await;
@@ -211,10 +212,10 @@ async fn a_registry_that_is_down_delays_no_other_and_gets_only_the_newest_state(
         ["cannot read the namespace in Cloud Map: AccessDeniedException"; 2]
     );
 
-    down.world().refused = None;
+    down.state().refused = None;
     within(60, "recovery", || cluster.status()[1].in_sync).await;
-    let world = down.world();
-    assert_eq!((world.contents(), world.count("Register")), (vec!["web 2".to_owned()], 1));
+    let state = down.state();
+    assert_eq!((state.contents(), state.count("Register")), (vec!["web 2".to_owned()], 1));
     assert!(!cluster.is_held("staging"));
 }
 
@@ -226,17 +227,17 @@ async fn a_restart_writes_nothing_but_removes_what_lost_its_owner_meanwhile() {
         cluster.offer(job, &[service]).await;
     }
     cluster.settle(&fake, 30, &["web 1", "web 2", "web 3"]).await;
-    fake.world().calls.clear();
+    fake.state().calls.clear();
     cluster.restart(&[&fake], "*").await;
     cluster.settle(&fake, 30, &["web 1", "web 2", "web 3"]).await;
-    assert_eq!(fake.world().writes(), NOTHING);
+    assert_eq!(fake.state().writes(), NOTHING);
 
     cluster.stop().await;
     cluster.offer("default/stops", NOTHING).await;
     let ours = cluster.store.snapshot().cluster_id().unwrap().to_string();
     for (owner, port) in [(ours.as_str(), "4"), ("theirs", "5")] {
         let markers = [("tarpan-cluster", owner), ("tarpan-environment", "gone"), ("AWS_INSTANCE_PORT", port)];
-        fake.world().plant("old", port, &markers);
+        fake.state().insert_instance("old", port, &markers);
     }
     cluster.restart(&[&fake], "default").await;
     cluster.settle(&fake, 60, &["old 5", "web 1"]).await;
@@ -256,11 +257,11 @@ async fn a_server_that_leads_again_relies_on_nothing_that_it_read_in_its_last_te
     // Until the first server's own writes are no longer recent.
     sleep(Duration::from_secs(90)).await;
     cluster.stop().await;
-    fake.world().calls.clear();
+    fake.state().calls.clear();
     cluster.lead(first);
     assert!(!cluster.status()[0].in_sync, "it has not looked yet");
     cluster.settle(&fake, 30, &["web 2"]).await;
-    assert_eq!(fake.world().writes(), NOTHING);
+    assert_eq!(fake.state().writes(), NOTHING);
 }
 
 #[tokio::test(start_paused = true)]
@@ -274,7 +275,7 @@ async fn a_state_that_is_not_loaded_removes_nothing() {
         let scope = Arc::new(tarpan_control::Scope::open(Store::in_memory().0, "default".into()));
         assert!(worker.run(scope, CancellationToken::new()).await.unwrap_err().to_string().contains("not loaded"));
     }
-    assert_eq!(fake.world().count("Deregister"), 0);
+    assert_eq!(fake.state().count("Deregister"), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -285,15 +286,15 @@ async fn an_environments_jobs_are_stopped_only_once_its_entries_are_gone_even_ac
     cluster.settle(&fake, 30, &["web 1"]).await;
     cluster.stop().await;
     cluster.store.submit(DestroyEnvironment { name: "staging".into(), force: false }).await.unwrap();
-    fake.world().refused = Some("");
+    fake.state().refused = Some("");
     cluster.restart(&[&fake], "*").await;
     let is_running = || cluster.store.snapshot().allocs().any(|alloc| alloc.is_live());
     sleep(Duration::from_secs(100)).await;
     assert!(is_running() && cluster.is_held("staging"));
 
-    fake.world().refused = None;
+    fake.state().refused = None;
     within(100, "stop", || !is_running()).await;
-    assert_eq!(fake.world().contents(), NOTHING);
+    assert_eq!(fake.state().contents(), NOTHING);
     assert!(!cluster.is_held("staging"));
 }
 

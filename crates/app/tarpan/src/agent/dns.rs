@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tarpan_discovery::dns::{DnsServer, DnsSettings, STANDARD_PORT, Source, Tasks};
+use tarpan_discovery::dns::{CatalogueSource, DnsServer, DnsSettings, LocalTasks, STANDARD_PORT};
 use tarpan_link::DirectoryUpdate;
 use tarpan_model::id::Namespace;
 use tarpan_node::{NameServer, TaskAddresses};
@@ -14,7 +14,7 @@ use tarpan_node::{NameServer, TaskAddresses};
 pub struct Dns(pub DnsServer);
 
 impl Dns {
-    pub fn open(settings: &DnsSettings, source: Source) -> Result<Arc<Dns>> {
+    pub fn open(settings: &DnsSettings, source: CatalogueSource) -> Result<Arc<Dns>> {
         let (server, mut port) = (DnsServer::new(settings, source), settings.port);
         for &ip in &settings.addresses {
             let address = SocketAddr::new(ip, port);
@@ -45,7 +45,7 @@ impl NameServer for Dns {
     }
 
     fn admit(&self, tasks: TaskAddresses) {
-        self.0.admit(OfNode(tasks));
+        self.0.add_tasks(NodeTasks(tasks));
     }
 
     fn needs_directory(&self) -> bool {
@@ -53,18 +53,18 @@ impl NameServer for Dns {
     }
 
     fn learn(&self, update: DirectoryUpdate) {
-        self.0.learn(update);
+        self.0.apply_update(update);
     }
 }
 
-struct OfNode(TaskAddresses);
+struct NodeTasks(TaskAddresses);
 
-impl Tasks for OfNode {
+impl LocalTasks for NodeTasks {
     fn environment_at(&self, address: IpAddr) -> Option<Namespace> {
         self.0.environment_at(address)
     }
 
-    fn may_grow(&self) -> bool {
+    fn has_pending_address(&self) -> bool {
         self.0.may_grow()
     }
 

@@ -15,7 +15,7 @@ use tarpan_api::{AuditLog, ConnectionLimiter, NodeHealth, NodeHealthReport, Role
 use tarpan_config::{Config, Endpoint, ServerConfig};
 use tarpan_control::{AccessMode, Control, ControlSettings};
 use tarpan_crash::{Recorder, Suspects};
-use tarpan_discovery::{dns::Source, registry::Registries};
+use tarpan_discovery::{dns::CatalogueSource, registry::Registries};
 use tarpan_kit::{BoxError, CancellationToken, Supervisor};
 use tarpan_link::Dialer;
 use tarpan_node::NodeConfig;
@@ -153,7 +153,7 @@ impl Agent {
                 }
                 self.start_dns(
                     config,
-                    Source::Store { store: store.clone(), guarded: config.access.mode.is_guarded() },
+                    CatalogueSource::Store { store: store.clone(), guarded: config.access.mode.is_guarded() },
                     &mut nodes,
                 )?;
                 let role = Role::Server { store, control: control.clone(), link_address: config.rpc.advertised() };
@@ -162,7 +162,7 @@ impl Agent {
                 (api.clone(), vec![self.start_link(control, api, tls, audit, server, rpc)?])
             }
             None => {
-                self.start_dns(config, Source::Link, &mut nodes)?;
+                self.start_dns(config, CatalogueSource::Link, &mut nodes)?;
                 let servers = config.client.iter().flat_map(|client| client.servers.clone()).collect::<Vec<_>>();
                 let mut connector = self.tls.connector().cloned();
                 if let Some((trust, node)) = config.trust.zip(nodes.first()) {
@@ -268,7 +268,7 @@ impl Agent {
         Ok(())
     }
 
-    fn start_dns(&self, config: &Config, source: Source, nodes: &mut [NodeConfig]) -> Result<()> {
+    fn start_dns(&self, config: &Config, source: CatalogueSource, nodes: &mut [NodeConfig]) -> Result<()> {
         let Some(settings) = &config.dns else { return Ok(()) };
         let dns = Dns::open(settings, source)?;
         nodes.iter_mut().for_each(|node| node.name_server = Some(dns.clone()));
@@ -304,7 +304,7 @@ impl Agent {
             outcome = layer.0.shutdown().await.and(outcome);
         }
         if self.throw_away {
-            self.registries.withdraw().await;
+            self.registries.deregister_all().await;
         }
         Ok(outcome?)
     }

@@ -8,13 +8,13 @@ use hickory_proto::rr::rdata::{CNAME, SOA, SRV};
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 use hickory_proto::serialize::binary::BinDecodable;
 
-use super::directory::Found;
+use super::directory::Lookup;
+use super::instances::{Address, InstanceSet, shuffled};
 use super::name;
-use super::offers::{Address, Offer, shuffled};
 
 /// Nothing may be cached: an instance that has left must not be handed out again.
 const TTL: u32 = 0;
-/// What crosses any path unfragmented.
+/// The largest UDP payload that crosses any path unfragmented.
 const LARGEST_DATAGRAM: u16 = 1232;
 const SMALLEST_RECORD: usize = 16;
 
@@ -24,19 +24,19 @@ pub(super) enum Transport {
     Tcp,
 }
 
-/// A well-formed query, with the reply as far as it is made.
+/// A well-formed query, with its partly built reply.
 pub(super) struct Exchange {
     pub(super) question: Query,
-    /// What the asker is told in place of 127.0.0.1, which to it is itself.
+    /// The address given in place of 127.0.0.1, which inside a task's network would be the task itself.
     pub(super) host_loopback: Option<IpAddr>,
     reply: Message,
     limit: usize,
 }
 
 impl Exchange {
-    /// For what cannot be answered, the error is the reply that says so, or `None` for silence.
+    /// For a query that cannot be answered, the error is the error reply, or `None` to send nothing.
     pub(super) fn read(packet: &[u8], transport: Transport) -> Result<Self, Option<Vec<u8>>> {
-        // Answering an answer could set two servers going for ever.
+        // Replying to a reply could make two servers loop for ever.
         let header = Header::from_bytes(packet).ok().filter(|header| header.message_type == MessageType::Query);
         let header = header.ok_or(None)?;
         let mut reply = Message::response(header.id, header.op_code);
@@ -72,7 +72,7 @@ impl Exchange {
         Ok(Self { question, host_loopback: None, reply, limit: limit.into() })
     }
 
-    pub(super) fn offer_recursion(&mut self, offered: bool) {
+    pub(super) fn set_recursion_available(&mut self, offered: bool) {
         self.reply.metadata.recursion_available = offered;
     }
 
@@ -98,47 +98,47 @@ impl Exchange {
         self.finish(zone)
     }
 
-    pub(super) fn service(self, found: Found, tag: Option<&str>, zone: &Name) -> Option<Vec<u8>> {
-        let offers = match found {
-            Found::NotLoaded => return self.fail(ResponseCode::ServFail),
-            Found::Hidden => return self.fail(ResponseCode::Refused),
-            Found::Unknown => return self.no_such_name(zone),
-            Found::Instances(offers) => offers,
+    pub(super) fn service(self, lookup: Lookup, tag: Option<&str>, zone: &Name) -> Option<Vec<u8>> {
+        let instances = match lookup {
+            Lookup::NotLoaded => return self.fail(ResponseCode::ServFail),
+            Lookup::Hidden => return self.fail(ResponseCode::Refused),
+            Lookup::Unknown => return self.no_such_name(zone),
+            Lookup::Instances(instances) => instances,
         };
-        match offers.tagged(tag) {
+        match instances.tagged(tag) {
             None => self.no_such_name(zone),
-            Some(offer) if self.question.query_type == RecordType::SRV => self.locations(offer, zone),
-            Some(offer) => self.addresses(offer, zone),
+            Some(set) if self.question.query_type == RecordType::SRV => self.locations(set, zone),
+            Some(set) => self.addresses(set, zone),
         }
     }
 
-    fn addresses(mut self, offer: &Offer, zone: &Name) -> Option<Vec<u8>> {
-        let (v4, v6) = offer.ips.split_at(offer.ips.partition_point(IpAddr::is_ipv4));
+    fn addresses(mut self, set: &InstanceSet, zone: &Name) -> Option<Vec<u8>> {
+        let (v4, v6) = set.ips.split_at(set.ips.partition_point(IpAddr::is_ipv4));
         let wanted = match self.question.query_type {
             RecordType::A => v4,
             RecordType::AAAA => v6,
-            RecordType::ANY => &offer.ips,
+            RecordType::ANY => &set.ips,
             _ => &[],
         };
         for ip in shuffled(wanted).take(self.more_than_fit()) {
-            self.add_address(self.as_reached(*ip));
+            self.add_address(self.as_seen_by_client(*ip));
         }
-        // An alias can have no other record beside it.
-        if offer.ips.is_empty()
-            && let Some((Address::Host(host), _)) = shuffled(&offer.locations).next()
+        // A CNAME can have no other record beside it.
+        if set.ips.is_empty()
+            && let Some((Address::Host(host), _)) = shuffled(&set.locations).next()
         {
             self.add(RData::CNAME(CNAME(Name::clone(host))));
         }
         self.finish(zone)
     }
 
-    fn locations(mut self, offer: &Offer, zone: &Name) -> Option<Vec<u8>> {
+    fn locations(mut self, set: &InstanceSet, zone: &Name) -> Option<Vec<u8>> {
         let mut glued = HashSet::new();
-        for (address, port) in shuffled(&offer.locations).take(self.more_than_fit()) {
+        for (address, port) in shuffled(&set.locations).take(self.more_than_fit()) {
             let target = match *address {
                 Address::Host(ref host) => Name::clone(host),
                 Address::Ip(ip) => {
-                    let ip = self.as_reached(ip);
+                    let ip = self.as_seen_by_client(ip);
                     let Some(target) = name::of_address(ip, zone) else { continue };
                     if glued.insert(ip) {
                         self.reply.add_additional(Record::from_rdata(target.clone(), TTL, ip.into()));
@@ -151,7 +151,7 @@ impl Exchange {
         self.finish(zone)
     }
 
-    fn as_reached(&self, address: IpAddr) -> IpAddr {
+    fn as_seen_by_client(&self, address: IpAddr) -> IpAddr {
         self.host_loopback.filter(|_| address == Ipv4Addr::LOCALHOST).unwrap_or(address)
     }
 
@@ -159,7 +159,7 @@ impl Exchange {
         [kind, RecordType::ANY].contains(&self.question.query_type)
     }
 
-    /// A number of records that certainly does not fit, so that a reply that leaves some out is marked as cut.
+    /// A number of records that certainly does not fit, so that a reply that leaves some out is marked as truncated.
     fn more_than_fit(&self) -> usize {
         self.limit / SMALLEST_RECORD + 1
     }
@@ -174,7 +174,7 @@ impl Exchange {
         self.reply.add_answer(Record::from_rdata(self.question.name.clone(), TTL, data));
     }
 
-    /// Leaves out the additional records if they do not fit, and then answers, which it says with the TC bit.
+    /// Leaves out the additional records if they do not fit, and then answer records, in which case it sets the TC bit.
     pub(super) fn finish(mut self, zone: &Name) -> Option<Vec<u8>> {
         let reply = &mut self.reply;
         reply.metadata.authoritative = true;

@@ -1,6 +1,6 @@
-//! The healthy instances that an agent knows of, by names in any letter case.
+//! The healthy instances that an agent knows of, looked up without regard to letter case.
 //!
-//! Invariant: nothing in it expires, so a node that has lost its servers goes on with its last view.
+//! Invariant: nothing in it expires, so a node that has lost its servers keeps answering from its last view.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -11,10 +11,10 @@ use tarpan_model::id::{Namespace, ServiceName};
 use tarpan_model::wildcard;
 use tarpan_store::Store;
 
-use super::offers::Offers;
+use super::instances::ServiceInstances;
 
 /// Where the catalogue comes from.
-pub enum Source {
+pub enum CatalogueSource {
     /// The agent's own server. `guarded` says that access control is on.
     Store { store: Store, guarded: bool },
     /// Updates that the agent's node is sent.
@@ -33,8 +33,8 @@ fn matching<'a, N: Ord + Default, T>(map: &'a Folded<N, T>, folded: &'a str) -> 
 #[derive(Default)]
 struct Service {
     spellings: BTreeMap<ServiceName, Vec<Endpoint>>,
-    /// Made for the first query after a change.
-    offers: OnceLock<Arc<Offers>>,
+    /// Built for the first query after a change.
+    instances: OnceLock<Arc<ServiceInstances>>,
 }
 
 pub(super) struct Directory {
@@ -47,21 +47,21 @@ pub(super) struct Directory {
 }
 
 #[derive(Debug)]
-pub(super) enum Found {
+pub(super) enum Lookup {
     /// No server has been heard from yet.
     NotLoaded,
-    /// The asker may not know, or this agent may not.
+    /// The client may not see this environment, or this agent is not sent it.
     Hidden,
     Unknown,
     /// Empty if none is healthy.
-    Instances(Arc<Offers>),
+    Instances(Arc<ServiceInstances>),
 }
 
 impl Directory {
-    pub(super) fn new(source: Source, public: &[String]) -> Self {
+    pub(super) fn new(source: CatalogueSource, public: &[String]) -> Self {
         let own = match source {
-            Source::Store { store, guarded } => Some((store, DirectoryFeed::new(guarded, None))),
-            Source::Link => None,
+            CatalogueSource::Store { store, guarded } => Some((store, DirectoryFeed::new(guarded, None))),
+            CatalogueSource::Link => None,
         };
         let public = public.iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
         Self { own, loaded: false, guarded: false, public, environments: Folded::new() }
@@ -71,7 +71,7 @@ impl Directory {
         self.own.is_none()
     }
 
-    pub(super) fn learn(&mut self, update: DirectoryUpdate) {
+    pub(super) fn apply_update(&mut self, update: DirectoryUpdate) {
         if update.first {
             self.environments.clear();
         }
@@ -90,7 +90,7 @@ impl Directory {
                     None => spellings.remove(&name),
                 };
                 if !spellings.is_empty() {
-                    services.insert(folded, Service { spellings, offers: OnceLock::new() });
+                    services.insert(folded, Service { spellings, instances: OnceLock::new() });
                 }
             }
         }
@@ -99,32 +99,34 @@ impl Directory {
         self.guarded = update.guarded;
     }
 
-    /// `named` and `service` are in lower case. `asker` is the environment of the task that asks, if one does.
-    pub(super) fn find(&mut self, asker: Option<&Namespace>, named: Option<&str>, service: &str) -> Found {
+    /// `named` and `service` are in lower case. `client` is the environment of the querying task, if it is a task.
+    pub(super) fn find(&mut self, client: Option<&Namespace>, named: Option<&str>, service: &str) -> Lookup {
         // A server catches up only when it is asked, so an idle one does nothing.
         if let Some(update) = self.own.as_mut().and_then(|(store, feed)| feed.news(&store.snapshot())) {
-            self.learn(update);
+            self.apply_update(update);
         }
         if !self.loaded {
-            return Found::NotLoaded;
+            return Lookup::NotLoaded;
         }
-        let own = asker.map_or(Namespace::DEFAULT, Namespace::as_str);
+        let own = client.map_or(Namespace::DEFAULT, Namespace::as_str);
         let exact = named.filter(|named| !named.eq_ignore_ascii_case(own)).unwrap_or(own);
         let folded = exact.to_ascii_lowercase();
-        let may_know = match asker {
+        let is_visible = match client {
             Some(_) => exact == own,
             None => self.public.iter().any(|pattern| wildcard::matches(pattern, &folded)),
         };
-        if self.guarded && !may_know {
-            return Found::Hidden;
+        if self.guarded && !is_visible {
+            return Lookup::Hidden;
         }
         // Of environments that differ only in case, the one that is written exactly so.
         let alike = matching(&self.environments, &folded).filter(|(name, _)| exact != own || **name == own);
         let Some((_, services)) = alike.max_by_key(|(name, _)| **name == exact) else {
-            return if self.guarded && self.own.is_none() { Found::Hidden } else { Found::Unknown };
+            return if self.guarded && self.own.is_none() { Lookup::Hidden } else { Lookup::Unknown };
         };
-        services.get(service).map_or(Found::Unknown, |Service { spellings, offers }| {
-            Found::Instances(offers.get_or_init(|| Offers::of(spellings.values().flatten()).into()).clone())
+        services.get(service).map_or(Lookup::Unknown, |Service { spellings, instances }| {
+            Lookup::Instances(
+                instances.get_or_init(|| ServiceInstances::of(spellings.values().flatten()).into()).clone(),
+            )
         })
     }
 }

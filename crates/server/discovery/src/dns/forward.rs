@@ -1,6 +1,6 @@
-//! Passes a query on to other servers.
+//! Forwards a query to upstream servers.
 //!
-//! Invariant: it goes out from a new port under a new id, and only a reply to that very question is passed back.
+//! Invariant: it is sent from a new port with a new id, and only a reply to that same question is returned.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -15,8 +15,8 @@ use super::answer::Transport;
 use super::listen::{MAX_DATAGRAM, read_framed, write_framed};
 
 /// For each server but the last, which may be doing a slow recursion.
-const PATIENCE: Duration = Duration::from_secs(2);
-const LAST_PATIENCE: Duration = Duration::from_secs(5);
+const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(2);
+const LAST_UPSTREAM_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The reply of the first server that has one other than a failure, or else the last failure.
 pub(super) async fn ask(servers: &[SocketAddr], packet: &[u8], question: &Query, over: Transport) -> Option<Vec<u8>> {
@@ -24,9 +24,9 @@ pub(super) async fn ask(servers: &[SocketAddr], packet: &[u8], question: &Query,
     let mut best = None;
     for (position, &server) in servers.iter().enumerate() {
         let id: [u8; 2] = ring::rand::generate(&ring::rand::SystemRandom::new()).ok()?.expose();
-        let patience = if position + 1 < servers.len() { PATIENCE } else { LAST_PATIENCE };
+        let time_limit = if position + 1 < servers.len() { UPSTREAM_TIMEOUT } else { LAST_UPSTREAM_TIMEOUT };
         let accept = |reply: &[u8]| outcome(reply, u16::from_be_bytes(id), question);
-        match timeout(patience, exchange(server, &[&id, rest].concat(), over, accept)).await {
+        match timeout(time_limit, exchange(server, &[&id, rest].concat(), over, accept)).await {
             Ok(Ok((code, mut reply))) => {
                 reply[..2].copy_from_slice(their_id);
                 best = Some(reply);
@@ -41,7 +41,7 @@ pub(super) async fn ask(servers: &[SocketAddr], packet: &[u8], question: &Query,
     best
 }
 
-/// `None` if it is no reply to this question.
+/// `None` if it is not a reply to this question.
 fn outcome(reply: &[u8], id: u16, question: &Query) -> Option<ResponseCode> {
     let mut decoder = BinDecoder::new(reply);
     let header =

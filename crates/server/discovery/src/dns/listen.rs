@@ -1,6 +1,6 @@
 //! The UDP and TCP sockets of one address.
 //!
-//! Invariant: the queries and connections in hand are bounded, and one that waits holds up no other.
+//! Invariant: the queries and connections in flight are bounded, and one that waits delays no other.
 
 use std::convert::Infallible;
 use std::io;
@@ -16,23 +16,23 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::{sleep, timeout};
 
 use super::answer::Transport;
-use super::responder::{Door, Responder};
+use super::responder::{ListenerKind, Responder};
 
 pub(super) const MAX_DATAGRAM: usize = 8192;
 /// More than the responder lets wait, so that there is always room for a query that it can answer at once.
-const QUERIES_IN_HAND: usize = 640;
+const QUERIES_IN_FLIGHT: usize = 640;
 const CONNECTIONS: usize = 384;
-pub(super) const CONNECTIONS_PER_ASKER: usize = 128;
-/// For a whole query to arrive, or a whole reply to be taken.
-const TCP_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const CONNECTIONS_PER_CLIENT: usize = 128;
+/// For a whole query to arrive, or a whole reply to be sent.
+const TCP_TIMEOUT: Duration = Duration::from_secs(10);
 /// After an error such as a lack of file descriptors.
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// Binds both sockets or neither, and gives their address.
+/// Binds both sockets or neither, and returns their address.
 pub(super) fn start(
     listeners: &Supervisor<String>,
     address: SocketAddr,
-    door: Door,
+    listener_kind: ListenerKind,
     responder: &Arc<Responder>,
 ) -> io::Result<SocketAddr> {
     let tcp = std::net::TcpListener::bind(address)?;
@@ -45,8 +45,10 @@ pub(super) fn start(
         let shared = shared.clone();
         async move {
             let (udp, tcp, responder) = &*shared;
-            // A query that is dropped is asked again.
-            let both = async { tokio::join!(serve_udp(udp, door, responder), serve_tcp(tcp, door, responder)) };
+            // Cancel-safe: a client retries a query that is dropped.
+            let both = async {
+                tokio::join!(serve_udp(udp, listener_kind, responder), serve_tcp(tcp, listener_kind, responder))
+            };
             cancel.run_until_cancelled(both).await;
             Ok(Exit::Stopped)
         }
@@ -54,30 +56,30 @@ pub(super) fn start(
     started.map(|()| address).map_err(io::Error::other)
 }
 
-async fn serve_udp(socket: &UdpSocket, door: Door, responder: &Responder) -> Infallible {
-    let (mut buffer, mut in_hand) = (vec![0; MAX_DATAGRAM], FuturesUnordered::new());
+async fn serve_udp(socket: &UdpSocket, listener_kind: ListenerKind, responder: &Responder) -> Infallible {
+    let (mut buffer, mut in_flight) = (vec![0; MAX_DATAGRAM], FuturesUnordered::new());
     loop {
         // Cancel-safe: neither arm takes anything unless it wins.
         let received = tokio::select! {
             biased;
-            Some(()) = in_hand.next() => continue,
-            received = socket.recv_from(&mut buffer), if in_hand.len() < QUERIES_IN_HAND => received,
+            Some(()) = in_flight.next() => continue,
+            received = socket.recv_from(&mut buffer), if in_flight.len() < QUERIES_IN_FLIGHT => received,
         };
         let Ok((length, from)) = received else {
             sleep(PAUSE).await;
             continue;
         };
         let packet = buffer[..length].to_vec();
-        in_hand.push(async move {
-            if let Some(reply) = responder.respond(&packet, from.ip(), door, Transport::Udp).await {
+        in_flight.push(async move {
+            if let Some(reply) = responder.respond(&packet, from.ip(), listener_kind, Transport::Udp).await {
                 let _ = socket.send_to(&reply, from).await;
             }
         });
     }
 }
 
-async fn serve_tcp(listener: &TcpListener, door: Door, responder: &Responder) -> Infallible {
-    let (mut connections, places) = (FuturesUnordered::new(), Turns::new(CONNECTIONS, CONNECTIONS_PER_ASKER));
+async fn serve_tcp(listener: &TcpListener, listener_kind: ListenerKind, responder: &Responder) -> Infallible {
+    let (mut connections, permits) = (FuturesUnordered::new(), Turns::new(CONNECTIONS, CONNECTIONS_PER_CLIENT));
     loop {
         // Cancel-safe: neither arm takes anything unless it wins.
         let accepted = tokio::select! {
@@ -87,10 +89,10 @@ async fn serve_tcp(listener: &TcpListener, door: Door, responder: &Responder) ->
         };
         match accepted {
             Ok((stream, from)) => {
-                let Some(place) = places.try_take(responder.asker(from.ip())) else { continue };
+                let Some(permit) = permits.try_take(responder.client(from.ip())) else { continue };
                 connections.push(async move {
-                    let _place = place;
-                    converse(stream, from, door, responder).await
+                    let _permit = permit;
+                    serve_connection(stream, from, listener_kind, responder).await
                 });
             }
             Err(_) => sleep(PAUSE).await,
@@ -98,12 +100,19 @@ async fn serve_tcp(listener: &TcpListener, door: Door, responder: &Responder) ->
     }
 }
 
-async fn converse(mut stream: TcpStream, from: SocketAddr, door: Door, responder: &Responder) -> io::Result<()> {
+async fn serve_connection(
+    mut stream: TcpStream,
+    from: SocketAddr,
+    listener_kind: ListenerKind,
+    responder: &Responder,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
     loop {
-        let packet = timeout(TCP_PATIENCE, read_framed(&mut stream)).await??;
-        let Some(reply) = responder.respond(&packet, from.ip(), door, Transport::Tcp).await else { return Ok(()) };
-        timeout(TCP_PATIENCE, write_framed(&mut stream, &reply)).await??;
+        let packet = timeout(TCP_TIMEOUT, read_framed(&mut stream)).await??;
+        let Some(reply) = responder.respond(&packet, from.ip(), listener_kind, Transport::Tcp).await else {
+            return Ok(());
+        };
+        timeout(TCP_TIMEOUT, write_framed(&mut stream, &reply)).await??;
     }
 }
 

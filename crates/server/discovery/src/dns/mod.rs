@@ -1,14 +1,14 @@
 //! Answers DNS queries from the catalogue.
 //!
-//! Invariant: only healthy instances are ever named, and other names are passed on only for this agent's tasks or, from
+//! Invariant: only healthy instances are ever named, and other names are forwarded only for this agent's tasks or, from
 //! private addresses, to configured recursors. Knows nothing of how tasks are run.
 
 mod answer;
 mod directory;
 mod forward;
+mod instances;
 mod listen;
 mod name;
-mod offers;
 mod responder;
 #[cfg(test)]
 mod tests;
@@ -24,8 +24,8 @@ use tarpan_kit::{CancellationToken, Supervisor};
 use tarpan_link::DirectoryUpdate;
 use tarpan_model::id::Namespace;
 
-pub use self::directory::Source;
-use self::responder::{Door, Responder};
+pub use self::directory::CatalogueSource;
+use self::responder::{ListenerKind, Responder};
 
 /// The only port that a `resolv.conf` can name.
 pub const STANDARD_PORT: u16 = 53;
@@ -34,21 +34,22 @@ pub const STANDARD_PORT: u16 = 53;
 pub struct DnsSettings {
     pub addresses: Vec<IpAddr>,
     pub port: u16,
-    /// Nobody asked for the port, so the agent can do without it.
+    /// The port is the default, not configured, so a failure to bind it is only a warning.
     pub port_is_optional: bool,
     /// In lower case, with no dot at either end.
     pub domain: String,
     pub recursors: Vec<SocketAddr>,
-    /// With access control on, those that an asker who is not one of the agent's tasks is told of. `*` is any text.
+    /// With access control on, the environments visible to a client that is not one of the agent's tasks. `*` matches
+    /// any text.
     pub public_environments: Vec<String>,
 }
 
 /// The tasks of one of the agent's nodes.
-pub trait Tasks: Send + Sync {
+pub trait LocalTasks: Send + Sync {
     fn environment_at(&self, address: IpAddr) -> Option<Namespace>;
 
     /// Whether a task may be running whose address is not known yet.
-    fn may_grow(&self) -> bool;
+    fn has_pending_address(&self) -> bool;
 
     /// Where they reach the ports that are published on the host's loopback, if they can.
     fn host_loopback(&self) -> Option<IpAddr> {
@@ -59,70 +60,71 @@ pub trait Tasks: Send + Sync {
     fn host_servers(&self) -> Vec<SocketAddr>;
 }
 
-/// One agent's DNS server. It listens nowhere until it is told to.
+/// One agent's DNS server. It has no listeners until they are added.
 pub struct DnsServer {
     responder: Arc<Responder>,
     listeners: Supervisor<String>,
     bound: Mutex<HashSet<SocketAddr>>,
     /// The gateways whose failure has been logged.
-    lamented: Mutex<HashSet<IpAddr>>,
+    warned_gateways: Mutex<HashSet<IpAddr>>,
 }
 
 impl DnsServer {
-    pub fn new(settings: &DnsSettings, source: Source) -> Self {
+    pub fn new(settings: &DnsSettings, source: CatalogueSource) -> Self {
         Self {
             responder: Arc::new(Responder::new(settings, source)),
             listeners: Supervisor::new("dns"),
             bound: Mutex::default(),
-            lamented: Mutex::default(),
+            warned_gateways: Mutex::default(),
         }
     }
 
-    /// Answers anyone at `address`, over UDP and TCP, and gives the address that it got.
+    /// Answers anyone at `address`, over UDP and TCP, and returns the bound address.
     pub fn listen(&self, address: SocketAddr) -> io::Result<SocketAddr> {
-        self.open(address, Door::Public)
+        self.open(address, ListenerKind::Public)
     }
 
-    /// Answers this agent's tasks, and nobody else, at port 53 of their gateway. After a failure, ask again.
+    /// Answers this agent's tasks, and nobody else, at port 53 of their gateway. It can be called again after a
+    /// failure.
     pub fn serve_gateway(&self, gateway: IpAddr) -> io::Result<()> {
         let address = SocketAddr::new(gateway, STANDARD_PORT);
-        let Err(error) = self.open(address, Door::Gateway) else { return Ok(()) };
+        let Err(error) = self.open(address, ListenerKind::Gateway) else { return Ok(()) };
         let hint = match error.kind() {
             io::ErrorKind::AddrInUse => "; another agent or DNS server on this machine has that port",
             io::ErrorKind::PermissionDenied => "; that takes root or CAP_NET_BIND_SERVICE",
             _ => "",
         };
         let error = io::Error::new(error.kind(), format!("the agent cannot listen on {address}: {error}{hint}"));
-        if self.lamented.lock().insert(gateway) {
+        if self.warned_gateways.lock().insert(gateway) {
             tracing::warn!(%error, "tasks on this bridge keep the host's resolvers, and cannot look up services");
         }
         Err(error)
     }
 
-    fn open(&self, address: SocketAddr, door: Door) -> io::Result<SocketAddr> {
+    fn open(&self, address: SocketAddr, listener_kind: ListenerKind) -> io::Result<SocketAddr> {
         let mut bound = self.bound.lock();
         if bound.contains(&address) {
             return Ok(address);
         }
-        let address = listen::start(&self.listeners, address, door, &self.responder)?;
+        let address = listen::start(&self.listeners, address, listener_kind, &self.responder)?;
         bound.insert(address);
         Ok(address)
     }
 
-    pub fn admit(&self, tasks: impl Tasks + 'static) {
+    pub fn add_tasks(&self, tasks: impl LocalTasks + 'static) {
         self.responder.nodes.write().push(Box::new(tasks));
     }
 
-    /// Whether it must be given [updates](Self::learn).
+    /// Whether it must be given [updates](Self::apply_update).
     pub fn needs_directory(&self) -> bool {
         self.responder.directory.lock().needs_updates()
     }
 
-    pub fn learn(&self, update: DirectoryUpdate) {
-        self.responder.directory.lock().learn(update);
+    pub fn apply_update(&self, update: DirectoryUpdate) {
+        self.responder.directory.lock().apply_update(update);
     }
 
-    /// The domain under which a task looks for a name without dots.
+    /// The search domain for a task's `resolv.conf`.
     pub fn search_domain(&self) -> String {
         format!("service.{}", self.responder.domain)
     }

@@ -9,13 +9,13 @@ const CONSUL: &str = "consul";
 
 /// A name under one of our domains. All its text is in lower case.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Ours {
+pub(super) struct LocalName {
     pub(super) zone: Name,
-    pub(super) subject: Subject,
+    pub(super) kind: NameKind,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Subject {
+pub(super) enum NameKind {
     Service {
         name: String,
         tag: Option<String>,
@@ -24,37 +24,37 @@ pub(super) enum Subject {
     /// The target of an SRV record.
     Address(IpAddr),
     Apex,
-    /// It has no records, but there may be names below it. A resolver that is told otherwise never asks for those.
-    Branch,
-    Nothing,
+    /// It has no records, but there may be names below it. A resolver that gets NXDOMAIN for it never asks for those.
+    EmptyNonTerminal,
+    Nonexistent,
 }
 
 /// `None` for a name outside `domain` and `consul`.
-pub(super) fn read(name: &Name, domain: &str) -> Option<Ours> {
+pub(super) fn read(name: &Name, domain: &str) -> Option<LocalName> {
     let labels: Vec<String> = name.iter().map(|label| String::from_utf8_lossy(label).to_ascii_lowercase()).collect();
     let labels: Vec<&str> = labels.iter().map(String::as_str).collect();
     let own: Vec<&str> = domain.split('.').collect();
     let rest = labels.strip_suffix(own.as_slice()).or_else(|| labels.strip_suffix(&[CONSUL]))?;
-    Some(Ours { zone: name.trim_to(labels.len() - rest.len()), subject: subject(rest) })
+    Some(LocalName { zone: name.trim_to(labels.len() - rest.len()), kind: kind(rest) })
 }
 
-fn subject(labels: &[&str]) -> Subject {
+fn kind(labels: &[&str]) -> NameKind {
     let (front, environment) = match labels {
-        [] => return Subject::Apex,
+        [] => return NameKind::Apex,
         [front @ .., "service"] => (front, None),
         [front @ .., "service", environment] => (front, Some((*environment).to_owned())),
-        [_] => return Subject::Branch,
-        [hex, "addr"] => return address(hex).map_or(Subject::Nothing, Subject::Address),
-        _ => return Subject::Nothing,
+        [_] => return NameKind::EmptyNonTerminal,
+        [hex, "addr"] => return address(hex).map_or(NameKind::Nonexistent, NameKind::Address),
+        _ => return NameKind::Nonexistent,
     };
     let (name, tag) = match front {
-        [] | ["_tcp" | "_udp"] => return Subject::Branch,
+        [] | ["_tcp" | "_udp"] => return NameKind::EmptyNonTerminal,
         [name, protocol] if name.starts_with('_') && protocol.starts_with('_') => {
             (&name[1..], Some(protocol[1..].to_owned()).filter(|tag| tag != "tcp" && tag != "udp"))
         }
         [tag @ .., name] => (*name, (!tag.is_empty()).then(|| tag.join("."))),
     };
-    Subject::Service { name: name.to_owned(), tag, environment }
+    NameKind::Service { name: name.to_owned(), tag, environment }
 }
 
 fn address(hex: &str) -> Option<IpAddr> {

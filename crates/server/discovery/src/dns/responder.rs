@@ -1,4 +1,4 @@
-//! Decides who is asking, and whether they are answered, passed on or refused.
+//! Identifies the client of a query, and decides whether the query is answered, forwarded or refused.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -10,28 +10,28 @@ use tarpan_model::id::Namespace;
 use tokio::time::{Instant, sleep};
 
 use super::answer::{Exchange, Transport};
-use super::directory::{Directory, Source};
-use super::name::{self, Ours, Subject};
-use super::{DnsSettings, Tasks, forward};
+use super::directory::{CatalogueSource, Directory};
+use super::name::{self, LocalName, NameKind};
+use super::{DnsSettings, LocalTasks, forward};
 
-/// A container can ask before its engine has told the node its address. Resolvers wait 5 s.
-const STRANGER_WAIT: Duration = Duration::from_secs(3);
-const STRANGER_RETRY: Duration = Duration::from_millis(10);
-const WAITING_STRANGERS: usize = 128;
-const WAITING_PER_STRANGER: usize = 32;
+/// A container can send a query before its engine has reported its address to the node. Resolvers wait 5 s.
+const UNKNOWN_CLIENT_WAIT: Duration = Duration::from_secs(3);
+const UNKNOWN_CLIENT_POLL: Duration = Duration::from_millis(10);
+const MAX_WAITING_QUERIES: usize = 128;
+const MAX_WAITING_PER_CLIENT: usize = 32;
 const FORWARDED_AT_ONCE: usize = 384;
-const FORWARDED_PER_ASKER: usize = 256;
+const FORWARDED_PER_CLIENT: usize = 256;
 
-/// Whose share a query or a connection draws on.
+/// The client that a query or a connection counts against.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Asker {
+pub(super) enum DnsClient {
     Environment(Namespace),
     Address(IpAddr),
 }
 
-/// Where a query came in.
+/// The kind of listener that a query arrived on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Door {
+pub(super) enum ListenerKind {
     /// The configured port.
     Public,
     /// A bridge's gateway, which the operator never chose to open to anyone else.
@@ -41,95 +41,102 @@ pub(super) enum Door {
 pub(super) struct Responder {
     pub(super) domain: String,
     pub(super) directory: Mutex<Directory>,
-    pub(super) nodes: RwLock<Vec<Box<dyn Tasks>>>,
+    pub(super) nodes: RwLock<Vec<Box<dyn LocalTasks>>>,
     recursors: Vec<SocketAddr>,
-    strangers: Turns<IpAddr>,
-    forwarded: Turns<Asker>,
+    waiting: Turns<IpAddr>,
+    forwarded: Turns<DnsClient>,
 }
 
 impl Responder {
-    pub(super) fn new(settings: &DnsSettings, source: Source) -> Self {
+    pub(super) fn new(settings: &DnsSettings, source: CatalogueSource) -> Self {
         Self {
             domain: settings.domain.clone(),
             directory: Mutex::new(Directory::new(source, &settings.public_environments)),
             nodes: RwLock::default(),
             recursors: settings.recursors.clone(),
-            strangers: Turns::new(WAITING_STRANGERS, WAITING_PER_STRANGER),
-            forwarded: Turns::new(FORWARDED_AT_ONCE, FORWARDED_PER_ASKER),
+            waiting: Turns::new(MAX_WAITING_QUERIES, MAX_WAITING_PER_CLIENT),
+            forwarded: Turns::new(FORWARDED_AT_ONCE, FORWARDED_PER_CLIENT),
         }
     }
 
-    /// `None` for silence.
-    pub(super) async fn respond(&self, packet: &[u8], from: IpAddr, door: Door, over: Transport) -> Option<Vec<u8>> {
+    /// `None` if no reply is to be sent.
+    pub(super) async fn respond(
+        &self,
+        packet: &[u8],
+        from: IpAddr,
+        listener_kind: ListenerKind,
+        over: Transport,
+    ) -> Option<Vec<u8>> {
         let mut exchange = match Exchange::read(packet, over) {
             Ok(exchange) => exchange,
             Err(reply) => return reply,
         };
         let from = from.to_canonical();
-        let task = self.task_at(from, door).await;
-        if task.is_none() && door == Door::Gateway {
+        let task = self.task_at(from, listener_kind).await;
+        if task.is_none() && listener_kind == ListenerKind::Gateway {
             return exchange.fail(ResponseCode::Refused);
         }
         let may_forward = task.is_some() || (!self.recursors.is_empty() && is_private(from));
-        exchange.offer_recursion(may_forward);
-        let Some(Ours { zone, subject }) = name::read(&exchange.question.name, &self.domain) else {
+        exchange.set_recursion_available(may_forward);
+        let Some(LocalName { zone, kind }) = name::read(&exchange.question.name, &self.domain) else {
             return if may_forward {
-                self.forward(packet, exchange, self.asker(from), over).await
+                self.forward(packet, exchange, self.client(from), over).await
             } else {
                 exchange.fail(ResponseCode::Refused)
             };
         };
-        match subject {
-            Subject::Service { name, tag, environment } => {
-                let found = self.directory.lock().find(task.as_ref(), environment.as_deref(), &name);
+        match kind {
+            NameKind::Service { name, tag, environment } => {
+                let lookup = self.directory.lock().find(task.as_ref(), environment.as_deref(), &name);
                 if task.is_some() {
                     exchange.host_loopback = self.nodes.read().iter().find_map(|tasks| tasks.host_loopback());
                 }
-                exchange.service(found, tag.as_deref(), &zone)
+                exchange.service(lookup, tag.as_deref(), &zone)
             }
-            Subject::Address(address) => exchange.address(address, &zone),
-            Subject::Apex => exchange.apex(&zone),
-            Subject::Branch => exchange.finish(&zone),
-            Subject::Nothing => exchange.no_such_name(&zone),
+            NameKind::Address(address) => exchange.address(address, &zone),
+            NameKind::Apex => exchange.apex(&zone),
+            NameKind::EmptyNonTerminal => exchange.finish(&zone),
+            NameKind::Nonexistent => exchange.no_such_name(&zone),
         }
     }
 
-    /// As far as is known now.
-    pub(super) fn asker(&self, address: IpAddr) -> Asker {
+    /// Does not wait for a task's address to become known.
+    pub(super) fn client(&self, address: IpAddr) -> DnsClient {
         let address = address.to_canonical();
         if address.is_loopback() {
-            return Asker::Address(Ipv4Addr::LOCALHOST.into());
+            return DnsClient::Address(Ipv4Addr::LOCALHOST.into());
         }
         let environment = self.nodes.read().iter().find_map(|tasks| tasks.environment_at(address));
-        environment.map_or(Asker::Address(address), Asker::Environment)
+        environment.map_or(DnsClient::Address(address), DnsClient::Environment)
     }
 
     /// The environment of the task that has this address.
-    async fn task_at(&self, address: IpAddr, door: Door) -> Option<Namespace> {
+    async fn task_at(&self, address: IpAddr, listener_kind: ListenerKind) -> Option<Namespace> {
         // An allocation with no network has loopback as its address, and cannot be the one that asks.
         if address.is_loopback() {
             return None;
         }
-        let (deadline, mut place) = (Instant::now() + STRANGER_WAIT, None);
+        let (deadline, mut permit) = (Instant::now() + UNKNOWN_CLIENT_WAIT, None);
         loop {
             {
                 let nodes = self.nodes.read();
-                // Asked first, so that an address that is learnt in between is not missed by both.
-                let may_grow = door == Door::Gateway && nodes.iter().any(|tasks| tasks.may_grow());
-                let found = nodes.iter().find_map(|tasks| tasks.environment_at(address));
-                if found.is_some() || !may_grow || Instant::now() >= deadline {
-                    return found;
+                // Checked first, so that an address that becomes known between the two checks is not missed by both.
+                let has_pending_address =
+                    listener_kind == ListenerKind::Gateway && nodes.iter().any(|tasks| tasks.has_pending_address());
+                let lookup = nodes.iter().find_map(|tasks| tasks.environment_at(address));
+                if lookup.is_some() || !has_pending_address || Instant::now() >= deadline {
+                    return lookup;
                 }
             }
-            if place.is_none() {
-                place = Some(self.strangers.try_take(address)?);
+            if permit.is_none() {
+                permit = Some(self.waiting.try_take(address)?);
             }
-            sleep(STRANGER_RETRY).await;
+            sleep(UNKNOWN_CLIENT_POLL).await;
         }
     }
 
-    async fn forward(&self, packet: &[u8], exchange: Exchange, asker: Asker, over: Transport) -> Option<Vec<u8>> {
-        let Some(_place) = self.forwarded.try_take(asker) else { return exchange.fail(ResponseCode::ServFail) };
+    async fn forward(&self, packet: &[u8], exchange: Exchange, client: DnsClient, over: Transport) -> Option<Vec<u8>> {
+        let Some(_permit) = self.forwarded.try_take(client) else { return exchange.fail(ResponseCode::ServFail) };
         let servers = match self.recursors.as_slice() {
             [] => self.nodes.read().first().map(|tasks| tasks.host_servers()).unwrap_or_default(),
             recursors => recursors.to_vec(),
@@ -139,7 +146,7 @@ impl Responder {
     }
 }
 
-/// Whether an address cannot be one of the internet's.
+/// Whether an address is not routable on the internet.
 fn is_private(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(ip) => {

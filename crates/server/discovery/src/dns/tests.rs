@@ -41,12 +41,12 @@ struct OneTask {
     host_servers: Vec<SocketAddr>,
 }
 
-impl Tasks for OneTask {
+impl LocalTasks for OneTask {
     fn environment_at(&self, address: IpAddr) -> Option<Namespace> {
         (self.known.load(Ordering::SeqCst) && address.to_string() == TASK).then(|| "Staging".into())
     }
 
-    fn may_grow(&self) -> bool {
+    fn has_pending_address(&self) -> bool {
         !self.known.load(Ordering::SeqCst)
     }
 
@@ -59,13 +59,13 @@ fn unloaded(recursors: &[SocketAddr]) -> DnsServer {
     let (addresses, domain, recursors) = (Vec::new(), "tarpan".into(), recursors.to_vec());
     let public_environments = vec!["*".into()];
     let settings = DnsSettings { addresses, port: 0, port_is_optional: false, domain, recursors, public_environments };
-    DnsServer::new(&settings, Source::Link)
+    DnsServer::new(&settings, CatalogueSource::Link)
 }
 
 fn server(recursors: &[SocketAddr], host_servers: &[SocketAddr]) -> DnsServer {
     let server = unloaded(recursors);
-    server.learn(catalogue(false));
-    server.admit(OneTask { known: Arc::new(true.into()), host_servers: host_servers.to_vec() });
+    server.apply_update(catalogue(false));
+    server.add_tasks(OneTask { known: Arc::new(true.into()), host_servers: host_servers.to_vec() });
     server
 }
 
@@ -78,8 +78,8 @@ fn query(question: &str) -> Message {
 }
 
 async fn send(server: &DnsServer, packet: &[u8], from: &str, over: Transport) -> Option<Vec<u8>> {
-    let door = if from.starts_with("172.17.") { Door::Gateway } else { Door::Public };
-    server.responder.respond(packet, from.parse().unwrap(), door, over).await
+    let listener_kind = if from.starts_with("172.17.") { ListenerKind::Gateway } else { ListenerKind::Public };
+    server.responder.respond(packet, from.parse().unwrap(), listener_kind, over).await
 }
 
 /// The response code and the sorted answers.
@@ -139,7 +139,7 @@ async fn answers_are_shuffled() {
 }
 
 #[tokio::test]
-async fn a_reply_fits_its_transport_and_says_when_it_is_cut() {
+async fn a_reply_fits_its_transport_and_says_when_it_is_truncated() {
     let server = server(&[], &[]);
     for (question, payload, over, limit, whole) in [
         ("many.service.tarpan A", None, Udp, 512, None),
@@ -194,7 +194,7 @@ async fn a_task_means_its_own_environment_and_with_access_control_sees_no_other(
     assert_eq!(ask(&server, TASK, "web.service.consul A").await, "NoError 10.9.0.1");
     assert_eq!(ask(&server, TASK, "blue.web.service.default.tarpan A").await, "NoError 10.0.0.1");
     assert_eq!(ask(&server, "172.17.0.3", "web.service.tarpan A").await, "Refused");
-    server.learn(catalogue(true));
+    server.apply_update(catalogue(true));
     assert_eq!(ask(&server, TASK, "web.service.staging.tarpan A").await, "NoError 10.9.0.1");
     assert_eq!(ask(&server, TASK, "web.service.default.tarpan A").await, "Refused");
     assert_eq!(ask(&server, HOST, "web.service.elsewhere.tarpan A").await, "Refused");
@@ -203,23 +203,23 @@ async fn a_task_means_its_own_environment_and_with_access_control_sees_no_other(
 #[tokio::test(start_paused = true)]
 async fn a_container_that_asks_before_its_address_is_known_is_waited_for() {
     let (server, known) = (unloaded(&[]), Arc::new(AtomicBool::new(false)));
-    server.learn(catalogue(false));
-    server.admit(OneTask { known: known.clone(), host_servers: Vec::new() });
+    server.apply_update(catalogue(false));
+    server.add_tasks(OneTask { known: known.clone(), host_servers: Vec::new() });
     assert_eq!(ask(&server, "172.17.0.3", "web.service.tarpan A").await, "Refused");
-    let learn = async {
+    let learn_address = async {
         tokio::time::sleep(Duration::from_millis(500)).await;
         known.store(true, Ordering::SeqCst);
     };
-    assert_eq!(tokio::join!(ask(&server, TASK, "web.service.tarpan A"), learn).0, "NoError 10.9.0.1");
+    assert_eq!(tokio::join!(ask(&server, TASK, "web.service.tarpan A"), learn_address).0, "NoError 10.9.0.1");
 }
 
 #[tokio::test]
 async fn nothing_is_denied_before_the_catalogue_has_come_and_a_new_connection_replaces_it() {
     let server = unloaded(&[]);
     assert_eq!(ask(&server, HOST, "web.service.tarpan A").await, "ServFail");
-    server.learn(catalogue(false));
+    server.apply_update(catalogue(false));
     let environments = BTreeMap::from([("default".into(), Some(BTreeMap::new()))]);
-    server.learn(DirectoryUpdate { first: true, guarded: false, environments });
+    server.apply_update(DirectoryUpdate { first: true, guarded: false, environments });
     assert_eq!(ask(&server, HOST, "web.service.tarpan A").await, "NXDomain");
 }
 
@@ -243,7 +243,7 @@ async fn recursor(address: &str) -> SocketAddr {
 }
 
 #[tokio::test]
-async fn other_names_go_on_only_for_tasks_or_from_private_addresses_to_recursors() {
+async fn other_names_are_forwarded_only_for_tasks_or_from_private_addresses_to_recursors() {
     let (of_host, configured) = (recursor("192.0.2.7").await, recursor("192.0.2.8").await);
     let closed = SocketAddr::new(HOST.parse().unwrap(), tarpan_testkit::free_port());
 
@@ -278,12 +278,12 @@ async fn an_environment_whose_queries_hang_upstream_fails_alone() {
 }
 
 #[tokio::test]
-async fn one_asker_cannot_take_every_connection() {
+async fn one_client_cannot_take_every_connection() {
     use tokio::io::AsyncReadExt;
 
     let (listeners, server) = (Supervisor::new("dns"), server(&[], &[]));
     let address =
-        listen::start(&listeners, (HOST.parse::<IpAddr>().unwrap(), 0).into(), Door::Public, &server.responder);
+        listen::start(&listeners, (HOST.parse::<IpAddr>().unwrap(), 0).into(), ListenerKind::Public, &server.responder);
     let (address, question, mut held) = (address.unwrap(), query("web.service.tarpan A").to_vec().unwrap(), Vec::new());
     loop {
         let mut stream = tokio::net::TcpStream::connect(address).await.unwrap();
@@ -291,7 +291,7 @@ async fn one_asker_cannot_take_every_connection() {
             break;
         }
         held.push(stream);
-        assert!(held.len() <= listen::CONNECTIONS_PER_ASKER);
+        assert!(held.len() <= listen::CONNECTIONS_PER_CLIENT);
     }
-    assert_eq!(held.len(), listen::CONNECTIONS_PER_ASKER);
+    assert_eq!(held.len(), listen::CONNECTIONS_PER_CLIENT);
 }

@@ -1,4 +1,4 @@
-//! What each kind of registry must do.
+//! The interface that each kind of registry implements.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,13 +6,13 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tarpan_kit::{CancellationToken, Reactor};
 
-use super::desired::{Desired, Key};
+use super::desired::{DesiredSubset, SubsetKey};
 use super::fence::Fence;
 
 /// For each of a registry's reactors.
 const KEYS_AT_ONCE: usize = 256;
-/// Of a registry's own words, which end up in logs and tables.
-const LONGEST_ERROR: usize = 600;
+/// In characters. A registry's own error text ends up in logs and tables.
+const MAX_ERROR_CHARS: usize = 600;
 
 /// Why a registry could not be read or written, on one line.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -22,7 +22,7 @@ pub struct SyncError(String);
 impl SyncError {
     pub fn new(text: impl AsRef<str>) -> Self {
         let plain = text.as_ref().trim().chars().map(|c| if c.is_control() { ' ' } else { c });
-        Self(plain.take(LONGEST_ERROR).collect())
+        Self(plain.take(MAX_ERROR_CHARS).collect())
     }
 }
 
@@ -33,36 +33,39 @@ pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 /// The keys of a job's meta that the registry cannot hold.
-pub type LeftOut = BTreeSet<String>;
+pub type OmittedMeta = BTreeSet<String>;
 
 /// The entries of one cluster that were seen in a registry.
 #[derive(Debug, Default)]
-pub struct Survey {
-    pub found: BTreeMap<Key, BTreeSet<String>>,
-    /// Why there may be more.
+pub struct RegistryScan {
+    pub found: BTreeMap<SubsetKey, BTreeSet<String>>,
+    /// Set if the scan is incomplete.
     pub error: Option<SyncError>,
 }
 
 pub trait Backend: Send + Sync {
-    /// Reads the registry afresh. Later reconciles take account of what it saw.
-    fn survey<'a>(&'a self, cluster: &'a str) -> BoxFuture<'a, Survey>;
+    /// Reads the whole registry again. Later reconciles use what it saw.
+    fn scan<'a>(&'a self, cluster: &'a str) -> BoxFuture<'a, RegistryScan>;
 
     /// Another server may write from now on, so nothing that has been read can be relied on any more.
-    fn lapse(&self) {}
+    fn invalidate_cache(&self) {}
 
-    /// Writes whatever differs and nothing else, and goes on past an instance that fails. It may return early once it is
-    /// `superseded`, and may be dropped at any `await`. Each write passes the `fence`.
+    /// Writes whatever differs and nothing else, and continues after an instance fails. It may return early once it is
+    /// `superseded`, and may be dropped at any `await`. It confirms the `fence` before each write.
     fn reconcile<'a>(
         &'a self,
-        key: &'a Key,
-        desired: &'a Desired,
+        key: &'a SubsetKey,
+        desired: &'a DesiredSubset,
         superseded: &'a CancellationToken,
         fence: &'a Fence,
-    ) -> BoxFuture<'a, Result<LeftOut, SyncError>>;
+    ) -> BoxFuture<'a, Result<OmittedMeta, SyncError>>;
 }
 
-pub(super) fn reactor(backend: Arc<dyn Backend>, fence: Fence) -> Reactor<Key, Arc<Desired>, LeftOut, SyncError> {
-    Reactor::new(KEYS_AT_ONCE, move |key, desired: Arc<Desired>, superseded| {
+pub(super) fn reactor(
+    backend: Arc<dyn Backend>,
+    fence: Fence,
+) -> Reactor<SubsetKey, Arc<DesiredSubset>, OmittedMeta, SyncError> {
+    Reactor::new(KEYS_AT_ONCE, move |key, desired: Arc<DesiredSubset>, superseded| {
         let (backend, fence) = (backend.clone(), fence.clone());
         async move { backend.reconcile(&key, &desired, &superseded, &fence).await }
     })

@@ -21,8 +21,8 @@ use tarpan_model::Labels;
 use tokio::sync::Semaphore;
 
 use super::ConsulSettings;
-use super::backend::{Backend, LeftOut, Survey, SyncError, explain};
-use super::desired::{Desired, Health, Instance, Key, RESERVED_PREFIX, Subset};
+use super::backend::{Backend, OmittedMeta, RegistryScan, SyncError, explain};
+use super::desired::{DesiredSubset, Health, Instance, RESERVED_PREFIX, Subset, SubsetKey};
 use super::fence::Fence;
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
@@ -36,7 +36,7 @@ pub struct Consul {
     calls: Semaphore,
 }
 
-/// A service as it is written and read. Consul has `null` for what is empty.
+/// A service as it is written and read. Consul returns `null` for an empty list or map.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Service {
@@ -78,14 +78,19 @@ fn node_name(cluster: &str) -> String {
 }
 
 /// The calls that make the `listed` instances of a service into the desired ones, as paths and bodies.
-fn diff(key: &Key, desired: &Desired, listed: &[Listed], left_out: &mut LeftOut) -> Vec<(&'static str, Value)> {
+fn diff(
+    key: &SubsetKey,
+    desired: &DesiredSubset,
+    listed: &[Listed],
+    omitted: &mut OmittedMeta,
+) -> Vec<(&'static str, Value)> {
     let node = node_name(&key.subset.cluster);
     let held: BTreeMap<_, _> =
         listed.iter().filter(|it| it.node["Node"] == *node).map(|it| (&it.service.id, it)).collect();
-    let gone = held.values().filter(|it| desired.rejects(&key.subset, &it.service.id, &it.service.meta));
+    let gone = held.values().filter(|it| desired.must_remove(&key.subset, &it.service.id, &it.service.meta));
     let mut calls: Vec<_> = gone.map(|it| ("deregister", json!({"Node": node, "ServiceID": it.service.id}))).collect();
     for (id, instance) in &desired.instances {
-        let (service, check) = (describe(key, id, instance, left_out), format!("service:{id}"));
+        let (service, check) = (describe(key, id, instance, omitted), format!("service:{id}"));
         let status = match instance.health {
             Health::Passing => "passing",
             Health::Warning => "warning",
@@ -95,7 +100,7 @@ fn diff(key: &Key, desired: &Desired, listed: &[Listed], left_out: &mut LeftOut)
         if held.get(id).is_none_or(|held| held.service != service || !held.checks.iter().any(is_ours)) {
             let body = json!({
                 "Node": node,
-                // It must have one, but every service has its own.
+                // A node must have an address, but it is unused, since every service has its own.
                 "Address": "127.0.0.1",
                 "NodeMeta": {"external-node": "true"},
                 "SkipNodeUpdate": true,
@@ -108,7 +113,7 @@ fn diff(key: &Key, desired: &Desired, listed: &[Listed], left_out: &mut LeftOut)
     calls
 }
 
-fn describe(key: &Key, id: &str, instance: &Instance, left_out: &mut LeftOut) -> Service {
+fn describe(key: &SubsetKey, id: &str, instance: &Instance, omitted: &mut OmittedMeta) -> Service {
     let mut meta = key.subset.markers();
     for (name, value) in &instance.meta {
         let is_legal = (1..=128).contains(&name.len())
@@ -117,7 +122,7 @@ fn describe(key: &Key, id: &str, instance: &Instance, left_out: &mut LeftOut) ->
         if is_legal && value.len() <= 512 && meta.len() < MAX_META_PAIRS {
             meta.insert(name.clone(), value.clone());
         } else {
-            left_out.insert(name.clone());
+            omitted.insert(name.clone());
         }
     }
     let Instance { address, port, tags, .. } = instance.clone();
@@ -209,46 +214,45 @@ fn client(settings: &ConsulSettings, secure: bool) -> Result<reqwest::Client, Bo
 }
 
 impl Backend for Consul {
-    fn survey<'a>(&'a self, cluster: &'a str) -> BoxFuture<'a, Survey> {
+    fn scan<'a>(&'a self, cluster: &'a str) -> BoxFuture<'a, RegistryScan> {
         Box::pin(async move {
             let request = self.client.get(self.url(&["catalog", "node", &node_name(cluster)]));
-            let mut survey = Survey::default();
+            let mut scan = RegistryScan::default();
             match self.call::<Option<NodeServices>>("read the catalog", request).await {
-                Err(error) => survey.error = Some(error),
+                Err(error) => scan.error = Some(error),
                 Ok(node) => {
                     for service in node.into_iter().flat_map(|node| node.services.into_values()) {
                         let Some(subset) = Subset::read(&service.meta).filter(|it| it.cluster == cluster) else {
                             continue;
                         };
-                        survey
-                            .found
-                            .entry(Key { service: service.service.into(), subset })
+                        scan.found
+                            .entry(SubsetKey { service: service.service.into(), subset })
                             .or_default()
                             .insert(service.id);
                     }
                 }
             }
-            survey
+            scan
         })
     }
 
     fn reconcile<'a>(
         &'a self,
-        key: &'a Key,
-        desired: &'a Desired,
+        key: &'a SubsetKey,
+        desired: &'a DesiredSubset,
         superseded: &'a CancellationToken,
         fence: &'a Fence,
-    ) -> BoxFuture<'a, Result<LeftOut, SyncError>> {
+    ) -> BoxFuture<'a, Result<OmittedMeta, SyncError>> {
         Box::pin(async move {
             let request = self.client.get(self.url(&["health", "service", &key.service]));
             let listed: Option<Vec<Listed>> = self.call("read the service", request).await?;
-            let mut left_out = LeftOut::new();
-            let calls = diff(key, desired, &listed.unwrap_or_default(), &mut left_out);
+            let mut omitted = OmittedMeta::new();
+            let calls = diff(key, desired, &listed.unwrap_or_default(), &mut omitted);
             let writes: Vec<_> =
                 calls.into_iter().map(|(verb, body)| self.write(verb, body, superseded, fence)).collect();
             let results: Vec<Result<(), SyncError>> =
                 stream::iter(writes).buffer_unordered(WRITES_PER_KEY).collect().await;
-            results.into_iter().collect::<Result<(), _>>().map(|()| left_out)
+            results.into_iter().collect::<Result<(), _>>().map(|()| omitted)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What a registry should hold, and the markers that say whose an entry is.
+//! What a registry should hold, and the markers that record an entry's owner.
 //!
 //! Ids and markers are stored in registries: changing how they are made would orphan every entry.
 
@@ -12,12 +12,12 @@ use tarpan_state::Snapshot;
 
 /// Legal as keys in both registries.
 const MARKERS: [&str; 3] = ["tarpan-cluster", "tarpan-environment", "tarpan-job"];
-/// A job's own meta cannot begin so, and so cannot claim another's subset.
+/// A job's own meta keys cannot have this prefix, so a job cannot claim another's subset.
 pub const RESERVED_PREFIX: &str = "tarpan-";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
-const LONGEST_JOB: usize = 400;
+const MAX_JOB_MARKER_BYTES: usize = 400;
 
-/// The part of a service that one job owns, as its markers have it.
+/// The part of a service that one job owns, as recorded in its markers.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Subset {
     pub cluster: String,
@@ -42,9 +42,9 @@ impl Subset {
     }
 }
 
-/// What the reactor keeps apart.
+/// The reactor's key: one job's subset of one service.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
+pub struct SubsetKey {
     pub service: ServiceName,
     pub subset: Subset,
 }
@@ -61,38 +61,38 @@ pub struct Instance {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Health {
     Passing,
-    /// Ready all the same.
+    /// Still counts as ready.
     Warning,
     Unready,
 }
 
-/// The whole of one subset. The default removes it.
+/// The desired contents of one subset. The default value removes the subset.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Desired {
+pub struct DesiredSubset {
     /// By id, so none can be both ready and unready.
     pub instances: BTreeMap<String, Instance>,
     /// For an owner that is gone: only these ids are removed, since its name may be taken again meanwhile.
     pub only: Option<BTreeSet<String>>,
 }
 
-impl Desired {
+impl DesiredSubset {
     /// Whether an entry with this id and these labels must be removed.
-    pub fn rejects(&self, subset: &Subset, id: &str, labels: &Labels) -> bool {
+    pub fn must_remove(&self, subset: &Subset, id: &str, labels: &Labels) -> bool {
         !self.instances.contains_key(id)
             && self.only.as_ref().is_none_or(|only| only.contains(id))
             && Subset::read(labels).as_ref() == Some(subset)
     }
 }
 
-/// What each job offers of a service.
+/// The desired subset of a service for each job that provides it.
 pub(super) fn of_service(
     view: &Snapshot,
     cluster: &str,
     environment: &Namespace,
     service: &ServiceName,
-) -> BTreeMap<Subset, Desired> {
-    let mut subsets = BTreeMap::<Subset, Desired>::new();
-    // One whose address could not be worked out is unhealthy for good.
+) -> BTreeMap<Subset, DesiredSubset> {
+    let mut subsets = BTreeMap::<Subset, DesiredSubset>::new();
+    // An instance whose address could not be resolved is permanently unhealthy.
     for entry in view.instances(environment, service).filter(|entry| !entry.instance.address.is_empty()) {
         let subset =
             Subset { cluster: cluster.to_owned(), environment: environment.clone(), job: job_marker(&entry.job.id) };
@@ -119,7 +119,11 @@ fn id(cluster: &str, entry: &CatalogueEntry) -> String {
 /// A job's id may be any text, and a marker only short ASCII.
 fn job_marker(job: &str) -> String {
     let plain = utf8_percent_encode(job, ESCAPED).to_string();
-    if plain.len() <= LONGEST_JOB { plain } else { format!("{}-{}", &plain[..LONGEST_JOB], digest(job)) }
+    if plain.len() <= MAX_JOB_MARKER_BYTES {
+        plain
+    } else {
+        format!("{}-{}", &plain[..MAX_JOB_MARKER_BYTES], digest(job))
+    }
 }
 
 fn digest(text: &str) -> String {

@@ -14,7 +14,7 @@ pub enum Fence {
 }
 
 impl Fence {
-    /// Comes last before each write, after any wait for a turn.
+    /// Call it immediately before each write, after any wait for a rate limit.
     pub async fn confirm(&self) -> Result<(), SyncError> {
         let Self::WhileLeading(scope) = self else { return Ok(()) };
         scope.confirm().await.map_err(|error| SyncError::new(error.to_string()))

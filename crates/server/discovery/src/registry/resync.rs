@@ -1,4 +1,4 @@
-//! The worker that reads a registry whole: at the start, at each interval, and when another worker has lost track.
+//! The worker that scans a whole registry: at the start, at each interval, and when another worker has lost track.
 //!
 //! It hands each environment's worker what it found, and itself removes the entries that have no worker any more.
 
@@ -15,28 +15,28 @@ use tarpan_model::id::Namespace;
 use tarpan_model::time::Timestamp;
 use tokio::time::{Instant, timeout};
 
-use super::backend::{self, Survey, SyncError};
-use super::desired::{Desired, Key};
+use super::backend::{self, RegistryScan, SyncError};
+use super::desired::{DesiredSubset, SubsetKey};
 use super::fence::Fence;
 use super::{RETRY, Registry};
 
-/// How a registry's resyncs have gone.
+/// The outcome of a registry's latest resyncs.
 #[derive(Default)]
-pub(super) struct Resyncs {
+pub(super) struct ResyncStatus {
     /// Known once a worker has run.
     cluster: Option<String>,
     pub(super) last: Option<Timestamp>,
     pub(super) error: Option<SyncError>,
 }
 
-pub(super) struct Resync(pub(super) Arc<Registry>);
+pub(super) struct ResyncWorker(pub(super) Arc<Registry>);
 
-impl EnvironmentWorker for Resync {
+impl EnvironmentWorker for ResyncWorker {
     fn name(&self) -> String {
         format!("resync of registry {}", self.0.settings.name)
     }
 
-    /// That one lasts as long as the cluster.
+    /// Runs in `default`, the one environment that lasts as long as the cluster.
     fn serves(&self, environment: &Namespace) -> bool {
         *environment == Namespace::DEFAULT
     }
@@ -45,13 +45,13 @@ impl EnvironmentWorker for Resync {
         let registry = self.0.clone();
         Box::pin(async move {
             let cluster = scope.snapshot().cluster_id().ok_or("the cluster's state is not loaded")?.to_string();
-            registry.resyncs.lock().cluster = Some(cluster.clone());
+            registry.resync_status.lock().cluster = Some(cluster.clone());
             // Cancel-safe: the next run begins with a resync of its own.
             cancel.run_until_cancelled(repeat(&registry, &cluster, &scope)).await;
             // This server may lead again, after another has.
-            registry.backend.lapse();
-            let mut resyncs = registry.resyncs.lock();
-            (resyncs.last, resyncs.error) = (None, None);
+            registry.backend.invalidate_cache();
+            let mut resync_status = registry.resync_status.lock();
+            (resync_status.last, resync_status.error) = (None, None);
             Ok(Exit::Stopped)
         })
     }
@@ -60,17 +60,17 @@ impl EnvironmentWorker for Resync {
 async fn repeat(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Infallible {
     let (interval, mut backoff) = (registry.settings.resync, RETRY);
     loop {
-        // This one serves whoever has asked so far.
+        // This resync satisfies every request for one so far.
         registry.resync_wanted.notified().now_or_never();
         let pause = match resync(registry, cluster, scope).await {
             Ok(()) => {
-                let mut resyncs = registry.resyncs.lock();
-                (resyncs.last, resyncs.error) = (Some(Timestamp::now()), None);
+                let mut resync_status = registry.resync_status.lock();
+                (resync_status.last, resync_status.error) = (Some(Timestamp::now()), None);
                 backoff.reset();
                 interval
             }
             Err(error) => {
-                if registry.resyncs.lock().error.replace(error.clone()).is_none() {
+                if registry.resync_status.lock().error.replace(error.clone()).is_none() {
                     tracing::warn!(registry = registry.settings.name, %error, "cannot resync a registry; trying again");
                 }
                 backoff.next_delay().min(interval)
@@ -82,22 +82,22 @@ async fn repeat(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Infal
 
 async fn resync(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Result<(), SyncError> {
     let began = Instant::now();
-    let Survey { found, error } = registry.backend.survey(cluster).await;
+    let RegistryScan { found, error } = registry.backend.scan(cluster).await;
     scope.until_current().await;
     let orphans = {
         // Read after the registry, so that the owner of whatever was found has had time to appear.
-        let (view, desks) = (scope.snapshot(), registry.desks.lock().clone());
+        let (view, handles) = (scope.snapshot(), registry.handles.lock().clone());
         let (owned, orphans): (Vec<_>, Vec<_>) = found.into_iter().partition(|(key, _)| {
             let name = &key.subset.environment;
             view.environment(name).is_some_and(|row| row.life != Life::Dead)
-                && (registry.settings.serves(name) || desks.contains_key(name))
+                && (registry.settings.serves(name) || handles.contains_key(name))
         });
-        let mut by_environment = BTreeMap::<Namespace, BTreeSet<Key>>::new();
+        let mut by_environment = BTreeMap::<Namespace, BTreeSet<SubsetKey>>::new();
         for (key, _) in owned {
             by_environment.entry(key.subset.environment.clone()).or_default().insert(key);
         }
-        for (name, desk) in desks {
-            desk.resync(by_environment.remove(&name).unwrap_or_default(), error.is_none().then_some(began));
+        for (name, handle) in handles {
+            handle.resync(by_environment.remove(&name).unwrap_or_default(), error.is_none().then_some(began));
         }
         orphans
     };
@@ -105,9 +105,14 @@ async fn resync(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Resul
     error.map_or(removed, Err)
 }
 
-async fn remove(registry: &Registry, entries: Vec<(Key, BTreeSet<String>)>, fence: Fence) -> Result<(), SyncError> {
+async fn remove(
+    registry: &Registry,
+    entries: Vec<(SubsetKey, BTreeSet<String>)>,
+    fence: Fence,
+) -> Result<(), SyncError> {
     let reactor = backend::reactor(registry.backend.clone(), fence);
-    let submit = |(key, ids)| reactor.submit(key, Arc::new(Desired { only: Some(ids), ..Desired::default() }));
+    let submit =
+        |(key, ids)| reactor.submit(key, Arc::new(DesiredSubset { only: Some(ids), ..DesiredSubset::default() }));
     join_all(entries.into_iter().map(submit)).await.into_iter().try_for_each(|outcome| match outcome {
         Outcome::Failed(error) => Err(SyncError::new(format!("cannot remove entries whose owner is gone: {error}"))),
         Outcome::Done(_) | Outcome::Superseded | Outcome::ShutDown => Ok(()),
@@ -115,9 +120,9 @@ async fn remove(registry: &Registry, entries: Vec<(Key, BTreeSet<String>)>, fenc
 }
 
 /// Removes every entry of the cluster.
-pub(super) async fn withdraw(registry: &Registry) -> Result<(), SyncError> {
-    let Some(cluster) = registry.resyncs.lock().cluster.clone() else { return Ok(()) };
-    let Survey { found, error } = registry.backend.survey(&cluster).await;
+pub(super) async fn deregister_all(registry: &Registry) -> Result<(), SyncError> {
+    let Some(cluster) = registry.resync_status.lock().cluster.clone() else { return Ok(()) };
+    let RegistryScan { found, error } = registry.backend.scan(&cluster).await;
     let removed = remove(registry, found.into_iter().collect(), Fence::None).await;
     error.map_or(removed, Err)
 }

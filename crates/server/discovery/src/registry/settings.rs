@@ -1,4 +1,4 @@
-//! What the operator says of a registry.
+//! The settings of a `registry` block.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -39,7 +39,7 @@ impl Target {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct CloudMapSettings {
     pub namespace: String,
-    /// Without it, that of the environment or the profile.
+    /// If unset, the region of the environment variables or the profile.
     pub region: Option<String>,
     pub endpoint: Option<String>,
     /// Whether EC2's instance metadata may be asked for credentials and the region.
@@ -51,7 +51,7 @@ pub struct ConsulSettings {
     /// A URL with `http` or `https`.
     pub address: String,
     pub token: Option<String>,
-    /// In place of the machine's authorities.
+    /// Used instead of the system's root CAs.
     pub ca_file: Option<PathBuf>,
 }
 

@@ -1,7 +1,7 @@
-//! The worker that follows one environment's services into one registry.
+//! The worker that syncs one environment's services to one registry.
 //!
-//! Invariant: it holds the environment before it writes anything, and lets go only when all that it or an earlier
-//! run may have written is gone.
+//! Invariant: it sets a hold on the environment before it writes anything, and releases it only when all that it or an
+//! earlier run may have written is gone.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -22,49 +22,49 @@ use tarpan_state::{Table, Topic};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use super::desired::Key;
+use super::desired::SubsetKey;
 use super::fence::Fence;
-use super::ledger::Ledger;
+use super::sync_state::SyncState;
 use super::{Registry, backend};
 
-/// Where a running worker is told of resyncs and asked for its status.
-pub(super) struct Desk {
+/// The shared state of a running worker, through which it receives resyncs and reports its status.
+pub(super) struct WorkerHandle {
     pub(super) environment: Namespace,
-    pub(super) ledger: Mutex<Ledger>,
+    pub(super) state: Mutex<SyncState>,
     opened: Instant,
-    /// Whether the ledger has all that the registry holds of the environment.
-    knows_all: Mutex<bool>,
+    /// Whether `state` covers every entry that the registry has for the environment.
+    is_complete: Mutex<bool>,
     wake: Notify,
 }
 
-impl Desk {
-    /// `whole_since` is when the reading began, if it left nothing out.
-    pub(super) fn resync(&self, found: BTreeSet<Key>, whole_since: Option<Instant>) {
-        let mut ledger = self.ledger.lock();
-        ledger.resync(found);
-        let knew_all = {
-            let mut knows_all = self.knows_all.lock();
-            let now_does = *knows_all || whole_since.is_some_and(|began| began >= self.opened);
-            std::mem::replace(&mut *knows_all, now_does)
+impl WorkerHandle {
+    /// `complete_since` is when the scan began, if it was complete.
+    pub(super) fn resync(&self, found: BTreeSet<SubsetKey>, complete_since: Option<Instant>) {
+        let mut state = self.state.lock();
+        state.resync(found);
+        let was_complete = {
+            let mut is_complete = self.is_complete.lock();
+            let is_complete_now = *is_complete || complete_since.is_some_and(|began| began >= self.opened);
+            std::mem::replace(&mut *is_complete, is_complete_now)
         };
-        if !ledger.is_empty() || !knew_all {
+        if !state.is_empty() || !was_complete {
             self.wake.notify_one();
         }
     }
 }
 
-/// Keeps a desk among the registry's for as long as it lives.
-struct Open<'a>(&'a Registry, Arc<Desk>);
+/// Removes a worker's handle from the registry when it is dropped.
+struct HandleGuard<'a>(&'a Registry, Arc<WorkerHandle>);
 
-impl Drop for Open<'_> {
+impl Drop for HandleGuard<'_> {
     fn drop(&mut self) {
-        self.0.desks.lock().remove(&self.1.environment);
+        self.0.handles.lock().remove(&self.1.environment);
     }
 }
 
-pub(super) struct Syncer(pub(super) Arc<Registry>);
+pub(super) struct SyncWorker(pub(super) Arc<Registry>);
 
-impl EnvironmentWorker for Syncer {
+impl EnvironmentWorker for SyncWorker {
     fn name(&self) -> String {
         format!("registry {}", self.0.settings.name)
     }
@@ -93,17 +93,17 @@ async fn follow(registry: &Registry, worker: &str, scope: &Arc<Scope>, was_held:
     let watch = scope.watch([Table::Services, Table::Environments].map(|it| Topic::Within(it, environment.clone())));
     // An empty catalogue would remove everything, so a state that has not been loaded must not pass for one.
     let cluster = scope.snapshot().cluster_id().ok_or("the cluster's state is not loaded")?.to_string();
-    let Open(_, desk) = &Open(
+    let HandleGuard(_, handle) = &HandleGuard(
         registry,
-        Arc::new(Desk {
+        Arc::new(WorkerHandle {
             environment: environment.clone(),
-            ledger: Mutex::default(),
+            state: Mutex::default(),
             opened: Instant::now(),
-            knows_all: Mutex::new(!was_held),
+            is_complete: Mutex::new(!was_held),
             wake: Notify::new(),
         }),
     );
-    registry.desks.lock().insert(environment.clone(), desk.clone());
+    registry.handles.lock().insert(environment.clone(), handle.clone());
     if was_held {
         registry.resync_wanted.notify_one();
     }
@@ -121,14 +121,14 @@ async fn follow(registry: &Registry, worker: &str, scope: &Arc<Scope>, was_held:
         let (is_leaving, is_held) =
             (row.life == Life::Dying || !settings.serves(environment), row.holds.contains_key(worker));
         let (must_hold, (due, next)) = {
-            let mut ledger = desk.ledger.lock();
+            let mut state = handle.state.lock();
             if is_leaving {
-                ledger.leave()
+                state.clear_desired()
             } else {
-                ledger.follow(&view, &cluster, environment)
+                state.update_from_catalogue(&view, &cluster, environment)
             }
-            let is_done = is_leaving && *desk.knows_all.lock();
-            (!ledger.is_empty() || (is_held && !is_done), ledger.take_due(Instant::now()))
+            let is_done = is_leaving && *handle.is_complete.lock();
+            (!state.is_empty() || (is_held && !is_done), state.take_due(Instant::now()))
         };
         drop(view);
         if must_hold != is_held {
@@ -142,12 +142,13 @@ async fn follow(registry: &Registry, worker: &str, scope: &Arc<Scope>, was_held:
         // Cancel-safe: a wake-up that loses stays stored, and an outcome is taken only by the arm that wins.
         let mut ended = tokio::select! {
             () = watch.changed() => None,
-            () = desk.wake.notified() => None,
+            () = handle.wake.notified() => None,
             () = async { match next { Some(next) => sleep_until(next).await, None => pending().await } } => None,
             Some(ended) = outcomes.next() => Some(ended),
         };
         while let Some((key, desired, outcome)) = ended {
-            if let Some(error) = desk.ledger.lock().settle(&key, &desired, outcome, (Instant::now(), Timestamp::now()))
+            if let Some(error) =
+                handle.state.lock().record_outcome(&key, &desired, outcome, (Instant::now(), Timestamp::now()))
             {
                 tracing::warn!(registry = settings.name, %environment, service = %key.service, error, "cannot sync a service; trying again");
             }

@@ -6,15 +6,15 @@ use parking_lot::Mutex;
 use tarpan_kit::Backoff;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::api::{Fault, Page, Reply};
+use super::api::{ApiError, ApiFuture, Page};
 
 pub(super) const ATTEMPTS: u32 = 6;
 pub(super) const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5)).with_jitter(0.5);
-/// At 100 a page, far above any quota. It ends a listing whose tokens go round in a circle.
+/// At 100 a page, far above any quota. It ends a listing whose page tokens form a cycle.
 const MAX_PAGES: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum CallKind {
     Directory,
     Service,
     Instances,
@@ -25,8 +25,9 @@ pub(super) enum Kind {
     Operation,
 }
 
-impl Kind {
-    /// Calls a second, and at once. AWS publishes no quotas; these are what its own App Mesh controller keeps to.
+impl CallKind {
+    /// The rate per second, and the burst. AWS publishes no quotas; these are what its own App Mesh controller keeps
+    /// to.
     fn limit(self) -> (u32, u32) {
         match self {
             Self::Directory => (1, 8),
@@ -40,36 +41,36 @@ impl Kind {
     }
 }
 
-/// For each kind, when its allowance will be whole again.
+/// A token bucket for each kind of call.
 #[derive(Default)]
-pub(super) struct Pace([Turnstile; 8]);
+pub(super) struct RateLimiter([Bucket; 8]);
 
 #[derive(Default)]
-struct Turnstile {
-    /// First come, first served. One who gives up while waiting has used nothing.
+struct Bucket {
+    /// First come, first served. A caller that is cancelled while waiting uses no token.
     queue: tokio::sync::Mutex<()>,
-    whole_at: Mutex<Option<Instant>>,
+    full_at: Mutex<Option<Instant>>,
 }
 
-impl Pace {
+impl RateLimiter {
     /// Waits until a call of this kind may be made. Cancel-safe.
-    pub(super) async fn turn(&self, kind: Kind) {
-        let (turnstile, (rate, burst)) = (&self.0[kind as usize], kind.limit());
-        let (_first, step) = (turnstile.queue.lock().await, Duration::from_secs(1) / rate);
-        let whole_at = turnstile.whole_at.lock().map_or(Instant::now(), |time| time.max(Instant::now()));
-        if let Some(time) = whole_at.checked_sub(step * (burst - 1)).filter(|time| *time > Instant::now()) {
+    pub(super) async fn acquire(&self, kind: CallKind) {
+        let (bucket, (rate, burst)) = (&self.0[kind as usize], kind.limit());
+        let (_first, step) = (bucket.queue.lock().await, Duration::from_secs(1) / rate);
+        let full_at = bucket.full_at.lock().map_or(Instant::now(), |time| time.max(Instant::now()));
+        if let Some(time) = full_at.checked_sub(step * (burst - 1)).filter(|time| *time > Instant::now()) {
             sleep_until(time).await;
         }
-        *turnstile.whole_at.lock() = Some(whole_at + step);
+        *bucket.full_at.lock() = Some(full_at + step);
     }
 
     /// For a call that can be repeated without harm.
-    pub(super) async fn call<'a, T>(&self, kind: Kind, call: impl Fn() -> Reply<'a, T>) -> Result<T, Fault> {
+    pub(super) async fn call<'a, T>(&self, kind: CallKind, call: impl Fn() -> ApiFuture<'a, T>) -> Result<T, ApiError> {
         let mut failures = 0;
         loop {
-            self.turn(kind).await;
+            self.acquire(kind).await;
             match call().await {
-                Err(Fault::Throttled(_) | Fault::Unclear(_)) if failures + 1 < ATTEMPTS => {}
+                Err(ApiError::Throttled(_) | ApiError::OutcomeUnknown(_)) if failures + 1 < ATTEMPTS => {}
                 outcome => return outcome,
             }
             sleep(BACKOFF.delay(failures)).await;
@@ -79,9 +80,9 @@ impl Pace {
 
     pub(super) async fn list<'a, T>(
         &self,
-        kind: Kind,
-        call: impl Fn(Option<String>) -> Reply<'a, Page<T>>,
-    ) -> Result<Vec<T>, Fault> {
+        kind: CallKind,
+        call: impl Fn(Option<String>) -> ApiFuture<'a, Page<T>>,
+    ) -> Result<Vec<T>, ApiError> {
         let (mut all, mut token) = (Vec::new(), None);
         for _ in 0..MAX_PAGES {
             let Page { items, next } = self.call(kind, || call(token.clone())).await?;
@@ -91,6 +92,6 @@ impl Pace {
                 return Ok(all);
             }
         }
-        Err(Fault::Refused(format!("the list has more than {MAX_PAGES} pages")))
+        Err(ApiError::Refused(format!("the list has more than {MAX_PAGES} pages")))
     }
 }

@@ -16,12 +16,12 @@ use tarpan_wire::registry::SyncedService;
 use tokio::time::Instant;
 
 use super::RETRY;
-use super::backend::{LeftOut, SyncError};
-use super::desired::{self, Desired, Key, Subset};
+use super::backend::{OmittedMeta, SyncError};
+use super::desired::{self, DesiredSubset, Subset, SubsetKey};
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    /// Of the environment's services, when they were last looked at.
+pub(super) struct SyncState {
+    /// The index of the environment's services when they were last read.
     index: Index,
     services: BTreeMap<ServiceName, Service>,
 }
@@ -29,17 +29,17 @@ pub(super) struct Ledger {
 #[derive(Default)]
 struct Service {
     index: Index,
-    subsets: BTreeMap<Subset, Line>,
+    subsets: BTreeMap<Subset, SubsetState>,
     last_error: Option<(String, Timestamp)>,
 }
 
 #[derive(Default)]
-struct Line {
-    desired: Arc<Desired>,
+struct SubsetState {
+    desired: Arc<DesiredSubset>,
     phase: Phase,
     in_sync: bool,
     failures: u32,
-    left_out: LeftOut,
+    omitted: OmittedMeta,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -52,22 +52,22 @@ enum Phase {
 }
 
 impl Service {
-    fn want(&mut self, mut wanted: BTreeMap<Subset, Desired>) {
+    fn set_desired(&mut self, mut wanted: BTreeMap<Subset, DesiredSubset>) {
         for subset in wanted.keys() {
             self.subsets.entry(subset.clone()).or_default();
         }
-        for (subset, line) in &mut self.subsets {
+        for (subset, sync) in &mut self.subsets {
             let desired = wanted.remove(subset).unwrap_or_default();
-            if *line.desired != desired {
-                (line.desired, line.phase, line.in_sync) = (Arc::new(desired), Phase::Due, false);
+            if *sync.desired != desired {
+                (sync.desired, sync.phase, sync.in_sync) = (Arc::new(desired), Phase::Due, false);
             }
         }
     }
 }
 
-impl Ledger {
-    /// Wants what the catalogue has.
-    pub(super) fn follow(&mut self, view: &Snapshot, cluster: &str, environment: &Namespace) {
+impl SyncState {
+    /// Sets the desired state to what the catalogue has.
+    pub(super) fn update_from_catalogue(&mut self, view: &Snapshot, cluster: &str, environment: &Namespace) {
         let index = view.index_of(&Topic::Within(Table::Services, environment.clone()));
         if std::mem::replace(&mut self.index, index) == index {
             return;
@@ -78,25 +78,25 @@ impl Ledger {
         self.services.retain(|name, service| {
             let index = view.index_of(&Topic::Service(environment.clone(), name.clone()));
             if std::mem::replace(&mut service.index, index) != index {
-                service.want(desired::of_service(view, cluster, environment, name));
+                service.set_desired(desired::of_service(view, cluster, environment, name));
             }
             !service.subsets.is_empty()
         });
     }
 
-    /// Wants nothing.
-    pub(super) fn leave(&mut self) {
-        self.services.values_mut().for_each(|service| service.want(BTreeMap::new()));
+    /// Sets the desired state to empty.
+    pub(super) fn clear_desired(&mut self) {
+        self.services.values_mut().for_each(|service| service.set_desired(BTreeMap::new()));
     }
 
-    /// Has every subset checked against a new reading of the registry, in which these were `found`.
-    pub(super) fn resync(&mut self, found: BTreeSet<Key>) {
-        for Key { service, subset } in found {
+    /// Marks every subset for a reconcile after a new scan of the registry, which `found` these keys.
+    pub(super) fn resync(&mut self, found: BTreeSet<SubsetKey>) {
+        for SubsetKey { service, subset } in found {
             self.services.entry(service).or_default().subsets.entry(subset).or_default();
         }
-        for line in self.services.values_mut().flat_map(|service| service.subsets.values_mut()) {
-            if line.phase == Phase::Settled {
-                line.phase = Phase::Due;
+        for sync in self.services.values_mut().flat_map(|service| service.subsets.values_mut()) {
+            if sync.phase == Phase::Settled {
+                sync.phase = Phase::Due;
             }
         }
     }
@@ -106,15 +106,15 @@ impl Ledger {
     }
 
     /// The requests to submit now, and when the next one will be due.
-    pub(super) fn take_due(&mut self, now: Instant) -> (Vec<(Key, Arc<Desired>)>, Option<Instant>) {
+    pub(super) fn take_due(&mut self, now: Instant) -> (Vec<(SubsetKey, Arc<DesiredSubset>)>, Option<Instant>) {
         let (mut due, mut next) = (Vec::new(), None::<Instant>);
         for (name, service) in &mut self.services {
-            for (subset, line) in &mut service.subsets {
-                match line.phase {
+            for (subset, sync) in &mut service.subsets {
+                match sync.phase {
                     Phase::RetryAt(time) if time > now => next = Some(next.map_or(time, |next| next.min(time))),
                     Phase::Due | Phase::RetryAt(_) => {
-                        line.phase = Phase::Submitted;
-                        due.push((Key { service: name.clone(), subset: subset.clone() }, line.desired.clone()));
+                        sync.phase = Phase::Submitted;
+                        due.push((SubsetKey { service: name.clone(), subset: subset.clone() }, sync.desired.clone()));
                     }
                     Phase::Submitted | Phase::Settled => {}
                 }
@@ -123,17 +123,17 @@ impl Ledger {
         (due, next)
     }
 
-    /// Notes how the request for `desired` ended. Gives its error, if that is news.
-    pub(super) fn settle(
+    /// Records how the request for `desired` ended. Returns its error, if it is the first of a run of failures.
+    pub(super) fn record_outcome(
         &mut self,
-        key: &Key,
-        desired: &Arc<Desired>,
-        outcome: Outcome<LeftOut, SyncError>,
+        key: &SubsetKey,
+        desired: &Arc<DesiredSubset>,
+        outcome: Outcome<OmittedMeta, SyncError>,
         (now, time): (Instant, Timestamp),
     ) -> Option<String> {
         let service = self.services.get_mut(&key.service)?;
         // It may have ended just before a newer one was submitted.
-        let line = service.subsets.get_mut(&key.subset).filter(|line| Arc::ptr_eq(&line.desired, desired))?;
+        let sync = service.subsets.get_mut(&key.subset).filter(|sync| Arc::ptr_eq(&sync.desired, desired))?;
         match outcome {
             Outcome::Superseded | Outcome::ShutDown => {}
             Outcome::Done(_) if desired.instances.is_empty() => {
@@ -142,14 +142,15 @@ impl Ledger {
                     self.services.remove(&key.service);
                 }
             }
-            Outcome::Done(left_out) => {
-                *line = Line { desired: desired.clone(), phase: Phase::Settled, in_sync: true, failures: 0, left_out }
+            Outcome::Done(omitted) => {
+                *sync =
+                    SubsetState { desired: desired.clone(), phase: Phase::Settled, in_sync: true, failures: 0, omitted }
             }
             Outcome::Failed(error) => {
-                (line.phase, line.in_sync) = (Phase::RetryAt(now + RETRY.delay(line.failures)), false);
-                line.failures = line.failures.saturating_add(1);
+                (sync.phase, sync.in_sync) = (Phase::RetryAt(now + RETRY.delay(sync.failures)), false);
+                sync.failures = sync.failures.saturating_add(1);
                 service.last_error = Some((error.to_string(), time));
-                return (line.failures == 1).then(|| error.to_string());
+                return (sync.failures == 1).then(|| error.to_string());
             }
         }
         None
@@ -157,17 +158,17 @@ impl Ledger {
 
     pub(super) fn status(&self, environment: &Namespace) -> Vec<SyncedService> {
         let one = |(name, service): (&ServiceName, &Service)| {
-            let lines = || service.subsets.values();
-            let left_out: BTreeSet<_> = lines().flat_map(|line| &line.left_out).map(|key| format!("{key:?}")).collect();
+            let subsets = || service.subsets.values();
+            let omitted: BTreeSet<_> = subsets().flat_map(|sync| &sync.omitted).map(|key| format!("{key:?}")).collect();
             let (last_error, last_error_time) = service.last_error.clone().unzip();
             SyncedService {
                 namespace: environment.clone(),
                 name: name.clone(),
-                instances: lines().map(|line| line.desired.instances.len()).sum(),
-                in_sync: lines().all(|line| line.in_sync),
+                instances: subsets().map(|sync| sync.desired.instances.len()).sum(),
+                in_sync: subsets().all(|sync| sync.in_sync),
                 last_error: last_error.unwrap_or_default(),
                 last_error_time: last_error_time.map(Time),
-                warning: match Vec::from_iter(left_out).join(", ") {
+                warning: match Vec::from_iter(omitted).join(", ") {
                     keys if keys.is_empty() => keys,
                     keys => format!("meta that the registry cannot hold is left out: {keys}"),
                 },

@@ -1,4 +1,5 @@
-//! The instances of one service, sorted out once so that an answer costs its own size, not the service's.
+//! The instances of one service, indexed once, so that the cost of an answer depends on its size and not on the
+//! service's.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -24,17 +25,17 @@ impl Address {
     }
 }
 
-/// Some of a service's instances. Both lists are sorted, and have nothing twice.
+/// Some of a service's instances. Both lists are sorted, and have no duplicates.
 #[derive(Debug, Default)]
-pub(super) struct Offer {
+pub(super) struct InstanceSet {
     /// With their ports.
     pub(super) locations: Vec<(Address, u16)>,
     /// IPv4 comes first.
     pub(super) ips: Vec<IpAddr>,
 }
 
-impl Offer {
-    fn tidy(&mut self) {
+impl InstanceSet {
+    fn sort_and_dedup(&mut self) {
         self.locations.sort_unstable();
         self.locations.dedup();
         self.ips.extend(self.locations.iter().map_while(|(address, _)| match address {
@@ -46,35 +47,35 @@ impl Offer {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Offers {
-    all: Offer,
+pub(super) struct ServiceInstances {
+    all: InstanceSet,
     /// In lower case.
-    by_tag: HashMap<String, Offer>,
+    by_tag: HashMap<String, InstanceSet>,
 }
 
-impl Offers {
+impl ServiceInstances {
     pub(super) fn of<'a>(endpoints: impl Iterator<Item = &'a Endpoint>) -> Self {
-        let mut offers = Self::default();
+        let mut instances = Self::default();
         for endpoint in endpoints {
             let location = Address::read(&endpoint.address).map(|address| (address, endpoint.port));
             for tag in &endpoint.tags {
-                offers.by_tag.entry(tag.to_ascii_lowercase()).or_default().locations.extend(location.clone());
+                instances.by_tag.entry(tag.to_ascii_lowercase()).or_default().locations.extend(location.clone());
             }
-            offers.all.locations.extend(location);
+            instances.all.locations.extend(location);
         }
-        offers.by_tag.values_mut().chain([&mut offers.all]).for_each(Offer::tidy);
-        offers
+        instances.by_tag.values_mut().chain([&mut instances.all]).for_each(InstanceSet::sort_and_dedup);
+        instances
     }
 
     /// `None` if no instance has the tag.
-    pub(super) fn tagged(&self, tag: Option<&str>) -> Option<&Offer> {
+    pub(super) fn tagged(&self, tag: Option<&str>) -> Option<&InstanceSet> {
         tag.map_or(Some(&self.all), |tag| self.by_tag.get(&tag.to_ascii_lowercase()))
     }
 }
 
-/// The items in a random order. It costs only as much as is taken from it.
+/// The items in a random order. The cost is proportional to the number of items taken.
 pub(super) fn shuffled<T>(items: &[T]) -> impl Iterator<Item = &T> {
-    // The swaps of a Fisher-Yates shuffle, noted in place of being made.
+    // The swaps of a Fisher-Yates shuffle, recorded in a map instead of applied to the slice.
     let mut moved = HashMap::new();
     (0..items.len()).map(move |next| {
         let (picked, displaced) = (fastrand::usize(next..items.len()), moved.get(&next).copied().unwrap_or(next));
