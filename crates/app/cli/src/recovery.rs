@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use tarpan_client::Client;
-use tarpan_wire::recovery::{Accept, Recovery, Release, Stranger, Unsettled};
+use tarpan_wire::recovery::{AcceptRequest, Recovery, ReleaseRequest, Stranger, Unsettled};
 
 use crate::command::SUCCESS;
 use crate::output::{self, Format, Page, Table};
@@ -51,7 +51,7 @@ impl Command {
                     choose(&listed, &nodes)
                 };
                 let node_ids = chosen.into_iter().map(|it| it.map(|it| it.id)).collect::<Result<_>>()?;
-                for node in client.accept_nodes(&Accept { node_ids }).read().await? {
+                for node in client.accept_nodes(&AcceptRequest { node_ids }).read().await? {
                     output::done(&format!("Node {:?} follows these servers when it next dials", node.name))?;
                 }
                 Ok(SUCCESS)
@@ -59,8 +59,8 @@ impl Command {
             Self::Release { all, jobs } => {
                 let listed = if all { client.recovery().read().await?.jobs } else { Vec::new() };
                 let listed = listed.into_iter().filter(|job| job.state != Unsettled::Surplus);
-                let listed = listed.map(|job| Release { job_id: job.id, namespace: Some(job.namespace) });
-                let named = jobs.into_iter().map(|job| Release { job_id: job.into(), namespace: None });
+                let listed = listed.map(|job| ReleaseRequest { job_id: job.id, namespace: Some(job.namespace) });
+                let named = jobs.into_iter().map(|job| ReleaseRequest { job_id: job.into(), namespace: None });
                 for job in listed.chain(named) {
                     client.release_job(&job).send().await?;
                     output::done(&format!("Job {:?} is released", job.job_id))?;

@@ -12,7 +12,7 @@ use tracing_subscriber::{Registry, reload};
 static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 fn filter(level: LevelFilter) -> Targets {
-    // Libraries are heard only when something is wrong: their debug lines may hold whole requests, with secrets.
+    // Libraries log only warnings and errors: their debug lines may hold whole requests, with secrets.
     Targets::new().with_target("tarpan", level).with_default(level.min(LevelFilter::WARN))
 }
 

@@ -2,7 +2,7 @@
 
 use tarpan_model::id::NodeId;
 use tarpan_wire::acl::JoinRequest;
-use tarpan_wire::joining::{Authority, CurrentAuthority, Invitation};
+use tarpan_wire::joining::{CaInfo, CurrentCa, Invitation};
 
 use crate::{Client, Request};
 
@@ -19,15 +19,15 @@ impl Client {
         self.put(format!("/v1/node/{id}/purge"))
     }
 
-    pub fn authority(&self) -> Request<CurrentAuthority> {
+    pub fn authority(&self) -> Request<CurrentCa> {
         self.get("/v1/agent/ca").answering()
     }
 
-    pub fn authorities(&self) -> Request<Vec<Authority>> {
+    pub fn authorities(&self) -> Request<Vec<CaInfo>> {
         self.get("/v1/operator/ca").answering()
     }
 
-    pub fn rotate_authority(&self) -> Request<CurrentAuthority> {
+    pub fn rotate_authority(&self) -> Request<CurrentCa> {
         self.put("/v1/operator/ca/rotate").answering()
     }
 

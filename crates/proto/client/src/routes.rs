@@ -17,7 +17,7 @@ use tarpan_wire::job::{
 use tarpan_wire::namespace::Namespace;
 use tarpan_wire::node::{DrainRequest, EligibilityRequest, MetaRequest, Node, NodeMeta, NodeStub};
 use tarpan_wire::operator::{SchedulerConfig, SchedulerSettings, SchedulerUpdated};
-use tarpan_wire::plan::{Plan, PlanRequest};
+use tarpan_wire::plan::{JobPlan, PlanRequest};
 use tarpan_wire::pool::NodePool;
 use tarpan_wire::scaling::{ScaleRequest, ScaleStatus, ScalingPolicy};
 use tarpan_wire::search::{SearchRequest, SearchResults};
@@ -92,7 +92,7 @@ impl Client {
         self.put("/v1/jobs").json(request).answering()
     }
 
-    pub fn plan_job(&self, id: &str, request: &PlanRequest) -> Request<Plan> {
+    pub fn plan_job(&self, id: &str, request: &PlanRequest) -> Request<JobPlan> {
         self.put(job(id, "/plan")).json(request).answering()
     }
 
@@ -384,11 +384,14 @@ impl Client {
         self.get("/v1/operator/recovery").answering()
     }
 
-    pub fn accept_nodes(&self, nodes: &tarpan_wire::recovery::Accept) -> Request<Vec<tarpan_wire::recovery::Stranger>> {
+    pub fn accept_nodes(
+        &self,
+        nodes: &tarpan_wire::recovery::AcceptRequest,
+    ) -> Request<Vec<tarpan_wire::recovery::Stranger>> {
         self.put("/v1/operator/recovery/accept").json(nodes).answering()
     }
 
-    pub fn release_job(&self, job: &tarpan_wire::recovery::Release) -> Request {
+    pub fn release_job(&self, job: &tarpan_wire::recovery::ReleaseRequest) -> Request {
         self.put("/v1/operator/recovery/release").json(job)
     }
 

@@ -24,7 +24,7 @@ pub struct File {
     pub executable: bool,
 }
 
-/// Of an environment's add-ons as a whole.
+/// The state of an environment's add-ons as a whole.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
@@ -35,7 +35,7 @@ pub enum State {
     Off,
     Converging,
     Ready,
-    /// Nothing is left to do but to try again what has failed.
+    /// Nothing is left to do but retry what has failed.
     Failing,
     Removing,
 }
@@ -47,7 +47,7 @@ pub struct Status {
     /// The first converge since the bundle was loaded has ended.
     pub converged: bool,
     pub converge_tasks: usize,
-    /// What fails that belongs to no module: a global hook, say.
+    /// A failure that belongs to no module, such as a global hook's.
     pub error: String,
     /// In the order in which they run.
     pub modules: Vec<Module>,
@@ -56,7 +56,7 @@ pub struct Status {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ModuleState {
-    /// Its turn has not come.
+    /// It has not been run yet.
     #[default]
     Waiting,
     Disabled,

@@ -62,7 +62,7 @@ pub struct RoleHealth {
 }
 
 impl RoleHealth {
-    /// Adds to the message, and leaves the verdict.
+    /// Appends to the message, and leaves `ok` unchanged.
     pub fn note(&mut self, note: String) {
         self.message = if self.message == "ok" { note } else { format!("{}; {note}", self.message) };
     }
@@ -74,6 +74,6 @@ impl RoleHealth {
 pub struct LinkInfo {
     /// As `host:port`.
     pub address: String,
-    /// It takes only certificates of the operator's own CA.
+    /// The link accepts only certificates of the operator's own CA.
     pub needs_certificate: bool,
 }

@@ -210,7 +210,7 @@ impl From<alloc::Transition> for DesiredTransition {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct AllocHealth {
-    /// `None` until there is a verdict.
+    /// `None` until its health is decided.
     pub healthy: Option<bool>,
     pub canary: bool,
     pub timestamp: Option<Time>,

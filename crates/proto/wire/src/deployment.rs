@@ -1,4 +1,4 @@
-//! Deployments, and the requests that steer them.
+//! Deployments, and the requests that control them.
 
 use std::collections::BTreeMap;
 

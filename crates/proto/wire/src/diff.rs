@@ -34,7 +34,7 @@ pub struct GroupDiff {
     pub fields: Vec<FieldDiff>,
     pub objects: Vec<ObjectDiff>,
     pub tasks: Vec<TaskDiff>,
-    /// How many allocations meet each fate, such as `create` or `in-place update`.
+    /// How many allocations get each kind of change, such as `create` or `in-place update`.
     pub updates: BTreeMap<String, u32>,
 }
 

@@ -1,4 +1,4 @@
-//! An environment with its life, quota and workers.
+//! An environment with its lifecycle, quota and workers.
 
 use serde::{Deserialize, Serialize};
 use tarpan_model::{

@@ -1,4 +1,4 @@
-//! Evaluations, and the scheduler's account of a placement.
+//! Evaluations, and the scheduler's metrics of a placement.
 
 use std::collections::BTreeMap;
 

@@ -18,7 +18,7 @@ use tarpan_model::{
 
 use crate::{Base64, alloc::AllocHealth, decode_value, diff::JobDiff};
 
-/// One version of a job with what has become of it. It derefs to its specification.
+/// One version of a job with its current status. It derefs to its specification.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Job {
     #[serde(flatten)]
@@ -288,7 +288,7 @@ pub struct StabilityRequest {
     pub stable: bool,
 }
 
-/// The answer to a write that has nothing to tell but its place in the log.
+/// The answer to a write that returns only its index.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct Written {
@@ -373,7 +373,7 @@ impl JobAction {
     }
 }
 
-/// An item of `GET /v1/jobs/statuses`: a job with its allocations and latest deployment at a glance.
+/// An item of `GET /v1/jobs/statuses`: a job with its allocations and latest deployment in brief.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct JobOverview {

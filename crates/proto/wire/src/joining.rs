@@ -11,7 +11,7 @@ pub struct Invitation {
     pub token: String,
     #[serde(rename = "TTL")]
     pub ttl: Span,
-    /// Of the CA.
+    /// The CA's fingerprint.
     pub fingerprint: String,
     pub region: String,
     /// The link address of each server.
@@ -21,7 +21,7 @@ pub struct Invitation {
 /// `GET /v1/agent/ca`: the CA that signs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct CurrentAuthority {
+pub struct CurrentCa {
     pub fingerprint: String,
     /// In PEM.
     pub certificate: String,
@@ -32,7 +32,7 @@ pub struct CurrentAuthority {
 /// An entry of `GET /v1/operator/ca`, oldest first.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Authority {
+pub struct CaInfo {
     pub fingerprint: String,
     pub create_time: Option<Time>,
     pub signs: bool,

@@ -31,7 +31,7 @@ pub fn field_names<T: DeserializeOwned>() -> &'static [&'static str] {
     names
 }
 
-/// Notes which fields it is asked for, and gives none.
+/// Records which fields it is asked for, and returns no data.
 struct NameProbe<'a>(&'a mut &'static [&'static str]);
 
 impl<'de> Deserializer<'de> for NameProbe<'_> {
@@ -139,7 +139,7 @@ fn mismatch(found: &Value, expected: &str) -> Error {
     Error::custom(format_args!("expected {expected}, found {found}"))
 }
 
-/// The entries of an object that say something about a field of a struct.
+/// The entries of an object that set a field of a struct.
 struct Fields {
     names: &'static [&'static str],
     entries: serde_json::map::IntoIter,

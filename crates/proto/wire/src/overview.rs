@@ -15,15 +15,15 @@ use crate::why::Finding;
 /// The records that changed after `?since=`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Changed<T> {
-    /// Of all records, changed or not. A caller that holds more after merging `items` has missed a removal.
+pub struct ChangedSince<T> {
+    /// The number of all records, changed or not. A caller that holds more after merging `items` has missed a removal.
     pub count: usize,
     pub items: Vec<T>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Room {
+pub struct CpuAndMemory {
     /// In MHz.
     #[serde(rename = "CPU")]
     pub cpu: u64,
@@ -31,7 +31,7 @@ pub struct Room {
     pub memory_mb: u64,
 }
 
-impl From<Amount> for Room {
+impl From<Amount> for CpuAndMemory {
     fn from(amount: Amount) -> Self {
         Self { cpu: amount.cpu, memory_mb: amount.memory_mb }
     }
@@ -40,7 +40,7 @@ impl From<Amount> for Room {
 /// An item of `GET /v1/overview/nodes`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct NodeGlance {
+pub struct OverviewNode {
     #[serde(rename = "ID")]
     pub id: NodeId,
     pub name: String,
@@ -50,15 +50,15 @@ pub struct NodeGlance {
     pub drain: bool,
     pub eligible: bool,
     /// What allocations may reserve.
-    pub capacity: Room,
-    pub allocated: Room,
+    pub capacity: CpuAndMemory,
+    pub allocated: CpuAndMemory,
     pub allocs: u32,
 }
 
 /// An item of `GET /v1/overview/jobs`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct JobGlance {
+pub struct OverviewJob {
     #[serde(rename = "ID")]
     pub id: JobId,
     pub namespace: Namespace,
@@ -76,28 +76,28 @@ pub struct JobGlance {
     pub starting: u32,
     pub running: u32,
     pub complete: u32,
-    pub allocated: Room,
+    pub allocated: CpuAndMemory,
     /// The first of `/v1/job/:id/why`. A periodic job that has none takes that of its latest launch.
     pub finding: Option<Finding>,
     /// Only with `?placements=true`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub placements: Option<Vec<Placement>>,
+    pub placements: Option<Vec<NodeUsage>>,
 }
 
 /// What a job holds on one node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Placement {
+pub struct NodeUsage {
     #[serde(rename = "NodeID")]
     pub node_id: NodeId,
     pub allocs: u32,
-    pub allocated: Room,
+    pub allocated: CpuAndMemory,
 }
 
 /// An item of `GET /v1/overview/services`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct ServiceGlance {
+pub struct OverviewService {
     pub name: ServiceName,
     pub namespace: Namespace,
     pub instances: u32,

@@ -26,8 +26,8 @@ pub struct PlanRequest {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Plan {
-    /// Of the registered job; 0 if there is none.
+pub struct JobPlan {
+    /// The modify index of the registered job; 0 if there is none.
     pub job_modify_index: Index,
     pub diff: Option<JobDiff>,
     pub annotations: Annotations,

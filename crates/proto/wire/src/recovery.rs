@@ -9,12 +9,12 @@ use tarpan_model::id::{AllocId, ClusterId, JobId, Namespace, NodeId};
 pub struct Recovery {
     #[serde(rename = "ClusterID")]
     pub cluster_id: ClusterId,
-    /// Of the stored state.
+    /// The format of the stored state.
     pub format: u32,
-    /// Nothing is scheduled while the nodes say what they run.
+    /// Nothing is scheduled while the nodes report what they run.
     pub gathering: bool,
     pub strangers: Vec<Stranger>,
-    /// Nodes that have not been heard since a restore.
+    /// Nodes that have not been heard from since a restore.
     pub awaited: Vec<AwaitedNode>,
     pub jobs: Vec<UnsettledJob>,
 }
@@ -78,7 +78,7 @@ pub struct UnsettledJob {
 /// The body of `PUT /v1/operator/recovery/accept`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Accept {
+pub struct AcceptRequest {
     #[serde(rename = "NodeIDs")]
     pub node_ids: Vec<NodeId>,
 }
@@ -86,9 +86,9 @@ pub struct Accept {
 /// The body of `PUT /v1/operator/recovery/release`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Release {
+pub struct ReleaseRequest {
     #[serde(rename = "JobID")]
     pub job_id: JobId,
-    /// Without it, that of the request.
+    /// If unset, the request's namespace.
     pub namespace: Option<Namespace>,
 }

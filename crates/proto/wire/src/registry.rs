@@ -1,4 +1,4 @@
-//! How far outside registries agree with the catalogue.
+//! The status of the sync to external registries.
 
 use serde::{Deserialize, Serialize};
 use tarpan_model::id::{Namespace, ServiceName};

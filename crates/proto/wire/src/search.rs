@@ -44,7 +44,7 @@ pub struct FuzzyMatch {
     /// The name that matched.
     #[serde(rename = "ID")]
     pub id: String,
-    /// What it lies in, outermost first.
+    /// The records that contain it, outermost first.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub scope: Vec<String>,
 }

@@ -19,7 +19,7 @@ const STATE: &str = "state.bin";
 const SUMS: &str = "SHA256SUMS";
 /// Bounds the work that a small file can be made to take.
 const MAX_UNPACKED_BYTES: u64 = 4 << 30;
-/// Of each part but the state.
+/// The limit for each part but the state.
 const MAX_SMALL_PART_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -28,9 +28,9 @@ pub struct Meta {
     #[serde(rename = "ID")]
     pub id: String,
     pub index: Index,
-    /// Of the state, in bytes.
+    /// The size of the state, in bytes.
     pub size: u64,
-    /// Of the stored data. Nomad's own snapshots have none.
+    /// The format of the stored data. Nomad's own snapshots have none.
     pub tarpan_format: u32,
     pub tarpan_version: String,
     pub created: Option<Time>,
@@ -81,7 +81,7 @@ fn sum_of(part: &mut impl Read) -> io::Result<Digest> {
     }
 }
 
-/// Checks the sums, and gives the description. It never holds the state.
+/// Checks the sums, and returns the metadata. It never holds the state.
 pub fn check(file: &[u8]) -> Result<Meta, UnpackError> {
     let mut archive = open(file);
     let (mut small, mut state_sum) = ([META, SUMS].map(|name| (name, Vec::new())), None);
@@ -124,7 +124,7 @@ pub fn read_state<T>(file: &[u8], read: impl FnOnce(&mut dyn Read) -> T) -> Resu
     Err(UnpackError::Mismatch(STATE))
 }
 
-/// Checks the sums, and gives the description and the whole state.
+/// Checks the sums, and returns the metadata and the whole state.
 pub fn unpack(file: &[u8]) -> Result<(Meta, Vec<u8>), UnpackError> {
     let (meta, mut state) = (check(file)?, Vec::new());
     read_state(file, |part| part.read_to_end(&mut state))??;

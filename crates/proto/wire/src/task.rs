@@ -1,4 +1,4 @@
-//! How a task has fared, and the requests that act on a running one.
+//! A task's state and events, and the requests that act on a running one.
 
 use std::borrow::Cow;
 

@@ -27,7 +27,7 @@ pub struct Variable {
 }
 
 impl Variable {
-    /// All but the items, with the lock only if it still keeps others out at `now`.
+    /// All but the items, with the lock only if it is still in force at `now`.
     pub fn metadata(variable: &variable::Variable, now: Timestamp) -> Self {
         Self {
             namespace: variable.namespace.clone(),

@@ -16,7 +16,7 @@ pub struct Why {
     pub status: JobStatus,
     /// The job does what it was asked to, and nothing is left to wait for.
     pub settled: bool,
-    /// How the job stands, in one sentence.
+    /// The job's status, in one sentence.
     pub summary: String,
     /// The causes come first, then their effects.
     pub findings: Vec<Finding>,
@@ -32,7 +32,7 @@ pub struct Finding {
     /// The allocations that it was seen in.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub allocations: Vec<AllocId>,
-    /// What is the matter, as a sentence.
+    /// The problem, as a sentence.
     pub message: String,
     /// What would fix it, as a sentence.
     pub remedy: String,

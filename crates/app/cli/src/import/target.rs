@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tarpan_client::{Client, Error};
 use tarpan_wire::diff::DiffType;
 use tarpan_wire::job::Validation;
-use tarpan_wire::plan::Plan;
+use tarpan_wire::plan::JobPlan;
 
 use super::record::{Kind, Record};
 use super::source::is_acl_off;
@@ -138,7 +138,7 @@ impl<'a> Target<'a> {
         let mut verdict = Verdict::Copied;
         if existing.is_some() {
             let plan = client.put(format!("{}/plan", record.path())).json(&json!({ "Job": job, "Diff": true }));
-            let plan: Plan = plan.answering().read().await?;
+            let plan: JobPlan = plan.answering().read().await?;
             verdict = match plan.diff.is_some_and(|diff| diff.kind == DiffType::None) {
                 true if starts => Verdict::Started,
                 true => return Ok(Outcome::new(Verdict::Same, [])),

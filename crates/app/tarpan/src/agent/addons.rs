@@ -1,4 +1,4 @@
-//! Tells a server's add-ons where their files go and how hooks reach the API.
+//! Configures a server's add-ons: where their files go, and how hooks reach the API.
 
 mod own_addresses;
 

@@ -1,6 +1,7 @@
 //! Loads an agent's certificates, and finds those that others would refuse.
 //!
-//! Such a one does not stop a start: the clock may be what is wrong, and an agent that stays away loses its tasks.
+//! Such a certificate does not prevent a start: the clock may be what is wrong, and an agent that stays down loses its
+//! tasks.
 
 use std::time::SystemTime;
 
@@ -13,7 +14,7 @@ pub struct Certificates {
     pub for_etcd: Vec<Validity>,
     /// Each is a sentence for an operator.
     pub unusable: Vec<String>,
-    pub near_their_end: Vec<String>,
+    pub expiring: Vec<String>,
 }
 
 impl Certificates {
@@ -32,16 +33,16 @@ impl Certificates {
         let (all, now) = ([tls.validity(), for_etcd.clone()].concat(), SystemTime::now());
         let that_are =
             |standing| all.iter().filter(|it| it.standing(now) == standing).map(|it| it.describe(now)).collect();
-        let (mut unusable, near_their_end): (Vec<_>, _) = (that_are(Standing::Invalid), that_are(Standing::NearItsEnd));
+        let (mut unusable, expiring): (Vec<_>, _) = (that_are(Standing::Invalid), that_are(Standing::NearItsEnd));
         if unusable.is_empty() {
             let part = if config.server.is_some() { Part::Server } else { Part::Client };
             unusable.extend(tls.check_link(part).err().map(|error| error.to_string()));
         }
-        Ok(Certificates { tls, for_etcd, unusable, near_their_end })
+        Ok(Certificates { tls, for_etcd, unusable, expiring })
     }
 
     pub fn log_findings(&self) {
         self.unusable.iter().for_each(|finding| tracing::error!("{finding}"));
-        self.near_their_end.iter().for_each(|finding| tracing::warn!("{finding}"));
+        self.expiring.iter().for_each(|finding| tracing::warn!("{finding}"));
     }
 }

@@ -1,4 +1,4 @@
-//! An agent's hold on its data directory.
+//! An agent's lock on its data directory.
 //!
 //! Invariant: at most one agent uses a directory. The lock ends with its process, so none is ever stale.
 
@@ -17,7 +17,7 @@ pub struct DataDir {
 }
 
 impl DataDir {
-    /// A path in the temporary folder that nothing has yet.
+    /// An unused path in the temporary folder.
     pub fn fresh_path() -> PathBuf {
         let folder = std::env::temp_dir();
         folder.canonicalize().unwrap_or(folder).join(format!("tarpan-{:012x}", fastrand::u64(..1 << 48)))

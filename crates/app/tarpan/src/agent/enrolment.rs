@@ -1,4 +1,4 @@
-//! Answers the machines that come to the link's port for a certificate, or to become a server.
+//! Answers the machines that connect to the link's port for a certificate, or to become a server.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,18 +15,19 @@ use tarpan_tls::Socket;
 use tracing::{info, warn};
 
 #[derive(Clone)]
-pub struct Enrolment {
+pub struct EnrolmentService {
     control: Control,
     etcd: Option<EtcdSettings>,
     key_file: Option<PathBuf>,
 }
 
-impl Enrolment {
+impl EnrolmentService {
     pub fn new(control: Control, server: &ServerConfig) -> Self {
         Self { control, etcd: server.etcd.clone(), key_file: server.control.key_file.clone() }
     }
 
-    /// Calls `refused` with the machine's name and the reason, before the machine is told. The caller bounds the time.
+    /// Calls `refused` with the machine's name and the reason, before the machine gets its answer. The caller bounds
+    /// the time.
     pub async fn serve(&self, mut socket: Socket, from: IpAddr, refused: impl Fn(&str, &str)) -> Result<(), LinkError> {
         let question = enrol::hear(&mut socket).await?;
         let answer = match &question {

@@ -1,6 +1,6 @@
-//! Takes the connections of nodes, and hands each to the server.
+//! Accepts the connections of nodes, and hands each to the server.
 //!
-//! Invariant: when a function here returns, every connection that it took has ended.
+//! Invariant: when a function here returns, every connection that it accepted has ended.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -21,17 +21,17 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use tracing::{debug, warn};
 
-use super::enrolment::Enrolment;
+use super::enrolment::EnrolmentService;
 
 const ENROLMENT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// `ports.rpc`. Besides links it carries requests for certificates, and the API requests that client agents pass on,
+/// `ports.rpc`. Besides links it carries requests for certificates, and the API requests that client agents forward,
 /// which go to `tunnels`.
 #[derive(Clone)]
 pub struct LinkPort {
     pub control: Control,
     pub tunnels: mpsc::Sender<Socket>,
-    pub enrolment: Enrolment,
+    pub enrolment: EnrolmentService,
     pub tls: AgentTls,
     pub audit: Option<Arc<AuditLog>>,
     pub limits: LinkLimits,
@@ -46,7 +46,7 @@ impl LinkPort {
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    // Most likely there are no file descriptors left, which passes.
+                    // Most likely there are no file descriptors left, which is temporary.
                     warn!("cannot accept a node's connection: {error}");
                     sleep(Duration::from_millis(100)).await;
                     continue;
@@ -59,8 +59,8 @@ impl LinkPort {
             };
             let (port, cancel) = (port.clone(), cancel.clone());
             tasks.spawn(async move {
-                // Boxed, so that the room for a handshake is given back for the life of the connection.
-                let refused = match Box::pin(port.greet(stream, &cancel)).await {
+                // Boxed, so that the handshake's memory is freed instead of being held for the life of the connection.
+                let refused = match Box::pin(port.handshake(stream, &cancel)).await {
                     Some((link, Some(peer))) => port.control.serve_certified(link, &peer, cancel).await,
                     Some((link, None)) if port.tls.secures_link() => {
                         port.control.serve_trusted_node(link, cancel).await
@@ -79,15 +79,15 @@ impl LinkPort {
         tasks.wait().await;
     }
 
-    /// Gives the connection back if it is a node's link, with whom the cluster's own CA has vouched for.
-    async fn greet(&self, stream: TcpStream, cancel: &CancellationToken) -> Option<(Transport, Option<Peer>)> {
+    /// Returns the connection if it is a node's link, with the peer if the cluster's own CA has certified it.
+    async fn handshake(&self, stream: TcpStream, cancel: &CancellationToken) -> Option<(Transport, Option<Peer>)> {
         let from = stream.peer_addr().ok()?;
-        let greeting = timeout(self.limits.handshake_timeout, self.open(stream));
-        match cancel.run_until_cancelled(greeting).await?.ok()? {
-            Ok(Opened::Link(socket, peer)) => return Some((Transport::new(socket), peer)),
+        let opening = timeout(self.limits.handshake_timeout, self.open(stream));
+        match cancel.run_until_cancelled(opening).await?.ok()? {
+            Ok(Accepted::Link(socket, peer)) => return Some((Transport::new(socket), peer)),
             // This fails only while the agent stops.
-            Ok(Opened::Tunnel(socket)) => drop(self.tunnels.send(socket).await),
-            Ok(Opened::Enrolment(socket)) => {
+            Ok(Accepted::Tunnel(socket)) => drop(self.tunnels.send(socket).await),
+            Ok(Accepted::Enrolment(socket)) => {
                 let refused = |name: &str, reason: &str| self.audit(from, name, reason);
                 // If this fails, the machine asks again.
                 let serving = timeout(ENROLMENT_TIMEOUT, self.enrolment.serve(socket, from.ip(), refused));
@@ -97,7 +97,7 @@ impl LinkPort {
                 warn!(peer = %from, "refused a connection to the link's port: {error}");
                 self.audit(from, "", &error.to_string());
             }
-            // A load balancer's probe hangs up without a word.
+            // A load balancer's probe hangs up without sending anything.
             Err(_) => {}
         }
         None
@@ -109,7 +109,7 @@ impl LinkPort {
         }
     }
 
-    async fn open(&self, stream: TcpStream) -> io::Result<Opened> {
+    async fn open(&self, stream: TcpStream) -> io::Result<Accepted> {
         stream.set_nodelay(true)?;
         let is_ours =
             self.tls.has_cluster_link() && begins_with_handshake(&stream).await? && self.control.uses_own_ca();
@@ -119,11 +119,11 @@ impl LinkPort {
         };
         let peer = if is_ours { Peer::of(&socket) } else { None };
         match *socket.fill_buf().await?.first().ok_or(ErrorKind::UnexpectedEof)? {
-            enrol::GREETING if is_ours => Ok(Opened::Enrolment(socket)),
+            enrol::GREETING if is_ours => Ok(Accepted::Enrolment(socket)),
             _ if is_ours && peer.is_none() => Err(io::Error::other("it has shown no certificate")),
-            TUNNEL_GREETING if self.control.may_tunnel(peer.as_ref()) => Ok(Opened::Tunnel(socket)),
+            TUNNEL_GREETING if self.control.may_tunnel(peer.as_ref()) => Ok(Accepted::Tunnel(socket)),
             TUNNEL_GREETING => Err(io::Error::other("it passes requests on, and has no certificate that counts")),
-            _ => Ok(Opened::Link(socket, peer)),
+            _ => Ok(Accepted::Link(socket, peer)),
         }
     }
 
@@ -133,8 +133,8 @@ impl LinkPort {
     }
 }
 
-/// What a connection has come for.
-enum Opened {
+/// An accepted connection, classified by its first byte.
+enum Accepted {
     Link(Socket, Option<Peer>),
     Tunnel(Socket),
     Enrolment(Socket),

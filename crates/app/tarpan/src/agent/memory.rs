@@ -5,7 +5,8 @@ use std::{fs::read_to_string, path::Path};
 use rustix::process::{Resource, getrlimit};
 use tarpan_state::DEFAULT_STATE_LIMIT;
 
-/// A quarter of etcd's default space quota. etcd holds about three times the state, and once it is full there is no leader.
+/// A quarter of etcd's default space quota. etcd holds about three times the state, and once it is full there is no
+/// leader.
 const ON_ETCD: u64 = 512 << 20;
 
 /// A limit above the server's memory would protect nothing, so on a small one it is half of that.

@@ -3,11 +3,11 @@
 mod addons;
 mod certificates;
 mod data_dir;
+mod dedicated_runtime;
 mod dns;
 mod enrolment;
 mod link_port;
 mod memory;
-mod own_threads;
 pub mod owner_socket;
 mod registries;
 mod restore;
@@ -28,7 +28,7 @@ pub use data_dir::DataDir;
 pub use restore::restore;
 pub use running::Agent;
 
-/// Reads the configuration, starts the log and gives the warnings.
+/// Reads the configuration, starts the log and logs the warnings.
 pub fn configure(flags: &Flags, default_level: LevelFilter) -> Result<Config> {
     let (mut config, warnings) = tarpan_config::load(flags, &DataDir::fresh_path())?;
     logging::start(&config.log, default_level);
@@ -38,13 +38,13 @@ pub fn configure(flags: &Flags, default_level: LevelFilter) -> Result<Config> {
     if let Some(client) = config.client.as_mut().filter(|client| client.node.join_token.is_none()) {
         client.node.join_token = std::env::var("NOMAD_CLIENT_INTRO_TOKEN").ok().filter(|token| !token.is_empty());
     }
-    if let Some(warning) = openness(&config) {
+    if let Some(warning) = open_access_warning(&config) {
         warn!("{warning}");
     }
     Ok(config)
 }
 
-fn openness(config: &Config) -> Option<&'static str> {
+fn open_access_warning(config: &Config) -> Option<&'static str> {
     let is_reachable = !config.http.is_loopback() || (config.server.is_some() && !config.rpc.is_loopback());
     (config.access.mode == AccessMode::Open).then_some(if is_reachable {
         "THIS AGENT IS OPEN: `acl.enabled` is false and it listens beyond loopback, so whoever reaches it can run any \
@@ -62,15 +62,15 @@ pub async fn run(flags: Flags) -> Result<()> {
     let agent = Agent::start(&mut config, nodes).await?;
     info!(name = config.name, data_dir = %config.data_dir.display(), "Tarpan v{} is serving {}", env!("CARGO_PKG_VERSION"), agent.url());
 
-    let told_to_stop = async {
+    let stop_requested = async {
         // Service managers send SIGHUP to reload. For a throw-away agent it means that its terminal is gone.
         while signals.next().await == SignalKind::hangup() && !config.throw_away {
             reload(&agent, &flags);
         }
     };
     tokio::select! {
-        // Neither holds any work.
-        () = told_to_stop => {}
+        // Cancel-safe: neither arm has work in progress.
+        () = stop_requested => {}
         () = agent.failed() => {}
     }
     match (&config.client, config.throw_away) {
@@ -81,7 +81,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     agent.stop().await
 }
 
-/// Takes up what can change under a running agent. Whatever cannot be read stays as it is.
+/// Reloads the settings that can change while the agent runs. Whatever cannot be read stays as it is.
 fn reload(agent: &Agent, flags: &Flags) {
     if let Err(error) = agent.reload_certificates() {
         warn!("the old certificates stay in use: {error:#}");

@@ -30,24 +30,24 @@ pub async fn restore(OfflineRestore { config, file }: OfflineRestore) -> Result<
     let (leaving, stopping) = (CancellationToken::new(), CancellationToken::new());
     let restoring = async {
         let _leave = leaving.drop_guard_ref();
-        lead_empty(&store).await?;
+        lead_empty_store(&store).await?;
         anyhow::Ok(store.restore(saved).await?)
     };
-    let taking_part = async {
+    let membership_task = async {
         let _stop = stopping.drop_guard_ref();
         match membership {
             Some(membership) => membership.run(leaving.clone()).await,
             None => leaving.cancelled().map(Ok).await,
         }
     };
-    let (restored, took_part, wrote) = tokio::join!(restoring, taking_part, writer.run(stopping.clone()));
-    took_part?;
+    let (restored, membership_ended, wrote) = tokio::join!(restoring, membership_task, writer.run(stopping.clone()));
+    membership_ended?;
     restored?;
     wrote?;
     tarpan_cli::say("Snapshot Restored; start the servers")
 }
 
-async fn lead_empty(store: &Store) -> Result<()> {
+async fn lead_empty_store(store: &Store) -> Result<()> {
     let in_use = "that store already holds a cluster, and nothing was changed. Start its server and restore without \
                   -config, or name an empty data directory or etcd prefix";
     if let Some(mut cluster) = store.cluster() {

@@ -27,7 +27,7 @@ use tokio::sync::mpsc;
 use super::certificates::Certificates;
 use super::data_dir::DataDir;
 use super::dns::Dns;
-use super::enrolment::Enrolment;
+use super::enrolment::EnrolmentService;
 use super::link_port::{LinkPort, serve_own_nodes};
 use super::owner_socket::OwnerSocket;
 use crate::cluster_tls;
@@ -38,11 +38,11 @@ const BACKLOG: u32 = 4096;
 const GRACE: Duration = Duration::from_secs(120);
 
 /// Parts that stop together.
-struct Layer(Supervisor<String>);
+struct PartGroup(Supervisor<String>);
 
-impl Layer {
-    fn new(name: &str) -> Layer {
-        Layer(Supervisor::builder(name).grace(GRACE).fatal(|_, _| Some(0)).build())
+impl PartGroup {
+    fn new(name: &str) -> PartGroup {
+        PartGroup(Supervisor::builder(name).grace(GRACE).fatal(|_, _| Some(0)).build())
     }
 
     fn start<F, E>(
@@ -61,15 +61,15 @@ impl Layer {
 pub struct Agent {
     url: String,
     tls: AgentTls,
-    nodes: Layer,
-    services: Layer,
-    storage: Layer,
+    nodes: PartGroup,
+    services: PartGroup,
+    storage: PartGroup,
     registries: Registries,
     /// Its cluster ends with it, which one on etcd never does.
     throw_away: bool,
     suspects: Suspects,
     _recorder: Option<Recorder>,
-    /// Last, so that it is let go of after all that uses it.
+    /// Last, so that it is dropped after everything that uses it.
     _data_dir: DataDir,
 }
 
@@ -94,9 +94,9 @@ impl Agent {
         let agent = Agent {
             url: format!("{}://{}", if tls.api().is_some() { "https" } else { "http" }, local_address(&config.http)),
             tls,
-            nodes: Layer::new("nodes"),
-            services: Layer::new("services"),
-            storage: Layer::new("storage"),
+            nodes: PartGroup::new("nodes"),
+            services: PartGroup::new("services"),
+            storage: PartGroup::new("storage"),
             registries: super::registries::open(config.server.as_ref().map_or(&[], |server| &server.registries))?,
             throw_away: config.throw_away && config.server.as_ref().is_none_or(|server| server.etcd.is_none()),
             suspects,
@@ -223,7 +223,7 @@ impl Agent {
         Ok((store, control))
     }
 
-    /// Gives the way by which this agent's own nodes reach the server.
+    /// Returns the dialer with which this agent's own nodes reach the server.
     fn start_link(
         &self,
         control: Control,
@@ -233,12 +233,12 @@ impl Agent {
         server: &ServerConfig,
         listeners: Vec<TcpListener>,
     ) -> Result<Dialer> {
-        let (tunnels, passed_on) = mpsc::channel(16);
-        self.services.start("tunnels", |cancel| tarpan_api::serve_tunnels(passed_on, api, cancel))?;
+        let (tunnels, forwarded) = mpsc::channel(16);
+        self.services.start("tunnels", |cancel| tarpan_api::serve_tunnels(forwarded, api, cancel))?;
         let port = LinkPort {
             control: control.clone(),
             tunnels,
-            enrolment: Enrolment::new(control.clone(), server),
+            enrolment: EnrolmentService::new(control.clone(), server),
             tls: tls.clone(),
             audit,
             limits: server.link,
@@ -247,7 +247,7 @@ impl Agent {
         // One commit can wake thousands of nodes' sessions, and requests and plans must not queue behind them.
         let listeners = listeners.into_iter().map(TcpListener::into_std).collect::<Result<Vec<_>, _>>()?;
         self.services.start("link", |cancel| async move {
-            super::own_threads::run("link", async move {
+            super::dedicated_runtime::run("link", async move {
                 let listeners = listeners.into_iter().map(TcpListener::from_std).collect::<Result<Vec<_>, _>>()?;
                 join_all(listeners.into_iter().map(|listener| port.clone().serve(listener, cancel.clone()))).await;
                 std::io::Result::Ok(())
@@ -288,20 +288,20 @@ impl Agent {
         Ok(())
     }
 
-    fn layers(&self) -> [&Layer; 3] {
+    fn groups(&self) -> [&PartGroup; 3] {
         [&self.nodes, &self.services, &self.storage]
     }
 
-    /// Completes when a part has failed. [`Agent::stop`] then gives the reason. Cancel-safe.
+    /// Completes when a part has failed. [`Agent::stop`] then returns the reason. Cancel-safe.
     pub async fn failed(&self) {
-        let _ = select_all(self.layers().map(|layer| Box::pin(layer.0.run(CancellationToken::new())))).await;
+        let _ = select_all(self.groups().map(|group| Box::pin(group.0.run(CancellationToken::new())))).await;
     }
 
     pub async fn stop(self) -> Result<()> {
         let mut outcome = Ok(());
-        for layer in self.layers() {
-            // A lower layer's failure is the likelier cause.
-            outcome = layer.0.shutdown().await.and(outcome);
+        for group in self.groups() {
+            // A lower group's failure is the likelier cause.
+            outcome = group.0.shutdown().await.and(outcome);
         }
         if self.throw_away {
             self.registries.deregister_all().await;

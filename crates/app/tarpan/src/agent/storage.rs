@@ -1,6 +1,6 @@
 //! Opens the store that a server's configuration asks for.
 //!
-//! Invariant: a server never starts on one kind of store with the traces of the other in its directory. It would begin
+//! Invariant: a server never starts on one kind of store with the files of the other in its directory. It would begin
 //! an empty cluster, which its nodes do not obey.
 
 use std::fs;
@@ -24,7 +24,7 @@ pub fn open(config: &Config, server: &ServerConfig) -> Result<(Store, Writer, Op
         let (store, writer) = if config.throw_away { Store::in_memory() } else { Store::open(directory)? };
         return Ok((store, writer, None));
     };
-    if let Some(warning) = plain_keys(server) {
+    if let Some(warning) = unencrypted_keys_warning(server) {
         warn!("{warning}");
     }
     let id = read_id(directory)?.map_or_else(|| create_id(directory), Ok)?;
@@ -41,7 +41,7 @@ pub async fn inspect(config: &Config, server: &ServerConfig) -> Result<Arc<Snaps
     Ok(membership.inspect().await?)
 }
 
-pub fn plain_keys(server: &ServerConfig) -> Option<&'static str> {
+pub fn unencrypted_keys_warning(server: &ServerConfig) -> Option<&'static str> {
     (server.etcd.is_some() && server.control.key_file.is_none()).then_some(
         "the keys for variables and identities are stored plain in etcd, for anyone who can read it; give every \
          server the same `server.key_file`",

@@ -6,7 +6,7 @@ mod server;
 
 use std::sync::Arc;
 
-pub use node::{Applicant, NoCertificate, NodeTls, ask};
+pub use node::{CertificateError, CertificateRequester, NodeTls, ask};
 use server::ServerTls;
 use tarpan_config::Config;
 use tarpan_control::{Control, TrustSettings};
@@ -19,7 +19,7 @@ pub fn for_server(files: AgentTls, config: &Config, control: &Control) -> AgentT
     files.with_cluster_ca(Connector::managed(own.clone()), trust.on_api.then_some(own))
 }
 
-/// The same for an agent that is no server.
+/// The same for a client agent.
 pub fn for_node(files: AgentTls, trust: TrustSettings, own: &Arc<NodeTls>) -> AgentTls {
     files.with_cluster_ca(own.for_tunnels(), trust.on_api.then_some(own.clone()))
 }

@@ -1,8 +1,8 @@
 //! Gets a node its certificate, keeps it fresh, and dials with it.
 //!
-//! Each dial for the link first asks for a certificate, so one that has ended, or is of an earlier CA, never keeps a
-//! node out. Invariant: once the node knows a CA or has a token that names one, it says nothing to a server that lacks
-//! that CA, and never dials without TLS.
+//! Each dial for the link first asks for a certificate, so a certificate that has expired, or is from an earlier CA,
+//! never locks a node out. Invariant: once the node knows a CA or has a token that names one, it sends nothing to a
+//! server that lacks that CA, and never dials without TLS.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -29,11 +29,11 @@ use super::files::{AUTHORITY, CERTIFICATE, Files, KEY};
 
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
-/// Between tries to write the files, as to a full disk.
+/// Between attempts to write the files, for example on a full disk.
 const SAVE_RETRY: Duration = Duration::from_secs(2);
 
 /// What a node says about itself when it asks for a certificate.
-pub struct Applicant {
+pub struct CertificateRequester {
     pub id: NodeId,
     pub secret: Bytes,
     pub name: String,
@@ -43,7 +43,7 @@ pub struct Applicant {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum NoCertificate {
+pub enum CertificateError {
     #[error("the server refused this node: {0}")]
     Refused(String),
     #[error("the server cannot give this node a certificate yet: {0}")]
@@ -63,7 +63,7 @@ pub enum NoCertificate {
     Failed(io::Error),
 }
 
-impl From<io::Error> for NoCertificate {
+impl From<io::Error> for CertificateError {
     fn from(error: io::Error) -> Self {
         match error {
             _ if is_untrusted(&error) => Self::OtherCluster,
@@ -74,15 +74,15 @@ impl From<io::Error> for NoCertificate {
 }
 
 pub struct NodeTls {
-    applicant: Applicant,
+    requester: CertificateRequester,
     files: Files,
-    held: Mutex<Held>,
-    /// Tells of a new time to renew.
+    state: Mutex<TlsState>,
+    /// Notified when the renewal time changes.
     certified: Notify,
 }
 
 #[derive(Default)]
-struct Held {
+struct TlsState {
     key: Option<Arc<NodeKey>>,
     /// In PEM. It is newer than the file if that could not be written.
     authority: Option<String>,
@@ -100,44 +100,45 @@ struct Held {
 
 impl NodeTls {
     /// Keeps no files.
-    pub fn in_memory(applicant: Applicant) -> Arc<Self> {
-        Arc::new(Self { applicant, files: Files::default(), held: Mutex::default(), certified: Notify::new() })
+    pub fn in_memory(requester: CertificateRequester) -> Arc<Self> {
+        Arc::new(Self { requester, files: Files::default(), state: Mutex::default(), certified: Notify::new() })
     }
 
     pub fn open(node: &NodeConfig, data_dir: &Path) -> anyhow::Result<Arc<Self>> {
         let ((id, secret), config) = (node.identity()?, node.clone());
         let join_token = Box::new(move || config.current_join_token());
-        let applicant = Applicant { id, secret, name: node.name.clone(), pool: node.pool.clone(), join_token };
+        let requester =
+            CertificateRequester { id, secret, name: node.name.clone(), pool: node.pool.clone(), join_token };
         let files = Files::in_data_dir(data_dir);
-        // For the API, until a server is reached. Whatever is wrong with the files is told at the first dial.
+        // For the API, until a server is reached. Whatever is wrong with the files is reported at the first dial.
         let saved = || {
             let [key, authority, chain] = [KEY, AUTHORITY, CERTIFICATE].map(|name| files.read(name).ok().flatten());
             NodeCredentials::new(&NodeKey::from_pem(&key?).ok()?, &authority?, &chain?).ok()
         };
-        let held = Mutex::new(Held { credentials: saved(), ..Held::default() });
-        Ok(Arc::new(Self { applicant, files, held, certified: Notify::new() }))
+        let state = Mutex::new(TlsState { credentials: saved(), ..TlsState::default() });
+        Ok(Arc::new(Self { requester, files, state, certified: Notify::new() }))
     }
 
     pub fn for_link(self: &Arc<Self>) -> Connector {
-        Connector::managed(Arc::new(ForLink(self.clone())))
+        Connector::managed(Arc::new(LinkDialer(self.clone())))
     }
 
-    /// For the API requests that this agent passes on.
+    /// For the API requests that this agent forwards.
     pub fn for_tunnels(self: &Arc<Self>) -> Connector {
-        Connector::managed(Arc::new(ForTunnels(self.clone())))
+        Connector::managed(Arc::new(TunnelDialer(self.clone())))
     }
 
-    /// Takes the CA with this fingerprint as the node's own, whichever it had. The caller bounds the time.
-    pub async fn join(&self, address: &str, authority: Fingerprint) -> Result<(), NoCertificate> {
+    /// Trusts the CA with this fingerprint, replacing any that the node had. The caller bounds the time.
+    pub async fn join(&self, address: &str, authority: Fingerprint) -> Result<(), CertificateError> {
         let certified = self.request(address, Expected::Fingerprint(authority)).await?;
-        self.hold(&certified)?;
+        self.install(&certified)?;
         Ok(self.save()?)
     }
 
-    /// Renews the certificate after a third of its life. Never ends, and may be dropped at any time.
+    /// Renews the certificate after a third of its lifetime. Never ends, and may be dropped at any time.
     pub async fn keep_renewed(&self, servers: &[String]) {
         loop {
-            let renewal = self.held.lock().renewal;
+            let renewal = self.state.lock().renewal;
             let Some((due, retry)) = renewal else {
                 self.certified.notified().await;
                 continue;
@@ -149,8 +150,8 @@ impl NodeTls {
             }
             for server in servers {
                 if !self.is_fresh() {
-                    // The link's own dials tell of failures.
-                    let _ = timeout(RENEWAL_TIMEOUT, self.check_in(server)).await;
+                    // The link's own dials report failures.
+                    let _ = timeout(RENEWAL_TIMEOUT, self.renew(server)).await;
                 }
             }
             if !self.is_fresh() {
@@ -160,44 +161,45 @@ impl NodeTls {
     }
 
     fn is_fresh(&self) -> bool {
-        self.held.lock().renewal.is_some_and(|(due, _)| Instant::now() < due)
+        self.state.lock().renewal.is_some_and(|(due, _)| Instant::now() < due)
     }
 
     /// Gets a new certificate, or finds that neither the node nor the server has a CA.
-    async fn check_in(&self, address: &str) -> Result<(), NoCertificate> {
-        let (known, named) = (self.authority()?, (self.applicant.join_token)().and_then(|it| NamedAuthority::of(&it)));
+    async fn renew(&self, address: &str) -> Result<(), CertificateError> {
+        let (known, named) = (self.authority()?, (self.requester.join_token)().and_then(|it| NamedAuthority::of(&it)));
         let expected = match (&known, named) {
             (Some(pem), _) => Expected::Authority(pem),
             (None, Some(named)) => Expected::Fingerprint(named.fingerprint),
             (None, None) => Expected::Anyone,
         };
         let mut outcome = self.request(address, expected).await;
-        // A token that still counts is an operator's word. One that was left in the configuration is not.
-        if let (Err(NoCertificate::OtherCluster), Some(named), Some(_)) = (&outcome, named, &known)
+        // An unexpired join token shows that an operator wants this CA. An expired one left in the configuration does
+        // not.
+        if let (Err(CertificateError::OtherCluster), Some(named), Some(_)) = (&outcome, named, &known)
             && Timestamp::now() < named.expires_at
         {
             outcome = self.request(address, Expected::Fingerprint(named.fingerprint)).await;
         }
-        let is_plain = matches!((&outcome, expected), (Err(NoCertificate::PlainServer), Expected::Anyone));
+        let is_plain = matches!((&outcome, expected), (Err(CertificateError::PlainServer), Expected::Anyone));
         {
-            let mut held = self.held.lock();
-            held.is_plain = is_plain && held.authority.is_none();
-            held.was_refused = matches!(outcome, Err(NoCertificate::Refused(_)));
-            if held.is_plain {
+            let mut state = self.state.lock();
+            state.is_plain = is_plain && state.authority.is_none();
+            state.was_refused = matches!(outcome, Err(CertificateError::Refused(_)));
+            if state.is_plain {
                 return Ok(());
             }
         }
-        self.hold(&outcome?)?;
+        self.install(&outcome?)?;
         if let Err(error) = self.save() {
             tracing::warn!(%error, "the node's new certificate is only in memory, until it can be written");
         }
         Ok(())
     }
 
-    async fn request(&self, address: &str, expected: Expected<'_>) -> Result<Certified, NoCertificate> {
+    async fn request(&self, address: &str, expected: Expected<'_>) -> Result<Certified, CertificateError> {
         let connector = expected.connector().map_err(|error| self.files.unusable(AUTHORITY, &error))?;
         let socket = dial(address, Some(&connector)).await?;
-        let Applicant { id, secret, name, pool, join_token } = &self.applicant;
+        let CertificateRequester { id, secret, name, pool, join_token } = &self.requester;
         let question = Question::Node(NodeRequest {
             id: *id,
             name: name.clone(),
@@ -208,72 +210,72 @@ impl NodeTls {
         });
         match ask(socket, &connector, &question).await? {
             Answer::Certified(certified) => Ok(certified),
-            Answer::Refused { reason } => Err(NoCertificate::Refused(reason)),
-            Answer::Unavailable { reason } => Err(NoCertificate::Unavailable(reason)),
+            Answer::Refused { reason } => Err(CertificateError::Refused(reason)),
+            Answer::Unavailable { reason } => Err(CertificateError::Unavailable(reason)),
             Answer::Elsewhere { .. } | Answer::Admitted(_) => {
-                Err(NoCertificate::Unavailable("it does not lead".into()))
+                Err(CertificateError::Unavailable("it does not lead".into()))
             }
         }
     }
 
     fn authority(&self) -> io::Result<Option<String>> {
-        let mut held = self.held.lock();
+        let mut state = self.state.lock();
         let file = self.files.read(AUTHORITY)?;
-        if file.is_some() && file != held.authority_file {
-            (held.authority, held.authority_file, held.key) = (file.clone(), file, None);
-            held.unsaved.clear();
+        if file.is_some() && file != state.authority_file {
+            (state.authority, state.authority_file, state.key) = (file.clone(), file, None);
+            state.unsaved.clear();
         }
-        Ok(held.authority.clone())
+        Ok(state.authority.clone())
     }
 
-    /// It is durable before any server hears of it, unless it cannot be written: a full disk must not keep a node out.
+    /// The key is durable before any server sees it, unless it cannot be written: a full disk must not lock a node out.
     fn key(&self) -> io::Result<Arc<NodeKey>> {
-        let mut held = self.held.lock();
-        let key = match (self.files.read(KEY)?, &held.key) {
+        let mut state = self.state.lock();
+        let key = match (self.files.read(KEY)?, &state.key) {
             (Some(pem), _) => NodeKey::from_pem(&pem).map_err(|_| self.files.unusable(KEY, &"it holds no key"))?,
             (None, Some(key)) => return Ok(key.clone()),
             (None, None) => {
                 let key = NodeKey::generate().map_err(io::Error::other)?;
                 if self.files.write(KEY, &key.to_pem()).is_err() {
-                    held.unsaved.push_front((KEY, key.to_pem()));
+                    state.unsaved.push_front((KEY, key.to_pem()));
                 }
                 key
             }
         };
-        Ok(held.key.insert(Arc::new(key)).clone())
+        Ok(state.key.insert(Arc::new(key)).clone())
     }
 
-    fn hold(&self, Certified { authority, chain, lasts }: &Certified) -> io::Result<()> {
+    fn install(&self, Certified { authority, chain, lasts }: &Certified) -> io::Result<()> {
         let credentials = NodeCredentials::new(&*self.key()?, authority, chain).map_err(io::Error::other)?;
-        let (was_fresh, mut held) = (self.is_fresh(), self.held.lock());
-        let is_due = !was_fresh || held.authority.as_ref() != Some(authority);
-        (held.credentials, held.authority) = (Some(credentials), Some(authority.clone()));
+        let (was_fresh, mut state) = (self.is_fresh(), self.state.lock());
+        let is_due = !was_fresh || state.authority.as_ref() != Some(authority);
+        (state.credentials, state.authority) = (Some(credentials), Some(authority.clone()));
         if is_due {
-            held.renewal = Some((Instant::now() + lasts.to_std() / 3, LONGEST_RETRY.min(lasts.to_std() / 10)));
-            held.unsaved.retain(|(name, _)| *name == KEY);
-            held.unsaved.extend([(AUTHORITY, authority.clone()), (CERTIFICATE, chain.clone())]);
+            state.renewal = Some((Instant::now() + lasts.to_std() / 3, LONGEST_RETRY.min(lasts.to_std() / 10)));
+            state.unsaved.retain(|(name, _)| *name == KEY);
+            state.unsaved.extend([(AUTHORITY, authority.clone()), (CERTIFICATE, chain.clone())]);
             self.certified.notify_one();
         }
         Ok(())
     }
 
     fn save(&self) -> io::Result<()> {
-        let mut held = self.held.lock();
-        while let Some((name, text)) = held.unsaved.front().cloned() {
+        let mut state = self.state.lock();
+        while let Some((name, text)) = state.unsaved.front().cloned() {
             self.files.write(name, &text)?;
-            held.unsaved.pop_front();
+            state.unsaved.pop_front();
             if name == AUTHORITY {
-                held.authority_file = Some(text);
+                state.authority_file = Some(text);
             }
         }
         Ok(())
     }
 
-    async fn dial_as_held(&self, address: &str) -> Result<Socket, NoCertificate> {
-        let connector = match &*self.held.lock() {
-            Held { is_plain: true, .. } => None,
-            Held { credentials: Some(credentials), .. } => Some(credentials.connector.clone()),
-            Held { .. } => return Err(NoCertificate::Unavailable("it has none so far".into())),
+    async fn dial_with_current_certificate(&self, address: &str) -> Result<Socket, CertificateError> {
+        let connector = match &*self.state.lock() {
+            TlsState { is_plain: true, .. } => None,
+            TlsState { credentials: Some(credentials), .. } => Some(credentials.connector.clone()),
+            TlsState { .. } => return Err(CertificateError::Unavailable("it has none so far".into())),
         };
         Ok(dial(address, connector.as_ref()).await?)
     }
@@ -288,10 +290,10 @@ pub async fn ask(mut socket: Socket, connector: &Connector, question: &Question)
     answer.map_err(|error| io::Error::other(format!("the server did not answer: {:#}", anyhow::Error::new(error))))
 }
 
-impl From<NoCertificate> for io::Error {
-    fn from(error: NoCertificate) -> Self {
+impl From<CertificateError> for io::Error {
+    fn from(error: CertificateError) -> Self {
         match error {
-            NoCertificate::Failed(error) => error,
+            CertificateError::Failed(error) => error,
             other => io::Error::other(other),
         }
     }
@@ -299,50 +301,51 @@ impl From<NoCertificate> for io::Error {
 
 impl fmt::Debug for NodeTls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("NodeTls").field("node", &self.applicant.id).finish_non_exhaustive()
+        f.debug_struct("NodeTls").field("node", &self.requester.id).finish_non_exhaustive()
     }
 }
 
 #[derive(Debug)]
-struct ForLink(Arc<NodeTls>);
+struct LinkDialer(Arc<NodeTls>);
 
-impl Dial for ForLink {
+impl Dial for LinkDialer {
     fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Socket> {
         Box::pin(async move {
             let Self(node) = self;
-            match node.check_in(address).await {
+            match node.renew(address).await {
                 Ok(()) => {}
-                // A server on an older state does not know the node, and learns from its hello that it has gone back.
-                Err(NoCertificate::Refused(_)) if node.held.lock().credentials.is_some() => {}
+                // A server on an older state does not know the node, and learns from its hello that its own state was
+                // rolled back.
+                Err(CertificateError::Refused(_)) if node.state.lock().credentials.is_some() => {}
                 Err(error) => return Err(error.into()),
             }
-            Ok(node.dial_as_held(address).await?)
+            Ok(node.dial_with_current_certificate(address).await?)
         })
     }
 }
 
 #[derive(Debug)]
-struct ForTunnels(Arc<NodeTls>);
+struct TunnelDialer(Arc<NodeTls>);
 
-impl Dial for ForTunnels {
+impl Dial for TunnelDialer {
     fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Socket> {
         Box::pin(async move {
             let Self(node) = self;
-            if node.held.lock().was_refused || !(node.is_fresh() || node.is_plain()) {
-                node.check_in(address).await?;
+            if node.state.lock().was_refused || !(node.is_fresh() || node.is_plain()) {
+                node.renew(address).await?;
             }
-            Ok(node.dial_as_held(address).await?)
+            Ok(node.dial_with_current_certificate(address).await?)
         })
     }
 }
 
 impl ApiCertificates for NodeTls {
     fn is_plain(&self) -> bool {
-        self.held.lock().is_plain
+        self.state.lock().is_plain
     }
 
     fn acceptor(&self) -> Pending<'_, Acceptor> {
-        let acceptor = self.held.lock().credentials.as_ref().map(|credentials| credentials.api.clone());
+        let acceptor = self.state.lock().credentials.as_ref().map(|credentials| credentials.api.clone());
         Box::pin(async { acceptor.ok_or_else(|| io::Error::other("this node has no certificate yet")) })
     }
 }

@@ -14,7 +14,7 @@ use tarpan_tls::{Acceptor, Socket, dial};
 pub struct ServerTls {
     control: Control,
     hosts: Hosts,
-    life: Duration,
+    ttl: Duration,
     api: Mutex<Option<ApiCertificate>>,
 }
 
@@ -52,8 +52,8 @@ impl Hosts {
 }
 
 impl ServerTls {
-    pub fn new(control: Control, hosts: Hosts, life: Duration) -> Arc<Self> {
-        Arc::new(Self { control, hosts, life, api: Mutex::default() })
+    pub fn new(control: Control, hosts: Hosts, ttl: Duration) -> Arc<Self> {
+        Arc::new(Self { control, hosts, ttl, api: Mutex::default() })
     }
 }
 
@@ -83,16 +83,16 @@ impl ApiCertificates for ServerTls {
     fn acceptor(&self) -> Pending<'_, Acceptor> {
         Box::pin(async move {
             let authorities = self.control.authorities().await.map_err(io::Error::other)?;
-            let mut held = self.api.lock();
+            let mut cached = self.api.lock();
             let is_good = |it: &&ApiCertificate| {
-                Arc::ptr_eq(&it.signed_by, &authorities) && it.signed_at.elapsed().is_ok_and(|age| age < self.life / 3)
+                Arc::ptr_eq(&it.signed_by, &authorities) && it.signed_at.elapsed().is_ok_and(|age| age < self.ttl / 3)
             };
-            if let Some(good) = held.as_ref().filter(is_good) {
+            if let Some(good) = cached.as_ref().filter(is_good) {
                 return Ok(good.acceptor.clone());
             }
-            let acceptor = authorities.signer.for_api(&self.hosts.now(), self.life).map_err(io::Error::other)?;
+            let acceptor = authorities.signer.for_api(&self.hosts.now(), self.ttl).map_err(io::Error::other)?;
             let new = ApiCertificate { acceptor, signed_by: authorities, signed_at: SystemTime::now() };
-            Ok(held.insert(new).acceptor.clone())
+            Ok(cached.insert(new).acceptor.clone())
         })
     }
 }

@@ -22,13 +22,13 @@ const PACKAGED_FILE: &str = "tarpan.hcl";
 /// It makes the machine a cluster of its own, so it is set aside, unless someone has changed it.
 const PACKAGED: &str = include_str!("../../../../../packaging/tarpan.hcl");
 
-pub struct Draft {
+pub struct ConfigDraft {
     folder: PathBuf,
-    /// Each is waiting under its hidden name.
+    /// Each has been written under a hidden name, until the commit.
     files: Vec<String>,
 }
 
-impl Draft {
+impl ConfigDraft {
     pub fn for_node(join: &Join) -> Result<Self> {
         let (mut draft, mut text) = Self::begin(join)?;
         writeln!(text, "\nclient {{\n  enabled = true\n  servers = {}", list(&join.servers))?;
@@ -83,7 +83,7 @@ impl Draft {
         self.folder.join(format!(".new-{name}"))
     }
 
-    /// Only its owner can read it. Answers with its later path, quoted.
+    /// Stages a file that only its owner can read. Returns its final path, quoted.
     fn add(&mut self, name: &str, content: &[u8]) -> Result<String> {
         let (path, hidden) = (self.folder.join(name), self.hidden(name));
         // It may be the only copy of another cluster's key.
@@ -121,7 +121,7 @@ impl Draft {
         Ok(config)
     }
 
-    /// Answers with the path of the configuration.
+    /// Returns the path of the configuration.
     pub fn commit(self) -> Result<PathBuf> {
         let commit = || {
             self.files.iter().try_for_each(|name| fs::rename(self.hidden(name), self.folder.join(name)))?;
@@ -135,7 +135,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for ConfigDraft {
     fn drop(&mut self) {
         // After a commit they are gone already.
         self.files.iter().for_each(|name| drop(fs::remove_file(self.hidden(name))));
@@ -146,7 +146,7 @@ fn cannot_write(folder: &Path) -> String {
     format!("cannot write in {folder:?}; run this as root, or name other folders with -config-dir and -data-dir")
 }
 
-/// In HCL, `${` would begin a part that is read by other rules.
+/// In HCL, `${` would start an interpolation.
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string().replace("${", "$\\u007b")
 }

@@ -1,7 +1,7 @@
 //! `tarpan node join`: makes this machine a node or a further server of a cluster, and starts its agent.
 //!
 //! Invariant: nothing is sent or written before a server has proved to have the CA of the fingerprint, and the
-//! configuration changes only once the cluster has taken the machine.
+//! configuration changes only once the cluster has accepted the machine.
 
 mod config;
 mod start;
@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use crate::agent::DataDir;
 use crate::cluster_tls::{NodeTls, ask};
-use config::Draft;
+use config::ConfigDraft;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,12 +35,12 @@ pub async fn run(join: Join) -> Result<()> {
             Answer::Refused { reason } | Answer::Unavailable { reason } => bail!("the server refused: {reason}"),
             Answer::Certified(_) | Answer::Elsewhere { .. } => bail!("the server gave an answer for a node"),
         };
-        let draft = Draft::for_server(&join, &kit, own_address)?;
+        let draft = ConfigDraft::for_server(&join, &kit, own_address)?;
         let config = draft.load()?;
         (draft, config)
     } else {
         drop(socket);
-        let draft = Draft::for_node(&join)?;
+        let draft = ConfigDraft::for_node(&join)?;
         let config = draft.load()?;
         ensure!(
             config.server.is_none(),
@@ -60,7 +60,7 @@ pub async fn run(join: Join) -> Result<()> {
     start::agent(&join, &config.data_dir)
 }
 
-/// The first that answers and has the CA.
+/// The first server that answers and has the CA.
 async fn find_server<'a>(servers: &'a [String], connector: &Connector) -> Result<(&'a str, Socket)> {
     let mut failures = Vec::new();
     for address in servers {

@@ -1,7 +1,7 @@
 //! `tarpan simulate-nodes`: a fleet that speaks the real link protocol and starts nothing.
 
 mod node;
-mod pretend;
+mod reports;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -76,7 +76,7 @@ pub async fn run(args: Args) -> Result<()> {
     let size = Amount { cpu: args.cpu, memory_mb: args.memory, disk_mb: args.disk };
     let mut rng = fastrand::Rng::new();
     for number in 0..args.count {
-        let info = pretend::info(number, size, &args.dc, &args.node_pool, &mut rng);
+        let info = reports::info(number, size, &args.dc, &args.node_pool, &mut rng);
         let node = Arc::new(Node::new(info, fleet.clone(), &mut rng));
         supervisor.start(number, move |cancel| node.clone().run(cancel))?;
     }
@@ -84,7 +84,7 @@ pub async fn run(args: Args) -> Result<()> {
     tokio::select! {
         // Each arm may be dropped: the process then ends, and its connections with it.
         ended = supervisor.run(CancellationToken::new()) => Ok(ended?),
-        told = tell_of_changes(&fleet, args.count) => told,
+        printed = print_connection_changes(&fleet, args.count) => printed,
         _ = signals.next() => Ok(()),
     }
 }
@@ -109,7 +109,7 @@ fn check_open_files(count: u32) -> Result<()> {
     Ok(())
 }
 
-async fn tell_of_changes(fleet: &Fleet, count: u32) -> Result<()> {
+async fn print_connection_changes(fleet: &Fleet, count: u32) -> Result<()> {
     let mut connected = fleet.connected.subscribe();
     loop {
         connected.wait_for(|&now| now == count).await?;

@@ -14,8 +14,8 @@ use tarpan_model::time::Timestamp;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
-use super::pretend::Pretence;
-use crate::cluster_tls::{Applicant, NoCertificate, NodeTls};
+use super::reports::SimulatedAllocs;
+use crate::cluster_tls::{CertificateError, CertificateRequester, NodeTls};
 
 const REPORTS_PER_MESSAGE: usize = 256;
 const JOIN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -47,7 +47,13 @@ impl Node {
             Some(token) => {
                 let (name, pool, join_token) =
                     (info.name.clone(), info.pool.clone(), Box::new(move || Some(token.clone())));
-                let tls = NodeTls::in_memory(Applicant { id: info.id, secret: secret.clone(), name, pool, join_token });
+                let tls = NodeTls::in_memory(CertificateRequester {
+                    id: info.id,
+                    secret: secret.clone(),
+                    name,
+                    pool,
+                    join_token,
+                });
                 Dialer::Tls(fleet.dialer.to_string(), tls.for_link())
             }
             None => fleet.dialer.clone(),
@@ -82,7 +88,7 @@ impl Node {
                     _ => return Err("the server did not answer the greeting".into()),
                 };
                 drop(turn);
-                let _counted = Counted::new(&self.fleet);
+                let _connected = ConnectedGuard::new(&self.fleet);
                 serve(&outbox, &mut inbox, heartbeat.to_std(), (heartbeat + grace).to_std()).await
             };
             tokio::select! {
@@ -99,7 +105,7 @@ impl Node {
 fn fatal_if_refused(error: LinkError) -> BoxError {
     let cause = if let LinkError::Io(error) = &error { error.get_ref() } else { None };
     match cause.and_then(|cause| cause.downcast_ref()) {
-        Some(NoCertificate::Refused(reason)) => Refused(reason.clone()).into(),
+        Some(CertificateError::Refused(reason)) => Refused(reason.clone()).into(),
         _ => error.into(),
     }
 }
@@ -108,30 +114,30 @@ async fn serve(
     outbox: &Outbox<Up>,
     inbox: &mut Inbox<Down>,
     heartbeat: Duration,
-    patience: Duration,
+    silence_limit: Duration,
 ) -> Result<Infallible, BoxError> {
-    let (mut pretence, mut sequence) = (Pretence::default(), 0);
+    let (mut allocs, mut sequence) = (SimulatedAllocs::default(), 0);
     // Like a real node, it sends no reports while earlier ones are unanswered.
     let (mut unsent, mut is_answered) = (Vec::new(), true);
-    // Nodes that joined together do not beat together.
-    let mut beat_at = Instant::now() + heartbeat.mul_f64(fastrand::f64());
+    // Spreads the heartbeats of nodes that joined together.
+    let mut next_heartbeat = Instant::now() + heartbeat.mul_f64(fastrand::f64());
     let mut heard_at = Instant::now();
     loop {
-        // However much there is to read.
-        if Instant::now() >= beat_at {
+        // The heartbeat goes out however much there is to read.
+        if Instant::now() >= next_heartbeat {
             outbox.send(Up::Heartbeat).await?;
-            beat_at = Instant::now() + heartbeat;
+            next_heartbeat = Instant::now() + heartbeat;
         }
         // `recv` is cancel-safe.
-        let Ok(incoming) = tokio::time::timeout_at(beat_at, inbox.recv()).await else {
-            if heard_at.elapsed() > patience {
+        let Ok(incoming) = tokio::time::timeout_at(next_heartbeat, inbox.recv()).await else {
+            if heard_at.elapsed() > silence_limit {
                 return Err("the server has gone silent".into());
             }
             continue;
         };
         heard_at = Instant::now();
         match incoming? {
-            Incoming::Message(Down::Work(work)) => unsent.extend(pretence.answer(work, Timestamp::now())),
+            Incoming::Message(Down::Work(work)) => unsent.extend(allocs.answer(work, Timestamp::now())),
             Incoming::Message(Down::Stored { .. }) => is_answered = true,
             Incoming::Message(_) => {}
             Incoming::Call(_, stream) => {
@@ -145,22 +151,22 @@ async fn serve(
             (sequence, is_answered) = (sequence + 1, false);
             outbox.send(Up::Reports { sequence, reports: std::mem::replace(&mut unsent, later) }).await?;
         }
-        // The nodes share a few threads, so one that has much to read must not keep the others from beating.
+        // The nodes share a few threads, so one that has much to read must not delay the others' heartbeats.
         tokio::task::yield_now().await;
     }
 }
 
 /// Counts a node as connected while it lives.
-struct Counted<'a>(&'a Fleet);
+struct ConnectedGuard<'a>(&'a Fleet);
 
-impl<'a> Counted<'a> {
-    fn new(fleet: &'a Fleet) -> Counted<'a> {
+impl<'a> ConnectedGuard<'a> {
+    fn new(fleet: &'a Fleet) -> ConnectedGuard<'a> {
         fleet.connected.send_modify(|count| *count += 1);
-        Counted(fleet)
+        ConnectedGuard(fleet)
     }
 }
 
-impl Drop for Counted<'_> {
+impl Drop for ConnectedGuard<'_> {
     fn drop(&mut self) {
         self.0.connected.send_modify(|count| *count -= 1);
     }

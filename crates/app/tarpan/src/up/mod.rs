@@ -2,7 +2,7 @@
 //!
 //! Invariant: once the agent has started, every way out goes through its stop, which takes the tasks with it.
 
-mod places;
+mod locations;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -21,7 +21,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::agent::{self, Agent};
 use crate::signals::Signals;
-use places::{Place, places};
+use locations::{NodeLocation, locations};
 
 /// Nobody wants to wait half a minute after Ctrl-C.
 const MAX_KILL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -57,7 +57,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     );
     (config.http.port, config.rpc.port) = (args.port, 0);
     if let Some(dns) = config.dns.as_mut().filter(|dns| dns.port_is_optional) {
-        // Its tasks ask at their gateways, and the usual port is left to an agent that stays.
+        // Its tasks query DNS at their gateways, and the usual port is left to a long-running agent.
         dns.addresses.clear();
     }
     if let Some(region) =
@@ -86,22 +86,27 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 /// One node, unless the jobs ask for pools or datacenters that one node cannot be in at once.
 fn nodes_for<'a>(config: &Config, jobs: impl Iterator<Item = &'a Value>) -> Result<Vec<NodeConfig>> {
     let usual = &config.client.as_ref().context("the agent is not a client")?.node;
-    let places = places(jobs, Place { pool: usual.pool.to_string(), datacenter: usual.datacenter.clone() });
+    let locations =
+        locations(jobs, NodeLocation { pool: usual.pool.to_string(), datacenter: usual.datacenter.clone() });
     // They share this machine's ports.
     let ports: Vec<u16> = usual.dynamic_ports.clone().collect();
-    let shares = ports.chunks_exact((ports.len() / places.len()).max(1));
-    ensure!(shares.len() >= places.len(), "the jobs need {} nodes, and there are fewer dynamic ports", places.len());
-    let node = |(number, (place, ports)): (usize, (Place, &[u16]))| NodeConfig {
+    let shares = ports.chunks_exact((ports.len() / locations.len()).max(1));
+    ensure!(
+        shares.len() >= locations.len(),
+        "the jobs need {} nodes, and there are fewer dynamic ports",
+        locations.len()
+    );
+    let node = |(number, (location, ports)): (usize, (NodeLocation, &[u16]))| NodeConfig {
         name: if number == 0 { usual.name.clone() } else { format!("{}-{}", usual.name, number + 1) },
-        pool: place.pool.into(),
-        datacenter: place.datacenter,
+        pool: location.pool.into(),
+        datacenter: location.datacenter,
         state_dir: config.data_dir.join(format!("client{number}")),
         alloc_dir: config.data_dir.join(format!("alloc{number}")),
         dynamic_ports: ports[0]..=ports[ports.len() - 1],
         max_kill_timeout: usual.max_kill_timeout.min(MAX_KILL_TIMEOUT),
         ..usual.clone()
     };
-    Ok(places.into_iter().zip(shares).enumerate().map(node).collect())
+    Ok(locations.into_iter().zip(shares).enumerate().map(node).collect())
 }
 
 /// Ends once every job has, which a service does only if somebody stops it.

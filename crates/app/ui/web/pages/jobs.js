@@ -16,7 +16,7 @@ import { jobTable } from "../widgets/job-table.js";
 
 /** @param {View} view */
 export function jobsPage(view) {
-  /** @type {Live<JobGlance[]>} */
+  /** @type {Live<OverviewJob[]>} */
   const jobs = view.watchChanges(url`/v1/overview/jobs?namespace=${chosenEnvironment(view)}`);
   if (jobs.error?.status === 403 && !view.param("namespace")) return pageOf(view, "Jobs", jobs, () => null);
   const list = loaded(jobs, (all) => {

@@ -19,7 +19,7 @@ export function nodePage(view, id) {
   /** @type {Live<ClusterNode>} */
   const live = view.watch(url`/v1/node/${id}`);
   return pageOf(view, `Node ${short(id)}`, live, (node) => {
-    /** @type {NodeGlance | undefined} */
+    /** @type {OverviewNode | undefined} */
     const glance = view.along(url`/v1/overview/nodes?prefix=${id}`, live).value?.Items[0];
     const standing = ofNode({ ...node, Eligible: node.SchedulingEligibility === "eligible" });
     const drain = node.DrainStrategy;

@@ -9,11 +9,11 @@ import { card, heading, pageOf } from "../widgets/frame.js";
 import { badge, meter } from "../widgets/marks.js";
 import { sortedTable } from "../widgets/table.js";
 
-/** @typedef {import("../widgets/table.js").Column<NodeGlance>} Column */
+/** @typedef {import("../widgets/table.js").Column<OverviewNode>} Column */
 
 /** @param {string} title @param {keyof Room} what @param {typeof cpu} format @returns {Column} */
 function fullness(title, what, format, kind = "") {
-  const order = (/** @type {NodeGlance} */ node) => share(node.Allocated[what], node.Capacity[what]);
+  const order = (/** @type {OverviewNode} */ node) => share(node.Allocated[what], node.Capacity[what]);
   return { title, class: kind, order, cell: (node) => meter(node.Allocated[what], node.Capacity[what], format) };
 }
 
@@ -35,7 +35,7 @@ const COLUMNS = [
 
 /** @param {View} view */
 export function nodesPage(view) {
-  /** @type {Live<NodeGlance[]>} */
+  /** @type {Live<OverviewNode[]>} */
   const nodes = view.watchChanges("/v1/overview/nodes");
   return pageOf(view, "Nodes", nodes, (all) => {
     const [matches, status] = [textMatcher(view), view.param("status")];

@@ -28,7 +28,7 @@ export function syncBadge({ InSync }, word = InSync ? "in sync" : "behind") {
   return badge({ word, tone: InSync ? "good" : "warn" });
 }
 
-/** @type {import("../widgets/table.js").Column<ServiceGlance>[]} */
+/** @type {import("../widgets/table.js").Column<OverviewService>[]} */
 const COLUMNS = [
   {
     title: "Name",
@@ -78,12 +78,12 @@ const REGISTRIES = [
 
 /** @param {View} view */
 export function servicesPage(view) {
-  /** @type {Live<ServiceGlance[]>} */
+  /** @type {Live<OverviewService[]>} */
   const services = view.watch(url`/v1/overview/services?namespace=${chosenEnvironment(view)}`);
   if (services.error?.status === 403 && !view.param("namespace")) return pageOf(view, "Services", services, () => null);
   /** @type {Registry[]} */
   const registries = view.poll(url`/v1/registries?namespace=${chosenEnvironment(view)}`).value ?? [];
-  const syncs = (/** @type {ServiceGlance} */ service) =>
+  const syncs = (/** @type {OverviewService} */ service) =>
     registries.map((registry) => {
       const synced = registry.Services.find((it) => it.Name === service.Name && it.Namespace === service.Namespace);
       return synced && syncBadge(synced, `${registry.Name}${synced.InSync ? "" : ": behind"}`);

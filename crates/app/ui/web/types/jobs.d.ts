@@ -13,7 +13,7 @@ interface Why {
   Findings: Finding[];
 }
 
-interface JobGlance {
+interface OverviewJob {
   ID: string;
   Namespace: string;
   Type: string;

@@ -5,7 +5,7 @@ interface Room {
   MemoryMB: number;
 }
 
-interface NodeGlance {
+interface OverviewNode {
   ID: string;
   Name: string;
   Datacenter: string;

@@ -1,6 +1,6 @@
 // The fields that the pages read of the API's answers about services and registries.
 
-interface ServiceGlance {
+interface OverviewService {
   Name: string;
   Namespace: string;
   Instances: number;

@@ -7,7 +7,7 @@ import { TONES, ofJob } from "../core/standing.js";
 import { badge, bar, when } from "./marks.js";
 import { sortedTable } from "./table.js";
 
-/** @param {JobGlance} job */
+/** @param {OverviewJob} job */
 function progress(job) {
   if (job.Periodic || job.Parameterized || job.Finding?.Code === "stopped") return h("span.muted", {}, "–");
   const done = job.Type.endsWith("batch") ? job.Complete : 0;
@@ -20,7 +20,7 @@ function progress(job) {
   return h("span.meter", {}, picture, h("span", {}, `${number(job.Running + done)}/${number(total)}`));
 }
 
-/** @type {import("./table.js").Column<JobGlance>[]} */
+/** @type {import("./table.js").Column<OverviewJob>[]} */
 const COLUMNS = [
   {
     title: "Name",
@@ -56,7 +56,7 @@ const COLUMNS = [
   { title: "Submitted", class: "minor figure", order: (job) => job.SubmitTime, cell: (job) => when(job.SubmitTime) },
 ];
 
-/** @param {View} view @param {JobGlance[]} jobs @param {{none: Content, first?: string, without?: string}} options */
+/** @param {View} view @param {OverviewJob[]} jobs @param {{none: Content, first?: string, without?: string}} options */
 export function jobTable(view, jobs, { none, first, without }) {
   const columns = COLUMNS.filter((column) => column.title !== without);
   return sortedTable(view, "jobs", jobs, { columns, key: (job) => `${job.Namespace}/${job.ID}`, none }, first);

@@ -6,7 +6,7 @@ use tarpan_state::command::RetireAuthorities;
 use tarpan_wire::{
     Span, Time,
     acl::{JoinRequest, JoinToken},
-    joining::{Authority, CurrentAuthority, Invitation},
+    joining::{CaInfo, CurrentCa, Invitation},
 };
 
 use crate::{
@@ -78,7 +78,7 @@ pub async fn invite_server(request: Request) -> Result<Reply> {
 
 pub async fn current(request: Request) -> Result<Reply> {
     let (authority, settings) = (request.control()?.authority().await?, request.settings());
-    Reply::json(&CurrentAuthority {
+    Reply::json(&CurrentCa {
         fingerprint: authority.fingerprint,
         certificate: tarpan_tls::cluster::to_pem(&authority.certificate),
         address: if settings.tls.has_cluster_api() { settings.http_address.clone() } else { String::new() },
@@ -88,7 +88,7 @@ pub async fn current(request: Request) -> Result<Reply> {
 pub async fn list(request: Request) -> Result<Reply> {
     let current = request.control()?.authority().await?;
     let state = request.snapshot()?;
-    let all = state.trust().into_iter().flat_map(|trust| &trust.authorities).map(|it| Authority {
+    let all = state.trust().into_iter().flat_map(|trust| &trust.authorities).map(|it| CaInfo {
         fingerprint: it.fingerprint.clone(),
         create_time: Some(Time(it.create_time)),
         signs: it.fingerprint == current.fingerprint,

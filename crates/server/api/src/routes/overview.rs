@@ -13,7 +13,7 @@ use tarpan_model::{
 };
 use tarpan_state::{JobEntry, Snapshot};
 use tarpan_wire::{
-    overview::{Changed, JobGlance, NodeGlance, Placement, ServiceGlance},
+    overview::{ChangedSince, NodeUsage, OverviewJob, OverviewNode, OverviewService},
     why::Finding,
 };
 
@@ -27,11 +27,11 @@ fn has_changed(request: &Request) -> Result<impl Fn(Index) -> bool> {
 }
 
 pub fn nodes(request: &Request, state: &Snapshot) -> Result<Reply> {
-    let (has_changed, mut changed) = (has_changed(request)?, Changed::default());
+    let (has_changed, mut changed) = (has_changed(request)?, ChangedSince::default());
     for node in state.nodes_with_prefix(request.prefix()) {
         changed.count += 1;
         let Some(entry) = state.node_entry(node.id()).filter(|entry| has_changed(entry.touched())) else { continue };
-        changed.items.push(NodeGlance {
+        changed.items.push(OverviewNode {
             id: node.id(),
             name: node.info.name.clone(),
             datacenter: node.info.datacenter.clone(),
@@ -50,7 +50,7 @@ pub fn nodes(request: &Request, state: &Snapshot) -> Result<Reply> {
 /// Jobs that another one launched are listed only under `?parent=`.
 pub fn jobs(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (has_changed, with_placements) = (has_changed(request)?, request.params.flag("placements")?);
-    let mut changed = Changed::default();
+    let mut changed = ChangedSince::default();
     for namespace in NamespaceScope::of(request).namespaces(state) {
         let listed: Vec<_> = match request.params.text("parent") {
             Some(parent) => state.children(&JobKey::new(namespace.clone(), parent)).collect(),
@@ -62,7 +62,7 @@ pub fn jobs(request: &Request, state: &Snapshot) -> Result<Reply> {
             let launch = latest_launch(state, spec);
             if has_changed(entry.touched()) || launch.is_some_and(|launch| has_changed(launch.touched())) {
                 let finding = finding(state, entry).or_else(|| finding(state, launch?));
-                changed.items.push(JobGlance { finding, ..job(spec, entry, with_placements) });
+                changed.items.push(OverviewJob { finding, ..job(spec, entry, with_placements) });
             }
         }
     }
@@ -80,8 +80,8 @@ fn finding(state: &Snapshot, entry: &JobEntry) -> Option<Finding> {
     jobs::explanation(state, entry, entry.current()?).findings.into_iter().next()
 }
 
-fn job(job: &Job, entry: &JobEntry, with_placements: bool) -> JobGlance {
-    let mut glance = JobGlance {
+fn job(job: &Job, entry: &JobEntry, with_placements: bool) -> OverviewJob {
+    let mut overview = OverviewJob {
         id: job.id.clone(),
         namespace: job.namespace.clone(),
         kind: job.kind,
@@ -92,14 +92,14 @@ fn job(job: &Job, entry: &JobEntry, with_placements: bool) -> JobGlance {
         version: job.version,
         submit_time: job.submit_time,
         desired: (!job.kind.is_per_node()).then(|| job.task_groups.iter().map(|group| u64::from(group.count)).sum()),
-        ..JobGlance::default()
+        ..OverviewJob::default()
     };
     let (mut total, mut by_node) = (Amount::default(), BTreeMap::<NodeId, (u32, Amount)>::new());
     for alloc in entry.allocs().filter(|alloc| alloc.job.create_index == job.create_index) {
         if alloc.desired == DesiredStatus::Run && alloc.lineage().next.is_none() {
-            glance.starting += u32::from(alloc.status() == ClientStatus::Pending);
-            glance.running += u32::from(alloc.status() == ClientStatus::Running);
-            glance.complete += u32::from(alloc.status() == ClientStatus::Complete);
+            overview.starting += u32::from(alloc.status() == ClientStatus::Pending);
+            overview.running += u32::from(alloc.status() == ClientStatus::Running);
+            overview.complete += u32::from(alloc.status() == ClientStatus::Complete);
         }
         if alloc.is_live() {
             total = total + alloc.reservation.amount;
@@ -110,8 +110,8 @@ fn job(job: &Job, entry: &JobEntry, with_placements: bool) -> JobGlance {
         }
     }
     let placements =
-        by_node.into_iter().map(|(node_id, (allocs, amount))| Placement { node_id, allocs, allocated: amount.into() });
-    JobGlance { allocated: total.into(), placements: with_placements.then(|| placements.collect()), ..glance }
+        by_node.into_iter().map(|(node_id, (allocs, amount))| NodeUsage { node_id, allocs, allocated: amount.into() });
+    OverviewJob { allocated: total.into(), placements: with_placements.then(|| placements.collect()), ..overview }
 }
 
 pub fn services(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -129,7 +129,7 @@ pub fn services(request: &Request, state: &Snapshot) -> Result<Reply> {
                 jobs.insert(entry.job.id.clone());
             }
             let (name, namespace, jobs) = (name.clone(), namespace.clone(), jobs.into_iter().collect());
-            listed.push(ServiceGlance { name, namespace, instances, healthy, jobs, tags });
+            listed.push(OverviewService { name, namespace, instances, healthy, jobs, tags });
         }
     }
     Reply::json(&listed)

@@ -7,7 +7,7 @@ use tarpan_model::{
     id::JobKey,
 };
 use tarpan_state::{JobEntry, command::ReleaseJob};
-use tarpan_wire::recovery::{Accept, AwaitedNode, Recovery, Release, Stranger, Unsettled, UnsettledJob};
+use tarpan_wire::recovery::{AcceptRequest, AwaitedNode, Recovery, ReleaseRequest, Stranger, Unsettled, UnsettledJob};
 
 use crate::{
     error::{Error, Result},
@@ -33,7 +33,7 @@ pub async fn accept(request: Request) -> Result<Reply> {
     let control = request.control()?;
     let mut listed: BTreeMap<_, _> = control.strangers().into_iter().map(|it| (it.id, it)).collect();
     let find = |id| listed.remove(&id).ok_or_else(|| Error::invalid(format!("no node {id} is waiting to be accepted")));
-    let strangers = request.body::<Accept>()?.node_ids.into_iter().map(find).collect::<Result<Vec<_>>>()?;
+    let strangers = request.body::<AcceptRequest>()?.node_ids.into_iter().map(find).collect::<Result<Vec<_>>>()?;
     if strangers.is_empty() {
         return Err(Error::invalid(
             "name at least one node that has a certificate or a join token, if those are needed",
@@ -44,7 +44,7 @@ pub async fn accept(request: Request) -> Result<Reply> {
 }
 
 pub async fn release(request: Request) -> Result<Reply> {
-    let Release { job_id, namespace } = request.body()?;
+    let ReleaseRequest { job_id, namespace } = request.body()?;
     let key = JobKey::new(namespace.unwrap_or_else(|| request.namespace()), job_id);
     let ((), index) = request.submit(ReleaseJob(key)).await?;
     Reply::done(index)

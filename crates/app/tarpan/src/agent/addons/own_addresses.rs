@@ -1,4 +1,4 @@
-//! Lists where the cluster's stores and this agent listen, so that hooks can be kept from there.
+//! Lists where the cluster's stores and this agent listen, so that hooks can be blocked from those addresses.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -18,7 +18,7 @@ const MEMBERS_KEPT_FOR: Duration = Duration::from_secs(60);
 pub(super) struct OwnAddresses {
     configured: Vec<String>,
     etcd: Option<EtcdSettings>,
-    /// All that etcd has ever named, and when it last answered.
+    /// Every member address that etcd has ever reported, and when it last answered.
     members: Mutex<(BTreeSet<String>, Option<Instant>)>,
 }
 

@@ -18,10 +18,10 @@ use super::certificates::Certificates;
 use super::data_dir::{self, DataDir};
 use super::{registries, storage};
 
-const CLOSED: &str = "Note: `acl.enabled` is not set, so the API is closed: tools and jobs that call it without a token \
+const CLOSED_API_NOTE: &str = "Note: `acl.enabled` is not set, so the API is closed: tools and jobs that call it without a token \
     are refused, on loopback too. Make tokens on a server with `tarpan acl token create`, and give jobs an `identity`.";
 
-const HTTPS: &str = "Note: other machines reach the API only over HTTPS, with the cluster's own CA. `tarpan login-command` \
+const HTTPS_NOTE: &str = "Note: other machines reach the API only over HTTPS, with the cluster's own CA. `tarpan login-command` \
     sets up a command line, and `tarpan operator ca show` prints the CA for other tools.";
 
 #[derive(clap::Subcommand)]
@@ -37,75 +37,78 @@ pub enum Command {
 }
 
 #[derive(Default)]
-struct Findings {
+struct ValidationReport {
     warnings: Vec<String>,
     errors: Vec<anyhow::Error>,
 }
 
-impl Findings {
-    fn note<T>(&mut self, outcome: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
+impl ValidationReport {
+    fn record<T>(&mut self, outcome: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
         outcome.map_err(|error| self.errors.push(error.into())).ok()
     }
 }
 
 pub async fn run(Command::Validate { paths }: Command) -> Result<ExitCode> {
     let (config, warnings) = tarpan_config::load(&Flags::files(paths), &DataDir::fresh_path())?;
-    let mut findings = Findings { warnings: warnings.iter().map(ToString::to_string).collect(), ..Findings::default() };
-    findings.warnings.extend(super::openness(&config).map(String::from));
-    check(&config, &mut findings).await;
+    let mut report = ValidationReport {
+        warnings: warnings.iter().map(ToString::to_string).collect(),
+        ..ValidationReport::default()
+    };
+    report.warnings.extend(super::open_access_warning(&config).map(String::from));
+    check(&config, &mut report).await;
     if config.access.mode.is_default() {
-        tarpan_cli::say(CLOSED)?;
+        tarpan_cli::say(CLOSED_API_NOTE)?;
     }
     if config.trust.is_some_and(|trust| trust.on_api) && !config.http.is_loopback() {
-        tarpan_cli::say(HTTPS)?;
+        tarpan_cli::say(HTTPS_NOTE)?;
     }
-    for warning in &findings.warnings {
+    for warning in &report.warnings {
         tarpan_cli::say(&format!("Warning: {warning}"))?;
     }
-    match findings.errors.iter().map(tarpan_cli::report).fold(None, |_, code| Some(code)) {
+    match report.errors.iter().map(tarpan_cli::report).fold(None, |_, code| Some(code)) {
         Some(code) => Ok(code),
         None => tarpan_cli::say("Configuration is valid!").map(|()| ExitCode::SUCCESS),
     }
 }
 
-async fn check(config: &Config, findings: &mut Findings) {
+async fn check(config: &Config, report: &mut ValidationReport) {
     let lock = config.data_dir.join(data_dir::LOCK_FILE);
-    findings.note(may_write(&lock, Kind::File, "data_dir"));
+    report.record(may_write(&lock, PathKind::File, "data_dir"));
     let processes = Processes::read(&lock);
-    findings.errors.extend(ports::check(config, &processes.agents_ports()));
+    report.errors.extend(ports::check(config, &processes.agents_ports()));
     let of_client = config.client.iter().flat_map(|client| [&client.node.state_dir, &client.node.alloc_dir]);
     for directory in config.server.iter().map(|server| &server.data_dir).chain(of_client) {
         if processes.is_locked_by_another(directory) {
-            findings.errors.push(anyhow!("another agent is using {directory:?}; stop it, or choose another directory"));
+            report.errors.push(anyhow!("another agent is using {directory:?}; stop it, or choose another directory"));
         }
     }
-    if let Some(Certificates { unusable, near_their_end, .. }) = findings.note(Certificates::load(config)) {
-        findings.errors.extend(unusable.into_iter().map(anyhow::Error::msg));
-        findings.warnings.extend(near_their_end);
+    if let Some(Certificates { unusable, expiring, .. }) = report.record(Certificates::load(config)) {
+        report.errors.extend(unusable.into_iter().map(anyhow::Error::msg));
+        report.warnings.extend(expiring);
     }
-    findings.note(tarpan_api::Context::new(config.api.clone(), tarpan_api::Role::Client { servers: Vec::new() }));
+    report.record(tarpan_api::Context::new(config.api.clone(), tarpan_api::Role::Client { servers: Vec::new() }));
     if let Some(audit) = &config.audit {
-        findings.note(may_write(&audit.path, Kind::File, "audit.sink.path"));
+        report.record(may_write(&audit.path, PathKind::File, "audit.sink.path"));
     }
     if let Some(server) = &config.server {
-        check_server(config, server, findings).await;
+        check_server(config, server, report).await;
     }
     if let Some(client) = &config.client {
-        findings.note(may_write(&client.node.alloc_dir, Kind::Directory, "client.alloc_dir"));
-        if findings.note(may_write(&client.node.state_dir, Kind::Directory, "client.state_dir")).is_some() {
-            findings.note(tarpan_node::check(&client.node));
+        report.record(may_write(&client.node.alloc_dir, PathKind::Directory, "client.alloc_dir"));
+        if report.record(may_write(&client.node.state_dir, PathKind::Directory, "client.state_dir")).is_some() {
+            report.record(tarpan_node::check(&client.node));
         }
     }
 }
 
-async fn check_server(config: &Config, server: &ServerConfig, findings: &mut Findings) {
-    findings.note(registries::open(&server.registries));
-    findings.warnings.extend(storage::plain_keys(server).map(String::from));
+async fn check_server(config: &Config, server: &ServerConfig, report: &mut ValidationReport) {
+    report.record(registries::open(&server.registries));
+    report.warnings.extend(storage::unencrypted_keys_warning(server).map(String::from));
     if let Some(snapshots) = &server.snapshots {
-        findings.note(may_write(&snapshots.path, Kind::Directory, "server.snapshots.path"));
+        report.record(may_write(&snapshots.path, PathKind::Directory, "server.snapshots.path"));
     }
-    let state = match findings.note(may_write(&server.data_dir, Kind::Directory, "server.data_dir")) {
-        Some(()) => findings.note(storage::inspect(config, server).await),
+    let state = match report.record(may_write(&server.data_dir, PathKind::Directory, "server.data_dir")) {
+        Some(()) => report.record(storage::inspect(config, server).await),
         None => None,
     };
     if state.as_ref().is_some_and(|state| state.index() == 0) {
@@ -113,23 +116,23 @@ async fn check_server(config: &Config, server: &ServerConfig, findings: &mut Fin
             Some(etcd) => format!("etcd under {:?}", etcd.prefix),
             None => format!("{:?}", server.data_dir),
         };
-        findings.warnings.push(format!("there is no state in {place}, so this server would begin a new cluster"));
+        report.warnings.push(format!("there is no state in {place}, so this server would begin a new cluster"));
     }
-    findings.note(tarpan_control::check_key_file(server.control.key_file.as_deref(), &state.unwrap_or_default()));
+    report.record(tarpan_control::check_key_file(server.control.key_file.as_deref(), &state.unwrap_or_default()));
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum PathKind {
     File,
     Directory,
 }
 
 /// Whether this user may write to `path`, or create it with the directories that lead to it.
-fn may_write(path: &Path, kind: Kind, setting: &str) -> Result<()> {
+fn may_write(path: &Path, kind: PathKind, setting: &str) -> Result<()> {
     let attempt = || {
         let nearest = path.ancestors().find(|it| it.symlink_metadata().is_ok()).unwrap_or(path);
         let is_directory = nearest.metadata().with_context(|| format!("{nearest:?}"))?.is_dir();
-        let must_be_directory = nearest != path || kind == Kind::Directory;
+        let must_be_directory = nearest != path || kind == PathKind::Directory;
         ensure!(
             is_directory == must_be_directory,
             "{nearest:?} is {}a directory",

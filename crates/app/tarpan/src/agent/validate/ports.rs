@@ -21,7 +21,7 @@ pub(super) fn check(config: &Config, freed: &BTreeSet<u16>) -> Vec<anyhow::Error
         if let Some((_, other)) = wanted[..position].iter().find(|(earlier, _)| overlap(*earlier, address)) {
             return Err(io::Error::other(format!("`{other}` takes it too")));
         }
-        // A socket that is bound and does not listen is in the way of no agent that starts meanwhile.
+        // A socket that is bound and does not listen does not block an agent that starts meanwhile.
         let outcome =
             bind(address).and_then(|_| if setting == "dns.port" { UdpSocket::bind(address).map(drop) } else { Ok(()) });
         match outcome {

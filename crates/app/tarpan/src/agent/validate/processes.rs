@@ -13,7 +13,7 @@ pub(super) struct Processes {
     others: Vec<Process>,
 }
 
-/// Each entry of its `fd` directory, with what that leads to.
+/// Each entry of its `fd` directory, with the link's target.
 struct Process(Vec<(PathBuf, PathBuf)>);
 
 fn entries(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {

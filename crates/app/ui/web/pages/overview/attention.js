@@ -20,7 +20,7 @@ const NODE_STATES = {
 
 /** @typedef {{key: string, standing: Standing, subject: Content, text: Content}} Item */
 
-/** @param {JobGlance[]} jobs @param {NodeGlance[]} nodes @param {Registry[]} registries */
+/** @param {OverviewJob[]} jobs @param {OverviewNode[]} nodes @param {Registry[]} registries */
 export function attention(jobs, nodes, registries) {
   const rank = (/** @type {Standing} */ it) => TONES.indexOf(it.tone);
   const troubled = jobs.filter((job) => job.Finding && ofJob(job).tone !== "idle");
@@ -42,13 +42,13 @@ export function attention(jobs, nodes, registries) {
   );
 }
 
-/** @param {JobGlance} job @returns {Item} */
+/** @param {OverviewJob} job @returns {Item} */
 function jobItem(job) {
   const text = [job.Periodic && "Its latest launch: ", sentence(job.Finding?.Message ?? "")];
   return { key: `${job.Namespace}/${job.ID}`, standing: ofJob(job), subject: jobLink(job.ID, job.Namespace), text };
 }
 
-/** @param {NodeGlance[]} nodes @returns {Item[]} */
+/** @param {OverviewNode[]} nodes @returns {Item[]} */
 function nodeItems(nodes) {
   const unwell = nodes.filter((node) => ofNode(node).tone !== "good");
   return Object.entries(NODE_STATES).flatMap(([word, text]) => {

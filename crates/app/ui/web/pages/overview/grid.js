@@ -13,7 +13,7 @@ const AREA = 330_000;
 /**
  * @param {View} view
  * @param {string} name
- * @param {NodeGlance[]} nodes
+ * @param {OverviewNode[]} nodes
  * @param {{by: keyof Room, marked?: Set<string>, fleet: number}} options nodes that are not `marked` fade
  */
 export function heatGrid(view, name, nodes, { by, marked, fleet }) {
@@ -24,7 +24,7 @@ export function heatGrid(view, name, nodes, { by, marked, fleet }) {
   const columns = Math.max(1, Math.floor((width || 600) / step));
   const side = step - (step > 9 ? 2 : 1);
   const corner = (/** @type {number} */ at) => [(at % columns) * step, Math.floor(at / columns) * step];
-  const fullness = (/** @type {NodeGlance} */ node, what = by) => share(node.Allocated[what], node.Capacity[what]);
+  const fullness = (/** @type {OverviewNode} */ node, what = by) => share(node.Allocated[what], node.Capacity[what]);
 
   const paths = view.memo(`paths ${name}`, [nodes, by, marked, columns, step], () => {
     const squares = new Map(SHADES.map((shade) => [shade, ""]));

@@ -16,11 +16,11 @@ export const MOST_CARDS = 24;
 const MOST_SITES = 12;
 const HUES = 8;
 
-/** @typedef {{job: JobGlance, hue: string, allocs: number, room: Room}} Tenant */
+/** @typedef {{job: OverviewJob, hue: string, allocs: number, room: Room}} Tenant */
 
-const keyOf = (/** @type {JobGlance} */ job) => `${job.ID}@${job.Namespace}`;
+const keyOf = (/** @type {OverviewJob} */ job) => `${job.ID}@${job.Namespace}`;
 
-/** @param {View} view @param {NodeGlance[]} nodes @param {JobGlance[]} jobs */
+/** @param {View} view @param {OverviewNode[]} nodes @param {OverviewJob[]} jobs */
 export function clusterMap(view, nodes, jobs) {
   if (nodes.length === 0) return card("Cluster", empty("No node has joined yet."));
   const isSmall = nodes.length <= MOST_CARDS;
@@ -29,7 +29,7 @@ export function clusterMap(view, nodes, jobs) {
   // Colours go by name, so that they stay put when two jobs change places.
   const largest = holding.sort((a, b) => b.Allocated[by] - a.Allocated[by]).slice(0, HUES);
   const hues = largest.map(keyOf).sort(compare);
-  const hueOf = (/** @type {JobGlance} */ job) => `hue-${hues.indexOf(keyOf(job)) + 1}`;
+  const hueOf = (/** @type {OverviewJob} */ job) => `hue-${hues.indexOf(keyOf(job)) + 1}`;
   const chosen = jobs.find((job) => keyOf(job) === view.param("job"));
 
   const sites = view.memo("sites", [nodes], () => bySite(nodes));
@@ -73,11 +73,11 @@ export function clusterMap(view, nodes, jobs) {
   return card("Cluster", padded(pictures, !isSmall && heatKey(), key), measure);
 }
 
-/** @param {NodeGlance[]} nodes @returns {[string, NodeGlance[]][]} */
+/** @param {OverviewNode[]} nodes @returns {[string, OverviewNode[]][]} */
 function bySite(nodes) {
   const keyed = nodes.map((node) => ({ node, key: sortKey(node.Name) }));
   const sorted = keyed.sort((a, b) => compare(a.key, b.key)).map(({ node }) => node);
-  /** @type {Map<string, NodeGlance[]>} */
+  /** @type {Map<string, OverviewNode[]>} */
   const sites = new Map();
   for (const node of sorted) {
     const name = node.NodePool === "default" ? node.Datacenter : `${node.Datacenter} · ${node.NodePool}`;
@@ -88,7 +88,7 @@ function bySite(nodes) {
     : [...sites].sort(([a], [b]) => compare(a, b));
 }
 
-/** @param {JobGlance[]} jobs @param {(job: JobGlance) => string} hueOf */
+/** @param {OverviewJob[]} jobs @param {(job: OverviewJob) => string} hueOf */
 function tenantsByNode(jobs, hueOf) {
   /** @type {Map<string, Tenant[]>} */
   const tenants = new Map();
@@ -108,16 +108,16 @@ function tenantsByNode(jobs, hueOf) {
 /**
  * In a large cluster only one job's placements are read.
  * @param {View} view
- * @param {JobGlance} job
+ * @param {OverviewJob} job
  */
 function nodesOf(view, job) {
-  /** @type {Live<{Items: JobGlance[]}>} */
+  /** @type {Live<{Items: OverviewJob[]}>} */
   const found = view.poll(url`/v1/overview/jobs?namespace=${job.Namespace}&prefix=${job.ID}&placements=true`);
   const placements = found.value?.Items.find((it) => it.ID === job.ID)?.Placements;
   return view.memo("marked", [placements], () => placements && new Set(placements.map((it) => it.NodeID)));
 }
 
-/** @param {NodeGlance} node @param {Tenant[]} tenants @param {JobGlance | undefined} chosen */
+/** @param {OverviewNode} node @param {Tenant[]} tenants @param {OverviewJob | undefined} chosen */
 function nodeCard(node, tenants, chosen) {
   const row = (/** @type {string} */ label, /** @type {keyof Room} */ what, /** @type {typeof cpu} */ format) => {
     const width = (/** @type {number} */ size) => ({ width: `${share(size, node.Capacity[what]) * 100}%` });

@@ -10,11 +10,11 @@ import { MOST_CARDS, clusterMap } from "./map.js";
 
 /** @param {View} view */
 export function overviewPage(view) {
-  /** @type {Live<NodeGlance[]>} */
+  /** @type {Live<OverviewNode[]>} */
   const nodes = view.watchChanges("/v1/overview/nodes");
   if (!nodes.value && !nodes.error) return pageOf(view, "Overview", nodes, () => null);
   const isSmall = !!nodes.value && nodes.value.length <= MOST_CARDS;
-  /** @type {Live<JobGlance[]>} */
+  /** @type {Live<OverviewJob[]>} */
   const jobs = view.watchChanges(`/v1/overview/jobs?namespace=*${isSmall ? "&placements=true" : ""}`);
   /** @type {Live<Registry[]>} */
   const registries = view.poll("/v1/registries?namespace=*");
@@ -57,7 +57,7 @@ function byTone(standings) {
   };
 }
 
-/** @param {JobGlance[]} jobs */
+/** @param {OverviewJob[]} jobs */
 function jobStat(jobs) {
   const { good, picture } = byTone(jobs.map(ofJob));
   const detail = `${number(good)} healthy, ${counted(
@@ -67,7 +67,7 @@ function jobStat(jobs) {
   return stat("Jobs", h("a", { href: "/ui/jobs" }, number(jobs.length)), detail, picture);
 }
 
-/** @param {NodeGlance[]} nodes */
+/** @param {OverviewNode[]} nodes */
 function nodeStats(nodes) {
   const { good, picture } = byTone(nodes.map(ofNode));
   const up = nodes.filter((node) => node.Status === "ready");

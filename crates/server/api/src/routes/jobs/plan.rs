@@ -8,7 +8,7 @@ use tarpan_wire::{
     Time,
     alloc::AllocStub,
     eval::Metrics,
-    plan::{Annotations, DesiredUpdates, Plan, PlanRequest},
+    plan::{Annotations, DesiredUpdates, JobPlan, PlanRequest},
 };
 
 use super::submit::{admit_job, warning_text};
@@ -49,7 +49,7 @@ fn plan_on_copy(request: &Request, state: &Snapshot) -> Result<Reply> {
     let old = state.job(&key).map(|job| &**job);
     let diff = body.diff.then(|| diff::for_plan(old, &new, &run.groups));
     let job_modify_index = old.map_or(0, |job| job.job_modify_index);
-    let plan = Plan {
+    let plan = JobPlan {
         job_modify_index,
         diff,
         annotations: Annotations {

@@ -54,42 +54,42 @@ pub fn info(number: u32, total: Amount, datacenter: &str, pool: &str, rng: &mut 
 }
 
 /// All that is kept of a job version: the names of each group's tasks.
-type Outline = Vec<(GroupName, Vec<TaskName>)>;
+type TaskNames = Vec<(GroupName, Vec<TaskName>)>;
 
 /// What one connection has been sent. A job version comes only once, so it is kept while an allocation refers to it.
 #[derive(Default)]
-pub struct Pretence {
-    jobs: HashMap<(JobKey, Index), Arc<Outline>>,
-    allocs: HashMap<AllocId, Arc<Outline>>,
+pub struct SimulatedAllocs {
+    jobs: HashMap<(JobKey, Index), Arc<TaskNames>>,
+    allocs: HashMap<AllocId, Arc<TaskNames>>,
 }
 
-impl Pretence {
+impl SimulatedAllocs {
     pub fn answer(&mut self, work: Work, now: Timestamp) -> Vec<AllocReport> {
         for job in &work.jobs {
-            let outline = job
+            let task_names = job
                 .task_groups
                 .iter()
                 .map(|group| (group.name.clone(), group.tasks.iter().map(|task| task.name.clone()).collect()));
-            self.jobs.entry((job.key(), job.job_modify_index)).or_insert_with(|| Arc::new(outline.collect()));
+            self.jobs.entry((job.key(), job.job_modify_index)).or_insert_with(|| Arc::new(task_names.collect()));
         }
         let mut reports = Vec::new();
         for alloc in &work.allocs {
-            if let Some(outline) = self.jobs.get(&(alloc.job_key.clone(), alloc.job_revision)) {
-                reports.extend(report(alloc, outline, now));
-                self.allocs.insert(alloc.id, outline.clone());
+            if let Some(task_names) = self.jobs.get(&(alloc.job_key.clone(), alloc.job_revision)) {
+                reports.extend(report(alloc, task_names, now));
+                self.allocs.insert(alloc.id, task_names.clone());
             }
         }
         if !work.removed.is_empty() {
             for id in &work.removed {
                 self.allocs.remove(id);
             }
-            self.jobs.retain(|_, outline| Arc::strong_count(outline) > 1);
+            self.jobs.retain(|_, task_names| Arc::strong_count(task_names) > 1);
         }
         reports
     }
 }
 
-fn report(alloc: &AllocRecord, outline: &Outline, now: Timestamp) -> Option<AllocReport> {
+fn report(alloc: &AllocRecord, task_names: &TaskNames, now: Timestamp) -> Option<AllocReport> {
     let wanted = alloc.desired == DesiredStatus::Run;
     let known =
         wanted && alloc.status() == ClientStatus::Running && (alloc.health.is_some() || alloc.deployment_id.is_none());
@@ -98,7 +98,7 @@ fn report(alloc: &AllocRecord, outline: &Outline, now: Timestamp) -> Option<Allo
     }
     let (status, phase) =
         if wanted { (ClientStatus::Running, TaskPhase::Running) } else { (ClientStatus::Complete, TaskPhase::Dead) };
-    let (_, names) = outline.iter().find(|(group, _)| *group == alloc.group)?;
+    let (_, names) = task_names.iter().find(|(group, _)| *group == alloc.group)?;
     let tasks = names.iter().map(|name| TaskState {
         name: name.clone(),
         phase,

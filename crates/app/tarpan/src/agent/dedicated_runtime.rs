@@ -5,9 +5,9 @@ use std::io;
 use tokio::runtime::{Builder, Runtime};
 
 /// A runtime must not be dropped in the ordinary way from within another.
-struct Threads(Option<Runtime>);
+struct RuntimeGuard(Option<Runtime>);
 
-impl Drop for Threads {
+impl Drop for RuntimeGuard {
     fn drop(&mut self) {
         if let Some(runtime) = self.0.take() {
             runtime.shutdown_background();
@@ -20,6 +20,6 @@ pub async fn run<T: Send + 'static>(name: &str, part: impl Future<Output = T> + 
     let count = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
     let runtime = Builder::new_multi_thread().worker_threads(count).thread_name(name).enable_all().build()?;
     let running = runtime.spawn(part);
-    let _threads = Threads(Some(runtime));
+    let _guard = RuntimeGuard(Some(runtime));
     Ok(running.await?)
 }

@@ -4,36 +4,37 @@ use serde_json::Value;
 use tarpan_model::wildcard;
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct NodeLocation {
     pub pool: String,
     pub datacenter: String,
 }
 
-/// At least one place, and for each job one that it may run in. `usual` is taken where a job leaves the choice open.
-pub fn places<'a>(jobs: impl IntoIterator<Item = &'a Value>, usual: Place) -> Vec<Place> {
-    let mut wishes: Vec<(Option<&str>, Vec<&str>)> = jobs.into_iter().map(wish).collect();
-    // The choosiest come first, since the others can share their nodes.
-    wishes.sort_by_key(|(pool, datacenters)| {
+/// At least one location, and for each job one that it may run in. `usual` is taken where a job leaves the choice open.
+pub fn locations<'a>(jobs: impl IntoIterator<Item = &'a Value>, usual: NodeLocation) -> Vec<NodeLocation> {
+    let mut all_requirements: Vec<(Option<&str>, Vec<&str>)> = jobs.into_iter().map(requirements).collect();
+    // The most constrained jobs come first, since the others can share their nodes.
+    all_requirements.sort_by_key(|(pool, datacenters)| {
         (pool.is_none(), datacenters.iter().any(|name| name.contains('*')), datacenters.len())
     });
-    let mut places = Vec::new();
-    for (pool, datacenters) in wishes {
+    let mut locations = Vec::new();
+    for (pool, datacenters) in all_requirements {
         let allowed = |name: &str| datacenters.iter().any(|pattern| wildcard::matches(pattern, name));
-        if !places.iter().any(|place: &Place| pool.is_none_or(|pool| pool == place.pool) && allowed(&place.datacenter))
-        {
+        if !locations.iter().any(|location: &NodeLocation| {
+            pool.is_none_or(|pool| pool == location.pool) && allowed(&location.datacenter)
+        }) {
             let named =
                 datacenters.first().filter(|_| !allowed(&usual.datacenter)).map(|pattern| pattern.replace('*', "1"));
-            places.push(Place {
+            locations.push(NodeLocation {
                 pool: pool.unwrap_or(&usual.pool).into(),
                 datacenter: named.unwrap_or_else(|| usual.datacenter.clone()),
             });
         }
     }
-    if places.is_empty() { vec![usual] } else { places }
+    if locations.is_empty() { vec![usual] } else { locations }
 }
 
 /// A job's pool, unless any will do, and its patterns of datacenters.
-fn wish(job: &Value) -> (Option<&str>, Vec<&str>) {
+fn requirements(job: &Value) -> (Option<&str>, Vec<&str>) {
     let pool = job["NodePool"].as_str().filter(|pool| !pool.is_empty()).unwrap_or("default");
     let datacenters: Vec<&str> =
         job["Datacenters"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
@@ -47,9 +48,9 @@ mod tests {
     use super::*;
 
     fn check(jobs: &[Value], expected: &[&str]) {
-        let found = places(jobs, Place { pool: "default".into(), datacenter: "dc1".into() });
+        let found = locations(jobs, NodeLocation { pool: "default".into(), datacenter: "dc1".into() });
         assert_eq!(
-            found.iter().map(|place| format!("{} {}", place.pool, place.datacenter)).collect::<Vec<_>>(),
+            found.iter().map(|location| format!("{} {}", location.pool, location.datacenter)).collect::<Vec<_>>(),
             expected
         );
     }
