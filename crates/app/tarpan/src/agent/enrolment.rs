@@ -59,7 +59,8 @@ impl EnrolmentService {
         endpoints.retain(|endpoint| from.to_canonical().is_loopback() || !is_loopback(endpoint));
         ensure!(
             !endpoints.is_empty(),
-            "this server reaches etcd only on loopback; put addresses that other machines reach in its `server.etcd.endpoints`"
+            "this server reaches etcd only on loopback; put addresses that other machines reach in its \
+             `server.etcd.endpoints`"
         );
         let mut settings = BTreeMap::from([
             ("prefix".to_owned(), etcd.prefix.clone()),

@@ -60,7 +60,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     let mut config = configure(&flags, LevelFilter::INFO)?;
     let nodes = config.client.iter().map(|client| client.node.clone()).collect();
     let agent = Agent::start(&mut config, nodes).await?;
-    info!(name = config.name, data_dir = %config.data_dir.display(), "Tarpan v{} is serving {}", env!("CARGO_PKG_VERSION"), agent.url());
+    let (version, url) = (env!("CARGO_PKG_VERSION"), agent.url());
+    info!(name = config.name, data_dir = %config.data_dir.display(), "Tarpan v{version} is serving {url}");
 
     let stop_requested = async {
         // Service managers send SIGHUP to reload. For a throw-away agent it means that its terminal is gone.

@@ -49,9 +49,9 @@ pub enum CertificateError {
     #[error("the server cannot give this node a certificate yet: {0}")]
     Unavailable(String),
     #[error(
-        "the server's certificate is not of this node's cluster, so the node keeps its tasks and takes no orders. Check \
-         the node's `servers`, and the server's `data_dir` or its etcd and `prefix`. If the CA was retired, or to move \
-         the node, run a new line of `tarpan node join-command` here"
+        "the server's certificate is not of this node's cluster, so the node keeps its tasks and takes no orders. \
+         Check the node's `servers`, and the server's `data_dir` or its etcd and `prefix`. If the CA was retired, or \
+         to move the node, run a new line of `tarpan node join-command` here"
     )]
     OtherCluster,
     #[error(

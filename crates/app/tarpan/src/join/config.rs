@@ -114,8 +114,8 @@ impl ConfigDraft {
         );
         ensure!(
             config.trust.is_some(),
-            "a file in {:?} sets `acl.enabled` to false or has `tls.rpc`, so this agent would not use the cluster's CA; \
-             remove that setting",
+            "a file in {:?} sets `acl.enabled` to false or has `tls.rpc`, so this agent would not use the cluster's \
+             CA; remove that setting",
             self.folder
         );
         Ok(config)

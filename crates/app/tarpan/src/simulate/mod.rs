@@ -93,7 +93,8 @@ pub async fn run(args: Args) -> Result<()> {
 fn connector(tls: &TlsSettings) -> Result<Connector> {
     let (Some(authority), Some(certificate), Some(key)) = (&tls.ca_cert, &tls.client_cert, &tls.client_key) else {
         bail!(
-            "the link takes only certificates of its `tls.ca_file`; give a node's with -ca-cert, -client-cert and -client-key"
+            "the link takes only certificates of its `tls.ca_file`; give a node's with -ca-cert, -client-cert and \
+             -client-key"
         );
     };
     Ok(Connector::new(&Credentials::load(Some(authority), certificate, key)?, None)?)
@@ -104,7 +105,8 @@ fn check_open_files(count: u32) -> Result<()> {
     let (needed, limit) = (u64::from(count) + 32, getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX));
     ensure!(
         needed <= limit,
-        "{count} nodes need {needed} open files and the limit is {limit}; raise `ulimit -Hn`, or run several smaller fleets"
+        "{count} nodes need {needed} open files and the limit is {limit}; raise `ulimit -Hn`, or run several smaller \
+         fleets"
     );
     Ok(())
 }

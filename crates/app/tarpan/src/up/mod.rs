@@ -53,7 +53,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     );
     ensure!(
         config.access.mode != AccessMode::Policies && config.tls.is_none(),
-        "`up` runs its jobs without policies or a certificate, so `acl` and `tls` must be off; use `tarpan agent -dev` for those"
+        "`up` runs its jobs without policies or a certificate, so `acl` and `tls` must be off; use `tarpan agent -dev` \
+         for those"
     );
     (config.http.port, config.rpc.port) = (args.port, 0);
     if let Some(dns) = config.dns.as_mut().filter(|dns| dns.port_is_optional) {

@@ -1,7 +1,7 @@
 //! What a caller must be allowed in order to use a route, in the terms of Nomad's ACL policies.
 //!
-//! Invariant: no handler runs before [`authorize`] has checked the request against its route's [`Access`], and no answer
-//! continues once the caller's rights have changed.
+//! Invariant: no handler runs before [`authorize`] has checked the request against its route's [`Access`], and no
+//! answer continues once the caller's rights have changed.
 
 mod authorize;
 mod capability;

@@ -138,7 +138,8 @@ pub(crate) static TABLE: &[Route] = &[
     route(Put, "/v1/deployment/promote/{id}", Record(PromoteDeployment), action!(deployments::promote)),
     route(Put, "/v1/deployment/pause/{id}", Record(PauseDeployment), action!(deployments::pause)),
     route(Put, "/v1/deployment/fail/{id}", Record(FailDeployment), action!(deployments::fail)),
-    route(Put, "/v1/deployment/allocation-health/{id}", Record(SetAllocHealthDeployment), action!(deployments::set_health)),
+    route(Put, "/v1/deployment/allocation-health/{id}", Record(SetAllocHealthDeployment),
+        action!(deployments::set_health)),
 
     list("/v1/node/pools", NodePool(Read), WakeOn::All(Table::Pools), pools::list),
     route(Put, "/v1/node/pools", NodePool(Write), action!(pools::put)),

@@ -14,7 +14,8 @@ pub(crate) fn check_origin(headers: &HeaderMap, serves_browsers: bool, settings:
     let host = text(header::HOST.as_str()).unwrap_or_default();
     if serves_browsers && !host.is_empty() && !names_this_agent(&host, settings) {
         return Err(Error::forbidden(format!(
-            "the Host header {host:?} does not name this agent; use its address, or add the name to `http_allowed_hosts`"
+            "the Host header {host:?} does not name this agent; use its address, or add the name to \
+             `http_allowed_hosts`"
         )));
     }
     match text(header::ORIGIN.as_str()) {

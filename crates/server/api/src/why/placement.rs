@@ -104,7 +104,8 @@ fn no_nodes(job: &Job, group: &GroupName, metrics: &PlacementMetrics, findings: 
     let (message, remedy) = match metrics.nodes_in_pool {
         0 => (
             format!("Node pool {pool:?} has no node that is ready and eligible."),
-            "Start a node in that pool, make one eligible, or change `node_pool`; `tarpan node status` lists them. A node whose disk is full takes no work.",
+            "Start a node in that pool, make one eligible, or change `node_pool`; `tarpan node status` lists them. A \
+             node whose disk is full takes no work.",
         ),
         count => (
             format!(
@@ -112,7 +113,8 @@ fn no_nodes(job: &Job, group: &GroupName, metrics: &PlacementMetrics, findings: 
                 counted(count, "node"),
                 job.datacenters
             ),
-            "Change `datacenters`, or make a node there eligible; `tarpan node status` lists them. A node whose disk is full takes no work.",
+            "Change `datacenters`, or make a node there eligible; `tarpan node status` lists them. A node whose disk \
+             is full takes no work.",
         ),
     };
     findings.of_group("no-nodes", group, message, remedy);

@@ -22,8 +22,8 @@ pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
                     halt.alloc.short(),
                     quoted(&halt.failure)
                 );
-                let remedy = "Correct the variable or service that the template reads, or run a new version of the job. \
-                              They also go on once that allocation or its replacement is healthy.";
+                let remedy = "Correct the variable or service that the template reads, or run a new version of the \
+                    job. They also go on once that allocation or its replacement is healthy.";
                 findings.add("restarts-halted", Some(name.clone()), Some(halt.alloc), message, remedy.into());
             }
             _ if waiting + restarting > 0 => {

@@ -150,7 +150,8 @@ async fn follow(registry: &Registry, worker: &str, scope: &Arc<Scope>, was_held:
             if let Some(error) =
                 handle.state.lock().record_outcome(&key, &desired, outcome, (Instant::now(), Timestamp::now()))
             {
-                tracing::warn!(registry = settings.name, %environment, service = %key.service, error, "cannot sync a service; trying again");
+                let (registry, service) = (&settings.name, &key.service);
+                tracing::warn!(registry, %environment, %service, error, "cannot sync a service; trying again");
             }
             ended = outcomes.next().now_or_never().flatten();
         }

@@ -18,11 +18,12 @@ use super::certificates::Certificates;
 use super::data_dir::{self, DataDir};
 use super::{registries, storage};
 
-const CLOSED_API_NOTE: &str = "Note: `acl.enabled` is not set, so the API is closed: tools and jobs that call it without a token \
-    are refused, on loopback too. Make tokens on a server with `tarpan acl token create`, and give jobs an `identity`.";
+const CLOSED_API_NOTE: &str = "Note: `acl.enabled` is not set, so the API is closed: tools and jobs that call it \
+    without a token are refused, on loopback too. Make tokens on a server with `tarpan acl token create`, and give \
+    jobs an `identity`.";
 
-const HTTPS_NOTE: &str = "Note: other machines reach the API only over HTTPS, with the cluster's own CA. `tarpan login-command` \
-    sets up a command line, and `tarpan operator ca show` prints the CA for other tools.";
+const HTTPS_NOTE: &str = "Note: other machines reach the API only over HTTPS, with the cluster's own CA. `tarpan \
+    login-command` sets up a command line, and `tarpan operator ca show` prints the CA for other tools.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {

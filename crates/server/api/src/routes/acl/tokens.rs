@@ -147,8 +147,8 @@ pub async fn bootstrap(request: Request) -> Result<Reply> {
     let (control, BootstrapRequest { bootstrap_secret }) = (enabled(&request)?, request.body()?);
     if control.access().mode.is_default() && !matches!(request.principal(), Some(Principal::Owner)) {
         return Err(Error::denied(
-            "only a server's owner makes the first token, there and through DATA_DIR/api.sock; `acl { enabled = true }` \
-             lets anyone",
+            "only a server's owner makes the first token, there and through DATA_DIR/api.sock; `acl { enabled = true \
+             }` lets anyone",
         ));
     }
     let chosen = Some(bootstrap_secret.trim()).filter(|text| !text.is_empty()).map(Uuid::try_parse).transpose();
