@@ -71,26 +71,18 @@ pub struct Touched {
     /// Those whose index is on a row. May hold repeats.
     rows: Vec<Topic>,
     last_job: Option<JobKey>,
-    /// The environment and the weight of what each deletion removed, in order, where the change does not tell.
+    /// For each deletion of an environment's row, in order: that environment, and the weight that stays alive.
     deleted: Vec<(Option<Namespace>, u64)>,
     written: u64,
 }
 
-/// A deletion by id alone, or of a job's version. Allocations in earlier entries may keep that version alive.
-fn needs_note(change: &Change) -> bool {
-    matches!(
-        change,
-        Change::DeleteAlloc(_) | Change::DeleteEval(_) | Change::DeleteDeployment(_) | Change::DeleteJobVersion(..)
-    )
-}
-
 impl Touched {
-    pub(crate) fn note_write(&mut self, change: &Change, environment: Option<&Namespace>, was: u64, is: u64) {
-        self.written += is;
-        if needs_note(change) {
-            let kept_alive = if matches!(change, Change::DeleteJobVersion(..)) { was } else { 0 };
-            self.deleted.push((environment.cloned(), kept_alive));
-        }
+    pub(crate) fn note_written(&mut self, weight: u64) {
+        self.written += weight;
+    }
+
+    pub(crate) fn note_deleted(&mut self, environment: Option<&Namespace>, kept_alive: u64) {
+        self.deleted.push((environment.cloned(), kept_alive));
     }
 
     /// The weight of all rows that were written.
@@ -101,9 +93,12 @@ impl Touched {
     /// The changes of the entry that this is about, each with its environment, and the weight that it keeps alive.
     pub fn writes<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = (&'a Change, Option<&'a Namespace>, u64)> {
         let mut deleted = self.deleted.iter();
-        entry.changes.iter().map(move |change| match if needs_note(change) { deleted.next() } else { None } {
-            Some((environment, weight)) => (change, environment.as_ref(), *weight),
-            None => (change, change.environment(), change.weight()),
+        entry.changes.iter().map(move |change| {
+            let note = if change.deletes_environment_row() { deleted.next() } else { None };
+            match note {
+                Some((environment, weight)) => (change, environment.as_ref(), *weight),
+                None => (change, change.environment(), change.weight()),
+            }
         })
     }
 

@@ -12,7 +12,7 @@ use tarpan_model::{
     alloc::Allocation,
     deployment::Deployment,
     eval::Evaluation,
-    id::{AllocId, DeploymentId, GroupName},
+    id::{AllocId, DeploymentId, GroupName, Namespace},
     job_record::JobRecord,
     time::Timestamp,
 };
@@ -64,6 +64,9 @@ pub struct Txn<'a> {
     progress: BTreeMap<DeploymentId, BTreeMap<GroupName, Progress>>,
     /// The command lessens the work of its environment, so it may take it somewhat past its limit.
     pub(crate) may_use_reserve: bool,
+    /// The environment that a [`crate::command::Scoped`] command must stay in.
+    pub(crate) scope: Option<Namespace>,
+    pub(crate) has_left_scope: bool,
 }
 
 #[derive(Default)]
@@ -88,7 +91,17 @@ impl<'a> Txn<'a> {
         view.index += 1;
         // Many commands change one row, and thousands of entries are kept.
         let changes = Vec::with_capacity(1);
-        Self { now, rng, view, changes, touched: Touched::default(), progress: BTreeMap::new(), may_use_reserve: false }
+        Self {
+            now,
+            rng,
+            view,
+            changes,
+            touched: Touched::default(),
+            progress: BTreeMap::new(),
+            may_use_reserve: false,
+            scope: None,
+            has_left_scope: false,
+        }
     }
 
     /// An environment that is over its limit can still change what it has, as long as that does not grow.
@@ -108,6 +121,9 @@ impl<'a> Txn<'a> {
     }
 
     pub(crate) fn write(&mut self, change: Change) {
+        if let Some(scope) = &self.scope {
+            self.has_left_scope |= !change.is_within(scope, &self.view);
+        }
         self.changes.push(change.clone());
         self.view.apply(change, &mut self.touched).expect("only an allocation read from the log can lack its job");
     }

@@ -41,7 +41,7 @@ impl Command for PutBundle {
             return Ok(());
         }
         let bundle = Bundle { files, removal: Removal::None, files_index: txn.index(), modify_index: txn.index() };
-        txn.write(Change::Addon(namespace.clone(), AddonChange::Bundle(Some(Arc::new(bundle)))));
+        txn.write(Change::Addon((namespace.clone(), AddonChange::Bundle(Some(Arc::new(bundle))))));
         let hold = Some(Hold { what: "add-on modules".into(), before_jobs: true });
         SetHold { environment: namespace, worker: ADDON_WORKER.into(), hold }.apply(txn)
     }
@@ -63,7 +63,7 @@ impl Command for RemoveBundle {
         let removal = old.removal.max(if self.force { Removal::Forced } else { Removal::Asked });
         if removal != old.removal {
             let bundle = Bundle { removal, modify_index: txn.index(), ..Bundle::clone(old) };
-            txn.write(Change::Addon(self.namespace, AddonChange::Bundle(Some(Arc::new(bundle)))));
+            txn.write(Change::Addon((self.namespace, AddonChange::Bundle(Some(Arc::new(bundle))))));
         }
         Ok(())
     }
@@ -88,7 +88,7 @@ impl Command for ForgetBundle {
         for module in txn.releases(&namespace).map(|release| release.module.clone()).collect::<Vec<_>>() {
             Uninstall { namespace: namespace.clone(), module, forget: true }.apply(txn)?;
         }
-        txn.write(Change::Addon(namespace.clone(), AddonChange::Bundle(None)));
+        txn.write(Change::Addon((namespace.clone(), AddonChange::Bundle(None))));
         SetHold { environment: namespace, worker: ADDON_WORKER.into(), hold: None }.apply(txn)
     }
 }
@@ -117,7 +117,7 @@ impl Command for PutAddonConfig {
         }
         txn.require_config(&self.namespace, self.config_index)?;
         let config = AddonConfig { sealed: self.sealed, modify_index: txn.index() };
-        txn.write(Change::Addon(self.namespace, AddonChange::Config(Some(Arc::new(config)))));
+        txn.write(Change::Addon((self.namespace, AddonChange::Config(Some(Arc::new(config))))));
         Ok(txn.index())
     }
 }
@@ -202,7 +202,7 @@ impl Command for Uninstall {
             txn.stop_if_running(JobKey::new(namespace.clone(), id.clone()))?;
         }
         match forget {
-            true => txn.write(Change::Addon(namespace, AddonChange::Release(module, None))),
+            true => txn.write(Change::Addon((namespace, AddonChange::Release(module, None)))),
             false => txn.put_release(namespace, Release { module, ..Release::default() }),
         }
         Ok(())
@@ -276,7 +276,10 @@ impl Txn<'_> {
 
     fn put_release(&mut self, namespace: Namespace, release: Release) {
         if self.release(&namespace, &release.module).is_none_or(|old| **old != release) {
-            self.write(Change::Addon(namespace, AddonChange::Release(release.module.clone(), Some(Arc::new(release)))));
+            self.write(Change::Addon((
+                namespace,
+                AddonChange::Release(release.module.clone(), Some(Arc::new(release))),
+            )));
         }
     }
 }

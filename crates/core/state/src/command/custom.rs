@@ -35,11 +35,11 @@ impl Command for PutResourceKinds {
                         other.kind
                     );
                 }
-                txn.write(Change::Addon(self.namespace.clone(), AddonChange::Kind(other.kind.clone(), None)));
+                txn.write(Change::Addon((self.namespace.clone(), AddonChange::Kind(other.kind.clone(), None))));
             }
             if txn.resource_kind(&self.namespace, &kind.kind).is_none_or(|old| **old != kind) {
                 let change = AddonChange::Kind(kind.kind.clone(), Some(Arc::new(kind)));
-                txn.write(Change::Addon(self.namespace.clone(), change));
+                txn.write(Change::Addon((self.namespace.clone(), change)));
             }
         }
         Ok(())
@@ -101,10 +101,10 @@ impl Command for PutResource {
         };
         let (ResourceTarget { namespace, kind, name, .. }, modify_index) = (target, txn.index());
         let row = Arc::new(CustomResource { kind, name, object, generation, create_time, create_index, modify_index });
-        txn.write(Change::Addon(
+        txn.write(Change::Addon((
             namespace,
             AddonChange::Resource(row.kind.clone(), row.name.clone(), Some(row.clone())),
-        ));
+        )));
         Ok(row)
     }
 }
@@ -119,7 +119,7 @@ impl Command for DeleteResource {
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         let target = self.0;
         target.open(txn)?.ok_or_else(|| Refusal::not_found(&format!("{} {:?}", target.kind, target.name)))?;
-        txn.write(Change::Addon(target.namespace, AddonChange::Resource(target.kind, target.name, None)));
+        txn.write(Change::Addon((target.namespace, AddonChange::Resource(target.kind, target.name, None))));
         Ok(())
     }
 }

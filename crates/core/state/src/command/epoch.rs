@@ -34,7 +34,7 @@ impl Command for BeginEpoch {
         }
         let epoch = Epoch { id: EpochId::random(txn.rng), first: txn.index() };
         txn.write(Change::PutEpoch(epoch));
-        let epochs = &txn.history.epochs;
+        let epochs = txn.epochs();
         if let Some(&(oldest, _)) = epochs.get_min().filter(|_| epochs.len() > KEPT_EPOCHS) {
             txn.write(Change::DeleteEpoch(oldest));
         }

@@ -193,7 +193,7 @@ impl Txn<'_> {
             unwanted.remove(&alloc.job_revision);
         }
         for revision in unwanted {
-            self.write(Change::DeleteJobVersion(key.clone(), revision));
+            self.write(Change::DeleteJobVersion((key.clone(), revision)));
         }
     }
 }

@@ -225,7 +225,6 @@ impl Command for RemoveEnvironment {
 
 impl Txn<'_> {
     /// Deletes a bounded part of what belongs to an environment, and answers whether there was anything.
-    /// Every table with rows of a namespace has a line here.
     fn erase_some_records(&mut self, name: &Namespace) -> bool {
         let mut size = 0;
         let jobs = self.job_entries_in(name).take_while(|(_, entry)| {
@@ -234,12 +233,11 @@ impl Txn<'_> {
             has_room
         });
         let jobs: Vec<_> = jobs.map(|(key, _)| key.clone()).collect();
-        let variables = self.variables(name, "").map(|row| Change::DeleteVariable(name.clone(), row.path.clone()));
-        let policies = self.attached_policies(name).map(|row| Change::DeleteAclPolicy(row.name.clone()));
-        let rows: Vec<_> = variables.chain(self.addon_erasures(name)).chain(policies).take(RECORDS_AT_A_TIME).collect();
+        let rows = self.teardown_deletions(name, RECORDS_AT_A_TIME);
         let any = !jobs.is_empty() || !rows.is_empty();
         jobs.iter().for_each(|key| _ = self.erase_job(key));
         rows.into_iter().for_each(|change| self.write(change));
+        debug_assert!(any || self.stored(name).bytes == 0, "a table does not erase its rows of {name}");
         any
     }
 }

@@ -72,7 +72,7 @@ impl Command for DeleteVariable {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         if self.0.open(txn)?.is_some() {
-            txn.write(Change::DeleteVariable(self.0.namespace, self.0.path));
+            txn.write(Change::DeleteVariable((self.0.namespace, self.0.path)));
         }
         Ok(())
     }

@@ -10,8 +10,8 @@ use tarpan_model::{
     id::{JobId, JobKey, KindName, ModuleName, Namespace, ResourceName},
 };
 
-use super::set;
-use crate::{Change, Snapshot, Table, Touched};
+use super::{EnvironmentRows, Erasure, Events, Ownership, TableSpec, set};
+use crate::{Change, Snapshot, Table, Touched, weight};
 
 /// One add-on row of an environment, written whole or, with `None`, deleted. Part of the stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,13 +25,13 @@ pub enum AddonChange {
 }
 
 impl AddonChange {
-    fn deletion(self) -> Self {
+    fn deletion(&self) -> Self {
         match self {
             Self::Bundle(_) => Self::Bundle(None),
             Self::Config(_) => Self::Config(None),
-            Self::Release(module, _) => Self::Release(module, None),
-            Self::Kind(kind, _) => Self::Kind(kind, None),
-            Self::Resource(kind, name, _) => Self::Resource(kind, name, None),
+            Self::Release(module, _) => Self::Release(module.clone(), None),
+            Self::Kind(kind, _) => Self::Kind(kind.clone(), None),
+            Self::Resource(kind, name, _) => Self::Resource(kind.clone(), name.clone(), None),
         }
     }
 }
@@ -46,6 +46,20 @@ struct Rows {
 }
 
 impl Rows {
+    /// The present row of the name that `change` has.
+    fn get(&self, change: &AddonChange) -> AddonChange {
+        match change {
+            AddonChange::Bundle(_) => AddonChange::Bundle(self.bundle.clone()),
+            AddonChange::Config(_) => AddonChange::Config(self.config.clone()),
+            AddonChange::Release(module, _) => AddonChange::Release(module.clone(), self.releases.get(module).cloned()),
+            AddonChange::Kind(kind, _) => AddonChange::Kind(kind.clone(), self.kinds.get(kind).cloned()),
+            AddonChange::Resource(kind, name, _) => {
+                let row = self.resources.get(&(kind.clone(), name.clone())).cloned();
+                AddonChange::Resource(kind.clone(), name.clone(), row)
+            }
+        }
+    }
+
     fn all(&self) -> impl Iterator<Item = AddonChange> {
         let resource =
             |row: &Arc<CustomResource>| AddonChange::Resource(row.kind.clone(), row.name.clone(), Some(row.clone()));
@@ -60,31 +74,48 @@ impl Rows {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Addons(OrdMap<Namespace, Arc<Rows>>);
 
-impl Addons {
-    pub(crate) fn rows(&self) -> impl Iterator<Item = Change> {
-        self.0.iter().flat_map(|(namespace, rows)| rows.all().map(|row| Change::Addon(namespace.clone(), row)))
+/// An [`AddonChange`] says by itself whether it deletes, so this table has one variant of [`Change`].
+impl TableSpec for Addons {
+    /// With the change that deletes the row.
+    type Key = (Namespace, AddonChange);
+    type Row = (Namespace, AddonChange);
+
+    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+        environment: |row| &row.0,
+        get: |view, (environment, key)| Some((environment.clone(), view.tables.addons.0.get(environment)?.get(key))),
+        erasure: Erasure::By(|view, environment, most| {
+            let rows = view.tables.addons.0.get(environment).into_iter().flat_map(|rows| rows.all());
+            rows.map(|row| Change::Addon((environment.clone(), row.deletion()))).take(most).collect()
+        }),
+        topics: &[Table::Addons, Table::Resources],
+        written_by_failed_plans: false,
+        shared_with_other_rows: false,
+    });
+    const EVENTS: Events<Self> = Events::None;
+
+    fn key((environment, change): &Self::Row) -> Self::Key {
+        (environment.clone(), change.deletion())
     }
 
-    /// The present row of that name.
-    pub(super) fn replaced_by(&self, namespace: &Namespace, change: &AddonChange) -> Option<Change> {
-        let rows = self.0.get(namespace)?;
-        let present = match change {
-            AddonChange::Bundle(_) => AddonChange::Bundle(rows.bundle.clone()),
-            AddonChange::Config(_) => AddonChange::Config(rows.config.clone()),
-            AddonChange::Release(module, _) => AddonChange::Release(module.clone(), rows.releases.get(module).cloned()),
-            AddonChange::Kind(kind, _) => AddonChange::Kind(kind.clone(), rows.kinds.get(kind).cloned()),
-            AddonChange::Resource(kind, name, _) => {
-                let row = rows.resources.get(&(kind.clone(), name.clone())).cloned();
-                AddonChange::Resource(kind.clone(), name.clone(), row)
-            }
-        };
-        Some(Change::Addon(namespace.clone(), present))
+    fn rows(view: &Snapshot) -> impl Iterator<Item = Self::Row> {
+        view.tables.addons.0.iter().flat_map(|(environment, rows)| rows.all().map(|row| (environment.clone(), row)))
     }
 
-    pub(crate) fn write(&mut self, namespace: Namespace, change: AddonChange, touched: &mut Touched) {
+    fn weight((_, change): &Self::Row) -> u64 {
+        match change {
+            AddonChange::Bundle(row) => row.as_ref().map_or(0, weight::of_row),
+            AddonChange::Config(row) => row.as_ref().map_or(0, weight::of_row),
+            AddonChange::Release(_, row) => row.as_ref().map_or(0, weight::of_row),
+            AddonChange::Kind(_, row) => row.as_ref().map_or(0, weight::of_row),
+            AddonChange::Resource(_, _, row) => row.as_ref().map_or(0, weight::of_row),
+        }
+    }
+
+    fn write(view: &mut Snapshot, deletion: Self::Key, row: Option<Self::Row>, touched: &mut Touched) {
+        let (namespace, change) = row.unwrap_or(deletion);
         let is_custom = matches!(change, AddonChange::Kind(..) | AddonChange::Resource(..));
         touched.within(if is_custom { Table::Resources } else { Table::Addons }, &namespace);
-        let rows = Arc::make_mut(self.0.entry(namespace.clone()).or_default());
+        let rows = Arc::make_mut(view.tables.addons.0.entry(namespace.clone()).or_default());
         match change {
             AddonChange::Bundle(row) => rows.bundle = row,
             AddonChange::Config(row) => rows.config = row,
@@ -93,27 +124,27 @@ impl Addons {
             AddonChange::Resource(kind, name, row) => drop(set(&mut rows.resources, (kind, name), row)),
         }
         if rows.all().next().is_none() {
-            self.0.remove(&namespace);
+            view.tables.addons.0.remove(&namespace);
         }
     }
 }
 
 impl Snapshot {
     pub fn bundle(&self, namespace: &Namespace) -> Option<&Arc<Bundle>> {
-        self.addons.0.get(namespace)?.bundle.as_ref()
+        self.tables.addons.0.get(namespace)?.bundle.as_ref()
     }
 
     pub fn addon_config(&self, namespace: &Namespace) -> Option<&Arc<AddonConfig>> {
-        self.addons.0.get(namespace)?.config.as_ref()
+        self.tables.addons.0.get(namespace)?.config.as_ref()
     }
 
     pub fn release(&self, namespace: &Namespace, module: &ModuleName) -> Option<&Arc<Release>> {
-        self.addons.0.get(namespace)?.releases.get(module)
+        self.tables.addons.0.get(namespace)?.releases.get(module)
     }
 
     /// By module.
     pub fn releases(&self, namespace: &Namespace) -> impl Iterator<Item = &Arc<Release>> + use<'_> {
-        self.addons.0.get(namespace).into_iter().flat_map(|rows| rows.releases.values())
+        self.tables.addons.0.get(namespace).into_iter().flat_map(|rows| rows.releases.values())
     }
 
     /// The module whose release has the job.
@@ -128,7 +159,7 @@ impl Snapshot {
     }
 
     pub fn resource_kinds(&self, namespace: &Namespace) -> impl Iterator<Item = &Arc<ResourceKind>> + use<'_> {
-        self.addons.0.get(namespace).into_iter().flat_map(|rows| rows.kinds.values())
+        self.tables.addons.0.get(namespace).into_iter().flat_map(|rows| rows.kinds.values())
     }
 
     /// By any of its names.
@@ -137,7 +168,7 @@ impl Snapshot {
     }
 
     pub fn resource(&self, namespace: &Namespace, kind: &KindName, name: &str) -> Option<&Arc<CustomResource>> {
-        self.addons.0.get(namespace)?.resources.get(&(kind.clone(), name.into()))
+        self.tables.addons.0.get(namespace)?.resources.get(&(kind.clone(), name.into()))
     }
 
     /// By name.
@@ -147,13 +178,7 @@ impl Snapshot {
         kind: &KindName,
     ) -> impl Iterator<Item = &Arc<CustomResource>> + use<'_> {
         let (start, kind) = ((kind.clone(), ResourceName::default()), kind.clone());
-        let rows = self.addons.0.get(namespace).map(|rows| rows.resources.range(start..));
+        let rows = self.tables.addons.0.get(namespace).map(|rows| rows.resources.range(start..));
         rows.into_iter().flatten().map(|(_, row)| row).take_while(move |row| row.kind == kind)
-    }
-
-    /// The changes that delete all such rows of an environment.
-    pub(crate) fn addon_erasures<'a>(&'a self, namespace: &'a Namespace) -> impl Iterator<Item = Change> {
-        let rows = self.addons.0.get(namespace).into_iter().flat_map(|rows| rows.all());
-        rows.map(|row| Change::Addon(namespace.clone(), row.deletion()))
     }
 }

@@ -68,12 +68,13 @@ impl Snapshot {
     pub(crate) fn child_with_token(&self, parent: &JobKey, token: &str) -> Option<&Arc<Job>> {
         let start = (parent.clone(), token.to_owned(), JobId::default());
         let (_, _, id) =
-            self.jobs.children.by_token.range(start..).next().filter(|it| it.0 == *parent && it.1 == token)?;
+            self.tables.jobs.children.by_token.range(start..).next().filter(|it| it.0 == *parent && it.1 == token)?;
         self.job(&JobKey::new(parent.namespace.clone(), id.clone()))
     }
 
     pub(crate) fn has_child_under_way(&self, parent: &JobKey) -> bool {
-        self.jobs
+        self.tables
+            .jobs
             .children
             .under_way
             .range((parent.clone(), JobId::default())..)

@@ -39,7 +39,7 @@ impl Snapshot {
 
     /// A job that is not stopped names this one in `depends_on`.
     pub fn is_depended_on(&self, key: &JobKey) -> bool {
-        self.jobs.depended_on.contains_key(key)
+        self.tables.jobs.depended_on.contains_key(key)
     }
 
     /// The chain of jobs by which `job` would come to wait for itself, beginning and ending with it.

@@ -9,12 +9,54 @@ use tarpan_model::{
     id::Namespace,
 };
 
-use crate::{Snapshot, Table, Topic, Touched};
+use super::{Events, Ownership, TableSpec};
+use crate::{Snapshot, Table, Topic, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Environments {
     rows: OrdMap<Namespace, Arc<Environment>>,
     usage: OrdMap<Namespace, Footprint>,
+}
+
+impl TableSpec for Environments {
+    type Key = Namespace;
+    type Row = Arc<Environment>;
+
+    const OWNERSHIP: Ownership<Self> = Ownership::EnvironmentRecord { name: |name| name };
+    const EVENTS: Events<Self> = Events::None;
+
+    fn key(row: &Self::Row) -> Self::Key {
+        row.name.clone()
+    }
+
+    fn rows(view: &Snapshot) -> impl Iterator<Item = Self::Row> {
+        view.environments().cloned()
+    }
+
+    fn weight(row: &Self::Row) -> u64 {
+        weight::of_row(row)
+    }
+
+    fn write(view: &mut Snapshot, name: Self::Key, row: Option<Self::Row>, touched: &mut Touched) {
+        touched.within(Table::Environments, &name);
+        if row.is_none() {
+            for table in super::environment_topics() {
+                touched.within(table, &name);
+            }
+            touched.mark(Topic::Queue(name.clone()));
+            touched.mark(Topic::Schedules(name.clone()));
+        }
+        let limits = |row: &Arc<Environment>| (row.quota, row.max_state_mb, row.suspended);
+        let new_limits = row.as_ref().map(limits);
+        if super::set(&mut view.tables.environments.rows, name.clone(), row)
+            .as_ref()
+            .map(limits)
+            .is_some_and(|old| Some(old) != new_limits)
+        {
+            touched.mark(Topic::Capacity);
+        }
+        view.note_fullness(&name, touched);
+    }
 }
 
 impl Environments {
@@ -31,16 +73,16 @@ impl Environments {
 
 impl Snapshot {
     pub fn environment(&self, name: &str) -> Option<&Arc<Environment>> {
-        self.environments.rows.get(name)
+        self.tables.environments.rows.get(name)
     }
 
     pub fn environments(&self) -> impl DoubleEndedIterator<Item = &Arc<Environment>> {
-        self.environments.rows.values()
+        self.tables.environments.rows.values()
     }
 
     /// What the live allocations of an environment hold together.
     pub fn environment_usage(&self, name: &str) -> Footprint {
-        self.environments.usage.get(name).copied().unwrap_or_default()
+        self.tables.environments.usage.get(name).copied().unwrap_or_default()
     }
 
     /// Its allocations are to be stopped and no new ones placed, though its jobs are not stopped.
@@ -55,7 +97,7 @@ impl Snapshot {
 
     /// The environments that were created, changed or removed since `older`, at a cost in proportion to them.
     pub fn environments_changed_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = &'a Namespace> {
-        older.environments.rows.diff(&self.environments.rows).map(|item| match item {
+        older.tables.environments.rows.diff(&self.tables.environments.rows).map(|item| match item {
             imbl::ordmap::DiffItem::Add(name, _)
             | imbl::ordmap::DiffItem::Remove(name, _)
             | imbl::ordmap::DiffItem::Update { new: (name, _), .. } => name,
@@ -65,29 +107,7 @@ impl Snapshot {
     /// Something to compare with later that keeps no other old row alive.
     pub fn environments_only(&self) -> Self {
         let mut only = Self::default();
-        only.environments = self.environments.clone();
+        only.tables.environments = self.tables.environments.clone();
         only
-    }
-
-    pub(crate) fn write_environment(&mut self, name: Namespace, row: Option<Arc<Environment>>, touched: &mut Touched) {
-        touched.within(Table::Environments, &name);
-        if row.is_none() {
-            use Table::{Allocs, Deployments, Evals, Jobs, Services, Variables};
-            for table in [Jobs, Evals, Allocs, Deployments, Services, Variables] {
-                touched.within(table, &name);
-            }
-            touched.mark(Topic::Queue(name.clone()));
-            touched.mark(Topic::Schedules(name.clone()));
-        }
-        let limits = |row: &Arc<Environment>| (row.quota, row.max_state_mb, row.suspended);
-        let new_limits = row.as_ref().map(limits);
-        if super::set(&mut self.environments.rows, name.clone(), row)
-            .as_ref()
-            .map(limits)
-            .is_some_and(|old| Some(old) != new_limits)
-        {
-            touched.mark(Topic::Capacity);
-        }
-        self.note_fullness(&name, touched);
     }
 }

@@ -9,12 +9,66 @@ use tarpan_model::{
     id::{EvalId, Namespace},
 };
 
-use crate::{Snapshot, Table, Topic, Touched};
+use super::{EnvironmentRows, Erasure, Events, Ownership, TableSpec};
+use crate::{
+    RowEvent, Snapshot, Table, Topic, Touched,
+    weight::{EVAL, TEXT, map, metrics, total},
+};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Evals {
     rows: OrdMap<EvalId, Arc<Evaluation>>,
     queues: OrdMap<Place, Arc<Evaluation>>,
+}
+
+impl TableSpec for Evals {
+    type Key = EvalId;
+    type Row = Arc<Evaluation>;
+
+    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+        environment: |row| &row.job_key.namespace,
+        get: |view, id| view.eval(*id).cloned(),
+        erasure: Erasure::WithJob,
+        topics: &[Table::Evals],
+        written_by_failed_plans: true,
+        shared_with_other_rows: false,
+    });
+    const EVENTS: Events<Self> = Events::Puts { put: |row| RowEvent::Eval(row) };
+
+    fn key(row: &Self::Row) -> Self::Key {
+        row.id
+    }
+
+    fn rows(view: &Snapshot) -> impl Iterator<Item = Self::Row> {
+        view.evals().cloned()
+    }
+
+    /// Counted by hand, since evaluations are written too often for [`crate::weight::of`].
+    fn weight(row: &Self::Row) -> u64 {
+        let failed = map(total(&row.failed, |(group, failure)| TEXT + group.len() + metrics(failure)));
+        let queued = map(total(row.queued.keys(), |group| TEXT + group.len()));
+        let waiting = total(&row.waiting_for, |job| TEXT + job.len());
+        (EVAL + row.job_key.id.len() + row.description.len() + failed + queued + waiting) as u64
+    }
+
+    fn write(view: &mut Snapshot, id: Self::Key, row: Option<Self::Row>, touched: &mut Touched) {
+        let old = super::set(&mut view.tables.evals.rows, id, row.clone());
+        let Some(eval) = row.as_ref().or(old.as_ref()) else { return };
+        if let Some(place) = old.as_deref().and_then(place) {
+            view.tables.evals.queues.remove(&place);
+        }
+        let queued = row.as_deref().and_then(place);
+        view.edit_job(&eval.job_key, touched, |entry| {
+            super::set(&mut entry.evals, (eval.create_index, id), row.clone());
+            super::set_member(&mut entry.open_evals, &(eval.create_index, id), queued.is_some());
+        });
+        if let Some(place) = queued {
+            view.tables.evals.queues.insert(place, eval.clone());
+            touched.mark(Topic::Queue(eval.job_key.namespace.clone()));
+        }
+        touched.within(Table::Evals, &eval.job_key.namespace);
+        touched.row(Topic::Eval(id));
+    }
 }
 
 /// The queues of one namespace.
@@ -46,16 +100,16 @@ fn place(eval: &Evaluation) -> Option<Place> {
 
 impl Snapshot {
     pub fn eval(&self, id: EvalId) -> Option<&Arc<Evaluation>> {
-        self.evals.rows.get(&id)
+        self.tables.evals.rows.get(&id)
     }
 
     /// By id.
     pub fn evals(&self) -> impl ExactSizeIterator<Item = &Arc<Evaluation>> {
-        self.evals.rows.values()
+        self.tables.evals.rows.values()
     }
 
     pub fn evals_with_prefix(&self, prefix: &str) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
-        EvalId::with_prefix(prefix).into_iter().flat_map(|span| self.evals.rows.range(span)).map(|(_, row)| row)
+        EvalId::with_prefix(prefix).into_iter().flat_map(|span| self.tables.evals.rows.range(span)).map(|(_, row)| row)
     }
 
     pub fn queue(&self, namespace: &Namespace, lane: Lane) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
@@ -79,25 +133,6 @@ impl Snapshot {
     ) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
         let first = (namespace.clone(), lane, order, 0, EvalId::MIN);
         let last = (namespace.clone(), lane, i64::MAX, Index::MAX, EvalId::MAX);
-        self.evals.queues.range(first..=last).map(|(_, row)| row)
-    }
-
-    pub(crate) fn write_eval(&mut self, id: EvalId, row: Option<Arc<Evaluation>>, touched: &mut Touched) {
-        let old = super::set(&mut self.evals.rows, id, row.clone());
-        let Some(eval) = row.as_ref().or(old.as_ref()) else { return };
-        if let Some(place) = old.as_deref().and_then(place) {
-            self.evals.queues.remove(&place);
-        }
-        let queued = row.as_deref().and_then(place);
-        self.edit_job(&eval.job_key, touched, |entry| {
-            super::set(&mut entry.evals, (eval.create_index, id), row.clone());
-            super::set_member(&mut entry.open_evals, &(eval.create_index, id), queued.is_some());
-        });
-        if let Some(place) = queued {
-            self.evals.queues.insert(place, eval.clone());
-            touched.mark(Topic::Queue(eval.job_key.namespace.clone()));
-        }
-        touched.within(Table::Evals, &eval.job_key.namespace);
-        touched.row(Topic::Eval(id));
+        self.tables.evals.queues.range(first..=last).map(|(_, row)| row)
     }
 }

@@ -4,18 +4,23 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use tarpan_model::{
-    Index,
     id::{JobKey, Namespace},
     job::Job,
-    job_record::{JobRecord, JobStatus, JobVersion},
+    job_record::{JobRecord, JobStatus},
     quarantine::Quarantine,
+    weight,
 };
 
-use super::children::{Child, Children};
-use super::{JobEntry, set_member};
-use crate::{Refusal, Snapshot, Topic, Touched, refusal::refuse};
+use super::{
+    EnvironmentRows, Erasure, Events, JobEntry, Ownership, TableSpec,
+    children::{Child, Children},
+    set_member,
+};
+use crate::{Refusal, RowEvent, Snapshot, Table, Topic, Touched, refusal::refuse};
 
 const MOST_PER_NODE: usize = 2000;
+/// The maps that a job's entry has for its versions, allocations, evaluations and deployments.
+const ENTRY_WEIGHT: u64 = 3584;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Jobs {
@@ -29,6 +34,52 @@ pub(crate) struct Jobs {
     dependent: OrdMap<JobKey, Arc<Job>>,
     /// How often those name each job in `depends_on`.
     pub(super) depended_on: OrdMap<JobKey, u32>,
+}
+
+impl TableSpec for Jobs {
+    type Key = JobKey;
+    type Row = Arc<JobRecord>;
+
+    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+        environment: |row| &row.key.namespace,
+        get: |view, key| view.job_entry(key)?.record().cloned(),
+        erasure: Erasure::WithJob,
+        topics: &[Table::Jobs],
+        written_by_failed_plans: true,
+        shared_with_other_rows: false,
+    });
+    const EVENTS: Events<Self> =
+        Events::PutsAndDeletes { put: |row| RowEvent::Job(row), delete: |key| RowEvent::JobDeleted(key) };
+
+    fn key(row: &Self::Row) -> Self::Key {
+        row.key.clone()
+    }
+
+    fn rows(view: &Snapshot) -> impl Iterator<Item = Self::Row> {
+        view.tables.jobs.entries().filter_map(JobEntry::record).cloned()
+    }
+
+    fn weight(row: &Self::Row) -> u64 {
+        ENTRY_WEIGHT + weight::of(row)
+    }
+
+    /// The version that the record names has been written before it.
+    fn write(view: &mut Snapshot, key: Self::Key, row: Option<Self::Row>, touched: &mut Touched) {
+        let key = &key;
+        if set_member(&mut view.tables.jobs.recovering, key, row.as_ref().is_some_and(|row| row.recovery.is_some())) {
+            touched.mark(Topic::Recovery);
+        }
+        set_member(&mut view.tables.jobs.quarantined, key, row.as_ref().is_some_and(|row| row.quarantine.is_some()));
+        view.edit_job_or_version(key, touched, |entry| entry.record = row);
+        let job = view.job(key).filter(|job| !job.stop).cloned();
+        let is = |test: fn(&Job) -> bool| job.as_deref().is_some_and(test);
+        set_member(&mut view.tables.jobs.per_node, key, is(|job| job.kind.is_per_node() && !job.is_parent()));
+        view.tables.jobs.index_dependencies(key, job.as_ref().filter(|job| !job.depends_on.is_empty()));
+        let scheduled = is(|job| !job.is_parameterized() && job.periodic.as_ref().is_some_and(|spec| spec.enabled));
+        if set_member(&mut view.tables.jobs.scheduled, key, scheduled) {
+            touched.mark(Topic::Schedules(key.namespace.clone()));
+        }
+    }
 }
 
 impl Jobs {
@@ -59,12 +110,12 @@ impl Snapshot {
     }
 
     pub fn job_entry(&self, key: &JobKey) -> Option<&JobEntry> {
-        self.jobs.entries.get(key).map(|entry| &**entry)
+        self.tables.jobs.entries.get(key).map(|entry| &**entry)
     }
 
     /// Every entry from `start` on, by key, those of purged jobs included.
     pub fn job_entries_from(&self, start: &JobKey) -> impl Iterator<Item = (&JobKey, &JobEntry)> + use<'_> {
-        self.jobs.entries.range(start.clone()..).map(|(key, entry)| (key, &**entry))
+        self.tables.jobs.entries.range(start.clone()..).map(|(key, entry)| (key, &**entry))
     }
 
     /// The entries of one namespace, those of purged jobs included.
@@ -83,7 +134,7 @@ impl Snapshot {
 
     /// The registered jobs of all namespaces, by key.
     pub fn all_jobs(&self) -> impl DoubleEndedIterator<Item = (&Arc<Job>, &JobEntry)> {
-        self.jobs.entries().filter_map(|entry| Some((entry.job()?, entry)))
+        self.tables.jobs.entries().filter_map(|entry| Some((entry.job()?, entry)))
     }
 
     /// The jobs that a periodic or parameterized one has launched.
@@ -94,16 +145,21 @@ impl Snapshot {
 
     /// The system and sysbatch jobs that want allocations.
     pub fn per_node_jobs(&self) -> impl Iterator<Item = &JobKey> {
-        self.jobs.per_node.iter()
+        self.tables.jobs.per_node.iter()
     }
 
     /// Refuses one more that each node which joins would have the writer ask the scheduler about.
     pub(crate) fn check_per_node_room(&self, job: &Job) -> Result<(), Refusal> {
-        if job.kind.is_per_node() && !self.jobs.per_node.contains(&job.key()) {
+        if job.kind.is_per_node() && !self.tables.jobs.per_node.contains(&job.key()) {
             let is_open = |entry: &&JobEntry| {
                 entry.job().is_some_and(|job| job.parent_id.is_empty()) || entry.status() != JobStatus::Dead
             };
-            if self.entries_of(&self.jobs.per_node, &job.namespace).filter(is_open).nth(MOST_PER_NODE - 1).is_some() {
+            if self
+                .entries_of(&self.tables.jobs.per_node, &job.namespace)
+                .filter(is_open)
+                .nth(MOST_PER_NODE - 1)
+                .is_some()
+            {
                 refuse!("an environment may have {MOST_PER_NODE} system and sysbatch jobs; stop some first");
             }
         }
@@ -112,27 +168,27 @@ impl Snapshot {
 
     /// The jobs that are held, or have surplus allocations.
     pub fn recovering_jobs(&self) -> impl Iterator<Item = &JobEntry> {
-        self.jobs.recovering.iter().filter_map(|key| self.job_entry(key))
+        self.tables.jobs.recovering.iter().filter_map(|key| self.job_entry(key))
     }
 
     pub fn quarantine_of(&self, key: &JobKey) -> Option<&Arc<Quarantine>> {
-        self.job_entry(self.jobs.quarantined.get(key)?)?.record()?.quarantine.as_ref()
+        self.job_entry(self.tables.jobs.quarantined.get(key)?)?.record()?.quarantine.as_ref()
     }
 
     pub fn quarantined_jobs(&self) -> impl Iterator<Item = (&JobKey, &Arc<Quarantine>)> {
-        self.jobs.quarantined.iter().filter_map(|key| Some((key, self.quarantine_of(key)?)))
+        self.tables.jobs.quarantined.iter().filter_map(|key| Some((key, self.quarantine_of(key)?)))
     }
 
     /// A launch of this version of a periodic job that is in quarantine. The next would be just like it.
     pub fn quarantined_launch(&self, parent: &Job) -> Option<&Arc<Job>> {
-        let jobs = self.entries_of(&self.jobs.quarantined, &parent.namespace).filter_map(JobEntry::job);
+        let jobs = self.entries_of(&self.tables.jobs.quarantined, &parent.namespace).filter_map(JobEntry::job);
         let mut launches = jobs.filter(|job| parent.periodic.is_some() && job.parent_id == parent.id);
         launches.find(|job| job.create_index > parent.job_modify_index)
     }
 
     /// The periodic jobs of a namespace whose schedule is in force.
     pub fn scheduled_jobs(&self, namespace: &Namespace) -> impl Iterator<Item = &JobEntry> + use<'_> {
-        self.entries_of(&self.jobs.scheduled, namespace)
+        self.entries_of(&self.tables.jobs.scheduled, namespace)
     }
 
     fn entries_of<'a>(
@@ -145,42 +201,27 @@ impl Snapshot {
         keys.filter_map(|key| self.job_entry(key))
     }
 
+    /// For an edit that may change which version is current, or whether that one is tagged.
+    pub(super) fn edit_job_or_version(
+        &mut self,
+        key: &JobKey,
+        touched: &mut Touched,
+        edit: impl FnOnce(&mut JobEntry),
+    ) {
+        let counted_twice = self.version_counted_twice(key);
+        self.edit_job(key, touched, edit);
+        self.count_stop(key, counted_twice, touched);
+    }
+
     pub(super) fn edit_job(&mut self, key: &JobKey, touched: &mut Touched, edit: impl FnOnce(&mut JobEntry)) {
-        let entry = Arc::make_mut(self.jobs.entries.entry(key.clone()).or_default());
+        let entry = Arc::make_mut(self.tables.jobs.entries.entry(key.clone()).or_default());
         entry.touched = self.index;
         let child = Child::of(entry);
         edit(entry);
-        self.jobs.children.update(child, Child::of(entry));
+        self.tables.jobs.children.update(child, Child::of(entry));
         if entry.is_empty() {
-            self.jobs.entries.remove(key);
+            self.tables.jobs.entries.remove(key);
         }
         touched.job(key);
-    }
-
-    /// The version that the record names has been written before it.
-    pub(crate) fn write_job(&mut self, key: &JobKey, row: Option<Arc<JobRecord>>, touched: &mut Touched) {
-        if set_member(&mut self.jobs.recovering, key, row.as_ref().is_some_and(|row| row.recovery.is_some())) {
-            touched.mark(Topic::Recovery);
-        }
-        set_member(&mut self.jobs.quarantined, key, row.as_ref().is_some_and(|row| row.quarantine.is_some()));
-        self.edit_job(key, touched, |entry| entry.record = row);
-        let job = self.job(key).filter(|job| !job.stop).cloned();
-        let is = |test: fn(&Job) -> bool| job.as_deref().is_some_and(test);
-        set_member(&mut self.jobs.per_node, key, is(|job| job.kind.is_per_node() && !job.is_parent()));
-        self.jobs.index_dependencies(key, job.as_ref().filter(|job| !job.depends_on.is_empty()));
-        let scheduled = is(|job| !job.is_parameterized() && job.periodic.as_ref().is_some_and(|spec| spec.enabled));
-        if set_member(&mut self.jobs.scheduled, key, scheduled) {
-            touched.mark(Topic::Schedules(key.namespace.clone()));
-        }
-    }
-
-    pub(crate) fn write_version(
-        &mut self,
-        key: &JobKey,
-        revision: Index,
-        row: Option<Arc<JobVersion>>,
-        touched: &mut Touched,
-    ) {
-        self.edit_job(key, touched, |entry| drop(super::set(&mut entry.versions, revision, row)));
     }
 }

@@ -12,7 +12,8 @@ use tarpan_model::{
     time::Nanos,
 };
 
-use crate::{Snapshot, Table, Topic, Touched, Usage};
+use super::{Events, Ownership, TableSpec};
+use crate::{RowEvent, Snapshot, Table, Topic, Touched, Usage, weight};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Nodes {
@@ -20,6 +21,56 @@ pub(crate) struct Nodes {
     draining: OrdSet<NodeId>,
     /// Those that are alive and have seen a history that the state lacks.
     pub(super) diverged: OrdSet<NodeId>,
+}
+
+impl TableSpec for Nodes {
+    type Key = NodeId;
+    type Row = Arc<Node>;
+
+    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const EVENTS: Events<Self> =
+        Events::PutsAndDeletes { put: |row| RowEvent::Node(row), delete: |id| RowEvent::NodeDeleted(*id) };
+
+    fn key(row: &Self::Row) -> Self::Key {
+        row.id()
+    }
+
+    fn rows(view: &Snapshot) -> impl Iterator<Item = Self::Row> {
+        view.nodes().cloned()
+    }
+
+    fn weight(row: &Self::Row) -> u64 {
+        weight::of_row(row)
+    }
+
+    fn write(view: &mut Snapshot, id: Self::Key, row: Option<Self::Row>, touched: &mut Touched) {
+        let old = view.edit_node(id, touched, |entry| std::mem::replace(&mut entry.node, row.clone()));
+        touched.table(Table::Nodes);
+        if super::set_member(
+            &mut view.tables.nodes.draining,
+            &id,
+            row.as_ref().is_some_and(|node| node.drain.is_some()),
+        ) {
+            touched.mark(Topic::Drains);
+        }
+        let has_diverged =
+            row.as_ref().is_some_and(|node| node.standing == Standing::Diverged && node.keeps_its_work());
+        if super::set_member(&mut view.tables.nodes.diverged, &id, has_diverged) {
+            touched.table(Table::Settings);
+            touched.mark(Topic::Capacity);
+        }
+        if let Some(new) = row.as_ref().filter(|new| new.takes_work())
+            && !old.as_ref().is_some_and(|old| old.takes_work() && old.info == new.info)
+        {
+            touched.mark(Topic::Capacity);
+        }
+        if old.map(|node| node.is_presumed_up()) != row.as_ref().map(|node| node.is_presumed_up()) {
+            view.allocs_on(id).for_each(|alloc| super::catalogue::touch(alloc, touched));
+        }
+        if row.is_none() {
+            touched.row(Topic::NodeWork(id));
+        }
+    }
 }
 
 /// Equal only to its own clones, so that a diff of two snapshots never looks inside.
@@ -83,26 +134,26 @@ impl Snapshot {
     }
 
     pub fn node_entry(&self, id: NodeId) -> Option<&NodeEntry> {
-        self.nodes.entries.get(&id).map(|entry| &*entry.0)
+        self.tables.nodes.entries.get(&id).map(|entry| &*entry.0)
     }
 
     /// By id.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = &Arc<Node>> {
-        self.nodes.entries.values().filter_map(|entry| entry.0.node())
+        self.tables.nodes.entries.values().filter_map(|entry| entry.0.node())
     }
 
     pub fn nodes_with_prefix(&self, prefix: &str) -> impl Iterator<Item = &Arc<Node>> + use<'_> {
-        let entries = NodeId::with_prefix(prefix).into_iter().flat_map(|span| self.nodes.entries.range(span));
+        let entries = NodeId::with_prefix(prefix).into_iter().flat_map(|span| self.tables.nodes.entries.range(span));
         entries.filter_map(|(_, entry)| entry.0.node())
     }
 
     pub fn draining_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        self.nodes.draining.iter().filter_map(|id| self.node(*id))
+        self.tables.nodes.draining.iter().filter_map(|id| self.node(*id))
     }
 
     /// The nodes whose entry differs from that in `older`, which may be any snapshot, at a cost in proportion to them.
     pub fn nodes_changed_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = NodeId> {
-        older.nodes.entries.diff(&self.nodes.entries).map(changed_key)
+        older.tables.nodes.entries.diff(&self.tables.nodes.entries).map(changed_key)
     }
 
     /// Live or not, by id.
@@ -116,39 +167,14 @@ impl Snapshot {
     }
 
     fn edit_node<T>(&mut self, id: NodeId, touched: &mut Touched, edit: impl FnOnce(&mut NodeEntry) -> T) -> T {
-        let entry = Arc::make_mut(&mut self.nodes.entries.entry(id).or_default().0);
+        let entry = Arc::make_mut(&mut self.tables.nodes.entries.entry(id).or_default().0);
         entry.touched = self.index;
         let result = edit(entry);
         if entry.node.is_none() && entry.workload.0.is_empty() {
-            self.nodes.entries.remove(&id);
+            self.tables.nodes.entries.remove(&id);
         }
         touched.row(Topic::Node(id));
         result
-    }
-
-    pub(crate) fn write_node(&mut self, id: NodeId, row: Option<Arc<Node>>, touched: &mut Touched) {
-        let old = self.edit_node(id, touched, |entry| std::mem::replace(&mut entry.node, row.clone()));
-        touched.table(Table::Nodes);
-        if super::set_member(&mut self.nodes.draining, &id, row.as_ref().is_some_and(|node| node.drain.is_some())) {
-            touched.mark(Topic::Drains);
-        }
-        let has_diverged =
-            row.as_ref().is_some_and(|node| node.standing == Standing::Diverged && node.keeps_its_work());
-        if super::set_member(&mut self.nodes.diverged, &id, has_diverged) {
-            touched.table(Table::Settings);
-            touched.mark(Topic::Capacity);
-        }
-        if let Some(new) = row.as_ref().filter(|new| new.takes_work())
-            && !old.as_ref().is_some_and(|old| old.takes_work() && old.info == new.info)
-        {
-            touched.mark(Topic::Capacity);
-        }
-        if old.map(|node| node.is_presumed_up()) != row.as_ref().map(|node| node.is_presumed_up()) {
-            self.allocs_on(id).for_each(|alloc| super::catalogue::touch(alloc, touched));
-        }
-        if row.is_none() {
-            touched.row(Topic::NodeWork(id));
-        }
     }
 
     /// Keeps a node's entry in step with one of its allocations.

@@ -1,53 +1,46 @@
-//! The cluster's certificate authorities, and the nodes' enrolments.
+//! The cluster's certificate authorities.
 
 use std::sync::Arc;
 
-use imbl::OrdMap;
-use tarpan_model::{
-    cluster::trust::{Authority, Enrolment, Trust},
-    id::NodeId,
-};
+use tarpan_model::cluster::trust::{Authority, Trust};
 
-use crate::{Change, Snapshot, Table, Touched};
+use super::{Events, Ownership, TableSpec};
+use crate::{Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Certification {
-    trust: Option<Arc<Trust>>,
-    enrolments: OrdMap<NodeId, Arc<Enrolment>>,
-}
+pub(crate) struct TrustTable(Option<Arc<Trust>>);
 
-impl Certification {
-    pub(crate) fn write_trust(&mut self, row: Arc<Trust>, touched: &mut Touched) {
-        self.trust = Some(row);
+impl TableSpec for TrustTable {
+    type Key = ();
+    type Row = Arc<Trust>;
+
+    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const EVENTS: Events<Self> = Events::None;
+
+    fn key(_: &Self::Row) {}
+
+    fn rows(view: &Snapshot) -> impl Iterator<Item = Self::Row> {
+        view.trust().cloned().into_iter()
+    }
+
+    fn weight(row: &Self::Row) -> u64 {
+        weight::of_row(row)
+    }
+
+    fn write(view: &mut Snapshot, (): Self::Key, row: Option<Self::Row>, touched: &mut Touched) {
+        view.tables.trust.0 = row;
         touched.table(Table::Settings);
-    }
-
-    pub(crate) fn write_enrolment(&mut self, node: NodeId, row: Option<Arc<Enrolment>>) {
-        super::set(&mut self.enrolments, node, row);
-    }
-
-    pub(crate) fn rows(&self) -> impl Iterator<Item = Change> {
-        let enrolments = self.enrolments.values().cloned().map(Change::PutEnrolment);
-        self.trust.clone().map(Change::PutTrust).into_iter().chain(enrolments)
     }
 }
 
 impl Snapshot {
     /// `None` until the cluster has made its first CA.
     pub fn trust(&self) -> Option<&Arc<Trust>> {
-        self.certification.trust.as_ref()
+        self.tables.trust.0.as_ref()
     }
 
     /// The CA that signs.
     pub fn authority(&self) -> Option<&Authority> {
         self.trust()?.authorities.last()
-    }
-
-    pub fn enrolment(&self, node: NodeId) -> Option<&Arc<Enrolment>> {
-        self.certification.enrolments.get(&node)
-    }
-
-    pub fn enrolments(&self) -> impl Iterator<Item = &Arc<Enrolment>> {
-        self.certification.enrolments.values()
     }
 }

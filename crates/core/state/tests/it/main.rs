@@ -9,6 +9,7 @@ mod limit;
 mod restarts;
 mod restrictions;
 mod standing;
+mod tables;
 mod trust;
 mod variables;
 

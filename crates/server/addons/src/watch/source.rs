@@ -160,8 +160,10 @@ impl Lens<'_> {
             (Source::Variables, Change::PutVariable(row)) if ours(&row.namespace) => {
                 (row.path.to_string(), Some(self.variable(row)?))
             }
-            (Source::Variables, Change::DeleteVariable(namespace, path)) if ours(namespace) => (path.to_string(), None),
-            (Source::Custom(own), Change::Addon(namespace, AddonChange::Resource(kind, name, row)))
+            (Source::Variables, Change::DeleteVariable((namespace, path))) if ours(namespace) => {
+                (path.to_string(), None)
+            }
+            (Source::Custom(own), Change::Addon((namespace, AddonChange::Resource(kind, name, row))))
                 if ours(namespace) && kind == own =>
             {
                 (name.to_string(), row.as_ref().map(|row| resource::show(namespace, row)))

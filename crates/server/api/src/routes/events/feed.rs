@@ -1,7 +1,7 @@
 //! Turns the log's row changes into one subscriber's events.
 //!
 //! Invariant: a line has at most one event about a record, and an entry's last one shows it as the entry left it. Only a
-//! very large entry takes several lines. Variables and keys give no events.
+//! very large entry takes several lines. Each table says which of its changes are events.
 
 use std::{collections::HashSet, fmt::Display};
 
@@ -9,11 +9,11 @@ use serde_json::{Value, json, to_value};
 use tarpan_model::{
     Index,
     alloc::Allocation,
-    id::{DeploymentId, JobKey, Namespace},
+    id::{AllocId, DeploymentId, JobKey, Namespace},
     job_record::{JobStatus, JobVersion},
     weight,
 };
-use tarpan_state::{Change, Entry, Snapshot};
+use tarpan_state::{Change, Entry, RowEvent, Snapshot};
 use tarpan_store::Recent;
 use tarpan_wire::{
     self as wire,
@@ -22,7 +22,7 @@ use tarpan_wire::{
 };
 
 use super::{
-    interest::{FilterRecord, Interest},
+    interest::{Interest, Subject},
     offered::Offered,
 };
 use crate::{error::Result, routes::allocs};
@@ -50,7 +50,7 @@ pub(super) struct Feed {
 impl Feed {
     /// For the entries after `seen`. What has changed since is taken to have offered nothing then.
     pub fn new(interest: Interest, state: &Snapshot, seen: Index, mut offered: Offered) -> Result<Self> {
-        if interest.covers(FilterRecord::Service, None) {
+        if interest.covers(Subject::Service, None) {
             let jobs = interest.scope().namespaces(state).into_iter().flat_map(|name| state.job_entries_in(name));
             let mut allocs = jobs.flat_map(|(_, entry)| entry.allocs()).filter(|alloc| alloc.modify_index <= seen);
             allocs.try_for_each(|alloc| offered.add(alloc.id, listed(state, alloc)))?;
@@ -72,9 +72,8 @@ impl Feed {
                 entries.next();
             }
             let mut batch = Batch { interest: &self.interest, entry, told: HashSet::new(), events: Vec::new() };
-            for change in changes.iter().rev() {
-                batch.add_row(change, state)?;
-                batch.add_services(change, state, &mut self.offered)?;
+            for event in changes.iter().rev().filter_map(Change::event) {
+                batch.add_row(event, state, &mut self.offered)?;
             }
             if !batch.events.is_empty() {
                 batch.events.reverse();
@@ -115,7 +114,7 @@ fn listed(state: &Snapshot, alloc: &Allocation) -> Vec<Registration> {
 struct Batch<'a> {
     interest: &'a Interest,
     entry: &'a Entry,
-    told: HashSet<(FilterRecord, String, String)>,
+    told: HashSet<(Subject, String, String)>,
     events: Vec<Event>,
 }
 
@@ -123,74 +122,75 @@ impl Batch<'_> {
     /// `keys` has the record's own first, then the others that it can be selected by.
     fn add(
         &mut self,
-        filter_record: FilterRecord,
+        subject: Subject,
         namespace: Option<&Namespace>,
         keys: &[&dyn Display],
         record: &dyn Fn() -> serde_json::Result<Value>,
     ) -> Result<Option<&mut Event>> {
-        if !self.interest.covers(filter_record, namespace) {
+        if !self.interest.covers(subject, namespace) {
             return Ok(None);
         }
         let keys: Vec<_> = keys.iter().map(ToString::to_string).collect();
         let Some((key, filter_keys)) = keys.split_first() else { return Ok(None) };
         let namespace = namespace.map(ToString::to_string).unwrap_or_default();
-        if !self.interest.selects(filter_record, &keys)
-            || !self.told.insert((filter_record, namespace.clone(), key.clone()))
-        {
+        if !self.interest.selects(subject, &keys) || !self.told.insert((subject, namespace.clone(), key.clone())) {
             return Ok(None);
         }
         self.events.push(Event {
-            topic: filter_record.as_str().into(),
+            topic: subject.as_str().into(),
             kind: self.entry.cause.to_string(),
             key: key.clone(),
             namespace,
             filter_keys: filter_keys.to_vec(),
             index: self.entry.index,
-            payload: Value::Object([(filter_record.as_str().to_owned(), record()?)].into_iter().collect()),
+            payload: Value::Object([(subject.as_str().to_owned(), record()?)].into_iter().collect()),
         });
         Ok(self.events.last_mut())
     }
 
-    fn add_row(&mut self, change: &Change, state: &Snapshot) -> Result<()> {
+    fn add_row(&mut self, event: RowEvent<'_>, state: &Snapshot, offered: &mut Offered) -> Result<()> {
         let or_blank = |id: Option<DeploymentId>| id.map(|id| id.to_string()).unwrap_or_default();
-        match change {
-            Change::PutAlloc(alloc) => {
+        match event {
+            RowEvent::Alloc(alloc) => {
                 let (job, deployment) = (&alloc.job_key, or_blank(alloc.deployment_id));
                 let record = || to_value(allocs::show(state, alloc, false));
-                self.add(FilterRecord::Allocation, Some(&job.namespace), &[&alloc.id, &job.id, &deployment], &record)?
+                self.add(Subject::Allocation, Some(&job.namespace), &[&alloc.id, &job.id, &deployment], &record)?;
+                if self.interest.covers(Subject::Service, Some(&job.namespace)) {
+                    self.add_services(alloc.id, listed(state, alloc), offered)?;
+                }
+                None
             }
-            Change::PutEval(eval) => {
+            RowEvent::AllocDeleted(id) => return self.add_services(id, Vec::new(), offered),
+            RowEvent::Eval(eval) => {
                 let (job, deployment) = (&eval.job_key, or_blank(eval.deployment_id));
-                let record = || to_value(wire::eval::Evaluation::from(&**eval));
-                self.add(FilterRecord::Evaluation, Some(&job.namespace), &[&eval.id, &job.id, &deployment], &record)?
+                let record = || to_value(wire::eval::Evaluation::from(eval));
+                self.add(Subject::Evaluation, Some(&job.namespace), &[&eval.id, &job.id, &deployment], &record)?
             }
-            Change::PutDeployment(row) => {
-                let record = || to_value(wire::deployment::Deployment::from(&**row));
-                self.add(FilterRecord::Deployment, Some(&row.job_key.namespace), &[&row.id, &row.job_key.id], &record)?
+            RowEvent::Deployment(row) => {
+                let record = || to_value(wire::deployment::Deployment::from(row));
+                self.add(Subject::Deployment, Some(&row.job_key.namespace), &[&row.id, &row.job_key.id], &record)?
             }
-            Change::PutNode(node) => {
-                self.add(FilterRecord::Node, None, &[&node.id()], &|| to_value(wire::node::Node::from(&**node)))?
+            RowEvent::Node(node) => {
+                self.add(Subject::Node, None, &[&node.id()], &|| to_value(wire::node::Node::from(node)))?
             }
-            Change::DeleteNode(id) => self.add(FilterRecord::Node, None, &[id], &|| Ok(json!({"ID": id})))?,
-            Change::PutPool(pool) => self
-                .add(FilterRecord::NodePool, None, &[&pool.name], &|| to_value(wire::pool::NodePool::from(&**pool)))?,
-            Change::DeletePool(name) => {
-                self.add(FilterRecord::NodePool, None, &[name], &|| Ok(json!({"Name": name})))?
+            RowEvent::NodeDeleted(id) => self.add(Subject::Node, None, &[&id], &|| Ok(json!({"ID": id})))?,
+            RowEvent::Pool(pool) => {
+                self.add(Subject::NodePool, None, &[&pool.name], &|| to_value(wire::pool::NodePool::from(pool)))?
             }
-            Change::PutJobVersion(version) => return self.add_job(version, state),
-            Change::PutJob(record) => {
+            RowEvent::PoolDeleted(name) => self.add(Subject::NodePool, None, &[name], &|| Ok(json!({"Name": name})))?,
+            RowEvent::JobVersion(version) => return self.add_job(version, state),
+            RowEvent::Job(record) => {
                 let version = state.job_entry(&record.key).and_then(|entry| entry.revision(record.revision));
                 // A version that this entry wrote has an event of its own.
                 let version = version.filter(|_| record.revision != self.entry.index);
                 return version.map_or(Ok(()), |version| self.add_job(version, state));
             }
-            Change::DeleteJob(JobKey { namespace, id }) => {
+            RowEvent::JobDeleted(JobKey { namespace, id }) => {
                 let record = || Ok(json!({"ID": id, "Namespace": namespace}));
-                let event = self.add(FilterRecord::Job, Some(namespace), &[id], &record)?;
+                let event = self.add(Subject::Job, Some(namespace), &[id], &record)?;
                 event.into_iter().for_each(|event| event.payload["Deleted"] = true.into());
                 None
             }
-            _ => None,
         };
         Ok(())
     }
@@ -200,18 +200,12 @@ impl Batch<'_> {
         let (job, index) = (&version.job, self.entry.index);
         let status = state.job_entry(&job.key()).map_or(JobStatus::Dead, |entry| entry.status());
         let record = || to_value(wire::job::Job::new(version, status, index));
-        self.add(FilterRecord::Job, Some(&job.namespace), &[&job.id], &record).map(drop)
+        self.add(Subject::Job, Some(&job.namespace), &[&job.id], &record).map(drop)
     }
 
-    fn add_services(&mut self, change: &Change, state: &Snapshot, offered: &mut Offered) -> Result<()> {
-        let (id, new) = match change {
-            Change::PutAlloc(alloc) if self.interest.covers(FilterRecord::Service, Some(&alloc.job_key.namespace)) => {
-                (alloc.id, listed(state, alloc))
-            }
-            Change::DeleteAlloc(id) => (*id, Vec::new()),
-            _ => return Ok(()),
-        };
-        if !self.told.insert((FilterRecord::Service, String::new(), id.to_string())) {
+    /// `new` has the instances that the allocation lists from here on.
+    fn add_services(&mut self, id: AllocId, new: Vec<Registration>, offered: &mut Offered) -> Result<()> {
+        if !self.told.insert((Subject::Service, String::new(), id.to_string())) {
             return Ok(());
         }
         let old = offered.take(id);
@@ -221,7 +215,7 @@ impl Batch<'_> {
             let modify_index = self.entry.index;
             let record = || to_value(Registration { modify_index, ..instance.clone() });
             let keys: [&dyn Display; 3] = [&instance.id, &instance.job_id, &instance.service_name];
-            if let Some(event) = self.add(FilterRecord::Service, Some(&instance.namespace), &keys, &record)? {
+            if let Some(event) = self.add(Subject::Service, Some(&instance.namespace), &keys, &record)? {
                 event.kind = kind.into();
             }
         }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum FilterRecord {
+pub(super) enum Subject {
     Job,
     Allocation,
     Evaluation,
@@ -22,9 +22,16 @@ pub(super) enum FilterRecord {
     Service,
 }
 
-impl FilterRecord {
+impl Subject {
     const ALL: [Self; 7] =
         [Self::Job, Self::Allocation, Self::Evaluation, Self::Deployment, Self::Node, Self::NodePool, Self::Service];
+
+    fn is_cluster_wide(self) -> bool {
+        match self {
+            Self::Node | Self::NodePool => true,
+            Self::Job | Self::Allocation | Self::Evaluation | Self::Deployment | Self::Service => false,
+        }
+    }
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -41,7 +48,7 @@ impl FilterRecord {
 
 pub(super) struct Interest {
     /// `None` stands for any.
-    topics: Vec<(Option<FilterRecord>, Option<String>)>,
+    topics: Vec<(Option<Subject>, Option<String>)>,
     scope: NamespaceScope,
     sees_nodes: bool,
     acl: Arc<Acl>,
@@ -53,13 +60,12 @@ impl Interest {
     pub fn of(request: &Request) -> Result<Self> {
         let read = |text: &str| {
             let (name, key) = text.split_once(':').unwrap_or((text, "*"));
-            let filter_record =
-                FilterRecord::ALL.into_iter().find(|filter_record| filter_record.as_str().eq_ignore_ascii_case(name));
-            if filter_record.is_none() && name != "*" {
-                let names = FilterRecord::ALL.map(FilterRecord::as_str).join(", ");
+            let subject = Subject::ALL.into_iter().find(|subject| subject.as_str().eq_ignore_ascii_case(name));
+            if subject.is_none() && name != "*" {
+                let names = Subject::ALL.map(Subject::as_str).join(", ");
                 return Err(Error::invalid(format!("Invalid topic: {name:?} is not one of *, {names}")));
             }
-            Ok((filter_record, (key != "*").then(|| key.to_owned())))
+            Ok((subject, (key != "*").then(|| key.to_owned())))
         };
         let mut topics = request.params.all("topic").map(read).collect::<Result<Vec<_>>>()?;
         if topics.is_empty() {
@@ -71,56 +77,52 @@ impl Interest {
             sees_nodes: request.sees_nodes(),
             acl: request.acl().clone(),
         };
-        let is_hidden = |filter_record: &Option<FilterRecord>| {
-            !FilterRecord::ALL.into_iter().any(|it| filter_record.is_none_or(|only| only == it) && interest.may_see(it))
+        let is_hidden = |subject: &Option<Subject>| {
+            !Subject::ALL.into_iter().any(|it| subject.is_none_or(|only| only == it) && interest.may_see(it))
         };
         match interest.topics.iter().find(|topic| is_hidden(&topic.0)) {
-            Some((filter_record, _)) => Err(Error::denied(format_args!(
+            Some((subject, _)) => Err(Error::denied(format_args!(
                 "this token may not read the topic {}",
-                filter_record.map_or("*", FilterRecord::as_str)
+                subject.map_or("*", Subject::as_str)
             ))),
             None => Ok(interest),
         }
     }
 
-    fn may_see(&self, filter_record: FilterRecord) -> bool {
-        match filter_record {
-            FilterRecord::Node => self.sees_nodes,
-            FilterRecord::NodePool => self.acl.allows_some_node_pool(NodePoolCap::Read),
-            FilterRecord::Job
-            | FilterRecord::Allocation
-            | FilterRecord::Evaluation
-            | FilterRecord::Deployment
-            | FilterRecord::Service => !self.scope.is_empty(),
+    fn may_see(&self, subject: Subject) -> bool {
+        match subject {
+            Subject::Node => self.sees_nodes,
+            Subject::NodePool => self.acl.allows_some_node_pool(NodePoolCap::Read),
+            Subject::Job | Subject::Allocation | Subject::Evaluation | Subject::Deployment | Subject::Service => {
+                !self.scope.is_empty()
+            }
         }
     }
 
-    fn keys(&self, filter_record: FilterRecord) -> impl Iterator<Item = &Option<String>> {
-        self.topics.iter().filter(move |topic| topic.0.is_none_or(|it| it == filter_record)).map(|topic| &topic.1)
+    fn keys(&self, subject: Subject) -> impl Iterator<Item = &Option<String>> {
+        self.topics.iter().filter(move |topic| topic.0.is_none_or(|it| it == subject)).map(|topic| &topic.1)
     }
 
     /// It wants some events of this kind from there.
-    pub fn covers(&self, filter_record: FilterRecord, namespace: Option<&Namespace>) -> bool {
-        self.keys(filter_record).next().is_some()
-            && namespace.map_or_else(|| self.may_see(filter_record), |it| self.scope.contains(it))
+    pub fn covers(&self, subject: Subject, namespace: Option<&Namespace>) -> bool {
+        self.keys(subject).next().is_some()
+            && namespace.map_or_else(|| self.may_see(subject), |it| self.scope.contains(it))
     }
 
     /// It may want the changes of an environment or, with `None`, those of the cluster's own rows.
     pub fn follows(&self, owner: Option<&Namespace>) -> bool {
-        let is_shared = |filter_record| matches!(filter_record, FilterRecord::Node | FilterRecord::NodePool);
-        FilterRecord::ALL
+        Subject::ALL
             .into_iter()
-            .any(|filter_record| is_shared(filter_record) == owner.is_none() && self.covers(filter_record, owner))
+            .any(|subject| subject.is_cluster_wide() == owner.is_none() && self.covers(subject, owner))
     }
 
     pub fn scope(&self) -> &NamespaceScope {
         &self.scope
     }
 
-    pub fn selects(&self, filter_record: FilterRecord, keys: &[String]) -> bool {
-        let is_hidden_pool = filter_record == FilterRecord::NodePool
-            && keys.iter().any(|it| !self.acl.allows_node_pool(it, NodePoolCap::Read));
-        !is_hidden_pool
-            && self.keys(filter_record).any(|wanted| wanted.as_ref().is_none_or(|wanted| keys.contains(wanted)))
+    pub fn selects(&self, subject: Subject, keys: &[String]) -> bool {
+        let is_hidden_pool =
+            subject == Subject::NodePool && keys.iter().any(|it| !self.acl.allows_node_pool(it, NodePoolCap::Read));
+        !is_hidden_pool && self.keys(subject).any(|wanted| wanted.as_ref().is_none_or(|wanted| keys.contains(wanted)))
     }
 }

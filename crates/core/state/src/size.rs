@@ -12,7 +12,10 @@ use tarpan_model::{
     job_record::JobVersion,
 };
 
-use crate::{Change, Snapshot, Topic, Touched};
+use crate::{
+    Change, Snapshot, Topic, Touched,
+    table::{self, EnvironmentRows, TableSpec},
+};
 
 /// For a state whose leader has named no limit.
 pub const DEFAULT_STATE_LIMIT: u64 = 6 << 30;
@@ -59,52 +62,6 @@ impl fmt::Display for Stored {
     }
 }
 
-impl Change {
-    /// The environment that its row counts for. `None` for a row of the cluster, and for a deletion by id alone.
-    pub fn environment(&self) -> Option<&Namespace> {
-        match self {
-            Self::PutJob(row) => Some(&row.key.namespace),
-            Self::PutJobVersion(row) => Some(&row.job.namespace),
-            Self::DeleteJob(key) | Self::DeleteJobVersion(key, _) => Some(&key.namespace),
-            Self::PutEval(row) => Some(&row.job_key.namespace),
-            Self::PutDeployment(row) => Some(&row.job_key.namespace),
-            Self::PutAlloc(row) => Some(&row.job_key.namespace),
-            Self::LoadAlloc(row) => Some(&row.job_key.namespace),
-            Self::PutVariable(row) => Some(&row.namespace),
-            Self::DeleteVariable(namespace, _) | Self::Addon(namespace, _) => Some(namespace),
-            Self::DeleteEval(_) | Self::DeleteDeployment(_) | Self::DeleteAlloc(_) => None,
-            of_the_cluster!() => None,
-        }
-    }
-}
-
-macro_rules! of_the_cluster {
-    () => {
-        Change::PutEnvironment(_)
-            | Change::DeleteEnvironment(_)
-            | Change::PutPool(_)
-            | Change::DeletePool(_)
-            | Change::PutSchedulerConfig(_)
-            | Change::PutKey(_)
-            | Change::PutNode(_)
-            | Change::DeleteNode(_)
-            | Change::PutAclPolicy(_)
-            | Change::DeleteAclPolicy(_)
-            | Change::PutAclRole(_)
-            | Change::DeleteAclRole(_)
-            | Change::PutAclToken(_)
-            | Change::DeleteAclToken(_)
-            | Change::PutAclBootstrap(_)
-            | Change::PutCluster(_)
-            | Change::PutEpoch(_)
-            | Change::DeleteEpoch(_)
-            | Change::PutTrust(_)
-            | Change::PutEnrolment(_)
-            | Change::DeleteEnrolment(_)
-    };
-}
-use of_the_cluster;
-
 impl Snapshot {
     pub fn stored(&self, name: &str) -> Stored {
         Stored { bytes: self.totals.bytes.get(name).copied().unwrap_or(0), limit: self.state_limit(name) }
@@ -126,45 +83,30 @@ impl Snapshot {
         [own, self.scheduler_config().state_limit].into_iter().find(|limit| *limit > 0).unwrap_or(DEFAULT_STATE_LIMIT)
     }
 
-    /// The row of an environment that a change would replace or delete.
-    fn replaced_by(&self, change: &Change) -> Option<Change> {
-        let record = |key| self.job_entry(key)?.record().cloned().map(Change::PutJob);
-        let version = |key: &_, revision| self.job_entry(key)?.revision(revision).cloned().map(Change::PutJobVersion);
-        let eval = |id| self.eval(id).cloned().map(Change::PutEval);
-        let deployment = |id| self.deployment(id).cloned().map(Change::PutDeployment);
-        let alloc = |id| self.alloc(id).cloned().map(Change::PutAlloc);
-        let variable = |namespace, path| self.variable(namespace, path).cloned().map(Change::PutVariable);
-        match change {
-            Change::PutJob(row) => record(&row.key),
-            Change::DeleteJob(key) => record(key),
-            Change::PutJobVersion(row) => version(&row.job.key(), row.job.job_modify_index),
-            Change::DeleteJobVersion(key, revision) => version(key, *revision),
-            Change::PutEval(row) => eval(row.id),
-            Change::DeleteEval(id) => eval(*id),
-            Change::PutDeployment(row) => deployment(row.id),
-            Change::DeleteDeployment(id) => deployment(*id),
-            Change::PutAlloc(row) => alloc(row.id),
-            Change::LoadAlloc(row) => alloc(row.id),
-            Change::DeleteAlloc(id) => alloc(*id),
-            Change::PutVariable(row) => variable(&row.namespace, &row.path),
-            Change::DeleteVariable(namespace, path) => variable(namespace, path),
-            Change::Addon(namespace, change) => self.addons.replaced_by(namespace, change),
-            of_the_cluster!() => None,
+    /// Counts a write or deletion that is about to be applied, and returns the weight of the row that it replaces.
+    #[inline(always)] // So that the functions in `table`, which is a constant, are called directly.
+    pub(crate) fn count_row<T: TableSpec>(
+        &mut self,
+        table: EnvironmentRows<T>,
+        key: &T::Key,
+        new: Option<&T::Row>,
+        weight: u64,
+        touched: &mut Touched,
+    ) -> u64 {
+        let old = (table.get)(self, key);
+        let old_weight = old.as_ref().map_or(0, T::weight);
+        let name = new.or(old.as_ref()).map(table.environment);
+        if new.is_none() {
+            touched.note_deleted(name, if table.shared_with_other_rows { old_weight } else { 0 });
         }
+        if let Some(name) = name.filter(|_| old_weight != weight) {
+            self.recount(name, old_weight, weight, table.written_by_failed_plans && new.is_some(), touched);
+        }
+        old_weight
     }
 
-    /// Counts a change that is about to be applied.
-    pub(crate) fn count_weight(&mut self, change: &Change, touched: &mut Touched) {
-        let old = self.replaced_by(change);
-        let (was, is) = (old.as_ref().map_or(0, Change::weight), change.weight());
-        let name = change.environment().or_else(|| old.as_ref()?.environment());
-        touched.note_write(change, name, was, is);
-        self.totals.superseded += was + COPIED_BYTES;
-        // A try that gets nowhere writes these too, and must not call for the next.
-        let is_planned = matches!(change, Change::PutEval(_) | Change::PutJob(_));
-        if let Some(name) = name.filter(|_| was != is) {
-            self.recount(name, was, is, is_planned, touched);
-        }
+    pub(crate) fn count_superseded(&mut self, replaced_weight: u64) {
+        self.totals.superseded += replaced_weight + COPIED_BYTES;
     }
 
     /// A stop is never refused, and its copy of a tagged version cannot take that one's place. So it is paid in advance.
@@ -184,7 +126,7 @@ impl Snapshot {
     fn recount(&mut self, name: &Namespace, was: u64, is: u64, is_planned: bool, touched: &mut Touched) {
         let before = self.stored(name);
         let after = Stored { bytes: (before.bytes + is).saturating_sub(was), ..before };
-        super::set(&mut self.totals.bytes, name.clone(), (after.bytes > 0).then_some(after.bytes));
+        table::set(&mut self.totals.bytes, name.clone(), (after.bytes > 0).then_some(after.bytes));
         if before.is_nearly_full() != after.is_nearly_full() {
             self.note_fullness(name, touched);
         }
@@ -195,7 +137,7 @@ impl Snapshot {
 
     pub(crate) fn note_fullness(&mut self, name: &Namespace, touched: &mut Touched) {
         let is_nearly_full = self.stored(name).is_nearly_full();
-        super::set_member(&mut self.totals.nearly_full, name, is_nearly_full);
+        table::set_member(&mut self.totals.nearly_full, name, is_nearly_full);
         if is_nearly_full {
             touched.mark(Topic::NearlyFull);
         }
