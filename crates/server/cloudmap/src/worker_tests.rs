@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarpan_control::{Control, ControlSettings};
+use tarpan_control::{Control, ControlSettings, ExtraWorkers};
 use tarpan_discovery::registry::backend::Backend;
 use tarpan_discovery::registry::{CloudMapSettings, Registries, RegistrySettings, Target};
 use tarpan_kit::CancellationToken;
@@ -67,8 +67,8 @@ impl Cluster {
     fn lead(&mut self, registries: Registries) {
         self.registries = registries;
         let (control, workers, cancel) = (self.control.clone(), self.registries.workers(), CancellationToken::new());
-        let ended = cancel.clone();
-        self.term = Some((cancel, tokio::spawn(async move { control.run_with(workers, ended).await.unwrap() })));
+        let (ended, extra) = (cancel.clone(), ExtraWorkers { per_environment: workers, ..ExtraWorkers::default() });
+        self.term = Some((cancel, tokio::spawn(async move { control.run_with(extra, ended).await.unwrap() })));
     }
 
     /// Makes the one allocation of `environment/job` report these services, each `service port` with a `!` after a

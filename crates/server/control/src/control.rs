@@ -26,8 +26,8 @@ use crate::{
     ControlSettings, KeyError,
     access::{Compiled, Origin},
     collector,
-    decide::{Drainer, Recoverer},
-    environments::{Crews, EnvironmentWorker, Manager},
+    decide::{self, DeciderFactory, DeciderSpec},
+    environments::{Crews, DeciderWorker, EnvironmentWorker, Manager},
     keyring::Keyring,
     metrics::Metrics,
     nodes::{self, Absences, RefusedNode, Reports, Roster, Strangers, Strays},
@@ -46,6 +46,18 @@ pub enum StartError {
     #[error("cannot write the cluster's first records")]
     Store(#[from] SubmitError),
 }
+
+/// What the crates above this one add to the leader's work.
+#[derive(Clone, Default)]
+pub struct ExtraWorkers {
+    pub deciders: Vec<DeciderSpec>,
+    /// Those that do I/O of their own, and so cannot be deciders.
+    pub per_environment: Vec<Arc<dyn EnvironmentWorker>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("two workers are named {0:?}; give the decider another name")]
+struct DuplicateWorker(&'static str);
 
 /// Clones share everything.
 #[derive(Clone)]
@@ -103,14 +115,10 @@ impl Control {
 
     /// Runs the leader's workers in each of this server's terms until it is cancelled, and then stops and awaits them.
     pub async fn run(&self, cancel: CancellationToken) -> Result<(), BoxError> {
-        self.run_with(Vec::new(), cancel).await
+        self.run_with(ExtraWorkers::default(), cancel).await
     }
 
-    pub(crate) async fn run_term(
-        &self,
-        extra: Vec<Arc<dyn EnvironmentWorker>>,
-        cancel: CancellationToken,
-    ) -> Result<(), BoxError> {
+    pub(crate) async fn run_term(&self, extra: ExtraWorkers, cancel: CancellationToken) -> Result<(), BoxError> {
         let store = self.0.store.clone();
         let (transitions, committer) = Batcher::new(BatchOptions::default());
         let time = self.0.time.clone();
@@ -128,25 +136,6 @@ impl Control {
         workers.start_once("reports", move |cancel| async move { inner.reports.run(&inner.store, cancel).await })?;
         let planner = shell.planner.clone();
         workers.start("fleet", move |cancel| planner.clone().follow_nodes(cancel))?;
-        let manager = Manager::new(shell.clone(), extra, self.0.crews.clone());
-        let roster = self.0.roster.clone();
-        workers.start("environments", move |cancel| {
-            let (manager, roster) = (manager.clone(), roster.clone());
-            async move {
-                cancel.run_until_cancelled(roster.first_dials()).await;
-                manager.run(cancel).await
-            }
-        })?;
-        let own = shell.clone();
-        workers.start("drains", move |cancel| own.clone().run(Drainer, None, cancel))?;
-        let own = shell.clone();
-        workers.start("recovery", move |cancel| own.clone().run(Recoverer::default(), None, cancel))?;
-        let roster = self.0.roster.clone();
-        workers.start("liveness", move |cancel| {
-            let (shell, roster) = (shell.clone(), roster.clone());
-            let absences = Absences { roster: roster.clone(), time: shell.time.clone(), store: shell.store.clone() };
-            async move { shell.run(absences, Some(&roster.someone_left), cancel).await }
-        })?;
         if self.0.store.snapshot().format() < Format::CURRENT {
             let Self(inner) = self.clone();
             workers.start("upgrade", move |cancel| upgrade::run(inner.clone(), cancel))?;
@@ -174,7 +163,45 @@ impl Control {
                 Ok(Exit::Stopped)
             }
         })?;
+        self.start_deciders(&workers, &shell, extra)?;
         Ok(workers.run(cancel).await?)
+    }
+
+    /// Starts the cluster's deciders, and the manager that runs each environment's deciders and other workers.
+    fn start_deciders(
+        &self,
+        workers: &Supervisor<&'static str>,
+        shell: &Shell,
+        extra: ExtraWorkers,
+    ) -> Result<(), BoxError> {
+        const MANAGER: &str = "environments";
+        let roster = self.0.roster.clone();
+        let absences = Absences { roster: roster.clone(), time: shell.time.clone(), store: shell.store.clone() };
+        let liveness = DeciderSpec::for_cluster("liveness", move || absences.clone());
+        let mut per_environment = extra.per_environment;
+        for DeciderSpec { name, factory } in decide::built_in().into_iter().chain([liveness]).chain(extra.deciders) {
+            let shell = shell.clone();
+            match factory {
+                DeciderFactory::Cluster(new_decider) if name != MANAGER && workers.state(&name).is_none() => {
+                    workers.start(name, move |cancel| shell.clone().run(new_decider(), cancel))?;
+                }
+                DeciderFactory::EachEnvironment(new_decider) if per_environment.iter().all(|it| it.name() != name) => {
+                    per_environment.push(Arc::new(DeciderWorker { name, shell, new_decider }));
+                }
+                // A supervisor would drop it without a word.
+                DeciderFactory::Cluster(_) | DeciderFactory::EachEnvironment(_) => {
+                    return Err(DuplicateWorker(name).into());
+                }
+            }
+        }
+        let manager = Manager::new(shell.store.clone(), per_environment, self.0.crews.clone());
+        Ok(workers.start(MANAGER, move |cancel| {
+            let (manager, roster) = (manager.clone(), roster.clone());
+            async move {
+                cancel.run_until_cancelled(roster.first_dials()).await;
+                manager.run(cancel).await
+            }
+        })?)
     }
 
     /// How the workers of an environment are doing, by name.

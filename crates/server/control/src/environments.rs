@@ -10,13 +10,9 @@ use parking_lot::Mutex;
 use tarpan_kit::{CancellationToken, Exit, Supervisor, WorkerReport, WorkerResult};
 use tarpan_model::{environment::Life, id::Namespace};
 use tarpan_state::{Snapshot, Table, Topic, command::RemoveEnvironment};
+use tarpan_store::Store;
 
-use crate::{
-    Scope,
-    control::supervisor,
-    decide::{Decider, Launcher, Queue, RolloutWatcher, Undertaker},
-    shell::Shell,
-};
+use crate::{Scope, control::supervisor, decide::Decider, shell::Shell};
 
 /// How long a dead environment that left something behind stays, so that whoever follows it can read what.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -34,20 +30,21 @@ pub trait EnvironmentWorker: Send + Sync {
     fn run(&self, scope: Arc<Scope>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult>;
 }
 
-struct Deciding<D> {
-    name: &'static str,
-    shell: Shell,
-    decider: fn(Namespace) -> D,
+/// A decider as a worker of each environment.
+pub(crate) struct DeciderWorker {
+    pub(crate) name: &'static str,
+    pub(crate) shell: Shell,
+    pub(crate) new_decider: Arc<dyn Fn(Namespace) -> Box<dyn Decider> + Send + Sync>,
 }
 
-impl<D: Decider> EnvironmentWorker for Deciding<D> {
+impl EnvironmentWorker for DeciderWorker {
     fn name(&self) -> String {
         self.name.to_owned()
     }
 
     fn run(&self, scope: Arc<Scope>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
-        let decider = (self.decider)(scope.environment().clone());
-        Box::pin(Shell { scope: Some(scope), ..self.shell.clone() }.run(decider, None, cancel))
+        let decider = (self.new_decider)(scope.environment().clone());
+        Box::pin(Shell { scope: Some(scope), ..self.shell.clone() }.run(decider, cancel))
     }
 }
 
@@ -63,29 +60,23 @@ impl Crews {
 
 #[derive(Clone)]
 pub(crate) struct Manager {
-    shell: Shell,
+    store: Store,
     workers: Arc<[Arc<dyn EnvironmentWorker>]>,
     crews: Crews,
 }
 
 impl Manager {
-    pub(crate) fn new(shell: Shell, extra: Vec<Arc<dyn EnvironmentWorker>>, crews: Crews) -> Self {
-        let built_in: [Arc<dyn EnvironmentWorker>; _] = [
-            Arc::new(Deciding { name: "scheduling", shell: shell.clone(), decider: Queue::new }),
-            Arc::new(Deciding { name: "deployments", shell: shell.clone(), decider: RolloutWatcher::new }),
-            Arc::new(Deciding { name: "periodic", shell: shell.clone(), decider: Launcher::new }),
-            Arc::new(Deciding { name: "teardown", shell: shell.clone(), decider: Undertaker::new }),
-        ];
-        Self { shell, workers: built_in.into_iter().chain(extra).collect(), crews }
+    pub(crate) fn new(store: Store, workers: Vec<Arc<dyn EnvironmentWorker>>, crews: Crews) -> Self {
+        Self { store, workers: workers.into(), crews }
     }
 
     /// Follows the environments until it is cancelled, and then stops and awaits all their workers.
     pub(crate) async fn run(self, cancel: CancellationToken) -> WorkerResult {
         let crews = supervisor("environments");
-        let watch = self.shell.store.watch([Topic::Table(Table::Environments)]);
+        let watch = self.store.watch([Topic::Table(Table::Environments)]);
         let mut seen = Snapshot::default();
         loop {
-            let view = self.shell.store.snapshot().environments_only();
+            let view = self.store.snapshot().environments_only();
             for name in view.environments_changed_since(&seen) {
                 let [was, is] = [&seen, &view].map(|view| view.environment(name).map(|row| row.create_index));
                 // One that was removed and created again between two looks gets a new crew, after the old has gone.
@@ -108,7 +99,7 @@ impl Manager {
     async fn run_crew(self, name: Namespace, cancel: CancellationToken) -> WorkerResult {
         let crew = supervisor(&format!("environment {name}"));
         for worker in self.workers.iter().filter(|worker| worker.serves(&name)) {
-            let (worker, store, name) = (worker.clone(), self.shell.store.clone(), name.clone());
+            let (worker, store, name) = (worker.clone(), self.store.clone(), name.clone());
             let open = move || std::future::ready(Ok(Scope::open(store.clone(), name.clone())));
             crew.start_with(worker.name(), open, move |scope, cancel| worker.run(scope, cancel))?;
         }
@@ -124,7 +115,7 @@ impl Manager {
                 tracing::warn!(environment = %name, ?left_behind, "an environment was destroyed with things left behind");
                 cancel.run_until_cancelled(tokio::time::sleep(LAST_WORDS)).await;
             }
-            cancel.run_until_cancelled(Box::pin(self.shell.store.submit(RemoveEnvironment(name)))).await.transpose()?;
+            cancel.run_until_cancelled(Box::pin(self.store.submit(RemoveEnvironment(name)))).await.transpose()?;
             cancel.cancelled().await;
         }
         Ok(Exit::Stopped)
@@ -132,9 +123,9 @@ impl Manager {
 
     /// Waits until the environment is dead, and answers with what it left behind.
     async fn death(&self, name: &Namespace) -> Vec<String> {
-        let watch = self.shell.store.watch([Topic::Within(Table::Environments, name.clone())]);
+        let watch = self.store.watch([Topic::Within(Table::Environments, name.clone())]);
         loop {
-            if let Some(dead) = self.shell.store.snapshot().environment(name).filter(|row| row.life == Life::Dead) {
+            if let Some(dead) = self.store.snapshot().environment(name).filter(|row| row.life == Life::Dead) {
                 return dead.left_behind.clone();
             }
             watch.changed().await;

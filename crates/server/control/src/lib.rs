@@ -24,7 +24,7 @@ mod trust;
 mod upgrade;
 
 pub use access::{AccessMode, AccessSettings, Caller, NamedAuthority, Principal, SignError, Unauthenticated};
-pub use control::{Control, StartError};
+pub use control::{Control, ExtraWorkers, StartError};
 pub use directory::DirectoryFeed;
 pub use environments::EnvironmentWorker;
 pub use keyring::{KeyError, check_key_file};

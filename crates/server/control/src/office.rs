@@ -3,7 +3,7 @@
 //! Invariant: all workers of one term have stopped before those of the next start, and each term gives every node the
 //! whole failover grace. Knows nothing of how a leader is chosen.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tarpan_kit::{BoxError, CancellationToken};
 use tarpan_state::{
@@ -16,7 +16,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Control, EnvironmentWorker, KeyError, StartError, control::Inner};
+use crate::{Control, ExtraWorkers, KeyError, StartError, control::Inner};
 
 /// Holds the latest term for which this server has made ready, which is cancelled once it is over.
 pub(crate) struct Office(watch::Sender<CancellationToken>);
@@ -153,12 +153,8 @@ impl Control {
         }
     }
 
-    /// Like [`Self::run`], with further workers for each environment from the crates above this one.
-    pub async fn run_with(
-        &self,
-        extra: Vec<Arc<dyn EnvironmentWorker>>,
-        cancel: CancellationToken,
-    ) -> Result<(), BoxError> {
+    /// Like [`Self::run`], with further deciders and workers.
+    pub async fn run_with(&self, extra: ExtraWorkers, cancel: CancellationToken) -> Result<(), BoxError> {
         while !cancel.is_cancelled() {
             if let Some(term) = self.term() {
                 within(&term, &cancel, |stop| self.run_term(extra.clone(), stop)).await?;

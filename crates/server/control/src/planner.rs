@@ -74,9 +74,9 @@ impl Planner {
 
     /// Plans each evaluation that is still open, and waits until the plans are durable. No turn waits for a sync:
     /// each plan is made from the head, which has the earlier ones in it.
-    pub(crate) async fn evaluate(&self, evals: Vec<Turn>, overrun: &Overrun) -> Result<(), BoxError> {
+    pub(crate) async fn evaluate(&self, evals: &[Turn], overrun: &Overrun) -> Result<(), BoxError> {
         let (mut hold, mut staged) = (None, Vec::new());
-        for turn in evals {
+        for &turn in evals {
             staged.extend(self.plan(&mut hold, overrun, turn).await?);
             if hold.take_if(|hold| hold.is_over()).is_some() {
                 tokio::task::yield_now().await;

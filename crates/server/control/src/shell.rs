@@ -10,13 +10,12 @@ use std::{
 
 use futures_util::future::try_join_all;
 use tarpan_kit::{Batch, Batcher, BoxError, CancellationToken, Exit, WorkerResult};
-use tarpan_state::{Command, command::Transitions};
+use tarpan_state::command::Transitions;
 use tarpan_store::{Store, SubmitError};
-use tokio::sync::Notify;
 
 use crate::{
     Scope,
-    decide::{Action, Decider},
+    decide::{Action, AnyCommand, Decider},
     planner::Planner,
     share::Overrun,
     timekeeper::Timekeeper,
@@ -56,26 +55,19 @@ pub(crate) struct Shell {
 
 impl Shell {
     /// Runs a decider until it is cancelled. A write that cannot be stored ends it, and its supervisor starts a new one.
-    pub(crate) async fn run(
-        self,
-        decider: impl Decider,
-        nudge: Option<&Notify>,
-        cancel: CancellationToken,
-    ) -> WorkerResult {
+    pub(crate) async fn run(self, decider: Box<dyn Decider>, cancel: CancellationToken) -> WorkerResult {
         // Cancel-safe: a command is applied whole or not at all, and the next decider starts from the state.
-        match cancel.run_until_cancelled(self.follow(Box::new(decider), nudge)).await {
+        match cancel.run_until_cancelled(self.follow(decider)).await {
             Some(Err(error)) => Err(error),
             None => Ok(Exit::Stopped),
         }
     }
 
-    async fn follow(
-        &self,
-        mut decider: Box<dyn Decider>,
-        nudge: Option<&Notify>,
-    ) -> Result<std::convert::Infallible, BoxError> {
+    async fn follow(&self, mut decider: Box<dyn Decider>) -> Result<std::convert::Infallible, BoxError> {
         let mut watch = self.store.watch([]);
-        let mut last = (0, Vec::new());
+        let wake_signal = decider.wake_signal();
+        // The actions that were just performed, and the index that they were decided at.
+        let mut performed = None;
         let (overrun, mut slow_at, mut took) = (Overrun::default(), None, Duration::ZERO);
         loop {
             if took > SLOW {
@@ -95,13 +87,14 @@ impl Shell {
             let may_have_missed = watch.set(decision.watch) && self.store.snapshot().index() != index;
             let mut sleep = decision.wake_at.map(|time| (time - now).to_std().min(LONGEST_SLEEP));
 
-            let this = (index, decision.actions);
-            if this == std::mem::take(&mut last) && !this.1.is_empty() {
+            let decided = (index, decision.actions);
+            let had_no_effect = performed.take().is_some_and(|performed| performed == decided);
+            if had_no_effect {
                 sleep = Some(RETRY);
-            } else if !this.1.is_empty() {
-                // Boxed, so that an idle worker does not hold room for it.
-                Box::pin(try_join_all(this.1.iter().cloned().map(|action| self.perform(action, &overrun)))).await?;
-                last = this;
+            } else if !decided.1.is_empty() {
+                // Boxed, so that an idle worker's future stays small.
+                Box::pin(try_join_all(decided.1.iter().map(|action| self.perform(action, &overrun)))).await?;
+                performed = Some(decided);
                 continue;
             }
             if may_have_missed {
@@ -110,35 +103,23 @@ impl Shell {
             // Cancel-safe: a wake-up that loses stays stored, and the state is read again either way.
             tokio::select! {
                 () = watch.changed() => {}
-                () = async { match nudge { Some(nudge) => nudge.notified().await, None => pending().await } } => {}
+                () = async { match &wake_signal { Some(it) => it.notified().await, None => pending().await } } => {}
                 () = async { match sleep { Some(sleep) => tokio::time::sleep(sleep).await, None => pending().await } } => {}
             }
         }
     }
 
-    async fn perform(&self, action: Action, overrun: &Overrun) -> Result<(), BoxError> {
+    async fn perform(&self, action: &Action, overrun: &Overrun) -> Result<(), BoxError> {
         match action {
             Action::Evaluate(evals) => self.planner.evaluate(evals, overrun).await,
-            Action::Transitions(update) => Ok(self.transitions.submit(update).await??),
-            Action::Promote(command) => self.submit(command).await,
-            Action::Fail(command) => self.submit(command).await,
-            Action::FinishDrain(command) => self.submit(command).await,
-            Action::Launch(command) => self.submit(command).await,
-            Action::Silent(command) => self.submit(command).await,
-            Action::Spare(command) => self.submit(command).await,
-            Action::Teardown(command) => self.submit(command).await,
-            Action::Settle(command) => self.submit(command).await,
-            Action::EndGathering(command) => self.submit(command).await,
+            Action::Transitions(update) => Ok(self.transitions.submit(update.clone()).await??),
+            Action::Submit(command) => self.submit(command).await,
         }
     }
 
-    async fn submit<C: Command>(&self, command: C) -> Result<(), BoxError> {
-        let submitted = match &self.scope {
-            Some(scope) => scope.submit(command).await,
-            None => self.store.submit(command).await,
-        };
-        match submitted {
-            Ok(_) => Ok(()),
+    async fn submit(&self, command: &AnyCommand) -> Result<(), BoxError> {
+        match command.submit(&self.store, self.scope.as_deref()).await {
+            Ok(()) => Ok(()),
             // Somebody else got there first, which the next decision will see.
             Err(SubmitError::Refused(refusal)) => {
                 tracing::debug!(%refusal, "a decision was overtaken");

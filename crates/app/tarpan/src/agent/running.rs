@@ -13,7 +13,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use tarpan_addons::Addons;
 use tarpan_api::{AuditLog, ConnectionLimiter, NodeHealth, NodeHealthReport, Role};
 use tarpan_config::{Config, Endpoint, ServerConfig};
-use tarpan_control::{AccessMode, Control, ControlSettings};
+use tarpan_control::{AccessMode, Control, ControlSettings, ExtraWorkers};
 use tarpan_crash::{Recorder, Suspects};
 use tarpan_discovery::{dns::CatalogueSource, registry::Registries};
 use tarpan_kit::{BoxError, CancellationToken, Supervisor};
@@ -219,7 +219,8 @@ impl Agent {
         let control = Control::start(store.clone(), settings).await?;
         let (leader, mut workers) = (control.clone(), self.registries.workers());
         workers.push(addons.worker(control.clone()));
-        self.services.start("leader", |cancel| async move { leader.run_with(workers, cancel).await })?;
+        let extra = ExtraWorkers { per_environment: workers, deciders: Vec::new() };
+        self.services.start("leader", |cancel| async move { leader.run_with(extra, cancel).await })?;
         Ok((store, control))
     }
 

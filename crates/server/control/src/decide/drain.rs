@@ -37,7 +37,7 @@ impl Decider for Drainer {
 
             let remaining = remaining(view, node, drain, overdue);
             if remaining.is_empty() {
-                decision.actions.push(Action::FinishDrain(FinishDrain { id: node.id(), drain: drain.clone() }));
+                decision.actions.push(Action::submit(FinishDrain { id: node.id(), drain: drain.clone() }));
             }
             // System jobs go last, since the others may need them while they wind down.
             let only_system_left = remaining.iter().all(|alloc| alloc.job.kind == JobType::System);
@@ -71,7 +71,9 @@ impl Decider for Drainer {
             let (job, node_id) = (alloc.job_key.clone(), Some(alloc.node_id));
             update.evaluate(EvalRequest { job, trigger: Trigger::NodeDrain, node_id, deployment_id: None });
         }
-        decision.actions.extend((!update.is_empty()).then_some(Action::Transitions(update)));
+        if !update.is_empty() {
+            decision.actions.push(Action::Transitions(update));
+        }
         decision
     }
 }

@@ -84,7 +84,7 @@ impl Liveness {
             } else if node.keeps_its_work() {
                 overdue.push(&**node);
             } else {
-                decision.actions.push(Action::Silent(NodeSilent(*id)));
+                decision.actions.push(Action::submit(NodeSilent(*id)));
             }
             true
         });
@@ -108,9 +108,9 @@ impl Liveness {
     ) -> Option<Nanos> {
         let expected = view.nodes().filter(|node| node.keeps_its_work()).count();
         let silent = expected.saturating_sub(hearing.nodes);
-        let give_up = |node: &&Node| Action::Silent(NodeSilent(node.id()));
+        let give_up = |node: &&Node| Action::submit(NodeSilent(node.id()));
         let spare = |node: &&Node, reprieve, status| {
-            (node.reprieve != Some(reprieve)).then(|| Action::Spare(SpareNode { id: node.id(), reprieve, status }))
+            (node.reprieve != Some(reprieve)).then(|| Action::submit(SpareNode { id: node.id(), reprieve, status }))
         };
 
         if self.may_be_cut_off(expected, hearing, attended) {

@@ -1,6 +1,10 @@
 //! The leader's decisions. Each takes a snapshot and the time, and does no I/O, so a simulation can run them as they
 //! are.
+//!
+//! A decider may live in any crate: implement [`Decider`], name it in a [`DeciderSpec`], and pass that to
+//! [`Control::run_with`](crate::Control::run_with). Those of this crate are listed in [`built_in`].
 
+mod action;
 mod attendance;
 mod drain;
 mod liveness;
@@ -8,8 +12,12 @@ mod periodic;
 mod queue;
 mod recovery;
 mod rollout;
+mod spec;
 mod teardown;
 
+use std::sync::Arc;
+
+pub use action::{Action, AnyCommand};
 pub use attendance::Attendance;
 pub use drain::Drainer;
 pub use liveness::{Hearing, Liveness, Patience};
@@ -17,15 +25,11 @@ pub use periodic::Launcher;
 pub use queue::{Queue, Turn};
 pub use recovery::Recoverer;
 pub use rollout::RolloutWatcher;
+pub use spec::{DeciderFactory, DeciderSpec};
 use tarpan_model::time::Timestamp;
-use tarpan_state::{
-    Snapshot, Topic,
-    command::{
-        AdvanceTeardown, EndGathering, FailDeployment, FinishDrain, LaunchOnSchedule, NodeSilent, PromoteDeployment,
-        SettleJob, SpareNode, Transitions,
-    },
-};
+use tarpan_state::{Snapshot, Topic};
 pub use teardown::Undertaker;
+use tokio::sync::Notify;
 
 /// How many allocations one decision marks, so that the writer is not held for long. The next one goes on from there.
 const MOST_MARKS: usize = 2000;
@@ -34,6 +38,24 @@ const MOST_MARKS: usize = 2000;
 /// last decision have been carried out and are in the snapshot.
 pub trait Decider: Send + 'static {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision;
+
+    /// For a decider that also reads something outside the state: it is asked again whenever this is notified.
+    fn wake_signal(&self) -> Option<Arc<Notify>> {
+        None
+    }
+}
+
+/// The deciders that need nothing but the state. That of the nodes' liveness also needs their connections, so the leader
+/// adds it.
+pub fn built_in() -> Vec<DeciderSpec> {
+    vec![
+        DeciderSpec::for_cluster("drains", || Drainer),
+        DeciderSpec::for_cluster("recovery", Recoverer::default),
+        DeciderSpec::for_each_environment("scheduling", Queue::new),
+        DeciderSpec::for_each_environment("deployments", RolloutWatcher::new),
+        DeciderSpec::for_each_environment("periodic", Launcher::new),
+        DeciderSpec::for_each_environment("teardown", Undertaker::new),
+    ]
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -47,27 +69,12 @@ pub struct Decision {
 }
 
 impl Decision {
-    fn watching(topic: Topic) -> Self {
+    pub fn watching(topic: Topic) -> Self {
         Self { watch: vec![topic], ..Self::default() }
     }
 
-    fn wake_by(&mut self, time: Timestamp) {
+    /// Keeps the earliest of the times that it is given.
+    pub fn wake_by(&mut self, time: Timestamp) {
         self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Action {
-    /// Have the planner deal with those of these evaluations that are still open.
-    Evaluate(Vec<Turn>),
-    Transitions(Transitions),
-    Promote(PromoteDeployment),
-    Fail(FailDeployment),
-    FinishDrain(FinishDrain),
-    Launch(LaunchOnSchedule),
-    Silent(NodeSilent),
-    Spare(SpareNode),
-    Teardown(AdvanceTeardown),
-    Settle(SettleJob),
-    EndGathering(EndGathering),
 }

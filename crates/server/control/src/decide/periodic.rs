@@ -58,7 +58,7 @@ impl Decider for Launcher {
             self.next.insert(job.id.clone(), (record.modify_index, next));
             match next {
                 Some(time) if time > now => decision.wake_by(time),
-                Some(time) => decision.actions.push(Action::Launch(LaunchOnSchedule {
+                Some(time) => decision.actions.push(Action::submit(LaunchOnSchedule {
                     key: job.key(),
                     revision: record.revision,
                     // In whole seconds, so that one that is refused is the same action next time, and waits.

@@ -195,7 +195,9 @@ impl Decider for Queue {
         if !self.unmet.is_empty() {
             decision.watch.push(Topic::Within(Table::Jobs, namespace));
         }
-        decision.actions.extend((!evals.is_empty()).then_some(Action::Evaluate(evals)));
+        if !evals.is_empty() {
+            decision.actions.push(Action::Evaluate(evals));
+        }
         decision
     }
 }

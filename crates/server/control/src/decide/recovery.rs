@@ -62,7 +62,7 @@ impl Decider for Recoverer {
             decision.watch.push(Topic::Job(job.key()));
             let settlement = Unsettled::new(view, entry, job).settle();
             if settlement.lift_hold || !settlement.keep.is_empty() || !settlement.stop.is_empty() {
-                decision.actions.push(Action::Settle(settlement));
+                decision.actions.push(Action::submit(settlement));
             }
         }
         if view.recovering_jobs().next().is_some() {
@@ -70,7 +70,7 @@ impl Decider for Recoverer {
         }
         // Last, so that the scheduler finds the allocations that are kept in their places.
         if view.is_gathering() && decision.actions.is_empty() {
-            decision.actions.push(Action::EndGathering(EndGathering));
+            decision.actions.push(Action::submit(EndGathering));
         }
         decision
     }

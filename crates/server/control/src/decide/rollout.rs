@@ -99,7 +99,7 @@ fn judge(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timest
     let deadline = |group: &Group<'_>| group.deadline(deployment).filter(|time| *time > now || !*is_any_spared);
     let fail = |ending, at_fault: &dyn Fn(&Group<'_>) -> bool| {
         let names: Vec<_> = groups.iter().filter(|group| at_fault(group)).map(|group| group.name.clone()).collect();
-        (!names.is_empty()).then_some(Action::Fail(FailDeployment { id: deployment.id, ending, groups: Some(names) }))
+        (!names.is_empty()).then(|| Action::submit(FailDeployment { id: deployment.id, ending, groups: Some(names) }))
     };
     let action = fail(Ending::UnhealthyAllocations, &|group| group.is_beyond_repair())
         .or_else(|| fail(Ending::ProgressDeadline, &|group| deadline(group).is_some_and(|time| time <= now)))
@@ -113,7 +113,7 @@ fn promotion(deployment: &Deployment, groups: &[Group<'_>]) -> Option<Action> {
         && deployment.needs_promotion()
         && deployment.promotes_itself()
         && groups.iter().all(|group| !group.rollout.needs_promotion() || !group.is_short());
-    ready.then_some(Action::Promote(PromoteDeployment { id: deployment.id, groups: None }))
+    ready.then(|| Action::submit(PromoteDeployment { id: deployment.id, groups: None }))
 }
 
 /// Marks failed allocations for rescheduling, and has the scheduler see every verdict that it has not seen yet.

@@ -35,7 +35,7 @@ impl Decider for Undertaker {
                     .watch
                     .extend([Topic::Within(Table::Allocs, self.namespace.clone()), Topic::Table(Table::Nodes)]);
             }
-            Some(Teardown::Next(_)) => decision.actions.push(Action::Teardown(AdvanceTeardown(self.namespace.clone()))),
+            Some(Teardown::Next(_)) => decision.actions.push(Action::submit(AdvanceTeardown(self.namespace.clone()))),
         }
         decision
     }

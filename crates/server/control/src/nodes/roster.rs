@@ -35,7 +35,7 @@ const TIME_TO_DIAL: Duration = Duration::from_millis(2500);
 pub(crate) struct Roster {
     patience: Patience,
     lists: Mutex<Lists>,
-    pub(crate) someone_left: Notify,
+    someone_left: Arc<Notify>,
     all_dialled: Notify,
 }
 
@@ -73,7 +73,7 @@ impl LastHeard {
 impl Roster {
     pub(crate) fn new(patience: Patience) -> Self {
         let lists = Lists { connected: HashMap::new(), liveness: Liveness::new(patience), yet_to_dial: HashSet::new() };
-        Self { patience, lists: Mutex::new(lists), someone_left: Notify::new(), all_dialled: Notify::new() }
+        Self { patience, lists: Mutex::new(lists), someone_left: Arc::default(), all_dialled: Notify::new() }
     }
 
     /// Starts over. What is left of an earlier term's connections ends, and changes nothing here when it does.
@@ -141,6 +141,7 @@ impl Roster {
 }
 
 /// Decides about the roster's absent nodes.
+#[derive(Clone)]
 pub(crate) struct Absences {
     pub(crate) roster: Arc<Roster>,
     pub(crate) time: Arc<Timekeeper>,
@@ -152,6 +153,10 @@ impl Decider for Absences {
         let attended = self.time.attended();
         let Lists { connected, liveness, .. } = &mut *self.roster.lists.lock();
         liveness.decide(view, now, attended, || self.hearing(view, connected, attended))
+    }
+
+    fn wake_signal(&self) -> Option<Arc<Notify>> {
+        Some(self.roster.someone_left.clone())
     }
 }
 

@@ -2,6 +2,7 @@
 //! nodes. [`scenarios`] tell it stories, and [`random`] makes them up from a seed.
 
 mod agent;
+mod custom_decider;
 mod invariants;
 mod random;
 mod scenarios;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use serde_json::json;
 use tarpan_api::{Context, Role, Settings};
-use tarpan_control::{AccessMode, Control, ControlSettings, EnvironmentWorker, Scope};
+use tarpan_control::{AccessMode, Control, ControlSettings, EnvironmentWorker, ExtraWorkers, Scope};
 use tarpan_kit::{CancellationToken, Exit, WorkerResult};
 use tarpan_link::Transport;
 use tarpan_model::environment::Hold;
@@ -105,7 +105,10 @@ impl Server {
         let (control, probe, cancel) = (self.control.clone(), self.probe.clone(), CancellationToken::new());
         (
             cancel.clone(),
-            self.runtime.spawn(async move { control.run_with(vec![Arc::new(probe)], cancel).await.unwrap() }),
+            self.runtime.spawn(async move {
+                let extra = ExtraWorkers { per_environment: vec![Arc::new(probe)], ..ExtraWorkers::default() };
+                control.run_with(extra, cancel).await.unwrap()
+            }),
         )
     }
 

@@ -107,13 +107,10 @@ impl World {
         liveness.absent = away.map(|agent| (agent.info.id, back_by)).collect();
         self.roster.lock().liveness = liveness;
         self.agents.values_mut().for_each(Agent::forget_reports);
-        self.workers = vec![
-            Worker::new(None, Absences(self.roster.clone())),
-            Worker::new(None, Drainer),
-            Worker::new(None, Recoverer::default()),
-        ];
+        self.workers = vec![Worker::new(None, Box::new(Absences(self.roster.clone())))];
+        self.start_workers(None);
         for namespace in self.view.environments().map(|row| row.name.clone()).collect::<Vec<_>>() {
-            self.start_workers(&namespace);
+            self.start_workers(Some(&namespace));
         }
     }
 }

@@ -40,7 +40,7 @@ impl World {
         let is_new = self.view.environment(&environment).is_none();
         self.submit(allocs).unwrap();
         if is_new && self.view.environment(&environment).is_some() {
-            self.start_workers(&environment);
+            self.start_workers(Some(&environment));
         }
     }
 

@@ -17,8 +17,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tarpan_control::decide::{
-    Action, Attendance, Decider, Decision, Drainer, Hearing, Launcher, Liveness, Patience, Queue, Recoverer,
-    RolloutWatcher, Turn, Undertaker,
+    Action, Attendance, Decider, DeciderFactory, DeciderSpec, Decision, Hearing, Liveness, Patience, Turn, built_in,
 };
 use tarpan_model::{
     Index,
@@ -32,7 +31,7 @@ use tarpan_model::{
 };
 use tarpan_scheduler::Scheduler;
 use tarpan_state::{
-    Command, Entry, Plan, Refusal, Sandbox, Snapshot, Topic,
+    Command, Entry, Executed, Plan, Refusal, Sandbox, Snapshot, Topic,
     command::{BeginEpoch, Occasion, PutEnvironment, RemoveEnvironment, ReportAllocs, SetClock},
     execute,
 };
@@ -84,10 +83,10 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(environment: Option<&Namespace>, decider: impl Decider) -> Self {
+    fn new(environment: Option<&Namespace>, decider: Box<dyn Decider>) -> Self {
         Self {
             environment: environment.cloned(),
-            decider: Box::new(decider),
+            decider,
             last: Default::default(),
             awake: true,
             wake_at: None,
@@ -139,6 +138,7 @@ pub struct World {
     ids: fastrand::Rng,
     scheduler: Scheduler,
     plan: Option<InFlight>,
+    deciders: Vec<DeciderSpec>,
     /// The first watches the absent nodes.
     workers: Vec<Worker>,
     roster: Arc<Mutex<Roster>>,
@@ -173,6 +173,7 @@ impl World {
             ids,
             scheduler: Scheduler::default(),
             plan: None,
+            deciders: built_in(),
             workers: Vec::new(),
             roster: Arc::new(Mutex::new(Roster {
                 liveness: Liveness::new(PATIENCE),
@@ -191,25 +192,38 @@ impl World {
         world
     }
 
-    fn start_workers(&mut self, name: &Namespace) {
-        self.workers.extend([
-            Worker::new(Some(name), Queue::new(name.clone())),
-            Worker::new(Some(name), RolloutWatcher::new(name.clone())),
-            Worker::new(Some(name), Launcher::new(name.clone())),
-            Worker::new(Some(name), Undertaker::new(name.clone())),
-        ]);
+    /// Those of an environment or, with `None`, those of the cluster.
+    fn start_workers(&mut self, environment: Option<&Namespace>) {
+        for spec in &self.deciders {
+            let decider = match (&spec.factory, environment) {
+                (DeciderFactory::Cluster(new), None) => new(),
+                (DeciderFactory::EachEnvironment(new), Some(name)) => new(name.clone()),
+                (DeciderFactory::Cluster(_), Some(_)) | (DeciderFactory::EachEnvironment(_), None) => continue,
+            };
+            self.workers.push(Worker::new(environment, decider));
+        }
+    }
+
+    /// Restarts the leader with one more decider.
+    pub fn add_decider(&mut self, spec: DeciderSpec) {
+        self.deciders.push(spec);
+        self.restart_leader();
     }
 
     pub fn put_environment(&mut self, command: PutEnvironment) -> Result<(), Refusal> {
         if self.view.environment(&command.name).is_none() {
-            self.start_workers(&command.name);
+            self.start_workers(Some(&command.name));
         }
         self.submit(command).map(drop)
     }
 
     pub fn submit<C: Command>(&mut self, command: C) -> Result<C::Output, Refusal> {
         let executed = execute(&self.view, command, self.leaders_time(), &mut self.ids)?;
-        let Some((view, entry, touched)) = executed.change else { return Ok(executed.output) };
+        Ok(self.commit(executed))
+    }
+
+    fn commit<T>(&mut self, executed: Executed<T>) -> T {
+        let Some((view, entry, touched)) = executed.change else { return executed.output };
         self.transcript.record(&self.view, &view, &entry, self.now);
         self.stopwatch.check(&self.view, &view, &entry, self.now);
         self.past.check(&self.view, &entry);
@@ -223,7 +237,7 @@ impl World {
         }
         self.view = view;
         self.log.push(entry);
-        Ok(executed.output)
+        executed.output
     }
 
     fn possible_steps(&self) -> impl Iterator<Item = Step> {
@@ -335,15 +349,11 @@ impl World {
                 self.make_plan(at, *id);
             }
             Action::Transitions(command) => drop(self.submit(command)),
-            Action::Promote(command) => drop(self.submit(command)),
-            Action::Fail(command) => drop(self.submit(command)),
-            Action::FinishDrain(command) => drop(self.submit(command)),
-            Action::Launch(command) => drop(self.submit(command)),
-            Action::Silent(command) => drop(self.submit(command)),
-            Action::Spare(command) => drop(self.submit(command)),
-            Action::Teardown(command) => drop(self.submit(command)),
-            Action::Settle(command) => drop(self.submit(command)),
-            Action::EndGathering(command) => drop(self.submit(command)),
+            Action::Submit(command) => {
+                if let Ok(executed) = command.execute(&self.view, now, &mut self.ids) {
+                    self.commit(executed);
+                }
+            }
         }
     }
 
