@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Index,
-    id::{AllocId, DeploymentId, EvalId, GroupName, JobKey, NodeId, Text},
+    id::{AllocId, DeploymentId, EvalId, GroupName, JobKey, NodeId},
     is_default,
     job::{Job, ReschedulePolicy, TaskGroup},
     placement::PlacementMetrics,
     resources::Reservation,
     restart::{RestartReport, ServiceDependencies, Turn},
     service::ServiceInstance,
+    stop::DesiredDescription,
     task_state::TaskState,
     time::{Nanos, Timestamp},
 };
@@ -99,7 +100,7 @@ pub struct AllocRecord {
     #[serde(skip_serializing_if = "is_default")]
     pub desired: DesiredStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub desired_description: Option<Text>,
+    pub desired_description: Option<DesiredDescription>,
     #[serde(skip_serializing_if = "is_default")]
     pub transition: Transition,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,12 +1,18 @@
 //! Why the scheduler stopped an allocation, and whether that leaves its place to be filled.
 
+use std::{convert::Infallible, fmt, marker::PhantomData, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
 use crate::{
     alloc::{AllocRecord, Allocation, DesiredStatus},
+    id::{AllocId, Text},
     job::{JobType, ReschedulePolicy},
+    words::Parsed,
 };
 
 words!(
-    /// Stored as an allocation's `desired_description`, and read back from there.
+    /// The sentences are stored and sent on the link, so none may be reworded.
     StopReason {
         NotNeeded = "alloc not needed due to job update",
         Updating = "alloc is being updated due to job update",
@@ -20,9 +26,64 @@ words!(
     }
 );
 
+/// Why the servers no longer want an allocation. It is stored, sent and shown as its sentence.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum DesiredDescription {
+    Stopped(StopReason),
+    /// Only for people: an eviction, or a reason that another release has written. It is kept word for word.
+    Other(Text),
+}
+
+impl DesiredDescription {
+    pub fn preempted(by: AllocId) -> Self {
+        Self::Other(format!("Preempted by alloc ID {by}").into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Stopped(reason) => reason.as_str(),
+            Self::Other(text) => text,
+        }
+    }
+}
+
+impl fmt::Display for DesiredDescription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl FromStr for DesiredDescription {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(text.parse().map_or_else(|_| Self::Other(text.into()), Self::Stopped))
+    }
+}
+
+impl Serialize for DesiredDescription {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+impl<'de> Deserialize<'de> for DesiredDescription {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Parsed(PhantomData))
+    }
+}
+
 impl AllocRecord {
+    pub fn stop(&mut self, reason: StopReason) {
+        self.desired = DesiredStatus::Stop;
+        self.desired_description = Some(DesiredDescription::Stopped(reason));
+    }
+
     pub fn stop_reason(&self) -> Option<StopReason> {
-        self.desired_description.as_ref().filter(|_| self.desired == DesiredStatus::Stop)?.parse().ok()
+        match self.desired_description {
+            Some(DesiredDescription::Stopped(reason)) if self.desired == DesiredStatus::Stop => Some(reason),
+            Some(DesiredDescription::Stopped(_) | DesiredDescription::Other(_)) | None => None,
+        }
     }
 
     /// Nothing has replaced it, and the scheduler has not done away with its place. Once it has ended, it is all that
@@ -62,5 +123,27 @@ impl Allocation {
             let state = self.observed.tasks.iter().find(|state| state.name == task.name);
             state.is_some_and(|state| if is_work { state.has_succeeded() } else { !state.failed })
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_reason_is_stored_as_its_sentence_and_an_unknown_sentence_is_kept() {
+        for (sentence, reason) in [
+            ("alloc is lost since its node is down", Some(StopReason::Lost)),
+            ("alloc is being migrated", Some(StopReason::Migrating)),
+            ("alloc is stopped for a reason of a later release", None),
+            ("", None),
+        ] {
+            let stored = json!({"desired": "stop", "desired_description": sentence});
+            let record: AllocRecord = serde_json::from_value(stored).unwrap();
+            assert_eq!(record.stop_reason(), reason);
+            assert_eq!(serde_json::to_value(&record).unwrap()["desired_description"], sentence);
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
     id::AllocId,
+    stop::DesiredDescription,
 };
 use tarpan_state::Revised;
 
@@ -110,9 +111,7 @@ impl<'a> Draft<'a> {
         }
         let after = self.revise(alloc);
         match edit {
-            Edit::Stop(reason) => {
-                (after.desired, after.desired_description) = (DesiredStatus::Stop, Some(reason.as_str().into()));
-            }
+            Edit::Stop(reason) => after.stop(reason),
             Edit::Lose(since) => {
                 after.observed.status = ClientStatus::Lost;
                 after.lineage_mut().disconnected_at = Some(since);
@@ -132,7 +131,7 @@ impl<'a> Draft<'a> {
         self.ledger.release(victim);
         let after = self.revise(victim);
         after.desired = DesiredStatus::Evict;
-        after.desired_description = Some(format!("Preempted by alloc ID {by}").into());
+        after.desired_description = Some(DesiredDescription::preempted(by));
         after.lineage_mut().preempted_by = Some(by);
     }
 }

@@ -66,7 +66,7 @@ fn of_record(record: &AllocRecord, least_report: usize) -> u64 {
         + total(&held.cores, |core| size_of::<ReservedCore>() + core.task.len())
         + total(record.metrics.as_deref(), metrics)
         + total(record.lineage.as_deref(), lineage)
-        + total(&record.desired_description, |text| text.len());
+        + total(&record.desired_description, |text| text.as_str().len());
     (ALLOC + own + report.max(least_report)) as u64
 }
 

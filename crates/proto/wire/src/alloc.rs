@@ -7,8 +7,9 @@ use serde_json::Value;
 use tarpan_model::{
     Index,
     alloc::{self, ClientStatus, DesiredStatus},
-    id::{AllocId, DeploymentId, EvalId, GroupName, JobId, Namespace, NodeId, TaskName, Text},
+    id::{AllocId, DeploymentId, EvalId, GroupName, JobId, Namespace, NodeId, TaskName},
     job::JobType,
+    stop::DesiredDescription,
     time::{Nanos, Timestamp},
 };
 
@@ -43,7 +44,7 @@ pub struct AllocStub {
     pub allocated_resources: Option<AllocatedResources>,
     pub desired_status: DesiredStatus,
     #[serde(serialize_with = "crate::or_blank")]
-    pub desired_description: Option<Text>,
+    pub desired_description: Option<DesiredDescription>,
     pub desired_transition: DesiredTransition,
     pub client_status: ClientStatus,
     pub client_description: Cow<'static, str>,

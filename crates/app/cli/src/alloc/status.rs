@@ -105,7 +105,7 @@ fn overview(alloc: &Allocation, verbose: bool) -> Page {
         ("Client Status", alloc.client_status.to_string()),
         ("Client Description", alloc.client_description.to_string()),
         ("Desired Status", alloc.desired_status.to_string()),
-        ("Desired Description", alloc.desired_description.as_deref().unwrap_or_default().to_owned()),
+        ("Desired Description", alloc.desired_description.as_ref().map(ToString::to_string).unwrap_or_default()),
         ("Created", output::when(alloc.create_time, verbose)),
         ("Modified", output::when(alloc.modify_time, verbose)),
     ];

@@ -134,8 +134,7 @@ impl Command for FinishAdoption {
 
 fn supersede(alloc: &mut Allocation) {
     if alloc.desired == DesiredStatus::Run {
-        alloc.desired = DesiredStatus::Stop;
-        alloc.desired_description = Some(StopReason::Superseded.as_str().into());
+        alloc.stop(StopReason::Superseded);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tarpan_model::{
     Index,
-    alloc::{Allocation, DesiredStatus},
+    alloc::Allocation,
     cluster::{ClusterRecord, Format, JobHold, JobRecovery, Recovery, Standing},
     cron,
     environment::{Environment, Life},
@@ -230,8 +230,7 @@ impl Txn<'_> {
 
     fn stop_surplus(&mut self, id: AllocId) {
         let Some(mut alloc) = self.alloc(id).filter(|it| it.is_live()).map(|it| Allocation::clone(it)) else { return };
-        alloc.desired = DesiredStatus::Stop;
-        alloc.desired_description = Some(StopReason::Surplus.as_str().into());
+        alloc.stop(StopReason::Surplus);
         self.put_alloc(alloc);
     }
 }

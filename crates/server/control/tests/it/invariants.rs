@@ -191,8 +191,7 @@ fn check_placements(before: &Snapshot, after: &Snapshot, job: &JobKey) {
             assert!(victim.desired == DesiredStatus::Evict && victim.job.priority + 10 <= alloc.job.priority);
         }
         let previous = alloc.lineage().previous.and_then(|id| after.alloc(id));
-        if previous.is_some_and(|old| old.desired_description.as_ref().is_some_and(|why| why.contains("being updated")))
-        {
+        if previous.is_some_and(|old| old.stop_reason() == Some(StopReason::Updating)) {
             updates.insert(&alloc.group, alloc);
         }
     }

@@ -97,8 +97,8 @@ fn tell_alloc(old: Option<&Allocation>, new: &Allocation, lines: &mut Lines) {
         };
     };
     if old.is_live() && new.desired != DesiredStatus::Run {
-        match new.desired_description.as_deref().filter(|_| new.desired == DesiredStatus::Stop) {
-            Some(reason) => add(3, "stop", reason.trim_start_matches("alloc ")),
+        match new.stop_reason() {
+            Some(reason) => add(3, "stop", reason.as_str().trim_start_matches("alloc ")),
             None => add(3, "evict", ""),
         }
     } else if old.is_live() && old.status() != new.status() && new.status() != ClientStatus::Running {
