@@ -3,6 +3,7 @@
 use std::{fmt, ops, str::FromStr, time::Duration, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
+use tarpan_text::{NotADuration, format_duration, parse_duration};
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -126,87 +127,14 @@ impl ops::Sub for Nanos {
 
 impl fmt::Display for Nanos {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sign = if self.0 < 0 { "-" } else { "" };
-        let total = self.0.unsigned_abs();
-        let (minutes, rest) = (total / 60_000_000_000, (total % 60_000_000_000) as f64);
-        match total {
-            0 => f.write_str("0s"),
-            1..1_000 => write!(f, "{sign}{total}ns"),
-            1_000..1_000_000 => write!(f, "{sign}{}µs", rest / 1e3),
-            1_000_000..1_000_000_000 => write!(f, "{sign}{}ms", rest / 1e6),
-            _ if minutes == 0 => write!(f, "{sign}{}s", rest / 1e9),
-            _ if minutes < 60 => write!(f, "{sign}{minutes}m{}s", rest / 1e9),
-            _ => write!(f, "{sign}{}h{}m{}s", minutes / 60, minutes % 60, rest / 1e9),
-        }
+        format_duration(self.0).fmt(f)
     }
 }
-
-/// Text that is not a length of time.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a duration; write numbers with the units ns, us, ms, s, m or h, such as \"1h30m\"")]
-pub struct NotADuration(pub String);
 
 impl FromStr for Nanos {
     type Err = NotADuration;
 
     fn from_str(text: &str) -> Result<Self, NotADuration> {
-        let (sign, body) = match text.strip_prefix('-') {
-            Some(body) => (-1, body),
-            None => (1, text.strip_prefix('+').unwrap_or(text)),
-        };
-        let total = if body == "0" { Some(0) } else { sum_of_parts(body) };
-        total.map(|total| Self(sign * total)).ok_or_else(|| NotADuration(text.to_owned()))
-    }
-}
-
-fn sum_of_parts(mut rest: &str) -> Option<i64> {
-    let numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = 0i64;
-    loop {
-        let (number, after) = rest.split_at(rest.find(|c| !numeric(c))?);
-        let (unit, after) = after.split_at(after.find(numeric).unwrap_or(after.len()));
-        let unit = match unit {
-            "ns" => 1,
-            "us" | "µs" | "μs" => 1_000,
-            "ms" => 1_000_000,
-            "s" => SECOND,
-            "m" => 60 * SECOND,
-            "h" => 3600 * SECOND,
-            _ => return None,
-        };
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if whole.is_empty() && fraction.is_empty() {
-            return None;
-        }
-        let whole: i64 = format!("0{whole}").parse().ok()?;
-        let fraction: f64 = format!("0.{fraction}").parse().ok()?;
-        total = total.checked_add(whole.checked_mul(unit)?)?.checked_add((fraction * unit as f64).round() as i64)?;
-        if after.is_empty() {
-            return Some(total);
-        }
-        rest = after;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn durations_read_and_print_as_in_job_files() {
-        for (text, nanos, printed) in [
-            ("0", 0, "0s"),
-            ("250ms", 250_000_000, "250ms"),
-            ("1.5s", 1_500_000_000, "1.5s"),
-            ("90s", 90 * SECOND, "1m30s"),
-            ("1h30m", 5400 * SECOND, "1h30m0s"),
-            ("-.5h", -1800 * SECOND, "-30m0s"),
-        ] {
-            assert_eq!(text.parse(), Ok(Nanos(nanos)));
-            assert_eq!(Nanos(nanos).to_string(), printed);
-        }
-        for text in ["", "5", "1d", "s", ".s", "1.2.3s", "1h30", "9999999999h"] {
-            assert!(text.parse::<Nanos>().is_err(), "{text}");
-        }
+        parse_duration(text).map(Self)
     }
 }

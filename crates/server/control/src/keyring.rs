@@ -123,13 +123,12 @@ pub fn check_key_file(key_file: Option<&Path>, view: &Snapshot) -> Result<(), Ke
 }
 
 fn read_key_file(path: &Path) -> Result<LessSafeKey, KeyError> {
-    let bytes = std::fs::read(path).map_err(|source| KeyError::Unreadable { path: path.to_owned(), source })?;
-    // An editor or a copy through Windows must not turn it into another key.
-    let secret = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+    let secret =
+        tarpan_files::read_secret(path).map_err(|source| KeyError::Unreadable { path: path.to_owned(), source })?;
     if secret.len() < MIN_KEY_FILE_BYTES {
         return Err(KeyError::TooShort(path.to_owned()));
     }
-    Ok(derive(secret, "key wrapping"))
+    Ok(derive(&secret, "key wrapping"))
 }
 
 /// The key for all that is sealed or signed now.

@@ -23,7 +23,9 @@ mod timekeeper;
 mod trust;
 mod upgrade;
 
-pub use access::{AccessMode, AccessSettings, Caller, NamedAuthority, Principal, SignError, Unauthenticated};
+pub use access::{
+    AccessMode, AccessSettings, Caller, NamedAuthority, Principal, ServerTokenError, SignError, Unauthenticated,
+};
 pub use control::{Control, ExtraWorkers, StartError};
 pub use directory::DirectoryFeed;
 pub use environments::EnvironmentWorker;

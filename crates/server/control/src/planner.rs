@@ -12,6 +12,7 @@ use std::{
 
 use futures_util::FutureExt;
 use tarpan_crash::{Work, WorkSpan, instrument};
+use tarpan_files::run_blocking;
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
 use tarpan_model::{eval::Evaluation, id::EvalId, time::Timestamp};
 use tarpan_scheduler::{Effort, Halt, Scheduler};
@@ -203,7 +204,7 @@ impl Planner {
             };
             planner.make_plan(&mut Desk::default(), &view, &eval, now, Effort::Full(&is_cancelled))
         };
-        tokio::task::spawn_blocking(pass).await.ok()?
+        run_blocking(pass).await.ok()?
     }
 
     /// An evaluation that lost every race may be a blocked one, which would not come round again by itself.

@@ -9,6 +9,7 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
+use tarpan_files::run_blocking;
 use tarpan_kit::{Batch, Batcher, BoxError, CancellationToken, Exit, WorkerResult};
 use tarpan_state::command::Transitions;
 use tarpan_store::{Store, SubmitError};
@@ -83,7 +84,7 @@ impl Shell {
             };
             let is_slow = slow_at.is_some_and(|time| time.elapsed() < SLOW_FOR);
             let decision;
-            (decision, took, decider) = if is_slow { tokio::task::spawn_blocking(decide).await? } else { decide() };
+            (decision, took, decider) = if is_slow { run_blocking(decide).await? } else { decide() };
             let may_have_missed = watch.set(decision.watch) && self.store.snapshot().index() != index;
             let mut sleep = decision.wake_at.map(|time| (time - now).to_std().min(LONGEST_SLEEP));
 

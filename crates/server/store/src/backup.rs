@@ -4,6 +4,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use tarpan_files::run_blocking;
 use tarpan_model::{Index, cluster::Format};
 use tarpan_state::{Refusal, Snapshot, command::restored};
 
@@ -41,9 +42,8 @@ impl Store {
             );
         }
         let present = head.view.clone();
-        let preparing = tokio::task::spawn_blocking(move || {
-            restored(&saved, &present, saved.clock().now(), &mut fastrand::Rng::new())
-        });
+        let preparing =
+            run_blocking(move || restored(&saved, &present, saved.clock().now(), &mut fastrand::Rng::new()));
         head.view = Arc::new(preparing.await.map_err(|_| SubmitError::Stopped)??);
         let index = head.view.index();
         let ticket = permit.submit(Item { replacement: Some(head.view.clone()), ..Item::empty(head.generation) });

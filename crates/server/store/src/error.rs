@@ -2,12 +2,13 @@
 
 use std::{
     io,
+    num::ParseIntError,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use tarpan_model::Index;
-use tarpan_state::Refusal;
+use tarpan_state::{MissingJob, Refusal};
 
 use crate::EtcdError;
 
@@ -16,7 +17,7 @@ pub enum StoreError {
     #[error("cannot {action} {}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("{} is damaged: {problem}. Nothing was changed; restore the data directory from a backup", path.display())]
-    Damaged { path: PathBuf, problem: String },
+    Damaged { path: PathBuf, problem: Damage },
     #[error("{} has format {found}, and this version of Tarpan reads up to {supported}. Nothing was changed; use a newer version", path.display())]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
     #[error(
@@ -36,7 +37,7 @@ pub enum StoreError {
     #[error("etcd cannot be used: it did not renew this server's lease in time")]
     LeaseNotRenewed,
     #[error("etcd's key {key} is damaged: {problem}. Nothing was changed; restore a snapshot under another prefix")]
-    DamagedInEtcd { key: String, problem: String },
+    DamagedInEtcd { key: String, problem: Damage },
     #[error(
         "etcd's log ends at index {found}, and this server has seen index {seen}: etcd has been emptied or restored. \
          Restore a snapshot, or start the server again and accept its nodes with `tarpan operator recovery accept`"
@@ -56,8 +57,49 @@ impl StoreError {
         move |source| Self::Io { action, path: path.to_owned(), source }
     }
 
-    pub(crate) fn damaged(path: &Path, problem: impl ToString) -> Self {
-        Self::Damaged { path: path.to_owned(), problem: problem.to_string() }
+    pub(crate) fn damaged(path: &Path, problem: Damage) -> Self {
+        Self::Damaged { path: path.to_owned(), problem }
+    }
+}
+
+/// What is wrong with stored data. It is shown in the middle of its [`StoreError`]'s message, so it is not that error's
+/// source.
+#[derive(Debug, thiserror::Error)]
+pub enum Damage {
+    #[error("it is missing")]
+    Missing,
+    #[error("it is missing, or the saved state before it is")]
+    MissingSegment,
+    #[error("it is missing, though the folder holds data")]
+    MissingFormat,
+    #[error("it names no format version")]
+    NoFormatVersion,
+    #[error("its name does not end in an index")]
+    NoIndexInName,
+    #[error("it does not match its checksum")]
+    Checksum,
+    #[error("a record does not match its checksum")]
+    RecordChecksum,
+    #[error("a record is missing or does not match its checksum")]
+    MissingRecord,
+    #[error("entry {index} follows entry {previous}")]
+    Gap { index: Index, previous: Index },
+    #[error("at byte {offset}, {damage}")]
+    At { offset: u64, damage: Box<Damage> },
+    #[error(transparent)]
+    NotAnIndex(#[from] ParseIntError),
+    #[error(transparent)]
+    Decode(#[from] rmp_serde::decode::Error),
+    #[error(transparent)]
+    MissingJob(#[from] MissingJob),
+    /// The thread that read it panicked.
+    #[error(transparent)]
+    Panic(io::Error),
+}
+
+impl Damage {
+    pub(crate) fn at(self, offset: u64) -> Self {
+        Self::At { offset, damage: Box::new(self) }
     }
 }
 

@@ -22,7 +22,7 @@ mod writer;
 pub use backlog::Recent;
 pub use backup::{decode_state, encode_state, stream_state};
 pub use cluster::{Cluster, Leader, Server};
-pub use error::{StoreError, SubmitError};
+pub use error::{Damage, StoreError, SubmitError};
 pub use etcd::{EtcdError, EtcdSettings, Membership};
 pub use log::Log;
 pub use store::{Committed, Staged, Store};

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
+use tarpan_files::run_blocking;
 use tarpan_kit::{BatchError, CancellationToken, Committer};
 use tarpan_state::{Entry, Snapshot, Touched};
 
@@ -104,7 +105,7 @@ impl Publisher {
             return Ok(current);
         }
         let (log, shared) = (self.log.clone(), self.shared.clone());
-        let durable = tokio::task::spawn_blocking(move || {
+        let durable = run_blocking(move || {
             // An answer that changes nothing still tells of the state, which a deposed leader does not know.
             let Some(after) = after else { return log.lock().confirm() };
             if replaces {

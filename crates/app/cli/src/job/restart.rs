@@ -96,7 +96,7 @@ enum Pause {
 }
 
 impl FromStr for Pause {
-    type Err = tarpan_model::time::NotADuration;
+    type Err = <Nanos as FromStr>::Err;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text == "ask" { Ok(Self::Ask) } else { text.parse().map(Self::For) }

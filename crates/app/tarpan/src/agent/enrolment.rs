@@ -53,7 +53,7 @@ impl EnrolmentService {
     }
 
     fn admit_server(&self, token: &str, from: IpAddr) -> Result<ServerKit> {
-        self.control.check_server_token(token).map_err(anyhow::Error::msg)?;
+        self.control.check_server_token(token)?;
         let etcd = self.etcd.as_ref().context("this server has no `server.etcd` block")?;
         let mut endpoints = etcd.endpoints.clone();
         endpoints.retain(|endpoint| from.to_canonical().is_loopback() || !is_loopback(endpoint));

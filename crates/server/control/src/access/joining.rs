@@ -14,15 +14,15 @@ use tarpan_state::{
 };
 use tarpan_tls::Fingerprint;
 
-use super::jwt::{Claims, Purpose};
+use super::{
+    CredentialError, JoinError, ServerTokenError,
+    jwt::{Claims, Purpose},
+};
 use crate::{
     Control, KeyError,
     control::Inner,
     trust::{NodeCertificate, check_plain},
 };
-
-pub(crate) const JOIN_REMEDY: &str = "run the line that `tarpan node join-command` prints on a server";
-const TOKEN_REMEDY: &str = "make a token with `tarpan node intro create`, and pass it as -client-intro-token";
 
 /// What is known of a node before it has said anything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,60 +70,62 @@ impl Control {
         self.0.sign(&view, &Claims::lasting(&view, ttl, "server-introduction".into(), Purpose::JoinServer))
     }
 
-    /// The error is for the machine's operator.
-    pub fn check_server_token(&self, token: &str) -> Result<(), String> {
+    pub fn check_server_token(&self, token: &str) -> Result<(), ServerTokenError> {
         let view = self.0.store.snapshot();
-        let problem = match self.0.verify(&view, token) {
-            Some(claims) if claims.has_expired(view.clock().now()) => "its join token has expired",
-            Some(Claims { purpose: Purpose::JoinServer, .. }) => return Ok(()),
-            _ => "its token is not one for a server of this cluster",
-        };
-        Err(format!("{problem}; run the line that `tarpan node join-command -server` prints"))
+        match self.0.verify(&view, token) {
+            Some(claims) if claims.has_expired(view.clock().now()) => Err(ServerTokenError::Expired),
+            Some(Claims { purpose: Purpose::JoinServer, .. }) => Ok(()),
+            _ => Err(ServerTokenError::Invalid),
+        }
     }
 }
 
 impl Inner {
-    /// The error is for the node's operator.
-    pub(crate) fn admit_node(&self, origin: Origin, node: &RegisterNode, token: Option<&str>) -> Result<Proof, String> {
+    pub(crate) fn admit_node(
+        &self,
+        origin: Origin,
+        node: &RegisterNode,
+        token: Option<&str>,
+    ) -> Result<Proof, JoinError> {
         let (view, NodeInfo { id, name, pool, .. }) = (self.store.snapshot(), &*node.info);
         let is_known = view.node(*id).is_some_and(|it| it.secret_digest == node.secret_digest && it.info.pool == *pool);
         let check_token = || token.map(|token| self.check_join_token(&view, token, name, pool));
         match origin {
             Origin::Trusted | Origin::Server { .. } => Ok(Proof::Other),
             // A token only gets a node its certificate. If it is a bad one, that explains more.
-            Origin::Node(certificate) => certificate.check(&view, node).map(|()| Proof::Enrolment).map_err(|problem| {
-                format!("{}; {JOIN_REMEDY}", check_token().and_then(Result::err).unwrap_or(problem))
-            }),
+            Origin::Node(certificate) => certificate
+                .check(&view, node)
+                .map(|()| Proof::Enrolment)
+                .map_err(|problem| JoinError::NeedsJoinCommand(check_token().and_then(Result::err).unwrap_or(problem))),
             Origin::Unproven if self.uses_own_ca() => check_plain(&view, node).map(|()| Proof::Record),
             Origin::Unproven if !self.settings.access.mode.is_guarded() => Ok(Proof::Other),
             Origin::Unproven if is_known => Ok(Proof::Record),
             Origin::Unproven => check_token()
-                .unwrap_or_else(|| Err("the node has neither a client certificate nor a join token".into()))
+                .unwrap_or(Err(CredentialError::Missing))
                 .map(|()| Proof::Other)
-                .map_err(|problem| format!("{problem}; {TOKEN_REMEDY}")),
+                .map_err(JoinError::NeedsIntroToken),
         }
     }
 
-    /// The error says what is wrong with it.
     pub(crate) fn check_join_token(
         &self,
         view: &Snapshot,
         token: &str,
         name: &str,
         pool: &PoolName,
-    ) -> Result<(), String> {
+    ) -> Result<(), CredentialError> {
         match self.verify(view, token) {
-            Some(claims) if claims.has_expired(view.clock().now()) => Err("its join token has expired".into()),
+            Some(claims) if claims.has_expired(view.clock().now()) => Err(CredentialError::TokenExpired),
             Some(Claims { purpose: Purpose::Join { nomad_node_name, nomad_node_pool, .. }, .. }) => {
                 if nomad_node_pool != *pool {
-                    Err(format!("its join token is for node pool {nomad_node_pool:?}, not {pool:?}"))
+                    Err(CredentialError::TokenForOtherPool { allowed: nomad_node_pool, wanted: pool.clone() })
                 } else if !nomad_node_name.is_empty() && nomad_node_name != name {
-                    Err(format!("its join token is for a node named {nomad_node_name:?}, not {name:?}"))
+                    Err(CredentialError::TokenForOtherName { allowed: nomad_node_name, wanted: name.to_owned() })
                 } else {
                     Ok(())
                 }
             }
-            _ => Err("its token is no join token of this cluster".into()),
+            _ => Err(CredentialError::NotAJoinToken),
         }
     }
 }

@@ -4,6 +4,7 @@
 //! the moment it is durable. Knows nothing of routes.
 
 mod caller;
+mod join_error;
 mod joining;
 mod jwt;
 mod rights;
@@ -12,8 +13,10 @@ mod secrets;
 mod tests;
 
 pub use caller::{Caller, Principal, Unauthenticated};
+pub use join_error::ServerTokenError;
+pub(crate) use join_error::{CredentialError, JoinError};
 pub use joining::NamedAuthority;
-pub(crate) use joining::{JOIN_REMEDY, Origin};
+pub(crate) use joining::Origin;
 pub use jwt::SignError;
 pub(crate) use rights::Compiled;
 use tarpan_model::time::Nanos;

@@ -6,7 +6,7 @@ use tarpan_model::time::Nanos;
 use tarpan_state::command::{DeleteEnvironment, Proof, PutEnvironment};
 use tarpan_store::Store;
 
-use super::{AccessMode, AccessSettings, Origin, Unauthenticated};
+use super::{AccessMode, AccessSettings, CredentialError, JoinError, Origin, Unauthenticated};
 use crate::{Control, ControlSettings};
 
 async fn cluster() -> (Control, Store) {
@@ -56,7 +56,7 @@ async fn a_join_token_expires() {
         control.0.admit_node(Origin::Unproven, &node, Some(&token))
     };
     assert_eq!(join(1), Ok(Proof::Other));
-    assert!(join(-1).unwrap_err().contains("has expired"));
+    assert_eq!(join(-1), Err(JoinError::NeedsIntroToken(CredentialError::TokenExpired)));
 }
 
 #[tokio::test]

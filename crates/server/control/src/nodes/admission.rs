@@ -5,9 +5,13 @@ use tarpan_state::{
     Mismatch,
     command::{JoinNode, RegisterNode, UnlessPurged},
 };
+use tarpan_store::SubmitError;
 
 use super::Stranger;
-use crate::{access::Origin, control::Inner};
+use crate::{
+    access::{JoinError, Origin},
+    control::Inner,
+};
 
 /// Each is told to the node, for its operator.
 #[derive(Debug, thiserror::Error)]
@@ -18,8 +22,10 @@ pub(super) enum TurnedAway {
         remedy = .0.remedy()
     )]
     Stranger(Mismatch),
-    #[error("{0}")]
-    Other(String),
+    #[error(transparent)]
+    Join(JoinError),
+    #[error(transparent)]
+    Store(#[from] SubmitError),
 }
 
 impl Inner {
@@ -38,17 +44,17 @@ impl Inner {
             // A server on the wrong data knows no node, and a missing token is then not what is wrong.
             Err(reason) => match view.judge(node, membership, view.clock().now()) {
                 Err(mismatch) => mismatch,
-                Ok(_) => return Err(TurnedAway::Other(reason)),
+                Ok(_) => return Err(TurnedAway::Join(reason)),
             },
             Ok(proof) => {
                 drop(view);
-                self.note_authority(origin).await.map_err(|error| TurnedAway::Other(error.to_string()))?;
+                self.note_authority(origin).await?;
                 let command = JoinNode { registration: node.clone(), membership, accepted };
                 let joined = self.store.submit(UnlessPurged { node: node.info.id, proof, command }).await;
-                match joined.map_err(|error| TurnedAway::Other(error.to_string()))?.output {
+                match joined?.output {
                     Ok(standing) => {
                         self.strangers.forget(node);
-                        self.bar_enrolment(origin, node).await.map_err(|error| TurnedAway::Other(error.to_string()))?;
+                        self.bar_enrolment(origin, node).await?;
                         return Ok(standing);
                     }
                     Err(mismatch) => mismatch,

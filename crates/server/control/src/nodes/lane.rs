@@ -13,6 +13,7 @@ use std::{
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
+use tarpan_files::run_blocking;
 use tarpan_link::{Answer, Charge, Down, Encoded, LinkError, Outbox};
 use tarpan_model::{Index, id::Namespace};
 use tarpan_state::{Snapshot, Table, Topic};
@@ -134,11 +135,11 @@ impl Lane {
                 sending = Some(control.link_turns.sending.take(self.environment.clone()).await);
                 let turn = control.link_turns.answering.take(self.environment.clone()).await;
                 let (view, control) = (view()?, control.clone());
-                let slicing = tokio::task::spawn_blocking(move || {
+                let slicing = run_blocking(move || {
                     let _turn = turn;
                     (self.slice(&view, &control, TURN_SLICE, usize::MAX), self)
                 });
-                (news, self) = slicing.await.map_err(|error| LinkError::Io(error.into()))?;
+                (news, self) = slicing.await.map_err(LinkError::Io)?;
             } else {
                 news = self.slice(&*view()?, control, QUICK_SLICE, QUICK_SLICE);
             }

@@ -17,7 +17,10 @@ use tarpan_store::SubmitError;
 use tarpan_tls::cluster::{NodeKey, to_pem};
 
 use super::TrustError;
-use crate::{Control, Leadership, access::JOIN_REMEDY};
+use crate::{
+    Control, Leadership,
+    access::{CredentialError, JoinError},
+};
 
 /// Less than a node waits for its answer.
 const WAIT_FOR_LEADER: Duration = Duration::from_secs(2);
@@ -51,7 +54,7 @@ impl Control {
         let authority = self.authority().await.map_err(|error| unavailable(&error))?.fingerprint;
         let proof = self
             .check_proof(&self.0.store.snapshot(), request, &wanted)
-            .map_err(|reason| Answer::Refused { reason })?;
+            .map_err(|error| Answer::Refused { reason: error.to_string() })?;
         let command = Enrol(Enrolment { authority, ..wanted });
         match self.0.store.submit(UnlessPurged { node: request.id, proof, command }).await {
             Ok(_) => Ok(()),
@@ -60,8 +63,7 @@ impl Control {
         }
     }
 
-    /// The error is for the node's operator.
-    fn check_proof(&self, view: &Snapshot, request: &NodeRequest, wanted: &Enrolment) -> Result<Proof, String> {
+    fn check_proof(&self, view: &Snapshot, request: &NodeRequest, wanted: &Enrolment) -> Result<Proof, JoinError> {
         let enrolled = view.enrolment(wanted.node);
         let known = view.node(wanted.node).filter(|node| node.secret_digest == wanted.secret_digest);
         if enrolled.is_none() && known.is_some_and(|node| node.info.pool == wanted.pool) {
@@ -72,14 +74,14 @@ impl Control {
                 Ok(()) => return Ok(Proof::Other),
                 Err(problem) => problem,
             },
-            (None, Some(old)) if old.key.is_empty() => "it was purged or ran in a server, and has no join token".into(),
+            (None, Some(old)) if old.key.is_empty() => CredentialError::EnrolmentBarred,
             (None, Some(old)) if old.pool != wanted.pool => {
-                format!("it has joined node pool {:?}, not {:?}", old.pool, wanted.pool)
+                CredentialError::EnrolledInOtherPool { allowed: old.pool.clone(), wanted: wanted.pool.clone() }
             }
-            (None, Some(_)) => "it no longer has the key with which it joined".into(),
-            (None, None) => "the cluster does not know it, or has purged it, and it has no join token".into(),
+            (None, Some(_)) => CredentialError::EnrolledWithOtherKey,
+            (None, None) => CredentialError::NotEnrolled,
         };
-        Err(format!("{problem}; {JOIN_REMEDY}"))
+        Err(JoinError::NeedsJoinCommand(problem))
     }
 
     async fn issue(&self, request: &NodeRequest) -> Result<Certified, TrustError> {

@@ -19,7 +19,11 @@ use tarpan_state::{
 use tarpan_store::SubmitError;
 use tarpan_tls::{Fingerprint, cluster::Peer};
 
-use crate::{Control, RefusedNode, access::Origin, control::Inner};
+use crate::{
+    Control, RefusedNode,
+    access::{CredentialError, JoinError, Origin},
+    control::Inner,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct NodeCertificate {
@@ -33,15 +37,14 @@ impl NodeCertificate {
         view.enrolment(self.node).map(|it| &**it).filter(|it| it.key.parse().is_ok_and(|key| self.key == key))
     }
 
-    /// The error says what is wrong.
-    pub(crate) fn check(&self, view: &Snapshot, node: &RegisterNode) -> Result<(), String> {
+    pub(crate) fn check(&self, view: &Snapshot, node: &RegisterNode) -> Result<(), CredentialError> {
         Err(match self.enrolment(view) {
-            None => "its certificate no longer counts, since the node was purged or this state does not know it".into(),
+            None => CredentialError::CertificateWithoutEnrolment,
             Some(it) if it.node != node.info.id || it.secret_digest != node.secret_digest => {
-                "its certificate is that of another node".into()
+                CredentialError::CertificateOfOtherNode
             }
             Some(it) if it.pool != node.info.pool => {
-                format!("its certificate is for node pool {:?}, not {:?}", it.pool, node.info.pool)
+                CredentialError::CertificateForOtherPool { allowed: it.pool.clone(), wanted: node.info.pool.clone() }
             }
             Some(_) => return Ok(()),
         })
@@ -62,15 +65,13 @@ fn cannot_speak_tls(view: &Snapshot, node: &Node) -> bool {
 }
 
 /// For a node without TLS, in a cluster that uses its own CA.
-pub(crate) fn check_plain(view: &Snapshot, node: &RegisterNode) -> Result<(), String> {
+pub(crate) fn check_plain(view: &Snapshot, node: &RegisterNode) -> Result<(), JoinError> {
     let known = view.node(node.info.id).filter(|it| it.secret_digest == node.secret_digest);
     let is_old = known.is_some_and(|it| it.info.pool == node.info.pool && cannot_speak_tls(view, it));
     if is_old && node.info.format < Format::TWO {
         return Ok(());
     }
-    Err("this cluster takes nodes only over TLS; upgrade the node, and remove any `acl { enabled = false }` or \
-         `tls { rpc = false }` from its configuration"
-        .into())
+    Err(JoinError::NeedsTls)
 }
 
 impl Control {

@@ -10,7 +10,7 @@ use super::{
     high_water::{self, HighWater},
     saved, segment,
 };
-use crate::{Store, StoreError};
+use crate::{Damage, Store, StoreError};
 
 /// How often a folder is read before an error is believed, since its server may be appending to it or trimming it.
 const READINGS: usize = 5;
@@ -39,7 +39,7 @@ impl Contents {
             let next = view.index() + 1;
             let path = folder.path(Kind::Segment, next);
             if firsts.next() != Some(next) {
-                return Err(StoreError::damaged(&path, "it is missing, or the saved state before it is"));
+                return Err(StoreError::damaged(&path, Damage::MissingSegment));
             }
             let is_last = firsts.peek().is_none();
             let length = segment::replay(&path, &mut view, is_last)?;

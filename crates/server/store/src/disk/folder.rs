@@ -2,16 +2,16 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
 };
 
+use tarpan_files::{AtomicFile, create_private_directory};
 use tarpan_model::{Index, cluster::Format};
 
-use crate::{StoreError, durable};
+use crate::{Damage, StoreError};
 
 const FORMAT_FILE: &str = "FORMAT";
-const FORMAT_DRAFT: &str = "FORMAT.unfinished";
 const FORMAT_PREFIX: &str = "tarpan store ";
 const UNFINISHED: &str = "unfinished";
 
@@ -41,7 +41,7 @@ pub(super) struct Lock(File);
 impl Lock {
     /// Makes the folder, if there is none.
     pub(super) fn take(directory: &Path) -> Result<Self, StoreError> {
-        durable::create_directory(directory).map_err(StoreError::io("create", directory))?;
+        create_private_directory(directory).map_err(StoreError::io("create", directory))?;
         let file = File::open(directory).map_err(StoreError::io("open", directory))?;
         match file.try_lock() {
             Ok(()) => Ok(Self(file)),
@@ -73,11 +73,10 @@ impl Folder {
         Ok((folder, Format::CURRENT))
     }
 
-    /// Keeps older versions out. It has a draft of its own, since a state may be being saved meanwhile.
+    /// Keeps older versions out. It has a temporary name of its own, since a state may be being saved meanwhile.
     pub(super) fn raise_format(&self, format: Format) -> Result<(), StoreError> {
-        let (path, draft) = (self.0.join(FORMAT_FILE), self.0.join(FORMAT_DRAFT));
-        let written = durable::write_whole(&path, &draft, |file| writeln!(file, "{}", format_line(format)));
-        written.map(drop).map_err(StoreError::io("write", &path))
+        let path = self.0.join(FORMAT_FILE);
+        AtomicFile::new(&path).write(format_line(format) + "\n").map_err(StoreError::io("write", &path))
     }
 
     /// Changes nothing. `None` if no log has been started there.
@@ -87,7 +86,7 @@ impl Folder {
             Ok(text) => check_format(&path, &String::from_utf8_lossy(&text)).map(|format| Some((folder, format))),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(StoreError::io("read", &path)(error)),
             Err(_) if directory.exists() && folder.holds_data()? => {
-                Err(StoreError::damaged(&path, "it is missing, though the folder holds data"))
+                Err(StoreError::damaged(&path, Damage::MissingFormat))
             }
             Err(_) => Ok(None),
         }
@@ -131,7 +130,9 @@ impl Folder {
         path: &Path,
         write: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> Result<u64, StoreError> {
-        durable::write_whole(path, &self.0.join(UNFINISHED), write).map_err(StoreError::io("write", path))
+        let file = AtomicFile::new(path).temporary_path(self.0.join(UNFINISHED));
+        file.write_with(|file| write(file).and_then(|()| Ok(file.metadata()?.len())))
+            .map_err(StoreError::io("write", path))
     }
 
     /// Turns a restored state into a saved one with an empty segment after it. It may be done again after a crash.
@@ -176,10 +177,10 @@ pub(crate) fn check_format(path: &Path, text: &str) -> Result<Format, StoreError
             Err(StoreError::NewerFormat { path: path.to_owned(), found: found.0, supported: Format::CURRENT.0 })
         }
         Some(found) if found >= Format::ONE => Ok(found),
-        _ => Err(StoreError::damaged(path, "it names no format version")),
+        _ => Err(StoreError::damaged(path, Damage::NoFormatVersion)),
     }
 }
 
 fn sync_directory(directory: &Path) -> Result<(), StoreError> {
-    durable::sync_directory(directory).map_err(StoreError::io("sync", directory))
+    tarpan_files::sync_directory(directory).map_err(StoreError::io("sync", directory))
 }

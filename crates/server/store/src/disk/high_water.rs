@@ -10,9 +10,10 @@ use std::{
     path::Path,
 };
 
+use tarpan_files::record::Found;
 use tarpan_model::Index;
 
-use super::record::{self, Found};
+use super::FRAMING;
 
 pub(super) const FILE: &str = "LAST-INDEX";
 
@@ -30,14 +31,14 @@ impl HighWater {
     /// A failure leaves it behind, which is safe.
     pub(super) fn raise(&self, index: Index) {
         let mut bytes = Vec::new();
-        if let (Some(file), Ok(())) = (&self.0, record::encode(&index, &mut bytes)) {
+        if let (Some(file), Ok(())) = (&self.0, FRAMING.encode(&index, &mut bytes)) {
             let _ = file.write_all_at(&bytes, 0);
         }
     }
 
     pub(super) fn read(directory: &Path) -> Option<Index> {
         let mut body = Vec::new();
-        let found = record::read(&mut File::open(directory.join(FILE)).ok()?, &mut body).ok()?;
+        let found = FRAMING.read(&mut File::open(directory.join(FILE)).ok()?, &mut body).ok()?;
         rmp_serde::from_slice(&body).ok().filter(|_| found == Found::Record)
     }
 }

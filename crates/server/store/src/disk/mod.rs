@@ -6,7 +6,6 @@
 mod contents;
 mod folder;
 mod high_water;
-pub(crate) mod record;
 pub(crate) mod saved;
 mod segment;
 
@@ -17,11 +16,14 @@ use folder::{Folder, Kind, Lock};
 pub(crate) use folder::{check_format, format_line};
 use high_water::HighWater;
 use segment::Segment;
+use tarpan_files::record::Framing;
 use tarpan_model::{Index, cluster::Format};
 use tarpan_state::{Entry, Snapshot};
 
 use crate::{Log, StoreError};
 
+/// Of every record that the store writes, on disk and in etcd.
+pub(crate) const FRAMING: Framing = Framing::CheckedHeader;
 /// The state is saved once the log has grown by this much, and by as much as the last saved state. So saving costs a
 /// constant share of what is written, and a restart reads about twice the state at most.
 const MIN_BYTES_BETWEEN_SAVES: u64 = 8 << 20;

@@ -6,11 +6,12 @@ use std::{
     path::Path,
 };
 
+use tarpan_files::record::Found;
 use tarpan_model::Index;
 use tarpan_state::{Change, Snapshot};
 
-use super::record::{self, Found, HEADER_BYTES};
-use crate::StoreError;
+use super::FRAMING;
+use crate::{Damage, StoreError};
 
 const ROWS_PER_RECORD: usize = 256;
 /// A record is encoded and read whole, so large rows end it sooner.
@@ -27,7 +28,7 @@ pub(crate) fn write(file: &mut impl Write, view: &Snapshot) -> io::Result<()> {
             weight += row.weight();
             some.push(row);
         }
-        record::encode(&some, &mut buffer).map_err(io::Error::other)?;
+        FRAMING.encode(&some, &mut buffer).map_err(io::Error::other)?;
         file.write_all(&buffer)?;
         if some.is_empty() {
             return Ok(());
@@ -44,15 +45,14 @@ pub(super) fn read(path: &Path, index: Index) -> Result<(Snapshot, u64), StoreEr
 pub(crate) fn read_from(mut file: impl Read, path: &Path, index: Index) -> Result<(Snapshot, u64), StoreError> {
     let (mut view, mut body, mut offset) = (Snapshot::default(), Vec::new(), 0);
     loop {
-        let damaged =
-            |problem: &dyn std::fmt::Display| StoreError::damaged(path, format!("at byte {offset}, {problem}"));
-        if record::read(&mut file, &mut body).map_err(StoreError::io("read", path))? != Found::Record {
-            return Err(damaged(&"a record is missing or does not match its checksum"));
+        let damaged = |damage: Damage| StoreError::damaged(path, damage.at(offset));
+        if FRAMING.read(&mut file, &mut body).map_err(StoreError::io("read", path))? != Found::Record {
+            return Err(damaged(Damage::MissingRecord));
         }
-        let rows: Vec<Change> = rmp_serde::from_slice(&body).map_err(|error| damaged(&error))?;
+        let rows: Vec<Change> = rmp_serde::from_slice(&body).map_err(|error| damaged(error.into()))?;
         let is_last = rows.is_empty();
-        view.load(index, rows).map_err(|error| damaged(&error))?;
-        offset += (HEADER_BYTES + body.len()) as u64;
+        view.load(index, rows).map_err(|error| damaged(error.into()))?;
+        offset += (FRAMING.header_len() + body.len()) as u64;
         if is_last {
             return Ok((view, offset));
         }

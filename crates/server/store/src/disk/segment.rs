@@ -8,10 +8,11 @@ use std::{
     sync::Arc,
 };
 
+use tarpan_files::record::Found;
 use tarpan_state::{Entry, Snapshot};
 
-use super::record::{self, Found, HEADER_BYTES};
-use crate::StoreError;
+use super::FRAMING;
+use crate::{Damage, StoreError};
 
 const SECTOR_BYTES: usize = 512;
 /// The buffer of a larger batch is given back.
@@ -39,7 +40,7 @@ impl Segment {
 
     /// Answers with how many bytes it wrote.
     pub(super) fn append(&mut self, entries: &[Arc<Entry>]) -> Result<u64, StoreError> {
-        record::encode(entries, &mut self.buffer)?;
+        FRAMING.encode(entries, &mut self.buffer)?;
         self.write_buffer()?;
         let written = self.buffer.len() as u64;
         self.length += written;
@@ -80,25 +81,24 @@ pub(super) fn replay(path: &Path, view: &mut Snapshot, is_last: bool) -> Result<
     let mut file = BufReader::new(File::open(path).map_err(StoreError::io("open", path))?);
     let (mut body, mut offset) = (Vec::new(), 0);
     loop {
-        let damaged =
-            |problem: &dyn std::fmt::Display| StoreError::damaged(path, format!("at byte {offset}, {problem}"));
-        match record::read(&mut file, &mut body).map_err(StoreError::io("read", path))? {
+        let damaged = |damage: Damage| StoreError::damaged(path, damage.at(offset));
+        match FRAMING.read(&mut file, &mut body).map_err(StoreError::io("read", path))? {
             Found::End => return Ok(offset),
             Found::Record => {
-                for entry in rmp_serde::from_slice::<Vec<Entry>>(&body).map_err(|error| damaged(&error))? {
+                for entry in rmp_serde::from_slice::<Vec<Entry>>(&body).map_err(|error| damaged(error.into()))? {
                     if entry.index != view.index() + 1 {
-                        return Err(damaged(&format!("entry {} follows entry {}", entry.index, view.index())));
+                        return Err(damaged(Damage::Gap { index: entry.index, previous: view.index() }));
                     }
-                    view.replay(entry).map_err(|error| damaged(&error))?;
+                    view.replay(entry).map_err(|error| damaged(error.into()))?;
                 }
-                offset += (HEADER_BYTES + body.len()) as u64;
+                offset += (FRAMING.header_len() + body.len()) as u64;
             }
-            Found::Other => {
+            Found::Invalid => {
                 let mut tail = Vec::new();
                 let read = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_to_end(&mut tail));
                 read.map_err(StoreError::io("read", path))?;
                 if !is_last || !is_cut_short(&tail, offset) {
-                    return Err(damaged(&"a record does not match its checksum"));
+                    return Err(damaged(Damage::RecordChecksum));
                 }
                 tracing::warn!(path = %path.display(), offset, "the log ends in a write that was cut short");
                 return Ok(offset);
@@ -113,9 +113,12 @@ fn is_cut_short(tail: &[u8], offset: u64) -> bool {
     let in_first_sector = SECTOR_BYTES - (offset % SECTOR_BYTES as u64) as usize;
     let (first, rest) = tail.split_at(in_first_sector.min(tail.len()));
     let has_hole = [first].into_iter().chain(rest.chunks(SECTOR_BYTES)).any(|sector| sector.iter().all(|b| *b == 0));
-    match record::parse_header(tail) {
-        Some((length, _)) => tail.len() < HEADER_BYTES + length || tail.len() == HEADER_BYTES + length && has_hole,
-        None if tail.len() < HEADER_BYTES => true,
-        None => has_hole && !(1..tail.len()).any(|start| record::parse_header(&tail[start..]).is_some()),
+    match FRAMING.parse_header(tail) {
+        Some(header) => {
+            let length = FRAMING.header_len() + header.body_len;
+            tail.len() < length || tail.len() == length && has_hole
+        }
+        None if tail.len() < FRAMING.header_len() => true,
+        None => has_hole && !(1..tail.len()).any(|start| FRAMING.parse_header(&tail[start..]).is_some()),
     }
 }

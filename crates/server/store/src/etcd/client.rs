@@ -3,6 +3,7 @@
 //! A call is sent again until it is answered or its time is up, so everything sent here must be safe to repeat.
 
 use std::{
+    io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -12,6 +13,7 @@ use futures_util::future::BoxFuture;
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
 use prost::Message;
+use tarpan_files::read_secret;
 use tarpan_kit::Backoff;
 use tokio::{
     sync::OnceCell,
@@ -33,14 +35,19 @@ use super::{
 /// A watch can be sent a thousand revisions at once.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 
+/// Each message includes its cause, since it is also shown where no chain of sources is: in the API and in health checks.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum EtcdError {
-    #[error("cannot read {}, which the `etcd` block names: {problem}", path.display())]
-    File { path: PathBuf, problem: String },
-    #[error("cannot use {endpoint:?} as an endpoint of etcd: {problem}")]
-    Endpoint { endpoint: String, problem: String },
-    #[error("etcd cannot be used; the last endpoint tried was {endpoint}: {problem}")]
-    Failed { endpoint: String, problem: String },
+    #[error("cannot read {}, which the `etcd` block names: {cause}", path.display())]
+    File { path: PathBuf, cause: Arc<io::Error> },
+    #[error("cannot use {endpoint:?} as an endpoint of etcd: {}", root_cause(&**cause))]
+    Endpoint { endpoint: String, cause: Arc<tonic::transport::Error> },
+    #[error("cannot use \"\" as an endpoint of etcd: none is given")]
+    NoEndpoint,
+    #[error("etcd cannot be used; the last endpoint tried was {endpoint}: {}", describe(status))]
+    Failed { endpoint: String, status: Arc<Status> },
+    #[error("etcd cannot be used; the last endpoint tried was {endpoint}: no answer within {timeout:?}")]
+    TimedOut { endpoint: String, timeout: Duration },
 }
 
 pub(super) struct Client {
@@ -100,11 +107,11 @@ impl Client {
             } else {
                 endpoint
             };
-            endpoint.map_err(|error| EtcdError::Endpoint { endpoint: address.clone(), problem: root_cause(&error) })
+            endpoint.map_err(|error| EtcdError::Endpoint { endpoint: address.clone(), cause: error.into() })
         };
         let endpoints = settings.endpoints.iter().map(endpoint).collect::<Result<Vec<_>, _>>()?;
         if endpoints.is_empty() {
-            return Err(EtcdError::Endpoint { endpoint: String::new(), problem: "none is given".into() });
+            return Err(EtcdError::NoEndpoint);
         }
         let login = |name: &String| Login { name: name.clone(), password: settings.password.clone() };
         Ok(Self {
@@ -123,7 +130,7 @@ impl Client {
     /// Forgets the history of all of etcd's keys before a revision.
     pub async fn compact(&self, revision: i64) -> Result<(), EtcdError> {
         match self.call("/etcdserverpb.KV/Compact", Number { value: revision }).await {
-            Err(EtcdError::Failed { problem, .. }) if problem.contains("has been compacted") => Ok(()),
+            Err(EtcdError::Failed { status, .. }) if status.message().contains("has been compacted") => Ok(()),
             outcome => outcome.map(|Empty {}| ()),
         }
     }
@@ -167,17 +174,21 @@ impl Client {
         let mut attempts = 0;
         loop {
             let line = self.line();
-            let (problem, is_final) = match timeout(self.timeout, self.attempt(&line, path, message.clone())).await {
+            let endpoint = || self.endpoints[line.position].uri().to_string();
+            let (is_final, error) = match timeout(self.timeout, self.attempt(&line, path, message.clone())).await {
                 Ok(Ok(answer)) => return Ok(answer),
-                Ok(Err(status)) => (describe(&status), status.code() == tonic::Code::OutOfRange),
-                Err(_) => (format!("no answer within {:?}", self.timeout), false),
+                Ok(Err(status)) => (
+                    status.code() == tonic::Code::OutOfRange,
+                    EtcdError::Failed { endpoint: endpoint(), status: status.into() },
+                ),
+                Err(_) => (false, EtcdError::TimedOut { endpoint: endpoint(), timeout: self.timeout }),
             };
             attempts += 1;
             if !is_final {
                 self.give_up(&line);
             }
             if is_final || attempts >= self.endpoints.len() && began.elapsed() >= self.patience {
-                return Err(EtcdError::Failed { endpoint: self.endpoints[line.position].uri().to_string(), problem });
+                return Err(error);
             }
             sleep(backoff.next_delay()).await;
         }
@@ -215,10 +226,7 @@ impl Client {
 }
 
 fn tls(settings: &EtcdSettings) -> Result<ClientTlsConfig, EtcdError> {
-    let read = |path: &Path| {
-        let bytes = std::fs::read(path).map_err(|it| EtcdError::File { path: path.into(), problem: it.to_string() })?;
-        Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
-    };
+    let read = |path: &Path| read_secret(path).map_err(|it| EtcdError::File { path: path.into(), cause: it.into() });
     let mut tls = ClientTlsConfig::new();
     if let Some(authority) = &settings.ca_file {
         tls = tls.ca_certificate(Certificate::from_pem(read(authority)?));

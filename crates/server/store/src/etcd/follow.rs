@@ -9,6 +9,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use tarpan_files::run_blocking;
 use tarpan_model::Index;
 use tarpan_state::{Change, Entry, Snapshot, Touched};
 use tokio::time::{sleep, timeout};
@@ -22,11 +23,8 @@ use super::{
     messages::{KeyValue, Op, Range, Txn, WatchAnswer},
 };
 use crate::{
-    Store, StoreError, decode_state,
-    disk::{
-        check_format,
-        record::{self, Found},
-    },
+    Damage, Store, StoreError, decode_state,
+    disk::{FRAMING, check_format},
 };
 
 const BATCHES_PER_READ: i64 = 64;
@@ -47,8 +45,16 @@ pub(super) struct Follower {
     watch: Option<(Arc<Line>, Streaming<WatchAnswer>)>,
 }
 
-fn damaged(key: &str, problem: impl ToString) -> StoreError {
-    StoreError::DamagedInEtcd { key: key.to_owned(), problem: problem.to_string() }
+enum Fetched {
+    Blob(Vec<u8>),
+    /// The leader may have trimmed it since the blob was listed.
+    MissingChunk {
+        key: String,
+    },
+}
+
+fn damaged(key: &str, problem: impl Into<Damage>) -> StoreError {
+    StoreError::DamagedInEtcd { key: key.to_owned(), problem: problem.into() }
 }
 
 impl Follower {
@@ -76,10 +82,12 @@ impl Follower {
             if let Some(row) = format.first() {
                 check_format(Path::new(&format!("etcd's key {}", row.key)), &String::from_utf8_lossy(&row.value))?;
             }
-            let head: Index = match head.first() {
-                Some(row) => String::from_utf8_lossy(&row.value).parse().map_err(|error| damaged(&row.key, error))?,
+            let head = match head.first() {
+                Some(row) => {
+                    String::from_utf8_lossy(&row.value).parse::<Index>().map_err(|error| damaged(&row.key, error))?
+                }
                 None if format.is_empty() && states.is_empty() && batches.is_empty() => 0,
-                None => return Err(damaged(&keys.head(), "it is missing")),
+                None => return Err(damaged(&keys.head(), Damage::Missing)),
             };
             if head < next - 1 {
                 return Err(StoreError::WentBack { found: head, seen: next - 1 });
@@ -94,7 +102,7 @@ impl Follower {
             } else if saved_at >= next {
                 self.load(saved_at).await?
             } else if head >= next {
-                return Err(damaged(&keys.blob(Kind::Log, next), "it is missing"));
+                return Err(damaged(&keys.blob(Kind::Log, next), Damage::Missing));
             } else {
                 None
             };
@@ -105,7 +113,7 @@ impl Follower {
             if let Some(key) = missing
                 && fruitless_at.replace(key.clone()).as_ref() == Some(&key)
             {
-                return Err(damaged(&key, "it is missing"));
+                return Err(damaged(&key, Damage::Missing));
             }
         }
     }
@@ -116,17 +124,16 @@ impl Follower {
         Ok(rows.pop())
     }
 
-    /// A blob's bytes, or the key of a chunk that is missing.
-    async fn fetch(&self, kind: Kind, row: &KeyValue) -> Result<Result<Vec<u8>, String>, StoreError> {
+    async fn fetch(&self, kind: Kind, row: &KeyValue) -> Result<Fetched, StoreError> {
         let blob: Blob = rmp_serde::from_slice(&row.value).map_err(|error| damaged(&row.key, error))?;
-        let index = index_of(&row.key).ok_or_else(|| damaged(&row.key, "its name does not end in an index"))?;
+        let index = index_of(&row.key).ok_or_else(|| damaged(&row.key, Damage::NoIndexInName))?;
         let mut bytes = blob.bytes.to_vec();
         for number in 0..blob.chunks {
             let key = self.etcd.keys.chunk(kind, index, blob.term, number);
-            let Some(chunk) = self.get(&key).await? else { return Ok(Err(key)) };
+            let Some(chunk) = self.get(&key).await? else { return Ok(Fetched::MissingChunk { key }) };
             bytes.extend_from_slice(&chunk.value);
         }
-        Ok(Ok(bytes))
+        Ok(Fetched::Blob(bytes))
     }
 
     /// Answers with a key that it needed and did not find, if there is one.
@@ -134,14 +141,16 @@ impl Follower {
         let key = self.etcd.keys.blob(Kind::State, index);
         let Some(row) = self.get(&key).await? else { return Ok(Some(key)) };
         let bytes = match self.fetch(Kind::State, &row).await? {
-            Ok(bytes) => bytes,
-            Err(missing) => return Ok(Some(missing)),
+            Fetched::Blob(bytes) => bytes,
+            Fetched::MissingChunk { key } => return Ok(Some(key)),
         };
-        let decoding = tokio::task::spawn_blocking(move || match decode_state(&bytes, index, &row.key) {
+        let decoding = run_blocking(move || match decode_state(&bytes, index, &row.key) {
             Err(StoreError::Damaged { problem, .. }) => Err(damaged(&row.key, problem)),
             outcome => outcome,
         });
-        self.store.shared.publish_whole(Arc::new(decoding.await.map_err(|error| damaged(&key, error))??));
+        self.store
+            .shared
+            .publish_whole(Arc::new(decoding.await.map_err(|error| damaged(&key, Damage::Panic(error)))??));
         Ok(None)
     }
 
@@ -150,14 +159,14 @@ impl Follower {
         let (mut fetched, mut size) = (Vec::new(), 0);
         for row in batches {
             let bytes = match self.fetch(Kind::Log, &row).await? {
-                Ok(bytes) => bytes,
-                Err(missing) => return Ok(Some(missing)),
+                Fetched::Blob(bytes) => bytes,
+                Fetched::MissingChunk { key } => return Ok(Some(key)),
             };
             size += bytes.len() as u64 + OVERHEAD_BYTES;
             fetched.push((row.key, bytes));
         }
         let mut view = Snapshot::clone(&self.store.snapshot());
-        let replaying = tokio::task::spawn_blocking(move || {
+        let replaying = run_blocking(move || {
             let mut replayed = (Vec::new(), Vec::new());
             for (key, bytes) in fetched {
                 for entry in decode_batch(&bytes).map_err(|problem| damaged(&key, problem))? {
@@ -166,7 +175,8 @@ impl Follower {
             }
             Ok::<_, StoreError>((view, replayed))
         });
-        let (view, (entries, touched)) = replaying.await.map_err(|error| damaged(&self.etcd.keys.head(), error))??;
+        let (view, (entries, touched)) =
+            replaying.await.map_err(|error| damaged(&self.etcd.keys.head(), Damage::Panic(error)))??;
         self.store.shared.publish(Arc::new(view), entries, &touched);
         self.etcd.unsaved_bytes.fetch_add(size, Ordering::Relaxed);
         Ok(None)
@@ -195,20 +205,17 @@ impl Follower {
     }
 }
 
-fn decode_batch(mut bytes: &[u8]) -> Result<Vec<Entry>, String> {
-    let mut body = Vec::new();
-    match record::read(&mut bytes, &mut body) {
-        Ok(Found::Record) => rmp_serde::from_slice(&body).map_err(|error| error.to_string()),
-        _ => Err("it does not match its checksum".into()),
-    }
+fn decode_batch(bytes: &[u8]) -> Result<Vec<Entry>, Damage> {
+    let (body, _) = FRAMING.split(bytes).ok_or(Damage::Checksum)?;
+    Ok(rmp_serde::from_slice(body)?)
 }
 
 /// Gives the entry back as its leader had it, with allocations joined to their jobs.
-fn apply(view: &mut Snapshot, mut entry: Entry) -> Result<(Arc<Entry>, Touched), String> {
+fn apply(view: &mut Snapshot, mut entry: Entry) -> Result<(Arc<Entry>, Touched), Damage> {
     if entry.index != view.index() + 1 {
-        return Err(format!("entry {} follows entry {}", entry.index, view.index()));
+        return Err(Damage::Gap { index: entry.index, previous: view.index() });
     }
-    let touched = view.replay(entry.clone()).map_err(|error| error.to_string())?;
+    let touched = view.replay(entry.clone())?;
     let join = |change| match change {
         Change::LoadAlloc(record) => view.alloc(record.id).cloned().map(Change::PutAlloc),
         other => Some(other),

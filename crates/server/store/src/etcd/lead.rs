@@ -7,6 +7,7 @@ use std::sync::{Arc, atomic::Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use tarpan_files::run_blocking;
 use tarpan_kit::CancellationToken;
 use tarpan_model::{Index, cluster::Format};
 use tarpan_state::{Entry, Snapshot};
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     Log, Store, StoreError,
-    disk::{format_line, record},
+    disk::{FRAMING, format_line},
     encode_state,
 };
 
@@ -146,7 +147,7 @@ impl Reign {
 
     async fn save(&self, view: Arc<Snapshot>, trim_to: Index) -> Result<u64, StoreError> {
         let (keys, index) = (&self.etcd.keys, view.index());
-        let encoding = tokio::task::spawn_blocking(move || encode_state(&view));
+        let encoding = run_blocking(move || encode_state(&view));
         let bytes = encoding.await.map_err(|_| StoreError::NotLeader)??;
         let size = bytes.len() as u64;
         let commit = self.prepare(Kind::State, index, bytes.into()).await?;
@@ -174,7 +175,7 @@ impl EtcdLog {
 impl Log for EtcdLog {
     fn append(&mut self, entries: &[Arc<Entry>], after: &Arc<Snapshot>) -> Result<(), StoreError> {
         let mut bytes = Vec::new();
-        record::encode(entries, &mut bytes)?;
+        FRAMING.encode(entries, &mut bytes)?;
         self.within_reign(async |reign| {
             reign.etcd.unsaved_bytes.fetch_add(bytes.len() as u64 + OVERHEAD_BYTES, Ordering::Relaxed);
             let first = *reign.head.lock() + 1;
