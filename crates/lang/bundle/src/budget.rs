@@ -5,19 +5,12 @@ const MOST_BYTES: u64 = 256 << 20;
 /// Of checking values against schemas. A step takes about as long as a look at one value.
 const MOST_STEPS: u64 = 10_000_000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Spent {
+    #[error("it expands to more than the limit of {} MiB", MOST_BYTES >> 20)]
     Bytes,
+    #[error("the schema takes more than the limit of {MOST_STEPS} steps for it")]
     Steps,
-}
-
-impl From<Spent> for String {
-    fn from(spent: Spent) -> Self {
-        match spent {
-            Spent::Bytes => format!("it expands to more than the limit of {} MiB", MOST_BYTES >> 20),
-            Spent::Steps => format!("the schema takes more than the limit of {MOST_STEPS} steps for it"),
-        }
-    }
 }
 
 #[derive(Debug, Default)]

@@ -8,6 +8,7 @@ use serde_json::Value;
 use tarpan_model::{addon::BundleFiles, custom::ResourceKind, id::ModuleName};
 
 use crate::{
+    BundleError, UnknownModule,
     budget::Budget,
     crd,
     document::Document,
@@ -17,7 +18,7 @@ use crate::{
 
 const GLOBAL: &str = "global";
 /// Each is compared with all others.
-const MOST_KIND_NAMES: usize = 4000;
+pub(crate) const MOST_KIND_NAMES: usize = 4000;
 
 /// Whose hook, task or values something is.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -79,7 +80,7 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub fn read(files: BundleFiles) -> Result<Self, String> {
+    pub fn read(files: BundleFiles) -> Result<Self, BundleError> {
         let budget = &mut Budget::default();
         let defaults = mapping(&files, "modules/values.yaml", budget)?.unwrap_or_default();
         let global = Arc::new(read_part(&files, "global-hooks", Owner::Global, 0, budget)?);
@@ -89,23 +90,28 @@ impl Bundle {
             let (order, name) = order_and_name(folder)?;
             let part = read_part(&files, &format!("modules/{folder}"), Owner::Module(name.into()), order, budget)?;
             if let Some(other) = modules.iter().find(|other| other.owner == part.owner) {
-                return Err(format!("{}: {} is also called {name}", part.folder, other.folder));
+                return Err(BundleError::DuplicateModule {
+                    folder: part.folder,
+                    other: other.folder.clone(),
+                    name: name.into(),
+                });
             }
             modules.push(Arc::new(part));
         }
         modules.sort_by_key(|part| (part.order, part.owner.clone()));
         let kinds: Vec<_> = modules.iter().flat_map(|part| part.kinds.iter().map(move |kind| (part, kind))).collect();
         if kinds.iter().flat_map(|(_, kind)| kind.names()).count() > MOST_KIND_NAMES {
-            return Err(format!("the kinds of a bundle may have {MOST_KIND_NAMES} names together"));
+            return Err(BundleError::TooManyKindNames);
         }
         for (at, (part, kind)) in kinds.iter().enumerate() {
             if let Some((other, _)) =
                 kinds[..at].iter().find(|(_, other)| kind.names().any(|name| other.is_called(name)))
             {
-                return Err(format!(
-                    "{}/crds: a name of kind {} is taken in {}/crds",
-                    part.folder, kind.kind, other.folder
-                ));
+                return Err(BundleError::DuplicateKindName {
+                    folder: part.folder.clone(),
+                    other: other.folder.clone(),
+                    kind: kind.kind.clone(),
+                });
             }
         }
         Ok(Self { files, global, modules, defaults })
@@ -115,10 +121,10 @@ impl Bundle {
         [&self.global].into_iter().chain(&self.modules)
     }
 
-    pub fn module(&self, name: &str) -> Result<&Arc<Part>, String> {
+    pub fn module(&self, name: &str) -> Result<&Arc<Part>, UnknownModule> {
         self.modules.iter().find(|part| part.owner.label() == name).ok_or_else(|| {
-            let names: Vec<_> = self.modules.iter().map(|part| part.owner.label()).collect();
-            format!("the bundle has no module {name:?}, only: {}", names.join(", "))
+            let known = self.modules.iter().map(|part| part.owner.label().to_owned()).collect();
+            UnknownModule { name: name.into(), known }
         })
     }
 
@@ -127,7 +133,7 @@ impl Bundle {
         let unread = |document: &Document, is_read: &dyn Fn(&str) -> bool, why: &str| -> Vec<String> {
             let keys =
                 document.value.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|key| !is_read(key));
-            keys.map(|key| document.complain(&format!("/{key}"), format_args!("{key} has no effect: {why}"))).collect()
+            keys.map(|key| format!("{}: {key} has no effect: {why}", document.locate(&format!("/{key}")))).collect()
         };
         let mut warnings = unread(&self.defaults, &|key| self.knows(key), "no module has this key");
         for part in &self.modules {
@@ -155,20 +161,25 @@ pub(crate) fn below<'a>(files: &'a BundleFiles, folder: &str) -> impl Iterator<I
     files.range(prefix.clone()..).map_while(move |(path, _)| path.strip_prefix(&prefix))
 }
 
-fn mapping(files: &BundleFiles, path: &str, budget: &mut Budget) -> Result<Option<Document>, String> {
+fn mapping(files: &BundleFiles, path: &str, budget: &mut Budget) -> Result<Option<Document>, BundleError> {
     files.get(path).map(|file| charged(Document::mapping(path, &file.content)?, budget)).transpose()
 }
 
 /// Aliases can make much of a small file, and a bundle has many files.
-fn charged(document: Document, budget: &mut Budget) -> Result<Document, String> {
+fn charged(document: Document, budget: &mut Budget) -> Result<Document, BundleError> {
     // As much again is for its lines, and for the copies of a schema.
-    let spent = budget.bytes(2 * tarpan_model::weight::of(&document.value));
-    spent
-        .map_err(|spent| document.complain("", format_args!("with this file, the bundle: {}", String::from(spent))))?;
+    let bytes = 2 * tarpan_model::weight::of(&document.value);
+    budget.bytes(bytes).map_err(|source| BundleError::OverBudget { at: document.locate(""), source })?;
     Ok(document)
 }
 
-fn read_part(files: &BundleFiles, folder: &str, owner: Owner, order: u32, budget: &mut Budget) -> Result<Part, String> {
+fn read_part(
+    files: &BundleFiles,
+    folder: &str,
+    owner: Owner,
+    order: u32,
+    budget: &mut Budget,
+) -> Result<Part, BundleError> {
     let file = |path: &str| &files[&format!("{folder}/{path}")];
     let within = |inner: &'static str| below(files, folder).filter(move |path| path.starts_with(inner));
     // Global hooks may also lie directly in their folder.
@@ -178,8 +189,8 @@ fn read_part(files: &BundleFiles, folder: &str, owner: Owner, order: u32, budget
     if let Some(module) = owner.module() {
         for path in within("templates/").filter(|path| path.ends_with(".nomad.hcl")) {
             let name = format!("{folder}/{path}");
-            let text = tarpan_jobspec::read_text(&name, &file(path).content).map_err(|error| error.to_string())?;
-            tarpan_jobspec::check_syntax(&name, &text).map_err(|error| error.to_string())?;
+            let text = tarpan_jobspec::read_text(&name, &file(path).content)?;
+            tarpan_jobspec::check_syntax(&name, &text)?;
             templates.push(path.to_owned());
         }
         let is_skipped =
@@ -211,10 +222,10 @@ fn read_part(files: &BundleFiles, folder: &str, owner: Owner, order: u32, budget
 }
 
 /// Those of the configuration, of the values, and of the values when they are rendered.
-fn read_schemas(files: &BundleFiles, folder: &str, budget: &mut Budget) -> Result<[Option<Schema>; 3], String> {
+fn read_schemas(files: &BundleFiles, folder: &str, budget: &mut Budget) -> Result<[Option<Schema>; 3], BundleError> {
     let compile = |document: &Document, source: Value, budget: &mut Budget| {
         Schema::new(source, budget)
-            .map_err(|wrong| document.complain(&wrong.pointer, format_args!("bad schema: {}", wrong.message)))
+            .map_err(|source| BundleError::Schema { at: document.locate(&source.pointer), source })
     };
     let config = mapping(files, &format!("{folder}/openapi/config-values.yaml"), budget)?;
     let config_schema =
@@ -228,7 +239,7 @@ fn read_schemas(files: &BundleFiles, folder: &str, budget: &mut Budget) -> Resul
         (Some(asked), Some(config)) if asked["schema"] == "config-values.yaml" => {
             schema::extend(&mut source, &config.value)
         }
-        _ => return Err(values.complain("/x-extend", "only a config-values.yaml beside this file can be extended")),
+        _ => return Err(BundleError::BadExtend { at: values.locate("/x-extend") }),
     }
     let values_schema = compile(&values, source.clone(), budget)?;
     schema::for_rendering(&mut source);

@@ -5,8 +5,9 @@ use serde_json::Value;
 use tarpan_model::{custom::ResourceKind, id::ModuleName, job::Object};
 
 use crate::{
+    BundleError,
     budget::Budget,
-    document::{self, Document},
+    document::{self, DecodeError, Document},
     schema::{Schema, Violation},
 };
 
@@ -36,6 +37,22 @@ impl BuiltInKind {
             _ => return None,
         })
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CrdError {
+    #[error("a file in crds/ must have `kind: CustomResourceDefinition`")]
+    WrongKind,
+    #[error(transparent)]
+    Decode(DecodeError),
+    #[error("{0:?} must be 1 to 63 letters, digits and hyphens")]
+    BadName(String),
+    #[error("{0:?} is the name of a built-in kind")]
+    BuiltInName(String),
+    #[error(transparent)]
+    Schema(Violation),
+    #[error("at least one version must be served")]
+    NoServedVersion,
 }
 
 #[derive(Deserialize)]
@@ -88,12 +105,13 @@ pub fn schema(open_api: &Object, budget: &mut Budget) -> Result<Schema, Violatio
     Schema::new(source.into(), budget)
 }
 
-pub(crate) fn read(document: &Document, module: &ModuleName, budget: &mut Budget) -> Result<ResourceKind, String> {
+pub(crate) fn read(document: &Document, module: &ModuleName, budget: &mut Budget) -> Result<ResourceKind, BundleError> {
+    let error_at = |pointer: &str, source| BundleError::Crd { at: document.locate(pointer), source };
     if document.value["kind"] != "CustomResourceDefinition" {
-        return Err(document.complain("/kind", "a file in crds/ must have `kind: CustomResourceDefinition`"));
+        return Err(error_at("/kind", CrdError::WrongKind));
     }
     let Definition { spec: Spec { group, names, versions } } =
-        document::decode(&document.value).map_err(|why| document.complain("/spec", why))?;
+        document::decode(&document.value).map_err(|error| error_at("/spec", CrdError::Decode(error)))?;
     let mut kind = ResourceKind {
         plural: names.plural.unwrap_or_else(|| format!("{}s", names.kind.to_lowercase())),
         kind: names.kind.into(),
@@ -104,17 +122,16 @@ pub(crate) fn read(document: &Document, module: &ModuleName, budget: &mut Budget
     };
     for name in kind.names() {
         if !(1..=63).contains(&name.len()) || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-') {
-            return Err(
-                document.complain("/spec/names", format!("{name:?} must be 1 to 63 letters, digits and hyphens"))
-            );
+            return Err(error_at("/spec/names", CrdError::BadName(name.into())));
         }
         if BuiltInKind::named(name).is_some() {
-            return Err(document.complain("/spec/names", format!("{name:?} is the name of a built-in kind")));
+            return Err(error_at("/spec/names", CrdError::BuiltInName(name.into())));
         }
     }
     for (at, version) in versions.into_iter().enumerate().filter(|(_, version)| version.served != Some(false)) {
-        schema(&version.schema.open_api, budget).map_err(|wrong| {
-            document.complain(&format!("/spec/versions/{at}/schema/openAPIV3Schema{}", wrong.pointer), wrong.message)
+        schema(&version.schema.open_api, budget).map_err(|error| {
+            let pointer = format!("/spec/versions/{at}/schema/openAPIV3Schema{}", error.pointer);
+            error_at(&pointer, CrdError::Schema(error))
         })?;
         if version.storage || kind.default_version.is_empty() {
             kind.default_version.clone_from(&version.name);
@@ -122,7 +139,7 @@ pub(crate) fn read(document: &Document, module: &ModuleName, budget: &mut Budget
         kind.versions.insert(version.name, version.schema.open_api);
     }
     if kind.versions.is_empty() {
-        return Err(document.complain("/spec/versions", "at least one version must be served"));
+        return Err(error_at("/spec/versions", CrdError::NoServedVersion));
     }
     Ok(kind)
 }

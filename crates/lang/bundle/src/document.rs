@@ -1,6 +1,6 @@
 //! Reads YAML and JSON, and remembers on which line each part stood, so that a complaint can point there.
 
-use std::fmt::{self, Display};
+use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
@@ -14,6 +14,53 @@ pub struct Document {
     lines: Lines,
 }
 
+/// A line of a file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    pub file: String,
+    pub line: u64,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DocumentError {
+    #[error("{file}")]
+    Encoding { file: String, source: NotUtf8 },
+    #[error("{at}")]
+    Yaml { at: Location, source: YamlError },
+    #[error("{at}")]
+    Json { at: Location, source: serde_json::Error },
+    #[error("{at}: it must hold a mapping of names to values")]
+    NotMapping { at: Location },
+    #[error("{at}: it may hold only one document")]
+    SecondDocument { at: Location },
+    #[error("{file}")]
+    Decode { file: String, source: DecodeError },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it is not UTF-8 text")]
+pub struct NotUtf8(pub tarpan_text::DecodeError);
+
+/// Displayed without the parser's excerpt of the file, which may hold a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.without_snippet())]
+pub struct YamlError(Box<serde_saphyr::Error>);
+
+/// A value does not have the shape of the type that it is read as.
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error(transparent)]
+    Root(serde_json::Error),
+    #[error("{path}")]
+    Field { path: String, source: serde_json::Error },
+}
+
 /// Of all strings of a file, with its aliases written out.
 const MOST_TEXT_BYTES: usize = 16 << 20;
 
@@ -23,10 +70,11 @@ fn limits() -> serde_saphyr::Options {
 
 impl Document {
     /// Every document of a file that is not empty.
-    pub fn all(file: &str, bytes: &[u8]) -> Result<Vec<Self>, String> {
-        let text = text(bytes).map_err(|why| format!("{file}: {why}"))?;
+    pub fn all(file: &str, bytes: &[u8]) -> Result<Vec<Self>, DocumentError> {
+        let text = text(bytes).map_err(|source| DocumentError::Encoding { file: file.into(), source })?;
         let values: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, limits()).map_err(|error| {
-            format!("{file}:{}: {}", error.location().map_or(1, |place| place.line()), error.without_snippet())
+            let at = Location { file: file.into(), line: error.location().map_or(1, |place| place.line()) };
+            DocumentError::Yaml { at, source: YamlError(error.into()) }
         })?;
         let mut lines =
             serde_saphyr::from_multiple_with_options::<Lines>(&text, limits()).unwrap_or_default().into_iter();
@@ -36,24 +84,24 @@ impl Document {
     }
 
     /// The one mapping of a file. An empty file is `{}`.
-    pub fn mapping(file: &str, bytes: &[u8]) -> Result<Self, String> {
+    pub fn mapping(file: &str, bytes: &[u8]) -> Result<Self, DocumentError> {
         let mut all = Self::all(file, bytes)?.into_iter();
         match (all.next(), all.next()) {
             (None, _) => Ok(Self { file: file.into(), value: Value::Object(Default::default()), ..Self::default() }),
             (Some(only), None) if only.value.is_object() => Ok(only),
-            (Some(only), None) => Err(only.complain("", "it must hold a mapping of names to values")),
-            (_, Some(second)) => Err(second.complain("", "it may hold only one document")),
+            (Some(only), None) => Err(DocumentError::NotMapping { at: only.locate("") }),
+            (_, Some(second)) => Err(DocumentError::SecondDocument { at: second.locate("") }),
         }
     }
 
-    /// `file:line: message`, for the part at a JSON pointer, or else the nearest part around it.
-    pub fn complain(&self, pointer: &str, message: impl Display) -> String {
+    /// The line of the value at a JSON pointer, or else of the nearest value that encloses it.
+    pub fn locate(&self, pointer: &str) -> Location {
         let (mut lines, mut line) = (&self.lines, self.lines.0.first().map_or(1, |first| first.1));
         for step in steps(pointer) {
             let Some((_, at, inner)) = lines.0.iter().find(|(name, ..)| *name == step) else { break };
             (lines, line) = (inner, *at);
         }
-        format!("{}:{line}: {message}", self.file)
+        Location { file: self.file.clone(), line }
     }
 }
 
@@ -63,20 +111,21 @@ pub fn steps(pointer: &str) -> Vec<String> {
 }
 
 /// Without a byte-order mark, and with plain line ends.
-pub fn text(bytes: &[u8]) -> Result<String, String> {
-    let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8 text")?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+pub fn text(bytes: &[u8]) -> Result<String, NotUtf8> {
+    let text = tarpan_text::decode(bytes).map_err(NotUtf8)?;
+    Ok(text.replace("\r\n", "\n"))
 }
 
 /// JSON values one after the other, or else YAML documents. A list at the top counts as its items.
-pub fn stream(name: &str, bytes: &[u8]) -> Result<Vec<Value>, String> {
-    let text = text(bytes).map_err(|why| format!("{name}: {why}"))?;
+pub fn stream(name: &str, bytes: &[u8]) -> Result<Vec<Value>, DocumentError> {
+    let text = text(bytes).map_err(|source| DocumentError::Encoding { file: name.into(), source })?;
     let values = match serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<Vec<Value>, _>>() {
         Ok(values) => values,
         Err(as_json) => match Document::all(name, bytes) {
             Ok(documents) => documents.into_iter().map(|document| document.value).collect(),
             Err(_) if text.trim_start().starts_with(['{', '[']) => {
-                return Err(format!("{name}:{}: {as_json}", as_json.line()));
+                let at = Location { file: name.into(), line: as_json.line() as u64 };
+                return Err(DocumentError::Json { at, source: as_json });
             }
             Err(as_yaml) => return Err(as_yaml),
         },
@@ -89,11 +138,16 @@ pub fn stream(name: &str, bytes: &[u8]) -> Result<Vec<Value>, String> {
 }
 
 /// Reads a value as a type, naming the field that is wrong.
-pub fn decode<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, String> {
+pub fn decode<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, DecodeError> {
     serde_path_to_error::deserialize(value).map_err(|error| match error.path().to_string().as_str() {
-        "." => error.inner().to_string(),
-        path => format!("{path}: {}", error.inner()),
+        "." => DecodeError::Root(error.into_inner()),
+        path => DecodeError::Field { path: path.to_owned(), source: error.into_inner() },
     })
+}
+
+/// [`decode`], for one of the values of a [`stream`].
+pub fn decode_item<T: serde::de::DeserializeOwned>(name: &str, item: &Value) -> Result<T, DocumentError> {
+    decode(item).map_err(|source| DocumentError::Decode { file: name.into(), source })
 }
 
 /// The keys or positions of a collection, each with its line.
@@ -155,10 +209,12 @@ mod tests {
         let plain = "# note\nweb:\n  ports:\n    - 80\n    - x\n  a/b: null\n";
         for text in [plain.to_owned(), format!("\u{feff}{}", plain.replace('\n', "\r\n"))] {
             let document = Document::mapping("v.yaml", text.as_bytes()).unwrap();
-            let lines = ["/web/ports/1", "/web/a~1b", "/web/absent"].map(|at| document.complain(at, "no"));
-            assert_eq!(lines, ["v.yaml:5: no", "v.yaml:6: no", "v.yaml:2: no"]);
+            let lines = ["/web/ports/1", "/web/a~1b", "/web/absent"].map(|at| document.locate(at).to_string());
+            assert_eq!(lines, ["v.yaml:5", "v.yaml:6", "v.yaml:2"]);
         }
-        assert!(Document::mapping("v.yaml", b"a: 1\nb: [\n").unwrap_err().starts_with("v.yaml:"));
+        assert!(
+            tarpan_text::error_chain(&Document::mapping("v.yaml", b"a: 1\nb: [\n").unwrap_err()).starts_with("v.yaml:")
+        );
     }
 
     #[test]
@@ -173,6 +229,6 @@ mod tests {
         assert_eq!(stream("f", b"[{}, {}]\n{}{}").unwrap().len(), 4);
         assert_eq!(stream("f", b"a: 1\n---\n---\nb: 2").unwrap().len(), 2);
         assert_eq!(stream("f", b" \n").unwrap().len(), 0);
-        assert!(stream("f", b"{}\n{\"a\":").unwrap_err().starts_with("f:2:"));
+        assert!(tarpan_text::error_chain(&stream("f", b"{}\n{\"a\":").unwrap_err()).starts_with("f:2:"));
     }
 }

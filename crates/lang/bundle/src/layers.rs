@@ -1,15 +1,52 @@
 //! Lays the sources of a module's values over each other, and checks the result.
 
+use std::fmt;
+
 use serde_json::{Map, Value};
 
 use crate::{
     Bundle, Owner, Part,
     budget::Budget,
-    schema::{Strictness, Violation},
-    values::{self, Overlay, empty},
+    document::Location,
+    schema::{InvalidValue, Strictness, Violation},
+    values::{self, Overlay, ValueTooLarge, empty},
 };
 
-const STORED: &str = "the stored configuration";
+/// The layer that a wrong value comes from.
+#[derive(Debug)]
+pub enum Origin {
+    StoredConfig,
+    File(Location),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StoredConfig => f.write_str("the stored configuration"),
+            Self::File(location) => location.fmt(f),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ValuesError {
+    #[error("{origin}: {key} must be {expected}")]
+    WrongType { origin: Origin, key: String, expected: &'static str },
+    #[error("{origin}")]
+    Invalid { origin: Origin, source: InvalidValue },
+    #[error("{}: {invalid} (see {folder}/openapi/config-values.yaml)", Origin::StoredConfig)]
+    InvalidConfig { folder: String, invalid: InvalidValue },
+    #[error("{folder}")]
+    TooLarge { folder: String, source: ValueTooLarge },
+    #[error("{folder}/openapi/values.yaml")]
+    NotRenderable { folder: String, source: InvalidValue },
+    #[error("{key} must be true or false")]
+    PatchedFlag { key: String },
+    #[error("{key} must stay an object")]
+    PatchedRoot { key: String },
+    #[error(transparent)]
+    PatchedValue(InvalidValue),
+}
 
 impl Bundle {
     /// `{key: values}` of one part. For the global one, also the flags that its hooks have set.
@@ -65,7 +102,7 @@ impl Bundle {
     }
 
     /// Checks the files' values together with a stored configuration.
-    pub fn check(&self, config: &Value) -> Result<(), String> {
+    pub fn check(&self, config: &Value) -> Result<(), ValuesError> {
         let budget = &mut Budget::default();
         for part in self.parts() {
             let is_module = part.owner != Owner::Global;
@@ -74,9 +111,10 @@ impl Bundle {
                 (Some(&part.defaults), &part.defaults.value),
                 (None, config),
             ] {
-                let wrong = |key: &str, what: &str| match file {
-                    Some(file) => Err(file.complain(&format!("/{key}"), format_args!("{key} must be {what}"))),
-                    None => Err(format!("{STORED}: {key} must be {what}")),
+                let wrong = |key: &str, expected| {
+                    let origin =
+                        file.map_or(Origin::StoredConfig, |file| Origin::File(file.locate(&format!("/{key}"))));
+                    Err(ValuesError::WrongType { origin, key: key.into(), expected })
                 };
                 if !matches!(layer[&part.key], Value::Null | Value::Object(_)) {
                     return wrong(&part.key, "a mapping");
@@ -90,56 +128,58 @@ impl Bundle {
             let strictness = if is_on { Strictness::Whole } else { Strictness::Partial };
             part.check_config(config, strictness, budget)?;
             let (values, filled) = self.values_within(part, config, &Overlay::default(), budget);
-            filled.map_err(|wrong| self.blame(part, config, &wrong))?;
-            values::check_size(&format!("{}: the values", part.folder), &values)?;
+            filled.map_err(|error| self.blame(part, config, error))?;
+            values::check_size("the values", &values)
+                .map_err(|source| ValuesError::TooLarge { folder: part.folder.clone(), source })?;
             if let Some(schema) = &part.values_schema {
                 schema
                     .check(&values[&part.key], strictness, budget)
-                    .map_err(|wrong| self.blame(part, config, &wrong))?;
+                    .map_err(|error| self.blame(part, config, error))?;
             }
         }
         Ok(())
     }
 
     /// Names the strongest layer that has a say at the place that is wrong.
-    fn blame(&self, part: &Part, config: &Value, wrong: &Violation) -> String {
-        let (pointer, message) = (format!("/{}{}", part.key, wrong.pointer), wrong.under(&part.key));
-        if config.pointer(&pointer).is_some() {
-            return format!("{STORED}: {message}");
-        }
-        match [&part.defaults, &self.defaults].into_iter().find(|file| file.value.pointer(&pointer).is_some()) {
-            Some(file) => file.complain(&pointer, message),
-            None => format!("{}/openapi/values.yaml:1: {message}", part.folder),
-        }
+    fn blame(&self, part: &Part, config: &Value, error: Violation) -> ValuesError {
+        let pointer = format!("/{}{}", part.key, error.pointer);
+        let origin =
+            match [&part.defaults, &self.defaults].into_iter().find(|file| file.value.pointer(&pointer).is_some()) {
+                _ if config.pointer(&pointer).is_some() => Origin::StoredConfig,
+                Some(file) => Origin::File(file.locate(&pointer)),
+                None => Origin::File(Location { file: format!("{}/openapi/values.yaml", part.folder), line: 1 }),
+            };
+        ValuesError::Invalid { origin, source: error.under(&part.key) }
     }
 }
 
 impl Part {
-    pub fn check_config(&self, config: &Value, strictness: Strictness, budget: &mut Budget) -> Result<(), String> {
+    pub fn check_config(&self, config: &Value, strictness: Strictness, budget: &mut Budget) -> Result<(), ValuesError> {
         let Some(schema) = &self.config_schema else { return Ok(()) };
         let mut own = Some(config[&self.key].clone()).filter(|own| !own.is_null()).unwrap_or_else(empty);
-        schema.fill(&mut own, budget).and_then(|()| schema.check(&own, strictness, budget)).map_err(|wrong| {
-            format!("{STORED}: {} (see {}/openapi/config-values.yaml)", wrong.under(&self.key), self.folder)
+        schema.fill(&mut own, budget).and_then(|()| schema.check(&own, strictness, budget)).map_err(|error| {
+            ValuesError::InvalidConfig { folder: self.folder.clone(), invalid: error.under(&self.key) }
         })
     }
 
     /// Checks the result of [`Bundle::values`] once a hook has patched it.
-    pub fn check_values(&self, values: &Value) -> Result<(), String> {
+    pub fn check_values(&self, values: &Value) -> Result<(), ValuesError> {
         for (key, value) in values.as_object().into_iter().flatten().filter(|(key, _)| **key != self.key) {
-            value.as_bool().ok_or_else(|| format!("{key} must be true or false"))?;
+            value.as_bool().ok_or_else(|| ValuesError::PatchedFlag { key: key.clone() })?;
         }
         let own = values.get(&self.key).filter(|own| own.is_object());
-        let own = own.ok_or_else(|| format!("{} must stay an object", self.key))?;
+        let own = own.ok_or_else(|| ValuesError::PatchedRoot { key: self.key.clone() })?;
         let checked = self
             .values_schema
             .as_ref()
             .map_or(Ok(()), |schema| schema.check(own, Strictness::Whole, &mut Budget::default()));
-        checked.map_err(|wrong| wrong.under(&self.key))
+        checked.map_err(|error| ValuesError::PatchedValue(error.under(&self.key)))
     }
 
-    pub fn check_for_rendering(&self, values: &Value) -> Result<(), String> {
+    pub fn check_for_rendering(&self, values: &Value) -> Result<(), ValuesError> {
         let Some(schema) = &self.render_schema else { return Ok(()) };
         let checked = schema.check(&values[&self.key], Strictness::Whole, &mut Budget::default());
-        checked.map_err(|wrong| format!("{}/openapi/values.yaml: {}", self.folder, wrong.under(&self.key)))
+        checked
+            .map_err(|error| ValuesError::NotRenderable { folder: self.folder.clone(), source: error.under(&self.key) })
     }
 }

@@ -9,6 +9,7 @@ pub mod budget;
 mod bundle;
 pub mod crd;
 pub mod document;
+mod error;
 mod layers;
 mod paths;
 mod render;
@@ -16,4 +17,7 @@ pub mod schema;
 pub mod values;
 
 pub use bundle::{Bundle, Owner, Part};
+pub use error::{BundleError, UnknownModule};
+pub use layers::{Origin, ValuesError};
 pub use paths::{MAX_BYTES, MAX_FILES, accept, order_and_name, values_key};
+pub use render::RenderError;

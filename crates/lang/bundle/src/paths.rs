@@ -3,36 +3,33 @@
 use tarpan_model::addon::{BundleFile, BundleFiles};
 use tarpan_wire::addon::File;
 
+use crate::BundleError;
+
 pub const MAX_BYTES: usize = 3 << 20;
 pub const MAX_FILES: usize = 2000;
-const LONGEST_PATH: usize = 255;
+pub(crate) const LONGEST_PATH: usize = 255;
 
 /// Invariant: every path that passes can be written below any folder, and stays there.
-pub fn accept(uploaded: Vec<File>) -> Result<BundleFiles, String> {
+pub fn accept(uploaded: Vec<File>) -> Result<BundleFiles, BundleError> {
     let (mut files, mut size) = (BundleFiles::new(), 0);
     for File { path, content, executable } in uploaded {
         let is_plain =
             |part: &str| !matches!(part, "" | "." | "..") && !part.contains(|c: char| c.is_control() || c == '\\');
         let is_inside = path.starts_with("modules/") || path.starts_with("global-hooks/");
         if path.len() > LONGEST_PATH || !is_inside || !path.split('/').all(is_plain) {
-            return Err(format!(
-                "{path:.300?}: a path must lie within modules/ or global-hooks/, without `..`, in {LONGEST_PATH} bytes"
-            ));
+            return Err(BundleError::BadPath(path));
         }
         size += path.len() + content.0.len();
         if size > MAX_BYTES || files.len() == MAX_FILES {
-            return Err(format!(
-                "{path}: with this file the bundle is over {} MiB or {MAX_FILES} files",
-                MAX_BYTES >> 20
-            ));
+            return Err(BundleError::TooLarge { path });
         }
         if files.insert(path.clone(), BundleFile { content: content.0.into(), executable }).is_some() {
-            return Err(format!("{path}: the bundle has this file twice"));
+            return Err(BundleError::DuplicateFile { path });
         }
     }
     let mut folders = files.keys().flat_map(|path| path.match_indices('/').map(|(at, _)| &path[..at]));
     match folders.find(|folder| files.contains_key(*folder)).map(str::to_owned) {
-        Some(path) => Err(format!("{path}: it is both a file and a folder")),
+        Some(path) => Err(BundleError::FileAndFolder { path }),
         None => {
             drop(folders);
             Ok(files)
@@ -41,7 +38,7 @@ pub fn accept(uploaded: Vec<File>) -> Result<BundleFiles, String> {
 }
 
 /// The order and the name in `[<digits>-]<name>`.
-pub fn order_and_name(folder: &str) -> Result<(u32, &str), String> {
+pub fn order_and_name(folder: &str) -> Result<(u32, &str), BundleError> {
     let (order, name) = match folder.split_once('-') {
         Some((digits, name)) if digits.bytes().all(|b| b.is_ascii_digit()) => (digits.parse().ok(), name),
         _ => (Some(1), folder),
@@ -52,12 +49,10 @@ pub fn order_and_name(folder: &str) -> Result<(u32, &str), String> {
     };
     match order {
         Some(_) if name == "global" || name.ends_with("-enabled") => {
-            Err(format!("modules/{folder}: `global`, and names that end in `-enabled`, are taken by other values"))
+            Err(BundleError::ReservedModuleName { folder: folder.into() })
         }
         Some(order) if name.split('-').all(is_word) => Ok((order, name)),
-        _ => Err(format!(
-            "modules/{folder}: name a module's folder like 010-log-shipper: digits, then lower-case words that each start with a letter"
-        )),
+        _ => Err(BundleError::BadModuleName { folder: folder.into() }),
     }
 }
 

@@ -9,14 +9,44 @@ use std::{
 };
 
 use serde_json::{Map, Value};
-use tarpan_admission::{Context, admit};
+use tarpan_admission::{Context, Refusal, admit};
 use tarpan_jobspec::{Files, Options};
-use tarpan_model::{addon::Release, id::Namespace, job::Job};
+use tarpan_model::{
+    addon::Release,
+    id::{JobId, Namespace},
+    job::Job,
+    validate,
+};
+use tarpan_text::error_chain;
 
-use crate::{Bundle, Part, budget::Budget, bundle::below};
+use crate::{
+    Bundle, Part, ValuesError,
+    budget::{Budget, Spent},
+    bundle::below,
+};
 
 /// For all templates of one module, or of all modules in a rehearsal.
 const RENDER_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum RenderError {
+    #[error(transparent)]
+    Values(#[from] ValuesError),
+    #[error(transparent)]
+    Template(#[from] tarpan_jobspec::Error),
+    #[error("{file}: the job names namespace {namespace:?}; leave that out, and it runs in the bundle's")]
+    ForeignNamespace { file: String, namespace: String },
+    #[error("{file}")]
+    Refused { file: String, source: Refusal },
+    #[error("{file}")]
+    Invalid { file: String, source: Box<validate::Violation> },
+    #[error("{file}: another template of the module also has a job {id:?}")]
+    DuplicateJob { file: String, id: JobId },
+    #[error("{file}: with this job, the module")]
+    OverBudget { file: String, source: Spent },
+    #[error("rendering the bundle takes longer than {} seconds", RENDER_TIME.as_secs())]
+    TimedOut,
+}
 
 impl Bundle {
     /// All of a module's jobs, or why one cannot run.
@@ -26,7 +56,7 @@ impl Bundle {
         values: &Value,
         namespace: &Namespace,
         rules: &Context,
-    ) -> Result<Vec<Job>, String> {
+    ) -> Result<Vec<Job>, RenderError> {
         self.render_by(Instant::now() + RENDER_TIME, part, values, namespace, rules)
     }
 
@@ -37,7 +67,7 @@ impl Bundle {
         values: &Value,
         namespace: &Namespace,
         rules: &Context,
-    ) -> Result<Vec<Job>, String> {
+    ) -> Result<Vec<Job>, RenderError> {
         part.check_for_rendering(values)?;
         let files = ModuleFiles { bundle: self, folder: &part.folder };
         let objects = Map::from_iter([("values".to_owned(), values.clone())]);
@@ -46,24 +76,20 @@ impl Bundle {
         let mut jobs: Vec<Job> = Vec::new();
         for template in &part.templates {
             let name = format!("{}/{template}", part.folder);
-            let text =
-                tarpan_jobspec::read_text(&name, &self.files[&name].content).map_err(|error| error.to_string())?;
-            let written = tarpan_jobspec::parse(&name, &text, &options).map_err(|error| error.to_string())?.job;
+            let text = tarpan_jobspec::read_text(&name, &self.files[&name].content)?;
+            let written = tarpan_jobspec::parse(&name, &text, &options)?.job;
             if let Some(other) = written["Namespace"].as_str().filter(|other| !other.is_empty() && namespace != other) {
-                return Err(format!(
-                    "{name}: the job names namespace {other:?}; leave that out, and it runs in the bundle's"
-                ));
+                return Err(RenderError::ForeignNamespace { file: name, namespace: other.into() });
             }
-            let mut job = admit(written, rules).map_err(|refusal| format!("{name}: {refusal}"))?.job;
+            let mut job =
+                admit(written, rules).map_err(|source| RenderError::Refused { file: name.clone(), source })?.job;
             if jobs.iter().any(|other| other.id == job.id) {
-                return Err(format!("{name}: another template of the module also has a job {:?}", job.id));
+                return Err(RenderError::DuplicateJob { file: name, id: job.id });
             }
             job.namespace = namespace.clone();
             job.meta.insert(Release::META.into(), part.owner.to_string());
-            budget
-                .value(&job)
-                .map_err(|spent| format!("{name}: with this job, the module: {}", String::from(spent)))?;
-            tarpan_model::validate::validate(&job).map_err(|violation| format!("{name}: {violation}"))?;
+            budget.value(&job).map_err(|source| RenderError::OverBudget { file: name.clone(), source })?;
+            validate::validate(&job).map_err(|error| RenderError::Invalid { file: name, source: error.into() })?;
             jobs.push(job);
         }
         Ok(jobs)
@@ -71,23 +97,24 @@ impl Bundle {
 
     /// Renders each module before any hook has run. What fails is an error if it is switched on and no hook or script
     /// could mend it, and otherwise one of the warnings that are given.
-    pub fn rehearse(&self, config: &Value, namespace: &Namespace, rules: &Context) -> Result<Vec<String>, String> {
+    pub fn rehearse(&self, config: &Value, namespace: &Namespace, rules: &Context) -> Result<Vec<String>, RenderError> {
         let (mut warnings, deadline) = (Vec::new(), Instant::now() + RENDER_TIME);
         for part in &self.modules {
             if Instant::now() > deadline {
-                return Err(format!("rendering the bundle takes longer than {} seconds", RENDER_TIME.as_secs()));
+                return Err(RenderError::TimedOut);
             }
-            let Err(why) = self.render_by(deadline, part, &self.values_without_hooks(part, config), namespace, rules)
+            let Err(error) = self.render_by(deadline, part, &self.values_without_hooks(part, config), namespace, rules)
             else {
                 continue;
             };
             let may_change = !part.hooks.is_empty() || !self.global.hooks.is_empty() || part.has_enabled_script;
             if !may_change && self.flag(part, config, &Value::Null) {
-                return Err(why);
+                return Err(error);
             }
             warnings.push(format!(
-                "module {} cannot be rendered until a hook or its configuration mends this: {why}",
-                part.owner
+                "module {} cannot be rendered until a hook or its configuration mends this: {}",
+                part.owner,
+                error_chain(&error)
             ));
         }
         Ok(warnings)

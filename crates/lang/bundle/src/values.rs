@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use json_patch::PatchOperation;
+use json_patch::{PatchErrorKind, PatchOperation};
 use serde_json::{Map, Value};
 
 use crate::{
-    budget::Budget,
-    document::{self, steps},
+    budget::{Budget, Spent},
+    document::{self, DocumentError, steps},
 };
 
 /// Of one module's values, or the stored configuration, as JSON.
@@ -16,11 +16,37 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 48;
 const MOST_OPERATIONS: usize = 10_000;
 
+#[derive(Debug, thiserror::Error)]
+#[error("{what} may have {} KiB and {MAX_DEPTH} levels", MAX_BYTES >> 10)]
+pub struct ValueTooLarge {
+    pub what: &'static str,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PatchError {
+    #[error(transparent)]
+    Document(#[from] DocumentError),
+    #[error("{file}: `replace` is not allowed; use `add`")]
+    Replace { file: String },
+    #[error("{file}: {path:?} is not among this hook's own values")]
+    ForeignPath { file: String, path: String },
+    #[error("a patch may have {MOST_OPERATIONS} operations")]
+    TooManyOperations,
+    #[error("{what} may have {MAX_DEPTH} levels")]
+    TooDeep { what: &'static str },
+    #[error("{path}")]
+    Operation { path: String, source: PatchErrorKind },
+    #[error(transparent)]
+    TooLarge(#[from] ValueTooLarge),
+    #[error(transparent)]
+    OverBudget(#[from] Spent),
+}
+
 pub fn empty() -> Value {
     Value::Object(Map::new())
 }
 
-pub fn check_size(what: &str, value: &Value) -> Result<(), String> {
+pub fn check_size(what: &'static str, value: &Value) -> Result<(), ValueTooLarge> {
     fn is_deeper(value: &Value, levels: usize) -> bool {
         match value {
             Value::Array(_) | Value::Object(_) if levels == 0 => true,
@@ -30,37 +56,38 @@ pub fn check_size(what: &str, value: &Value) -> Result<(), String> {
         }
     }
     if is_deeper(value, MAX_DEPTH) || value.to_string().len() > MAX_BYTES {
-        return Err(format!("{what} may have {} KiB and {MAX_DEPTH} levels", MAX_BYTES >> 10));
+        return Err(ValueTooLarge { what });
     }
     Ok(())
 }
 
 /// Applies a JSON patch. No step of it can make the value much larger or deeper than [`check_size`] allows.
 pub fn apply_patch<'a>(
-    what: &str,
+    what: &'static str,
     value: &mut Value,
     operations: &'a [PatchOperation],
     is_skipped: impl Fn(&'a PatchOperation, &Value) -> bool,
     budget: &mut Budget,
-) -> Result<(), String> {
+) -> Result<(), PatchError> {
     if operations.len() > MOST_OPERATIONS {
-        return Err(format!("a patch may have {MOST_OPERATIONS} operations"));
+        return Err(PatchError::TooManyOperations);
     }
     for operation in operations {
         let path = operation.path();
         if path.count() > MAX_DEPTH {
-            return Err(format!("{what} may have {MAX_DEPTH} levels"));
+            return Err(PatchError::TooDeep { what });
         }
         if is_skipped(operation, value) {
             continue;
         }
-        json_patch::patch(value, std::slice::from_ref(operation)).map_err(|error| format!("{path}: {}", error.kind))?;
+        json_patch::patch(value, std::slice::from_ref(operation))
+            .map_err(|error| PatchError::Operation { path: path.to_string(), source: error.kind })?;
         if matches!(operation, PatchOperation::Copy(_) | PatchOperation::Move(_)) {
             check_size(what, value)?;
             budget.value(value)?;
         }
     }
-    check_size(what, value)
+    Ok(check_size(what, value)?)
 }
 
 /// Objects merge; anything else, arrays and null included, replaces.
@@ -79,20 +106,19 @@ pub struct Patch(Vec<PatchOperation>);
 
 impl Patch {
     /// `owns` says which keys at the top the hook may change.
-    pub fn read(name: &str, bytes: &[u8], owns: impl Fn(&str) -> bool) -> Result<Self, String> {
+    pub fn read(name: &str, bytes: &[u8], owns: impl Fn(&str) -> bool) -> Result<Self, PatchError> {
         let read = |written: &Value| {
             if written["op"] == "replace" {
-                return Err("`replace` is not allowed; use `add`".to_owned());
+                return Err(PatchError::Replace { file: name.into() });
             }
             for path in [&written["path"], &written["from"]].into_iter().filter_map(Value::as_str) {
                 if !steps(path).first().is_some_and(|key| owns(key)) {
-                    return Err(format!("{path:?} is not among this hook's own values"));
+                    return Err(PatchError::ForeignPath { file: name.into(), path: path.into() });
                 }
             }
-            document::decode(written)
+            Ok(document::decode_item(name, written)?)
         };
-        let operations = document::stream(name, bytes)?.iter().map(read).collect::<Result<_, _>>();
-        operations.map(Self).map_err(|why| format!("{name}: {why}"))
+        document::stream(name, bytes)?.iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -100,7 +126,7 @@ impl Patch {
     }
 
     /// Removing what is absent is no error.
-    pub fn apply(&self, values: &mut Value) -> Result<(), String> {
+    pub fn apply(&self, values: &mut Value) -> Result<(), PatchError> {
         let removes_nothing = |operation: &PatchOperation, values: &Value| {
             matches!(operation, PatchOperation::Remove(_)) && values.pointer(operation.path().as_str()).is_none()
         };
@@ -125,7 +151,7 @@ pub struct Overlay(BTreeMap<Vec<String>, Option<Value>>);
 
 impl Overlay {
     /// `values` are those that the hook saw, with this overlay in them.
-    pub fn with(&self, patch: &Patch, mut values: Value) -> Result<Self, String> {
+    pub fn with(&self, patch: &Patch, mut values: Value) -> Result<Self, PatchError> {
         patch.apply(&mut values)?;
         let (mut entries, mut done) = (self.0.clone(), BTreeSet::new());
         for mut path in patch.changed_paths() {
@@ -171,7 +197,7 @@ mod tests {
 
     use super::*;
 
-    fn patch(text: &str) -> Result<Patch, String> {
+    fn patch(text: &str) -> Result<Patch, PatchError> {
         Patch::read("patch", text.as_bytes(), |key| key == "web")
     }
 
@@ -199,7 +225,7 @@ mod tests {
     fn a_patch_cannot_nest_double_or_copy_without_end() {
         let refusal = |operations: Vec<Value>| {
             let mut values = json!({"web": {"a": ["x".repeat(300_000)]}});
-            patch(&Value::from(operations).to_string()).unwrap().apply(&mut values).unwrap_err()
+            patch(&Value::from(operations).to_string()).unwrap().apply(&mut values).unwrap_err().to_string()
         };
         let deep = (0..100).fold(json!({}), |inner, _| json!({"a": inner}));
         let nest =

@@ -4,11 +4,16 @@ use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use tarpan_bundle::UnknownModule;
 use tarpan_model::id::Namespace;
 use tarpan_state::Snapshot;
+use tarpan_text::error_chain;
 use tarpan_wire::addon::{LogLine, Queue, State, Status};
 
-use crate::{engine::Engine, log::Log};
+use crate::{
+    engine::{DrainError, Engine, EngineError},
+    log::Log,
+};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -48,12 +53,22 @@ impl Default for Settings {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ValuesUnavailable {
+    #[error("no add-ons are running in environment {0:?}")]
+    NotRunning(Namespace),
+    #[error(transparent)]
+    UnknownModule(#[from] UnknownModule),
+}
+
+type Loaded = Result<Arc<Engine>, Arc<EngineError>>;
+
 /// An environment that has a bundle.
 #[derive(Clone)]
 pub(crate) struct Station {
     pub log: Arc<Log>,
     /// With the index of the files that it is for. An error says why those could not be run.
-    pub engine: Option<(u64, Result<Arc<Engine>, String>)>,
+    pub engine: Option<(u64, Loaded)>,
 }
 
 /// The add-ons of all environments. Clones share them.
@@ -91,7 +106,7 @@ impl Addons {
             _ if !self.are_enabled() => only(State::Off),
             None => only(State::Converging),
             Some((_, Ok(engine))) => engine.status(view),
-            Some((_, Err(error))) => Status { error, ..only(State::Failing) },
+            Some((_, Err(error))) => Status { error: error_chain(&error), ..only(State::Failing) },
         }
     }
 
@@ -100,10 +115,9 @@ impl Addons {
     }
 
     /// The merged values that a module sees, or those of all.
-    pub fn values(&self, namespace: &Namespace, module: Option<&str>) -> Result<Value, String> {
-        self.engine(namespace)
-            .ok_or_else(|| format!("no add-ons are running in environment {namespace:?}"))?
-            .values(module)
+    pub fn values(&self, namespace: &Namespace, module: Option<&str>) -> Result<Value, ValuesUnavailable> {
+        let engine = self.engine(namespace).ok_or_else(|| ValuesUnavailable::NotRunning(namespace.clone()))?;
+        Ok(engine.values(module)?)
     }
 
     pub fn logs(&self, namespace: &Namespace, after: u64) -> Vec<LogLine> {
@@ -117,7 +131,7 @@ impl Addons {
     }
 
     /// Answers how many tasks were removed, or `None` if there is no such queue.
-    pub async fn drain(&self, namespace: &Namespace, queue: &str) -> Result<Option<usize>, String> {
+    pub async fn drain(&self, namespace: &Namespace, queue: &str) -> Result<Option<usize>, DrainError> {
         match self.engine(namespace) {
             Some(engine) => engine.drain(queue).await,
             None => Ok(None),

@@ -31,8 +31,48 @@ const BATCH: usize = 1000;
 const MAX_STOPPED: usize = 3;
 const STOPPED: &str = "it takes too much time or memory, or halts";
 
+#[derive(Debug, thiserror::Error)]
+pub enum JqError {
+    #[error("cannot run jq filter {filter:?}")]
+    Io { filter: String, source: io::Error },
+    #[error("jq filter {filter:?}")]
+    Compile { filter: String, source: InputError },
+    #[error("jq filter {filter:?} was stopped: {STOPPED}")]
+    Stopped { filter: String },
+    #[error("jq filter {filter:?} was stopped on more than {MAX_STOPPED} objects: {STOPPED}")]
+    StoppedTooOften { filter: String },
+    #[error("jq filter {filter:?} gives more than {} MiB in all", MAX_RESULT_BYTES >> 20)]
+    ResultTooLarge { filter: String },
+}
+
+/// Why one line that was sent to the helper process has no result.
+#[derive(Debug, thiserror::Error)]
+pub enum InputError {
+    #[error("the filter was stopped: {STOPPED}")]
+    Stopped,
+    #[error("its result is not JSON")]
+    NotJson,
+    /// A [`HelperError`], which crosses the pipe as text.
+    #[error("{message}")]
+    Reported { message: String },
+}
+
+#[derive(Debug, thiserror::Error)]
+enum HelperError {
+    #[error("it has a syntax error")]
+    Syntax,
+    #[error("{} is not defined", .0.join(", "))]
+    Undefined(Vec<String>),
+    #[error("{0}")]
+    Input(jaq_json::read::Error),
+    #[error("{0}")]
+    Filter(jaq_core::Error<Val>),
+}
+
+type Output = Result<Box<RawValue>, InputError>;
+
 /// The filter's output for each input, or its complaint about that one. Several outputs make an array, and none `null`.
-pub(crate) async fn apply(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Result<Box<RawValue>, String>>, String> {
+pub(crate) async fn apply(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Output>, JqError> {
     let (mut results, mut stopped, mut bytes) = (Vec::new(), 0, 0);
     while results.len() < inputs.len() {
         let rest = &inputs[results.len()..];
@@ -41,28 +81,28 @@ pub(crate) async fn apply(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Resu
         if answered.is_empty() {
             stopped += 1;
             if stopped > MAX_STOPPED {
-                return Err(format!("jq filter {filter:?} was stopped on more than {MAX_STOPPED} objects: {STOPPED}"));
+                return Err(JqError::StoppedTooOften { filter: filter.into() });
             }
-            results.push(Err(format!("the filter was stopped: {STOPPED}")));
+            results.push(Err(InputError::Stopped));
         }
         bytes += answered
             .iter()
-            .map(|result| result.as_ref().map_or_else(String::len, |json| json.get().len()))
+            .map(|result| result.as_ref().map_or_else(|error| error.to_string().len(), |json| json.get().len()))
             .sum::<usize>();
         if bytes > MAX_RESULT_BYTES {
-            return Err(format!("jq filter {filter:?} gives more than {} MiB in all", MAX_RESULT_BYTES >> 20));
+            return Err(JqError::ResultTooLarge { filter: filter.into() });
         }
         results.extend(answered);
     }
     Ok(results)
 }
 
-pub(crate) async fn check(filter: &str) -> Result<(), String> {
+pub(crate) async fn check(filter: &str) -> Result<(), JqError> {
     run(filter, &[]).await.map(drop)
 }
 
 /// Answers for as many of the inputs as one process gets through.
-async fn run(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Result<Box<RawValue>, String>>, String> {
+async fn run(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Output>, JqError> {
     let request =
         inputs.iter().fold(format!("{}\n", serde_json::Value::from(filter)), |text, it| text + it.get() + "\n");
     let mut answer = Vec::new();
@@ -79,18 +119,18 @@ async fn run(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Result<Box<RawVal
     };
     // Cancel-safe: what has been read by the deadline is in the buffer.
     let exchanged = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Ok(()));
-    exchanged.map_err(|error| format!("cannot run jq filter {filter:?}: {error}"))?;
+    exchanged.map_err(|source| JqError::Io { filter: filter.into(), source })?;
     let answer = String::from_utf8_lossy(&answer);
     let read = |line: &str| match line.split_at_checked(1) {
-        Some(("=", json)) => RawValue::from_string(json.to_owned()).map_err(|_| "its result is not JSON".to_owned()),
-        _ => Err(serde_json::from_str(line).unwrap_or_default()),
+        Some(("=", json)) => RawValue::from_string(json.to_owned()).map_err(|_| InputError::NotJson),
+        _ => Err(InputError::Reported { message: serde_json::from_str(line).unwrap_or_default() }),
     };
     let mut results = answer.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).map(read);
     let compiled = results.next();
     match compiled {
         Some(Ok(_)) => Ok(results.take(inputs.len()).collect()),
-        Some(Err(why)) => Err(format!("jq filter {filter:?}: {why}")),
-        None => Err(format!("jq filter {filter:?} was stopped: {STOPPED}")),
+        Some(Err(source)) => Err(JqError::Compile { filter: filter.into(), source }),
+        None => Err(JqError::Stopped { filter: filter.into() }),
     }
 }
 
@@ -108,31 +148,30 @@ pub fn run_helper_if_asked() {
 /// Reads the filter and then the inputs, a line each. Answers each with `=JSON`, or with a complaint as a JSON string.
 fn serve() -> io::Result<()> {
     let (mut lines, mut out) = (io::stdin().lock().lines(), io::stdout().lock());
-    let mut answer = |result: Result<String, String>| match result {
+    let mut answer = |result: Result<String, HelperError>| match result {
         Ok(json) => writeln!(out, "={json}"),
-        Err(why) => writeln!(out, "{}", serde_json::Value::from(format!("{why:.500}"))),
+        Err(error) => writeln!(out, "{}", serde_json::Value::from(format!("{:.500}", error.to_string()))),
     };
     let code: String = serde_json::from_str(&lines.next().ok_or(io::ErrorKind::UnexpectedEof)??)?;
     let (arena, definitions) = (Arena::default(), jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
     let Ok(modules) = Loader::new(definitions).load(&arena, File { code: code.as_str(), path: () }) else {
-        return answer(Err("it has a syntax error".into()));
+        return answer(Err(HelperError::Syntax));
     };
     let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
     let filter = match Compiler::default().with_funs(functions).compile(modules) {
         Ok(filter) => filter,
         Err(errors) => {
-            let names: Vec<_> = errors.iter().flat_map(|(_, errors)| errors).map(|(name, _)| *name).collect();
-            return answer(Err(format!("{} is not defined", names.join(", "))));
+            let names = errors.iter().flat_map(|(_, errors)| errors).map(|(name, _)| (*name).to_owned()).collect();
+            return answer(Err(HelperError::Undefined(names)));
         }
     };
     answer(Ok("null".into()))?;
     for line in lines {
-        let input = jaq_json::read::parse_single(line?.as_bytes()).map_err(|error| error.to_string());
+        let input = jaq_json::read::parse_single(line?.as_bytes()).map_err(HelperError::Input);
         answer(input.and_then(|input| {
             let context = Ctx::<data::JustLut<Val>>::new(&filter.lut, Vars::new([]));
             let outputs = filter.id.run((context, input)).map(jaq_core::unwrap_valr);
-            let outputs =
-                outputs.map(|output| output.map(|value| value.to_string()).map_err(|error| error.to_string()));
+            let outputs = outputs.map(|output| output.map(|value| value.to_string()).map_err(HelperError::Filter));
             Ok(match outputs.collect::<Result<Vec<_>, _>>()?.as_slice() {
                 [] => "null".to_owned(),
                 [one] => one.clone(),

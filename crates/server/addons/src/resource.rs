@@ -18,10 +18,63 @@ use tarpan_state::{
 use tarpan_bundle::{
     budget::Budget,
     crd::{self, ENVELOPE},
-    document,
-    schema::{Schema, Strictness},
-    values,
+    document::{self, DecodeError},
+    schema::{InvalidValue, Schema, Strictness, Violation},
+    values::{self, ValueTooLarge},
 };
+
+#[derive(Debug, thiserror::Error)]
+pub enum ResourceError {
+    #[error(transparent)]
+    TooLarge(#[from] ValueTooLarge),
+    #[error("a resource must be an object")]
+    NotObject,
+    #[error("a resource needs a `kind`")]
+    NoKind,
+    #[error(transparent)]
+    UnknownKind(#[from] UnknownKind),
+    #[error("metadata")]
+    Metadata(#[source] DecodeError),
+    #[error("{kind} {name:.260?}")]
+    Invalid { kind: KindName, name: String, source: Box<InvalidResource> },
+}
+
+/// What is wrong with an object whose kind and name are known.
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidResource {
+    #[error("a name is up to 253 lower-case letters, digits, `-` and `.`, and starts with neither sign")]
+    Name,
+    #[error("it names namespace {named:?}, and is being written to {target:?}")]
+    Namespace { named: String, target: Namespace },
+    #[error("apiVersion {asked} is not served; use {default}")]
+    ApiVersion { asked: Value, default: String },
+    #[error("its resourceVersion is not one that Tarpan gave")]
+    ResourceVersion,
+    #[error(transparent)]
+    Schema(Violation),
+    #[error(transparent)]
+    TooLarge(ValueTooLarge),
+    #[error(transparent)]
+    Value(InvalidValue),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "environment {namespace:?} has no kind {name:.100?}; its modules have declared: {}",
+    if known.is_empty() { "none".to_owned() } else { known.join(", ") }
+)]
+pub struct UnknownKind {
+    namespace: Namespace,
+    name: String,
+    known: Vec<String>,
+}
+
+impl UnknownKind {
+    pub fn new(view: &Snapshot, namespace: &Namespace, name: &str) -> Self {
+        let known = view.resource_kinds(namespace).map(|kind| kind.kind.to_string()).collect();
+        Self { namespace: namespace.clone(), name: name.into(), known }
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -67,51 +120,54 @@ impl<'a> Gate<'a> {
     }
 
     /// The write of an object, with its defaults filled in. A `resourceVersion` in it must still be the stored one.
-    pub fn admit(&mut self, written: Value) -> Result<PutResource, String> {
+    pub fn admit(&mut self, written: Value) -> Result<PutResource, ResourceError> {
         values::check_size("an object", &written)?;
-        let Value::Object(mut body) = written else { return Err("a resource must be an object".into()) };
+        let Value::Object(mut body) = written else { return Err(ResourceError::NotObject) };
         let [api_version, kind, metadata] = ENVELOPE.map(|name| body.shift_remove(name).unwrap_or_default());
-        let kind = kind.as_str().ok_or("a resource needs a `kind`")?;
+        let kind = kind.as_str().ok_or(ResourceError::NoKind)?;
         let kind = self
             .view
             .resource_kind(self.namespace, kind)
-            .ok_or_else(|| unknown_kind(self.view, self.namespace, kind))?;
-        let metadata: Metadata = document::decode(&metadata).map_err(|why| format!("metadata: {why}"))?;
+            .ok_or_else(|| UnknownKind::new(self.view, self.namespace, kind))?;
+        let metadata: Metadata = document::decode(&metadata).map_err(ResourceError::Metadata)?;
         let name = &metadata.name;
-        let wrong = |why: String| format!("{} {name:.260?}: {why}", kind.kind);
+        let wrong = |error: InvalidResource| ResourceError::Invalid {
+            kind: kind.kind.clone(),
+            name: name.clone(),
+            source: error.into(),
+        };
         let is_allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-.".contains(&b);
         if name.len() > 253 || !name.bytes().all(is_allowed) || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
-            return Err(wrong(
-                "a name is up to 253 lower-case letters, digits, `-` and `.`, and starts with neither sign".into(),
-            ));
+            return Err(wrong(InvalidResource::Name));
         }
         if let Some(other) = metadata.namespace.as_ref().filter(|other| *self.namespace != other.as_str()) {
-            return Err(wrong(format!("it names namespace {other:?}, and is being written to {:?}", self.namespace)));
+            return Err(wrong(InvalidResource::Namespace { named: other.clone(), target: self.namespace.clone() }));
         }
         let is_asked = |version: &String| match &api_version {
             Value::Null => *version == kind.default_version,
             asked => *asked == kind.api_version(version),
         };
         let Some((version, source)) = kind.versions.iter().find(|(version, _)| is_asked(version)) else {
-            return Err(wrong(format!(
-                "apiVersion {api_version} is not served; use {}",
-                kind.api_version(&kind.default_version)
-            )));
+            let default = kind.api_version(&kind.default_version);
+            return Err(wrong(InvalidResource::ApiVersion { asked: api_version, default }));
         };
         let key = (kind.kind.clone(), version.clone());
         if !self.schemas.contains_key(&key) {
             self.schemas.insert(
                 key.clone(),
-                crd::schema(source, &mut self.budget).map_err(|violation| wrong(violation.message))?,
+                crd::schema(source, &mut self.budget).map_err(|error| wrong(InvalidResource::Schema(error)))?,
             );
         }
         let (schema, mut body) = (&self.schemas[&key], Value::Object(body));
-        schema.fill(&mut body, &mut self.budget).map_err(|violation| wrong(violation.message))?;
-        values::check_size("an object with its defaults", &body).map_err(wrong)?;
-        schema.check(&body, Strictness::Whole, &mut self.budget).map_err(|violation| wrong(violation.under("")))?;
+        schema.fill(&mut body, &mut self.budget).map_err(|error| wrong(InvalidResource::Schema(error)))?;
+        values::check_size("an object with its defaults", &body)
+            .map_err(|error| wrong(InvalidResource::TooLarge(error)))?;
+        schema
+            .check(&body, Strictness::Whole, &mut self.budget)
+            .map_err(|error| wrong(InvalidResource::Value(error.under(""))))?;
 
         let cas = metadata.resource_version.as_ref().map(|version| version.parse());
-        let cas = cas.transpose().map_err(|_| wrong("its resourceVersion is not one that Tarpan gave".into()))?;
+        let cas = cas.transpose().map_err(|_| wrong(InvalidResource::ResourceVersion))?;
         let mut stored = json!({"name": name});
         for (field, pairs) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)] {
             if !pairs.is_empty() {
@@ -129,10 +185,4 @@ impl<'a> Gate<'a> {
         };
         Ok(PutResource { target, object })
     }
-}
-
-pub fn unknown_kind(view: &Snapshot, namespace: &Namespace, name: &str) -> String {
-    let known: Vec<_> = view.resource_kinds(namespace).map(|kind| kind.kind.as_str()).collect();
-    let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-    format!("environment {namespace:?} has no kind {name:.100?}; its modules have declared: {known}")
 }

@@ -5,8 +5,11 @@
 
 use serde_json::Value;
 use tarpan_admission::Context;
-use tarpan_bundle::{Bundle, values};
-use tarpan_control::Control;
+use tarpan_bundle::{
+    Bundle, BundleError, RenderError, ValuesError,
+    values::{self, ValueTooLarge},
+};
+use tarpan_control::{Control, KeyError};
 use tarpan_model::{Index, Labels, id::Namespace, variable::Variable};
 use tarpan_state::{
     Snapshot,
@@ -18,14 +21,49 @@ use tarpan_wire::addon::Upload;
 const PATH: &str = "add-ons:config";
 const ITEM: &str = "json";
 
+#[derive(Debug, thiserror::Error)]
+pub enum StoredConfigError {
+    #[error("cannot open the add-ons' configuration")]
+    Decrypt(#[source] KeyError),
+    #[error("cannot encrypt the add-ons' configuration")]
+    Encrypt(#[source] KeyError),
+    #[error("the add-ons' configuration is damaged")]
+    Damaged,
+    #[error(transparent)]
+    TooLarge(#[from] ValueTooLarge),
+}
+
+/// Why an upload of a bundle, or an edit of the configuration, is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum AdmitError {
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+    #[error(transparent)]
+    Values(#[from] ValuesError),
+    #[error(transparent)]
+    Render(#[from] RenderError),
+    #[error(transparent)]
+    StoredConfig(#[from] StoredConfigError),
+    #[error("the bundle has no module and no global hook; to take all add-ons out, use `tarpan addon remove`")]
+    EmptyBundle,
+    #[error("the configuration must be an object")]
+    NotObject,
+    #[error("no module has the key {key:?}; there are {}, and each module's flag", known.join(", "))]
+    UnknownKey { key: String, known: Vec<String> },
+}
+
 /// With its index, which is 0 if there is none.
-pub fn read_config(control: &Control, view: &Snapshot, namespace: &Namespace) -> Result<(Value, Index), String> {
+pub fn read_config(
+    control: &Control,
+    view: &Snapshot,
+    namespace: &Namespace,
+) -> Result<(Value, Index), StoredConfigError> {
     let Some(row) = view.addon_config(namespace) else { return Ok((values::empty(), 0)) };
     let sealed =
         Variable { namespace: namespace.clone(), path: PATH.into(), items: row.sealed.clone(), ..Variable::default() };
-    let items = control.open(&sealed).map_err(|error| format!("cannot open the add-ons' configuration: {error}"))?;
+    let items = control.open(&sealed).map_err(StoredConfigError::Decrypt)?;
     let config = items.get(ITEM).and_then(|json| serde_json::from_str(json).ok()).filter(Value::is_object);
-    Ok((config.ok_or("the add-ons' configuration is damaged")?, row.modify_index))
+    Ok((config.ok_or(StoredConfigError::Damaged)?, row.modify_index))
 }
 
 pub(crate) fn write_config(
@@ -34,10 +72,10 @@ pub(crate) fn write_config(
     config: &Value,
     config_index: Index,
     files_index: Index,
-) -> Result<PutAddonConfig, String> {
+) -> Result<PutAddonConfig, StoredConfigError> {
     values::check_size("the configuration", config)?;
     let sealed = control.seal(namespace, &PATH.into(), &Labels::from([(ITEM.into(), config.to_string())]));
-    let sealed = sealed.map_err(|error| format!("cannot encrypt the add-ons' configuration: {error}"))?;
+    let sealed = sealed.map_err(StoredConfigError::Encrypt)?;
     Ok(PutAddonConfig { namespace: namespace.clone(), sealed, config_index, files_index })
 }
 
@@ -47,12 +85,10 @@ pub fn admit_bundle(
     namespace: &Namespace,
     upload: Upload,
     rules: &Context,
-) -> Result<PutBundle, String> {
+) -> Result<PutBundle, AdmitError> {
     let bundle = Bundle::read(tarpan_bundle::accept(upload.files)?)?;
     if bundle.modules.is_empty() && bundle.global.hooks.is_empty() {
-        return Err(
-            "the bundle has no module and no global hook; to take all add-ons out, use `tarpan addon remove`".into()
-        );
+        return Err(AdmitError::EmptyBundle);
     }
     let (config, config_index) = read_config(control, view, namespace)?;
     bundle.check(&config)?;
@@ -67,8 +103,8 @@ pub fn admit_config(
     namespace: &Namespace,
     edit: &Value,
     replaces: bool,
-) -> Result<PutAddonConfig, String> {
-    let Value::Object(edited) = edit else { return Err("the configuration must be an object".into()) };
+) -> Result<PutAddonConfig, AdmitError> {
+    let Value::Object(edited) = edit else { return Err(AdmitError::NotObject) };
     let (old, config_index) = read_config(control, view, namespace)?;
     let mut config = if replaces { edit.clone() } else { old.clone() };
     if !replaces {
@@ -80,13 +116,10 @@ pub fn admit_config(
         if let Some(key) =
             edited.keys().find(|key| !bundle.knows(key) && !config[key].is_null() && config[key] != old[key])
         {
-            let known: Vec<_> = bundle.parts().map(|part| part.key.as_str()).collect();
-            return Err(format!(
-                "no module has the key {key:?}; there are {}, and each module's flag",
-                known.join(", ")
-            ));
+            let known = bundle.parts().map(|part| part.key.clone()).collect();
+            return Err(AdmitError::UnknownKey { key: key.clone(), known });
         }
         bundle.check(&config)?;
     }
-    write_config(control, namespace, &config, config_index, stored.map_or(0, |stored| stored.files_index))
+    Ok(write_config(control, namespace, &config, config_index, stored.map_or(0, |stored| stored.files_index))?)
 }

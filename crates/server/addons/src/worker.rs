@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use tarpan_control::{Control, EnvironmentWorker, Scope};
+use tarpan_files::run_blocking;
 use tarpan_kit::{CancellationToken, Exit, WorkerResult};
 use tarpan_model::{
     addon::{Bundle, Removal},
@@ -17,7 +18,13 @@ use tarpan_state::{
     command::{ADDON_WORKER, ForgetBundle},
 };
 
-use crate::{Addons, engine::Engine, handle::Station, hook::process::Runner, log::Log, offload};
+use crate::{
+    Addons, Panicked,
+    engine::{Engine, EngineError},
+    handle::Station,
+    hook::process::Runner,
+    log::Log,
+};
 
 #[derive(Clone)]
 struct Worker {
@@ -72,7 +79,12 @@ impl Worker {
     }
 
     /// Runs one bundle until it is replaced or removed.
-    async fn serve(&self, stored: Arc<Bundle>, scope: &Arc<Scope>, cancel: &CancellationToken) -> Result<(), String> {
+    async fn serve(
+        &self,
+        stored: Arc<Bundle>,
+        scope: &Arc<Scope>,
+        cancel: &CancellationToken,
+    ) -> Result<(), Arc<EngineError>> {
         let (namespace, settings, files_index) =
             (scope.environment().clone(), self.addons.settings.clone(), stored.files_index);
         let log = self.station(&namespace, |station| station.log.clone());
@@ -92,11 +104,11 @@ impl Worker {
                 }
                 Err(error) => Err(error),
             };
+        let served = served.map_err(Arc::new);
         show(served.clone().err().map(|error| (files_index, Err(error))));
-        let clear = move || {
-            Runner::clear(&settings, &namespace).map_err(|error| format!("cannot remove the bundle's files: {error}"))
-        };
-        served.and(offload(clear).await)
+        let clear = move || Runner::clear(&settings, &namespace).map_err(EngineError::RemoveFiles);
+        let cleared = run_blocking(clear).await.unwrap_or_else(|error| Err(Panicked(error).into()));
+        served.and(cleared.map_err(Arc::new))
     }
 
     fn station<R>(&self, namespace: &Namespace, visit: impl FnOnce(&mut Station) -> R) -> R {

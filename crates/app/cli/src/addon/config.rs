@@ -1,6 +1,6 @@
 //! `addon config`: the stored configuration of an environment's add-ons.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tarpan_bundle::document::Document;
 use tarpan_client::Client;
@@ -26,7 +26,7 @@ pub(crate) struct Config {
 }
 
 pub(super) fn read_file(path: &str) -> Result<Value> {
-    Ok(Document::mapping(input::name(path), &input::bytes(path)?).map_err(|why| anyhow!(why))?.value)
+    Ok(Document::mapping(input::name(path), &input::bytes(path)?)?.value)
 }
 
 impl Config {

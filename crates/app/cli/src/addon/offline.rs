@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tarpan_bundle::Bundle;
 use tarpan_client::Client;
@@ -32,7 +32,7 @@ pub(crate) struct Offline {
 }
 
 pub(super) fn bundle(files: Vec<File>) -> Result<Bundle> {
-    tarpan_bundle::accept(files).and_then(Bundle::read).map_err(Error::msg)
+    Ok(Bundle::read(tarpan_bundle::accept(files)?)?)
 }
 
 fn namespace(client: &Client) -> Namespace {
@@ -43,13 +43,13 @@ impl Offline {
     fn load(&self) -> Result<(Bundle, Value)> {
         let bundle = bundle(folder::read(&self.folder)?)?;
         let config = self.config.as_deref().map_or_else(|| Ok(json!({})), config::read_file)?;
-        bundle.check(&config).map_err(Error::msg)?;
+        bundle.check(&config)?;
         Ok((bundle, config))
     }
 
     pub fn lint(&self, client: &Client) -> Result<u8> {
         let (bundle, config) = self.load()?;
-        let doubts = bundle.rehearse(&config, &namespace(client), &Default::default()).map_err(Error::msg)?;
+        let doubts = bundle.rehearse(&config, &namespace(client), &Default::default())?;
         bundle.warnings().iter().chain(&doubts).for_each(|warning| output::warn(warning));
         output::done(&format!("{} checked, and no errors found", output::counted(bundle.modules.len(), "module")))
     }
@@ -57,13 +57,13 @@ impl Offline {
     pub fn render(&self, client: &Client, module: Option<&str>) -> Result<u8> {
         let (bundle, config) = self.load()?;
         let parts = match module {
-            Some(name) => vec![bundle.module(name).map_err(Error::msg)?],
+            Some(name) => vec![bundle.module(name)?],
             None => bundle.modules.iter().filter(|part| bundle.flag(part, &config, &Value::Null)).collect(),
         };
         let mut jobs = Vec::new();
         for part in parts {
             let values = bundle.values_without_hooks(part, &config);
-            let rendered = bundle.render(part, &values, &namespace(client), &Default::default()).map_err(Error::msg);
+            let rendered = bundle.render(part, &values, &namespace(client), &Default::default());
             jobs.extend(
                 rendered
                     .with_context(|| format!("cannot render module {} (-config can stand in for hooks)", part.owner))?,
@@ -75,7 +75,7 @@ impl Offline {
 
 /// Adds a module to a folder, and overwrites nothing.
 pub(super) fn init(folder: &str, module: &str) -> Result<u8> {
-    let (_, name) = tarpan_bundle::order_and_name(module).map_err(Error::msg)?;
+    let (_, name) = tarpan_bundle::order_and_name(module)?;
     let (key, modules) = (tarpan_bundle::values_key(name), Path::new(folder).join("modules"));
     let (own, flags) = (modules.join(module), modules.join("values.yaml"));
     ensure!(!own.exists(), "{} already exists", own.display());

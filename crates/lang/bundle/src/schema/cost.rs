@@ -5,11 +5,11 @@
 use serde_json::Value;
 use tarpan_model::weight;
 
-use super::{Violation, shape::Patterns};
+use super::{SchemaErrorKind, Violation, shape::Patterns};
 use crate::budget::{Budget, Spent};
 
 /// Of schemas within schemas, references included.
-const MOST_NESTED: usize = 200;
+pub(super) const MOST_NESTED: usize = 200;
 /// Of a value that is compared, hashed or copied.
 const BYTES_PER_STEP: u64 = 128;
 const ERROR_BYTES: u64 = 256;
@@ -39,8 +39,7 @@ impl Estimate<'_> {
             return Ok(());
         };
         if place.depth == MOST_NESTED {
-            let message = format!("the schema leads back to itself, or through more than {MOST_NESTED} levels");
-            return Err(Violation { pointer: String::new(), message });
+            return Err(SchemaErrorKind::NestedTooDeep.into());
         }
         let place = Place { depth: place.depth + 1, path_bytes: place.path_bytes + 16, ..place };
         if let Some(reference) = schema["$ref"].as_str() {

@@ -7,9 +7,9 @@ use std::{
 
 use serde_json::Value;
 
-use super::Violation;
+use super::{SchemaErrorKind, Violation};
 
-const MOST_LEVELS: usize = 300;
+pub(super) const MOST_LEVELS: usize = 300;
 
 /// `targets` has what each reference in the schema leads to.
 pub(super) fn check(targets: &BTreeMap<&str, &Value>) -> Result<(), Violation> {
@@ -92,8 +92,7 @@ impl Graph {
 
 fn within_limit(levels: usize) -> Result<usize, Violation> {
     if levels > MOST_LEVELS {
-        let message = format!("what $ref leads to may lead on through {MOST_LEVELS} levels");
-        return Err(Violation { pointer: String::new(), message });
+        return Err(SchemaErrorKind::ReferencesTooDeep.into());
     }
     Ok(levels)
 }

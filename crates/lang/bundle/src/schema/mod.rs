@@ -5,11 +5,13 @@
 
 mod cost;
 mod depth;
+mod error;
 mod shape;
 
 use jsonschema::{Draft, Validator, error::ValidationErrorKind};
 use serde_json::{Map, Value};
 
+pub use self::error::{InvalidValue, SchemaErrorKind, Violation};
 use crate::budget::{Budget, Spent};
 
 /// How deep defaults are filled in, which ends a schema that refers to itself.
@@ -23,19 +25,6 @@ pub struct Schema {
     source: Value,
     validator: Validator,
     patterns: shape::Patterns,
-}
-
-/// Where something is wrong, as a JSON pointer, and what.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Violation {
-    pub pointer: String,
-    pub message: String,
-}
-
-impl From<Spent> for Violation {
-    fn from(spent: Spent) -> Self {
-        Self { pointer: String::new(), message: spent.into() }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,7 +46,10 @@ impl Schema {
             .build(&plain)
         {
             Ok(validator) => Ok(Self { source, validator, patterns }),
-            Err(error) => Err(Violation { pointer: error.instance_path().to_string(), message: error.to_string() }),
+            Err(error) => Err(Violation {
+                pointer: error.instance_path().to_string(),
+                kind: SchemaErrorKind::Compile(error.into()),
+            }),
         }
     }
 
@@ -102,8 +94,7 @@ impl Schema {
             return Ok(());
         }
         if estimate.error_bytes > MOST_ERROR_BYTES {
-            let message = "it does not match its schema, and is too large to say where".into();
-            return Err(Violation { pointer: String::new(), message });
+            return Err(SchemaErrorKind::MismatchTooLarge.into());
         }
         let counts = |kind: &ValidationErrorKind| strictness == Strictness::Whole || kind.keyword() != "required";
         let Some(error) = self.validator.iter_errors(value).find(|error| counts(error.kind())) else { return Ok(()) };
@@ -111,22 +102,10 @@ impl Schema {
         Err(match error.kind() {
             ValidationErrorKind::AdditionalProperties { unexpected } if !unexpected.is_empty() => Violation {
                 pointer: format!("{pointer}/{}", unexpected[0].replace('~', "~0").replace('/', "~1")),
-                message: "the schema has no such field".into(),
+                kind: SchemaErrorKind::UnknownField,
             },
-            _ => Violation { pointer, message: error.masked().to_string() },
+            _ => Violation { pointer, kind: SchemaErrorKind::Mismatch { masked: error.masked().to_string() } },
         })
-    }
-}
-
-impl Violation {
-    /// `web.replicas: value is not of type "integer"`.
-    pub fn under(&self, key: &str) -> String {
-        let path =
-            Some(key.to_owned()).filter(|key| !key.is_empty()).into_iter().chain(crate::document::steps(&self.pointer));
-        match path.collect::<Vec<_>>().join(".") {
-            path if path.is_empty() => self.message.clone(),
-            path => format!("{path}: {}", self.message),
-        }
     }
 }
 
@@ -250,7 +229,7 @@ mod tests {
         ];
         for (link, longest) in links.into_iter().zip([145, 58, 97]) {
             let _ = check(&compile(chain(longest, link)).unwrap(), &json!(1));
-            assert!(compile(chain(5000, link)).err().unwrap().message.contains("300 levels"));
+            assert!(compile(chain(5000, link)).err().unwrap().to_string().contains("300 levels"));
         }
     }
 
@@ -267,13 +246,13 @@ mod tests {
             compile(json!({"properties": all, "definitions": definitions}))
         };
         let wide = kinds(|_| json!({"properties": {"owner": {"$ref": "#/definitions/shared"}}})).unwrap();
-        assert_eq!(check(&wide, &json!({"kind7": {"metadata": {"owner": {}}}})), Ok(()));
-        assert!(kinds(|all| json!({"properties": all})).err().unwrap().message.contains("300 levels"));
+        check(&wide, &json!({"kind7": {"metadata": {"owner": {}}}})).unwrap();
+        assert!(kinds(|all| json!({"properties": all})).err().unwrap().to_string().contains("300 levels"));
         for length in [160, 400] {
             let mut backwards = chain(length, |next| json!({"not": next}));
             // So the search comes upon the end of the chain first.
             backwards["allOf"] = (0..length).rev().map(|at| to(&format!("d{at}"))).collect();
-            assert!(compile(backwards).err().unwrap().message.contains("300 levels"));
+            assert!(compile(backwards).err().unwrap().to_string().contains("300 levels"));
         }
     }
 
@@ -288,15 +267,15 @@ mod tests {
             ]
             .map(|(source, value)| check(&compile(source).unwrap(), &value))
         };
-        assert_eq!(names("^(?!-)[a-z0-9-]+$", "web-", 20_000), [Ok(()), Ok(())]);
+        names("^(?!-)[a-z0-9-]+$", "web-", 20_000).into_iter().for_each(Result::unwrap);
         for outcome in names("^(?=(a|a(?!x))*b)a", &"a".repeat(20), 2000) {
-            assert!(outcome.unwrap_err().message.contains("10000000 steps"));
+            assert!(outcome.unwrap_err().to_string().contains("10000000 steps"));
         }
     }
 
     #[test]
     fn a_check_that_would_multiply_is_not_begun() {
-        let refusal = |source, value| check(&compile(source).unwrap(), &value).unwrap_err().message;
+        let refusal = |source, value| check(&compile(source).unwrap(), &value).unwrap_err().to_string();
         let long = "a".repeat(500_000);
         for (source, value) in [
             (chain(60, |next| json!({"anyOf": [next, next]})), json!(1)),
@@ -314,7 +293,7 @@ mod tests {
         let patterns =
             json!({"properties": {"a": {"pattern": "^[A-Za-z0-9+/=]*$"}, "b": {"pattern": "^(?!x)\\w{1,63}$"}}});
         let schema = compile(patterns).unwrap();
-        assert_eq!(check(&schema, &json!({"a": "a".repeat(1 << 20), "b": "name"})), Ok(()));
+        check(&schema, &json!({"a": "a".repeat(1 << 20), "b": "name"})).unwrap();
         assert_eq!(check(&schema, &json!({"b": "x"})).unwrap_err().pointer, "/b");
     }
 
@@ -322,7 +301,7 @@ mod tests {
     fn defaults_that_have_defaults_end() {
         let own = json!({"$ref": "#", "default": {}});
         let schema = compile(json!({"properties": {"a": own, "b": own}})).unwrap();
-        assert!(schema.fill(&mut json!({}), &mut Budget::default()).unwrap_err().message.contains("steps"));
+        assert!(schema.fill(&mut json!({}), &mut Budget::default()).unwrap_err().to_string().contains("steps"));
     }
 
     #[test]
@@ -339,8 +318,8 @@ mod tests {
         let mut value = json!({"b": null, "ports": [{}, {"n": 1}]});
         schema.fill(&mut value, &mut Budget::default()).unwrap();
         assert_eq!(value, json!({"a": 1, "b": null, "ports": [{"n": 80}, {"n": 1}]}));
-        assert_eq!(check(&schema, &value), Ok(()));
-        let complaint = |value| check(&schema, &value).unwrap_err().under("web");
+        check(&schema, &value).unwrap();
+        let complaint = |value| check(&schema, &value).unwrap_err().under("web").to_string();
         assert_eq!(complaint(json!({"ports": [{"m": 1}]})), "web.ports.0.m: the schema has no such field");
         assert!(!complaint(json!({"ports": "secret"})).contains("secret"));
     }

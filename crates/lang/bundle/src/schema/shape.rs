@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use jsonschema::{Draft, PatternOptions, Validator, error::ValidationErrorKind};
 use serde_json::{Value, json};
 
-use super::{Violation, depth, resolve};
+use super::{SchemaErrorKind, Violation, depth, resolve};
 use crate::budget::{Budget, Spent};
 
-const LONGEST_POINTER: usize = 4096;
-const LONGEST_PATTERN: usize = 16 << 10;
+pub(super) const LONGEST_POINTER: usize = 4096;
+pub(super) const LONGEST_PATTERN: usize = 16 << 10;
 /// A pattern counts as the first of these that it compiles within.
 const PATTERN_SIZES: [usize; 5] = [2 << 10, 16 << 10, 128 << 10, 1 << 20, 8 << 20];
 const MATCH_CACHE_BYTES: usize = 64 << 10;
@@ -93,9 +93,9 @@ struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     fn walk(&mut self, part: &'a Value, pointer: &str) -> Result<(), Violation> {
-        let wrong = |at: &str, message: String| Err(Violation { pointer: format!("{pointer:.300}{at}"), message });
+        let wrong = |at: &str, kind| Err(Violation { pointer: format!("{pointer:.300}{at}"), kind });
         if pointer.len() > LONGEST_POINTER {
-            return wrong("", format!("the names that lead to a part may have {LONGEST_POINTER} bytes together"));
+            return wrong("", SchemaErrorKind::PointerTooLong);
         }
         self.budget.bytes(pointer.len() as u64)?;
         if let Some(reference) = part["$ref"].as_str() {
@@ -103,7 +103,7 @@ impl<'a> Survey<'a> {
             let is_plain = !reference.contains('%') && !reference.split('/').rev().skip(1).any(|step| step == "enum");
             let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
             let Some(target) = target.filter(|_| is_plain && resolve(self.root, part).is_some()) else {
-                return wrong("/$ref", "this $ref leads outside the file, nowhere, or back to itself".into());
+                return wrong("/$ref", SchemaErrorKind::BadReference);
             };
             self.targets.insert(reference, target);
         }
@@ -116,7 +116,7 @@ impl<'a> Survey<'a> {
             match pattern {
                 Some(pattern) => drop(self.patterns.insert(text.to_owned(), pattern)),
                 None if text.len() <= LONGEST_PATTERN => {}
-                None => return wrong("", format!("a pattern may have {LONGEST_PATTERN} bytes")),
+                None => return wrong("", SchemaErrorKind::PatternTooLong),
             }
         }
         match part {

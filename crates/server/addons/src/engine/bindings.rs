@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, atomic::Ordering};
 
-use tarpan_kit::Exit;
+use tarpan_kit::{Exit, supervisor::ShuttingDown};
 use tarpan_model::time::{Nanos, Timestamp};
 
 use super::{
     Engine,
+    error::TaskError,
     task::{HookRun, Task, Turn},
 };
 use crate::{
@@ -29,24 +30,24 @@ impl Engine {
         }
     }
 
-    async fn look(&self, hook: &Arc<Hook>, watch: &Arc<Watch>) -> Result<(), String> {
+    async fn look(&self, hook: &Arc<Hook>, watch: &Arc<Watch>) -> Result<(), TaskError> {
         let complain = |text: &str| self.log.write(&hook.part.owner, &hook.path, text);
         let _computing = self.computing.acquire().await;
         let looked =
             watch.look(&self.scope, &self.control, complain, |events| self.enqueue(HookRun::new(hook, events))).await;
-        looked.map_err(|why| format!("hook {} ({}): {why}", hook.path, watch.binding.common.name))
+        looked.map_err(|error| TaskError::hook(&hook.path, &watch.binding.common.name, error))
     }
 
     /// Brings a hook's snapshots up to date.
-    pub(super) async fn refresh(&self, hook: &Arc<Hook>, turn: &Turn) -> Result<(), String> {
+    pub(super) async fn refresh(&self, hook: &Arc<Hook>, turn: &Turn) -> Result<(), TaskError> {
         for watch in &hook.watches {
             // Cancel-safe: a look changes nothing before its last step, which does not wait.
-            turn.cancel.run_until_cancelled(self.look(hook, watch)).await.ok_or("it was cancelled")??;
+            turn.cancel.run_until_cancelled(self.look(hook, watch)).await.ok_or(TaskError::Cancelled)??;
         }
         Ok(())
     }
 
-    pub(super) fn follow_watch(self: &Arc<Self>, hook: &Arc<Hook>, watch: &Arc<Watch>) -> Result<(), String> {
+    pub(super) fn follow_watch(self: &Arc<Self>, hook: &Arc<Hook>, watch: &Arc<Watch>) -> Result<(), ShuttingDown> {
         let watch = watch.clone();
         self.while_alive(hook, move |engine, hook| {
             let watch = watch.clone();
@@ -60,7 +61,7 @@ impl Engine {
         })
     }
 
-    pub(super) fn start_schedules(self: &Arc<Self>, hook: &Arc<Hook>) -> Result<(), String> {
+    pub(super) fn start_schedules(self: &Arc<Self>, hook: &Arc<Hook>) -> Result<(), ShuttingDown> {
         (0..hook.schedules.len()).try_for_each(|position| {
             self.while_alive(hook, move |engine, hook| async move {
                 let (timing, mut last) = (&hook.schedules[position].timing, None);
@@ -89,9 +90,9 @@ impl Engine {
         self: &Arc<Self>,
         hook: &Arc<Hook>,
         work: impl Fn(Arc<Self>, Arc<Hook>) -> F + Send + 'static,
-    ) -> Result<(), String>
+    ) -> Result<(), ShuttingDown>
     where
-        F: Future<Output = Result<(), String>> + Send + 'static,
+        F: Future<Output = Result<(), TaskError>> + Send + 'static,
     {
         let (engine, hook) = (Arc::downgrade(self), hook.clone());
         let run = move |_| {
@@ -105,8 +106,6 @@ impl Engine {
                 Ok(Exit::Finished)
             }
         };
-        self.bindings
-            .start(self.bindings_started.fetch_add(1, Ordering::Relaxed), run)
-            .map_err(|error| error.to_string())
+        self.bindings.start(self.bindings_started.fetch_add(1, Ordering::Relaxed), run)
     }
 }

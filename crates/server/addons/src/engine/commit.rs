@@ -8,11 +8,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 use tarpan_bundle::{
-    Bundle, Owner, Part,
+    Bundle, Owner, Part, ValuesError,
     budget::Budget,
     schema::Strictness,
     values::{self, Overlay, Patch},
 };
+use tarpan_files::run_blocking;
 use tarpan_model::environment::Life;
 use tarpan_state::{
     Refusal,
@@ -20,17 +21,18 @@ use tarpan_state::{
 };
 use tarpan_store::SubmitError;
 
-use super::{Engine, task::Turn};
+use super::{Engine, error::HookError, task::Turn};
 use crate::{
+    Panicked,
     hook::{Hook, metrics, objects},
-    offload, stored,
+    stored,
     watch::Lens,
 };
 
 /// How often the writes are worked out again because somebody else got there first.
 const TRIES: usize = 5;
 /// Of all values that the hooks of one environment have set.
-const MOST_OVERLAY_BYTES: u64 = 128 << 20;
+pub(super) const MOST_OVERLAY_BYTES: u64 = 128 << 20;
 
 pub struct Results {
     metrics: Vec<metrics::Operation>,
@@ -51,16 +53,16 @@ impl Results {
     pub const FILES: [&str; 4] =
         ["METRICS_PATH", "KUBERNETES_PATCH_PATH", "CONFIG_VALUES_JSON_PATCH_PATH", "VALUES_JSON_PATCH_PATH"];
 
-    pub fn read(files: &BTreeMap<&str, Vec<u8>>, bundle: &Bundle, part: &Part) -> Result<Self, String> {
+    pub fn read(files: &BTreeMap<&str, Vec<u8>>, bundle: &Bundle, part: &Part) -> Result<Self, HookError> {
         let is_flag =
             |key: &str| part.owner == Owner::Global && bundle.modules.iter().any(|module| module.flag_key() == key);
         let owns = |key: &str| key == part.key || is_flag(key);
         let [metrics, objects, config, values] = Self::FILES;
         Ok(Self {
-            metrics: metrics::read(metrics, &files[metrics])?,
-            objects: objects::read(objects, &files[objects])?,
-            config: Patch::read(config, &files[config], owns)?,
-            values: Patch::read(values, &files[values], owns)?,
+            metrics: metrics::read(metrics, &files[metrics]).map_err(HookError::ReadMetrics)?,
+            objects: objects::read(objects, &files[objects]).map_err(HookError::ReadObjects)?,
+            config: Patch::read(config, &files[config], owns).map_err(HookError::ReadPatch)?,
+            values: Patch::read(values, &files[values], owns).map_err(HookError::ReadPatch)?,
         })
     }
 
@@ -71,26 +73,23 @@ impl Results {
         part: &Part,
         config: &Value,
         overlay: &Overlay,
-    ) -> Result<(Value, Overlay), String> {
+    ) -> Result<(Value, Overlay), HookError> {
         let [.., config_file, values_file] = Self::FILES;
+        let invalid = |file| move |error: ValuesError| HookError::Values { file, source: error.into() };
         let mut config = config.clone();
         if !self.config.is_empty() {
             if config[&part.key].is_null() {
                 config[&part.key] = values::empty();
             }
-            self.config
-                .apply(&mut config)
-                .and_then(|()| bundle.check(&config))
-                .map_err(|why| format!("{config_file}: {why}"))?;
-            part.check_config(&config, Strictness::Whole, &mut Budget::default())
-                .map_err(|why| format!("{config_file}: {why}"))?;
+            self.config.apply(&mut config).map_err(|source| HookError::Patch { file: config_file, source })?;
+            bundle.check(&config).map_err(invalid(config_file))?;
+            part.check_config(&config, Strictness::Whole, &mut Budget::default()).map_err(invalid(config_file))?;
         }
         let overlay = overlay
             .with(&self.values, bundle.values(part, &config, overlay))
-            .map_err(|why| format!("{values_file}: {why}"))?;
+            .map_err(|source| HookError::Patch { file: values_file, source })?;
         if !self.values.is_empty() || !self.config.is_empty() {
-            part.check_values(&bundle.values(part, &config, &overlay))
-                .map_err(|why| format!("{values_file}: {why}"))?;
+            part.check_values(&bundle.values(part, &config, &overlay)).map_err(invalid(values_file))?;
         }
         Ok((config, overlay))
     }
@@ -110,7 +109,7 @@ struct Prepared {
 
 impl Engine {
     /// Runs away from the async threads, and holds no lock meanwhile but the caller's on commits.
-    async fn prepare(&self, hook: &Hook, results: Arc<Results>, turn: &Turn) -> Result<Prepared, String> {
+    async fn prepare(&self, hook: &Hook, results: Arc<Results>, turn: &Turn) -> Result<Prepared, HookError> {
         let (part, path, view) = (hook.part.clone(), hook.path.clone(), self.scope.snapshot());
         self.adopt_config(&view)?;
         let (old, config_index, overlay, others, metrics) = {
@@ -121,11 +120,11 @@ impl Engine {
         };
         let (bundle, control, settings) = (self.bundle.clone(), self.control.clone(), self.settings.clone());
         let (namespace, files_index, cancel) = (self.namespace().clone(), self.files_index, turn.cancel.clone());
-        offload(move || {
+        run_blocking(move || {
             let (config, overlay) = results.patch(&bundle, &part, &old, &overlay)?;
             let overlay_weight = overlay.weight();
             if others + overlay_weight > MOST_OVERLAY_BYTES {
-                return Err(format!("the hooks of one environment may set {} MiB of values", MOST_OVERLAY_BYTES >> 20));
+                return Err(HookError::OverlayTooLarge);
             }
             let metrics = metrics.map(|it| it.with(&part.owner, &path, &results.metrics)).transpose()?;
             let (mut writes, writes_config) = (Vec::new(), config != old);
@@ -139,15 +138,17 @@ impl Engine {
                 results.objects.iter().partition(|operation| is_alive || operation.deletes());
             let planning = objects::plan(&operations, lens, &part.owner, &settings.admission);
             let planned = tokio::runtime::Handle::current().block_on(cancel.run_until_cancelled(planning));
-            let planned = planned.ok_or("it was cancelled")?;
-            writes.extend(planned.map_err(|why| format!("KUBERNETES_PATCH_PATH: {why}"))?);
+            let planned = planned.ok_or(HookError::Cancelled)?;
+            let [_, file, ..] = Results::FILES;
+            writes.extend(planned.map_err(|source| HookError::Objects { file, source })?);
             let dropped = dropped.into_iter().map_while(|it| (!cancel.is_cancelled()).then(|| it.describe(lens)));
             Ok(Prepared { config, overlay, overlay_weight, metrics, writes, writes_config, dropped: dropped.collect() })
         })
         .await
+        .map_err(Panicked)?
     }
 
-    pub(super) async fn commit(&self, hook: &Hook, results: Arc<Results>, turn: &Turn) -> Result<Changed, String> {
+    pub(super) async fn commit(&self, hook: &Hook, results: Arc<Results>, turn: &Turn) -> Result<Changed, HookError> {
         let part = &hook.part;
         let _committing = self.committing.lock().await;
         let mut tries = 0;
@@ -157,7 +158,7 @@ impl Engine {
                 self.prepare(hook, results.clone(), turn).await?;
             let objects = writes.len() > usize::from(writes_config);
             if turn.cancel.is_cancelled() {
-                return Err("it was cancelled".into());
+                return Err(HookError::Cancelled);
             }
             let submitted = if writes.is_empty() { None } else { Some(self.scope.submit(CommitHook(writes)).await) };
             let index =
@@ -166,7 +167,7 @@ impl Engine {
                     Err(SubmitError::Refused(
                         Refusal::Stale(_) | Refusal::Conflict(_) | Refusal::VariableConflict(_),
                     )) if tries < TRIES => continue,
-                    Err(error) => return Err(format!("its changes were refused: {error}")),
+                    Err(error) => return Err(HookError::Refused(error)),
                 };
             for operation in dropped {
                 let line = format!("{operation} was dropped, since the environment is being destroyed");

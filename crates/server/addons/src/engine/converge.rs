@@ -11,7 +11,9 @@ use tarpan_model::id::ModuleName;
 use tarpan_state::command::ForgetBundle;
 
 use super::{
-    Engine, service,
+    Engine,
+    error::{HookError, TaskError},
+    service,
     state::{State, Unit},
     task::{HookRun, Outcome, Task, Turn},
 };
@@ -19,6 +21,8 @@ use crate::hook::{Context, config::Phase, process::Invocation};
 
 /// How often in a row a run or a converge may call for another by what its hooks did.
 pub const MAX_LAPS: u32 = 10;
+pub(super) const ENABLED_RESULT: &str = "MODULE_ENABLED_RESULT";
+const ENABLED_REASON: &str = "MODULE_ENABLED_REASON";
 
 #[derive(Default)]
 pub struct Progress {
@@ -66,7 +70,7 @@ impl Engine {
         self.nudge(state);
     }
 
-    pub(super) async fn converge(self: &Arc<Self>, turn: &Turn) -> Result<Outcome, String> {
+    pub(super) async fn converge(self: &Arc<Self>, turn: &Turn) -> Result<Outcome, TaskError> {
         let is_removed = {
             let mut state = self.state.lock();
             if std::mem::take(&mut state.converge.restart) {
@@ -102,7 +106,7 @@ impl Engine {
     }
 
     /// For each module in order, nothing if it is enabled, or why not.
-    async fn work_out_enabled(&self, turn: &Turn) -> Result<Vec<Option<String>>, String> {
+    async fn work_out_enabled(&self, turn: &Turn) -> Result<Vec<Option<String>>, TaskError> {
         let flags = self.state.lock().flags(&self.bundle);
         let (mut verdicts, mut enabled) = (Vec::new(), Vec::new());
         for (part, flag) in self.bundle.modules.iter().zip(flags) {
@@ -111,7 +115,10 @@ impl Engine {
                 (true, false) => None,
                 (true, true) => {
                     let asked = self.ask_enabled_script(part, &enabled, turn).await;
-                    asked.map_err(|why| format!("module {}: script enabled: {why}", part.owner))?
+                    asked.map_err(|error| TaskError::EnabledScript {
+                        module: part.owner.clone(),
+                        source: error.into(),
+                    })?
                 }
             };
             enabled.extend(verdict.is_none().then(|| part.owner.label()));
@@ -120,9 +127,7 @@ impl Engine {
         Ok(verdicts)
     }
 
-    async fn ask_enabled_script(&self, part: &Part, so_far: &[&str], turn: &Turn) -> Result<Option<String>, String> {
-        const RESULT: &str = "MODULE_ENABLED_RESULT";
-        const REASON: &str = "MODULE_ENABLED_REASON";
+    async fn ask_enabled_script(&self, part: &Part, so_far: &[&str], turn: &Turn) -> Result<Option<String>, HookError> {
         let (mut values, config) = {
             let state = self.state.lock();
             (state.values(&self.bundle, part), state.config_values(part))
@@ -130,13 +135,19 @@ impl Engine {
         values["global"]["enabledModules"] = so_far.into();
         let inputs =
             vec![("VALUES_PATH", values.to_string().into()), ("CONFIG_VALUES_PATH", config.to_string().into())];
-        let invocation = Invocation { part, path: "enabled", asks_config: false, inputs, outputs: &[RESULT, REASON] };
+        let invocation = Invocation {
+            part,
+            path: "enabled",
+            asks_config: false,
+            inputs,
+            outputs: &[ENABLED_RESULT, ENABLED_REASON],
+        };
         let files = self.runner.run(invocation, &turn.cancel).await?.files;
-        match (document::text(&files[RESULT])?.trim(), String::from_utf8_lossy(&files[REASON]).trim()) {
+        match (document::text(&files[ENABLED_RESULT])?.trim(), String::from_utf8_lossy(&files[ENABLED_REASON]).trim()) {
             ("true", _) => Ok(None),
             ("false", "") => Ok(Some("its enabled script says no".into())),
             ("false", reason) => Ok(Some(format!("{reason:.300}"))),
-            (other, _) => Err(format!("it must write true or false to {RESULT}, not {other:.50?}")),
+            (other, _) => Err(HookError::EnabledResult(other.into())),
         }
     }
 
@@ -230,11 +241,11 @@ impl Engine {
         }
     }
 
-    pub(super) fn deal(self: &Arc<Self>, modules: &[ModuleName]) -> Result<Outcome, String> {
+    pub(super) fn deal(self: &Arc<Self>, modules: &[ModuleName]) -> Result<Outcome, TaskError> {
         (0..modules.len()).try_for_each(|position| self.open(&service::parallel(position)))?;
         for (position, module) in modules.iter().enumerate() {
             let task = Task::Run { module: module.clone(), by_converge: true };
-            self.service.append(&service::parallel(position), task).map_err(|error| error.to_string())?;
+            self.service.append(&service::parallel(position), task)?;
         }
         Ok(Outcome::success())
     }

@@ -6,12 +6,17 @@ use tarpan_bundle::Part;
 use tarpan_model::{addon::Removal, environment::Life};
 use tarpan_state::{Snapshot, Table, Topic};
 
-use super::{Engine, state::State, task::Task};
-use crate::stored;
+use super::{
+    Engine,
+    error::{DrainError, EngineError},
+    state::State,
+    task::Task,
+};
+use crate::stored::{self, StoredConfigError};
 
 impl Engine {
     /// Returns when the stored bundle is no longer the one that this engine should run.
-    pub async fn follow(&self) -> Result<(), String> {
+    pub async fn follow(&self) -> Result<(), EngineError> {
         let tables = [Table::Addons, Table::Environments, Table::Jobs];
         let changes = self.scope.watch(tables.map(|table| Topic::Within(table, self.namespace().clone())));
         loop {
@@ -50,7 +55,7 @@ impl Engine {
     }
 
     /// Takes in the stored configuration, if it is newer. The caller holds the commit lock.
-    pub(super) fn adopt_config(&self, view: &Snapshot) -> Result<(), String> {
+    pub(super) fn adopt_config(&self, view: &Snapshot) -> Result<(), StoredConfigError> {
         let mut state = self.state.lock();
         if view.addon_config(self.namespace()).is_none_or(|config| config.modify_index <= state.config_index) {
             return Ok(());
@@ -102,24 +107,21 @@ impl Engine {
     /// Answers how many tasks were removed. Whoever waits for one of them goes on without it.
     ///
     /// Cancel-safe: what follows the removal runs in a task of its own, since nobody else knows of the removed tasks.
-    pub async fn drain(self: &Arc<Self>, queue: &str) -> Result<Option<usize>, String> {
+    pub async fn drain(self: &Arc<Self>, queue: &str) -> Result<Option<usize>, DrainError> {
         if !self.service.exists(queue) {
             return Ok(None);
         }
-        let drained = self
-            .service
-            .drain(queue)
-            .ok_or("the main queue cannot be drained; disable the module whose tasks should go")?;
+        let drained = self.service.drain(queue).ok_or(DrainError::MainQueue)?;
         let engine = self.clone();
         let settling = tokio::spawn(async move {
             drained.stopped().await;
             engine.write_off(&drained.tasks).map(|()| Some(drained.tasks.len()))
         });
-        settling.await.map_err(|error| format!("the drain was cut short: {error}"))?
+        settling.await.map_err(DrainError::Interrupted)?
     }
 
     /// Lets go whoever waits for these tasks, which will never run.
-    fn write_off(&self, tasks: &[Task]) -> Result<(), String> {
+    fn write_off(&self, tasks: &[Task]) -> Result<(), DrainError> {
         for task in tasks {
             match task {
                 Task::Hook(run) => self.settle(run),

@@ -3,25 +3,36 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use tarpan_bundle::Owner;
+use tarpan_files::run_blocking;
+use tarpan_text::error_chain;
 
 use super::{
     Engine,
     commit::{Changed, Results},
+    error::{HookError, TaskError},
     service::MAIN,
     task::{HookRun, Outcome, Turn},
 };
-use crate::hook::{Context, Contexts, Hook, config::Phase, process::Invocation};
+use crate::{
+    Panicked,
+    hook::{Context, Contexts, Hook, config::Phase, process::Invocation},
+};
 
 /// How often in a row a hook may answer the add-ons' own writes with further changes.
 const MAX_ECHOES: u32 = 50;
 
 impl Engine {
-    pub(super) async fn run_phase_hook(&self, hook: &Arc<Hook>, phase: Phase, turn: &Turn) -> Result<Changed, String> {
+    pub(super) async fn run_phase_hook(
+        &self,
+        hook: &Arc<Hook>,
+        phase: Phase,
+        turn: &Turn,
+    ) -> Result<Changed, TaskError> {
         turn.cancel.run_until_cancelled(hook.pace()).await;
         self.run_hook(hook, &Context::Phase(phase).into(), turn).await
     }
 
-    pub(super) async fn run_hook_task(&self, run: &HookRun, turn: &Turn) -> Result<Outcome, String> {
+    pub(super) async fn run_hook_task(&self, run: &HookRun, turn: &Turn) -> Result<Outcome, TaskError> {
         let (hook, part) = (&run.hook, &run.hook.part);
         if hook.alive.is_cancelled() {
             return Ok(Outcome::success());
@@ -42,7 +53,7 @@ impl Engine {
         }
         let changed = match self.run_hook(hook, &run.contexts, turn).await {
             Err(error) if run.allow_failure && !turn.cancel.is_cancelled() => {
-                self.log.write(&part.owner, "", &format!("a failure was allowed: {error}"));
+                self.log.write(&part.owner, "", &format!("a failure was allowed: {}", error_chain(&error)));
                 Changed::default()
             }
             other => other?,
@@ -85,12 +96,12 @@ impl Engine {
         contexts.causes().iter().map(|index| state.is_own_write(*index)).min()
     }
 
-    async fn run_hook(&self, hook: &Arc<Hook>, contexts: &Contexts, turn: &Turn) -> Result<Changed, String> {
+    async fn run_hook(&self, hook: &Arc<Hook>, contexts: &Contexts, turn: &Turn) -> Result<Changed, TaskError> {
         let run = async {
             let permits = async { (self.running.acquire().await, self.computing.acquire().await) };
-            let (_running, computing) = turn.cancel.run_until_cancelled(permits).await.ok_or("it was cancelled")?;
+            let (_running, computing) = turn.cancel.run_until_cancelled(permits).await.ok_or(HookError::Cancelled)?;
             let (own, all) = (hook.clone(), contexts.clone());
-            let Some(written) = crate::offload(move || own.write_contexts(&all)).await? else {
+            let Some(written) = run_blocking(move || own.write_contexts(&all)).await.map_err(Panicked)?? else {
                 return Ok(Changed::default());
             };
             let (values, config) = {
@@ -107,15 +118,16 @@ impl Engine {
                 Invocation { part: &hook.part, path: &hook.path, asks_config: false, inputs, outputs: &Results::FILES };
             let answer = self.runner.run(invocation, &turn.cancel).await?;
             let (bundle, part) = (self.bundle.clone(), hook.part.clone());
-            let results = crate::offload(move || Results::read(&answer.files, &bundle, &part)).await?;
+            let results =
+                run_blocking(move || Results::read(&answer.files, &bundle, &part)).await.map_err(Panicked)??;
             self.commit(hook, Arc::new(results), turn).await
         };
-        run.await.map_err(|why| {
+        run.await.map_err(|error: HookError| {
             let binding = match contexts.as_slice().first() {
                 Some(Context::Phase(phase)) => phase.key(),
                 other => other.and_then(|context| hook.binding(context)).map_or("", |binding| &binding.name),
             };
-            format!("hook {} ({binding}): {why}", hook.path)
+            TaskError::hook(&hook.path, binding, error)
         })
     }
 }

@@ -7,6 +7,7 @@
 mod bindings;
 mod commit;
 mod converge;
+mod error;
 mod follow;
 mod hook_run;
 mod module;
@@ -26,21 +27,26 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tarpan_bundle::{Bundle, Owner, Part};
+use tarpan_bundle::{Bundle, Owner, Part, UnknownModule};
 use tarpan_control::{Control, Scope};
-use tarpan_kit::{Backoff, CancellationToken, Supervisor, queues::Task as _};
+use tarpan_files::run_blocking;
+use tarpan_kit::{Backoff, CancellationToken, Supervisor, queues::Task as _, supervisor::ShuttingDown};
 use tarpan_model::{
     Index, addon,
     id::{ModuleName, Namespace},
 };
 use tarpan_state::Command;
+use tarpan_store::SubmitError;
+use tarpan_text::error_chain;
 
+pub use self::error::{DrainError, EngineError};
 use self::{
+    error::TaskError,
     service::{MAIN, QueueService},
     state::State,
     task::{Outcome, Task, Turn},
 };
-use crate::{Settings, hook::process::Runner, log::Log, offload, stored};
+use crate::{Panicked, Settings, hook::process::Runner, log::Log, stored};
 
 /// How many looks of watches, or preparations of a hook's files, one environment has under way. Each takes a thread,
 /// memory for its objects and perhaps a process for jq.
@@ -80,9 +86,9 @@ impl Engine {
         settings: Arc<Settings>,
         log: Arc<Log>,
         cancel: &CancellationToken,
-    ) -> Result<Arc<Self>, String> {
+    ) -> Result<Arc<Self>, EngineError> {
         let (namespace, files) = (scope.environment().clone(), stored.files.clone());
-        let bundle = Arc::new(offload(move || Bundle::read(files)).await?);
+        let bundle = Arc::new(run_blocking(move || Bundle::read(files)).await.map_err(Panicked)??);
         let (config, config_index) = stored::read_config(&control, &scope.snapshot(), &namespace)?;
         let runner =
             Runner::unpack(stored.files.clone(), scope.clone(), settings.clone(), control.clone(), log.clone()).await?;
@@ -111,7 +117,7 @@ impl Engine {
     }
 
     /// Queues the first converge.
-    pub fn start(self: &Arc<Self>) -> Result<(), String> {
+    pub fn start(self: &Arc<Self>) -> Result<(), ShuttingDown> {
         let mut state = self.state.lock();
         state.removing = self.is_to_be_removed(&self.scope.snapshot());
         self.open(MAIN)?;
@@ -131,7 +137,7 @@ impl Engine {
         self.scope.environment()
     }
 
-    fn open(self: &Arc<Self>, queue: &str) -> Result<(), String> {
+    fn open(self: &Arc<Self>, queue: &str) -> Result<(), ShuttingDown> {
         let engine = Arc::downgrade(self);
         let handler = move |turn| {
             let engine = engine.upgrade();
@@ -142,7 +148,7 @@ impl Engine {
                 }
             }
         };
-        self.service.create_and_start(queue, handler).map_err(|error| error.to_string())
+        self.service.create_and_start(queue, handler)
     }
 
     async fn handle(self: &Arc<Self>, turn: Turn) -> Outcome {
@@ -160,12 +166,12 @@ impl Engine {
             if !turn.cancel.is_cancelled() {
                 self.note_failure(&turn.task, &error);
             }
-            Outcome::fail(error)
+            Outcome::fail(error_chain(&error))
         })
     }
 
-    fn note_failure(&self, task: &Task, error: &str) {
-        let owner = task.owner();
+    fn note_failure(&self, task: &Task, error: &TaskError) {
+        let (owner, error) = (task.owner(), error_chain(error));
         tracing::warn!(environment = %self.namespace(), module = %owner, task = task.name(), ?error, "an add-on task failed");
         self.log.write(&owner, "", &format!("{} failed: {error}", task.name()));
         let holds_up_converge = match task {
@@ -207,18 +213,15 @@ impl Engine {
         }
     }
 
-    fn part(&self, module: &ModuleName) -> Result<&Arc<Part>, String> {
+    fn part(&self, module: &ModuleName) -> Result<&Arc<Part>, UnknownModule> {
         self.bundle.module(module)
     }
 
-    async fn take_turn(&self, part: &Part, turn: &Turn) -> Result<tokio::sync::MutexGuard<'_, ()>, String> {
-        turn.cancel
-            .run_until_cancelled(self.turns[&part.owner].lock())
-            .await
-            .ok_or_else(|| "it was cancelled".to_owned())
+    async fn take_turn(&self, part: &Part, turn: &Turn) -> Result<tokio::sync::MutexGuard<'_, ()>, TaskError> {
+        turn.cancel.run_until_cancelled(self.turns[&part.owner].lock()).await.ok_or(TaskError::Cancelled)
     }
 
-    async fn submit<C: Command>(&self, command: C) -> Result<C::Output, String> {
-        Ok(self.scope.submit(command).await.map_err(|error| error.to_string())?.output)
+    async fn submit<C: Command>(&self, command: C) -> Result<C::Output, SubmitError> {
+        Ok(self.scope.submit(command).await?.output)
     }
 }

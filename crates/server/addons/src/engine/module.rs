@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ring::digest::{SHA256, digest};
 use tarpan_bundle::{Bundle, Owner, Part};
+use tarpan_files::run_blocking;
 use tarpan_kit::queues::Drained;
 use tarpan_model::id::ModuleName;
 use tarpan_state::{
@@ -14,10 +15,11 @@ use tarpan_state::{
 use super::{
     Engine,
     converge::MAX_LAPS,
+    error::TaskError,
     state::{Stage, State},
     task::{Outcome, Task, Turn},
 };
-use crate::{hook::config::Phase, offload};
+use crate::{Panicked, hook::config::Phase};
 
 impl Engine {
     /// Asks for a run, unless the module's first is still to come. One that is pending will do.
@@ -41,7 +43,7 @@ impl Engine {
         self.service.remove_everywhere(|task| task.owner() == part.owner && !matches!(task, Task::Delete(_)))
     }
 
-    pub(super) async fn ensure_crds(&self, module: &ModuleName, turn: &Turn) -> Result<Outcome, String> {
+    pub(super) async fn ensure_crds(&self, module: &ModuleName, turn: &Turn) -> Result<Outcome, TaskError> {
         let part = self.part(module)?;
         let kinds = part.kinds.clone();
         let result = self.submit(PutResourceKinds { namespace: self.namespace().clone(), kinds }).await;
@@ -59,7 +61,7 @@ impl Engine {
         Ok(Outcome::success())
     }
 
-    pub(super) async fn run_module(self: &Arc<Self>, module: &ModuleName, turn: &Turn) -> Result<Outcome, String> {
+    pub(super) async fn run_module(self: &Arc<Self>, module: &ModuleName, turn: &Turn) -> Result<Outcome, TaskError> {
         let part = self.part(module)?;
         let _turn = self.take_turn(part, turn).await?;
         if let Some(outcome) = self.hold_back(part, module, turn) {
@@ -128,24 +130,29 @@ impl Engine {
     }
 
     /// Renders and applies the module's templates. Gives the values that they saw.
-    async fn install(&self, part: &Arc<Part>, module: &ModuleName, turn: &Turn) -> Result<serde_json::Value, String> {
+    async fn install(
+        &self,
+        part: &Arc<Part>,
+        module: &ModuleName,
+        turn: &Turn,
+    ) -> Result<serde_json::Value, TaskError> {
         let values = self.state.lock().values(&self.bundle, part);
         let (bundle, own, namespace) = (self.bundle.clone(), part.clone(), self.namespace().clone());
         let rules = self.settings.admission.within(self.scope.snapshot().environment(&namespace).map(Arc::as_ref));
         let render = move || {
             let jobs = bundle.render(&own, &values, &namespace, &rules)?.into_iter().map(|job| {
-                let json = serde_json::to_vec(&job).map_err(|error| error.to_string())?;
+                let json = serde_json::to_vec(&job)?;
                 Ok((job, hex::encode(digest(&SHA256, &json))))
             });
-            Ok((jobs.collect::<Result<Vec<_>, String>>()?, values))
+            Ok::<_, TaskError>((jobs.collect::<Result<Vec<_>, TaskError>>()?, values))
         };
-        let (jobs, values) = offload(render).await?;
+        let (jobs, values) = run_blocking(render).await.map_err(Panicked)??;
         let _committing = self.committing.lock().await;
         if turn.cancel.is_cancelled() {
-            return Err("it was cancelled".into());
+            return Err(TaskError::Cancelled);
         }
         let install = Install { namespace: self.namespace().clone(), module: module.clone(), jobs };
-        let committed = self.scope.submit(install).await.map_err(|error| error.to_string())?;
+        let committed = self.scope.submit(install).await?;
         if !committed.output.is_empty() {
             self.state.lock().note_own_write(committed.index);
             self.log.write(&part.owner, "", &format!("wrote jobs: {}", committed.output.join(", ")));
@@ -160,7 +167,11 @@ impl Engine {
     }
 
     /// Each step is recorded in the release, so a deletion resumes after a restart.
-    pub(super) async fn delete_module(self: &Arc<Self>, module: &ModuleName, turn: &Turn) -> Result<Outcome, String> {
+    pub(super) async fn delete_module(
+        self: &Arc<Self>,
+        module: &ModuleName,
+        turn: &Turn,
+    ) -> Result<Outcome, TaskError> {
         let part = self.part(module)?;
         let drained = {
             let mut state = self.state.lock();
@@ -206,7 +217,7 @@ impl Engine {
         Ok(Outcome::success())
     }
 
-    pub(super) async fn purge(&self, module: &ModuleName) -> Result<Outcome, String> {
+    pub(super) async fn purge(&self, module: &ModuleName) -> Result<Outcome, TaskError> {
         self.submit(Uninstall { namespace: self.namespace().clone(), module: module.clone(), forget: true }).await?;
         self.log.write(
             &Owner::Module(module.clone()),
@@ -217,7 +228,7 @@ impl Engine {
     }
 
     /// Answers whether any of the hooks changed the values.
-    async fn run_phase(&self, part: &Part, phase: Phase, turn: &Turn) -> Result<bool, String> {
+    async fn run_phase(&self, part: &Part, phase: Phase, turn: &Turn) -> Result<bool, TaskError> {
         let (hooks, mut changed) = (self.state.lock().unit(part).hooks_for(phase), false);
         for hook in hooks {
             self.refresh(&hook, turn).await?;

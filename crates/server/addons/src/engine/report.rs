@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
-use tarpan_bundle::{Owner, Part};
+use tarpan_bundle::{Owner, Part, UnknownModule};
 use tarpan_kit::queues::{Entry, Task as _, TaskState, View};
 use tarpan_model::time::{Nanos, Timestamp};
 use tarpan_state::Snapshot;
@@ -162,7 +162,7 @@ impl Engine {
     }
 
     /// What one module sees, or else the values of all.
-    pub fn values(&self, module: Option<&str>) -> Result<Value, String> {
+    pub fn values(&self, module: Option<&str>) -> Result<Value, UnknownModule> {
         let state = self.state.lock();
         if let Some(name) = module.filter(|name| *name != "global") {
             return Ok(state.values(&self.bundle, self.bundle.module(name)?));

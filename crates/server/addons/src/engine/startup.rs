@@ -10,13 +10,14 @@ use tarpan_state::command::BeginRelease;
 
 use super::{
     Engine,
+    error::{HookError, TaskError},
     service::MAIN,
     state::Stage,
     task::{HookRun, Outcome, Task, Turn},
 };
 use crate::{
     hook::{
-        Context, Hook,
+        Context, Hook, UnwatchableKind,
         config::{Config, Phase},
         process::Invocation,
     },
@@ -25,11 +26,11 @@ use crate::{
 };
 
 /// Each has a worker, and may have a queue.
-const MOST_BINDINGS: usize = 2000;
+pub(super) const MOST_BINDINGS: usize = 2000;
 
 impl Engine {
     /// During a removal the global hooks get one try, for the sake of delete hooks that read their values.
-    pub(super) async fn start_global(self: &Arc<Self>, turn: &Turn) -> Result<Outcome, String> {
+    pub(super) async fn start_global(self: &Arc<Self>, turn: &Turn) -> Result<Outcome, TaskError> {
         let started = self.start_hooks(&self.bundle.global, turn).await;
         if self.state.lock().removing {
             started.err().inspect(|error| self.note_failure(&turn.task, error));
@@ -43,7 +44,7 @@ impl Engine {
         self: &Arc<Self>,
         part: &Arc<Part>,
         turn: &Turn,
-    ) -> Result<Option<Outcome>, String> {
+    ) -> Result<Option<Outcome>, TaskError> {
         loop {
             let (stage, hooks, startup) = {
                 let state = self.state.lock();
@@ -99,7 +100,7 @@ impl Engine {
         part: &Arc<Part>,
         alive: &CancellationToken,
         turn: &Turn,
-    ) -> Result<Vec<Arc<Hook>>, String> {
+    ) -> Result<Vec<Arc<Hook>>, TaskError> {
         let (mut hooks, mut bindings) = (Vec::new(), 0);
         for path in &part.hooks {
             let load = async {
@@ -107,7 +108,7 @@ impl Engine {
                 let config = Config::read(&self.runner.run(invocation, &turn.cancel).await?.stdout, &part.owner)?;
                 bindings += config.watches.len() + config.schedules.len();
                 if bindings + self.state.lock().bindings_beside(part) > MOST_BINDINGS {
-                    return Err(format!("the hooks of one environment may have {MOST_BINDINGS} watches and schedules"));
+                    return Err(HookError::TooManyBindings);
                 }
                 for filter in config.watches.iter().filter_map(|watch| watch.jq_filter.as_ref()) {
                     jq::check(filter).await?;
@@ -115,24 +116,25 @@ impl Engine {
                 Hook::new(part.clone(), path.clone(), config, alive.clone(), &self.watched_bytes, |kind| {
                     self.source(kind)
                 })
+                .map_err(HookError::from)
             };
-            hooks.push(Arc::new(load.await.map_err(|why| format!("hook {path} (--config): {why}"))?));
+            hooks.push(Arc::new(load.await.map_err(|error| TaskError::hook(path, "--config", error))?));
         }
         Ok(hooks)
     }
 
     /// A kind may be watched before the module that declares it has installed it.
-    fn source(&self, name: &str) -> Result<Source, String> {
+    fn source(&self, name: &str) -> Result<Source, UnwatchableKind> {
         let view = self.scope.snapshot();
         let declared = self.bundle.modules.iter().flat_map(|part| &part.kinds).find(|kind| kind.is_called(name));
         let custom = declared.or_else(|| view.resource_kind(self.namespace(), name).map(|kind| &**kind));
-        Source::built_in(name).or(custom.map(|kind| Source::Custom(kind.kind.clone()))).ok_or_else(|| {
-            format!("there is no kind {name:?}; watch Job, Allocation, Node, Service, Variable, or a kind from crds/")
-        })
+        Source::built_in(name)
+            .or(custom.map(|kind| Source::Custom(kind.kind.clone())))
+            .ok_or_else(|| UnwatchableKind(name.into()))
     }
 
     /// Lists each watch's objects and queues its synchronization. Gives those of `main`, which go ahead of the caller.
-    async fn start_watches(self: &Arc<Self>, hooks: &[Arc<Hook>], turn: &Turn) -> Result<Vec<Task>, String> {
+    async fn start_watches(self: &Arc<Self>, hooks: &[Arc<Hook>], turn: &Turn) -> Result<Vec<Task>, TaskError> {
         for hook in hooks {
             let watches = hook.watches.iter().map(|watch| &watch.binding.common);
             watches

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::Deserialize;
 use tarpan_bundle::{
     Owner,
-    document::{self, Document},
+    document::{self, DecodeError, Document, DocumentError},
 };
 use tarpan_model::{
-    cron,
+    cron::{self, CronError},
     time::{Nanos, Timestamp},
 };
 
@@ -22,6 +22,32 @@ use crate::{
 
 const MAX_BINDINGS: usize = 64;
 const SHORTEST_INTERVAL: Nanos = Nanos::millis(100);
+
+#[derive(Debug, thiserror::Error)]
+pub enum HookConfigError {
+    #[error(transparent)]
+    Document(#[from] DocumentError),
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    #[error("it must print `configVersion: v1`")]
+    Version,
+    #[error("{} is only for {allowed} hooks", phase.key())]
+    WrongOwner { phase: Phase, allowed: &'static str },
+    #[error("executionMinInterval")]
+    MinInterval(#[source] tarpan_text::NotADuration),
+    #[error("it names no binding, so it would never run")]
+    NoBindings,
+    #[error("it has more than {MAX_BINDINGS} bindings")]
+    TooManyBindings,
+    #[error("queue {0:.130?}: use up to 128 letters, digits and - _ . /, and no parallel queue")]
+    QueueName(String),
+    #[error("includeSnapshotsFrom: this hook has no watch called {0:?}")]
+    UnknownWatch(String),
+    #[error("crontab {0:?}: give a duration of {SHORTEST_INTERVAL} or more")]
+    Interval(String),
+    #[error("crontab")]
+    Cron(#[source] CronError),
+}
 
 /// The bindings that have a number for their order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -173,10 +199,10 @@ written_binding!(WrittenWatch {
 });
 
 impl Config {
-    pub fn read(output: &[u8], owner: &Owner) -> Result<Self, String> {
+    pub fn read(output: &[u8], owner: &Owner) -> Result<Self, HookConfigError> {
         let written: Written = document::decode(&Document::mapping("output", output)?.value)?;
         if written.config_version != "v1" {
-            return Err("it must print `configVersion: v1`".into());
+            return Err(HookConfigError::Version);
         }
         let mut config = Self::default();
         for (phase, order) in [
@@ -189,11 +215,8 @@ impl Config {
             (Phase::AfterDeleteHelm, written.after_delete_helm),
         ] {
             if order.is_some() && !phase.suits(owner) {
-                return Err(format!(
-                    "{} is only for {} hooks",
-                    phase.key(),
-                    if *owner == Owner::Global { "module" } else { "global" }
-                ));
+                let allowed = if *owner == Owner::Global { "module" } else { "global" };
+                return Err(HookConfigError::WrongOwner { phase, allowed });
             }
             config.phases.extend(order.map(|order| (phase, order)));
         }
@@ -210,20 +233,19 @@ impl Config {
             .chain(written.watch.into_iter().map(|it| ("watch", it)));
         config.watches = watches.map(|(key, watch)| WatchBinding::new(watch, key)).collect();
         if let Some(settings) = written.settings {
-            let interval: Nanos =
-                settings.execution_min_interval.parse().map_err(|why| format!("executionMinInterval: {why}"))?;
+            let interval: Nanos = settings.execution_min_interval.parse().map_err(HookConfigError::MinInterval)?;
             config.rate =
                 Some(Rate { interval: interval.min(Nanos::hours(24)).to_std(), burst: settings.execution_burst.get() });
         }
         match config.phases.len() + config.schedules.len() + config.watches.len() {
-            0 => Err("it names no binding, so it would never run".into()),
+            0 => Err(HookConfigError::NoBindings),
             1..=MAX_BINDINGS => config.link().map(|()| config),
-            _ => Err(format!("it has more than {MAX_BINDINGS} bindings")),
+            _ => Err(HookConfigError::TooManyBindings),
         }
     }
 
     /// Checks the names that bindings use, and gives the members of a group each other's snapshots.
-    fn link(&mut self) -> Result<(), String> {
+    fn link(&mut self) -> Result<(), HookConfigError> {
         let watches: Vec<_> = self.watches.iter().map(|it| (it.common.name.clone(), it.common.group.clone())).collect();
         let bindings =
             self.schedules.iter_mut().map(|it| &mut it.common).chain(self.watches.iter_mut().map(|it| &mut it.common));
@@ -233,15 +255,13 @@ impl Config {
                 || !queue.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./".contains(&b))
                 || is_parallel(queue)
             {
-                return Err(format!(
-                    "queue {queue:.130?}: use up to 128 letters, digits and - _ . /, and no parallel queue"
-                ));
+                return Err(HookConfigError::QueueName(queue.clone()));
             }
             snapshots.extend(
                 watches.iter().filter(|(_, other)| group.is_some() && other == group).map(|(name, _)| name.clone()),
             );
             if let Some(name) = snapshots.iter().find(|name| watches.iter().all(|(known, _)| known != *name)) {
-                return Err(format!("includeSnapshotsFrom: this hook has no watch called {name:?}"));
+                return Err(HookConfigError::UnknownWatch(name.clone()));
             }
         }
         Ok(())
@@ -273,17 +293,14 @@ impl WatchBinding {
 }
 
 impl Timing {
-    fn read(crontab: &str) -> Result<Self, String> {
+    fn read(crontab: &str) -> Result<Self, HookConfigError> {
         if let Some(interval) = crontab.trim().strip_prefix("@every ") {
             let interval = interval.trim().parse().ok().filter(|interval| *interval >= SHORTEST_INTERVAL);
-            return interval
-                .map(Self::Every)
-                .ok_or_else(|| format!("crontab {crontab:?}: give a duration of {SHORTEST_INTERVAL} or more"));
+            return interval.map(Self::Every).ok_or_else(|| HookConfigError::Interval(crontab.into()));
         }
         // Here a sixth field is the second and comes first, while in a job it is the year.
         let year = if crontab.split_whitespace().count() == 6 { " *" } else { "" };
-        let schedule =
-            cron::Schedule::parse(&format!("{crontab}{year}")).map_err(|error| format!("crontab: {error}"))?;
+        let schedule = cron::Schedule::parse(&format!("{crontab}{year}")).map_err(HookConfigError::Cron)?;
         Ok(Self::Cron(Box::new(schedule)))
     }
 
@@ -300,7 +317,7 @@ impl Timing {
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> Result<Config, String> {
+    fn read(text: &str) -> Result<Config, HookConfigError> {
         Config::read(format!("configVersion: v1\n{text}").as_bytes(), &Owner::Module("web".into()))
     }
 
@@ -316,7 +333,7 @@ mod tests {
             ("watch: [{kind: job, queue: parallel_queue_3}]", "no parallel queue"),
             ("onStartup: 1\nsettings: {executionBurst: 1}", "executionMinInterval"),
         ] {
-            let error = read(text).err().unwrap();
+            let error = tarpan_text::error_chain(&read(text).err().unwrap());
             assert!(error.contains(complaint), "{error}");
         }
     }

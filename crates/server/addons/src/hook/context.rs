@@ -22,6 +22,14 @@ const MAX_CAUSES: usize = 256;
 /// The cause of a context that is no event. No write has this index.
 const NO_WRITE: Index = Index::MAX;
 
+#[derive(Debug, thiserror::Error)]
+pub enum ContextError {
+    #[error("its objects and snapshots may have {} MiB together", MAX_FILE_BYTES >> 20)]
+    TooLarge,
+    #[error(transparent)]
+    Encode(serde_json::Error),
+}
+
 /// Schedules and watches are named by their position in the hook.
 #[derive(Debug, Clone)]
 pub enum Context {
@@ -141,7 +149,7 @@ impl Hook {
     }
 
     /// The content of `BINDING_CONTEXT_PATH`, with objects as they are now; `None` if nothing is left to tell.
-    pub fn write_contexts(&self, contexts: &Contexts) -> Result<Option<Vec<u8>>, String> {
+    pub fn write_contexts(&self, contexts: &Contexts) -> Result<Option<Vec<u8>>, ContextError> {
         let mut lists = BTreeMap::new();
         for context in &contexts.all {
             if let Context::Synchronization(at) = context {
@@ -201,8 +209,8 @@ impl Hook {
         }
         let listed: usize = written.iter().flat_map(|one| one.objects).flatten().map(Item::size).sum();
         if repeated + listed > MAX_FILE_BYTES {
-            return Err(format!("its objects and snapshots may have {} MiB together", MAX_FILE_BYTES >> 20));
+            return Err(ContextError::TooLarge);
         }
-        (!written.is_empty()).then(|| serde_json::to_vec(&written).map_err(|error| error.to_string())).transpose()
+        (!written.is_empty()).then(|| serde_json::to_vec(&written).map_err(ContextError::Encode)).transpose()
     }
 }

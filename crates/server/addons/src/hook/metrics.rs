@@ -6,7 +6,10 @@ use std::{
 };
 
 use serde::Deserialize;
-use tarpan_bundle::{Owner, document};
+use tarpan_bundle::{
+    Owner,
+    document::{self, DocumentError},
+};
 use tarpan_model::Labels;
 
 const MAX_SERIES: usize = 10_000;
@@ -15,6 +18,32 @@ const MAX_BUCKETS: usize = 64;
 const MAX_EXPIRIES: usize = 200;
 /// Of a series' name, group and labels together.
 const MAX_NAME_BYTES: usize = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum MetricsError {
+    #[error("one run may expire {MAX_EXPIRIES} groups of metrics")]
+    TooManyExpiries,
+    #[error("the hooks of one environment may have {MAX_SERIES} series of metrics")]
+    TooManySeries,
+    #[error("metric {name:.100?}")]
+    Invalid { name: String, source: InvalidMetric },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidMetric {
+    #[error("give `action` with `value`, or `add`, or `set`; `expire` needs a `group`")]
+    Action,
+    #[error(
+        "names are letters, digits and `_`, start with no digit, and with the group and the labels have at most 1 KiB"
+    )]
+    Name,
+    #[error("a counter cannot fall")]
+    NegativeAdd,
+    #[error("`observe` needs 1 to {MAX_BUCKETS} `buckets`, and can have no `group` and no label `le`")]
+    Histogram,
+    #[error("it is in use with another action")]
+    OtherAction,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,11 +67,8 @@ pub struct Operation {
     group: Option<String>,
 }
 
-pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Operation>, String> {
-    document::stream(name, bytes)?
-        .iter()
-        .map(|it| document::decode(it).map_err(|why| format!("{name}: {why}")))
-        .collect()
+pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Operation>, DocumentError> {
+    document::stream(name, bytes)?.iter().map(|it| document::decode_item(name, it)).collect()
 }
 
 #[derive(Debug, Clone)]
@@ -61,11 +87,11 @@ pub struct Metrics(BTreeMap<(String, Labels), Series>);
 
 impl Metrics {
     /// These metrics after one run of a hook, or why its operations are wrong.
-    pub fn with(&self, owner: &Owner, hook: &str, operations: &[Operation]) -> Result<Self, String> {
+    pub fn with(&self, owner: &Owner, hook: &str, operations: &[Operation]) -> Result<Self, MetricsError> {
         let origin =
             [("module", owner.label()), ("hook", hook)].map(|(label, value)| (label.to_owned(), value.to_owned()));
         if operations.iter().filter(|operation| operation.action == Some(Action::Expire)).count() > MAX_EXPIRIES {
-            return Err(format!("one run may expire {MAX_EXPIRIES} groups of metrics"));
+            return Err(MetricsError::TooManyExpiries);
         }
         let groups: BTreeSet<_> = operations.iter().filter_map(|operation| operation.group.as_ref()).collect();
         let is_rewritten = |labels: &Labels, series: &Series| {
@@ -76,7 +102,7 @@ impl Metrics {
             self.0.clone().into_iter().partition(|((_, labels), series)| is_rewritten(labels, series));
         for operation in operations {
             let Operation { name, group, .. } = operation;
-            let wrong = |why: &str| Err(format!("metric {name:.100?}: {why}"));
+            let wrong = |source| Err(MetricsError::Invalid { name: name.clone(), source });
             let (action, value) = match (operation.action, operation.value, operation.add, operation.set) {
                 (Some(Action::Expire), ..) if group.is_some() => {
                     earlier.retain(|_, series| series.group != *group);
@@ -86,7 +112,7 @@ impl Metrics {
                 (Some(action), Some(value), None, None) if action != Action::Expire => (action, value),
                 (None, None, Some(value), None) => (Action::Add, value),
                 (None, None, None, Some(value)) => (Action::Set, value),
-                _ => return wrong("give `action` with `value`, or `add`, or `set`; `expire` needs a `group`"),
+                _ => return wrong(InvalidMetric::Action),
             };
             let mut labels = operation.labels.clone();
             labels.extend(origin.clone());
@@ -95,23 +121,21 @@ impl Metrics {
                 || !is_name(name)
                 || !labels.keys().all(|label| is_name(label) && !label.contains(':'))
             {
-                return wrong(
-                    "names are letters, digits and `_`, start with no digit, and with the group and the labels have at most 1 KiB",
-                );
+                return wrong(InvalidMetric::Name);
             }
             let mut bounds = if action == Action::Observe { operation.buckets.clone() } else { Vec::new() };
             match action {
-                Action::Add if value < 0.0 => return wrong("a counter cannot fall"),
+                Action::Add if value < 0.0 => return wrong(InvalidMetric::NegativeAdd),
                 Action::Observe
                     if group.is_some() || !(1..=MAX_BUCKETS).contains(&bounds.len()) || labels.contains_key("le") =>
                 {
-                    return wrong("`observe` needs 1 to 64 `buckets`, and can have no `group` and no label `le`");
+                    return wrong(InvalidMetric::Histogram);
                 }
                 _ => {}
             }
             let namesake = all.range((name.clone(), Labels::new())..).next().filter(|((other, _), _)| other == name);
             if namesake.is_some_and(|(_, series)| series.action != action) {
-                return wrong("it is in use with another action");
+                return wrong(InvalidMetric::OtherAction);
             }
             bounds.sort_by(f64::total_cmp);
             bounds.dedup();
@@ -129,7 +153,7 @@ impl Metrics {
         }
         match all.len() {
             0..=MAX_SERIES => Ok(Self(all)),
-            _ => Err(format!("the hooks of one environment may have {MAX_SERIES} series of metrics")),
+            _ => Err(MetricsError::TooManySeries),
         }
     }
 
@@ -176,8 +200,8 @@ fn is_name(name: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn after(metrics: &Metrics, lines: &str) -> Result<Metrics, String> {
-        metrics.with(&Owner::Module("m".into()), "h", &read("metrics", lines.as_bytes())?)
+    fn after(metrics: &Metrics, lines: &str) -> Result<Metrics, MetricsError> {
+        metrics.with(&Owner::Module("m".into()), "h", &read("metrics", lines.as_bytes()).unwrap())
     }
 
     #[test]

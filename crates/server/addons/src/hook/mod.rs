@@ -15,7 +15,7 @@ use std::{
     },
 };
 
-pub use context::{Context, Contexts};
+pub use context::{Context, ContextError, Contexts};
 use parking_lot::Mutex;
 use tarpan_bundle::Part;
 use tarpan_kit::CancellationToken;
@@ -23,6 +23,10 @@ use tokio::time::Instant;
 
 use self::config::{Config, Phase, Rate, ScheduleBinding};
 use crate::watch::{Source, Watch};
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no kind {0:?}; watch Job, Allocation, Node, Service, Variable, or a kind from crds/")]
+pub struct UnwatchableKind(pub String);
 
 pub struct Hook {
     pub part: Arc<Part>,
@@ -47,14 +51,15 @@ impl Hook {
         config: Config,
         alive: CancellationToken,
         held: &Arc<AtomicUsize>,
-        find: impl Fn(&str) -> Result<Source, String>,
-    ) -> Result<Self, String> {
+        find: impl Fn(&str) -> Result<Source, UnwatchableKind>,
+    ) -> Result<Self, UnwatchableKind> {
         let Config { phases, schedules, watches, rate } = config;
         let watches = watches.into_iter().enumerate().map(|(position, binding)| {
             let source = find(&binding.kind)?;
             Ok(Arc::new(Watch::new(binding, source, position, held.clone())))
         });
-        let (watches, rate) = (watches.collect::<Result<_, String>>()?, rate.map(|rate| (rate, Instant::now().into())));
+        let (watches, rate) =
+            (watches.collect::<Result<_, UnwatchableKind>>()?, rate.map(|rate| (rate, Instant::now().into())));
         Ok(Self { part, path, phases, schedules, watches, alive, echoes: AtomicU32::new(0), rate })
     }
 

@@ -8,6 +8,8 @@ use std::sync::{Arc, Once};
 use tarpan_host::User;
 use tarpan_sandbox::{ClosedPorts, HookFirewall};
 
+use super::process::ProcessError;
+
 /// Outside services have these too, so they are closed only at the addresses that are the cluster's.
 const WEB_PORTS: [u16; 2] = [80, 443];
 
@@ -43,15 +45,13 @@ impl HookNetwork {
     pub(crate) async fn around<T>(
         &self,
         servers: Vec<String>,
-        hook: impl Future<Output = Result<T, String>>,
-    ) -> Result<T, String> {
+        hook: impl Future<Output = Result<T, ProcessError>>,
+    ) -> Result<T, ProcessError> {
         let ports = closed_ports(self.addresses.list().await.into_iter().chain(servers).collect()).await;
         let mut hook = Box::pin(hook);
         match self.firewall.around(&ports, &mut hook).await {
             Ok(outcome) => outcome,
-            Err(error) if self.addresses.has_store() => {
-                Err(format!("it was not started, as the server cannot keep it from etcd: {error}"))
-            }
+            Err(error) if self.addresses.has_store() => Err(ProcessError::Firewall(error)),
             Err(error) => {
                 self.warned.call_once(|| tracing::warn!(%error, "cannot close the agent's own ports to hooks"));
                 hook.await

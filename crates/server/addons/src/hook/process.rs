@@ -20,14 +20,16 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 use tarpan_bundle::{Part, document};
-use tarpan_control::{Control, Scope};
+use tarpan_control::{Control, Scope, SignError};
+use tarpan_files::run_blocking;
 use tarpan_host::{User, remove_tree};
 use tarpan_kit::CancellationToken;
 use tarpan_model::{addon::BundleFiles, id::Namespace, time::Nanos};
-use tarpan_sandbox::{Confined, Confinement, HookSandbox};
+use tarpan_sandbox::{Confined, Confinement, HookSandbox, nft::FirewallError};
+use tarpan_store::SubmitError;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{Settings, log::Log, offload};
+use crate::{Panicked, Settings, log::Log};
 
 /// Of each output, the end is kept.
 const KEPT_OUTPUT_BYTES: usize = 64 << 10;
@@ -36,6 +38,38 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
 /// How long output is waited for once the program has ended, since a process that left its group may hold the pipe.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProcessError {
+    #[error("cannot unpack the bundle in {}", folder.display())]
+    Unpack { folder: PathBuf, source: io::Error },
+    #[error("cannot make its token")]
+    Token(#[source] SignError),
+    #[error("cannot write its files")]
+    WriteInputs(#[source] io::Error),
+    #[error("it was not started, as the server cannot keep it from etcd")]
+    Firewall(#[source] FirewallError),
+    #[error("it was not started")]
+    Unconfirmed(#[source] SubmitError),
+    #[error("cannot start it")]
+    Start(#[source] io::Error),
+    #[error("cannot wait for it")]
+    Wait(#[source] io::Error),
+    #[error("it was cancelled")]
+    Cancelled,
+    #[error("it was stopped at its deadline of {timeout}{}", after_colon(last_line))]
+    TimedOut { timeout: Nanos, last_line: Option<String> },
+    #[error("{status}{}", after_colon(last_line))]
+    Failed { status: ExitStatus, last_line: Option<String> },
+    #[error("cannot read {name}")]
+    ReadOutput { name: &'static str, source: io::Error },
+    #[error(transparent)]
+    Panicked(#[from] Panicked),
+}
+
+fn after_colon(line: &Option<String>) -> String {
+    line.as_ref().map(|line| format!(": {line}")).unwrap_or_default()
+}
 
 /// The folder of one environment's bundle and runs.
 pub struct Runner {
@@ -72,8 +106,8 @@ impl Runner {
         settings: Arc<Settings>,
         control: Control,
         log: Arc<Log>,
-    ) -> Result<Self, String> {
-        offload(move || {
+    ) -> Result<Self, ProcessError> {
+        run_blocking(move || {
             let namespace = scope.environment();
             let folder = settings.folder.join(namespace.as_str());
             let write = || {
@@ -82,7 +116,7 @@ impl Runner {
                 write_bundle(&folder.join("bundle"), &files)?;
                 tarpan_host::is_root().then(|| settings.users.id_of(namespace).map(User::nobody_as)).transpose()
             };
-            let user = write().map_err(|error| format!("cannot unpack the bundle in {}: {error}", folder.display()))?;
+            let user = write().map_err(|source| ProcessError::Unpack { folder: folder.clone(), source })?;
             let user = match &settings.network {
                 Some(network) => user.map(|user| network.enrol(user)),
                 None => user,
@@ -90,6 +124,7 @@ impl Runner {
             Ok(Self { folder, scope, settings, control, log, user, runs: AtomicU64::new(0) })
         })
         .await
+        .map_err(Panicked)?
     }
 
     /// Removes all of an environment's files. Blocks.
@@ -97,17 +132,20 @@ impl Runner {
         remove_tree(&settings.folder.join(namespace.as_str()))
     }
 
-    pub async fn run(&self, mut invocation: Invocation<'_>, cancel: &CancellationToken) -> Result<Answer, String> {
+    pub async fn run(
+        &self,
+        mut invocation: Invocation<'_>,
+        cancel: &CancellationToken,
+    ) -> Result<Answer, ProcessError> {
         let root = self.folder.join(format!("run-{}", self.runs.fetch_add(1, Ordering::Relaxed)));
         let mut files = std::mem::take(&mut invocation.inputs);
         files.extend(invocation.outputs.iter().map(|name| (*name, Vec::new())));
         let mut confinement = self.confinement(&invocation, &root, files.iter().map(|(name, _)| *name))?;
         let (own_root, user, authority) = (root.clone(), self.user.clone(), self.settings.ca_file.clone());
-        let prepared = offload(move || {
-            prepare(&own_root, user.as_ref(), files, authority)
-                .map_err(|error| format!("cannot write its files: {error}"))
+        let prepared = run_blocking(move || {
+            prepare(&own_root, user.as_ref(), files, authority).map_err(ProcessError::WriteInputs)
         });
-        let ran = match prepared.await {
+        let ran = match prepared.await.unwrap_or_else(|error| Err(Panicked(error).into())) {
             Ok(program) => {
                 let shared = program.map(|program| (program, "/command/tarpan".into()));
                 confinement.sandbox.iter_mut().for_each(|sandbox| sandbox.shared.extend(shared.clone()));
@@ -116,16 +154,16 @@ impl Runner {
             Err(error) => Err(error),
         };
         let outputs = invocation.outputs;
-        offload(move || {
+        run_blocking(move || {
             let read = |name: &&'static str| {
                 Ok((
                     *name,
                     read_result(&root.join("files").join(name))
-                        .map_err(|error| format!("cannot read {name}: {error}"))?,
+                        .map_err(|source| ProcessError::ReadOutput { name, source })?,
                 ))
             };
             let answer = ran.and_then(|stdout| {
-                Ok(Answer { stdout, files: outputs.iter().map(read).collect::<Result<_, String>>()? })
+                Ok(Answer { stdout, files: outputs.iter().map(read).collect::<Result<_, ProcessError>>()? })
             });
             if let Err(error) = remove_tree(&root) {
                 tracing::warn!(folder = %root.display(), %error, "cannot remove a hook's files");
@@ -133,6 +171,7 @@ impl Runner {
             answer
         })
         .await
+        .map_err(Panicked)?
     }
 
     fn confinement<'a>(
@@ -140,7 +179,7 @@ impl Runner {
         invocation: &Invocation<'_>,
         root: &Path,
         files: impl Iterator<Item = &'a str>,
-    ) -> Result<Confinement, String> {
+    ) -> Result<Confinement, ProcessError> {
         let Invocation { part, path, asks_config, .. } = invocation;
         let on_host = self.folder.join("bundle");
         let (own, bundle) =
@@ -157,7 +196,7 @@ impl Runner {
             &format!("hook {}/{path}", part.owner),
             lifetime,
         );
-        let token = token.map_err(|error| format!("cannot make its token: {error}"))?;
+        let token = token.map_err(ProcessError::Token)?;
         let authority = self.settings.ca_file.as_ref().map(|_| ("CACERT", text(own.join("files/CACERT"))));
         let api = [
             ("ADDR", self.settings.address.clone()),
@@ -184,7 +223,10 @@ impl Runner {
         })
     }
 
-    async fn kept_from_cluster<T>(&self, run: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    async fn kept_from_cluster<T>(
+        &self,
+        run: impl Future<Output = Result<T, ProcessError>>,
+    ) -> Result<T, ProcessError> {
         let Some(network) = &self.settings.network else { return run.await };
         let servers = self.scope.cluster().map(|cluster| cluster.borrow().servers.clone()).unwrap_or_default();
         network.around(servers.into_iter().map(|server| server.link_address).collect(), run).await
@@ -196,12 +238,12 @@ impl Runner {
         invocation: &Invocation<'_>,
         confinement: &Confinement,
         cancel: &CancellationToken,
-    ) -> Result<Vec<u8>, String> {
-        let confirmed = cancel.run_until_cancelled(self.scope.confirm()).await.ok_or("it was cancelled")?;
-        confirmed.map_err(|error| format!("it was not started: {error}"))?;
+    ) -> Result<Vec<u8>, ProcessError> {
+        let confirmed = cancel.run_until_cancelled(self.scope.confirm()).await.ok_or(ProcessError::Cancelled)?;
+        confirmed.map_err(ProcessError::Unconfirmed)?;
         let lease_ends = self.scope.cluster().and_then(|cluster| cluster.borrow().lease_ends);
         let (mut process, stdout, stderr) =
-            Confined::start(confinement, lease_ends).await.map_err(|error| format!("cannot start it: {error}"))?;
+            Confined::start(confinement, lease_ends).await.map_err(ProcessError::Start)?;
         let (mut out, mut err, ended) = (Vec::new(), Vec::new(), CancellationToken::new());
         let deadline = self.settings.hook_timeout;
         let wait = async {
@@ -223,14 +265,14 @@ impl Runner {
         for output in logged.into_iter().flatten() {
             self.log.write(&invocation.part.owner, invocation.path, &String::from_utf8_lossy(output));
         }
-        let last_words = String::from_utf8_lossy(if err.trim_ascii().is_empty() { &out } else { &err }).into_owned();
-        let last_words = last_words.trim_end().lines().last().map(|line| format!(": {line:.300}")).unwrap_or_default();
+        let output = String::from_utf8_lossy(if err.trim_ascii().is_empty() { &out } else { &err });
+        let last_line = output.trim_end().lines().last().map(|line| format!("{line:.300}"));
         match status {
-            None => Err("it was cancelled".into()),
-            Some(Err(_)) => Err(format!("it was stopped at its deadline of {}{last_words}", Nanos::from(deadline))),
-            Some(Ok(Err(error))) => Err(format!("cannot wait for it: {error}")),
+            None => Err(ProcessError::Cancelled),
+            Some(Err(_)) => Err(ProcessError::TimedOut { timeout: deadline.into(), last_line }),
+            Some(Ok(Err(error))) => Err(ProcessError::Wait(error)),
             Some(Ok(Ok(status))) if status.success() => Ok(out),
-            Some(Ok(Ok(status))) => Err(format!("{status}{last_words}")),
+            Some(Ok(Ok(status))) => Err(ProcessError::Failed { status, last_line }),
         }
     }
 

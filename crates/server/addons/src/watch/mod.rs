@@ -20,14 +20,17 @@ use std::{
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
-pub use source::{Lens, Source, job_json};
+pub use source::{Lens, Source, SourceError, job_json};
 use tarpan_control::{Control, Scope};
+use tarpan_files::run_blocking;
 use tarpan_model::Index;
+use tarpan_text::error_chain;
 
 use self::source::Sighting;
 use crate::{
+    Panicked,
     hook::{Context, Contexts, config::WatchBinding},
-    jq, offload,
+    jq::{self, JqError},
 };
 
 const REMEMBERED_FAILURES: usize = 1024;
@@ -36,8 +39,16 @@ const MOST_BYTES: usize = 256 << 20;
 /// Of an item, beside its JSON.
 const ITEM_BYTES: usize = 192;
 
-fn too_much() -> String {
-    format!("the watches of one environment may hold {} MiB of objects; select fewer", MOST_BYTES >> 20)
+#[derive(Debug, thiserror::Error)]
+pub enum WatchError {
+    #[error("the watches of one environment may hold {} MiB of objects; select fewer", MOST_BYTES >> 20)]
+    TooLarge,
+    #[error(transparent)]
+    Read(#[from] SourceError),
+    #[error(transparent)]
+    Jq(#[from] JqError),
+    #[error(transparent)]
+    Panicked(#[from] Panicked),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,17 +179,17 @@ impl Watch {
         control: &Control,
         complain: impl Fn(&str),
         deliver: impl FnOnce(Contexts),
-    ) -> Result<(), String> {
+    ) -> Result<(), WatchError> {
         let mut cursor = self.cursor.lock().await;
         let (own, scope, control, since) = (self.clone(), scope.clone(), control.clone(), *cursor);
         let looked = async {
-            let (found, until) = offload(move || own.find(&scope, &control, since)).await?;
-            Ok::<_, String>((self.filter(found, complain).await?, until))
+            let (found, until) = run_blocking(move || own.find(&scope, &control, since)).await.map_err(Panicked)??;
+            Ok::<_, WatchError>((self.filter(found, complain).await?, until))
         };
         let looked = looked.await;
         let mut seen = self.seen.lock();
         let looked = looked.and_then(|(found, until)| self.make_room(&seen, &found).map(|()| (found, until)));
-        seen.error = looked.as_ref().err().cloned();
+        seen.error = looked.as_ref().err().map(|error| error_chain(error));
         let (found, until) = looked?;
         let mut events = Contexts::default();
         for (key, item, index) in found {
@@ -206,16 +217,16 @@ impl Watch {
     }
 
     /// Counts what will be kept once `found` has been taken in.
-    fn make_room(&self, seen: &Seen, found: &[Found]) -> Result<(), String> {
+    fn make_room(&self, seen: &Seen, found: &[Found]) -> Result<(), WatchError> {
         let last: BTreeMap<_, _> = found.iter().map(|(key, item, _)| (key, item)).collect();
         let was: usize = last.keys().filter_map(|key| seen.items.get(*key)).map(Item::weight).sum();
         let is: usize = last.into_values().flatten().map(Item::weight).sum();
         let after = |held: usize| Some(held + is - was).filter(|after| *after <= MOST_BYTES);
-        self.held.try_update(Ordering::Relaxed, Ordering::Relaxed, after).map(drop).map_err(|_| too_much())
+        self.held.try_update(Ordering::Relaxed, Ordering::Relaxed, after).map(drop).map_err(|_| WatchError::TooLarge)
     }
 
     /// What has been written since an index, in order, and the index up to which that is complete.
-    fn find(&self, scope: &Scope, control: &Control, since: Option<Index>) -> Result<(Vec<Found>, Index), String> {
+    fn find(&self, scope: &Scope, control: &Control, since: Option<Index>) -> Result<(Vec<Found>, Index), WatchError> {
         // In this order, since the state is published before its entries.
         let recent = since.map(|index| scope.entries_after(index, self.source == Source::Nodes)).unwrap_or_default();
         let view = scope.snapshot();
@@ -224,11 +235,11 @@ impl Watch {
         let is_on = view.environment(scope.environment()).is_some_and(|environment| selection.covers(environment));
         let bytes = Cell::new(0);
         // One at a time, since each allocation comes with a copy of its job.
-        let keep = |Sighting { key, object, index }| -> Result<Found, String> {
+        let keep = |Sighting { key, object, index }| -> Result<Found, WatchError> {
             let object = object.filter(|object| is_on && selection.admits(&self.source, object));
             let item = object.map(|object| self.item(&key, &object)).transpose()?;
             bytes.set(bytes.get() + item.as_ref().map_or(0, Item::size));
-            if bytes.get() > self.most_found { Err(too_much()) } else { Ok((key, item, index)) }
+            if bytes.get() > self.most_found { Err(WatchError::TooLarge) } else { Ok((key, item, index)) }
         };
         let replay = || {
             let mut found = Vec::new();
@@ -237,7 +248,7 @@ impl Watch {
                     found.extend(lens.sight(&self.source, change, entry.index)?.map(keep).transpose()?);
                 }
             }
-            Ok::<_, String>(found)
+            Ok::<_, WatchError>(found)
         };
         // Changes that a look has failed on would fail every later one too.
         let has_failed = self.seen.lock().error.is_some();
@@ -268,8 +279,8 @@ impl Watch {
     }
 
     /// One that is as it was shares the JSON that is kept.
-    fn item(&self, key: &str, object: &serde_json::Value) -> Result<Item, String> {
-        let (json, mut hasher) = (to_raw_value(object).map_err(|error| error.to_string())?, DefaultHasher::new());
+    fn item(&self, key: &str, object: &serde_json::Value) -> Result<Item, WatchError> {
+        let (json, mut hasher) = (to_raw_value(object).map_err(SourceError::Encode)?, DefaultHasher::new());
         json.get().hash(&mut hasher);
         let digest = hasher.finish();
         let kept =
@@ -278,7 +289,7 @@ impl Watch {
     }
 
     /// An object that the filter fails on is reported and left as it was.
-    async fn filter(&self, mut found: Vec<Found>, complain: impl Fn(&str)) -> Result<Vec<Found>, String> {
+    async fn filter(&self, mut found: Vec<Found>, complain: impl Fn(&str)) -> Result<Vec<Found>, WatchError> {
         if let Some(filter) = &self.binding.jq_filter {
             found.retain(|(_, item, _)| {
                 item.as_ref().is_none_or(|it| !self.seen.lock().passed_over.contains(&it.digest))

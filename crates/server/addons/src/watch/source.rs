@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, to_value};
 use tarpan_bundle::crd::BuiltInKind;
-use tarpan_control::Control;
+use tarpan_control::{Control, KeyError};
 use tarpan_model::{
     Index,
     alloc::Allocation,
-    id::{KindName, Namespace},
+    id::{KindName, Namespace, VariablePath},
     job_record::{JobStatus, JobVersion},
     time::Timestamp,
     variable::Variable,
@@ -28,6 +28,14 @@ pub enum Source {
     Services,
     Variables,
     Custom(KindName),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SourceError {
+    #[error("cannot open variable {path}")]
+    Decrypt { path: VariablePath, source: KeyError },
+    #[error(transparent)]
+    Encode(#[from] serde_json::Error),
 }
 
 /// An object as it now is, or `None` if it is gone.
@@ -89,11 +97,11 @@ impl Source {
 
 impl Lens<'_> {
     /// All objects of a kind, in the order in which they were last written, each as `keep` makes it.
-    pub fn list<T>(
+    pub fn list<T, E: From<SourceError>>(
         self,
         source: &Source,
-        mut keep: impl FnMut(Sighting) -> Result<T, String>,
-    ) -> Result<Vec<T>, String> {
+        mut keep: impl FnMut(Sighting) -> Result<T, E>,
+    ) -> Result<Vec<T>, E> {
         let Self { view, namespace, .. } = self;
         let mut all = Vec::new();
         let mut add = |key: String, object, index: Index| {
@@ -139,7 +147,7 @@ impl Lens<'_> {
     }
 
     /// What a row change, made at `index`, says about objects of a kind.
-    pub fn sight(self, source: &Source, change: &Change, index: Index) -> Result<Option<Sighting>, String> {
+    pub fn sight(self, source: &Source, change: &Change, index: Index) -> Result<Option<Sighting>, SourceError> {
         let ours = |namespace: &Namespace| namespace == self.namespace;
         let (key, object) = match (source, change) {
             (Source::Jobs, Change::PutJobVersion(row))
@@ -173,24 +181,26 @@ impl Lens<'_> {
         Ok(Some(Sighting { key, object, index }))
     }
 
-    fn alloc(self, alloc: &Allocation) -> Result<Value, String> {
+    fn alloc(self, alloc: &Allocation) -> Result<Value, SourceError> {
         let node = self.view.node(alloc.node_id).map_or("", |node| &node.info.name);
         let version = JobVersion { job: alloc.job.clone(), ..JobVersion::default() };
         let status = if alloc.job.stop { JobStatus::Dead } else { JobStatus::Running };
         json(wire::alloc::Allocation::new(alloc, node, Some(wire::job::Job::new(&version, status, alloc.job_revision))))
     }
 
-    pub fn variable(self, variable: &Arc<Variable>) -> Result<Value, String> {
-        let items =
-            self.control.open(variable).map_err(|error| format!("cannot open variable {}: {error}", variable.path))?;
+    pub fn variable(self, variable: &Arc<Variable>) -> Result<Value, SourceError> {
+        let items = self
+            .control
+            .open(variable)
+            .map_err(|source| SourceError::Decrypt { path: variable.path.clone(), source })?;
         json(wire::variable::Variable { items, ..wire::variable::Variable::metadata(variable, Timestamp::now()) })
     }
 }
 
-pub fn job_json(version: &JobVersion, status: JobStatus) -> Result<Value, String> {
+pub fn job_json(version: &JobVersion, status: JobStatus) -> Result<Value, SourceError> {
     json(wire::job::Job::new(version, status, version.job.job_modify_index))
 }
 
-fn json(value: impl serde::Serialize) -> Result<Value, String> {
-    to_value(value).map_err(|error| error.to_string())
+fn json(value: impl serde::Serialize) -> Result<Value, SourceError> {
+    to_value(value).map_err(SourceError::Encode)
 }

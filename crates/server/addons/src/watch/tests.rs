@@ -80,7 +80,7 @@ async fn a_list_stands_in_for_changes_that_are_too_large_together() {
     assert_eq!(look(&watch, &scope, &control).await, ["Added busy=last"]);
 
     store.submit(put(&control, "default", "large", &"a".repeat(20_000))).await.unwrap();
-    assert_eq!(watch.look(&scope, &control, |_| {}, drop).await, Err(too_much()));
+    assert!(matches!(watch.look(&scope, &control, |_| {}, drop).await, Err(WatchError::TooLarge)));
     store.submit(put(&control, "default", "large", "small")).await.unwrap();
     assert_eq!(look(&watch, &scope, &control).await, ["Added large=small"]);
     for value in ["1", "2"] {

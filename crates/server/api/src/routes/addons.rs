@@ -6,6 +6,7 @@ use tarpan_addons::{Addons, stored};
 use tarpan_model::{Index, id::Namespace};
 use tarpan_state::{Command, Refusal, Snapshot, command::RemoveBundle};
 use tarpan_store::SubmitError;
+use tarpan_text::error_chain;
 use tarpan_wire::addon::{Drained, Upload};
 
 use crate::{
@@ -24,6 +25,10 @@ fn addons(request: &Request) -> &Addons {
 
 pub(super) fn environment(request: &Request, state: &Snapshot) -> Result<Namespace> {
     Ok(state.environment(&request.namespace()).ok_or_else(|| Error::not_found("environment"))?.name.clone())
+}
+
+pub(super) fn invalid(error: impl std::error::Error) -> Error {
+    Error::invalid(error_chain(&error))
 }
 
 fn require_enabled(request: &Request, otherwise: &str) -> Result<()> {
@@ -66,7 +71,7 @@ pub async fn apply(request: Request) -> Result<Reply> {
     let before = request.snapshot()?.bundle(&request.namespace()).map(|bundle| bundle.files_index);
     let (request, index) = submit_checked(request, |request, state, namespace| {
         let (upload, rules) = (request.body::<Upload>()?, &request.settings().admission);
-        stored::admit_bundle(request.control()?, state, namespace, upload, rules).map_err(Error::invalid)
+        stored::admit_bundle(request.control()?, state, namespace, upload, rules).map_err(invalid)
     })
     .await?;
     let (state, namespace) = (request.snapshot()?, request.namespace());
@@ -86,13 +91,13 @@ pub async fn remove(request: Request) -> Result<Reply> {
 
 pub fn config(request: &Request, state: &Snapshot) -> Result<Reply> {
     let read = stored::read_config(request.control()?, state, &environment(request, state)?);
-    Reply::json(&read.map_err(Error::unavailable)?.0)
+    Reply::json(&read.map_err(|error| Error::unavailable(error_chain(&error)))?.0)
 }
 
 pub async fn configure(request: Request) -> Result<Reply> {
     let (_, index) = submit_checked(request, |request, state, namespace| {
         let (edit, replaces): (Value, _) = (request.json()?, request.params.flag("replace")?);
-        stored::admit_config(request.control()?, state, namespace, &edit, replaces).map_err(Error::invalid)
+        stored::admit_config(request.control()?, state, namespace, &edit, replaces).map_err(invalid)
     })
     .await?;
     Reply::done(index)
@@ -100,7 +105,7 @@ pub async fn configure(request: Request) -> Result<Reply> {
 
 pub async fn values(request: Request) -> Result<Reply> {
     let values = addons(&request).values(&request.namespace(), request.params.text("module"));
-    Reply::json(&values.map_err(Refusal::NotFound)?)
+    Reply::json(&values.map_err(|error| Refusal::NotFound(error_chain(&error)))?)
 }
 
 pub async fn queues(request: Request) -> Result<Reply> {
@@ -108,7 +113,7 @@ pub async fn queues(request: Request) -> Result<Reply> {
 }
 
 pub async fn drain(request: Request) -> Result<Reply> {
-    let removed = addons(&request).drain(&request.namespace(), request.name()).await.map_err(Error::invalid)?;
+    let removed = addons(&request).drain(&request.namespace(), request.name()).await.map_err(invalid)?;
     Reply::json(&Drained { removed: removed.ok_or_else(|| Error::not_found(&format!("queue {:?}", request.name())))? })
 }
 

@@ -1,7 +1,7 @@
 //! The routes of custom resources.
 
 use serde_json::{Value, json};
-use tarpan_addons::resource::{self, Gate};
+use tarpan_addons::resource::{self, Gate, UnknownKind};
 use tarpan_model::id::{KindName, Namespace};
 use tarpan_state::{
     Refusal, Snapshot,
@@ -9,7 +9,7 @@ use tarpan_state::{
 };
 use tarpan_wire::addon::Kind;
 
-use super::addons::environment;
+use super::addons::{environment, invalid};
 use crate::{
     error::{Error, Result},
     reply::Reply,
@@ -26,7 +26,7 @@ fn kind(request: &Request, state: &Snapshot) -> Result<(Namespace, KindName)> {
     let namespace = environment(request, state)?;
     match state.resource_kind(&namespace, request.name()) {
         Some(kind) => Ok((namespace, kind.kind.clone())),
-        None => Err(Refusal::NotFound(resource::unknown_kind(state, &namespace, request.name())).into()),
+        None => Err(Refusal::NotFound(UnknownKind::new(state, &namespace, request.name()).to_string()).into()),
     }
 }
 
@@ -83,7 +83,7 @@ pub async fn put(request: Request) -> Result<Reply> {
                         metadata.entry("name").or_insert(name.into());
                     }
                 }
-                let command = gate.admit(object).map_err(Error::invalid)?;
+                let command = gate.admit(object).map_err(invalid)?;
                 let ResourceTarget { kind: own_kind, name: own_name, .. } = &command.target;
                 if kind.as_ref().is_some_and(|kind| kind != own_kind)
                     || object_name(&request).is_some_and(|name| *own_name != name)

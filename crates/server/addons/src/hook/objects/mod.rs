@@ -2,6 +2,8 @@
 //!
 //! Invariant: nothing is written here, and each write requires that its object is still as it was read.
 
+mod error;
+
 use serde::Deserialize;
 use serde_json::{Value, value::to_raw_value};
 use tarpan_admission::{Context, admit};
@@ -12,10 +14,12 @@ use tarpan_state::command::{
 };
 use tarpan_wire as wire;
 
+pub use self::error::ObjectError;
+use self::error::{ForeignNamespace, OperationError};
 use crate::{
     jq,
-    resource::{self, Gate},
-    watch::{Lens, Source, job_json},
+    resource::{self, Gate, UnknownKind},
+    watch::{Lens, Source, SourceError, job_json},
 };
 
 /// They make one command, which other environments' writes wait for.
@@ -23,7 +27,7 @@ const MOST_OPERATIONS: usize = 10_000;
 const MOST_JQ_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-enum Verb {
+pub enum Verb {
     Create,
     CreateOrUpdate,
     CreateIfNotExists,
@@ -54,12 +58,12 @@ pub struct Operation {
     ignore_missing_object: bool,
 }
 
-pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Operation>, String> {
+pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Operation>, ObjectError> {
     let written = document::stream(name, bytes)?;
     if written.len() > MOST_OPERATIONS {
-        return Err(format!("{name}: one run may ask for {MOST_OPERATIONS} operations"));
+        return Err(ObjectError::TooManyOperations { file: name.into() });
     }
-    written.iter().map(|it| document::decode(it).map_err(|why| format!("{name}: {why}"))).collect()
+    written.iter().map(|it| Ok(document::decode_item(name, it)?)).collect()
 }
 
 /// An object on its way through the operations.
@@ -77,12 +81,13 @@ pub async fn plan(
     lens: Lens<'_>,
     owner: &Owner,
     rules: &Context,
-) -> Result<Vec<HookWrite>, String> {
+) -> Result<Vec<HookWrite>, ObjectError> {
     let (mut drafts, mut positions) = (Vec::new(), std::collections::BTreeMap::new());
     let budget = &mut Budget::default();
     for operation in operations {
-        let wrong = |why: String| format!("{:?}: {why}", operation.operation);
-        let (source, name, object) = operation.target(lens).map_err(wrong)?;
+        let verb = operation.operation;
+        let (source, name, object) =
+            operation.target(lens).map_err(|error| ObjectError::Target { verb, source: error.into() })?;
         budget.value(&object)?;
         let position = *positions.entry((source.clone(), name.clone())).or_insert(drafts.len());
         if position == drafts.len() {
@@ -92,7 +97,8 @@ pub async fn plan(
         let draft = &mut drafts[position];
         budget.value(&draft.current)?;
         let changed = operation.change(draft.current.take(), object, &draft.source, budget).await;
-        draft.current = changed.map_err(|why| wrong(format!("{:?}: {why}", draft.name)))?;
+        draft.current =
+            changed.map_err(|error| ObjectError::Operation { verb, name: draft.name.clone(), source: error.into() })?;
         budget.value(&draft.current)?;
     }
     let mut gate = Gate::new(lens.view, lens.namespace);
@@ -108,9 +114,9 @@ pub async fn plan(
 }
 
 /// A part that may also be given as a string of YAML or JSON.
-fn embedded(name: &str, given: &Option<Value>) -> Result<Value, String> {
+fn embedded(name: &'static str, given: &Option<Value>) -> Result<Value, OperationError> {
     match given {
-        None => Err(format!("it needs `{name}`")),
+        None => Err(OperationError::MissingField(name)),
         Some(Value::String(text)) => {
             Ok(document::Document::all(name, text.as_bytes())?.pop().unwrap_or_default().value)
         }
@@ -132,28 +138,27 @@ impl Operation {
     }
 
     /// The kind and name that it is about, and the object if it brings one.
-    fn target(&self, lens: Lens<'_>) -> Result<(Source, String, Option<Value>), String> {
+    fn target(&self, lens: Lens<'_>) -> Result<(Source, String, Option<Value>), OperationError> {
         let creates = matches!(self.operation, Verb::Create | Verb::CreateOrUpdate | Verb::CreateIfNotExists);
         let mut object = creates.then(|| embedded("object", &self.object)).transpose()?;
         let kind = object
             .as_ref()
             .and_then(|object| object["kind"].as_str())
             .or(self.kind.as_deref())
-            .ok_or("it needs a `kind`")?;
+            .ok_or(OperationError::NoKind)?;
         let custom = || Some(Source::Custom(lens.view.resource_kind(lens.namespace, kind)?.kind.clone()));
-        let source = Source::built_in(kind)
-            .or_else(custom)
-            .ok_or_else(|| resource::unknown_kind(lens.view, lens.namespace, kind))?;
+        let source =
+            Source::built_in(kind).or_else(custom).ok_or_else(|| UnknownKind::new(lens.view, lens.namespace, kind))?;
         if matches!(source, Source::Allocations | Source::Nodes | Source::Services) {
-            return Err(format!("{kind} is observed state, which a hook cannot write"));
+            return Err(OperationError::ReadOnly { kind: kind.into() });
         }
         if let Some(other) = self.namespace.as_deref().filter(|other| !other.is_empty() && lens.namespace != other) {
-            return Err(format!("a hook cannot write to another environment, such as {other:?}"));
+            return Err(ForeignNamespace(other.into()).into());
         }
         let at = source.name_and_labels().0;
         let name = object.as_ref().and_then(|object| object.pointer(at)?.as_str()).or(self.name.as_deref());
         let name = name
-            .ok_or_else(|| if creates { format!("its object needs {at}") } else { "it needs a `name`".to_owned() })?
+            .ok_or(if creates { OperationError::NoObjectName { pointer: at } } else { OperationError::NoName })?
             .to_owned();
         if let Some(Value::Object(fields)) = object.as_mut().filter(|_| !matches!(source, Source::Custom(_))) {
             fields.retain(|key, _| key != "kind" && key != "apiVersion");
@@ -167,14 +172,14 @@ impl Operation {
         object: Option<Value>,
         source: &Source,
         budget: &mut Budget,
-    ) -> Result<Option<Value>, String> {
+    ) -> Result<Option<Value>, OperationError> {
         let old = match (self.operation, current) {
-            (Verb::Create, Some(_)) => return Err("it exists already".into()),
+            (Verb::Create, Some(_)) => return Err(OperationError::Exists),
             (Verb::CreateIfNotExists, Some(old)) => return Ok(Some(old)),
             (Verb::Create | Verb::CreateIfNotExists | Verb::CreateOrUpdate, _) => return Ok(object),
             (Verb::Delete, _) => return Ok(None),
             (_, None) if self.ignore_missing_object => return Ok(None),
-            (_, None) => return Err("there is no such object".into()),
+            (_, None) => return Err(OperationError::NotFound),
             (_, Some(old)) => old,
         };
         let mut new = old.clone();
@@ -188,15 +193,13 @@ impl Operation {
             let patch: json_patch::Patch = document::decode(&patch)?;
             tarpan_bundle::values::apply_patch("an object", &mut new, &patch.0, |_, _| false, budget)?;
         } else {
-            let (filter, input) = (self.jq_filter.as_ref().ok_or("it needs `jqFilter`")?, to_raw_value(&old));
-            let result = jq::apply(filter, &[&input.map_err(|error| error.to_string())?])
-                .await?
-                .pop()
-                .ok_or("jq gave nothing")??;
+            let (filter, input) =
+                (self.jq_filter.as_ref().ok_or(OperationError::MissingField("jqFilter"))?, to_raw_value(&old));
+            let result = jq::apply(filter, &[&input?]).await?.pop().ok_or(OperationError::JqNoOutput)??;
             if result.get().len() > MOST_JQ_BYTES {
-                return Err(format!("jq may give {} MiB", MOST_JQ_BYTES >> 20));
+                return Err(OperationError::JqOutputTooLarge);
             }
-            new = serde_json::from_str(result.get()).map_err(|error| error.to_string())?;
+            new = serde_json::from_str(result.get())?;
         }
         match self.subresource.as_deref().unwrap_or_default().trim_start_matches('/') {
             "" => Ok(Some(new)),
@@ -207,12 +210,12 @@ impl Operation {
                     .map(|(status, fields)| fields.insert("status".into(), status.clone()));
                 Ok(Some(kept))
             }
-            other => Err(format!("it has no subresource {other:?} that a hook can write")),
+            other => Err(OperationError::Subresource(other.into())),
         }
     }
 }
 
-fn fetch(lens: Lens<'_>, source: &Source, name: &str) -> Result<Option<(Value, Index)>, String> {
+fn fetch(lens: Lens<'_>, source: &Source, name: &str) -> Result<Option<(Value, Index)>, SourceError> {
     let Lens { view, namespace, .. } = lens;
     match source {
         Source::Custom(kind) => {
@@ -237,7 +240,7 @@ fn write(
     owner: &Owner,
     rules: &Context,
     gate: &mut Gate<'_>,
-) -> Result<Option<HookWrite>, String> {
+) -> Result<Option<HookWrite>, ObjectError> {
     let Draft { source, name, stored, current } = draft;
     let (stored, cas) =
         (stored.as_ref().map(|(object, _)| object), Some(stored.as_ref().map_or(0, |(_, index)| *index)));
@@ -247,10 +250,10 @@ fn write(
     let namespace = lens.namespace.clone();
     if let Some(object) = &current {
         if object.pointer(source.name_and_labels().0).is_none_or(|own| *own != name) {
-            return Err(format!("the object {name:?} cannot be given another name"));
+            return Err(ObjectError::Renamed { name });
         }
         if let Some(other) = object["Namespace"].as_str().filter(|other| !other.is_empty() && namespace != *other) {
-            return Err(format!("a hook cannot write to another environment, such as {other:?}"));
+            return Err(ForeignNamespace(other.into()).into());
         }
     }
     Ok(match (source, current) {
@@ -260,7 +263,7 @@ fn write(
         (Source::Custom(kind), Some(object)) => {
             let mut command = gate.admit(object)?;
             if command.target.kind != kind {
-                return Err(format!("{kind} {name:?} cannot be given another kind"));
+                return Err(ObjectError::KindChanged { kind, name });
             }
             command.target.cas = command.target.cas.or(cas);
             Some(HookWrite::PutResource(command))
@@ -270,25 +273,26 @@ fn write(
             let Some(object) = current else { return Ok(Some(HookWrite::DeleteVariable(DeleteVariable(target)))) };
             let is_same = stored.is_some_and(|stored| stored["Items"] == object["Items"]);
             let items = wire::decode_value::<wire::variable::Variable>(object)
-                .map_err(|why| format!("variable {name}: {why}"))?
+                .map_err(|source| ObjectError::Variable { name: name.clone(), source })?
                 .items;
             if !(1..=Variable::MAX_BYTES).contains(&items.iter().map(|(key, value)| key.len() + value.len()).sum()) {
-                return Err(format!("variable {name}: it needs Items, of at most {} bytes", Variable::MAX_BYTES));
+                return Err(ObjectError::VariableSize { name });
             }
-            let items =
-                lens.control.seal(&target.namespace, &target.path, &items).map_err(|error| error.to_string())?;
+            let items = lens.control.seal(&target.namespace, &target.path, &items)?;
             (!is_same).then_some(HookWrite::PutVariable(PutVariable { target, items }))
         }
         (_, current) => {
             let key = JobKey::new(namespace, name);
             if let Some(other) = lens.view.job_owner(&key).filter(|other| owner.module() != Some(other)) {
-                return Err(format!("job {:?} belongs to module {other}", key.id));
+                return Err(ObjectError::ForeignJob { id: key.id.clone(), module: other.clone() });
             }
             let Some(object) = current else { return Ok(Some(HookWrite::PurgeJob(key))) };
             let rules = rules.within(lens.view.environment(&key.namespace).map(AsRef::as_ref));
-            let mut job = admit(object, &rules).map_err(|refusal| format!("job {:?}: {refusal}", key.id))?.job;
+            let mut job =
+                admit(object, &rules).map_err(|source| ObjectError::JobRefused { id: key.id.clone(), source })?.job;
             job.namespace = key.namespace.clone();
-            tarpan_model::validate::validate(&job).map_err(|violation| format!("job {:?}: {violation}", key.id))?;
+            tarpan_model::validate::validate(&job)
+                .map_err(|error| ObjectError::JobInvalid { id: key.id.clone(), source: error.into() })?;
             let is_same = lens.view.job(&key).is_some_and(|old| old.same_spec(&job));
             (!is_same)
                 .then(|| HookWrite::RegisterJob(Box::new(RegisterJob { enforce_index: cas, ..RegisterJob::new(job) })))
