@@ -175,6 +175,7 @@ impl Engine {
     }
 
     pub fn metrics(&self) -> String {
-        self.state.lock().metrics.text()
+        let metrics = self.state.lock().metrics.clone();
+        metrics.text()
     }
 }

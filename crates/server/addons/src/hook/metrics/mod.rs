@@ -1,8 +1,10 @@
-//! The metrics that hooks write, and their text for Prometheus.
+//! The metrics that hooks write.
+
+mod exposition;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt::Write,
+    sync::Arc,
 };
 
 use serde::Deserialize;
@@ -77,13 +79,13 @@ struct Series {
     group: Option<String>,
     /// For a histogram, the sum.
     value: f64,
-    /// Upper bounds with their counts, the last one infinite.
+    /// Upper bounds, the last one infinite, each with the count of the values that no lower bound takes.
     buckets: Vec<(f64, u64)>,
 }
 
-/// By name and labels, among which are `module` and `hook`.
+/// By name and labels, among which are `module` and `hook`. Cheap to clone.
 #[derive(Debug, Clone, Default)]
-pub struct Metrics(BTreeMap<(String, Labels), Series>);
+pub struct Metrics(Arc<BTreeMap<(String, Labels), Series>>);
 
 impl Metrics {
     /// These metrics after one run of a hook, or why its operations are wrong.
@@ -99,7 +101,7 @@ impl Metrics {
                 && series.group.as_ref().is_some_and(|group| groups.contains(group))
         };
         let (mut earlier, mut all): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            self.0.clone().into_iter().partition(|((_, labels), series)| is_rewritten(labels, series));
+            BTreeMap::clone(&self.0).into_iter().partition(|((_, labels), series)| is_rewritten(labels, series));
         for operation in operations {
             let Operation { name, group, .. } = operation;
             let wrong = |source| Err(MetricsError::Invalid { name: name.clone(), source });
@@ -145,49 +147,23 @@ impl Metrics {
             let kept = earlier.remove(&key).filter(|series| series.action == action);
             let series = all.entry(key).or_insert(kept.unwrap_or(fresh));
             series.value = if action == Action::Set { value } else { series.value + value };
-            series.buckets.iter_mut().filter(|(bound, _)| value <= *bound).for_each(|(_, count)| *count += 1);
+            if let Some((_, count)) = series.buckets.iter_mut().find(|(bound, _)| value <= *bound) {
+                *count += 1;
+            }
             // Those that a later operation expires are allowed for.
             if all.len() > 2 * MAX_SERIES {
                 break;
             }
         }
         match all.len() {
-            0..=MAX_SERIES => Ok(Self(all)),
+            0..=MAX_SERIES => Ok(Self(all.into())),
             _ => Err(MetricsError::TooManySeries),
         }
     }
 
     pub fn forget(&mut self, owner: &Owner) {
-        self.0.retain(|(_, labels), _| labels.get("module").is_none_or(|module| module != owner.label()));
-    }
-
-    pub fn text(&self) -> String {
-        let (mut text, mut last) = (String::new(), "");
-        for ((name, labels), series) in &self.0 {
-            let escaped = |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            let labels: Vec<_> =
-                labels.iter().map(|(label, value)| format!("{label}=\"{}\"", escaped(value))).collect();
-            let (labels, value) = (labels.join(","), series.value);
-            let kind = match series.action {
-                Action::Add => "counter",
-                Action::Observe => "histogram",
-                Action::Set | Action::Expire => "gauge",
-            };
-            if std::mem::replace(&mut last, name) != name {
-                let _ = writeln!(text, "# TYPE {name} {kind}");
-            }
-            if series.action != Action::Observe {
-                let _ = writeln!(text, "{name}{{{labels}}} {value}");
-                continue;
-            }
-            for (bound, count) in &series.buckets {
-                let bound = if bound.is_finite() { bound.to_string() } else { "+Inf".to_owned() };
-                let _ = writeln!(text, "{name}_bucket{{{labels},le=\"{bound}\"}} {count}");
-            }
-            let count = series.buckets.last().map_or(0, |(_, count)| *count);
-            let _ = writeln!(text, "{name}_sum{{{labels}}} {value}\n{name}_count{{{labels}}} {count}");
-        }
-        text
+        Arc::make_mut(&mut self.0)
+            .retain(|(_, labels), _| labels.get("module").is_none_or(|module| module != owner.label()));
     }
 }
 
@@ -205,21 +181,45 @@ mod tests {
     }
 
     #[test]
+    fn series_keep_the_names_that_hooks_gave_them() {
+        let lines = r#"{"name":"a_total","add":0.5} {"name":"b","set":-2} {"name":"b","set":7,"labels":{"x":"y"}}
+            {"name":"t","action":"observe","value":0.1,"buckets":[5,0.5]}
+            {"name":"t","action":"observe","value":3,"buckets":[5,0.5]}"#;
+        let text = after(&Metrics::default(), lines).unwrap().text();
+        let expected = [
+            "# TYPE a_total counter",
+            r#"a_total{hook="h",module="m"} 0.5"#,
+            "# TYPE b gauge",
+            r#"b{hook="h",module="m"} -2"#,
+            r#"b{hook="h",module="m",x="y"} 7"#,
+            "# TYPE t histogram",
+            r#"t_bucket{hook="h",module="m",le="0.5"} 1"#,
+            r#"t_bucket{hook="h",module="m",le="5"} 2"#,
+            r#"t_bucket{hook="h",module="m",le="+Inf"} 2"#,
+            r#"t_sum{hook="h",module="m"} 3.1"#,
+            r#"t_count{hook="h",module="m"} 2"#,
+        ];
+        assert_eq!(Vec::from_iter(text.lines().filter(|line| !line.starts_with("# HELP"))), expected);
+    }
+
+    #[test]
     fn a_group_keeps_only_the_series_that_were_repeated() {
         let first = r#"{"name":"a","add":1,"group":"g"} {"name":"b","set":5,"group":"g"}
             {"name":"t","action":"observe","value":2,"buckets":[1],"labels":{"q":"\""}}"#;
         let metrics =
             after(&after(&Metrics::default(), first).unwrap(), r#"{"name":"a","add":2,"group":"g"}"#).unwrap();
-        let expected = r#"# TYPE a counter
+        let expected = r#"# HELP a Written by a hook.
+# TYPE a counter
 a{hook="h",module="m"} 3
+# HELP t Written by a hook.
 # TYPE t histogram
 t_bucket{hook="h",module="m",q="\"",le="1"} 0
 t_bucket{hook="h",module="m",q="\"",le="+Inf"} 1
-t_sum{hook="h",module="m",q="\""} 2
+t_sum{hook="h",module="m",q="\""} 2.0
 t_count{hook="h",module="m",q="\""} 1
 "#;
         assert_eq!(metrics.text(), expected);
-        assert!(after(&metrics, r#"{"action":"expire","group":"g"}"#).unwrap().text().starts_with("# TYPE t"));
+        assert!(after(&metrics, r#"{"action":"expire","group":"g"}"#).unwrap().text().starts_with("# HELP t"));
         for wrong in
             [r#"{"name":"a","set":1}"#, r#"{"name":"1x","set":1}"#, r#"{"name":"x"}"#, r#"{"action":"expire"}"#]
         {
