@@ -14,6 +14,8 @@ mod layers;
 mod paths;
 mod render;
 pub mod schema;
+#[cfg(test)]
+mod tests;
 pub mod values;
 
 pub use bundle::{Bundle, Owner, Part};
