@@ -4,7 +4,7 @@
 
 use std::io::{self, Read, Write};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::output;
 
@@ -29,8 +29,7 @@ pub(crate) fn bytes(path: &str) -> Result<Vec<u8>> {
 
 /// Without any byte-order mark.
 pub(crate) fn text(path: &str) -> Result<String> {
-    let text = tarpan_jobspec::read_text(name(path), &bytes(path)?).map_err(|error| anyhow!("{error}"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(tarpan_jobspec::read_text(name(path), &bytes(path)?)?)
 }
 
 /// The items of a file in HCL or JSON.

@@ -1,12 +1,11 @@
 //! `operator snapshot`: the servers' whole state in one file.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use tarpan_client::Client;
+use tarpan_files::AtomicFile;
 use tarpan_wire::snapshot::{Meta, check};
 
 use crate::output::{self, Format, Page, Table};
@@ -108,8 +107,5 @@ fn write_whole(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     }
     let path = std::path::absolute(path)?;
     let unfinished = path.with_added_extension(format!("{}.unfinished", std::process::id()));
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&unfinished)?;
-    let written = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&unfinished, &path));
-    written.inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+    AtomicFile::new(&path).temporary_path(unfinished).write(bytes)
 }

@@ -79,6 +79,7 @@ impl Nomad {
         );
         let nomad = Client::new(self.settings()).context("cannot use the -from options")?;
         let reading = Source { client: &nomad, namespaces: &self.from_namespace }.read().await;
+        // Flattened, so that no remedy about -address or -token is printed for the other cluster's error.
         let reading =
             reading.map_err(|error| anyhow::anyhow!("cannot read Nomad at {}: {error:#}", nomad.address()))?;
         reading.warnings.iter().for_each(|warning| output::warn(warning));

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a namespace or region in the file wins over the flags, as in Nomad.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 use tarpan_client::{Client, Request};
 use tarpan_jobspec::{LocalFiles, Options, Parsed, VarFile};
@@ -44,7 +44,7 @@ impl JobOptions {
         } else {
             tarpan_jobspec::parse(name, &text, &self.options()?)
         };
-        let Parsed { job, submission, warnings } = parsed.map_err(|error| anyhow!("{error}"))?;
+        let Parsed { job, submission, warnings } = parsed?;
         let tarpan_jobspec::Submission { source, format, variable_flags, variables } = submission;
         let submission =
             Submission { source, format: format.into(), variable_flags, variables, ..Submission::default() };

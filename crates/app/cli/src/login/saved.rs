@@ -2,14 +2,15 @@
 //!
 //! Invariant: only the user can read them, and none is used with another address than the stored one.
 
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tarpan_client::Settings;
+use tarpan_files::AtomicFile;
 
 const FILE: &str = "login.json";
 const CA_FILE: &str = "ca.pem";
@@ -35,8 +36,7 @@ impl Saved {
     /// A file that cannot be understood is an error, or commands would go to another cluster without a word.
     pub fn read() -> Result<Option<Self>> {
         let Some(path) = folder().map(|folder| folder.join(FILE)).filter(|path| path.exists()) else { return Ok(None) };
-        let read =
-            || -> Result<Self> { Ok(serde_json::from_str(fs::read_to_string(&path)?.trim_start_matches('\u{feff}'))?) };
+        let read = || -> Result<Self> { Ok(serde_json::from_str(&tarpan_files::read_text(&path)?)?) };
         read().map(Some).with_context(|| format!("cannot use {path:?}; log in again, or run `tarpan logout`"))
     }
 
@@ -62,9 +62,9 @@ impl Saved {
         let mut write = || -> io::Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
             if let Some(pem) = authority {
-                replace(self.ca_cert.insert(folder.join(CA_FILE)), pem.as_bytes())?;
+                AtomicFile::new(self.ca_cert.insert(folder.join(CA_FILE))).write(pem)?;
             }
-            replace(&folder.join(FILE), &serde_json::to_vec_pretty(&self)?)
+            AtomicFile::new(&folder.join(FILE)).write(serde_json::to_vec_pretty(&self)?)
         };
         write().with_context(|| format!("cannot write in {folder:?}"))?;
         Ok(folder.join(FILE))
@@ -83,12 +83,4 @@ fn remove(path: &Path) -> io::Result<bool> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
         removed => removed.map(|()| true),
     }
-}
-
-fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("unfinished");
-    remove(&draft)?;
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    file.write_all(content).and_then(|()| file.sync_all())?;
-    fs::rename(draft, path)
 }
