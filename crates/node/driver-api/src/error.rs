@@ -1,6 +1,11 @@
-//! Why a driver could not do what it was asked. Each message is whole, fit for a task event.
+//! Why a driver could not do what it was asked.
+//!
+//! Invariant: `Display` gives the whole message, cause included, as it goes into a task event. The cause is kept in a field,
+//! and is not also the `source`, or printing the chain of sources would show it twice.
 
+use std::error::Error;
 use std::fmt::Display;
+use std::sync::Arc;
 
 use tarpan_model::driver::{Capabilities, ConfigErrors};
 
@@ -16,6 +21,9 @@ pub enum DriverError {
     /// Something went wrong that may go right another time.
     #[error("{0}")]
     Failed(String),
+    /// As `Failed`, because of another error.
+    #[error("cannot {action}: {cause}")]
+    Cannot { action: String, cause: Arc<dyn Error + Send + Sync> },
     #[error("task {0} is not known to its driver")]
     UnknownTask(TaskId),
     #[error("task {0} is not running")]
@@ -33,7 +41,24 @@ impl DriverError {
         Self::Refused(format!("this node does not allow the capabilities {names}; add them to the plugin's allow_caps"))
     }
 
-    pub fn cannot(what: impl Display, cause: impl Display) -> Self {
-        Self::Failed(format!("cannot {what}: {cause}"))
+    pub fn cannot(action: impl Display, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Cannot { action: action.to_string(), cause: cause.into().into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn the_message_is_whole_and_the_cause_is_kept() {
+        let error = DriverError::cannot("open the log", io::Error::new(io::ErrorKind::StorageFull, "no space"));
+        assert_eq!(error.to_string(), "cannot open the log: no space");
+        assert!(error.is_recoverable());
+        let DriverError::Cannot { cause, .. } = &error else { panic!("{error:?}") };
+        assert_eq!(cause.downcast_ref::<io::Error>().map(io::Error::kind), Some(io::ErrorKind::StorageFull));
+        assert!(error.source().is_none(), "a printed chain would repeat the cause");
     }
 }

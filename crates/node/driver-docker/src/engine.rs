@@ -46,8 +46,12 @@ pub fn status(error: &Error) -> Option<u16> {
     }
 }
 
-/// The engine's own words, where it gave any.
-pub fn reason(error: &Error) -> String {
+/// A call to the engine that failed. Its message is the engine's own, or else that of the root cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", reason(.0))]
+pub struct EngineError(pub Error);
+
+fn reason(error: &Error) -> String {
     match error {
         Error::DockerResponseServerError { message: text, .. } | Error::DockerStreamError { error: text } => {
             text.clone()
@@ -60,7 +64,7 @@ pub fn reason(error: &Error) -> String {
 }
 
 pub fn cannot(what: &str) -> impl FnOnce(Error) -> DriverError {
-    move |error| DriverError::cannot(what, reason(&error))
+    move |error| DriverError::cannot(what, EngineError(error))
 }
 
 pub fn label<'a>(container: &'a ContainerInspectResponse, name: &str) -> Option<&'a str> {

@@ -268,8 +268,8 @@ impl Driver for ProcessDriver {
             Ok(ours.into_session(async move {
                 match answer.await {
                     Some(Answer::Exited(status)) => Ok(status),
-                    Some(Answer::Failed(why)) => Err(why),
-                    Some(_) => Err(not_running.to_string()),
+                    Some(Answer::Failed(why)) => Err(DriverError::Failed(why)),
+                    Some(_) => Err(not_running),
                     None => Ok(ExitStatus::Unknown),
                 }
             }))

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
-use tarpan_driver_api::{ExecInput, ExecOutput, ExecSession, ExitStatus, TerminalSize};
+use tarpan_driver_api::{DriverError, ExecInput, ExecOutput, ExecSession, ExitStatus, TerminalSize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
@@ -52,7 +52,10 @@ fn resize(terminal: &OwnedFd, size: TerminalSize) {
 
 impl Streams {
     /// `exit` gives the command's status, or why it did not start.
-    pub fn into_session(self, exit: impl Future<Output = Result<ExitStatus, String>> + Send + 'static) -> ExecSession {
+    pub fn into_session(
+        self,
+        exit: impl Future<Output = Result<ExitStatus, DriverError>> + Send + 'static,
+    ) -> ExecSession {
         let Self { stdin, stdout, stderr } = self;
         ExecSession::run(|input, output| async move {
             let exited = CancellationToken::new();

@@ -20,12 +20,16 @@ use rustix::time::{ClockId, Timespec, clock_gettime};
 use serde::{Deserialize, Serialize};
 use tarpan_host::{OPEN_FILES, User};
 use tarpan_sys::{Forked, SingleThreaded};
+use tarpan_text::error_chain;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 use crate::cgroup::Cgroup;
-use crate::launch::{self, OrCannot, Step, may_make_namespaces};
-use crate::{Context, HookLimits, Mount, Privileges, ProcessLimits, Program, Propagation, SYSTEM, Sandbox, root};
+use crate::launch::{self, may_make_namespaces};
+use crate::{
+    Context, HookLimits, LaunchError, LaunchResult, Mount, OrCannot, Privileges, ProcessLimits, Program, Propagation,
+    SYSTEM, Sandbox, root,
+};
 
 const ARGUMENT: &str = "__confine";
 const CANNOT_RUN: i32 = 127;
@@ -128,12 +132,12 @@ fn read_deadline() -> Option<Duration> {
 /// Becomes the supervisor of a confined program, and never returns, if this process was started as one.
 pub fn supervise_if_asked() {
     if std::env::args_os().nth(1).is_some_and(|first| first == ARGUMENT) {
-        std::process::exit(supervise().unwrap_or_else(|error| give_up(&format!("cannot start the program: {error}"))));
+        std::process::exit(supervise().or_cannot("start the program").unwrap_or_else(give_up));
     }
 }
 
-fn give_up(why: &str) -> i32 {
-    eprintln!("{why}");
+fn give_up(error: LaunchError) -> i32 {
+    eprintln!("{}", error_chain(&error));
     CANNOT_RUN
 }
 
@@ -160,7 +164,7 @@ fn supervise() -> io::Result<i32> {
     let cgroup = Cgroup::for_hook(confinement.limits, uptime())?;
     let pid = single.fork(namespaces, None, |forked, _| {
         let limited = cgroup.as_ref().map_or(Ok(()), Cgroup::enter).or_cannot("enter its cgroup");
-        limited.and_then(|()| enter(single, &forked, confinement, open_files)).unwrap_or_else(|why| give_up(&why))
+        limited.and_then(|()| enter(single, &forked, confinement, open_files)).unwrap_or_else(give_up)
     })?;
     let status = loop {
         let mut fds =
@@ -195,7 +199,12 @@ fn supervise() -> io::Result<i32> {
     Ok(status.map_or(CANNOT_RUN, |(_, status)| code(status)))
 }
 
-fn enter(single: SingleThreaded, forked: &Forked, confinement: Confinement, open_files: Option<u64>) -> Step<i32> {
+fn enter(
+    single: SingleThreaded,
+    forked: &Forked,
+    confinement: Confinement,
+    open_files: Option<u64>,
+) -> LaunchResult<i32> {
     let Confinement { program, args, env, work_dir, max_file_bytes, limits, sandbox } = confinement;
     let max_memory_bytes = limits.memory_mb.saturating_mul(1 << 20);
     process::setsid().or_cannot("start a session")?;
@@ -253,12 +262,12 @@ fn enter(single: SingleThreaded, forked: &Forked, confinement: Confinement, open
     // This process stays as the namespace's first, whose end takes all others with it.
     let child = single.fork(UnshareFlags::empty(), None, |forked, _| {
         let Err(why) = launch::run(&forked, &program, &context);
-        give_up(&why)
+        give_up(why)
     });
     reap_until(child.or_cannot("start the program")?)
 }
 
-fn reap_until(child: Pid) -> Step<i32> {
+fn reap_until(child: Pid) -> LaunchResult<i32> {
     loop {
         match process::wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == child => return Ok(code(status)),

@@ -4,7 +4,6 @@
 
 use std::convert::Infallible;
 use std::ffi::CString;
-use std::fmt::Display;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -18,24 +17,12 @@ use rustix::fs::{Gid, Uid};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 use tarpan_sys::{Forked, SingleThreaded};
+use tarpan_text::error_chain;
 
 use crate::cgroup::Cgroup;
-use crate::{Context, Privileges, Program, Sandbox, root, seccomp};
+use crate::{Context, LaunchError, LaunchResult, OrCannot, Privileges, Program, Sandbox, root, seccomp};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-/// A step that failed, in words for the task's owner.
-pub type Step<T = ()> = Result<T, String>;
-
-pub trait OrCannot<T> {
-    fn or_cannot(self, what: impl Display) -> Step<T>;
-}
-
-impl<T, E: Into<io::Error>> OrCannot<T> for Result<T, E> {
-    fn or_cannot(self, what: impl Display) -> Step<T> {
-        self.map_err(|error| format!("cannot {what}: {}", error.into()))
-    }
-}
 
 pub fn may_make_namespaces() -> bool {
     rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
@@ -68,7 +55,7 @@ pub fn task(
             run(&forked, program, context)
         };
         let Err(why) = become_task();
-        let _ = (&theirs).write_all(why.as_bytes());
+        let _ = (&theirs).write_all(error_chain(&why).as_bytes());
         127
     })?;
     ours.set_nonblocking(true)?;
@@ -116,7 +103,7 @@ pub fn command(
             run(&forked, program, task.context)
         };
         let Err(why) = become_command();
-        let _ = writeln!(io::stderr(), "{why}");
+        let _ = writeln!(io::stderr(), "{}", error_chain(&why));
         127
     });
     if let Some(own) = own_pids {
@@ -131,7 +118,7 @@ fn enter_namespace(path: &Path) -> io::Result<()> {
 }
 
 /// Leaves the keeper's session and streams.
-fn detach([stdin, stdout, stderr]: &[OwnedFd; 3]) -> Step {
+fn detach([stdin, stdout, stderr]: &[OwnedFd; 3]) -> LaunchResult {
     rustix::process::setsid().or_cannot("start a session")?;
     rustix::stdio::dup2_stdin(stdin)
         .and_then(|()| rustix::stdio::dup2_stdout(stdout))
@@ -140,7 +127,7 @@ fn detach([stdin, stdout, stderr]: &[OwnedFd; 3]) -> Step {
 }
 
 /// The steps that need the host's file system.
-fn join(context: &Context, in_cgroup: bool) -> Step {
+fn join(context: &Context, in_cgroup: bool) -> LaunchResult {
     if let Some(cgroup) = context.cgroup.as_ref().filter(|_| !in_cgroup) {
         cgroup.enter().or_cannot("enter the task's cgroup")?;
     }
@@ -152,11 +139,9 @@ fn join(context: &Context, in_cgroup: bool) -> Step {
     context.network.as_deref().map_or(Ok(()), enter_namespace).or_cannot("enter the allocation's network")
 }
 
-pub(crate) fn run(forked: &Forked, program: &Program, context: &Context) -> Step<Infallible> {
+pub(crate) fn run(forked: &Forked, program: &Program, context: &Context) -> LaunchResult<Infallible> {
     let command = &program.command;
-    let path = find(program, context).ok_or_else(|| {
-        format!("cannot run {command:?}: there is no such file in the task's directory or on its PATH")
-    })?;
+    let path = find(program, context).ok_or_else(|| LaunchError::CommandNotFound(command.clone()))?;
     make_executable(&path, context);
     let work_dir = &context.work_dir;
     std::env::set_current_dir(work_dir).or_cannot(format_args!("enter the working directory {work_dir:?}"))?;
@@ -167,7 +152,7 @@ pub(crate) fn run(forked: &Forked, program: &Program, context: &Context) -> Step
     }
     drop_privileges(context)?;
     if context.privileges.is_some_and(|privileges| privileges.seccomp) {
-        seccomp::apply().map_err(|error| format!("cannot filter system calls: {error}"))?;
+        seccomp::apply().map_err(LaunchError::Seccomp)?;
     }
 
     let path = CString::new(path.as_os_str().as_bytes()).or_cannot("pass the command")?;
@@ -183,15 +168,15 @@ pub(crate) fn run(forked: &Forked, program: &Program, context: &Context) -> Step
     let env = env.iter().map(|(name, value)| {
         CString::new(format!("{name}={value}")).or_cannot(format_args!("pass the variable {name:?}"))
     });
-    let env = env.collect::<Step<Vec<_>>>()?;
+    let env = env.collect::<LaunchResult<Vec<_>>>()?;
     let mut tries = 0;
     loop {
         let Err(error) = forked.execute(&path, &args, &env);
         match error.kind() {
             // A child of the agent can hold, for a moment, a file that the agent has just written.
             io::ErrorKind::ExecutableFileBusy if tries < 50 => std::thread::sleep(Duration::from_millis(10)),
-            io::ErrorKind::NotFound => return Err(format!("cannot run {command:?}: its interpreter is missing")),
-            _ => return Err(format!("cannot run {command:?}: {error}")),
+            io::ErrorKind::NotFound => return Err(LaunchError::InterpreterNotFound(command.clone())),
+            _ => return Err(error).or_cannot(format_args!("run {command:?}")),
         }
         tries += 1;
     }
@@ -233,7 +218,7 @@ fn each(bits: u64) -> impl Iterator<Item = CapabilitySet> {
     (0..64).filter(move |bit| bits >> bit & 1 == 1).map(|bit| CapabilitySet::from_bits_retain(1 << bit))
 }
 
-fn drop_privileges(context: &Context) -> Step {
+fn drop_privileges(context: &Context) -> LaunchResult {
     if let Some(privileges) = context.privileges {
         for capability in each(!privileges.bound) {
             match thread::remove_capability_from_bounding_set(capability) {

@@ -4,6 +4,7 @@
 
 pub mod cgroup;
 mod confined;
+mod error;
 mod hidden;
 mod hook_firewall;
 pub mod launch;
@@ -16,6 +17,7 @@ mod spec;
 
 pub use cgroup::HookLimits;
 pub use confined::{Confined, Confinement, HookSandbox, supervise_if_asked};
+pub use error::{LaunchError, LaunchResult, OrCannot};
 pub use hook_firewall::{ClosedPorts, HookFirewall};
 pub use process_limits::ProcessLimits;
 pub use resources::Resources;

@@ -1,6 +1,7 @@
 //! Writes and runs scripts for `nft`, and says whether this agent may.
 
 use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use tarpan_host::{safe_name, tool};
@@ -9,14 +10,18 @@ use tokio::process::Command;
 /// Set to `off`, the agent leaves the machine's firewall alone.
 pub const SWITCH: &str = "TARPAN_FIREWALL";
 
-#[derive(Debug, Clone, thiserror::Error)]
+/// Each message includes its cause.
+#[derive(Debug, thiserror::Error)]
 pub enum FirewallError {
     #[error("the program nft is missing; install the package nftables")]
     Missing,
     #[error("nft failed: {0}")]
-    Failed(String),
+    Run(io::Error),
+    /// With the first lines that `nft` printed.
+    #[error("nft failed: {0}")]
+    Rejected(String),
     #[error("the machine's network interfaces cannot be read or changed: {0}")]
-    Interfaces(String),
+    Interfaces(io::Error),
 }
 
 pub fn is_wanted() -> bool {
@@ -43,12 +48,12 @@ pub fn removal(family: &str, table: &str) -> String {
 pub async fn run(script: &str) -> Result<(), FirewallError> {
     let mut command = Command::new(find().ok_or(FirewallError::Missing)?);
     let output = tool::run(command.args(["-f", "-"]), script.as_bytes()).await;
-    let output = output.map_err(|error| FirewallError::Failed(error.to_string()))?;
+    let output = output.map_err(FirewallError::Run)?;
     if output.status.success() {
         return Ok(());
     }
     let complaint = String::from_utf8_lossy(&output.stderr);
-    Err(FirewallError::Failed(complaint.lines().take(2).map(str::trim).collect::<Vec<_>>().join(": ")))
+    Err(FirewallError::Rejected(complaint.lines().take(2).map(str::trim).collect::<Vec<_>>().join(": ")))
 }
 
 pub fn braced(items: impl IntoIterator<Item = impl Display>) -> String {

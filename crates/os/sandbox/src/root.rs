@@ -17,8 +17,7 @@ use rustix::mount::{
 };
 
 use crate::hidden::Hidden;
-use crate::launch::{OrCannot, Step};
-use crate::{Mount, Propagation, Sandbox};
+use crate::{LaunchResult, Mount, OrCannot, Propagation, Sandbox};
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -51,7 +50,7 @@ struct Tree {
     inner: Vec<(PathBuf, Piece)>,
 }
 
-pub fn enter(sandbox: &Sandbox) -> Step {
+pub fn enter(sandbox: &Sandbox) -> LaunchResult {
     let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
     if let Some(hostname) = &sandbox.hostname {
         rustix::system::sethostname(hostname.as_bytes()).or_cannot("set the hostname")?;
@@ -64,7 +63,7 @@ pub fn enter(sandbox: &Sandbox) -> Step {
             let tree = tree.and_then(|tree| Ok(Tree { inner: masks(&hidden, mount)?, ..tree }));
             Ok((mount, tree.or_cannot(format_args!("mount {:?}", mount.host_path))?))
         });
-        trees.collect::<Step<Vec<_>>>()
+        trees.collect::<LaunchResult<Vec<_>>>()
     };
     // A copy spreads mounts as its source does at that moment, so the order of these steps sets each volume's mode.
     let mut volumes = volume(&|mode| mode == Propagation::Bidirectional)?;

@@ -15,7 +15,7 @@ use seccompiler::{
 
 /// A call without rules is refused whatever its arguments.
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
-type Outcome<T> = Result<T, Box<dyn Error>>;
+type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Each group is refused unless the program holds one of these capabilities.
 const GUARDED: [(CapabilitySet, &[c_long]); 9] = [

@@ -14,8 +14,9 @@ use tarpan_driver_api::{DriverError, ProgressReporter, TaskDirs, blocking};
 use tarpan_model::driver::{DockerConfig, DockerPlugin};
 use tokio::time::timeout;
 
+use super::error::FetchError;
 use super::{archive, auth};
-use crate::engine::{cannot, reason, status};
+use crate::engine::{cannot, status};
 use crate::{mounts, pins};
 
 const REPORT_EVERY: Duration = Duration::from_secs(30);
@@ -73,11 +74,11 @@ pub async fn pull(
     config: &DockerConfig,
     plugin: &DockerPlugin,
     progress: ProgressReporter<'_>,
-) -> Result<(), String> {
+) -> Result<(), FetchError> {
     let (image, patience) = (name(config), plugin.pull_activity_timeout);
     let (had_credentials, first) = match auth::credentials(image, config.auth.as_ref(), plugin).await {
         Ok(credentials) => (credentials.is_some(), pull_with(docker, image, credentials, patience, progress).await),
-        Err(error) => (true, Err(error.to_string())),
+        Err(error) => (true, Err(error.into())),
     };
     if first.is_err() && had_credentials && config.auth_soft_fail {
         return pull_with(docker, image, None, patience, progress).await;
@@ -91,16 +92,14 @@ async fn pull_with(
     credentials: Option<DockerCredentials>,
     patience: Duration,
     progress: ProgressReporter<'_>,
-) -> Result<(), String> {
+) -> Result<(), FetchError> {
     let (repository, tag) = split(image);
     let options =
         CreateImageOptions { from_image: Some(repository.to_owned()), tag: Some(tag.to_owned()), ..Default::default() };
     let mut steps = docker.create_image(Some(options), None, credentials).boxed();
     let (mut layers, mut done, mut reported) = (0, 0, Instant::now());
-    while let Some(step) =
-        timeout(patience, steps.next()).await.map_err(|_| format!("nothing arrived for {patience:?}"))?
-    {
-        match step.map_err(|error| reason(&error))?.status.as_deref() {
+    while let Some(step) = timeout(patience, steps.next()).await.map_err(|_| FetchError::Stalled(patience))? {
+        match step?.status.as_deref() {
             Some("Pulling fs layer") => layers += 1,
             Some("Pull complete") => done += 1,
             _ => {}
@@ -114,16 +113,17 @@ async fn pull_with(
 }
 
 /// An archive in the task's `local/`.
-pub fn open(file: &str, dirs: &TaskDirs) -> Result<File, String> {
+pub fn open(file: &str, dirs: &TaskDirs) -> Result<File, FetchError> {
     let path = mounts::inside_allocation(&dirs.local().join(file.trim_start_matches('/')), dirs)
         .filter(|path| path.is_file())
-        .ok_or("the allocation has no such file")?;
+        .ok_or(FetchError::ArchiveNotFound)?;
     // A task may have put a pipe there since, whose opening would hold a thread.
-    pins::open_without_links(&path, OFlags::RDONLY | OFlags::NONBLOCK).map_err(|error| error.to_string())
+    pins::open_without_links(&path, OFlags::RDONLY | OFlags::NONBLOCK)
+        .map_err(|error| FetchError::Archive(error.into()))
 }
 
 /// Gives the tags, or else the ids, of the images that it has loaded, even if it then failed.
-pub async fn load(docker: &Docker, file: File, environment: String) -> (BTreeSet<String>, Result<(), String>) {
+pub async fn load(docker: &Docker, file: File, environment: String) -> (BTreeSet<String>, Result<(), FetchError>) {
     let (sender, mut pieces) = tokio::sync::mpsc::channel(2);
     let renaming = blocking(move || {
         archive::rename(file, &environment, &sender)
@@ -139,8 +139,8 @@ pub async fn load(docker: &Docker, file: File, environment: String) -> (BTreeSet
     });
     let loaded = match tokio::join!(renaming, steps) {
         // With a broken pipe it is the engine that has given up.
-        (Ok(Err(error)), _) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.to_string()),
-        (_, loaded) => loaded.map_err(|error| reason(&error)),
+        (Ok(Err(error)), _) if error.kind() != io::ErrorKind::BrokenPipe => Err(FetchError::Archive(error)),
+        (_, loaded) => loaded.map_err(FetchError::from),
     };
     (tags, loaded)
 }

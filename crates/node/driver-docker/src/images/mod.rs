@@ -6,6 +6,7 @@
 
 mod archive;
 mod auth;
+mod error;
 pub mod fetch;
 mod janitor;
 mod notes;
@@ -26,10 +27,11 @@ use tarpan_driver_api::{DriverError, OperationQueue, ProgressReporter, TaskSpec}
 use tarpan_host::DiskCapacity;
 use tarpan_model::driver::{DockerConfig, DockerPlugin, RegistryAuth};
 
+use self::error::FetchError;
 use self::janitor::{Hold, Janitor};
 use self::notes::{Note, Removal};
-use self::room::{Layers, Pulls};
-use super::engine::{Engine, reason};
+use self::room::{Layers, Pulls, QuotaExceeded};
+use super::engine::Engine;
 
 /// Of a pull that is cut short where another may be the cause.
 const MAX_TRIES: usize = 3;
@@ -107,14 +109,14 @@ impl Images {
         if let Some(file) = &config.load {
             progress(format!("Loading image from {file}"));
             let what = format!("load an image from local/{file}");
-            let failed = move |why| DriverError::cannot(&what, why);
+            let failed = move |why: FetchError| DriverError::cannot(&what, why);
             let archive = fetch::open(file, &task.dirs).map_err(&failed)?;
             let begin = begin(archive::loaded_name(environment, image), false);
             // The engine goes on with a load whose caller has gone.
             let load = async move { begin.await?.load(archive).await };
             let _stays = self.loads.run(environment, load.map_err(failed.clone())).await?;
             let loaded = self.find(image, environment).await?.map(|(name, hold)| (name, Some(hold)));
-            return loaded.ok_or_else(|| failed(format!("it holds no image named {image}")));
+            return loaded.ok_or_else(|| failed(FetchError::NotInArchive(image.to_owned())));
         }
         progress("Downloading image".to_owned());
         let begin = begin(image.to_owned(), config.auth.as_ref().is_none_or(|own| *own == RegistryAuth::default()));
@@ -152,8 +154,8 @@ impl Fetch {
         dir: Option<PathBuf>,
         is_local: bool,
         is_public: bool,
-    ) -> Result<Self, String> {
-        let docker = images.engine.client().await.map_err(|error| error.to_string())?;
+    ) -> Result<Self, FetchError> {
+        let docker = images.engine.client().await?;
         let before = Arc::new(list(&docker).await?.into_iter().map(|image| (image.id, image.repo_tags)).collect());
         if !is_public {
             let mut under_way = images.private_fetches.lock();
@@ -169,7 +171,7 @@ impl Fetch {
         Ok(fetch)
     }
 
-    async fn load(&self, archive: std::fs::File) -> Result<Option<Hold>, String> {
+    async fn load(&self, archive: std::fs::File) -> Result<Option<Hold>, FetchError> {
         let (names, loaded) = fetch::load(&self.docker, archive, self.environment.clone()).await;
         // The engine does not name every image of an archive.
         let is_nameless = |image: &ImageSummary| real_tags(image).chain(real_digests(image)).next().is_none();
@@ -184,11 +186,11 @@ impl Fetch {
         config: &DockerConfig,
         plugin: &DockerPlugin,
         progress: ProgressReporter<'_>,
-    ) -> Result<Option<Hold>, String> {
+    ) -> Result<Option<Hold>, FetchError> {
         let (fetch, (pulling, has_ended)) = (self.clone(), tokio::sync::oneshot::channel::<()>());
         let admitted = tokio::spawn(async move {
             let has_succeeded = has_ended.await.is_ok();
-            let id = fetch::find(&fetch.docker, &fetch.image).await.map_err(|error| error.to_string())?;
+            let id = fetch::find(&fetch.docker, &fetch.image).await?;
             fetch.admit(Removal::AfterDelay, |image| Some(&image.id) == id.as_ref(), |_| has_succeeded).await
         });
         let limit = config.image_pull_timeout.unwrap_or(plugin.image_pull_timeout);
@@ -197,8 +199,8 @@ impl Fetch {
             Ok(Ok(())) => _ = pulling.send(()),
             _ => drop(pulling),
         }
-        let hold = admitted.await.map_err(|error| error.to_string())?;
-        pulled.map_err(|_| format!("it took longer than image_pull_timeout, {limit:?}"))?.and(hold)
+        let hold = admitted.await?;
+        pulled.map_err(|_| FetchError::TimedOut(limit))?.and(hold)
     }
 
     async fn pull_within_room(
@@ -206,7 +208,7 @@ impl Fetch {
         config: &DockerConfig,
         plugin: &DockerPlugin,
         progress: ProgressReporter<'_>,
-    ) -> Result<(), String> {
+    ) -> Result<(), FetchError> {
         let pull = || fetch::pull(&self.docker, config, plugin, progress);
         let Some(dir) = &self.dir else { return pull().await };
         let mut tries = 0;
@@ -233,9 +235,9 @@ impl Fetch {
         removal: Removal,
         came: impl Fn(&ImageSummary) -> bool,
         is_certain: impl Fn(&ImageSummary) -> bool,
-    ) -> Result<Option<Hold>, String> {
+    ) -> Result<Option<Hold>, FetchError> {
         let (janitor, mut new) = (&self.images.janitor, Vec::new());
-        let hold = janitor.hold(&self.image).await.map_err(|error| error.to_string())?;
+        let hold = janitor.hold(&self.image).await?;
         for image in list(&self.docker).await?.into_iter().filter(came) {
             let old_tags = self.before.get(&image.id);
             let tags = real_tags(&image).filter(|tag| old_tags.is_none_or(|old| !old.contains(tag)));
@@ -270,7 +272,7 @@ impl Fetch {
         Err(why)
     }
 
-    async fn check_share(&self) -> Result<(), String> {
+    async fn check_share(&self) -> Result<(), FetchError> {
         while let Some(why) = self.lack().await {
             if !self.images.janitor.make_room(&self.environment).await {
                 return self.refuse(why);
@@ -280,7 +282,7 @@ impl Fetch {
         Ok(())
     }
 
-    async fn lack(&self) -> Option<String> {
+    async fn lack(&self) -> Option<QuotaExceeded> {
         let dir = self.dir.as_ref().filter(|dir| !room::is_ample(DiskCapacity::of_disk(dir)))?;
         let notes = self.images.janitor.notes().all().await.into_iter();
         let own = notes.filter(|(_, note, _)| note.environment.as_ref() == Some(&self.environment));
@@ -292,19 +294,16 @@ impl Fetch {
     }
 
     /// An environment whose own images are the cause does not get room at the cost of others' allocations.
-    fn refuse<T>(&self, why: String) -> Result<T, String> {
+    fn refuse<T>(&self, why: QuotaExceeded) -> Result<T, FetchError> {
         if self.is_short_anyway.load(Ordering::Relaxed) {
             *self.images.refused_at.lock() = Some(Instant::now());
         }
-        Err(why)
+        Err(FetchError::Quota(why))
     }
 }
 
-async fn list(docker: &Docker) -> Result<Vec<ImageSummary>, String> {
-    docker
-        .list_images(Some(ListImagesOptions { all: true, ..Default::default() }))
-        .await
-        .map_err(|error| reason(&error))
+async fn list(docker: &Docker) -> Result<Vec<ImageSummary>, FetchError> {
+    Ok(docker.list_images(Some(ListImagesOptions { all: true, ..Default::default() })).await?)
 }
 
 /// An older engine lists a mark in place of none.

@@ -14,8 +14,21 @@ use tarpan_host::{DiskCapacity, SizeCounter, TreeSize, is_root};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-/// Why there is no room, if there is none. `what` is said to take `taken`.
-pub fn lack(disk: [DiskCapacity; 2], taken: TreeSize, what: &str) -> Option<String> {
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the engine's disk has no room: {what} take {taken} {unit}, so {needed} must stay free, and {free} of {total} are"
+)]
+pub struct QuotaExceeded {
+    what: &'static str,
+    unit: &'static str,
+    taken: u64,
+    needed: u64,
+    free: u64,
+    total: u64,
+}
+
+/// `None` if the disk has enough free space for images that use `taken`. `what` names them in the message.
+pub fn lack(disk: [DiskCapacity; 2], taken: TreeSize, what: &'static str) -> Option<QuotaExceeded> {
     let amounts = [(taken.bytes, 1 << 20, "MB"), (taken.files, 1, "inodes")];
     disk.into_iter().zip(amounts).find_map(|(DiskCapacity { free, total, floor, .. }, (taken, unit, name))| {
         // The engine's figures count a layer once for each image that has it.
@@ -24,10 +37,7 @@ pub fn lack(disk: [DiskCapacity; 2], taken: TreeSize, what: &str) -> Option<Stri
         (taken > 0 && free < needed).then(|| {
             let [taken, needed] = [taken, needed].map(|amount| amount.div_ceil(unit));
             let (free, total) = (free / unit, total / unit);
-            format!(
-                "the engine's disk has no room: {what} take {taken} {name}, so {needed} must stay free, and {free} of \
-                 {total} are"
-            )
+            QuotaExceeded { what, unit: name, taken, needed, free, total }
         })
     })
 }
@@ -70,7 +80,7 @@ impl Pulls {
 
 impl Pulling {
     /// Ends once the pulls must, with the reason.
-    pub async fn until_too_large(&self, dir: &Path) -> String {
+    pub async fn until_too_large(&self, dir: &Path) -> QuotaExceeded {
         loop {
             if let Some(why) = self.look(DiskCapacity::of_disk(dir)) {
                 return why;
@@ -79,7 +89,7 @@ impl Pulling {
         }
     }
 
-    fn look(&self, disk @ [bytes, inodes]: [DiskCapacity; 2]) -> Option<String> {
+    fn look(&self, disk @ [bytes, inodes]: [DiskCapacity; 2]) -> Option<QuotaExceeded> {
         let mut most = self.0.lock();
         *most = TreeSize { bytes: most.bytes.max(bytes.free), files: most.files.max(inodes.free) };
         let taken = TreeSize { bytes: most.bytes - bytes.free, files: most.files - inodes.free };
@@ -154,7 +164,7 @@ mod tests {
         assert_eq!([4000, 8100, 1700].map(|free| first.look(disk(free, 90_000))), [None, None, None]);
         assert!(!pulls.has_others("a") && pulls.has_others("b"));
         assert_eq!(pulls.join("b").look(disk(1600, 90_000)), None);
-        let why = pulls.join("a").look(disk(1600, 90_000)).unwrap();
+        let why = pulls.join("a").look(disk(1600, 90_000)).unwrap().to_string();
         assert!(why.ends_with("take 6500 MB, so 1725 must stay free, and 1600 of 10000 are"), "{why}");
         drop(first);
         assert_eq!(pulls.join("a").look(disk(1600, 90_000)), None);

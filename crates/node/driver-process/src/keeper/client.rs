@@ -184,7 +184,7 @@ impl Client {
         }
     }
 
-    fn unreachable(&self, cause: impl std::fmt::Display) -> DriverError {
+    fn unreachable(&self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> DriverError {
         DriverError::cannot(format_args!("reach the keeper of processes in {}", self.dir.display()), cause)
     }
 

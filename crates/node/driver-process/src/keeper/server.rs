@@ -19,6 +19,7 @@ use tarpan_host::procfs::{self, Process};
 use tarpan_sandbox::Program;
 use tarpan_sandbox::launch::{self, RunningTask};
 use tarpan_sys::SingleThreaded;
+use tarpan_text::error_chain;
 
 use super::Home;
 use super::peer::Peer;
@@ -235,7 +236,7 @@ impl Server {
                     self.children.insert(task.record.pid, key);
                     self.insert(key, task);
                 }
-                Err(why) => return Some(Answer::Failed(why)),
+                Err(why) => return Some(Answer::Failed(error_chain(&why))),
             }
         }
         let task = self.task(&launch.id)?;

@@ -17,8 +17,9 @@ use rustix::process::{
 use tarpan_driver_api::logs::{RotatingLog, STREAMS};
 use tarpan_driver_api::{ExitStatus, TaskExit, TaskId};
 use tarpan_host::procfs::Process;
-use tarpan_sandbox::launch::{self, OrCannot, Step};
+use tarpan_sandbox::{LaunchResult, OrCannot, launch};
 use tarpan_sys::SingleThreaded;
+use tarpan_text::error_chain;
 
 use super::poll::{Key, Poll, Source, Watched};
 use super::protocol::{Launch, TASK_VARIABLE, TaskInfo};
@@ -91,7 +92,7 @@ impl Task {
     }
 
     /// On an error nothing is left of the attempt.
-    pub fn start(single: SingleThreaded, launch: &Launch, boot_id: &str, poll: &Poll, key: Key) -> Step<Self> {
+    pub fn start(single: SingleThreaded, launch: &Launch, boot_id: &str, poll: &Poll, key: Key) -> LaunchResult<Self> {
         Self::try_start(single, launch, boot_id, poll, key).inspect_err(|_| {
             record::remove(&launch.id);
             if let Some(cgroup) = &launch.context.cgroup {
@@ -100,7 +101,7 @@ impl Task {
         })
     }
 
-    fn try_start(single: SingleThreaded, launch: &Launch, boot_id: &str, poll: &Poll, key: Key) -> Step<Self> {
+    fn try_start(single: SingleThreaded, launch: &Launch, boot_id: &str, poll: &Poll, key: Key) -> LaunchResult<Self> {
         let null =
             || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from).or_cannot("open /dev/null");
         let stream = |stream: usize| {
@@ -147,7 +148,7 @@ impl Task {
         // Without the byte the child exits, and is swept up like any other.
         match go().or_cannot("record the task") {
             Ok(socket) => task.launch = Some(socket),
-            Err(why) => task.failure = why,
+            Err(why) => task.failure = error_chain(&why),
         }
         Ok(task)
     }

@@ -71,7 +71,7 @@ impl Attachment {
         let what = format!("run the CNI plugin {plugin} ({verb})");
         let dirs = &self.bridge.cni_path;
         let program =
-            find(plugin, dirs).ok_or_else(|| DriverError::cannot(&what, format_args!("it is in none of {dirs:?}")))?;
+            find(plugin, dirs).ok_or_else(|| DriverError::cannot(&what, format!("it is in none of {dirs:?}")))?;
         let mut command = Command::new(program);
         command
             .env("CNI_COMMAND", verb)

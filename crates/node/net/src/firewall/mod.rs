@@ -124,7 +124,7 @@ impl NftFirewall {
         };
         let name = blocking(label).await?.map_err(|error| {
             let remedy = format!("to run tasks without isolation, start the agent with {}=off", nft::SWITCH);
-            DriverError::cannot("isolate the task's network", format_args!("{error}; {remedy}"))
+            DriverError::cannot("isolate the task's network", format!("{error}; {remedy}"))
         })?;
         table.wishes.lock().members_ports.insert(name, ports);
         Ok(())
@@ -243,7 +243,6 @@ impl Table {
     }
 
     async fn bring_about(&self, written: &mut Written) -> Result<(), FirewallError> {
-        let cannot = |error: &dyn std::error::Error| FirewallError::Interfaces(error.to_string());
         // Before the links are read: a container leaves the arrivals only once its link is labelled.
         let (arrivals, labelled): (Vec<_>, Vec<_>) = {
             let wishes = self.wishes.lock();
@@ -252,7 +251,8 @@ impl Table {
         written.environments.extend(arrivals.iter().map(|(environment, _)| environment.clone()));
         let owner = self.owner;
         let read = move || Interfaces::open().and_then(|all| Ok((all.links_of(owner)?, all)));
-        let (links, interfaces) = blocking(read).await.map_err(|it| cannot(&it))?.map_err(|it| cannot(&it))?;
+        let (links, interfaces) =
+            blocking(read).await.map_err(io::Error::other).flatten().map_err(FirewallError::Interfaces)?;
         let owners = links.iter().flat_map(|link| link.addresses.iter().map(|it| (*it, link.environment.clone())));
         *self.owners.lock() = owners.collect();
         let of_links = links.iter().map(|link| &link.environment);
@@ -285,7 +285,7 @@ impl Table {
         }
         written.bridges = bridges;
         nft::run(&script).await?;
-        open_loopback(&desired, &interfaces).map_err(|error| cannot(&error))?;
+        open_loopback(&desired, &interfaces).map_err(FirewallError::Interfaces)?;
         written.script = Some(script);
         Ok(())
     }
