@@ -2,9 +2,7 @@
 
 use crate::DriverError;
 
-/// Runs file work away from the async threads.
+/// [`tarpan_files::run_blocking`], with a driver's error.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, DriverError> {
-    tokio::task::spawn_blocking(tarpan_crash::carry(work))
-        .await
-        .map_err(|error| DriverError::cannot("finish a file operation", error))
+    tarpan_files::run_blocking(work).await.map_err(|error| DriverError::cannot("finish a file operation", error))
 }

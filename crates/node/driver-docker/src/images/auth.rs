@@ -86,7 +86,7 @@ pub async fn credentials(
 }
 
 async fn read(path: &Path) -> std::io::Result<File> {
-    Ok(serde_json::from_str(tokio::fs::read_to_string(path).await?.trim_start_matches('\u{feff}'))?)
+    Ok(serde_json::from_str(tarpan_text::strip_bom(&tokio::fs::read_to_string(path).await?))?)
 }
 
 /// `None` for an entry that only marks a login kept elsewhere.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
+use tarpan_files::{AtomicFile, Durability, run_blocking};
 use tokio::fs;
 use tokio::sync::Mutex;
 
@@ -79,12 +80,13 @@ impl Notes {
                 .extend(fetched.fetched_by.unwrap_or_default());
         }
         // A note that is cut short by a full disk would read as a blank one.
-        let write = async {
-            fs::create_dir_all(&*dir).await?;
-            fs::write(dir.with_extension("new"), serde_json::to_vec(&note)?).await?;
-            fs::rename(dir.with_extension("new"), dir.join(id)).await
+        let (temporary, path, parent) = (dir.with_extension("new"), dir.join(id), dir.clone());
+        let write = move || {
+            std::fs::create_dir_all(parent)?;
+            let file = AtomicFile::new(&path).temporary_path(temporary).mode(0o666).durability(Durability::None);
+            file.write(serde_json::to_vec(&note)?)
         };
-        if let Err(error) = write.await {
+        if let Err(error) = run_blocking(write).await.flatten() {
             tracing::warn!(image = id, %error, "cannot note an image, so it may be kept");
         }
     }

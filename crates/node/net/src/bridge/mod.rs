@@ -9,6 +9,7 @@ mod namespace;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use tarpan_driver_api::{
     AllocNetwork, BridgeSettings, DriverError, DriverFuture, Firewall, NetworkSpec, Networks, OperationQueue, Port,
     blocking,
 };
+use tarpan_files::{AtomicFile, Durability, run_blocking};
 use tarpan_host::{is_root, procfs, safe_name, tool};
 use tokio::fs;
 
@@ -186,14 +188,18 @@ impl Host {
 
     async fn save(&self, record: &Record) -> Result<(), DriverError> {
         let save = async {
-            fs::create_dir_all(&self.dir).await?;
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.spare_dir).await?;
-            for path in self.records(&record.alloc_id) {
-                let draft = path.with_extension("new");
-                fs::write(&draft, serde_json::to_vec(record)?).await?;
-                fs::rename(draft, path).await?;
-            }
-            io::Result::Ok(())
+            let (dir, spare_dir, paths) = (self.dir.clone(), self.spare_dir.clone(), self.records(&record.alloc_id));
+            let text = serde_json::to_vec(record)?;
+            let write = move || {
+                std::fs::create_dir_all(dir)?;
+                std::fs::DirBuilder::new().recursive(true).mode(0o700).create(spare_dir)?;
+                paths.iter().try_for_each(|path| {
+                    let file = AtomicFile::new(path).temporary_path(path.with_extension("new"));
+                    // A network does not survive a power cut, so its record need not.
+                    file.mode(0o666).durability(Durability::None).write(&text)
+                })
+            };
+            run_blocking(write).await?
         };
         save.await.map_err(|error| DriverError::cannot("record the allocation's network", error))
     }

@@ -252,7 +252,7 @@ impl Table {
         let owner = self.owner;
         let read = move || Interfaces::open().and_then(|all| Ok((all.links_of(owner)?, all)));
         let (links, interfaces) =
-            blocking(read).await.map_err(io::Error::other).flatten().map_err(FirewallError::Interfaces)?;
+            tarpan_files::run_blocking(read).await.flatten().map_err(FirewallError::Interfaces)?;
         let owners = links.iter().flat_map(|link| link.addresses.iter().map(|it| (*it, link.environment.clone())));
         *self.owners.lock() = owners.collect();
         let of_links = links.iter().map(|link| &link.environment);

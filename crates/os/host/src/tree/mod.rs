@@ -28,7 +28,7 @@ async fn take_turn<W: Send + 'static, T: Send + 'static>(
     step: fn(&mut W) -> Option<T>,
 ) -> io::Result<(W, Option<T>)> {
     let turn = TURNS.acquire().await.map_err(io::Error::other)?;
-    let working = tokio::task::spawn_blocking(tarpan_crash::carry(move || {
+    tarpan_files::run_blocking(move || {
         let (_turn, began) = (turn, Instant::now());
         loop {
             let result = step(&mut work);
@@ -36,6 +36,6 @@ async fn take_turn<W: Send + 'static, T: Send + 'static>(
                 return (work, result);
             }
         }
-    }));
-    working.await.map_err(io::Error::other)
+    })
+    .await
 }
