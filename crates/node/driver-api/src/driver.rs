@@ -17,7 +17,7 @@ use crate::{DriverError, ExecRequest, ExecSession, ResourceUsage, TaskId, TaskSp
 
 pub type DriverFuture<'a, T> = BoxFuture<'a, Result<T, DriverError>>;
 
-/// Takes messages for the task's events, such as "Downloading image".
+/// Receives messages for the task's events, such as "Downloading image".
 pub type ProgressReporter<'a> = &'a (dyn Fn(String) + Send + Sync);
 
 pub trait Driver: Send + Sync {
@@ -29,19 +29,19 @@ pub trait Driver: Send + Sync {
     /// Returns when the fingerprint, whose health was `last`, may have changed.
     fn wait_for_change(&self, last: Health) -> BoxFuture<'_, ()>;
 
-    /// Stops the tasks that were started in `alloc_dir` and that nothing can take up, because the node's records of
-    /// them are lost. `unrecorded` are the allocations that are known to be without one.
+    /// Stops the tasks that were started in `alloc_dir` and that cannot be adopted, because the node's records of them
+    /// are lost. `unrecorded` are the allocations that are known to be without one.
     fn stop_orphans<'a>(&'a self, alloc_dir: &'a Path, unrecorded: &'a [String]) -> DriverFuture<'a, ()>;
 
     /// Starts a task, or finds the one that has this id already, even if it has ended.
     /// After an error or a dropped call, `destroy` removes whatever was begun.
     fn start<'a>(&'a self, task: &'a TaskSpec, progress: ProgressReporter<'a>) -> DriverFuture<'a, Started>;
 
-    /// Takes up a task that an earlier agent started, running or ended. `None` if it never started or was destroyed.
+    /// Adopts a task that an earlier agent started, running or ended. `None` if it never started or was destroyed.
     fn recover<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, Option<Started>>;
 
-    /// For a task that an earlier agent saw running: returns if it no longer counts as running and `recover` cannot
-    /// say so, because an engine is away.
+    /// For a task that an earlier agent saw running: returns if it no longer counts as running and `recover` cannot say
+    /// so, because an engine is unreachable.
     fn wait_until_gone<'a>(&'a self, _id: &'a TaskId) -> BoxFuture<'a, ()> {
         Box::pin(std::future::pending())
     }
@@ -57,7 +57,7 @@ pub trait Driver: Send + Sync {
     /// Waits until the task has ended, all that it spawned is gone, and its output is in the log files.
     fn wait<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, TaskExit>;
 
-    /// As `wait`, which settles for [`ExitStatus::Unknown`] while an engine is away. This waits for the engine.
+    /// Like `wait`, but waits for an unreachable engine where `wait` returns [`ExitStatus::Unknown`].
     fn wait_for_status<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, TaskExit> {
         self.wait(id)
     }
@@ -80,7 +80,7 @@ pub trait Driver: Send + Sync {
         None
     }
 
-    /// Whether it has lately refused a task for lack of room in its [`storage_dir`](Self::storage_dir).
+    /// Whether it has recently refused a task for lack of space in its [`storage_dir`](Self::storage_dir).
     fn is_short_of_space(&self) -> bool {
         false
     }
@@ -91,9 +91,9 @@ pub trait Driver: Send + Sync {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Storage {
-    /// For the caller to measure.
+    /// Directories for the caller to measure.
     pub dirs: Vec<PathBuf>,
-    /// What is in none of them.
+    /// What is in none of those directories.
     pub bytes: u64,
     /// It holds files whose size cannot be seen, on this disk or another.
     pub hides_files: bool,
@@ -156,7 +156,7 @@ pub struct Started {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DriverNetwork {
     pub ip: IpAddr,
-    /// Whether `address_mode = "auto"` should use `ip`: so it is on a Docker network other than the default one.
+    /// Whether `address_mode = "auto"` should use `ip`: true on a Docker network other than the default one.
     pub auto_advertise: bool,
     /// The port inside the container, by label.
     pub port_map: BTreeMap<String, u16>,
@@ -174,9 +174,9 @@ pub struct TaskExit {
 pub enum ExitStatus {
     Code(i32),
     Signal(i32),
-    /// Nobody saw how it ended: its keeper had died, or its container was removed.
+    /// Its status was not observed: its keeper had died, or its container was removed.
     Unknown,
-    /// The machine restarted under it.
+    /// The machine restarted while it ran.
     Rebooted,
 }
 

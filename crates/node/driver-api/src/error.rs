@@ -1,7 +1,7 @@
 //! Why a driver could not do what it was asked.
 //!
-//! Invariant: `Display` gives the whole message, cause included, as it goes into a task event. The cause is kept in a field,
-//! and is not also the `source`, or printing the chain of sources would show it twice.
+//! Invariant: `Display` gives the whole message, cause included, as it goes into a task event. The cause is kept in a
+//! field, and is not also the `source`, or printing the chain of sources would show it twice.
 
 use std::error::Error;
 use std::fmt::Display;
@@ -18,7 +18,7 @@ pub enum DriverError {
     /// The task asks for what this node does not allow or have.
     #[error("{0}")]
     Refused(String),
-    /// Something went wrong that may go right another time.
+    /// A failure that a retry may not meet.
     #[error("{0}")]
     Failed(String),
     /// As `Failed`, because of another error.

@@ -47,7 +47,7 @@ pub struct HostPort {
 }
 
 impl HostPort {
-    /// Of a program that is no task.
+    /// The port of a program that is not a task.
     pub fn listener(number: u16) -> Self {
         Self { number, is_on_loopback: false, is_listener: true, leads_to: None }
     }

@@ -1,7 +1,8 @@
 //! Writes one stream of a task to files `<task>.<stream>.N`, of bounded size and number.
 //!
 //! Invariant: tasks can write to the log directory, so no link or special file in it, or in its place, is written to.
-//! And since one thread writes the logs of all tasks, the directory is read only at the first opening, and only so far.
+//! And since one thread writes the logs of all tasks, the directory is read only at the first opening, and only up to
+//! [`MAX_ENTRIES`].
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -57,7 +58,7 @@ pub struct RotatingLog {
 }
 
 impl RotatingLog {
-    /// Goes on from the newest file, if there is one.
+    /// Appends to the newest file, if there is one.
     pub fn open(target: &LogTarget, stream: &str) -> io::Result<Self> {
         let mut log = Self::unopened(target, stream);
         log.open_newest()?;

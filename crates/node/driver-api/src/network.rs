@@ -43,7 +43,7 @@ pub struct BridgeSettings {
     pub subnet: String,
     pub hairpin: bool,
     pub cni_path: Vec<PathBuf>,
-    /// Of the host, which bridged tasks may reach although no job publishes them.
+    /// Ports of the host that bridged tasks may reach although no job publishes them.
     #[serde(skip)]
     pub allowed_host_ports: Vec<u16>,
 }

@@ -1,6 +1,7 @@
-//! Runs the changes to one container or network in turn, each to its end.
+//! Runs the operations on one container or network one at a time, each to completion.
 //!
-//! Invariant: a caller that gives up does not cut a change short, so the clean-up that follows finds all of it.
+//! Invariant: dropping the caller's future does not interrupt an operation, so the clean-up that follows finds all of
+//! it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};

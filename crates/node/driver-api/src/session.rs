@@ -80,7 +80,7 @@ impl ExecSession {
     /// Gives the command no input and waits for its end, keeping the first `limit` bytes that it prints.
     pub async fn capture(mut self, limit: usize) -> Captured {
         let _ = self.input.send(ExecInput::CloseStdin).await;
-        // A pause follows each, so that a command that prints without end costs little.
+        // A pause follows each such amount, so that a command that prints without end costs little.
         const READ_AT_ONCE: usize = 1 << 20;
         let (mut output, mut printed) = (Vec::new(), 0_usize);
         loop {

@@ -1,4 +1,4 @@
-//! Everything that a driver is told about a task. Knows nothing of jobs.
+//! A driver's description of a task to run. Knows nothing of jobs.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -79,7 +79,7 @@ pub struct TaskSpec {
 }
 
 impl TaskSpec {
-    /// A task with nothing set but its place.
+    /// A task with only its id and directories set.
     pub fn new(alloc_id: &str, name: &str, run: u64, alloc_root: &Path) -> Self {
         Self {
             id: TaskId::new(alloc_id, name, run),

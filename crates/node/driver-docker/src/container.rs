@@ -10,28 +10,28 @@ use tarpan_driver_api::{Dns, DriverError, Port, ProcessLimits, TaskSpec};
 use tarpan_model::driver::{Capabilities, DockerConfig, DockerPlugin};
 use tarpan_model::wildcard;
 
-use super::guard;
 use super::mounts::{self, Sources};
+use super::policy;
 
 pub const TASK_LABEL: &str = "tarpan.task_id";
-pub const NOTES_LABEL: &str = "tarpan.notes";
+pub const METADATA_LABEL: &str = "tarpan.notes";
 /// Log shippers and monitors look for labels with this prefix.
 pub const NOMAD_LABELS: &str = "com.hashicorp.nomad";
 
-/// What a later agent needs to take the container up. Kept in a label.
+/// What a later agent needs to adopt the container. Kept in a label.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Notes {
+pub struct ContainerMetadata {
     pub boot_id: String,
     pub logs: Option<LogTarget>,
     pub port_map: BTreeMap<String, u16>,
     pub advertise_ipv6: bool,
 }
 
-impl Notes {
+impl ContainerMetadata {
     pub fn of(container: &bollard::models::ContainerInspectResponse) -> Self {
-        let notes = super::engine::label(container, NOTES_LABEL).and_then(|text| serde_json::from_str(text).ok());
-        notes.unwrap_or_default()
+        let metadata = super::engine::label(container, METADATA_LABEL).and_then(|text| serde_json::from_str(text).ok());
+        metadata.unwrap_or_default()
     }
 }
 
@@ -40,7 +40,7 @@ pub fn shares_network(task: &TaskSpec, config: &DockerConfig) -> bool {
     task.network.is_some() && config.network_mode.is_none()
 }
 
-/// The task's settings for the resolver, each part over its group's.
+/// The task's settings for the resolver, each of which overrides its group's.
 pub fn dns(task: &TaskSpec, config: &DockerConfig) -> Dns {
     let group = task.dns.clone().or_else(|| task.network.as_ref()?.dns.clone()).unwrap_or_default();
     let pick = |own: &Vec<String>, group| if own.is_empty() { group } else { own.clone() };
@@ -51,7 +51,7 @@ pub fn dns(task: &TaskSpec, config: &DockerConfig) -> Dns {
     }
 }
 
-/// All but the image.
+/// The body of the create call, without the image.
 pub fn describe(
     task: &TaskSpec,
     config: &DockerConfig,
@@ -61,9 +61,9 @@ pub fn describe(
     generated: &[(PathBuf, String)],
     sources: &mut Sources,
 ) -> Result<Value, DriverError> {
-    guard::check(task, config, plugin)?;
+    policy::check(task, config, plugin)?;
     let ports = ports(task, config)?;
-    let notes = Notes {
+    let metadata = ContainerMetadata {
         boot_id,
         logs: LogTarget::of(task).filter(|_| !plugin.disable_log_collection),
         port_map: ports.iter().map(|(port, inside)| (port.label.clone(), *inside)).collect(),
@@ -98,7 +98,7 @@ pub fn describe(
         "WorkingDir": config.work_dir,
         "OpenStdin": config.interactive,
         "Tty": config.tty,
-        "Labels": labels(task, config, plugin, &notes),
+        "Labels": labels(task, config, plugin, &metadata),
         "Healthcheck": config.disable_healthchecks.then(|| json!({"Test": ["NONE"]})),
         "HostConfig": host,
     });
@@ -194,7 +194,12 @@ fn logging(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Val
     }
 }
 
-fn labels(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin, notes: &Notes) -> BTreeMap<String, String> {
+fn labels(
+    task: &TaskSpec,
+    config: &DockerConfig,
+    plugin: &DockerPlugin,
+    metadata: &ContainerMetadata,
+) -> BTreeMap<String, String> {
     let wanted = task
         .labels
         .iter()
@@ -203,7 +208,7 @@ fn labels(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin, notes: 
     labels.extend(wanted.map(|(name, value)| (format!("{NOMAD_LABELS}.{name}"), value.clone())));
     labels.insert(format!("{NOMAD_LABELS}.alloc_id"), task.alloc_id.clone());
     labels.insert(TASK_LABEL.to_owned(), task.id.to_string());
-    labels.insert(NOTES_LABEL.to_owned(), serde_json::to_string(notes).unwrap_or_default());
+    labels.insert(METADATA_LABEL.to_owned(), serde_json::to_string(metadata).unwrap_or_default());
     labels
 }
 

@@ -27,15 +27,15 @@ use super::container::TASK_LABEL;
 const NODE_LABEL: &str = "tarpan.node_id";
 /// The API that requests are written for; an engine that has dropped it gets the oldest that it has.
 const API: (u32, u32) = (1, 41);
-const GREETING_LIMIT: Duration = Duration::from_secs(10);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Engine {
     endpoint: String,
     node_id: String,
     /// The client as it was made, and the API version agreed on.
     connection: Mutex<Option<(Docker, String)>>,
-    /// It has failed to answer.
-    pub silence: Notify,
+    /// Notified when the engine fails to answer.
+    pub unresponsive: Notify,
 }
 
 /// The HTTP status with which the engine refused.
@@ -97,22 +97,22 @@ impl Engine {
     pub fn new(endpoint: Option<String>, node_id: String) -> Self {
         let endpoint = endpoint.or_else(|| std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty()));
         let endpoint = endpoint.unwrap_or_else(|| "unix:///var/run/docker.sock".to_owned());
-        Self { endpoint, node_id, connection: Mutex::new(None), silence: Notify::new() }
+        Self { endpoint, node_id, connection: Mutex::new(None), unresponsive: Notify::new() }
     }
 
     pub fn node_id(&self) -> &str {
         &self.node_id
     }
 
-    /// Asks the engine for its version, and agrees on an API anew.
-    pub async fn greet(&self) -> Result<SystemVersion, DriverError> {
-        let greet = async {
+    /// Asks the engine for its version, and negotiates the API version again.
+    pub async fn connect(&self) -> Result<SystemVersion, DriverError> {
+        let connect = async {
             let docker = Docker::connect_with_host(&self.endpoint)?;
-            let version = docker.clone().with_timeout(GREETING_LIMIT).version().await?;
+            let version = docker.clone().with_timeout(RESPONSE_TIMEOUT).version().await?;
             *self.connection.lock() = Some((docker, api_version(&version)));
             Ok(version)
         };
-        greet.await.map_err(cannot(&format!("reach a Docker engine at {}", self.endpoint)))
+        connect.await.map_err(cannot(&format!("reach a Docker engine at {}", self.endpoint)))
     }
 
     pub async fn client(&self) -> Result<Docker, DriverError> {
@@ -131,7 +131,7 @@ impl Engine {
             if let Some(connection) = self.connection.lock().clone() {
                 break connection;
             }
-            self.greet().await?;
+            self.connect().await?;
         };
         Ok(docker.with_request_modifier(move |mut request| {
             let uri = request.uri();
@@ -159,10 +159,10 @@ impl Engine {
     }
 
     /// For callers that have another way if the engine hangs.
-    pub async fn inspect_promptly(&self, name: &str) -> Result<Option<ContainerInspectResponse>, DriverError> {
-        let found = tokio::time::timeout(GREETING_LIMIT, self.inspect(name)).await;
+    pub async fn inspect_with_timeout(&self, name: &str) -> Result<Option<ContainerInspectResponse>, DriverError> {
+        let found = tokio::time::timeout(RESPONSE_TIMEOUT, self.inspect(name)).await;
         let found = found.unwrap_or_else(|late| Err(DriverError::cannot("inspect the container", late)));
-        found.inspect_err(|_| self.silence.notify_one())
+        found.inspect_err(|_| self.unresponsive.notify_one())
     }
 
     /// Creates and starts a container, or does whichever of the two is left. `body` is the API's own JSON, since
@@ -187,7 +187,7 @@ impl Engine {
             .ok_or_else(|| DriverError::Failed("the container was removed as it started".to_owned()))
     }
 
-    /// Kills and removes a container, with its unnamed volumes. Gives what it was.
+    /// Kills and removes a container, with its unnamed volumes. Returns its last description.
     pub async fn remove(&self, name: &str) -> Result<Option<ContainerInspectResponse>, DriverError> {
         let (mut tries, mut removed) = (0, None);
         while let Some(container) = self.inspect(name).await?
@@ -208,8 +208,8 @@ impl Engine {
         Ok(removed)
     }
 
-    /// Stops and removes the containers of any other node that ran one of the `unrecorded` allocations in `alloc_dir`. One
-    /// agent at a time holds that directory, so such a node is this one, before it lost its id.
+    /// Stops and removes the containers of any other node that ran one of the `unrecorded` allocations in `alloc_dir`.
+    /// One agent at a time holds that directory, so such a node is this one, before it lost its id.
     pub async fn remove_predecessors(&self, alloc_dir: &Path, unrecorded: &[String]) -> Result<(), DriverError> {
         if unrecorded.is_empty() {
             return Ok(());
@@ -218,7 +218,7 @@ impl Engine {
         let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
         let docker = self.client().await?;
         let containers = docker.list_containers(Some(options)).await.map_err(cannot("list containers"))?;
-        let ours = containers.iter().filter(|container| lived_here(container, alloc_dir, unrecorded));
+        let ours = containers.iter().filter(|container| ran_here(container, alloc_dir, unrecorded));
         let nodes = ours.filter_map(|container| listed_label(container, NODE_LABEL));
         let nodes: BTreeSet<_> = nodes.filter(|node| *node != self.node_id).collect();
         let theirs =
@@ -252,7 +252,7 @@ fn listed_label(container: &ContainerSummary, name: &str) -> Option<String> {
 }
 
 /// The path alone proves nothing: an agent in a container, or on another machine, may have the same.
-fn lived_here(container: &ContainerSummary, alloc_dir: &Path, unrecorded: &[String]) -> bool {
+fn ran_here(container: &ContainerSummary, alloc_dir: &Path, unrecorded: &[String]) -> bool {
     let task = TaskId::from_stored(listed_label(container, TASK_LABEL).unwrap_or_default());
     let sources = || container.mounts.iter().flatten().filter_map(|mount| mount.source.as_ref());
     let is_mounted = |alloc: &String| sources().any(|source| Path::new(source).starts_with(alloc_dir.join(alloc)));
@@ -270,7 +270,7 @@ mod tests {
             "Mounts": [{"Source": "/data/alloc/a1/web/local"}],
         });
         let container = serde_json::from_value(container).unwrap();
-        let is_ours = |dir: &str, found: &str| lived_here(&container, Path::new(dir), &[found.to_owned()]);
+        let is_ours = |dir: &str, found: &str| ran_here(&container, Path::new(dir), &[found.to_owned()]);
         assert!(is_ours("/data/alloc", "a1"));
         assert!(!is_ours("/data/alloc", "b2") && !is_ours("/other/alloc", "a1"));
     }

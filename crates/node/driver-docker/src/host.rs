@@ -6,21 +6,21 @@ use bollard::models::{SystemInfo, SystemInfoCgroupDriverEnum};
 
 /// Who makes the cgroups of containers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum GroupManager {
+pub enum CgroupDriver {
     Engine,
     Systemd,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Host {
-    /// Where it keeps images and containers.
+pub struct EngineHost {
+    /// Where the engine keeps images and containers.
     pub dir: Option<PathBuf>,
     /// It has the kernel and the host name that the agent has.
-    pub is_here: bool,
-    pub groups: Option<GroupManager>,
+    pub is_local: bool,
+    pub groups: Option<CgroupDriver>,
 }
 
-impl Host {
+impl EngineHost {
     pub fn of(info: &SystemInfo) -> Self {
         let kernel = rustix::system::uname();
         Self::seen_from(info, &kernel.release().to_string_lossy(), &kernel.nodename().to_string_lossy())
@@ -28,14 +28,14 @@ impl Host {
 
     /// A socket does not tell where an engine is, since it may be forwarded.
     fn seen_from(info: &SystemInfo, kernel: &str, hostname: &str) -> Self {
-        let is_here = info.kernel_version.as_deref() == Some(kernel) && info.name.as_deref() == Some(hostname);
+        let is_local = info.kernel_version.as_deref() == Some(kernel) && info.name.as_deref() == Some(hostname);
         let is_rootless = info.security_options.iter().flatten().any(|option| option == "name=rootless");
-        let groups = match info.cgroup_driver.filter(|_| is_here && !is_rootless) {
-            Some(SystemInfoCgroupDriverEnum::CGROUPFS) => Some(GroupManager::Engine),
-            Some(SystemInfoCgroupDriverEnum::SYSTEMD) => Some(GroupManager::Systemd),
+        let groups = match info.cgroup_driver.filter(|_| is_local && !is_rootless) {
+            Some(SystemInfoCgroupDriverEnum::CGROUPFS) => Some(CgroupDriver::Engine),
+            Some(SystemInfoCgroupDriverEnum::SYSTEMD) => Some(CgroupDriver::Systemd),
             _ => None,
         };
-        Self { dir: info.docker_root_dir.as_ref().map(PathBuf::from), is_here, groups }
+        Self { dir: info.docker_root_dir.as_ref().map(PathBuf::from), is_local, groups }
     }
 }
 
@@ -52,10 +52,10 @@ mod tests {
                 "Name": name, "KernelVersion": "6.1", "DockerRootDir": "/data", "CgroupDriver": "systemd",
                 "SecurityOptions": [security],
             });
-            Host::seen_from(&serde_json::from_value(info).unwrap(), "6.1", "here")
+            EngineHost::seen_from(&serde_json::from_value(info).unwrap(), "6.1", "here")
         };
-        let shared = |host: Host| (host.is_here, host.groups);
-        assert_eq!(shared(host("here", "name=cgroupns")), (true, Some(GroupManager::Systemd)));
+        let shared = |host: EngineHost| (host.is_local, host.groups);
+        assert_eq!(shared(host("here", "name=cgroupns")), (true, Some(CgroupDriver::Systemd)));
         assert_eq!(shared(host("here", "name=rootless")), (true, None));
         assert_eq!(shared(host("there", "name=cgroupns")), (false, None));
     }

@@ -10,7 +10,7 @@ use bollard::models::ContainerInspectResponse;
 use ipnet::IpNet;
 use serde_json::Value;
 use tarpan_driver_api::{DriverError, Firewall, HostPort, TaskId, TaskSpec};
-use tarpan_net::{Member, NftFirewall};
+use tarpan_net::{BridgeEndpoint, NftFirewall};
 
 use super::engine::{self, Engine, cannot};
 
@@ -55,10 +55,10 @@ pub async fn run(
     let bridge = if is_guarded { bridge(engine).await? } else { None };
     let Some(Bridge { name, subnets }) = bridge else { return engine.run(task.id.as_str(), body).await };
     let run = async {
-        let expected = firewall.expect(task.id.as_str(), &task.environment, &name, subnets).await?;
+        let pending = firewall.expect_container(task.id.as_str(), &task.environment, &name, subnets).await?;
         let container = engine.run(task.id.as_str(), body).await?;
-        if expected.is_some()
-            && let Err(error) = enlist(engine, firewall, &task.id, &task.environment, &name).await
+        if pending.is_some()
+            && let Err(error) = register(engine, firewall, &task.id, &task.environment, &name).await
         {
             // Before its port opens.
             engine.remove(task.id.as_str()).await?;
@@ -73,17 +73,17 @@ pub async fn run(
 
 /// For a container that an earlier agent started, which may have had no firewall.
 pub async fn adopt(engine: &Engine, firewall: &NftFirewall, id: &TaskId, environment: &str) -> Result<(), DriverError> {
-    if !firewall.is_on() || !engine.inspect_promptly(id.as_str()).await?.as_ref().is_some_and(is_on_bridge) {
+    if !firewall.is_on() || !engine.inspect_with_timeout(id.as_str()).await?.as_ref().is_some_and(is_on_bridge) {
         return Ok(());
     }
     if let Some(bridge) = bridge(engine).await?.filter(|bridge| firewall.covers(&bridge.name)) {
-        enlist(engine, firewall, id, environment, &bridge.name).await?;
+        register(engine, firewall, id, environment, &bridge.name).await?;
         firewall.refresh().await;
     }
     Ok(())
 }
 
-async fn enlist(
+async fn register(
     engine: &Engine,
     firewall: &NftFirewall,
     id: &TaskId,
@@ -97,8 +97,9 @@ async fn enlist(
         let (addresses, ports) = addresses_and_ports(&container);
         for namespace in namespaces(&container) {
             let (bridge, environment) = (bridge.to_owned(), environment.to_owned());
-            let member = Member { namespace, bridge, environment, addresses: addresses.clone(), ports: ports.clone() };
-            outcome = firewall.enlist(member).await;
+            let endpoint =
+                BridgeEndpoint { namespace, bridge, environment, addresses: addresses.clone(), ports: ports.clone() };
+            outcome = firewall.register(endpoint).await;
             if outcome.is_ok() {
                 return outcome;
             }

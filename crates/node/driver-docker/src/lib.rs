@@ -1,21 +1,21 @@
 //! The `docker` driver. A task is a container named by its id, so the engine is the only record of it.
 
-mod collector;
+mod cgroups;
 mod container;
 mod engine;
 mod exec;
-mod groups;
-mod guard;
 mod holder;
 mod host;
 mod images;
 mod isolation;
+mod log_collector;
+mod main_process;
 mod monitor;
 mod mounts;
 mod pins;
+mod policy;
 mod storage;
 mod terminal;
-mod witness;
 
 use std::collections::HashMap;
 use std::fs;
@@ -44,21 +44,21 @@ use tarpan_sandbox::launch::may_make_namespaces;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::container::{Notes, TASK_LABEL};
+use self::cgroups::EnvironmentCgroups;
+use self::container::{ContainerMetadata, TASK_LABEL};
 use self::engine::cannot;
-use self::groups::Groups;
-use self::host::Host;
+use self::host::EngineHost;
 use self::images::Images;
-use self::monitor::Seen;
-use self::mounts::{Hold, Sources};
+use self::main_process::MainProcess;
+use self::monitor::ObservedState;
+use self::mounts::{SourceProtection, Sources};
 use self::pins::Pin;
-use self::witness::Witness;
 pub use engine::Engine;
 
-/// An engine can come and go, and tells nobody. One that has gone is looked for more often.
+/// An engine can start and stop without notice, so it is polled: more often after it has stopped.
 const ENGINE_INTERVAL: Duration = Duration::from_secs(30);
 const RETURN_INTERVAL: Duration = Duration::from_secs(2);
-/// In a task's directory of the driver's.
+/// The directory of pinned mounts, in the driver's directory for a task.
 const PINS: &str = "mounts";
 
 pub struct DockerDriver {
@@ -68,19 +68,19 @@ pub struct DockerDriver {
     /// Holds a directory per task, for its log bookmark and generated files.
     dir: PathBuf,
     images: Arc<Images>,
-    groups: Arc<Groups>,
+    groups: Arc<EnvironmentCgroups>,
     operations: OperationQueue,
     monitors: Mutex<HashMap<TaskId, Monitor>>,
     was_healthy: AtomicBool,
     processes: ProcessLimits,
-    /// As the engine last said.
-    host: Mutex<Option<Host>>,
+    /// As the engine last reported.
+    host: Mutex<Option<EngineHost>>,
 }
 
 struct Monitor {
-    seen: watch::Receiver<Seen>,
-    witness: Option<Witness>,
-    /// Set once we have asked the task to end, after which its end is not put down to its memory limit.
+    state: watch::Receiver<ObservedState>,
+    main_process: Option<MainProcess>,
+    /// Set once we have asked the task to end, after which its end is not attributed to its memory limit.
     stopping: Arc<AtomicBool>,
     _task: AbortOnDropHandle<()>,
 }
@@ -95,7 +95,7 @@ impl DockerDriver {
     ) -> Self {
         Self {
             images: Arc::new(Images::new(engine.clone(), dir.join("images"), &plugin)),
-            groups: Arc::new(Groups::new(engine.node_id(), processes.environment)),
+            groups: Arc::new(EnvironmentCgroups::new(engine.node_id(), processes.environment)),
             dir: dir.join("tasks"),
             plugin,
             engine,
@@ -108,61 +108,61 @@ impl DockerDriver {
         }
     }
 
-    /// Of the containers that this machine can see.
+    /// The main process of each running container that this machine can see.
     pub fn main_processes(&self) -> Vec<(TaskId, i32)> {
         let monitors = self.monitors.lock();
-        let running = monitors.iter().filter(|(_, monitor)| matches!(*monitor.seen.borrow(), Seen::Running));
-        running.filter_map(|(id, monitor)| Some((id.clone(), monitor.witness.as_ref()?.pid))).collect()
+        let running = monitors.iter().filter(|(_, monitor)| matches!(*monitor.state.borrow(), ObservedState::Running));
+        running.filter_map(|(id, monitor)| Some((id.clone(), monitor.main_process.as_ref()?.pid))).collect()
     }
 
     /// Monitors a container that has been started, unless that is under way.
-    fn take_up(&self, id: &TaskId, container: &ContainerInspectResponse) -> Started {
+    fn adopt(&self, id: &TaskId, container: &ContainerInspectResponse) -> Started {
         let started = Started {
             at: monitor::time(container.state.as_ref().and_then(|state| state.started_at.as_ref())),
             pid: engine::pid(container),
             container_id: container.id.clone(),
-            network: own_network(container, &Notes::of(container)),
+            network: own_network(container, &ContainerMetadata::of(container)),
         };
-        let witness = Witness::of(container);
-        witness.iter().for_each(|witness| witness.save(&self.dir.join(id.as_str())));
-        self.monitor(id, witness);
+        let main_process = MainProcess::of(container);
+        main_process.iter().for_each(|main_process| main_process.save(&self.dir.join(id.as_str())));
+        self.monitor(id, main_process);
         started
     }
 
-    fn monitor(&self, id: &TaskId, witness: Option<Witness>) -> watch::Receiver<Seen> {
+    fn monitor(&self, id: &TaskId, main_process: Option<MainProcess>) -> watch::Receiver<ObservedState> {
         let mut monitors = self.monitors.lock();
         let monitor = monitors.entry(id.clone()).or_insert_with(|| {
-            let (tell, seen) = watch::channel(Seen::Running);
+            let (sender, state) = watch::channel(ObservedState::Running);
             let stopping = Arc::new(AtomicBool::new(false));
             let (engine, dir, id) = (self.engine.clone(), self.dir.join(id.as_str()), id.clone());
-            let (stopped, process) = (stopping.clone(), witness.clone());
+            let (stopped, process) = (stopping.clone(), main_process.clone());
             let task = tokio::spawn(async move {
                 let gone = || {
-                    if matches!(*tell.borrow(), Seen::Running) {
-                        tell.send_replace(Seen::Gone(SystemTime::now()));
+                    if matches!(*sender.borrow(), ObservedState::Running) {
+                        sender.send_replace(ObservedState::Gone(SystemTime::now()));
                     }
                 };
                 let exit = monitor::follow(engine, id, process, dir, gone).await;
                 let oom_killed = exit.oom_killed && !stopped.load(Ordering::Relaxed);
-                tell.send_replace(Seen::Ended(TaskExit { oom_killed, ..exit }));
+                sender.send_replace(ObservedState::Ended(TaskExit { oom_killed, ..exit }));
             });
-            Monitor { seen, witness, stopping, _task: AbortOnDropHandle::new(task) }
+            Monitor { state, main_process, stopping, _task: AbortOnDropHandle::new(task) }
         });
-        monitor.seen.clone()
+        monitor.state.clone()
     }
 
-    /// Waits for the first thing to be seen of a container of which `wanted` makes something.
-    async fn watch(&self, id: &TaskId, wanted: fn(Seen) -> Option<TaskExit>) -> Result<TaskExit, DriverError> {
+    /// Waits until `wanted` maps the container's observed state to an exit.
+    async fn watch(&self, id: &TaskId, wanted: fn(ObservedState) -> Option<TaskExit>) -> Result<TaskExit, DriverError> {
         if !self.monitors.lock().contains_key(id) {
             self.recover(id).await?;
         }
         let unknown = || DriverError::UnknownTask(id.clone());
-        let mut seen = self.monitors.lock().get(id).map(|monitor| monitor.seen.clone()).ok_or_else(unknown)?;
-        seen.wait_for(|seen| wanted(*seen).is_some()).await.ok().and_then(|seen| wanted(*seen)).ok_or_else(unknown)
+        let mut state = self.monitors.lock().get(id).map(|monitor| monitor.state.clone()).ok_or_else(unknown)?;
+        state.wait_for(|state| wanted(*state).is_some()).await.ok().and_then(|state| wanted(*state)).ok_or_else(unknown)
     }
 
     async fn running(&self, id: &TaskId) -> Result<ContainerInspectResponse, DriverError> {
-        match self.engine.inspect_promptly(id.as_str()).await? {
+        match self.engine.inspect_with_timeout(id.as_str()).await? {
             Some(container) if engine::is_running(&container) => Ok(container),
             Some(_) => Err(DriverError::NotRunning(id.clone())),
             None => Err(DriverError::UnknownTask(id.clone())),
@@ -188,16 +188,19 @@ impl DockerDriver {
     async fn kill_to_stop(&self, id: &TaskId, signal: Option<Signal>) -> Result<(), DriverError> {
         match self.kill(id, signal, true).await {
             Ok(()) | Err(DriverError::NotRunning(_) | DriverError::UnknownTask(_)) => Ok(()),
-            // A stop must not wait for an engine that is away.
+            // A stop must not wait for an unreachable engine.
             Err(error) => {
-                let witness = self.monitors.lock().get(id).and_then(|monitor| monitor.witness.clone());
-                witness.filter(|witness| witness.signal(signal.unwrap_or(Signal::TERM))).map(drop).ok_or(error)
+                let main_process = self.monitors.lock().get(id).and_then(|monitor| monitor.main_process.clone());
+                main_process
+                    .filter(|main_process| main_process.signal(signal.unwrap_or(Signal::TERM)))
+                    .map(drop)
+                    .ok_or(error)
             }
         }
     }
 
-    /// An engine that does not tell counts as one on another machine.
-    async fn host(&self) -> Host {
+    /// An engine that does not answer counts as one on another machine.
+    async fn host(&self) -> EngineHost {
         if self.host.lock().is_none() {
             let _ = self.details().await;
         }
@@ -205,10 +208,10 @@ impl DockerDriver {
     }
 
     async fn details(&self) -> Result<Vec<(&'static str, String)>, DriverError> {
-        let version = self.engine.greet().await?;
+        let version = self.engine.connect().await?;
         let docker = self.engine.client().await?;
         let (info, bridge) = tokio::join!(docker.info(), docker.inspect_network("bridge", None));
-        let info = info.inspect(|info| *self.host.lock() = Some(Host::of(info))).unwrap_or_default();
+        let info = info.inspect(|info| *self.host.lock() = Some(EngineHost::of(info))).unwrap_or_default();
         let mut runtimes: Vec<_> = info.runtimes.unwrap_or_default().into_keys().collect();
         runtimes.sort();
         let details = [
@@ -223,7 +226,7 @@ impl DockerDriver {
     }
 }
 
-/// An engine leaves it out until its first restart if it is the usual one, the subnet's first address.
+/// An engine omits the gateway until its first restart if it is the default one, the subnet's first address.
 fn gateway(range: bollard::models::IpamConfig) -> Option<String> {
     let usual = || Some(range.subnet?.parse::<ipnet::Ipv4Net>().ok()?.hosts().next()?.to_string());
     range.gateway.filter(|gateway| !gateway.is_empty()).or_else(usual)
@@ -236,7 +239,7 @@ fn prepare(
     plugin: &DockerPlugin,
     dir: &Path,
     max_processes: u64,
-    hold: Hold,
+    protection: SourceProtection,
 ) -> Result<(Value, Vec<Pin>), DriverError> {
     let network = task.network.as_ref().filter(|_| container::shares_network(task, config));
     let files =
@@ -245,7 +248,8 @@ fn prepare(
     let generated: Vec<_> = files.keys().map(|name| (dir.join(name), format!("/etc/{name}"))).collect();
     // Beside `alloc` and the task's own directory.
     let has_siblings = fs::read_dir(&task.dirs.alloc_root).is_ok_and(|entries| entries.count() > 2);
-    let mut sources = Sources { hold: if has_siblings { hold } else { Hold::Needless }, pins: Vec::new() };
+    let mut sources =
+        Sources { protection: if has_siblings { protection } else { SourceProtection::Unneeded }, pins: Vec::new() };
     let body = container::describe(task, config, plugin, max_processes, procfs::boot_id(), &generated, &mut sources)?;
     let write = || {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
@@ -263,17 +267,17 @@ fn prepare(
     Ok((body, sources.pins))
 }
 
-fn own_network(container: &ContainerInspectResponse, notes: &Notes) -> Option<DriverNetwork> {
+fn own_network(container: &ContainerInspectResponse, metadata: &ContainerMetadata) -> Option<DriverNetwork> {
     let networks = container.network_settings.as_ref()?.networks.as_ref()?;
     let addresses = networks.iter().filter_map(|(name, endpoint)| {
-        let address = if notes.advertise_ipv6 { &endpoint.global_ipv6_address } else { &endpoint.ip_address };
+        let address = if metadata.advertise_ipv6 { &endpoint.global_ipv6_address } else { &endpoint.ip_address };
         Some((name, address.as_ref()?.parse().ok()?))
     });
     let (name, ip) = addresses.min()?;
     Some(DriverNetwork {
         ip,
-        auto_advertise: notes.advertise_ipv6 || name != "bridge",
-        port_map: notes.port_map.clone(),
+        auto_advertise: metadata.advertise_ipv6 || name != "bridge",
+        port_map: metadata.port_map.clone(),
     })
 }
 
@@ -308,7 +312,7 @@ impl Driver for DockerDriver {
                 (seen_before, Ok(details)) => {
                     if !seen_before {
                         // For the images that an earlier agent left.
-                        self.images.janitor.wake();
+                        self.images.gc.wake();
                     }
                     Fingerprint::healthy(DriverKind::Docker, details)
                 }
@@ -321,7 +325,9 @@ impl Driver for DockerDriver {
     fn wait_for_change(&self, last: Health) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             match last {
-                Health::Healthy => drop(tokio::time::timeout(ENGINE_INTERVAL, self.engine.silence.notified()).await),
+                Health::Healthy => {
+                    drop(tokio::time::timeout(ENGINE_INTERVAL, self.engine.unresponsive.notified()).await)
+                }
                 Health::Unhealthy => tokio::time::sleep(RETURN_INTERVAL).await,
                 Health::Undetected => tokio::time::sleep(ENGINE_INTERVAL).await,
             }
@@ -345,17 +351,21 @@ impl Driver for DockerDriver {
                 ));
             }
             let inputs = Arc::new((task.clone(), config, self.plugin.clone(), self.dir.join(task.id.as_str())));
-            let prepare = |inputs: Arc<(_, _, _, PathBuf)>, hold| {
-                blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes, hold))
+            let prepare = |inputs: Arc<(_, _, _, PathBuf)>, protection| {
+                blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes, protection))
             };
             // Once to refuse before a long pull, and again after it, since links may have changed meanwhile.
-            self.operations.run(task.id.as_str(), prepare(inputs.clone(), Hold::Needless)).await??;
+            self.operations.run(task.id.as_str(), prepare(inputs.clone(), SourceProtection::Unneeded)).await??;
             let host = self.host().await;
-            let disk = host.dir.filter(|_| host.is_here);
-            let (image, _image_stays) = self.images.provide(task, &inputs.1, &self.plugin, disk, progress).await?;
-            let may_pin = host.is_here && tarpan_host::is_root() && may_make_namespaces();
-            let hold = if may_pin { Hold::Pinned(inputs.3.join(PINS)) } else { Hold::OutOfReach };
-            let body = prepare(inputs.clone(), hold);
+            let disk = host.dir.filter(|_| host.is_local);
+            let (image, _lease) = self.images.provide(task, &inputs.1, &self.plugin, disk, progress).await?;
+            let may_pin = host.is_local && tarpan_host::is_root() && may_make_namespaces();
+            let protection = if may_pin {
+                SourceProtection::Pinned(inputs.3.join(PINS))
+            } else {
+                SourceProtection::IrreplaceableOnly
+            };
+            let body = prepare(inputs.clone(), protection);
             let (engine, groups, firewall) = (self.engine.clone(), self.groups.clone(), self.firewall.clone());
             let run = async move {
                 let (task, (mut body, pins)) = (&inputs.0, body.await??);
@@ -367,14 +377,14 @@ impl Driver for DockerDriver {
                 let container = isolation::run(&engine, &firewall, task, body).await;
                 drop(group);
                 if !pins.is_empty() {
-                    // What is left goes with the container.
+                    // Pins that cannot be released are removed with the container.
                     let _ = blocking(move || pins.iter().try_for_each(Pin::release)).await;
                 }
-                groups.settle(&parent.unwrap_or_default()).await;
+                groups.reconcile(&parent.unwrap_or_default()).await;
                 container
             };
             let container = self.operations.run(task.id.as_str(), run).await?;
-            Ok(self.take_up(&task.id, &container))
+            Ok(self.adopt(&task.id, &container))
         })
     }
 
@@ -382,14 +392,17 @@ impl Driver for DockerDriver {
         Box::pin(async move {
             let container =
                 self.engine.inspect(id.as_str()).await?.filter(|container| !engine::never_started(container));
-            Ok(container.map(|container| self.take_up(id, &container)))
+            Ok(container.map(|container| self.adopt(id, &container)))
         })
     }
 
     fn wait_until_gone<'a>(&'a self, id: &'a TaskId) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let mut seen = self.monitor(id, Witness::load(&self.dir.join(id.as_str())));
-            if !seen.wait_for(|seen| !matches!(seen, Seen::Running)).await.is_ok_and(|it| matches!(*it, Seen::Gone(_)))
+            let mut state = self.monitor(id, MainProcess::load(&self.dir.join(id.as_str())));
+            if !state
+                .wait_for(|state| !matches!(state, ObservedState::Running))
+                .await
+                .is_ok_and(|it| matches!(*it, ObservedState::Gone(_)))
             {
                 std::future::pending().await
             }
@@ -407,17 +420,17 @@ impl Driver for DockerDriver {
     }
 
     fn wait<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, TaskExit> {
-        Box::pin(self.watch(id, |seen| match seen {
-            Seen::Running => None,
-            Seen::Gone(at) => Some(TaskExit { status: ExitStatus::Unknown, oom_killed: false, at }),
-            Seen::Ended(exit) => Some(exit),
+        Box::pin(self.watch(id, |state| match state {
+            ObservedState::Running => None,
+            ObservedState::Gone(at) => Some(TaskExit { status: ExitStatus::Unknown, oom_killed: false, at }),
+            ObservedState::Ended(exit) => Some(exit),
         }))
     }
 
     fn wait_for_status<'a>(&'a self, id: &'a TaskId) -> DriverFuture<'a, TaskExit> {
-        Box::pin(self.watch(id, |seen| match seen {
-            Seen::Running | Seen::Gone(_) => None,
-            Seen::Ended(exit) => Some(exit),
+        Box::pin(self.watch(id, |state| match state {
+            ObservedState::Running | ObservedState::Gone(_) => None,
+            ObservedState::Ended(exit) => Some(exit),
         }))
     }
 
@@ -445,9 +458,9 @@ impl Driver for DockerDriver {
                 if blocking(move || pins::clear(&pinned)).await?.is_ok() {
                     let _ = tarpan_host::remove_tree_async(dir).await;
                 }
-                groups.settle(&container.host_config.and_then(|host| host.cgroup_parent).unwrap_or_default()).await;
+                groups.reconcile(&container.host_config.and_then(|host| host.cgroup_parent).unwrap_or_default()).await;
                 if let Some(image) = container.image {
-                    images.janitor.released(&image).await;
+                    images.gc.released(&image).await;
                 }
                 Ok(())
             };
@@ -497,8 +510,8 @@ impl Driver for DockerDriver {
             if let Some(dir) = dir {
                 found = storage::of(&self.engine.client().await?, id, &dir).await?;
             }
-            let main_process = self.monitors.lock().get(id).and_then(|monitor| Some(monitor.witness.as_ref()?.pid));
-            if let Some(pid) = main_process {
+            let main_pid = self.monitors.lock().get(id).and_then(|monitor| Some(monitor.main_process.as_ref()?.pid));
+            if let Some(pid) = main_pid {
                 found.add(blocking(move || storage::deleted_files(pid, device, is_engines)).await?);
             }
             Ok(found)

@@ -1,6 +1,7 @@
 //! Follows one container until it has ended and its output is collected.
 //!
-//! Invariant: only the engine says how a task ended. While it is away, the container's process says whether it has.
+//! Invariant: only the engine says how a task ended. While it is unreachable, the container's process says whether it
+//! has.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,14 +18,14 @@ use tarpan_driver_api::{ExitStatus, TaskExit, TaskId, blocking};
 use tarpan_host::procfs;
 use tokio::time::{sleep, timeout};
 
-use super::collector::Collector;
-use super::container::Notes;
+use super::container::ContainerMetadata;
 use super::engine::{self, Engine};
+use super::log_collector::LogCollector;
+use super::main_process::MainProcess;
 use super::terminal;
-use super::witness::Witness;
 
 const RETRY: Duration = Duration::from_secs(1);
-/// How often the engine is asked in vain before a container that this machine cannot see no longer counts as running.
+/// How many calls to the engine must fail before a container that this machine cannot see no longer counts as running.
 const UNSEEN_TRIES: u32 = 30;
 
 pub fn time(text: Option<&String>) -> SystemTime {
@@ -34,31 +35,32 @@ pub fn time(text: Option<&String>) -> SystemTime {
 
 /// What is known of a container's end.
 #[derive(Clone, Copy)]
-pub enum Seen {
+pub enum ObservedState {
     Running,
-    /// The engine is away, and the container has ended or cannot be seen.
+    /// The engine is unreachable, and the container has ended or cannot be seen.
     Gone(SystemTime),
     Ended(TaskExit),
 }
 
-/// `dir` is the task's own. `gone` is called while the engine is away and the container no longer counts as running.
+/// `dir` is the task's own. `gone` is called while the engine is unreachable and the container no longer counts as
+/// running.
 pub async fn follow(
     engine: Arc<Engine>,
     id: TaskId,
-    witness: Option<Witness>,
+    main_process: Option<MainProcess>,
     dir: PathBuf,
     gone: impl Fn(),
 ) -> TaskExit {
-    let (mut collector, mut notes) = (None, None);
-    let (mut said, mut unanswered) = (None, 0);
+    let (mut collector, mut metadata) = (None, None);
+    let (mut reported_code, mut unanswered) = (None, 0);
     loop {
-        let (Ok(docker), Ok(found)) = (engine.client().await, engine.inspect_promptly(id.as_str()).await) else {
-            if let Some(code) = said {
-                // The last words of an engine that shut down.
+        let (Ok(docker), Ok(found)) = (engine.client().await, engine.inspect_with_timeout(id.as_str()).await) else {
+            if let Some(code) = reported_code {
+                // The engine reported this code just before it shut down.
                 return TaskExit { status: ExitStatus::Code(code), oom_killed: false, at: SystemTime::now() };
             }
             unanswered += 1;
-            if witness.as_ref().map_or(unanswered > UNSEEN_TRIES, |witness| !witness.is_alive()) {
+            if main_process.as_ref().map_or(unanswered > UNSEEN_TRIES, |main_process| !main_process.is_alive()) {
                 gone();
             }
             sleep(RETRY).await;
@@ -68,10 +70,10 @@ pub async fn follow(
         let Some(container) = found else {
             return TaskExit { status: ExitStatus::Unknown, oom_killed: false, at: SystemTime::now() };
         };
-        let notes = notes.get_or_insert_with(|| Notes::of(&container));
-        if let Some(target) = notes.logs.take() {
+        let metadata = metadata.get_or_insert_with(|| ContainerMetadata::of(&container));
+        if let Some(target) = metadata.logs.take() {
             let bookmark = dir.join("bookmark");
-            match blocking(move || Collector::open(&target, &bookmark)).await {
+            match blocking(move || LogCollector::open(&target, &bookmark)).await {
                 Ok(Err(error)) => tracing::warn!("cannot collect the output of task {id}: {error}"),
                 opened => collector = opened.ok().and_then(Result::ok),
             }
@@ -81,11 +83,11 @@ pub async fn follow(
         if !engine::is_running(&container) {
             // A stream that follows can end before the last lines, so read once more.
             copy(&output, collector, false, std::future::pending()).await;
-            return exit(&container, &notes.boot_id);
+            return exit(&container, &metadata.boot_id);
         }
-        let ended = ending(&docker, &id, witness.as_ref()).boxed().shared();
+        let ended = ending(&docker, &id, main_process.as_ref()).boxed().shared();
         collector = copy(&output, collector, true, ended.clone().map(drop)).await;
-        said = match collector {
+        reported_code = match collector {
             Some(_) => timeout(RETRY, ended).await.ok().flatten(),
             None => ended.await,
         };
@@ -93,29 +95,29 @@ pub async fn follow(
 }
 
 /// Returns when the container may have ended, with its exit code if the engine says that it has.
-async fn ending(docker: &Docker, id: &TaskId, witness: Option<&Witness>) -> Option<i32> {
-    let told = async {
+async fn ending(docker: &Docker, id: &TaskId, main_process: Option<&MainProcess>) -> Option<i32> {
+    let reported = async {
         match docker.wait_container(id.as_str(), None).boxed().next().await {
             Some(Ok(answer)) if answer.error.is_none() => Some(answer.status_code),
             Some(Err(Error::DockerContainerWaitError { code, error })) if error.is_empty() => Some(code),
             _ => None,
         }
     };
-    let seen = async {
-        match witness {
-            Some(witness) => witness.ended().await,
+    let process_ended = async {
+        match main_process {
+            Some(main_process) => main_process.ended().await,
             None => std::future::pending().await,
         }
-        // An engine that works tells of it within this time.
+        // A working engine reports the exit within this time.
         sleep(2 * RETRY).await;
     };
     // Cancel-safe: both arms only wait.
-    let code = tokio::select! { code = told => code, () = seen => None };
+    let code = tokio::select! { code = reported => code, () = process_ended => None };
     if code.is_none() {
         // Keeps a failing engine from a busy loop.
         sleep(RETRY).await;
     }
-    code.and_then(|code| code.try_into().ok()).filter(|code| *code >= 0 && witness.is_none_or(|it| !it.is_alive()))
+    code.and_then(|code| code.try_into().ok()).filter(|code| *code >= 0 && main_process.is_none_or(|it| !it.is_alive()))
 }
 
 /// A container's output, as the engine keeps it.
@@ -138,13 +140,13 @@ impl Output<'_> {
     }
 }
 
-/// Gives the collector back, unless the container's logging driver cannot be read.
+/// Returns the collector, unless the container's logging driver cannot be read.
 async fn copy(
     output: &Output<'_>,
-    collector: Option<Collector>,
+    collector: Option<LogCollector>,
     follow: bool,
     until: impl Future<Output = ()> + Send,
-) -> Option<Collector> {
+) -> Option<LogCollector> {
     let mut collector = collector?;
     let mut batches = output.read(collector.rewind(), follow).take_until(until).ready_chunks(256).boxed();
     let mut failing = false;

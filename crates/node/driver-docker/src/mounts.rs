@@ -10,19 +10,20 @@ use tarpan_model::driver::{DockerConfig, DockerMount, DockerPlugin, MountKind};
 
 use super::pins::Pin;
 
-/// How a source is kept from another task, which could put a link into its path while the container starts.
-pub enum Hold {
+/// How a mount's source is protected from another task, which could put a link into its path while the container
+/// starts.
+pub enum SourceProtection {
     /// There is no other task, or no container starts yet.
-    Needless,
+    Unneeded,
     /// By a pin in this directory.
     Pinned(PathBuf),
     /// The agent cannot pin, so only what no other task can replace may be mounted.
-    OutOfReach,
+    IrreplaceableOnly,
 }
 
 /// The mount sources that lie in its allocation.
 pub struct Sources {
-    pub hold: Hold,
+    pub protection: SourceProtection,
     pub pins: Vec<Pin>,
 }
 
@@ -36,27 +37,29 @@ impl Sources {
         plugin: &DockerPlugin,
     ) -> Result<String, DriverError> {
         let path = host_path(Path::new(source), dirs, plugin)?;
-        // A job that may name any path gains nothing by a trick.
+        // A job that may name any path gains nothing by swapping one.
         if plugin.volumes_enabled {
             return Ok(path);
         }
         let path = PathBuf::from(path);
         let real = |dir: &Path| inside_allocation(dir, dirs);
-        let is_out_of_reach = real(&dirs.shared()).is_some_and(|shared| path == shared)
+        let is_irreplaceable = real(&dirs.shared()).is_some_and(|shared| path == shared)
             || real(&dirs.task).is_some_and(|own| path.starts_with(own));
-        // Who can write there can turn that task's `local` into a link.
-        if !is_out_of_reach && path.parent() == dirs.alloc_root.canonicalize().ok().as_deref() {
+        // Whoever can write there can turn that task's `local` into a link.
+        if !is_irreplaceable && path.parent() == dirs.alloc_root.canonicalize().ok().as_deref() {
             return Err(needs_volumes(format!("cannot mount {source:?}, which is all of another task's directory")));
         }
-        let dir = match &self.hold {
-            Hold::Pinned(dir) => dir,
-            Hold::OutOfReach if !is_out_of_reach => {
+        let dir = match &self.protection {
+            SourceProtection::Pinned(dir) => dir,
+            SourceProtection::IrreplaceableOnly if !is_irreplaceable => {
                 return Err(needs_volumes(format!(
                     "cannot mount {source:?}, which another task could replace with a link, as the agent is not root \
                      on the engine's machine"
                 )));
             }
-            Hold::OutOfReach | Hold::Needless => return Ok(path.to_string_lossy().into_owned()),
+            SourceProtection::IrreplaceableOnly | SourceProtection::Unneeded => {
+                return Ok(path.to_string_lossy().into_owned());
+            }
         };
         let pin = Pin { source: path, point: dir.join(self.pins.len().to_string()), may_make };
         let point = pin.point.to_string_lossy().into_owned();
@@ -73,7 +76,7 @@ pub fn inside_allocation(path: &Path, dirs: &TaskDirs) -> Option<PathBuf> {
         let Component::Normal(name) = part else { return None };
         real.push(name);
     }
-    // Not the root itself: who can write there can turn `alloc` into a link.
+    // Not the root itself: whoever can write there can turn `alloc` into a link.
     real.parent()?.starts_with(dirs.alloc_root.canonicalize().ok()?).then_some(real)
 }
 
@@ -202,18 +205,21 @@ mod tests {
         std::os::unix::fs::symlink("real", scratch.join("linked")).unwrap();
         for root in [scratch.join("real"), scratch.join("linked")] {
             let dirs = TaskDirs { task: root.join("main"), alloc_root: root };
-            let add = |hold, source| {
-                let added = Sources { hold, pins: Vec::new() }.add(source, true, &dirs, &DockerPlugin::default());
+            let add = |protection, source| {
+                let added = Sources { protection, pins: Vec::new() }.add(source, true, &dirs, &DockerPlugin::default());
                 added.map_err(|error| error.to_string())
             };
             for source in [".", "local/file", "local/new", "alloc", "../alloc"] {
-                add(Hold::OutOfReach, source).unwrap();
+                add(SourceProtection::IrreplaceableOnly, source).unwrap();
             }
             for source in ["alloc/data", "alloc/new", "../other/local", "local/link"] {
-                assert!(add(Hold::OutOfReach, source).unwrap_err().contains("replace with a link"), "{source}");
-                add(Hold::Needless, source).unwrap();
+                assert!(
+                    add(SourceProtection::IrreplaceableOnly, source).unwrap_err().contains("replace with a link"),
+                    "{source}"
+                );
+                add(SourceProtection::Unneeded, source).unwrap();
             }
-            assert!(add(Hold::Needless, "../other").unwrap_err().contains("all of another task's"));
+            assert!(add(SourceProtection::Unneeded, "../other").unwrap_err().contains("all of another task's"));
         }
     }
 }

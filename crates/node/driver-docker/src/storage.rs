@@ -1,4 +1,4 @@
-//! Finds what a container keeps on its engine's disk, and takes along when it is removed.
+//! Finds what a container keeps on its engine's disk, all of which is removed with it.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -22,7 +22,7 @@ pub async fn of(docker: &Docker, id: &TaskId, engine_dir: &Path) -> Result<Stora
     };
     let container = inspect(false).await?;
     let layer = container.graph_driver.and_then(|mut driver| driver.data.remove("UpperDir")).filter(|_| is_root());
-    // The engine's own figure is second best: it takes holes for data, and does not tell the number of files.
+    // The engine's own figure is second best: it counts holes as data, and does not give the number of files.
     let layer_bytes = if layer.is_some() { None } else { inspect(true).await?.size_rw };
     let output = container.id.map(|id| engine_dir.join("containers").join(id));
     let volumes = container.mounts.into_iter().flatten().filter(is_unnamed_volume).filter_map(|mount| mount.source);

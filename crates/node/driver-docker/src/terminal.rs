@@ -7,7 +7,7 @@ use bollard::errors::Error;
 use bytes::{Bytes, BytesMut};
 use futures_util::{Stream, StreamExt, stream};
 
-use super::collector::{PART_BYTES, split_time};
+use super::log_collector::{PART_BYTES, split_time};
 
 pub fn messages(chunks: impl Stream<Item = Result<Bytes, Error>>) -> impl Stream<Item = Result<LogOutput, Error>> {
     let mut held = BytesMut::new();

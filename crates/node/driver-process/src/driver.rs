@@ -22,41 +22,41 @@ use tarpan_sandbox::cgroup::Cgroup;
 use tarpan_sandbox::launch::may_make_namespaces;
 
 use crate::keeper::protocol::{Answer, Request, TASK_VARIABLE, TaskInfo};
-use crate::keeper::{Keepers, rescue};
-use crate::{plan, strays, streams};
+use crate::keeper::{Keepers, recovery};
+use crate::{orphans, prepare, streams};
 
-pub enum Plugin {
+pub enum ProcessPlugin {
     RawExec(RawExecPlugin),
     Exec(ExecPlugin),
 }
 
 pub struct ProcessDriver {
-    plugin: Plugin,
+    plugin: ProcessPlugin,
     keepers: Arc<Keepers>,
-    node: plan::NodeSettings,
+    node: prepare::NodeSettings,
 }
 
 impl ProcessDriver {
-    pub fn new(plugin: Plugin, keepers: Arc<Keepers>, node_id: String, processes: ProcessLimits) -> Self {
-        Self { plugin, keepers, node: plan::NodeSettings { id: node_id, processes } }
+    pub fn new(plugin: ProcessPlugin, keepers: Arc<Keepers>, node_id: String, processes: ProcessLimits) -> Self {
+        Self { plugin, keepers, node: prepare::NodeSettings { id: node_id, processes } }
     }
 
     fn why_unusable(&self) -> Option<&'static str> {
         match &self.plugin {
-            Plugin::RawExec(plugin) if !plugin.enabled => {
+            ProcessPlugin::RawExec(plugin) if !plugin.enabled => {
                 Some("raw_exec is off on this node; set enabled = true in the agent's plugin \"raw_exec\" config")
             }
-            Plugin::Exec(_) if !is_root() => Some("exec needs an agent that runs as root"),
-            Plugin::Exec(_) if !may_make_namespaces() => Some("exec needs an agent that has CAP_SYS_ADMIN"),
-            Plugin::RawExec(_) | Plugin::Exec(_) => None,
+            ProcessPlugin::Exec(_) if !is_root() => Some("exec needs an agent that runs as root"),
+            ProcessPlugin::Exec(_) if !may_make_namespaces() => Some("exec needs an agent that has CAP_SYS_ADMIN"),
+            ProcessPlugin::RawExec(_) | ProcessPlugin::Exec(_) => None,
         }
     }
 
-    /// `None` for the agent's own.
+    /// The user that a task runs as. `None` for the agent's own.
     async fn user(&self, task: &TaskSpec) -> Result<Option<User>, DriverError> {
         let named = match &self.plugin {
-            Plugin::RawExec(_) => task.user.clone(),
-            Plugin::Exec(plugin) => match plugin.user(task.user.as_deref()) {
+            ProcessPlugin::RawExec(_) => task.user.clone(),
+            ProcessPlugin::Exec(plugin) => match plugin.user(task.user.as_deref()) {
                 ExecUser::OfEnvironment => return Ok(Some(User::nobody_as(task.environment_uid))),
                 ExecUser::OfHost(name) => Some(name.to_owned()),
                 ExecUser::Refused(name) => {
@@ -103,10 +103,10 @@ impl ProcessDriver {
         }
     }
 
-    fn program(&self, id: &TaskId, command: &str, args: &[String], env: &plan::Env) -> Program {
+    fn program(&self, id: &TaskId, command: &str, args: &[String], env: &prepare::Env) -> Program {
         let denied: &[String] = match &self.plugin {
-            Plugin::RawExec(plugin) => &plugin.denied_envvars,
-            Plugin::Exec(_) => &[],
+            ProcessPlugin::RawExec(plugin) => &plugin.denied_envvars,
+            ProcessPlugin::Exec(_) => &[],
         };
         let mut env = env.clone();
         env.retain(|name, _| !denied.iter().any(|pattern| wildcard::matches(pattern, name)));
@@ -129,8 +129,8 @@ fn started(task: TaskInfo) -> Started {
 impl Driver for ProcessDriver {
     fn kind(&self) -> DriverKind {
         match self.plugin {
-            Plugin::RawExec(_) => DriverKind::RawExec,
-            Plugin::Exec(_) => DriverKind::Exec,
+            ProcessPlugin::RawExec(_) => DriverKind::RawExec,
+            ProcessPlugin::Exec(_) => DriverKind::Exec,
         }
     }
 
@@ -142,7 +142,7 @@ impl Driver for ProcessDriver {
             if self.keepers.is_hung() {
                 return Fingerprint::unusable(Health::Unhealthy, "the keeper of processes does not answer");
             }
-            let off = matches!(&self.plugin, Plugin::RawExec(plugin) if plugin.no_cgroups);
+            let off = matches!(&self.plugin, ProcessPlugin::RawExec(plugin) if plugin.no_cgroups);
             Fingerprint::healthy(self.kind(), [("cgroups", if off { "none" } else { Cgroup::version() }.to_owned())])
         })
     }
@@ -158,25 +158,27 @@ impl Driver for ProcessDriver {
         })
     }
 
-    /// Those of a keeper that still runs are dealt with when the keeper is first reached. This finds the orphans.
+    /// The tasks of a keeper that still runs are dealt with when it is first reached. This finds those without a
+    /// keeper.
     fn stop_orphans<'a>(&'a self, _: &'a Path, unrecorded: &'a [String]) -> DriverFuture<'a, ()> {
         Box::pin(async move {
             self.keepers.ping().await?;
             if unrecorded.is_empty() {
                 return Ok(());
             }
-            let mut marked = blocking(strays::marked).await?;
-            marked.retain(|(id, _)| unrecorded.iter().any(|alloc| id.is_of(alloc)));
+            let mut task_processes = blocking(orphans::task_processes).await?;
+            task_processes.retain(|(id, _)| unrecorded.iter().any(|alloc| id.is_of(alloc)));
             let is_kept =
-                |child: &Process| Process::read(child.parent).and_then(|it| rescue::directory_of(&it)).is_some();
-            let kept: BTreeSet<_> = marked.iter().filter(|(_, process)| is_kept(process)).map(|(id, _)| id).collect();
-            let mut orphans = BTreeSet::new();
-            for id in marked.iter().map(|(id, _)| id).filter(|id| !kept.contains(id)) {
+                |child: &Process| Process::read(child.parent).and_then(|it| recovery::directory_of(&it)).is_some();
+            let kept: BTreeSet<_> =
+                task_processes.iter().filter(|(_, process)| is_kept(process)).map(|(id, _)| id).collect();
+            let mut ids = BTreeSet::new();
+            for id in task_processes.iter().map(|(id, _)| id).filter(|id| !kept.contains(id)) {
                 if self.recover(id).await?.is_none() {
-                    orphans.insert(id.clone());
+                    ids.insert(id.clone());
                 }
             }
-            strays::stop(orphans).await
+            orphans::stop(ids).await
         })
     }
 
@@ -188,8 +190,8 @@ impl Driver for ProcessDriver {
             let user = self.user(task).await?;
             let program = |command: &str, args: &[String]| self.program(&task.id, command, args, &task.env);
             let launch = match &self.plugin {
-                Plugin::RawExec(plugin) => plan::raw_exec(plugin, &self.node, task, user, program)?,
-                Plugin::Exec(plugin) => plan::exec(plugin, &self.node, task, user, program)?,
+                ProcessPlugin::RawExec(plugin) => prepare::raw_exec(plugin, &self.node, task, user, program)?,
+                ProcessPlugin::Exec(plugin) => prepare::exec(plugin, &self.node, task, user, program)?,
             };
             self.ask_for_task(&task.id, Request::Start(Box::new(launch))).await.map(started)
         })
@@ -288,8 +290,9 @@ impl Driver for ProcessDriver {
             let task = self.running(id).await?;
             let session = move || Process::all().filter(|it| it.session == task.pid).map(|it| it.pid).collect();
             let members = move || task.cgroup.map_or_else(session, |it| it.members());
-            let scope = ScanTarget { disk: device, layer: None, counts_mapped: matches!(self.plugin, Plugin::Exec(_)) };
-            blocking(move || deleted_files::held_by(members(), scope).into()).await
+            let target =
+                ScanTarget { disk: device, layer: None, counts_mapped: matches!(self.plugin, ProcessPlugin::Exec(_)) };
+            blocking(move || deleted_files::held_by(members(), target).into()).await
         })
     }
 }

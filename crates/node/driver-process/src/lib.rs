@@ -4,10 +4,10 @@
 
 mod driver;
 mod keeper;
-mod plan;
-mod strays;
+mod orphans;
+mod prepare;
 mod streams;
 
-pub use driver::{Plugin, ProcessDriver};
+pub use driver::{ProcessDriver, ProcessPlugin};
 pub use keeper::protocol::TASK_VARIABLE;
 pub use keeper::{Keepers, run_keeper_if_asked};

@@ -26,7 +26,7 @@ pub struct Streams {
     stderr: Option<Stream>,
 }
 
-/// Gives the agent's ends and the command's.
+/// Returns the agent's ends and the command's.
 pub fn open(terminal: Option<TerminalSize>) -> io::Result<(Streams, [OwnedFd; 3])> {
     let ours = |fd: OwnedFd| {
         rustix::io::ioctl_fionbio(&fd, true).map_err(io::Error::from).and_then(|()| tarpan_sys::register(fd))

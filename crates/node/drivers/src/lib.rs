@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use futures_util::future::BoxFuture;
 use tarpan_driver_api::Networks;
 use tarpan_driver_docker::{DockerDriver, Engine};
-use tarpan_driver_process::{Keepers, Plugin, ProcessDriver};
+use tarpan_driver_process::{Keepers, ProcessDriver, ProcessPlugin};
 use tarpan_model::driver::DriverKind;
 use tarpan_net::BridgeNetworks;
 
@@ -66,8 +66,8 @@ pub fn open_with_firewall(settings: DriverSettings, firewall: NftFirewall) -> Ar
     );
     Arc::new(RealDrivers {
         no_cgroups: plugins.raw_exec.no_cgroups,
-        raw_exec: process_driver(Plugin::RawExec(plugins.raw_exec)),
-        exec: process_driver(Plugin::Exec(plugins.exec)),
+        raw_exec: process_driver(ProcessPlugin::RawExec(plugins.raw_exec)),
+        exec: process_driver(ProcessPlugin::Exec(plugins.exec)),
         docker: Arc::new(docker),
         networks: BridgeNetworks::new(bridge, engine, firewall.clone(), state_dir.join("networks"), spare_dir),
         firewall,
@@ -115,6 +115,6 @@ impl Drivers for RealDrivers {
     }
 
     fn shut_down(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.keepers.hang_up())
+        Box::pin(self.keepers.disconnect())
     }
 }

@@ -1,4 +1,5 @@
-//! Counts the processes of each task, whichever driver runs it. A thread counts as a process, as it does for the kernel.
+//! Counts the processes of each task, whichever driver runs it. A thread counts as a process, as it does for the
+//! kernel.
 
 use std::collections::BTreeMap;
 

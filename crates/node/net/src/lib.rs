@@ -7,5 +7,5 @@ mod firewall;
 mod holder;
 
 pub use bridge::BridgeNetworks;
-pub use firewall::{Expected, Member, NftFirewall};
+pub use firewall::{BridgeEndpoint, NftFirewall, PendingGuard};
 pub use holder::{HeldNamespace, NamespaceHolder};

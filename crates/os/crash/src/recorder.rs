@@ -1,6 +1,6 @@
-//! The folder in which one agent leaves its evidence for the next.
+//! The directory in which one agent records its suspects for the next.
 //!
-//! `marks` has room for two suspects: that of a fatal signal, and the heavy span that is under way. A start moves the
+//! `marks` has space for two suspects: that of a fatal signal, and the heavy span that is under way. A start moves the
 //! first that it finds to a file named after the record, which stays until that has been dealt with.
 
 use std::fs::{self, DirBuilder, File};
@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use crate::evidence::{Encoded, NO_SUSPECT};
+use crate::suspect::{Encoded, NO_SUSPECT};
 use crate::{Suspect, Work, signal};
 
 const MARKS_FILE: &str = "marks";
@@ -24,12 +24,12 @@ pub(crate) fn is_recording() -> bool {
     IS_RECORDING.load(Relaxed)
 }
 
-/// Only the first call counts, since an overflowing stack is followed by an abort. Fit for a signal handler.
+/// Only the first call counts, since an overflowing stack is followed by an abort. Safe to call in a signal handler.
 pub(crate) fn record_death(suspect: Option<Suspect>) {
     if IS_RECORDING.swap(false, SeqCst)
         && let Some((marks, suspect)) = MARKS.get().zip(suspect)
     {
-        // Nobody is left to tell of a failure.
+        // The process is dying, so a failure cannot be reported.
         let _ = marks.write_at(&suspect.encode(), 0);
     }
 }
@@ -49,7 +49,7 @@ pub(crate) fn record_heavy_span(suspect: Option<Suspect>) {
 pub struct Recorder(());
 
 impl Recorder {
-    /// Takes in what the last process left in the folder. A process can start only one.
+    /// Reads what the last process left in the folder. A process can start only one.
     pub fn start(suspects: &Suspects) -> io::Result<Self> {
         let Some(folder) = &suspects.0 else { return Ok(Self(())) };
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
@@ -57,12 +57,12 @@ impl Recorder {
         let marks = File::options().write(true).create(true).truncate(false).open(&path)?;
         if let Some(suspect) = fs::read(&path)?.chunks(HEAVY_SPAN_AT).find_map(Suspect::decode) {
             let file = file_of(folder, suspect.work);
-            // On a full disk the mark itself is kept, since renaming needs no room. This process then leaves none.
+            // On a full disk the mark itself is kept, since renaming needs no space. This process then leaves none.
             if let Err(error) = fs::write(&file, suspect.encode()) {
                 return fs::rename(&path, &file).and(Err(error));
             }
         }
-        // Written whole now, so that a mark needs no further room.
+        // Written whole now, so that a mark needs no further space.
         marks.write_all_at([NO_SUSPECT; 2].as_flattened(), 0)?;
         MARKS.set(marks).map_err(|_| io::Error::other("this process has a recorder already"))?;
         signal::listen();

@@ -40,7 +40,7 @@ impl Slot {
         Some(self.serial.load(SeqCst)).filter(|serial| !serial.is_multiple_of(2))
     }
 
-    /// The work and the thread of that span, unless it has ended or has yet to say.
+    /// The work and the thread of that span, unless it has ended or has not stored them yet.
     pub(crate) fn read(&self, serial: u64) -> Option<(Work, i32)> {
         let thread = Some(self.thread.load(Acquire)).filter(|thread| *thread != 0)?;
         let work = Work::from_words(self.work.each_ref().map(|word| word.load(Acquire)))?;
@@ -86,7 +86,7 @@ impl Drop for WorkSpan {
     }
 }
 
-/// Makes each poll of a future a span. The future is made here, since one that was passed in would take its room twice.
+/// Makes each poll of a future a span. The future is made here, since one that was passed in would be stored twice.
 pub async fn instrument<F: Future>(work: Work, make: impl FnOnce() -> F) -> F::Output {
     let mut future = pin!(make());
     std::future::poll_fn(|context| {
@@ -96,11 +96,11 @@ pub async fn instrument<F: Future>(work: Work, make: impl FnOnce() -> F) -> F::O
     .await
 }
 
-/// Makes what is handed to another thread a span of the calling thread's work, if that has any.
-pub fn carry<T>(handed_over: impl FnOnce() -> T) -> impl FnOnce() -> T {
+/// Wraps a closure for another thread, so that it runs as a span of the calling thread's work, if that has any.
+pub fn carry<T>(work_for_thread: impl FnOnce() -> T) -> impl FnOnce() -> T {
     let work = own_work();
     move || {
         let _span = work.map(WorkSpan::enter);
-        handed_over()
+        work_for_thread()
     }
 }

@@ -1,4 +1,4 @@
-//! Writes down a span that takes much memory or CPU time, for as long as it lasts.
+//! Records a span that takes much memory or CPU time, for as long as it lasts.
 //!
 //! Invariant: its thread has a timer only while spans are taken, and ends soon after the last.
 
@@ -10,17 +10,17 @@ use std::time::Duration;
 use crate::spans::SLOTS;
 use crate::{Cause, Suspect, Work, recorder};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
-const LINGER: Duration = Duration::from_secs(2);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// By this much the process must grow within one span, for that span to be suspect.
-const MUCH_MEMORY: u64 = 128 << 20;
-const MUCH_CPU: Duration = Duration::from_secs(5);
+const MEMORY_THRESHOLD: u64 = 128 << 20;
+const CPU_THRESHOLD: Duration = Duration::from_secs(5);
 
-/// The thread will look at the spans without being told.
+/// The thread will sample the spans without being woken.
 static IS_AWAKE: AtomicBool = AtomicBool::new(false);
 static HAS_THREAD: Mutex<bool> = Mutex::new(false);
 static WOKEN: Condvar = Condvar::new();
-/// The slot and the serial of the span that had computed for longest at the last look.
+/// The slot and the serial of the span that had computed for longest at the last sample.
 static BUSIEST: (AtomicUsize, AtomicU64) = (AtomicUsize::new(0), AtomicU64::new(0));
 
 pub(crate) fn wake() {
@@ -37,19 +37,19 @@ pub(crate) fn wake() {
     }
 }
 
-/// The work of the span that has computed for longest, if any has been at it for a few looks. Takes no lock.
+/// The work of the span that has computed for longest, if any has been running for a few samples. Takes no lock.
 pub(crate) fn busiest() -> Option<Work> {
     Some(SLOTS.get(BUSIEST.0.load(Relaxed))?.read(BUSIEST.1.load(Relaxed))?.0)
 }
 
 fn run() {
-    let (mut seen, mut written) = (Vec::new(), None);
+    let (mut samples, mut written) = (Vec::new(), None);
     loop {
-        std::thread::sleep(BETWEEN_LOOKS);
-        // First, so that a span is either seen by this look or wakes the thread again.
+        std::thread::sleep(SAMPLE_INTERVAL);
+        // First, so that a span is either seen by this sample or wakes the thread again.
         IS_AWAKE.store(false, SeqCst);
-        seen = look(&seen);
-        let busiest = seen.iter().filter(|span| !span.taken.cpu.is_zero()).max_by_key(|span| span.taken.cpu);
+        samples = sample(&samples);
+        let busiest = samples.iter().filter(|span| !span.taken.cpu.is_zero()).max_by_key(|span| span.taken.cpu);
         BUSIEST.0.store(busiest.map_or(0, |span| span.slot), Relaxed);
         BUSIEST.1.store(busiest.map_or(0, |span| span.serial), Relaxed);
         let suspect = busiest.and_then(|span| Some(Suspect { work: span.work, cause: span.taken.cause()? }));
@@ -57,12 +57,12 @@ fn run() {
             recorder::record_heavy_span(suspect);
             written = suspect;
         }
-        if !seen.is_empty() {
+        if !samples.is_empty() {
             IS_AWAKE.store(true, SeqCst);
             continue;
         }
         let has_thread = HAS_THREAD.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut has_thread, wait) = (WOKEN.wait_timeout_while(has_thread, LINGER, |_| !IS_AWAKE.load(SeqCst)))
+        let (mut has_thread, wait) = (WOKEN.wait_timeout_while(has_thread, IDLE_TIMEOUT, |_| !IS_AWAKE.load(SeqCst)))
             .unwrap_or_else(PoisonError::into_inner);
         if wait.timed_out() {
             *has_thread = false;
@@ -71,36 +71,38 @@ fn run() {
     }
 }
 
-struct Seen {
+struct Sample {
     slot: usize,
     serial: u64,
     work: Work,
-    /// At the first look that found it.
-    began_at: Usage,
-    taken: Usage,
+    /// At the first sample that found it.
+    began_at: ThreadUsage,
+    taken: ThreadUsage,
 }
 
-fn look(before: &[Seen]) -> Vec<Seen> {
+fn sample(before: &[Sample]) -> Vec<Sample> {
     let spans = SLOTS.iter().enumerate().filter_map(|(slot, it)| Some((slot, it.span()?)));
-    let seen = spans.filter_map(|(slot, serial)| {
+    let samples = spans.filter_map(|(slot, serial)| {
         let (work, thread) = SLOTS[slot].read(serial)?;
-        let now = Usage::of(thread)?;
+        let now = ThreadUsage::of(thread)?;
         let began_at = before.iter().find(|it| (it.slot, it.serial) == (slot, serial)).map_or(now, |it| it.began_at);
-        let taken =
-            Usage { cpu: now.cpu.saturating_sub(began_at.cpu), memory: now.memory.saturating_sub(began_at.memory) };
-        Some(Seen { slot, serial, work, began_at, taken })
+        let taken = ThreadUsage {
+            cpu: now.cpu.saturating_sub(began_at.cpu),
+            memory: now.memory.saturating_sub(began_at.memory),
+        };
+        Some(Sample { slot, serial, work, began_at, taken })
     });
-    seen.collect()
+    samples.collect()
 }
 
 /// The CPU time of one thread, and the resident bytes of the whole process.
 #[derive(Debug, Clone, Copy)]
-struct Usage {
+struct ThreadUsage {
     cpu: Duration,
     memory: u64,
 }
 
-impl Usage {
+impl ThreadUsage {
     fn of(thread: i32) -> Option<Self> {
         let stat = std::fs::read_to_string(format!("/proc/self/task/{thread}/stat")).ok()?;
         // Fields are numbered from 1, and the second is the thread's name in parentheses.
@@ -113,10 +115,10 @@ impl Usage {
     }
 
     fn cause(self) -> Option<Cause> {
-        if self.memory >= MUCH_MEMORY {
+        if self.memory >= MEMORY_THRESHOLD {
             Some(Cause::KilledGrowing)
         } else {
-            (self.cpu >= MUCH_CPU).then_some(Cause::KilledComputing)
+            (self.cpu >= CPU_THRESHOLD).then_some(Cause::KilledComputing)
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Finds out from the kernel who is at the other end of a TCP connection within this machine.
 //!
-//! Invariant: a connection counts as a person's only while its socket is open, and no job can be its holder.
+//! Invariant: a connection counts as a human user's only while its socket is open, and no job can be its holder.
 
 use std::collections::HashSet;
 use std::fs;
@@ -12,7 +12,7 @@ use crate::procfs::Process;
 
 /// The start of the names of the processes whose children are tasks or containers.
 const TASK_PARENTS: [&str; 2] = ["tarpan-keeper", "containerd-shim"];
-/// They pull the images that jobs name.
+/// Container engines, which connect on behalf of jobs when they pull images.
 const ENGINES: [&str; 2] = ["dockerd", "containerd"];
 /// The table is read in pieces, so a row can be missed while other sockets come and go.
 const TABLE_READS: usize = 3;
@@ -28,7 +28,8 @@ pub fn is_from_this_user(local: SocketAddr, peer: SocketAddr) -> bool {
     other_end(local, peer).is_some_and(|socket| socket.uid == own_uid())
 }
 
-/// Whether this process's user or root has made it, and not for a job: neither as a task, nor as this process.
+/// Whether this process's user or root made the connection, and not on behalf of a job: it comes from neither a task
+/// nor this process.
 pub fn is_from_owner(local: SocketAddr, peer: SocketAddr) -> bool {
     let Some(socket) = other_end(local, peer).filter(|socket| [0, own_uid()].contains(&socket.uid)) else {
         return false;
@@ -116,14 +117,14 @@ fn name(pid: i32) -> String {
     fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default().trim_end().to_owned()
 }
 
-/// The effective one.
+/// The effective uid.
 fn uid(pid: i32) -> Option<u32> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// Tells network namespaces apart, also for a process whose `ns` folder is closed.
+/// Identifies the network namespace, even of a process whose `ns` directory cannot be read.
 fn network(pid: i32) -> Option<u64> {
     fs::metadata(format!("/proc/{pid}/net/tcp")).ok().map(|table| table.ino())
 }

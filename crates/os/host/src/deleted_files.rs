@@ -1,4 +1,4 @@
-//! Finds the deleted files that processes hold, which take room on a disk and are in none of its directories.
+//! Finds the deleted files that processes hold, which take space on a disk and are in none of its directories.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-/// For one task. It is enough for about a million descriptors.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The time allowed for scanning one task. It is enough for about a million descriptors.
+const SCAN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub struct ScanTarget {
@@ -27,15 +27,15 @@ pub struct DeletedFiles {
     pub hides_files: bool,
 }
 
-/// Those that `pids` have open or mapped into memory.
-pub fn held_by(pids: Vec<i32>, scope: ScanTarget) -> DeletedFiles {
-    held_until(pids, scope, Instant::now() + PATIENCE)
+/// The deleted files that `pids` have open or mapped into memory.
+pub fn held_by(pids: Vec<i32>, target: ScanTarget) -> DeletedFiles {
+    held_until(pids, target, Instant::now() + SCAN_TIMEOUT)
 }
 
-fn held_until(pids: Vec<i32>, scope: ScanTarget, deadline: Instant) -> DeletedFiles {
+fn held_until(pids: Vec<i32>, target: ScanTarget, deadline: Instant) -> DeletedFiles {
     let (mut sizes, mut hides_files) = (HashMap::new(), false);
     let threads = pids.into_iter().flat_map(threads_with_own_descriptors);
-    let lists: &[_] = if scope.counts_mapped { &["fd", "map_files"] } else { &["fd"] };
+    let lists: &[_] = if target.counts_mapped { &["fd", "map_files"] } else { &["fd"] };
     let links = threads.flat_map(|thread| lists.iter().map(move |list| format!("/proc/{thread}/{list}")));
     for link in links.flat_map(entries) {
         if Instant::now() >= deadline {
@@ -43,9 +43,9 @@ fn held_until(pids: Vec<i32>, scope: ScanTarget, deadline: Instant) -> DeletedFi
             break;
         }
         let Ok(file) = fs::metadata(&link) else { continue };
-        if !file.is_file() || file.dev() != scope.disk && Some(file.dev()) != scope.layer {
-            hides_files = hides_files || carries_files(&link, &file);
-        } else if (file.nlink() == 0 || file.dev() != scope.disk && is_called_deleted(&link)) && !is_read_only(&link) {
+        if !file.is_file() || file.dev() != target.disk && Some(file.dev()) != target.layer {
+            hides_files = hides_files || holds_files_indirectly(&link, &file);
+        } else if (file.nlink() == 0 || file.dev() != target.disk && is_marked_deleted(&link)) && !is_read_only(&link) {
             sizes.insert((file.dev(), file.ino()), file.blocks() * 512);
         }
     }
@@ -56,7 +56,7 @@ fn entries(dir: String) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// A thread can take a table of its own, and the first may have ended.
+/// A thread can unshare its descriptor table, and the main thread may have ended.
 fn threads_with_own_descriptors(pid: i32) -> Vec<i32> {
     let (mut found, threads) = (vec![pid], entries(format!("/proc/{pid}/task")));
     for thread in threads.filter_map(|dir| dir.file_name()?.to_str()?.parse().ok()) {
@@ -68,18 +68,18 @@ fn threads_with_own_descriptors(pid: i32) -> Vec<i32> {
     found
 }
 
-/// What a task has from such a mount, it has not written.
+/// A task cannot have written a file on a read-only mount.
 fn is_read_only(link: &Path) -> bool {
     statvfs(link).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
-/// fuse-overlayfs goes on counting a link to a deleted file. A path that is too long to be told cannot be trusted.
-fn is_called_deleted(link: &Path) -> bool {
+/// fuse-overlayfs goes on counting a link to a deleted file. A path that is too long to be read counts as deleted.
+fn is_marked_deleted(link: &Path) -> bool {
     fs::read_link(link).ok().is_none_or(|path| path.as_os_str().as_bytes().ends_with(b" (deleted)"))
 }
 
-/// Whether it is a socket with descriptors on their way, or an io_uring that has a deleted file.
-fn carries_files(link: &Path, file: &fs::Metadata) -> bool {
+/// Whether it is a socket with descriptors in flight, or an io_uring that has a deleted file.
+fn holds_files_indirectly(link: &Path, file: &fs::Metadata) -> bool {
     let is_ring = || fs::read_link(link).is_ok_and(|name| name == Path::new("anon_inode:[io_uring]"));
     let details = || {
         let details = link.parent()?.with_file_name("fdinfo").join(link.file_name()?);
@@ -114,12 +114,12 @@ def rest():
 ";
 
     /// What is found of a deleted file of 3 MiB that `script` holds.
-    fn found(script: &str, patience: Duration) -> (u64, bool) {
+    fn found(script: &str, timeout: Duration) -> (u64, bool) {
         let (scratch, mut python) = (Scratch::new(), Command::new(program("python3")));
-        let holder = ChildGuard::spawn(python.args(["-c", &format!("{MAKE}{script}")]).current_dir(scratch.path()));
+        let owner = ChildGuard::spawn(python.args(["-c", &format!("{MAKE}{script}")]).current_dir(scratch.path()));
         wait_until("the file is held", || scratch.join("ready").exists());
-        let scope = ScanTarget { disk: scratch.path().metadata().unwrap().dev(), layer: None, counts_mapped: true };
-        let storage = held_until(vec![holder.pid() as i32], scope, Instant::now() + patience);
+        let target = ScanTarget { disk: scratch.path().metadata().unwrap().dev(), layer: None, counts_mapped: true };
+        let storage = held_until(vec![owner.pid() as i32], target, Instant::now() + timeout);
         (storage.bytes >> 20, storage.hides_files)
     }
 

@@ -4,14 +4,14 @@ use std::path::Path;
 
 const MB: u64 = 1 << 20;
 
-/// The bytes or the inodes of a file system. All is zero for one that has no fixed number of them.
+/// The bytes or the inodes of a file system. All fields are zero if it has no fixed number of them.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct DiskCapacity {
     pub free: u64,
     pub total: u64,
-    /// With less than this free, the disk is short.
+    /// With less than this free, the disk is short of space.
     pub reserve: u64,
-    /// With less than this free, it is all but full.
+    /// With less than this free, it is nearly full.
     pub floor: u64,
 }
 

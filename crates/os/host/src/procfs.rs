@@ -11,9 +11,9 @@ pub struct Process {
     pub session: i32,
     pub zombie: bool,
     pub threads: u64,
-    /// In ticks since boot. With the pid, it names a process for good.
+    /// In ticks since boot. With the pid, it identifies a process uniquely.
     pub start_time: u64,
-    /// Its own and that of the children it has reaped.
+    /// Its own CPU time and that of the children it has reaped.
     user_ticks: u64,
     system_ticks: u64,
     rss_pages: u64,
@@ -87,7 +87,7 @@ impl Process {
     }
 }
 
-/// On the whole machine. It costs one small read.
+/// The number of threads on the whole machine. It costs one small read.
 pub fn thread_count() -> u64 {
     let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
     load.split([' ', '/']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
@@ -121,7 +121,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_process_that_dies_after_it_was_listed_is_not_taken_for_a_stranger() {
+    fn the_variables_of_a_process_that_died_after_it_was_listed_are_unknown() {
         let mut child = ChildGuard::spawn(Command::new("sh").args(["-c", "echo up; sleep 600"]).env("MARK", "a"));
         child.wait_for_output("up");
         let listed = Process::read(child.pid() as i32).unwrap();

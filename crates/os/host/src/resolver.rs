@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-/// The second has the real servers where the first names systemd's resolver, on loopback.
+/// The second file has the upstream servers where the first names systemd's resolver, on loopback.
 const HOST_FILES: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ fn values(file: &str, key: &str) -> Vec<String> {
     lines.flatten().map(str::to_owned).collect()
 }
 
-/// What `dns` leaves empty comes from the first of the host's files that has a server within reach.
+/// What `dns` leaves empty comes from the first of the host's files that has a reachable server.
 fn render(dns: Dns, host_files: &[String], own_loopback: bool) -> String {
     let servers = |file: &str| {
         let mut servers = values(file, "nameserver");

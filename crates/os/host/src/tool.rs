@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-const TIME_LIMIT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A service's `PATH` may lack the directories that hold these tools.
 fn search_path() -> OsString {
@@ -32,5 +32,5 @@ pub async fn run(command: &mut Command, input: &[u8]) -> std::io::Result<Output>
         }
         child.wait_with_output().await
     };
-    tokio::time::timeout(TIME_LIMIT, finish).await?
+    tokio::time::timeout(TIMEOUT, finish).await?
 }

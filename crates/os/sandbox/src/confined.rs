@@ -1,4 +1,4 @@
-//! Runs a short program for the server, such as an add-on's hook, within the walls that `exec` tasks have.
+//! Runs a short program for the server, such as an add-on's hook, in the sandbox that `exec` tasks have.
 //!
 //! Invariant: unlike a task, it never outlives its caller. Its parent is this program started again, which ends the
 //! program and all that it began as soon as the pipe from the caller closes, even if the caller was killed. It
@@ -27,8 +27,8 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use crate::cgroup::Cgroup;
 use crate::launch::{self, may_make_namespaces};
 use crate::{
-    Context, HookLimits, LaunchError, LaunchResult, Mount, OrCannot, Privileges, ProcessLimits, Program, Propagation,
-    SYSTEM, Sandbox, root,
+    HookLimits, LaunchError, LaunchResult, Mount, OrCannot, Privileges, ProcessContext, ProcessLimits, Program,
+    Propagation, SYSTEM_DIRS, SandboxSpec, root,
 };
 
 const ARGUMENT: &str = "__confine";
@@ -43,9 +43,9 @@ pub struct Confinement {
     pub env: BTreeMap<String, String>,
     pub work_dir: PathBuf,
     pub max_file_bytes: u64,
-    /// Where no cgroup can be made, only the one on memory holds, and for each of its processes.
+    /// Where no cgroup can be made, only the memory limit applies, and to each process separately.
     pub limits: HookLimits,
-    /// Without them it runs as the caller does.
+    /// Without a sandbox it runs as the caller does.
     pub sandbox: Option<HookSandbox>,
 }
 
@@ -64,11 +64,11 @@ pub struct HookSandbox {
 /// A running program. Dropping it ends the program and its descendants.
 pub struct Confined {
     child: Child,
-    lifeline: Option<ChildStdin>,
+    control_pipe: Option<ChildStdin>,
 }
 
 impl Confined {
-    /// Gives the program with its two outputs. It is ended at `deadline`, unless that is [moved](Self::extend).
+    /// Returns the program with its two outputs. It is ended at `deadline`, unless that is [moved](Self::extend).
     pub async fn start(
         confinement: &Confinement,
         deadline: Option<Instant>,
@@ -81,18 +81,19 @@ impl Confined {
         let mut command = Command::new("/proc/self/exe");
         command.as_std_mut().arg0("tarpan").arg(ARGUMENT).env_clear().process_group(0);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (Some(mut lifeline), Some(out), Some(err)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        let (Some(mut control_pipe), Some(out), Some(err)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(io::Error::other("the program has no pipes"));
         };
-        lifeline.write_all(&json_line(&(confinement, *OPEN_FILES, deadline.map(since_boot)))?).await?;
-        Ok((Self { child, lifeline: Some(lifeline) }, out, err))
+        control_pipe.write_all(&json_line(&(confinement, *OPEN_FILES, deadline.map(since_boot)))?).await?;
+        Ok((Self { child, control_pipe: Some(control_pipe) }, out, err))
     }
 
     /// Moves its deadline. For a program that has ended this does nothing.
     pub async fn extend(&mut self, deadline: Instant) {
-        if let (Some(lifeline), Ok(line)) = (&mut self.lifeline, json_line(&since_boot(deadline))) {
-            let _ = lifeline.write_all(&line).await;
+        if let (Some(control_pipe), Ok(line)) = (&mut self.control_pipe, json_line(&since_boot(deadline))) {
+            let _ = control_pipe.write_all(&line).await;
         }
     }
 
@@ -103,7 +104,7 @@ impl Confined {
 
     /// Ends it, and waits for that.
     pub async fn kill(&mut self) {
-        self.lifeline = None;
+        self.control_pipe = None;
         let _ = self.child.wait().await;
     }
 }
@@ -132,11 +133,11 @@ fn read_deadline() -> Option<Duration> {
 /// Becomes the supervisor of a confined program, and never returns, if this process was started as one.
 pub fn supervise_if_asked() {
     if std::env::args_os().nth(1).is_some_and(|first| first == ARGUMENT) {
-        std::process::exit(supervise().or_cannot("start the program").unwrap_or_else(give_up));
+        std::process::exit(supervise().or_cannot("start the program").unwrap_or_else(report_failure));
     }
 }
 
-fn give_up(error: LaunchError) -> i32 {
+fn report_failure(error: LaunchError) -> i32 {
     eprintln!("{}", error_chain(&error));
     CANNOT_RUN
 }
@@ -164,7 +165,7 @@ fn supervise() -> io::Result<i32> {
     let cgroup = Cgroup::for_hook(confinement.limits, uptime())?;
     let pid = single.fork(namespaces, None, |forked, _| {
         let limited = cgroup.as_ref().map_or(Ok(()), Cgroup::enter).or_cannot("enter its cgroup");
-        limited.and_then(|()| enter(single, &forked, confinement, open_files)).unwrap_or_else(give_up)
+        limited.and_then(|()| enter(single, &forked, confinement, open_files)).unwrap_or_else(report_failure)
     })?;
     let status = loop {
         let mut fds =
@@ -220,7 +221,7 @@ fn enter(
     // A machine that is short of memory ends it before the server or any task.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let program = Program { command: program, args, env };
-    let context = Context {
+    let context = ProcessContext {
         task_dir: "/".into(),
         own_files: work_dir.clone(),
         work_dir,
@@ -248,9 +249,9 @@ fn enter(
         propagation: Propagation::Private,
         selinux_label: None,
     };
-    root::enter(&Sandbox {
+    root::enter(&SandboxSpec {
         root,
-        system: SYSTEM.map(PathBuf::from).into(),
+        system: SYSTEM_DIRS.map(PathBuf::from).into(),
         hidden,
         nobody: user.id_as_nobody(),
         mounts: shared.into_iter().map(mount).collect(),
@@ -262,7 +263,7 @@ fn enter(
     // This process stays as the namespace's first, whose end takes all others with it.
     let child = single.fork(UnshareFlags::empty(), None, |forked, _| {
         let Err(why) = launch::run(&forked, &program, &context);
-        give_up(why)
+        report_failure(why)
     });
     reap_until(child.or_cannot("start the program")?)
 }

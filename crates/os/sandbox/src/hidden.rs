@@ -4,9 +4,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The agent's own paths, with their links resolved. None lies below another.
-pub struct Hidden(Vec<PathBuf>);
+pub struct HiddenPaths(Vec<PathBuf>);
 
-impl Hidden {
+impl HiddenPaths {
     /// A directory that is or holds one of the `system` ones, as with `-config /etc`, is not the agent's own.
     pub fn resolve(paths: &[PathBuf], system: &[PathBuf]) -> Self {
         let not_yet_made = |path: &Path| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
@@ -51,7 +51,7 @@ mod tests {
         let (config, key) = (scratch.write("etc/agent.d/a.hcl", ""), scratch.write("etc/keys/key", ""));
         std::os::unix::fs::symlink(key, scratch.join("link")).unwrap();
         let paths = [config, scratch.join("etc/agent.d"), scratch.join("link"), scratch.join("etc")];
-        let hidden = Hidden::resolve(&paths, &[scratch.join("etc")]);
+        let hidden = HiddenPaths::resolve(&paths, &[scratch.join("etc")]);
         assert_eq!(hidden.covers(&scratch.join("etc")), ["etc/agent.d", "etc/keys"].map(|dir| scratch.join(dir)));
         let names = ["etc/keys/key", "etc/keys/key.bak", "etc/keys/keyboard", "etc/agent.d.other", "etc"];
         assert_eq!(names.map(|name| hidden.contains(&scratch.join(name))), [true, true, false, false, false]);

@@ -25,7 +25,7 @@ pub struct ClosedPorts {
 
 #[derive(Debug)]
 pub struct HookFirewall {
-    owner: u32,
+    agent_id: u32,
     /// Each hook that runs holds a clone. The lock is held while the table changes.
     running: tokio::sync::Mutex<Arc<()>>,
 }
@@ -33,24 +33,24 @@ pub struct HookFirewall {
 impl HookFirewall {
     /// `None` if the agent is not root, or is told to leave the firewall alone.
     pub fn new(dir: &Path) -> Option<Self> {
-        nft::is_wanted().then(|| Self { owner: nft::owner_of(dir), running: Default::default() })
+        nft::is_enabled().then(|| Self { agent_id: nft::agent_id(dir), running: Default::default() })
     }
 
     /// The group that hooks must run in.
     pub fn group(&self) -> u32 {
-        GROUPS.start() + self.owner % (GROUPS.end() - GROUPS.start() + 1)
+        GROUPS.start() + self.agent_id % (GROUPS.end() - GROUPS.start() + 1)
     }
 
     /// Closes the ports for as long as `hook` takes. Cancel-safe, but then the table stays until the next hook ends.
     pub async fn around<T>(&self, ports: &ClosedPorts, hook: impl Future<Output = T>) -> Result<T, FirewallError> {
-        let table = format!("tarpan_hooks_{:08x}", self.owner);
-        let place = {
+        let table = format!("tarpan_hooks_{:08x}", self.agent_id);
+        let in_use = {
             let running = self.running.lock().await;
             nft::run(&self.script(&table, ports)).await?;
             Arc::clone(&running)
         };
         let outcome = hook.await;
-        drop(place);
+        drop(in_use);
         let running = self.running.lock().await;
         if Arc::strong_count(&running) == 1
             && let Err(error) = nft::run(&nft::removal("inet", &table)).await

@@ -20,7 +20,7 @@ use tarpan_sys::{Forked, SingleThreaded};
 use tarpan_text::error_chain;
 
 use crate::cgroup::Cgroup;
-use crate::{Context, LaunchError, LaunchResult, OrCannot, Privileges, Program, Sandbox, root, seccomp};
+use crate::{LaunchError, LaunchResult, OrCannot, Privileges, ProcessContext, Program, SandboxSpec, root, seccomp};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -32,8 +32,8 @@ pub fn may_make_namespaces() -> bool {
 pub fn task(
     single: SingleThreaded,
     program: &Program,
-    context: &Context,
-    sandbox: Option<&Sandbox>,
+    context: &ProcessContext,
+    sandbox: Option<&SandboxSpec>,
     stdio: [OwnedFd; 3],
 ) -> io::Result<(Pid, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
@@ -66,7 +66,7 @@ pub fn task(
 pub struct RunningTask<'a> {
     pub pid: i32,
     pub sandboxed: bool,
-    pub context: &'a Context,
+    pub context: &'a ProcessContext,
 }
 
 /// Forks a command inside a running task. If it cannot run, it says why on its standard error and exits with 127.
@@ -127,7 +127,7 @@ fn detach([stdin, stdout, stderr]: &[OwnedFd; 3]) -> LaunchResult {
 }
 
 /// The steps that need the host's file system.
-fn join(context: &Context, in_cgroup: bool) -> LaunchResult {
+fn join(context: &ProcessContext, in_cgroup: bool) -> LaunchResult {
     if let Some(cgroup) = context.cgroup.as_ref().filter(|_| !in_cgroup) {
         cgroup.enter().or_cannot("enter the task's cgroup")?;
     }
@@ -139,7 +139,7 @@ fn join(context: &Context, in_cgroup: bool) -> LaunchResult {
     context.network.as_deref().map_or(Ok(()), enter_namespace).or_cannot("enter the allocation's network")
 }
 
-pub(crate) fn run(forked: &Forked, program: &Program, context: &Context) -> LaunchResult<Infallible> {
+pub(crate) fn run(forked: &Forked, program: &Program, context: &ProcessContext) -> LaunchResult<Infallible> {
     let command = &program.command;
     let path = find(program, context).ok_or_else(|| LaunchError::CommandNotFound(command.clone()))?;
     make_executable(&path, context);
@@ -182,7 +182,7 @@ pub(crate) fn run(forked: &Forked, program: &Program, context: &Context) -> Laun
     }
 }
 
-/// Holds even without a cgroup, but counts all processes of the user, and does not hold for root.
+/// `RLIMIT_NPROC` applies even without a cgroup, but counts all processes of the user, and does not apply to root.
 fn limit_user(processes: u64) {
     let Rlimit { current, maximum } = getrlimit(Resource::Nproc);
     let [current, maximum] = [current, maximum].map(|limit| Some(limit.unwrap_or(u64::MAX).min(processes)));
@@ -191,7 +191,7 @@ fn limit_user(processes: u64) {
 }
 
 /// Looks in the task's `local` directory, then in its own, then where a shell would.
-fn find(program: &Program, context: &Context) -> Option<PathBuf> {
+fn find(program: &Program, context: &ProcessContext) -> Option<PathBuf> {
     let command = Path::new(&program.command);
     let relative = command.strip_prefix("/").unwrap_or(command);
     let own = [context.task_dir.join("local").join(relative), context.task_dir.join(relative)];
@@ -203,7 +203,7 @@ fn find(program: &Program, context: &Context) -> Option<PathBuf> {
     own.into_iter().chain(usual).find(|file| file.is_file())
 }
 
-fn make_executable(path: &Path, context: &Context) {
+fn make_executable(path: &Path, context: &ProcessContext) {
     if let Ok(metadata) = path.metadata()
         && metadata.mode() & 0o111 == 0
         && let (Ok(real), Ok(own)) = (path.canonicalize(), context.own_files.canonicalize())
@@ -218,7 +218,7 @@ fn each(bits: u64) -> impl Iterator<Item = CapabilitySet> {
     (0..64).filter(move |bit| bits >> bit & 1 == 1).map(|bit| CapabilitySet::from_bits_retain(1 << bit))
 }
 
-fn drop_privileges(context: &Context) -> LaunchResult {
+fn drop_privileges(context: &ProcessContext) -> LaunchResult {
     if let Some(privileges) = context.privileges {
         for capability in each(!privileges.bound) {
             match thread::remove_capability_from_bounding_set(capability) {

@@ -21,4 +21,4 @@ pub use error::{LaunchError, LaunchResult, OrCannot};
 pub use hook_firewall::{ClosedPorts, HookFirewall};
 pub use process_limits::ProcessLimits;
 pub use resources::Resources;
-pub use spec::{Context, Mount, Privileges, Program, Propagation, SYSTEM, Sandbox};
+pub use spec::{Mount, Privileges, ProcessContext, Program, Propagation, SYSTEM_DIRS, SandboxSpec};

@@ -8,7 +8,7 @@ use tarpan_host::{safe_name, tool};
 use tokio::process::Command;
 
 /// Set to `off`, the agent leaves the machine's firewall alone.
-pub const SWITCH: &str = "TARPAN_FIREWALL";
+pub const SWITCH_VARIABLE: &str = "TARPAN_FIREWALL";
 
 /// Each message includes its cause.
 #[derive(Debug, thiserror::Error)]
@@ -24,16 +24,16 @@ pub enum FirewallError {
     Interfaces(io::Error),
 }
 
-pub fn is_wanted() -> bool {
-    tarpan_host::is_root() && !std::env::var(SWITCH).is_ok_and(|value| value.eq_ignore_ascii_case("off"))
+pub fn is_enabled() -> bool {
+    tarpan_host::is_root() && !std::env::var(SWITCH_VARIABLE).is_ok_and(|value| value.eq_ignore_ascii_case("off"))
 }
 
 pub fn find() -> Option<PathBuf> {
     tool::find("nft")
 }
 
-/// Tells the agent that has this directory from others on the machine, and stays the same across its restarts.
-pub fn owner_of(dir: &Path) -> u32 {
+/// Distinguishes the agent that has this directory from others on the machine, and stays the same across its restarts.
+pub fn agent_id(dir: &Path) -> u32 {
     // A path is never a plain name, so this ends in a hash.
     let name = safe_name(&std::path::absolute(dir).unwrap_or_else(|_| dir.into()).to_string_lossy());
     u32::from_str_radix(&name[name.len().saturating_sub(8)..], 16).unwrap_or(0)

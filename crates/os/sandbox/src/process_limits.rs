@@ -38,7 +38,7 @@ impl ProcessLimits {
         Self::shares_of(kernel_capacity())
     }
 
-    /// The kernel holds an environment's processes and its containers to that share apart, so twice it leaves room.
+    /// The kernel limits an environment's processes and its containers separately, so twice its share must fit.
     fn shares_of(capacity: u64) -> Self {
         Self { task: (capacity / 4).min(MAX_DEFAULT_FOR_TASK), environment: capacity / 5 * 2, all: capacity / 8 * 7 }
     }
@@ -77,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn each_share_leaves_room_for_others() {
+    fn each_share_leaves_capacity_for_others() {
         assert_eq!(ProcessLimits::shares_of(32_768), ProcessLimits { task: 8192, environment: 13_106, all: 28_672 });
         assert_eq!(ProcessLimits::shares_of(4 << 20).task, 32_768);
         let pid_max = number(Path::new("/proc/sys/kernel/pid_max")).unwrap();

@@ -12,12 +12,12 @@ use std::{fs, io};
 use rustix::fs::{CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{
-    self, FsMountFlags, FsOpenFlags, MountAttrFlags as Attr, MountFlags, MountPropagationFlags as Spread,
-    MoveMountFlags, OpenTreeFlags, UnmountFlags,
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags as Attr, MountFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, UnmountFlags,
 };
 
-use crate::hidden::Hidden;
-use crate::{LaunchResult, Mount, OrCannot, Propagation, Sandbox};
+use crate::hidden::HiddenPaths;
+use crate::{LaunchResult, Mount, OrCannot, Propagation, SandboxSpec};
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -35,65 +35,67 @@ const READ_ONLY: Attr = WRITABLE.union(Attr::MOUNT_ATTR_RDONLY);
 /// The device can still be written to, but the owner and mode of its node, which is the host's, cannot be changed.
 const DEVICE: Attr = READ_ONLY.difference(Attr::MOUNT_ATTR_NODEV);
 
-/// Something taken from the host, to be put in its place after the root has changed.
-enum Piece {
-    Tree(Tree),
+/// A mount or a link that is copied from the host, and placed after the root has changed.
+enum RootEntry {
+    Mount(DetachedMount),
     Link(PathBuf),
 }
 
 /// A mount that is not attached anywhere.
-struct Tree {
+struct DetachedMount {
     fd: OwnedFd,
     /// Flags that a kernel before 5.12 can set only once the mount is attached.
     flags_left: Option<Attr>,
     /// What goes on top of it, by relative path. They are placed from its descriptor, which no link can mislead.
-    inner: Vec<(PathBuf, Piece)>,
+    inner: Vec<(PathBuf, RootEntry)>,
 }
 
-pub fn enter(sandbox: &Sandbox) -> LaunchResult {
+pub fn enter(sandbox: &SandboxSpec) -> LaunchResult {
     let umask = rustix::process::umask(Mode::from_raw_mode(0o022));
     if let Some(hostname) = &sandbox.hostname {
         rustix::system::sethostname(hostname.as_bytes()).or_cannot("set the hostname")?;
     }
-    let hidden = Hidden::resolve(&sandbox.hidden, &sandbox.system);
+    let hidden = HiddenPaths::resolve(&sandbox.hidden, &sandbox.system);
     let volume = |wanted: &dyn Fn(Propagation) -> bool| {
         let mounts = sandbox.mounts.iter().filter(|mount| wanted(mount.propagation));
         let trees = mounts.map(|mount| {
-            let tree = Tree::of(&mount.host_path, if mount.read_only { READ_ONLY } else { WRITABLE });
-            let tree = tree.and_then(|tree| Ok(Tree { inner: masks(&hidden, mount)?, ..tree }));
+            let tree = DetachedMount::of(&mount.host_path, if mount.read_only { READ_ONLY } else { WRITABLE });
+            let tree = tree.and_then(|tree| Ok(DetachedMount { inner: masks(&hidden, mount)?, ..tree }));
             Ok((mount, tree.or_cannot(format_args!("mount {:?}", mount.host_path))?))
         });
         trees.collect::<LaunchResult<Vec<_>>>()
     };
-    // A copy spreads mounts as its source does at that moment, so the order of these steps sets each volume's mode.
+    // A copy propagates mounts as its source does at that moment, so the order of these steps sets each volume's mode.
     let mut volumes = volume(&|mode| mode == Propagation::Bidirectional)?;
-    mount::mount_change("/", Spread::DOWNSTREAM | Spread::REC).or_cannot("detach from the host's mounts")?;
+    mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
+        .or_cannot("detach from the host's mounts")?;
     volumes.extend(volume(&|mode| mode == Propagation::HostToTask)?);
-    mount::mount_change("/", Spread::PRIVATE | Spread::REC).or_cannot("detach from the host's mounts")?;
+    mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+        .or_cannot("detach from the host's mounts")?;
     volumes.extend(volume(&|mode| mode == Propagation::Private)?);
     volumes.sort_by_key(|(mount, _)| mount.task_path.components().count());
 
-    let mut pieces = Vec::new();
+    let mut items = Vec::new();
     for dir in &sandbox.system {
-        share(sandbox, &hidden, dir, &mut pieces).or_cannot(format_args!("share {dir:?} with the task"))?;
+        share(sandbox, &hidden, dir, &mut items).or_cannot(format_args!("share {dir:?} with the task"))?;
     }
     let mut files = sandbox.nobody.map(tarpan_host::database_with_nobody_as).unwrap_or_default();
     files.retain(|path, _| !has_own_file(sandbox, path));
     files.extend(sandbox.files.clone());
-    let devices = DEVICES.map(|device| (device, Tree::of(Path::new(device), DEVICE)));
-    let proc = Tree::new_file_system("proc", &[], WRITABLE).or_cannot("make /proc")?;
-    let sysfs = Tree::new_file_system("sysfs", &[], READ_ONLY).or_cannot("make /sys")?;
+    let devices = DEVICES.map(|device| (device, DetachedMount::of(Path::new(device), DEVICE)));
+    let proc = DetachedMount::new_file_system("proc", &[], WRITABLE).or_cannot("make /proc")?;
+    let sysfs = DetachedMount::new_file_system("sysfs", &[], READ_ONLY).or_cannot("make /sys")?;
 
     change_root(&sandbox.root).or_cannot("make the task's directory its root")?;
-    for (path, piece) in pieces {
-        piece.place(&path).or_cannot(format_args!("share {path:?} with the task"))?;
+    for (path, item) in items {
+        item.place(&path).or_cannot(format_args!("share {path:?} with the task"))?;
     }
     if fs::create_dir("/tmp").is_ok() {
         fs::set_permissions("/tmp", fs::Permissions::from_mode(0o1777)).or_cannot("make /tmp")?;
     }
     make_dev(devices).or_cannot("make /dev")?;
     for (index, (path, text)) in files.iter().enumerate() {
-        lay_over(path, text, &format!("/dev/.file{index}")).or_cannot(format_args!("write {path:?}"))?;
+        overlay_file(path, text, &format!("/dev/.file{index}")).or_cannot(format_args!("write {path:?}"))?;
     }
     for (mount, tree) in volumes {
         tree.attach(&mount.task_path).or_cannot(format_args!("mount a volume on {:?}", mount.task_path))?;
@@ -102,7 +104,9 @@ pub fn enter(sandbox: &Sandbox) -> LaunchResult {
     // Last, because its links to open descriptors lead out of the root.
     proc.attach(Path::new("/proc")).or_cannot("mount /proc")?;
     for path in KERNEL_CONTROLS.map(Path::new).into_iter().filter(|path| path.exists()) {
-        Tree::of(path, READ_ONLY).and_then(|tree| tree.attach(path)).or_cannot(format_args!("protect {path:?}"))?;
+        DetachedMount::of(path, READ_ONLY)
+            .and_then(|tree| tree.attach(path))
+            .or_cannot(format_args!("protect {path:?}"))?;
     }
     rustix::process::umask(umask);
     Ok(())
@@ -110,7 +114,12 @@ pub fn enter(sandbox: &Sandbox) -> LaunchResult {
 
 /// Takes a file or directory of the host. A directory in which the task has a volume or files of its own is taken
 /// entry by entry, so that those fit in between.
-fn share(sandbox: &Sandbox, hidden: &Hidden, path: &Path, pieces: &mut Vec<(PathBuf, Piece)>) -> io::Result<()> {
+fn share(
+    sandbox: &SandboxSpec,
+    hidden: &HiddenPaths,
+    path: &Path,
+    items: &mut Vec<(PathBuf, RootEntry)>,
+) -> io::Result<()> {
     let Ok(on_host) = path.symlink_metadata() else { return Ok(()) };
     if hidden.contains(path) || has_own_file(sandbox, path) {
         return Ok(());
@@ -123,39 +132,39 @@ fn share(sandbox: &Sandbox, hidden: &Hidden, path: &Path, pieces: &mut Vec<(Path
         points.any(|point| point.starts_with(path) && point.symlink_metadata().is_err())
     };
     if on_host.is_dir() && (has_own_entries() || needs_mount_point()) {
-        public_entries(path)?.iter().try_for_each(|entry| share(sandbox, hidden, entry, pieces))
+        public_entries(path)?.iter().try_for_each(|entry| share(sandbox, hidden, entry, items))
     } else {
-        pieces.extend(take(hidden, path)?.map(|piece| (path.to_owned(), piece)));
+        items.extend(clone_entry(hidden, path)?.map(|item| (path.to_owned(), item)));
         Ok(())
     }
 }
 
-/// All of a file or directory but what is hidden. `None` if the host has just removed it.
-fn take(hidden: &Hidden, path: &Path) -> io::Result<Option<Piece>> {
+/// Copies a file or directory, without what is hidden. `None` if the host has just removed it.
+fn clone_entry(hidden: &HiddenPaths, path: &Path) -> io::Result<Option<RootEntry>> {
     let covers = hidden.covers(path);
-    let piece = if path.is_symlink() {
-        fs::read_link(path).map(Piece::Link)
+    let item = if path.is_symlink() {
+        fs::read_link(path).map(RootEntry::Link)
     } else if covers == [path] {
         cover(hidden, path)
     } else {
         let inner = covers.iter().map(|dir| Ok((relative(dir, path), cover(hidden, dir)?)));
         let inner = inner.collect::<io::Result<_>>()?;
-        Tree::of(path, READ_ONLY).map(|tree| Piece::Tree(Tree { inner, ..tree }))
+        DetachedMount::of(path, READ_ONLY).map(|tree| RootEntry::Mount(DetachedMount { inner, ..tree }))
     };
-    match piece {
+    match item {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        piece => piece.map(Some),
+        item => item.map(Some),
     }
 }
 
 /// A directory to stand in for `dir`, with those of its entries that are not hidden.
-fn cover(hidden: &Hidden, dir: &Path) -> io::Result<Piece> {
-    let mut tree = Tree::empty()?;
+fn cover(hidden: &HiddenPaths, dir: &Path) -> io::Result<RootEntry> {
+    let mut tree = DetachedMount::empty()?;
     let entries = if hidden.contains(dir) { Vec::new() } else { public_entries(dir)? };
     for entry in entries.iter().filter(|entry| !hidden.contains(entry)) {
-        tree.inner.extend(take(hidden, entry)?.map(|piece| (relative(entry, dir), piece)));
+        tree.inner.extend(clone_entry(hidden, entry)?.map(|item| (relative(entry, dir), item)));
     }
-    Ok(Piece::Tree(tree))
+    Ok(RootEntry::Mount(tree))
 }
 
 fn relative(path: &Path, base: &Path) -> PathBuf {
@@ -170,17 +179,17 @@ fn public_entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
     fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect()
 }
 
-fn in_root(sandbox: &Sandbox, path: &Path) -> PathBuf {
+fn in_root(sandbox: &SandboxSpec, path: &Path) -> PathBuf {
     sandbox.root.join(relative(path, Path::new("/")))
 }
 
 /// Mount points that an earlier run left are empty.
-fn has_own_file(sandbox: &Sandbox, path: &Path) -> bool {
+fn has_own_file(sandbox: &SandboxSpec, path: &Path) -> bool {
     in_root(sandbox, path).symlink_metadata().is_ok_and(|own| own.is_file() && own.len() > 0)
 }
 
 /// What to mount over the agent's files in a volume that holds them.
-fn masks(hidden: &Hidden, volume: &Mount) -> io::Result<Vec<(PathBuf, Piece)>> {
+fn masks(hidden: &HiddenPaths, volume: &Mount) -> io::Result<Vec<(PathBuf, RootEntry)>> {
     // A mount in such a volume would show on the host.
     if volume.propagation == Propagation::Bidirectional {
         return Ok(Vec::new());
@@ -188,21 +197,22 @@ fn masks(hidden: &Hidden, volume: &Mount) -> io::Result<Vec<(PathBuf, Piece)>> {
     let source = volume.host_path.canonicalize()?;
     let mask = |path: &PathBuf| {
         // A device cannot be opened on such a mount.
-        let tree = if path.is_dir() { Tree::empty() } else { Tree::of(Path::new("/dev/null"), READ_ONLY) };
-        Ok((relative(path, &source), Piece::Tree(tree?)))
+        let tree =
+            if path.is_dir() { DetachedMount::empty() } else { DetachedMount::of(Path::new("/dev/null"), READ_ONLY) };
+        Ok((relative(path, &source), RootEntry::Mount(tree?)))
     };
     hidden.below(&source).filter(|path| path.exists()).map(mask).collect()
 }
 
 fn change_root(root: &Path) -> io::Result<()> {
-    Tree::of(root, WRITABLE)?.attach(root)?;
+    DetachedMount::of(root, WRITABLE)?.attach(root)?;
     std::env::set_current_dir(root)?;
     rustix::process::pivot_root(".", ".")?;
     mount::unmount(".", UnmountFlags::DETACH)?;
     std::env::set_current_dir("/")
 }
 
-fn make_dev(devices: [(&str, io::Result<Tree>); 6]) -> io::Result<()> {
+fn make_dev(devices: [(&str, io::Result<DetachedMount>); 6]) -> io::Result<()> {
     let sealed = MountFlags::NOSUID | MountFlags::NODEV;
     for (path, kind, flags, options) in [
         ("/dev", "tmpfs", sealed, c"mode=755,size=16m,nr_inodes=4k"),
@@ -216,26 +226,26 @@ fn make_dev(devices: [(&str, io::Result<Tree>); 6]) -> io::Result<()> {
     DEVICE_LINKS.into_iter().try_for_each(|(path, target)| symlink(target, path))
 }
 
-fn lay_over(path: &Path, text: &str, backing: &str) -> io::Result<()> {
+fn overlay_file(path: &Path, text: &str, backing: &str) -> io::Result<()> {
     fs::write(backing, text)?;
-    Tree::of(Path::new(backing), READ_ONLY)?.attach(path)
+    DetachedMount::of(Path::new(backing), READ_ONLY)?.attach(path)
 }
 
 fn make_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
 
-impl Piece {
+impl RootEntry {
     fn place(self, path: &Path) -> io::Result<()> {
         match self {
-            Self::Tree(tree) => tree.attach(path),
+            Self::Mount(tree) => tree.attach(path),
             Self::Link(_) if path.symlink_metadata().is_ok() => Ok(()),
             Self::Link(target) => make_parent(path).and_then(|()| symlink(target, path)),
         }
     }
 }
 
-impl Tree {
+impl DetachedMount {
     fn of(path: &Path, flags: Attr) -> io::Result<Self> {
         let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
         let fd = mount::open_tree(CWD, path, copy)?;
@@ -247,7 +257,7 @@ impl Tree {
         }
     }
 
-    /// A directory with room for mount points.
+    /// An empty directory that can hold mount points.
     fn empty() -> io::Result<Self> {
         Self::new_file_system("tmpfs", &[("mode", "755"), ("size", "4m")], WRITABLE)
     }
@@ -275,9 +285,9 @@ impl Tree {
             // The three flags in use have the same values in both interfaces.
             mount::mount_remount(path, MountFlags::BIND | MountFlags::from_bits_retain(flags.bits()), "")?;
         }
-        for (path, piece) in self.inner {
+        for (path, item) in self.inner {
             rustix::process::fchdir(&self.fd)?;
-            piece.place(&path)?;
+            item.place(&path)?;
             std::env::set_current_dir("/")?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! The filter on the system calls of a sandbox.
 //!
-//! Invariant: a program reaches no part of the kernel that namespaces do not divide, and makes no user namespace in
+//! Invariant: a program reaches no part of the kernel that namespaces do not isolate, and makes no user namespace in
 //! which it would have every capability, unless it holds the capability that the call is meant for.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use seccompiler::{
 
 /// A call without rules is refused whatever its arguments.
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
-type Outcome<T> = Result<T, Box<dyn Error + Send + Sync>>;
+type FilterResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Each group is refused unless the program holds one of these capabilities.
 const GUARDED: [(CapabilitySet, &[c_long]); 9] = [
@@ -53,11 +53,11 @@ const GUARDED: [(CapabilitySet, &[c_long]); 9] = [
 const IO_URING: [c_long; 3] = [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
 
 /// Filters the calling process and all that it starts. Call it once its capabilities are final.
-pub fn apply() -> Outcome<()> {
+pub fn apply() -> FilterResult<()> {
     let held = rustix::thread::capabilities(None)?.permitted;
     let guarded = GUARDED.iter().filter(|(needed, _)| !held.intersects(*needed));
     let mut forbidden: Rules = guarded.flat_map(|(_, calls)| *calls).map(|call| (*call, Vec::new())).collect();
-    // It leads to the machine's hypervisor from any network namespace.
+    // A vsock leads to the machine's hypervisor from any network namespace.
     forbidden.insert(libc::SYS_socket, first_argument(SeccompCmpOp::Eq, libc::AF_VSOCK as u64)?);
     // Programs fall back on older calls when the kernel seems to lack these.
     let mut missing: Rules = IO_URING.into_iter().map(|call| (call, Vec::new())).collect();
@@ -74,12 +74,12 @@ pub fn apply() -> Outcome<()> {
     Ok(seccompiler::apply_filter(&[refuse_x32(), compile(missing, libc::ENOSYS)?].concat())?)
 }
 
-fn first_argument(comparison: SeccompCmpOp, value: u64) -> Outcome<Vec<SeccompRule>> {
+fn first_argument(comparison: SeccompCmpOp, value: u64) -> FilterResult<Vec<SeccompRule>> {
     Ok(vec![SeccompRule::new(vec![SeccompCondition::new(0, SeccompCmpArgLen::Dword, comparison, value)?])?])
 }
 
 /// The result also kills a program that makes the calls of another architecture.
-fn compile(rules: Rules, errno: i32) -> Outcome<BpfProgram> {
+fn compile(rules: Rules, errno: i32) -> FilterResult<BpfProgram> {
     let refusal = SeccompAction::Errno(errno.unsigned_abs());
     Ok(SeccompFilter::new(rules, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?.try_into()?)
 }

@@ -12,7 +12,7 @@ use crate::ProcessLimits;
 use crate::cgroup::Cgroup;
 
 /// What an `exec` task sees of the host. The last two hold what `/etc/resolv.conf` often links to.
-pub const SYSTEM: [&str; 9] =
+pub const SYSTEM_DIRS: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/run/resolvconf", "/run/systemd/resolve"];
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Program {
 
 /// What a task shares with the commands that are run inside it. Paths are as the task sees them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Context {
+pub struct ProcessContext {
     pub task_dir: PathBuf,
     /// A command below this is made executable, as a downloaded one is not.
     pub own_files: PathBuf,
@@ -51,9 +51,9 @@ pub struct Privileges {
     pub seccomp: bool,
 }
 
-/// A root of the task's own.
+/// The task's own root file system and namespaces.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Sandbox {
+pub struct SandboxSpec {
     pub root: PathBuf,
     /// The host's directories that the task may read, each in its usual place.
     pub system: Vec<PathBuf>,

@@ -29,7 +29,7 @@ pub fn wait_status_of(pidfd: BorrowedFd) -> Option<i32> {
     (info.mask & PIDFD_INFO_EXIT != 0).then_some(info.status)
 }
 
-/// Whether two threads have different tables of descriptors. False where that cannot be told.
+/// Whether two threads have different tables of descriptors. False where that cannot be determined.
 pub fn have_separate_descriptors(one: i32, other: i32) -> bool {
     const KCMP_FILES: c_int = 2;
     // SAFETY: the call takes only numbers.

@@ -6,8 +6,8 @@ use std::{mem, ptr};
 
 const FATAL: [c_int; 5] = [libc::SIGABRT, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 
-/// What was in force before, such as the runtime's report of a stack overflow.
-static FORMER: OnceLock<[libc::sigaction; FATAL.len()]> = OnceLock::new();
+/// The handlers that were installed before, such as the runtime's report of a stack overflow.
+static PREVIOUS: OnceLock<[libc::sigaction; FATAL.len()]> = OnceLock::new();
 static CALLBACK: OnceLock<fn(FatalSignal)> = OnceLock::new();
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,12 +26,12 @@ pub fn on_fatal_signal(callback: fn(FatalSignal)) {
     }
     // SAFETY: all zeros is a valid `sigaction`, and stands for the default.
     let mut action: libc::sigaction = unsafe { mem::zeroed() };
-    FORMER.get_or_init(|| {
+    PREVIOUS.get_or_init(|| {
         FATAL.map(|signal| {
-            let mut former = action;
-            // SAFETY: it only writes to `former`.
-            unsafe { libc::sigaction(signal, ptr::null(), &raw mut former) };
-            former
+            let mut previous = action;
+            // SAFETY: it only writes to `previous`.
+            unsafe { libc::sigaction(signal, ptr::null(), &raw mut previous) };
+            previous
         })
     });
     action.sa_sigaction = on_fatal as extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void) as usize;
@@ -53,9 +53,9 @@ extern "C" fn on_fatal(signal: c_int, info: *mut libc::siginfo_t, _context: *mut
         callback(if is_fault { FatalSignal::Fault } else { FatalSignal::Raised });
     }
 
-    for (_, former) in FATAL.iter().zip(FORMER.get().into_iter().flatten()).filter(|(it, _)| **it == signal) {
+    for (_, previous) in FATAL.iter().zip(PREVIOUS.get().into_iter().flatten()).filter(|(it, _)| **it == signal) {
         // SAFETY: it puts back what the kernel gave.
-        unsafe { libc::sigaction(signal, former, ptr::null_mut()) };
+        unsafe { libc::sigaction(signal, previous, ptr::null_mut()) };
     }
     // A fault happens again by itself once this returns.
     if !is_fault {

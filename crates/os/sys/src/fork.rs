@@ -13,7 +13,7 @@ use rustix::thread::UnshareFlags;
 
 use crate::check;
 
-/// Proof that the process has one thread, so that a forked child may run any code.
+/// Proves that the process has one thread, so that a forked child may run any code.
 #[derive(Clone, Copy)]
 pub struct SingleThreaded(());
 
@@ -26,7 +26,7 @@ impl SingleThreaded {
         }
     }
 
-    /// Leaves the caller's process, which exits with 0, for a new one.
+    /// Daemonises: the calling process exits with 0, and this returns in its child.
     pub fn continue_in_background(self) -> io::Result<()> {
         // SAFETY: with one thread, no lock is held by a thread that the child lacks.
         if check(unsafe { libc::fork() }.into())? != 0 {
@@ -62,8 +62,8 @@ impl SingleThreaded {
         })
     }
 
-    /// Ignores the signals that a lost terminal or peer sends, and gives a descriptor that is readable when a child ends
-    /// or SIGHUP comes.
+    /// Ignores the signals that a lost terminal or peer sends, and gives a descriptor that is readable when a child
+    /// ends or SIGHUP comes.
     pub fn take_over_signals(self) -> io::Result<OwnedFd> {
         let mut set = MaybeUninit::uninit();
         // SAFETY: `sigemptyset` fills `set` before it is read, no handler is installed, and the descriptor is new.
@@ -87,7 +87,7 @@ impl SingleThreaded {
     }
 }
 
-/// Proof of being in a forked child, which never returns to the code that owns its parent's descriptors.
+/// Proves that the caller is a forked child, which never returns to the code that owns its parent's descriptors.
 pub struct Forked(());
 
 impl Forked {

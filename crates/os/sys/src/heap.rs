@@ -1,9 +1,10 @@
 //! Tunes the C library's allocator.
 
-/// Lets glibc keep two heaps for each core, unless `MALLOC_ARENA_MAX` says otherwise. Call it before threads are started.
+/// Lets glibc keep two heaps for each core, unless `MALLOC_ARENA_MAX` says otherwise. Call it before threads are
+/// started.
 ///
-/// Its default is eight. Threads for file work come and go, so under steady work each heap in turn grows to the peak of the
-/// whole process, and stays there.
+/// Its default is eight. Threads for file work come and go, so under steady work each heap in turn grows to the peak of
+/// the whole process, and stays there.
 pub fn limit_heaps() {
     #[cfg(target_env = "gnu")]
     if std::env::var_os("MALLOC_ARENA_MAX").is_none() {

@@ -1,6 +1,7 @@
 //! The system calls that have no safe wrapper in a library.
 //!
-//! Invariant: all of Tarpan's `unsafe` is in this crate, behind functions that are safe to call. Knows nothing of tasks.
+//! Invariant: all of Tarpan's `unsafe` is in this crate, behind functions that are safe to call. Knows nothing of
+//! tasks.
 #![allow(unsafe_code)]
 
 mod descriptors;

@@ -20,12 +20,12 @@ pub fn find_user(name: &str) -> io::Result<Option<PasswdEntry>> {
     let mut entry = MaybeUninit::<libc::passwd>::uninit();
     let mut strings = vec![0 as c_char; 1 << 16];
     let mut found = ptr::null_mut();
-    let (to, buffer, room) = (entry.as_mut_ptr(), strings.as_mut_ptr(), strings.len());
-    // SAFETY: every pointer is to live memory, and `room` is the buffer's length.
-    let mut error = unsafe { libc::getpwnam_r(c_name.as_ptr(), to, buffer, room, &mut found) };
+    let (to, buffer, capacity) = (entry.as_mut_ptr(), strings.as_mut_ptr(), strings.len());
+    // SAFETY: every pointer is to live memory, and `capacity` is the buffer's length.
+    let mut error = unsafe { libc::getpwnam_r(c_name.as_ptr(), to, buffer, capacity, &mut found) };
     if let (true, Ok(uid)) = (found.is_null(), name.parse()) {
         // SAFETY: as above.
-        error = unsafe { libc::getpwuid_r(uid, to, buffer, room, &mut found) };
+        error = unsafe { libc::getpwuid_r(uid, to, buffer, capacity, &mut found) };
     }
     // SAFETY: `found` is null or points to `entry`, now filled.
     let Some(entry) = (unsafe { found.as_ref() }) else {

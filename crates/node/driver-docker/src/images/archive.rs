@@ -21,7 +21,7 @@ const MANIFEST: &str = "manifest.json";
 const NAMING_FILES: [&str; 4] = [MANIFEST, "repositories", "index.json", "oci-layout"];
 /// For an entry's header, and for the manifest.
 const MAX_BYTES_IN_MEMORY: u64 = 1 << 20;
-/// Enough for the strongest preset.
+/// Enough memory for the strongest xz preset.
 const MAX_XZ_KIB: u32 = 80 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -47,9 +47,9 @@ pub fn loaded_name(environment: &str, image: &str) -> String {
     format!("{LOADED}{hash}:{readable}")
 }
 
-/// Sends the new archive in pieces, and stops when nobody takes them. Blocks.
-pub fn rename(archive: File, environment: &str, pieces: &mpsc::Sender<io::Result<Bytes>>) -> io::Result<()> {
-    let mut output = tar::Builder::new(BufWriter::with_capacity(1 << 18, Pieces(pieces)));
+/// Sends the new archive in chunks, and stops when the receiver is dropped. Blocks.
+pub fn rename(archive: File, environment: &str, chunks: &mpsc::Sender<io::Result<Bytes>>) -> io::Result<()> {
+    let mut output = tar::Builder::new(BufWriter::with_capacity(1 << 18, ChunkWriter(chunks)));
     let mut images = copy(decompressed(archive)?, &mut output)?;
     for tag in images.iter_mut().flat_map(|image| image.repo_tags.iter_mut().flatten()) {
         *tag = loaded_name(environment, tag);
@@ -125,9 +125,9 @@ impl<R: Read> Read for Limited<'_, R> {
     }
 }
 
-struct Pieces<'a>(&'a mpsc::Sender<io::Result<Bytes>>);
+struct ChunkWriter<'a>(&'a mpsc::Sender<io::Result<Bytes>>);
 
-impl Write for Pieces<'_> {
+impl Write for ChunkWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes))).map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(bytes.len())

@@ -1,11 +1,11 @@
-//! Why an image could not be pulled or loaded. Each message includes its cause, and follows "cannot pull the image X: ".
+//! Why an image could not be pulled or loaded. Each message includes its cause.
 
 use std::io;
 use std::time::Duration;
 
 use tarpan_driver_api::DriverError;
 
-use super::room::QuotaExceeded;
+use super::quota::QuotaExceeded;
 use crate::engine::EngineError;
 
 #[derive(Debug, thiserror::Error)]

@@ -68,20 +68,20 @@ pub async fn tag_if_missing(docker: &Docker, id: &str, image: &str) -> Result<()
     docker.tag_image(id, Some(name)).await.map_err(cannot(&format!("tag the image {image}")))
 }
 
-/// The engine gives up a pull whose caller has.
+/// The engine cancels a pull when its caller disconnects.
 pub async fn pull(
     docker: &Docker,
     config: &DockerConfig,
     plugin: &DockerPlugin,
     progress: ProgressReporter<'_>,
 ) -> Result<(), FetchError> {
-    let (image, patience) = (name(config), plugin.pull_activity_timeout);
+    let (image, idle_timeout) = (name(config), plugin.pull_activity_timeout);
     let (had_credentials, first) = match auth::credentials(image, config.auth.as_ref(), plugin).await {
-        Ok(credentials) => (credentials.is_some(), pull_with(docker, image, credentials, patience, progress).await),
+        Ok(credentials) => (credentials.is_some(), pull_with(docker, image, credentials, idle_timeout, progress).await),
         Err(error) => (true, Err(error.into())),
     };
     if first.is_err() && had_credentials && config.auth_soft_fail {
-        return pull_with(docker, image, None, patience, progress).await;
+        return pull_with(docker, image, None, idle_timeout, progress).await;
     }
     first
 }
@@ -90,7 +90,7 @@ async fn pull_with(
     docker: &Docker,
     image: &str,
     credentials: Option<DockerCredentials>,
-    patience: Duration,
+    idle_timeout: Duration,
     progress: ProgressReporter<'_>,
 ) -> Result<(), FetchError> {
     let (repository, tag) = split(image);
@@ -98,7 +98,7 @@ async fn pull_with(
         CreateImageOptions { from_image: Some(repository.to_owned()), tag: Some(tag.to_owned()), ..Default::default() };
     let mut steps = docker.create_image(Some(options), None, credentials).boxed();
     let (mut layers, mut done, mut reported) = (0, 0, Instant::now());
-    while let Some(step) = timeout(patience, steps.next()).await.map_err(|_| FetchError::Stalled(patience))? {
+    while let Some(step) = timeout(idle_timeout, steps.next()).await.map_err(|_| FetchError::Stalled(idle_timeout))? {
         match step?.status.as_deref() {
             Some("Pulling fs layer") => layers += 1,
             Some("Pull complete") => done += 1,
@@ -122,14 +122,14 @@ pub fn open(file: &str, dirs: &TaskDirs) -> Result<File, FetchError> {
         .map_err(|error| FetchError::Archive(error.into()))
 }
 
-/// Gives the tags, or else the ids, of the images that it has loaded, even if it then failed.
+/// Returns the tags, or else the ids, of the images that it has loaded, even if it then failed.
 pub async fn load(docker: &Docker, file: File, environment: String) -> (BTreeSet<String>, Result<(), FetchError>) {
-    let (sender, mut pieces) = tokio::sync::mpsc::channel(2);
+    let (sender, mut chunks) = tokio::sync::mpsc::channel(2);
     let renaming = blocking(move || {
         archive::rename(file, &environment, &sender)
             .inspect_err(|error| drop(sender.blocking_send(Err(error.kind().into()))))
     });
-    let body = body_try_stream(futures_util::stream::poll_fn(move |cx| pieces.poll_recv(cx)));
+    let body = body_try_stream(futures_util::stream::poll_fn(move |cx| chunks.poll_recv(cx)));
     let options = ImportImageOptions { quiet: true, ..Default::default() };
     let (docker, mut tags) = (docker.clone().with_timeout(Duration::from_secs(3600)), BTreeSet::new());
     let steps = docker.import_image(options, body, None).boxed().try_for_each(|step| {

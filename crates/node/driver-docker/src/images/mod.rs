@@ -1,6 +1,6 @@
 //! Makes sure that the engine has a task's image: found, loaded from a file, or pulled.
 //!
-//! Invariant: what a fetch has brought is noted and judged against its environment's share, even if the task that
+//! Invariant: what a fetch has brought is recorded and checked against its environment's quota, even if the task that
 //! wanted it has been stopped meanwhile. An environment uses an image that another has loaded, or has pulled with its
 //! own credentials, only once it has fetched that image itself.
 
@@ -8,9 +8,9 @@ mod archive;
 mod auth;
 mod error;
 pub mod fetch;
-mod janitor;
-mod notes;
-mod room;
+mod gc;
+mod quota;
+mod records;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -28,25 +28,25 @@ use tarpan_host::DiskCapacity;
 use tarpan_model::driver::{DockerConfig, DockerPlugin, RegistryAuth};
 
 use self::error::FetchError;
-use self::janitor::{Hold, Janitor};
-use self::notes::{Note, Removal};
-use self::room::{Layers, Pulls, QuotaExceeded};
+use self::gc::{ImageGc, ImageLease};
+use self::quota::{ActivePulls, LayerSizes, QuotaExceeded};
+use self::records::{ImageRecord, RemovalPolicy};
 use super::engine::Engine;
 
-/// Of a pull that is cut short where another may be the cause.
+/// How often a pull is tried that is aborted for lack of space, where another pull may be the cause.
 const MAX_TRIES: usize = 3;
-/// For so long after a refusal, the disk counts as one that lacks room.
-const LACK_LASTS: Duration = Duration::from_secs(30);
+/// For this long after a refusal, the disk counts as short of space.
+const SHORTAGE_DURATION: Duration = Duration::from_secs(30);
 
 pub struct Images {
     engine: Arc<Engine>,
-    pub janitor: Janitor,
-    pulls: Pulls,
-    layers: Layers,
-    /// By environment.
+    pub gc: ImageGc,
+    pulls: ActivePulls,
+    layers: LayerSizes,
+    /// Keyed by environment.
     loads: OperationQueue,
-    /// The environments that have kept an image which was refused, because another of their tasks had taken it up.
-    overrun: Mutex<HashSet<String>>,
+    /// The environments that have kept an image which was refused, because another of their tasks had begun to use it.
+    over_quota: Mutex<HashSet<String>>,
     refused_at: Mutex<Option<Instant>>,
     /// For each private fetch that is under way, what the engine had before it.
     private_fetches: Mutex<Vec<Weak<Inventory>>>,
@@ -61,35 +61,35 @@ struct Fetch {
     docker: Docker,
     image: String,
     environment: String,
-    /// The engine's, if it is on this machine.
+    /// The engine's data directory, if it is on this machine.
     dir: Option<PathBuf>,
     before: Arc<Inventory>,
     /// Any environment could make it, since it needs nothing of the job's.
     is_public: bool,
-    /// At the last look, the disk would have been short without this environment's images.
-    is_short_anyway: AtomicBool,
+    /// At the last check, the disk would have been short without this environment's images.
+    is_short_regardless: AtomicBool,
 }
 
 impl Images {
     pub fn new(engine: Arc<Engine>, dir: PathBuf, plugin: &DockerPlugin) -> Self {
         Self {
-            janitor: Janitor::new(engine.clone(), dir, plugin.gc_images.then_some(plugin.gc_image_delay)),
+            gc: ImageGc::new(engine.clone(), dir, plugin.gc_images.then_some(plugin.gc_image_delay)),
             engine,
-            pulls: Pulls::default(),
-            layers: Layers::default(),
+            pulls: ActivePulls::default(),
+            layers: LayerSizes::default(),
             loads: OperationQueue::default(),
-            overrun: Mutex::default(),
+            over_quota: Mutex::default(),
             refused_at: Mutex::default(),
             private_fetches: Mutex::default(),
         }
     }
 
     pub fn is_short_of_space(&self) -> bool {
-        self.refused_at.lock().is_some_and(|at| at.elapsed() < LACK_LASTS)
+        self.refused_at.lock().is_some_and(|at| at.elapsed() < SHORTAGE_DURATION)
     }
 
-    /// Gives the image's name on the engine. It stays for as long as the hold is kept. `dir` is the engine's, if it is
-    /// on this machine.
+    /// Returns the image's name on the engine. It stays for as long as the lease is kept. `dir` is the engine's, if it
+    /// is on this machine.
     pub async fn provide(
         self: &Arc<Self>,
         task: &TaskSpec,
@@ -97,11 +97,11 @@ impl Images {
         plugin: &DockerPlugin,
         dir: Option<PathBuf>,
         progress: ProgressReporter<'_>,
-    ) -> Result<(String, Option<Hold>), DriverError> {
+    ) -> Result<(String, Option<ImageLease>), DriverError> {
         let (image, environment) = (fetch::checked_name(config)?, &task.environment);
         let found = self.find(image, environment).await?;
         let is_local = found.is_some();
-        let local = found.filter(|_| !config.force_pull).map(|(name, hold)| (name, Some(hold)));
+        let local = found.filter(|_| !config.force_pull).map(|(name, lease)| (name, Some(lease)));
         if let Some(local) = local.clone().filter(|_| !fetch::is_latest(image)) {
             return Ok(local);
         }
@@ -114,14 +114,14 @@ impl Images {
             let begin = begin(archive::loaded_name(environment, image), false);
             // The engine goes on with a load whose caller has gone.
             let load = async move { begin.await?.load(archive).await };
-            let _stays = self.loads.run(environment, load.map_err(failed.clone())).await?;
-            let loaded = self.find(image, environment).await?.map(|(name, hold)| (name, Some(hold)));
+            let _guard = self.loads.run(environment, load.map_err(failed.clone())).await?;
+            let loaded = self.find(image, environment).await?.map(|(name, lease)| (name, Some(lease)));
             return loaded.ok_or_else(|| failed(FetchError::NotInArchive(image.to_owned())));
         }
         progress("Downloading image".to_owned());
         let begin = begin(image.to_owned(), config.auth.as_ref().is_none_or(|own| *own == RegistryAuth::default()));
         match (begin.and_then(|fetch| Arc::new(fetch).pull(config, plugin, progress)).await, local) {
-            (Ok(hold), _) => Ok((image.to_owned(), hold)),
+            (Ok(lease), _) => Ok((image.to_owned(), lease)),
             (Err(why), Some(local)) => {
                 progress(format!("Using the local copy of {image}, because it cannot be pulled: {why}"));
                 Ok(local)
@@ -131,17 +131,17 @@ impl Images {
     }
 
     /// The image that a name means to an environment, with its name on the engine.
-    async fn find(&self, image: &str, environment: &str) -> Result<Option<(String, Hold)>, DriverError> {
+    async fn find(&self, image: &str, environment: &str) -> Result<Option<(String, ImageLease)>, DriverError> {
         let loaded = archive::loaded_name(environment, image);
-        if let Some(hold) = self.janitor.hold(&loaded).await? {
-            return Ok(Some((loaded, hold)));
+        if let Some(lease) = self.gc.lease(&loaded).await? {
+            return Ok(Some((loaded, lease)));
         }
-        let Some(id) = self.janitor.hold(image).await? else { return Ok(None) };
-        // Before the note is read, since a fetch ends only after it has written that.
+        let Some(id) = self.gc.lease(image).await? else { return Ok(None) };
+        // Before the record is read, since a fetch ends only after it has written that.
         let may_be_private =
             self.private_fetches.lock().iter().filter_map(Weak::upgrade).any(|before| !before.contains_key(&*id));
-        let note = self.janitor.notes().get(&id).await;
-        let is_permitted = note.map_or(!may_be_private, |note| note.permits(environment));
+        let record = self.gc.records().get(&id).await;
+        let is_permitted = record.map_or(!may_be_private, |record| record.permits(environment));
         Ok(is_permitted.then(|| (image.to_owned(), id)))
     }
 }
@@ -162,23 +162,24 @@ impl Fetch {
             under_way.retain(|fetch| fetch.strong_count() > 0);
             under_way.push(Arc::downgrade(&before));
         }
-        let is_short_anyway = AtomicBool::new(false);
-        let fetch = Self { images, docker, image, environment, dir, before, is_public, is_short_anyway };
-        // Fetching an image again takes no room, unless it has changed.
-        if !is_local || fetch.images.overrun.lock().contains(&fetch.environment) {
-            fetch.check_share().await?;
+        let is_short_regardless = AtomicBool::new(false);
+        let fetch = Self { images, docker, image, environment, dir, before, is_public, is_short_regardless };
+        // Fetching an image again takes no space, unless it has changed.
+        if !is_local || fetch.images.over_quota.lock().contains(&fetch.environment) {
+            fetch.enforce_quota().await?;
         }
         Ok(fetch)
     }
 
-    async fn load(&self, archive: std::fs::File) -> Result<Option<Hold>, FetchError> {
+    async fn load(&self, archive: std::fs::File) -> Result<Option<ImageLease>, FetchError> {
         let (names, loaded) = fetch::load(&self.docker, archive, self.environment.clone()).await;
         // The engine does not name every image of an archive.
         let is_nameless = |image: &ImageSummary| real_tags(image).chain(real_digests(image)).next().is_none();
         let is_named = |image: &ImageSummary| real_tags(image).chain([&image.id]).any(|name| names.contains(name));
-        let came = |image: &ImageSummary| is_named(image) || is_nameless(image) && !self.before.contains_key(&image.id);
-        let hold = self.admit(Removal::ForRoom, came, is_named).await;
-        loaded.and(hold)
+        let is_fetched =
+            |image: &ImageSummary| is_named(image) || is_nameless(image) && !self.before.contains_key(&image.id);
+        let lease = self.admit(RemovalPolicy::WhenSpaceIsShort, is_fetched, is_named).await;
+        loaded.and(lease)
     }
 
     async fn pull(
@@ -186,24 +187,24 @@ impl Fetch {
         config: &DockerConfig,
         plugin: &DockerPlugin,
         progress: ProgressReporter<'_>,
-    ) -> Result<Option<Hold>, FetchError> {
+    ) -> Result<Option<ImageLease>, FetchError> {
         let (fetch, (pulling, has_ended)) = (self.clone(), tokio::sync::oneshot::channel::<()>());
         let admitted = tokio::spawn(async move {
             let has_succeeded = has_ended.await.is_ok();
             let id = fetch::find(&fetch.docker, &fetch.image).await?;
-            fetch.admit(Removal::AfterDelay, |image| Some(&image.id) == id.as_ref(), |_| has_succeeded).await
+            fetch.admit(RemovalPolicy::AfterDelay, |image| Some(&image.id) == id.as_ref(), |_| has_succeeded).await
         });
         let limit = config.image_pull_timeout.unwrap_or(plugin.image_pull_timeout);
-        let pulled = tokio::time::timeout(limit, self.pull_within_room(config, plugin, progress)).await;
+        let pulled = tokio::time::timeout(limit, self.pull_within_quota(config, plugin, progress)).await;
         match pulled {
             Ok(Ok(())) => _ = pulling.send(()),
             _ => drop(pulling),
         }
-        let hold = admitted.await?;
-        pulled.map_err(|_| FetchError::TimedOut(limit))?.and(hold)
+        let lease = admitted.await?;
+        pulled.map_err(|_| FetchError::TimedOut(limit))?.and(lease)
     }
 
-    async fn pull_within_room(
+    async fn pull_within_quota(
         &self,
         config: &DockerConfig,
         plugin: &DockerPlugin,
@@ -222,45 +223,46 @@ impl Fetch {
             drop(pulling);
             tries += 1;
             let has_others = self.images.pulls.has_others(&self.environment);
-            if !(self.images.janitor.make_room(&self.environment).await || has_others) || tries == MAX_TRIES {
+            if !(self.images.gc.free_space(&self.environment).await || has_others) || tries == MAX_TRIES {
                 return self.refuse(why);
             }
         }
     }
 
-    /// Notes the images that `came`, and removes the new ones again if they are more than the environment may have.
-    /// The environment may use those of which it `is_certain` that they came with this fetch, and not with another's.
+    /// Records the images that `is_fetched` selects, and removes the new ones again if they are more than the
+    /// environment may have. The environment may use those for which `is_certain` says that they came with this fetch,
+    /// and not with another's.
     async fn admit(
         &self,
-        removal: Removal,
-        came: impl Fn(&ImageSummary) -> bool,
+        removal: RemovalPolicy,
+        is_fetched: impl Fn(&ImageSummary) -> bool,
         is_certain: impl Fn(&ImageSummary) -> bool,
-    ) -> Result<Option<Hold>, FetchError> {
-        let (janitor, mut new) = (&self.images.janitor, Vec::new());
-        let hold = janitor.hold(&self.image).await?;
-        for image in list(&self.docker).await?.into_iter().filter(came) {
+    ) -> Result<Option<ImageLease>, FetchError> {
+        let (gc, mut new) = (&self.images.gc, Vec::new());
+        let lease = gc.lease(&self.image).await?;
+        for image in list(&self.docker).await?.into_iter().filter(is_fetched) {
             let old_tags = self.before.get(&image.id);
             let tags = real_tags(&image).filter(|tag| old_tags.is_none_or(|old| !old.contains(tag)));
             let tags: Vec<_> = tags.cloned().collect();
-            let note = Note {
+            let record = ImageRecord {
                 environment: Some(self.environment.clone()),
                 tags: tags.iter().cloned().collect(),
-                removal: janitor.removal(removal),
+                removal: gc.removal(removal),
                 is_public: self.is_public && is_certain(&image),
                 fetched_by: Some(is_certain(&image).then(|| self.environment.clone()).into_iter().collect()),
             };
-            janitor.notes().renew(&image.id, note, old_tags.is_none()).await;
+            gc.records().merge(&image.id, record, old_tags.is_none()).await;
             new.extend(old_tags.is_none().then_some((image.id, tags)));
         }
         if new.is_empty() {
-            return Ok(hold);
+            return Ok(lease);
         }
-        janitor.wake();
-        let Err(why) = self.check_share().await else { return Ok(hold) };
-        drop(hold);
+        gc.wake();
+        let Err(why) = self.enforce_quota().await else { return Ok(lease) };
+        drop(lease);
         for (id, tags) in new {
-            if !janitor.remove_now(|noted, _, _| noted == id).await {
-                self.images.overrun.lock().insert(self.environment.clone());
+            if !gc.remove_now(|recorded, _, _| recorded == id).await {
+                self.images.over_quota.lock().insert(self.environment.clone());
             }
             // It has taken these names from older images.
             for (older, names) in self.before.iter() {
@@ -272,30 +274,30 @@ impl Fetch {
         Err(why)
     }
 
-    async fn check_share(&self) -> Result<(), FetchError> {
-        while let Some(why) = self.lack().await {
-            if !self.images.janitor.make_room(&self.environment).await {
+    async fn enforce_quota(&self) -> Result<(), FetchError> {
+        while let Some(why) = self.check_quota().await {
+            if !self.images.gc.free_space(&self.environment).await {
                 return self.refuse(why);
             }
         }
-        self.images.overrun.lock().remove(&self.environment);
+        self.images.over_quota.lock().remove(&self.environment);
         Ok(())
     }
 
-    async fn lack(&self) -> Option<QuotaExceeded> {
-        let dir = self.dir.as_ref().filter(|dir| !room::is_ample(DiskCapacity::of_disk(dir)))?;
-        let notes = self.images.janitor.notes().all().await.into_iter();
-        let own = notes.filter(|(_, note, _)| note.environment.as_ref() == Some(&self.environment));
+    async fn check_quota(&self) -> Option<QuotaExceeded> {
+        let dir = self.dir.as_ref().filter(|dir| !quota::has_ample_space(DiskCapacity::of_disk(dir)))?;
+        let records = self.images.gc.records().all().await.into_iter();
+        let own = records.filter(|(_, record, _)| record.environment.as_ref() == Some(&self.environment));
         let taken = self.images.layers.size_of(&self.docker, own.map(|(id, ..)| id).collect()).await;
         let disk = DiskCapacity::of_disk(dir);
-        self.is_short_anyway
-            .store(room::is_short_without(disk, taken) && self.images.pulls.is_idle(), Ordering::Relaxed);
-        room::lack(disk, taken, "this environment's images")
+        self.is_short_regardless
+            .store(quota::is_short_without(disk, taken) && self.images.pulls.is_idle(), Ordering::Relaxed);
+        quota::check_quota(disk, taken, "this environment's images")
     }
 
-    /// An environment whose own images are the cause does not get room at the cost of others' allocations.
+    /// An environment whose own images are the cause does not get space at the cost of others' allocations.
     fn refuse<T>(&self, why: QuotaExceeded) -> Result<T, FetchError> {
-        if self.is_short_anyway.load(Ordering::Relaxed) {
+        if self.is_short_regardless.load(Ordering::Relaxed) {
             *self.images.refused_at.lock() = Some(Instant::now());
         }
         Err(FetchError::Quota(why))
@@ -306,7 +308,7 @@ async fn list(docker: &Docker) -> Result<Vec<ImageSummary>, FetchError> {
     Ok(docker.list_images(Some(ListImagesOptions { all: true, ..Default::default() })).await?)
 }
 
-/// An older engine lists a mark in place of none.
+/// An older engine lists a placeholder for an image without tags.
 fn real_tags(image: &ImageSummary) -> impl Iterator<Item = &String> {
     image.repo_tags.iter().filter(|tag| *tag != "<none>:<none>")
 }

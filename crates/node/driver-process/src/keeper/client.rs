@@ -23,37 +23,37 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::protocol::{Answer, Call, Message, Request, SANDBOX_LEVEL, VERSION, encode};
-use super::rescue::{self, Watchdog};
+use super::recovery::{self, Watchdog};
 
-/// A keeper that has tasks to watch, and has said nothing for this long, is asked for a sign of life.
-const QUIET: Duration = Duration::from_secs(3);
+/// A keeper that has tasks to watch, and has said nothing for this long, is pinged.
+const PING_AFTER: Duration = Duration::from_secs(3);
 /// How often, a tenth of a second apart, a keeper that was asked to make its socket anew is dialled.
-const RECALL_TRIES: u32 = 30;
+const RESTORE_TRIES: u32 = 30;
 
-pub struct Client {
+pub struct KeeperClient {
     dir: PathBuf,
     watchdog: Arc<Watchdog>,
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
 }
 
-/// What a keeper says of itself.
+/// What a keeper reports in its `Hello`.
 #[derive(Clone, Copy)]
-struct Greeting {
+struct KeeperInfo {
     pid: u32,
     sandbox_level: u32,
 }
 
 struct Connection {
-    keeper: Greeting,
+    keeper: KeeperInfo,
     outbox: mpsc::Sender<Vec<u8>>,
     /// `None` once the connection is lost, which wakes everyone who waited on it.
-    waiting: Arc<Mutex<Option<Waiting>>>,
+    waiting: Arc<Mutex<Option<Waiters>>>,
     called: Arc<Notify>,
     _pump: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
-struct Waiting {
+struct Waiters {
     last_number: u64,
     calls: HashMap<u64, oneshot::Sender<Answer>>,
     /// Dropped to say that the task has ended.
@@ -68,7 +68,7 @@ impl Messages {
     }
 }
 
-impl Client {
+impl KeeperClient {
     pub fn new(dir: PathBuf) -> Self {
         let watchdog = Arc::new(Watchdog { dir: dir.clone(), is_hung: watch::Sender::new(false) });
         Self { dir, watchdog, connection: tokio::sync::Mutex::new(None) }
@@ -98,7 +98,7 @@ impl Client {
                 if let Some(known @ Answer::Task(_)) = connection.call(&Request::Inspect(launch.id.clone())).await? {
                     return Ok(known);
                 }
-                self.retire(&connection).await?;
+                self.replace_outdated(&connection).await?;
             } else if let Some(answer) = connection.call(request).await? {
                 return Ok(answer);
             }
@@ -107,17 +107,17 @@ impl Client {
     }
 
     /// Ends the keeper of an earlier release, for when both of a node's are too old. Its tasks go on under the next.
-    async fn retire(&self, connection: &Connection) -> Result<(), DriverError> {
+    async fn replace_outdated(&self, connection: &Connection) -> Result<(), DriverError> {
         // Held so that no successor starts, and is killed in its place.
         let _current = self.connection.lock().await;
         if connection.waiting.lock().is_some() {
-            rescue::replace(&self.dir, "is too old to build this release's sandbox").await?;
-            let _ = tokio::time::timeout(QUIET, connection.outbox.closed()).await;
+            recovery::replace(&self.dir, "is too old to build this release's sandbox").await?;
+            let _ = tokio::time::timeout(PING_AFTER, connection.outbox.closed()).await;
         }
         Ok(())
     }
 
-    /// Outlasts a keeper that dies, by starting the next. `None` for an unknown task.
+    /// Waits for a task's exit, and starts a new keeper if this one dies. `None` for an unknown task.
     pub async fn wait(&self, id: &TaskId) -> Option<TaskExit> {
         loop {
             let connection = match self.connection().await {
@@ -128,7 +128,7 @@ impl Client {
                     continue;
                 }
             };
-            let subscribe = |waiting: &mut Waiting| waiting.ends.entry(id.clone()).or_default().subscribe();
+            let subscribe = |waiting: &mut Waiters| waiting.ends.entry(id.clone()).or_default().subscribe();
             let Some(mut end) = connection.waiting.lock().as_mut().map(subscribe) else { continue };
             let exit = match connection.call(&Request::Inspect(id.clone())).await {
                 Ok(Some(Answer::Task(task))) if task.exit.is_some() => task.exit,
@@ -173,8 +173,8 @@ impl Client {
         send.await.map_err(|error| self.unreachable(error))
     }
 
-    /// Hangs up, and waits a moment for the keeper to exit, as it does if no task runs.
-    pub async fn hang_up(&self) {
+    /// Disconnects, and waits a moment for the keeper to exit, as it does if no task runs.
+    pub async fn disconnect(&self) {
         let Some(pid) = self.connection.lock().await.take().map(|connection| connection.keeper.pid) else { return };
         for _ in 0..1000 {
             if Process::read(pid as i32).is_none_or(|keeper| keeper.zombie) {
@@ -196,7 +196,7 @@ impl Client {
         let mut dialled = self.dial().await;
         let is_gone =
             |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused);
-        if dialled.as_ref().is_err_and(is_gone) && self.recall().await? {
+        if dialled.as_ref().is_err_and(is_gone) && self.restore_socket().await? {
             dialled = self.dial().await;
         }
         // A keeper that is just exiting refuses the connection and still holds the lock, so try more than once.
@@ -216,9 +216,9 @@ impl Client {
     }
 
     /// Deals with a keeper that runs although its socket is lost, so that there are never two. True if it is back.
-    async fn recall(&self) -> Result<bool, DriverError> {
-        for tries in 0..RECALL_TRIES {
-            let keepers = rescue::keepers_of(&self.dir).await;
+    async fn restore_socket(&self) -> Result<bool, DriverError> {
+        for tries in 0..RESTORE_TRIES {
+            let keepers = recovery::keepers_of(&self.dir).await;
             if keepers.is_empty() {
                 return Ok(false);
             }
@@ -232,7 +232,7 @@ impl Client {
                 return Ok(true);
             }
         }
-        rescue::replace(&self.dir, rescue::SILENT).await.map(|()| false)
+        recovery::replace(&self.dir, recovery::UNRESPONSIVE).await.map(|()| false)
     }
 
     async fn start_keeper(&self) -> io::Result<()> {
@@ -255,19 +255,19 @@ impl Client {
         UnixStream::connect(format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), super::SOCKET)).await
     }
 
-    async fn dial(&self) -> io::Result<(Messages, OwnedWriteHalf, Greeting)> {
+    async fn dial(&self) -> io::Result<(Messages, OwnedWriteHalf, KeeperInfo)> {
         let (reader, writer) = self.connect().await?.into_split();
         let mut messages = Messages(BufReader::new(reader).lines());
-        let greeting = tokio::select! {
+        let hello = tokio::select! {
             biased;
-            greeting = messages.next() => greeting?,
-            // Cancel-safe: each of its remedies is whole by itself.
-            never = self.watchdog.bark() => match never {},
+            hello = messages.next() => hello?,
+            // Cancel-safe: each of its actions is complete by itself.
+            never = self.watchdog.escalate() => match never {},
         };
-        self.watchdog.heard();
-        match greeting {
+        self.watchdog.mark_responsive();
+        match hello {
             Message::Hello { version: VERSION, pid, sandbox_level } => {
-                Ok((messages, writer, Greeting { pid, sandbox_level }))
+                Ok((messages, writer, KeeperInfo { pid, sandbox_level }))
             }
             other => Err(io::Error::new(
                 io::ErrorKind::Unsupported,
@@ -285,9 +285,9 @@ fn ping() -> Request {
 }
 
 impl Connection {
-    fn new(mut messages: Messages, mut socket: OwnedWriteHalf, keeper: Greeting, watchdog: Arc<Watchdog>) -> Self {
+    fn new(mut messages: Messages, mut socket: OwnedWriteHalf, keeper: KeeperInfo, watchdog: Arc<Watchdog>) -> Self {
         let (outbox, mut to_send) = mpsc::channel::<Vec<u8>>(64);
-        let waiting = Arc::new(Mutex::new(Some(Waiting::default())));
+        let waiting = Arc::new(Mutex::new(Some(Waiters::default())));
         let called = Arc::new(Notify::new());
         let (shared, any_call, pings) = (waiting.clone(), called.clone(), outbox.clone());
         let pump = tokio::spawn(async move {
@@ -296,23 +296,23 @@ impl Connection {
                     && socket.write_all(&line).await.is_ok()
                 {}
             };
-            let silence = || async {
+            let ping_when_idle = || async {
                 while shared.lock().as_ref().is_none_or(|waiting| waiting.calls.is_empty() && waiting.ends.is_empty()) {
                     any_call.notified().await;
                 }
-                sleep(QUIET).await;
-                // With the queue full it owes an answer already.
+                sleep(PING_AFTER).await;
+                // With the queue full an answer is outstanding already.
                 let _ = pings.try_send(encode(&Call { number: 0, request: ping() }).unwrap_or_default());
-                watchdog.bark().await
+                watchdog.escalate().await
             };
             let read = async {
                 // Cancel-safe: the second arm never ends, and is begun anew after each message.
                 while let Ok(message) = tokio::select! {
                     biased;
                     message = messages.next() => message,
-                    never = silence() => match never {},
+                    never = ping_when_idle() => match never {},
                 } {
-                    watchdog.heard();
+                    watchdog.mark_responsive();
                     if let Some(waiting) = shared.lock().as_mut() {
                         waiting.deliver(message);
                     }
@@ -327,15 +327,15 @@ impl Connection {
 
     /// `None` if the connection was lost.
     async fn call(&self, request: &Request) -> Result<Option<Answer>, DriverError> {
-        // Room first, so that a call that is dropped either is answered or was never entered.
-        let Ok(room) = self.outbox.reserve().await else { return Ok(None) };
+        // The queue slot is reserved first, so that a call that is dropped either is answered or was never entered.
+        let Ok(permit) = self.outbox.reserve().await else { return Ok(None) };
         let (sender, answer) = oneshot::channel();
         {
             let mut waiting = self.waiting.lock();
             let Some(waiting) = waiting.as_mut() else { return Ok(None) };
             waiting.last_number += 1;
             let number = waiting.last_number;
-            room.send(
+            permit.send(
                 encode(&Call { number, request }).map_err(|error| DriverError::cannot("describe the task", error))?,
             );
             waiting.calls.insert(number, sender);
@@ -345,7 +345,7 @@ impl Connection {
     }
 }
 
-impl Waiting {
+impl Waiters {
     fn deliver(&mut self, message: Message) {
         match message {
             Message::Answer { number, answer } => drop(self.calls.remove(&number).map(|caller| caller.send(answer))),

@@ -12,13 +12,13 @@ use std::time::Duration;
 use tarpan_driver_api::{DriverError, TaskExit, TaskId, blocking};
 use tokio::sync::OnceCell;
 
-use super::client::Client;
+use super::client::KeeperClient;
 use super::protocol::{Answer, Launch, Request};
-use super::{record, rescue};
+use super::{record, recovery};
 
 pub struct Keepers {
-    first: Client,
-    second: Client,
+    first: KeeperClient,
+    second: KeeperClient,
     second_dir: PathBuf,
     /// Whether an earlier agent has left the second one, or tasks of it.
     was_second_left: OnceCell<bool>,
@@ -29,39 +29,39 @@ impl Keepers {
     pub fn new(state_dir: &Path) -> Self {
         let second_dir = state_dir.join("keeper-2");
         Self {
-            first: Client::new(state_dir.join("keeper")),
-            second: Client::new(second_dir.clone()),
+            first: KeeperClient::new(state_dir.join("keeper")),
+            second: KeeperClient::new(second_dir.clone()),
             second_dir,
             was_second_left: OnceCell::new(),
             is_second_used: AtomicBool::new(false),
         }
     }
 
-    /// The second keeper, if it may have tasks. To ask it anything starts it.
-    async fn second(&self) -> Option<&Client> {
+    /// The second keeper, if it may have tasks. Any request to it starts it.
+    async fn second(&self) -> Option<&KeeperClient> {
         let find = || async {
             let dir = self.second_dir.clone();
             let has_records = blocking(move || record::peek_all(&dir).next().is_some()).await.unwrap_or(true);
-            has_records || !rescue::keepers_of(&self.second_dir).await.is_empty()
+            has_records || !recovery::keepers_of(&self.second_dir).await.is_empty()
         };
         let was_left = *self.was_second_left.get_or_init(find).await;
         (was_left || self.is_second_used.load(Ordering::SeqCst)).then_some(&self.second)
     }
 
-    /// Those that are in use.
-    pub async fn all(&self) -> Vec<&Client> {
+    /// The keepers that are in use.
+    pub async fn all(&self) -> Vec<&KeeperClient> {
         [Some(&self.first), self.second().await].into_iter().flatten().collect()
     }
 
-    /// The one that has this task, or else the first.
-    pub async fn of(&self, id: &TaskId) -> Result<&Client, DriverError> {
+    /// The keeper that has this task, or else the first.
+    pub async fn of(&self, id: &TaskId) -> Result<&KeeperClient, DriverError> {
         let Some(second) = self.second().await else { return Ok(&self.first) };
         let is_unknown = matches!(second.call(&Request::Inspect(id.clone())).await?, Answer::UnknownTask);
         Ok(if is_unknown { &self.first } else { second })
     }
 
-    /// The one to start a task. From then on, [`Self::of`] finds it.
-    pub async fn for_launch(&self, launch: &Launch) -> Result<&Client, DriverError> {
+    /// The keeper that is to start a task. From then on, [`Self::of`] finds it.
+    pub async fn for_launch(&self, launch: &Launch) -> Result<&KeeperClient, DriverError> {
         let keeper = self.of(&launch.id).await?;
         if launch.sandbox.is_none() || !keeper.is_outdated().await? {
             return Ok(keeper);
@@ -73,7 +73,7 @@ impl Keepers {
         Ok(&self.second)
     }
 
-    /// Outlasts a keeper that cannot be reached. `None` for an unknown task.
+    /// Waits for a task's exit, and retries while its keeper cannot be reached. `None` for an unknown task.
     pub async fn wait(&self, id: &TaskId) -> Option<TaskExit> {
         loop {
             match self.of(id).await {
@@ -89,7 +89,7 @@ impl Keepers {
     }
 
     pub async fn until_hung(&self) {
-        let [mut first, mut second] = [&self.first, &self.second].map(Client::is_hung);
+        let [mut first, mut second] = [&self.first, &self.second].map(KeeperClient::is_hung);
         // Cancel-safe: both only watch. The senders live as long as the clients do.
         tokio::select! {
             _ = first.wait_for(|is_hung| *is_hung) => {}
@@ -105,7 +105,7 @@ impl Keepers {
         Ok(())
     }
 
-    pub async fn hang_up(&self) {
-        tokio::join!(self.first.hang_up(), self.second.hang_up());
+    pub async fn disconnect(&self) {
+        tokio::join!(self.first.disconnect(), self.second.disconnect());
     }
 }

@@ -11,7 +11,7 @@ mod peer;
 mod poll;
 pub mod protocol;
 mod record;
-pub mod rescue;
+pub mod recovery;
 mod server;
 mod task;
 
@@ -46,7 +46,7 @@ fn run(dir: &Path) -> io::Result<()> {
     let single = SingleThreaded::check()?;
     let _ = rustix::process::setsid();
     single.close_inherited();
-    let Some(Home { lock, listener, log }) = Home::enter(dir)? else { return Ok(()) };
+    let Some(KeeperDir { lock, listener, log }) = KeeperDir::enter(dir)? else { return Ok(()) };
     rustix::thread::set_name(c"tarpan-keeper")?;
     single.continue_in_background()?;
     rustix::stdio::dup2_stderr(log)?;
@@ -56,17 +56,17 @@ fn run(dir: &Path) -> io::Result<()> {
         // A child is visible to its task before it has become the command, and must not lead to our files then.
         rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     }
-    server::Server::new(single, dir, lock, listener)?.run()
+    server::KeeperServer::new(single, dir, lock, listener)?.run()
 }
 
-/// What a keeper holds in its directory.
-struct Home {
+/// The files that a keeper holds open in its directory.
+struct KeeperDir {
     lock: File,
     listener: UnixListener,
     log: File,
 }
 
-impl Home {
+impl KeeperDir {
     /// Makes the directory and works in it from here on. `None` if another keeper has it.
     fn enter(dir: &Path) -> io::Result<Option<Self>> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir.join(record::DIR))?;

@@ -1,4 +1,4 @@
-//! The keeper's one epoll set.
+//! The keeper's single epoll set.
 //!
 //! Invariant: a descriptor leaves the set before it is closed. Closing alone is not enough while a child has a copy.
 

@@ -11,10 +11,10 @@ use tarpan_driver_api::logs::LogTarget;
 use tarpan_driver_api::{ExitStatus, Resources, TaskExit, TaskId};
 use tarpan_model::driver::{DriverKind, Signal};
 use tarpan_sandbox::cgroup::Cgroup;
-use tarpan_sandbox::{Context, Program, Sandbox};
+use tarpan_sandbox::{ProcessContext, Program, SandboxSpec};
 
 pub const VERSION: u32 = 1;
-/// A keeper of a lower level would ignore a part of a [`Sandbox`], so it is never asked for one.
+/// A keeper of a lower level would ignore a part of a [`SandboxSpec`], so it is never asked for one.
 pub const SANDBOX_LEVEL: u32 = 1;
 
 /// Marks the processes of a task that has no cgroup.
@@ -32,7 +32,7 @@ pub enum Request {
     Start(Box<Launch>),
     Inspect(TaskId),
     List(DriverKind),
-    /// With `stopping`, the task's end is not put down to its memory limit.
+    /// With `stopping`, the task's end is not attributed to its memory limit.
     Signal {
         id: TaskId,
         signal: Signal,
@@ -90,10 +90,10 @@ pub struct Launch {
     pub id: TaskId,
     pub driver: DriverKind,
     pub program: Program,
-    pub context: Context,
+    pub context: ProcessContext,
     pub resources: Resources,
     pub logs: Option<LogTarget>,
-    pub sandbox: Option<Sandbox>,
+    pub sandbox: Option<SandboxSpec>,
 }
 
 pub fn encode(message: &impl Serialize) -> serde_json::Result<Vec<u8>> {

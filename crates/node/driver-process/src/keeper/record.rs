@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tarpan_driver_api::logs::{LogTarget, STREAMS};
 use tarpan_driver_api::{TaskExit, TaskId};
 use tarpan_model::driver::DriverKind;
-use tarpan_sandbox::Context;
+use tarpan_sandbox::ProcessContext;
 
 use super::protocol::encode;
 
@@ -20,7 +20,7 @@ pub const DIR: &str = "tasks";
 pub const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct TaskRecord {
     pub format: u32,
     pub id: TaskId,
     pub driver: DriverKind,
@@ -29,7 +29,7 @@ pub struct Record {
     pub start_time: u64,
     pub started_at: SystemTime,
     pub sandboxed: bool,
-    pub context: Context,
+    pub context: ProcessContext,
     pub logs: Option<LogTarget>,
 }
 
@@ -45,20 +45,20 @@ pub fn remove(id: &TaskId) {
 }
 
 /// The records in a keeper's directory, for another process to look at.
-pub fn peek_all(home: &Path) -> impl Iterator<Item = Record> {
-    let files = fs::read_dir(home.join(DIR)).into_iter().flatten().flatten().map(|entry| entry.path());
+pub fn peek_all(dir: &Path) -> impl Iterator<Item = TaskRecord> {
+    let files = fs::read_dir(dir.join(DIR)).into_iter().flatten().flatten().map(|entry| entry.path());
     let records = files.filter(|file| file.extension().is_some_and(|kind| kind == "record"));
     records.filter_map(|file| serde_json::from_str(fs::read_to_string(file).ok()?.lines().next()?).ok())
 }
 
-impl Record {
+impl TaskRecord {
     pub fn write(&self) -> io::Result<()> {
         fs::write(path(&self.id, "record"), encode(self)?)
     }
 
-    /// `home` is the keeper's directory.
-    pub fn write_exit(&self, home: &Path, exit: &TaskExit, sync: bool) -> io::Result<()> {
-        let mut file = File::options().append(true).open(home.join(path(&self.id, "record")))?;
+    /// `dir` is the keeper's directory.
+    pub fn write_exit(&self, dir: &Path, exit: &TaskExit, sync: bool) -> io::Result<()> {
+        let mut file = File::options().append(true).open(dir.join(path(&self.id, "record")))?;
         file.write_all(&encode(exit)?)?;
         if sync { file.sync_all() } else { Ok(()) }
     }

@@ -1,7 +1,7 @@
 //! The keeper's event loop: answers the agent, reaps children, and hands each event to its task.
 //!
-//! Invariant: it sleeps without a timeout unless a task is being swept up, and exits when no task runs, no agent
-//! is connected, and it knows nothing that is not on disk.
+//! Invariant: it sleeps without a timeout unless a task is being cleaned up, and exits when no task runs, no agent is
+//! connected, and it knows nothing that is not on disk.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -21,18 +21,18 @@ use tarpan_sandbox::launch::{self, RunningTask};
 use tarpan_sys::SingleThreaded;
 use tarpan_text::error_chain;
 
-use super::Home;
+use super::KeeperDir;
 use super::peer::Peer;
 use super::poll::{Key, Poll, Source, Watched};
 use super::protocol::{Answer, Call, Launch, Message, Request, SANDBOX_LEVEL, VERSION};
-use super::record::{self, Record};
+use super::record::{self, TaskRecord};
 use super::task::{Phase, Task};
 
 /// How long a new keeper waits for the agent that started it.
-const FIRST_CONTACT: Duration = Duration::from_secs(5);
-const SWEEP_PAUSE: Duration = Duration::from_millis(5);
+const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+const CLEAN_UP_INTERVAL: Duration = Duration::from_millis(5);
 
-pub struct Server {
+pub struct KeeperServer {
     single: SingleThreaded,
     dir: PathBuf,
     lock: File,
@@ -46,11 +46,11 @@ pub struct Server {
     keys: HashMap<TaskId, Key>,
     /// The task or peer that each of our children belongs to.
     children: HashMap<i32, Key>,
-    sweeping: Vec<Key>,
+    cleaning_up: Vec<Key>,
     buffer: Vec<u8>,
 }
 
-impl Server {
+impl KeeperServer {
     pub fn new(single: SingleThreaded, dir: &Path, lock: File, listener: UnixListener) -> io::Result<Self> {
         let poll = Poll::new()?;
         let mut server = Self {
@@ -66,29 +66,32 @@ impl Server {
             tasks: HashMap::new(),
             keys: HashMap::new(),
             children: HashMap::new(),
-            sweeping: Vec::new(),
+            cleaning_up: Vec::new(),
             buffer: vec![0; 1 << 16],
         };
-        for (record, exit) in Record::load_all()? {
+        for (record, exit) in TaskRecord::load_all()? {
             let key = server.next_key();
             let task = Task::adopt(record, exit, &server.boot_id, &server.poll, key)?;
-            server.sweeping.extend((!task.is_running()).then_some(key));
+            server.cleaning_up.extend((!task.is_running()).then_some(key));
             server.insert(key, task);
         }
         Ok(server)
     }
 
     pub fn run(mut self) -> io::Result<()> {
-        let mut awaited_until = Some(Instant::now() + FIRST_CONTACT);
+        let mut awaited_until = Some(Instant::now() + FIRST_CONNECTION_TIMEOUT);
         loop {
-            self.sweep();
+            self.clean_up();
             awaited_until = awaited_until.filter(|until| self.peers.is_empty() && Instant::now() < *until);
             let idle = || self.tasks.values().all(|task| matches!(task.phase, Phase::Ended(_)) && !task.is_unrecorded);
             if awaited_until.is_none() && self.peers.is_empty() && idle() {
                 return Ok(());
             }
-            let timeout =
-                if self.sweeping.is_empty() { awaited_until.map(|_| FIRST_CONTACT) } else { Some(SWEEP_PAUSE) };
+            let timeout = if self.cleaning_up.is_empty() {
+                awaited_until.map(|_| FIRST_CONNECTION_TIMEOUT)
+            } else {
+                Some(CLEAN_UP_INTERVAL)
+            };
             for (source, key) in self.poll.wait(timeout)? {
                 self.handle(source, key);
             }
@@ -123,9 +126,9 @@ impl Server {
             (Source::Stdout, Some(task)) => drop(task.drain(0, &mut self.buffer)),
             (Source::Stderr, Some(task)) => drop(task.drain(1, &mut self.buffer)),
             (Source::Launch, Some(task)) => {
-                task.hear_launch();
+                task.read_launch_result();
                 if task.has_started() {
-                    self.answer_starters(key);
+                    self.answer_start_waiters(key);
                 }
             }
             (Source::Adopted, Some(task)) => {
@@ -149,7 +152,7 @@ impl Server {
                 sandbox_level: SANDBOX_LEVEL,
             }),
             // Out of descriptors, the connection stays queued and would wake the loop without pause.
-            Err(_) => std::thread::sleep(SWEEP_PAUSE),
+            Err(_) => std::thread::sleep(CLEAN_UP_INTERVAL),
         }
     }
 
@@ -208,7 +211,7 @@ impl Server {
             },
             Request::Forget(id) => match self.task(&id).map(|task| task.phase) {
                 None => Answer::UnknownTask,
-                Some(Phase::Running | Phase::Sweeping { .. }) => Answer::Failed(format!("task {id} has not ended")),
+                Some(Phase::Running | Phase::CleaningUp { .. }) => Answer::Failed(format!("task {id} has not ended")),
                 Some(Phase::Ended(_)) => {
                     self.remove(self.keys[&id]);
                     Answer::Done
@@ -226,7 +229,7 @@ impl Server {
         if self.task(&launch.id).is_none() {
             // The directory may have been removed under a running agent.
             if !Path::new(record::DIR).exists()
-                && let Err(error) = self.restore_home()
+                && let Err(error) = self.restore_dir()
             {
                 return Some(Answer::Failed(format!("cannot make the keeper's directory anew: {error}")));
             }
@@ -243,14 +246,14 @@ impl Server {
         if task.has_started() {
             return Some(Answer::Task(task.info()));
         }
-        task.starters.push(caller);
+        task.start_waiters.push(caller);
         None
     }
 
-    fn answer_starters(&mut self, key: Key) {
+    fn answer_start_waiters(&mut self, key: Key) {
         let Some(task) = self.tasks.get_mut(&key) else { return };
         let answer = if task.has_started() { Answer::Task(task.info()) } else { Answer::Failed(task.failure.clone()) };
-        for (peer, number) in std::mem::take(&mut task.starters) {
+        for (peer, number) in std::mem::take(&mut task.start_waiters) {
             self.answer(peer, number, answer.clone());
         }
     }
@@ -270,7 +273,7 @@ impl Server {
         let stdio = std::mem::take(&mut peer.descriptors).try_into();
         let stdio =
             stdio.map_err(|_| Answer::Failed("the command's standard streams did not reach the keeper".to_owned()))?;
-        let Record { pid, sandboxed, ref context, .. } = task.record;
+        let TaskRecord { pid, sandboxed, ref context, .. } = task.record;
         let pid = launch::command(self.single, RunningTask { pid, sandboxed, context }, program, stdio, terminal)
             .map_err(|error| Answer::Failed(format!("cannot start a process in the task: {error}")))?;
         peer.command = Some((pid, number));
@@ -283,7 +286,7 @@ impl Server {
         // Each is a `struct signalfd_siginfo`, which begins with the signal's number.
         let mut signals = self.buffer[..count].chunks(size_of::<libc::signalfd_siginfo>());
         if signals.any(|signal| signal.starts_with(&libc::SIGHUP.to_ne_bytes()))
-            && let Err(error) = self.restore_home()
+            && let Err(error) = self.restore_dir()
         {
             let _ = writeln!(io::stderr(), "cannot make the keeper's directory anew: {error}");
         }
@@ -291,10 +294,10 @@ impl Server {
     }
 
     /// An agent that finds this process but not its socket asks for this.
-    fn restore_home(&mut self) -> io::Result<()> {
+    fn restore_dir(&mut self) -> io::Result<()> {
         // The file may be the one that is still there.
         self.lock.unlock()?;
-        let Some(Home { lock, listener, log }) = Home::enter(&self.dir)? else { return Ok(()) };
+        let Some(KeeperDir { lock, listener, log }) = KeeperDir::enter(&self.dir)? else { return Ok(()) };
         (self.lock, self.listener) = (lock, self.poll.watch(listener, Source::Listener, 0)?);
         rustix::stdio::dup2_stderr(log)?;
         self.tasks.values().try_for_each(|task| task.restore_record())
@@ -319,22 +322,22 @@ impl Server {
         if let Some(task) = self.tasks.get_mut(&key).filter(|task| task.is_running()) {
             // A connected agent hears of the exit at once and stores it, so only without one is a sync worth its wait.
             task.exited(status, true, self.peers.is_empty());
-            self.sweeping.push(key);
+            self.cleaning_up.push(key);
         }
     }
 
-    fn sweep(&mut self) {
+    fn clean_up(&mut self) {
         let processes = OnceCell::new();
-        for key in std::mem::take(&mut self.sweeping) {
+        for key in std::mem::take(&mut self.cleaning_up) {
             let Some(task) = self.tasks.get_mut(&key) else { continue };
             let others =
                 || Process::all().filter(|process| !self.children.contains_key(&process.pid)).collect::<Vec<_>>();
-            if !task.sweep(|| processes.get_or_init(others).as_slice(), &mut self.buffer) {
-                self.sweeping.push(key);
+            if !task.clean_up(|| processes.get_or_init(others).as_slice(), &mut self.buffer) {
+                self.cleaning_up.push(key);
                 continue;
             }
             let (ended, started) = (Message::Ended(task.record.id.clone()), task.has_started());
-            self.answer_starters(key);
+            self.answer_start_waiters(key);
             if !started {
                 self.remove(key);
             }

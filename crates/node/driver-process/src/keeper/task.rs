@@ -1,6 +1,6 @@
 //! One task in the keeper, from its fork or adoption to its end.
 //!
-//! Invariant: an exit is told only after what the task left behind is killed and its output is in the log files.
+//! Invariant: an exit is reported only after what the task left behind is killed and its output is in the log files.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -23,22 +23,22 @@ use tarpan_text::error_chain;
 
 use super::poll::{Key, Poll, Source, Watched};
 use super::protocol::{Launch, TASK_VARIABLE, TaskInfo};
-use super::record::{self, Record};
+use super::record::{self, TaskRecord};
 
 /// How long an exit waits for processes that SIGKILL does not end, such as those stuck on a dead disk.
-const SWEEP_LIMIT: Duration = Duration::from_secs(5);
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Task {
-    pub record: Record,
+    pub record: TaskRecord,
     pub phase: Phase,
     /// Set until the program runs, or is known not to.
     launch: Option<Watched<UnixStream>>,
     /// Why the program did not run.
     pub failure: String,
     /// The connections and calls that wait for the start.
-    pub starters: Vec<(Key, u64)>,
+    pub start_waiters: Vec<(Key, u64)>,
     pub stopping: bool,
-    /// Its exit could not be written down.
+    /// Its exit could not be recorded.
     pub is_unrecorded: bool,
     outputs: [Option<Output>; 2],
     /// Set for a task that is not our child.
@@ -49,7 +49,7 @@ pub struct Task {
 pub enum Phase {
     Running,
     /// The main process is gone. `fresh` if only just, so that its pid cannot be another's session yet.
-    Sweeping {
+    CleaningUp {
         exit: TaskExit,
         deadline: Instant,
         fresh: bool,
@@ -76,14 +76,14 @@ impl Output {
 }
 
 impl Task {
-    fn new(record: Record, outputs: [Option<Output>; 2]) -> Self {
-        let (failure, starters) = (String::new(), Vec::new());
+    fn new(record: TaskRecord, outputs: [Option<Output>; 2]) -> Self {
+        let (failure, start_waiters) = (String::new(), Vec::new());
         Self {
             record,
             phase: Phase::Running,
             launch: None,
             failure,
-            starters,
+            start_waiters,
             stopping: false,
             is_unrecorded: false,
             outputs,
@@ -127,7 +127,7 @@ impl Task {
             launch::task(single, &launch.program, &launch.context, launch.sandbox.as_ref(), [null()?, stdout, stderr])
                 .or_cannot("start a process")?;
         let pid = pid.as_raw_pid();
-        let record = Record {
+        let record = TaskRecord {
             format: record::FORMAT,
             id: launch.id.clone(),
             driver: launch.driver,
@@ -145,7 +145,7 @@ impl Task {
             task.record.write()?;
             socket.fd.write_all(&[1]).map(|()| socket)
         };
-        // Without the byte the child exits, and is swept up like any other.
+        // Without the byte the child exits, and is cleaned up like any other.
         match go().or_cannot("record the task") {
             Ok(socket) => task.launch = Some(socket),
             Err(why) => task.failure = error_chain(&why),
@@ -153,8 +153,8 @@ impl Task {
         Ok(task)
     }
 
-    /// Takes up a task of an earlier keeper.
-    pub fn adopt(record: Record, exit: Option<TaskExit>, boot_id: &str, poll: &Poll, key: Key) -> io::Result<Self> {
+    /// Adopts a task of an earlier keeper.
+    pub fn adopt(record: TaskRecord, exit: Option<TaskExit>, boot_id: &str, poll: &Poll, key: Key) -> io::Result<Self> {
         let outputs = [0, 1].map(|stream| {
             let log = RotatingLog::unopened(record.logs.as_ref()?, STREAMS[stream]);
             // A FIFO that was lost with the directory is still open in the task.
@@ -166,9 +166,9 @@ impl Task {
             Output::watch(&record.id, stream, log, poll, key).ok()
         });
         let mut task = Self::new(record, outputs);
-        let same = |record: &Record| Process::read(record.pid).is_some_and(|p| p.start_time == record.start_time);
+        let same = |record: &TaskRecord| Process::read(record.pid).is_some_and(|p| p.start_time == record.start_time);
         if let Some(exit) = exit {
-            task.begin_sweep(exit, false);
+            task.begin_clean_up(exit, false);
         } else if task.record.boot_id != boot_id {
             task.exited(ExitStatus::Rebooted, false, false);
         } else {
@@ -196,7 +196,7 @@ impl Task {
         self.record.write()?;
         match self.phase {
             Phase::Running => Ok(()),
-            Phase::Sweeping { exit, .. } | Phase::Ended(exit) => self.record.write_exit(Path::new(""), &exit, false),
+            Phase::CleaningUp { exit, .. } | Phase::Ended(exit) => self.record.write_exit(Path::new(""), &exit, false),
         }
     }
 
@@ -212,18 +212,18 @@ impl Task {
     pub fn info(&self) -> Box<TaskInfo> {
         let exit = match self.phase {
             Phase::Ended(exit) => Some(exit),
-            Phase::Running | Phase::Sweeping { .. } => None,
+            Phase::Running | Phase::CleaningUp { .. } => None,
         };
-        let Record { pid, started_at, .. } = self.record;
+        let TaskRecord { pid, started_at, .. } = self.record;
         Box::new(TaskInfo { pid, started_at, cgroup: self.record.context.cgroup.clone(), exit })
     }
 
-    /// Reads what the child has said about its start.
-    pub fn hear_launch(&mut self) {
+    /// Reads the child's launch error, if it has written one.
+    pub fn read_launch_result(&mut self) {
         let Some(socket) = &mut self.launch else { return };
-        let mut said = Vec::new();
-        let open = socket.fd.read_to_end(&mut said).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-        self.failure.push_str(&String::from_utf8_lossy(&said));
+        let mut message = Vec::new();
+        let open = socket.fd.read_to_end(&mut message).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        self.failure.push_str(&String::from_utf8_lossy(&message));
         if !open {
             self.launch = None;
         }
@@ -254,7 +254,7 @@ impl Task {
 
     /// The main process has ended.
     pub fn exited(&mut self, status: ExitStatus, fresh: bool, sync: bool) {
-        self.hear_launch();
+        self.read_launch_result();
         (self.launch, self.adopted) = (None, None);
         let failed = !status.success() && !self.stopping;
         let oom_killed = failed && self.record.context.cgroup.as_ref().is_some_and(|cgroup| cgroup.had_oom_kill());
@@ -263,19 +263,19 @@ impl Task {
             self.is_unrecorded = true;
             let _ = writeln!(io::stderr(), "cannot record the exit of task {}: {error}", self.record.id);
         }
-        self.begin_sweep(exit, fresh);
+        self.begin_clean_up(exit, fresh);
     }
 
-    fn begin_sweep(&mut self, exit: TaskExit, fresh: bool) {
-        self.phase = Phase::Sweeping { exit, deadline: Instant::now() + SWEEP_LIMIT, fresh };
+    fn begin_clean_up(&mut self, exit: TaskExit, fresh: bool) {
+        self.phase = Phase::CleaningUp { exit, deadline: Instant::now() + CLEAN_UP_TIMEOUT, fresh };
     }
 
     /// Kills what the task left behind. True once it has ended. `others` gives the processes that are not tasks.
-    pub fn sweep<'a>(&mut self, others: impl FnOnce() -> &'a [Process], buffer: &mut [u8]) -> bool {
-        let Phase::Sweeping { exit, deadline, fresh } = self.phase else { return false };
+    pub fn clean_up<'a>(&mut self, others: impl FnOnce() -> &'a [Process], buffer: &mut [u8]) -> bool {
+        let Phase::CleaningUp { exit, deadline, fresh } = self.phase else { return false };
         let clean = match &self.record.context.cgroup {
             Some(cgroup) => cgroup.remove() || (cgroup.kill() && cgroup.remove()),
-            None => !fresh || self.kill_strays(others()),
+            None => !fresh || self.kill_leftovers(others()),
         };
         if !clean && Instant::now() < deadline {
             return false;
@@ -291,7 +291,7 @@ impl Task {
 
     /// Without a cgroup, a task's processes are those of its session, those orphans, handed to the keeper, that carry
     /// its variable, and all below either. True if it is certain that there was none.
-    fn kill_strays(&self, processes: &[Process]) -> bool {
+    fn kill_leftovers(&self, processes: &[Process]) -> bool {
         let (keeper, mark) = (getpid().as_raw_pid(), format!("{TASK_VARIABLE}={}", self.record.id));
         // A signal to a group also reaches those that are being forked, which a list of processes would miss.
         if let Some(group) =
@@ -299,26 +299,26 @@ impl Task {
         {
             let _ = kill_process_group(group, Signal::KILL);
         }
-        let (mut strays, mut children, mut is_clean) = (Vec::new(), HashMap::<_, Vec<_>>::new(), true);
+        let (mut leftovers, mut children, mut is_clean) = (Vec::new(), HashMap::<_, Vec<_>>::new(), true);
         for process in processes {
             if process.session == self.record.pid {
-                strays.push(process);
+                leftovers.push(process);
             } else if process.parent != keeper {
                 children.entry(process.parent).or_default().push(process);
             } else {
                 match process.has_variable(&mark) {
-                    Some(true) => strays.push(process),
+                    Some(true) => leftovers.push(process),
                     Some(false) => {}
                     // It may be the task's, and if it is dying the list may still show its children as its own.
                     None => is_clean = false,
                 }
             }
         }
-        while let Some(stray) = strays.pop() {
-            strays.extend(children.remove(&stray.pid).unwrap_or_default());
+        while let Some(leftover) = leftovers.pop() {
+            leftovers.extend(children.remove(&leftover.pid).unwrap_or_default());
             // A zombie that the keeper has yet to reap may have forked after the list was made.
-            let may_have_more = !stray.zombie || stray.parent == keeper;
-            if may_have_more && Pid::from_raw(stray.pid).is_some_and(|pid| kill_process(pid, Signal::KILL).is_ok()) {
+            let may_have_more = !leftover.zombie || leftover.parent == keeper;
+            if may_have_more && Pid::from_raw(leftover.pid).is_some_and(|pid| kill_process(pid, Signal::KILL).is_ok()) {
                 is_clean = false;
             }
         }

@@ -16,7 +16,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
 use crate::exec::volume;
-use crate::rig::{Rig, configure, log, log_files, logged, release, until};
+use crate::fixture::{Fixture, configure, log, log_files, logged, release, until};
 
 pub fn port(label: &str, to: Option<u16>) -> Port {
     Port { label: label.into(), host_ip: [127, 0, 0, 1].into(), host_port: free_port(), to }
@@ -32,49 +32,49 @@ fn inspect(task: &TaskSpec) -> Value {
 
 #[tokio::test]
 async fn a_missing_engine_is_an_undetected_driver() {
-    let rig = Rig::with(Docker, |settings| {
+    let fixture = Fixture::with(Docker, |settings| {
         settings.plugins.docker.endpoint = Some(format!("unix://{}/none.sock", settings.state_dir.display()));
     });
-    let fingerprint = rig.driver().fingerprint().await;
+    let fingerprint = fixture.driver().fingerprint().await;
     assert_eq!(fingerprint.health, Health::Undetected);
     assert!(fingerprint.description.contains("none.sock") && fingerprint.attributes.is_empty());
 }
 
 #[tokio::test]
-async fn a_container_serves_its_ports_and_stops_in_good_order() {
+async fn a_container_serves_its_ports_and_stops_gracefully() {
     needs!(Docker);
-    let rig = Rig::new(Docker);
-    assert!(rig.driver().fingerprint().await.attributes["driver.docker.version"].contains('.'));
-    let mut task = rig.script(
+    let fixture = Fixture::new(Docker);
+    assert!(fixture.driver().fingerprint().await.attributes["driver.docker.version"].contains('.'));
+    let mut task = fixture.script(
         "t",
         "httpd -p 80 -h /local; trap 'echo hup' HUP; trap 'exit 5' TERM; echo up; while :; do sleep 0.1; done",
     );
     fs::write(task.dirs.local().join("index.html"), "hello").unwrap();
     task.ports = vec![port("http", Some(80)), port("old", None), port("unused", None)];
     configure(&mut task, json!({"ports": ["http"], "port_map": [{"old": 80}]}));
-    let started = rig.start(&task).await;
-    assert_eq!(rig.start(&task).await, started);
+    let started = fixture.start(&task).await;
+    assert_eq!(fixture.start(&task).await, started);
     for port in &task.ports[..2] {
         assert_eq!(page(&format!("127.0.0.1:{}", port.host_port)), "hello");
     }
     let network = started.network.unwrap();
     assert_eq!((network.port_map.len(), network.auto_advertise), (2, false));
     assert_eq!(page(&format!("{}:{}", network.ip, network.port_map["http"])), "hello");
-    assert!(rig.driver().usage(&task.id).await.unwrap().rss_bytes > 0);
+    assert!(fixture.driver().usage(&task.id).await.unwrap().rss_bytes > 0);
 
     logged(&task, "up").await;
-    rig.driver().signal(&task.id, Signal::HUP).await.unwrap();
+    fixture.driver().signal(&task.id, Signal::HUP).await.unwrap();
     logged(&task, "hup").await;
-    assert_eq!(rig.driver().stop(&task.id, None, WAIT_TIMEOUT).await.unwrap().status, ExitStatus::Code(5));
-    rig.driver().destroy(&task.id).await.unwrap();
+    assert_eq!(fixture.driver().stop(&task.id, None, WAIT_TIMEOUT).await.unwrap().status, ExitStatus::Code(5));
+    fixture.driver().destroy(&task.id).await.unwrap();
     docker(&["inspect", task.id.as_str()]).failure();
-    assert_eq!(fs::read_dir(rig.scratch.join("state/docker/tasks")).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(fixture.scratch.join("state/docker/tasks")).unwrap().count(), 0);
 }
 
 #[tokio::test]
 async fn each_key_reaches_the_container() {
     needs!(Docker);
-    let rig = Rig::with(Docker, |settings| {
+    let fixture = Fixture::with(Docker, |settings| {
         let plugin = &mut settings.plugins.docker;
         (plugin.volumes_enabled, plugin.allow_caps, plugin.extra_labels) =
             (true, Capabilities::ALL, vec!["job*".into()]);
@@ -83,9 +83,9 @@ async fn each_key_reaches_the_container() {
     let script = "hostname; pwd; id -u; id -G; ulimit -n; echo $A; cat /proc/sys/net/core/somaxconn /sys/class/net/eth0/address
                   cat /own/a /outside/b /mounted/a /volume/b; grep db /etc/hosts; grep -v options /etc/resolv.conf | sort
                   grep CapBnd /proc/self/status; touch /scratch/x /run/x /named/x; ls /dev/nothing; touch /tmp/x || touch /volume/x || echo sealed";
-    let mut task = rig.script("t", "");
-    rig.scratch.write("allocation/t/local/conf/a", "a\n");
-    let outside = rig.scratch.write("outside/b", "b\n").parent().unwrap().to_owned();
+    let mut task = fixture.script("t", "");
+    fixture.scratch.write("allocation/t/local/conf/a", "a\n");
+    let outside = fixture.scratch.write("outside/b", "b\n").parent().unwrap().to_owned();
     task.env.insert("A".into(), "x y".into());
     task.user = Some("0".into());
     task.labels = [("job_name".into(), "web".into()), ("namespace".into(), "default".into())].into();
@@ -112,7 +112,7 @@ async fn each_key_reaches_the_container() {
         }),
     );
     assert_eq!(
-        rig.run(&task).await,
+        fixture.run(&task).await,
         "box\n/tmp\n0\n0 77\n500\nx y\n321\n02:42:ac:11:ff:01\na\nb\na\nb\n192.0.2.9\tdb\nnameserver 192.0.2.1\nsearch lan\n\
          CapBnd:\t0000000000002000\n/dev/nothing\nsealed\n"
     );
@@ -131,12 +131,12 @@ async fn each_key_reaches_the_container() {
 #[tokio::test]
 async fn guards_are_on_by_default() {
     needs!(Docker);
-    let rig = Rig::new(Docker);
-    let outside = rig.scratch.write("outside/file", "").parent().unwrap().to_owned();
-    let local = rig.script("t", "").dirs.local();
+    let fixture = Fixture::new(Docker);
+    let outside = fixture.scratch.write("outside/file", "").parent().unwrap().to_owned();
+    let local = fixture.script("t", "").dirs.local();
     symlink(&outside, local.join("link")).unwrap();
     symlink(outside.join("not-yet"), local.join("dangling")).unwrap();
-    rig.script("sibling", "");
+    fixture.script("sibling", "");
     let socket = format!("unix://{}/socket", outside.display());
     let volume = |source: &str| (json!({"volumes": [format!("{source}:/x")]}), "volumes { enabled = true }");
     for (keys, advice) in [
@@ -145,13 +145,13 @@ async fn guards_are_on_by_default() {
         (json!({"uts_mode": "host"}), "allow_privileged"),
         (json!({"userns_mode": "host"}), "allow_privileged"),
         (json!({"cgroupns": "host"}), "allow_privileged"),
-        (json!({"ipc_mode": format!("container:other/t-{}-0", rig.alloc_id)}), "allow_privileged"),
+        (json!({"ipc_mode": format!("container:other/t-{}-0", fixture.alloc_id)}), "allow_privileged"),
         (json!({"security_opt": ["seccomp=unconfined"]}), "allow_privileged"),
         (json!({"security_opt": ["no-new-privileges", "label=disable"]}), "allow_privileged"),
         (json!({"sysctl": [{"vm.swappiness": "60"}]}), "allow_privileged"),
         (json!({"sysctl": [{"net.core.somaxconn": "4096"}], "network_mode": "host"}), "allow_privileged"),
         (json!({"mac_address": "02:42:ac:11:ff:02"}), "allow_privileged"),
-        (json!({"network_mode": rig.alloc_id}), "allow_networks"),
+        (json!({"network_mode": fixture.alloc_id}), "allow_networks"),
         (json!({"devices": [{"host_path": "/dev/null"}]}), "allow_devices"),
         (json!({"logging": [{"type": "plugin"}]}), "allow_log_drivers"),
         (json!({"logging": [{"type": "syslog", "config": [{"syslog-address": socket}]}]}), "allow_log_drivers"),
@@ -174,47 +174,47 @@ async fn guards_are_on_by_default() {
         volume("local/dangling"),
         volume("local/new/../../../../outside"),
     ] {
-        let mut task = rig.script("t", "true");
+        let mut task = fixture.script("t", "true");
         configure(&mut task, keys.clone());
-        let refusal = rig.refusal(&task).await;
+        let refusal = fixture.refusal(&task).await;
         assert!(refusal.contains(advice), "{keys}: {refusal}");
     }
-    let task = rig.script("swapped", "true");
+    let task = fixture.script("swapped", "true");
     fs::remove_dir(task.dirs.local()).unwrap();
     symlink(&outside, task.dirs.local()).unwrap();
-    assert!(rig.refusal(&task).await.contains("leads outside"));
-    assert_eq!(rig.driver().list().await.unwrap(), []);
+    assert!(fixture.refusal(&task).await.contains("leads outside"));
+    assert_eq!(fixture.driver().list().await.unwrap(), []);
 
     needs!(Root);
-    let mut task = rig.script("inside", "cat /a /b");
-    rig.scratch.write("allocation/inside/local/a", "a");
-    rig.scratch.write("allocation/alloc/b", "b");
+    let mut task = fixture.script("inside", "cat /a /b");
+    fixture.scratch.write("allocation/inside/local/a", "a");
+    fixture.scratch.write("allocation/alloc/b", "b");
     configure(&mut task, json!({"volumes": ["local/a:/a", "../alloc/b:/b"]}));
-    assert_eq!(rig.run(&task).await, "ab");
+    assert_eq!(fixture.run(&task).await, "ab");
 }
 
 #[tokio::test]
 async fn logs_resume_after_the_agent_was_away() {
     needs!(Docker);
-    let mut rig = Rig::new(Docker);
+    let mut fixture = Fixture::new(Docker);
     let script = format!(
         "seq 1 3000; echo e1 >&2; {}; seq 3001 6000; touch local/done; {}; seq 6001 9000; printf e2 >&2; exit 9",
         until("a"),
         until("b")
     );
-    let mut task = rig.script("t", &script);
+    let mut task = fixture.script("t", &script);
     task.logs.max_file_bytes = 10_000;
-    let started = rig.start(&task).await;
+    let started = fixture.start(&task).await;
     logged(&task, "\n3000\n").await;
-    rig.restart_agent();
+    fixture.restart_agent();
     release(&task, "a");
     wait_until_async("more output", async || task.dirs.local().join("done").exists()).await;
-    assert_eq!(rig.driver().recover(&task.id).await.unwrap(), Some(started));
+    assert_eq!(fixture.driver().recover(&task.id).await.unwrap(), Some(started));
     logged(&task, "\n6000\n").await;
-    rig.restart_agent();
+    fixture.restart_agent();
     release(&task, "b");
     wait_until_async("the exit", async || inspect(&task)["State"]["Running"] == false).await;
-    assert_eq!(rig.wait(&task).await.status, ExitStatus::Code(9));
+    assert_eq!(fixture.wait(&task).await.status, ExitStatus::Code(9));
     assert!(log(&task, "stdout").lines().eq((1..=9000).map(|n| n.to_string())));
     assert_eq!((log(&task, "stderr").as_str(), log_files(&task, "stdout").len()), ("e1\ne2", 5));
 }
@@ -222,49 +222,49 @@ async fn logs_resume_after_the_agent_was_away() {
 #[tokio::test]
 async fn long_lines_terminals_and_unreadable_logs_end_well() {
     needs!(Docker);
-    let rig = Rig::new(Docker);
+    let fixture = Fixture::new(Docker);
     let long = "head -c 40000 /dev/zero | tr '\\0' x; echo";
-    assert!(rig.run(&rig.script("long", long)).await == "x".repeat(40_000) + "\n");
-    let mut task = rig.script("tty", &format!("tty; {long}; printf last"));
+    assert!(fixture.run(&fixture.script("long", long)).await == "x".repeat(40_000) + "\n");
+    let mut task = fixture.script("tty", &format!("tty; {long}; printf last"));
     configure(&mut task, json!({"tty": true}));
-    assert!(rig.run(&task).await == format!("/dev/pts/0\r\n{}\r\nlast", "x".repeat(40_000)));
-    let mut task = rig.script("none", "echo lost");
+    assert!(fixture.run(&task).await == format!("/dev/pts/0\r\n{}\r\nlast", "x".repeat(40_000)));
+    let mut task = fixture.script("none", "echo lost");
     configure(&mut task, json!({"logging": [{"type": "none"}]}));
-    assert_eq!(rig.run(&task).await, "");
+    assert_eq!(fixture.run(&task).await, "");
 }
 
 #[tokio::test]
 async fn a_line_without_end_from_a_terminal_is_not_kept_in_memory() {
     needs!(Docker);
-    let rig = Rig::new(Docker);
-    let mut task = rig.script("t", "head -c 100000 /dev/zero | tr '\\0' x; exec sleep 600");
+    let fixture = Fixture::new(Docker);
+    let mut task = fixture.script("t", "head -c 100000 /dev/zero | tr '\\0' x; exec sleep 600");
     configure(&mut task, json!({"tty": true}));
-    rig.start(&task).await;
+    fixture.start(&task).await;
     logged(&task, &"x".repeat(80_000)).await;
 }
 
 #[tokio::test]
 async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
     needs!(Docker, Root);
-    let rig = Rig::with(Docker, |settings| {
+    let fixture = Fixture::with(Docker, |settings| {
         // Below this many on the machine, nothing is counted.
         (settings.container_processes.task, settings.processes.environment) = (77, 1);
         settings.plugins.docker.volumes_enabled = true;
     });
-    rig.driver().fingerprint().await;
+    fixture.driver().fingerprint().await;
     let write = "head -c 3000000 /dev/zero >/big; head -c 2000000 /dev/zero >/data/big; \
         exec 3>/data/gone; rm /data/gone; head -c 1000000 /dev/zero >&3; \
         exec 4>/gone; rm /gone; head -c 1000000 /dev/zero >&4";
-    let mut task = rig.script("t", &format!("{write}; sleep 600 & sleep 600 & echo done; wait"));
+    let mut task = fixture.script("t", &format!("{write}; sleep 600 & sleep 600 & echo done; wait"));
     configure(&mut task, json!({"mount": [{"type": "volume", "target": "/data"}]}));
-    rig.start(&task).await;
+    fixture.start(&task).await;
     logged(&task, "done").await;
     assert_eq!(inspect(&task)["HostConfig"]["PidsLimit"], 77);
-    let count = rig.drivers.count_processes().await[&task.id];
+    let count = fixture.drivers.count_processes().await[&task.id];
     assert_eq!((count.processes, count.is_limited, count.is_container), (3, true, true));
-    let device = rig.driver().storage_dir().unwrap().metadata().unwrap().dev();
-    assert_eq!(rig.driver().storage(&task.id, device + 1).await.unwrap(), Storage::default());
-    let storage = rig.driver().storage(&task.id, device).await.unwrap();
+    let device = fixture.driver().storage_dir().unwrap().metadata().unwrap().dev();
+    assert_eq!(fixture.driver().storage(&task.id, device + 1).await.unwrap(), Storage::default());
+    let storage = fixture.driver().storage(&task.id, device).await.unwrap();
     let mut count = SizeCounter::new(storage.dirs);
     while !count.is_done() {
         count = count.advance().await.unwrap();
@@ -275,28 +275,28 @@ async fn a_container_has_a_limit_on_processes_and_its_storage_is_found() {
 #[tokio::test]
 async fn an_environments_containers_share_a_limit_on_processes() {
     needs!(Docker, Root);
-    let rig = Rig::with(Docker, |settings| {
+    let fixture = Fixture::with(Docker, |settings| {
         (settings.container_processes.task, settings.container_processes.environment) = (30, 40);
         settings.processes.environment = 1;
     });
     let fork = "until [ -e /local/go ]; do sleep 0.1; done; (for n in $(seq 100); do sleep 600 & done) 2>/dev/null";
     let mut tasks =
-        ["a", "b", "c", "theirs"].map(|name| rig.script(name, &format!("{fork}; echo done; exec sleep 600")));
+        ["a", "b", "c", "theirs"].map(|name| fixture.script(name, &format!("{fork}; echo done; exec sleep 600")));
     tasks[3].environment = "other".into();
     let mut groups = Vec::new();
     for task in &mut tasks {
         task.resources.cpu_mhz = 500;
-        let pid = rig.start(task).await.pid.unwrap();
+        let pid = fixture.start(task).await.pid.unwrap();
         groups.push(parent_groups(pid));
-        // Stopped, it takes no further place until its turn.
-        rig.driver().signal(&task.id, "SIGSTOP".parse().unwrap()).await.unwrap();
+        // While stopped, it forks no further process.
+        fixture.driver().signal(&task.id, "SIGSTOP".parse().unwrap()).await.unwrap();
         fs::write(task.dirs.local().join("go"), "").unwrap();
     }
     for task in [0, 1, 3].map(|at| &tasks[at]) {
-        rig.driver().signal(&task.id, "SIGCONT".parse().unwrap()).await.unwrap();
+        fixture.driver().signal(&task.id, "SIGCONT".parse().unwrap()).await.unwrap();
         logged(task, "done").await;
     }
-    let counts = rig.drivers.count_processes().await;
+    let counts = fixture.drivers.count_processes().await;
     let [a, b, c, theirs] = tasks.each_ref().map(|task| counts[&task.id].processes);
     assert!(a == 29 && theirs == 29 && (37..40).contains(&(a + b + c)), "{a} {b} {c} {theirs}");
 
@@ -305,10 +305,10 @@ async fn an_environments_containers_share_a_limit_on_processes() {
         files.find_map(|file| fs::read_to_string(file).ok()).unwrap().trim().parse::<u64>().unwrap()
     };
     assert_eq!(weight(&groups[0]), 3 * weight(&groups[3]));
-    rig.driver().destroy(&tasks[0].id).await.unwrap();
+    fixture.driver().destroy(&tasks[0].id).await.unwrap();
     assert_eq!(weight(&groups[0]), 2 * weight(&groups[3]));
     for task in &tasks[1..] {
-        rig.driver().destroy(&task.id).await.unwrap();
+        fixture.driver().destroy(&task.id).await.unwrap();
     }
     assert!(!groups.concat().iter().any(|group| group.exists()), "{groups:?}");
 }
@@ -325,25 +325,25 @@ fn parent_groups(pid: u32) -> Vec<PathBuf> {
 }
 
 #[tokio::test]
-async fn only_memory_kills_are_called_so() {
+async fn only_memory_kills_are_reported_as_oom() {
     needs!(Docker);
-    let rig = Rig::new(Docker);
-    let mut task =
-        rig.script("hog", "sleep 0.2; dd if=/dev/zero of=/dev/null bs=60M count=1; status=$?; sleep 0.2; exit $status");
+    let fixture = Fixture::new(Docker);
+    let mut task = fixture
+        .script("hog", "sleep 0.2; dd if=/dev/zero of=/dev/null bs=60M count=1; status=$?; sleep 0.2; exit $status");
     task.resources.memory_mb = 20;
-    rig.start(&task).await;
-    let exit = rig.wait(&task).await;
+    fixture.start(&task).await;
+    let exit = fixture.wait(&task).await;
     assert_eq!((exit.status.code(), exit.oom_killed), (Some(137), true));
-    let task = rig.script("deaf", "exec sleep 600");
-    rig.start(&task).await;
-    let exit = rig.driver().stop(&task.id, None, Duration::from_millis(50)).await.unwrap();
+    let task = fixture.script("deaf", "exec sleep 600");
+    fixture.start(&task).await;
+    let exit = fixture.driver().stop(&task.id, None, Duration::from_millis(50)).await.unwrap();
     assert_eq!((exit.status.code(), exit.oom_killed), (Some(137), false));
 }
 
 #[tokio::test]
 async fn another_nodes_container_is_left_alone() {
     needs!(Docker);
-    let (ours, theirs) = (Rig::new(Docker), Rig::new(Docker));
+    let (ours, theirs) = (Fixture::new(Docker), Fixture::new(Docker));
     let task = theirs.script("t", "exec sleep 600");
     theirs.start(&task).await;
     assert_eq!(ours.driver().list().await.unwrap(), []);
@@ -360,14 +360,15 @@ async fn another_nodes_container_is_left_alone() {
 #[tokio::test]
 async fn a_network_of_the_engines_gives_the_address_to_advertise() {
     needs!(Docker);
-    let rig = Rig::with(Docker, |settings| settings.plugins.docker.allow_networks = vec![settings.node_id.clone()]);
-    docker(&["network", "create", "--internal", &rig.alloc_id]).success();
-    let mut task = rig.script("t", "exec sleep 600");
-    configure(&mut task, json!({"network_mode": rig.alloc_id, "network_aliases": ["db"]}));
-    let started = rig.try_start(&task).await;
-    let endpoint = started.is_ok().then(|| inspect(&task)["NetworkSettings"]["Networks"][&rig.alloc_id].take());
-    rig.driver().destroy(&task.id).await.unwrap();
-    docker(&["network", "rm", &rig.alloc_id]).success();
+    let fixture =
+        Fixture::with(Docker, |settings| settings.plugins.docker.allow_networks = vec![settings.node_id.clone()]);
+    docker(&["network", "create", "--internal", &fixture.alloc_id]).success();
+    let mut task = fixture.script("t", "exec sleep 600");
+    configure(&mut task, json!({"network_mode": fixture.alloc_id, "network_aliases": ["db"]}));
+    let started = fixture.try_start(&task).await;
+    let endpoint = started.is_ok().then(|| inspect(&task)["NetworkSettings"]["Networks"][&fixture.alloc_id].take());
+    fixture.driver().destroy(&task.id).await.unwrap();
+    docker(&["network", "rm", &fixture.alloc_id]).success();
     let (network, endpoint) = (started.unwrap().network.unwrap(), endpoint.unwrap());
     assert!(
         network.auto_advertise && endpoint["IPAddress"] == network.ip.to_string() && endpoint["Aliases"][0] == "db"
@@ -391,23 +392,24 @@ fn relay(socket: &std::path::Path) -> JoinSet<()> {
 }
 
 #[tokio::test]
-async fn an_engine_out_of_reach_is_waited_for() {
+async fn an_unreachable_engine_is_waited_for() {
     needs!(Docker);
-    let mut rig = Rig::new(Docker);
-    let socket = rig.scratch.join("engine.sock");
-    let mut relayed = rig.settings.clone();
+    let mut fixture = Fixture::new(Docker);
+    let socket = fixture.scratch.join("engine.sock");
+    let mut relayed = fixture.settings.clone();
     relayed.plugins.docker.endpoint = Some(format!("unix://{}", socket.display()));
-    rig.drivers = crate::rig::open(relayed);
+    fixture.drivers = crate::fixture::open(relayed);
     let mut connection = relay(&socket);
-    assert_eq!(rig.driver().fingerprint().await.health, Health::Healthy);
-    let task = rig.script("t", &format!("echo one; {}; echo two; exit 3", until("go")));
-    rig.start(&task).await;
+    assert_eq!(fixture.driver().fingerprint().await.health, Health::Healthy);
+    let task = fixture.script("t", &format!("echo one; {}; echo two; exit 3", until("go")));
+    fixture.start(&task).await;
     logged(&task, "one").await;
     connection.shutdown().await;
-    wait_until_async("the loss to show", async || rig.driver().fingerprint().await.health == Health::Unhealthy).await;
+    wait_until_async("the loss to show", async || fixture.driver().fingerprint().await.health == Health::Unhealthy)
+        .await;
     release(&task, "go");
     wait_until_async("the exit", async || inspect(&task)["State"]["Running"] == false).await;
     let _connection = relay(&socket);
-    assert_eq!(rig.wait(&task).await.status, ExitStatus::Code(3));
+    assert_eq!(fixture.wait(&task).await.status, ExitStatus::Code(3));
     assert_eq!(log(&task, "stdout"), "one\ntwo\n");
 }

@@ -4,13 +4,13 @@
 mod corpus;
 mod docker;
 mod docker_images;
-mod docker_room;
+mod docker_quota;
 mod exec;
-mod inside;
+mod exec_sessions;
+mod fixture;
 mod keeper;
 mod limits;
 mod network;
 mod raw_exec;
-mod rig;
 
 tarpan_sys::run_before_main!(tarpan_drivers::run_helper_if_asked);

@@ -10,132 +10,137 @@ use tarpan_testkit::docker::docker;
 use tarpan_testkit::{mounts_under, needs, program, run};
 
 use crate::docker::{page, port};
-use crate::rig::{Rig, configure, log, logged};
+use crate::fixture::{Fixture, configure, log, logged};
 
-fn rules_of(rig: &Rig, network: &AllocNetwork) -> Vec<String> {
+fn rules_of(fixture: &Fixture, network: &AllocNetwork) -> Vec<String> {
     let rules = run(&mut Command::new(program("iptables-save"))).success();
     let addresses = [format!(" {}/", network.ip), format!(" {}:", network.ip)];
-    let ours = |rule: &&str| rule.contains(&rig.alloc_id) || addresses.iter().any(|address| rule.contains(address));
+    let ours = |rule: &&str| rule.contains(&fixture.alloc_id) || addresses.iter().any(|address| rule.contains(address));
     rules.lines().filter(ours).map(String::from).collect()
 }
 
 /// A script that has `busybox` in its own directory, since an `exec` task cannot see where the tests' tools are.
-fn with_busybox(rig: &Rig, kind: DriverKind, name: &str, script: &str) -> TaskSpec {
-    let task = rig.script_for(kind, name, &format!("PATH=$PATH:local; {script}"));
+fn with_busybox(fixture: &Fixture, kind: DriverKind, name: &str, script: &str) -> TaskSpec {
+    let task = fixture.script_for(kind, name, &format!("PATH=$PATH:local; {script}"));
     fs::copy(program("busybox"), task.dirs.local().join("busybox")).unwrap();
     task
 }
 
-async fn destroy_and_check(rig: &Rig, network: &AllocNetwork) {
-    assert!(!rules_of(rig, network).is_empty());
+async fn destroy_and_check(fixture: &Fixture, network: &AllocNetwork) {
+    assert!(!rules_of(fixture, network).is_empty());
     for _twice in 0..2 {
-        rig.drivers.networks().destroy(&rig.alloc_id).await.unwrap();
+        fixture.drivers.networks().destroy(&fixture.alloc_id).await.unwrap();
     }
-    assert_eq!(rules_of(rig, network), [""; 0]);
-    assert!(mounts_under(rig.scratch.path()).is_empty());
-    assert_eq!(fs::read_dir(rig.scratch.join("state/networks")).unwrap().count(), 0);
+    assert_eq!(rules_of(fixture, network), [""; 0]);
+    assert!(mounts_under(fixture.scratch.path()).is_empty());
+    assert_eq!(fs::read_dir(fixture.scratch.join("state/networks")).unwrap().count(), 0);
     assert!(!fs::exists(format!("/var/run/cni/tarpan-test/{}", network.ip)).unwrap());
 }
 
 #[tokio::test]
 async fn a_mapped_port_answers_and_the_network_is_found_again() {
     needs!(Root, Cni, Program("iptables-save"), Program("busybox"));
-    let mut rig = Rig::new(RawExec);
-    assert!(rig.drivers.networks().attributes().await.contains_key("plugins.cni.version.bridge"));
+    let mut fixture = Fixture::new(RawExec);
+    assert!(fixture.drivers.networks().attributes().await.contains_key("plugins.cni.version.bridge"));
     let spec =
-        NetworkSpec { alloc_id: rig.alloc_id.clone(), ports: vec![port("http", Some(80))], ..Default::default() };
-    let network = rig.drivers.networks().create(&spec).await.unwrap();
-    let mut task = with_busybox(&rig, RawExec, "t", "echo hello >index.html; exec busybox httpd -f -p 80");
+        NetworkSpec { alloc_id: fixture.alloc_id.clone(), ports: vec![port("http", Some(80))], ..Default::default() };
+    let network = fixture.drivers.networks().create(&spec).await.unwrap();
+    let mut task = with_busybox(&fixture, RawExec, "t", "echo hello >index.html; exec busybox httpd -f -p 80");
     task.network = Some(network.clone());
-    rig.start(&task).await;
+    fixture.start(&task).await;
     assert_eq!(page(&format!("127.0.0.1:{}", spec.ports[0].host_port)), "hello\n");
 
-    rig.restart_agent();
-    assert_eq!(rig.drivers.networks().list(), std::slice::from_ref(&rig.alloc_id));
-    assert_eq!(rig.drivers.networks().create(&spec).await.unwrap(), network);
+    fixture.restart_agent();
+    assert_eq!(fixture.drivers.networks().list(), std::slice::from_ref(&fixture.alloc_id));
+    assert_eq!(fixture.drivers.networks().create(&spec).await.unwrap(), network);
     assert_eq!(page(&format!("{}:80", network.ip)), "hello\n");
-    rig.kill(&task).await;
-    destroy_and_check(&rig, &network).await;
+    fixture.kill(&task).await;
+    destroy_and_check(&fixture, &network).await;
 }
 
 #[tokio::test]
 async fn tasks_of_all_drivers_share_one_namespace() {
     needs!(Root, Cni, Docker, Program("iptables-save"));
-    let rig = Rig::new(Docker);
+    let fixture = Fixture::new(Docker);
     let spec = NetworkSpec {
         environment: "prod".into(),
-        alloc_id: rig.alloc_id.clone(),
+        alloc_id: fixture.alloc_id.clone(),
         hostname: Some("box".into()),
         ports: vec![port("http", Some(80))],
         dns: Some(Dns { servers: vec!["192.0.2.1".into()], ..Dns::default() }),
         with_containers: true,
         isolated: false,
     };
-    let network = rig.drivers.networks().create(&spec).await.unwrap();
-    let mut server = rig
+    let network = fixture.drivers.networks().create(&spec).await.unwrap();
+    let mut server = fixture
         .script("server", "(hostname; head -1 /etc/resolv.conf; tail -2 /etc/hosts) >index.html; exec httpd -f -p 80");
     (server.network, server.ports) = (Some(network.clone()), spec.ports.clone());
     configure(&mut server, json!({"ports": ["http"], "extra_hosts": ["host:host-gateway"]}));
-    rig.start(&server).await;
+    fixture.start(&server).await;
     let served = format!("box\nnameserver 192.0.2.1\n{} box\n{} host\n", network.ip, network.gateway);
     assert_eq!(page(&format!("127.0.0.1:{}", spec.ports[0].host_port)), served);
     for (kind, host) in [(RawExec, "127.0.0.1"), (Exec, "$(hostname)")] {
-        let mut client = with_busybox(&rig, kind, kind.name(), &format!("busybox wget -qO- http://{host}/"));
+        let mut client = with_busybox(&fixture, kind, kind.name(), &format!("busybox wget -qO- http://{host}/"));
         client.network = Some(network.clone());
-        rig.drivers.get(kind).start(&client, &|_| {}).await.unwrap();
-        rig.drivers.get(kind).wait(&client.id).await.unwrap();
+        fixture.drivers.get(kind).start(&client, &|_| {}).await.unwrap();
+        fixture.drivers.get(kind).wait(&client.id).await.unwrap();
         assert_eq!(log(&client, "stdout"), served, "{}", log(&client, "stderr"));
     }
-    rig.driver().destroy(&server.id).await.unwrap();
+    fixture.driver().destroy(&server.id).await.unwrap();
 
     // As when the engine restarts.
     let holder = network.holder.as_deref().unwrap();
     docker(&["stop", holder]).success();
-    let rebuilt = rig.drivers.networks().create(&spec).await.unwrap();
+    let rebuilt = fixture.drivers.networks().create(&spec).await.unwrap();
     server.network = Some(rebuilt.clone());
-    rig.start(&server).await;
+    fixture.start(&server).await;
     assert!(page(&format!("127.0.0.1:{}", spec.ports[0].host_port)).contains(&rebuilt.ip.to_string()));
-    rig.driver().destroy(&server.id).await.unwrap();
-    destroy_and_check(&rig, &rebuilt).await;
+    fixture.driver().destroy(&server.id).await.unwrap();
+    destroy_and_check(&fixture, &rebuilt).await;
     docker(&["inspect", holder]).failure();
 }
 
 #[tokio::test]
 async fn a_network_that_cannot_be_made_says_why_and_leaves_nothing() {
     needs!(Root, Cni, Program("iptables"));
-    let failure = async |rig: Rig| {
-        let spec = NetworkSpec { alloc_id: rig.alloc_id.clone(), ..Default::default() };
-        let error = rig.drivers.networks().create(&spec).await.unwrap_err().to_string();
-        assert!(rig.drivers.networks().list().is_empty() && mounts_under(rig.scratch.path()).is_empty());
+    let failure = async |fixture: Fixture| {
+        let spec = NetworkSpec { alloc_id: fixture.alloc_id.clone(), ..Default::default() };
+        let error = fixture.drivers.networks().create(&spec).await.unwrap_err().to_string();
+        assert!(fixture.drivers.networks().list().is_empty() && mounts_under(fixture.scratch.path()).is_empty());
         error
     };
     assert!(
-        failure(Rig::with(RawExec, |settings| settings.bridge.cni_path.clear())).await.contains("needs the CNI plugin")
+        failure(Fixture::with(RawExec, |settings| settings.bridge.cni_path.clear()))
+            .await
+            .contains("needs the CNI plugin")
     );
     assert!(
-        failure(Rig::with(RawExec, |settings| settings.bridge.subnet = "nonsense".into())).await.contains("nonsense")
+        failure(Fixture::with(RawExec, |settings| settings.bridge.subnet = "nonsense".into()))
+            .await
+            .contains("nonsense")
     );
 }
 
 #[tokio::test]
 async fn an_isolated_network_has_loopback_alone() {
     needs!(Root, Cni, Program("iptables"), Program("busybox"));
-    let rig = Rig::new(Exec);
-    let spec = NetworkSpec { alloc_id: rig.alloc_id.clone(), isolated: true, ..Default::default() };
-    let mut task = with_busybox(&rig, Exec, "t", "busybox ip -o -4 address | cut -d' ' -f2");
-    task.network = Some(rig.drivers.networks().create(&spec).await.unwrap());
-    assert_eq!(rig.run(&task).await, "lo\n");
-    rig.drivers.networks().destroy(&rig.alloc_id).await.unwrap();
-    assert!(mounts_under(rig.scratch.path()).is_empty());
+    let fixture = Fixture::new(Exec);
+    let spec = NetworkSpec { alloc_id: fixture.alloc_id.clone(), isolated: true, ..Default::default() };
+    let mut task = with_busybox(&fixture, Exec, "t", "busybox ip -o -4 address | cut -d' ' -f2");
+    task.network = Some(fixture.drivers.networks().create(&spec).await.unwrap());
+    assert_eq!(fixture.run(&task).await, "lo\n");
+    fixture.drivers.networks().destroy(&fixture.alloc_id).await.unwrap();
+    assert!(mounts_under(fixture.scratch.path()).is_empty());
 }
 
 #[tokio::test]
 async fn another_machine_reaches_a_mapped_port_and_is_reached() {
     needs!(Root, Cni, Program("iptables"), Program("ip"), Program("busybox"));
-    let rig = Rig::new(RawExec);
-    let networks = rig.drivers.networks();
+    let fixture = Fixture::new(RawExec);
+    let networks = fixture.drivers.networks();
     // The other machine is an isolated namespace on a cable, which goes when the namespace does.
-    let machine = NetworkSpec { alloc_id: format!("{}-machine", rig.alloc_id), isolated: true, ..Default::default() };
+    let machine =
+        NetworkSpec { alloc_id: format!("{}-machine", fixture.alloc_id), isolated: true, ..Default::default() };
     let machine = networks.create(&machine).await.unwrap();
     let mapped = port("http", Some(80));
     let [high, low] = (mapped.host_port << 2).to_be_bytes();
@@ -153,19 +158,19 @@ async fn another_machine_reaches_a_mapped_port_and_is_reached() {
     };
     let exchange_out = exchange("outside", format!("http://{ours}:{}", mapped.host_port));
     let mut outside = with_busybox(
-        &rig,
+        &fixture,
         RawExec,
         "outside",
         &format!("{ip} address add {theirs}/30 dev eth0; {ip} link set eth0 up; {exchange_out}"),
     );
-    let mut inside = with_busybox(&rig, RawExec, "inside", &exchange("inside", format!("http://{theirs}")));
+    let mut inside = with_busybox(&fixture, RawExec, "inside", &exchange("inside", format!("http://{theirs}")));
     let spec = NetworkSpec {
-        alloc_id: rig.alloc_id.clone(),
+        alloc_id: fixture.alloc_id.clone(),
         ports: vec![Port { host_ip: ours, ..mapped }],
         ..Default::default()
     };
     (outside.network, inside.network) = (Some(machine), Some(networks.create(&spec).await.unwrap()));
-    tokio::join!(rig.start(&outside), rig.start(&inside));
+    tokio::join!(fixture.start(&outside), fixture.start(&inside));
     logged(&outside, "inside").await;
     logged(&inside, "outside").await;
 }

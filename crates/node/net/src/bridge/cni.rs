@@ -1,4 +1,4 @@
-//! Joins a network namespace to the bridge, and parts it again, by running the standard CNI plugins.
+//! Joins a network namespace to the bridge, and removes it again, by running the standard CNI plugins.
 //!
 //! Invariant: `remove` undoes any part of `add`, and may be repeated.
 

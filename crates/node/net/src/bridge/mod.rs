@@ -24,16 +24,17 @@ use tarpan_host::{is_root, procfs, safe_name, tool};
 use tokio::fs;
 
 use self::cni::Attachment;
-use crate::firewall::Member;
+use crate::firewall::BridgeEndpoint;
 use crate::{HeldNamespace, NamespaceHolder, NftFirewall};
 
 /// The plugins race with each other over the bridge and chains that they share, and then fail.
 const ATTEMPTS: usize = 3;
-/// Of one environment. There is one more for the others, since a network with many ports takes long.
-const AT_ONCE: usize = 4;
+/// How many networks of one environment change at once. One more slot is left for the others, since a network with many
+/// ports takes long.
+const MAX_CONCURRENT: usize = 4;
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct NetworkRecord {
     alloc_id: String,
     #[serde(default)]
     environment: String,
@@ -45,10 +46,10 @@ struct Record {
     network: Option<AllocNetwork>,
 }
 
-impl Record {
+impl NetworkRecord {
     /// `None` unless it is on the bridge. Its node opens its ports.
-    fn member(&self, environment: &str) -> Option<Member> {
-        Some(Member {
+    fn endpoint(&self, environment: &str) -> Option<BridgeEndpoint> {
+        Some(BridgeEndpoint {
             namespace: self.attachment.namespace.clone(),
             bridge: self.attachment.bridge.name.clone(),
             environment: environment.to_owned(),
@@ -60,18 +61,18 @@ impl Record {
 
 pub struct BridgeNetworks {
     operations: OperationQueue,
-    host: Arc<Host>,
+    manager: Arc<NetworkManager>,
 }
 
-struct Host {
+struct NetworkManager {
     bridge: BridgeSettings,
     holder: Arc<dyn NamespaceHolder>,
     firewall: NftFirewall,
     dir: PathBuf,
     /// Has a copy of each record. Without one, the rules of a network would hold its ports until a reboot.
     spare_dir: PathBuf,
-    /// By environment.
-    changing: tarpan_kit::Turns<String>,
+    /// Keyed by environment.
+    slots: tarpan_kit::Turns<String>,
 }
 
 impl BridgeNetworks {
@@ -84,13 +85,13 @@ impl BridgeNetworks {
     ) -> Self {
         Self {
             operations: OperationQueue::default(),
-            host: Arc::new(Host {
+            manager: Arc::new(NetworkManager {
                 bridge,
                 holder,
                 firewall,
                 dir,
                 spare_dir,
-                changing: tarpan_kit::Turns::new(AT_ONCE + 1, AT_ONCE),
+                slots: tarpan_kit::Turns::new(MAX_CONCURRENT + 1, MAX_CONCURRENT),
             }),
         }
     }
@@ -98,7 +99,7 @@ impl BridgeNetworks {
 
 impl Networks for BridgeNetworks {
     fn available(&self) -> bool {
-        self.host.lack().is_none()
+        self.manager.missing_requirement().is_none()
     }
 
     fn attributes(&self) -> BoxFuture<'_, BTreeMap<String, String>> {
@@ -106,7 +107,7 @@ impl Networks for BridgeNetworks {
             if !self.available() {
                 return BTreeMap::new();
             }
-            let bridge = &self.host.bridge;
+            let bridge = &self.manager.bridge;
             let versions = join_all(cni::PLUGINS.map(|plugin| async move {
                 let version = cni::version(&cni::find(plugin, &bridge.cni_path)?).await?;
                 Some((format!("plugins.cni.version.{plugin}"), version))
@@ -117,45 +118,46 @@ impl Networks for BridgeNetworks {
     }
 
     fn create<'a>(&'a self, spec: &'a NetworkSpec) -> DriverFuture<'a, AllocNetwork> {
-        let (host, owned) = (self.host.clone(), spec.clone());
-        Box::pin(self.operations.run(&spec.alloc_id, async move { host.create(&owned).await }))
+        let (manager, owned) = (self.manager.clone(), spec.clone());
+        Box::pin(self.operations.run(&spec.alloc_id, async move { manager.create(&owned).await }))
     }
 
     fn find<'a>(&'a self, alloc_id: &'a str) -> BoxFuture<'a, Option<AllocNetwork>> {
-        Box::pin(async move { self.host.load(alloc_id).await.ok()??.network })
+        Box::pin(async move { self.manager.load(alloc_id).await.ok()??.network })
     }
 
     fn isolate<'a>(&'a self, alloc_id: &'a str, environment: &'a str) -> DriverFuture<'a, ()> {
-        Box::pin(self.host.isolate(alloc_id, environment))
+        Box::pin(self.manager.isolate(alloc_id, environment))
     }
 
     fn remap<'a>(&'a self, alloc_id: &'a str, ports: Vec<Port>) -> DriverFuture<'a, ()> {
-        let (host, id) = (self.host.clone(), alloc_id.to_owned());
-        Box::pin(self.operations.run(alloc_id, async move { host.remap(&id, ports).await }))
+        let (manager, id) = (self.manager.clone(), alloc_id.to_owned());
+        Box::pin(self.operations.run(alloc_id, async move { manager.remap(&id, ports).await }))
     }
 
     fn destroy<'a>(&'a self, alloc_id: &'a str) -> DriverFuture<'a, ()> {
-        let (host, id) = (self.host.clone(), alloc_id.to_owned());
+        let (manager, id) = (self.manager.clone(), alloc_id.to_owned());
         let destroy = async move {
-            let environment = host.load(&id).await?.map(|record| record.environment).unwrap_or_default();
-            let _changing = host.changing.take(environment).await;
-            host.destroy(&id).await
+            let environment = manager.load(&id).await?.map(|record| record.environment).unwrap_or_default();
+            let _slot = manager.slots.take(environment).await;
+            manager.destroy(&id).await
         };
         Box::pin(self.operations.run(alloc_id, destroy))
     }
 
     fn list(&self) -> Vec<String> {
-        let dirs = [&self.host.dir, &self.host.spare_dir].into_iter().flat_map(std::fs::read_dir);
+        let dirs = [&self.manager.dir, &self.manager.spare_dir].into_iter().flat_map(std::fs::read_dir);
         let files = dirs.flatten().flatten().map(|entry| entry.path());
         let records = files.filter(|path| path.extension().is_some_and(|extension| extension == "json"));
-        let ids = records
-            .filter_map(|path| Some(serde_json::from_slice::<Record>(&std::fs::read(path).ok()?).ok()?.alloc_id));
+        let ids = records.filter_map(|path| {
+            Some(serde_json::from_slice::<NetworkRecord>(&std::fs::read(path).ok()?).ok()?.alloc_id)
+        });
         ids.collect::<BTreeSet<_>>().into_iter().collect()
     }
 }
 
-impl Host {
-    fn lack(&self) -> Option<String> {
+impl NetworkManager {
+    fn missing_requirement(&self) -> Option<String> {
         let dirs = &self.bridge.cni_path;
         let plugin = cni::PLUGINS.into_iter().find(|plugin| cni::find(plugin, dirs).is_none());
         let plugin = plugin.map(|plugin| format!("the CNI plugin {plugin}, which is in none of {dirs:?}"));
@@ -173,7 +175,7 @@ impl Host {
     }
 
     /// A record that cannot be parsed was cut short by a loss of power, which took the network with it.
-    async fn load(&self, alloc_id: &str) -> Result<Option<Record>, DriverError> {
+    async fn load(&self, alloc_id: &str) -> Result<Option<NetworkRecord>, DriverError> {
         for path in self.records(alloc_id) {
             match fs::read(path).await.map(|text| serde_json::from_slice(&text)) {
                 Ok(Ok(record)) => return Ok(Some(record)),
@@ -186,7 +188,7 @@ impl Host {
         Ok(None)
     }
 
-    async fn save(&self, record: &Record) -> Result<(), DriverError> {
+    async fn save(&self, record: &NetworkRecord) -> Result<(), DriverError> {
         let save = async {
             let (dir, spare_dir, paths) = (self.dir.clone(), self.spare_dir.clone(), self.records(&record.alloc_id));
             let text = serde_json::to_vec(record)?;
@@ -204,11 +206,11 @@ impl Host {
         save.await.map_err(|error| DriverError::cannot("record the allocation's network", error))
     }
 
-    async fn whole(&self, spec: &NetworkSpec) -> Result<Option<AllocNetwork>, DriverError> {
+    async fn find_intact(&self, spec: &NetworkSpec) -> Result<Option<AllocNetwork>, DriverError> {
         let network = self.load(&spec.alloc_id).await?.and_then(|record| record.network);
         let Some(network) = network.filter(|network| namespace::exists(&network.namespace)) else { return Ok(None) };
         let usable = match &network.holder {
-            // While the engine is out of reach, the tasks that are in the network keep it.
+            // While the engine is unreachable, the tasks that are in the network keep it.
             Some(holder) => self.holder.is_running(holder).await.unwrap_or(true),
             None => !spec.with_containers,
         };
@@ -216,15 +218,15 @@ impl Host {
     }
 
     async fn create(&self, spec: &NetworkSpec) -> Result<AllocNetwork, DriverError> {
-        if let Some(network) = self.whole(spec).await? {
+        if let Some(network) = self.find_intact(spec).await? {
             // An agent without a firewall may have made it, and no task of it may have been left to adopt.
             self.isolate(&spec.alloc_id, &spec.environment).await?;
             return Ok(network);
         }
-        if let Some(lack) = self.lack() {
-            return Err(DriverError::Refused(format!("bridge networking needs {lack}")));
+        if let Some(missing_requirement) = self.missing_requirement() {
+            return Err(DriverError::Refused(format!("bridge networking needs {missing_requirement}")));
         }
-        let _changing = self.changing.take(spec.environment.clone()).await;
+        let _slot = self.slots.take(spec.environment.clone()).await;
         self.destroy(&spec.alloc_id).await?;
         if !spec.isolated {
             spec.ports.iter().try_for_each(ensure_free)?;
@@ -242,7 +244,7 @@ impl Host {
     async fn build(&self, spec: &NetworkSpec) -> Result<AllocNetwork, DriverError> {
         let (id, path) = (safe_name(&spec.alloc_id), self.path(&spec.alloc_id, "net"));
         let hostname = spec.hostname.clone().unwrap_or_else(|| id.chars().take(8).collect());
-        let mut record = Record {
+        let mut record = NetworkRecord {
             alloc_id: spec.alloc_id.clone(),
             environment: spec.environment.clone(),
             boot_id: procfs::boot_id(),
@@ -286,14 +288,14 @@ impl Host {
     }
 
     /// Puts the namespace on the bridge, and gives its address and gateway.
-    async fn connect(&self, record: &mut Record) -> Result<(IpAddr, IpAddr), DriverError> {
+    async fn connect(&self, record: &mut NetworkRecord) -> Result<(IpAddr, IpAddr), DriverError> {
         record.attachment.add_interface().await?;
         record.had_address = true;
         self.save(record).await?;
         record.attachment.add_rules().await?;
-        if let Some(member) = record.member(&record.environment) {
-            self.firewall.enlist(member).await?;
-            self.firewall.admit(&record.environment).await?;
+        if let Some(endpoint) = record.endpoint(&record.environment) {
+            self.firewall.register(endpoint).await?;
+            self.firewall.apply_and_admit(&record.environment).await?;
         }
         record
             .attachment
@@ -303,17 +305,18 @@ impl Host {
 
     async fn isolate(&self, alloc_id: &str, environment: &str) -> Result<(), DriverError> {
         let record = if self.firewall.is_on() { self.load(alloc_id).await? } else { None };
-        if let Some(member) = record.and_then(|record| record.member(environment)) {
-            self.firewall.enlist(member).await?;
+        if let Some(endpoint) = record.and_then(|record| record.endpoint(environment)) {
+            self.firewall.register(endpoint).await?;
             self.firewall.refresh().await;
         }
         Ok(())
     }
 
     async fn remap(&self, alloc_id: &str, ports: Vec<Port>) -> Result<(), DriverError> {
-        let is_mapped = |record: &Record| record.boot_id == procfs::boot_id() && record.attachment.result.is_some();
+        let is_mapped =
+            |record: &NetworkRecord| record.boot_id == procfs::boot_id() && record.attachment.result.is_some();
         let Some(mut record) = self.load(alloc_id).await?.filter(is_mapped) else { return Ok(()) };
-        let _changing = self.changing.take(record.environment.clone()).await;
+        let _slot = self.slots.take(record.environment.clone()).await;
         record.attachment.remap(ports).await?;
         self.save(&record).await
     }

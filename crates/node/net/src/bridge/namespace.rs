@@ -24,7 +24,8 @@ pub fn create(path: &Path) -> io::Result<()> {
 
 /// Takes the namespace of a container's process.
 pub fn take_from(pid: u32, container: &str, path: &Path) -> io::Result<()> {
-    // The engine's pids are not ours if either of us is in a container, and then this would be a stranger's network.
+    // The engine's pids are not ours if either of us is in a container, and then this would be an unrelated process's
+    // network.
     if !fs::read_to_string(format!("/proc/{pid}/cgroup"))?.contains(container) {
         return Err(io::Error::other("the agent cannot see the engine's processes"));
     }

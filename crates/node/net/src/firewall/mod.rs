@@ -1,9 +1,9 @@
 //! Keeps the bridged tasks of different environments apart, and from the node's own listeners.
 //!
-//! Invariant: the agent owns one table, which is replaced whole, and holds a task before the task runs. It exists only
+//! Invariant: the agent owns one table, which is replaced whole, and covers a task before the task runs. It exists only
 //! while a bridged task does. Where it cannot be written, no bridged task starts beside one of another environment.
 
-mod links;
+mod interfaces;
 mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,15 +20,15 @@ use tarpan_driver_api::{DriverError, Firewall, HostPort, blocking};
 use tarpan_sandbox::nft::{self, FirewallError};
 use tokio::sync::watch;
 
-use self::links::{Interfaces, Link};
-use self::rules::{Arrival, Desired};
+use self::interfaces::{Interfaces, Veth};
+use self::rules::{PendingPorts, Ruleset};
 
 /// Another program may have flushed the machine's rules.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A network namespace on a bridge.
 #[derive(Debug, Clone)]
-pub struct Member {
+pub struct BridgeEndpoint {
     pub namespace: PathBuf,
     pub bridge: String,
     pub environment: String,
@@ -37,35 +37,35 @@ pub struct Member {
     pub ports: Vec<HostPort>,
 }
 
-/// One agent's. Clones share it. The default one does nothing.
+/// The firewall of one agent, in nftables. Clones share it. The default one does nothing.
 #[derive(Debug, Clone, Default)]
-pub struct NftFirewall(Option<Arc<Table>>);
+pub struct NftFirewall(Option<Arc<NftTable>>);
 
 #[derive(Debug, Default)]
-struct Table {
-    owner: u32,
-    wishes: Mutex<Wishes>,
-    written: tokio::sync::Mutex<Written>,
+struct NftTable {
+    agent_id: u32,
+    requested: Mutex<Requested>,
+    applied: tokio::sync::Mutex<Applied>,
     /// The environment of the task at each address, as of the last write.
     owners: Mutex<BTreeMap<IpAddr, String>>,
     is_needed: watch::Sender<bool>,
 }
 
 #[derive(Debug, Default)]
-struct Wishes {
+struct Requested {
     /// Counts the requests to write the table.
     serial: u64,
-    /// By whoever opened them.
+    /// Keyed by whoever opened them.
     ports: BTreeMap<String, Vec<HostPort>>,
-    /// By link.
-    members_ports: BTreeMap<String, Vec<HostPort>>,
-    /// By task, with its environment.
-    arrivals: BTreeMap<String, (String, Arrival)>,
+    /// Keyed by the name of the veth.
+    endpoint_ports: BTreeMap<String, Vec<HostPort>>,
+    /// Keyed by task, with its environment.
+    pending_tasks: BTreeMap<String, (String, PendingPorts)>,
 }
 
 #[derive(Debug, Default)]
-struct Written {
-    /// Of the last request that it serves.
+struct Applied {
+    /// The serial of the last request that it includes.
     serial: u64,
     /// `None` if what the kernel has is not known.
     script: Option<String>,
@@ -75,18 +75,18 @@ struct Written {
 }
 
 /// A container is being started. Until this is dropped, each new port of its bridge is closed.
-pub struct Expected {
-    table: Arc<Table>,
+pub struct PendingGuard {
+    table: Arc<NftTable>,
     task: String,
 }
 
-impl Drop for Expected {
+impl Drop for PendingGuard {
     fn drop(&mut self) {
-        self.table.wishes.lock().arrivals.remove(&self.task);
+        self.table.requested.lock().pending_tasks.remove(&self.task);
     }
 }
 
-/// The host would send to it from that very address. Nothing is sent.
+/// Whether the address is the host's: the host would send to it from that same address. Nothing is sent.
 fn is_own(address: SocketAddr) -> bool {
     let any = if address.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0_u16; 8]) };
     let source =
@@ -97,71 +97,74 @@ fn is_own(address: SocketAddr) -> bool {
 impl NftFirewall {
     /// Touches nothing. It does nothing later either if the agent is not root, or is told to leave the firewall alone.
     pub fn new(own_dir: &Path) -> Self {
-        Self(nft::is_wanted().then(|| Arc::new(Table { owner: nft::owner_of(own_dir), ..Table::default() })))
+        Self(nft::is_enabled().then(|| Arc::new(NftTable { agent_id: nft::agent_id(own_dir), ..NftTable::default() })))
     }
 
-    /// Not so for the bridge of an engine on another machine, or in another network namespace.
+    /// Whether the rules apply to a bridge. False for that of an engine on another machine, or in another network
+    /// namespace.
     pub fn covers(&self, bridge: &str) -> bool {
-        self.is_on() && links::exists(bridge)
+        self.is_on() && interfaces::exists(bridge)
     }
 
-    /// Writes the table for the links that there are now. A failure is logged.
+    /// Writes the table for the veths that exist now. A failure is logged.
     pub async fn refresh(&self) {
         if let Some(table) = &self.0 {
             drop(table.write().await);
         }
     }
 
-    /// Makes a member known, from the next write on.
-    pub async fn enlist(&self, member: Member) -> Result<(), DriverError> {
+    /// Labels an endpoint's veth, so that the next write includes it.
+    pub async fn register(&self, endpoint: BridgeEndpoint) -> Result<(), DriverError> {
         let Some(table) = &self.0 else { return Ok(()) };
-        let (owner, Member { namespace, bridge, environment, addresses, ports }) = (table.owner, member);
+        let (agent_id, BridgeEndpoint { namespace, bridge, environment, addresses, ports }) =
+            (table.agent_id, endpoint);
         let label = move || {
             let interfaces = Interfaces::open()?;
             let (name, mac) = interfaces.port_to(&namespace, &bridge)?;
-            let link = Link { name, bridge, environment, mac, addresses };
-            interfaces.label(owner, &link).map(|()| link.name)
+            let veth = Veth { name, bridge, environment, mac, addresses };
+            interfaces.label(agent_id, &veth).map(|()| veth.name)
         };
         let name = blocking(label).await?.map_err(|error| {
-            let remedy = format!("to run tasks without isolation, start the agent with {}=off", nft::SWITCH);
+            let remedy = format!("to run tasks without isolation, start the agent with {}=off", nft::SWITCH_VARIABLE);
             DriverError::cannot("isolate the task's network", format!("{error}; {remedy}"))
         })?;
-        table.wishes.lock().members_ports.insert(name, ports);
+        table.requested.lock().endpoint_ports.insert(name, ports);
         Ok(())
     }
 
     /// Writes the table, and says whether a bridged task of this environment may start.
-    pub async fn admit(&self, environment: &str) -> Result<(), DriverError> {
+    pub async fn apply_and_admit(&self, environment: &str) -> Result<(), DriverError> {
         let Some(table) = &self.0 else { return Ok(()) };
-        let written = table.write().await;
-        match &written.failure {
-            Some(failure) if written.environments.iter().any(|other| other != environment) => {
+        let applied = table.write().await;
+        match &applied.failure {
+            Some(failure) if applied.environments.iter().any(|other| other != environment) => {
                 Err(DriverError::Refused(format!(
                     "this node runs bridged tasks of another environment, and cannot keep them apart: {failure}. To do \
                      without isolation, start its agent with {}=off",
-                    nft::SWITCH
+                    nft::SWITCH_VARIABLE
                 )))
             }
             _ => Ok(()),
         }
     }
 
-    /// Prepares for a container whose port is made only as it starts. `None` if the bridge is not in the agent's network.
-    pub async fn expect(
+    /// Prepares for a container whose port is made only as it starts. `None` if the bridge is not in the agent's
+    /// network.
+    pub async fn expect_container(
         &self,
         task: &str,
         environment: &str,
         bridge: &str,
         subnets: Vec<IpNet>,
-    ) -> Result<Option<Expected>, DriverError> {
+    ) -> Result<Option<PendingGuard>, DriverError> {
         let Some(table) = self.0.clone().filter(|_| self.covers(bridge)) else { return Ok(None) };
         // If the interfaces cannot be read, the write fails too, and says why.
         let after_index = blocking(|| Interfaces::open()?.highest_index()).await?.unwrap_or(0);
-        let arrival = Arrival { bridge: bridge.to_owned(), subnets, after_index };
-        table.wishes.lock().arrivals.insert(task.to_owned(), (environment.to_owned(), arrival));
-        let expected = Expected { table, task: task.to_owned() };
-        let admitted = self.admit(environment).await;
-        admitted.map(|()| Some(expected))
+        let pending = PendingPorts { bridge: bridge.to_owned(), subnets, after_index };
+        table.requested.lock().pending_tasks.insert(task.to_owned(), (environment.to_owned(), pending));
+        let guard = PendingGuard { table, task: task.to_owned() };
+        let admitted = self.apply_and_admit(environment).await;
+        admitted.map(|()| Some(guard))
     }
 }
 
@@ -188,8 +191,8 @@ impl Firewall for NftFirewall {
         let ip = address.ip().to_canonical();
         let is_loopback = ip.is_loopback() || ip.is_unspecified();
         let is_open = {
-            let wishes = table.wishes.lock();
-            let mut ports = wishes.ports.values().chain(wishes.members_ports.values()).flatten();
+            let requested = table.requested.lock();
+            let mut ports = requested.ports.values().chain(requested.endpoint_ports.values()).flatten();
             ports.any(|it| it.number == address.port() && (it.is_listener || it.is_on_loopback == is_loopback))
         };
         !is_open && (is_loopback || is_own(address))
@@ -197,7 +200,7 @@ impl Firewall for NftFirewall {
 
     fn set_ports(&self, key: &str, ports: Vec<HostPort>) -> bool {
         let Some(table) = &self.0 else { return false };
-        let all = &mut table.wishes.lock().ports;
+        let all = &mut table.requested.lock().ports;
         let old = if ports.is_empty() { all.remove(key) } else { all.insert(key.to_owned(), ports.clone()) };
         old.unwrap_or_default() != ports
     }
@@ -215,89 +218,90 @@ impl Firewall for NftFirewall {
             let Some(table) = &self.0 else { return };
             while table.is_needed.subscribe().wait_for(|is_needed| *is_needed).await.is_ok() {
                 tokio::time::sleep(REPAIR_INTERVAL).await;
-                table.written.lock().await.script = None;
+                table.applied.lock().await.script = None;
                 self.refresh().await;
             }
         })
     }
 }
 
-impl Table {
+impl NftTable {
     /// Callers that wait at the same time share one run of `nft`. Cancel-safe.
-    async fn write(&self) -> tokio::sync::MutexGuard<'_, Written> {
+    async fn write(&self) -> tokio::sync::MutexGuard<'_, Applied> {
         let asked = {
-            let mut wishes = self.wishes.lock();
-            wishes.serial += 1;
-            wishes.serial
+            let mut requested = self.requested.lock();
+            requested.serial += 1;
+            requested.serial
         };
-        let mut written = self.written.lock().await;
-        if written.serial < asked {
-            let serial = self.wishes.lock().serial;
-            let failure = self.bring_about(&mut written).await.err();
-            if let (Some(error), None) = (&failure, &written.failure) {
+        let mut applied = self.applied.lock().await;
+        if applied.serial < asked {
+            let serial = self.requested.lock().serial;
+            let failure = self.apply(&mut applied).await.err();
+            if let (Some(error), None) = (&failure, &applied.failure) {
                 tracing::warn!(%error, "cannot isolate bridged tasks, so those of only one environment can start here");
             }
-            (written.serial, written.failure) = (serial, failure);
+            (applied.serial, applied.failure) = (serial, failure);
         }
-        written
+        applied
     }
 
-    async fn bring_about(&self, written: &mut Written) -> Result<(), FirewallError> {
-        // Before the links are read: a container leaves the arrivals only once its link is labelled.
-        let (arrivals, labelled): (Vec<_>, Vec<_>) = {
-            let wishes = self.wishes.lock();
-            (wishes.arrivals.values().cloned().collect(), wishes.members_ports.keys().cloned().collect())
+    async fn apply(&self, applied: &mut Applied) -> Result<(), FirewallError> {
+        // Before the veths are read: a container stops being pending only once its veth is labelled.
+        let (pending_tasks, labelled): (Vec<_>, Vec<_>) = {
+            let requested = self.requested.lock();
+            (requested.pending_tasks.values().cloned().collect(), requested.endpoint_ports.keys().cloned().collect())
         };
-        written.environments.extend(arrivals.iter().map(|(environment, _)| environment.clone()));
-        let owner = self.owner;
-        let read = move || Interfaces::open().and_then(|all| Ok((all.links_of(owner)?, all)));
-        let (links, interfaces) =
+        applied.environments.extend(pending_tasks.iter().map(|(environment, _)| environment.clone()));
+        let agent_id = self.agent_id;
+        let read = move || Interfaces::open().and_then(|all| Ok((all.veths_of(agent_id)?, all)));
+        let (veths, interfaces) =
             tarpan_files::run_blocking(read).await.flatten().map_err(FirewallError::Interfaces)?;
-        let owners = links.iter().flat_map(|link| link.addresses.iter().map(|it| (*it, link.environment.clone())));
+        let owners = veths.iter().flat_map(|veth| veth.addresses.iter().map(|it| (*it, veth.environment.clone())));
         *self.owners.lock() = owners.collect();
-        let of_links = links.iter().map(|link| &link.environment);
-        written.environments = of_links.chain(arrivals.iter().map(|(environment, _)| environment)).cloned().collect();
-        let arrival = arrivals.into_iter().map(|(_, arrival)| arrival).min_by_key(|arrival| arrival.after_index);
+        let of_veths = veths.iter().map(|veth| &veth.environment);
+        applied.environments =
+            of_veths.chain(pending_tasks.iter().map(|(environment, _)| environment)).cloned().collect();
+        let pending = pending_tasks.into_iter().map(|(_, pending)| pending).min_by_key(|pending| pending.after_index);
         // Before the ports are read, so that one that is published meanwhile asks for another write.
-        self.is_needed.send_replace(arrival.is_some() || !links.is_empty());
+        self.is_needed.send_replace(pending.is_some() || !veths.is_empty());
         let ports = {
-            let mut wishes = self.wishes.lock();
-            for gone in labelled.iter().filter(|name| links.iter().all(|link| link.name != **name)) {
-                wishes.members_ports.remove(gone);
+            let mut requested = self.requested.lock();
+            for gone in labelled.iter().filter(|name| veths.iter().all(|veth| veth.name != **name)) {
+                requested.endpoint_ports.remove(gone);
             }
-            wishes.ports.values().chain(wishes.members_ports.values()).flatten().copied().collect()
+            requested.ports.values().chain(requested.endpoint_ports.values()).flatten().copied().collect()
         };
-        let desired = Desired { links, arrival, ports };
-        let script = desired.script(&format!("tarpan_{owner:08x}"));
-        if written.script.as_ref() == Some(&script) {
+        let ruleset = Ruleset { veths, pending, ports };
+        let script = ruleset.script(&format!("tarpan_{agent_id:08x}"));
+        if applied.script.as_ref() == Some(&script) {
             return Ok(());
         }
-        written.script = None;
-        if written.serial == 0 {
+        applied.script = None;
+        if applied.serial == 0 {
             // An earlier agent may have opened any of them.
-            written.bridges.extend(interfaces.names().unwrap_or_default());
+            applied.bridges.extend(interfaces.names().unwrap_or_default());
         }
         // The way to loopback is open only while the table guards it.
-        let bridges: BTreeSet<_> = desired.bridges().into_iter().cloned().collect();
-        for bridge in written.bridges.difference(&bridges) {
+        let bridges: BTreeSet<_> = ruleset.bridges().into_iter().cloned().collect();
+        for bridge in applied.bridges.difference(&bridges) {
             // It may be gone.
-            let _ = links::route_to_loopback(bridge, false);
+            let _ = interfaces::route_to_loopback(bridge, false);
         }
-        written.bridges = bridges;
+        applied.bridges = bridges;
         nft::run(&script).await?;
-        open_loopback(&desired, &interfaces).map_err(FirewallError::Interfaces)?;
-        written.script = Some(script);
+        open_loopback(&ruleset, &interfaces).map_err(FirewallError::Interfaces)?;
+        applied.script = Some(script);
         Ok(())
     }
 }
 
 /// What the routes to loopback need beside their rules.
-fn open_loopback(desired: &Desired, interfaces: &Interfaces) -> io::Result<()> {
-    let targets: BTreeSet<_> = desired.loopback_routes().values().map(SocketAddr::ip).collect();
-    for link in desired.links.iter().filter(|link| link.addresses.iter().any(|address| targets.contains(address))) {
+fn open_loopback(ruleset: &Ruleset, interfaces: &Interfaces) -> io::Result<()> {
+    let targets: BTreeSet<_> = ruleset.loopback_routes().values().map(SocketAddr::ip).collect();
+    for veth in ruleset.veths.iter().filter(|veth| veth.addresses.iter().any(|address| targets.contains(address))) {
         // It may be gone.
-        let _ = interfaces.allow_hairpin(&link.name);
+        let _ = interfaces.allow_hairpin(&veth.name);
     }
     let is_wanted = targets.iter().any(IpAddr::is_loopback);
-    desired.bridges().into_iter().try_for_each(|bridge| links::route_to_loopback(bridge, is_wanted))
+    ruleset.bridges().into_iter().try_for_each(|bridge| interfaces::route_to_loopback(bridge, is_wanted))
 }

@@ -1,9 +1,10 @@
 //! Decides the rules that keep the bridged tasks of different environments apart, as a script for `nft`.
 //!
 //! Only the `bridge` family knows the port that a packet uses, and only `inet` knows its connection. So the table has a
-//! part in each, and they speak through two bits of the packet's mark, which the kernel clears as a packet leaves a task.
+//! part in each, and they communicate through two bits of the packet's mark, which the kernel clears as a packet leaves
+//! a task.
 //!
-//! Invariant: a rule names a port, never an address alone, so one that outlives its task holds for nobody else.
+//! Invariant: a rule names a port, never an address alone, so one that outlives its task applies to no other task.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -12,17 +13,18 @@ use ipnet::IpNet;
 use tarpan_driver_api::{HOST_LOOPBACK, HostPort};
 use tarpan_sandbox::nft::{self, braced, chain, hook, set};
 
-use super::links::Link;
+use super::interfaces::Veth;
 
 /// The packet comes from a task.
 const FROM_TASK: u32 = 0x1000_0000;
-/// It may be delivered. Every agent of a machine reads the bits alike, so what one publishes is open to the tasks of all.
+/// It may be delivered. Every agent of a machine reads the bits alike, so what one publishes is open to the tasks of
+/// all.
 const MAY_PASS: u32 = 0x2000_0000;
 const DNS_PORT: u16 = 53;
 
-/// Containers that are being started on a bridge, whose ports nobody knows yet.
+/// Containers that are being started on a bridge, whose ports are not known yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Arrival {
+pub struct PendingPorts {
     pub bridge: String,
     pub subnets: Vec<IpNet>,
     /// Their ports will have a higher index.
@@ -30,24 +32,24 @@ pub struct Arrival {
 }
 
 #[derive(Debug, Default)]
-pub struct Desired {
-    pub links: Vec<Link>,
-    pub arrival: Option<Arrival>,
+pub struct Ruleset {
+    pub veths: Vec<Veth>,
+    pub pending: Option<PendingPorts>,
     pub ports: BTreeSet<HostPort>,
 }
 
-impl Desired {
+impl Ruleset {
     pub fn is_empty(&self) -> bool {
-        self.links.is_empty() && self.arrival.is_none()
+        self.veths.is_empty() && self.pending.is_none()
     }
 
     pub fn bridges(&self) -> BTreeSet<&String> {
-        self.links.iter().map(|link| &link.bridge).chain(self.arrival.iter().map(|it| &it.bridge)).collect()
+        self.veths.iter().map(|veth| &veth.bridge).chain(self.pending.iter().map(|it| &it.bridge)).collect()
     }
 
     /// Where each port that is published on the host's loopback leads.
     pub fn loopback_routes(&self) -> BTreeMap<u16, SocketAddr> {
-        let is_task = |address: IpAddr| self.links.iter().any(|link| link.addresses.contains(&address));
+        let is_task = |address: IpAddr| self.veths.iter().any(|veth| veth.addresses.contains(&address));
         let route = |port: &HostPort| match port.leads_to {
             Some(target) => (target.is_ipv4() && is_task(target.ip())).then_some((port.number, target)),
             None => Some((port.number, (Ipv4Addr::LOCALHOST, port.number).into())),
@@ -69,25 +71,28 @@ impl Desired {
 
     fn by_port(&self) -> String {
         let mut environments = BTreeMap::<_, Vec<_>>::new();
-        self.links.iter().for_each(|link| environments.entry(&link.environment).or_default().push(link));
-        let mut text = set("tasks", "ifname", self.links.iter().map(|link| quoted(&link.name)));
+        self.veths.iter().for_each(|veth| environments.entry(&veth.environment).or_default().push(veth));
+        let mut text = set("tasks", "ifname", self.veths.iter().map(|veth| quoted(&veth.name)));
         let (mut senders, mut receivers) = (Vec::new(), Vec::new());
-        for (number, links) in environments.values().enumerate() {
+        for (number, veths) in environments.values().enumerate() {
             let mut sent = vec![mark(FROM_TASK), "ip daddr 127.0.0.0/8 drop".to_owned()];
-            let addresses = links.iter().flat_map(|link| link.addresses.iter().copied());
+            let addresses = veths.iter().flat_map(|veth| veth.addresses.iter().copied());
             sent.extend(by_family(addresses.map(IpNet::from), "daddr", &mark(MAY_PASS)));
             text += &chain(&format!("from_environment_{number}"), sent);
-            let own = braced(links.iter().map(|link| quoted(&link.name)));
+            let own = braced(veths.iter().map(|veth| quoted(&veth.name)));
             text += &chain(&format!("to_environment_{number}"), [format!("iifname {own} accept"), "goto guard".into()]);
-            for link in links {
+            for veth in veths {
                 let name = format!("from_port_{}", senders.len());
-                text += &chain(&name, pins(link).into_iter().chain([format!("goto from_environment_{number}")]));
-                senders.push(format!("{} : goto {name}", quoted(&link.name)));
-                receivers.push(format!("{} : goto to_environment_{number}", quoted(&link.name)));
+                text += &chain(
+                    &name,
+                    anti_spoofing_rules(veth).into_iter().chain([format!("goto from_environment_{number}")]),
+                );
+                senders.push(format!("{} : goto {name}", quoted(&veth.name)));
+                receivers.push(format!("{} : goto to_environment_{number}", quoted(&veth.name)));
             }
         }
         let dispatch = |key, arms: Vec<_>| (!arms.is_empty()).then(|| format!("{key} vmap {}", braced(arms)));
-        let (from_new, to_new) = self.arrival.as_ref().map(|arrival| self.for_new_ports(arrival)).unwrap_or_default();
+        let (from_new, to_new) = self.pending.as_ref().map(|pending| self.for_new_ports(pending)).unwrap_or_default();
         text += &hook("prerouting", "filter", -200, dispatch("iifname", senders).into_iter().chain(from_new));
         // After `br_netfilter` has shown the packet to the `inet` chains.
         text += &hook("forward", "filter", 100, dispatch("oifname", receivers).into_iter().chain(to_new.clone()));
@@ -103,11 +108,12 @@ impl Desired {
         text + &chain("guard", guard)
     }
 
-    /// The rules for what they send, and for what is sent to them. Until it is known whose they are, they are nobody's.
-    fn for_new_ports(&self, arrival: &Arrival) -> (Vec<String>, Vec<String>) {
+    /// The rules for what they send, and for what is sent to them. Until their owner is known, they belong to no
+    /// environment.
+    fn for_new_ports(&self, pending: &PendingPorts) -> (Vec<String>, Vec<String>) {
         let link_local = IpNet::new_assert(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0).into(), 10);
-        let subnets = || arrival.subnets.iter().copied().chain([link_local]);
-        let taken = || self.links.iter().flat_map(|link| link.addresses.iter().copied());
+        let subnets = || pending.subnets.iter().copied().chain([link_local]);
+        let taken = || self.veths.iter().flat_map(|veth| veth.addresses.iter().copied());
         let mut sent = by_family(taken().map(IpNet::from), "saddr", "drop");
         let taken_v4: Vec<_> = taken().filter(IpAddr::is_ipv4).collect();
         if !taken_v4.is_empty() {
@@ -115,7 +121,7 @@ impl Desired {
         }
         sent.extend(by_family(subnets(), "saddr", &mark(FROM_TASK)));
         let only_new = |key, rules: Vec<String>| {
-            rules.iter().map(|rule| format!("meta {key} > {} {rule}", arrival.after_index)).collect()
+            rules.iter().map(|rule| format!("meta {key} > {} {rule}", pending.after_index)).collect()
         };
         (only_new("iif", sent), only_new("oif", by_family(subnets(), "daddr", "goto guard")))
     }
@@ -158,19 +164,19 @@ impl Desired {
     }
 }
 
-/// Drops whatever a task sends under another's name.
-fn pins(link: &Link) -> Vec<String> {
-    let mac = &link.mac;
+/// Drops whatever a task sends from another's IP or hardware address.
+fn anti_spoofing_rules(veth: &Veth) -> Vec<String> {
+    let mac = &veth.mac;
     let mut rules = vec![
         format!("ether saddr != {mac} drop"),
         "ether type != { ip, ip6, arp } drop".to_owned(),
         format!("arp saddr ether != {mac} drop"),
     ];
-    match link.addresses.iter().find(|address| address.is_ipv4()) {
+    match veth.addresses.iter().find(|address| address.is_ipv4()) {
         Some(own) => rules.extend([format!("ip saddr != {own} drop"), format!("arp saddr ip != {own} drop")]),
         None => rules.push("ether type != ip6 drop".to_owned()),
     }
-    let global = link.addresses.iter().find_map(|address| match address {
+    let global = veth.addresses.iter().find_map(|address| match address {
         IpAddr::V6(address) => Some(*address),
         IpAddr::V4(_) => None,
     });
@@ -190,7 +196,7 @@ fn pins(link: &Link) -> Vec<String> {
     rules
 }
 
-/// The one that the kernel gives an interface with this hardware address.
+/// The link-local address that the kernel gives an interface with this hardware address.
 fn link_local(mac: &str) -> Ipv6Addr {
     let mac = u64::from_str_radix(&mac.replace(':', ""), 16).unwrap_or(0);
     let id = ((mac >> 24 << 40) | (0xfffe << 24) | (mac & 0xff_ffff)) ^ (0x02 << 56);
@@ -223,7 +229,7 @@ mod tests {
 
     #[test]
     fn a_port_on_loopback_leads_only_to_a_task_that_is_there() {
-        let link = Link {
+        let veth = Veth {
             name: "veth1".into(),
             bridge: "nomad".into(),
             environment: "shop".into(),
@@ -237,7 +243,7 @@ mod tests {
             leads_to: target.parse().ok(),
         };
         let ports = [port(1, true, "10.0.0.2:80"), port(2, true, "10.0.0.3:80"), port(3, true, ""), port(4, false, "")];
-        let routes = Desired { links: vec![link], arrival: None, ports: ports.into() }.loopback_routes();
+        let routes = Ruleset { veths: vec![veth], pending: None, ports: ports.into() }.loopback_routes();
         assert_eq!(format!("{routes:?}"), "{1: 10.0.0.2:80, 3: 127.0.0.1:3}");
     }
 }

@@ -1,4 +1,4 @@
-//! Removes a tree. What is not there is as good as removed, and what is mounted in it stays.
+//! Removes a tree. A missing tree is no error, and what is mounted in it stays.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, unlinkat};
 
-use super::{TreeWalk, WalkEntry, take_turn};
+use super::{TreeWalk, WalkEntry, run_time_slice};
 
 /// A walk can miss what is renamed meanwhile, so it is repeated while that helps. This ends a race with a writer.
 const MAX_WALKS: u32 = 1000;
@@ -21,11 +21,11 @@ pub fn remove_tree(root: &Path) -> io::Result<()> {
     }
 }
 
-/// As [`remove_tree`], holding a thread only for short turns. Dropping it stops the work.
+/// As [`remove_tree`], holding a thread only for short time slices. Dropping it stops the work.
 pub async fn remove_tree_async(root: PathBuf) -> io::Result<()> {
     let mut removal = Removal::new(root);
     loop {
-        match take_turn(removal, Removal::step).await? {
+        match run_time_slice(removal, Removal::step).await? {
             (_, Some(outcome)) => return outcome,
             (unfinished, None) => removal = unfinished,
         }
@@ -71,7 +71,7 @@ impl Removal {
         match TreeWalk::begin(&self.root, true) {
             Ok(walk) => self.walk = Some(walk),
             Err(error) if error.kind() == ErrorKind::NotFound => return Some(Ok(())),
-            // So it is for a link too.
+            // A symbolic link gives this error too.
             Err(error) if error.kind() == ErrorKind::NotADirectory => return Some(fs::remove_file(&self.root)),
             Err(error) => return Some(Err(error)),
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, Stat, fstat, statat};
 
-use super::{TreeWalk, WalkEntry, take_turn};
+use super::{TreeWalk, WalkEntry, run_time_slice};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct TreeSize {
@@ -15,11 +15,11 @@ pub struct TreeSize {
     pub files: u64,
 }
 
-/// A count that is under way.
+/// Counts the size of trees incrementally.
 pub struct SizeCounter {
     roots: Vec<PathBuf>,
     walk: Option<TreeWalk>,
-    /// In fractions, since each name of a file with several counts for its part.
+    /// In fractions, since each hard link of a file counts for an equal share.
     bytes: f64,
     files: f64,
 }
@@ -37,13 +37,13 @@ impl SizeCounter {
         self.walk.is_none() && self.roots.is_empty()
     }
 
-    /// Counts on for one short turn.
+    /// Continues the count for one time slice.
     pub async fn advance(self) -> io::Result<Self> {
         let step = |count: &mut Self| {
             count.step();
             count.is_done().then_some(())
         };
-        Ok(take_turn(self, step).await?.0)
+        Ok(run_time_slice(self, step).await?.0)
     }
 
     fn step(&mut self) {

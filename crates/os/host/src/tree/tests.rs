@@ -102,7 +102,7 @@ async fn a_mount_is_neither_counted_nor_emptied() {
 }
 
 #[tokio::test]
-async fn holes_and_further_names_take_no_room() {
+async fn holes_and_hard_links_take_no_space() {
     let scratch = Scratch::new();
     let file = scratch.write("file", vec![1; 1 << 20]);
     (0..6).for_each(|number| fs::hard_link(&file, scratch.join(number.to_string())).unwrap());
@@ -112,11 +112,11 @@ async fn holes_and_further_names_take_no_room() {
 }
 
 #[tokio::test]
-async fn work_without_end_does_not_hold_up_a_removal() {
+async fn endless_work_does_not_block_a_removal() {
     let endless = async || {
         loop {
-            take_turn((), |()| {
-                std::thread::sleep(TURN);
+            run_time_slice((), |()| {
+                std::thread::sleep(TIME_SLICE);
                 None::<()>
             })
             .await

@@ -34,8 +34,8 @@ pub struct TreeWalk {
     closed: Vec<Bookmark>,
     /// The deepest directories. It is empty only in the root.
     open: VecDeque<Level>,
-    /// Directories that are closed to their owner are opened up.
-    unlocks: bool,
+    /// Whether to give the owner full access to directories that deny it.
+    fixes_permissions: bool,
 }
 
 struct Level {
@@ -62,10 +62,10 @@ impl TreeWalk {
         Self::begin(root, false)
     }
 
-    pub(super) fn begin(root: &Path, unlocks: bool) -> io::Result<Self> {
+    pub(super) fn begin(root: &Path, fixes_permissions: bool) -> io::Result<Self> {
         let root = CString::new(root.as_os_str().as_bytes())?;
-        let root = Level::enter(|flags| fs::openat(CWD, &root, flags | DIRECTORY, Mode::empty()), unlocks)?;
-        Ok(Self { root, closed: Vec::new(), open: VecDeque::new(), unlocks })
+        let root = Level::enter(|flags| fs::openat(CWD, &root, flags | DIRECTORY, Mode::empty()), fixes_permissions)?;
+        Ok(Self { root, closed: Vec::new(), open: VecDeque::new(), fixes_permissions })
     }
 
     /// The directory that the walk is in.
@@ -90,7 +90,7 @@ impl TreeWalk {
         if kind != FileType::Directory {
             return Ok(WalkEntry::File(name, kind));
         }
-        let below = Level::enter(|flags| open_on_same_mount(parent, &name, flags), self.unlocks)?;
+        let below = Level::enter(|flags| open_on_same_mount(parent, &name, flags), self.fixes_permissions)?;
         self.level().child = name.clone();
         self.open.push_back(below);
         if self.open.len() > MAX_OPEN
@@ -153,9 +153,9 @@ impl Iterator for TreeWalk {
 }
 
 impl Level {
-    fn enter(open: impl Fn(OFlags) -> rustix::io::Result<OwnedFd>, unlocks: bool) -> io::Result<Self> {
+    fn enter(open: impl Fn(OFlags) -> rustix::io::Result<OwnedFd>, fixes_permissions: bool) -> io::Result<Self> {
         let fd = match open(OFlags::RDONLY) {
-            Err(Errno::ACCESS) if unlocks => {
+            Err(Errno::ACCESS) if fixes_permissions => {
                 // By its descriptor, since its name may be that of a link by now.
                 let located = open(OFlags::PATH)?;
                 fs::chmod(format!("/proc/self/fd/{}", located.as_raw_fd()), Mode::RWXU)?;
@@ -166,12 +166,12 @@ impl Level {
             }
             opened => opened?,
         };
-        Self::of(fd, unlocks)
+        Self::of(fd, fixes_permissions)
     }
 
-    fn of(fd: OwnedFd, unlocks: bool) -> io::Result<Self> {
+    fn of(fd: OwnedFd, fixes_permissions: bool) -> io::Result<Self> {
         let stat = fs::fstat(&fd)?;
-        if unlocks && !Mode::from_raw_mode(stat.st_mode).contains(Mode::RWXU) {
+        if fixes_permissions && !Mode::from_raw_mode(stat.st_mode).contains(Mode::RWXU) {
             let _ = fs::fchmod(&fd, Mode::RWXU);
         }
         let id = (stat.st_dev, stat.st_ino);
@@ -181,7 +181,8 @@ impl Level {
 
 fn open_on_same_mount(parent: BorrowedFd, name: &CStr, flags: OFlags) -> rustix::io::Result<OwnedFd> {
     match fs::openat2(parent, name, flags | DIRECTORY, Mode::empty(), ResolveFlags::NO_XDEV) {
-        // Before Linux 5.6, or under a filter that does not know the call, only another file system can be told.
+        // Before Linux 5.6, or under a filter that does not know the call, only a mount of another file system can be
+        // detected.
         Err(Errno::NOSYS | Errno::PERM) => {
             let fd = fs::openat(parent, name, flags | DIRECTORY, Mode::empty())?;
             if fs::fstat(&fd)?.st_dev == fs::fstat(parent)?.st_dev { Ok(fd) } else { Err(Errno::XDEV) }

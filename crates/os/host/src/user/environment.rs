@@ -27,14 +27,14 @@ impl EnvironmentUsers {
         Self { dir: data_dir.join("users"), ids: if is_usable { USUAL_IDS } else { LOW_IDS } }
     }
 
-    /// Takes one if the environment has none yet. Blocks.
+    /// The environment's user id, which is allocated if it has none yet. Blocks.
     pub fn id_of(&self, environment: &str) -> io::Result<u32> {
         let (first, last) = (*self.ids.start(), *self.ids.end());
         let digest = ring::digest::digest(&ring::digest::SHA256, environment.as_bytes());
         let hash = u32::from_be_bytes(digest.as_ref().first_chunk().copied().unwrap_or_default());
         let start = first + hash % last.saturating_sub(first).saturating_add(1);
         for id in (start..=last).chain(first..start) {
-            if self.holder(id, environment)?.is_some_and(|holder| holder.as_os_str() == environment) {
+            if self.owner(id, environment)?.is_some_and(|owner| owner.as_os_str() == environment) {
                 return Ok(id);
             }
         }
@@ -46,15 +46,15 @@ impl EnvironmentUsers {
 
     /// Whether an id has ever been given to this environment. Blocks.
     pub fn is_of(&self, id: u32, environment: &str) -> bool {
-        fs::read_link(self.dir.join(id.to_string())).is_ok_and(|holder| holder.as_os_str() == environment)
+        fs::read_link(self.dir.join(id.to_string())).is_ok_and(|owner| owner.as_os_str() == environment)
     }
 
     /// The environment that has an id, which `claimant` gets if it is free. `None` for one of the host's users.
-    fn holder(&self, id: u32, claimant: &str) -> io::Result<Option<PathBuf>> {
+    fn owner(&self, id: u32, claimant: &str) -> io::Result<Option<PathBuf>> {
         let link = self.dir.join(id.to_string());
         match fs::read_link(&link) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            holder => return holder.map(Some),
+            owner => return owner.map(Some),
         }
         if id == super::User::NOBODY || tarpan_sys::find_user(&id.to_string())?.is_some() {
             return Ok(None);

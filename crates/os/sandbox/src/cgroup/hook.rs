@@ -1,4 +1,5 @@
-//! The group of one run of a hook, `tarpan-hooks/RUN`. It is apart from those of tasks, which a node counts and limits.
+//! The group of one run of a hook, `tarpan-hooks/RUN`. It is separate from those of tasks, which a node counts and
+//! limits.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,7 +31,7 @@ impl Default for HookLimits {
 }
 
 impl Cgroup {
-    /// Makes it. `None` where this process can make no groups.
+    /// Creates the group of one run. `None` where this process can make no groups.
     pub fn for_hook(limits: HookLimits, uptime: Duration) -> io::Result<Option<Self>> {
         let Some(root) = ROOT.as_ref() else { return Ok(None) };
         root.remove_abandoned_hooks(uptime);

@@ -1,9 +1,10 @@
 //! One control group per process task, on cgroup version 1 or 2: its limits, its members and its figures.
 //!
-//! The group is `tarpan/@ENVIRONMENT/TASK`, and each of the three levels has a limit on processes. On version 1 only the
-//! hierarchy of `pids` has the level in the middle.
+//! The group is `tarpan/@ENVIRONMENT/TASK`, and each of the three levels has a limit on processes. On version 1 only
+//! the hierarchy of `pids` has the level in the middle.
 //!
-//! Invariant: only `tarpan`, `tarpan-hooks`, the parents of containers, and the groups below them are ever changed or removed.
+//! Invariant: only `tarpan`, `tarpan-hooks`, the parents of containers, and the groups below them are ever changed or
+//! removed.
 
 pub mod container;
 mod hook;
@@ -74,10 +75,10 @@ impl Cgroup {
             Some(memory) => {
                 let [cpu, cpuacct, cpuset]: [Option<PathBuf>; 3] = ["cpu", "cpuacct", "cpuset"].map(v1);
                 // Its groups lie a level deeper, so it needs a hierarchy of its own.
-                let is_apart = |pids: &PathBuf| {
+                let is_separate = |pids: &PathBuf| {
                     [&cpu, &cpuacct, &cpuset].into_iter().flatten().chain([&memory]).all(|other| other != pids)
                 };
-                let pids = v1("pids").filter(is_apart);
+                let pids = v1("pids").filter(is_separate);
                 Some(Self::V1 { memory, cpu, cpuacct, cpuset, pids })
             }
             None => find("cgroup2", "rw").map(Self::V2),
@@ -120,7 +121,7 @@ impl Cgroup {
             tasks
         };
         let mut unlimited: BTreeSet<_> = tasks_below(self.main()).iter().map(name).collect();
-        for group in self.nested().into_iter().flat_map(tasks_below) {
+        for group in self.pids_dir().into_iter().flat_map(tasks_below) {
             if read(&group.path(), "pids.max").trim().parse::<u64>().is_ok() {
                 unlimited.remove(&name(&group));
             }
@@ -150,8 +151,8 @@ impl Cgroup {
     }
 
     /// Removes the group of a task of which only the id is known.
-    pub fn remove_lost(id: &str) {
-        let parents = ROOT.as_ref().and_then(Self::nested).map(|root| root.join(PARENT));
+    pub fn remove_by_id(id: &str) {
+        let parents = ROOT.as_ref().and_then(Self::pids_dir).map(|root| root.join(PARENT));
         let groups = parents.into_iter().flat_map(fs::read_dir).flatten().flatten();
         let holders = groups.filter(|group| group.path().join(id).exists()).map(|group| group.file_name());
         for environment in holders.chain([Default::default()]) {
@@ -167,7 +168,7 @@ impl Cgroup {
     }
 
     /// The directory in the hierarchy that counts processes.
-    fn nested(&self) -> Option<&Path> {
+    fn pids_dir(&self) -> Option<&Path> {
         match self {
             Self::V1 { pids, .. } => pids.as_deref(),
             Self::V2(dir) => Some(dir),
@@ -178,7 +179,7 @@ impl Cgroup {
     fn environment(&self) -> Option<&Path> {
         let is_marked =
             |dir: &&Path| dir.file_name().is_some_and(|name| name.to_string_lossy().starts_with(ENVIRONMENT_MARK));
-        self.nested()?.parent().filter(is_marked)
+        self.pids_dir()?.parent().filter(is_marked)
     }
 
     fn main(&self) -> &Path {
@@ -238,8 +239,8 @@ impl Cgroup {
                 set(dir, "cpuset.cpus", resources.cpuset())?;
             }
         }
-        let counted = self.nested().filter(|dir| self.environment().is_some() && dir.join("pids.max").exists());
-        if let Some((dir, ProcessLimits { task, environment, all })) = counted.zip(processes) {
+        let pids_dir = self.pids_dir().filter(|dir| self.environment().is_some() && dir.join("pids.max").exists());
+        if let Some((dir, ProcessLimits { task, environment, all })) = pids_dir.zip(processes) {
             for (group, limit) in dir.ancestors().zip([task, environment, all]) {
                 set(group, "pids.max", Some(limit.min(all)))?;
             }
@@ -278,7 +279,7 @@ impl Cgroup {
     /// Sends SIGKILL to every member. True if there was none.
     pub fn kill(&self) -> bool {
         // Otherwise they could fork as fast as they are killed.
-        let _ = self.nested().map(|dir| set(dir, "pids.max", Some(0)));
+        let _ = self.pids_dir().map(|dir| set(dir, "pids.max", Some(0)));
         let members = self.members();
         if !members.is_empty() && set(self.main(), "cgroup.kill", Some(1)).is_err() {
             for pid in members.iter().copied().filter_map(Pid::from_raw) {
@@ -288,7 +289,8 @@ impl Cgroup {
         members.is_empty()
     }
 
-    /// True if the group is gone, which it cannot be while it has members. Its environment's goes with the last task.
+    /// True if the group is gone, which it cannot be while it has members. The environment's group is removed with its
+    /// last task.
     pub fn remove(&self) -> bool {
         let own_weight = if let Self::V2(dir) = self { weight(dir) } else { 0 };
         let is_gone = self.dirs().into_iter().filter(|dir| !remove_group(dir)).count() == 0;
@@ -343,7 +345,7 @@ impl Cgroup {
     }
 }
 
-/// Makes a group, and hands the controllers down through it.
+/// Makes a group, and enables the controllers for its children.
 fn prepare_v2(parent: &Path) -> io::Result<()> {
     fs::create_dir_all(parent).map_err(at(parent))?;
     for dir in [&parent.join(".."), parent] {
@@ -360,12 +362,13 @@ fn weight(dir: &Path) -> u64 {
     read(dir, "cpu.weight").trim().parse().unwrap_or(0)
 }
 
-/// An environment weighs as much as its tasks together, so that each of them gets what it would without that level.
+/// An environment's weight is the sum of its tasks' weights, so that each of them gets what it would without that
+/// level.
 fn set_weight(environment: &Path, weight: u64) {
     let _ = set(environment, "cpu.weight", Some(weight.clamp(1, 10_000)));
 }
 
-/// With the groups that its task made below it. True if it is gone.
+/// Removes a group with those that its task made below it. True if it is gone.
 fn remove_group(dir: &Path) -> bool {
     let is_gone = || fs::remove_dir(dir).is_ok() || !dir.exists();
     if is_gone() {

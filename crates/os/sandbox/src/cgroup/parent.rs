@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use super::{Cgroup, ROOT, at, prepare_v2, read, set};
 
-/// What a group weighs against its siblings when CPUs are contended.
+/// A group's weight relative to its siblings when CPUs are contended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CpuWeight {
     /// On version 1.
@@ -18,42 +18,42 @@ pub struct ParentGroup {
     /// From the root of each hierarchy.
     path: PathBuf,
     /// In the hierarchy that counts processes.
-    counted: PathBuf,
+    pids_dir: PathBuf,
 }
 
 impl ParentGroup {
     /// `None` where this process cannot limit processes.
     pub fn at(path: &Path) -> Option<Self> {
         let root = ROOT.as_ref().filter(|_| Cgroup::limits_processes())?;
-        Some(Self { root, path: path.to_owned(), counted: root.nested()?.join(path) })
+        Some(Self { root, path: path.to_owned(), pids_dir: root.pids_dir()?.join(path) })
     }
 
     pub fn exists(&self) -> bool {
-        self.counted.exists()
+        self.pids_dir.exists()
     }
 
     pub fn max_processes(&self) -> Option<u64> {
-        read(&self.counted, "pids.max").trim().parse().ok()
+        read(&self.pids_dir, "pids.max").trim().parse().ok()
     }
 
-    /// The engine makes it in the other hierarchies.
+    /// Creates it in the hierarchy that counts processes. The engine creates it in the others.
     pub fn create(&self, max_processes: u64) -> io::Result<()> {
-        if let (Cgroup::V2(_), Some(above)) = (self.root, self.counted.parent()) {
+        if let (Cgroup::V2(_), Some(above)) = (self.root, self.pids_dir.parent()) {
             prepare_v2(above)?;
         }
-        fs::create_dir_all(&self.counted).map_err(at(&self.counted))?;
-        set(&self.counted, "pids.max", Some(max_processes))
+        fs::create_dir_all(&self.pids_dir).map_err(at(&self.pids_dir))?;
+        set(&self.pids_dir, "pids.max", Some(max_processes))
     }
 
     /// False where it cannot be read.
     pub fn is_empty(&self) -> bool {
         let is_file =
             |entry: io::Result<fs::DirEntry>| entry.and_then(|it| it.file_type()).is_ok_and(|it| it.is_file());
-        fs::read_dir(&self.counted).is_ok_and(|mut entries| entries.all(is_file))
+        fs::read_dir(&self.pids_dir).is_ok_and(|mut entries| entries.all(is_file))
     }
 
-    /// That of its children together, so that each of them gets what it would without this level.
-    pub fn due_weight(&self) -> Option<CpuWeight> {
+    /// The sum of its children's weights, so that each of them gets what it would without this level.
+    pub fn children_weight(&self) -> Option<CpuWeight> {
         let sum = |root: &Path, file| {
             children(&root.join(&self.path)).filter_map(|child| read(&child, file).trim().parse::<u64>().ok()).sum()
         };
@@ -68,12 +68,12 @@ impl ParentGroup {
             (Cgroup::V1 { cpu: Some(root), .. }, CpuWeight::Shares(shares)) => {
                 set(&root.join(&self.path), "cpu.shares", Some(shares))
             }
-            (Cgroup::V2(_), CpuWeight::Weight(weight)) => set(&self.counted, "cpu.weight", Some(weight)),
+            (Cgroup::V2(_), CpuWeight::Weight(weight)) => set(&self.pids_dir, "cpu.weight", Some(weight)),
             _ => Ok(()),
         }
     }
 
-    /// From each hierarchy in which it is empty.
+    /// Removes it from each hierarchy in which it is empty.
     pub fn remove(&self) {
         for mount in fs::read_to_string("/proc/self/mounts").unwrap_or_default().lines() {
             if let [_, root, "cgroup" | "cgroup2", ..] = mount.split(' ').collect::<Vec<_>>()[..] {

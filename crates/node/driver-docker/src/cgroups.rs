@@ -1,6 +1,6 @@
 //! One cgroup above the containers of each environment, so that the kernel limits their processes together.
 //!
-//! Invariant: a group is removed only while it is empty and no container is on its way into it.
+//! Invariant: a group is removed only while it is empty and no container is being started in it.
 
 use std::collections::HashMap;
 use std::io;
@@ -14,29 +14,29 @@ use tarpan_driver_api::{DriverError, OperationQueue, blocking};
 use tarpan_host::safe_name;
 use tarpan_sandbox::cgroup::{CpuWeight, ParentGroup};
 
-use super::host::GroupManager;
+use super::host::CgroupDriver;
 
 const TOP: &str = "tarpan-containers";
 /// systemd takes a dash in the name of a slice for a step down from this one.
 const TOP_SLICE: &str = "tarpan";
-const SYSTEMD_PATIENCE: Duration = Duration::from_secs(10);
+const SYSTEMD_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Groups {
+pub struct EnvironmentCgroups {
     node_id: String,
     max_processes: u64,
     operations: OperationQueue,
     /// By name. Each lives while a container is being started in it.
-    joined: Mutex<HashMap<String, Weak<Group>>>,
+    joined: Mutex<HashMap<String, Weak<EnvironmentCgroup>>>,
 }
 
-pub struct Group {
+pub struct EnvironmentCgroup {
     /// As the engine takes it.
     pub name: String,
-    manager: GroupManager,
+    manager: CgroupDriver,
     cgroup: ParentGroup,
 }
 
-impl Groups {
+impl EnvironmentCgroups {
     pub fn new(node_id: &str, max_processes: u64) -> Self {
         Self {
             node_id: node_id.to_owned(),
@@ -46,9 +46,9 @@ impl Groups {
         }
     }
 
-    /// The group for a new container, to be held until that has started. Without one, only the node's looks limit the
-    /// environment.
-    pub async fn join(&self, manager: GroupManager, environment: &str) -> Option<Arc<Group>> {
+    /// The group for a new container, to be held until that has started. Without one, only the node's periodic count
+    /// limits the environment.
+    pub async fn join(&self, manager: CgroupDriver, environment: &str) -> Option<Arc<EnvironmentCgroup>> {
         let group = self.get(&name(manager, environment, &self.node_id))?;
         let (limited, max_processes) = (group.clone(), self.max_processes);
         let made =
@@ -58,30 +58,34 @@ impl Groups {
         Some(group)
     }
 
-    /// After a container has come or gone. The name of a group that is not one of these is no error.
-    pub async fn settle(self: &Arc<Self>, name: &str) {
+    /// After a container has come or gone. The name of any other group is no error.
+    pub async fn reconcile(self: &Arc<Self>, name: &str) {
         let (groups, own_name) = (self.clone(), name.to_owned());
-        let settle = async move {
+        let reconcile = async move {
             let Some(group) = groups.get(&own_name) else { return Ok(()) };
-            // One that joins from here on makes it again, in its own turn.
+            // One that joins from here on creates it again, in its own operation.
             let is_awaited = Arc::strong_count(&group) > 1;
-            group.settle(is_awaited).await.map_err(|error| DriverError::cannot("change a group of containers", error))
+            group
+                .reconcile(is_awaited)
+                .await
+                .map_err(|error| DriverError::cannot("change a group of containers", error))
         };
-        if let Err(error) = self.operations.run(name, settle).await {
+        if let Err(error) = self.operations.run(name, reconcile).await {
             tracing::warn!(group = name, "{error}");
         }
     }
 
-    fn get(&self, name: &str) -> Option<Arc<Group>> {
+    fn get(&self, name: &str) -> Option<Arc<EnvironmentCgroup>> {
         let mut joined = self.joined.lock();
         joined.retain(|_, group| group.strong_count() > 0);
-        let group = joined.get(name).and_then(Weak::upgrade).or_else(|| Group::named(name).map(Arc::new))?;
+        let group =
+            joined.get(name).and_then(Weak::upgrade).or_else(|| EnvironmentCgroup::named(name).map(Arc::new))?;
         joined.insert(name.to_owned(), Arc::downgrade(&group));
         Some(group)
     }
 }
 
-impl Group {
+impl EnvironmentCgroup {
     fn named(name: &str) -> Option<Self> {
         let (manager, path) = place(name)?;
         Some(Self { name: name.to_owned(), manager, cgroup: ParentGroup::at(&path)? })
@@ -90,8 +94,8 @@ impl Group {
     async fn limit(&self, max_processes: u64) -> io::Result<()> {
         match self.manager {
             _ if self.cgroup.max_processes() == Some(max_processes) => Ok(()),
-            GroupManager::Engine => self.cgroup.create(max_processes),
-            GroupManager::Systemd => {
+            CgroupDriver::Engine => self.cgroup.create(max_processes),
+            CgroupDriver::Systemd => {
                 self.set_property(&format!("TasksMax={max_processes}")).await?;
                 // Otherwise, if no container starts, there is a group and no unit whose stop would remove it.
                 systemctl(&["start", &self.name]).await
@@ -99,7 +103,7 @@ impl Group {
         }
     }
 
-    async fn settle(self: Arc<Self>, is_awaited: bool) -> io::Result<()> {
+    async fn reconcile(self: Arc<Self>, is_awaited: bool) -> io::Result<()> {
         if !self.cgroup.exists() {
             return Ok(());
         }
@@ -107,8 +111,8 @@ impl Group {
         if self.cgroup.is_empty() {
             match self.manager {
                 _ if is_awaited => {}
-                GroupManager::Engine => self.cgroup.remove(),
-                GroupManager::Systemd => {
+                CgroupDriver::Engine => self.cgroup.remove(),
+                CgroupDriver::Systemd => {
                     systemctl(&["stop", &self.name]).await?;
                     systemctl(&["revert", "--no-reload", &self.name]).await?;
                 }
@@ -116,11 +120,11 @@ impl Group {
             return Ok(());
         }
         let group = self.clone();
-        let Ok(Some(weight)) = blocking(move || group.cgroup.due_weight()).await else { return Ok(()) };
+        let Ok(Some(weight)) = blocking(move || group.cgroup.children_weight()).await else { return Ok(()) };
         match (self.manager, weight) {
-            (GroupManager::Engine, _) => self.cgroup.set_weight(weight),
-            (GroupManager::Systemd, CpuWeight::Shares(sum)) => self.set_property(&format!("CPUShares={sum}")).await,
-            (GroupManager::Systemd, CpuWeight::Weight(sum)) => self.set_property(&format!("CPUWeight={sum}")).await,
+            (CgroupDriver::Engine, _) => self.cgroup.set_weight(weight),
+            (CgroupDriver::Systemd, CpuWeight::Shares(sum)) => self.set_property(&format!("CPUShares={sum}")).await,
+            (CgroupDriver::Systemd, CpuWeight::Weight(sum)) => self.set_property(&format!("CPUWeight={sum}")).await,
         }
     }
 
@@ -130,27 +134,27 @@ impl Group {
     }
 }
 
-fn name(manager: GroupManager, environment: &str, node_id: &str) -> String {
+fn name(manager: CgroupDriver, environment: &str, node_id: &str) -> String {
     let own = format!("{}-{}", safe_name(environment), safe_name(node_id));
     match manager {
-        GroupManager::Engine => format!("/{TOP}/{own}"),
-        GroupManager::Systemd => format!("{TOP_SLICE}-{}.slice", own.replace('-', ".")),
+        CgroupDriver::Engine => format!("/{TOP}/{own}"),
+        CgroupDriver::Systemd => format!("{TOP_SLICE}-{}.slice", own.replace('-', ".")),
     }
 }
 
 /// From the root of a hierarchy. `None` for a group that is somebody else's.
-fn place(name: &str) -> Option<(GroupManager, PathBuf)> {
+fn place(name: &str) -> Option<(CgroupDriver, PathBuf)> {
     if let Some(own) = name.strip_prefix(&format!("/{TOP}/")) {
-        return Some((GroupManager::Engine, Path::new(TOP).join(own)));
+        return Some((CgroupDriver::Engine, Path::new(TOP).join(own)));
     }
     let is_slice = name.starts_with(&format!("{TOP_SLICE}-")) && name.ends_with(".slice");
-    is_slice.then(|| (GroupManager::Systemd, Path::new(&format!("{TOP_SLICE}.slice")).join(name)))
+    is_slice.then(|| (CgroupDriver::Systemd, Path::new(&format!("{TOP_SLICE}.slice")).join(name)))
 }
 
 async fn systemctl(arguments: &[&str]) -> io::Result<()> {
     let mut command = tokio::process::Command::new("systemctl");
     let run = command.args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
-    let ran = tokio::time::timeout(SYSTEMD_PATIENCE, run).await??;
+    let ran = tokio::time::timeout(SYSTEMD_TIMEOUT, run).await??;
     let failure = || io::Error::other(format!("systemctl: {}", String::from_utf8_lossy(&ran.stderr).trim()));
     ran.status.success().then_some(()).ok_or_else(failure)
 }
@@ -162,8 +166,8 @@ mod tests {
     #[test]
     fn a_group_is_one_level_below_the_top_and_others_are_left_alone() {
         for (manager, path) in [
-            (GroupManager::Engine, "tarpan-containers/my-shop-n-1"),
-            (GroupManager::Systemd, "tarpan.slice/tarpan-my.shop.n.1.slice"),
+            (CgroupDriver::Engine, "tarpan-containers/my-shop-n-1"),
+            (CgroupDriver::Systemd, "tarpan.slice/tarpan-my.shop.n.1.slice"),
         ] {
             assert_eq!(place(&name(manager, "my-shop", "n-1")), Some((manager, path.into())));
         }

@@ -1,7 +1,7 @@
 //! Decides how much of the engine's disk an environment's images may take, and measures what they do take.
 //!
-//! The rule: above the disk's floor, a quarter as much stays free as the images take. So one environment has at most four
-//! fifths of the room, and another that has few images can still fetch one.
+//! The rule: above the disk's floor, a quarter as much stays free as the images take. So one environment has at most
+//! four fifths of the space, and another that has few images can still fetch one.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use bollard::Docker;
 use parking_lot::Mutex;
 use tarpan_host::{DiskCapacity, SizeCounter, TreeSize, is_root};
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
@@ -28,7 +28,7 @@ pub struct QuotaExceeded {
 }
 
 /// `None` if the disk has enough free space for images that use `taken`. `what` names them in the message.
-pub fn lack(disk: [DiskCapacity; 2], taken: TreeSize, what: &'static str) -> Option<QuotaExceeded> {
+pub fn check_quota(disk: [DiskCapacity; 2], taken: TreeSize, what: &'static str) -> Option<QuotaExceeded> {
     let amounts = [(taken.bytes, 1 << 20, "MB"), (taken.files, 1, "inodes")];
     disk.into_iter().zip(amounts).find_map(|(DiskCapacity { free, total, floor, .. }, (taken, unit, name))| {
         // The engine's figures count a layer once for each image that has it.
@@ -42,9 +42,9 @@ pub fn lack(disk: [DiskCapacity; 2], taken: TreeSize, what: &'static str) -> Opt
     })
 }
 
-/// Whether no environment can be past its share, whatever it has.
-pub fn is_ample(disk: [DiskCapacity; 2]) -> bool {
-    lack(disk, TreeSize { bytes: u64::MAX, files: u64::MAX }, "").is_none()
+/// Whether no environment can be past its quota, whatever it has.
+pub fn has_ample_space(disk: [DiskCapacity; 2]) -> bool {
+    check_quota(disk, TreeSize { bytes: u64::MAX, files: u64::MAX }, "").is_none()
 }
 
 pub fn is_short_without([bytes, inodes]: [DiskCapacity; 2], taken: TreeSize) -> bool {
@@ -53,15 +53,15 @@ pub fn is_short_without([bytes, inodes]: [DiskCapacity; 2], taken: TreeSize) -> 
 
 /// The environments that are pulling.
 #[derive(Default)]
-pub struct Pulls(Mutex<HashMap<String, Weak<Pulling>>>);
+pub struct ActivePulls(Mutex<HashMap<String, Weak<PullBaseline>>>);
 
-/// The most that was free since an environment's pulls began. The engine does not tell what a pull has unpacked, so
-/// all that has gone since is put down to them.
+/// The most that was free since an environment's pulls began. The engine does not tell what a pull has unpacked, so all
+/// that has gone since is attributed to them.
 #[derive(Default)]
-pub struct Pulling(Mutex<TreeSize>);
+pub struct PullBaseline(Mutex<TreeSize>);
 
-impl Pulls {
-    pub fn join(&self, environment: &str) -> Arc<Pulling> {
+impl ActivePulls {
+    pub fn join(&self, environment: &str) -> Arc<PullBaseline> {
         let mut pulls = self.0.lock();
         pulls.retain(|_, pulling| pulling.strong_count() > 0);
         let pulling = pulls.get(environment).and_then(Weak::upgrade).unwrap_or_default();
@@ -78,30 +78,30 @@ impl Pulls {
     }
 }
 
-impl Pulling {
-    /// Ends once the pulls must, with the reason.
+impl PullBaseline {
+    /// Returns once the pulls exceed the quota.
     pub async fn until_too_large(&self, dir: &Path) -> QuotaExceeded {
         loop {
-            if let Some(why) = self.look(DiskCapacity::of_disk(dir)) {
+            if let Some(why) = self.check(DiskCapacity::of_disk(dir)) {
                 return why;
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
-    fn look(&self, disk @ [bytes, inodes]: [DiskCapacity; 2]) -> Option<QuotaExceeded> {
+    fn check(&self, disk @ [bytes, inodes]: [DiskCapacity; 2]) -> Option<QuotaExceeded> {
         let mut most = self.0.lock();
         *most = TreeSize { bytes: most.bytes.max(bytes.free), files: most.files.max(inodes.free) };
         let taken = TreeSize { bytes: most.bytes - bytes.free, files: most.files - inodes.free };
-        lack(disk, taken, "this environment's downloads")
+        check_quota(disk, taken, "this environment's downloads")
     }
 }
 
 /// Remembers the size of each layer, which never changes.
 #[derive(Default)]
-pub struct Layers(Mutex<HashMap<PathBuf, TreeSize>>);
+pub struct LayerSizes(Mutex<HashMap<PathBuf, TreeSize>>);
 
-impl Layers {
+impl LayerSizes {
     /// The engine's own figure is second best: it counts neither inodes nor the blocks that small files waste.
     pub async fn size_of(&self, docker: &Docker, images: Vec<String>) -> TreeSize {
         let (mut layers, mut size) = (BTreeSet::new(), TreeSize::default());
@@ -148,25 +148,29 @@ mod tests {
 
     #[test]
     fn images_leave_a_quarter_of_what_they_take_above_the_floor() {
-        let has_room = |disk, mb: u64, files| lack(disk, TreeSize { bytes: mb * MB, files }, "they").is_none();
-        assert!(has_room(disk(2000, 90_000), 7600, 10) && !has_room(disk(1999, 90_000), 7600, 10));
-        assert!(has_room(disk(9000, 11_000), 1, 40_000) && !has_room(disk(9000, 10_999), 1, 40_000));
-        assert!(has_room(disk(200, 90_000), 400, 10), "for an environment that has little");
-        assert!(has_room(disk(0, 0), 0, 0) && !has_room(disk(99, 90_000), 1, 0));
-        assert!(has_room([disk(9000, 0)[0], DiskCapacity::of_inodes(0, 0)], 1, 1_000_000));
-        assert!(is_ample(disk(2080, 90_000)) && !is_ample(disk(2079, 90_000)) && !is_ample(disk(9000, 20_000)));
+        let fits = |disk, mb: u64, files| check_quota(disk, TreeSize { bytes: mb * MB, files }, "they").is_none();
+        assert!(fits(disk(2000, 90_000), 7600, 10) && !fits(disk(1999, 90_000), 7600, 10));
+        assert!(fits(disk(9000, 11_000), 1, 40_000) && !fits(disk(9000, 10_999), 1, 40_000));
+        assert!(fits(disk(200, 90_000), 400, 10), "for an environment that has little");
+        assert!(fits(disk(0, 0), 0, 0) && !fits(disk(99, 90_000), 1, 0));
+        assert!(fits([disk(9000, 0)[0], DiskCapacity::of_inodes(0, 0)], 1, 1_000_000));
+        assert!(
+            has_ample_space(disk(2080, 90_000))
+                && !has_ample_space(disk(2079, 90_000))
+                && !has_ample_space(disk(9000, 20_000))
+        );
     }
 
     #[test]
     fn an_environments_pulls_count_together_from_the_most_that_was_free() {
-        let pulls = Pulls::default();
+        let pulls = ActivePulls::default();
         let first = pulls.join("a");
-        assert_eq!([4000, 8100, 1700].map(|free| first.look(disk(free, 90_000))), [None, None, None]);
+        assert_eq!([4000, 8100, 1700].map(|free| first.check(disk(free, 90_000))), [None, None, None]);
         assert!(!pulls.has_others("a") && pulls.has_others("b"));
-        assert_eq!(pulls.join("b").look(disk(1600, 90_000)), None);
-        let why = pulls.join("a").look(disk(1600, 90_000)).unwrap().to_string();
+        assert_eq!(pulls.join("b").check(disk(1600, 90_000)), None);
+        let why = pulls.join("a").check(disk(1600, 90_000)).unwrap().to_string();
         assert!(why.ends_with("take 6500 MB, so 1725 must stay free, and 1600 of 10000 are"), "{why}");
         drop(first);
-        assert_eq!(pulls.join("a").look(disk(1600, 90_000)), None);
+        assert_eq!(pulls.join("a").check(disk(1600, 90_000)), None);
     }
 }

@@ -1,6 +1,6 @@
 //! The bridge ports through which tasks are connected.
 //!
-//! Invariant: whose a port is, is written in the port's own alias. So the record lasts exactly as long as the port,
+//! Invariant: a port's owner is stored in the port's own alias. So the record lasts exactly as long as the port,
 //! whatever becomes of the agent and its files, and an address that is given out again inherits nothing.
 
 use std::fs::{self, File};
@@ -14,16 +14,16 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 /// The host's end of a task's interface.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Link {
+pub struct Veth {
     pub name: String,
     pub bridge: String,
     pub environment: String,
-    /// Of the task's end.
+    /// The hardware address of the task's end.
     pub mac: String,
     pub addresses: Vec<IpAddr>,
 }
 
-/// Those of the calling thread's network namespace, which need not be the one that `/sys` shows.
+/// The interfaces of the calling thread's network namespace, which need not be the one that `/sys` shows.
 pub struct Interfaces(OwnedFd);
 
 impl Interfaces {
@@ -65,21 +65,21 @@ impl Interfaces {
         Some(fs::read_link(self.dir().join(name).join("master")).ok()?.file_name()?.to_str()?.to_owned())
     }
 
-    /// Every interface that is made from now on has a higher one.
+    /// Every interface that is made later has a higher index.
     pub fn highest_index(&self) -> io::Result<u32> {
         Ok(self.names()?.iter().filter_map(|name| self.read(name, "ifindex")?.parse().ok()).max().unwrap_or(0))
     }
 
-    pub fn links_of(&self, owner: u32) -> io::Result<Vec<Link>> {
-        let prefix = format!("tarpan {owner:08x} ");
-        let link = |name: String| {
+    pub fn veths_of(&self, agent_id: u32) -> io::Result<Vec<Veth>> {
+        let prefix = format!("tarpan {agent_id:08x} ");
+        let veth = |name: String| {
             let alias = self.read(&name, "ifalias")?;
             let mut words = alias.strip_prefix(&prefix)?.split(' ').map(str::to_owned);
             let (environment, mac) = (words.next()?, words.next()?);
             let addresses = words.filter_map(|word| word.parse().ok()).collect();
-            Some(Link { bridge: self.bridge_of(&name)?, name, environment, mac, addresses })
+            Some(Veth { bridge: self.bridge_of(&name)?, name, environment, mac, addresses })
         };
-        Ok(self.names()?.into_iter().filter_map(link).collect())
+        Ok(self.names()?.into_iter().filter_map(veth).collect())
     }
 
     /// The name of the port of `bridge` that leads into a namespace, and the hardware address at its other end.
@@ -98,10 +98,10 @@ impl Interfaces {
         found.ok_or_else(|| io::Error::other(format!("no port of the bridge {bridge} leads to the task")))
     }
 
-    pub fn label(&self, owner: u32, link: &Link) -> io::Result<()> {
-        let addresses: String = link.addresses.iter().map(|address| format!(" {address}")).collect();
-        let alias = format!("tarpan {owner:08x} {} {}{addresses}", link.environment, link.mac);
-        fs::write(self.dir().join(&link.name).join("ifalias"), alias)
+    pub fn label(&self, agent_id: u32, veth: &Veth) -> io::Result<()> {
+        let addresses: String = veth.addresses.iter().map(|address| format!(" {address}")).collect();
+        let alias = format!("tarpan {agent_id:08x} {} {}{addresses}", veth.environment, veth.mac);
+        fs::write(self.dir().join(&veth.name).join("ifalias"), alias)
     }
 
     /// Lets a frame leave by the port that it came in through, as one to the task's own published port must.
@@ -119,8 +119,8 @@ pub fn exists(bridge: &str) -> bool {
     settings_of(bridge).is_dir()
 }
 
-/// Lets a bridge's packets be routed to loopback, or takes that back. The kernel reads any number but 0 as yes, so 2
-/// tells our doing from that of a program that relies on it too.
+/// Lets a bridge's packets be routed to loopback, or takes that back. The kernel reads any number but 0 as yes, so
+/// writing 2 distinguishes our setting from that of another program that relies on it.
 pub fn route_to_loopback(bridge: &str, is_wanted: bool) -> io::Result<()> {
     let file = settings_of(bridge).join("route_localnet");
     match (fs::read_to_string(&file)?.trim(), is_wanted) {

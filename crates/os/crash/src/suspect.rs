@@ -1,4 +1,4 @@
-//! What is known against a record, and its form on disk.
+//! The work that is suspected of a crash, and its form on disk.
 
 use std::fmt;
 

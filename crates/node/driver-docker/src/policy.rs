@@ -11,15 +11,15 @@ use super::container::NOMAD_LABELS;
 
 const PRIVILEGED: &str = "allow_privileged = true";
 const VOLUMES: &str = "volumes { enabled = true }";
-/// These use none of the engine's credentials.
+/// Log drivers that use none of the engine's credentials.
 const PLAIN_LOG_DRIVERS: [&str; 7] = ["json-file", "local", "none", "journald", "syslog", "fluentd", "gelf"];
 /// What each IPC namespace has for itself.
 const IPC_SYSCTLS: [&str; 4] = ["kernel.msg*", "kernel.sem", "kernel.shm*", "fs.mqueue.*"];
 
-type Verdict = Result<(), DriverError>;
+type CheckResult = Result<(), DriverError>;
 
 /// `config` has been interpolated.
-pub fn check(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Verdict {
+pub fn check(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> CheckResult {
     if !plugin.allow_privileged {
         check_privileges(task, config, plugin)?;
     }
@@ -37,7 +37,7 @@ pub fn check(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> V
     check_labels(task, config)
 }
 
-fn needs(what: String, setting: &str) -> Verdict {
+fn needs(what: String, setting: &str) -> CheckResult {
     Err(DriverError::Refused(format!("{what} needs {setting} in the agent's docker plugin config")))
 }
 
@@ -45,14 +45,14 @@ fn is_listed(patterns: &[impl AsRef<str>], text: &str) -> bool {
     patterns.iter().any(|pattern| wildcard::matches(pattern.as_ref(), text))
 }
 
-/// One that an operator has made on the engine, and that containers of any environment could be in.
+/// A network that an operator has made on the engine, and that containers of any environment could be in.
 fn named_network(config: &DockerConfig) -> Option<&str> {
     let is_builtin =
         |mode: &str| matches!(mode, "default" | "bridge" | "host" | "none") || mode.starts_with("container:");
     config.network_mode.as_deref().filter(|mode| !is_builtin(mode))
 }
 
-fn check_privileges(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Verdict {
+fn check_privileges(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> CheckResult {
     if config.privileged {
         return needs("privileged = true".to_owned(), PRIVILEGED);
     }
@@ -103,7 +103,7 @@ fn check_privileges(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugi
 }
 
 /// The engine logs as root, on the host.
-fn check_logging(DockerLogging { driver, config }: &DockerLogging, plugin: &DockerPlugin) -> Verdict {
+fn check_logging(DockerLogging { driver, config }: &DockerLogging, plugin: &DockerPlugin) -> CheckResult {
     if is_listed(&plugin.allow_log_drivers, driver) {
         return Ok(());
     }
@@ -121,8 +121,8 @@ fn check_logging(DockerLogging { driver, config }: &DockerLogging, plugin: &Dock
     }
 }
 
-/// The node finds its containers by these labels, and log shippers tell by them whose output they have.
-fn check_labels(task: &TaskSpec, config: &DockerConfig) -> Verdict {
+/// The node finds its containers by these labels, and log shippers attribute output by them.
+fn check_labels(task: &TaskSpec, config: &DockerConfig) -> CheckResult {
     let is_forged = |(name, value): &(&String, &String)| match name.strip_prefix(NOMAD_LABELS) {
         Some(".alloc_id") => **value != task.alloc_id,
         Some(fact) => task.labels.get(fact.trim_start_matches('.')).is_some_and(|truth| truth != *value),

@@ -11,7 +11,7 @@ use tarpan_model::driver::{
     Capabilities, DeniedIds, DriverKind, ExecConfig, ExecPlugin, NamespaceMode, RawExecConfig, RawExecPlugin,
 };
 use tarpan_sandbox::cgroup::Cgroup;
-use tarpan_sandbox::{Context, Privileges, Program, SYSTEM, Sandbox};
+use tarpan_sandbox::{Privileges, ProcessContext, Program, SYSTEM_DIRS, SandboxSpec};
 
 use crate::keeper::protocol::Launch;
 
@@ -23,7 +23,7 @@ pub struct NodeSettings {
     pub processes: ProcessLimits,
 }
 
-/// Gives the user back, if tasks may run as that one.
+/// Returns the user, if tasks may run as that one.
 fn permit(user: Option<User>, denied: &DeniedIds) -> Result<Option<User>, DriverError> {
     let (own_uid, own_gid) = (geteuid().as_raw(), getegid().as_raw());
     let (uid, gids) = user.as_ref().map_or((own_uid, vec![own_gid]), |user| (user.uid, user.groups.clone()));
@@ -44,7 +44,7 @@ fn permit(user: Option<User>, denied: &DeniedIds) -> Result<Option<User>, Driver
 
 /// What both drivers' launches have in common.
 fn launch(driver: DriverKind, node: &NodeSettings, task: &TaskSpec, user: Option<User>, program: Program) -> Launch {
-    let context = Context {
+    let context = ProcessContext {
         task_dir: task.dirs.task.clone(),
         own_files: task.dirs.alloc_root.clone(),
         work_dir: task.dirs.task.clone(),
@@ -125,7 +125,7 @@ pub fn exec(
     let nobody = user.as_ref().and_then(User::id_as_nobody);
     let mut launch = launch(DriverKind::Exec, node, task, user, program(&config.command, &config.args));
     let root = Path::new("/");
-    launch.context = Context {
+    launch.context = ProcessContext {
         task_dir: root.into(),
         own_files: root.into(),
         work_dir: config.work_dir.map_or(root.into(), PathBuf::from),
@@ -141,9 +141,9 @@ pub fn exec(
     };
     let volumes = task.mounts.iter().map(|mount| Mount { task_path: root.join(&mount.task_path), ..mount.clone() });
     let files = etc_files(task.network.as_ref(), task.dns.as_ref(), &[]);
-    launch.sandbox = Some(Sandbox {
+    launch.sandbox = Some(SandboxSpec {
         root: task.dirs.task.clone(),
-        system: SYSTEM.map(PathBuf::from).into(),
+        system: SYSTEM_DIRS.map(PathBuf::from).into(),
         hidden: task.hidden.clone(),
         nobody,
         mounts: [shared].into_iter().chain(volumes).collect(),

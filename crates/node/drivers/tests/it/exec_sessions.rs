@@ -4,7 +4,7 @@ use tarpan_driver_api::{DriverError, ExecInput, ExecOutput, ExecRequest, ExecSes
 use tarpan_model::driver::DriverKind;
 use tarpan_testkit::{WAIT_TIMEOUT, needs, wait_until_async};
 
-use crate::rig::{Rig, logged, shell};
+use crate::fixture::{Fixture, logged, shell};
 
 async fn next(session: &mut ExecSession) -> ExecOutput {
     tokio::time::timeout(WAIT_TIMEOUT, session.next()).await.expect("output").unwrap()
@@ -21,17 +21,17 @@ async fn expect(session: &mut ExecSession, text: &str) {
 }
 
 async fn check(kind: DriverKind) {
-    let rig = Rig::new(kind);
+    let fixture = Fixture::new(kind);
     let identity = "id -u; pwd; for kind in pid mnt ipc net; do readlink /proc/self/ns/$kind; done; cat /proc/self/cgroup; echo $A";
-    let mut task = rig.script("t", &format!("{identity}; exec sleep 600"));
+    let mut task = fixture.script("t", &format!("{identity}; exec sleep 600"));
     task.env.insert("A".into(), "the variable".into());
-    rig.start(&task).await;
+    fixture.start(&task).await;
     logged(&task, "the variable").await;
-    let driver = rig.driver();
+    let driver = fixture.driver();
     let capture = async |request| driver.exec(&task.id, request).await.unwrap().capture(1 << 20).await;
     assert_eq!(
         String::from_utf8(capture(shell(&task, identity)).await.output).unwrap(),
-        crate::rig::log(&task, "stdout")
+        crate::fixture::log(&task, "stdout")
     );
 
     let mut session = driver.exec(&task.id, shell(&task, "cat; echo bad >&2; exit 4")).await.unwrap();
@@ -62,7 +62,7 @@ async fn check(kind: DriverKind) {
     drop(session);
     wait_until_async("the dropped command to die", async || !lives().await).await;
 
-    rig.kill(&task).await;
+    fixture.kill(&task).await;
     assert!(matches!(driver.exec(&task.id, shell(&task, "true")).await, Err(DriverError::NotRunning(_))));
 }
 

@@ -1,7 +1,7 @@
-//! The main process of a container, which tells whether it runs when its engine does not.
+//! The main process of a container, which shows whether the container runs while its engine is unreachable.
 //!
-//! Invariant: a process counts only while its cgroup bears the container's id. So the pid of an engine on another
-//! machine, or one that has been given out again, is never believed or signalled.
+//! Invariant: a process counts only while the path of its cgroup contains the container's id. So the pid of an engine
+//! on another machine, or one that has been given out again, is never trusted or signalled.
 
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
@@ -19,19 +19,19 @@ use super::engine;
 const FILE: &str = "process";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Witness {
+pub struct MainProcess {
     pub pid: i32,
     container: String,
 }
 
-impl Witness {
+impl MainProcess {
     /// `None` if this machine cannot see it.
     pub fn of(container: &ContainerInspectResponse) -> Option<Self> {
         let pid = engine::pid(container)?.try_into().ok()?;
         Some(Self { pid, container: container.id.clone()? }).filter(Self::is_alive)
     }
 
-    /// For an agent that starts while the engine is away. Without the file it only takes longer to give up.
+    /// For an agent that starts while the engine is unreachable. Without the file it only takes longer to give up.
     pub fn save(&self, dir: &Path) {
         let _ = fs::DirBuilder::new().recursive(true).mode(0o700).create(dir);
         let _ = fs::write(dir.join(FILE), serde_json::to_vec(self).unwrap_or_default());
@@ -57,7 +57,7 @@ impl Witness {
         }
     }
 
-    /// False if this agent may not.
+    /// False if this agent may not signal it.
     pub fn signal(&self, signal: Signal) -> bool {
         let target = Pid::from_raw(self.pid).filter(|_| self.is_alive()).zip(signal_number(signal));
         target.is_none_or(|(pid, signal)| kill_process(pid, signal).is_ok())

@@ -12,29 +12,30 @@ use tokio::sync::Mutex;
 
 /// When an image that no container uses is removed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Removal {
+pub enum RemovalPolicy {
     #[default]
     AfterDelay,
-    ForRoom,
+    #[serde(rename = "ForRoom")]
+    WhenSpaceIsShort,
     Never,
 }
 
 /// A file of format 1 is blank, and reads as the default.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Note {
-    /// The one that fetched it first.
+pub struct ImageRecord {
+    /// The environment that fetched it first.
     pub environment: Option<String>,
-    /// Those that came with a fetch.
+    /// The tags that came with a fetch.
     pub tags: BTreeSet<String>,
-    pub removal: Removal,
+    pub removal: RemovalPolicy,
     /// It has been pulled without a job's credentials, so any environment could pull it.
     pub is_public: bool,
-    /// Those that have shown that they can fetch it. An earlier release's note tells only of the first.
+    /// The environments that have fetched it. An earlier release's record names only the first.
     pub fetched_by: Option<BTreeSet<String>>,
 }
 
-impl Note {
+impl ImageRecord {
     pub fn permits(&self, environment: &str) -> bool {
         match &self.fetched_by {
             _ if self.is_public => true,
@@ -44,66 +45,68 @@ impl Note {
     }
 }
 
-pub struct Notes(Mutex<PathBuf>);
+pub struct ImageRecords(Mutex<PathBuf>);
 
-impl Notes {
+impl ImageRecords {
     pub fn new(dir: PathBuf) -> Self {
         Self(Mutex::new(dir))
     }
 
-    /// Each with its image's id, and the time since that was used.
-    pub async fn all(&self) -> Vec<(String, Note, Duration)> {
+    /// Each record with its image's id, and the time since that was used.
+    pub async fn all(&self) -> Vec<(String, ImageRecord, Duration)> {
         let (dir, mut all) = (self.0.lock().await, Vec::new());
         let Ok(mut files) = fs::read_dir(&*dir).await else { return all };
         while let Ok(Some(file)) = files.next_entry().await {
             let idle = file.metadata().await.ok().and_then(|file| file.modified().ok()?.elapsed().ok());
-            if let Some(note) = read(file.path()).await {
-                all.push((file.file_name().to_string_lossy().into_owned(), note, idle.unwrap_or(Duration::MAX)));
+            if let Some(record) = read(file.path()).await {
+                all.push((file.file_name().to_string_lossy().into_owned(), record, idle.unwrap_or(Duration::MAX)));
             }
         }
         all
     }
 
-    pub async fn get(&self, id: &str) -> Option<Note> {
+    pub async fn get(&self, id: &str) -> Option<ImageRecord> {
         read(self.0.lock().await.join(id)).await
     }
 
-    /// Adds what a fetch has shown to an image's note, and marks it as used now. If it has none, it gets one if `is_new`.
-    pub async fn renew(&self, id: &str, fetched: Note, is_new: bool) {
+    /// Adds what a fetch has shown to an image's record, and marks it as used now. If it has none, it gets one if
+    /// `is_new`.
+    pub async fn merge(&self, id: &str, fetched: ImageRecord, is_new: bool) {
         let dir = self.0.lock().await;
-        let Some(mut note) = read(dir.join(id)).await.or_else(|| is_new.then(|| fetched.clone())) else { return };
-        note.tags.extend(fetched.tags);
-        note.is_public |= fetched.is_public;
-        if let Some(first) = &note.environment {
-            note.fetched_by
+        let Some(mut record) = read(dir.join(id)).await.or_else(|| is_new.then(|| fetched.clone())) else { return };
+        record.tags.extend(fetched.tags);
+        record.is_public |= fetched.is_public;
+        if let Some(first) = &record.environment {
+            record
+                .fetched_by
                 .get_or_insert_with(|| [first.clone()].into())
                 .extend(fetched.fetched_by.unwrap_or_default());
         }
-        // A note that is cut short by a full disk would read as a blank one.
+        // A record that is truncated by a full disk would read as a blank one.
         let (temporary, path, parent) = (dir.with_extension("new"), dir.join(id), dir.clone());
         let write = move || {
             std::fs::create_dir_all(parent)?;
             let file = AtomicFile::new(&path).temporary_path(temporary).mode(0o666).durability(Durability::None);
-            file.write(serde_json::to_vec(&note)?)
+            file.write(serde_json::to_vec(&record)?)
         };
         if let Err(error) = run_blocking(write).await.flatten() {
             tracing::warn!(image = id, %error, "cannot note an image, so it may be kept");
         }
     }
 
-    /// Marks an image as used now. False if it has no note.
+    /// Marks an image as used now. False if it has no record.
     pub async fn touch(&self, id: &str) -> bool {
         let Ok(file) = fs::File::open(self.0.lock().await.join(id)).await else { return false };
         let _ = file.into_std().await.set_modified(SystemTime::now());
         true
     }
 
-    /// False if it had no note, or still has it.
+    /// False if it had no record, or still has it.
     pub async fn forget(&self, id: &str) -> bool {
         fs::remove_file(self.0.lock().await.join(id)).await.is_ok()
     }
 }
 
-async fn read(file: PathBuf) -> Option<Note> {
+async fn read(file: PathBuf) -> Option<ImageRecord> {
     Some(serde_json::from_slice(&fs::read(file).await.ok()?).unwrap_or_default())
 }

@@ -1,6 +1,6 @@
 //! What the agent does about a keeper that does not answer: one that hangs, or one whose directory is lost.
 //!
-//! Invariant: only a keeper that was started on this very directory is signalled, and the mildest remedy comes first.
+//! Invariant: only a keeper that was started on this very directory is signalled, and SIGCONT is tried before SIGKILL.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -18,13 +18,13 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::record;
-use crate::strays;
+use crate::orphans;
 
-/// Seconds for which an answer has been owed when the keeper is reported, sent SIGCONT, and killed.
+/// Seconds without an expected answer after which the keeper is reported as hung, sent SIGCONT, and killed.
 const REPORT_AFTER: u32 = 4;
 const CONTINUE_AFTER: u32 = 5;
 const KILL_AFTER: u32 = 12;
-pub const SILENT: &str = "does not answer";
+pub const UNRESPONSIVE: &str = "does not answer";
 
 pub struct Watchdog {
     pub dir: PathBuf,
@@ -32,13 +32,13 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn heard(&self) {
+    pub fn mark_responsive(&self) {
         self.is_hung.send_if_modified(std::mem::take);
     }
 
-    /// To be run while the keeper owes an answer, and dropped when it gives any.
-    pub async fn bark(&self) -> Infallible {
-        // Counted and not measured, so that an agent that was paused itself blames nobody.
+    /// Run it while an answer from the keeper is outstanding, and drop it when any arrives.
+    pub async fn escalate(&self) -> Infallible {
+        // Counted and not measured, so that an agent that was itself paused does not take the keeper for hung.
         let mut seconds = 0;
         loop {
             sleep(Duration::from_secs(1)).await;
@@ -47,7 +47,7 @@ impl Watchdog {
                 REPORT_AFTER => _ = self.is_hung.send_replace(true),
                 CONTINUE_AFTER => keepers_of(&self.dir).await.iter().for_each(|it| it.signal(Signal::CONT)),
                 KILL_AFTER => {
-                    if let Err(error) = replace(&self.dir, SILENT).await {
+                    if let Err(error) = replace(&self.dir, UNRESPONSIVE).await {
                         tracing::warn!(%error, "cannot replace the keeper");
                     }
                     seconds = REPORT_AFTER;
@@ -58,13 +58,13 @@ impl Watchdog {
     }
 }
 
-pub struct Keeper {
+pub struct KeeperProcess {
     pid: i32,
     /// It still works in the directory, where its successor will find its records.
-    is_at_home: bool,
+    has_directory: bool,
 }
 
-impl Keeper {
+impl KeeperProcess {
     pub fn signal(&self, signal: Signal) {
         if let Some(pid) = Pid::from_raw(self.pid) {
             let _ = kill_process(pid, signal);
@@ -80,8 +80,8 @@ pub fn directory_of(process: &Process) -> Option<PathBuf> {
     (args.next()? == super::ARGUMENT && process.session != process.pid).then_some(args.next()?.into())
 }
 
-/// Finds them without their socket.
-pub async fn keepers_of(dir: &Path) -> Vec<Keeper> {
+/// Finds the keepers of a directory in `/proc`, without their socket.
+pub async fn keepers_of(dir: &Path) -> Vec<KeeperProcess> {
     let dir = dir.to_owned();
     let search = move || {
         let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
@@ -90,9 +90,9 @@ pub async fn keepers_of(dir: &Path) -> Vec<Keeper> {
             let proc = PathBuf::from(format!("/proc/{}", process.pid));
             // In a container the same path is another directory.
             let parent = proc.join("root").join(dir.parent()?.strip_prefix("/").ok()?);
-            (directory_of(&process)? == dir && identity(&parent)? == ours).then(|| Keeper {
+            (directory_of(&process)? == dir && identity(&parent)? == ours).then(|| KeeperProcess {
                 pid: process.pid,
-                is_at_home: identity(&dir).is_some_and(|dir| Some(dir) == identity(&proc.join("cwd"))),
+                has_directory: identity(&dir).is_some_and(|dir| Some(dir) == identity(&proc.join("cwd"))),
             })
         };
         Some(Process::all().filter_map(keeper).collect())
@@ -105,7 +105,7 @@ pub async fn replace(dir: &Path, fault: &str) -> Result<(), DriverError> {
     for keeper in keepers_of(dir).await {
         tracing::warn!(pid = keeper.pid, "killing the keeper, which {fault}");
         let (dir, pid) = (dir.to_owned(), keeper.pid);
-        if keeper.is_at_home {
+        if keeper.has_directory {
             // One step, because the kill ends the connection and with it whatever waits here.
             blocking(move || {
                 save_exits(&dir, pid);
@@ -113,16 +113,16 @@ pub async fn replace(dir: &Path, fault: &str) -> Result<(), DriverError> {
             })
             .await?;
         } else {
-            let marked = blocking(strays::marked).await?.into_iter();
-            let children: BTreeSet<_> = marked.filter(|(_, it)| it.parent == pid).map(|(id, _)| id).collect();
-            strays::stop(children).await?;
+            let task_processes = blocking(orphans::task_processes).await?.into_iter();
+            let children: BTreeSet<_> = task_processes.filter(|(_, it)| it.parent == pid).map(|(id, _)| id).collect();
+            orphans::stop(children).await?;
             keeper.signal(Signal::KILL);
         }
     }
     Ok(())
 }
 
-/// The tasks that ended while it hung are its zombies, and how they ended would die with it.
+/// The tasks that ended while it hung are its zombies, and their exit statuses would be lost with it.
 fn save_exits(dir: &Path, keeper: i32) {
     let zombies: Vec<_> = Process::all().filter(|process| process.zombie && process.parent == keeper).collect();
     for task in record::peek_all(dir) {

@@ -1,4 +1,4 @@
-//! A node's drivers in a folder of their own, which takes all that they started with it.
+//! A node's drivers in a directory of their own. Dropping them destroys all that they started.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -21,7 +21,7 @@ pub fn open(settings: DriverSettings) -> Arc<dyn Drivers> {
     tarpan_drivers::open_with_firewall(settings, Default::default())
 }
 
-pub struct Rig {
+pub struct Fixture {
     pub kind: DriverKind,
     pub alloc_id: String,
     pub settings: DriverSettings,
@@ -29,7 +29,7 @@ pub struct Rig {
     pub scratch: Scratch,
 }
 
-impl Rig {
+impl Fixture {
     pub fn new(kind: DriverKind) -> Self {
         Self::with(kind, |_| {})
     }
@@ -98,7 +98,7 @@ impl Rig {
         self.try_start(task).await.unwrap()
     }
 
-    /// The words with which a task is refused for good.
+    /// The message with which a task is refused permanently.
     pub async fn refusal(&self, task: &TaskSpec) -> String {
         let error = self.try_start(task).await.unwrap_err();
         assert!(!error.is_recoverable(), "{error}");
@@ -127,7 +127,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for Fixture {
     fn drop(&mut self) {
         let (drivers, kind) = (open(self.settings.clone()), self.kind);
         let clean = async {
@@ -160,12 +160,12 @@ pub async fn logged(task: &TaskSpec, text: &str) {
 }
 
 /// Shell code that waits until the test calls [`release`].
-pub fn until(gate: &str) -> String {
-    format!("until [ -e local/{gate} ]; do sleep 0.05; done")
+pub fn until(flag: &str) -> String {
+    format!("until [ -e local/{flag} ]; do sleep 0.05; done")
 }
 
-pub fn release(task: &TaskSpec, gate: &str) {
-    fs::write(task.dirs.local().join(gate), "").unwrap();
+pub fn release(task: &TaskSpec, flag: &str) {
+    fs::write(task.dirs.local().join(flag), "").unwrap();
 }
 
 pub fn shell(task: &TaskSpec, script: &str) -> ExecRequest {

@@ -1,4 +1,4 @@
-//! Copies a container's output from the engine to the task's log files, and keeps its place on disk.
+//! Copies a container's output from the engine to the task's log files, and saves its position on disk.
 //!
 //! Invariant: whenever the agent dies, the next one neither skips nor repeats anything that the engine still has.
 
@@ -15,41 +15,42 @@ use tarpan_driver_api::logs::{LogTarget, Position, RotatingLog, STREAMS};
 const BOOKMARK_BYTES: usize = 512;
 pub const PART_BYTES: usize = 16 << 10;
 
-/// Names a message: its time in nanoseconds, and its rank among those of that time, as the parts of a long line are.
+/// Identifies a message: its time in nanoseconds, and its rank among those of that time, as the parts of a long line
+/// are.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Stamp(i64, u64);
+struct MessageId(i64, u64);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Place {
-    written: Stamp,
+struct StreamMark {
+    written: MessageId,
     position: Position,
 }
 
 struct Stream {
     log: RotatingLog,
-    written: Stamp,
+    written: MessageId,
     /// The last message of this reading, which begins before `written`.
-    seen: Stamp,
+    seen: MessageId,
     caught_up: bool,
     /// Bytes that reached the files after the bookmark was last saved.
     surplus: u64,
 }
 
-pub struct Collector {
+pub struct LogCollector {
     streams: Vec<Stream>,
     bookmark: File,
 }
 
-impl Collector {
+impl LogCollector {
     pub fn open(target: &LogTarget, bookmark: &Path) -> io::Result<Self> {
-        let saved: Option<[Place; 2]> =
+        let saved: Option<[StreamMark; 2]> =
             std::fs::read(bookmark).ok().and_then(|text| serde_json::from_slice(&text).ok());
         let stream = |(index, name): (usize, &str)| {
             let log = RotatingLog::open(target, name)?;
             let place = saved.map(|places| places[index]);
             let surplus = place.map_or(Ok(0), |place| log.bytes_since(place.position))?;
             let written = place.map(|place| place.written).unwrap_or_default();
-            io::Result::Ok(Stream { log, written, seen: Stamp::default(), caught_up: false, surplus })
+            io::Result::Ok(Stream { log, written, seen: MessageId::default(), caught_up: false, surplus })
         };
         let streams = STREAMS.into_iter().enumerate().map(stream).collect::<Result<_, _>>()?;
         let collector =
@@ -63,7 +64,7 @@ impl Collector {
     /// Begins a reading, and gives the second that the engine should start from.
     pub fn rewind(&mut self) -> i32 {
         for stream in &mut self.streams {
-            (stream.seen, stream.caught_up) = (Stamp::default(), false);
+            (stream.seen, stream.caught_up) = (MessageId::default(), false);
         }
         // The engine stamps each stream's lines before it merges them, so one may lag a little behind the other.
         let latest = self.streams.iter().map(|stream| stream.written.0).max().unwrap_or(0);
@@ -89,7 +90,7 @@ impl Collector {
 
     fn save(&self) -> io::Result<()> {
         let places: Vec<_> =
-            self.streams.iter().map(|s| Place { written: s.written, position: s.log.position() }).collect();
+            self.streams.iter().map(|s| StreamMark { written: s.written, position: s.log.position() }).collect();
         let mut text = serde_json::to_vec(&places)?;
         text.resize(BOOKMARK_BYTES, b' ');
         self.bookmark.write_all_at(&text, 0)
@@ -100,7 +101,7 @@ impl Stream {
     /// The part of a message that is not in the files yet.
     fn unwritten<'a>(&mut self, message: &'a [u8]) -> &'a [u8] {
         let (time, text) = split_time(message).unwrap_or((self.seen.0, message));
-        self.seen = Stamp(time, if time == self.seen.0 { self.seen.1 + 1 } else { 1 });
+        self.seen = MessageId(time, if time == self.seen.0 { self.seen.1 + 1 } else { 1 });
         // Once caught up, everything counts, even if the clock is set back.
         self.caught_up |= self.seen > self.written;
         if !self.caught_up {
@@ -149,13 +150,13 @@ mod tests {
                 let settings = LogSettings { max_files: 9, max_file_bytes: 8, disabled: false };
                 let target = LogTarget { dir: scratch.path().into(), task: "t".into(), settings };
                 let bookmark = scratch.join("bookmark");
-                let mut collector = Collector::open(&target, &bookmark).unwrap();
+                let mut collector = LogCollector::open(&target, &bookmark).unwrap();
                 collector.write(&messages[..saved]).unwrap();
                 let stale = fs::read(&bookmark).unwrap();
                 collector.write(&messages[saved..written]).unwrap();
                 fs::write(&bookmark, stale).unwrap();
 
-                let mut collector = Collector::open(&target, &bookmark).unwrap();
+                let mut collector = LogCollector::open(&target, &bookmark).unwrap();
                 for _reading in 0..2 {
                     collector.rewind();
                     messages.chunks(2).for_each(|batch| collector.write(batch).unwrap());
