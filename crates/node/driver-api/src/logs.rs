@@ -2,7 +2,7 @@
 //!
 //! Invariant: tasks can write to the log directory, so no link or special file in it, or in its place, is written to.
 //! And since one thread writes the logs of all tasks, the directory is read only at the first opening, and only up to
-//! [`MAX_ENTRIES`].
+//! `MAX_ENTRIES` entries.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -97,8 +97,8 @@ impl RotatingLog {
             self.open_newest()?;
         }
         loop {
-            let room = self.settings.max_file_bytes.max(1).saturating_sub(self.position.size);
-            let fits = &bytes[..bytes.len().min(usize::try_from(room).unwrap_or(usize::MAX))];
+            let space = self.settings.max_file_bytes.max(1).saturating_sub(self.position.size);
+            let fits = &bytes[..bytes.len().min(usize::try_from(space).unwrap_or(usize::MAX))];
             let length = match fits.iter().rposition(|byte| *byte == b'\n') {
                 _ if fits.len() == bytes.len() => fits.len(),
                 Some(newline) => newline + 1,

@@ -17,14 +17,14 @@ impl OperationQueue {
     pub async fn run<T: Send + 'static>(
         &self,
         key: &str,
-        change: impl Future<Output = Result<T, DriverError>> + Send + 'static,
+        operation: impl Future<Output = Result<T, DriverError>> + Send + 'static,
     ) -> Result<T, DriverError> {
-        let turn = self.lock_of(key).lock_owned().await;
-        let change = tokio::spawn(async move {
-            let _turn = turn;
-            change.await
+        let guard = self.lock_of(key).lock_owned().await;
+        let operation = tokio::spawn(async move {
+            let _guard = guard;
+            operation.await
         });
-        change.await.map_err(|error| DriverError::cannot(format_args!("finish a change to {key}"), error))?
+        operation.await.map_err(|error| DriverError::cannot(format_args!("finish a change to {key}"), error))?
     }
 
     fn lock_of(&self, key: &str) -> Arc<tokio::sync::Mutex<()>> {

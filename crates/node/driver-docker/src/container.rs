@@ -73,7 +73,11 @@ pub fn describe(
     let mounts = mounts.collect::<Result<Vec<_>, _>>()?;
     let tmpfs = config.tmpfs.iter().map(|entry| entry.split_once(':').unwrap_or((entry, "")));
     let devices = config.devices.iter().map(|device| {
-        json!({"PathOnHost": device.host_path, "PathInContainer": device.container_path, "CgroupPermissions": device.cgroup_permissions})
+        json!({
+            "PathOnHost": device.host_path,
+            "PathInContainer": device.container_path,
+            "CgroupPermissions": device.cgroup_permissions,
+        })
     });
     let mut host = json!({
         "Binds": mounts::binds(task, config, plugin, generated, sources)?,
@@ -187,9 +191,10 @@ fn limits(
 fn logging(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Value {
     match config.logging.as_ref().or(plugin.logging.as_ref()) {
         Some(logging) => json!({"Type": logging.driver, "Config": logging.config}),
-        // What the engine keeps is what an agent that was away can still collect.
+        // What the engine keeps is what an agent that was down can still collect.
         None => {
-            json!({"Type": "json-file", "Config": {"max-file": "2", "max-size": task.logs.max_file_bytes.max(2 << 20).to_string()}})
+            let max_size = task.logs.max_file_bytes.max(2 << 20).to_string();
+            json!({"Type": "json-file", "Config": {"max-file": "2", "max-size": max_size}})
         }
     }
 }

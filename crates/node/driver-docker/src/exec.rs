@@ -83,7 +83,7 @@ impl Command {
             self.docker.resize_exec(&self.id, ResizeExecOptions { h: size.rows.into(), w: size.columns.into() }).await;
     }
 
-    /// The engine can close the streams before it has noted the exit.
+    /// The engine can close the streams before it has recorded the exit.
     async fn status(&self) -> ExitStatus {
         let mut pauses = Backoff::new(Duration::from_millis(5), Duration::from_secs(1));
         while let Ok(state) = self.docker.inspect_exec(&self.id).await {

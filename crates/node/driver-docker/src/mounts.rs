@@ -181,7 +181,11 @@ pub fn mount(
         MountKind::Volume { name, no_copy, labels, driver, driver_options } => json!({
             "Type": "volume",
             "Source": name,
-            "VolumeOptions": {"NoCopy": no_copy, "Labels": labels, "DriverConfig": {"Name": driver, "Options": driver_options}},
+            "VolumeOptions": {
+                "NoCopy": no_copy,
+                "Labels": labels,
+                "DriverConfig": {"Name": driver, "Options": driver_options},
+            },
         }),
         MountKind::Tmpfs { size, mode } => json!({"Type": "tmpfs", "TmpfsOptions": {"SizeBytes": size, "Mode": mode}}),
     };

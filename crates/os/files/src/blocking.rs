@@ -2,7 +2,7 @@
 
 use std::io;
 
-/// Runs `work` on a blocking thread, as part of the caller's crash step if it has one (see [`tarpan_crash::carry`]).
+/// Runs `work` on a blocking thread, as part of the caller's crash span if it has one (see [`tarpan_crash::carry`]).
 ///
 /// The work starts at the first poll, and runs to its end even if the future is dropped. The error means that it
 /// panicked, or that the runtime is shutting down.

@@ -75,7 +75,8 @@ impl Confined {
     ) -> io::Result<(Self, ChildStdout, ChildStderr)> {
         if confinement.sandbox.is_some() && !may_make_namespaces() {
             return Err(io::Error::other(
-                "the agent is root but lacks CAP_SYS_ADMIN, so it cannot make a sandbox; grant that, or run it as another user",
+                "the agent is root but lacks CAP_SYS_ADMIN, so it cannot make a sandbox; grant that, or run it as \
+                 another user",
             ));
         }
         let mut command = Command::new("/proc/self/exe");

@@ -108,7 +108,7 @@ impl ImageGc {
         self.task.get_or_init(|| {
             let (shared, supervisor) = (self.shared.clone(), Supervisor::builder("images").build());
             // Only a supervisor that has been shut down refuses.
-            let _ = supervisor.start("janitor", move |cancel| shared.clone().run(delay, cancel));
+            let _ = supervisor.start("gc", move |cancel| shared.clone().run(delay, cancel));
             supervisor
         });
     }

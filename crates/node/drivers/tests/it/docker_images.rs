@@ -71,8 +71,8 @@ async fn a_private_image_is_pulled_with_the_tasks_or_the_nodes_credentials() {
     fixture.restart_agent();
     fixture.driver().destroy(&user.id).await.unwrap();
     wait_until_async("the image to go", async || !docker(&["image", "inspect", &image]).status.success()).await;
-    let notes = || std::fs::read_dir(fixture.scratch.join("state/docker/images")).unwrap().count();
-    wait_until_async("its note to go", async || notes() == 0).await;
+    let records = || std::fs::read_dir(fixture.scratch.join("state/docker/images")).unwrap().count();
+    wait_until_async("its record to go", async || records() == 0).await;
     docker(&["image", "inspect", busybox_image()]).success();
 }
 

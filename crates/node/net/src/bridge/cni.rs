@@ -47,7 +47,12 @@ impl Attachment {
                 "forceAddress": true,
                 "hairpinMode": self.bridge.hairpin,
                 // Shared by every agent of the host that uses this bridge, and emptied by a reboot.
-                "ipam": {"type": "host-local", "dataDir": "/var/run/cni", "ranges": [[{"subnet": self.bridge.subnet}]], "routes": [{"dst": "0.0.0.0/0"}]},
+                "ipam": {
+                    "type": "host-local",
+                    "dataDir": "/var/run/cni",
+                    "ranges": [[{"subnet": self.bridge.subnet}]],
+                    "routes": [{"dst": "0.0.0.0/0"}],
+                },
             }),
             "firewall" => {
                 json!({"backend": "iptables", "iptablesAdminChainName": ADMIN_CHAIN, "prevResult": self.result})
@@ -56,9 +61,17 @@ impl Attachment {
                 let mappings = self.ports.iter().flat_map(|port| {
                     let host_ip = (!port.host_ip.is_unspecified()).then_some(port.host_ip);
                     let inside = port.to.unwrap_or(port.host_port);
-                    ["tcp", "udp"].map(|protocol| json!({"hostIP": host_ip, "hostPort": port.host_port, "containerPort": inside, "protocol": protocol}))
+                    ["tcp", "udp"].map(|protocol| {
+                        json!({
+                            "hostIP": host_ip,
+                            "hostPort": port.host_port,
+                            "containerPort": inside,
+                            "protocol": protocol,
+                        })
+                    })
                 });
-                json!({"snat": true, "runtimeConfig": {"portMappings": mappings.collect::<Vec<_>>()}, "prevResult": self.result})
+                let mappings: Vec<_> = mappings.collect();
+                json!({"snat": true, "runtimeConfig": {"portMappings": mappings}, "prevResult": self.result})
             }
             _ => json!({}),
         };

@@ -71,7 +71,8 @@ impl EnvironmentUsers {
 fn maps(map: &str, ids: &RangeInclusive<u32>) -> bool {
     map.lines().any(|line| {
         let numbers: Vec<u64> = line.split_whitespace().flat_map(str::parse).collect();
-        matches!(numbers[..], [first, _, count] if first <= u64::from(*ids.start()) && u64::from(*ids.end()) < first + count)
+        let [first, _, count] = numbers[..] else { return false };
+        first <= u64::from(*ids.start()) && u64::from(*ids.end()) < first + count
     })
 }
 
