@@ -118,7 +118,7 @@ pub struct AllocRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart_turn: Option<Turn>,
 
-    /// The node's last word, except that the servers set the status to `lost` or `unknown`.
+    /// The node's last report, except that the servers set the status to `lost` or `unknown`.
     #[serde(skip_serializing_if = "is_default")]
     pub observed: Observed,
     /// Boxed because it is noted only where a decision may need it.
@@ -127,7 +127,7 @@ pub struct AllocRecord {
 
     pub create_index: Index,
     pub modify_index: Index,
-    /// When the servers last changed their part. A node is told of nothing else.
+    /// When the servers last changed their part. Only such changes are sent to the node.
     pub desired_index: Index,
     /// When `health` was last set.
     #[serde(skip_serializing_if = "is_default")]
@@ -177,7 +177,7 @@ impl AllocRecord {
         self.lineage.get_or_insert_default()
     }
 
-    /// When the servers heard of its end, or else when it last changed.
+    /// When the report of its end reached the servers, or else when it last changed.
     pub fn ended_at(&self) -> Timestamp {
         self.heard.as_ref().and_then(|heard| heard.ended).unwrap_or(self.modify_time)
     }
@@ -198,14 +198,14 @@ impl AllocRecord {
         self.observed.tasks.iter().any(|task| task.displaced)
     }
 
-    /// Its node gave it back before any of its tasks had started.
+    /// Its node rejected it before any of its tasks had started.
     pub fn is_turned_away(&self) -> bool {
         self.is_displaced() && self.observed.tasks.iter().all(|task| task.started_at.is_none() && !task.in_doubt)
     }
 }
 
-/// When the servers were told what an allocation did. They decide by these, since a node's own times are of another
-/// clock.
+/// When the reports of an allocation's start and end reached the servers. They decide by these, since a node's own
+/// times are of another clock.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Heard {
@@ -314,7 +314,7 @@ impl Observed {
     }
 }
 
-/// All that a node has to say about one allocation. A newer report replaces an older one whole.
+/// A node's whole report about one allocation. A newer report replaces an older one whole.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AllocReport {

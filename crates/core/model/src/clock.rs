@@ -1,4 +1,4 @@
-//! Tells time that has passed from a wall clock that was set.
+//! Distinguishes elapsed time from a step of the wall clock.
 //!
 //! Stored times are wall times, so that people can read them, but they are counted from a machine's uptime, which
 //! nobody can set. An [`Anchor`] ties the two together. When the wall clock is stepped, whoever owns stored times moves
@@ -41,14 +41,15 @@ pub struct Reading {
     pub wall: Timestamp,
 }
 
-/// How long this machine has been up, with the time for which it was suspended. For shells only.
+/// How long this machine has been up, with the time for which it was suspended. Not for decisions, which get the time
+/// as an argument.
 pub fn uptime() -> Nanos {
     let time = clock_gettime(ClockId::Boottime);
     Nanos::seconds(time.tv_sec) + Nanos(time.tv_nsec)
 }
 
 impl Reading {
-    /// For shells only.
+    /// Not for decisions, which get the time as an argument.
     pub fn now() -> Self {
         loop {
             let (before, wall, uptime) = (uptime(), Timestamp::now(), uptime());
@@ -108,7 +109,7 @@ struct Step {
 }
 
 impl Clock {
-    /// The present, as the stored times count it. For shells only.
+    /// The present, as the stored times count it. Not for decisions, which get the time as an argument.
     pub fn now(&self) -> Timestamp {
         self.anchor.time(&Reading::now())
     }
@@ -132,7 +133,7 @@ impl Clock {
     }
 }
 
-/// What a follower has seen of the leader's clock: bounds on its own machine's [`Anchor::origin`] by that clock.
+/// A follower's estimate of the leader's clock: bounds on its own machine's [`Anchor::origin`] by that clock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Sighting {
     pub earliest: Timestamp,
@@ -145,7 +146,7 @@ impl Sighting {
         Self { earliest: time - until, latest: time - from }
     }
 
-    /// What both tell together. If they disagree, the leader's clock has changed and the newer one counts.
+    /// The intersection of both. If they disagree, the leader's clock has changed and the newer one counts.
     pub fn narrowed(self, newer: Self) -> Self {
         let both = Self { earliest: self.earliest.max(newer.earliest), latest: self.latest.min(newer.latest) };
         if both.earliest <= both.latest { both } else { newer }

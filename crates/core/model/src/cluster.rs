@@ -71,14 +71,14 @@ pub struct Position {
     pub index: Index,
 }
 
-/// What a node remembers of the servers that it has obeyed.
+/// What a node remembers of the cluster and history that it has followed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Membership {
     /// It belongs to whichever cluster knows it: it has run in format 1, which records none.
     #[default]
     Unrecorded,
-    /// It has obeyed none.
+    /// It has never been connected.
     New,
     /// The last point that it saw.
     Saw(Position),
@@ -88,7 +88,7 @@ pub enum Membership {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Recovery {
-    /// The cluster whose state was replaced, if it was another one. Its nodes come along.
+    /// The cluster whose state was replaced, if it was another one. Its nodes are accepted.
     pub replaced: Option<ClusterId>,
     /// When, and at which index, the wait for the nodes' inventories ended. Until then nothing is scheduled.
     pub gathered_at: Option<(Timestamp, Index)>,
@@ -99,14 +99,14 @@ words!(
     Standing {
         /// The state contains all that the node has seen.
         Member = "member",
-        /// It may not, so the node is to say what it runs before it is told anything.
+        /// It may not, so the node must send its inventory before it is sent any work.
         Awaited = "awaited",
-        /// It does not, and nobody has accepted that. The node is told nothing.
+        /// It does not, and nobody has accepted that. The node is sent nothing.
         Diverged = "diverged",
     }
 );
 
-/// What is left to settle about a job after a recovery.
+/// What is left to resolve about a job after a recovery.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobRecovery {

@@ -38,7 +38,7 @@ words!(
     }
 );
 
-/// What came of `auto_revert` when a deployment failed.
+/// The result of `auto_revert` when a deployment failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rollback {
@@ -138,8 +138,8 @@ pub struct GroupRollout {
     pub desired_canaries: u32,
     pub desired_total: u32,
 
-    // Kept up to date by the store as allocations are written. The counts are tallies for people to read: they do
-    // not fall when an allocation dies, so decisions go by the allocations themselves.
+    // Kept up to date by the store as allocations are written. The counts are only for display: they do not fall when
+    // an allocation dies, so decisions go by the allocations themselves.
     pub require_progress_by: Option<Timestamp>,
     pub placed_canaries: Vec<AllocId>,
     pub placed: u32,

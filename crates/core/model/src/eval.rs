@@ -1,4 +1,4 @@
-//! An evaluation: a request that the scheduler look at one job, and what came of it.
+//! An evaluation: a request that the scheduler look at one job, and its result.
 
 use std::collections::BTreeMap;
 

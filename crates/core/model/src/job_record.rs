@@ -60,7 +60,7 @@ impl JobRecord {
         self.recovery.as_ref().is_some_and(|recovery| recovery.surplus.contains(&alloc))
     }
 
-    /// Keeps no recovery that has nothing left to settle.
+    /// Drops the recovery once nothing is left to resolve.
     pub fn edit_recovery(&mut self, edit: impl FnOnce(&mut JobRecovery)) {
         let mut recovery = self.recovery.take().map(Arc::unwrap_or_clone).unwrap_or_default();
         edit(&mut recovery);
@@ -88,7 +88,7 @@ pub struct JobVersion {
     pub stable: bool,
     /// An automatic revert registered it, so its canaries need no promotion by hand.
     pub auto_reverted: bool,
-    /// A node brought it along in a recovery, so it is no part of the job's history.
+    /// It was adopted from a node in a recovery, so it is no part of the job's history.
     #[serde(skip_serializing_if = "is_default")]
     pub foreign: bool,
     pub tag: Option<VersionTag>,

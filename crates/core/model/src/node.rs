@@ -99,7 +99,7 @@ pub struct HostNetwork {
     pub address: IpAddr,
     #[serde(default)]
     pub reserved_ports: Vec<u16>,
-    /// The address was taken for want of one that leads outward, and is left when there is one.
+    /// The address was chosen because no other had an outward route, and is given up when one does.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub is_fallback: bool,
 }
@@ -117,7 +117,7 @@ pub struct HostVolume {
 
 words!(NodeStatus {
     Ready = "ready",
-    /// Silent, and it has a reprieve or some of its allocations have a `disconnect` block that has not run out.
+    /// Silent, and its loss is deferred or some of its allocations have a `disconnect` block that has not run out.
     Disconnected = "disconnected",
     Down = "down",
 });
@@ -125,7 +125,7 @@ words!(NodeStatus {
 words!(
     /// Why the allocations of a silent node are left as they are.
     Reprieve {
-        /// The leader hears no other machine, and may be the one that is cut off.
+        /// No other machine is connected to the leader, and may be the one that is cut off.
         Unreached = "unreached",
         /// It waits for its turn to have its work replaced.
         Queued = "queued",
@@ -157,7 +157,7 @@ impl Node {
         self.info.id
     }
 
-    /// Its allocations count as running, as far as it has said so.
+    /// Its allocations keep the status that it last reported.
     pub fn keeps_its_work(&self) -> bool {
         self.status == NodeStatus::Ready || self.reprieve.is_some()
     }

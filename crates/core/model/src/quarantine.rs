@@ -1,4 +1,4 @@
-//! A job that is set aside because work on it brought an agent down.
+//! A job that is in quarantine because handling it crashed an agent.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Quarantine {
-    /// What brought which agent down. It names records by id alone, since health shows it to anyone.
+    /// What crashed which agent. It names records by id alone, since health shows it to anyone.
     pub reason: String,
-    /// Planning no more than stops brought a server down too, so nothing at all is planned.
+    /// Planning only its stops crashed a server too, so nothing at all is planned.
     pub is_total: bool,
 }

@@ -62,7 +62,7 @@ pub struct CatalogueEntry {
     pub node_id: crate::id::NodeId,
     pub node_name: String,
     pub datacenter: String,
-    /// Its checks pass, its node is ready, and its allocation has not been told to stop.
+    /// Its checks pass, its node is ready, and its allocation has not been asked to stop.
     pub healthy: bool,
     /// It is out of the catalogue for a restart, and this is how it was. See [`crate::restart::ServiceDependencies`].
     #[serde(skip_serializing_if = "crate::is_default")]

@@ -1,4 +1,4 @@
-//! Why the scheduler stopped an allocation, and whether that leaves its place to be filled.
+//! Why the scheduler stopped an allocation, and whether its slot is to be filled again.
 
 use std::{convert::Infallible, fmt, marker::PhantomData, str::FromStr};
 
@@ -86,8 +86,8 @@ impl AllocRecord {
         }
     }
 
-    /// Nothing has replaced it, and the scheduler has not done away with its place. Once it has ended, it is all that
-    /// tells which version ran there and how often that failed.
+    /// Nothing has replaced it, and the scheduler has not removed its slot. Once it has ended, it is the only record of
+    /// which version ran there and how often that failed.
     pub fn holds_its_place(&self) -> bool {
         use StopReason::{Lost, Migrating, Superseded, Suspended};
         self.lineage().next.is_none()
@@ -109,7 +109,8 @@ impl Allocation {
         self.is_in_doubt() || (self.job.kind.is_batch() && !allows_attempts)
     }
 
-    /// It is in doubt, by its node's word or for want of any, so only an operator has it run again.
+    /// Its work may have been done, as its node reported or because the node is lost, so only an operator can have it
+    /// run again.
     pub fn awaits_operator(&self) -> bool {
         self.is_in_doubt() || (self.stop_reason() == Some(StopReason::Lost) && self.is_unsafe_to_repeat())
     }

@@ -1,4 +1,4 @@
-//! How one task of an allocation has fared, as its node tells it.
+//! The state of one task of an allocation, as its node reports it.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ pub struct TaskState {
     /// It failed only because its node could not start it, and another node may.
     #[serde(skip_serializing_if = "is_default")]
     pub displaced: bool,
-    /// Its allocation brought the node's agent down, and has been set aside.
+    /// Its allocation crashed the node's agent, and is in quarantine.
     #[serde(skip_serializing_if = "is_default")]
     pub quarantined: bool,
     #[serde(skip_serializing_if = "is_default")]

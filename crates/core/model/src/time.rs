@@ -13,8 +13,8 @@ const SECOND: i64 = 1_000_000_000;
 pub struct Timestamp(pub i64);
 
 impl Timestamp {
-    /// The wall clock, which can be set at any moment: see [`crate::clock`]. For shells only: a decision is handed its
-    /// time.
+    /// The wall clock, which can be set at any moment: see [`crate::clock`]. Not for decisions, which get the time as
+    /// an argument.
     pub fn now() -> Self {
         Self(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| Nanos::from(since).0))
     }

@@ -1,4 +1,4 @@
-//! Enums whose variants are fixed words in job files, the API and the log.
+//! Enums whose variants are fixed strings in job files, the API and the log.
 
 /// A word that is none of an enum's variants.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

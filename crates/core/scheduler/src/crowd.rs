@@ -1,6 +1,6 @@
 //! Where a job's allocations are, as its spreads and its `distinct_*` constraints count them.
 //!
-//! Invariant: adding an allocation never makes a node more welcome.
+//! Invariant: adding an allocation never raises a node's spread score.
 
 use std::{collections::HashMap, fmt};
 
@@ -36,7 +36,7 @@ enum Aim {
     AtMost(u32),
 }
 
-/// Why a node that suits the group cannot take one more of it. It prints as Nomad's tools expect.
+/// Why a feasible node cannot take one more allocation of the group. It prints as Nomad's tools expect.
 #[derive(Debug)]
 pub(crate) enum Crowded<'a> {
     Host,
@@ -54,7 +54,7 @@ impl fmt::Display for Crowded<'_> {
     }
 }
 
-/// What an allocation is to the group that is being placed.
+/// How an allocation relates to the group that is being placed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kin {
     Sibling,
@@ -156,8 +156,8 @@ impl<'a> Crowd<'a> {
         }
     }
 
-    /// How much the spreads want one more allocation on these counters, in hundredths of a point of weight. `None` if
-    /// a `distinct_property` forbids it.
+    /// The spread score of one more allocation on these counters, in hundredths of a point of weight. `None` if a
+    /// `distinct_property` forbids it.
     pub fn welcome(&self, counters: &[CounterId]) -> Option<i64> {
         self.needs.meter.spend(1 + counters.len() / 8).then_some(())?;
         counters.iter().try_fold(0i64, |sum, CounterId(counter)| {

@@ -1,6 +1,6 @@
 //! The allocations of a plan while it is being made.
 //!
-//! Invariant: the ledger shows exactly the stops and placements that the draft holds.
+//! Invariant: the proposed usage reflects exactly the stops and placements that the draft holds.
 
 use std::collections::BTreeMap;
 
@@ -55,7 +55,8 @@ pub(crate) struct Draft<'a> {
     meter: &'a Meter<'a>,
     placed_weight: usize,
     revised_weight: usize,
-    /// The step after which nothing more is placed. There is none until something has been, so a plan always gets on.
+    /// The step after which nothing more is placed. There is none until something has been, so a plan always makes
+    /// progress.
     last_step: Option<u64>,
     /// Something was left for the next plan.
     pub unfinished: bool,

@@ -27,7 +27,7 @@ const TIMER_WINDOW: Nanos = Nanos::seconds(1);
 /// group or job that this names. The others have turns of their own.
 const MOST_CLOSED: usize = 2000;
 
-/// What came of an evaluation.
+/// The result of an evaluation.
 #[derive(Debug, Default)]
 pub(crate) struct Outcome {
     pub failed: BTreeMap<GroupName, PlacementMetrics>,
@@ -55,7 +55,7 @@ impl<'a> Evals<'a> {
         Evaluation { previous: Some(self.eval.id), ..Evaluation::new(EvalId::random(rng), job, trigger) }
     }
 
-    /// Gives each wake a timer, and cancels the timers that nothing waits for any more.
+    /// Gives each wake-up a timer, and cancels the timers that nothing waits for any more.
     pub fn set_timers<'d>(
         &self,
         mut wakes: Vec<Wake<'d>>,

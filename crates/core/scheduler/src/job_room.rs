@@ -1,7 +1,8 @@
 //! Whether a node has the memory to hold one more version of a job.
 //!
-//! A node cannot be refused the new version of an allocation that it has, or the allocation would lose its files. So where
-//! there is no room, the update is a replacement, which can be refused while the disk stays with the old allocation.
+//! A node cannot be refused the new version of an allocation that it has, or the allocation would lose its files. So
+//! where there is no room, the update is a replacement, which can be refused while the disk stays with the old
+//! allocation.
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 

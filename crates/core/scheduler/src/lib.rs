@@ -1,8 +1,9 @@
 //! Turns a snapshot and an evaluation into a plan.
 //!
-//! [`reconcile`] says what each group needs, [`place`] finds the nodes, and [`fleet`] keeps them laid out for that.
+//! [`reconcile`] says what each group needs, [`place`] finds the nodes, and [`fleet`] keeps them indexed for that.
 //! Invariant: a plan depends only on the snapshot, the evaluation, the time and the generator that it is given, and
-//! whatever the job says, a pass ends within the steps that the [`meter`] allows. Knows nothing of I/O, clocks or which evaluation comes next.
+//! whatever the job says, a pass ends within the steps that the [`meter`] allows. Knows nothing of I/O, clocks or which
+//! evaluation comes next.
 
 mod changes;
 mod condition;

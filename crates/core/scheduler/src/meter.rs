@@ -1,4 +1,4 @@
-//! Counts the steps of one pass, and says when it must be given up.
+//! Counts the steps of one pass, and says when it must be aborted.
 //!
 //! A step is about one look-up in a small map, and whatever keeps memory pays a step for every few bytes. What cannot
 //! be interrupted is paid for before it is done. Invariant: once the meter has halted, every loop ends soon, whatever
@@ -20,7 +20,7 @@ pub(crate) const MOST_STEPS: u64 = 50_000_000;
 const MOST_LISTED: usize = 1_000_000;
 const STEPS_BETWEEN_CHECKS: u64 = 20_000;
 
-/// A bound that a job is past.
+/// A limit that a job exceeds.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Limit {
     #[error(
@@ -37,7 +37,7 @@ pub enum Limit {
     Quarantine(String),
 }
 
-/// Why a pass was given up.
+/// Why a pass was aborted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Halt {
     #[error("planning takes longer than a turn")]
@@ -48,7 +48,7 @@ pub enum Halt {
     Limit(Limit),
 }
 
-/// How much a pass may do before it is given up.
+/// How much a pass may do before it is aborted.
 #[derive(Clone, Copy)]
 pub enum Effort<'a> {
     /// Others wait for this scheduler.
@@ -128,7 +128,7 @@ impl<'a> Meter<'a> {
         self.halt.get().is_some()
     }
 
-    /// What a pass has come to, unless it was given up.
+    /// The outcome of a pass, unless it was aborted.
     pub fn approve<T>(&self, outcome: T) -> Result<T, Halt> {
         self.halt.get().cloned().map_or(Ok(outcome), Err)
     }

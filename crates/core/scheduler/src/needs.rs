@@ -1,4 +1,4 @@
-//! What one group of one job version needs of a node and prefers in one, apart from room.
+//! What one group of one job version requires of a node and prefers in one, apart from free capacity.
 //!
 //! Invariant: it reads of a node only what a class of nodes has in common: the traits that every class is split by, and
 //! the properties that [`Needs::properties`] names.
@@ -160,7 +160,7 @@ impl<'a> Needs<'a> {
             && self.job.datacenters.iter().any(|pattern| wildcard::matches(pattern, &node.datacenter))
     }
 
-    /// The first thing that keeps the allocation numbered `index` off a node within reach.
+    /// The first thing that keeps the allocation numbered `index` off a node of the job's pool and datacenters.
     pub fn exclusion(&self, node: &NodeInfo, index: u32) -> Option<Exclusion<'a>> {
         if !self.meter.spend(self.group_steps) {
             return None;
@@ -186,7 +186,7 @@ impl<'a> Needs<'a> {
         self.reach(node) && self.exclusion(node, index).is_none()
     }
 
-    /// An allocation that is on the node already may stay. A driver that is unwell for now is no reason to go.
+    /// An allocation that is on the node already may stay. A driver that is unhealthy for now is no reason to move it.
     pub fn tolerate(&self, node: &NodeInfo) -> bool {
         self.reach(node) && self.broken_constraint(node).is_none()
     }

@@ -1,4 +1,4 @@
-//! One look at one job, in order: reconcile every group, make the stops, place, and close the evaluation.
+//! One pass over one job, in order: reconcile every group, make the stops, place, and close the evaluation.
 //!
 //! Invariant: all stops come before any placement, so that one group can use the room that another gives up.
 
@@ -33,7 +33,7 @@ use crate::{
     rules::Rulebook,
 };
 
-/// What it costs to find an allocation's group and seat, and to see how it is.
+/// What it costs to find an allocation's group and seat, and to work out its state.
 const STEPS_PER_ALLOC: usize = 6;
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -49,7 +49,8 @@ impl<'a> SpreadRule<'a> {
         Self { attribute: Operand(&spread.attribute), weight: spread.weight.max(1).into(), percents, rest }
     }
 
-    /// The percentage that `value` is to get, and whether it shares it with all values that have no target of their own.
+    /// The percentage that `value` is to get, and whether it shares it with all values that have no target of their
+    /// own.
     pub fn target_of(&self, value: &str) -> (bool, i64) {
         match self.percents.get(value) {
             Some(percent) => (false, *percent),

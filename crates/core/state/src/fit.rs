@@ -14,12 +14,13 @@ use tarpan_model::{
 /// Of a port's label in a [`Shortage`], which evaluations store.
 const LONGEST_LABEL: usize = 120;
 
-/// What the live allocations of a node hold together. Cloning it is cheap.
+/// The sum of the reservations of a node's live allocations. Cloning it is cheap.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Usage {
     pub amount: Amount,
     pub allocs: u32,
-    // Each with its number of holders. While a node says what it runs, what a restored state remembers may be a second.
+    // Each with its number of holders. While a node sends its inventory, an allocation of the restored state may be a
+    // second holder.
     ports: OrdMap<(u16, IpAddr), u16>,
     cores: OrdMap<u16, u16>,
 }

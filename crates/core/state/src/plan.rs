@@ -33,7 +33,7 @@ impl<T: Clone> Revised<T> {
     }
 }
 
-/// All that the scheduler decided on one look at one job. It is refused as [`Refusal::Stale`] if something that it
+/// All that the scheduler decided in one pass over one job. It is refused as [`Refusal::Stale`] if something that it
 /// rests on has changed since.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Plan {
@@ -139,7 +139,7 @@ impl Command for Plan {
             deployment.restart_deadlines(txn.now);
             txn.put_deployment(deployment);
         }
-        // The scheduler leaves room for what it places. An update in place can make an allocation heavier too.
+        // The scheduler leaves room for what it places. An update in place can raise an allocation's weight too.
         let grows = |Revised { before, after }: &Revised<Allocation>| {
             before.job_revision != after.job_revision && weight::of_alloc(after) > weight::of_alloc(before)
         };
@@ -181,7 +181,7 @@ fn write_eval(txn: &mut Txn<'_>, Revised { before, after }: Revised<Evaluation>,
 }
 
 fn write_deployment(txn: &mut Txn<'_>, job: &JobKey, revised: Option<Revised<Deployment>>) -> Result<(), Refusal> {
-    // The tallies move with every report, and no decision rests on them.
+    // The counts change with every report, and no decision rests on them.
     let gist = |row: &Deployment| {
         let promoted: Vec<_> = row.groups.values().map(|group| group.promoted).collect();
         (row.id, row.paused, row.ending, promoted)

@@ -1,5 +1,5 @@
-//! Gives out the turns of restarts that templates cause, at the end of any command that touches their job. For a
-//! large job only a plan does, so that the work is part of its environment's time at the planner.
+//! Grants the turns for restarts that templates cause, at the end of any command that touches their job. For a large
+//! job only a plan does, so that the work is part of its environment's time at the planner.
 //!
 //! Invariant: no turn is given while `update.max_parallel` allocations of the group have one or are starting. Turns and
 //! halts are rows, so they outlast a server, and a turn ends with its allocation, so none needs a timer.
@@ -124,7 +124,7 @@ impl Txn<'_> {
     }
 }
 
-/// It is live and its record is kept up to date, so a turn that it has will end.
+/// The allocation is live and its record is kept up to date, so a turn that it has will end.
 fn is_member(view: &Snapshot, alloc: &Allocation) -> bool {
     // The node is looked up only for the few that could hold others up.
     let is_idle = alloc.is_healthy() && !alloc.is_down_for_restart();
@@ -205,7 +205,7 @@ fn sort_by_uptime(waiting: &mut [(&Allocation, &RestartReport)]) {
     });
 }
 
-/// It is new and does not serve yet. It counts only until its verdict, which a deadline brings.
+/// It is new and does not serve yet. It counts only until its health is decided, which a deadline guarantees.
 fn is_starting(txn: &Txn<'_>, alloc: &Allocation) -> bool {
     let is_judged = || match alloc.deployment_id {
         Some(id) => txn.deployment(id).is_some_and(|deployment| deployment.is_active()),

@@ -1,4 +1,4 @@
-//! A state of one's own, with no log behind it: for dry runs, simulations and tests.
+//! An in-memory state with no store behind it: for dry runs, simulations and tests.
 
 use tarpan_model::{scheduling::SchedulerConfig, time::Timestamp};
 

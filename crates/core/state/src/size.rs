@@ -45,7 +45,7 @@ impl Stored {
         self.room() == 0
     }
 
-    /// It is also past the quarter more that scaling down and the versions of stopped jobs may take.
+    /// It is also past the extra 25% that scaling down and the versions of stopped jobs may take.
     pub fn is_past_reserve(self) -> bool {
         self.bytes > self.limit.saturating_add(self.limit / 4)
     }
@@ -73,7 +73,7 @@ impl Snapshot {
         self.totals.superseded
     }
 
-    /// Those with less than an eighth of their limit left. [`Topic::NearlyFull`] tells of a new one.
+    /// Those with less than an eighth of their limit left. [`Topic::NearlyFull`] signals a new one.
     pub fn nearly_full_environments(&self) -> impl Iterator<Item = &Namespace> {
         self.totals.nearly_full.iter()
     }
@@ -109,7 +109,8 @@ impl Snapshot {
         self.totals.superseded += replaced_weight + COPIED_BYTES;
     }
 
-    /// A stop is never refused, and its copy of a tagged version cannot take that one's place. So it is paid in advance.
+    /// A stop is never refused, and its copy of a tagged version cannot take that one's place. So the copy is counted
+    /// in advance.
     pub(crate) fn version_counted_twice(&self, key: &JobKey) -> Option<Arc<JobVersion>> {
         self.job_entry(key)?.current().filter(|version| version.tag.is_some() && !version.job.stop).cloned()
     }

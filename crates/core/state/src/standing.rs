@@ -1,7 +1,7 @@
-//! Whether a node may obey this state.
+//! Whether a node's history matches this state, so that the node may take orders from it.
 //!
-//! Invariant: a node is a member only if the state contains all that the node has seen. Anything less takes a restore
-//! or an operator's word, and then the node is heard before it is told anything.
+//! Invariant: a node is synced only if the state contains all that the node has seen. Otherwise it takes a restore or
+//! an operator's acceptance, and the node then sends its inventory before it is sent any work.
 
 use tarpan_model::{
     Index,
@@ -13,10 +13,10 @@ use tarpan_model::{
 use crate::{Snapshot, command::RegisterNode};
 
 /// For this long after a recovery, nodes that the restored state does not know join without being accepted. It is
-/// limited because such a node is believed about the jobs that it runs.
+/// limited because such a node is trusted about the jobs that it runs.
 const OPEN_FOR: Nanos = Nanos::hours(1);
 
-/// Why a node must not obey.
+/// Why a node must not take orders from this state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Mismatch {
     #[error("the node belongs to cluster {of_node}, and the server to cluster {of_server}")]

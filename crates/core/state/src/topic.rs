@@ -53,11 +53,11 @@ pub enum Topic {
     Queue(Namespace),
     /// The periodic jobs of a namespace.
     Schedules(Namespace),
-    /// Room may have appeared for something that did not fit.
+    /// Capacity may have been freed for something that did not fit.
     Capacity,
     /// The set of draining nodes, or their deadlines.
     Drains,
-    /// The jobs that a recovery has left something to settle about.
+    /// The jobs that a recovery has left with a hold or with surplus allocations.
     Recovery,
     /// An environment has come near its limit on state.
     NearlyFull,

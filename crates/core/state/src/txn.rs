@@ -134,7 +134,7 @@ impl<'a> Txn<'a> {
         self.put_reported_alloc(alloc);
     }
 
-    /// Writes an allocation without telling its node.
+    /// Writes an allocation without sending it to its node.
     pub(crate) fn put_reported_alloc(&mut self, mut alloc: Allocation) {
         let old = self.alloc(alloc.id).cloned();
         (alloc.create_index, alloc.create_time) =

@@ -37,14 +37,14 @@ pub(crate) fn of_alloc_record(record: &AllocRecord) -> u64 {
     of_record(record, 0)
 }
 
-/// A node's report is never refused, so an allocation that may still get one weighs at least what it is expected to
-/// report. Its job's version is a row of its own.
+/// A node's report is never refused, so an allocation that may still get one counts with at least the weight of its
+/// expected report. Its job's version is a row of its own.
 pub fn of_alloc(alloc: &Allocation) -> u64 {
     let group = if alloc.status().is_terminal() { None } else { alloc.task_group() };
     of_record(alloc, group.map_or(0, expected_report))
 }
 
-/// The least that an allocation of a group weighs until it ends.
+/// The least weight of an allocation of the group until it ends.
 pub fn of_new_alloc(group: &TaskGroup) -> u64 {
     (ALLOC + expected_report(group)) as u64
 }

@@ -136,7 +136,8 @@ impl<M> Clone for Outbox<M> {
 impl<M: Serialize> Outbox<M> {
     /// Queues a message, waiting while the queue is full. If it is cancelled, nothing was sent.
     pub fn send(&self, message: M) -> impl Future<Output = Result<(), LinkError>> {
-        // Outside the future, which would keep room for the message in every task that may ever send one.
+        // Encoded outside the future, which would otherwise reserve space for the message in every task that may ever
+        // send one.
         let frame = encode(&Frame::Message(message));
         async move { self.streams.outgoing.push(frame?).await }
     }
@@ -206,7 +207,7 @@ impl<M: DeserializeOwned> Inbox<M> {
         }
     }
 
-    /// The same, unless not a byte arrives for `patience`. So a large message on a slow line is no silence.
+    /// The same, unless not a byte arrives for `patience`. So a large message on a slow connection does not time out.
     pub async fn recv_within(&mut self, patience: Duration) -> Result<Result<Incoming<M>, LinkError>, Elapsed> {
         loop {
             if let Some(outcome) = self.take_incoming().transpose() {

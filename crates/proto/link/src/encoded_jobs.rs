@@ -49,7 +49,7 @@ impl EncodedJobs {
         self.bytes_of(job).map_or(usize::MAX, |bytes| bytes.len())
     }
 
-    /// The memory that a job takes, which `weigh` tells once for as long as the job is kept.
+    /// The memory that a job takes, which `estimate` computes once for as long as the job is kept.
     pub fn weight_of(&self, job: &Arc<Job>, weigh: impl FnOnce(&Job) -> u64) -> u64 {
         let address = Arc::as_ptr(job).addr();
         if let Some(weight) = self.0.lock().weights.get(&address) {

@@ -1,7 +1,7 @@
-//! How a machine gets its place in the cluster: one question and one answer, on a TLS connection of their own.
+//! How a machine joins the cluster: one request and one response, on a TLS connection of their own.
 //!
 //! The connection begins with [`GREETING`]. Each message is a four-byte big-endian length and MessagePack with named
-//! fields. Invariant: a question is sent only once the server has been checked, since it holds secrets.
+//! fields. Invariant: a request is sent only once the server has been checked, since it holds secrets.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! What a node and its server tell each other.
+//! The messages between a node and its server.
 
 use std::sync::Arc;
 

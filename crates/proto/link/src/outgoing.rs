@@ -3,8 +3,8 @@
 //! Invariant: it holds no memory while it is empty. A channel holds over a kilobyte, and a server has one of these for
 //! each of ten thousand nodes.
 //!
-//! Pieces of streams and large messages each have only a share of the room, and wait for that in a line of their own.
-//! So however many there are, few are ahead of a heartbeat.
+//! Pieces of streams and large messages each have only a share of the room, and wait for it in a queue of their own. So
+//! however many there are, few are ahead of a heartbeat.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

@@ -84,7 +84,7 @@ pub(crate) struct Inner {
 }
 
 impl Control {
-    /// A server with a log of its own takes office at once, so the store's writer must be running.
+    /// A server with a log of its own begins its term at once, so the store's writer must be running.
     pub async fn start(store: Store, settings: ControlSettings) -> Result<Self, StartError> {
         let keyring = Keyring::new(settings.key_file.as_deref())?;
         let time = Arc::new(Timekeeper::new(store.clone(), settings.patience()));

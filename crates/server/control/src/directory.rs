@@ -1,4 +1,4 @@
-//! Works out what one DNS directory has not yet been told of the catalogue.
+//! Works out which changes of the catalogue one DNS directory has not been sent yet.
 //!
 //! Invariant: the updates, applied in order, give exactly the healthy instances of the last snapshot.
 
@@ -21,9 +21,9 @@ const MAX_ENDPOINTS: usize = 100_000;
 #[derive(Debug)]
 pub struct DirectoryFeed {
     guarded: bool,
-    /// The node that is told only of the environments in which it has an unfinished allocation.
+    /// The node that is sent only the environments in which it has an unfinished allocation.
     only_for: Option<NodeId>,
-    /// The indexes of the topics at the last look.
+    /// The indexes of the topics at the last read.
     looked: Option<Vec<Index>>,
     told: BTreeMap<Namespace, Told>,
 }

@@ -1,7 +1,7 @@
 //! The environment manager.
 //!
-//! Invariant: an environment that is alive or dying has exactly one crew of workers, and its record is removed only
-//! after they have stopped. No worker's failure is fatal, so none is felt in another environment.
+//! Invariant: an environment that is alive or dying has exactly one set of workers, and its record is removed only
+//! after they have stopped. No worker's failure is fatal, so none affects another environment.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -48,7 +48,7 @@ impl EnvironmentWorker for DeciderWorker {
     }
 }
 
-/// The running crews, for reports.
+/// The supervisor of each environment's workers, for reports.
 #[derive(Clone, Default)]
 pub(crate) struct Crews(Arc<Mutex<HashMap<Namespace, Supervisor<String>>>>);
 
@@ -79,7 +79,8 @@ impl Manager {
             let view = self.store.snapshot().environments_only();
             for name in view.environments_changed_since(&seen) {
                 let [was, is] = [&seen, &view].map(|view| view.environment(name).map(|row| row.create_index));
-                // One that was removed and created again between two looks gets a new crew, after the old has gone.
+                // One that was removed and created again between two reads gets new workers, after the old ones have
+                // stopped.
                 if was != is {
                     crews.stop(name);
                 }

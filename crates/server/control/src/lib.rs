@@ -1,7 +1,7 @@
 //! What the leader runs.
 //!
-//! Every worker is a pure [`decide::Decider`] inside one thin shell. It keeps nothing that it cannot rebuild from the
-//! state, so a restart after a crash is its everyday path. Knows nothing of HTTP or of how tasks are run.
+//! Most workers are a pure [`decide::Decider`] inside one shared runner. A worker keeps nothing that it cannot rebuild
+//! from the state, so a restart after a crash is its everyday path. Knows nothing of HTTP or of how tasks are run.
 
 mod access;
 mod collector;

@@ -18,7 +18,7 @@ use tokio::{
 
 use crate::{Control, ExtraWorkers, KeyError, StartError, control::Inner};
 
-/// Holds the latest term for which this server has made ready, which is cancelled once it is over.
+/// Holds the latest term that this server has begun. Its token is cancelled once it is over.
 pub(crate) struct Office(watch::Sender<CancellationToken>);
 
 impl Office {
@@ -160,7 +160,7 @@ impl Control {
                 within(&term, &cancel, |stop| self.run_term(extra.clone(), stop)).await?;
                 continue;
             }
-            // Cancel-safe: taking office again does no harm.
+            // Cancel-safe: beginning the term again does no harm.
             let outcome = tokio::select! {
                 outcome = self.take_office() => outcome,
                 error = self.mind_keys() => Err(error.into()),

@@ -1,8 +1,8 @@
 //! The one planner, which the environments take turns at.
 //!
 //! Invariant: a turn at it is bounded in steps, and environments get equal time, so a flood or a slow job in one delays
-//! another by about one plan. A pass that needs more than a turn is made aside, on a thread of its own, and ends with
-//! its job's version or its worker. A panic fails only the evaluation that caused it.
+//! another by about one plan. A pass that needs more than a turn runs in the background, on a thread of its own, and
+//! ends with its job's version or its worker. A panic fails only the evaluation that caused it.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -39,7 +39,7 @@ pub(crate) struct Planner {
     store: Store,
     time: Arc<Timekeeper>,
     desk: Arc<Shared<Desk>>,
-    /// One pass at a time is made aside, so all slow jobs together take one core.
+    /// One pass at a time runs in the background, so all slow jobs together take one core.
     aside: Arc<Semaphore>,
     metrics: Arc<Metrics>,
 }
@@ -90,7 +90,7 @@ impl Planner {
         Ok(())
     }
 
-    /// Takes a turn unless `hold` has one, and gives it up for as long as a pass is made aside.
+    /// Takes a turn unless `hold` has one, and releases it while a pass runs in the background.
     async fn plan<'a>(
         &'a self,
         hold: &mut Option<Hold<'a, Desk>>,
@@ -207,7 +207,7 @@ impl Planner {
         run_blocking(pass).await.ok()?
     }
 
-    /// An evaluation that lost every race may be a blocked one, which would not come round again by itself.
+    /// An evaluation that lost every race may be a blocked one, which nothing else would retry.
     async fn requeue(&self, id: EvalId) -> Result<Option<Staged<()>>, SubmitError> {
         let mut update = Transitions::default();
         if let Some(eval) = self.store.head().await.eval(id) {

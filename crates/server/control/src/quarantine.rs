@@ -1,4 +1,4 @@
-//! Sets aside the jobs whose planning brought this server down, before it plans anything again.
+//! Quarantines the jobs whose planning crashed this server, before it plans anything again.
 
 use tarpan_crash::{Suspect, Suspects, Work};
 use tarpan_state::command::QuarantineJob;

@@ -1,4 +1,4 @@
-//! The state handle of one run of an environment's worker.
+//! The store as one run of an environment's worker sees it.
 //!
 //! Invariant: nothing outside the environment is changed through it, and nothing at all once the run has ended, even
 //! by a task that the worker left behind.
@@ -47,8 +47,8 @@ impl Scope {
         self.store.entries_of(index, usize::MAX, &|owner| owner == wanted)
     }
 
-    /// Succeeds only if this server still leads, by etcd's word and no clock's. The store fences its own writes; this
-    /// comes right before each effect outside it.
+    /// Succeeds only if this server still leads, as etcd confirms, without relying on a clock. The store fences its own
+    /// writes; this comes right before each effect outside it.
     pub async fn confirm(&self) -> Result<(), SubmitError> {
         if self.closed.load(Ordering::Acquire) {
             return Err(SubmitError::Stopped);
@@ -56,7 +56,7 @@ impl Scope {
         self.store.confirm().await
     }
 
-    /// Waits while the state is known to lack some of what has happened. Cancel-safe.
+    /// Waits while the state is known to be behind the nodes. Cancel-safe.
     pub async fn until_current(&self) {
         let watch = self.watch([Topic::Table(Table::Settings)]);
         while self.snapshot().is_behind() {

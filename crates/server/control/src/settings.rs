@@ -34,7 +34,7 @@ impl ControlSettings {
         self.heartbeat_interval.min(self.heartbeat_grace).max(Nanos::millis(50))
     }
 
-    /// How long a node may say nothing.
+    /// How long a node may be silent.
     pub(crate) fn silence(&self) -> Nanos {
         self.heartbeat() + self.heartbeat_grace
     }

@@ -1,7 +1,7 @@
 //! A lock that gives those who want it equal time, not equal numbers of turns.
 //!
-//! Invariant: whoever has held it for longer than a turn passes, while others wait, until they have had as much. Nobody
-//! passes for nobody, so the lock is never idle while it is wanted.
+//! Invariant: a user that has held it for longer than a turn skips turns until the waiting users have had as much time.
+//! It skips none if nobody else waits, so the lock is never idle while it is wanted.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -14,7 +14,7 @@ use tokio::{
 };
 
 const TURN: Duration = Duration::from_micros(500);
-/// A holder that the machine has kept waiting is not made to pay for all of that.
+/// Bounds the debt, since the operating system may have descheduled the holder.
 const MOST_OWED: Duration = Duration::from_secs(2);
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
-//! The one shell around every decider: read, decide, act, wait.
+//! The loop that runs every decider: read, decide, act, wait.
 //!
-//! Invariant: a decider that has been slow decides off the runtime's threads, and rests for as long as it took.
+//! Invariant: a decider that has been slow decides off the runtime's threads, and then pauses for as long as it took.
 
 use std::{
     future::pending,
@@ -43,7 +43,7 @@ impl Batch for Merged {
     }
 }
 
-/// What a worker acts through. It lasts for one term of leadership.
+/// Runs deciders and performs their actions. It lasts for one term of leadership.
 #[derive(Clone)]
 pub(crate) struct Shell {
     pub(crate) store: Store,
@@ -55,7 +55,8 @@ pub(crate) struct Shell {
 }
 
 impl Shell {
-    /// Runs a decider until it is cancelled. A write that cannot be stored ends it, and its supervisor starts a new one.
+    /// Runs a decider until it is cancelled. A write that cannot be stored ends it, and its supervisor starts a new
+    /// one.
     pub(crate) async fn run(self, decider: Box<dyn Decider>, cancel: CancellationToken) -> WorkerResult {
         // Cancel-safe: a command is applied whole or not at all, and the next decider starts from the state.
         match cancel.run_until_cancelled(self.follow(decider)).await {
@@ -121,7 +122,7 @@ impl Shell {
     async fn submit(&self, command: &AnyCommand) -> Result<(), BoxError> {
         match command.submit(&self.store, self.scope.as_deref()).await {
             Ok(()) => Ok(()),
-            // Somebody else got there first, which the next decision will see.
+            // Another command has changed the state first, which the next decision will see.
             Err(SubmitError::Refused(refusal)) => {
                 tracing::debug!(%refusal, "a decision was overtaken");
                 Ok(())

@@ -1,7 +1,7 @@
 //! Where the leader's workers get the time.
 //!
 //! Invariant: no worker is given a time before the state has accounted for all that has happened to the clock until
-//! then: a step of the wall clock, or a while in which this server did not run.
+//! then: a step of the wall clock, or a period in which this server did not run.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub(crate) struct Timekeeper {
     store: Store,
     patience: Patience,
     attendance: Mutex<Attendance>,
-    /// Held while the state is brought up to date, so that an absence is given back once.
+    /// Held while the state is brought up to date, so that deadlines are extended once for each pause.
     recording: tokio::sync::Mutex<()>,
 }
 
@@ -50,13 +50,13 @@ impl Timekeeper {
         loop {
             match self.check() {
                 (reading, None) => return Ok(reading),
-                // Boxed, so that an idle worker does not hold room for it.
+                // Boxed, so that an idle worker's future stays small.
                 (_, Some(_)) => Box::pin(self.record()).await?,
             }
         }
     }
 
-    /// With the time away, if there is anything to record.
+    /// With the paused time, if there is anything to record.
     fn check(&self) -> (Reading, Option<Nanos>) {
         let (reading, mut attendance) = (Reading::now(), self.attendance.lock());
         attendance.attend(reading.uptime);
@@ -86,10 +86,10 @@ impl Timekeeper {
         Ok(())
     }
 
-    /// Shows that this server runs, and looks at the clock, until it is cancelled.
+    /// Feeds the pause detector and checks the clock, until it is cancelled.
     pub(crate) async fn run(self: Arc<Self>, cancel: CancellationToken) -> WorkerResult {
         let tick = self.attendance.lock().tick().to_std();
-        // On its own, since waiting for a slow disk is no absence.
+        // On its own, since waiting for a slow disk is not a pause.
         let attend = async {
             loop {
                 self.attended();

@@ -14,7 +14,7 @@ use tarpan_state::{Entry, Touched};
 /// Bounds the memory that old rows are kept alive for. A share's newest entry stays whatever its size.
 const CHANGES_PER_SHARE: u64 = 8192;
 const KEPT_CHANGES: u64 = 4 * CHANGES_PER_SHARE;
-/// A change counts once more for each time that its row weighs this much.
+/// A change counts once more for each multiple of this in its row's weight.
 const BYTES_PER_CHANGE: u64 = 8 << 10;
 
 /// An environment, or `None` for the cluster.
@@ -33,7 +33,7 @@ pub struct Recent {
 }
 
 pub(crate) struct Backlog {
-    /// The changes of each entry, apart by their owner.
+    /// The changes of each entry, split by owner.
     parts: BTreeMap<Index, Vec<(Owner, Arc<Entry>)>>,
     shares: HashMap<Owner, Share>,
     changes: u64,

@@ -16,11 +16,11 @@ use tokio::sync::watch;
 
 use crate::{Committed, Staged, Store, SubmitError, store::Shared, writer::Item};
 
-/// What a server tells the others about itself. The names of its fields are part of the stored format.
+/// What a server publishes about itself. The names of its fields are part of the stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Server {
-    /// What tells servers apart. Names may repeat.
+    /// Unique among the servers. Names may repeat.
     pub id: String,
     pub name: String,
     pub datacenter: String,
@@ -36,7 +36,7 @@ pub struct Leader {
     pub server: Server,
     /// Higher for each later leader.
     pub term: i64,
-    /// Cancelled when this server no longer takes it for the leader.
+    /// Cancelled when this server no longer regards it as the leader.
     pub reign: CancellationToken,
 }
 

@@ -27,7 +27,7 @@ use crate::{
 
 /// How many commands may wait for one sync before further ones wait to be applied.
 const MAX_BATCH: usize = 1024;
-/// An environment whose command held the writer for longer then leaves it to the others for as long.
+/// An environment whose command held the writer for longer than this then waits for the same time.
 const SLOW_COMMAND: Duration = Duration::from_millis(10);
 const LONGEST_REST: Duration = Duration::from_millis(500);
 
@@ -114,7 +114,7 @@ impl<T> Staged<T> {
         Staged { answer, generation: self.generation, ticket: self.ticket }
     }
 
-    /// A refusal waits too, since it may tell of writes that are not yet durable.
+    /// A refusal waits too, since it may reveal writes that are not yet durable.
     pub async fn durable(self) -> Result<Committed<T>, SubmitError> {
         match self.ticket.await.map_err(|_| SubmitError::Stopped)? {
             Ok(generation) if generation == self.generation => Ok(self.answer?),
@@ -140,7 +140,7 @@ impl Store {
         Self::new(Box::new(log), view, None)
     }
 
-    /// With a `cluster` it takes no command until it is told to lead.
+    /// With a `cluster` it takes no command until it becomes the leader.
     pub(crate) fn new(log: Box<dyn Log>, view: Snapshot, cluster: Option<Cluster>) -> (Self, Writer) {
         let (view, term, is_open) = (Arc::new(view), CancellationToken::new(), cluster.is_none());
         if !is_open {
@@ -198,7 +198,7 @@ impl Store {
         Ok(self.stage_timed(command).await?.0)
     }
 
-    /// Also tells for how long the command held the head.
+    /// Also returns for how long the command held the head.
     async fn stage_timed<C: Command>(&self, command: C) -> Result<(Staged<C::Output>, Duration), SubmitError> {
         let permit = self.batcher.reserve().await.map_err(|_| SubmitError::Stopped)?;
         let mut head = self.shared.head.lock().await;

@@ -1,4 +1,4 @@
-//! What a follower keeps in mind for the day on which it leads.
+//! What a follower records for its takeover as the leader.
 
 use tarpan_model::{
     Index,
@@ -19,7 +19,7 @@ pub(crate) struct Succession {
 }
 
 impl Succession {
-    /// An entry that one read lacked and the next has was written in between, which tells of the leader's clock.
+    /// An entry that one read lacked and the next has was written in between, which bounds the leader's clock.
     pub(crate) fn note_read(&mut self, view: &Snapshot, began: Nanos, ended: Nanos) {
         let Some((index, last_began)) = self.last_read.replace((view.index(), began)) else { return };
         let time = view.last_entry_time();
@@ -36,12 +36,12 @@ impl Succession {
 }
 
 impl Store {
-    /// What this server saw of the last leader's clock. It is forgotten, since the clock is this server's from now on.
+    /// This server's estimate of the last leader's clock. It is cleared, since the clock is this server's from now on.
     pub fn take_sighting(&self) -> Option<Sighting> {
         std::mem::take(&mut *self.shared.succession.lock()).sighting
     }
 
-    /// Has this server try to take the place of the leader of `term`, if that still leads.
+    /// Makes this server try to replace the leader of `term`, if that still leads.
     pub fn contest(&self, term: i64) {
         self.shared.succession.lock().contested = Some(term);
     }

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 /// Once this much waits, further commands wait to be applied.
 const MOST_BYTES: u64 = 64 << 20;
-/// Lighter entries are not counted, since their number in a batch bounds them as well.
+/// Smaller entries are not counted, since their number in a batch bounds them as well.
 const LEAST_COUNTED: u64 = 64 << 10;
 
 #[derive(Default)]

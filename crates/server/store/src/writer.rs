@@ -106,7 +106,7 @@ impl Publisher {
         }
         let (log, shared) = (self.log.clone(), self.shared.clone());
         let durable = run_blocking(move || {
-            // An answer that changes nothing still tells of the state, which a deposed leader does not know.
+            // A command that changes nothing still reveals the state, which may be stale on a deposed leader.
             let Some(after) = after else { return log.lock().confirm() };
             if replaces {
                 log.lock().replace(&after)?;

@@ -13,7 +13,7 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trust {
-    /// Oldest first. The last one signs, and the others count until they are retired.
+    /// Oldest first. The last one signs, and the others are trusted until they are retired.
     pub authorities: Vec<Authority>,
     /// The fingerprints of those that were retired, so that no restore brings one back.
     pub retired: Vec<String>,
@@ -30,7 +30,7 @@ pub struct Authority {
     pub create_time: Timestamp,
 }
 
-/// A node's right to certificates. None of them counts without it.
+/// A node's right to certificates. None of them is valid without it.
 ///
 /// It outlasts the node's record, so that a machine that was off for long comes back by itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct Enrolment {
     pub pool: PoolName,
     /// As in [`crate::node::Node`].
     pub secret_digest: Bytes,
-    /// The fingerprint of the node's public key. If it is empty, no certificate counts, and the node's secret gets it
+    /// The fingerprint of the node's public key. If it is empty, no certificate is valid, and the node's secret gets it
     /// none: it runs in a server, or was purged before a restore brought its record back.
     pub key: String,
     /// The fingerprint of the CA whose certificate the node last showed.

@@ -1,4 +1,4 @@
-//! The nodes of the latest snapshot, laid out for finding room.
+//! The nodes of the latest snapshot, indexed for finding free capacity.
 //!
 //! Invariant: it is a cache. It follows snapshots at a cost in proportion to what changed between them, and no answer
 //! depends on which snapshots it has seen before.

@@ -1,7 +1,7 @@
-//! Splits the nodes that take work into classes that a job cannot tell apart, so that one node answers for its class.
+//! Splits the nodes that take work into classes that a job cannot tell apart, so that one node stands for its class.
 //!
 //! Jobs that read the same properties share a partition, and a property that a job does not read splits nothing for it.
-//! Invariant: [`Partitions::by`] hands out a partition only once it is in step with the fleet.
+//! Invariant: [`Partitions::by`] hands out a partition only once it is up to date with the fleet.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::meter::Meter;
 
-/// Beyond these, the environment that has had the most built loses its longest unused one.
+/// Beyond these, the environment with the most partitions loses its least recently used one.
 const MOST_PARTITIONS: usize = 32;
 /// A partition by more properties than this, or by longer names, is kept only until the next such is asked for.
 const MOST_PROPERTIES: usize = 32;
@@ -65,7 +65,7 @@ impl Partitions {
         } else if properties.len() > MOST_PROPERTIES || properties.iter().any(|name| name.len() > LONGEST_NAME) {
             let known = self.wide.take().filter(|wide| wide.properties == properties);
             let mut wide = known.unwrap_or_else(|| Partition::new(properties, fleet));
-            // Half of one is not kept, or it could grow past what any pass may pay for.
+            // A half-built one is not kept, or it could grow beyond the step budget of any pass.
             return wide.catch_up(fleet, meter).then(|| &*self.wide.insert(wide));
         } else {
             match self.kept.iter().position(|(_, partition)| partition.properties == properties) {
@@ -127,7 +127,7 @@ impl Partition {
         }
     }
 
-    /// Returns whether it is in step.
+    /// Returns whether it is up to date.
     fn catch_up(&mut self, fleet: &Fleet, meter: &Meter<'_>) -> bool {
         let mut key = Vec::new();
         let steps = 16 + self.properties.iter().map(|name| 1 + name.len() / 64).sum::<usize>();
@@ -208,8 +208,8 @@ impl Partition {
     }
 }
 
-/// Writes down all that nodes of one class have in common. That includes their rough size, so that less free memory
-/// means a fuller node.
+/// Encodes all that nodes of one class have in common. That includes their rough size, so that less free memory means a
+/// fuller node.
 fn write_key(node: &NodeInfo, properties: &[String], key: &mut Vec<u8>) {
     key.clear();
     key.extend(node.core_mhz.to_le_bytes());

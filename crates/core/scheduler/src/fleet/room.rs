@@ -1,4 +1,5 @@
-//! Nodes ordered by their free room, so that the next one with enough is found without looking at those with too little.
+//! Nodes ordered by their free room, so that the next one with enough is found without looking at those with too
+//! little.
 //!
 //! Each class of nodes is a treap ordered by free memory, in which every subtree knows its most free CPU and disk.
 //! Invariant: what a search returns depends on the entries alone, never on the order in which they came.

@@ -110,7 +110,8 @@ impl<'a> Demand<'a> {
         self.reserve(node, usage, || usage.allocs.wrapping_mul(7919)).map(drop)
     }
 
-    /// Ports are taken from all over the range, so one that was just given up, and may still be in use, is seldom picked.
+    /// Ports are taken from all over the range, so one that was just given up, and may still be in use, is seldom
+    /// picked.
     fn free_port(
         &self,
         node: &NodeInfo,

@@ -62,9 +62,9 @@ fn depends_on_allocs(reason: &str) -> bool {
     reason.starts_with("distinct_")
 }
 
-/// The same nodes are within reach as when `earlier` was written, and the same are ruled out.
+/// The same nodes are in the job's pool and datacenters as when `earlier` was written, and the same are ruled out.
 pub(super) fn agrees_with(survey: &PlacementMetrics, earlier: &PlacementMetrics) -> bool {
-    // The reasons that depend on the job's other allocations are not part of a survey.
+    // The reasons that depend on the job's other allocations are not part of the base metrics.
     let fixed = earlier.constraint_filtered.iter().filter(|(reason, _)| !depends_on_allocs(reason));
     (&survey.pool, survey.nodes_in_pool) == (&earlier.pool, earlier.nodes_in_pool)
         && survey.nodes_available == earlier.nodes_available

@@ -38,7 +38,7 @@ use crate::{
 
 const BYTES_WEIGHED_PER_STEP: usize = 256;
 
-/// What came of one group's placements.
+/// The result of one group's placements.
 #[derive(Debug, Default)]
 pub(crate) struct Placed {
     pub updates_tried: usize,
@@ -93,7 +93,7 @@ pub(crate) struct Placer<'a, 'p> {
     pub draft: &'p mut Draft<'a>,
     pub rng: &'p mut fastrand::Rng,
     pub placed: Placed,
-    /// What a new allocation of each version weighs.
+    /// The weight of a new allocation of each version.
     pub new_weights: BTreeMap<Index, u64>,
 }
 
@@ -224,7 +224,7 @@ impl<'a> Placer<'a, '_> {
         None
     }
 
-    /// A replacement needs room only as far as it is heavier, since the one that it replaces will be collected.
+    /// A replacement needs room only as far as its weight is greater, since the one that it replaces will be collected.
     fn state_needed(&mut self, wanted: &Wanted<'a>) -> u64 {
         let subject = self.subject;
         let mut weigh = |job: &'a Job| {
@@ -260,7 +260,7 @@ impl<'a> Placer<'a, '_> {
         let (ledger, placed) = (&self.draft.ledger, &mut self.placed);
         let is_first = placed.failure.is_none();
         let failure = placed.failure.get_or_insert_with(|| picker.survey.clone());
-        // A try that gets nowhere repeats what was said before, so that it neither looks at each node nor writes.
+        // A retry that places nothing repeats the earlier reasons, so that it neither looks at each node nor writes.
         let earlier = self.earlier_failure.filter(|earlier| {
             is_first && self.draft.placements.is_empty() && metrics::agrees_with(&picker.survey, earlier)
         });

@@ -1,8 +1,8 @@
 //! Finds the best node for one allocation of a group after another.
 //!
-//! Classes that the group's affinities and spreads cannot tell apart form a zone. Each zone keeps a heap of offers: from
-//! each class the next node with room, plus every node that the plan has touched or the group is on. The zones are in a
-//! heap too, so a pick costs a few heap steps and one step in a class's tree, however many nodes there are.
+//! Classes that the group's affinities and spreads cannot tell apart form a zone. Each zone keeps a heap of candidates:
+//! from each class the next node with room, plus every node that the plan has touched or the group is on. The zones are
+//! in a heap too, so a pick costs a few heap steps and one step in a class's tree, however many nodes there are.
 //!
 //! Invariant: an entry in either heap may overrate its node or zone but never underrates it, so the top is the best as
 //! soon as it proves to be up to date. Ties go by node id.
@@ -29,7 +29,7 @@ struct Offer {
     score: Score,
     id: Reverse<NodeId>,
     slot: Slot,
-    /// It stands for the rest of its class too.
+    /// It represents the rest of its class too.
     leads_class: bool,
 }
 
@@ -50,7 +50,7 @@ struct Zone {
     rank: Option<Rank>,
 }
 
-/// A class that suits the group.
+/// A class that is feasible for the group.
 #[derive(Debug, Clone, Copy)]
 struct Suited {
     zone: usize,
@@ -83,7 +83,8 @@ pub(crate) struct Picker<'p> {
     zones: Vec<Zone>,
     zones_by_counter: HashMap<CounterId, Vec<usize>>,
     ranking: BinaryHeap<(Rank, usize)>,
-    /// Nodes that make their own offers, since their place in their class's tree says too little.
+    /// Nodes that are candidates by themselves, since their position in their class's tree does not reflect the plan or
+    /// the group.
     singled_out: HashSet<Slot>,
     avoided: HashSet<Slot>,
     /// Room has run out, and nodes are rated by what would have to go.
@@ -175,7 +176,7 @@ impl<'p> Picker<'p> {
         Some(Offer { score, id: Reverse(node.id), slot, leads_class })
     }
 
-    /// Has a node make its own offer from now on, and returns its zone.
+    /// Makes a node a candidate by itself from now on, and returns its zone.
     fn offer(&mut self, slot: Slot, ledger: &Ledger<'_>) -> Option<usize> {
         let zone = self.zone_of(slot)?;
         self.singled_out.insert(slot);
@@ -248,7 +249,7 @@ impl<'p> Picker<'p> {
         }
     }
 
-    /// Takes note that a node has `change` more of the group's allocations, which the ledger already shows.
+    /// Takes note that a node has `change` more of the group's allocations, which the proposed usage already includes.
     pub fn count(&mut self, slot: Slot, change: i64, ledger: &Ledger<'_>) {
         let node = &ledger.fleet[slot].node.info;
         self.crowd.count(node, Kin::Sibling, change);

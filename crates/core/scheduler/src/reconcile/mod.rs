@@ -1,8 +1,8 @@
 //! Compares what a group has with what its job asks for, and says what to stop, update and place.
 //!
-//! A group is a row of seats: one per index for service and batch jobs, one per node for the others. Each seat wants one
-//! allocation. Invariant: everything follows from the snapshot, so work that a plan leaves undone is found again by the
-//! next. Knows nothing of which node has room.
+//! A group is a list of slots: one per index for service and batch jobs, one per node for the others. Each seat wants
+//! one allocation. Invariant: everything follows from the snapshot, so work that a plan leaves undone is found again by
+//! the next. Knows nothing of which node has room.
 
 mod backoff;
 mod per_node;
@@ -47,7 +47,7 @@ pub(crate) type Alloc<'a> = &'a Arc<Allocation>;
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Edit {
     Stop(StopReason),
-    /// Its node has been silent since then, and is given up.
+    /// Its node has been silent since then, and counts as lost.
     Lose(Timestamp),
     /// Its node has been silent since then, and may yet return.
     Disconnect(Timestamp),
@@ -104,7 +104,7 @@ pub(crate) struct Work<'a> {
     /// These take the job's current version and go on running.
     pub in_place: Vec<Alloc<'a>>,
     wakes: Vec<Wake<'a>>,
-    /// Allocations that were waited for, and then dismissed.
+    /// Allocations that were waited for, and then stopped for good.
     given_up: BTreeSet<AllocId>,
     pub placements: Vec<Wanted<'a>>,
     /// Destructive updates, in the order in which to make them.
@@ -127,7 +127,7 @@ impl<'a> Work<'a> {
     }
 }
 
-/// What all groups of a job are judged against.
+/// What all groups of a job share in one pass.
 #[derive(Clone, Copy)]
 pub(crate) struct Situation<'a> {
     pub view: &'a Snapshot,
@@ -138,7 +138,7 @@ pub(crate) struct Situation<'a> {
     pub suspended: bool,
 }
 
-/// One group of a job that is meant to run.
+/// Reconciles one group of a job that is meant to run.
 pub(crate) struct Subject<'a> {
     pub situation: Situation<'a>,
     pub job: &'a Arc<Job>,
@@ -215,7 +215,7 @@ impl<'a> Subject<'a> {
         alloc.job_revision == self.job.job_modify_index
     }
 
-    /// The `canary` setting, unless the version has been through a deployment and so needs no trial.
+    /// The `canary` setting, unless the version has been through a deployment and so needs no canaries.
     fn canary_setting(&self, holders: &[Alloc<'a>]) -> u32 {
         let proven = self.deployment.is_some() || holders.iter().any(|alloc| self.is_current(alloc));
         self.group.rollout().filter(|_| !proven).map_or(0, |update| update.canary)

@@ -98,7 +98,7 @@ impl<'a> Subject<'a> {
         work
     }
 
-    /// The seats that have or had an allocation, by node. Dismisses those on nodes that the job rules out.
+    /// The seats that have or had an allocation, by node. Stops those on nodes that the job rules out.
     fn taken_seats(&self, needs: &Needs<'_>, work: &mut Work<'a>) -> Vec<(NodeId, Seat<'a>)> {
         let mut members = Vec::with_capacity(self.allocs.len());
         for alloc in self.allocs {

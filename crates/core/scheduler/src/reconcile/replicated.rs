@@ -70,7 +70,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// The members of the ordinary seats and of the canaries' seats, by index and then by age. Dismisses the rest.
+    /// The members of the ordinary seats and of the canaries' seats, by index and then by age. Stops the rest.
     fn members(&self, work: &mut Work<'a>) -> (Vec<Member<'a>>, Vec<Member<'a>>) {
         let promoted = self.deployment.filter(|it| it.groups.get(&self.group.name).is_some_and(|group| group.promoted));
         let (mut members, mut canaries) = (Vec::with_capacity(self.allocs.len()), Vec::new());

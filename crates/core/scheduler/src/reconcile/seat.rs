@@ -1,6 +1,6 @@
 //! Decides which of a seat's allocations holds it, and stops the others.
 //!
-//! Invariant: a seat is left with at most one live allocation on a node that is heard from.
+//! Invariant: a seat is left with at most one live allocation on a node that is not silent.
 
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
@@ -20,7 +20,7 @@ use crate::needs::Needs;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
     Here,
-    /// Its node is silent, and it is not given up.
+    /// Its node is silent, and it is not lost yet.
     Away,
     /// Batch work that ran to its end.
     Finished,
@@ -49,10 +49,10 @@ pub(super) struct Member<'a> {
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Seat<'a> {
     Held(Alloc<'a>),
-    /// Its allocation is away and must not be replaced.
+    /// Its allocation is disconnected and must not be replaced.
     Kept(Alloc<'a>),
     Finished,
-    /// With the last allocation that had it, which is away or has left.
+    /// With the last allocation that had it, which is disconnected or has left.
     Vacant(Option<Member<'a>>),
 }
 
@@ -80,7 +80,7 @@ pub(crate) fn has_begun(job: &Job, alloc: &Allocation) -> bool {
 
 fn fate_of_ended(alloc: &Allocation) -> Fate {
     let stopped = alloc.desired != DesiredStatus::Run;
-    // A stop can cross the news that the work was done.
+    // A stop may cross the report that the work was done.
     let ended_by_itself = |task: &TaskState| {
         let saw = |kind| task.events.iter().any(|event| event.kind == kind);
         !task.failed && saw(TaskEventType::Terminated) && !saw(TaskEventType::Killing) && !saw(TaskEventType::Killed)
@@ -181,7 +181,8 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// The work for allocations whose job cannot be planned: they stay, unless their node or environment says otherwise.
+    /// The work for allocations whose job cannot be planned: they stay, unless their node or environment says
+    /// otherwise.
     pub fn leave_alone(&self, allocs: &[Alloc<'a>]) -> Work<'a> {
         let mut work = Work::default();
         for alloc in allocs {
@@ -217,7 +218,7 @@ impl<'a> Subject<'a> {
         let kept = holder.or(last.map(|member| member.alloc)).map(|alloc| alloc.id);
         let contested = with(Fate::Here).any(|alloc| has_returned(alloc));
         for member in members.iter().filter(|member| Some(member.alloc.id) != kept) {
-            // One that is away and has been replaced has its say when it returns.
+            // One that is disconnected and has been replaced is compared with its replacement when it returns.
             if member.fate != Fate::Away || contested || (holder.is_some() && unreplaced(&member)) {
                 let reason = if contested { StopReason::OtherKept } else { StopReason::NotNeeded };
                 self.situation.dismiss(*member, reason, work);
@@ -246,8 +247,8 @@ impl<'a> Subject<'a> {
         allowed && !is_back && !self.job.kind.is_per_node()
     }
 
-    /// Which of two that both run in one seat stays: a promoted canary and its elder, or one that has returned and its
-    /// replacement.
+    /// Which of two that both run in one seat stays: a promoted canary and the older version, or one that has returned
+    /// and its replacement.
     fn choose(&self, needs: &Needs<'_>, older: Alloc<'a>, newer: Alloc<'a>) -> Alloc<'a> {
         if older.job_revision > newer.job_revision {
             return older;

@@ -32,7 +32,7 @@ impl<'a> Subject<'a> {
         self.situation.meter.spend(4 + 2 * self.steps_for_previous(job, alloc)).then_some(())?;
         let mut wanted = Wanted { job, ..self.wanted(index, Some(alloc), Cause::Vacancy) };
         if job.job_modify_index != alloc.job_revision {
-            // Another version starts with a clean record, and need not wait out the failures of this one.
+            // Another version starts without a reschedule history, and need not wait out the failures of this one.
             if fate == Fate::Left(Leaving::Failed) {
                 return Some(Wanted { cause: Cause::Failure, ..wanted });
             }
@@ -89,7 +89,7 @@ impl<'a> Subject<'a> {
         if alloc.transition.force_reschedule == Some(true) || alloc.transition.migrate == Some(true) {
             return Some(Nanos::ZERO);
         }
-        // One that never worked is tried again only on the word of its deployment, which might rather fail.
+        // One that never worked is replaced only when its deployment marks it, since the deployment may fail instead.
         let on_trial = alloc.is_unhealthy() && alloc.deployment_id.is_some() && (held || self.in_rollout(alloc));
         if on_trial && !self.is_marked(alloc) {
             return None;
@@ -101,7 +101,8 @@ impl<'a> Subject<'a> {
             return Some(Nanos::ZERO);
         }
         let delay = backoff::delay(policy, &alloc.lineage().reschedules, failed_at);
-        // Where `modify_time` stands in for the failure, noting a follow-up moves it, which must not move the follow-up.
+        // Where `modify_time` stands in for the failure, noting a follow-up moves it, which must not move the
+        // follow-up.
         let followup = alloc.lineage().followup_eval.and_then(|id| self.situation.view.eval(id));
         let promised = followup.filter(|eval| eval.trigger == Trigger::AllocFailure).and_then(|eval| eval.wait_until);
         let due = promised.map_or(failed_at + delay, |promised| promised.min(failed_at + delay));

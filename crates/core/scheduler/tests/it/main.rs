@@ -1,5 +1,5 @@
-//! What holds of plans as such: how they meet a state that has moved on, how large they get, and how they choose.
-//! What the scheduler decides over time is told by the scenarios of `tarpan-control`.
+//! What holds of plans as such: how they meet a state that has moved on, how large they get, and how they choose. What
+//! the scheduler decides over time is tested by the scenarios of `tarpan-control`.
 
 mod admission;
 mod bounds;

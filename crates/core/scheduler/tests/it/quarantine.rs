@@ -1,4 +1,4 @@
-//! What is still done for a job that has been set aside, and what takes it out.
+//! What is still done for a job in quarantine, and what takes it out.
 
 use tarpan_model::{
     alloc::{AllocReport, ClientStatus, Observed},

@@ -1,7 +1,7 @@
-//! Gives back the time for which no leader was there to those who had to tell one something by a deadline: deployments,
-//! disconnected nodes and the holders of locks.
+//! Extends deadlines by the time for which there was no leader, where meeting them needs one: those of deployments,
+//! disconnected nodes and lock holders.
 //!
-//! What an operator has set to end at a time, such as a drain, a TTL or a token, ends then.
+//! Deadlines that an operator has set, such as those of a drain, a TTL or a token, are not extended.
 
 use std::collections::BTreeMap;
 
@@ -16,12 +16,12 @@ use tarpan_model::{
 
 use crate::{Snapshot, Txn};
 
-/// An absence that has just ended.
+/// A period without a leader that has just ended.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Absence {
     Measured(Nanos),
-    /// It began at some time after `since`. So that a restart does not stretch every deadline, one is put off only as
-    /// far as it takes to leave `grace`.
+    /// It began at some time after `since`. So that a restart does not stretch every deadline, each is extended only
+    /// until `grace` is left of it.
     AtMost {
         since: Timestamp,
         grace: Nanos,
@@ -29,7 +29,7 @@ pub(super) enum Absence {
 }
 
 impl Absence {
-    /// How much later a deadline is to be, if it is.
+    /// By how much a deadline is extended, if at all.
     fn extension(self, deadline: Timestamp, now: Timestamp) -> Option<Nanos> {
         let (began, extension) = match self {
             Self::Measured(length) => (now - length, length),
@@ -40,7 +40,7 @@ impl Absence {
 }
 
 impl Txn<'_> {
-    /// A node is back whose silence was not held against it. The deployments of its jobs start their deadlines anew.
+    /// For a node that is back after its loss was deferred: restarts the deadlines of its jobs' deployments.
     pub(super) fn excuse_deployments_on(&mut self, node: NodeId) {
         let latest = self.allocs_on(node).filter_map(|alloc| self.job_entry(&alloc.job_key)?.latest_deployment());
         let active: BTreeMap<_, _> = latest.filter(|row| row.is_active()).map(|row| (row.id, row.clone())).collect();

@@ -31,7 +31,7 @@ fn check_text(what: &str, text: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// In their first order.
+/// Keeps the first occurrence of each.
 fn without_repeats<T: Ord + Clone>(mut items: Vec<T>) -> Vec<T> {
     let mut seen = std::collections::BTreeSet::new();
     items.retain(|item| seen.insert(item.clone()));
@@ -69,7 +69,7 @@ impl Command for PutAclPolicy {
     }
 }
 
-/// One that does not exist is as good as deleted. Roles and tokens keep its name.
+/// Deleting one that does not exist is no error. Roles and tokens keep its name.
 #[derive(Debug, Clone)]
 pub struct DeleteAclPolicy(pub PolicyName);
 

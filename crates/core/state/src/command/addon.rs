@@ -142,8 +142,8 @@ impl Command for BeginRelease {
     }
 }
 
-/// Makes these a module's jobs: registers those that are new, changed, stopped or gone, and stops those that it dropped.
-/// Answers with the jobs that it registered or stopped.
+/// Makes these a module's jobs: registers those that are new, changed, stopped or gone, and stops those that it
+/// dropped. Answers with the jobs that it registered or stopped.
 #[derive(Debug, Clone)]
 pub struct Install {
     pub namespace: Namespace,

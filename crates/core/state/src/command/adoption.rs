@@ -1,8 +1,8 @@
-//! A node's arrival, and taking over what it runs if the state does not contain all that it has seen.
+//! Registers a connecting node, and adopts its allocations if the state lacks some of what the node has seen.
 //!
-//! Invariant: adoption stops nothing that a node runs. Each step may be repeated until the last has made the node a
-//! member. So a job that a node brings is stored even if it is past a limit: it is held, and validated when somebody asks
-//! to keep it.
+//! Invariant: adoption stops nothing that a node runs. Each step may be repeated until the last has marked the node as
+//! synced. So a job that a node brings is stored even if it is past a limit: it is held, and validated when somebody
+//! asks to keep it.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -25,7 +25,7 @@ use crate::{Change, Command, Mismatch, Refusal, Txn, refusal::refuse};
 /// Of a job that comes from a node, and so has not passed this server's admission.
 const MOST_COUNT: u64 = 1_000_000;
 
-/// A node has dialled. It is registered unless it must not obey this state.
+/// A node has dialled. It is registered unless its history does not match this state's.
 #[derive(Debug, Clone)]
 pub struct JoinNode {
     pub registration: RegisterNode,
@@ -62,7 +62,7 @@ impl Command for JoinNode {
     }
 }
 
-/// Some allocations of an awaited node, all of one version of one job, as that node has them.
+/// Part of a node's inventory: some allocations, all of one version of one job, as that node has them.
 #[derive(Debug, Clone)]
 pub struct AdoptAllocs {
     pub node: NodeId,
@@ -90,7 +90,7 @@ impl Command for AdoptAllocs {
             txn.hold(&job.key());
         }
         for theirs in unknown {
-            // What it refers to is of a history that is gone.
+            // Its evaluation and deployment belong to the lost history.
             let record = AllocRecord {
                 node_id: node,
                 job_key: job.key(),
@@ -113,7 +113,7 @@ impl Command for AdoptAllocs {
     }
 }
 
-/// An awaited node has named all its allocations. It is a member from here on.
+/// A node has sent its whole inventory, and is marked as synced.
 #[derive(Debug, Clone)]
 pub struct FinishAdoption {
     pub node: NodeId,
@@ -176,7 +176,7 @@ impl Txn<'_> {
         self.request_eval(EvalRequest { job, trigger: Trigger::NodeUpdate, node_id: Some(node), deployment_id: None });
     }
 
-    /// What the node says of an allocation that the state knows wins, unless the state has it as ended.
+    /// For an allocation that the state knows, the node's record wins, unless the state has it as terminal.
     fn catch_up_with(&mut self, node: NodeId, theirs: AllocRecord) {
         let ours = self.alloc(theirs.id).filter(|ours| ours.node_id == node && !ours.status().is_terminal());
         let Some(ours) = ours else { return };
@@ -221,7 +221,7 @@ impl Txn<'_> {
             }
             Some(_) => {}
         }
-        // Of the versions of a job that only nodes know, the newest that runs stands for it.
+        // Of the versions of a job that only nodes know, the newest that runs becomes the current one.
         let is_current = entry.job().is_none_or(|current| {
             let current_runs = entry.allocs().any(|it| it.is_live() && it.job_revision == current.job_modify_index);
             entry.hold() == Some(JobHold::Unknown) && (runs, theirs.version) > (current_runs, current.version)

@@ -38,7 +38,7 @@ impl Command for StopAlloc {
     }
 }
 
-/// Marks for allocations, and the evaluations that will act on them. Any number of these merge into one commit.
+/// Transitions of allocations, and the evaluations that will act on them. Any number of these merge into one commit.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Transitions {
     pub allocs: BTreeMap<AllocId, Transition>,

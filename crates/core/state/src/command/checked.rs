@@ -1,7 +1,8 @@
 //! The one way by which a job becomes the current version.
 //!
 //! Invariant: a version is written only from a [`Checked`], so a command that makes or changes a job cannot leave out
-//! its validation. Only a change that asks for less is let through without, since the stored job may be older than a limit.
+//! its validation. Only a change that asks for less is let through without, since the stored job may be older than a
+//! limit.
 
 use tarpan_model::{
     id::GroupName,

@@ -1,7 +1,8 @@
 //! Keeps the stored times true when the leader's wall clock is set, or another machine's takes its place.
 //!
-//! Invariant: a step changes how long nothing has left to wait. Every time that a decision waits for is moved here. The
-//! times of ended records, which only garbage collection reads, are too many, and are corrected as they are read.
+//! Invariant: a step of the clock leaves the time remaining until each deadline as it was. Every time that a decision
+//! waits for is moved here. The times of ended records, which only garbage collection reads, are too many, and are
+//! corrected as they are read.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ use tarpan_model::{
 use super::absence::Absence;
 use crate::{Change, Command, Refusal, Snapshot, Txn};
 
-/// Brings the stored times in line with the leader's wall clock, and excuses the time for which no leader was there.
+/// Brings the stored times in line with the leader's wall clock, and extends deadlines by the time without a leader.
 /// Answers with the step that it found.
 #[derive(Debug, Clone, Copy)]
 pub struct SetClock {
@@ -85,7 +86,7 @@ impl Txn<'_> {
     fn move_times(&mut self, step: Nanos) {
         let (before, modify_index) = (Snapshot::clone(self), self.index());
         let moved = |time: Option<Timestamp>| time.map(|time| time + step);
-        // A row may have sat out earlier steps, while nothing waited for its times.
+        // A row may have been skipped by earlier steps, while no decision depended on its times.
         let modified = |time, index| before.clock().corrected(time, index) + step;
 
         for old in before.environments() {
@@ -140,8 +141,8 @@ impl Txn<'_> {
         }
     }
 
-    /// After a reboot, a clock that is ahead looks like a long downtime. So a TTL that seems to have ended `since` the
-    /// last sign of a leader has again what it had left then.
+    /// After a reboot, a clock that is ahead looks like a long downtime. So a TTL that seems to have expired after
+    /// `since`, the last sign of a leader, gets back the time that it had left then.
     fn spare_environments(&mut self, since: Timestamp) {
         let before = Snapshot::clone(self);
         for old in before.environments().filter(|environment| environment.life == Life::Alive) {

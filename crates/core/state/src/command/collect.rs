@@ -38,7 +38,7 @@ pub struct Retention {
 }
 
 impl Retention {
-    /// Everything that can go, goes.
+    /// Collects everything that can be collected, however recent.
     pub const NONE: Self = {
         let at_once = Nanos(i64::MIN);
         Self {
@@ -59,7 +59,7 @@ impl Default for Retention {
     }
 }
 
-/// Collects among the jobs from `from` on. Answers with where to go on, if it did not reach the end.
+/// Collects among the jobs from `from` on. Returns where to continue, if it did not reach the end.
 #[derive(Debug, Clone)]
 pub struct CollectJobs {
     pub from: JobKey,
@@ -148,8 +148,8 @@ fn disk_holders(view: &crate::Snapshot, entry: &JobEntry) -> BTreeSet<AllocId> {
 fn holds_a_place(view: &crate::Snapshot, alloc: &Allocation, job: &Job) -> bool {
     let finished =
         job.kind.is_batch() && alloc.job_revision == job.job_modify_index && alloc.status() == ClientStatus::Complete;
-    // Nodes come and go, so the place on one that is down is forgotten, and filled anew if the node returns.
-    // Sticky data waits for as long as the node is remembered.
+    // Nodes come and go, so the slot on one that is down is forgotten, and filled anew if the node returns. Sticky data
+    // waits for as long as the node is remembered.
     let node_is_there =
         || view.node(alloc.node_id).is_some_and(|node| node.status != NodeStatus::Down || alloc.has_sticky_disk());
     let unreplaced =
@@ -157,7 +157,7 @@ fn holds_a_place(view: &crate::Snapshot, alloc: &Allocation, job: &Job) -> bool 
     !job.stop && alloc.job.create_index == job.create_index && (finished || unreplaced)
 }
 
-/// Forgets the nodes that have been down for long and have nothing left on them.
+/// Deletes the nodes that have been down for long and have nothing left on them.
 #[derive(Debug, Clone)]
 pub struct CollectNodes(pub Retention);
 

@@ -19,7 +19,7 @@ pub struct DeploymentUpdated {
     pub reverted_to: Option<u64>,
 }
 
-/// All or nothing. With no groups, all that have canaries.
+/// Promotes all of the groups or none. Without a list, those are the groups that have canaries.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PromoteDeployment {
     pub id: DeploymentId,
@@ -116,7 +116,7 @@ impl Command for FailDeployment {
     }
 }
 
-/// Gives verdicts by hand. Any unhealthy one fails the deployment.
+/// Sets the health of allocations by hand. Any unhealthy one fails the deployment.
 #[derive(Debug, Clone)]
 pub struct SetAllocHealth {
     pub id: DeploymentId,

@@ -153,7 +153,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Their next launch is judged anew. Those that were refused are not caught up on.
+    /// Their next launch is checked again. Launches that were refused are not made up for.
     fn resume_refused_schedules(&mut self, namespace: &Namespace) {
         let records = self.jobs(namespace, "").filter_map(|(_, entry)| entry.record());
         for record in records.filter(|record| record.launch_refusal.is_some()).cloned().collect::<Vec<_>>() {
@@ -162,7 +162,7 @@ impl Txn<'_> {
         }
     }
 
-    /// After a suspension or its end. The time within it counts for no schedule and no deadline.
+    /// After a suspension or its end. Suspended time does not count for schedules or deadlines.
     fn reconsider_jobs(&mut self, namespace: &Namespace) {
         let schedules: Vec<_> = self.scheduled_jobs(namespace).filter_map(|entry| entry.record().cloned()).collect();
         for record in schedules {

@@ -9,7 +9,7 @@ use tarpan_model::{
 
 use crate::{Change, Command, Refusal, Txn};
 
-/// A node that has been away for more terms than this is taken for one that has seen another history.
+/// A node that has been away for more terms than this is treated as having seen another history.
 const KEPT_EPOCHS: usize = 20_000;
 
 /// The first write of a term. In a cluster that stays in format 1 it does nothing.

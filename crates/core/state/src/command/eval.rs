@@ -87,7 +87,7 @@ impl Command for FailEval {
     }
 }
 
-/// An operator's way out of a flood. Answers with how many there were.
+/// Lets an operator clear a flood of evaluations. Returns how many were deleted.
 #[derive(Debug, Clone)]
 pub struct DeleteEvals(pub Vec<EvalId>);
 
@@ -120,8 +120,8 @@ impl Txn<'_> {
         Some(id)
     }
 
-    /// A request to stop or to look again is never refused. So that it cannot be repeated to grow an environment that
-    /// is full, it then takes the place of the job's latest.
+    /// A request to stop or to look again is never refused. In a full environment it reuses the id of the job's latest
+    /// evaluation, so that repeating it adds no rows.
     pub(super) fn eval_id(&mut self, job: &JobKey) -> EvalId {
         let entry = self.job_entry(job).filter(|_| self.stored(&job.namespace).is_full());
         let is_spare = |eval: &Evaluation| match eval.status {

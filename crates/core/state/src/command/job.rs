@@ -15,7 +15,7 @@ use tarpan_model::{
 use super::checked::Checked;
 use crate::{Change, Command, Refusal, Txn, refusal::refuse};
 
-/// What came of a change to a job.
+/// The result of a change to a job.
 #[derive(Debug, Clone)]
 pub struct Registered {
     /// The version that is now current; for a purge, the last one.
@@ -157,7 +157,7 @@ impl Txn<'_> {
         self.job_entry(key).and_then(|entry| entry.current()).cloned().ok_or_else(|| Refusal::not_found("job"))
     }
 
-    /// What every way of asking for new work must pass.
+    /// The checks for every command that asks for new allocations.
     pub(super) fn check_registration(&self, job: &Job) -> Result<(), Refusal> {
         self.check_restrictions(job)?;
         self.check_change(job)
@@ -168,7 +168,7 @@ impl Txn<'_> {
         checked.map_err(|not_allowed| Refusal::Invalid(not_allowed.to_string()))
     }
 
-    /// What a change must pass even if it asks for less.
+    /// The checks that apply even to a change that asks for less.
     pub(super) fn check_change(&self, job: &Job) -> Result<(), Refusal> {
         if self.scheduler_config().reject_job_registration {
             refuse!("job registration, dispatch and scale are disabled by the scheduler configuration");

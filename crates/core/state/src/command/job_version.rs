@@ -142,7 +142,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Makes `job` the current version, with the marks of `version`, unless the current one is the same.
+    /// Makes `job` the current version, with the flags and submission of `version`, unless the current one is the same.
     pub(super) fn put_version(&mut self, job: Checked, version: JobVersion) -> Arc<Job> {
         let mut job = job.into_job();
         let key = job.key();
@@ -179,7 +179,8 @@ impl Txn<'_> {
         let mut unwanted: BTreeSet<Index> = entry.all_versions().map(|version| version.job.job_modify_index).collect();
         let (tagged, plain): (Vec<_>, Vec<_>) = entry.history().partition(|version| version.tag.is_some());
         let stable = entry.history().find(|version| version.stable);
-        // A stop is never refused, and makes a version. With no room left for that, it takes the place of the others.
+        // A stop is never refused, and makes a version. If the environment has no room for it, the older versions are
+        // dropped.
         let is_stopped = entry.job().is_some_and(|job| job.stop);
         let is_cramped = is_stopped && self.stored(&key.namespace).is_past_reserve();
         let (most, stable) = if is_cramped { (1, None) } else { (KEPT_VERSIONS, stable) };

@@ -45,7 +45,7 @@ impl Command for LaunchOnSchedule {
             return Err(Refusal::Stale("the clock has been set back".into()));
         }
         txn.require_environment(&parent.namespace)?;
-        // All times that have passed are dealt with, so downtime is caught up on with one launch.
+        // This covers all times that have passed, so one launch makes up for any downtime.
         let mut new = JobRecord { launched_until: Some(txn.now), ..JobRecord::clone(record) };
         if let Some(due) = record.next_launch(&parent) {
             let remembers = parent.periodic.as_ref().is_some_and(cron::names_times_of_day);
@@ -217,7 +217,7 @@ impl Txn<'_> {
     }
 
     /// Has the schedules go on from the present after the clock has been set back, by `step` or at some unknown time.
-    /// As on a daylight-saving day, a time of day launches once, and a schedule that names none keeps its pace.
+    /// As on a daylight-saving day, a time of day launches once, and a schedule that names none keeps its interval.
     pub(super) fn rewind_schedules(&mut self, step: Nanos) {
         let (before, now) = (Snapshot::clone(self), self.now);
         let limit = if step < Nanos::ZERO { now } else { now + NO_REPEAT_WITHIN };

@@ -1,4 +1,4 @@
-//! Nodes joining, falling silent and leaving.
+//! Nodes registering, missing heartbeats and leaving.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -95,7 +95,7 @@ impl Command for NodeSilent {
     }
 }
 
-/// A node's heartbeats have stopped. It gets no new work, but what it has is left alone until [`NodeSilent`].
+/// A node's heartbeats have stopped. It gets no new work, but its allocations are kept until [`NodeSilent`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SpareNode {
     pub id: NodeId,
@@ -162,7 +162,7 @@ impl Command for EvaluateNode {
     }
 }
 
-/// Forgets a node. Its allocations are then lost, and its certificates stop counting.
+/// Deletes a node. Its allocations are then lost, and its certificates are no longer valid.
 #[derive(Debug, Clone)]
 pub struct PurgeNode(pub NodeId);
 

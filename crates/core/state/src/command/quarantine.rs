@@ -1,4 +1,4 @@
-//! Setting aside a job that brought an agent down, and taking it back.
+//! Putting a job that crashed an agent into quarantine, and taking it out.
 //!
 //! Invariant: a job in quarantine keeps its allocations, is not collected, and can be stopped, purged or changed.
 
@@ -16,8 +16,8 @@ use tarpan_model::{
 use super::FailEval;
 use crate::{Command, Refusal, Txn};
 
-/// Planning this evaluation from the state at `index` brought a server down. Answers with the job, unless that has
-/// changed or another server has planned it since.
+/// Planning this evaluation from the state at `index` crashed a server. Answers with the job, unless that has changed
+/// or another server has planned it since.
 #[derive(Debug, Clone)]
 pub struct QuarantineJob {
     pub eval: EvalId,
@@ -79,8 +79,8 @@ impl Txn<'_> {
         }
     }
 
-    /// One allocation that a node has set aside may be that node's fault, and is replaced like any that failed. With
-    /// a second of the same version, or of another launch of the same schedule, the job is to blame, and must not go
+    /// One allocation that a node has quarantined may be that node's fault, and is replaced like any that failed. With
+    /// a second of the same version, or of another launch of the same schedule, the job is the cause, and must not go
     /// on to further nodes.
     pub(super) fn note_quarantined(&mut self, alloc: &Allocation) {
         let key = &alloc.job_key;

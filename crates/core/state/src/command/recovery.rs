@@ -1,6 +1,6 @@
-//! Going on from a state that is older than what has happened.
+//! Recovery: continuing from a state that is older than what the nodes have seen.
 //!
-//! Invariant: work that may have run in the history that is lost runs again only on an operator's word.
+//! Invariant: work that may have run in the history that is lost runs again only when an operator releases it.
 
 use std::sync::Arc;
 
@@ -47,7 +47,7 @@ pub fn restored(
 
 struct Restore<'a> {
     present: &'a Snapshot,
-    /// The present state has come from the saved one.
+    /// The present state descends from the saved one.
     is_earlier: bool,
 }
 
@@ -84,7 +84,7 @@ impl Command for RecoverWith {
     }
 }
 
-/// The nodes have said what they run, or have had the time to. Scheduling goes on.
+/// The nodes have sent their inventories, or the wait for them has timed out. Scheduling resumes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct EndGathering;
 
@@ -98,7 +98,7 @@ impl Command for EndGathering {
     }
 }
 
-/// Settles some of what a recovery has left open about a job.
+/// Resolves some of a job's surplus allocations after a recovery, and may lift its hold.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SettleJob {
     pub key: JobKey,
@@ -134,7 +134,7 @@ impl Command for SettleJob {
     }
 }
 
-/// An operator lifts a job's hold. Surplus allocations of other versions are then settled like any others.
+/// An operator lifts a job's hold. Surplus allocations of other versions are then resolved like any others.
 #[derive(Debug, Clone)]
 pub struct ReleaseJob(pub JobKey);
 

@@ -1,7 +1,7 @@
-//! What nodes say about their allocations.
+//! Stores nodes' reports about their allocations.
 //!
-//! Invariant: a node writes only to its own allocations, and one that has ended never comes back to life. No
-//! decision rests on a node's clock: what one needs to know the time of is noted with the time at which it was heard.
+//! Invariant: a node writes only to its own allocations, and one that has ended never comes back to life. No decision
+//! rests on a node's clock: where a decision needs the time of an event, the server records when the report arrived.
 
 use tarpan_model::{
     alloc::{AllocReport, Allocation, ClientStatus, DesiredStatus, Verdict},

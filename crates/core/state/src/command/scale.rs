@@ -47,7 +47,7 @@ impl Command for ScaleJob {
             refuse!("task group {:?} specified for scaling does not exist in job", self.group);
         };
         txn.may_use_reserve = self.count.is_some_and(|count| count < previous_count);
-        // Another count mends nothing, though it makes a new version.
+        // A new count makes a new version, but does not end a restart halt or a quarantine.
         let halts = txn.job_entry(&self.key).and_then(|entry| Some(entry.record()?.restart_halts.clone()));
         let quarantine = txn.quarantine_of(&self.key).cloned();
         let mut registered = Registered { job: current.job.clone(), eval: None };

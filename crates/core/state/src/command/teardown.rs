@@ -48,7 +48,7 @@ impl Command for DestroyEnvironment {
     }
 }
 
-/// Nomad's way of deleting: refused while anything is in use, and otherwise done at once. If a worker holds the
+/// Deletes as Nomad does: refused while anything is in use, and otherwise done at once. If a worker holds the
 /// environment, or it has too many records for one command, it becomes dying instead.
 #[derive(Debug, Clone)]
 pub struct DeleteEnvironment(pub Namespace);
@@ -147,7 +147,7 @@ impl Snapshot {
         allocs.map(|alloc| &**alloc).filter(|alloc| !alloc.status().is_terminal())
     }
 
-    /// What is outside the state and has not been seen to go.
+    /// Describes what exists outside the state and was not confirmed as removed.
     fn abandoned(&self, environment: &Environment) -> Vec<String> {
         let allocs = self.job_entries_in(&environment.name).flat_map(|(_, entry)| entry.allocs());
         let unseen = allocs.filter(|alloc| match alloc.status() {

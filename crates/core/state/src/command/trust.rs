@@ -1,6 +1,6 @@
 //! Making and retiring the cluster's certificate authorities, and enrolling nodes.
 //!
-//! Invariant: a node's id is enrolled for one secret at a time, and a retired CA never counts again.
+//! Invariant: a node's id is enrolled for one secret at a time, and a retired CA is never trusted again.
 
 use std::sync::Arc;
 
@@ -105,13 +105,13 @@ impl Command for Enrol {
     }
 }
 
-/// Why a node was let in.
+/// The credential by which a node was admitted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Proof {
     Enrolment,
     /// The state has its record.
     Record,
-    /// Something that a purge does not take away.
+    /// A credential that a purge does not revoke, such as a token.
     Other,
 }
 
@@ -187,7 +187,8 @@ impl Txn<'_> {
         purged.into_iter().for_each(|row| self.write(Change::PutEnrolment(Arc::new(row))));
     }
 
-    /// In a restore, keeps the CAs and the enrolments of the state that is replaced, so that its nodes come along.
+    /// In a restore, keeps the CAs and the enrolments of the state that is replaced, so that its nodes can still
+    /// connect.
     pub(super) fn keep_trust_of(&mut self, present: &Snapshot) {
         let Some(kept) = present.trust() else { return };
         for key in kept.authorities.iter().filter_map(|authority| present.key(authority.key.key_id)) {

@@ -127,8 +127,8 @@ impl Snapshot {
         allocs_in(&self.catalogue.withdrawn, namespace, name).next().is_some()
     }
 
-    /// What a task's templates are told of a service beside its instances: those withdrawn for a restart that could
-    /// itself follow from a restart of the task.
+    /// What a task's templates see of a service beside its instances: those withdrawn for a restart that could itself
+    /// follow from a restart of the task.
     pub fn withdrawn_for_task(&self, reader: &Allocation, task: &TaskName, name: &ServiceName) -> Vec<CatalogueEntry> {
         let namespace = &reader.job_key.namespace;
         let mut entries = Vec::new();

@@ -19,7 +19,7 @@ pub(crate) struct Children {
     under_way: OrdSet<(JobKey, JobId)>,
 }
 
-/// How one child stands in the indexes.
+/// What the indexes record of one child.
 pub(super) struct Child {
     job: Arc<Job>,
     is_under_way: bool,

@@ -47,7 +47,7 @@ impl Snapshot {
         self.cluster().map_or(Format::ONE, |record| record.format)
     }
 
-    /// Tells this cluster from all others, for as long as its state lasts. In format 1 it is the id of the first key.
+    /// Identifies this cluster, for as long as its state lasts. In format 1 it is the id of the first key.
     pub fn cluster_id(&self) -> Option<ClusterId> {
         let first_key = || self.keys().min_by_key(|key| key.create_index);
         let of_first_key = || first_key().map(|key| ClusterId::from_u128(key.id.as_u128()));
@@ -58,19 +58,19 @@ impl Snapshot {
         self.cluster()?.recovery
     }
 
-    /// The state is known to be older than what has happened, and not yet put right. Nothing that cannot be taken back
-    /// may be done on its word. The settings' table is touched when that changes.
+    /// The state is known to be older than what the nodes have seen, and has not caught up. Nothing irreversible may be
+    /// done based on it. [`Table::Settings`] is touched when that changes.
     pub fn is_behind(&self) -> bool {
         self.is_gathering() || !self.tables.nodes.diverged.is_empty()
     }
 
-    /// A node brought it along in a recovery, and it has not been settled.
+    /// The allocation was adopted from a node in a recovery, and has not been resolved.
     pub fn is_surplus(&self, id: AllocId) -> bool {
         let record = self.alloc(id).and_then(|alloc| self.job_entry(&alloc.job_key)?.record());
         record.is_some_and(|record| record.is_surplus(id))
     }
 
-    /// A recovery waits for the nodes to say what they run.
+    /// A recovery is waiting for the nodes' inventories.
     pub fn is_gathering(&self) -> bool {
         self.recovery().is_some_and(|recovery| recovery.gathered_at.is_none())
     }

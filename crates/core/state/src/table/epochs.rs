@@ -46,7 +46,7 @@ impl Snapshot {
         Some(Position { cluster: self.cluster_id()?, epoch, index: self.index })
     }
 
-    /// Whether this state is the one at `position`, or has come from it.
+    /// Whether this state is the one at `position`, or descends from it.
     pub fn descends_from(&self, position: &Position) -> bool {
         let epochs = self.epochs();
         let next = epochs.get_next(&position.epoch.map_or(0, |epoch| epoch.first.saturating_add(1)));

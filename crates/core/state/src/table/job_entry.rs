@@ -132,7 +132,7 @@ impl JobEntry {
         self.record.as_ref().is_some_and(|record| record.hold().is_some() && !record.queued.is_empty())
     }
 
-    /// Only nodes knew it, and it has not been stopped or done its work there.
+    /// Only nodes knew the job, and it has neither been stopped nor finished there.
     pub fn is_undecided(&self) -> bool {
         let lasts = |alloc: &Arc<Allocation>| alloc.is_live() || !alloc.job.kind.is_batch() && alloc.holds_its_place();
         self.hold() == Some(JobHold::Unknown) && self.allocs().any(lasts)

@@ -1,7 +1,8 @@
-//! The tables of a [`Snapshot`]. Each has a file, with its rows, its indexes, the ways to read it and its [`TableSpec`].
+//! The tables of a [`Snapshot`]. Each has a file, with its rows, its indexes, the ways to read it and its
+//! [`TableSpec`].
 //!
-//! Invariant: the list below is the only place that names them all. [`Change`], saving, replay, the size limit, teardown,
-//! the event backlog and the event stream are made from it.
+//! Invariant: the list below is the only place that names them all. [`Change`], saving, replay, the size limit,
+//! teardown, the event backlog and the event stream are made from it.
 
 mod acl_bootstrap;
 mod acl_policies;

@@ -7,7 +7,8 @@ use tarpan_model::id::Namespace;
 
 use crate::{Change, RowEvent, Snapshot, Table, Touched};
 
-/// One kind of row. The type that implements this holds the rows and their indexes, and is a field of [`super::Tables`].
+/// One kind of row. The type that implements this holds the rows and their indexes, and is a field of
+/// [`super::Tables`].
 pub(crate) trait TableSpec: Sized {
     /// The payload of the change that deletes a row. `()` for a table of one row.
     type Key;
@@ -32,7 +33,8 @@ pub(crate) trait TableSpec: Sized {
 /// Whose a table's rows are. This decides which size limit they count for, which share of the event backlog their
 /// changes take, which workers may change them, and what a teardown does with them.
 pub(crate) enum Ownership<T: TableSpec> {
-    /// The cluster's. They count for no environment, outlast every teardown, and no environment's worker may change one.
+    /// The cluster's. They count for no environment, outlast every teardown, and no environment's worker may change
+    /// one.
     Cluster,
     /// Each is one environment's, in all four respects.
     Environment(EnvironmentRows<T>),

@@ -1,4 +1,4 @@
-//! Steps and absences, as far as the simulator has no words for them.
+//! Clock steps and leader downtime, where the simulator's script cannot express them.
 
 use tarpan_model::{
     access::TokenKind,

@@ -1,4 +1,4 @@
-//! Every way by which a job comes to be the current version keeps the limits of a submitted one.
+//! Every command by which a job becomes the current version keeps the limits of a submitted one.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! Commands against a sandbox. What needs the scheduler too is simulated in the control crate.
+//! Commands against an in-memory state. What needs the scheduler too is simulated in the control crate.
 
 mod addons;
 mod clock;

@@ -1,4 +1,4 @@
-//! Which states a node may obey.
+//! Which states a node may take orders from.
 
 use std::sync::Arc;
 

@@ -66,7 +66,7 @@ pub enum Unauthenticated {
     Ended,
 }
 
-/// A token that is genuine, which says nothing yet about whether it still counts.
+/// A token that is authentic. It may have expired or been revoked.
 #[derive(Debug, Clone)]
 enum Credential {
     None,
@@ -109,12 +109,12 @@ impl Control {
         self.0.resolve(credential, &view)
     }
 
-    /// For a caller whom the kernel has vouched for.
+    /// For a caller that the kernel has identified as the owner.
     pub fn authenticate_owner(&self) -> Result<Caller, Unauthenticated> {
         self.0.resolve(Credential::Owner, &self.0.store.snapshot())
     }
 
-    /// Refuses whoever has no token that counts, also with access control off.
+    /// Refuses whoever has no valid token, also with access control off.
     pub fn demand_token(&self, token: Option<&str>) -> Result<(), Unauthenticated> {
         let view = self.0.store.snapshot();
         self.0.resolve(self.0.credential(token.ok_or(Unauthenticated::Missing)?, &view)?, &view).map(drop)
@@ -125,7 +125,7 @@ impl Control {
         self.0.resolve(caller.credential.clone(), view)
     }
 
-    /// Completes once the caller's token no longer counts, or its rights have changed. Cancel-safe.
+    /// Completes once the caller's token is no longer valid, or its rights have changed. Cancel-safe.
     pub async fn lapse(&self, caller: &Caller) {
         let own = match &caller.principal {
             Principal::Anyone | Principal::Owner => return std::future::pending().await,

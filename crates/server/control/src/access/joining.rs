@@ -24,7 +24,7 @@ use crate::{
     trust::{NodeCertificate, check_plain},
 };
 
-/// What is known of a node before it has said anything.
+/// What the transport proves about a node, before its hello.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
     /// It is in this process, or has shown a node's certificate of the operator's CA.
@@ -37,7 +37,7 @@ pub(crate) enum Origin {
     Unproven,
 }
 
-/// What a join token tells the node that holds it.
+/// The CA that a join token names, by which its holder verifies the server.
 #[derive(Debug, Clone, Copy)]
 pub struct NamedAuthority {
     pub fingerprint: Fingerprint,

@@ -61,12 +61,12 @@ pub(super) enum Purpose {
         nomad_allocation_id: AllocId,
         nomad_task: TaskName,
     },
-    /// `created` tells it from a later environment of the same name.
+    /// `created` distinguishes it from a later environment of the same name.
     Environment {
         environment: Namespace,
         created: Index,
     },
-    /// A server vouches for its owner, whose request it passes on to the leader.
+    /// A server signs for its owner, whose request it passes on to the leader.
     Owner,
     /// An empty name stands for any.
     Join {
@@ -139,7 +139,7 @@ impl Control {
 }
 
 impl Inner {
-    /// It has no expiry of its own: it counts until the allocation ends. Asking again gives the same token.
+    /// It has no expiry of its own: it is valid until the allocation ends. Asking again gives the same token.
     pub(crate) fn sign_for_task(&self, view: &Snapshot, alloc: &Allocation, task: &Task) -> Result<String, KeyError> {
         let (job, region) = (&alloc.job, &self.settings.region);
         let job_id = if job.parent_id.is_empty() { &job.id } else { &job.parent_id };

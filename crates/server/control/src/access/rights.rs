@@ -1,6 +1,6 @@
 //! Finds the policies of a principal, and compiles them once.
 //!
-//! Invariant: compiled rights are kept under all that they were made from, so none can go stale.
+//! Invariant: compiled rights are cached under a key of all their inputs, so none can go stale.
 
 use std::{collections::HashMap, sync::Arc};
 

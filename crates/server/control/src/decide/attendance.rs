@@ -1,7 +1,7 @@
-//! Notices when this server did not run: it was stopped, swapped out, or its machine was suspended.
+//! Detects when this server did not run: it was stopped, swapped out, or its machine was suspended.
 //!
-//! It must be shown the uptime at every [`Attendance::tick`]. Invariant: an absence is noticed by whoever reads the time
-//! first after it, so nobody decides anything by a time that has not been accounted for.
+//! It must be given the uptime at every [`Attendance::tick`]. Invariant: a pause is detected by the first read of the
+//! time after it, so no decision uses a time that has not been accounted for.
 
 use tarpan_model::time::Nanos;
 
@@ -12,15 +12,15 @@ pub struct Attendance {
     tick: Nanos,
     most_to_return: Nanos,
     last_seen: Nanos,
-    /// All the time that nodes are not blamed for.
+    /// The total time that does not count as nodes' silence.
     excused: Nanos,
-    /// Time away that the stored deadlines have not been given back yet.
+    /// Paused time by which the stored deadlines have not been extended yet.
     pub unrecorded: Nanos,
 }
 
 impl Attendance {
     pub fn new(patience: Patience, uptime: Nanos) -> Self {
-        // An absence that goes unnoticed uses up less than half of what a heartbeat may be late by.
+        // A pause that goes undetected uses up less than half of what a heartbeat may be late by.
         let tick = Nanos((patience.silence - patience.heartbeat).0 / 8).clamp(Nanos::millis(20), Nanos::seconds(1));
         let most_to_return = patience.failover;
         Self { tick, most_to_return, last_seen: uptime, excused: Nanos::ZERO, unrecorded: Nanos::ZERO }
@@ -30,13 +30,13 @@ impl Attendance {
         self.tick
     }
 
-    /// Stands for all the ticks of a while in which the server ran, for a simulation that leaves them out.
+    /// Stands for all the ticks of a period in which the server ran, for a simulation that leaves them out.
     pub fn skip(&mut self, length: Nanos) {
         self.last_seen = self.last_seen + length;
     }
 
-    /// Gives the attended time, which is what a node's silence is measured in. It stands still while the server is away,
-    /// and is then put back by as much again, up to the failover grace, since the nodes have hung up and must dial.
+    /// Returns the active time, in which a node's silence is measured. It stands still while the server is paused, and
+    /// is then set back by as much again, up to the failover grace, since the nodes have hung up and must dial.
     pub fn attend(&mut self, uptime: Nanos) -> Nanos {
         let late = uptime - self.last_seen - self.tick;
         if late > self.tick + self.tick {

@@ -1,7 +1,7 @@
-//! When a node that is not connected is given up.
+//! Decides when a node that is not connected counts as lost.
 //!
-//! A silent node stops being ready on time. Its work is given up at once too, unless the silence is more likely the
-//! leader's fault or the network's: then it has a [`Reprieve`]. All times here are attended ones, as
+//! A silent node stops being ready on time. Its allocations are lost at once too, unless the silence is more likely the
+//! leader's fault or the network's: then it gets a [`Reprieve`]. All times here are active time, as
 //! [`super::Attendance`] gives them.
 
 use std::collections::BTreeMap;
@@ -18,22 +18,22 @@ use tarpan_state::{
 
 use super::{Action, Decision};
 
-/// Among so few nodes, most of them failing together is nothing unlikely.
+/// In a cluster this small, most nodes failing together is plausible.
 const FEW: usize = 3;
-/// Of this many nodes, one is given up in each turn.
+/// Of this many nodes, one is declared lost in each turn.
 const NODES_PER_LOSS: usize = 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Patience {
-    /// How often nodes speak.
+    /// How often nodes send a heartbeat.
     pub heartbeat: Nanos,
-    /// How long a node may say nothing. It is also the time between two turns.
+    /// How long a node may be silent. It is also the time between two turns.
     pub silence: Nanos,
     /// How long nodes may need to find a leader.
     pub failover: Nanos,
 }
 
-/// Whom the leader hears.
+/// Which machines are connected to the leader.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Hearing {
     /// Nodes that are connected and have missed no heartbeat.
@@ -51,7 +51,7 @@ pub struct Liveness {
     /// taken out.
     pub absent: BTreeMap<NodeId, Nanos>,
     next_turn: Option<Nanos>,
-    /// Since when the leader has heard no other machine.
+    /// Since when no other machine has been connected to the leader.
     alone_since: Option<Nanos>,
 }
 
@@ -97,7 +97,7 @@ impl Liveness {
         decision
     }
 
-    /// Answers with when to look again, if any of the nodes is spared.
+    /// Returns when to decide again, if the loss of any node is deferred.
     fn judge(
         &mut self,
         view: &Snapshot,
@@ -123,7 +123,8 @@ impl Liveness {
             }));
             return Some(attended + self.patience.silence);
         }
-        // The pace holds to the last node, or those that are slow to return after a partition would all go at once.
+        // The rate limit applies down to the last node, or those that are slow to return after a partition would all be
+        // lost at once.
         let is_paced = expected > FEW && silent * 2 > expected || overdue.iter().any(|node| node.reprieve.is_some());
         if !is_paced {
             actions.extend(overdue.iter().map(give_up));
@@ -138,7 +139,8 @@ impl Liveness {
             let has_work = view.allocs_on(node.id()).any(|alloc| alloc.is_live());
             if has_work && allowed == 0 {
                 let status = if node.status == NodeStatus::Down { node.status } else { NodeStatus::Disconnected };
-                // One that was unreached has until the first turn to follow the others back, with its services listed.
+                // A node that the leader could not reach has until the first turn to follow the others back, with its
+                // services listed.
                 let waits = node.reprieve == Some(Reprieve::Unreached) && !is_turn;
                 actions.extend(spare(node, Reprieve::Queued, status).filter(|_| !waits));
             } else {
@@ -149,8 +151,8 @@ impl Liveness {
         self.next_turn
     }
 
-    /// A leader that hears no node has nowhere to move work to, and loses nothing by waiting. One that hears only its
-    /// own waits as long as another server needs to take over.
+    /// A leader with no connected node has nowhere to move work to, and loses nothing by waiting. One with only its own
+    /// node waits as long as another server needs to take over.
     fn may_be_cut_off(&mut self, expected: usize, hearing: Hearing, attended: Nanos) -> bool {
         if hearing.nodes > usize::from(hearing.own_node) {
             self.alone_since = None;

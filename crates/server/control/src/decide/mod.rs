@@ -45,8 +45,8 @@ pub trait Decider: Send + 'static {
     }
 }
 
-/// The deciders that need nothing but the state. That of the nodes' liveness also needs their connections, so the leader
-/// adds it.
+/// The deciders that need nothing but the state. That of the nodes' liveness also needs their connections, so the
+/// leader adds it.
 pub fn built_in() -> Vec<DeciderSpec> {
     vec![
         DeciderSpec::for_cluster("drains", || Drainer),

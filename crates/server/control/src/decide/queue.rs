@@ -19,16 +19,16 @@ use tarpan_state::{Lane, Snapshot, Table, Topic};
 
 use super::{Action, Decider, Decision};
 
-/// How many evaluations of one lane go to the planner at a time.
+/// How many evaluations of one lane go to the planner at once.
 const SLICE: usize = 32;
 /// Room may appear faster than the most urgent jobs can be tried. This many sweeps then go ahead of less urgent work.
 const MOST_SWEEPS_AHEAD: u32 = 8;
 
-/// An evaluation's turn at the planner.
+/// An evaluation that is queued for the planner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Turn {
     pub eval: EvalId,
-    /// Room that appears after this index is first owed to more urgent jobs, so it calls the turn off.
+    /// Room that appears after this index goes to more urgent jobs first, so this evaluation is then skipped.
     yields_after: Option<Index>,
 }
 
@@ -37,7 +37,7 @@ impl Turn {
         Self { eval, yields_after: None }
     }
 
-    /// What to plan from `view`, unless it has been dealt with or the turn is off.
+    /// What to plan from `view`, unless it has been dealt with or is to be skipped.
     pub fn evaluation<'a>(&self, view: &'a Snapshot) -> Option<&'a Arc<Evaluation>> {
         let is_off = self.yields_after.is_some_and(|index| view.index_of(&Topic::Capacity) > index);
         view.eval(self.eval).filter(|eval| !is_off && !eval.status.is_terminal())
@@ -63,7 +63,7 @@ pub struct Queue {
     idle_sweeps: u32,
     /// How many sweeps have begun while new jobs waited behind them.
     sweeps_ahead_of_new: u32,
-    /// What each evaluation that waits for other jobs was still waiting for at the last look.
+    /// What each evaluation that waits for other jobs was still waiting for at the last read.
     unmet: BTreeMap<EvalId, Vec<JobId>>,
     /// For each job that they wait for: when it had last changed, and whether it was ready.
     readiness: BTreeMap<JobId, (Index, bool)>,
@@ -77,8 +77,8 @@ impl Queue {
         Self { namespace, sweeps, idle_sweeps: 0, sweeps_ahead_of_new: 0, unmet, readiness, jobs_seen: None }
     }
 
-    /// The next slice of the most urgent blocked evaluations that have not been tried since room last appeared, and their
-    /// priority. Those of a lower one come along once the wait has brought nobody anything for too long.
+    /// The next slice of the most urgent blocked evaluations that have not been tried since room last appeared, and
+    /// their priority. Those of a lower one come along once too many sweeps have placed nothing.
     fn blocked_to_retry(&mut self, view: &Snapshot) -> (Vec<Turn>, Option<u32>) {
         let freed = view.index_of(&Topic::Capacity);
         let first_up_to = |priority| view.blocked_up_to(&self.namespace, priority).next().map(|eval| eval.priority);
@@ -139,7 +139,8 @@ impl Queue {
         turns
     }
 
-    /// A job is judged once however many wait for it, and again only when it or, for a parent, any job has changed.
+    /// A job's readiness is checked once however many wait for it, and again only when it or, for a parent, any job has
+    /// changed.
     fn dependents_to_retry(&mut self, view: &Snapshot) -> Vec<EvalId> {
         let jobs_index = view.index_of(&Topic::Within(Table::Jobs, self.namespace.clone()));
         if self.jobs_seen.replace(jobs_index) == Some(jobs_index) {

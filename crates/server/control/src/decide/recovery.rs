@@ -1,4 +1,4 @@
-//! Brings the cluster back to its jobs after a restore: when to stop waiting for nodes, what becomes of surplus
+//! Reconciles the cluster with its jobs after a restore: when to stop waiting for nodes, what becomes of surplus
 //! allocations, and which holds are needless.
 //!
 //! Invariant: a surplus allocation is stopped only when others do its work. One that is in its replacement's way is
@@ -34,7 +34,7 @@ const LONGEST_GATHERING: Nanos = Nanos::seconds(15);
 
 #[derive(Debug, Default)]
 pub struct Recoverer {
-    /// When it first saw the gathering that is under way.
+    /// When it first saw the present wait for inventories.
     gathering_since: Option<(Timestamp, Index)>,
 }
 
@@ -68,7 +68,7 @@ impl Decider for Recoverer {
         if view.recovering_jobs().next().is_some() {
             decision.watch.push(Topic::Table(Table::Nodes));
         }
-        // Last, so that the scheduler finds the allocations that are kept in their places.
+        // Last, so that the scheduler finds the allocations that are kept in their slots.
         if view.is_gathering() && decision.actions.is_empty() {
             decision.actions.push(Action::submit(EndGathering));
         }
@@ -125,7 +125,7 @@ impl<'a> Unsettled<'a> {
         if record.hold() == Some(JobHold::Unknown) {
             return settlement;
         }
-        // Of two for one place, the one that needs no update has the first claim.
+        // Of two for one slot, the one that needs no update is preferred.
         surplus.sort_by_cached_key(|alloc| self.is_outdated(alloc));
         let own = self.entry.allocs().filter(|alloc| !record.is_surplus(alloc.id) && self.fills_its_place(alloc));
         let mut filled: BTreeMap<_, _> = own.map(|alloc| (self.place(alloc), alloc)).collect();
@@ -185,7 +185,7 @@ impl<'a> Unsettled<'a> {
         }
     }
 
-    /// The job has no place for it, so it stands in for the job as a whole.
+    /// The job has no slot for it, so it is judged by the progress of the whole job.
     fn fate_of_extra(&self, extra: &'a Allocation, progress: &Progress, others_go_first: bool) -> Fate {
         let serving = progress.serving.get(&self.place(extra).2).copied().unwrap_or(0);
         // Such a job asks for nothing on a node that does not suit it.
@@ -199,12 +199,12 @@ impl<'a> Unsettled<'a> {
 
     fn cannot_start_beside(&self, alloc: &Allocation) -> bool {
         let mut blocked = self.entry.open_evals().filter(|eval| eval.status == EvalStatus::Blocked);
-        // Until the gathering ends, a blocked evaluation tells of the past.
+        // Until the wait for inventories ends, a blocked evaluation is out of date.
         let found_no_room = !self.view.is_gathering() && blocked.any(|eval| eval.failed.contains_key(&alloc.group));
         self.job.kind.is_per_node() || alloc.has_sticky_disk() || found_no_room
     }
 
-    /// The scheduler has nothing to place, and every node that may have run some of the job has been heard.
+    /// The scheduler has nothing to place, and every node that may have run some of the job has sent its inventory.
     fn is_accounted_for(&self) -> bool {
         let is_heard = |node| self.view.node(node).is_some_and(|node| node.standing == Standing::Member);
         let all_are_heard = match self.job.kind.is_per_node() {
@@ -214,7 +214,7 @@ impl<'a> Unsettled<'a> {
         all_are_heard && self.entry.open_evals().next().is_none()
     }
 
-    /// One on a node that has not been heard is only what the state remembers.
+    /// One on a node that has not sent its inventory may no longer exist.
     fn fills_its_place(&self, alloc: &Allocation) -> bool {
         let is_done = self.job.kind.is_batch()
             && alloc.job_revision == self.job.job_modify_index

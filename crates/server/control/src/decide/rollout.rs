@@ -1,6 +1,6 @@
 //! The deployment watcher: it asks for evaluations, promotes canaries, and fails what makes no progress.
 //!
-//! Invariant: it goes by the allocations themselves, never by the deployment's tallies or by which change woke it.
+//! Invariant: it goes by the allocations themselves, never by the deployment's counts or by which change woke it.
 
 use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 

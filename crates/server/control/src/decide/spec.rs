@@ -9,7 +9,8 @@ use super::Decider;
 /// A decider's name, and how to make one. A new one is made for each term, and after each failure.
 #[derive(Clone)]
 pub struct DeciderSpec {
-    /// The name of its worker in reports and metrics. No other worker of the cluster, or of an environment, may have it.
+    /// The name of its worker in reports and metrics. No other worker of the cluster, or of an environment, may have
+    /// it.
     pub name: &'static str,
     pub factory: DeciderFactory,
 }

@@ -8,7 +8,7 @@ use tarpan_state::{
 
 use super::{Action, Decider, Decision};
 
-/// Sees one environment from the end of its TTL, or the request to destroy it, to its death.
+/// Advances the teardown of one environment, from the end of its TTL or the request to destroy it until it is dead.
 #[derive(Debug)]
 pub struct Undertaker {
     namespace: Namespace,

@@ -13,7 +13,7 @@ use crate::{
     control::Inner,
 };
 
-/// Each is told to the node, for its operator.
+/// Each message is sent to the node, for its operator.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum TurnedAway {
     #[error(
@@ -29,7 +29,7 @@ pub(super) enum TurnedAway {
 }
 
 impl Inner {
-    /// Registers the node, and gives its standing.
+    /// Registers the node, and returns its sync status.
     pub(super) async fn let_in(
         &self,
         origin: Origin,

@@ -16,7 +16,7 @@ use tarpan_state::Snapshot;
 
 use crate::control::Inner;
 
-/// The work of passing over one row.
+/// The work of scanning one row.
 pub(super) const ROW_WORK: usize = 256;
 
 pub(super) struct Question {
@@ -36,7 +36,7 @@ pub(super) struct Meter {
 
 pub(super) enum NoAnswer {
     Refused(String),
-    /// The meter has run out.
+    /// The budget has run out.
     TooLarge,
 }
 

@@ -1,4 +1,4 @@
-//! The allocations and jobs that a node holds because it was sent them, and the memory that the jobs take there.
+//! The allocations and jobs that a node has been sent, and the memory that the jobs take there.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -57,7 +57,8 @@ impl Held {
         self.release(job);
     }
 
-    /// Removes the environment's allocations that the node can do without, oldest first, until it weighs at most `goal`.
+    /// Removes the environment's allocations that the node can do without, oldest first, until its weight is at most
+    /// `goal`.
     pub fn shed<'a>(
         &mut self,
         environment: &Namespace,

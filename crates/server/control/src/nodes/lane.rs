@@ -26,7 +26,7 @@ use crate::control::Inner;
 const QUICK_SLICE: usize = 128 << 10;
 /// A slice in a turn ends with the answer that passes this.
 const TURN_SLICE: usize = 1 << 20;
-/// A lane with more queries watches its whole table.
+/// A group with more queries watches its whole table.
 const MOST_TOPICS: usize = 256;
 
 pub(super) struct Followed {
@@ -38,7 +38,7 @@ pub(super) struct Followed {
     sent: Option<(Index, [u8; 16])>,
 }
 
-/// What the node has asked since the lane last looked.
+/// The queries that the node has added or removed since the group last read them.
 #[derive(Default)]
 pub(super) struct Mailbox {
     mail: Mutex<Mail>,
@@ -58,7 +58,7 @@ pub(super) struct Lane {
     topic: Topic,
     mailbox: Arc<Mailbox>,
     followed: BTreeMap<u64, Followed>,
-    /// These have had no look yet, and go first.
+    /// These have not been answered yet, and go first.
     new: BTreeSet<u64>,
     /// Where the pass over all queries goes on, if one is under way.
     pass: Option<Bound<u64>>,
@@ -100,7 +100,7 @@ impl Lane {
         self.mailbox.clone()
     }
 
-    /// Ends when the lane has no query left.
+    /// Ends when the group has no query left.
     pub async fn run<E: From<LinkError>>(
         mut self,
         control: &Arc<Inner>,
@@ -202,7 +202,7 @@ impl Lane {
                 let mut meter = Meter::new(followed.charge.room(), most_for_one);
                 let Some(answer) = followed.answer(view, control, &mut meter) else { break };
                 work += meter.work;
-                // Its policy may be of a history that is lost. With no answer it keeps what it has rendered.
+                // Its policy may be of a history that is lost. Without an answer, the task keeps what it has rendered.
                 if !(matches!(answer, Answer::Refused(_)) && view.is_surplus(followed.question.alloc)) {
                     news.extend(followed.news(index, &Down::Answer { id, answer })?);
                 }

@@ -36,7 +36,7 @@ pub(super) struct Queries {
     lookups: Ledger,
     identities: Ledger,
     data: Ledger,
-    /// Each with the topic of its lane.
+    /// Each with the topic of its group.
     by_id: HashMap<u64, (Topic, Charge)>,
     /// Each with the number of its queries.
     lanes: BTreeMap<Topic, (Arc<Mailbox>, usize)>,
@@ -111,7 +111,7 @@ impl Queries {
         }
     }
 
-    /// The lanes that nobody runs yet.
+    /// The groups that nobody runs yet.
     pub(super) fn take_new_lanes(&mut self) -> impl Iterator<Item = Lane> + use<> {
         std::mem::take(&mut self.unstarted).into_values()
     }

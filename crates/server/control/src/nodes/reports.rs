@@ -1,6 +1,6 @@
-//! Stores what all nodes report, a bounded share at a time.
+//! Stores what all nodes report, a bounded batch at a time.
 //!
-//! Invariant: however many nodes report at once, another writer waits for one share at most.
+//! Invariant: however many nodes report at once, another writer waits for one batch at most.
 
 use tarpan_kit::{BatchError, BatchOptions, Batcher, BoxError, CancellationToken};
 use tarpan_state::{Command, Refusal, Txn, command::ReportAllocs};
@@ -12,7 +12,7 @@ const REPORTS_PER_SHARE: usize = 64;
 
 type Intake = Batcher<Vec<ReportAllocs>, Result<(), SubmitError>>;
 
-/// Holds the intake of the present term, if there is one.
+/// Holds the batcher of the present term, if there is one.
 #[derive(Default)]
 pub(crate) struct Reports(watch::Sender<Option<Intake>>);
 

@@ -1,6 +1,6 @@
 //! Which nodes are connected to this server, and by when the others must be.
 //!
-//! A connected node costs nothing here: its session notices silence, and only then is it put among the absent.
+//! A connected node costs nothing here: its session notices silence, and only then is it listed as absent.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -31,7 +31,7 @@ use crate::{
 /// A little more than the longest pause between a node's dials.
 const TIME_TO_DIAL: Duration = Duration::from_millis(2500);
 
-/// Its times are attended ones, as [`Timekeeper::attended`] gives them.
+/// Its times are active time, as [`Timekeeper::attended`] gives them.
 pub(crate) struct Roster {
     patience: Patience,
     lists: Mutex<Lists>,
@@ -52,7 +52,7 @@ struct Connection {
     replaced: CancellationToken,
 }
 
-/// When a node last spoke. Its session and the roster share it.
+/// When a node last sent a message. Its session and the registry share it.
 #[derive(Clone)]
 pub(super) struct LastHeard(Arc<AtomicI64>);
 
@@ -106,7 +106,8 @@ impl Roster {
         self.lists.lock().connected.get(&node).map(|connection| connection.outbox.clone())
     }
 
-    /// Enters a node's connection, in place of any older one. The token is cancelled when it is replaced in its turn.
+    /// Registers a node's connection, in place of any older one. The token is cancelled when it is replaced in its
+    /// turn.
     pub(super) fn enter(&self, node: NodeId, outbox: Outbox<Down>, last_heard: LastHeard) -> CancellationToken {
         let replaced = CancellationToken::new();
         let mut lists = self.lists.lock();
@@ -119,7 +120,7 @@ impl Roster {
         replaced
     }
 
-    /// A node that is turned away has dialled. It may have several servers to try before it does again.
+    /// Notes that a rejected node has dialled. It may have several servers to try before it does again.
     pub(super) fn wait_for(&self, node: NodeId, heard: Nanos) {
         let mut lists = self.lists.lock();
         self.note_dial(&mut lists, node);
@@ -140,7 +141,7 @@ impl Roster {
     }
 }
 
-/// Decides about the roster's absent nodes.
+/// Decides when the registry's absent nodes are lost.
 #[derive(Clone)]
 pub(crate) struct Absences {
     pub(crate) roster: Arc<Roster>,

@@ -98,7 +98,7 @@ pub(crate) async fn serve(control: &Arc<Inner>, transport: Transport, origin: Or
 
 type Link = (Outbox<Down>, Inbox<Up>, Pump);
 
-/// Hears the node's hello, and stores it or tells the node why not.
+/// Reads the node's hello, and registers the node or sends it the reason why not.
 async fn admit(control: &Inner, transport: Transport, origin: Origin) -> Result<(Link, RegisterNode, Standing), Ended> {
     let (outbox, mut inbox, pump) = timeout(HELLO_TIMEOUT, tarpan_link::accept(transport)).await??;
     let Incoming::Message(Up::Hello { info, secret, join_token, membership }) =
@@ -165,7 +165,7 @@ async fn converse(control: &Arc<Inner>, transport: Transport, origin: Origin) ->
     }
 }
 
-/// Makes room for a part of a session only when it is first wanted.
+/// Boxes the future on first use.
 async fn once<F: Future>(wanted: &Notify, part: impl FnOnce() -> F) -> F::Output {
     wanted.notified().await;
     Box::pin(part()).await
@@ -208,7 +208,7 @@ impl Session<'_> {
                 return Err(Ended::Recertify);
             }
             Up::Heartbeat => {
-                // It may have been purged, or given up at the very moment when it came back.
+                // It may have been purged, or declared lost at the very moment when it came back.
                 if store.snapshot().node(self.node).is_none_or(|node| node.status != NodeStatus::Ready) {
                     self.register_again(registration).await?;
                 }
@@ -277,8 +277,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Its heartbeats are not read while its reports wait to be stored. A node that heard nothing for that long would
-    /// dial again and report everything once more, to a server that is behind already.
+    /// Its heartbeats are not read while its reports wait to be stored. A node that received nothing for that long
+    /// would dial again and report everything once more, to a server that is behind already.
     async fn reassure(&self) -> LinkError {
         loop {
             sleep(self.control.settings.heartbeat().to_std()).await;
@@ -296,14 +296,14 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// The state, unless one has been restored that the node must not obey yet.
+    /// The state, unless one has been restored that the node is not synced with yet.
     fn view(&self) -> Result<Arc<Snapshot>, Ended> {
         let view = self.control.store.snapshot();
         let is_member = view.node(self.node).is_none_or(|node| node.standing == Standing::Member);
         if is_member { Ok(view) } else { Err(Ended::Stranger) }
     }
 
-    /// Waits until this node has been heard, and the others too: the catalogue is not true before.
+    /// Waits until this node and the others have sent their inventories: the catalogue is incomplete before.
     async fn until_recovered(&self) {
         let watch = self.control.store.watch([Topic::Node(self.node), Topic::Table(Table::Settings)]);
         while self.view().ok().is_none_or(|view| view.is_gathering()) {
@@ -390,7 +390,7 @@ impl Session<'_> {
         loop {
             let new = self.queries.lock().get_or_insert_default().take_new_lanes();
             lanes.extend(new.map(|lane| lane.run(self.control, &self.outbox, || self.view())));
-            // Cancel-safe: the lanes live in `lanes`, and a wake-up that loses stays stored.
+            // Cancel-safe: the futures live in `lanes`, and a wake-up that loses stays stored.
             tokio::select! {
                 Some(ended) = lanes.next() => ended?,
                 () = self.queries_changed.notified() => {}
@@ -399,7 +399,7 @@ impl Session<'_> {
     }
 }
 
-/// A node stays what it was admitted as.
+/// A node may not change its id, name or pool after it was admitted.
 fn own(info: Arc<NodeInfo>, admitted: &NodeInfo) -> Result<Arc<NodeInfo>, Ended> {
     if (info.id, &info.name, &info.pool) == (admitted.id, &admitted.name, &admitted.pool) {
         Ok(info)

@@ -1,4 +1,5 @@
-//! The nodes that dial this server and must not obey it, and an operator's word that they are to.
+//! The nodes that dial this server with a history that does not match its state, and which of them an operator has
+//! accepted.
 //!
 //! Invariant: none of it is stored. Such a node keeps dialling, so the list fills again by itself.
 
@@ -63,7 +64,7 @@ fn key(node: &RegisterNode) -> Key {
 }
 
 impl Strangers {
-    /// Answers with the entry if it is news.
+    /// Returns the entry if it is new.
     pub(super) fn note(&self, node: &RegisterNode, mismatch: Mismatch, is_proven: bool) -> Option<Stranger> {
         let (Lists { proven, unproven, next_sweep }, now) = (&mut *self.0.lock(), Instant::now());
         if next_sweep.is_none_or(|time| time <= now) {

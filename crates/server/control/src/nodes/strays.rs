@@ -1,7 +1,7 @@
 //! Has a follower take over from a leader that the nodes cannot reach.
 //!
-//! The state says which nodes the leader misses and has spared. Such a node that keeps coming back to this follower is
-//! alive, can reach it, and cannot reach the leader that it is sent on to.
+//! The state says which silent nodes have had their loss deferred. Such a node that keeps coming back to this follower
+//! is alive, can reach it, and cannot reach the leader that it is redirected to.
 
 use std::{
     collections::HashMap,
@@ -18,7 +18,7 @@ use tarpan_model::{
 use tarpan_state::Snapshot;
 use tarpan_store::Store;
 
-/// A node that is back sooner may have been sent on by two of its servers in a row.
+/// A node that is back sooner may have been redirected by two of its servers in a row.
 const TIME_TO_TRY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]

@@ -6,7 +6,8 @@ use tarpan_model::id::Namespace;
 pub(crate) struct LinkTurns {
     /// For working out answers, which holds a thread.
     pub answering: Turns<Namespace>,
-    /// From before a large message is built until it is written, so that a thousand nodes do not mean a thousand copies.
+    /// From before a large message is built until it is written, so that a thousand nodes do not mean a thousand
+    /// copies.
     pub sending: Turns<Namespace>,
     /// The same for the large jobs of a node that has just connected. It reports nothing until it has them all, so they
     /// must not wait behind an environment's answers.

@@ -1,4 +1,4 @@
-//! Sends a node that has dialled a follower on to the leader.
+//! Redirects a node that has dialled a follower to the leader.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The cluster's own CA, and whose certificates count.
+//! The cluster's own CA, and which certificates are valid.
 //!
 //! Invariant: the CAs are in the state with their keys sealed, so every server has them and nobody else does. None is
 //! made or opened before something needs it. Knows nothing of ports or of a node's files.
@@ -91,7 +91,7 @@ impl Control {
         Ok(open.insert(Arc::new(Authorities { link: signer.for_link()?, signer, trust })).clone())
     }
 
-    /// Makes a new CA. Those before it count until they are retired.
+    /// Makes a new CA. Earlier ones are trusted until they are retired.
     pub async fn rotate_authority(&self) -> Result<(), TrustError> {
         self.0.trust().await?;
         self.0.add_authority(false).await

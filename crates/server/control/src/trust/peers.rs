@@ -1,6 +1,6 @@
 //! What a peer's certificate, or its lack of one, lets it do on the link's port.
 //!
-//! Invariant: a node's certificate counts only for the node, the key and the pool of its enrolment. Without TLS, only
+//! Invariant: a node's certificate is valid only for the node, the key and the pool of its enrolment. Without TLS, only
 //! a known node that has never spoken a later format than 1 gets in.
 
 use std::pin::pin;

@@ -62,7 +62,7 @@ fn check_weights(view: &Snapshot) {
     totals.into_iter().for_each(|(name, bytes)| assert_eq!(view.stored(&name).bytes, bytes, "the state of {name}"));
 }
 
-/// A node brought it along in a recovery.
+/// It was adopted from a node in a recovery.
 fn is_adopted(alloc: &Allocation) -> bool {
     alloc.eval_id == Default::default()
 }

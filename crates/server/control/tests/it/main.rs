@@ -1,5 +1,5 @@
 //! A deterministic simulation of a cluster: the real state, scheduler and deciders on a virtual clock, with modelled
-//! nodes. [`scenarios`] tell it stories, and [`random`] makes them up from a seed.
+//! nodes. [`scenarios`] has scripted runs, and [`random`] generates runs from a seed.
 
 mod agent;
 mod custom_decider;

@@ -1,4 +1,4 @@
-//! The words in which a scenario is told. Jobs and nodes are described as in [`crate::sketch`].
+//! The script language of the scenarios. Jobs and nodes are described as in [`crate::sketch`].
 //!
 //! | Order | Effect |
 //! |---|---|
@@ -43,8 +43,8 @@ use crate::{
     world::World,
 };
 
-/// Plays `given` in silence, lets a minute pass, and then expects the transcript of `then`. Orders are separated by `;`,
-/// and the cluster comes to rest after each. Those joined by `&` are given at once.
+/// Plays `given` in silence, lets a minute pass, and then expects the transcript of `then`. Orders are separated by
+/// `;`, and the cluster comes to rest after each. Those joined by `&` are given at once.
 #[track_caller]
 pub fn check(given: &str, then: &str, expected: Expect) {
     let mut stage = Stage::new(0);

@@ -1,6 +1,6 @@
 //! What must hold in true time, whatever the clocks in the cluster say.
 //!
-//! Each deadline is noted in true time when it is set, so that no later clock has a say in when it is due.
+//! Each deadline is noted in true time when it is set, so that no later clock affects when it is due.
 
 use std::collections::BTreeMap;
 

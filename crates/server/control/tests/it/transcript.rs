@@ -1,4 +1,4 @@
-//! Tells what each commit did, in a line or a few: `10s  place web[0]@a web[1]@b: v0`.
+//! Describes what each commit did, in a line or a few: `10s  place web[0]@a web[1]@b: v0`.
 
 use std::{collections::BTreeMap, fmt::Write};
 
@@ -16,7 +16,7 @@ pub struct Transcript {
     pub start: Timestamp,
 }
 
-/// The lines of one commit, by the order to tell them in, their verb and their remark. Each lists its subjects.
+/// The lines of one commit, by their order of printing, their verb and their remark. Each lists its subjects.
 #[derive(Default)]
 struct Lines(BTreeMap<(u8, &'static str, String), Vec<String>>);
 

@@ -142,7 +142,7 @@ impl Folder {
         sync_directory(&self.0).map(|()| segment)
     }
 
-    /// Takes back whatever a failed restore or save at `index` has made, in an order in which a crash leaves the old
+    /// Rolls back whatever a failed restore or save at `index` has made, in an order in which a crash leaves the old
     /// state or the new. It may be done again.
     pub(super) fn take_back(&self, index: Index) -> Result<(), StoreError> {
         let (restored, segment) = (self.path(Kind::Restored, index), self.path(Kind::Segment, index + 1));
@@ -155,7 +155,7 @@ impl Folder {
         finish(fs::remove_file(&restored), &restored)
     }
 
-    /// Removes what the state saved at `index` has made needless.
+    /// Removes what the state saved at `index` has made obsolete.
     pub(super) fn remove_superseded(&self, index: Index) -> Result<(), StoreError> {
         for (kind, first_kept) in [(Kind::Segment, index + 1), (Kind::Saved, index)] {
             for old in self.list(kind)?.into_iter().filter(|old| *old < first_kept) {

@@ -1,4 +1,4 @@
-//! The highest index that has been acknowledged, by which a log that has lost its end is told from one that a crash
+//! The highest index that has been acknowledged, which distinguishes a log that has lost its end from one that a crash
 //! cut short.
 //!
 //! Invariant: it is written only after the log's own sync, so it is never ahead of what is durable. It is not synced

@@ -34,8 +34,8 @@ pub(crate) struct DiskLog {
     format: Format,
     segment: Segment,
     high_water: HighWater,
-    /// The index of a failed save or restore whose files may still be there. A start would go by them, so nothing
-    /// more is written until they are gone.
+    /// The index of a failed save or restore whose files may still be there. A restart would load them, so nothing more
+    /// is written until they are gone.
     abandoned: Option<Index>,
     unsaved_bytes: u64,
     saved_bytes: u64,

@@ -49,7 +49,7 @@ impl Segment {
         Ok(written)
     }
 
-    /// Remains that cannot be dropped at once are dropped before the next write.
+    /// Leftover bytes that cannot be dropped at once are dropped before the next write.
     fn write_buffer(&mut self) -> Result<(), StoreError> {
         self.drop_remains().map_err(StoreError::io("write", &self.path))?;
         self.has_remains = true;
@@ -107,7 +107,7 @@ pub(super) fn replay(path: &Path, view: &mut Snapshot, is_last: bool) -> Result<
     }
 }
 
-/// Whether the unsound bytes that end a segment are what a crash leaves of one append: too few, or with sectors that
+/// Whether the invalid bytes that end a segment are what a crash leaves of one append: too few, or with sectors that
 /// never reached the disk and so read as zeros. Anything else is damage to data that may have been acknowledged.
 fn is_cut_short(tail: &[u8], offset: u64) -> bool {
     let in_first_sector = SECTOR_BYTES - (offset % SECTOR_BYTES as u64) as usize;

@@ -35,7 +35,8 @@ use super::{
 /// A watch can be sent a thousand revisions at once.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 
-/// Each message includes its cause, since it is also shown where no chain of sources is: in the API and in health checks.
+/// Each message includes its cause, since it is also shown where no chain of sources is: in the API and in health
+/// checks.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum EtcdError {
     #[error("cannot read {}, which the `etcd` block names: {cause}", path.display())]
@@ -60,7 +61,7 @@ pub(super) struct Client {
     patience: Duration,
 }
 
-/// One connection to one endpoint. It is given up at its first failure, since a dead one can look open for minutes.
+/// One connection to one endpoint. It is dropped at its first failure, since a dead one can look open for minutes.
 pub(super) struct Line {
     position: usize,
     channel: Channel,

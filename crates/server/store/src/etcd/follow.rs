@@ -29,7 +29,7 @@ use crate::{
 
 const BATCHES_PER_READ: i64 = 64;
 
-/// What etcd held at a moment at which this server had the whole log.
+/// The contents of etcd at a moment at which this server had the whole log.
 pub(super) struct Sight {
     /// Whether the prefix has been set up.
     pub has_format: bool,

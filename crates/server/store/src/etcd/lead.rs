@@ -1,6 +1,6 @@
 //! The writes of one leader.
 //!
-//! Invariant: any failure to commit ends the reign. So one term never writes two things at one index, a repeated
+//! Invariant: any failure to commit ends the term. So one term never writes two things at one index, a repeated
 //! transaction can tell that its first attempt went through, and what is still on its way is fenced by the next term.
 
 use std::sync::{Arc, atomic::Ordering};
@@ -157,7 +157,7 @@ impl Reign {
     }
 }
 
-/// The writer's end of whichever reign is this server's latest.
+/// The log through which the writer commits, in this server's latest term.
 pub(super) struct EtcdLog {
     pub reign: Arc<Mutex<Option<Arc<Reign>>>>,
     pub runtime: Handle,

@@ -1,6 +1,6 @@
-//! One server's life among the others: it takes a lease, follows until the leader's key is its own, and leads.
+//! One server's membership: it takes a lease, follows until the leader's key is its own, and leads.
 //!
-//! Invariant: a lease serves for one reign at most. Whatever goes wrong, the server steps down and starts over.
+//! Invariant: a lease is used for one term at most. Whatever goes wrong, the server steps down and starts over.
 
 use std::{
     convert::Infallible,
@@ -38,13 +38,14 @@ impl Membership {
         Self { etcd, store, server, reign }
     }
 
-    /// The state in etcd, or the error that [`Self::run`] would meet in reading it. It writes nothing and takes no lease.
+    /// The state in etcd, or the error that [`Self::run`] would meet in reading it. It writes nothing and takes no
+    /// lease.
     pub async fn inspect(self) -> Result<Arc<Snapshot>, StoreError> {
         Follower::new(self.etcd, self.store.clone()).catch_up().await?;
         Ok(self.store.snapshot())
     }
 
-    /// Outlasts any trouble with reaching etcd, and fails only for data that it must not use. When it is cancelled it
+    /// Retries whenever etcd cannot be reached, and fails only for data that it must not use. When it is cancelled it
     /// gives its lease back, so that another server leads at once.
     pub async fn run(self, cancel: CancellationToken) -> Result<(), StoreError> {
         let mut follower = Follower::new(self.etcd.clone(), self.store.clone());

@@ -9,7 +9,7 @@ use tarpan_store::{Log, Store, StoreError, SubmitError};
 
 use crate::{Running, paths, put};
 
-/// After the bootstrap, tells the size of each batch and then waits to be told whether its sync works.
+/// After the bootstrap, reports the size of each batch and then waits for the test to decide whether its sync succeeds.
 struct Gated {
     began: tokio::sync::mpsc::UnboundedSender<usize>,
     verdicts: mpsc::Receiver<bool>,

@@ -1,7 +1,7 @@
 //! Turns the log's row changes into one subscriber's events.
 //!
-//! Invariant: a line has at most one event about a record, and an entry's last one shows it as the entry left it. Only a
-//! very large entry takes several lines. Each table says which of its changes are events.
+//! Invariant: a line has at most one event about a record, and an entry's last one shows it as the entry left it. Only
+//! a very large entry takes several lines. Each table says which of its changes are events.
 
 use std::{collections::HashSet, fmt::Display};
 

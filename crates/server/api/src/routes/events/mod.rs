@@ -1,8 +1,8 @@
 //! The event stream.
 //!
-//! Invariant: a subscriber holds only its place in the store's bounded backlog, and lines that count as unread
-//! answers. One that falls out of the backlog, or finds no room for its lines, is told so and cut off, so a stream
-//! never has a silent gap.
+//! Invariant: a subscriber holds only its place in the store's bounded backlog, and lines that count as unread answers.
+//! One that falls out of the backlog, or finds no room for its lines, gets an error and is cut off, so a stream never
+//! has a silent gap.
 
 mod feed;
 mod interest;

@@ -1,4 +1,4 @@
-//! A subscriber's copy of the service instances that it has been told of, counted at the largest that it has been.
+//! A subscriber's copy of the service instances that it has been sent, counted at its peak size.
 
 use std::collections::HashMap;
 

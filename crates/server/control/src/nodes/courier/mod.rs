@@ -39,7 +39,7 @@ pub(super) struct Courier {
     unasked: Vec<Namespace>,
     /// The address of the large job that the next message may carry.
     granted: Option<usize>,
-    /// What is still to be sent of the first look. The node can have no others from an earlier connection.
+    /// What is still to be sent of the first snapshot. The node can have no others from an earlier connection.
     first: Option<BTreeSet<AllocId>>,
     has_sent_all: bool,
 }
@@ -75,7 +75,7 @@ impl Courier {
         !self.has_sent_all && self.first.as_ref().is_some_and(BTreeSet::is_empty)
     }
 
-    /// Whether the node has been told that it has all its allocations.
+    /// Whether the node has been notified that it has all its allocations.
     pub(super) fn has_sent_all(&self) -> bool {
         self.has_sent_all
     }
@@ -199,7 +199,7 @@ impl Courier {
         if is_spare(alloc, &find) {
             return Err(TooLarge::ForNode);
         }
-        // Each look for spare ones goes through them all, so it makes room for many.
+        // Each search for removable ones goes through them all, so it makes room for many.
         if has_shed.insert(environment.clone()) {
             work.removed.extend(self.held.shed(environment, (MAX_WEIGHT / 4 * 3).saturating_sub(weight), &find));
         }
@@ -216,7 +216,8 @@ impl Courier {
     }
 }
 
-/// Those that the node needs, oldest first, and then the spare ones, newest first. If not all fit, the last give way.
+/// Those that the node needs, oldest first, and then the removable ones, newest first. If not all fit, the last give
+/// way.
 fn sort_by_claim<'a>(ids: &mut [AllocId], find: impl Fn(AllocId) -> Option<&'a Allocation>) {
     let claim = |alloc: &Allocation| match is_spare(alloc, &find) {
         true => (true, !alloc.modify_index),

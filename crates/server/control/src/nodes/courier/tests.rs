@@ -79,7 +79,7 @@ fn an_environments_jobs_take_only_so_much_of_a_node() {
     assert_eq!(send(&mut Courier::default(), &[3, 4, 5, 1, 2]), (ids(&[3, 4, 5, 2]), ids(&[1]), vec![]));
 }
 
-/// Has every job weigh 101 MiB.
+/// Gives every job a weight of 101 MiB.
 fn weighed(all: &BTreeMap<AllocId, Allocation>) -> EncodedJobs {
     let encoded = EncodedJobs::default();
     for alloc in all.values() {

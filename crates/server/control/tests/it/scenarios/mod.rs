@@ -1,4 +1,4 @@
-//! Stories told in the words of [`crate::script`], each with what the cluster did about it.
+//! Scenarios in the language of [`crate::script`], each with what the cluster did about it.
 //!
 //! `UPDATE_EXPECT=1` rewrites the transcripts. Read a rewritten one as closely as code.
 

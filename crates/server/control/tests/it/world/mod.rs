@@ -1,6 +1,6 @@
-//! The simulated cluster. It moves one small step at a time: a decider decides, an action is carried out, a plan is made,
-//! a plan is committed, a node exchanges news, its report arrives.
-//! Whatever is decided may be overtaken before it is carried out.
+//! The simulated cluster. It moves one small step at a time: a decider decides, an action is carried out, a plan is
+//! made, a plan is committed, a node exchanges news, its report arrives. Whatever is decided may be overtaken before it
+//! is carried out.
 //!
 //! A decider is asked again only when what it watches changes or its time comes, so a missed wake-up shows.
 //!
