@@ -38,7 +38,7 @@ impl Command {
                 Page::default().table(&table).finish()
             }
             Self::Rotate => {
-                let new = client.rotate_authority().read().await?;
+                let new = client.rotate_ca().read().await?;
                 output::remark(
                     "Once nodes and people have moved to it, run `tarpan operator ca retire` and save a snapshot.",
                 );

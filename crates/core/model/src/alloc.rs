@@ -13,7 +13,7 @@ use crate::{
     job::{Job, ReschedulePolicy, TaskGroup},
     placement::PlacementMetrics,
     resources::Reservation,
-    restart::{RestartReport, ServiceDependencies, Turn},
+    restart::{RestartReport, RestartTurn, ServiceDependencies},
     service::ServiceInstance,
     stop::DesiredDescription,
     task_state::TaskState,
@@ -110,20 +110,20 @@ pub struct AllocRecord {
     pub canary: bool,
     /// The verdict for its present deployment or migration. Set once; cleared when it joins another deployment.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub health: Option<Verdict>,
+    pub health: Option<HealthVerdict>,
     /// Boxed because most allocations have none. Read it with [`Self::lineage`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Box<Lineage>>,
     /// The answer to its latest request to restart.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub restart_turn: Option<Turn>,
+    pub restart_turn: Option<RestartTurn>,
 
     /// The node's last report, except that the servers set the status to `lost` or `unknown`.
     #[serde(skip_serializing_if = "is_default")]
     pub observed: Observed,
     /// Boxed because it is noted only where a decision may need it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub heard: Option<Box<Heard>>,
+    #[serde(rename = "heard", skip_serializing_if = "Option::is_none")]
+    pub report_times: Option<Box<ReportTimes>>,
 
     pub create_index: Index,
     pub modify_index: Index,
@@ -179,7 +179,7 @@ impl AllocRecord {
 
     /// When the report of its end reached the servers, or else when it last changed.
     pub fn ended_at(&self) -> Timestamp {
-        self.heard.as_ref().and_then(|heard| heard.ended).unwrap_or(self.modify_time)
+        self.report_times.as_ref().and_then(|report_times| report_times.ended).unwrap_or(self.modify_time)
     }
 
     /// The policy allows one more replacement of it, given that it failed at `failed_at`.
@@ -199,7 +199,7 @@ impl AllocRecord {
     }
 
     /// Its node rejected it before any of its tasks had started.
-    pub fn is_turned_away(&self) -> bool {
+    pub fn was_rejected_by_node(&self) -> bool {
         self.is_displaced() && self.observed.tasks.iter().all(|task| task.started_at.is_none() && !task.in_doubt)
     }
 }
@@ -208,7 +208,7 @@ impl AllocRecord {
 /// times are of another clock.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Heard {
+pub struct ReportTimes {
     /// Since when its leader has run or, without one, the longest running of its main tasks.
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
@@ -237,7 +237,7 @@ impl Transition {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Verdict {
+pub struct HealthVerdict {
     pub healthy: bool,
     pub time: Timestamp,
 }
@@ -320,7 +320,7 @@ impl Observed {
 pub struct AllocReport {
     pub id: AllocId,
     pub observed: Observed,
-    pub health: Option<Verdict>,
+    pub health: Option<HealthVerdict>,
     /// The deployment that the verdict is for. One for any other deployment is dropped.
     pub deployment_id: Option<DeploymentId>,
 }

@@ -135,12 +135,12 @@ impl Clock {
 
 /// A follower's estimate of the leader's clock: bounds on its own machine's [`Anchor::origin`] by that clock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Sighting {
+pub struct ClockEstimate {
     pub earliest: Timestamp,
     pub latest: Timestamp,
 }
 
-impl Sighting {
+impl ClockEstimate {
     /// The leader's clock showed `time` at some moment between two uptimes of this machine.
     pub fn of(time: Timestamp, from: Nanos, until: Nanos) -> Self {
         Self { earliest: time - until, latest: time - from }
@@ -186,7 +186,7 @@ mod tests {
     #[test]
     fn sightings_narrow_until_one_disagrees() {
         let seen = |time, from, until| {
-            Sighting::of(Timestamp::from_unix_seconds(time), Nanos::seconds(from), Nanos::seconds(until))
+            ClockEstimate::of(Timestamp::from_unix_seconds(time), Nanos::seconds(from), Nanos::seconds(until))
         };
         let vague = seen(1100, 0, 100);
         assert_eq!(vague.skew(&reading(200, 1250)), Nanos::ZERO);

@@ -96,11 +96,11 @@ pub struct Recovery {
 
 words!(
     /// How the state of the servers relates to what a node has seen.
-    Standing {
+    SyncStatus {
         /// The state contains all that the node has seen.
-        Member = "member",
+        Synced = "member",
         /// It may not, so the node must send its inventory before it is sent any work.
-        Awaited = "awaited",
+        AwaitingInventory = "awaited",
         /// It does not, and nobody has accepted that. The node is sent nothing.
         Diverged = "diverged",
     }

@@ -28,7 +28,7 @@ impl DeploymentStatus {
 
 words!(
     /// Why a deployment ended. The words are those that Nomad's tools show.
-    Ending {
+    DeploymentOutcome {
         Completed = "Deployment completed successfully",
         JobStopped = "Cancelled because job is stopped",
         NewerVersion = "Cancelled due to newer version of job",
@@ -58,7 +58,7 @@ pub struct Deployment {
     pub job_create_index: Index,
     pub groups: BTreeMap<GroupName, GroupRollout>,
     pub paused: bool,
-    pub ending: Option<Ending>,
+    pub ending: Option<DeploymentOutcome>,
     pub rollback: Option<Rollback>,
     /// Why the stable version could not be registered again.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,11 +75,13 @@ impl Deployment {
         match self.ending {
             None if self.paused => DeploymentStatus::Paused,
             None => DeploymentStatus::Running,
-            Some(Ending::Completed) => DeploymentStatus::Successful,
-            Some(Ending::JobStopped | Ending::NewerVersion) => DeploymentStatus::Cancelled,
-            Some(Ending::UnhealthyAllocations | Ending::ProgressDeadline | Ending::MarkedFailed) => {
-                DeploymentStatus::Failed
-            }
+            Some(DeploymentOutcome::Completed) => DeploymentStatus::Successful,
+            Some(DeploymentOutcome::JobStopped | DeploymentOutcome::NewerVersion) => DeploymentStatus::Cancelled,
+            Some(
+                DeploymentOutcome::UnhealthyAllocations
+                | DeploymentOutcome::ProgressDeadline
+                | DeploymentOutcome::MarkedFailed,
+            ) => DeploymentStatus::Failed,
         }
     }
 

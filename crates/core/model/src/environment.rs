@@ -29,7 +29,7 @@ pub struct Environment {
     /// When it starts dying by itself.
     pub expires_at: Option<Timestamp>,
     /// In each part, zero is no limit.
-    pub quota: Footprint,
+    pub quota: QuotaAmount,
     /// How much state it may store; zero for the cluster's limit.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub max_state_mb: u64,
@@ -60,13 +60,13 @@ pub struct Hold {
 /// What live allocations take from a quota. Addition and subtraction saturate.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Footprint {
+pub struct QuotaAmount {
     pub cpu: u64,
     pub memory_mb: u64,
     pub allocs: u64,
 }
 
-impl Footprint {
+impl QuotaAmount {
     /// That of one allocation.
     pub fn of(amount: Amount) -> Self {
         Self { cpu: amount.cpu, memory_mb: amount.memory_mb, allocs: 1 }
@@ -93,7 +93,7 @@ impl Footprint {
     }
 }
 
-impl ops::Add for Footprint {
+impl ops::Add for QuotaAmount {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -101,7 +101,7 @@ impl ops::Add for Footprint {
     }
 }
 
-impl ops::Sub for Footprint {
+impl ops::Sub for QuotaAmount {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {

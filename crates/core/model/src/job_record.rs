@@ -13,7 +13,7 @@ use crate::{
     is_default,
     job::{Job, Object},
     quarantine::Quarantine,
-    restart::Halt,
+    restart::RestartHalt,
     time::Timestamp,
 };
 
@@ -43,7 +43,7 @@ pub struct JobRecord {
     /// Newest first.
     pub scaling_events: Vec<ScalingEvent>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub restart_halts: BTreeMap<GroupName, Halt>,
+    pub restart_halts: BTreeMap<GroupName, RestartHalt>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery: Option<Arc<JobRecovery>>,
     #[serde(skip_serializing_if = "Option::is_none")]

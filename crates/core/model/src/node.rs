@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Index, Labels,
-    cluster::{Format, Standing},
+    cluster::{Format, SyncStatus},
     driver::DriverKind,
     id::{NodeId, PoolName},
     resources::Amount,
@@ -124,9 +124,9 @@ words!(NodeStatus {
 
 words!(
     /// Why the allocations of a silent node are left as they are.
-    Reprieve {
+    LossDeferral {
         /// No other machine is connected to the leader, and may be the one that is cut off.
-        Unreached = "unreached",
+        LeaderIsolated = "unreached",
         /// It waits for its turn to have its work replaced.
         Queued = "queued",
     }
@@ -140,9 +140,10 @@ pub struct Node {
     pub secret_digest: Bytes,
     pub status: NodeStatus,
     pub status_since: Timestamp,
-    pub standing: Standing,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reprieve: Option<Reprieve>,
+    #[serde(rename = "standing")]
+    pub sync_status: SyncStatus,
+    #[serde(rename = "reprieve", skip_serializing_if = "Option::is_none")]
+    pub loss_deferral: Option<LossDeferral>,
     pub eligible: bool,
     pub drain: Option<Drain>,
     pub last_drain: Option<DrainRecord>,
@@ -158,19 +159,19 @@ impl Node {
     }
 
     /// Its allocations keep the status that it last reported.
-    pub fn keeps_its_work(&self) -> bool {
-        self.status == NodeStatus::Ready || self.reprieve.is_some()
+    pub fn keeps_allocs(&self) -> bool {
+        self.status == NodeStatus::Ready || self.loss_deferral.is_some()
     }
 
     /// Its services are offered to others.
     pub fn is_presumed_up(&self) -> bool {
-        self.status == NodeStatus::Ready || self.reprieve == Some(Reprieve::Unreached)
+        self.status == NodeStatus::Ready || self.loss_deferral == Some(LossDeferral::LeaderIsolated)
     }
 
     /// New allocations may be placed on it.
-    pub fn takes_work(&self) -> bool {
+    pub fn is_schedulable(&self) -> bool {
         self.status == NodeStatus::Ready
-            && self.standing == Standing::Member
+            && self.sync_status == SyncStatus::Synced
             && self.eligible
             && self.drain.is_none()
             && self.info.unfit.is_none()

@@ -27,7 +27,7 @@ words!(RestartPhase {
 pub struct RestartReport {
     pub phase: RestartPhase,
     /// Only while it waits.
-    pub request: Request,
+    pub request: RestartRequest,
     /// A template that restarts it lists one of its own services, so it stays in the catalogue.
     pub lists_itself: bool,
     /// Why it has failed, as a sentence.
@@ -36,7 +36,7 @@ pub struct RestartReport {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Request {
+pub struct RestartRequest {
     /// Random, so that the answer to one request never counts for the next.
     pub id: u32,
     /// Rises when a template changes again during the wait.
@@ -46,18 +46,18 @@ pub struct Request {
 /// The servers' answer to a request: go ahead, or hold back because restarts are halted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Turn {
-    pub request: Request,
+pub struct RestartTurn {
+    pub request: RestartRequest,
     pub granted: bool,
 }
 
-impl Turn {
-    pub fn grants(self, request: Request) -> bool {
+impl RestartTurn {
+    pub fn grants(self, request: RestartRequest) -> bool {
         self.granted && self.request.id == request.id
     }
 
     /// A hold is only for the data that was there when it was made.
-    pub fn holds(self, request: Request) -> bool {
+    pub fn holds(self, request: RestartRequest) -> bool {
         !self.granted && self.request == request
     }
 }
@@ -65,7 +65,7 @@ impl Turn {
 /// The failure that has stopped a group's restarts. It is kept with the job, since it outlasts the allocation.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Halt {
+pub struct RestartHalt {
     pub alloc: AllocId,
     pub failure: String,
     pub index: Index,

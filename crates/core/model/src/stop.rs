@@ -88,7 +88,7 @@ impl AllocRecord {
 
     /// Nothing has replaced it, and the scheduler has not removed its slot. Once it has ended, it is the only record of
     /// which version ran there and how often that failed.
-    pub fn holds_its_place(&self) -> bool {
+    pub fn holds_slot(&self) -> bool {
         use StopReason::{Lost, Migrating, Superseded, Suspended};
         self.lineage().next.is_none()
             && (self.desired != DesiredStatus::Stop
@@ -98,7 +98,7 @@ impl AllocRecord {
 
 impl Allocation {
     /// It is batch work that was stopped by hand, and runs again only as its `reschedule` block allows.
-    pub fn was_halted(&self) -> bool {
+    pub fn was_stopped_by_user(&self) -> bool {
         self.job.kind == JobType::Batch && self.transition.reschedule == Some(true)
     }
 
@@ -116,7 +116,7 @@ impl Allocation {
     }
 
     /// Its tasks have ended as they would have if nobody had asked them to stop.
-    pub fn has_done_its_work(&self) -> bool {
+    pub fn has_completed_tasks(&self) -> bool {
         let Some(group) = self.task_group().filter(|_| self.job.kind.is_batch()) else { return false };
         let is_led = group.tasks.iter().any(|task| task.leader);
         group.tasks.iter().all(|task| {

@@ -16,15 +16,15 @@ use tarpan_model::{
 };
 use tarpan_scheduler::Scheduler;
 use tarpan_state::{
-    Sandbox,
+    ScratchState,
     command::{RegisterJob, RegisterNode},
 };
 
 const JOBS: u64 = 100;
 const COUNT: u64 = 100;
 
-fn cluster(nodes: u32, words: &str) -> (Sandbox, Vec<EvalId>) {
-    let mut state = Sandbox::new(Timestamp::default(), 0);
+fn cluster(nodes: u32, words: &str) -> (ScratchState, Vec<EvalId>) {
+    let mut state = ScratchState::new(Timestamp::default(), 0);
     for number in 0..nodes {
         let info = sketch::node(&format!("n{number}"), &format!("mem=8192 rack=r{}", number % 20));
         let info = NodeInfo { id: NodeId::random(&mut state.rng), ..info }.into();
@@ -37,7 +37,7 @@ fn cluster(nodes: u32, words: &str) -> (Sandbox, Vec<EvalId>) {
 }
 
 /// How long planning took, and how long writing did.
-fn place_all(mut state: Sandbox, evals: &[EvalId]) -> (Duration, Duration) {
+fn place_all(mut state: ScratchState, evals: &[EvalId]) -> (Duration, Duration) {
     let mut scheduler = Scheduler::default();
     scheduler.dry_run(&state.view, &sketch::key("job0"), state.now, &mut state.rng, &|| false).unwrap();
     let (mut planning, mut writing) = (Duration::ZERO, Duration::ZERO);

@@ -16,7 +16,7 @@ use tarpan_state::{Plan, Revised, Snapshot};
 
 use crate::{
     draft::Draft,
-    meter::{Halt, Limit},
+    meter::{Limit, PassAborted},
     reconcile::Wake,
 };
 
@@ -152,7 +152,7 @@ impl<'a> Evals<'a> {
 
     /// Fails the evaluation and the others that are due or blocked. Nothing tries again until something changes.
     pub fn fail(&self, limit: &Limit, plan: &mut Plan) {
-        let description = Halt::Limit(limit.clone()).to_string();
+        let description = PassAborted::Limit(limit.clone()).to_string();
         for before in self.to_close(|eval| !self.is_timer(eval), MOST_CLOSED) {
             let (description, (failed, queued, waiting_for)) = (description.clone(), Default::default());
             let (status, old) = (EvalStatus::Failed, Evaluation::clone(before));

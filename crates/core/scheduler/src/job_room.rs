@@ -33,7 +33,7 @@ impl JobRoom {
                 weight
             })
         };
-        if view.stored(&job.namespace).bytes <= MAX_WEIGHT || weigh(job) <= LIGHT {
+        if view.state_size(&job.namespace).bytes <= MAX_WEIGHT || weigh(job) <= LIGHT {
             return true;
         }
         *self.nodes.borrow_mut().entry(node).or_insert_with(|| {

@@ -27,7 +27,7 @@ use tarpan_state::{Plan, Snapshot};
 
 pub use self::{
     changes::DryRun,
-    meter::{Effort, Halt, Limit},
+    meter::{Effort, Limit, PassAborted},
 };
 use self::{
     fleet::{Fleet, Partitions},
@@ -61,11 +61,11 @@ impl Scheduler {
         now: Timestamp,
         rng: &mut fastrand::Rng,
         effort: Effort<'_>,
-    ) -> Result<Plan, Halt> {
+    ) -> Result<Plan, PassAborted> {
         let quarantine = view.quarantine_of(&eval.job_key).map(|it| Limit::Quarantine(it.reason.clone()));
         let planned = match self.pass(view, eval, now, rng, quarantine.map_or(Purpose::Commit, Purpose::Refuse), effort)
         {
-            Err(Halt::Limit(limit)) => self.pass(view, eval, now, rng, Purpose::Refuse(limit), effort),
+            Err(PassAborted::Limit(limit)) => self.pass(view, eval, now, rng, Purpose::Refuse(limit), effort),
             other => other,
         };
         planned.map(|(plan, _)| plan)
@@ -79,9 +79,9 @@ impl Scheduler {
         now: Timestamp,
         rng: &mut fastrand::Rng,
         is_cancelled: &dyn Fn() -> bool,
-    ) -> Result<DryRun, Halt> {
+    ) -> Result<DryRun, PassAborted> {
         if let Some(quarantine) = view.quarantine_of(job) {
-            return Err(Halt::Limit(Limit::Quarantine(quarantine.reason.clone())));
+            return Err(PassAborted::Limit(Limit::Quarantine(quarantine.reason.clone())));
         }
         let eval = Evaluation { job_key: job.clone(), ..Evaluation::default() };
         let (plan, counted) = self.pass(view, &eval, now, rng, Purpose::Show, Effort::Full(is_cancelled))?;
@@ -104,7 +104,7 @@ impl Scheduler {
         rng: &mut fastrand::Rng,
         purpose: Purpose,
         effort: Effort<'_>,
-    ) -> Result<(Plan, DryRun), Halt> {
+    ) -> Result<(Plan, DryRun), PassAborted> {
         self.fleet.follow(view, &mut self.partitions);
         // No limit keeps allocations from being stopped. That work is in proportion to their number.
         let only_stops = matches!(purpose, Purpose::Refuse(_)) || job_to_run(view, &eval.job_key).is_none();

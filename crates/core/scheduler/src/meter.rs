@@ -39,7 +39,7 @@ pub enum Limit {
 
 /// Why a pass was aborted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Halt {
+pub enum PassAborted {
     #[error("planning takes longer than a turn")]
     TurnOver,
     #[error("planning was cancelled")]
@@ -65,7 +65,7 @@ pub(crate) struct Meter<'a> {
     all_steps: Cell<u64>,
     next_check: Cell<u64>,
     listed: Cell<usize>,
-    halt: OnceCell<Halt>,
+    halt: OnceCell<PassAborted>,
 }
 
 impl fmt::Debug for Meter<'_> {
@@ -98,8 +98,8 @@ impl<'a> Meter<'a> {
         if all >= self.next_check.get() {
             self.next_check.set(all.saturating_add(STEPS_BETWEEN_CHECKS));
             match self.effort {
-                Effort::Turn if all > TURN_STEPS => self.stop(Halt::TurnOver),
-                Effort::Full(is_cancelled) if is_cancelled() => self.stop(Halt::Cancelled),
+                Effort::Turn if all > TURN_STEPS => self.stop(PassAborted::TurnOver),
+                Effort::Full(is_cancelled) if is_cancelled() => self.stop(PassAborted::Cancelled),
                 _ if all > self.most => self.refuse(Limit::Steps),
                 Effort::Turn | Effort::Full(_) => {}
             }
@@ -117,10 +117,10 @@ impl<'a> Meter<'a> {
     }
 
     pub fn refuse(&self, limit: Limit) {
-        self.stop(Halt::Limit(limit));
+        self.stop(PassAborted::Limit(limit));
     }
 
-    fn stop(&self, halt: Halt) {
+    fn stop(&self, halt: PassAborted) {
         self.halt.get_or_init(|| halt);
     }
 
@@ -129,7 +129,7 @@ impl<'a> Meter<'a> {
     }
 
     /// The outcome of a pass, unless it was aborted.
-    pub fn approve<T>(&self, outcome: T) -> Result<T, Halt> {
+    pub fn approve<T>(&self, outcome: T) -> Result<T, PassAborted> {
         self.halt.get().cloned().map_or(Ok(outcome), Err)
     }
 }

@@ -106,7 +106,7 @@ fn search(automaton: &DFA, states: &mut Cache, text: &str, meter: &Meter<'_>) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::meter::{Effort, Halt, MOST_STEPS};
+    use crate::meter::{Effort, MOST_STEPS, PassAborted};
 
     fn meter() -> Meter<'static> {
         Meter::new(Effort::Full(&|| false), MOST_STEPS)
@@ -141,7 +141,7 @@ mod tests {
         let (meter, mut rng) = (Meter::new(Effort::Turn, MOST_STEPS), fastrand::Rng::with_seed(1));
         let text: String = (0..100_000).map(|_| if rng.bool() { 'a' } else { 'b' }).collect();
         matches("a[ab]{9000}c", &text, &meter);
-        assert_eq!(meter.approve(()), Err(Halt::TurnOver));
+        assert_eq!(meter.approve(()), Err(PassAborted::TurnOver));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tarpan_model::{
-    deployment::{Deployment, DeploymentStatus, Ending},
+    deployment::{Deployment, DeploymentOutcome, DeploymentStatus},
     eval::Evaluation,
     id::{DeploymentId, GroupName},
     job::Job,
@@ -28,8 +28,8 @@ pub(crate) struct Rollout {
 pub(crate) fn cancel_if_superseded(job: Option<&Job>, plan: &mut Plan) {
     let Some(latest) = plan.deployment.as_mut().filter(|latest| latest.before.is_active()) else { return };
     latest.after.ending = match job {
-        None => Some(Ending::JobStopped),
-        Some(job) if job.job_modify_index != latest.before.job_revision => Some(Ending::NewerVersion),
+        None => Some(DeploymentOutcome::JobStopped),
+        Some(job) if job.job_modify_index != latest.before.job_revision => Some(DeploymentOutcome::NewerVersion),
         Some(_) => None,
     };
 }
@@ -98,7 +98,7 @@ impl Rollout {
             plan.new_deployment = Some(has_work.then_some(self.deployment)?);
         } else if let Some(Revised { after, .. }) = &mut plan.deployment {
             if !self.unsettled && !unfinished && !self.deployment.paused {
-                self.deployment.ending = Some(Ending::Completed);
+                self.deployment.ending = Some(DeploymentOutcome::Completed);
             }
             *after = self.deployment;
         }

@@ -10,8 +10,8 @@ use tarpan_model::{
     Index,
     alloc::{Allocation, ClientStatus, DesiredStatus},
     cluster::JobRecovery,
-    deployment::{Deployment, Ending},
-    environment::Footprint,
+    deployment::{Deployment, DeploymentOutcome},
+    environment::QuotaAmount,
     eval::{EvalStatus, Evaluation, Trigger},
     id::{GroupName, JobKey},
     job_record::JobRecord,
@@ -87,9 +87,9 @@ impl Plan {
 
 /// The limit that an environment breaks by growing from `before` to `after`. One that is over a lowered quota can still
 /// replace what it has. The planner and the writer both ask here.
-pub fn over_quota(quota: Footprint, before: Footprint, after: Footprint) -> Option<String> {
-    let limit = |part: fn(Footprint) -> u64| if part(after) > part(before) { part(quota) } else { 0 };
-    after.exceeds(Footprint {
+pub fn over_quota(quota: QuotaAmount, before: QuotaAmount, after: QuotaAmount) -> Option<String> {
+    let limit = |part: fn(QuotaAmount) -> u64| if part(after) > part(before) { part(quota) } else { 0 };
+    after.exceeds(QuotaAmount {
         cpu: limit(|it| it.cpu),
         memory_mb: limit(|it| it.memory_mb),
         allocs: limit(|it| it.allocs),
@@ -147,8 +147,8 @@ impl Command for Plan {
         for alloc in self.allocs {
             write_alloc(txn, alloc, self.snapshot_index)?;
         }
-        if let Some(stored) = grows.then(|| txn.stored(namespace)).filter(|stored| stored.is_past_reserve()) {
-            return Err(Refusal::Full { environment: namespace.clone(), stored });
+        if let Some(size) = grows.then(|| txn.state_size(namespace)).filter(|size| size.is_past_reserve()) {
+            return Err(Refusal::Full { environment: namespace.clone(), size });
         }
         for alloc in self.placements {
             place(txn, alloc, self.snapshot_index, self.revision)?;
@@ -198,7 +198,7 @@ fn write_deployment(txn: &mut Txn<'_>, job: &JobKey, revised: Option<Revised<Dep
         (group.desired_total, group.desired_canaries) = (wanted.desired_total, wanted.desired_canaries);
     }
     txn.put_deployment(deployment);
-    if after.ending == Some(Ending::Completed) {
+    if after.ending == Some(DeploymentOutcome::Completed) {
         txn.set_stable(job, after.job_revision, true);
     }
     Ok(())
@@ -220,7 +220,7 @@ fn write_alloc(txn: &mut Txn<'_>, revised: Revised<Allocation>, seen: Index) -> 
         return stale(format!("node {} has changed", now.node_id));
     }
     after.observed.clone_from(&now.observed);
-    after.heard.clone_from(&now.heard);
+    after.report_times.clone_from(&now.report_times);
     after.observed.status = verdict_on_node.unwrap_or(now.status());
     if after.deployment_id == before.deployment_id {
         (after.health, after.health_index) = (now.health, now.health_index);
@@ -236,7 +236,7 @@ fn write_alloc(txn: &mut Txn<'_>, revised: Revised<Allocation>, seen: Index) -> 
 fn place(txn: &mut Txn<'_>, alloc: Allocation, seen: Index, current: Option<Index>) -> Result<(), Refusal> {
     let id = alloc.node_id;
     let entry = txn.node_entry(id).and_then(|entry| Some((entry.node()?, entry.usage())));
-    let Some((node, usage)) = entry.filter(|(node, _)| node.takes_work() && node.modify_index <= seen) else {
+    let Some((node, usage)) = entry.filter(|(node, _)| node.is_schedulable() && node.modify_index <= seen) else {
         return stale(format!("node {id} has changed"));
     };
     if let Err(shortage) = fit(&node.info, usage, &alloc.reservation) {

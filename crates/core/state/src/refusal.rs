@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tarpan_model::{id::Namespace, validate::Violation, variable::Variable};
 
-use crate::Stored;
+use crate::StateSize;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -22,10 +22,10 @@ pub enum Refusal {
     VariableConflict(Option<Arc<Variable>>),
     /// It would take an environment past its limit on state.
     #[error(
-        "environment {environment:?} would store {stored}; purge jobs or delete variables and resources, or have an \
+        "environment {environment:?} would store {size}; purge jobs or delete variables and resources, or have an \
          operator raise the limit with `tarpan env update {environment} -max-state MB`"
     )]
-    Full { environment: Namespace, stored: Stored },
+    Full { environment: Namespace, size: StateSize },
     /// It was decided from a state that has changed since. Decide again.
     #[error("the state changed in the meantime: {0}")]
     Stale(String),

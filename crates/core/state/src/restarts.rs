@@ -8,13 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tarpan_model::{
     alloc::{Allocation, ClientStatus},
-    cluster::Standing,
+    cluster::SyncStatus,
     eval::{EvalStatus, Trigger},
     id::{AllocId, DeploymentId, GroupName, JobKey, NodeId},
     job::{Hook, Job, JobType, TaskGroup},
     job_record::JobRecord,
     node::NodeStatus,
-    restart::{Halt, RestartPhase, RestartReport, Turn},
+    restart::{RestartHalt, RestartPhase, RestartReport, RestartTurn},
     service::CheckStatus,
     task_state::TaskPhase,
 };
@@ -32,12 +32,12 @@ impl Txn<'_> {
         match (old.restart_phase(), new.restart_phase()) {
             (was, Some(Failed)) if was != Some(Failed) && old.is_live() => {
                 let failure = new.observed.restart.as_ref().map(|it| it.failure.clone()).unwrap_or_default();
-                let halt = Halt { alloc: new.id, failure, index: self.index(), time: self.now };
+                let halt = RestartHalt { alloc: new.id, failure, index: self.index(), time: self.now };
                 self.set_halt(&new.job_key, &new.group, Some(halt));
             }
             (Some(UnderWay | Failed), None | Some(Waiting)) if new.is_live() => {
                 // One that had its turn at the same time as the failed one proves nothing.
-                let is_later = |halt: &Halt| halt.alloc == new.id || new.desired_index > halt.index;
+                let is_later = |halt: &RestartHalt| halt.alloc == new.id || new.desired_index > halt.index;
                 if self.halt(&new.job_key, &new.group).is_some_and(is_later) {
                     self.set_halt(&new.job_key, &new.group, None);
                 }
@@ -82,7 +82,8 @@ impl Txn<'_> {
             // After a restore, a group that the job lacks may run on for a while.
             let job = if job.group(name).is_some() { &job } else { &members[0].job };
             let Some(group) = job.group(name) else { continue };
-            let has_recovered = |halt: &Halt| members.iter().any(|it| it.create_index > halt.index && it.is_healthy());
+            let has_recovered =
+                |halt: &RestartHalt| members.iter().any(|it| it.create_index > halt.index && it.is_healthy());
             if self.halt(key, name).is_some_and(has_recovered) {
                 self.set_halt(key, name, None);
             }
@@ -109,11 +110,11 @@ impl Txn<'_> {
             && evals.any(|eval| eval.status == EvalStatus::Pending && eval.wait_until.is_none())
     }
 
-    fn halt(&self, key: &JobKey, group: &GroupName) -> Option<&Halt> {
+    fn halt(&self, key: &JobKey, group: &GroupName) -> Option<&RestartHalt> {
         self.job_entry(key)?.record()?.restart_halts.get(group)
     }
 
-    fn set_halt(&mut self, key: &JobKey, group: &GroupName, halt: Option<Halt>) {
+    fn set_halt(&mut self, key: &JobKey, group: &GroupName, halt: Option<RestartHalt>) {
         let Some(record) = self.job_entry(key).and_then(|entry| entry.record()) else { return };
         let mut record = JobRecord::clone(record);
         match halt {
@@ -128,18 +129,23 @@ impl Txn<'_> {
 fn is_member(view: &Snapshot, alloc: &Allocation) -> bool {
     // The node is looked up only for the few that could hold others up.
     let is_idle = alloc.is_healthy() && !alloc.is_down_for_restart();
-    let is_diverged = || view.node(alloc.node_id).is_some_and(|node| node.standing == Standing::Diverged);
+    let is_diverged = || view.node(alloc.node_id).is_some_and(|node| node.sync_status == SyncStatus::Diverged);
     alloc.is_live() && alloc.status() != ClientStatus::Unknown && (is_idle || !is_diverged())
 }
 
 /// The waiting allocations of a group whose answer changes, with the new one.
-fn answers(txn: &Txn<'_>, job: &Job, group: &TaskGroup, members: &[&Allocation]) -> Vec<(AllocId, Option<Turn>)> {
+fn answers(
+    txn: &Txn<'_>,
+    job: &Job,
+    group: &TaskGroup,
+    members: &[&Allocation],
+) -> Vec<(AllocId, Option<RestartTurn>)> {
     let mut waiting: Vec<_> = members.iter().filter_map(|alloc| Some((*alloc, alloc.waiting_restart()?))).collect();
     if waiting.is_empty() {
         return Vec::new();
     }
     let is_reachable = |alloc: &Allocation| {
-        txn.node(alloc.node_id).is_some_and(|it| it.status == NodeStatus::Ready && it.standing == Standing::Member)
+        txn.node(alloc.node_id).is_some_and(|it| it.status == NodeStatus::Ready && it.sync_status == SyncStatus::Synced)
     };
     let limit = job.restart_limit(group).unwrap_or(usize::MAX);
     let halt = txn.halt(&job.key(), &group.name).filter(|_| limit != usize::MAX);
@@ -159,7 +165,7 @@ fn answers(txn: &Txn<'_>, job: &Job, group: &TaskGroup, members: &[&Allocation])
         for (alloc, restart) in waiting {
             let granted = turns + if restart.lists_itself { unlisted } else { starting } < limit && is_reachable(alloc);
             turns += usize::from(granted);
-            let turn = granted.then_some(Turn { request: restart.request, granted });
+            let turn = granted.then_some(RestartTurn { request: restart.request, granted });
             if turn != alloc.restart_turn {
                 answers.push((alloc.id, turn));
             }
@@ -184,10 +190,10 @@ fn answers(txn: &Txn<'_>, job: &Job, group: &TaskGroup, members: &[&Allocation])
         // What peers list changes with the failure itself.
         let is_retry = is_new || (has_new_data && !restart.lists_itself && members.len() > 1);
         let turn = if !is_retry {
-            Some(Turn { request, granted: false })
+            Some(RestartTurn { request, granted: false })
         } else if may_try && is_reachable(alloc) {
             may_try = false;
-            Some(Turn { request, granted: true })
+            Some(RestartTurn { request, granted: true })
         } else {
             alloc.restart_turn
         };

@@ -31,12 +31,12 @@ pub(crate) struct Totals {
 
 /// The state of one environment, in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Stored {
+pub struct StateSize {
     pub bytes: u64,
     pub limit: u64,
 }
 
-impl Stored {
+impl StateSize {
     pub fn room(self) -> u64 {
         self.limit.saturating_sub(self.bytes)
     }
@@ -55,7 +55,7 @@ impl Stored {
     }
 }
 
-impl fmt::Display for Stored {
+impl fmt::Display for StateSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [bytes, limit] = [self.bytes, self.limit].map(|bytes| bytes as f64 / f64::from(1 << 20));
         write!(f, "{bytes:.1} MiB of state, and its limit is {limit:.1} MiB")
@@ -63,8 +63,8 @@ impl fmt::Display for Stored {
 }
 
 impl Snapshot {
-    pub fn stored(&self, name: &str) -> Stored {
-        Stored { bytes: self.totals.bytes.get(name).copied().unwrap_or(0), limit: self.state_limit(name) }
+    pub fn state_size(&self, name: &str) -> StateSize {
+        StateSize { bytes: self.totals.bytes.get(name).copied().unwrap_or(0), limit: self.state_limit(name) }
     }
 
     /// An estimate of the bytes that writes have replaced or deleted so far. So the difference between two states is
@@ -125,8 +125,8 @@ impl Snapshot {
     }
 
     fn recount(&mut self, name: &Namespace, was: u64, is: u64, is_planned: bool, touched: &mut Touched) {
-        let before = self.stored(name);
-        let after = Stored { bytes: (before.bytes + is).saturating_sub(was), ..before };
+        let before = self.state_size(name);
+        let after = StateSize { bytes: (before.bytes + is).saturating_sub(was), ..before };
         table::set(&mut self.totals.bytes, name.clone(), (after.bytes > 0).then_some(after.bytes));
         if before.is_nearly_full() != after.is_nearly_full() {
             self.note_fullness(name, touched);
@@ -137,7 +137,7 @@ impl Snapshot {
     }
 
     pub(crate) fn note_fullness(&mut self, name: &Namespace, touched: &mut Touched) {
-        let is_nearly_full = self.stored(name).is_nearly_full();
+        let is_nearly_full = self.state_size(name).is_nearly_full();
         table::set_member(&mut self.totals.nearly_full, name, is_nearly_full);
         if is_nearly_full {
             touched.mark(Topic::NearlyFull);

@@ -107,10 +107,10 @@ impl<'a> Txn<'a> {
     /// An environment that is over its limit can still change what it has, as long as that does not grow.
     fn check_room(&self, before: &Snapshot) -> Result<(), Refusal> {
         for name in self.touched.environments() {
-            let stored = self.stored(name);
-            let is_over = if self.may_use_reserve { stored.is_past_reserve() } else { stored.bytes > stored.limit };
-            if is_over && stored.bytes > before.stored(name).bytes {
-                return Err(Refusal::Full { environment: name.clone(), stored });
+            let size = self.state_size(name);
+            let is_over = if self.may_use_reserve { size.is_past_reserve() } else { size.bytes > size.limit };
+            if is_over && size.bytes > before.state_size(name).bytes {
+                return Err(Refusal::Full { environment: name.clone(), size });
             }
         }
         Ok(())

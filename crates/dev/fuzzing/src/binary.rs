@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tarpan_admission::{Context, admit};
 use tarpan_jobspec::Options;
 use tarpan_link::{Inbox, LinkError, Transport};
-use tarpan_state::{Change, Entry, Sandbox, command::RegisterJob};
+use tarpan_state::{Change, Entry, ScratchState, command::RegisterJob};
 use tarpan_store::Store;
 
 /// What follows the greeting on a link, read both as a server and as a node would.
@@ -40,7 +40,7 @@ fn encode(value: &impl serde::Serialize) -> Vec<u8> {
 fn history() -> Vec<Entry> {
     let written = tarpan_jobspec::parse("job", crate::text::JOB, &Options::default()).expect("the example parses").job;
     let job = admit(written, &Context::default()).expect("the example is admitted").job;
-    let mut sandbox = Sandbox::new(Default::default(), 0);
+    let mut sandbox = ScratchState::new(Default::default(), 0);
     sandbox.run(RegisterJob::new(job)).expect("the example is stored");
     sandbox.log
 }

@@ -27,7 +27,7 @@ impl Client {
         self.get("/v1/operator/ca").answering()
     }
 
-    pub fn rotate_authority(&self) -> Request<CurrentCa> {
+    pub fn rotate_ca(&self) -> Request<CurrentCa> {
         self.put("/v1/operator/ca/rotate").answering()
     }
 

@@ -80,16 +80,19 @@ enum Peer {
 }
 
 /// The node's end of a link.
-pub async fn connect(transport: Transport) -> Result<(Outbox<Up>, Inbox<Down>, Pump), LinkError> {
+pub async fn connect(transport: Transport) -> Result<(Outbox<Up>, Inbox<Down>, FrameWriter), LinkError> {
     open(transport, Peer::Server).await
 }
 
 /// The server's end of a link.
-pub async fn accept(transport: Transport) -> Result<(Outbox<Down>, Inbox<Up>, Pump), LinkError> {
+pub async fn accept(transport: Transport) -> Result<(Outbox<Down>, Inbox<Up>, FrameWriter), LinkError> {
     open(transport, Peer::Node).await
 }
 
-async fn open<Out, In>(Transport(mut io): Transport, peer: Peer) -> Result<(Outbox<Out>, Inbox<In>, Pump), LinkError> {
+async fn open<Out, In>(
+    Transport(mut io): Transport,
+    peer: Peer,
+) -> Result<(Outbox<Out>, Inbox<In>, FrameWriter), LinkError> {
     let mut greeting = [VERSION; 5];
     greeting[..4].copy_from_slice(MAGIC);
     io.write_all(&greeting).await?;
@@ -105,7 +108,7 @@ async fn open<Out, In>(Transport(mut io): Transport, peer: Peer) -> Result<(Outb
     let most_bytes = if peer == Peer::Node { MAX_HELLO_BYTES } else { MAX_FRAME_BYTES };
     let inbox =
         Inbox { reader, peer, buffer: BytesMut::new(), most_bytes, streams: streams.clone(), message: PhantomData };
-    Ok((Outbox { streams: streams.clone(), message: PhantomData }, inbox, Pump { writer, streams }))
+    Ok((Outbox { streams: streams.clone(), message: PhantomData }, inbox, FrameWriter { writer, streams }))
 }
 
 /// A message that is ready to be sent, so that a large one can be encoded on another thread.
@@ -282,12 +285,12 @@ impl<M> Drop for Inbox<M> {
 }
 
 /// Writes what is queued. Its owner runs it beside the [`Inbox`] for as long as the connection lasts.
-pub struct Pump {
+pub struct FrameWriter {
     writer: WriteHalf<Box<dyn Io>>,
     streams: Arc<Streams>,
 }
 
-impl Pump {
+impl FrameWriter {
     /// Returns only when the connection has failed.
     pub async fn run(mut self) -> LinkError {
         loop {
@@ -329,7 +332,7 @@ impl Pump {
     }
 }
 
-impl Drop for Pump {
+impl Drop for FrameWriter {
     fn drop(&mut self) {
         self.streams.outgoing.close();
     }

@@ -24,7 +24,7 @@ const MAX_DEPTH: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Question {
+pub enum EnrolRequest {
     /// For a first certificate, or the next.
     Node(NodeRequest),
     /// For what a further server needs.
@@ -46,7 +46,7 @@ pub struct NodeRequest {
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Certified(Certified),
-    Admitted(Box<ServerKit>),
+    Admitted(Box<ServerJoinConfig>),
     /// Only the leader can answer. This is its link address.
     Elsewhere {
         address: String,
@@ -72,7 +72,7 @@ pub struct Certified {
 /// What the servers of one cluster must have in common.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct ServerKit {
+pub struct ServerJoinConfig {
     /// `acl.enabled` is true.
     pub has_policies: bool,
     pub etcd_endpoints: Vec<String>,
@@ -85,14 +85,14 @@ pub struct ServerKit {
 }
 
 /// The caller bounds the time.
-pub async fn ask(socket: &mut Socket, question: &Question) -> Result<Answer, LinkError> {
+pub async fn ask(socket: &mut Socket, question: &EnrolRequest) -> Result<Answer, LinkError> {
     socket.write_u8(GREETING).await?;
     send(socket, question).await?;
     receive(socket, MAX_ANSWER_BYTES).await
 }
 
 /// The greeting must be the next byte. The caller bounds the time.
-pub async fn hear(socket: &mut Socket) -> Result<Question, LinkError> {
+pub async fn read_request(socket: &mut Socket) -> Result<EnrolRequest, LinkError> {
     socket.read_u8().await?;
     receive(socket, MAX_QUESTION_BYTES).await
 }

@@ -21,7 +21,7 @@ mod stream;
 
 pub use call::*;
 pub use caps::{Cap, Charge, Ledger, OverCap};
-pub use connection::{Encoded, Inbox, Incoming, Outbox, Pump, Transport, accept, connect};
+pub use connection::{Encoded, FrameWriter, Inbox, Incoming, Outbox, Transport, accept, connect};
 pub use dial::{Dialer, InProcess, in_process};
 pub use directory::*;
 pub use encoded_jobs::EncodedJobs;

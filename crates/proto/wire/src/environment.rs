@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tarpan_model::{
     Index, Labels,
-    environment::{Footprint, Life},
+    environment::{Life, QuotaAmount},
     id::Namespace,
     time::Nanos,
 };
@@ -47,8 +47,8 @@ pub struct Amounts<T: Default = u64> {
     pub allocs: T,
 }
 
-impl From<Footprint> for Amounts {
-    fn from(Footprint { cpu, memory_mb, allocs }: Footprint) -> Self {
+impl From<QuotaAmount> for Amounts {
+    fn from(QuotaAmount { cpu, memory_mb, allocs }: QuotaAmount) -> Self {
         Self { cpu, memory_mb, allocs }
     }
 }

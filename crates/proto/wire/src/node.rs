@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tarpan_model::{
     Index, Labels,
-    cluster::Standing,
+    cluster::SyncStatus,
     id::{EvalId, NodeId, PoolName},
     node::{self, DrainStatus, NodeInfo, NodeStatus, Subsystem},
     resources::Amount,
@@ -399,10 +399,12 @@ pub struct NodeMeta {
 }
 
 fn standing_described(node: &node::Node) -> String {
-    match node.standing {
-        Standing::Member => "",
-        Standing::Awaited => "It takes no work until it has said what it runs; see `tarpan operator recovery status`",
-        Standing::Diverged => "It has seen a state that this server lacks; see `tarpan operator recovery status`",
+    match node.sync_status {
+        SyncStatus::Synced => "",
+        SyncStatus::AwaitingInventory => {
+            "It takes no work until it has said what it runs; see `tarpan operator recovery status`"
+        }
+        SyncStatus::Diverged => "It has seen a state that this server lacks; see `tarpan operator recovery status`",
     }
     .to_owned()
 }

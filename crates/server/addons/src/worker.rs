@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tarpan_control::{Control, EnvironmentWorker, Scope};
+use tarpan_control::{Control, EnvironmentWorker, ScopedStore};
 use tarpan_files::run_blocking;
 use tarpan_kit::{CancellationToken, Exit, WorkerResult};
 use tarpan_model::{
@@ -43,13 +43,13 @@ impl EnvironmentWorker for Worker {
         ADDON_WORKER.into()
     }
 
-    fn run(&self, scope: Arc<Scope>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
+    fn run(&self, scope: Arc<ScopedStore>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
         Box::pin(self.clone().work(scope, cancel))
     }
 }
 
 impl Worker {
-    async fn work(self, scope: Arc<Scope>, cancel: CancellationToken) -> WorkerResult {
+    async fn work(self, scope: Arc<ScopedStore>, cancel: CancellationToken) -> WorkerResult {
         let namespace = scope.environment();
         let changes =
             scope.watch([Table::Addons, Table::Environments].map(|table| Topic::Within(table, namespace.clone())));
@@ -82,7 +82,7 @@ impl Worker {
     async fn serve(
         &self,
         stored: Arc<Bundle>,
-        scope: &Arc<Scope>,
+        scope: &Arc<ScopedStore>,
         cancel: &CancellationToken,
     ) -> Result<(), Arc<EngineError>> {
         let (namespace, settings, files_index) =

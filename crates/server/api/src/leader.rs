@@ -100,11 +100,11 @@ async fn find(control: &Control, store: &Store, settings: &Settings, was_forward
             },
             Leadership::Elsewhere(leader) => {
                 let address = leader.server.link_address.clone();
-                match leader.reign.run_until_cancelled(forward::dial(&address, settings)).await {
+                match leader.deposed.run_until_cancelled(forward::dial(&address, settings)).await {
                     Some(Ok(socket)) => return Ok(ServedBy::Leader(Box::new(LeaderConnection { leader, socket }))),
                     Some(Err(error)) => {
                         problem = format!("No path to the leader at {address}: {error}");
-                        leader.reign.run_until_cancelled(sleep(REDIAL)).await;
+                        leader.deposed.run_until_cancelled(sleep(REDIAL)).await;
                     }
                     None => {}
                 }
@@ -121,7 +121,7 @@ pub(crate) async fn forward_to_leader(
     tasks: &ListenerTasks,
 ) -> Result<Response> {
     request.headers_mut().insert(FORWARDED_BY_FOLLOWER, to_leader.leader.term.into());
-    let own = ListenerTasks::new(to_leader.leader.reign.child_token());
+    let own = ListenerTasks::new(to_leader.leader.deposed.child_token());
     // The listener's stop ends them too.
     let (relaying, stop, watched) = (own.tracker.token(), own.cancel.clone().drop_guard(), own.clone());
     tasks.spawn(async move {

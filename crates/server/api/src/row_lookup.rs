@@ -62,7 +62,7 @@ mod tests {
             key: |row| row.name.to_string(),
             find: |state, name| state.environment(name),
             record: |state: &Snapshot, row: &Arc<Environment>, _: &Filter| {
-                Ok(serde_json::json!({"Limit": state.stored(&row.name).limit >> 20}))
+                Ok(serde_json::json!({"Limit": state.state_size(&row.name).limit >> 20}))
             },
             optional: &[],
         };

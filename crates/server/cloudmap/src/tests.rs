@@ -258,7 +258,7 @@ async fn limits_are_kept_before_sending_and_meta_cannot_forge_a_marker() {
 async fn nothing_is_written_once_the_fence_fails() {
     let fixture = fixture(|_| {});
     fixture.sync("web", "1 2").await;
-    let scope = tarpan_control::Scope::open(tarpan_store::Store::in_memory().0, "default".into());
+    let scope = tarpan_control::ScopedStore::open(tarpan_store::Store::in_memory().0, "default".into());
     tarpan_kit::Resource::close(&scope).await.unwrap();
     let (fence, writes) = (Fence::WhileLeading(Arc::new(scope)), fixture.fake.state().writes().len());
     for (service, ports) in [("web", "1! 2"), ("web", "1"), ("web", "1 2 3"), ("other", "4")] {

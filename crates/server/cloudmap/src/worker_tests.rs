@@ -272,7 +272,7 @@ async fn a_state_that_is_not_loaded_removes_nothing() {
     cluster.settle(&fake, 30, &["web 1"]).await;
     cluster.stop().await;
     for worker in cluster.registries.workers() {
-        let scope = Arc::new(tarpan_control::Scope::open(Store::in_memory().0, "default".into()));
+        let scope = Arc::new(tarpan_control::ScopedStore::open(Store::in_memory().0, "default".into()));
         assert!(worker.run(scope, CancellationToken::new()).await.unwrap_err().to_string().contains("not loaded"));
     }
     assert_eq!(fake.state().count("Deregister"), 0);

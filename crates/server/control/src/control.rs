@@ -30,7 +30,7 @@ use crate::{
     environments::{Crews, DeciderWorker, EnvironmentWorker, Manager},
     keyring::Keyring,
     metrics::Metrics,
-    nodes::{self, Absences, RefusedNode, Reports, Roster, Strangers, Strays},
+    nodes::{self, LivenessDecider, RefusedNode, Reports, Roster, Strangers, Strays},
     office::Office,
     planner::Planner,
     shell::{Merged, Shell},
@@ -176,7 +176,7 @@ impl Control {
     ) -> Result<(), BoxError> {
         const MANAGER: &str = "environments";
         let roster = self.0.roster.clone();
-        let absences = Absences { roster: roster.clone(), time: shell.time.clone(), store: shell.store.clone() };
+        let absences = LivenessDecider { roster: roster.clone(), time: shell.time.clone(), store: shell.store.clone() };
         let liveness = DeciderSpec::for_cluster("liveness", move || absences.clone());
         let mut per_environment = extra.per_environment;
         for DeciderSpec { name, factory } in decide::built_in().into_iter().chain([liveness]).chain(extra.deciders) {

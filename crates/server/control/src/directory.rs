@@ -45,7 +45,7 @@ impl DirectoryFeed {
     }
 
     /// `None` if nothing has changed, which is quick to find out.
-    pub fn news(&mut self, view: &Snapshot) -> Option<DirectoryUpdate> {
+    pub fn next_update(&mut self, view: &Snapshot) -> Option<DirectoryUpdate> {
         let indexes: Vec<Index> = self.topics().map(|topic| view.index_of(&topic)).collect();
         if self.looked.as_ref() == Some(&indexes) {
             return None;

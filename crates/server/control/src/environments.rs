@@ -12,7 +12,7 @@ use tarpan_model::{environment::Life, id::Namespace};
 use tarpan_state::{Snapshot, Table, Topic, command::RemoveEnvironment};
 use tarpan_store::Store;
 
-use crate::{Scope, control::supervisor, decide::Decider, shell::Shell};
+use crate::{ScopedStore, control::supervisor, decide::Decider, shell::Shell};
 
 /// How long a dead environment that left something behind stays, so that whoever follows it can read what.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ pub trait EnvironmentWorker: Send + Sync {
     }
 
     /// Works until it is cancelled. After an error or a panic it is run again, with a new scope.
-    fn run(&self, scope: Arc<Scope>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult>;
+    fn run(&self, scope: Arc<ScopedStore>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult>;
 }
 
 /// A decider as a worker of each environment.
@@ -42,7 +42,7 @@ impl EnvironmentWorker for DeciderWorker {
         self.name.to_owned()
     }
 
-    fn run(&self, scope: Arc<Scope>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
+    fn run(&self, scope: Arc<ScopedStore>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
         let decider = (self.new_decider)(scope.environment().clone());
         Box::pin(Shell { scope: Some(scope), ..self.shell.clone() }.run(decider, cancel))
     }
@@ -101,7 +101,7 @@ impl Manager {
         let crew = supervisor(&format!("environment {name}"));
         for worker in self.workers.iter().filter(|worker| worker.serves(&name)) {
             let (worker, store, name) = (worker.clone(), self.store.clone(), name.clone());
-            let open = move || std::future::ready(Ok(Scope::open(store.clone(), name.clone())));
+            let open = move || std::future::ready(Ok(ScopedStore::open(store.clone(), name.clone())));
             crew.start_with(worker.name(), open, move |scope, cancel| worker.run(scope, cancel))?;
         }
         self.crews.0.lock().insert(name.clone(), crew.clone());

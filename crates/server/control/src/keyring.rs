@@ -179,11 +179,11 @@ fn decrypt(key: &LessSafeKey, context: &str, sealed: &[u8]) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use tarpan_model::time::Timestamp;
-    use tarpan_state::{Sandbox, command::PutKey};
+    use tarpan_state::{ScratchState, command::PutKey};
 
     use super::*;
 
-    fn start(cluster: &mut Sandbox, key_file: Option<&str>) -> Result<Keyring, KeyError> {
+    fn start(cluster: &mut ScratchState, key_file: Option<&str>) -> Result<Keyring, KeyError> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(file.path(), key_file.unwrap_or_default()).unwrap();
         let keyring = Keyring::new(key_file.map(|_| file.path()))?;
@@ -195,7 +195,7 @@ mod tests {
 
     #[test]
     fn items_open_only_at_their_own_path_and_with_the_right_key_file() {
-        let mut cluster = Sandbox::new(Timestamp(0), 1);
+        let mut cluster = ScratchState::new(Timestamp(0), 1);
         let items = Labels::from([("password".into(), "swordfish".into())]);
         let mut variable = Variable { namespace: "default".into(), path: "db".into(), ..Variable::default() };
         let plain = start(&mut cluster, None).unwrap();

@@ -15,7 +15,7 @@ mod nodes;
 mod office;
 mod planner;
 mod quarantine;
-mod scope;
+mod scoped_store;
 mod settings;
 mod share;
 mod shell;
@@ -24,14 +24,14 @@ mod trust;
 mod upgrade;
 
 pub use access::{
-    AccessMode, AccessSettings, Caller, NamedAuthority, Principal, ServerTokenError, SignError, Unauthenticated,
+    AccessMode, AccessSettings, Caller, JoinTokenCa, Principal, ServerTokenError, SignError, Unauthenticated,
 };
 pub use control::{Control, ExtraWorkers, StartError};
 pub use directory::DirectoryFeed;
 pub use environments::EnvironmentWorker;
 pub use keyring::{KeyError, check_key_file};
-pub use nodes::{RefusedNode, Stranger};
+pub use nodes::{MismatchedNode, RefusedNode};
 pub use office::{Leadership, NoLeader};
-pub use scope::Scope;
+pub use scoped_store::ScopedStore;
 pub use settings::ControlSettings;
-pub use trust::{Authorities, TrustError, TrustSettings};
+pub use trust::{LoadedCas, TrustError, TrustSettings};

@@ -70,7 +70,7 @@ impl Inner {
             let Some(mut changes) = self.store.cluster() else { return std::future::pending().await };
             loop {
                 let cluster = changes.borrow_and_update().clone();
-                if let Some(trouble) = &cluster.trouble {
+                if let Some(trouble) = &cluster.etcd_error {
                     return Err(NoLeader::Etcd(trouble.clone()));
                 }
                 if let Some(leader) = cluster.leader.as_ref().filter(|leader| leader.server.id != cluster.own_id) {
@@ -107,7 +107,7 @@ impl Control {
     }
 
     /// A follower passes on the requests of many callers, so limits for one address do not hold for it.
-    pub fn is_fellow_server(&self, ip: std::net::IpAddr) -> bool {
+    pub fn is_peer_server(&self, ip: std::net::IpAddr) -> bool {
         self.0.store.has_server_at(ip)
     }
 
@@ -133,7 +133,7 @@ impl Control {
         }
         self.0.make_expected_authority().await;
         crate::quarantine::set_aside(store, &settings.suspects).await?;
-        let back_by = self.0.time.attended() + settings.patience().failover;
+        let back_by = self.0.time.active_time() + settings.patience().failover;
         roster.expect(&store.snapshot(), back_by);
         self.0.strangers.clear();
         self.0.compiled.forget();

@@ -15,7 +15,7 @@ use tarpan_crash::{Work, WorkSpan, instrument};
 use tarpan_files::run_blocking;
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
 use tarpan_model::{eval::Evaluation, id::EvalId, time::Timestamp};
-use tarpan_scheduler::{Effort, Halt, Scheduler};
+use tarpan_scheduler::{Effort, PassAborted, Scheduler};
 use tarpan_state::{
     Plan, Refusal, Snapshot, Table, Topic,
     command::{EvalRequest, FailEval, SkipQuarantined, Transitions},
@@ -24,7 +24,7 @@ use tarpan_store::{Staged, Store, SubmitError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
-    decide::Turn,
+    decide::QueuedEval,
     metrics::Metrics,
     share::{Hold, Overrun, Shared},
     timekeeper::Timekeeper,
@@ -75,7 +75,7 @@ impl Planner {
 
     /// Plans each evaluation that is still open, and waits until the plans are durable. No turn waits for a sync:
     /// each plan is made from the head, which has the earlier ones in it.
-    pub(crate) async fn evaluate(&self, evals: &[Turn], overrun: &Overrun) -> Result<(), BoxError> {
+    pub(crate) async fn evaluate(&self, evals: &[QueuedEval], overrun: &Overrun) -> Result<(), BoxError> {
         let (mut hold, mut staged) = (None, Vec::new());
         for &turn in evals {
             staged.extend(self.plan(&mut hold, overrun, turn).await?);
@@ -95,7 +95,7 @@ impl Planner {
         &'a self,
         hold: &mut Option<Hold<'a, Desk>>,
         overrun: &'a Overrun,
-        turn: Turn,
+        turn: QueuedEval,
     ) -> Result<Option<Staged<()>>, SubmitError> {
         let (id, mut failure, mut is_long) = (turn.eval, None, false);
         for _ in 0..ATTEMPTS {
@@ -121,7 +121,7 @@ impl Planner {
             let plan = match made {
                 Some(Ok(plan)) => plan,
                 Some(Err(halt)) => {
-                    is_long = halt == Halt::TurnOver;
+                    is_long = halt == PassAborted::TurnOver;
                     continue;
                 }
                 None => {
@@ -172,7 +172,7 @@ impl Planner {
         eval: &Evaluation,
         now: Timestamp,
         effort: Effort<'_>,
-    ) -> Option<Result<Plan, Halt>> {
+    ) -> Option<Result<Plan, PassAborted>> {
         let began = Instant::now();
         let Ok(made) = catch_unwind(AssertUnwindSafe(|| {
             let _step = WorkSpan::enter(Work::Planning { eval: eval.id, index: view.index() });
@@ -192,7 +192,7 @@ impl Planner {
         eval: Arc<Evaluation>,
         now: Timestamp,
         permit: Option<OwnedSemaphorePermit>,
-    ) -> Option<Result<Plan, Halt>> {
+    ) -> Option<Result<Plan, PassAborted>> {
         let (planner, dropped) = (self.clone(), CancellationToken::new());
         let _guard = dropped.clone().drop_guard();
         let pass = move || {

@@ -6,7 +6,7 @@ use tarpan_crash::Suspects;
 use tarpan_model::{scheduling::SchedulerConfig, time::Nanos};
 use tarpan_state::command::Retention;
 
-use crate::{AccessSettings, TrustSettings, decide::Patience};
+use crate::{AccessSettings, TrustSettings, decide::HeartbeatTimeouts};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ControlSettings {
@@ -39,9 +39,9 @@ impl ControlSettings {
         self.heartbeat() + self.heartbeat_grace
     }
 
-    pub(crate) fn patience(&self) -> Patience {
+    pub(crate) fn patience(&self) -> HeartbeatTimeouts {
         let silence = self.silence();
-        Patience { heartbeat: self.heartbeat(), silence, failover: self.failover_grace.max(silence) }
+        HeartbeatTimeouts { heartbeat: self.heartbeat(), silence, failover: self.failover_grace.max(silence) }
     }
 }
 

@@ -15,7 +15,7 @@ use tarpan_state::command::Transitions;
 use tarpan_store::{Store, SubmitError};
 
 use crate::{
-    Scope,
+    ScopedStore,
     decide::{Action, AnyCommand, Decider},
     planner::Planner,
     share::Overrun,
@@ -48,7 +48,7 @@ impl Batch for Merged {
 pub(crate) struct Shell {
     pub(crate) store: Store,
     /// For a worker of an environment, the handle that its commands go through.
-    pub(crate) scope: Option<Arc<Scope>>,
+    pub(crate) scope: Option<Arc<ScopedStore>>,
     pub(crate) time: Arc<Timekeeper>,
     pub(crate) planner: Planner,
     pub(crate) transitions: Batcher<Merged, Result<(), SubmitError>>,

@@ -11,37 +11,40 @@ use tarpan_model::{
     clock::{Reading, uptime},
     time::{Nanos, Timestamp},
 };
-use tarpan_state::command::{Occasion, SetClock};
+use tarpan_state::command::{ClockEvent, SetClock};
 use tarpan_store::{Store, SubmitError};
 use tokio::time::sleep;
 
-use crate::decide::{Attendance, Patience};
+use crate::decide::{HeartbeatTimeouts, PauseDetector};
 
 pub(crate) struct Timekeeper {
     store: Store,
-    patience: Patience,
-    attendance: Mutex<Attendance>,
+    patience: HeartbeatTimeouts,
+    pause_detector: Mutex<PauseDetector>,
     /// Held while the state is brought up to date, so that deadlines are extended once for each pause.
     recording: tokio::sync::Mutex<()>,
 }
 
 impl Timekeeper {
-    pub(crate) fn new(store: Store, patience: Patience) -> Self {
-        let attendance = Mutex::new(Attendance::new(patience, uptime()));
-        Self { store, patience, attendance, recording: Default::default() }
+    pub(crate) fn new(store: Store, patience: HeartbeatTimeouts) -> Self {
+        let pause_detector = Mutex::new(PauseDetector::new(patience, uptime()));
+        Self { store, patience, pause_detector, recording: Default::default() }
     }
 
     /// The time in which the silence of nodes is measured.
-    pub(crate) fn attended(&self) -> Nanos {
-        self.attendance.lock().attend(uptime())
+    pub(crate) fn active_time(&self) -> Nanos {
+        self.pause_detector.lock().observe(uptime())
     }
 
     /// Comes before any decision of a term. `last_entry` is the time of the last entry of the terms before.
     pub(crate) async fn take_over(&self, last_entry: Timestamp) -> Result<(), SubmitError> {
-        let occasion =
-            Occasion::Takeover { last_entry, sighting: self.store.take_sighting(), grace: self.patience.failover };
+        let occasion = ClockEvent::Takeover {
+            last_entry,
+            sighting: self.store.take_clock_estimate(),
+            grace: self.patience.failover,
+        };
         self.set_clock(Reading::now(), occasion).await?;
-        *self.attendance.lock() = Attendance::new(self.patience, uptime());
+        *self.pause_detector.lock() = PauseDetector::new(self.patience, uptime());
         Ok(())
     }
 
@@ -58,10 +61,10 @@ impl Timekeeper {
 
     /// With the paused time, if there is anything to record.
     fn check(&self) -> (Reading, Option<Nanos>) {
-        let (reading, mut attendance) = (Reading::now(), self.attendance.lock());
-        attendance.attend(reading.uptime);
-        let away = attendance.unrecorded;
-        drop(attendance);
+        let (reading, mut pause_detector) = (Reading::now(), self.pause_detector.lock());
+        pause_detector.observe(reading.uptime);
+        let away = pause_detector.unrecorded;
+        drop(pause_detector);
         let is_in_step = self.store.snapshot().clock().anchor.step_to(&reading) == Some(Nanos::ZERO);
         (reading, (!is_in_step || !away.is_zero()).then_some(away))
     }
@@ -69,16 +72,16 @@ impl Timekeeper {
     async fn record(&self) -> Result<(), SubmitError> {
         let _alone = self.recording.lock().await;
         let (reading, Some(away)) = self.check() else { return Ok(()) };
-        self.set_clock(reading, Occasion::Check { away }).await?;
+        self.set_clock(reading, ClockEvent::Check { away }).await?;
         if !away.is_zero() {
             tracing::warn!(%away, "this server did not run for a while; that time counts against nobody");
         }
-        let mut attendance = self.attendance.lock();
-        attendance.unrecorded = attendance.unrecorded - away;
+        let mut pause_detector = self.pause_detector.lock();
+        pause_detector.unrecorded = pause_detector.unrecorded - away;
         Ok(())
     }
 
-    async fn set_clock(&self, reading: Reading, occasion: Occasion) -> Result<(), SubmitError> {
+    async fn set_clock(&self, reading: Reading, occasion: ClockEvent) -> Result<(), SubmitError> {
         let step = self.store.submit(SetClock { reading, occasion }).await?.output;
         if !step.is_zero() {
             tracing::warn!(%step, "the wall clock differs from that of the stored times; deadlines were moved with it");
@@ -88,11 +91,11 @@ impl Timekeeper {
 
     /// Feeds the pause detector and checks the clock, until it is cancelled.
     pub(crate) async fn run(self: Arc<Self>, cancel: CancellationToken) -> WorkerResult {
-        let tick = self.attendance.lock().tick().to_std();
+        let tick = self.pause_detector.lock().tick().to_std();
         // On its own, since waiting for a slow disk is not a pause.
-        let attend = async {
+        let observe = async {
             loop {
-                self.attended();
+                self.active_time();
                 sleep(tick).await;
             }
         };
@@ -100,10 +103,11 @@ impl Timekeeper {
             let mut announced = None;
             loop {
                 let servers = self.store.cluster().map(|cluster| cluster.borrow().clone());
-                let roll = servers.filter(|cluster| cluster.servers.len() > 1).map(|cluster| cluster.roll);
+                let members_digest =
+                    servers.filter(|cluster| cluster.servers.len() > 1).map(|cluster| cluster.members_digest);
                 let written = match self.read().await {
-                    Ok(reading) if roll.is_some() && roll != announced => {
-                        self.set_clock(reading, Occasion::Announcement).await.map(|()| announced = roll)
+                    Ok(reading) if members_digest.is_some() && members_digest != announced => {
+                        self.set_clock(reading, ClockEvent::Announcement).await.map(|()| announced = members_digest)
                     }
                     outcome => outcome.map(drop),
                 };
@@ -116,7 +120,7 @@ impl Timekeeper {
         // Cancel-safe: what has not been recorded is found again.
         tokio::select! {
             () = cancel.cancelled() => Ok(Exit::Stopped),
-            never = attend => never,
+            never = observe => never,
             never = follow => never,
         }
     }

@@ -26,7 +26,7 @@ pub(crate) async fn run(control: Arc<Inner>, cancel: CancellationToken) -> Worke
 async fn raise_when_all_are_new(control: &Inner) -> Result<(), SubmitError> {
     if let Some(mut servers) = control.store.cluster() {
         let has_old =
-            |cluster: &Arc<tarpan_store::Cluster>| cluster.servers.iter().any(|it| it.format < Format::CURRENT);
+            |cluster: &Arc<tarpan_store::ClusterStatus>| cluster.servers.iter().any(|it| it.format < Format::CURRENT);
         loop {
             servers.wait_for(|cluster| !has_old(cluster)).await.map_err(|_| SubmitError::Stopped)?;
             // An old server that is only being restarted holds no lease for a moment.

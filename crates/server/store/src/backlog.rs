@@ -21,7 +21,7 @@ const BYTES_PER_CHANGE: u64 = 8 << 10;
 type Owner = Option<Namespace>;
 
 #[derive(Debug, Clone, Default)]
-pub struct Recent {
+pub struct RecentEntries {
     /// Each with only the changes that were asked for.
     pub entries: Vec<Arc<Entry>>,
     /// Some changes before these were asked for and are no longer kept.
@@ -113,14 +113,14 @@ impl Backlog {
     }
 
     /// Reads at most `most` entries, wanted or not.
-    pub(crate) fn after(&self, index: Index, most: usize, wants: &dyn Fn(Option<&Namespace>) -> bool) -> Recent {
+    pub(crate) fn after(&self, index: Index, most: usize, wants: &dyn Fn(Option<&Namespace>) -> bool) -> RecentEntries {
         let mut whole_after = self.forgotten_until;
         if index < self.complete_after {
             let lost =
                 self.shares.iter().filter(|(owner, share)| index < share.forgotten_until && wants(owner.as_ref()));
             whole_after = lost.map(|(_, share)| share.forgotten_until).fold(whole_after, Index::max);
         }
-        let mut recent = Recent { entries: Vec::new(), missed: index < whole_after, whole_after, until: index };
+        let mut recent = RecentEntries { entries: Vec::new(), missed: index < whole_after, whole_after, until: index };
         for (index, parts) in self.parts.range(index.saturating_add(1)..).take(most) {
             recent.until = *index;
             let mut wanted = parts.iter().filter(|(owner, _)| wants(owner.as_ref())).map(|(_, part)| part);

@@ -19,7 +19,7 @@ use crate::{Committed, Staged, Store, SubmitError, store::Shared, writer::Item};
 /// What a server publishes about itself. The names of its fields are part of the stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Server {
+pub struct ServerInfo {
     /// Unique among the servers. Names may repeat.
     pub id: String,
     pub name: String,
@@ -33,46 +33,47 @@ pub struct Server {
 
 #[derive(Debug, Clone)]
 pub struct Leader {
-    pub server: Server,
+    pub server: ServerInfo,
     /// Higher for each later leader.
     pub term: i64,
     /// Cancelled when this server no longer regards it as the leader.
-    pub reign: CancellationToken,
+    pub deposed: CancellationToken,
 }
 
 /// The servers, as this one last saw them.
 #[derive(Debug, Clone, Default)]
-pub struct Cluster {
+pub struct ClusterStatus {
     pub own_id: String,
     pub leader: Option<Leader>,
     /// Those that hold a lease.
-    pub servers: Vec<Server>,
+    pub servers: Vec<ServerInfo>,
     /// Changes whenever a server joins, even one that was a member a moment before.
-    pub roll: i64,
+    pub members_digest: i64,
     /// When this server last knew that it had the whole log. Until it first does, its state is empty.
     pub current_at: Option<Instant>,
     /// Until then this server's lease is sure to last.
     pub lease_ends: Option<Instant>,
     /// Why etcd cannot be used, while it cannot.
-    pub trouble: Option<String>,
+    pub etcd_error: Option<String>,
 }
 
 impl Store {
     /// `None` for a server that has its log to itself.
-    pub fn cluster(&self) -> Option<watch::Receiver<Arc<Cluster>>> {
+    pub fn cluster(&self) -> Option<watch::Receiver<Arc<ClusterStatus>>> {
         self.shared.cluster.as_ref().map(watch::Sender::subscribe)
     }
 
     /// The newest format that all servers that hold a lease read.
     pub fn common_format(&self) -> Format {
-        let of_all = |cluster: &Cluster| cluster.servers.iter().map(|server| server.format).min();
+        let of_all = |cluster: &ClusterStatus| cluster.servers.iter().map(|server| server.format).min();
         let oldest = self.shared.cluster.as_ref().and_then(|cluster| of_all(&cluster.borrow()));
         oldest.map_or(Format::CURRENT, |oldest| oldest.min(Format::CURRENT))
     }
 
     /// Whether one of the servers that share the log advertises this address.
     pub fn has_server_at(&self, ip: IpAddr) -> bool {
-        let is_there = |it: &Server| it.link_address.parse::<SocketAddr>().is_ok_and(|it| it.ip() == ip.to_canonical());
+        let is_there =
+            |it: &ServerInfo| it.link_address.parse::<SocketAddr>().is_ok_and(|it| it.ip() == ip.to_canonical());
         self.shared.cluster.as_ref().is_some_and(|cluster| cluster.borrow().servers.iter().any(is_there))
     }
 

@@ -19,12 +19,12 @@ mod unsynced;
 mod watch;
 mod writer;
 
-pub use backlog::Recent;
+pub use backlog::RecentEntries;
 pub use backup::{decode_state, encode_state, stream_state};
-pub use cluster::{Cluster, Leader, Server};
+pub use cluster::{ClusterStatus, Leader, ServerInfo};
 pub use error::{Damage, StoreError, SubmitError};
-pub use etcd::{EtcdError, EtcdSettings, Membership};
+pub use etcd::{EtcdError, EtcdMembership, EtcdSettings};
 pub use log::Log;
 pub use store::{Committed, Staged, Store};
-pub use watch::Watch;
+pub use watch::TopicWatch;
 pub use writer::Writer;

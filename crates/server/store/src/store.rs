@@ -14,7 +14,7 @@ use tarpan_state::{Command, Entry, Refusal, Snapshot, Topic, Touched, execute};
 use tokio::sync::watch;
 
 use crate::{
-    Cluster, Log, Recent, StoreError, SubmitError, Watch, Writer,
+    ClusterStatus, Log, RecentEntries, StoreError, SubmitError, TopicWatch, Writer,
     backlog::{self, Backlog},
     disk::DiskLog,
     log::Forgetful,
@@ -50,7 +50,7 @@ pub(crate) struct Shared {
     /// The latest term in which this server was allowed to write. It is cancelled once it is over.
     pub(crate) term: watch::Sender<CancellationToken>,
     /// `None` if no other server shares the log.
-    pub(crate) cluster: Option<watch::Sender<Arc<Cluster>>>,
+    pub(crate) cluster: Option<watch::Sender<Arc<ClusterStatus>>>,
     pub(crate) succession: Mutex<Succession>,
 }
 
@@ -141,7 +141,7 @@ impl Store {
     }
 
     /// With a `cluster` it takes no command until it becomes the leader.
-    pub(crate) fn new(log: Box<dyn Log>, view: Snapshot, cluster: Option<Cluster>) -> (Self, Writer) {
+    pub(crate) fn new(log: Box<dyn Log>, view: Snapshot, cluster: Option<ClusterStatus>) -> (Self, Writer) {
         let (view, term, is_open) = (Arc::new(view), CancellationToken::new(), cluster.is_none());
         if !is_open {
             term.cancel();
@@ -222,20 +222,20 @@ impl Store {
         Ok((Staged { answer, generation: *generation, ticket: permit.submit(item) }, began.elapsed()))
     }
 
-    pub fn watch(&self, topics: impl IntoIterator<Item = Topic>) -> Watch {
-        let mut watch = Watch::new(self.shared.watchers.clone());
+    pub fn watch(&self, topics: impl IntoIterator<Item = Topic>) -> TopicWatch {
+        let mut watch = TopicWatch::new(self.shared.watchers.clone());
         watch.set(topics);
         watch
     }
 
     /// The published entries above `index`, as far as they are still kept.
-    pub fn entries_after(&self, index: Index) -> Recent {
+    pub fn entries_after(&self, index: Index) -> RecentEntries {
         self.entries_of(index, usize::MAX, &|_| true)
     }
 
     /// The same among the next `most` entries, with only the changes of the environments that are wanted. `None` stands
     /// for the cluster's own rows.
-    pub fn entries_of(&self, index: Index, most: usize, wants: &dyn Fn(Option<&Namespace>) -> bool) -> Recent {
+    pub fn entries_of(&self, index: Index, most: usize, wants: &dyn Fn(Option<&Namespace>) -> bool) -> RecentEntries {
         self.shared.backlog.lock().after(index, most, wants)
     }
 }

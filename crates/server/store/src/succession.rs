@@ -2,7 +2,7 @@
 
 use tarpan_model::{
     Index,
-    clock::Sighting,
+    clock::ClockEstimate,
     time::{Nanos, Timestamp},
 };
 use tarpan_state::Snapshot;
@@ -13,9 +13,9 @@ use crate::Store;
 pub(crate) struct Succession {
     /// The end of the log at the last read of all of it, and the uptime at which that read began.
     last_read: Option<(Index, Nanos)>,
-    sighting: Option<Sighting>,
+    sighting: Option<ClockEstimate>,
     /// The term of a leader that this server is to depose.
-    contested: Option<i64>,
+    takeover_term: Option<i64>,
 }
 
 impl Succession {
@@ -25,24 +25,24 @@ impl Succession {
         let time = view.last_entry_time();
         if view.index() > index {
             // A state that was loaded whole has no time, and may have come with another clock.
-            let seen = (time != Timestamp::default()).then(|| Sighting::of(time, last_began, ended));
+            let seen = (time != Timestamp::default()).then(|| ClockEstimate::of(time, last_began, ended));
             self.sighting = seen.map(|seen| self.sighting.map_or(seen, |known| known.narrowed(seen)));
         }
     }
 
-    pub(crate) fn contests(&mut self, term: i64) -> bool {
-        self.contested.take() == Some(term)
+    pub(crate) fn takes_over_from(&mut self, term: i64) -> bool {
+        self.takeover_term.take() == Some(term)
     }
 }
 
 impl Store {
     /// This server's estimate of the last leader's clock. It is cleared, since the clock is this server's from now on.
-    pub fn take_sighting(&self) -> Option<Sighting> {
+    pub fn take_clock_estimate(&self) -> Option<ClockEstimate> {
         std::mem::take(&mut *self.shared.succession.lock()).sighting
     }
 
     /// Makes this server try to replace the leader of `term`, if that still leads.
-    pub fn contest(&self, term: i64) {
-        self.shared.succession.lock().contested = Some(term);
+    pub fn request_takeover(&self, term: i64) {
+        self.shared.succession.lock().takeover_term = Some(term);
     }
 }

@@ -28,14 +28,14 @@ impl Watchers {
 }
 
 /// An interest in some topics. Make it first and read the snapshot second, and no change is missed.
-pub struct Watch {
+pub struct TopicWatch {
     watchers: Arc<Watchers>,
     signal: Arc<Notify>,
     /// In order.
     topics: Box<[Topic]>,
 }
 
-impl Watch {
+impl TopicWatch {
     pub(crate) fn new(watchers: Arc<Watchers>) -> Self {
         Self { watchers, signal: Arc::default(), topics: Box::default() }
     }
@@ -73,7 +73,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for TopicWatch {
     fn drop(&mut self) {
         self.set([]);
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use tarpan_config::ServerConfig;
 use tarpan_control::{AccessMode, Control};
 use tarpan_link::LinkError;
-use tarpan_link::enrol::{self, Answer, Question, ServerKit};
+use tarpan_link::enrol::{self, Answer, EnrolRequest, ServerJoinConfig};
 use tarpan_store::EtcdSettings;
 use tarpan_tls::Socket;
 use tracing::{info, warn};
@@ -29,20 +29,20 @@ impl EnrolmentService {
     /// Calls `refused` with the machine's name and the reason, before the machine gets its answer. The caller bounds
     /// the time.
     pub async fn serve(&self, mut socket: Socket, from: IpAddr, refused: impl Fn(&str, &str)) -> Result<(), LinkError> {
-        let question = enrol::hear(&mut socket).await?;
+        let question = enrol::read_request(&mut socket).await?;
         let answer = match &question {
-            Question::Node(request) => self.control.certify(request).await,
-            Question::Server { token } => match self.admit_server(token, from) {
+            EnrolRequest::Node(request) => self.control.certify(request).await,
+            EnrolRequest::Server { token } => match self.admit_server(token, from) {
                 Ok(kit) => Answer::Admitted(kit.into()),
                 Err(error) => Answer::Refused { reason: format!("{error:#}") },
             },
         };
         match (&question, &answer) {
-            (Question::Node(node), Answer::Refused { reason }) => {
+            (EnrolRequest::Node(node), Answer::Refused { reason }) => {
                 warn!(%from, node = %node.id, name = ?node.name, "refused a node its certificate: {reason}");
                 refused(&node.name, reason);
             }
-            (Question::Server { .. }, Answer::Refused { reason }) => {
+            (EnrolRequest::Server { .. }, Answer::Refused { reason }) => {
                 warn!(%from, "refused a further server: {reason}");
                 refused("", reason);
             }
@@ -52,7 +52,7 @@ impl EnrolmentService {
         enrol::answer(&mut socket, &answer).await
     }
 
-    fn admit_server(&self, token: &str, from: IpAddr) -> Result<ServerKit> {
+    fn admit_server(&self, token: &str, from: IpAddr) -> Result<ServerJoinConfig> {
         self.control.check_server_token(token)?;
         let etcd = self.etcd.as_ref().context("this server has no `server.etcd` block")?;
         let mut endpoints = etcd.endpoints.clone();
@@ -78,7 +78,7 @@ impl EnrolmentService {
                 files.insert(setting.to_owned(), read(path)?);
             }
         }
-        Ok(ServerKit {
+        Ok(ServerJoinConfig {
             has_policies: self.control.access().mode == AccessMode::Policies,
             etcd_endpoints: endpoints,
             etcd_settings: settings,

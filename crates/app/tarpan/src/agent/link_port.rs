@@ -52,7 +52,7 @@ impl LinkPort {
                     continue;
                 }
             };
-            let limit = if port.control.is_fellow_server(peer.ip()) { 0 } else { port.limits.connections_per_client };
+            let limit = if port.control.is_peer_server(peer.ip()) { 0 } else { port.limits.connections_per_client };
             let Some(permit) = port.connections.admit(peer.ip(), limit) else {
                 debug!(%peer, "refused a connection beyond limits.rpc_max_conns_per_client");
                 continue;
@@ -128,7 +128,7 @@ impl LinkPort {
     }
 
     async fn accept_with_own_ca(&self, stream: TcpStream) -> io::Result<Socket> {
-        let authorities = self.control.authorities().await.map_err(io::Error::other)?;
+        let authorities = self.control.loaded_cas().await.map_err(io::Error::other)?;
         Ok(authorities.link.acceptor.accept(stream).await?)
     }
 }

@@ -51,8 +51,8 @@ async fn lead_empty_store(store: &Store) -> Result<()> {
     let in_use = "that store already holds a cluster, and nothing was changed. Start its server and restore without \
                   -config, or name an empty data directory or etcd prefix";
     if let Some(mut cluster) = store.cluster() {
-        let has_read = cluster.wait_for(|cluster| cluster.current_at.is_some() || cluster.trouble.is_some());
-        let trouble = timeout(ETCD_WAIT, has_read).await.context("etcd does not answer")??.trouble.clone();
+        let has_read = cluster.wait_for(|cluster| cluster.current_at.is_some() || cluster.etcd_error.is_some());
+        let trouble = timeout(ETCD_WAIT, has_read).await.context("etcd does not answer")??.etcd_error.clone();
         if let Some(trouble) = trouble {
             bail!("{trouble}");
         }

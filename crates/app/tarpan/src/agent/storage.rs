@@ -11,13 +11,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tarpan_config::{Config, ServerConfig};
 use tarpan_state::Snapshot;
-use tarpan_store::{Membership, Server, Store, Writer, durable};
+use tarpan_store::{EtcdMembership, ServerInfo, Store, Writer, durable};
 use tracing::warn;
 use uuid::Uuid;
 
 const ID_FILE: &str = "server-id";
 
-pub fn open(config: &Config, server: &ServerConfig) -> Result<(Store, Writer, Option<Membership>)> {
+pub fn open(config: &Config, server: &ServerConfig) -> Result<(Store, Writer, Option<EtcdMembership>)> {
     let directory = &server.data_dir;
     check_kind(server)?;
     let Some(etcd) = &server.etcd else {
@@ -63,8 +63,8 @@ fn check_kind(server: &ServerConfig) -> Result<()> {
     Ok(())
 }
 
-fn describe(config: &Config, id: Uuid) -> Server {
-    Server {
+fn describe(config: &Config, id: Uuid) -> ServerInfo {
+    ServerInfo {
         id: id.to_string(),
         name: config.name.clone(),
         datacenter: config.datacenter.clone(),

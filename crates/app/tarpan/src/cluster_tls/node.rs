@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tarpan_control::NamedAuthority;
-use tarpan_link::enrol::{self, Answer, Certified, NodeRequest, Question};
+use tarpan_control::JoinTokenCa;
+use tarpan_link::enrol::{self, Answer, Certified, EnrolRequest, NodeRequest};
 use tarpan_model::id::{NodeId, PoolName};
 use tarpan_model::time::Timestamp;
 use tarpan_node::NodeConfig;
@@ -166,7 +166,7 @@ impl NodeTls {
 
     /// Gets a new certificate, or finds that neither the node nor the server has a CA.
     async fn renew(&self, address: &str) -> Result<(), CertificateError> {
-        let (known, named) = (self.authority()?, (self.requester.join_token)().and_then(|it| NamedAuthority::of(&it)));
+        let (known, named) = (self.authority()?, (self.requester.join_token)().and_then(|it| JoinTokenCa::of(&it)));
         let expected = match (&known, named) {
             (Some(pem), _) => Expected::Authority(pem),
             (None, Some(named)) => Expected::Fingerprint(named.fingerprint),
@@ -200,7 +200,7 @@ impl NodeTls {
         let connector = expected.connector().map_err(|error| self.files.unusable(AUTHORITY, &error))?;
         let socket = dial(address, Some(&connector)).await?;
         let CertificateRequester { id, secret, name, pool, join_token } = &self.requester;
-        let question = Question::Node(NodeRequest {
+        let question = EnrolRequest::Node(NodeRequest {
             id: *id,
             name: name.clone(),
             pool: pool.clone(),
@@ -282,7 +282,7 @@ impl NodeTls {
 }
 
 /// Asks the server at the other end of `socket`, and then the leader if that server names one.
-pub async fn ask(mut socket: Socket, connector: &Connector, question: &Question) -> io::Result<Answer> {
+pub async fn ask(mut socket: Socket, connector: &Connector, question: &EnrolRequest) -> io::Result<Answer> {
     let answer = match enrol::ask(&mut socket, question).await {
         Ok(Answer::Elsewhere { address }) => enrol::ask(&mut dial(&address, Some(connector)).await?, question).await,
         answer => answer,

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tarpan_config::Config;
-use tarpan_control::{Authorities, Control};
+use tarpan_control::{Control, LoadedCas};
 use tarpan_tls::cluster::{ApiCertificates, Dial, Pending};
 use tarpan_tls::{Acceptor, Socket, dial};
 
@@ -20,7 +20,7 @@ pub struct ServerTls {
 
 struct ApiCertificate {
     acceptor: Acceptor,
-    signed_by: Arc<Authorities>,
+    signed_by: Arc<LoadedCas>,
     signed_at: SystemTime,
 }
 
@@ -69,7 +69,7 @@ impl Dial for ServerTls {
             if self.is_plain() {
                 return dial(address, None).await;
             }
-            let authorities = self.control.authorities().await.map_err(io::Error::other)?;
+            let authorities = self.control.loaded_cas().await.map_err(io::Error::other)?;
             dial(address, Some(&authorities.link.connector)).await
         })
     }
@@ -82,7 +82,7 @@ impl ApiCertificates for ServerTls {
 
     fn acceptor(&self) -> Pending<'_, Acceptor> {
         Box::pin(async move {
-            let authorities = self.control.authorities().await.map_err(io::Error::other)?;
+            let authorities = self.control.loaded_cas().await.map_err(io::Error::other)?;
             let mut cached = self.api.lock();
             let is_good = |it: &&ApiCertificate| {
                 Arc::ptr_eq(&it.signed_by, &authorities) && it.signed_at.elapsed().is_ok_and(|age| age < self.ttl / 3)

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::{Context, Result, ensure};
 use tarpan_cli::Join;
 use tarpan_config::{Config, Flags};
-use tarpan_link::enrol::ServerKit;
+use tarpan_link::enrol::ServerJoinConfig;
 use tarpan_store::durable;
 
 use crate::agent::DataDir;
@@ -38,7 +38,7 @@ impl ConfigDraft {
     }
 
     /// `address` is the one from which this machine reaches the others.
-    pub fn for_server(join: &Join, kit: &ServerKit, address: IpAddr) -> Result<Self> {
+    pub fn for_server(join: &Join, kit: &ServerJoinConfig, address: IpAddr) -> Result<Self> {
         let (mut draft, mut text) = Self::begin(join)?;
         if !address.is_loopback() {
             let everywhere = if address.is_ipv4() { "0.0.0.0" } else { "::" };

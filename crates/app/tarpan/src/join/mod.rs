@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tarpan_cli::{Join, say};
-use tarpan_link::enrol::{Answer, Question};
+use tarpan_link::enrol::{Answer, EnrolRequest};
 use tarpan_node::NodeConfig;
 use tarpan_tls::cluster::{Expected, is_untrusted, speaks_no_tls};
 use tarpan_tls::{Connector, Socket, dial};
@@ -29,7 +29,7 @@ pub async fn run(join: Join) -> Result<()> {
     let (address, socket) = find_server(&join.servers, &connector).await?;
     let (draft, config) = if join.server {
         let own_address = tarpan_tls::tcp(&socket).local_addr()?.ip();
-        let question = Question::Server { token: join.join_token.clone() };
+        let question = EnrolRequest::Server { token: join.join_token.clone() };
         let kit = match timeout(ANSWER_TIMEOUT, ask(socket, &connector, &question)).await.context(NO_ANSWER)?? {
             Answer::Admitted(kit) => kit,
             Answer::Refused { reason } | Answer::Unavailable { reason } => bail!("the server refused: {reason}"),

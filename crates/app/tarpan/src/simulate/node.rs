@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tarpan_control::NamedAuthority;
+use tarpan_control::JoinTokenCa;
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
 use tarpan_link::{CallError, Dialer, Down, Inbox, Incoming, LinkError, Outbox, Up};
 use tarpan_model::cluster::Membership;
@@ -43,7 +43,7 @@ impl Node {
     pub fn new(info: NodeInfo, fleet: Arc<Fleet>, rng: &mut fastrand::Rng) -> Node {
         let secret = Bytes::copy_from_slice(&rng.u128(..).to_be_bytes());
         // Like a real node, it gets a certificate of its own from a cluster that has a CA.
-        let dialer = match fleet.join_token.clone().filter(|token| NamedAuthority::of(token).is_some()) {
+        let dialer = match fleet.join_token.clone().filter(|token| JoinTokenCa::of(token).is_some()) {
             Some(token) => {
                 let (name, pool, join_token) =
                     (info.name.clone(), info.pool.clone(), Box::new(move || Some(token.clone())));

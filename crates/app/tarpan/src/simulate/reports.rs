@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tarpan_link::Work;
 use tarpan_model::Index;
-use tarpan_model::alloc::{AllocRecord, AllocReport, ClientStatus, DesiredStatus, Observed, Verdict};
+use tarpan_model::alloc::{AllocRecord, AllocReport, ClientStatus, DesiredStatus, HealthVerdict, Observed};
 use tarpan_model::driver::DriverKind;
 use tarpan_model::id::{AllocId, GroupName, JobKey, NodeId, TaskName};
 use tarpan_model::node::{DriverInfo, HostNetwork, NodeInfo};
@@ -109,7 +109,7 @@ fn report(alloc: &AllocRecord, task_names: &TaskNames, now: Timestamp) -> Option
     Some(AllocReport {
         id: alloc.id,
         observed: Observed { status, tasks: tasks.collect(), ..Observed::default() },
-        health: wanted.then_some(Verdict { healthy: true, time: now }),
+        health: wanted.then_some(HealthVerdict { healthy: true, time: now }),
         deployment_id: alloc.deployment_id,
     })
 }

@@ -14,14 +14,14 @@ use crate::{
 #[serde(default)]
 pub struct Trust {
     /// Oldest first. The last one signs, and the others are trusted until they are retired.
-    pub authorities: Vec<Authority>,
+    pub authorities: Vec<ClusterCa>,
     /// The fingerprints of those that were retired, so that no restore brings one back.
     pub retired: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Authority {
+pub struct ClusterCa {
     /// Of its public key.
     pub fingerprint: String,
     /// In DER.

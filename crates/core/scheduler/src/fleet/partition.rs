@@ -137,7 +137,8 @@ impl Partition {
                 let class = &mut self.classes[id];
                 (class.tree, class.size) = (self.forest.remove(class.tree, slot), class.size - 1);
             }
-            if let Some(machine) = fleet.machines[slot.index()].as_ref().filter(|machine| machine.node.takes_work()) {
+            if let Some(machine) = fleet.machines[slot.index()].as_ref().filter(|machine| machine.node.is_schedulable())
+            {
                 let info = &machine.node.info;
                 let id = match &old {
                     Some((id, described)) if Arc::ptr_eq(described, info) => *id,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tarpan_model::{
     alloc::Allocation,
-    environment::Footprint,
+    environment::QuotaAmount,
     id::{AllocId, Namespace},
     resources::Reservation,
 };
@@ -23,8 +23,8 @@ pub(crate) struct Ledger<'a> {
     changed: HashMap<Slot, Usage>,
     released: HashSet<AllocId>,
     namespace: Namespace,
-    pub quota: Footprint,
-    pub footprint: Footprint,
+    pub quota: QuotaAmount,
+    pub footprint: QuotaAmount,
     /// The bytes of state that the environment has left.
     pub room: u64,
 }
@@ -38,7 +38,7 @@ impl<'a> Ledger<'a> {
             namespace: namespace.clone(),
             quota: fleet.view().environment(namespace).map(|environment| environment.quota).unwrap_or_default(),
             footprint: fleet.view().environment_usage(namespace),
-            room: fleet.view().stored(namespace).room(),
+            room: fleet.view().state_size(namespace).room(),
         }
     }
 
@@ -59,7 +59,7 @@ impl<'a> Ledger<'a> {
     /// For a new allocation of the job.
     pub fn reserve(&mut self, slot: Slot, reservation: &Reservation) {
         self.usage_mut(slot).add(reservation);
-        self.footprint = self.footprint + Footprint::of(reservation.amount);
+        self.footprint = self.footprint + QuotaAmount::of(reservation.amount);
     }
 
     pub fn release(&mut self, alloc: &Allocation) {
@@ -70,7 +70,7 @@ impl<'a> Ledger<'a> {
             self.usage_mut(slot).remove(&alloc.reservation);
         }
         if alloc.job_key.namespace == self.namespace {
-            self.footprint = self.footprint - Footprint::of(alloc.reservation.amount);
+            self.footprint = self.footprint - QuotaAmount::of(alloc.reservation.amount);
         }
     }
 

@@ -17,7 +17,7 @@ use std::{
 use tarpan_model::{
     Index,
     alloc::Allocation,
-    environment::Footprint,
+    environment::QuotaAmount,
     id::{AllocId, DeploymentId, EvalId, NodeId},
     job::Job,
     placement::PlacementMetrics,
@@ -206,8 +206,9 @@ impl<'a> Placer<'a, '_> {
             picker.count(slot, -1, ledger);
         }
         let (quota, footprint) = (ledger.quota, ledger.footprint);
-        let within_quota =
-            |amount| over_quota(quota, before, footprint + Footprint::of(amount)).map(Miss::Quota).map_or(Ok(()), Err);
+        let within_quota = |amount| {
+            over_quota(quota, before, footprint + QuotaAmount::of(amount)).map(Miss::Quota).map_or(Ok(()), Err)
+        };
         let has_room = self.state_needed(wanted) <= self.draft.ledger.room;
         let found = (has_room.then_some(()).ok_or_else(|| Miss::Quota(PlacementMetrics::FULL.into())))
             .and_then(|()| within_quota(picker.least_amount()))

@@ -20,7 +20,7 @@ use std::{
 use tarpan_model::{
     Index,
     alloc::{Allocation, Reschedule},
-    deployment::{Deployment, DeploymentStatus, Ending, GroupRollout},
+    deployment::{Deployment, DeploymentOutcome, DeploymentStatus, GroupRollout},
     eval::Trigger,
     id::{AllocId, NodeId},
     job::{Job, TaskGroup},
@@ -199,7 +199,8 @@ impl<'a> Subject<'a> {
     /// Seats get no version that they did not have. A deployment that merely ran out of time, with nothing older to
     /// fall back on and nothing unhealthy, does not keep them empty: room may have come late.
     fn holds_back(&self, mut occupants: impl Iterator<Item = Alloc<'a>>) -> bool {
-        let timed_out = self.deployment.is_some_and(|deployment| deployment.ending == Some(Ending::ProgressDeadline));
+        let timed_out =
+            self.deployment.is_some_and(|deployment| deployment.ending == Some(DeploymentOutcome::ProgressDeadline));
         self.is_halted() && (!timed_out || occupants.any(|alloc| !self.is_current(alloc) || alloc.is_unhealthy()))
     }
 

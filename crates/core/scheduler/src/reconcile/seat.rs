@@ -92,7 +92,7 @@ fn fate_of_ended(alloc: &Allocation) -> Fate {
     }
 
     match (stopped, alloc.status(), alloc.stop_reason()) {
-        _ if !alloc.holds_its_place() => Fate::Past,
+        _ if !alloc.holds_slot() => Fate::Past,
         (false, ClientStatus::Failed, _) => Fate::Left(Leaving::Failed),
         (_, _, Some(StopReason::Migrating)) => Fate::Left(Leaving::Migrated),
         (_, _, Some(StopReason::Lost)) => {
@@ -107,7 +107,7 @@ impl<'a> Situation<'a> {
     fn silence(&self, alloc: &Allocation) -> Option<Timestamp> {
         let noted = alloc.lineage().disconnected_at.filter(|_| alloc.status() == ClientStatus::Unknown);
         match self.fleet.node(alloc.node_id) {
-            Some(node) if node.keeps_its_work() => None,
+            Some(node) if node.keeps_allocs() => None,
             Some(node) => noted.or(Some(node.status_since)),
             None => noted.or(Some(self.now)),
         }
@@ -280,5 +280,10 @@ fn has_returned(alloc: &Allocation) -> bool {
 /// The end of time if it has not started. Without a note of its start, it has run since it was placed.
 fn running_since(view: &Snapshot, alloc: &Allocation) -> Timestamp {
     let placed = || alloc.longest_running_task().map(|_| view.clock().corrected(alloc.create_time, alloc.create_index));
-    alloc.heard.as_ref().and_then(|heard| heard.started).or_else(placed).unwrap_or(Timestamp(i64::MAX))
+    alloc
+        .report_times
+        .as_ref()
+        .and_then(|report_times| report_times.started)
+        .or_else(placed)
+        .unwrap_or(Timestamp(i64::MAX))
 }

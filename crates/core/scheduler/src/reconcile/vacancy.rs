@@ -43,7 +43,7 @@ impl<'a> Subject<'a> {
         }
         match fate {
             // Nothing of it ran, so its replacement repeats nothing and costs no attempt.
-            Fate::Left(Leaving::Failed) if alloc.is_turned_away() => wanted.cause = Cause::Failure,
+            Fate::Left(Leaving::Failed) if alloc.was_rejected_by_node() => wanted.cause = Cause::Failure,
             Fate::Left(Leaving::Failed) => {
                 let delay = self.reschedule_now(alloc, held, work)?;
                 let policy = policy_of(alloc).cloned().unwrap_or_default();
@@ -53,7 +53,7 @@ impl<'a> Subject<'a> {
             Fate::Left(Leaving::Migrated) => {
                 wanted.cause = Cause::Migration;
                 // Batch work that was stopped by hand may be unsafe to repeat, which its policy says.
-                if alloc.was_halted() && job.job_modify_index == alloc.job_revision {
+                if alloc.was_stopped_by_user() && job.job_modify_index == alloc.job_revision {
                     let stopped_at = alloc.ended_at();
                     let policy = policy_of(alloc).filter(|policy| alloc.has_reschedules_left(policy, stopped_at))?;
                     wanted.reschedules = backoff::history(policy, alloc, Nanos::ZERO, self.situation.now);

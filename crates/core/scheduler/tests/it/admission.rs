@@ -1,7 +1,7 @@
 //! A plan meets a state that has changed since it was made.
 
 use tarpan_model::{
-    alloc::{AllocReport, ClientStatus, Observed, Verdict},
+    alloc::{AllocReport, ClientStatus, HealthVerdict, Observed},
     time::Timestamp,
 };
 use tarpan_state::{Refusal, command::*};
@@ -34,7 +34,7 @@ fn report(cluster: &mut Cluster, status: ClientStatus) {
     let report = AllocReport {
         id: alloc.id,
         observed: Observed { status, ..Observed::default() },
-        health: Some(Verdict { healthy: true, time: Timestamp(1) }),
+        health: Some(HealthVerdict { healthy: true, time: Timestamp(1) }),
         deployment_id: alloc.deployment_id,
     };
     cluster.run(ReportAllocs { node: alloc.node_id, reports: vec![report] });
@@ -87,7 +87,7 @@ fn a_node_that_is_back_before_the_plan_is_applied_loses_nothing() {
     let mut cluster = Cluster::new();
     let node = cluster.node("a", "");
     cluster.schedule("web", "");
-    cluster.run(NodeSilent(node));
+    cluster.run(ExpireHeartbeat(node));
     let plan = cluster.plan(cluster.evals(tarpan_model::eval::EvalStatus::Pending)[0]);
     cluster.node("a", "");
     assert!(matches!(cluster.state.run(plan), Err(Refusal::Stale(_))));

@@ -7,9 +7,9 @@ use tarpan_model::{
     id::EvalId,
     job::{Affinity, Constraint, Job, Operator, TaskGroup},
 };
-use tarpan_scheduler::{DryRun, Effort, Halt, Limit, Scheduler};
+use tarpan_scheduler::{DryRun, Effort, Limit, PassAborted, Scheduler};
 use tarpan_state::{
-    Plan, Sandbox,
+    Plan, ScratchState,
     command::{RegisterJob, StopAlloc, StopJob},
 };
 
@@ -29,13 +29,13 @@ impl Cluster {
     }
 
     /// By a scheduler that has cached nothing.
-    fn plan_within(&self, eval: EvalId, effort: Effort<'_>) -> Result<Plan, Halt> {
-        let Sandbox { view, now, rng, .. } = &self.state;
+    fn plan_within(&self, eval: EvalId, effort: Effort<'_>) -> Result<Plan, PassAborted> {
+        let ScratchState { view, now, rng, .. } = &self.state;
         Scheduler::default().plan_within(view, self.eval(eval), *now, &mut rng.clone(), effort)
     }
 
-    fn dry_run(&self) -> Result<DryRun, Halt> {
-        let Sandbox { view, now, rng, .. } = &self.state;
+    fn dry_run(&self) -> Result<DryRun, PassAborted> {
+        let ScratchState { view, now, rng, .. } = &self.state;
         Scheduler::default().dry_run(view, &sketch::key("web"), *now, &mut rng.clone(), &|| false)
     }
 
@@ -84,7 +84,7 @@ fn two_billion_canaries_fail_the_evaluation_and_leave_the_job_running() {
     cluster.schedule("web", "count=3 canary=2000000000");
     let running = cluster.live("web");
     let eval = cluster.register("web", "count=3 canary=2000000000 image=2");
-    assert_eq!(cluster.dry_run().unwrap_err(), Halt::Limit(Limit::Canaries(2_000_000_000)));
+    assert_eq!(cluster.dry_run().unwrap_err(), PassAborted::Limit(Limit::Canaries(2_000_000_000)));
     cluster.fails(eval, "2000000000 canaries, and the limit is 1000 more");
     assert_eq!((running.len(), &cluster.live("web")), (3, &running));
 
@@ -143,7 +143,7 @@ fn long_lists_and_ranges_are_read_once() {
         constraint("${meta.rack}", Operator::SetContainsAny, &list('b')),
         constraint(&version, Operator::Version, &vec!["=1"; 100_000].join(",")),
     ]));
-    assert_eq!(cluster.plan_within(eval, Effort::Turn), Err(Halt::TurnOver));
+    assert_eq!(cluster.plan_within(eval, Effort::Turn), Err(PassAborted::TurnOver));
     assert_eq!(cluster.plan(eval).placements.len(), 1);
 }
 
@@ -173,10 +173,10 @@ fn a_slow_job_is_placed_in_several_plans_that_do_not_depend_on_the_caches() {
 fn a_pass_that_places_nothing_ends_with_the_turn_or_when_it_is_cancelled() {
     let mut cluster = Cluster::with_nodes(100, "mem=1");
     let eval = cluster.store(with_groups(1000, with_affinities(1000, sketch::job("web", ""))));
-    assert_eq!(cluster.plan_within(eval, Effort::Turn), Err(Halt::TurnOver));
+    assert_eq!(cluster.plan_within(eval, Effort::Turn), Err(PassAborted::TurnOver));
     let asked = Cell::new(0);
     let is_cancelled = || asked.replace(asked.get() + 1) >= 3;
-    assert_eq!(cluster.plan_within(eval, Effort::Full(&is_cancelled)), Err(Halt::Cancelled));
+    assert_eq!(cluster.plan_within(eval, Effort::Full(&is_cancelled)), Err(PassAborted::Cancelled));
 }
 
 #[test]

@@ -10,20 +10,20 @@ use tarpan_model::{
 };
 use tarpan_scheduler::Scheduler;
 use tarpan_state::{
-    Command, Plan, Sandbox,
+    Command, Plan, ScratchState,
     command::{RegisterJob, RegisterNode},
 };
 
 use crate::sketch;
 
 pub struct Cluster {
-    pub state: Sandbox,
+    pub state: ScratchState,
     scheduler: Scheduler,
 }
 
 impl Cluster {
     pub fn new() -> Self {
-        Self { state: Sandbox::new(Timestamp::from_unix_seconds(1), 0), scheduler: Scheduler::default() }
+        Self { state: ScratchState::new(Timestamp::from_unix_seconds(1), 0), scheduler: Scheduler::default() }
     }
 
     #[track_caller]
@@ -42,7 +42,7 @@ impl Cluster {
     }
 
     pub fn plan(&mut self, eval: EvalId) -> Plan {
-        let Sandbox { view, now, rng, .. } = &mut self.state;
+        let ScratchState { view, now, rng, .. } = &mut self.state;
         self.scheduler.plan(view, view.eval(eval).unwrap(), *now, rng)
     }
 

@@ -1,7 +1,7 @@
 //! A deployment and the restarts that templates cause share `max_parallel`.
 
 use tarpan_model::{
-    alloc::{AllocReport, ClientStatus, Observed, Verdict},
+    alloc::{AllocReport, ClientStatus, HealthVerdict, Observed},
     eval::EvalStatus,
     restart::{RestartPhase, RestartReport},
 };
@@ -17,7 +17,7 @@ impl Cluster {
         let report = AllocReport {
             id: alloc.id,
             observed: Observed { status: ClientStatus::Running, restart, ..Observed::default() },
-            health: Some(Verdict { healthy: true, time: self.state.now }),
+            health: Some(HealthVerdict { healthy: true, time: self.state.now }),
             deployment_id: alloc.deployment_id,
         };
         self.run(ReportAllocs { node: alloc.node_id, reports: vec![report] });
@@ -93,7 +93,7 @@ fn the_reports_of_a_large_job_leave_its_turns_to_one_plan() {
     let report = |alloc: &std::sync::Arc<tarpan_model::alloc::Allocation>| AllocReport {
         id: alloc.id,
         observed: Observed { status: ClientStatus::Running, ..Observed::default() },
-        health: Some(Verdict { healthy: true, time: cluster.state.now }),
+        health: Some(HealthVerdict { healthy: true, time: cluster.state.now }),
         deployment_id: alloc.deployment_id,
     };
     let live = cluster.live("web");

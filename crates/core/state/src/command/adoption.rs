@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use tarpan_model::{
     alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, DesiredStatus},
-    cluster::{Format, JobHold, Membership, Standing},
+    cluster::{Format, JobHold, Membership, SyncStatus},
     environment::{Environment, Life},
     eval::Trigger,
     id::{AllocId, EvalId, JobKey, NodeId},
@@ -20,7 +20,7 @@ use tarpan_model::{
 };
 
 use super::{EvalRequest, PutEnvironment, RegisterNode, StopJob, report::updated};
-use crate::{Change, Command, Mismatch, Refusal, Txn, refusal::refuse};
+use crate::{Change, Command, HistoryMismatch, Refusal, Txn, refusal::refuse};
 
 /// Of a job that comes from a node, and so has not passed this server's admission.
 const MOST_COUNT: u64 = 1_000_000;
@@ -35,30 +35,30 @@ pub struct JoinNode {
 }
 
 impl Command for JoinNode {
-    type Output = Result<Standing, Mismatch>;
+    type Output = Result<SyncStatus, HistoryMismatch>;
     const CAUSE: &str = RegisterNode::CAUSE;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Self::Output, Refusal> {
         let Self { registration, membership, accepted } = self;
         let id = registration.info.id;
-        let standing = match txn.judge(&registration, membership, txn.now) {
-            Ok(standing) => standing,
+        let sync_status = match txn.check_node_history(&registration, membership, txn.now) {
+            Ok(sync_status) => sync_status,
             Err(_) if accepted && registration.info.format < Format::TWO => {
                 txn.give_up_on(id, |alloc| alloc.job.kind.is_batch());
-                Standing::Member
+                SyncStatus::Synced
             }
-            Err(_) if accepted => Standing::Awaited,
+            Err(_) if accepted => SyncStatus::AwaitingInventory,
             Err(mismatch) => {
                 let row = txn.node(id).filter(|row| row.secret_digest == registration.secret_digest);
-                if row.is_some_and(|row| row.standing == Standing::Member) {
-                    txn.set_standing(id, Standing::Diverged, &format!("Node takes no orders: {mismatch}"));
+                if row.is_some_and(|row| row.sync_status == SyncStatus::Synced) {
+                    txn.set_sync_status(id, SyncStatus::Diverged, &format!("Node takes no orders: {mismatch}"));
                 }
                 return Ok(Err(mismatch));
             }
         };
         registration.apply(txn)?;
-        txn.set_standing(id, standing, "Node follows this server's state");
-        Ok(Ok(standing))
+        txn.set_sync_status(id, sync_status, "Node follows this server's state");
+        Ok(Ok(sync_status))
     }
 }
 
@@ -97,14 +97,14 @@ impl Command for AdoptAllocs {
                 eval_id: EvalId::default(),
                 deployment_id: None,
                 canary: false,
-                heard: None,
+                report_times: None,
                 ..theirs
             };
             let mut alloc = Allocation { job: job.clone(), record };
             alloc.set_job(job.clone());
             alloc.health.iter_mut().for_each(|verdict| verdict.time = txn.now);
             if alloc.status() == ClientStatus::Failed {
-                alloc.heard.get_or_insert_default().ended = Some(txn.now);
+                alloc.report_times.get_or_insert_default().ended = Some(txn.now);
             }
             txn.put_alloc(alloc);
         }
@@ -127,7 +127,7 @@ impl Command for FinishAdoption {
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         txn.require_awaited(self.node)?;
         txn.give_up_on(self.node, |alloc| !self.held.contains(&alloc.id));
-        txn.set_standing(self.node, Standing::Member, "Node has reported what it runs");
+        txn.set_sync_status(self.node, SyncStatus::Synced, "Node has reported what it runs");
         Ok(())
     }
 }
@@ -141,20 +141,20 @@ fn supersede(alloc: &mut Allocation) {
 impl Txn<'_> {
     fn require_awaited(&self, node: NodeId) -> Result<(), Refusal> {
         match self.node(node) {
-            Some(node) if node.standing == Standing::Awaited => Ok(()),
+            Some(node) if node.sync_status == SyncStatus::AwaitingInventory => Ok(()),
             _ => Err(Refusal::Stale("the node has not been asked what it runs".into())),
         }
     }
 
-    pub(super) fn set_standing(&mut self, id: NodeId, standing: Standing, event: &str) {
-        let Some(mut node) = self.existing_node(id).ok().filter(|node| node.standing != standing) else { return };
-        node.standing = standing;
+    pub(super) fn set_sync_status(&mut self, id: NodeId, sync_status: SyncStatus, event: &str) {
+        let Some(mut node) = self.existing_node(id).ok().filter(|node| node.sync_status != sync_status) else { return };
+        node.sync_status = sync_status;
         self.add_event(&mut node, Subsystem::Cluster, event);
         self.put_node(node);
-        if standing == Standing::Member {
+        if sync_status == SyncStatus::Synced {
             self.excuse_deployments_on(id);
             self.evaluate_node(id);
-        } else if standing == Standing::Diverged {
+        } else if sync_status == SyncStatus::Diverged {
             self.give_restart_turns_on(id);
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
-    clock::{Reading, Sighting, beyond_tolerance},
+    clock::{ClockEstimate, Reading, beyond_tolerance},
     deployment::Deployment,
     environment::{Environment, Life},
     eval::Evaluation,
@@ -26,13 +26,13 @@ use crate::{Change, Command, Refusal, Snapshot, Txn};
 #[derive(Debug, Clone, Copy)]
 pub struct SetClock {
     pub reading: Reading,
-    pub occasion: Occasion,
+    pub occasion: ClockEvent,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub enum Occasion {
+pub enum ClockEvent {
     /// A term begins. Nodes have `grace` to find the new leader.
-    Takeover { last_entry: Timestamp, sighting: Option<Sighting>, grace: Nanos },
+    Takeover { last_entry: Timestamp, sighting: Option<ClockEstimate>, grace: Nanos },
     /// The leader has found that its clock was set, or that it did not run for the time `away`.
     Check { away: Nanos },
     /// The time is logged even if nothing has changed, for a new follower to see.
@@ -47,12 +47,12 @@ impl Command for SetClock {
         let Self { reading, occasion } = self;
         let mut clock = txn.clock().clone();
         let last_sign = match occasion {
-            Occasion::Takeover { last_entry, .. } => last_entry.max(clock.noted_at),
-            Occasion::Check { .. } | Occasion::Announcement => clock.noted_at,
+            ClockEvent::Takeover { last_entry, .. } => last_entry.max(clock.noted_at),
+            ClockEvent::Check { .. } | ClockEvent::Announcement => clock.noted_at,
         };
         let measured = clock.anchor.step_to(&reading);
         let step = measured.unwrap_or_else(|| match occasion {
-            Occasion::Takeover { sighting: Some(sighting), .. } => sighting.skew(&reading),
+            ClockEvent::Takeover { sighting: Some(sighting), .. } => sighting.skew(&reading),
             // All that is known is that time has not run backwards.
             _ => beyond_tolerance((reading.wall - last_sign).min(Nanos::ZERO)),
         });
@@ -64,16 +64,16 @@ impl Command for SetClock {
             clock.note_step(txn.index(), step);
             txn.move_times(step);
         }
-        if measured.is_none() && matches!(occasion, Occasion::Takeover { sighting: None, .. }) {
+        if measured.is_none() && matches!(occasion, ClockEvent::Takeover { sighting: None, .. }) {
             txn.spare_environments(last_sign + step);
         }
         txn.rewind_schedules(step);
         match occasion {
-            Occasion::Takeover { grace, .. } => txn.excuse(Absence::AtMost { since: last_sign + step, grace }),
-            Occasion::Check { away } if away > Nanos::ZERO => txn.excuse(Absence::Measured(away)),
-            Occasion::Check { .. } | Occasion::Announcement => {}
+            ClockEvent::Takeover { grace, .. } => txn.excuse(Absence::AtMost { since: last_sign + step, grace }),
+            ClockEvent::Check { away } if away > Nanos::ZERO => txn.excuse(Absence::Measured(away)),
+            ClockEvent::Check { .. } | ClockEvent::Announcement => {}
         }
-        if clock != *txn.clock() || matches!(occasion, Occasion::Announcement) {
+        if clock != *txn.clock() || matches!(occasion, ClockEvent::Announcement) {
             clock.noted_at = txn.now;
             let row = SchedulerConfig { clock, ..txn.scheduler_config().clone() };
             txn.write(Change::PutSchedulerConfig(Arc::new(row)));
@@ -120,8 +120,8 @@ impl Txn<'_> {
             if let Some(verdict) = &mut row.health {
                 verdict.time = verdict.time + step;
             }
-            if let Some(heard) = &mut row.heard {
-                (heard.started, heard.ended) = (moved(heard.started), moved(heard.ended));
+            if let Some(report_times) = &mut row.report_times {
+                (report_times.started, report_times.ended) = (moved(report_times.started), moved(report_times.ended));
             }
             if let Some(lineage) = &mut row.lineage {
                 lineage.disconnected_at = moved(lineage.disconnected_at);
@@ -167,9 +167,9 @@ fn has_times_that_count(view: &Snapshot, alloc: &Allocation) -> bool {
     if alloc.is_live() {
         let lineage = alloc.lineage();
         let has_history = !lineage.reschedules.is_empty() || lineage.disconnected_at.is_some();
-        return has_history || alloc.is_unhealthy() || alloc.heard.is_some();
+        return has_history || alloc.is_unhealthy() || alloc.report_times.is_some();
     }
     let has_finished =
         alloc.job.kind.is_batch() && (alloc.desired, alloc.status()) == (DesiredStatus::Run, ClientStatus::Complete);
-    alloc.holds_its_place() && !has_finished
+    alloc.holds_slot() && !has_finished
 }

@@ -153,7 +153,7 @@ fn holds_a_place(view: &crate::Snapshot, alloc: &Allocation, job: &Job) -> bool 
     let node_is_there =
         || view.node(alloc.node_id).is_some_and(|node| node.status != NodeStatus::Down || alloc.has_sticky_disk());
     let unreplaced =
-        alloc.holds_its_place() && (!job.kind.is_per_node() || alloc.desired == DesiredStatus::Run || node_is_there());
+        alloc.holds_slot() && (!job.kind.is_per_node() || alloc.desired == DesiredStatus::Run || node_is_there());
     !job.stop && alloc.job.create_index == job.create_index && (finished || unreplaced)
 }
 

@@ -1,8 +1,8 @@
 //! Promoting, pausing and failing deployments, by hand or by their watcher.
 
 use tarpan_model::{
-    alloc::{Allocation, Verdict},
-    deployment::{Deployment, Ending, Rollback},
+    alloc::{Allocation, HealthVerdict},
+    deployment::{Deployment, DeploymentOutcome, Rollback},
     eval::{Evaluation, Trigger},
     id::{AllocId, DeploymentId, EvalId, GroupName},
     job::Job,
@@ -85,14 +85,14 @@ impl Command for PauseDeployment {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FailDeployment {
     pub id: DeploymentId,
-    pub ending: Ending,
+    pub ending: DeploymentOutcome,
     /// The groups at fault; `None` for all.
     pub groups: Option<Vec<GroupName>>,
 }
 
 impl FailDeployment {
     pub fn by_hand(id: DeploymentId) -> Self {
-        Self { id, ending: Ending::MarkedFailed, groups: None }
+        Self { id, ending: DeploymentOutcome::MarkedFailed, groups: None }
     }
 }
 
@@ -140,14 +140,15 @@ impl Command for SetAllocHealth {
                 refuse!("alloc {id} is not part of deployment {}", self.id);
             };
             let mut alloc = Allocation::clone(old);
-            alloc.health = Some(Verdict { healthy, time: txn.now });
+            alloc.health = Some(HealthVerdict { healthy, time: txn.now });
             at_fault.extend((!healthy).then(|| alloc.group.clone()));
             txn.put_alloc(alloc);
         }
         if at_fault.is_empty() {
             return Ok(txn.update_deployment(deployment, true));
         }
-        FailDeployment { id: self.id, ending: Ending::UnhealthyAllocations, groups: Some(at_fault) }.apply(txn)
+        FailDeployment { id: self.id, ending: DeploymentOutcome::UnhealthyAllocations, groups: Some(at_fault) }
+            .apply(txn)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tarpan_model::{
     Labels,
     deployment::Deployment,
-    environment::{Environment, Footprint, Hold, Life},
+    environment::{Environment, Hold, Life, QuotaAmount},
     eval::Trigger,
     id::Namespace,
     job_record::{JobRecord, JobStatus},
@@ -85,7 +85,7 @@ impl Command for PutEnvironment {
             meta: self.meta.unwrap_or(old.meta),
             ttl: self.ttl.unwrap_or(old.ttl),
             expires_at: self.ttl.map_or(old.expires_at, |ttl| (!ttl.is_zero()).then(|| txn.now + ttl)),
-            quota: Footprint {
+            quota: QuotaAmount {
                 cpu: self.cpu.unwrap_or(old.quota.cpu),
                 memory_mb: self.memory_mb.unwrap_or(old.quota.memory_mb),
                 allocs: self.allocs.unwrap_or(old.quota.allocs),

@@ -123,7 +123,7 @@ impl Txn<'_> {
     /// A request to stop or to look again is never refused. In a full environment it reuses the id of the job's latest
     /// evaluation, so that repeating it adds no rows.
     pub(super) fn eval_id(&mut self, job: &JobKey) -> EvalId {
-        let entry = self.job_entry(job).filter(|_| self.stored(&job.namespace).is_full());
+        let entry = self.job_entry(job).filter(|_| self.state_size(&job.namespace).is_full());
         let is_spare = |eval: &Evaluation| match eval.status {
             EvalStatus::Pending => eval.wait_until.is_none(),
             status => status.is_terminal(),

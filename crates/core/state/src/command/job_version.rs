@@ -182,7 +182,7 @@ impl Txn<'_> {
         // A stop is never refused, and makes a version. If the environment has no room for it, the older versions are
         // dropped.
         let is_stopped = entry.job().is_some_and(|job| job.stop);
-        let is_cramped = is_stopped && self.stored(&key.namespace).is_past_reserve();
+        let is_cramped = is_stopped && self.state_size(&key.namespace).is_past_reserve();
         let (most, stable) = if is_cramped { (1, None) } else { (KEPT_VERSIONS, stable) };
         for kept in plain.into_iter().take(most).chain(tagged).chain(stable) {
             unwanted.remove(&kept.job.job_modify_index);

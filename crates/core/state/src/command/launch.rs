@@ -65,7 +65,10 @@ impl Command for LaunchOnSchedule {
         let overlaps = parent.periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap)
             && txn.has_child_under_way(&self.key);
         let mut child = None;
-        if !overlaps && !txn.stored(&parent.namespace).is_full() && txn.job(&periodic_key(&parent, second)).is_none() {
+        if !overlaps
+            && !txn.state_size(&parent.namespace).is_full()
+            && txn.job(&periodic_key(&parent, second)).is_none()
+        {
             let check = || {
                 txn.check_restrictions(&parent)?;
                 check_schedule(&parent)?;

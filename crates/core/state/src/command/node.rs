@@ -8,7 +8,7 @@ use tarpan_model::{
     eval::Trigger,
     id::{EvalId, NodeId, PoolName},
     job_record::JobStatus,
-    node::{Node, NodeEvent, NodeInfo, NodeStatus, Reprieve, Subsystem},
+    node::{LossDeferral, Node, NodeEvent, NodeInfo, NodeStatus, Subsystem},
     pool::NodePool,
 };
 
@@ -62,7 +62,7 @@ impl Command for RegisterNode {
                 node
             }
         };
-        if txn.node(id).is_some_and(|old| old.reprieve.is_some()) {
+        if txn.node(id).is_some_and(|old| old.loss_deferral.is_some()) {
             txn.excuse_deployments_on(id);
         }
         txn.put_node(node);
@@ -73,15 +73,15 @@ impl Command for RegisterNode {
 
 /// A node's heartbeats have stopped. It is disconnected while any of its allocations may still return, and then down.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct NodeSilent(pub NodeId);
+pub struct ExpireHeartbeat(pub NodeId);
 
-impl Command for NodeSilent {
+impl Command for ExpireHeartbeat {
     type Output = ();
     const CAUSE: &str = "NodeRegistration";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         let Some(mut node) = txn.node(self.0).map(|node| Node::clone(node)) else { return Ok(()) };
-        let is_news = node.keeps_its_work();
+        let is_news = node.keeps_allocs();
         let since = if is_news { txn.now } else { node.status_since };
         let may_return = txn.longest_disconnect(self.0).is_some_and(|limit| txn.now < since + limit);
         match (node.status, may_return) {
@@ -95,28 +95,31 @@ impl Command for NodeSilent {
     }
 }
 
-/// A node's heartbeats have stopped. It gets no new work, but its allocations are kept until [`NodeSilent`].
+/// A node's heartbeats have stopped. It gets no new work, but its allocations are kept until [`ExpireHeartbeat`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SpareNode {
+pub struct DeferNodeLoss {
     pub id: NodeId,
-    pub reprieve: Reprieve,
+    pub loss_deferral: LossDeferral,
     /// What it is shown as meanwhile.
     pub status: NodeStatus,
 }
 
-impl Command for SpareNode {
+impl Command for DeferNodeLoss {
     type Output = ();
     const CAUSE: &str = "NodeRegistration";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
-        let found = txn.node(self.id).filter(|node| node.keeps_its_work() && node.reprieve != Some(self.reprieve));
+        let found =
+            txn.node(self.id).filter(|node| node.keeps_allocs() && node.loss_deferral != Some(self.loss_deferral));
         let Some(mut node) = found.map(|node| Node::clone(node)) else { return Ok(()) };
-        let event = match self.reprieve {
-            Reprieve::Unreached => "Node heartbeat missed; its work is kept, since the leader may be the one cut off",
-            Reprieve::Queued => "Node heartbeat missed; its work is kept until its turn to be replaced",
+        let event = match self.loss_deferral {
+            LossDeferral::LeaderIsolated => {
+                "Node heartbeat missed; its work is kept, since the leader may be the one cut off"
+            }
+            LossDeferral::Queued => "Node heartbeat missed; its work is kept until its turn to be replaced",
         };
         txn.set_status(&mut node, self.status, event);
-        txn.put_node(Node { reprieve: Some(self.reprieve), ..node });
+        txn.put_node(Node { loss_deferral: Some(self.loss_deferral), ..node });
         Ok(())
     }
 }
@@ -193,7 +196,7 @@ impl Txn<'_> {
     }
 
     fn set_status(&self, node: &mut Node, status: NodeStatus, event: &str) {
-        (node.status, node.status_since, node.reprieve) = (status, self.now, None);
+        (node.status, node.status_since, node.loss_deferral) = (status, self.now, None);
         self.add_event(node, Subsystem::Cluster, event);
     }
 
@@ -213,11 +216,11 @@ impl Txn<'_> {
     pub(super) fn evaluate_node(&mut self, id: NodeId) -> Vec<EvalId> {
         let is_gone = self.node(id).is_none();
         let unfinished = self.allocs_on(id).filter(|alloc| match alloc.status() {
-            ClientStatus::Failed => is_gone && alloc.holds_its_place(),
+            ClientStatus::Failed => is_gone && alloc.holds_slot(),
             status => !status.is_terminal(),
         });
         let mut jobs: BTreeSet<_> = unfinished.map(|alloc| alloc.job_key.clone()).collect();
-        if let Some(node) = self.node(id).filter(|node| node.takes_work()) {
+        if let Some(node) = self.node(id).filter(|node| node.is_schedulable()) {
             let in_pool = |pool: &PoolName| *pool == node.info.pool || *pool == PoolName::ALL;
             let may_want_it = |entry: &JobEntry| {
                 // A launch is for its own time, and stays finished.

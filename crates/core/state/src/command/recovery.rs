@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tarpan_model::{
     Index,
     alloc::Allocation,
-    cluster::{ClusterRecord, Format, JobHold, JobRecovery, Recovery, Standing},
+    cluster::{ClusterRecord, Format, JobHold, JobRecovery, Recovery, SyncStatus},
     cron,
     environment::{Environment, Life},
     eval::Trigger,
@@ -86,21 +86,21 @@ impl Command for RecoverWith {
 
 /// The nodes have sent their inventories, or the wait for them has timed out. Scheduling resumes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct EndGathering;
+pub struct EndInventoryWait;
 
-impl Command for EndGathering {
+impl Command for EndInventoryWait {
     type Output = ();
     const CAUSE: &str = "RecoveryGathered";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
-        let Some(recovery) = txn.recovery().filter(|_| txn.is_gathering()) else { return Ok(()) };
+        let Some(recovery) = txn.recovery().filter(|_| txn.awaits_inventories()) else { return Ok(()) };
         txn.put_recovery(Recovery { gathered_at: Some((txn.now, txn.index())), ..recovery })
     }
 }
 
 /// Resolves some of a job's surplus allocations after a recovery, and may lift its hold.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct SettleJob {
+pub struct ResolveJobRecovery {
     pub key: JobKey,
     /// Of the state that it was decided from.
     pub index: Index,
@@ -111,7 +111,7 @@ pub struct SettleJob {
     pub lift_hold: bool,
 }
 
-impl Command for SettleJob {
+impl Command for ResolveJobRecovery {
     type Output = ();
     const CAUSE: &str = "AllocationUpdated";
 
@@ -152,7 +152,8 @@ impl Command for ReleaseJob {
             tarpan_model::validate::validate_derived(&job)?;
         }
         txn.own_if_unknown(&self.0);
-        SettleJob { key: self.0, index: txn.index(), lift_hold: true, ..SettleJob::default() }.apply(txn)
+        ResolveJobRecovery { key: self.0, index: txn.index(), lift_hold: true, ..ResolveJobRecovery::default() }
+            .apply(txn)
     }
 }
 
@@ -169,7 +170,11 @@ impl Txn<'_> {
                 );
                 self.put_node(node);
             }
-            self.set_standing(id, Standing::Awaited, "Node is asked what it runs, since the state is an older one");
+            self.set_sync_status(
+                id,
+                SyncStatus::AwaitingInventory,
+                "Node is asked what it runs, since the state is an older one",
+            );
         }
         let before = Snapshot::clone(self);
         // A TTL may have been extended since.

@@ -4,7 +4,7 @@
 //! rests on a node's clock: where a decision needs the time of an event, the server records when the report arrived.
 
 use tarpan_model::{
-    alloc::{AllocReport, Allocation, ClientStatus, DesiredStatus, Verdict},
+    alloc::{AllocReport, Allocation, ClientStatus, DesiredStatus, HealthVerdict},
     eval::Trigger,
     id::NodeId,
     job::Reconcile,
@@ -69,14 +69,14 @@ pub(super) fn updated(old: &Allocation, report: AllocReport, now: Timestamp) -> 
         task.events.drain(..task.events.len().saturating_sub(TaskState::MAX_EVENTS));
     }
     let verdict = report.health.filter(|_| report.deployment_id == old.deployment_id);
-    let health = old.health.or(verdict.map(|verdict| Verdict { time: now, ..verdict }));
+    let health = old.health.or(verdict.map(|verdict| HealthVerdict { time: now, ..verdict }));
     if observed == old.observed && health == old.health {
         return None;
     }
     let mut new = old.clone();
     (new.observed, new.health) = (observed, health);
     // Batch work that was given up with its node, and that nothing has replaced, turns out to have finished.
-    if is_complete && new.stop_reason() == Some(StopReason::Lost) && new.holds_its_place() && new.has_done_its_work() {
+    if is_complete && new.stop_reason() == Some(StopReason::Lost) && new.holds_slot() && new.has_completed_tasks() {
         new.observed.status = ClientStatus::Complete;
         (new.desired, new.desired_description) = (DesiredStatus::Run, None);
     }
@@ -86,8 +86,8 @@ pub(super) fn updated(old: &Allocation, report: AllocReport, now: Timestamp) -> 
 
 fn note_times(old: &Allocation, new: &mut Allocation, now: Timestamp) {
     let has_just_ended = new.status().is_terminal() && !old.status().is_terminal();
-    if has_just_ended && (new.status() == ClientStatus::Failed || new.was_halted()) {
-        new.heard.get_or_insert_default().ended = Some(now);
+    if has_just_ended && (new.status() == ClientStatus::Failed || new.was_stopped_by_user()) {
+        new.report_times.get_or_insert_default().ended = Some(now);
     }
     let disconnect = new.task_group().and_then(|group| group.disconnect.as_ref());
     if disconnect.is_some_and(|disconnect| disconnect.reconcile == Reconcile::LongestRunning)
@@ -99,7 +99,7 @@ fn note_times(old: &Allocation, new: &mut Allocation, now: Timestamp) {
             was.phase == TaskPhase::Running && was.restarts == task.restarts || was.started_at == task.started_at
         });
         if !is_same_run {
-            new.heard.get_or_insert_default().started = Some(now);
+            new.report_times.get_or_insert_default().started = Some(now);
         }
     }
 }

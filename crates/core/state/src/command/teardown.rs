@@ -237,7 +237,7 @@ impl Txn<'_> {
         let any = !jobs.is_empty() || !rows.is_empty();
         jobs.iter().for_each(|key| _ = self.erase_job(key));
         rows.into_iter().for_each(|change| self.write(change));
-        debug_assert!(any || self.stored(name).bytes == 0, "a table does not erase its rows of {name}");
+        debug_assert!(any || self.state_size(name).bytes == 0, "a table does not erase its rows of {name}");
         any
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tarpan_model::{
     cluster::{
         Format,
-        trust::{Authority, Enrolment, Trust},
+        trust::{ClusterCa, Enrolment, Trust},
     },
     id::NodeId,
     keyring::RootKey,
@@ -24,13 +24,13 @@ const KEPT_WHILE_ABSENT: Nanos = Nanos::hours(365 * 24);
 
 /// Adds a CA, which signs from now on.
 #[derive(Debug, Clone)]
-pub struct AddAuthority {
-    pub authority: Authority,
+pub struct AddCa {
+    pub authority: ClusterCa,
     /// It changes nothing in a cluster that has one.
     pub only_first: bool,
 }
 
-impl Command for AddAuthority {
+impl Command for AddCa {
     type Output = ();
     const CAUSE: &str = "AuthorityAdded";
 
@@ -38,14 +38,14 @@ impl Command for AddAuthority {
         if txn.format() < Format::TWO {
             refuse!("the cluster makes its CA once all servers are upgraded");
         }
-        if self.only_first && txn.authority().is_some() {
+        if self.only_first && txn.current_ca().is_some() {
             return Ok(());
         }
         let mut trust = txn.trust().map(|trust| Trust::clone(trust)).unwrap_or_default();
         if trust.authorities.len() >= MOST_AUTHORITIES {
             refuse!("the cluster has {MOST_AUTHORITIES} CAs already; run `tarpan operator ca retire` first");
         }
-        trust.authorities.push(Authority { create_time: txn.now, ..self.authority });
+        trust.authorities.push(ClusterCa { create_time: txn.now, ..self.authority });
         txn.write(Change::PutTrust(Arc::new(trust)));
         Ok(())
     }
@@ -53,12 +53,12 @@ impl Command for AddAuthority {
 
 /// Ends the trust in every CA but the one that signs.
 #[derive(Debug, Clone, Copy)]
-pub struct RetireAuthorities {
+pub struct RetireCas {
     /// Also if nodes still depend on one.
     pub force: bool,
 }
 
-impl Command for RetireAuthorities {
+impl Command for RetireCas {
     type Output = ();
     const CAUSE: &str = "AuthoritiesRetired";
 
@@ -107,7 +107,7 @@ impl Command for Enrol {
 
 /// The credential by which a node was admitted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Proof {
+pub enum JoinProof {
     Enrolment,
     /// The state has its record.
     Record,
@@ -119,7 +119,7 @@ pub enum Proof {
 #[derive(Debug, Clone)]
 pub struct UnlessPurged<C> {
     pub node: NodeId,
-    pub proof: Proof,
+    pub proof: JoinProof,
     pub command: C,
 }
 
@@ -130,9 +130,9 @@ impl<C: Command> Command for UnlessPurged<C> {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<C::Output, Refusal> {
         let holds = match self.proof {
-            Proof::Enrolment => txn.enrolment(self.node).is_some(),
-            Proof::Record => txn.node(self.node).is_some(),
-            Proof::Other => true,
+            JoinProof::Enrolment => txn.enrolment(self.node).is_some(),
+            JoinProof::Record => txn.node(self.node).is_some(),
+            JoinProof::Other => true,
         };
         if !holds {
             refuse!("the node has just been purged");
@@ -143,12 +143,12 @@ impl<C: Command> Command for UnlessPurged<C> {
 
 /// A node has shown a certificate of this CA.
 #[derive(Debug, Clone)]
-pub struct NoteAuthority {
+pub struct RecordNodeCa {
     pub node: NodeId,
     pub authority: String,
 }
 
-impl Command for NoteAuthority {
+impl Command for RecordNodeCa {
     type Output = ();
     const CAUSE: &str = Enrol::CAUSE;
 

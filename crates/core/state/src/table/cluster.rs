@@ -61,7 +61,7 @@ impl Snapshot {
     /// The state is known to be older than what the nodes have seen, and has not caught up. Nothing irreversible may be
     /// done based on it. [`Table::Settings`] is touched when that changes.
     pub fn is_behind(&self) -> bool {
-        self.is_gathering() || !self.tables.nodes.diverged.is_empty()
+        self.awaits_inventories() || !self.tables.nodes.diverged.is_empty()
     }
 
     /// The allocation was adopted from a node in a recovery, and has not been resolved.
@@ -71,7 +71,7 @@ impl Snapshot {
     }
 
     /// A recovery is waiting for the nodes' inventories.
-    pub fn is_gathering(&self) -> bool {
+    pub fn awaits_inventories(&self) -> bool {
         self.recovery().is_some_and(|recovery| recovery.gathered_at.is_none())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use tarpan_model::{
     alloc::Allocation,
-    environment::{Environment, Footprint, Life},
+    environment::{Environment, Life, QuotaAmount},
     id::Namespace,
 };
 
@@ -15,7 +15,7 @@ use crate::{Snapshot, Table, Topic, Touched, weight};
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Environments {
     rows: OrdMap<Namespace, Arc<Environment>>,
-    usage: OrdMap<Namespace, Footprint>,
+    usage: OrdMap<Namespace, QuotaAmount>,
 }
 
 impl TableSpec for Environments {
@@ -62,7 +62,7 @@ impl TableSpec for Environments {
 impl Environments {
     pub(super) fn count_alloc(&mut self, old: Option<&Allocation>, new: Option<&Allocation>) {
         let [was, is] = [old, new].map(|alloc| {
-            alloc.filter(|a| a.is_live()).map(|a| Footprint::of(a.reservation.amount)).unwrap_or_default()
+            alloc.filter(|a| a.is_live()).map(|a| QuotaAmount::of(a.reservation.amount)).unwrap_or_default()
         });
         let Some(alloc) = new.or(old).filter(|_| was != is) else { return };
         let namespace = &alloc.job_key.namespace;
@@ -81,7 +81,7 @@ impl Snapshot {
     }
 
     /// What the live allocations of an environment hold together.
-    pub fn environment_usage(&self, name: &str) -> Footprint {
+    pub fn environment_usage(&self, name: &str) -> QuotaAmount {
         self.tables.environments.usage.get(name).copied().unwrap_or_default()
     }
 

@@ -73,7 +73,7 @@ impl TableSpec for Evals {
 
 /// The queues of one namespace.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
+pub enum EvalQueue {
     /// Pending: highest priority first, then oldest first.
     Ready,
     /// Pending with a `wait_until`: soonest first.
@@ -84,15 +84,15 @@ pub enum Lane {
     Dependent,
 }
 
-type Place = (Namespace, Lane, i64, Index, EvalId);
+type Place = (Namespace, EvalQueue, i64, Index, EvalId);
 
 fn place(eval: &Evaluation) -> Option<Place> {
     let urgency = -i64::from(eval.priority);
     let (lane, order) = match (eval.status, eval.wait_until) {
-        (EvalStatus::Pending, None) => (Lane::Ready, urgency),
-        (EvalStatus::Pending, Some(time)) => (Lane::Delayed, time.0),
-        (EvalStatus::Blocked, _) if eval.waiting_for.is_empty() => (Lane::Blocked, urgency),
-        (EvalStatus::Blocked, _) => (Lane::Dependent, urgency),
+        (EvalStatus::Pending, None) => (EvalQueue::Ready, urgency),
+        (EvalStatus::Pending, Some(time)) => (EvalQueue::Delayed, time.0),
+        (EvalStatus::Blocked, _) if eval.waiting_for.is_empty() => (EvalQueue::Blocked, urgency),
+        (EvalStatus::Blocked, _) => (EvalQueue::Dependent, urgency),
         (EvalStatus::Complete | EvalStatus::Failed | EvalStatus::Canceled, _) => return None,
     };
     Some((eval.job_key.namespace.clone(), lane, order, eval.create_index, eval.id))
@@ -112,7 +112,7 @@ impl Snapshot {
         EvalId::with_prefix(prefix).into_iter().flat_map(|span| self.tables.evals.rows.range(span)).map(|(_, row)| row)
     }
 
-    pub fn queue(&self, namespace: &Namespace, lane: Lane) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
+    pub fn queue(&self, namespace: &Namespace, lane: EvalQueue) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
         self.queue_from(namespace, lane, i64::MIN)
     }
 
@@ -122,13 +122,13 @@ impl Snapshot {
         namespace: &Namespace,
         priority: u32,
     ) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
-        self.queue_from(namespace, Lane::Blocked, -i64::from(priority))
+        self.queue_from(namespace, EvalQueue::Blocked, -i64::from(priority))
     }
 
     fn queue_from(
         &self,
         namespace: &Namespace,
-        lane: Lane,
+        lane: EvalQueue,
         order: i64,
     ) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
         let first = (namespace.clone(), lane, order, 0, EvalId::MIN);

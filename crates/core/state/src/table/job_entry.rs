@@ -24,7 +24,7 @@ pub struct JobEntry {
     pub(super) deployments: OrdMap<(Index, DeploymentId), Arc<Deployment>>,
     allocs: OrdMap<AllocId, Arc<Allocation>>,
     /// By the job's `create_index` too, so that a purged job's allocations do not count for its successor.
-    tallies: Vec<(Index, GroupName, Tally)>,
+    status_counts: Vec<(Index, GroupName, StatusCounts)>,
     live_allocs: u32,
     /// The live ones that wait to restart, or have restarted and are not healthy yet.
     restarting_allocs: u32,
@@ -33,7 +33,7 @@ pub struct JobEntry {
 
 /// How many allocations of a group have each status.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct StatusCounts {
     pub starting: u32,
     pub running: u32,
     pub complete: u32,
@@ -42,7 +42,7 @@ pub struct Tally {
     pub unknown: u32,
 }
 
-impl Tally {
+impl StatusCounts {
     fn of(&mut self, status: ClientStatus) -> &mut u32 {
         match status {
             ClientStatus::Pending => &mut self.starting,
@@ -114,13 +114,16 @@ impl JobEntry {
     }
 
     /// The groups that have allocations of the present job.
-    pub fn tallies(&self) -> impl Iterator<Item = (&GroupName, Tally)> {
+    pub fn status_counts(&self) -> impl Iterator<Item = (&GroupName, StatusCounts)> {
         let created = self.job().map(|job| job.create_index);
-        self.tallies.iter().filter(move |tally| Some(tally.0) == created).map(|(_, group, tally)| (group, *tally))
+        self.status_counts
+            .iter()
+            .filter(move |counts| Some(counts.0) == created)
+            .map(|(_, group, counts)| (group, *counts))
     }
 
-    pub fn tally(&self, group: &str) -> Tally {
-        self.tallies().find(|(name, _)| **name == group).map(|(_, tally)| tally).unwrap_or_default()
+    pub fn status_counts_of(&self, group: &str) -> StatusCounts {
+        self.status_counts().find(|(name, _)| **name == group).map(|(_, counts)| counts).unwrap_or_default()
     }
 
     pub fn hold(&self) -> Option<JobHold> {
@@ -134,7 +137,7 @@ impl JobEntry {
 
     /// Only nodes knew the job, and it has neither been stopped nor finished there.
     pub fn is_undecided(&self) -> bool {
-        let lasts = |alloc: &Arc<Allocation>| alloc.is_live() || !alloc.job.kind.is_batch() && alloc.holds_its_place();
+        let lasts = |alloc: &Arc<Allocation>| alloc.is_live() || !alloc.job.kind.is_batch() && alloc.holds_slot();
         self.hold() == Some(JobHold::Unknown) && self.allocs().any(lasts)
     }
 
@@ -196,15 +199,16 @@ impl JobEntry {
                 self.restarting_allocs = self.restarting_allocs.saturating_add_signed(change);
             }
         }
-        let found = self.tallies.iter().position(|tally| tally.0 == alloc.job.create_index && tally.1 == alloc.group);
+        let found =
+            self.status_counts.iter().position(|counts| counts.0 == alloc.job.create_index && counts.1 == alloc.group);
         let at = found.unwrap_or_else(|| {
-            self.tallies.push((alloc.job.create_index, alloc.group.clone(), Tally::default()));
-            self.tallies.len() - 1
+            self.status_counts.push((alloc.job.create_index, alloc.group.clone(), StatusCounts::default()));
+            self.status_counts.len() - 1
         });
-        let count = self.tallies[at].2.of(alloc.status());
+        let count = self.status_counts[at].2.of(alloc.status());
         *count = count.saturating_add_signed(change);
-        if self.tallies[at].2 == Tally::default() {
-            self.tallies.remove(at);
+        if self.status_counts[at].2 == StatusCounts::default() {
+            self.status_counts.remove(at);
         }
     }
 }

@@ -35,10 +35,10 @@ use std::sync::Arc;
 
 pub use addons::AddonChange;
 pub(crate) use catalogue::Catalogue;
-pub use evals::Lane;
+pub use evals::EvalQueue;
 use imbl::{OrdMap, OrdSet};
-pub use job_entry::{JobEntry, Tally};
-pub use nodes::{NodeEntry, Workload};
+pub use job_entry::{JobEntry, StatusCounts};
+pub use nodes::{NodeAllocs, NodeEntry};
 pub(crate) use spec::{EnvironmentRows, TableSpec};
 use spec::{Erasure, Events, Ownership, RowChange};
 use tarpan_model::{

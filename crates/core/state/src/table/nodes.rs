@@ -6,7 +6,7 @@ use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
 use tarpan_model::{
     Index,
     alloc::Allocation,
-    cluster::Standing,
+    cluster::SyncStatus,
     id::{AllocId, NodeId},
     node::Node,
     time::Nanos,
@@ -54,13 +54,13 @@ impl TableSpec for Nodes {
             touched.mark(Topic::Drains);
         }
         let has_diverged =
-            row.as_ref().is_some_and(|node| node.standing == Standing::Diverged && node.keeps_its_work());
+            row.as_ref().is_some_and(|node| node.sync_status == SyncStatus::Diverged && node.keeps_allocs());
         if super::set_member(&mut view.tables.nodes.diverged, &id, has_diverged) {
             touched.table(Table::Settings);
             touched.mark(Topic::Capacity);
         }
-        if let Some(new) = row.as_ref().filter(|new| new.takes_work())
-            && !old.as_ref().is_some_and(|old| old.takes_work() && old.info == new.info)
+        if let Some(new) = row.as_ref().filter(|new| new.is_schedulable())
+            && !old.as_ref().is_some_and(|old| old.is_schedulable() && old.info == new.info)
         {
             touched.mark(Topic::Capacity);
         }
@@ -87,7 +87,7 @@ impl PartialEq for Shared {
 #[derive(Debug, Clone, Default)]
 pub struct NodeEntry {
     node: Option<Arc<Node>>,
-    workload: Workload,
+    node_allocs: NodeAllocs,
     usage: Usage,
     touched: Index,
 }
@@ -101,8 +101,8 @@ impl NodeEntry {
         &self.usage
     }
 
-    pub fn workload(&self) -> &Workload {
-        &self.workload
+    pub fn node_allocs(&self) -> &NodeAllocs {
+        &self.node_allocs
     }
 
     /// When the node or one of its allocations last changed.
@@ -113,9 +113,9 @@ impl NodeEntry {
 
 /// All allocations of a node, each with its `desired_index`. Cloning it is cheap.
 #[derive(Debug, Clone, Default)]
-pub struct Workload(OrdMap<AllocId, Index>);
+pub struct NodeAllocs(OrdMap<AllocId, Index>);
 
-impl Workload {
+impl NodeAllocs {
     /// Those that were added or removed since `older`, or of which the servers' part has changed.
     pub fn changed_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = AllocId> {
         older.0.diff(&self.0).map(changed_key)
@@ -158,7 +158,7 @@ impl Snapshot {
 
     /// Live or not, by id.
     pub fn allocs_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
-        self.node_entry(node).into_iter().flat_map(|entry| entry.workload.0.keys()).filter_map(|id| self.alloc(*id))
+        self.node_entry(node).into_iter().flat_map(|entry| entry.node_allocs.0.keys()).filter_map(|id| self.alloc(*id))
     }
 
     /// The longest that any live allocation of a node may stay out of touch before it counts as lost.
@@ -170,7 +170,7 @@ impl Snapshot {
         let entry = Arc::make_mut(&mut self.tables.nodes.entries.entry(id).or_default().0);
         entry.touched = self.index;
         let result = edit(entry);
-        if entry.node.is_none() && entry.workload.0.is_empty() {
+        if entry.node.is_none() && entry.node_allocs.0.is_empty() {
             self.tables.nodes.entries.remove(&id);
         }
         touched.row(Topic::Node(id));
@@ -188,7 +188,7 @@ impl Snapshot {
                 holds.into_iter().for_each(|holds| entry.usage.add(holds));
             }
             if was != is {
-                super::set(&mut entry.workload.0, alloc.id, is);
+                super::set(&mut entry.node_allocs.0, alloc.id, is);
             }
         });
         if was != is {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tarpan_model::cluster::trust::{Authority, Trust};
+use tarpan_model::cluster::trust::{ClusterCa, Trust};
 
 use super::{Events, Ownership, TableSpec};
 use crate::{Snapshot, Table, Touched, weight};
@@ -40,7 +40,7 @@ impl Snapshot {
     }
 
     /// The CA that signs.
-    pub fn authority(&self) -> Option<&Authority> {
+    pub fn current_ca(&self) -> Option<&ClusterCa> {
         self.trust()?.authorities.last()
     }
 }

@@ -1,11 +1,11 @@
 //! A module owns its jobs, and add-on rows live and die with their environment.
 
 use tarpan_model::{addon::Release, custom::ResourceKind, id::Namespace};
-use tarpan_state::{Refusal, Sandbox, Snapshot, command::*};
+use tarpan_state::{Refusal, ScratchState, Snapshot, command::*};
 
 use crate::{cluster, job, key};
 
-fn install(cluster: &mut Sandbox, module: &str, jobs: &[(&str, u32)]) -> Result<String, Refusal> {
+fn install(cluster: &mut ScratchState, module: &str, jobs: &[(&str, u32)]) -> Result<String, Refusal> {
     let rendered = |&(id, count): &(&str, u32)| {
         let mut job = job(id, count);
         job.meta.insert(Release::META.into(), module.into());

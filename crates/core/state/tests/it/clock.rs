@@ -7,23 +7,23 @@ use tarpan_model::{
     job::{Job, JobType, Periodic},
     time::{Nanos, Timestamp},
 };
-use tarpan_state::{Sandbox, command::*};
+use tarpan_state::{ScratchState, command::*};
 
 use crate::{cluster, job, key};
 
 /// Tells the cluster what the clocks of a machine read, and goes on from that time.
-fn set_clock(cluster: &mut Sandbox, boot: u64, uptime: i64, wall: Timestamp, occasion: Occasion) -> Nanos {
+fn set_clock(cluster: &mut ScratchState, boot: u64, uptime: i64, wall: Timestamp, occasion: ClockEvent) -> Nanos {
     let reading = Reading { boot: Boot(boot), uptime: Nanos::seconds(uptime), wall };
     cluster.now = wall;
     cluster.run(SetClock { reading, occasion }).unwrap()
 }
 
-fn takeover(last_entry: Timestamp) -> Occasion {
-    Occasion::Takeover { last_entry, sighting: None, grace: Nanos::minutes(1) }
+fn takeover(last_entry: Timestamp) -> ClockEvent {
+    ClockEvent::Takeover { last_entry, sighting: None, grace: Nanos::minutes(1) }
 }
 
 /// With a lock for a minute and a token for an hour, at an uptime of zero.
-fn with_lock_and_token() -> (Sandbox, Timestamp) {
+fn with_lock_and_token() -> (ScratchState, Timestamp) {
     let mut cluster = cluster();
     let start = cluster.now;
     set_clock(&mut cluster, 1, 0, start, takeover(start));
@@ -39,7 +39,7 @@ fn with_lock_and_token() -> (Sandbox, Timestamp) {
 }
 
 /// The seconds that the lock and the token have left.
-fn left(cluster: &Sandbox) -> [i64; 2] {
+fn left(cluster: &ScratchState) -> [i64; 2] {
     let lock = cluster.view.all_variables().next().unwrap().lock.as_ref().unwrap();
     let token = cluster.view.acl_tokens().next().unwrap();
     [lock.renewed_at + lock.ttl, token.expires_at.unwrap()].map(|end| end.unix_seconds() - cluster.now.unix_seconds())
@@ -49,7 +49,7 @@ fn left(cluster: &Sandbox) -> [i64; 2] {
 fn a_step_changes_what_neither_a_lock_nor_a_token_has_left() {
     for step in [Nanos::hours(2), Nanos::hours(-2)] {
         let (mut cluster, start) = with_lock_and_token();
-        let check = Occasion::Check { away: Nanos::ZERO };
+        let check = ClockEvent::Check { away: Nanos::ZERO };
         assert_eq!(set_clock(&mut cluster, 1, 10, start + Nanos::seconds(10) + step, check), step);
         assert_eq!(left(&cluster), [50, 3590]);
     }
@@ -58,7 +58,7 @@ fn a_step_changes_what_neither_a_lock_nor_a_token_has_left() {
 #[test]
 fn an_absence_is_given_back_to_a_lock_and_not_to_a_token() {
     let (mut cluster, start) = with_lock_and_token();
-    set_clock(&mut cluster, 1, 610, start + Nanos::seconds(610), Occasion::Check { away: Nanos::seconds(600) });
+    set_clock(&mut cluster, 1, 610, start + Nanos::seconds(610), ClockEvent::Check { away: Nanos::seconds(600) });
     assert_eq!(left(&cluster), [50, 2990]);
     let last_entry = cluster.now;
     set_clock(&mut cluster, 2, 5, start + Nanos::seconds(1210), takeover(last_entry));
@@ -88,9 +88,9 @@ fn a_schedule_that_was_left_in_the_future_by_an_unknown_step_goes_on() {
 fn a_reboot_with_a_clock_that_is_ahead_ends_no_environment() {
     let (mut cluster, start) = with_lock_and_token();
     cluster.run(PutEnvironment { ttl: Some(Nanos::hours(3)), ..PutEnvironment::named("preview") }).unwrap();
-    let left = |cluster: &Sandbox| cluster.view.environment("preview").unwrap().expires_at.unwrap() - cluster.now;
+    let left = |cluster: &ScratchState| cluster.view.environment("preview").unwrap().expires_at.unwrap() - cluster.now;
     set_clock(&mut cluster, 2, 0, start + Nanos::hours(8760), takeover(start + Nanos::hours(1)));
     assert_eq!(left(&cluster), Nanos::hours(2));
-    set_clock(&mut cluster, 2, 60, start + Nanos::minutes(61), Occasion::Check { away: Nanos::ZERO });
+    set_clock(&mut cluster, 2, 60, start + Nanos::minutes(61), ClockEvent::Check { away: Nanos::ZERO });
     assert_eq!(left(&cluster), Nanos::minutes(119));
 }

@@ -11,7 +11,7 @@ use tarpan_model::{
     node::NodeInfo,
     time::Nanos,
 };
-use tarpan_state::{Command, Plan, Sandbox, command::*};
+use tarpan_state::{Command, Plan, ScratchState, command::*};
 
 use crate::{cluster, job, key};
 
@@ -23,14 +23,14 @@ fn with_canaries(mut job: Job) -> Job {
     job
 }
 
-fn storing(job: Job) -> Sandbox {
+fn storing(job: Job) -> ScratchState {
     let mut cluster = cluster();
     cluster.run(RegisterJob::new(job)).unwrap();
     cluster
 }
 
 #[track_caller]
-fn refused<C: Command>(cluster: &mut Sandbox, command: C, words: &str) {
+fn refused<C: Command>(cluster: &mut ScratchState, command: C, words: &str) {
     let refusal = cluster.run(command).err().expect("a refusal").to_string();
     assert!(refusal.contains(words), "{refusal}");
 }
@@ -93,8 +93,8 @@ fn a_dispatch_is_validated_with_its_meta_and_token() {
 #[test]
 fn a_refused_launch_ends_the_schedule_until_the_next_version() {
     let mut cluster = storing(periodic(with_canaries(job("web", 1))));
-    let record = |cluster: &Sandbox| cluster.view.job_entry(&key("web")).unwrap().record().unwrap().clone();
-    let next = |cluster: &Sandbox| record(cluster).next_launch(cluster.view.job(&key("web")).unwrap());
+    let record = |cluster: &ScratchState| cluster.view.job_entry(&key("web")).unwrap().record().unwrap().clone();
+    let next = |cluster: &ScratchState| record(cluster).next_launch(cluster.view.job(&key("web")).unwrap());
     refused(&mut cluster, ForceLaunch(key("web")), PAST_THE_LIMIT);
 
     cluster.now = next(&cluster).unwrap();

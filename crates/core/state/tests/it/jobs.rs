@@ -1,16 +1,16 @@
 use tarpan_model::job::{Dependency, Job, JobType, Scaling};
 use tarpan_state::{
-    Sandbox, Topic,
+    ScratchState, Topic,
     command::{RegisterJob, RevertJob, ScaleJob, SetJobStable, StopJob, TagVersion},
 };
 
 use crate::{cluster, job, key};
 
-fn history(cluster: &Sandbox) -> Vec<u64> {
+fn history(cluster: &ScratchState) -> Vec<u64> {
     cluster.view.job_entry(&key("web")).unwrap().history().map(|version| version.job.version).collect()
 }
 
-fn refusal(cluster: &mut Sandbox, command: RegisterJob) -> String {
+fn refusal(cluster: &mut ScratchState, command: RegisterJob) -> String {
     let before = cluster.view.index();
     let refusal = cluster.run(command).unwrap_err().to_string();
     assert_eq!(cluster.view.index(), before);

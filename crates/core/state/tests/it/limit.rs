@@ -16,7 +16,7 @@ use tarpan_model::{
     task_state::{TaskEvent, TaskState},
     time::Nanos,
 };
-use tarpan_state::{Change, Command, DEFAULT_STATE_LIMIT, Refusal, Sandbox, Snapshot, command::*, weight};
+use tarpan_state::{Change, Command, DEFAULT_STATE_LIMIT, Refusal, ScratchState, Snapshot, command::*, weight};
 
 use crate::{cluster, job, key};
 
@@ -44,12 +44,12 @@ fn kinds(namespace: &str) -> PutResourceKinds {
     }
 }
 
-fn limit(cluster: &mut Sandbox, mb: u64) {
+fn limit(cluster: &mut ScratchState, mb: u64) {
     cluster.run(PutEnvironment { max_state_mb: Some(mb), ..PutEnvironment::named("default") }).unwrap();
 }
 
 #[track_caller]
-fn is_full<C: Command>(cluster: &mut Sandbox, command: C) {
+fn is_full<C: Command>(cluster: &mut ScratchState, command: C) {
     let refusal = cluster.run(command).err();
     assert!(matches!(refusal, Some(Refusal::Full { .. })), "{refusal:?}");
 }
@@ -103,7 +103,7 @@ fn check_totals(view: &Snapshot) {
         let own = view.rows().filter(|row| row.environment().is_some_and(|own| *own == name));
         let current = view.jobs(&name.into(), "").filter_map(|(_, entry)| entry.current().cloned()).collect::<Vec<_>>();
         let twice = current.into_iter().filter(|it| it.tag.is_some() && !it.job.stop).map(Change::PutJobVersion);
-        assert_eq!(view.stored(name).bytes, own.chain(twice).map(|row| row.weight()).sum::<u64>());
+        assert_eq!(view.state_size(name).bytes, own.chain(twice).map(|row| row.weight()).sum::<u64>());
     }
 }
 
@@ -137,11 +137,11 @@ fn nothing_that_a_user_can_write_grows_a_full_environment() {
     let launch = LaunchOnSchedule { key: key("tick"), revision: tick.job_modify_index, time: cluster.now };
     assert!(cluster.run(launch).unwrap().is_none());
 
-    let bytes = cluster.view.stored("default").bytes;
+    let bytes = cluster.view.state_size("default").bytes;
     for _ in 0..100 {
         cluster.run(EvaluateJob { key: key("web"), force_reschedule: false }).unwrap();
     }
-    assert_eq!(cluster.view.stored("default").bytes, bytes);
+    assert_eq!(cluster.view.state_size("default").bytes, bytes);
     cluster.run(PutEnvironment::named("team")).unwrap();
     cluster.run(variable("team", "a", 1)).unwrap();
 }
@@ -168,7 +168,7 @@ fn a_full_environment_can_still_stop_lock_shrink_and_make_room() {
 
     // Its copy of the job would go past the reserve, so it takes the place of the history.
     cluster.run(stop("web", false)).unwrap();
-    assert!(cluster.view.job(&key("web")).unwrap().stop && !cluster.view.stored("default").is_past_reserve());
+    assert!(cluster.view.job(&key("web")).unwrap().stop && !cluster.view.state_size("default").is_past_reserve());
     cluster.run(stop("web", true)).unwrap();
     cluster.run(RegisterJob::new(large("next", 500 * KB))).unwrap();
     assert_eq!(cluster.view.nearly_full_environments().count(), 0);
@@ -188,7 +188,7 @@ fn stopping_tagged_jobs_takes_no_room_that_tagging_them_has_not() {
         cluster.run(stop(id, false)).unwrap();
         assert!(cluster.view.job_entry(&key(id)).unwrap().version(0).unwrap().tag.is_some());
     }
-    assert!(!cluster.view.stored("default").is_full());
+    assert!(!cluster.view.state_size("default").is_full());
     check_totals(&cluster.view);
 }
 
@@ -221,7 +221,7 @@ fn the_default_admits_200_000_jobs_and_a_million_allocations_together() {
     let instance = ServiceInstance { id: "x".repeat(80), checks: vec![Default::default()], ..Default::default() };
     let observed = Observed { status: ClientStatus::Running, tasks, services: vec![instance], ..Observed::default() };
     let record = AllocRecord { group: "app".into(), observed, metrics: Some(Arc::default()), ..AllocRecord::default() };
-    let (job, alloc) = (cluster.view.stored("default").bytes, weight::of_alloc(&Allocation { job, record }));
+    let (job, alloc) = (cluster.view.state_size("default").bytes, weight::of_alloc(&Allocation { job, record }));
     println!("a job weighs {job}, and an allocation {alloc}");
     assert!(200_000 * job + 1_000_000 * alloc < DEFAULT_STATE_LIMIT / 8 * 7, "{job} and {alloc}");
 }
@@ -233,7 +233,7 @@ fn json_weighs_what_it_takes_in_memory_and_not_as_text() {
 }
 
 /// A job of `team` that has ended, with so many evaluations.
-fn with_evaluations(count: u128) -> Sandbox {
+fn with_evaluations(count: u128) -> ScratchState {
     let mut cluster = cluster();
     cluster.run(PutEnvironment::named("team")).unwrap();
     let job = Job { namespace: "team".into(), kind: JobType::Batch, ..job("old", 1) };
@@ -259,7 +259,7 @@ fn no_command_deletes_all_of_a_large_job_at_once() {
         next = cluster.run(CollectJobs { from, retention: Retention::NONE }).unwrap();
         assert!(cluster.view.job(&JobKey::new("team", "old")).is_none());
     }
-    assert_eq!(cluster.view.stored("team").bytes, 0);
+    assert_eq!(cluster.view.state_size("team").bytes, 0);
 
     deleting.run(DeleteEnvironment("team".into())).unwrap();
     assert!(deleting.view.evals().len() > 0 && !deleting.view.is_active("team"));

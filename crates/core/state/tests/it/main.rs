@@ -8,7 +8,7 @@ mod launches;
 mod limit;
 mod restarts;
 mod restrictions;
-mod standing;
+mod sync_status;
 mod tables;
 mod trust;
 mod variables;
@@ -18,10 +18,10 @@ use tarpan_model::{
     job::{Job, TaskGroup},
     time::Timestamp,
 };
-use tarpan_state::Sandbox;
+use tarpan_state::ScratchState;
 
-fn cluster() -> Sandbox {
-    Sandbox::new(Timestamp::from_unix_seconds(1_000_000), 1)
+fn cluster() -> ScratchState {
+    ScratchState::new(Timestamp::from_unix_seconds(1_000_000), 1)
 }
 
 fn key(id: &str) -> JobKey {

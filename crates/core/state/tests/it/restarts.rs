@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use tarpan_model::{
-    alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, Observed, Verdict},
+    alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, HealthVerdict, Observed},
     cluster::{Format, Membership, Position},
     id::{AllocId, NodeId},
     job::{Job, UpdateStrategy},
     node::NodeInfo,
-    restart::{Request, RestartPhase, RestartReport},
+    restart::{RestartPhase, RestartReport, RestartRequest},
     time::Nanos,
 };
 use tarpan_state::{
-    Plan, Sandbox, Snapshot,
+    Plan, ScratchState, Snapshot,
     command::{
         AdoptAllocs, BeginEpoch, FinishAdoption, JoinNode, RecoverWith, RegisterJob, RegisterNode, ReportAllocs,
         ScaleJob,
@@ -29,7 +29,7 @@ fn registration(id: NodeId) -> RegisterNode {
 }
 
 /// A group whose allocations are known by their index.
-struct Group(Sandbox);
+struct Group(ScratchState);
 
 impl Group {
     fn new(count: u32, max_parallel: u32) -> Self {
@@ -65,7 +65,7 @@ impl Group {
 
     fn report(&mut self, index: u32, status: ClientStatus, restart: Option<RestartReport>) {
         let observed = Observed { status, restart: restart.map(Box::new), ..Observed::default() };
-        let health = Some(Verdict { healthy: !status.is_terminal(), time: self.0.now });
+        let health = Some(HealthVerdict { healthy: !status.is_terminal(), time: self.0.now });
         let report = AllocReport { id: AllocId::from_u128(index.into()), observed, health, ..AllocReport::default() };
         let node = self.0.view.alloc(report.id).unwrap().node_id;
         self.0.run(ReportAllocs { node, reports: vec![report] }).unwrap();
@@ -77,7 +77,7 @@ impl Group {
 
     fn ask(&mut self, indexes: std::ops::Range<u32>, changes: u32) {
         for index in indexes {
-            let restart = RestartReport { request: Request { id: 7, changes }, ..RestartReport::default() };
+            let restart = RestartReport { request: RestartRequest { id: 7, changes }, ..RestartReport::default() };
             self.report(index, ClientStatus::Running, Some(restart));
         }
     }

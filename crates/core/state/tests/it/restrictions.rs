@@ -7,7 +7,7 @@ use tarpan_model::{
     job::{Job, JobType, Parameterized, Periodic, Task},
     restrictions::{NameFilter, Restrictions},
 };
-use tarpan_state::{Command, Plan, Sandbox, command::*};
+use tarpan_state::{Command, Plan, ScratchState, command::*};
 
 use crate::{cluster, job, key};
 
@@ -19,13 +19,13 @@ fn with_driver(driver: DriverKind) -> Job {
     job
 }
 
-fn disable(cluster: &mut Sandbox, drivers: &[&str]) {
+fn disable(cluster: &mut ScratchState, drivers: &[&str]) {
     let drivers = NameFilter { disabled: drivers.iter().map(ToString::to_string).collect(), ..NameFilter::default() };
     let restrictions = Some(Restrictions { drivers, ..Restrictions::default() });
     cluster.run(PutEnvironment { restrictions, ..PutEnvironment::named("default") }).unwrap();
 }
 
-fn stored_before_the_rule(job: Job) -> Sandbox {
+fn stored_before_the_rule(job: Job) -> ScratchState {
     let mut cluster = cluster();
     cluster.run(RegisterJob::new(job)).unwrap();
     disable(&mut cluster, &["raw_exec"]);
@@ -33,7 +33,7 @@ fn stored_before_the_rule(job: Job) -> Sandbox {
 }
 
 #[track_caller]
-fn refused<C: Command>(cluster: &mut Sandbox, command: C) {
+fn refused<C: Command>(cluster: &mut ScratchState, command: C) {
     let refusal = cluster.run(command).err().expect("a refusal").to_string();
     assert!(refusal.contains(WORDS), "{refusal}");
 }
@@ -62,8 +62,8 @@ fn a_schedule_rests_until_the_rule_is_lifted() {
     let periodic = Some(Periodic { enabled: true, spec: "* * * * *".into(), ..Periodic::default() });
     let mut cluster =
         stored_before_the_rule(Job { kind: JobType::Batch, periodic, ..with_driver(DriverKind::RawExec) });
-    let record = |cluster: &Sandbox| cluster.view.job_entry(&key("web")).unwrap().record().unwrap().clone();
-    let launch = |cluster: &mut Sandbox| {
+    let record = |cluster: &ScratchState| cluster.view.job_entry(&key("web")).unwrap().record().unwrap().clone();
+    let launch = |cluster: &mut ScratchState| {
         cluster.now = record(cluster).next_launch(cluster.view.job(&key("web")).unwrap()).unwrap();
         cluster
             .run(LaunchOnSchedule { key: key("web"), revision: record(cluster).revision, time: cluster.now })

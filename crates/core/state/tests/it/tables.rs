@@ -6,11 +6,11 @@ use tarpan_model::{
     id::{JobKey, Namespace},
     pool::NodePool,
 };
-use tarpan_state::{AddonChange, Change, Command, Refusal, Sandbox, Table, Topic, command::*, execute};
+use tarpan_state::{AddonChange, Change, Command, Refusal, ScratchState, Table, Topic, command::*, execute};
 
 use crate::{cluster, job, key};
 
-fn with_team() -> (Sandbox, Namespace) {
+fn with_team() -> (ScratchState, Namespace) {
     let mut cluster = cluster();
     cluster.run(PutEnvironment::named("team")).unwrap();
     (cluster, "team".into())
@@ -46,7 +46,7 @@ fn a_change_with_several_parts_is_stored_as_a_list() {
 
 #[test]
 fn a_worker_changes_only_the_rows_of_its_environment() {
-    fn is_allowed(cluster: &Sandbox, command: impl Command) -> bool {
+    fn is_allowed(cluster: &ScratchState, command: impl Command) -> bool {
         match cluster.clone().run(Scoped { environment: "team".into(), command }) {
             Ok(_) => true,
             Err(Refusal::Invalid(why)) if why.contains("outside it") => false,

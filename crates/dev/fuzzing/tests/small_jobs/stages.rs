@@ -8,7 +8,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use serde_json::Value;
 use tarpan_admission::{Context, admit};
-use tarpan_model::alloc::{AllocReport, Allocation, ClientStatus, Observed, Verdict};
+use tarpan_model::alloc::{AllocReport, Allocation, ClientStatus, HealthVerdict, Observed};
 use tarpan_model::cluster::Format;
 use tarpan_model::driver::DriverKind;
 use tarpan_model::env::{AllocFacts, Env, TaskFacts};
@@ -19,7 +19,7 @@ use tarpan_model::resources::Amount;
 use tarpan_model::time::Timestamp;
 use tarpan_model::{Labels, cron};
 use tarpan_scheduler::Scheduler;
-use tarpan_state::Sandbox;
+use tarpan_state::ScratchState;
 use tarpan_state::command::{DispatchJob, ForceLaunch, RegisterJob, RegisterNode, Registered, ReportAllocs};
 use tarpan_template::{Answer, Delimiters, Dependency, Output, Sources, Template, parse_env_file};
 
@@ -64,13 +64,13 @@ pub fn run(written: Value, rng: &mut Rng, coverage: &mut Coverage) {
 }
 
 struct Cluster {
-    state: Sandbox,
+    state: ScratchState,
     scheduler: Scheduler,
 }
 
 impl Cluster {
     fn new(rng: &mut Rng) -> Self {
-        let mut state = Sandbox::new(Timestamp::from_unix_seconds(1_800_000_000), rng.u64(..));
+        let mut state = ScratchState::new(Timestamp::from_unix_seconds(1_800_000_000), rng.u64(..));
         for number in 1..=3 {
             state.run(RegisterNode { info: node(number).into(), secret_digest: Default::default() }).unwrap();
         }
@@ -100,7 +100,7 @@ impl Cluster {
             let report = AllocReport {
                 id: alloc.id,
                 observed: Observed { status: ClientStatus::Running, ..Observed::default() },
-                health: Some(Verdict { healthy: true, time: self.state.now }),
+                health: Some(HealthVerdict { healthy: true, time: self.state.now }),
                 deployment_id: alloc.deployment_id,
             };
             self.state.run(ReportAllocs { node: alloc.node_id, reports: vec![report] }).unwrap();
@@ -108,7 +108,7 @@ impl Cluster {
     }
 }
 
-fn register(state: &mut Sandbox, job: Job, rng: &mut Rng) -> Option<Registered> {
+fn register(state: &mut ScratchState, job: Job, rng: &mut Rng) -> Option<Registered> {
     let registered = state.run(RegisterJob::new(job)).unwrap();
     let key = registered.job.key();
     if let Some(periodic) = &registered.job.periodic {

@@ -3,7 +3,7 @@
 //! Invariant: a verdict is a function of one state and the time. Skipping states changes nothing, the deadline moves
 //! only for time in which the agent did not run, and a timer runs only while a verdict is to come.
 
-use tarpan_model::alloc::Verdict;
+use tarpan_model::alloc::HealthVerdict;
 use tarpan_model::clock::Reading;
 use tarpan_model::job::{HealthCheck, OnUpdate};
 use tarpan_model::service::{CheckResult, CheckStatus};
@@ -132,7 +132,7 @@ pub(super) fn settle(state: &mut AllocState, now: Timestamp) {
         }
     };
     if let Some(trial) = &mut state.progress.trial {
-        trial.verdict = Some(Verdict { healthy, time: now });
+        trial.verdict = Some(HealthVerdict { healthy, time: now });
     }
 }
 
@@ -282,7 +282,7 @@ mod tests {
         assert_eq!(judge(&state, Timestamp(50)), due(100));
         start(&mut state, 50);
         settle(&mut state, Timestamp(60));
-        assert_eq!(state.report().health, Some(Verdict { healthy: true, time: Timestamp(60) }));
+        assert_eq!(state.report().health, Some(HealthVerdict { healthy: true, time: Timestamp(60) }));
 
         replan(&mut state, |alloc| alloc.deployment_id = Some(DeploymentId::from_u128(2)));
         settle(&mut state, Timestamp(200));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tarpan_drivers::TaskId;
-use tarpan_model::alloc::{AllocReport, ClientStatus, Observed, Verdict};
+use tarpan_model::alloc::{AllocReport, ClientStatus, HealthVerdict, Observed};
 use tarpan_model::clock::Anchor;
 use tarpan_model::id::{DeploymentId, TaskName};
 use tarpan_model::job::Task;
@@ -98,7 +98,7 @@ pub(crate) struct Trial {
     pub began: Timestamp,
     /// What is added to the deadline, for the time in which no agent was there to start or check anything.
     pub excused: Nanos,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<HealthVerdict>,
 }
 
 impl AllocState {

@@ -29,7 +29,7 @@ impl AllocState {
         let plan = &self.plan;
         let is_done =
             plan.job.kind.is_batch() && plan.desired == DesiredStatus::Run && self.status() == ClientStatus::Complete;
-        let awaits_replacement = plan.has_sticky_disk() && plan.holds_its_place() && !is_done;
+        let awaits_replacement = plan.has_sticky_disk() && plan.holds_slot() && !is_done;
         (awaits_replacement || plan.passes_disk_on()) && !self.progress.gave_disk
     }
 }

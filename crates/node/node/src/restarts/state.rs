@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tarpan_model::job::{HealthCheck, OnUpdate, UpdateStrategy};
-use tarpan_model::restart::{Request, RestartPhase, RestartReport, ServiceDependencies};
+use tarpan_model::restart::{RestartPhase, RestartReport, RestartRequest, ServiceDependencies};
 use tarpan_model::service::{CheckResult, CheckStatus};
 use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::{Nanos, Timestamp};
@@ -20,7 +20,7 @@ const DEFAULT_HEALTHY_DEADLINE: Nanos = Nanos::minutes(5);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Restarts {
-    request: Request,
+    request: RestartRequest,
     /// The tasks that need a restart, by number.
     pending: BTreeMap<usize, Pending>,
     current: Option<Box<Current>>,
@@ -93,8 +93,8 @@ pub(crate) fn request(state: &mut AllocState, number: usize, lists_itself: bool,
     let run = state.task(number).run;
     let restarts = &mut state.progress.restarts;
     restarts.request = match restarts.request {
-        _ if restarts.pending.is_empty() => Request { id, changes: 0 },
-        Request { id, changes } => Request { id, changes: changes.wrapping_add(1) },
+        _ if restarts.pending.is_empty() => RestartRequest { id, changes: 0 },
+        RestartRequest { id, changes } => RestartRequest { id, changes: changes.wrapping_add(1) },
     };
     let is_new = restarts.pending.insert(number, Pending { run, lists_itself, splay }).is_none();
     if is_new && !may_begin(state) {

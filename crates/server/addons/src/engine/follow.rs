@@ -144,7 +144,7 @@ mod tests {
     use std::time::Duration;
 
     use futures_util::FutureExt;
-    use tarpan_control::{Control, ControlSettings, Scope};
+    use tarpan_control::{Control, ControlSettings, ScopedStore};
     use tarpan_kit::CancellationToken;
     use tarpan_model::{addon, id::Namespace};
     use tarpan_store::Store;
@@ -171,7 +171,7 @@ mod tests {
         let users = tarpan_host::EnvironmentUsers::new(scratch.path());
         let settings = Arc::new(Settings { folder: scratch.path().to_path_buf(), users, ..Settings::default() });
         let namespace = Namespace::from("default");
-        let (scope, log) = (Arc::new(Scope::open(store, namespace.clone())), Arc::new(Log::new(namespace)));
+        let (scope, log) = (Arc::new(ScopedStore::open(store, namespace.clone())), Arc::new(Log::new(namespace)));
         let engine = Engine::load(stored, scope, control, settings, log, &cancel).await.unwrap();
 
         let part = engine.bundle.modules[0].clone();

@@ -28,7 +28,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tarpan_bundle::{Bundle, Owner, Part, UnknownModule};
-use tarpan_control::{Control, Scope};
+use tarpan_control::{Control, ScopedStore};
 use tarpan_files::run_blocking;
 use tarpan_kit::{Backoff, CancellationToken, Supervisor, queues::Task as _, supervisor::ShuttingDown};
 use tarpan_model::{
@@ -58,7 +58,7 @@ pub struct Engine {
     pub bundle: Arc<Bundle>,
     /// Of the stored bundle that this one was read from.
     pub files_index: Index,
-    scope: Arc<Scope>,
+    scope: Arc<ScopedStore>,
     control: Control,
     settings: Arc<Settings>,
     runner: Runner,
@@ -81,7 +81,7 @@ pub struct Engine {
 impl Engine {
     pub async fn load(
         stored: Arc<addon::Bundle>,
-        scope: Arc<Scope>,
+        scope: Arc<ScopedStore>,
         control: Control,
         settings: Arc<Settings>,
         log: Arc<Log>,

@@ -20,7 +20,7 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 use tarpan_bundle::{Part, document};
-use tarpan_control::{Control, Scope, SignError};
+use tarpan_control::{Control, ScopedStore, SignError};
 use tarpan_files::run_blocking;
 use tarpan_host::{User, remove_tree};
 use tarpan_kit::CancellationToken;
@@ -74,7 +74,7 @@ fn after_colon(line: &Option<String>) -> String {
 /// The folder of one environment's bundle and runs.
 pub struct Runner {
     folder: PathBuf,
-    scope: Arc<Scope>,
+    scope: Arc<ScopedStore>,
     settings: Arc<Settings>,
     control: Control,
     log: Arc<Log>,
@@ -102,7 +102,7 @@ impl Runner {
     /// Writes the bundle to disk, in place of whatever an earlier run has left.
     pub async fn unpack(
         files: BundleFiles,
-        scope: Arc<Scope>,
+        scope: Arc<ScopedStore>,
         settings: Arc<Settings>,
         control: Control,
         log: Arc<Log>,

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 pub use source::{Lens, Source, SourceError, job_json};
-use tarpan_control::{Control, Scope};
+use tarpan_control::{Control, ScopedStore};
 use tarpan_files::run_blocking;
 use tarpan_model::Index;
 use tarpan_text::error_chain;
@@ -175,7 +175,7 @@ impl Watch {
     /// Catches up with the state. The first look gives no events. After an error, the next look goes by a new list.
     pub async fn look(
         self: &Arc<Self>,
-        scope: &Arc<Scope>,
+        scope: &Arc<ScopedStore>,
         control: &Control,
         complain: impl Fn(&str),
         deliver: impl FnOnce(Contexts),
@@ -226,7 +226,12 @@ impl Watch {
     }
 
     /// What has been written since an index, in order, and the index up to which that is complete.
-    fn find(&self, scope: &Scope, control: &Control, since: Option<Index>) -> Result<(Vec<Found>, Index), WatchError> {
+    fn find(
+        &self,
+        scope: &ScopedStore,
+        control: &Control,
+        since: Option<Index>,
+    ) -> Result<(Vec<Found>, Index), WatchError> {
         // In this order, since the state is published before its entries.
         let recent = since.map(|index| scope.entries_after(index, self.source == Source::Nodes)).unwrap_or_default();
         let view = scope.snapshot();

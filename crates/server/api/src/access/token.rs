@@ -61,7 +61,7 @@ impl Request {
             Role::Server { control, store, .. } => {
                 let token = from_headers(&self.head.headers);
                 if needs_token {
-                    control.demand_token(token.as_deref())?;
+                    control.require_token(token.as_deref())?;
                 }
                 let caller = match control.authenticate(token.as_deref()) {
                     _ if self.is_from_owner => control.authenticate_owner(),
@@ -113,7 +113,7 @@ impl Request {
         let caller =
             self.caller.as_ref().filter(|it| !matches!(it.principal, Principal::Anyone | Principal::Owner))?.clone();
         let control = self.control().ok().filter(|_| self.access != Access::Open)?.clone();
-        Some(async move { control.lapse(&caller).await }.boxed())
+        Some(async move { control.until_rights_change(&caller).await }.boxed())
     }
 }
 

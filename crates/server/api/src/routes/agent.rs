@@ -7,7 +7,7 @@ use serde_json::json;
 use tarpan_control::Leadership;
 use tarpan_model::{Labels, node::NodeStatus};
 use tarpan_state::command::Transitions;
-use tarpan_store::{Cluster, Server, Store};
+use tarpan_store::{ClusterStatus, ServerInfo, Store};
 use tarpan_wire::agent::{AgentSelf, Health, LinkInfo, Member, Members, RoleHealth};
 use tokio::time::timeout;
 
@@ -28,14 +28,14 @@ fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Labels {
 }
 
 /// What a server knows of the other servers. `None` without etcd.
-fn cluster(request: &Request) -> Option<Arc<Cluster>> {
+fn cluster(request: &Request) -> Option<Arc<ClusterStatus>> {
     Some(request.store().ok()?.cluster()?.borrow().clone())
 }
 
 /// `None` for a client agent.
-fn own_server(request: &Request) -> Option<Server> {
+fn own_server(request: &Request) -> Option<ServerInfo> {
     let Role::Server { link_address, .. } = request.context.role() else { return None };
-    Some(Server {
+    Some(ServerInfo {
         format: tarpan_model::cluster::Format::CURRENT,
         id: cluster(request).map(|cluster| cluster.own_id.clone()).unwrap_or_default(),
         name: request.settings().name.clone(),
@@ -46,7 +46,7 @@ fn own_server(request: &Request) -> Option<Server> {
 }
 
 /// This server and those that it last saw holding a lease, by name.
-fn known_servers(request: &Request) -> Vec<Server> {
+fn known_servers(request: &Request) -> Vec<ServerInfo> {
     let mut servers = Vec::from_iter(own_server(request));
     if let Some(cluster) = cluster(request) {
         servers.extend(cluster.servers.iter().filter(|server| server.id != cluster.own_id).cloned());
@@ -72,11 +72,11 @@ fn leader_address(request: &Request) -> String {
     leader.unwrap_or_default().link_address
 }
 
-fn member(request: &Request, server: &Server) -> Member {
+fn member(request: &Request, server: &ServerInfo) -> Member {
     let region = &request.settings().region;
     let (host, port) = server.link_address.rsplit_once(':').unwrap_or((&server.link_address, ""));
     let host = host.trim_matches(['[', ']']);
-    let is_unsure = cluster(request).is_some_and(|cluster| cluster.trouble.is_some() && cluster.own_id != server.id);
+    let is_unsure = cluster(request).is_some_and(|cluster| cluster.etcd_error.is_some() && cluster.own_id != server.id);
     let mut tags = labels([
         ("role", "nomad"),
         ("region", region),

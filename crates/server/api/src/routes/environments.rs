@@ -9,7 +9,7 @@ use tarpan_model::{
     time::Timestamp,
 };
 use tarpan_state::{
-    Snapshot, Stored,
+    Snapshot, StateSize,
     command::{DestroyEnvironment, PutEnvironment, Teardown, TeardownStep},
 };
 use tarpan_wire::{
@@ -39,7 +39,7 @@ fn show(control: &Control, state: &Snapshot, environment: &Environment) -> wire:
         Teardown::Next(TeardownStep::RemoveRecords) => "removing its records".into(),
         Teardown::Waiting { reason, .. } => reason,
     };
-    let Stored { bytes, limit } = state.stored(&environment.name);
+    let StateSize { bytes, limit } = state.state_size(&environment.name);
     wire::Environment {
         name: environment.name.clone(),
         description: environment.description.clone(),

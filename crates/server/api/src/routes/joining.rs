@@ -2,7 +2,7 @@
 
 use tarpan_control::{Control, TrustError};
 use tarpan_model::{id::PoolName, time::Nanos};
-use tarpan_state::command::RetireAuthorities;
+use tarpan_state::command::RetireCas;
 use tarpan_wire::{
     Span, Time,
     acl::{JoinRequest, JoinToken},
@@ -48,7 +48,7 @@ fn sign_for_nodes(request: &Request) -> Result<(String, Nanos)> {
 pub async fn intro_token(request: Request) -> Result<Reply> {
     let control = super::acl::enabled(&request)?;
     if control.uses_own_ca() {
-        control.authority().await?;
+        control.current_ca().await?;
     }
     Reply::json(&JoinToken { jwt: sign_for_nodes(&request)?.0 })
 }
@@ -59,7 +59,7 @@ fn invitation(request: &Request, fingerprint: String, token: String, ttl: Nanos)
 }
 
 pub async fn invite_node(request: Request) -> Result<Reply> {
-    let fingerprint = request.control()?.authority().await?.fingerprint;
+    let fingerprint = request.control()?.current_ca().await?.fingerprint;
     let (token, ttl) = sign_for_nodes(&request)?;
     invitation(&request, fingerprint, token, ttl)
 }
@@ -72,12 +72,12 @@ pub async fn invite_server(request: Request) -> Result<Reply> {
              cluster to etcd first, as recovery.md in the manual says",
         ));
     }
-    let (fingerprint, ttl) = (control.authority().await?.fingerprint, checked_ttl(control, ttl)?);
+    let (fingerprint, ttl) = (control.current_ca().await?.fingerprint, checked_ttl(control, ttl)?);
     invitation(&request, fingerprint, control.sign_for_server(ttl).map_err(|error| Error::internal(&error))?, ttl)
 }
 
 pub async fn current(request: Request) -> Result<Reply> {
-    let (authority, settings) = (request.control()?.authority().await?, request.settings());
+    let (authority, settings) = (request.control()?.current_ca().await?, request.settings());
     Reply::json(&CurrentCa {
         fingerprint: authority.fingerprint,
         certificate: tarpan_tls::cluster::to_pem(&authority.certificate),
@@ -86,7 +86,7 @@ pub async fn current(request: Request) -> Result<Reply> {
 }
 
 pub async fn list(request: Request) -> Result<Reply> {
-    let current = request.control()?.authority().await?;
+    let current = request.control()?.current_ca().await?;
     let state = request.snapshot()?;
     let all = state.trust().into_iter().flat_map(|trust| &trust.authorities).map(|it| CaInfo {
         fingerprint: it.fingerprint.clone(),
@@ -98,11 +98,11 @@ pub async fn list(request: Request) -> Result<Reply> {
 }
 
 pub async fn rotate(request: Request) -> Result<Reply> {
-    request.control()?.rotate_authority().await?;
+    request.control()?.rotate_ca().await?;
     current(request).await
 }
 
 pub async fn retire(request: Request) -> Result<Reply> {
-    let ((), index) = request.submit(RetireAuthorities { force: request.params.flag("force")? }).await?;
+    let ((), index) = request.submit(RetireCas { force: request.params.flag("force")? }).await?;
     Reply::done(index)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tarpan_model::{
-    cluster::{JobHold, Standing},
+    cluster::{JobHold, SyncStatus},
     id::JobKey,
 };
 use tarpan_state::{JobEntry, command::ReleaseJob};
@@ -18,12 +18,12 @@ use crate::{
 /// Strangers (nodes that dial and take no orders) are not part of the state, so this is not a blocking query.
 pub async fn status(request: Request) -> Result<Reply> {
     let state = request.snapshot()?;
-    let awaited = state.nodes().filter(|node| node.standing == Standing::Awaited);
+    let awaited = state.nodes().filter(|node| node.sync_status == SyncStatus::AwaitingInventory);
     Reply::json(&Recovery {
         cluster_id: state.cluster_id().unwrap_or_default(),
         format: state.format().0,
-        gathering: state.is_gathering(),
-        strangers: request.control()?.strangers().iter().map(shown).collect(),
+        gathering: state.awaits_inventories(),
+        strangers: request.control()?.mismatched_nodes().iter().map(shown).collect(),
         awaited: awaited.map(|node| AwaitedNode { id: node.id(), name: node.info.name.clone() }).collect(),
         jobs: state.recovering_jobs().filter_map(unsettled).collect(),
     })
@@ -31,7 +31,7 @@ pub async fn status(request: Request) -> Result<Reply> {
 
 pub async fn accept(request: Request) -> Result<Reply> {
     let control = request.control()?;
-    let mut listed: BTreeMap<_, _> = control.strangers().into_iter().map(|it| (it.id, it)).collect();
+    let mut listed: BTreeMap<_, _> = control.mismatched_nodes().into_iter().map(|it| (it.id, it)).collect();
     let find = |id| listed.remove(&id).ok_or_else(|| Error::invalid(format!("no node {id} is waiting to be accepted")));
     let strangers = request.body::<AcceptRequest>()?.node_ids.into_iter().map(find).collect::<Result<Vec<_>>>()?;
     if strangers.is_empty() {
@@ -50,7 +50,7 @@ pub async fn release(request: Request) -> Result<Reply> {
     Reply::done(index)
 }
 
-fn shown(stranger: &tarpan_control::Stranger) -> Stranger {
+fn shown(stranger: &tarpan_control::MismatchedNode) -> Stranger {
     let (reason, remedy) = (stranger.mismatch.to_string(), stranger.mismatch.remedy().to_owned());
     Stranger { id: stranger.id, name: stranger.name.clone(), reason, remedy, needs_token: !stranger.is_proven }
 }

@@ -99,7 +99,7 @@ impl SnapshotSchedule {
     async fn current_state(&self, store: &Store) -> (Arc<Snapshot>, Folder) {
         loop {
             let servers = store.cluster().map(|servers| servers.borrow().clone());
-            let is_current = servers.as_ref().is_none_or(|it| it.trouble.is_none() && it.current_at.is_some());
+            let is_current = servers.as_ref().is_none_or(|it| it.etcd_error.is_none() && it.current_at.is_some());
             let view = store.snapshot();
             if let Some(cluster) = view.cluster_id().filter(|_| is_current) {
                 let server = servers.map(|it| format!("-{}", it.own_id)).unwrap_or_default();

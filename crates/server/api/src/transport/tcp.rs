@@ -77,7 +77,7 @@ async fn serve_tunnel_connection(
 ) -> io::Result<()> {
     timeout(HEADER_TIMEOUT, socket.read_u8()).await??;
     let peer = tarpan_tls::tcp(&socket).peer_addr()?.ip().to_canonical();
-    let is_follower = matches!(context.role(), crate::Role::Server { control, .. } if control.is_fellow_server(peer));
+    let is_follower = matches!(context.role(), crate::Role::Server { control, .. } if control.is_peer_server(peer));
     let limit = if is_follower { 0 } else { context.settings().max_connections_per_client };
     let Some(permit) = context.connections().admit(peer, limit) else {
         return refuse_connection(socket, &too_many(&context)).await;

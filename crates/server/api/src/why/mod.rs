@@ -22,7 +22,7 @@ use tarpan_model::{
     job_record::JobStatus,
     node::Node,
     quarantine::Quarantine,
-    restart::Halt,
+    restart::RestartHalt,
     time::{Nanos, Timestamp},
 };
 use tarpan_wire::why::{Finding, Why};
@@ -46,14 +46,14 @@ pub(crate) struct JobFacts {
     pub nodes: BTreeMap<NodeId, Arc<Node>>,
     /// The jobs of `depends_on` that exist.
     pub dependencies: BTreeMap<JobId, JobStatus>,
-    pub restart_halts: BTreeMap<GroupName, Halt>,
+    pub restart_halts: BTreeMap<GroupName, RestartHalt>,
     pub next_launch: Option<Timestamp>,
     pub launch_refusal: Option<String>,
     pub scheduler_paused: bool,
     /// What an operator is asked to decide since a restore.
     pub unsettled: Option<tarpan_wire::recovery::UnsettledJob>,
     /// A recovery waits for the nodes.
-    pub is_gathering: bool,
+    pub awaits_inventories: bool,
     /// The job itself, or else a launch of it, if it is in quarantine.
     pub quarantine: Option<(JobId, Arc<Quarantine>)>,
     /// Its environment has reached its limit on state.

@@ -1,17 +1,17 @@
 //! What a restore, or a node that takes no orders, has left open about a job.
 
-use tarpan_model::cluster::Standing;
+use tarpan_model::cluster::SyncStatus;
 use tarpan_wire::recovery::Unsettled;
 
 use super::{Findings, JobFacts, counted};
 
 pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
-    if facts.is_gathering {
+    if facts.awaits_inventories {
         let message = "The state was restored, and nothing is placed while the nodes say what they run.";
         findings.of_job("recovering", message.into(), "Wait a few seconds.");
     }
     for alloc in facts.allocs.iter().filter(|alloc| alloc.is_live()) {
-        if let Some(node) = facts.nodes.get(&alloc.node_id).filter(|node| node.standing != Standing::Member) {
+        if let Some(node) = facts.nodes.get(&alloc.node_id).filter(|node| node.sync_status != SyncStatus::Synced) {
             let message =
                 format!("Node {:?} takes no orders from this server, so what runs there is not known.", node.info.name);
             findings.of_alloc("node-not-heard", alloc, message, "See `tarpan operator recovery status`.");

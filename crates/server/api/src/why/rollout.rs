@@ -1,7 +1,7 @@
 //! Why a deployment has not succeeded.
 
 use tarpan_model::{
-    deployment::{Deployment, DeploymentStatus, Ending},
+    deployment::{Deployment, DeploymentOutcome, DeploymentStatus},
     job::HealthCheck,
 };
 
@@ -41,8 +41,8 @@ pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
 
 fn failure(deployment: &Deployment) -> String {
     let cause = match deployment.ending {
-        Some(Ending::ProgressDeadline) => "no allocation became healthy within `progress_deadline`",
-        Some(Ending::MarkedFailed) => "an operator marked it as failed",
+        Some(DeploymentOutcome::ProgressDeadline) => "no allocation became healthy within `progress_deadline`",
+        Some(DeploymentOutcome::MarkedFailed) => "an operator marked it as failed",
         _ => "allocations were unhealthy",
     };
     format!("The deployment of version {} failed because {cause}.", deployment.job_version)

@@ -19,9 +19,9 @@ pub(super) fn find(facts: &JobFacts, findings: &mut Findings) {
     for alloc in &facts.allocs {
         if alloc.desired == DesiredStatus::Run && alloc.lineage().next.is_none() {
             wanted(facts, alloc, findings);
-        } else if alloc.awaits_operator() && alloc.holds_its_place() && alloc.transition.force_reschedule.is_none() {
+        } else if alloc.awaits_operator() && alloc.holds_slot() && alloc.transition.force_reschedule.is_none() {
             replacement(facts, alloc, findings);
-        } else if alloc.was_halted() && alloc.holds_its_place() && facts.status == JobStatus::Dead {
+        } else if alloc.was_stopped_by_user() && alloc.holds_slot() && facts.status == JobStatus::Dead {
             let message =
                 format!("An allocation of group {:?} was stopped, and has no reschedule attempts left.", alloc.group);
             let remedy = format!("To run it anew, `tarpan job stop {0}` and `tarpan job start {0}`.", alloc.job_key.id);
@@ -197,7 +197,7 @@ fn replacement(facts: &JobFacts, alloc: &Allocation, findings: &mut Findings) {
         let wait = time_until(due, facts.now);
         let message = format!("A failed allocation of group {group:?} will be replaced in {wait}.");
         findings.of_alloc("reschedule-delay", alloc, message, format!("Wait, or replace it now with {force}."));
-    } else if alloc.is_turned_away()
+    } else if alloc.was_rejected_by_node()
         || policy.is_some_and(|policy| policy.is_enabled() && alloc.has_reschedules_left(policy, alloc.ended_at()))
     {
         let message = format!("A failed allocation of group {group:?} has not been replaced yet.");

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tarpan_model::{
-    alloc::{Allocation, ClientStatus, Verdict},
+    alloc::{Allocation, ClientStatus, HealthVerdict},
     deployment::{Deployment, GroupRollout},
     eval::{EvalStatus, Evaluation},
     id::{AllocId, EvalId, NodeId},
@@ -120,7 +120,8 @@ fn a_deployment_waits_for_a_check_and_then_for_promotion() {
         let result = CheckResult { name: "up".into(), status, output: "refused".into(), ..CheckResult::default() };
         let facts = placed(ClientStatus::Running, |alloc| {
             alloc.deployment_id = Some(Default::default());
-            alloc.health = (status == CheckStatus::Passing).then_some(Verdict { healthy: true, ..Verdict::default() });
+            alloc.health =
+                (status == CheckStatus::Passing).then_some(HealthVerdict { healthy: true, ..HealthVerdict::default() });
             let checks = vec![result.clone()];
             alloc.observed.services = vec![ServiceInstance { name: "s".into(), checks, ..ServiceInstance::default() }];
         });

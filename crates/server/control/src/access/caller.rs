@@ -115,7 +115,7 @@ impl Control {
     }
 
     /// Refuses whoever has no valid token, also with access control off.
-    pub fn demand_token(&self, token: Option<&str>) -> Result<(), Unauthenticated> {
+    pub fn require_token(&self, token: Option<&str>) -> Result<(), Unauthenticated> {
         let view = self.0.store.snapshot();
         self.0.resolve(self.0.credential(token.ok_or(Unauthenticated::Missing)?, &view)?, &view).map(drop)
     }
@@ -126,7 +126,7 @@ impl Control {
     }
 
     /// Completes once the caller's token is no longer valid, or its rights have changed. Cancel-safe.
-    pub async fn lapse(&self, caller: &Caller) {
+    pub async fn until_rights_change(&self, caller: &Caller) {
         let own = match &caller.principal {
             Principal::Anyone | Principal::Owner => return std::future::pending().await,
             Principal::Anonymous => None,

@@ -10,7 +10,7 @@ use tarpan_model::{
 };
 use tarpan_state::{
     Snapshot,
-    command::{Proof, RegisterNode},
+    command::{JoinProof, RegisterNode},
 };
 use tarpan_tls::Fingerprint;
 
@@ -39,13 +39,13 @@ pub(crate) enum Origin {
 
 /// The CA that a join token names, by which its holder verifies the server.
 #[derive(Debug, Clone, Copy)]
-pub struct NamedAuthority {
+pub struct JoinTokenCa {
     pub fingerprint: Fingerprint,
     /// The token's end.
     pub expires_at: Timestamp,
 }
 
-impl NamedAuthority {
+impl JoinTokenCa {
     /// `None` for a token of a cluster without a CA of its own.
     pub fn of(token: &str) -> Option<Self> {
         let claims = Claims::unverified(token)?;
@@ -59,7 +59,7 @@ impl Control {
     pub fn sign_for_joining(&self, name: &str, pool: &PoolName, ttl: Nanos) -> Result<String, KeyError> {
         let subject = format!("node-introduction:{}:{pool}:{name}:default", self.0.settings.region);
         let view = self.0.store.snapshot();
-        let ca = view.authority().filter(|_| self.0.uses_own_ca()).map(|it| it.fingerprint.clone());
+        let ca = view.current_ca().filter(|_| self.0.uses_own_ca()).map(|it| it.fingerprint.clone());
         let purpose = Purpose::Join { nomad_node_name: name.to_owned(), nomad_node_pool: pool.clone(), ca };
         self.0.sign(&view, &Claims::lasting(&view, ttl, subject, purpose))
     }
@@ -86,23 +86,23 @@ impl Inner {
         origin: Origin,
         node: &RegisterNode,
         token: Option<&str>,
-    ) -> Result<Proof, JoinError> {
+    ) -> Result<JoinProof, JoinError> {
         let (view, NodeInfo { id, name, pool, .. }) = (self.store.snapshot(), &*node.info);
         let is_known = view.node(*id).is_some_and(|it| it.secret_digest == node.secret_digest && it.info.pool == *pool);
         let check_token = || token.map(|token| self.check_join_token(&view, token, name, pool));
         match origin {
-            Origin::Trusted | Origin::Server { .. } => Ok(Proof::Other),
+            Origin::Trusted | Origin::Server { .. } => Ok(JoinProof::Other),
             // A token only gets a node its certificate. If it is a bad one, that explains more.
             Origin::Node(certificate) => certificate
                 .check(&view, node)
-                .map(|()| Proof::Enrolment)
+                .map(|()| JoinProof::Enrolment)
                 .map_err(|problem| JoinError::NeedsJoinCommand(check_token().and_then(Result::err).unwrap_or(problem))),
-            Origin::Unproven if self.uses_own_ca() => check_plain(&view, node).map(|()| Proof::Record),
-            Origin::Unproven if !self.settings.access.mode.is_guarded() => Ok(Proof::Other),
-            Origin::Unproven if is_known => Ok(Proof::Record),
+            Origin::Unproven if self.uses_own_ca() => check_plain(&view, node).map(|()| JoinProof::Record),
+            Origin::Unproven if !self.settings.access.mode.is_guarded() => Ok(JoinProof::Other),
+            Origin::Unproven if is_known => Ok(JoinProof::Record),
             Origin::Unproven => check_token()
                 .unwrap_or(Err(CredentialError::Missing))
-                .map(|()| Proof::Other)
+                .map(|()| JoinProof::Other)
                 .map_err(JoinError::NeedsIntroToken),
         }
     }

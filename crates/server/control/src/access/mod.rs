@@ -15,7 +15,7 @@ mod tests;
 pub use caller::{Caller, Principal, Unauthenticated};
 pub use join_error::ServerTokenError;
 pub(crate) use join_error::{CredentialError, JoinError};
-pub use joining::NamedAuthority;
+pub use joining::JoinTokenCa;
 pub(crate) use joining::Origin;
 pub use jwt::SignError;
 pub(crate) use rights::Compiled;

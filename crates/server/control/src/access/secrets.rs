@@ -30,7 +30,7 @@ impl Control {
         Ok((accessor, StoredSecret { digest: digest(&secret), sealed }))
     }
 
-    pub fn reveal(&self, token: &AclToken) -> Result<String, KeyError> {
+    pub fn reveal_secret(&self, token: &AclToken) -> Result<String, KeyError> {
         let view = self.0.store.snapshot();
         let plain = self.0.keyring.open_bytes(&view, &context(token.accessor), &token.secret.sealed)?;
         String::from_utf8(plain).map_err(|_| KeyError::Damaged)

@@ -3,7 +3,7 @@
 use tarpan_acl::{NamespaceCap, VariableCap};
 use tarpan_kit::CancellationToken;
 use tarpan_model::time::Nanos;
-use tarpan_state::command::{DeleteEnvironment, Proof, PutEnvironment};
+use tarpan_state::command::{DeleteEnvironment, JoinProof, PutEnvironment};
 use tarpan_store::Store;
 
 use super::{AccessMode, AccessSettings, CredentialError, JoinError, Origin, Unauthenticated};
@@ -55,14 +55,14 @@ async fn a_join_token_expires() {
         let token = control.sign_for_joining("", &node.info.pool, Nanos::minutes(minutes)).unwrap();
         control.0.admit_node(Origin::Unproven, &node, Some(&token))
     };
-    assert_eq!(join(1), Ok(Proof::Other));
+    assert_eq!(join(1), Ok(JoinProof::Other));
     assert_eq!(join(-1), Err(JoinError::NeedsIntroToken(CredentialError::TokenExpired)));
 }
 
 #[tokio::test]
 async fn a_signed_token_outlasts_a_step_of_the_clock() {
     use tarpan_model::clock::Reading;
-    use tarpan_state::command::{Occasion, RegisterNode, SetClock};
+    use tarpan_state::command::{ClockEvent, RegisterNode, SetClock};
 
     let (control, store) = cluster().await;
     let node = RegisterNode { info: Default::default(), secret_digest: Default::default() };
@@ -70,7 +70,7 @@ async fn a_signed_token_outlasts_a_step_of_the_clock() {
     for hours in [48, -48] {
         let now = Reading::now();
         let reading = Reading { wall: now.wall + Nanos::hours(hours), ..now };
-        store.submit(SetClock { reading, occasion: Occasion::Check { away: Nanos::ZERO } }).await.unwrap();
+        store.submit(SetClock { reading, occasion: ClockEvent::Check { away: Nanos::ZERO } }).await.unwrap();
         let admits = |token: &str| control.0.admit_node(Origin::Unproven, &node, Some(token)).is_ok();
         assert_eq!((admits(&fresh), admits(&stale)), (true, false));
     }

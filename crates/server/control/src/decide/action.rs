@@ -7,8 +7,8 @@ use tarpan_model::time::Timestamp;
 use tarpan_state::{Command, Executed, Refusal, Snapshot, command::Transitions, execute};
 use tarpan_store::{Store, SubmitError};
 
-use super::Turn;
-use crate::Scope;
+use super::QueuedEval;
+use crate::ScopedStore;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
@@ -17,7 +17,7 @@ pub enum Action {
     /// The same for [`Transitions`], which are merged with those of other deciders into one commit.
     Transitions(Transitions),
     /// Have the planner deal with those of these evaluations that are still open.
-    Evaluate(Vec<Turn>),
+    Evaluate(Vec<QueuedEval>),
 }
 
 impl Action {
@@ -42,7 +42,7 @@ impl AnyCommand {
     }
 
     /// Through `scope`, if the decider is an environment's.
-    pub(crate) async fn submit(&self, store: &Store, scope: Option<&Scope>) -> Result<(), SubmitError> {
+    pub(crate) async fn submit(&self, store: &Store, scope: Option<&ScopedStore>) -> Result<(), SubmitError> {
         self.0.submit(store, scope).await
     }
 }
@@ -56,7 +56,7 @@ impl PartialEq for AnyCommand {
 /// [`Command`] has constants and is consumed by value, so it cannot be a trait object itself.
 trait ErasedCommand: Any + Debug + Send + Sync {
     fn execute(&self, view: &Snapshot, now: Timestamp, rng: &mut fastrand::Rng) -> Result<Executed<()>, Refusal>;
-    fn submit<'a>(&self, store: &'a Store, scope: Option<&'a Scope>) -> BoxFuture<'a, Result<(), SubmitError>>;
+    fn submit<'a>(&self, store: &'a Store, scope: Option<&'a ScopedStore>) -> BoxFuture<'a, Result<(), SubmitError>>;
     fn equals(&self, other: &dyn Any) -> bool;
 }
 
@@ -68,7 +68,7 @@ where
         execute(view, self.clone(), now, rng).map(|executed| Executed { output: (), change: executed.change })
     }
 
-    fn submit<'a>(&self, store: &'a Store, scope: Option<&'a Scope>) -> BoxFuture<'a, Result<(), SubmitError>> {
+    fn submit<'a>(&self, store: &'a Store, scope: Option<&'a ScopedStore>) -> BoxFuture<'a, Result<(), SubmitError>> {
         match scope {
             Some(scope) => scope.submit(self.clone()).map_ok(drop).boxed(),
             None => store.submit(self.clone()).map_ok(drop).boxed(),

@@ -23,9 +23,9 @@ use super::{Action, Decider, Decision, MOST_MARKS};
 type ByGroup<'a> = BTreeMap<&'a GroupName, Vec<&'a Allocation>>;
 
 #[derive(Debug, Default)]
-pub struct Drainer;
+pub struct DrainDecider;
 
-impl Decider for Drainer {
+impl Decider for DrainDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Drains);
         let mut leaving: Vec<&Allocation> = Vec::new();

@@ -5,30 +5,30 @@
 //! [`Control::run_with`](crate::Control::run_with). Those of this crate are listed in [`built_in`].
 
 mod action;
-mod attendance;
+mod deployment;
 mod drain;
 mod liveness;
+mod pause_detector;
 mod periodic;
-mod queue;
 mod recovery;
-mod rollout;
+mod scheduling;
 mod spec;
 mod teardown;
 
 use std::sync::Arc;
 
 pub use action::{Action, AnyCommand};
-pub use attendance::Attendance;
-pub use drain::Drainer;
-pub use liveness::{Hearing, Liveness, Patience};
-pub use periodic::Launcher;
-pub use queue::{Queue, Turn};
-pub use recovery::Recoverer;
-pub use rollout::RolloutWatcher;
+pub use deployment::DeploymentDecider;
+pub use drain::DrainDecider;
+pub use liveness::{Connectivity, HeartbeatTimeouts, Liveness};
+pub use pause_detector::PauseDetector;
+pub use periodic::PeriodicDecider;
+pub use recovery::RecoveryDecider;
+pub use scheduling::{QueuedEval, SchedulingDecider};
 pub use spec::{DeciderFactory, DeciderSpec};
 use tarpan_model::time::Timestamp;
 use tarpan_state::{Snapshot, Topic};
-pub use teardown::Undertaker;
+pub use teardown::TeardownDecider;
 use tokio::sync::Notify;
 
 /// How many allocations one decision marks, so that the writer is not held for long. The next one goes on from there.
@@ -49,12 +49,12 @@ pub trait Decider: Send + 'static {
 /// leader adds it.
 pub fn built_in() -> Vec<DeciderSpec> {
     vec![
-        DeciderSpec::for_cluster("drains", || Drainer),
-        DeciderSpec::for_cluster("recovery", Recoverer::default),
-        DeciderSpec::for_each_environment("scheduling", Queue::new),
-        DeciderSpec::for_each_environment("deployments", RolloutWatcher::new),
-        DeciderSpec::for_each_environment("periodic", Launcher::new),
-        DeciderSpec::for_each_environment("teardown", Undertaker::new),
+        DeciderSpec::for_cluster("drains", || DrainDecider),
+        DeciderSpec::for_cluster("recovery", RecoveryDecider::default),
+        DeciderSpec::for_each_environment("scheduling", SchedulingDecider::new),
+        DeciderSpec::for_each_environment("deployments", DeploymentDecider::new),
+        DeciderSpec::for_each_environment("periodic", PeriodicDecider::new),
+        DeciderSpec::for_each_environment("teardown", TeardownDecider::new),
     ]
 }
 

@@ -17,19 +17,19 @@ const ON_TIME: Nanos = Nanos::seconds(10);
 const SEARCHES_PER_TURN: usize = 200;
 
 #[derive(Debug)]
-pub struct Launcher {
+pub struct PeriodicDecider {
     namespace: Namespace,
     /// Each job's next launch, with the `modify_index` of the record that it was worked out from.
     next: BTreeMap<JobId, (Index, Option<Timestamp>)>,
 }
 
-impl Launcher {
+impl PeriodicDecider {
     pub fn new(namespace: Namespace) -> Self {
         Self { namespace, next: BTreeMap::new() }
     }
 }
 
-impl Decider for Launcher {
+impl Decider for PeriodicDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Schedules(self.namespace.clone()));
         decision.watch.push(Topic::Within(Table::Environments, self.namespace.clone()));

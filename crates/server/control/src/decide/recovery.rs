@@ -12,7 +12,7 @@ use std::{
 use tarpan_model::{
     Index,
     alloc::{Allocation, ClientStatus, DesiredStatus},
-    cluster::{JobHold, Standing},
+    cluster::{JobHold, SyncStatus},
     eval::EvalStatus,
     id::NodeId,
     job::{HealthCheck, Job},
@@ -22,7 +22,7 @@ use tarpan_model::{
 };
 use tarpan_state::{
     JobEntry, Snapshot, Table, Topic,
-    command::{EndGathering, SettleJob},
+    command::{EndInventoryWait, ResolveJobRecovery},
 };
 
 use super::{Action, Decider, Decision};
@@ -33,17 +33,18 @@ const SHORTEST_GATHERING: Nanos = Nanos::seconds(3);
 const LONGEST_GATHERING: Nanos = Nanos::seconds(15);
 
 #[derive(Debug, Default)]
-pub struct Recoverer {
+pub struct RecoveryDecider {
     /// When it first saw the present wait for inventories.
     gathering_since: Option<(Timestamp, Index)>,
 }
 
-impl Decider for Recoverer {
+impl Decider for RecoveryDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Table(Table::Settings));
         decision.watch.push(Topic::Recovery);
-        self.gathering_since = view.is_gathering().then(|| self.gathering_since.unwrap_or((now, view.index())));
-        let awaits_any = || view.nodes().any(|it| it.standing == Standing::Awaited && it.status != NodeStatus::Down);
+        self.gathering_since = view.awaits_inventories().then(|| self.gathering_since.unwrap_or((now, view.index())));
+        let awaits_any =
+            || view.nodes().any(|it| it.sync_status == SyncStatus::AwaitingInventory && it.status != NodeStatus::Down);
         if let Some(since) = self.gathering_since.map(|(time, index)| view.clock().corrected(time, index)) {
             let until = since + if awaits_any() { LONGEST_GATHERING } else { SHORTEST_GATHERING };
             if now < until {
@@ -69,8 +70,8 @@ impl Decider for Recoverer {
             decision.watch.push(Topic::Table(Table::Nodes));
         }
         // Last, so that the scheduler finds the allocations that are kept in their slots.
-        if view.is_gathering() && decision.actions.is_empty() {
-            decision.actions.push(Action::submit(EndGathering));
+        if view.awaits_inventories() && decision.actions.is_empty() {
+            decision.actions.push(Action::submit(EndInventoryWait));
         }
         decision
     }
@@ -111,8 +112,9 @@ impl<'a> Unsettled<'a> {
         Self { view, entry, job, counts, outdated: RefCell::default() }
     }
 
-    fn settle(&self) -> SettleJob {
-        let mut settlement = SettleJob { key: self.job.key(), index: self.view.index(), ..SettleJob::default() };
+    fn settle(&self) -> ResolveJobRecovery {
+        let mut settlement =
+            ResolveJobRecovery { key: self.job.key(), index: self.view.index(), ..ResolveJobRecovery::default() };
         let Some(record) = self.entry.record() else { return settlement };
         let ids = record.recovery.iter().flat_map(|recovery| recovery.surplus.iter().copied());
         let mut surplus = Vec::new();
@@ -190,7 +192,7 @@ impl<'a> Unsettled<'a> {
         let serving = progress.serving.get(&self.place(extra).2).copied().unwrap_or(0);
         // Such a job asks for nothing on a node that does not suit it.
         let is_done_there = self.job.kind.is_per_node()
-            && !self.view.is_gathering()
+            && !self.view.awaits_inventories()
             && self.entry.open_evals().next().is_none()
             && !progress.unready.contains(&extra.node_id);
         let must_make_room = progress.lacks_room && !others_go_first;
@@ -200,15 +202,16 @@ impl<'a> Unsettled<'a> {
     fn cannot_start_beside(&self, alloc: &Allocation) -> bool {
         let mut blocked = self.entry.open_evals().filter(|eval| eval.status == EvalStatus::Blocked);
         // Until the wait for inventories ends, a blocked evaluation is out of date.
-        let found_no_room = !self.view.is_gathering() && blocked.any(|eval| eval.failed.contains_key(&alloc.group));
+        let found_no_room =
+            !self.view.awaits_inventories() && blocked.any(|eval| eval.failed.contains_key(&alloc.group));
         self.job.kind.is_per_node() || alloc.has_sticky_disk() || found_no_room
     }
 
     /// The scheduler has nothing to place, and every node that may have run some of the job has sent its inventory.
     fn is_accounted_for(&self) -> bool {
-        let is_heard = |node| self.view.node(node).is_some_and(|node| node.standing == Standing::Member);
+        let is_heard = |node| self.view.node(node).is_some_and(|node| node.sync_status == SyncStatus::Synced);
         let all_are_heard = match self.job.kind.is_per_node() {
-            true => self.view.nodes().all(|node| node.standing == Standing::Member),
+            true => self.view.nodes().all(|node| node.sync_status == SyncStatus::Synced),
             false => self.entry.allocs().all(|alloc| alloc.status().is_terminal() || is_heard(alloc.node_id)),
         };
         all_are_heard && self.entry.open_evals().next().is_none()
@@ -221,7 +224,8 @@ impl<'a> Unsettled<'a> {
             && alloc.status() == ClientStatus::Complete
             && alloc.desired == DesiredStatus::Run;
         let node = self.view.node(alloc.node_id);
-        let is_heard = node.is_some_and(|node| node.standing == Standing::Member && node.status == NodeStatus::Ready);
+        let is_heard =
+            node.is_some_and(|node| node.sync_status == SyncStatus::Synced && node.status == NodeStatus::Ready);
         alloc.job.create_index == self.job.create_index && !alloc.canary && (is_done || (alloc.is_live() && is_heard))
     }
 

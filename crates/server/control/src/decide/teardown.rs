@@ -10,17 +10,17 @@ use super::{Action, Decider, Decision};
 
 /// Advances the teardown of one environment, from the end of its TTL or the request to destroy it until it is dead.
 #[derive(Debug)]
-pub struct Undertaker {
+pub struct TeardownDecider {
     namespace: Namespace,
 }
 
-impl Undertaker {
+impl TeardownDecider {
     pub fn new(namespace: Namespace) -> Self {
         Self { namespace }
     }
 }
 
-impl Decider for Undertaker {
+impl Decider for TeardownDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Within(Table::Environments, self.namespace.clone()));
         if view.is_behind() {

@@ -1,13 +1,13 @@
 //! Whether a node that has said hello may stay.
 
-use tarpan_model::cluster::{Membership, Standing};
+use tarpan_model::cluster::{Membership, SyncStatus};
 use tarpan_state::{
-    Mismatch,
+    HistoryMismatch,
     command::{JoinNode, RegisterNode, UnlessPurged},
 };
 use tarpan_store::SubmitError;
 
-use super::Stranger;
+use super::MismatchedNode;
 use crate::{
     access::{JoinError, Origin},
     control::Inner,
@@ -21,7 +21,7 @@ pub(super) enum TurnedAway {
          `tarpan operator recovery accept`",
         remedy = .0.remedy()
     )]
-    Stranger(Mismatch),
+    HistoryMismatch(HistoryMismatch),
     #[error(transparent)]
     Join(JoinError),
     #[error(transparent)]
@@ -36,13 +36,13 @@ impl Inner {
         node: &RegisterNode,
         membership: Membership,
         join_token: Option<&str>,
-    ) -> Result<Standing, TurnedAway> {
+    ) -> Result<SyncStatus, TurnedAway> {
         let (accepted, view) = (self.strangers.is_accepted(node), self.store.snapshot());
         let proof = self.admit_node(origin, node, join_token);
         let is_proven = proof.is_ok();
         let mismatch = match proof {
             // A server on the wrong data knows no node, and a missing token is then not what is wrong.
-            Err(reason) => match view.judge(node, membership, view.clock().now()) {
+            Err(reason) => match view.check_node_history(node, membership, view.clock().now()) {
                 Err(mismatch) => mismatch,
                 Ok(_) => return Err(TurnedAway::Join(reason)),
             },
@@ -52,17 +52,17 @@ impl Inner {
                 let command = JoinNode { registration: node.clone(), membership, accepted };
                 let joined = self.store.submit(UnlessPurged { node: node.info.id, proof, command }).await;
                 match joined?.output {
-                    Ok(standing) => {
+                    Ok(sync_status) => {
                         self.strangers.forget(node);
                         self.bar_enrolment(origin, node).await?;
-                        return Ok(standing);
+                        return Ok(sync_status);
                     }
                     Err(mismatch) => mismatch,
                 }
             }
         };
-        let turned_away = TurnedAway::Stranger(mismatch);
-        if let Some(Stranger { id, name, .. }) = self.strangers.note(node, mismatch, is_proven) {
+        let turned_away = TurnedAway::HistoryMismatch(mismatch);
+        if let Some(MismatchedNode { id, name, .. }) = self.strangers.note(node, mismatch, is_proven) {
             tracing::warn!(node = %id, name, "{turned_away}");
         }
         Err(turned_away)

@@ -16,10 +16,10 @@ mod undeliverable;
 mod usher;
 
 pub(crate) use reports::Reports;
-pub(crate) use roster::{Absences, Roster};
+pub(crate) use roster::{LivenessDecider, Roster};
 pub use session::RefusedNode;
 pub(crate) use session::serve;
-pub use strangers::Stranger;
+pub use strangers::MismatchedNode;
 pub(crate) use strangers::Strangers;
 pub(crate) use strays::Strays;
 pub(crate) use turns::LinkTurns;

@@ -24,16 +24,16 @@ use tarpan_store::Store;
 use tokio::{sync::Notify, time::timeout};
 
 use crate::{
-    decide::{Decider, Decision, Hearing, Liveness, Patience},
+    decide::{Connectivity, Decider, Decision, HeartbeatTimeouts, Liveness},
     timekeeper::Timekeeper,
 };
 
 /// A little more than the longest pause between a node's dials.
 const TIME_TO_DIAL: Duration = Duration::from_millis(2500);
 
-/// Its times are active time, as [`Timekeeper::attended`] gives them.
+/// Its times are active time, as [`Timekeeper::active_time`] gives them.
 pub(crate) struct Roster {
-    patience: Patience,
+    patience: HeartbeatTimeouts,
     lists: Mutex<Lists>,
     someone_left: Arc<Notify>,
     all_dialled: Notify,
@@ -71,7 +71,7 @@ impl LastHeard {
 }
 
 impl Roster {
-    pub(crate) fn new(patience: Patience) -> Self {
+    pub(crate) fn new(patience: HeartbeatTimeouts) -> Self {
         let lists = Lists { connected: HashMap::new(), liveness: Liveness::new(patience), yet_to_dial: HashSet::new() };
         Self { patience, lists: Mutex::new(lists), someone_left: Arc::default(), all_dialled: Notify::new() }
     }
@@ -143,17 +143,17 @@ impl Roster {
 
 /// Decides when the registry's absent nodes are lost.
 #[derive(Clone)]
-pub(crate) struct Absences {
+pub(crate) struct LivenessDecider {
     pub(crate) roster: Arc<Roster>,
     pub(crate) time: Arc<Timekeeper>,
     pub(crate) store: Store,
 }
 
-impl Decider for Absences {
+impl Decider for LivenessDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
-        let attended = self.time.attended();
+        let active_time = self.time.active_time();
         let Lists { connected, liveness, .. } = &mut *self.roster.lists.lock();
-        liveness.decide(view, now, attended, || self.hearing(view, connected, attended))
+        liveness.decide(view, now, active_time, || self.connectivity(view, connected, active_time))
     }
 
     fn wake_signal(&self) -> Option<Arc<Notify>> {
@@ -161,16 +161,21 @@ impl Decider for Absences {
     }
 }
 
-impl Absences {
-    fn hearing(&self, view: &Snapshot, connected: &HashMap<NodeId, Connection>, attended: Nanos) -> Hearing {
+impl LivenessDecider {
+    fn connectivity(
+        &self,
+        view: &Snapshot,
+        connected: &HashMap<NodeId, Connection>,
+        active_time: Nanos,
+    ) -> Connectivity {
         // Nodes that were cut off together run out of time up to a heartbeat apart. When the first does, the others
         // must already count as silent.
-        let Patience { heartbeat, silence, .. } = self.roster.patience;
+        let HeartbeatTimeouts { heartbeat, silence, .. } = self.roster.patience;
         let missed_after = heartbeat + Nanos((silence - heartbeat).min(heartbeat).0 / 4);
-        let heard = || connected.iter().filter(|(_, it)| attended - it.last_heard.get() <= missed_after);
+        let heard = || connected.iter().filter(|(_, it)| active_time - it.last_heard.get() <= missed_after);
         let cluster = self.store.cluster().map(|cluster| cluster.borrow().clone()).unwrap_or_default();
         let own_name = cluster.servers.iter().find(|server| server.id == cluster.own_id).map(|server| &server.name);
         let own_node = heard().any(|(id, _)| view.node(*id).is_some_and(|node| Some(&node.info.name) == own_name));
-        Hearing { nodes: heard().count(), own_node, servers: cluster.servers.len() }
+        Connectivity { nodes: heard().count(), own_node, servers: cluster.servers.len() }
     }
 }

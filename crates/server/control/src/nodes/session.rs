@@ -11,9 +11,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tarpan_kit::{CancellationToken, Turn};
-use tarpan_link::{Answer, DirectoryUpdate, Down, Inbox, Incoming, LinkError, Outbox, Pump, Transport, Up, Work};
+use tarpan_link::{
+    Answer, DirectoryUpdate, Down, FrameWriter, Inbox, Incoming, LinkError, Outbox, Transport, Up, Work,
+};
 use tarpan_model::{
-    cluster::{Format, Standing},
+    cluster::{Format, SyncStatus},
     id::{AllocId, Namespace, NodeId},
     node::{NodeInfo, NodeStatus},
     time::Timestamp,
@@ -62,7 +64,7 @@ enum Ended {
     #[error("node {name:?} was refused: {reason}")]
     Refused { name: String, reason: String },
     #[error("it must not obey this state")]
-    Stranger,
+    HistoryMismatch,
     #[error("node {name:?} must not obey this state")]
     RefusedStranger { name: String, reason: String },
     #[error("it has named more than {MOST_ALLOCS_HELD} allocations")]
@@ -83,7 +85,7 @@ pub(crate) async fn serve(control: &Arc<Inner>, transport: Transport, origin: Or
     match ended {
         Ended::Link(LinkError::Closed | LinkError::Io(_))
         | Ended::Replaced
-        | Ended::Stranger
+        | Ended::HistoryMismatch
         | Ended::RefusedStranger { .. }
         | Ended::Recertify => {
             tracing::debug!(error, "a node's connection ended")
@@ -96,10 +98,14 @@ pub(crate) async fn serve(control: &Arc<Inner>, transport: Transport, origin: Or
     }
 }
 
-type Link = (Outbox<Down>, Inbox<Up>, Pump);
+type Link = (Outbox<Down>, Inbox<Up>, FrameWriter);
 
 /// Reads the node's hello, and registers the node or sends it the reason why not.
-async fn admit(control: &Inner, transport: Transport, origin: Origin) -> Result<(Link, RegisterNode, Standing), Ended> {
+async fn admit(
+    control: &Inner,
+    transport: Transport,
+    origin: Origin,
+) -> Result<(Link, RegisterNode, SyncStatus), Ended> {
     let (outbox, mut inbox, pump) = timeout(HELLO_TIMEOUT, tarpan_link::accept(transport)).await??;
     let Incoming::Message(Up::Hello { info, secret, join_token, membership }) =
         timeout(HELLO_TIMEOUT, inbox.recv()).await??
@@ -109,15 +115,15 @@ async fn admit(control: &Inner, transport: Transport, origin: Origin) -> Result<
     let secret_digest = Bytes::copy_from_slice(ring::digest::digest(&ring::digest::SHA256, &secret).as_ref());
     let registration = RegisterNode { info, secret_digest };
     let turned_away = match control.let_in(origin, &registration, membership, join_token.as_deref()).await {
-        Ok(standing) => return Ok(((outbox, inbox, pump), registration, standing)),
+        Ok(sync_status) => return Ok(((outbox, inbox, pump), registration, sync_status)),
         Err(turned_away) => turned_away,
     };
-    let (node, is_stranger) = (registration.info.id, matches!(turned_away, TurnedAway::Stranger(_)));
+    let (node, is_stranger) = (registration.info.id, matches!(turned_away, TurnedAway::HistoryMismatch(_)));
     // A node that dials is alive, so none of its work is replaced.
     if is_stranger
         && control.store.snapshot().node(node).is_some_and(|it| it.secret_digest == registration.secret_digest)
     {
-        control.roster.wait_for(node, control.time.attended());
+        control.roster.wait_for(node, control.time.active_time());
     }
     let reason = turned_away.to_string();
     outbox.send(Down::Refused { reason: reason.clone(), is_stranger }).await?;
@@ -127,9 +133,9 @@ async fn admit(control: &Inner, transport: Transport, origin: Origin) -> Result<
 }
 
 async fn converse(control: &Arc<Inner>, transport: Transport, origin: Origin) -> Result<Infallible, Ended> {
-    let ((outbox, inbox, pump), registration, standing) = Box::pin(admit(control, transport, origin)).await?;
+    let ((outbox, inbox, pump), registration, sync_status) = Box::pin(admit(control, transport, origin)).await?;
     let node = registration.info.id;
-    let last_heard = LastHeard::at(control.time.attended());
+    let last_heard = LastHeard::at(control.time.active_time());
     let session = Session {
         replaced: control.roster.enter(node, outbox.clone(), last_heard.clone()),
         last_heard,
@@ -149,7 +155,7 @@ async fn converse(control: &Arc<Inner>, transport: Transport, origin: Origin) ->
         grace: control.settings.heartbeat_grace,
         format: Format::CURRENT,
         position: control.store.snapshot().position(),
-        wants_inventory: standing == Standing::Awaited,
+        wants_inventory: sync_status == SyncStatus::AwaitingInventory,
     };
     session.outbox.send(welcome).await?;
     // Whichever ends first ends the connection, so nothing that is dropped is needed again. The pump comes last, to
@@ -202,7 +208,7 @@ impl Session<'_> {
     async fn answer(&self, message: Up, registration: &mut RegisterNode) -> Result<(), Ended> {
         let store = &self.control.store;
         let silence = self.control.settings.silence().to_std();
-        self.last_heard.set(self.control.time.attended());
+        self.last_heard.set(self.control.time.active_time());
         let reply = match message {
             Up::Heartbeat if self.control.needs_new_certificate(self.origin, registration) => {
                 return Err(Ended::Recertify);
@@ -299,14 +305,14 @@ impl Session<'_> {
     /// The state, unless one has been restored that the node is not synced with yet.
     fn view(&self) -> Result<Arc<Snapshot>, Ended> {
         let view = self.control.store.snapshot();
-        let is_member = view.node(self.node).is_none_or(|node| node.standing == Standing::Member);
-        if is_member { Ok(view) } else { Err(Ended::Stranger) }
+        let is_member = view.node(self.node).is_none_or(|node| node.sync_status == SyncStatus::Synced);
+        if is_member { Ok(view) } else { Err(Ended::HistoryMismatch) }
     }
 
     /// Waits until this node and the others have sent their inventories: the catalogue is incomplete before.
     async fn until_recovered(&self) {
         let watch = self.control.store.watch([Topic::Node(self.node), Topic::Table(Table::Settings)]);
-        while self.view().ok().is_none_or(|view| view.is_gathering()) {
+        while self.view().ok().is_none_or(|view| view.awaits_inventories()) {
             watch.changed().await;
         }
     }
@@ -378,7 +384,7 @@ impl Session<'_> {
 
     async fn send_directory(&self) -> Result<(), LinkError> {
         let mut feed = self.directory.lock().await;
-        let news = feed.as_mut().and_then(|feed| feed.news(&self.control.store.snapshot()));
+        let news = feed.as_mut().and_then(|feed| feed.next_update(&self.control.store.snapshot()));
         for update in news.into_iter().flat_map(DirectoryUpdate::into_parts) {
             self.outbox.send(Down::Directory(update)).await?;
         }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tarpan_model::{cluster::Format, id::NodeId};
 use tarpan_state::{
-    Mismatch, Refusal,
+    HistoryMismatch, Refusal,
     command::{RecoverWith, RegisterNode},
 };
 use tarpan_store::SubmitError;
@@ -24,10 +24,10 @@ const LONGEST_NAME: usize = 128;
 const LISTED_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone)]
-pub struct Stranger {
+pub struct MismatchedNode {
     pub id: NodeId,
     pub name: String,
-    pub mismatch: Mismatch,
+    pub mismatch: HistoryMismatch,
     /// It may join, as far as access control goes. Only then can it be accepted.
     pub is_proven: bool,
     /// It joins when it next dials.
@@ -44,12 +44,12 @@ pub(crate) struct Strangers(Mutex<Lists>);
 
 #[derive(Default)]
 struct Lists {
-    proven: BTreeMap<Key, Stranger>,
-    unproven: BTreeMap<Key, Stranger>,
+    proven: BTreeMap<Key, MismatchedNode>,
+    unproven: BTreeMap<Key, MismatchedNode>,
     next_sweep: Option<Instant>,
 }
 
-impl Stranger {
+impl MismatchedNode {
     fn key(&self) -> Key {
         (self.id, self.secret_digest.clone())
     }
@@ -65,7 +65,12 @@ fn key(node: &RegisterNode) -> Key {
 
 impl Strangers {
     /// Returns the entry if it is new.
-    pub(super) fn note(&self, node: &RegisterNode, mismatch: Mismatch, is_proven: bool) -> Option<Stranger> {
+    pub(super) fn note(
+        &self,
+        node: &RegisterNode,
+        mismatch: HistoryMismatch,
+        is_proven: bool,
+    ) -> Option<MismatchedNode> {
         let (Lists { proven, unproven, next_sweep }, now) = (&mut *self.0.lock(), Instant::now());
         if next_sweep.is_none_or(|time| time <= now) {
             *next_sweep = Some(now + LISTED_FOR);
@@ -77,7 +82,7 @@ impl Strangers {
         if list.len() >= MOST_LISTED {
             return None;
         }
-        let stranger = Stranger {
+        let stranger = MismatchedNode {
             id: node.info.id,
             name: node.info.name.chars().take(LONGEST_NAME).collect(),
             mismatch,
@@ -107,13 +112,13 @@ impl Strangers {
 
 impl Control {
     /// Those that are proven come last. Only the leader has any.
-    pub fn strangers(&self) -> Vec<Stranger> {
+    pub fn mismatched_nodes(&self) -> Vec<MismatchedNode> {
         let lists = self.0.strangers.0.lock();
         lists.unproven.values().chain(lists.proven.values()).filter(|stranger| stranger.is_fresh()).cloned().collect()
     }
 
     /// Has these nodes follow the present state, with all that they run.
-    pub async fn accept(&self, strangers: &[Stranger]) -> Result<(), SubmitError> {
+    pub async fn accept(&self, strangers: &[MismatchedNode]) -> Result<(), SubmitError> {
         if self.0.store.snapshot().format() < Format::TWO {
             return Err(Refusal::Conflict("nodes can be accepted only once all servers are upgraded".into()).into());
         }
@@ -122,8 +127,9 @@ impl Control {
             return Err(Refusal::Conflict(problem).into());
         }
         let view = self.0.store.snapshot();
-        let is_itself = |it: &&Stranger| view.node(it.id).is_none_or(|node| node.secret_digest == it.secret_digest);
-        let ahead = strangers.iter().filter(|it| matches!(it.mismatch, Mismatch::OtherHistory { .. }));
+        let is_itself =
+            |it: &&MismatchedNode| view.node(it.id).is_none_or(|node| node.secret_digest == it.secret_digest);
+        let ahead = strangers.iter().filter(|it| matches!(it.mismatch, HistoryMismatch::OtherHistory { .. }));
         let ahead: Vec<_> = ahead.filter(is_itself).map(|stranger| stranger.id).collect();
         drop(view);
         if !ahead.is_empty() {

@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use tarpan_model::{
     Index,
-    cluster::Standing,
+    cluster::SyncStatus,
     id::NodeId,
     node::{Node, NodeStatus},
 };
@@ -40,12 +40,12 @@ impl Strays {
             return;
         };
         let (view, digest) = (store.snapshot(), ring::digest::digest(&ring::digest::SHA256, secret));
-        let missed = view.node(id).filter(|node| node.reprieve.is_some() && node.secret_digest == digest.as_ref());
+        let missed = view.node(id).filter(|node| node.loss_deferral.is_some() && node.secret_digest == digest.as_ref());
         // One that the leader turns away comes back too, and no other leader would let it in.
-        let missed = missed.filter(|node| node.standing != Standing::Diverged);
+        let missed = missed.filter(|node| node.sync_status != SyncStatus::Diverged);
         if missed.is_some_and(|node| self.0.lock().call_for_takeover(&view, term, node, Instant::now())) {
             tracing::warn!(node = %id, "nodes reach this server and not the leader; taking over");
-            store.contest(term);
+            store.request_takeover(term);
         }
     }
 }

@@ -11,7 +11,7 @@ use tarpan_link::enrol::{Answer, Certified, NodeRequest};
 use tarpan_model::cluster::trust::Enrolment;
 use tarpan_state::{
     Snapshot,
-    command::{Enrol, Proof, UnlessPurged},
+    command::{Enrol, JoinProof, UnlessPurged},
 };
 use tarpan_store::SubmitError;
 use tarpan_tls::cluster::{NodeKey, to_pem};
@@ -51,7 +51,7 @@ impl Control {
         if let Leadership::Elsewhere(leader) = self.find_leader(WAIT_FOR_LEADER).await.map_err(|it| unavailable(&it))? {
             return Err(Answer::Elsewhere { address: leader.server.link_address });
         }
-        let authority = self.authority().await.map_err(|error| unavailable(&error))?.fingerprint;
+        let authority = self.current_ca().await.map_err(|error| unavailable(&error))?.fingerprint;
         let proof = self
             .check_proof(&self.0.store.snapshot(), request, &wanted)
             .map_err(|error| Answer::Refused { reason: error.to_string() })?;
@@ -63,15 +63,15 @@ impl Control {
         }
     }
 
-    fn check_proof(&self, view: &Snapshot, request: &NodeRequest, wanted: &Enrolment) -> Result<Proof, JoinError> {
+    fn check_proof(&self, view: &Snapshot, request: &NodeRequest, wanted: &Enrolment) -> Result<JoinProof, JoinError> {
         let enrolled = view.enrolment(wanted.node);
         let known = view.node(wanted.node).filter(|node| node.secret_digest == wanted.secret_digest);
         if enrolled.is_none() && known.is_some_and(|node| node.info.pool == wanted.pool) {
-            return Ok(Proof::Record);
+            return Ok(JoinProof::Record);
         }
         let problem = match (&request.join_token, enrolled.filter(|it| it.secret_digest == wanted.secret_digest)) {
             (Some(token), _) => match self.0.check_join_token(view, token, &request.name, &request.pool) {
-                Ok(()) => return Ok(Proof::Other),
+                Ok(()) => return Ok(JoinProof::Other),
                 Err(problem) => problem,
             },
             (None, Some(old)) if old.key.is_empty() => CredentialError::EnrolmentBarred,
@@ -86,7 +86,7 @@ impl Control {
 
     async fn issue(&self, request: &NodeRequest) -> Result<Certified, TrustError> {
         let lasts = self.0.settings.trust.ok_or(TrustError::Unused)?.certificate_ttl;
-        let open = self.authorities().await?;
+        let open = self.loaded_cas().await?;
         let authority = to_pem(&open.trust.authorities.last().ok_or(TrustError::NotYet)?.certificate);
         let chain = open.signer.certify_node(&request.id.to_string(), &request.public_key, lasts.to_std())?;
         Ok(Certified { authority, chain: chain.iter().map(|it| to_pem(it)).collect(), lasts })

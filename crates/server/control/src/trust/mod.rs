@@ -13,11 +13,11 @@ pub(crate) use peers::{NodeCertificate, check_plain};
 use tarpan_model::{
     cluster::{
         Format,
-        trust::{Authority, Trust},
+        trust::{ClusterCa, Trust},
     },
     time::Nanos,
 };
-use tarpan_state::command::AddAuthority;
+use tarpan_state::command::AddCa;
 use tarpan_store::SubmitError;
 use tarpan_tls::{
     IssueError,
@@ -51,14 +51,14 @@ pub enum TrustError {
 }
 
 /// The CAs of one state, with their keys open.
-pub struct Authorities {
+pub struct LoadedCas {
     trust: Arc<Trust>,
     pub signer: Signer,
     pub link: ServerCredentials,
 }
 
 #[derive(Default)]
-pub(crate) struct OpenAuthorities(Mutex<Option<Arc<Authorities>>>);
+pub(crate) struct OpenAuthorities(Mutex<Option<Arc<LoadedCas>>>);
 
 /// No variable has this context, which has no namespace.
 fn context(fingerprint: &str) -> String {
@@ -72,27 +72,27 @@ impl Control {
     }
 
     /// The CA that signs. The leader makes the first one here.
-    pub async fn authority(&self) -> Result<Authority, TrustError> {
+    pub async fn current_ca(&self) -> Result<ClusterCa, TrustError> {
         self.0.trust().await?.authorities.last().cloned().ok_or(TrustError::NotYet)
     }
 
     /// The same value until the CAs change.
-    pub async fn authorities(&self) -> Result<Arc<Authorities>, TrustError> {
+    pub async fn loaded_cas(&self) -> Result<Arc<LoadedCas>, TrustError> {
         let trust = self.0.trust().await?;
         let (view, mut open) = (self.0.store.snapshot(), self.0.authorities.0.lock());
         if let Some(open) = open.as_ref().filter(|open| Arc::ptr_eq(&open.trust, &trust)) {
             return Ok(open.clone());
         }
-        let with_key = |it: &Authority| {
+        let with_key = |it: &ClusterCa| {
             Ok((it.certificate.to_vec(), self.0.keyring.open_bytes(&view, &context(&it.fingerprint), &it.key)?))
         };
         let pairs = trust.authorities.iter().map(with_key).collect::<Result<_, KeyError>>()?;
         let signer = Signer::open(pairs, &self.0.settings.region)?;
-        Ok(open.insert(Arc::new(Authorities { link: signer.for_link()?, signer, trust })).clone())
+        Ok(open.insert(Arc::new(LoadedCas { link: signer.for_link()?, signer, trust })).clone())
     }
 
     /// Makes a new CA. Earlier ones are trusted until they are retired.
-    pub async fn rotate_authority(&self) -> Result<(), TrustError> {
+    pub async fn rotate_ca(&self) -> Result<(), TrustError> {
         self.0.trust().await?;
         self.0.add_authority(false).await
     }
@@ -111,7 +111,7 @@ impl Inner {
         let view = self.store.snapshot();
         let is_due = self.settings.trust.is_some_and(|it| it.is_expected) && view.format() >= Format::TWO;
         if is_due
-            && view.authority().is_none()
+            && view.current_ca().is_none()
             && let Err(error) = self.add_authority(true).await
         {
             tracing::warn!(error = &error as &dyn std::error::Error, "cannot make the cluster's CA yet");
@@ -131,8 +131,8 @@ impl Inner {
         let NewAuthority { certificate, key, fingerprint } = NewAuthority::generate()?;
         let fingerprint = fingerprint.to_string();
         let key = self.keyring.seal_bytes(&self.store.snapshot(), &context(&fingerprint), key)?;
-        let authority = Authority { fingerprint, certificate: certificate.into(), key, ..Authority::default() };
-        self.store.submit(AddAuthority { authority, only_first }).await?;
+        let authority = ClusterCa { fingerprint, certificate: certificate.into(), key, ..ClusterCa::default() };
+        self.store.submit(AddCa { authority, only_first }).await?;
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use tarpan_model::{
 };
 use tarpan_state::{
     Snapshot,
-    command::{Enrol, NoteAuthority, RegisterNode},
+    command::{Enrol, RecordNodeCa, RegisterNode},
 };
 use tarpan_store::SubmitError;
 use tarpan_tls::{Fingerprint, cluster::Peer};
@@ -104,7 +104,7 @@ impl Inner {
             Origin::Trusted => false,
             Origin::Unproven => self.uses_own_ca() && node.info.format >= Format::TWO,
             Origin::Server { authority } | Origin::Node(NodeCertificate { authority, .. }) => {
-                view.authority().is_none_or(|current| current.fingerprint.parse().ok() != Some(authority))
+                view.current_ca().is_none_or(|current| current.fingerprint.parse().ok() != Some(authority))
             }
         }
     }
@@ -124,7 +124,7 @@ impl Inner {
         let Origin::Node(NodeCertificate { node, authority, .. }) = origin else { return Ok(()) };
         let authority = authority.to_string();
         if self.store.snapshot().enrolment(node).is_some_and(|it| it.authority != authority) {
-            self.store.submit(NoteAuthority { node, authority }).await?;
+            self.store.submit(RecordNodeCa { node, authority }).await?;
         }
         Ok(())
     }

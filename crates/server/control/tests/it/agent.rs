@@ -9,7 +9,7 @@ use std::{
 };
 
 use tarpan_model::{
-    alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, DesiredStatus, Observed, Verdict},
+    alloc::{AllocRecord, AllocReport, Allocation, ClientStatus, DesiredStatus, HealthVerdict, Observed},
     cluster::Membership,
     id::AllocId,
     node::NodeInfo,
@@ -17,7 +17,7 @@ use tarpan_model::{
     time::{Nanos, Timestamp},
 };
 use tarpan_state::{
-    Mismatch, Snapshot,
+    HistoryMismatch, Snapshot,
     command::{AdoptAllocs, FinishAdoption, JoinNode, RegisterNode},
 };
 
@@ -32,14 +32,14 @@ pub struct Agent {
     pub skew: Nanos,
     pub membership: Membership,
     /// Why its last hello was turned away.
-    pub refused: Option<Mismatch>,
+    pub refused: Option<HistoryMismatch>,
     pub accepted: bool,
     /// What it has yet to say of what it runs, and the message that ends that.
     pub inventory: Option<(Vec<AdoptAllocs>, FinishAdoption)>,
     /// What the servers have sent, and when it arrives.
     on_the_way: VecDeque<(Timestamp, Snapshot)>,
     /// On this connection.
-    heard: Option<Snapshot>,
+    report_times: Option<Snapshot>,
     runs: BTreeMap<AllocId, Run>,
 }
 
@@ -66,7 +66,7 @@ impl Agent {
             accepted: false,
             inventory: None,
             on_the_way: VecDeque::new(),
-            heard: None,
+            report_times: None,
             runs: BTreeMap::new(),
         }
     }
@@ -99,7 +99,7 @@ impl Agent {
             AdoptAllocs { node: self.info.id, job: run.alloc.job.clone(), allocs }
         };
         let end = FinishAdoption { node: self.info.id, held: self.runs.keys().copied().collect() };
-        (self.inventory, self.heard) = (Some((self.runs.values().map(message).collect(), end)), None);
+        (self.inventory, self.report_times) = (Some((self.runs.values().map(message).collect(), end)), None);
     }
 
     /// Forgets the allocations whose end the servers have stored.
@@ -108,7 +108,7 @@ impl Agent {
             |run: &Run| view.alloc(run.alloc.id).is_some_and(|it| it.observed == run.report(now, self.skew).observed);
         self.runs.retain(|_, run| run.ended(now).is_none() || !is_stored(run));
         // A real node does not start what the same connection has brought before.
-        (self.heard, self.has_news) = (None, true);
+        (self.report_times, self.has_news) = (None, true);
         self.on_the_way.clear();
     }
 
@@ -139,17 +139,17 @@ impl Agent {
             .on_the_way
             .back()
             .map(|(_, sent)| sent)
-            .or(self.heard.as_ref())
+            .or(self.report_times.as_ref())
             .is_none_or(|it| it.index() < view.index())
         {
             self.on_the_way.push_back((now + self.lag, view.clone()));
             self.saw(view);
         }
         while let Some((_, arrived)) = self.on_the_way.pop_front_if(|(time, _)| *time <= now) {
-            self.heard = Some(arrived);
+            self.report_times = Some(arrived);
         }
-        let Some(heard) = self.heard.clone() else { return Vec::new() };
-        self.obey(heard, now);
+        let Some(report_times) = self.report_times.clone() else { return Vec::new() };
+        self.obey(report_times, now);
         let news = |run: &mut Run| {
             let report = Some(run.report(now, self.skew));
             report.filter(|report| run.sent.replace(report.clone()).as_ref() != Some(report))
@@ -207,7 +207,7 @@ impl Run {
     }
 
     /// The verdict that it has had or will get.
-    fn verdict(&self) -> Option<Verdict> {
+    fn verdict(&self) -> Option<HealthVerdict> {
         let group = self.alloc.task_group()?;
         let (wait, deadline) = match self.alloc.deployment_id {
             Some(_) => group.update.as_ref().map(|it| (it.min_healthy_time, it.healthy_deadline))?,
@@ -216,8 +216,8 @@ impl Run {
         let healthy = !self.setting("image").starts_with("sick");
         let time = self.judged_from + if healthy { wait } else { deadline };
         match self.ended(time) {
-            None => Some(Verdict { healthy, time }),
-            Some((time, ClientStatus::Failed)) => Some(Verdict { healthy: false, time }),
+            None => Some(HealthVerdict { healthy, time }),
+            Some((time, ClientStatus::Failed)) => Some(HealthVerdict { healthy: false, time }),
             Some(_) => None,
         }
     }
@@ -244,7 +244,7 @@ impl Run {
             health: self
                 .verdict()
                 .filter(|verdict| verdict.time <= now)
-                .map(|it| Verdict { time: it.time + skew, ..it }),
+                .map(|it| HealthVerdict { time: it.time + skew, ..it }),
             deployment_id: self.alloc.deployment_id,
         }
     }

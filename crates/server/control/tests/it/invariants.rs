@@ -8,7 +8,7 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
-    cluster::Standing,
+    cluster::SyncStatus,
     cron,
     eval::EvalStatus,
     id::{JobKey, Namespace, NodeId},
@@ -59,7 +59,7 @@ fn check_weights(view: &Snapshot) {
             *totals.entry(name.clone()).or_default() += row.weight() * (1 + u64::from(counts_twice));
         }
     }
-    totals.into_iter().for_each(|(name, bytes)| assert_eq!(view.stored(&name).bytes, bytes, "the state of {name}"));
+    totals.into_iter().for_each(|(name, bytes)| assert_eq!(view.state_size(&name).bytes, bytes, "the state of {name}"));
 }
 
 /// It was adopted from a node in a recovery.
@@ -70,7 +70,7 @@ fn is_adopted(alloc: &Allocation) -> bool {
 /// It is beside the job's own allocations, or is only what an older state remembers.
 fn is_apart(view: &Snapshot, alloc: &Allocation) -> bool {
     view.job_entry(&alloc.job_key).and_then(|entry| entry.record()).is_some_and(|record| record.is_surplus(alloc.id))
-        || view.node(alloc.node_id).is_some_and(|node| node.standing != Standing::Member)
+        || view.node(alloc.node_id).is_some_and(|node| node.sync_status != SyncStatus::Synced)
 }
 
 /// A surplus allocation that has a place in its job is stopped as such only when another has been running there.
@@ -87,7 +87,9 @@ fn check_surplus(before: &Snapshot, after: &Snapshot, job: &JobKey) {
 
 fn check_node(view: &Snapshot, id: NodeId) {
     // Until a node has said all that it runs, the state has both that and what it remembers.
-    let Some(node) = view.node(id).filter(|node| node.standing != Standing::Awaited).map(|node| &node.info) else {
+    let Some(node) =
+        view.node(id).filter(|node| node.sync_status != SyncStatus::AwaitingInventory).map(|node| &node.info)
+    else {
         return;
     };
     let (mut used, mut ports, mut cores) = (Amount::default(), BTreeSet::new(), BTreeSet::new());
@@ -165,7 +167,7 @@ fn check_placements(before: &Snapshot, after: &Snapshot, job: &JobKey) {
     let mut updates = BTreeMap::new();
     for alloc in after.allocs_of(job).filter(|alloc| before.alloc(alloc.id).is_none()) {
         let (name, group, node) = (alloc_name(alloc), alloc.task_group().unwrap(), after.node(alloc.node_id).unwrap());
-        assert!(node.takes_work(), "{name} is placed on a node that takes no work");
+        assert!(node.is_schedulable(), "{name} is placed on a node that takes no work");
         for constraint in &group.constraints {
             let value = |alloc: &Allocation| {
                 let name = constraint.left.trim_start_matches("${").trim_end_matches('}');

@@ -391,7 +391,7 @@ impl Story {
             let nodes: Vec<_> =
                 wanted.filter(|it| it.job_revision == job.job_modify_index).map(|it| it.node_id).collect();
             if job.kind.is_per_node() {
-                let mut open = view.nodes().filter(|node| node.takes_work());
+                let mut open = view.nodes().filter(|node| node.is_schedulable());
                 assert!(open.all(|node| nodes.contains(&node.id())), "{name} misses a node");
             } else {
                 assert_eq!(nodes.len(), job.task_groups[0].count as usize, "{name} has the wrong count");

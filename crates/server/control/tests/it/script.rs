@@ -35,7 +35,7 @@ use tarpan_model::{
     time::Nanos,
 };
 use tarpan_scheduler::Scheduler;
-use tarpan_state::{Refusal, Sandbox, command::*};
+use tarpan_state::{Refusal, ScratchState, command::*};
 
 use crate::{
     sketch,
@@ -276,7 +276,7 @@ impl Stage {
 
     fn show_plan(&mut self, name: &str, more: &str) -> Result<(), Refusal> {
         let key = sketch::key(name);
-        let mut scratch = Sandbox::over(self.world.view.clone(), self.world.leaders_time(), 0);
+        let mut scratch = ScratchState::over(self.world.view.clone(), self.world.leaders_time(), 0);
         let words = format!("{} {more}", self.jobs.get(&key).map_or("", |words| words));
         scratch.run(RegisterJob::new(sketch::job(name, &words)))?;
         let run = Scheduler::default().dry_run(&scratch.view, &key, scratch.now, &mut scratch.rng, &|| false).unwrap();

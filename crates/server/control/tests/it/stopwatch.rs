@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use tarpan_model::{
     alloc::ClientStatus,
-    deployment::Ending,
+    deployment::DeploymentOutcome,
     id::{AllocId, DeploymentId, EvalId, GroupName, Namespace, NodeId},
     node::NodeStatus,
     time::{Nanos, Timestamp},
@@ -118,14 +118,14 @@ impl Stopwatch {
                 // A decision may be carried out after the node is back, even after a pause.
                 let is_to_blame = |(since, back): &(Timestamp, Option<Timestamp>)| {
                     let until = back.unwrap_or(now);
-                    let attended = |from| now - from - self.paused_since(from);
-                    attended(*since) - attended(until) >= GRACE && attended(until) <= GRACE + GRACE
+                    let active_time = |from| now - from - self.paused_since(from);
+                    active_time(*since) - active_time(until) >= GRACE && active_time(until) <= GRACE + GRACE
                 };
                 let mut cuts = self.cuts.get(&new.id()).into_iter().flatten();
                 assert!(cuts.any(is_to_blame), "{} is blamed for the leader's absence", new.info.name);
             }
             Change::PutDeployment(new)
-                if new.ending == Some(Ending::ProgressDeadline)
+                if new.ending == Some(DeploymentOutcome::ProgressDeadline)
                     && before.deployment(new.id).is_some_and(|old| old.is_active()) =>
             {
                 let had = now - in_true_time(new.create_time);
@@ -134,7 +134,7 @@ impl Stopwatch {
             }
             Change::PutAlloc(new) if new.status() == ClientStatus::Failed => {
                 let failed = *self.failures.entry(new.id).or_insert(now);
-                if new.holds_its_place() {
+                if new.holds_slot() {
                     assert_eq!(in_true_time(new.ended_at()), failed, "{} is not replaced on time", alloc_name(new));
                 }
             }

@@ -75,12 +75,12 @@ impl Transcript {
 }
 
 fn tell_node(old: &Node, new: &Node, lines: &mut Lines) {
-    if (old.status, old.reprieve) != (new.status, new.reprieve) {
-        let reprieve = new.reprieve.map(|reprieve| format!(", {reprieve}")).unwrap_or_default();
-        lines.add(0, "node", new.info.name.clone(), format!("{}{reprieve}", new.status));
+    if (old.status, old.loss_deferral) != (new.status, new.loss_deferral) {
+        let loss_deferral = new.loss_deferral.map(|loss_deferral| format!(", {loss_deferral}")).unwrap_or_default();
+        lines.add(0, "node", new.info.name.clone(), format!("{}{loss_deferral}", new.status));
     }
-    if old.standing != new.standing {
-        lines.add(0, "node", new.info.name.clone(), new.standing);
+    if old.sync_status != new.sync_status {
+        lines.add(0, "node", new.info.name.clone(), new.sync_status);
     }
     if old.drain.is_some() && new.drain.is_none() && new.status == NodeStatus::Ready {
         lines.add(0, "node", new.info.name.clone(), format!("drain {}", new.last_drain.as_ref().unwrap().status));

@@ -102,7 +102,7 @@ impl Directory {
     /// `named` and `service` are in lower case. `client` is the environment of the querying task, if it is a task.
     pub(super) fn find(&mut self, client: Option<&Namespace>, named: Option<&str>, service: &str) -> Lookup {
         // A server catches up only when it is asked, so an idle one does nothing.
-        if let Some(update) = self.own.as_mut().and_then(|(store, feed)| feed.news(&store.snapshot())) {
+        if let Some(update) = self.own.as_mut().and_then(|(store, feed)| feed.next_update(&store.snapshot())) {
             self.apply_update(update);
         }
         if !self.loaded {

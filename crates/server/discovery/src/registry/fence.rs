@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use tarpan_control::Scope;
+use tarpan_control::ScopedStore;
 
 use super::backend::SyncError;
 
 #[derive(Clone)]
 pub enum Fence {
-    WhileLeading(Arc<Scope>),
+    WhileLeading(Arc<ScopedStore>),
     /// For a cluster that has ended, so that there can be no other leader.
     None,
 }

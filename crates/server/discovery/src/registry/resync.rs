@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use tarpan_control::{EnvironmentWorker, Scope};
+use tarpan_control::{EnvironmentWorker, ScopedStore};
 use tarpan_kit::{CancellationToken, Exit, Outcome, WorkerResult};
 use tarpan_model::environment::Life;
 use tarpan_model::id::Namespace;
@@ -41,7 +41,7 @@ impl EnvironmentWorker for ResyncWorker {
         *environment == Namespace::DEFAULT
     }
 
-    fn run(&self, scope: Arc<Scope>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
+    fn run(&self, scope: Arc<ScopedStore>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
         let registry = self.0.clone();
         Box::pin(async move {
             let cluster = scope.snapshot().cluster_id().ok_or("the cluster's state is not loaded")?.to_string();
@@ -57,7 +57,7 @@ impl EnvironmentWorker for ResyncWorker {
     }
 }
 
-async fn repeat(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Infallible {
+async fn repeat(registry: &Registry, cluster: &str, scope: &Arc<ScopedStore>) -> Infallible {
     let (interval, mut backoff) = (registry.settings.resync, RETRY);
     loop {
         // This resync satisfies every request for one so far.
@@ -80,7 +80,7 @@ async fn repeat(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Infal
     }
 }
 
-async fn resync(registry: &Registry, cluster: &str, scope: &Arc<Scope>) -> Result<(), SyncError> {
+async fn resync(registry: &Registry, cluster: &str, scope: &Arc<ScopedStore>) -> Result<(), SyncError> {
     let began = Instant::now();
     let RegistryScan { found, error } = registry.backend.scan(cluster).await;
     scope.until_current().await;

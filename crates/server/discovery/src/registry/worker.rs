@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tarpan_control::{EnvironmentWorker, Scope};
+use tarpan_control::{EnvironmentWorker, ScopedStore};
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
 use tarpan_model::environment::{Hold, Life};
 use tarpan_model::id::Namespace;
@@ -70,7 +70,7 @@ impl EnvironmentWorker for SyncWorker {
     }
 
     // Every environment gets one, since one that is no longer served may still be held.
-    fn run(&self, scope: Arc<Scope>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
+    fn run(&self, scope: Arc<ScopedStore>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
         let (registry, name) = (self.0.clone(), self.name());
         Box::pin(async move {
             let view = scope.snapshot();
@@ -88,7 +88,12 @@ impl EnvironmentWorker for SyncWorker {
     }
 }
 
-async fn follow(registry: &Registry, worker: &str, scope: &Arc<Scope>, was_held: bool) -> Result<Infallible, BoxError> {
+async fn follow(
+    registry: &Registry,
+    worker: &str,
+    scope: &Arc<ScopedStore>,
+    was_held: bool,
+) -> Result<Infallible, BoxError> {
     let (environment, settings) = (scope.environment(), &registry.settings);
     let watch = scope.watch([Table::Services, Table::Environments].map(|it| Topic::Within(it, environment.clone())));
     // An empty catalogue would remove everything, so a state that has not been loaded must not pass for one.

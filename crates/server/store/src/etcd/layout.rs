@@ -5,7 +5,7 @@
 //! | `chunk/KIND/INDEX/TERM/N` | A piece of a large batch or state |
 //! | `format` | As in the embedded log's `FORMAT` file |
 //! | `head` | The index of the last entry |
-//! | `leader`, `server/ID` | A [`crate::Server`], for as long as its lease lasts |
+//! | `leader`, `server/ID` | A [`crate::ServerInfo`], for as long as its lease lasts |
 //! | `log/INDEX` | A [`Blob`] with the batch that begins at that index |
 //! | `state/INDEX` | A [`Blob`] with every row at that index |
 

@@ -22,19 +22,24 @@ use super::{
     lead::Reign,
     messages::{Compare, KeyValue, Lease, Op, Range, Txn},
 };
-use crate::{Cluster, Leader, Server, Store, StoreError, disk::format_line};
+use crate::{ClusterStatus, Leader, ServerInfo, Store, StoreError, disk::format_line};
 
 /// Its owner runs it for as long as the store is used.
-pub struct Membership {
+pub struct EtcdMembership {
     etcd: Arc<Etcd>,
     store: Store,
-    server: Server,
+    server: ServerInfo,
     /// Shared with the log.
     reign: Arc<Mutex<Option<Arc<Reign>>>>,
 }
 
-impl Membership {
-    pub(super) fn new(etcd: Arc<Etcd>, store: Store, server: Server, reign: Arc<Mutex<Option<Arc<Reign>>>>) -> Self {
+impl EtcdMembership {
+    pub(super) fn new(
+        etcd: Arc<Etcd>,
+        store: Store,
+        server: ServerInfo,
+        reign: Arc<Mutex<Option<Arc<Reign>>>>,
+    ) -> Self {
         Self { etcd, store, server, reign }
     }
 
@@ -53,8 +58,8 @@ impl Membership {
             let mut lease = None;
             let ended = cancel.run_until_cancelled(self.take_part(&mut follower, &mut lease)).await;
             match &ended {
-                Some(Err(StoreError::Etcd(error))) => self.note_trouble(error.to_string()),
-                Some(Err(error @ StoreError::LeaseNotRenewed)) => self.note_trouble(error.to_string()),
+                Some(Err(StoreError::Etcd(error))) => self.note_etcd_error(error.to_string()),
+                Some(Err(error @ StoreError::LeaseNotRenewed)) => self.note_etcd_error(error.to_string()),
                 _ => {}
             }
             self.step_down().await;
@@ -123,7 +128,7 @@ impl Membership {
             match sight.leader {
                 // The same read has shown that this server has the whole log, and now nobody else can add to it.
                 Some(leader) if leader.lease == lease.id => break leader.create_revision,
-                Some(leader) if self.store.shared.succession.lock().contests(leader.create_revision) => {
+                Some(leader) if self.store.shared.succession.lock().takes_over_from(leader.create_revision) => {
                     let key = Op::delete(Range { key: keys.leader(), ..Range::default() });
                     self.write(vec![Compare::created_at(keys.leader(), leader.create_revision)], vec![key]).await?;
                     let claim = Op::put_leased(keys.leader(), own.clone(), lease.id);
@@ -173,44 +178,47 @@ impl Membership {
         self.store.close_head().await;
     }
 
-    fn update(&self, change: impl FnOnce(&mut Cluster)) {
+    fn update(&self, change: impl FnOnce(&mut ClusterStatus)) {
         if let Some(cluster) = &self.store.shared.cluster {
             cluster.send_modify(|cluster| change(Arc::make_mut(cluster)));
         }
     }
 
     fn note(&self, leader: Option<&KeyValue>, servers: &[KeyValue]) {
-        let server = |row: &KeyValue| rmp_serde::from_slice::<Server>(&row.value).unwrap_or_default();
+        let server = |row: &KeyValue| rmp_serde::from_slice::<ServerInfo>(&row.value).unwrap_or_default();
         self.update(|cluster| {
-            if cluster.trouble.take().is_some() {
+            if cluster.etcd_error.take().is_some() {
                 info!("etcd answers again");
             }
             (cluster.servers, cluster.current_at) = (servers.iter().map(server).collect(), Some(Instant::now()));
-            cluster.roll = servers.iter().fold(0, |roll, row| roll.wrapping_mul(31).wrapping_add(row.lease));
+            cluster.members_digest =
+                servers.iter().fold(0, |members_digest, row| members_digest.wrapping_mul(31).wrapping_add(row.lease));
             if cluster.leader.as_ref().map(|it| it.term) != leader.map(|row| row.create_revision) {
-                let new = |row| Leader { server: server(row), term: row.create_revision, reign: Default::default() };
+                let new = |row| Leader { server: server(row), term: row.create_revision, deposed: Default::default() };
                 replace_leader(cluster, leader.map(new));
             }
         });
     }
 
-    fn note_trouble(&self, trouble: String) {
+    fn note_etcd_error(&self, etcd_error: String) {
         self.update(|cluster| {
-            if cluster.trouble.is_none() {
-                warn!("{trouble}; until that is mended this server answers only stale reads, and tasks keep running");
+            if cluster.etcd_error.is_none() {
+                warn!(
+                    "{etcd_error}; until that is mended this server answers only stale reads, and tasks keep running"
+                );
             }
-            cluster.trouble = Some(trouble);
+            cluster.etcd_error = Some(etcd_error);
             replace_leader(cluster, None);
         });
     }
 }
 
-fn replace_leader(cluster: &mut Cluster, new: Option<Leader>) {
+fn replace_leader(cluster: &mut ClusterStatus, new: Option<Leader>) {
     if let Some(Leader { server, term, .. }) = &new {
         let is_this_server = server.id == cluster.own_id;
         info!(name = server.name, address = server.link_address, term, is_this_server, "the cluster has a new leader");
     }
     if let Some(old) = std::mem::replace(&mut cluster.leader, new) {
-        old.reign.cancel();
+        old.deposed.cancel();
     }
 }

@@ -18,12 +18,12 @@ use std::{
 };
 
 pub use client::EtcdError;
-pub use membership::Membership;
+pub use membership::EtcdMembership;
 use parking_lot::Mutex;
 use tarpan_state::Snapshot;
 
 use self::{client::Client, layout::Keys, lead::EtcdLog};
-use crate::{Cluster, Server, Store, Writer};
+use crate::{ClusterStatus, ServerInfo, Store, Writer};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct EtcdSettings {
@@ -80,13 +80,13 @@ impl Etcd {
 
 impl Store {
     /// A store over the log in etcd. It is empty and takes no command until its writer and its membership run.
-    pub fn on_etcd(settings: EtcdSettings, server: Server) -> Result<(Self, Writer, Membership), EtcdError> {
+    pub fn on_etcd(settings: EtcdSettings, server: ServerInfo) -> Result<(Self, Writer, EtcdMembership), EtcdError> {
         let (client, keys) = (Client::new(&settings)?, Keys::new(&settings.prefix));
         let etcd = Arc::new(Etcd { client, keys, settings, unsaved_bytes: AtomicU64::new(0) });
         let reign = Arc::new(Mutex::new(None));
         let log = EtcdLog { reign: reign.clone(), runtime: tokio::runtime::Handle::current() };
-        let cluster = Cluster { own_id: server.id.clone(), ..Cluster::default() };
+        let cluster = ClusterStatus { own_id: server.id.clone(), ..ClusterStatus::default() };
         let (store, writer) = Self::new(Box::new(log), Snapshot::default(), Some(cluster));
-        Ok((store.clone(), writer, Membership::new(etcd, store, server, reign)))
+        Ok((store.clone(), writer, EtcdMembership::new(etcd, store, server, reign)))
     }
 }

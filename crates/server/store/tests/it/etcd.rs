@@ -5,7 +5,7 @@ use std::time::Duration;
 use tarpan_kit::CancellationToken;
 use tarpan_model::cluster::Format;
 use tarpan_state::command::Bootstrap;
-use tarpan_store::{EtcdSettings, Server, Store, StoreError, SubmitError};
+use tarpan_store::{EtcdSettings, ServerInfo, Store, StoreError, SubmitError};
 use tarpan_testkit::{Etcd, Signal, WAIT_TIMEOUT, free_port, needs, wait_for_async, wait_until_async};
 use tokio::{task::JoinHandle, time::timeout};
 
@@ -24,11 +24,11 @@ pub struct Member {
 
 impl Member {
     fn start(settings: EtcdSettings) -> Self {
-        let server = Server {
+        let server = ServerInfo {
             id: fastrand::u64(..).to_string(),
             name: "same".into(),
             format: Format::CURRENT,
-            ..Server::default()
+            ..ServerInfo::default()
         };
         let (store, writer, membership) = Store::on_etcd(settings, server).unwrap();
         let cancel = CancellationToken::new();
@@ -51,8 +51,8 @@ impl Member {
         wait_until_async(&format!("it has {expected:?}"), async || paths(&self.store.snapshot()) == expected).await;
     }
 
-    async fn trouble(&self) -> String {
-        wait_for_async("trouble", async || self.store.cluster().unwrap().borrow().trouble.clone()).await
+    async fn etcd_error(&self) -> String {
+        wait_for_async("trouble", async || self.store.cluster().unwrap().borrow().etcd_error.clone()).await
     }
 
     async fn failure(self) -> String {
@@ -139,7 +139,7 @@ async fn a_write_whose_answer_is_lost_is_told_as_such_and_the_log_decides() {
     etcd.signal(Signal::STOP);
     let error = member.store.submit(put("unclear", 1)).await.unwrap_err();
     assert!(matches!(error, SubmitError::Unconfirmed(_)), "{error}");
-    assert!(member.trouble().await.contains("etcd cannot be used"));
+    assert!(member.etcd_error().await.contains("etcd cannot be used"));
     assert!(matches!(member.store.submit(put("refused", 1)).await, Err(SubmitError::NotLeader)));
     assert_eq!(paths(&member.store.snapshot()), ["a"]);
 
@@ -287,7 +287,7 @@ async fn tls_and_a_user_are_used_and_a_wrong_one_is_named() {
     leader.store.submit(put("a", 1)).await.unwrap();
     Member::start(right).has(&["a"]).await;
     for (member, cause) in wrong {
-        wait_until_async(cause, async || member.trouble().await.contains(cause)).await;
+        wait_until_async(cause, async || member.etcd_error().await.contains(cause)).await;
         assert_eq!(member.store.snapshot().index(), 0);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use serde_json::json;
 use tarpan_api::{Context, Role, Settings};
-use tarpan_control::{AccessMode, Control, ControlSettings, EnvironmentWorker, ExtraWorkers, Scope};
+use tarpan_control::{AccessMode, Control, ControlSettings, EnvironmentWorker, ExtraWorkers, ScopedStore};
 use tarpan_kit::{CancellationToken, Exit, WorkerResult};
 use tarpan_link::Transport;
 use tarpan_model::environment::Hold;
@@ -25,7 +25,7 @@ use crate::harness::{Agent, Cli};
 struct Probe(Arc<Mutex<BTreeMap<String, Vec<Run>>>>);
 
 struct Run {
-    scope: Arc<Scope>,
+    scope: Arc<ScopedStore>,
     has_ended: bool,
     /// An earlier run for the same name had not ended when this one began.
     overlapped: bool,
@@ -38,7 +38,7 @@ impl Probe {
     }
 
     /// Waits until it runs.
-    fn scope(&self, name: &str) -> Arc<Scope> {
+    fn scope(&self, name: &str) -> Arc<ScopedStore> {
         wait_until("the worker runs", || self.runs(name).last() == Some(&false));
         self.0.lock().unwrap()[name].last().unwrap().scope.clone()
     }
@@ -49,7 +49,7 @@ impl EnvironmentWorker for Probe {
         "probe".into()
     }
 
-    fn run(&self, scope: Arc<Scope>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
+    fn run(&self, scope: Arc<ScopedStore>, cancel: CancellationToken) -> BoxFuture<'static, WorkerResult> {
         let (Self(all), name) = (self.clone(), scope.environment().to_string());
         Box::pin(async move {
             assert_ne!(name, "broken", "on purpose");

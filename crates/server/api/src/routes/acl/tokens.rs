@@ -56,7 +56,7 @@ fn stub(state: &Snapshot, token: &AclToken) -> wire::Token {
 }
 
 pub(super) fn show(request: &Request, state: &Snapshot, token: &AclToken) -> Result<wire::Token> {
-    let secret_id = enabled(request)?.reveal(token).map_err(|error| Error::internal(&error))?;
+    let secret_id = enabled(request)?.reveal_secret(token).map_err(|error| Error::internal(&error))?;
     Ok(wire::Token { secret_id, ..stub(state, token) })
 }
 
@@ -131,7 +131,7 @@ fn refuse_fixed_parts(control: &Control, old: &AclToken, asked: &wire::Token) ->
     let is_changed = asked.expiration_time.is_some_and(|time| Some(time.0) != old.expires_at)
         || asked.expiration_ttl.is_some_and(|ttl| !ttl.0.is_zero() && Some(ttl.0) != old.ttl())
         || (asked.global && !old.global)
-        || (!asked.secret_id.is_empty() && control.reveal(old).is_ok_and(|secret| secret != asked.secret_id));
+        || (!asked.secret_id.is_empty() && control.reveal_secret(old).is_ok_and(|secret| secret != asked.secret_id));
     if is_changed {
         return Err(Error::invalid("a token's secret, expiry and Global cannot be changed; create another token"));
     }

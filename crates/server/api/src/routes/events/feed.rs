@@ -14,7 +14,7 @@ use tarpan_model::{
     weight,
 };
 use tarpan_state::{Change, Entry, RowEvent, Snapshot};
-use tarpan_store::Recent;
+use tarpan_store::RecentEntries;
 use tarpan_wire::{
     self as wire,
     event::{Event, Events},
@@ -59,7 +59,7 @@ impl Feed {
     }
 
     /// The lines for as many of the changes as fill one write. The cursor moves past those.
-    pub fn lines(&mut self, recent: &Recent, state: &Snapshot, cursor: &mut Cursor) -> Result<Vec<u8>> {
+    pub fn lines(&mut self, recent: &RecentEntries, state: &Snapshot, cursor: &mut Cursor) -> Result<Vec<u8>> {
         let (mut lines, mut entries) = (Vec::new(), recent.entries.iter().peekable());
         while let Some(&entry) = entries.peek() {
             if lines.len() >= WRITE_BYTES {

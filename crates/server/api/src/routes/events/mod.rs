@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tarpan_model::Index;
 use tarpan_state::Topic;
-use tarpan_store::{Store, Watch};
+use tarpan_store::{Store, TopicWatch};
 use tokio::time::{Instant, timeout_at};
 
 use self::{
@@ -37,7 +37,7 @@ const MAX_ENTRIES: usize = 256;
 
 struct Subscription {
     store: Store,
-    watch: Watch,
+    watch: TopicWatch,
     feed: Feed,
     cursor: Cursor,
     account: TenantAccount,

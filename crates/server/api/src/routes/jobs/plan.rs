@@ -3,7 +3,7 @@
 use tarpan_admission::{Admitted, Problem, ProblemKind, diff};
 use tarpan_model::{cron, job::Job, placement::GroupChanges, time::Timestamp};
 use tarpan_scheduler::Scheduler;
-use tarpan_state::{Sandbox, Snapshot, command::RegisterJob};
+use tarpan_state::{ScratchState, Snapshot, command::RegisterJob};
 use tarpan_wire::{
     Time,
     alloc::AllocStub,
@@ -37,7 +37,7 @@ fn plan_on_copy(request: &Request, state: &Snapshot) -> Result<Reply> {
     request.require_volumes(&job)?;
     let scope = NamespaceScope::all(request).with_capability(Capability::ReadJob);
     let (key, now) = (job.key(), Timestamp::now());
-    let mut sandbox = Sandbox::over(state.clone(), now, fastrand::u64(..));
+    let mut sandbox = ScratchState::over(state.clone(), now, fastrand::u64(..));
     let new = sandbox.run(RegisterJob::new(job))?.job;
     let run = Scheduler::default().dry_run(&sandbox.view, &key, now, &mut sandbox.rng, &|| !request.is_wanted());
     let run = run.map_err(|halt| Error::invalid(halt.to_string()))?;

@@ -10,7 +10,7 @@ use tarpan_model::{
     job_record::{JobStatus, JobVersion},
     time::Timestamp,
 };
-use tarpan_state::{JobEntry, Snapshot, Tally};
+use tarpan_state::{JobEntry, Snapshot, StatusCounts};
 use tarpan_wire::job::{
     AllocOverview, ChildrenSummary, DeploymentOverview, GroupSummary, JobAction, JobOverview, JobStub, JobSummary,
 };
@@ -91,9 +91,9 @@ pub fn summary(request: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 fn summarize(state: &Snapshot, entry: &JobEntry, job: &Job) -> JobSummary {
-    let groups = job.task_groups.iter().map(|group| &group.name).chain(entry.tallies().map(|(name, _)| name));
+    let groups = job.task_groups.iter().map(|group| &group.name).chain(entry.status_counts().map(|(name, _)| name));
     let summary = groups.map(|name| {
-        let Tally { starting, running, complete, failed, lost, unknown } = entry.tally(name);
+        let StatusCounts { starting, running, complete, failed, lost, unknown } = entry.status_counts_of(name);
         let queued = entry.record().and_then(|record| record.queued.get(name)).copied().unwrap_or(0);
         (name.clone(), GroupSummary { queued, starting, running, failed, complete, lost, unknown })
     });
@@ -194,8 +194,8 @@ pub fn explanation(state: &Snapshot, entry: &JobEntry, version: &JobVersion) -> 
         launch_refusal: entry.record().and_then(|record| record.launch_refusal.clone()),
         unsettled: crate::routes::recovery::unsettled(entry),
         quarantine: state.quarantine_of(&suspect.key()).map(|it| (suspect.id.clone(), it.clone())),
-        is_full: state.stored(&job.namespace).is_full(),
-        is_gathering: state.is_gathering(),
+        is_full: state.state_size(&job.namespace).is_full(),
+        awaits_inventories: state.awaits_inventories(),
         scheduler_paused: state.scheduler_config().paused,
         now,
     })

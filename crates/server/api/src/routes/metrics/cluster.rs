@@ -7,13 +7,17 @@ use tarpan_model::{
     alloc::ClientStatus, job_record::JobStatus, node::NodeStatus, resources::Amount, service::CheckStatus,
     task_state::TaskPhase,
 };
-use tarpan_state::{Lane, Snapshot};
+use tarpan_state::{EvalQueue, Snapshot};
 
 use super::series::{Gauges, StatusCounts};
 
 const MIB: u64 = 1 << 20;
-const LANES: [(Lane, &str); 4] =
-    [(Lane::Ready, "ready"), (Lane::Delayed, "delayed"), (Lane::Blocked, "blocked"), (Lane::Dependent, "dependent")];
+const LANES: [(EvalQueue, &str); 4] = [
+    (EvalQueue::Ready, "ready"),
+    (EvalQueue::Delayed, "delayed"),
+    (EvalQueue::Blocked, "blocked"),
+    (EvalQueue::Dependent, "dependent"),
+];
 
 pub(super) fn register(registry: &mut Registry, state: &Snapshot) {
     pools(registry, state);

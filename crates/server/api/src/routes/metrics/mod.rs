@@ -53,7 +53,7 @@ fn gather(request: &Request) -> Registry {
         request.settings().snapshots.iter().for_each(|schedule| schedule.register_metrics(own));
         if leads {
             cluster::register(own, &state);
-            gauge(own, "stranger_nodes", "Nodes that dial and take no orders", control.strangers().len() as u64);
+            gauge(own, "stranger_nodes", "Nodes that dial and take no orders", control.mismatched_nodes().len() as u64);
             let unsettled = state.recovering_jobs().filter_map(super::recovery::unsettled).count();
             gauge(
                 own,

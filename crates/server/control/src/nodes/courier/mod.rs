@@ -14,7 +14,7 @@ use tarpan_model::{
     id::{AllocId, Namespace, NodeId},
     weight,
 };
-use tarpan_state::{Snapshot, Workload};
+use tarpan_state::{NodeAllocs, Snapshot};
 
 use super::{
     held::{Held, is_spare},
@@ -29,7 +29,7 @@ const LARGE_JOB_BYTES: usize = 256 << 10;
 /// What has been sent on one connection.
 #[derive(Default)]
 pub(super) struct Courier {
-    workload: Workload,
+    workload: NodeAllocs,
     /// The changes in `workload` that are still to be sent.
     owed: VecDeque<AllocId>,
     held: Held,
@@ -52,7 +52,7 @@ pub(super) struct Delivery {
 
 impl Courier {
     pub(super) fn look(&mut self, view: &Snapshot, node: NodeId) {
-        let workload = view.node_entry(node).map(|entry| entry.workload().clone()).unwrap_or_default();
+        let workload = view.node_entry(node).map(|entry| entry.node_allocs().clone()).unwrap_or_default();
         let sent = std::mem::replace(&mut self.workload, workload.clone());
         let mut changed: Vec<_> = workload.changed_since(&sent).collect();
         if self.first.is_none() {

@@ -359,7 +359,7 @@ fn system_jobs_leave_last_and_return_with_the_node() {
 fn a_failed_allocation_does_not_wait_for_a_node_that_is_purged() {
     let mut stage = crate::script::Stage::new(0);
     stage.play("nodes a; run patch type=sysbatch image=crash; wait 1m");
-    let waiting = |stage: &crate::script::Stage| stage.world.view.allocs().filter(|it| it.holds_its_place()).count();
+    let waiting = |stage: &crate::script::Stage| stage.world.view.allocs().filter(|it| it.holds_slot()).count();
     assert_eq!(waiting(&stage), 1);
     stage.play("forget a");
     assert_eq!(waiting(&stage), 0);

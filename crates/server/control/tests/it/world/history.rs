@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
-    cluster::{Format, Standing},
+    cluster::{Format, SyncStatus},
     id::{GroupName, JobKey, NodeId},
     job::Job,
     time::Nanos,
 };
 use tarpan_state::{
-    Change, Command, Entry, Mismatch, Plan, Refusal, Sandbox, Snapshot,
+    Change, Command, Entry, HistoryMismatch, Plan, Refusal, ScratchState, Snapshot,
     command::{BeginEpoch, RecoverWith, ReleaseJob, restored},
     execute,
 };
@@ -98,7 +98,7 @@ impl World {
 
     /// For a while the nodes reach the leader of an empty cluster, which writes more than theirs ever has.
     pub fn swap_cluster(&mut self, length: Nanos) {
-        let mut other = Sandbox::new(self.now, 1).view;
+        let mut other = ScratchState::new(self.now, 1).view;
         while other.index() <= self.view.index() {
             let begun = execute(&other, BeginEpoch { format: Format::CURRENT }, self.now, &mut self.epochs);
             other = begun.unwrap().change.unwrap().0;
@@ -121,7 +121,7 @@ impl World {
         let mut ahead = Vec::new();
         for agent in strangers {
             agent.accepted = true;
-            ahead.extend(matches!(agent.refused, Some(Mismatch::OtherHistory { .. })).then_some(agent.info.id));
+            ahead.extend(matches!(agent.refused, Some(HistoryMismatch::OtherHistory { .. })).then_some(agent.info.id));
         }
         if ahead.is_empty() { Ok(()) } else { self.submit(RecoverWith(ahead)) }
     }
@@ -134,6 +134,7 @@ impl World {
 
     /// The node may be told what to run.
     pub fn is_member(&self, node: NodeId) -> bool {
-        !self.view.is_gathering() && self.view.node(node).is_none_or(|node| node.standing == Standing::Member)
+        !self.view.awaits_inventories()
+            && self.view.node(node).is_none_or(|node| node.sync_status == SyncStatus::Synced)
     }
 }

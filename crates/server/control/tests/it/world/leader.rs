@@ -28,7 +28,7 @@ impl World {
             self.stopwatch.note_cut(node.id(), self.now - Nanos::hours(1));
         }
         self.unjudged = self.agents.keys().copied().collect();
-        let back_by = self.attended() + GRACE;
+        let back_by = self.active_time() + GRACE;
         self.roster.lock().liveness.absent = self.view.nodes().map(|node| (node.id(), back_by)).collect();
         for (number, agent) in (0..).zip(self.agents.values().filter(|agent| agent.connected)) {
             self.redials.insert(agent.info.id, self.now + Nanos::seconds(number % 3));
@@ -52,9 +52,9 @@ impl World {
 
     /// The leader does not run for a while. If that is long, the nodes hang up, and are back a little after it.
     pub fn pause_leader(&mut self, length: Nanos) {
-        let last_heard = self.attended();
+        let last_heard = self.active_time();
         self.move_time(self.now + length);
-        self.attended();
+        self.active_time();
         self.stopwatch.note_pause(self.now, length);
         if length >= GRACE {
             self.in_transit.clear();
@@ -66,19 +66,20 @@ impl World {
         }
     }
 
-    pub(super) fn attended(&mut self) -> Nanos {
-        self.attendance.attend(self.reading().uptime)
+    pub(super) fn active_time(&mut self) -> Nanos {
+        self.pause_detector.observe(self.reading().uptime)
     }
 
     pub(super) fn is_clock_recorded(&self) -> bool {
-        self.view.clock().anchor.step_to(&self.reading()) == Some(Nanos::ZERO) && self.attendance.unrecorded.is_zero()
+        self.view.clock().anchor.step_to(&self.reading()) == Some(Nanos::ZERO)
+            && self.pause_detector.unrecorded.is_zero()
     }
 
     /// What the leader does at each tick, and each worker before it reads the time.
     pub(super) fn check_clock(&mut self) {
-        self.attended();
+        self.active_time();
         if !self.is_clock_recorded() {
-            let occasion = Occasion::Check { away: std::mem::take(&mut self.attendance.unrecorded) };
+            let occasion = Occasion::Check { away: std::mem::take(&mut self.pause_detector.unrecorded) };
             self.submit(SetClock { reading: self.reading(), occasion }).unwrap();
         }
     }
@@ -92,7 +93,7 @@ impl World {
         (self.view, self.scheduler, self.plan) = (view, Scheduler::default(), None);
         self.in_transit.clear();
         self.redials.retain(|id, _| self.agents[id].refused.is_some() || self.unjudged.contains(id));
-        self.attendance = Attendance::new(PATIENCE, self.reading().uptime);
+        self.pause_detector = PauseDetector::new(TIMEOUTS, self.reading().uptime);
         self.stopwatch.note_takeover();
         self.submit(SetClock {
             reading: self.reading(),
@@ -102,12 +103,12 @@ impl World {
         std::mem::swap(&mut self.ids, &mut self.epochs);
         self.submit(BeginEpoch { format: Format::CURRENT }).unwrap();
         std::mem::swap(&mut self.ids, &mut self.epochs);
-        let (back_by, mut liveness) = (self.attended() + GRACE, Liveness::new(PATIENCE));
+        let (back_by, mut liveness) = (self.active_time() + GRACE, Liveness::new(TIMEOUTS));
         let away = self.agents.values().filter(|agent| !self.is_linked(agent));
         liveness.absent = away.map(|agent| (agent.info.id, back_by)).collect();
         self.roster.lock().liveness = liveness;
         self.agents.values_mut().for_each(Agent::forget_reports);
-        self.workers = vec![Worker::new(None, Box::new(Absences(self.roster.clone())))];
+        self.workers = vec![Worker::new(None, Box::new(LivenessDecider(self.roster.clone())))];
         self.start_workers(None);
         for namespace in self.view.environments().map(|row| row.name.clone()).collect::<Vec<_>>() {
             self.start_workers(Some(&namespace));

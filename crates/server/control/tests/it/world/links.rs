@@ -14,11 +14,11 @@ impl World {
         let (id, hello) = (agent.info.id, agent.hello());
         self.unjudged.remove(&id);
         let joined = self.submit(hello).unwrap();
-        let back_by = self.attended() + GRACE;
+        let back_by = self.active_time() + GRACE;
         let agent = self.agents.get_mut(&id).unwrap();
         (agent.refused, agent.accepted, agent.inventory) = (joined.err(), false, None);
         match joined {
-            Ok(Standing::Awaited) => agent.begin_inventory(self.now),
+            Ok(Standing::AwaitingInventory) => agent.begin_inventory(self.now),
             Ok(_) => {}
             Err(_) => {
                 self.roster.lock().liveness.absent.insert(id, back_by);
@@ -46,7 +46,7 @@ impl World {
 
     pub fn cut_off(&mut self, node: NodeId) {
         if std::mem::take(&mut self.agents.get_mut(&node).unwrap().connected) {
-            let back_by = self.attended() + GRACE;
+            let back_by = self.active_time() + GRACE;
             self.roster.lock().liveness.absent.insert(node, back_by);
             self.redials.remove(&node);
             self.stopwatch.note_cut(node, self.now);

@@ -17,13 +17,14 @@ use std::{
 
 use parking_lot::Mutex;
 use tarpan_control::decide::{
-    Action, Attendance, Decider, DeciderFactory, DeciderSpec, Decision, Hearing, Liveness, Patience, Turn, built_in,
+    Action, Connectivity, Decider, DeciderFactory, DeciderSpec, Decision, HeartbeatTimeouts, Liveness, PauseDetector,
+    QueuedEval, built_in,
 };
 use tarpan_model::{
     Index,
     alloc::AllocReport,
-    clock::{Boot, Reading, Sighting},
-    cluster::{Format, Standing},
+    clock::{Boot, ClockEstimate, Reading},
+    cluster::{Format, SyncStatus},
     environment::Life,
     id::{Namespace, NodeId},
     node::{NodeInfo, NodeStatus},
@@ -31,8 +32,8 @@ use tarpan_model::{
 };
 use tarpan_scheduler::Scheduler;
 use tarpan_state::{
-    Command, Entry, Executed, Plan, Refusal, Sandbox, Snapshot, Topic,
-    command::{BeginEpoch, Occasion, PutEnvironment, RemoveEnvironment, ReportAllocs, SetClock},
+    Command, Entry, Executed, Plan, Refusal, ScratchState, Snapshot, Topic,
+    command::{BeginEpoch, ClockEvent, PutEnvironment, RemoveEnvironment, ReportAllocs, SetClock},
     execute,
 };
 
@@ -41,23 +42,23 @@ use crate::{agent::Agent, invariants, stopwatch::Stopwatch, transcript::Transcri
 
 /// How long a node may be out of touch before it counts as silent.
 pub const GRACE: Nanos = Nanos::seconds(10);
-const PATIENCE: Patience = Patience { heartbeat: Nanos::seconds(2), silence: GRACE, failover: GRACE };
+const TIMEOUTS: HeartbeatTimeouts = HeartbeatTimeouts { heartbeat: Nanos::seconds(2), silence: GRACE, failover: GRACE };
 /// More steps than this at one instant mean that something goes round in circles.
 const MOST_STEPS: usize = 100_000;
 
 /// What the leader knows of the nodes' connections.
 struct Roster {
     liveness: Liveness,
-    attended: Nanos,
-    hearing: Hearing,
+    active_time: Nanos,
+    connectivity: Connectivity,
 }
 
-struct Absences(Arc<Mutex<Roster>>);
+struct LivenessDecider(Arc<Mutex<Roster>>);
 
-impl Decider for Absences {
+impl Decider for LivenessDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
-        let Roster { liveness, attended, hearing } = &mut *self.0.lock();
-        liveness.decide(view, now, *attended, || *hearing)
+        let Roster { liveness, active_time, connectivity } = &mut *self.0.lock();
+        liveness.decide(view, now, *active_time, || *connectivity)
     }
 }
 
@@ -98,7 +99,7 @@ impl Worker {
 /// A plan on its way to the writer.
 struct InFlight {
     worker: usize,
-    eval: Turn,
+    eval: QueuedEval,
     made_at: Index,
     plan: Plan,
 }
@@ -143,7 +144,7 @@ pub struct World {
     workers: Vec<Worker>,
     roster: Arc<Mutex<Roster>>,
     machine: Machine,
-    attendance: Attendance,
+    pause_detector: PauseDetector,
     /// How many servers share the log, or zero for one on its own.
     pub servers: usize,
     /// When each node that has hung up on a paused leader is back.
@@ -157,7 +158,8 @@ pub struct World {
 
 impl World {
     pub fn new(seed: u64) -> Self {
-        let Sandbox { view, now, rng: ids, log } = Sandbox::new(Timestamp::from_unix_seconds(1_767_225_600), seed);
+        let ScratchState { view, now, rng: ids, log } =
+            ScratchState::new(Timestamp::from_unix_seconds(1_767_225_600), seed);
         let mut follower = Snapshot::default();
         log.iter().for_each(|entry| invariants::check_entry(&mut follower, entry, &view));
         let mut world = Self {
@@ -176,12 +178,12 @@ impl World {
             deciders: built_in(),
             workers: Vec::new(),
             roster: Arc::new(Mutex::new(Roster {
-                liveness: Liveness::new(PATIENCE),
-                attended: Nanos::ZERO,
-                hearing: Hearing::default(),
+                liveness: Liveness::new(TIMEOUTS),
+                active_time: Nanos::ZERO,
+                connectivity: Connectivity::default(),
             })),
             machine: Machine { boot: Boot(1), booted_at: now, skew: Nanos::ZERO },
-            attendance: Attendance::new(PATIENCE, Nanos::ZERO),
+            pause_detector: PauseDetector::new(TIMEOUTS, Nanos::ZERO),
             servers: 0,
             redials: BTreeMap::new(),
             unjudged: BTreeSet::new(),
@@ -325,9 +327,10 @@ impl World {
         }
         if at == 0 {
             let nodes = self.agents.values().filter(|agent| self.is_linked(agent)).count();
-            let (attended, hearing) = (self.attended(), Hearing { nodes, own_node: false, servers: self.servers });
+            let (active_time, connectivity) =
+                (self.active_time(), Connectivity { nodes, own_node: false, servers: self.servers });
             let mut roster = self.roster.lock();
-            (roster.attended, roster.hearing) = (attended, hearing);
+            (roster.active_time, roster.connectivity) = (active_time, connectivity);
         }
         let now = self.leaders_time();
         let worker = &mut self.workers[at];
@@ -357,7 +360,7 @@ impl World {
         }
     }
 
-    fn make_plan(&mut self, worker: usize, turn: Turn) {
+    fn make_plan(&mut self, worker: usize, turn: QueuedEval) {
         let Some(eval) = turn.evaluation(&self.view) else { return };
         let (now, mut same_ids) = (self.leaders_time(), self.ids.clone());
         let plan = self.scheduler.plan(&self.view, eval, now, &mut self.ids);
@@ -407,8 +410,8 @@ impl World {
     /// Moves the clock while the leader runs and nothing is decided.
     pub fn jump_to(&mut self, time: Timestamp) {
         self.check_clock();
-        self.attendance.skip(time - self.now);
-        if time - self.now >= PATIENCE.heartbeat {
+        self.pause_detector.skip(time - self.now);
+        if time - self.now >= TIMEOUTS.heartbeat {
             let beating = self.agents.values().filter(|agent| self.is_linked(agent) && self.is_member(agent.info.id));
             for id in beating.map(|agent| agent.info.id).collect::<Vec<_>>() {
                 self.agents.get_mut(&id).unwrap().saw(&self.view);

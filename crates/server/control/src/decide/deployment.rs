@@ -7,8 +7,8 @@ use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 use tarpan_model::{
     Index,
     alloc::{Allocation, ClientStatus, DesiredStatus, Transition},
-    cluster::Standing,
-    deployment::{Deployment, Ending, GroupRollout},
+    cluster::SyncStatus,
+    deployment::{Deployment, DeploymentOutcome, GroupRollout},
     eval::{EvalStatus, Trigger},
     id::{DeploymentId, GroupName, Namespace},
     time::Timestamp,
@@ -22,19 +22,19 @@ use super::{Action, Decider, Decision, MOST_MARKS};
 
 /// Watches the active deployments of one environment.
 #[derive(Debug)]
-pub struct RolloutWatcher {
+pub struct DeploymentDecider {
     namespace: Namespace,
     /// For each deployment that needed nothing: the index of its job then, and its next deadline.
     quiet: BTreeMap<DeploymentId, (Index, Option<Timestamp>)>,
 }
 
-impl RolloutWatcher {
+impl DeploymentDecider {
     pub fn new(namespace: Namespace) -> Self {
         Self { namespace, quiet: BTreeMap::new() }
     }
 }
 
-impl Decider for RolloutWatcher {
+impl Decider for DeploymentDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Within(Table::Deployments, self.namespace.clone()));
         decision.watch.push(Topic::Within(Table::Environments, self.namespace.clone()));
@@ -93,7 +93,9 @@ fn judge(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timest
     let is_spared = |alloc: &Arc<Allocation>| {
         alloc.is_live()
             && alloc.status() != ClientStatus::Unknown
-            && view.node(alloc.node_id).is_some_and(|node| node.reprieve.is_some() || node.standing != Standing::Member)
+            && view
+                .node(alloc.node_id)
+                .is_some_and(|node| node.loss_deferral.is_some() || node.sync_status != SyncStatus::Synced)
     };
     let is_any_spared = LazyCell::new(|| entry.allocs().any(is_spared));
     let deadline = |group: &Group<'_>| group.deadline(deployment).filter(|time| *time > now || !*is_any_spared);
@@ -101,8 +103,8 @@ fn judge(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timest
         let names: Vec<_> = groups.iter().filter(|group| at_fault(group)).map(|group| group.name.clone()).collect();
         (!names.is_empty()).then(|| Action::submit(FailDeployment { id: deployment.id, ending, groups: Some(names) }))
     };
-    let action = fail(Ending::UnhealthyAllocations, &|group| group.is_beyond_repair())
-        .or_else(|| fail(Ending::ProgressDeadline, &|group| deadline(group).is_some_and(|time| time <= now)))
+    let action = fail(DeploymentOutcome::UnhealthyAllocations, &|group| group.is_beyond_repair())
+        .or_else(|| fail(DeploymentOutcome::ProgressDeadline, &|group| deadline(group).is_some_and(|time| time <= now)))
         .or_else(|| promotion(deployment, &groups))
         .or_else(|| transitions(deployment, entry, &groups));
     action.map_or_else(|| Next::Wait(groups.iter().filter_map(deadline).min()), Next::Act)

@@ -11,20 +11,20 @@ use std::sync::{
 use tarpan_kit::{BoxError, Resource};
 use tarpan_model::{Index, id::Namespace};
 use tarpan_state::{Command, Snapshot, Table, Topic, command::Scoped};
-use tarpan_store::{Cluster, Committed, Recent, Store, SubmitError, Watch};
+use tarpan_store::{ClusterStatus, Committed, RecentEntries, Store, SubmitError, TopicWatch};
 use tokio::sync::{Semaphore, watch};
 
 /// So that a worker with many commands at once does not queue them all ahead of other environments'.
 const MOST_COMMANDS: usize = 128;
 
-pub struct Scope {
+pub struct ScopedStore {
     environment: Namespace,
     store: Store,
     closed: AtomicBool,
     commands: Semaphore,
 }
 
-impl Scope {
+impl ScopedStore {
     pub fn open(store: Store, environment: Namespace) -> Self {
         Self { environment, store, closed: AtomicBool::new(false), commands: Semaphore::new(MOST_COMMANDS) }
     }
@@ -37,12 +37,12 @@ impl Scope {
         self.store.snapshot()
     }
 
-    pub fn watch(&self, topics: impl IntoIterator<Item = Topic>) -> Watch {
+    pub fn watch(&self, topics: impl IntoIterator<Item = Topic>) -> TopicWatch {
         self.store.watch(topics)
     }
 
     /// With the changes of this environment's rows or, if `of_cluster`, of the cluster's.
-    pub fn entries_after(&self, index: Index, of_cluster: bool) -> Recent {
+    pub fn entries_after(&self, index: Index, of_cluster: bool) -> RecentEntries {
         let wanted = (!of_cluster).then_some(&self.environment);
         self.store.entries_of(index, usize::MAX, &|owner| owner == wanted)
     }
@@ -65,7 +65,7 @@ impl Scope {
     }
 
     /// `None` for a single server.
-    pub fn cluster(&self) -> Option<watch::Receiver<Arc<Cluster>>> {
+    pub fn cluster(&self) -> Option<watch::Receiver<Arc<ClusterStatus>>> {
         self.store.cluster()
     }
 
@@ -78,7 +78,7 @@ impl Scope {
     }
 }
 
-impl Resource for Scope {
+impl Resource for ScopedStore {
     async fn close(&self) -> Result<(), BoxError> {
         self.closed.store(true, Ordering::Release);
         Ok(())

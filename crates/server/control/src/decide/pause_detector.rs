@@ -1,14 +1,14 @@
 //! Detects when this server did not run: it was stopped, swapped out, or its machine was suspended.
 //!
-//! It must be given the uptime at every [`Attendance::tick`]. Invariant: a pause is detected by the first read of the
+//! It must be given the uptime at every [`PauseDetector::tick`]. Invariant: a pause is detected by the first read of the
 //! time after it, so no decision uses a time that has not been accounted for.
 
 use tarpan_model::time::Nanos;
 
-use super::Patience;
+use super::HeartbeatTimeouts;
 
 #[derive(Debug)]
-pub struct Attendance {
+pub struct PauseDetector {
     tick: Nanos,
     most_to_return: Nanos,
     last_seen: Nanos,
@@ -18,8 +18,8 @@ pub struct Attendance {
     pub unrecorded: Nanos,
 }
 
-impl Attendance {
-    pub fn new(patience: Patience, uptime: Nanos) -> Self {
+impl PauseDetector {
+    pub fn new(patience: HeartbeatTimeouts, uptime: Nanos) -> Self {
         // A pause that goes undetected uses up less than half of what a heartbeat may be late by.
         let tick = Nanos((patience.silence - patience.heartbeat).0 / 8).clamp(Nanos::millis(20), Nanos::seconds(1));
         let most_to_return = patience.failover;
@@ -37,7 +37,7 @@ impl Attendance {
 
     /// Returns the active time, in which a node's silence is measured. It stands still while the server is paused, and
     /// is then set back by as much again, up to the failover grace, since the nodes have hung up and must dial.
-    pub fn attend(&mut self, uptime: Nanos) -> Nanos {
+    pub fn observe(&mut self, uptime: Nanos) -> Nanos {
         let late = uptime - self.last_seen - self.tick;
         if late > self.tick + self.tick {
             self.unrecorded = self.unrecorded + late;

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use tarpan_model::{
-    cluster::{Format, Membership, Standing},
+    cluster::{Format, Membership, SyncStatus},
     id::{ClusterId, KeyId, NodeId},
     keyring::RootKey,
     node::NodeInfo,
     time::Nanos,
 };
 use tarpan_state::{
-    Change, Mismatch, Sandbox, Snapshot,
-    command::{BeginEpoch, EndGathering, PutEnvironment, PutKey, RegisterNode, restored},
+    Change, HistoryMismatch, ScratchState, Snapshot,
+    command::{BeginEpoch, EndInventoryWait, PutEnvironment, PutKey, RegisterNode, restored},
 };
 
 use crate::cluster;
@@ -23,7 +23,7 @@ fn node(number: u128, format: Format) -> RegisterNode {
     RegisterNode { info: Arc::new(info), secret_digest: Default::default() }
 }
 
-fn write(cluster: &mut Sandbox, count: usize) {
+fn write(cluster: &mut ScratchState, count: usize) {
     for _ in 0..count {
         cluster.run(PutEnvironment::named(format!("e{}", cluster.view.index()))).unwrap();
     }
@@ -54,7 +54,7 @@ fn a_state_descends_from_exactly_the_points_on_its_own_branch() {
     for seed in 0..200 {
         // A server that starts on older data begins a term first, like any other.
         let (parent, begins) = if rng.u8(..5) == 0 { (rng.usize(..states.len()), true) } else { (tip, rng.bool()) };
-        let mut next = Sandbox::over(states[parent].0.clone(), first.now, seed + 2);
+        let mut next = ScratchState::over(states[parent].0.clone(), first.now, seed + 2);
         if begins {
             next.run(BEGIN).unwrap()
         } else {
@@ -82,23 +82,28 @@ fn a_restore_accepts_its_own_nodes_and_for_an_hour_those_that_joined_since() {
     let saved = cluster.view.clone();
     write(&mut cluster, 1);
     let ahead = Membership::Saw(cluster.view.position().unwrap());
-    let mut other = Sandbox::new(cluster.now, 9);
+    let mut other = ScratchState::new(cluster.now, 9);
     other.run(BEGIN).unwrap();
     let foreign = Membership::Saw(other.view.position().unwrap());
 
     cluster.view = restored(&saved, &Snapshot::default(), cluster.now, &mut cluster.rng).unwrap();
-    cluster.run(EndGathering).unwrap();
-    let judge = |node, membership, minutes| cluster.view.judge(node, membership, cluster.now + Nanos::minutes(minutes));
-    assert_eq!(judge(&known, ahead, 600), Ok(Standing::Awaited));
-    assert_eq!(judge(&known, Membership::Unrecorded, 600), Ok(Standing::Awaited));
-    assert_eq!(judge(&old, Membership::Unrecorded, 0), Err(Mismatch::CannotReport));
-    assert_eq!(judge(&old_and_new, Membership::Unrecorded, 59), Err(Mismatch::CannotReport));
-    assert_eq!(judge(&joined_since, ahead, 59), Ok(Standing::Awaited));
-    assert!(matches!(judge(&joined_since, ahead, 61), Err(Mismatch::OtherHistory { .. })));
-    assert_eq!(judge(&joined_since, Membership::Unrecorded, 0), Err(Mismatch::NotKnown));
-    assert_eq!(judge(&joined_since, Membership::New, 0), Ok(Standing::Member));
-    assert!(matches!(judge(&known, foreign, 0), Err(Mismatch::OtherCluster { .. })));
+    cluster.run(EndInventoryWait).unwrap();
+    let check_node_history = |node, membership, minutes| {
+        cluster.view.check_node_history(node, membership, cluster.now + Nanos::minutes(minutes))
+    };
+    assert_eq!(check_node_history(&known, ahead, 600), Ok(SyncStatus::AwaitingInventory));
+    assert_eq!(check_node_history(&known, Membership::Unrecorded, 600), Ok(SyncStatus::AwaitingInventory));
+    assert_eq!(check_node_history(&old, Membership::Unrecorded, 0), Err(HistoryMismatch::CannotReport));
+    assert_eq!(check_node_history(&old_and_new, Membership::Unrecorded, 59), Err(HistoryMismatch::CannotReport));
+    assert_eq!(check_node_history(&joined_since, ahead, 59), Ok(SyncStatus::AwaitingInventory));
+    assert!(matches!(check_node_history(&joined_since, ahead, 61), Err(HistoryMismatch::OtherHistory { .. })));
+    assert_eq!(check_node_history(&joined_since, Membership::Unrecorded, 0), Err(HistoryMismatch::NotKnown));
+    assert_eq!(check_node_history(&joined_since, Membership::New, 0), Ok(SyncStatus::Synced));
+    assert!(matches!(check_node_history(&known, foreign, 0), Err(HistoryMismatch::OtherCluster { .. })));
 
     let over_the_other = restored(&saved, &other.view, cluster.now, &mut other.rng).unwrap();
-    assert_eq!(over_the_other.judge(&joined_since, foreign, cluster.now), Ok(Standing::Awaited));
+    assert_eq!(
+        over_the_other.check_node_history(&joined_since, foreign, cluster.now),
+        Ok(SyncStatus::AwaitingInventory)
+    );
 }

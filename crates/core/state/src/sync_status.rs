@@ -5,7 +5,7 @@
 
 use tarpan_model::{
     Index,
-    cluster::{Format, Membership, Position, Standing},
+    cluster::{Format, Membership, Position, SyncStatus},
     id::ClusterId,
     time::{Nanos, Timestamp},
 };
@@ -18,7 +18,7 @@ const OPEN_FOR: Nanos = Nanos::hours(1);
 
 /// Why a node must not take orders from this state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Mismatch {
+pub enum HistoryMismatch {
     #[error("the node belongs to cluster {of_node}, and the server to cluster {of_server}")]
     OtherCluster { of_node: ClusterId, of_server: ClusterId },
     #[error("the node has seen its cluster at index {seen}, and the server's state has not come from there")]
@@ -29,7 +29,7 @@ pub enum Mismatch {
     CannotReport,
 }
 
-impl Mismatch {
+impl HistoryMismatch {
     /// What an operator can do short of accepting the node.
     pub fn remedy(self) -> &'static str {
         match self {
@@ -43,34 +43,43 @@ impl Mismatch {
 }
 
 impl Snapshot {
-    /// [`Standing::Member`] or [`Standing::Awaited`].
-    pub fn judge(&self, node: &RegisterNode, membership: Membership, now: Timestamp) -> Result<Standing, Mismatch> {
+    /// [`SyncStatus::Synced`] or [`SyncStatus::AwaitingInventory`].
+    pub fn check_node_history(
+        &self,
+        node: &RegisterNode,
+        membership: Membership,
+        now: Timestamp,
+    ) -> Result<SyncStatus, HistoryMismatch> {
         let row = self.node(node.info.id).filter(|row| row.secret_digest == node.secret_digest);
-        let is_awaited = row.is_some_and(|row| row.standing == Standing::Awaited);
-        let standing = if is_awaited { Standing::Awaited } else { Standing::Member };
+        let is_awaited = row.is_some_and(|row| row.sync_status == SyncStatus::AwaitingInventory);
+        let sync_status = if is_awaited { SyncStatus::AwaitingInventory } else { SyncStatus::Synced };
         let is_recent = |(time, index)| now - self.clock().corrected(time, index) < OPEN_FOR;
         let may_be_newer = row.is_none() && self.recovery().is_some_and(|it| it.gathered_at.is_none_or(is_recent));
         if node.info.format < Format::TWO {
-            return if is_awaited || may_be_newer { Err(Mismatch::CannotReport) } else { Ok(standing) };
+            return if is_awaited || may_be_newer { Err(HistoryMismatch::CannotReport) } else { Ok(sync_status) };
         }
         match membership {
-            Membership::New => Ok(standing),
-            Membership::Unrecorded => row.map(|_| standing).ok_or(Mismatch::NotKnown),
-            Membership::Saw(position) if self.descends_from(&position) => Ok(standing),
+            Membership::New => Ok(sync_status),
+            Membership::Unrecorded => row.map(|_| sync_status).ok_or(HistoryMismatch::NotKnown),
+            Membership::Saw(position) if self.descends_from(&position) => Ok(sync_status),
             Membership::Saw(position) => {
                 self.check_cluster(position)?;
                 if is_awaited || may_be_newer {
-                    Ok(Standing::Awaited)
+                    Ok(SyncStatus::AwaitingInventory)
                 } else {
-                    Err(Mismatch::OtherHistory { seen: position.index })
+                    Err(HistoryMismatch::OtherHistory { seen: position.index })
                 }
             }
         }
     }
 
-    fn check_cluster(&self, position: Position) -> Result<(), Mismatch> {
+    fn check_cluster(&self, position: Position) -> Result<(), HistoryMismatch> {
         let (of_node, of_server) = (position.cluster, self.cluster_id().unwrap_or_default());
         let came_along = self.recovery().is_some_and(|recovery| recovery.replaced == Some(of_node));
-        if of_node == of_server || came_along { Ok(()) } else { Err(Mismatch::OtherCluster { of_node, of_server }) }
+        if of_node == of_server || came_along {
+            Ok(())
+        } else {
+            Err(HistoryMismatch::OtherCluster { of_node, of_server })
+        }
     }
 }

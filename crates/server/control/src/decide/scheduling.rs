@@ -15,7 +15,7 @@ use tarpan_model::{
     id::{EvalId, JobId, JobKey, Namespace},
     time::Timestamp,
 };
-use tarpan_state::{Lane, Snapshot, Table, Topic};
+use tarpan_state::{EvalQueue, Snapshot, Table, Topic};
 
 use super::{Action, Decider, Decision};
 
@@ -26,13 +26,13 @@ const MOST_SWEEPS_AHEAD: u32 = 8;
 
 /// An evaluation that is queued for the planner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Turn {
+pub struct QueuedEval {
     pub eval: EvalId,
     /// Room that appears after this index goes to more urgent jobs first, so this evaluation is then skipped.
     yields_after: Option<Index>,
 }
 
-impl Turn {
+impl QueuedEval {
     fn of(eval: EvalId) -> Self {
         Self { eval, yields_after: None }
     }
@@ -55,7 +55,7 @@ struct Sweep {
 }
 
 #[derive(Debug)]
-pub struct Queue {
+pub struct SchedulingDecider {
     namespace: Namespace,
     /// By priority.
     sweeps: BTreeMap<u32, Sweep>,
@@ -71,7 +71,7 @@ pub struct Queue {
     jobs_seen: Option<Index>,
 }
 
-impl Queue {
+impl SchedulingDecider {
     pub fn new(namespace: Namespace) -> Self {
         let (sweeps, unmet, readiness) = Default::default();
         Self { namespace, sweeps, idle_sweeps: 0, sweeps_ahead_of_new: 0, unmet, readiness, jobs_seen: None }
@@ -79,7 +79,7 @@ impl Queue {
 
     /// The next slice of the most urgent blocked evaluations that have not been tried since room last appeared, and
     /// their priority. Those of a lower one come along once too many sweeps have placed nothing.
-    fn blocked_to_retry(&mut self, view: &Snapshot) -> (Vec<Turn>, Option<u32>) {
+    fn blocked_to_retry(&mut self, view: &Snapshot) -> (Vec<QueuedEval>, Option<u32>) {
         let freed = view.index_of(&Topic::Capacity);
         let first_up_to = |priority| view.blocked_up_to(&self.namespace, priority).next().map(|eval| eval.priority);
         let priorities: Vec<_> =
@@ -108,7 +108,7 @@ impl Queue {
             if !sweep.retries.is_empty() {
                 let yields_after = (priority < priorities[0] && !is_let_past).then_some(freed);
                 let slice = sweep.retries.drain(..sweep.retries.len().min(SLICE));
-                turns.extend(slice.map(|eval| Turn { eval, yields_after }));
+                turns.extend(slice.map(|eval| QueuedEval { eval, yields_after }));
                 ahead.get_or_insert(priority);
             }
         }
@@ -120,17 +120,17 @@ impl Queue {
 
     /// A new job that is less urgent than a blocked one waits for a few sweeps at most. A job that has allocations does
     /// not wait, since it may have some to stop.
-    fn ready(&mut self, view: &Snapshot, sweeping: Option<u32>) -> Vec<Turn> {
+    fn ready(&mut self, view: &Snapshot, sweeping: Option<u32>) -> Vec<QueuedEval> {
         let freed = view.index_of(&Topic::Capacity);
-        let top = view.queue(&self.namespace, Lane::Blocked).next().map(|eval| eval.priority);
+        let top = view.queue(&self.namespace, EvalQueue::Blocked).next().map(|eval| eval.priority);
         let (mut turns, mut is_one_waiting) = (Vec::new(), false);
-        for eval in view.queue(&self.namespace, Lane::Ready).take(SLICE) {
+        for eval in view.queue(&self.namespace, EvalQueue::Ready).take(SLICE) {
             let yields = Some(eval.priority) < top
                 && self.sweeps_ahead_of_new <= MOST_SWEEPS_AHEAD
                 && view.allocs_of(&eval.job_key).next().is_none();
             is_one_waiting |= yields;
             if !yields || Some(eval.priority) >= sweeping {
-                turns.push(Turn { eval: eval.id, yields_after: yields.then_some(freed) });
+                turns.push(QueuedEval { eval: eval.id, yields_after: yields.then_some(freed) });
             }
         }
         if !is_one_waiting {
@@ -158,7 +158,7 @@ impl Queue {
             self.readiness.entry(id.clone()).or_insert_with(judge).1
         };
         let mut changed = Vec::new();
-        for eval in view.queue(&self.namespace, Lane::Dependent) {
+        for eval in view.queue(&self.namespace, EvalQueue::Dependent) {
             let ids = view.job(&eval.job_key).into_iter().flat_map(|job| &job.depends_on).map(|it| &it.job);
             let unmet: Vec<_> = ids.filter(|id| !is_ready(id)).cloned().collect();
             if unmet != eval.waiting_for && before.get(&eval.id) != Some(&unmet) {
@@ -170,27 +170,27 @@ impl Queue {
     }
 }
 
-impl Decider for Queue {
+impl Decider for SchedulingDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
-        if view.scheduler_config().paused || view.is_gathering() {
+        if view.scheduler_config().paused || view.awaits_inventories() {
             return Decision::watching(Topic::Table(Table::Settings));
         }
         let namespace = self.namespace.clone();
         let mut decision = Decision::watching(Topic::Queue(namespace.clone()));
         let (mut evals, sweeping) = self.blocked_to_retry(view);
-        evals.extend(self.dependents_to_retry(view).into_iter().map(Turn::of));
+        evals.extend(self.dependents_to_retry(view).into_iter().map(QueuedEval::of));
         evals.extend(self.ready(view, sweeping));
-        for eval in view.queue(&namespace, Lane::Delayed).take(SLICE) {
+        for eval in view.queue(&namespace, EvalQueue::Delayed).take(SLICE) {
             if let Some(time) = eval.wait_until.filter(|time| *time > now) {
                 decision.wake_by(time);
                 break;
             }
-            evals.push(Turn::of(eval.id));
+            evals.push(QueuedEval::of(eval.id));
         }
         // Room goes to the most urgent job first, whichever lane it came from; among equals, to the one that waited.
         evals.sort_by_key(|turn| std::cmp::Reverse(view.eval(turn.eval).map(|eval| eval.priority)));
 
-        if view.queue(&namespace, Lane::Blocked).next().is_some() {
+        if view.queue(&namespace, EvalQueue::Blocked).next().is_some() {
             decision.watch.push(Topic::Capacity);
         }
         if !self.unmet.is_empty() {

@@ -5,7 +5,7 @@ use tarpan_model::{scheduling::SchedulerConfig, time::Timestamp};
 use crate::{Command, Entry, Refusal, Snapshot, command::Bootstrap, execute};
 
 #[derive(Debug, Clone)]
-pub struct Sandbox {
+pub struct ScratchState {
     pub view: Snapshot,
     pub now: Timestamp,
     pub rng: fastrand::Rng,
@@ -13,12 +13,12 @@ pub struct Sandbox {
     pub log: Vec<Entry>,
 }
 
-impl Sandbox {
+impl ScratchState {
     /// A new cluster.
     pub fn new(now: Timestamp, seed: u64) -> Self {
-        let mut sandbox = Self::over(Snapshot::default(), now, seed);
-        sandbox.run(Bootstrap { scheduler: SchedulerConfig::default() }).expect("bootstrapping is never refused");
-        sandbox
+        let mut scratch = Self::over(Snapshot::default(), now, seed);
+        scratch.run(Bootstrap { scheduler: SchedulerConfig::default() }).expect("bootstrapping is never refused");
+        scratch
     }
 
     pub fn over(view: Snapshot, now: Timestamp, seed: u64) -> Self {
