@@ -98,12 +98,12 @@ pub struct Clock {
     /// When this record was written.
     pub noted_at: Timestamp,
     /// The latest few, oldest first.
-    steps: Vec<Step>,
+    steps: Vec<ClockStep>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-struct Step {
+struct ClockStep {
     index: Index,
     by: Nanos,
 }
@@ -120,7 +120,7 @@ impl Clock {
             let oldest = self.steps.remove(0);
             self.steps[0].by = self.steps[0].by + oldest.by;
         }
-        self.steps.push(Step { index, by });
+        self.steps.push(ClockStep { index, by });
     }
 
     pub fn has_stepped_since(&self, index: Index) -> bool {
@@ -168,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn a_step_is_told_from_time_that_has_passed_within_one_boot() {
+    fn a_step_is_distinguished_from_elapsed_time_within_one_boot() {
         let anchor = reading(10, 1010).anchor();
         assert_eq!(anchor.step_to(&reading(500, 1500)), Some(Nanos::ZERO));
         assert_eq!(anchor.step_to(&reading(500, 1200)), Some(Nanos::seconds(-300)));
@@ -184,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn sightings_narrow_until_one_disagrees() {
+    fn estimates_narrow_until_one_disagrees() {
         let seen = |time, from, until| {
             ClockEstimate::of(Timestamp::from_unix_seconds(time), Nanos::seconds(from), Nanos::seconds(until))
         };

@@ -298,7 +298,7 @@ mod tests {
     }
 
     /// Steps through the times that the parser's own search gives.
-    fn slowly(schedule: &Schedule, after: jiff::Timestamp, zone: &TimeZone) -> Option<jiff::Timestamp> {
+    fn next_by_days(schedule: &Schedule, after: jiff::Timestamp, zone: &TimeZone) -> Option<jiff::Timestamp> {
         let cron = croner::Cron { pattern: schedule.pattern.clone() };
         if schedule.every_hour {
             return Some(cron.find_next_occurrence(&after.to_zoned_datetime(zone.clone()), false).ok()?.timestamp());
@@ -330,7 +330,7 @@ mod tests {
             let (schedule, zone) = (Schedule::parse(&spec).unwrap(), time_zone(name).unwrap());
             let change = zone.following("2027-01-01T00:00:00Z".parse().unwrap()).nth(rng.usize(..4)).unwrap();
             let after = change.timestamp() + SignedDuration::from_secs(rng.i64(-16..16) * 450 + rng.i64(-1..=1));
-            let expected = slowly(&schedule, after, &zone).map(Timestamp::from);
+            let expected = next_by_days(&schedule, after, &zone).map(Timestamp::from);
             assert_eq!(schedule.next(after.into(), &zone), expected, "{spec} in {name} after {after}");
         }
     }

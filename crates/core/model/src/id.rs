@@ -209,7 +209,7 @@ impl PoolName {
     pub const ALL: &str = "all";
 }
 
-/// What tells one job from all others.
+/// Identifies a job.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct JobKey {
     pub namespace: Namespace,

@@ -1,7 +1,8 @@
 //! The records of a cluster, a module each.
 //!
 //! Invariant: what derives `Serialize` here is stored and sent over the link by field name. A new field needs a
-//! default, and no stored name of a field or variant ever changes. Knows nothing of I/O, indexes or the rules for changing a record.
+//! default, and no stored name of a field or variant ever changes. Knows nothing of I/O, indexes or the rules for
+//! changing a record.
 
 #[macro_use]
 mod words;

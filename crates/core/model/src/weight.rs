@@ -123,13 +123,13 @@ impl ser::Serializer for &mut Estimate {
 }
 
 macro_rules! parts {
-    ($($name:ident { $($method:ident($($kind:ty)?) => $weigh:expr),* }),* $(,)?) => {$(
+    ($($name:ident { $($method:ident($($kind:ty)?) => $estimate:expr),* }),* $(,)?) => {$(
         impl ser::$name for &mut Estimate {
             type Ok = ();
             type Error = fmt::Error;
 
             $(fn $method<T: Serialize + ?Sized>(&mut self $(, _: $kind)?, value: &T) -> fmt::Result {
-                $weigh(self, value)
+                $estimate(self, value)
             })*
 
             fn end(self) -> fmt::Result {

@@ -11,8 +11,8 @@ use tarpan_model::{
 };
 
 use crate::{
-    place::Placed,
-    reconcile::{Alloc, Cause, Edit, Wanted, Work},
+    place::PlacementResult,
+    reconcile::{Alloc, Cause, Edit, GroupWork, PlacementRequest},
 };
 
 /// What the scheduler would do with a job as it is registered, were it to look at it now.
@@ -30,12 +30,14 @@ pub struct DryRun {
     pub is_partial: bool,
 }
 
-pub(crate) fn count_changes(allocs: &[Alloc<'_>], work: &Work<'_>, placed: &Placed) -> GroupChanges {
+pub(crate) fn count_changes(allocs: &[Alloc<'_>], work: &GroupWork<'_>, placed: &PlacementResult) -> GroupChanges {
     let stopped: BTreeMap<_, _> = (work.edits.iter().filter(|(alloc, _)| alloc.is_live()))
         .filter_map(|(alloc, edit)| if let Edit::Stop(reason) = edit { Some((alloc.id, *reason)) } else { None })
         .collect();
     let updates = || work.updates.iter().take(placed.updates_tried);
-    let count = |test: fn(&&Wanted<'_>) -> bool| Wanted::count(work.placements.iter().chain(updates()).filter(test));
+    let count = |test: fn(&&PlacementRequest<'_>) -> bool| {
+        PlacementRequest::count(work.placements.iter().chain(updates()).filter(test))
+    };
     let migrating = stopped.values().filter(|reason| **reason == StopReason::Migrating).count() as u32;
     let migrate = count(|wanted| wanted.cause == Cause::Migration && !wanted.canary);
     let live = allocs.iter().filter(|alloc| alloc.is_live()).count();

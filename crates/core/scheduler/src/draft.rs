@@ -13,7 +13,7 @@ use tarpan_state::Revised;
 
 use crate::{
     meter::{MOST_STEPS, Meter},
-    place::Ledger,
+    place::ProposedUsage,
     reconcile::{Alloc, Edit},
 };
 
@@ -47,7 +47,7 @@ fn weight(alloc: &Allocation) -> usize {
 
 #[derive(Debug)]
 pub(crate) struct Draft<'a> {
-    pub ledger: Ledger<'a>,
+    pub proposed: ProposedUsage<'a>,
     /// Add to them with [`Self::place`].
     pub placements: Vec<Allocation>,
     pub revised: BTreeMap<AllocId, Revised<Allocation>>,
@@ -63,9 +63,9 @@ pub(crate) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(ledger: Ledger<'a>, bounds: Bounds, meter: &'a Meter<'a>) -> Self {
+    pub fn new(proposed: ProposedUsage<'a>, bounds: Bounds, meter: &'a Meter<'a>) -> Self {
         let (placements, revised, placed_weight, revised_weight, last_step, unfinished) = Default::default();
-        Self { ledger, placements, revised, bounds, meter, placed_weight, revised_weight, last_step, unfinished }
+        Self { proposed, placements, revised, bounds, meter, placed_weight, revised_weight, last_step, unfinished }
     }
 
     /// Whether another placement must wait for the next plan. If so, that is noted.
@@ -108,7 +108,7 @@ impl<'a> Draft<'a> {
 
     pub fn edit(&mut self, alloc: Alloc<'a>, edit: Edit) {
         if matches!(edit, Edit::Stop(_)) {
-            self.ledger.release(alloc);
+            self.proposed.release(alloc);
         }
         let after = self.revise(alloc);
         match edit {
@@ -129,7 +129,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn evict(&mut self, victim: Alloc<'a>, by: AllocId) {
-        self.ledger.release(victim);
+        self.proposed.release(victim);
         let after = self.revise(victim);
         after.desired = DesiredStatus::Evict;
         after.desired_description = Some(DesiredDescription::preempted(by));

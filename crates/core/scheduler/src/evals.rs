@@ -17,7 +17,7 @@ use tarpan_state::{Plan, Revised, Snapshot};
 use crate::{
     draft::Draft,
     meter::{Limit, PassAborted},
-    reconcile::Wake,
+    reconcile::WakeUp,
 };
 
 /// Allocations that are due within this long of each other share a timer.
@@ -58,7 +58,7 @@ impl<'a> Evals<'a> {
     /// Gives each wake-up a timer, and cancels the timers that nothing waits for any more.
     pub fn set_timers<'d>(
         &self,
-        mut wakes: Vec<Wake<'d>>,
+        mut wakes: Vec<WakeUp<'d>>,
         draft: &mut Draft<'d>,
         plan: &mut Plan,
         rng: &mut fastrand::Rng,

@@ -7,17 +7,17 @@
 
 mod changes;
 mod condition;
-mod crowd;
+mod distribution;
 mod draft;
 mod evals;
 mod fleet;
-mod job_room;
+mod job_memory;
 mod meter;
-mod needs;
 mod pass;
 mod pattern;
 mod place;
 mod reconcile;
+mod requirements;
 mod rollout;
 mod rules;
 mod update;
@@ -34,7 +34,7 @@ use self::{
     meter::{MOST_STEPS, Meter},
     pass::{Pass, Purpose, job_to_run},
     pattern::Patterns,
-    reconcile::Situation,
+    reconcile::PassContext,
 };
 
 /// Holds only caches. It may be given any snapshots in any order, and is fastest when each is close to the last.
@@ -110,7 +110,7 @@ impl Scheduler {
         let only_stops = matches!(purpose, Purpose::Refuse(_)) || job_to_run(view, &eval.job_key).is_none();
         let meter = Meter::new(effort, if only_stops { u64::MAX } else { MOST_STEPS });
         let suspended = view.is_suspended(&eval.job_key.namespace);
-        let situation = Situation { view, fleet: &self.fleet, now, meter: &meter, suspended };
-        meter.approve(Pass { situation, eval, purpose, partitions: &mut self.partitions, rng }.run(&mut self.patterns))
+        let context = PassContext { view, fleet: &self.fleet, now, meter: &meter, suspended };
+        meter.approve(Pass { context, eval, purpose, partitions: &mut self.partitions, rng }.run(&mut self.patterns))
     }
 }

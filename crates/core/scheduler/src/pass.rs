@@ -24,16 +24,16 @@ use crate::{
     draft::{Bounds, Draft},
     evals::{Evals, Outcome},
     fleet::Partitions,
-    job_room::JobRoom,
+    job_memory::JobMemoryCheck,
     meter::Limit,
     pattern::Patterns,
-    place::{Ledger, Placed, Placer},
-    reconcile::{Alloc, Situation, Subject, Wake, Work, has_begun},
-    rollout::{self, Rollout},
-    rules::Rulebook,
+    place::{PlacementResult, Placer, ProposedUsage},
+    reconcile::{Alloc, GroupReconciler, GroupWork, PassContext, WakeUp, has_begun},
+    rollout::{self, PlannedDeployment},
+    rules::RuleCache,
 };
 
-/// What it costs to find an allocation's group and seat, and to work out its state.
+/// What it costs to find an allocation's group and slot, and to work out its state.
 const STEPS_PER_ALLOC: usize = 6;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub(crate) enum Purpose {
 }
 
 pub(crate) struct Pass<'a> {
-    pub situation: Situation<'a>,
+    pub context: PassContext<'a>,
     pub eval: &'a Evaluation,
     pub purpose: Purpose,
     pub partitions: &'a mut Partitions,
@@ -56,7 +56,7 @@ pub(crate) struct Pass<'a> {
 struct Decided<'d> {
     plan: Plan,
     draft: Draft<'d>,
-    wakes: Vec<Wake<'d>>,
+    wakes: Vec<WakeUp<'d>>,
     outcome: Outcome,
     changes: BTreeMap<GroupName, GroupChanges>,
     /// Placements were left untried for lack of room in the plan.
@@ -71,7 +71,7 @@ pub(crate) fn job_to_run<'a>(view: &'a Snapshot, key: &JobKey) -> Option<&'a Arc
 impl<'a> Pass<'a> {
     /// What it returns means nothing if the meter has halted.
     pub fn run(mut self, patterns: &'a mut Patterns) -> (Plan, DryRun) {
-        let Situation { view, fleet, now, meter, .. } = self.situation;
+        let PassContext { view, fleet, now, meter, .. } = self.context;
         let key = &self.eval.job_key;
         let job = job_to_run(view, key);
         let size = view.job_entry(key).map_or(0, |entry| entry.allocs().len() + entry.open_evals().count());
@@ -85,11 +85,11 @@ impl<'a> Pass<'a> {
                 && (is_refused || groups.contains(&alloc.group))
         };
         let record = view.job_entry(key).and_then(|entry| entry.record());
-        let is_spared = |alloc: &Alloc<'_>| {
-            job.is_some() && record.is_some_and(|record| record.is_surplus(alloc.id)) && self.situation.may_stay(alloc)
+        let is_kept_surplus = |alloc: &Alloc<'_>| {
+            job.is_some() && record.is_some_and(|record| record.is_surplus(alloc.id)) && self.context.may_stay(alloc)
         };
         let (mut wanted, mut unwanted): (Vec<_>, Vec<_>) =
-            view.allocs_of(key).filter(|alloc| !is_spared(alloc)).partition(is_wanted);
+            view.allocs_of(key).filter(|alloc| !is_kept_surplus(alloc)).partition(is_wanted);
         for allocs in [&mut wanted, &mut unwanted] {
             allocs.sort_by(|a, b| a.group.cmp(&b.group));
         }
@@ -101,7 +101,7 @@ impl<'a> Pass<'a> {
         };
         let mut decided = Decided {
             plan: Plan::empty(view, key),
-            draft: Draft::new(Ledger::new(fleet, &key.namespace), bounds, meter),
+            draft: Draft::new(ProposedUsage::new(fleet, &key.namespace), bounds, meter),
             wakes: Vec::new(),
             outcome: Outcome::default(),
             changes: BTreeMap::new(),
@@ -109,19 +109,19 @@ impl<'a> Pass<'a> {
         };
         rollout::cancel_if_superseded(job.map(|job| &**job), &mut decided.plan);
         for allocs in unwanted.chunk_by(|a, b| a.group == b.group) {
-            let work = self.situation.retire(allocs.iter().copied());
+            let work = self.context.retire(allocs.iter().copied());
             decided.make_edits(&work);
-            self.count(&allocs[0].group, allocs, &work, &Placed::default(), &mut decided);
+            self.count(&allocs[0].group, allocs, &work, &PlacementResult::default(), &mut decided);
         }
         if is_refused {
-            let work = self.situation.leave_alone(&wanted);
+            let work = self.context.leave_alone(&wanted);
             decided.make_edits(&work);
             decided.wakes.extend(work.into_wakes());
         } else if let Some(job) = job {
             if !job.depends_on.is_empty() && !wanted.iter().any(|alloc| has_begun(job, alloc)) {
                 decided.outcome.waiting_for = self.unmet_dependencies(job);
             }
-            self.schedule(job, &wanted, &mut Rulebook::new(job, patterns, meter), &mut decided);
+            self.schedule(job, &wanted, &mut RuleCache::new(job, patterns, meter), &mut decided);
         }
 
         let Decided { mut plan, mut draft, wakes, outcome, changes, is_cut_short } = decided;
@@ -136,14 +136,14 @@ impl<'a> Pass<'a> {
         }
         plan.allocs = draft.revised.into_values().collect();
         plan.placements = draft.placements;
-        let is_news = !is_refused && record.is_some_and(|record| record.queued != outcome.queued);
-        plan.queued = is_news.then_some(outcome.queued);
+        let has_new_counts = !is_refused && record.is_some_and(|record| record.queued != outcome.queued);
+        plan.queued = has_new_counts.then_some(outcome.queued);
         let (failed, waiting_for, is_partial) = (outcome.failed, outcome.waiting_for, is_cut_short);
         (plan, DryRun { groups: changes, failed, waiting_for, is_partial, ..DryRun::default() })
     }
 
     fn unmet_dependencies(&self, job: &Job) -> Vec<JobId> {
-        let Situation { view, meter, .. } = self.situation;
+        let PassContext { view, meter, .. } = self.context;
         let keys = job.depends_on.iter().map(|dependency| JobKey::new(job.namespace.clone(), dependency.job.clone()));
         let mut entries = keys.flat_map(|key| view.children(&key).map(|(_, entry)| entry).chain(view.job_entry(&key)));
         let is_paid = entries.all(|entry| meter.spend(10 + 2 * entry.allocs().len()));
@@ -155,49 +155,49 @@ impl<'a> Pass<'a> {
         &mut self,
         job: &'d Arc<Job>,
         allocs: &'d [Alloc<'d>],
-        rules: &mut Rulebook<'d>,
+        rules: &mut RuleCache<'d>,
         decided: &mut Decided<'d>,
     ) where
         'a: 'd,
     {
-        let situation = self.situation;
-        let latest = situation.view.job_entry(&self.eval.job_key).and_then(|entry| entry.latest_deployment());
+        let context = self.context;
+        let latest = context.view.job_entry(&self.eval.job_key).and_then(|entry| entry.latest_deployment());
         let current = latest.filter(|deployment| deployment.job_revision == job.job_modify_index);
-        let (mut groups, room) = (Vec::with_capacity(job.task_groups.len()), Rc::new(JobRoom::default()));
-        for group in job.task_groups.iter().take_while(|_| !situation.meter.has_halted()) {
+        let (mut groups, room) = (Vec::with_capacity(job.task_groups.len()), Rc::new(JobMemoryCheck::default()));
+        for group in job.task_groups.iter().take_while(|_| !context.meter.has_halted()) {
             let from = allocs.partition_point(|alloc| alloc.group < group.name);
             let own = &allocs[from..allocs.partition_point(|alloc| alloc.group <= group.name)];
             let deployment = current.map(|deployment| &**deployment);
             let (verdicts, room) = (Default::default(), room.clone());
-            let subject =
-                Subject { situation, job, group, deployment, allocs: own, job_allocs: allocs, verdicts, room };
-            let work = subject.reconcile(self.partitions, rules);
+            let reconciler =
+                GroupReconciler { context, job, group, deployment, allocs: own, job_allocs: allocs, verdicts, room };
+            let work = reconciler.reconcile(self.partitions, rules);
             decided.make_edits(&work);
-            groups.push((subject, work));
+            groups.push((reconciler, work));
         }
-        let hold = situation.view.job_entry(&self.eval.job_key).and_then(|entry| entry.hold());
+        let hold = context.view.job_entry(&self.eval.job_key).and_then(|entry| entry.hold());
         let obstacle = match () {
-            () if situation.suspended => Some(PlacementMetrics::SUSPENDED),
-            () if job.kind.is_batch() && hold.is_none() && situation.view.is_behind() => Some(PlacementMetrics::BEHIND),
+            () if context.suspended => Some(PlacementMetrics::SUSPENDED),
+            () if job.kind.is_batch() && hold.is_none() && context.view.is_behind() => Some(PlacementMetrics::BEHIND),
             () => None,
         };
         if obstacle.is_some() || hold.is_some() || !decided.outcome.waiting_for.is_empty() {
-            for (subject, mut work) in groups {
+            for (reconciler, mut work) in groups {
                 // Nobody has asked for such a job, so it lacks nothing.
                 if hold == Some(JobHold::Unknown) {
                     work.placements.clear();
                 }
-                let placed = Placed::held_back(&work, obstacle);
-                self.count(&subject.group.name, subject.allocs, &work, &placed, decided);
+                let placed = PlacementResult::held_back(&work, obstacle);
+                self.count(&reconciler.group.name, reconciler.allocs, &work, &placed, decided);
                 decided.wakes.extend(work.into_wakes());
             }
             return;
         }
 
-        let mut rollout = Rollout::of(job, current, &groups, self.eval, situation.now, self.rng);
+        let mut rollout = PlannedDeployment::of(job, current, &groups, self.eval, context.now, self.rng);
         let is_retry = self.eval.status == EvalStatus::Blocked && self.eval.job_modify_index == job.job_modify_index;
-        for (subject, work) in groups.into_iter().take_while(|_| !situation.meter.has_halted()) {
-            let name = &subject.group.name;
+        for (reconciler, work) in groups.into_iter().take_while(|_| !context.meter.has_halted()) {
+            let name = &reconciler.group.name;
             let deployment = rollout.as_ref().and_then(|rollout| rollout.id_for(name));
             for alloc in &work.in_place {
                 if decided.draft.has_room_for(alloc) {
@@ -208,18 +208,18 @@ impl<'a> Pass<'a> {
                 }
             }
             let placer = Placer {
-                subject: &subject,
+                reconciler: &reconciler,
                 eval: self.eval.id,
                 deployment,
                 earlier_failure: self.eval.failed.get(name).filter(|_| is_retry),
                 draft: &mut decided.draft,
                 rng: self.rng,
-                placed: Placed::default(),
+                placed: PlacementResult::default(),
                 new_weights: BTreeMap::new(),
             };
             let placed = placer.place(&work, self.partitions, rules);
-            rollout.iter_mut().for_each(|rollout| rollout.take_in(&subject, &work, &placed));
-            self.count(name, subject.allocs, &work, &placed, decided);
+            rollout.iter_mut().for_each(|rollout| rollout.record_group(&reconciler, &work, &placed));
+            self.count(name, reconciler.allocs, &work, &placed, decided);
             decided.wakes.extend(work.into_wakes());
         }
         // An allocation that has just been placed with an older version is one more to update, and may change
@@ -230,11 +230,18 @@ impl<'a> Pass<'a> {
         decided.outcome.deployment = rollout.and_then(|it| it.finish(decided.draft.unfinished, &mut decided.plan));
     }
 
-    fn count(&self, group: &GroupName, allocs: &[Alloc<'_>], work: &Work<'_>, placed: &Placed, into: &mut Decided<'_>) {
+    fn count(
+        &self,
+        group: &GroupName,
+        allocs: &[Alloc<'_>],
+        work: &GroupWork<'_>,
+        placed: &PlacementResult,
+        into: &mut Decided<'_>,
+    ) {
         into.outcome.queued.extend((placed.queued > 0).then(|| (group.clone(), placed.queued)));
         into.outcome.failed.extend(placed.failure.clone().map(|failure| (group.clone(), failure)));
         let named = |it: &PlacementMetrics| it.nodes_available.len() + it.constraint_filtered.len() * 8;
-        self.situation.meter.spend(placed.failure.as_ref().map_or(0, |failure| 100 + 8 * named(failure)));
+        self.context.meter.spend(placed.failure.as_ref().map_or(0, |failure| 100 + 8 * named(failure)));
         if self.purpose == Purpose::Show {
             let mut changes = count_changes(allocs, work, placed);
             // A purged job of the same name may have had the group too.
@@ -247,7 +254,7 @@ impl<'a> Pass<'a> {
 }
 
 impl<'d> Decided<'d> {
-    fn make_edits(&mut self, work: &Work<'d>) {
+    fn make_edits(&mut self, work: &GroupWork<'d>) {
         for (alloc, edit) in &work.edits {
             if self.draft.has_room_for(alloc) {
                 self.draft.edit(alloc, *edit);

@@ -26,33 +26,33 @@ pub(crate) fn compile(text: &str, meter: &Meter<'_>) -> Arc<Pattern> {
 /// the most in it loses its own.
 #[derive(Debug, Default)]
 pub(crate) struct Patterns {
-    by_environment: HashMap<Namespace, Shelf>,
+    by_environment: HashMap<Namespace, EnvironmentPatterns>,
     size: usize,
 }
 
 #[derive(Debug, Default)]
-struct Shelf {
+struct EnvironmentPatterns {
     patterns: HashMap<String, Arc<Pattern>>,
     size: usize,
 }
 
 impl Patterns {
     pub fn compiled(&mut self, text: &str, environment: &Namespace, meter: &Meter<'_>) -> Arc<Pattern> {
-        if let Some(known) = self.by_environment.get(environment).and_then(|shelf| shelf.patterns.get(text)) {
+        if let Some(known) = self.by_environment.get(environment).and_then(|own| own.patterns.get(text)) {
             return known.clone();
         }
         let pattern = compile(text, meter);
         if text.len() <= LONGEST {
-            let shelf = self.by_environment.entry(environment.clone()).or_default();
-            shelf.patterns.insert(text.to_owned(), pattern.clone());
-            shelf.size += pattern.size();
+            let own = self.by_environment.entry(environment.clone()).or_default();
+            own.patterns.insert(text.to_owned(), pattern.clone());
+            own.size += pattern.size();
             self.size += pattern.size();
         }
         while self.size > LARGEST_IN_CACHE
-            && let Some((name, shelf)) = self.by_environment.iter().max_by_key(|(_, shelf)| shelf.size)
+            && let Some((name, own)) = self.by_environment.iter().max_by_key(|(_, own)| own.size)
         {
             meter.spend_on_cache(self.by_environment.len());
-            self.size -= shelf.size;
+            self.size -= own.size;
             self.by_environment.remove(&name.clone());
         }
         pattern

@@ -12,13 +12,13 @@ use tarpan_model::{
 use tarpan_state::{Plan, Revised};
 
 use crate::{
-    place::Placed,
-    reconcile::{Subject, Work},
+    place::PlacementResult,
+    reconcile::{GroupReconciler, GroupWork},
 };
 
 /// The deployment that a plan's allocations belong to.
 #[derive(Debug)]
-pub(crate) struct Rollout {
+pub(crate) struct PlannedDeployment {
     deployment: Deployment,
     is_new: bool,
     unsettled: bool,
@@ -34,12 +34,12 @@ pub(crate) fn cancel_if_superseded(job: Option<&Job>, plan: &mut Plan) {
     };
 }
 
-impl Rollout {
+impl PlannedDeployment {
     /// The active deployment of the job's version, or a new one if that version has yet to be rolled out.
     pub fn of(
         job: &Job,
         current: Option<&Arc<Deployment>>,
-        groups: &[(Subject<'_>, Work<'_>)],
+        groups: &[(GroupReconciler<'_>, GroupWork<'_>)],
         eval: &Evaluation,
         now: Timestamp,
         rng: &mut fastrand::Rng,
@@ -48,19 +48,21 @@ impl Rollout {
             let deployment = current.is_active().then(|| Deployment::clone(current))?;
             return Some(Self { deployment, is_new: false, unsettled: false });
         }
-        let has_run = |subject: &Subject<'_>| subject.allocs.iter().any(|it| it.job_revision == job.job_modify_index);
-        let is_first = || current.is_none() && !groups.iter().any(|(subject, _)| has_run(subject));
-        let rolled = || groups.iter().filter_map(|(subject, work)| Some((subject, work, work.rollout.clone()?)));
-        let any = |test: fn(&Work<'_>) -> bool| rolled().any(|(_, work, _)| test(work));
+        let has_run = |reconciler: &GroupReconciler<'_>| {
+            reconciler.allocs.iter().any(|it| it.job_revision == job.job_modify_index)
+        };
+        let is_first = || current.is_none() && !groups.iter().any(|(reconciler, _)| has_run(reconciler));
+        let rolled = || groups.iter().filter_map(|(reconciler, work)| Some((reconciler, work, work.rollout.clone()?)));
+        let any = |test: fn(&GroupWork<'_>) -> bool| rolled().any(|(_, work, _)| test(work));
         if !(any(|work| work.outdated) || (any(|work| !work.placements.is_empty()) && is_first())) {
             return None;
         }
-        let groups = rolled().map(|(subject, work, mut rollout)| {
+        let groups = rolled().map(|(reconciler, work, mut rollout)| {
             // An update that finds no room must fail in time. A first rollout may wait for room as long as it takes.
             if work.outdated {
                 rollout.note_progress(now);
             }
-            (subject.group.name.clone(), rollout)
+            (reconciler.group.name.clone(), rollout)
         });
         let deployment = Deployment {
             id: DeploymentId::random(rng),
@@ -80,11 +82,11 @@ impl Rollout {
         self.deployment.groups.contains_key(group).then_some(self.deployment.id)
     }
 
-    pub fn take_in(&mut self, subject: &Subject<'_>, work: &Work<'_>, placed: &Placed) {
-        let Some(group) = self.deployment.groups.get_mut(&subject.group.name) else { return };
+    pub fn record_group(&mut self, reconciler: &GroupReconciler<'_>, work: &GroupWork<'_>, placed: &PlacementResult) {
+        let Some(group) = self.deployment.groups.get_mut(&reconciler.group.name) else { return };
         self.unsettled |= work.unsettled || placed.newcomers > 0;
         // Nodes come and go while it runs.
-        if let Some(now) = work.rollout.as_ref().filter(|_| subject.job.kind.is_per_node()) {
+        if let Some(now) = work.rollout.as_ref().filter(|_| reconciler.job.kind.is_per_node()) {
             (group.desired_total, group.desired_canaries) =
                 (now.desired_total + placed.newcomers, now.desired_canaries);
         }

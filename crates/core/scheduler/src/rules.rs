@@ -13,13 +13,13 @@ use tarpan_model::job::{Affinity, Constraint, Job, Operator, Spread, TaskGroup};
 use crate::{
     condition::{Condition, Operand},
     meter::{Limit, Meter},
-    needs::Needs,
     pattern::{Matcher, Patterns},
+    requirements::Requirements,
 };
 
 /// Whose allocations a rule counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scope {
+pub(crate) enum RuleScope {
     Job,
     Group,
 }
@@ -29,7 +29,7 @@ pub(crate) enum Scope {
 pub(crate) struct DistinctProperty<'a> {
     pub attribute: Operand<'a>,
     pub limit: u32,
-    pub scope: Scope,
+    pub scope: RuleScope,
 }
 
 #[derive(Debug)]
@@ -66,57 +66,57 @@ pub(crate) struct Rules<'a> {
     pub constraints: Vec<(&'a Constraint, Condition<'a>)>,
     pub affinities: Vec<(i8, Condition<'a>)>,
     pub spreads: Vec<Rc<SpreadRule<'a>>>,
-    pub distinct_hosts: Option<Scope>,
+    pub distinct_hosts: Option<RuleScope>,
     pub distinct_properties: Vec<DistinctProperty<'a>>,
 }
 
 #[derive(Default)]
-struct Version<'a> {
+struct VersionRules<'a> {
     budget: PatternBudget,
     matchers: BTreeMap<&'a str, Option<Rc<Matcher>>>,
     of_job: Option<Rc<Rules<'a>>>,
-    groups: BTreeMap<&'a str, Rc<Needs<'a>>>,
+    groups: BTreeMap<&'a str, Rc<Requirements<'a>>>,
 }
 
-pub(crate) struct Rulebook<'a> {
+pub(crate) struct RuleCache<'a> {
     /// The version that is being planned.
     current: &'a Job,
     patterns: &'a mut Patterns,
     meter: &'a Meter<'a>,
-    versions: BTreeMap<tarpan_model::Index, Version<'a>>,
+    versions: BTreeMap<tarpan_model::Index, VersionRules<'a>>,
 }
 
-impl<'a> Rulebook<'a> {
+impl<'a> RuleCache<'a> {
     pub fn new(current: &'a Job, patterns: &'a mut Patterns, meter: &'a Meter<'a>) -> Self {
         Self { current, patterns, meter, versions: BTreeMap::new() }
     }
 
-    pub fn needs(&mut self, job: &'a Job, group: &'a TaskGroup) -> Rc<Needs<'a>> {
+    pub fn requirements(&mut self, job: &'a Job, group: &'a TaskGroup) -> Rc<Requirements<'a>> {
         if let Some(known) = self.version(job).groups.get(group.name.as_str()) {
             return known.clone();
         }
         let of_job = match self.version(job).of_job.clone() {
             Some(known) => known,
-            None => Rc::new(self.read(job, Scope::Job, &job.constraints, &job.affinities, &job.spreads)),
+            None => Rc::new(self.read(job, RuleScope::Job, &job.constraints, &job.affinities, &job.spreads)),
         };
         let constraints = group.constraints.iter().chain(group.tasks.iter().flat_map(|task| &task.constraints));
         let affinities = group.affinities.iter().chain(group.tasks.iter().flat_map(|task| &task.affinities));
-        let own = self.read(job, Scope::Group, constraints, affinities, &group.spreads);
-        let needs = Rc::new(Needs::new(job, group, of_job.clone(), own, self.meter));
+        let own = self.read(job, RuleScope::Group, constraints, affinities, &group.spreads);
+        let requirements = Rc::new(Requirements::new(job, group, of_job.clone(), own, self.meter));
         let version = self.version(job);
         version.of_job = Some(of_job);
-        version.groups.insert(&group.name, needs.clone());
-        needs
+        version.groups.insert(&group.name, requirements.clone());
+        requirements
     }
 
-    fn version(&mut self, job: &Job) -> &mut Version<'a> {
+    fn version(&mut self, job: &Job) -> &mut VersionRules<'a> {
         self.versions.entry(job.job_modify_index).or_default()
     }
 
     fn read(
         &mut self,
         job: &'a Job,
-        scope: Scope,
+        scope: RuleScope,
         constraints: impl IntoIterator<Item = &'a Constraint>,
         affinities: impl IntoIterator<Item = &'a Affinity>,
         spreads: &'a [Spread],
@@ -149,7 +149,7 @@ impl<'a> Rulebook<'a> {
     /// A pattern of an older version that is past a limit only matches nothing, so that the version can be replaced.
     fn matcher(&mut self, job: &Job, text: &'a str) -> Option<Rc<Matcher>> {
         let Self { current, patterns, meter, versions } = self;
-        let Version { budget, matchers, .. } = versions.entry(job.job_modify_index).or_default();
+        let VersionRules { budget, matchers, .. } = versions.entry(job.job_modify_index).or_default();
         let compile = || match budget.take(text, || patterns.compiled(text, &job.namespace, meter)) {
             Ok(pattern) => meter.spend(100).then(|| Rc::new(Matcher::new(pattern))),
             Err(PatternError::Invalid(_)) => None,

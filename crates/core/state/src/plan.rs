@@ -182,12 +182,12 @@ fn write_eval(txn: &mut Txn<'_>, Revised { before, after }: Revised<Evaluation>,
 
 fn write_deployment(txn: &mut Txn<'_>, job: &JobKey, revised: Option<Revised<Deployment>>) -> Result<(), Refusal> {
     // The counts change with every report, and no decision rests on them.
-    let gist = |row: &Deployment| {
+    let relevant_fields = |row: &Deployment| {
         let promoted: Vec<_> = row.groups.values().map(|group| group.promoted).collect();
         (row.id, row.paused, row.ending, promoted)
     };
     let now = txn.job_entry(job).and_then(|entry| entry.latest_deployment());
-    if now.map(|row| gist(row)) != revised.as_ref().map(|revised| gist(&revised.before)) {
+    if now.map(|row| relevant_fields(row)) != revised.as_ref().map(|revised| relevant_fields(&revised.before)) {
         return stale("the job's deployment has changed");
     }
     let Some((now, Revised { after, .. })) = now.zip(revised.filter(|it| *it.before != it.after)) else {
@@ -215,13 +215,13 @@ fn write_alloc(txn: &mut Txn<'_>, revised: Revised<Allocation>, seen: Index) -> 
     let Some(now) = txn.alloc(before.id).filter(same) else {
         return stale(format!("allocation {} has changed", before.id));
     };
-    let verdict_on_node = (after.status() != before.status()).then_some(after.status());
-    if verdict_on_node.is_some() && txn.node(now.node_id).is_some_and(|node| node.modify_index > seen) {
+    let new_status = (after.status() != before.status()).then_some(after.status());
+    if new_status.is_some() && txn.node(now.node_id).is_some_and(|node| node.modify_index > seen) {
         return stale(format!("node {} has changed", now.node_id));
     }
     after.observed.clone_from(&now.observed);
     after.report_times.clone_from(&now.report_times);
-    after.observed.status = verdict_on_node.unwrap_or(now.status());
+    after.observed.status = new_status.unwrap_or(now.status());
     if after.deployment_id == before.deployment_id {
         (after.health, after.health_index) = (now.health, now.health_index);
     }

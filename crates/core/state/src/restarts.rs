@@ -61,7 +61,7 @@ impl Txn<'_> {
     }
 
     /// For a job with restarts, at the end of a command that has touched it.
-    pub(crate) fn see_to_restarts(&mut self, key: &JobKey, cause: &str) {
+    pub(crate) fn schedule_restarts(&mut self, key: &JobKey, cause: &str) {
         let is_large = self.job_entry(key).is_some_and(|entry| entry.allocs().len() > MOST_ALLOCS_AT_ONCE);
         let is_of_evals = |change: &Change| matches!(change, Change::PutEval(_) | Change::DeleteEval(_));
         if !is_large || cause == Plan::CAUSE || self.scheduler_config().paused {
@@ -75,7 +75,7 @@ impl Txn<'_> {
         let Some(job) = self.job(key).cloned() else { return };
         let before = Snapshot::clone(self);
         let mut groups: BTreeMap<&GroupName, Vec<&Allocation>> = BTreeMap::new();
-        for alloc in before.allocs_of(key).filter(|alloc| is_member(&before, alloc)) {
+        for alloc in before.allocs_of(key).filter(|alloc| takes_part(&before, alloc)) {
             groups.entry(&alloc.group).or_default().push(alloc);
         }
         for (name, members) in groups {
@@ -87,7 +87,7 @@ impl Txn<'_> {
             if self.halt(key, name).is_some_and(has_recovered) {
                 self.set_halt(key, name, None);
             }
-            for (id, turn) in answers(self, job, group, &members) {
+            for (id, turn) in changed_turns(self, job, group, &members) {
                 if let Some(old) = before.alloc(id) {
                     let mut alloc = Allocation::clone(old);
                     alloc.restart_turn = turn;
@@ -126,7 +126,7 @@ impl Txn<'_> {
 }
 
 /// The allocation is live and its record is kept up to date, so a turn that it has will end.
-fn is_member(view: &Snapshot, alloc: &Allocation) -> bool {
+fn takes_part(view: &Snapshot, alloc: &Allocation) -> bool {
     // The node is looked up only for the few that could hold others up.
     let is_idle = alloc.is_healthy() && !alloc.is_down_for_restart();
     let is_diverged = || view.node(alloc.node_id).is_some_and(|node| node.sync_status == SyncStatus::Diverged);
@@ -134,7 +134,7 @@ fn is_member(view: &Snapshot, alloc: &Allocation) -> bool {
 }
 
 /// The waiting allocations of a group whose answer changes, with the new one.
-fn answers(
+fn changed_turns(
     txn: &Txn<'_>,
     job: &Job,
     group: &TaskGroup,
@@ -150,7 +150,7 @@ fn answers(
     let limit = job.restart_limit(group).unwrap_or(usize::MAX);
     let halt = txn.halt(&job.key(), &group.name).filter(|_| limit != usize::MAX);
 
-    let mut answers = Vec::new();
+    let mut changed_turns = Vec::new();
     let Some(halt) = halt else {
         let mut turns = members.iter().filter(|alloc| alloc.has_restart_turn()).count();
         if turns >= limit || (limit != usize::MAX && txn.has_deployment_step_due(&job.key())) {
@@ -167,10 +167,10 @@ fn answers(
             turns += usize::from(granted);
             let turn = granted.then_some(RestartTurn { request: restart.request, granted });
             if turn != alloc.restart_turn {
-                answers.push((alloc.id, turn));
+                changed_turns.push((alloc.id, turn));
             }
         }
-        return answers;
+        return changed_turns;
     };
 
     // One that is down already tries new data by itself. Only if there is none is another put at risk.
@@ -198,10 +198,10 @@ fn answers(
             alloc.restart_turn
         };
         if turn != alloc.restart_turn {
-            answers.push((alloc.id, turn));
+            changed_turns.push((alloc.id, turn));
         }
     }
-    answers
+    changed_turns
 }
 
 /// Longest running first, so that data which keeps changing starves none.

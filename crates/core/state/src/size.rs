@@ -124,14 +124,14 @@ impl Snapshot {
         }
     }
 
-    fn recount(&mut self, name: &Namespace, was: u64, is: u64, is_planned: bool, touched: &mut Touched) {
+    fn recount(&mut self, name: &Namespace, was: u64, is: u64, is_from_failed_plan: bool, touched: &mut Touched) {
         let before = self.state_size(name);
         let after = StateSize { bytes: (before.bytes + is).saturating_sub(was), ..before };
         table::set(&mut self.totals.bytes, name.clone(), (after.bytes > 0).then_some(after.bytes));
         if before.is_nearly_full() != after.is_nearly_full() {
             self.note_fullness(name, touched);
         }
-        if is < was && !is_planned && before.bytes > before.limit / 2 {
+        if is < was && !is_from_failed_plan && before.bytes > before.limit / 2 {
             touched.mark(Topic::Capacity);
         }
     }

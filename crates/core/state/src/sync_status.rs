@@ -75,8 +75,8 @@ impl Snapshot {
 
     fn check_cluster(&self, position: Position) -> Result<(), HistoryMismatch> {
         let (of_node, of_server) = (position.cluster, self.cluster_id().unwrap_or_default());
-        let came_along = self.recovery().is_some_and(|recovery| recovery.replaced == Some(of_node));
-        if of_node == of_server || came_along {
+        let was_replaced = self.recovery().is_some_and(|recovery| recovery.replaced == Some(of_node));
+        if of_node == of_server || was_replaced {
             Ok(())
         } else {
             Err(HistoryMismatch::OtherCluster { of_node, of_server })

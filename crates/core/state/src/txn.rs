@@ -184,7 +184,7 @@ impl<'a> Txn<'a> {
     fn finish(mut self, cause: &'static str) -> Option<(Snapshot, Entry, Touched)> {
         let restarting = self.touched.jobs().filter(|key| self.job_entry(key).is_some_and(JobEntry::has_restarts));
         for key in restarting.cloned().collect::<BTreeSet<_>>() {
-            self.see_to_restarts(&key, cause);
+            self.schedule_restarts(&key, cause);
         }
         let progress = std::mem::take(&mut self.progress);
         if !progress.is_empty() {

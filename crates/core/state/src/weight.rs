@@ -98,8 +98,8 @@ pub(crate) fn metrics(metrics: &PlacementMetrics) -> usize {
     size_of_val(metrics) + texts(&metrics.quota_exhausted) + total(counts, |it| map(texts(it.keys())))
 }
 
-pub(crate) fn total<T>(items: impl IntoIterator<Item = T>, weigh: impl Fn(T) -> usize) -> usize {
-    items.into_iter().map(weigh).sum()
+pub(crate) fn total<T>(items: impl IntoIterator<Item = T>, weight_of: impl Fn(T) -> usize) -> usize {
+    items.into_iter().map(weight_of).sum()
 }
 
 fn texts<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {

@@ -154,12 +154,12 @@ impl<M: Serialize> Outbox<M> {
         self.streams.outgoing.large_written().await;
     }
 
-    /// Runs `sending` for as long as the other end reads something in each `patience`, however much is ahead of it.
-    pub async fn while_read<T>(&self, patience: Duration, sending: impl Future<Output = T>) -> Result<T, Elapsed> {
+    /// Runs `sending` for as long as the other end reads something in each `idle_timeout`, however much is ahead of it.
+    pub async fn while_read<T>(&self, idle_timeout: Duration, sending: impl Future<Output = T>) -> Result<T, Elapsed> {
         let mut sending = pin!(sending);
         loop {
             let before = self.streams.outgoing.progress();
-            let outcome = timeout(patience, &mut sending).await;
+            let outcome = timeout(idle_timeout, &mut sending).await;
             if outcome.is_ok() || self.streams.outgoing.progress() == before {
                 return outcome;
             }
@@ -210,13 +210,14 @@ impl<M: DeserializeOwned> Inbox<M> {
         }
     }
 
-    /// The same, unless not a byte arrives for `patience`. So a large message on a slow connection does not time out.
-    pub async fn recv_within(&mut self, patience: Duration) -> Result<Result<Incoming<M>, LinkError>, Elapsed> {
+    /// The same, unless not a byte arrives for `idle_timeout`. So a large message on a slow connection does not time
+    /// out.
+    pub async fn recv_within(&mut self, idle_timeout: Duration) -> Result<Result<Incoming<M>, LinkError>, Elapsed> {
         loop {
             if let Some(outcome) = self.take_incoming().transpose() {
                 return Ok(outcome);
             }
-            if let Err(error) = timeout(patience, self.read()).await? {
+            if let Err(error) = timeout(idle_timeout, self.read()).await? {
                 return Ok(Err(error));
             }
         }

@@ -50,12 +50,12 @@ impl EncodedJobs {
     }
 
     /// The memory that a job takes, which `estimate` computes once for as long as the job is kept.
-    pub fn weight_of(&self, job: &Arc<Job>, weigh: impl FnOnce(&Job) -> u64) -> u64 {
+    pub fn weight_of(&self, job: &Arc<Job>, estimate: impl FnOnce(&Job) -> u64) -> u64 {
         let address = Arc::as_ptr(job).addr();
         if let Some(weight) = self.0.lock().weights.get(&address) {
             return *weight;
         }
-        let (weight, mut kept) = (weigh(job), self.0.lock());
+        let (weight, mut kept) = (estimate(job), self.0.lock());
         if kept.by_address.contains_key(&address) {
             kept.weights.insert(address, weight);
         }

@@ -18,7 +18,7 @@ use crate::{LinkError, connection::seal};
 
 /// The first byte of such a connection.
 pub const GREETING: u8 = 0x02;
-const MAX_QUESTION_BYTES: usize = 8 << 10;
+const MAX_REQUEST_BYTES: usize = 8 << 10;
 const MAX_ANSWER_BYTES: usize = 4 << 20;
 const MAX_DEPTH: usize = 8;
 
@@ -85,16 +85,16 @@ pub struct ServerJoinConfig {
 }
 
 /// The caller bounds the time.
-pub async fn ask(socket: &mut Socket, question: &EnrolRequest) -> Result<Answer, LinkError> {
+pub async fn ask(socket: &mut Socket, request: &EnrolRequest) -> Result<Answer, LinkError> {
     socket.write_u8(GREETING).await?;
-    send(socket, question).await?;
+    send(socket, request).await?;
     receive(socket, MAX_ANSWER_BYTES).await
 }
 
 /// The greeting must be the next byte. The caller bounds the time.
 pub async fn read_request(socket: &mut Socket) -> Result<EnrolRequest, LinkError> {
     socket.read_u8().await?;
-    receive(socket, MAX_QUESTION_BYTES).await
+    receive(socket, MAX_REQUEST_BYTES).await
 }
 
 pub async fn answer(socket: &mut Socket, answer: &Answer) -> Result<(), LinkError> {

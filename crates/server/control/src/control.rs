@@ -24,18 +24,18 @@ use tarpan_store::{Store, SubmitError};
 
 use crate::{
     ControlSettings, KeyError,
-    access::{Compiled, Origin},
+    access::{PeerIdentity, RightsCache},
     collector,
     decide::{self, DeciderFactory, DeciderSpec},
-    environments::{Crews, DeciderWorker, EnvironmentWorker, Manager},
+    environments::{DeciderWorker, EnvironmentManager, EnvironmentSupervisors, EnvironmentWorker},
     keyring::Keyring,
+    leader_clock::LeaderClock,
+    leadership::CurrentTerm,
     metrics::Metrics,
-    nodes::{self, LivenessDecider, RefusedNode, Reports, Roster, Strangers, Strays},
-    office::Office,
+    nodes::{self, LivenessDecider, MismatchedNodes, NodeRegistry, RefusedNode, Reports, TakeoverDetector},
     planner::Planner,
-    shell::{Merged, Shell},
-    timekeeper::Timekeeper,
-    trust::OpenAuthorities,
+    runner::{DeciderRunner, MergedTransitions},
+    trust::CaCache,
     upgrade,
 };
 
@@ -61,54 +61,54 @@ struct DuplicateWorker(&'static str);
 
 /// Clones share everything.
 #[derive(Clone)]
-pub struct Control(pub(crate) Arc<Inner>);
+pub struct Control(pub(crate) Arc<ControlState>);
 
-pub(crate) struct Inner {
+pub(crate) struct ControlState {
     pub(crate) store: Store,
-    pub(crate) office: Office,
+    pub(crate) current_term: CurrentTerm,
     pub(crate) settings: ControlSettings,
     pub(crate) keyring: Keyring,
-    pub(crate) authorities: OpenAuthorities,
-    pub(crate) roster: Arc<Roster>,
-    pub(crate) time: Arc<Timekeeper>,
-    pub(crate) strays: Strays,
-    pub(crate) strangers: Strangers,
+    pub(crate) authorities: CaCache,
+    pub(crate) registry: Arc<NodeRegistry>,
+    pub(crate) time: Arc<LeaderClock>,
+    pub(crate) takeover: TakeoverDetector,
+    pub(crate) mismatched: MismatchedNodes,
     pub(crate) reports: Reports,
     pub(crate) encoded_jobs: EncodedJobs,
     pub(crate) link_turns: nodes::LinkTurns,
-    pub(crate) compiled: Compiled,
+    pub(crate) rights_cache: RightsCache,
     pub(crate) metrics: Arc<Metrics>,
     /// Those of the present term, for reports. Weak, since they must stop when its future is dropped.
     own_workers: Mutex<Weak<Supervisor<&'static str>>>,
-    crews: Crews,
+    supervisors: EnvironmentSupervisors,
 }
 
 impl Control {
     /// A server with a log of its own begins its term at once, so the store's writer must be running.
     pub async fn start(store: Store, settings: ControlSettings) -> Result<Self, StartError> {
         let keyring = Keyring::new(settings.key_file.as_deref())?;
-        let time = Arc::new(Timekeeper::new(store.clone(), settings.patience()));
-        let (roster, office) = (Arc::new(Roster::new(settings.patience())), Office::vacant());
-        let control = Self(Arc::new(Inner {
+        let time = Arc::new(LeaderClock::new(store.clone(), settings.timeouts()));
+        let (registry, current_term) = (Arc::new(NodeRegistry::new(settings.timeouts())), CurrentTerm::none());
+        let control = Self(Arc::new(ControlState {
             store,
-            office,
+            current_term,
             settings,
             keyring,
-            authorities: OpenAuthorities::default(),
-            roster,
+            authorities: CaCache::default(),
+            registry,
             time,
-            strays: Strays::default(),
-            strangers: Strangers::default(),
+            takeover: TakeoverDetector::default(),
+            mismatched: MismatchedNodes::default(),
             reports: Reports::default(),
             encoded_jobs: EncodedJobs::default(),
             link_turns: nodes::LinkTurns::default(),
-            compiled: Compiled::default(),
+            rights_cache: RightsCache::default(),
             metrics: Arc::default(),
             own_workers: Mutex::default(),
-            crews: Crews::default(),
+            supervisors: EnvironmentSupervisors::default(),
         }));
         if control.0.store.cluster().is_none() {
-            control.take_office().await?;
+            control.begin_term().await?;
         }
         Ok(control)
     }
@@ -123,18 +123,20 @@ impl Control {
         let (transitions, committer) = Batcher::new(BatchOptions::default());
         let time = self.0.time.clone();
         let planner = Planner::new(store.clone(), time.clone(), self.0.metrics.clone());
-        let shell = Shell { store: store.clone(), scope: None, time: time.clone(), planner, transitions };
+        let runner = DeciderRunner { store: store.clone(), scope: None, time: time.clone(), planner, transitions };
         let workers = Arc::new(supervisor("leader"));
         *self.0.own_workers.lock() = Arc::downgrade(&workers);
 
         workers.start("clock", move |cancel| time.clone().run(cancel))?;
         workers.start_once("transitions", move |cancel| async move {
             let store = &store;
-            Ok(committer.run(cancel, |Merged(update)| async move { store.submit(update).await.map(drop) }).await?)
+            Ok(committer
+                .run(cancel, |MergedTransitions(update)| async move { store.submit(update).await.map(drop) })
+                .await?)
         })?;
         let Self(inner) = self.clone();
         workers.start_once("reports", move |cancel| async move { inner.reports.run(&inner.store, cancel).await })?;
-        let planner = shell.planner.clone();
+        let planner = runner.planner.clone();
         workers.start("fleet", move |cancel| planner.clone().follow_nodes(cancel))?;
         if self.0.store.snapshot().format() < Format::CURRENT {
             let Self(inner) = self.clone();
@@ -163,7 +165,7 @@ impl Control {
                 Ok(Exit::Stopped)
             }
         })?;
-        self.start_deciders(&workers, &shell, extra)?;
+        self.start_deciders(&workers, &runner, extra)?;
         Ok(workers.run(cancel).await?)
     }
 
@@ -171,34 +173,35 @@ impl Control {
     fn start_deciders(
         &self,
         workers: &Supervisor<&'static str>,
-        shell: &Shell,
+        runner: &DeciderRunner,
         extra: ExtraWorkers,
     ) -> Result<(), BoxError> {
         const MANAGER: &str = "environments";
-        let roster = self.0.roster.clone();
-        let absences = LivenessDecider { roster: roster.clone(), time: shell.time.clone(), store: shell.store.clone() };
-        let liveness = DeciderSpec::for_cluster("liveness", move || absences.clone());
+        let registry = self.0.registry.clone();
+        let decider =
+            LivenessDecider { registry: registry.clone(), time: runner.time.clone(), store: runner.store.clone() };
+        let liveness = DeciderSpec::for_cluster("liveness", move || decider.clone());
         let mut per_environment = extra.per_environment;
         for DeciderSpec { name, factory } in decide::built_in().into_iter().chain([liveness]).chain(extra.deciders) {
-            let shell = shell.clone();
+            let runner = runner.clone();
             match factory {
                 DeciderFactory::Cluster(new_decider) if name != MANAGER && workers.state(&name).is_none() => {
-                    workers.start(name, move |cancel| shell.clone().run(new_decider(), cancel))?;
+                    workers.start(name, move |cancel| runner.clone().run(new_decider(), cancel))?;
                 }
                 DeciderFactory::EachEnvironment(new_decider) if per_environment.iter().all(|it| it.name() != name) => {
-                    per_environment.push(Arc::new(DeciderWorker { name, shell, new_decider }));
+                    per_environment.push(Arc::new(DeciderWorker { name, runner, new_decider }));
                 }
-                // A supervisor would drop it without a word.
+                // A supervisor would silently ignore it.
                 DeciderFactory::Cluster(_) | DeciderFactory::EachEnvironment(_) => {
                     return Err(DuplicateWorker(name).into());
                 }
             }
         }
-        let manager = Manager::new(shell.store.clone(), per_environment, self.0.crews.clone());
+        let manager = EnvironmentManager::new(runner.store.clone(), per_environment, self.0.supervisors.clone());
         Ok(workers.start(MANAGER, move |cancel| {
-            let (manager, roster) = (manager.clone(), roster.clone());
+            let (manager, registry) = (manager.clone(), registry.clone());
             async move {
-                cancel.run_until_cancelled(roster.first_dials()).await;
+                cancel.run_until_cancelled(registry.first_dials()).await;
                 manager.run(cancel).await
             }
         })?)
@@ -206,7 +209,7 @@ impl Control {
 
     /// How the workers of an environment are doing, by name.
     pub fn workers(&self, environment: &Namespace) -> Vec<WorkerReport<String>> {
-        self.0.crews.report(environment)
+        self.0.supervisors.report(environment)
     }
 
     /// How the workers that serve the whole cluster are doing.
@@ -216,19 +219,19 @@ impl Control {
 
     /// Serves the connection of a node that has shown no certificate, until it ends.
     pub async fn serve_node(&self, transport: Transport, cancel: CancellationToken) -> Option<RefusedNode> {
-        cancel.run_until_cancelled(pin!(nodes::serve(&self.0, transport, Origin::Unproven))).await?
+        cancel.run_until_cancelled(pin!(nodes::serve(&self.0, transport, PeerIdentity::Unproven))).await?
     }
 
     /// The same for a node that is in this process, or has shown a node's certificate of the operator's CA.
     pub async fn serve_trusted_node(&self, transport: Transport, cancel: CancellationToken) -> Option<RefusedNode> {
-        cancel.run_until_cancelled(pin!(nodes::serve(&self.0, transport, Origin::Trusted))).await?
+        cancel.run_until_cancelled(pin!(nodes::serve(&self.0, transport, PeerIdentity::Trusted))).await?
     }
 
     /// Starts a call on a node, over the connection that the node keeps.
     pub async fn call(&self, node: NodeId, call: Call) -> Result<Stream, CallError> {
         let unreachable =
             |why: &dyn std::fmt::Display| CallError::Unreachable(format!("cannot reach node {node}: {why}"));
-        let outbox = self.0.roster.outbox(node).ok_or_else(|| unreachable(&"it is not connected"))?;
+        let outbox = self.0.registry.outbox(node).ok_or_else(|| unreachable(&"it is not connected"))?;
         let environment =
             call.alloc().and_then(|id| Some(self.0.store.snapshot().alloc(id)?.job_key.namespace.clone()));
         outbox.call(call, environment.as_ref()).await.map_err(|error| match error {

@@ -24,12 +24,12 @@ pub struct DirectoryFeed {
     /// The node that is sent only the environments in which it has an unfinished allocation.
     only_for: Option<NodeId>,
     /// The indexes of the topics at the last read.
-    looked: Option<Vec<Index>>,
-    told: BTreeMap<Namespace, Told>,
+    seen_indexes: Option<Vec<Index>>,
+    sent: BTreeMap<Namespace, Sent>,
 }
 
 #[derive(Debug, Default)]
-struct Told {
+struct Sent {
     index: Index,
     services: BTreeMap<ServiceName, Index>,
 }
@@ -37,7 +37,7 @@ struct Told {
 impl DirectoryFeed {
     /// For a node, or with `None` for the server itself. `guarded` says that access control is on.
     pub fn new(guarded: bool, node: Option<NodeId>) -> Self {
-        Self { guarded, only_for: node.filter(|_| guarded), looked: None, told: BTreeMap::new() }
+        Self { guarded, only_for: node.filter(|_| guarded), seen_indexes: None, sent: BTreeMap::new() }
     }
 
     pub fn topics(&self) -> impl Iterator<Item = Topic> + use<> {
@@ -47,10 +47,10 @@ impl DirectoryFeed {
     /// `None` if nothing has changed, which is quick to find out.
     pub fn next_update(&mut self, view: &Snapshot) -> Option<DirectoryUpdate> {
         let indexes: Vec<Index> = self.topics().map(|topic| view.index_of(&topic)).collect();
-        if self.looked.as_ref() == Some(&indexes) {
+        if self.seen_indexes.as_ref() == Some(&indexes) {
             return None;
         }
-        let first = self.looked.replace(indexes).is_none();
+        let first = self.seen_indexes.replace(indexes).is_none();
         let visible: BTreeSet<&Namespace> = match self.only_for {
             Some(node) => {
                 let unfinished = view.allocs_on(node).filter(|alloc| !alloc.status().is_terminal());
@@ -58,11 +58,11 @@ impl DirectoryFeed {
             }
             None => view.environments().map(|environment| &environment.name).collect(),
         };
-        let gone = self.told.extract_if(.., |name, _| !visible.contains(name));
+        let gone = self.sent.extract_if(.., |name, _| !visible.contains(name));
         let mut environments: BTreeMap<_, _> = gone.map(|(name, _)| (name, None)).collect();
         for name in visible {
-            let is_new = !self.told.contains_key(name);
-            let changes = self.told.entry(name.clone()).or_default().news(view, name);
+            let is_new = !self.sent.contains_key(name);
+            let changes = self.sent.entry(name.clone()).or_default().changes_since_sent(view, name);
             if is_new || !changes.is_empty() {
                 environments.insert(name.clone(), Some(changes));
             }
@@ -71,8 +71,8 @@ impl DirectoryFeed {
     }
 }
 
-impl Told {
-    fn news(&mut self, view: &Snapshot, environment: &Namespace) -> ServiceChanges {
+impl Sent {
+    fn changes_since_sent(&mut self, view: &Snapshot, environment: &Namespace) -> ServiceChanges {
         let index = view.index_of(&Topic::Within(Table::Services, environment.clone()));
         let mut changes = ServiceChanges::new();
         if std::mem::replace(&mut self.index, index) == index {

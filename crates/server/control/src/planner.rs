@@ -25,9 +25,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{
     decide::QueuedEval,
+    fair_lock::{FairGuard, FairLock, Overrun},
+    leader_clock::LeaderClock,
     metrics::Metrics,
-    share::{Hold, Overrun, Shared},
-    timekeeper::Timekeeper,
 };
 
 /// How often a plan is made again, because it was too long for a turn or the state changed under it.
@@ -37,22 +37,22 @@ const ATTEMPTS: usize = 4;
 #[derive(Clone)]
 pub(crate) struct Planner {
     store: Store,
-    time: Arc<Timekeeper>,
-    desk: Arc<Shared<Desk>>,
+    time: Arc<LeaderClock>,
+    state: Arc<FairLock<PlannerState>>,
     /// One pass at a time runs in the background, so all slow jobs together take one core.
-    aside: Arc<Semaphore>,
+    background: Arc<Semaphore>,
     metrics: Arc<Metrics>,
 }
 
 #[derive(Default)]
-struct Desk {
+struct PlannerState {
     scheduler: Scheduler,
     rng: fastrand::Rng,
 }
 
 impl Planner {
-    pub(crate) fn new(store: Store, time: Arc<Timekeeper>, metrics: Arc<Metrics>) -> Self {
-        Self { store, time, desk: Arc::default(), aside: Arc::new(Semaphore::new(1)), metrics }
+    pub(crate) fn new(store: Store, time: Arc<LeaderClock>, metrics: Arc<Metrics>) -> Self {
+        Self { store, time, state: Arc::default(), background: Arc::new(Semaphore::new(1)), metrics }
     }
 
     /// Keeps the scheduler's index of nodes up to date as they change, so that no job has to wait for that.
@@ -60,13 +60,13 @@ impl Planner {
         let watch = self.store.watch([Topic::Table(Table::Nodes)]);
         loop {
             let overrun = Overrun::default();
-            let mut desk = self.desk.hold(&overrun).await;
+            let mut state = self.state.hold(&overrun).await;
             let view = self.store.head().await;
             // Taken out meanwhile, so that a panic leaves an empty index rather than half of one.
-            let mut scheduler = std::mem::take(&mut desk.value.scheduler);
+            let mut scheduler = std::mem::take(&mut state.value.scheduler);
             scheduler.catch_up(&view);
-            desk.value.scheduler = scheduler;
-            drop((desk, view));
+            state.value.scheduler = scheduler;
+            drop((state, view));
             if cancel.run_until_cancelled(watch.changed()).await.is_none() {
                 return Ok(Exit::Stopped);
             }
@@ -77,8 +77,8 @@ impl Planner {
     /// each plan is made from the head, which has the earlier ones in it.
     pub(crate) async fn evaluate(&self, evals: &[QueuedEval], overrun: &Overrun) -> Result<(), BoxError> {
         let (mut hold, mut staged) = (None, Vec::new());
-        for &turn in evals {
-            staged.extend(self.plan(&mut hold, overrun, turn).await?);
+        for &queued in evals {
+            staged.extend(self.plan(&mut hold, overrun, queued).await?);
             if hold.take_if(|hold| hold.is_over()).is_some() {
                 tokio::task::yield_now().await;
             }
@@ -93,30 +93,30 @@ impl Planner {
     /// Takes a turn unless `hold` has one, and releases it while a pass runs in the background.
     async fn plan<'a>(
         &'a self,
-        hold: &mut Option<Hold<'a, Desk>>,
+        hold: &mut Option<FairGuard<'a, PlannerState>>,
         overrun: &'a Overrun,
-        turn: QueuedEval,
+        queued: QueuedEval,
     ) -> Result<Option<Staged<()>>, SubmitError> {
-        let (id, mut failure, mut is_long) = (turn.eval, None, false);
+        let (id, mut failure, mut is_long) = (queued.eval, None, false);
         for _ in 0..ATTEMPTS {
             let mut permit = None;
             if is_long {
                 *hold = None;
-                permit = Some(self.aside.clone().acquire_owned().await.map_err(|_| SubmitError::Stopped)?);
+                permit = Some(self.background.clone().acquire_owned().await.map_err(|_| SubmitError::Stopped)?);
             } else if hold.is_none() {
-                *hold = Some(self.desk.hold(overrun).await);
+                *hold = Some(self.state.hold(overrun).await);
             }
             let reading = self.time.read().await?;
             let view = self.store.head().await;
-            let Some(eval) = turn.evaluation(&view).cloned() else { return Ok(None) };
+            let Some(eval) = queued.evaluation(&view).cloned() else { return Ok(None) };
             if view.quarantine_of(&eval.job_key).is_some_and(|quarantine| quarantine.is_total) {
                 return self.store.stage(SkipQuarantined(eval.job_key.clone())).await.map(Some);
             }
             let work = Work::Planning { eval: id, index: view.index() };
             let now = view.clock().anchor.time(&reading);
             let made = match hold {
-                Some(desk) => self.make_plan(&mut desk.value, &view, &eval, now, Effort::Turn),
-                None => self.make_plan_aside(view, eval, now, permit).await,
+                Some(state) => self.make_plan(&mut state.value, &view, &eval, now, Effort::Turn),
+                None => self.make_plan_in_background(view, eval, now, permit).await,
             };
             let plan = match made {
                 Some(Ok(plan)) => plan,
@@ -134,7 +134,7 @@ impl Planner {
             }
             // Writing it is part of the environment's time too.
             if hold.is_none() {
-                *hold = Some(self.desk.hold(overrun).await);
+                *hold = Some(self.state.hold(overrun).await);
             }
             let placements = plan.placements.len() as u64;
             let Ok(staged) = AssertUnwindSafe(instrument(work, || self.store.stage(plan))).catch_unwind().await else {
@@ -167,7 +167,7 @@ impl Planner {
     /// `None` if the scheduler panics.
     fn make_plan(
         &self,
-        Desk { scheduler, rng }: &mut Desk,
+        PlannerState { scheduler, rng }: &mut PlannerState,
         view: &Snapshot,
         eval: &Evaluation,
         now: Timestamp,
@@ -186,7 +186,7 @@ impl Planner {
     }
 
     /// The thread ends soon after this future is dropped, or the job is changed, stopped or purged.
-    async fn make_plan_aside(
+    async fn make_plan_in_background(
         &self,
         view: Arc<Snapshot>,
         eval: Arc<Evaluation>,
@@ -202,7 +202,7 @@ impl Planner {
                 let latest = planner.store.snapshot();
                 dropped.is_cancelled() || (latest.index() > view.index() && revision(&latest) != revision(&view))
             };
-            planner.make_plan(&mut Desk::default(), &view, &eval, now, Effort::Full(&is_cancelled))
+            planner.make_plan(&mut PlannerState::default(), &view, &eval, now, Effort::Full(&is_cancelled))
         };
         run_blocking(pass).await.ok()?
     }

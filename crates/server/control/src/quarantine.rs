@@ -4,7 +4,7 @@ use tarpan_crash::{Suspect, Suspects, Work};
 use tarpan_state::command::QuarantineJob;
 use tarpan_store::{Store, SubmitError};
 
-pub(crate) async fn set_aside(store: &Store, suspects: &Suspects) -> Result<(), SubmitError> {
+pub(crate) async fn quarantine_suspects(store: &Store, suspects: &Suspects) -> Result<(), SubmitError> {
     for Suspect { work, cause } in suspects.list() {
         let Work::Planning { eval, index } = work else { continue };
         let reason = format!("planning evaluation {eval} brought a server down ({cause})");

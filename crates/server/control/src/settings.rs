@@ -39,7 +39,7 @@ impl ControlSettings {
         self.heartbeat() + self.heartbeat_grace
     }
 
-    pub(crate) fn patience(&self) -> HeartbeatTimeouts {
+    pub(crate) fn timeouts(&self) -> HeartbeatTimeouts {
         let silence = self.silence();
         HeartbeatTimeouts { heartbeat: self.heartbeat(), silence, failover: self.failover_grace.max(silence) }
     }

@@ -10,7 +10,7 @@ use tarpan_state::command::BeginEpoch;
 use tarpan_store::{Store, SubmitError};
 use tokio::time::timeout;
 
-use crate::control::Inner;
+use crate::control::ControlState;
 
 /// The format that a term can begin with. A single server and a new cluster have nobody to wait for.
 pub(crate) fn format_at_once(store: &Store) -> Format {
@@ -18,12 +18,12 @@ pub(crate) fn format_at_once(store: &Store) -> Format {
     if store.cluster().is_none() || view.index() == 0 { store.common_format() } else { view.format() }
 }
 
-pub(crate) async fn run(control: Arc<Inner>, cancel: CancellationToken) -> WorkerResult {
+pub(crate) async fn run(control: Arc<ControlState>, cancel: CancellationToken) -> WorkerResult {
     let raised = cancel.run_until_cancelled(raise_when_all_are_new(&control)).await.transpose()?;
     Ok(raised.map_or(Exit::Stopped, |()| Exit::Finished))
 }
 
-async fn raise_when_all_are_new(control: &Inner) -> Result<(), SubmitError> {
+async fn raise_when_all_are_new(control: &ControlState) -> Result<(), SubmitError> {
     if let Some(mut servers) = control.store.cluster() {
         let has_old =
             |cluster: &Arc<tarpan_store::ClusterStatus>| cluster.servers.iter().any(|it| it.format < Format::CURRENT);
@@ -36,7 +36,7 @@ async fn raise_when_all_are_new(control: &Inner) -> Result<(), SubmitError> {
         }
     }
     control.store.submit(BeginEpoch { format: Format::CURRENT }).await?;
-    control.make_expected_authority().await;
+    control.create_expected_ca().await;
     tracing::info!(format = %Format::CURRENT, "all servers are upgraded, so the cluster has moved to their format");
     Ok(())
 }

@@ -28,8 +28,8 @@ pub fn stream_state(bytes: impl std::io::Read, index: Index, name: &str) -> Resu
 }
 
 impl Store {
-    /// Replaces every row with those of `saved`, begins a recovery, and answers with the new index once that is
-    /// durable. The term ends and another begins, so that nothing goes on working from what it knew of the old state.
+    /// Replaces every row with those of `saved`, begins a recovery, and returns the new index once that is durable. The
+    /// term ends and another begins, so that nothing goes on working from what it knew of the old state.
     pub async fn restore(&self, saved: Snapshot) -> Result<Index, SubmitError> {
         let permit = self.batcher.reserve().await.map_err(|_| SubmitError::Stopped)?;
         let mut head = self.shared.head.lock().await;

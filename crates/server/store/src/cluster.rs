@@ -14,7 +14,7 @@ use tarpan_kit::CancellationToken;
 use tarpan_model::cluster::Format;
 use tokio::sync::watch;
 
-use crate::{Committed, Staged, Store, SubmitError, store::Shared, writer::Item};
+use crate::{Committed, Staged, Store, SubmitError, store::StoreState, writer::Item};
 
 /// What a server publishes about itself. The names of its fields are part of the stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,7 +131,7 @@ impl Store {
     }
 }
 
-impl Shared {
+impl StoreState {
     /// Ends the term and begins another, unless it is over already.
     pub(crate) fn renew_term(&self) {
         self.term.send_modify(|term| {

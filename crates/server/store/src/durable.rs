@@ -23,8 +23,8 @@ pub fn create_directory(directory: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes a file for its owner alone appear whole or not at all, and answers with its size. It is written as `draft`,
-/// in the same folder. After an error, the whole file may be there without being durable.
+/// Makes a file for its owner alone appear whole or not at all, and returns its size. It is written as `draft`, in the
+/// same folder. After an error, the whole file may be there without being durable.
 pub fn write_whole(path: &Path, draft: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<u64> {
     let attempt = || {
         let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(draft)?;

@@ -18,11 +18,15 @@ pub enum StoreError {
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("{} is damaged: {problem}. Nothing was changed; restore the data directory from a backup", path.display())]
     Damaged { path: PathBuf, problem: Damage },
-    #[error("{} has format {found}, and this version of Tarpan reads up to {supported}. Nothing was changed; use a newer version", path.display())]
+    #[error(
+        "{} has format {found}, and this version of Tarpan reads up to {supported}. Nothing was changed; use a newer \
+         version",
+        path.display()
+    )]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
     #[error(
-        "{} has lost its end: it stops at index {found}, and writes up to {acknowledged} were acknowledged. Nothing was \
-         changed; put the whole log back or restore a snapshot. To go on without those writes, remove {}",
+        "{} has lost its end: it stops at index {found}, and writes up to {acknowledged} were acknowledged. Nothing \
+         was changed; put the whole log back or restore a snapshot. To go on without those writes, remove {}",
         path.display(), mark.display()
     )]
     LostEnd { path: PathBuf, found: Index, acknowledged: Index, mark: PathBuf },
@@ -49,7 +53,7 @@ pub enum StoreError {
     #[error("the leader lost its lease or its way to etcd")]
     Unconfirmed(#[source] Option<EtcdError>),
     #[error("the disk failed both the write and its removal")]
-    NotTakenBack(#[source] Box<StoreError>),
+    RollbackFailed(#[source] Box<StoreError>),
 }
 
 impl StoreError {
@@ -121,7 +125,7 @@ impl From<Arc<StoreError>> for SubmitError {
     fn from(error: Arc<StoreError>) -> Self {
         match *error {
             StoreError::NotLeader => Self::NotLeader,
-            StoreError::Unconfirmed(_) | StoreError::NotTakenBack(_) => Self::Unconfirmed(error),
+            StoreError::Unconfirmed(_) | StoreError::RollbackFailed(_) => Self::Unconfirmed(error),
             _ => Self::Storage(error),
         }
     }

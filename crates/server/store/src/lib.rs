@@ -14,7 +14,7 @@ mod etcd;
 mod log;
 mod metrics;
 mod store;
-mod succession;
+mod takeover;
 mod unsynced;
 mod watch;
 mod writer;

@@ -21,9 +21,9 @@ pub trait Log: Send + 'static {
 }
 
 /// Keeps nothing, for an agent whose state is thrown away when it stops.
-pub(crate) struct Forgetful;
+pub(crate) struct NullLog;
 
-impl Log for Forgetful {
+impl Log for NullLog {
     fn append(&mut self, _: &[Arc<Entry>], _: &Arc<Snapshot>) -> Result<(), StoreError> {
         Ok(())
     }

@@ -17,9 +17,9 @@ use crate::{
     ClusterStatus, Log, RecentEntries, StoreError, SubmitError, TopicWatch, Writer,
     backlog::{self, Backlog},
     disk::DiskLog,
-    log::Forgetful,
+    log::NullLog,
     metrics::Metrics,
-    succession::Succession,
+    takeover::Takeover,
     unsynced::Unsynced,
     watch::Watchers,
     writer::{Batch, Generation, Item, Outcome},
@@ -29,16 +29,16 @@ use crate::{
 const MAX_BATCH: usize = 1024;
 /// An environment whose command held the writer for longer than this then waits for the same time.
 const SLOW_COMMAND: Duration = Duration::from_millis(10);
-const LONGEST_REST: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Clones share the store.
 #[derive(Clone)]
 pub struct Store {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) shared: Arc<StoreState>,
     pub(crate) batcher: Batcher<Batch, Outcome>,
 }
 
-pub(crate) struct Shared {
+pub(crate) struct StoreState {
     pub(crate) head: tokio::sync::Mutex<Head>,
     pub(crate) metrics: Metrics,
     unsynced: Unsynced,
@@ -51,10 +51,10 @@ pub(crate) struct Shared {
     pub(crate) term: watch::Sender<CancellationToken>,
     /// `None` if no other server shares the log.
     pub(crate) cluster: Option<watch::Sender<Arc<ClusterStatus>>>,
-    pub(crate) succession: Mutex<Succession>,
+    pub(crate) takeover: Mutex<Takeover>,
 }
 
-impl Shared {
+impl StoreState {
     /// Shows the durable state that `entries` have led to.
     pub(crate) fn publish(&self, after: Arc<Snapshot>, entries: Vec<Arc<Entry>>, touched: &[Touched]) {
         let replaced = self.published.swap(after);
@@ -132,7 +132,7 @@ impl Store {
     }
 
     pub fn in_memory() -> (Self, Writer) {
-        Self::over(Forgetful, Snapshot::default())
+        Self::over(NullLog, Snapshot::default())
     }
 
     /// A store whose `log` holds what leads to `view`. Nothing is committed until the writer runs.
@@ -146,7 +146,7 @@ impl Store {
         if !is_open {
             term.cancel();
         }
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(StoreState {
             backlog: Mutex::new(Backlog::starting_after(view.index())),
             metrics: Metrics::default(),
             unsynced: Unsynced::default(),
@@ -154,7 +154,7 @@ impl Store {
             published: ArcSwap::new(view.clone()),
             head: Head { view, generation: Generation::default(), is_open, rng: fastrand::Rng::new() }.into(),
             watchers: Arc::default(),
-            succession: Mutex::default(),
+            takeover: Mutex::default(),
             term: watch::Sender::new(term),
             cluster: cluster.map(|cluster| watch::Sender::new(Arc::new(cluster))),
         });
@@ -187,7 +187,7 @@ impl Store {
         let turn = self.shared.turns.take(environment.clone()).await;
         let (staged, took) = self.stage_timed(command).await?;
         if took > SLOW_COMMAND {
-            tokio::time::sleep(took.min(LONGEST_REST)).await;
+            tokio::time::sleep(took.min(LONGEST_PAUSE)).await;
         }
         drop(turn);
         staged.durable().await

@@ -45,7 +45,7 @@ impl TopicWatch {
         self.signal.notified().await;
     }
 
-    /// Watches exactly these topics from now on. Answers whether any is new, in which case a snapshot that was read
+    /// Watches exactly these topics from now on. Returns whether any is new, in which case a snapshot that was read
     /// before this call may already be out of date.
     pub fn set(&mut self, topics: impl IntoIterator<Item = Topic>) -> bool {
         let mut topics: Vec<Topic> = topics.into_iter().collect();

@@ -7,7 +7,7 @@ use tarpan_files::run_blocking;
 use tarpan_kit::{BatchError, CancellationToken, Committer};
 use tarpan_state::{Entry, Snapshot, Touched};
 
-use crate::{Log, StoreError, store::Shared, unsynced::Counted};
+use crate::{Log, StoreError, store::StoreState, unsynced::Counted};
 
 /// Rises each time that the head is thrown away. What was built on an older head is not committed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -68,14 +68,14 @@ pub struct Writer {
 }
 
 struct Publisher {
-    shared: Arc<Shared>,
+    shared: Arc<StoreState>,
     log: Arc<Mutex<Box<dyn Log>>>,
     /// The head's, kept here too so that a commit need not wait for a command that is being applied.
     generation: Mutex<Generation>,
 }
 
 impl Writer {
-    pub(crate) fn new(shared: Arc<Shared>, committer: Committer<Batch, Outcome>, log: Box<dyn Log>) -> Self {
+    pub(crate) fn new(shared: Arc<StoreState>, committer: Committer<Batch, Outcome>, log: Box<dyn Log>) -> Self {
         let log = Arc::new(Mutex::new(log));
         Self { committer, publisher: Publisher { shared, log, generation: Mutex::default() } }
     }

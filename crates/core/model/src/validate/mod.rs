@@ -33,7 +33,8 @@ pub enum Fault {
     #[error("canary adds up to {canaries}, and may pass the sum of the counts ({count}) by at most {extra}")]
     Canaries { canaries: u64, count: u64, extra: u64 },
     #[error(
-        "restart: with a delay under {pace}, attempts must be at most {most}, and interval at least {pace} for each attempt"
+        "restart: with a delay under {pace}, attempts must be at most {most}, and interval \
+         at least {pace} for each attempt"
     )]
     RestartsSpin { pace: Nanos, most: u32 },
     #[error("{block} has more than {MOST_PAIRS} entries")]
@@ -51,11 +52,13 @@ pub enum Fault {
     #[error("the tasks, ports and services of one allocation take {kib} KiB to store; the limit is {most_kib} KiB")]
     AllocSize { kib: u64, most_kib: u64 },
     #[error(
-        "the job's allocations, with their tasks, ports and services, take {mib} MiB to store; the limit is {most_mib} MiB"
+        "the job's allocations, with their tasks, ports and services, take {mib} MiB \
+         to store; the limit is {most_mib} MiB"
     )]
     AllocsSize { mib: u64, most_mib: u64 },
     #[error(
-        "periodic: each launch stores a copy of the job, and {launches} a minute of {kib} KiB are more than {most_mib} MiB"
+        "periodic: each launch stores a copy of the job, and {launches} a minute of {kib} \
+         KiB are more than {most_mib} MiB"
     )]
     LaunchRate { launches: u32, kib: usize, most_mib: usize },
     #[error(transparent)]

@@ -24,16 +24,16 @@ use crate::meter::Meter;
 
 /// A node's number in the cache. It depends on the order in which nodes came, so it must never decide anything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Slot(u32);
+pub(crate) struct NodeHandle(u32);
 
-impl Slot {
+impl NodeHandle {
     fn index(self) -> usize {
         self.0 as usize
     }
 }
 
 #[derive(Debug)]
-pub(crate) struct Machine {
+pub(crate) struct CachedNode {
     pub node: Arc<Node>,
     pub usage: Usage,
     lowest_priority: OnceCell<Option<u32>>,
@@ -42,9 +42,9 @@ pub(crate) struct Machine {
 #[derive(Debug, Default)]
 pub(crate) struct Fleet {
     view: Snapshot,
-    slots: HashMap<NodeId, Slot>,
-    machines: Vec<Option<Machine>>,
-    vacant: Vec<Slot>,
+    handles: HashMap<NodeId, NodeHandle>,
+    cached_nodes: Vec<Option<CachedNode>>,
+    vacant: Vec<NodeHandle>,
     pool_sizes: BTreeMap<PoolName, u32>,
 }
 
@@ -52,25 +52,25 @@ impl Fleet {
     pub fn follow(&mut self, view: &Snapshot, partitions: &mut Partitions) {
         let older = std::mem::replace(&mut self.view, view.clone());
         for id in view.nodes_changed_since(&older) {
-            let machine = view.node_entry(id).and_then(|entry| {
+            let cached = view.node_entry(id).and_then(|entry| {
                 let (node, usage) = (entry.node()?.clone(), entry.usage().clone());
-                Some(Machine { node, usage, lowest_priority: OnceCell::new() })
+                Some(CachedNode { node, usage, lowest_priority: OnceCell::new() })
             });
-            let slot = match (self.slot(id), &machine) {
-                (Some(slot), _) => slot,
+            let handle = match (self.handle(id), &cached) {
+                (Some(handle), _) => handle,
                 (None, Some(_)) => self.admit(id),
                 (None, None) => continue,
             };
-            let old = std::mem::replace(&mut self.machines[slot.index()], machine);
-            match (&old, &self.machines[slot.index()]) {
+            let old = std::mem::replace(&mut self.cached_nodes[handle.index()], cached);
+            match (&old, &self.cached_nodes[handle.index()]) {
                 (Some(old), Some(new)) if Arc::ptr_eq(&old.node, &new.node) => {
                     if old.usage.amount == new.usage.amount {
                         continue;
                     }
                 }
                 (old, new) => {
-                    for (machine, change) in [(old, -1), (new, 1)] {
-                        let Some(pool) = machine.as_ref().map(|machine| &machine.node.info.pool) else { continue };
+                    for (cached, change) in [(old, -1), (new, 1)] {
+                        let Some(pool) = cached.as_ref().map(|cached| &cached.node.info.pool) else { continue };
                         let size = self.pool_sizes.entry(pool.clone()).or_default();
                         *size = size.saturating_add_signed(change);
                         if *size == 0 {
@@ -78,55 +78,55 @@ impl Fleet {
                         }
                     }
                     if new.is_none() {
-                        self.slots.remove(&id);
-                        self.vacant.push(slot);
+                        self.handles.remove(&id);
+                        self.vacant.push(handle);
                     }
                 }
             }
-            partitions.note_change(slot);
+            partitions.note_change(handle);
         }
     }
 
-    fn admit(&mut self, id: NodeId) -> Slot {
-        let slot = self.vacant.pop().unwrap_or_else(|| {
-            self.machines.push(None);
-            Slot(self.machines.len() as u32 - 1)
+    fn admit(&mut self, id: NodeId) -> NodeHandle {
+        let handle = self.vacant.pop().unwrap_or_else(|| {
+            self.cached_nodes.push(None);
+            NodeHandle(self.cached_nodes.len() as u32 - 1)
         });
-        self.slots.insert(id, slot);
-        slot
+        self.handles.insert(id, handle);
+        handle
     }
 
     pub fn view(&self) -> &Snapshot {
         &self.view
     }
 
-    pub fn slot(&self, id: NodeId) -> Option<Slot> {
-        self.slots.get(&id).copied()
+    pub fn handle(&self, id: NodeId) -> Option<NodeHandle> {
+        self.handles.get(&id).copied()
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Arc<Node>> {
-        self.slot(id).map(|slot| &self[slot].node)
+        self.handle(id).map(|handle| &self[handle].node)
     }
 
     /// Whether or not they take work.
     pub fn pool_size(&self, pool: &PoolName) -> u32 {
-        if *pool == PoolName::ALL { self.slots.len() as u32 } else { self.pool_sizes.get(pool).copied().unwrap_or(0) }
+        if *pool == PoolName::ALL { self.handles.len() as u32 } else { self.pool_sizes.get(pool).copied().unwrap_or(0) }
     }
 
     /// Of the node's live allocations.
-    pub fn lowest_priority(&self, slot: Slot, meter: &Meter<'_>) -> Option<u32> {
-        let machine = &self[slot];
-        *machine.lowest_priority.get_or_init(|| {
-            let allocs = self.view.allocs_on(machine.node.id()).inspect(|_| _ = meter.spend_on_cache(1));
+    pub fn lowest_priority(&self, handle: NodeHandle, meter: &Meter<'_>) -> Option<u32> {
+        let cached = &self[handle];
+        *cached.lowest_priority.get_or_init(|| {
+            let allocs = self.view.allocs_on(cached.node.id()).inspect(|_| _ = meter.spend_on_cache(1));
             allocs.filter(|alloc| alloc.is_live()).map(|alloc| alloc.job.priority).min()
         })
     }
 }
 
-impl Index<Slot> for Fleet {
-    type Output = Machine;
+impl Index<NodeHandle> for Fleet {
+    type Output = CachedNode;
 
-    fn index(&self, slot: Slot) -> &Machine {
-        self.machines[slot.index()].as_ref().expect("slots are handed out only for nodes of the latest snapshot")
+    fn index(&self, handle: NodeHandle) -> &CachedNode {
+        self.cached_nodes[handle.index()].as_ref().expect("slots are handed out only for nodes of the latest snapshot")
     }
 }

@@ -13,7 +13,7 @@ use tarpan_model::{
 };
 
 use super::{
-    Fleet, Slot,
+    Fleet, NodeHandle,
     room::{Forest, Tree},
 };
 use crate::meter::Meter;
@@ -45,9 +45,9 @@ pub(crate) struct Partitions {
 }
 
 impl Partitions {
-    pub(super) fn note_change(&mut self, slot: Slot) {
+    pub(super) fn note_change(&mut self, handle: NodeHandle) {
         let kept = self.kept.iter_mut().map(|(_, partition)| partition);
-        kept.chain(&mut self.wide).chain([&mut self.plain]).for_each(|partition| partition.note_change(slot));
+        kept.chain(&mut self.wide).chain([&mut self.plain]).for_each(|partition| partition.note_change(handle));
     }
 
     /// The partition for a job that reads these properties, which are sorted. `None` if the meter halts.
@@ -92,7 +92,7 @@ impl Partitions {
 }
 
 #[derive(Debug, Clone, Default)]
-struct Membership {
+struct ClassMembership {
     /// With the description of the node that put it there.
     class: Option<(ClassId, Arc<NodeInfo>)>,
     changed: bool,
@@ -106,24 +106,24 @@ pub(crate) struct Partition {
     classes: Vec<Class>,
     vacant: Vec<ClassId>,
     forest: Forest,
-    members: Vec<Membership>,
-    changed: Vec<Slot>,
+    members: Vec<ClassMembership>,
+    changed: Vec<NodeHandle>,
 }
 
 impl Partition {
     fn new(properties: &[&str], fleet: &Fleet) -> Self {
         let properties = properties.iter().map(|name| (*name).to_owned()).collect();
         let mut partition = Self { properties, ..Self::default() };
-        (0..fleet.machines.len() as u32).for_each(|slot| partition.note_change(Slot(slot)));
+        (0..fleet.cached_nodes.len() as u32).for_each(|handle| partition.note_change(NodeHandle(handle)));
         partition
     }
 
-    fn note_change(&mut self, slot: Slot) {
-        if self.members.len() <= slot.index() {
-            self.members.resize(slot.index() + 1, Membership::default());
+    fn note_change(&mut self, handle: NodeHandle) {
+        if self.members.len() <= handle.index() {
+            self.members.resize(handle.index() + 1, ClassMembership::default());
         }
-        if !std::mem::replace(&mut self.members[slot.index()].changed, true) {
-            self.changed.push(slot);
+        if !std::mem::replace(&mut self.members[handle.index()].changed, true) {
+            self.changed.push(handle);
         }
     }
 
@@ -131,22 +131,23 @@ impl Partition {
     fn catch_up(&mut self, fleet: &Fleet, meter: &Meter<'_>) -> bool {
         let mut key = Vec::new();
         let steps = 16 + self.properties.iter().map(|name| 1 + name.len() / 64).sum::<usize>();
-        while let Some(slot) = self.changed.pop_if(|_| meter.spend_on_cache(steps + key.len() / 8)) {
-            let old = std::mem::take(&mut self.members[slot.index()]).class;
+        while let Some(handle) = self.changed.pop_if(|_| meter.spend_on_cache(steps + key.len() / 8)) {
+            let old = std::mem::take(&mut self.members[handle.index()]).class;
             if let Some((ClassId(id), _)) = old {
                 let class = &mut self.classes[id];
-                (class.tree, class.size) = (self.forest.remove(class.tree, slot), class.size - 1);
+                (class.tree, class.size) = (self.forest.remove(class.tree, handle), class.size - 1);
             }
-            if let Some(machine) = fleet.machines[slot.index()].as_ref().filter(|machine| machine.node.is_schedulable())
+            if let Some(cached) =
+                fleet.cached_nodes[handle.index()].as_ref().filter(|cached| cached.node.is_schedulable())
             {
-                let info = &machine.node.info;
+                let info = &cached.node.info;
                 let id = match &old {
                     Some((id, described)) if Arc::ptr_eq(described, info) => *id,
                     _ => self.class_for(info, &mut key),
                 };
-                let (class, free) = (&mut self.classes[id.0], info.capacity() - machine.usage.amount);
-                (class.tree, class.size) = (self.forest.insert(class.tree, slot, info.id, free), class.size + 1);
-                self.members[slot.index()].class = Some((id, info.clone()));
+                let (class, free) = (&mut self.classes[id.0], info.capacity() - cached.usage.amount);
+                (class.tree, class.size) = (self.forest.insert(class.tree, handle, info.id, free), class.size + 1);
+                self.members[handle.index()].class = Some((id, info.clone()));
             }
             if let Some((id, described)) = old.filter(|(id, _)| self.classes[id.0].size == 0) {
                 write_key(&described, &self.properties, &mut key);
@@ -178,11 +179,11 @@ impl Partition {
     }
 
     /// `None` if the node takes no work.
-    pub fn class_of(&self, slot: Slot) -> Option<ClassId> {
-        self.members.get(slot.index())?.class.as_ref().map(|(id, _)| *id)
+    pub fn class_of(&self, handle: NodeHandle) -> Option<ClassId> {
+        self.members.get(handle.index())?.class.as_ref().map(|(id, _)| *id)
     }
 
-    pub fn for_each_in(&self, class: ClassId, mut visit: impl FnMut(Slot)) {
+    pub fn for_each_in(&self, class: ClassId, mut visit: impl FnMut(NodeHandle)) {
         self.forest.for_each(self.classes[class.0].tree, &mut visit);
     }
 
@@ -190,7 +191,7 @@ impl Partition {
     pub fn nodes_where(&self, fleet: &Fleet, test: impl Fn(&NodeInfo) -> bool) -> Vec<NodeId> {
         let mut nodes = Vec::new();
         for (id, _) in self.classes().filter(|(_, class)| test(&class.sample)) {
-            self.for_each_in(id, |slot| nodes.push(fleet[slot].node.id()));
+            self.for_each_in(id, |handle| nodes.push(fleet[handle].node.id()));
         }
         nodes.sort_unstable();
         nodes
@@ -200,11 +201,11 @@ impl Partition {
     pub fn next_with_room(
         &self,
         class: ClassId,
-        after: Option<Slot>,
+        after: Option<NodeHandle>,
         wanted: Amount,
         algorithm: Algorithm,
-        mut accept: impl FnMut(Slot) -> bool,
-    ) -> Option<Slot> {
+        mut accept: impl FnMut(NodeHandle) -> bool,
+    ) -> Option<NodeHandle> {
         self.forest.next(self.classes[class.0].tree, after, wanted, algorithm, &mut accept)
     }
 }

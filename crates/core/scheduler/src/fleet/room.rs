@@ -6,7 +6,7 @@
 
 use tarpan_model::{id::NodeId, resources::Amount, scheduling::Algorithm};
 
-use super::Slot;
+use super::NodeHandle;
 
 /// A node's place in the order. Ids are unique, so no two are equal.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,54 +29,54 @@ struct Entry {
 
 /// The root of one class's entries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Tree(Option<Slot>);
+pub(super) struct Tree(Option<NodeHandle>);
 
-/// The entries of all trees. A slot is in at most one.
+/// The entries of all trees. A handle is in at most one.
 #[derive(Debug, Default)]
 pub(super) struct Forest(Vec<Entry>);
 
-/// Scatters slots, which keeps a tree's depth near the logarithm of its size. No two slots get the same rank.
-fn rank(slot: Slot) -> u32 {
-    let mixed = (slot.0 ^ (slot.0 >> 16)).wrapping_mul(0x7feb_352d);
+/// Scatters handles, which keeps a tree's depth near the logarithm of its size. No two handles get the same rank.
+fn rank(handle: NodeHandle) -> u32 {
+    let mixed = (handle.0 ^ (handle.0 >> 16)).wrapping_mul(0x7feb_352d);
     let mixed = (mixed ^ (mixed >> 15)).wrapping_mul(0x846c_a68b);
     mixed ^ (mixed >> 16)
 }
 
 impl Forest {
-    fn at(&self, slot: Slot) -> &Entry {
-        &self.0[slot.index()]
+    fn at(&self, handle: NodeHandle) -> &Entry {
+        &self.0[handle.index()]
     }
 
     #[must_use]
-    pub fn insert(&mut self, tree: Tree, slot: Slot, id: NodeId, free: Amount) -> Tree {
-        if self.0.len() <= slot.index() {
-            self.0.resize(slot.index() + 1, Entry::default());
+    pub fn insert(&mut self, tree: Tree, handle: NodeHandle, id: NodeId, free: Amount) -> Tree {
+        if self.0.len() <= handle.index() {
+            self.0.resize(handle.index() + 1, Entry::default());
         }
         let key = Key { memory_mb: free.memory_mb, cpu: free.cpu, id };
-        self.0[slot.index()] = Entry { key, disk_mb: free.disk_mb, ..Entry::default() };
-        self.add(tree, slot, key)
+        self.0[handle.index()] = Entry { key, disk_mb: free.disk_mb, ..Entry::default() };
+        self.add(tree, handle, key)
     }
 
-    fn add(&mut self, tree: Tree, slot: Slot, key: Key) -> Tree {
-        let Some(root) = tree.0.filter(|root| rank(*root) > rank(slot)) else {
+    fn add(&mut self, tree: Tree, handle: NodeHandle, key: Key) -> Tree {
+        let Some(root) = tree.0.filter(|root| rank(*root) > rank(handle)) else {
             let (smaller, larger) = self.split(tree, key);
-            return self.link(slot, smaller, larger);
+            return self.link(handle, smaller, larger);
         };
         let Entry { key: root_key, mut smaller, mut larger, .. } = *self.at(root);
         let side = if key < root_key { &mut smaller } else { &mut larger };
-        *side = self.add(*side, slot, key);
+        *side = self.add(*side, handle, key);
         self.link(root, smaller, larger)
     }
 
     #[must_use]
-    pub fn remove(&mut self, tree: Tree, slot: Slot) -> Tree {
+    pub fn remove(&mut self, tree: Tree, handle: NodeHandle) -> Tree {
         let Some(root) = tree.0 else { return tree };
         let Entry { key, mut smaller, mut larger, .. } = *self.at(root);
-        if root == slot {
+        if root == handle {
             return self.join(smaller, larger);
         }
-        let side = if self.at(slot).key < key { &mut smaller } else { &mut larger };
-        *side = self.remove(*side, slot);
+        let side = if self.at(handle).key < key { &mut smaller } else { &mut larger };
+        *side = self.remove(*side, handle);
         self.link(root, smaller, larger)
     }
 
@@ -107,7 +107,7 @@ impl Forest {
         }
     }
 
-    fn link(&mut self, root: Slot, smaller: Tree, larger: Tree) -> Tree {
+    fn link(&mut self, root: NodeHandle, smaller: Tree, larger: Tree) -> Tree {
         let (mut cpu, mut disk_mb) = (self.at(root).key.cpu, self.at(root).disk_mb);
         for child in [smaller.0, larger.0].into_iter().flatten() {
             (cpu, disk_mb) = (cpu.max(self.at(child).most_cpu), disk_mb.max(self.at(child).most_disk_mb));
@@ -122,11 +122,11 @@ impl Forest {
     pub fn next(
         &self,
         tree: Tree,
-        after: Option<Slot>,
+        after: Option<NodeHandle>,
         wanted: Amount,
         algorithm: Algorithm,
-        accept: &mut impl FnMut(Slot) -> bool,
-    ) -> Option<Slot> {
+        accept: &mut impl FnMut(NodeHandle) -> bool,
+    ) -> Option<NodeHandle> {
         let root = tree.0?;
         let entry = self.at(root);
         if entry.most_cpu < wanted.cpu || entry.most_disk_mb < wanted.disk_mb {
@@ -135,7 +135,7 @@ impl Forest {
         if entry.key.memory_mb < wanted.memory_mb {
             return self.next(entry.larger, after, wanted, algorithm, accept);
         }
-        let after_key = after.map(|slot| self.at(slot).key);
+        let after_key = after.map(|handle| self.at(handle).key);
         let (early, late, passed) = match algorithm {
             Algorithm::Binpack => (entry.smaller, entry.larger, after_key.is_some_and(|after| entry.key <= after)),
             Algorithm::Spread => (entry.larger, entry.smaller, after_key.is_some_and(|after| entry.key >= after)),
@@ -149,7 +149,7 @@ impl Forest {
             .or_else(|| self.next(late, None, wanted, algorithm, accept))
     }
 
-    pub fn for_each(&self, tree: Tree, visit: &mut impl FnMut(Slot)) {
+    pub fn for_each(&self, tree: Tree, visit: &mut impl FnMut(NodeHandle)) {
         if let Some(root) = tree.0 {
             self.for_each(self.at(root).smaller, visit);
             visit(root);
@@ -171,19 +171,19 @@ mod tests {
             |rng: &mut fastrand::Rng| Amount { cpu: rng.u64(..8), memory_mb: rng.u64(..8), disk_mb: rng.u64(..8) };
         let (mut forest, mut tree, mut plain) = (Forest::default(), Tree::default(), BTreeMap::new());
         for _ in 0..1000 {
-            let slot = Slot(rng.u32(..60));
-            if plain.remove(&slot).is_some() {
-                tree = forest.remove(tree, slot);
+            let handle = NodeHandle(rng.u32(..60));
+            if plain.remove(&handle).is_some() {
+                tree = forest.remove(tree, handle);
             }
             if rng.u8(..4) > 0 {
                 let free = amount(&mut rng);
-                plain.insert(slot, free);
-                tree = forest.insert(tree, slot, NodeId::from_u128(slot.0.into()), free);
+                plain.insert(handle, free);
+                tree = forest.insert(tree, handle, NodeId::from_u128(handle.0.into()), free);
             }
-            let (wanted, mut accept) = (amount(&mut rng), |slot: Slot| !slot.0.is_multiple_of(5));
-            let mut expected: Vec<Slot> = plain.keys().copied().collect();
-            expected.retain(|slot| wanted - plain[slot] == Amount::default() && accept(*slot));
-            expected.sort_by_key(|slot| (plain[slot].memory_mb, plain[slot].cpu));
+            let (wanted, mut accept) = (amount(&mut rng), |handle: NodeHandle| !handle.0.is_multiple_of(5));
+            let mut expected: Vec<NodeHandle> = plain.keys().copied().collect();
+            expected.retain(|handle| wanted - plain[handle] == Amount::default() && accept(*handle));
+            expected.sort_by_key(|handle| (plain[handle].memory_mb, plain[handle].cpu));
             for algorithm in [Algorithm::Binpack, Algorithm::Spread] {
                 let mut next = |after| forest.next(tree, after, wanted, algorithm, &mut accept);
                 assert_eq!(successors(next(None), |last| next(Some(*last))).collect::<Vec<_>>(), expected);

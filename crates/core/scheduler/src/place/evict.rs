@@ -4,33 +4,38 @@
 
 use tarpan_model::{job::Job, resources::Amount};
 
-use super::{Ledger, demand::Demand, ledger::steps_to_move};
-use crate::{fleet::Slot, reconcile::Alloc};
+use super::{ProposedUsage, proposed::steps_to_move, request::ResourceRequest};
+use crate::{fleet::NodeHandle, reconcile::Alloc};
 
 /// A job evicts only allocations whose priority is at least this far below its own.
 const PRIORITY_GAP: u32 = 10;
 
 /// `None` if evicting all that `job` may evict would not be enough.
-pub(super) fn victims<'a>(job: &Job, demand: &Demand<'_>, ledger: &Ledger<'a>, slot: Slot) -> Option<Vec<Alloc<'a>>> {
-    let fleet = ledger.fleet;
+pub(super) fn victims<'a>(
+    job: &Job,
+    request: &ResourceRequest<'_>,
+    proposed: &ProposedUsage<'a>,
+    handle: NodeHandle,
+) -> Option<Vec<Alloc<'a>>> {
+    let fleet = proposed.fleet;
     let highest = job.priority.checked_sub(PRIORITY_GAP)?;
-    fleet.lowest_priority(slot, demand.meter).filter(|lowest| *lowest <= highest)?;
-    let node = &fleet[slot].node.info;
+    fleet.lowest_priority(handle, request.meter).filter(|lowest| *lowest <= highest)?;
+    let node = &fleet[handle].node.info;
     let is_own = |alloc: Alloc<'_>| alloc.job_key.id == job.id && alloc.job_key.namespace == job.namespace;
-    let on_node = fleet.view().allocs_on(node.id).take_while(|_| demand.meter.spend(2));
+    let on_node = fleet.view().allocs_on(node.id).take_while(|_| request.meter.spend(2));
     let mut victims: Vec<_> =
-        on_node.filter(|it| it.job.priority <= highest && ledger.holds(it) && !is_own(it)).collect();
+        on_node.filter(|it| it.job.priority <= highest && proposed.holds(it) && !is_own(it)).collect();
 
-    demand.meter.spend(victims.iter().map(|alloc| 3 * steps_to_move(alloc)).sum()).then_some(())?;
-    let mut usage = ledger.usage(slot).clone();
-    let missing = usage.amount + demand.amount_on(node) - node.capacity();
+    request.meter.spend(victims.iter().map(|alloc| 3 * steps_to_move(alloc)).sum()).then_some(())?;
+    let mut usage = proposed.usage(handle).clone();
+    let missing = usage.amount + request.amount_on(node) - node.capacity();
     victims.iter().for_each(|alloc| usage.remove(&alloc.reservation));
-    demand.fits(node, &usage).ok()?;
+    request.fits(node, &usage).ok()?;
     // Spare whatever can be spared: the most important first, and among equals those least like what is missing.
     victims.sort_by_cached_key(|it| std::cmp::Reverse((it.job.priority, distance(it.reservation.amount, missing))));
     victims.retain(|alloc| {
         usage.add(&alloc.reservation);
-        let needed = demand.fits(node, &usage).is_err();
+        let needed = request.fits(node, &usage).is_err();
         if needed {
             usage.remove(&alloc.reservation);
         }

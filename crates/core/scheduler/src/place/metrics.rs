@@ -42,8 +42,8 @@ pub(super) fn trim(metrics: &mut PlacementMetrics) {
 }
 
 /// What is stored with every allocation, and so is kept small.
-pub(super) fn for_allocs(survey: &PlacementMetrics) -> PlacementMetrics {
-    let mut metrics = PlacementMetrics { nodes_available: BTreeMap::new(), ..survey.clone() };
+pub(super) fn for_allocs(base_metrics: &PlacementMetrics) -> PlacementMetrics {
+    let mut metrics = PlacementMetrics { nodes_available: BTreeMap::new(), ..base_metrics.clone() };
     for counts in [&mut metrics.constraint_filtered, &mut metrics.class_filtered] {
         keep_largest(counts, MOST_NAMED_IN_ALLOC, |_| true);
     }
@@ -63,12 +63,12 @@ fn depends_on_allocs(reason: &str) -> bool {
 }
 
 /// The same nodes are in the job's pool and datacenters as when `earlier` was written, and the same are ruled out.
-pub(super) fn agrees_with(survey: &PlacementMetrics, earlier: &PlacementMetrics) -> bool {
+pub(super) fn agrees_with(base_metrics: &PlacementMetrics, earlier: &PlacementMetrics) -> bool {
     // The reasons that depend on the job's other allocations are not part of the base metrics.
     let fixed = earlier.constraint_filtered.iter().filter(|(reason, _)| !depends_on_allocs(reason));
-    (&survey.pool, survey.nodes_in_pool) == (&earlier.pool, earlier.nodes_in_pool)
-        && survey.nodes_available == earlier.nodes_available
-        && fixed.eq(&survey.constraint_filtered)
+    (&base_metrics.pool, base_metrics.nodes_in_pool) == (&earlier.pool, earlier.nodes_in_pool)
+        && base_metrics.nodes_available == earlier.nodes_available
+        && fixed.eq(&base_metrics.constraint_filtered)
 }
 
 /// The two are about the same limit of a quota, whatever they say was needed.

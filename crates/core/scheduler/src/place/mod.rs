@@ -2,11 +2,11 @@
 //!
 //! Invariant: an allocation that still runs is stopped for an update only once its successor has a node.
 
-mod demand;
 mod evict;
-mod ledger;
 mod metrics;
 mod picker;
+mod proposed;
+mod request;
 mod score;
 
 use std::{
@@ -25,22 +25,22 @@ use tarpan_model::{
 };
 use tarpan_state::{over_quota, weight};
 
-pub(crate) use self::ledger::Ledger;
-use self::picker::{Claim, Picker, Policy};
+use self::picker::{NodeChoice, NodePicker, PlacementPolicy};
+pub(crate) use self::proposed::ProposedUsage;
 use crate::{
-    crowd::Kin,
+    distribution::Relation,
     draft::Draft,
-    fleet::{Partitions, Slot},
-    needs::Needs,
-    reconcile::{Alloc, Cause, Edit, Situation, Subject, Wanted, Work},
-    rules::Rulebook,
+    fleet::{NodeHandle, Partitions},
+    reconcile::{Alloc, Cause, Edit, GroupReconciler, GroupWork, PassContext, PlacementRequest},
+    requirements::Requirements,
+    rules::RuleCache,
 };
 
-const BYTES_WEIGHED_PER_STEP: usize = 256;
+const WEIGHT_PER_STEP: usize = 256;
 
 /// The result of one group's placements.
 #[derive(Debug, Default)]
-pub(crate) struct Placed {
+pub(crate) struct PlacementResult {
     pub updates_tried: usize,
     /// Allocations that joined the deployment and displaced none that it counted.
     pub newcomers: u32,
@@ -50,10 +50,10 @@ pub(crate) struct Placed {
     pub failure: Option<PlacementMetrics>,
 }
 
-impl Placed {
+impl PlacementResult {
     /// Nothing is tried: the job's environment is suspended, or else the job waits for others.
-    pub fn held_back(work: &Work<'_>, obstacle: Option<&str>) -> Self {
-        let queued = Wanted::count(&work.placements);
+    pub fn held_back(work: &GroupWork<'_>, obstacle: Option<&str>) -> Self {
+        let queued = PlacementRequest::count(&work.placements);
         let failure = obstacle.filter(|_| queued > 0 || work.nowhere).map(|obstacle| PlacementMetrics {
             quota_exhausted: vec![obstacle.to_owned()],
             coalesced_failures: queued.saturating_sub(1),
@@ -76,15 +76,15 @@ impl Placed {
 }
 
 /// Why an allocation was not placed.
-enum Miss {
+enum PlacementFailure {
     Quota(String),
     /// The only node that would do cannot take it.
-    Node(Slot),
+    Node(NodeHandle),
     AllNodes,
 }
 
 pub(crate) struct Placer<'a, 'p> {
-    pub subject: &'p Subject<'a>,
+    pub reconciler: &'p GroupReconciler<'a>,
     pub eval: EvalId,
     /// The deployment that allocations of the current version join.
     pub deployment: Option<DeploymentId>,
@@ -92,16 +92,21 @@ pub(crate) struct Placer<'a, 'p> {
     pub earlier_failure: Option<&'p PlacementMetrics>,
     pub draft: &'p mut Draft<'a>,
     pub rng: &'p mut fastrand::Rng,
-    pub placed: Placed,
+    pub placed: PlacementResult,
     /// The weight of a new allocation of each version.
     pub new_weights: BTreeMap<Index, u64>,
 }
 
 impl<'a> Placer<'a, '_> {
-    pub fn place(mut self, work: &Work<'a>, partitions: &mut Partitions, rules: &mut Rulebook<'a>) -> Placed {
+    pub fn place(
+        mut self,
+        work: &GroupWork<'a>,
+        partitions: &mut Partitions,
+        rules: &mut RuleCache<'a>,
+    ) -> PlacementResult {
         let before = self.draft.placements.len();
         let mut wanted: Vec<_> = work.placements.iter().collect();
-        // An older version is wanted only to keep a seat that was taken filled, so it goes first.
+        // An older version is wanted only to keep a slot that was taken filled, so it goes first.
         wanted.sort_by_key(|wanted| wanted.job.job_modify_index);
         for batch in wanted.chunk_by(|a, b| a.job.job_modify_index == b.job.job_modify_index) {
             self.place_version(batch[0].job, batch, work, partitions, rules);
@@ -110,7 +115,7 @@ impl<'a> Placer<'a, '_> {
         let updates: Vec<_> = work.updates.iter().take(allowance).collect();
         self.placed.updates_tried = updates.len();
         if !updates.is_empty() || work.nowhere {
-            self.place_version(self.subject.job, &updates, work, partitions, rules);
+            self.place_version(self.reconciler.job, &updates, work, partitions, rules);
         }
         if self.placed.queued == 0 && !work.nowhere {
             self.placed.failure = None;
@@ -122,47 +127,54 @@ impl<'a> Placer<'a, '_> {
     fn place_version(
         &mut self,
         job: &'a Job,
-        wanted: &[&Wanted<'a>],
-        work: &Work<'a>,
+        wanted: &[&PlacementRequest<'a>],
+        work: &GroupWork<'a>,
         partitions: &mut Partitions,
-        rules: &mut Rulebook<'a>,
+        rules: &mut RuleCache<'a>,
     ) {
         if !wanted.is_empty() && self.draft.is_full() {
-            return self.placed.leave(Wanted::count(wanted.iter().copied()));
+            return self.placed.leave(PlacementRequest::count(wanted.iter().copied()));
         }
-        let Situation { view, fleet, meter, .. } = self.subject.situation;
-        let Some(group) = self.subject.group_in(job) else { return };
-        let needs = rules.needs(job, group);
-        let Some(partition) = partitions.by(&needs.properties(), &job.namespace, fleet, meter) else { return };
+        let PassContext { view, fleet, meter, .. } = self.reconciler.context;
+        let Some(group) = self.reconciler.group_in(job) else { return };
+        let requirements = rules.requirements(job, group);
+        let Some(partition) = partitions.by(&requirements.properties(), &job.namespace, fleet, meter) else { return };
         let config = view.scheduler_config();
         let algorithm = view.pool(&job.node_pool).and_then(|pool| pool.algorithm).unwrap_or(config.algorithm);
-        let policy = Policy { algorithm, preempts: config.preempts_for(job.kind) };
+        let policy = PlacementPolicy { algorithm, preempts: config.preempts_for(job.kind) };
         let picker_for = |this: &Self, index| {
-            Picker::new(&needs, index, policy, partition, this.kin(&needs, work).into_iter(), &this.draft.ledger)
+            NodePicker::new(
+                &requirements,
+                index,
+                policy,
+                partition,
+                this.relation(&requirements, work).into_iter(),
+                &this.draft.proposed,
+            )
         };
         if work.nowhere {
-            self.placed.failure = Some(picker_for(self, 0).survey);
+            self.placed.failure = Some(picker_for(self, 0).base_metrics);
         }
-        let (are_alike, mut shared) = (!needs.differ_by_index(), None);
+        let (are_alike, mut shared) = (!requirements.differ_by_index(), None);
         for wanted in wanted {
-            for done in 0..wanted.seats {
+            for done in 0..wanted.slots {
                 if self.draft.is_full() {
-                    self.placed.leave(wanted.seats - done);
+                    self.placed.leave(wanted.slots - done);
                     break;
                 }
                 let index = wanted.index + done;
                 shared.take_if(|_| !are_alike);
                 let (picker, metrics) = shared.get_or_insert_with(|| {
                     let picker = picker_for(self, index);
-                    let metrics = Arc::new(metrics::for_allocs(&picker.survey));
+                    let metrics = Arc::new(metrics::for_allocs(&picker.base_metrics));
                     (picker, metrics)
                 });
                 if let Some(claim) = self.find(wanted, picker) {
-                    let slot = claim.slot;
+                    let handle = claim.handle;
                     self.record(wanted, index, claim, metrics);
-                    picker.count(slot, 1, &self.draft.ledger);
+                    picker.count(handle, 1, &self.draft.proposed);
                 } else if are_alike {
-                    self.placed.fail_likewise(wanted.seats - done - 1);
+                    self.placed.fail_likewise(wanted.slots - done - 1);
                     break;
                 }
             }
@@ -170,135 +182,153 @@ impl<'a> Placer<'a, '_> {
     }
 
     /// Where the job's allocations are, as far as the group's rules care.
-    fn kin(&self, needs: &Needs<'_>, work: &Work<'a>) -> Vec<(NodeId, Kin)> {
-        let Subject { group, allocs, job_allocs, .. } = self.subject;
-        let present = if needs.span_the_job() { job_allocs } else { allocs };
-        if !needs.meter.spend(2 * present.len() + (work.placements.len() + self.draft.placements.len()) / 4) {
+    fn relation(&self, requirements: &Requirements<'_>, work: &GroupWork<'a>) -> Vec<(NodeId, Relation)> {
+        let GroupReconciler { group, allocs, job_allocs, .. } = self.reconciler;
+        let present = if requirements.count_other_groups() { job_allocs } else { allocs };
+        if !requirements.meter.spend(2 * present.len() + (work.placements.len() + self.draft.placements.len()) / 4) {
             return Vec::new();
         }
-        let present = present.iter().map(|alloc| &***alloc).filter(|alloc| self.draft.ledger.holds(alloc));
+        let present = present.iter().map(|alloc| &***alloc).filter(|alloc| self.draft.proposed.holds(alloc));
         let mut canaries = HashSet::new();
-        if !needs.job.kind.is_per_node() && work.placements.iter().any(|wanted| wanted.canary) {
-            needs.meter.spend(work.placements.len());
+        if !requirements.job.kind.is_per_node() && work.placements.iter().any(|wanted| wanted.canary) {
+            requirements.meter.spend(work.placements.len());
             canaries.extend(work.placements.iter().filter(|wanted| wanted.canary).map(|wanted| wanted.index));
-            canaries.extend(allocs.iter().filter(|it| it.canary && self.draft.ledger.holds(it)).map(|it| it.index));
+            canaries.extend(allocs.iter().filter(|it| it.canary && self.draft.proposed.holds(it)).map(|it| it.index));
         }
-        let kin = |alloc: &Allocation| match alloc.group == group.name {
-            true if !alloc.canary && canaries.contains(&alloc.index) => Some(Kin::Outgoing),
-            true => Some(Kin::Sibling),
-            false => needs.span_the_job().then_some(Kin::OtherGroup),
+        let relation = |alloc: &Allocation| match alloc.group == group.name {
+            true if !alloc.canary && canaries.contains(&alloc.index) => Some(Relation::Outgoing),
+            true => Some(Relation::Sibling),
+            false => requirements.count_other_groups().then_some(Relation::OtherGroup),
         };
-        present.chain(&self.draft.placements).filter_map(|alloc| Some((alloc.node_id, kin(alloc)?))).collect()
+        present.chain(&self.draft.placements).filter_map(|alloc| Some((alloc.node_id, relation(alloc)?))).collect()
     }
 
     /// A place for the allocation, with the one that it displaces out of the way. If there is none, nothing changes.
-    fn find(&mut self, wanted: &Wanted<'a>, picker: &mut Picker<'_>) -> Option<Claim<'a>> {
+    fn find(&mut self, wanted: &PlacementRequest<'a>, picker: &mut NodePicker<'_>) -> Option<NodeChoice<'a>> {
         let steps_for_previous =
-            |it: Alloc<'a>| self.subject.steps_for_previous(wanted.job, it) + 2 * ledger::steps_to_move(it);
-        self.subject.situation.meter.spend(4 + wanted.previous.map_or(0, steps_for_previous));
-        let ledger = &mut self.draft.ledger;
+            |it: Alloc<'a>| self.reconciler.steps_for_previous(wanted.job, it) + 2 * proposed::steps_to_move(it);
+        self.reconciler.context.meter.spend(4 + wanted.previous.map_or(0, steps_for_previous));
+        let proposed = &mut self.draft.proposed;
         let displaced =
-            wanted.previous.filter(|it| matches!(wanted.cause, Cause::Update | Cause::Failure) && ledger.holds(it));
-        let displaced = displaced.and_then(|alloc| Some((alloc, ledger.fleet.slot(alloc.node_id)?)));
-        let before = ledger.footprint;
-        if let Some((alloc, slot)) = displaced {
-            ledger.release(alloc);
-            picker.count(slot, -1, ledger);
+            wanted.previous.filter(|it| matches!(wanted.cause, Cause::Update | Cause::Failure) && proposed.holds(it));
+        let displaced = displaced.and_then(|alloc| Some((alloc, proposed.fleet.handle(alloc.node_id)?)));
+        let before = proposed.footprint;
+        if let Some((alloc, handle)) = displaced {
+            proposed.release(alloc);
+            picker.count(handle, -1, proposed);
         }
-        let (quota, footprint) = (ledger.quota, ledger.footprint);
+        let (quota, footprint) = (proposed.quota, proposed.footprint);
         let within_quota = |amount| {
-            over_quota(quota, before, footprint + QuotaAmount::of(amount)).map(Miss::Quota).map_or(Ok(()), Err)
+            over_quota(quota, before, footprint + QuotaAmount::of(amount))
+                .map(PlacementFailure::Quota)
+                .map_or(Ok(()), Err)
         };
-        let has_room = self.state_needed(wanted) <= self.draft.ledger.room;
-        let found = (has_room.then_some(()).ok_or_else(|| Miss::Quota(PlacementMetrics::FULL.into())))
+        let has_room = self.state_needed(wanted) <= self.draft.proposed.room;
+        let found = (has_room.then_some(()).ok_or_else(|| PlacementFailure::Quota(PlacementMetrics::FULL.into())))
             .and_then(|()| within_quota(picker.least_amount()))
             .and_then(|()| self.choose(wanted, picker))
             .and_then(|claim| within_quota(claim.reservation.amount).map(|()| claim));
         match found {
             Ok(claim) => return Some(claim),
-            Err(miss) => self.note(miss, picker),
+            Err(cause) => self.note(cause, picker),
         }
-        if let Some((alloc, slot)) = displaced {
-            self.draft.ledger.restore(alloc, slot);
-            picker.count(slot, 1, &self.draft.ledger);
+        if let Some((alloc, handle)) = displaced {
+            self.draft.proposed.restore(alloc, handle);
+            picker.count(handle, 1, &self.draft.proposed);
         }
         None
     }
 
     /// A replacement needs room only as far as its weight is greater, since the one that it replaces will be collected.
-    fn state_needed(&mut self, wanted: &Wanted<'a>) -> u64 {
-        let subject = self.subject;
-        let mut weigh = |job: &'a Job| {
+    fn state_needed(&mut self, wanted: &PlacementRequest<'a>) -> u64 {
+        let reconciler = self.reconciler;
+        let mut weight_of = |job: &'a Job| {
             *self.new_weights.entry(job.job_modify_index).or_insert_with(|| {
-                let bytes = subject.group_in(job).map_or(0, weight::of_new_alloc);
-                subject.situation.meter.spend(bytes as usize / BYTES_WEIGHED_PER_STEP);
+                let bytes = reconciler.group_in(job).map_or(0, weight::of_new_alloc);
+                reconciler.context.meter.spend(bytes as usize / WEIGHT_PER_STEP);
                 bytes
             })
         };
-        weigh(wanted.job).saturating_sub(wanted.previous.map_or(0, |previous| weigh(&previous.job)))
+        weight_of(wanted.job).saturating_sub(wanted.previous.map_or(0, |previous| weight_of(&previous.job)))
     }
 
-    fn choose(&mut self, wanted: &Wanted<'a>, picker: &mut Picker<'_>) -> Result<Claim<'a>, Miss> {
-        let ledger = &self.draft.ledger;
-        if let Some(slot) = wanted.node.and_then(|node| ledger.fleet.slot(node)) {
-            return picker.claim(slot, true, ledger, self.rng).ok_or(Miss::Node(slot));
+    fn choose(
+        &mut self,
+        wanted: &PlacementRequest<'a>,
+        picker: &mut NodePicker<'_>,
+    ) -> Result<NodeChoice<'a>, PlacementFailure> {
+        let proposed = &self.draft.proposed;
+        if let Some(handle) = wanted.node.and_then(|node| proposed.fleet.handle(node)) {
+            return picker.claim(handle, true, proposed, self.rng).ok_or(PlacementFailure::Node(handle));
         }
-        let previous = wanted.previous.and_then(|previous| ledger.fleet.slot(previous.node_id));
-        let disk = || wanted.job.group(&self.subject.group.name).map(|group| &group.ephemeral_disk);
+        let previous = wanted.previous.and_then(|previous| proposed.fleet.handle(previous.node_id));
+        let disk = || wanted.job.group(&self.reconciler.group.name).map(|group| &group.ephemeral_disk);
         let home = previous.filter(|_| disk().is_some_and(|disk| disk.sticky || disk.migrate));
-        if let Some(claim) = home.and_then(|slot| picker.claim(slot, false, ledger, self.rng)) {
+        if let Some(claim) = home.and_then(|handle| picker.claim(handle, false, proposed, self.rng)) {
             return Ok(claim);
         }
         let mut avoid = Vec::new();
         if wanted.cause == Cause::Failure {
-            avoid
-                .extend(wanted.reschedules.iter().filter_map(|it| ledger.fleet.slot(it.previous_node)).chain(previous));
+            avoid.extend(
+                wanted.reschedules.iter().filter_map(|it| proposed.fleet.handle(it.previous_node)).chain(previous),
+            );
         }
-        picker.pick(&avoid, ledger).and_then(|slot| picker.claim(slot, true, ledger, self.rng)).ok_or(Miss::AllNodes)
+        picker
+            .pick(&avoid, proposed)
+            .and_then(|handle| picker.claim(handle, true, proposed, self.rng))
+            .ok_or(PlacementFailure::AllNodes)
     }
 
-    fn note(&mut self, miss: Miss, picker: &mut Picker<'_>) {
-        let (ledger, placed) = (&self.draft.ledger, &mut self.placed);
+    fn note(&mut self, cause: PlacementFailure, picker: &mut NodePicker<'_>) {
+        let (proposed, placed) = (&self.draft.proposed, &mut self.placed);
         let is_first = placed.failure.is_none();
-        let failure = placed.failure.get_or_insert_with(|| picker.survey.clone());
+        let failure = placed.failure.get_or_insert_with(|| picker.base_metrics.clone());
         // A retry that places nothing repeats the earlier reasons, so that it neither looks at each node nor writes.
         let earlier = self.earlier_failure.filter(|earlier| {
-            is_first && self.draft.placements.is_empty() && metrics::agrees_with(&picker.survey, earlier)
+            is_first && self.draft.placements.is_empty() && metrics::agrees_with(&picker.base_metrics, earlier)
         });
-        match miss {
+        match cause {
             // A node that a `distinct_*` constraint rules out is not owed an allocation.
-            Miss::Node(slot) => {
-                let lacks_room = picker.explain(slot, ledger, failure);
+            PlacementFailure::Node(handle) => {
+                let lacks_room = picker.explain(handle, proposed, failure);
                 return placed.leave(lacks_room.into());
             }
-            Miss::Quota(limit) if failure.quota_exhausted.is_empty() => {
+            PlacementFailure::Quota(limit) if failure.quota_exhausted.is_empty() => {
                 let said = earlier.and_then(|earlier| earlier.quota_exhausted.first());
                 failure
                     .quota_exhausted
                     .push(said.filter(|said| metrics::same_limit(said, &limit)).cloned().unwrap_or(limit));
             }
-            Miss::AllNodes if is_first => match earlier.filter(|earlier| earlier.quota_exhausted.is_empty()) {
-                Some(earlier) => *failure = PlacementMetrics { coalesced_failures: 0, ..earlier.clone() },
-                None => {
-                    for slot in picker.suited_nodes() {
-                        picker.explain(slot, ledger, failure);
+            PlacementFailure::AllNodes if is_first => {
+                match earlier.filter(|earlier| earlier.quota_exhausted.is_empty()) {
+                    Some(earlier) => *failure = PlacementMetrics { coalesced_failures: 0, ..earlier.clone() },
+                    None => {
+                        for handle in picker.feasible_nodes() {
+                            picker.explain(handle, proposed, failure);
+                        }
                     }
                 }
-            },
-            Miss::Quota(_) | Miss::AllNodes => {}
+            }
+            PlacementFailure::Quota(_) | PlacementFailure::AllNodes => {}
         }
         failure.coalesced_failures = failure.coalesced_failures.saturating_add((!is_first).into());
         placed.leave(1);
     }
 
-    fn record(&mut self, wanted: &Wanted<'a>, index: u32, claim: Claim<'a>, metrics: &Arc<PlacementMetrics>) {
+    fn record(
+        &mut self,
+        wanted: &PlacementRequest<'a>,
+        index: u32,
+        claim: NodeChoice<'a>,
+        metrics: &Arc<PlacementMetrics>,
+    ) {
         let id = AllocId::random(self.rng);
-        let mut alloc = Allocation::new(id, wanted.job.clone(), self.subject.group.name.clone(), index);
-        alloc.node_id = self.draft.ledger.fleet[claim.slot].node.id();
+        let mut alloc = Allocation::new(id, wanted.job.clone(), self.reconciler.group.name.clone(), index);
+        alloc.node_id = self.draft.proposed.fleet[claim.handle].node.id();
         alloc.eval_id = self.eval;
         alloc.metrics = Some(metrics.clone());
         alloc.canary = wanted.canary;
-        alloc.deployment_id = self.deployment.filter(|_| alloc.job_revision == self.subject.job.job_modify_index);
+        alloc.deployment_id = self.deployment.filter(|_| alloc.job_revision == self.reconciler.job.job_modify_index);
         if let Some(previous) = wanted.previous {
             let takes_disk = alloc.node_id == previous.node_id && alloc.has_sticky_disk();
             let lineage = alloc.lineage_mut();
@@ -320,11 +350,11 @@ impl<'a> Placer<'a, '_> {
             wanted.previous.is_some_and(|it| wanted.cause == Cause::Update || it.deployment_id == self.deployment);
         self.placed.newcomers += u32::from(alloc.deployment_id.is_some() && !was_counted);
         self.placed.evictions += claim.victims.len() as u32;
-        self.draft.ledger.reserve(claim.slot, &claim.reservation);
+        self.draft.proposed.reserve(claim.handle, &claim.reservation);
         alloc.reservation = claim.reservation;
         let bytes = weight::of_alloc(&alloc);
-        self.subject.situation.meter.spend(bytes as usize / BYTES_WEIGHED_PER_STEP + alloc.job.task_groups.len() / 8);
-        self.draft.ledger.room = self.draft.ledger.room.saturating_sub(bytes);
+        self.reconciler.context.meter.spend(bytes as usize / WEIGHT_PER_STEP + alloc.job.task_groups.len() / 8);
+        self.draft.proposed.room = self.draft.proposed.room.saturating_sub(bytes);
         self.draft.place(alloc);
     }
 }

@@ -1,13 +1,13 @@
 //! Compares what a group has with what its job asks for, and says what to stop, update and place.
 //!
-//! A group is a list of slots: one per index for service and batch jobs, one per node for the others. Each seat wants
+//! A group is a list of slots: one per index for service and batch jobs, one per node for the others. Each slot wants
 //! one allocation. Invariant: everything follows from the snapshot, so work that a plan leaves undone is found again by
 //! the next. Knows nothing of which node has room.
 
 mod backoff;
 mod per_node;
 mod replicated;
-mod seat;
+mod slot;
 mod vacancy;
 
 use std::{
@@ -30,14 +30,14 @@ use tarpan_model::{
 };
 use tarpan_state::Snapshot;
 
-pub(crate) use self::seat::has_begun;
+pub(crate) use self::slot::has_begun;
 use crate::{
-    crowd::{Crowd, Kin},
+    distribution::{Distribution, Relation},
     fleet::{Fleet, Partitions},
-    job_room::JobRoom,
+    job_memory::JobMemoryCheck,
     meter::Meter,
-    needs::Needs,
-    rules::Rulebook,
+    requirements::Requirements,
+    rules::RuleCache,
     update::steps_to_compare,
 };
 
@@ -56,11 +56,11 @@ pub(crate) enum Edit {
 
 /// An allocation that is to be placed.
 #[derive(Debug)]
-pub(crate) struct Wanted<'a> {
+pub(crate) struct PlacementRequest<'a> {
     pub job: &'a Arc<Job>,
     pub index: u32,
-    /// For how many indexes in a row it stands. More than one only for seats that never had an allocation.
-    pub seats: u32,
+    /// For how many indexes in a row it stands. More than one only for slots that never had an allocation.
+    pub slots: u32,
     /// The only node that will do.
     pub node: Option<NodeId>,
     pub canary: bool,
@@ -69,18 +69,18 @@ pub(crate) struct Wanted<'a> {
     pub reschedules: Vec<Reschedule>,
 }
 
-impl Wanted<'_> {
+impl PlacementRequest<'_> {
     pub fn count<'w>(all: impl IntoIterator<Item = &'w Self>) -> u32
     where
         Self: 'w,
     {
-        all.into_iter().fold(0, |sum, wanted| sum.saturating_add(wanted.seats))
+        all.into_iter().fold(0, |sum, wanted| sum.saturating_add(wanted.slots))
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
-    /// The seat is new, or its allocation was lost or evicted.
+    /// The slot is new, or its allocation was lost or evicted.
     Vacancy,
     Migration,
     /// The previous allocation is stopped once this one has a node, and the nodes of its failures are avoided.
@@ -91,7 +91,7 @@ pub(crate) enum Cause {
 
 /// The job must be looked at again at a time, on behalf of an allocation.
 #[derive(Debug)]
-pub(crate) struct Wake<'a> {
+pub(crate) struct WakeUp<'a> {
     pub alloc: Alloc<'a>,
     pub at: Timestamp,
     pub trigger: Trigger,
@@ -99,16 +99,16 @@ pub(crate) struct Wake<'a> {
 
 /// What one group needs done.
 #[derive(Debug, Default)]
-pub(crate) struct Work<'a> {
+pub(crate) struct GroupWork<'a> {
     pub edits: Vec<(Alloc<'a>, Edit)>,
     /// These take the job's current version and go on running.
     pub in_place: Vec<Alloc<'a>>,
-    wakes: Vec<Wake<'a>>,
+    wakes: Vec<WakeUp<'a>>,
     /// Allocations that were waited for, and then stopped for good.
     given_up: BTreeSet<AllocId>,
-    pub placements: Vec<Wanted<'a>>,
+    pub placements: Vec<PlacementRequest<'a>>,
     /// Destructive updates, in the order in which to make them.
-    pub updates: Vec<Wanted<'a>>,
+    pub updates: Vec<PlacementRequest<'a>>,
     /// How many of them may be made now. Each of `placements` that finds a node takes one off.
     pub allowance: usize,
     /// The group's part in a deployment, if it has an update strategy.
@@ -121,26 +121,26 @@ pub(crate) struct Work<'a> {
     pub nowhere: bool,
 }
 
-impl<'a> Work<'a> {
-    pub fn into_wakes(self) -> impl Iterator<Item = Wake<'a>> {
+impl<'a> GroupWork<'a> {
+    pub fn into_wakes(self) -> impl Iterator<Item = WakeUp<'a>> {
         self.wakes.into_iter().filter(move |wake| !self.given_up.contains(&wake.alloc.id))
     }
 }
 
 /// What all groups of a job share in one pass.
 #[derive(Clone, Copy)]
-pub(crate) struct Situation<'a> {
+pub(crate) struct PassContext<'a> {
     pub view: &'a Snapshot,
     pub fleet: &'a Fleet,
     pub now: Timestamp,
     pub meter: &'a Meter<'a>,
-    /// Nothing runs in the job's environment for now, and everything keeps its seat.
+    /// Nothing runs in the job's environment for now, and everything keeps its slot.
     pub suspended: bool,
 }
 
 /// Reconciles one group of a job that is meant to run.
-pub(crate) struct Subject<'a> {
-    pub situation: Situation<'a>,
+pub(crate) struct GroupReconciler<'a> {
+    pub context: PassContext<'a>,
     pub job: &'a Arc<Job>,
     pub group: &'a TaskGroup,
     /// The latest deployment, if it is of this version.
@@ -152,13 +152,17 @@ pub(crate) struct Subject<'a> {
     /// For each pair of versions that has been compared, whether the change is destructive.
     pub verdicts: RefCell<BTreeMap<(Index, Index), bool>>,
     /// Shared by the groups of the job.
-    pub room: Rc<JobRoom>,
+    pub room: Rc<JobMemoryCheck>,
 }
 
-impl<'a> Subject<'a> {
-    pub fn reconcile(&self, partitions: &mut Partitions, rules: &mut Rulebook<'a>) -> Work<'a> {
-        let needs = rules.needs(self.job, self.group);
-        if self.job.kind.is_per_node() { self.per_node(&needs, partitions, rules) } else { self.replicated(&needs) }
+impl<'a> GroupReconciler<'a> {
+    pub fn reconcile(&self, partitions: &mut Partitions, rules: &mut RuleCache<'a>) -> GroupWork<'a> {
+        let requirements = rules.requirements(self.job, self.group);
+        if self.job.kind.is_per_node() {
+            self.per_node(&requirements, partitions, rules)
+        } else {
+            self.replicated(&requirements)
+        }
     }
 
     /// The group as a version has it.
@@ -166,7 +170,7 @@ impl<'a> Subject<'a> {
         if job.job_modify_index == self.job.job_modify_index {
             return Some(self.group);
         }
-        self.situation.meter.spend(steps_to_find_group(job, &self.group.name)).then(|| job.group(&self.group.name))?
+        self.context.meter.spend(steps_to_find_group(job, &self.group.name)).then(|| job.group(&self.group.name))?
     }
 
     /// What it costs to read all that the successor of an allocation, of the version `job`, depends on.
@@ -176,7 +180,7 @@ impl<'a> Subject<'a> {
     }
 
     fn is_destructive(&self, old: &Job, new: &Job) -> bool {
-        let (name, meter) = (&self.group.name, self.situation.meter);
+        let (name, meter) = (&self.group.name, self.context.meter);
         let compare = || {
             let steps = |job| 2 * steps_to_find_group(job, name) + steps_to_compare(job, name);
             !meter.spend(steps(old)) || !meter.spend(steps(new)) || is_destructive(old, new, name)
@@ -196,7 +200,7 @@ impl<'a> Subject<'a> {
         self.rollout().is_some_and(|(deployment, _)| deployment.status() != DeploymentStatus::Running)
     }
 
-    /// Seats get no version that they did not have. A deployment that merely ran out of time, with nothing older to
+    /// Slots get no version that they did not have. A deployment that merely ran out of time, with nothing older to
     /// fall back on and nothing unhealthy, does not keep them empty: room may have come late.
     fn holds_back(&self, mut occupants: impl Iterator<Item = Alloc<'a>>) -> bool {
         let timed_out =
@@ -224,7 +228,7 @@ impl<'a> Subject<'a> {
 
     fn new_rollout(&self, desired_total: usize, desired_canaries: u32) -> Option<GroupRollout> {
         let update = self.group.rollout().filter(|_| !self.job.kind.is_batch())?;
-        let version = || self.situation.view.job_entry(&self.job.key())?.current();
+        let version = || self.context.view.job_entry(&self.job.key())?.current();
         let reverted = || version().is_some_and(|version| version.auto_reverted);
         Some(GroupRollout {
             auto_revert: update.auto_revert,
@@ -237,26 +241,33 @@ impl<'a> Subject<'a> {
     }
 
     /// Updates in place those of `holders` that can be, and returns the other outdated ones, broken ones first.
-    fn update_in_place(&self, needs: &Needs<'_>, holders: &[Alloc<'a>], work: &mut Work<'a>) -> Vec<Alloc<'a>> {
+    fn update_in_place(
+        &self,
+        requirements: &Requirements<'_>,
+        holders: &[Alloc<'a>],
+        work: &mut GroupWork<'a>,
+    ) -> Vec<Alloc<'a>> {
         if self.has_failed() || holders.iter().all(|alloc| self.is_current(alloc)) {
             return Vec::new();
         }
-        let info = |alloc: &Allocation| self.situation.fleet.node(alloc.node_id).map(|node| &*node.info);
-        let mut crowd = Crowd::new(needs);
-        if needs.span_the_job() && self.situation.meter.spend(self.job_allocs.len()) {
+        let info = |alloc: &Allocation| self.context.fleet.node(alloc.node_id).map(|node| &*node.info);
+        let mut distribution = Distribution::new(requirements);
+        if requirements.count_other_groups() && self.context.meter.spend(self.job_allocs.len()) {
             let others = self.job_allocs.iter().filter(|it| it.is_live() && it.group != self.group.name);
-            others.filter_map(|alloc| info(alloc)).for_each(|node| crowd.count(node, Kin::OtherGroup, 1));
+            others.filter_map(|alloc| info(alloc)).for_each(|node| distribution.count(node, Relation::OtherGroup, 1));
         }
         let current = holders.iter().filter(|alloc| self.is_current(alloc));
-        current.filter_map(|alloc| info(alloc)).for_each(|node| crowd.count(node, Kin::Sibling, 1));
+        current.filter_map(|alloc| info(alloc)).for_each(|node| distribution.count(node, Relation::Sibling, 1));
 
         let mut replaced = Vec::new();
         for alloc in holders.iter().copied().filter(|alloc| !self.is_current(alloc)) {
             let destructive =
-                self.is_destructive(&alloc.job, self.job) || !self.room.is_on(alloc.node_id, self.job, self.situation);
-            match info(alloc).filter(|node| !destructive && needs.tolerate(node) && crowd.objection(node).is_none()) {
+                self.is_destructive(&alloc.job, self.job) || !self.room.is_on(alloc.node_id, self.job, self.context);
+            match info(alloc).filter(|node| {
+                !destructive && requirements.allow_existing(node) && distribution.violation(node).is_none()
+            }) {
                 Some(node) => {
-                    crowd.count(node, Kin::Sibling, 1);
+                    distribution.count(node, Relation::Sibling, 1);
                     work.in_place.push(alloc);
                     work.outdated = true;
                 }
@@ -268,7 +279,7 @@ impl<'a> Subject<'a> {
         replaced
     }
 
-    /// How many destructive updates may start, given the allocations that hold or last held the group's seats, and
+    /// How many destructive updates may start, given the allocations that hold or last held the group's slots, and
     /// those of them that are to be replaced.
     fn allowance(&self, occupants: impl Iterator<Item = Alloc<'a>>, outdated: &[Alloc<'a>]) -> usize {
         let Some(update) = self.group.rollout().filter(|_| !self.job.kind.is_batch()) else { return usize::MAX };
@@ -288,8 +299,17 @@ impl<'a> Subject<'a> {
         allowance
     }
 
-    fn wanted(&self, index: u32, previous: Option<Alloc<'a>>, cause: Cause) -> Wanted<'a> {
-        Wanted { job: self.job, index, seats: 1, node: None, canary: false, previous, cause, reschedules: Vec::new() }
+    fn wanted(&self, index: u32, previous: Option<Alloc<'a>>, cause: Cause) -> PlacementRequest<'a> {
+        PlacementRequest {
+            job: self.job,
+            index,
+            slots: 1,
+            node: None,
+            canary: false,
+            previous,
+            cause,
+            reschedules: Vec::new(),
+        }
     }
 }
 

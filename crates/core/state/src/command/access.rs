@@ -258,7 +258,7 @@ impl Command for BootstrapAcl {
     }
 }
 
-/// Deletes some of the tokens that expired at least this long ago. Answers whether there may be more.
+/// Deletes some of the tokens that expired at least this long ago. Returns whether there may be more.
 #[derive(Debug, Clone)]
 pub struct CollectAclTokens(pub Nanos);
 

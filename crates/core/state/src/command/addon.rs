@@ -93,7 +93,7 @@ impl Command for ForgetBundle {
     }
 }
 
-/// Replaces the configuration of `config_index`, which is 0 if there is none. Answers with the new index.
+/// Replaces the configuration of `config_index`, which is 0 if there is none. Returns the new index.
 #[derive(Debug, Clone)]
 pub struct PutAddonConfig {
     pub namespace: Namespace,
@@ -143,7 +143,7 @@ impl Command for BeginRelease {
 }
 
 /// Makes these a module's jobs: registers those that are new, changed, stopped or gone, and stops those that it
-/// dropped. Answers with the jobs that it registered or stopped.
+/// dropped. Returns the jobs that it registered or stopped.
 #[derive(Debug, Clone)]
 pub struct Install {
     pub namespace: Namespace,
@@ -221,7 +221,7 @@ pub enum HookWrite {
     DeleteResource(DeleteResource),
 }
 
-/// Makes all of a hook's writes, or none. Answers with their index.
+/// Makes all of a hook's writes, or none. Returns their index.
 #[derive(Debug, Clone)]
 pub struct CommitHook(pub Vec<HookWrite>);
 

@@ -44,7 +44,7 @@ impl Command for JoinNode {
         let sync_status = match txn.check_node_history(&registration, membership, txn.now) {
             Ok(sync_status) => sync_status,
             Err(_) if accepted && registration.info.format < Format::TWO => {
-                txn.give_up_on(id, |alloc| alloc.job.kind.is_batch());
+                txn.mark_allocs_lost(id, |alloc| alloc.job.kind.is_batch());
                 SyncStatus::Synced
             }
             Err(_) if accepted => SyncStatus::AwaitingInventory,
@@ -76,9 +76,9 @@ impl Command for AdoptAllocs {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         let Self { node, job, allocs } = self;
-        txn.require_awaited(node)?;
+        txn.require_awaiting_inventory(node)?;
         let (known, mut unknown): (Vec<_>, Vec<_>) = allocs.into_iter().partition(|it| txn.alloc(it.id).is_some());
-        known.into_iter().for_each(|theirs| txn.catch_up_with(node, theirs));
+        known.into_iter().for_each(|theirs| txn.merge_reported_alloc(node, theirs));
         unknown.retain(|theirs| job.group(&theirs.group).is_some());
         if unknown.is_empty() {
             return Ok(());
@@ -108,7 +108,7 @@ impl Command for AdoptAllocs {
             }
             txn.put_alloc(alloc);
         }
-        txn.look_again(job.key(), node);
+        txn.request_node_eval(job.key(), node);
         Ok(())
     }
 }
@@ -125,8 +125,8 @@ impl Command for FinishAdoption {
     const CAUSE: &str = "AllocationUpdated";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
-        txn.require_awaited(self.node)?;
-        txn.give_up_on(self.node, |alloc| !self.held.contains(&alloc.id));
+        txn.require_awaiting_inventory(self.node)?;
+        txn.mark_allocs_lost(self.node, |alloc| !self.held.contains(&alloc.id));
         txn.set_sync_status(self.node, SyncStatus::Synced, "Node has reported what it runs");
         Ok(())
     }
@@ -139,7 +139,7 @@ fn supersede(alloc: &mut Allocation) {
 }
 
 impl Txn<'_> {
-    fn require_awaited(&self, node: NodeId) -> Result<(), Refusal> {
+    fn require_awaiting_inventory(&self, node: NodeId) -> Result<(), Refusal> {
         match self.node(node) {
             Some(node) if node.sync_status == SyncStatus::AwaitingInventory => Ok(()),
             _ => Err(Refusal::Stale("the node has not been asked what it runs".into())),
@@ -152,7 +152,7 @@ impl Txn<'_> {
         self.add_event(&mut node, Subsystem::Cluster, event);
         self.put_node(node);
         if sync_status == SyncStatus::Synced {
-            self.excuse_deployments_on(id);
+            self.restart_deployment_deadlines_on(id);
             self.evaluate_node(id);
         } else if sync_status == SyncStatus::Diverged {
             self.give_restart_turns_on(id);
@@ -160,7 +160,7 @@ impl Txn<'_> {
     }
 
     /// For allocations that may have ended and been collected. Sending one to its node could run it a second time.
-    fn give_up_on(&mut self, node: NodeId, may_be_gone: impl Fn(&Allocation) -> bool) {
+    fn mark_allocs_lost(&mut self, node: NodeId, may_be_gone: impl Fn(&Allocation) -> bool) {
         let gone = self.allocs_on(node).filter(|alloc| !alloc.status().is_terminal() && may_be_gone(alloc));
         for mut alloc in gone.map(|alloc| Allocation::clone(alloc)).collect::<Vec<_>>() {
             supersede(&mut alloc);
@@ -168,16 +168,16 @@ impl Txn<'_> {
             alloc.observed.services.clear();
             let key = alloc.job_key.clone();
             self.put_alloc(alloc);
-            self.look_again(key, node);
+            self.request_node_eval(key, node);
         }
     }
 
-    fn look_again(&mut self, job: JobKey, node: NodeId) {
+    fn request_node_eval(&mut self, job: JobKey, node: NodeId) {
         self.request_eval(EvalRequest { job, trigger: Trigger::NodeUpdate, node_id: Some(node), deployment_id: None });
     }
 
     /// For an allocation that the state knows, the node's record wins, unless the state has it as terminal.
-    fn catch_up_with(&mut self, node: NodeId, theirs: AllocRecord) {
+    fn merge_reported_alloc(&mut self, node: NodeId, theirs: AllocRecord) {
         let ours = self.alloc(theirs.id).filter(|ours| ours.node_id == node && !ours.status().is_terminal());
         let Some(ours) = ours else { return };
         let AllocRecord { id, observed, health, deployment_id, desired, .. } = theirs;
@@ -192,7 +192,7 @@ impl Txn<'_> {
         let key = alloc.job_key.clone();
         self.note_restart(&ours.clone(), &alloc);
         self.put_alloc(alloc);
-        self.look_again(key, node);
+        self.request_node_eval(key, node);
     }
 
     /// The stored version that has the same specification, which is added if there is none. Its indexes are of this

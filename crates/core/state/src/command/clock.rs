@@ -18,21 +18,21 @@ use tarpan_model::{
     variable::{Lock, Variable},
 };
 
-use super::absence::Absence;
+use super::downtime::Downtime;
 use crate::{Change, Command, Refusal, Snapshot, Txn};
 
 /// Brings the stored times in line with the leader's wall clock, and extends deadlines by the time without a leader.
-/// Answers with the step that it found.
+/// Returns the step that it found.
 #[derive(Debug, Clone, Copy)]
 pub struct SetClock {
     pub reading: Reading,
-    pub occasion: ClockEvent,
+    pub event: ClockEvent,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum ClockEvent {
     /// A term begins. Nodes have `grace` to find the new leader.
-    Takeover { last_entry: Timestamp, sighting: Option<ClockEstimate>, grace: Nanos },
+    Takeover { last_entry: Timestamp, estimate: Option<ClockEstimate>, grace: Nanos },
     /// The leader has found that its clock was set, or that it did not run for the time `away`.
     Check { away: Nanos },
     /// The time is logged even if nothing has changed, for a new follower to see.
@@ -44,15 +44,15 @@ impl Command for SetClock {
     const CAUSE: &str = "ClockSet";
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<Nanos, Refusal> {
-        let Self { reading, occasion } = self;
+        let Self { reading, event } = self;
         let mut clock = txn.clock().clone();
-        let last_sign = match occasion {
+        let last_sign = match event {
             ClockEvent::Takeover { last_entry, .. } => last_entry.max(clock.noted_at),
             ClockEvent::Check { .. } | ClockEvent::Announcement => clock.noted_at,
         };
         let measured = clock.anchor.step_to(&reading);
-        let step = measured.unwrap_or_else(|| match occasion {
-            ClockEvent::Takeover { sighting: Some(sighting), .. } => sighting.skew(&reading),
+        let step = measured.unwrap_or_else(|| match event {
+            ClockEvent::Takeover { estimate: Some(estimate), .. } => estimate.skew(&reading),
             // All that is known is that time has not run backwards.
             _ => beyond_tolerance((reading.wall - last_sign).min(Nanos::ZERO)),
         });
@@ -64,16 +64,18 @@ impl Command for SetClock {
             clock.note_step(txn.index(), step);
             txn.move_times(step);
         }
-        if measured.is_none() && matches!(occasion, ClockEvent::Takeover { sighting: None, .. }) {
-            txn.spare_environments(last_sign + step);
+        if measured.is_none() && matches!(event, ClockEvent::Takeover { estimate: None, .. }) {
+            txn.restore_ttls(last_sign + step);
         }
         txn.rewind_schedules(step);
-        match occasion {
-            ClockEvent::Takeover { grace, .. } => txn.excuse(Absence::AtMost { since: last_sign + step, grace }),
-            ClockEvent::Check { away } if away > Nanos::ZERO => txn.excuse(Absence::Measured(away)),
+        match event {
+            ClockEvent::Takeover { grace, .. } => {
+                txn.extend_deadlines(Downtime::AtMost { since: last_sign + step, grace })
+            }
+            ClockEvent::Check { away } if away > Nanos::ZERO => txn.extend_deadlines(Downtime::Measured(away)),
             ClockEvent::Check { .. } | ClockEvent::Announcement => {}
         }
-        if clock != *txn.clock() || matches!(occasion, ClockEvent::Announcement) {
+        if clock != *txn.clock() || matches!(event, ClockEvent::Announcement) {
             clock.noted_at = txn.now;
             let row = SchedulerConfig { clock, ..txn.scheduler_config().clone() };
             txn.write(Change::PutSchedulerConfig(Arc::new(row)));
@@ -114,7 +116,7 @@ impl Txn<'_> {
         for old in before.evals().filter(|eval| !eval.status.is_terminal() && eval.wait_until.is_some()) {
             self.put_eval(Evaluation { wait_until: moved(old.wait_until), ..Evaluation::clone(old) });
         }
-        for old in before.allocs().filter(|alloc| has_times_that_count(&before, alloc)) {
+        for old in before.allocs().filter(|alloc| has_pending_deadlines(&before, alloc)) {
             let mut row = Allocation::clone(old);
             (row.modify_time, row.modify_index) = (modified(old.modify_time, old.modify_index), modify_index);
             if let Some(verdict) = &mut row.health {
@@ -143,7 +145,7 @@ impl Txn<'_> {
 
     /// After a reboot, a clock that is ahead looks like a long downtime. So a TTL that seems to have expired after
     /// `since`, the last sign of a leader, gets back the time that it had left then.
-    fn spare_environments(&mut self, since: Timestamp) {
+    fn restore_ttls(&mut self, since: Timestamp) {
         let before = Snapshot::clone(self);
         for old in before.environments().filter(|environment| environment.life == Life::Alive) {
             if let Some(end) = old.expires_at.filter(|end| since < *end && *end <= self.now) {
@@ -160,7 +162,7 @@ impl Txn<'_> {
 }
 
 /// The scheduler or a deployment may yet decide something by one of its times.
-fn has_times_that_count(view: &Snapshot, alloc: &Allocation) -> bool {
+fn has_pending_deadlines(view: &Snapshot, alloc: &Allocation) -> bool {
     if alloc.deployment_id.and_then(|id| view.deployment(id)).is_some_and(|deployment| deployment.is_active()) {
         return true;
     }

@@ -104,7 +104,7 @@ fn unneeded_rows(view: &crate::Snapshot, entry: &JobEntry, retention: &Retention
             && expired(alloc.modify_time, alloc.modify_index, keep_for)
             && !in_rollout(alloc)
             && !holders.contains(&alloc.id)
-            && job.is_none_or(|job| !holds_a_place(view, alloc, job))
+            && job.is_none_or(|job| !keeps_its_slot(view, alloc, job))
     });
     let evals: BTreeSet<_> =
         kept.iter().map(|alloc| alloc.eval_id).chain(entry.failed_eval().map(|eval| eval.id)).collect();
@@ -132,7 +132,7 @@ fn disk_holders(view: &crate::Snapshot, entry: &JobEntry) -> BTreeSet<AllocId> {
     };
     let successors = entry.allocs().filter(|alloc| {
         alloc.lineage().disk.is_some()
-            && (!alloc.status().is_terminal() || entry.job().is_some_and(|job| holds_a_place(view, alloc, job)))
+            && (!alloc.status().is_terminal() || entry.job().is_some_and(|job| keeps_its_slot(view, alloc, job)))
     });
     let mut holders = BTreeSet::new();
     for successor in successors {
@@ -145,7 +145,7 @@ fn disk_holders(view: &crate::Snapshot, entry: &JobEntry) -> BTreeSet<AllocId> {
 }
 
 /// The scheduler counts this ended allocation as one of the job's, or will replace it with its history in mind.
-fn holds_a_place(view: &crate::Snapshot, alloc: &Allocation, job: &Job) -> bool {
+fn keeps_its_slot(view: &crate::Snapshot, alloc: &Allocation, job: &Job) -> bool {
     let finished =
         job.kind.is_batch() && alloc.job_revision == job.job_modify_index && alloc.status() == ClientStatus::Complete;
     // Nodes come and go, so the slot on one that is down is forgotten, and filled anew if the node returns. Sticky data
@@ -191,7 +191,7 @@ impl Txn<'_> {
                 return Ok(Some(key.clone()));
             }
             rows += entry.rows();
-            let deleted = if entry.job().is_some_and(|job| self.is_forgettable(job, entry, retention.jobs)) {
+            let deleted = if entry.job().is_some_and(|job| self.is_collectable(job, entry, retention.jobs)) {
                 self.erase_job(key)
             } else {
                 self.delete_rows(key, unneeded_rows(&before, entry, retention, self.now))
@@ -203,7 +203,7 @@ impl Txn<'_> {
         Ok(None)
     }
 
-    fn is_forgettable(&self, job: &Job, entry: &JobEntry, after: Nanos) -> bool {
+    fn is_collectable(&self, job: &Job, entry: &JobEntry, after: Nanos) -> bool {
         let clock = self.clock();
         let times = (entry.allocs().map(|alloc| clock.corrected(alloc.modify_time, alloc.modify_index)))
             .chain(entry.evals().map(|eval| clock.corrected(eval.modify_time, eval.modify_index)));
@@ -213,14 +213,14 @@ impl Txn<'_> {
             && entry.open_evals().next().is_none()
             && entry.allocs().all(|alloc| alloc.status().is_terminal())
             && self.now - times.fold(clock.corrected(job.submit_time, job.job_modify_index), Timestamp::max) >= after
-            && !entry.allocs().any(|alloc| alloc.awaits_operator() && holds_a_place(self, alloc, job))
+            && !entry.allocs().any(|alloc| alloc.awaits_operator() && keeps_its_slot(self, alloc, job))
             && entry.history().all(|version| version.tag.is_none())
             && !self.is_suspended(&job.namespace)
             && !self.is_depended_on(&job.key())
     }
 
-    /// Deletes a job with as much of what belongs to it as one command may, and answers with the number of those rows.
-    /// Its record goes first, so what is left is that of a purged job, and no work seems undone.
+    /// Deletes a job with as much of what belongs to it as one command may, and returns the number of those rows. Its
+    /// record goes first, so what is left is that of a purged job, and no work seems undone.
     pub(super) fn erase_job(&mut self, key: &JobKey) -> usize {
         let Some(entry) = self.job_entry(key) else { return 0 };
         let changes = (entry.record().map(|_| Change::DeleteJob(key.clone())).into_iter())

@@ -94,8 +94,8 @@ impl Command for PutResource {
             Some(old) => {
                 let mut keys =
                     old.object.keys().chain(object.keys()).filter(|key| *key != "metadata" && *key != "status");
-                let wishes_changed = keys.any(|key| old.object.get(key) != object.get(key));
-                (old.generation + u64::from(wishes_changed), old.create_time, old.create_index)
+                let spec_changed = keys.any(|key| old.object.get(key) != object.get(key));
+                (old.generation + u64::from(spec_changed), old.create_time, old.create_index)
             }
             None => (1, txn.now, txn.index()),
         };

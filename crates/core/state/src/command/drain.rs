@@ -39,7 +39,7 @@ impl Command for StartDrain {
     }
 }
 
-/// Answers with the evaluations that it causes.
+/// Returns the evaluations that it causes.
 #[derive(Debug, Clone, Default)]
 pub struct CancelDrain {
     pub id: NodeId,

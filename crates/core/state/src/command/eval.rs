@@ -124,11 +124,11 @@ impl Txn<'_> {
     /// evaluation, so that repeating it adds no rows.
     pub(super) fn eval_id(&mut self, job: &JobKey) -> EvalId {
         let entry = self.job_entry(job).filter(|_| self.state_size(&job.namespace).is_full());
-        let is_spare = |eval: &Evaluation| match eval.status {
+        let is_reusable = |eval: &Evaluation| match eval.status {
             EvalStatus::Pending => eval.wait_until.is_none(),
             status => status.is_terminal(),
         };
-        let latest = entry.and_then(|entry| entry.evals().rev().find(|eval| is_spare(eval))).map(|eval| eval.id);
+        let latest = entry.and_then(|entry| entry.evals().rev().find(|eval| is_reusable(eval))).map(|eval| eval.id);
         latest.unwrap_or_else(|| EvalId::random(self.rng))
     }
 

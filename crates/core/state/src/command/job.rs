@@ -133,10 +133,10 @@ impl Command for StopJob {
     fn apply(self, txn: &mut Txn<'_>) -> Result<Registered, Refusal> {
         let current = txn.current_version(&self.key)?;
         if self.no_shutdown_delay {
-            let hurry = Transition { no_shutdown_delay: Some(true), ..Transition::default() };
+            let skip_delay = Transition { no_shutdown_delay: Some(true), ..Transition::default() };
             let unfinished = txn.allocs_of(&self.key).filter(|alloc| !alloc.status().is_terminal());
             for id in unfinished.map(|alloc| alloc.id).collect::<Vec<_>>() {
-                txn.transition(id, hurry);
+                txn.transition(id, skip_delay);
             }
         }
         let job = if self.purge {

@@ -146,7 +146,7 @@ impl Txn<'_> {
     pub(super) fn put_version(&mut self, job: Checked, version: JobVersion) -> Arc<Job> {
         let mut job = job.into_job();
         let key = job.key();
-        self.own_if_unknown(&key);
+        self.adopt_if_unknown(&key);
         let entry = self.job_entry(&key);
         let old = entry.and_then(|entry| entry.job());
         if let Some(old) = old.filter(|old| old.same_spec(&job)) {
@@ -182,8 +182,8 @@ impl Txn<'_> {
         // A stop is never refused, and makes a version. If the environment has no room for it, the older versions are
         // dropped.
         let is_stopped = entry.job().is_some_and(|job| job.stop);
-        let is_cramped = is_stopped && self.state_size(&key.namespace).is_past_reserve();
-        let (most, stable) = if is_cramped { (1, None) } else { (KEPT_VERSIONS, stable) };
+        let is_out_of_room = is_stopped && self.state_size(&key.namespace).is_past_reserve();
+        let (most, stable) = if is_out_of_room { (1, None) } else { (KEPT_VERSIONS, stable) };
         for kept in plain.into_iter().take(most).chain(tagged).chain(stable) {
             unwanted.remove(&kept.job.job_modify_index);
         }

@@ -58,8 +58,8 @@ impl Command for LaunchOnSchedule {
             return Ok(None);
         }
         let mut second = self.time.unix_seconds();
-        let namesake = txn.job(&periodic_key(&parent, second));
-        if namesake.is_some_and(|job| txn.clock().has_stepped_since(job.create_index)) {
+        let same_name = txn.job(&periodic_key(&parent, second));
+        if same_name.is_some_and(|job| txn.clock().has_stepped_since(job.create_index)) {
             second = txn.free_second(&parent, second);
         }
         let overlaps = parent.periodic.as_ref().is_some_and(|periodic| periodic.prohibit_overlap)
@@ -124,7 +124,7 @@ fn child_of(parent: &Job, id: String) -> Job {
     Job { id: id.as_str().into(), name: id, parent_id: parent.id.clone(), ..parent.clone() }
 }
 
-/// Launches a parameterized job. With the token of an earlier child, it answers with that child and no evaluation.
+/// Launches a parameterized job. With the token of an earlier child, it returns that child and no evaluation.
 #[derive(Debug, Clone, Default)]
 pub struct DispatchJob {
     pub key: JobKey,

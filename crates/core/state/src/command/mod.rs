@@ -1,6 +1,5 @@
 //! Every way to change the state, a module for each kind of record.
 
-mod absence;
 mod access;
 mod addon;
 mod adoption;
@@ -10,6 +9,7 @@ mod clock;
 mod collect;
 mod custom;
 mod deployment;
+mod downtime;
 mod drain;
 mod environment;
 mod epoch;

@@ -63,7 +63,7 @@ impl Command for RegisterNode {
             }
         };
         if txn.node(id).is_some_and(|old| old.loss_deferral.is_some()) {
-            txn.excuse_deployments_on(id);
+            txn.restart_deployment_deadlines_on(id);
         }
         txn.put_node(node);
         txn.evaluate_node(id);
@@ -81,11 +81,11 @@ impl Command for ExpireHeartbeat {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         let Some(mut node) = txn.node(self.0).map(|node| Node::clone(node)) else { return Ok(()) };
-        let is_news = node.keeps_allocs();
-        let since = if is_news { txn.now } else { node.status_since };
+        let is_newly_silent = node.keeps_allocs();
+        let since = if is_newly_silent { txn.now } else { node.status_since };
         let may_return = txn.longest_disconnect(self.0).is_some_and(|limit| txn.now < since + limit);
         match (node.status, may_return) {
-            (NodeStatus::Down, _) | (NodeStatus::Disconnected, true) if !is_news => return Ok(()),
+            (NodeStatus::Down, _) | (NodeStatus::Disconnected, true) if !is_newly_silent => return Ok(()),
             (_, true) => txn.set_status(&mut node, NodeStatus::Disconnected, "Node heartbeat missed"),
             (_, false) => txn.set_status(&mut node, NodeStatus::Down, "Node heartbeat missed"),
         }
@@ -124,7 +124,7 @@ impl Command for DeferNodeLoss {
     }
 }
 
-/// Answers with the evaluations that it causes.
+/// Returns the evaluations that it causes.
 #[derive(Debug, Clone)]
 pub struct SetEligibility {
     pub id: NodeId,

@@ -11,7 +11,7 @@ use crate::Txn;
 
 impl Txn<'_> {
     pub(super) fn follow_info(&mut self, node: &mut Node, before: &NodeInfo) {
-        for (subsystem, message) in news(before, &node.info) {
+        for (subsystem, message) in node_events(before, &node.info) {
             self.add_event(node, subsystem, &message);
         }
         let unfinished = self.allocs_on(node.id()).filter(|alloc| !alloc.status().is_terminal());
@@ -20,7 +20,7 @@ impl Txn<'_> {
     }
 }
 
-fn news(before: &NodeInfo, now: &NodeInfo) -> Vec<(Subsystem, String)> {
+fn node_events(before: &NodeInfo, now: &NodeInfo) -> Vec<(Subsystem, String)> {
     let drivers = now.drivers.iter().filter_map(|(kind, driver)| {
         let was = before.drivers.get(kind)?;
         match (was.healthy, driver.healthy) {
@@ -45,8 +45,8 @@ fn news(before: &NodeInfo, now: &NodeInfo) -> Vec<(Subsystem, String)> {
 /// A port stays on an address that the machine still has, unless that was a fallback and there is a better one.
 fn must_move(port: IpAddr, network: &HostNetwork, before: &NodeInfo, node: &NodeInfo) -> bool {
     let was_fallback = before.network(&network.name).is_some_and(|old| old.is_fallback && old.address == port);
-    let is_bettered = was_fallback && (!network.is_fallback || port.is_loopback());
-    port != network.address && (is_bettered || !node.addresses.contains(&port))
+    let has_better_address = was_fallback && (!network.is_fallback || port.is_loopback());
+    port != network.address && (has_better_address || !node.addresses.contains(&port))
 }
 
 /// The allocation with the ports that must move on the present address of their host network, or `None` if none must.

@@ -16,8 +16,8 @@ use tarpan_model::{
 use super::FailEval;
 use crate::{Command, Refusal, Txn};
 
-/// Planning this evaluation from the state at `index` crashed a server. Answers with the job, unless that has changed
-/// or another server has planned it since.
+/// Planning this evaluation from the state at `index` crashed a server. Returns the job, unless that has changed or
+/// another server has planned it since.
 #[derive(Debug, Clone)]
 pub struct QuarantineJob {
     pub eval: EvalId,

@@ -151,7 +151,7 @@ impl Command for ReleaseJob {
         if txn.job_entry(&self.0).is_some_and(|entry| entry.hold() == Some(JobHold::Unknown)) {
             tarpan_model::validate::validate_derived(&job)?;
         }
-        txn.own_if_unknown(&self.0);
+        txn.adopt_if_unknown(&self.0);
         ResolveJobRecovery { key: self.0, index: txn.index(), lift_hold: true, ..ResolveJobRecovery::default() }
             .apply(txn)
     }
@@ -202,7 +202,7 @@ impl Txn<'_> {
 
     /// Lifts the hold of a job that only nodes knew. What runs its current version becomes its own in the same step, or
     /// the scheduler would find the job empty.
-    pub(super) fn own_if_unknown(&mut self, key: &JobKey) {
+    pub(super) fn adopt_if_unknown(&mut self, key: &JobKey) {
         let Some(entry) = self.job_entry(key).filter(|entry| entry.hold() == Some(JobHold::Unknown)) else { return };
         let revision = entry.record().map(|record| record.revision);
         let own: Vec<_> = entry.allocs().filter(|alloc| Some(alloc.job_revision) == revision).map(|it| it.id).collect();

@@ -41,7 +41,7 @@ impl Command for Bootstrap {
     }
 }
 
-/// Answers false, and changes nothing, if `cas` is not the present `modify_index`.
+/// Returns false, and changes nothing, if `cas` is not the present `modify_index`.
 #[derive(Debug, Clone)]
 pub struct SetSchedulerConfig {
     pub config: SchedulerConfig,

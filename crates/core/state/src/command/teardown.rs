@@ -18,7 +18,7 @@ use super::StopJob;
 use crate::{Change, Command, Refusal, Snapshot, Txn, refusal::refuse};
 
 /// How long a forced teardown lets each stage try.
-const FORCED_PATIENCE: Nanos = Nanos::seconds(3);
+const FORCED_STAGE_TIMEOUT: Nanos = Nanos::seconds(3);
 /// How many records one command deals with, so that it does not keep other environments' writes waiting.
 const RECORDS_AT_A_TIME: usize = 256;
 const MOST_ERASED_AT_ONCE: usize = 10_000;
@@ -113,8 +113,8 @@ impl Snapshot {
             (Life::Dead, _) => return Teardown::NotDue { until: None },
             (Life::Dying, _) => {}
         }
-        let wait = |reason: Option<String>, patience: Nanos| {
-            let until = environment.forced_at.map(|time| time + patience);
+        let wait = |reason: Option<String>, timeout: Nanos| {
+            let until = environment.forced_at.map(|time| time + timeout);
             reason.filter(|_| until.is_none_or(|time| now < time)).map(|reason| Teardown::Waiting { reason, until })
         };
         let hold = |before_jobs| {
@@ -123,16 +123,16 @@ impl Snapshot {
         };
         let allocs = || {
             // A node that is down will never say that its tasks have stopped, and one that is silent may never.
-            let patient_with =
+            let waits_for =
                 |status| status == NodeStatus::Ready || status != NodeStatus::Down && environment.forced_at.is_none();
-            let awaited = |alloc: &&Allocation| self.node(alloc.node_id).is_some_and(|node| patient_with(node.status));
+            let awaited = |alloc: &&Allocation| self.node(alloc.node_id).is_some_and(|node| waits_for(node.status));
             let count = self.unfinished_allocs(&environment.name).filter(awaited).count();
             (count > 0).then(|| format!("waiting for {count} allocation{} to stop", if count == 1 { "" } else { "s" }))
         };
         let stop = || self.running_jobs(&environment.name).next().map(|_| Teardown::Next(TeardownStep::StopJobs));
-        wait(hold(true), FORCED_PATIENCE)
+        wait(hold(true), FORCED_STAGE_TIMEOUT)
             .or_else(stop)
-            .or_else(|| wait(allocs().or_else(|| hold(false)), FORCED_PATIENCE + FORCED_PATIENCE))
+            .or_else(|| wait(allocs().or_else(|| hold(false)), FORCED_STAGE_TIMEOUT + FORCED_STAGE_TIMEOUT))
             .unwrap_or(Teardown::Next(TeardownStep::RemoveRecords))
     }
 
@@ -224,7 +224,7 @@ impl Command for RemoveEnvironment {
 }
 
 impl Txn<'_> {
-    /// Deletes a bounded part of what belongs to an environment, and answers whether there was anything.
+    /// Deletes a bounded part of what belongs to an environment, and returns whether there was anything.
     fn erase_some_records(&mut self, name: &Namespace) -> bool {
         let mut size = 0;
         let jobs = self.job_entries_in(name).take_while(|(_, entry)| {

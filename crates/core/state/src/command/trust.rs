@@ -18,7 +18,7 @@ use super::settings::check_pool_name;
 use crate::{Change, Command, Refusal, Snapshot, Txn, refusal::refuse};
 
 /// A chain has a certificate for each, and TLS libraries follow only so many.
-const MOST_AUTHORITIES: usize = 4;
+const MOST_CAS: usize = 4;
 /// For this long after its record was collected, a node can come back without a join token.
 const KEPT_WHILE_ABSENT: Nanos = Nanos::hours(365 * 24);
 
@@ -42,8 +42,8 @@ impl Command for AddCa {
             return Ok(());
         }
         let mut trust = txn.trust().map(|trust| Trust::clone(trust)).unwrap_or_default();
-        if trust.authorities.len() >= MOST_AUTHORITIES {
-            refuse!("the cluster has {MOST_AUTHORITIES} CAs already; run `tarpan operator ca retire` first");
+        if trust.authorities.len() >= MOST_CAS {
+            refuse!("the cluster has {MOST_CAS} CAs already; run `tarpan operator ca retire` first");
         }
         trust.authorities.push(ClusterCa { create_time: txn.now, ..self.authority });
         txn.write(Change::PutTrust(Arc::new(trust)));

@@ -92,7 +92,7 @@ fn has_succeeded(job: &Job, entry: &JobEntry) -> bool {
     entry.status() == JobStatus::Dead
         && !entry.allocs().any(|alloc| failed_for_good(alloc))
         && each_group_has_enough(job, entry, |alloc, group| {
-            // One that was told to stop also ends as complete, without having done its work.
+            // One that was asked to stop also ends as complete, without having done its work.
             alloc.status() == ClientStatus::Complete
                 && alloc.desired == tarpan_model::alloc::DesiredStatus::Run
                 && *same_tasks.entry((alloc.job_revision, &group.name)).or_insert_with(|| {

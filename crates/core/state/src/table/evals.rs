@@ -18,7 +18,7 @@ use crate::{
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Evals {
     rows: OrdMap<EvalId, Arc<Evaluation>>,
-    queues: OrdMap<Place, Arc<Evaluation>>,
+    queues: OrdMap<QueueKey, Arc<Evaluation>>,
 }
 
 impl TableSpec for Evals {
@@ -54,16 +54,16 @@ impl TableSpec for Evals {
     fn write(view: &mut Snapshot, id: Self::Key, row: Option<Self::Row>, touched: &mut Touched) {
         let old = super::set(&mut view.tables.evals.rows, id, row.clone());
         let Some(eval) = row.as_ref().or(old.as_ref()) else { return };
-        if let Some(place) = old.as_deref().and_then(place) {
-            view.tables.evals.queues.remove(&place);
+        if let Some(queue_key) = old.as_deref().and_then(queue_key) {
+            view.tables.evals.queues.remove(&queue_key);
         }
-        let queued = row.as_deref().and_then(place);
+        let queued = row.as_deref().and_then(queue_key);
         view.edit_job(&eval.job_key, touched, |entry| {
             super::set(&mut entry.evals, (eval.create_index, id), row.clone());
             super::set_member(&mut entry.open_evals, &(eval.create_index, id), queued.is_some());
         });
-        if let Some(place) = queued {
-            view.tables.evals.queues.insert(place, eval.clone());
+        if let Some(queue_key) = queued {
+            view.tables.evals.queues.insert(queue_key, eval.clone());
             touched.mark(Topic::Queue(eval.job_key.namespace.clone()));
         }
         touched.within(Table::Evals, &eval.job_key.namespace);
@@ -84,18 +84,18 @@ pub enum EvalQueue {
     Dependent,
 }
 
-type Place = (Namespace, EvalQueue, i64, Index, EvalId);
+type QueueKey = (Namespace, EvalQueue, i64, Index, EvalId);
 
-fn place(eval: &Evaluation) -> Option<Place> {
+fn queue_key(eval: &Evaluation) -> Option<QueueKey> {
     let urgency = -i64::from(eval.priority);
-    let (lane, order) = match (eval.status, eval.wait_until) {
+    let (queue, order) = match (eval.status, eval.wait_until) {
         (EvalStatus::Pending, None) => (EvalQueue::Ready, urgency),
         (EvalStatus::Pending, Some(time)) => (EvalQueue::Delayed, time.0),
         (EvalStatus::Blocked, _) if eval.waiting_for.is_empty() => (EvalQueue::Blocked, urgency),
         (EvalStatus::Blocked, _) => (EvalQueue::Dependent, urgency),
         (EvalStatus::Complete | EvalStatus::Failed | EvalStatus::Canceled, _) => return None,
     };
-    Some((eval.job_key.namespace.clone(), lane, order, eval.create_index, eval.id))
+    Some((eval.job_key.namespace.clone(), queue, order, eval.create_index, eval.id))
 }
 
 impl Snapshot {
@@ -112,8 +112,8 @@ impl Snapshot {
         EvalId::with_prefix(prefix).into_iter().flat_map(|span| self.tables.evals.rows.range(span)).map(|(_, row)| row)
     }
 
-    pub fn queue(&self, namespace: &Namespace, lane: EvalQueue) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
-        self.queue_from(namespace, lane, i64::MIN)
+    pub fn queue(&self, namespace: &Namespace, queue: EvalQueue) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
+        self.queue_from(namespace, queue, i64::MIN)
     }
 
     /// The blocked evaluations of this priority and below, most urgent first.
@@ -128,11 +128,11 @@ impl Snapshot {
     fn queue_from(
         &self,
         namespace: &Namespace,
-        lane: EvalQueue,
+        queue: EvalQueue,
         order: i64,
     ) -> impl Iterator<Item = &Arc<Evaluation>> + use<'_> {
-        let first = (namespace.clone(), lane, order, 0, EvalId::MIN);
-        let last = (namespace.clone(), lane, i64::MAX, Index::MAX, EvalId::MAX);
+        let first = (namespace.clone(), queue, order, 0, EvalId::MIN);
+        let last = (namespace.clone(), queue, i64::MAX, Index::MAX, EvalId::MAX);
         self.tables.evals.queues.range(first..=last).map(|(_, row)| row)
     }
 }

@@ -11,15 +11,15 @@ use tarpan_state::{ScratchState, command::*};
 
 use crate::{cluster, job, key};
 
-/// Tells the cluster what the clocks of a machine read, and goes on from that time.
-fn set_clock(cluster: &mut ScratchState, boot: u64, uptime: i64, wall: Timestamp, occasion: ClockEvent) -> Nanos {
+/// Gives the cluster what the clocks of a machine read, and goes on from that time.
+fn set_clock(cluster: &mut ScratchState, boot: u64, uptime: i64, wall: Timestamp, event: ClockEvent) -> Nanos {
     let reading = Reading { boot: Boot(boot), uptime: Nanos::seconds(uptime), wall };
     cluster.now = wall;
-    cluster.run(SetClock { reading, occasion }).unwrap()
+    cluster.run(SetClock { reading, event }).unwrap()
 }
 
 fn takeover(last_entry: Timestamp) -> ClockEvent {
-    ClockEvent::Takeover { last_entry, sighting: None, grace: Nanos::minutes(1) }
+    ClockEvent::Takeover { last_entry, estimate: None, grace: Nanos::minutes(1) }
 }
 
 /// With a lock for a minute and a token for an hour, at an uptime of zero.
@@ -46,7 +46,7 @@ fn left(cluster: &ScratchState) -> [i64; 2] {
 }
 
 #[test]
-fn a_step_changes_what_neither_a_lock_nor_a_token_has_left() {
+fn a_clock_step_keeps_the_time_left_on_locks_and_tokens() {
     for step in [Nanos::hours(2), Nanos::hours(-2)] {
         let (mut cluster, start) = with_lock_and_token();
         let check = ClockEvent::Check { away: Nanos::ZERO };
@@ -56,7 +56,7 @@ fn a_step_changes_what_neither_a_lock_nor_a_token_has_left() {
 }
 
 #[test]
-fn an_absence_is_given_back_to_a_lock_and_not_to_a_token() {
+fn downtime_extends_a_lock_and_not_a_token() {
     let (mut cluster, start) = with_lock_and_token();
     set_clock(&mut cluster, 1, 610, start + Nanos::seconds(610), ClockEvent::Check { away: Nanos::seconds(600) });
     assert_eq!(left(&cluster), [50, 2990]);

@@ -227,7 +227,7 @@ fn the_default_admits_200_000_jobs_and_a_million_allocations_together() {
 }
 
 #[test]
-fn json_weighs_what_it_takes_in_memory_and_not_as_text() {
+fn json_counts_by_its_memory_and_not_by_its_text() {
     let weight = tarpan_model::weight::of(&json!(vec![0; 1000]));
     assert!((1000..1100).contains(&(weight / size_of::<serde_json::Value>() as u64)), "{weight}");
 }

@@ -2,7 +2,7 @@
 
 mod addons;
 mod clock;
-mod doors;
+mod job_limits;
 mod jobs;
 mod launches;
 mod limit;

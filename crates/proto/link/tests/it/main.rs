@@ -101,7 +101,7 @@ async fn first_error_on(bytes: &[u8]) -> LinkError {
 }
 
 #[tokio::test]
-async fn a_peer_that_is_no_link_is_told_apart() {
+async fn a_peer_that_is_no_link_is_recognised() {
     assert!(matches!(first_error_on(b"GET / HTTP/1.1\r\n").await, LinkError::NotALink));
     assert!(matches!(first_error_on(b"TRPN\x09").await, LinkError::Version { ours: 1, theirs: 9 }));
     assert!(matches!(first_error_on(b"TRPN\x01\xff\xff\xff\xff").await, LinkError::TooLarge(_)));
@@ -142,8 +142,8 @@ async fn one_environment_cannot_open_all_of_a_nodes_streams() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_large_message_on_a_slow_line_is_no_silence_at_either_end() {
-    const PATIENCE: Duration = Duration::from_secs(15);
+async fn a_large_message_on_a_slow_connection_times_out_at_neither_end() {
+    const TIMEOUT: Duration = Duration::from_secs(15);
     let ((server, mut from_server), (mut to_node, node)) = (tokio::io::duplex(1 << 15), tokio::io::duplex(1 << 15));
     from_server.write_all(b"TRPN\x01").await.unwrap();
     let line = tokio::spawn(async move {
@@ -155,16 +155,16 @@ async fn a_large_message_on_a_slow_line_is_no_silence_at_either_end() {
         }
     });
     let (server, node) = tokio::join!(accept(Transport::new(server)), connect(Transport::new(node)));
-    let ((outbox, _inbox, pump), (_outbox, mut inbox, _pump)) = (server.unwrap(), node.unwrap());
-    let _pump = tokio::spawn(pump.run());
+    let ((outbox, _inbox, writer), (_outbox, mut inbox, _pump)) = (server.unwrap(), node.unwrap());
+    let _pump = tokio::spawn(writer.run());
 
     let large = || Down::Answer { id: 1, answer: Answer::Refused("x".repeat(2 << 20)) };
     let began = tokio::time::Instant::now();
     outbox.send(large()).await.unwrap();
-    let (sent, received) = tokio::join!(outbox.while_read(PATIENCE, outbox.send(large())), inbox.recv_within(PATIENCE));
-    assert!(matches!((sent, received), (Ok(Ok(())), Ok(Ok(_)))) && began.elapsed() > 3 * PATIENCE);
+    let (sent, received) = tokio::join!(outbox.while_read(TIMEOUT, outbox.send(large())), inbox.recv_within(TIMEOUT));
+    assert!(matches!((sent, received), (Ok(Ok(())), Ok(Ok(_)))) && began.elapsed() > 3 * TIMEOUT);
 
     // Nobody reads any more.
-    assert!(outbox.while_read(PATIENCE, outbox.send(large())).await.is_err());
+    assert!(outbox.while_read(TIMEOUT, outbox.send(large())).await.is_err());
     line.abort();
 }

@@ -13,10 +13,10 @@ use tarpan_state::{Snapshot, Table, Topic};
 
 use super::{
     jwt::{Claims, Purpose},
-    rights::Grounds,
+    rights::RightsKey,
     secrets,
 };
-use crate::{Control, control::Inner};
+use crate::{Control, control::ControlState};
 
 /// Timers run on the monotonic clock and expiry is in wall time, so a long wait looks at the clock again.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -80,13 +80,13 @@ pub struct Caller {
     pub principal: Principal,
     pub acl: Arc<Acl>,
     credential: Credential,
-    grounds: Grounds,
+    rights_key: RightsKey,
 }
 
 impl Caller {
     /// Whether some of its rights come from this policy.
     pub fn has_policy(&self, name: &str) -> bool {
-        matches!(&self.grounds, Grounds::Policies(versions, _) if versions.iter().any(|(own, _)| *own == name))
+        matches!(&self.rights_key, RightsKey::Policies(versions, _) if versions.iter().any(|(own, _)| *own == name))
     }
 
     fn expires_at(&self) -> Option<Timestamp> {
@@ -135,7 +135,8 @@ impl Control {
             Principal::Environment { name, .. } => Some(Topic::Within(Table::Environments, name.clone())),
         };
         let watch = self.0.store.watch(own.into_iter().chain([Topic::Table(Table::Rules)]));
-        while self.reauthenticate(caller, &self.0.store.snapshot()).is_ok_and(|now| now.grounds == caller.grounds) {
+        while self.reauthenticate(caller, &self.0.store.snapshot()).is_ok_and(|now| now.rights_key == caller.rights_key)
+        {
             match caller
                 .expires_at()
                 .map(|time| (time - self.0.store.snapshot().clock().now()).to_std().min(LONGEST_SLEEP))
@@ -147,7 +148,7 @@ impl Control {
     }
 }
 
-impl Inner {
+impl ControlState {
     fn credential(&self, token: &str, view: &Snapshot) -> Result<Credential, Unauthenticated> {
         if !token.contains('.') {
             let stored = view.acl_token_with_digest(&secrets::digest(token)).ok_or(Unauthenticated::Unknown)?;
@@ -173,18 +174,18 @@ impl Inner {
             },
             Credential::Signed(claims) => claims.principal(view, now)?,
         };
-        let grounds = Grounds::of(&principal, view);
-        Ok(Caller { acl: self.compiled.get(&grounds, view), principal, credential, grounds })
+        let rights_key = RightsKey::of(&principal, view);
+        Ok(Caller { acl: self.rights_cache.get(&rights_key, view), principal, credential, rights_key })
     }
 
     /// Those of the task's identity, and in the default mode all variables of its environment too.
     pub(crate) fn rights_of_templates(&self, view: &Snapshot, alloc: &Allocation, task: &TaskName) -> Arc<Acl> {
-        let grounds = match Grounds::of(&Principal::task(alloc, task), view) {
-            Grounds::Policies(versions, Some(workload)) if self.settings.access.mode.is_default() => {
-                Grounds::Templates(versions, workload)
+        let rights_key = match RightsKey::of(&Principal::task(alloc, task), view) {
+            RightsKey::Policies(versions, Some(workload)) if self.settings.access.mode.is_default() => {
+                RightsKey::Templates(versions, workload)
             }
-            grounds => grounds,
+            rights_key => rights_key,
         };
-        self.compiled.get(&grounds, view)
+        self.rights_cache.get(&rights_key, view)
     }
 }

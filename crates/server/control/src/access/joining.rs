@@ -20,13 +20,13 @@ use super::{
 };
 use crate::{
     Control, KeyError,
-    control::Inner,
+    control::ControlState,
     trust::{NodeCertificate, check_plain},
 };
 
 /// What the transport proves about a node, before its hello.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum PeerIdentity {
     /// It is in this process, or has shown a node's certificate of the operator's CA.
     Trusted,
     /// It is in another server, which has shown a certificate of the cluster's own CA.
@@ -80,27 +80,27 @@ impl Control {
     }
 }
 
-impl Inner {
+impl ControlState {
     pub(crate) fn admit_node(
         &self,
-        origin: Origin,
+        peer_identity: PeerIdentity,
         node: &RegisterNode,
         token: Option<&str>,
     ) -> Result<JoinProof, JoinError> {
         let (view, NodeInfo { id, name, pool, .. }) = (self.store.snapshot(), &*node.info);
         let is_known = view.node(*id).is_some_and(|it| it.secret_digest == node.secret_digest && it.info.pool == *pool);
         let check_token = || token.map(|token| self.check_join_token(&view, token, name, pool));
-        match origin {
-            Origin::Trusted | Origin::Server { .. } => Ok(JoinProof::Other),
+        match peer_identity {
+            PeerIdentity::Trusted | PeerIdentity::Server { .. } => Ok(JoinProof::Other),
             // A token only gets a node its certificate. If it is a bad one, that explains more.
-            Origin::Node(certificate) => certificate
+            PeerIdentity::Node(certificate) => certificate
                 .check(&view, node)
                 .map(|()| JoinProof::Enrolment)
                 .map_err(|problem| JoinError::NeedsJoinCommand(check_token().and_then(Result::err).unwrap_or(problem))),
-            Origin::Unproven if self.uses_own_ca() => check_plain(&view, node).map(|()| JoinProof::Record),
-            Origin::Unproven if !self.settings.access.mode.is_guarded() => Ok(JoinProof::Other),
-            Origin::Unproven if is_known => Ok(JoinProof::Record),
-            Origin::Unproven => check_token()
+            PeerIdentity::Unproven if self.uses_own_ca() => check_plain(&view, node).map(|()| JoinProof::Record),
+            PeerIdentity::Unproven if !self.settings.access.mode.is_guarded() => Ok(JoinProof::Other),
+            PeerIdentity::Unproven if is_known => Ok(JoinProof::Record),
+            PeerIdentity::Unproven => check_token()
                 .unwrap_or(Err(CredentialError::Missing))
                 .map(|()| JoinProof::Other)
                 .map_err(JoinError::NeedsIntroToken),

@@ -16,7 +16,7 @@ use tarpan_model::{
 use tarpan_state::Snapshot;
 
 use super::{Principal, Unauthenticated};
-use crate::{Control, KeyError, control::Inner};
+use crate::{Control, KeyError, control::ControlState};
 
 const ALGORITHM: &str = "EdDSA";
 
@@ -138,7 +138,7 @@ impl Control {
     }
 }
 
-impl Inner {
+impl ControlState {
     /// It has no expiry of its own: it is valid until the allocation ends. Asking again gives the same token.
     pub(crate) fn sign_for_task(&self, view: &Snapshot, alloc: &Allocation, task: &Task) -> Result<String, KeyError> {
         let (job, region) = (&alloc.job, &self.settings.region);

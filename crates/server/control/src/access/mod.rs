@@ -16,9 +16,9 @@ pub use caller::{Caller, Principal, Unauthenticated};
 pub use join_error::ServerTokenError;
 pub(crate) use join_error::{CredentialError, JoinError};
 pub use joining::JoinTokenCa;
-pub(crate) use joining::Origin;
+pub(crate) use joining::PeerIdentity;
 pub use jwt::SignError;
-pub(crate) use rights::Compiled;
+pub(crate) use rights::RightsCache;
 use tarpan_model::time::Nanos;
 
 /// Whom an agent trusts without proof.

@@ -19,7 +19,7 @@ const MAX_COMPILED: usize = 4096;
 
 /// All that a caller's rights depend on.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Grounds {
+pub(super) enum RightsKey {
     Management,
     Environment(Namespace),
     /// Each policy with the index of its last change.
@@ -28,7 +28,7 @@ pub(super) enum Grounds {
     Templates(Vec<(PolicyName, Index)>, Workload),
 }
 
-impl Grounds {
+impl RightsKey {
     pub fn of(principal: &Principal, view: &Snapshot) -> Self {
         let (policies, workload): (Vec<&Arc<AclPolicy>>, _) = match principal {
             Principal::Anyone | Principal::Owner => return Self::Management,
@@ -69,7 +69,11 @@ impl Grounds {
             (Ok(policies), None) => Acl::compile(&policies),
             // What cannot be read may have been a denial.
             (Err(error), _) => {
-                tracing::error!(%error, grounds = ?self, "a stored policy cannot be read, so its holders have no rights");
+                tracing::error!(
+                    %error,
+                    grounds = ?self,
+                    "a stored policy cannot be read, so its holders have no rights"
+                );
                 Acl::default()
             }
         }
@@ -100,25 +104,25 @@ fn variables_in(name: &str) -> String {
 }
 
 #[derive(Default)]
-pub(crate) struct Compiled(Mutex<HashMap<Grounds, Arc<Acl>>>);
+pub(crate) struct RightsCache(Mutex<HashMap<RightsKey, Arc<Acl>>>);
 
-impl Compiled {
+impl RightsCache {
     /// For after a restore, when an index may stand for another cluster's policy.
     pub(crate) fn forget(&self) {
         self.0.lock().clear();
     }
 
-    /// `grounds` must come from `view`.
-    pub(super) fn get(&self, grounds: &Grounds, view: &Snapshot) -> Arc<Acl> {
-        if let Some(acl) = self.0.lock().get(grounds) {
+    /// `rights_key` must come from `view`.
+    pub(super) fn get(&self, rights_key: &RightsKey, view: &Snapshot) -> Arc<Acl> {
+        if let Some(acl) = self.0.lock().get(rights_key) {
             return acl.clone();
         }
-        let acl = Arc::new(grounds.compile(view));
+        let acl = Arc::new(rights_key.compile(view));
         let mut known = self.0.lock();
         if known.len() >= MAX_COMPILED {
             known.clear();
         }
-        known.insert(grounds.clone(), acl.clone());
+        known.insert(rights_key.clone(), acl.clone());
         acl
     }
 }

@@ -6,7 +6,7 @@ use tarpan_model::time::Nanos;
 use tarpan_state::command::{DeleteEnvironment, JoinProof, PutEnvironment};
 use tarpan_store::Store;
 
-use super::{AccessMode, AccessSettings, CredentialError, JoinError, Origin, Unauthenticated};
+use super::{AccessMode, AccessSettings, CredentialError, JoinError, PeerIdentity, Unauthenticated};
 use crate::{Control, ControlSettings};
 
 async fn cluster() -> (Control, Store) {
@@ -53,7 +53,7 @@ async fn a_join_token_expires() {
     let node = tarpan_state::command::RegisterNode { info: Default::default(), secret_digest: Default::default() };
     let join = |minutes| {
         let token = control.sign_for_joining("", &node.info.pool, Nanos::minutes(minutes)).unwrap();
-        control.0.admit_node(Origin::Unproven, &node, Some(&token))
+        control.0.admit_node(PeerIdentity::Unproven, &node, Some(&token))
     };
     assert_eq!(join(1), Ok(JoinProof::Other));
     assert_eq!(join(-1), Err(JoinError::NeedsIntroToken(CredentialError::TokenExpired)));
@@ -70,8 +70,8 @@ async fn a_signed_token_outlasts_a_step_of_the_clock() {
     for hours in [48, -48] {
         let now = Reading::now();
         let reading = Reading { wall: now.wall + Nanos::hours(hours), ..now };
-        store.submit(SetClock { reading, occasion: ClockEvent::Check { away: Nanos::ZERO } }).await.unwrap();
-        let admits = |token: &str| control.0.admit_node(Origin::Unproven, &node, Some(token)).is_ok();
+        store.submit(SetClock { reading, event: ClockEvent::Check { away: Nanos::ZERO } }).await.unwrap();
+        let admits = |token: &str| control.0.admit_node(PeerIdentity::Unproven, &node, Some(token)).is_ok();
         assert_eq!((admits(&fresh), admits(&stale)), (true, false));
     }
 }

@@ -48,7 +48,7 @@ impl Decider for DeploymentDecider {
                 Some(&(index, until)) if index == entry.touched() && until.is_none_or(|time| now < time) => {
                     Next::Wait(until)
                 }
-                _ => judge(view, deployment, entry, now),
+                _ => next_step(view, deployment, entry, now),
             };
             match next {
                 Next::Act(action) => decision.actions.push(action),
@@ -77,7 +77,7 @@ struct Group<'a> {
     allocs: Vec<&'a Allocation>,
 }
 
-fn judge(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timestamp) -> Next {
+fn next_step(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timestamp) -> Next {
     // The scheduler is about to cancel the deployment of a job that has moved on.
     if entry.job().is_none_or(|job| job.job_modify_index != deployment.job_revision) {
         return Next::Wait(None);
@@ -90,15 +90,15 @@ fn judge(view: &Snapshot, deployment: &Deployment, entry: &JobEntry, now: Timest
         .map(|(name, rollout)| Group { name, rollout, allocs: own.remove(name).unwrap_or_default() })
         .collect();
     // While the silence of its nodes may be the leader's fault, so may the lack of progress.
-    let is_spared = |alloc: &Arc<Allocation>| {
+    let is_on_silent_node = |alloc: &Arc<Allocation>| {
         alloc.is_live()
             && alloc.status() != ClientStatus::Unknown
             && view
                 .node(alloc.node_id)
                 .is_some_and(|node| node.loss_deferral.is_some() || node.sync_status != SyncStatus::Synced)
     };
-    let is_any_spared = LazyCell::new(|| entry.allocs().any(is_spared));
-    let deadline = |group: &Group<'_>| group.deadline(deployment).filter(|time| *time > now || !*is_any_spared);
+    let is_any_on_silent_node = LazyCell::new(|| entry.allocs().any(is_on_silent_node));
+    let deadline = |group: &Group<'_>| group.deadline(deployment).filter(|time| *time > now || !*is_any_on_silent_node);
     let fail = |ending, at_fault: &dyn Fn(&Group<'_>) -> bool| {
         let names: Vec<_> = groups.iter().filter(|group| at_fault(group)).map(|group| group.name.clone()).collect();
         (!names.is_empty()).then(|| Action::submit(FailDeployment { id: deployment.id, ending, groups: Some(names) }))

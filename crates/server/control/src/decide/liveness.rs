@@ -46,7 +46,7 @@ pub struct Connectivity {
 
 #[derive(Debug)]
 pub struct Liveness {
-    patience: HeartbeatTimeouts,
+    timeouts: HeartbeatTimeouts,
     /// For each node without a connection, the time by which it must be back. Those that need no further watching are
     /// taken out.
     pub absent: BTreeMap<NodeId, Nanos>,
@@ -56,8 +56,8 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    pub fn new(patience: HeartbeatTimeouts) -> Self {
-        Self { patience, absent: BTreeMap::new(), next_turn: None, alone_since: None }
+    pub fn new(timeouts: HeartbeatTimeouts) -> Self {
+        Self { timeouts, absent: BTreeMap::new(), next_turn: None, alone_since: None }
     }
 
     /// `now` and `active_time` are the same moment.
@@ -90,7 +90,9 @@ impl Liveness {
         });
         if overdue.is_empty() {
             (self.next_turn, self.alone_since) = (None, None);
-        } else if let Some(again) = self.judge(view, &overdue, active_time, connectivity(), &mut decision.actions) {
+        } else if let Some(again) =
+            self.decide_overdue(view, &overdue, active_time, connectivity(), &mut decision.actions)
+        {
             decision.wake_by(now + (again - active_time));
             decision.watch.push(Topic::Table(Table::Nodes));
         }
@@ -98,7 +100,7 @@ impl Liveness {
     }
 
     /// Returns when to decide again, if the loss of any node is deferred.
-    fn judge(
+    fn decide_overdue(
         &mut self,
         view: &Snapshot,
         overdue: &[&Node],
@@ -108,8 +110,8 @@ impl Liveness {
     ) -> Option<Nanos> {
         let expected = view.nodes().filter(|node| node.keeps_allocs()).count();
         let silent = expected.saturating_sub(connectivity.nodes);
-        let give_up = |node: &&Node| Action::submit(ExpireHeartbeat(node.id()));
-        let spare = |node: &&Node, loss_deferral, status| {
+        let expire = |node: &&Node| Action::submit(ExpireHeartbeat(node.id()));
+        let defer = |node: &&Node, loss_deferral, status| {
             (node.loss_deferral != Some(loss_deferral))
                 .then(|| Action::submit(DeferNodeLoss { id: node.id(), loss_deferral, status }))
         };
@@ -119,26 +121,26 @@ impl Liveness {
             actions.extend(overdue.iter().filter_map(|node| match view.longest_disconnect(node.id()) {
                 // One node is as likely to have failed as the leader's network, so only its work waits.
                 None if silent <= 1 && node.loss_deferral.is_none() => {
-                    spare(node, LossDeferral::Queued, NodeStatus::Down)
+                    defer(node, LossDeferral::Queued, NodeStatus::Down)
                 }
                 _ if node.status == NodeStatus::Down => None,
-                _ => spare(node, LossDeferral::LeaderIsolated, NodeStatus::Disconnected),
+                _ => defer(node, LossDeferral::LeaderIsolated, NodeStatus::Disconnected),
             }));
-            return Some(active_time + self.patience.silence);
+            return Some(active_time + self.timeouts.silence);
         }
         // The rate limit applies down to the last node, or those that are slow to return after a partition would all be
         // lost at once.
         let is_paced =
             expected > FEW && silent * 2 > expected || overdue.iter().any(|node| node.loss_deferral.is_some());
         if !is_paced {
-            actions.extend(overdue.iter().map(give_up));
+            actions.extend(overdue.iter().map(expire));
             return None;
         }
-        let next_turn = self.next_turn.get_or_insert(active_time + self.patience.silence);
+        let next_turn = self.next_turn.get_or_insert(active_time + self.timeouts.silence);
         let (is_turn, mut allowed) = (*next_turn <= active_time, 0);
         if is_turn {
             (*next_turn, allowed) =
-                (active_time + self.patience.silence, (view.nodes().count() / NODES_PER_LOSS).max(1));
+                (active_time + self.timeouts.silence, (view.nodes().count() / NODES_PER_LOSS).max(1));
         }
         for node in overdue {
             let has_work = view.allocs_on(node.id()).any(|alloc| alloc.is_live());
@@ -147,10 +149,10 @@ impl Liveness {
                 // A node that the leader could not reach has until the first turn to follow the others back, with its
                 // services listed.
                 let waits = node.loss_deferral == Some(LossDeferral::LeaderIsolated) && !is_turn;
-                actions.extend(spare(node, LossDeferral::Queued, status).filter(|_| !waits));
+                actions.extend(defer(node, LossDeferral::Queued, status).filter(|_| !waits));
             } else {
                 allowed -= usize::from(has_work);
-                actions.push(give_up(node));
+                actions.push(expire(node));
             }
         }
         self.next_turn
@@ -165,7 +167,7 @@ impl Liveness {
         }
         let alone_for = active_time - *self.alone_since.get_or_insert(active_time);
         if connectivity.own_node {
-            connectivity.servers > 1 && alone_for < self.patience.failover
+            connectivity.servers > 1 && alone_for < self.timeouts.failover
         } else {
             connectivity.servers > 0 || expected > FEW
         }

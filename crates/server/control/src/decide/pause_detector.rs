@@ -1,7 +1,7 @@
 //! Detects when this server did not run: it was stopped, swapped out, or its machine was suspended.
 //!
-//! It must be given the uptime at every [`PauseDetector::tick`]. Invariant: a pause is detected by the first read of the
-//! time after it, so no decision uses a time that has not been accounted for.
+//! It must be given the uptime at every [`PauseDetector::tick`]. Invariant: a pause is detected by the first read of
+//! the time after it, so no decision uses a time that has not been accounted for.
 
 use tarpan_model::time::Nanos;
 
@@ -10,20 +10,20 @@ use super::HeartbeatTimeouts;
 #[derive(Debug)]
 pub struct PauseDetector {
     tick: Nanos,
-    most_to_return: Nanos,
+    longest_grace: Nanos,
     last_seen: Nanos,
     /// The total time that does not count as nodes' silence.
-    excused: Nanos,
+    discounted: Nanos,
     /// Paused time by which the stored deadlines have not been extended yet.
     pub unrecorded: Nanos,
 }
 
 impl PauseDetector {
-    pub fn new(patience: HeartbeatTimeouts, uptime: Nanos) -> Self {
+    pub fn new(timeouts: HeartbeatTimeouts, uptime: Nanos) -> Self {
         // A pause that goes undetected uses up less than half of what a heartbeat may be late by.
-        let tick = Nanos((patience.silence - patience.heartbeat).0 / 8).clamp(Nanos::millis(20), Nanos::seconds(1));
-        let most_to_return = patience.failover;
-        Self { tick, most_to_return, last_seen: uptime, excused: Nanos::ZERO, unrecorded: Nanos::ZERO }
+        let tick = Nanos((timeouts.silence - timeouts.heartbeat).0 / 8).clamp(Nanos::millis(20), Nanos::seconds(1));
+        let longest_grace = timeouts.failover;
+        Self { tick, longest_grace, last_seen: uptime, discounted: Nanos::ZERO, unrecorded: Nanos::ZERO }
     }
 
     pub fn tick(&self) -> Nanos {
@@ -41,9 +41,9 @@ impl PauseDetector {
         let late = uptime - self.last_seen - self.tick;
         if late > self.tick + self.tick {
             self.unrecorded = self.unrecorded + late;
-            self.excused = self.excused + late + late.min(self.most_to_return);
+            self.discounted = self.discounted + late + late.min(self.longest_grace);
         }
         self.last_seen = self.last_seen.max(uptime);
-        self.last_seen - self.excused
+        self.last_seen - self.discounted
     }
 }

@@ -28,25 +28,25 @@ use tarpan_state::{
 use super::{Action, Decider, Decision};
 
 /// Nodes that the state does not know cannot be waited for by name. They dial again within this time.
-const SHORTEST_GATHERING: Nanos = Nanos::seconds(3);
+const SHORTEST_INVENTORY_WAIT: Nanos = Nanos::seconds(3);
 /// A node that is gone must not hold up all scheduling until it is called down.
-const LONGEST_GATHERING: Nanos = Nanos::seconds(15);
+const LONGEST_INVENTORY_WAIT: Nanos = Nanos::seconds(15);
 
 #[derive(Debug, Default)]
 pub struct RecoveryDecider {
     /// When it first saw the present wait for inventories.
-    gathering_since: Option<(Timestamp, Index)>,
+    waiting_since: Option<(Timestamp, Index)>,
 }
 
 impl Decider for RecoveryDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let mut decision = Decision::watching(Topic::Table(Table::Settings));
         decision.watch.push(Topic::Recovery);
-        self.gathering_since = view.awaits_inventories().then(|| self.gathering_since.unwrap_or((now, view.index())));
+        self.waiting_since = view.awaits_inventories().then(|| self.waiting_since.unwrap_or((now, view.index())));
         let awaits_any =
             || view.nodes().any(|it| it.sync_status == SyncStatus::AwaitingInventory && it.status != NodeStatus::Down);
-        if let Some(since) = self.gathering_since.map(|(time, index)| view.clock().corrected(time, index)) {
-            let until = since + if awaits_any() { LONGEST_GATHERING } else { SHORTEST_GATHERING };
+        if let Some(since) = self.waiting_since.map(|(time, index)| view.clock().corrected(time, index)) {
+            let until = since + if awaits_any() { LONGEST_INVENTORY_WAIT } else { SHORTEST_INVENTORY_WAIT };
             if now < until {
                 decision.watch.push(Topic::Table(Table::Nodes));
                 decision.wake_by(until);
@@ -61,9 +61,9 @@ impl Decider for RecoveryDecider {
                 continue;
             }
             decision.watch.push(Topic::Job(job.key()));
-            let settlement = Unsettled::new(view, entry, job).settle();
-            if settlement.lift_hold || !settlement.keep.is_empty() || !settlement.stop.is_empty() {
-                decision.actions.push(Action::submit(settlement));
+            let command = RecoveringJob::new(view, entry, job).resolve();
+            if command.lift_hold || !command.keep.is_empty() || !command.stop.is_empty() {
+                decision.actions.push(Action::submit(command));
             }
         }
         if view.recovering_jobs().next().is_some() {
@@ -77,7 +77,7 @@ impl Decider for RecoveryDecider {
     }
 }
 
-struct Unsettled<'a> {
+struct RecoveringJob<'a> {
     view: &'a Snapshot,
     entry: &'a JobEntry,
     job: &'a Job,
@@ -98,81 +98,81 @@ struct Progress {
 
 /// The one allocation that a job asks for with a group's name and an index, or on a node.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Place<'a>(&'a str, u32, Option<NodeId>);
+struct Slot<'a>(&'a str, u32, Option<NodeId>);
 
-enum Fate {
+enum Resolution {
     Keep,
     Stop,
     Wait,
 }
 
-impl<'a> Unsettled<'a> {
+impl<'a> RecoveringJob<'a> {
     fn new(view: &'a Snapshot, entry: &'a JobEntry, job: &'a Job) -> Self {
         let counts = job.task_groups.iter().map(|group| (group.name.as_str(), group.count)).collect();
         Self { view, entry, job, counts, outdated: RefCell::default() }
     }
 
-    fn settle(&self) -> ResolveJobRecovery {
-        let mut settlement =
+    fn resolve(&self) -> ResolveJobRecovery {
+        let mut command =
             ResolveJobRecovery { key: self.job.key(), index: self.view.index(), ..ResolveJobRecovery::default() };
-        let Some(record) = self.entry.record() else { return settlement };
+        let Some(record) = self.entry.record() else { return command };
         let ids = record.recovery.iter().flat_map(|recovery| recovery.surplus.iter().copied());
         let mut surplus = Vec::new();
         for id in ids {
             match self.view.alloc(id).filter(|alloc| alloc.is_live()) {
                 Some(alloc) => surplus.push(alloc),
-                None => settlement.keep.push(id),
+                None => command.keep.push(id),
             }
         }
         if record.hold() == Some(JobHold::Unknown) {
-            return settlement;
+            return command;
         }
         // Of two for one slot, the one that needs no update is preferred.
         surplus.sort_by_cached_key(|alloc| self.is_outdated(alloc));
-        let own = self.entry.allocs().filter(|alloc| !record.is_surplus(alloc.id) && self.fills_its_place(alloc));
-        let mut filled: BTreeMap<_, _> = own.map(|alloc| (self.place(alloc), alloc)).collect();
-        let waits_for_place = surplus.iter().any(|alloc| self.has_place(alloc));
+        let own = self.entry.allocs().filter(|alloc| !record.is_surplus(alloc.id) && self.fills_its_slot(alloc));
+        let mut filled: BTreeMap<_, _> = own.map(|alloc| (self.slot(alloc), alloc)).collect();
+        let waits_for_slot = surplus.iter().any(|alloc| self.has_slot(alloc));
         let mut progress = self.progress();
         filled.values().for_each(|alloc| self.count(alloc, &mut progress));
         for alloc in surplus {
-            let fate = match filled.get(&self.place(alloc)) {
-                _ if self.job.stop => Fate::Keep,
-                rival if self.job.kind.is_batch() => self.fate_of_batch(alloc, rival.is_some()),
-                _ if !self.has_place(alloc) => self.fate_of_extra(alloc, &progress, waits_for_place),
-                Some(rival) if serves(rival) => Fate::Stop,
-                Some(_) => Fate::Wait,
-                None if self.cannot_start_beside(alloc) || !self.is_outdated(alloc) => Fate::Keep,
-                None => Fate::Wait,
+            let resolution = match filled.get(&self.slot(alloc)) {
+                _ if self.job.stop => Resolution::Keep,
+                rival if self.job.kind.is_batch() => self.resolve_batch(alloc, rival.is_some()),
+                _ if !self.has_slot(alloc) => self.resolve_extra(alloc, &progress, waits_for_slot),
+                Some(rival) if serves(rival) => Resolution::Stop,
+                Some(_) => Resolution::Wait,
+                None if self.cannot_start_beside(alloc) || !self.is_outdated(alloc) => Resolution::Keep,
+                None => Resolution::Wait,
             };
-            match fate {
-                Fate::Keep => {
-                    if let Entry::Vacant(place) = filled.entry(self.place(alloc)) {
-                        self.count(place.insert(alloc), &mut progress);
+            match resolution {
+                Resolution::Keep => {
+                    if let Entry::Vacant(slot) = filled.entry(self.slot(alloc)) {
+                        self.count(slot.insert(alloc), &mut progress);
                     }
-                    settlement.keep.push(alloc.id);
+                    command.keep.push(alloc.id);
                 }
-                Fate::Stop => settlement.stop.push(alloc.id),
-                Fate::Wait => {}
+                Resolution::Stop => command.stop.push(alloc.id),
+                Resolution::Wait => {}
             }
         }
-        settlement.lift_hold = record.hold() == Some(JobHold::MayHaveRun)
+        command.lift_hold = record.hold() == Some(JobHold::MayHaveRun)
             && record.queued.is_empty()
-            && settlement.keep.is_empty()
+            && command.keep.is_empty()
             && self.is_accounted_for();
-        settlement
+        command
     }
 
     /// Batch work runs to its end, as the job's own if it is just what the job lacks.
-    fn fate_of_batch(&self, alloc: &Allocation, has_rival: bool) -> Fate {
+    fn resolve_batch(&self, alloc: &Allocation, has_rival: bool) -> Resolution {
         let is_current = alloc.job_revision == self.job.job_modify_index;
-        if is_current && self.has_place(alloc) && !has_rival { Fate::Keep } else { Fate::Wait }
+        if is_current && self.has_slot(alloc) && !has_rival { Resolution::Keep } else { Resolution::Wait }
     }
 
     /// With none counted as serving yet.
     fn progress(&self) -> Progress {
         let mut failures =
             self.entry.open_evals().filter(|it| it.status == EvalStatus::Blocked).flat_map(|it| it.failed.values());
-        let unready = self.entry.allocs().filter(|it| it.is_live() && self.has_place(it) && !serves(it));
+        let unready = self.entry.allocs().filter(|it| it.is_live() && self.has_slot(it) && !serves(it));
         Progress {
             asked: self.job.task_groups.iter().map(|group| u64::from(group.count)).sum(),
             serving: BTreeMap::new(),
@@ -182,21 +182,21 @@ impl<'a> Unsettled<'a> {
     }
 
     fn count(&self, own: &'a Allocation, progress: &mut Progress) {
-        if self.has_place(own) && serves(own) {
-            *progress.serving.entry(self.place(own).2).or_default() += 1;
+        if self.has_slot(own) && serves(own) {
+            *progress.serving.entry(self.slot(own).2).or_default() += 1;
         }
     }
 
     /// The job has no slot for it, so it is judged by the progress of the whole job.
-    fn fate_of_extra(&self, extra: &'a Allocation, progress: &Progress, others_go_first: bool) -> Fate {
-        let serving = progress.serving.get(&self.place(extra).2).copied().unwrap_or(0);
+    fn resolve_extra(&self, extra: &'a Allocation, progress: &Progress, others_go_first: bool) -> Resolution {
+        let serving = progress.serving.get(&self.slot(extra).2).copied().unwrap_or(0);
         // Such a job asks for nothing on a node that does not suit it.
         let is_done_there = self.job.kind.is_per_node()
             && !self.view.awaits_inventories()
             && self.entry.open_evals().next().is_none()
             && !progress.unready.contains(&extra.node_id);
         let must_make_room = progress.lacks_room && !others_go_first;
-        if serving >= progress.asked || is_done_there || must_make_room { Fate::Stop } else { Fate::Wait }
+        if serving >= progress.asked || is_done_there || must_make_room { Resolution::Stop } else { Resolution::Wait }
     }
 
     fn cannot_start_beside(&self, alloc: &Allocation) -> bool {
@@ -209,31 +209,31 @@ impl<'a> Unsettled<'a> {
 
     /// The scheduler has nothing to place, and every node that may have run some of the job has sent its inventory.
     fn is_accounted_for(&self) -> bool {
-        let is_heard = |node| self.view.node(node).is_some_and(|node| node.sync_status == SyncStatus::Synced);
-        let all_are_heard = match self.job.kind.is_per_node() {
+        let is_synced = |node| self.view.node(node).is_some_and(|node| node.sync_status == SyncStatus::Synced);
+        let all_are_synced = match self.job.kind.is_per_node() {
             true => self.view.nodes().all(|node| node.sync_status == SyncStatus::Synced),
-            false => self.entry.allocs().all(|alloc| alloc.status().is_terminal() || is_heard(alloc.node_id)),
+            false => self.entry.allocs().all(|alloc| alloc.status().is_terminal() || is_synced(alloc.node_id)),
         };
-        all_are_heard && self.entry.open_evals().next().is_none()
+        all_are_synced && self.entry.open_evals().next().is_none()
     }
 
     /// One on a node that has not sent its inventory may no longer exist.
-    fn fills_its_place(&self, alloc: &Allocation) -> bool {
+    fn fills_its_slot(&self, alloc: &Allocation) -> bool {
         let is_done = self.job.kind.is_batch()
             && alloc.job_revision == self.job.job_modify_index
             && alloc.status() == ClientStatus::Complete
             && alloc.desired == DesiredStatus::Run;
         let node = self.view.node(alloc.node_id);
-        let is_heard =
+        let is_synced =
             node.is_some_and(|node| node.sync_status == SyncStatus::Synced && node.status == NodeStatus::Ready);
-        alloc.job.create_index == self.job.create_index && !alloc.canary && (is_done || (alloc.is_live() && is_heard))
+        alloc.job.create_index == self.job.create_index && !alloc.canary && (is_done || (alloc.is_live() && is_synced))
     }
 
-    fn place(&self, alloc: &'a Allocation) -> Place<'a> {
-        Place(&alloc.group, alloc.index, self.job.kind.is_per_node().then_some(alloc.node_id))
+    fn slot(&self, alloc: &'a Allocation) -> Slot<'a> {
+        Slot(&alloc.group, alloc.index, self.job.kind.is_per_node().then_some(alloc.node_id))
     }
 
-    fn has_place(&self, alloc: &Allocation) -> bool {
+    fn has_slot(&self, alloc: &Allocation) -> bool {
         self.counts.get(alloc.group.as_str()).is_some_and(|count| alloc.index < *count)
     }
 

@@ -19,7 +19,7 @@ use tarpan_state::{EvalQueue, Snapshot, Table, Topic};
 
 use super::{Action, Decider, Decision};
 
-/// How many evaluations of one lane go to the planner at once.
+/// How many evaluations of one queue go to the planner at once.
 const SLICE: usize = 32;
 /// Room may appear faster than the most urgent jobs can be tried. This many sweeps then go ahead of less urgent work.
 const MOST_SWEEPS_AHEAD: u32 = 8;
@@ -86,7 +86,7 @@ impl SchedulingDecider {
             std::iter::successors(first_up_to(u32::MAX), |above| first_up_to(above.checked_sub(1)?)).collect();
         self.sweeps.retain(|priority, _| priorities.binary_search_by(|other| priority.cmp(other)).is_ok());
 
-        let (mut turns, mut ahead) = (Vec::new(), None);
+        let (mut evals, mut ahead) = (Vec::new(), None);
         for &priority in &priorities {
             let sweep = self.sweeps.entry(priority).or_default();
             let is_let_past = ahead.is_some() && self.idle_sweeps >= MOST_SWEEPS_AHEAD;
@@ -108,14 +108,14 @@ impl SchedulingDecider {
             if !sweep.retries.is_empty() {
                 let yields_after = (priority < priorities[0] && !is_let_past).then_some(freed);
                 let slice = sweep.retries.drain(..sweep.retries.len().min(SLICE));
-                turns.extend(slice.map(|eval| QueuedEval { eval, yields_after }));
+                evals.extend(slice.map(|eval| QueuedEval { eval, yields_after }));
                 ahead.get_or_insert(priority);
             }
         }
         if self.idle_sweeps >= MOST_SWEEPS_AHEAD {
             self.idle_sweeps = 0;
         }
-        (turns, ahead)
+        (evals, ahead)
     }
 
     /// A new job that is less urgent than a blocked one waits for a few sweeps at most. A job that has allocations does
@@ -123,20 +123,20 @@ impl SchedulingDecider {
     fn ready(&mut self, view: &Snapshot, sweeping: Option<u32>) -> Vec<QueuedEval> {
         let freed = view.index_of(&Topic::Capacity);
         let top = view.queue(&self.namespace, EvalQueue::Blocked).next().map(|eval| eval.priority);
-        let (mut turns, mut is_one_waiting) = (Vec::new(), false);
+        let (mut evals, mut is_one_waiting) = (Vec::new(), false);
         for eval in view.queue(&self.namespace, EvalQueue::Ready).take(SLICE) {
             let yields = Some(eval.priority) < top
                 && self.sweeps_ahead_of_new <= MOST_SWEEPS_AHEAD
                 && view.allocs_of(&eval.job_key).next().is_none();
             is_one_waiting |= yields;
             if !yields || Some(eval.priority) >= sweeping {
-                turns.push(QueuedEval { eval: eval.id, yields_after: yields.then_some(freed) });
+                evals.push(QueuedEval { eval: eval.id, yields_after: yields.then_some(freed) });
             }
         }
         if !is_one_waiting {
             self.sweeps_ahead_of_new = 0;
         }
-        turns
+        evals
     }
 
     /// A job's readiness is checked once however many wait for it, and again only when it or, for a parent, any job has
@@ -187,8 +187,8 @@ impl Decider for SchedulingDecider {
             }
             evals.push(QueuedEval::of(eval.id));
         }
-        // Room goes to the most urgent job first, whichever lane it came from; among equals, to the one that waited.
-        evals.sort_by_key(|turn| std::cmp::Reverse(view.eval(turn.eval).map(|eval| eval.priority)));
+        // Room goes to the most urgent job first, whichever queue it came from; among equals, to the one that waited.
+        evals.sort_by_key(|queued| std::cmp::Reverse(view.eval(queued.eval).map(|eval| eval.priority)));
 
         if view.queue(&namespace, EvalQueue::Blocked).next().is_some() {
             decision.watch.push(Topic::Capacity);

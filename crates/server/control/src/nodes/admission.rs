@@ -9,13 +9,13 @@ use tarpan_store::SubmitError;
 
 use super::MismatchedNode;
 use crate::{
-    access::{JoinError, Origin},
-    control::Inner,
+    access::{JoinError, PeerIdentity},
+    control::ControlState,
 };
 
 /// Each message is sent to the node, for its operator.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum TurnedAway {
+pub(super) enum Rejection {
     #[error(
         "{0}, so the node keeps its tasks and takes no orders. {remedy}; or have it follow this server with \
          `tarpan operator recovery accept`",
@@ -28,43 +28,43 @@ pub(super) enum TurnedAway {
     Store(#[from] SubmitError),
 }
 
-impl Inner {
+impl ControlState {
     /// Registers the node, and returns its sync status.
-    pub(super) async fn let_in(
+    pub(super) async fn register_node(
         &self,
-        origin: Origin,
+        peer_identity: PeerIdentity,
         node: &RegisterNode,
         membership: Membership,
         join_token: Option<&str>,
-    ) -> Result<SyncStatus, TurnedAway> {
-        let (accepted, view) = (self.strangers.is_accepted(node), self.store.snapshot());
-        let proof = self.admit_node(origin, node, join_token);
+    ) -> Result<SyncStatus, Rejection> {
+        let (accepted, view) = (self.mismatched.is_accepted(node), self.store.snapshot());
+        let proof = self.admit_node(peer_identity, node, join_token);
         let is_proven = proof.is_ok();
         let mismatch = match proof {
             // A server on the wrong data knows no node, and a missing token is then not what is wrong.
             Err(reason) => match view.check_node_history(node, membership, view.clock().now()) {
                 Err(mismatch) => mismatch,
-                Ok(_) => return Err(TurnedAway::Join(reason)),
+                Ok(_) => return Err(Rejection::Join(reason)),
             },
             Ok(proof) => {
                 drop(view);
-                self.note_authority(origin).await?;
+                self.record_node_ca(peer_identity).await?;
                 let command = JoinNode { registration: node.clone(), membership, accepted };
                 let joined = self.store.submit(UnlessPurged { node: node.info.id, proof, command }).await;
                 match joined?.output {
                     Ok(sync_status) => {
-                        self.strangers.forget(node);
-                        self.bar_enrolment(origin, node).await?;
+                        self.mismatched.forget(node);
+                        self.bar_enrolment(peer_identity, node).await?;
                         return Ok(sync_status);
                     }
                     Err(mismatch) => mismatch,
                 }
             }
         };
-        let turned_away = TurnedAway::HistoryMismatch(mismatch);
-        if let Some(MismatchedNode { id, name, .. }) = self.strangers.note(node, mismatch, is_proven) {
-            tracing::warn!(node = %id, name, "{turned_away}");
+        let rejection = Rejection::HistoryMismatch(mismatch);
+        if let Some(MismatchedNode { id, name, .. }) = self.mismatched.note(node, mismatch, is_proven) {
+            tracing::warn!(node = %id, name, "{rejection}");
         }
-        Err(turned_away)
+        Err(rejection)
     }
 }

@@ -1,7 +1,7 @@
 //! Works out the answer to one query of a task.
 //!
 //! Invariant: with access control on, an answer holds only what the templates of the task that asks may read. And
-//! none is built further than its [`Meter`] allows.
+//! none is built further than its [`AnswerBudget`] allows.
 
 use std::collections::BTreeSet;
 
@@ -14,12 +14,12 @@ use tarpan_model::{
 };
 use tarpan_state::Snapshot;
 
-use crate::control::Inner;
+use crate::control::ControlState;
 
 /// The work of scanning one row.
 pub(super) const ROW_WORK: usize = 256;
 
-pub(super) struct Question {
+pub(super) struct TaskQuery {
     pub alloc: AllocId,
     pub task: TaskName,
     pub namespace: Namespace,
@@ -27,7 +27,7 @@ pub(super) struct Question {
 }
 
 /// Counts an answer's weight, and the work of finding it, while it is built.
-pub(super) struct Meter {
+pub(super) struct AnswerBudget {
     pub weight: usize,
     pub work: usize,
     most_weight: usize,
@@ -46,7 +46,7 @@ impl From<&str> for NoAnswer {
     }
 }
 
-impl Meter {
+impl AnswerBudget {
     pub fn new(most_weight: usize, most_work: usize) -> Self {
         Self { weight: 0, work: 0, most_weight, most_work }
     }
@@ -62,8 +62,13 @@ impl Meter {
     }
 }
 
-impl Question {
-    pub fn answer(&self, view: &Snapshot, control: &Inner, meter: &mut Meter) -> Result<Answer, NoAnswer> {
+impl TaskQuery {
+    pub fn answer(
+        &self,
+        view: &Snapshot,
+        control: &ControlState,
+        budget: &mut AnswerBudget,
+    ) -> Result<Answer, NoAnswer> {
         let Self { namespace, task, .. } = self;
         let alloc = || view.alloc(self.alloc).filter(|it| !it.status().is_terminal()).ok_or("the allocation has ended");
         let acl = match control.settings.access.mode.is_guarded() {
@@ -80,22 +85,22 @@ impl Question {
                 denied(&format!("variable {path}"))
             }
             Query::Variable { path } => {
-                let found = view.variable(namespace, path).map(|row| open(view, control, &acl, row, meter));
+                let found = view.variable(namespace, path).map(|row| open(view, control, &acl, row, budget));
                 Ok(Answer::Variables(Vec::from_iter(found.transpose()?)))
             }
             Query::Variables { prefix } => {
                 let mut all = Vec::new();
                 for row in view.variables(namespace, prefix) {
-                    meter.pass_over(ROW_WORK)?;
+                    budget.pass_over(ROW_WORK)?;
                     if acl.allows_variable(namespace, &row.path, VariableCap::List) {
-                        all.push(open(view, control, &acl, row, meter)?);
+                        all.push(open(view, control, &acl, row, budget)?);
                     }
                 }
                 Ok(Answer::Variables(all))
             }
             Query::Service { .. } | Query::Services if !acl.allows_reading_services(namespace) => denied("services"),
-            Query::Service { name } => self.instances(view, name, meter).map(Answer::Instances),
-            Query::Services => self.services(view, meter).map(Answer::Services),
+            Query::Service { name } => self.instances(view, name, budget).map(Answer::Instances),
+            Query::Services => self.services(view, budget).map(Answer::Services),
             Query::Identity => {
                 let alloc = alloc()?;
                 let task =
@@ -110,39 +115,39 @@ impl Question {
         &self,
         view: &Snapshot,
         name: &ServiceName,
-        meter: &mut Meter,
+        budget: &mut AnswerBudget,
     ) -> Result<Vec<CatalogueEntry>, NoAnswer> {
         let reader = view.alloc(self.alloc).filter(|_| view.has_withdrawn(&self.namespace, name));
         if reader.is_some() {
             // The search for cycles may visit every service of the environment.
             for _ in view.service_names(&self.namespace) {
-                meter.pass_over(16 * ROW_WORK)?;
+                budget.pass_over(16 * ROW_WORK)?;
             }
         }
         let withdrawn = reader.into_iter().flat_map(|reader| view.withdrawn_for_task(reader, &self.task, name));
         let keep = |mut entry: CatalogueEntry| {
             // A template sees only the status of a check.
             for check in &mut entry.instance.checks {
-                meter.pass_over(std::mem::take(&mut check.output).len())?;
+                budget.pass_over(std::mem::take(&mut check.output).len())?;
             }
-            meter.keep(instance_weight(&entry)).map(|()| entry)
+            budget.keep(instance_weight(&entry)).map(|()| entry)
         };
         view.instances(&self.namespace, name).chain(withdrawn).map(keep).collect()
     }
 
-    fn services(&self, view: &Snapshot, meter: &mut Meter) -> Result<Vec<ServiceSummary>, NoAnswer> {
+    fn services(&self, view: &Snapshot, budget: &mut AnswerBudget) -> Result<Vec<ServiceSummary>, NoAnswer> {
         let mut all = Vec::new();
         for name in view.service_names(&self.namespace) {
             let mut tags: Option<BTreeSet<String>> = None;
             for entry in view.instances(&self.namespace, name) {
-                meter.pass_over(instance_weight(&entry))?;
+                budget.pass_over(instance_weight(&entry))?;
                 if entry.healthy {
                     tags.get_or_insert_default().extend(entry.instance.tags);
                 }
             }
             if let Some(tags) = tags {
                 let summary = ServiceSummary { name: name.clone(), tags: Vec::from_iter(tags) };
-                meter.keep(summary.weight())?;
+                budget.keep(summary.weight())?;
                 all.push(summary);
             }
         }
@@ -153,10 +158,10 @@ impl Question {
 /// One that may be listed but not read has no items.
 fn open(
     view: &Snapshot,
-    control: &Inner,
+    control: &ControlState,
     acl: &Acl,
     row: &Variable,
-    meter: &mut Meter,
+    budget: &mut AnswerBudget,
 ) -> Result<OpenVariable, NoAnswer> {
     let may_read = acl.allows_variable(&row.namespace, &row.path, VariableCap::Read);
     let items = may_read.then(|| control.keyring.open(view, row)).transpose();
@@ -170,5 +175,5 @@ fn open(
         create_time: row.create_time,
         modify_time: row.modify_time,
     };
-    meter.keep(variable.weight()).map(|()| variable)
+    budget.keep(variable.weight()).map(|()| variable)
 }

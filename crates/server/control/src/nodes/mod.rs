@@ -2,24 +2,24 @@
 
 mod admission;
 mod answers;
-mod courier;
-mod held;
-mod lane;
+mod mismatched;
 mod queries;
+mod query_group;
+mod redirect;
+mod registry;
 mod reports;
-mod roster;
+mod sent_jobs;
 mod session;
-mod strangers;
-mod strays;
+mod takeover;
 mod turns;
 mod undeliverable;
-mod usher;
+mod work_sender;
 
+pub use mismatched::MismatchedNode;
+pub(crate) use mismatched::MismatchedNodes;
+pub(crate) use registry::{LivenessDecider, NodeRegistry};
 pub(crate) use reports::Reports;
-pub(crate) use roster::{LivenessDecider, Roster};
 pub use session::RefusedNode;
 pub(crate) use session::serve;
-pub use strangers::MismatchedNode;
-pub(crate) use strangers::Strangers;
-pub(crate) use strays::Strays;
+pub(crate) use takeover::TakeoverDetector;
 pub(crate) use turns::LinkTurns;

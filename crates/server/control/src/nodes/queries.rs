@@ -12,8 +12,8 @@ use tarpan_model::id::{AllocId, NodeId, TaskName};
 use tarpan_state::{Snapshot, Table, Topic};
 
 use super::{
-    answers::Question,
-    lane::{Followed, Lane, Mailbox},
+    answers::TaskQuery,
+    query_group::{QueryChanges, QueryGroup, WatchedQuery},
 };
 
 /// A node applies the lower [`Cap::LOOKUPS`] itself. One of an earlier release may run a task that has this many.
@@ -23,7 +23,7 @@ const IDENTITIES: Cap = Cap { what: "requests for tokens", ..Cap::LOOKUPS };
 const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum NotFollowed {
+pub(super) enum QueryRefused {
     #[error("allocation {0} is not on this node")]
     Foreign(AllocId),
     #[error("the name is longer than {MAX_NAME_BYTES} bytes")]
@@ -39,8 +39,8 @@ pub(super) struct Queries {
     /// Each with the topic of its group.
     by_id: HashMap<u64, (Topic, Charge)>,
     /// Each with the number of its queries.
-    lanes: BTreeMap<Topic, (Arc<Mailbox>, usize)>,
-    unstarted: BTreeMap<Topic, Lane>,
+    groups: BTreeMap<Topic, (Arc<QueryChanges>, usize)>,
+    unstarted: BTreeMap<Topic, QueryGroup>,
 }
 
 impl Default for Queries {
@@ -50,7 +50,7 @@ impl Default for Queries {
             identities: Ledger::new(&IDENTITIES),
             data: Ledger::new(&Cap::LOOKUP_DATA),
             by_id: HashMap::new(),
-            lanes: BTreeMap::new(),
+            groups: BTreeMap::new(),
             unstarted: BTreeMap::new(),
         }
     }
@@ -66,9 +66,9 @@ impl Queries {
         alloc: AllocId,
         task: TaskName,
         query: Query,
-    ) -> Result<(), NotFollowed> {
+    ) -> Result<(), QueryRefused> {
         self.remove(id);
-        let found = view.alloc(alloc).filter(|alloc| alloc.node_id == node).ok_or(NotFollowed::Foreign(alloc))?;
+        let found = view.alloc(alloc).filter(|alloc| alloc.node_id == node).ok_or(QueryRefused::Foreign(alloc))?;
         let namespace = found.job_key.namespace.clone();
         let (table, name, own_topic) = match &query {
             Query::Variable { path } => {
@@ -82,37 +82,40 @@ impl Queries {
             Query::Identity => (Table::Allocs, "", Some(Topic::Alloc(alloc))),
         };
         if name.len().max(task.len()) > MAX_NAME_BYTES {
-            return Err(NotFollowed::LongName);
+            return Err(QueryRefused::LongName);
         }
         let ledger = if query == Query::Identity { &self.identities } else { &self.lookups };
-        let lane = Topic::Within(table, namespace.clone());
-        self.by_id.insert(id, (lane.clone(), ledger.charge(alloc, &namespace, 1)?));
-        let (mailbox, count) = self.lanes.entry(lane.clone()).or_insert_with(|| {
-            let new = Lane::new(namespace.clone(), lane.clone());
-            let mailbox = new.mailbox();
-            self.unstarted.insert(lane.clone(), new);
-            (mailbox, 0)
+        let query_group = Topic::Within(table, namespace.clone());
+        self.by_id.insert(id, (query_group.clone(), ledger.charge(alloc, &namespace, 1)?));
+        let (changes, count) = self.groups.entry(query_group.clone()).or_insert_with(|| {
+            let new = QueryGroup::new(namespace.clone(), query_group.clone());
+            let changes = new.changes();
+            self.unstarted.insert(query_group.clone(), new);
+            (changes, 0)
         });
         *count += 1;
         let charge = self.data.open(alloc, &namespace);
-        mailbox.add(id, Followed::new(Question { alloc, task, namespace, query }, own_topic.unwrap_or(lane), charge));
+        changes.add(
+            id,
+            WatchedQuery::new(TaskQuery { alloc, task, namespace, query }, own_topic.unwrap_or(query_group), charge),
+        );
         Ok(())
     }
 
     pub(super) fn remove(&mut self, id: u64) {
-        let Some((lane, _charge)) = self.by_id.remove(&id) else { return };
-        let Some((mailbox, count)) = self.lanes.get_mut(&lane) else { return };
-        mailbox.remove(id);
+        let Some((query_group, _charge)) = self.by_id.remove(&id) else { return };
+        let Some((changes, count)) = self.groups.get_mut(&query_group) else { return };
+        changes.remove(id);
         *count -= 1;
         if *count == 0 {
-            mailbox.close();
-            self.lanes.remove(&lane);
-            self.unstarted.remove(&lane);
+            changes.close();
+            self.groups.remove(&query_group);
+            self.unstarted.remove(&query_group);
         }
     }
 
     /// The groups that nobody runs yet.
-    pub(super) fn take_new_lanes(&mut self) -> impl Iterator<Item = Lane> + use<> {
+    pub(super) fn take_new_groups(&mut self) -> impl Iterator<Item = QueryGroup> + use<> {
         std::mem::take(&mut self.unstarted).into_values()
     }
 }

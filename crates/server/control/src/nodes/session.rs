@@ -31,13 +31,13 @@ use tokio::{
 };
 
 use super::{
-    admission::TurnedAway,
-    courier::{Courier, Delivery},
+    admission::Rejection,
     queries::Queries,
-    roster::LastHeard,
+    registry::LastHeard,
     undeliverable::undeliverable,
+    work_sender::{Delivery, WorkSender},
 };
-use crate::{DirectoryFeed, access::Origin, control::Inner};
+use crate::{DirectoryFeed, access::PeerIdentity, control::ControlState};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// Thousands of nodes can be owed work at once, and a heartbeat waits for one turn of each.
@@ -46,7 +46,7 @@ const MESSAGES_PER_TURN: usize = 8;
 const MOST_ALLOCS_HELD: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
-enum Ended {
+enum SessionError {
     #[error(transparent)]
     Link(#[from] LinkError),
     #[error(transparent)]
@@ -66,34 +66,40 @@ enum Ended {
     #[error("it must not obey this state")]
     HistoryMismatch,
     #[error("node {name:?} must not obey this state")]
-    RefusedStranger { name: String, reason: String },
+    RefusedForMismatch { name: String, reason: String },
     #[error("it has named more than {MOST_ALLOCS_HELD} allocations")]
     TooMany,
 }
 
-/// A node that was turned away at its hello.
+/// A node that was rejected at its hello.
 pub struct RefusedNode {
     pub name: String,
     pub reason: String,
 }
 
-pub(crate) async fn serve(control: &Arc<Inner>, transport: Transport, origin: Origin) -> Option<RefusedNode> {
-    let (transport, term) = Box::pin(super::usher::usher(control, transport)).await?;
+pub(crate) async fn serve(
+    control: &Arc<ControlState>,
+    transport: Transport,
+    peer_identity: PeerIdentity,
+) -> Option<RefusedNode> {
+    let (transport, term) = Box::pin(super::redirect::redirect(control, transport)).await?;
     // Pinned, because `run_until_cancelled` holds room for its argument twice.
-    let Err(ended) = term.run_until_cancelled(pin!(converse(control, transport, origin))).await?;
+    let Err(ended) = term.run_until_cancelled(pin!(run_session(control, transport, peer_identity))).await?;
     let error = &ended as &dyn std::error::Error;
     match ended {
-        Ended::Link(LinkError::Closed | LinkError::Io(_))
-        | Ended::Replaced
-        | Ended::HistoryMismatch
-        | Ended::RefusedStranger { .. }
-        | Ended::Recertify => {
+        SessionError::Link(LinkError::Closed | LinkError::Io(_))
+        | SessionError::Replaced
+        | SessionError::HistoryMismatch
+        | SessionError::RefusedForMismatch { .. }
+        | SessionError::Recertify => {
             tracing::debug!(error, "a node's connection ended")
         }
         _ => tracing::warn!(error, "a node's connection ended"),
     }
     match ended {
-        Ended::Refused { name, reason } | Ended::RefusedStranger { name, reason } => Some(RefusedNode { name, reason }),
+        SessionError::Refused { name, reason } | SessionError::RefusedForMismatch { name, reason } => {
+            Some(RefusedNode { name, reason })
+        }
         _ => None,
     }
 }
@@ -102,42 +108,51 @@ type Link = (Outbox<Down>, Inbox<Up>, FrameWriter);
 
 /// Reads the node's hello, and registers the node or sends it the reason why not.
 async fn admit(
-    control: &Inner,
+    control: &ControlState,
     transport: Transport,
-    origin: Origin,
-) -> Result<(Link, RegisterNode, SyncStatus), Ended> {
-    let (outbox, mut inbox, pump) = timeout(HELLO_TIMEOUT, tarpan_link::accept(transport)).await??;
+    peer_identity: PeerIdentity,
+) -> Result<(Link, RegisterNode, SyncStatus), SessionError> {
+    let (outbox, mut inbox, writer) = timeout(HELLO_TIMEOUT, tarpan_link::accept(transport)).await??;
     let Incoming::Message(Up::Hello { info, secret, join_token, membership }) =
         timeout(HELLO_TIMEOUT, inbox.recv()).await??
     else {
-        return Err(Ended::OutOfTurn);
+        return Err(SessionError::OutOfTurn);
     };
     let secret_digest = Bytes::copy_from_slice(ring::digest::digest(&ring::digest::SHA256, &secret).as_ref());
     let registration = RegisterNode { info, secret_digest };
-    let turned_away = match control.let_in(origin, &registration, membership, join_token.as_deref()).await {
-        Ok(sync_status) => return Ok(((outbox, inbox, pump), registration, sync_status)),
-        Err(turned_away) => turned_away,
+    let rejection = match control.register_node(peer_identity, &registration, membership, join_token.as_deref()).await {
+        Ok(sync_status) => return Ok(((outbox, inbox, writer), registration, sync_status)),
+        Err(rejection) => rejection,
     };
-    let (node, is_stranger) = (registration.info.id, matches!(turned_away, TurnedAway::HistoryMismatch(_)));
+    let (node, is_stranger) = (registration.info.id, matches!(rejection, Rejection::HistoryMismatch(_)));
     // A node that dials is alive, so none of its work is replaced.
     if is_stranger
         && control.store.snapshot().node(node).is_some_and(|it| it.secret_digest == registration.secret_digest)
     {
-        control.roster.wait_for(node, control.time.active_time());
+        control.registry.wait_for(node, control.time.active_time());
     }
-    let reason = turned_away.to_string();
+    let reason = rejection.to_string();
     outbox.send(Down::Refused { reason: reason.clone(), is_stranger }).await?;
-    timeout(HELLO_TIMEOUT, pump.finish()).await??;
+    timeout(HELLO_TIMEOUT, writer.finish()).await??;
     let name = registration.info.name.clone();
-    Err(if is_stranger { Ended::RefusedStranger { name, reason } } else { Ended::Refused { name, reason } })
+    Err(if is_stranger {
+        SessionError::RefusedForMismatch { name, reason }
+    } else {
+        SessionError::Refused { name, reason }
+    })
 }
 
-async fn converse(control: &Arc<Inner>, transport: Transport, origin: Origin) -> Result<Infallible, Ended> {
-    let ((outbox, inbox, pump), registration, sync_status) = Box::pin(admit(control, transport, origin)).await?;
+async fn run_session(
+    control: &Arc<ControlState>,
+    transport: Transport,
+    peer_identity: PeerIdentity,
+) -> Result<Infallible, SessionError> {
+    let ((outbox, inbox, writer), registration, sync_status) =
+        Box::pin(admit(control, transport, peer_identity)).await?;
     let node = registration.info.id;
     let last_heard = LastHeard::at(control.time.active_time());
     let session = Session {
-        replaced: control.roster.enter(node, outbox.clone(), last_heard.clone()),
+        replaced: control.registry.enter(node, outbox.clone(), last_heard.clone()),
         last_heard,
         queries: Mutex::default(),
         queries_changed: Notify::new(),
@@ -145,7 +160,7 @@ async fn converse(control: &Arc<Inner>, transport: Transport, origin: Origin) ->
         directory_wanted: Notify::new(),
         held: Mutex::default(),
         control,
-        origin,
+        peer_identity,
         node,
         outbox,
     };
@@ -158,28 +173,28 @@ async fn converse(control: &Arc<Inner>, transport: Transport, origin: Origin) ->
         wants_inventory: sync_status == SyncStatus::AwaitingInventory,
     };
     session.outbox.send(welcome).await?;
-    // Whichever ends first ends the connection, so nothing that is dropped is needed again. The pump comes last, to
+    // Whichever ends first ends the connection, so nothing that is dropped is needed again. The writer comes last, to
     // write what the others have just queued.
     tokio::select! {
         biased;
-        () = session.replaced.cancelled() => Err(Ended::Replaced),
+        () = session.replaced.cancelled() => Err(SessionError::Replaced),
         ended = session.listen(inbox, registration) => ended,
         ended = session.push_work() => ended,
-        ended = once(&session.queries_changed, || session.push_answers()) => ended,
-        ended = once(&session.directory_wanted, || session.push_directory()) => ended,
-        error = pump.run() => Err(error.into()),
+        ended = start_when_notified(&session.queries_changed, || session.push_answers()) => ended,
+        ended = start_when_notified(&session.directory_wanted, || session.push_directory()) => ended,
+        error = writer.run() => Err(error.into()),
     }
 }
 
 /// Boxes the future on first use.
-async fn once<F: Future>(wanted: &Notify, part: impl FnOnce() -> F) -> F::Output {
+async fn start_when_notified<F: Future>(wanted: &Notify, part: impl FnOnce() -> F) -> F::Output {
     wanted.notified().await;
     Box::pin(part()).await
 }
 
 struct Session<'a> {
-    control: &'a Arc<Inner>,
-    origin: Origin,
+    control: &'a Arc<ControlState>,
+    peer_identity: PeerIdentity,
     node: NodeId,
     outbox: Outbox<Down>,
     replaced: CancellationToken,
@@ -195,23 +210,23 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    async fn listen(&self, mut inbox: Inbox<Up>, mut registration: RegisterNode) -> Result<Infallible, Ended> {
+    async fn listen(&self, mut inbox: Inbox<Up>, mut registration: RegisterNode) -> Result<Infallible, SessionError> {
         loop {
             let answering = match inbox.recv_within(self.control.settings.silence().to_std()).await?? {
                 Incoming::Message(message) => Box::pin(self.answer(message, &mut registration)),
-                Incoming::Call(..) => return Err(Ended::OutOfTurn),
+                Incoming::Call(..) => return Err(SessionError::OutOfTurn),
             };
             answering.await?;
         }
     }
 
-    async fn answer(&self, message: Up, registration: &mut RegisterNode) -> Result<(), Ended> {
+    async fn answer(&self, message: Up, registration: &mut RegisterNode) -> Result<(), SessionError> {
         let store = &self.control.store;
         let silence = self.control.settings.silence().to_std();
         self.last_heard.set(self.control.time.active_time());
         let reply = match message {
-            Up::Heartbeat if self.control.needs_new_certificate(self.origin, registration) => {
-                return Err(Ended::Recertify);
+            Up::Heartbeat if self.control.needs_new_certificate(self.peer_identity, registration) => {
+                return Err(SessionError::Recertify);
             }
             Up::Heartbeat => {
                 // It may have been purged, or declared lost at the very moment when it came back.
@@ -223,7 +238,7 @@ impl Session<'_> {
                 Some(position.map_or(Down::Heartbeat, Down::HeartbeatAt))
             }
             Up::Info(info) => {
-                registration.info = own(info, &registration.info)?;
+                registration.info = check_same_node(info, &registration.info)?;
                 self.register_again(registration).await?;
                 None
             }
@@ -232,7 +247,7 @@ impl Session<'_> {
                 tokio::select! {
                     stored = stored => stored?,
                     // Only a lost connection ends this arm, and the next one brings the reports again.
-                    error = self.reassure() => return Err(error.into()),
+                    error = self.send_heartbeats() => return Err(error.into()),
                 }
                 // So that a stopping task is out of the node's DNS answers before it is signalled.
                 self.outbox.while_read(silence, self.send_directory()).await??;
@@ -263,7 +278,7 @@ impl Session<'_> {
             Up::Inventory { job, allocs } => {
                 self.held.lock().extend(allocs.iter().map(|alloc| alloc.id));
                 if self.held.lock().len() > MOST_ALLOCS_HELD {
-                    return Err(Ended::TooMany);
+                    return Err(SessionError::TooMany);
                 }
                 store.submit(AdoptAllocs { node: self.node, job, allocs }).await?;
                 // Its heartbeats queue behind a long inventory.
@@ -274,7 +289,7 @@ impl Session<'_> {
                 store.submit(FinishAdoption { node: self.node, held }).await?;
                 None
             }
-            Up::Hello { .. } => return Err(Ended::OutOfTurn),
+            Up::Hello { .. } => return Err(SessionError::OutOfTurn),
         };
         if let Some(reply) = reply {
             // A node that no longer reads is as gone as one that no longer writes.
@@ -285,7 +300,7 @@ impl Session<'_> {
 
     /// Its heartbeats are not read while its reports wait to be stored. A node that received nothing for that long
     /// would dial again and report everything once more, to a server that is behind already.
-    async fn reassure(&self) -> LinkError {
+    async fn send_heartbeats(&self) -> LinkError {
         loop {
             sleep(self.control.settings.heartbeat().to_std()).await;
             if let Err(error) = self.outbox.send(Down::Heartbeat).await {
@@ -295,18 +310,19 @@ impl Session<'_> {
     }
 
     /// A node that has been purged is a new one, and an open connection is no proof: it must dial with a token.
-    async fn register_again(&self, registration: &RegisterNode) -> Result<(), Ended> {
-        let proof = self.control.admit_node(self.origin, registration, None).map_err(|_| Ended::Purged)?;
+    async fn register_again(&self, registration: &RegisterNode) -> Result<(), SessionError> {
+        let proof =
+            self.control.admit_node(self.peer_identity, registration, None).map_err(|_| SessionError::Purged)?;
         Box::pin(self.control.store.submit(UnlessPurged { node: self.node, proof, command: registration.clone() }))
             .await?;
         Ok(())
     }
 
     /// The state, unless one has been restored that the node is not synced with yet.
-    fn view(&self) -> Result<Arc<Snapshot>, Ended> {
+    fn view(&self) -> Result<Arc<Snapshot>, SessionError> {
         let view = self.control.store.snapshot();
         let is_member = view.node(self.node).is_none_or(|node| node.sync_status == SyncStatus::Synced);
-        if is_member { Ok(view) } else { Err(Ended::HistoryMismatch) }
+        if is_member { Ok(view) } else { Err(SessionError::HistoryMismatch) }
     }
 
     /// Waits until this node and the others have sent their inventories: the catalogue is incomplete before.
@@ -317,23 +333,23 @@ impl Session<'_> {
         }
     }
 
-    async fn push_work(&self) -> Result<Infallible, Ended> {
+    async fn push_work(&self) -> Result<Infallible, SessionError> {
         Box::pin(self.until_recovered()).await;
         let watch = self.control.store.watch([Topic::NodeWork(self.node)]);
-        let (mut courier, mut waiting, mut turn) = (Courier::default(), FuturesUnordered::new(), None);
+        let (mut sender, mut waiting, mut turn) = (WorkSender::default(), FuturesUnordered::new(), None);
         loop {
             let view = self.view()?;
-            courier.look(&view, self.node);
+            sender.read_changes(&view, self.node);
             let held = turn.take().map(|(environment, held)| {
-                courier.resume(environment, |id| view.alloc(id).map(|alloc| &**alloc));
+                sender.resume(environment, |id| view.alloc(id).map(|alloc| &**alloc));
                 held
             });
-            if let Some((view, held)) = Some((view, held)).filter(|_| courier.owes()) {
-                Box::pin(self.send_work(&mut courier, view, held)).await?;
+            if let Some((view, held)) = Some((view, held)).filter(|_| sender.has_unsent()) {
+                Box::pin(self.send_work(&mut sender, view, held)).await?;
             }
             let turns = &self.control.link_turns;
-            let turns = if courier.has_sent_all() { &turns.sending } else { &turns.connecting };
-            for environment in courier.take_unasked() {
+            let turns = if sender.has_sent_all() { &turns.sending } else { &turns.connecting };
+            for environment in sender.take_unasked() {
                 waiting.push(Box::pin(async move { (environment.clone(), turns.take(environment).await) }));
             }
             // Cancel-safe: the waits live in `waiting`, and the state is read again after either arm.
@@ -347,13 +363,12 @@ impl Session<'_> {
     /// `turn` is for a large job in the first message.
     async fn send_work(
         &self,
-        courier: &mut Courier,
+        sender: &mut WorkSender,
         view: Arc<Snapshot>,
         mut turn: Option<Turn<Namespace>>,
-    ) -> Result<(), Ended> {
+    ) -> Result<(), SessionError> {
         let (mut sent, encoded) = (0, &self.control.encoded_jobs);
-        while let Some(Delivery { work, too_large }) = courier.next(|id| view.alloc(id).map(|alloc| &**alloc), encoded)
-        {
+        while let Some(Delivery { work, too_large }) = sender.next(|id| view.alloc(id).map(|alloc| &**alloc), encoded) {
             self.outbox.send_work(Work { position: view.position(), ..work }, encoded).await?;
             if let Some(_turn) = turn.take() {
                 self.outbox.large_written().await;
@@ -371,7 +386,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn push_directory(&self) -> Result<Infallible, Ended> {
+    async fn push_directory(&self) -> Result<Infallible, SessionError> {
         Box::pin(self.until_recovered()).await;
         let feed = DirectoryFeed::new(self.control.settings.access.mode.is_guarded(), Some(self.node));
         let watch = self.control.store.watch(feed.topics());
@@ -384,21 +399,21 @@ impl Session<'_> {
 
     async fn send_directory(&self) -> Result<(), LinkError> {
         let mut feed = self.directory.lock().await;
-        let news = feed.as_mut().and_then(|feed| feed.next_update(&self.control.store.snapshot()));
-        for update in news.into_iter().flat_map(DirectoryUpdate::into_parts) {
+        let updates = feed.as_mut().and_then(|feed| feed.next_update(&self.control.store.snapshot()));
+        for update in updates.into_iter().flat_map(DirectoryUpdate::into_parts) {
             self.outbox.send(Down::Directory(update)).await?;
         }
         Ok(())
     }
 
-    async fn push_answers(&self) -> Result<Infallible, Ended> {
-        let mut lanes = FuturesUnordered::new();
+    async fn push_answers(&self) -> Result<Infallible, SessionError> {
+        let mut groups = FuturesUnordered::new();
         loop {
-            let new = self.queries.lock().get_or_insert_default().take_new_lanes();
-            lanes.extend(new.map(|lane| lane.run(self.control, &self.outbox, || self.view())));
-            // Cancel-safe: the futures live in `lanes`, and a wake-up that loses stays stored.
+            let new = self.queries.lock().get_or_insert_default().take_new_groups();
+            groups.extend(new.map(|query_group| query_group.run(self.control, &self.outbox, || self.view())));
+            // Cancel-safe: the futures live in `groups`, and a wake-up that loses stays stored.
             tokio::select! {
-                Some(ended) = lanes.next() => ended?,
+                Some(ended) = groups.next() => ended?,
                 () = self.queries_changed.notified() => {}
             }
         }
@@ -406,16 +421,16 @@ impl Session<'_> {
 }
 
 /// A node may not change its id, name or pool after it was admitted.
-fn own(info: Arc<NodeInfo>, admitted: &NodeInfo) -> Result<Arc<NodeInfo>, Ended> {
+fn check_same_node(info: Arc<NodeInfo>, admitted: &NodeInfo) -> Result<Arc<NodeInfo>, SessionError> {
     if (info.id, &info.name, &info.pool) == (admitted.id, &admitted.name, &admitted.pool) {
         Ok(info)
     } else {
-        Err(Ended::OutOfTurn)
+        Err(SessionError::OutOfTurn)
     }
 }
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        self.control.roster.leave(self.node, &self.replaced);
+        self.control.registry.leave(self.node, &self.replaced);
     }
 }

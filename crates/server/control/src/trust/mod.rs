@@ -24,7 +24,7 @@ use tarpan_tls::{
     cluster::{NewAuthority, ServerCredentials, Signer},
 };
 
-use crate::{Control, KeyError, control::Inner};
+use crate::{Control, KeyError, control::ControlState};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TrustSettings {
@@ -58,7 +58,7 @@ pub struct LoadedCas {
 }
 
 #[derive(Default)]
-pub(crate) struct OpenAuthorities(Mutex<Option<Arc<LoadedCas>>>);
+pub(crate) struct CaCache(Mutex<Option<Arc<LoadedCas>>>);
 
 /// No variable has this context, which has no namespace.
 fn context(fingerprint: &str) -> String {
@@ -94,11 +94,11 @@ impl Control {
     /// Makes a new CA. Earlier ones are trusted until they are retired.
     pub async fn rotate_ca(&self) -> Result<(), TrustError> {
         self.0.trust().await?;
-        self.0.add_authority(false).await
+        self.0.add_ca(false).await
     }
 }
 
-impl Inner {
+impl ControlState {
     pub(crate) fn uses_own_ca(&self) -> bool {
         // One that is still reading the log may be at a point before the upgrade, and assumes the safer case.
         let is_reading = self.store.cluster().is_some_and(|cluster| cluster.borrow().current_at.is_none());
@@ -107,12 +107,12 @@ impl Inner {
     }
 
     /// For a leader, at the start of its term and after an upgrade.
-    pub(crate) async fn make_expected_authority(&self) {
+    pub(crate) async fn create_expected_ca(&self) {
         let view = self.store.snapshot();
         let is_due = self.settings.trust.is_some_and(|it| it.is_expected) && view.format() >= Format::TWO;
         if is_due
             && view.current_ca().is_none()
-            && let Err(error) = self.add_authority(true).await
+            && let Err(error) = self.add_ca(true).await
         {
             tracing::warn!(error = &error as &dyn std::error::Error, "cannot make the cluster's CA yet");
         }
@@ -121,13 +121,13 @@ impl Inner {
     async fn trust(&self) -> Result<Arc<Trust>, TrustError> {
         self.settings.trust.ok_or(TrustError::Unused)?;
         let view = self.store.snapshot();
-        if view.trust().is_none() && view.format() >= Format::TWO && self.office.term().is_some() {
-            Box::pin(self.add_authority(true)).await?;
+        if view.trust().is_none() && view.format() >= Format::TWO && self.current_term.term().is_some() {
+            Box::pin(self.add_ca(true)).await?;
         }
         self.store.snapshot().trust().cloned().ok_or(TrustError::NotYet)
     }
 
-    async fn add_authority(&self, only_first: bool) -> Result<(), TrustError> {
+    async fn add_ca(&self, only_first: bool) -> Result<(), TrustError> {
         let NewAuthority { certificate, key, fingerprint } = NewAuthority::generate()?;
         let fingerprint = fingerprint.to_string();
         let key = self.keyring.seal_bytes(&self.store.snapshot(), &context(&fingerprint), key)?;

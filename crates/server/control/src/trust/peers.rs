@@ -21,8 +21,8 @@ use tarpan_tls::{Fingerprint, cluster::Peer};
 
 use crate::{
     Control, RefusedNode,
-    access::{CredentialError, JoinError, Origin},
-    control::Inner,
+    access::{CredentialError, JoinError, PeerIdentity},
+    control::ControlState,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,11 +51,11 @@ impl NodeCertificate {
     }
 }
 
-fn origin(peer: &Peer) -> Option<Origin> {
+fn peer_identity(peer: &Peer) -> Option<PeerIdentity> {
     Some(match *peer {
-        Peer::Server { authority } => Origin::Server { authority },
+        Peer::Server { authority } => PeerIdentity::Server { authority },
         Peer::Node { ref id, key, authority } => {
-            Origin::Node(NodeCertificate { node: id.parse().ok()?, key, authority })
+            PeerIdentity::Node(NodeCertificate { node: id.parse().ok()?, key, authority })
         }
     })
 }
@@ -82,36 +82,40 @@ impl Control {
         peer: &Peer,
         cancel: CancellationToken,
     ) -> Option<RefusedNode> {
-        cancel.run_until_cancelled(pin!(crate::nodes::serve(&self.0, transport, origin(peer)?))).await?
+        cancel.run_until_cancelled(pin!(crate::nodes::serve(&self.0, transport, peer_identity(peer)?))).await?
     }
 
     /// Whether this peer may pass API requests on. `None` is one without TLS. Each request needs its token anyway.
     pub fn may_tunnel(&self, peer: Option<&Peer>) -> bool {
         let view = self.0.store.snapshot();
-        match peer.map(origin) {
+        match peer.map(peer_identity) {
             None => !self.0.uses_own_ca() || view.nodes().any(|node| cannot_speak_tls(&view, node)),
-            Some(Some(Origin::Node(certificate))) => certificate.enrolment(&view).is_some(),
-            Some(origin) => origin.is_some(),
+            Some(Some(PeerIdentity::Node(certificate))) => certificate.enrolment(&view).is_some(),
+            Some(peer_identity) => peer_identity.is_some(),
         }
     }
 }
 
-impl Inner {
+impl ControlState {
     /// Whether a node must dial again, which gets it a certificate of the CA that signs.
-    pub(crate) fn needs_new_certificate(&self, origin: Origin, node: &RegisterNode) -> bool {
+    pub(crate) fn needs_new_certificate(&self, peer_identity: PeerIdentity, node: &RegisterNode) -> bool {
         let view = self.store.snapshot();
-        match origin {
-            Origin::Trusted => false,
-            Origin::Unproven => self.uses_own_ca() && node.info.format >= Format::TWO,
-            Origin::Server { authority } | Origin::Node(NodeCertificate { authority, .. }) => {
+        match peer_identity {
+            PeerIdentity::Trusted => false,
+            PeerIdentity::Unproven => self.uses_own_ca() && node.info.format >= Format::TWO,
+            PeerIdentity::Server { authority } | PeerIdentity::Node(NodeCertificate { authority, .. }) => {
                 view.current_ca().is_none_or(|current| current.fingerprint.parse().ok() != Some(authority))
             }
         }
     }
 
     /// A node that runs in a server needs no certificate, so its secret must not get anyone a first one.
-    pub(crate) async fn bar_enrolment(&self, origin: Origin, node: &RegisterNode) -> Result<(), SubmitError> {
-        let is_in_server = matches!(origin, Origin::Trusted | Origin::Server { .. });
+    pub(crate) async fn bar_enrolment(
+        &self,
+        peer_identity: PeerIdentity,
+        node: &RegisterNode,
+    ) -> Result<(), SubmitError> {
+        let is_in_server = matches!(peer_identity, PeerIdentity::Trusted | PeerIdentity::Server { .. });
         if is_in_server && self.uses_own_ca() && self.store.snapshot().enrolment(node.info.id).is_none() {
             let (node, pool, secret_digest) = (node.info.id, node.info.pool.clone(), node.secret_digest.clone());
             self.store.submit(Enrol(Enrolment { node, pool, secret_digest, ..Enrolment::default() })).await?;
@@ -120,8 +124,8 @@ impl Inner {
     }
 
     /// Stores which CA an admitted node depends on, so that none is retired too early.
-    pub(crate) async fn note_authority(&self, origin: Origin) -> Result<(), SubmitError> {
-        let Origin::Node(NodeCertificate { node, authority, .. }) = origin else { return Ok(()) };
+    pub(crate) async fn record_node_ca(&self, peer_identity: PeerIdentity) -> Result<(), SubmitError> {
+        let PeerIdentity::Node(NodeCertificate { node, authority, .. }) = peer_identity else { return Ok(()) };
         let authority = authority.to_string();
         if self.store.snapshot().enrolment(node).is_some_and(|it| it.authority != authority) {
             self.store.submit(RecordNodeCa { node, authority }).await?;

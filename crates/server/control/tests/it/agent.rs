@@ -25,13 +25,13 @@ pub struct Agent {
     pub info: Arc<NodeInfo>,
     pub connected: bool,
     /// Something has happened that it has not looked at.
-    pub has_news: bool,
+    pub has_updates: bool,
     /// How long a message takes, each way.
     pub lag: Nanos,
     /// How far its wall clock is ahead. As on a real node, that shows in the times that it reports and nowhere else.
     pub skew: Nanos,
     pub membership: Membership,
-    /// Why its last hello was turned away.
+    /// Why its last hello was rejected.
     pub refused: Option<HistoryMismatch>,
     pub accepted: bool,
     /// What it has yet to say of what it runs, and the message that ends that.
@@ -39,7 +39,7 @@ pub struct Agent {
     /// What the servers have sent, and when it arrives.
     on_the_way: VecDeque<(Timestamp, Snapshot)>,
     /// On this connection.
-    report_times: Option<Snapshot>,
+    received: Option<Snapshot>,
     runs: BTreeMap<AllocId, Run>,
 }
 
@@ -58,7 +58,7 @@ impl Agent {
         Self {
             info: info.into(),
             connected: true,
-            has_news: true,
+            has_updates: true,
             lag: Nanos::ZERO,
             skew: Nanos::ZERO,
             membership: Membership::New,
@@ -66,7 +66,7 @@ impl Agent {
             accepted: false,
             inventory: None,
             on_the_way: VecDeque::new(),
-            report_times: None,
+            received: None,
             runs: BTreeMap::new(),
         }
     }
@@ -75,7 +75,7 @@ impl Agent {
     pub fn forget_reports(&mut self) {
         self.runs.values_mut().for_each(|run| run.sent = None);
         self.on_the_way.clear();
-        self.has_news = true;
+        self.has_updates = true;
     }
 
     pub fn registration(&self) -> RegisterNode {
@@ -91,7 +91,7 @@ impl Agent {
         self.membership = Membership::Saw(view.position().unwrap());
     }
 
-    /// Says what it runs, and counts on nothing that it was told before.
+    /// Sends its inventory, and relies on nothing that it was sent before.
     pub fn begin_inventory(&mut self, now: Timestamp) {
         let message = |run: &Run| {
             let AllocReport { observed, health, .. } = run.report(now, self.skew);
@@ -99,7 +99,7 @@ impl Agent {
             AdoptAllocs { node: self.info.id, job: run.alloc.job.clone(), allocs }
         };
         let end = FinishAdoption { node: self.info.id, held: self.runs.keys().copied().collect() };
-        (self.inventory, self.report_times) = (Some((self.runs.values().map(message).collect(), end)), None);
+        (self.inventory, self.received) = (Some((self.runs.values().map(message).collect(), end)), None);
     }
 
     /// Forgets the allocations whose end the servers have stored.
@@ -108,13 +108,13 @@ impl Agent {
             |run: &Run| view.alloc(run.alloc.id).is_some_and(|it| it.observed == run.report(now, self.skew).observed);
         self.runs.retain(|_, run| run.ended(now).is_none() || !is_stored(run));
         // A real node does not start what the same connection has brought before.
-        (self.report_times, self.has_news) = (None, true);
+        (self.received, self.has_updates) = (None, true);
         self.on_the_way.clear();
     }
 
     pub fn crash(&mut self, id: AllocId, now: Timestamp) {
         self.runs.get_mut(&id).into_iter().for_each(|run| run.end_by(now, ClientStatus::Failed));
-        self.has_news = true;
+        self.has_updates = true;
     }
 
     /// The machine goes down, and every task with it.
@@ -134,31 +134,31 @@ impl Agent {
 
     /// Takes in what the servers want, as far as it has arrived, and returns the reports that they have not had.
     pub fn exchange(&mut self, view: &Snapshot, now: Timestamp) -> Vec<AllocReport> {
-        self.has_news = false;
+        self.has_updates = false;
         if self
             .on_the_way
             .back()
             .map(|(_, sent)| sent)
-            .or(self.report_times.as_ref())
+            .or(self.received.as_ref())
             .is_none_or(|it| it.index() < view.index())
         {
             self.on_the_way.push_back((now + self.lag, view.clone()));
             self.saw(view);
         }
         while let Some((_, arrived)) = self.on_the_way.pop_front_if(|(time, _)| *time <= now) {
-            self.report_times = Some(arrived);
+            self.received = Some(arrived);
         }
-        let Some(report_times) = self.report_times.clone() else { return Vec::new() };
-        self.obey(report_times, now);
-        let news = |run: &mut Run| {
+        let Some(received) = self.received.clone() else { return Vec::new() };
+        self.follow(received, now);
+        let new_report = |run: &mut Run| {
             let report = Some(run.report(now, self.skew));
             report.filter(|report| run.sent.replace(report.clone()).as_ref() != Some(report))
         };
-        self.runs.values_mut().filter_map(news).collect()
+        self.runs.values_mut().filter_map(new_report).collect()
     }
 
     /// Runs what the state says, and nothing else.
-    pub fn obey(&mut self, view: Snapshot, now: Timestamp) {
+    pub fn follow(&mut self, view: Snapshot, now: Timestamp) {
         self.runs.retain(|id, _| view.alloc(*id).is_some());
         for alloc in view.allocs_on(self.info.id) {
             if alloc.status().is_terminal() && !self.runs.contains_key(&alloc.id) {

@@ -19,7 +19,7 @@ use tarpan_state::{
 use tarpan_store::Store;
 use tokio::{task::JoinHandle, time::timeout};
 
-use crate::script::Stage;
+use crate::script::Scenario;
 
 /// Stops the jobs of one environment once their current version has reached an age.
 struct AgeLimit {
@@ -137,12 +137,12 @@ async fn a_name_that_is_taken_is_an_error() {
 
 #[test]
 fn the_simulation_runs_it_on_the_virtual_clock() {
-    let mut stage = Stage::new(0);
+    let mut scenario = Scenario::new(0);
     let new = |environment| AgeLimit { environment, age: Nanos::hours(2) };
-    stage.world.add_decider(DeciderSpec::for_each_environment("age limit", new));
-    let live = |stage: &Stage| stage.world.view.allocs().filter(|alloc| alloc.is_live()).count();
-    stage.play("nodes a; run web count=2; wait 1h; restart; wait 59m");
-    assert_eq!(live(&stage), 2);
-    stage.play("wait 1m");
-    assert_eq!(live(&stage), 0);
+    scenario.world.add_decider(DeciderSpec::for_each_environment("age limit", new));
+    let live = |scenario: &Scenario| scenario.world.view.allocs().filter(|alloc| alloc.is_live()).count();
+    scenario.play("nodes a; run web count=2; wait 1h; restart; wait 59m");
+    assert_eq!(live(&scenario), 2);
+    scenario.play("wait 1m");
+    assert_eq!(live(&scenario), 0);
 }

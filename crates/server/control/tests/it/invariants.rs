@@ -22,7 +22,7 @@ use tarpan_state::{Change, Entry, JobEntry, Snapshot, Topic, Touched};
 use crate::transcript::alloc_name;
 
 pub fn check_commit(before: &Snapshot, after: &Snapshot, touched: &Touched) {
-    // A recount reads every row, so a long story has fewer.
+    // A recount reads every row, so a long scenario has fewer.
     if after.index().is_multiple_of(8 << (after.index() / 256).min(8)) {
         check_weights(after);
     }
@@ -140,8 +140,8 @@ fn check_names(view: &Snapshot, job: &JobKey, is_placed: bool) {
 fn check_seats(before: &Snapshot, after: &Snapshot, job: &JobKey) {
     for alloc in after.allocs_of(job).filter(|alloc| before.alloc(alloc.id).is_none()) {
         let (name, per_node) = (alloc_name(alloc), alloc.job.kind.is_per_node());
-        let seat = |it: &Allocation| (it.group.clone(), it.index, it.canary, per_node.then_some(it.node_id));
-        for other in after.allocs_of(job).filter(|other| other.id != alloc.id && seat(other) == seat(alloc)) {
+        let slot = |it: &Allocation| (it.group.clone(), it.index, it.canary, per_node.then_some(it.node_id));
+        for other in after.allocs_of(job).filter(|other| other.id != alloc.id && slot(other) == slot(alloc)) {
             let had_finished = before
                 .alloc(other.id)
                 .is_some_and(|it| (it.desired, it.status()) == (DesiredStatus::Run, ClientStatus::Complete));

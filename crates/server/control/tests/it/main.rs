@@ -3,12 +3,12 @@
 
 mod agent;
 mod custom_decider;
+mod deadline_checker;
 mod invariants;
 mod random;
 mod scenarios;
 mod script;
 #[path = "../../../../core/scheduler/tests/it/sketch.rs"]
 mod sketch;
-mod stopwatch;
 mod transcript;
 mod world;

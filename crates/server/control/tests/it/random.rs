@@ -1,4 +1,4 @@
-//! Stories made up from a seed: jobs of every type are changed while nodes fail, drain and return, and steps race.
+//! Scenarios made up from a seed: jobs of every type are changed while nodes fail, drain and return, and steps race.
 //!
 //! `scripts/simulate` runs as many as wanted.
 
@@ -22,7 +22,7 @@ use tarpan_state::Change;
 
 use crate::{
     invariants,
-    script::Stage,
+    script::Scenario,
     sketch,
     transcript::{alloc_name, job_name},
 };
@@ -42,7 +42,7 @@ const JOBS: [(&str, JobType); 6] = [
 ];
 
 #[test]
-fn no_story_breaks_an_invariant_and_all_end_at_rest() {
+fn no_scenario_breaks_an_invariant_and_all_end_at_rest() {
     let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect(name));
     let (first, wanted) = (setting("TARPAN_SIM_FIRST").unwrap_or(0), setting("TARPAN_SIM_SEEDS"));
     let count = wanted.unwrap_or(USUAL_SEEDS);
@@ -52,14 +52,14 @@ fn no_story_breaks_an_invariant_and_all_end_at_rest() {
             && number < count
             && failed.lock().len() < MOST_FAILURES
         {
-            let (seed, mut story) = (first + number, Story::new(first + number));
-            let passed = catch_unwind(AssertUnwindSafe(|| story.tell())).is_ok();
-            commits.fetch_add(story.stage.world.view.index(), Relaxed);
+            let (seed, mut scenario) = (first + number, RandomScenario::new(first + number));
+            let passed = catch_unwind(AssertUnwindSafe(|| scenario.run())).is_ok();
+            commits.fetch_add(scenario.scenario.world.view.index(), Relaxed);
             if count == 1 {
-                println!("{}", story.stage.world.transcript.text);
+                println!("{}", scenario.scenario.world.transcript.text);
             }
             if !passed {
-                println!("seed {seed} failed; `scripts/simulate 1 {seed}` tells its story");
+                println!("seed {seed} failed; `scripts/simulate 1 {seed}` prints its scenario");
                 failed.lock().push(seed);
             } else if number % 500 == 499 {
                 println!("{} seeds", number + 1);
@@ -74,34 +74,34 @@ fn no_story_breaks_an_invariant_and_all_end_at_rest() {
 }
 
 #[test]
-fn a_seed_always_tells_the_same_story() {
+fn a_seed_always_gives_the_same_run() {
     let [first, second] = [7, 7].map(|seed| {
-        let mut story = Story::new(seed);
-        story.tell();
-        story.stage.world.transcript.text
+        let mut scenario = RandomScenario::new(seed);
+        scenario.run();
+        scenario.scenario.world.transcript.text
     });
     assert_eq!(first, second);
 }
 
-struct Story {
-    stage: Stage,
+struct RandomScenario {
+    scenario: Scenario,
     rng: Rng,
     /// A few of [`JOBS`], so that much happens to each.
     jobs: Vec<(&'static str, JobType)>,
     images: u32,
 }
 
-impl Story {
+impl RandomScenario {
     fn new(seed: u64) -> Self {
-        let (mut stage, mut rng) = (Stage::new(seed), Rng::with_seed(seed));
-        stage.world.chance = Some(rng.fork());
-        stage.world.servers = if rng.bool() { 3 } else { 0 };
+        let (mut scenario, mut rng) = (Scenario::new(seed), Rng::with_seed(seed));
+        scenario.world.chance = Some(rng.fork());
+        scenario.world.servers = if rng.bool() { 3 } else { 0 };
         let count = rng.usize(1..=4);
         let jobs = rng.choose_multiple(JOBS, count);
-        Self { stage, rng, jobs, images: 0 }
+        Self { scenario, rng, jobs, images: 0 }
     }
 
-    fn tell(&mut self) {
+    fn run(&mut self) {
         for name in NODES {
             let order = self.node_order(name);
             self.give(&order);
@@ -127,19 +127,19 @@ impl Story {
     }
 
     fn give(&mut self, order: &str) {
-        let world = &mut self.stage.world;
+        let world = &mut self.scenario.world;
         world.transcript.say(world.now, &format!("> {order}"));
-        self.stage.give(order);
-        let world = &mut self.stage.world;
+        self.scenario.give(order);
+        let world = &mut self.scenario.world;
         world.log.clear();
         invariants::check_replay(&world.follower, &world.view);
-        world.stopwatch.check_due(&world.view, world.leaders_time(), world.now);
+        world.deadline_checker.check_due(&world.view, world.leaders_time(), world.now);
         invariants::check_schedules(&world.view, world.leaders_time());
     }
 
     /// Often the next order finds the last one half carried out.
     fn pass_some_time(&mut self) {
-        let world = &mut self.stage.world;
+        let world = &mut self.scenario.world;
         match self.rng.u8(..10) {
             0..3 => {}
             3..8 => world.advance(Nanos::seconds(self.rng.i64(0..20))),
@@ -190,7 +190,7 @@ impl Story {
             50..60 => format!("{} {alloc}", self.one_of(&["crash", "crash", "crash", "move", "halt"])),
             60..80 => format!(
                 "{} {node}",
-                if self.stage.world.agents[&sketch::node(node, "").id].connected { "cut" } else { "mend" }
+                if self.scenario.world.agents[&sketch::node(node, "").id].connected { "cut" } else { "mend" }
             ),
             80..85 => format!("drain {node} {}", self.one_of(&["", "within=30s", "within=-1s"])),
             85..90 => format!("undrain {node}"),
@@ -286,7 +286,7 @@ impl Story {
     /// The nodes come back or are written off, and the operator lets each deployment go as far as it can.
     fn end_the_faults(&mut self) {
         for name in NODES {
-            let is_away = !self.stage.world.agents[&sketch::node(name, "").id].connected;
+            let is_away = !self.scenario.world.agents[&sketch::node(name, "").id].connected;
             let verbs: &[_] = if is_away && self.rng.u8(..4) == 0 { &["unplug", "forget"] } else { &["mend"] };
             verbs.iter().for_each(|verb| self.give(&format!("{verb} {name}")));
             self.give(&format!("slow {name} by=0s"));
@@ -302,7 +302,7 @@ impl Story {
     /// The operator decides what is theirs to decide. Surplus allocations must go by themselves.
     fn settle_the_recovery(&mut self) {
         ["wait 5s", "accept", "wait 30s"].into_iter().for_each(|order| self.give(order));
-        let held = self.stage.world.view.recovering_jobs().filter(|entry| entry.hold().is_some());
+        let held = self.scenario.world.view.recovering_jobs().filter(|entry| entry.hold().is_some());
         for job in held.map(|entry| job_name(&entry.job().unwrap().key())).collect::<Vec<_>>() {
             self.give(&format!("release {job}"));
         }
@@ -311,7 +311,7 @@ impl Story {
     fn let_deployments_finish(&mut self) {
         for _ in 0..3 {
             self.give("wait 12m");
-            let active = self.stage.world.view.deployments().filter(|deployment| deployment.is_active());
+            let active = self.scenario.world.view.deployments().filter(|deployment| deployment.is_active());
             let verbs = active.map(|it| (if it.paused { "resume" } else { "promote" }, job_name(&it.job_key)));
             for (verb, job) in verbs.collect::<Vec<_>>() {
                 self.give(&format!("{verb} {job}"));
@@ -328,7 +328,7 @@ impl Story {
         self.give("quota default 0 0 0");
         self.give("quota prod 0 0 0");
         for (job, kind) in self.jobs.clone() {
-            self.stage.forget_words(job);
+            self.scenario.forget_words(job);
             let more = if kind == JobType::Service { "count=3 canary=1 max_parallel=2" } else { "" };
             self.give(&format!("run {job} type={kind} image=final mem=10 {more}"));
         }
@@ -336,7 +336,7 @@ impl Story {
     }
 
     fn check_at_rest(&mut self) {
-        let world = &self.stage.world;
+        let world = &self.scenario.world;
         let (view, mut names) = (world.view.clone(), BTreeSet::new());
         for alloc in view.allocs().filter(|alloc| !alloc.status().is_terminal()) {
             let (name, job) = (alloc_name(alloc), view.job(&alloc.job_key));
@@ -362,13 +362,13 @@ impl Story {
         }
 
         // No wake-up was missed, and no garbage mattered: collecting it and looking at every job again changes nothing.
-        self.stage.give("collect");
+        self.scenario.give("collect");
         self.give("wait 0s");
         for (job, _) in self.jobs.clone() {
-            self.stage.give(&format!("evaluate {job}"));
+            self.scenario.give(&format!("evaluate {job}"));
         }
-        self.stage.world.settle();
-        for change in self.stage.world.log.iter().flat_map(|entry| &entry.changes) {
+        self.scenario.world.settle();
+        for change in self.scenario.world.log.iter().flat_map(|entry| &entry.changes) {
             match change {
                 Change::PutAlloc(alloc) => panic!("{} had been overlooked", alloc_name(alloc)),
                 Change::PutDeployment(row) => panic!("the deployment of {} had been overlooked", row.job_key),
@@ -378,7 +378,7 @@ impl Story {
     }
 
     fn check_complete(&self) {
-        let view = &self.stage.world.view;
+        let view = &self.scenario.world.view;
         assert_eq!(view.draining_nodes().map(|node| &node.info.name).next(), None, "a drain does not end");
         for (job, entry) in view.all_jobs().filter(|(job, _)| job.parent().is_none()) {
             let name = job_name(&job.key());

@@ -11,11 +11,11 @@
 //! | `cut a`, `mend a`, `forget a` | Its link breaks, or works again; `node purge` |
 //! | `unplug a`, `slow a by=20s` | It loses power, until `mend`; its messages take that long, each way |
 //! | `drain a b`, `drain a within=1m`, `undrain a`, `close a`, `open a` | Drains and eligibility |
-//! | `set preemption`, `set spread`, `collect`, `restart`, `restart 1h` | Settings, garbage, a new leader after downtime |
-//! | `failover`, `failover -2h`, `servers 3` | Another server becomes the leader, with its clock that far ahead; they share a log |
+//! | `set preemption`, `set spread`, `collect`, `restart`, `restart 1h` | Settings, GC, a leader after downtime |
+//! | `failover`, `failover -2h`, `servers 3` | Another server leads, with its clock that far ahead; a shared log |
 //! | `sweep`, `dispatch crunch 20 90` | Collects only what is old enough; that many dispatches, of that priority |
 //! | `save`, `restore`, `restore offline`, `rollback` | A snapshot; the leader starts on it without being told |
-//! | `elsewhere 5m`, `accept`, `release web`, `tidy a` | The nodes reach another cluster; `operator recovery`; a node collects |
+//! | `elsewhere 5m`, `accept`, `release web`, `tidy a` | Nodes reach another cluster; `operator recovery`; node GC |
 //! | `freeze 20s` | The leader is paused |
 //! | `step 2h`, `step 0s`, `skew a by=-2h` | The leader's wall clock is set that far ahead of the true time; a node's |
 //! | `quota prod 500 3`, `quota prod 500 3 800` | An environment's memory, allocations and CPU |
@@ -47,22 +47,22 @@ use crate::{
 /// `;`, and the cluster comes to rest after each. Those joined by `&` are given at once.
 #[track_caller]
 pub fn check(given: &str, then: &str, expected: Expect) {
-    let mut stage = Stage::new(0);
-    stage.play(given);
-    stage.world.advance(Nanos::minutes(1));
-    stage.world.transcript.text.clear();
-    stage.world.transcript.start = stage.world.now;
-    stage.play(then);
-    expected.assert_eq(&stage.world.transcript.text);
+    let mut scenario = Scenario::new(0);
+    scenario.play(given);
+    scenario.world.advance(Nanos::minutes(1));
+    scenario.world.transcript.text.clear();
+    scenario.world.transcript.start = scenario.world.now;
+    scenario.play(then);
+    expected.assert_eq(&scenario.world.transcript.text);
 }
 
-pub struct Stage {
+pub struct Scenario {
     pub world: World,
     /// The words that each job was last run with.
     jobs: BTreeMap<JobKey, String>,
 }
 
-impl Stage {
+impl Scenario {
     pub fn new(seed: u64) -> Self {
         Self { world: World::new(seed), jobs: BTreeMap::new() }
     }
@@ -230,7 +230,7 @@ impl Stage {
             "slow" => world.agents.get_mut(&id).unwrap().lag = settings.trim_start_matches("by=").parse().unwrap(),
             "skew" => {
                 let agent = world.agents.get_mut(&id).unwrap();
-                (agent.skew, agent.has_news) = (settings.trim_start_matches("by=").parse().unwrap(), true);
+                (agent.skew, agent.has_updates) = (settings.trim_start_matches("by=").parse().unwrap(), true);
             }
             "forget" => {
                 world.cut_off(id);

@@ -43,7 +43,7 @@ impl Transcript {
                     before.node(new.id()).into_iter().for_each(|old| tell_node(old, new, &mut lines))
                 }
                 Change::DeleteEnvironment(name) => lines.add(0, "environment", name.to_string(), "gone"),
-                Change::PutAlloc(new) => tell_alloc(before.alloc(new.id).map(|old| &**old), new, &mut lines),
+                Change::PutAlloc(new) => describe_alloc(before.alloc(new.id).map(|old| &**old), new, &mut lines),
                 Change::PutDeployment(new)
                     if before.deployment(new.id).is_none_or(|old| old.description() != new.description()) =>
                 {
@@ -87,7 +87,7 @@ fn tell_node(old: &Node, new: &Node, lines: &mut Lines) {
     }
 }
 
-fn tell_alloc(old: Option<&Allocation>, new: &Allocation, lines: &mut Lines) {
+fn describe_alloc(old: Option<&Allocation>, new: &Allocation, lines: &mut Lines) {
     let mut add = |order, verb, remark: &str| lines.add(order, verb, alloc_name(new), remark);
     let version = format!("v{}{}", new.job.version, if new.canary { " canary" } else { "" });
     let Some(old) = old else {

@@ -6,8 +6,8 @@ use tarpan_model::Index;
 use tarpan_state::Snapshot;
 
 use super::{
-    folder::{Folder, Kind},
-    high_water::{self, HighWater},
+    folder::{FileKind, Folder},
+    high_water::{self, HighWaterMark},
     saved, segment,
 };
 use crate::{Damage, Store, StoreError};
@@ -27,17 +27,17 @@ pub(super) struct Contents {
 impl Contents {
     /// No restore may be unfinished.
     pub(super) fn read(folder: &Folder) -> Result<Self, StoreError> {
-        let acknowledged = HighWater::read(folder.directory()).unwrap_or(0);
-        let (mut view, saved_bytes) = match folder.list(Kind::Saved)?.last() {
-            Some(&index) => saved::read(&folder.path(Kind::Saved, index), index)?,
+        let acknowledged = HighWaterMark::read(folder.directory()).unwrap_or(0);
+        let (mut view, saved_bytes) = match folder.list(FileKind::Saved)?.last() {
+            Some(&index) => saved::read(&folder.path(FileKind::Saved, index), index)?,
             None => (Snapshot::default(), 0),
         };
         let saved_index = view.index();
-        let mut firsts = folder.list(Kind::Segment)?.into_iter().filter(|first| *first > saved_index).peekable();
+        let mut firsts = folder.list(FileKind::Segment)?.into_iter().filter(|first| *first > saved_index).peekable();
         let mut unsaved_bytes = 0;
         let (path, length) = loop {
             let next = view.index() + 1;
-            let path = folder.path(Kind::Segment, next);
+            let path = folder.path(FileKind::Segment, next);
             if firsts.next() != Some(next) {
                 return Err(StoreError::damaged(&path, Damage::MissingSegment));
             }
@@ -61,8 +61,8 @@ impl Store {
     /// `None` if no log has been started there.
     pub fn inspect(directory: &Path) -> Result<Option<Snapshot>, StoreError> {
         let Some((folder, _)) = Folder::existing(directory)? else { return Ok(None) };
-        let read = || match folder.list(Kind::Restored)?.last() {
-            Some(&index) => saved::read(&folder.path(Kind::Restored, index), index).map(|(view, _)| view),
+        let read = || match folder.list(FileKind::Restored)?.last() {
+            Some(&index) => saved::read(&folder.path(FileKind::Restored, index), index).map(|(view, _)| view),
             None => Contents::read(&folder).map(|contents| contents.view),
         };
         (1..READINGS).find_map(|_| read().ok()).map_or_else(read, Ok).map(Some)

@@ -16,7 +16,7 @@ const FORMAT_PREFIX: &str = "tarpan store ";
 const UNFINISHED: &str = "unfinished";
 
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub(super) enum FileKind {
     /// Named after the index of its first entry.
     Segment,
     /// Named after the index of the state in it.
@@ -25,7 +25,7 @@ pub(super) enum Kind {
     Restored,
 }
 
-impl Kind {
+impl FileKind {
     fn prefix(self) -> &'static str {
         match self {
             Self::Segment => "log-",
@@ -95,20 +95,20 @@ impl Folder {
     /// The format file is written last, so a folder without one is either new or holds one empty segment.
     fn holds_data(&self) -> Result<bool, StoreError> {
         let has_entries =
-            |first: &Index| *first != 1 || self.path(Kind::Segment, 1).metadata().is_ok_and(|m| m.len() > 0);
-        Ok(!self.list(Kind::Saved)?.is_empty() || self.list(Kind::Segment)?.iter().any(has_entries))
+            |first: &Index| *first != 1 || self.path(FileKind::Segment, 1).metadata().is_ok_and(|m| m.len() > 0);
+        Ok(!self.list(FileKind::Saved)?.is_empty() || self.list(FileKind::Segment)?.iter().any(has_entries))
     }
 
     pub(super) fn directory(&self) -> &Path {
         &self.0
     }
 
-    pub(super) fn path(&self, kind: Kind, index: Index) -> PathBuf {
+    pub(super) fn path(&self, kind: FileKind, index: Index) -> PathBuf {
         self.0.join(format!("{}{index:020}", kind.prefix()))
     }
 
     /// In rising order.
-    pub(super) fn list(&self, kind: Kind) -> Result<Vec<Index>, StoreError> {
+    pub(super) fn list(&self, kind: FileKind) -> Result<Vec<Index>, StoreError> {
         let mut indexes = Vec::new();
         for entry in fs::read_dir(&self.0).map_err(StoreError::io("list", &self.0))? {
             let name = entry.map_err(StoreError::io("list", &self.0))?.file_name();
@@ -119,12 +119,12 @@ impl Folder {
     }
 
     pub(super) fn create_segment(&self, first: Index) -> Result<PathBuf, StoreError> {
-        let path = self.path(Kind::Segment, first);
+        let path = self.path(FileKind::Segment, first);
         self.write_whole(&path, |_| Ok(()))?;
         Ok(path)
     }
 
-    /// Makes a file appear whole or not at all, and answers with its size.
+    /// Makes a file appear whole or not at all, and returns its size.
     pub(super) fn write_whole(
         &self,
         path: &Path,
@@ -137,27 +137,27 @@ impl Folder {
 
     /// Turns a restored state into a saved one with an empty segment after it. It may be done again after a crash.
     pub(super) fn finish_restoring(&self, index: Index) -> Result<PathBuf, StoreError> {
-        let (segment, saved) = (self.create_segment(index + 1)?, self.path(Kind::Saved, index));
-        fs::rename(self.path(Kind::Restored, index), &saved).map_err(StoreError::io("write", &saved))?;
+        let (segment, saved) = (self.create_segment(index + 1)?, self.path(FileKind::Saved, index));
+        fs::rename(self.path(FileKind::Restored, index), &saved).map_err(StoreError::io("write", &saved))?;
         sync_directory(&self.0).map(|()| segment)
     }
 
     /// Rolls back whatever a failed restore or save at `index` has made, in an order in which a crash leaves the old
     /// state or the new. It may be done again.
-    pub(super) fn take_back(&self, index: Index) -> Result<(), StoreError> {
-        let (restored, segment) = (self.path(Kind::Restored, index), self.path(Kind::Segment, index + 1));
+    pub(super) fn roll_back(&self, index: Index) -> Result<(), StoreError> {
+        let (restored, segment) = (self.path(FileKind::Restored, index), self.path(FileKind::Segment, index + 1));
         let finish = |step: io::Result<()>, path: &Path| match step {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(StoreError::io("remove", path)(error)),
             _ => sync_directory(&self.0),
         };
-        finish(fs::rename(self.path(Kind::Saved, index), &restored), &restored)?;
+        finish(fs::rename(self.path(FileKind::Saved, index), &restored), &restored)?;
         finish(fs::remove_file(&segment), &segment)?;
         finish(fs::remove_file(&restored), &restored)
     }
 
     /// Removes what the state saved at `index` has made obsolete.
     pub(super) fn remove_superseded(&self, index: Index) -> Result<(), StoreError> {
-        for (kind, first_kept) in [(Kind::Segment, index + 1), (Kind::Saved, index)] {
+        for (kind, first_kept) in [(FileKind::Segment, index + 1), (FileKind::Saved, index)] {
             for old in self.list(kind)?.into_iter().filter(|old| *old < first_kept) {
                 let path = self.path(kind, old);
                 fs::remove_file(&path).map_err(StoreError::io("remove", &path))?;

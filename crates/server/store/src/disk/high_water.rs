@@ -18,9 +18,9 @@ use super::FRAMING;
 pub(super) const FILE: &str = "LAST-INDEX";
 
 /// Without a file if the disk had no room for one, which must not stop a server.
-pub(super) struct HighWater(Option<File>);
+pub(super) struct HighWaterMark(Option<File>);
 
-impl HighWater {
+impl HighWaterMark {
     pub(super) fn open(directory: &Path, index: Index) -> Self {
         let opened = File::options().write(true).create(true).truncate(false).mode(0o600).open(directory.join(FILE));
         let mark = Self(opened.ok());

@@ -12,9 +12,9 @@ mod segment;
 use std::{path::Path, sync::Arc, thread::JoinHandle};
 
 use contents::Contents;
-use folder::{Folder, Kind, Lock};
+use folder::{FileKind, Folder, Lock};
 pub(crate) use folder::{check_format, format_line};
-use high_water::HighWater;
+use high_water::HighWaterMark;
 use segment::Segment;
 use tarpan_files::record::Framing;
 use tarpan_model::{Index, cluster::Format};
@@ -33,7 +33,7 @@ pub(crate) struct DiskLog {
     /// The one that the folder names. It rises before anything of a later one is written.
     format: Format,
     segment: Segment,
-    high_water: HighWater,
+    high_water: HighWaterMark,
     /// The index of a failed save or restore whose files may still be there. A restart would load them, so nothing more
     /// is written until they are gone.
     abandoned: Option<Index>,
@@ -48,12 +48,12 @@ impl DiskLog {
     pub(crate) fn open(directory: &Path) -> Result<(Self, Snapshot), StoreError> {
         let lock = Lock::take(directory)?;
         let (folder, format) = Folder::open(directory)?;
-        for index in folder.list(Kind::Restored)? {
+        for index in folder.list(FileKind::Restored)? {
             folder.finish_restoring(index)?;
         }
         let Contents { view, saved_index, saved_bytes, unsaved_bytes, end: (path, length) } = Contents::read(&folder)?;
         let segment = Segment::resume(path, length)?;
-        let high_water = HighWater::open(directory, view.index());
+        let high_water = HighWaterMark::open(directory, view.index());
         folder.remove_superseded(saved_index)?;
         let (abandoned, saving) = (None, None);
         Ok((
@@ -70,9 +70,9 @@ impl DiskLog {
         Ok(())
     }
 
-    fn take_back_abandoned(&mut self) -> Result<(), StoreError> {
+    fn roll_back_abandoned(&mut self) -> Result<(), StoreError> {
         if let Some(index) = self.abandoned {
-            self.folder.take_back(index)?;
+            self.folder.roll_back(index)?;
             self.abandoned = None;
         }
         Ok(())
@@ -85,7 +85,8 @@ impl DiskLog {
         self.segment = segment.inspect_err(|_| self.abandoned = Some(view.index()))?;
         let (folder, view) = (self.folder.clone(), view.clone());
         let thread = std::thread::Builder::new().name("save-state".into()).spawn(move || {
-            let size = folder.write_whole(&folder.path(Kind::Saved, view.index()), |file| saved::write(file, &view))?;
+            let size =
+                folder.write_whole(&folder.path(FileKind::Saved, view.index()), |file| saved::write(file, &view))?;
             folder.remove_superseded(view.index())?;
             Ok(size)
         });
@@ -106,7 +107,7 @@ impl DiskLog {
 
 impl Log for DiskLog {
     fn append(&mut self, entries: &[Arc<Entry>], after: &Arc<Snapshot>) -> Result<(), StoreError> {
-        self.take_back_abandoned()?;
+        self.roll_back_abandoned()?;
         self.raise_format(after)?;
         self.unsaved_bytes += self.segment.append(entries)?;
         self.high_water.raise(after.index());
@@ -119,15 +120,15 @@ impl Log for DiskLog {
     fn replace(&mut self, view: &Arc<Snapshot>) -> Result<(), StoreError> {
         let _ = self.saving.take().map(JoinHandle::join);
         self.raise_format(view)?;
-        self.take_back_abandoned()?;
+        self.roll_back_abandoned()?;
         let (folder, index) = (self.folder.clone(), view.index());
         let restore = || {
-            let size = folder.write_whole(&folder.path(Kind::Restored, index), |file| saved::write(file, view))?;
+            let size = folder.write_whole(&folder.path(FileKind::Restored, index), |file| saved::write(file, view))?;
             Ok((Segment::resume(folder.finish_restoring(index)?, 0)?, size))
         };
         (self.segment, self.saved_bytes) = restore().map_err(|error| {
             self.abandoned = Some(index);
-            if self.take_back_abandoned().is_ok() { error } else { StoreError::NotTakenBack(Box::new(error)) }
+            if self.roll_back_abandoned().is_ok() { error } else { StoreError::RollbackFailed(Box::new(error)) }
         })?;
         self.unsaved_bytes = 0;
         self.high_water.raise(index);

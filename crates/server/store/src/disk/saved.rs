@@ -36,7 +36,7 @@ pub(crate) fn write(file: &mut impl Write, view: &Snapshot) -> io::Result<()> {
     }
 }
 
-/// Answers with the state and the size of its file.
+/// Returns the state and the size of its file.
 pub(super) fn read(path: &Path, index: Index) -> Result<(Snapshot, u64), StoreError> {
     read_from(BufReader::new(File::open(path).map_err(StoreError::io("open", path))?), path, index)
 }

@@ -24,7 +24,7 @@ pub(super) struct Segment {
     /// The end of the last durable record.
     length: u64,
     /// A failed append may have left bytes after it.
-    has_remains: bool,
+    has_leftovers: bool,
     buffer: Vec<u8>,
 }
 
@@ -32,13 +32,13 @@ impl Segment {
     /// Opens a segment whose records end at `length`, for appending.
     pub(super) fn resume(path: PathBuf, length: u64) -> Result<Self, StoreError> {
         let file = File::options().write(true).open(&path).map_err(StoreError::io("open", &path))?;
-        let mut segment = Self { path, file, length, has_remains: true, buffer: Vec::new() };
+        let mut segment = Self { path, file, length, has_leftovers: true, buffer: Vec::new() };
         // This also syncs a last record that was written whole but not yet synced, before anyone is shown it.
-        segment.drop_remains().map_err(StoreError::io("sync", &segment.path))?;
+        segment.drop_leftovers().map_err(StoreError::io("sync", &segment.path))?;
         Ok(segment)
     }
 
-    /// Answers with how many bytes it wrote.
+    /// Returns how many bytes it wrote.
     pub(super) fn append(&mut self, entries: &[Arc<Entry>]) -> Result<u64, StoreError> {
         FRAMING.encode(entries, &mut self.buffer)?;
         self.write_buffer()?;
@@ -51,32 +51,36 @@ impl Segment {
 
     /// Leftover bytes that cannot be dropped at once are dropped before the next write.
     fn write_buffer(&mut self) -> Result<(), StoreError> {
-        self.drop_remains().map_err(StoreError::io("write", &self.path))?;
-        self.has_remains = true;
+        self.drop_leftovers().map_err(StoreError::io("write", &self.path))?;
+        self.has_leftovers = true;
         if let Err(error) = self.file.write_all_at(&self.buffer, self.length) {
             // Part of a record is never replayed, so this write did not happen even if that stays.
-            let _ = self.drop_remains();
+            let _ = self.drop_leftovers();
             return Err(StoreError::io("write", &self.path)(error));
         }
         if let Err(error) = self.file.sync_data() {
             let error = StoreError::io("write", &self.path)(error);
-            return Err(if self.drop_remains().is_ok() { error } else { StoreError::NotTakenBack(Box::new(error)) });
+            return Err(if self.drop_leftovers().is_ok() {
+                error
+            } else {
+                StoreError::RollbackFailed(Box::new(error))
+            });
         }
-        self.has_remains = false;
+        self.has_leftovers = false;
         Ok(())
     }
 
-    fn drop_remains(&mut self) -> io::Result<()> {
-        if self.has_remains {
+    fn drop_leftovers(&mut self) -> io::Result<()> {
+        if self.has_leftovers {
             self.file.set_len(self.length)?;
             self.file.sync_data()?;
-            self.has_remains = false;
+            self.has_leftovers = false;
         }
         Ok(())
     }
 }
 
-/// Applies a segment's entries to `view`, and answers with where its records end.
+/// Applies a segment's entries to `view`, and returns where its records end.
 pub(super) fn replay(path: &Path, view: &mut Snapshot, is_last: bool) -> Result<u64, StoreError> {
     let mut file = BufReader::new(File::open(path).map_err(StoreError::io("open", path))?);
     let (mut body, mut offset) = (Vec::new(), 0);

@@ -54,21 +54,21 @@ pub enum EtcdError {
 pub(super) struct Client {
     endpoints: Vec<Endpoint>,
     login: Option<Login>,
-    current: Mutex<Arc<Line>>,
+    current: Mutex<Arc<Connection>>,
     /// For one attempt.
     timeout: Duration,
     /// For all attempts of a call.
-    patience: Duration,
+    total_timeout: Duration,
 }
 
 /// One connection to one endpoint. It is dropped at its first failure, since a dead one can look open for minutes.
-pub(super) struct Line {
+pub(super) struct Connection {
     position: usize,
     channel: Channel,
     token: OnceCell<AsciiMetadataValue>,
 }
 
-impl Line {
+impl Connection {
     fn to(endpoints: &[Endpoint], position: usize) -> Arc<Self> {
         Arc::new(Self { position, channel: endpoints[position].connect_lazy(), token: OnceCell::new() })
     }
@@ -116,11 +116,11 @@ impl Client {
         }
         let login = |name: &String| Login { name: name.clone(), password: settings.password.clone() };
         Ok(Self {
-            current: Mutex::new(Line::to(&endpoints, fastrand::usize(..endpoints.len()))),
+            current: Mutex::new(Connection::to(&endpoints, fastrand::usize(..endpoints.len()))),
             endpoints,
             login: settings.username.as_ref().map(login),
             timeout: (settings.lease / 3).max(Duration::from_millis(500)),
-            patience: settings.lease,
+            total_timeout: settings.lease,
         })
     }
 
@@ -148,20 +148,20 @@ impl Client {
 
     /// Tries once, since a lease ends by itself.
     pub async fn revoke(&self, lease: Lease) {
-        let (line, path) = (self.line(), "/etcdserverpb.Lease/LeaseRevoke");
-        let _ = timeout(self.timeout, self.attempt::<_, Empty>(&line, path, Number { value: lease.id })).await;
+        let (connection, path) = (self.connection(), "/etcdserverpb.Lease/LeaseRevoke");
+        let _ = timeout(self.timeout, self.attempt::<_, Empty>(&connection, path, Number { value: lease.id })).await;
     }
 
-    pub fn line(&self) -> Arc<Line> {
+    pub fn connection(&self) -> Arc<Connection> {
         self.current.lock().clone()
     }
 
     /// Tries once to get a stream with an item at its start and after each change in the range.
-    pub async fn watch(&self, line: &Line, create: Range) -> Option<Streaming<WatchAnswer>> {
+    pub async fn watch(&self, connection: &Connection, create: Range) -> Option<Streaming<WatchAnswer>> {
         let opening = async {
-            let request = self.request(line, WatchRequest { create }).await?;
+            let request = self.request(connection, WatchRequest { create }).await?;
             let path = PathAndQuery::from_static("/etcdserverpb.Watch/Watch");
-            line.ready().await?.server_streaming(request, path, ProstCodec::default()).await
+            connection.ready().await?.server_streaming(request, path, ProstCodec::default()).await
         };
         Some(timeout(self.timeout, opening).await.ok()?.ok()?.into_inner())
     }
@@ -174,9 +174,10 @@ impl Client {
         let (began, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(5), Duration::from_millis(200)));
         let mut attempts = 0;
         loop {
-            let line = self.line();
-            let endpoint = || self.endpoints[line.position].uri().to_string();
-            let (is_final, error) = match timeout(self.timeout, self.attempt(&line, path, message.clone())).await {
+            let connection = self.connection();
+            let endpoint = || self.endpoints[connection.position].uri().to_string();
+            let (is_final, error) = match timeout(self.timeout, self.attempt(&connection, path, message.clone())).await
+            {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(status)) => (
                     status.code() == tonic::Code::OutOfRange,
@@ -186,41 +187,41 @@ impl Client {
             };
             attempts += 1;
             if !is_final {
-                self.give_up(&line);
+                self.switch_endpoint(&connection);
             }
-            if is_final || attempts >= self.endpoints.len() && began.elapsed() >= self.patience {
+            if is_final || attempts >= self.endpoints.len() && began.elapsed() >= self.total_timeout {
                 return Err(error);
             }
             sleep(backoff.next_delay()).await;
         }
     }
 
-    fn give_up(&self, line: &Arc<Line>) {
+    fn switch_endpoint(&self, connection: &Arc<Connection>) {
         let mut current = self.current.lock();
-        if Arc::ptr_eq(&current, line) {
-            *current = Line::to(&self.endpoints, (line.position + 1) % self.endpoints.len());
+        if Arc::ptr_eq(&current, connection) {
+            *current = Connection::to(&self.endpoints, (connection.position + 1) % self.endpoints.len());
         }
     }
 
-    async fn attempt<Q, A>(&self, line: &Line, path: &'static str, message: Q) -> Result<A, Status>
+    async fn attempt<Q, A>(&self, connection: &Connection, path: &'static str, message: Q) -> Result<A, Status>
     where
         Q: Message + 'static,
         A: Message + Default + 'static,
     {
-        line.unary(path, self.request(line, message).await?).await
+        connection.unary(path, self.request(connection, message).await?).await
     }
 
-    async fn request<Q>(&self, line: &Line, message: Q) -> Result<Request<Q>, Status> {
+    async fn request<Q>(&self, connection: &Connection, message: Q) -> Result<Request<Q>, Status> {
         let mut request = Request::new(message);
         // A member that is cut off from the others then refuses at once, where it would wait.
         request.metadata_mut().insert("hasleader", AsciiMetadataValue::from_static("true"));
         if let Some(login) = &self.login {
             let log_in = || async {
                 let Token { token } =
-                    line.unary("/etcdserverpb.Auth/Authenticate", Request::new(login.clone())).await?;
+                    connection.unary("/etcdserverpb.Auth/Authenticate", Request::new(login.clone())).await?;
                 token.parse().map_err(|_| Status::unauthenticated("its token cannot be sent back"))
             };
-            request.metadata_mut().insert("token", line.token.get_or_try_init(log_in).await?.clone());
+            request.metadata_mut().insert("token", connection.token.get_or_try_init(log_in).await?.clone());
         }
         Ok(request)
     }

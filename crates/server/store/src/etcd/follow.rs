@@ -17,8 +17,8 @@ use tonic::Streaming;
 
 use super::{
     Etcd,
-    client::Line,
-    layout::{Blob, Kind, index_of},
+    client::Connection,
+    layout::{Blob, BlobKind, index_of},
     lead::OVERHEAD_BYTES,
     messages::{KeyValue, Op, Range, Txn, WatchAnswer},
 };
@@ -30,7 +30,7 @@ use crate::{
 const BATCHES_PER_READ: i64 = 64;
 
 /// The contents of etcd at a moment at which this server had the whole log.
-pub(super) struct Sight {
+pub(super) struct EtcdView {
     /// Whether the prefix has been set up.
     pub has_format: bool,
     pub leader: Option<KeyValue>,
@@ -42,7 +42,7 @@ pub(super) struct Follower {
     store: Store,
     /// The index of the newest state that is saved in etcd.
     pub saved_at: Index,
-    watch: Option<(Arc<Line>, Streaming<WatchAnswer>)>,
+    watch: Option<(Arc<Connection>, Streaming<WatchAnswer>)>,
 }
 
 enum Fetched {
@@ -63,10 +63,10 @@ impl Follower {
     }
 
     /// Replays until nothing is left. The head must be closed. Cancel-safe: each step is published whole or not at all.
-    pub async fn catch_up(&mut self) -> Result<Sight, StoreError> {
+    pub async fn catch_up(&mut self) -> Result<EtcdView, StoreError> {
         let etcd = self.etcd.clone();
         let keys = &etcd.keys;
-        let mut fruitless_at = None;
+        let mut last_missing = None;
         loop {
             let next = self.store.snapshot().index() + 1;
             let then = vec![
@@ -74,8 +74,8 @@ impl Follower {
                 Op::get(keys.head()),
                 Op::get(keys.leader()),
                 Op::read(keys.servers()),
-                Op::read(Range { keys_only: true, ..keys.blobs_from(Kind::State, 0) }),
-                Op::read(Range { limit: BATCHES_PER_READ, ..keys.blobs_from(Kind::Log, next) }),
+                Op::read(Range { keys_only: true, ..keys.blobs_from(BlobKind::State, 0) }),
+                Op::read(Range { limit: BATCHES_PER_READ, ..keys.blobs_from(BlobKind::Log, next) }),
             ];
             let answer = etcd.client.txn(Txn { then, ..Txn::default() }).await.map_err(StoreError::Etcd)?;
             let [format, head, mut leader, servers, states, batches] = answer.found();
@@ -102,16 +102,16 @@ impl Follower {
             } else if saved_at >= next {
                 self.load(saved_at).await?
             } else if head >= next {
-                return Err(damaged(&keys.blob(Kind::Log, next), Damage::Missing));
+                return Err(damaged(&keys.blob(BlobKind::Log, next), Damage::Missing));
             } else {
                 None
             };
             if self.store.snapshot().index() == head {
-                return Ok(Sight { has_format: !format.is_empty(), leader: leader.pop(), servers });
+                return Ok(EtcdView { has_format: !format.is_empty(), leader: leader.pop(), servers });
             }
             // What the leader trims while it is being read is not found a second time, since a newer state is.
             if let Some(key) = missing
-                && fruitless_at.replace(key.clone()).as_ref() == Some(&key)
+                && last_missing.replace(key.clone()).as_ref() == Some(&key)
             {
                 return Err(damaged(&key, Damage::Missing));
             }
@@ -124,7 +124,7 @@ impl Follower {
         Ok(rows.pop())
     }
 
-    async fn fetch(&self, kind: Kind, row: &KeyValue) -> Result<Fetched, StoreError> {
+    async fn fetch(&self, kind: BlobKind, row: &KeyValue) -> Result<Fetched, StoreError> {
         let blob: Blob = rmp_serde::from_slice(&row.value).map_err(|error| damaged(&row.key, error))?;
         let index = index_of(&row.key).ok_or_else(|| damaged(&row.key, Damage::NoIndexInName))?;
         let mut bytes = blob.bytes.to_vec();
@@ -136,11 +136,11 @@ impl Follower {
         Ok(Fetched::Blob(bytes))
     }
 
-    /// Answers with a key that it needed and did not find, if there is one.
+    /// Returns a key that it needed and did not find, if there is one.
     async fn load(&mut self, index: Index) -> Result<Option<String>, StoreError> {
-        let key = self.etcd.keys.blob(Kind::State, index);
+        let key = self.etcd.keys.blob(BlobKind::State, index);
         let Some(row) = self.get(&key).await? else { return Ok(Some(key)) };
-        let bytes = match self.fetch(Kind::State, &row).await? {
+        let bytes = match self.fetch(BlobKind::State, &row).await? {
             Fetched::Blob(bytes) => bytes,
             Fetched::MissingChunk { key } => return Ok(Some(key)),
         };
@@ -154,11 +154,11 @@ impl Follower {
         Ok(None)
     }
 
-    /// Answers like [`Self::load`].
+    /// Returns the same as [`Self::load`].
     async fn replay(&mut self, batches: Vec<KeyValue>) -> Result<Option<String>, StoreError> {
         let (mut fetched, mut size) = (Vec::new(), 0);
         for row in batches {
-            let bytes = match self.fetch(Kind::Log, &row).await? {
+            let bytes = match self.fetch(BlobKind::Log, &row).await? {
                 Fetched::Blob(bytes) => bytes,
                 Fetched::MissingChunk { key } => return Ok(Some(key)),
             };
@@ -185,18 +185,18 @@ impl Follower {
     /// Returns when something may have changed, and after a tick at the latest.
     pub async fn pause(&mut self) {
         let (client, tick) = (&self.etcd.client, self.etcd.tick());
-        let line = client.line();
-        if self.watch.as_ref().is_none_or(|(watched, _)| !Arc::ptr_eq(watched, &line)) {
-            self.watch = client.watch(&line, self.etcd.keys.watched()).await.map(|stream| (line, stream));
+        let connection = client.connection();
+        if self.watch.as_ref().is_none_or(|(watched, _)| !Arc::ptr_eq(watched, &connection)) {
+            self.watch = client.watch(&connection, self.etcd.keys.watched()).await.map(|stream| (connection, stream));
         }
         let Some((_, stream)) = &mut self.watch else { return sleep(tick).await };
-        let mut heard = timeout(tick, stream.message()).await.ok();
-        while let Some(message) = heard {
+        let mut received = timeout(tick, stream.message()).await.ok();
+        while let Some(message) = received {
             if !matches!(message, Ok(Some(WatchAnswer { canceled: false }))) {
                 self.watch = None;
                 return sleep(tick).await;
             }
-            heard = stream.message().now_or_never();
+            received = stream.message().now_or_never();
         }
     }
 

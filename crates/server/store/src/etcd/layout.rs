@@ -21,12 +21,12 @@ pub(super) const INLINE_BYTES: usize = 64 << 10;
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum BlobKind {
     Log,
     State,
 }
 
-impl Kind {
+impl BlobKind {
     fn name(self) -> &'static str {
         match self {
             Self::Log => "log",
@@ -86,26 +86,26 @@ impl Keys {
         self.range("format", "state0")
     }
 
-    pub fn blob(&self, kind: Kind, index: Index) -> String {
+    pub fn blob(&self, kind: BlobKind, index: Index) -> String {
         self.key(&format!("{}/{index:020}", kind.name()))
     }
 
-    pub fn blobs_from(&self, kind: Kind, first: Index) -> Range {
+    pub fn blobs_from(&self, kind: BlobKind, first: Index) -> Range {
         Range { key: self.blob(kind, first), end: self.blob(kind, Index::MAX), ..Range::default() }
     }
 
-    pub fn chunk(&self, kind: Kind, index: Index, term: i64, number: usize) -> String {
+    pub fn chunk(&self, kind: BlobKind, index: Index, term: i64, number: usize) -> String {
         self.key(&format!("chunk/{}/{index:020}/{term}/{number}", kind.name()))
     }
 
     /// The chunks from an index on.
-    pub fn chunks_from(&self, kind: Kind, first: Index) -> Range {
+    pub fn chunks_from(&self, kind: BlobKind, first: Index) -> Range {
         let name = kind.name();
         self.range(&format!("chunk/{name}/{first:020}"), &format!("chunk/{name}0"))
     }
 
     /// The blobs below an index and all chunks below it, also those of writes that were never committed.
-    pub fn before(&self, kind: Kind, index: Index) -> [Range; 2] {
+    pub fn before(&self, kind: BlobKind, index: Index) -> [Range; 2] {
         let name = kind.name();
         ["", "chunk/"].map(|it| self.range(&format!("{it}{name}/"), &format!("{it}{name}/{index:020}")))
     }

@@ -15,7 +15,7 @@ use tokio::{runtime::Handle, time::sleep};
 
 use super::{
     Etcd,
-    layout::{Blob, CHUNK_BYTES, INLINE_BYTES, Kind},
+    layout::{Blob, BlobKind, CHUNK_BYTES, INLINE_BYTES},
     messages::{Compare, Op, Range, Txn},
 };
 use crate::{
@@ -29,7 +29,7 @@ const MIN_BYTES_BETWEEN_SAVES: u64 = 4 << 20;
 /// What a batch costs etcd beside its bytes: two keys and their revisions.
 pub(super) const OVERHEAD_BYTES: u64 = 256;
 
-pub(super) struct Reign {
+pub(super) struct LeaderTerm {
     pub etcd: Arc<Etcd>,
     /// The revision at which this leader's key was made.
     pub term: i64,
@@ -40,7 +40,7 @@ pub(super) struct Reign {
     pub over: CancellationToken,
 }
 
-impl Reign {
+impl LeaderTerm {
     fn fence(&self) -> Compare {
         Compare::created_at(self.etcd.keys.leader(), self.term)
     }
@@ -53,7 +53,7 @@ impl Reign {
     }
 
     /// Stores the chunks of large bytes, and gives the operation that commits them.
-    async fn prepare(&self, kind: Kind, index: Index, bytes: Bytes) -> Result<Op, StoreError> {
+    async fn prepare(&self, kind: BlobKind, index: Index, bytes: Bytes) -> Result<Op, StoreError> {
         let mut blob = Blob { term: self.term, ..Blob::default() };
         if bytes.len() <= INLINE_BYTES {
             blob.bytes = bytes;
@@ -68,14 +68,16 @@ impl Reign {
     }
 
     /// Adds a batch or a whole state at `index`, which takes the log to `after`.
-    async fn commit(&self, kind: Kind, index: Index, bytes: Bytes, after: &Snapshot) -> Result<(), StoreError> {
+    async fn commit(&self, kind: BlobKind, index: Index, bytes: Bytes, after: &Snapshot) -> Result<(), StoreError> {
         let (keys, last) = (&self.etcd.keys, after.index());
         let mut then = vec![self.prepare(kind, index, bytes).await?, Op::put(keys.head(), last.to_string())];
         if after.format() > *self.format.lock() {
             then.push(Op::put(keys.format(), format_line(after.format())));
         }
-        if kind == Kind::State {
-            then.extend([Kind::Log, Kind::State].into_iter().flat_map(|it| keys.before(it, index)).map(Op::delete));
+        if kind == BlobKind::State {
+            then.extend(
+                [BlobKind::Log, BlobKind::State].into_iter().flat_map(|it| keys.before(it, index)).map(Op::delete),
+            );
         }
         let when = vec![self.fence(), Compare::holds(keys.head(), self.head.lock().to_string())];
         let otherwise = vec![Op::get(keys.blob(kind, index)), Op::get(keys.head())];
@@ -102,7 +104,7 @@ impl Reign {
     /// first write. `saved_at` is the index of the newest saved state.
     pub async fn remove_uncommitted(&self, saved_at: Index) -> Result<(), StoreError> {
         let (keys, head) = (&self.etcd.keys, *self.head.lock());
-        let ranges = [keys.chunks_from(Kind::State, saved_at + 1), keys.chunks_from(Kind::Log, head + 1)];
+        let ranges = [keys.chunks_from(BlobKind::State, saved_at + 1), keys.chunks_from(BlobKind::Log, head + 1)];
         let then = ranges.iter().map(|range| Op::read(Range { keys_only: true, limit: 1, ..range.clone() })).collect();
         let found: [_; 2] =
             self.etcd.client.txn(Txn { then, ..Txn::default() }).await.map_err(StoreError::Etcd)?.found();
@@ -150,8 +152,8 @@ impl Reign {
         let encoding = run_blocking(move || encode_state(&view));
         let bytes = encoding.await.map_err(|_| StoreError::NotLeader)??;
         let size = bytes.len() as u64;
-        let commit = self.prepare(Kind::State, index, bytes.into()).await?;
-        let superseded = [keys.before(Kind::Log, trim_to + 1), keys.before(Kind::State, index)].concat();
+        let commit = self.prepare(BlobKind::State, index, bytes.into()).await?;
+        let superseded = [keys.before(BlobKind::Log, trim_to + 1), keys.before(BlobKind::State, index)].concat();
         self.delete(vec![commit], superseded).await?;
         Ok(size)
     }
@@ -159,16 +161,16 @@ impl Reign {
 
 /// The log through which the writer commits, in this server's latest term.
 pub(super) struct EtcdLog {
-    pub reign: Arc<Mutex<Option<Arc<Reign>>>>,
+    pub leader_term: Arc<Mutex<Option<Arc<LeaderTerm>>>>,
     pub runtime: Handle,
 }
 
 impl EtcdLog {
-    fn within_reign(&self, work: impl AsyncFnOnce(&Reign) -> Result<(), StoreError>) -> Result<(), StoreError> {
-        let reign = self.reign.lock().clone().filter(|reign| !reign.over.is_cancelled());
-        let reign = reign.ok_or(StoreError::NotLeader)?;
-        let outcome = self.runtime.block_on(reign.over.run_until_cancelled(work(&reign)));
-        outcome.unwrap_or(Err(StoreError::Unconfirmed(None))).inspect_err(|_| reign.over.cancel())
+    fn within_term(&self, work: impl AsyncFnOnce(&LeaderTerm) -> Result<(), StoreError>) -> Result<(), StoreError> {
+        let leader_term = self.leader_term.lock().clone().filter(|leader_term| !leader_term.over.is_cancelled());
+        let leader_term = leader_term.ok_or(StoreError::NotLeader)?;
+        let outcome = self.runtime.block_on(leader_term.over.run_until_cancelled(work(&leader_term)));
+        outcome.unwrap_or(Err(StoreError::Unconfirmed(None))).inspect_err(|_| leader_term.over.cancel())
     }
 }
 
@@ -176,22 +178,22 @@ impl Log for EtcdLog {
     fn append(&mut self, entries: &[Arc<Entry>], after: &Arc<Snapshot>) -> Result<(), StoreError> {
         let mut bytes = Vec::new();
         FRAMING.encode(entries, &mut bytes)?;
-        self.within_reign(async |reign| {
-            reign.etcd.unsaved_bytes.fetch_add(bytes.len() as u64 + OVERHEAD_BYTES, Ordering::Relaxed);
-            let first = *reign.head.lock() + 1;
-            reign.commit(Kind::Log, first, bytes.into(), after).await
+        self.within_term(async |leader_term| {
+            leader_term.etcd.unsaved_bytes.fetch_add(bytes.len() as u64 + OVERHEAD_BYTES, Ordering::Relaxed);
+            let first = *leader_term.head.lock() + 1;
+            leader_term.commit(BlobKind::Log, first, bytes.into(), after).await
         })
     }
 
     fn replace(&mut self, view: &Arc<Snapshot>) -> Result<(), StoreError> {
         let bytes = encode_state(view)?;
-        self.within_reign(async |reign| {
-            reign.etcd.unsaved_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-            reign.commit(Kind::State, view.index(), bytes.into(), view).await
+        self.within_term(async |leader_term| {
+            leader_term.etcd.unsaved_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+            leader_term.commit(BlobKind::State, view.index(), bytes.into(), view).await
         })
     }
 
     fn confirm(&mut self) -> Result<(), StoreError> {
-        self.within_reign(async |reign| reign.fenced(Vec::new()).await.map(drop))
+        self.within_term(async |leader_term| leader_term.fenced(Vec::new()).await.map(drop))
     }
 }

@@ -18,8 +18,8 @@ use tracing::{info, warn};
 
 use super::{
     Etcd,
-    follow::{Follower, Sight},
-    lead::Reign,
+    follow::{EtcdView, Follower},
+    lead::LeaderTerm,
     messages::{Compare, KeyValue, Lease, Op, Range, Txn},
 };
 use crate::{ClusterStatus, Leader, ServerInfo, Store, StoreError, disk::format_line};
@@ -30,7 +30,7 @@ pub struct EtcdMembership {
     store: Store,
     server: ServerInfo,
     /// Shared with the log.
-    reign: Arc<Mutex<Option<Arc<Reign>>>>,
+    leader_term: Arc<Mutex<Option<Arc<LeaderTerm>>>>,
 }
 
 impl EtcdMembership {
@@ -38,9 +38,9 @@ impl EtcdMembership {
         etcd: Arc<Etcd>,
         store: Store,
         server: ServerInfo,
-        reign: Arc<Mutex<Option<Arc<Reign>>>>,
+        leader_term: Arc<Mutex<Option<Arc<LeaderTerm>>>>,
     ) -> Self {
-        Self { etcd, store, server, reign }
+        Self { etcd, store, server, leader_term }
     }
 
     /// The state in etcd, or the error that [`Self::run`] would meet in reading it. It writes nothing and takes no
@@ -56,7 +56,7 @@ impl EtcdMembership {
         let mut follower = Follower::new(self.etcd.clone(), self.store.clone());
         loop {
             let mut lease = None;
-            let ended = cancel.run_until_cancelled(self.take_part(&mut follower, &mut lease)).await;
+            let ended = cancel.run_until_cancelled(self.follow_or_lead(&mut follower, &mut lease)).await;
             match &ended {
                 Some(Err(StoreError::Etcd(error))) => self.note_etcd_error(error.to_string()),
                 Some(Err(error @ StoreError::LeaseNotRenewed)) => self.note_etcd_error(error.to_string()),
@@ -74,12 +74,16 @@ impl EtcdMembership {
         }
     }
 
-    async fn take_part(&self, follower: &mut Follower, held: &mut Option<Lease>) -> Result<Infallible, StoreError> {
+    async fn follow_or_lead(
+        &self,
+        follower: &mut Follower,
+        held: &mut Option<Lease>,
+    ) -> Result<Infallible, StoreError> {
         let Etcd { client, keys, settings, .. } = &*self.etcd;
         // Reading comes first: a newer format is left untouched, and an etcd that is full still gives its state.
-        let sight = self.catch_up(follower).await?;
+        let etcd_view = self.catch_up(follower).await?;
         self.update(|cluster| cluster.current_at = Some(Instant::now()));
-        if !sight.has_format {
+        if !etcd_view.has_format {
             let then = vec![Op::put(keys.format(), format_line(Format::ONE)), Op::put(keys.head(), "0")];
             self.write(vec![Compare::absent(keys.format()), Compare::absent(keys.head())], then).await?;
         }
@@ -92,11 +96,11 @@ impl EtcdMembership {
         }
     }
 
-    async fn catch_up(&self, follower: &mut Follower) -> Result<Sight, StoreError> {
+    async fn catch_up(&self, follower: &mut Follower) -> Result<EtcdView, StoreError> {
         let began = uptime();
-        let sight = follower.catch_up().await?;
-        self.store.shared.succession.lock().note_read(&self.store.snapshot(), began, uptime());
-        Ok(sight)
+        let etcd_view = follower.catch_up().await?;
+        self.store.shared.takeover.lock().note_read(&self.store.snapshot(), began, uptime());
+        Ok(etcd_view)
     }
 
     async fn write(&self, when: Vec<Compare>, then: Vec<Op>) -> Result<(), StoreError> {
@@ -123,12 +127,12 @@ impl EtcdMembership {
         let (keys, own) = (&self.etcd.keys, rmp_serde::to_vec_named(&self.server)?);
         self.write(Vec::new(), vec![Op::put_leased(keys.server(&self.server.id), own.clone(), lease.id)]).await?;
         let term = loop {
-            let sight = self.catch_up(follower).await?;
-            self.note(sight.leader.as_ref(), &sight.servers);
-            match sight.leader {
+            let etcd_view = self.catch_up(follower).await?;
+            self.note(etcd_view.leader.as_ref(), &etcd_view.servers);
+            match etcd_view.leader {
                 // The same read has shown that this server has the whole log, and now nobody else can add to it.
                 Some(leader) if leader.lease == lease.id => break leader.create_revision,
-                Some(leader) if self.store.shared.succession.lock().takes_over_from(leader.create_revision) => {
+                Some(leader) if self.store.shared.takeover.lock().takes_over_from(leader.create_revision) => {
                     let key = Op::delete(Range { key: keys.leader(), ..Range::default() });
                     self.write(vec![Compare::created_at(keys.leader(), leader.create_revision)], vec![key]).await?;
                     let claim = Op::put_leased(keys.leader(), own.clone(), lease.id);
@@ -144,20 +148,20 @@ impl EtcdMembership {
         follower.stop_watching();
         let (head, over) = (Mutex::new(self.store.snapshot().index()), CancellationToken::new());
         let format = Mutex::new(self.store.snapshot().format());
-        let reign = Arc::new(Reign { etcd: self.etcd.clone(), term, head, format, over });
-        *self.reign.lock() = Some(reign.clone());
-        reign.remove_uncommitted(follower.saved_at).await?;
+        let leader_term = Arc::new(LeaderTerm { etcd: self.etcd.clone(), term, head, format, over });
+        *self.leader_term.lock() = Some(leader_term.clone());
+        leader_term.remove_uncommitted(follower.saved_at).await?;
         self.store.open_head().await;
         // None holds work that the next leader does not do again.
         tokio::select! {
-            ended = self.watch_over(term) => ended,
-            () = reign.over.cancelled() => Err(StoreError::NotLeader),
-            () = reign.keep_trimmed(&self.store, follower.saved_at) => Err(StoreError::NotLeader),
+            ended = self.monitor_leadership(term) => ended,
+            () = leader_term.over.cancelled() => Err(StoreError::NotLeader),
+            () = leader_term.keep_trimmed(&self.store, follower.saved_at) => Err(StoreError::NotLeader),
         }
     }
 
     /// Keeps the leader's list of servers fresh, and ends if its key is gone.
-    async fn watch_over(&self, term: i64) -> Result<Infallible, StoreError> {
+    async fn monitor_leadership(&self, term: i64) -> Result<Infallible, StoreError> {
         loop {
             sleep(self.etcd.tick()).await;
             let then = vec![Op::get(self.etcd.keys.leader()), Op::read(self.etcd.keys.servers())];
@@ -171,9 +175,9 @@ impl EtcdMembership {
     }
 
     async fn step_down(&self) {
-        let Some(reign) = self.reign.lock().take() else { return };
+        let Some(leader_term) = self.leader_term.lock().take() else { return };
         info!("this server no longer leads");
-        reign.over.cancel();
+        leader_term.over.cancel();
         self.update(|cluster| replace_leader(cluster, None));
         self.store.close_head().await;
     }

@@ -83,10 +83,10 @@ impl Store {
     pub fn on_etcd(settings: EtcdSettings, server: ServerInfo) -> Result<(Self, Writer, EtcdMembership), EtcdError> {
         let (client, keys) = (Client::new(&settings)?, Keys::new(&settings.prefix));
         let etcd = Arc::new(Etcd { client, keys, settings, unsaved_bytes: AtomicU64::new(0) });
-        let reign = Arc::new(Mutex::new(None));
-        let log = EtcdLog { reign: reign.clone(), runtime: tokio::runtime::Handle::current() };
+        let leader_term = Arc::new(Mutex::new(None));
+        let log = EtcdLog { leader_term: leader_term.clone(), runtime: tokio::runtime::Handle::current() };
         let cluster = ClusterStatus { own_id: server.id.clone(), ..ClusterStatus::default() };
         let (store, writer) = Self::new(Box::new(log), Snapshot::default(), Some(cluster));
-        Ok((store.clone(), writer, EtcdMembership::new(etcd, store, server, reign)))
+        Ok((store.clone(), writer, EtcdMembership::new(etcd, store, server, leader_term)))
     }
 }

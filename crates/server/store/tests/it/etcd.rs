@@ -72,7 +72,7 @@ async fn a_follower_replays_refuses_writes_and_takes_over() {
     let leader = Member::leader(settings(&etcd)).await;
     let unused = format!("http://127.0.0.1:{}", free_port());
     let follower = Member::start(EtcdSettings { endpoints: vec![unused, etcd.url()], ..settings(&etcd) });
-    let stranger = Member::leader(EtcdSettings { prefix: "/tarpan2".into(), ..settings(&etcd) }).await;
+    let other_cluster = Member::leader(EtcdSettings { prefix: "/tarpan2".into(), ..settings(&etcd) }).await;
     leader.store.submit(put("a", 1)).await.unwrap();
     let saved = leader.store.snapshot();
     follower.has(&["a"]).await;
@@ -90,7 +90,7 @@ async fn a_follower_replays_refuses_writes_and_takes_over() {
     follower.leads().await;
     assert_eq!(paths(&follower.store.snapshot()), ["a", "last"]);
     follower.store.submit(put("c", 1)).await.unwrap();
-    assert!(paths(&stranger.store.snapshot()).is_empty());
+    assert!(paths(&other_cluster.store.snapshot()).is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -125,7 +125,7 @@ async fn a_leader_that_does_not_know_that_it_is_deposed_commits_and_confirms_not
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_write_whose_answer_is_lost_is_told_as_such_and_the_log_decides() {
+async fn a_write_whose_answer_is_lost_is_reported_as_unconfirmed_and_the_log_decides() {
     needs!(Program("etcd"));
     let etcd = Etcd::start();
     let member = Member::start(EtcdSettings { lease: Duration::from_secs(2), ..settings(&etcd) });
@@ -261,7 +261,8 @@ async fn tls_and_a_user_are_used_and_a_wrong_one_is_named() {
         (etcd.scratch.write(format!("{name}.pem"), made.cert.pem()), key)
     });
     let secure = format!("https://127.0.0.1:{}", free_port());
-    let flags = "--cert-file=server.pem --key-file=server-key.pem --trusted-ca-file=client.pem --client-cert-auth --bcrypt-cost=4";
+    let flags = "--cert-file=server.pem --key-file=server-key.pem --trusted-ca-file=client.pem --client-cert-auth \
+                 --bcrypt-cost=4";
     etcd.flags.extend(flags.split(' ').map(String::from));
     etcd.flags.push(format!("--listen-client-urls={},{secure}", etcd.url()));
     etcd.spawn();

@@ -10,12 +10,12 @@ use tarpan_store::{Log, Store, StoreError, SubmitError};
 use crate::{Running, paths, put};
 
 /// After the bootstrap, reports the size of each batch and then waits for the test to decide whether its sync succeeds.
-struct Gated {
+struct ControlledLog {
     began: tokio::sync::mpsc::UnboundedSender<usize>,
     verdicts: mpsc::Receiver<bool>,
 }
 
-impl Log for Gated {
+impl Log for ControlledLog {
     fn append(&mut self, entries: &[Arc<Entry>], after: &Arc<Snapshot>) -> Result<(), StoreError> {
         if after.index() == 1 {
             return Ok(());
@@ -38,7 +38,7 @@ impl Log for Gated {
 
 async fn gated() -> (Running, tokio::sync::mpsc::UnboundedReceiver<usize>, mpsc::Sender<bool>) {
     let ((began, batches), (sync, verdicts)) = (tokio::sync::mpsc::unbounded_channel(), mpsc::channel());
-    (Running::start(Store::over(Gated { began, verdicts }, Snapshot::default())).await, batches, sync)
+    (Running::start(Store::over(ControlledLog { began, verdicts }, Snapshot::default())).await, batches, sync)
 }
 
 #[tokio::test]
@@ -163,7 +163,7 @@ async fn a_stopped_store_answers() {
 
 #[tokio::test]
 async fn one_environments_slow_commands_do_not_queue_ahead_of_anothers() {
-    /// Answers with how many were applied before it.
+    /// Returns how many were applied before it.
     struct Slow(std::sync::Arc<std::sync::atomic::AtomicUsize>);
 
     impl tarpan_state::Command for Slow {

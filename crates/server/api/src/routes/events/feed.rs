@@ -22,8 +22,8 @@ use tarpan_wire::{
 };
 
 use super::{
-    interest::{Interest, Subject},
-    offered::Offered,
+    filter::{EventFilter, EventTopic},
+    sent_instances::SentInstances,
 };
 use crate::{error::Result, routes::allocs};
 
@@ -42,20 +42,20 @@ pub(super) struct Cursor {
 }
 
 pub(super) struct Feed {
-    pub interest: Interest,
+    pub filter: EventFilter,
     /// The catalogue has no rows, so its events come from comparing each allocation with this.
-    offered: Offered,
+    sent_instances: SentInstances,
 }
 
 impl Feed {
     /// For the entries after `seen`. What has changed since is taken to have offered nothing then.
-    pub fn new(interest: Interest, state: &Snapshot, seen: Index, mut offered: Offered) -> Result<Self> {
-        if interest.covers(Subject::Service, None) {
-            let jobs = interest.scope().namespaces(state).into_iter().flat_map(|name| state.job_entries_in(name));
+    pub fn new(filter: EventFilter, state: &Snapshot, seen: Index, mut sent_instances: SentInstances) -> Result<Self> {
+        if filter.covers(EventTopic::Service, None) {
+            let jobs = filter.scope().namespaces(state).into_iter().flat_map(|name| state.job_entries_in(name));
             let mut allocs = jobs.flat_map(|(_, entry)| entry.allocs()).filter(|alloc| alloc.modify_index <= seen);
-            allocs.try_for_each(|alloc| offered.add(alloc.id, listed(state, alloc)))?;
+            allocs.try_for_each(|alloc| sent_instances.add(alloc.id, listed(state, alloc)))?;
         }
-        Ok(Self { interest, offered })
+        Ok(Self { filter, sent_instances })
     }
 
     /// The lines for as many of the changes as fill one write. The cursor moves past those.
@@ -71,9 +71,9 @@ impl Feed {
                 *cursor = Cursor { seen: entry.index, changes: 0 };
                 entries.next();
             }
-            let mut batch = Batch { interest: &self.interest, entry, told: HashSet::new(), events: Vec::new() };
+            let mut batch = Batch { filter: &self.filter, entry, emitted: HashSet::new(), events: Vec::new() };
             for event in changes.iter().rev().filter_map(Change::event) {
-                batch.add_row(event, state, &mut self.offered)?;
+                batch.add_row(event, state, &mut self.sent_instances)?;
             }
             if !batch.events.is_empty() {
                 batch.events.reverse();
@@ -112,9 +112,9 @@ fn listed(state: &Snapshot, alloc: &Allocation) -> Vec<Registration> {
 
 /// The events of one entry, last first.
 struct Batch<'a> {
-    interest: &'a Interest,
+    filter: &'a EventFilter,
     entry: &'a Entry,
-    told: HashSet<(Subject, String, String)>,
+    emitted: HashSet<(EventTopic, String, String)>,
     events: Vec<Event>,
 }
 
@@ -122,62 +122,64 @@ impl Batch<'_> {
     /// `keys` has the record's own first, then the others that it can be selected by.
     fn add(
         &mut self,
-        subject: Subject,
+        topic: EventTopic,
         namespace: Option<&Namespace>,
         keys: &[&dyn Display],
         record: &dyn Fn() -> serde_json::Result<Value>,
     ) -> Result<Option<&mut Event>> {
-        if !self.interest.covers(subject, namespace) {
+        if !self.filter.covers(topic, namespace) {
             return Ok(None);
         }
         let keys: Vec<_> = keys.iter().map(ToString::to_string).collect();
         let Some((key, filter_keys)) = keys.split_first() else { return Ok(None) };
         let namespace = namespace.map(ToString::to_string).unwrap_or_default();
-        if !self.interest.selects(subject, &keys) || !self.told.insert((subject, namespace.clone(), key.clone())) {
+        if !self.filter.selects(topic, &keys) || !self.emitted.insert((topic, namespace.clone(), key.clone())) {
             return Ok(None);
         }
         self.events.push(Event {
-            topic: subject.as_str().into(),
+            topic: topic.as_str().into(),
             kind: self.entry.cause.to_string(),
             key: key.clone(),
             namespace,
             filter_keys: filter_keys.to_vec(),
             index: self.entry.index,
-            payload: Value::Object([(subject.as_str().to_owned(), record()?)].into_iter().collect()),
+            payload: Value::Object([(topic.as_str().to_owned(), record()?)].into_iter().collect()),
         });
         Ok(self.events.last_mut())
     }
 
-    fn add_row(&mut self, event: RowEvent<'_>, state: &Snapshot, offered: &mut Offered) -> Result<()> {
+    fn add_row(&mut self, event: RowEvent<'_>, state: &Snapshot, sent_instances: &mut SentInstances) -> Result<()> {
         let or_blank = |id: Option<DeploymentId>| id.map(|id| id.to_string()).unwrap_or_default();
         match event {
             RowEvent::Alloc(alloc) => {
                 let (job, deployment) = (&alloc.job_key, or_blank(alloc.deployment_id));
                 let record = || to_value(allocs::show(state, alloc, false));
-                self.add(Subject::Allocation, Some(&job.namespace), &[&alloc.id, &job.id, &deployment], &record)?;
-                if self.interest.covers(Subject::Service, Some(&job.namespace)) {
-                    self.add_services(alloc.id, listed(state, alloc), offered)?;
+                self.add(EventTopic::Allocation, Some(&job.namespace), &[&alloc.id, &job.id, &deployment], &record)?;
+                if self.filter.covers(EventTopic::Service, Some(&job.namespace)) {
+                    self.add_services(alloc.id, listed(state, alloc), sent_instances)?;
                 }
                 None
             }
-            RowEvent::AllocDeleted(id) => return self.add_services(id, Vec::new(), offered),
+            RowEvent::AllocDeleted(id) => return self.add_services(id, Vec::new(), sent_instances),
             RowEvent::Eval(eval) => {
                 let (job, deployment) = (&eval.job_key, or_blank(eval.deployment_id));
                 let record = || to_value(wire::eval::Evaluation::from(eval));
-                self.add(Subject::Evaluation, Some(&job.namespace), &[&eval.id, &job.id, &deployment], &record)?
+                self.add(EventTopic::Evaluation, Some(&job.namespace), &[&eval.id, &job.id, &deployment], &record)?
             }
             RowEvent::Deployment(row) => {
                 let record = || to_value(wire::deployment::Deployment::from(row));
-                self.add(Subject::Deployment, Some(&row.job_key.namespace), &[&row.id, &row.job_key.id], &record)?
+                self.add(EventTopic::Deployment, Some(&row.job_key.namespace), &[&row.id, &row.job_key.id], &record)?
             }
             RowEvent::Node(node) => {
-                self.add(Subject::Node, None, &[&node.id()], &|| to_value(wire::node::Node::from(node)))?
+                self.add(EventTopic::Node, None, &[&node.id()], &|| to_value(wire::node::Node::from(node)))?
             }
-            RowEvent::NodeDeleted(id) => self.add(Subject::Node, None, &[&id], &|| Ok(json!({"ID": id})))?,
+            RowEvent::NodeDeleted(id) => self.add(EventTopic::Node, None, &[&id], &|| Ok(json!({"ID": id})))?,
             RowEvent::Pool(pool) => {
-                self.add(Subject::NodePool, None, &[&pool.name], &|| to_value(wire::pool::NodePool::from(pool)))?
+                self.add(EventTopic::NodePool, None, &[&pool.name], &|| to_value(wire::pool::NodePool::from(pool)))?
             }
-            RowEvent::PoolDeleted(name) => self.add(Subject::NodePool, None, &[name], &|| Ok(json!({"Name": name})))?,
+            RowEvent::PoolDeleted(name) => {
+                self.add(EventTopic::NodePool, None, &[name], &|| Ok(json!({"Name": name})))?
+            }
             RowEvent::JobVersion(version) => return self.add_job(version, state),
             RowEvent::Job(record) => {
                 let version = state.job_entry(&record.key).and_then(|entry| entry.revision(record.revision));
@@ -187,7 +189,7 @@ impl Batch<'_> {
             }
             RowEvent::JobDeleted(JobKey { namespace, id }) => {
                 let record = || Ok(json!({"ID": id, "Namespace": namespace}));
-                let event = self.add(Subject::Job, Some(namespace), &[id], &record)?;
+                let event = self.add(EventTopic::Job, Some(namespace), &[id], &record)?;
                 event.into_iter().for_each(|event| event.payload["Deleted"] = true.into());
                 None
             }
@@ -200,25 +202,25 @@ impl Batch<'_> {
         let (job, index) = (&version.job, self.entry.index);
         let status = state.job_entry(&job.key()).map_or(JobStatus::Dead, |entry| entry.status());
         let record = || to_value(wire::job::Job::new(version, status, index));
-        self.add(Subject::Job, Some(&job.namespace), &[&job.id], &record).map(drop)
+        self.add(EventTopic::Job, Some(&job.namespace), &[&job.id], &record).map(drop)
     }
 
     /// `new` has the instances that the allocation lists from here on.
-    fn add_services(&mut self, id: AllocId, new: Vec<Registration>, offered: &mut Offered) -> Result<()> {
-        if !self.told.insert((Subject::Service, String::new(), id.to_string())) {
+    fn add_services(&mut self, id: AllocId, new: Vec<Registration>, sent_instances: &mut SentInstances) -> Result<()> {
+        if !self.emitted.insert((EventTopic::Service, String::new(), id.to_string())) {
             return Ok(());
         }
-        let old = offered.take(id);
+        let old = sent_instances.take(id);
         let came = new.iter().filter(|it| !old.contains(it)).map(|it| (it, "ServiceRegistration"));
         let went = old.iter().filter(|it| new.iter().all(|kept| kept.id != it.id));
         for (instance, kind) in came.chain(went.map(|it| (it, "ServiceDeregistration"))) {
             let modify_index = self.entry.index;
             let record = || to_value(Registration { modify_index, ..instance.clone() });
             let keys: [&dyn Display; 3] = [&instance.id, &instance.job_id, &instance.service_name];
-            if let Some(event) = self.add(Subject::Service, Some(&instance.namespace), &keys, &record)? {
+            if let Some(event) = self.add(EventTopic::Service, Some(&instance.namespace), &keys, &record)? {
                 event.kind = kind.into();
             }
         }
-        offered.add(id, new)
+        sent_instances.add(id, new)
     }
 }

@@ -5,8 +5,8 @@
 //! has a silent gap.
 
 mod feed;
-mod interest;
-mod offered;
+mod filter;
+mod sent_instances;
 
 use std::{io, time::Duration};
 
@@ -20,8 +20,8 @@ use tokio::time::{Instant, timeout_at};
 
 use self::{
     feed::{Cursor, Feed},
-    interest::Interest,
-    offered::Offered,
+    filter::EventFilter,
+    sent_instances::SentInstances,
 };
 use crate::{
     error::Result,
@@ -44,17 +44,17 @@ struct Subscription {
 }
 
 pub async fn stream(request: Request) -> Result<Reply> {
-    let interest = Interest::of(&request)?;
+    let filter = EventFilter::of(&request)?;
     let from = request.params.parsed::<Index>("index")?.filter(|index| *index > 0);
     let store = request.store()?.clone();
     let (watch, state) = (store.watch([Topic::Any]), store.snapshot());
     let seen = from.map_or(state.index(), |index| index - 1);
     // A subscriber that asks for an index that is gone starts with the oldest that is kept.
-    let kept = store.entries_of(seen, 0, &|owner| interest.follows(owner));
+    let kept = store.entries_of(seen, 0, &|owner| filter.follows(owner));
     let cursor = Cursor { seen: if seen < state.index() { seen.max(kept.whole_after) } else { seen }, changes: 0 };
     let account = request.account.clone();
-    let offered = Offered::new(account.charge_for_instances());
-    let feed = account.run_in_turn(WorkClass::Short, move || Feed::new(interest, &state, seen, offered)).await?;
+    let sent_instances = SentInstances::new(account.charge_for_instances());
+    let feed = account.run_in_turn(WorkClass::Short, move || Feed::new(filter, &state, seen, sent_instances)).await?;
     let lines = stream::unfold(Some(Subscription { store, watch, feed, cursor, account }), |subscription| async {
         Some(match subscription?.next().await {
             Ok((lines, rest)) => (Ok(lines), rest),
@@ -72,8 +72,8 @@ impl Subscription {
     async fn next(mut self) -> Result<(Bytes, Option<Self>)> {
         let heartbeat = Instant::now() + HEARTBEAT;
         while Instant::now() < heartbeat {
-            let (seen, interest) = (self.cursor.seen, &self.feed.interest);
-            let recent = self.store.entries_of(seen, MAX_ENTRIES, &|owner| interest.follows(owner));
+            let (seen, filter) = (self.cursor.seen, &self.feed.filter);
+            let recent = self.store.entries_of(seen, MAX_ENTRIES, &|owner| filter.follows(owner));
             if recent.missed {
                 let problem = format!("this stream fell behind, and the events after index {seen} are gone");
                 return Ok((error_line(&problem), None));

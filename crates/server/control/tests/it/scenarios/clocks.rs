@@ -2,9 +2,9 @@
 
 use expect_test::expect;
 
-use crate::script::{Stage, check};
+use crate::script::{Scenario, check};
 
-/// A story with a deadline of each kind, all still running at `{fault}`.
+/// A scenario with a deadline of each kind, all still running at `{fault}`.
 const DEADLINES: &str = "
     nodes a rack=r1; nodes b rack=r2; nodes c rack=r3; nodes d rack=r4; nodes e rack=r5;
     run away lost_after=5m constraint=rack,=,r2; run crunch type=batch takes=10h constraint=rack,=,r3;
@@ -13,15 +13,15 @@ const DEADLINES: &str = "
     slow e by=20h; run stuck image=2; cut b; drain c within=3m; expire prod 4m; wait 15s; crash flaky[0]; wait 5s;
     {fault}; sweep; wait 3h; sweep; show old; wait 2h; sweep; show old";
 
-fn tell(fault: &str) -> String {
-    let mut stage = Stage::new(0);
-    stage.play(&DEADLINES.replace("{fault}", fault));
-    stage.world.transcript.text
+fn transcript_with(fault: &str) -> String {
+    let mut scenario = Scenario::new(0);
+    scenario.play(&DEADLINES.replace("{fault}", fault));
+    scenario.world.transcript.text
 }
 
 #[test]
 fn no_step_or_skew_moves_a_deadline() {
-    let undisturbed = tell("");
+    let undisturbed = transcript_with("");
     expect![[r#"
         1m10s   node b: disconnected
         1m10s   unknown away[0]@b
@@ -44,7 +44,7 @@ fn no_step_or_skew_moves_a_deadline() {
         for fault in ["step {by}", "step {by}; step 0s", "step {by} & restart", "failover {by}", "skew a b c d by={by}"]
         {
             let fault = fault.replace("{by}", by);
-            assert_eq!(tell(&fault), undisturbed, "after {fault}");
+            assert_eq!(transcript_with(&fault), undisturbed, "after {fault}");
         }
     }
 }
@@ -79,18 +79,18 @@ fn a_nodes_clock_has_no_say_in_a_reschedule_delay_or_in_which_has_run_longest() 
 }
 
 /// The true times of the launches of a job with this schedule, from midnight on.
-fn launches(cron: &str, story: &str) -> String {
-    let mut stage = Stage::new(0);
-    stage.play(&format!("nodes a; {}", story.replace("run", &format!("run tick type=batch takes=1s cron={cron}"))));
-    let lines = stage.world.transcript.text.lines().filter(|line| line.contains(" launch "));
+fn launches(cron: &str, script: &str) -> String {
+    let mut scenario = Scenario::new(0);
+    scenario.play(&format!("nodes a; {}", script.replace("run", &format!("run tick type=batch takes=1s cron={cron}"))));
+    let lines = scenario.world.transcript.text.lines().filter(|line| line.contains(" launch "));
     lines.filter_map(|line| line.split(' ').next()).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
 fn a_schedule_keeps_its_pace_when_the_clock_is_set_back() {
-    let story = |before, after| format!("step {before}; run; wait 35m; step {after}; wait 30m");
-    assert_eq!(launches("*/10_*_*_*_*", &story("8760h", "0s")), "10m0s 20m0s 30m0s 40m0s 50m0s 1h0m0s");
-    assert_eq!(launches("*/10_*_*_*_*", &story("0s", "-30m")), "10m0s 20m0s 30m0s 40m0s 50m0s 1h0m0s");
+    let scenario = |before, after| format!("step {before}; run; wait 35m; step {after}; wait 30m");
+    assert_eq!(launches("*/10_*_*_*_*", &scenario("8760h", "0s")), "10m0s 20m0s 30m0s 40m0s 50m0s 1h0m0s");
+    assert_eq!(launches("*/10_*_*_*_*", &scenario("0s", "-30m")), "10m0s 20m0s 30m0s 40m0s 50m0s 1h0m0s");
     // Back to just before the time that it has just launched for.
     assert_eq!(launches("0_*_*_*_*", "run; wait 1h0m2s; step -5s; wait 61m"), "1h0m0s 2h0m5s");
 }

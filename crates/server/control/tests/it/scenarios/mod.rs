@@ -2,7 +2,6 @@
 //!
 //! `UPDATE_EXPECT=1` rewrites the transcripts. Read a rewritten one as closely as code.
 
-mod absences;
 mod backlog;
 mod clocks;
 mod environments;
@@ -13,5 +12,6 @@ mod per_node;
 mod periodic;
 mod ranking;
 mod restores;
+mod silence;
 mod updates;
 mod watcher;

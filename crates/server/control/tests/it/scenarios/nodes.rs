@@ -357,19 +357,20 @@ fn system_jobs_leave_last_and_return_with_the_node() {
 
 #[test]
 fn a_failed_allocation_does_not_wait_for_a_node_that_is_purged() {
-    let mut stage = crate::script::Stage::new(0);
-    stage.play("nodes a; run patch type=sysbatch image=crash; wait 1m");
-    let waiting = |stage: &crate::script::Stage| stage.world.view.allocs().filter(|it| it.holds_slot()).count();
-    assert_eq!(waiting(&stage), 1);
-    stage.play("forget a");
-    assert_eq!(waiting(&stage), 0);
+    let mut scenario = crate::script::Scenario::new(0);
+    scenario.play("nodes a; run patch type=sysbatch image=crash; wait 1m");
+    let waiting =
+        |scenario: &crate::script::Scenario| scenario.world.view.allocs().filter(|it| it.holds_slot()).count();
+    assert_eq!(waiting(&scenario), 1);
+    scenario.play("forget a");
+    assert_eq!(waiting(&scenario), 0);
 }
 
 #[test]
 fn what_ran_on_a_drained_node_is_remembered_until_the_node_is_down() {
-    let mut stage = crate::script::Stage::new(0);
-    stage.play("nodes a b; run logs type=system; wait 1m; drain a; wait 1m; collect");
-    assert_eq!(stage.world.view.allocs().count(), 2);
-    stage.play("cut a; wait 1m; collect");
-    assert_eq!(stage.world.view.allocs().count(), 1);
+    let mut scenario = crate::script::Scenario::new(0);
+    scenario.play("nodes a b; run logs type=system; wait 1m; drain a; wait 1m; collect");
+    assert_eq!(scenario.world.view.allocs().count(), 2);
+    scenario.play("cut a; wait 1m; collect");
+    assert_eq!(scenario.world.view.allocs().count(), 1);
 }

@@ -2,7 +2,7 @@
 
 use expect_test::expect;
 
-use crate::script::{Stage, check};
+use crate::script::{Scenario, check};
 
 #[test]
 fn a_system_job_follows_the_nodes_that_suit_it() {
@@ -85,9 +85,9 @@ fn system_canaries_are_a_share_of_the_nodes() {
 
 #[test]
 fn a_node_that_joins_while_canaries_wait_counts_for_the_deployment() {
-    let mut stage = Stage::new(0);
-    stage.play("nodes a b; run logs type=system canary=50; wait 1m; run logs image=2; wait 1m; nodes c");
-    let deployment = stage.world.view.deployments().find(|deployment| deployment.is_active()).unwrap();
+    let mut scenario = Scenario::new(0);
+    scenario.play("nodes a b; run logs type=system canary=50; wait 1m; run logs image=2; wait 1m; nodes c");
+    let deployment = scenario.world.view.deployments().find(|deployment| deployment.is_active()).unwrap();
     assert_eq!(deployment.groups.values().map(|group| group.desired_total).sum::<u32>(), 3);
 }
 
@@ -188,14 +188,15 @@ fn sysbatch_runs_once_on_each_node() {
 
 #[test]
 fn a_wave_of_nodes_causes_evaluations_in_proportion_to_the_jobs() {
-    let mut stage = Stage::new(0);
-    (0..10)
-        .for_each(|number| stage.play(&format!("run agent{number} type=system max_parallel=0 constraint=rack,=,r1")));
+    let mut scenario = Scenario::new(0);
+    (0..10).for_each(|number| {
+        scenario.play(&format!("run agent{number} type=system max_parallel=0 constraint=rack,=,r1"))
+    });
     // 5,000 join, 500 at a time, and the scheduler catches up in between.
-    (0..10).for_each(|wave| stage.play(&format!("nodes w{wave}-*50 rack=r1; nodes x{wave}-*450; wait 1s")));
-    assert_eq!(stage.world.view.allocs().len(), 5000);
+    (0..10).for_each(|wave| scenario.play(&format!("nodes w{wave}-*50 rack=r1; nodes x{wave}-*450; wait 1s")));
+    assert_eq!(scenario.world.view.allocs().len(), 5000);
     // For each job: its registration, the one that was blocked while there was no node, and one for the whole wave.
-    assert_eq!(stage.world.view.evals().len(), 30);
+    assert_eq!(scenario.world.view.evals().len(), 30);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use expect_test::expect;
 
 use crate::{
-    script::{Stage, check},
+    script::{Scenario, check},
     sketch,
 };
 
@@ -249,10 +249,10 @@ fn an_unknown_service_is_kept_for_the_operator_after_it_has_failed() {
 #[test]
 fn keeping_an_unknown_job_replaces_nothing_of_it() {
     for keep in ["release web", "run web"] {
-        let mut stage = Stage::new(0);
-        stage.play("nodes a; save; run web count=2; wait 1m; restore; wait 1m");
-        stage.give(keep);
-        let record = stage.world.view.job_entry(&sketch::key("web")).unwrap().record().unwrap();
+        let mut scenario = Scenario::new(0);
+        scenario.play("nodes a; save; run web count=2; wait 1m; restore; wait 1m");
+        scenario.give(keep);
+        let record = scenario.world.view.job_entry(&sketch::key("web")).unwrap().record().unwrap();
         assert_eq!(record.recovery, None, "the scheduler may look before anything else does");
     }
 }

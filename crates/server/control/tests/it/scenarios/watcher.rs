@@ -5,7 +5,7 @@ use tarpan_model::{alloc::Transition, eval::Trigger, id::AllocId};
 use tarpan_state::command::{EvalRequest, Transitions};
 
 use crate::{
-    script::{Stage, check},
+    script::{Scenario, check},
     sketch,
 };
 
@@ -99,15 +99,15 @@ fn a_revert_does_not_undo_a_newer_version() {
 
 #[test]
 fn a_reverted_version_must_earn_its_stability_and_is_not_reverted_again() {
-    let mut stage = Stage::new(0);
-    let stable = |stage: &Stage| -> Vec<bool> {
-        stage.world.view.job_entry(&sketch::key("web")).unwrap().history().map(|version| version.stable).collect()
+    let mut scenario = Scenario::new(0);
+    let stable = |scenario: &Scenario| -> Vec<bool> {
+        scenario.world.view.job_entry(&sketch::key("web")).unwrap().history().map(|version| version.stable).collect()
     };
-    stage.play("nodes a; run web auto_revert; wait 1m; run web image=sick; fail web");
-    assert_eq!(stable(&stage), [false, false, true]);
-    stage.play("fail web; wait 1h");
-    assert_eq!(stable(&stage), [false, false, true]);
-    assert!(stage.world.transcript.text.contains("not rolling back to stable job version 0"));
+    scenario.play("nodes a; run web auto_revert; wait 1m; run web image=sick; fail web");
+    assert_eq!(stable(&scenario), [false, false, true]);
+    scenario.play("fail web; wait 1h");
+    assert_eq!(stable(&scenario), [false, false, true]);
+    assert!(scenario.world.transcript.text.contains("not rolling back to stable job version 0"));
 }
 
 #[test]
@@ -144,12 +144,12 @@ fn an_unhealthy_allocation_that_is_declared_healthy_counts() {
 #[test]
 fn a_decision_that_is_lost_at_any_step_is_made_again_from_the_stored_state() {
     for steps in 0.. {
-        let mut stage = Stage::new(0);
-        stage.play("nodes a b; run web count=2 auto_revert progress_deadline=0s; wait 1m; run web image=2");
-        stage.give("crash web[0]");
-        let interrupted = (0..steps).all(|_| stage.world.step());
-        stage.play("restart; wait 1m");
-        let entry = stage.world.view.job_entry(&sketch::key("web")).unwrap();
+        let mut scenario = Scenario::new(0);
+        scenario.play("nodes a b; run web count=2 auto_revert progress_deadline=0s; wait 1m; run web image=2");
+        scenario.give("crash web[0]");
+        let interrupted = (0..steps).all(|_| scenario.world.step());
+        scenario.play("restart; wait 1m");
+        let entry = scenario.world.view.job_entry(&sketch::key("web")).unwrap();
         let endings: Vec<_> = entry.deployments().map(|deployment| deployment.status().as_str()).collect();
         assert_eq!(endings, ["successful", "failed", "successful"], "after {steps} steps");
         if !interrupted {
@@ -160,9 +160,9 @@ fn a_decision_that_is_lost_at_any_step_is_made_again_from_the_stored_state() {
 
 #[test]
 fn transitions_merge_by_field_into_one_commit_with_an_evaluation_for_each_job() {
-    let mut stage = Stage::new(0);
-    stage.play("nodes a; run web; run db; wait 1m");
-    let world = &mut stage.world;
+    let mut scenario = Scenario::new(0);
+    scenario.play("nodes a; run web; run db; wait 1m");
+    let world = &mut scenario.world;
     let web = world.view.allocs_of(&sketch::key("web")).next().unwrap().id;
     let reschedule = Transition { reschedule: Some(true), ..Transition::default() };
     let hurry = Transition { no_shutdown_delay: Some(true), ..Transition::default() };

@@ -20,7 +20,7 @@ use tarpan_state::{
 use crate::{transcript::alloc_name, world::World};
 
 #[derive(Default)]
-pub struct Past {
+pub struct HistoryChecker {
     saved: Option<Snapshot>,
     finished: Vec<Work>,
 }
@@ -43,7 +43,7 @@ impl Work {
     }
 }
 
-impl Past {
+impl HistoryChecker {
     pub fn check(&mut self, before: &Snapshot, entry: &Entry) {
         for change in &entry.changes {
             match change {
@@ -107,9 +107,9 @@ impl World {
             let running: Vec<_> = agent.running(self.now).collect();
             let joined = execute(&other, agent.hello(), self.now, &mut self.epochs).unwrap();
             if joined.output.is_ok() {
-                agent.obey(other.clone(), self.now);
+                agent.follow(other.clone(), self.now);
             }
-            assert!(agent.running(self.now).eq(running), "{} obeys another cluster", agent.info.name);
+            assert!(agent.running(self.now).eq(running), "{} follows another cluster", agent.info.name);
             assert!(joined.change.is_none(), "{} has joined another cluster", agent.info.name);
         }
         self.restart_after(length);
@@ -117,9 +117,9 @@ impl World {
 
     /// As `operator recovery accept -all`.
     pub fn accept(&mut self) -> Result<(), Refusal> {
-        let strangers = self.agents.values_mut().filter(|agent| agent.connected && agent.refused.is_some());
+        let mismatched = self.agents.values_mut().filter(|agent| agent.connected && agent.refused.is_some());
         let mut ahead = Vec::new();
-        for agent in strangers {
+        for agent in mismatched {
             agent.accepted = true;
             ahead.extend(matches!(agent.refused, Some(HistoryMismatch::OtherHistory { .. })).then_some(agent.info.id));
         }
@@ -132,7 +132,7 @@ impl World {
         Ok(())
     }
 
-    /// The node may be told what to run.
+    /// The node is synced, so it may be sent work.
     pub fn is_member(&self, node: NodeId) -> bool {
         !self.view.awaits_inventories()
             && self.view.node(node).is_none_or(|node| node.sync_status == SyncStatus::Synced)

@@ -15,21 +15,21 @@ impl World {
     pub fn fail_over(&mut self, skew: Nanos) {
         let (time, uptime) = (self.leaders_time(), Nanos::hours(1));
         self.machine = Machine { boot: Boot(self.machine.boot.0 + 1), booted_at: self.now - uptime, skew };
-        self.lead_from(self.follower.clone(), Some(Sighting::of(time, uptime, uptime)));
+        self.lead_from(self.follower.clone(), Some(ClockEstimate::of(time, uptime, uptime)));
     }
 
     /// The leader's state no longer comes from the one that the nodes have seen. They dial again within two seconds.
     pub fn lead_from_other_state(&mut self, view: Snapshot) {
         (self.follower, self.view) = (view.clone(), view.clone());
-        self.stopwatch.note_other_state();
+        self.deadline_checker.note_other_state();
         self.lead_from(view, None);
         // The state itself may blame them.
         for node in self.view.nodes().filter(|node| node.status != NodeStatus::Ready) {
-            self.stopwatch.note_cut(node.id(), self.now - Nanos::hours(1));
+            self.deadline_checker.note_cut(node.id(), self.now - Nanos::hours(1));
         }
-        self.unjudged = self.agents.keys().copied().collect();
+        self.unregistered = self.agents.keys().copied().collect();
         let back_by = self.active_time() + GRACE;
-        self.roster.lock().liveness.absent = self.view.nodes().map(|node| (node.id(), back_by)).collect();
+        self.registry.lock().liveness.absent = self.view.nodes().map(|node| (node.id(), back_by)).collect();
         for (number, agent) in (0..).zip(self.agents.values().filter(|agent| agent.connected)) {
             self.redials.insert(agent.info.id, self.now + Nanos::seconds(number % 3));
         }
@@ -45,7 +45,7 @@ impl World {
         self.view.clock().anchor.time(&self.reading())
     }
 
-    /// Puts the leader's wall clock `skew` ahead of the true time. Nobody is told.
+    /// Puts the leader's wall clock `skew` ahead of the true time. Nothing is notified.
     pub fn set_clock(&mut self, skew: Nanos) {
         self.machine.skew = skew;
     }
@@ -55,11 +55,11 @@ impl World {
         let last_heard = self.active_time();
         self.move_time(self.now + length);
         self.active_time();
-        self.stopwatch.note_pause(self.now, length);
+        self.deadline_checker.note_pause(self.now, length);
         if length >= GRACE {
             self.in_transit.clear();
             for (number, agent) in (1..).zip(self.agents.values().filter(|agent| agent.connected)) {
-                self.roster.lock().liveness.absent.entry(agent.info.id).or_insert(last_heard + GRACE);
+                self.registry.lock().liveness.absent.entry(agent.info.id).or_insert(last_heard + GRACE);
                 self.redials.insert(agent.info.id, self.now + Nanos::seconds(number % 3 + 1));
             }
             self.workers[0].awake = true;
@@ -79,8 +79,8 @@ impl World {
     pub(super) fn check_clock(&mut self) {
         self.active_time();
         if !self.is_clock_recorded() {
-            let occasion = Occasion::Check { away: std::mem::take(&mut self.pause_detector.unrecorded) };
-            self.submit(SetClock { reading: self.reading(), occasion }).unwrap();
+            let event = ClockEvent::Check { away: std::mem::take(&mut self.pause_detector.unrecorded) };
+            self.submit(SetClock { reading: self.reading(), event }).unwrap();
         }
     }
 
@@ -88,16 +88,16 @@ impl World {
         agent.connected && !self.redials.contains_key(&agent.info.id)
     }
 
-    pub(super) fn lead_from(&mut self, view: Snapshot, sighting: Option<Sighting>) {
+    pub(super) fn lead_from(&mut self, view: Snapshot, estimate: Option<ClockEstimate>) {
         let last_entry = self.view.last_entry_time();
         (self.view, self.scheduler, self.plan) = (view, Scheduler::default(), None);
         self.in_transit.clear();
-        self.redials.retain(|id, _| self.agents[id].refused.is_some() || self.unjudged.contains(id));
+        self.redials.retain(|id, _| self.agents[id].refused.is_some() || self.unregistered.contains(id));
         self.pause_detector = PauseDetector::new(TIMEOUTS, self.reading().uptime);
-        self.stopwatch.note_takeover();
+        self.deadline_checker.note_takeover();
         self.submit(SetClock {
             reading: self.reading(),
-            occasion: Occasion::Takeover { last_entry, sighting, grace: GRACE },
+            event: ClockEvent::Takeover { last_entry, estimate, grace: GRACE },
         })
         .unwrap();
         std::mem::swap(&mut self.ids, &mut self.epochs);
@@ -106,9 +106,9 @@ impl World {
         let (back_by, mut liveness) = (self.active_time() + GRACE, Liveness::new(TIMEOUTS));
         let away = self.agents.values().filter(|agent| !self.is_linked(agent));
         liveness.absent = away.map(|agent| (agent.info.id, back_by)).collect();
-        self.roster.lock().liveness = liveness;
+        self.registry.lock().liveness = liveness;
         self.agents.values_mut().for_each(Agent::forget_reports);
-        self.workers = vec![Worker::new(None, Box::new(LivenessDecider(self.roster.clone())))];
+        self.workers = vec![Worker::new(None, Box::new(LivenessDecider(self.registry.clone())))];
         self.start_workers(None);
         for namespace in self.view.environments().map(|row| row.name.clone()).collect::<Vec<_>>() {
             self.start_workers(Some(&namespace));

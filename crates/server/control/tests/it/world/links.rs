@@ -8,20 +8,20 @@ impl World {
         let agent = self.agents.entry(info.id).or_insert_with(|| Agent::new(info.clone()));
         (agent.info, agent.connected) = (info.into(), true);
         agent.forget_reports();
-        self.roster.lock().liveness.absent.remove(&agent.info.id);
+        self.registry.lock().liveness.absent.remove(&agent.info.id);
         self.redials.remove(&agent.info.id);
-        self.stopwatch.note_return(agent.info.id, self.now);
+        self.deadline_checker.note_return(agent.info.id, self.now);
         let (id, hello) = (agent.info.id, agent.hello());
-        self.unjudged.remove(&id);
+        self.unregistered.remove(&id);
         let joined = self.submit(hello).unwrap();
         let back_by = self.active_time() + GRACE;
         let agent = self.agents.get_mut(&id).unwrap();
         (agent.refused, agent.accepted, agent.inventory) = (joined.err(), false, None);
         match joined {
-            Ok(Standing::AwaitingInventory) => agent.begin_inventory(self.now),
+            Ok(SyncStatus::AwaitingInventory) => agent.begin_inventory(self.now),
             Ok(_) => {}
             Err(_) => {
-                self.roster.lock().liveness.absent.insert(id, back_by);
+                self.registry.lock().liveness.absent.insert(id, back_by);
                 self.redials.insert(id, self.now + Nanos::seconds(2));
                 self.workers[0].awake = true;
                 return;
@@ -47,9 +47,9 @@ impl World {
     pub fn cut_off(&mut self, node: NodeId) {
         if std::mem::take(&mut self.agents.get_mut(&node).unwrap().connected) {
             let back_by = self.active_time() + GRACE;
-            self.roster.lock().liveness.absent.insert(node, back_by);
+            self.registry.lock().liveness.absent.insert(node, back_by);
             self.redials.remove(&node);
-            self.stopwatch.note_cut(node, self.now);
+            self.deadline_checker.note_cut(node, self.now);
             self.workers[0].awake = true;
             self.in_transit.remove(&node);
         }

@@ -1,6 +1,6 @@
 //! The simulated cluster. It moves one small step at a time: a decider decides, an action is carried out, a plan is
-//! made, a plan is committed, a node exchanges news, its report arrives. Whatever is decided may be overtaken before it
-//! is carried out.
+//! made, a plan is committed, a node exchanges updates, its report arrives. Whatever is decided may be overtaken before
+//! it is carried out.
 //!
 //! A decider is asked again only when what it watches changes or its time comes, so a missed wake-up shows.
 //!
@@ -37,8 +37,8 @@ use tarpan_state::{
     execute,
 };
 
-use self::history::Past;
-use crate::{agent::Agent, invariants, stopwatch::Stopwatch, transcript::Transcript};
+use self::history::HistoryChecker;
+use crate::{agent::Agent, deadline_checker::DeadlineChecker, invariants, transcript::Transcript};
 
 /// How long a node may be out of touch before it counts as silent.
 pub const GRACE: Nanos = Nanos::seconds(10);
@@ -47,17 +47,17 @@ const TIMEOUTS: HeartbeatTimeouts = HeartbeatTimeouts { heartbeat: Nanos::second
 const MOST_STEPS: usize = 100_000;
 
 /// What the leader knows of the nodes' connections.
-struct Roster {
+struct NodeRegistry {
     liveness: Liveness,
     active_time: Nanos,
     connectivity: Connectivity,
 }
 
-struct LivenessDecider(Arc<Mutex<Roster>>);
+struct LivenessDecider(Arc<Mutex<NodeRegistry>>);
 
 impl Decider for LivenessDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
-        let Roster { liveness, active_time, connectivity } = &mut *self.0.lock();
+        let NodeRegistry { liveness, active_time, connectivity } = &mut *self.0.lock();
         liveness.decide(view, now, *active_time, || *connectivity)
     }
 }
@@ -105,7 +105,7 @@ struct InFlight {
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Step {
+enum SimulationStep {
     CommitPlan,
     Work(usize),
     Exchange(NodeId),
@@ -113,10 +113,10 @@ enum Step {
     /// A node that was given up at the very moment when it came back registers again.
     Heartbeat(NodeId),
     /// The workers of a dead environment stop, and its record goes.
-    Bury,
+    RemoveDeadEnvironment,
     /// The leader notices that its clock was set, or that it was paused.
     CheckClock,
-    /// A node that has hung up, or was turned away, has dialled again.
+    /// A node that has hung up, or was rejected, has dialled again.
     Redial(NodeId),
     /// The next message of a node's inventory arrives.
     Inventory(NodeId),
@@ -133,7 +133,7 @@ pub struct World {
     pub chance: Option<fastrand::Rng>,
     /// Knows only what it has read from the encoded log.
     pub follower: Snapshot,
-    past: Past,
+    past: HistoryChecker,
     /// Apart from `ids`, so that a new term changes no other id.
     epochs: fastrand::Rng,
     ids: fastrand::Rng,
@@ -142,16 +142,16 @@ pub struct World {
     deciders: Vec<DeciderSpec>,
     /// The first watches the absent nodes.
     workers: Vec<Worker>,
-    roster: Arc<Mutex<Roster>>,
+    registry: Arc<Mutex<NodeRegistry>>,
     machine: Machine,
     pause_detector: PauseDetector,
     /// How many servers share the log, or zero for one on its own.
     pub servers: usize,
     /// When each node that has hung up on a paused leader is back.
     redials: BTreeMap<NodeId, Timestamp>,
-    pub stopwatch: Stopwatch,
+    pub deadline_checker: DeadlineChecker,
     /// The nodes that have not said hello since the leader took another state.
-    unjudged: BTreeSet<NodeId>,
+    unregistered: BTreeSet<NodeId>,
     /// What nodes have sent and the leader has not read, and when it arrives. It is lost with the connection.
     in_transit: BTreeMap<NodeId, VecDeque<(Timestamp, Vec<AllocReport>)>>,
 }
@@ -170,14 +170,14 @@ impl World {
             transcript: Transcript::starting_at(now),
             log,
             chance: None,
-            past: Past::default(),
+            past: HistoryChecker::default(),
             epochs: fastrand::Rng::with_seed(!seed),
             ids,
             scheduler: Scheduler::default(),
             plan: None,
             deciders: built_in(),
             workers: Vec::new(),
-            roster: Arc::new(Mutex::new(Roster {
+            registry: Arc::new(Mutex::new(NodeRegistry {
                 liveness: Liveness::new(TIMEOUTS),
                 active_time: Nanos::ZERO,
                 connectivity: Connectivity::default(),
@@ -186,8 +186,8 @@ impl World {
             pause_detector: PauseDetector::new(TIMEOUTS, Nanos::ZERO),
             servers: 0,
             redials: BTreeMap::new(),
-            unjudged: BTreeSet::new(),
-            stopwatch: Stopwatch::default(),
+            unregistered: BTreeSet::new(),
+            deadline_checker: DeadlineChecker::default(),
             in_transit: BTreeMap::new(),
         };
         world.restart_leader();
@@ -227,14 +227,14 @@ impl World {
     fn commit<T>(&mut self, executed: Executed<T>) -> T {
         let Some((view, entry, touched)) = executed.change else { return executed.output };
         self.transcript.record(&self.view, &view, &entry, self.now);
-        self.stopwatch.check(&self.view, &view, &entry, self.now);
+        self.deadline_checker.check(&self.view, &view, &entry, self.now);
         self.past.check(&self.view, &entry);
         invariants::check_commit(&self.view, &view, &touched);
         invariants::check_entry(&mut self.follower, &entry, &view);
         for topic in touched.iter() {
             self.workers.iter_mut().for_each(|worker| worker.awake |= worker.last.1.watch.contains(topic));
             if let Topic::NodeWork(node) = topic {
-                self.agents.get_mut(node).unwrap().has_news = true;
+                self.agents.get_mut(node).unwrap().has_updates = true;
             }
         }
         self.view = view;
@@ -242,7 +242,7 @@ impl World {
         executed.output
     }
 
-    fn possible_steps(&self) -> impl Iterator<Item = Step> {
+    fn possible_steps(&self) -> impl Iterator<Item = SimulationStep> {
         let can_work = |(at, worker): &(usize, &Worker)| match (worker.to_do.front(), &self.plan) {
             (_, Some(plan)) if plan.worker == *at => false,
             (Some(Action::Evaluate(_)), plan) => plan.is_none(),
@@ -254,22 +254,27 @@ impl World {
         let busy = self
             .agents
             .values()
-            .filter(|agent| self.is_linked(agent) && agent.has_news && self.is_member(agent.info.id));
+            .filter(|agent| self.is_linked(agent) && agent.has_updates && self.is_member(agent.info.id));
         let awaited = self.agents.values().filter(|agent| self.is_linked(agent) && agent.inventory.is_some());
-        (self.plan.iter().map(|_| Step::CommitPlan))
-            .chain(self.workers.iter().enumerate().filter(can_work).map(|(at, _)| Step::Work(at)))
+        (self.plan.iter().map(|_| SimulationStep::CommitPlan))
+            .chain(self.workers.iter().enumerate().filter(can_work).map(|(at, _)| SimulationStep::Work(at)))
             .chain(
                 self.in_transit
                     .iter()
                     .filter(|(_, queue)| queue[0].0 <= self.now)
-                    .map(|(node, _)| Step::Deliver(*node)),
+                    .map(|(node, _)| SimulationStep::Deliver(*node)),
             )
-            .chain(busy.map(|agent| Step::Exchange(agent.info.id)))
-            .chain(awaited.map(|agent| Step::Inventory(agent.info.id)))
-            .chain(given_up.map(|agent| Step::Heartbeat(agent.info.id)))
-            .chain(self.dead_environment().map(|_| Step::Bury))
-            .chain((!self.is_clock_recorded()).then_some(Step::CheckClock))
-            .chain(self.redials.iter().filter(|(_, time)| **time <= self.now).map(|(node, _)| Step::Redial(*node)))
+            .chain(busy.map(|agent| SimulationStep::Exchange(agent.info.id)))
+            .chain(awaited.map(|agent| SimulationStep::Inventory(agent.info.id)))
+            .chain(given_up.map(|agent| SimulationStep::Heartbeat(agent.info.id)))
+            .chain(self.dead_environment().map(|_| SimulationStep::RemoveDeadEnvironment))
+            .chain((!self.is_clock_recorded()).then_some(SimulationStep::CheckClock))
+            .chain(
+                self.redials
+                    .iter()
+                    .filter(|(_, time)| **time <= self.now)
+                    .map(|(node, _)| SimulationStep::Redial(*node)),
+            )
     }
 
     /// Returns whether there was a step to take.
@@ -282,19 +287,19 @@ impl World {
         };
         match step {
             None => return false,
-            Some(Step::CommitPlan) => self.commit_plan(),
-            Some(Step::Work(at)) => self.work(at),
-            Some(Step::Exchange(node)) => {
+            Some(SimulationStep::CommitPlan) => self.commit_plan(),
+            Some(SimulationStep::Work(at)) => self.work(at),
+            Some(SimulationStep::Exchange(node)) => {
                 let agent = self.agents.get_mut(&node).unwrap();
                 let reports = (self.now + agent.lag, agent.exchange(&self.view, self.now));
                 self.in_transit.entry(node).or_default().push_back(reports);
             }
-            Some(Step::Deliver(node)) => self.deliver(node),
-            Some(Step::Heartbeat(node)) => self.submit(self.agents[&node].registration()).unwrap(),
-            Some(Step::Inventory(node)) => self.take_inventory(node),
-            Some(Step::CheckClock) => self.check_clock(),
-            Some(Step::Redial(node)) => self.connect(NodeInfo::clone(&self.agents[&node].info)),
-            Some(Step::Bury) => {
+            Some(SimulationStep::Deliver(node)) => self.deliver(node),
+            Some(SimulationStep::Heartbeat(node)) => self.submit(self.agents[&node].registration()).unwrap(),
+            Some(SimulationStep::Inventory(node)) => self.take_inventory(node),
+            Some(SimulationStep::CheckClock) => self.check_clock(),
+            Some(SimulationStep::Redial(node)) => self.connect(NodeInfo::clone(&self.agents[&node].info)),
+            Some(SimulationStep::RemoveDeadEnvironment) => {
                 let name = self.dead_environment();
                 self.workers.retain(|worker| worker.environment != name);
                 self.submit(RemoveEnvironment(name.unwrap())).unwrap();
@@ -329,8 +334,8 @@ impl World {
             let nodes = self.agents.values().filter(|agent| self.is_linked(agent)).count();
             let (active_time, connectivity) =
                 (self.active_time(), Connectivity { nodes, own_node: false, servers: self.servers });
-            let mut roster = self.roster.lock();
-            (roster.active_time, roster.connectivity) = (active_time, connectivity);
+            let mut registry = self.registry.lock();
+            (registry.active_time, registry.connectivity) = (active_time, connectivity);
         }
         let now = self.leaders_time();
         let worker = &mut self.workers[at];
@@ -391,7 +396,7 @@ impl World {
     /// Moves the clock to the next thing that happens by itself, but not past `end`.
     pub fn tick(&mut self, end: Timestamp) {
         // A node that has yet to be let in goes on dialling, however slow the leader's workers are.
-        let is_outside = |id: &NodeId| self.agents[id].refused.is_some() || self.unjudged.contains(id);
+        let is_outside = |id: &NodeId| self.agents[id].refused.is_some() || self.unregistered.contains(id);
         let due = self.redials.iter().filter(|(id, time)| **time <= self.now && is_outside(id));
         for id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.connect(NodeInfo::clone(&self.agents[&id].info));
@@ -428,7 +433,7 @@ impl World {
 
     fn move_time(&mut self, time: Timestamp) {
         for agent in self.agents.values_mut() {
-            agent.has_news |= agent.next_event(self.now).is_some_and(|event| event <= time);
+            agent.has_updates |= agent.next_event(self.now).is_some_and(|event| event <= time);
         }
         self.now = time;
     }

@@ -14,7 +14,7 @@ use tarpan_state::{Shortage, Usage, fit};
 
 use crate::{
     meter::Meter,
-    needs::{Needs, network_of},
+    requirements::{Requirements, network_of},
 };
 
 /// The search for each of a group's ports beyond these goes on where the last ended, so all take one lap of the range.
@@ -22,12 +22,12 @@ const SCATTERED_PORTS: usize = 16;
 
 /// What a node lacks. It prints as Nomad's tools expect.
 #[derive(Debug)]
-pub(super) enum Lack {
+pub(super) enum Exhaustion {
     Room(Shortage),
     DynamicPort,
 }
 
-impl fmt::Display for Lack {
+impl fmt::Display for Exhaustion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Room(shortage) => shortage.fmt(f),
@@ -37,7 +37,7 @@ impl fmt::Display for Lack {
 }
 
 #[derive(Debug)]
-pub(super) struct Demand<'a> {
+pub(super) struct ResourceRequest<'a> {
     group: &'a TaskGroup,
     /// Apart from whole cores.
     pub amount: Amount,
@@ -48,16 +48,16 @@ pub(super) struct Demand<'a> {
     steps: usize,
 }
 
-impl<'a> Demand<'a> {
-    pub fn new(needs: &Needs<'a>) -> Self {
-        let port_steps = needs.ports().map(|port| 6 + port.host_network.len() / 64).sum::<usize>();
+impl<'a> ResourceRequest<'a> {
+    pub fn new(requirements: &Requirements<'a>) -> Self {
+        let port_steps = requirements.ports().map(|port| 6 + port.host_network.len() / 64).sum::<usize>();
         Self {
-            meter: needs.meter,
+            meter: requirements.meter,
             steps: 2 + port_steps,
-            group: needs.group,
-            amount: Amount::of_group(needs.group, 0),
-            cores: needs.group.tasks.iter().map(|task| u64::from(task.resources.cores)).sum(),
-            ports: needs.ports().map(|port| (port, port.label.as_str().into())).collect(),
+            group: requirements.group,
+            amount: Amount::of_group(requirements.group, 0),
+            cores: requirements.group.tasks.iter().map(|task| u64::from(task.resources.cores)).sum(),
+            ports: requirements.ports().map(|port| (port, port.label.as_str().into())).collect(),
         }
     }
 
@@ -67,28 +67,33 @@ impl<'a> Demand<'a> {
 
     /// The search for each dynamic port starts where `start` says. That changes which port it is, never whether there
     /// is one.
-    pub fn reserve(&self, node: &NodeInfo, usage: &Usage, mut start: impl FnMut() -> u32) -> Result<Reservation, Lack> {
+    pub fn reserve(
+        &self,
+        node: &NodeInfo,
+        usage: &Usage,
+        mut start: impl FnMut() -> u32,
+    ) -> Result<Reservation, Exhaustion> {
         let cores = (self.cores as usize).min(node.cores.len());
         let core_steps = if cores > 0 { self.group.tasks.len() + node.cores.len() * (1 + cores / 64) } else { 0 };
         if !self.meter.spend(self.steps + core_steps) {
-            return Err(Lack::DynamicPort);
+            return Err(Exhaustion::DynamicPort);
         }
         let mut reservation = Reservation { amount: self.amount_on(node), ..Reservation::default() };
         let mut free_cores = node.cores.iter().filter(|core| usage.core_is_free(**core));
         for task in self.group.tasks.iter().filter(|_| self.cores > 0) {
             for _ in 0..task.resources.cores {
-                let core = *free_cores.next().ok_or(Lack::Room(Shortage::Cores))?;
+                let core = *free_cores.next().ok_or(Exhaustion::Room(Shortage::Cores))?;
                 reservation.cores.push(ReservedCore { task: task.name.clone(), core });
             }
         }
         reservation.ports.reserve_exact(self.ports.len());
         let (mut taken, mut last) = (BTreeSet::new(), None);
         for (at, (port, label)) in self.ports.iter().enumerate() {
-            let host_ip = network_of(port, node).ok_or(Lack::DynamicPort)?.address;
+            let host_ip = network_of(port, node).ok_or(Exhaustion::DynamicPort)?.address;
             let value = match port.value {
                 0 => {
                     let from = last.filter(|_| at >= SCATTERED_PORTS).unwrap_or_else(&mut start);
-                    let found = self.free_port(node, usage, host_ip, &taken, from).ok_or(Lack::DynamicPort)?;
+                    let found = self.free_port(node, usage, host_ip, &taken, from).ok_or(Exhaustion::DynamicPort)?;
                     last = Some(u32::from(found - node.min_dynamic_port.max(1)) + 1);
                     found
                 }
@@ -101,11 +106,11 @@ impl<'a> Demand<'a> {
             let shared = port.ignore_collision && port.value > 0;
             reservation.ports.push(ReservedPort { label: label.clone(), host_ip, value, to, shared });
         }
-        fit(node, usage, &reservation).map_err(Lack::Room)?;
+        fit(node, usage, &reservation).map_err(Exhaustion::Room)?;
         Ok(reservation)
     }
 
-    pub fn fits(&self, node: &NodeInfo, usage: &Usage) -> Result<(), Lack> {
+    pub fn fits(&self, node: &NodeInfo, usage: &Usage) -> Result<(), Exhaustion> {
         // Starting somewhere else each time avoids walking again and again over the same run of taken ports.
         self.reserve(node, usage, || usage.allocs.wrapping_mul(7919)).map(drop)
     }

@@ -19,8 +19,8 @@ use tarpan_model::{Index, id::Namespace};
 use tarpan_state::{Snapshot, Table, Topic};
 use tokio::sync::Notify;
 
-use super::answers::{Meter, NoAnswer, Question, ROW_WORK};
-use crate::control::Inner;
+use super::answers::{AnswerBudget, NoAnswer, ROW_WORK, TaskQuery};
+use crate::control::ControlState;
 
 /// Work is counted in bytes of answers.
 const QUICK_SLICE: usize = 128 << 10;
@@ -29,8 +29,8 @@ const TURN_SLICE: usize = 1 << 20;
 /// A group with more queries watches its whole table.
 const MOST_TOPICS: usize = 256;
 
-pub(super) struct Followed {
-    question: Question,
+pub(super) struct WatchedQuery {
+    question: TaskQuery,
     topic: Topic,
     /// For the answer that the node holds.
     charge: Charge,
@@ -40,81 +40,74 @@ pub(super) struct Followed {
 
 /// The queries that the node has added or removed since the group last read them.
 #[derive(Default)]
-pub(super) struct Mailbox {
-    mail: Mutex<Mail>,
+pub(super) struct QueryChanges {
+    pending: Mutex<PendingChanges>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct Mail {
+struct PendingChanges {
     removed: Vec<u64>,
-    added: BTreeMap<u64, Followed>,
+    added: BTreeMap<u64, WatchedQuery>,
     is_closed: bool,
 }
 
-pub(super) struct Lane {
+pub(super) struct QueryGroup {
     environment: Namespace,
     /// Changes whenever that of any of its queries does.
     topic: Topic,
-    mailbox: Arc<Mailbox>,
-    followed: BTreeMap<u64, Followed>,
+    changes: Arc<QueryChanges>,
+    watched: BTreeMap<u64, WatchedQuery>,
     /// These have not been answered yet, and go first.
     new: BTreeSet<u64>,
     /// Where the pass over all queries goes on, if one is under way.
     pass: Option<Bound<u64>>,
 }
 
-impl Mailbox {
-    pub fn add(&self, id: u64, followed: Followed) {
-        self.mail.lock().added.insert(id, followed);
+impl QueryChanges {
+    pub fn add(&self, id: u64, watched: WatchedQuery) {
+        self.pending.lock().added.insert(id, watched);
         self.changed.notify_one();
     }
 
     pub fn remove(&self, id: u64) {
-        let mut mail = self.mail.lock();
-        if mail.added.remove(&id).is_none() {
-            mail.removed.push(id);
+        let mut pending = self.pending.lock();
+        if pending.added.remove(&id).is_none() {
+            pending.removed.push(id);
         }
         self.changed.notify_one();
     }
 
     pub fn close(&self) {
-        self.mail.lock().is_closed = true;
+        self.pending.lock().is_closed = true;
         self.changed.notify_one();
     }
 }
 
-impl Lane {
+impl QueryGroup {
     pub fn new(environment: Namespace, topic: Topic) -> Self {
-        Self {
-            environment,
-            topic,
-            mailbox: Arc::default(),
-            followed: BTreeMap::new(),
-            new: BTreeSet::new(),
-            pass: None,
-        }
+        Self { environment, topic, changes: Arc::default(), watched: BTreeMap::new(), new: BTreeSet::new(), pass: None }
     }
 
-    pub fn mailbox(&self) -> Arc<Mailbox> {
-        self.mailbox.clone()
+    pub fn changes(&self) -> Arc<QueryChanges> {
+        self.changes.clone()
     }
 
     /// Ends when the group has no query left.
     pub async fn run<E: From<LinkError>>(
         mut self,
-        control: &Arc<Inner>,
+        control: &Arc<ControlState>,
         outbox: &Outbox<Down>,
         view: impl Fn() -> Result<Arc<Snapshot>, E>,
     ) -> Result<(), E> {
         let mut watch = control.store.watch([]);
         let mut needs_turn = false;
         loop {
-            let mail = std::mem::take(&mut *self.mailbox.mail.lock());
-            if mail.is_closed {
+            let pending = std::mem::take(&mut *self.changes.pending.lock());
+            if pending.is_closed {
                 return Ok(());
             }
-            if self.take_in(mail) {
+            if self.take_in(pending) {
                 watch.set(self.topics(control));
             }
             if self.next_in_pass().is_none() {
@@ -125,11 +118,11 @@ impl Lane {
                 // Cancel-safe: a wake-up that loses stays stored.
                 tokio::select! {
                     () = watch.changed() => self.pass = Some(Bound::Unbounded),
-                    () = self.mailbox.changed.notified() => {}
+                    () = self.changes.changed.notified() => {}
                 }
                 continue;
             }
-            let news;
+            let updates;
             let mut sending = None;
             if std::mem::replace(&mut needs_turn, true) {
                 sending = Some(control.link_turns.sending.take(self.environment.clone()).await);
@@ -139,11 +132,11 @@ impl Lane {
                     let _turn = turn;
                     (self.slice(&view, &control, TURN_SLICE, usize::MAX), self)
                 });
-                (news, self) = slicing.await.map_err(LinkError::Io)?;
+                (updates, self) = slicing.await.map_err(LinkError::Io)?;
             } else {
-                news = self.slice(&*view()?, control, QUICK_SLICE, QUICK_SLICE);
+                updates = self.slice(&*view()?, control, QUICK_SLICE, QUICK_SLICE);
             }
-            for answer in news? {
+            for answer in updates? {
                 outbox.send_encoded(answer).await?;
             }
             if sending.is_some() {
@@ -153,20 +146,20 @@ impl Lane {
     }
 
     /// Says whether the queries have changed.
-    fn take_in(&mut self, Mail { removed, added, .. }: Mail) -> bool {
+    fn take_in(&mut self, PendingChanges { removed, added, .. }: PendingChanges) -> bool {
         let has_changed = !removed.is_empty() || !added.is_empty();
         for id in removed {
-            self.followed.remove(&id);
+            self.watched.remove(&id);
             self.new.remove(&id);
         }
         self.new.extend(added.keys());
-        self.followed.extend(added);
+        self.watched.extend(added);
         has_changed
     }
 
-    fn topics(&self, control: &Inner) -> Vec<Topic> {
-        let mut topics = match self.followed.len() {
-            0..=MOST_TOPICS => self.followed.values().map(|followed| followed.topic.clone()).collect(),
+    fn topics(&self, control: &ControlState) -> Vec<Topic> {
+        let mut topics = match self.watched.len() {
+            0..=MOST_TOPICS => self.watched.values().map(|watched| watched.topic.clone()).collect(),
             _ => vec![self.topic.clone()],
         };
         if control.settings.access.mode.is_guarded() {
@@ -180,7 +173,7 @@ impl Lane {
     }
 
     fn next_in_pass(&self) -> Option<u64> {
-        self.followed.range((self.pass?, Bound::Unbounded)).next().map(|(id, _)| *id)
+        self.watched.range((self.pass?, Bound::Unbounded)).next().map(|(id, _)| *id)
     }
 
     /// Looks at queries until `enough` work is done, or one alone needs more than `most_for_one`. Gives the answers
@@ -188,23 +181,23 @@ impl Lane {
     fn slice(
         &mut self,
         view: &Snapshot,
-        control: &Inner,
+        control: &ControlState,
         enough: usize,
         most_for_one: usize,
     ) -> Result<Vec<Encoded<Down>>, LinkError> {
-        let (mut news, mut work, rules) = (Vec::new(), 0, view.index_of(&Topic::Table(Table::Rules)));
+        let (mut updates, mut work, rules) = (Vec::new(), 0, view.index_of(&Topic::Table(Table::Rules)));
         while work < enough
             && let Some(id) = self.next()
-            && let Some(followed) = self.followed.get_mut(&id)
+            && let Some(watched) = self.watched.get_mut(&id)
         {
-            let index = view.index_of(&followed.topic).max(rules);
-            if followed.sent.is_none_or(|(sent, _)| sent != index) {
-                let mut meter = Meter::new(followed.charge.room(), most_for_one);
-                let Some(answer) = followed.answer(view, control, &mut meter) else { break };
-                work += meter.work;
+            let index = view.index_of(&watched.topic).max(rules);
+            if watched.sent.is_none_or(|(sent, _)| sent != index) {
+                let mut budget = AnswerBudget::new(watched.charge.room(), most_for_one);
+                let Some(answer) = watched.answer(view, control, &mut budget) else { break };
+                work += budget.work;
                 // Its policy may be of a history that is lost. Without an answer, the task keeps what it has rendered.
-                if !(matches!(answer, Answer::Refused(_)) && view.is_surplus(followed.question.alloc)) {
-                    news.extend(followed.news(index, &Down::Answer { id, answer })?);
+                if !(matches!(answer, Answer::Refused(_)) && view.is_surplus(watched.question.alloc)) {
+                    updates.extend(watched.updates(index, &Down::Answer { id, answer })?);
                 }
             }
             work += ROW_WORK;
@@ -212,18 +205,18 @@ impl Lane {
                 self.pass = Some(Bound::Excluded(id));
             }
         }
-        Ok(news)
+        Ok(updates)
     }
 }
 
-impl Followed {
-    pub fn new(question: Question, topic: Topic, charge: Charge) -> Self {
+impl WatchedQuery {
+    pub fn new(question: TaskQuery, topic: Topic, charge: Charge) -> Self {
         Self { question, topic, charge, sent: None }
     }
 
     /// `None` if it needs more work than the meter allows.
-    fn answer(&mut self, view: &Snapshot, control: &Inner, meter: &mut Meter) -> Option<Answer> {
-        let reason = match (self.question.answer(view, control, meter), self.charge.set(meter.weight)) {
+    fn answer(&mut self, view: &Snapshot, control: &ControlState, budget: &mut AnswerBudget) -> Option<Answer> {
+        let reason = match (self.question.answer(view, control, budget), self.charge.set(budget.weight)) {
             (Ok(answer), Ok(())) => return Some(answer),
             (Err(NoAnswer::TooLarge), Ok(())) => return None,
             (Err(NoAnswer::Refused(reason)), _) => reason,
@@ -233,7 +226,7 @@ impl Followed {
         Some(Answer::Refused(reason))
     }
 
-    fn news(&mut self, index: Index, message: &Down) -> Result<Option<Encoded<Down>>, LinkError> {
+    fn updates(&mut self, index: Index, message: &Down) -> Result<Option<Encoded<Down>>, LinkError> {
         let encoded = Encoded::new(message)?;
         let digest = digest(&SHA256, encoded.bytes()).as_ref().first_chunk().copied().unwrap_or_default();
         let before = self.sent.replace((index, digest));

@@ -17,9 +17,9 @@ use tarpan_store::{Store, SubmitError};
 use crate::{
     ScopedStore,
     decide::{Action, AnyCommand, Decider},
+    fair_lock::Overrun,
+    leader_clock::LeaderClock,
     planner::Planner,
-    share::Overrun,
-    timekeeper::Timekeeper,
 };
 
 /// How long an action that changed nothing waits before it is tried again, unless the state changes first.
@@ -29,13 +29,13 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// A decision that takes longer than this is slow, and its decider counts as slow for [`SLOW_FOR`].
 const SLOW: Duration = Duration::from_millis(10);
 const SLOW_FOR: Duration = Duration::from_secs(60);
-const LONGEST_REST: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// The transitions and evaluations of all deployments and drains that wait for the same commit.
 #[derive(Default)]
-pub(crate) struct Merged(pub(crate) Transitions);
+pub(crate) struct MergedTransitions(pub(crate) Transitions);
 
-impl Batch for Merged {
+impl Batch for MergedTransitions {
     type Item = Transitions;
 
     fn merge(&mut self, item: Transitions) {
@@ -45,16 +45,16 @@ impl Batch for Merged {
 
 /// Runs deciders and performs their actions. It lasts for one term of leadership.
 #[derive(Clone)]
-pub(crate) struct Shell {
+pub(crate) struct DeciderRunner {
     pub(crate) store: Store,
     /// For a worker of an environment, the handle that its commands go through.
     pub(crate) scope: Option<Arc<ScopedStore>>,
-    pub(crate) time: Arc<Timekeeper>,
+    pub(crate) time: Arc<LeaderClock>,
     pub(crate) planner: Planner,
-    pub(crate) transitions: Batcher<Merged, Result<(), SubmitError>>,
+    pub(crate) transitions: Batcher<MergedTransitions, Result<(), SubmitError>>,
 }
 
-impl Shell {
+impl DeciderRunner {
     /// Runs a decider until it is cancelled. A write that cannot be stored ends it, and its supervisor starts a new
     /// one.
     pub(crate) async fn run(self, decider: Box<dyn Decider>, cancel: CancellationToken) -> WorkerResult {
@@ -74,7 +74,7 @@ impl Shell {
         loop {
             if took > SLOW {
                 slow_at = Some(Instant::now());
-                tokio::time::sleep(took.min(LONGEST_REST)).await;
+                tokio::time::sleep(took.min(LONGEST_PAUSE)).await;
             }
             let reading = self.time.read().await?;
             let view = self.store.snapshot();
@@ -106,7 +106,7 @@ impl Shell {
             tokio::select! {
                 () = watch.changed() => {}
                 () = async { match &wake_signal { Some(it) => it.notified().await, None => pending().await } } => {}
-                () = async { match sleep { Some(sleep) => tokio::time::sleep(sleep).await, None => pending().await } } => {}
+                () = async { match sleep { Some(it) => tokio::time::sleep(it).await, None => pending().await } } => {}
             }
         }
     }

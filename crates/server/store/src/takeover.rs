@@ -10,15 +10,15 @@ use tarpan_state::Snapshot;
 use crate::Store;
 
 #[derive(Default)]
-pub(crate) struct Succession {
+pub(crate) struct Takeover {
     /// The end of the log at the last read of all of it, and the uptime at which that read began.
     last_read: Option<(Index, Nanos)>,
-    sighting: Option<ClockEstimate>,
+    clock_estimate: Option<ClockEstimate>,
     /// The term of a leader that this server is to depose.
     takeover_term: Option<i64>,
 }
 
-impl Succession {
+impl Takeover {
     /// An entry that one read lacked and the next has was written in between, which bounds the leader's clock.
     pub(crate) fn note_read(&mut self, view: &Snapshot, began: Nanos, ended: Nanos) {
         let Some((index, last_began)) = self.last_read.replace((view.index(), began)) else { return };
@@ -26,7 +26,7 @@ impl Succession {
         if view.index() > index {
             // A state that was loaded whole has no time, and may have come with another clock.
             let seen = (time != Timestamp::default()).then(|| ClockEstimate::of(time, last_began, ended));
-            self.sighting = seen.map(|seen| self.sighting.map_or(seen, |known| known.narrowed(seen)));
+            self.clock_estimate = seen.map(|seen| self.clock_estimate.map_or(seen, |known| known.narrowed(seen)));
         }
     }
 
@@ -38,11 +38,11 @@ impl Succession {
 impl Store {
     /// This server's estimate of the last leader's clock. It is cleared, since the clock is this server's from now on.
     pub fn take_clock_estimate(&self) -> Option<ClockEstimate> {
-        std::mem::take(&mut *self.shared.succession.lock()).sighting
+        std::mem::take(&mut *self.shared.takeover.lock()).clock_estimate
     }
 
     /// Makes this server try to replace the leader of `term`, if that still leads.
     pub fn request_takeover(&self, term: i64) {
-        self.shared.succession.lock().takeover_term = Some(term);
+        self.shared.takeover.lock().takeover_term = Some(term);
     }
 }

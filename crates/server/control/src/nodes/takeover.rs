@@ -22,10 +22,10 @@ use tarpan_store::Store;
 const TIME_TO_TRY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(crate) struct Strays(Mutex<Visits>);
+pub(crate) struct TakeoverDetector(Mutex<Redirects>);
 
 #[derive(Default)]
-struct Visits {
+struct Redirects {
     /// The leader's term that they were in.
     term: i64,
     /// When each node first came, and the index of its record then. There is at most one for each known node.
@@ -33,7 +33,7 @@ struct Visits {
     last_count: Option<Instant>,
 }
 
-impl Strays {
+impl TakeoverDetector {
     /// A node has said hello to this server, which does not lead.
     pub(super) fn note(&self, store: &Store, id: NodeId, secret: &[u8]) {
         let Some(term) = store.cluster().and_then(|it| it.borrow().leader.as_ref().map(|leader| leader.term)) else {
@@ -41,17 +41,17 @@ impl Strays {
         };
         let (view, digest) = (store.snapshot(), ring::digest::digest(&ring::digest::SHA256, secret));
         let missed = view.node(id).filter(|node| node.loss_deferral.is_some() && node.secret_digest == digest.as_ref());
-        // One that the leader turns away comes back too, and no other leader would let it in.
+        // One that the leader rejects comes back too, and no other leader would let it in.
         let missed = missed.filter(|node| node.sync_status != SyncStatus::Diverged);
-        if missed.is_some_and(|node| self.0.lock().call_for_takeover(&view, term, node, Instant::now())) {
+        if missed.is_some_and(|node| self.0.lock().should_take_over(&view, term, node, Instant::now())) {
             tracing::warn!(node = %id, "nodes reach this server and not the leader; taking over");
             store.request_takeover(term);
         }
     }
 }
 
-impl Visits {
-    fn call_for_takeover(&mut self, view: &Snapshot, term: i64, node: &Node, now: Instant) -> bool {
+impl Redirects {
+    fn should_take_over(&mut self, view: &Snapshot, term: i64, node: &Node, now: Instant) -> bool {
         if self.term != term {
             *self = Self { term, ..Self::default() };
         }

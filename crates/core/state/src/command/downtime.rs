@@ -18,7 +18,7 @@ use crate::{Snapshot, Txn};
 
 /// A period without a leader that has just ended.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Absence {
+pub(super) enum Downtime {
     Measured(Nanos),
     /// It began at some time after `since`. So that a restart does not stretch every deadline, each is extended only
     /// until `grace` is left of it.
@@ -28,7 +28,7 @@ pub(super) enum Absence {
     },
 }
 
-impl Absence {
+impl Downtime {
     /// By how much a deadline is extended, if at all.
     fn extension(self, deadline: Timestamp, now: Timestamp) -> Option<Nanos> {
         let (began, extension) = match self {
@@ -41,7 +41,7 @@ impl Absence {
 
 impl Txn<'_> {
     /// For a node that is back after its loss was deferred: restarts the deadlines of its jobs' deployments.
-    pub(super) fn excuse_deployments_on(&mut self, node: NodeId) {
+    pub(super) fn restart_deployment_deadlines_on(&mut self, node: NodeId) {
         let latest = self.allocs_on(node).filter_map(|alloc| self.job_entry(&alloc.job_key)?.latest_deployment());
         let active: BTreeMap<_, _> = latest.filter(|row| row.is_active()).map(|row| (row.id, row.clone())).collect();
         for old in active.into_values() {
@@ -51,9 +51,9 @@ impl Txn<'_> {
         }
     }
 
-    pub(super) fn excuse(&mut self, absence: Absence) {
+    pub(super) fn extend_deadlines(&mut self, downtime: Downtime) {
         let (before, now) = (Snapshot::clone(self), self.now);
-        let extension = |deadline| absence.extension(deadline, now);
+        let extension = |deadline| downtime.extension(deadline, now);
 
         for old in before.environments().flat_map(|environment| before.active_deployments(&environment.name)) {
             let mut row = Deployment::clone(old);

@@ -10,7 +10,7 @@ use tarpan_model::{
 };
 use tarpan_state::Usage;
 
-use crate::fleet::{Fleet, Slot};
+use crate::fleet::{Fleet, NodeHandle};
 
 /// What it costs to add an allocation to a node's usage, or to take it out.
 pub(super) fn steps_to_move(alloc: &Allocation) -> usize {
@@ -18,9 +18,9 @@ pub(super) fn steps_to_move(alloc: &Allocation) -> usize {
 }
 
 #[derive(Debug)]
-pub(crate) struct Ledger<'a> {
+pub(crate) struct ProposedUsage<'a> {
     pub fleet: &'a Fleet,
-    changed: HashMap<Slot, Usage>,
+    changed: HashMap<NodeHandle, Usage>,
     released: HashSet<AllocId>,
     namespace: Namespace,
     pub quota: QuotaAmount,
@@ -29,7 +29,7 @@ pub(crate) struct Ledger<'a> {
     pub room: u64,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> ProposedUsage<'a> {
     pub fn new(fleet: &'a Fleet, namespace: &Namespace) -> Self {
         Self {
             fleet,
@@ -42,12 +42,12 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub fn usage(&self, slot: Slot) -> &Usage {
-        self.changed.get(&slot).unwrap_or(&self.fleet[slot].usage)
+    pub fn usage(&self, handle: NodeHandle) -> &Usage {
+        self.changed.get(&handle).unwrap_or(&self.fleet[handle].usage)
     }
 
     /// In no order that may decide anything.
-    pub fn changed(&self) -> impl Iterator<Item = Slot> {
+    pub fn changed(&self) -> impl Iterator<Item = NodeHandle> {
         self.changed.keys().copied()
     }
 
@@ -57,8 +57,8 @@ impl<'a> Ledger<'a> {
     }
 
     /// For a new allocation of the job.
-    pub fn reserve(&mut self, slot: Slot, reservation: &Reservation) {
-        self.usage_mut(slot).add(reservation);
+    pub fn reserve(&mut self, handle: NodeHandle, reservation: &Reservation) {
+        self.usage_mut(handle).add(reservation);
         self.footprint = self.footprint + QuotaAmount::of(reservation.amount);
     }
 
@@ -66,8 +66,8 @@ impl<'a> Ledger<'a> {
         if !alloc.is_live() || !self.released.insert(alloc.id) {
             return;
         }
-        if let Some(slot) = self.fleet.slot(alloc.node_id) {
-            self.usage_mut(slot).remove(&alloc.reservation);
+        if let Some(handle) = self.fleet.handle(alloc.node_id) {
+            self.usage_mut(handle).remove(&alloc.reservation);
         }
         if alloc.job_key.namespace == self.namespace {
             self.footprint = self.footprint - QuotaAmount::of(alloc.reservation.amount);
@@ -75,12 +75,12 @@ impl<'a> Ledger<'a> {
     }
 
     /// Undoes the release of one of the job's allocations.
-    pub fn restore(&mut self, alloc: &Allocation, slot: Slot) {
+    pub fn restore(&mut self, alloc: &Allocation, handle: NodeHandle) {
         self.released.remove(&alloc.id);
-        self.reserve(slot, &alloc.reservation);
+        self.reserve(handle, &alloc.reservation);
     }
 
-    fn usage_mut(&mut self, slot: Slot) -> &mut Usage {
-        self.changed.entry(slot).or_insert_with(|| self.fleet[slot].usage.clone())
+    fn usage_mut(&mut self, handle: NodeHandle) -> &mut Usage {
+        self.changed.entry(handle).or_insert_with(|| self.fleet[handle].usage.clone())
     }
 }

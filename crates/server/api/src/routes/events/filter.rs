@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Subject {
+pub(super) enum EventTopic {
     Job,
     Allocation,
     Evaluation,
@@ -22,7 +22,7 @@ pub(super) enum Subject {
     Service,
 }
 
-impl Subject {
+impl EventTopic {
     const ALL: [Self; 7] =
         [Self::Job, Self::Allocation, Self::Evaluation, Self::Deployment, Self::Node, Self::NodePool, Self::Service];
 
@@ -46,83 +46,82 @@ impl Subject {
     }
 }
 
-pub(super) struct Interest {
+pub(super) struct EventFilter {
     /// `None` stands for any.
-    topics: Vec<(Option<Subject>, Option<String>)>,
+    topics: Vec<(Option<EventTopic>, Option<String>)>,
     scope: NamespaceScope,
     sees_nodes: bool,
     acl: Arc<Acl>,
 }
 
-impl Interest {
+impl EventFilter {
     /// Each `?topic=` is `Topic` or `Topic:key`, where either may be `*`. With none, everything is wanted
     /// that the caller may see.
     pub fn of(request: &Request) -> Result<Self> {
         let read = |text: &str| {
             let (name, key) = text.split_once(':').unwrap_or((text, "*"));
-            let subject = Subject::ALL.into_iter().find(|subject| subject.as_str().eq_ignore_ascii_case(name));
-            if subject.is_none() && name != "*" {
-                let names = Subject::ALL.map(Subject::as_str).join(", ");
+            let topic = EventTopic::ALL.into_iter().find(|topic| topic.as_str().eq_ignore_ascii_case(name));
+            if topic.is_none() && name != "*" {
+                let names = EventTopic::ALL.map(EventTopic::as_str).join(", ");
                 return Err(Error::invalid(format!("Invalid topic: {name:?} is not one of *, {names}")));
             }
-            Ok((subject, (key != "*").then(|| key.to_owned())))
+            Ok((topic, (key != "*").then(|| key.to_owned())))
         };
         let mut topics = request.params.all("topic").map(read).collect::<Result<Vec<_>>>()?;
         if topics.is_empty() {
             topics.push((None, None));
         }
-        let interest = Self {
+        let filter = Self {
             topics,
             scope: NamespaceScope::of(request),
             sees_nodes: request.sees_nodes(),
             acl: request.acl().clone(),
         };
-        let is_hidden = |subject: &Option<Subject>| {
-            !Subject::ALL.into_iter().any(|it| subject.is_none_or(|only| only == it) && interest.may_see(it))
+        let is_hidden = |topic: &Option<EventTopic>| {
+            !EventTopic::ALL.into_iter().any(|it| topic.is_none_or(|only| only == it) && filter.may_see(it))
         };
-        match interest.topics.iter().find(|topic| is_hidden(&topic.0)) {
-            Some((subject, _)) => Err(Error::denied(format_args!(
+        match filter.topics.iter().find(|asked| is_hidden(&asked.0)) {
+            Some((topic, _)) => Err(Error::denied(format_args!(
                 "this token may not read the topic {}",
-                subject.map_or("*", Subject::as_str)
+                topic.map_or("*", EventTopic::as_str)
             ))),
-            None => Ok(interest),
+            None => Ok(filter),
         }
     }
 
-    fn may_see(&self, subject: Subject) -> bool {
-        match subject {
-            Subject::Node => self.sees_nodes,
-            Subject::NodePool => self.acl.allows_some_node_pool(NodePoolCap::Read),
-            Subject::Job | Subject::Allocation | Subject::Evaluation | Subject::Deployment | Subject::Service => {
-                !self.scope.is_empty()
-            }
+    fn may_see(&self, topic: EventTopic) -> bool {
+        match topic {
+            EventTopic::Node => self.sees_nodes,
+            EventTopic::NodePool => self.acl.allows_some_node_pool(NodePoolCap::Read),
+            EventTopic::Job
+            | EventTopic::Allocation
+            | EventTopic::Evaluation
+            | EventTopic::Deployment
+            | EventTopic::Service => !self.scope.is_empty(),
         }
     }
 
-    fn keys(&self, subject: Subject) -> impl Iterator<Item = &Option<String>> {
-        self.topics.iter().filter(move |topic| topic.0.is_none_or(|it| it == subject)).map(|topic| &topic.1)
+    fn keys(&self, topic: EventTopic) -> impl Iterator<Item = &Option<String>> {
+        self.topics.iter().filter(move |asked| asked.0.is_none_or(|it| it == topic)).map(|asked| &asked.1)
     }
 
     /// It wants some events of this kind from there.
-    pub fn covers(&self, subject: Subject, namespace: Option<&Namespace>) -> bool {
-        self.keys(subject).next().is_some()
-            && namespace.map_or_else(|| self.may_see(subject), |it| self.scope.contains(it))
+    pub fn covers(&self, topic: EventTopic, namespace: Option<&Namespace>) -> bool {
+        self.keys(topic).next().is_some() && namespace.map_or_else(|| self.may_see(topic), |it| self.scope.contains(it))
     }
 
     /// It may want the changes of an environment or, with `None`, those of the cluster's own rows.
     pub fn follows(&self, owner: Option<&Namespace>) -> bool {
-        Subject::ALL
-            .into_iter()
-            .any(|subject| subject.is_cluster_wide() == owner.is_none() && self.covers(subject, owner))
+        EventTopic::ALL.into_iter().any(|topic| topic.is_cluster_wide() == owner.is_none() && self.covers(topic, owner))
     }
 
     pub fn scope(&self) -> &NamespaceScope {
         &self.scope
     }
 
-    pub fn selects(&self, subject: Subject, keys: &[String]) -> bool {
+    pub fn selects(&self, topic: EventTopic, keys: &[String]) -> bool {
         let is_hidden_pool =
-            subject == Subject::NodePool && keys.iter().any(|it| !self.acl.allows_node_pool(it, NodePoolCap::Read));
-        !is_hidden_pool && self.keys(subject).any(|wanted| wanted.as_ref().is_none_or(|wanted| keys.contains(wanted)))
+            topic == EventTopic::NodePool && keys.iter().any(|it| !self.acl.allows_node_pool(it, NodePoolCap::Read));
+        !is_hidden_pool && self.keys(topic).any(|wanted| wanted.as_ref().is_none_or(|wanted| keys.contains(wanted)))
     }
 }

@@ -7,8 +7,8 @@ use std::{collections::HashMap, fmt};
 use tarpan_model::{id::NodeId, node::NodeInfo};
 
 use crate::{
-    needs::{Needs, shortened},
-    rules::Scope,
+    requirements::{Requirements, shortened},
+    rules::RuleScope,
 };
 
 /// Below anything that weights and counts can add up to, with room left to add several.
@@ -21,11 +21,11 @@ pub(crate) struct CounterId(usize);
 #[derive(Debug)]
 struct Counter {
     count: i64,
-    aim: Aim,
+    target: Target,
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Aim {
+enum Target {
     /// `share` is in hundredths of an allocation. An even spread aims at nothing, so the emptiest value leads.
     Share {
         weight: i64,
@@ -38,12 +38,12 @@ enum Aim {
 
 /// Why a feasible node cannot take one more allocation of the group. It prints as Nomad's tools expect.
 #[derive(Debug)]
-pub(crate) enum Crowded<'a> {
+pub(crate) enum DistinctViolation<'a> {
     Host,
     Property { attribute: &'a str, value: String, count: i64 },
 }
 
-impl fmt::Display for Crowded<'_> {
+impl fmt::Display for DistinctViolation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Host => f.write_str("distinct_hosts"),
@@ -56,7 +56,7 @@ impl fmt::Display for Crowded<'_> {
 
 /// How an allocation relates to the group that is being placed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kin {
+pub(crate) enum Relation {
     Sibling,
     /// A sibling that a canary will displace. Spreads look past it, to how things will be after the promotion.
     Outgoing,
@@ -64,7 +64,7 @@ pub(crate) enum Kin {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Neighbours {
+struct AllocCounts {
     of_group: i64,
     of_job: i64,
 }
@@ -77,35 +77,39 @@ struct Values {
 }
 
 #[derive(Debug)]
-pub(crate) struct Crowd<'a> {
-    needs: &'a Needs<'a>,
-    on_node: HashMap<NodeId, Neighbours>,
+pub(crate) struct Distribution<'a> {
+    requirements: &'a Requirements<'a>,
+    on_node: HashMap<NodeId, AllocCounts>,
     /// First the spreads, then the `distinct_property` rules.
     rules: Vec<Values>,
     counters: Vec<Counter>,
 }
 
-impl<'a> Crowd<'a> {
-    pub fn new(needs: &'a Needs<'a>) -> Self {
-        let rules: Vec<_> =
-            (0..needs.spreads.len() + needs.distinct_properties.len()).map(|_| Values::default()).collect();
-        needs.meter.spend(rules.len());
-        Self { needs, on_node: HashMap::new(), rules, counters: Vec::new() }
+impl<'a> Distribution<'a> {
+    pub fn new(requirements: &'a Requirements<'a>) -> Self {
+        let rules: Vec<_> = (0..requirements.spreads.len() + requirements.distinct_properties.len())
+            .map(|_| Values::default())
+            .collect();
+        requirements.meter.spend(rules.len());
+        Self { requirements, on_node: HashMap::new(), rules, counters: Vec::new() }
     }
 
     /// Counts `change` more allocations on `node`.
-    pub fn count(&mut self, node: &NodeInfo, kin: Kin, change: i64) {
-        if !self.needs.meter.spend(2 + self.rules.len()) {
+    pub fn count(&mut self, node: &NodeInfo, relation: Relation, change: i64) {
+        if !self.requirements.meter.spend(2 + self.rules.len()) {
             return;
         }
-        let neighbours = self.on_node.entry(node.id).or_default();
-        neighbours.of_job += change;
-        if kin != Kin::OtherGroup {
-            neighbours.of_group += change;
+        let counts = self.on_node.entry(node.id).or_default();
+        counts.of_job += change;
+        if relation != Relation::OtherGroup {
+            counts.of_group += change;
         }
         for rule in 0..self.rules.len() {
-            let distinct = rule.checked_sub(self.needs.spreads.len()).map(|at| &self.needs.distinct_properties[at]);
-            if kin == Kin::Sibling || distinct.is_some_and(|rule| kin == Kin::Outgoing || rule.scope == Scope::Job) {
+            let distinct =
+                rule.checked_sub(self.requirements.spreads.len()).map(|at| &self.requirements.distinct_properties[at]);
+            if relation == Relation::Sibling
+                || distinct.is_some_and(|rule| relation == Relation::Outgoing || rule.scope == RuleScope::Job)
+            {
                 let CounterId(counter) = self.counter(rule, node);
                 self.counters[counter].count += change;
             }
@@ -114,37 +118,37 @@ impl<'a> Crowd<'a> {
 
     /// Nodes with the same counters are alike to every rule, `distinct_hosts` aside.
     pub fn counters_of(&mut self, node: &NodeInfo) -> Vec<CounterId> {
-        let meter = self.needs.meter;
+        let meter = self.requirements.meter;
         (0..self.rules.len()).take_while(|_| meter.spend(6)).map(|rule| self.counter(rule, node)).collect()
     }
 
     fn counter(&mut self, rule: usize, node: &NodeInfo) -> CounterId {
-        let needs = self.needs;
-        let (value, aim) = match needs.spreads.get(rule) {
+        let requirements = self.requirements;
+        let (value, target) = match requirements.spreads.get(rule) {
             Some(spread) => match spread.attribute.on(node) {
                 Some(value) => {
                     let (pooled, percent) = spread.target_of(&value);
-                    needs.meter.spend(value.len() / 64);
-                    let (weight, share) = (spread.weight, percent * i64::from(needs.group.count));
-                    (Some(if pooled { "*".into() } else { value }), Aim::Share { weight, share })
+                    requirements.meter.spend(value.len() / 64);
+                    let (weight, share) = (spread.weight, percent * i64::from(requirements.group.count));
+                    (Some(if pooled { "*".into() } else { value }), Target::Share { weight, share })
                 }
-                None => (None, Aim::LastResort),
+                None => (None, Target::LastResort),
             },
             None => {
-                let distinct = &needs.distinct_properties[rule - needs.spreads.len()];
-                (distinct.attribute.on(node), Aim::AtMost(distinct.limit))
+                let distinct = &requirements.distinct_properties[rule - requirements.spreads.len()];
+                (distinct.attribute.on(node), Target::AtMost(distinct.limit))
             }
         };
         let (values, counters) = (&mut self.rules[rule], &mut self.counters);
         let length = value.as_ref().map_or(0, |value| value.len());
-        let attribute = needs
-            .spreads
-            .get(rule)
-            .map_or_else(|| needs.distinct_properties[rule - needs.spreads.len()].attribute, |spread| spread.attribute);
-        needs.meter.spend(2 + (attribute.0.len() + length) / 64);
+        let attribute = requirements.spreads.get(rule).map_or_else(
+            || requirements.distinct_properties[rule - requirements.spreads.len()].attribute,
+            |spread| spread.attribute,
+        );
+        requirements.meter.spend(2 + (attribute.0.len() + length) / 64);
         let mut add = || {
-            needs.meter.spend(20 + length / 4);
-            counters.push(Counter { count: 0, aim });
+            requirements.meter.spend(20 + length / 4);
+            counters.push(Counter { count: 0, target });
             CounterId(counters.len() - 1)
         };
         match value {
@@ -158,40 +162,40 @@ impl<'a> Crowd<'a> {
 
     /// The spread score of one more allocation on these counters, in hundredths of a point of weight. `None` if a
     /// `distinct_property` forbids it.
-    pub fn welcome(&self, counters: &[CounterId]) -> Option<i64> {
-        self.needs.meter.spend(1 + counters.len() / 8).then_some(())?;
+    pub fn spread_score(&self, counters: &[CounterId]) -> Option<i64> {
+        self.requirements.meter.spend(1 + counters.len() / 8).then_some(())?;
         counters.iter().try_fold(0i64, |sum, CounterId(counter)| {
-            let Counter { count, aim } = self.counters[*counter];
-            match aim {
-                Aim::Share { weight, share } => Some(sum.saturating_add(weight * (share - 100 * count))),
-                Aim::LastResort => Some(sum.saturating_add(LAST_RESORT)),
-                Aim::AtMost(limit) => (count < limit.into()).then_some(sum),
+            let Counter { count, target } = self.counters[*counter];
+            match target {
+                Target::Share { weight, share } => Some(sum.saturating_add(weight * (share - 100 * count))),
+                Target::LastResort => Some(sum.saturating_add(LAST_RESORT)),
+                Target::AtMost(limit) => (count < limit.into()).then_some(sum),
             }
         })
     }
 
     /// How many allocations of the group the node has, or `None` if `distinct_hosts` allows it no more.
     pub fn siblings_on(&self, node: NodeId) -> Option<i64> {
-        let Neighbours { of_group, of_job } = self.on_node.get(&node).copied().unwrap_or_default();
-        match self.needs.distinct_hosts {
-            Some(Scope::Job) if of_job > 0 => None,
-            Some(Scope::Group) if of_group > 0 => None,
+        let AllocCounts { of_group, of_job } = self.on_node.get(&node).copied().unwrap_or_default();
+        match self.requirements.distinct_hosts {
+            Some(RuleScope::Job) if of_job > 0 => None,
+            Some(RuleScope::Group) if of_group > 0 => None,
             _ => Some(of_group),
         }
     }
 
-    pub fn objection(&mut self, node: &NodeInfo) -> Option<Crowded<'a>> {
+    pub fn violation(&mut self, node: &NodeInfo) -> Option<DistinctViolation<'a>> {
         if self.siblings_on(node.id).is_none() {
-            return Some(Crowded::Host);
+            return Some(DistinctViolation::Host);
         }
-        let needs = self.needs;
-        let rules = needs.distinct_properties.iter().zip(needs.spreads.len()..);
-        rules.take_while(|_| !needs.meter.has_halted()).find_map(|(distinct, rule)| {
+        let requirements = self.requirements;
+        let rules = requirements.distinct_properties.iter().zip(requirements.spreads.len()..);
+        rules.take_while(|_| !requirements.meter.has_halted()).find_map(|(distinct, rule)| {
             let CounterId(counter) = self.counter(rule, node);
             let count = self.counters[counter].count;
             (count >= distinct.limit.into()).then(|| {
                 let value = shortened(&distinct.attribute.on(node).unwrap_or_default()).into_owned();
-                Crowded::Property { attribute: distinct.attribute.0, value, count }
+                DistinctViolation::Property { attribute: distinct.attribute.0, value, count }
             })
         })
     }

@@ -29,7 +29,7 @@ enum Deadline {
 }
 
 #[derive(Default)]
-pub struct Stopwatch {
+pub struct DeadlineChecker {
     due: BTreeMap<Deadline, Timestamp>,
     /// When each node was cut off, and when it came back.
     cuts: BTreeMap<NodeId, Vec<(Timestamp, Option<Timestamp>)>>,
@@ -43,7 +43,7 @@ pub struct Stopwatch {
     is_other_state: bool,
 }
 
-impl Stopwatch {
+impl DeadlineChecker {
     pub fn note_cut(&mut self, node: NodeId, now: Timestamp) {
         self.cuts.entry(node).or_default().push((now, None));
     }

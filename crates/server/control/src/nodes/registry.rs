@@ -25,17 +25,17 @@ use tokio::{sync::Notify, time::timeout};
 
 use crate::{
     decide::{Connectivity, Decider, Decision, HeartbeatTimeouts, Liveness},
-    timekeeper::Timekeeper,
+    leader_clock::LeaderClock,
 };
 
 /// A little more than the longest pause between a node's dials.
 const TIME_TO_DIAL: Duration = Duration::from_millis(2500);
 
-/// Its times are active time, as [`Timekeeper::active_time`] gives them.
-pub(crate) struct Roster {
-    patience: HeartbeatTimeouts,
+/// Its times are active time, as [`LeaderClock::active_time`] gives them.
+pub(crate) struct NodeRegistry {
+    timeouts: HeartbeatTimeouts,
     lists: Mutex<Lists>,
-    someone_left: Arc<Notify>,
+    node_left: Arc<Notify>,
     all_dialled: Notify,
 }
 
@@ -70,17 +70,17 @@ impl LastHeard {
     }
 }
 
-impl Roster {
-    pub(crate) fn new(patience: HeartbeatTimeouts) -> Self {
-        let lists = Lists { connected: HashMap::new(), liveness: Liveness::new(patience), yet_to_dial: HashSet::new() };
-        Self { patience, lists: Mutex::new(lists), someone_left: Arc::default(), all_dialled: Notify::new() }
+impl NodeRegistry {
+    pub(crate) fn new(timeouts: HeartbeatTimeouts) -> Self {
+        let lists = Lists { connected: HashMap::new(), liveness: Liveness::new(timeouts), yet_to_dial: HashSet::new() };
+        Self { timeouts, lists: Mutex::new(lists), node_left: Arc::default(), all_dialled: Notify::new() }
     }
 
     /// Starts over. What is left of an earlier term's connections ends, and changes nothing here when it does.
     pub(crate) fn expect(&self, view: &Snapshot, back_by: Nanos) {
         let mut lists = self.lists.lock();
         lists.connected.drain().for_each(|(_, connection)| connection.replaced.cancel());
-        lists.liveness = Liveness::new(self.patience);
+        lists.liveness = Liveness::new(self.timeouts);
         lists.liveness.absent = view.nodes().map(|node| (node.id(), back_by)).collect();
         lists.yet_to_dial =
             view.nodes().filter(|node| node.status == NodeStatus::Ready).map(|node| node.id()).collect();
@@ -121,12 +121,12 @@ impl Roster {
     }
 
     /// Notes that a rejected node has dialled. It may have several servers to try before it does again.
-    pub(super) fn wait_for(&self, node: NodeId, heard: Nanos) {
+    pub(super) fn wait_for(&self, node: NodeId, dialled_at: Nanos) {
         let mut lists = self.lists.lock();
         self.note_dial(&mut lists, node);
         if !lists.connected.contains_key(&node) {
-            lists.liveness.absent.insert(node, heard + self.patience.failover);
-            self.someone_left.notify_one();
+            lists.liveness.absent.insert(node, dialled_at + self.timeouts.failover);
+            self.node_left.notify_one();
         }
     }
 
@@ -135,8 +135,8 @@ impl Roster {
         if !replaced.is_cancelled()
             && let Some(connection) = lists.connected.remove(&node)
         {
-            lists.liveness.absent.insert(node, connection.last_heard.get() + self.patience.silence);
-            self.someone_left.notify_one();
+            lists.liveness.absent.insert(node, connection.last_heard.get() + self.timeouts.silence);
+            self.node_left.notify_one();
         }
     }
 }
@@ -144,20 +144,20 @@ impl Roster {
 /// Decides when the registry's absent nodes are lost.
 #[derive(Clone)]
 pub(crate) struct LivenessDecider {
-    pub(crate) roster: Arc<Roster>,
-    pub(crate) time: Arc<Timekeeper>,
+    pub(crate) registry: Arc<NodeRegistry>,
+    pub(crate) time: Arc<LeaderClock>,
     pub(crate) store: Store,
 }
 
 impl Decider for LivenessDecider {
     fn decide(&mut self, view: &Snapshot, now: Timestamp) -> Decision {
         let active_time = self.time.active_time();
-        let Lists { connected, liveness, .. } = &mut *self.roster.lists.lock();
+        let Lists { connected, liveness, .. } = &mut *self.registry.lists.lock();
         liveness.decide(view, now, active_time, || self.connectivity(view, connected, active_time))
     }
 
     fn wake_signal(&self) -> Option<Arc<Notify>> {
-        Some(self.roster.someone_left.clone())
+        Some(self.registry.node_left.clone())
     }
 }
 
@@ -170,12 +170,12 @@ impl LivenessDecider {
     ) -> Connectivity {
         // Nodes that were cut off together run out of time up to a heartbeat apart. When the first does, the others
         // must already count as silent.
-        let HeartbeatTimeouts { heartbeat, silence, .. } = self.roster.patience;
+        let HeartbeatTimeouts { heartbeat, silence, .. } = self.registry.timeouts;
         let missed_after = heartbeat + Nanos((silence - heartbeat).min(heartbeat).0 / 4);
-        let heard = || connected.iter().filter(|(_, it)| active_time - it.last_heard.get() <= missed_after);
+        let recent = || connected.iter().filter(|(_, it)| active_time - it.last_heard.get() <= missed_after);
         let cluster = self.store.cluster().map(|cluster| cluster.borrow().clone()).unwrap_or_default();
         let own_name = cluster.servers.iter().find(|server| server.id == cluster.own_id).map(|server| &server.name);
-        let own_node = heard().any(|(id, _)| view.node(*id).is_some_and(|node| Some(&node.info.name) == own_name));
-        Connectivity { nodes: heard().count(), own_node, servers: cluster.servers.len() }
+        let own_node = recent().any(|(id, _)| view.node(*id).is_some_and(|node| Some(&node.info.name) == own_name));
+        Connectivity { nodes: recent().count(), own_node, servers: cluster.servers.len() }
     }
 }

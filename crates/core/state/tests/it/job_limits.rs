@@ -109,7 +109,7 @@ fn a_refused_launch_ends_the_schedule_until_the_next_version() {
 }
 
 #[test]
-fn a_stored_job_with_lavish_policies_goes_on_launching() {
+fn a_stored_job_with_policies_past_the_limits_goes_on_launching() {
     let mut lavish = periodic(job("web", 1));
     lavish.task_groups[0].reschedule_policy = Some(ReschedulePolicy { attempts: 99_999, ..Default::default() });
     assert!(tarpan_model::validate::validate(&lavish).is_err());

@@ -1,6 +1,6 @@
-//! Decides which of a seat's allocations holds it, and stops the others.
+//! Decides which of a slot's allocations holds it, and stops the others.
 //!
-//! Invariant: a seat is left with at most one live allocation on a node that is not silent.
+//! Invariant: a slot is left with at most one live allocation on a node that is not silent.
 
 use tarpan_model::{
     alloc::{Allocation, ClientStatus, DesiredStatus},
@@ -13,25 +13,25 @@ use tarpan_model::{
 };
 use tarpan_state::Snapshot;
 
-use super::{Alloc, Edit, Situation, Subject, Wake, Work, steps_to_find_group};
-use crate::needs::Needs;
+use super::{Alloc, Edit, GroupReconciler, GroupWork, PassContext, WakeUp, steps_to_find_group};
+use crate::requirements::Requirements;
 
-/// What has become of an allocation, once the edits of [`Situation::observe`] are made.
+/// What has become of an allocation, once the edits of [`PassContext::observe`] are made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
-    Here,
+pub(super) enum AllocState {
+    Present,
     /// Its node is silent, and it is not lost yet.
-    Away,
+    Disconnected,
     /// Batch work that ran to its end.
     Finished,
-    /// It has left its seat, and nothing has replaced it.
-    Left(Leaving),
-    /// It has no bearing on its seat any more.
-    Past,
+    /// It has left its slot, and nothing has replaced it.
+    Left(LeftBecause),
+    /// It has no bearing on its slot any more.
+    Irrelevant,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Leaving {
+pub(super) enum LeftBecause {
     Failed,
     Migrated,
     /// Its node has been silent since then.
@@ -41,27 +41,27 @@ pub(super) enum Leaving {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Member<'a> {
+pub(super) struct SlotAlloc<'a> {
     pub alloc: Alloc<'a>,
-    pub fate: Fate,
+    pub state: AllocState,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Seat<'a> {
+pub(super) enum Slot<'a> {
     Held(Alloc<'a>),
     /// Its allocation is disconnected and must not be replaced.
     Kept(Alloc<'a>),
     Finished,
     /// With the last allocation that had it, which is disconnected or has left.
-    Vacant(Option<Member<'a>>),
+    Vacant(Option<SlotAlloc<'a>>),
 }
 
-impl<'a> Seat<'a> {
+impl<'a> Slot<'a> {
     pub fn holder(&self) -> Option<Alloc<'a>> {
         if let Self::Held(alloc) = self { Some(alloc) } else { None }
     }
 
-    /// The allocation that has the seat or last had it.
+    /// The allocation that has the slot or last had it.
     pub fn occupant(&self) -> Option<Alloc<'a>> {
         match self {
             Self::Held(alloc) | Self::Kept(alloc) => Some(alloc),
@@ -75,10 +75,10 @@ impl<'a> Seat<'a> {
 pub(crate) fn has_begun(job: &Job, alloc: &Allocation) -> bool {
     alloc.is_live()
         || alloc.job_revision == job.job_modify_index
-        || (!job.kind.is_batch() && matches!(fate_of_ended(alloc), Fate::Left(_)))
+        || (!job.kind.is_batch() && matches!(state_of_ended(alloc), AllocState::Left(_)))
 }
 
-fn fate_of_ended(alloc: &Allocation) -> Fate {
+fn state_of_ended(alloc: &Allocation) -> AllocState {
     let stopped = alloc.desired != DesiredStatus::Run;
     // A stop may cross the report that the work was done.
     let ended_by_itself = |task: &TaskState| {
@@ -88,21 +88,21 @@ fn fate_of_ended(alloc: &Allocation) -> Fate {
     let tasks = &alloc.observed.tasks;
     let done = alloc.status() == ClientStatus::Complete && alloc.job.kind.is_batch();
     if done && (!stopped || (!tasks.is_empty() && tasks.iter().all(ended_by_itself))) {
-        return Fate::Finished;
+        return AllocState::Finished;
     }
 
     match (stopped, alloc.status(), alloc.stop_reason()) {
-        _ if !alloc.holds_slot() => Fate::Past,
-        (false, ClientStatus::Failed, _) => Fate::Left(Leaving::Failed),
-        (_, _, Some(StopReason::Migrating)) => Fate::Left(Leaving::Migrated),
+        _ if !alloc.holds_slot() => AllocState::Irrelevant,
+        (false, ClientStatus::Failed, _) => AllocState::Left(LeftBecause::Failed),
+        (_, _, Some(StopReason::Migrating)) => AllocState::Left(LeftBecause::Migrated),
         (_, _, Some(StopReason::Lost)) => {
-            Fate::Left(Leaving::Lost(alloc.lineage().disconnected_at.unwrap_or_default()))
+            AllocState::Left(LeftBecause::Lost(alloc.lineage().disconnected_at.unwrap_or_default()))
         }
-        _ => Fate::Left(Leaving::Ended),
+        _ => AllocState::Left(LeftBecause::Ended),
     }
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PassContext<'a> {
     /// Since when the node of an allocation that has not ended has been silent.
     fn silence(&self, alloc: &Allocation) -> Option<Timestamp> {
         let noted = alloc.lineage().disconnected_at.filter(|_| alloc.status() == ClientStatus::Unknown);
@@ -119,37 +119,37 @@ impl<'a> Situation<'a> {
     }
 
     /// Deals with an allocation's node and with a request to move it.
-    pub(super) fn observe(&self, alloc: Alloc<'a>, work: &mut Work<'a>) -> Member<'a> {
+    pub(super) fn observe(&self, alloc: Alloc<'a>, work: &mut GroupWork<'a>) -> SlotAlloc<'a> {
         let silence = if alloc.status().is_terminal() { None } else { self.silence(alloc) };
         let unknown = alloc.status() == ClientStatus::Unknown;
-        let left = |how| if alloc.lineage().next.is_some() { Fate::Past } else { Fate::Left(how) };
-        let fate = if !alloc.is_live() {
+        let left = |how| if alloc.lineage().next.is_some() { AllocState::Irrelevant } else { AllocState::Left(how) };
+        let state = if !alloc.is_live() {
             work.edits.extend(silence.map(|since| (alloc, Edit::Lose(since))));
-            fate_of_ended(alloc)
+            state_of_ended(alloc)
         } else if alloc.transition.migrate == Some(true) {
             self.stop(alloc, StopReason::Migrating, work);
-            left(Leaving::Migrated)
+            left(LeftBecause::Migrated)
         } else if self.suspended {
             self.stop(alloc, StopReason::Suspended, work);
-            left(Leaving::Ended)
+            left(LeftBecause::Ended)
         } else if silence.is_some() || unknown {
             // A node that is back has the time that is left to say what became of it.
             let since = silence.or(alloc.lineage().disconnected_at).unwrap_or(alloc.modify_time);
             if self.awaits(alloc, since, work) {
                 work.edits.extend((!unknown).then_some((alloc, Edit::Disconnect(since))));
-                Fate::Away
+                AllocState::Disconnected
             } else {
                 work.edits.extend([(alloc, Edit::Stop(StopReason::Lost)), (alloc, Edit::Lose(since))]);
-                left(Leaving::Lost(since))
+                left(LeftBecause::Lost(since))
             }
         } else {
-            Fate::Here
+            AllocState::Present
         };
-        Member { alloc, fate }
+        SlotAlloc { alloc, state }
     }
 
     /// The group's `disconnect` block says to go on waiting for an allocation that fell silent at `since`.
-    fn awaits(&self, alloc: Alloc<'a>, since: Timestamp, work: &mut Work<'a>) -> bool {
+    fn awaits(&self, alloc: Alloc<'a>, since: Timestamp, work: &mut GroupWork<'a>) -> bool {
         if !self.meter.spend(2 * steps_to_find_group(&alloc.job, &alloc.group)) {
             return true;
         }
@@ -158,11 +158,11 @@ impl<'a> Situation<'a> {
             return true;
         }
         let until = group.lost_after().map(|after| since + after).filter(|until| *until > self.now);
-        work.wakes.extend(until.map(|at| Wake { alloc, at, trigger: Trigger::MaxDisconnectTimeout }));
+        work.wakes.extend(until.map(|at| WakeUp { alloc, at, trigger: Trigger::MaxDisconnectTimeout }));
         until.is_some()
     }
 
-    fn stop(&self, alloc: Alloc<'a>, reason: StopReason, work: &mut Work<'a>) {
+    fn stop(&self, alloc: Alloc<'a>, reason: StopReason, work: &mut GroupWork<'a>) {
         work.edits.push((alloc, Edit::Stop(reason)));
         if alloc.is_live() {
             work.edits.extend(self.silence(alloc).map(|since| (alloc, Edit::Lose(since))));
@@ -170,21 +170,21 @@ impl<'a> Situation<'a> {
     }
 
     /// Stops it if it runs, and sees that nothing replaces it.
-    pub(super) fn dismiss(&self, member: Member<'a>, reason: StopReason, work: &mut Work<'a>) {
-        match member.fate {
-            Fate::Here | Fate::Left(_) => self.stop(member.alloc, reason, work),
-            Fate::Away => {
+    pub(super) fn stop_for_good(&self, member: SlotAlloc<'a>, reason: StopReason, work: &mut GroupWork<'a>) {
+        match member.state {
+            AllocState::Present | AllocState::Left(_) => self.stop(member.alloc, reason, work),
+            AllocState::Disconnected => {
                 work.given_up.insert(member.alloc.id);
                 self.stop(member.alloc, reason, work);
             }
-            Fate::Finished | Fate::Past => {}
+            AllocState::Finished | AllocState::Irrelevant => {}
         }
     }
 
     /// The work for allocations whose job cannot be planned: they stay, unless their node or environment says
     /// otherwise.
-    pub fn leave_alone(&self, allocs: &[Alloc<'a>]) -> Work<'a> {
-        let mut work = Work::default();
+    pub fn leave_alone(&self, allocs: &[Alloc<'a>]) -> GroupWork<'a> {
+        let mut work = GroupWork::default();
         for alloc in allocs {
             self.observe(alloc, &mut work);
         }
@@ -192,64 +192,73 @@ impl<'a> Situation<'a> {
     }
 
     /// The work for allocations whose job or group is stopped or gone.
-    pub fn retire(&self, allocs: impl IntoIterator<Item = Alloc<'a>>) -> Work<'a> {
-        let mut work = Work::default();
+    pub fn retire(&self, allocs: impl IntoIterator<Item = Alloc<'a>>) -> GroupWork<'a> {
+        let mut work = GroupWork::default();
         for alloc in allocs {
-            self.dismiss(self.observe(alloc, &mut work), StopReason::NotNeeded, &mut work);
+            self.stop_for_good(self.observe(alloc, &mut work), StopReason::NotNeeded, &mut work);
         }
         work
     }
 }
 
-impl<'a> Subject<'a> {
+impl<'a> GroupReconciler<'a> {
     /// `members` are oldest first.
-    pub(super) fn settle(&self, needs: &Needs<'_>, members: &[Member<'a>], work: &mut Work<'a>) -> Seat<'a> {
-        let with = |fate| members.iter().filter(move |member| member.fate == fate).map(|member| member.alloc);
-        if with(Fate::Finished).any(|alloc| self.is_current(alloc)) {
-            members.iter().for_each(|member| self.situation.dismiss(*member, StopReason::NotNeeded, work));
-            return Seat::Finished;
+    pub(super) fn resolve_slot(
+        &self,
+        requirements: &Requirements<'_>,
+        members: &[SlotAlloc<'a>],
+        work: &mut GroupWork<'a>,
+    ) -> Slot<'a> {
+        let with = |state| members.iter().filter(move |member| member.state == state).map(|member| member.alloc);
+        if with(AllocState::Finished).any(|alloc| self.is_current(alloc)) {
+            members.iter().for_each(|member| self.context.stop_for_good(*member, StopReason::NotNeeded, work));
+            return Slot::Finished;
         }
-        let holder = with(Fate::Here).reduce(|older, newer| self.choose(needs, older, newer));
-        let unreplaced = |member: &&Member<'a>| match member.fate {
-            Fate::Away => member.alloc.lineage().next.is_none(),
-            fate => matches!(fate, Fate::Left(_)),
+        let holder = with(AllocState::Present).reduce(|older, newer| self.choose(requirements, older, newer));
+        let unreplaced = |member: &&SlotAlloc<'a>| match member.state {
+            AllocState::Disconnected => member.alloc.lineage().next.is_none(),
+            state => matches!(state, AllocState::Left(_)),
         };
         let last = members.iter().rfind(unreplaced).copied();
         let kept = holder.or(last.map(|member| member.alloc)).map(|alloc| alloc.id);
-        let contested = with(Fate::Here).any(|alloc| has_returned(alloc));
+        let contested = with(AllocState::Present).any(|alloc| has_returned(alloc));
         for member in members.iter().filter(|member| Some(member.alloc.id) != kept) {
             // One that is disconnected and has been replaced is compared with its replacement when it returns.
-            if member.fate != Fate::Away || contested || (holder.is_some() && unreplaced(&member)) {
+            if member.state != AllocState::Disconnected || contested || (holder.is_some() && unreplaced(&member)) {
                 let reason = if contested { StopReason::OtherKept } else { StopReason::NotNeeded };
-                self.situation.dismiss(*member, reason, work);
+                self.context.stop_for_good(*member, reason, work);
             }
         }
         match (holder, last) {
             (Some(holder), _) => {
                 work.edits.extend(has_returned(holder).then_some((holder, Edit::Reconnect)));
-                Seat::Held(holder)
+                Slot::Held(holder)
             }
-            (None, Some(Member { alloc, fate: Fate::Away })) if !self.replaces_when_away(alloc) => Seat::Kept(alloc),
-            (None, last) => Seat::Vacant(last),
+            (None, Some(SlotAlloc { alloc, state: AllocState::Disconnected }))
+                if !self.replaces_when_disconnected(alloc) =>
+            {
+                Slot::Kept(alloc)
+            }
+            (None, last) => Slot::Vacant(last),
         }
     }
 
     /// Replacing an allocation that may still run counts as rescheduling it.
-    fn replaces_when_away(&self, alloc: &Allocation) -> bool {
-        let allowed = !self.situation.meter.has_halted()
+    fn replaces_when_disconnected(&self, alloc: &Allocation) -> bool {
+        let allowed = !self.context.meter.has_halted()
             && alloc.task_group().is_some_and(|group| {
                 let policy = group.reschedule_policy.as_ref();
                 group.disconnect.as_ref().is_some_and(|disconnect| disconnect.replace)
-                    && policy.is_some_and(|policy| alloc.has_reschedules_left(policy, self.situation.now))
+                    && policy.is_some_and(|policy| alloc.has_reschedules_left(policy, self.context.now))
             });
         // A node that is back is about to say whether it still runs.
-        let is_back = self.situation.fleet.node(alloc.node_id).is_some_and(|node| node.status == NodeStatus::Ready);
+        let is_back = self.context.fleet.node(alloc.node_id).is_some_and(|node| node.status == NodeStatus::Ready);
         allowed && !is_back && !self.job.kind.is_per_node()
     }
 
-    /// Which of two that both run in one seat stays: a promoted canary and the older version, or one that has returned
+    /// Which of two that both run in one slot stays: a promoted canary and the older version, or one that has returned
     /// and its replacement.
-    fn choose(&self, needs: &Needs<'_>, older: Alloc<'a>, newer: Alloc<'a>) -> Alloc<'a> {
+    fn choose(&self, requirements: &Requirements<'_>, older: Alloc<'a>, newer: Alloc<'a>) -> Alloc<'a> {
         if older.job_revision > newer.job_revision {
             return older;
         }
@@ -258,15 +267,15 @@ impl<'a> Subject<'a> {
             return newer;
         }
         let score = |alloc: &Allocation| {
-            let node = self.situation.fleet.node(alloc.node_id);
-            (alloc.status() == ClientStatus::Running, node.map(|node| needs.affinity(&node.info)))
+            let node = self.context.fleet.node(alloc.node_id);
+            (alloc.status() == ClientStatus::Running, node.map(|node| requirements.affinity(&node.info)))
         };
         let keep_older = match self.group.disconnect.as_ref().map(|it| it.reconcile).unwrap_or_default() {
             Reconcile::KeepOriginal => true,
             Reconcile::KeepReplacement => false,
             Reconcile::BestScore => score(older) >= score(newer),
             Reconcile::LongestRunning => {
-                running_since(self.situation.view, older) <= running_since(self.situation.view, newer)
+                running_since(self.context.view, older) <= running_since(self.context.view, newer)
             }
         };
         if keep_older { older } else { newer }

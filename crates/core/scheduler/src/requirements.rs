@@ -1,7 +1,7 @@
 //! What one group of one job version requires of a node and prefers in one, apart from free capacity.
 //!
 //! Invariant: it reads of a node only what a class of nodes has in common: the traits that every class is split by, and
-//! the properties that [`Needs::properties`] names.
+//! the properties that [`Requirements::properties`] names.
 
 use std::{borrow::Cow, collections::BTreeSet, fmt, rc::Rc};
 
@@ -15,7 +15,7 @@ use tarpan_model::{
 use crate::{
     condition::{Condition, Operand},
     meter::Meter,
-    rules::{DistinctProperty, Rules, Scope, SpreadRule},
+    rules::{DistinctProperty, RuleScope, Rules, SpreadRule},
 };
 
 /// The start of a text that may be of any length, for a reason that is stored with each allocation.
@@ -61,22 +61,22 @@ impl fmt::Display for Exclusion<'_> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Needs<'a> {
+pub(crate) struct Requirements<'a> {
     pub job: &'a Job,
     pub group: &'a TaskGroup,
     pub meter: &'a Meter<'a>,
     of_job: Rc<Rules<'a>>,
     own: Rules<'a>,
     pub spreads: Vec<Rc<SpreadRule<'a>>>,
-    pub distinct_hosts: Option<Scope>,
+    pub distinct_hosts: Option<RuleScope>,
     pub distinct_properties: Vec<DistinctProperty<'a>>,
     /// What it costs to go through the job's datacenters.
-    reach_steps: usize,
+    datacenter_steps: usize,
     /// What it costs to go through the group's tasks, volumes, ports and distinct properties.
     pub group_steps: usize,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> Requirements<'a> {
     pub fn new(
         job: &'a Job,
         group: &'a TaskGroup,
@@ -84,7 +84,7 @@ impl<'a> Needs<'a> {
         own: Rules<'a>,
         meter: &'a Meter<'a>,
     ) -> Self {
-        let mut needs = Self {
+        let mut requirements = Self {
             job,
             group,
             meter,
@@ -92,28 +92,32 @@ impl<'a> Needs<'a> {
             // The job's covers the group's.
             distinct_hosts: of_job.distinct_hosts.or(own.distinct_hosts),
             distinct_properties: Vec::new(),
-            reach_steps: 0,
+            datacenter_steps: 0,
             group_steps: 0,
             of_job,
             own,
         };
-        let inherited = needs.of_job.spreads.iter().map(|spread| 4 + spread.attribute.0.len() / 64).sum::<usize>()
-            + needs.of_job.distinct_properties.len() * 6;
+        let inherited =
+            requirements.of_job.spreads.iter().map(|spread| 4 + spread.attribute.0.len() / 64).sum::<usize>()
+                + requirements.of_job.distinct_properties.len() * 6;
         if !meter.spend(100 + inherited + job.datacenters.len()) {
-            return needs;
+            return requirements;
         }
         // A group's spread takes the place of the job's over the same attribute.
-        let replaced: BTreeSet<_> = needs.own.spreads.iter().map(|spread| spread.attribute.0).collect();
-        needs.spreads.extend(needs.of_job.spreads.iter().filter(|it| !replaced.contains(it.attribute.0)).cloned());
-        needs.distinct_properties = [&*needs.of_job.distinct_properties, &needs.own.distinct_properties].concat();
+        let replaced: BTreeSet<_> = requirements.own.spreads.iter().map(|spread| spread.attribute.0).collect();
+        requirements
+            .spreads
+            .extend(requirements.of_job.spreads.iter().filter(|it| !replaced.contains(it.attribute.0)).cloned());
+        requirements.distinct_properties =
+            [&*requirements.of_job.distinct_properties, &requirements.own.distinct_properties].concat();
 
-        needs.reach_steps = job.datacenters.iter().map(|pattern| 1 + pattern.len() / 4).sum();
+        requirements.datacenter_steps = job.datacenters.iter().map(|pattern| 1 + pattern.len() / 4).sum();
         let texts = (group.volumes.values().map(|volume| volume.source.len()))
-            .chain(needs.ports().map(|port| port.label.len() + port.host_network.len()))
-            .chain(needs.distinct_properties.iter().map(|rule| rule.attribute.0.len()));
-        needs.group_steps = 1 + group.tasks.len() + texts.map(|length| 2 + length / 64).sum::<usize>();
-        meter.spend(needs.group_steps);
-        needs
+            .chain(requirements.ports().map(|port| port.label.len() + port.host_network.len()))
+            .chain(requirements.distinct_properties.iter().map(|rule| rule.attribute.0.len()));
+        requirements.group_steps = 1 + group.tasks.len() + texts.map(|length| 2 + length / 64).sum::<usize>();
+        meter.spend(requirements.group_steps);
+        requirements
     }
 
     fn constraints(&self) -> impl Iterator<Item = &(&'a Constraint, Condition<'a>)> {
@@ -144,8 +148,8 @@ impl<'a> Needs<'a> {
     }
 
     /// Some rule counts the allocations of the job's other groups.
-    pub fn span_the_job(&self) -> bool {
-        self.distinct_hosts == Some(Scope::Job) || !self.of_job.distinct_properties.is_empty()
+    pub fn count_other_groups(&self) -> bool {
+        self.distinct_hosts == Some(RuleScope::Job) || !self.of_job.distinct_properties.is_empty()
     }
 
     /// What [`Self::exclusion`] says depends on an allocation's index.
@@ -154,9 +158,9 @@ impl<'a> Needs<'a> {
     }
 
     /// The node is in the job's pool and in one of its datacenters.
-    pub fn reach(&self, node: &NodeInfo) -> bool {
+    pub fn covers(&self, node: &NodeInfo) -> bool {
         (self.job.node_pool == node.pool || self.job.node_pool == PoolName::ALL)
-            && self.meter.spend(self.reach_steps)
+            && self.meter.spend(self.datacenter_steps)
             && self.job.datacenters.iter().any(|pattern| wildcard::matches(pattern, &node.datacenter))
     }
 
@@ -183,12 +187,12 @@ impl<'a> Needs<'a> {
 
     /// A new allocation may go to the node, if there is room.
     pub fn allow(&self, node: &NodeInfo, index: u32) -> bool {
-        self.reach(node) && self.exclusion(node, index).is_none()
+        self.covers(node) && self.exclusion(node, index).is_none()
     }
 
     /// An allocation that is on the node already may stay. A driver that is unhealthy for now is no reason to move it.
-    pub fn tolerate(&self, node: &NodeInfo) -> bool {
-        self.reach(node) && self.broken_constraint(node).is_none()
+    pub fn allow_existing(&self, node: &NodeInfo) -> bool {
+        self.covers(node) && self.broken_constraint(node).is_none()
     }
 
     fn broken_constraint(&self, node: &NodeInfo) -> Option<&'a Constraint> {

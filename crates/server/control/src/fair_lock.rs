@@ -18,7 +18,7 @@ const TURN: Duration = Duration::from_micros(500);
 const MOST_OWED: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(crate) struct Shared<T> {
+pub(crate) struct FairLock<T> {
     /// Fair, so waiting for it is the queue.
     value: Mutex<T>,
     waiting: AtomicUsize,
@@ -28,7 +28,7 @@ pub(crate) struct Shared<T> {
 #[derive(Default)]
 pub(crate) struct Overrun(parking_lot::Mutex<Duration>);
 
-pub(crate) struct Hold<'a, T> {
+pub(crate) struct FairGuard<'a, T> {
     pub(crate) value: MutexGuard<'a, T>,
     began: Instant,
     overrun: &'a Overrun,
@@ -42,9 +42,9 @@ impl Drop for Waiting<'_> {
     }
 }
 
-impl<T> Shared<T> {
+impl<T> FairLock<T> {
     /// Cancel-safe: a future that is dropped leaves the queue.
-    pub(crate) async fn hold<'a>(&'a self, overrun: &'a Overrun) -> Hold<'a, T> {
+    pub(crate) async fn hold<'a>(&'a self, overrun: &'a Overrun) -> FairGuard<'a, T> {
         self.waiting.fetch_add(1, Ordering::Relaxed);
         let _waiting = Waiting(&self.waiting);
         loop {
@@ -54,20 +54,20 @@ impl<T> Shared<T> {
                 *owed = Duration::ZERO;
             }
             if *owed < TURN {
-                return Hold { value, began: Instant::now(), overrun };
+                return FairGuard { value, began: Instant::now(), overrun };
             }
             *owed -= TURN;
         }
     }
 }
 
-impl<T> Hold<'_, T> {
+impl<T> FairGuard<'_, T> {
     pub(crate) fn is_over(&self) -> bool {
         self.began.elapsed() >= TURN
     }
 }
 
-impl<T> Drop for Hold<'_, T> {
+impl<T> Drop for FairGuard<'_, T> {
     fn drop(&mut self) {
         let mut owed = self.overrun.0.lock();
         *owed = (*owed + self.began.elapsed().saturating_sub(TURN)).min(MOST_OWED);
@@ -79,7 +79,7 @@ mod tests {
     use super::*;
 
     /// Takes turns of `length` until all turns together have taken a second, and gives its part of that.
-    async fn use_up(lock: &Shared<Duration>, length: Duration) -> Duration {
+    async fn use_up(lock: &FairLock<Duration>, length: Duration) -> Duration {
         let (overrun, mut own) = (Overrun::default(), Duration::ZERO);
         loop {
             let mut hold = lock.hold(&overrun).await;
@@ -93,7 +93,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn long_turns_get_no_more_time_than_short_ones() {
-        let lock = Shared::default();
+        let lock = FairLock::default();
         let (slow, quick) = tokio::join!(use_up(&lock, TURN * 100), use_up(&lock, TURN));
         assert!(slow.abs_diff(quick) <= TURN * 110, "{slow:?} and {quick:?}");
     }

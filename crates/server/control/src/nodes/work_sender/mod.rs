@@ -17,7 +17,7 @@ use tarpan_model::{
 use tarpan_state::{NodeAllocs, Snapshot};
 
 use super::{
-    held::{Held, is_spare},
+    sent_jobs::{SentJobs, is_removable},
     undeliverable::{MAX_BYTES, MAX_WEIGHT, TooLarge},
 };
 
@@ -28,11 +28,11 @@ const LARGE_JOB_BYTES: usize = 256 << 10;
 
 /// What has been sent on one connection.
 #[derive(Default)]
-pub(super) struct Courier {
-    workload: NodeAllocs,
-    /// The changes in `workload` that are still to be sent.
-    owed: VecDeque<AllocId>,
-    held: Held,
+pub(super) struct WorkSender {
+    node_allocs: NodeAllocs,
+    /// The changes in `node_allocs` that are still to be sent.
+    unsent: VecDeque<AllocId>,
+    sent_jobs: SentJobs,
     /// Those whose large job waits for a turn of their environment, oldest first.
     deferred: BTreeMap<Namespace, Vec<AllocId>>,
     /// The environments in `deferred` for which no turn has been asked yet.
@@ -50,25 +50,25 @@ pub(super) struct Delivery {
     pub too_large: Vec<(AllocId, TooLarge)>,
 }
 
-impl Courier {
-    pub(super) fn look(&mut self, view: &Snapshot, node: NodeId) {
-        let workload = view.node_entry(node).map(|entry| entry.node_allocs().clone()).unwrap_or_default();
-        let sent = std::mem::replace(&mut self.workload, workload.clone());
-        let mut changed: Vec<_> = workload.changed_since(&sent).collect();
+impl WorkSender {
+    pub(super) fn read_changes(&mut self, view: &Snapshot, node: NodeId) {
+        let node_allocs = view.node_entry(node).map(|entry| entry.node_allocs().clone()).unwrap_or_default();
+        let sent = std::mem::replace(&mut self.node_allocs, node_allocs.clone());
+        let mut changed: Vec<_> = node_allocs.changed_since(&sent).collect();
         if self.first.is_none() {
-            sort_by_claim(&mut changed, |id| view.alloc(id).map(|alloc| &**alloc));
+            sort_by_priority(&mut changed, |id| view.alloc(id).map(|alloc| &**alloc));
         }
-        self.owe(changed.into());
+        self.queue(changed.into());
     }
 
-    fn owe(&mut self, changed: VecDeque<AllocId>) {
+    fn queue(&mut self, changed: VecDeque<AllocId>) {
         self.first.get_or_insert_with(|| changed.iter().copied().collect());
-        self.owed = changed;
+        self.unsent = changed;
     }
 
     /// Whether there is anything to send now.
-    pub(super) fn owes(&self) -> bool {
-        !self.owed.is_empty() || self.is_complete_due()
+    pub(super) fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty() || self.is_complete_due()
     }
 
     fn is_complete_due(&self) -> bool {
@@ -96,7 +96,7 @@ impl Courier {
                 rest.push(alloc.id);
             }
         }
-        resumed.into_iter().for_each(|id| self.owed.push_front(id));
+        resumed.into_iter().for_each(|id| self.unsent.push_front(id));
         if !rest.is_empty() {
             self.deferred.insert(environment.clone(), rest);
             self.unasked.push(environment);
@@ -111,7 +111,7 @@ impl Courier {
         waiting.push(alloc.id);
     }
 
-    /// The next message. `find` reads the snapshot of the last [`look`](Self::look).
+    /// The next message. `find` reads the snapshot of the last [`read_changes`](Self::read_changes).
     pub(super) fn next<'a>(
         &mut self,
         find: impl Fn(AllocId) -> Option<&'a Allocation>,
@@ -124,7 +124,7 @@ impl Courier {
         while bytes < PART_BYTES
             && work.allocs.len() + too_large.len() < ALLOCS_PER_MESSAGE
             && work.jobs.len() < JOBS_PER_MESSAGE
-            && let Some(id) = self.owed.pop_front()
+            && let Some(id) = self.unsent.pop_front()
         {
             let Some(alloc) = find(id) else {
                 self.remove(id, &mut work);
@@ -132,7 +132,7 @@ impl Courier {
                 continue;
             };
             let job = Arc::as_ptr(&alloc.job).addr();
-            let is_job_new = !self.held.has(&alloc.job);
+            let is_job_new = !self.sent_jobs.has(&alloc.job);
             let job_size =
                 if is_job_new { *job_sizes.entry(job).or_insert_with(|| encoded.size_of(&alloc.job)) } else { 0 };
             if (LARGE_JOB_BYTES + 1..=MAX_BYTES).contains(&job_size) && granted != Some(job) {
@@ -141,9 +141,9 @@ impl Courier {
             }
             let (record, record_size) = record(alloc);
             let size = record_size.saturating_add(job_size);
-            let weigh = || encoded.weight_of(&alloc.job, weight::of);
+            let weight_of = || encoded.weight_of(&alloc.job, weight::of);
             let weight =
-                if is_job_new && size <= MAX_BYTES { *job_weights.entry(job).or_insert_with(weigh) } else { 0 };
+                if is_job_new && size <= MAX_BYTES { *job_weights.entry(job).or_insert_with(weight_of) } else { 0 };
             let refusal = if size > MAX_BYTES {
                 Some(TooLarge::ForMessage)
             } else if is_job_new {
@@ -166,10 +166,10 @@ impl Courier {
                 work.jobs.push(alloc.job.clone());
             }
             work.allocs.push(record);
-            self.held.insert(alloc, weight);
+            self.sent_jobs.insert(alloc, weight);
         }
-        if self.owed.is_empty() {
-            self.owed = VecDeque::new();
+        if self.unsent.is_empty() {
+            self.unsent = VecDeque::new();
         }
         if let Some(first) = self.first.as_mut().filter(|first| !first.is_empty()) {
             for id in work.allocs.iter().map(|alloc| &alloc.id).chain(&work.removed) {
@@ -178,8 +178,8 @@ impl Courier {
         }
         work.complete = self.is_complete_due();
         self.has_sent_all |= work.complete;
-        let has_news = work.complete || !work.allocs.is_empty() || !work.removed.is_empty();
-        has_news.then_some(Delivery { work, too_large })
+        let has_updates = work.complete || !work.allocs.is_empty() || !work.removed.is_empty();
+        has_updates.then_some(Delivery { work, too_large })
     }
 
     /// For the allocation's job, which is new to the node. `has_shed` has the environments that did so in this message.
@@ -192,34 +192,34 @@ impl Courier {
         work: &mut Work,
     ) -> Result<(), TooLarge> {
         let environment = &alloc.job.namespace;
-        let fits = |held: &Held| held.weight(environment) + weight <= MAX_WEIGHT;
-        if fits(&self.held) {
+        let fits = |sent_jobs: &SentJobs| sent_jobs.weight(environment) + weight <= MAX_WEIGHT;
+        if fits(&self.sent_jobs) {
             return Ok(());
         }
-        if is_spare(alloc, &find) {
+        if is_removable(alloc, &find) {
             return Err(TooLarge::ForNode);
         }
         // Each search for removable ones goes through them all, so it makes room for many.
         if has_shed.insert(environment.clone()) {
-            work.removed.extend(self.held.shed(environment, (MAX_WEIGHT / 4 * 3).saturating_sub(weight), &find));
+            work.removed.extend(self.sent_jobs.shed(environment, (MAX_WEIGHT / 4 * 3).saturating_sub(weight), &find));
         }
         // What the node has, also from before this connection, is not taken from it.
         let has_begun = alloc.status() != ClientStatus::Pending || !alloc.observed.tasks.is_empty();
         let is_from_before = has_begun && self.first.as_ref().is_some_and(|first| first.contains(&alloc.id));
-        let must_stay = is_from_before || self.held.has_alloc(alloc.id);
-        if must_stay || fits(&self.held) { Ok(()) } else { Err(TooLarge::ForNode) }
+        let must_stay = is_from_before || self.sent_jobs.has_alloc(alloc.id);
+        if must_stay || fits(&self.sent_jobs) { Ok(()) } else { Err(TooLarge::ForNode) }
     }
 
     fn remove(&mut self, id: AllocId, work: &mut Work) {
         work.removed.push(id);
-        self.held.remove(id);
+        self.sent_jobs.remove(id);
     }
 }
 
 /// Those that the node needs, oldest first, and then the removable ones, newest first. If not all fit, the last give
 /// way.
-fn sort_by_claim<'a>(ids: &mut [AllocId], find: impl Fn(AllocId) -> Option<&'a Allocation>) {
-    let claim = |alloc: &Allocation| match is_spare(alloc, &find) {
+fn sort_by_priority<'a>(ids: &mut [AllocId], find: impl Fn(AllocId) -> Option<&'a Allocation>) {
+    let claim = |alloc: &Allocation| match is_removable(alloc, &find) {
         true => (true, !alloc.modify_index),
         false => (false, alloc.create_index),
     };

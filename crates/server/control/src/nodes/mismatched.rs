@@ -40,7 +40,7 @@ pub struct MismatchedNode {
 type Key = (NodeId, Bytes);
 
 #[derive(Default)]
-pub(crate) struct Strangers(Mutex<Lists>);
+pub(crate) struct MismatchedNodes(Mutex<Lists>);
 
 #[derive(Default)]
 struct Lists {
@@ -63,7 +63,7 @@ fn key(node: &RegisterNode) -> Key {
     (node.info.id, node.secret_digest.clone())
 }
 
-impl Strangers {
+impl MismatchedNodes {
     /// Returns the entry if it is new.
     pub(super) fn note(
         &self,
@@ -74,15 +74,15 @@ impl Strangers {
         let (Lists { proven, unproven, next_sweep }, now) = (&mut *self.0.lock(), Instant::now());
         if next_sweep.is_none_or(|time| time <= now) {
             *next_sweep = Some(now + LISTED_FOR);
-            proven.retain(|_, stranger| stranger.is_fresh());
-            unproven.retain(|_, stranger| stranger.is_fresh());
+            proven.retain(|_, mismatched_node| mismatched_node.is_fresh());
+            unproven.retain(|_, mismatched_node| mismatched_node.is_fresh());
         }
         let before = proven.remove(&key(node)).or(unproven.remove(&key(node))).filter(|it| it.mismatch == mismatch);
         let list = if is_proven { proven } else { unproven };
         if list.len() >= MOST_LISTED {
             return None;
         }
-        let stranger = MismatchedNode {
+        let mismatched_node = MismatchedNode {
             id: node.info.id,
             name: node.info.name.chars().take(LONGEST_NAME).collect(),
             mismatch,
@@ -91,12 +91,16 @@ impl Strangers {
             secret_digest: node.secret_digest.clone(),
             heard_at: now,
         };
-        list.insert(key(node), stranger.clone());
-        before.is_none().then_some(stranger)
+        list.insert(key(node), mismatched_node.clone());
+        before.is_none().then_some(mismatched_node)
     }
 
     pub(super) fn is_accepted(&self, node: &RegisterNode) -> bool {
-        self.0.lock().proven.get(&key(node)).is_some_and(|stranger| stranger.accepted && stranger.is_fresh())
+        self.0
+            .lock()
+            .proven
+            .get(&key(node))
+            .is_some_and(|mismatched_node| mismatched_node.accepted && mismatched_node.is_fresh())
     }
 
     pub(super) fn forget(&self, node: &RegisterNode) {
@@ -113,31 +117,37 @@ impl Strangers {
 impl Control {
     /// Those that are proven come last. Only the leader has any.
     pub fn mismatched_nodes(&self) -> Vec<MismatchedNode> {
-        let lists = self.0.strangers.0.lock();
-        lists.unproven.values().chain(lists.proven.values()).filter(|stranger| stranger.is_fresh()).cloned().collect()
+        let lists = self.0.mismatched.0.lock();
+        lists
+            .unproven
+            .values()
+            .chain(lists.proven.values())
+            .filter(|mismatched_node| mismatched_node.is_fresh())
+            .cloned()
+            .collect()
     }
 
     /// Has these nodes follow the present state, with all that they run.
-    pub async fn accept(&self, strangers: &[MismatchedNode]) -> Result<(), SubmitError> {
+    pub async fn accept(&self, mismatched: &[MismatchedNode]) -> Result<(), SubmitError> {
         if self.0.store.snapshot().format() < Format::TWO {
             return Err(Refusal::Conflict("nodes can be accepted only once all servers are upgraded".into()).into());
         }
-        if let Some(node) = strangers.iter().find(|stranger| !stranger.is_proven) {
+        if let Some(node) = mismatched.iter().find(|mismatched_node| !mismatched_node.is_proven) {
             let problem = format!("node {:?} needs a certificate or a join token of this cluster first", node.name);
             return Err(Refusal::Conflict(problem).into());
         }
         let view = self.0.store.snapshot();
         let is_itself =
             |it: &&MismatchedNode| view.node(it.id).is_none_or(|node| node.secret_digest == it.secret_digest);
-        let ahead = strangers.iter().filter(|it| matches!(it.mismatch, HistoryMismatch::OtherHistory { .. }));
-        let ahead: Vec<_> = ahead.filter(is_itself).map(|stranger| stranger.id).collect();
+        let ahead = mismatched.iter().filter(|it| matches!(it.mismatch, HistoryMismatch::OtherHistory { .. }));
+        let ahead: Vec<_> = ahead.filter(is_itself).map(|mismatched_node| mismatched_node.id).collect();
         drop(view);
         if !ahead.is_empty() {
             self.0.store.submit(RecoverWith(ahead)).await?;
         }
-        let mut listed = self.0.strangers.0.lock();
-        for stranger in strangers {
-            if let Some(now) = listed.proven.get_mut(&stranger.key()) {
+        let mut listed = self.0.mismatched.0.lock();
+        for mismatched_node in mismatched {
+            if let Some(now) = listed.proven.get_mut(&mismatched_node.key()) {
                 now.accepted = true;
             }
         }

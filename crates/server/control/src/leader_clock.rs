@@ -17,18 +17,18 @@ use tokio::time::sleep;
 
 use crate::decide::{HeartbeatTimeouts, PauseDetector};
 
-pub(crate) struct Timekeeper {
+pub(crate) struct LeaderClock {
     store: Store,
-    patience: HeartbeatTimeouts,
+    timeouts: HeartbeatTimeouts,
     pause_detector: Mutex<PauseDetector>,
     /// Held while the state is brought up to date, so that deadlines are extended once for each pause.
     recording: tokio::sync::Mutex<()>,
 }
 
-impl Timekeeper {
-    pub(crate) fn new(store: Store, patience: HeartbeatTimeouts) -> Self {
-        let pause_detector = Mutex::new(PauseDetector::new(patience, uptime()));
-        Self { store, patience, pause_detector, recording: Default::default() }
+impl LeaderClock {
+    pub(crate) fn new(store: Store, timeouts: HeartbeatTimeouts) -> Self {
+        let pause_detector = Mutex::new(PauseDetector::new(timeouts, uptime()));
+        Self { store, timeouts, pause_detector, recording: Default::default() }
     }
 
     /// The time in which the silence of nodes is measured.
@@ -38,13 +38,13 @@ impl Timekeeper {
 
     /// Comes before any decision of a term. `last_entry` is the time of the last entry of the terms before.
     pub(crate) async fn take_over(&self, last_entry: Timestamp) -> Result<(), SubmitError> {
-        let occasion = ClockEvent::Takeover {
+        let event = ClockEvent::Takeover {
             last_entry,
-            sighting: self.store.take_clock_estimate(),
-            grace: self.patience.failover,
+            estimate: self.store.take_clock_estimate(),
+            grace: self.timeouts.failover,
         };
-        self.set_clock(Reading::now(), occasion).await?;
-        *self.pause_detector.lock() = PauseDetector::new(self.patience, uptime());
+        self.set_clock(Reading::now(), event).await?;
+        *self.pause_detector.lock() = PauseDetector::new(self.timeouts, uptime());
         Ok(())
     }
 
@@ -81,8 +81,8 @@ impl Timekeeper {
         Ok(())
     }
 
-    async fn set_clock(&self, reading: Reading, occasion: ClockEvent) -> Result<(), SubmitError> {
-        let step = self.store.submit(SetClock { reading, occasion }).await?.output;
+    async fn set_clock(&self, reading: Reading, event: ClockEvent) -> Result<(), SubmitError> {
+        let step = self.store.submit(SetClock { reading, event }).await?.output;
         if !step.is_zero() {
             tracing::warn!(%step, "the wall clock differs from that of the stored times; deadlines were moved with it");
         }

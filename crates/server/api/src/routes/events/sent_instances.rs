@@ -10,21 +10,21 @@ use crate::{
     share::{MemoryCharge, SMALL_BYTES},
 };
 
-pub(super) struct Offered {
+pub(super) struct SentInstances {
     instances: HashMap<AllocId, Vec<Registration>>,
     bytes: usize,
     counted: usize,
     charge: MemoryCharge,
 }
 
-impl Offered {
+impl SentInstances {
     pub fn new(charge: MemoryCharge) -> Self {
         Self { instances: HashMap::new(), bytes: 0, counted: 0, charge }
     }
 
     pub fn take(&mut self, id: AllocId) -> Vec<Registration> {
         let old = self.instances.remove(&id).unwrap_or_default();
-        self.bytes -= weigh(&old);
+        self.bytes -= weight_of(&old);
         old
     }
 
@@ -33,7 +33,7 @@ impl Offered {
         if instances.is_empty() {
             return Ok(());
         }
-        self.bytes += weigh(&instances);
+        self.bytes += weight_of(&instances);
         self.instances.insert(id, instances);
         if self.bytes > self.counted + SMALL_BYTES {
             self.charge.check()?;
@@ -44,7 +44,7 @@ impl Offered {
     }
 }
 
-fn weigh(instances: &[Registration]) -> usize {
+fn weight_of(instances: &[Registration]) -> usize {
     instances.iter().map(|instance| weight::of(instance) as usize).sum()
 }
 
@@ -58,8 +58,8 @@ mod tests {
         let (account, id) = (TenantAccount::for_test(), AllocId::MIN);
         let large = vec![Registration { tags: vec!["x".repeat(4 << 20)], ..Default::default() }];
         let subscribe = || {
-            let mut offered = Offered::new(account.charge_for_instances());
-            offered.add(id, large.clone()).map(|()| offered)
+            let mut sent_instances = SentInstances::new(account.charge_for_instances());
+            sent_instances.add(id, large.clone()).map(|()| sent_instances)
         };
         let mut first = subscribe().unwrap();
         for _ in 0..100 {

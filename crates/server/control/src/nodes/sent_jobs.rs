@@ -15,19 +15,19 @@ use tarpan_model::{
 use super::undeliverable::was_refused;
 
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct SentJobs {
     allocs: HashMap<AllocId, Arc<Job>>,
     /// By address.
-    jobs: HashMap<usize, HeldJob>,
+    jobs: HashMap<usize, SentJob>,
     weights: HashMap<Namespace, u64>,
 }
 
-struct HeldJob {
+struct SentJob {
     allocs: u32,
     weight: u64,
 }
 
-impl Held {
+impl SentJobs {
     pub fn has(&self, job: &Arc<Job>) -> bool {
         self.jobs.contains_key(&Arc::as_ptr(job).addr())
     }
@@ -45,7 +45,7 @@ impl Held {
     pub fn insert(&mut self, alloc: &Allocation, weight: u64) {
         let job = self.jobs.entry(Arc::as_ptr(&alloc.job).addr()).or_insert_with(|| {
             *self.weights.entry(alloc.job.namespace.clone()).or_default() += weight;
-            HeldJob { allocs: 0, weight }
+            SentJob { allocs: 0, weight }
         });
         job.allocs += 1;
         let replaced = self.allocs.insert(alloc.id, alloc.job.clone());
@@ -66,11 +66,11 @@ impl Held {
         find: impl Fn(AllocId) -> Option<&'a Allocation>,
     ) -> Vec<AllocId> {
         let own = self.allocs.iter().filter(|(_, job)| job.namespace == *environment).filter_map(|(id, _)| find(*id));
-        let mut spare: Vec<_> =
-            own.filter(|alloc| is_spare(alloc, &find)).map(|alloc| (alloc.modify_index, alloc.id)).collect();
-        spare.sort_unstable();
+        let mut removable: Vec<_> =
+            own.filter(|alloc| is_removable(alloc, &find)).map(|alloc| (alloc.modify_index, alloc.id)).collect();
+        removable.sort_unstable();
         let shed = |(_, id)| (self.weight(environment) > goal).then(|| self.remove(id)).map(|()| id);
-        spare.into_iter().map_while(shed).collect()
+        removable.into_iter().map_while(shed).collect()
     }
 
     fn release(&mut self, job: Option<Arc<Job>>) {
@@ -89,7 +89,7 @@ impl Held {
 }
 
 /// It has ended on the node, and has no data for a successor.
-pub(super) fn is_spare<'a>(alloc: &Allocation, find: impl Fn(AllocId) -> Option<&'a Allocation>) -> bool {
+pub(super) fn is_removable<'a>(alloc: &Allocation, find: impl Fn(AllocId) -> Option<&'a Allocation>) -> bool {
     let has_ended = match alloc.status() {
         ClientStatus::Complete | ClientStatus::Failed => true,
         ClientStatus::Lost => alloc.observed.tasks.iter().all(|task| task.phase == TaskPhase::Dead),

@@ -16,13 +16,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Control, ExtraWorkers, KeyError, StartError, control::Inner};
+use crate::{Control, ExtraWorkers, KeyError, StartError, control::ControlState};
 
 /// Holds the latest term that this server has begun. Its token is cancelled once it is over.
-pub(crate) struct Office(watch::Sender<CancellationToken>);
+pub(crate) struct CurrentTerm(watch::Sender<CancellationToken>);
 
-impl Office {
-    pub(crate) fn vacant() -> Self {
+impl CurrentTerm {
+    pub(crate) fn none() -> Self {
         let over = CancellationToken::new();
         over.cancel();
         Self(watch::Sender::new(over))
@@ -34,7 +34,7 @@ impl Office {
     }
 
     /// Waits for a term. Cancel-safe.
-    async fn held(&self) -> CancellationToken {
+    async fn wait(&self) -> CancellationToken {
         let mut terms = self.0.subscribe();
         loop {
             if let Some(term) = self.term() {
@@ -61,9 +61,9 @@ pub enum NoLeader {
     NotYet,
 }
 
-impl Inner {
-    pub(crate) async fn find_leader(&self, patience: Duration) -> Result<Leadership, NoLeader> {
-        if let Some(term) = self.office.term() {
+impl ControlState {
+    pub(crate) async fn find_leader(&self, max_wait: Duration) -> Result<Leadership, NoLeader> {
+        if let Some(term) = self.current_term.term() {
             return Ok(Leadership::Here(term));
         }
         let another = async {
@@ -82,28 +82,28 @@ impl Inner {
         let either = async {
             // Cancel-safe: both only wait.
             tokio::select! {
-                term = self.office.held() => Ok(Leadership::Here(term)),
+                term = self.current_term.wait() => Ok(Leadership::Here(term)),
                 found = another => found,
             }
         };
-        timeout(patience, either).await.unwrap_or(Err(NoLeader::NotYet))
+        timeout(max_wait, either).await.unwrap_or(Err(NoLeader::NotYet))
     }
 }
 
 impl Control {
     /// The present term, if this server leads.
     pub fn term(&self) -> Option<CancellationToken> {
-        self.0.office.term()
+        self.0.current_term.term()
     }
 
     /// Waits until this server leads, and gives that term. Cancel-safe.
     pub async fn next_term(&self) -> CancellationToken {
-        self.0.office.held().await
+        self.0.current_term.wait().await
     }
 
-    /// Waits up to `patience` for there to be a leader, unless etcd is known to be out of reach.
-    pub async fn find_leader(&self, patience: Duration) -> Result<Leadership, NoLeader> {
-        self.0.find_leader(patience).await
+    /// Waits up to `max_wait` for there to be a leader, unless etcd is known to be out of reach.
+    pub async fn find_leader(&self, max_wait: Duration) -> Result<Leadership, NoLeader> {
+        self.0.find_leader(max_wait).await
     }
 
     /// A follower passes on the requests of many callers, so limits for one address do not hold for it.
@@ -117,8 +117,8 @@ impl Control {
     }
 
     /// Waits for the store's next term, and gives a new cluster its first records.
-    pub(crate) async fn take_office(&self) -> Result<(), StartError> {
-        let Inner { store, settings, keyring, roster, office, .. } = &*self.0;
+    pub(crate) async fn begin_term(&self) -> Result<(), StartError> {
+        let ControlState { store, settings, keyring, registry, current_term, .. } = &*self.0;
         let term = store.term().await;
         let format = crate::upgrade::format_at_once(store);
         let last_entry = store.snapshot().last_entry_time();
@@ -131,25 +131,25 @@ impl Control {
         for command in staged {
             command.durable().await?;
         }
-        self.0.make_expected_authority().await;
-        crate::quarantine::set_aside(store, &settings.suspects).await?;
-        let back_by = self.0.time.active_time() + settings.patience().failover;
-        roster.expect(&store.snapshot(), back_by);
-        self.0.strangers.clear();
-        self.0.compiled.forget();
-        office.0.send_replace(term);
+        self.0.create_expected_ca().await;
+        crate::quarantine::quarantine_suspects(store, &settings.suspects).await?;
+        let back_by = self.0.time.active_time() + settings.timeouts().failover;
+        registry.expect(&store.snapshot(), back_by);
+        self.0.mismatched.clear();
+        self.0.rights_cache.forget();
+        current_term.0.send_replace(term);
         Ok(())
     }
 
     /// Ends only with a failure: a follower whose key file is not the cluster's must not wait to lead to say so.
-    async fn mind_keys(&self) -> KeyError {
+    async fn watch_keys(&self) -> KeyError {
         let watch = self.0.store.watch([Topic::Table(Table::Settings)]);
         loop {
             if let Err(error) = self.check_keys(&self.0.store.snapshot()) {
                 return error;
             }
             watch.changed().await;
-            self.0.compiled.forget();
+            self.0.rights_cache.forget();
         }
     }
 
@@ -162,8 +162,8 @@ impl Control {
             }
             // Cancel-safe: beginning the term again does no harm.
             let outcome = tokio::select! {
-                outcome = self.take_office() => outcome,
-                error = self.mind_keys() => Err(error.into()),
+                outcome = self.begin_term() => outcome,
+                error = self.watch_keys() => Err(error.into()),
                 () = cancel.cancelled() => break,
             };
             match outcome {
