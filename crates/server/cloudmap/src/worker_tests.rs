@@ -305,7 +305,7 @@ async fn with_access_control_a_node_is_fed_only_the_environments_that_it_works_f
     let node = cluster.store.snapshot().nodes().next().unwrap().id();
     let [mut open, mut guarded] = [false, true].map(|guarded| tarpan_control::DirectoryFeed::new(guarded, Some(node)));
     let news = |feed: &mut tarpan_control::DirectoryFeed| {
-        let environments = feed.news(&cluster.store.snapshot()).unwrap_or_default().environments.into_iter();
+        let environments = feed.next_update(&cluster.store.snapshot()).unwrap_or_default().environments.into_iter();
         let line = |(name, changes): (Namespace, Option<tarpan_link::ServiceChanges>)| {
             let counts = changes.into_iter().flatten().map(|(name, healthy)| (name, healthy.map(|all| all.len())));
             format!("{name} {:?}", counts.collect::<Vec<_>>())

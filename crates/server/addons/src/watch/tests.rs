@@ -20,7 +20,7 @@ fn put(control: &Control, namespace: &str, path: &str, value: &str) -> PutVariab
 }
 
 /// Each event, with the path and the value of its variable.
-async fn look(watch: &Arc<Watch>, scope: &Arc<Scope>, control: &Control) -> Vec<String> {
+async fn look(watch: &Arc<Watch>, scope: &Arc<ScopedStore>, control: &Control) -> Vec<String> {
     let mut events = Contexts::default();
     watch.look(scope, control, |_| {}, |delivered| events = delivered).await.unwrap();
     let describe = |context: &Context| {
@@ -43,7 +43,7 @@ async fn the_difference_to_a_new_list_stands_in_for_entries_that_were_missed() {
     let written = "configVersion: v1\nwatch: [{kind: var, executeHookOnSynchronization: false}]";
     let binding = Config::read(written.as_bytes(), &Owner::Global).unwrap().watches.remove(0);
     let watch = Arc::new(Watch::new(binding, Source::Variables, 0, Arc::default()));
-    let scope = Arc::new(Scope::open(store.clone(), "shop".into()));
+    let scope = Arc::new(ScopedStore::open(store.clone(), "shop".into()));
     assert!(look(&watch, &scope, &control).await.is_empty());
 
     let looked_at = store.snapshot().index();
@@ -71,7 +71,7 @@ async fn a_list_stands_in_for_changes_that_are_too_large_together() {
     let binding = Config::read(written.as_bytes(), &Owner::Global).unwrap().watches.remove(0);
     let mut watch = Watch::new(binding, Source::Variables, 0, Arc::default());
     watch.most_found = 10_000;
-    let (watch, scope) = (Arc::new(watch), Arc::new(Scope::open(store.clone(), "default".into())));
+    let (watch, scope) = (Arc::new(watch), Arc::new(ScopedStore::open(store.clone(), "default".into())));
     assert!(look(&watch, &scope, &control).await.is_empty());
 
     for value in ["a".repeat(6000), "b".repeat(6000), "last".into()] {

@@ -89,7 +89,11 @@ impl World {
     pub fn roll_back(&mut self) -> Result<(), Refusal> {
         let saved = self.saved()?;
         // A node that has seen nothing since cannot warn it.
-        if self.agents.values().any(|agent| saved.judge(&agent.registration(), agent.membership, self.now).is_ok()) {
+        if self
+            .agents
+            .values()
+            .any(|agent| saved.check_node_history(&agent.registration(), agent.membership, self.now).is_ok())
+        {
             self.past.finished.clear();
         }
         self.lead_from_other_state(saved);
