@@ -1,7 +1,7 @@
 //! The `addons` block of a server.
 
 use tarpan_addons::Settings;
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 
 use crate::value::{boolean, duration, set, whole};
 
@@ -9,14 +9,15 @@ use crate::value::{boolean, duration, set, whole};
 pub(crate) fn read(server: &mut Block, dev: bool) -> Result<Settings, Error> {
     let mut block = server.block("addons")?;
     let mut settings = Settings { enabled: block.get("enabled", boolean)?.unwrap_or(dev), ..Settings::default() };
-    let timeout =
-        |text: &str| Some(duration(text)?).filter(|it| !it.is_zero()).ok_or_else(|| "must be more than 0".to_owned());
+    let timeout = |text: &str| {
+        Some(duration(text)?).filter(|it| !it.is_zero()).ok_or_else(|| SettingError::invalid("must be more than 0"))
+    };
     set(&mut settings.hook_timeout, block.get("hook_timeout", timeout)?);
     let limits = &mut settings.hook_limits;
     let at_least = |least: u64| {
         move |text: &str| {
             let number = whole::<u32>(text).map(u64::from)?;
-            if number < least { Err(format!("must be at least {least}")) } else { Ok(number) }
+            if number < least { Err(SettingError::invalid(format!("must be at least {least}"))) } else { Ok(number) }
         }
     };
     set(&mut limits.memory_mb, block.get("hook_memory_mb", at_least(16))?);

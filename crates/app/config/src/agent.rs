@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tarpan_hcl1::{Block, Error, Item, Place};
+use tarpan_hcl1::{Block, Error, Item, Place, SettingError};
 use tarpan_template::Interface;
 use tracing::level_filters::LevelFilter;
 
@@ -118,9 +118,9 @@ pub(crate) fn switch(block: &mut Block, name: &'static str) -> Result<bool, Erro
     Ok(block.all(name, boolean)?.contains(&true))
 }
 
-fn datacenter(text: &str) -> Result<String, String> {
+fn datacenter(text: &str) -> Result<String, SettingError> {
     if text.contains(['*', '\0']) {
-        Err("must not contain `*`, which jobs use as a wildcard".into())
+        Err(SettingError::invalid("must not contain `*`, which jobs use as a wildcard"))
     } else {
         Ok(text.into())
     }

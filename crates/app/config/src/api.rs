@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tarpan_api::Settings;
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 
 use crate::value::{bytes, duration, set, text, whole};
 
@@ -38,7 +38,7 @@ pub(crate) fn read_job_limits(server: &mut Block, api: &mut Settings) -> Result<
     let within = |least: u32, most: u32| {
         move |text: &str| match whole(text)? {
             number if (least..=most).contains(&number) => Ok(number),
-            number => Err(format!("must be from {least} to {most}, not {number}")),
+            number => Err(SettingError::invalid(format!("must be from {least} to {most}, not {number}"))),
         }
     };
     let jobs = &mut api.admission;

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use tarpan_discovery::dns::{DnsSettings, STANDARD_PORT};
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_model::id::Namespace;
 use tarpan_template::Interface;
 
@@ -19,7 +19,9 @@ pub(crate) fn read(top: &mut Block, dev: bool, machine: &[Interface]) -> Result<
     let (enabled, given_port) = (dns.get("enabled", boolean)?, dns.get("port", port)?);
     let (addresses, port) = (each_address(&bind, machine), given_port.unwrap_or(DEFAULT_PORT));
     let recursors = dns.list("recursors", |text| match recursor(text)? {
-        own if own.port() == port && addresses.contains(&own.ip()) => Err(format!("has {own}, which is this agent")),
+        own if own.port() == port && addresses.contains(&own.ip()) => {
+            Err(SettingError::invalid(format!("has {own}, which is this agent")))
+        }
         other => Ok(other),
     })?;
     let public_environments = match dns.place("public_environments") {
@@ -54,12 +56,12 @@ fn each_address(bind: &[IpAddr], machine: &[Interface]) -> Vec<IpAddr> {
     all
 }
 
-fn recursor(text: &str) -> Result<SocketAddr, String> {
+fn recursor(text: &str) -> Result<SocketAddr, SettingError> {
     let address = text.trim().parse().or_else(|_| text.trim().parse().map(|ip| SocketAddr::new(ip, STANDARD_PORT)));
-    address.map_err(|_| format!("must be IP addresses, each with or without a port, not {text:?}"))
+    address.map_err(|_| SettingError::expected("IP addresses, each with or without a port", text))
 }
 
-fn domain(text: &str) -> Result<String, String> {
+fn domain(text: &str) -> Result<String, SettingError> {
     let domain = text.trim().trim_matches('.').to_ascii_lowercase();
     let is_label = |label: &str| {
         (1..=63).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
@@ -67,6 +69,6 @@ fn domain(text: &str) -> Result<String, String> {
     // The rest of a name's 253 characters are for a tag, a service and an environment.
     match domain.len() <= 100 && domain.split('.').all(is_label) {
         true => Ok(domain),
-        false => Err(format!("must be a domain of up to 100 letters, digits, hyphens and dots, not {text:?}")),
+        false => Err(SettingError::expected("a domain of up to 100 letters, digits, hyphens and dots", text)),
     }
 }

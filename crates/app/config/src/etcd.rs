@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_store::EtcdSettings;
 
 use crate::inert::Shape::Keys;
@@ -46,20 +46,22 @@ pub(crate) fn read(server: &mut Block, warnings: &mut Warnings) -> Result<Option
     Ok(Some(EtcdSettings { identity: certificate.zip(key), password: password.unwrap_or_default(), ..etcd }))
 }
 
-fn endpoint(text: &str) -> Result<String, String> {
+fn endpoint(text: &str) -> Result<String, SettingError> {
     let address = text.trim().trim_end_matches('/');
     let rest = address.strip_prefix("http://").or(address.strip_prefix("https://"));
     match rest.filter(|rest| !rest.contains(['/', '@'])).and_then(|rest| rest.rsplit_once(':')) {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(address.to_owned()),
-        _ => Err("must be addresses such as \"http://10.0.0.1:2379\", with http or https, a host and a port".into()),
+        _ => Err(SettingError::invalid(
+            "must be addresses such as \"http://10.0.0.1:2379\", with http or https, a host and a port",
+        )),
     }
 }
 
-fn lease(text: &str) -> Result<Duration, String> {
+fn lease(text: &str) -> Result<Duration, SettingError> {
     let length = duration(text)?;
     if length.subsec_nanos() == 0 && (1..=300).contains(&length.as_secs()) {
         Ok(length)
     } else {
-        Err(format!("must be whole seconds, from \"1s\" to \"5m\", not {text:?}"))
+        Err(SettingError::expected("whole seconds, from \"1s\" to \"5m\"", text))
     }
 }

@@ -23,7 +23,8 @@ mod tests;
 mod ui;
 mod value;
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 pub use address::Endpoint;
 pub use agent::{Config, LogConfig};
@@ -35,10 +36,20 @@ pub use sources::files_in;
 pub use tarpan_hcl1::Error;
 pub use tarpan_tls::TlsConfig;
 
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("{}: cannot be read", path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("{}: this directory has no .hcl or .json file", .0.display())]
+    EmptyDirectory(PathBuf),
+    #[error(transparent)]
+    Invalid(#[from] Error),
+}
+
 /// Reads the files that `flags` name, then the flags themselves, and gives the result with its warnings.
 ///
 /// With `-dev` and no `data_dir`, the data goes to `throw_away_dir`, which is not created here.
-pub fn load(flags: &Flags, throw_away_dir: &Path) -> Result<(Config, Vec<Error>), Error> {
+pub fn load(flags: &Flags, throw_away_dir: &Path) -> Result<(Config, Vec<Error>), LoadError> {
     let items = sources::gather(flags)?;
     let (mut config, warnings) = agent::read(&items, flags.dev.then_some(throw_away_dir), &address::interfaces())?;
     private::protect(&mut config, flags);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tarpan_api::AuditSettings;
 use tarpan_control::{AccessMode, AccessSettings};
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 
 use crate::TlsConfig;
 use crate::agent::switch;
@@ -155,7 +155,7 @@ pub(crate) fn read_audit(
     audit.finish().map(|()| enabled.then_some(settings))
 }
 
-fn mode(text: &str) -> Result<u32, String> {
+fn mode(text: &str) -> Result<u32, SettingError> {
     let bits = u32::from_str_radix(text.trim(), 8).ok().filter(|bits| *bits <= 0o777);
-    bits.ok_or_else(|| format!("must be permissions in octal, such as \"0600\", not {text:?}"))
+    bits.ok_or_else(|| SettingError::expected("permissions in octal, such as \"0600\"", text))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tarpan_discovery::registry::{CloudMapSettings, ConsulSettings, RegistrySettings, Target};
-use tarpan_hcl1::{Block, Error, Item};
+use tarpan_hcl1::{Block, Error, Item, SettingError};
 use tarpan_model::id::Namespace;
 
 use crate::address::host_and_port;
@@ -64,7 +64,7 @@ fn read_one(label: &Item, mut block: Block) -> Result<RegistrySettings, Error> {
         None => vec![Namespace::DEFAULT.to_owned()],
     };
     let resync = block.get("resync", |text| match duration(text)? {
-        short if short < SHORTEST_RESYNC => Err(format!("must be at least 1s, not {text:?}")),
+        short if short < SHORTEST_RESYNC => Err(SettingError::expected("at least 1s", text)),
         interval => Ok(interval),
     })?;
     block.finish()?;
@@ -75,24 +75,24 @@ fn read_consul(block: &mut Block, no_address: Error) -> Result<ConsulSettings, E
     let (token, ca_file) = (block.text("token")?, block.get("ca_file", path)?);
     let address = block.get("address", |text| match url(text, if ca_file.is_some() { "https" } else { "http" })? {
         plain if ca_file.is_some() && plain.starts_with("http:") => {
-            Err("must begin with https:// to use `ca_file`".into())
+            Err(SettingError::invalid("must begin with https:// to use `ca_file`"))
         }
         address => Ok(address),
     })?;
     Ok(ConsulSettings { address: address.ok_or(no_address)?, token, ca_file })
 }
 
-fn url(text: &str, usual_scheme: &str) -> Result<String, String> {
+fn url(text: &str, usual_scheme: &str) -> Result<String, SettingError> {
     let (scheme, rest) = text.trim().trim_end_matches('/').split_once("://").unwrap_or((usual_scheme, text.trim()));
     match ["http", "https"].contains(&scheme) && host_and_port(rest.split('/').next().unwrap_or_default()).is_ok() {
         true => Ok(format!("{scheme}://{rest}")),
-        false => Err(format!("must be an http or https URL, not {text:?}")),
+        false => Err(SettingError::expected("an http or https URL", text)),
     }
 }
 
-fn pattern(text: &str) -> Result<String, String> {
+fn pattern(text: &str) -> Result<String, SettingError> {
     match !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-*".contains(&byte)) {
         true => Ok(text.to_owned()),
-        false => Err(format!("must be names of environments, in which `*` stands for any text, not {text:?}")),
+        false => Err(SettingError::expected("names of environments, in which `*` stands for any text", text)),
     }
 }

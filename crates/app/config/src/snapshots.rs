@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use tarpan_api::SnapshotSettings;
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 
 use crate::value::{duration, path, whole};
 
@@ -20,9 +20,9 @@ pub(crate) fn read(server: &mut Block, data_dir: &Path) -> Result<Option<Snapsho
     let interval = |text: &str| {
         Some(duration(text)?)
             .filter(|it| it.as_secs() > 0)
-            .ok_or_else(|| format!("must be \"1s\" or more, not {text:?}"))
+            .ok_or_else(|| SettingError::expected("\"1s\" or more", text))
     };
-    let retain = |text: &str| NonZeroUsize::new(whole(text)?).ok_or_else(|| "must be 1 or more".to_owned());
+    let retain = |text: &str| NonZeroUsize::new(whole(text)?).ok_or_else(|| SettingError::invalid("must be 1 or more"));
     let mut block = server.block("snapshots")?;
     let settings = SnapshotSettings {
         path: block.get("path", path)?.unwrap_or_else(|| data_dir.join("snapshots")),

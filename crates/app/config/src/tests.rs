@@ -194,14 +194,14 @@ fn every_flag_names_a_known_setting() {
     for (flag, takes_value) in flags::all() {
         let flag = format!("--{flag}{}", if takes_value { "=a=1" } else { "" });
         if let Err(error) = load(&flags(&["--dev", &flag]), Path::new("/away")) {
-            assert!(!error.message.contains("not a known"), "{flag}: {error}");
+            assert!(!error.to_string().contains("not a known"), "{flag}: {error}");
         }
     }
 }
 
 #[test]
 fn an_agent_needs_a_role_a_directory_and_a_server() {
-    let refusal = |args: &[&str]| load(&flags(args), Path::new("/away")).unwrap_err().to_string();
+    let refusal = |args: &[&str]| tarpan_text::error_chain(&load(&flags(args), Path::new("/away")).unwrap_err());
     assert!(refusal(&[]).contains("nothing to do"));
     assert!(refusal(&["--server"]).contains("`data_dir` is not set"));
     assert!(refusal(&["--client", "--data-dir=/d"]).contains("no server to dial"));

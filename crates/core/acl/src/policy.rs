@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tarpan_hcl1::{Block, Error, Item};
+use tarpan_hcl1::{Block, Error, Item, SettingError};
 
 use crate::capability::{
     Area, Capability, Disposition, HostVolumeCap, NamespaceCap, NodePoolCap, OperatorCap, VariableCap, Word,
@@ -129,15 +129,15 @@ impl<C: Capability> Rule<C> {
     }
 }
 
-fn word<W: Word>(text: &str, allowed: impl Fn(W) -> bool) -> Result<W, String> {
+fn word<W: Word>(text: &str, allowed: impl Fn(W) -> bool) -> Result<W, SettingError> {
     let known: Vec<_> = W::ALL.iter().filter(|word| allowed(**word)).map(|word| (word.to_string(), *word)).collect();
     known.iter().find(|(spelling, _)| spelling == text).map(|(_, word)| *word).ok_or_else(|| {
         let spellings: Vec<&str> = known.iter().map(|(spelling, _)| spelling.as_str()).collect();
-        match tarpan_text::nearest(text, spellings.iter().copied()) {
+        SettingError::invalid(match tarpan_text::nearest(text, spellings.iter().copied()) {
             Some(meant) => format!("cannot be {text:?}; did you mean {meant:?}?"),
             None if spellings.is_empty() => "has no meaning here; list the `capabilities`".into(),
             None => format!("cannot be {text:?}; use {}", spellings.join(", ")),
-        }
+        })
     })
 }
 

@@ -4,6 +4,9 @@
 
 use std::collections::BTreeMap;
 
+use tarpan_text::error_chain;
+
+use crate::SettingError;
 use crate::tree::{Error, Item, Place, Value};
 
 /// The items of a block. Blocks of one name, from one file or several, read as one in which later settings win.
@@ -44,13 +47,26 @@ impl<'a> Block<'a> {
     }
 
     /// Every value that a setting was given. The error of `read` follows the setting's name: "must be a number".
-    pub fn all<T>(&mut self, name: &'static str, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, Error> {
-        let one = |item: &Item| read(item.value.text().ok_or("must be a single value, not a list or a block")?);
-        self.items(name).into_iter().map(|item| one(item).map_err(|problem| self.error(item, &problem))).collect()
+    pub fn all<T>(
+        &mut self,
+        name: &'static str,
+        read: impl Fn(&str) -> Result<T, SettingError>,
+    ) -> Result<Vec<T>, Error> {
+        let items = self.items(name);
+        let one = |item: &Item| {
+            let text =
+                item.value.text().ok_or_else(|| self.error(item, "must be a single value, not a list or a block"))?;
+            read(text).map_err(|error| self.error(item, &error_chain(&error)))
+        };
+        items.into_iter().map(one).collect()
     }
 
     /// The last value that a setting was given.
-    pub fn get<T>(&mut self, name: &'static str, read: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, Error> {
+    pub fn get<T>(
+        &mut self,
+        name: &'static str,
+        read: impl Fn(&str) -> Result<T, SettingError>,
+    ) -> Result<Option<T>, Error> {
         Ok(self.all(name, read)?.pop())
     }
 
@@ -59,7 +75,11 @@ impl<'a> Block<'a> {
     }
 
     /// The entries of every list of this name, joined. A single value counts as a list of one.
-    pub fn list<T>(&mut self, name: &'static str, read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, Error> {
+    pub fn list<T>(
+        &mut self,
+        name: &'static str,
+        read: impl Fn(&str) -> Result<T, SettingError>,
+    ) -> Result<Vec<T>, Error> {
         let mut all = Vec::new();
         for item in self.items(name) {
             let values = match &item.value {
@@ -68,7 +88,7 @@ impl<'a> Block<'a> {
             };
             for value in values {
                 let text = value.text().ok_or_else(|| self.error(item, "must be a list of strings"))?;
-                all.push(read(text).map_err(|problem| self.error(item, &problem))?);
+                all.push(read(text).map_err(|error| self.error(item, &error_chain(&error)))?);
             }
         }
         Ok(all)

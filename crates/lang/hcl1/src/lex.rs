@@ -24,6 +24,22 @@ impl Token<'_> {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+enum LexError {
+    #[error("a string takes straight double quotes (\"), not {0}")]
+    WrongQuote(char),
+    #[error("unexpected {0:?}; text with such characters needs double quotes")]
+    Unexpected(char),
+    #[error("this string is never closed with \"")]
+    UnclosedString,
+    #[error(r"this string has an unknown escape; write a backslash as \\")]
+    UnknownEscape,
+    #[error("a heredoc begins with <<WORD at the end of a line")]
+    BadHeredocMarker,
+    #[error("this heredoc is never closed with a line that says {0}")]
+    UnclosedHeredoc(String),
+}
+
 pub(crate) struct Lexer<'a> {
     rest: &'a str,
     line: usize,
@@ -49,12 +65,10 @@ impl<'a> Lexer<'a> {
             Some('"') => self.string().map(Token::String),
             Some('<') if self.rest.starts_with("<<") => self.heredoc().map(Token::String),
             Some(first) if is_word(first) => Ok(Token::Word(self.take_while(is_word))),
-            Some(quote @ ('\'' | '“' | '”' | '‘' | '’')) => {
-                Err(format!("a string takes straight double quotes (\"), not {quote}"))
-            }
-            Some(other) => Err(format!("unexpected {other:?}; text with such characters needs double quotes")),
+            Some(quote @ ('\'' | '“' | '”' | '‘' | '’')) => Err(LexError::WrongQuote(quote)),
+            Some(other) => Err(LexError::Unexpected(other)),
         };
-        token.map_err(|message| place.error(message)).map(|token| (token, place))
+        token.map_err(|error| place.error(error.to_string())).map(|token| (token, place))
     }
 
     fn take(&mut self, bytes: usize) -> &'a str {
@@ -100,14 +114,14 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn string(&mut self) -> Result<String, String> {
+    fn string(&mut self) -> Result<String, LexError> {
         self.take(1);
         let mut text = String::new();
         // Inside `${…}`, HCL keeps quotes and line ends as they are.
         let mut braces = 0_usize;
         loop {
             let next = self.take_char().filter(|&c| c != '\n' || braces > 0);
-            match next.ok_or("this string is never closed with \"")? {
+            match next.ok_or(LexError::UnclosedString)? {
                 '"' if braces == 0 => return Ok(text),
                 '\\' if braces == 0 => text.push(self.escape()?),
                 other => {
@@ -122,7 +136,7 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn escape(&mut self) -> Result<char, String> {
+    fn escape(&mut self) -> Result<char, LexError> {
         let escaped = match self.take_char() {
             Some(same @ ('"' | '\\' | '/')) => Some(same),
             Some('n') => Some('\n'),
@@ -140,7 +154,7 @@ impl<'a> Lexer<'a> {
             }
             _ => None,
         };
-        escaped.ok_or_else(|| r"this string has an unknown escape; write a backslash as \\".into())
+        escaped.ok_or(LexError::UnknownEscape)
     }
 
     fn digits(&mut self, count: usize, radix: u32) -> Option<u32> {
@@ -157,12 +171,12 @@ impl<'a> Lexer<'a> {
         })
     }
 
-    fn heredoc(&mut self) -> Result<String, String> {
+    fn heredoc(&mut self) -> Result<String, LexError> {
         self.take(2);
         let indented = self.eat("-");
         let marker = self.take_while(|c| c != '\n').trim_end();
         if marker.is_empty() || !marker.chars().all(is_word) {
-            return Err("a heredoc begins with <<WORD at the end of a line".into());
+            return Err(LexError::BadHeredocMarker);
         }
         let mut lines = Vec::new();
         while self.eat("\n") {
@@ -177,7 +191,7 @@ impl<'a> Lexer<'a> {
             let indent = if shared { indent } else { "" };
             return Ok(lines.iter().flat_map(|line| [line.strip_prefix(indent).unwrap_or(line), "\n"]).collect());
         }
-        Err(format!("this heredoc is never closed with a line that says {marker}"))
+        Err(LexError::UnclosedHeredoc(marker.to_owned()))
     }
 }
 

@@ -8,8 +8,10 @@
 mod block;
 mod lex;
 mod parse;
+mod setting_error;
 mod tree;
 
 pub use block::Block;
 pub use parse::{parse, parse_bytes};
+pub use setting_error::SettingError;
 pub use tree::{Error, Item, Place, Value};

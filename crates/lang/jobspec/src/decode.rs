@@ -10,7 +10,8 @@ use hcl_edit::structure::{Attribute, Block, Body, Structure};
 use serde_json::Value as Json;
 use tarpan_text::parse_duration;
 
-use crate::diagnostic::{Fault, FaultKind, Span};
+use crate::diagnostic::{RawError, RawErrorKind, Span};
+use crate::error::{Subject, ValueError};
 use crate::eval::Evaluator;
 use crate::limits::{MAX_DEPTH, MAX_DIAGNOSTICS, STEP};
 use crate::schema::{self, Field, JOB, Kind, Object};
@@ -18,14 +19,14 @@ use crate::value::Value;
 
 pub struct Decoded {
     pub job: Json,
-    pub errors: Vec<Fault>,
-    pub warnings: Vec<Fault>,
+    pub errors: Vec<RawError>,
+    pub warnings: Vec<RawError>,
 }
 
 pub fn job(evaluator: &mut Evaluator, block: &Block) -> Decoded {
     let mut decoder = Decoder { evaluator, errors: Vec::new(), warnings: Vec::new() };
-    let job = decoder.block(&JOB, &Written::from(block), false).unwrap_or_else(|fault| {
-        decoder.errors.push(fault);
+    let job = decoder.block(&JOB, &Written::from(block), false).unwrap_or_else(|error| {
+        decoder.errors.push(error);
         Json::Null
     });
     Decoded { job, errors: decoder.errors, warnings: decoder.warnings }
@@ -55,38 +56,38 @@ struct Open<'b> {
 
 struct Decoder<'e, 'a> {
     evaluator: &'e mut Evaluator<'a>,
-    errors: Vec<Fault>,
-    warnings: Vec<Fault>,
+    errors: Vec<RawError>,
+    warnings: Vec<RawError>,
 }
 
-fn remember(faults: &mut Vec<Fault>, fault: Fault) {
-    if faults.len() < MAX_DIAGNOSTICS && !faults.iter().any(|known| known.span == fault.span) {
-        faults.push(fault);
+fn remember(errors: &mut Vec<RawError>, error: RawError) {
+    if errors.len() < MAX_DIAGNOSTICS && !errors.iter().any(|known| known.span == error.span) {
+        errors.push(error);
     }
 }
 
 impl Decoder<'_, '_> {
     /// Notes a mistake and carries on; passes a limit up.
-    fn tolerate(&mut self, outcome: Result<(), Fault>) -> Result<(), Fault> {
+    fn tolerate(&mut self, outcome: Result<(), RawError>) -> Result<(), RawError> {
         match outcome {
-            Err(fault) if fault.kind == FaultKind::Mistake => {
-                self.evaluator.charge(fault.span.clone(), 256 * STEP)?;
-                remember(&mut self.errors, fault);
+            Err(error) if error.kind == RawErrorKind::Mistake => {
+                self.evaluator.charge(error.span.clone(), 256 * STEP)?;
+                remember(&mut self.errors, error);
                 Ok(())
             }
             other => other,
         }
     }
 
-    fn block(&mut self, schema: &'static schema::Block, written: &Written, lenient: bool) -> Result<Json, Fault> {
+    fn block(&mut self, schema: &'static schema::Block, written: &Written, lenient: bool) -> Result<Json, RawError> {
         let Written { name, span, labels, body } = written;
         self.evaluator.charge(span.clone(), (schema.fields.len() + 1) * 4 * STEP + labels.concat().len())?;
         let mut open = Open { name, schema, values: vec![None; schema.fields.len()] };
         match (schema.fields.iter().position(|field| matches!(field.kind, Kind::Label)), labels.as_slice()) {
             (Some(position), [label]) => open.values[position] = Some(label.as_str().into()),
             (Some(_), _) => {
-                let fault = Fault::new(span.clone(), format!("the {name} block needs one label"));
-                return Err(fault.hint(format!("write: {name} \"name\" {{")));
+                let error = RawError::new(span.clone(), format!("the {name} block needs one label"));
+                return Err(error.hint(format!("write: {name} \"name\" {{")));
             }
             (None, _) => no_labels(written)?,
         }
@@ -113,35 +114,40 @@ impl Decoder<'_, '_> {
                 by_label.sort_keys();
             }
             if field.required && value.is_none() && !body.has_attribute(field.hcl) {
-                return Err(Fault::new(span.clone(), format!("the {name} block needs the argument \"{}\"", field.hcl)));
+                return Err(RawError::new(
+                    span.clone(),
+                    format!("the {name} block needs the argument \"{}\"", field.hcl),
+                ));
             }
             if let Some(value) = value.or_else(|| (!field.omitted).then(|| field.unwritten())) {
                 object.insert(field.json.into(), value);
             }
         }
         if let Some(finish) = schema.finish
-            && let Some(warning) = finish(&mut object).map_err(|why| Fault::new(span.clone(), why))?
+            && let Some(warning) = finish(&mut object).map_err(|error| RawError::of(span.clone(), &error))?
         {
-            remember(&mut self.warnings, Fault::new(span.clone(), warning));
+            remember(&mut self.warnings, RawError::new(span.clone(), warning));
         }
         Ok(object.into())
     }
 
-    fn argument(&mut self, open: &mut Open, position: usize, attribute: &Attribute) -> Result<(), Fault> {
+    fn argument(&mut self, open: &mut Open, position: usize, attribute: &Attribute) -> Result<(), RawError> {
         let field = &open.schema.fields[position];
         let name = field.hcl;
         if matches!(field.kind, Kind::One(_) | Kind::Many(_) | Kind::Keyed(_) | Kind::Free) {
-            let fault = Fault::new(attribute.key.span(), format!("{name} is a block, not an argument"));
-            return Err(fault.hint(format!("write {name} {{ … }} without the =")));
+            let error = RawError::new(attribute.key.span(), format!("{name} is a block, not an argument"));
+            return Err(error.hint(format!("write {name} {{ … }} without the =")));
         }
         let value = self.evaluator.eval_as(&attribute.value, |value| match value {
             Value::Null => Ok(None),
-            value => convert(field.kind, value).map(Some).map_err(|why| format!("{name}: {why}")),
+            value => {
+                convert(field.kind, value).map(Some).map_err(|error| error.within(Subject::Setting(name.to_owned())))
+            }
         })?;
         value.map_or(Ok(()), |value| open.set_once(position, value, attribute.key.span()))
     }
 
-    fn nested(&mut self, open: &mut Open, written: &Written) -> Result<(), Fault> {
+    fn nested(&mut self, open: &mut Open, written: &Written) -> Result<(), RawError> {
         let position = open.field(written.name, written.span.clone())?;
         let Field { kind, lenient, hcl: name, .. } = open.schema.fields[position];
         let value = match kind {
@@ -159,7 +165,7 @@ impl Decoder<'_, '_> {
                     && map.insert(label.clone(), value).is_some()
                 {
                     let message = format!("this block replaces an earlier {name} \"{label}\"");
-                    remember(&mut self.warnings, Fault::new(written.span.clone(), message));
+                    remember(&mut self.warnings, RawError::new(written.span.clone(), message));
                 }
                 return Ok(());
             }
@@ -173,23 +179,23 @@ impl Decoder<'_, '_> {
             Kind::TextMap => self.map(written, Kind::Text)?,
             Kind::TextsMap => self.map(written, Kind::Texts)?,
             _ => {
-                let fault = Fault::new(written.span.clone(), format!("{name} is an argument, not a block"));
-                return Err(fault.hint(format!("write {name} = …")));
+                let error = RawError::new(written.span.clone(), format!("{name} is an argument, not a block"));
+                return Err(error.hint(format!("write {name} = …")));
             }
         };
         open.set_once(position, value, written.span.clone())
     }
 
-    fn dynamic(&mut self, open: &mut Open, block: &Block) -> Result<(), Fault> {
+    fn dynamic(&mut self, open: &mut Open, block: &Block) -> Result<(), RawError> {
         const ARGUMENTS: [&str; 3] = ["for_each", "iterator", "labels"];
         let span = block.ident.span();
         let malformed = || {
-            Fault::new(span.clone(), "a dynamic block needs a label, for_each and one content block")
+            RawError::new(span.clone(), "a dynamic block needs a label, for_each and one content block")
                 .hint("the label names the blocks to make, as in: dynamic \"port\" {")
         };
         if let Some(key) = block.body.attributes().map(|a| &a.key).find(|key| !ARGUMENTS.contains(&key.as_str())) {
-            let fault = Fault::new(key.span(), format!("a dynamic block has no argument \"{}\"", key.as_str()));
-            return Err(fault.suggest(key.as_str(), ARGUMENTS).or_hint("move it into the content block"));
+            let error = RawError::new(key.span(), format!("a dynamic block has no argument \"{}\"", key.as_str()));
+            return Err(error.suggest(key.as_str(), ARGUMENTS).or_hint("move it into the content block"));
         }
         let argument = |name| block.body.get_attribute(name).map(|attribute| &attribute.value);
         let inner: Vec<_> = block.body.blocks().collect();
@@ -205,7 +211,7 @@ impl Decoder<'_, '_> {
         let iterator = match argument("iterator") {
             None => name,
             Some(Expression::Variable(iterator)) => iterator.as_str(),
-            Some(other) => return Err(Fault::new(other.span(), "an iterator is a name, without quotes")),
+            Some(other) => return Err(RawError::new(other.span(), "an iterator is a name, without quotes")),
         };
         for (key, value) in self.evaluator.pairs(collection)? {
             self.evaluator.bind(iterator, Value::map([("key".into(), key), ("value".into(), value)].into()));
@@ -221,11 +227,11 @@ impl Decoder<'_, '_> {
     }
 
     /// A block such as `env`, whose arguments have any names and one kind.
-    fn map(&mut self, written: &Written, kind: Kind) -> Result<Json, Fault> {
+    fn map(&mut self, written: &Written, kind: Kind) -> Result<Json, RawError> {
         no_labels(written)?;
         if let Some(inner) = written.body.blocks().next() {
-            let fault = Fault::new(inner.ident.span(), format!("{} holds arguments, not blocks", written.name));
-            return Err(fault.hint(format!("to compute them, write {} = {{ for … }}", written.name)));
+            let error = RawError::new(inner.ident.span(), format!("{} holds arguments, not blocks", written.name));
+            return Err(error.hint(format!("to compute them, write {} = {{ for … }}", written.name)));
         }
         let mut entries = Object::new();
         for Attribute { key, value, .. } in written.body.attributes() {
@@ -239,7 +245,7 @@ impl Decoder<'_, '_> {
     }
 
     /// A body without a schema. Blocks become lists of objects, and their labels keys.
-    fn free(&mut self, body: &Body) -> Result<Object, Fault> {
+    fn free(&mut self, body: &Body) -> Result<Object, RawError> {
         let mut entries = Object::new();
         for Attribute { key, value: expr, .. } in body.attributes() {
             self.evaluator.charge(key.span(), key.len() + 4 * STEP)?;
@@ -254,7 +260,10 @@ impl Decoder<'_, '_> {
             let names: usize = block.labels.iter().map(|label| label.as_str().len() + 8 * STEP).sum();
             self.evaluator.charge(block.ident.span(), names + block.ident.len() + 8 * STEP)?;
             if block.labels.len() > MAX_DEPTH / 16 {
-                return Err(Fault::new(block.ident.span(), format!("a block has at most {} labels", MAX_DEPTH / 16)));
+                return Err(RawError::new(
+                    block.ident.span(),
+                    format!("a block has at most {} labels", MAX_DEPTH / 16),
+                ));
             }
             let under = |inner: Json, label: &str| Object::from_iter([(label.to_owned(), vec![inner].into())]).into();
             let value =
@@ -268,47 +277,49 @@ impl Decoder<'_, '_> {
 }
 
 impl Open<'_> {
-    fn field(&self, name: &str, span: Span) -> Result<usize, Fault> {
+    fn field(&self, name: &str, span: Span) -> Result<usize, RawError> {
         let names = || self.schema.fields.iter().map(|field| field.hcl);
         names().position(|known| known == name && !name.is_empty()).ok_or_else(|| {
-            let fault = Fault::new(span, format!("the {} block has no \"{name}\"", self.name));
+            let error = RawError::new(span, format!("the {} block has no \"{name}\"", self.name));
             let homes = schema::homes_of(name);
             match homes.as_slice() {
                 [] if self.name == "task" => {
-                    fault.suggest(name, names()).or_hint("a driver's settings belong in the config block")
+                    error.suggest(name, names()).or_hint("a driver's settings belong in the config block")
                 }
-                [] => fault.suggest(name, names()),
-                _ => fault.suggest(name, names()).or_hint(format!("{name} belongs in: {}", homes.join(", "))),
+                [] => error.suggest(name, names()),
+                _ => error.suggest(name, names()).or_hint(format!("{name} belongs in: {}", homes.join(", "))),
             }
         })
     }
 
-    fn set_once(&mut self, position: usize, value: Json, span: Span) -> Result<(), Fault> {
+    fn set_once(&mut self, position: usize, value: Json, span: Span) -> Result<(), RawError> {
         if self.values[position].replace(value).is_some() {
             let message = format!("the {} block takes {} only once", self.name, self.schema.fields[position].hcl);
-            return Err(Fault::new(span, message).hint("merge the two"));
+            return Err(RawError::new(span, message).hint("merge the two"));
         }
         Ok(())
     }
 }
 
-fn no_labels(written: &Written) -> Result<(), Fault> {
+fn no_labels(written: &Written) -> Result<(), RawError> {
     if written.labels.is_empty() {
         return Ok(());
     }
-    let fault = Fault::new(written.span.clone(), format!("the {} block takes no label here", written.name));
-    Err(fault.hint(format!("write: {} {{", written.name)))
+    let error = RawError::new(written.span.clone(), format!("the {} block takes no label here", written.name));
+    Err(error.hint(format!("write: {} {{", written.name)))
 }
 
-fn convert(kind: Kind, value: &Value) -> Result<Json, String> {
+fn convert(kind: Kind, value: &Value) -> Result<Json, ValueError> {
     let list = |kind| value.items()?.iter().map(|item| convert(kind, item)).collect();
     let map = |kind| {
-        let entry =
-            |(key, item): (&String, _)| Ok((key.clone(), convert(kind, item).map_err(|why| format!("{key}: {why}"))?));
-        value.entries()?.iter().map(entry).collect::<Result<Object, String>>().map(Json::Object)
+        let entry = |(key, item): (&String, _)| match convert(kind, item) {
+            Ok(item) => Ok((key.clone(), item)),
+            Err(error) => Err(error.within(Subject::Setting(key.clone()))),
+        };
+        value.entries()?.iter().map(entry).collect::<Result<Object, ValueError>>().map(Json::Object)
     };
     match (kind, value) {
-        (Kind::Duration, Value::String(text)) => parse_duration(text).map(Into::into).map_err(|why| why.to_string()),
+        (Kind::Duration, Value::String(text)) => Ok(parse_duration(text)?.into()),
         (Kind::Int | Kind::Duration, _) => value.to_int().map(Json::from),
         (Kind::Bool, _) => value.to_bool().map(Json::from),
         (Kind::Texts, _) => list(Kind::Text),

@@ -1,4 +1,4 @@
-//! Errors and warnings: a [`Fault`] knows a place in the text, a [`Diagnostic`] is ready to be shown.
+//! Errors and warnings: a [`RawError`] knows a place in the text, a [`Diagnostic`] is ready to be shown.
 
 use std::fmt;
 use std::ops::Range;
@@ -71,15 +71,15 @@ impl From<Diagnostic> for Error {
 pub type Span = Option<Range<usize>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
+pub struct RawError {
     pub span: Span,
     pub message: String,
     pub hint: Option<String>,
-    pub kind: FaultKind,
+    pub kind: RawErrorKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FaultKind {
+pub enum RawErrorKind {
     /// A mistake in the file, which `try` and `can` may catch.
     Mistake,
     /// A bound was passed; evaluation stops.
@@ -88,13 +88,18 @@ pub enum FaultKind {
     NeedsLocal(usize),
 }
 
-impl Fault {
+impl RawError {
     pub fn new(span: Span, message: impl Into<String>) -> Self {
-        Self { span, message: message.into(), hint: None, kind: FaultKind::Mistake }
+        Self { span, message: message.into(), hint: None, kind: RawErrorKind::Mistake }
+    }
+
+    /// Its message is `error` with all its causes.
+    pub fn of(span: Span, error: &dyn std::error::Error) -> Self {
+        Self::new(span, tarpan_text::error_chain(error))
     }
 
     pub fn limit(span: Span, message: impl Into<String>) -> Self {
-        Self { kind: FaultKind::Limit, ..Self::new(span, message) }
+        Self { kind: RawErrorKind::Limit, ..Self::new(span, message) }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 use serde_json::ser::{PrettyFormatter, Serializer};
 
-use crate::diagnostic::{Diagnostic, Error, Fault};
+use crate::diagnostic::{Diagnostic, Error, RawError};
 use crate::functions::escape_like_go;
 use crate::limits::{MAX_DEPTH, MAX_DIAGNOSTICS, MAX_JSON_FIELDS, MAX_JSON_PARTS};
 use crate::schema::{Block, JOB, Kind, Object};
@@ -76,7 +76,7 @@ pub(crate) fn read_object(source: &Source) -> Result<Object, Diagnostic> {
         let at = source.text.floor_char_boundary(line + error.column().saturating_sub(1));
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        source.explain(Fault::new(Some(at..at), format!("this is not a JSON object: {cause}")))
+        source.explain(RawError::new(Some(at..at), format!("this is not a JSON object: {cause}")))
     })
 }
 
@@ -88,8 +88,8 @@ pub(crate) fn read_job(source: &Source) -> Result<Json, Error> {
         Error { diagnostics: mismatches.into_iter().map(explain).collect() }
     })?;
     if job["ID"].is_null() && job["Name"].is_null() {
-        let fault = Fault::new(None, "this JSON is not a job: it has no \"ID\"");
-        return Err(source.explain(fault.hint("`job run -output` prints the form that is expected")).into());
+        let error = RawError::new(None, "this JSON is not a job: it has no \"ID\"");
+        return Err(source.explain(error.hint("`job run -output` prints the form that is expected")).into());
     }
     Ok(job)
 }

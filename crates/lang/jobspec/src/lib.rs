@@ -6,6 +6,7 @@
 
 mod decode;
 mod diagnostic;
+mod error;
 mod eval;
 mod files;
 mod functions;
@@ -25,7 +26,7 @@ use hcl_edit::structure::{Block, Body, Structure};
 use serde::ser::SerializeStruct;
 use serde_json::{Map, Value as Json};
 
-use diagnostic::Fault;
+use diagnostic::RawError;
 pub use diagnostic::{Diagnostic, Error};
 use eval::Evaluator;
 pub use files::{Files, LocalFiles, NoFiles};
@@ -119,7 +120,7 @@ pub fn parse(name: &str, text: &str, options: &Options) -> Result<Parsed, Error>
 /// Checks what can be known of an HCL2 job file without evaluating it.
 pub fn check_syntax(name: &str, text: &str) -> Result<(), Error> {
     let (source, body) = Source::new(name, text)?.parse_body()?;
-    Ok(job_block(&body).map(drop).map_err(|fault| source.explain(fault))?)
+    Ok(job_block(&body).map(drop).map_err(|error| source.explain(error))?)
 }
 
 /// Reads a job in the API's JSON form, with or without the `{"Job": …}` wrapper.
@@ -131,7 +132,7 @@ pub fn parse_json(name: &str, text: &str) -> Result<Parsed, Error> {
 
 fn parse_hcl(name: &str, text: &str, options: &Options) -> Result<Parsed, Error> {
     let (source, body) = Source::new(name, text)?.parse_body()?;
-    let job = job_block(&body).map_err(|fault| source.explain(fault))?;
+    let job = job_block(&body).map_err(|error| source.explain(error))?;
     let inputs = variables::resolve(&source, &body, options)?;
 
     let mut evaluator = Evaluator::new(&source.text, options);
@@ -139,10 +140,10 @@ fn parse_hcl(name: &str, text: &str, options: &Options) -> Result<Parsed, Error>
         evaluator.bind(name, value::Value::from_json(object));
     }
     evaluator.bind("var", inputs.values);
-    let replaced = evaluator.define_locals(&body).map_err(|fault| source.explain(fault))?;
+    let replaced = evaluator.define_locals(&body).map_err(|error| source.explain(error))?;
 
     let decoded = decode::job(&mut evaluator, job);
-    let explain = |faults: Vec<Fault>| faults.into_iter().map(|fault| source.explain(fault)).collect::<Vec<_>>();
+    let explain = |errors: Vec<RawError>| errors.into_iter().map(|error| source.explain(error)).collect::<Vec<_>>();
     if !decoded.errors.is_empty() {
         return Err(Error { diagnostics: explain(decoded.errors) });
     }
@@ -159,7 +160,7 @@ fn parse_hcl(name: &str, text: &str, options: &Options) -> Result<Parsed, Error>
 }
 
 /// Checks the top level of a file, and finds its one job.
-fn job_block(body: &Body) -> Result<&Block, Fault> {
+fn job_block(body: &Body) -> Result<&Block, RawError> {
     const TOP_LEVEL: [&str; 4] = ["job", "variable", "variables", "locals"];
     let mut job = None;
     for item in body {
@@ -168,21 +169,21 @@ fn job_block(body: &Body) -> Result<&Block, Fault> {
             Structure::Attribute(attribute) => {
                 let message = format!("argument \"{}\" is outside the job", attribute.key.as_str());
                 return Err(
-                    Fault::new(attribute.key.span(), message).hint("move it into the job block, or into locals")
+                    RawError::new(attribute.key.span(), message).hint("move it into the job block, or into locals")
                 );
             }
         };
         let kind = block.ident.as_str();
         if !TOP_LEVEL.contains(&kind) {
-            let fault =
-                Fault::new(block.ident.span(), format!("a \"{kind}\" block cannot be at the top of a job file"));
-            return Err(fault.suggest(kind, TOP_LEVEL).or_hint("look for a } above that closes the job too early"));
+            let error =
+                RawError::new(block.ident.span(), format!("a \"{kind}\" block cannot be at the top of a job file"));
+            return Err(error.suggest(kind, TOP_LEVEL).or_hint("look for a } above that closes the job too early"));
         }
         if kind == "job" && job.replace(block).is_some() {
             return Err(
-                Fault::new(block.ident.span(), "a file holds only one job").hint("move this job to its own file")
+                RawError::new(block.ident.span(), "a file holds only one job").hint("move this job to its own file")
             );
         }
     }
-    job.ok_or_else(|| Fault::new(None, "there is no job in this file").hint("a job starts with: job \"name\" {"))
+    job.ok_or_else(|| RawError::new(None, "there is no job in this file").hint("a job starts with: job \"name\" {"))
 }

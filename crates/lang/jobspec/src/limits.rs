@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use crate::error::LimitError;
+
 /// A job file, a variable file, or a file read by a function.
 pub const MAX_FILE: usize = 8 << 20;
 /// Line ends and punctuation marks in one file. Each may take a few hundred bytes of its syntax tree.
@@ -22,8 +24,8 @@ pub const MAX_JSON_FIELDS: usize = 400_000;
 pub const MAX_DIAGNOSTICS: usize = 20;
 
 /// Refuses to build a value of `size` bytes if that is too many.
-pub fn room_for(size: usize) -> Result<(), String> {
-    if size > MAX_VALUE { Err(format!("the result would be larger than {} MiB", MAX_VALUE >> 20)) } else { Ok(()) }
+pub fn room_for(size: usize) -> Result<(), LimitError> {
+    if size > MAX_VALUE { Err(LimitError::ValueTooLarge) } else { Ok(()) }
 }
 
 /// A backstop for work that builds nothing, such as a regular expression that reads a long text over and over.
@@ -34,10 +36,10 @@ pub struct Deadline<'a> {
 }
 
 impl Deadline<'_> {
-    pub fn check(self) -> Result<(), String> {
+    pub fn check(self) -> Result<(), LimitError> {
         match self.time {
-            _ if (self.is_cancelled)() => Err("the evaluation was cancelled".into()),
-            Some(time) if time <= Instant::now() => Err("this file takes too long to evaluate".into()),
+            _ if (self.is_cancelled)() => Err(LimitError::Cancelled),
+            Some(time) if time <= Instant::now() => Err(LimitError::TimedOut),
             _ => Ok(()),
         }
     }

@@ -7,6 +7,8 @@ use std::fmt;
 
 use hcl_edit::expr::BinaryOperator as Op;
 
+use crate::error::ValueError;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
     Int(i128),
@@ -14,9 +16,9 @@ pub enum Number {
 }
 
 impl Number {
-    pub fn from_f64(float: f64) -> Result<Self, String> {
+    pub fn from_f64(float: f64) -> Result<Self, ValueError> {
         match float {
-            _ if !float.is_finite() => Err("the result is not a finite number".into()),
+            _ if !float.is_finite() => Err(ValueError::NotFinite),
             _ if float.fract() != 0.0 => Ok(Self::Float(float)),
             // Through the decimal form, so that 1e30 is ten to the thirtieth and not its binary neighbour.
             _ => Ok(float.to_string().parse().map_or(Self::Float(float), Self::Int)),
@@ -34,10 +36,10 @@ impl Number {
         }
     }
 
-    pub fn to_i64(self) -> Result<i64, String> {
+    pub fn to_i64(self) -> Result<i64, ValueError> {
         match self {
-            Self::Int(int) => i64::try_from(int).map_err(|_| format!("{int} is too large")),
-            Self::Float(float) => Err(format!("a whole number is needed, not {float}")),
+            Self::Int(int) => i64::try_from(int).map_err(|_| ValueError::TooLarge(int)),
+            Self::Float(float) => Err(ValueError::NotWhole(float)),
         }
     }
 
@@ -56,9 +58,9 @@ impl Number {
     }
 
     /// Applies `+`, `-`, `*`, `/` or `%`.
-    pub fn apply(self, op: Op, other: Self) -> Result<Self, String> {
+    pub fn apply(self, op: Op, other: Self) -> Result<Self, ValueError> {
         if matches!(op, Op::Div | Op::Mod) && other == Self::Int(0) {
-            return Err("division by zero".into());
+            return Err(ValueError::DivisionByZero);
         }
         let (x, y) = (self.to_f64(), other.to_f64());
         let (exact, float): (fn(_, _) -> _, f64) = match op {
@@ -67,7 +69,7 @@ impl Number {
             Op::Mul => (i128::checked_mul, x * y),
             Op::Div => (|a: i128, b| a.checked_div(b).filter(|_| a % b == 0), x / y),
             Op::Mod => (i128::checked_rem, x % y),
-            _ => return Err(format!("{op} is not arithmetic")),
+            _ => return Err(ValueError::NotArithmetic(op)),
         };
         if let (Self::Int(a), Self::Int(b)) = (self, other)
             && let Some(result) = exact(a, b)

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use hcl_edit::Span;
 use hcl_edit::expr::{Expression, ObjectKey};
 
-use crate::diagnostic::Fault;
+use crate::diagnostic::RawError;
+use crate::error::{Subject, ValueError};
 use crate::value::{Entries, Value, unify};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,9 +23,9 @@ pub enum Type {
 }
 
 impl Type {
-    pub fn parse(expr: &Expression) -> Result<Self, Fault> {
+    pub fn parse(expr: &Expression) -> Result<Self, RawError> {
         let invalid = || {
-            Fault::new(expr.span(), "this is not a type")
+            RawError::new(expr.span(), "this is not a type")
                 .hint("the types are string, number, bool, list(…), set(…), map(…), tuple([…]) and object({…})")
         };
         match expr {
@@ -54,7 +55,9 @@ impl Type {
                         .iter()
                         .map(|(key, field)| match key {
                             ObjectKey::Ident(name) => Ok((name.as_str().to_owned(), Self::parse(field.expr())?)),
-                            ObjectKey::Expression(key) => Err(Fault::new(key.span(), "a field's name takes no quotes")),
+                            ObjectKey::Expression(key) => {
+                                Err(RawError::new(key.span(), "a field's name takes no quotes"))
+                            }
                         })
                         .collect::<Result<_, _>>()
                         .map(Self::Object),
@@ -76,14 +79,14 @@ impl Type {
         }
     }
 
-    pub fn convert(&self, value: &Value) -> Result<Value, String> {
-        let element = |i: usize, ty: &Type, item| ty.convert(item).map_err(|why| format!("element {i}: {why}"));
-        let each = |ty| -> Result<Vec<_>, String> {
+    pub fn convert(&self, value: &Value) -> Result<Value, ValueError> {
+        let element = |i: usize, ty: &Type, item| ty.convert(item).map_err(|error| error.within(Subject::Element(i)));
+        let each = |ty| -> Result<Vec<_>, ValueError> {
             value.items()?.iter().enumerate().map(|(i, item)| element(i, ty, item)).collect()
         };
         let field = |key: &String, ty: &Type, item| match ty.convert(item) {
             Ok(item) => Ok((key.clone(), item)),
-            Err(why) => Err(format!("{key:?}: {why}")),
+            Err(error) => Err(error.within(Subject::Field(key.clone()))),
         };
         Ok(match self {
             _ if *value == Value::Null => Value::Null,
@@ -99,7 +102,7 @@ impl Type {
             Self::Tuple(types) => {
                 let items = value.items()?;
                 if items.len() != types.len() {
-                    return Err(format!("{} elements are needed, not {}", types.len(), items.len()));
+                    return Err(ValueError::WrongLength { wanted: types.len(), found: items.len() });
                 }
                 let items = types.iter().zip(items).enumerate().map(|(i, (ty, item))| element(i, ty, item));
                 Value::list(items.collect::<Result<Vec<_>, _>>()?)
@@ -108,7 +111,7 @@ impl Type {
                 let entries = value.entries()?;
                 let fields = types.iter().map(|(key, ty)| match entries.get(key) {
                     Some(item) => field(key, ty, item),
-                    None => Err(format!("the field {key:?} is missing")),
+                    None => Err(ValueError::MissingField(key.clone())),
                 });
                 Value::map(fields.collect::<Result<Entries, _>>()?)
             }

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use serde_json::Value as Json;
 
+use crate::error::ValueError;
 use crate::limits::STEP;
 use crate::number::Number;
 
@@ -90,14 +91,14 @@ impl Value {
         }
     }
 
-    fn needed<T>(&self, wanted: &str) -> Result<T, String> {
+    fn needed<T>(&self, wanted: &'static str) -> Result<T, ValueError> {
         Err(match self {
-            Self::String(text) if text.len() <= 80 => format!("{wanted} is needed, not {text:?}"),
-            other => format!("{wanted} is needed, not {}", other.kind()),
+            Self::String(text) if text.len() <= 80 => ValueError::WrongText { wanted, found: text.clone() },
+            other => ValueError::WrongType { wanted, found: other.kind() },
         })
     }
 
-    pub fn to_text(&self) -> Result<Rc<str>, String> {
+    pub fn to_text(&self) -> Result<Rc<str>, ValueError> {
         match self {
             Self::String(text) => Ok(text.clone()),
             Self::Number(number) => Ok(number.to_string().into()),
@@ -106,7 +107,7 @@ impl Value {
         }
     }
 
-    pub fn to_number(&self) -> Result<Number, String> {
+    pub fn to_number(&self) -> Result<Number, ValueError> {
         match self {
             Self::Number(number) => Ok(*number),
             Self::String(text) => Number::parse(text).map_or_else(|| self.needed("a number"), Ok),
@@ -114,11 +115,11 @@ impl Value {
         }
     }
 
-    pub fn to_int(&self) -> Result<i64, String> {
+    pub fn to_int(&self) -> Result<i64, ValueError> {
         self.to_number()?.to_i64()
     }
 
-    pub fn to_bool(&self) -> Result<bool, String> {
+    pub fn to_bool(&self) -> Result<bool, ValueError> {
         match self {
             Self::Bool(bool) => Ok(*bool),
             Self::String(text) if matches!(&**text, "true" | "1") => Ok(true),
@@ -128,14 +129,14 @@ impl Value {
     }
 
     /// The elements of a list or a set.
-    pub fn items(&self) -> Result<&[Value], String> {
+    pub fn items(&self) -> Result<&[Value], ValueError> {
         match self {
             Self::List(list) | Self::Set(list) => Ok(&list.items),
             _ => self.needed("a list"),
         }
     }
 
-    pub fn entries(&self) -> Result<&Entries, String> {
+    pub fn entries(&self) -> Result<&Entries, ValueError> {
         match self {
             Self::Map(map) => Ok(&map.items),
             _ => self.needed("a map"),
@@ -143,7 +144,7 @@ impl Value {
     }
 
     /// The keys and values that `for` and `dynamic` go through.
-    pub fn pairs(&self) -> Result<Vec<(Value, Value)>, String> {
+    pub fn pairs(&self) -> Result<Vec<(Value, Value)>, ValueError> {
         match self {
             Self::List(list) => Ok(list.items.iter().cloned().enumerate().map(|(i, v)| (i.into(), v)).collect()),
             Self::Set(set) => Ok(set.items.iter().map(|v| (v.clone(), v.clone())).collect()),

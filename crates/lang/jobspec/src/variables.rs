@@ -9,7 +9,8 @@ use hcl_edit::Span as _;
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body, Structure};
 
-use crate::diagnostic::{Diagnostic, Error, Fault, Span};
+use crate::diagnostic::{Diagnostic, Error, RawError, Span};
+use crate::error::{Subject, ValueError};
 use crate::eval::Evaluator;
 use crate::limits::MAX_DIAGNOSTICS;
 use crate::syntax::{self, Source};
@@ -36,7 +37,7 @@ struct Variable<'b> {
 type Variables<'b> = BTreeMap<String, Variable<'b>>;
 
 pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs, Error> {
-    let mut variables = declarations(source, file, options).map_err(|fault| source.explain(fault))?;
+    let mut variables = declarations(source, file, options).map_err(|error| source.explain(error))?;
     let mut flags = BTreeMap::new();
     let mut undeclared = Vec::new();
 
@@ -54,7 +55,9 @@ pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs
         let (source, values) = read_file(file, options)?;
         for (name, span, value) in values {
             match variables.get_mut(&name) {
-                Some(variable) => variable.set(&name, &value).map_err(|why| source.explain(Fault::new(span, why)))?,
+                Some(variable) => {
+                    variable.set(&name, &value).map_err(|error| source.explain(RawError::of(span, &error)))?
+                }
                 None if undeclared.len() >= MAX_DIAGNOSTICS => {}
                 None => undeclared.push(source.explain(not_declared(&name, span, &variables))),
             }
@@ -78,32 +81,34 @@ pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs
     let values = Value::map(values.collect::<Entries>());
     let mut evaluator = Evaluator::new(&source.text, options);
     evaluator.bind("var", values.clone());
-    let faults = variables.iter().filter_map(|(name, variable)| variable.check(name, &mut evaluator).err());
-    errors.extend(faults.take(MAX_DIAGNOSTICS).map(|fault| source.explain(fault)));
+    let failures = variables.iter().filter_map(|(name, variable)| variable.check(name, &mut evaluator).err());
+    errors.extend(failures.take(MAX_DIAGNOSTICS).map(|error| source.explain(error)));
     if errors.is_empty() { Ok(Inputs { values, flags, warnings }) } else { Err(Error { diagnostics: errors }) }
 }
 
-fn not_declared(name: &str, span: Span, variables: &Variables) -> Fault {
-    let fault = Fault::new(span, format!("the job declares no variable \"{name}\""));
+fn not_declared(name: &str, span: Span, variables: &Variables) -> RawError {
+    let error = RawError::new(span, format!("the job declares no variable \"{name}\""));
     match tarpan_text::nearest(name, variables.keys().map(String::as_str)) {
-        Some(near) => fault.hint(format!("did you mean \"{near}\"?")),
-        None => fault.hint(format!("declare it with: variable \"{name}\" {{}}")),
+        Some(near) => error.hint(format!("did you mean \"{near}\"?")),
+        None => error.hint(format!("declare it with: variable \"{name}\" {{}}")),
     }
 }
 
-fn declarations<'b>(source: &Source, file: &'b Body, options: &Options) -> Result<Variables<'b>, Fault> {
+fn declarations<'b>(source: &Source, file: &'b Body, options: &Options) -> Result<Variables<'b>, RawError> {
     let mut constants = Evaluator::closed(&source.text, options);
     let mut variables = Variables::new();
     let mut declare = |name: &str, variable: Variable<'b>| {
         let span = variable.span.clone();
         match variables.insert(name.to_owned(), variable) {
-            Some(_) => Err(Fault::new(span, format!("variable \"{name}\" is declared twice"))),
+            Some(_) => Err(RawError::new(span, format!("variable \"{name}\" is declared twice"))),
             None => Ok(()),
         }
     };
     for block in file.get_blocks("variable") {
         let [name] = block.labels.as_slice() else {
-            return Err(Fault::new(block.ident.span(), "a variable needs one name").hint("write: variable \"name\" {"));
+            return Err(
+                RawError::new(block.ident.span(), "a variable needs one name").hint("write: variable \"name\" {")
+            );
         };
         declare(name.as_str(), Variable::declared(block, &mut constants)?)?;
     }
@@ -117,11 +122,11 @@ fn declarations<'b>(source: &Source, file: &'b Body, options: &Options) -> Resul
 
 type Assignment = (String, Span, Value);
 
-fn assignments(body: &Body, constants: &mut Evaluator) -> Result<Vec<Assignment>, Fault> {
+fn assignments(body: &Body, constants: &mut Evaluator) -> Result<Vec<Assignment>, RawError> {
     let assignment = |item: &Structure| match item {
         Structure::Attribute(item) => Ok((item.key.as_str().to_owned(), item.key.span(), constants.eval(&item.value)?)),
         Structure::Block(block) => {
-            Err(Fault::new(block.ident.span(), "only values belong here, not blocks").hint("write: name = value"))
+            Err(RawError::new(block.ident.span(), "only values belong here, not blocks").hint("write: name = value"))
         }
     };
     body.iter().map(assignment).collect()
@@ -138,12 +143,12 @@ fn read_file(file: &VarFile, options: &Options) -> Result<(Source, Vec<Assignmen
     }
     let (source, body) = source.parse_body()?;
     let values =
-        assignments(&body, &mut Evaluator::closed(&source.text, options)).map_err(|fault| source.explain(fault))?;
+        assignments(&body, &mut Evaluator::closed(&source.text, options)).map_err(|error| source.explain(error))?;
     Ok((source, values))
 }
 
 impl<'b> Variable<'b> {
-    fn declared(block: &'b Block, constants: &mut Evaluator) -> Result<Self, Fault> {
+    fn declared(block: &'b Block, constants: &mut Evaluator) -> Result<Self, RawError> {
         only(&block.body, &["type", "default", "description"], &["validation"])?;
         let argument = |body: &'b Body, name| body.get_attribute(name).map(|attribute| &attribute.value);
         let mut ty = argument(&block.body, "type").map(Type::parse).transpose()?;
@@ -156,16 +161,16 @@ impl<'b> Variable<'b> {
         let mut validations = Vec::new();
         for rule in block.body.blocks() {
             only(&rule.body, &["condition", "error_message"], &[])?;
-            let incomplete = || Fault::new(rule.ident.span(), "a validation needs a condition and an error_message");
+            let incomplete = || RawError::new(rule.ident.span(), "a validation needs a condition and an error_message");
             let parts = argument(&rule.body, "condition").zip(argument(&rule.body, "error_message"));
             validations.push(parts.ok_or_else(incomplete)?);
         }
         Ok(Self { span: block.ident.span(), ty, value, validations })
     }
 
-    fn set(&mut self, name: &str, value: &Value) -> Result<(), String> {
+    fn set(&mut self, name: &str, value: &Value) -> Result<(), ValueError> {
         let value = self.ty.as_ref().unwrap_or(&Type::Any).convert(value);
-        self.value = Some(value.map_err(|why| format!("wrong value for variable \"{name}\": {why}"))?);
+        self.value = Some(value.map_err(|error| error.within(Subject::Variable(name.to_owned())))?);
         Ok(())
     }
 
@@ -175,20 +180,20 @@ impl<'b> Variable<'b> {
             text.into()
         } else {
             let (source, expr) = Source::new(origin, text)?.parse_expression()?;
-            Evaluator::closed(&source.text, options).eval(&expr).map_err(|fault| source.explain(fault))?
+            Evaluator::closed(&source.text, options).eval(&expr).map_err(|error| source.explain(error))?
         };
-        self.set(name, &value).map_err(|why| Diagnostic::about(origin, why))
+        self.set(name, &value).map_err(|error| Diagnostic::about(origin, tarpan_text::error_chain(&error)))
     }
 
-    fn check(&self, name: &str, evaluator: &mut Evaluator) -> Result<(), Fault> {
+    fn check(&self, name: &str, evaluator: &mut Evaluator) -> Result<(), RawError> {
         if self.value.is_none() {
             let hint = format!("pass -var {name}=VALUE or a -var-file, set NOMAD_VAR_{name}, or give it a default");
-            return Err(Fault::new(self.span.clone(), format!("variable \"{name}\" has no value")).hint(hint));
+            return Err(RawError::new(self.span.clone(), format!("variable \"{name}\" has no value")).hint(hint));
         }
         for (condition, message) in &self.validations {
             if !evaluator.eval_as(condition, Value::to_bool)? {
                 let message = evaluator.eval_as(message, Value::to_text)?;
-                return Err(Fault::new(condition.span(), format!("wrong value for variable \"{name}\": {message}")));
+                return Err(RawError::new(condition.span(), format!("wrong value for variable \"{name}\": {message}")));
             }
         }
         Ok(())
@@ -196,15 +201,15 @@ impl<'b> Variable<'b> {
 }
 
 /// Refuses anything in `body` but the arguments and blocks named.
-fn only(body: &Body, arguments: &[&str], blocks: &[&str]) -> Result<(), Fault> {
+fn only(body: &Body, arguments: &[&str], blocks: &[&str]) -> Result<(), RawError> {
     for item in body {
         let (name, what, known) = match item {
             Structure::Attribute(attribute) => (&attribute.key, "argument", arguments),
             Structure::Block(block) => (&block.ident, "block", blocks),
         };
         if !known.contains(&name.as_str()) {
-            let fault = Fault::new(name.span(), format!("there is no {what} \"{}\" here", name.as_str()));
-            return Err(fault.suggest(name.as_str(), known.iter().copied()));
+            let error = RawError::new(name.span(), format!("there is no {what} \"{}\" here", name.as_str()));
+            return Err(error.suggest(name.as_str(), known.iter().copied()));
         }
     }
     Ok(())

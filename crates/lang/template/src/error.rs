@@ -2,6 +2,7 @@
 //!
 //! Invariant: a message names types, functions and keys, never the data itself, which may be secret.
 
+use crate::sockaddr::SockaddrError;
 use crate::{OverBudget, PatternError};
 
 /// A message may quote a name, which a template can make as long as it likes.
@@ -33,15 +34,15 @@ pub enum ErrorKind {
 
 /// An error on its way up. The innermost action that knows its place gives it one.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct RawError {
     kind: ErrorKind,
     message: String,
     offset: Option<usize>,
 }
 
-pub(crate) type Fallible<T> = Result<T, Fault>;
+pub(crate) type Fallible<T> = Result<T, RawError>;
 
-impl Fault {
+impl RawError {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), offset: None }
     }
@@ -75,26 +76,33 @@ impl Fault {
     }
 }
 
-impl From<OverBudget> for Fault {
+impl From<OverBudget> for RawError {
     fn from(error: OverBudget) -> Self {
         Self::new(ErrorKind::Limit, error.to_string())
     }
 }
 
-impl From<PatternError> for Fault {
+impl From<PatternError> for RawError {
     fn from(error: PatternError) -> Self {
         let kind = if matches!(error, PatternError::Invalid(_)) { ErrorKind::Render } else { ErrorKind::Limit };
         Self::new(kind, error.to_string())
     }
 }
 
-impl From<String> for Fault {
+impl From<SockaddrError> for RawError {
+    fn from(error: SockaddrError) -> Self {
+        let kind = if matches!(error, SockaddrError::OverBudget(_)) { ErrorKind::Limit } else { ErrorKind::Render };
+        Self::new(kind, error.to_string())
+    }
+}
+
+impl From<String> for RawError {
     fn from(message: String) -> Self {
         Self::new(ErrorKind::Render, message)
     }
 }
 
-impl From<&str> for Fault {
+impl From<&str> for RawError {
     fn from(message: &str) -> Self {
         message.to_owned().into()
     }

@@ -1,6 +1,6 @@
 //! Walks a template's tree and writes its output.
 
-use crate::error::{Fallible, Fault};
+use crate::error::{Fallible, RawError};
 use crate::functions::Call;
 use crate::run::{Run, STEP, fits};
 use crate::syntax::{Definition, Operand, Pipeline, Statement, Term};
@@ -56,7 +56,7 @@ impl Frame {
     fn statement(&mut self, run: &mut Run<'_>, statement: &Statement, dot: &Value) -> Fallible<Flow> {
         match statement {
             Statement::Text(text) => self.write(run, text.as_bytes())?,
-            Statement::Action(pipeline) => self.action(run, pipeline, dot).map_err(|fault| fault.at(pipeline.at))?,
+            Statement::Action(pipeline) => self.action(run, pipeline, dot).map_err(|error| error.at(pipeline.at))?,
             Statement::Choice { arms, otherwise } => {
                 for arm in arms {
                     let value = self.assign(run, &arm.test, dot)?;
@@ -67,14 +67,14 @@ impl Frame {
                 return self.block(run, otherwise, dot);
             }
             Statement::Range { over, body, otherwise } => {
-                if !self.range(run, over, body, dot).map_err(|fault| fault.at(over.at))? {
+                if !self.range(run, over, body, dot).map_err(|error| error.at(over.at))? {
                     return self.block(run, otherwise, dot);
                 }
             }
             Statement::Include { at, name, dot: argument } => {
                 let dot = argument.as_ref().map_or(Ok(Value::Nil), |pipeline| self.assign(run, pipeline, dot))?;
                 let text = run.step().and_then(|()| render_named(run, name, dot));
-                text.and_then(|text| self.write(run, &text)).map_err(|fault| fault.at(*at))?;
+                text.and_then(|text| self.write(run, &text)).map_err(|error| error.at(*at))?;
             }
             Statement::Break => return Ok(Flow::Break),
             Statement::Continue => return Ok(Flow::Continue),
@@ -139,7 +139,7 @@ impl Frame {
         piped: Option<Value>,
         dot: &Value,
     ) -> Fallible<Value> {
-        let place = |fault: Fault| fault.at(operand.at);
+        let place = |error: RawError| error.at(operand.at);
         run.spend(STEP + args.len()).map_err(place)?;
         let mut values = Vec::with_capacity(args.len() + 1);
         for arg in args {
@@ -162,7 +162,7 @@ impl Frame {
             Term::Logic { .. } => own.last().cloned().unwrap_or(Value::Nil),
             Term::Group(pipeline) => run.nested(|run| self.assign(run, pipeline, dot)).map_err(place)?,
             Term::Function { name, function } => {
-                function.call(&mut Call { run, args: own }).map_err(|fault| place(fault.inside(name)))?
+                function.call(&mut Call { run, args: own }).map_err(|error| place(error.inside(name)))?
             }
         };
         fields(run, value, &operand.fields, &values).map_err(place)

@@ -101,7 +101,7 @@ impl Template {
         let budget = &mut Budget::default();
         let mut run = run::Run::new(&self.program, &sources::NoCluster, self.error_on_missing_key, budget);
         let text = exec::render(&mut run, &self.program.main, encode::json::from_tree(dot, true));
-        text.map_err(|fault| fault.locate(&self.program.source))
+        text.map_err(|error| error.locate(&self.program.source))
     }
 
     /// Runs the template. It goes on past missing data, so that one pass finds as many dependencies as it can.
@@ -114,7 +114,7 @@ impl Template {
         let text = exec::render(&mut run, &self.program.main, value::Value::Nil);
         let (used, missing) = (std::mem::take(&mut run.used), std::mem::take(&mut run.missing));
         let output = match text {
-            Err(fault) if missing.is_empty() || fault.is_certain() => return Err(fault.locate(&self.program.source)),
+            Err(error) if missing.is_empty() || error.is_certain() => return Err(error.locate(&self.program.source)),
             Ok(text) if missing.is_empty() => Output::Ready(text),
             // Any other failure may be the work of the empty value that stood in for missing data.
             Ok(_) | Err(_) => Output::Waiting(missing),

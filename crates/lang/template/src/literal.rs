@@ -14,8 +14,16 @@ pub(crate) fn integer(text: &str) -> Option<i64> {
     i64::try_from(if lower.starts_with('-') { -size } else { size }).ok()
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StringError {
+    #[error("this string is never closed")]
+    Unclosed,
+    #[error("this string has an unknown escape; write \\\\ for a backslash")]
+    UnknownEscape,
+}
+
 /// Reads the string that `text` opens with `"`, `'` or a backquote. Gives its bytes and the length read.
-pub(crate) fn quoted(text: &str) -> Result<(Vec<u8>, usize), String> {
+pub(crate) fn quoted(text: &str) -> Result<(Vec<u8>, usize), StringError> {
     let mut chars = text.chars();
     let quote = chars.next();
     let mut bytes = Vec::new();
@@ -24,14 +32,14 @@ pub(crate) fn quoted(text: &str) -> Result<(Vec<u8>, usize), String> {
             Some(c) if Some(c) == quote => return Ok((bytes, text.len() - chars.as_str().len())),
             Some('\r') if quote == Some('`') => continue,
             Some(c) if quote == Some('`') => c,
-            None | Some('\n') => return Err("this string is never closed".into()),
+            None | Some('\n') => return Err(StringError::Unclosed),
             Some('\\') => match escape(&mut chars) {
                 Some(Escape::Char(c)) => c,
                 Some(Escape::Byte(byte)) => {
                     bytes.push(byte);
                     continue;
                 }
-                None => return Err("this string has an unknown escape; write \\\\ for a backslash".into()),
+                None => return Err(StringError::UnknownEscape),
             },
             Some(c) => c,
         };

@@ -7,7 +7,7 @@ use crate::functions::{Call, spelling_hint, time};
 use crate::value::{Entries, Map, MapKind, Record, Value};
 
 pub(crate) fn select(receiver: &Value, name: &str, call: &mut Call<'_, '_>) -> Fallible<Value> {
-    if let Some(result) = method(receiver, name, call).map_err(|fault| fault.inside(name))? {
+    if let Some(result) = method(receiver, name, call).map_err(|error| error.inside(name))? {
         return Ok(result);
     }
     let value = match receiver {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::error::{Error, ErrorKind, Fallible, Fault};
+use crate::error::{Error, ErrorKind, Fallible, RawError};
 use crate::syntax::{Arm, Command, Definition, Operand, Pipeline, Program, Statement, Term};
 use crate::{Budget, Delimiters, functions, literal};
 
@@ -21,9 +21,9 @@ const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
 pub(crate) fn parse(source: &str, delimiters: Delimiters<'_>, budget: &mut Budget) -> Result<Program, Error> {
     if delimiters.left.len().max(delimiters.right.len()) > MAX_DELIMITER_BYTES {
         let message = format!("a delimiter is longer than {MAX_DELIMITER_BYTES} bytes");
-        return Err(Fault::new(ErrorKind::Limit, message).locate(source));
+        return Err(RawError::new(ErrorKind::Limit, message).locate(source));
     }
-    budget.spend(2 * source.len()).map_err(|error| Fault::from(error).locate(source))?;
+    budget.spend(2 * source.len()).map_err(|error| RawError::from(error).locate(source))?;
     let mut parser = Parser {
         source,
         rest: source,
@@ -41,14 +41,14 @@ pub(crate) fn parse(source: &str, delimiters: Delimiters<'_>, budget: &mut Budge
         Ok((body, Closer::EndOfText)) => parser.unsupported.take().map_or(Ok(body), Err),
         Ok((_, Closer::End(at))) => Err(syntax(at, "this `end` closes nothing")),
         Ok((_, Closer::Else(at))) => Err(syntax(at, "this `else` belongs to no `if`, `with` or `range`")),
-        Err(fault) => Err(fault),
+        Err(error) => Err(error),
     };
-    let main = Definition { body: body.map_err(|fault| fault.locate(source))?, slots: parser.scope.slots };
+    let main = Definition { body: body.map_err(|error| error.locate(source))?, slots: parser.scope.slots };
     Ok(Program { source: source.to_owned(), main, functions: parser.functions, defined: parser.defined })
 }
 
-fn syntax(at: usize, message: impl Into<String>) -> Fault {
-    Fault::new(ErrorKind::Syntax, message).at(at)
+fn syntax(at: usize, message: impl Into<String>) -> RawError {
+    RawError::new(ErrorKind::Syntax, message).at(at)
 }
 
 fn is_word(c: char) -> bool {
@@ -107,7 +107,7 @@ struct Parser<'a> {
     /// Those of `defined` that cannot be defined again.
     not_blank: HashSet<String>,
     functions: BTreeSet<String>,
-    unsupported: Option<Fault>,
+    unsupported: Option<RawError>,
 }
 
 impl<'a> Parser<'a> {
@@ -148,7 +148,7 @@ impl<'a> Parser<'a> {
         more
     }
 
-    fn unexpected(&mut self, wanted: &str) -> Fault {
+    fn unexpected(&mut self, wanted: &str) -> RawError {
         let found = match (self.more(), self.rest.chars().next()) {
             (false, _) => "the end of the action".to_owned(),
             (true, Some(c)) => format!("{c:?}"),
@@ -164,7 +164,7 @@ impl<'a> Parser<'a> {
 
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Fallible<T>) -> Fallible<T> {
         if self.depth == MAX_DEPTH {
-            return Err(Fault::new(ErrorKind::Limit, format!("nested more than {MAX_DEPTH} deep")).at(self.at()));
+            return Err(RawError::new(ErrorKind::Limit, format!("nested more than {MAX_DEPTH} deep")).at(self.at()));
         }
         self.depth += 1;
         let parsed = parse(self);
@@ -175,9 +175,11 @@ impl<'a> Parser<'a> {
     fn count_part(&mut self, at: usize) -> Fallible<()> {
         self.parts += 1;
         if self.parts > MAX_PARTS {
-            return Err(Fault::new(ErrorKind::Limit, format!("the template has more than {MAX_PARTS} values")).at(at));
+            return Err(
+                RawError::new(ErrorKind::Limit, format!("the template has more than {MAX_PARTS} values")).at(at)
+            );
         }
-        self.budget.spend(PART_COST).map_err(|error| Fault::from(error).at(at))
+        self.budget.spend(PART_COST).map_err(|error| RawError::from(error).at(at))
     }
 
     fn statements(&mut self) -> Fallible<(Vec<Statement>, Closer)> {
@@ -401,7 +403,7 @@ impl<'a> Parser<'a> {
     }
 
     fn string(&mut self) -> Fallible<Vec<u8>> {
-        let (bytes, len) = literal::quoted(self.rest).map_err(|message| syntax(self.at(), message))?;
+        let (bytes, len) = literal::quoted(self.rest).map_err(|error| syntax(self.at(), error.to_string()))?;
         self.take(len);
         Ok(bytes)
     }
@@ -431,10 +433,10 @@ impl<'a> Parser<'a> {
                     self.functions.insert(name.to_owned());
                     Term::Function { name: name.to_owned(), function }
                 }
-                Err(functions::Missing::Unknown(fault)) => return Err(fault.at(at)),
-                Err(functions::Missing::Unsupported(fault)) => {
+                Err(functions::Missing::Unknown(error)) => return Err(error.at(at)),
+                Err(functions::Missing::Unsupported(error)) => {
                     // The template is refused in the end, so any term that takes arguments can stand in.
-                    self.unsupported.get_or_insert(fault.at(at));
+                    self.unsupported.get_or_insert(error.at(at));
                     Term::Function { name: name.to_owned(), function: &functions::PLACEHOLDER }
                 }
             },
@@ -448,7 +450,7 @@ fn check_call(operand: &Operand, args: usize) -> Fallible<()> {
     match &operand.term {
         Term::Function { name, function } => function
             .check_arity(if is_method { 0 } else { args })
-            .map_err(|message| syntax(operand.at, format!("{name} {message}"))),
+            .map_err(|error| syntax(operand.at, format!("{name} {error}"))),
         Term::Logic { .. } if args == 0 || is_method => Err(syntax(operand.at, "`and` and `or` need arguments")),
         Term::Logic { .. } => Ok(()),
         _ if args == 0 || is_method => Ok(()),

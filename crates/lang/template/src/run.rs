@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use crate::budget::Budget;
-use crate::error::{ErrorKind, Fallible, Fault};
+use crate::error::{ErrorKind, Fallible, RawError};
 use crate::pattern::{Pattern, PatternError};
 use crate::sources::{Answer, Data, Dependency, Sources};
 use crate::syntax::Program;
@@ -43,7 +43,7 @@ pub(crate) struct Run<'a> {
 /// Refuses a value of `size` bytes that is too large, before it is built.
 pub(crate) fn fits(size: usize) -> Fallible<()> {
     if size > MAX_SIZE {
-        return Err(Fault::new(ErrorKind::Limit, format!("the result is larger than {} MiB", MAX_SIZE >> 20)));
+        return Err(RawError::new(ErrorKind::Limit, format!("the result is larger than {} MiB", MAX_SIZE >> 20)));
     }
     Ok(())
 }
@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
 
     pub(crate) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Fallible<T>) -> Fallible<T> {
         if self.depth == 2 * MAX_DEPTH {
-            return Err(Fault::new(ErrorKind::Limit, "templates call each other too deeply"));
+            return Err(RawError::new(ErrorKind::Limit, "templates call each other too deeply"));
         }
         self.depth += 1;
         let done = work(self);
@@ -87,7 +87,7 @@ impl<'a> Run<'a> {
     pub(crate) fn weigh(&mut self, value: &Value) -> Fallible<usize> {
         fn add(run: &mut Run<'_>, value: &Value, depth: usize, total: &mut usize) -> Fallible<()> {
             if depth > MAX_DEPTH {
-                return Err(Fault::new(ErrorKind::Limit, "a value is nested too deeply, or contains itself"));
+                return Err(RawError::new(ErrorKind::Limit, "a value is nested too deeply, or contains itself"));
             }
             *total += value.size();
             fits(*total)?;
@@ -134,7 +134,7 @@ impl<'a> Run<'a> {
             return Ok(known.clone());
         }
         if dependency.name().len() > MAX_NAME_BYTES {
-            return Err(Fault::new(ErrorKind::Limit, format!("the name is longer than {MAX_NAME_BYTES} bytes")));
+            return Err(RawError::new(ErrorKind::Limit, format!("the name is longer than {MAX_NAME_BYTES} bytes")));
         }
         self.spend(LOOKUP_COST.saturating_add(self.sources.cost(dependency)))?;
         self.used.insert(dependency.clone());
@@ -146,7 +146,7 @@ impl<'a> Run<'a> {
                 None
             }
             Answer::Failed(cause) => {
-                return Err(Fault::new(ErrorKind::Source, format!("cannot read {dependency}: {cause}")));
+                return Err(RawError::new(ErrorKind::Source, format!("cannot read {dependency}: {cause}")));
             }
         };
         self.answers.insert(dependency.clone(), data.clone());

@@ -61,8 +61,7 @@ impl Client {
         }
         let mut headers = HeaderMap::new();
         if let Some(token) = token {
-            let mut token = HeaderValue::from_str(token)
-                .map_err(|_| Error::Unsendable("the token has a character that no token can have".into()))?;
+            let mut token = HeaderValue::from_str(token).map_err(|_| Error::InvalidToken)?;
             token.set_sensitive(true);
             headers.insert(tarpan_wire::header::TOKEN, token);
         }
@@ -80,7 +79,7 @@ impl Client {
             http = http.unix_socket(short_path.unwrap_or_else(|| socket.into()));
         }
         let address = if socket.is_some() { settings.address.clone() } else { base.origin().ascii_serialization() };
-        let http = http.build().map_err(|error| Error::transport(&address, &error))?;
+        let http = http.build().map_err(|error| Error::http(&address, error))?;
         let agent = Arc::new(Agent { http, base, address, region: settings.region, _folder: folder });
         Ok(Self { agent, namespace: settings.namespace.map(Arc::from) })
     }
@@ -104,7 +103,7 @@ impl Client {
 
     /// Any request. Names in the path must have gone through [`crate::segment`].
     pub fn request(&self, method: &str, path: impl Into<String>) -> Result<Request> {
-        let method = method.parse().map_err(|_| Error::Unsendable(format!("{method:?} is not an HTTP method")))?;
+        let method = method.parse().map_err(|_| Error::InvalidMethod(method.to_owned()))?;
         Ok(Request::new(self, method, path.into()))
     }
 

@@ -1,6 +1,7 @@
 //! What can go wrong between asking and having an answer.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -12,13 +13,26 @@ pub enum Error {
     Address(String),
     #[error("cannot use {path:?} for TLS")]
     TlsFile { path: PathBuf, source: Cause },
-    /// The caller asked for something that cannot be sent.
-    #[error("{0}")]
-    Unsendable(String),
-    #[error("no agent answers at {address} ({reason})")]
-    Unreachable { address: String, reason: String },
-    #[error("the connection to {address} failed ({reason})")]
-    Connection { address: String, reason: String },
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+    #[error("no certificate authority is known; name the cluster's with -ca-cert")]
+    NoTrustedCa,
+    #[error("a client certificate and its key must be given together")]
+    IncompleteClientCertificate,
+    #[error("the token has a character that no token can have")]
+    InvalidToken,
+    #[error("{0:?} is not an HTTP method")]
+    InvalidMethod(String),
+    #[error("{0:?} cannot be a name, or a part of a path")]
+    InvalidName(String),
+    /// The body cannot be written as JSON. Shared, since a request can be cloned and sent again.
+    #[error(transparent)]
+    Encode(Arc<serde_json::Error>),
+    /// In this and the next, the message shows the root of `cause`. So `cause` is not a `source`, which would print twice.
+    #[error("no agent answers at {address} ({})", root_cause(&**cause))]
+    Unreachable { address: String, cause: Cause },
+    #[error("the connection to {address} failed ({})", root_cause(&**cause))]
+    Connection { address: String, cause: Cause },
     /// The agent answered with an error.
     #[error("{}", if body.is_empty() { format!("the agent answered {path} with status {status}") } else { body.clone() })]
     Status { status: u16, path: String, body: String },
@@ -46,14 +60,28 @@ impl Error {
         matches!(self, Self::Unreachable { .. } | Self::Connection { .. } | Self::Status { status: 502..=504, .. })
     }
 
-    /// Keeps only the innermost cause: the layers above it each say "error sending request".
-    pub(crate) fn transport(address: &str, error: &(dyn std::error::Error + 'static)) -> Self {
-        let chain = || std::iter::successors(Some(error), |error| error.source());
-        let (address, reason) = (address.to_owned(), chain().last().unwrap_or(error).to_string());
-        let refused = chain().filter_map(|error| error.downcast_ref::<std::io::Error>()).any(|error| {
+    pub(crate) fn transport(address: &str, error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        let is_refused = chain(&error).filter_map(|error| error.downcast_ref::<std::io::Error>()).any(|error| {
             use std::io::ErrorKind::{ConnectionRefused, HostUnreachable, NetworkUnreachable, NotFound};
             matches!(error.kind(), ConnectionRefused | HostUnreachable | NetworkUnreachable | NotFound)
         });
-        if refused { Self::Unreachable { address, reason } } else { Self::Connection { address, reason } }
+        let (address, cause) = (address.to_owned(), Box::new(error));
+        if is_refused { Self::Unreachable { address, cause } } else { Self::Connection { address, cause } }
     }
+
+    /// Drops the URL, which may hold a password.
+    pub(crate) fn http(address: &str, error: reqwest::Error) -> Self {
+        Self::transport(address, error.without_url())
+    }
+}
+
+type DynError = dyn std::error::Error + 'static;
+
+fn chain(error: &DynError) -> impl Iterator<Item = &DynError> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+/// The layers above it each say only "error sending request".
+fn root_cause(error: &DynError) -> &DynError {
+    chain(error).last().unwrap_or(error)
 }

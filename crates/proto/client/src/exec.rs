@@ -24,7 +24,7 @@ impl Request<ExecOutput> {
             return Err(answer.into_error().await);
         }
         let Stream { response, address, path } = answer;
-        let socket = response.upgrade().await.map_err(|error| Error::transport(&address, &error))?;
+        let socket = response.upgrade().await.map_err(|error| Error::http(&address, error))?;
         let (sink, stream) = WebSocketStream::from_raw_socket(socket, Role::Client, None).await.split();
         Ok((ExecSender { sink, address: address.clone() }, ExecReceiver { stream, address, path }))
     }
@@ -37,8 +37,8 @@ pub struct ExecSender {
 
 impl ExecSender {
     pub async fn send(&mut self, input: &ExecInput) -> Result<()> {
-        let text = serde_json::to_string(input).map_err(|error| Error::Unsendable(error.to_string()))?;
-        self.sink.send(Message::text(text)).await.map_err(|error| Error::transport(&self.address, &error))
+        let text = serde_json::to_string(input).map_err(|error| Error::Encode(error.into()))?;
+        self.sink.send(Message::text(text)).await.map_err(|error| Error::transport(&self.address, error))
     }
 }
 
@@ -53,7 +53,7 @@ impl ExecReceiver {
     pub async fn next(&mut self) -> Result<ExecOutput> {
         loop {
             let message = self.stream.next().await.transpose();
-            match message.map_err(|error| Error::transport(&self.address, &error))? {
+            match message.map_err(|error| Error::transport(&self.address, error))? {
                 Some(message @ (Message::Text(_) | Message::Binary(_))) => {
                     return tarpan_wire::decode(&message.into_data())
                         .map_err(|error| Error::Answer { path: self.path.clone(), source: error.into() });

@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -35,7 +36,7 @@ pub(crate) struct Parts {
     path: String,
     params: Vec<(String, String)>,
     headers: Vec<(String, String)>,
-    body: Result<Bytes, String>,
+    body: Result<Bytes, Arc<serde_json::Error>>,
 }
 
 impl<T> Request<T> {
@@ -72,7 +73,7 @@ impl<T> Request<T> {
     }
 
     pub fn json(mut self, body: &impl Serialize) -> Self {
-        self.parts.body = serde_json::to_vec(body).map(Bytes::from).map_err(|error| error.to_string());
+        self.parts.body = serde_json::to_vec(body).map(Bytes::from).map_err(Arc::new);
         self
     }
 
@@ -127,7 +128,7 @@ impl Parts {
     fn url(&self) -> Result<Url> {
         // A URL folds these away, which would turn `a/../b` into a request about `b`.
         if let Some(dots) = self.path.split('/').find(|part| matches!(*part, "." | "..")) {
-            return Err(Error::Unsendable(format!("{dots:?} cannot be a name, or a part of a path")));
+            return Err(Error::InvalidName(dots.to_owned()));
         }
         let agent = &self.client.agent;
         let mut url = agent.base.clone();
@@ -149,13 +150,13 @@ impl Parts {
         for (name, value) in self.headers {
             request = request.header(name, value);
         }
-        let body = self.body.map_err(Error::Unsendable)?;
+        let body = self.body.map_err(Error::Encode)?;
         if self.method != Method::GET || !body.is_empty() {
             request = request.body(body);
         }
         match request.send().await {
             Ok(response) => Ok(Stream { response, address: agent.address.clone(), path: self.path }),
-            Err(error) => Err(Error::transport(&agent.address, &error)),
+            Err(error) => Err(Error::http(&agent.address, error)),
         }
     }
 
@@ -163,7 +164,7 @@ impl Parts {
         let Stream { response, address, path } = self.open().await?.succeeded().await?;
         let index = header(&response, tarpan_wire::header::INDEX).and_then(|index| index.parse().ok());
         let next_token = header(&response, tarpan_wire::header::NEXT_TOKEN).map(str::to_owned);
-        let body = response.bytes().await.map_err(|error| Error::transport(&address, &error))?;
+        let body = response.bytes().await.map_err(|error| Error::http(&address, error))?;
         Ok(Reply { index, next_token, body, path })
     }
 }

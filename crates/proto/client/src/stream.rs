@@ -28,7 +28,7 @@ impl Stream {
 
     /// The next piece, or `None` at the end. Cancel-safe.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
-        self.response.chunk().await.map_err(|error| Error::transport(&self.address, &error))
+        self.response.chunk().await.map_err(|error| Error::http(&self.address, error))
     }
 
     /// Reads it as the pieces of a log or a followed file.

@@ -27,23 +27,20 @@ pub struct TlsSettings {
 impl TlsSettings {
     pub(crate) fn config(&self, in_use: bool) -> Result<ClientConfig> {
         let tls = if in_use { self.load()? } else { ClientTls::new(Trust::Roots(RootCertStore::empty().into())) };
-        tls.build().map_err(|error| Error::Unsendable(error.to_string()))
+        Ok(tls.build()?)
     }
 
     fn load(&self) -> Result<ClientTls> {
-        let name = self.server_name.as_deref().map_or(Ok(ExpectedName::Host), ExpectedName::exactly);
-        let name = name.map_err(|error| Error::Unsendable(error.to_string()))?;
+        let name = self.server_name.as_deref().map_or(Ok(ExpectedName::Host), ExpectedName::exactly)?;
         let trust = self.trust()?;
         if trust.is_empty() {
-            return Err(Error::Unsendable(
-                "no certificate authority is known; name the cluster's with -ca-cert".into(),
-            ));
+            return Err(Error::NoTrustedCa);
         }
         let tls = ClientTls::new(trust).expected_name(name);
         match (&self.client_cert, &self.client_key) {
             (None, None) => Ok(tls),
             (Some(certificate), Some(key)) => Ok(tls.identity(certified_key(certificate, key)?)),
-            _ => Err(Error::Unsendable("a client certificate and its key must be given together".into())),
+            _ => Err(Error::IncompleteClientCertificate),
         }
     }
 

@@ -4,7 +4,7 @@ mod interfaces;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_template::{Interface, sockaddr};
 
 use crate::inert::{Shape::Keys, Warnings};
@@ -67,30 +67,30 @@ pub(crate) fn read(top: &mut Block, machine: &[Interface], warnings: &mut Warnin
     Ok(endpoints)
 }
 
-pub(crate) fn expand(text: &str, machine: &[Interface]) -> Result<String, String> {
-    sockaddr::expand(text, machine).map_err(|problem| format!("has a template that does not work: {problem}"))
+pub(crate) fn expand(text: &str, machine: &[Interface]) -> Result<String, SettingError> {
+    sockaddr::expand(text, machine).map_err(|error| SettingError::failed("has a template that does not work", error))
 }
 
 /// The addresses of a list that is parted by blanks.
-pub(crate) fn ips(text: &str, machine: &[Interface]) -> Result<Vec<IpAddr>, String> {
+pub(crate) fn ips(text: &str, machine: &[Interface]) -> Result<Vec<IpAddr>, SettingError> {
     let resolve = |word: &str| match host_and_port(word)? {
-        (_, Some(_)) => Err("takes no port; ports go in the `ports` block".to_owned()),
+        (_, Some(_)) => Err(SettingError::invalid("takes no port; ports go in the `ports` block")),
         (host, None) => {
             let found = (host.as_str(), 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip());
             found
                 .min_by_key(IpAddr::is_ipv6)
-                .ok_or_else(|| format!("must be an IP address or a name that resolves, not {word:?}"))
+                .ok_or_else(|| SettingError::expected("an IP address or a name that resolves", word))
         }
     };
     let mut ips = Vec::new();
     for word in expand(text, machine)?.split_whitespace() {
         ips.extend(Some(resolve(word)?).filter(|ip| !ips.contains(ip)));
     }
-    if ips.is_empty() { Err("must be an IP address".into()) } else { Ok(ips) }
+    if ips.is_empty() { Err(SettingError::invalid("must be an IP address")) } else { Ok(ips) }
 }
 
 /// Reads `host`, `host:port`, `::1` or `[::1]:port`.
-pub(crate) fn host_and_port(text: &str) -> Result<(String, Option<u16>), String> {
+pub(crate) fn host_and_port(text: &str) -> Result<(String, Option<u16>), SettingError> {
     let bare = |host: &str| host.trim_start_matches('[').trim_end_matches(']').to_owned();
     let (host, port) = match text.rsplit_once(':') {
         Some((host, number)) if bare(text).parse::<IpAddr>().is_err() => (bare(host), Some(number.parse())),
@@ -99,7 +99,7 @@ pub(crate) fn host_and_port(text: &str) -> Result<(String, Option<u16>), String>
     let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     match port.transpose() {
         Ok(port) if is_name || host.parse::<IpAddr>().is_ok() => Ok((host, port)),
-        _ => Err(format!("must be a host or host:port, not {text:?}")),
+        _ => Err(SettingError::expected("a host or host:port", text)),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The `consul` block. Consul is used for one thing, the keys that templates read, and only if an address is given.
 
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_node::ConsulConfig;
 
 use crate::inert::Shape::{Blocks, Keys};
@@ -11,11 +11,11 @@ pub(super) fn read(top: &mut Block, warnings: &mut Warnings) -> Result<Option<Co
     let mut consul = top.block("consul")?;
     consul.all("name", |name| match name {
         "default" => Ok(()),
-        _ => Err("names a second Consul cluster, and Tarpan reads from one".to_owned()),
+        _ => Err(SettingError::invalid("names a second Consul cluster, and Tarpan reads from one")),
     })?;
     let address = consul.get("address", |text| match text.split_once("://") {
         None | Some(("http" | "https", _)) => Ok(text.to_owned()),
-        Some(_) => Err(format!("must be host:port or an http or https URL, not {text:?}")),
+        Some(_) => Err(SettingError::expected("host:port or an http or https URL", text)),
     })?;
     let (token, ssl) = (consul.text("token")?, consul.get("ssl", boolean)? == Some(true));
     if address.is_none() {

@@ -9,7 +9,7 @@ mod readdress;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tarpan_hcl1::{Block, Error, Place};
+use tarpan_hcl1::{Block, Error, Place, SettingError};
 use tarpan_model::id::PoolName;
 use tarpan_model::job::Wait;
 use tarpan_model::node::HostVolume;
@@ -80,13 +80,13 @@ pub(crate) fn read(
     Ok(enabled.then_some(ClientConfig { servers, node }))
 }
 
-fn pool(text: &str) -> Result<PoolName, String> {
+fn pool(text: &str) -> Result<PoolName, SettingError> {
     match text {
-        PoolName::ALL => Err("cannot be \"all\", which stands for every pool".into()),
+        PoolName::ALL => Err(SettingError::invalid("cannot be \"all\", which stands for every pool")),
         _ if text.len() <= 128 && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) => {
             Ok(text.into())
         }
-        _ => Err(format!("must be at most 128 letters, digits, `-` and `_`, not {text:?}")),
+        _ => Err(SettingError::expected("at most 128 letters, digits, `-` and `_`", text)),
     }
 }
 
@@ -115,7 +115,7 @@ fn read_resources(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error
 fn read_volumes(client: &mut Block, node: &mut NodeConfig, must_exist: bool) -> Result<(), Error> {
     let existing = |text: &str| match path(text)? {
         found if must_exist && !found.exists() => {
-            Err(format!("names {found:?}, which does not exist; create it first"))
+            Err(SettingError::invalid(format!("names {found:?}, which does not exist; create it first")))
         }
         found => Ok::<PathBuf, _>(found),
     };
@@ -140,7 +140,7 @@ fn read_clean_up(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error>
 fn read_users(mut users: Block, node: &mut NodeConfig) -> Result<(), Error> {
     let id = |text: &str| {
         let id = whole::<u32>(text).ok().filter(|id| (1..u32::MAX).contains(id));
-        id.ok_or_else(|| format!("must be a user id above 0, since every environment needs one, not {text:?}"))
+        id.ok_or_else(|| SettingError::expected("a user id above 0, since every environment needs one", text))
     };
     let (first, last) = (users.get("dynamic_user_min", id)?, users.get("dynamic_user_max", id)?);
     if let Some(place) = users.place("dynamic_user_min").or(users.place("dynamic_user_max")) {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
-use tarpan_hcl1::{Block, Error, Place};
+use tarpan_hcl1::{Block, Error, Place, SettingError};
 use tarpan_model::node::HostNetwork;
 use tarpan_node::NodeConfig;
 use tarpan_template::Interface;
@@ -17,9 +17,9 @@ use crate::value::{choice, nonzero, numbers, port, set};
 pub(super) fn read_servers(client: &mut Block, warnings: &mut Warnings) -> Result<Vec<String>, Error> {
     let server = |text: &str| {
         if text.contains("provider=") {
-            return Err(
-                "asks a cloud for its servers, which Tarpan cannot; list their addresses or a DNS name".to_owned()
-            );
+            return Err(SettingError::invalid(
+                "asks a cloud for its servers, which Tarpan cannot; list their addresses or a DNS name",
+            ));
         }
         address::host_and_port(text.trim()).map(|(host, port)| address::join(&host, port.unwrap_or(RPC_PORT)))
     };
@@ -115,8 +115,8 @@ pub(super) fn read(
     Ok(())
 }
 
-fn not_a_range(text: &str) -> String {
-    format!("must be a range of addresses such as \"10.0.0.0/24\", not {text:?}")
+fn not_a_range(text: &str) -> SettingError {
+    SettingError::expected("a range of addresses such as \"10.0.0.0/24\"", text)
 }
 
 fn read_dynamic_ports(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error> {
@@ -134,7 +134,7 @@ fn read_dynamic_ports(client: &mut Block, node: &mut NodeConfig) -> Result<(), E
 fn read_bridge(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error> {
     let device = |text: &str| match text.len() <= 15 && !text.contains(['/', ' ', ':']) {
         true => Ok(text.to_owned()),
-        false => Err(format!("must be the name of a network device, of at most 15 characters, not {text:?}")),
+        false => Err(SettingError::expected("the name of a network device, of at most 15 characters", text)),
     };
     let bridge = &mut node.bridge;
     set(&mut bridge.name, client.get("bridge_network_name", device)?);

@@ -1,6 +1,6 @@
 //! `client.options`: lists of what is allowed, and the older spellings of the drivers' settings.
 
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_model::driver::DriverKind;
 use tarpan_node::NodeConfig;
 
@@ -78,9 +78,9 @@ pub(super) fn read(mut options: Block, node: &mut NodeConfig, warnings: &mut War
 }
 
 /// A list may name drivers that only Nomad has. But a misspelt name in a denylist would leave its driver on.
-fn not_a_misspelt_driver(name: &str) -> Result<(), String> {
+fn not_a_misspelt_driver(name: &str) -> Result<(), SettingError> {
     match plugin::misspelt_driver(name) {
-        Some(meant) => Err(format!("names the driver {name:?}; did you mean `{meant}`?")),
+        Some(meant) => Err(SettingError::invalid(format!("names the driver {name:?}; did you mean `{meant}`?"))),
         None => Ok(()),
     }
 }

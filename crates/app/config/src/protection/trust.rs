@@ -3,7 +3,7 @@
 //! It does unless the agent is open, or the `tls` block says how the link is to be.
 
 use tarpan_control::{AccessMode, TrustSettings};
-use tarpan_hcl1::{Block, Error};
+use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_model::time::Nanos;
 
 use crate::inert::Shape::Keys;
@@ -30,7 +30,7 @@ pub(crate) fn read(
     }))
 }
 
-fn ttl(text: &str) -> Result<Nanos, String> {
+fn ttl(text: &str) -> Result<Nanos, SettingError> {
     let within = Some(nanos(text)?).filter(|ttl| (Nanos::seconds(3)..=Nanos::hours(365 * 24)).contains(ttl));
-    within.ok_or_else(|| format!("must be from \"3s\" to \"8760h\", not {text:?}"))
+    within.ok_or_else(|| SettingError::expected("from \"3s\" to \"8760h\"", text))
 }

@@ -93,6 +93,8 @@ fn reload(agent: &Agent, flags: &Flags) {
             logging::set_level(level);
             info!("the log level is {level}; other settings change with a restart, which leaves tasks running");
         }
-        Err(error) => warn!("the log level stays, and the agent would not start again: {error}"),
+        Err(error) => {
+            warn!("the log level stays, and the agent would not start again: {:#}", anyhow::Error::new(error))
+        }
     }
 }

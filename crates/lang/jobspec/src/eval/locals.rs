@@ -9,7 +9,7 @@ use hcl_edit::Span as _;
 use hcl_edit::structure::Body;
 
 use super::Evaluator;
-use crate::diagnostic::{Fault, FaultKind, Span};
+use crate::diagnostic::{RawError, RawErrorKind, Span};
 use crate::limits::MAX_DIAGNOSTICS;
 use crate::value::Value;
 
@@ -20,39 +20,41 @@ pub struct Locals {
 }
 
 impl Locals {
-    pub fn get(&self, name: &str, span: &Span) -> Result<Value, Fault> {
+    pub fn get(&self, name: &str, span: &Span) -> Result<Value, RawError> {
         let Some(&position) = self.positions.get(name) else {
-            let fault = Fault::new(span.clone(), format!("there is no local \"{name:.100}\""));
-            return Err(fault.suggest(name, self.positions.keys().map(String::as_str).take(200)));
+            let error = RawError::new(span.clone(), format!("there is no local \"{name:.100}\""));
+            return Err(error.suggest(name, self.positions.keys().map(String::as_str).take(200)));
         };
-        self.values[position].clone().ok_or_else(|| Fault {
-            kind: FaultKind::NeedsLocal(position),
-            ..Fault::new(span.clone(), format!("local.{name} depends on itself"))
+        self.values[position].clone().ok_or_else(|| RawError {
+            kind: RawErrorKind::NeedsLocal(position),
+            ..RawError::new(span.clone(), format!("local.{name} depends on itself"))
         })
     }
 
-    pub fn all(&self, span: &Span) -> Result<Value, Fault> {
+    pub fn all(&self, span: &Span) -> Result<Value, RawError> {
         let entries = self.positions.keys().map(|name| Ok((name.clone(), self.get(name, span)?)));
-        entries.collect::<Result<_, Fault>>().map(Value::map)
+        entries.collect::<Result<_, RawError>>().map(Value::map)
     }
 }
 
 impl Evaluator<'_> {
     /// Gives a warning for each local that replaces an earlier one.
-    pub fn define_locals(&mut self, file: &Body) -> Result<Vec<Fault>, Fault> {
+    pub fn define_locals(&mut self, file: &Body) -> Result<Vec<RawError>, RawError> {
         let (mut exprs, mut warnings) = (Vec::new(), Vec::new());
         for block in file.get_blocks("locals") {
             if let Some(inner) = block.body.blocks().next() {
                 let hint = format!("write {} = {{ … }}", inner.ident.as_str());
-                return Err(Fault::new(inner.ident.span(), "locals holds no blocks").hint(hint));
+                return Err(RawError::new(inner.ident.span(), "locals holds no blocks").hint(hint));
             }
             for attribute in block.body.attributes() {
                 let name = attribute.key.as_str();
                 if self.locals.positions.insert(name.to_owned(), exprs.len()).is_some()
                     && warnings.len() < MAX_DIAGNOSTICS
                 {
-                    warnings
-                        .push(Fault::new(attribute.key.span(), format!("this replaces an earlier local \"{name}\"")));
+                    warnings.push(RawError::new(
+                        attribute.key.span(),
+                        format!("this replaces an earlier local \"{name}\""),
+                    ));
                 }
                 exprs.push(&attribute.value);
             }
@@ -67,10 +69,10 @@ impl Evaluator<'_> {
             started[position] = true;
             match self.eval(exprs[position]) {
                 Ok(value) => self.locals.values[position] = Some(value),
-                Err(Fault { kind: FaultKind::NeedsLocal(first), .. }) if !started[first] => {
+                Err(RawError { kind: RawErrorKind::NeedsLocal(first), .. }) if !started[first] => {
                     waiting.extend([position, first]);
                 }
-                Err(fault) => return Err(fault),
+                Err(error) => return Err(error),
             }
         }
         Ok(warnings)

@@ -15,7 +15,8 @@ use hcl_edit::expr::{
 };
 
 use crate::Options;
-use crate::diagnostic::{Fault, FaultKind, Span};
+use crate::diagnostic::{RawError, RawErrorKind, Span};
+use crate::error::{FunctionError, ValueError};
 use crate::files::{Files, NoFiles};
 use crate::functions;
 use crate::limits::{Deadline, MAX_DEPTH, MAX_WORK, STEP, room_for};
@@ -57,21 +58,21 @@ impl<'a> Evaluator<'a> {
         self.scope.pop();
     }
 
-    pub fn charge(&mut self, span: Span, work: usize) -> Result<(), Fault> {
+    pub fn charge(&mut self, span: Span, work: usize) -> Result<(), RawError> {
         self.work_left = self.work_left.saturating_sub(work);
         if self.work_left == 0 {
             let message = format!("this file expands to more than {} MiB while it is evaluated", MAX_WORK >> 20);
-            return Err(Fault::limit(span, message).hint("look for loops or dynamic blocks inside each other"));
+            return Err(RawError::limit(span, message).hint("look for loops or dynamic blocks inside each other"));
         }
-        self.deadline.check().map_err(|why| Fault::limit(span, why))
+        self.deadline.check().map_err(|limit| RawError::limit(span, limit.to_string()))
     }
 
-    pub fn eval(&mut self, expr: &Expression) -> Result<Value, Fault> {
+    pub fn eval(&mut self, expr: &Expression) -> Result<Value, RawError> {
         self.charge(expr.span(), STEP)?;
         let value = self.eval_unchecked(expr)?;
-        room_for(value.size()).map_err(|why| Fault::limit(expr.span(), why))?;
+        room_for(value.size()).map_err(|limit| RawError::limit(expr.span(), limit.to_string()))?;
         if value.depth() > MAX_DEPTH {
-            return Err(Fault::limit(expr.span(), format!("this value nests more than {MAX_DEPTH} levels deep")));
+            return Err(RawError::limit(expr.span(), format!("this value nests more than {MAX_DEPTH} levels deep")));
         }
         Ok(value)
     }
@@ -80,21 +81,21 @@ impl<'a> Evaluator<'a> {
     pub fn eval_as<T>(
         &mut self,
         expr: &Expression,
-        convert: impl FnOnce(&Value) -> Result<T, String>,
-    ) -> Result<T, Fault> {
+        convert: impl FnOnce(&Value) -> Result<T, ValueError>,
+    ) -> Result<T, RawError> {
         let value = self.eval(expr)?;
         self.charge(expr.span(), value.size())?;
-        convert(&value).map_err(|why| Fault::new(expr.span(), why))
+        convert(&value).map_err(|error| RawError::of(expr.span(), &error))
     }
 
-    fn eval_unchecked(&mut self, expr: &Expression) -> Result<Value, Fault> {
+    fn eval_unchecked(&mut self, expr: &Expression) -> Result<Value, RawError> {
         match expr {
             Expression::Null(_) => Ok(Value::Null),
             Expression::Bool(bool) => Ok(Value::Bool(*bool.value())),
             Expression::Number(number) => {
                 let written = self.source(expr.span()).trim();
                 let number = Number::parse(written).or_else(|| Number::parse(&number.value().to_string()));
-                number.map(Value::Number).ok_or_else(|| Fault::new(expr.span(), "this number is too large"))
+                number.map(Value::Number).ok_or_else(|| RawError::new(expr.span(), "this number is too large"))
             }
             Expression::String(text) => {
                 self.on_one_line(expr.span())?;
@@ -125,15 +126,15 @@ impl<'a> Evaluator<'a> {
         span.and_then(|span| self.text.get(span)).unwrap_or_default()
     }
 
-    fn on_one_line(&self, span: Span) -> Result<(), Fault> {
+    fn on_one_line(&self, span: Span) -> Result<(), RawError> {
         if self.source(span.clone()).contains('\n') {
-            let fault = Fault::new(span, "a quoted string must end on the line where it starts");
-            return Err(fault.hint("close the quote, or use a heredoc (<<EOF) for several lines"));
+            let error = RawError::new(span, "a quoted string must end on the line where it starts");
+            return Err(error.hint("close the quote, or use a heredoc (<<EOF) for several lines"));
         }
         Ok(())
     }
 
-    fn object(&mut self, object: &Object) -> Result<Value, Fault> {
+    fn object(&mut self, object: &Object) -> Result<Value, RawError> {
         let mut entries = Entries::new();
         for (key, value) in object.iter() {
             let key = match key {
@@ -142,7 +143,7 @@ impl<'a> Evaluator<'a> {
                 ObjectKey::Expression(key @ Expression::Traversal(_)) => {
                     let written = self.source(key.span());
                     let hint = format!("write \"{written}\" for the text itself, or ({written}) for its value");
-                    return Err(Fault::new(key.span(), "a key with dots is ambiguous").hint(hint));
+                    return Err(RawError::new(key.span(), "a key with dots is ambiguous").hint(hint));
                 }
                 ObjectKey::Expression(key) => self.eval_as(key, Value::to_text)?.to_string(),
             };
@@ -153,14 +154,14 @@ impl<'a> Evaluator<'a> {
     }
 
     /// `None` if the expression holds a mistake.
-    fn attempt(&mut self, expr: &Expression) -> Result<Option<Value>, Fault> {
+    fn attempt(&mut self, expr: &Expression) -> Result<Option<Value>, RawError> {
         match self.eval(expr) {
-            Err(fault) if fault.kind == FaultKind::Mistake => self.charge(expr.span(), 32 * STEP).map(|()| None),
+            Err(error) if error.kind == RawErrorKind::Mistake => self.charge(expr.span(), 32 * STEP).map(|()| None),
             other => other.map(Some),
         }
     }
 
-    fn conditional(&mut self, conditional: &Conditional) -> Result<Value, Fault> {
+    fn conditional(&mut self, conditional: &Conditional) -> Result<Value, RawError> {
         let Conditional { cond_expr, true_expr, false_expr, .. } = conditional;
         let holds = self.eval_as(cond_expr, Value::to_bool)?;
         let (taken, other) = if holds { (true_expr, false_expr) } else { (false_expr, true_expr) };
@@ -173,7 +174,7 @@ impl<'a> Evaluator<'a> {
         Ok(self.attempt(other)?.map_or(value.clone(), |other| value.unified_with(&other)))
     }
 
-    fn binary(&mut self, op: &BinaryOp) -> Result<Value, Fault> {
+    fn binary(&mut self, op: &BinaryOp) -> Result<Value, RawError> {
         let (left, right) = (&op.lhs_expr, &op.rhs_expr);
         let operator = *op.operator.value();
         let whole = |value: &Value| Ok(value.clone());
@@ -185,9 +186,9 @@ impl<'a> Evaluator<'a> {
             _ => {}
         }
         let mut number = |expr| {
-            self.eval_as(expr, Value::to_number).map_err(|fault| match fault.message.contains("\"${") {
-                true => fault.or_hint("that name gets its value only at run time, so it cannot be computed with here"),
-                false => fault,
+            self.eval_as(expr, Value::to_number).map_err(|error| match error.message.contains("\"${") {
+                true => error.or_hint("that name gets its value only at run time, so it cannot be computed with here"),
+                false => error,
             })
         };
         let (a, b) = (number(left)?, number(right)?);
@@ -196,13 +197,13 @@ impl<'a> Evaluator<'a> {
             Op::LessEq => a.compare(b).is_le().into(),
             Op::Greater => a.compare(b).is_gt().into(),
             Op::GreaterEq => a.compare(b).is_ge().into(),
-            _ => a.apply(operator, b).map_err(|why| Fault::new(op.operator.span(), why))?.into(),
+            _ => a.apply(operator, b).map_err(|error| RawError::of(op.operator.span(), &error))?.into(),
         })
     }
 
     /// The keys and values of a collection to loop over.
-    pub fn pairs(&mut self, collection: &Expression) -> Result<Vec<(Value, Value)>, Fault> {
-        let pairs = self.eval(collection)?.pairs().map_err(|why| Fault::new(collection.span(), why))?;
+    pub fn pairs(&mut self, collection: &Expression) -> Result<Vec<(Value, Value)>, RawError> {
+        let pairs = self.eval(collection)?.pairs().map_err(|error| RawError::of(collection.span(), &error))?;
         self.charge(collection.span(), pairs.iter().map(|(key, _)| key.size()).sum())?;
         Ok(pairs)
     }
@@ -212,8 +213,8 @@ impl<'a> Evaluator<'a> {
         &mut self,
         (key_name, value_name): (Option<&str>, &str),
         collection: &Expression,
-        mut body: impl FnMut(&mut Self) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut body: impl FnMut(&mut Self) -> Result<(), RawError>,
+    ) -> Result<(), RawError> {
         for (key, value) in self.pairs(collection)? {
             self.bind(key_name.unwrap_or_default(), key);
             self.bind(value_name, value);
@@ -225,7 +226,7 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn for_expression(&mut self, each: &ForExpr) -> Result<Value, Fault> {
+    fn for_expression(&mut self, each: &ForExpr) -> Result<Value, RawError> {
         let names = (each.intro.key_var.as_ref().map(|name| name.as_str()), each.intro.value_var.as_str());
         let mut items = Vec::new();
         let mut groups: BTreeMap<String, Vec<Value>> = BTreeMap::new();
@@ -243,8 +244,8 @@ impl<'a> Evaluator<'a> {
             let key = this.eval_as(key_expr, Value::to_text)?;
             let group = groups.entry(key.to_string()).or_default();
             if !each.grouping && !group.is_empty() {
-                let fault = Fault::new(key_expr.span(), format!("two elements give the key {key:?}"));
-                return Err(fault.hint("put ... after the value to group them"));
+                let error = RawError::new(key_expr.span(), format!("two elements give the key {key:?}"));
+                return Err(error.hint("put ... after the value to group them"));
             }
             group.push(value);
             Ok(())
@@ -256,10 +257,11 @@ impl<'a> Evaluator<'a> {
         Ok(Value::map(groups.into_iter().filter_map(|(key, group)| Some((key, value_of(group)?))).collect()))
     }
 
-    fn call(&mut self, call: &FuncCall, span: Span) -> Result<Value, Fault> {
+    fn call(&mut self, call: &FuncCall, span: Span) -> Result<Value, RawError> {
         let name = call.name.name.as_str();
         let exprs: Vec<_> = call.args.iter().collect();
-        let failed = |why: String| Fault::new(span.clone(), format!("{name}: {why}"));
+        let failed =
+            |error: FunctionError| RawError::new(span.clone(), format!("{name}: {}", tarpan_text::error_chain(&error)));
         match (name, exprs.as_slice()) {
             _ if !call.name.namespace.is_empty() => return Err(failed("functions have no namespaces here".into())),
             ("can", [expr]) => return Ok(self.attempt(expr)?.is_some().into()),
@@ -279,14 +281,14 @@ impl<'a> Evaluator<'a> {
             _ => {}
         }
         let Some(function) = functions::find(name) else {
-            let fault = Fault::new(span, format!("there is no function \"{name}\""));
-            return Err(fault.suggest(name, functions::names()));
+            let error = RawError::new(span, format!("there is no function \"{name}\""));
+            return Err(error.suggest(name, functions::names()));
         };
         let mut args = exprs.iter().map(|expr| self.eval(expr)).collect::<Result<Vec<_>, _>>()?;
         if call.args.expand_final()
             && let Some(last) = args.pop()
         {
-            args.extend_from_slice(last.items().map_err(&failed)?);
+            args.extend_from_slice(last.items().map_err(|error| failed(error.into()))?);
         }
         self.charge(span.clone(), function.cost(&args))?;
         let value = function.call(&args, self.files, self.deadline).map_err(failed)?;

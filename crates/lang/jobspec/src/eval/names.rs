@@ -6,14 +6,15 @@ use hcl_edit::expr::{Expression, Traversal, TraversalOperator as Step};
 use hcl_edit::{Decorated, Span as _};
 
 use super::Evaluator;
-use crate::diagnostic::{Fault, Span};
+use crate::diagnostic::{RawError, Span};
+use crate::error::ValueError;
 use crate::limits::{MAX_DEPTH, STEP};
 use crate::value::Value;
 
 impl Evaluator<'_> {
-    pub(super) fn traversal(&mut self, traversal: &Traversal, span: Span) -> Result<Value, Fault> {
+    pub(super) fn traversal(&mut self, traversal: &Traversal, span: Span) -> Result<Value, RawError> {
         if traversal.operators.len() > MAX_DEPTH {
-            return Err(Fault::limit(span, format!("this lookup has more than {MAX_DEPTH} steps")));
+            return Err(RawError::limit(span, format!("this lookup has more than {MAX_DEPTH} steps")));
         }
         match &traversal.expr {
             Expression::Variable(name) => self.name(name.as_str(), &traversal.operators, span),
@@ -24,13 +25,13 @@ impl Evaluator<'_> {
         }
     }
 
-    pub(super) fn name(&mut self, name: &str, steps: &[Decorated<Step>], span: Span) -> Result<Value, Fault> {
+    pub(super) fn name(&mut self, name: &str, steps: &[Decorated<Step>], span: Span) -> Result<Value, RawError> {
         if let Some((_, value)) = self.scope.iter().rev().find(|(bound, _)| bound == name) {
             return self.follow(value.clone(), steps, &span);
         }
         if !self.passes_unknown_names {
-            let fault = Fault::new(span, format!("\"{name}\" cannot be used in a variable's value"));
-            return Err(fault.hint("put text in quotes, write $${…} for a run-time name, and use locals to compute"));
+            let error = RawError::new(span, format!("\"{name}\" cannot be used in a variable's value"));
+            return Err(error.hint("put text in quotes, write $${…} for a run-time name, and use locals to compute"));
         }
         if name != "local" {
             return self.left_for_run_time(steps, span);
@@ -50,15 +51,15 @@ impl Evaluator<'_> {
         self.follow(value, rest, &span)
     }
 
-    fn left_for_run_time(&mut self, steps: &[Decorated<Step>], span: Span) -> Result<Value, Fault> {
+    fn left_for_run_time(&mut self, steps: &[Decorated<Step>], span: Span) -> Result<Value, RawError> {
         let fixed = |step: &Decorated<Step>| match step.value() {
             Step::GetAttr(_) | Step::LegacyIndex(_) => true,
             Step::Index(key) => matches!(key, Expression::String(_) | Expression::Number(_)),
             Step::AttrSplat(_) | Step::FullSplat(_) => false,
         };
         if !steps.iter().all(fixed) {
-            let fault = Fault::new(span, "this name is not defined in the file, so it cannot be indexed here");
-            return Err(fault.hint("to build a run-time name, write it as text: format(\"$${meta.%s}\", var.key)"));
+            let error = RawError::new(span, "this name is not defined in the file, so it cannot be indexed here");
+            return Err(error.hint("to build a run-time name, write it as text: format(\"$${meta.%s}\", var.key)"));
         }
         let written = self.source(span.clone());
         let (before, after) =
@@ -73,7 +74,7 @@ impl Evaluator<'_> {
         Ok(text.into())
     }
 
-    fn follow(&mut self, mut value: Value, mut steps: &[Decorated<Step>], span: &Span) -> Result<Value, Fault> {
+    fn follow(&mut self, mut value: Value, mut steps: &[Decorated<Step>], span: &Span) -> Result<Value, RawError> {
         while let Some((step, rest)) = steps.split_first() {
             self.charge(span.clone(), STEP)?;
             steps = rest;
@@ -103,26 +104,27 @@ impl Evaluator<'_> {
     }
 }
 
-fn field(value: &Value, name: &str, span: &Span) -> Result<Value, Fault> {
+fn field(value: &Value, name: &str, span: &Span) -> Result<Value, RawError> {
     const HINT_CANDIDATES: usize = 200;
     let Ok(entries) = value.entries() else {
-        return Err(Fault::new(span.clone(), format!("{} has no field \"{name}\"", value.kind())));
+        return Err(RawError::new(span.clone(), format!("{} has no field \"{name}\"", value.kind())));
     };
     entries.get(name).cloned().ok_or_else(|| {
         let known = entries.keys().map(String::as_str).take(HINT_CANDIDATES);
-        Fault::new(span.clone(), format!("\"{name:.100}\" is not defined here")).suggest(name, known)
+        RawError::new(span.clone(), format!("\"{name:.100}\" is not defined here")).suggest(name, known)
     })
 }
 
-fn index(value: &Value, key: &Value, span: &Span) -> Result<Value, Fault> {
-    let fault = |why: String| Fault::new(span.clone(), why);
+fn index(value: &Value, key: &Value, span: &Span) -> Result<Value, RawError> {
+    let bad_key = |error: ValueError| RawError::of(span.clone(), &error);
+    let error = |message: String| RawError::new(span.clone(), message);
     match value {
-        Value::Map(_) => field(value, &key.to_text().map_err(fault)?, span),
+        Value::Map(_) => field(value, &key.to_text().map_err(bad_key)?, span),
         Value::List(list) => {
-            let position = key.to_int().map_err(fault)?;
+            let position = key.to_int().map_err(bad_key)?;
             let item = usize::try_from(position).ok().and_then(|position| list.items.get(position));
-            item.cloned().ok_or_else(|| fault(format!("a list of {} has no element {position}", list.items.len())))
+            item.cloned().ok_or_else(|| error(format!("a list of {} has no element {position}", list.items.len())))
         }
-        other => Err(fault(format!("{} cannot be indexed", other.kind()))),
+        other => Err(error(format!("{} cannot be indexed", other.kind()))),
     }
 }

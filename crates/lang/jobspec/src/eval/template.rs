@@ -10,7 +10,7 @@ use hcl_edit::expr::Expression;
 use hcl_edit::template::{Directive, Element, ForTemplateExpr, HeredocTemplate, StringTemplate, Strip};
 
 use super::Evaluator;
-use crate::diagnostic::{Fault, Span};
+use crate::diagnostic::{RawError, Span};
 use crate::limits::{STEP, room_for};
 use crate::value::Value;
 
@@ -122,7 +122,7 @@ impl<'e> Layout<'e, '_> {
 }
 
 impl Evaluator<'_> {
-    pub(super) fn quoted(&mut self, template: &StringTemplate) -> Result<Value, Fault> {
+    pub(super) fn quoted(&mut self, template: &StringTemplate) -> Result<Value, RawError> {
         if let (1, Some(Element::Interpolation(only))) = (template.len(), template.get(0)) {
             return self.eval(&only.expr);
         }
@@ -136,7 +136,7 @@ impl Evaluator<'_> {
         self.render(&layout.pieces, template.span())
     }
 
-    pub(super) fn heredoc(&mut self, heredoc: &HeredocTemplate, span: Span) -> Result<Value, Fault> {
+    pub(super) fn heredoc(&mut self, heredoc: &HeredocTemplate, span: Span) -> Result<Value, RawError> {
         let mut layout = Layout { heredoc: Some(self.text), pieces: Vec::new(), strip_next: false };
         layout.add(heredoc.template.iter());
         if self.source(span.clone()).starts_with("<<-") {
@@ -145,14 +145,20 @@ impl Evaluator<'_> {
         self.render(&layout.pieces, span)
     }
 
-    fn render(&mut self, pieces: &[Piece], span: Span) -> Result<Value, Fault> {
+    fn render(&mut self, pieces: &[Piece], span: Span) -> Result<Value, RawError> {
         self.charge(span.clone(), self.source(span.clone()).len())?;
         let mut out = String::new();
         self.write(pieces, 0..pieces.len(), &mut out, &span)?;
         Ok(out.into())
     }
 
-    fn write(&mut self, pieces: &[Piece], mut range: Range<usize>, out: &mut String, span: &Span) -> Result<(), Fault> {
+    fn write(
+        &mut self,
+        pieces: &[Piece],
+        mut range: Range<usize>,
+        out: &mut String,
+        span: &Span,
+    ) -> Result<(), RawError> {
         while let Some(position) = range.next() {
             self.charge(span.clone(), STEP)?;
             match &pieces[position] {
@@ -173,7 +179,7 @@ impl Evaluator<'_> {
                 }
                 Piece::Marker => {}
             }
-            room_for(out.len()).map_err(|why| Fault::limit(span.clone(), why))?;
+            room_for(out.len()).map_err(|limit| RawError::limit(span.clone(), limit.to_string()))?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use hcl_edit::expr::BinaryOperator;
 
 use super::{Args, Function, MANY, Outcome, function};
+use crate::error::FunctionError;
 use crate::limits::{STEP, room_for};
 use crate::number::Number;
 use crate::value::{Entries, Value, unify};
@@ -100,10 +101,10 @@ pub static FUNCTIONS: &[Function] = &[
     function("zipmap", 2..=2, |a| {
         let (keys, values) = (a.items(0)?, a.items(1)?);
         if keys.len() != values.len() {
-            return Err(format!("there are {} keys but {} values", keys.len(), values.len()));
+            return Err(format!("there are {} keys but {} values", keys.len(), values.len()).into());
         }
         let entries = keys.iter().zip(values).map(|(key, value)| Ok((key.to_text()?.to_string(), value.clone())));
-        entries.collect::<Result<_, String>>().map(Value::map)
+        entries.collect::<Result<_, FunctionError>>().map(Value::map)
     }),
 ];
 
@@ -133,7 +134,7 @@ fn range(a: &Args) -> Outcome {
     let mut numbers = Vec::new();
     while end.compare(next) == direction {
         if numbers.len() == MOST {
-            return Err(format!("a range has at most {MOST} numbers"));
+            return Err(format!("a range has at most {MOST} numbers").into());
         }
         numbers.push(next);
         next = next.apply(BinaryOperator::Plus, step)?;

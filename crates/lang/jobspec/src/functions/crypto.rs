@@ -15,7 +15,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("bcrypt", 1..=2, |a| {
         let cost = if a.values.len() == 2 { a.int(1)? } else { DEFAULT_BCRYPT_COST };
         let cost = u32::try_from(cost).map_err(|_| "the cost is out of range")?;
-        let hash = bcrypt::hash_with_result(a.text(0)?.as_bytes(), cost).map_err(|error| error.to_string())?;
+        let hash = bcrypt::hash_with_result(a.text(0)?.as_bytes(), cost)?;
         Ok(hash.format_for_version(bcrypt::Version::TwoA).into())
     })
     .costing(|args| {

@@ -1,11 +1,10 @@
 //! Base64, CSV, JSON and URL encodings.
 
-use std::fmt::Write;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::{Args, Function, Outcome, function};
+use crate::error::FunctionError;
 use crate::limits::{STEP, room_for};
 use crate::value::Value;
 
@@ -18,7 +17,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("jsondecode", 1..=1, |a| {
         let text = a.text(0)?;
         room_for(text.matches([',', '[', '{']).count().saturating_mul(STEP))?;
-        let json = serde_json::from_str(tarpan_text::strip_bom(&text)).map_err(|error| error.to_string())?;
+        let json = serde_json::from_str(tarpan_text::strip_bom(&text))?;
         Ok(Value::from_json(&json))
     }),
     function("jsonencode", 1..=1, |a| Ok(to_json_text(a.value(0)).into())),
@@ -28,15 +27,15 @@ pub static FUNCTIONS: &[Function] = &[
             match byte {
                 b' ' => out.push('+'),
                 _ if byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) => out.push(byte.into()),
-                _ => write!(out, "%{byte:02X}").map_err(|error| error.to_string())?,
+                _ => out.push_str(&format!("%{byte:02X}")),
             }
         }
         Ok(out.into())
     }),
 ];
 
-pub(super) fn from_base64(text: &str) -> Result<Vec<u8>, String> {
-    STANDARD.decode(text.replace(['\r', '\n'], "")).map_err(|error| format!("this is not base64: {error}"))
+pub(super) fn from_base64(text: &str) -> Result<Vec<u8>, FunctionError> {
+    Ok(STANDARD.decode(text.replace(['\r', '\n'], ""))?)
 }
 
 /// Escapes, in JSON text, the characters that Go's encoder does and `serde_json` does not.
@@ -71,7 +70,7 @@ pub(super) fn to_json_text(value: &Value) -> String {
 fn csvdecode(a: &Args) -> Outcome {
     let text = a.text(0)?;
     let mut reader = csv::Reader::from_reader(tarpan_text::strip_bom(&text).as_bytes());
-    let header = reader.headers().map_err(|error| error.to_string())?.clone();
+    let header = reader.headers()?.clone();
     if header.is_empty() {
         return Err("the header line is missing".into());
     }
@@ -80,7 +79,7 @@ fn csvdecode(a: &Args) -> Outcome {
     }
     let (mut rows, mut size) = (Vec::new(), 0);
     for record in reader.records() {
-        let record = record.map_err(|error| error.to_string())?;
+        let record = record?;
         let row = Value::map(header.iter().zip(&record).map(|(name, cell)| (name.to_owned(), cell.into())).collect());
         size += row.size();
         room_for(size)?;

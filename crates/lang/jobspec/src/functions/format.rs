@@ -7,6 +7,7 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use super::encoding::to_json_text;
 use super::{Args, Function, MANY, Outcome, function};
+use crate::error::{FunctionError, ValueError};
 use crate::limits::room_for;
 use crate::number::Number;
 use crate::value::Value;
@@ -46,19 +47,19 @@ struct Verb {
     letter: char,
 }
 
-fn digits(chars: &mut Peekable<Chars>) -> Result<usize, String> {
+fn digits(chars: &mut Peekable<Chars>) -> Result<usize, FunctionError> {
     const WIDEST: usize = 10_000;
     let mut number = 0;
     while let Some(digit) = chars.next_if(char::is_ascii_digit).and_then(|c| c.to_digit(10)) {
         number = number * 10 + digit as usize;
         if number > WIDEST {
-            return Err(format!("a width or precision is at most {WIDEST}"));
+            return Err(format!("a width or precision is at most {WIDEST}").into());
         }
     }
     Ok(number)
 }
 
-fn format(pattern: &str, args: &[Value]) -> Result<String, String> {
+fn format(pattern: &str, args: &[Value]) -> Result<String, FunctionError> {
     let mut out = String::new();
     let mut chars = pattern.chars().peekable();
     let (mut next, mut used) = (0, 0);
@@ -81,13 +82,15 @@ fn format(pattern: &str, args: &[Value]) -> Result<String, String> {
         }
         verb.letter = chars.next().ok_or("the format ends in the middle of a verb; write %% for a percent sign")?;
         let arg = args.get(next).ok_or_else(|| format!("there is no value for %{}", verb.letter))?;
-        out.push_str(&verb.render(arg).map_err(|why| format!("%{}: {why}", verb.letter))?);
+        out.push_str(
+            &verb.render(arg).map_err(|error| FunctionError::Verb { letter: verb.letter, source: Box::new(error) })?,
+        );
         room_for(out.len())?;
         next += 1;
         used = next.max(used);
     }
     if used < args.len() {
-        return Err(format!("the format uses {used} of the {} values given", args.len()));
+        return Err(format!("the format uses {used} of the {} values given", args.len()).into());
     }
     Ok(out)
 }
@@ -97,7 +100,7 @@ impl Verb {
         self.flags.contains(flag)
     }
 
-    fn render(&self, arg: &Value) -> Result<String, String> {
+    fn render(&self, arg: &Value) -> Result<String, FunctionError> {
         let text = match (self.letter, arg) {
             ('v', Value::String(text)) if !self.has('#') => text.to_string(),
             ('v', Value::Number(number)) if !self.has('#') => general(number.to_f64(), None),
@@ -113,14 +116,14 @@ impl Verb {
         Ok(self.pad("", &text))
     }
 
-    fn number(&self, number: Number) -> Result<String, String> {
+    fn number(&self, number: Number) -> Result<String, FunctionError> {
         let size = number.to_f64().abs();
         let precision = self.precision.unwrap_or(6);
         let (prefix, digits) = match (self.letter.to_ascii_lowercase(), number) {
             ('e', _) => ("", scientific(size, Some(precision))),
             ('f', _) => ("", format!("{size:.precision$}")),
             ('g', _) => ("", general(size, self.precision)),
-            (_, Number::Float(float)) => return Err(format!("a whole number is needed, not {float}")),
+            (_, Number::Float(float)) => return Err(ValueError::NotWhole(float).into()),
             (letter, Number::Int(int)) => {
                 let (int, least) = (int.unsigned_abs(), self.precision.unwrap_or(0));
                 match letter {

@@ -18,12 +18,13 @@ use std::rc::Rc;
 
 pub use encoding::escape_like_go;
 
+use crate::error::{FunctionError, Subject, ValueError};
 use crate::files::Files;
 use crate::limits::{Deadline, STEP};
 use crate::number::Number;
 use crate::value::{Entries, Value};
 
-type Outcome = Result<Value, String>;
+type Outcome = Result<Value, FunctionError>;
 
 /// No upper bound on the number of arguments.
 const MANY: usize = usize::MAX;
@@ -81,7 +82,7 @@ impl Function {
                 (least, most) if least == most => least.to_string(),
                 (least, most) => format!("{least} to {most}"),
             };
-            return Err(format!("the number of arguments must be {wanted}, not {}", values.len()));
+            return Err(format!("the number of arguments must be {wanted}, not {}", values.len()).into());
         }
         (self.body)(&Args { values, files, deadline })
     }
@@ -94,9 +95,13 @@ struct Args<'a> {
 }
 
 impl<'a> Args<'a> {
-    fn get<T>(&self, position: usize, convert: impl FnOnce(&'a Value) -> Result<T, String>) -> Result<T, String> {
+    fn get<T>(
+        &self,
+        position: usize,
+        convert: impl FnOnce(&'a Value) -> Result<T, ValueError>,
+    ) -> Result<T, ValueError> {
         convert(self.values.get(position).unwrap_or(&Value::Null))
-            .map_err(|why| format!("argument {}: {why}", position + 1))
+            .map_err(|error| error.within(Subject::Argument(position)))
     }
 
     fn value(&self, position: usize) -> &'a Value {
@@ -107,32 +112,32 @@ impl<'a> Args<'a> {
         self.values.get(position..).unwrap_or_default()
     }
 
-    fn text(&self, position: usize) -> Result<Rc<str>, String> {
+    fn text(&self, position: usize) -> Result<Rc<str>, ValueError> {
         self.get(position, Value::to_text)
     }
 
-    fn number(&self, position: usize) -> Result<Number, String> {
+    fn number(&self, position: usize) -> Result<Number, ValueError> {
         self.get(position, Value::to_number)
     }
 
-    fn int(&self, position: usize) -> Result<i64, String> {
+    fn int(&self, position: usize) -> Result<i64, ValueError> {
         self.get(position, Value::to_int)
     }
 
-    fn count(&self, position: usize) -> Result<usize, String> {
-        self.get(position, |value| usize::try_from(value.to_int()?).map_err(|_| "it cannot be negative".to_owned()))
+    fn count(&self, position: usize) -> Result<usize, ValueError> {
+        self.get(position, |value| usize::try_from(value.to_int()?).map_err(|_| ValueError::Negative))
     }
 
-    fn items(&self, position: usize) -> Result<&'a [Value], String> {
+    fn items(&self, position: usize) -> Result<&'a [Value], ValueError> {
         self.get(position, Value::items)
     }
 
-    fn entries(&self, position: usize) -> Result<&'a Entries, String> {
+    fn entries(&self, position: usize) -> Result<&'a Entries, ValueError> {
         self.get(position, Value::entries)
     }
 
     /// Every argument, each as a list.
-    fn lists(&self) -> Result<Vec<&'a [Value]>, String> {
+    fn lists(&self) -> Result<Vec<&'a [Value]>, ValueError> {
         (0..self.values.len()).map(|position| self.items(position)).collect()
     }
 }

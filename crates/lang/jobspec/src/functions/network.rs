@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::{Args, Function, MANY, function};
+use crate::error::FunctionError;
 use crate::value::Value;
 
 pub static FUNCTIONS: &[Function] = &[
@@ -38,11 +39,11 @@ pub static FUNCTIONS: &[Function] = &[
     }),
 ];
 
-fn prefix(a: &Args) -> Result<IpNet, String> {
+fn prefix(a: &Args) -> Result<IpNet, FunctionError> {
     let text = a.text(0)?;
     text.parse()
         .map(|net: IpNet| net.trunc())
-        .map_err(|_| format!("\"{text:.80}\" is not a prefix such as \"10.0.0.0/16\""))
+        .map_err(|_| format!("\"{text:.80}\" is not a prefix such as \"10.0.0.0/16\"").into())
 }
 
 fn bits(address: IpAddr) -> u128 {
@@ -62,7 +63,7 @@ fn address(net: IpNet, offset: u128) -> IpAddr {
 }
 
 /// The prefix length and the number of addresses of a subnet with `extra` more bits.
-fn longer(net: IpNet, extra: usize) -> Result<(usize, u128), String> {
+fn longer(net: IpNet, extra: usize) -> Result<(usize, u128), FunctionError> {
     let length = extra.saturating_add(net.prefix_len().into());
     let host_bits = usize::from(net.max_prefix_len()).checked_sub(length);
     let size = host_bits.and_then(|host_bits| 1_u128.checked_shl(host_bits as u32));

@@ -21,7 +21,7 @@ pub static FUNCTIONS: &[Function] = &[
 ];
 
 fn float(float: f64) -> Outcome {
-    Number::from_f64(float).map(Into::into)
+    Ok(Number::from_f64(float)?.into())
 }
 
 fn round(a: &Args, round: fn(f64) -> f64) -> Outcome {

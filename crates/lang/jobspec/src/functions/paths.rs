@@ -7,12 +7,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::{Args, Function, Outcome, function};
+use crate::error::FunctionError;
 use crate::limits::MAX_FILE;
 use crate::value::Value;
 
 pub static FUNCTIONS: &[Function] = &[
     function("abspath", 1..=1, |a| {
-        let folder = a.files.working_folder().map_err(|error| error.to_string())?;
+        let folder = a.files.working_folder()?;
         Ok(clean(&folder.join(&*a.text(0)?).to_string_lossy()).into())
     }),
     function("basename", 1..=1, |a| {
@@ -30,7 +31,7 @@ pub static FUNCTIONS: &[Function] = &[
         match a.files.read(&path, 1) {
             Ok(_) => Ok(true.into()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false.into()),
-            Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+            Err(source) => Err(FunctionError::Unreadable { path, source }),
         }
     }),
     function("fileset", 2..=2, fileset).costing(|_| 1 << 16),
@@ -38,27 +39,29 @@ pub static FUNCTIONS: &[Function] = &[
 ];
 
 /// The first argument, with a leading `~` replaced.
-fn expand(a: &Args) -> Result<PathBuf, String> {
+fn expand(a: &Args) -> Result<PathBuf, FunctionError> {
     let path = a.text(0)?;
     match path.strip_prefix('~') {
         None => Ok(Path::new(&*path).to_owned()),
         Some(rest) if rest.is_empty() || rest.starts_with('/') => {
-            let home = a.files.home().map_err(|error| error.to_string())?;
+            let home = a.files.home()?;
             Ok(clean(&format!("{}{rest}", home.display())).into())
         }
         Some(_) => Err("another user's home folder cannot be named with ~".into()),
     }
 }
 
-fn read(a: &Args) -> Result<Vec<u8>, String> {
+fn read(a: &Args) -> Result<Vec<u8>, FunctionError> {
     let path = expand(a)?;
     match a.files.read(&path, MAX_FILE as u64 + 1) {
-        Ok(bytes) if bytes.len() > MAX_FILE => Err(format!("{} is larger than {} MiB", path.display(), MAX_FILE >> 20)),
+        Ok(bytes) if bytes.len() > MAX_FILE => {
+            Err(format!("{} is larger than {} MiB", path.display(), MAX_FILE >> 20).into())
+        }
         Ok(bytes) => Ok(bytes),
         Err(error) if error.kind() == ErrorKind::NotFound && path.is_relative() => {
-            Err(format!("there is no file {}; a path starts from the current folder", path.display()))
+            Err(format!("there is no file {}; a path starts from the current folder", path.display()).into())
         }
-        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+        Err(source) => Err(FunctionError::Unreadable { path, source }),
     }
 }
 
@@ -91,16 +94,16 @@ fn fileset(a: &Args) -> Outcome {
         let choice = pattern.split_once('}').and_then(|(left, after)| Some((left.rsplit_once('{')?, after)));
         tried += choice.map_or(0, |((_, options), _)| options.split(',').count());
         if tried > MOST_PATTERNS {
-            return Err(format!("the pattern has more than {MOST_PATTERNS} alternatives"));
+            return Err(format!("the pattern has more than {MOST_PATTERNS} alternatives").into());
         }
         match choice {
             Some(((before, options), after)) => {
                 patterns.extend(options.split(',').map(|option| format!("{before}{option}{after}")));
             }
-            None => found.extend(a.files.matching(&folder, &pattern, MOST_FILES + 1).map_err(|e| e.to_string())?),
+            None => found.extend(a.files.matching(&folder, &pattern, MOST_FILES + 1)?),
         }
         if found.len() > MOST_FILES {
-            return Err(format!("more than {MOST_FILES} files match"));
+            return Err(format!("more than {MOST_FILES} files match").into());
         }
     }
     Ok(Value::set(found.iter().map(|path| (*path.to_string_lossy()).into()).collect()))

@@ -92,15 +92,15 @@ fn replace(text: &str, from: &str, to: &str) -> Outcome {
 fn regex_replace(a: &Args) -> Outcome {
     let (text, replacement) = (a.text(0)?, a.text(2)?);
     let budget = &mut Budget::default();
-    let mut pattern = Pattern::new(&a.text(1)?, budget).map_err(|error| error.to_string())?;
+    let mut pattern = Pattern::new(&a.text(1)?, budget)?;
     let references = replacement.matches('$').count();
     let (mut out, mut copied, mut size, mut cursor) = (String::new(), 0, 0_usize, Cursor::default());
-    while let Some(found) = pattern.find_next(&text, &mut cursor, budget).map_err(|error| error.to_string())? {
+    while let Some(found) = pattern.find_next(&text, &mut cursor, budget)? {
         a.deadline.check()?;
         size = size.saturating_add(references.saturating_mul(found.len())).saturating_add(replacement.len());
         room_for(size)?;
         out.push_str(&text[std::mem::replace(&mut copied, found.end)..found.start]);
-        pattern.expand(&text, found, &replacement, &mut out, budget).map_err(|error| error.to_string())?;
+        pattern.expand(&text, found, &replacement, &mut out, budget)?;
     }
     Ok((out + &text[copied..]).into())
 }

@@ -6,23 +6,24 @@ use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use tarpan_text::parse_duration;
 
 use super::{Args, Function, Outcome, function};
+use crate::error::{FunctionError, ValueError};
 
 pub static FUNCTIONS: &[Function] = &[
     function("formatdate", 2..=2, formatdate),
     function("timeadd", 2..=2, |a| {
-        let shift = SignedDuration::from_nanos(parse_duration(&a.text(1)?).map_err(|why| why.to_string())?);
-        let time = parse(&a.text(0)?)?.checked_add(shift).map_err(|error| error.to_string())?;
+        let shift = SignedDuration::from_nanos(parse_duration(&a.text(1)?).map_err(ValueError::from)?);
+        let time = parse(&a.text(0)?)?.checked_add(shift)?;
         let utc = time.offset().is_zero();
         Ok(time.strftime(if utc { "%Y-%m-%dT%H:%M:%SZ" } else { "%Y-%m-%dT%H:%M:%S%:z" }).to_string().into())
     }),
 ];
 
-fn parse(text: &str) -> Result<ZonedDateTime, String> {
+fn parse(text: &str) -> Result<ZonedDateTime, FunctionError> {
     let zoned = || {
         let offset = Pieces::parse(text).ok()?.to_numeric_offset()?;
         Some(text.parse::<Timestamp>().ok()?.to_zoned_datetime(TimeZone::fixed(offset)))
     };
-    zoned().ok_or_else(|| format!("\"{text:.80}\" is not a timestamp such as \"2030-01-02T15:04:05Z\""))
+    zoned().ok_or_else(|| format!("\"{text:.80}\" is not a timestamp such as \"2030-01-02T15:04:05Z\"").into())
 }
 
 fn formatdate(a: &Args) -> Outcome {
@@ -44,7 +45,7 @@ fn formatdate(a: &Args) -> Outcome {
     if quoted { Err("a ' is never closed".into()) } else { Ok(out.into()) }
 }
 
-fn conversion(verb: &str, utc: bool) -> Result<&'static str, String> {
+fn conversion(verb: &str, utc: bool) -> Result<&'static str, FunctionError> {
     Ok(match verb {
         "YYYY" => "%Y",
         "YY" => "%y",
@@ -70,6 +71,6 @@ fn conversion(verb: &str, utc: bool) -> Result<&'static str, String> {
         "ZZZ" if utc => "UTC",
         "ZZZZZ" | "Z" => "%:z",
         "ZZZZ" | "ZZZ" => "%z",
-        _ => return Err(format!("\"{verb:.20}\" is no part of a date; put text between ' marks")),
+        _ => return Err(format!("\"{verb:.20}\" is no part of a date; put text between ' marks").into()),
     })
 }

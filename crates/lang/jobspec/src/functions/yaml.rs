@@ -1,6 +1,7 @@
 //! `yamldecode`, and a `yamlencode` that lays text out as Nomad's does, so that rendered files do not change.
 
 use super::{Function, function};
+use crate::error::FunctionError;
 use crate::limits::{MAX_DEPTH, room_for};
 use crate::value::Value;
 
@@ -10,7 +11,8 @@ pub static FUNCTIONS: &[Function] = &[
         // Each alias can repeat the whole document.
         let aliases = if text.contains('&') { text.matches('*').count() } else { 0 };
         room_for(text.len().saturating_mul(aliases + 1))?;
-        let json = serde_saphyr::from_str(tarpan_text::strip_bom(&text)).map_err(|error| error.to_string())?;
+        let json = serde_saphyr::from_str(tarpan_text::strip_bom(&text))
+            .map_err(|error| FunctionError::Yaml(Box::new(error)))?;
         Ok(Value::from_json(&json))
     })
     .costing(|args| args.first().map_or(0, Value::size).saturating_mul(16)),

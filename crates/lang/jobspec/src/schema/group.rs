@@ -7,6 +7,7 @@ use super::job::{AFFINITY, CONSTRAINT, SPREAD};
 use super::service::SERVICE;
 use super::task::{SECRET, TASK, VAULT};
 use super::{Block, Field, append, block, each, finished, hcl_only, label, opt, take_list, zero};
+use crate::error::BlockError;
 use crate::limits::room_for;
 
 pub static GROUP: Block = finished(
@@ -44,7 +45,7 @@ pub static GROUP: Block = finished(
 );
 
 /// Copies a job's or a group's `vault` and `secret` blocks into its tasks.
-pub fn hand_down(tasks: Vec<&mut Json>, vault: Option<Json>, secrets: &[Json]) -> Result<(), String> {
+pub fn hand_down(tasks: Vec<&mut Json>, vault: Option<Json>, secrets: &[Json]) -> Result<(), BlockError> {
     let size: usize = vault.iter().chain(secrets).map(|block| block.to_string().len()).sum();
     room_for(size.saturating_mul(tasks.len()).saturating_mul(16))?;
     for task in tasks {
@@ -173,7 +174,7 @@ const fn scaling(max: Field, kind: Field) -> [Field; 10] {
 static GROUP_SCALING: Block =
     finished(&scaling(opt("Max", "max", Int).required(), zero("Type", "type", Text)), |policy| {
         if policy["Type"] != "" && policy["Type"] != "horizontal" {
-            return Err("a group's scaling type can only be \"horizontal\"".into());
+            return Err(BlockError::GroupScalingType);
         }
         policy["Type"] = "horizontal".into();
         Ok(None)
@@ -183,7 +184,7 @@ pub static TASK_SCALING: Block = finished(&scaling(opt("Max", "max", Int), label
     policy["Type"] = match policy["Type"].as_str().map(str::to_lowercase).as_deref() {
         Some("cpu") => "vertical_cpu".into(),
         Some("mem") => "vertical_mem".into(),
-        _ => return Err("a task's scaling block must be labelled \"cpu\" or \"mem\"".into()),
+        _ => return Err(BlockError::TaskScalingLabel),
     };
     Ok(None)
 });

@@ -6,6 +6,7 @@ use super::Kind::*;
 use super::group::{GROUP, MIGRATE, RESCHEDULE, UPDATE, hand_down};
 use super::task::{SECRET, TASK, VAULT};
 use super::{Block, Field, Object, append, block, each, finished, hcl_only, label, opt, take_list, zero};
+use crate::error::BlockError;
 
 pub static JOB: Block = finished(
     &[
@@ -56,7 +57,7 @@ pub static JOB: Block = finished(
     finish_job,
 );
 
-fn finish_job(job: &mut Object) -> Result<Option<String>, String> {
+fn finish_job(job: &mut Object) -> Result<Option<String>, BlockError> {
     let label = job.shift_remove("label").unwrap_or_default();
     for key in ["ID", "Name"] {
         if job[key].is_null() {

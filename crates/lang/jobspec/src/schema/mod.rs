@@ -11,10 +11,12 @@ mod task;
 pub use job::JOB;
 use serde_json::{Map, Value as Json};
 
+use crate::error::BlockError;
+
 pub type Object = Map<String, Json>;
 
 /// Rearranges a block that was read from HCL. Gives a warning, if there is one.
-pub type Finish = fn(&mut Object) -> Result<Option<String>, String>;
+pub type Finish = fn(&mut Object) -> Result<Option<String>, BlockError>;
 
 pub struct Block {
     pub fields: &'static [Field],

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::diagnostic::Fault;
+use crate::diagnostic::RawError;
 
 struct Habit {
     /// Tried on the line of the error.
@@ -103,15 +103,16 @@ fn ascii_words(pattern: &str) -> Option<Regex> {
 }
 
 /// Explains the parser's `message` about offset `at`.
-pub fn fault(text: &str, at: usize, message: &str, unclosed_heredoc: Option<Range<usize>>) -> Fault {
+pub fn error(text: &str, at: usize, message: &str, unclosed_heredoc: Option<Range<usize>>) -> RawError {
     let at = text.floor_char_boundary(at);
     let (before, after) = text.split_at(at);
     let start = before.rfind('\n').map_or(0, |newline| newline + 1);
     let line = text[start..].lines().next().unwrap_or_default();
-    let here = |message: &str| Fault::new(Some(at..at), message);
+    let here = |message: &str| RawError::new(Some(at..at), message);
 
     if let Some(span) = unclosed_heredoc.filter(|span| span.start <= at) {
-        return Fault::new(Some(span), "this heredoc never ends").hint("put its marker alone on a line after the text");
+        return RawError::new(Some(span), "this heredoc never ends")
+            .hint("put its marker alone on a line after the text");
     }
     if message.contains("at most") {
         return here(message);
@@ -142,7 +143,7 @@ pub fn fault(text: &str, at: usize, message: &str, unclosed_heredoc: Option<Rang
     }
     if after.trim().is_empty() {
         let end = text.trim_end().len();
-        return Fault::new(Some(end..end), "the file ends too early").hint("look for a missing }, ] or quote");
+        return RawError::new(Some(end..end), "the file ends too early").hint("look for a missing }, ] or quote");
     }
     if after.trim_start().starts_with('}')
         && line.trim() == "}"

@@ -9,7 +9,7 @@ use hcl_edit::expr::Expression;
 use hcl_edit::parser;
 use hcl_edit::structure::Body;
 
-use crate::diagnostic::{Diagnostic, Error, Fault, Place};
+use crate::diagnostic::{Diagnostic, Error, Place, RawError};
 use crate::limits::{MAX_FILE, MAX_SYNTAX_PARTS};
 
 /// Decodes a file as editors save it: UTF-8, or UTF-16 with a byte-order mark.
@@ -54,7 +54,7 @@ impl Source {
         if most_parts(&self.text) > MAX_SYNTAX_PARTS {
             let message = format!("this file has more than {MAX_SYNTAX_PARTS} lines and punctuation marks");
             return Err(self.explain(
-                Fault::new(None, message).hint("keep large data in a file of its own, and read it with file()"),
+                RawError::new(None, message).hint("keep large data in a file of its own, and read it with file()"),
             ));
         }
         let unclosed = repair::heredocs(&mut self.text);
@@ -71,12 +71,12 @@ impl Source {
                 repairs_left -= 1;
                 continue;
             }
-            return Err(self.explain(hints::fault(&self.text, at, error.message(), unclosed)));
+            return Err(self.explain(hints::error(&self.text, at, error.message(), unclosed)));
         }
     }
 
-    pub fn explain(&self, fault: Fault) -> Diagnostic {
-        let place = fault.span.and_then(|span| {
+    pub fn explain(&self, error: RawError) -> Diagnostic {
+        let place = error.span.and_then(|span| {
             let (before, after) = self.text.split_at_checked(span.start)?;
             let left = before.rsplit('\n').next()?;
             let right = after.split('\n').next()?;
@@ -87,7 +87,7 @@ impl Source {
                 source_line: format!("{left}{right}"),
             }))
         });
-        Diagnostic { file: self.name.clone(), message: fault.message, hint: fault.hint, place }
+        Diagnostic { file: self.name.clone(), message: error.message, hint: error.hint, place }
     }
 }
 

@@ -64,7 +64,7 @@ pub(super) fn slice(c: &mut Call<'_, '_>) -> Fallible<Value> {
     part.ok_or_else(|| format!("{} to {} is not within a length of {len}", range.start, range.end).into())
 }
 
-fn incomparable(a: &Value, b: &Value) -> crate::error::Fault {
+fn incomparable(a: &Value, b: &Value) -> crate::error::RawError {
     format!("cannot compare {} with {}", a.kind(), b.kind()).into()
 }
 

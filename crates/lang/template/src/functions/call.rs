@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use crate::error::{Fallible, Fault};
+use crate::error::{Fallible, RawError};
 use crate::run::{Run, fits};
 use crate::value::{Entries, Map, Value};
 use crate::{literal, printf};
@@ -22,7 +22,7 @@ impl<'c> Call<'c, '_> {
         self.args.get(from..).unwrap_or_default()
     }
 
-    pub(crate) fn mistyped(&self, index: usize, wanted: &str) -> Fault {
+    pub(crate) fn mistyped(&self, index: usize, wanted: &str) -> RawError {
         let given = self.args.get(index).map_or("nothing", Value::kind);
         format!("argument {} must be {wanted}, not {given}", index + 1).into()
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::stored::{read, read_list};
 use super::{Call, Function, between, exact};
-use crate::error::{ErrorKind, Fallible, Fault};
+use crate::error::{ErrorKind, Fallible, RawError};
 use crate::run::{Run, STEP};
 use crate::sources::{Data, Dependency, Health, Instance, Node};
 use crate::value::{MapKind, Record, Value};
@@ -60,7 +60,7 @@ struct Query<'a> {
 impl<'a> Query<'a> {
     fn parse(text: &'a str) -> Fallible<Self> {
         if text.contains('?') {
-            return Err(Fault::new(
+            return Err(RawError::new(
                 ErrorKind::Unsupported,
                 "Consul's namespaces, partitions and peers are not supported",
             ));

@@ -49,7 +49,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("parseJSON", 1, |c| document(c, json::decode)),
     exact("~mustFromJson", 1, |c| c.bytes(0).and_then(|text| decoded(c, text, json::decode))),
     exact("~fromJson", 1, |c| match c.bytes(0).map(|text| decoded(c, text, json::decode))? {
-        Err(fault) if !fault.is_limit() => Ok(Value::Nil),
+        Err(error) if !error.is_limit() => Ok(Value::Nil),
         result => result,
     }),
     exact("parseYAML", 1, |c| {

@@ -21,7 +21,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub(crate) use self::call::Call;
-use crate::error::{ErrorKind, Fallible, Fault};
+use crate::error::{ErrorKind, Fallible, RawError};
 use crate::run::{MAP_COST, fits};
 use crate::value::Value;
 
@@ -36,6 +36,14 @@ pub(crate) struct Function {
     body: Body,
     /// For each byte of its string arguments.
     byte_cost: usize,
+}
+
+/// Its message follows the function's name.
+#[derive(Debug, thiserror::Error)]
+#[error("takes {wanted} argument{}, but is given {given}", if wanted == "1" { "" } else { "s" })]
+pub(crate) struct ArityError {
+    wanted: String,
+    given: usize,
 }
 
 /// As many arguments as are given.
@@ -58,14 +66,14 @@ impl Function {
         Self { byte_cost: 8, ..self }
     }
 
-    pub(crate) fn check_arity(&self, given: usize) -> Result<(), String> {
+    pub(crate) fn check_arity(&self, given: usize) -> Result<(), ArityError> {
         let wanted = match (self.least, self.most) {
             (least, most) if (least..=most).contains(&given) => return Ok(()),
             (least, most) if least == most => least.to_string(),
             (least, ANY) => format!("at least {least}"),
             (least, most) => format!("{least} to {most}"),
         };
-        Err(format!("takes {wanted} argument{}, but is given {given}", if wanted == "1" { "" } else { "s" }))
+        Err(ArityError { wanted, given })
     }
 
     pub(crate) fn call(&self, call: &mut Call<'_, '_>) -> Fallible<Value> {
@@ -131,8 +139,8 @@ static WHY_UNSUPPORTED: LazyLock<HashMap<String, &str>> = LazyLock::new(|| {
 });
 
 pub(crate) enum Missing {
-    Unknown(Fault),
-    Unsupported(Fault),
+    Unknown(RawError),
+    Unsupported(RawError),
 }
 
 pub(crate) fn find(name: &str) -> Result<&'static Function, Missing> {
@@ -141,7 +149,7 @@ pub(crate) fn find(name: &str) -> Result<&'static Function, Missing> {
     }
     if let Some(why) = WHY_UNSUPPORTED.get(name) {
         let message = format!("function `{name}` is not supported: {why}");
-        return Err(Missing::Unsupported(Fault::new(ErrorKind::Unsupported, message)));
+        return Err(Missing::Unsupported(RawError::new(ErrorKind::Unsupported, message)));
     }
     let prefixed = format!("sprig_{name}");
     let hint = spelling_hint(
@@ -150,7 +158,7 @@ pub(crate) fn find(name: &str) -> Result<&'static Function, Missing> {
     );
     let hint =
         if hint.is_empty() { "; if this is meant for another program, choose other delimiters".into() } else { hint };
-    Err(Missing::Unknown(Fault::new(ErrorKind::UnknownFunction, format!("there is no function `{name}`{hint}"))))
+    Err(Missing::Unknown(RawError::new(ErrorKind::UnknownFunction, format!("there is no function `{name}`{hint}"))))
 }
 
 /// ``; did you mean `x`?`` if one of `known` is close to `name`, or else nothing.

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::{Call, Function, between, exact};
 use crate::budget::OverBudget;
-use crate::error::{ErrorKind, Fallible, Fault};
+use crate::error::{ErrorKind, Fallible, RawError};
 use crate::run::STEP;
 use crate::sockaddr;
 use crate::sources::{Data, Dependency, Variable, VariableMeta};
@@ -37,7 +37,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
         c.run.spend(pipeline.len().saturating_mul(STEP * (1 + interfaces.len())))?;
         match sockaddr::evaluate(&pipeline, interfaces, c.run.budget) {
             Err(_) if c.run.budget.is_exhausted() => Err(OverBudget.into()),
-            Err(problem) if problem == sockaddr::NO_MATCH => Ok("".into()),
+            Err(sockaddr::SockaddrError::NoMatch) => Ok("".into()),
             result => Ok(result?.into()),
         }
     }),
@@ -77,7 +77,7 @@ pub(super) fn read(
 ) -> Fallible<Option<Value>> {
     let Some(data) = c.run.fetch(dependency)? else { return Ok(None) };
     c.run.spend(data.entries() * ELEMENT_SIZE / 2)?;
-    let mismatch = || Fault::new(ErrorKind::Source, format!("{dependency} was answered with other data"));
+    let mismatch = || RawError::new(ErrorKind::Source, format!("{dependency} was answered with other data"));
     let value = convert(&data).ok_or_else(mismatch)?;
     c.run.weigh(&value)?;
     Ok(Some(value))

@@ -2,23 +2,23 @@
 //!
 //! An action is one pipeline of functions with literal arguments. The machine's interfaces are passed in.
 
+mod error;
 mod interface;
 
 use std::cmp::Ordering;
 
 use ipnet::IpNet;
 
+pub use self::error::SockaddrError;
 use crate::{Budget, Interface, Pattern};
 
-pub(crate) const NO_MATCH: &str = "no address of this machine matches";
-
 /// Replaces each `{{ … }}` in `template`. An action that matches no address is an error.
-pub fn expand(template: &str, interfaces: &[Interface]) -> Result<String, String> {
+pub fn expand(template: &str, interfaces: &[Interface]) -> Result<String, SockaddrError> {
     let mut expanded = String::new();
     let mut rest = template;
     while let Some((before, after)) = rest.split_once("{{") {
         let action;
-        (action, rest) = after.split_once("}}").ok_or("`{{` is never closed")?;
+        (action, rest) = after.split_once("}}").ok_or(SockaddrError::UnclosedAction)?;
         expanded += before;
         let action = action.trim_start_matches('-').trim_end_matches('-');
         expanded += &evaluate(action, interfaces, &mut Budget::default())?;
@@ -32,23 +32,23 @@ enum Piped<'a> {
     Text(String),
 }
 
-pub(crate) fn evaluate(action: &str, interfaces: &[Interface], budget: &mut Budget) -> Result<String, String> {
+pub(crate) fn evaluate(action: &str, interfaces: &[Interface], budget: &mut Budget) -> Result<String, SockaddrError> {
     let mut piped = Piped::Nothing;
     for call in calls(action)? {
         piped = match piped {
             Piped::Nothing => source(&call, interfaces, budget)?,
             Piped::Interfaces(chosen) => filter(&call, chosen, budget)?,
-            Piped::Text(_) => return Err(format!("`{}` needs interfaces, but is given text", call.join(" "))),
+            Piped::Text(_) => return Err(SockaddrError::NeedsInterfaces(call.join(" "))),
         };
     }
     match piped {
         Piped::Text(text) => Ok(text),
-        Piped::Nothing | Piped::Interfaces(_) => Err("it must end in text; add `| attr \"address\"`".into()),
+        Piped::Nothing | Piped::Interfaces(_) => Err(SockaddrError::NeedsText),
     }
 }
 
 /// The words of each call of a pipeline, without their quotes.
-fn calls(action: &str) -> Result<Vec<Vec<&str>>, String> {
+fn calls(action: &str) -> Result<Vec<Vec<&str>>, SockaddrError> {
     let (mut calls, mut words) = (Vec::new(), Vec::new());
     let mut rest = action.trim();
     while let Some(first) = rest.chars().next() {
@@ -59,7 +59,7 @@ fn calls(action: &str) -> Result<Vec<Vec<&str>>, String> {
                 rest = rest[1..].trim_start();
                 continue;
             }
-            '"' | '`' => (word, rest) = rest[1..].split_once(first).ok_or("a quote is never closed")?,
+            '"' | '`' => (word, rest) = rest[1..].split_once(first).ok_or(SockaddrError::UnclosedQuote)?,
             _ => (word, rest) = rest.split_at(rest.find(|c: char| c.is_whitespace() || c == '|').unwrap_or(rest.len())),
         }
         words.push(word);
@@ -69,7 +69,7 @@ fn calls(action: &str) -> Result<Vec<Vec<&str>>, String> {
     Ok(calls)
 }
 
-fn source<'a>(call: &[&str], interfaces: &'a [Interface], budget: &mut Budget) -> Result<Piped<'a>, String> {
+fn source<'a>(call: &[&str], interfaces: &'a [Interface], budget: &mut Budget) -> Result<Piped<'a>, SockaddrError> {
     let best_first = |wanted: &dyn Fn(&Interface) -> bool| {
         let mut chosen: Vec<&Interface> = interfaces.iter().filter(|one| one.is_forwardable() && wanted(one)).collect();
         chosen.sort_by_key(|one| (!one.default_route, one.address.is_ipv6(), one.prefix_len));
@@ -96,15 +96,12 @@ fn source<'a>(call: &[&str], interfaces: &'a [Interface], budget: &mut Budget) -
             None => addresses(named(name)?, 1),
         },
         ["GetInterfaceIPs", name] => addresses(named(name)?, usize::MAX),
-        _ => Err(format!(
-            "`{}` is not supported; begin with a function such as GetPrivateIP, GetInterfaceIP \"eth0\" or GetAllInterfaces",
-            call.join(" ")
-        )),
+        _ => Err(SockaddrError::UnknownSource(call.join(" "))),
     }
 }
 
-fn filter<'a>(call: &[&str], mut chosen: Vec<&'a Interface>, budget: &mut Budget) -> Result<Piped<'a>, String> {
-    let count = |text: &str| text.parse::<usize>().map_err(|_| format!("{text:?} is not a count"));
+fn filter<'a>(call: &[&str], mut chosen: Vec<&'a Interface>, budget: &mut Budget) -> Result<Piped<'a>, SockaddrError> {
+    let count = |text: &str| text.parse::<usize>().map_err(|_| SockaddrError::NotACount(text.to_owned()));
     match *call {
         [verb @ ("include" | "exclude"), selector, wanted] => {
             let verdicts = match selector.to_lowercase().as_str() {
@@ -124,33 +121,31 @@ fn filter<'a>(call: &[&str], mut chosen: Vec<&'a Interface>, budget: &mut Budget
         ["offset", skipped] => chosen = chosen.split_off(count(skipped)?.min(chosen.len())),
         ["attr", name] => return join(&chosen[..chosen.len().min(1)], name, ""),
         ["join", name, separator] => return join(&chosen, name, separator),
-        _ => {
-            return Err(format!(
-                "`{}` is not supported; use include, exclude, sort, unique, limit, offset, attr or join",
-                call.join(" ")
-            ));
-        }
+        _ => return Err(SockaddrError::UnknownFilter(call.join(" "))),
     }
     Ok(Piped::Interfaces(chosen))
 }
 
 /// For each interface, whether its attribute `name` matches the regular expression.
-fn search(all: &[&Interface], name: &str, text: &str, budget: &mut Budget) -> Result<Vec<bool>, String> {
+fn search(all: &[&Interface], name: &str, text: &str, budget: &mut Budget) -> Result<Vec<bool>, SockaddrError> {
     let pattern = Pattern::new(&text.replace(r"\\", r"\"), budget);
-    let mut pattern = pattern.map_err(|_| format!("{text:?} is not a regular expression"))?;
-    all.iter().map(|one| pattern.is_match(&attribute(one, name)?, budget).map_err(|error| error.to_string())).collect()
+    let mut pattern = pattern.map_err(|_| SockaddrError::NotAPattern(text.to_owned()))?;
+    all.iter().map(|one| Ok(pattern.is_match(&attribute(one, name)?, budget)?)).collect()
 }
 
 fn keep(all: Vec<&Interface>, verdicts: Vec<bool>, wanted: bool) -> Vec<&Interface> {
     all.into_iter().zip(verdicts).filter(|(_, verdict)| *verdict == wanted).map(|(one, _)| one).collect()
 }
 
-fn matches(one: &Interface, selector: &str, wanted: &str) -> Result<bool, String> {
-    let each = |test: &dyn Fn(&str) -> Option<bool>| -> Result<Vec<bool>, String> {
+fn matches(one: &Interface, selector: &str, wanted: &str) -> Result<bool, SockaddrError> {
+    let each = |test: &dyn Fn(&str) -> Option<bool>| -> Result<Vec<bool>, SockaddrError> {
         wanted
             .split('|')
             .map(|choice| {
-                test(&choice.trim().to_lowercase()).ok_or_else(|| format!("{choice:?} is not a supported {selector}"))
+                test(&choice.trim().to_lowercase()).ok_or_else(|| SockaddrError::UnknownChoice {
+                    choice: choice.to_owned(),
+                    selector: selector.to_owned(),
+                })
             })
             .collect()
     };
@@ -174,11 +169,11 @@ fn matches(one: &Interface, selector: &str, wanted: &str) -> Result<bool, String
             _ => None,
         })?
         .contains(&false)),
-        _ => Err(format!("cannot select by {selector:?}; use name, address, network, size, type, rfc or flags")),
+        _ => Err(SockaddrError::UnknownSelector(selector.to_owned())),
     }
 }
 
-fn order(key: &str) -> Result<fn(&Interface, &Interface) -> Ordering, String> {
+fn order(key: &str) -> Result<fn(&Interface, &Interface) -> Ordering, SockaddrError> {
     Ok(match key {
         "address" => |a, b| a.address.cmp(&b.address),
         "default" => |a, b| b.default_route.cmp(&a.default_route),
@@ -186,24 +181,24 @@ fn order(key: &str) -> Result<fn(&Interface, &Interface) -> Ordering, String> {
         "private" => |a, b| b.is_private().cmp(&a.is_private()),
         "size" => |a, b| a.prefix_len.cmp(&b.prefix_len),
         "type" => |a, b| a.address.is_ipv6().cmp(&b.address.is_ipv6()),
-        _ => return Err(format!("cannot sort by {key:?}; use address, default, name, private, size or type")),
+        _ => return Err(SockaddrError::UnknownSortKey(key.to_owned())),
     })
 }
 
-fn attribute(one: &Interface, name: &str) -> Result<String, String> {
+fn attribute(one: &Interface, name: &str) -> Result<String, SockaddrError> {
     match name {
         "address" => Ok(one.address.to_string()),
         "name" => Ok(one.name.clone()),
         "network" => Ok(one.net().network().to_string()),
         "mask_bits" => Ok(one.prefix_len.to_string()),
         "string" => Ok(one.net().to_string()),
-        _ => Err(format!("the attribute {name:?} is not supported; use address, name, network, mask_bits or string")),
+        _ => Err(SockaddrError::UnknownAttribute(name.to_owned())),
     }
 }
 
-fn join<'a>(chosen: &[&Interface], name: &str, separator: &str) -> Result<Piped<'a>, String> {
+fn join<'a>(chosen: &[&Interface], name: &str, separator: &str) -> Result<Piped<'a>, SockaddrError> {
     if chosen.is_empty() {
-        return Err(NO_MATCH.into());
+        return Err(SockaddrError::NoMatch);
     }
     Ok(Piped::Text(chosen.iter().map(|one| attribute(one, name)).collect::<Result<Vec<_>, _>>()?.join(separator)))
 }
@@ -235,7 +230,8 @@ mod tests {
             ("{{ GetAllInterfaces }}", Err("it must end in text; add `| attr \"address\"`")),
             ("{{ GetPrivateIP", Err("`{{` is never closed")),
         ] {
-            assert_eq!(expand(template, &machine), expected.map(String::from).map_err(String::from), "{template}");
+            let expanded = expand(template, &machine).map_err(|error| error.to_string());
+            assert_eq!(expanded, expected.map(String::from).map_err(String::from), "{template}");
         }
     }
 }
