@@ -118,7 +118,7 @@ fn read(path: &str) -> Result<Namespace> {
     let (name, description, meta) = (file.text("name")?, file.text("description")?, file.map("meta")?);
     let capabilities = Some(read_capabilities(file.block("capabilities")?)?);
     let pools =
-        if file.place("NodePoolConfiguration").is_some() { "NodePoolConfiguration" } else { "node_pool_config" };
+        if file.location("NodePoolConfiguration").is_some() { "NodePoolConfiguration" } else { "node_pool_config" };
     let node_pool_configuration = Some(read_pools(file.block(pools)?)?);
     input::pass_over_indexes(&mut file);
     file.finish()?;
@@ -147,7 +147,7 @@ fn read_capabilities(mut block: Block<'_>) -> Result<Capabilities> {
 fn read_pools(mut block: Block<'_>) -> Result<NodePoolConfiguration> {
     let pools = NodePoolConfiguration {
         default: block.text("default")?.unwrap_or_default(),
-        allowed: block.place("allowed").map(|_| names(&mut block, "allowed")).transpose()?,
+        allowed: block.location("allowed").map(|_| names(&mut block, "allowed")).transpose()?,
         denied: names(&mut block, "denied")?,
     };
     block.finish()?;

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 use tarpan_client::Client;
-use tarpan_tls::{Authority, AuthoritySpec, CertificateSpec, Issued, Part, create_authority};
+use tarpan_tls::{CaSigner, CaSpec, CertificateRole, CertificateSpec, IssuedCertificate, create_ca};
 
 use crate::output::Page;
 
@@ -43,7 +43,7 @@ pub(crate) struct CreateCa {
     #[arg(long, default_value_t = 1825, value_parser = value_parser!(u16).range(1..))]
     days: u16,
     /// The last label of its certificates' names
-    #[arg(long, default_value = Part::DOMAIN)]
+    #[arg(long, default_value = CertificateRole::DOMAIN)]
     domain: String,
     /// Let it sign only for that domain, localhost and each -additional-domain
     #[arg(long)]
@@ -90,7 +90,7 @@ pub(crate) struct CreateCert {
     #[arg(long, default_value_t = 365, value_parser = value_parser!(u16).range(1..))]
     days: u16,
     /// The last label of its name. Agents look for nomad
-    #[arg(long, default_value = Part::DOMAIN)]
+    #[arg(long, default_value = CertificateRole::DOMAIN)]
     domain: String,
     /// A further name of the agent; may be repeated
     #[arg(long, value_name = "name")]
@@ -112,7 +112,7 @@ impl Command {
 impl CreateCa {
     fn run(self) -> Result<u8> {
         let domains = [self.domain.clone(), "localhost".into()].into_iter().chain(self.additional_domain);
-        let spec = AuthoritySpec {
+        let spec = CaSpec {
             common_name: self.common_name,
             country: self.country.unwrap_or_default(),
             province: self.province.unwrap_or_default(),
@@ -124,30 +124,30 @@ impl CreateCa {
             days: self.days,
             permitted_domains: if self.name_constraint { domains.collect() } else { Vec::new() },
         };
-        save("CA", &format!("{}-agent-ca", self.domain), &create_authority(&spec)?)
+        save("CA", &format!("{}-agent-ca", self.domain), &create_ca(&spec)?)
     }
 }
 
 impl CreateCert {
     fn run(self, region: &str) -> Result<u8> {
-        let (part, what) = match (self.server, self.client, self.cli) {
-            (true, false, false) => (Part::Server, "Server"),
-            (false, true, false) => (Part::Client, "Client"),
-            (false, false, true) => (Part::Cli, "Cli"),
+        let (role, what) = match (self.server, self.client, self.cli) {
+            (true, false, false) => (CertificateRole::Server, "Server"),
+            (false, true, false) => (CertificateRole::Client, "Client"),
+            (false, false, true) => (CertificateRole::Cli, "Cli"),
             _ => bail!("choose exactly one of -server, -client and -cli"),
         };
         let domain = self.domain;
         let ca = self.ca.unwrap_or_else(|| format!("{domain}-agent-ca.pem").into());
         let key = self.key.unwrap_or_else(|| format!("{domain}-agent-ca-key.pem").into());
-        let stem = format!("{region}-{}-{domain}", part.as_str());
+        let stem = format!("{region}-{}-{domain}", role.as_str());
         let (more_names, more_addresses) = (self.additional_dnsname, self.additional_ipaddress);
-        let spec = CertificateSpec { part, region: region.into(), domain, more_names, more_addresses, days: self.days };
-        save(what, &stem, &Authority::load(&ca, &key)?.issue(&spec)?)
+        let spec = CertificateSpec { role, region: region.into(), domain, more_names, more_addresses, days: self.days };
+        save(what, &stem, &CaSigner::load(&ca, &key)?.issue(&spec)?)
     }
 }
 
 /// Both files or neither.
-fn save(what: &str, stem: &str, issued: &Issued) -> Result<u8> {
+fn save(what: &str, stem: &str, issued: &IssuedCertificate) -> Result<u8> {
     ensure!(!stem.contains('/'), "a domain cannot hold a slash");
     let (certificate, key) = (format!("{stem}.pem"), format!("{stem}-key.pem"));
     create(&key, &issued.key, 0o600)?;

@@ -3,7 +3,7 @@
 use tarpan_addons::Settings;
 use tarpan_hcl1::{Block, Error, SettingError};
 
-use crate::value::{boolean, duration, set, whole};
+use crate::value::{boolean, duration, set, unsigned};
 
 /// The fields that other settings decide are left to the caller.
 pub(crate) fn read(server: &mut Block, dev: bool) -> Result<Settings, Error> {
@@ -14,10 +14,10 @@ pub(crate) fn read(server: &mut Block, dev: bool) -> Result<Settings, Error> {
     };
     set(&mut settings.hook_timeout, block.get("hook_timeout", timeout)?);
     let limits = &mut settings.hook_limits;
-    let at_least = |least: u64| {
+    let at_least = |min: u64| {
         move |text: &str| {
-            let number = whole::<u32>(text).map(u64::from)?;
-            if number < least { Err(SettingError::invalid(format!("must be at least {least}"))) } else { Ok(number) }
+            let number = unsigned::<u32>(text).map(u64::from)?;
+            if number < min { Err(SettingError::invalid(format!("must be at least {min}"))) } else { Ok(number) }
         }
     };
     set(&mut limits.memory_mb, block.get("hook_memory_mb", at_least(16))?);

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use tarpan_hcl1::{Block, Error, Item, Place, SettingError};
+use tarpan_hcl1::{Block, Error, Item, Location, SettingError};
 use tarpan_template::Interface;
 use tracing::level_filters::LevelFilter;
 
 use crate::address::{self, Endpoint};
 use crate::client::{self, ClientConfig};
-use crate::inert::Shape::{Blocks, Keys, Labelled};
-use crate::inert::{Warnings, unprotected};
-use crate::protection;
+use crate::no_effect::Schema::{Blocks, Keys, Labelled};
+use crate::no_effect::{Warnings, unsupported_protection};
+use crate::security;
 use crate::server::{self, ServerConfig};
 use crate::value::{boolean, choice, path};
 
@@ -24,7 +24,7 @@ pub struct Config {
     pub throw_away: bool,
     pub log: LogConfig,
     pub http: Endpoint,
-    /// Where a server waits for its nodes.
+    /// Where a server listens for its nodes.
     pub rpc: Endpoint,
     pub dns: Option<tarpan_discovery::dns::DnsSettings>,
     /// Its fields that repeat the ones above are left to the caller.
@@ -46,7 +46,7 @@ pub struct LogConfig {
     /// `None` if no level was asked for.
     pub level: Option<LevelFilter>,
     pub json: bool,
-    /// Each line names its place in the source.
+    /// Each line includes its source file and line number.
     pub include_location: bool,
 }
 
@@ -60,13 +60,17 @@ const LEVELS: &[(&str, LevelFilter)] = &[
 ];
 
 /// `dev` is the throw-away directory, if the agent runs with `-dev`.
-pub(crate) fn read(items: &[Item], dev: Option<&Path>, machine: &[Interface]) -> Result<(Config, Vec<Error>), Error> {
+pub(crate) fn read(
+    items: &[Item],
+    dev: Option<&Path>,
+    host_interfaces: &[Interface],
+) -> Result<(Config, Vec<Error>), Error> {
     let (mut top, mut warnings) = (Block::new(items), Warnings::default());
     let data_dir = top.get("data_dir", path)?;
-    let [http, rpc] = address::read(&mut top, machine, &mut warnings)?;
-    let (access, mut tls) = (protection::read_acl(top.block("acl")?, dev.is_some(), &mut warnings)?, top.block("tls")?);
+    let [http, rpc] = address::read(&mut top, host_interfaces, &mut warnings)?;
+    let (access, mut tls) = (security::read_acl(top.block("acl")?, dev.is_some(), &mut warnings)?, top.block("tls")?);
     let is_reachable = !http.is_loopback() || !rpc.is_loopback();
-    let trust = protection::trust::read(&mut tls, access.mode, is_reachable, &mut warnings)?;
+    let trust = security::trust::read(&mut tls, access.mode, is_reachable, &mut warnings)?;
     let mut config = Config {
         name: top.text("name")?.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
         region: top.text("region")?.unwrap_or_else(|| "global".into()),
@@ -80,10 +84,10 @@ pub(crate) fn read(items: &[Item], dev: Option<&Path>, machine: &[Interface]) ->
         },
         http,
         rpc,
-        dns: crate::dns::read(&mut top, dev.is_some(), machine)?,
+        dns: crate::dns::read(&mut top, dev.is_some(), host_interfaces)?,
         api: tarpan_api::Settings { dev_mode: dev.is_some(), ..Default::default() },
         access,
-        tls: protection::read_tls(tls, &mut warnings)?,
+        tls: security::read_tls(tls, &mut warnings)?,
         trust,
         audit: None,
         ui: crate::ui::read(&mut top, &mut warnings)?,
@@ -91,25 +95,25 @@ pub(crate) fn read(items: &[Item], dev: Option<&Path>, machine: &[Interface]) ->
         client: None,
     };
     config.api.access_control = config.access.mode.is_guarded();
-    config.audit = protection::read_audit(top.block("audit")?, &config.data_dir, &mut warnings)?;
+    config.audit = security::read_audit(top.block("audit")?, &config.data_dir, &mut warnings)?;
     refuse_missing_protections(&mut top, &mut warnings)?;
     config.server = server::read(&mut top, &mut config, dev.is_some(), &mut warnings)?;
-    config.client = client::read(&mut top, &config, dev.is_some(), machine, &mut warnings)?;
-    warn_of_the_rest(&mut top, &mut warnings)?;
+    config.client = client::read(&mut top, &config, dev.is_some(), host_interfaces, &mut warnings)?;
+    warn_of_unused_settings(&mut top, &mut warnings)?;
     top.finish()?;
 
-    let whole = Place::of("configuration");
+    let configuration = Location::of("configuration");
     if config.server.is_none() && config.client.is_none() {
-        return Err(whole.error(
+        return Err(configuration.error(
             "the agent has nothing to do; pass -dev, or set `enabled = true` in the `server` or `client` block",
         ));
     }
     if config.throw_away && dev.is_none() {
-        return Err(whole.error(
+        return Err(configuration.error(
             "`data_dir` is not set; name a directory for the agent's state, or pass -dev for a throw-away one",
         ));
     }
-    warnings.0.sort_by(|a, b| (&a.place.source, a.place.line).cmp(&(&b.place.source, b.place.line)));
+    warnings.0.sort_by(|a, b| (&a.location.source, a.location.line).cmp(&(&b.location.source, b.location.line)));
     Ok((config, warnings.0))
 }
 
@@ -129,17 +133,17 @@ fn datacenter(text: &str) -> Result<String, SettingError> {
 fn refuse_missing_protections(top: &mut Block, warnings: &mut Warnings) -> Result<(), Error> {
     for (provider, _) in top.labelled("keyring")? {
         if provider.name != "aead" {
-            return Err(provider.place.error(format!(
+            return Err(provider.location.error(format!(
                 "`keyring.{}` {}",
                 provider.name,
-                unprotected("keys wrapped by an outside service")
+                unsupported_protection("keys wrapped by an outside service")
             )));
         }
     }
     warnings.no_effect(top, "keys are kept in the data directory", &[Keys("keyring")])
 }
 
-fn warn_of_telemetry(mut block: Block, warnings: &mut Warnings) -> Result<(), Error> {
+fn warn_of_telemetry_settings(mut block: Block, warnings: &mut Warnings) -> Result<(), Error> {
     const KEYS: &str = "in_memory_collection_interval in_memory_retention_period disable_hostname collection_interval
         use_node_name publish_allocation_metrics include_alloc_metadata_in_metrics allowed_metadata_keys_in_metrics
         publish_node_metrics filter_default prefix_filter disable_dispatched_job_summary_metrics
@@ -149,27 +153,27 @@ fn warn_of_telemetry(mut block: Block, warnings: &mut Warnings) -> Result<(), Er
         circonus_check_force_metric_activation circonus_check_instance_id circonus_check_search_tag
         circonus_check_display_name circonus_check_tags circonus_broker_id circonus_broker_select_tag";
     let why = "one fixed set of metrics is always at /v1/metrics?format=prometheus, and none is pushed";
-    warnings.always(&mut block, true, why, "prometheus_metrics")?;
+    warnings.fixed_switch(&mut block, true, why, "prometheus_metrics")?;
     warnings.no_effect(&mut block, why, &[Keys(KEYS)])?;
     block.finish()
 }
 
-fn warn_of_the_rest(top: &mut Block, warnings: &mut Warnings) -> Result<(), Error> {
-    warnings.always(
+fn warn_of_unused_settings(top: &mut Block, warnings: &mut Warnings) -> Result<(), Error> {
+    warnings.fixed_switch(
         top,
         true,
         "Tarpan never checks for updates",
         "disable_update_check disable_anonymous_signature",
     )?;
-    warnings.always(top, false, "there are no debugging routes", "enable_debug")?;
-    warnings.always(
+    warnings.fixed_switch(top, false, "there are no debugging routes", "enable_debug")?;
+    warnings.fixed_switch(
         top,
         false,
         "a stopped agent keeps its place and its tasks; drain the node first",
         "leave_on_interrupt leave_on_terminate",
     )?;
     let logs = "the agent logs to standard error";
-    warnings.always(top, false, logs, "enable_syslog")?;
+    warnings.fixed_switch(top, false, logs, "enable_syslog")?;
     warnings.no_effect(
         top,
         logs,
@@ -214,7 +218,7 @@ fn warn_of_the_rest(top: &mut Block, warnings: &mut Warnings) -> Result<(), Erro
             ),
         ],
     )?;
-    warn_of_telemetry(top.block("telemetry")?, warnings)?;
+    warn_of_telemetry_settings(top.block("telemetry")?, warnings)?;
     warnings.no_effect(top, "Tarpan does not use Vault, and refuses jobs that do", &[Blocks("vault", &[
         Keys(
             "name enabled address namespace create_from_role jwt_auth_backend_path ca_file ca_path cert_file key_file

@@ -13,20 +13,21 @@ use crate::value::{boolean, port, text};
 const DEFAULT_PORT: u16 = 4653;
 
 /// Reads the block even if DNS is off, so that a mistake in it shows at once.
-pub(crate) fn read(top: &mut Block, dev: bool, machine: &[Interface]) -> Result<Option<DnsSettings>, Error> {
-    let bind = top.get("bind_addr", |text| ips(text, machine))?.unwrap_or_else(|| vec![Ipv4Addr::LOCALHOST.into()]);
+pub(crate) fn read(top: &mut Block, dev: bool, host_interfaces: &[Interface]) -> Result<Option<DnsSettings>, Error> {
+    let bind =
+        top.get("bind_addr", |text| ips(text, host_interfaces))?.unwrap_or_else(|| vec![Ipv4Addr::LOCALHOST.into()]);
     let mut dns = top.block("dns")?;
     let (enabled, given_port) = (dns.get("enabled", boolean)?, dns.get("port", port)?);
-    let (addresses, port) = (each_address(&bind, machine), given_port.unwrap_or(DEFAULT_PORT));
+    let (addresses, port) = (each_address(&bind, host_interfaces), given_port.unwrap_or(DEFAULT_PORT));
     let recursors = dns.list("recursors", |text| match recursor(text)? {
         own if own.port() == port && addresses.contains(&own.ip()) => {
             Err(SettingError::invalid(format!("has {own}, which is this agent")))
         }
         other => Ok(other),
     })?;
-    let public_environments = match dns.place("public_environments") {
+    let public_environments = match dns.location("public_environments") {
         Some(_) => dns.list("public_environments", text)?,
-        None if dev || top.block("acl")?.place("enabled").is_some() => vec!["*".into()],
+        None if dev || top.block("acl")?.location("enabled").is_some() => vec!["*".into()],
         None => vec![Namespace::DEFAULT.into()],
     };
     let settings = DnsSettings {
@@ -41,11 +42,11 @@ pub(crate) fn read(top: &mut Block, dev: bool, machine: &[Interface]) -> Result<
     Ok(enabled.unwrap_or(dev).then_some(settings))
 }
 
-/// A UDP socket on every address at once may reply from another than the one that was asked, which resolvers ignore.
-fn each_address(bind: &[IpAddr], machine: &[Interface]) -> Vec<IpAddr> {
+/// A UDP socket on the wildcard address may reply from an address that was not queried, and resolvers drop that.
+fn each_address(bind: &[IpAddr], host_interfaces: &[Interface]) -> Vec<IpAddr> {
     let mut all = Vec::new();
     for &ip in bind {
-        let own = machine.iter().filter(|it| it.up && !is_link_local(it.address)).map(|it| it.address);
+        let own = host_interfaces.iter().filter(|it| it.up && !is_link_local(it.address)).map(|it| it.address);
         match ip.is_unspecified() {
             true => all.extend(own.filter(|own| own.is_ipv4() || ip.is_ipv6())),
             false => all.push(ip),

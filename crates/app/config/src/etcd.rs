@@ -5,12 +5,12 @@ use std::time::Duration;
 use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_store::EtcdSettings;
 
-use crate::inert::Shape::Keys;
-use crate::inert::Warnings;
+use crate::no_effect::Schema::Keys;
+use crate::no_effect::Warnings;
 use crate::value::{boolean, duration, path, set};
 
 pub(crate) fn read(server: &mut Block, warnings: &mut Warnings) -> Result<Option<EtcdSettings>, Error> {
-    let Some(place) = server.place("etcd") else { return Ok(None) };
+    let Some(location) = server.location("etcd") else { return Ok(None) };
     let mut block = server.block("etcd")?;
     let mut etcd = EtcdSettings {
         endpoints: block.list("endpoints", endpoint)?,
@@ -40,7 +40,7 @@ pub(crate) fn read(server: &mut Block, warnings: &mut Warnings) -> Result<Option
         ),
     ];
     if let Some((_, problem)) = rules.iter().find(|(is_broken, _)| *is_broken) {
-        return Err(place.error(format!("`server.etcd` {problem}")));
+        return Err(location.error(format!("`server.etcd` {problem}")));
     }
     warnings.no_effect(server, "with etcd, the first server to start leads", &[Keys("bootstrap_expect")])?;
     Ok(Some(EtcdSettings { identity: certificate.zip(key), password: password.unwrap_or_default(), ..etcd }))

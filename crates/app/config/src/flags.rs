@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use tarpan_hcl1::{Item, Place, Value};
+use tarpan_hcl1::{Item, Location, Value};
 
 use crate::value::commas;
 
@@ -30,18 +30,18 @@ impl Flags {
 }
 
 #[derive(Clone, Copy)]
-enum Takes {
+enum FlagValue {
     Nothing,
     One(&'static str),
     Commas(&'static str),
     Pair,
 }
 
-use Takes::{Commas, Nothing, One, Pair};
+use FlagValue::{Commas, Nothing, One, Pair};
 
-/// The flag, its setting, its value and its help. Those without help are Nomad's that few need here.
+/// The flag, its setting, its value and its help. Those without help are rarely needed Nomad flags, and are hidden.
 #[rustfmt::skip]
-const FLAGS: &[(&str, &str, Takes, &str)] = &[
+const FLAGS: &[(&str, &str, FlagValue, &str)] = &[
     ("server", "server.enabled", Nothing, "Be a server"),
     ("client", "client.enabled", Nothing, "Be a client, which runs tasks"),
     ("data-dir", "data_dir", One("PATH"), "Where to keep state and allocations"),
@@ -145,8 +145,8 @@ impl clap::FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Flags, clap::Error> {
         let mut settings = Vec::new();
         for &(flag, setting, takes, _) in FLAGS {
-            let place = Place::of(&format!("-{flag}"));
-            let item = |name: &str, value| Item { name: name.into(), value, place: place.clone() };
+            let location = Location::of(&format!("-{flag}"));
+            let item = |name: &str, value| Item { name: name.into(), value, location: location.clone() };
             let texts = || matches.get_many::<String>(flag).into_iter().flatten();
             let pair = |text: &String| match text.split_once('=') {
                 Some((key, value)) if !key.is_empty() => {

@@ -1,7 +1,7 @@
 //! Reads Nomad's agent configuration: files, directories and flags.
 //!
-//! Invariant: no setting is ignored in silence. Each takes effect, or gives a warning that it has none, or is refused:
-//! because it is not known, or because it would protect something and is not implemented.
+//! Invariant: no setting is silently ignored. Each takes effect, or gives a warning that it has none, or is refused:
+//! because it is not known, or because it is a security setting that is not implemented.
 
 mod addons;
 mod address;
@@ -11,10 +11,10 @@ mod client;
 mod dns;
 mod etcd;
 mod flags;
-mod inert;
-mod private;
-mod protection;
+mod hidden_paths;
+mod no_effect;
 mod registry;
+mod security;
 mod server;
 mod snapshots;
 mod sources;
@@ -50,8 +50,8 @@ pub enum LoadError {
 ///
 /// With `-dev` and no `data_dir`, the data goes to `throw_away_dir`, which is not created here.
 pub fn load(flags: &Flags, throw_away_dir: &Path) -> Result<(Config, Vec<Error>), LoadError> {
-    let items = sources::gather(flags)?;
+    let items = sources::read_all(flags)?;
     let (mut config, warnings) = agent::read(&items, flags.dev.then_some(throw_away_dir), &address::interfaces())?;
-    private::protect(&mut config, flags);
+    hidden_paths::apply(&mut config, flags);
     Ok((config, warnings))
 }

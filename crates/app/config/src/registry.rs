@@ -10,7 +10,7 @@ use crate::address::host_and_port;
 use crate::value::{boolean, choice, duration, path};
 
 const RESYNC: Duration = Duration::from_secs(300);
-const SHORTEST_RESYNC: Duration = Duration::from_secs(1);
+const MIN_RESYNC: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -22,12 +22,12 @@ pub(crate) fn read(server: &mut Block) -> Result<Vec<RegistrySettings>, Error> {
     let mut all = Vec::<RegistrySettings>::new();
     for (label, block) in server.labelled("registry")? {
         let new = read_one(label, block)?;
-        let clash = |why: String| Err(label.place.error(format!("`server.registry.{}` {why}", new.name)));
+        let clash = |why: String| Err(label.location.error(format!("`server.registry.{}` {why}", new.name)));
         if all.iter().any(|old| old.name == new.name) {
             return clash("is defined twice".into());
         }
         // Each would remove the other's entries as having no owner.
-        if let Some(old) = all.iter().find(|old| is_same_place(&old.target, &new.target)) {
+        if let Some(old) = all.iter().find(|old| is_same_target(&old.target, &new.target)) {
             return clash(format!("is the same registry as {:?}; list all its `environments` in one block", old.name));
         }
         all.push(new);
@@ -35,7 +35,7 @@ pub(crate) fn read(server: &mut Block) -> Result<Vec<RegistrySettings>, Error> {
     Ok(all)
 }
 
-fn is_same_place(one: &Target, other: &Target) -> bool {
+fn is_same_target(one: &Target, other: &Target) -> bool {
     match (one, other) {
         (Target::Consul(a), Target::Consul(b)) => a.address == b.address,
         (Target::CloudMap(a), Target::CloudMap(b)) => {
@@ -47,7 +47,7 @@ fn is_same_place(one: &Target, other: &Target) -> bool {
 
 fn read_one(label: &Item, mut block: Block) -> Result<RegistrySettings, Error> {
     let missing = |name: &str, what: &str| {
-        label.place.error(format!("`server.registry.{}.{name}` is not set; it must be {what}", label.name))
+        label.location.error(format!("`server.registry.{}.{name}` is not set; it must be {what}", label.name))
     };
     let kind = block.get("type", choice(&[("cloudmap", Kind::CloudMap), ("consul", Kind::Consul)]))?;
     let target = match kind.ok_or_else(|| missing("type", "cloudmap or consul"))? {
@@ -59,12 +59,12 @@ fn read_one(label: &Item, mut block: Block) -> Result<RegistrySettings, Error> {
         }),
         Kind::Consul => Target::Consul(read_consul(&mut block, missing("address", "Consul's URL"))?),
     };
-    let environments = match block.place("environments") {
+    let environments = match block.location("environments") {
         Some(_) => block.list("environments", pattern)?,
         None => vec![Namespace::DEFAULT.to_owned()],
     };
     let resync = block.get("resync", |text| match duration(text)? {
-        short if short < SHORTEST_RESYNC => Err(SettingError::expected("at least 1s", text)),
+        short if short < MIN_RESYNC => Err(SettingError::expected("at least 1s", text)),
         interval => Ok(interval),
     })?;
     block.finish()?;
@@ -82,8 +82,8 @@ fn read_consul(block: &mut Block, no_address: Error) -> Result<ConsulSettings, E
     Ok(ConsulSettings { address: address.ok_or(no_address)?, token, ca_file })
 }
 
-fn url(text: &str, usual_scheme: &str) -> Result<String, SettingError> {
-    let (scheme, rest) = text.trim().trim_end_matches('/').split_once("://").unwrap_or((usual_scheme, text.trim()));
+fn url(text: &str, default_scheme: &str) -> Result<String, SettingError> {
+    let (scheme, rest) = text.trim().trim_end_matches('/').split_once("://").unwrap_or((default_scheme, text.trim()));
     match ["http", "https"].contains(&scheme) && host_and_port(rest.split('/').next().unwrap_or_default()).is_ok() {
         true => Ok(format!("{scheme}://{rest}")),
         false => Err(SettingError::expected("an http or https URL", text)),

@@ -8,10 +8,10 @@ use tarpan_model::scheduling::{Algorithm, SchedulerConfig};
 
 use crate::agent::{Config, switch};
 use crate::api::{self, LinkLimits};
-use crate::inert::Shape::{Blocks, Keys};
-use crate::inert::Warnings;
-use crate::protection;
-use crate::value::{boolean, choice, nanos, nonzero, path, set, whole};
+use crate::no_effect::Schema::{Blocks, Keys};
+use crate::no_effect::Warnings;
+use crate::security;
+use crate::value::{boolean, choice, nanos, nonzero, path, set, unsigned};
 
 #[derive(Clone, Debug)]
 pub struct ServerConfig {
@@ -44,25 +44,25 @@ pub(crate) fn read(
         snapshots: crate::snapshots::read(&mut server, &agent.data_dir)?,
         link: api::read(top, &mut agent.api)?,
     };
-    protection::read_joining(server.block("client_introduction")?, &mut agent.access, warnings)?;
+    security::read_joining(server.block("client_introduction")?, &mut agent.access, warnings)?;
     config.control.access =
         AccessSettings { reset_file: Some(config.data_dir.join("acl-bootstrap-reset")), ..agent.access.clone() };
     // Any server on etcd may have to reach another.
     let is_expected = |trust: TrustSettings| trust.is_expected || config.etcd.is_some();
     config.control.trust = agent.trust.map(|trust| TrustSettings { is_expected: is_expected(trust), ..trust });
     api::read_job_limits(&mut server, &mut agent.api)?;
-    if let (true, Some(count @ 2..), Some(place)) = (
+    if let (true, Some(count @ 2..), Some(location)) = (
         enabled && config.etcd.is_none(),
-        server.get("bootstrap_expect", whole::<u32>)?,
-        server.place("bootstrap_expect"),
+        server.get("bootstrap_expect", unsigned::<u32>)?,
+        server.location("bootstrap_expect"),
     ) {
-        return Err(place.error(format!(
+        return Err(location.error(format!(
             "`server.bootstrap_expect` is {count}, but Tarpan's servers do not form a Raft cluster: each would take \
              writes by itself. Give every server the same `etcd {{ endpoints = [\"http://HOST:2379\"] }}` in its `server` \
              block, or run one server with `bootstrap_expect = 1` and the other machines as its clients"
         )));
     }
-    warn_of_the_rest(&mut server, warnings)?;
+    warn_of_unused_settings(&mut server, warnings)?;
     server.finish()?;
     Ok(enabled.then_some(config))
 }
@@ -102,7 +102,7 @@ fn read_scheduler(mut block: Block, warnings: &mut Warnings) -> Result<Scheduler
     set(&mut config.algorithm, block.get("scheduler_algorithm", choice(&algorithms))?);
     set(&mut config.reject_job_registration, block.get("reject_job_registration", boolean)?);
     set(&mut config.paused, block.get("pause_eval_broker", boolean)?);
-    warnings.always(&mut block, true, "`memory_max` always counts", "memory_oversubscription_enabled")?;
+    warnings.fixed_switch(&mut block, true, "`memory_max` always counts", "memory_oversubscription_enabled")?;
 
     let mut preemption = block.block("preemption_config")?;
     set(&mut config.preempt_for_system, preemption.get("system_scheduler_enabled", boolean)?);
@@ -113,7 +113,7 @@ fn read_scheduler(mut block: Block, warnings: &mut Warnings) -> Result<Scheduler
     block.finish().map(|()| config)
 }
 
-fn warn_of_the_rest(server: &mut Block, warnings: &mut Warnings) -> Result<(), Error> {
+fn warn_of_unused_settings(server: &mut Block, warnings: &mut Warnings) -> Result<(), Error> {
     warnings.no_effect(
         server,
         "there is no Raft and no gossip between servers",
@@ -140,7 +140,7 @@ fn warn_of_the_rest(server: &mut Block, warnings: &mut Warnings) -> Result<(), E
         "Tarpan has no CSI",
         &[Keys("csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold")],
     )?;
-    warnings.always(server, true, "the event stream is always on", "enable_event_broker")?;
+    warnings.fixed_switch(server, true, "the event stream is always on", "enable_event_broker")?;
     warnings.no_effect(
         server,
         "Tarpan has nothing that it would tune",

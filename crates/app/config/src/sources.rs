@@ -8,7 +8,7 @@ use tarpan_hcl1::{Item, parse_bytes};
 
 use crate::{Flags, LoadError};
 
-pub(crate) fn gather(flags: &Flags) -> Result<Vec<Item>, LoadError> {
+pub(crate) fn read_all(flags: &Flags) -> Result<Vec<Item>, LoadError> {
     let mut items = Vec::new();
     for path in &flags.config {
         for file in files(path)? {

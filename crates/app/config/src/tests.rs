@@ -14,7 +14,7 @@ fn flags(args: &[&str]) -> Flags {
     Flags::from_arg_matches(&matches).unwrap()
 }
 
-fn machine() -> [Interface; 5] {
+fn host_interfaces() -> [Interface; 5] {
     [("lo", "127.0.0.1"), ("docker0", "172.17.0.1"), ("eth0", "fe80::1"), ("eth0", "10.1.0.5"), ("eth1", "9.9.9.9")]
         .map(|(name, address)| Interface {
             name: name.into(),
@@ -29,7 +29,7 @@ fn machine() -> [Interface; 5] {
 fn read(text: &str) -> Result<(Config, Vec<String>), String> {
     let items = tarpan_hcl1::parse("f", text).unwrap();
     let (config, warnings) =
-        agent::read(&items, Some(Path::new("/away")), &machine()).map_err(|error| error.to_string())?;
+        agent::read(&items, Some(Path::new("/away")), &host_interfaces()).map_err(|error| error.to_string())?;
     Ok((config, warnings.iter().map(ToString::to_string).collect()))
 }
 
@@ -310,8 +310,8 @@ fn the_clusters_own_ca_covers_what_the_tls_block_leaves_open() {
 
 #[test]
 fn dns_is_on_with_dev_and_listens_on_each_address_by_itself() {
-    let usual = config("").dns.unwrap();
-    assert_eq!((usual.port, usual.port_is_optional, usual.domain.as_str()), (4653, true, "tarpan"));
+    let default_ttl = config("").dns.unwrap();
+    assert_eq!((default_ttl.port, default_ttl.port_is_optional, default_ttl.domain.as_str()), (4653, true, "tarpan"));
     assert_eq!(config("dns { enabled = false }").dns, None);
     let text = r#"bind_addr = "0.0.0.0"
         dns { port = 53, domain = "Apps.Internal.", recursors = ["10.0.0.2", "[fd00::1]:5353"] }"#;
@@ -325,8 +325,8 @@ fn dns_is_on_with_dev_and_listens_on_each_address_by_itself() {
 fn mistakes_in_dns_and_registries_are_named() {
     let consul = r#"type = "consul", address = "127.0.0.1:8500""#;
     let registry = |settings: &str| format!(r#"server {{ registry "dc" {{ {settings} }} }}"#);
-    let usual = config(&registry(consul)).server.unwrap().registries.remove(0);
-    assert_eq!((usual.environments, usual.resync.as_secs()), (vec!["default".to_owned()], 300));
+    let default_ttl = config(&registry(consul)).server.unwrap().registries.remove(0);
+    assert_eq!((default_ttl.environments, default_ttl.resync.as_secs()), (vec!["default".to_owned()], 300));
     for (text, cause) in [
         (r#"dns { domain = "a..b" }"#.to_owned(), "`dns.domain` must be a domain"),
         (r#"dns { recursors = ["dns.example"] }"#.to_owned(), "must be IP addresses"),

@@ -2,15 +2,15 @@
 
 use tarpan_hcl1::{Block, Error};
 
-use crate::inert::Shape::{Blocks, Keys};
-use crate::inert::Warnings;
+use crate::no_effect::Schema::{Blocks, Keys};
+use crate::no_effect::Warnings;
 use crate::value::boolean;
 
 /// Whether the web pages are served.
 pub(crate) fn read(top: &mut Block, warnings: &mut Warnings) -> Result<bool, Error> {
     let mut ui = top.block("ui")?;
     let enabled = ui.get("enabled", boolean)?.unwrap_or(true);
-    warnings.always(&mut ui, false, "commands print no links to the web pages", "show_cli_hints")?;
+    warnings.fixed_switch(&mut ui, false, "commands print no links to the web pages", "show_cli_hints")?;
     warnings.no_effect(
         &mut ui,
         "the web pages have no label, and no links to other products",

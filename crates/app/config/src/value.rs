@@ -19,7 +19,7 @@ pub(crate) fn boolean(text: &str) -> Result<bool, SettingError> {
     }
 }
 
-pub(crate) fn whole<T: TryFrom<u64>>(text: &str) -> Result<T, SettingError> {
+pub(crate) fn unsigned<T: TryFrom<u64>>(text: &str) -> Result<T, SettingError> {
     let number: u64 = text.trim().parse().map_err(|_| SettingError::expected("a whole number, 0 or more", text))?;
     T::try_from(number).map_err(|_| SettingError::invalid(format!("is too large at {number}")))
 }
@@ -82,7 +82,7 @@ pub(crate) fn numbers(text: &str) -> Result<Vec<u16>, SettingError> {
     Ok(all.into_iter().collect())
 }
 
-/// Lays a setting over its default.
+/// Overrides the default if a value is given.
 pub(crate) fn set<T>(setting: &mut T, given: Option<T>) {
     if let Some(value) = given {
         *setting = value;

@@ -1,33 +1,33 @@
-//! The words that rules grant, and what each coarse `policy` stands for.
+//! The capabilities that rules grant, and those that each `policy` level expands to.
 
 use std::fmt::{self, Debug, Display};
 
-/// An enum that is written as one of a fixed set of words.
-pub(crate) trait Word: Copy + Ord + Debug + Display + 'static {
+/// An enum that is written as one of a fixed set of keywords.
+pub(crate) trait Keyword: Copy + Ord + Debug + Display + 'static {
     const ALL: &'static [Self];
 }
 
-macro_rules! words {
-    ($($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ $(,)? })+) => {$(
+macro_rules! keywords {
+    ($($(#[$doc:meta])* $name:ident { $($variant:ident = $keyword:literal),+ $(,)? })+) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum $name { $($variant),+ }
 
-        impl Word for $name {
+        impl Keyword for $name {
             const ALL: &'static [Self] = &[$(Self::$variant),+];
         }
 
         impl Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word),+ })
+                f.pad(match self { $(Self::$variant => $keyword),+ })
             }
         }
     )+};
 }
 
-words! {
+keywords! {
     /// The value of `policy = …`.
-    Disposition { Deny = "deny", List = "list", Read = "read", Scale = "scale", Write = "write" }
+    PolicyLevel { Deny = "deny", List = "list", Read = "read", Scale = "scale", Write = "write" }
 
     /// A right over something that has no finer capabilities. Each includes those before it.
     Access { List = "list", Read = "read", Write = "write" }
@@ -67,12 +67,12 @@ words! {
     }
 }
 
-pub(crate) trait Capability: Word {
-    /// Takes all the others away.
+pub(crate) trait Capability: Keyword {
+    /// Overrides every other capability.
     const DENY: Self;
 
     /// What `policy = "read"` and the like grant. `None` if the rule has no such policy.
-    fn of(policy: Disposition) -> Option<Vec<Self>>;
+    fn of(policy: PolicyLevel) -> Option<Vec<Self>>;
 
     /// Whether holding `self` is enough for `other`.
     fn includes(self, other: Self) -> bool {
@@ -84,7 +84,7 @@ impl Capability for NamespaceCap {
     const DENY: Self = Self::Deny;
 
     #[rustfmt::skip]
-    fn of(policy: Disposition) -> Option<Vec<Self>> {
+    fn of(policy: PolicyLevel) -> Option<Vec<Self>> {
         use NamespaceCap::*;
         let read = [
             ListJobs, ParseJob, ReadJob, CsiListVolume, CsiReadVolume, ReadJobScaling, ListScalingPolicies,
@@ -95,13 +95,13 @@ impl Capability for NamespaceCap {
             CsiWriteVolume, SubmitRecommendation, HostVolumeCreate,
         ];
         match policy {
-            Disposition::Deny => Some(vec![Deny]),
-            Disposition::Read => Some(read.into()),
-            Disposition::Write => Some(read.into_iter().chain(write).collect()),
-            Disposition::Scale => Some(vec![
+            PolicyLevel::Deny => Some(vec![Deny]),
+            PolicyLevel::Read => Some(read.into()),
+            PolicyLevel::Write => Some(read.into_iter().chain(write).collect()),
+            PolicyLevel::Scale => Some(vec![
                 ListScalingPolicies, ReadScalingPolicy, ReadJobScaling, ScaleJob, ReadJob, SubmitRecommendation,
             ]),
-            Disposition::List => None,
+            PolicyLevel::List => None,
         }
     }
 
@@ -126,7 +126,7 @@ impl Capability for NamespaceCap {
 impl Capability for VariableCap {
     const DENY: Self = Self::Deny;
 
-    fn of(_: Disposition) -> Option<Vec<Self>> {
+    fn of(_: PolicyLevel) -> Option<Vec<Self>> {
         None
     }
 
@@ -138,16 +138,16 @@ impl Capability for VariableCap {
 impl Capability for NodePoolCap {
     const DENY: Self = Self::Deny;
 
-    fn of(policy: Disposition) -> Option<Vec<Self>> {
-        graded(policy, &[Self::Read], &[Self::Delete, Self::Read, Self::Write])
+    fn of(policy: PolicyLevel) -> Option<Vec<Self>> {
+        read_or_write(policy, &[Self::Read], &[Self::Delete, Self::Read, Self::Write])
     }
 }
 
 impl Capability for HostVolumeCap {
     const DENY: Self = Self::Deny;
 
-    fn of(policy: Disposition) -> Option<Vec<Self>> {
-        graded(policy, &[Self::MountReadOnly], &[Self::MountReadOnly, Self::MountReadWrite])
+    fn of(policy: PolicyLevel) -> Option<Vec<Self>> {
+        read_or_write(policy, &[Self::MountReadOnly], &[Self::MountReadOnly, Self::MountReadWrite])
     }
 
     fn includes(self, other: Self) -> bool {
@@ -158,18 +158,18 @@ impl Capability for HostVolumeCap {
 impl Capability for OperatorCap {
     const DENY: Self = Self::Deny;
 
-    fn of(policy: Disposition) -> Option<Vec<Self>> {
+    fn of(policy: PolicyLevel) -> Option<Vec<Self>> {
         let write =
             [Self::SnapshotSave, Self::LicenseRead, Self::KeyringRotate, Self::KeyringRead, Self::KeyringDelete];
-        graded(policy, &[Self::LicenseRead, Self::KeyringRead], &write)
+        read_or_write(policy, &[Self::LicenseRead, Self::KeyringRead], &write)
     }
 }
 
-fn graded<C: Capability>(policy: Disposition, read: &[C], write: &[C]) -> Option<Vec<C>> {
+fn read_or_write<C: Capability>(policy: PolicyLevel, read: &[C], write: &[C]) -> Option<Vec<C>> {
     match policy {
-        Disposition::Deny => Some(vec![C::DENY]),
-        Disposition::Read => Some(read.into()),
-        Disposition::Write => Some(write.into()),
-        Disposition::List | Disposition::Scale => None,
+        PolicyLevel::Deny => Some(vec![C::DENY]),
+        PolicyLevel::Read => Some(read.into()),
+        PolicyLevel::Write => Some(write.into()),
+        PolicyLevel::List | PolicyLevel::Scale => None,
     }
 }

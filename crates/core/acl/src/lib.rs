@@ -1,4 +1,4 @@
-//! May this caller do this? Nomad's policy rules, merged into one [`Acl`] per token.
+//! Decides what a caller may do, from Nomad's ACL policies merged into one [`Acl`] per token.
 //!
 //! Invariant: nothing is allowed unless a rule grants it, only the closest rule for a name counts, and there a
 //! denial beats every grant. Knows nothing of tokens, roles or routes.
@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 use tarpan_model::wildcard;
 
-use self::capability::Disposition;
+use self::capability::PolicyLevel;
 pub use self::capability::{Access, Area, HostVolumeCap, NamespaceCap, NodePoolCap, OperatorCap, VariableCap};
 use self::grants::{Granted, Grants};
 pub use self::policy::Policy;
@@ -85,10 +85,10 @@ impl Acl {
             acl.operator.0.extend(policy.operator.iter().flat_map(|rule| &rule.capabilities));
             for (area, level) in &policy.areas {
                 let access = match level {
-                    Disposition::List => Some(Access::List),
-                    Disposition::Read => Some(Access::Read),
-                    Disposition::Write => Some(Access::Write),
-                    Disposition::Deny | Disposition::Scale => None,
+                    PolicyLevel::List => Some(Access::List),
+                    PolicyLevel::Read => Some(Access::Read),
+                    PolicyLevel::Write => Some(Access::Write),
+                    PolicyLevel::Deny | PolicyLevel::Scale => None,
                 };
                 let held = acl.areas.entry(*area).or_insert(access);
                 *held = held.zip(access).map(|(a, b)| a.max(b));
@@ -116,7 +116,7 @@ impl Acl {
         let has_variables = || self.variables.granting().any(|([pattern, _], _)| wildcard::matches(pattern, namespace));
         self.management
             || self.namespaces.closest([namespace]).is_some_and(Granted::allows_any)
-            || (!self.is_shut_out_of(namespace) && has_variables())
+            || (!self.is_denied_namespace(namespace) && has_variables())
     }
 
     pub fn sees_some_namespace(&self) -> bool {
@@ -138,12 +138,12 @@ impl Acl {
 
     pub fn allows_reading_services(&self, namespace: &str) -> bool {
         self.allows_namespace(namespace, NamespaceCap::ReadJob)
-            || (self.workload_in(namespace).is_some() && !self.is_shut_out_of(namespace))
+            || (self.workload_in(namespace).is_some() && !self.is_denied_namespace(namespace))
     }
 
     pub fn allows_variable(&self, namespace: &str, path: &str, wanted: VariableCap) -> bool {
         let rule = self.variables.closest([namespace, path]);
-        if self.is_shut_out_of(namespace) || rule.is_some_and(Granted::is_denied) {
+        if self.is_denied_namespace(namespace) || rule.is_some_and(Granted::is_denied) {
             return false;
         }
         let is_own = |workload: &Workload| workload.variable_paths().iter().any(|own| own == path);
@@ -173,7 +173,7 @@ impl Acl {
         self.management || self.areas.get(&area).is_some_and(|held| *held >= Some(wanted))
     }
 
-    fn is_shut_out_of(&self, namespace: &str) -> bool {
+    fn is_denied_namespace(&self, namespace: &str) -> bool {
         self.namespaces.closest([namespace]).is_some_and(Granted::is_denied)
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tarpan_hcl1::{Block, Error, Item, SettingError};
 
 use crate::capability::{
-    Area, Capability, Disposition, HostVolumeCap, NamespaceCap, NodePoolCap, OperatorCap, VariableCap, Word,
+    Area, Capability, HostVolumeCap, Keyword, NamespaceCap, NodePoolCap, OperatorCap, PolicyLevel, VariableCap,
 };
 
 /// The parsed rules of one policy.
@@ -20,14 +20,14 @@ pub struct Policy {
     pub(crate) node_pools: Vec<Rule<NodePoolCap>>,
     pub(crate) host_volumes: Vec<Rule<HostVolumeCap>>,
     pub(crate) operator: Option<Rule<OperatorCap>>,
-    pub(crate) areas: BTreeMap<Area, Disposition>,
+    pub(crate) areas: BTreeMap<Area, PolicyLevel>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Rule<C> {
     /// A name, or a pattern with `*`.
     pub name: String,
-    policy: Option<Disposition>,
+    policy: Option<PolicyLevel>,
     /// Those written, and those that they and the policy stand for.
     pub capabilities: Vec<C>,
 }
@@ -51,7 +51,7 @@ impl Policy {
         };
         if let Some((_, block)) = single(&mut top, "operator")? {
             let rule = Rule::read(String::new(), block)?;
-            let denied = rule.capabilities.contains(&OperatorCap::Deny).then_some(Disposition::Deny);
+            let denied = rule.capabilities.contains(&OperatorCap::Deny).then_some(PolicyLevel::Deny);
             policy.areas.extend(denied.or(rule.policy).map(|level| (Area::Operator, level)));
             policy.operator = Some(rule);
         }
@@ -59,9 +59,9 @@ impl Policy {
             [(Area::Agent, "agent"), (Area::Node, "node"), (Area::Plugin, "plugin"), (Area::Quota, "quota")]
         {
             if let Some((item, mut block)) = single(&mut top, name)? {
-                let level = disposition(&mut block, |level| match level {
-                    Disposition::List => area == Area::Plugin,
-                    _ => level != Disposition::Scale,
+                let level = policy_level(&mut block, |level| match level {
+                    PolicyLevel::List => area == Area::Plugin,
+                    _ => level != PolicyLevel::Scale,
                 })?;
                 block.finish()?;
                 policy.areas.insert(area, level.ok_or_else(|| top.error(item, "needs a `policy`"))?);
@@ -76,13 +76,14 @@ impl Policy {
     /// The `RulesJSON` of Nomad's API.
     pub fn rules_json(&self) -> Value {
         let namespace = |(rule, paths): &(Rule<NamespaceCap>, Vec<Rule<VariableCap>>)| {
-            let path = |rule: &Rule<VariableCap>| json!({ "PathSpec": rule.name, "Capabilities": rule.words() });
+            let path = |rule: &Rule<VariableCap>| json!({ "PathSpec": rule.name, "Capabilities": rule.keywords() });
             let mut json = rule.json();
             json["Variables"] = if paths.is_empty() { Value::Null } else { json!({ "Paths": list(paths, path) }) };
             json
         };
         let area = |area| self.areas.get(&area).map(|level| json!({ "Policy": level.to_string() }));
-        let operator = |rule: &Rule<OperatorCap>| json!({ "Policy": rule.policy_word(), "Capabilities": rule.words() });
+        let operator =
+            |rule: &Rule<OperatorCap>| json!({ "Policy": rule.policy_keyword(), "Capabilities": rule.keywords() });
         json!({
             "Namespaces": list(&self.namespaces, namespace),
             "NodePools": list(&self.node_pools, Rule::json),
@@ -104,8 +105,8 @@ fn list<T>(items: &[T], each: impl Fn(&T) -> Value) -> Value {
 
 impl<C: Capability> Rule<C> {
     fn read(name: String, mut block: Block<'_>) -> Result<Self, Error> {
-        let policy = disposition(&mut block, |level| C::of(level).is_some())?;
-        let written = block.list("capabilities", |text| word(text, |_| true))?;
+        let policy = policy_level(&mut block, |level| C::of(level).is_some())?;
+        let written = block.list("capabilities", |text| keyword(text, |_| true))?;
         block.finish()?;
         let mut capabilities = Vec::new();
         for capability in written.into_iter().chain(policy.and_then(C::of).unwrap_or_default()) {
@@ -116,22 +117,23 @@ impl<C: Capability> Rule<C> {
         Ok(Self { name, policy, capabilities })
     }
 
-    fn policy_word(&self) -> String {
+    fn policy_keyword(&self) -> String {
         self.policy.map(|policy| policy.to_string()).unwrap_or_default()
     }
 
-    fn words(&self) -> Value {
+    fn keywords(&self) -> Value {
         list(&self.capabilities, |capability| capability.to_string().into())
     }
 
     fn json(&self) -> Value {
-        json!({ "Name": self.name, "Policy": self.policy_word(), "Capabilities": self.words() })
+        json!({ "Name": self.name, "Policy": self.policy_keyword(), "Capabilities": self.keywords() })
     }
 }
 
-fn word<W: Word>(text: &str, allowed: impl Fn(W) -> bool) -> Result<W, SettingError> {
-    let known: Vec<_> = W::ALL.iter().filter(|word| allowed(**word)).map(|word| (word.to_string(), *word)).collect();
-    known.iter().find(|(spelling, _)| spelling == text).map(|(_, word)| *word).ok_or_else(|| {
+fn keyword<W: Keyword>(text: &str, allowed: impl Fn(W) -> bool) -> Result<W, SettingError> {
+    let known: Vec<_> =
+        W::ALL.iter().filter(|keyword| allowed(**keyword)).map(|keyword| (keyword.to_string(), *keyword)).collect();
+    known.iter().find(|(spelling, _)| spelling == text).map(|(_, keyword)| *keyword).ok_or_else(|| {
         let spellings: Vec<&str> = known.iter().map(|(spelling, _)| spelling.as_str()).collect();
         SettingError::invalid(match tarpan_text::nearest(text, spellings.iter().copied()) {
             Some(meant) => format!("cannot be {text:?}; did you mean {meant:?}?"),
@@ -141,11 +143,11 @@ fn word<W: Word>(text: &str, allowed: impl Fn(W) -> bool) -> Result<W, SettingEr
     })
 }
 
-fn disposition(block: &mut Block<'_>, allowed: impl Fn(Disposition) -> bool) -> Result<Option<Disposition>, Error> {
+fn policy_level(block: &mut Block<'_>, allowed: impl Fn(PolicyLevel) -> bool) -> Result<Option<PolicyLevel>, Error> {
     if let Some(second) = block.items("policy").get(1) {
         return Err(block.error(second, "is set twice"));
     }
-    block.get("policy", |text| word(text, &allowed))
+    block.get("policy", |text| keyword(text, &allowed))
 }
 
 fn single<'a>(top: &mut Block<'a>, name: &'static str) -> Result<Option<(&'a Item, Block<'a>)>, Error> {
@@ -156,16 +158,22 @@ fn single<'a>(top: &mut Block<'a>, name: &'static str) -> Result<Option<(&'a Ite
     }
 }
 
-fn name(label: &Item, marks: &str) -> Result<String, Error> {
+fn name(label: &Item, punctuation: &str) -> Result<String, Error> {
     let name = &label.name;
-    if (1..=128).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c)) {
+    if (1..=128).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c)) {
         return Ok(name.clone());
     }
-    Err(label.place.error(format!("{name:?} is no valid name: use up to 128 letters, digits or any of `{marks}`")))
+    Err(label
+        .location
+        .error(format!("{name:?} is no valid name: use up to 128 letters, digits or any of `{punctuation}`")))
 }
 
-fn named_rules<C: Capability>(top: &mut Block<'_>, kind: &'static str, marks: &str) -> Result<Vec<Rule<C>>, Error> {
-    top.labelled(kind)?.into_iter().map(|(label, block)| Rule::read(name(label, marks)?, block)).collect()
+fn named_rules<C: Capability>(
+    top: &mut Block<'_>,
+    kind: &'static str,
+    punctuation: &str,
+) -> Result<Vec<Rule<C>>, Error> {
+    top.labelled(kind)?.into_iter().map(|(label, block)| Rule::read(name(label, punctuation)?, block)).collect()
 }
 
 fn variables(namespace: &mut Block<'_>) -> Result<Vec<Rule<VariableCap>>, Error> {
@@ -177,7 +185,7 @@ fn variables(namespace: &mut Block<'_>) -> Result<Vec<Rule<VariableCap>>, Error>
     }
     let rule = |(label, block): (&Item, Block<'_>)| {
         if label.name.is_empty() || label.name.starts_with('/') {
-            return Err(label.place.error("a variable's path cannot be empty or start with `/`"));
+            return Err(label.location.error("a variable's path cannot be empty or start with `/`"));
         }
         let mut rule = Rule::read(label.name.clone(), block)?;
         // Nomad's tools expect to see these two spelt out.

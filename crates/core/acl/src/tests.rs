@@ -1,16 +1,16 @@
-//! The verdicts are those of Nomad 1.11.3, except in `a_denial_wins_where_nomad_lets_a_grant_through`.
+//! The decisions are those of Nomad 1.11.3, except in `a_denial_wins_where_nomad_lets_a_grant_through`.
 
 use serde_json::json;
 
 use super::*;
-use crate::capability::Word;
+use crate::capability::Keyword;
 
-/// Gives the verdict, which must be the same with the policies in reverse.
-fn verdict(policies: &[String], ask: impl Fn(&Acl) -> bool) -> bool {
+/// Gives the decision, which must be the same with the policies in reverse.
+fn decision(policies: &[String], ask: impl Fn(&Acl) -> bool) -> bool {
     let policies: Vec<_> = policies.iter().map(|text| Policy::parse(text).unwrap()).collect();
-    let verdict = ask(&Acl::compile(&policies));
-    assert_eq!(verdict, ask(&Acl::compile(policies.iter().rev())));
-    verdict
+    let decision = ask(&Acl::compile(&policies));
+    assert_eq!(decision, ask(&Acl::compile(policies.iter().rev())));
+    decision
 }
 
 fn ns(name: &str, policy: &str) -> String {
@@ -47,7 +47,7 @@ fn only_the_closest_namespace_rule_counts() {
         ([ns("*", "read"), var("prod-api", "a", "read")], false),
         ([ns("prod-api", "deny"), ns("prod-api", "write")], false),
     ] {
-        assert_eq!(verdict(&policies, lists_jobs), expected, "{policies:?}");
+        assert_eq!(decision(&policies, lists_jobs), expected, "{policies:?}");
     }
 }
 
@@ -63,7 +63,7 @@ fn variables_have_rules_of_their_own() {
     ] {
         let wanted = [VariableCap::Read, VariableCap::List, VariableCap::Write];
         assert_eq!(
-            wanted.map(|cap| verdict(&policies, |acl| acl.allows_variable("abc", "a/b", cap))),
+            wanted.map(|cap| decision(&policies, |acl| acl.allows_variable("abc", "a/b", cap))),
             expected,
             "{policies:?}"
         );
@@ -72,9 +72,9 @@ fn variables_have_rules_of_their_own() {
 
 #[test]
 fn a_denial_wins_where_nomad_lets_a_grant_through() {
-    assert!(!verdict(&[ns("prod*", "read"), ns("*-api", "deny")], lists_jobs));
+    assert!(!decision(&[ns("prod*", "read"), ns("*-api", "deny")], lists_jobs));
     for denial in [var("abc", "*", "deny"), var("*", "a/b", "deny"), ns("abc", "deny")] {
-        assert!(!verdict(&[var("abc", "*", "read"), denial], |acl| acl.allows_variable(
+        assert!(!decision(&[var("abc", "*", "read"), denial], |acl| acl.allows_variable(
             "abc",
             "a/b",
             VariableCap::Read
@@ -83,21 +83,21 @@ fn a_denial_wins_where_nomad_lets_a_grant_through() {
 }
 
 #[test]
-fn levels_add_up_and_a_denial_ends_them() {
+fn levels_add_up_and_a_denial_overrides_them() {
     let node = |policy: &str| format!("node {{ policy = {policy:?} }}");
-    assert!(verdict(&[node("read"), node("write")], |acl| acl.allows(Area::Node, Access::Write)));
+    assert!(decision(&[node("read"), node("write")], |acl| acl.allows(Area::Node, Access::Write)));
     assert!(
-        verdict(&[node("read")], |acl| acl.allows(Area::Node, Access::Read) && !acl.allows(Area::Node, Access::Write))
+        decision(&[node("read")], |acl| acl.allows(Area::Node, Access::Read) && !acl.allows(Area::Node, Access::Write))
     );
-    assert!(!verdict(&[node("write"), node("deny")], |acl| acl.allows(Area::Node, Access::Read)));
-    assert!(!verdict(&[node("write")], |acl| acl.allows(Area::Agent, Access::Read)));
+    assert!(!decision(&[node("write"), node("deny")], |acl| acl.allows(Area::Node, Access::Read)));
+    assert!(!decision(&[node("write")], |acl| acl.allows(Area::Agent, Access::Read)));
     let snapshots = ["operator { capabilities = [\"snapshot-save\"] }".into()];
-    assert!(verdict(&snapshots, |acl| acl.allows_operator(OperatorCap::SnapshotSave)
+    assert!(decision(&snapshots, |acl| acl.allows_operator(OperatorCap::SnapshotSave)
         && !acl.allows(Area::Operator, Access::Read)));
 }
 
 #[test]
-fn a_policy_word_grants_its_capabilities_and_no_more() {
+fn a_policy_level_grants_its_capabilities_and_no_more() {
     let text = "namespace \"a\" { policy = \"write\" }\nnode_pool \"p*\" { policy = \"read\" }\nhost_volume \"v\" { policy = \"read\" }";
     let acl = Acl::compile([&Policy::parse(text).unwrap()]);
     assert!(

@@ -16,14 +16,14 @@ use tarpan_model::validate::{Violation, check_count, validate};
 
 use reader::Reader;
 use report::Report;
-pub use report::{Problem, ProblemKind, Refusal};
+pub use report::{AdmissionError, Problem, ProblemKind};
 
 /// The text of one job, templates included.
 pub const MAX_JOB_BYTES: usize = 8 << 20;
 
 /// What the server's configuration says about jobs.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Context {
+pub struct AdmissionSettings {
     /// The server's region. `None`, for checks without a server, accepts any.
     pub region: Option<String>,
     pub default_priority: u32,
@@ -34,14 +34,14 @@ pub struct Context {
     pub default_pool: PoolName,
 }
 
-impl Default for Context {
+impl Default for AdmissionSettings {
     fn default() -> Self {
         let default_pool = PoolName::DEFAULT.into();
         Self { region: None, default_priority: 50, max_priority: 100, max_count: 50_000, default_pool }
     }
 }
 
-impl Context {
+impl AdmissionSettings {
     /// For the jobs of one environment, which need not exist.
     pub fn within(&self, environment: Option<&Environment>) -> Self {
         let default_pool = environment.map_or(PoolName::DEFAULT, |it| it.restrictions.pools.default_pool()).into();
@@ -56,27 +56,27 @@ pub struct Admitted {
 }
 
 /// Fills in every default of a job in the API's JSON form, or gives every reason why it cannot run.
-pub fn admit(written: Value, context: &Context) -> Result<Admitted, Refusal> {
-    admit_until(written, context, || false)
+pub fn admit(written: Value, settings: &AdmissionSettings) -> Result<Admitted, AdmissionError> {
+    admit_until(written, settings, || false)
 }
 
-/// The same, but once `is_cancelled` says so it reads no further block, and refuses the job.
+/// Like [`admit`], but once `is_cancelled` returns true it reads no further block, and refuses the job.
 pub fn admit_until(
     written: Value,
-    context: &Context,
+    settings: &AdmissionSettings,
     is_cancelled: impl Fn() -> bool + 'static,
-) -> Result<Admitted, Refusal> {
-    let refusal = |problems| Refusal { problems, warnings: Vec::new() };
+) -> Result<Admitted, AdmissionError> {
+    let refusal = |problems| AdmissionError { problems, warnings: Vec::new() };
     if text_size(&written) > MAX_JOB_BYTES {
         return Err(refusal(vec![Problem::invalid("", format!("the job is larger than {} MiB", MAX_JOB_BYTES >> 20))]));
     }
     let written = tarpan_jobspec::normalize(written)
         .map_err(|wrong| refusal(wrong.into_iter().map(|m| Problem::invalid(&m.path, m.message)).collect()))?;
     let report = Report::until(is_cancelled);
-    let job = Reader::job(written, &report, |reader| job::read(reader, context));
+    let job = Reader::job(written, &report, |reader| job::read(reader, settings));
     let mut outcome = report.finish();
     if outcome.problems.is_empty()
-        && let Err(Violation { at, fault }) = check_count(&job, context.max_count).and_then(|()| validate(&job))
+        && let Err(Violation { at, fault }) = check_count(&job, settings.max_count).and_then(|()| validate(&job))
     {
         outcome.problems.push(Problem::invalid(&at, fault.to_string()));
     }

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde_json::Value;
-use tarpan_jobspec::Shape;
+use tarpan_jobspec::BlockSchema;
 use tarpan_model::job::Object;
 use tarpan_model::time::Nanos;
 use tarpan_model::{Labels, UnknownWord};
@@ -17,24 +17,24 @@ use tarpan_text::nearest;
 use crate::report::{ProblemKind, Report};
 
 /// The most blocks of one kind in one block.
-const MOST_BLOCKS: usize = 1000;
-const MOST_IN_JOB: usize = 2000;
+const MAX_BLOCKS: usize = 1000;
+const MAX_PER_JOB: usize = 2000;
 /// A step is about the work of reading one byte.
-const MOST_STEPS: usize = 64_000_000;
+const MAX_STEPS: usize = 64_000_000;
 /// The work of making a string, in steps.
-pub const PER_NAME: usize = 32;
+pub const STEPS_PER_NAME: usize = 32;
 /// A hint compares each letter of a name with each letter of every other.
-const MOST_HINTS: usize = 10;
-const LONGEST_HINTED: usize = 64;
+const MAX_HINTS: usize = 10;
+const MAX_HINTED_NAME_BYTES: usize = 64;
 
 pub struct Reader<'r> {
     at: String,
-    shape: Shape,
+    schema: BlockSchema,
     unread: Object,
     report: &'r Report,
 }
 
-/// How clients say "not set".
+/// Whether it is a value that API clients send for "not set".
 pub fn is_empty(value: &Value) -> bool {
     match value {
         Value::Null => true,
@@ -48,7 +48,7 @@ pub fn is_empty(value: &Value) -> bool {
 
 /// `; did you mean "x"?`, or nothing.
 pub fn hint<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(name, known.into_iter().take(MOST_BLOCKS))
+    nearest(name, known.into_iter().take(MAX_BLOCKS))
         .map_or_else(String::new, |near| format!("; did you mean {near:?}?"))
 }
 
@@ -75,16 +75,16 @@ fn string(value: Value) -> String {
 
 impl<'r> Reader<'r> {
     pub fn job<T>(job: Value, report: &'r Report, read: impl FnOnce(&mut Self) -> T) -> T {
-        Self { at: String::new(), shape: Shape::job(), unread: object(job), report }.run(read)
+        Self { at: String::new(), schema: BlockSchema::job(), unread: object(job), report }.run(read)
     }
 
     fn run<T>(mut self, read: impl FnOnce(&mut Self) -> T) -> T {
         let value = read(&mut self);
         for key in self.unread.iter().filter(|(_, value)| !is_empty(value)).map(|(key, _)| key) {
-            if self.shape.keys().any(|known| known == key) {
+            if self.schema.keys().any(|known| known == key) {
                 self.unsupported(self.name(key));
             } else {
-                self.invalid(format!("there is no field {key:?}{}", self.hint(key, self.shape.keys())));
+                self.invalid(format!("there is no field {key:?}{}", self.hint(key, self.schema.keys())));
             }
         }
         value
@@ -92,7 +92,7 @@ impl<'r> Reader<'r> {
 
     /// What a job file calls `key`.
     pub fn name<'k>(&self, key: &'k str) -> &'k str {
-        self.shape.name_of(key)
+        self.schema.name_of(key)
     }
 
     pub fn invalid(&self, message: impl Display) {
@@ -115,20 +115,20 @@ impl<'r> Reader<'r> {
 
     /// Counts `more` of something that is costly to check, and refuses a job that has too many in all.
     pub fn within_limit(&self, what: &'static str, more: usize) -> bool {
-        let within = self.report.count(what, more) <= MOST_IN_JOB;
+        let within = self.report.count(what, more) <= MAX_PER_JOB;
         if !within {
-            self.report.add(ProblemKind::Invalid, "", format_args!("the job has more than {MOST_IN_JOB} {what}"));
+            self.report.add(ProblemKind::Invalid, "", format_args!("the job has more than {MAX_PER_JOB} {what}"));
         }
         within
     }
 
     /// Counts work that grows faster than the job's text, before it is done, and refuses a job that takes too much.
-    pub fn affords(&self, steps: usize) -> bool {
-        let within = self.report.count("steps", steps) <= MOST_STEPS;
+    pub fn charge_steps(&self, steps: usize) -> bool {
+        let within = self.report.count("steps", steps) <= MAX_STEPS;
         if !within {
             let message = format_args!(
                 "checking the job takes more than {} million steps; it has too many names, ports or meta for its tasks",
-                MOST_STEPS / 1_000_000
+                MAX_STEPS / 1_000_000
             );
             self.report.add(ProblemKind::Invalid, "", message);
         }
@@ -137,7 +137,7 @@ impl<'r> Reader<'r> {
 
     /// A [`hint`], for the first few mistakes of a job.
     pub fn hint<'a>(&self, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-        if name.len() > LONGEST_HINTED || self.report.count("hints", 1) > MOST_HINTS {
+        if name.len() > MAX_HINTED_NAME_BYTES || self.report.count("hints", 1) > MAX_HINTS {
             return String::new();
         }
         hint(name, known)
@@ -265,7 +265,7 @@ impl<'r> Reader<'r> {
     fn inner(&self, key: &str, which: &str, value: Value) -> Self {
         let name = if key == "ReservedPorts" { "port" } else { self.name(key) };
         let at = format!("{}{}{name}{which}", self.at, if self.at.is_empty() { "" } else { ", " });
-        Self { at, shape: self.shape.inner(key).unwrap_or(self.shape), unread: object(value), report: self.report }
+        Self { at, schema: self.schema.inner(key).unwrap_or(self.schema), unread: object(value), report: self.report }
     }
 
     pub fn block<T>(&mut self, key: &str, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
@@ -289,7 +289,7 @@ impl<'r> Reader<'r> {
             other => list(other),
         };
         let total = values.len();
-        self.require(total <= MOST_BLOCKS, format_args!("there are more than {MOST_BLOCKS} {} blocks", self.name(key)));
+        self.require(total <= MAX_BLOCKS, format_args!("there are more than {MAX_BLOCKS} {} blocks", self.name(key)));
         let read_one = |(position, value): (usize, Value)| {
             let named =
                 ["Name", "Label", "DestPath"].iter().filter_map(|key| value[key].as_str()).find(|n| !n.is_empty());
@@ -300,7 +300,13 @@ impl<'r> Reader<'r> {
             };
             self.inner(key, &which, value).run(&mut read)
         };
-        values.into_iter().take(MOST_BLOCKS).take_while(|_| self.report.goes_on()).enumerate().map(read_one).collect()
+        values
+            .into_iter()
+            .take(MAX_BLOCKS)
+            .take_while(|_| self.report.should_continue())
+            .enumerate()
+            .map(read_one)
+            .collect()
     }
 
     /// Reads part of each block in a list, and leaves the rest for [`Self::blocks`].
@@ -309,12 +315,12 @@ impl<'r> Reader<'r> {
         let read_one = |value: &mut Value| {
             let which = format!(" {:?}", format!("{:.128}", value["Name"].as_str().unwrap_or_default()));
             let mut reader = self.inner(key, &which, value[inner_key].take());
-            reader.shape = reader.shape.inner(inner_key).unwrap_or(reader.shape);
+            reader.schema = reader.schema.inner(inner_key).unwrap_or(reader.schema);
             let found = read(&mut reader);
             value[inner_key] = reader.unread.into();
             found
         };
-        let found = values.iter_mut().take(MOST_BLOCKS).map(read_one).collect();
+        let found = values.iter_mut().take(MAX_BLOCKS).map(read_one).collect();
         self.put_back(key, values.into());
         found
     }

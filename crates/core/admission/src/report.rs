@@ -1,11 +1,11 @@
-//! What admission tells a job's author. A report is bounded, however wrong the job.
+//! Collects a job's problems and warnings. A report is bounded, however many the job has.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 
-const MOST_PROBLEMS: usize = 100;
-const LONGEST_MESSAGE: usize = 1000;
+const MAX_PROBLEMS: usize = 100;
+const MAX_MESSAGE_CHARS: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ProblemKind {
@@ -13,7 +13,7 @@ pub enum ProblemKind {
     Invalid,
     /// A feature that Tarpan lacks.
     Unsupported,
-    /// The job runs all the same.
+    /// The job is still admitted.
     Warning,
 }
 
@@ -39,12 +39,12 @@ impl fmt::Display for Problem {
 
 /// Why a job cannot run.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Refusal {
+pub struct AdmissionError {
     pub problems: Vec<Problem>,
     pub warnings: Vec<Problem>,
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for AdmissionError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let [only] = self.problems.as_slice() {
             return only.fmt(f);
@@ -54,11 +54,11 @@ impl fmt::Display for Refusal {
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for AdmissionError {}
 
 #[derive(Default)]
 pub(crate) struct Report {
-    found: RefCell<Refusal>,
+    found: RefCell<AdmissionError>,
     counts: RefCell<BTreeMap<&'static str, usize>>,
     is_cancelled: Option<Box<dyn Fn() -> bool>>,
     pub patterns: RefCell<tarpan_constraint::PatternBudget>,
@@ -69,8 +69,8 @@ impl Report {
         Self { is_cancelled: Some(Box::new(is_cancelled)), ..Self::default() }
     }
 
-    /// If not, that is a problem, so a job that was read in part is never admitted.
-    pub fn goes_on(&self) -> bool {
+    /// False once cancelled. That is reported as a problem, so a job that was only partly read is never admitted.
+    pub fn should_continue(&self) -> bool {
         let is_cancelled = self.is_cancelled.as_ref().is_some_and(|is_cancelled| is_cancelled());
         if is_cancelled {
             self.add(ProblemKind::Invalid, "", "the check was cancelled");
@@ -79,11 +79,11 @@ impl Report {
     }
 
     pub fn add(&self, kind: ProblemKind, at: &str, message: impl fmt::Display) {
-        let Refusal { problems, warnings } = &mut *self.found.borrow_mut();
+        let AdmissionError { problems, warnings } = &mut *self.found.borrow_mut();
         let list = if kind == ProblemKind::Warning { warnings } else { problems };
-        if list.len() < MOST_PROBLEMS {
+        if list.len() < MAX_PROBLEMS {
             let problem =
-                Problem { kind, at: at.to_owned(), message: format!("{:.LONGEST_MESSAGE$}", message.to_string()) };
+                Problem { kind, at: at.to_owned(), message: format!("{:.MAX_MESSAGE_CHARS$}", message.to_string()) };
             if !list.contains(&problem) {
                 list.push(problem);
             }
@@ -95,7 +95,7 @@ impl Report {
         *self.counts.borrow_mut().entry(what).and_modify(|total| *total = total.saturating_add(more)).or_insert(more)
     }
 
-    pub fn finish(self) -> Refusal {
+    pub fn finish(self) -> AdmissionError {
         self.found.into_inner()
     }
 }

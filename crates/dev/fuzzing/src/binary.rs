@@ -5,7 +5,7 @@ use std::io::Cursor;
 use futures_util::FutureExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tarpan_admission::{Context, admit};
+use tarpan_admission::{AdmissionSettings, admit};
 use tarpan_jobspec::Options;
 use tarpan_link::{Inbox, LinkError, Transport};
 use tarpan_state::{Change, Entry, ScratchState, command::RegisterJob};
@@ -39,7 +39,7 @@ fn encode(value: &impl serde::Serialize) -> Vec<u8> {
 /// A new cluster that has been given one job.
 fn history() -> Vec<Entry> {
     let written = tarpan_jobspec::parse("job", crate::text::JOB, &Options::default()).expect("the example parses").job;
-    let job = admit(written, &Context::default()).expect("the example is admitted").job;
+    let job = admit(written, &AdmissionSettings::default()).expect("the example is admitted").job;
     let mut sandbox = ScratchState::new(Default::default(), 0);
     sandbox.run(RegisterJob::new(job)).expect("the example is stored");
     sandbox.log

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tarpan_acl::{Acl, NamespaceCap, Policy, VariableCap};
-use tarpan_admission::{Context, admit};
+use tarpan_admission::{AdmissionSettings, admit};
 use tarpan_filter::Filter;
 use tarpan_jobspec::Options;
 use tarpan_template::{Answer, Data, Delimiters, Dependency, Instance, Sources, Template, Variable};
@@ -24,7 +24,7 @@ pub(crate) fn job(input: &[u8]) -> bool {
     let admitted = || {
         let text = accepted(tarpan_jobspec::read_text("job", input))?;
         let parsed = accepted(tarpan_jobspec::parse("job", &text, &Options::default()))?;
-        accepted(admit(parsed.job, &Context::default()))
+        accepted(admit(parsed.job, &AdmissionSettings::default()))
     };
     admitted().is_some()
 }

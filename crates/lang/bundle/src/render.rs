@@ -9,7 +9,7 @@ use std::{
 };
 
 use serde_json::{Map, Value};
-use tarpan_admission::{Context, Refusal, admit};
+use tarpan_admission::{AdmissionError, AdmissionSettings, admit};
 use tarpan_jobspec::{Files, Options};
 use tarpan_model::{
     addon::Release,
@@ -37,7 +37,7 @@ pub enum RenderError {
     #[error("{file}: the job names namespace {namespace:?}; leave that out, and it runs in the bundle's")]
     ForeignNamespace { file: String, namespace: String },
     #[error("{file}")]
-    Refused { file: String, source: Refusal },
+    Refused { file: String, source: AdmissionError },
     #[error("{file}")]
     Invalid { file: String, source: Box<validate::Violation> },
     #[error("{file}: another template of the module also has a job {id:?}")]
@@ -55,7 +55,7 @@ impl Bundle {
         part: &Part,
         values: &Value,
         namespace: &Namespace,
-        rules: &Context,
+        rules: &AdmissionSettings,
     ) -> Result<Vec<Job>, RenderError> {
         self.render_by(Instant::now() + RENDER_TIME, part, values, namespace, rules)
     }
@@ -66,7 +66,7 @@ impl Bundle {
         part: &Part,
         values: &Value,
         namespace: &Namespace,
-        rules: &Context,
+        rules: &AdmissionSettings,
     ) -> Result<Vec<Job>, RenderError> {
         part.check_for_rendering(values)?;
         let files = ModuleFiles { bundle: self, folder: &part.folder };
@@ -97,7 +97,12 @@ impl Bundle {
 
     /// Renders each module before any hook has run. What fails is an error if it is switched on and no hook or script
     /// could mend it, and otherwise one of the warnings that are given.
-    pub fn rehearse(&self, config: &Value, namespace: &Namespace, rules: &Context) -> Result<Vec<String>, RenderError> {
+    pub fn rehearse(
+        &self,
+        config: &Value,
+        namespace: &Namespace,
+        rules: &AdmissionSettings,
+    ) -> Result<Vec<String>, RenderError> {
         let (mut warnings, deadline) = (Vec::new(), Instant::now() + RENDER_TIME);
         for part in &self.modules {
             if Instant::now() > deadline {

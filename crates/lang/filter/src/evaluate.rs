@@ -10,7 +10,7 @@ use super::{Expression, FilterError, Names, Selector, Test};
 
 const STEP_BYTES: usize = 256;
 /// Of one search, which cannot be interrupted.
-const MOST_SEARCH_STEPS: usize = 250_000;
+const MAX_SEARCH_STEPS: usize = 250_000;
 
 type Result<T> = std::result::Result<T, FilterError>;
 
@@ -28,31 +28,33 @@ pub(super) struct Binding<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn holds(&self, expression: &Expression, bound: Option<&Binding<'_>>) -> Result<bool> {
+    pub fn evaluate(&self, expression: &Expression, bound: Option<&Binding<'_>>) -> Result<bool> {
         match expression {
-            Expression::Or(terms) => some_is(true, terms.iter().map(|term| self.holds(term, bound))),
-            Expression::And(terms) => some_is(false, terms.iter().map(|term| self.holds(term, bound))).map(|any| !any),
-            Expression::Not(inner) => self.holds(inner, bound).map(|holds| !holds),
+            Expression::Or(terms) => some_is(true, terms.iter().map(|term| self.evaluate(term, bound))),
+            Expression::And(terms) => {
+                some_is(false, terms.iter().map(|term| self.evaluate(term, bound))).map(|any| !any)
+            }
+            Expression::Not(inner) => self.evaluate(inner, bound).map(|evaluate| !evaluate),
             Expression::Test(selector, test) => match self.select(selector, bound)? {
                 None => Ok(matches!(test, Test::Empty | Test::Nil)),
                 Some(value) => {
                     let steps = cost(value, test);
-                    if steps > MOST_SEARCH_STEPS {
+                    if steps > MAX_SEARCH_STEPS {
                         let advice = "use a shorter pattern";
                         return Err(FilterError(format!(
-                            "too many steps in one search, over {MOST_SEARCH_STEPS}; {advice}"
+                            "too many steps in one search, over {MAX_SEARCH_STEPS}; {advice}"
                         )));
                     }
                     self.spend(steps)?;
-                    passes(value, test).ok_or_else(|| unfit(selector, value, test))
+                    passes(value, test).ok_or_else(|| type_error(selector, value, test))
                 }
             },
             Expression::Quantified { all, collection, names, body } => {
                 let with = |key: &Value, value: &Value, single: &Value| match names {
-                    Names::One(name) => self.holds(body, Some(&Binding { name, value: single, outer: bound })),
+                    Names::One(name) => self.evaluate(body, Some(&Binding { name, value: single, outer: bound })),
                     Names::Two(first, second) => {
                         let outer = Binding { name: first, value: key, outer: bound };
-                        self.holds(body, Some(&Binding { name: second, value, outer: Some(&outer) }))
+                        self.evaluate(body, Some(&Binding { name: second, value, outer: Some(&outer) }))
                     }
                 };
                 let decided = match self.select(collection, bound)? {
@@ -162,7 +164,7 @@ fn equals(value: &Value, text: &str) -> Option<bool> {
     }
 }
 
-fn unfit(selector: &Selector, value: &Value, test: &Test) -> FilterError {
+fn type_error(selector: &Selector, value: &Value, test: &Test) -> FilterError {
     let kind = match value {
         Value::Bool(_) => "true or false",
         Value::Number(_) => "a number",

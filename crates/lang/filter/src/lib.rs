@@ -44,7 +44,7 @@ impl Filter {
     /// `optional` names the fields that a record leaves out when they are empty. Any other that it lacks is a mistake.
     pub fn matches(&self, record: &Value, optional: &[&str]) -> Result<bool, FilterError> {
         self.steps_left.set(self.steps_left.get().min(STEPS) + STEPS_PER_RECORD);
-        evaluate::Evaluator { record, optional, steps_left: &self.steps_left }.holds(&self.expression, None)
+        evaluate::Evaluator { record, optional, steps_left: &self.steps_left }.evaluate(&self.expression, None)
     }
 }
 

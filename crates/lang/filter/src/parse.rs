@@ -120,7 +120,7 @@ impl<'a> Parser<'a> {
         } else if self.symbol("!=") {
             (true, Test::Equals(self.value()?))
         } else if self.keyword("is") {
-            (self.keyword("not"), self.absence()?)
+            (self.keyword("not"), self.empty_or_nil()?)
         } else {
             let negate = self.keyword("not");
             if self.keyword("in") {
@@ -137,7 +137,7 @@ impl<'a> Parser<'a> {
         Ok(negated_if(negate, Expression::Test(self.selector(left)?, test)))
     }
 
-    fn absence(&mut self) -> Result<Test> {
+    fn empty_or_nil(&mut self) -> Result<Test> {
         if self.keyword("empty") {
             Ok(Test::Empty)
         } else if self.keyword("nil") {

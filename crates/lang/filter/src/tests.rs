@@ -46,7 +46,7 @@ fn expressions_hold_or_not() {
 }
 
 #[test]
-fn mistakes_and_excess_are_named() {
+fn errors_and_exceeded_limits_are_named() {
     let loops = format!("{}ID == x{}", "any Datacenters as d { ".repeat(30), " }".repeat(30));
     for (text, expected) in [
         ("Priority > 3", "expected `==`, `!=`, `is`, `in`, `contains` or `matches` at column 10"),
@@ -68,7 +68,7 @@ fn mistakes_and_excess_are_named() {
 }
 
 #[test]
-fn no_jumble_of_its_words_panics() {
+fn random_token_sequences_never_panic() {
     let words =
         ["ID", "Meta", ".", "[", "]", "\"", "`", "\\", "é", "(", ")", "{", "}", "==", "in", "not", "any", "as", " "];
     let mut rng = fastrand::Rng::with_seed(1);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use tarpan_text::error_chain;
 
 use crate::SettingError;
-use crate::tree::{Error, Item, Place, Value};
+use crate::tree::{Error, Item, Location, Value};
 
 /// The items of a block. Blocks of one name, from one file or several, read as one in which later settings win.
 /// Names match in any letter case. A setting that is `null` or `""` counts as not set.
@@ -31,7 +31,7 @@ impl<'a> Block<'a> {
 
     /// An error about one item of this block. `problem` follows the setting's name.
     pub fn error(&self, item: &Item, problem: &str) -> Error {
-        item.place.error(format!("`{}` {problem}", self.path(&item.name)))
+        item.location.error(format!("`{}` {problem}", self.path(&item.name)))
     }
 
     /// Every item of this name that is set, in order.
@@ -42,8 +42,8 @@ impl<'a> Block<'a> {
     }
 
     /// Where a setting was last set.
-    pub fn place(&mut self, name: &'static str) -> Option<&'a Place> {
-        self.items(name).pop().map(|item| &item.place)
+    pub fn location(&mut self, name: &'static str) -> Option<&'a Location> {
+        self.items(name).pop().map(|item| &item.location)
     }
 
     /// Every value that a setting was given. The error of `read` follows the setting's name: "must be a number".
@@ -117,14 +117,14 @@ impl<'a> Block<'a> {
     pub fn labelled(&mut self, name: &'static str) -> Result<Vec<(&'a Item, Block<'a>)>, Error> {
         let all = self.block(name)?;
         let unlabelled =
-            |item: &Item| item.place.error(format!("`{}` needs a name: {name} \"NAME\" {{ … }}", self.path(name)));
+            |item: &Item| item.location.error(format!("`{}` needs a name: {name} \"NAME\" {{ … }}", self.path(name)));
         all.items.iter().map(|&label| Ok((label, all.open(label).map_err(|_| unlabelled(label))?))).collect()
     }
 
     /// The block that is the value of one item of this block.
     pub fn open(&self, item: &'a Item) -> Result<Block<'a>, Error> {
         let items = item.value.items().ok_or_else(|| self.error(item, "must be a block in braces"))?;
-        // Every block inside holds a copy of the path, so a label is cut.
+        // Every block inside holds a copy of the path, so a long label is truncated.
         Ok(Block { path: format!("{}{:.128}.", self.path, item.name), items, asked: Vec::new() })
     }
 
@@ -135,14 +135,14 @@ impl<'a> Block<'a> {
     }
 
     /// The name that was asked for and that `name` probably meant.
-    pub fn near_miss(&self, name: &str) -> Option<&'static str> {
+    pub fn nearest_name(&self, name: &str) -> Option<&'static str> {
         tarpan_text::nearest(name, self.asked.iter().copied())
     }
 
     /// Refuses the first item that nothing has asked for.
     pub fn finish(self) -> Result<(), Error> {
         let Some(item) = self.rest().into_iter().next() else { return Ok(()) };
-        let hint = self.near_miss(&item.name).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+        let hint = self.nearest_name(&item.name).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
         Err(self.error(item, &format!("is not a known setting{hint}")))
     }
 }

@@ -1,6 +1,6 @@
 //! Splits text into tokens.
 
-use crate::tree::{Error, Place};
+use crate::tree::{Error, Location};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Token<'a> {
@@ -8,7 +8,7 @@ pub(crate) enum Token<'a> {
     Word(&'a str),
     String(String),
     /// One of `{ } [ ] = : ,`.
-    Mark(char),
+    Punctuation(char),
     End,
 }
 
@@ -16,9 +16,9 @@ impl Token<'_> {
     pub(crate) fn describe(&self) -> String {
         match self {
             Token::Word(word) => format!("`{word}`"),
-            // Never its text, which may be a secret.
+            // Its text is never shown, since it may be a secret.
             Token::String(_) => "a string".into(),
-            Token::Mark(mark) => format!("`{mark}`"),
+            Token::Punctuation(punctuation) => format!("`{punctuation}`"),
             Token::End => "the end of the file".into(),
         }
     }
@@ -43,24 +43,24 @@ enum LexError {
 pub(crate) struct Lexer<'a> {
     rest: &'a str,
     line: usize,
-    source: Place,
+    source: Location,
     json: bool,
 }
 
 impl<'a> Lexer<'a> {
     /// `text` has only `\n` for line ends.
-    pub(crate) fn new(source: Place, text: &'a str) -> Lexer<'a> {
+    pub(crate) fn new(source: Location, text: &'a str) -> Lexer<'a> {
         Lexer { rest: text, line: 1, source, json: text.trim_start().starts_with('{') }
     }
 
-    pub(crate) fn next(&mut self) -> Result<(Token<'a>, Place), Error> {
-        self.skip_blanks()?;
-        let place = self.source.at(self.line);
+    pub(crate) fn next(&mut self) -> Result<(Token<'a>, Location), Error> {
+        self.skip_whitespace()?;
+        let location = self.source.at(self.line);
         let token = match self.rest.chars().next() {
             None => Ok(Token::End),
-            Some(mark @ ('{' | '}' | '[' | ']' | '=' | ':' | ',')) => {
+            Some(punctuation @ ('{' | '}' | '[' | ']' | '=' | ':' | ',')) => {
                 self.take(1);
-                Ok(Token::Mark(mark))
+                Ok(Token::Punctuation(punctuation))
             }
             Some('"') => self.string().map(Token::String),
             Some('<') if self.rest.starts_with("<<") => self.heredoc().map(Token::String),
@@ -68,7 +68,7 @@ impl<'a> Lexer<'a> {
             Some(quote @ ('\'' | '“' | '”' | '‘' | '’')) => Err(LexError::WrongQuote(quote)),
             Some(other) => Err(LexError::Unexpected(other)),
         };
-        token.map_err(|error| place.error(error.to_string())).map(|token| (token, place))
+        token.map_err(|error| location.error(error.to_string())).map(|token| (token, location))
     }
 
     fn take(&mut self, bytes: usize) -> &'a str {
@@ -96,7 +96,7 @@ impl<'a> Lexer<'a> {
         found
     }
 
-    fn skip_blanks(&mut self) -> Result<(), Error> {
+    fn skip_whitespace(&mut self) -> Result<(), Error> {
         loop {
             // A byte-order mark may be in the middle too, where files were joined.
             self.take_while(|c| c.is_whitespace() || c == '\u{feff}');

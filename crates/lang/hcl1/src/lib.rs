@@ -14,4 +14,4 @@ mod tree;
 pub use block::Block;
 pub use parse::{parse, parse_bytes};
 pub use setting_error::SettingError;
-pub use tree::{Error, Item, Place, Value};
+pub use tree::{Error, Item, Location, Value};

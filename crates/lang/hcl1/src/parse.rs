@@ -3,7 +3,7 @@
 use tarpan_text::{DecodeError, decode, strip_bom};
 
 use crate::lex::{Lexer, Token};
-use crate::tree::{Error, Item, Place, Value};
+use crate::tree::{Error, Item, Location, Value};
 
 /// Bounds the recursion of this parser and of everything that walks its tree.
 const MAX_DEPTH: usize = 64;
@@ -13,10 +13,10 @@ const MAX_TOKENS: usize = 200_000;
 /// Parses HCL1 or JSON. `source` names the text in errors.
 pub fn parse(source: &str, text: &str) -> Result<Vec<Item>, Error> {
     let text = strip_bom(text).replace("\r\n", "\n").replace('\r', "\n");
-    let mut lexer = Lexer::new(Place::of(source), &text);
-    let (token, place) = lexer.next()?;
-    let mut parser = Parser { lexer, token, place, tokens: 0 };
-    let opened = parser.place.clone();
+    let mut lexer = Lexer::new(Location::of(source), &text);
+    let (token, location) = lexer.next()?;
+    let mut parser = Parser { lexer, token, location, tokens: 0 };
+    let opened = parser.location.clone();
     let items = if parser.eat('{')? { parser.object(&opened, 1)? } else { parser.items(0)? };
     match parser.token {
         Token::End => Ok(items),
@@ -33,9 +33,9 @@ pub fn parse_bytes(source: &str, bytes: &[u8]) -> Result<Vec<Item>, Error> {
     };
     let text = text.map_err(|error| match error {
         DecodeError::InvalidUtf8 { line } => {
-            Place::of(source).at(line).error("this line is not UTF-8; save the file as UTF-8")
+            Location::of(source).at(line).error("this line is not UTF-8; save the file as UTF-8")
         }
-        DecodeError::InvalidUtf16 => Place::of(source).error("this is not valid UTF-16"),
+        DecodeError::InvalidUtf16 => Location::of(source).error("this is not valid UTF-16"),
     })?;
     parse(source, &text)
 }
@@ -43,23 +43,23 @@ pub fn parse_bytes(source: &str, bytes: &[u8]) -> Result<Vec<Item>, Error> {
 struct Parser<'a> {
     lexer: Lexer<'a>,
     token: Token<'a>,
-    place: Place,
+    location: Location,
     tokens: usize,
 }
 
 impl<'a> Parser<'a> {
     fn advance(&mut self) -> Result<Token<'a>, Error> {
-        let (token, place) = self.lexer.next()?;
-        self.place = place;
+        let (token, location) = self.lexer.next()?;
+        self.location = location;
         self.tokens += 1;
         if self.tokens > MAX_TOKENS {
-            return Err(self.place.error(format!("there are more than {MAX_TOKENS} names, values and marks")));
+            return Err(self.location.error(format!("there are more than {MAX_TOKENS} names, values and marks")));
         }
         Ok(std::mem::replace(&mut self.token, token))
     }
 
-    fn eat(&mut self, mark: char) -> Result<bool, Error> {
-        let found = self.token == Token::Mark(mark);
+    fn eat(&mut self, punctuation: char) -> Result<bool, Error> {
+        let found = self.token == Token::Punctuation(punctuation);
         if found {
             self.advance()?;
         }
@@ -67,19 +67,19 @@ impl<'a> Parser<'a> {
     }
 
     fn expected(&self, what: &str) -> Error {
-        self.place.error(format!("expected {what}, found {}", self.token.describe()))
+        self.location.error(format!("expected {what}, found {}", self.token.describe()))
     }
 
     fn check_depth(&self, depth: usize) -> Result<(), Error> {
         if depth > MAX_DEPTH {
-            return Err(self.place.error(format!("nested more than {MAX_DEPTH} levels deep")));
+            return Err(self.location.error(format!("nested more than {MAX_DEPTH} levels deep")));
         }
         Ok(())
     }
 
     fn items(&mut self, depth: usize) -> Result<Vec<Item>, Error> {
         let mut items = Vec::new();
-        while !matches!(self.token, Token::End | Token::Mark('}')) {
+        while !matches!(self.token, Token::End | Token::Punctuation('}')) {
             items.push(self.item(depth, None)?);
             self.eat(',')?;
         }
@@ -87,48 +87,50 @@ impl<'a> Parser<'a> {
     }
 
     /// `label_of` is the name before this one, if this one is a label.
-    fn item(&mut self, depth: usize, label_of: Option<(&str, &Place)>) -> Result<Item, Error> {
+    fn item(&mut self, depth: usize, label_of: Option<(&str, &Location)>) -> Result<Item, Error> {
         self.check_depth(depth)?;
-        let place = self.place.clone();
+        let location = self.location.clone();
         let name = match &self.token {
             Token::Word(word) => (*word).to_owned(),
             Token::String(text) => text.clone(),
-            Token::Mark(_) | Token::End => return Err(self.expected("a name")),
+            Token::Punctuation(_) | Token::End => return Err(self.expected("a name")),
         };
         self.advance()?;
-        let (first, first_place) = label_of.unwrap_or((&name, &place));
+        let (first, first_place) = label_of.unwrap_or((&name, &location));
         let assigned = label_of.is_none() && (self.eat('=')? || self.eat(':')?);
         let value = match self.token {
             _ if assigned => self.value(depth)?,
-            Token::Mark('{') => self.value(depth)?,
+            Token::Punctuation('{') => self.value(depth)?,
             Token::Word(_) | Token::String(_) => Value::Object(vec![self.item(depth + 1, Some((first, first_place)))?]),
-            Token::Mark(_) | Token::End => {
+            Token::Punctuation(_) | Token::End => {
                 return Err(first_place.error(format!("`{first}` needs `= value` or a block in braces")));
             }
         };
-        Ok(Item { name, value, place })
+        Ok(Item { name, value, location })
     }
 
     fn value(&mut self, depth: usize) -> Result<Value, Error> {
         self.check_depth(depth)?;
-        let place = self.place.clone();
+        let location = self.location.clone();
         let value = match &self.token {
-            Token::Mark('{') => return self.advance().and_then(|_| self.object(&place, depth + 1)).map(Value::Object),
-            Token::Mark('[') => return self.advance().and_then(|_| self.list(depth + 1)),
-            Token::Mark(_) | Token::End => return Err(self.expected("a value")),
+            Token::Punctuation('{') => {
+                return self.advance().and_then(|_| self.object(&location, depth + 1)).map(Value::Object);
+            }
+            Token::Punctuation('[') => return self.advance().and_then(|_| self.list(depth + 1)),
+            Token::Punctuation(_) | Token::End => return Err(self.expected("a value")),
             Token::String(text) => Value::String(text.clone()),
             Token::Word("true") => Value::Bool(true),
             Token::Word("false") => Value::Bool(false),
             Token::Word("null") => Value::Null,
             Token::Word(word) => number(word)
                 .map(Value::Number)
-                .ok_or_else(|| place.error(format!("`{word}` is not a value; write text in quotes: \"{word}\"")))?,
+                .ok_or_else(|| location.error(format!("`{word}` is not a value; write text in quotes: \"{word}\"")))?,
         };
         self.advance()?;
         Ok(value)
     }
 
-    fn object(&mut self, opened: &Place, depth: usize) -> Result<Vec<Item>, Error> {
+    fn object(&mut self, opened: &Location, depth: usize) -> Result<Vec<Item>, Error> {
         let items = self.items(depth)?;
         if self.eat('}')? { Ok(items) } else { Err(opened.error("this `{` is never closed")) }
     }
@@ -137,7 +139,7 @@ impl<'a> Parser<'a> {
         let mut values = Vec::new();
         while !self.eat(']')? {
             values.push(self.value(depth)?);
-            if !self.eat(',')? && self.token != Token::Mark(']') {
+            if !self.eat(',')? && self.token != Token::Punctuation(']') {
                 return Err(self.expected("`,` or `]`"));
             }
         }
@@ -204,7 +206,7 @@ mod tests {
         for bytes in [windows.as_bytes(), &utf16, &[&utf16[..], b"\n"].concat()] {
             assert_eq!(parse_bytes("f", bytes), parse("f", text));
         }
-        assert_eq!(parse_bytes("f", b"a = 1\n# \xe9").unwrap_err().place.line, Some(2));
+        assert_eq!(parse_bytes("f", b"a = 1\n# \xe9").unwrap_err().location.line, Some(2));
     }
 
     #[test]
@@ -247,7 +249,7 @@ mod tests {
         for _ in 0..20_000 {
             let text: String = (0..rng.usize(..12)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
             if let Err(error) = parse("f", &text) {
-                assert!(error.place.line.is_some_and(|line| line <= text.lines().count() + 1), "{text:?}: {error}");
+                assert!(error.location.line.is_some_and(|line| line <= text.lines().count() + 1), "{text:?}: {error}");
             }
         }
     }

@@ -3,31 +3,31 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// Where something was written.
+/// A source and a line in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct Location {
     /// A file's name, or what stands in for one, such as a flag.
     pub source: Arc<str>,
     /// Counted from 1. `None` for a source without lines.
     pub line: Option<usize>,
 }
 
-impl Place {
-    /// A source as a whole.
-    pub fn of(source: &str) -> Place {
-        Place { source: source.into(), line: None }
+impl Location {
+    /// A whole source, with no line.
+    pub fn of(source: &str) -> Location {
+        Location { source: source.into(), line: None }
     }
 
-    pub(crate) fn at(&self, line: usize) -> Place {
-        Place { source: self.source.clone(), line: Some(line) }
+    pub(crate) fn at(&self, line: usize) -> Location {
+        Location { source: self.source.clone(), line: Some(line) }
     }
 
     pub fn error(&self, message: impl Into<String>) -> Error {
-        Error { place: self.clone(), message: message.into() }
+        Error { location: self.clone(), message: message.into() }
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             Some(line) => write!(f, "{}:{line}", self.source),
@@ -37,9 +37,9 @@ impl fmt::Display for Place {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{place}: {message}")]
+#[error("{location}: {message}")]
 pub struct Error {
-    pub place: Place,
+    pub location: Location,
     pub message: String,
 }
 
@@ -49,7 +49,7 @@ pub struct Error {
 pub struct Item {
     pub name: String,
     pub value: Value,
-    pub place: Place,
+    pub location: Location,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -13,7 +13,7 @@ use tarpan_text::parse_duration;
 use crate::diagnostic::{RawError, RawErrorKind, Span};
 use crate::error::{Subject, ValueError};
 use crate::eval::Evaluator;
-use crate::limits::{MAX_DEPTH, MAX_DIAGNOSTICS, STEP};
+use crate::limits::{BASE_COST, MAX_DEPTH, MAX_DIAGNOSTICS};
 use crate::schema::{self, Field, JOB, Kind, Object};
 use crate::value::Value;
 
@@ -25,7 +25,7 @@ pub struct Decoded {
 
 pub fn job(evaluator: &mut Evaluator, block: &Block) -> Decoded {
     let mut decoder = Decoder { evaluator, errors: Vec::new(), warnings: Vec::new() };
-    let job = decoder.block(&JOB, &Written::from(block), false).unwrap_or_else(|error| {
+    let job = decoder.block(&JOB, &SourceBlock::from(block), false).unwrap_or_else(|error| {
         decoder.errors.push(error);
         Json::Null
     });
@@ -33,14 +33,14 @@ pub fn job(evaluator: &mut Evaluator, block: &Block) -> Decoded {
 }
 
 /// A block in the file, or one that a `dynamic` block made.
-struct Written<'b> {
+struct SourceBlock<'b> {
     name: &'b str,
     span: Span,
     labels: Vec<String>,
     body: &'b Body,
 }
 
-impl<'b> From<&'b Block> for Written<'b> {
+impl<'b> From<&'b Block> for SourceBlock<'b> {
     fn from(block: &'b Block) -> Self {
         let labels = block.labels.iter().map(|label| label.as_str().to_owned()).collect();
         Self { name: block.ident.as_str(), span: block.ident.span(), labels, body: &block.body }
@@ -48,7 +48,7 @@ impl<'b> From<&'b Block> for Written<'b> {
 }
 
 /// A block whose fields are being filled in.
-struct Open<'b> {
+struct PartialBlock<'b> {
     name: &'b str,
     schema: &'static schema::Block,
     values: Vec<Option<Json>>,
@@ -60,29 +60,34 @@ struct Decoder<'e, 'a> {
     warnings: Vec<RawError>,
 }
 
-fn remember(errors: &mut Vec<RawError>, error: RawError) {
+fn push_unique(errors: &mut Vec<RawError>, error: RawError) {
     if errors.len() < MAX_DIAGNOSTICS && !errors.iter().any(|known| known.span == error.span) {
         errors.push(error);
     }
 }
 
 impl Decoder<'_, '_> {
-    /// Notes a mistake and carries on; passes a limit up.
-    fn tolerate(&mut self, outcome: Result<(), RawError>) -> Result<(), RawError> {
+    /// Records a recoverable error and continues. Any other error is returned.
+    fn record_error(&mut self, outcome: Result<(), RawError>) -> Result<(), RawError> {
         match outcome {
-            Err(error) if error.kind == RawErrorKind::Mistake => {
-                self.evaluator.charge(error.span.clone(), 256 * STEP)?;
-                remember(&mut self.errors, error);
+            Err(error) if error.kind == RawErrorKind::Recoverable => {
+                self.evaluator.charge(error.span.clone(), 256 * BASE_COST)?;
+                push_unique(&mut self.errors, error);
                 Ok(())
             }
             other => other,
         }
     }
 
-    fn block(&mut self, schema: &'static schema::Block, written: &Written, lenient: bool) -> Result<Json, RawError> {
-        let Written { name, span, labels, body } = written;
-        self.evaluator.charge(span.clone(), (schema.fields.len() + 1) * 4 * STEP + labels.concat().len())?;
-        let mut open = Open { name, schema, values: vec![None; schema.fields.len()] };
+    fn block(
+        &mut self,
+        schema: &'static schema::Block,
+        written: &SourceBlock,
+        lenient: bool,
+    ) -> Result<Json, RawError> {
+        let SourceBlock { name, span, labels, body } = written;
+        self.evaluator.charge(span.clone(), (schema.fields.len() + 1) * 4 * BASE_COST + labels.concat().len())?;
+        let mut open = PartialBlock { name, schema, values: vec![None; schema.fields.len()] };
         match (schema.fields.iter().position(|field| matches!(field.kind, Kind::Label)), labels.as_slice()) {
             (Some(position), [label]) => open.values[position] = Some(label.as_str().into()),
             (Some(_), _) => {
@@ -96,7 +101,7 @@ impl Decoder<'_, '_> {
                 Structure::Attribute(attribute) => {
                     match (open.field(attribute.key.as_str(), attribute.key.span()), lenient) {
                         (Err(unknown), true) => {
-                            remember(&mut self.warnings, unknown);
+                            push_unique(&mut self.warnings, unknown);
                             Ok(())
                         }
                         (position, _) => position.and_then(|position| self.argument(&mut open, position, attribute)),
@@ -105,7 +110,7 @@ impl Decoder<'_, '_> {
                 Structure::Block(block) if block.has_ident("dynamic") => self.dynamic(&mut open, block),
                 Structure::Block(block) => self.nested(&mut open, &block.into()),
             };
-            self.tolerate(outcome)?;
+            self.record_error(outcome)?;
         }
 
         let mut object = Object::new();
@@ -119,19 +124,19 @@ impl Decoder<'_, '_> {
                     format!("the {name} block needs the argument \"{}\"", field.hcl),
                 ));
             }
-            if let Some(value) = value.or_else(|| (!field.omitted).then(|| field.unwritten())) {
+            if let Some(value) = value.or_else(|| (!field.omitted).then(|| field.hcl_default())) {
                 object.insert(field.json.into(), value);
             }
         }
         if let Some(finish) = schema.finish
             && let Some(warning) = finish(&mut object).map_err(|error| RawError::of(span.clone(), &error))?
         {
-            remember(&mut self.warnings, RawError::new(span.clone(), warning));
+            push_unique(&mut self.warnings, RawError::new(span.clone(), warning));
         }
         Ok(object.into())
     }
 
-    fn argument(&mut self, open: &mut Open, position: usize, attribute: &Attribute) -> Result<(), RawError> {
+    fn argument(&mut self, open: &mut PartialBlock, position: usize, attribute: &Attribute) -> Result<(), RawError> {
         let field = &open.schema.fields[position];
         let name = field.hcl;
         if matches!(field.kind, Kind::One(_) | Kind::Many(_) | Kind::Keyed(_) | Kind::Free) {
@@ -147,7 +152,7 @@ impl Decoder<'_, '_> {
         value.map_or(Ok(()), |value| open.set_once(position, value, attribute.key.span()))
     }
 
-    fn nested(&mut self, open: &mut Open, written: &Written) -> Result<(), RawError> {
+    fn nested(&mut self, open: &mut PartialBlock, written: &SourceBlock) -> Result<(), RawError> {
         let position = open.field(written.name, written.span.clone())?;
         let Field { kind, lenient, hcl: name, .. } = open.schema.fields[position];
         let value = match kind {
@@ -165,7 +170,7 @@ impl Decoder<'_, '_> {
                     && map.insert(label.clone(), value).is_some()
                 {
                     let message = format!("this block replaces an earlier {name} \"{label}\"");
-                    remember(&mut self.warnings, RawError::new(written.span.clone(), message));
+                    push_unique(&mut self.warnings, RawError::new(written.span.clone(), message));
                 }
                 return Ok(());
             }
@@ -186,7 +191,7 @@ impl Decoder<'_, '_> {
         open.set_once(position, value, written.span.clone())
     }
 
-    fn dynamic(&mut self, open: &mut Open, block: &Block) -> Result<(), RawError> {
+    fn dynamic(&mut self, open: &mut PartialBlock, block: &Block) -> Result<(), RawError> {
         const ARGUMENTS: [&str; 3] = ["for_each", "iterator", "labels"];
         let span = block.ident.span();
         let malformed = || {
@@ -218,7 +223,7 @@ impl Decoder<'_, '_> {
             let texts = |labels: &Value| labels.items()?.iter().map(|label| Ok(label.to_text()?.to_string())).collect();
             let labels = argument("labels").map_or(Ok(Vec::new()), |labels| self.evaluator.eval_as(labels, texts));
             let outcome = labels.and_then(|labels| {
-                self.nested(open, &Written { name, span: span.clone(), labels, body: &content.body })
+                self.nested(open, &SourceBlock { name, span: span.clone(), labels, body: &content.body })
             });
             self.evaluator.unbind();
             outcome?;
@@ -227,7 +232,7 @@ impl Decoder<'_, '_> {
     }
 
     /// A block such as `env`, whose arguments have any names and one kind.
-    fn map(&mut self, written: &Written, kind: Kind) -> Result<Json, RawError> {
+    fn map(&mut self, written: &SourceBlock, kind: Kind) -> Result<Json, RawError> {
         no_labels(written)?;
         if let Some(inner) = written.body.blocks().next() {
             let error = RawError::new(inner.ident.span(), format!("{} holds arguments, not blocks", written.name));
@@ -235,10 +240,10 @@ impl Decoder<'_, '_> {
         }
         let mut entries = Object::new();
         for Attribute { key, value, .. } in written.body.attributes() {
-            self.evaluator.charge(key.span(), key.len() + 4 * STEP)?;
+            self.evaluator.charge(key.span(), key.len() + 4 * BASE_COST)?;
             let value = self.evaluator.eval_as(value, |value| convert(kind, value));
             let outcome = value.map(|value| drop(entries.insert(key.as_str().to_owned(), value)));
-            self.tolerate(outcome)?;
+            self.record_error(outcome)?;
         }
         entries.sort_keys();
         Ok(entries.into())
@@ -248,7 +253,7 @@ impl Decoder<'_, '_> {
     fn free(&mut self, body: &Body) -> Result<Object, RawError> {
         let mut entries = Object::new();
         for Attribute { key, value: expr, .. } in body.attributes() {
-            self.evaluator.charge(key.span(), key.len() + 4 * STEP)?;
+            self.evaluator.charge(key.span(), key.len() + 4 * BASE_COST)?;
             let value = match (self.evaluator.eval_as(expr, |value| Ok(value.to_json()))?, expr) {
                 (object, Expression::Object(_)) => vec![object].into(),
                 (other, _) => other,
@@ -257,8 +262,8 @@ impl Decoder<'_, '_> {
         }
         let mut blocks: BTreeMap<&str, Vec<Json>> = BTreeMap::new();
         for block in body.blocks() {
-            let names: usize = block.labels.iter().map(|label| label.as_str().len() + 8 * STEP).sum();
-            self.evaluator.charge(block.ident.span(), names + block.ident.len() + 8 * STEP)?;
+            let names: usize = block.labels.iter().map(|label| label.as_str().len() + 8 * BASE_COST).sum();
+            self.evaluator.charge(block.ident.span(), names + block.ident.len() + 8 * BASE_COST)?;
             if block.labels.len() > MAX_DEPTH / 16 {
                 return Err(RawError::new(
                     block.ident.span(),
@@ -276,18 +281,18 @@ impl Decoder<'_, '_> {
     }
 }
 
-impl Open<'_> {
+impl PartialBlock<'_> {
     fn field(&self, name: &str, span: Span) -> Result<usize, RawError> {
         let names = || self.schema.fields.iter().map(|field| field.hcl);
         names().position(|known| known == name && !name.is_empty()).ok_or_else(|| {
             let error = RawError::new(span, format!("the {} block has no \"{name}\"", self.name));
-            let homes = schema::homes_of(name);
-            match homes.as_slice() {
+            let parents = schema::blocks_with(name);
+            match parents.as_slice() {
                 [] if self.name == "task" => {
                     error.suggest(name, names()).or_hint("a driver's settings belong in the config block")
                 }
                 [] => error.suggest(name, names()),
-                _ => error.suggest(name, names()).or_hint(format!("{name} belongs in: {}", homes.join(", "))),
+                _ => error.suggest(name, names()).or_hint(format!("{name} belongs in: {}", parents.join(", "))),
             }
         })
     }
@@ -301,7 +306,7 @@ impl Open<'_> {
     }
 }
 
-fn no_labels(written: &Written) -> Result<(), RawError> {
+fn no_labels(written: &SourceBlock) -> Result<(), RawError> {
     if written.labels.is_empty() {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Errors and warnings: a [`RawError`] knows a place in the text, a [`Diagnostic`] is ready to be shown.
+//! Errors and warnings: a [`RawError`] has a span of the text, and a [`Diagnostic`] is ready to be shown.
 
 use std::fmt;
 use std::ops::Range;
@@ -14,32 +14,32 @@ pub struct Diagnostic {
     pub file: String,
     pub message: String,
     pub hint: Option<String>,
-    pub place: Option<Box<Place>>,
+    pub location: Option<Box<Location>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct Location {
     /// Counted from 1.
     pub line: usize,
     /// Counted from 1, in characters.
     pub column: usize,
-    /// How many characters of the line are meant.
+    /// How many characters of the line are underlined.
     pub width: usize,
     pub source_line: String,
 }
 
 impl Diagnostic {
     pub(crate) fn about(file: &str, message: impl Into<String>) -> Self {
-        Self { file: file.to_owned(), message: message.into(), hint: None, place: None }
+        Self { file: file.to_owned(), message: message.into(), hint: None, location: None }
     }
 }
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const CONTEXT: usize = 100;
-        match self.place.as_deref() {
+        match self.location.as_deref() {
             None => write!(f, "{}: {}", self.file, self.message)?,
-            Some(Place { line, column, width, source_line }) => {
+            Some(Location { line, column, width, source_line }) => {
                 let skipped = column.saturating_sub(CONTEXT);
                 let visible = |c: char| if c.is_control() { ' ' } else { c };
                 let shown: String = source_line.chars().skip(skipped).take(2 * CONTEXT).map(visible).collect();
@@ -81,8 +81,8 @@ pub struct RawError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RawErrorKind {
     /// A mistake in the file, which `try` and `can` may catch.
-    Mistake,
-    /// A bound was passed; evaluation stops.
+    Recoverable,
+    /// A limit was exceeded; evaluation stops.
     Limit,
     /// The local with this index has to be evaluated first.
     NeedsLocal(usize),
@@ -90,7 +90,7 @@ pub enum RawErrorKind {
 
 impl RawError {
     pub fn new(span: Span, message: impl Into<String>) -> Self {
-        Self { span, message: message.into(), hint: None, kind: RawErrorKind::Mistake }
+        Self { span, message: message.into(), hint: None, kind: RawErrorKind::Recoverable }
     }
 
     /// Its message is `error` with all its causes.

@@ -1,4 +1,4 @@
-//! The only way from a job file to the machine that reads it.
+//! The only access that a job file has to the machine that parses it.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -55,7 +55,7 @@ impl Files for LocalFiles {
     }
 }
 
-/// Refuses every access: for text that someone else sent.
+/// Refuses every access. For untrusted input.
 pub struct NoFiles;
 
 fn refuse<T>() -> io::Result<T> {

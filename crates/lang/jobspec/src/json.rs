@@ -1,6 +1,6 @@
 //! Jobs in the API's JSON form.
 //!
-//! Invariant: [`normalize`] drops nothing that was set. A key that the schema lacks stays, for the caller to judge.
+//! Invariant: [`normalize`] drops nothing that was set. A key that the schema lacks is kept, for the caller to check.
 
 use serde::Serialize;
 use serde_json::Value as Json;
@@ -39,7 +39,7 @@ pub fn normalize(job: Json) -> Result<Json, Vec<Mismatch>> {
     if depth(&job) > MAX_DEPTH {
         return excess(format!("must nest at most {MAX_DEPTH} levels deep"));
     }
-    let mut found = Findings::default();
+    let mut found = NormalizeState::default();
     let job = conform(Kind::One(&JOB), job, "", &mut found);
     if found.fields > MAX_JSON_FIELDS {
         return excess(format!("has too many blocks: they may have {MAX_JSON_FIELDS} fields in all, set or not"));
@@ -48,7 +48,7 @@ pub fn normalize(job: Json) -> Result<Json, Vec<Mismatch>> {
 }
 
 #[derive(Default)]
-struct Findings {
+struct NormalizeState {
     mismatches: Vec<Mismatch>,
     /// A `{}` of two bytes becomes a block with all its fields.
     fields: usize,
@@ -76,7 +76,7 @@ pub(crate) fn read_object(source: &Source) -> Result<Object, Diagnostic> {
         let at = source.text.floor_char_boundary(line + error.column().saturating_sub(1));
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        source.explain(RawError::new(Some(at..at), format!("this is not a JSON object: {cause}")))
+        source.diagnose(RawError::new(Some(at..at), format!("this is not a JSON object: {cause}")))
     })
 }
 
@@ -84,17 +84,17 @@ pub(crate) fn read_job(source: &Source) -> Result<Json, Error> {
     let mut object = read_object(source)?;
     let wrapped = object.iter_mut().find(|(key, _)| key.eq_ignore_ascii_case("job")).map(|(_, job)| job.take());
     let job = normalize(wrapped.unwrap_or(object.into())).map_err(|mismatches| {
-        let explain = |m: Mismatch| Diagnostic::about(&source.name, format!("{}: {}", m.path, m.message));
-        Error { diagnostics: mismatches.into_iter().map(explain).collect() }
+        let diagnose = |m: Mismatch| Diagnostic::about(&source.name, format!("{}: {}", m.path, m.message));
+        Error { diagnostics: mismatches.into_iter().map(diagnose).collect() }
     })?;
     if job["ID"].is_null() && job["Name"].is_null() {
         let error = RawError::new(None, "this JSON is not a job: it has no \"ID\"");
-        return Err(source.explain(error.hint("`job run -output` prints the form that is expected")).into());
+        return Err(source.diagnose(error.hint("`job run -output` prints the form that is expected")).into());
     }
     Ok(job)
 }
 
-fn conform(kind: Kind, value: Json, path: &str, found: &mut Findings) -> Json {
+fn conform(kind: Kind, value: Json, path: &str, found: &mut NormalizeState) -> Json {
     let mut list = |kind, items: Vec<Json>| {
         items.into_iter().enumerate().map(|(i, item)| conform(kind, item, &format!("{path}[{i}]"), found)).collect()
     };
@@ -143,7 +143,7 @@ fn whole_numbers(value: &mut Json) {
     }
 }
 
-fn map(kind: Kind, mut entries: Object, path: &str, found: &mut Findings) -> Json {
+fn map(kind: Kind, mut entries: Object, path: &str, found: &mut NormalizeState) -> Json {
     entries.sort_keys();
     for (key, value) in &mut entries {
         *value = conform(kind, value.take(), &format!("{path}[{:?}]", &key[..key.floor_char_boundary(128)]), found);
@@ -151,7 +151,7 @@ fn map(kind: Kind, mut entries: Object, path: &str, found: &mut Findings) -> Jso
     entries.into()
 }
 
-fn fields(block: &Block, entries: Object, path: &str, found: &mut Findings) -> Json {
+fn fields(block: &Block, entries: Object, path: &str, found: &mut NormalizeState) -> Json {
     found.fields += block.fields.len();
     if found.fields > MAX_JSON_FIELDS {
         return Json::Null;
@@ -169,7 +169,7 @@ fn fields(block: &Block, entries: Object, path: &str, found: &mut Findings) -> J
     for (field, value) in block.fields.iter().zip(values) {
         let value = match value {
             Json::Null if field.omitted => continue,
-            Json::Null => field.absent(),
+            Json::Null => field.json_default(),
             value if path.is_empty() => conform(field.kind, value, field.json, found),
             value => conform(field.kind, value, &format!("{path}.{}", field.json), found),
         };

@@ -1,8 +1,8 @@
 //! Reads job files, in HCL2 or JSON, into the job as written.
 //!
 //! Invariant: the result is the JSON that `nomad job run -output` prints for the same file, with no server default
-//! filled in. Memory is bounded whatever the input, and time by a deadline. Knows nothing of what makes a job valid, and reaches
-//! the disk only through [`Files`].
+//! filled in. Memory is bounded whatever the input, and time by a deadline. Knows nothing of what makes a job valid,
+//! and reaches the disk only through [`Files`].
 
 mod decode;
 mod diagnostic;
@@ -31,7 +31,7 @@ pub use diagnostic::{Diagnostic, Error};
 use eval::Evaluator;
 pub use files::{Files, LocalFiles, NoFiles};
 pub use json::{Mismatch, normalize, to_output};
-pub use schema::Shape;
+pub use schema::BlockSchema;
 use syntax::Source;
 pub use syntax::read_text;
 
@@ -47,9 +47,9 @@ pub struct Options<'a> {
     /// Further top-level names, beside `var` and `local`.
     pub objects: Map<String, Json>,
     pub files: &'a dyn Files,
-    /// When to give up. For text that someone else sent.
+    /// When to stop evaluating. For untrusted input.
     pub deadline: Option<std::time::Instant>,
-    /// Asked at each step. Evaluation gives up once it says so.
+    /// Called at each step. Evaluation stops once it returns true.
     pub is_cancelled: &'a dyn Fn() -> bool,
 }
 
@@ -120,7 +120,7 @@ pub fn parse(name: &str, text: &str, options: &Options) -> Result<Parsed, Error>
 /// Checks what can be known of an HCL2 job file without evaluating it.
 pub fn check_syntax(name: &str, text: &str) -> Result<(), Error> {
     let (source, body) = Source::new(name, text)?.parse_body()?;
-    Ok(job_block(&body).map(drop).map_err(|error| source.explain(error))?)
+    Ok(job_block(&body).map(drop).map_err(|error| source.diagnose(error))?)
 }
 
 /// Reads a job in the API's JSON form, with or without the `{"Job": …}` wrapper.
@@ -132,7 +132,7 @@ pub fn parse_json(name: &str, text: &str) -> Result<Parsed, Error> {
 
 fn parse_hcl(name: &str, text: &str, options: &Options) -> Result<Parsed, Error> {
     let (source, body) = Source::new(name, text)?.parse_body()?;
-    let job = job_block(&body).map_err(|error| source.explain(error))?;
+    let job = job_block(&body).map_err(|error| source.diagnose(error))?;
     let inputs = variables::resolve(&source, &body, options)?;
 
     let mut evaluator = Evaluator::new(&source.text, options);
@@ -140,15 +140,15 @@ fn parse_hcl(name: &str, text: &str, options: &Options) -> Result<Parsed, Error>
         evaluator.bind(name, value::Value::from_json(object));
     }
     evaluator.bind("var", inputs.values);
-    let replaced = evaluator.define_locals(&body).map_err(|error| source.explain(error))?;
+    let replaced = evaluator.define_locals(&body).map_err(|error| source.diagnose(error))?;
 
     let decoded = decode::job(&mut evaluator, job);
-    let explain = |errors: Vec<RawError>| errors.into_iter().map(|error| source.explain(error)).collect::<Vec<_>>();
+    let diagnose = |errors: Vec<RawError>| errors.into_iter().map(|error| source.diagnose(error)).collect::<Vec<_>>();
     if !decoded.errors.is_empty() {
-        return Err(Error { diagnostics: explain(decoded.errors) });
+        return Err(Error { diagnostics: diagnose(decoded.errors) });
     }
     let mut warnings = inputs.warnings;
-    warnings.extend(explain([replaced, decoded.warnings].concat()));
+    warnings.extend(diagnose([replaced, decoded.warnings].concat()));
     let files: Vec<_> = options.var_files.iter().map(|file| syntax::clean(&file.text)).collect();
     let submission = Submission {
         source: syntax::clean(text),

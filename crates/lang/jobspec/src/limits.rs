@@ -15,7 +15,7 @@ pub const MAX_DEPTH: usize = 64;
 /// Everything that a file builds while it is evaluated.
 pub const MAX_WORK: usize = 128 << 20;
 /// What a value or a step of evaluation counts for, besides its text.
-pub const STEP: usize = 32;
+pub const BASE_COST: usize = 32;
 /// Lists and objects in a job in JSON.
 pub const MAX_JSON_PARTS: usize = 100_000;
 /// The fields of all blocks of a job in JSON, those that it leaves out included.
@@ -24,7 +24,7 @@ pub const MAX_JSON_FIELDS: usize = 400_000;
 pub const MAX_DIAGNOSTICS: usize = 20;
 
 /// Refuses to build a value of `size` bytes if that is too many.
-pub fn room_for(size: usize) -> Result<(), LimitError> {
+pub fn check_size(size: usize) -> Result<(), LimitError> {
     if size > MAX_VALUE { Err(LimitError::ValueTooLarge) } else { Ok(()) }
 }
 

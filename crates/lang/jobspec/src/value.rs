@@ -10,7 +10,7 @@ use std::rc::Rc;
 use serde_json::Value as Json;
 
 use crate::error::ValueError;
-use crate::limits::STEP;
+use crate::limits::BASE_COST;
 use crate::number::Number;
 
 pub type Entries = BTreeMap<String, Value>;
@@ -34,7 +34,7 @@ pub struct Measured<T> {
 }
 
 fn measure<'a>(items: impl Iterator<Item = (usize, &'a Value)>) -> (usize, usize) {
-    items.fold((STEP, 1), |(size, depth), (key, item)| {
+    items.fold((BASE_COST, 1), |(size, depth), (key, item)| {
         (size.saturating_add(key).saturating_add(item.size()), depth.max(item.depth() + 1))
     })
 }
@@ -57,14 +57,14 @@ impl Value {
     }
 
     pub fn map(items: Entries) -> Self {
-        let (size, depth) = measure(items.iter().map(|(key, item)| (key.len() + STEP, item)));
+        let (size, depth) = measure(items.iter().map(|(key, item)| (key.len() + BASE_COST, item)));
         Self::Map(Rc::new(Measured { size, depth, items }))
     }
 
     pub fn size(&self) -> usize {
         match self {
-            Self::Null | Self::Bool(_) | Self::Number(_) => STEP,
-            Self::String(text) => STEP + text.len(),
+            Self::Null | Self::Bool(_) | Self::Number(_) => BASE_COST,
+            Self::String(text) => BASE_COST + text.len(),
             Self::List(list) | Self::Set(list) => list.size,
             Self::Map(map) => map.size,
         }
@@ -91,7 +91,7 @@ impl Value {
         }
     }
 
-    fn needed<T>(&self, wanted: &'static str) -> Result<T, ValueError> {
+    fn wrong_type<T>(&self, wanted: &'static str) -> Result<T, ValueError> {
         Err(match self {
             Self::String(text) if text.len() <= 80 => ValueError::WrongText { wanted, found: text.clone() },
             other => ValueError::WrongType { wanted, found: other.kind() },
@@ -103,15 +103,15 @@ impl Value {
             Self::String(text) => Ok(text.clone()),
             Self::Number(number) => Ok(number.to_string().into()),
             Self::Bool(bool) => Ok(bool.to_string().into()),
-            _ => self.needed("a string"),
+            _ => self.wrong_type("a string"),
         }
     }
 
     pub fn to_number(&self) -> Result<Number, ValueError> {
         match self {
             Self::Number(number) => Ok(*number),
-            Self::String(text) => Number::parse(text).map_or_else(|| self.needed("a number"), Ok),
-            _ => self.needed("a number"),
+            Self::String(text) => Number::parse(text).map_or_else(|| self.wrong_type("a number"), Ok),
+            _ => self.wrong_type("a number"),
         }
     }
 
@@ -124,7 +124,7 @@ impl Value {
             Self::Bool(bool) => Ok(*bool),
             Self::String(text) if matches!(&**text, "true" | "1") => Ok(true),
             Self::String(text) if matches!(&**text, "false" | "0") => Ok(false),
-            _ => self.needed("true or false"),
+            _ => self.wrong_type("true or false"),
         }
     }
 
@@ -132,14 +132,14 @@ impl Value {
     pub fn items(&self) -> Result<&[Value], ValueError> {
         match self {
             Self::List(list) | Self::Set(list) => Ok(&list.items),
-            _ => self.needed("a list"),
+            _ => self.wrong_type("a list"),
         }
     }
 
     pub fn entries(&self) -> Result<&Entries, ValueError> {
         match self {
             Self::Map(map) => Ok(&map.items),
-            _ => self.needed("a map"),
+            _ => self.wrong_type("a map"),
         }
     }
 
@@ -149,7 +149,7 @@ impl Value {
             Self::List(list) => Ok(list.items.iter().cloned().enumerate().map(|(i, v)| (i.into(), v)).collect()),
             Self::Set(set) => Ok(set.items.iter().map(|v| (v.clone(), v.clone())).collect()),
             Self::Map(map) => Ok(map.items.iter().map(|(k, v)| (k.as_str().into(), v.clone())).collect()),
-            _ => self.needed("a list or a map"),
+            _ => self.wrong_type("a list or a map"),
         }
     }
 

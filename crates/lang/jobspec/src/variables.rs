@@ -37,7 +37,7 @@ struct Variable<'b> {
 type Variables<'b> = BTreeMap<String, Variable<'b>>;
 
 pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs, Error> {
-    let mut variables = declarations(source, file, options).map_err(|error| source.explain(error))?;
+    let mut variables = declarations(source, file, options).map_err(|error| source.diagnose(error))?;
     let mut flags = BTreeMap::new();
     let mut undeclared = Vec::new();
 
@@ -56,10 +56,10 @@ pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs
         for (name, span, value) in values {
             match variables.get_mut(&name) {
                 Some(variable) => {
-                    variable.set(&name, &value).map_err(|error| source.explain(RawError::of(span, &error)))?
+                    variable.set(&name, &value).map_err(|error| source.diagnose(RawError::of(span, &error)))?
                 }
                 None if undeclared.len() >= MAX_DIAGNOSTICS => {}
-                None => undeclared.push(source.explain(not_declared(&name, span, &variables))),
+                None => undeclared.push(source.diagnose(not_declared(&name, span, &variables))),
             }
         }
     }
@@ -71,7 +71,7 @@ pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs
                 flags.insert(name.clone(), text.clone());
             }
             None => {
-                undeclared.push(Diagnostic { file: origin, ..source.explain(not_declared(name, None, &variables)) })
+                undeclared.push(Diagnostic { file: origin, ..source.diagnose(not_declared(name, None, &variables)) })
             }
         }
     }
@@ -82,7 +82,7 @@ pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs
     let mut evaluator = Evaluator::new(&source.text, options);
     evaluator.bind("var", values.clone());
     let failures = variables.iter().filter_map(|(name, variable)| variable.check(name, &mut evaluator).err());
-    errors.extend(failures.take(MAX_DIAGNOSTICS).map(|error| source.explain(error)));
+    errors.extend(failures.take(MAX_DIAGNOSTICS).map(|error| source.diagnose(error)));
     if errors.is_empty() { Ok(Inputs { values, flags, warnings }) } else { Err(Error { diagnostics: errors }) }
 }
 
@@ -95,7 +95,7 @@ fn not_declared(name: &str, span: Span, variables: &Variables) -> RawError {
 }
 
 fn declarations<'b>(source: &Source, file: &'b Body, options: &Options) -> Result<Variables<'b>, RawError> {
-    let mut constants = Evaluator::closed(&source.text, options);
+    let mut constants = Evaluator::for_constants(&source.text, options);
     let mut variables = Variables::new();
     let mut declare = |name: &str, variable: Variable<'b>| {
         let span = variable.span.clone();
@@ -142,14 +142,14 @@ fn read_file(file: &VarFile, options: &Options) -> Result<(Source, Vec<Assignmen
         ));
     }
     let (source, body) = source.parse_body()?;
-    let values =
-        assignments(&body, &mut Evaluator::closed(&source.text, options)).map_err(|error| source.explain(error))?;
+    let values = assignments(&body, &mut Evaluator::for_constants(&source.text, options))
+        .map_err(|error| source.diagnose(error))?;
     Ok((source, values))
 }
 
 impl<'b> Variable<'b> {
     fn declared(block: &'b Block, constants: &mut Evaluator) -> Result<Self, RawError> {
-        only(&block.body, &["type", "default", "description"], &["validation"])?;
+        allow_only(&block.body, &["type", "default", "description"], &["validation"])?;
         let argument = |body: &'b Body, name| body.get_attribute(name).map(|attribute| &attribute.value);
         let mut ty = argument(&block.body, "type").map(Type::parse).transpose()?;
         let mut value = None;
@@ -160,7 +160,7 @@ impl<'b> Variable<'b> {
         }
         let mut validations = Vec::new();
         for rule in block.body.blocks() {
-            only(&rule.body, &["condition", "error_message"], &[])?;
+            allow_only(&rule.body, &["condition", "error_message"], &[])?;
             let incomplete = || RawError::new(rule.ident.span(), "a validation needs a condition and an error_message");
             let parts = argument(&rule.body, "condition").zip(argument(&rule.body, "error_message"));
             validations.push(parts.ok_or_else(incomplete)?);
@@ -180,7 +180,7 @@ impl<'b> Variable<'b> {
             text.into()
         } else {
             let (source, expr) = Source::new(origin, text)?.parse_expression()?;
-            Evaluator::closed(&source.text, options).eval(&expr).map_err(|error| source.explain(error))?
+            Evaluator::for_constants(&source.text, options).eval(&expr).map_err(|error| source.diagnose(error))?
         };
         self.set(name, &value).map_err(|error| Diagnostic::about(origin, tarpan_text::error_chain(&error)))
     }
@@ -201,7 +201,7 @@ impl<'b> Variable<'b> {
 }
 
 /// Refuses anything in `body` but the arguments and blocks named.
-fn only(body: &Body, arguments: &[&str], blocks: &[&str]) -> Result<(), RawError> {
+fn allow_only(body: &Body, arguments: &[&str], blocks: &[&str]) -> Result<(), RawError> {
     for item in body {
         let (name, what, known) = match item {
             Structure::Attribute(attribute) => (&attribute.key, "argument", arguments),

@@ -32,7 +32,7 @@ pub enum ErrorKind {
     Limit,
 }
 
-/// An error on its way up. The innermost action that knows its place gives it one.
+/// An error without a line and column. The innermost action that it passes through sets its offset.
 #[derive(Debug)]
 pub(crate) struct RawError {
     kind: ErrorKind,
@@ -60,7 +60,7 @@ impl RawError {
     }
 
     /// Whether it would also have happened had all data been there.
-    pub(crate) fn is_certain(&self) -> bool {
+    pub(crate) fn is_independent_of_missing_data(&self) -> bool {
         self.kind == ErrorKind::Source
     }
 

@@ -2,12 +2,12 @@
 
 use crate::error::{Fallible, RawError};
 use crate::functions::Call;
-use crate::run::{Run, STEP, fits};
+use crate::state::{RenderState, STEP_COST, check_size};
 use crate::syntax::{Definition, Operand, Pipeline, Statement, Term};
 use crate::value::{ELEMENT_SIZE, Value};
 use crate::{methods, printf};
 
-pub(crate) fn render(run: &mut Run<'_>, definition: &Definition, dot: Value) -> Fallible<Vec<u8>> {
+pub(crate) fn render(run: &mut RenderState<'_>, definition: &Definition, dot: Value) -> Fallible<Vec<u8>> {
     run.spend(definition.slots * ELEMENT_SIZE)?;
     let mut frame = Frame { slots: vec![dot.clone(); 1], out: Vec::new() };
     frame.slots.resize(definition.slots, Value::Nil);
@@ -15,7 +15,7 @@ pub(crate) fn render(run: &mut Run<'_>, definition: &Definition, dot: Value) -> 
     Ok(frame.out)
 }
 
-pub(crate) fn render_named(run: &mut Run<'_>, name: &str, dot: Value) -> Fallible<Vec<u8>> {
+pub(crate) fn render_named(run: &mut RenderState<'_>, name: &str, dot: Value) -> Fallible<Vec<u8>> {
     run.spend(name.len())?;
     let definition = run.program.defined.get(name).ok_or_else(|| format!("no template is defined as {name:?}"))?;
     render(run, definition, dot)
@@ -34,14 +34,14 @@ struct Frame {
 }
 
 impl Frame {
-    fn write(&mut self, run: &mut Run<'_>, bytes: &[u8]) -> Fallible<()> {
-        fits(self.out.len() + bytes.len())?;
+    fn write(&mut self, run: &mut RenderState<'_>, bytes: &[u8]) -> Fallible<()> {
+        check_size(self.out.len() + bytes.len())?;
         run.spend(bytes.len() + ELEMENT_SIZE / 2)?;
         self.out.extend(bytes);
         Ok(())
     }
 
-    fn block(&mut self, run: &mut Run<'_>, body: &[Statement], dot: &Value) -> Fallible<Flow> {
+    fn block(&mut self, run: &mut RenderState<'_>, body: &[Statement], dot: &Value) -> Fallible<Flow> {
         run.nested(|run| {
             for statement in body {
                 let flow = self.statement(run, statement, dot)?;
@@ -53,11 +53,11 @@ impl Frame {
         })
     }
 
-    fn statement(&mut self, run: &mut Run<'_>, statement: &Statement, dot: &Value) -> Fallible<Flow> {
+    fn statement(&mut self, run: &mut RenderState<'_>, statement: &Statement, dot: &Value) -> Fallible<Flow> {
         match statement {
             Statement::Text(text) => self.write(run, text.as_bytes())?,
             Statement::Action(pipeline) => self.action(run, pipeline, dot).map_err(|error| error.at(pipeline.at))?,
-            Statement::Choice { arms, otherwise } => {
+            Statement::Conditional { arms, otherwise } => {
                 for arm in arms {
                     let value = self.assign(run, &arm.test, dot)?;
                     if value.is_true() {
@@ -82,19 +82,19 @@ impl Frame {
         Ok(Flow::Next)
     }
 
-    fn action(&mut self, run: &mut Run<'_>, pipeline: &Pipeline, dot: &Value) -> Fallible<()> {
+    fn action(&mut self, run: &mut RenderState<'_>, pipeline: &Pipeline, dot: &Value) -> Fallible<()> {
         match self.assign(run, pipeline, dot)? {
             _ if !pipeline.targets.is_empty() => Ok(()),
             Value::Nil => self.write(run, b"<no value>"),
             value => {
-                run.weigh(&value)?;
+                run.charge_deep(&value)?;
                 self.write(run, &printf::show(&value))
             }
         }
     }
 
-    /// Says whether there was anything to go over.
-    fn range(&mut self, run: &mut Run<'_>, over: &Pipeline, body: &[Statement], dot: &Value) -> Fallible<bool> {
+    /// Returns whether there was at least one element.
+    fn range(&mut self, run: &mut RenderState<'_>, over: &Pipeline, body: &[Statement], dot: &Value) -> Fallible<bool> {
         let subject = self.assign(run, over, dot)?;
         let rounds: Box<dyn Iterator<Item = (Value, Value)>> = match &subject {
             Value::Nil => return Ok(false),
@@ -118,7 +118,7 @@ impl Frame {
         Ok(any)
     }
 
-    fn assign(&mut self, run: &mut Run<'_>, pipeline: &Pipeline, dot: &Value) -> Fallible<Value> {
+    fn assign(&mut self, run: &mut RenderState<'_>, pipeline: &Pipeline, dot: &Value) -> Fallible<Value> {
         let mut piped = None;
         for command in &pipeline.commands {
             piped = Some(self.operand(run, &command.head, &command.args, piped, dot)?);
@@ -133,14 +133,14 @@ impl Frame {
     /// The arguments, and after them the piped value, go to the operand's last field, or else to its function.
     fn operand(
         &mut self,
-        run: &mut Run<'_>,
+        run: &mut RenderState<'_>,
         operand: &Operand,
         args: &[Operand],
         piped: Option<Value>,
         dot: &Value,
     ) -> Fallible<Value> {
         let place = |error: RawError| error.at(operand.at);
-        run.spend(STEP + args.len()).map_err(place)?;
+        run.spend(STEP_COST + args.len()).map_err(place)?;
         let mut values = Vec::with_capacity(args.len() + 1);
         for arg in args {
             let value = self.operand(run, arg, &[], None, dot)?;
@@ -169,7 +169,7 @@ impl Frame {
     }
 }
 
-fn fields(run: &mut Run<'_>, mut value: Value, names: &[String], args: &[Value]) -> Fallible<Value> {
+fn fields(run: &mut RenderState<'_>, mut value: Value, names: &[String], args: &[Value]) -> Fallible<Value> {
     // As in Go, a chain that starts from nothing gives nothing, while one that meets nothing half-way fails.
     if matches!(value, Value::Nil) && !run.strict {
         return Ok(value);

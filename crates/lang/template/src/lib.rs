@@ -14,9 +14,9 @@ mod methods;
 mod parse;
 mod pattern;
 mod printf;
-mod run;
 pub mod sockaddr;
 mod sources;
+mod state;
 mod syntax;
 mod value;
 
@@ -99,7 +99,7 @@ impl Template {
     /// Runs the template over a JSON value, outside any task: functions that read the cluster fail.
     pub fn render_json(&self, dot: &serde_json::Value) -> Result<Vec<u8>, Error> {
         let budget = &mut Budget::default();
-        let mut run = run::Run::new(&self.program, &sources::NoCluster, self.error_on_missing_key, budget);
+        let mut run = state::RenderState::new(&self.program, &sources::NoCluster, self.error_on_missing_key, budget);
         let text = exec::render(&mut run, &self.program.main, encode::json::from_tree(dot, true));
         text.map_err(|error| error.locate(&self.program.source))
     }
@@ -110,13 +110,15 @@ impl Template {
     }
 
     pub fn render_within(&self, sources: &dyn Sources, budget: &mut Budget) -> Result<Rendering, Error> {
-        let mut run = run::Run::new(&self.program, sources, self.error_on_missing_key, budget);
+        let mut run = state::RenderState::new(&self.program, sources, self.error_on_missing_key, budget);
         let text = exec::render(&mut run, &self.program.main, value::Value::Nil);
         let (used, missing) = (std::mem::take(&mut run.used), std::mem::take(&mut run.missing));
         let output = match text {
-            Err(error) if missing.is_empty() || error.is_certain() => return Err(error.locate(&self.program.source)),
+            Err(error) if missing.is_empty() || error.is_independent_of_missing_data() => {
+                return Err(error.locate(&self.program.source));
+            }
             Ok(text) if missing.is_empty() => Output::Ready(text),
-            // Any other failure may be the work of the empty value that stood in for missing data.
+            // Any other failure may be caused by the empty value that stood in for missing data.
             Ok(_) | Err(_) => Output::Waiting(missing),
         };
         Ok(Rendering { output, used })

@@ -1,4 +1,4 @@
-//! Go's spelling of numbers and quoted strings.
+//! Go's syntax for numbers and quoted strings.
 
 /// An integer with an optional sign, base prefix (`0x`, `0o`, `0b` or a bare `0`) and underscores.
 pub(crate) fn integer(text: &str) -> Option<i64> {

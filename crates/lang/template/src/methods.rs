@@ -50,7 +50,7 @@ fn items(map: &Map, variable: &Rc<Record>, name: &str, call: &mut Call<'_, '_>) 
         "Values" => Value::list(call.run.entries(map)?.into_values()),
         "Tuples" => {
             let tuples = Value::list(call.run.entries(map)?.into_iter().map(tuple));
-            call.run.weigh(&tuples).map(|_| tuples)?
+            call.run.charge_deep(&tuples).map(|_| tuples)?
         }
         "ItemsMap" => variable.get("Items"),
         "Metadata" => variable.get("Metadata"),

@@ -31,16 +31,16 @@ pub(crate) fn parse(source: &str, delimiters: Delimiters<'_>, budget: &mut Budge
         depth: 0,
         parts: 0,
         budget,
-        scope: Scope::new(),
+        scope: VariableScope::new(),
         defined: HashMap::new(),
         not_blank: HashSet::new(),
         functions: BTreeSet::new(),
         unsupported: None,
     };
     let body = match parser.statements() {
-        Ok((body, Closer::EndOfText)) => parser.unsupported.take().map_or(Ok(body), Err),
-        Ok((_, Closer::End(at))) => Err(syntax(at, "this `end` closes nothing")),
-        Ok((_, Closer::Else(at))) => Err(syntax(at, "this `else` belongs to no `if`, `with` or `range`")),
+        Ok((body, Terminator::EndOfText)) => parser.unsupported.take().map_or(Ok(body), Err),
+        Ok((_, Terminator::End(at))) => Err(syntax(at, "this `end` closes nothing")),
+        Ok((_, Terminator::Else(at))) => Err(syntax(at, "this `else` belongs to no `if`, `with` or `range`")),
         Err(error) => Err(error),
     };
     let main = Definition { body: body.map_err(|error| error.locate(source))?, slots: parser.scope.slots };
@@ -56,14 +56,14 @@ fn is_word(c: char) -> bool {
 }
 
 /// What ended a run of statements. After `Else` the parser is still inside that action.
-enum Closer {
+enum Terminator {
     EndOfText,
     End(usize),
     Else(usize),
 }
 
-struct Scope<'a> {
-    /// The variables in sight, oldest first.
+struct VariableScope<'a> {
+    /// The variables in scope, oldest first.
     visible: Vec<&'a str>,
     /// Each name's slots, the innermost last.
     by_name: HashMap<&'a str, Vec<usize>>,
@@ -71,7 +71,7 @@ struct Scope<'a> {
     loops: usize,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> VariableScope<'a> {
     fn new() -> Self {
         Self { visible: Vec::new(), by_name: HashMap::from([("", vec![0])]), slots: 1, loops: 0 }
     }
@@ -102,7 +102,7 @@ struct Parser<'a> {
     depth: usize,
     parts: usize,
     budget: &'a mut Budget,
-    scope: Scope<'a>,
+    scope: VariableScope<'a>,
     defined: HashMap<String, Definition>,
     /// Those of `defined` that cannot be defined again.
     not_blank: HashSet<String>,
@@ -182,7 +182,7 @@ impl<'a> Parser<'a> {
         self.budget.spend(PART_COST).map_err(|error| RawError::from(error).at(at))
     }
 
-    fn statements(&mut self) -> Fallible<(Vec<Statement>, Closer)> {
+    fn statements(&mut self) -> Fallible<(Vec<Statement>, Terminator)> {
         let mut body = Vec::new();
         loop {
             let mut text = self.take(self.rest.find(self.delimiters.left).unwrap_or(self.rest.len()));
@@ -195,7 +195,7 @@ impl<'a> Parser<'a> {
                 body.push(Statement::Text(text.to_owned()));
             }
             if !opens {
-                return Ok((body, Closer::EndOfText));
+                return Ok((body, Terminator::EndOfText));
             }
             self.more();
             if self.eat("/*") {
@@ -206,11 +206,13 @@ impl<'a> Parser<'a> {
             }
             let start = self.rest;
             match self.word() {
-                "end" => return self.close().map(|()| (body, Closer::End(at))),
-                "else" => return Ok((body, Closer::Else(at))),
+                "end" => return self.close().map(|()| (body, Terminator::End(at))),
+                "else" => return Ok((body, Terminator::Else(at))),
                 keyword @ ("if" | "with" | "range") => {
                     let visible = self.scope.visible.len();
-                    body.push(self.nested(|p| if keyword == "range" { p.range(at) } else { p.choice(keyword, at) })?);
+                    body.push(
+                        self.nested(|p| if keyword == "range" { p.range(at) } else { p.conditional(keyword, at) })?,
+                    );
                     self.scope.leave(visible);
                 }
                 keyword @ ("define" | "block" | "template") => body.extend(self.named(keyword, at)?),
@@ -233,9 +235,9 @@ impl<'a> Parser<'a> {
     /// The statements of the block that `keyword` opened at `at`, and whether an `else` follows them.
     fn branch(&mut self, keyword: &str, at: usize) -> Fallible<(Vec<Statement>, bool)> {
         match self.statements()? {
-            (body, Closer::End(_)) => Ok((body, false)),
-            (body, Closer::Else(_)) => Ok((body, true)),
-            (_, Closer::EndOfText) => Err(syntax(at, format!("this `{keyword}` has no `end`"))),
+            (body, Terminator::End(_)) => Ok((body, false)),
+            (body, Terminator::Else(_)) => Ok((body, true)),
+            (_, Terminator::EndOfText) => Err(syntax(at, format!("this `{keyword}` has no `end`"))),
         }
     }
 
@@ -247,17 +249,17 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn choice(&mut self, keyword: &str, at: usize) -> Fallible<Statement> {
+    fn conditional(&mut self, keyword: &str, at: usize) -> Fallible<Statement> {
         let (mut arms, mut sets_dot) = (Vec::new(), keyword == "with");
         loop {
             let test = self.header(1)?;
             let (body, has_else) = self.branch(keyword, at)?;
             arms.push(Arm { sets_dot, test, body });
             if !has_else {
-                return Ok(Statement::Choice { arms, otherwise: Vec::new() });
+                return Ok(Statement::Conditional { arms, otherwise: Vec::new() });
             }
             if !self.more() {
-                return Ok(Statement::Choice { arms, otherwise: self.last_branch(keyword, at)? });
+                return Ok(Statement::Conditional { arms, otherwise: self.last_branch(keyword, at)? });
             }
             sets_dot = match self.word() {
                 "if" => false,
@@ -287,7 +289,7 @@ impl<'a> Parser<'a> {
         if keyword == "template" {
             self.close()?;
         } else {
-            let outer = std::mem::replace(&mut self.scope, Scope::new());
+            let outer = std::mem::replace(&mut self.scope, VariableScope::new());
             let body = self.nested(|p| p.last_branch(keyword, at))?;
             let definition = Definition { body, slots: std::mem::replace(&mut self.scope, outer).slots };
             let is_blank = definition.body.iter().all(|s| matches!(s, Statement::Text(t) if t.trim().is_empty()));
@@ -433,8 +435,8 @@ impl<'a> Parser<'a> {
                     self.functions.insert(name.to_owned());
                     Term::Function { name: name.to_owned(), function }
                 }
-                Err(functions::Missing::Unknown(error)) => return Err(error.at(at)),
-                Err(functions::Missing::Unsupported(error)) => {
+                Err(functions::LookupError::Unknown(error)) => return Err(error.at(at)),
+                Err(functions::LookupError::Unsupported(error)) => {
                     // The template is refused in the end, so any term that takes arguments can stand in.
                     self.unsupported.get_or_insert(error.at(at));
                     Term::Function { name: name.to_owned(), function: &functions::PLACEHOLDER }

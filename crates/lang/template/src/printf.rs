@@ -1,9 +1,9 @@
-//! Go's `print` and `printf`. Every value given here must have been weighed.
+//! Go's `print` and `printf`. Callers must have charged each value to the size budget.
 
 use crate::error::Fallible;
 use crate::functions::time;
 use crate::literal;
-use crate::run::fits;
+use crate::state::check_size;
 use crate::value::Value;
 
 #[derive(Clone, Copy, Default)]
@@ -56,7 +56,7 @@ pub(crate) fn printf(format: &str, args: &[Value]) -> Fallible<Vec<u8>> {
             _ if spec.verb == '%' => out.push(b'%'),
             Some(arg) => {
                 // Width and precision apply to each element of a list or map.
-                fits(leaves(arg).saturating_mul(spec.width.max(spec.precision.unwrap_or(0))))?;
+                check_size(leaves(arg).saturating_mul(spec.width.max(spec.precision.unwrap_or(0))))?;
                 write(&mut out, arg, spec);
                 cursor.next += 1;
             }
@@ -64,7 +64,7 @@ pub(crate) fn printf(format: &str, args: &[Value]) -> Fallible<Vec<u8>> {
                 out.extend(format!("%!{}({})", spec.verb, if cursor.indexed { "BADINDEX" } else { "MISSING" }).bytes())
             }
         }
-        fits(out.len())?;
+        check_size(out.len())?;
     }
     out.extend(cursor.rest.bytes());
     if let Some(extra @ [_, ..]) = args.get(cursor.next..).filter(|_| !cursor.indexed) {

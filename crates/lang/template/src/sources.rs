@@ -1,4 +1,4 @@
-//! What a template may ask of the world, and the shapes of the answers.
+//! The data that a template can read, and the types of the answers.
 //!
 //! Answers are raw and in any order: filtering and sorting are the template's work, so one subscription serves
 //! every way of asking for the same thing.
@@ -9,14 +9,14 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-/// The world as one render sees it. Answers come from what is already at hand; nothing here may wait.
+/// The data that one render can read. Answers come from a cache; no method may block.
 pub trait Sources {
     /// A variable of the task's environment, or a property of its node such as `attr.kernel.name`.
     fn env(&self, name: &str) -> Option<String>;
 
     fn get(&self, dependency: &Dependency) -> Answer;
 
-    /// What getting it will cost, in the units of a [`Budget`](crate::Budget). The render pays first.
+    /// What getting it will cost, in the units of a [`Budget`](crate::Budget). The render is charged first.
     fn cost(&self, _dependency: &Dependency) -> usize {
         0
     }
@@ -106,7 +106,7 @@ pub enum Answer {
     Pending,
     /// Known not to exist. For a list this is the same as an empty one.
     Absent,
-    /// It cannot be had, for this reason: the render fails.
+    /// It cannot be read, for this reason: the render fails.
     Failed(String),
     Found(Data),
 }

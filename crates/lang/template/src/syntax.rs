@@ -25,7 +25,7 @@ pub(crate) enum Statement {
     Text(String),
     Action(Pipeline),
     /// `if` or `with`, and its chain of `else if` and `else with`.
-    Choice {
+    Conditional {
         arms: Vec<Arm>,
         otherwise: Vec<Statement>,
     },

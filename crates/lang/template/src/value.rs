@@ -1,7 +1,7 @@
 //! The values that templates compute with.
 //!
-//! A template can nest them without end, or tie a map to itself. So dropping never recurses, and whatever walks a
-//! whole value must first have it weighed by [`Run::weigh`](crate::run::Run::weigh).
+//! A template can nest them without end, or make a map contain itself. So dropping never recurses, and whatever walks a
+//! whole value must first charge it with [`charge_deep`](crate::state::RenderState::charge_deep).
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -191,7 +191,7 @@ impl Value {
         }
     }
 
-    /// Deep equality. At least one side must have been weighed.
+    /// Deep equality. At least one side must have been charged to the size budget.
     pub(crate) fn same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Nil, Self::Nil) => true,
@@ -216,14 +216,14 @@ pub(crate) const ELEMENT_SIZE: usize = 32;
 /// The digits of a float that is written without an exponent.
 const LONGEST_NUMBER: usize = 326;
 
-fn dismantle(mut pile: Vec<Value>) {
-    while let Some(value) = pile.pop() {
+fn drop_iteratively(mut pending: Vec<Value>) {
+    while let Some(value) = pending.pop() {
         match value {
             Value::List(list) => {
-                pile.extend(Rc::into_inner(list).into_iter().flat_map(|mut l| std::mem::take(&mut l.0)))
+                pending.extend(Rc::into_inner(list).into_iter().flat_map(|mut l| std::mem::take(&mut l.0)))
             }
             Value::Map(map) => {
-                pile.extend(Rc::into_inner(map).into_iter().flat_map(|m| m.entries.take().into_values()))
+                pending.extend(Rc::into_inner(map).into_iter().flat_map(|m| m.entries.take().into_values()))
             }
             _ => {}
         }
@@ -232,13 +232,13 @@ fn dismantle(mut pile: Vec<Value>) {
 
 impl Drop for List {
     fn drop(&mut self) {
-        dismantle(std::mem::take(&mut self.0));
+        drop_iteratively(std::mem::take(&mut self.0));
     }
 }
 
 impl Drop for Map {
     fn drop(&mut self) {
-        dismantle(self.entries.take().into_values().collect());
+        drop_iteratively(self.entries.take().into_values().collect());
     }
 }
 

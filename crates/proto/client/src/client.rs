@@ -17,8 +17,8 @@ const MAX_SOCKET_PATH: usize = 107;
 
 #[derive(Clone)]
 pub struct Settings {
-    /// `http://host:port`, `https://host:port` or `unix:///path`. Without a scheme it is `http`, but for a token
-    /// that is to go to another machine.
+    /// `http://host:port`, `https://host:port` or `unix:///path`. Without a scheme it is `http`, unless a token
+    /// would be sent to another machine.
     pub address: String,
     pub namespace: Option<String>,
     pub region: Option<String>,

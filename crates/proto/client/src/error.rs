@@ -1,4 +1,4 @@
-//! What can go wrong between asking and having an answer.
+//! The errors of a request.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -56,8 +56,19 @@ impl Error {
     }
 
     /// The agent may be restarting or between leaders, so the same request may work in a moment.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Connection { .. } | Self::Status { status: 502..=504, .. })
+    }
+
+    /// The TLS handshake failed because the agent's certificate is not of a trusted CA, or not for the expected name.
+    pub fn is_untrusted_certificate(&self) -> bool {
+        let Self::Connection { cause, .. } = self else { return false };
+        let mut error = root_cause(&**cause);
+        // `source` skips the error that an `io::Error` wraps.
+        while let Some(inner) = error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+            error = inner;
+        }
+        matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
     }
 
     pub(crate) fn transport(address: &str, error: impl std::error::Error + Send + Sync + 'static) -> Self {

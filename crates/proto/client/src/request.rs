@@ -1,6 +1,7 @@
 //! One request and its answer.
 //!
-//! Invariant: a name in a path reaches the agent as that very name. Only thin wrappers are generic, for the build's sake.
+//! Invariant: a name in a path reaches the agent as that very name. Only thin wrappers are generic, to keep
+//! compile times short.
 
 use std::fmt::Display;
 use std::marker::PhantomData;
@@ -45,7 +46,7 @@ impl<T> Request<T> {
         Self { parts: Parts { client: client.clone(), method, path, params, headers, body }, answer: PhantomData }
     }
 
-    /// Says what the answer is.
+    /// Sets the type of the response.
     pub fn answering<U>(self) -> Request<U> {
         Request { parts: self.parts, answer: PhantomData }
     }
@@ -112,7 +113,7 @@ impl<T: DeserializeOwned> Request<T> {
         }
     }
 
-    /// Asks again and again, each time waiting for a change.
+    /// Repeats it as a blocking query.
     pub fn watch(self) -> Watch<T> {
         Watch::new(self.parts)
     }
@@ -176,7 +177,7 @@ fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
 /// A whole, successful answer.
 #[derive(Debug, Clone)]
 pub struct Reply {
-    /// When what it tells of last changed.
+    /// The index at which its data last changed.
     pub index: Option<Index>,
     /// Where the next page of a list starts.
     pub next_token: Option<String>,

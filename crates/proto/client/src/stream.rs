@@ -6,7 +6,7 @@ use tarpan_wire::fs::Frame;
 
 use crate::{Error, Result};
 
-/// How much of an error's text is kept. What is not an agent may answer with a whole web page.
+/// How much of an error's text is kept. A server that is not an agent may answer with a whole web page.
 const MAX_ERROR_BYTES: usize = 256 * 1024;
 const MAX_FRAME_BYTES: usize = 64 * 1024 * 1024;
 
@@ -60,19 +60,21 @@ impl Frames {
     /// The next frame, or `None` at the end. Cancel-safe.
     pub async fn next(&mut self) -> Result<Option<Frame>> {
         loop {
-            if let Some(frame) = take_frame(&mut self.unread).map_err(|error| self.garbled(error.into()))? {
+            if let Some(frame) = take_frame(&mut self.unread).map_err(|error| self.malformed(error.into()))? {
                 return Ok(Some(frame));
             }
             match self.stream.chunk().await? {
-                Some(_) if self.unread.len() > MAX_FRAME_BYTES => return Err(self.garbled("a frame has no end".into())),
+                Some(_) if self.unread.len() > MAX_FRAME_BYTES => {
+                    return Err(self.malformed("a frame has no end".into()));
+                }
                 Some(chunk) => self.unread.extend_from_slice(&chunk),
                 None if self.unread.trim_ascii().is_empty() => return Ok(None),
-                None => return Err(self.garbled("it ends in the middle of a frame".into())),
+                None => return Err(self.malformed("it ends in the middle of a frame".into())),
             }
         }
     }
 
-    fn garbled(&self, source: Box<dyn std::error::Error + Send + Sync>) -> Error {
+    fn malformed(&self, source: Box<dyn std::error::Error + Send + Sync>) -> Error {
         Error::Answer { path: self.stream.path.clone(), source }
     }
 }

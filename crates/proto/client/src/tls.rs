@@ -1,4 +1,4 @@
-//! Whom the client trusts, and how it proves who it is.
+//! The CAs that the client trusts, and its client certificate.
 //!
 //! Invariant: no certificate is read unless the address is `https`, so that a plain call starts at once.
 
@@ -11,11 +11,11 @@ use crate::{Error, Result};
 
 #[derive(Debug, Clone, Default)]
 pub struct TlsSettings {
-    /// The authorities to trust, in place of the system's.
+    /// The CAs to trust, in place of the system's.
     pub ca_cert: Option<PathBuf>,
     /// A folder of such files, read if `ca_cert` is not set.
     pub ca_path: Option<PathBuf>,
-    /// Of the one authority to trust, in place of either.
+    /// The fingerprint of the only CA to trust. It overrides both.
     pub fingerprint: Option<Fingerprint>,
     pub client_cert: Option<PathBuf>,
     pub client_key: Option<PathBuf>,

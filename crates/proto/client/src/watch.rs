@@ -1,6 +1,6 @@
 //! Follows one thing with blocking queries.
 //!
-//! Invariant: it never asks again without an index to wait on, so it cannot spin. It sleeps only while the agent is away.
+//! Invariant: it never asks again without an index to wait on, so it cannot spin. It sleeps only during an outage.
 
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use crate::request::Parts;
 use crate::{Error, Reply, Result};
 
-/// How long an agent that has answered before may be away, as it is during a restart.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// How long an agent that has answered before may be unreachable, as during a restart.
+const MAX_OUTAGE: Duration = Duration::from_secs(60);
 
 pub struct Watch<T> {
     request: Parts,
@@ -35,15 +35,15 @@ impl<T: DeserializeOwned> Watch<T> {
 }
 
 async fn next_reply(request: &Parts, seen: &mut Option<Index>) -> Result<Reply> {
-    let mut away: Option<(Instant, Backoff)> = None;
+    let mut outage: Option<(Instant, Backoff)> = None;
     loop {
         let reply = match *seen {
             None => request.clone().send().await?,
             Some(index) => match request.after(index).send().await {
-                Err(error) if error.is_passing() => {
+                Err(error) if error.is_transient() => {
                     let backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(2));
-                    let (since, backoff) = away.get_or_insert((Instant::now(), backoff));
-                    if since.elapsed() > PATIENCE {
+                    let (since, backoff) = outage.get_or_insert((Instant::now(), backoff));
+                    if since.elapsed() > MAX_OUTAGE {
                         return Err(error);
                     }
                     tokio::time::sleep(backoff.next_delay()).await;
@@ -52,7 +52,7 @@ async fn next_reply(request: &Parts, seen: &mut Option<Index>) -> Result<Reply> 
                 reply => reply?,
             },
         };
-        away = None;
+        outage = None;
         let Some(index) = reply.index else {
             return Err(Error::Answer { path: reply.path, source: "it has no X-Nomad-Index to wait on".into() });
         };

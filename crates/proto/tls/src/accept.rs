@@ -1,4 +1,4 @@
-//! The listening end.
+//! Accepts TLS connections.
 
 use std::{io, sync::Arc};
 
@@ -20,7 +20,7 @@ const HANDSHAKE: u8 = 0x16;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ClientCertificate {
     NotAsked,
-    /// One that the authority has signed.
+    /// One that the CA has signed.
     Required,
     /// The same, or none at all.
     Optional,
@@ -78,12 +78,12 @@ impl Acceptor {
         has_name(self.0.borrow().certificate.as_ref(), name)
     }
 
-    /// It and its clones become like `other`.
-    pub(crate) fn adopt(&self, other: &Self) {
+    /// Gives it and its clones the configuration of `other`.
+    pub(crate) fn replace_with(&self, other: &Self) {
         self.0.send_replace(other.0.borrow().clone());
     }
 
-    /// The caller bounds the time.
+    /// The caller sets the timeout.
     pub async fn accept(&self, stream: TcpStream) -> Result<Socket, AcceptError> {
         if !begins_with_handshake(&stream).await? {
             return Err(AcceptError::Plain(stream));
@@ -103,13 +103,13 @@ pub async fn begins_with_handshake(stream: &TcpStream) -> io::Result<bool> {
     }
 }
 
-/// It has been verified.
+/// The handshake has verified it.
 pub(crate) fn peer_certificate(socket: &Socket) -> Option<&CertificateDer<'static>> {
     let Either::Right(stream) = socket.get_ref() else { return None };
     stream.get_ref().1.peer_certificates()?.first()
 }
 
-/// Whether the other end has shown a certificate that was verified and has this name.
+/// Whether the peer presented a verified certificate with this name.
 pub(crate) fn peer_is_named(socket: &Socket, name: &str) -> bool {
     has_name(peer_certificate(socket), name)
 }

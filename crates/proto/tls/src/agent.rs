@@ -7,8 +7,8 @@ use std::{io, path::PathBuf, sync::Arc, time::SystemTime};
 use tokio::{net::TcpStream, sync::watch};
 
 use crate::{
-    AcceptError, Acceptor, ClientCertificate, Connector, Credentials, FileError, Part, Socket, Standing, Validity,
-    accept::peer_is_named, begins_with_handshake, cluster::ApiCertificates,
+    AcceptError, Acceptor, CertificateRole, ClientCertificate, Connector, Credentials, FileError, Socket, Validity,
+    ValidityStatus, accept::peer_is_named, begins_with_handshake, cluster::ApiCertificates,
 };
 
 /// What Nomad's `tls` block says.
@@ -21,7 +21,7 @@ pub struct TlsConfig {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
     pub verify_https_client: bool,
-    /// On the link, each end's certificate must have the name of its part in this region.
+    /// On the link, each end's certificate must have the name of its role in this region.
     pub verify_server_hostname: bool,
     pub only_tls13: bool,
 }
@@ -53,9 +53,10 @@ impl AgentTls {
         let acceptor = |clients| Acceptor::new(&credentials, clients).map_err(unusable);
         let callers =
             if config.verify_https_client { ClientCertificate::Required } else { ClientCertificate::NotAsked };
-        let server = config.verify_server_hostname.then(|| Part::Server.name(region, Part::DOMAIN));
-        let authority = config.ca_file.as_deref().map(|path| Validity::of_authorities("tls.ca_file", path));
-        let validity = [Validity::of_chain("tls.cert_file", &config.cert_file)?, authority.transpose()?.flatten()];
+        let server =
+            config.verify_server_hostname.then(|| CertificateRole::Server.name(region, CertificateRole::DOMAIN));
+        let ca = config.ca_file.as_deref().map(|path| Validity::of_ca_file("tls.ca_file", path));
+        let validity = [Validity::of_chain("tls.cert_file", &config.cert_file)?, ca.transpose()?.flatten()];
         Ok(Self {
             validity: watch::Sender::new(validity.into_iter().flatten().collect()),
             config: Some(config.clone()),
@@ -86,7 +87,7 @@ impl AgentTls {
         self.cluster_api.as_ref().is_some_and(|api| !api.is_plain())
     }
 
-    /// Takes a connection to the API's port. `is_local` if it comes from this machine. The caller bounds the time.
+    /// Takes a connection to the API's port. `is_local` if it comes from this machine. The caller sets the timeout.
     pub async fn accept_api(&self, stream: TcpStream, is_local: bool) -> Result<Socket, AcceptError> {
         if let Some(acceptor) = &self.api {
             return acceptor.accept(stream).await;
@@ -106,28 +107,32 @@ impl AgentTls {
         let new = Self::load(self.config.as_ref(), &self.region)?;
         let (validity, now) = (new.validity(), SystemTime::now());
         if let (Some(invalid), Some(config)) =
-            (validity.iter().find(|it| it.standing(now) == Standing::Invalid), &self.config)
+            (validity.iter().find(|it| it.status(now) == ValidityStatus::Invalid), &self.config)
         {
             return Err(FileError::new(&config.cert_file, invalid.describe(now)));
         }
         self.validity.send_replace(validity);
-        self.api.iter().zip(&new.api).chain(self.link.iter().zip(&new.link)).for_each(|(old, new)| old.adopt(new));
-        self.connector.iter().zip(&new.connector).for_each(|(old, new)| old.adopt(new));
+        self.api
+            .iter()
+            .zip(&new.api)
+            .chain(self.link.iter().zip(&new.link))
+            .for_each(|(old, new)| old.replace_with(new));
+        self.connector.iter().zip(&new.connector).for_each(|(old, new)| old.replace_with(new));
         Ok(self.config.is_some())
     }
 
-    /// When the certificates that are in use end.
+    /// The validity periods of the certificates that are in use.
     pub fn validity(&self) -> Vec<Validity> {
         self.validity.borrow().clone()
     }
 
-    /// Whether other agents would take the certificate in the files as that of this `part`.
-    pub fn check_link(&self, part: Part) -> Result<(), FileError> {
+    /// Whether other agents would accept the certificate in the files for this `role`.
+    pub fn check_link(&self, role: CertificateRole) -> Result<(), FileError> {
         let Some(config) = self.config.as_ref().filter(|config| config.rpc) else { return Ok(()) };
         let credentials = Credentials::load(config.ca_file.as_deref(), &config.cert_file, &config.key_file)?;
-        credentials.check_for(part, config.verify_server_hostname.then_some(&self.region)).map_err(|error| {
+        credentials.check_for(role, config.verify_server_hostname.then_some(&self.region)).map_err(|error| {
             let problem =
-                format!("agents that trust `tls.ca_file` would not take it as a {}'s: {error}", part.as_str());
+                format!("agents that trust `tls.ca_file` would not take it as a {}'s: {error}", role.as_str());
             FileError::new(&config.cert_file, problem)
         })
     }
@@ -139,12 +144,15 @@ impl AgentTls {
 
     /// Whether the API's certificate is for this name, which a page of another site cannot then have as its own.
     pub fn api_is_named(&self, name: &str) -> bool {
-        let of_part = |part: Part| part.name(&self.region, Part::DOMAIN).eq_ignore_ascii_case(name);
+        let of_part =
+            |role: CertificateRole| role.name(&self.region, CertificateRole::DOMAIN).eq_ignore_ascii_case(name);
         match &self.api {
             Some(acceptor) => acceptor.is_named(name),
             None => {
                 self.has_cluster_api()
-                    && (name == crate::cluster::SERVER_NAME || of_part(Part::Server) || of_part(Part::Client))
+                    && (name == crate::cluster::SERVER_NAME
+                        || of_part(CertificateRole::Server)
+                        || of_part(CertificateRole::Client))
             }
         }
     }
@@ -159,19 +167,22 @@ impl AgentTls {
         self.link.is_some()
     }
 
-    /// Takes a connection to the link's port. The caller bounds the time.
+    /// Takes a connection to the link's port. The caller sets the timeout.
     pub async fn accept_link(&self, stream: TcpStream) -> io::Result<Socket> {
         let (Some(acceptor), Some(config)) = (&self.link, &self.config) else { return Ok(crate::plain(stream)) };
         let socket = acceptor.accept(stream).await?;
-        let name = |part: Part| part.name(&self.region, Part::DOMAIN);
-        let is = |part| peer_is_named(&socket, &name(part));
-        if is(Part::Client) || is(Part::Server) || !(config.verify_server_hostname || is(Part::Cli)) {
+        let name = |role: CertificateRole| role.name(&self.region, CertificateRole::DOMAIN);
+        let is = |role| peer_is_named(&socket, &name(role));
+        if is(CertificateRole::Client)
+            || is(CertificateRole::Server)
+            || !(config.verify_server_hostname || is(CertificateRole::Cli))
+        {
             return Ok(socket);
         }
         Err(io::Error::other(format!(
             "its certificate is for neither {} nor {}",
-            name(Part::Client),
-            name(Part::Server)
+            name(CertificateRole::Client),
+            name(CertificateRole::Server)
         )))
     }
 }

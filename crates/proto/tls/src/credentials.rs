@@ -73,7 +73,7 @@ pub fn certified_key(certificate: &Path, key: &Path) -> Result<CertifiedKey, Fil
     })
 }
 
-/// Whom an agent trusts, and how it proves who it is.
+/// The CAs that an agent trusts, and its own certificate and key.
 #[derive(Debug, Clone)]
 pub struct Credentials {
     pub(crate) roots: Arc<RootCertStore>,
@@ -83,9 +83,9 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    /// Without an `authority`, no peer is trusted.
-    pub fn load(authority: Option<&Path>, certificate: &Path, key: &Path) -> Result<Self, FileError> {
-        Ok(Self::of_pair(read_roots(authority)?.into(), certified_key(certificate, key)?))
+    /// Without a `ca`, no peer is trusted.
+    pub fn load(ca: Option<&Path>, certificate: &Path, key: &Path) -> Result<Self, FileError> {
+        Ok(Self::of_pair(read_roots(ca)?.into(), certified_key(certificate, key)?))
     }
 
     pub(crate) fn new(

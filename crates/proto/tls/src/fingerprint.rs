@@ -1,4 +1,4 @@
-//! The name of a public key.
+//! The fingerprint of a public key.
 
 use std::{fmt, str::FromStr};
 

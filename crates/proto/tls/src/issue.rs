@@ -11,7 +11,7 @@ use rcgen::{
 };
 use rustls::pki_types::DnsName;
 
-use crate::Authority;
+use crate::CaSigner;
 
 /// A certificate is valid from this long before it was made, for machines whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
@@ -27,20 +27,20 @@ pub enum IssueError {
 }
 
 /// Both in PEM.
-pub struct Issued {
+pub struct IssuedCertificate {
     pub certificate: String,
     pub key: String,
 }
 
-/// What the holder of a certificate is to the cluster.
+/// The role of a certificate's holder in the cluster.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Part {
+pub enum CertificateRole {
     Server,
     Client,
     Cli,
 }
 
-impl Part {
+impl CertificateRole {
     /// The last label of the names that agents check.
     pub const DOMAIN: &str = "nomad";
 
@@ -60,7 +60,7 @@ impl Part {
 
 /// An empty part of the name is left out.
 #[derive(Debug, Clone, Default)]
-pub struct AuthoritySpec {
+pub struct CaSpec {
     pub common_name: String,
     pub country: String,
     pub province: String,
@@ -76,7 +76,7 @@ pub struct AuthoritySpec {
 
 #[derive(Debug, Clone)]
 pub struct CertificateSpec {
-    pub part: Part,
+    pub role: CertificateRole,
     pub region: String,
     pub domain: String,
     pub more_names: Vec<String>,
@@ -103,7 +103,7 @@ fn checked(name: &str) -> Result<&str, IssueError> {
     if is_valid { Ok(name) } else { Err(IssueError::Name(name.to_owned())) }
 }
 
-pub fn create_authority(spec: &AuthoritySpec) -> Result<Issued, IssueError> {
+pub fn create_ca(spec: &CaSpec) -> Result<IssuedCertificate, IssueError> {
     let mut params = valid_for(spec.days);
     let parts = [
         (DnType::CountryName, &spec.country),
@@ -126,26 +126,28 @@ pub fn create_authority(spec: &AuthoritySpec) -> Result<Issued, IssueError> {
         params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
     }
     let key = new_key()?;
-    Ok(Issued { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    Ok(IssuedCertificate { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
 }
 
-impl Authority {
-    /// Gives nothing that would not be accepted today.
-    pub fn issue(&self, spec: &CertificateSpec) -> Result<Issued, IssueError> {
+impl CaSigner {
+    /// Fails rather than issue a certificate that would not verify at this moment.
+    pub fn issue(&self, spec: &CertificateSpec) -> Result<IssuedCertificate, IssueError> {
         let mut params = valid_for(spec.days);
-        let own = spec.part.name(&spec.region, &spec.domain);
+        let own = spec.role.name(&spec.region, &spec.domain);
         for name in [own.as_str(), "localhost"].into_iter().chain(spec.more_names.iter().map(String::as_str)) {
             params.subject_alt_names.push(SanType::DnsName(checked(name)?.try_into()?));
         }
-        let loopback = (spec.part != Part::Cli).then_some(IpAddr::from(Ipv4Addr::LOCALHOST));
+        let loopback = (spec.role != CertificateRole::Cli).then_some(IpAddr::from(Ipv4Addr::LOCALHOST));
         params.subject_alt_names.extend(loopback.iter().chain(&spec.more_addresses).copied().map(SanType::IpAddress));
         params.distinguished_name.push(DnType::CommonName, own);
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         // A command line's certificate has the name `localhost` too, and must not pass for an agent there.
-        params.extended_key_usages.extend((spec.part != Part::Cli).then_some(ExtendedKeyUsagePurpose::ServerAuth));
+        params
+            .extended_key_usages
+            .extend((spec.role != CertificateRole::Cli).then_some(ExtendedKeyUsagePurpose::ServerAuth));
         let key = new_key()?;
-        Ok(Issued { certificate: self.sign(params, &key)?.pem(), key: key.serialize_pem() })
+        Ok(IssuedCertificate { certificate: self.sign(params, &key)?.pem(), key: key.serialize_pem() })
     }
 }

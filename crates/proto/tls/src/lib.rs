@@ -11,14 +11,14 @@
 
 mod accept;
 mod agent;
-mod authority;
+mod ca;
 mod client;
 pub mod cluster;
 mod connect;
 mod credentials;
 mod fingerprint;
-mod fitness;
 mod issue;
+mod self_check;
 #[cfg(test)]
 mod tests;
 mod validity;
@@ -27,22 +27,22 @@ use std::sync::{Arc, LazyLock};
 
 pub use accept::{AcceptError, Acceptor, ClientCertificate, begins_with_handshake};
 pub use agent::{AgentTls, TlsConfig};
-pub use authority::Authority;
+pub use ca::CaSigner;
 pub use client::{ClientTls, ExpectedName, Trust};
 pub use connect::{Connector, HandshakeError, dial};
 pub use credentials::{Credentials, FileError, certificates, certified_key, private_key};
 pub use fingerprint::{Fingerprint, NotAFingerprint};
-pub use issue::{AuthoritySpec, CertificateSpec, IssueError, Issued, Part, create_authority};
+pub use issue::{CaSpec, CertificateRole, CertificateSpec, IssueError, IssuedCertificate, create_ca};
 use rustls::crypto::CryptoProvider;
 use tokio::{io::BufReader, net::TcpStream};
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
-pub use validity::{Standing, Validity};
+pub use validity::{Validity, ValidityStatus};
 
 /// A connection, with or without TLS. Its next byte can be looked at with `fill_buf`.
 pub type Socket = BufReader<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
 
-/// A buffer of one byte is passed by in every read that finds it empty.
+/// With a buffer of one byte, every read that finds it empty bypasses it.
 const LOOK_AHEAD: usize = 1;
 
 pub fn plain(stream: TcpStream) -> Socket {

@@ -13,8 +13,8 @@ impl Cluster {
     fn new(permitted_domains: &[&str]) -> Self {
         let cluster = Self(TempDir::new().unwrap());
         let permitted_domains = permitted_domains.iter().map(|&zone| zone.into()).collect();
-        let spec = AuthoritySpec { common_name: "Tést".into(), days: 1, permitted_domains, ..Default::default() };
-        cluster.save("ca", &create_authority(&spec).unwrap());
+        let spec = CaSpec { common_name: "Tést".into(), days: 1, permitted_domains, ..Default::default() };
+        cluster.save("ca", &create_ca(&spec).unwrap());
         cluster
     }
 
@@ -23,28 +23,28 @@ impl Cluster {
     }
 
     /// As an editor on Windows would.
-    fn save(&self, name: &str, issued: &Issued) {
+    fn save(&self, name: &str, issued: &IssuedCertificate) {
         for (path, text) in self.files(name).iter().zip([&issued.certificate, &issued.key]) {
             std::fs::write(path, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
         }
     }
 
-    fn issue(&self, part: Part, domain: &str) -> Result<Issued, IssueError> {
+    fn issue(&self, role: CertificateRole, domain: &str) -> Result<IssuedCertificate, IssueError> {
         let [certificate, key] = self.files("ca");
         let (region, domain) = ("global".into(), domain.into());
-        let spec = CertificateSpec { part, region, domain, more_names: vec![], more_addresses: vec![], days: 1 };
-        Authority::load(&certificate, &key).unwrap().issue(&spec)
+        let spec = CertificateSpec { role, region, domain, more_names: vec![], more_addresses: vec![], days: 1 };
+        CaSigner::load(&certificate, &key).unwrap().issue(&spec)
     }
 
-    fn credentials(&self, part: Part, trusting: &Cluster) -> Credentials {
-        self.save(part.as_str(), &self.issue(part, Part::DOMAIN).unwrap());
-        let [certificate, key] = self.files(part.as_str());
+    fn credentials(&self, role: CertificateRole, trusting: &Cluster) -> Credentials {
+        self.save(role.as_str(), &self.issue(role, CertificateRole::DOMAIN).unwrap());
+        let [certificate, key] = self.files(role.as_str());
         Credentials::load(Some(&trusting.files("ca")[0]), &certificate, &key).unwrap()
     }
 }
 
-/// The listener's end, if both ends are content.
-async fn meet(listening: &Credentials, dialling: &Credentials, server_name: Option<&str>) -> Option<Socket> {
+/// The listener's socket, if the handshake succeeds at both ends.
+async fn handshake(listening: &Credentials, dialling: &Credentials, server_name: Option<&str>) -> Option<Socket> {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, connector) =
         (listener.local_addr().unwrap().to_string(), Connector::new(dialling, server_name).unwrap());
@@ -57,21 +57,23 @@ async fn meet(listening: &Credentials, dialling: &Credentials, server_name: Opti
 #[tokio::test]
 async fn each_end_takes_only_the_right_certificate() {
     let (ours, theirs) = (Cluster::new(&[]), Cluster::new(&[]));
-    let [server, client, cli] = [Part::Server, Part::Client, Part::Cli].map(|part| ours.credentials(part, &ours));
+    let [server, client, cli] = [CertificateRole::Server, CertificateRole::Client, CertificateRole::Cli]
+        .map(|role| ours.credentials(role, &ours));
     let name = Some("server.global.nomad");
 
-    assert!(peer_is_named(&meet(&server, &client, name).await.unwrap(), "client.global.nomad"));
-    assert!(!peer_is_named(&meet(&server, &cli, name).await.unwrap(), "client.global.nomad"));
-    assert!(meet(&client, &client, name).await.is_none(), "a client passed for a server");
-    assert!(meet(&client, &client, None).await.is_some());
-    assert!(meet(&server, &theirs.credentials(Part::Client, &ours), None).await.is_none());
-    assert!(meet(&theirs.credentials(Part::Server, &ours), &client, None).await.is_none());
+    assert!(peer_is_named(&handshake(&server, &client, name).await.unwrap(), "client.global.nomad"));
+    assert!(!peer_is_named(&handshake(&server, &cli, name).await.unwrap(), "client.global.nomad"));
+    assert!(handshake(&client, &client, name).await.is_none(), "a client passed for a server");
+    assert!(handshake(&client, &client, None).await.is_some());
+    assert!(handshake(&server, &theirs.credentials(CertificateRole::Client, &ours), None).await.is_none());
+    assert!(handshake(&theirs.credentials(CertificateRole::Server, &ours), &client, None).await.is_none());
 }
 
 #[tokio::test]
 async fn a_client_verifies_the_ca_and_the_host_unless_it_trusts_anyone() {
     let (ours, theirs) = (Cluster::new(&[]), Cluster::new(&[]));
-    let acceptor = Acceptor::new(&ours.credentials(Part::Server, &ours), ClientCertificate::NotAsked).unwrap();
+    let acceptor =
+        Acceptor::new(&ours.credentials(CertificateRole::Server, &ours), ClientCertificate::NotAsked).unwrap();
     let ca_of = |cluster: &Cluster| Trust::from_files([&cluster.files("ca")[0]]).unwrap();
     for (trust, host, is_accepted) in [
         (ca_of(&ours), "localhost", true),
@@ -90,25 +92,25 @@ async fn a_client_verifies_the_ca_and_the_host_unless_it_trusts_anyone() {
 }
 
 #[test]
-fn what_could_not_work_is_refused_at_once() {
+fn unusable_names_and_keys_are_refused_at_once() {
     let cluster = Cluster::new(&["nomad", "localhost"]);
-    assert!(matches!(cluster.issue(Part::Server, "other"), Err(IssueError::Unverifiable(_))));
-    assert!(matches!(cluster.issue(Part::Server, "a b"), Err(IssueError::Name(_))));
-    cluster.credentials(Part::Server, &cluster);
+    assert!(matches!(cluster.issue(CertificateRole::Server, "other"), Err(IssueError::Unverifiable(_))));
+    assert!(matches!(cluster.issue(CertificateRole::Server, "a b"), Err(IssueError::Name(_))));
+    cluster.credentials(CertificateRole::Server, &cluster);
     let error = Credentials::load(None, &cluster.files("server")[0], &cluster.files("ca")[1]).unwrap_err();
     assert!(error.to_string().contains("it is not the key of"), "{error}");
 }
 
 #[test]
-fn a_certificate_is_near_its_end_for_a_month_or_a_third_of_its_life() {
+fn a_certificate_is_expiring_soon_for_a_month_or_a_third_of_its_lifetime() {
     let (cluster, now) = (Cluster::new(&[]), std::time::SystemTime::now());
     let standings = |days, hours_ahead: [u64; 3]| {
-        cluster.save("ca", &create_authority(&AuthoritySpec { days, ..Default::default() }).unwrap());
+        cluster.save("ca", &create_ca(&CaSpec { days, ..Default::default() }).unwrap());
         let validity = Validity::of_chain("file", &cluster.files("ca")[0]).unwrap().unwrap();
-        assert_eq!(validity.standing(now - std::time::Duration::from_secs(3600)), Standing::Invalid);
-        hours_ahead.map(|hours| validity.standing(now + std::time::Duration::from_secs(hours * 3600)))
+        assert_eq!(validity.status(now - std::time::Duration::from_secs(3600)), ValidityStatus::Invalid);
+        hours_ahead.map(|hours| validity.status(now + std::time::Duration::from_secs(hours * 3600)))
     };
-    let in_turn = [Standing::Valid, Standing::NearItsEnd, Standing::Invalid];
+    let in_turn = [ValidityStatus::Valid, ValidityStatus::ExpiringSoon, ValidityStatus::Invalid];
     assert_eq!(standings(365, [334 * 24, 336 * 24, 366 * 24]), in_turn);
     assert_eq!(standings(3, [47, 49, 73]), in_turn);
 }

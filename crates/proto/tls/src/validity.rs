@@ -1,4 +1,4 @@
-//! When the certificates in a file begin and end. The time comes from the caller.
+//! The validity period of the certificates in a file. The time comes from the caller.
 
 use std::{
     path::{Path, PathBuf},
@@ -9,8 +9,8 @@ use x509_cert::der::DateTime;
 
 use crate::{FileError, certificates, credentials::parse};
 
-/// A certificate is near its end for this long, or for the last third of its life if that is shorter.
-const NOTICE: Duration = Duration::from_secs(30 * 86_400);
+/// A certificate is expiring soon for this long, or for the last third of its lifetime if that is shorter.
+const EXPIRY_WARNING: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Validity {
@@ -22,21 +22,21 @@ pub struct Validity {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum ValidityStatus {
     Valid,
-    NearItsEnd,
-    /// It has ended, or not yet begun.
+    ExpiringSoon,
+    /// It has expired, or is not yet valid.
     Invalid,
 }
 
 impl Validity {
-    /// A chain is as good as the certificate in it that ends first.
+    /// A chain expires with the certificate in it that expires first.
     pub fn of_chain(setting: &'static str, path: &Path) -> Result<Option<Self>, FileError> {
         Ok(Self::all(setting, path)?.min_by_key(|one| one.until))
     }
 
-    /// A file of CAs may keep old ones, so the one that ends last counts.
-    pub fn of_authorities(setting: &'static str, path: &Path) -> Result<Option<Self>, FileError> {
+    /// A file of CAs may keep old ones, so the one that expires last counts.
+    pub fn of_ca_file(setting: &'static str, path: &Path) -> Result<Option<Self>, FileError> {
         Ok(Self::all(setting, path)?.max_by_key(|one| one.until))
     }
 
@@ -53,23 +53,25 @@ impl Validity {
         SystemTime::UNIX_EPOCH + self.from.unix_duration()
     }
 
-    /// Zero once it has ended.
-    pub fn left(&self, now: SystemTime) -> Duration {
+    /// Zero once it has expired.
+    pub fn remaining(&self, now: SystemTime) -> Duration {
         (SystemTime::UNIX_EPOCH + self.until.unix_duration()).duration_since(now).unwrap_or_default()
     }
 
-    pub fn standing(&self, now: SystemTime) -> Standing {
-        match self.left(now) {
-            left if left.is_zero() || now < self.begins() => Standing::Invalid,
-            left if left < NOTICE.min(self.left(self.begins()) / 3) => Standing::NearItsEnd,
-            _ => Standing::Valid,
+    pub fn status(&self, now: SystemTime) -> ValidityStatus {
+        match self.remaining(now) {
+            remaining if remaining.is_zero() || now < self.begins() => ValidityStatus::Invalid,
+            remaining if remaining < EXPIRY_WARNING.min(self.remaining(self.begins()) / 3) => {
+                ValidityStatus::ExpiringSoon
+            }
+            _ => ValidityStatus::Valid,
         }
     }
 
     /// A sentence for an operator.
     pub fn describe(&self, now: SystemTime) -> String {
         let Self { setting, path, from, until } = self;
-        let what = match self.left(now) {
+        let what = match self.remaining(now) {
             Duration::ZERO => format!("expired at {until}"),
             _ if now < self.begins() => format!("is not valid before {from}"),
             _ => format!("expires at {until}"),

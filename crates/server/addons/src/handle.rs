@@ -29,7 +29,7 @@ pub struct Settings {
     pub address: String,
     /// What hooks verify the API's certificate with.
     pub ca_file: Option<PathBuf>,
-    pub admission: tarpan_admission::Context,
+    pub admission: tarpan_admission::AdmissionSettings,
     /// Whom hooks run as under a root agent.
     pub users: tarpan_host::EnvironmentUsers,
     /// The agent's own files and directories, which hooks then do not see.

@@ -4,7 +4,7 @@
 //! checked against.
 
 use serde_json::Value;
-use tarpan_admission::Context;
+use tarpan_admission::AdmissionSettings;
 use tarpan_bundle::{
     Bundle, BundleError, RenderError, ValuesError,
     values::{self, ValueTooLarge},
@@ -84,7 +84,7 @@ pub fn admit_bundle(
     view: &Snapshot,
     namespace: &Namespace,
     upload: Upload,
-    rules: &Context,
+    rules: &AdmissionSettings,
 ) -> Result<PutBundle, AdmitError> {
     let bundle = Bundle::read(tarpan_bundle::accept(upload.files)?)?;
     if bundle.modules.is_empty() && bundle.global.hooks.is_empty() {

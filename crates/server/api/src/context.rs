@@ -42,7 +42,7 @@ pub struct Settings {
     pub pages: Option<Pages>,
     /// A longer job file is registered, but its text is not kept.
     pub max_source_bytes: usize,
-    pub admission: tarpan_admission::Context,
+    pub admission: tarpan_admission::AdmissionSettings,
     /// If set, a client agent has a server authorize each request that it answers itself.
     pub access_control: bool,
     /// If set, the owner needs no token on loopback.
@@ -74,7 +74,7 @@ impl Default for Settings {
             addons: tarpan_addons::Addons::default(),
             pages: None,
             max_source_bytes: 1 << 20,
-            admission: tarpan_admission::Context::default(),
+            admission: tarpan_admission::AdmissionSettings::default(),
             access_control: true,
             owner_check: None,
             tls: AgentTls::default(),

@@ -89,8 +89,8 @@ impl From<SubmitError> for Error {
     }
 }
 
-impl From<tarpan_admission::Refusal> for Error {
-    fn from(refusal: tarpan_admission::Refusal) -> Self {
+impl From<tarpan_admission::AdmissionError> for Error {
+    fn from(refusal: tarpan_admission::AdmissionError) -> Self {
         Self::invalid(refusal.to_string())
     }
 }

@@ -20,7 +20,7 @@ pub(super) async fn follow(client: &Client, module: Option<&str>) -> Result<()> 
     let mut pauses = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
     let status = loop {
         match client.get(ADDONS).answering::<Status>().read().await {
-            Err(error) if error.is_passing() && answered.elapsed() < PATIENCE => {}
+            Err(error) if error.is_transient() && answered.elapsed() < PATIENCE => {}
             answer => {
                 let (status, mut page) = (answer?, Page::default());
                 answered = Instant::now();

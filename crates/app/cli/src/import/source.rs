@@ -103,7 +103,7 @@ impl Source<'_> {
         let client = self.client.in_namespace(record.namespace.as_deref().unwrap_or("default"));
         match client.get(record.path()).read().await {
             Ok(stored) => record.fill(stored),
-            Err(error) if error.is_passing() => return Err(error.into()),
+            Err(error) if error.is_transient() => return Err(error.into()),
             Err(error) => record.refusal = Some(format!("Nomad does not give it: {error}")),
         }
         if record.kind == Kind::Job && record.refusal.is_none() {

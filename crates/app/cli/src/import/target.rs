@@ -75,7 +75,7 @@ impl<'a> Target<'a> {
         };
         let outcome = match outcome {
             Ok(outcome) => outcome,
-            Err(error) if error.is_passing() => return Err(error.into()),
+            Err(error) if error.is_transient() => return Err(error.into()),
             Err(error) if is_acl_off(&error) => Outcome::refused("access control is off here; set `acl.enabled`"),
             Err(error) => Outcome::refused(error.to_string()),
         };

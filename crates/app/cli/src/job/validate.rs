@@ -64,7 +64,8 @@ impl Validate {
     /// Gives the warnings about a job that would be accepted.
     fn check(&self, path: &str, client: &Client) -> Result<Vec<String>> {
         let (file, mut warnings) = self.options.read(path)?;
-        let context = tarpan_admission::Context { region: client.region().map(str::to_owned), ..Default::default() };
+        let context =
+            tarpan_admission::AdmissionSettings { region: client.region().map(str::to_owned), ..Default::default() };
         match tarpan_admission::admit(file.job, &context) {
             Ok(admitted) => warnings.extend(admitted.warnings.iter().map(|warning| format!("* {warning}"))),
             Err(refusal) => {

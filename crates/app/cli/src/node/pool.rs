@@ -163,8 +163,9 @@ fn read(path: &str, is_api_json: bool) -> Result<NodePool> {
 fn settings(name: &str, mut pool: Block<'_>, scheduling: &'static str, algorithm: &'static str) -> Result<NodePool> {
     let (description, meta) = (pool.text("description")?.unwrap_or_default(), pool.map("meta")?);
     let mut scheduling = pool.block(scheduling)?;
-    let algorithm =
-        scheduling.get(algorithm, |word| word.parse().map_err(|_| "must be binpack or spread".to_owned()))?;
+    let algorithm = scheduling.get(algorithm, |word| {
+        word.parse().map_err(|_| tarpan_hcl1::SettingError::invalid("must be binpack or spread"))
+    })?;
     scheduling.finish()?;
     pool.finish()?;
     let scheduler_configuration = algorithm.map(|algorithm| PoolScheduling { scheduler_algorithm: Some(algorithm) });

@@ -105,7 +105,7 @@ fn remedy(error: &tarpan_client::Error) -> &'static str {
         Unreachable { .. } => {
             "Start one with 'tarpan agent -dev', or say where yours is with -address, TARPAN_ADDR or NOMAD_ADDR."
         }
-        Connection { reason, .. } if reason.contains("invalid peer certificate") => {
+        _ if error.is_untrusted_certificate() => {
             "Run a new line of 'tarpan login-command', or name the cluster's CA with -ca-cert, and the name in its \
              certificate with -tls-server-name."
         }

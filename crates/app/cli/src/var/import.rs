@@ -59,7 +59,7 @@ impl Import {
         for (path, mut items) in variables {
             match self.merge(client, &path, &mut items, &mut left_out).await {
                 Ok(()) => (keys, paths) = (keys + items.len(), paths + usize::from(!items.is_empty())),
-                Err(error) if error.status().is_none() && error.is_passing() => return Err(error.into()),
+                Err(error) if error.status().is_none() && error.is_transient() => return Err(error.into()),
                 Err(error) => {
                     let reason = super::explain_conflict(error, None).to_string();
                     left_out.extend(items.keys().map(|key| (format!("{path}/{key}"), reason.clone())));

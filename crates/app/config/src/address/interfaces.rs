@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use tarpan_template::Interface;
 
-/// Empty if the kernel does not tell.
+/// Empty if they cannot be read.
 pub(crate) fn interfaces() -> Vec<Interface> {
     let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
     let default = routes.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {

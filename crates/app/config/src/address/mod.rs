@@ -1,4 +1,4 @@
-//! Where an agent listens, and the addresses under which others know it.
+//! The addresses that an agent binds and advertises.
 
 mod interfaces;
 
@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_template::{Interface, sockaddr};
 
-use crate::inert::{Shape::Keys, Warnings};
+use crate::no_effect::{Schema::Keys, Warnings};
 use crate::value::{port, set};
 pub(crate) use interfaces::{interfaces, is_link_local};
 
@@ -29,7 +29,7 @@ impl Endpoint {
         self.ips.iter().map(|&ip| SocketAddr::new(ip, self.port))
     }
 
-    /// The `host:port` that others are told.
+    /// The `host:port` that is advertised to other agents.
     pub fn advertised(&self) -> String {
         join(&self.advertised_host, self.advertised_port.unwrap_or(self.port))
     }
@@ -40,21 +40,26 @@ impl Endpoint {
 }
 
 /// Reads `bind_addr`, `addresses`, `ports` and `advertise`, and gives the endpoints of the API and of the link.
-pub(crate) fn read(top: &mut Block, machine: &[Interface], warnings: &mut Warnings) -> Result<[Endpoint; 2], Error> {
-    let bind = top.get("bind_addr", |text| ips(text, machine))?.unwrap_or_else(|| vec![Ipv4Addr::LOCALHOST.into()]);
+pub(crate) fn read(
+    top: &mut Block,
+    host_interfaces: &[Interface],
+    warnings: &mut Warnings,
+) -> Result<[Endpoint; 2], Error> {
+    let bind =
+        top.get("bind_addr", |text| ips(text, host_interfaces))?.unwrap_or_else(|| vec![Ipv4Addr::LOCALHOST.into()]);
     let (mut addresses, mut ports, mut advertise) =
         (top.block("addresses")?, top.block("ports")?, top.block("advertise")?);
     let mut endpoint = |name, default_port| {
-        let ips = addresses.get(name, |text| ips(text, machine))?.unwrap_or_else(|| bind.clone());
+        let ips = addresses.get(name, |text| ips(text, host_interfaces))?.unwrap_or_else(|| bind.clone());
         let advertised_host = match ips.first() {
             Some(ip) if !ip.is_unspecified() => ip.to_string(),
-            _ => sockaddr::expand("{{ GetPrivateIP }}", machine)
-                .or_else(|_| sockaddr::expand("{{ GetPublicIP }}", machine))
+            _ => sockaddr::expand("{{ GetPrivateIP }}", host_interfaces)
+                .or_else(|_| sockaddr::expand("{{ GetPublicIP }}", host_interfaces))
                 .unwrap_or_else(|_| Ipv4Addr::LOCALHOST.to_string()),
         };
         let mut endpoint = Endpoint { ips, port: default_port, advertised_host, advertised_port: None };
         set(&mut endpoint.port, ports.get(name, port)?);
-        if let Some(given) = advertise.get(name, |text| host_and_port(&expand(text, machine)?))? {
+        if let Some(given) = advertise.get(name, |text| host_and_port(&expand(text, host_interfaces)?))? {
             (endpoint.advertised_host, endpoint.advertised_port) = given;
         }
         Ok(endpoint)
@@ -67,12 +72,13 @@ pub(crate) fn read(top: &mut Block, machine: &[Interface], warnings: &mut Warnin
     Ok(endpoints)
 }
 
-pub(crate) fn expand(text: &str, machine: &[Interface]) -> Result<String, SettingError> {
-    sockaddr::expand(text, machine).map_err(|error| SettingError::failed("has a template that does not work", error))
+pub(crate) fn expand(text: &str, host_interfaces: &[Interface]) -> Result<String, SettingError> {
+    sockaddr::expand(text, host_interfaces)
+        .map_err(|error| SettingError::failed("has a template that does not work", error))
 }
 
-/// The addresses of a list that is parted by blanks.
-pub(crate) fn ips(text: &str, machine: &[Interface]) -> Result<Vec<IpAddr>, SettingError> {
+/// The addresses in a space-separated list.
+pub(crate) fn ips(text: &str, host_interfaces: &[Interface]) -> Result<Vec<IpAddr>, SettingError> {
     let resolve = |word: &str| match host_and_port(word)? {
         (_, Some(_)) => Err(SettingError::invalid("takes no port; ports go in the `ports` block")),
         (host, None) => {
@@ -83,7 +89,7 @@ pub(crate) fn ips(text: &str, machine: &[Interface]) -> Result<Vec<IpAddr>, Sett
         }
     };
     let mut ips = Vec::new();
-    for word in expand(text, machine)?.split_whitespace() {
+    for word in expand(text, host_interfaces)?.split_whitespace() {
         ips.extend(Some(resolve(word)?).filter(|ip| !ips.contains(ip)));
     }
     if ips.is_empty() { Err(SettingError::invalid("must be an IP address")) } else { Ok(ips) }

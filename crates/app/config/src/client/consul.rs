@@ -3,8 +3,8 @@
 use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_node::ConsulConfig;
 
-use crate::inert::Shape::{Blocks, Keys};
-use crate::inert::Warnings;
+use crate::no_effect::Schema::{Blocks, Keys};
+use crate::no_effect::Warnings;
 use crate::value::boolean;
 
 pub(super) fn read(top: &mut Block, warnings: &mut Warnings) -> Result<Option<ConsulConfig>, Error> {
@@ -23,8 +23,8 @@ pub(super) fn read(top: &mut Block, warnings: &mut Warnings) -> Result<Option<Co
     }
 
     let catalogue = "services are in Tarpan's own catalogue";
-    warnings.always(&mut consul, false, catalogue, "auto_advertise checks_use_advertise")?;
-    warnings.always(
+    warnings.fixed_switch(&mut consul, false, catalogue, "auto_advertise checks_use_advertise")?;
+    warnings.fixed_switch(
         &mut consul,
         false,
         "clients find their servers in `client.servers`",
@@ -40,7 +40,7 @@ pub(super) fn read(top: &mut Block, warnings: &mut Warnings) -> Result<Option<Co
         Blocks("service_identity task_identity", &[Keys("aud env file ttl extra_claims")]),
     ])?;
     let plain = "Consul is asked with `token` alone, and its certificate is checked against the system's authorities";
-    warnings.always(&mut consul, true, plain, "verify_ssl")?;
+    warnings.fixed_switch(&mut consul, true, plain, "verify_ssl")?;
     warnings.no_effect(&mut consul, plain, &[Keys("auth ca_file cert_file key_file namespace timeout")])?;
     consul.finish()?;
 

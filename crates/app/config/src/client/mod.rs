@@ -1,15 +1,15 @@
 //! The `client` block, and the `plugin` and `consul` blocks that also shape a node.
 
+mod address_rules;
 mod consul;
 mod network;
 mod options;
 mod plugin;
-mod readdress;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tarpan_hcl1::{Block, Error, Place, SettingError};
+use tarpan_hcl1::{Block, Error, Location, SettingError};
 use tarpan_model::id::PoolName;
 use tarpan_model::job::Wait;
 use tarpan_model::node::HostVolume;
@@ -18,9 +18,9 @@ use tarpan_node::NodeConfig;
 use tarpan_template::Interface;
 
 use crate::agent::{Config, switch};
-use crate::inert::Shape::{Blocks, Keys, Labelled};
-use crate::inert::{Warnings, unprotected};
-use crate::value::{bytes, duration, nanos, nonzero, numbers, path, percent, set, text, whole};
+use crate::no_effect::Schema::{Blocks, Keys, Labelled};
+use crate::no_effect::{Warnings, unsupported_protection};
+use crate::value::{bytes, duration, nanos, nonzero, numbers, path, percent, set, text, unsigned};
 
 #[derive(Clone, Debug)]
 pub struct ClientConfig {
@@ -34,7 +34,7 @@ pub(crate) fn read(
     top: &mut Block,
     agent: &Config,
     dev: bool,
-    machine: &[Interface],
+    host_interfaces: &[Interface],
     warnings: &mut Warnings,
 ) -> Result<Option<ClientConfig>, Error> {
     let mut client = top.block("client")?;
@@ -42,7 +42,7 @@ pub(crate) fn read(
     let mut node = NodeConfig::new(&agent.data_dir);
     (node.name, node.datacenter) = (agent.name.clone(), agent.datacenter.clone());
     node.throw_away = agent.throw_away;
-    node.interfaces = machine.to_vec();
+    node.interfaces = host_interfaces.to_vec();
     if dev {
         (node.plugins.raw_exec.enabled, node.plugins.docker.volumes_enabled) = (true, true);
         node.plugins.docker.allow_networks = vec!["*".to_owned()];
@@ -60,21 +60,21 @@ pub(crate) fn read(
     node.disable_remote_exec = switch(&mut client, "disable_remote_exec")?;
     read_resources(&mut client, &mut node)?;
     read_volumes(&mut client, &mut node, enabled)?;
-    read_clean_up(&mut client, &mut node)?;
+    read_gc(&mut client, &mut node)?;
     read_users(client.block("users")?, &mut node)?;
     read_artifact(client.block("artifact")?, &mut node, warnings)?;
     read_template(client.block("template")?, &mut node, warnings)?;
     let servers = network::read_servers(&mut client, warnings)?;
     let clustered = !agent.http.is_loopback() || servers.iter().any(|server| network::is_remote(server));
-    network::read(&mut client, &mut node, enabled.then_some(machine), clustered)?;
+    network::read(&mut client, &mut node, enabled.then_some(host_interfaces), clustered)?;
     options::read(client.block("options")?, &mut node, warnings)?;
     plugin::read(top, &mut node.plugins, warnings)?;
     node.consul = consul::read(top, warnings)?;
-    warn_of_the_rest(&mut client, warnings)?;
+    warn_of_unused_settings(&mut client, warnings)?;
     client.finish()?;
 
     if enabled && servers.is_empty() && agent.server.is_none() {
-        return Err(Place::of("configuration")
+        return Err(Location::of("configuration")
             .error("the client has no server to dial; list them in `client.servers` or -servers"));
     }
     Ok(enabled.then_some(ClientConfig { servers, node }))
@@ -91,12 +91,12 @@ fn pool(text: &str) -> Result<PoolName, SettingError> {
 }
 
 fn read_resources(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error> {
-    node.cpu_total_compute = nonzero(client.all("cpu_total_compute", whole)?);
-    node.memory_total_mb = nonzero(client.all("memory_total_mb", whole)?);
-    node.disk_total_mb = nonzero(client.all("disk_total_mb", whole)?);
-    node.disk_free_mb = nonzero(client.all("disk_free_mb", whole)?);
-    let of_task = nonzero(client.all("max_task_processes", whole)?);
-    let of_environment = nonzero(client.all("max_environment_processes", whole)?);
+    node.cpu_total_compute = nonzero(client.all("cpu_total_compute", unsigned)?);
+    node.memory_total_mb = nonzero(client.all("memory_total_mb", unsigned)?);
+    node.disk_total_mb = nonzero(client.all("disk_total_mb", unsigned)?);
+    node.disk_free_mb = nonzero(client.all("disk_free_mb", unsigned)?);
+    let of_task = nonzero(client.all("max_task_processes", unsigned)?);
+    let of_environment = nonzero(client.all("max_environment_processes", unsigned)?);
     for limits in [&mut node.processes, &mut node.container_processes] {
         set(&mut limits.task, of_task);
         set(&mut limits.environment, of_environment);
@@ -104,9 +104,9 @@ fn read_resources(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error
     node.reservable_cores = client.get("reservable_cores", numbers)?;
 
     let mut reserved = client.block("reserved")?;
-    set(&mut node.reserved.cpu, nonzero(reserved.all("cpu", whole)?));
-    set(&mut node.reserved.memory_mb, nonzero(reserved.all("memory", whole)?));
-    set(&mut node.reserved.disk_mb, nonzero(reserved.all("disk", whole)?));
+    set(&mut node.reserved.cpu, nonzero(reserved.all("cpu", unsigned)?));
+    set(&mut node.reserved.memory_mb, nonzero(reserved.all("memory", unsigned)?));
+    set(&mut node.reserved.disk_mb, nonzero(reserved.all("disk", unsigned)?));
     set(&mut node.reserved_cores, reserved.get("cores", numbers)?);
     set(&mut node.reserved_ports, reserved.get("reserved_ports", numbers)?);
     reserved.finish()
@@ -122,16 +122,17 @@ fn read_volumes(client: &mut Block, node: &mut NodeConfig, must_exist: bool) -> 
     for (label, mut volume) in client.labelled("host_volume")? {
         let (path, read_only) = (volume.get("path", existing)?, switch(&mut volume, "read_only")?);
         volume.finish()?;
-        let path = path.ok_or_else(|| label.place.error(format!("the host volume {:?} needs a `path`", label.name)))?;
+        let path =
+            path.ok_or_else(|| label.location.error(format!("the host volume {:?} needs a `path`", label.name)))?;
         node.host_volumes
             .insert(label.name.clone(), HostVolume { path: path.to_string_lossy().into_owned(), read_only });
     }
     Ok(())
 }
 
-fn read_clean_up(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error> {
+fn read_gc(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error> {
     set(&mut node.gc.interval, nonzero(client.all("gc_interval", duration)?));
-    set(&mut node.gc.max_allocs, nonzero(client.all("gc_max_allocs", whole)?));
+    set(&mut node.gc.max_allocs, nonzero(client.all("gc_max_allocs", unsigned)?));
     set(&mut node.gc.disk_usage_percent, nonzero(client.all("gc_disk_usage_threshold", percent)?));
     set(&mut node.gc.inode_usage_percent, nonzero(client.all("gc_inode_usage_threshold", percent)?));
     Ok(())
@@ -139,16 +140,16 @@ fn read_clean_up(client: &mut Block, node: &mut NodeConfig) -> Result<(), Error>
 
 fn read_users(mut users: Block, node: &mut NodeConfig) -> Result<(), Error> {
     let id = |text: &str| {
-        let id = whole::<u32>(text).ok().filter(|id| (1..u32::MAX).contains(id));
+        let id = unsigned::<u32>(text).ok().filter(|id| (1..u32::MAX).contains(id));
         id.ok_or_else(|| SettingError::expected("a user id above 0, since every environment needs one", text))
     };
     let (first, last) = (users.get("dynamic_user_min", id)?, users.get("dynamic_user_max", id)?);
-    if let Some(place) = users.place("dynamic_user_min").or(users.place("dynamic_user_max")) {
-        // Beside one that is given, the other has Nomad's default.
+    if let Some(location) = users.location("dynamic_user_min").or(users.location("dynamic_user_max")) {
+        // If only one is set, the other has Nomad's default.
         let (first, last) = (first.unwrap_or(80_000), last.unwrap_or(89_999));
         if last < first {
             let problem = format!("has a `dynamic_user_max` ({last}) below its `dynamic_user_min` ({first})");
-            return Err(place.error(format!("`client.users` {problem}")));
+            return Err(location.error(format!("`client.users` {problem}")));
         }
         node.users.ids = first..=last;
     }
@@ -160,20 +161,25 @@ fn read_artifact(mut artifact: Block, node: &mut NodeConfig, warnings: &mut Warn
     let time = |text: &str| {
         duration(text).map(|limit| if limit.is_zero() { Duration::from_secs(u32::MAX.into()) } else { limit })
     };
-    let most = |limit: u64| if limit == 0 { u64::MAX } else { limit };
+    let max = |limit: u64| if limit == 0 { u64::MAX } else { limit };
     let limits = &mut node.artifacts;
     set(&mut limits.http_timeout, artifact.get("http_read_timeout", time)?);
     set(&mut limits.git_timeout, artifact.get("git_timeout", time)?);
-    set(&mut limits.http_max_bytes, artifact.get("http_max_size", bytes)?.map(most));
-    set(&mut limits.max_unpacked_bytes, artifact.get("decompression_size_limit", bytes)?.map(most));
-    set(&mut limits.max_unpacked_files, artifact.get("decompression_file_count_limit", whole)?.map(most));
+    set(&mut limits.http_max_bytes, artifact.get("http_max_size", bytes)?.map(max));
+    set(&mut limits.max_unpacked_bytes, artifact.get("decompression_size_limit", bytes)?.map(max));
+    set(&mut limits.max_unpacked_files, artifact.get("decompression_file_count_limit", unsigned)?.map(max));
     warnings.no_effect(
         &mut artifact,
         "artifacts come over HTTP and git",
         &[Keys("gcs_timeout hg_timeout s3_timeout")],
     )?;
     let confined = "a download always stays inside its task's directory";
-    warnings.always(&mut artifact, false, confined, "disable_filesystem_isolation disable_artifact_inspection")?;
+    warnings.fixed_switch(
+        &mut artifact,
+        false,
+        confined,
+        "disable_filesystem_isolation disable_artifact_inspection",
+    )?;
     warnings.no_effect(&mut artifact, confined, &[Keys("filesystem_isolation_extra_paths")])?;
     warnings.no_effect(&mut artifact, "the agent downloads artifacts itself", &[Keys("set_environment_variables")])?;
     artifact.finish()
@@ -185,15 +191,15 @@ fn read_template(mut template: Block, node: &mut NodeConfig, warnings: &mut Warn
     let mut wait = template.block("wait")?;
     let (min, max) = (wait.get("min", nanos)?, wait.get("max", nanos)?);
     wait.finish()?;
-    if let Some(place) = template.place("wait") {
-        let min = min.ok_or_else(|| place.error("`client.template.wait` needs a `min`"))?;
+    if let Some(location) = template.location("wait") {
+        let min = min.ok_or_else(|| location.error("`client.template.wait` needs a `min`"))?;
         let max = max.unwrap_or(Nanos(min.0.saturating_mul(4)));
         if max < min {
-            return Err(place.error(format!("`client.template.wait` has a `max` ({max}) below its `min` ({min})")));
+            return Err(location.error(format!("`client.template.wait` has a `max` ({max}) below its `min` ({min})")));
         }
         node.template_wait = Some(Wait { min: Some(min), max: Some(max) });
     }
-    warnings.always(
+    warnings.fixed_switch(
         &mut template,
         false,
         "a template always stays inside its task's directory",
@@ -211,17 +217,17 @@ fn read_template(mut template: Block, node: &mut NodeConfig, warnings: &mut Warn
     template.finish()
 }
 
-fn warn_of_the_rest(client: &mut Block, warnings: &mut Warnings) -> Result<(), Error> {
-    if let Some(place) =
-        client.place("chroot_env").filter(|_| client.map("chroot_env").is_ok_and(|paths| !paths.is_empty()))
+fn warn_of_unused_settings(client: &mut Block, warnings: &mut Warnings) -> Result<(), Error> {
+    if let Some(location) =
+        client.location("chroot_env").filter(|_| client.map("chroot_env").is_ok_and(|paths| !paths.is_empty()))
     {
-        return Err(place.error(format!(
+        return Err(location.error(format!(
             "`client.chroot_env` {}",
-            unprotected("a choice of the host's files that `exec` tasks see")
+            unsupported_protection("a choice of the host's files that `exec` tasks see")
         )));
     }
-    warnings.always(client, true, "a node's id is always random", "no_host_uuid")?;
-    warnings.always(client, true, "the catalogue is always on", "nomad_service_discovery")?;
+    warnings.fixed_switch(client, true, "a node's id is always random", "no_host_uuid")?;
+    warnings.fixed_switch(client, true, "the catalogue is always on", "nomad_service_discovery")?;
     warnings.no_effect(
         client,
         "host volumes are only those of the configuration",

@@ -3,15 +3,15 @@
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
-use tarpan_hcl1::{Block, Error, Place, SettingError};
+use tarpan_hcl1::{Block, Error, Location, SettingError};
 use tarpan_model::node::HostNetwork;
 use tarpan_node::NodeConfig;
 use tarpan_template::Interface;
 
-use super::readdress::{Rule, Rules};
+use super::address_rules::{Rule, Rules};
 use crate::address::{self, RPC_PORT, is_link_local};
 use crate::agent::switch;
-use crate::inert::{Shape::Keys, Warnings};
+use crate::no_effect::{Schema::Keys, Warnings};
 use crate::value::{choice, nonzero, numbers, port, set};
 
 pub(super) fn read_servers(client: &mut Block, warnings: &mut Warnings) -> Result<Vec<String>, Error> {
@@ -39,27 +39,28 @@ pub(super) fn is_remote(server: &str) -> bool {
     host != "localhost" && !host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
-/// Without `machine` the settings are checked but not looked up. `clustered` says that the agent deals with other
+/// Without `host_interfaces` the settings are checked but not looked up. `clustered` says that the agent talks to other
 /// machines, which must then reach its tasks: only that takes them off loopback by default.
 pub(super) fn read(
     client: &mut Block,
     node: &mut NodeConfig,
-    machine: Option<&[Interface]>,
+    host_interfaces: Option<&[Interface]>,
     clustered: bool,
 ) -> Result<(), Error> {
     read_dynamic_ports(client, node)?;
     read_bridge(client, node)?;
     let prefer_v6 = client.get("preferred_address_family", choice(&[("ipv4", false), ("ipv6", true)]))? == Some(true);
-    let interface_name =
-        |text: &str| machine.map_or_else(|| Ok(text.to_owned()), |machine| address::expand(text, machine));
+    let interface_name = |text: &str| {
+        host_interfaces.map_or_else(|| Ok(text.to_owned()), |host_interfaces| address::expand(text, host_interfaces))
+    };
     let best = |wanted: &dyn Fn(&Interface) -> bool| {
-        machine?
+        host_interfaces?
             .iter()
             .filter(|one| wanted(one))
             .min_by_key(|one| (is_link_local(one.address), one.address.is_ipv6() != prefer_v6))
     };
     let mut rules = Rules { prefer_v6, ..Rules::default() };
-    let mut add = |name: &str, rule: Rule, found: Option<&Interface>, reserved_ports, place: &Place| {
+    let mut add = |name: &str, rule: Rule, found: Option<&Interface>, reserved_ports, location: &Location| {
         if let Some(one) = found {
             node.networks.retain(|network| network.name != name);
             node.networks.push(HostNetwork {
@@ -70,9 +71,10 @@ pub(super) fn read(
                 is_fallback: !rule.is_met_by(one),
             });
             rules.by_network.insert(name.to_owned(), rule);
-        } else if let Some(machine) = machine {
-            let known: Vec<String> = machine.iter().map(|one| format!("{} {}", one.name, one.address)).collect();
-            return Err(place.error(format!(
+        } else if let Some(host_interfaces) = host_interfaces {
+            let known: Vec<String> =
+                host_interfaces.iter().map(|one| format!("{} {}", one.name, one.address)).collect();
+            return Err(location.error(format!(
                 "no address of this machine fits the host network {name:?}; it has {}",
                 known.join(", ")
             )));
@@ -80,16 +82,16 @@ pub(super) fn read(
         Ok(())
     };
 
-    if let (Some(name), Some(place)) =
-        (client.get("network_interface", interface_name)?, client.place("network_interface"))
+    if let (Some(name), Some(location)) =
+        (client.get("network_interface", interface_name)?, client.location("network_interface"))
     {
         let rule = Rule { interface: Some(name.clone()), cidr: None };
-        add(HostNetwork::DEFAULT, rule, best(&|one| one.name == name), Vec::new(), place)?;
-    } else if let Some(outward) = best(&|one| clustered && one.default_route)
+        add(HostNetwork::DEFAULT, rule, best(&|one| one.name == name), Vec::new(), location)?;
+    } else if let Some(external) = best(&|one| clustered && one.default_route)
         .or_else(|| best(&|one| clustered && one.up && !one.address.is_loopback()))
         .or_else(|| best(&|one| clustered && one.address.is_loopback()))
     {
-        add(HostNetwork::DEFAULT, Rule::default(), Some(outward), Vec::new(), &Place::of("configuration"))?;
+        add(HostNetwork::DEFAULT, Rule::default(), Some(external), Vec::new(), &Location::of("configuration"))?;
     }
     for (label, mut network) in client.labelled("host_network")? {
         let cidr = network.get("cidr", |text| text.parse::<IpNet>().map_err(|_| not_a_range(text)))?;
@@ -97,7 +99,7 @@ pub(super) fn read(
         network.finish()?;
         if cidr.is_none() && name.is_none() {
             return Err(label
-                .place
+                .location
                 .error(format!("the host network {:?} needs a `cidr` or an `interface`", label.name)));
         }
         let fits = |one: &Interface| {
@@ -108,7 +110,7 @@ pub(super) fn read(
             Rule { interface: name.clone(), cidr },
             best(&fits),
             reserved.unwrap_or_default(),
-            &label.place,
+            &label.location,
         )?;
     }
     node.address_finder = Some(std::sync::Arc::new(rules));
@@ -123,9 +125,9 @@ fn read_dynamic_ports(client: &mut Block, node: &mut NodeConfig) -> Result<(), E
     let first = nonzero(client.all("min_dynamic_port", port)?).unwrap_or(*node.dynamic_ports.start());
     let last = nonzero(client.all("max_dynamic_port", port)?).unwrap_or(*node.dynamic_ports.end());
     node.dynamic_ports = first..=last;
-    match client.place("min_dynamic_port").or(client.place("max_dynamic_port")) {
-        Some(place) if first > last => {
-            Err(place.error(format!("`min_dynamic_port` ({first}) is above `max_dynamic_port` ({last})")))
+    match client.location("min_dynamic_port").or(client.location("max_dynamic_port")) {
+        Some(location) if first > last => {
+            Err(location.error(format!("`min_dynamic_port` ({first}) is above `max_dynamic_port` ({last})")))
         }
         _ => Ok(()),
     }

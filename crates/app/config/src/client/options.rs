@@ -5,7 +5,7 @@ use tarpan_model::driver::DriverKind;
 use tarpan_node::NodeConfig;
 
 use super::plugin;
-use crate::inert::{Shape::Keys, Warnings};
+use crate::no_effect::{Schema::Keys, Warnings};
 use crate::value::commas;
 
 /// An option, its driver, and its path in that driver's `plugin` block.
@@ -55,13 +55,13 @@ pub(super) fn read(mut options: Block, node: &mut NodeConfig, warnings: &mut War
     }
 
     for &(option, driver, path) in DRIVER_OPTIONS {
-        if let (Some(text), Some(place)) = (options.text(option)?, options.place(option)) {
+        if let (Some(text), Some(location)) = (options.text(option)?, options.location(option)) {
             let value = if path == "allow_caps" { commas(&text).collect() } else { serde_json::Value::from(text) };
             let (key, value) = match path.split_once('.') {
                 Some((block, key)) => (block, serde_json::json!([{ key: value }])),
                 None => (path, value),
             };
-            plugin::apply(&mut node.plugins, driver, &[(key.to_owned(), value)], |_| place, warnings)?;
+            plugin::apply(&mut node.plugins, driver, &[(key.to_owned(), value)], |_| location, warnings)?;
         }
     }
 
@@ -69,7 +69,7 @@ pub(super) fn read(mut options: Block, node: &mut NodeConfig, warnings: &mut War
     warnings.no_effect(&mut options, "a node looks only at its own machine, and asks no cloud", &[Keys(probes)])?;
     // Nomad takes any name here, since outside drivers read them. So only a near miss is known to be a mistake.
     for item in options.rest() {
-        if let Some(meant) = options.near_miss(&item.name) {
+        if let Some(meant) = options.nearest_name(&item.name) {
             return Err(options.error(item, &format!("is not a known option; did you mean `{meant}`?")));
         }
         warnings.0.push(options.error(item, "has no effect: it is not a known option"));

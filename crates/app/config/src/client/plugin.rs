@@ -1,10 +1,10 @@
 //! The `plugin` blocks. Their settings belong to the drivers; this adds the file and line to what those say of them.
 
 use serde_json::Value as Json;
-use tarpan_hcl1::{Block, Error, Item, Place, Value};
+use tarpan_hcl1::{Block, Error, Item, Location, Value};
 use tarpan_model::driver::{ConfigError, DriverKind, Plugins};
 
-use crate::inert::{Shape::Keys, Warnings};
+use crate::no_effect::{Schema::Keys, Warnings};
 
 pub(super) fn read(top: &mut Block, plugins: &mut Plugins, warnings: &mut Warnings) -> Result<(), Error> {
     let before = plugins.clone();
@@ -15,11 +15,13 @@ pub(super) fn read(top: &mut Block, plugins: &mut Plugins, warnings: &mut Warnin
         plugin.finish()?;
         let Ok(driver) = label.name.parse::<DriverKind>() else {
             if let Some(meant) = misspelt_driver(&label.name) {
-                return Err(label.place.error(format!("there is no plugin {:?}; did you mean `{meant}`?", label.name)));
+                return Err(label
+                    .location
+                    .error(format!("there is no plugin {:?}; did you mean `{meant}`?", label.name)));
             }
             warnings.0.push(
                 label
-                    .place
+                    .location
                     .error(format!("`plugin.{}` has no effect: the drivers are docker, exec and raw_exec", label.name)),
             );
             continue;
@@ -28,7 +30,7 @@ pub(super) fn read(top: &mut Block, plugins: &mut Plugins, warnings: &mut Warnin
         if seen.contains(&driver) {
             warnings.0.push(
                 label
-                    .place
+                    .location
                     .error(format!("this `plugin.{driver}` block replaces the earlier one, which has no effect")),
             );
             match driver {
@@ -39,7 +41,7 @@ pub(super) fn read(top: &mut Block, plugins: &mut Plugins, warnings: &mut Warnin
         }
         seen.push(driver);
         let entries: Vec<_> = config.iter().map(|item| (item.name.clone(), json(&item.value))).collect();
-        apply(plugins, driver, &entries, |path| place_of(&config, path).unwrap_or(&label.place), warnings)?;
+        apply(plugins, driver, &entries, |path| location_of(&config, path).unwrap_or(&label.location), warnings)?;
     }
     Ok(())
 }
@@ -49,11 +51,11 @@ pub(super) fn apply<'a>(
     plugins: &mut Plugins,
     driver: DriverKind,
     entries: &[(String, Json)],
-    place: impl Fn(&str) -> &'a Place,
+    location: impl Fn(&str) -> &'a Location,
     warnings: &mut Warnings,
 ) -> Result<(), Error> {
     let about =
-        |path: &str, message: &dyn std::fmt::Display| place(path).error(format!("plugin `{driver}`: {message}"));
+        |path: &str, message: &dyn std::fmt::Display| location(path).error(format!("plugin `{driver}`: {message}"));
     let noted =
         plugins.apply(driver, entries.iter().map(|(key, value)| (key, value))).map_err(|errors| {
             match errors.0.first() {
@@ -75,10 +77,10 @@ pub(super) fn misspelt_driver(name: &str) -> Option<&'static str> {
     tarpan_text::nearest(name, DriverKind::ALL.map(DriverKind::name)).filter(|meant| *meant != name && name != "exec2")
 }
 
-fn place_of<'a>(items: &[&'a Item], path: &str) -> Option<&'a Place> {
+fn location_of<'a>(items: &[&'a Item], path: &str) -> Option<&'a Location> {
     let (name, rest) = path.split_once('.').unwrap_or((path, ""));
     let item = items.iter().rfind(|item| item.name == name)?;
-    item.value.items().and_then(|inner| place_of(&inner, rest)).or(Some(&item.place))
+    item.value.items().and_then(|inner| location_of(&inner, rest)).or(Some(&item.location))
 }
 
 /// In the shape that job files give the drivers: a block is a list of objects.

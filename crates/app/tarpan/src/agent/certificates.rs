@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use tarpan_config::Config;
-use tarpan_tls::{AgentTls, Part, Standing, Validity};
+use tarpan_tls::{AgentTls, CertificateRole, Validity, ValidityStatus};
 
 pub struct Certificates {
     pub tls: AgentTls,
@@ -23,7 +23,7 @@ impl Certificates {
         let mut for_etcd = Vec::new();
         if let Some(etcd) = config.server.as_ref().and_then(|server| server.etcd.as_ref()) {
             if let Some(path) = &etcd.ca_file {
-                for_etcd.extend(Validity::of_authorities("server.etcd.ca_file", path)?);
+                for_etcd.extend(Validity::of_ca_file("server.etcd.ca_file", path)?);
             }
             if let Some((certificate, key)) = &etcd.identity {
                 tarpan_tls::certified_key(certificate, key)?;
@@ -32,10 +32,11 @@ impl Certificates {
         }
         let (all, now) = ([tls.validity(), for_etcd.clone()].concat(), SystemTime::now());
         let that_are =
-            |standing| all.iter().filter(|it| it.standing(now) == standing).map(|it| it.describe(now)).collect();
-        let (mut unusable, expiring): (Vec<_>, _) = (that_are(Standing::Invalid), that_are(Standing::NearItsEnd));
+            |standing| all.iter().filter(|it| it.status(now) == standing).map(|it| it.describe(now)).collect();
+        let (mut unusable, expiring): (Vec<_>, _) =
+            (that_are(ValidityStatus::Invalid), that_are(ValidityStatus::ExpiringSoon));
         if unusable.is_empty() {
-            let part = if config.server.is_some() { Part::Server } else { Part::Client };
+            let part = if config.server.is_some() { CertificateRole::Server } else { CertificateRole::Client };
             unusable.extend(tls.check_link(part).err().map(|error| error.to_string()));
         }
         Ok(Certificates { tls, for_etcd, unusable, expiring })

@@ -19,7 +19,7 @@ use tarpan_model::id::{NodeId, PoolName};
 use tarpan_model::time::Timestamp;
 use tarpan_node::NodeConfig;
 use tarpan_tls::cluster::{
-    ApiCertificates, Dial, Expected, NodeCredentials, NodeKey, Pending, is_untrusted, speaks_no_tls,
+    ApiCertificates, Dial, IoFuture, NodeCredentials, NodeKey, ServerTrust, is_untrusted, speaks_no_tls,
 };
 use tarpan_tls::{Acceptor, Connector, Fingerprint, Socket, dial};
 use tokio::sync::Notify;
@@ -130,7 +130,7 @@ impl NodeTls {
 
     /// Trusts the CA with this fingerprint, replacing any that the node had. The caller bounds the time.
     pub async fn join(&self, address: &str, authority: Fingerprint) -> Result<(), CertificateError> {
-        let certified = self.request(address, Expected::Fingerprint(authority)).await?;
+        let certified = self.request(address, ServerTrust::Fingerprint(authority)).await?;
         self.install(&certified)?;
         Ok(self.save()?)
     }
@@ -168,9 +168,9 @@ impl NodeTls {
     async fn renew(&self, address: &str) -> Result<(), CertificateError> {
         let (known, named) = (self.authority()?, (self.requester.join_token)().and_then(|it| JoinTokenCa::of(&it)));
         let expected = match (&known, named) {
-            (Some(pem), _) => Expected::Authority(pem),
-            (None, Some(named)) => Expected::Fingerprint(named.fingerprint),
-            (None, None) => Expected::Anyone,
+            (Some(pem), _) => ServerTrust::Ca(pem),
+            (None, Some(named)) => ServerTrust::Fingerprint(named.fingerprint),
+            (None, None) => ServerTrust::Anyone,
         };
         let mut outcome = self.request(address, expected).await;
         // An unexpired join token shows that an operator wants this CA. An expired one left in the configuration does
@@ -178,9 +178,9 @@ impl NodeTls {
         if let (Err(CertificateError::OtherCluster), Some(named), Some(_)) = (&outcome, named, &known)
             && Timestamp::now() < named.expires_at
         {
-            outcome = self.request(address, Expected::Fingerprint(named.fingerprint)).await;
+            outcome = self.request(address, ServerTrust::Fingerprint(named.fingerprint)).await;
         }
-        let is_plain = matches!((&outcome, expected), (Err(CertificateError::PlainServer), Expected::Anyone));
+        let is_plain = matches!((&outcome, expected), (Err(CertificateError::PlainServer), ServerTrust::Anyone));
         {
             let mut state = self.state.lock();
             state.is_plain = is_plain && state.authority.is_none();
@@ -196,7 +196,7 @@ impl NodeTls {
         Ok(())
     }
 
-    async fn request(&self, address: &str, expected: Expected<'_>) -> Result<Certified, CertificateError> {
+    async fn request(&self, address: &str, expected: ServerTrust<'_>) -> Result<Certified, CertificateError> {
         let connector = expected.connector().map_err(|error| self.files.unusable(AUTHORITY, &error))?;
         let socket = dial(address, Some(&connector)).await?;
         let CertificateRequester { id, secret, name, pool, join_token } = &self.requester;
@@ -309,7 +309,7 @@ impl fmt::Debug for NodeTls {
 struct LinkDialer(Arc<NodeTls>);
 
 impl Dial for LinkDialer {
-    fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Socket> {
+    fn dial<'a>(&'a self, address: &'a str) -> IoFuture<'a, Socket> {
         Box::pin(async move {
             let Self(node) = self;
             match node.renew(address).await {
@@ -328,7 +328,7 @@ impl Dial for LinkDialer {
 struct TunnelDialer(Arc<NodeTls>);
 
 impl Dial for TunnelDialer {
-    fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Socket> {
+    fn dial<'a>(&'a self, address: &'a str) -> IoFuture<'a, Socket> {
         Box::pin(async move {
             let Self(node) = self;
             if node.state.lock().was_refused || !(node.is_fresh() || node.is_plain()) {
@@ -344,7 +344,7 @@ impl ApiCertificates for NodeTls {
         self.state.lock().is_plain
     }
 
-    fn acceptor(&self) -> Pending<'_, Acceptor> {
+    fn acceptor(&self) -> IoFuture<'_, Acceptor> {
         let acceptor = self.state.lock().credentials.as_ref().map(|credentials| credentials.api.clone());
         Box::pin(async { acceptor.ok_or_else(|| io::Error::other("this node has no certificate yet")) })
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tarpan_config::Config;
 use tarpan_control::{Control, LoadedCas};
-use tarpan_tls::cluster::{ApiCertificates, Dial, Pending};
+use tarpan_tls::cluster::{ApiCertificates, Dial, IoFuture};
 use tarpan_tls::{Acceptor, Socket, dial};
 
 pub struct ServerTls {
@@ -64,7 +64,7 @@ impl fmt::Debug for ServerTls {
 }
 
 impl Dial for ServerTls {
-    fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Socket> {
+    fn dial<'a>(&'a self, address: &'a str) -> IoFuture<'a, Socket> {
         Box::pin(async move {
             if self.is_plain() {
                 return dial(address, None).await;
@@ -80,7 +80,7 @@ impl ApiCertificates for ServerTls {
         !self.control.uses_own_ca()
     }
 
-    fn acceptor(&self) -> Pending<'_, Acceptor> {
+    fn acceptor(&self) -> IoFuture<'_, Acceptor> {
         Box::pin(async move {
             let authorities = self.control.loaded_cas().await.map_err(io::Error::other)?;
             let mut cached = self.api.lock();

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tarpan_cli::{Join, say};
 use tarpan_link::enrol::{Answer, EnrolRequest};
 use tarpan_node::NodeConfig;
-use tarpan_tls::cluster::{Expected, is_untrusted, speaks_no_tls};
+use tarpan_tls::cluster::{ServerTrust, is_untrusted, speaks_no_tls};
 use tarpan_tls::{Connector, Socket, dial};
 use tokio::time::timeout;
 
@@ -25,7 +25,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const NO_ANSWER: &str = "the server did not answer in time";
 
 pub async fn run(join: Join) -> Result<()> {
-    let connector = Expected::Fingerprint(join.fingerprint).connector()?;
+    let connector = ServerTrust::Fingerprint(join.fingerprint).connector()?;
     let (address, socket) = find_server(&join.servers, &connector).await?;
     let (draft, config) = if join.server {
         let own_address = tarpan_tls::tcp(&socket).local_addr()?.ip();

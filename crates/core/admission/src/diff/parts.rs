@@ -96,19 +96,19 @@ fn items(value: &Value) -> Vec<&Value> {
     }
 }
 
-/// Each changed block with its earlier self; null stands for a block that is added or deleted.
+/// Each changed block with its old version; null stands for a block that is added or deleted.
 fn pair<'v>(old: Vec<&'v Value>, new: Vec<&'v Value>, identity: Option<&str>) -> Vec<(&'v Value, &'v Value)> {
     let mut old: Vec<_> = old.into_iter().map(Some).collect();
-    let same = take_partners(&mut old, &new, Some);
+    let same = take_matches(&mut old, &new, Some);
     let changed: Vec<_> =
         new.into_iter().zip(same).filter(|(_, same)| same.is_none()).map(|(block, _)| block).collect();
-    let earlier = take_partners(&mut old, &changed, |block| identity.map(|key| &block[key]));
+    let earlier = take_matches(&mut old, &changed, |block| identity.map(|key| &block[key]));
     let added_or_edited = earlier.into_iter().map(|earlier| earlier.unwrap_or(&Value::Null)).zip(changed);
     added_or_edited.chain(old.into_iter().flatten().map(|block| (block, &Value::Null))).collect()
 }
 
 /// For each new block, takes the first old one that has the same key.
-fn take_partners<'v>(
+fn take_matches<'v>(
     old: &mut [Option<&'v Value>],
     new: &[&'v Value],
     key: impl Fn(&'v Value) -> Option<&'v Value>,

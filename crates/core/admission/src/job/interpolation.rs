@@ -10,7 +10,7 @@ use tarpan_model::driver::DriverKind;
 use tarpan_model::job::{Job, Task, TaskGroup, Template};
 
 use super::network;
-use crate::reader::{PER_NAME, Reader};
+use crate::reader::{Reader, STEPS_PER_NAME};
 
 pub const NODE_NAMES: [&str; 6] =
     ["node.unique.id", "node.unique.name", "node.datacenter", "node.class", "node.pool", "node.region"];
@@ -107,7 +107,7 @@ fn names_port(name: &str, ports: &BTreeSet<String>) -> bool {
 }
 
 pub fn check_config(r: &Reader, job: &Job, group: &TaskGroup, task: &Task) {
-    const MOST_CHECKED: usize = 200;
+    const MAX_CHECKED: usize = 200;
     let mut all = Vec::new();
     task.config.values().for_each(|value| texts(value, &mut all));
     let used: BTreeSet<_> =
@@ -119,15 +119,15 @@ pub fn check_config(r: &Reader, job: &Job, group: &TaskGroup, task: &Task) {
     let dispatched =
         job.parameterized_job.iter().flat_map(|block| block.meta_required.iter().chain(&block.meta_optional));
     let inherited = job.meta.keys().chain(group.meta.keys()).chain(dispatched).map(String::as_str);
-    if !r.affords(0)
-        || !r.affords(inherited.chain(network::labels(group)).map(|name| 4 * (PER_NAME + name.len())).sum())
+    if !r.charge_steps(0)
+        || !r.charge_steps(inherited.chain(network::labels(group)).map(|name| 4 * (STEPS_PER_NAME + name.len())).sum())
     {
         return;
     }
     let Some(supplied) = supplied(job, group, task) else { return };
     let ports = network::labels(group).map(spelling).collect();
-    let config_size: usize = all.iter().map(|text| PER_NAME + text.len()).sum();
-    for written in used.into_iter().take(MOST_CHECKED) {
+    let config_size: usize = all.iter().map(|text| STEPS_PER_NAME + text.len()).sum();
+    for written in used.into_iter().take(MAX_CHECKED) {
         let name = written.trim();
         let name =
             name.strip_prefix("env.").or_else(|| name.strip_prefix("env[\"")?.strip_suffix("\"]")).unwrap_or(name);
@@ -137,7 +137,7 @@ pub fn check_config(r: &Reader, job: &Job, group: &TaskGroup, task: &Task) {
             continue;
         }
         let shell = format!("for a shell to read it, write ${name} or $$${{{name}}}");
-        if !r.affords(config_size) {
+        if !r.charge_steps(config_size) {
             return;
         }
         let (assignment, in_loop) = (format!("{name}="), format!("for {name} in"));

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::reader::{PER_NAME, Reader};
+use crate::reader::{Reader, STEPS_PER_NAME};
 
 const VARIABLES: [&str; 6] = ["IP", "PORT", "ADDR", "HOST_IP", "HOST_PORT", "HOST_ADDR"];
 
 /// A task with more shared labels than this keeps the rest, and is refused for them.
-const MOST_RELABELLED: usize = 16;
+const MAX_RELABELLED: usize = 16;
 
 fn each<'v>(value: &'v mut Value, key: &str) -> impl Iterator<Item = &'v mut Value> + use<'v> {
     value.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
@@ -34,11 +34,11 @@ pub fn separate(group: &mut Reader) {
     for task in tasks.as_array_mut().into_iter().flatten() {
         let name = format!("{:.200}", task["Name"].as_str().unwrap_or_default());
         let shared = labels(&task["Resources"]["Networks"]).filter(|label| label.len() <= 200 && uses[*label] > 1);
-        for old in Vec::from_iter(shared.take(MOST_RELABELLED).map(str::to_owned)) {
+        for old in Vec::from_iter(shared.take(MAX_RELABELLED).map(str::to_owned)) {
             let new = plain(&format!("{name}_{old}"));
             // Each spelling of each variable is looked for in `env`, and may grow by the new label.
             let passes = 2 * VARIABLES.len() + new.len() / 8;
-            if !group.affords(passes * size(&task["Env"]) + size(task)) {
+            if !group.charge_steps(passes * size(&task["Env"]) + size(task)) {
                 group.put_back("Tasks", Value::Null);
                 return;
             }
@@ -57,7 +57,7 @@ fn size(value: &Value) -> usize {
         Value::Object(entries) => entries.values().map(size).sum(),
         Value::Null | Value::Bool(_) | Value::Number(_) => 0,
     };
-    PER_NAME / 4 + inner
+    STEPS_PER_NAME / 4 + inner
 }
 
 fn plain(label: &str) -> String {

@@ -15,11 +15,11 @@ use tarpan_model::Labels;
 use tarpan_model::job::{Job, JobType, MigrateStrategy, ReschedulePolicy, UpdateStrategy};
 use tarpan_model::validate::{MOST_PAIRS, check_pairs};
 
-use crate::Context;
+use crate::AdmissionSettings;
 use crate::reader::Reader;
 use placement::Level;
 
-const LONGEST_NAME: usize = 512;
+const MAX_NAME_BYTES: usize = 512;
 
 /// The job's blocks that its groups start from.
 struct Inherited {
@@ -28,7 +28,7 @@ struct Inherited {
     reschedule: Option<ReschedulePolicy>,
 }
 
-pub fn read(r: &mut Reader, context: &Context) -> Job {
+pub fn read(r: &mut Reader, settings: &AdmissionSettings) -> Job {
     r.discard(&["Status", "StatusDescription", "Stable", "Version", "VersionTag", "SubmitTime", "NomadTokenID"]);
     r.discard(&["CreateIndex", "ModifyIndex", "JobModifyIndex"]);
     r.refuse("Multiregion", "multi-region jobs");
@@ -55,13 +55,13 @@ pub fn read(r: &mut Reader, context: &Context) -> Job {
     let kind = r.word("Type").unwrap_or_default();
     let mut job = Job {
         id: id.into(),
-        name: format!("{name:.LONGEST_NAME$}"),
+        name: format!("{name:.MAX_NAME_BYTES$}"),
         kind,
         stop: r.flag("Stop"),
-        region: region(r, context),
+        region: region(r, settings),
         namespace: r.text_or("Namespace", "default").into(),
-        node_pool: r.text_or("NodePool", &context.default_pool).into(),
-        priority: r.number("Priority", 1..=context.max_priority).unwrap_or(context.default_priority),
+        node_pool: r.text_or("NodePool", &settings.default_pool).into(),
+        priority: r.number("Priority", 1..=settings.max_priority).unwrap_or(settings.default_priority),
         all_at_once: r.flag("AllAtOnce"),
         datacenters: r.texts("Datacenters"),
         constraints: placement::constraints(r, Level::Job),
@@ -92,9 +92,9 @@ pub fn read(r: &mut Reader, context: &Context) -> Job {
 }
 
 /// `global` is what tools write when they mean "wherever I am sending this".
-fn region(r: &mut Reader, context: &Context) -> String {
+fn region(r: &mut Reader, settings: &AdmissionSettings) -> String {
     let written = r.text_or("Region", "global");
-    let Some(ours) = &context.region else { return written };
+    let Some(ours) = &settings.region else { return written };
     if written != *ours && written != "global" {
         r.unsupported(format_args!("another region: the job asks for {written:?}, and this is {ours:?}"));
     }
@@ -103,7 +103,7 @@ fn region(r: &mut Reader, context: &Context) -> String {
 
 fn check_name(r: &Reader, what: &str, name: &str) {
     r.require(!name.is_empty(), format_args!("{what} is missing"));
-    r.require(name.len() <= LONGEST_NAME, format_args!("{what} is longer than {LONGEST_NAME} bytes"));
+    r.require(name.len() <= MAX_NAME_BYTES, format_args!("{what} is longer than {MAX_NAME_BYTES} bytes"));
     r.require(!name.contains(char::is_control), format_args!("{what} cannot hold a control character"));
 }
 

@@ -97,7 +97,9 @@ pub fn labels(group: &TaskGroup) -> impl Iterator<Item = &str> {
 
 pub fn require_port(r: &Reader, group: &TaskGroup, label: &str) {
     let ports = group.network().map_or(0, |network| network.reserved_ports.len() + network.dynamic_ports.len());
-    if !label.contains("${") && r.affords(ports * (1 + label.len() / 16)) && !labels(group).any(|known| known == label)
+    if !label.contains("${")
+        && r.charge_steps(ports * (1 + label.len() / 16))
+        && !labels(group).any(|known| known == label)
     {
         r.invalid(format_args!("the group's network has no port {label:?}{}", r.hint(label, labels(group))));
     }

@@ -9,7 +9,7 @@ use super::only_for;
 use crate::reader::{Reader, hint};
 
 /// Of either side of a constraint or an affinity.
-const LONGEST_SIDE: usize = 256 << 10;
+const MAX_OPERAND_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Level {
@@ -73,8 +73,8 @@ fn operator(r: &mut Reader) -> Option<Operator> {
 }
 
 fn check_rule(r: &Reader, left: &str, operator: Operator, right: &str) {
-    if left.len().max(right.len()) > LONGEST_SIDE {
-        return r.invalid(format_args!("its attribute or its value is longer than {} KiB", LONGEST_SIDE >> 10));
+    if left.len().max(right.len()) > MAX_OPERAND_BYTES {
+        return r.invalid(format_args!("its attribute or its value is longer than {} KiB", MAX_OPERAND_BYTES >> 10));
     }
     if operator == Operator::DistinctHosts {
         return;

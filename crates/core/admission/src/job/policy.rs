@@ -1,6 +1,6 @@
 //! `update`, `migrate`, `restart`, `reschedule` and `disconnect`.
 //!
-//! A block is laid over the one that it inherits, setting by setting. Only the merged result is checked.
+//! A block is merged over the one that it inherits, setting by setting. Only the merged result is checked.
 
 use tarpan_model::job::{
     DelayFunction, Disconnect, HealthCheck, JobType, MigrateStrategy, ReschedulePolicy, RestartMode, RestartPolicy,
@@ -129,7 +129,7 @@ fn restart(r: &mut Reader, base: &RestartPolicy) -> RestartPolicy {
     }
 }
 
-fn restart_faults(policy: &RestartPolicy) -> impl Iterator<Item = String> {
+fn restart_problems(policy: &RestartPolicy) -> impl Iterator<Item = String> {
     let RestartPolicy { attempts, interval, delay, mode, .. } = *policy;
     let fits = delay.0.saturating_mul(attempts.into()) <= interval.0;
     let faults = [
@@ -145,16 +145,16 @@ pub fn group_restart(r: &mut Reader, kind: JobType) -> RestartPolicy {
     let default = RestartPolicy { attempts, interval, delay: Nanos::seconds(15), ..RestartPolicy::default() };
     r.block_or_empty("RestartPolicy", |r| {
         let policy = restart(r, &default);
-        restart_faults(&policy).for_each(|fault| r.invalid(fault));
+        restart_problems(&policy).for_each(|fault| r.invalid(fault));
         policy
     })
 }
 
-/// Nomad does not check a task's own block, and job files in use rely on that, so its faults are warnings.
+/// Nomad does not check a task's own block, and job files in use rely on that, so its problems are warnings.
 pub fn task_restart(r: &mut Reader, of_group: &RestartPolicy) -> RestartPolicy {
     r.block_or_empty("RestartPolicy", |r| {
         let policy = restart(r, of_group);
-        restart_faults(&policy).filter(|_| policy != *of_group).for_each(|fault| r.warn(fault));
+        restart_problems(&policy).filter(|_| policy != *of_group).for_each(|fault| r.warn(fault));
         policy
     })
 }

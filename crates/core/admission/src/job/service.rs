@@ -73,7 +73,7 @@ fn service(r: &mut Reader, job: &Job, group: &TaskGroup, task: Option<&str>) -> 
 }
 
 fn name(r: &mut Reader, job: &Job, group: &TaskGroup, task: Option<&str>) -> String {
-    const LONGEST: usize = 63;
+    const MAX_BYTES: usize = 63;
     let default = format!("{}-{}{}", job.name, group.name, task.map_or(String::new(), |task| format!("-{task}")));
     let task = task.unwrap_or("group");
     let mut name = format!("{:.512}", r.text_or("Name", &default));
@@ -81,19 +81,19 @@ fn name(r: &mut Reader, job: &Job, group: &TaskGroup, task: Option<&str>) -> Str
     for (word, value) in [("${BASE}", &*base), ("${JOB}", &job.name), ("${TASKGROUP}", &group.name), ("${TASK}", task)]
     {
         // Cut each time, since a value may hold the words that come after it.
-        if name.contains(word) && r.affords(name.matches(word).count() * value.len()) {
+        if name.contains(word) && r.charge_steps(name.matches(word).count() * value.len()) {
             name = format!("{:.1024}", name.replace(word, value));
         }
     }
-    if !r.affords(references(&name).count() * name.len()) {
+    if !r.charge_steps(references(&name).count() * name.len()) {
         return name;
     }
     let fixed = references(&name).fold(name.clone(), |fixed, inner| fixed.replace(&format!("${{{inner}}}"), "x"));
     let label = fixed.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') && fixed.trim_matches('-') == fixed;
     r.require(
-        label && fixed.len() <= LONGEST,
+        label && fixed.len() <= MAX_BYTES,
         format_args!(
-            "the name {:?} cannot be used in DNS; use up to {LONGEST} letters, digits and inner dashes",
+            "the name {:?} cannot be used in DNS; use up to {MAX_BYTES} letters, digits and inner dashes",
             &name[..name.floor_char_boundary(256)]
         ),
     );

@@ -68,14 +68,14 @@ pub fn read(r: &mut Reader, job: &Job, group: &TaskGroup, legacy_ports: &[String
 
 /// A task's name is also that of a folder, and part of its log files' names.
 fn name(r: &mut Reader) -> String {
-    const LONGEST: usize = 200;
+    const MAX_BYTES: usize = 200;
     const FORBIDDEN: &str = r#"/\<>:"|?*"#;
     let name = r.text("Name");
     check_name(r, "the task's name", &name);
-    r.require(name.len() <= LONGEST, format_args!("a task's name has at most {LONGEST} bytes"));
+    r.require(name.len() <= MAX_BYTES, format_args!("a task's name has at most {MAX_BYTES} bytes"));
     r.require(!name.contains(|c| FORBIDDEN.contains(c)), format_args!("a task's name cannot hold any of {FORBIDDEN}"));
     r.require(!["alloc", ".", ".."].contains(&name.as_str()), "this name is taken by a folder of the allocation");
-    format!("{name:.LONGEST$}")
+    format!("{name:.MAX_BYTES$}")
 }
 
 fn driver(r: &mut Reader) -> Option<DriverKind> {
@@ -88,7 +88,7 @@ fn driver(r: &mut Reader) -> Option<DriverKind> {
 
 fn config(r: &Reader, group: &TaskGroup, task: &mut Task, legacy_ports: &[String]) {
     // Each unknown key is compared with all that the driver has.
-    if !r.affords(task.config.len().min(100) * 512) {
+    if !r.charge_steps(task.config.len().min(100) * 512) {
         return;
     }
     let config = match DriverConfig::check(task.driver, &task.config) {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tarpan_admission::diff;
 use tarpan_testkit::{http, needs, nomad};
 
-use crate::{admitted, corpus, diffs, judge, written};
+use crate::{admit_default, admitted, corpus, diffs, written};
 
 fn call(agent: &nomad::Agent, method: &str, path: &str, body: Value) -> Result<Value, String> {
     let response = http::request(method, &agent.address, &format!("/v1/{path}"), &body.to_string()).unwrap();
@@ -32,19 +32,19 @@ fn differences(path: &str, key: &str, ours: &Value, theirs: &Value) -> Vec<Strin
         }
         (Value::Number(a), Value::Number(b)) if a.as_f64() == b.as_f64() => Vec::new(),
         _ if ours == theirs || unset(ours) && unset(theirs) => Vec::new(),
-        // Nomad leaves these defaults unspoken.
+        // Nomad does not store these defaults.
         _ if unset(theirs) && ["host", "auto", "checks"].map(Value::from).contains(ours) => Vec::new(),
         _ => vec![format!("{path}: {ours}, Nomad {theirs}")],
     }
 }
 
-/// Both give the same verdict and the same defaults, unless `stricter` lets us refuse more.
+/// Both accept the same jobs, with the same defaults, unless `stricter` lets us refuse more.
 fn compare(agent: &nomad::Agent, jobs: Vec<(String, Value)>, stricter: bool) {
     let mut failures = Vec::new();
     for (number, (name, mut job)) in jobs.into_iter().enumerate() {
         job["ID"] = format!("job-{stricter}-{number}").into();
         (job["Namespace"], job["NodePool"]) = (Value::Null, Value::Null);
-        let ours = judge(job.clone());
+        let ours = admit_default(job.clone());
         if ours.is_err() && stricter {
             continue;
         }
@@ -53,7 +53,7 @@ fn compare(agent: &nomad::Agent, jobs: Vec<(String, Value)>, stricter: bool) {
                 if !ours.warnings.iter().any(|warning| warning.message.contains("were moved")) {
                     failures.extend(differences(&name, "", &serde_json::to_value(&ours.job).unwrap(), &theirs));
                 }
-                failures.extend(judge(theirs).err().map(|why| format!("{name}, as Nomad returns it: {why}")));
+                failures.extend(admit_default(theirs).err().map(|why| format!("{name}, as Nomad returns it: {why}")));
             }
             (Ok(_), Err(why)) => failures.push(format!("{name}: only Nomad refuses it: {why}")),
             (Err(why), Ok(_)) => failures.push(format!("{name}: only we refuse it: {why}")),
@@ -72,7 +72,7 @@ fn compare_plans(agent: &nomad::Agent) {
 
 /// One test, because the server takes far longer to start than all the comparisons take.
 #[test]
-fn verdicts_defaults_and_plans_are_the_same() {
+fn outcomes_defaults_and_plans_are_the_same() {
     needs!(Corpus, Program("nomad"));
     // With no scheduler, none of these jobs ever runs.
     let agent = nomad::Agent::start("server { num_schedulers = 0 }");

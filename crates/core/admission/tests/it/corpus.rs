@@ -5,7 +5,7 @@ use tarpan_admission::ProblemKind;
 use tarpan_template::{Delimiters, Template};
 use tarpan_testkit::{corpus_dir, needs};
 
-use crate::judge;
+use crate::admit_default;
 
 /// Each file's name, with its job.
 pub fn jobs() -> Vec<(String, Value)> {
@@ -21,7 +21,7 @@ pub fn jobs() -> Vec<(String, Value)> {
     jobs
 }
 
-const LACKING: [&str; 7] = ["Vault", "Consul Connect", "CSI", "cni/*", "the driver", "devices", "another region"];
+const UNSUPPORTED: [&str; 7] = ["Vault", "Consul Connect", "CSI", "cni/*", "the driver", "devices", "another region"];
 
 /// Files with a mistake of their own, each with the words that name it.
 const MISTAKES: &[(&str, &str)] = &[
@@ -37,13 +37,13 @@ fn only_missing_features_and_real_mistakes_are_refused() {
     let jobs = jobs();
     let (mut admitted, mut unexplained, mut mistakes_seen) = (0, Vec::new(), 0);
     for (name, job) in &jobs {
-        let Err(refusal) = judge(job.clone()) else {
+        let Err(refusal) = admit_default(job.clone()) else {
             admitted += 1;
             continue;
         };
         let unsupported = refusal.problems.iter().filter(|problem| problem.kind == ProblemKind::Unsupported);
         let lacking =
-            LACKING.iter().filter(|feature| unsupported.clone().any(|problem| problem.message.contains(**feature)));
+            UNSUPPORTED.iter().filter(|feature| unsupported.clone().any(|problem| problem.message.contains(**feature)));
         let lacking: Vec<_> = lacking.copied().collect();
         let mistake = MISTAKES.iter().find(|(file, words)| file == name && refusal.to_string().contains(words));
         mistakes_seen += usize::from(mistake.is_some());
@@ -62,8 +62,9 @@ fn only_missing_features_and_real_mistakes_are_refused() {
 fn admitting_again_changes_nothing() {
     needs!(Corpus);
     for (name, job) in jobs() {
-        if let Ok(first) = judge(job) {
-            let again = judge(serde_json::to_value(&first.job).unwrap()).unwrap_or_else(|why| panic!("{name}: {why}"));
+        if let Ok(first) = admit_default(job) {
+            let again =
+                admit_default(serde_json::to_value(&first.job).unwrap()).unwrap_or_else(|why| panic!("{name}: {why}"));
             assert_eq!(again.job, first.job, "{name}");
         }
     }

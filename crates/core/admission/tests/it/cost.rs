@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{judge, written};
+use crate::{admit_default, written};
 
 const TOO_COSTLY: &str = "more than 64 million steps";
 
@@ -11,7 +11,7 @@ fn refusal(job: Value, group: Value) -> String {
     let mut written = written("");
     written.as_object_mut().unwrap().extend(job.as_object().cloned().unwrap_or_default());
     written["TaskGroups"][0].as_object_mut().unwrap().extend(group.as_object().cloned().unwrap());
-    judge(written).unwrap_err().to_string()
+    admit_default(written).unwrap_err().to_string()
 }
 
 fn tasks(count: usize, config: Value) -> Value {

@@ -1,16 +1,16 @@
 //! What an admitted job holds where Tarpan has its own way, and the forms in which clients send one.
 
 use serde_json::{Value, json};
-use tarpan_admission::{Context, admit};
+use tarpan_admission::{AdmissionSettings, admit};
 
-use crate::{admitted, diffs, judge, written};
+use crate::{admit_default, admitted, diffs, written};
 
 #[test]
 fn the_smallest_json_job_in_any_letter_case_equals_its_job_file() {
     let task = json!({"name": "t", "DRIVER": "raw_exec", "config": {"command": "x"}, "User": null, "Vault": null});
     let job =
         json!({"id": "j", "Type": "", "Priority": 0, "VaultToken": "", "taskgroups": [{"name": "g", "tasks": [task]}]});
-    assert_eq!(judge(job).unwrap(), admitted(""));
+    assert_eq!(admit_default(job).unwrap(), admitted(""));
 }
 
 #[test]
@@ -19,7 +19,7 @@ fn a_job_read_back_from_the_api_is_the_same_job() {
         let job = admitted(parts).job;
         let stored = tarpan_model::job::Job { version: 3, create_index: 7, ..job.clone() };
         let answer = tarpan_wire::job::Job { spec: stored.into(), state: Default::default() };
-        let again = judge(serde_json::to_value(answer).unwrap()).unwrap();
+        let again = admit_default(serde_json::to_value(answer).unwrap()).unwrap();
         assert_eq!((again.job, again.warnings), (job, Vec::new()));
     }
 }
@@ -48,23 +48,23 @@ fn tasks_that_share_a_label_in_resources_each_keep_their_own_port() {
     assert_eq!(task.config["port_map"], json!([{"t_http": 80}]));
     assert_eq!(task.env["NOMAD_PORT_http"], "${NOMAD_PORT_t_http}");
     assert_eq!(task.env["URL"], "http://${NOMAD_ADDR_t_http}/");
-    assert_eq!(judge(serde_json::to_value(&job).unwrap()).unwrap().job, job);
+    assert_eq!(admit_default(serde_json::to_value(&job).unwrap()).unwrap().job, job);
 }
 
 #[test]
-fn the_context_sets_the_region_and_the_bounds() {
-    let context = Context {
+fn the_settings_set_the_region_and_the_bounds() {
+    let settings = AdmissionSettings {
         region: Some("eu".into()),
         default_priority: 7,
         max_priority: 200,
         max_count: 2,
-        ..Context::default()
+        ..AdmissionSettings::default()
     };
-    let job = admit(written("region = \"global\""), &context).unwrap().job;
+    let job = admit(written("region = \"global\""), &settings).unwrap().job;
     assert_eq!((&*job.region, job.priority), ("eu", 7));
-    assert_eq!(admit(written("priority = 200"), &context).unwrap().job.priority, 200);
-    assert!(admit(written("| count = 3"), &context).is_err());
-    assert_eq!(admit(written("region = \"us\""), &Context::default()).unwrap().job.region, "us");
+    assert_eq!(admit(written("priority = 200"), &settings).unwrap().job.priority, 200);
+    assert!(admit(written("| count = 3"), &settings).is_err());
+    assert_eq!(admit(written("region = \"us\""), &AdmissionSettings::default()).unwrap().job.region, "us");
 }
 
 #[test]
@@ -88,8 +88,8 @@ fn whatever_is_put_in_a_field_there_is_no_panic_and_an_admitted_job_is_stable() 
         let (mut job, place, value) =
             (original.clone(), &all[rng.usize(..all.len())], &values[rng.usize(..values.len())]);
         *job.pointer_mut(place).unwrap() = value.clone();
-        if let Ok(first) = judge(job) {
-            let again = judge(serde_json::to_value(&first.job).unwrap()).map(|again| again.job);
+        if let Ok(first) = admit_default(job) {
+            let again = admit_default(serde_json::to_value(&first.job).unwrap()).map(|again| again.job);
             assert_eq!(again, Ok(first.job), "{place} = {value}");
             admitted += 1;
         }
@@ -101,7 +101,7 @@ fn whatever_is_put_in_a_field_there_is_no_panic_and_an_admitted_job_is_stable() 
 fn the_manuals_example_is_admitted_without_a_warning() {
     let manual = include_str!("../../../../../docs/job-files.md");
     let example = manual.split("```hcl").nth(1).unwrap().split("```").next().unwrap();
-    let admitted = judge(tarpan_jobspec::parse("manual", example, &Default::default()).unwrap().job).unwrap();
+    let admitted = admit_default(tarpan_jobspec::parse("manual", example, &Default::default()).unwrap().job).unwrap();
     assert_eq!(admitted.warnings, []);
     assert_eq!(admitted.job.task_groups[0].tasks[0].config["ports"], json!(["admin", "http"]));
 }

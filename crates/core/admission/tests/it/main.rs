@@ -1,4 +1,4 @@
-//! Jobs go in as a user writes them, and are judged as a server would.
+//! Jobs go in as a user writes them, and are admitted as on a server.
 
 mod against_nomad;
 mod corpus;
@@ -8,7 +8,7 @@ mod diffs;
 mod refusals;
 
 use serde_json::Value;
-use tarpan_admission::{Admitted, Context, Refusal, admit};
+use tarpan_admission::{AdmissionError, AdmissionSettings, Admitted, admit};
 use tarpan_jobspec::{Options, parse};
 
 /// A job with one group and one task. `parts` is what to add to the job, the group and the task, divided by `|`;
@@ -22,10 +22,10 @@ fn written(parts: &str) -> Value {
     parse("test.hcl", &text, &Options::default()).unwrap_or_else(|error| panic!("{error}")).job
 }
 
-fn judge(written: Value) -> Result<Admitted, Refusal> {
-    admit(written, &Context { region: Some("global".into()), ..Context::default() })
+fn admit_default(written: Value) -> Result<Admitted, AdmissionError> {
+    admit(written, &AdmissionSettings { region: Some("global".into()), ..AdmissionSettings::default() })
 }
 
 fn admitted(parts: &str) -> Admitted {
-    judge(written(parts)).unwrap_or_else(|refusal| panic!("{refusal}"))
+    admit_default(written(parts)).unwrap_or_else(|refusal| panic!("{refusal}"))
 }

@@ -1,13 +1,13 @@
-//! What a job's author is told. The rules that Nomad has too are compared with it in `against_nomad`.
+//! The messages for invalid jobs. The rules that Nomad has too are compared with it in `against_nomad`.
 
 use expect_test::expect;
 use serde_json::json;
 
-use crate::{judge, written};
+use crate::{admit_default, written};
 
-/// The problems, or failing those the warnings, of each job.
-fn verdicts(jobs: &[&str]) -> String {
-    let verdict = |parts: &&str| match judge(written(parts)) {
+/// The problems of each job, or its warnings if it has none.
+fn outcomes(jobs: &[&str]) -> String {
+    let verdict = |parts: &&str| match admit_default(written(parts)) {
         Ok(admitted) if admitted.warnings.is_empty() => "admitted\n".to_owned(),
         Ok(admitted) => admitted.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect(),
         Err(refusal) => format!("{refusal}\n"),
@@ -27,7 +27,7 @@ fn all_problems_come_at_once_each_with_its_place() {
           * group "g", task "t": exec config: key "command" is required
           * group "g", task "t": exec config: unknown key "comand" (did you mean "command"?)
           * group "g", service: the group's network has no port "htp"; did you mean "http"?"#]]
-    .assert_eq(&judge(written(job)).unwrap_err().to_string());
+    .assert_eq(&admit_default(written(job)).unwrap_err().to_string());
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn what_would_fail_on_a_node_is_refused() {
         constraint: no node has ${node.clas}; a node has attr.*, meta.* and node.unique.id, node.unique.name, node.datacenter, node.class, node.pool, node.region; did you mean "node.class"?
         depends_on: a job cannot depend on itself
         periodic: "61 * * * *" is not a cron expression: Component error: Number out of bounds.
-    "#]].assert_eq(&verdicts(&[
+    "#]].assert_eq(&outcomes(&[
         r#"| | driver = "dokcer""#,
         r#"| | driver = "docker""#,
         r#"| | driver = "docker"; config { image = "i"; privileged = "yes"; args = "a" }"#,
@@ -85,7 +85,7 @@ fn a_name_in_config_must_have_a_source() {
         docker("${X}", &env_template("{{key 1}}")),
         process("${HOME}"),
     ];
-    assert_eq!(verdicts(&fine.each_ref().map(String::as_str)), "admitted\n".repeat(5));
+    assert_eq!(outcomes(&fine.each_ref().map(String::as_str)), "admitted\n".repeat(5));
     let doubtful = [
         docker("${NOMAD_PORT_htp}", ""),
         docker("${NOMAD_TASKDIR}", ""),
@@ -101,7 +101,7 @@ fn a_name_in_config_must_have_a_source() {
         task: config uses ${i}, which nothing sets; for a shell to read it, write $i or $$${i}
         task: config uses ${N}, which nothing sets; for a shell to read it, write $N or $$${N}
         warning: task: config uses ${JAVA_HOME}, which only the agent's own environment could set; for a shell to read it, write $JAVA_HOME or $$${JAVA_HOME}
-    "#]].assert_eq(&verdicts(&doubtful.each_ref().map(String::as_str)));
+    "#]].assert_eq(&outcomes(&doubtful.each_ref().map(String::as_str)));
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn features_that_tarpan_lacks_are_refused_by_name() {
         task: Tarpan does not support secret providers other than nomadVar in a template (the secret block)
         task, artifact: Tarpan does not support s3 artifacts; it fetches over http, https and git
         task, template "a": Tarpan does not support this template: line 1, column 3: function `secret` is not supported: it needs Vault; keep the secret in a variable and read it with nomadVar
-    "#]].assert_eq(&verdicts(&[
+    "#]].assert_eq(&outcomes(&[
         "vault {}",
         r#"region = "us""#,
         r#"multiregion { region "a" {} }"#,
@@ -151,7 +151,7 @@ fn settings_without_effect_give_a_warning() {
         warning: task, template "a": change_signal has no effect: change_mode is "restart"
         warning: constraint: "arch" is plain text, the same on every node; a node's value is written ${attr.name}
     "#]]
-    .assert_eq(&verdicts(&[
+    .assert_eq(&outcomes(&[
         "| network { mbits = 1 }",
         r#"| consul { namespace = "a" }"#,
         r#"| max_client_disconnect = "1h""#,
@@ -166,7 +166,7 @@ fn json_with_unknown_fields_wrong_types_or_too_much_is_refused() {
     let with = |key: &str, value| {
         let mut job = written("");
         job["TaskGroups"][0][key] = value;
-        judge(job).unwrap_err().problems.remove(0).to_string() + "\n"
+        admit_default(job).unwrap_err().problems.remove(0).to_string() + "\n"
     };
     let told = [
         with("Cuont", json!(2)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::Value;
-use tarpan_admission::{Context, admit};
+use tarpan_admission::{AdmissionSettings, admit};
 use tarpan_model::alloc::{AllocReport, Allocation, ClientStatus, HealthVerdict, Observed};
 use tarpan_model::cluster::Format;
 use tarpan_model::driver::DriverKind;
@@ -38,7 +38,7 @@ pub struct Coverage {
 }
 
 pub fn run(written: Value, rng: &mut Rng, coverage: &mut Coverage) {
-    let Ok(admitted) = within_budget("admission", || admit(written, &Context::default())) else { return };
+    let Ok(admitted) = within_budget("admission", || admit(written, &AdmissionSettings::default())) else { return };
     coverage.admitted += 1;
     let mut cluster = Cluster::new(rng);
     let Some(key) = cluster.submit(admitted.job.clone(), rng) else { return };

@@ -1,7 +1,6 @@
 //! Evaluates `locals` blocks, in whatever order they refer to each other.
 //!
-//! A local that meets one not yet evaluated gives up and is tried again after it, so a long chain needs no deep
-//! recursion.
+//! A local that refers to one that is not yet evaluated is retried after it, so a long chain needs no deep recursion.
 
 use std::collections::BTreeMap;
 

@@ -19,7 +19,7 @@ use crate::diagnostic::{RawError, RawErrorKind, Span};
 use crate::error::{FunctionError, ValueError};
 use crate::files::{Files, NoFiles};
 use crate::functions;
-use crate::limits::{Deadline, MAX_DEPTH, MAX_WORK, STEP, room_for};
+use crate::limits::{BASE_COST, Deadline, MAX_DEPTH, MAX_WORK, check_size};
 use crate::number::Number;
 use crate::types::Type;
 use crate::value::{Entries, Value};
@@ -45,7 +45,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// For the values of variables, which can refer to nothing.
-    pub fn closed(text: &'a str, options: &Options<'a>) -> Self {
+    pub fn for_constants(text: &'a str, options: &Options<'a>) -> Self {
         Self { passes_unknown_names: false, files: &NoFiles, ..Self::new(text, options) }
     }
 
@@ -68,16 +68,16 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn eval(&mut self, expr: &Expression) -> Result<Value, RawError> {
-        self.charge(expr.span(), STEP)?;
+        self.charge(expr.span(), BASE_COST)?;
         let value = self.eval_unchecked(expr)?;
-        room_for(value.size()).map_err(|limit| RawError::limit(expr.span(), limit.to_string()))?;
+        check_size(value.size()).map_err(|limit| RawError::limit(expr.span(), limit.to_string()))?;
         if value.depth() > MAX_DEPTH {
             return Err(RawError::limit(expr.span(), format!("this value nests more than {MAX_DEPTH} levels deep")));
         }
         Ok(value)
     }
 
-    /// Evaluates, then converts with `convert`, whose complaint is placed at the expression.
+    /// Evaluates, then converts with `convert`, whose error is reported at the expression.
     pub fn eval_as<T>(
         &mut self,
         expr: &Expression,
@@ -153,10 +153,12 @@ impl<'a> Evaluator<'a> {
         Ok(Value::map(entries))
     }
 
-    /// `None` if the expression holds a mistake.
+    /// `None` if the expression has a recoverable error.
     fn attempt(&mut self, expr: &Expression) -> Result<Option<Value>, RawError> {
         match self.eval(expr) {
-            Err(error) if error.kind == RawErrorKind::Mistake => self.charge(expr.span(), 32 * STEP).map(|()| None),
+            Err(error) if error.kind == RawErrorKind::Recoverable => {
+                self.charge(expr.span(), 32 * BASE_COST).map(|()| None)
+            }
             other => other.map(Some),
         }
     }
@@ -169,7 +171,7 @@ impl<'a> Evaluator<'a> {
         if matches!(value, Value::String(_) | Value::Null) {
             return Ok(value);
         }
-        // The branch not taken has a say in the result's type.
+        // The branch that is not taken also affects the result's type.
         self.charge(taken.span(), value.size())?;
         Ok(self.attempt(other)?.map_or(value.clone(), |other| value.unified_with(&other)))
     }

@@ -8,7 +8,7 @@ use hcl_edit::{Decorated, Span as _};
 use super::Evaluator;
 use crate::diagnostic::{RawError, Span};
 use crate::error::ValueError;
-use crate::limits::{MAX_DEPTH, STEP};
+use crate::limits::{BASE_COST, MAX_DEPTH};
 use crate::value::Value;
 
 impl Evaluator<'_> {
@@ -76,7 +76,7 @@ impl Evaluator<'_> {
 
     fn follow(&mut self, mut value: Value, mut steps: &[Decorated<Step>], span: &Span) -> Result<Value, RawError> {
         while let Some((step, rest)) = steps.split_first() {
-            self.charge(span.clone(), STEP)?;
+            self.charge(span.clone(), BASE_COST)?;
             steps = rest;
             value = match step.value() {
                 Step::GetAttr(name) => field(&value, name.as_str(), span)?,
@@ -94,7 +94,7 @@ impl Evaluator<'_> {
                         Value::Null => &[],
                         other => other.items().unwrap_or(std::slice::from_ref(other)),
                     };
-                    self.charge(span.clone(), items.len() * STEP)?;
+                    self.charge(span.clone(), items.len() * BASE_COST)?;
                     let items = items.iter().map(|item| self.follow(item.clone(), inner, span));
                     Value::list(items.collect::<Result<Vec<_>, _>>()?)
                 }

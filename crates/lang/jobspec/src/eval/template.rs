@@ -1,7 +1,7 @@
 //! Quoted strings and heredocs: interpolation, `%{ if }` and `%{ for }`, strip markers and `<<-` indentation.
 //!
 //! A template is first laid out flat, a heredoc's text line by line, because `~` and `<<-` act on lines of the source
-//! and pay no heed to how directives nest.
+//! and ignore how directives nest.
 
 use std::ops::Range;
 
@@ -11,10 +11,10 @@ use hcl_edit::template::{Directive, Element, ForTemplateExpr, HeredocTemplate, S
 
 use super::Evaluator;
 use crate::diagnostic::{RawError, Span};
-use crate::limits::{STEP, room_for};
+use crate::limits::{BASE_COST, check_size};
 use crate::value::Value;
 
-enum Piece<'e> {
+enum Segment<'e> {
     Text(String),
     Value(&'e Expression),
     If {
@@ -33,28 +33,28 @@ enum Piece<'e> {
 struct Layout<'e, 't> {
     /// The file's text, if this is a heredoc.
     heredoc: Option<&'t str>,
-    pieces: Vec<Piece<'e>>,
+    segments: Vec<Segment<'e>>,
     strip_next: bool,
 }
 
 impl<'e> Layout<'e, '_> {
     fn text(&mut self, text: &str) {
         let text = if std::mem::take(&mut self.strip_next) { text.trim_start() } else { text };
-        self.pieces.push(Piece::Text(text.to_owned()));
+        self.segments.push(Segment::Text(text.to_owned()));
     }
 
     /// Adds anything but text, and returns its position.
-    fn tag(&mut self, piece: Piece<'e>, strip: Strip) -> usize {
-        if let (true, Some(Piece::Text(text))) = (strip.strip_start(), self.pieces.last_mut()) {
+    fn tag(&mut self, segment: Segment<'e>, strip: Strip) -> usize {
+        if let (true, Some(Segment::Text(text))) = (strip.strip_start(), self.segments.last_mut()) {
             text.truncate(text.trim_end().len());
         }
         self.strip_next = strip.strip_end();
-        self.pieces.push(piece);
-        self.pieces.len() - 1
+        self.segments.push(segment);
+        self.segments.len() - 1
     }
 
     fn add(&mut self, elements: impl Iterator<Item = &'e Element>) -> Range<usize> {
-        let start = self.pieces.len();
+        let start = self.segments.len();
         for element in elements {
             match element {
                 Element::Literal(literal) => match self.heredoc.zip(literal.span()).and_then(|(text, at)| text.get(at))
@@ -66,32 +66,32 @@ impl<'e> Layout<'e, '_> {
                     None => self.text(literal.as_str()),
                 },
                 Element::Interpolation(value) => {
-                    self.tag(Piece::Value(&value.expr), value.strip);
+                    self.tag(Segment::Value(&value.expr), value.strip);
                 }
                 Element::Directive(directive) => self.directive(directive),
             }
         }
-        start..self.pieces.len()
+        start..self.segments.len()
     }
 
     fn directive(&mut self, directive: &'e Directive) {
         match directive {
             Directive::If(directive) => {
-                let at = self.tag(Piece::Marker, directive.if_expr.strip);
+                let at = self.tag(Segment::Marker, directive.if_expr.strip);
                 let then = self.add(directive.if_expr.template.iter());
                 let mut otherwise = then.end..then.end;
                 if let Some(branch) = &directive.else_expr {
-                    self.tag(Piece::Marker, branch.strip);
+                    self.tag(Segment::Marker, branch.strip);
                     otherwise = self.add(branch.template.iter());
                 }
-                self.tag(Piece::Marker, directive.endif_expr.strip);
-                self.pieces[at] = Piece::If { condition: &directive.if_expr.cond_expr, then, otherwise };
+                self.tag(Segment::Marker, directive.endif_expr.strip);
+                self.segments[at] = Segment::If { condition: &directive.if_expr.cond_expr, then, otherwise };
             }
             Directive::For(directive) => {
-                let at = self.tag(Piece::Marker, directive.for_expr.strip);
+                let at = self.tag(Segment::Marker, directive.for_expr.strip);
                 let body = self.add(directive.for_expr.template.iter());
-                self.tag(Piece::Marker, directive.endfor_expr.strip);
-                self.pieces[at] = Piece::For { each: &directive.for_expr, body };
+                self.tag(Segment::Marker, directive.endfor_expr.strip);
+                self.segments[at] = Segment::For { each: &directive.for_expr, body };
             }
         }
     }
@@ -101,8 +101,8 @@ impl<'e> Layout<'e, '_> {
         let mut lines = Vec::new();
         let mut shared = usize::MAX;
         let mut starts_line = true;
-        for piece in &mut self.pieces {
-            let Piece::Text(text) = piece else {
+        for segment in &mut self.segments {
+            let Segment::Text(text) = segment else {
                 if std::mem::take(&mut starts_line) {
                     return;
                 }
@@ -131,55 +131,55 @@ impl Evaluator<'_> {
                 self.on_one_line(literal.span())?;
             }
         }
-        let mut layout = Layout { heredoc: None, pieces: Vec::new(), strip_next: false };
+        let mut layout = Layout { heredoc: None, segments: Vec::new(), strip_next: false };
         layout.add(template.iter());
-        self.render(&layout.pieces, template.span())
+        self.render(&layout.segments, template.span())
     }
 
     pub(super) fn heredoc(&mut self, heredoc: &HeredocTemplate, span: Span) -> Result<Value, RawError> {
-        let mut layout = Layout { heredoc: Some(self.text), pieces: Vec::new(), strip_next: false };
+        let mut layout = Layout { heredoc: Some(self.text), segments: Vec::new(), strip_next: false };
         layout.add(heredoc.template.iter());
         if self.source(span.clone()).starts_with("<<-") {
             layout.dedent();
         }
-        self.render(&layout.pieces, span)
+        self.render(&layout.segments, span)
     }
 
-    fn render(&mut self, pieces: &[Piece], span: Span) -> Result<Value, RawError> {
+    fn render(&mut self, segments: &[Segment], span: Span) -> Result<Value, RawError> {
         self.charge(span.clone(), self.source(span.clone()).len())?;
         let mut out = String::new();
-        self.write(pieces, 0..pieces.len(), &mut out, &span)?;
+        self.write(segments, 0..segments.len(), &mut out, &span)?;
         Ok(out.into())
     }
 
     fn write(
         &mut self,
-        pieces: &[Piece],
+        segments: &[Segment],
         mut range: Range<usize>,
         out: &mut String,
         span: &Span,
     ) -> Result<(), RawError> {
         while let Some(position) = range.next() {
-            self.charge(span.clone(), STEP)?;
-            match &pieces[position] {
-                Piece::Text(text) => {
+            self.charge(span.clone(), BASE_COST)?;
+            match &segments[position] {
+                Segment::Text(text) => {
                     self.charge(span.clone(), text.len())?;
                     out.push_str(text);
                 }
-                Piece::Value(expr) => out.push_str(&self.eval_as(expr, Value::to_text)?),
-                Piece::If { condition, then, otherwise } => {
+                Segment::Value(expr) => out.push_str(&self.eval_as(expr, Value::to_text)?),
+                Segment::If { condition, then, otherwise } => {
                     let branch = if self.eval_as(condition, Value::to_bool)? { then } else { otherwise };
-                    self.write(pieces, branch.clone(), out, span)?;
+                    self.write(segments, branch.clone(), out, span)?;
                     range.start = otherwise.end;
                 }
-                Piece::For { each, body } => {
+                Segment::For { each, body } => {
                     let names = (each.key_var.as_ref().map(|name| name.as_str()), each.value_var.as_str());
-                    self.each(names, &each.collection_expr, |this| this.write(pieces, body.clone(), out, span))?;
+                    self.each(names, &each.collection_expr, |this| this.write(segments, body.clone(), out, span))?;
                     range.start = body.end;
                 }
-                Piece::Marker => {}
+                Segment::Marker => {}
             }
-            room_for(out.len()).map_err(|limit| RawError::limit(span.clone(), limit.to_string()))?;
+            check_size(out.len()).map_err(|limit| RawError::limit(span.clone(), limit.to_string()))?;
         }
         Ok(())
     }

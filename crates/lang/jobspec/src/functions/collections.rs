@@ -2,9 +2,9 @@
 
 use hcl_edit::expr::BinaryOperator;
 
-use super::{Args, Function, MANY, Outcome, function};
+use super::{Args, CallResult, Function, VARIADIC, function};
 use crate::error::FunctionError;
-use crate::limits::{STEP, room_for};
+use crate::limits::{BASE_COST, check_size};
 use crate::number::Number;
 use crate::value::{Entries, Value, unify};
 
@@ -13,10 +13,10 @@ pub static FUNCTIONS: &[Function] = &[
         let size = Some(a.count(1)?).filter(|size| *size > 0).unwrap_or(usize::MAX);
         Ok(Value::list(unify(a.items(0)?.to_vec()).chunks(size).map(|chunk| Value::list(chunk.to_vec()))))
     }),
-    function("coalesce", 1..=MANY, |a| {
+    function("coalesce", 1..=VARIADIC, |a| {
         unify(a.values.to_vec()).into_iter().find(|value| *value != Value::Null).ok_or("every argument is null".into())
     }),
-    function("coalescelist", 1..=MANY, |a| {
+    function("coalescelist", 1..=VARIADIC, |a| {
         let first = a.lists()?.into_iter().find(|list| !list.is_empty());
         Ok(Value::list(first.ok_or("every list is empty")?.to_vec()))
     }),
@@ -24,8 +24,8 @@ pub static FUNCTIONS: &[Function] = &[
         let texts = a.items(0)?.iter().filter(|item| **item != Value::Null).map(Value::to_text);
         Ok(Value::list(texts.collect::<Result<Vec<_>, _>>()?.into_iter().filter(|t| !t.is_empty()).map(Value::String)))
     }),
-    function("concat", 1..=MANY, |a| {
-        room_for(total_size(a.values))?;
+    function("concat", 1..=VARIADIC, |a| {
+        check_size(total_size(a.values))?;
         Ok(Value::list(a.lists()?.concat()))
     }),
     function("contains", 2..=2, |a| Ok(a.items(0)?.contains(a.value(1)).into())),
@@ -60,7 +60,7 @@ pub static FUNCTIONS: &[Function] = &[
         _ => Ok(a.items(0)?.len().into()),
     }),
     function("lookup", 3..=3, |a| Ok(a.entries(0)?.get(&*a.text(1)?).unwrap_or(a.value(2)).clone())),
-    function("merge", 0..=MANY, |a| {
+    function("merge", 0..=VARIADIC, |a| {
         let mut merged = Entries::new();
         for position in (0..a.values.len()).filter(|position| *a.value(*position) != Value::Null) {
             merged.extend(a.entries(position)?.clone());
@@ -72,7 +72,7 @@ pub static FUNCTIONS: &[Function] = &[
         Value::String(_) => super::strings::reverse(a),
         _ => Ok(Value::list(a.items(0)?.iter().rev().cloned())),
     }),
-    function("setintersection", 1..=MANY, |a| {
+    function("setintersection", 1..=VARIADIC, |a| {
         let mut lists = a.lists()?.into_iter().map(|list| Value::set(list.to_vec()));
         let mut shared = lists.next().unwrap_or(Value::Null).items()?.to_vec();
         for set in lists {
@@ -81,9 +81,9 @@ pub static FUNCTIONS: &[Function] = &[
         }
         Ok(Value::set(shared))
     }),
-    function("setproduct", 2..=MANY, setproduct),
-    function("setunion", 1..=MANY, |a| {
-        room_for(total_size(a.values))?;
+    function("setproduct", 2..=VARIADIC, setproduct),
+    function("setunion", 1..=VARIADIC, |a| {
+        check_size(total_size(a.values))?;
         Ok(Value::set(a.lists()?.concat()))
     }),
     function("slice", 3..=3, |a| {
@@ -121,8 +121,8 @@ fn flatten(items: &[Value], flat: &mut Vec<Value>) {
     }
 }
 
-fn range(a: &Args) -> Outcome {
-    const MOST: usize = 1024;
+fn range(a: &Args) -> CallResult {
+    const MAX_NUMBERS: usize = 1024;
     let zero = Number::Int(0);
     let (mut next, end) = if a.values.len() == 1 { (zero, a.number(0)?) } else { (a.number(0)?, a.number(1)?) };
     let default_step = Number::Int(if end.compare(next).is_lt() { -1 } else { 1 });
@@ -133,8 +133,8 @@ fn range(a: &Args) -> Outcome {
     }
     let mut numbers = Vec::new();
     while end.compare(next) == direction {
-        if numbers.len() == MOST {
-            return Err(format!("a range has at most {MOST} numbers").into());
+        if numbers.len() == MAX_NUMBERS {
+            return Err(format!("a range has at most {MAX_NUMBERS} numbers").into());
         }
         numbers.push(next);
         next = next.apply(BinaryOperator::Plus, step)?;
@@ -142,10 +142,10 @@ fn range(a: &Args) -> Outcome {
     Ok(Value::list(numbers))
 }
 
-fn setproduct(a: &Args) -> Outcome {
+fn setproduct(a: &Args) -> CallResult {
     let lists: Vec<_> = a.lists()?.into_iter().map(|list| unify(list.to_vec())).collect();
     let count = lists.iter().fold(1, |count: usize, list| count.saturating_mul(list.len()));
-    room_for(count.saturating_mul(lists.len() + 1).saturating_mul(STEP))?;
+    check_size(count.saturating_mul(lists.len() + 1).saturating_mul(BASE_COST))?;
     let combination = |mut number: usize| {
         let mut picked = Vec::new();
         for list in lists.iter().rev() {
@@ -155,7 +155,7 @@ fn setproduct(a: &Args) -> Outcome {
         Value::list(picked.into_iter().rev())
     };
     let product: Vec<_> = (0..count).map(combination).collect();
-    room_for(total_size(&product))?;
+    check_size(total_size(&product))?;
     let any_set = a.values.iter().any(|value| matches!(value, Value::Set(_)));
     Ok(if any_set { Value::set(product) } else { Value::list(product) })
 }

@@ -6,7 +6,7 @@ use ring::digest;
 use uuid::Uuid;
 
 use super::encoding::from_base64;
-use super::{Args, Function, Outcome, function};
+use super::{Args, CallResult, Function, function};
 use crate::value::Value;
 
 const DEFAULT_BCRYPT_COST: i64 = 10;
@@ -18,11 +18,11 @@ pub static FUNCTIONS: &[Function] = &[
         let hash = bcrypt::hash_with_result(a.text(0)?.as_bytes(), cost)?;
         Ok(hash.format_for_version(bcrypt::Version::TwoA).into())
     })
-    .costing(|args| {
+    .with_extra_cost(|args| {
         4096 << args.get(1).and_then(|cost| cost.to_int().ok()).unwrap_or(DEFAULT_BCRYPT_COST).clamp(0, 18)
     }),
     function("md5", 1..=1, |a| Ok(hex::encode(Md5::digest(a.text(0)?.as_bytes())).into())),
-    function("rsadecrypt", 2..=2, rsadecrypt).costing(|_| 2 << 20),
+    function("rsadecrypt", 2..=2, rsadecrypt).with_extra_cost(|_| 2 << 20),
     function("sha1", 1..=1, |a| hash(a, &digest::SHA1_FOR_LEGACY_USE_ONLY)),
     function("sha256", 1..=1, |a| hash(a, &digest::SHA256)),
     function("sha512", 1..=1, |a| hash(a, &digest::SHA512)),
@@ -39,12 +39,12 @@ pub static FUNCTIONS: &[Function] = &[
     }),
 ];
 
-fn hash(a: &Args, algorithm: &'static digest::Algorithm) -> Outcome {
+fn hash(a: &Args, algorithm: &'static digest::Algorithm) -> CallResult {
     Ok(hex::encode(digest::digest(algorithm, a.text(0)?.as_bytes())).into())
 }
 
 /// PKCS #1 v1.5. The key and the ciphertext come from one author, so timing reveals nothing to anyone else.
-fn rsadecrypt(a: &Args) -> Outcome {
+fn rsadecrypt(a: &Args) -> CallResult {
     let ciphertext = BigUint::from_bytes_be(&from_base64(&a.text(0)?)?);
     let pem: String = a.text(1)?.lines().map(str::trim).filter(|line| !line.starts_with("-----")).collect();
     let key = from_base64(&pem).ok().and_then(|der| private_key(&der));
@@ -60,13 +60,14 @@ fn rsadecrypt(a: &Args) -> Outcome {
 
 /// The modulus and the private exponent of a key in PKCS #1 or PKCS #8 form.
 fn private_key(der: &[u8]) -> Option<(BigUint, BigUint)> {
-    const LARGEST: usize = 8192 / 8 + 1;
+    const MAX_INTEGER_BYTES: usize = 8192 / 8 + 1;
     let mut fields = elements(elements(der)?.first()?)?;
     if let [_version, _algorithm, inner] = fields[..] {
         fields = elements(elements(inner)?.first()?)?;
     }
-    let number =
-        |position: usize| fields.get(position).filter(|n| n.len() <= LARGEST).map(|n| BigUint::from_bytes_be(n));
+    let number = |position: usize| {
+        fields.get(position).filter(|n| n.len() <= MAX_INTEGER_BYTES).map(|n| BigUint::from_bytes_be(n))
+    };
     Some((number(1)?, number(3)?))
 }
 

@@ -3,9 +3,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{Args, Function, Outcome, function};
+use super::{Args, CallResult, Function, function};
 use crate::error::FunctionError;
-use crate::limits::{STEP, room_for};
+use crate::limits::{BASE_COST, check_size};
 use crate::value::Value;
 
 pub static FUNCTIONS: &[Function] = &[
@@ -16,7 +16,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("csvdecode", 1..=1, csvdecode),
     function("jsondecode", 1..=1, |a| {
         let text = a.text(0)?;
-        room_for(text.matches([',', '[', '{']).count().saturating_mul(STEP))?;
+        check_size(text.matches([',', '[', '{']).count().saturating_mul(BASE_COST))?;
         let json = serde_json::from_str(tarpan_text::strip_bom(&text))?;
         Ok(Value::from_json(&json))
     }),
@@ -67,7 +67,7 @@ pub(super) fn to_json_text(value: &Value) -> String {
     }
 }
 
-fn csvdecode(a: &Args) -> Outcome {
+fn csvdecode(a: &Args) -> CallResult {
     let text = a.text(0)?;
     let mut reader = csv::Reader::from_reader(tarpan_text::strip_bom(&text).as_bytes());
     let header = reader.headers()?.clone();
@@ -82,7 +82,7 @@ fn csvdecode(a: &Args) -> Outcome {
         let record = record?;
         let row = Value::map(header.iter().zip(&record).map(|(name, cell)| (name.to_owned(), cell.into())).collect());
         size += row.size();
-        room_for(size)?;
+        check_size(size)?;
         rows.push(row);
     }
     Ok(Value::list(rows))

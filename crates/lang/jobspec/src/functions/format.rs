@@ -6,25 +6,25 @@ use std::str::Chars;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::encoding::to_json_text;
-use super::{Args, Function, MANY, Outcome, function};
+use super::{Args, CallResult, Function, VARIADIC, function};
 use crate::error::{FunctionError, ValueError};
-use crate::limits::room_for;
+use crate::limits::check_size;
 use crate::number::Number;
 use crate::value::Value;
 
 pub static FUNCTIONS: &[Function] = &[
-    function("format", 1..=MANY, |a| format(&a.text(0)?, a.from(1)).map(Into::into)),
-    function("formatlist", 1..=MANY, formatlist),
+    function("format", 1..=VARIADIC, |a| format(&a.text(0)?, a.from(1)).map(Into::into)),
+    function("formatlist", 1..=VARIADIC, formatlist),
 ];
 
-fn formatlist(a: &Args) -> Outcome {
+fn formatlist(a: &Args) -> CallResult {
     let pattern = a.text(0)?;
     let mut lengths = a.from(1).iter().filter_map(|arg| arg.items().ok()).map(<[Value]>::len);
     let rows = lengths.next().unwrap_or(1);
     if lengths.any(|length| length != rows) {
         return Err("the lists differ in length".into());
     }
-    room_for(rows.saturating_mul(pattern.len() + a.values.len()))?;
+    check_size(rows.saturating_mul(pattern.len() + a.values.len()))?;
     let (mut lines, mut size) = (Vec::new(), 0);
     for row in 0..rows {
         let pick = |arg: &Value| match arg {
@@ -33,7 +33,7 @@ fn formatlist(a: &Args) -> Outcome {
         };
         let line = format(&pattern, &a.from(1).iter().map(pick).collect::<Vec<_>>())?;
         size += line.len();
-        room_for(size)?;
+        check_size(size)?;
         lines.push(line);
     }
     Ok(Value::list(lines))
@@ -48,12 +48,12 @@ struct Verb {
 }
 
 fn digits(chars: &mut Peekable<Chars>) -> Result<usize, FunctionError> {
-    const WIDEST: usize = 10_000;
+    const MAX_WIDTH: usize = 10_000;
     let mut number = 0;
     while let Some(digit) = chars.next_if(char::is_ascii_digit).and_then(|c| c.to_digit(10)) {
         number = number * 10 + digit as usize;
-        if number > WIDEST {
-            return Err(format!("a width or precision is at most {WIDEST}").into());
+        if number > MAX_WIDTH {
+            return Err(format!("a width or precision is at most {MAX_WIDTH}").into());
         }
     }
     Ok(number)
@@ -85,7 +85,7 @@ fn format(pattern: &str, args: &[Value]) -> Result<String, FunctionError> {
         out.push_str(
             &verb.render(arg).map_err(|error| FunctionError::Verb { letter: verb.letter, source: Box::new(error) })?,
         );
-        room_for(out.len())?;
+        check_size(out.len())?;
         next += 1;
         used = next.max(used);
     }

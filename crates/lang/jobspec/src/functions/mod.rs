@@ -20,24 +20,24 @@ pub use encoding::escape_like_go;
 
 use crate::error::{FunctionError, Subject, ValueError};
 use crate::files::Files;
-use crate::limits::{Deadline, STEP};
+use crate::limits::{BASE_COST, Deadline};
 use crate::number::Number;
 use crate::value::{Entries, Value};
 
-type Outcome = Result<Value, FunctionError>;
+type CallResult = Result<Value, FunctionError>;
 
 /// No upper bound on the number of arguments.
-const MANY: usize = usize::MAX;
+const VARIADIC: usize = usize::MAX;
 
 pub struct Function {
     name: &'static str,
     arity: RangeInclusive<usize>,
-    body: fn(&Args) -> Outcome,
+    body: fn(&Args) -> CallResult,
     /// Work that the sizes of the arguments and the result do not show.
     extra_cost: fn(&[Value]) -> usize,
 }
 
-const fn function(name: &'static str, arity: RangeInclusive<usize>, body: fn(&Args) -> Outcome) -> Function {
+const fn function(name: &'static str, arity: RangeInclusive<usize>, body: fn(&Args) -> CallResult) -> Function {
     Function { name, arity, body, extra_cost: |_| 0 }
 }
 
@@ -67,18 +67,18 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 impl Function {
-    const fn costing(self, extra_cost: fn(&[Value]) -> usize) -> Self {
+    const fn with_extra_cost(self, extra_cost: fn(&[Value]) -> usize) -> Self {
         Self { extra_cost, ..self }
     }
 
     pub fn cost(&self, args: &[Value]) -> usize {
-        args.iter().fold((self.extra_cost)(args), |cost, arg| cost.saturating_add(STEP + arg.size() / 4))
+        args.iter().fold((self.extra_cost)(args), |cost, arg| cost.saturating_add(BASE_COST + arg.size() / 4))
     }
 
-    pub fn call(&self, values: &[Value], files: &dyn Files, deadline: Deadline) -> Outcome {
+    pub fn call(&self, values: &[Value], files: &dyn Files, deadline: Deadline) -> CallResult {
         if !self.arity.contains(&values.len()) {
             let wanted = match (*self.arity.start(), *self.arity.end()) {
-                (least, MANY) => format!("at least {least}"),
+                (least, VARIADIC) => format!("at least {least}"),
                 (least, most) if least == most => least.to_string(),
                 (least, most) => format!("{least} to {most}"),
             };

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::{Args, Function, MANY, function};
+use super::{Args, Function, VARIADIC, function};
 use crate::error::FunctionError;
 use crate::value::Value;
 
@@ -19,16 +19,16 @@ pub static FUNCTIONS: &[Function] = &[
     function("cidrnetmask", 1..=1, |a| Ok(prefix(a)?.netmask().to_string().into())),
     function("cidrsubnet", 3..=3, |a| {
         let (net, number) = (prefix(a)?, a.count(2)?);
-        let (length, size) = longer(net, a.count(1)?)?;
+        let (length, size) = subnet(net, a.count(1)?)?;
         let offset = size.checked_mul(number as u128).filter(|offset| *offset <= bits(net.hostmask()));
         let offset = offset.ok_or_else(|| format!("{net} has no /{length} number {number}"))?;
         Ok(format!("{}/{length}", address(net, offset)).into())
     }),
-    function("cidrsubnets", 1..=MANY, |a| {
+    function("cidrsubnets", 1..=VARIADIC, |a| {
         let net = prefix(a)?;
         let (mut subnets, mut free) = (Vec::new(), Some(0_u128));
         for position in 1..a.values.len() {
-            let (length, size) = longer(net, a.count(position)?)?;
+            let (length, size) = subnet(net, a.count(position)?)?;
             let offset = free.and_then(|free| free.checked_next_multiple_of(size));
             let offset = offset.filter(|offset| *offset <= bits(net.hostmask()));
             let offset = offset.ok_or_else(|| format!("{net} has no room left for a /{length}"))?;
@@ -63,7 +63,7 @@ fn address(net: IpNet, offset: u128) -> IpAddr {
 }
 
 /// The prefix length and the number of addresses of a subnet with `extra` more bits.
-fn longer(net: IpNet, extra: usize) -> Result<(usize, u128), FunctionError> {
+fn subnet(net: IpNet, extra: usize) -> Result<(usize, u128), FunctionError> {
     let length = extra.saturating_add(net.prefix_len().into());
     let host_bits = usize::from(net.max_prefix_len()).checked_sub(length);
     let size = host_bits.and_then(|host_bits| 1_u128.checked_shl(host_bits as u32));

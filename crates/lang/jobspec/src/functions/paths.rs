@@ -1,4 +1,4 @@
-//! Functions on paths and files. Whatever touches the machine goes through [`crate::Files`].
+//! Functions on paths and files. All file access goes through [`crate::Files`].
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{Args, Function, Outcome, function};
+use super::{Args, CallResult, Function, function};
 use crate::error::FunctionError;
 use crate::limits::MAX_FILE;
 use crate::value::Value;
@@ -34,7 +34,7 @@ pub static FUNCTIONS: &[Function] = &[
             Err(source) => Err(FunctionError::Unreadable { path, source }),
         }
     }),
-    function("fileset", 2..=2, fileset).costing(|_| 1 << 16),
+    function("fileset", 2..=2, fileset).with_extra_cost(|_| 1 << 16),
     function("pathexpand", 1..=1, |a| Ok((*expand(a)?.to_string_lossy()).into())),
 ];
 
@@ -84,26 +84,26 @@ fn clean(path: &str) -> String {
     }
 }
 
-fn fileset(a: &Args) -> Outcome {
-    const MOST_FILES: usize = 10_000;
-    const MOST_PATTERNS: usize = 256;
+fn fileset(a: &Args) -> CallResult {
+    const MAX_FILES: usize = 10_000;
+    const MAX_PATTERNS: usize = 256;
     let folder = expand(a)?;
     let mut patterns = vec![a.text(1)?.to_string()];
     let (mut found, mut tried) = (Vec::new(), 0);
     while let Some(pattern) = patterns.pop() {
         let choice = pattern.split_once('}').and_then(|(left, after)| Some((left.rsplit_once('{')?, after)));
         tried += choice.map_or(0, |((_, options), _)| options.split(',').count());
-        if tried > MOST_PATTERNS {
-            return Err(format!("the pattern has more than {MOST_PATTERNS} alternatives").into());
+        if tried > MAX_PATTERNS {
+            return Err(format!("the pattern has more than {MAX_PATTERNS} alternatives").into());
         }
         match choice {
             Some(((before, options), after)) => {
                 patterns.extend(options.split(',').map(|option| format!("{before}{option}{after}")));
             }
-            None => found.extend(a.files.matching(&folder, &pattern, MOST_FILES + 1)?),
+            None => found.extend(a.files.matching(&folder, &pattern, MAX_FILES + 1)?),
         }
-        if found.len() > MOST_FILES {
-            return Err(format!("more than {MOST_FILES} files match").into());
+        if found.len() > MAX_FILES {
+            return Err(format!("more than {MAX_FILES} files match").into());
         }
     }
     Ok(Value::set(found.iter().map(|path| (*path.to_string_lossy()).into()).collect()))

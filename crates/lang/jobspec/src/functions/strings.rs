@@ -1,40 +1,41 @@
-//! Functions on strings. Lengths and positions count what a reader sees as one character.
+//! Functions on strings. Lengths and positions count grapheme clusters.
 
 use std::collections::BTreeSet;
 
 use tarpan_template::{Budget, Cursor, Pattern};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::{Args, Function, MANY, Outcome, function};
-use crate::limits::{STEP, room_for};
+use super::{Args, CallResult, Function, VARIADIC, function};
+use crate::limits::{BASE_COST, check_size};
 use crate::value::Value;
 
 pub static FUNCTIONS: &[Function] = &[
     function("chomp", 1..=1, |a| Ok(a.text(0)?.trim_end_matches(['\r', '\n']).into())),
     function("indent", 2..=2, |a| {
         let spaces = a.count(0)?;
-        room_for(spaces)?;
+        check_size(spaces)?;
         replace(&a.text(1)?, "\n", &format!("\n{}", " ".repeat(spaces)))
     }),
-    function("join", 2..=MANY, |a| {
+    function("join", 2..=VARIADIC, |a| {
         let separator = a.text(0)?;
         let (mut texts, mut size) = (Vec::new(), 0);
         for position in 1..a.values.len() {
             for item in a.items(position)? {
                 size += separator.len() + item.size();
-                room_for(size)?;
+                check_size(size)?;
                 texts.push(item.to_text()?);
             }
         }
         Ok(texts.join(&*separator).into())
     }),
     function("lower", 1..=1, |a| Ok(map_case(&a.text(0)?, char::to_lowercase).into())),
-    function("regex_replace", 3..=3, regex_replace).costing(|args| 8192 + args.first().map_or(0, Value::size) * 4),
+    function("regex_replace", 3..=3, regex_replace)
+        .with_extra_cost(|args| 8192 + args.first().map_or(0, Value::size) * 4),
     function("replace", 3..=3, |a| replace(&a.text(0)?, &a.text(1)?, &a.text(2)?)),
     function("split", 2..=2, |a| {
         let (separator, text) = (a.text(0)?, a.text(1)?);
         let parts = text.split(&*separator).filter(|part| !part.is_empty() || !separator.is_empty());
-        room_for(parts.clone().count().saturating_mul(STEP))?;
+        check_size(parts.clone().count().saturating_mul(BASE_COST))?;
         Ok(Value::list(parts))
     }),
     function("strlen", 1..=1, |a| Ok(a.text(0)?.graphemes(true).count().into())),
@@ -71,7 +72,7 @@ pub static FUNCTIONS: &[Function] = &[
     function("upper", 1..=1, |a| Ok(map_case(&a.text(0)?, char::to_uppercase).into())),
 ];
 
-pub(super) fn reverse(a: &Args) -> Outcome {
+pub(super) fn reverse(a: &Args) -> CallResult {
     Ok(a.text(0)?.graphemes(true).rev().collect::<String>().into())
 }
 
@@ -84,12 +85,12 @@ fn map_case<I: ExactSizeIterator<Item = char>>(text: &str, case: fn(char) -> I) 
     text.chars().map(|c| one_letter(c, case(c))).collect()
 }
 
-fn replace(text: &str, from: &str, to: &str) -> Outcome {
-    room_for(text.matches(from).count().saturating_mul(to.len()))?;
+fn replace(text: &str, from: &str, to: &str) -> CallResult {
+    check_size(text.matches(from).count().saturating_mul(to.len()))?;
     Ok(text.replace(from, to).into())
 }
 
-fn regex_replace(a: &Args) -> Outcome {
+fn regex_replace(a: &Args) -> CallResult {
     let (text, replacement) = (a.text(0)?, a.text(2)?);
     let budget = &mut Budget::default();
     let mut pattern = Pattern::new(&a.text(1)?, budget)?;
@@ -98,7 +99,7 @@ fn regex_replace(a: &Args) -> Outcome {
     while let Some(found) = pattern.find_next(&text, &mut cursor, budget)? {
         a.deadline.check()?;
         size = size.saturating_add(references.saturating_mul(found.len())).saturating_add(replacement.len());
-        room_for(size)?;
+        check_size(size)?;
         out.push_str(&text[std::mem::replace(&mut copied, found.end)..found.start]);
         pattern.expand(&text, found, &replacement, &mut out, budget)?;
     }

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ZonedDateTime};
 use tarpan_text::parse_duration;
 
-use super::{Args, Function, Outcome, function};
+use super::{Args, CallResult, Function, function};
 use crate::error::{FunctionError, ValueError};
 
 pub static FUNCTIONS: &[Function] = &[
@@ -26,7 +26,7 @@ fn parse(text: &str) -> Result<ZonedDateTime, FunctionError> {
     zoned().ok_or_else(|| format!("\"{text:.80}\" is not a timestamp such as \"2030-01-02T15:04:05Z\"").into())
 }
 
-fn formatdate(a: &Args) -> Outcome {
+fn formatdate(a: &Args) -> CallResult {
     let (pattern, time) = (a.text(0)?, parse(&a.text(1)?)?);
     let mut out = String::new();
     let mut chars = pattern.chars().peekable();

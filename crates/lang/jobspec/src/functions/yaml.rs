@@ -2,7 +2,7 @@
 
 use super::{Function, function};
 use crate::error::FunctionError;
-use crate::limits::{MAX_DEPTH, room_for};
+use crate::limits::{MAX_DEPTH, check_size};
 use crate::value::Value;
 
 pub static FUNCTIONS: &[Function] = &[
@@ -10,15 +10,15 @@ pub static FUNCTIONS: &[Function] = &[
         let text = a.text(0)?;
         // Each alias can repeat the whole document.
         let aliases = if text.contains('&') { text.matches('*').count() } else { 0 };
-        room_for(text.len().saturating_mul(aliases + 1))?;
+        check_size(text.len().saturating_mul(aliases + 1))?;
         let json = serde_saphyr::from_str(tarpan_text::strip_bom(&text))
             .map_err(|error| FunctionError::Yaml(Box::new(error)))?;
         Ok(Value::from_json(&json))
     })
-    .costing(|args| args.first().map_or(0, Value::size).saturating_mul(16)),
+    .with_extra_cost(|args| args.first().map_or(0, Value::size).saturating_mul(16)),
     function("yamlencode", 1..=1, |a| {
         let value = a.value(0);
-        room_for(value.size().saturating_mul(value.depth().min(MAX_DEPTH) / 4 + 1))?;
+        check_size(value.size().saturating_mul(value.depth().min(MAX_DEPTH) / 4 + 1))?;
         let mut writer = Writer::default();
         writer.node(value, 0, false);
         writer.line(0);

@@ -8,7 +8,7 @@ use super::service::SERVICE;
 use super::task::{SECRET, TASK, VAULT};
 use super::{Block, Field, append, block, each, finished, hcl_only, label, opt, take_list, zero};
 use crate::error::BlockError;
-use crate::limits::room_for;
+use crate::limits::check_size;
 
 pub static GROUP: Block = finished(
     &[
@@ -39,15 +39,15 @@ pub static GROUP: Block = finished(
     ],
     |group| {
         let (mut vaults, secrets) = (take_list(group, "vault"), take_list(group, "secret"));
-        hand_down(each(&mut group["Tasks"]).collect(), vaults.pop(), &secrets)?;
+        copy_into_tasks(each(&mut group["Tasks"]).collect(), vaults.pop(), &secrets)?;
         Ok((!vaults.is_empty()).then(|| "only the last vault block of this group counts".to_owned()))
     },
 );
 
 /// Copies a job's or a group's `vault` and `secret` blocks into its tasks.
-pub fn hand_down(tasks: Vec<&mut Json>, vault: Option<Json>, secrets: &[Json]) -> Result<(), BlockError> {
+pub fn copy_into_tasks(tasks: Vec<&mut Json>, vault: Option<Json>, secrets: &[Json]) -> Result<(), BlockError> {
     let size: usize = vault.iter().chain(secrets).map(|block| block.to_string().len()).sum();
-    room_for(size.saturating_mul(tasks.len()).saturating_mul(16))?;
+    check_size(size.saturating_mul(tasks.len()).saturating_mul(16))?;
     for task in tasks {
         if let (Some(vault), Json::Null) = (&vault, &task["Vault"]) {
             task["Vault"] = vault.clone();

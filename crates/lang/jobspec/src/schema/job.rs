@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::Kind::*;
-use super::group::{GROUP, MIGRATE, RESCHEDULE, UPDATE, hand_down};
+use super::group::{GROUP, MIGRATE, RESCHEDULE, UPDATE, copy_into_tasks};
 use super::task::{SECRET, TASK, VAULT};
 use super::{Block, Field, Object, append, block, each, finished, hcl_only, label, opt, take_list, zero};
 use crate::error::BlockError;
@@ -73,7 +73,7 @@ fn finish_job(job: &mut Object) -> Result<Option<String>, BlockError> {
     }
     append(&mut groups, each(&mut job["TaskGroups"]).map(Json::take));
     let (vault, secrets) = (job.shift_remove("vault"), take_list(job, "secret"));
-    hand_down(each(&mut groups).flat_map(|group| each(&mut group["Tasks"])).collect(), vault, &secrets)?;
+    copy_into_tasks(each(&mut groups).flat_map(|group| each(&mut group["Tasks"])).collect(), vault, &secrets)?;
     job["TaskGroups"] = groups;
     Ok(None)
 }

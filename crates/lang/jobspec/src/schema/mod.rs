@@ -52,7 +52,7 @@ pub enum Kind {
     TextMap,
     /// Names with a list of strings each.
     TextsMap,
-    /// A block that someone else gives meaning to, such as a driver's `config`.
+    /// A block with no schema here, such as a driver's `config`.
     Free,
     One(&'static Block),
     Many(&'static Block),
@@ -112,7 +112,7 @@ impl Field {
     }
 
     /// The value of a key that a JSON job leaves out.
-    pub fn absent(&self) -> Json {
+    pub fn json_default(&self) -> Json {
         match (self.unset, self.kind) {
             (Unset::Zero, Kind::Text | Kind::Label) => "".into(),
             (Unset::Zero, Kind::Bool) => false.into(),
@@ -122,10 +122,10 @@ impl Field {
     }
 
     /// The value of an argument that an HCL job leaves out.
-    pub fn unwritten(&self) -> Json {
+    pub fn hcl_default(&self) -> Json {
         match self.unset {
             Unset::Preset(json) => serde_json::from_str(json).unwrap_or_default(),
-            Unset::Null | Unset::Zero => self.absent(),
+            Unset::Null | Unset::Zero => self.json_default(),
         }
     }
 }
@@ -133,15 +133,19 @@ impl Field {
 impl Block {
     /// The block with nothing set.
     fn empty(&self) -> Object {
-        self.fields.iter().filter(|field| !field.omitted).map(|field| (field.json.into(), field.absent())).collect()
+        self.fields
+            .iter()
+            .filter(|field| !field.omitted)
+            .map(|field| (field.json.into(), field.json_default()))
+            .collect()
     }
 }
 
-/// One kind of block, for those who read a job's JSON and speak to its author in the words of the file.
+/// One kind of block, for code that reads a job's JSON and reports errors with the names of the job file.
 #[derive(Clone, Copy)]
-pub struct Shape(&'static Block);
+pub struct BlockSchema(&'static Block);
 
-impl Shape {
+impl BlockSchema {
     pub fn job() -> Self {
         Self(&JOB)
     }
@@ -192,14 +196,14 @@ fn each(list: &mut Json) -> impl Iterator<Item = &mut Json> {
 }
 
 /// The blocks near the top of a job that do have an argument or block called `name`.
-pub fn homes_of(name: &str) -> Vec<&'static str> {
-    let mut homes = Vec::new();
+pub fn blocks_with(name: &str) -> Vec<&'static str> {
+    let mut parents = Vec::new();
     let mut level = vec![("job", &JOB)];
     for _ in 0..4 {
-        for (home, block) in std::mem::take(&mut level) {
+        for (parent, block) in std::mem::take(&mut level) {
             for field in block.fields.iter().filter(|field| !field.hcl.is_empty()) {
-                if field.hcl == name && !homes.contains(&home) {
-                    homes.push(home);
+                if field.hcl == name && !parents.contains(&parent) {
+                    parents.push(parent);
                 }
                 if let Kind::One(inner) | Kind::Many(inner) | Kind::Keyed(inner) = field.kind {
                     level.push((field.hcl, inner));
@@ -207,5 +211,5 @@ pub fn homes_of(name: &str) -> Vec<&'static str> {
             }
         }
     }
-    homes
+    parents
 }

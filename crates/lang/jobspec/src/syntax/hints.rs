@@ -7,93 +7,93 @@ use regex::Regex;
 
 use crate::diagnostic::RawError;
 
-struct Habit {
+struct CommonMistake {
     /// Tried on the line of the error.
     line: &'static str,
     /// Must be part of the parser's message.
-    parser_says: &'static str,
+    parser_message: &'static str,
     message: &'static str,
     /// `$1` and so on are the pattern's groups, `$$` is a dollar sign.
     hint: &'static str,
 }
 
-const HABITS: &[Habit] = &[
-    Habit {
+const COMMON_MISTAKES: &[CommonMistake] = &[
+    CommonMistake {
         line: "[“”‘’]",
-        parser_says: "",
+        parser_message: "",
         message: "typographic quotes are not quotes in HCL",
         hint: "type them again as plain \" characters",
     },
-    Habit {
+    CommonMistake {
         line: r"(?:^|[^$])\$\{(\w+(?::[-=+?0-9]|[#%/^,])[^}]*)\}",
-        parser_says: "",
+        parser_message: "",
         message: "shell syntax inside ${…} is not an HCL expression",
         hint: "double the dollar sign to pass it on to the shell: $$$${${1}}",
     },
-    Habit {
+    CommonMistake {
         line: r"(?:^|[^$])\$\{([\w.-]+\.[0-9]+[A-Za-z_][^}]*)\}",
-        parser_says: "",
+        parser_message: "",
         message: "a name inside ${…} cannot start with a digit",
         hint: "double the dollar sign to leave it for run time: $$$${${1}}",
     },
-    Habit {
+    CommonMistake {
         line: "",
-        parser_says: "redefined attribute",
+        parser_message: "redefined attribute",
         message: "this argument is set twice",
         hint: "HCL2 allows each argument once in a block; remove one of the two",
     },
-    Habit {
+    CommonMistake {
         line: r"^\s*(\w[\w-]*)[^=]*\{\s*\}?\s*$",
-        parser_says: "object value assignment",
+        parser_message: "object value assignment",
         message: "a block cannot be inside an object",
         hint: "write ${1} = { … }, or drop the = before the enclosing { to make that a block",
     },
-    Habit {
+    CommonMistake {
         line: "",
-        parser_says: "escape sequence",
+        parser_message: "escape sequence",
         message: "this backslash starts no escape sequence",
         hint: "write \\\\ for a backslash, and $$$${ for a literal $${",
     },
-    Habit {
+    CommonMistake {
         line: r"(?:^|[=\[,])\s*'([^']*)'",
-        parser_says: "expression",
+        parser_message: "expression",
         message: "strings take double quotes",
         hint: "write \"${1}\"",
     },
-    Habit {
+    CommonMistake {
         line: r#"(?:^|\{)\s*"([A-Za-z_][\w-]*)"\s*[={]"#,
-        parser_says: "",
+        parser_message: "",
         message: "the name of an argument or a block cannot be quoted",
         hint: "write ${1} without quotes",
     },
-    Habit {
+    CommonMistake {
         line: r#"(?:^|\{)\s*(?:"([^"]*)"|([\w-]+(?:[./][\w-]+)+))\s*=[^=]"#,
-        parser_says: "",
+        parser_message: "",
         message: "an argument's name cannot be quoted or dotted in a block",
         hint: "make the block an object by adding =, as in: meta = { \"${1}${2}\" = … }",
     },
-    Habit {
+    CommonMistake {
         line: r#"^\s*[\w-]+(?:\s+"[^"]*"|\s+[\w-]+)*\s*\{\s*[\w-]"#,
-        parser_says: "",
+        parser_message: "",
         message: "a block on one line holds a single argument, and closes on that line",
         hint: "start a new line after the {, and put each argument or block on a line of its own",
     },
-    Habit {
+    CommonMistake {
         line: r"^\s*([\w-]+)\s*:\s",
-        parser_says: "",
+        parser_message: "",
         message: "an argument is set with =",
         hint: "write ${1} = …",
     },
-    Habit {
+    CommonMistake {
         line: r"^[^\x22]*\{\{",
-        parser_says: "",
+        parser_message: "",
         message: "template text is not HCL",
         hint: "put it in a template block's data, or render this file with its templating tool first",
     },
 ];
 
 static PATTERNS: LazyLock<Vec<Option<Regex>>> =
-    LazyLock::new(|| HABITS.iter().map(|habit| ascii_words(habit.line)).collect());
+    LazyLock::new(|| COMMON_MISTAKES.iter().map(|mistake| ascii_words(mistake.line)).collect());
 static OPEN_QUOTE: LazyLock<Option<Regex>> =
     LazyLock::new(|| ascii_words(r#"(?m)^[ \t]*[\w-]+[ \t]*=[ \t]*("[^"\n]*)$"#));
 
@@ -117,7 +117,7 @@ pub fn error(text: &str, at: usize, message: &str, unclosed_heredoc: Option<Rang
     if message.contains("at most") {
         return here(message);
     }
-    if let Some(c) = after.chars().next().filter(|c| is_unseen(*c)) {
+    if let Some(c) = after.chars().next().filter(|c| is_invisible(*c)) {
         return here(&format!("there is an invisible character here, U+{:04X}", u32::from(c)))
             .hint("delete it, or type a plain space in its place");
     }
@@ -126,11 +126,13 @@ pub fn error(text: &str, at: usize, message: &str, unclosed_heredoc: Option<Rang
             "remove Markdown fences; a JSON job has nothing before its first {, and a block's { follows its name",
         );
     }
-    for (habit, pattern) in HABITS.iter().zip(&*PATTERNS).filter(|(habit, _)| message.contains(habit.parser_says)) {
+    for (mistake, pattern) in
+        COMMON_MISTAKES.iter().zip(&*PATTERNS).filter(|(mistake, _)| message.contains(mistake.parser_message))
+    {
         if let Some(found) = pattern.as_ref().and_then(|pattern| pattern.captures(line)) {
             let mut hint = String::new();
-            found.expand(habit.hint, &mut hint);
-            return here(habit.message).hint(hint);
+            found.expand(mistake.hint, &mut hint);
+            return here(mistake.message).hint(hint);
         }
     }
     if after.trim_start_matches([' ', '\t']).starts_with([',', ';']) && !message.contains("expression") {
@@ -157,8 +159,8 @@ pub fn error(text: &str, at: usize, message: &str, unclosed_heredoc: Option<Rang
     here(message)
 }
 
-/// What text that is pasted from a page or a terminal brings along.
-fn is_unseen(c: char) -> bool {
+/// Such characters often come with text that is pasted from a web page or a terminal.
+fn is_invisible(c: char) -> bool {
     let is_blank = c.is_whitespace() || c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}');
     is_blank && !matches!(c, ' ' | '\t' | '\n')
 }

@@ -9,7 +9,7 @@ use hcl_edit::expr::Expression;
 use hcl_edit::parser;
 use hcl_edit::structure::Body;
 
-use crate::diagnostic::{Diagnostic, Error, Place, RawError};
+use crate::diagnostic::{Diagnostic, Error, Location, RawError};
 use crate::limits::{MAX_FILE, MAX_SYNTAX_PARTS};
 
 /// Decodes a file as editors save it: UTF-8, or UTF-16 with a byte-order mark.
@@ -51,9 +51,9 @@ impl Source {
     }
 
     fn parse<T>(mut self, parse: fn(&str) -> Result<T, parser::Error>) -> Result<(Self, T), Diagnostic> {
-        if most_parts(&self.text) > MAX_SYNTAX_PARTS {
+        if max_syntax_parts(&self.text) > MAX_SYNTAX_PARTS {
             let message = format!("this file has more than {MAX_SYNTAX_PARTS} lines and punctuation marks");
-            return Err(self.explain(
+            return Err(self.diagnose(
                 RawError::new(None, message).hint("keep large data in a file of its own, and read it with file()"),
             ));
         }
@@ -71,29 +71,29 @@ impl Source {
                 repairs_left -= 1;
                 continue;
             }
-            return Err(self.explain(hints::error(&self.text, at, error.message(), unclosed)));
+            return Err(self.diagnose(hints::error(&self.text, at, error.message(), unclosed)));
         }
     }
 
-    pub fn explain(&self, error: RawError) -> Diagnostic {
-        let place = error.span.and_then(|span| {
+    pub fn diagnose(&self, error: RawError) -> Diagnostic {
+        let location = error.span.and_then(|span| {
             let (before, after) = self.text.split_at_checked(span.start)?;
             let left = before.rsplit('\n').next()?;
             let right = after.split('\n').next()?;
-            Some(Box::new(Place {
+            Some(Box::new(Location {
                 line: before.matches('\n').count() + 1,
                 column: left.chars().count() + 1,
                 width: right.get(..span.len()).unwrap_or(right).chars().count(),
                 source_line: format!("{left}{right}"),
             }))
         });
-        Diagnostic { file: self.name.clone(), message: error.message, hint: error.hint, place }
+        Diagnostic { file: self.name.clone(), message: error.message, hint: error.hint, location }
     }
 }
 
-/// How large the tree could get, told from the marks that come between its parts. Those in strings count too, since only
-/// the parser knows where a string ends.
-fn most_parts(text: &str) -> usize {
+/// An upper bound on the size of the tree, from the punctuation between its parts. That in strings counts too, since
+/// only the parser knows where a string ends.
+fn max_syntax_parts(text: &str) -> usize {
     text.bytes().filter(|byte| b",.{[(=?+-*/%<>!&|\n\"".contains(byte)).count()
 }
 

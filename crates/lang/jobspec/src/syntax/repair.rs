@@ -1,4 +1,4 @@
-//! Respells the few valid forms that the `hcl-edit` parser refuses or misreads.
+//! Rewrites the few valid forms that the `hcl-edit` parser refuses or misreads.
 //!
 //! Invariant: a repair changes neither the meaning of the text nor its number of lines.
 
@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::is_name_char;
 
-/// Respells empty heredocs, which the parser would run on into the next one, and lines that merely begin with their
+/// Rewrites empty heredocs, which the parser would run on into the next one, and lines that merely begin with their
 /// heredoc's marker, which it would take for the end. Drops spaces after an opening marker.
 /// Returns where a heredoc opens that never closes.
 pub fn heredocs(text: &mut String) -> Option<Range<usize>> {

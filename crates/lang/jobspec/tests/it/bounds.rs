@@ -69,7 +69,7 @@ fn nesting_is_an_error_and_a_long_chain_is_fine() {
 fn damaged_files_never_panic() {
     let original: Vec<char> = include_str!("files/language.nomad.hcl").chars().collect();
     let start = original.iter().collect::<String>().find("      run_time").unwrap();
-    let pieces =
+    let segments =
         ["", "-", "0", "1e300", "9223372036854775807", "null", "\"", "é", "${", "}", "[]", "\n", "<<A\n", "~", "%"];
     let mut rng = fastrand::Rng::with_seed(1);
     let lines: Vec<String> = original[start..].split(|c| *c == '\n').map(String::from_iter).collect();
@@ -77,7 +77,7 @@ fn damaged_files_never_panic() {
     for _ in 0..3000 {
         let mut line: Vec<char> = lines[rng.usize(..lines.len())].chars().collect();
         let at = rng.usize(..=line.len());
-        line.splice(at..line.len().min(at + rng.usize(..3)), pieces[rng.usize(..pieces.len())].chars());
+        line.splice(at..line.len().min(at + rng.usize(..3)), segments[rng.usize(..segments.len())].chars());
         match evaluate("", &String::from_iter(line), &Options::default()) {
             Ok(_) => accepted += 1,
             Err(error) => refused += usize::from(error.to_string().starts_with("test.hcl:")),

@@ -1,4 +1,4 @@
-//! What the author of a faulty file is told.
+//! The error messages for invalid files.
 
 use expect_test::expect;
 use tarpan_jobspec::{Options, parse};
@@ -25,7 +25,7 @@ fn each_mistake_shows_its_file_line_source_and_a_hint() {
 fn summary(wrap: fn(&str) -> String, bodies: &[&str]) -> String {
     let line = |body: &&str| {
         let found = error(&wrap(body)).diagnostics.remove(0);
-        let line = found.place.map_or(0, |place| place.line);
+        let line = found.location.map_or(0, |location| location.line);
         format!("{line}: {}\n   {}\n", found.message, found.hint.as_deref().unwrap_or("-"))
     };
     bodies.iter().map(line).collect()
@@ -36,7 +36,7 @@ fn in_task(body: &str) -> String {
 }
 
 #[test]
-fn hcl1_habits_get_their_hcl2_spelling() {
+fn hcl1_syntax_gets_its_hcl2_spelling() {
     let habits = [
         "resources { cpu = 1 memory = 2 }",
         "resources { cpu = 1, memory = 2 }",
@@ -224,7 +224,7 @@ fn mistakes_in_json() {
 }
 
 #[test]
-fn what_comes_along_with_pasted_text_is_named() {
+fn stray_characters_in_pasted_text_are_named() {
     for (text, cause) in [
         ("variable\u{a0}\"a\" { type = string }", "invisible character here, U+00A0"),
         ("\u{1b}[32mjob \"a\" {}", "U+001B"),

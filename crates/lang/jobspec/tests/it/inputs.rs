@@ -1,4 +1,4 @@
-//! What a caller hands in beside the file, and gets back beside the job.
+//! The options that a caller passes with a file, and what it gets back besides the job.
 
 use serde_json::json;
 use tarpan_jobspec::{Options, VarFile, parse, read_text};

@@ -1,4 +1,4 @@
-//! Job files, read as a user would have them read.
+//! Parses job files through the public API.
 
 mod against_nomad;
 mod bounds;

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use crate::error::Fallible;
 use crate::functions::time;
 use crate::printf;
-use crate::run::fits;
+use crate::state::check_size;
 use crate::value::{MapKind, Value};
 
 #[derive(Clone, Copy, Default)]
@@ -56,7 +56,7 @@ pub(super) fn string(text: &str, style: Style) -> String {
 }
 
 fn write(out: &mut String, value: &Value, style: Style, depth: usize) -> Fallible<()> {
-    fits(out.len())?;
+    check_size(out.len())?;
     let (brackets, parts): (_, Vec<_>) = match (value, super::members(value)) {
         (_, Some(members)) => (['{', '}'], members.into_iter().map(|(key, item)| (Some(key), item)).collect()),
         (Value::List(list), _) => (['[', ']'], list.0.iter().map(|item| (None, item.clone())).collect()),

@@ -1,6 +1,6 @@
-//! Values as JSON, YAML and TOML, laid out as Go's libraries do, so that a file does not change on moving here.
+//! Values as JSON, YAML and TOML, laid out as Go's libraries do, so that output matches Nomad's.
 //!
-//! Every value given here must have been weighed.
+//! Callers must have charged each value to the size budget.
 
 pub(crate) mod json;
 pub(crate) mod toml;

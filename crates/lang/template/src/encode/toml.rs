@@ -5,7 +5,7 @@ use super::members;
 use crate::error::Fallible;
 use crate::functions::time;
 use crate::printf;
-use crate::run::fits;
+use crate::state::check_size;
 use crate::value::Value;
 
 pub(crate) fn encode(value: &Value) -> Fallible<String> {
@@ -37,7 +37,7 @@ fn table(out: &mut String, value: &Value, path: &str, depth: usize) -> Fallible<
         };
         for item in items {
             *out += &header;
-            fits(out.len())?;
+            check_size(out.len())?;
             table(out, item, &path, depth + 1)?;
         }
     }

@@ -3,7 +3,7 @@
 use super::json;
 use crate::error::Fallible;
 use crate::functions::time;
-use crate::run::{MAX_SIZE, fits};
+use crate::state::{MAX_SIZE, check_size};
 use crate::value::Value;
 use crate::{literal, printf};
 
@@ -40,7 +40,7 @@ fn natural(key: &str) -> impl Iterator<Item = (bool, usize, &[u8])> {
 
 /// Writes from the current position, which is column `indent` or the end of a key, through the end of the line.
 fn write(out: &mut String, value: &Value, indent: usize) -> Fallible<()> {
-    fits(out.len())?;
+    check_size(out.len())?;
     let margin = |index| " ".repeat(if index == 0 { 0 } else { indent });
     match (value, members(value)) {
         (Value::List(list), _) if !list.0.is_empty() => list.0.iter().enumerate().try_for_each(|(index, item)| {
@@ -66,7 +66,7 @@ fn scalar(value: &Value, indent: usize) -> Fallible<String> {
                 && !text.contains(" \n")
                 && !text.ends_with(' ') =>
         {
-            fits(text.matches('\n').count() * indent)?;
+            check_size(text.matches('\n').count() * indent)?;
             let (body, keep) = match text.strip_suffix('\n') {
                 None => (&*text, "-"),
                 Some(body) => (body, if body.is_empty() || body.ends_with('\n') { "+" } else { "" }),

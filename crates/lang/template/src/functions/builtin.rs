@@ -5,12 +5,12 @@ use std::cmp::Ordering;
 use super::{ANY, Call, Function, between, exact, web};
 use crate::error::Fallible;
 use crate::printf;
-use crate::run::fits;
+use crate::state::check_size;
 use crate::value::Value;
 
 pub(super) static FUNCTIONS: &[Function] = &[
     exact("not", 1, |c| Ok((!c.arg(0)?.is_true()).into())),
-    exact("len", 1, |c| Ok(c.arg(0)?.len().ok_or_else(|| c.mistyped(0, "a string, list or map"))?.into())),
+    exact("len", 1, |c| Ok(c.arg(0)?.len().ok_or_else(|| c.wrong_type(0, "a string, list or map"))?.into())),
     between("index", 1, ANY, |c| c.rest(1).iter().try_fold(c.arg(0)?.clone(), index)),
     between("slice", 1, 4, slice),
     between("eq", 2, ANY, |c| Ok(equals_any(c)?.into())),
@@ -30,8 +30,8 @@ pub(super) static FUNCTIONS: &[Function] = &[
 fn formatted(c: &mut Call<'_, '_>) -> Fallible<Value> {
     let format = c.text(0)?;
     // Each explicit index, as in `%[1]v`, may start another pass over the arguments.
-    let size = c.rest(1).iter().map(|arg| c.run.weigh(arg)).sum::<Fallible<usize>>()?;
-    fits(size)?;
+    let size = c.rest(1).iter().map(|arg| c.run.charge_deep(arg)).sum::<Fallible<usize>>()?;
+    check_size(size)?;
     c.run.spend(size.saturating_mul(format.matches('[').count()))?;
     Ok(printf::printf(&format, c.rest(1))?.into())
 }
@@ -74,7 +74,7 @@ fn equals_any(c: &mut Call<'_, '_>) -> Fallible<bool> {
         let equal = match (first, other) {
             (Value::Nil, other) | (other, Value::Nil) => matches!(other, Value::Nil),
             (Value::List(_) | Value::Map(_), _) => return Err(incomparable(first, other)),
-            _ if first.kind() == other.kind() || first.bytes().and(other.bytes()).is_some() => c.whole(0)?.same(other),
+            _ if first.kind() == other.kind() || first.bytes().and(other.bytes()).is_some() => c.deep(0)?.same(other),
             _ => return Err(incomparable(first, other)),
         };
         if equal {

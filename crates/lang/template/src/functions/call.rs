@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use crate::error::{Fallible, RawError};
-use crate::run::{Run, fits};
+use crate::state::{RenderState, check_size};
 use crate::value::{Entries, Map, Value};
 use crate::{literal, printf};
 
 pub(crate) struct Call<'c, 'r> {
-    pub run: &'c mut Run<'r>,
+    pub run: &'c mut RenderState<'r>,
     pub args: &'c [Value],
 }
 
@@ -22,13 +22,13 @@ impl<'c> Call<'c, '_> {
         self.args.get(from..).unwrap_or_default()
     }
 
-    pub(crate) fn mistyped(&self, index: usize, wanted: &str) -> RawError {
+    pub(crate) fn wrong_type(&self, index: usize, wanted: &str) -> RawError {
         let given = self.args.get(index).map_or("nothing", Value::kind);
         format!("argument {} must be {wanted}, not {given}", index + 1).into()
     }
 
     pub(crate) fn bytes(&self, index: usize) -> Fallible<&'c [u8]> {
-        self.arg(index)?.bytes().ok_or_else(|| self.mistyped(index, "a string"))
+        self.arg(index)?.bytes().ok_or_else(|| self.wrong_type(index, "a string"))
     }
 
     pub(crate) fn text(&self, index: usize) -> Fallible<Cow<'c, str>> {
@@ -43,7 +43,7 @@ impl<'c> Call<'c, '_> {
         match self.arg(index)? {
             Value::Int(number) => Ok(*number),
             Value::Float(number) if number.fract() == 0.0 => Ok(*number as i64),
-            _ => Err(self.mistyped(index, "a whole number")),
+            _ => Err(self.wrong_type(index, "a whole number")),
         }
     }
 
@@ -54,42 +54,42 @@ impl<'c> Call<'c, '_> {
     pub(crate) fn list(&mut self, index: usize) -> Fallible<&'c [Value]> {
         match self.arg(index)? {
             whole @ Value::List(list) => self.run.spend(whole.size() / 4).map(|()| list.0.as_slice()),
-            _ => Err(self.mistyped(index, "a list")),
+            _ => Err(self.wrong_type(index, "a list")),
         }
     }
 
     pub(crate) fn map(&self, index: usize) -> Fallible<&'c Rc<Map>> {
-        if let Value::Map(map) = self.arg(index)? { Ok(map) } else { Err(self.mistyped(index, "a map")) }
+        if let Value::Map(map) = self.arg(index)? { Ok(map) } else { Err(self.wrong_type(index, "a map")) }
     }
 
     pub(crate) fn entries(&mut self, index: usize) -> Fallible<Entries> {
         self.run.entries(self.map(index)?)
     }
 
-    /// An argument that may be walked to its depths.
-    pub(crate) fn whole(&mut self, index: usize) -> Fallible<&'c Value> {
+    /// An argument, charged so that it may be traversed in full.
+    pub(crate) fn deep(&mut self, index: usize) -> Fallible<&'c Value> {
         let value = self.arg(index)?;
-        self.run.weigh(value).map(|_| value)
+        self.run.charge_deep(value).map(|_| value)
     }
 
-    /// All arguments, which may be walked to their depths.
+    /// All arguments, charged so that they may be traversed in full.
     pub(crate) fn all(&mut self) -> Fallible<&'c [Value]> {
         let mut total = 0;
         for value in self.args {
-            total += self.run.weigh(value)?;
-            fits(total)?;
+            total += self.run.charge_deep(value)?;
+            check_size(total)?;
         }
         Ok(self.args)
     }
 
     /// Any argument, as it prints.
     pub(crate) fn shown(&mut self, index: usize) -> Fallible<String> {
-        self.whole(index).map(printf::show_text)
+        self.deep(index).map(printf::show_text)
     }
 
     /// The elements of a list as they print, without the nil ones. Anything else counts as a list of one.
     pub(crate) fn strings(&mut self, index: usize) -> Fallible<Vec<String>> {
-        let items = match self.whole(index)? {
+        let items = match self.deep(index)? {
             Value::List(list) => list.0.as_slice(),
             single => std::slice::from_ref(single),
         };
@@ -97,7 +97,7 @@ impl<'c> Call<'c, '_> {
     }
 
     pub(crate) fn holds(&mut self, items: &[Value], wanted: &Value) -> Fallible<bool> {
-        let size = self.run.weigh(wanted)?;
+        let size = self.run.charge_deep(wanted)?;
         self.run.spend(items.len().saturating_mul(size / 16 + 8))?;
         Ok(items.iter().any(|item| wanted.same(item)))
     }

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::stored::{read, read_list};
 use super::{Call, Function, between, exact};
 use crate::error::{ErrorKind, Fallible, RawError};
-use crate::run::{Run, STEP};
 use crate::sources::{Data, Dependency, Health, Instance, Node};
+use crate::state::{RenderState, STEP_COST};
 use crate::value::{MapKind, Record, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -226,14 +226,14 @@ fn node(c: &mut Call<'_, '_>) -> Fallible<Value> {
 fn group(
     c: &mut Call<'_, '_>,
     list: usize,
-    keys: impl Fn(&mut Run<'_>, &Record) -> Fallible<Vec<String>>,
+    keys: impl Fn(&mut RenderState<'_>, &Record) -> Fallible<Vec<String>>,
 ) -> Fallible<Value> {
     let mut groups = BTreeMap::<String, Vec<Value>>::new();
-    c.whole(list)?;
+    c.deep(list)?;
     for item in c.list(list)? {
         let Value::Record(record) = item else { return Err("wants a list of services".into()) };
         for key in keys(c.run, record)? {
-            c.run.spend(key.len() + STEP)?;
+            c.run.spend(key.len() + STEP_COST)?;
             groups.entry(key).or_default().push(item.clone());
         }
     }
@@ -250,7 +250,7 @@ fn by_meta(c: &mut Call<'_, '_>) -> Fallible<Value> {
             let key = name.trim_end_matches("|int");
             let value =
                 meta.get(key).and_then(|value| Some(value.text()?.into_owned())).filter(|text| !text.is_empty());
-            run.spend(STEP + name.len() + value.as_ref().map_or(0, String::len))?;
+            run.spend(STEP_COST + name.len() + value.as_ref().map_or(0, String::len))?;
             if key == name {
                 return Ok(value.unwrap_or_else(|| format!("_no_{key}_")));
             }

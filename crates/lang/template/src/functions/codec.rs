@@ -11,7 +11,7 @@ use super::{Call, Function, exact};
 use crate::encode::json::{self, Style};
 use crate::encode::{toml, yaml};
 use crate::error::Fallible;
-use crate::run::{MAP_COST, MAX_SIZE};
+use crate::state::{MAP_COST, MAX_SIZE};
 use crate::value::{Entries, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -44,8 +44,8 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("toJSONPretty ~toPrettyJson ~mustToPrettyJson", 1, |c| to_json(c, true, true)),
     exact("toUnescapedJSON ~toRawJson ~mustToRawJson", 1, |c| to_json(c, false, false)),
     exact("toUnescapedJSONPretty", 1, |c| to_json(c, true, false)),
-    exact("toYAML", 1, |c| Ok(yaml::encode(c.whole(0)?)?.into())),
-    exact("toTOML", 1, |c| Ok(toml::encode(c.whole(0)?)?.into())),
+    exact("toYAML", 1, |c| Ok(yaml::encode(c.deep(0)?)?.into())),
+    exact("toTOML", 1, |c| Ok(toml::encode(c.deep(0)?)?.into())),
     exact("parseJSON", 1, |c| document(c, json::decode)),
     exact("~mustFromJson", 1, |c| c.bytes(0).and_then(|text| decoded(c, text, json::decode))),
     exact("~fromJson", 1, |c| match c.bytes(0).map(|text| decoded(c, text, json::decode))? {
@@ -81,7 +81,7 @@ fn password_hash(c: &mut Call<'_, '_>, index: usize) -> Fallible<String> {
 }
 
 fn to_json(c: &mut Call<'_, '_>, pretty: bool, html_safe: bool) -> Fallible<Value> {
-    json::encode(c.whole(0)?, Style { pretty, html_safe }).map(Value::from)
+    json::encode(c.deep(0)?, Style { pretty, html_safe }).map(Value::from)
 }
 
 /// No text at all is an empty map.
@@ -93,9 +93,9 @@ fn document(c: &mut Call<'_, '_>, decode: fn(&str) -> Fallible<Value>) -> Fallib
 }
 
 fn decoded(c: &mut Call<'_, '_>, text: &[u8], decode: fn(&str) -> Fallible<Value>) -> Fallible<Value> {
-    // A tree takes many times the room of its text.
+    // A tree takes many times the memory of its text.
     c.run.spend(text.len() * 64)?;
     c.run.budget.require(text.iter().filter(|byte| **byte == b'{').count() * 2 * MAP_COST)?;
     let value = decode(tarpan_text::strip_bom(&String::from_utf8_lossy(text)))?;
-    c.run.weigh(&value).map(|_| value)
+    c.run.charge_deep(&value).map(|_| value)
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{ANY, Call, Function, between, exact};
 use crate::error::Fallible;
-use crate::run::Run;
+use crate::state::RenderState;
 use crate::value::{Entries, Map, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -46,7 +46,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     }),
     between("mergeMap ~merge ~mustMerge", 1, ANY, |c| merge_all(c, false)),
     between("mergeMapWithOverride ~mergeOverwrite ~mustMergeOverwrite", 1, ANY, |c| merge_all(c, true)),
-    exact("~deepCopy ~mustDeepCopy", 1, |c| c.whole(0).map(copy)),
+    exact("~deepCopy ~mustDeepCopy", 1, |c| c.deep(0).map(copy)),
 ];
 
 fn subset(c: &mut Call<'_, '_>, named: bool) -> Fallible<Value> {
@@ -64,7 +64,7 @@ fn merge_all(c: &mut Call<'_, '_>, overwrite: bool) -> Fallible<Value> {
     c.arg(0).cloned()
 }
 
-fn merge(run: &mut Run<'_>, into: &Rc<Map>, from: &Map, overwrite: bool) -> Fallible<()> {
+fn merge(run: &mut RenderState<'_>, into: &Rc<Map>, from: &Map, overwrite: bool) -> Fallible<()> {
     for (key, new) in run.entries(from)? {
         match (into.get(&key), &new) {
             (Some(Value::Map(held)), Value::Map(new)) => run.nested(|run| merge(run, &held, new, overwrite))?,

@@ -7,7 +7,7 @@ use super::stored::key_pair;
 use super::{Call, Function, between, exact, strings};
 use crate::error::Fallible;
 use crate::exec;
-use crate::run::fits;
+use crate::state::check_size;
 use crate::value::{ELEMENT_SIZE, Entries, MapKind, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -30,11 +30,11 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("indent", 2, |c| strings::indent(c, |line| !line.is_empty()).map(Value::from)),
     between("loop", 1, 2, |c| {
         let bound = |index| match c.text(index) {
-            Ok(text) => text.parse().map_err(|_| c.mistyped(index, "a whole number")),
+            Ok(text) => text.parse().map_err(|_| c.wrong_type(index, "a whole number")),
             Err(_) => c.int(index),
         };
         let (from, to) = if c.args.len() == 1 { (0, bound(0)?) } else { (bound(0)?, bound(1)?) };
-        fits(usize::try_from(to.saturating_sub(from)).unwrap_or(0).saturating_mul(ELEMENT_SIZE))?;
+        check_size(usize::try_from(to.saturating_sub(from)).unwrap_or(0).saturating_mul(ELEMENT_SIZE))?;
         Ok(Value::list(from..to))
     }),
     exact("parseBool", 1, |c| match &*c.text(0)? {
@@ -92,7 +92,7 @@ fn pairs(c: &mut Call<'_, '_>) -> Fallible<Vec<(String, Value, Value)>> {
         Value::Record(pair) => Some((pair.get("Key").text()?.into_owned(), pair.get("Path"), pair.get("Value"))),
         _ => None,
     };
-    c.whole(0)?;
+    c.deep(0)?;
     c.list(0)?.iter().map(pair).collect::<Option<_>>().ok_or_else(|| "wants the list that `ls` or `tree` gives".into())
 }
 

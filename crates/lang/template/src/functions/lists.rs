@@ -3,7 +3,7 @@
 use super::call::loose_int;
 use super::{ANY, Call, Function, between, builtin, exact};
 use crate::error::Fallible;
-use crate::run::fits;
+use crate::state::check_size;
 use crate::value::{ELEMENT_SIZE, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -31,7 +31,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
         builtin::slice(&mut Call { run: c.run, args: &args })
     }),
     between("~concat", 0, ANY, |c| {
-        fits(c.args.iter().map(Value::size).sum())?;
+        check_size(c.args.iter().map(Value::size).sum())?;
         Ok((0..c.args.len()).map(|index| c.list(index)).collect::<Fallible<Vec<_>>>()?.concat().into())
     }),
     exact("~chunk ~mustChunk", 2, |c| match c.count(0)? {
@@ -54,10 +54,10 @@ pub(super) static FUNCTIONS: &[Function] = &[
     between("~any", 0, ANY, |c| Ok(c.args.iter().any(Value::is_true).into())),
     exact("~ternary", 3, |c| match c.arg(2)? {
         Value::Bool(truth) => c.arg(usize::from(!truth)).cloned(),
-        _ => Err(c.mistyped(2, "true or false")),
+        _ => Err(c.wrong_type(2, "true or false")),
     }),
     exact("~fail", 1, |c| Err(c.text(0)?.chars().take(1024).collect::<String>().into())),
-    exact("~deepEqual", 2, |c| Ok(c.whole(0)?.same(c.arg(1)?).into())),
+    exact("~deepEqual", 2, |c| Ok(c.deep(0)?.same(c.arg(1)?).into())),
     exact("~typeOf", 1, |c| Ok(c.arg(0)?.go_type().into())),
     exact("~typeIs ~typeIsLike", 2, |c| Ok((c.text(0)? == c.arg(1)?.go_type()).into())),
     exact("~kindOf", 1, |c| Ok(go_kind(c.arg(0)?).into())),

@@ -1,6 +1,6 @@
 //! The functions that templates can call, by name.
 //!
-//! Invariant: a function pays for the strings and lists that it reads and returns, and checks the size of a result
+//! Invariant: a function is charged for the strings and lists that it reads and returns, and checks the size of a result
 //! that could be far larger than its arguments before it builds it.
 
 mod builtin;
@@ -22,7 +22,7 @@ use std::sync::LazyLock;
 
 pub(crate) use self::call::Call;
 use crate::error::{ErrorKind, Fallible, RawError};
-use crate::run::{MAP_COST, fits};
+use crate::state::{MAP_COST, check_size};
 use crate::value::Value;
 
 type Body = fn(&mut Call<'_, '_>) -> Fallible<Value>;
@@ -31,8 +31,8 @@ type Body = fn(&mut Call<'_, '_>) -> Fallible<Value>;
 pub(crate) struct Function {
     /// Separated by spaces. A leading `~` stands for `sprig_`.
     names: &'static str,
-    least: usize,
-    most: usize,
+    min_args: usize,
+    max_args: usize,
     body: Body,
     /// For each byte of its string arguments.
     byte_cost: usize,
@@ -53,8 +53,8 @@ const fn exact(names: &'static str, args: usize, body: Body) -> Function {
     between(names, args, args, body)
 }
 
-const fn between(names: &'static str, least: usize, most: usize, body: Body) -> Function {
-    Function { names, least, most, body, byte_cost: 1 }
+const fn between(names: &'static str, min_args: usize, max_args: usize, body: Body) -> Function {
+    Function { names, min_args, max_args, body, byte_cost: 1 }
 }
 
 /// Takes an unsupported function's place while the rest of its template is checked.
@@ -67,22 +67,22 @@ impl Function {
     }
 
     pub(crate) fn check_arity(&self, given: usize) -> Result<(), ArityError> {
-        let wanted = match (self.least, self.most) {
-            (least, most) if (least..=most).contains(&given) => return Ok(()),
-            (least, most) if least == most => least.to_string(),
-            (least, ANY) => format!("at least {least}"),
-            (least, most) => format!("{least} to {most}"),
+        let wanted = match (self.min_args, self.max_args) {
+            (min_args, max_args) if (min_args..=max_args).contains(&given) => return Ok(()),
+            (min_args, max_args) if min_args == max_args => min_args.to_string(),
+            (min_args, ANY) => format!("at least {min_args}"),
+            (min_args, max_args) => format!("{min_args} to {max_args}"),
         };
         Err(ArityError { wanted, given })
     }
 
     pub(crate) fn call(&self, call: &mut Call<'_, '_>) -> Fallible<Value> {
         let read: usize = call.args.iter().filter_map(Value::bytes).map(<[u8]>::len).sum();
-        fits(read / 4)?;
+        check_size(read / 4)?;
         call.run.spend(read.saturating_mul(self.byte_cost))?;
         let result = (self.body)(call)?;
         if !result.is_shared() {
-            fits(result.size())?;
+            check_size(result.size())?;
             // An entry of a map takes its key and a share of the tree too.
             call.run.spend(if matches!(result, Value::Map(_)) {
                 MAP_COST + 4 * result.size()
@@ -94,7 +94,7 @@ impl Function {
     }
 }
 
-fn spell_out(names: &str) -> impl Iterator<Item = String> {
+fn expand_names(names: &str) -> impl Iterator<Item = String> {
     names.split_whitespace().map(|name| name.replace('~', "sprig_"))
 }
 
@@ -116,7 +116,7 @@ static BY_NAME: LazyLock<HashMap<String, &Function>> = LazyLock::new(|| {
     tables
         .into_iter()
         .flatten()
-        .flat_map(|function| spell_out(function.names).map(move |name| (name, function)))
+        .flat_map(|function| expand_names(function.names).map(move |name| (name, function)))
         .collect()
 });
 
@@ -135,21 +135,21 @@ const UNSUPPORTED: [(&str, &str); 7] = [
 ];
 
 static WHY_UNSUPPORTED: LazyLock<HashMap<String, &str>> = LazyLock::new(|| {
-    UNSUPPORTED.into_iter().flat_map(|(names, why)| spell_out(names).map(move |name| (name, why))).collect()
+    UNSUPPORTED.into_iter().flat_map(|(names, why)| expand_names(names).map(move |name| (name, why))).collect()
 });
 
-pub(crate) enum Missing {
+pub(crate) enum LookupError {
     Unknown(RawError),
     Unsupported(RawError),
 }
 
-pub(crate) fn find(name: &str) -> Result<&'static Function, Missing> {
+pub(crate) fn find(name: &str) -> Result<&'static Function, LookupError> {
     if let Some(function) = BY_NAME.get(name) {
         return Ok(function);
     }
     if let Some(why) = WHY_UNSUPPORTED.get(name) {
         let message = format!("function `{name}` is not supported: {why}");
-        return Err(Missing::Unsupported(RawError::new(ErrorKind::Unsupported, message)));
+        return Err(LookupError::Unsupported(RawError::new(ErrorKind::Unsupported, message)));
     }
     let prefixed = format!("sprig_{name}");
     let hint = spelling_hint(
@@ -158,7 +158,7 @@ pub(crate) fn find(name: &str) -> Result<&'static Function, Missing> {
     );
     let hint =
         if hint.is_empty() { "; if this is meant for another program, choose other delimiters".into() } else { hint };
-    Err(Missing::Unknown(RawError::new(ErrorKind::UnknownFunction, format!("there is no function `{name}`{hint}"))))
+    Err(LookupError::Unknown(RawError::new(ErrorKind::UnknownFunction, format!("there is no function `{name}`{hint}"))))
 }
 
 /// ``; did you mean `x`?`` if one of `known` is close to `name`, or else nothing.
@@ -213,7 +213,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for (name, function) in names {
             for _ in 0..80 {
-                let count = rng.usize(function.least..=function.most.min(function.least + 3));
+                let count = rng.usize(function.min_args..=function.max_args.min(function.min_args + 3));
                 let args: Vec<_> = (0..count).map(|_| odd[rng.usize(..odd.len())]).collect();
                 let text = format!(
                     "{{{{$loop := sprig_dict}}}}{{{{$_ := sprig_set $loop `a` $loop}}}}{{{{{name} {}}}}}",

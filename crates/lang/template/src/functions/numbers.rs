@@ -4,11 +4,11 @@ use super::call::{loose_float, loose_int};
 use super::{ANY, Call, Function, between, exact};
 use crate::error::Fallible;
 use crate::printf;
-use crate::run::fits;
+use crate::state::check_size;
 use crate::value::{ELEMENT_SIZE, Value};
 
-type Whole = fn(i64, i64) -> Option<i64>;
-type Real = fn(f64, f64) -> f64;
+type IntOperation = fn(i64, i64) -> Option<i64>;
+type FloatOperation = fn(f64, f64) -> f64;
 
 pub(super) static FUNCTIONS: &[Function] = &[
     exact("add", 2, |c| reversed(c, i64::checked_add, |a, b| a + b)),
@@ -18,27 +18,27 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("modulo", 2, |c| Ok(apply(i64::checked_rem, c.int(1)?, c.int(0)?)?.into())),
     exact("minimum", 2, |c| extreme(c, |a, b| a < b)),
     exact("maximum", 2, |c| extreme(c, |a, b| a > b)),
-    between("~add", 0, ANY, |c| wholes(c, i64::checked_add)),
+    between("~add", 0, ANY, |c| fold_ints(c, i64::checked_add)),
     exact("~add1", 1, |c| Ok(apply(i64::checked_add, loose_int(c.arg(0)?), 1)?.into())),
-    exact("~sub", 2, |c| wholes(c, i64::checked_sub)),
-    between("~mul", 1, ANY, |c| wholes(c, i64::checked_mul)),
-    exact("~div", 2, |c| wholes(c, i64::checked_div)),
-    exact("~mod", 2, |c| wholes(c, i64::checked_rem)),
-    between("~max ~biggest", 1, ANY, |c| wholes(c, |a, b| Some(a.max(b)))),
-    between("~min", 1, ANY, |c| wholes(c, |a, b| Some(a.min(b)))),
-    between("~addf", 0, ANY, |c| reals(c, |a, b| decimal(a + b))),
+    exact("~sub", 2, |c| fold_ints(c, i64::checked_sub)),
+    between("~mul", 1, ANY, |c| fold_ints(c, i64::checked_mul)),
+    exact("~div", 2, |c| fold_ints(c, i64::checked_div)),
+    exact("~mod", 2, |c| fold_ints(c, i64::checked_rem)),
+    between("~max ~biggest", 1, ANY, |c| fold_ints(c, |a, b| Some(a.max(b)))),
+    between("~min", 1, ANY, |c| fold_ints(c, |a, b| Some(a.min(b)))),
+    between("~addf", 0, ANY, |c| fold_floats(c, |a, b| decimal(a + b))),
     exact("~add1f", 1, |c| Ok(decimal(loose_float(c.arg(0)?) + 1.0).into())),
-    between("~subf", 1, ANY, |c| reals(c, |a, b| decimal(a - b))),
-    between("~mulf", 1, ANY, |c| reals(c, |a, b| decimal(a * b))),
+    between("~subf", 1, ANY, |c| fold_floats(c, |a, b| decimal(a - b))),
+    between("~mulf", 1, ANY, |c| fold_floats(c, |a, b| decimal(a * b))),
     between("~divf", 1, ANY, |c| {
         if c.rest(1).iter().any(|value| loose_float(value) == 0.0) {
             Err("division by zero".into())
         } else {
-            reals(c, |a, b| a / b)
+            fold_floats(c, |a, b| a / b)
         }
     }),
-    between("~maxf", 1, ANY, |c| reals(c, f64::max)),
-    between("~minf", 1, ANY, |c| reals(c, f64::min)),
+    between("~maxf", 1, ANY, |c| fold_floats(c, f64::max)),
+    between("~minf", 1, ANY, |c| fold_floats(c, f64::min)),
     exact("~floor", 1, |c| Ok(loose_float(c.arg(0)?).floor().into())),
     exact("~ceil", 1, |c| Ok(loose_float(c.arg(0)?).ceil().into())),
     between("~round", 2, 3, |c| {
@@ -66,16 +66,16 @@ pub(super) static FUNCTIONS: &[Function] = &[
     }),
 ];
 
-fn apply(operation: Whole, a: i64, b: i64) -> Fallible<i64> {
+fn apply(operation: IntOperation, a: i64, b: i64) -> Fallible<i64> {
     operation(a, b).ok_or_else(|| if b == 0 { "division by zero" } else { "the result does not fit 64 bits" }.into())
 }
 
 fn operands(c: &Call<'_, '_>) -> Fallible<(f64, f64)> {
-    let number = |index| c.arg(index)?.number().ok_or_else(|| c.mistyped(index, "a number (see parseInt)"));
+    let number = |index| c.arg(index)?.number().ok_or_else(|| c.wrong_type(index, "a number (see parseInt)"));
     Ok((number(1)?, number(0)?))
 }
 
-fn reversed(c: &Call<'_, '_>, whole: Whole, real: Real) -> Fallible<Value> {
+fn reversed(c: &Call<'_, '_>, whole: IntOperation, real: FloatOperation) -> Fallible<Value> {
     match c.args {
         [Value::Int(b), Value::Int(a)] => apply(whole, *a, *b).map(Value::from),
         _ => operands(c).map(|(a, b)| real(a, b).into()),
@@ -87,13 +87,13 @@ fn extreme(c: &Call<'_, '_>, wins: fn(f64, f64) -> bool) -> Fallible<Value> {
     c.arg(usize::from(wins(a, b))).cloned()
 }
 
-fn wholes(c: &Call<'_, '_>, operation: Whole) -> Fallible<Value> {
+fn fold_ints(c: &Call<'_, '_>, operation: IntOperation) -> Fallible<Value> {
     let mut numbers = c.args.iter().map(loose_int);
     let first = numbers.next().unwrap_or(0);
     numbers.try_fold(first, |a, b| apply(operation, a, b)).map(Value::from)
 }
 
-fn reals(c: &Call<'_, '_>, operation: Real) -> Fallible<Value> {
+fn fold_floats(c: &Call<'_, '_>, operation: FloatOperation) -> Fallible<Value> {
     Ok(c.args.iter().map(loose_float).reduce(operation).unwrap_or(0.0).into())
 }
 
@@ -105,6 +105,6 @@ fn decimal(number: f64) -> f64 {
 fn steps(from: i64, before: i128, step: i64) -> Fallible<Vec<Value>> {
     let (from, step) = (i128::from(from), i128::from(step));
     let count = (before - from + step - step.signum()).checked_div(step).unwrap_or(0).max(0);
-    fits(usize::try_from(count).unwrap_or(usize::MAX).saturating_mul(ELEMENT_SIZE))?;
+    check_size(usize::try_from(count).unwrap_or(usize::MAX).saturating_mul(ELEMENT_SIZE))?;
     Ok((0..count).filter_map(|index| i64::try_from(from + index * step).ok()).map(Value::from).collect())
 }

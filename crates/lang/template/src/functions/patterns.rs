@@ -8,7 +8,7 @@ use super::strings::limit;
 use super::{Call, Function, exact};
 use crate::error::Fallible;
 use crate::pattern::{Cursor, PatternError};
-use crate::run::{STEP, fits};
+use crate::state::{STEP_COST, check_size};
 use crate::value::{ELEMENT_SIZE, Record, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -43,7 +43,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     }),
     exact("~semver", 1, |c| Ok(Version::exact(&c.text(0)?)?.record().into())),
     exact("~semverCompare", 2, |c| {
-        c.run.spend(c.bytes(0)?.len() * STEP)?;
+        c.run.spend(c.bytes(0)?.len() * STEP_COST)?;
         Ok(satisfies(&Version::exact(&c.text(1)?)?, &c.text(0)?)?.into())
     }),
 ];
@@ -54,7 +54,7 @@ fn find_all(c: &mut Call<'_, '_>, text: &str, most: usize) -> Fallible<Vec<Range
     while all.len() < most
         && let Some(found) = pattern.borrow_mut().find_next(text, &mut cursor, c.run.budget)?
     {
-        fits(all.len() * ELEMENT_SIZE)?;
+        check_size(all.len() * ELEMENT_SIZE)?;
         all.push(found);
     }
     Ok(all)
@@ -66,7 +66,7 @@ fn replace(c: &mut Call<'_, '_>, text: &str, with: &str) -> Fallible<Value> {
     let (mut out, mut copied) = (String::new(), 0);
     while let Some(found) = pattern.find_next(text, &mut cursor, c.run.budget)? {
         let expanded = references.saturating_mul(found.len());
-        fits(out.len().saturating_add(expanded))?;
+        check_size(out.len().saturating_add(expanded))?;
         c.run.spend(expanded)?;
         out += &text[std::mem::replace(&mut copied, found.end)..found.start];
         pattern.expand(text, found, with, &mut out, c.run.budget)?;

@@ -7,9 +7,9 @@ use jiff::tz::TimeZone;
 use super::{Call, Function, between, exact};
 use crate::budget::OverBudget;
 use crate::error::{ErrorKind, Fallible, RawError};
-use crate::run::STEP;
 use crate::sockaddr;
 use crate::sources::{Data, Dependency, Variable, VariableMeta};
+use crate::state::STEP_COST;
 use crate::value::{ELEMENT_SIZE, MapKind, Record, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
@@ -20,21 +20,21 @@ pub(super) static FUNCTIONS: &[Function] = &[
         let value = c.run.sources.env(&name).filter(|value| !value.is_empty());
         Ok(value.ok_or_else(|| format!("environment variable {name} is empty or not set"))?.into())
     }),
-    exact("nomadVar", 1, |c| Ok(variable(c, Absence::Waits)?.unwrap_or(Value::Nil))),
-    exact("nomadVarExists", 1, |c| Ok(variable(c, Absence::Fine)?.is_some().into())),
-    between("nomadVarList", 0, 1, |c| variables(c, Absence::Fine)),
-    between("nomadVarListSafe", 0, 1, |c| variables(c, Absence::Waits)),
-    exact("key", 1, |c| Ok(key(c, Absence::Waits)?.unwrap_or("".into()))),
-    exact("keyExists", 1, |c| Ok(key(c, Absence::Fine)?.is_some().into())),
-    exact("keyOrDefault", 2, |c| Ok(key(c, Absence::Fine)?.filter(Value::is_true).unwrap_or(c.bytes(1)?.into()))),
-    exact("ls", 1, |c| keys(c, Absence::Fine, |key| !key.contains('/'))),
-    exact("safeLs", 1, |c| keys(c, Absence::Waits, |key| !key.contains('/'))),
-    exact("tree", 1, |c| keys(c, Absence::Fine, |_| true)),
-    exact("safeTree", 1, |c| keys(c, Absence::Waits, |_| true)),
+    exact("nomadVar", 1, |c| Ok(variable(c, IfAbsent::Wait)?.unwrap_or(Value::Nil))),
+    exact("nomadVarExists", 1, |c| Ok(variable(c, IfAbsent::Continue)?.is_some().into())),
+    between("nomadVarList", 0, 1, |c| variables(c, IfAbsent::Continue)),
+    between("nomadVarListSafe", 0, 1, |c| variables(c, IfAbsent::Wait)),
+    exact("key", 1, |c| Ok(key(c, IfAbsent::Wait)?.unwrap_or("".into()))),
+    exact("keyExists", 1, |c| Ok(key(c, IfAbsent::Continue)?.is_some().into())),
+    exact("keyOrDefault", 2, |c| Ok(key(c, IfAbsent::Continue)?.filter(Value::is_true).unwrap_or(c.bytes(1)?.into()))),
+    exact("ls", 1, |c| keys(c, IfAbsent::Continue, |key| !key.contains('/'))),
+    exact("safeLs", 1, |c| keys(c, IfAbsent::Wait, |key| !key.contains('/'))),
+    exact("tree", 1, |c| keys(c, IfAbsent::Continue, |_| true)),
+    exact("safeTree", 1, |c| keys(c, IfAbsent::Wait, |_| true)),
     exact("sockaddr", 1, |c| {
         let (pipeline, data) = (c.text(0)?, c.run.fetch(&Dependency::Interfaces)?);
         let interfaces = if let Some(Data::Interfaces(all)) = data.as_deref() { all.as_slice() } else { &[] };
-        c.run.spend(pipeline.len().saturating_mul(STEP * (1 + interfaces.len())))?;
+        c.run.spend(pipeline.len().saturating_mul(STEP_COST * (1 + interfaces.len())))?;
         match sockaddr::evaluate(&pipeline, interfaces, c.run.budget) {
             Err(_) if c.run.budget.is_exhausted() => Err(OverBudget.into()),
             Err(sockaddr::SockaddrError::NoMatch) => Ok("".into()),
@@ -56,20 +56,20 @@ pub(super) static FUNCTIONS: &[Function] = &[
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Absence {
-    Fine,
-    Waits,
+enum IfAbsent {
+    Continue,
+    Wait,
 }
 
-impl Absence {
+impl IfAbsent {
     fn apply(self, c: &mut Call<'_, '_>, dependency: Dependency, absent: bool) {
-        if absent && self == Self::Waits {
+        if absent && self == Self::Wait {
             c.run.missing.insert(dependency);
         }
     }
 }
 
-/// Fetches `dependency` and turns its data into a value, which is paid for. `convert` refuses data of another shape.
+/// Fetches `dependency` and turns its data into a value, which is charged to the budget. `convert` refuses data of another shape.
 pub(super) fn read(
     c: &mut Call<'_, '_>,
     dependency: &Dependency,
@@ -79,7 +79,7 @@ pub(super) fn read(
     c.run.spend(data.entries() * ELEMENT_SIZE / 2)?;
     let mismatch = || RawError::new(ErrorKind::Source, format!("{dependency} was answered with other data"));
     let value = convert(&data).ok_or_else(mismatch)?;
-    c.run.weigh(&value)?;
+    c.run.charge_deep(&value)?;
     Ok(Some(value))
 }
 
@@ -102,7 +102,7 @@ fn variable_query(query: &str) -> (&str, Option<String>) {
     (path.trim_start_matches('/'), namespace.map(str::to_owned))
 }
 
-fn variable(c: &mut Call<'_, '_>, absence: Absence) -> Fallible<Option<Value>> {
+fn variable(c: &mut Call<'_, '_>, absence: IfAbsent) -> Fallible<Option<Value>> {
     let query = c.text(0)?;
     let (path, namespace) = variable_query(&query);
     if path.is_empty() {
@@ -135,7 +135,7 @@ fn metadata(meta: &VariableMeta) -> Record {
     Record::new("variable's metadata", fields).shown_as(&meta.path)
 }
 
-fn variables(c: &mut Call<'_, '_>, absence: Absence) -> Fallible<Value> {
+fn variables(c: &mut Call<'_, '_>, absence: IfAbsent) -> Fallible<Value> {
     let query = c.text_or_empty(0)?;
     let (prefix, namespace) = variable_query(&query);
     let dependency = Dependency::Variables { prefix: prefix.to_owned(), namespace };
@@ -154,7 +154,7 @@ fn key_path(query: &str) -> &str {
     query.split('@').next().unwrap_or_default().trim_start_matches('/')
 }
 
-fn key(c: &mut Call<'_, '_>, absence: Absence) -> Fallible<Option<Value>> {
+fn key(c: &mut Call<'_, '_>, absence: IfAbsent) -> Fallible<Option<Value>> {
     let path = key_path(&c.text(0)?).to_owned();
     if path.is_empty() {
         return Ok(None);
@@ -169,7 +169,7 @@ pub(super) fn key_pair(path: Value, key: &str, value: Value) -> Record {
     Record::new("key pair", [("Path", path), ("Key", key.into()), ("Value", value)])
 }
 
-fn keys(c: &mut Call<'_, '_>, absence: Absence, wanted: fn(&str) -> bool) -> Fallible<Value> {
+fn keys(c: &mut Call<'_, '_>, absence: IfAbsent, wanted: fn(&str) -> bool) -> Fallible<Value> {
     let query = c.text(0)?;
     if query.is_empty() {
         return Ok(Vec::<Value>::new().into());

@@ -2,7 +2,7 @@
 
 use super::{ANY, Call, Function, between, exact};
 use crate::error::Fallible;
-use crate::run::fits;
+use crate::state::check_size;
 use crate::value::{ELEMENT_SIZE, MapKind, Value};
 use crate::{literal, printf};
 
@@ -38,16 +38,16 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("~hasSuffix", 2, |c| Ok(c.bytes(1)?.ends_with(c.bytes(0)?).into())),
     exact("replaceAll ~replace", 3, |c| {
         let (from, to, text) = (c.text(0)?, c.text(1)?, c.text(2)?);
-        fits(text.matches(&*from).count().saturating_mul(to.len()))?;
+        check_size(text.matches(&*from).count().saturating_mul(to.len()))?;
         Ok(text.replace(&*from, &to).into())
     }),
     exact("~repeat", 2, |c| {
-        fits(c.bytes(1)?.len().saturating_mul(c.count(0)?))?;
+        check_size(c.bytes(1)?.len().saturating_mul(c.count(0)?))?;
         Ok(c.bytes(1)?.repeat(c.count(0)?).into())
     }),
     exact("join ~join", 2, |c| {
         let (separator, parts) = (c.text(0)?, c.strings(1)?);
-        fits(separator.len().saturating_mul(parts.len()))?;
+        check_size(separator.len().saturating_mul(parts.len()))?;
         Ok(parts.join(&separator).into())
     }),
     exact("~splitList", 2, |c| Ok(Value::list(split(&c.text(1)?, &c.text(0)?, usize::MAX)?))),
@@ -90,7 +90,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
         Ok(String::from_iter(chars).into())
     })
     .slow(),
-    exact("~toString", 1, |c| Ok(printf::show(c.whole(0)?).into())),
+    exact("~toString", 1, |c| Ok(printf::show(c.deep(0)?).into())),
     exact("~toStrings", 1, |c| c.strings(0).map(Value::list)),
     exact("~hello", 0, |_| Ok("Hello!".into())),
 ];
@@ -118,7 +118,7 @@ fn initials(c: &Call<'_, '_>, separates: fn(char) -> bool, change: fn(char) -> c
 
 /// Splits into at most `most` parts. An empty separator splits between characters.
 pub(super) fn split<'t>(text: &'t str, separator: &str, most: usize) -> Fallible<Vec<&'t str>> {
-    fits(text.matches(separator).count().min(most) * ELEMENT_SIZE)?;
+    check_size(text.matches(separator).count().min(most) * ELEMENT_SIZE)?;
     if separator.is_empty() {
         return Ok(text.splitn(most.saturating_add(1), "").filter(|part| !part.is_empty()).collect());
     }
@@ -131,7 +131,7 @@ fn numbered(parts: Vec<&str>) -> Value {
 
 pub(super) fn indent(c: &Call<'_, '_>, wanted: fn(&str) -> bool) -> Fallible<String> {
     let (width, text) = (c.count(0)?, c.text(1)?);
-    fits(text.split('\n').count().saturating_mul(width))?;
+    check_size(text.split('\n').count().saturating_mul(width))?;
     let (margin, mut out) = (" ".repeat(width), String::new());
     for line in text.split('\n') {
         out.extend([if wanted(line) { &margin } else { "" }, line, "\n"]);
@@ -140,9 +140,9 @@ pub(super) fn indent(c: &Call<'_, '_>, wanted: fn(&str) -> bool) -> Fallible<Str
     Ok(out)
 }
 
-fn spaced(c: &mut Call<'_, '_>, dress: fn(String) -> String) -> Fallible<Value> {
+fn spaced(c: &mut Call<'_, '_>, wrap_item: fn(String) -> String) -> Fallible<Value> {
     let present = c.all()?.iter().filter(|value| !matches!(value, Value::Nil));
-    Ok(present.map(printf::show_text).map(dress).collect::<Vec<_>>().join(" ").into())
+    Ok(present.map(printf::show_text).map(wrap_item).collect::<Vec<_>>().join(" ").into())
 }
 
 /// At most `width` bytes that show position `from`, with dots for what is left out.
@@ -172,21 +172,21 @@ fn wrap(text: &str, width: i64, newline: &str, cut_words: bool) -> Fallible<Valu
             None => break,
         };
         out.extend(line.iter().chain(newline.as_bytes()));
-        fits(out.len())?;
+        check_size(out.len())?;
         rest = next;
     }
     Ok([&out, rest].concat().into())
 }
 
 /// Lower-case words with `joint` between them: `HTTPServer` gives `http_server`.
-fn words(text: &str, joint: char) -> String {
+fn words(text: &str, separator: char) -> String {
     let (mut out, mut previous, mut chars) = (String::new(), ' ', text.chars().peekable());
     while let Some(c) = chars.next() {
         let ends_acronym = previous.is_uppercase() && chars.peek().is_some_and(|next| next.is_lowercase());
         if c.is_uppercase() && (previous.is_lowercase() || previous.is_numeric() || ends_acronym) {
-            out.push(joint);
+            out.push(separator);
         }
-        out.push(if "_- ".contains(c) { joint } else { lower(c) });
+        out.push(if "_- ".contains(c) { separator } else { lower(c) });
         previous = c;
     }
     out

@@ -52,7 +52,7 @@ fn time(c: &Call<'_, '_>, index: usize) -> Fallible<ZonedDateTime> {
     let instant = match c.arg(index)? {
         Value::Time(at) => at.timestamp(),
         Value::Int(second) => Timestamp::from_second(*second).map_err(|_| "the time is out of range")?,
-        _ => return Err(c.mistyped(index, "a time")),
+        _ => return Err(c.wrong_type(index, "a time")),
     };
     Ok(instant.to_zoned_datetime(TimeZone::UTC))
 }

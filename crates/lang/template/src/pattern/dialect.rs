@@ -1,6 +1,6 @@
-//! Go's spelling of regular expressions.
+//! Go's syntax for regular expressions.
 
-/// Respells a Go pattern for the `regex` crates: classes such as `\d` and word boundaries are ASCII, and stray braces
+/// Translates a Go pattern for the `regex` crates: classes such as `\d` and word boundaries are ASCII, and stray braces
 /// are literal.
 pub fn translate(pattern: &str) -> String {
     let (mut out, mut chars, mut in_class) = (String::new(), pattern.chars(), false);

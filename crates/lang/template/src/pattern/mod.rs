@@ -207,7 +207,7 @@ impl ast::Visitor for ClassCharges<'_> {
     }
 }
 
-/// Whether it is a plain list of ASCII characters, as `\w` and `\d` are respelt.
+/// Whether it is a plain list of ASCII characters, as `\w` and `\d` are translated.
 fn is_ascii(class: &ClassSet) -> bool {
     let is_plain = |item: &ClassSetItem| match item {
         ClassSetItem::Literal(literal) => literal.c.is_ascii(),

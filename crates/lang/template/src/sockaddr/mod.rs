@@ -79,7 +79,7 @@ fn source<'a>(call: &[&str], interfaces: &'a [Interface], budget: &mut Budget) -
     let public = || best_first(&|one| one.up && !one.is_private());
     let mut named = |name: &str| {
         let all = best_first(&|_| true);
-        search(&all, "name", name, budget).map(|verdicts| keep(all, verdicts, true))
+        search(&all, "name", name, budget).map(|matched| keep(all, matched, true))
     };
     let addresses = |chosen: Vec<&Interface>, most: usize| join(&chosen[..most.min(chosen.len())], "address", " ");
     match *call {
@@ -104,11 +104,11 @@ fn filter<'a>(call: &[&str], mut chosen: Vec<&'a Interface>, budget: &mut Budget
     let count = |text: &str| text.parse::<usize>().map_err(|_| SockaddrError::NotACount(text.to_owned()));
     match *call {
         [verb @ ("include" | "exclude"), selector, wanted] => {
-            let verdicts = match selector.to_lowercase().as_str() {
+            let matched = match selector.to_lowercase().as_str() {
                 name @ ("name" | "address") => search(&chosen, name, wanted, budget)?,
                 _ => chosen.iter().map(|one| matches(one, selector, wanted)).collect::<Result<_, _>>()?,
             };
-            chosen = keep(chosen, verdicts, verb == "include");
+            chosen = keep(chosen, matched, verb == "include");
         }
         ["sort", keys] => {
             for key in keys.rsplit(',').map(str::trim) {
@@ -133,8 +133,8 @@ fn search(all: &[&Interface], name: &str, text: &str, budget: &mut Budget) -> Re
     all.iter().map(|one| Ok(pattern.is_match(&attribute(one, name)?, budget)?)).collect()
 }
 
-fn keep(all: Vec<&Interface>, verdicts: Vec<bool>, wanted: bool) -> Vec<&Interface> {
-    all.into_iter().zip(verdicts).filter(|(_, verdict)| *verdict == wanted).map(|(one, _)| one).collect()
+fn keep(all: Vec<&Interface>, matched: Vec<bool>, wanted: bool) -> Vec<&Interface> {
+    all.into_iter().zip(matched).filter(|(_, is_match)| *is_match == wanted).map(|(one, _)| one).collect()
 }
 
 fn matches(one: &Interface, selector: &str, wanted: &str) -> Result<bool, SockaddrError> {

@@ -5,22 +5,22 @@ use std::sync::atomic::AtomicBool;
 
 use tarpan_template::{Answer, Budget, Data, Delimiters, Dependency, ErrorKind, Instance, Template, Variable};
 
-use crate::world::{World, parse, render};
+use crate::fake_cluster::{FakeCluster, parse, render};
 
 const UNITS: usize = 4 << 20;
 
 fn exhausts(text: &str) -> bool {
-    let mut world = World::default();
+    let mut cluster = FakeCluster::default();
     let instance = Instance { tags: vec!["tag".into(); 10], ..Instance::default() };
     let many = Data::Instances(vec![instance; 1000]);
-    world.answers.insert(Dependency::Service { name: "many".into() }, Answer::Found(many));
+    cluster.answers.insert(Dependency::Service { name: "many".into() }, Answer::Found(many));
     let large = Variable { items: [("a".into(), "a".repeat(60_000))].into(), ..Variable::default() };
     let path = Dependency::Variable { path: "large".into(), namespace: None };
-    world.answers.insert(path, Answer::Found(Data::Variable(large)));
+    cluster.answers.insert(path, Answer::Found(Data::Variable(large)));
 
     let text = format!("{{{{ $big := sprig_repeat 100000 `a` }}}}{text}");
     let mut budget = Budget::new(UNITS);
-    let outcome = parse(&text).unwrap().render_within(&world, &mut budget);
+    let outcome = parse(&text).unwrap().render_within(&cluster, &mut budget);
     assert_eq!(
         outcome.as_ref().err().map(|error| error.kind),
         budget.is_exhausted().then_some(ErrorKind::Limit),
@@ -92,6 +92,6 @@ fn a_render_that_is_stopped_ends() {
     let template = parse("{{ range 10 }}a{{ end }}").unwrap();
     for is_stopped in [false, true] {
         let mut budget = Budget::default().stopped_by(Arc::new(AtomicBool::new(is_stopped)));
-        assert_eq!(template.render_within(&World::default(), &mut budget).is_err(), is_stopped);
+        assert_eq!(template.render_within(&FakeCluster::default(), &mut budget).is_err(), is_stopped);
     }
 }

@@ -2,21 +2,21 @@
 
 use tarpan_template::{Answer, Data, Delimiters, Dependency, ErrorKind, Instance, Output, Template};
 
-use crate::world::{World, instances, parse, render};
+use crate::fake_cluster::{FakeCluster, instances, parse, render};
 
 fn web() -> Dependency {
     Dependency::Service { name: "web".into() }
 }
 
-fn answering(dependency: Dependency, answer: Answer) -> World {
-    World { answers: [(dependency, answer)].into() }
+fn answering(dependency: Dependency, answer: Answer) -> FakeCluster {
+    FakeCluster { answers: [(dependency, answer)].into() }
 }
 
 #[test]
 fn one_pass_names_all_that_is_missing() {
     let text = r#"{{ key "a" }}{{ with nomadVar "b@prod" }}{{ key "unreached" }}{{ end }}{{ safeTree "c" }}{{ keyOrDefault "d" "" }}"#;
     assert_eq!(render(text).unwrap(), r#"waiting for variable b in namespace prod, key a, keys under "c""#);
-    assert_eq!(parse(text).unwrap().render(&World::default()).unwrap().used.len(), 4);
+    assert_eq!(parse(text).unwrap().render(&FakeCluster::default()).unwrap().used.len(), 4);
 }
 
 #[test]
@@ -29,8 +29,8 @@ fn an_error_that_missing_data_may_have_caused_is_a_wait() {
 
 #[test]
 fn a_default_is_not_used_before_the_answer_is_known() {
-    let world = answering(Dependency::Key { path: "a".into() }, Answer::Pending);
-    assert_eq!(world.render(r#"{{ keyOrDefault "a" "x" }}"#).unwrap(), "waiting for key a");
+    let cluster = answering(Dependency::Key { path: "a".into() }, Answer::Pending);
+    assert_eq!(cluster.render(r#"{{ keyOrDefault "a" "x" }}"#).unwrap(), "waiting for key a");
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn what_the_nomad_comparison_cannot_cover() {
 #[test]
 fn binary_data_and_custom_delimiters_pass_through() {
     let template = Template::parse(r#"{{ x }}[[- base64Decode "/wA=" -]] "#, Delimiters::new("[[", "]]")).unwrap();
-    assert_eq!(template.render(&World::default()).unwrap().output, Output::Ready(b"{{ x }}\xff\0".into()));
+    assert_eq!(template.render(&FakeCluster::default()).unwrap().output, Output::Ready(b"{{ x }}\xff\0".into()));
     assert!(template.calls("base64Decode") && !template.calls("x"));
 }
 

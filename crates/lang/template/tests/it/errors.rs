@@ -2,7 +2,7 @@
 
 use tarpan_template::ErrorKind::{Limit, Syntax, UnknownFunction, Unsupported};
 
-use crate::world::{World, parse, render};
+use crate::fake_cluster::{FakeCluster, parse, render};
 
 #[test]
 fn parsing_finds_mistakes_without_data() {
@@ -53,8 +53,8 @@ fn render_errors_have_a_place_and_hold_no_data() {
 #[test]
 fn a_missing_key_is_an_error_on_request() {
     let template = parse("{{ with nomadVar `app/db` }}{{ .nope }}{{ end }}").unwrap();
-    assert!(template.render(&World::default()).is_ok());
-    let error = template.error_on_missing_key(true).render(&World::default()).unwrap_err();
+    assert!(template.render(&FakeCluster::default()).is_ok());
+    let error = template.error_on_missing_key(true).render(&FakeCluster::default()).unwrap_err();
     assert_eq!(error.message, "the map has no key \"nope\"");
 }
 

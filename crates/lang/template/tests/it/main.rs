@@ -5,5 +5,5 @@ mod costs;
 mod dependencies;
 mod env_file;
 mod errors;
+mod fake_cluster;
 mod nomad;
-mod world;

@@ -1,4 +1,4 @@
-//! Holds the client to what an agent cannot be made to show: TLS that is set up wrongly, and answers that break off.
+//! Tests the client with what a real agent does not do: misconfigured TLS, and responses that break off.
 
 mod tls;
 mod watch;

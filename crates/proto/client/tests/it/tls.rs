@@ -30,11 +30,11 @@ async fn the_server_is_trusted_only_as_the_settings_say() {
         config.with_client_cert_verifier(users).with_single_cert(vec![server.cert.der().clone()], key).unwrap();
     let (acceptor, listener) = (TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await.unwrap());
 
-    let works = async |tls| {
+    let call = async |tls| {
         let address = format!("https://{}", listener.local_addr().unwrap());
         let client = Client::new(Settings { address, tls, ..Settings::default() }).unwrap();
         let serve = async { crate::answer(acceptor.accept(listener.accept().await?.0).await?, "").await };
-        tokio::join!(serve, client.get("/").send()).1.is_ok()
+        tokio::join!(serve, client.get("/").send()).1
     };
     let right = TlsSettings {
         ca_cert: write("ca.pem", server.cert.pem()),
@@ -43,10 +43,11 @@ async fn the_server_is_trusted_only_as_the_settings_say() {
         server_name: Some("server.global.nomad".into()),
         ..TlsSettings::default()
     };
-    let other_authority = TlsSettings { ca_cert: right.client_cert.clone(), ..right.clone() };
-    assert!(works(right.clone()).await);
-    assert!(!works(TlsSettings { server_name: None, ..right.clone() }).await);
-    assert!(!works(TlsSettings { client_cert: None, client_key: None, ..right }).await);
-    assert!(!works(other_authority.clone()).await);
-    assert!(works(TlsSettings { skip_verify: true, ..other_authority }).await);
+    let other_ca = TlsSettings { ca_cert: right.client_cert.clone(), ..right.clone() };
+    let is_untrusted = async |tls| call(tls).await.unwrap_err().is_untrusted_certificate();
+    call(right.clone()).await.unwrap();
+    assert!(is_untrusted(TlsSettings { server_name: None, ..right.clone() }).await);
+    assert!(!is_untrusted(TlsSettings { client_cert: None, client_key: None, ..right }).await);
+    assert!(is_untrusted(other_ca.clone()).await);
+    call(TlsSettings { skip_verify: true, ..other_ca }).await.unwrap();
 }

@@ -11,20 +11,20 @@ mod tests;
 
 use std::{fmt::Debug, io, pin::Pin};
 
-pub use node::{Expected, NodeCredentials, NodeKey, is_untrusted, speaks_no_tls, to_pem};
+pub use node::{NodeCredentials, NodeKey, ServerTrust, is_untrusted, speaks_no_tls, to_pem};
 pub use peer::Peer;
-pub use signer::{NewAuthority, ServerCredentials, Signer};
+pub use signer::{NewCa, ServerCredentials, Signer};
 
 use crate::{Acceptor, Socket};
 
 /// In every server's certificate, whatever its region and address.
 pub const SERVER_NAME: &str = "server.tarpan";
 
-pub type Pending<'a, T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send + 'a>>;
+pub type IoFuture<'a, T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send + 'a>>;
 
 /// Dials a server's link port, after getting a certificate if it needs one.
 pub trait Dial: Debug + Send + Sync {
-    fn dial<'a>(&'a self, address: &'a str) -> Pending<'a, Socket>;
+    fn dial<'a>(&'a self, address: &'a str) -> IoFuture<'a, Socket>;
 }
 
 /// Where an agent gets the certificate for its API.
@@ -32,5 +32,5 @@ pub trait ApiCertificates: Debug + Send + Sync {
     /// The cluster has no CA that it could use, as during an upgrade, so HTTP is taken on every address.
     fn is_plain(&self) -> bool;
 
-    fn acceptor(&self) -> Pending<'_, Acceptor>;
+    fn acceptor(&self) -> IoFuture<'_, Acceptor>;
 }

@@ -54,20 +54,20 @@ impl PublicKeyData for RawKey<'_> {
     }
 }
 
-/// How a machine that shows no certificate knows a server.
+/// How a machine without a certificate verifies a server.
 #[derive(Debug, Clone, Copy)]
-pub enum Expected<'a> {
+pub enum ServerTrust<'a> {
     /// The CA's certificate, in PEM.
-    Authority(&'a str),
+    Ca(&'a str),
     Fingerprint(Fingerprint),
-    /// It has been told nothing, and takes the server for what it says.
+    /// No CA is known yet, so any server is accepted.
     Anyone,
 }
 
-impl Expected<'_> {
+impl ServerTrust<'_> {
     pub fn connector(self) -> Result<Connector, rustls::Error> {
         let trust = match self {
-            Self::Authority(pem) => Trust::Roots(roots(pem)?),
+            Self::Ca(pem) => Trust::Roots(roots(pem)?),
             Self::Fingerprint(fingerprint) => Trust::Pinned(fingerprint),
             Self::Anyone => Trust::Anyone,
         };

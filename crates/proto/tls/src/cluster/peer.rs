@@ -1,4 +1,4 @@
-//! Who is at the other end of a connection that a server's link port has taken.
+//! Identifies the peer of a connection to a server's link port.
 
 use x509_cert::{der::oid::ObjectIdentifier, name::Name};
 
@@ -15,7 +15,7 @@ pub enum Peer {
     Server {
         authority: Fingerprint,
     },
-    /// Whether its certificate still counts is for the state to say.
+    /// The caller checks against the state whether its certificate is still enrolled.
     Node {
         id: String,
         key: Fingerprint,
@@ -24,7 +24,7 @@ pub enum Peer {
 }
 
 impl Peer {
-    /// `None` if it has shown no certificate. The handshake has verified any that it has shown.
+    /// `None` if it presented no certificate. The handshake has verified any that it presented.
     pub fn of(socket: &Socket) -> Option<Self> {
         let leaf = peer_certificate(socket)?;
         let body = parse(leaf).ok()?;

@@ -20,22 +20,24 @@ use rustls::{
 };
 
 use super::{SERVER_NAME, node::RawKey, peer::NODE_SUFFIX};
-use crate::{Acceptor, ClientCertificate, Connector, Credentials, Fingerprint, IssueError, Part, issue::new_key};
+use crate::{
+    Acceptor, CertificateRole, ClientCertificate, Connector, Credentials, Fingerprint, IssueError, issue::new_key,
+};
 
 /// A certificate is valid from this long before it was made, for machines whose clocks are behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(86_400);
 
 /// Both in DER.
-pub struct NewAuthority {
+pub struct NewCa {
     pub certificate: Vec<u8>,
     pub key: Vec<u8>,
     pub fingerprint: Fingerprint,
 }
 
-impl NewAuthority {
+impl NewCa {
     pub fn generate() -> Result<Self, IssueError> {
         let key = new_key()?;
-        let certificate = authority_params(&key)?.self_signed(&key)?.der().to_vec();
+        let certificate = ca_params(&key)?.self_signed(&key)?.der().to_vec();
         Ok(Self { certificate, key: key.serialize_der(), fingerprint: Fingerprint::of_key(&key) })
     }
 }
@@ -48,22 +50,22 @@ pub struct Signer {
     region: String,
 }
 
-/// What a server shows and checks on its link's port.
+/// What a server presents and verifies on its link's port.
 #[derive(Debug, Clone)]
 pub struct ServerCredentials {
-    /// It also takes a machine that has no certificate yet. Ask [`super::Peer`] who has come.
+    /// It also accepts a machine that has no certificate yet. [`super::Peer`] identifies the peer.
     pub acceptor: Acceptor,
     pub connector: Connector,
 }
 
 impl Signer {
     /// Takes each CA's certificate and key, oldest first.
-    pub fn open(authorities: Vec<(Vec<u8>, Vec<u8>)>, region: &str) -> Result<Self, IssueError> {
+    pub fn open(cas: Vec<(Vec<u8>, Vec<u8>)>, region: &str) -> Result<Self, IssueError> {
         let (mut issuer, mut chain, mut roots) = (None, Vec::new(), RootCertStore::empty());
-        for (certificate, key) in authorities {
+        for (certificate, key) in cas {
             let (own, key) = (CertificateDer::from(certificate), KeyPair::try_from(key)?);
             roots.add(own.clone()).map_err(IssueError::Unverifiable)?;
-            let params = authority_params(&key)?;
+            let params = ca_params(&key)?;
             chain.push(match &issuer {
                 Some(earlier) => params.signed_by(&key, earlier)?.into(),
                 None => own,
@@ -76,15 +78,15 @@ impl Signer {
     }
 
     /// The chain of a node's certificate, in DER.
-    pub fn certify_node(&self, id: &str, public_key: &[u8], life: Duration) -> Result<Vec<Vec<u8>>, IssueError> {
+    pub fn certify_node(&self, id: &str, public_key: &[u8], lifetime: Duration) -> Result<Vec<Vec<u8>>, IssueError> {
         let own = format!("{id}{NODE_SUFFIX}");
-        let mut params = leaf_params(&own, [Part::Client.name(&self.region, Part::DOMAIN)])?;
-        last_for(&mut params, life);
+        let mut params = leaf_params(&own, [CertificateRole::Client.name(&self.region, CertificateRole::DOMAIN)])?;
+        set_lifetime(&mut params, lifetime);
         Ok(self.sign(&params, &RawKey(public_key))?.into_iter().map(|it| it.to_vec()).collect())
     }
 
-    /// The certificate has no end, so that no machine's clock can keep it from its server. Its key never leaves this
-    /// process, which holds the CA's key too.
+    /// The certificate never expires, so a wrong clock cannot cut a machine off from its server. Its key never leaves
+    /// this process, which holds the CA's key too.
     pub fn for_link(&self) -> Result<ServerCredentials, IssueError> {
         let credentials = self.certify_self(&leaf_params(SERVER_NAME, [])?)?.without_tls12();
         Ok(ServerCredentials {
@@ -94,11 +96,15 @@ impl Signer {
     }
 
     /// `hosts` are the server's names and addresses.
-    pub fn for_api(&self, hosts: &[String], life: Duration) -> Result<Acceptor, IssueError> {
-        let usual =
-            [Part::Server.name(&self.region, Part::DOMAIN), "localhost".into(), "127.0.0.1".into(), "::1".into()];
+    pub fn for_api(&self, hosts: &[String], lifetime: Duration) -> Result<Acceptor, IssueError> {
+        let usual = [
+            CertificateRole::Server.name(&self.region, CertificateRole::DOMAIN),
+            "localhost".into(),
+            "127.0.0.1".into(),
+            "::1".into(),
+        ];
         let mut params = leaf_params(SERVER_NAME, usual.into_iter().chain(hosts.iter().cloned()))?;
-        last_for(&mut params, life);
+        set_lifetime(&mut params, lifetime);
         Acceptor::new(&self.certify_self(&params)?, ClientCertificate::NotAsked).map_err(IssueError::Unverifiable)
     }
 
@@ -131,7 +137,7 @@ fn params(common_name: &str) -> Result<CertificateParams, IssueError> {
 }
 
 /// Its name holds its fingerprint, so that each certificate tells which CA has signed it.
-fn authority_params(key: &KeyPair) -> Result<CertificateParams, IssueError> {
+fn ca_params(key: &KeyPair) -> Result<CertificateParams, IssueError> {
     let mut params = params("Tarpan cluster CA")?;
     params.distinguished_name.push(DnType::OrganizationalUnitName, Fingerprint::of_key(key).digits());
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -158,7 +164,7 @@ fn leaf_params(own: &str, more: impl IntoIterator<Item = String>) -> Result<Cert
     Ok(params)
 }
 
-fn last_for(params: &mut CertificateParams, life: Duration) {
+fn set_lifetime(params: &mut CertificateParams, lifetime: Duration) {
     let (epoch, now) = (date_time_ymd(1970, 1, 1), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-    (params.not_before, params.not_after) = (epoch + now.saturating_sub(CLOCK_SKEW), epoch + now + life);
+    (params.not_before, params.not_after) = (epoch + now.saturating_sub(CLOCK_SKEW), epoch + now + lifetime);
 }

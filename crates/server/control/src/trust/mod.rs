@@ -21,7 +21,7 @@ use tarpan_state::command::AddCa;
 use tarpan_store::SubmitError;
 use tarpan_tls::{
     IssueError,
-    cluster::{NewAuthority, ServerCredentials, Signer},
+    cluster::{NewCa, ServerCredentials, Signer},
 };
 
 use crate::{Control, KeyError, control::ControlState};
@@ -128,7 +128,7 @@ impl ControlState {
     }
 
     async fn add_ca(&self, only_first: bool) -> Result<(), TrustError> {
-        let NewAuthority { certificate, key, fingerprint } = NewAuthority::generate()?;
+        let NewCa { certificate, key, fingerprint } = NewCa::generate()?;
         let fingerprint = fingerprint.to_string();
         let key = self.keyring.seal_bytes(&self.store.snapshot(), &context(&fingerprint), key)?;
         let authority = ClusterCa { fingerprint, certificate: certificate.into(), key, ..ClusterCa::default() };

@@ -1,6 +1,6 @@
 //! Why the object operations of a hook's run are refused.
 
-use tarpan_admission::Refusal;
+use tarpan_admission::AdmissionError;
 use tarpan_bundle::{
     budget::Spent,
     document::{DecodeError, DocumentError},
@@ -51,7 +51,7 @@ pub enum ObjectError {
     #[error("job {id:?} belongs to module {module}")]
     ForeignJob { id: JobId, module: ModuleName },
     #[error("job {id:?}")]
-    JobRefused { id: JobId, source: Refusal },
+    JobRefused { id: JobId, source: AdmissionError },
     #[error("job {id:?}")]
     JobInvalid { id: JobId, source: Box<validate::Violation> },
 }

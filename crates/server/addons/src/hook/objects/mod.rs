@@ -6,7 +6,7 @@ mod error;
 
 use serde::Deserialize;
 use serde_json::{Value, value::to_raw_value};
-use tarpan_admission::{Context, admit};
+use tarpan_admission::{AdmissionSettings, admit};
 use tarpan_bundle::{Owner, budget::Budget, document};
 use tarpan_model::{Index, id::JobKey, variable::Variable};
 use tarpan_state::command::{
@@ -80,7 +80,7 @@ pub async fn plan(
     operations: &[&Operation],
     lens: Lens<'_>,
     owner: &Owner,
-    rules: &Context,
+    rules: &AdmissionSettings,
 ) -> Result<Vec<HookWrite>, ObjectError> {
     let (mut drafts, mut positions) = (Vec::new(), std::collections::BTreeMap::new());
     let budget = &mut Budget::default();
@@ -238,7 +238,7 @@ fn write(
     draft: Draft,
     lens: Lens<'_>,
     owner: &Owner,
-    rules: &Context,
+    rules: &AdmissionSettings,
     gate: &mut Gate<'_>,
 ) -> Result<Option<HookWrite>, ObjectError> {
     let Draft { source, name, stored, current } = draft;

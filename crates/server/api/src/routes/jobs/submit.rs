@@ -1,7 +1,7 @@
 //! Takes in a job as its author wrote it.
 
 use serde_json::Value;
-use tarpan_admission::{Admitted, Problem, Refusal, admit_until};
+use tarpan_admission::{AdmissionError, Admitted, Problem, admit_until};
 use tarpan_jobspec::{Options, VarFile};
 use tarpan_model::id::Namespace;
 use tarpan_state::command::RegisterJob;
@@ -22,7 +22,7 @@ const COSTLY_FIELDS: [&str; 4] = ["Constraints", "Affinities", "Periodic", "Temp
 const PARSE_TIME: std::time::Duration = std::time::Duration::from_secs(20);
 
 /// `?namespace=` wins over the job's own, and the path gives the id of a job that has none.
-pub(super) fn admit_job(request: &Request, mut job: Value) -> Result<Result<Admitted, Refusal>> {
+pub(super) fn admit_job(request: &Request, mut job: Value) -> Result<Result<Admitted, AdmissionError>> {
     let fields = job.as_object_mut().ok_or_else(|| Error::invalid("Job must be specified"))?;
     if let Some(namespace) = request.params.text("namespace").filter(|namespace| *namespace != "*") {
         fields.retain(|key, _| !key.eq_ignore_ascii_case("Namespace"));

@@ -14,6 +14,6 @@ pub(super) fn register(registry: &mut Registry, certificates: &[Validity]) {
     let left =
         Gauges::new(registry, "certificate_remaining_seconds", "Until a certificate in use expires", ["setting"]);
     for certificate in certificates {
-        left.add([certificate.setting], certificate.left(SystemTime::now()).as_secs());
+        left.add([certificate.setting], certificate.remaining(SystemTime::now()).as_secs());
     }
 }

@@ -9,7 +9,7 @@ use tarpan_link::{Dialer, Down, Incoming, Up};
 use tarpan_model::cluster::{Format, Membership};
 use tarpan_model::{id::NodeId, node::NodeInfo};
 use tarpan_testkit::{Signal, WAIT_TIMEOUT, run, wait_until};
-use tarpan_tls::cluster::{Expected, NodeCredentials, NodeKey};
+use tarpan_tls::cluster::{NodeCredentials, NodeKey, ServerTrust};
 use tarpan_tls::{Connector, Validity};
 
 use super::{all_work, joined_node, node_setup, server, tls_file, wait_for_links};
@@ -53,7 +53,7 @@ fn refusal(server: &Agent, tls: Option<Connector>, node: &Agent, pool: &str, for
 fn a_certificate_counts_only_for_its_own_node_and_pool_and_a_secret_alone_for_nothing() {
     let server = server("");
     let (one, other) = (joined_node(&server), joined_node(&server));
-    let anonymous = Expected::Anyone.connector().unwrap();
+    let anonymous = ServerTrust::Anyone.connector().unwrap();
     for (tls, node, pool, format, why) in [
         (Some(connector(&one)), &other, "default", Format::CURRENT, "that of another node"),
         (Some(connector(&one)), &one, "secure", Format::CURRENT, "is for node pool \"default\""),
@@ -103,7 +103,7 @@ fn certificates_renew_with_no_restart_and_after_their_end() {
     let mut node = joined_node(&server);
     let validity = |node: &Agent| Validity::of_chain("", &node.data_dir().join("tls/cert.pem")).unwrap().unwrap();
     // A certificate counts for the whole of its last second.
-    let has_ended = |validity: &Validity| validity.left(SystemTime::now() - Duration::from_secs(1)).is_zero();
+    let has_ended = |validity: &Validity| validity.remaining(SystemTime::now() - Duration::from_secs(1)).is_zero();
     let works_over_https = |agent: &Agent, name: &str, ca: &std::path::Path| {
         let mut command = agent.console(Cli::Tarpan).command("operator api /v1/regions");
         command.env("NOMAD_ADDR", format!("https://{}", agent.address)).env("NOMAD_CACERT", ca);

@@ -1,18 +1,18 @@
 //! Whether an agent uses the cluster's own CA, and for what.
 //!
-//! It does unless the agent is open, or the `tls` block says how the link is to be.
+//! It does unless access control is off, or the `tls` block sets `rpc`.
 
 use tarpan_control::{AccessMode, TrustSettings};
 use tarpan_hcl1::{Block, Error, SettingError};
 use tarpan_model::time::Nanos;
 
-use crate::inert::Shape::Keys;
-use crate::inert::Warnings;
+use crate::no_effect::Schema::Keys;
+use crate::no_effect::Warnings;
 use crate::value::{boolean, nanos};
 
-const USUAL_TTL: Nanos = Nanos::hours(30 * 24);
+const DEFAULT_TTL: Nanos = Nanos::hours(30 * 24);
 
-/// Reads its share of the `tls` block. `is_reachable` if the agent listens beyond loopback.
+/// Reads the settings of the `tls` block that concern the cluster's CA. `is_reachable` if the agent listens beyond loopback.
 pub(crate) fn read(
     tls: &mut Block,
     mode: AccessMode,
@@ -26,7 +26,7 @@ pub(crate) fn read(
     Ok(Some(TrustSettings {
         on_api: tls.all("http", boolean)?.is_empty(),
         is_expected: is_reachable,
-        certificate_ttl: tls.get("certificate_ttl", ttl)?.unwrap_or(USUAL_TTL),
+        certificate_ttl: tls.get("certificate_ttl", ttl)?.unwrap_or(DEFAULT_TTL),
     }))
 }
 

@@ -8,8 +8,8 @@ use crate::{Config, Flags, sources};
 const PACKAGED_CONFIG: &str = "/etc/tarpan.d";
 const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 
-/// Tells the parts that make sandboxes what to hide, and where the environments' users are recorded.
-pub(crate) fn protect(config: &mut Config, flags: &Flags) {
+/// Tells the node and the add-ons what their sandboxes must hide, and where the environments' users are recorded.
+pub(crate) fn apply(config: &mut Config, flags: &Flags) {
     let hidden: Vec<_> = paths(config, flags).into_iter().flat_map(std::path::absolute).collect();
     if let Some(server) = &mut config.server {
         let default = || tarpan_node::NodeConfig::new(&config.data_dir).users;

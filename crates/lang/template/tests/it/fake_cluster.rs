@@ -8,7 +8,7 @@ use tarpan_template::{
 };
 
 #[derive(Default)]
-pub struct World {
+pub struct FakeCluster {
     /// These come before the cluster's own answers.
     pub answers: BTreeMap<Dependency, Answer>,
 }
@@ -43,7 +43,7 @@ pub fn instances() -> Vec<Instance> {
     }))
 }
 
-impl Sources for World {
+impl Sources for FakeCluster {
     fn env(&self, name: &str) -> Option<String> {
         pairs("FOO=bar EMPTY=").remove(name)
     }
@@ -93,7 +93,7 @@ pub fn parse(text: &str) -> Result<Template, Error> {
     Template::parse(text, Delimiters::default())
 }
 
-impl World {
+impl FakeCluster {
     /// The output, or what it waits for.
     pub fn render(&self, text: &str) -> Result<String, Error> {
         Ok(match parse(text)?.render(self)?.output {
@@ -106,5 +106,5 @@ impl World {
 }
 
 pub fn render(text: &str) -> Result<String, Error> {
-    World::default().render(text)
+    FakeCluster::default().render(text)
 }

@@ -13,13 +13,13 @@ use tarpan_hcl1::{Block, Error, SettingError};
 
 use crate::TlsConfig;
 use crate::agent::switch;
-use crate::inert::Shape::{Keys, Labelled};
-use crate::inert::Warnings;
-use crate::value::{boolean, bytes, choice, duration, nanos, nonzero, path, set, whole};
+use crate::no_effect::Schema::{Keys, Labelled};
+use crate::no_effect::Warnings;
+use crate::value::{boolean, bytes, choice, duration, nanos, nonzero, path, set, unsigned};
 
-/// Refuses a setting that is there, unless `holds`.
-fn require(holds: bool, block: &mut Block, name: &'static str, problem: &str) -> Result<(), Error> {
-    match block.items(name).pop().filter(|_| !holds) {
+/// Refuses the setting if it is set and `condition` is false.
+fn require(condition: bool, block: &mut Block, name: &'static str, problem: &str) -> Result<(), Error> {
+    match block.items(name).pop().filter(|_| !condition) {
         Some(item) => Err(block.error(item, problem)),
         None => Ok(()),
     }
@@ -64,8 +64,8 @@ pub(crate) fn read_joining(
         )?,
     }
     set(&mut access.join_max_ttl, nonzero(block.all("max_identity_ttl", nanos)?));
-    let usual = nonzero(block.all("default_identity_ttl", nanos)?);
-    access.join_default_ttl = usual.unwrap_or(access.join_default_ttl.min(access.join_max_ttl));
+    let default_ttl = nonzero(block.all("default_identity_ttl", nanos)?);
+    access.join_default_ttl = default_ttl.unwrap_or(access.join_default_ttl.min(access.join_max_ttl));
     require(
         access.join_default_ttl <= access.join_max_ttl,
         &mut block,
@@ -82,7 +82,7 @@ pub(crate) fn read_tls(mut tls: Block, warnings: &mut Warnings) -> Result<Option
     let (ca_file, own) = (tls.get("ca_file", path)?, tls.get("cert_file", path)?.zip(tls.get("key_file", path)?));
     let versions = [("tls10", false), ("tls11", false), ("tls12", false), ("tls13", true)];
     let only_tls13 = tls.get("tls_min_version", choice(&versions))?.unwrap_or(false);
-    for (name, is_on, holds, problem) in [
+    for (name, is_on, condition, problem) in [
         ("http", http, own.is_some(), "needs a `cert_file` and a `key_file`"),
         ("rpc", rpc, own.is_some() && ca_file.is_some(), "needs a `cert_file`, a `key_file` and a `ca_file`"),
         ("verify_https_client", verify_https_client, http && ca_file.is_some(), "needs `http = true` and a `ca_file`"),
@@ -90,7 +90,7 @@ pub(crate) fn read_tls(mut tls: Block, warnings: &mut Warnings) -> Result<Option
         ("verify_https_client", verify_https_client, rpc, "needs `rpc = true`, or the API is open through `ports.rpc`"),
         ("verify_server_hostname", verify_server_hostname, rpc, "needs `rpc = true`"),
     ] {
-        require(holds || !is_on, &mut tls, name, problem)?;
+        require(condition || !is_on, &mut tls, name, problem)?;
     }
     if !http && !rpc {
         warnings.no_effect(
@@ -99,7 +99,7 @@ pub(crate) fn read_tls(mut tls: Block, warnings: &mut Warnings) -> Result<Option
             &[Keys("ca_file cert_file key_file tls_min_version")],
         )?;
     }
-    warnings.always(&mut tls, false, "the link takes either TLS or plain connections", "rpc_upgrade_mode")?;
+    warnings.fixed_switch(&mut tls, false, "the link takes either TLS or plain connections", "rpc_upgrade_mode")?;
     let fixed = "only AES-GCM and ChaCha20 with forward secrecy are offered";
     warnings.no_effect(&mut tls, fixed, &[Keys("tls_cipher_suites tls_prefer_server_cipher_suites")])?;
     tls.finish()?;
@@ -131,7 +131,7 @@ pub(crate) fn read_audit(
     };
     let sinks = audit.labelled("sink")?;
     if let Some((label, _)) = sinks.iter().find(|(label, _)| label.name != sinks[0].0.name) {
-        return Err(label.place.error("the audit log has one `sink`"));
+        return Err(label.location.error("the audit log has one `sink`"));
     }
     for (_, mut sink) in sinks {
         sink.get("type", choice(&[("file", ())]))?;
@@ -144,7 +144,7 @@ pub(crate) fn read_audit(
         );
         set(&mut settings.rotate_bytes, sink.get("rotate_bytes", bytes)?);
         set(&mut settings.rotate_after, sink.get("rotate_duration", duration)?);
-        set(&mut settings.rotated_files, sink.get("rotate_max_files", whole)?);
+        set(&mut settings.rotated_files, sink.get("rotate_max_files", unsigned)?);
         sink.finish()?;
     }
     if !enabled {

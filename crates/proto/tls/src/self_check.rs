@@ -1,4 +1,4 @@
-//! Whether other agents would take an agent's certificate on the link, if they are configured as it is.
+//! Whether other agents would accept an agent's certificate on the link, if they are configured as it is.
 
 use rustls::{
     client::{danger::ServerCertVerifier, verify_server_name},
@@ -6,14 +6,14 @@ use rustls::{
     server::{ParsedCertificate, WebPkiClientVerifier},
 };
 
-use crate::{Credentials, ExpectedName, Part, Trust, client::Verifier};
+use crate::{CertificateRole, Credentials, ExpectedName, Trust, client::Verifier};
 
 impl Credentials {
     /// Makes the checks that the other end of a link makes. Names are checked only with a `region`.
-    pub(crate) fn check_for(&self, part: Part, region: Option<&str>) -> Result<(), rustls::Error> {
+    pub(crate) fn check_for(&self, role: CertificateRole, region: Option<&str>) -> Result<(), rustls::Error> {
         let (leaf, rest) = self.chain.split_first().ok_or(rustls::Error::NoCertificatesPresented)?;
         let general = |error: &dyn std::fmt::Display| rustls::Error::General(error.to_string());
-        if part == Part::Server {
+        if role == CertificateRole::Server {
             let host = ServerName::from(std::net::Ipv4Addr::UNSPECIFIED);
             let verifier = Verifier::new(Trust::Roots(self.roots.clone()), ExpectedName::Any);
             verifier.verify_server_cert(leaf, rest, &host, &[], UnixTime::now())?;
@@ -22,10 +22,11 @@ impl Credentials {
             verifier.map_err(|error| general(&error))?.verify_client_cert(leaf, rest, UnixTime::now())?;
         }
         let Some(region) = region else { return Ok(()) };
-        let is_named = |part: Part| {
-            let name = ServerName::try_from(part.name(region, Part::DOMAIN)).map_err(|error| general(&error))?;
+        let is_named = |role: CertificateRole| {
+            let name =
+                ServerName::try_from(role.name(region, CertificateRole::DOMAIN)).map_err(|error| general(&error))?;
             verify_server_name(&ParsedCertificate::try_from(leaf)?, &name)
         };
-        is_named(Part::Server).or_else(|_| is_named(part))
+        is_named(CertificateRole::Server).or_else(|_| is_named(role))
     }
 }

@@ -1,4 +1,4 @@
-//! An existing authority as a signer, whichever tool made it.
+//! An existing CA as a signer, whichever tool made it.
 
 use std::path::Path;
 
@@ -24,17 +24,17 @@ static SCHEMES: [(SignatureScheme, &SignatureAlgorithm); 4] = [
     (SignatureScheme::RSA_PKCS1_SHA256, &rcgen::PKCS_RSA_SHA256),
 ];
 
-pub struct Authority {
+pub struct CaSigner {
     issuer: Issuer<'static, Key>,
     has_key_id: bool,
     roots: RootCertStore,
 }
 
-impl Authority {
+impl CaSigner {
     pub fn load(certificate: &Path, key: &Path) -> Result<Self, FileError> {
         let pair = certified_key(certificate, key)?;
         let der = pair.end_entity_cert().map_err(|error| FileError::new(certificate, error))?;
-        let facts = Facts::read(der).map_err(|error| FileError::new(certificate, error.to_string()))?;
+        let facts = CaFields::read(der).map_err(|error| FileError::new(certificate, error.to_string()))?;
         let mut roots = RootCertStore::empty();
         roots.add(der.clone()).map_err(|error| FileError::new(certificate, error))?;
         let choice =
@@ -81,14 +81,14 @@ impl SigningKey for Key {
     }
 }
 
-/// What the certificates that an authority signs repeat from its own (RFC 5280, section 4.1).
-struct Facts {
+/// What the certificates that a CA signs repeat from its own (RFC 5280, section 4.1).
+struct CaFields {
     subject: DistinguishedName,
     public_key: Vec<u8>,
     key_id: Option<Vec<u8>>,
 }
 
-impl Facts {
+impl CaFields {
     fn read(certificate: &[u8]) -> der::Result<Self> {
         let body = parse(certificate)?;
         let mut subject = DistinguishedName::new();

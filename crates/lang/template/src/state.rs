@@ -13,18 +13,18 @@ use crate::value::{ELEMENT_SIZE, Entries, Map, MapKind, Value};
 
 /// The most that the output, or any one value, may hold.
 pub(crate) const MAX_SIZE: usize = 16 << 20;
-pub(crate) const STEP: usize = 128;
+pub(crate) const STEP_COST: usize = 128;
 /// A map with one entry has room for eleven.
 pub(crate) const MAP_COST: usize = 512;
 /// Printing a time goes through a layout.
 const TIME_COST: usize = 512;
-/// The caller will hold a subscription for each lookup, so they are dear: at most 16,384.
+/// The caller will hold a subscription for each lookup, so they are costly: at most 16,384.
 const LOOKUP_COST: usize = 16 << 10;
 /// In the name of what is looked up.
 const MAX_NAME_BYTES: usize = 1024;
 const MAX_DEPTH: usize = 100;
 
-pub(crate) struct Run<'a> {
+pub(crate) struct RenderState<'a> {
     pub program: &'a Program,
     pub sources: &'a dyn Sources,
     pub strict: bool,
@@ -41,14 +41,14 @@ pub(crate) struct Run<'a> {
 }
 
 /// Refuses a value of `size` bytes that is too large, before it is built.
-pub(crate) fn fits(size: usize) -> Fallible<()> {
+pub(crate) fn check_size(size: usize) -> Fallible<()> {
     if size > MAX_SIZE {
         return Err(RawError::new(ErrorKind::Limit, format!("the result is larger than {} MiB", MAX_SIZE >> 20)));
     }
     Ok(())
 }
 
-impl<'a> Run<'a> {
+impl<'a> RenderState<'a> {
     pub(crate) fn new(program: &'a Program, sources: &'a dyn Sources, strict: bool, budget: &'a mut Budget) -> Self {
         Self {
             program,
@@ -70,7 +70,7 @@ impl<'a> Run<'a> {
     }
 
     pub(crate) fn step(&mut self) -> Fallible<()> {
-        self.spend(STEP)
+        self.spend(STEP_COST)
     }
 
     pub(crate) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Fallible<T>) -> Fallible<T> {
@@ -83,14 +83,14 @@ impl<'a> Run<'a> {
         done
     }
 
-    /// Pays for a walk over all of `value`, and makes sure that the walk is bounded. Gives its size.
-    pub(crate) fn weigh(&mut self, value: &Value) -> Fallible<usize> {
-        fn add(run: &mut Run<'_>, value: &Value, depth: usize, total: &mut usize) -> Fallible<()> {
+    /// Charges the budget for traversing all of `value`, and checks its depth and size. Returns its size.
+    pub(crate) fn charge_deep(&mut self, value: &Value) -> Fallible<usize> {
+        fn add(run: &mut RenderState<'_>, value: &Value, depth: usize, total: &mut usize) -> Fallible<()> {
             if depth > MAX_DEPTH {
                 return Err(RawError::new(ErrorKind::Limit, "a value is nested too deeply, or contains itself"));
             }
             *total += value.size();
-            fits(*total)?;
+            check_size(*total)?;
             run.spend(value.size())?;
             match value {
                 Value::List(list) => list.0.iter().try_for_each(|item| add(run, item, depth + 1, total)),
@@ -115,14 +115,14 @@ impl<'a> Run<'a> {
         add(self, value, 0, &mut total).map(|()| total)
     }
 
-    /// A shallow copy of a map's entries, paid for.
+    /// A shallow copy of a map's entries, charged to the budget.
     pub(crate) fn entries(&mut self, map: &Map) -> Fallible<Entries> {
         self.spend(map.entries.borrow().keys().map(|key| key.len() + 2 * ELEMENT_SIZE).sum())?;
         Ok(map.snapshot())
     }
 
     pub(crate) fn set(&mut self, map: &Rc<Map>, key: String, value: Value) -> Fallible<()> {
-        self.spend(key.len() + STEP + if map.entries.borrow().is_empty() { MAP_COST } else { 0 })?;
+        self.spend(key.len() + STEP_COST + if map.entries.borrow().is_empty() { MAP_COST } else { 0 })?;
         self.changed.entry(Rc::as_ptr(map)).or_insert_with(|| Rc::clone(map));
         let _replaced = map.entries.borrow_mut().insert(key, value);
         Ok(())
@@ -163,7 +163,7 @@ impl<'a> Run<'a> {
     }
 }
 
-impl Drop for Run<'_> {
+impl Drop for RenderState<'_> {
     fn drop(&mut self) {
         self.changed.values().for_each(|map| drop(map.entries.take()));
     }
