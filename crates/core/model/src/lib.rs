@@ -15,7 +15,7 @@ pub mod cluster;
 pub mod cron;
 pub mod custom;
 pub mod deployment;
-pub mod driver;
+pub use tarpan_driver_spec as driver;
 pub mod env;
 pub mod environment;
 pub mod eval;
@@ -41,7 +41,7 @@ pub mod validate;
 pub mod variable;
 pub mod version;
 pub mod weight;
-pub mod wildcard;
+pub use tarpan_driver_spec::wildcard;
 
 pub use words::UnknownWord;
 

@@ -12,6 +12,7 @@ mod process;
 mod signal;
 #[cfg(test)]
 mod tests;
+pub mod wildcard;
 
 use std::fmt;
 use std::str::FromStr;
