@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tarpan_model::wildcard;
+use tarpan_text::wildcard;
 
 use crate::capability::Capability;
 

@@ -11,7 +11,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use tarpan_model::wildcard;
+use tarpan_text::wildcard;
 
 use self::capability::PolicyLevel;
 pub use self::capability::{Access, Area, HostVolumeCap, NamespaceCap, NodePoolCap, OperatorCap, VariableCap};

@@ -2,7 +2,7 @@
 //!
 //! Invariant: a task never gets one that its node does not allow.
 
-use super::fields::{Reader, hint};
+use crate::reader::{Expected, Reader, hint};
 
 /// In the order of the kernel's numbers.
 const NAMES: &str = "chown dac_override dac_read_search fowner fsetid kill setgid setuid setpcap linux_immutable \
@@ -28,17 +28,17 @@ impl Capabilities {
         USUAL.split(' ').filter_map(|name| Self::named(name).ok()).fold(Self::default(), Self::with)
     }
 
-    fn named(text: &str) -> Result<Self, String> {
+    fn named(text: &str) -> Result<Self, Expected> {
         let lower = text.to_ascii_lowercase();
         let name = lower.strip_prefix("cap_").unwrap_or(&lower);
         match NAMES.split(' ').position(|known| known == name) {
             Some(bit) => Ok(Self(1 << bit)),
             None if name == "all" => Ok(Self::ALL),
-            None => Err(format!("a list of Linux capabilities{}", hint(name, NAMES.split(' ')))),
+            None => Err(Expected::new(format!("a list of Linux capabilities{}", hint(name, NAMES.split(' '))))),
         }
     }
 
-    pub(super) fn read(fields: &mut Reader, key: &'static str) -> Option<Self> {
+    pub(crate) fn read(fields: &mut Reader, key: &'static str) -> Option<Self> {
         let names = fields.optional_list(key)?;
         Some(names.iter().filter_map(|name| fields.convert(key, name, Self::named)).fold(Self::default(), Self::with))
     }

@@ -1,6 +1,6 @@
-//! A node's settings for each driver: the `config` of its `plugin` blocks.
+//! A node's settings for each runtime: the `config` of its `plugin` blocks.
 //!
-//! Invariant: whatever lets a job out of its box is off until an operator turns it on.
+//! Invariant: whatever weakens a job's isolation is off until an operator turns it on.
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::fields::{ConfigErrors, Reader, Unresolved};
-use super::{Capabilities, DockerLogging, DriverKind, NamespaceMode};
-use crate::wildcard;
+use crate::reader::{ConfigErrors, Expected, Reader, Unresolved};
+use crate::{Capabilities, DockerLogging, NamespaceMode, Runtime};
+use tarpan_text::wildcard;
 
 /// The variables of the agent's environment that every `exec` task inherits.
 const HARMLESS_VARIABLES: [&str; 8] =
@@ -24,20 +24,29 @@ pub struct Plugins {
 }
 
 impl Plugins {
-    /// Lays one `config` block over a driver's settings, and gives a warning for each that has no effect.
+    /// Lays one `config` block over a runtime's settings, and gives a warning for each that has no effect.
     pub fn apply<'a>(
         &mut self,
-        driver: DriverKind,
+        runtime: Runtime,
         config: impl IntoIterator<Item = (&'a String, &'a Value)>,
     ) -> Result<Vec<String>, ConfigErrors> {
         let mut next = self.clone();
-        let ((), warnings) = Reader::run(config, Unresolved::Literal, |fields| match driver {
-            DriverKind::RawExec => next.raw_exec.read(fields),
-            DriverKind::Exec => next.exec.read(fields),
-            DriverKind::Docker => next.docker.read(fields),
+        let ((), warnings) = Reader::run(config, Unresolved::Literal, |fields| match runtime {
+            Runtime::Host => next.raw_exec.read(fields),
+            Runtime::Sandbox => next.exec.read(fields),
+            Runtime::Docker => next.docker.read(fields),
         })?;
         *self = next;
         Ok(warnings)
+    }
+
+    /// Puts one runtime's settings back to those in `earlier`.
+    pub fn reset(&mut self, runtime: Runtime, earlier: &Self) {
+        match runtime {
+            Runtime::Host => self.raw_exec.clone_from(&earlier.raw_exec),
+            Runtime::Sandbox => self.exec.clone_from(&earlier.exec),
+            Runtime::Docker => self.docker.clone_from(&earlier.docker),
+        }
     }
 }
 
@@ -61,7 +70,7 @@ impl DeniedIds {
             Some(low.trim().parse::<u32>().ok()?..=high.trim().parse().ok()?).filter(|range| !range.is_empty())
         };
         let ranges = |text: &str| {
-            text.split(',').map(range).collect::<Option<_>>().ok_or_else(|| "ids such as \"0,10-15\"".to_owned())
+            text.split(',').map(range).collect::<Option<_>>().ok_or_else(|| Expected::new("ids such as \"0,10-15\""))
         };
         set(&mut self.uids, fields.parsed("denied_host_uids", ranges));
         set(&mut self.gids, fields.parsed("denied_host_gids", ranges));

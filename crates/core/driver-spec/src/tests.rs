@@ -5,13 +5,49 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::reader::{Reader, Unresolved};
 
 fn mistakes(driver: DriverKind, config: Value) -> String {
-    DriverConfig::check(driver, config.as_object().unwrap()).unwrap_err().to_string()
+    driver.check_config(config.as_object().unwrap()).unwrap_err().to_string()
 }
 
 fn docker(config: Value) -> DockerConfig {
-    DockerConfig::parse(config.as_object().unwrap()).unwrap()
+    match DriverKind::Docker.parse_config(config.as_object().unwrap()).unwrap() {
+        DriverConfig::Docker(docker) => *docker,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn each_driver_is_stored_under_its_name() {
+    for kind in DriverKind::ALL {
+        assert_eq!(json!(kind), kind.name());
+        assert_eq!(kind.name().parse(), Ok(kind));
+    }
+}
+
+/// A description that claimed more isolation than the runtime gives would be trusted by the access checks.
+#[test]
+fn each_description_is_true_of_its_runtime() {
+    for spec in DriverKind::ALL.map(DriverKind::spec) {
+        let read = Reader::run([], Unresolved::Literal, |reader| {
+            assert_eq!((spec.read_config)(reader).runtime(), spec.runtime, "{}", spec.name);
+        });
+        // An empty config may lack required keys.
+        drop(read);
+        let (root, user, networking, can_mount) = match spec.runtime {
+            Runtime::Host => (Root::Host, DefaultUser::Agent, Networking::Namespace, false),
+            Runtime::Sandbox => (Root::TaskDir, DefaultUser::Environment, Networking::Namespace, true),
+            Runtime::Docker => (Root::Image, DefaultUser::Image, Networking::Container, true),
+        };
+        assert_eq!((spec.root, spec.default_user, spec.networking), (root, user, networking), "{}", spec.name);
+        assert!(can_mount || !spec.takes_mounts, "{}", spec.name);
+        assert!(
+            !spec.has_own_root() || spec.agent_env != AgentEnv::All,
+            "{} would leak the agent's secrets",
+            spec.name
+        );
+    }
 }
 
 #[test]
@@ -56,8 +92,8 @@ fn blocks_and_loose_scalars_read() {
 fn unresolved_values_pass_at_submission_only() {
     let config = json!({"image": "${A}", "privileged": "${B}", "volumes": ["${C}"], "ports": ["${D}", "web"]});
     let config = config.as_object().unwrap();
-    assert_eq!(DriverConfig::check(DriverKind::Docker, config).unwrap().port_labels(), ["web"]);
-    assert_eq!(DockerConfig::parse(config).unwrap_err().0.len(), 2);
+    assert!(DriverKind::Docker.container_network(config).unwrap().port_labels().eq(["web"]));
+    assert_eq!(DriverKind::Docker.parse_config(config).unwrap_err().0.len(), 2);
 }
 
 #[test]
@@ -79,14 +115,14 @@ fn capabilities_stay_within_what_is_allowed() {
 fn plugin_settings_layer_and_warn() {
     let mut plugins = Plugins::default();
     assert!(!plugins.raw_exec.enabled && !plugins.docker.allow_privileged && !plugins.docker.volumes_enabled);
-    let mut apply = |driver, config: Value| plugins.apply(driver, config.as_object().unwrap());
+    let mut apply = |runtime, config: Value| plugins.apply(runtime, config.as_object().unwrap());
     let warnings =
-        apply(DriverKind::Docker, json!({"volumes": [{"enabled": true}], "gc": [{"image": false, "container": true}]}))
+        apply(Runtime::Docker, json!({"volumes": [{"enabled": true}], "gc": [{"image": false, "container": true}]}))
             .unwrap();
     assert!(matches!(&warnings[..], [warning] if warning.starts_with("gc.container has no effect")));
-    apply(DriverKind::Docker, json!({"pids_limit": 5})).unwrap();
-    apply(DriverKind::RawExec, json!({"denied_host_uids": "0, 10-15"})).unwrap();
-    apply(DriverKind::RawExec, json!({"enabled": true, "enabeld": true})).unwrap_err();
+    apply(Runtime::Docker, json!({"pids_limit": 5})).unwrap();
+    apply(Runtime::Host, json!({"denied_host_uids": "0, 10-15"})).unwrap();
+    apply(Runtime::Host, json!({"enabled": true, "enabeld": true})).unwrap_err();
     assert!(plugins.docker.volumes_enabled && !plugins.docker.gc_images && !plugins.raw_exec.enabled);
     assert_eq!(plugins.raw_exec.denied.uids, [0..=0, 10..=15]);
 }

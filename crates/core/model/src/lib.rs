@@ -41,7 +41,6 @@ pub mod validate;
 pub mod variable;
 pub mod version;
 pub mod weight;
-pub use tarpan_driver_spec::wildcard;
 
 pub use words::UnknownWord;
 

@@ -4,14 +4,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::{DriverConfig, DriverKind};
+use crate::driver::DriverKind;
 use crate::id::PoolName;
 use crate::job::{Job, NetworkMode, Task, TaskGroup};
-use crate::wildcard;
+use tarpan_text::wildcard;
 
 /// Of each list. Every task of every submitted job is compared with them.
-const MOST_NAMES: usize = 256;
-const LONGEST_NAME: usize = 128;
+const MAX_NAMES: usize = 256;
+const MAX_NAME_BYTES: usize = 128;
 const MODES: [&str; 3] = ["host", "bridge", "none"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub enum BadRestrictions {
     DefaultDenied(String),
     #[error("{written:?} would match nothing; did you mean {meant:?}?")]
     Misspelt { written: String, meant: &'static str },
-    #[error("a namespace's list may have {MOST_NAMES} names of 1 to {LONGEST_NAME} bytes")]
+    #[error("a namespace's list may have {MAX_NAMES} names of 1 to {MAX_NAME_BYTES} bytes")]
     TooLarge,
 }
 
@@ -67,7 +67,7 @@ impl Restrictions {
         let Self { drivers, network_modes, pools } = self;
         let lists = [&drivers.enabled, &drivers.disabled, &network_modes.enabled, &network_modes.disabled];
         let is_too_large = |list: &Vec<String>| {
-            list.len() > MOST_NAMES || list.iter().any(|name| !(1..=LONGEST_NAME).contains(&name.len()))
+            list.len() > MAX_NAMES || list.iter().any(|name| !(1..=MAX_NAME_BYTES).contains(&name.len()))
         };
         if lists.into_iter().chain(&pools.allowed).chain([&pools.denied]).any(is_too_large) {
             return Err(BadRestrictions::TooLarge);
@@ -111,11 +111,11 @@ impl Restrictions {
         if let Some(mode) = of_group.map(|mode| mode.to_string()).filter(|mode| !modes.allows(mode)) {
             return Some(mode);
         }
-        let Ok(DriverConfig::Docker(docker)) = DriverConfig::check(task.driver, &task.config) else {
+        let Some(container) = task.container_network() else {
             return (of_group.is_none() && !modes.allows("host")).then(|| "host".to_owned());
         };
         let on_default_bridge = modes.allows("bridge") || modes.allows("host");
-        let (mode, is_allowed) = match docker.network_mode.as_deref() {
+        let (mode, is_allowed) = match container.mode.as_deref() {
             None if of_group.is_some_and(|mode| mode != NetworkMode::Host) => return None,
             None | Some("" | "default" | "bridge") => ("bridge", on_default_bridge),
             // Only the node knows what it becomes.

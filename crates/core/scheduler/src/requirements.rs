@@ -9,8 +9,8 @@ use tarpan_model::{
     id::PoolName,
     job::{Constraint, Job, Network, NetworkMode, Port, TaskGroup},
     node::{HostNetwork, NodeInfo},
-    wildcard,
 };
+use tarpan_text::wildcard;
 
 use crate::{
     condition::{Condition, Operand},

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tarpan_host::deleted_files::DeletedFiles;
-use tarpan_model::driver::{DriverKind, Signal};
+use tarpan_model::driver::Signal;
 
 use crate::{DriverError, ExecRequest, ExecSession, ResourceUsage, TaskId, TaskSpec};
 
@@ -20,9 +20,8 @@ pub type DriverFuture<'a, T> = BoxFuture<'a, Result<T, DriverError>>;
 /// Receives messages for the task's events, such as "Downloading image".
 pub type ProgressReporter<'a> = &'a (dyn Fn(String) + Send + Sync);
 
+/// Runs the tasks of all drivers that share a [`Runtime`](tarpan_model::driver::Runtime).
 pub trait Driver: Send + Sync {
-    fn kind(&self) -> DriverKind;
-
     /// Whether the driver can run tasks now.
     fn fingerprint(&self) -> BoxFuture<'_, Fingerprint>;
 
@@ -118,8 +117,8 @@ pub struct Fingerprint {
     pub health: Health,
     /// "Healthy", or why not.
     pub description: String,
-    /// Node attributes by their full names, such as `driver.docker` and `driver.docker.version`.
-    pub attributes: BTreeMap<String, String>,
+    /// Such as `version`. The node publishes each as an attribute below `driver.NAME`.
+    pub details: BTreeMap<&'static str, String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -132,14 +131,12 @@ pub enum Health {
 
 impl Fingerprint {
     /// Each detail becomes the attribute `driver.DRIVER.NAME`.
-    pub fn healthy(driver: DriverKind, details: impl IntoIterator<Item = (&'static str, String)>) -> Self {
-        let details = details.into_iter().map(|(name, value)| (format!("driver.{driver}.{name}"), value));
-        let attributes = details.chain([(format!("driver.{driver}"), "1".to_owned())]).collect();
-        Self { health: Health::Healthy, description: "Healthy".to_owned(), attributes }
+    pub fn healthy(details: impl IntoIterator<Item = (&'static str, String)>) -> Self {
+        Self { health: Health::Healthy, description: "Healthy".to_owned(), details: details.into_iter().collect() }
     }
 
     pub fn unusable(health: Health, why: impl Into<String>) -> Self {
-        Self { health, description: why.into(), attributes: BTreeMap::new() }
+        Self { health, description: why.into(), details: BTreeMap::new() }
     }
 }
 

@@ -7,7 +7,7 @@ use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use tarpan_model::driver::{Capabilities, ConfigErrors};
+use tarpan_model::driver::{Capabilities, ConfigErrors, DriverKind};
 
 use crate::TaskId;
 
@@ -34,6 +34,11 @@ impl DriverError {
     /// Whether trying again, under the task's restart policy, can help.
     pub fn is_recoverable(&self) -> bool {
         !matches!(self, Self::Config(_) | Self::Refused(_))
+    }
+
+    /// For a task that was handed to a runtime that its driver does not use.
+    pub fn wrong_runtime(driver: DriverKind) -> Self {
+        Self::Refused(format!("the driver {driver} does not use this runtime"))
     }
 
     pub fn capabilities(denied: Capabilities) -> Self {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tarpan_host::{User, safe_name};
+use tarpan_model::driver::DriverKind;
 
 use crate::{AllocNetwork, Dns, Mount, Resources};
 
@@ -55,6 +56,8 @@ pub struct TaskSpec {
     /// The task's name, which also names its log files.
     pub name: String,
     pub dirs: TaskDirs,
+    /// It says how `config` is read.
+    pub driver: DriverKind,
     /// The `config` block, interpolated.
     pub config: serde_json::Map<String, serde_json::Value>,
     /// The whole environment: drivers pass on nothing of the agent's.
@@ -87,6 +90,7 @@ impl TaskSpec {
             environment: String::new(),
             name: name.to_owned(),
             dirs: TaskDirs { alloc_root: alloc_root.to_owned(), task: alloc_root.join(name) },
+            driver: DriverKind::default(),
             config: serde_json::Map::new(),
             env: BTreeMap::new(),
             user: None,

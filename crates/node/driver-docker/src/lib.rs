@@ -38,7 +38,7 @@ use tarpan_driver_api::{
     blocking, etc_files, signal_number,
 };
 use tarpan_host::procfs;
-use tarpan_model::driver::{DockerConfig, DockerPlugin, DriverKind, Signal};
+use tarpan_model::driver::{DockerConfig, DockerPlugin, DriverConfig, Signal};
 use tarpan_net::NftFirewall;
 use tarpan_sandbox::launch::may_make_namespaces;
 use tokio::sync::watch;
@@ -301,10 +301,6 @@ fn usage(stats: ContainerStatsResponse) -> ResourceUsage {
 }
 
 impl Driver for DockerDriver {
-    fn kind(&self) -> DriverKind {
-        DriverKind::Docker
-    }
-
     fn fingerprint(&self) -> BoxFuture<'_, Fingerprint> {
         Box::pin(async move {
             let details = self.details().await;
@@ -314,7 +310,7 @@ impl Driver for DockerDriver {
                         // For the images that an earlier agent left.
                         self.images.gc.wake();
                     }
-                    Fingerprint::healthy(DriverKind::Docker, details)
+                    Fingerprint::healthy(details)
                 }
                 (true, Err(error)) => Fingerprint::unusable(Health::Unhealthy, error.to_string()),
                 (false, Err(error)) => Fingerprint::unusable(Health::Undetected, error.to_string()),
@@ -340,7 +336,9 @@ impl Driver for DockerDriver {
 
     fn start<'a>(&'a self, task: &'a TaskSpec, progress: ProgressReporter<'a>) -> DriverFuture<'a, Started> {
         Box::pin(async move {
-            let config = DockerConfig::parse(&task.config)?;
+            let DriverConfig::Docker(config) = task.driver.parse_config(&task.config)? else {
+                return Err(DriverError::wrong_runtime(task.driver));
+            };
             if let Some(started) = self.recover(&task.id).await? {
                 return Ok(started);
             }
@@ -350,7 +348,7 @@ impl Driver for DockerDriver {
                     "pids_limit is lowered from {asked} to {max_processes}, this node's max_environment_processes"
                 ));
             }
-            let inputs = Arc::new((task.clone(), config, self.plugin.clone(), self.dir.join(task.id.as_str())));
+            let inputs = Arc::new((task.clone(), *config, self.plugin.clone(), self.dir.join(task.id.as_str())));
             let prepare = |inputs: Arc<(_, _, _, PathBuf)>, protection| {
                 blocking(move || prepare(&inputs.0, &inputs.1, &inputs.2, &inputs.3, max_processes, protection))
             };

@@ -5,7 +5,7 @@
 
 use tarpan_driver_api::{DriverError, Propagation, TaskId, TaskSpec};
 use tarpan_model::driver::{DockerConfig, DockerLogging, DockerPlugin};
-use tarpan_model::wildcard;
+use tarpan_text::wildcard;
 
 use super::container::NOMAD_LABELS;
 

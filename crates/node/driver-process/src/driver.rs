@@ -16,10 +16,10 @@ use tarpan_host::deleted_files::{self, ScanTarget};
 use tarpan_host::procfs::{self, Process};
 use tarpan_host::{User, is_root, lookup_user};
 use tarpan_model::driver::{DriverKind, ExecPlugin, ExecUser, RawExecPlugin, Signal};
-use tarpan_model::wildcard;
 use tarpan_sandbox::Program;
 use tarpan_sandbox::cgroup::Cgroup;
 use tarpan_sandbox::launch::may_make_namespaces;
+use tarpan_text::wildcard;
 
 use crate::keeper::protocol::{Answer, Request, TASK_VARIABLE, TaskInfo};
 use crate::keeper::{Keepers, recovery};
@@ -39,6 +39,14 @@ pub struct ProcessDriver {
 impl ProcessDriver {
     pub fn new(plugin: ProcessPlugin, keepers: Arc<Keepers>, node_id: String, processes: ProcessLimits) -> Self {
         Self { plugin, keepers, node: prepare::NodeSettings { id: node_id, processes } }
+    }
+
+    /// The keeper files each task under the first driver of its runtime, whichever driver the job names.
+    fn keeper_label(&self) -> DriverKind {
+        match self.plugin {
+            ProcessPlugin::RawExec(_) => DriverKind::RawExec,
+            ProcessPlugin::Exec(_) => DriverKind::Exec,
+        }
     }
 
     fn why_unusable(&self) -> Option<&'static str> {
@@ -110,7 +118,7 @@ impl ProcessDriver {
         };
         let mut env = env.clone();
         env.retain(|name, _| !denied.iter().any(|pattern| wildcard::matches(pattern, name)));
-        if self.kind() == DriverKind::Exec {
+        if matches!(self.plugin, ProcessPlugin::Exec(_)) {
             env.entry("TMPDIR".to_owned()).or_insert_with(|| "/tmp".to_owned());
         }
         env.insert(TASK_VARIABLE.to_owned(), id.to_string());
@@ -127,13 +135,6 @@ fn started(task: TaskInfo) -> Started {
 }
 
 impl Driver for ProcessDriver {
-    fn kind(&self) -> DriverKind {
-        match self.plugin {
-            ProcessPlugin::RawExec(_) => DriverKind::RawExec,
-            ProcessPlugin::Exec(_) => DriverKind::Exec,
-        }
-    }
-
     fn fingerprint(&self) -> BoxFuture<'_, Fingerprint> {
         Box::pin(async move {
             if let Some(why) = self.why_unusable() {
@@ -143,7 +144,7 @@ impl Driver for ProcessDriver {
                 return Fingerprint::unusable(Health::Unhealthy, "the keeper of processes does not answer");
             }
             let off = matches!(&self.plugin, ProcessPlugin::RawExec(plugin) if plugin.no_cgroups);
-            Fingerprint::healthy(self.kind(), [("cgroups", if off { "none" } else { Cgroup::version() }.to_owned())])
+            Fingerprint::healthy([("cgroups", if off { "none" } else { Cgroup::version() }.to_owned())])
         })
     }
 
@@ -210,7 +211,7 @@ impl Driver for ProcessDriver {
         Box::pin(async move {
             let mut all = Vec::new();
             for keeper in self.keepers.all().await {
-                match keeper.call(&Request::List(self.kind())).await? {
+                match keeper.call(&Request::List(self.keeper_label())).await? {
                     Answer::Tasks(ids) => all.extend(ids),
                     other => return Err(unexpected(&other)),
                 }
@@ -225,7 +226,7 @@ impl Driver for ProcessDriver {
 
     fn stop<'a>(&'a self, id: &'a TaskId, signal: Option<Signal>, timeout: Duration) -> DriverFuture<'a, TaskExit> {
         Box::pin(async move {
-            self.signal_to_stop(id, signal.unwrap_or(self.kind().default_kill_signal())).await?;
+            self.signal_to_stop(id, signal.unwrap_or(Signal::INT)).await?;
             if let Ok(exit) = tokio::time::timeout(timeout, self.wait(id)).await {
                 return exit;
             }

@@ -8,7 +8,7 @@ use tarpan_driver_api::logs::LogTarget;
 use tarpan_driver_api::{DriverError, Mount, ProcessLimits, Propagation, TaskSpec, etc_files};
 use tarpan_host::{OPEN_FILES, User, is_root};
 use tarpan_model::driver::{
-    Capabilities, DeniedIds, DriverKind, ExecConfig, ExecPlugin, NamespaceMode, RawExecConfig, RawExecPlugin,
+    Capabilities, DeniedIds, DriverConfig, DriverKind, ExecConfig, ExecPlugin, NamespaceMode, RawExecPlugin,
 };
 use tarpan_sandbox::cgroup::Cgroup;
 use tarpan_sandbox::{Privileges, ProcessContext, Program, SYSTEM_DIRS, SandboxSpec};
@@ -67,7 +67,9 @@ pub fn raw_exec(
     user: Option<User>,
     program: impl FnOnce(&str, &[String]) -> Program,
 ) -> Result<Launch, DriverError> {
-    let config = RawExecConfig::parse(&task.config)?;
+    let DriverConfig::Host(config) = task.driver.parse_config(&task.config)? else {
+        return Err(DriverError::wrong_runtime(task.driver));
+    };
     if !task.mounts.is_empty() {
         return Err(DriverError::Refused(
             "raw_exec cannot mount volumes; use exec, or the path on the host".to_owned(),
@@ -111,7 +113,9 @@ pub fn exec(
     user: Option<User>,
     program: impl FnOnce(&str, &[String]) -> Program,
 ) -> Result<Launch, DriverError> {
-    let config = ExecConfig::parse(&task.config)?;
+    let DriverConfig::Sandbox(config) = task.driver.parse_config(&task.config)? else {
+        return Err(DriverError::wrong_runtime(task.driver));
+    };
     let user = permit(user, &plugin.denied)?;
     let privileges = privileges(plugin, &config, user.as_ref().is_none_or(|user| user.uid == 0))?;
     let own_pids = is_private("pid_mode", config.pid_mode, plugin.default_pid_mode, plugin)?;

@@ -10,25 +10,11 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use tarpan_driver_api::Networks;
+use tarpan_driver_api::{Driver, DriverSettings, Drivers, Firewall, Networks, ProcessCount, ProcessLimits, TaskId};
 use tarpan_driver_docker::{DockerDriver, Engine};
 use tarpan_driver_process::{Keepers, ProcessDriver, ProcessPlugin};
-use tarpan_model::driver::DriverKind;
-use tarpan_net::BridgeNetworks;
-
-// For `tarpan-node` alone.
-pub use tarpan_driver_api::{
-    AllocNetwork, BridgeSettings, Dns, Driver, DriverError, DriverFuture as Reply, DriverNetwork, DriverSettings,
-    Drivers, ExecInput, ExecOutput, ExecRequest, ExecSession, ExitStatus, Fingerprint, Firewall, HOST_LOOPBACK, Health,
-    HostPort, LogSettings, Mount, NetworkSpec, Port, ProcessCount, ProcessLimits, Propagation, Resources, Started,
-    Storage, TaskExit as Exit, TaskId, TaskSpec, TerminalSize,
-};
-pub use tarpan_host::{
-    DiskCapacity as Supply, EnvironmentUsers, SizeCounter as SizeCount, TreeSize, TreeWalk as Walk, User,
-    WalkEntry as Step, host_resolver, is_root, lookup_user, mount_secrets, remove_tree_async as remove_tree_in_turns,
-    unmount_secrets,
-};
-pub use tarpan_net::NftFirewall;
+use tarpan_model::driver::{DriverKind, Runtime};
+use tarpan_net::{BridgeNetworks, NftFirewall};
 
 /// Becomes the keeper or a hook's supervisor, and never returns, if this process was started as one. Call it first in
 /// `main`.
@@ -44,7 +30,7 @@ pub fn open(settings: DriverSettings) -> Arc<dyn Drivers> {
 }
 
 /// The nodes of one agent, as `up` has several, share the machine's bridges and so one table. The first one names it.
-pub fn firewall_of_agent(alloc_dir: &Path) -> &'static NftFirewall {
+fn firewall_of_agent(alloc_dir: &Path) -> &'static NftFirewall {
     static FIREWALL: OnceLock<NftFirewall> = OnceLock::new();
     FIREWALL.get_or_init(|| NftFirewall::new(alloc_dir))
 }
@@ -95,10 +81,10 @@ struct RealDrivers {
 
 impl Drivers for RealDrivers {
     fn get(&self, kind: DriverKind) -> Arc<dyn Driver> {
-        match kind {
-            DriverKind::RawExec => self.raw_exec.clone(),
-            DriverKind::Exec => self.exec.clone(),
-            DriverKind::Docker => self.docker.clone(),
+        match kind.spec().runtime {
+            Runtime::Host => self.raw_exec.clone(),
+            Runtime::Sandbox => self.exec.clone(),
+            Runtime::Docker => self.docker.clone(),
         }
     }
 

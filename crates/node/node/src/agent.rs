@@ -1,134 +1,134 @@
-//! Puts a node together and runs it until it is told to stop.
+//! Puts a node together and runs it until it is told to stop. Each part is handed only the parts that it needs.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarpan_drivers::{DriverSettings, Drivers};
+use tarpan_driver_api::{DriverSettings, Drivers, HostPort};
 use tarpan_kit::{CancellationToken, Exit, Supervisor};
 use tarpan_link::Dialer;
+use tokio::sync::Semaphore;
 
-use crate::files::{FileWatch, LongTurns};
+use crate::alloc::Workers;
+use crate::allocations::Allocations;
+use crate::calls::CallServer;
 use crate::machine::{self, Machine};
-use crate::roster::{self, Roster};
-use crate::services::CheckTurns;
-use crate::templates::Renderer;
-use crate::uplink::{self, Uplink};
-use crate::{NodeConfig, NodeError, firewall, gc, pressure};
+use crate::uplink::{Connector, Uplink};
+use crate::{NodeConfig, NodeError, TaskAddresses, gc, mislaid, pressure};
 
-/// How long the first word to the servers waits for a slow driver. Without the wait, a restarted node would seem to
+/// How long the first message to the servers waits for a slow driver. Without the wait, a restarted node would seem to
 /// have lost that driver.
 const FINGERPRINT_WAIT: Duration = Duration::from_secs(2);
 /// How long a throw-away node waits for its allocations to go.
 const THROW_AWAY_WAIT: Duration = Duration::from_secs(25);
 
-/// What all parts of a node share.
-pub(crate) struct Node {
-    pub machine: Arc<Machine>,
-    pub drivers: Arc<dyn Drivers>,
-    pub uplink: Uplink,
-    pub roster: Roster,
-    pub turns: LongTurns,
-    pub files: FileWatch,
-    pub renderer: Renderer,
-    pub check_turns: CheckTurns,
+/// Supervises a future that may be dropped at any `await`. Each run of it gets its own clones of the named values.
+macro_rules! supervise {
+    ($supervisor:ident, $name:expr, [$($shared:ident),*], $work:expr) => {{
+        $(let $shared = $shared.clone();)*
+        // Only a supervisor that is shutting down refuses, and this one is new.
+        let _ = $supervisor.start($name.into(), move |cancel| {
+            $(let $shared = $shared.clone();)*
+            async move { Ok(cancel.run_until_cancelled($work).await.map_or(Exit::Stopped, |()| Exit::Finished)) }
+        });
+    }};
 }
 
-impl Node {
-    pub fn config(&self) -> &NodeConfig {
-        &self.machine.config
-    }
-}
-
-/// Runs a node that dials `servers` in turn. When `cancel` is set it returns and leaves its tasks running, unless the
-/// config says `throw_away`.
-pub async fn run(config: NodeConfig, servers: Vec<Dialer>, cancel: CancellationToken) -> Result<(), NodeError> {
+/// Runs a node that dials `servers` in turn, with the drivers that `open_drivers` gives. When `cancel` is set it returns
+/// and leaves its tasks running, unless the config says `throw_away`.
+pub async fn run(
+    config: NodeConfig,
+    open_drivers: impl FnOnce(DriverSettings) -> Arc<dyn Drivers>,
+    servers: Vec<Dialer>,
+    cancel: CancellationToken,
+) -> Result<(), NodeError> {
     if servers.is_empty() {
         return Err(NodeError::NoServers);
     }
     let machine = Arc::new(Machine::open(config)?);
     let config = &machine.config;
-    let drivers = tarpan_drivers::open(DriverSettings {
-        state_dir: config.state_dir.join("drivers"),
-        spare_dir: config.alloc_dir.join(".drivers"),
-        node_id: machine.identity.id.to_string(),
-        plugins: config.plugins.clone(),
-        bridge: config.bridge.clone(),
-        alloc_dir: config.alloc_dir.clone(),
-        processes: config.processes,
-        container_processes: config.container_processes,
-    });
+    let drivers = open_drivers(driver_settings(&machine));
     let (uplink, committer) = Uplink::new(&config.state_dir);
-    let (files, roster, turns) = (FileWatch::default(), Roster::new(config), LongTurns::default());
-    let node = Arc::new(Node {
-        machine,
-        drivers,
-        uplink,
-        roster,
-        turns,
-        files,
-        renderer: Renderer::default(),
-        check_turns: CheckTurns::default(),
-    });
-    if let Some(server) = &node.config().name_server {
-        server.admit(crate::TaskAddresses(Arc::downgrade(&node)));
+    let (uplink, allocations) = (Arc::new(uplink), Arc::new(Allocations::new(config)));
+    if let Some(server) = &config.name_server {
+        server.admit(TaskAddresses::new(&allocations, &drivers));
     }
-    firewall::open_own_ports(&node);
-    roster::restore(&node)?;
+    drivers.firewall().set_ports("agent", own_ports(config));
+    let workers = Arc::new(Workers::new(machine.clone(), drivers.clone(), allocations.clone(), uplink.clone()));
+    workers.restore()?;
 
-    let workers = Supervisor::<String>::new("node");
-    let fingerprinted = Arc::new(tokio::sync::Semaphore::new(0));
-    for kind in node.config().drivers.iter().copied() {
-        let fingerprinted = fingerprinted.clone();
-        keep(&workers, &node, format!("{kind} driver"), move |node| {
-            machine::follow_driver(node, kind, fingerprinted.clone())
+    let parts = Supervisor::<String>::new("node");
+    let known = Arc::new(Semaphore::new(0));
+    for kind in config.drivers.iter().copied() {
+        supervise!(parts, format!("{kind} driver"), [machine, drivers, allocations, known], {
+            machine::follow_driver(&machine, &*drivers, &allocations, kind, &known)
         });
     }
-    let bridge_known = fingerprinted.clone();
-    keep(&workers, &node, "bridge", move |node| machine::learn_bridge(node, bridge_known.clone()));
-    keep(&workers, &node, "firewall", |node| async move { node.drivers.firewall().keep_in_place().await });
-    keep(&workers, &node, "disk", machine::watch_disk);
-    keep(&workers, &node, "disk space", pressure::watch_space);
-    keep(&workers, &node, "processes", pressure::watch_processes);
-    keep(&workers, &node, "addresses", machine::follow_addresses);
-    keep(&workers, &node, "leftovers", crate::mislaid::clear_up);
-    keep(&workers, &node, "collector", gc::run);
-    let reporting = node.clone();
-    let _ = workers.start_once("reports".to_owned(), move |cancel| async move {
-        Ok(committer.run(cancel, move |batch| uplink::store(reporting.clone(), batch)).await?)
+    supervise!(parts, "bridge", [machine, drivers, allocations, known], {
+        machine::learn_bridge(&machine, drivers.networks(), &allocations, &known)
     });
-    let expected = node.config().drivers.len() as u32 + 1;
-    cancel.run_until_cancelled(tokio::time::timeout(FINGERPRINT_WAIT, fingerprinted.acquire_many(expected))).await;
-    keep(&workers, &node, "link", move |node| uplink::keep_connected(node, servers.clone()));
+    supervise!(parts, "firewall", [drivers], drivers.firewall().keep_in_place());
+    supervise!(parts, "disk", [machine, allocations], machine::watch_disk(&machine, &allocations));
+    supervise!(parts, "disk space", [machine, drivers, allocations], {
+        pressure::watch_space(&machine, &*drivers, &allocations)
+    });
+    supervise!(parts, "processes", [machine, drivers, allocations], {
+        pressure::watch_processes(&machine.config, &*drivers, &allocations)
+    });
+    supervise!(parts, "addresses", [machine, allocations, uplink], {
+        machine::follow_addresses(&machine, &allocations, &uplink)
+    });
+    supervise!(parts, "leftovers", [machine, drivers, allocations, uplink], {
+        mislaid::clear_up(&machine, &*drivers, &allocations, uplink.until_up())
+    });
+    supervise!(parts, "collector", [machine, allocations], gc::run(&machine.config, &allocations));
+    let reporting = uplink.clone();
+    let _ = parts.start_once("reports".to_owned(), move |cancel| async move {
+        Ok(committer.run(cancel, move |batch| reporting.clone().store(batch)).await?)
+    });
+
+    let expected = config.drivers.len() as u32 + 1;
+    cancel.run_until_cancelled(tokio::time::timeout(FINGERPRINT_WAIT, known.acquire_many(expected))).await;
+    let connector = Arc::new(Connector {
+        calls: Arc::new(CallServer::new(machine.clone(), drivers.clone(), allocations.clone())),
+        machine: machine.clone(),
+        allocations: allocations.clone(),
+        uplink: uplink.clone(),
+        workers: workers.clone(),
+    });
+    supervise!(parts, "link", [connector, servers], connector.keep_connected(&servers));
 
     cancel.cancelled().await;
     // The link goes first, so that no new work arrives.
-    node.uplink.hang_up();
-    if let Err(error) = workers.shutdown().await {
+    uplink.hang_up();
+    if let Err(error) = parts.shutdown().await {
         tracing::warn!(%error, "the node did not stop cleanly");
     }
-    if node.config().throw_away {
-        if tokio::time::timeout(THROW_AWAY_WAIT, node.roster.abandon_all()).await.is_err() {
+    if config.throw_away {
+        if tokio::time::timeout(THROW_AWAY_WAIT, allocations.abandon_all()).await.is_err() {
             tracing::error!("some allocations did not stop in time and are left behind");
         }
-        node.drivers.shut_down().await;
+        drivers.shut_down().await;
     }
-    node.roster.shut_down().await;
+    workers.shut_down().await;
     Ok(())
 }
 
-/// Supervises work that may be dropped at any `await`.
-fn keep<F>(
-    workers: &Supervisor<String>,
-    node: &Arc<Node>,
-    name: impl Into<String>,
-    work: impl Fn(Arc<Node>) -> F + Send + 'static,
-) where
-    F: Future<Output = ()> + Send + 'static,
-{
-    let node = node.clone();
-    // Only a supervisor that is shutting down refuses, and this one is new.
-    let _ = workers.start(name.into(), move |cancel| {
-        let work = work(node.clone());
-        async move { Ok(cancel.run_until_cancelled(work).await.map_or(Exit::Stopped, |()| Exit::Finished)) }
-    });
+fn driver_settings(machine: &Machine) -> DriverSettings {
+    let config = &machine.config;
+    DriverSettings {
+        state_dir: config.state_dir.join("drivers"),
+        spare_dir: config.alloc_dir.join(".drivers"),
+        alloc_dir: config.alloc_dir.clone(),
+        node_id: machine.identity.id.to_string(),
+        plugins: config.plugins.clone(),
+        bridge: config.bridge.clone(),
+        processes: config.processes,
+        container_processes: config.container_processes,
+    }
+}
+
+/// What bridged tasks may reach of the host: the agent's API, which asks for a token, and what the operator allows.
+fn own_ports(config: &NodeConfig) -> Vec<HostPort> {
+    let api = config.http_addr.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+    config.bridge.allowed_host_ports.iter().copied().chain(api).map(HostPort::listener).collect()
 }

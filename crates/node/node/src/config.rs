@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tarpan_drivers::{BridgeSettings, EnvironmentUsers, ProcessLimits};
+use tarpan_driver_api::{BridgeSettings, ProcessLimits};
+use tarpan_host::EnvironmentUsers;
 use tarpan_model::Labels;
-use tarpan_model::driver::{DriverKind, Plugins};
+use tarpan_model::driver::{DefaultUser, DriverKind, Plugins};
 use tarpan_model::id::PoolName;
 use tarpan_model::job::Wait;
 use tarpan_model::node::{HostNetwork, HostVolume};
@@ -118,6 +119,7 @@ impl NodeConfig {
             "AWS_SESSION_TOKEN",
             "GOOGLE_APPLICATION_CREDENTIALS",
         ];
+        let is_sandboxed = |driver: &DriverKind| driver.spec().default_user == DefaultUser::Environment;
         Self {
             name: String::new(),
             region: "global".to_owned(),
@@ -149,7 +151,7 @@ impl NodeConfig {
             max_kill_timeout: Duration::from_secs(30),
             env_denylist: secrets.map(str::to_owned).into(),
             user_denylist: vec!["root".to_owned()],
-            user_checked_drivers: vec![DriverKind::Exec],
+            user_checked_drivers: DriverKind::ALL.into_iter().filter(is_sandboxed).collect(),
             users: EnvironmentUsers::new(data_dir),
             hidden: vec![data_dir.to_owned()],
             disable_remote_exec: false,

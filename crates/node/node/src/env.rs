@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tarpan_model::Labels;
+use tarpan_model::driver::AgentEnv;
 pub(crate) use tarpan_model::env::Env;
 use tarpan_model::env::{AllocFacts, TaskFacts, TooLarge};
 use tarpan_model::job::Task;
@@ -27,14 +28,21 @@ pub(crate) fn of_group(machine: &Machine, state: &AllocState) -> Result<Env, Too
 /// All of a task's environment but what its templates add.
 pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Result<Env, TooLarge> {
     let (info, dir) = (machine.info(), AllocDir::new(&machine.config.alloc_dir, state.plan.id));
-    let (alloc_dir, task_dir) =
-        if task.driver.isolates_files() { (Path::new("/"), "/".into()) } else { (dir.path(), dir.task(&task.name)) };
+    let (alloc_dir, task_dir) = if task.driver.spec().has_own_root() {
+        (Path::new("/"), "/".into())
+    } else {
+        (dir.path(), dir.task(&task.name))
+    };
     let own = TaskFacts {
         alloc_dir,
         task_dir: &task_dir,
         cpu_mhz: state.plan.cpu_mhz_of(task, info.core_mhz),
         cores: &state.plan.cores_of(&task.name),
-        host_env: if task.driver.isolates_files() { &machine.sandbox_env } else { &machine.host_env },
+        host_env: match task.driver.spec().agent_env {
+            AgentEnv::All => &machine.host_env,
+            AgentEnv::Allowed => &machine.sandbox_env,
+            AgentEnv::None => &Labels::new(),
+        },
     };
     let env = Env::of_task(&facts(machine, state, &info), task, &own)?;
     env.measure_task(state.plan.group(), task)?;

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::GcLimits;
-use crate::agent::Node;
+use crate::NodeConfig;
 use crate::alloc::Cell;
+use crate::allocations::Allocations;
 use crate::machine::procfs;
 
 /// Oldest first.
-pub(crate) fn collectable(node: &Node) -> Vec<Arc<Cell>> {
-    let mut cells = node.roster.all();
+pub(crate) fn collectable(allocations: &Allocations) -> Vec<Arc<Cell>> {
+    let mut cells = allocations.all();
     let successors: Vec<_> = cells.iter().map(|cell| cell.state()).filter(|state| state.wants_disk()).collect();
     cells.retain(|cell| {
         let state = cell.state();
@@ -23,11 +23,11 @@ pub(crate) fn collectable(node: &Node) -> Vec<Arc<Cell>> {
     cells
 }
 
-pub(crate) async fn run(node: Arc<Node>) {
-    let limits = node.config().gc;
+pub(crate) async fn run(config: &NodeConfig, allocations: &Allocations) {
+    let limits = config.gc;
     let mut disk_due = None;
     loop {
-        let finished = node.roster.finished.notified();
+        let finished = allocations.finished.notified();
         let look_at_disk = match disk_due {
             Some(due) => timeout_at(due, finished).await.is_err(),
             None => {
@@ -35,13 +35,13 @@ pub(crate) async fn run(node: Arc<Node>) {
                 false
             }
         };
-        let cells = collectable(&node);
+        let cells = collectable(allocations);
         let mut left = cells.len();
         for cell in cells {
-            if left <= limits.max_allocs && !(look_at_disk && is_disk_full(&node, limits)) {
+            if left <= limits.max_allocs && !(look_at_disk && is_disk_full(config)) {
                 break;
             }
-            node.roster.collect(&cell).await;
+            allocations.collect(&cell).await;
             left -= 1;
         }
         let next = || Instant::now().checked_add(limits.interval);
@@ -49,8 +49,8 @@ pub(crate) async fn run(node: Arc<Node>) {
     }
 }
 
-fn is_disk_full(node: &Node, limits: GcLimits) -> bool {
-    let disk = procfs::disk(&node.config().alloc_dir);
+fn is_disk_full(config: &NodeConfig) -> bool {
+    let (disk, limits) = (procfs::disk(&config.alloc_dir), config.gc);
     let used = procfs::percent(disk.used_bytes, disk.used_bytes.saturating_add(disk.available_bytes));
     used > limits.disk_usage_percent || disk.inodes_used_percent > limits.inode_usage_percent
 }

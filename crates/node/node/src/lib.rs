@@ -6,22 +6,23 @@
 
 mod agent;
 mod alloc;
+mod allocations;
 mod artifact;
 mod calls;
+mod clock;
 mod config;
 mod env;
 mod error;
 mod files;
-mod firewall;
 mod gc;
 mod health;
 mod machine;
 mod mislaid;
 mod name_server;
 mod pressure;
+mod provision;
 mod reach;
 mod restarts;
-mod roster;
 mod services;
 mod task;
 mod templates;

@@ -4,19 +4,19 @@
 //! and no new allocation starts until the others are stopped.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tarpan_crash::{Work, instrument};
-use tarpan_drivers::TaskId;
+use tarpan_driver_api::{Drivers, TaskId};
 use tarpan_model::id::AllocId;
 use tokio::sync::watch;
 
-use crate::agent::Node;
 use crate::alloc::Journal;
+use crate::allocations::Allocations;
 use crate::files::{AllocDir, slowly};
-use crate::machine::{self, Readiness};
+use crate::machine::{self, Machine, Readiness};
 
 /// For a directory that neither the node nor the servers know. It may hold the only copy of someone's data.
 const UNKNOWN_KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
@@ -58,48 +58,55 @@ impl Mislaid {
 }
 
 /// Stops and removes those that the servers do not know. The others have been salvaged as they arrived.
-pub(crate) async fn clear_up(node: Arc<Node>) {
-    let (mislaid, fitness) = (&node.roster.mislaid, &node.machine.fitness);
-    if !node.roster.quarantine.is_empty() {
-        node.uplink.until_up().await;
-        node.roster.quarantine.clear_up(node.config());
+/// `synced` returns once a server has sent all the node's allocations.
+pub(crate) async fn clear_up(
+    machine: &Machine,
+    drivers: &dyn Drivers,
+    allocations: &Allocations,
+    synced: impl Future<Output = ()>,
+) {
+    let (mislaid, fitness) = (&allocations.mislaid, &machine.fitness);
+    let ids = mislaid.at_start.get().filter(|ids| !ids.is_empty());
+    if ids.is_none() && allocations.quarantine.is_empty() {
+        return;
     }
-    let Some(ids) = mislaid.at_start.get().filter(|ids| !ids.is_empty()) else { return };
-    node.uplink.until_up().await;
+    synced.await;
+    allocations.quarantine.clear_up(&machine.config);
+    let Some(ids) = ids else { return };
     mislaid.undecided.lock().clear();
-    for kind in node.config().drivers.iter().copied() {
+    for kind in machine.config.drivers.iter().copied() {
         let mut conditions = fitness.conditions.subscribe();
         let _ = conditions.wait_for(|now| *now.driver(kind) != Readiness::Unknown).await;
         // Cancel-safe: a driver that is down is swept when it returns.
         tokio::select! {
             biased;
             _ = conditions.wait_for(|now| now.driver(kind).is_down()) => {}
-            swept = machine::sweep(&node, kind) => if !swept.unwrap_or(false) {
+            swept = machine::sweep(machine, drivers, allocations, kind) => if !swept.unwrap_or(false) {
                 fitness.suspect_driver(kind);
             },
         }
     }
     mislaid.is_unsettled.send_replace(false);
 
-    let unknown = ids.iter().copied().filter(|id| node.roster.get(*id).is_none());
-    let (ours, others): (Vec<_>, Vec<_>) = unknown.partition(|id| Journal::exists(&node.machine, *id));
-    remove(&node, ours).await;
+    let unknown = ids.iter().copied().filter(|id| allocations.get(*id).is_none());
+    let (ours, others): (Vec<_>, Vec<_>) = unknown.partition(|id| Journal::exists(machine, *id));
+    remove(machine, drivers, allocations, ours).await;
     if !others.is_empty() {
         for id in &others {
             // It is gone already, or is as closed as this agent can make it.
-            let _ = AllocDir::new(&node.config().alloc_dir, *id).admit_only(BTreeSet::new());
-            let path = node.config().alloc_dir.join(id.to_string());
+            let _ = AllocDir::new(&machine.config.alloc_dir, *id).admit_only(BTreeSet::new());
+            let path = machine.config.alloc_dir.join(id.to_string());
             tracing::warn!(path = %path.display(), "a directory belongs to no known allocation, and is removed in a day");
         }
         tokio::time::sleep(UNKNOWN_KEPT_FOR).await;
-        remove(&node, others).await;
+        remove(machine, drivers, allocations, others).await;
     }
 }
 
-async fn remove(node: &Node, ids: Vec<AllocId>) {
-    for id in ids.into_iter().filter(|id| node.roster.get(*id).is_none()) {
-        let (dir, journal) = (AllocDir::new(&node.config().alloc_dir, id), Journal::of(&node.machine, id, false));
-        let network = node.drivers.networks().destroy(&id.to_string()).await.map_err(std::io::Error::other);
+async fn remove(machine: &Machine, drivers: &dyn Drivers, allocations: &Allocations, ids: Vec<AllocId>) {
+    for id in ids.into_iter().filter(|id| allocations.get(*id).is_none()) {
+        let (dir, journal) = (AllocDir::new(&machine.config.alloc_dir, id), Journal::of(machine, id, false));
+        let network = drivers.networks().destroy(&id.to_string()).await.map_err(std::io::Error::other);
         let removed = instrument(Work::Allocation(id), async || {
             dir.remove().await?;
             slowly(move || journal.remove()).await

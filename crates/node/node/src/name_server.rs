@@ -3,13 +3,14 @@
 use std::fmt::Debug;
 use std::io;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use tarpan_driver_api::Drivers;
 use tarpan_link::DirectoryUpdate;
 use tarpan_model::id::Namespace;
 
-use crate::agent::Node;
 use crate::alloc::AllocState;
+use crate::allocations::Allocations;
 
 pub trait NameServer: Debug + Send + Sync {
     /// The domain under which a task looks for a name without dots.
@@ -29,11 +30,18 @@ pub trait NameServer: Debug + Send + Sync {
 }
 
 /// The addresses of a node's tasks.
-pub struct TaskAddresses(pub(crate) std::sync::Weak<Node>);
+pub struct TaskAddresses {
+    allocations: Weak<Allocations>,
+    drivers: Weak<dyn Drivers>,
+}
 
 impl TaskAddresses {
+    pub(crate) fn new(allocations: &Arc<Allocations>, drivers: &Arc<dyn Drivers>) -> Self {
+        Self { allocations: Arc::downgrade(allocations), drivers: Arc::downgrade(drivers) }
+    }
+
     fn states(&self) -> impl Iterator<Item = Arc<AllocState>> {
-        let cells = self.0.upgrade().into_iter().flat_map(|node| node.roster.all());
+        let cells = self.allocations.upgrade().into_iter().flat_map(|allocations| allocations.all());
         cells.map(|cell| cell.state()).filter(|state| !state.is_released())
     }
 
@@ -48,7 +56,7 @@ impl TaskAddresses {
 
     /// Where they reach the ports that are published on the host's loopback, if they can.
     pub fn host_loopback(&self) -> Option<IpAddr> {
-        crate::firewall::host_loopback(&*self.0.upgrade()?)
+        crate::reach::host_loopback(self.drivers.upgrade()?.firewall())
     }
 
     /// Whether a task may be running whose address is not known yet.

@@ -3,20 +3,20 @@
 //! Invariant: the firewall lets the host through, so the agent keeps itself from what the allocation's tasks cannot reach.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
-use tarpan_drivers::{Firewall, NftFirewall};
-use tarpan_model::driver::DriverConfig;
+use tarpan_driver_api::{Drivers, Firewall, HOST_LOOPBACK};
 use tarpan_model::id::Namespace;
-use tarpan_model::job::{NetworkMode, Task};
+use tarpan_model::job::{NetworkMode, Task, TaskGroup};
 
-use crate::NodeConfig;
 use crate::alloc::AllocState;
 
 /// The default one reaches everything.
 #[derive(Clone, Default)]
 pub(crate) struct Reach {
-    firewall: NftFirewall,
+    /// `None` while their firewall is off.
+    drivers: Option<Arc<dyn Drivers>>,
     environment: Namespace,
     /// None of its tasks is in a network that the firewall leaves alone.
     is_isolated: bool,
@@ -25,32 +25,37 @@ pub(crate) struct Reach {
 }
 
 impl Reach {
-    pub fn of(config: &NodeConfig, state: &AllocState) -> Self {
-        let firewall = tarpan_drivers::firewall_of_agent(&config.alloc_dir).clone();
-        if !firewall.is_on() {
-            return Self::default();
+    pub fn of(drivers: &Arc<dyn Drivers>, state: &AllocState) -> Self {
+        if drivers.firewall().is_on() {
+            Self { drivers: Some(drivers.clone()), ..Self::without_firewall(state) }
+        } else {
+            Self::default()
         }
-        let (group, mut own, mut is_isolated) = (state.plan.group(), Vec::new(), true);
-        let has_own_network = group.network().is_some_and(|network| network.mode != NetworkMode::Host);
-        for (number, task) in group.tasks.iter().enumerate() {
-            let Some(docker) = docker(task) else {
+    }
+
+    fn without_firewall(state: &AllocState) -> Self {
+        let (mut own, mut is_isolated) = (Vec::new(), true);
+        let has_own_network = state.plan.own_network().is_some();
+        for (task, record) in state.tasks() {
+            let Some(container) = task.container_network() else {
                 is_isolated &= has_own_network;
                 continue;
             };
-            let mode = docker.network_mode.as_deref();
-            is_isolated &= matches!(mode, None | Some("default" | "bridge" | "none"));
-            if state.task(number).is_running() && mode.map_or(!has_own_network, |mode| mode != "none") {
-                let is_served = |label: &str| docker.ports.iter().chain(docker.port_map.keys()).any(|it| it == label);
-                let served = state.plan.reservation.ports.iter().filter(|port| is_served(&port.label));
+            let mode = container.mode.as_deref();
+            is_isolated &= container.names_default_bridge() || matches!(mode, None | Some("none"));
+            if record.is_running() && mode.map_or(!has_own_network, |mode| mode != "none") {
+                let ports = state.plan.reservation.ports.iter();
+                let served = ports.filter(|port| container.port_labels().any(|label| port.label == label));
                 own.extend(served.map(|port| SocketAddr::new(port.host_ip, port.value)));
             }
         }
-        Self { firewall, environment: state.plan.job.namespace.clone(), is_isolated, own }
+        Self { drivers: None, environment: state.plan.job.namespace.clone(), is_isolated, own }
     }
 
     pub fn permit(&self, address: SocketAddr) -> io::Result<()> {
-        self.firewall.permit(&self.environment, address.ip())?;
-        if self.is_isolated && !self.own.contains(&address) && self.firewall.closes(address) {
+        let Some(firewall) = self.drivers.as_ref().map(|drivers| drivers.firewall()) else { return Ok(()) };
+        firewall.permit(&self.environment, address.ip())?;
+        if self.is_isolated && !self.own.contains(&address) && firewall.closes(address) {
             let why = format!(
                 "{address} is a port of the node that no job publishes; see `client.bridge_network_allowed_host_ports`"
             );
@@ -61,7 +66,7 @@ impl Reach {
 
     /// A name that does not resolve here may do so at a proxy.
     pub async fn permit_url(&self, url: &reqwest::Url) -> io::Result<()> {
-        let Some((host, port)) = url.host_str().zip(url.port_or_known_default()).filter(|_| self.firewall.is_on())
+        let Some((host, port)) = url.host_str().zip(url.port_or_known_default()).filter(|_| self.drivers.is_some())
         else {
             return Ok(());
         };
@@ -70,9 +75,45 @@ impl Reach {
     }
 }
 
-fn docker(task: &Task) -> Option<Box<tarpan_model::driver::DockerConfig>> {
-    match DriverConfig::check(task.driver, &task.config) {
-        Ok(DriverConfig::Docker(docker)) => Some(docker),
-        _ => None,
+/// Whether a task is on the allocation's bridge or on the container engine's default one.
+pub(crate) fn is_bridged(group: &TaskGroup, task: &Task) -> bool {
+    let of_group = group.network().map_or(NetworkMode::Host, |network| network.mode);
+    match task.container_network() {
+        Some(container) if container.mode.is_some() => container.names_default_bridge(),
+        Some(_) => of_group != NetworkMode::None,
+        None => of_group == NetworkMode::Bridge,
+    }
+}
+
+/// Where the node's bridged tasks reach what is published on 127.0.0.1, which to them is themselves.
+pub(crate) fn host_loopback(firewall: &dyn Firewall) -> Option<IpAddr> {
+    firewall.leads_to_loopback().then_some(HOST_LOOPBACK.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tarpan_model::resources::ReservedPort;
+    use tarpan_model::time::Timestamp;
+
+    use super::*;
+    use crate::alloc::fixture;
+
+    #[test]
+    fn a_port_is_the_allocations_own_while_the_container_that_publishes_it_runs() {
+        // Not in the order of their names, by which the node numbers them.
+        let mut alloc = fixture::alloc(json!({"Tasks": [
+            {"Name": "web", "Driver": "docker", "Config": {"image": "web", "ports": ["http"]}},
+            {"Name": "init", "Driver": "docker", "Config": {"image": "init"}},
+        ]}));
+        let host_ip = IpAddr::from([10, 0, 0, 1]);
+        let port = ReservedPort { label: "http".into(), value: 20_001, to: None, host_ip, shared: false };
+        alloc.reservation.ports.push(port);
+        let mut state = fixture::state_of(alloc);
+        fixture::start(&mut state, "init", Timestamp(0));
+        assert_eq!(Reach::without_firewall(&state).own, []);
+        fixture::finish(&mut state, "init", false);
+        fixture::start(&mut state, "web", Timestamp(0));
+        assert_eq!(Reach::without_firewall(&state).own, [SocketAddr::new(host_ip, 20_001)]);
     }
 }

@@ -1,32 +1,32 @@
 //! `client.options`: lists of what is allowed, and the older spellings of the drivers' settings.
 
 use tarpan_hcl1::{Block, Error, SettingError};
-use tarpan_model::driver::DriverKind;
+use tarpan_model::driver::{DriverKind, Runtime};
 use tarpan_node::NodeConfig;
 
 use super::plugin;
 use crate::no_effect::{Schema::Keys, Warnings};
 use crate::value::commas;
 
-/// An option, its driver, and its path in that driver's `plugin` block.
-const DRIVER_OPTIONS: &[(&str, DriverKind, &str)] = &[
-    ("driver.raw_exec.enable", DriverKind::RawExec, "enabled"),
-    ("driver.raw_exec.no_cgroups", DriverKind::RawExec, "no_cgroups"),
-    ("docker.endpoint", DriverKind::Docker, "endpoint"),
-    ("docker.auth.config", DriverKind::Docker, "auth.config"),
-    ("docker.auth.helper", DriverKind::Docker, "auth.helper"),
-    ("docker.caps.allowlist", DriverKind::Docker, "allow_caps"),
-    ("docker.caps.whitelist", DriverKind::Docker, "allow_caps"),
-    ("docker.privileged.enabled", DriverKind::Docker, "allow_privileged"),
-    ("docker.volumes.enabled", DriverKind::Docker, "volumes.enabled"),
-    ("docker.volumes.selinuxlabel", DriverKind::Docker, "volumes.selinuxlabel"),
-    ("docker.tls.ca", DriverKind::Docker, "tls.ca"),
-    ("docker.tls.cert", DriverKind::Docker, "tls.cert"),
-    ("docker.tls.key", DriverKind::Docker, "tls.key"),
-    ("docker.cleanup.container", DriverKind::Docker, "gc.container"),
-    ("docker.cleanup.image", DriverKind::Docker, "gc.image"),
-    ("docker.cleanup.image.delay", DriverKind::Docker, "gc.image_delay"),
-    ("docker.nvidia_runtime", DriverKind::Docker, "nvidia_runtime"),
+/// An option, its runtime, and its path in that runtime's `plugin` block.
+const DRIVER_OPTIONS: &[(&str, Runtime, &str)] = &[
+    ("driver.raw_exec.enable", Runtime::Host, "enabled"),
+    ("driver.raw_exec.no_cgroups", Runtime::Host, "no_cgroups"),
+    ("docker.endpoint", Runtime::Docker, "endpoint"),
+    ("docker.auth.config", Runtime::Docker, "auth.config"),
+    ("docker.auth.helper", Runtime::Docker, "auth.helper"),
+    ("docker.caps.allowlist", Runtime::Docker, "allow_caps"),
+    ("docker.caps.whitelist", Runtime::Docker, "allow_caps"),
+    ("docker.privileged.enabled", Runtime::Docker, "allow_privileged"),
+    ("docker.volumes.enabled", Runtime::Docker, "volumes.enabled"),
+    ("docker.volumes.selinuxlabel", Runtime::Docker, "volumes.selinuxlabel"),
+    ("docker.tls.ca", Runtime::Docker, "tls.ca"),
+    ("docker.tls.cert", Runtime::Docker, "tls.cert"),
+    ("docker.tls.key", Runtime::Docker, "tls.key"),
+    ("docker.cleanup.container", Runtime::Docker, "gc.container"),
+    ("docker.cleanup.image", Runtime::Docker, "gc.image"),
+    ("docker.cleanup.image.delay", Runtime::Docker, "gc.image_delay"),
+    ("docker.nvidia_runtime", Runtime::Docker, "nvidia_runtime"),
 ];
 
 pub(super) fn read(mut options: Block, node: &mut NodeConfig, warnings: &mut Warnings) -> Result<(), Error> {
@@ -54,14 +54,14 @@ pub(super) fn read(mut options: Block, node: &mut NodeConfig, warnings: &mut War
         options.all(name, |text| commas(text).try_for_each(not_a_misspelt_driver))?;
     }
 
-    for &(option, driver, path) in DRIVER_OPTIONS {
+    for &(option, runtime, path) in DRIVER_OPTIONS {
         if let (Some(text), Some(location)) = (options.text(option)?, options.location(option)) {
             let value = if path == "allow_caps" { commas(&text).collect() } else { serde_json::Value::from(text) };
             let (key, value) = match path.split_once('.') {
                 Some((block, key)) => (block, serde_json::json!([{ key: value }])),
                 None => (path, value),
             };
-            plugin::apply(&mut node.plugins, driver, &[(key.to_owned(), value)], |_| location, warnings)?;
+            plugin::apply(&mut node.plugins, runtime, &[(key.to_owned(), value)], |_| location, warnings)?;
         }
     }
 

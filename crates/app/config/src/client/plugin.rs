@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 use tarpan_hcl1::{Block, Error, Item, Location, Value};
-use tarpan_model::driver::{ConfigError, DriverKind, Plugins};
+use tarpan_model::driver::{ConfigError, DriverKind, Plugins, Runtime};
 
 use crate::no_effect::{Schema::Keys, Warnings};
 
@@ -13,7 +13,7 @@ pub(super) fn read(top: &mut Block, plugins: &mut Plugins, warnings: &mut Warnin
         let config = plugin.block("config")?.rest();
         warnings.no_effect(&mut plugin, "the drivers are built in", &[Keys("args")])?;
         plugin.finish()?;
-        let Ok(driver) = label.name.parse::<DriverKind>() else {
+        let Some(runtime) = Runtime::of_plugin(&label.name) else {
             if let Some(meant) = misspelt_driver(&label.name) {
                 return Err(label
                     .location
@@ -27,37 +27,34 @@ pub(super) fn read(top: &mut Block, plugins: &mut Plugins, warnings: &mut Warnin
             continue;
         };
         // As in Nomad, a later block for one plugin replaces an earlier one whole.
-        if seen.contains(&driver) {
+        if seen.contains(&runtime) {
             warnings.0.push(
                 label
                     .location
-                    .error(format!("this `plugin.{driver}` block replaces the earlier one, which has no effect")),
+                    .error(format!("this `plugin.{}` block replaces the earlier one, which has no effect", label.name)),
             );
-            match driver {
-                DriverKind::RawExec => plugins.raw_exec = before.raw_exec.clone(),
-                DriverKind::Exec => plugins.exec = before.exec.clone(),
-                DriverKind::Docker => plugins.docker = before.docker.clone(),
-            }
+            plugins.reset(runtime, &before);
         }
-        seen.push(driver);
+        seen.push(runtime);
         let entries: Vec<_> = config.iter().map(|item| (item.name.clone(), json(&item.value))).collect();
-        apply(plugins, driver, &entries, |path| location_of(&config, path).unwrap_or(&label.location), warnings)?;
+        apply(plugins, runtime, &entries, |path| location_of(&config, path).unwrap_or(&label.location), warnings)?;
     }
     Ok(())
 }
 
-/// `place` finds a setting by its dotted path.
+/// `location` finds a setting by its dotted path.
 pub(super) fn apply<'a>(
     plugins: &mut Plugins,
-    driver: DriverKind,
+    runtime: Runtime,
     entries: &[(String, Json)],
     location: impl Fn(&str) -> &'a Location,
     warnings: &mut Warnings,
 ) -> Result<(), Error> {
+    let plugin = runtime.plugin_name();
     let about =
-        |path: &str, message: &dyn std::fmt::Display| location(path).error(format!("plugin `{driver}`: {message}"));
+        |path: &str, message: &dyn std::fmt::Display| location(path).error(format!("plugin `{plugin}`: {message}"));
     let noted =
-        plugins.apply(driver, entries.iter().map(|(key, value)| (key, value))).map_err(|errors| {
+        plugins.apply(runtime, entries.iter().map(|(key, value)| (key, value))).map_err(|errors| {
             match errors.0.first() {
                 Some(
                     ConfigError::Unknown { key, .. }

@@ -200,7 +200,9 @@ impl Agent {
                 },
                 servers.clone(),
             );
-            self.nodes.start(format!("node {}", node.name), |cancel| tarpan_node::run(node, servers, cancel))?;
+            self.nodes.start(format!("node {}", node.name), |cancel| {
+                tarpan_node::run(node, tarpan_drivers::open, servers, cancel)
+            })?;
         }
         Ok(())
     }

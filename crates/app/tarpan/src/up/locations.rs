@@ -1,7 +1,7 @@
 //! Works out the nodes that a set of jobs needs, so that no job file has to be edited to run here.
 
 use serde_json::Value;
-use tarpan_model::wildcard;
+use tarpan_text::wildcard;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct NodeLocation {

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use tarpan_model::driver::DriverKind;
+use tarpan_model::driver::AgentEnv;
 use tarpan_model::job::{Job, Task, TaskGroup, Template};
 
 use super::network;
@@ -132,7 +132,7 @@ pub fn check_config(r: &Reader, job: &Job, group: &TaskGroup, task: &Task) {
         let name =
             name.strip_prefix("env.").or_else(|| name.strip_prefix("env[\"")?.strip_suffix("\"]")).unwrap_or(name);
         let spelt = spelling(name);
-        let inherits = task.driver != DriverKind::Docker;
+        let inherits = task.driver.spec().agent_env != AgentEnv::None;
         if supplied.contains(&spelt) || names_port(&spelt, &ports) || inherits && HOST_NAMES.contains(&name) {
             continue;
         }

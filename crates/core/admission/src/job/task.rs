@@ -1,7 +1,7 @@
 //! A `task`, and its driver's `config`.
 
 use serde_json::Value;
-use tarpan_model::driver::{ConfigError, DriverConfig, DriverKind, Signal};
+use tarpan_model::driver::{ConfigError, DriverKind, Signal};
 use tarpan_model::job::{
     Action, DispatchPayload, Identity, Job, Lifecycle, LogConfig, NetworkMode, Resources, Task, TaskGroup, VolumeMount,
 };
@@ -91,7 +91,7 @@ fn config(r: &Reader, group: &TaskGroup, task: &mut Task, legacy_ports: &[String
     if !r.charge_steps(task.config.len().min(100) * 512) {
         return;
     }
-    let config = match DriverConfig::check(task.driver, &task.config) {
+    let config = match task.driver.check_config(&task.config) {
         Ok(config) => config,
         Err(errors) => {
             for error in errors.0 {
@@ -105,15 +105,16 @@ fn config(r: &Reader, group: &TaskGroup, task: &mut Task, legacy_ports: &[String
             return;
         }
     };
-    config.port_labels().into_iter().for_each(|label| require_port(r, group, label));
-    let DriverConfig::Docker(docker) = config else { return };
+    let Some(container) = config.into_container_network() else { return };
+    container.port_labels().for_each(|label| require_port(r, group, label));
     // A container publishes the ports in its task's `resources` without being told to.
     let own_network = group.network().is_some_and(|network| network.mode == NetworkMode::Host)
-        && docker.network_mode.as_deref() != Some("host");
-    let named: std::collections::BTreeSet<_> = docker.ports.iter().collect();
-    let unnamed = legacy_ports.iter().filter(|label| !named.contains(label) && !docker.port_map.contains_key(*label));
-    let ports: Vec<_> = docker.ports.iter().chain(unnamed).cloned().collect();
-    if own_network && ports.len() > docker.ports.len() {
+        && container.mode.as_deref() != Some("host");
+    let named: std::collections::BTreeSet<_> = container.ports.iter().collect();
+    let unnamed =
+        legacy_ports.iter().filter(|label| !named.contains(label) && !container.port_map.contains_key(*label));
+    let ports: Vec<_> = container.ports.iter().chain(unnamed).cloned().collect();
+    if own_network && ports.len() > container.ports.len() {
         task.config.insert("ports".into(), Value::from(ports));
         task.config.sort_keys();
     }
@@ -185,10 +186,9 @@ fn volume_mount(r: &mut Reader, group: &TaskGroup, driver: Option<DriverKind>) -
         let hint = r.hint(&mount.volume, group.volumes.keys().map(String::as_str));
         r.invalid(format_args!("the group has no volume {:?}{hint}", mount.volume));
     }
-    r.require(
-        driver != Some(DriverKind::RawExec),
-        "raw_exec cannot mount volumes; use the host's path, or the exec driver",
-    );
+    if let Some(driver) = driver.filter(|driver| !driver.spec().takes_mounts) {
+        r.invalid(format_args!("{driver} cannot mount volumes; use the host's path, or the exec driver"));
+    }
     mount
 }
 

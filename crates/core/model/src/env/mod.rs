@@ -19,7 +19,7 @@ use expand::Expander;
 pub use measure::Size;
 
 use crate::Labels;
-use crate::driver::{DriverConfig, DriverKind};
+use crate::driver::{AgentEnv, DefaultUser};
 use crate::id::AllocId;
 use crate::job::{Job, Task, TaskGroup};
 use crate::node::NodeInfo;
@@ -87,14 +87,15 @@ impl Env {
             env.set("MEMORY_MAX_LIMIT", task.resources.memory_max_mb);
         }
         if task.config.contains_key("port_map")
-            && let Ok(DriverConfig::Docker(docker)) = DriverConfig::check(task.driver, &task.config)
+            && let Some(container) = task.container_network()
         {
-            for (label, port) in &docker.port_map {
+            for (label, port) in &container.port_map {
                 env.set_labelled("PORT", label, port).map_err(|limit| limit.at("port_map"))?;
             }
         }
-        if task.driver != DriverKind::Docker {
-            let as_agent = task.driver == DriverKind::RawExec && task.user.is_empty();
+        let driver = task.driver.spec();
+        if driver.agent_env != AgentEnv::None {
+            let as_agent = driver.default_user == DefaultUser::Agent && task.user.is_empty();
             for (name, value) in
                 facts.host_env.iter().filter(|(name, _)| as_agent || !PERSONAL.contains(&name.as_str()))
             {

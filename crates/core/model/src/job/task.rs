@@ -159,3 +159,10 @@ pub struct Action {
     pub command: String,
     pub args: Vec<String>,
 }
+
+impl Task {
+    /// What its config says of its network, before interpolation. `None` if it is no container.
+    pub fn container_network(&self) -> Option<crate::driver::ContainerNetwork> {
+        self.driver.container_network(&self.config)
+    }
+}

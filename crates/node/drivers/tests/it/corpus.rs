@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
-use tarpan_model::driver::{ConfigError, DriverConfig};
+use tarpan_model::driver::{ConfigError, DriverKind};
 use tarpan_testkit::{corpus_dir, needs};
 
 /// Keys that these drivers lack in Nomad too.
@@ -19,10 +19,10 @@ fn real_configs_read() {
         let job: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
         let groups = job["Job"]["TaskGroups"].as_array().into_iter().flatten();
         for task in groups.flat_map(|group| group["Tasks"].as_array()).flatten() {
-            let driver = task["Driver"].as_str().and_then(|name| name.parse().ok());
+            let driver = task["Driver"].as_str().and_then(|name| name.parse::<DriverKind>().ok());
             let (Some(driver), Some(config)) = (driver, task["Config"].as_object()) else { continue };
             read += 1;
-            for error in DriverConfig::check(driver, config).err().into_iter().flat_map(|errors| errors.0) {
+            for error in driver.check_config(config).err().into_iter().flat_map(|errors| errors.0) {
                 if !matches!(&error, ConfigError::Unknown { key, .. } if MISTAKES.contains(&key.as_str())) {
                     errors.push(format!("{}: {error}", file.display()));
                 }

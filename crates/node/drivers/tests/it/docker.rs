@@ -37,14 +37,14 @@ async fn a_missing_engine_is_an_undetected_driver() {
     });
     let fingerprint = fixture.driver().fingerprint().await;
     assert_eq!(fingerprint.health, Health::Undetected);
-    assert!(fingerprint.description.contains("none.sock") && fingerprint.attributes.is_empty());
+    assert!(fingerprint.description.contains("none.sock") && fingerprint.details.is_empty());
 }
 
 #[tokio::test]
 async fn a_container_serves_its_ports_and_stops_gracefully() {
     needs!(Docker);
     let fixture = Fixture::new(Docker);
-    assert!(fixture.driver().fingerprint().await.attributes["driver.docker.version"].contains('.'));
+    assert!(fixture.driver().fingerprint().await.details["version"].contains('.'));
     let mut task = fixture.script(
         "t",
         "httpd -p 80 -h /local; trap 'echo hup' HUP; trap 'exit 5' TERM; echo up; while :; do sleep 0.1; done",

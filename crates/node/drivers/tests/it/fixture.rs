@@ -66,6 +66,7 @@ impl Fixture {
 
     pub fn task(&self, name: &str, config: Value) -> TaskSpec {
         let mut task = TaskSpec::new(&self.alloc_id, name, 0, &self.scratch.join("allocation"));
+        task.driver = self.kind;
         task.config = config.as_object().unwrap().clone();
         task.environment = "prod".into();
         task.env.insert("PATH".into(), PATH.into());
@@ -87,7 +88,7 @@ impl Fixture {
         if kind == DriverKind::Docker {
             config["image"] = docker::busybox_image().into();
         }
-        self.task(name, config)
+        TaskSpec { driver: kind, ..self.task(name, config) }
     }
 
     pub async fn try_start(&self, task: &TaskSpec) -> Result<Started, DriverError> {

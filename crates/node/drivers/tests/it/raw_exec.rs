@@ -70,7 +70,7 @@ async fn it_is_off_unless_enabled() {
     let fixture = Fixture::with(RawExec, |settings| settings.plugins.raw_exec.enabled = false);
     assert_eq!(fixture.driver().fingerprint().await.health, Health::Undetected);
     assert!(fixture.refusal(&fixture.script("t", "true")).await.contains("enabled = true"));
-    assert_eq!(Fixture::new(RawExec).driver().fingerprint().await.attributes["driver.raw_exec"], "1");
+    assert_eq!(Fixture::new(RawExec).driver().fingerprint().await.health, Health::Healthy);
 }
 
 #[tokio::test]

@@ -9,9 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tarpan_kit::{Broadcaster, Listener};
-use tarpan_model::clock::Reading;
 use tarpan_model::id::AllocId;
-use tarpan_model::time::Timestamp;
 use tokio::sync::watch;
 
 use super::{AllocState, Journal, clock, health, lifecycle};
@@ -43,7 +41,7 @@ struct Inner {
 impl Cell {
     /// Writes nothing until the first change.
     pub fn new(machine: Arc<Machine>, mut state: AllocState, journal: Journal) -> Self {
-        clock::catch_up(&mut state, &Reading::now());
+        clock::catch_up(&mut state, &crate::clock::reading());
         settle(&machine, &mut state);
         let (id, state) = (state.plan.id, Arc::new(state));
         Self {
@@ -72,7 +70,7 @@ impl Cell {
     pub fn update<T>(&self, change: impl FnOnce(&mut AllocState) -> T) -> T {
         let mut inner = self.inner.lock();
         let mut state = AllocState::clone(&inner.state);
-        clock::catch_up(&mut state, &Reading::now());
+        clock::catch_up(&mut state, &crate::clock::reading());
         let result = change(&mut state);
         state.serial += 1;
         settle(&self.machine, &mut state);
@@ -176,5 +174,5 @@ fn settle(machine: &Machine, state: &mut AllocState) {
     let listed = crate::restarts::listed_during_restart(state);
     services::settle(machine, state);
     crate::restarts::note_withdrawn(state, listed);
-    health::settle(state, Timestamp::now());
+    health::settle(state, crate::clock::now());
 }

@@ -154,7 +154,7 @@ pub(super) fn excuse_absence(state: &mut AllocState, reading: &Reading) {
 }
 
 /// Has the state settled again whenever a verdict falls due with no other change. Gives up at end of stream.
-pub(super) async fn track(cell: &Cell) {
+pub(crate) async fn track(cell: &Cell) {
     let listener = cell.listen();
     let mut wait: Option<Nanos> = None;
     loop {
@@ -164,7 +164,7 @@ pub(super) async fn track(cell: &Cell) {
         };
         match changed {
             Ok(Some(state)) => {
-                let now = Timestamp::now();
+                let now = crate::clock::now();
                 let tick = policy(&state).map_or(Nanos::ZERO, |policy| policy.tick());
                 wait = judge(&state, now).map(|judgement| match judgement {
                     Judgement::Due(due) => tick.min(due - now),

@@ -7,24 +7,23 @@ mod cell;
 mod clock;
 #[cfg(test)]
 pub(crate) mod fixture;
-mod health;
+pub(crate) mod health;
 mod journal;
 pub(crate) mod lifecycle;
 mod plan;
 mod predecessor;
 mod quarantine;
-pub(crate) mod readdress;
 mod runner;
 pub(crate) mod salvage;
 mod state;
-mod sticky;
 mod users;
+mod workers;
 
 pub(crate) use self::cell::Cell;
 pub(crate) use self::health::is_tolerated;
 pub(crate) use self::journal::Journal;
 pub(crate) use self::plan::Plan;
 pub(crate) use self::quarantine::Quarantine;
-pub(crate) use self::runner::{run, services_withdrawn};
 pub(crate) use self::state::{AllocState, Ending, Progress, Stage};
 pub(crate) use self::users::{Users, named_user};
+pub(crate) use self::workers::{Changes, Workers};

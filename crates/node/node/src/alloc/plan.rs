@@ -2,10 +2,12 @@
 
 use std::ops::Deref;
 
+use tarpan_driver_api::{Dns, Port};
 use tarpan_model::alloc::{Allocation, Observed};
 use tarpan_model::id::TaskName;
-use tarpan_model::job::{Task, TaskGroup};
+use tarpan_model::job::{Network, NetworkMode, Task, TaskGroup};
 
+use crate::env::Env;
 use crate::files::AllocDir;
 
 /// Tasks are numbered in the order of their names, so a number holds across versions of the job.
@@ -65,6 +67,28 @@ impl Plan {
 
     pub fn cpu_mhz_of(&self, task: &Task, core_mhz: u64) -> u64 {
         u64::from(task.resources.cpu).max(core_mhz.saturating_mul(task.resources.cores.into()))
+    }
+
+    /// `None` if it uses the host's.
+    pub fn own_network(&self) -> Option<&Network> {
+        self.group().network().filter(|network| network.mode != NetworkMode::Host)
+    }
+
+    pub fn ports(&self) -> Vec<Port> {
+        let ports = self.reservation.ports.iter();
+        ports
+            .map(|it| Port { label: it.label.to_string(), host_ip: it.host_ip, host_port: it.value, to: it.to })
+            .collect()
+    }
+
+    /// Its network's `dns` block, interpolated.
+    pub fn dns(&self, env: &Env) -> Option<Dns> {
+        let dns = self.group().network()?.dns.as_ref()?;
+        Some(Dns {
+            servers: env.expand_all(&dns.servers),
+            searches: env.expand_all(&dns.searches),
+            options: env.expand_all(&dns.options),
+        })
     }
 
     pub fn skips_shutdown_delay(&self) -> bool {

@@ -44,7 +44,7 @@ impl Quarantine {
                 alloc = %id, job = %job.id, environment = %job.namespace,
                 "an allocation is put in quarantine: it brought the agent down ({cause})"
             );
-            set_aside(&mut state, cause, Timestamp::now());
+            set_aside(&mut state, cause, crate::clock::now());
             if state.is_released() {
                 move_directory(config, id);
             }

@@ -7,8 +7,8 @@ use tarpan_model::job::{Hook, Task};
 use tarpan_model::task_state::{TaskEventType, TaskPhase};
 use tarpan_model::time::Timestamp;
 
-use super::{AllocState, Cell, Plan, Stage, lifecycle};
-use crate::agent::Node;
+use super::{AllocState, Plan, Stage, lifecycle};
+use crate::provision::AllocCx;
 
 /// By the servers' record it has started on this node, and has not ended.
 pub(crate) fn has_begun(reported: &Observed) -> bool {
@@ -36,13 +36,14 @@ pub(crate) fn state(plan: Plan, reported: Option<Observed>, now: Timestamp) -> A
 }
 
 /// Leaves no task of the allocation mislaid.
-pub(super) async fn find_runs(node: &Node, cell: &Cell) {
+pub(super) async fn find_runs(cx: &AllocCx) {
+    let cell = &cx.cell;
     let (state, alloc) = (cell.state(), cell.id.to_string());
     let mut found = Vec::new();
     for (number, (task, record)) in state.tasks().enumerate() {
         let listing = async {
             loop {
-                match node.drivers.get(task.driver).list().await {
+                match cx.drivers.get(task.driver).list().await {
                     Ok(runs) => return runs,
                     Err(_) => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
                 }
@@ -50,7 +51,7 @@ pub(super) async fn find_runs(node: &Node, cell: &Cell) {
         };
         let given_up = async {
             cell.until(|state| state.is_ending()).await;
-            let _ = node.machine.fitness.conditions.subscribe().wait_for(|now| now.driver(task.driver).is_down()).await;
+            let _ = cx.machine.fitness.conditions.subscribe().wait_for(|now| now.driver(task.driver).is_down()).await;
         };
         found.push(match record.is_mislaid {
             // Cancel-safe: both arms only ask or wait.
@@ -61,8 +62,8 @@ pub(super) async fn find_runs(node: &Node, cell: &Cell) {
             false => record.is_running().then_some(state.task(number).run),
         });
     }
-    cell.update(|state| resolve(state, &found, Timestamp::now()));
-    state.plan.tasks().for_each(|task| node.machine.fitness.suspect_driver(task.driver));
+    cell.update(|state| resolve(state, &found, crate::clock::now()));
+    state.plan.tasks().for_each(|task| cx.machine.fitness.suspect_driver(task.driver));
 }
 
 /// `found` has, for each task, the latest run that its driver knows.

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tarpan_drivers::TaskId;
+use tarpan_driver_api::TaskId;
 use tarpan_model::alloc::{AllocReport, ClientStatus, HealthVerdict, Observed};
 use tarpan_model::clock::Anchor;
 use tarpan_model::id::{DeploymentId, TaskName};

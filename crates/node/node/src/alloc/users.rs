@@ -9,12 +9,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tarpan_drivers::{User, is_root, lookup_user};
-use tarpan_model::driver::{DriverKind, ExecUser};
+use tarpan_host::{User, is_root, lookup_user};
+use tarpan_model::driver::{DefaultUser, DriverKind, ExecUser};
 use tarpan_model::job::Task;
 
 use super::{AllocState, Cell, Plan};
-use crate::agent::Node;
 use crate::env::{self, Env};
 use crate::files::{AllocDir, Ownership, change_owner};
 use crate::machine::Machine;
@@ -27,8 +26,8 @@ pub(crate) struct Users {
 }
 
 impl Users {
-    pub fn of(node: &Node, cell: &Cell) -> Self {
-        Self { machine: node.machine.clone(), plan: cell.state().plan.clone(), dir: cell.dir.clone() }
+    pub fn of(machine: &Arc<Machine>, cell: &Cell) -> Self {
+        Self { machine: machine.clone(), plan: cell.state().plan.clone(), dir: cell.dir.clone() }
     }
 
     /// Makes what is missing of the allocation's directory. Only while no task has run in it.
@@ -87,9 +86,14 @@ impl Users {
     }
 
     /// For an `exec` task with this `user`, how to give it each of these volumes that is the host's `nobody`'s.
-    pub fn advice_on_volumes(&self, named: Option<&str>, volumes: &BTreeSet<PathBuf>) -> io::Result<Vec<String>> {
+    pub fn advice_on_volumes(
+        &self,
+        driver: DriverKind,
+        named: Option<&str>,
+        volumes: &BTreeSet<PathBuf>,
+    ) -> io::Result<Vec<String>> {
         let (id, nobody) = (self.own_id()?, User::NOBODY);
-        if id == nobody || !self.is_environments(DriverKind::Exec, named) {
+        if id == nobody || !self.is_environments(driver, named) {
             return Ok(Vec::new());
         }
         // With links resolved, as `chown -R` follows none.
@@ -107,7 +111,7 @@ impl Users {
     /// Lets a task that is about to start into its directories.
     pub fn admit(&self, number: usize, named: Option<&str>) -> io::Result<()> {
         let task = self.plan.task(number);
-        if !self.has_guests() || task.driver == DriverKind::Docker {
+        if !self.has_guests() || !task.driver.spec().has_host_users() {
             return Ok(());
         }
         // The driver refuses a user that cannot be found.
@@ -124,7 +128,7 @@ impl Users {
     pub fn tighten(&self, state: &AllocState) -> io::Result<()> {
         let mut guests = BTreeSet::new();
         if self.has_guests() {
-            for (task, record) in state.tasks().filter(|(task, _)| task.driver != DriverKind::Docker) {
+            for (task, record) in state.tasks().filter(|(task, _)| task.driver.spec().has_host_users()) {
                 let env = env::of_task(&self.machine, state, task).map_err(io::Error::other)?;
                 let user = match self.resolve(task.driver, named_user(task, &env).as_deref()) {
                     Ok(Some(user)) => user,
@@ -152,7 +156,8 @@ impl Users {
     }
 
     fn is_environments(&self, driver: DriverKind, named: Option<&str>) -> bool {
-        driver == DriverKind::Exec && self.machine.config.plugins.exec.user(named) == ExecUser::OfEnvironment
+        driver.spec().default_user == DefaultUser::Environment
+            && self.machine.config.plugins.exec.user(named) == ExecUser::OfEnvironment
     }
 
     /// As far as the job tells before interpolation.
@@ -161,7 +166,7 @@ impl Users {
     }
 
     fn has_sandboxes(&self) -> bool {
-        is_root() && self.plan.tasks().any(|task| task.driver == DriverKind::Exec)
+        is_root() && self.plan.tasks().any(|task| task.driver.spec().default_user == DefaultUser::Environment)
     }
 
     /// Any other agent runs all process tasks as itself.
@@ -172,22 +177,9 @@ impl Users {
 
 /// It reaches its directories by their paths on the host, as a user other than the agent's.
 fn is_guest(task: &Task) -> bool {
-    task.driver == DriverKind::RawExec && !task.user.is_empty()
+    !task.driver.spec().has_own_root() && !task.user.is_empty()
 }
 
 pub(crate) fn named_user(task: &Task, env: &Env) -> Option<String> {
     Some(env.expand(&task.user)).filter(|user| !user.is_empty())
-}
-
-/// For an allocation that an earlier agent has left. What fails here does not harm it.
-pub(super) async fn tighten(node: &Node, cell: &Cell) {
-    let state = cell.state();
-    // Nothing in its job may be looked at.
-    if state.is_quarantined() || !cell.dir.is_open_to_all() {
-        return;
-    }
-    let users = Users::of(node, cell);
-    if let Err(error) = cell.disk.run(move || users.tighten(&state)).await {
-        tracing::warn!(alloc = %cell.id, %error, "an allocation's directory stays open to all users until it is replaced");
-    }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, prlimit};
-use tarpan_drivers::SizeCount;
+use tarpan_host::SizeCounter;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
@@ -63,7 +63,7 @@ pub(super) async fn clone(source: &GitSource, insecure: bool, staging: &Staging,
 
 async fn measure(staging: &Staging, limit: u64) -> io::Result<()> {
     // Git moves files while they are counted; the count after it has ended is whole.
-    let mut count = SizeCount::new(vec![staging.0.clone()]);
+    let mut count = SizeCounter::new(vec![staging.0.clone()]);
     while !count.is_done() {
         count = count.advance().await?;
         if limit > 0 && count.so_far().bytes > limit {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType};
 use rustix::io::Errno;
-use tarpan_drivers::{Step, Walk};
+use tarpan_host::{TreeWalk, WalkEntry};
 use tarpan_kit::CancellationToken;
 
 use super::{MAX_DEPTH, refuse};
@@ -21,17 +21,17 @@ pub(super) fn visit(
     stop: &CancellationToken,
     mut each: impl FnMut(&Path, FileType) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (mut walk, mut path) = (Walk::new(dir)?, PathBuf::new());
+    let (mut walk, mut path) = (TreeWalk::new(dir)?, PathBuf::new());
     while let Some(step) = walk.next() {
         match step? {
             _ if stop.is_cancelled() => return refuse("it is no longer wanted"),
             _ if walk.depth() > MAX_DEPTH => return too_deep(),
-            Step::Enter(name) => {
+            WalkEntry::Enter(name) => {
                 path.push(OsStr::from_bytes(name.as_bytes()));
                 each(&path, FileType::Directory)?;
             }
-            Step::Leave(_) => _ = path.pop(),
-            Step::File(name, kind) => each(&path.join(OsStr::from_bytes(name.as_bytes())), kind)?,
+            WalkEntry::Leave(_) => _ = path.pop(),
+            WalkEntry::File(name, kind) => each(&path.join(OsStr::from_bytes(name.as_bytes())), kind)?,
         }
     }
     Ok(())

@@ -14,6 +14,7 @@ mod source;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 use std::fs;
 use std::io;
@@ -21,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarpan_drivers::remove_tree_in_turns;
+use tarpan_host::remove_tree_async;
 use tarpan_kit::CancellationToken;
 use tarpan_model::id::{AllocId, Namespace};
 use tarpan_model::job::{Artifact, ArtifactMode};
@@ -31,9 +32,10 @@ pub(crate) use self::source::shown;
 use self::source::{HttpSource, Source};
 use self::staging::Staging;
 pub(crate) use self::staging::{clear_staging, downloads};
+pub(crate) use self::turns::ArtifactTurns;
 use crate::NodeConfig;
 use crate::env::Env;
-use crate::files::{LongTurns, Ownership, Place, Root, slowly};
+use crate::files::{Ownership, Place, Root, slowly};
 use crate::reach::Reach;
 
 /// How deep the directories of one artifact may be nested.
@@ -49,7 +51,7 @@ pub(crate) struct Fetcher<'a> {
     pub config: &'a NodeConfig,
     pub alloc: AllocId,
     pub environment: &'a Namespace,
-    pub turns: &'a LongTurns,
+    pub turns: &'a ArtifactTurns,
     pub reach: &'a Reach,
 }
 
@@ -67,7 +69,7 @@ impl Fetcher<'_> {
     async fn deliver(self, download: Arc<Download>) -> io::Result<()> {
         let first = download.clone();
         match self.unpack(move || deliver(&first, USUAL_WINDOW_BYTES)).await {
-            Err(error) if needs_larger_window(&error) => remove_tree_in_turns(download.staging.tree()).await?,
+            Err(error) if needs_larger_window(&error) => remove_tree_async(download.staging.tree()).await?,
             delivered => return delivered,
         }
         let turn = self.turns.large_windows.take(self.environment.clone()).await;

@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tarpan_drivers::remove_tree_in_turns;
+use tarpan_host::remove_tree_async;
 use tarpan_model::id::AllocId;
 
 use crate::NodeConfig;
@@ -60,7 +60,7 @@ impl Drop for Staging {
     fn drop(&mut self) {
         let (Ok(runtime), path) = (tokio::runtime::Handle::try_current(), std::mem::take(&mut self.0)) else { return };
         runtime.spawn(async move {
-            if let Err(error) = remove_tree_in_turns(path).await {
+            if let Err(error) = remove_tree_async(path).await {
                 tracing::warn!(%error, "cannot remove a download");
             }
         });

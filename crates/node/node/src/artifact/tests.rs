@@ -10,14 +10,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::staging::staging_root;
 use super::*;
-use crate::files::{AllocDir, LongTurns};
+use crate::files::AllocDir;
 
 struct Bench {
     dir: tempfile::TempDir,
     config: NodeConfig,
     alloc: AllocDir,
     base: String,
-    turns: LongTurns,
+    turns: super::ArtifactTurns,
     _server: AbortOnDropHandle<()>,
 }
 
@@ -47,7 +47,14 @@ impl Bench {
                 let _ = socket.write_all(&[head.into_bytes(), body].concat()).await;
             }
         });
-        Self { dir, config, alloc, base, turns: LongTurns::default(), _server: AbortOnDropHandle::new(server) }
+        Self {
+            dir,
+            config,
+            alloc,
+            base,
+            turns: super::ArtifactTurns::default(),
+            _server: AbortOnDropHandle::new(server),
+        }
     }
 
     fn served(&self, name: &str) -> PathBuf {

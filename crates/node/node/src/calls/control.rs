@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tarpan_driver_api::Drivers;
 use tarpan_link::{CallError, Reply};
 use tarpan_model::driver::Signal;
 use tarpan_model::id::AllocId;
 use tarpan_model::task_state::TaskEventType;
 
 use super::{failed, find, not_running, running, task_number};
-use crate::agent::Node;
 use crate::alloc::{AllocState, Cell, lifecycle};
+use crate::allocations::Allocations;
 use crate::files::slowly;
 use crate::gc;
+use crate::machine::Machine;
 use crate::task::Order;
 
 /// The named task, which must be running, or else all that are.
@@ -26,12 +28,17 @@ fn chosen(state: &AllocState, task: Option<&str>) -> Result<Vec<usize>, CallErro
     }
 }
 
-pub(super) async fn signal(node: &Node, cell: &Cell, task: Option<&str>, name: &str) -> Result<Reply, CallError> {
+pub(super) async fn signal(
+    drivers: &dyn Drivers,
+    cell: &Cell,
+    task: Option<&str>,
+    name: &str,
+) -> Result<Reply, CallError> {
     let signal = if name.is_empty() { Ok(Signal::KILL) } else { name.parse() };
     let signal = signal.map_err(|error| CallError::Invalid(error.to_string()))?;
     let state = cell.state();
     for number in chosen(&state, task)? {
-        let task = running(node, &state, &state.plan.task(number).name)?;
+        let task = running(drivers, &state, &state.plan.task(number).name)?;
         cell.update(|state| {
             state.task_mut(number).note(TaskEventType::Signaling, format!("Task being sent signal {signal}"))
         });
@@ -60,33 +67,33 @@ pub(super) fn restart(state: &mut AllocState, task: Option<&str>, all_tasks: boo
     Ok(Reply::Done)
 }
 
-pub(super) async fn meta(node: &Arc<Node>, set: BTreeMap<String, Option<String>>) -> Result<Reply, CallError> {
+pub(super) async fn meta(machine: &Arc<Machine>, set: BTreeMap<String, Option<String>>) -> Result<Reply, CallError> {
     let is_name = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'));
     if let Some(key) = set.keys().find(|key| !key.split('.').all(is_name)) {
         return Err(CallError::Invalid(format!(
             "{key:?} cannot be a meta key; use letters, digits, _ and -, joined by dots"
         )));
     }
-    let machine = node.machine.clone();
-    let dynamic = slowly(move || machine.set_meta(set)).await.map_err(|error| match error.kind() {
+    let shared = machine.clone();
+    let dynamic = slowly(move || shared.set_meta(set)).await.map_err(|error| match error.kind() {
         std::io::ErrorKind::InvalidInput => CallError::Invalid(error.to_string()),
         _ => failed(format!("cannot save the meta: {error}")),
     })?;
-    Ok(Reply::Meta { effective: node.machine.info().meta.clone(), from_config: node.config().meta.clone(), dynamic })
+    Ok(Reply::Meta { effective: machine.info().meta.clone(), from_config: machine.config.meta.clone(), dynamic })
 }
 
-pub(super) async fn collect(node: &Node, only: Option<AllocId>) -> Result<Reply, CallError> {
-    let cells = match only.map(|id| find(node, id)).transpose()? {
+pub(super) async fn collect(allocations: &Allocations, only: Option<AllocId>) -> Result<Reply, CallError> {
+    let cells = match only.map(|id| find(allocations, id)).transpose()? {
         Some(cell) if cell.state().is_released() && cell.state().keeps_disk() => {
             let why = "keeps sticky data for its replacement; stop the job to give the data up";
             return Err(CallError::Invalid(format!("allocation {} {why}", cell.id.short())));
         }
         Some(cell) if cell.state().is_released() => vec![cell],
         Some(cell) => return Err(CallError::Invalid(format!("allocation {} has not finished", cell.id.short()))),
-        None => gc::collectable(node),
+        None => gc::collectable(allocations),
     };
     for cell in cells {
-        node.roster.collect(&cell).await;
+        allocations.collect(&cell).await;
     }
     Ok(Reply::Done)
 }

@@ -1,27 +1,15 @@
 //! Relays a command that runs inside a task. The command is killed when its caller goes.
 
-use tarpan_drivers::{ExecInput, ExecOutput, TerminalSize};
+use tarpan_driver_api::{ExecInput, ExecOutput, TerminalSize};
 use tarpan_link::{CallError, Piece, Reply, Stream};
 
-use super::{failed, running};
-use crate::agent::Node;
-use crate::alloc::Cell;
+use super::failed;
+use crate::task::Handle;
 
 /// Until the caller tells its own.
 const FIRST_SIZE: TerminalSize = TerminalSize { rows: 24, columns: 80 };
 
-pub(super) async fn relay(
-    node: &Node,
-    cell: &Cell,
-    task: &str,
-    command: Vec<String>,
-    terminal: bool,
-    stream: Stream,
-) -> Result<(), CallError> {
-    if node.config().disable_remote_exec {
-        return Err(CallError::Forbidden("this node has disable_remote_exec set".to_owned()));
-    }
-    let task = running(node, &cell.state(), task)?;
+pub(super) async fn relay(task: Handle, command: Vec<String>, terminal: bool, stream: Stream) -> Result<(), CallError> {
     let started = task.exec(command, terminal.then_some(FIRST_SIZE)).await;
     let mut session = started.map_err(|error| CallError::Invalid(error.to_string()))?;
     let Stream { sender, mut receiver } = stream;

@@ -7,13 +7,27 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
+use tarpan_kit::Turns;
 use tarpan_link::{CallError, FileInfo, Origin, Piece, Reply, StreamSender};
+use tarpan_model::id::Namespace;
 use tarpan_model::time::{Nanos, Timestamp};
 
 use super::failed;
-use crate::agent::Node;
 use crate::alloc::Cell;
-use crate::files::{AllocDir, reopen};
+use crate::files::{AllocDir, FileWatch, reopen};
+
+/// What all calls on files share.
+pub(super) struct Browser {
+    /// A call may list a large directory. It takes one of the node's disk turns too.
+    turns: Turns<Namespace>,
+    pub watch: FileWatch,
+}
+
+impl Default for Browser {
+    fn default() -> Self {
+        Self { turns: Turns::new(2, 1), watch: FileWatch::default() }
+    }
+}
 
 pub(super) struct Wanted {
     pub path: String,
@@ -38,13 +52,13 @@ pub(super) fn refusal(path: &str, error: &io::Error) -> CallError {
 
 /// Works on what `path` names, away from the async threads.
 pub(super) async fn with<T: Send + 'static>(
-    node: &Node,
+    browser: &Browser,
     cell: &Cell,
     path: &str,
     work: impl FnOnce(&AllocDir, File) -> io::Result<T> + Send + 'static,
 ) -> Result<T, CallError> {
     let (dir, own) = (cell.dir.clone(), path.to_owned());
-    let _turn = node.turns.browsing.take(cell.state().plan.job.namespace.clone()).await;
+    let _turn = browser.turns.take(cell.state().plan.job.namespace.clone()).await;
     cell.disk.run(move || work(&dir, dir.locate(&own)?)).await.map_err(|error| refusal(path, &error))
 }
 
@@ -53,13 +67,13 @@ fn describe(name: String, found: &Metadata) -> FileInfo {
     FileInfo { name, size: found.len(), mode: found.mode(), modified }
 }
 
-pub(super) async fn list(node: &Node, cell: &Cell, path: String) -> Result<Vec<FileInfo>, CallError> {
-    let entries = with(node, cell, &path, |_, located| AllocDir::entries(&located, "")).await?;
+pub(super) async fn list(browser: &Browser, cell: &Cell, path: String) -> Result<Vec<FileInfo>, CallError> {
+    let entries = with(browser, cell, &path, |_, located| AllocDir::entries(&located, "")).await?;
     Ok(entries.into_iter().map(|(name, found)| describe(name, &found)).collect())
 }
 
-pub(super) async fn stat(node: &Node, cell: &Cell, path: String) -> Result<FileInfo, CallError> {
-    let found = with(node, cell, &path, |_, located| located.metadata()).await?;
+pub(super) async fn stat(browser: &Browser, cell: &Cell, path: String) -> Result<FileInfo, CallError> {
+    let found = with(browser, cell, &path, |_, located| located.metadata()).await?;
     let name = path.rsplit('/').find(|part| !part.is_empty()).map_or_else(|| cell.id.to_string(), str::to_owned);
     Ok(describe(name, &found))
 }
@@ -72,8 +86,8 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub async fn open(node: &Node, cell: &Cell, path: String) -> Result<Self, CallError> {
-        let file = with(node, cell, &path, |dir, located| match dir.is_secret(&located)? {
+    pub async fn open(browser: &Browser, cell: &Cell, path: String) -> Result<Self, CallError> {
+        let file = with(browser, cell, &path, |dir, located| match dir.is_secret(&located)? {
             true => Err(io::Error::new(io::ErrorKind::PermissionDenied, "reading a secret file is prohibited")),
             false => reopen(&located),
         });
@@ -119,9 +133,14 @@ impl Reader {
 }
 
 /// Following ends when the file is removed or the allocation has finished.
-pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &StreamSender) -> Result<(), CallError> {
-    let mut reader = Reader::open(node, cell, wanted.path).await?;
-    let mut watch = wanted.follow.then(|| node.files.follow(&reader.file)).transpose().map_err(failed)?;
+pub(super) async fn stream(
+    browser: &Browser,
+    cell: &Cell,
+    wanted: Wanted,
+    sender: &StreamSender,
+) -> Result<(), CallError> {
+    let mut reader = Reader::open(browser, cell, wanted.path).await?;
+    let mut watch = wanted.follow.then(|| browser.watch.follow(&reader.file)).transpose().map_err(failed)?;
     let size = reader.metadata()?.len();
     reader.offset = match wanted.origin {
         Origin::Start => wanted.offset.min(size),

@@ -5,9 +5,8 @@
 use tarpan_link::{CallError, Origin, Output, Reply, StreamSender};
 use tarpan_model::id::TaskName;
 
-use super::files::{Reader, with};
+use super::files::{Browser, Reader, with};
 use super::{failed, task_number};
-use crate::agent::Node;
 use crate::alloc::{AllocState, Cell, Stage};
 use crate::files::AllocDir;
 
@@ -22,7 +21,12 @@ pub(super) struct Wanted {
 }
 
 /// Following waits for a task that has not started, and ends after the last output of one that will not run again.
-pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &StreamSender) -> Result<(), CallError> {
+pub(super) async fn stream(
+    browser: &Browser,
+    cell: &Cell,
+    wanted: Wanted,
+    sender: &StreamSender,
+) -> Result<(), CallError> {
     let number = task_number(&cell.state(), &wanted.task)?;
     if cell.state().plan.task(number).log_config.disabled {
         return Err(CallError::Invalid(format!("task {:?} has its logs disabled", wanted.task)));
@@ -31,11 +35,11 @@ pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &St
     if wanted.follow {
         cell.until(|state| state.progress.stage != Stage::Waiting).await;
     }
-    let dir = match with(node, cell, DIR, |_, located| Ok(located)).await {
+    let dir = match with(browser, cell, DIR, |_, located| Ok(located)).await {
         Err(CallError::NotFound(_)) => return Ok(()),
         dir => dir?,
     };
-    let mut watch = wanted.follow.then(|| node.files.follow(&dir)).transpose().map_err(failed)?;
+    let mut watch = wanted.follow.then(|| browser.watch.follow(&dir)).transpose().map_err(failed)?;
     let prefix = format!("{}.{}.", wanted.task, if wanted.output == Output::Stdout { "stdout" } else { "stderr" });
     let is_over = |state: &AllocState| state.is_ending() && state.task(number).is_dead();
 
@@ -43,7 +47,7 @@ pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &St
     let mut open: Option<(u64, Reader)> = None;
     loop {
         let was_over = is_over(&cell.state());
-        let files = list(node, cell, &prefix).await?;
+        let files = list(browser, cell, &prefix).await?;
         let (first, skipped) = *position.get_or_insert_with(|| start(&files, wanted.origin, wanted.offset));
         if let Some((_, reader)) = &mut open {
             reader.rewind_if_truncated()?;
@@ -51,7 +55,7 @@ pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &St
         }
         let next = open.as_ref().map_or(first, |(index, _)| index.saturating_add(1));
         for (index, _) in files.into_iter().filter(|(index, _)| *index >= next) {
-            let mut reader = match Reader::open(node, cell, format!("{DIR}/{prefix}{index}")).await {
+            let mut reader = match Reader::open(browser, cell, format!("{DIR}/{prefix}{index}")).await {
                 // It was rotated away while its turn came.
                 Err(CallError::NotFound(_)) => continue,
                 reader => reader?,
@@ -70,9 +74,9 @@ pub(super) async fn stream(node: &Node, cell: &Cell, wanted: Wanted, sender: &St
 }
 
 /// The number and size of each file, oldest first.
-async fn list(node: &Node, cell: &Cell, prefix: &str) -> Result<Vec<(u64, u64)>, CallError> {
+async fn list(browser: &Browser, cell: &Cell, prefix: &str) -> Result<Vec<(u64, u64)>, CallError> {
     let wanted = prefix.to_owned();
-    let entries = match with(node, cell, DIR, move |_, located| AllocDir::entries(&located, &wanted)).await {
+    let entries = match with(browser, cell, DIR, move |_, located| AllocDir::entries(&located, &wanted)).await {
         Err(CallError::NotFound(_)) => Vec::new(),
         entries => entries?,
     };

@@ -8,66 +8,89 @@ mod stats;
 
 use std::sync::Arc;
 
+use tarpan_driver_api::Drivers;
 use tarpan_link::{Call, CallError, Reply, Stream};
 use tarpan_model::id::AllocId;
 
-use crate::agent::Node;
+use self::files::Browser;
 use crate::alloc::{AllocState, Cell};
+use crate::allocations::Allocations;
+use crate::machine::Machine;
 use crate::task::Handle;
 
-pub(crate) async fn serve(node: Arc<Node>, call: Call, stream: Stream) {
-    let sender = stream.sender.clone();
-    let answering = async {
-        if let Some(reply) = answer(&node, call, stream).await.transpose() {
-            // If this fails, the caller has gone.
-            let _ = sender.reply(reply).await;
+pub(crate) struct CallServer {
+    machine: Arc<Machine>,
+    drivers: Arc<dyn Drivers>,
+    allocations: Arc<Allocations>,
+    browser: Browser,
+}
+
+impl CallServer {
+    pub fn new(machine: Arc<Machine>, drivers: Arc<dyn Drivers>, allocations: Arc<Allocations>) -> Self {
+        Self { machine, drivers, allocations, browser: Browser::default() }
+    }
+
+    pub async fn serve(self: Arc<Self>, call: Call, stream: Stream) {
+        let sender = stream.sender.clone();
+        let answering = async {
+            if let Some(reply) = self.answer(call, stream).await.transpose() {
+                // If this fails, the caller has gone.
+                let _ = sender.reply(reply).await;
+            }
+        };
+        // May be dropped: a call changes an allocation in one step, and all else is for the caller alone.
+        tokio::select! {
+            biased;
+            () = answering => {}
+            () = sender.ended() => {}
         }
-    };
-    // May be dropped: a call changes an allocation in one step, and all else is for the caller alone.
-    tokio::select! {
-        biased;
-        () = answering => {}
-        () = sender.ended() => {}
+    }
+
+    /// `None` from a call that has streamed its answer.
+    async fn answer(&self, call: Call, stream: Stream) -> Result<Option<Reply>, CallError> {
+        let (Self { machine, allocations, browser, .. }, drivers) = (self, &*self.drivers);
+        let cell = |id| find(allocations, id);
+        let reply = match call {
+            Call::Logs { alloc, task, output, origin, offset, follow } => {
+                let wanted = logs::Wanted { task, output, origin, offset, follow };
+                return logs::stream(browser, &*cell(alloc)?, wanted, &stream.sender).await.map(|()| None);
+            }
+            Call::Read { alloc, path, origin, offset, limit, follow } => {
+                let wanted = files::Wanted { path, origin, offset, limit, follow };
+                return files::stream(browser, &*cell(alloc)?, wanted, &stream.sender).await.map(|()| None);
+            }
+            Call::Exec { alloc, task, command, terminal } => {
+                let state = cell(alloc)?.state();
+                if machine.config.disable_remote_exec {
+                    return Err(CallError::Forbidden("this node has disable_remote_exec set".to_owned()));
+                }
+                return exec::relay(running(drivers, &state, &task)?, command, terminal, stream).await.map(|()| None);
+            }
+            Call::List { alloc, path } => Reply::Files(files::list(browser, &*cell(alloc)?, path).await?),
+            Call::Stat { alloc, path } => Reply::File(files::stat(browser, &*cell(alloc)?, path).await?),
+            Call::Signal { alloc, task, signal } => {
+                control::signal(drivers, &*cell(alloc)?, task.as_deref(), &signal).await?
+            }
+            Call::Restart { alloc, task, all_tasks } => {
+                cell(alloc)?.update(|state| control::restart(state, task.as_deref(), all_tasks))?
+            }
+            Call::Checks { alloc } => {
+                let cell = cell(alloc)?;
+                Reply::Checks(cell.latest_checks.applied_to(cell.state().progress.services.clone()))
+            }
+            Call::AllocStats { alloc } => Reply::AllocStats(stats::of_alloc(machine, drivers, &*cell(alloc)?).await),
+            Call::HostStats => Reply::HostStats(stats::of_host(machine).await),
+            Call::Meta { set } => control::meta(machine, set).await?,
+            Call::Collect { alloc } => control::collect(allocations, alloc).await?,
+        };
+        Ok(Some(reply))
     }
 }
 
-/// `None` from a call that has streamed its answer.
-async fn answer(node: &Arc<Node>, call: Call, stream: Stream) -> Result<Option<Reply>, CallError> {
-    let cell = |id| find(node, id);
-    let reply = match call {
-        Call::Logs { alloc, task, output, origin, offset, follow } => {
-            let wanted = logs::Wanted { task, output, origin, offset, follow };
-            return logs::stream(node, &*cell(alloc)?, wanted, &stream.sender).await.map(|()| None);
-        }
-        Call::Read { alloc, path, origin, offset, limit, follow } => {
-            let wanted = files::Wanted { path, origin, offset, limit, follow };
-            return files::stream(node, &*cell(alloc)?, wanted, &stream.sender).await.map(|()| None);
-        }
-        Call::Exec { alloc, task, command, terminal } => {
-            return exec::relay(node, &*cell(alloc)?, &task, command, terminal, stream).await.map(|()| None);
-        }
-        Call::List { alloc, path } => Reply::Files(files::list(node, &*cell(alloc)?, path).await?),
-        Call::Stat { alloc, path } => Reply::File(files::stat(node, &*cell(alloc)?, path).await?),
-        Call::Signal { alloc, task, signal } => control::signal(node, &*cell(alloc)?, task.as_deref(), &signal).await?,
-        Call::Restart { alloc, task, all_tasks } => {
-            cell(alloc)?.update(|state| control::restart(state, task.as_deref(), all_tasks))?
-        }
-        Call::Checks { alloc } => {
-            let cell = cell(alloc)?;
-            Reply::Checks(cell.latest_checks.applied_to(cell.state().progress.services.clone()))
-        }
-        Call::AllocStats { alloc } => Reply::AllocStats(stats::of_alloc(node, &*cell(alloc)?).await),
-        Call::HostStats => Reply::HostStats(stats::of_host(node).await),
-        Call::Meta { set } => control::meta(node, set).await?,
-        Call::Collect { alloc } => control::collect(node, alloc).await?,
-    };
-    Ok(Some(reply))
-}
-
-fn find(node: &Node, id: AllocId) -> Result<Arc<Cell>, CallError> {
+fn find(allocations: &Allocations, id: AllocId) -> Result<Arc<Cell>, CallError> {
     let gone =
         || CallError::NotFound(format!("the node has no allocation {}; its files may have been collected", id.short()));
-    node.roster.get(id).ok_or_else(gone)
+    allocations.get(id).ok_or_else(gone)
 }
 
 fn task_number(state: &AllocState, task: &str) -> Result<usize, CallError> {
@@ -78,8 +101,8 @@ fn not_running(task: &str) -> CallError {
     CallError::Invalid(format!("task {task:?} is not running"))
 }
 
-fn running(node: &Node, state: &AllocState, task: &str) -> Result<Handle, CallError> {
-    Handle::of(node, state, task_number(state, task)?).ok_or_else(|| not_running(task))
+fn running(drivers: &dyn Drivers, state: &AllocState, task: &str) -> Result<Handle, CallError> {
+    Handle::of(drivers, state, task_number(state, task)?).ok_or_else(|| not_running(task))
 }
 
 fn failed(error: impl ToString) -> CallError {

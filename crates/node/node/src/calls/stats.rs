@@ -3,22 +3,22 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tarpan_driver_api::Drivers;
 use tarpan_link::{AllocStats, CoreStats, HostStats, TaskStats};
-use tarpan_model::time::Timestamp;
 use tokio::time::{Instant, sleep};
 
-use crate::agent::Node;
 use crate::alloc::Cell;
+use crate::machine::Machine;
 use crate::machine::procfs::{self, memory_bytes, percent, read};
 use crate::task::Handle;
 
 const GAP: Duration = Duration::from_millis(100);
 
 /// A task that ends meanwhile is left out.
-pub(super) async fn of_alloc(node: &Node, cell: &Cell) -> AllocStats {
-    let (state, core_mhz) = (cell.state(), node.machine.info().core_mhz);
+pub(super) async fn of_alloc(machine: &Machine, drivers: &dyn Drivers, cell: &Cell) -> AllocStats {
+    let (state, core_mhz) = (cell.state(), machine.info().core_mhz);
     let measure = async |number: usize| {
-        let task = Handle::of(node, &state, number)?;
+        let task = Handle::of(drivers, &state, number)?;
         let (before, began) = (task.driver.usage(&task.id).await.ok()?, Instant::now());
         sleep(GAP).await;
         let (after, elapsed) = (task.driver.usage(&task.id).await.ok()?, began.elapsed());
@@ -39,10 +39,10 @@ pub(super) async fn of_alloc(node: &Node, cell: &Cell) -> AllocStats {
         })
     };
     let tasks = join_all((0..state.progress.tasks.len()).map(&measure)).await;
-    AllocStats { time: Timestamp::now(), tasks: tasks.into_iter().flatten().collect() }
+    AllocStats { time: crate::clock::now(), tasks: tasks.into_iter().flatten().collect() }
 }
 
-pub(super) async fn of_host(node: &Node) -> HostStats {
+pub(super) async fn of_host(machine: &Machine) -> HostStats {
     let before = read("/proc/stat");
     sleep(GAP).await;
     let cores = cores(&before, &read("/proc/stat"));
@@ -50,14 +50,14 @@ pub(super) async fn of_host(node: &Node) -> HostStats {
     let meminfo = read("/proc/meminfo");
     let memory = |name| memory_bytes(&meminfo, name).unwrap_or(0);
     HostStats {
-        time: Timestamp::now(),
+        time: crate::clock::now(),
         uptime_seconds: read("/proc/uptime").split('.').next().and_then(|seconds| seconds.parse().ok()).unwrap_or(0),
-        cpu_mhz: busy * node.machine.info().core_mhz as f64,
+        cpu_mhz: busy * machine.info().core_mhz as f64,
         cores,
         memory_total_bytes: memory("MemTotal"),
         memory_available_bytes: memory("MemAvailable"),
         memory_free_bytes: memory("MemFree"),
-        disk: procfs::disk(&node.config().alloc_dir),
+        disk: procfs::disk(&machine.config.alloc_dir),
     }
 }
 

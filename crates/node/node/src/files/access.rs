@@ -13,7 +13,7 @@ use std::path::Path;
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, Gid, Uid, XattrFlags};
 use rustix::io::Errno;
-use tarpan_drivers::{Step, Walk};
+use tarpan_host::{TreeWalk, WalkEntry};
 use tarpan_model::id::TaskName;
 
 use super::{AllocDir, allow_missing};
@@ -96,10 +96,10 @@ pub(crate) fn change_owner(dir: &Path, from: u32, to: u32) -> io::Result<()> {
     if !dir.symlink_metadata().is_ok_and(|found| found.is_dir()) {
         return Ok(());
     }
-    let mut walk = Walk::new(dir)?;
+    let mut walk = TreeWalk::new(dir)?;
     while let Some(step) = walk.next() {
         // What the walk cannot enter is another mount.
-        let Ok(Step::File(name, _) | Step::Leave(name)) = step else { continue };
+        let Ok(WalkEntry::File(name, _) | WalkEntry::Leave(name)) = step else { continue };
         let found = rustix::fs::statat(walk.dir()?, &name, AtFlags::SYMLINK_NOFOLLOW)?;
         let uid = (found.st_uid == from).then_some(Uid::from_raw(to));
         let gid = (found.st_gid == from).then_some(Gid::from_raw(to));

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
-use tarpan_drivers::remove_tree_in_turns;
+use tarpan_host::remove_tree_async;
 use tarpan_model::id::{AllocId, TaskName};
 
 use super::beneath::handle_path;
@@ -41,9 +41,9 @@ impl AllocDir {
         let dir = self.0.clone();
         let unmounted = slowly(move || {
             let tasks = fs::read_dir(dir).into_iter().flatten().flatten();
-            tasks.map(|task| tarpan_drivers::unmount_secrets(&task.path().join(SECRETS))).fold(Ok(()), Result::and)
+            tasks.map(|task| tarpan_host::unmount_secrets(&task.path().join(SECRETS))).fold(Ok(()), Result::and)
         });
-        unmounted.await.and(remove_tree_in_turns(self.0.clone()).await)
+        unmounted.await.and(remove_tree_async(self.0.clone()).await)
     }
 
     /// Removes all but what a successor would [inherit](Self::inherit). Only once no task runs in it.
@@ -55,7 +55,7 @@ impl AllocDir {
                 return Ok(());
             }
             for dir in dirs {
-                remove_tree_in_turns(dir).await?;
+                remove_tree_async(dir).await?;
             }
         }
     }
@@ -120,22 +120,21 @@ impl AllocDir {
                 make(&dir, 0o777)?;
             }
         }
-        tarpan_drivers::mount_secrets(&self.secrets(task), secrets_mb.into()).map(drop)
+        tarpan_host::mount_secrets(&self.secrets(task), secrets_mb.into()).map(drop)
     }
 
-    /// Destroys the secrets of finished tasks. One that fails does not keep the others'.
-    pub async fn drop_secrets(&self, disk: &Disk, tasks: Vec<TaskName>) -> io::Result<()> {
-        let mut dirs: Vec<_> = tasks.iter().map(|task| self.secrets(task)).collect();
+    /// Destroys the secrets of a finished task.
+    pub async fn drop_secrets(&self, disk: &Disk, task: &str) -> io::Result<()> {
+        let dir = self.secrets(task);
         let unmounting = disk.run(move || {
-            let outcome = dirs.iter().map(|dir| tarpan_drivers::unmount_secrets(dir)).fold(Ok(()), Result::and);
-            dirs.retain(|dir| fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()));
-            Ok((outcome, dirs))
+            let outcome = tarpan_host::unmount_secrets(&dir);
+            let is_on_disk = fs::read_dir(&dir).is_ok_and(|mut entries| entries.next().is_some());
+            Ok((outcome, is_on_disk.then_some(dir)))
         });
-        let (mut outcome, on_disk) = unmounting.await?;
-        for dir in on_disk {
-            outcome = outcome.and(remove_tree_in_turns(dir).await);
+        match unmounting.await? {
+            (outcome, Some(dir)) => outcome.and(remove_tree_async(dir).await),
+            (outcome, None) => outcome,
         }
-        outcome
     }
 
     /// Finds a path that a caller of the API names, from the top directory.

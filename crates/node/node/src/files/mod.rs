@@ -5,7 +5,6 @@
 mod access;
 mod beneath;
 mod layout;
-mod turns;
 mod watch;
 
 use std::fs::{self, File};
@@ -21,7 +20,6 @@ use tokio::sync::RwLock;
 pub(crate) use self::access::change_owner;
 pub(crate) use self::beneath::{Ownership, Root, real_path, reopen};
 pub(crate) use self::layout::{AllocDir, Place};
-pub(crate) use self::turns::LongTurns;
 pub(crate) use self::watch::FileWatch;
 
 /// The turns for short file work, so that hundreds of tasks starting at once do not cost a thread each.

@@ -2,14 +2,15 @@
 
 use std::fmt::Debug;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use tarpan_model::node::HostNetwork;
 
-use crate::agent::Node;
-use crate::alloc;
+use super::Machine;
+use crate::allocations::Allocations;
 use crate::files::slowly;
+use crate::provision::alloc::node_address;
+use crate::uplink::Uplink;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 pub(super) const ATTRIBUTE: &str = "unique.network.ip-address";
@@ -23,20 +24,20 @@ pub trait AddressFinder: Debug + Send + Sync {
     fn addresses(&self) -> Vec<IpAddr>;
 }
 
-pub(crate) async fn follow_addresses(node: Arc<Node>) {
+pub(crate) async fn follow_addresses(machine: &Machine, allocations: &Allocations, uplink: &Uplink) {
     let fixed = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
     let may_change =
-        node.config().networks.iter().any(|network| network.is_fallback || !fixed.contains(&network.address));
-    let Some(finder) = node.config().address_finder.as_ref().filter(|_| may_change) else { return };
+        machine.config.networks.iter().any(|network| network.is_fallback || !fixed.contains(&network.address));
+    let Some(finder) = machine.config.address_finder.as_ref().filter(|_| may_change) else { return };
     loop {
         tokio::time::sleep(INTERVAL).await;
-        let (finder, before) = (finder.clone(), node.machine.info());
+        let (finder, before) = (finder.clone(), machine.info());
         let known = before.networks.clone();
         let found = slowly(move || Ok((finder.follow(&known), finder.addresses())));
         let Ok((networks, present)) = found.await else { continue };
         if networks.iter().zip(&before.networks).all(|(now, was)| now.address == was.address) {
             // New addresses come with every Docker network, and are of no use to the servers.
-            node.machine.change_info(|info| {
+            machine.change_info(|info| {
                 info.networks = networks;
                 info.addresses.retain(|address| present.contains(address));
             });
@@ -45,15 +46,15 @@ pub(crate) async fn follow_addresses(node: Arc<Node>) {
         let addresses: Vec<_> =
             networks.iter().map(|network| format!("{} {}", network.name, network.address)).collect();
         tracing::warn!(now = addresses.join(", "), "the address of a host network has changed");
-        node.machine.change_info(|info| {
+        machine.change_info(|info| {
             (info.networks, info.addresses) = (networks, present);
             let default = info.network(HostNetwork::DEFAULT).map(|network| network.address.to_string());
             info.attributes.extend(default.map(|address| (ATTRIBUTE.to_owned(), address)));
         });
-        for cell in node.roster.all() {
-            cell.update(|state| alloc::readdress::relist(&node.machine, state));
+        for cell in allocations.all() {
+            cell.update(|state| node_address::relist(machine, state));
         }
         // A connection from the old address is dead, and would take as long to notice as the servers wait.
-        node.uplink.redial();
+        uplink.redial();
     }
 }

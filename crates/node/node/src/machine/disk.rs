@@ -11,7 +11,8 @@ use std::time::Duration;
 use rustix::io::Errno;
 use tokio::time::{sleep, timeout};
 
-use crate::agent::Node;
+use super::Machine;
+use crate::allocations::Allocations;
 use crate::health::Cause;
 
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -19,14 +20,14 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Room enough to start a task.
 const PROBE_BYTES: usize = 64 << 10;
 
-pub(crate) async fn watch_disk(node: Arc<Node>) {
-    let (fitness, config) = (&node.machine.fitness, node.config());
+pub(crate) async fn watch_disk(machine: &Arc<Machine>, allocations: &Allocations) {
+    let (fitness, config) = (&machine.fitness, &machine.config);
     let mut is_suspect = false;
     loop {
         let looks_full = [&config.state_dir, &config.alloc_dir].into_iter().any(|dir| has_room(dir).is_err());
         if is_suspect || looks_full || fitness.is_disk_down() {
-            let trouble = find_trouble(&node).await;
-            publish(&node, trouble);
+            let trouble = find_trouble(machine, allocations).await;
+            publish(machine, trouble);
             sleep(RETRY).await;
         }
         is_suspect = fitness.is_disk_down() || timeout(INTERVAL, fitness.disk_suspect.notified()).await.is_ok();
@@ -34,20 +35,20 @@ pub(crate) async fn watch_disk(node: Arc<Node>) {
 }
 
 /// For after a failure: whether the disk is to blame.
-pub(crate) async fn examine_disk(node: &Node) -> bool {
-    if !node.machine.fitness.is_disk_down()
-        && let Some(why) = find_trouble(node).await
+pub(crate) async fn examine_disk(machine: &Arc<Machine>, allocations: &Allocations) -> bool {
+    if !machine.fitness.is_disk_down()
+        && let Some(why) = find_trouble(machine, allocations).await
     {
-        publish(node, Some(why));
-        node.machine.fitness.suspect_disk();
+        publish(machine, Some(why));
+        machine.fitness.suspect_disk();
     }
-    node.machine.fitness.is_disk_down()
+    machine.fitness.is_disk_down()
 }
 
-async fn find_trouble(node: &Node) -> Option<String> {
-    let (machine, cells) = (node.machine.clone(), node.roster.all());
+async fn find_trouble(machine: &Arc<Machine>, allocations: &Allocations) -> Option<String> {
+    let (machine, cells) = (machine.clone(), allocations.all());
     // No environment has an empty name.
-    let syncs = node.machine.syncs.of("".into());
+    let syncs = machine.syncs.of("".into());
     let trial = syncs.run(move || {
         let named = |dir: &Path, error| io::Error::other(format!("cannot write to {}: {error}", dir.display()));
         let (state_dir, alloc_dir) = (&machine.config.state_dir, &machine.config.alloc_dir);
@@ -59,8 +60,8 @@ async fn find_trouble(node: &Node) -> Option<String> {
     trial.await.err().map(|error| error.to_string())
 }
 
-fn publish(node: &Node, trouble: Option<String>) {
-    let (machine, was_down) = (&node.machine, node.machine.fitness.is_disk_down());
+fn publish(machine: &Machine, trouble: Option<String>) {
+    let was_down = machine.fitness.is_disk_down();
     machine.change_info(|info| info.unfit.clone_from(&trouble));
     machine.config.health.set(Cause::Disk, trouble.as_ref().map(|why| format!("the node takes no new work: {why}")));
     machine.fitness.set_disk(trouble.as_deref());

@@ -3,25 +3,30 @@
 //! Invariant: when a driver first answers, or answers again, whatever it has that no allocation claims is destroyed
 //! before it starts anything. So a task never runs beside a copy that was given up.
 
-use std::sync::Arc;
-
-use tarpan_drivers::{DriverError, Fingerprint, Health};
+use tarpan_driver_api::{DriverError, Drivers, Fingerprint, Health, Networks};
 use tarpan_model::driver::DriverKind;
 use tarpan_model::node::{DriverInfo, NodeInfo};
 use tokio::sync::Semaphore;
 
-use crate::agent::Node;
+use super::Machine;
+use crate::allocations::Allocations;
 use crate::health::Cause;
 
 /// Adds a permit to `known` for its first fingerprint.
-pub(crate) async fn follow_driver(node: Arc<Node>, kind: DriverKind, known: Arc<Semaphore>) {
-    let (driver, fitness) = (node.drivers.get(kind), &node.machine.fitness);
+pub(crate) async fn follow_driver(
+    machine: &Machine,
+    drivers: &dyn Drivers,
+    allocations: &Allocations,
+    kind: DriverKind,
+    known: &Semaphore,
+) {
+    let (driver, fitness) = (drivers.get(kind), &machine.fitness);
     let (mut known, mut is_swept) = (Some(known), false);
     loop {
         let mut fingerprint = driver.fingerprint().await;
         if let Some(known) = known.take() {
             // The servers need not wait for the sweep, since tasks do.
-            node.machine.change_info(|info| describe(info, kind, fingerprint.clone()));
+            machine.change_info(|info| describe(info, kind, fingerprint.clone()));
             known.add_permits(1);
         }
         is_swept &= !fitness.is_driver_down(kind);
@@ -37,7 +42,7 @@ pub(crate) async fn follow_driver(node: Arc<Node>, kind: DriverKind, known: Arc<
             };
             // Cancel-safe: a sweep that is cut short is made again.
             tokio::select! {
-                swept = sweep(&node, kind) => match swept {
+                swept = sweep(machine, drivers, allocations, kind) => match swept {
                     Ok(is_clean) => is_swept = is_clean,
                     Err(error) => (fingerprint.health, fingerprint.description) = (Health::Unhealthy, error.to_string()),
                 },
@@ -45,7 +50,7 @@ pub(crate) async fn follow_driver(node: Arc<Node>, kind: DriverKind, known: Arc<
             }
         }
         let health = fingerprint.health;
-        publish(&node, kind, fingerprint);
+        publish(machine, kind, fingerprint);
         // Cancel-safe: both arms only wait.
         tokio::select! {
             () = driver.wait_for_change(health) => {}
@@ -55,20 +60,20 @@ pub(crate) async fn follow_driver(node: Arc<Node>, kind: DriverKind, known: Arc<
 }
 
 /// For after a failure: whether the driver is to blame.
-pub(crate) async fn examine_driver(node: &Node, kind: DriverKind) -> bool {
-    let fitness = &node.machine.fitness;
+pub(crate) async fn examine_driver(machine: &Machine, drivers: &dyn Drivers, kind: DriverKind) -> bool {
+    let fitness = &machine.fitness;
     if !fitness.is_driver_down(kind) {
-        let fingerprint = node.drivers.get(kind).fingerprint().await;
+        let fingerprint = drivers.get(kind).fingerprint().await;
         if fingerprint.health != Health::Healthy {
-            publish(node, kind, fingerprint);
+            publish(machine, kind, fingerprint);
             fitness.suspect_driver(kind);
         }
     }
     fitness.is_driver_down(kind)
 }
 
-fn publish(node: &Node, kind: DriverKind, fingerprint: Fingerprint) {
-    let (machine, health) = (&node.machine, fingerprint.health);
+fn publish(machine: &Machine, kind: DriverKind, fingerprint: Fingerprint) {
+    let health = fingerprint.health;
     let was_down = machine.fitness.is_driver_down(kind);
     let trouble =
         (health != Health::Healthy).then(|| format!("driver {kind} is unhealthy: {}", fingerprint.description));
@@ -82,21 +87,29 @@ fn publish(node: &Node, kind: DriverKind, fingerprint: Fingerprint) {
     machine.fitness.set_driver(kind, trouble.as_deref());
 }
 
-fn describe(info: &mut NodeInfo, kind: DriverKind, Fingerprint { health, description, attributes }: Fingerprint) {
+fn describe(info: &mut NodeInfo, kind: DriverKind, Fingerprint { health, description, details }: Fingerprint) {
     let (own, below) = (format!("driver.{kind}"), format!("driver.{kind}."));
     info.attributes.retain(|name, _| *name != own && !name.starts_with(&below));
-    info.attributes.extend(attributes);
     let (detected, healthy) = (health != Health::Undetected, health == Health::Healthy);
+    if healthy {
+        info.attributes.extend(details.into_iter().map(|(name, value)| (format!("{below}{name}"), value)));
+        info.attributes.insert(own, "1".to_owned());
+    }
     info.drivers.insert(kind, DriverInfo { detected, healthy, description });
 }
 
 /// False if something would not go. An error if the driver cannot tell what it has.
-pub(crate) async fn sweep(node: &Node, kind: DriverKind) -> Result<bool, DriverError> {
-    let driver = node.drivers.get(kind);
-    driver.stop_orphans(&node.config().alloc_dir, &node.roster.mislaid.at_start()).await?;
+pub(crate) async fn sweep(
+    machine: &Machine,
+    drivers: &dyn Drivers,
+    allocations: &Allocations,
+    kind: DriverKind,
+) -> Result<bool, DriverError> {
+    let driver = drivers.get(kind);
+    driver.stop_orphans(&machine.config.alloc_dir, &allocations.mislaid.at_start()).await?;
     let mut found = driver.list().await?;
     // Asked after the listing, so that a task started meanwhile is claimed.
-    node.roster.drop_claimed(&mut found);
+    allocations.drop_claimed(&mut found);
     let mut is_clean = true;
     for id in &found {
         tracing::info!(task = %id, "destroying a task that no allocation claims");
@@ -106,27 +119,30 @@ pub(crate) async fn sweep(node: &Node, kind: DriverKind) -> Result<bool, DriverE
         }
     }
     if !found.is_empty() {
-        sweep_networks(node).await;
+        sweep_networks(drivers.networks(), allocations).await;
     }
     Ok(is_clean)
 }
 
 /// Adds a permit to `known` once it is known whether bridge mode works here.
-pub(crate) async fn learn_bridge(node: Arc<Node>, known: Arc<Semaphore>) {
-    let networks = node.drivers.networks();
+pub(crate) async fn learn_bridge(
+    machine: &Machine,
+    networks: &dyn Networks,
+    allocations: &Allocations,
+    known: &Semaphore,
+) {
     let attributes = networks.attributes().await;
-    node.machine.change_info(|info| {
+    machine.change_info(|info| {
         info.bridge = networks.available();
         info.attributes.extend(attributes);
     });
     known.add_permits(1);
-    sweep_networks(&node).await;
+    sweep_networks(networks, allocations).await;
 }
 
-async fn sweep_networks(node: &Node) {
-    let networks = node.drivers.networks();
+async fn sweep_networks(networks: &dyn Networks, allocations: &Allocations) {
     let is_over =
-        |id| !node.roster.mislaid.contains(id) && node.roster.get(id).is_none_or(|it| it.state().is_released());
+        |id| !allocations.mislaid.contains(id) && allocations.get(id).is_none_or(|it| it.state().is_released());
     for id in networks.list() {
         if id.parse().is_ok_and(is_over)
             && let Err(error) = networks.destroy(&id).await

@@ -4,17 +4,18 @@
 //! is to blame. Sticky data outlasts a first eviction.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
+use tarpan_driver_api::Drivers;
 use tarpan_model::task_state::TaskEventType;
 use tokio::time::{Instant, timeout};
 
 use super::space::Usage;
-use super::usage::{COUNT_LIMIT, History, Sample, Volume, count};
-use crate::agent::Node;
+use super::usage::{COUNT_LIMIT, Counter, History, Sample, Volume, count};
 use crate::alloc::{Cell, Stage};
+use crate::allocations::Allocations;
 use crate::gc;
+use crate::machine::Machine;
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// After a count of a full disk that found nobody to blame. It is longer after a long count, up to [`COUNT_LIMIT`].
@@ -32,34 +33,35 @@ struct ShortDisk {
     history: History,
 }
 
-pub(crate) async fn watch_space(node: Arc<Node>) {
-    let (mut conditions, mut short) = (node.machine.fitness.conditions.subscribe(), BTreeMap::new());
+pub(crate) async fn watch_space(machine: &Machine, drivers: &dyn Drivers, allocations: &Allocations) {
+    let counter = Counter { machine, drivers, allocations };
+    let (mut conditions, mut short) = (machine.fitness.conditions.subscribe(), BTreeMap::new());
     loop {
-        for volume in Volume::all(&node) {
+        for volume in Volume::all(&machine.config, drivers) {
             let now = Sample::of(&volume);
             if !now.space.is_short() {
                 short.remove(&volume.device);
                 continue;
             }
             let new = || ShortDisk { last_look: now, next_count: now.at, history: History::default() };
-            Box::pin(look_at(&node, &volume, now, short.entry(volume.device).or_insert_with(new))).await;
+            Box::pin(look_at(counter, &volume, now, short.entry(volume.device).or_insert_with(new))).await;
         }
         // A stopped allocation that has left the disk full is judged again, though nothing runs.
         if short.values().all(|disk| disk.history.evicted.is_empty() || !disk.last_look.space.is_all_but_full()) {
-            node.roster.until_busy().await;
+            allocations.until_busy().await;
         }
         // A write that has failed is a reason to look at once.
         let _ = timeout(PAUSE, conditions.changed()).await;
     }
 }
 
-async fn look_at(node: &Node, volume: &Volume, now: Sample, disk: &mut ShortDisk) {
+async fn look_at(counter: Counter<'_>, volume: &Volume, now: Sample, disk: &mut ShortDisk) {
     let is_filling = now.space.is_filling(now.growth_since(&disk.last_look));
     disk.last_look = now;
     if now.at < disk.next_count || !(is_filling || now.space.is_all_but_full() || now.space.is_wanted) {
         return;
     }
-    let has_removed = relieve(node, volume, &mut disk.history).await;
+    let has_removed = relieve(counter, volume, &mut disk.history).await;
     let spent = now.at.elapsed();
     let pause = match (has_removed, is_filling) {
         (true, _) if volume.frees_late() => PAUSE_FOR_COMMIT,
@@ -71,8 +73,9 @@ async fn look_at(node: &Node, volume: &Volume, now: Sample, disk: &mut ShortDisk
 }
 
 /// False if nobody is to blame.
-async fn relieve(node: &Node, volume: &Volume, history: &mut History) -> bool {
-    let mut cells = node.roster.all();
+async fn relieve(counter: Counter<'_>, volume: &Volume, history: &mut History) -> bool {
+    let allocations = counter.allocations;
+    let mut cells = allocations.all();
     history.evicted.retain(|disk| cells.iter().any(|cell| cell.state().plan.disk_id() == *disk));
     history.hiding.retain(|id| cells.iter().any(|cell| cell.id == *id));
     cells.retain(|cell| {
@@ -80,16 +83,16 @@ async fn relieve(node: &Node, volume: &Volume, history: &mut History) -> bool {
         progress.stage != Stage::Waiting && !progress.overran_disk
     });
     let has_victim = |usages: &[Usage]| volume.space().victim(usages).is_some();
-    let Some(mut usages) = count(node, volume, &cells, history, has_victim).await else { return false };
+    let Some(mut usages) = count(counter, volume, &cells, history, has_victim).await else { return false };
     let Some(suspect) = volume.space().victim(&usages) else {
         let counted = cells.iter().zip(&usages).filter(|(_, usage)| usage.is_counted);
         history.last_count = Some((Sample::of(volume), counted.map(|(cell, usage)| (cell.id, usage.used)).collect()));
         return false;
     };
-    let finished = if volume.holds_allocations { gc::collectable(node) } else { Vec::new() };
+    let finished = if volume.holds_allocations { gc::collectable(allocations) } else { Vec::new() };
     let cell = &cells[suspect.at];
     if finished.iter().any(|finished| finished.id == cell.id) {
-        node.roster.collect(cell).await;
+        allocations.collect(cell).await;
         return true;
     }
     let awaits_commit = !finished.is_empty() && volume.frees_late();
@@ -97,7 +100,7 @@ async fn relieve(node: &Node, volume: &Volume, history: &mut History) -> bool {
         if !volume.space().is_short() {
             return true;
         }
-        node.roster.collect(&cell).await;
+        allocations.collect(&cell).await;
     }
     if awaits_commit && !std::mem::replace(&mut history.has_awaited_commit, true) {
         return true;
@@ -105,7 +108,7 @@ async fn relieve(node: &Node, volume: &Volume, history: &mut History) -> bool {
     // Counted again, since time has passed, and a directory that was renamed during a count can be in it twice.
     let first = usages[suspect.at].used;
     let is_as_large = |again: &[Usage]| again[0].used.bytes >= first.bytes && again[0].used.files >= first.files;
-    let again = count(node, volume, std::slice::from_ref(cell), history, is_as_large).await;
+    let again = count(counter, volume, std::slice::from_ref(cell), history, is_as_large).await;
     let Some(again) = again.and_then(|mut again| again.pop()) else { return false };
     usages[suspect.at] = again;
     let space = volume.space();

@@ -2,13 +2,13 @@
 //! tasks without one.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tarpan_drivers::{ProcessCount, ProcessLimits};
+use tarpan_driver_api::{Drivers, ProcessCount, ProcessLimits};
 use tokio::time::{Instant, sleep};
 
-use crate::agent::Node;
+use crate::NodeConfig;
+use crate::allocations::Allocations;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -24,18 +24,18 @@ impl Usage {
     }
 }
 
-pub(crate) async fn watch_processes(node: Arc<Node>) {
+pub(crate) async fn watch_processes(config: &NodeConfig, drivers: &dyn Drivers, allocations: &Allocations) {
     let mut pause = PAUSE;
     loop {
-        node.roster.until_busy().await;
+        allocations.until_busy().await;
         sleep(pause).await;
         let began = Instant::now();
-        let counts = node.drivers.count_processes().await;
+        let counts = drivers.count_processes().await;
         pause = PAUSE.max(4 * began.elapsed());
         if counts.is_empty() {
             continue;
         }
-        let mut cells = node.roster.all();
+        let mut cells = allocations.all();
         // Those are about to be gone.
         cells.retain(|cell| !cell.state().progress.abandoned);
         let usages = cells.iter().map(|cell| cell.state()).map(|state| Usage {
@@ -44,7 +44,6 @@ pub(crate) async fn watch_processes(node: Arc<Node>) {
                 .filter_map(|task| counts.get(&state.run_id(task)).copied())
                 .collect(),
         });
-        let config = node.config();
         for (at, why) in victims(&usages.collect::<Vec<_>>(), config.processes, config.container_processes) {
             tracing::warn!(alloc = %cells[at].id, "{why}");
             cells[at].update(|state| super::fail(state, &why));

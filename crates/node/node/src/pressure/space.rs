@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tarpan_drivers::{Supply, TreeSize};
+use tarpan_host::{DiskCapacity, TreeSize};
 use tarpan_model::id::Namespace;
 
 const MB: u64 = 1 << 20;
@@ -32,8 +32,8 @@ impl Resource {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Space {
-    pub bytes: Supply,
-    pub inodes: Supply,
+    pub bytes: DiskCapacity,
+    pub inodes: DiskCapacity,
     /// A task has been refused for lack of room on it.
     pub is_wanted: bool,
 }
@@ -149,7 +149,7 @@ impl Shortage {
 impl Space {
     fn shortages(&self) -> impl Iterator<Item = Shortage> {
         [(Resource::Bytes, self.bytes), (Resource::Inodes, self.inodes)].into_iter().filter_map(|(resource, supply)| {
-            let (Supply { free, reserve, floor, .. }, is_wanted) = (supply, self.is_wanted);
+            let (DiskCapacity { free, reserve, floor, .. }, is_wanted) = (supply, self.is_wanted);
             (free < reserve).then(|| Shortage { resource, free, shortfall: reserve - free, floor, is_wanted })
         })
     }
@@ -189,7 +189,7 @@ impl Space {
                  where its ephemeral_disk is {size_mb} MB"
             )
         } else {
-            let (Supply { free, total, .. }, used, allowed) = (self.inodes, used.files, size_mb * FILES_PER_MB);
+            let (DiskCapacity { free, total, .. }, used, allowed) = (self.inodes, used.files, size_mb * FILES_PER_MB);
             format!(
                 "The node is running out of inodes ({free} of {total} are free), and the allocation has {used} files \
                  where its ephemeral_disk of {size_mb} MB allows {allowed}"
@@ -205,8 +205,8 @@ mod tests {
     /// Its reserve is 4,096 MB and 50,000 inodes, and its floor 512 MB and 10,000.
     fn space(free_mb: u64, free_inodes: u64) -> Space {
         Space {
-            bytes: Supply::of_bytes(free_mb * MB, 1_000_000 * MB),
-            inodes: Supply::of_inodes(free_inodes, 1_000_000),
+            bytes: DiskCapacity::of_bytes(free_mb * MB, 1_000_000 * MB),
+            inodes: DiskCapacity::of_inodes(free_inodes, 1_000_000),
             is_wanted: false,
         }
     }
@@ -236,7 +236,7 @@ mod tests {
     #[test]
     fn a_disk_is_short_only_when_little_is_free_by_share_and_by_amount() {
         assert!(!space(4096, 50_000).is_short() && space(4095, 50_000).is_short() && space(4096, 49_999).is_short());
-        assert!(!Space { bytes: Supply::of_bytes(5, 100), ..Space::default() }.is_short());
+        assert!(!Space { bytes: DiskCapacity::of_bytes(5, 100), ..Space::default() }.is_short());
     }
 
     #[test]

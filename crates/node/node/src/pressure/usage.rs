@@ -8,14 +8,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use tarpan_drivers::{SizeCount, Storage, Supply, TreeSize};
+use tarpan_driver_api::{Drivers, Storage};
+use tarpan_host::{DiskCapacity, SizeCounter, TreeSize};
 use tarpan_model::id::AllocId;
 use tokio::time::Instant;
 
 use super::space::{Growth, Space, Usage};
-use crate::agent::Node;
+use crate::NodeConfig;
 use crate::alloc::{AllocState, Cell};
+use crate::allocations::Allocations;
 use crate::artifact;
+use crate::machine::Machine;
 
 /// After this, a tree that is slow to count no longer puts off a choice that does not depend on it.
 const COUNT_PATIENCE: Duration = Duration::from_secs(5);
@@ -34,13 +37,11 @@ pub(super) struct Volume {
 }
 
 impl Volume {
-    pub fn all(node: &Node) -> Vec<Self> {
-        let drivers = node.config().drivers.iter().map(|kind| node.drivers.get(*kind));
+    pub fn all(config: &NodeConfig, drivers: &dyn Drivers) -> Vec<Self> {
+        let drivers = config.drivers.iter().map(|kind| drivers.get(*kind));
         let of_drivers = drivers.filter_map(|driver| Some((driver.storage_dir()?, false, driver.is_short_of_space())));
         let mut volumes = Vec::<Self>::new();
-        for (dir, holds_allocations, is_wanted) in
-            once((node.config().alloc_dir.clone(), true, false)).chain(of_drivers)
-        {
+        for (dir, holds_allocations, is_wanted) in once((config.alloc_dir.clone(), true, false)).chain(of_drivers) {
             let Ok(device) = dir.metadata().map(|dir| dir.dev()) else { continue };
             match volumes.iter_mut().find(|volume| volume.device == device) {
                 Some(volume) => volume.is_wanted |= is_wanted,
@@ -51,7 +52,7 @@ impl Volume {
     }
 
     pub fn space(&self) -> Space {
-        let [bytes, inodes] = Supply::of_disk(&self.dir);
+        let [bytes, inodes] = DiskCapacity::of_disk(&self.dir);
         Space { bytes, inodes, is_wanted: self.is_wanted }
     }
 
@@ -91,15 +92,23 @@ pub(super) struct History {
     pub has_awaited_commit: bool,
 }
 
+/// What a count reads.
+#[derive(Clone, Copy)]
+pub(super) struct Counter<'a> {
+    pub machine: &'a Machine,
+    pub drivers: &'a dyn Drivers,
+    pub allocations: &'a Allocations,
+}
+
 /// Counts the allocations in turns. A slow count ends early once `is_enough` says so.
 pub(super) async fn count(
-    node: &Node,
+    Counter { machine, drivers, allocations }: Counter<'_>,
     volume: &Volume,
     cells: &[Arc<Cell>],
     history: &mut History,
     is_enough: impl Fn(&[Usage]) -> bool,
 ) -> Option<Vec<Usage>> {
-    let asking: Vec<_> = cells.iter().map(|cell| storage(node, cell, volume.device)).collect();
+    let asking: Vec<_> = cells.iter().map(|cell| storage(machine, drivers, cell, volume.device)).collect();
     let outside: Vec<Storage> = stream::iter(asking).buffered(DRIVER_CALLS_AT_ONCE).collect().await;
     let mut hides_still = BTreeSet::new();
     for (cell, outside) in cells.iter().zip(&outside) {
@@ -109,28 +118,28 @@ pub(super) async fn count(
             hides_still.insert(cell.id);
         }
     }
-    let mut downloads = artifact::downloads(node.config());
+    let mut downloads = artifact::downloads(&machine.config);
     let count_of = |(cell, outside): (&Arc<Cell>, &Storage)| {
         let mut roots = outside.dirs.clone();
         if volume.holds_allocations {
             roots.extend(downloads.remove(&cell.id).unwrap_or_default());
             roots.push(cell.dir.path().to_owned());
         }
-        SizeCount::new(roots)
+        SizeCounter::new(roots)
     };
     let (mut counts, began): (Vec<_>, _) = (cells.iter().zip(&outside).map(count_of).collect(), Instant::now());
     loop {
         for count in std::mem::take(&mut counts) {
             counts.push(if count.is_done() { count } else { count.advance().await.ok()? });
         }
-        let is_over = counts.iter().all(SizeCount::is_done) || began.elapsed() >= COUNT_LIMIT;
+        let is_over = counts.iter().all(SizeCounter::is_done) || began.elapsed() >= COUNT_LIMIT;
         if !is_over && began.elapsed() < COUNT_PATIENCE {
             continue;
         }
         let now = Sample::of(volume);
         let successors: Vec<_> =
-            node.roster.all().iter().map(|cell| cell.state()).filter(|state| state.wants_disk()).collect();
-        let usage = |((cell, count), outside): ((&Arc<Cell>, &SizeCount), &Storage)| {
+            allocations.all().iter().map(|cell| cell.state()).filter(|state| state.wants_disk()).collect();
+        let usage = |((cell, count), outside): ((&Arc<Cell>, &SizeCounter), &Storage)| {
             let state = cell.state();
             let used = TreeSize { bytes: count.so_far().bytes.saturating_add(outside.bytes), ..count.so_far() };
             let last_count = history.last_count.as_ref();
@@ -161,12 +170,12 @@ fn size_mb(state: &AllocState, successors: &[Arc<AllocState>]) -> u64 {
 }
 
 /// What a driver cannot tell in time is left out.
-async fn storage(node: &Node, cell: &Cell, device: u64) -> Storage {
+async fn storage(machine: &Machine, drivers: &dyn Drivers, cell: &Cell, device: u64) -> Storage {
     let (state, deadline, mut all) = (cell.state(), Instant::now() + DRIVER_PATIENCE, Storage::default());
     for number in 0..state.progress.tasks.len() {
         let kind = state.plan.task(number).driver;
-        if state.task(number).is_running() && !node.machine.fitness.is_driver_down(kind) {
-            let (driver, id) = (node.drivers.get(kind), state.run_id(number));
+        if state.task(number).is_running() && !machine.fitness.is_driver_down(kind) {
+            let (driver, id) = (drivers.get(kind), state.run_id(number));
             let Ok(told) = tokio::time::timeout_at(deadline, driver.storage(&id, device)).await else { break };
             all.add(told.unwrap_or_default());
         }

@@ -12,11 +12,12 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) use self::dependencies::{listed_during_restart, note_upstreams, note_withdrawn, report_dependencies};
 pub(crate) use self::state::{Restarts, group_delay, is_main_task_down, report, request, settle, takes_turns};
-use crate::agent::Node;
 use crate::alloc::{AllocState, Cell};
+use crate::provision::AllocCx;
 
 /// Never returns. May be dropped at any `await`.
-pub(crate) async fn follow(node: &Node, cell: &Cell) {
+pub(crate) async fn follow(cx: &AllocCx) {
+    let cell = &*cx.cell;
     loop {
         cell.until(|now| (now.progress.restarts.is_open() || dependencies::has_withdrawn(now)) && state::is_known(now))
             .await;
@@ -24,14 +25,15 @@ pub(crate) async fn follow(node: &Node, cell: &Cell) {
         if cell.state().progress.restarts.is_under_way() {
             Box::pin(watch_health(cell)).await;
         } else if cell.state().progress.restarts.is_open() {
-            Box::pin(wait_for_turn(node, cell)).await;
+            Box::pin(wait_for_turn(cx)).await;
         } else {
             Box::pin(expire_withdrawn(cell)).await;
         }
     }
 }
 
-async fn wait_for_turn(node: &Node, cell: &Cell) {
+async fn wait_for_turn(cx: &AllocCx) {
+    let cell = &*cx.cell;
     let uncoordinated = async {
         loop {
             // A halt holds while the servers are away.
@@ -39,7 +41,7 @@ async fn wait_for_turn(node: &Node, cell: &Cell) {
             // Cancel-safe: both arms only wait.
             tokio::select! {
                 () = cell.until(state::is_held) => {}
-                () = node.uplink.until_uncoordinated(|| cell.state().progress.restarts.splay().to_std()) => return,
+                () = cx.until_uncoordinated(|| cell.state().progress.restarts.splay().to_std()) => return,
             }
         }
     };
@@ -49,7 +51,7 @@ async fn wait_for_turn(node: &Node, cell: &Cell) {
         () = uncoordinated => {}
     }
     // The disk may have filled up meanwhile, and a task that is stopped then cannot start again.
-    let _ = node.machine.fitness.conditions.subscribe().wait_for(|now| !now.disk.is_down()).await;
+    let _ = cx.machine.fitness.conditions.subscribe().wait_for(|now| !now.disk.is_down()).await;
     cell.update(state::begin);
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use tarpan_drivers::DriverNetwork;
+use tarpan_driver_api::DriverNetwork;
 use tarpan_model::job::AddressMode;
 use tarpan_model::resources::ReservedPort;
 

@@ -14,15 +14,14 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tarpan_model::service::{CheckResult, CheckStatus, ServiceInstance};
 use tarpan_model::task_state::TaskEventType;
-use tarpan_model::time::Timestamp;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::probe::Probe;
 use super::tally::Tally;
-use super::turns::AllocTurns;
-use crate::agent::Node;
+use super::turns::{AllocTurns, CheckTurns};
 use crate::alloc::{AllocState, Cell};
+use crate::provision::AllocCx;
 use crate::task::Order;
 
 /// A check keeps its turn for this much of its pause, so turns bound how often checks run too.
@@ -61,7 +60,8 @@ struct Change {
     is_restart_due: bool,
 }
 
-pub(crate) async fn check(node: &Node, cell: &Cell) {
+pub(crate) async fn check(cx: &AllocCx, node_turns: &CheckTurns) {
+    let cell = &*cx.cell;
     let listener = cell.listen();
     let turns = AllocTurns::new(cell.state().plan.job.namespace.clone());
     let shared = Shared { turns, changes: Mutex::default(), changed: Notify::new() };
@@ -83,7 +83,7 @@ pub(crate) async fn check(node: &Node, cell: &Cell) {
         }
         for probe in &state.offers.probes {
             handles.entry(key(probe)).or_insert_with(|| {
-                let (repeating, handle) = abortable(repeat(node, cell, &shared, probe.clone()));
+                let (repeating, handle) = abortable(repeat(cx, node_turns, &shared, probe.clone()));
                 running.push(repeating);
                 (probe.clone(), handle)
             });
@@ -100,7 +100,8 @@ fn offered(state: &AllocState) -> HashSet<usize> {
     state.offers.probes.iter().map(key).collect()
 }
 
-async fn repeat(node: &Node, cell: &Cell, shared: &Shared, probe: Arc<Probe>) {
+async fn repeat(cx: &AllocCx, node_turns: &CheckTurns, shared: &Shared, probe: Arc<Probe>) {
+    let cell = &*cx.cell;
     let find = |state: &AllocState| {
         state.progress.services.iter().flat_map(|one| &one.checks).find(|one| one.id == probe.id).cloned()
     };
@@ -109,16 +110,21 @@ async fn repeat(node: &Node, cell: &Cell, shared: &Shared, probe: Arc<Probe>) {
     let first_status = if is_unconfirmed() { CheckStatus::Pending } else { result.status };
     let (mut tally, began) = (Tally::new(&probe.check, first_status), Instant::now());
     loop {
-        let turn = Box::pin(shared.turns.take(&node.check_turns)).await;
-        let outcome = Box::pin(probe.run(node, cell)).await;
+        let turn = Box::pin(shared.turns.take(node_turns)).await;
+        let outcome = Box::pin(probe.run(cx)).await;
         let is_restart_due = tally.record(outcome.status, began.elapsed());
         let (status, has_changed) = match is_unconfirmed() {
             true if tally.status > CheckStatus::Warning => (result.status, false),
             true => (tally.status, true),
             false => (tally.status, tally.status != result.status),
         };
-        result =
-            CheckResult { status, output: outcome.output, status_code: outcome.code, time: Timestamp::now(), ..result };
+        result = CheckResult {
+            status,
+            output: outcome.output,
+            status_code: outcome.code,
+            time: crate::clock::now(),
+            ..result
+        };
         cell.latest_checks.0.lock().insert(probe.id.clone(), result.clone());
         if has_changed || is_restart_due {
             let result = has_changed.then(|| result.clone());

@@ -12,7 +12,6 @@ use tarpan_model::Index;
 use tarpan_model::job::{AddressMode, Check, CheckType, Service};
 use tarpan_model::node::HostNetwork;
 use tarpan_model::service::{CheckResult, CheckStatus, ServiceInstance};
-use tarpan_model::time::Timestamp;
 
 use super::address::Addresses;
 use super::probe::{Probe, Target};
@@ -178,7 +177,7 @@ impl Builder<'_> {
             on_update: check.on_update,
             output: "waiting to run".to_owned(),
             status_code: None,
-            time: Timestamp::now(),
+            time: crate::clock::now(),
         });
         let running = self.state.offers.probes.iter().find(|probe| probe.id == id).cloned();
         self.probes.push(running.unwrap_or_else(|| Arc::new(Probe { id, check, target, restarts })));
@@ -206,6 +205,8 @@ fn expand(check: &Check, env: &Env) -> Check {
 mod tests {
     use serde_json::json;
     use tarpan_model::alloc::Allocation;
+
+    use tarpan_model::time::Timestamp;
 
     use super::*;
     use crate::alloc::{Ending, Plan, fixture};

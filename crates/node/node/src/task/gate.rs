@@ -14,8 +14,8 @@ use super::launch::Launched;
 use super::outcome::RunEnd;
 use super::runner::Runner;
 use crate::alloc::{AllocState, lifecycle};
-use crate::machine::{self, Readiness};
-use crate::templates::Feeds;
+use crate::machine::Readiness;
+use crate::provision::task::ProvisionStates;
 
 /// Long enough for an engine to be restarted.
 const GRACE: Duration = Duration::from_secs(10);
@@ -23,39 +23,39 @@ const RETRY: Duration = Duration::from_secs(2);
 
 impl Runner<'_> {
     /// Waits for the task's turn, and starts it. If it fails or is dropped, the driver's `destroy` removes what was begun.
-    pub(super) async fn start(&self, feeds: &mut Feeds) -> Result<Launched, RunEnd> {
-        let Self { node, cell, number, .. } = *self;
-        let delay = cell.state().task(number).restart_at.map(|at| at - Timestamp::now());
+    pub(super) async fn start(&self, states: &mut ProvisionStates) -> Result<Launched, RunEnd> {
+        let Self { cx, cell, number, kind, .. } = *self;
+        let delay = cell.state().task(number).restart_at.map(|at| at - crate::clock::now());
         if let Some(delay) = delay.filter(|delay| *delay > Nanos::ZERO) {
             sleep(delay.to_std()).await;
         }
         cell.until(|state| lifecycle::may_start(state, number)).await;
-        let kind = self.driver.kind();
-        if !node.config().drivers.contains(&kind) {
-            return self.launch(feeds).await.map_err(RunEnd::NotStarted);
+        if !cx.config().drivers.contains(&kind) {
+            return Box::pin(self.launch(states)).await.map_err(RunEnd::NotStarted);
         }
         loop {
             self.await_readiness().await?;
-            let failure = match Box::pin(self.launch(feeds)).await {
+            let failure = match Box::pin(self.launch(states)).await {
                 Ok(launched) => return Ok(launched),
                 Err(failure) => failure,
             };
+            states.end_run();
             // An answer can be lost on its way back from a start that went through.
             if cell.state().task(number).begun_in.is_some() {
                 let id = cell.state().run_id(number);
                 if let Some(started) = self.insist(|| self.driver.recover(&id)).await.flatten() {
-                    return Ok(Box::pin(self.adopt(started)).await);
+                    return Ok(Box::pin(self.adopt(started, states)).await);
                 }
                 cell.update(|state| state.task_mut(number).begun_in = None);
             }
-            if !machine::examine_driver(node, kind).await && !machine::examine_disk(node).await {
+            if !cx.examine_driver(kind).await && !cx.examine_disk().await {
                 return Err(RunEnd::NotStarted(failure));
             }
         }
     }
 
     async fn await_readiness(&self) -> Result<(), RunEnd> {
-        let (fitness, kind) = (&self.node.machine.fitness, self.driver.kind());
+        let (fitness, kind) = (&self.cx.machine.fitness, self.kind);
         let mut conditions = fitness.conditions.subscribe();
         let mut is_told = false;
         loop {
@@ -64,7 +64,7 @@ impl Runner<'_> {
                 Readiness::Ready => return Ok(()),
                 Readiness::Unknown => {}
                 Readiness::Down { since, why } => {
-                    if since.elapsed() >= GRACE && may_move(&self.cell.state(), self.number, Timestamp::now()) {
+                    if since.elapsed() >= GRACE && may_move(&self.cell.state(), self.number, crate::clock::now()) {
                         return Err(RunEnd::Displaced(format!("The node cannot start it: {why}")));
                     }
                     if !std::mem::replace(&mut is_told, true) {

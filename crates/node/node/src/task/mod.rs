@@ -1,12 +1,9 @@
-//! One task of an allocation: readying it, starting it, stopping it, and deciding what follows each run.
+//! One task of an allocation: starting it, stopping it, and deciding what follows each run.
 
-mod api_socket;
 mod gate;
-mod identity;
 mod launch;
 mod outcome;
 mod record;
-mod resolver;
 mod restart;
 mod runner;
 mod spec;
@@ -14,15 +11,12 @@ mod spec;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tarpan_drivers::{Driver, DriverError, ExecRequest, ExecSession, ExitStatus, TaskId, TerminalSize};
+use tarpan_driver_api::{Driver, DriverError, Drivers, ExecRequest, ExecSession, ExitStatus, TaskId, TerminalSize};
 
 pub(crate) use self::gate::is_tied_to_node;
-pub(crate) use self::outcome::Failure;
 pub(crate) use self::record::{Live, Order, TaskRecord};
 pub(crate) use self::restart::Attempts;
 pub(crate) use self::runner::run;
-pub(crate) use self::spec::{network, ports};
-use crate::agent::Node;
 use crate::alloc::AllocState;
 
 /// How much of a script's output is kept.
@@ -37,9 +31,9 @@ pub(crate) struct Handle {
 
 impl Handle {
     /// `None` unless the task is running.
-    pub fn of(node: &Node, state: &AllocState, number: usize) -> Option<Self> {
+    pub fn of(drivers: &dyn Drivers, state: &AllocState, number: usize) -> Option<Self> {
         let live = state.task(number).live.clone()?;
-        Some(Self { driver: node.drivers.get(state.plan.task(number).driver), id: state.run_id(number), live })
+        Some(Self { driver: drivers.get(state.plan.task(number).driver), id: state.run_id(number), live })
     }
 
     pub async fn exec(&self, command: Vec<String>, terminal: Option<TerminalSize>) -> Result<ExecSession, DriverError> {

@@ -2,49 +2,17 @@
 
 use std::time::SystemTime;
 
-use tarpan_drivers::{DriverError, Exit, ExitStatus};
+use tarpan_driver_api::{ExitStatus, TaskExit};
 use tarpan_model::task_state::{self, TaskEventType, TaskPhase};
 use tarpan_model::time::{Nanos, Timestamp};
 
 use super::{Order, TaskRecord};
 use crate::alloc::{AllocState, Ending, lifecycle};
-
-/// Why a task could not be started.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Failure {
-    pub kind: TaskEventType,
-    pub message: String,
-    /// Trying again can help.
-    pub recoverable: bool,
-}
-
-impl Failure {
-    pub fn lasting(kind: TaskEventType, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string(), recoverable: false }
-    }
-
-    pub fn passing(kind: TaskEventType, message: impl ToString) -> Self {
-        Self { recoverable: true, ..Self::lasting(kind, message) }
-    }
-}
-
-impl From<tarpan_model::env::TooLarge> for Failure {
-    fn from(error: tarpan_model::env::TooLarge) -> Self {
-        Self::lasting(TaskEventType::FailedValidation, error)
-    }
-}
-
-impl From<DriverError> for Failure {
-    fn from(error: DriverError) -> Self {
-        let is_config = matches!(error, DriverError::Config(_));
-        let kind = if is_config { TaskEventType::FailedValidation } else { TaskEventType::DriverFailure };
-        Self { kind, message: error.to_string(), recoverable: error.is_recoverable() }
-    }
-}
+use crate::provision::Failure;
 
 #[derive(Debug)]
 pub(super) enum RunEnd {
-    Exited(Exit),
+    Exited(TaskExit),
     NotStarted(Failure),
     /// Its node cannot start it, for this reason, and gives it up to another.
     Displaced(String),
@@ -54,6 +22,10 @@ pub(super) enum RunEnd {
 
 pub(super) fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp(time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| Nanos::from(since).0))
+}
+
+pub(super) fn system_time(time: Timestamp) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Nanos(time.0).to_std()
 }
 
 /// Leaves the task either dead or waiting for its next run.
@@ -154,7 +126,7 @@ fn ended_before_signal(record: &TaskRecord, ended_at: Timestamp) -> bool {
     first_signal.is_some_and(|signal| ended_at < signal.time)
 }
 
-fn note_exit(record: &mut TaskRecord, exit: &Exit) {
+fn note_exit(record: &mut TaskRecord, exit: &TaskExit) {
     let code = exit.status.code();
     let (mut message, signal) = match exit.status {
         ExitStatus::Code(code) => (format!("Exit Code: {code}"), None),
@@ -213,7 +185,7 @@ mod tests {
     }
 
     fn exited(status: ExitStatus) -> RunEnd {
-        RunEnd::Exited(Exit { status, oom_killed: false, at: SystemTime::UNIX_EPOCH })
+        RunEnd::Exited(TaskExit { status, oom_killed: false, at: SystemTime::UNIX_EPOCH })
     }
 
     #[test]

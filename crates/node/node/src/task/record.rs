@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tarpan_drivers::DriverNetwork;
+use tarpan_driver_api::DriverNetwork;
 use tarpan_model::id::TaskName;
 use tarpan_model::task_state::{TaskEvent, TaskEventType, TaskPhase, TaskState};
 use tarpan_model::time::Timestamp;
@@ -93,7 +93,7 @@ impl TaskRecord {
     }
 
     pub fn note(&mut self, kind: TaskEventType, message: impl Into<String>) {
-        self.note_at(kind, message, Timestamp::now());
+        self.note_at(kind, message, crate::clock::now());
     }
 
     pub fn note_at(&mut self, kind: TaskEventType, message: impl Into<String>, time: Timestamp) {
@@ -128,7 +128,7 @@ impl TaskRecord {
     pub fn fail(&mut self, kind: TaskEventType, message: &str) {
         self.note(kind, message);
         self.blame_last_event();
-        self.end(true, Timestamp::now());
+        self.end(true, crate::clock::now());
     }
 
     /// Ends batch work of which nobody can tell whether it was done.

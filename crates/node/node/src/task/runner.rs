@@ -5,22 +5,21 @@
 use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use tarpan_drivers::{Driver, DriverError, Exit, ExitStatus, Reply, Started, TaskId};
+use tarpan_driver_api::{Driver, DriverError, DriverFuture, ExitStatus, Started, TaskExit, TaskId};
 use tarpan_kit::Backoff;
-use tarpan_model::driver::Signal;
+use tarpan_model::driver::{DriverKind, Signal};
 use tarpan_model::task_state::{TaskEventType, TaskPhase};
-use tarpan_model::time::{Nanos, Timestamp};
+use tarpan_model::time::Nanos;
 use tokio::time::{sleep, timeout};
 
+use super::Live;
 use super::launch::Launched;
 use super::outcome::{self, RunEnd};
-use super::{Live, Order};
-use crate::agent::Node;
-use crate::alloc::{self, AllocState, Cell, lifecycle};
-use crate::machine;
-use crate::templates::{Feeds, Templates};
+use crate::alloc::{AllocState, Cell, lifecycle};
+use crate::provision::task::{ProvisionStates, TaskProvisions};
+use crate::provision::{AllocCx, TaskCx};
 
 /// What a task of an abandoned allocation gets of its `kill_timeout`, at most.
 const HASTY_KILL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,26 +28,29 @@ const DESTROY_TRIES: u32 = 5;
 const DRIVER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Runner<'a> {
-    pub node: &'a Arc<Node>,
+    pub cx: &'a AllocCx,
     pub cell: &'a Arc<Cell>,
+    pub provisions: &'a TaskProvisions,
     pub number: usize,
+    pub kind: DriverKind,
     pub driver: Arc<dyn Driver>,
 }
 
 /// With `is_resumed`, the driver is asked first whether it has the task already.
-pub(crate) async fn run(node: &Arc<Node>, cell: &Arc<Cell>, number: usize, mut is_resumed: bool) {
-    let runner = Runner { node, cell, number, driver: node.drivers.get(cell.state().plan.task(number).driver) };
-    // Kept across runs, so that a restart has the templates' data at hand.
-    let mut feeds = Feeds::default();
+pub(crate) async fn run(cx: &AllocCx, provisions: &TaskProvisions, number: usize, mut is_resumed: bool) {
+    let (cell, kind) = (&cx.cell, cx.state().plan.task(number).driver);
+    let runner = Runner { cx, cell, provisions, number, kind, driver: cx.drivers.get(kind) };
+    let mut states = ProvisionStates::default();
     loop {
         if !cell.state().task(number).is_dead() {
             let id = cell.state().run_id(number);
-            let end = runner.one_run(&id, &mut feeds, std::mem::take(&mut is_resumed)).await;
+            let end = runner.one_run(&id, &mut states, std::mem::take(&mut is_resumed)).await;
+            states.end_run();
             if matches!(end, RunEnd::Interrupted) || !cell.state().plan.task(number).templates.is_empty() {
                 // A mount or a write that was under way must not land after the clean-up, or after the next run's.
                 cell.disk.settle().await;
             }
-            cell.update(|state| outcome::conclude(state, number, &end, Timestamp::now(), fastrand::f64()));
+            cell.update(|state| outcome::conclude(state, number, &end, crate::clock::now(), fastrand::f64()));
             let is_batch_work = lifecycle::is_batch_work(&cell.state(), number);
             let saved = if is_batch_work { cell.sync().await } else { cell.save() };
             // Otherwise the run is swept once its end is saved.
@@ -57,7 +59,7 @@ pub(crate) async fn run(node: &Arc<Node>, cell: &Arc<Cell>, number: usize, mut i
             }
             continue;
         }
-        feeds = Feeds::default();
+        states = ProvisionStates::default();
         cell.until(|state| state.is_ending() || lifecycle::is_behind(state, state.task(number))).await;
         if cell.state().is_ending() {
             return;
@@ -76,14 +78,14 @@ impl Runner<'_> {
         self.cell.update(|state| state.task_mut(self.number).note(kind, message));
     }
 
-    async fn one_run(&self, id: &TaskId, feeds: &mut Feeds, is_resumed: bool) -> RunEnd {
+    async fn one_run(&self, id: &TaskId, states: &mut ProvisionStates, is_resumed: bool) -> RunEnd {
         let Self { cell, number, .. } = *self;
         let found = if is_resumed { Box::pin(self.find(id)).await } else { None };
         let interrupted = |state: &AllocState| {
             lifecycle::is_called_off(state, number) || lifecycle::is_behind(state, state.task(number))
         };
-        let Launched { started, env, templates, api_socket } = match found {
-            Some(started) => Box::pin(self.adopt(started)).await,
+        let Launched { started, env } = match found {
+            Some(started) => Box::pin(self.adopt(started, states)).await,
             None if cell.state().task(number).is_running() || self.was_begun_in_earlier_boot() => {
                 return RunEnd::Exited(Box::pin(self.learn(id, self.unseen_exit())).await);
             }
@@ -92,7 +94,7 @@ impl Runner<'_> {
                 // Cancel-safe: it only waits.
                 () = cell.until(interrupted) => return RunEnd::Interrupted,
                 // May be dropped: the caller has the driver destroy whatever was begun.
-                launched = Box::pin(self.start(feeds)) => match launched {
+                launched = Box::pin(self.start(states)) => match launched {
                     Ok(launched) => launched,
                     Err(end) => return end,
                 },
@@ -102,7 +104,7 @@ impl Runner<'_> {
             let record = state.task_mut(number);
             if !record.is_running() {
                 // The clock may have been set back since.
-                let at = outcome::timestamp(started.at).min(Timestamp::now());
+                let at = outcome::timestamp(started.at).min(crate::clock::now());
                 (record.state.phase, record.state.started_at, record.started) = (TaskPhase::Running, Some(at), true);
                 record.holds_services = false;
                 record.note_at(TaskEventType::Started, "Task started by client", at);
@@ -114,17 +116,16 @@ impl Runner<'_> {
             exit = self.insist(|| self.driver.wait(id)) => exit,
             // May be dropped: the task has ended, so there is nothing left to stop.
             exit = self.stop_when_told(id) => exit,
-            // May be dropped: the next run renders whatever was under way.
-            never = self.follow(templates, feeds) => match never {},
-            // Cancel-safe, as it says.
-            never = self.serve_api_socket(api_socket) => match never {},
+            // May be dropped, as every call of a provision may.
+            never = self.follow(states) => match never {},
         };
+        states.end_run();
         RunEnd::Exited(Box::pin(self.learn(id, exit.unwrap_or_else(|| self.unseen_exit()))).await)
     }
 
     /// Asks the driver for the run that an earlier agent may have started, for as long as the answer matters.
     async fn find(&self, id: &TaskId) -> Option<Started> {
-        let Self { node, cell, number, .. } = *self;
+        let Self { cx, cell, number, .. } = *self;
         let pointless = async {
             sleep(DRIVER_PATIENCE).await;
             if cell.state().task(number).is_running() {
@@ -135,8 +136,8 @@ impl Runner<'_> {
                 // Cancel-safe, as all the drivers' calls are.
                 return tokio::select! { biased; () = self.driver.wait_until_gone(id) => {}, _ = stopped => {} };
             }
-            let mut conditions = node.machine.fitness.conditions.subscribe();
-            let _ = conditions.wait_for(|now| now.driver(self.driver.kind()).is_down()).await;
+            let mut conditions = cx.machine.fitness.conditions.subscribe();
+            let _ = conditions.wait_for(|now| now.driver(self.kind).is_down()).await;
             cell.until(|state| state.task(number).begun_in.is_none() || lifecycle::is_called_off(state, number)).await;
         };
         // Cancel-safe, as all the drivers' calls are.
@@ -147,7 +148,7 @@ impl Runner<'_> {
     }
 
     /// Holds out for the true end of batch work, which an engine that is away will tell when it returns.
-    async fn learn(&self, id: &TaskId, exit: Exit) -> Exit {
+    async fn learn(&self, id: &TaskId, exit: TaskExit) -> TaskExit {
         let Self { cell, number, .. } = *self;
         let state = cell.state();
         let is_wanted = lifecycle::is_batch_work(&state, number) && !state.task(number).signalled;
@@ -175,10 +176,10 @@ impl Runner<'_> {
     }
 
     fn was_begun_in_earlier_boot(&self) -> bool {
-        self.cell.state().task(self.number).begun_in.as_ref().is_some_and(|boot| *boot != self.node.machine.boot)
+        self.cell.state().task(self.number).begun_in.as_ref().is_some_and(|boot| *boot != self.cx.machine.boot)
     }
 
-    fn unseen_exit(&self) -> Exit {
+    fn unseen_exit(&self) -> TaskExit {
         let is_from_earlier_boot =
             self.cell.is_from_earlier_boot && self.cell.state().task(self.number).awaits_adoption();
         let status = if is_from_earlier_boot || self.was_begun_in_earlier_boot() {
@@ -186,12 +187,12 @@ impl Runner<'_> {
         } else {
             ExitStatus::Unknown
         };
-        Exit { status, oom_killed: false, at: SystemTime::now() }
+        TaskExit { status, oom_killed: false, at: outcome::system_time(crate::clock::now()) }
     }
 
     /// Repeats a call about a task that may be running, since an engine that is down says nothing of its containers.
     /// `None` if the driver does not know the task, or if nobody cares any more.
-    pub(super) async fn insist<'a, T>(&self, call: impl Fn() -> Reply<'a, T>) -> Option<T> {
+    pub(super) async fn insist<'a, T>(&self, call: impl Fn() -> DriverFuture<'a, T>) -> Option<T> {
         let mut backoff = backoff();
         let mut told = false;
         loop {
@@ -212,21 +213,12 @@ impl Runner<'_> {
         }
     }
 
-    async fn follow(&self, templates: Option<Box<Templates>>, feeds: &mut Feeds) -> Infallible {
-        if let Some(mut templates) = templates {
-            tokio::select! {
-                biased;
-                // A task that is about to stop has no use for new data.
-                () = self.cell.until(|state| lifecycle::is_called_off(state, self.number)) => {}
-                Err(failure) = Box::pin(templates.follow(feeds)) => {
-                    self.cell.update(|state| state.task_mut(self.number).order(Order::Fail, failure.kind, failure.message));
-                }
-            }
-        }
+    async fn follow(&self, states: &mut ProvisionStates) -> Infallible {
+        self.provisions.follow(&TaskCx::new(self.cx, self.number), states).await;
         pending().await
     }
 
-    async fn stop_when_told(&self, id: &TaskId) -> Option<Exit> {
+    async fn stop_when_told(&self, id: &TaskId) -> Option<TaskExit> {
         let Self { cell, number, .. } = *self;
         cell.until(|state| lifecycle::must_stop(state, number) || !state.task(number).is_serving(state)).await;
         Box::pin(async {
@@ -238,7 +230,7 @@ impl Runner<'_> {
 
     /// Gives the task's callers time to go elsewhere.
     async fn drain(&self) {
-        let Self { node, cell, number, .. } = *self;
+        let Self { cx, cell, number, .. } = *self;
         let state = cell.state();
         if state.task(number).signalled {
             return;
@@ -246,7 +238,7 @@ impl Runner<'_> {
         if lifecycle::is_called_off(&state, number) {
             cell.update(|now| outcome::note_ending(now.task_mut(number), state.progress.ending.as_ref()));
         } else {
-            alloc::services_withdrawn(node, cell).await;
+            cx.until_services_withdrawn().await;
         }
         let delay = crate::restarts::group_delay(&state, number) + state.plan.task(number).shutdown_delay;
         let in_haste = |state: &AllocState| state.progress.abandoned || state.plan.skips_shutdown_delay();
@@ -259,11 +251,11 @@ impl Runner<'_> {
         }
     }
 
-    async fn stop(&self, id: &TaskId) -> Option<Exit> {
+    async fn stop(&self, id: &TaskId) -> Option<TaskExit> {
         let plan = self.cell.state().plan.clone();
         let task = plan.task(self.number);
-        let (signal, patience) =
-            (task.kill_signal.parse().ok(), task.kill_timeout.to_std().min(self.node.config().max_kill_timeout));
+        let signal = task.kill_signal.parse().ok().or(self.kind.spec().default_kill_signal);
+        let patience = task.kill_timeout.to_std().min(self.cx.config().max_kill_timeout);
         self.cell.update(|state| {
             let record = state.task_mut(self.number);
             record.signalled = true;
@@ -286,13 +278,13 @@ impl Runner<'_> {
 
     /// What cannot be removed now is left to the sweep of the driver.
     async fn destroy(&self, id: &TaskId) {
-        let (fitness, kind) = (&self.node.machine.fitness, self.driver.kind());
+        let (fitness, kind) = (&self.cx.machine.fitness, self.kind);
         let removing = async {
             let mut backoff = backoff();
             for _ in 0..DESTROY_TRIES {
                 let Err(error) = self.driver.destroy(id).await else { return };
                 tracing::warn!(task = %id, %error, "cannot remove what a task left");
-                machine::examine_driver(self.node, kind).await;
+                self.cx.examine_driver(kind).await;
                 sleep(backoff.next_delay()).await;
             }
             fitness.suspect_driver(kind);

@@ -1,45 +1,18 @@
-//! Puts a task and its allocation's network in the drivers' terms.
+//! Puts one run of a task in the drivers' terms.
 
-use tarpan_drivers::{AllocNetwork, Dns, DriverError, LogSettings, Mount, NetworkSpec, Port, Resources, TaskSpec};
-use tarpan_model::driver::DriverKind;
-use tarpan_model::job::{NetworkMode, Propagation, VolumeMount};
-use tarpan_model::node::NodeInfo;
+use tarpan_driver_api::{LogSettings, Resources, TaskSpec};
 use tarpan_model::task_state::TaskEventType;
 
-use super::Failure;
-use crate::agent::Node;
-use crate::alloc::{AllocState, Plan, named_user};
-use crate::env::{self, Env};
-use crate::files::AllocDir;
+use crate::alloc::named_user;
+use crate::env::Env;
+use crate::provision::task::Additions;
+use crate::provision::{Failure, TaskCx};
 
-/// The allocation's own network, made or found again; `None` if it uses the host's.
-pub(crate) async fn network(node: &Node, state: &AllocState) -> Result<Option<AllocNetwork>, DriverError> {
-    let plan = &state.plan;
-    let Some(network) = plan.group().network().filter(|network| network.mode != NetworkMode::Host) else {
-        return Ok(None);
-    };
-    let env = env::of_group(&node.machine, state).map_err(|error| DriverError::Refused(error.to_string()))?;
-    let spec = NetworkSpec {
-        alloc_id: plan.id.to_string(),
-        environment: plan.job.namespace.to_string(),
-        hostname: Some(env.expand(&network.hostname)).filter(|name| !name.is_empty()),
-        ports: ports(plan),
-        dns: dns(plan, &env),
-        with_containers: plan.tasks().any(|task| task.driver == DriverKind::Docker),
-        isolated: network.mode == NetworkMode::None,
-    };
-    node.drivers.networks().create(&spec).await.map(Some)
-}
-
-/// All but the network.
-pub(super) fn task(
-    info: &NodeInfo,
-    state: &AllocState,
-    number: usize,
-    dir: &AllocDir,
-    env: &Env,
-) -> Result<TaskSpec, Failure> {
-    let (plan, job, task) = (&state.plan, &state.plan.job, state.plan.task(number));
+/// Gives the environment back beside it.
+pub(super) fn of_run(cx: &TaskCx<'_>, additions: Additions) -> Result<(TaskSpec, Env), Failure> {
+    let Additions { env, lacks_env: _, network, dns, mounts, environment_uid, hidden } = additions;
+    let (info, plan, task) = (cx.machine.info(), cx.plan(), cx.task());
+    let (job, logs) = (&plan.job, &task.log_config);
     let labels = [
         ("job_name", job.name.clone()),
         ("job_id", job.id.to_string()),
@@ -50,15 +23,17 @@ pub(super) fn task(
         ("node_name", info.name.clone()),
         ("node_id", info.id.to_string()),
     ];
-    let mounts = task.volume_mounts.iter().map(|wanted| mount(info, plan, wanted, env));
-    let logs = &task.log_config;
-    Ok(TaskSpec {
-        config: env
-            .expand_config(&task.config)
-            .map_err(|error| Failure::lasting(TaskEventType::FailedValidation, error))?,
+    let labels = labels.into_iter().filter(|(_, value)| !value.is_empty());
+    let config = env.expand_config(&task.config);
+    let blank = TaskSpec::new(&plan.id.to_string(), &task.name, cx.state().task(cx.number).run, cx.cell.dir.path());
+    let spec = TaskSpec {
+        driver: task.driver,
+        config: config.map_err(|error| Failure::permanent(TaskEventType::FailedValidation, error))?,
         environment: job.namespace.to_string(),
         env: env.vars.clone(),
-        user: named_user(task, env),
+        user: named_user(task, &env),
+        environment_uid: environment_uid.unwrap_or(blank.environment_uid),
+        hidden,
         resources: Resources {
             cpu_mhz: plan.cpu_mhz_of(task, info.core_mhz),
             core_mhz: info.core_mhz,
@@ -66,53 +41,17 @@ pub(super) fn task(
             memory_mb: task.resources.memory_mb.into(),
             memory_max_mb: u64::try_from(task.resources.memory_max_mb).unwrap_or(u64::MAX),
         },
-        ports: ports(plan),
-        mounts: mounts.collect::<Result<_, _>>().map_err(|why| Failure::lasting(TaskEventType::SetupFailure, why))?,
-        dns: dns(plan, env),
+        ports: plan.ports(),
+        mounts,
+        network,
+        dns,
         logs: LogSettings {
             max_files: logs.max_files,
             max_file_bytes: u64::from(logs.max_file_size_mb) << 20,
             disabled: logs.disabled,
         },
-        labels: labels
-            .into_iter()
-            .filter(|(_, value)| !value.is_empty())
-            .map(|(name, value)| (name.to_owned(), value))
-            .collect(),
-        ..TaskSpec::new(&plan.id.to_string(), &task.name, state.task(number).run, dir.path())
-    })
-}
-
-pub(crate) fn ports(plan: &Plan) -> Vec<Port> {
-    let ports = plan.reservation.ports.iter();
-    ports
-        .map(|port| Port { label: port.label.to_string(), host_ip: port.host_ip, host_port: port.value, to: port.to })
-        .collect()
-}
-
-fn dns(plan: &Plan, env: &Env) -> Option<Dns> {
-    let dns = plan.group().network()?.dns.as_ref()?;
-    Some(Dns {
-        servers: env.expand_all(&dns.servers),
-        searches: env.expand_all(&dns.searches),
-        options: env.expand_all(&dns.options),
-    })
-}
-
-fn mount(info: &NodeInfo, plan: &Plan, wanted: &VolumeMount, env: &Env) -> Result<Mount, String> {
-    let name = env.expand(&wanted.volume);
-    let request = plan.group().volumes.get(&name).ok_or_else(|| format!("the group has no volume {name:?}"))?;
-    let source = request.source_for(plan.index);
-    let volume = info.host_volumes.get(&source).ok_or_else(|| format!("this node has no host volume {source:?}"))?;
-    Ok(Mount {
-        host_path: volume.path.clone().into(),
-        task_path: env.expand(&wanted.destination).into(),
-        read_only: volume.read_only || request.read_only || wanted.read_only,
-        propagation: match wanted.propagation_mode {
-            Propagation::Private => tarpan_drivers::Propagation::Private,
-            Propagation::HostToTask => tarpan_drivers::Propagation::HostToTask,
-            Propagation::Bidirectional => tarpan_drivers::Propagation::Bidirectional,
-        },
-        selinux_label: None,
-    })
+        labels: labels.map(|(name, value)| (name.to_owned(), value)).collect(),
+        ..blank
+    };
+    Ok((spec, env))
 }

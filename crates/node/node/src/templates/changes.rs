@@ -13,9 +13,10 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_template::Dependency;
 use tokio::time::Instant;
 
-use super::{Digest, Draft, Feeds, Lookups, Templates, failure};
-use crate::task::{Failure, Handle};
-use crate::{machine, restarts};
+use super::{Digest, Draft, Feeds, Lookups, TaskTemplates, failure};
+use crate::provision::Failure;
+use crate::restarts;
+use crate::task::Handle;
 
 /// No wait or splay is longer, which keeps sums of times in range.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -39,7 +40,7 @@ impl Held {
     }
 }
 
-impl Templates {
+impl TaskTemplates {
     /// Ends only with a failure that must end the task.
     pub async fn follow(&mut self, feeds: &mut Feeds) -> Result<Infallible, Failure> {
         let mut held: BTreeMap<usize, Held> = BTreeMap::new();
@@ -60,7 +61,7 @@ impl Templates {
                     latest: now,
                     text: rendered.text,
                 });
-                let due = change.due(spec.wait.as_ref().or(self.node.config().template_wait.as_ref()));
+                let due = change.due(spec.wait.as_ref().or(self.setting.cx.config().template_wait.as_ref()));
                 if due > now {
                     held.insert(position, change);
                     wake_at.push(due);
@@ -75,7 +76,7 @@ impl Templates {
             if tell_at.take_if(|at| *at <= Instant::now()).is_some() {
                 // A task that is stopped on a full disk cannot start again.
                 let restarts = untold.iter().any(|position| self.spec(*position).change_mode == ChangeMode::Restart);
-                let is_held = restarts && Box::pin(machine::examine_disk(&self.node)).await;
+                let is_held = restarts && Box::pin(self.setting.cx.examine_disk()).await;
                 if !std::mem::replace(&mut awaits_disk, is_held) && is_held {
                     self.note(
                         TaskEventType::HookMessage,
@@ -118,7 +119,7 @@ impl Templates {
         let restart = with_mode(ChangeMode::Restart).next().is_some();
         // A restart that waits for its turn may wait long, so it stands in for no signal or script.
         let restarts_now = restart && !restarts::takes_turns(&self.cell.state());
-        let task = Handle::of(&self.node, &self.cell.state(), self.number).filter(|_| !restarts_now);
+        let task = Handle::of(&*self.setting.cx.drivers, &self.cell.state(), self.number).filter(|_| !restarts_now);
         if let Some(task) = task {
             let signals: BTreeSet<_> =
                 with_mode(ChangeMode::Signal).map(|spec| task.live.env.expand(&spec.change_signal)).collect();
@@ -172,7 +173,7 @@ impl Templates {
     }
 
     async fn signal(&self, task: &Handle, name: &str) -> Result<(), Failure> {
-        let signal: Signal = name.parse().map_err(|error| Failure::lasting(TaskEventType::Template, error))?;
+        let signal: Signal = name.parse().map_err(|error| Failure::permanent(TaskEventType::Template, error))?;
         match task.driver.signal(&task.id, signal).await {
             Ok(()) => {
                 self.note(TaskEventType::Signaling, format!("Task being sent signal {signal}: Template re-rendered"))
@@ -198,7 +199,7 @@ impl Templates {
         };
         let message = format!("Template failed to run script {command} on change: {why}");
         if *fail_on_error {
-            return Err(Failure::lasting(TaskEventType::HookFailed, message));
+            return Err(Failure::permanent(TaskEventType::HookFailed, message));
         }
         self.note(TaskEventType::HookFailed, message);
         Ok(())

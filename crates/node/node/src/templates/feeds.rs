@@ -113,10 +113,10 @@ impl Slot {
 impl Feeds {
     /// Makes sure that the task may have this many lookups.
     pub(super) fn reserve(&mut self, setting: &Setting, lookups: Lookups) -> Result<(), OverCap> {
-        let renderer = &setting.node.renderer;
+        let renderer = &setting.renderer;
         let [all, in_consul] = &mut **self.charges.get_or_insert_with(|| {
             let ledgers = [&renderer.lookups, &renderer.consul_lookups];
-            Box::new(ledgers.map(|ledger| ledger.open(setting.alloc, &setting.namespace)))
+            Box::new(ledgers.map(|ledger| ledger.open(setting.cx.cell.id, &setting.namespace)))
         });
         all.set(all.amount().max(lookups.all))?;
         in_consul.set(in_consul.amount().max(lookups.in_consul))
@@ -129,21 +129,21 @@ impl Feeds {
             all.lower_to(lookups.all);
             in_consul.lower_to(lookups.in_consul);
         }
-        let Setting { node, alloc, task, namespace, .. } = setting;
+        let Setting { cx, renderer, task, namespace, .. } = setting;
         for source in wanted {
             self.feeds.entry(source).or_insert_with_key(|source| {
-                let open_charge = || node.renderer.data.open(*alloc, namespace);
+                let open_charge = || renderer.data.open(cx.cell.id, namespace);
                 let held = Mutex::new(Held { value: None, charge: open_charge() });
                 let slot = Arc::new(Slot { held, changed: self.changed.clone() });
                 let fed = slot.clone();
                 let (_watch, _poll) = match source.clone() {
                     Source::Server(query) => {
                         let deliver = move |answer| fed.set(Value::Server(answer));
-                        (Some(node.uplink.watches.add(*alloc, task.clone(), query, deliver)), None)
+                        (Some(cx.watch(task.clone(), query, deliver)), None)
                     }
                     Source::Consul { key, recurse } => {
                         let follow = |config| consul::follow(config, key, recurse, fed, open_charge());
-                        let following = node.config().consul.clone().map(follow);
+                        let following = cx.config().consul.clone().map(follow);
                         (None, following.map(|following| AbortOnDropHandle::new(tokio::spawn(following))))
                     }
                 };

@@ -30,11 +30,10 @@ pub(crate) use self::renderer::Renderer;
 use self::renderer::SlowTurn;
 use self::text::{Text, over_limit, template_error};
 use self::world::{Setting, World};
-use crate::agent::Node;
 use crate::alloc::{Cell, Plan};
 use crate::env::Env;
 use crate::files::Place;
-use crate::task::Failure;
+use crate::provision::{Failure, TaskCx};
 
 /// For all of a task's templates with `env = true`.
 const MAX_ENV_BYTES: u64 = 4 << 20;
@@ -60,8 +59,7 @@ pub(crate) struct Rendered {
 }
 
 /// The templates of one run of a task.
-pub(crate) struct Templates {
-    node: Arc<Node>,
+pub(crate) struct TaskTemplates {
     cell: Arc<Cell>,
     plan: Arc<Plan>,
     number: usize,
@@ -99,37 +97,21 @@ enum Draft {
 }
 
 fn failure(spec: &job::Template, why: impl std::fmt::Display) -> Failure {
-    Failure::lasting(TaskEventType::Template, format!("Template {:?} failed: {why}", spec.dest_path))
+    Failure::permanent(TaskEventType::Template, format!("Template {:?} failed: {why}", spec.dest_path))
 }
 
-impl Templates {
-    /// Reads and parses them. `None` if the task has none.
-    pub async fn load(
-        node: &Arc<Node>,
-        cell: &Arc<Cell>,
-        number: usize,
-        env: &Env,
-    ) -> Result<Option<Box<Self>>, Failure> {
-        let state = cell.state();
-        let task = state.plan.task(number);
-        if task.templates.is_empty() {
-            return Ok(None);
-        }
-        let setting = Arc::new(Setting::new(node, cell, task, env.clone()));
+impl TaskTemplates {
+    /// Reads and parses them.
+    pub async fn load(cx: &TaskCx<'_>, renderer: &Arc<Renderer>, env: &Env) -> Result<Box<Self>, Failure> {
+        let (state, number) = (cx.state(), cx.number);
+        let setting = Arc::new(Setting::new(cx, renderer.clone(), env.clone()));
         let mut entries = Vec::new();
-        for (position, spec) in task.templates.iter().enumerate() {
+        for (position, spec) in state.plan.task(number).templates.iter().enumerate() {
             let written = state.task(number).rendered.get(&position).copied();
             let entry = Entry::load(&state.plan, number, position, &setting, written);
             entries.push(entry.await.map_err(|error| failure(spec, error))?);
         }
-        Ok(Some(Box::new(Self {
-            node: node.clone(),
-            cell: cell.clone(),
-            plan: state.plan.clone(),
-            number,
-            setting,
-            entries,
-        })))
+        Ok(Box::new(Self { cell: cx.cell.clone(), plan: state.plan.clone(), number, setting, entries }))
     }
 
     fn spec(&self, position: usize) -> &job::Template {
@@ -302,7 +284,7 @@ impl Entry {
         let (own_plan, own_setting) = (plan.clone(), setting.clone());
         let loading = setting.run(move |budget| Text::load(own_plan.clone(), number, position, &own_setting, budget));
         let (text, _turn) = loading.await?;
-        let (spec, renderer) = (&plan.task(number).templates[position], &setting.node.renderer);
+        let (spec, renderer) = (&plan.task(number).templates[position], &setting.renderer);
         let mode = match spec.perms.as_str() {
             "" => 0o644,
             perms => {

@@ -11,13 +11,12 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_template::Budget;
 
 use super::text::{MAX_FILE_BYTES, read};
-use super::{Content, Digest, Rendered, Templates, digest};
-use crate::alloc::Users;
+use super::{Content, Digest, Rendered, TaskTemplates, digest};
 use crate::files::{Ownership, Place};
 
 const RETRY: Duration = Duration::from_secs(1);
 
-impl Templates {
+impl TaskTemplates {
     /// While the disk refuses, a running task keeps the file that it has, and this waits.
     pub(super) async fn write_file(&self, position: usize, content: Content) -> io::Result<()> {
         let Content { bytes, mut turn } = content;
@@ -26,7 +25,7 @@ impl Templates {
         let mut is_told = false;
         loop {
             let (place, text) = (entry.place.clone(), text.clone());
-            let (users, plan, number) = (Users::of(&self.node, &self.cell), self.plan.clone(), self.number);
+            let (users, plan, number) = (self.setting.cx.users(), self.plan.clone(), self.number);
             let write = move || place.write(&text, mode, users.translate(plan.task(number), owner)?);
             let error = match self.cell.disk.run(write).await {
                 Err(error) if is_of_the_disk(&error) && self.cell.state().task(self.number).is_running() => error,
@@ -37,7 +36,7 @@ impl Templates {
                 let message =
                     format!("Template {:?} keeps its old text until it can be written: {error}", spec.dest_path);
                 self.cell.update(|state| state.task_mut(self.number).note(TaskEventType::Template, message));
-                self.node.machine.fitness.suspect_disk();
+                self.setting.cx.machine.fitness.suspect_disk();
             }
             tokio::time::sleep(RETRY).await;
         }

@@ -43,7 +43,7 @@ impl Text {
                 Some(read.map_err(|error| io::Error::other(format!("cannot read its source {path:?}: {error}")))?);
         }
         let template = text.parse(budget)?;
-        match setting.node.config().template_function_denylist.iter().find(|name| template.calls(name)) {
+        match setting.cx.config().template_function_denylist.iter().find(|name| template.calls(name)) {
             Some(name) => {
                 Err(io::Error::other(format!("this node does not allow the function {name} (function_denylist)")))
             }

@@ -8,8 +8,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use tarpan_link::{self as link, OpenVariable, Query};
-use tarpan_model::id::{AllocId, Namespace, TaskName};
-use tarpan_model::job::{ChangeMode, Task};
+use tarpan_model::id::{Namespace, TaskName};
+use tarpan_model::job::ChangeMode;
 use tarpan_model::node::HostNetwork;
 use tarpan_model::service::{CatalogueEntry, CheckStatus, ServiceInstance};
 use tarpan_template::{
@@ -18,43 +18,41 @@ use tarpan_template::{
 
 use super::Digest;
 use super::feeds::{Feeds, Source, Value};
-use super::renderer::SlowTurn;
+use super::renderer::{Renderer, SlowTurn};
 use super::text::{MAX_FILE_BYTES, cost_of_reading, over_limit};
-use crate::agent::Node;
-use crate::alloc::Cell;
 use crate::env::Env;
-use crate::files::{AllocDir, Place};
+use crate::files::Place;
+use crate::provision::{AllocCx, TaskCx};
+use crate::reach;
 
 /// What stays the same for all renders of one run.
 pub(super) struct Setting {
-    pub node: Arc<Node>,
+    pub cx: AllocCx,
+    pub renderer: Arc<Renderer>,
     pub env: Env,
-    pub alloc: AllocId,
     pub task: TaskName,
     pub namespace: Namespace,
-    dir: AllocDir,
     own_root: bool,
     /// What a bridged task is told in place of 127.0.0.1.
     host_loopback: Option<IpAddr>,
 }
 
 impl Setting {
-    pub fn new(node: &Arc<Node>, cell: &Cell, task: &Task, env: Env) -> Self {
-        let namespace = cell.state().plan.job.namespace.clone();
+    pub fn new(cx: &TaskCx<'_>, renderer: Arc<Renderer>, env: Env) -> Self {
+        let (task, is_bridged) = (cx.task(), || reach::is_bridged(cx.plan().group(), cx.task()));
         Self {
-            node: node.clone(),
+            cx: AllocCx::clone(cx),
+            renderer,
             env,
-            alloc: cell.id,
-            dir: cell.dir.clone(),
             task: task.name.clone(),
-            own_root: task.driver.isolates_files(),
-            host_loopback: crate::firewall::host_loopback_for(node, cell.state().plan.group(), task),
-            namespace,
+            namespace: cx.plan().job.namespace.clone(),
+            own_root: task.driver.spec().has_own_root(),
+            host_loopback: reach::host_loopback(cx.drivers.firewall()).filter(|_| is_bridged()),
         }
     }
 
     pub fn place(&self, path: &str) -> io::Result<Place> {
-        self.dir.place(&self.task, self.own_root, path)
+        self.cx.cell.dir.place(&self.task, self.own_root, path)
     }
 
     /// Does some of the task's work on templates, in its environment's turn.
@@ -62,11 +60,11 @@ impl Setting {
         &self,
         work: impl Fn(&mut Budget) -> io::Result<T> + Send + Sync + 'static,
     ) -> io::Result<(T, SlowTurn)> {
-        self.node.renderer.run(&self.namespace, work).await
+        self.renderer.run(&self.namespace, work).await
     }
 
     pub fn has_consul(&self) -> bool {
-        self.node.config().consul.is_some()
+        self.cx.config().consul.is_some()
     }
 
     /// With the addresses of services as the task reaches them.
@@ -162,8 +160,8 @@ impl World {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Answer::Absent,
                 Err(error) => Answer::Failed(error.to_string()),
             },
-            Dependency::Interfaces => Answer::Found(Data::Interfaces(setting.node.config().interfaces.clone())),
-            Dependency::Node { name } if name.as_ref().is_none_or(|name| *name == setting.node.machine.info().name) => {
+            Dependency::Interfaces => Answer::Found(Data::Interfaces(setting.cx.config().interfaces.clone())),
+            Dependency::Node { name } if name.as_ref().is_none_or(|name| *name == setting.cx.machine.info().name) => {
                 Answer::Found(self.own_node())
             }
             Dependency::Variable { .. } | Dependency::Variables { .. } => {
@@ -175,7 +173,7 @@ impl World {
 
     /// With the services that the task's namespace has there.
     fn own_node(&self) -> Data {
-        let info = self.setting.node.machine.info();
+        let info = self.setting.cx.machine.info();
         let node = template::Node {
             id: info.id.to_string(),
             name: info.name.clone(),
@@ -184,7 +182,7 @@ impl World {
             meta: info.meta.clone(),
         };
         let mut instances = Vec::new();
-        for state in self.setting.node.roster.all().iter().map(|cell| cell.state()) {
+        for state in self.setting.cx.all_allocations().iter().map(|cell| cell.state()) {
             let services =
                 state.progress.services.iter().filter(|_| state.plan.job.namespace == self.setting.namespace);
             instances

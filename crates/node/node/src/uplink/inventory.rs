@@ -7,15 +7,15 @@ use tarpan_link::{LinkError, Outbox, Up, in_parts, shorten_texts};
 use tarpan_model::alloc::{AllocRecord, DesiredStatus};
 use tarpan_model::job::Job;
 
-use crate::agent::Node;
 use crate::alloc::AllocState;
+use crate::allocations::Allocations;
 
 /// Each message is one command for the server's writer.
 const ALLOCS_PER_MESSAGE: usize = 64;
 
-pub(super) async fn send(node: &Node, outbox: &Outbox<Up>) -> Result<(), LinkError> {
+pub(super) async fn send(allocations: &Allocations, outbox: &Outbox<Up>) -> Result<(), LinkError> {
     let mut versions = BTreeMap::<_, (Arc<Job>, Vec<AllocRecord>)>::new();
-    for state in node.roster.all().iter().map(|cell| cell.state()) {
+    for state in allocations.all().iter().map(|cell| cell.state()) {
         let job = &state.plan.job;
         let version = versions.entry((job.key(), job.job_modify_index)).or_insert_with(|| (job.clone(), Vec::new()));
         version.1.push(record(&state));

@@ -21,8 +21,7 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use self::membership::MembershipFile;
 use self::reports::Reports;
-pub(crate) use self::reports::{report, store};
-pub(crate) use self::session::keep_connected;
+pub(crate) use self::session::Connector;
 pub(crate) use self::watches::{Watch, Watches};
 
 /// Reports in one message, at most.

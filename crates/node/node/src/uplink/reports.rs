@@ -11,8 +11,7 @@ use tarpan_link::{Up, in_parts, shorten_texts};
 use tarpan_model::alloc::{AllocReport, ClientStatus};
 use tarpan_model::id::AllocId;
 
-use super::Session;
-use crate::agent::Node;
+use super::{Session, Uplink};
 use crate::alloc::Cell;
 
 pub(crate) type Reports = BTreeMap<AllocId, AllocReport>;
@@ -20,51 +19,54 @@ pub(crate) type Reports = BTreeMap<AllocId, AllocReport>;
 /// An allocation that starts within this time costs the servers one write, not two.
 const QUIET_START: Duration = Duration::from_millis(100);
 
-/// Returns once the servers have stored how the allocation ended, or have forgotten it.
-pub(crate) async fn report(node: &Node, cell: &Cell) {
-    let reporting = async {
-        let _ = tokio::time::timeout(QUIET_START, cell.until(|state| state.status() != ClientStatus::Pending)).await;
-        loop {
-            let session = node.uplink.connected().await;
-            if session.ended.run_until_cancelled(report_on_one_connection(node, cell)).await == Some(true) {
-                return;
+impl Uplink {
+    /// Returns once the servers have stored how the allocation ended, or have forgotten it.
+    pub async fn report(&self, cell: &Cell) {
+        let reporting = async {
+            let _ =
+                tokio::time::timeout(QUIET_START, cell.until(|state| state.status() != ClientStatus::Pending)).await;
+            loop {
+                let session = self.connected().await;
+                if session.ended.run_until_cancelled(self.report_on_one_connection(cell)).await == Some(true) {
+                    return;
+                }
+                session.ended.cancelled().await;
             }
-            session.ended.cancelled().await;
+        };
+        // Cancel-safe: a report that was handed to the batcher is sent or dropped whole.
+        tokio::select! {
+            () = reporting => {}
+            () = cell.until(|state| state.progress.forgotten) => {}
         }
-    };
-    // Cancel-safe: a report that was handed to the batcher is sent or dropped whole.
-    tokio::select! {
-        () = reporting => {}
-        () = cell.until(|state| state.progress.forgotten) => {}
     }
-}
 
-/// False if the connection failed first.
-async fn report_on_one_connection(node: &Node, cell: &Cell) -> bool {
-    let listener = cell.listen();
-    let mut stored = None;
-    while let Some(state) = listener.recv().await {
-        let report = state.report();
-        if stored.as_ref() != Some(&report) && node.uplink.reports.submit((cell.id, report.clone())).await != Ok(true) {
-            return false;
+    /// False if the connection failed first.
+    async fn report_on_one_connection(&self, cell: &Cell) -> bool {
+        let listener = cell.listen();
+        let mut stored = None;
+        while let Some(state) = listener.recv().await {
+            let report = state.report();
+            if stored.as_ref() != Some(&report) && self.reports.submit((cell.id, report.clone())).await != Ok(true) {
+                return false;
+            }
+            stored = Some(report);
+            cell.stored.send_replace(state.serial);
+            if state.is_released() {
+                break;
+            }
         }
-        stored = Some(report);
-        cell.stored.send_replace(state.serial);
-        if state.is_released() {
-            break;
-        }
+        true
     }
-    true
-}
 
-/// The batcher's commit. It fails only together with the connection, so those who wait for the next one are not stuck.
-pub(crate) async fn store(node: Arc<Node>, batch: Reports) -> bool {
-    let Some(session) = node.uplink.session() else { return false };
-    let stored = session.ended.run_until_cancelled(send(&session, batch)).await == Some(true);
-    if !stored {
-        session.ended.cancel();
+    /// The batcher's commit. It fails only together with the connection, so those who wait for the next one are not stuck.
+    pub async fn store(self: Arc<Self>, batch: Reports) -> bool {
+        let Some(session) = self.session() else { return false };
+        let stored = session.ended.run_until_cancelled(send(&session, batch)).await == Some(true);
+        if !stored {
+            session.ended.cancel();
+        }
+        stored
     }
-    stored
 }
 
 async fn send(session: &Session, batch: Reports) -> bool {

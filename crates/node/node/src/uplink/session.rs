@@ -16,12 +16,13 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{LinkState, Session, inventory};
-use crate::agent::Node;
-use crate::calls;
+use super::{LinkState, Session, Uplink, inventory};
+use crate::alloc::{Changes, Workers};
+use crate::allocations::Allocations;
+use crate::calls::CallServer;
 use crate::error::explain;
 use crate::health::Cause;
-use crate::roster::{self, Changes};
+use crate::machine::Machine;
 
 /// For each of the dial and the server's first answer.
 const GREETING_WAIT: Duration = Duration::from_secs(5);
@@ -44,102 +45,165 @@ enum Lost {
     Unexpected(&'static str),
 }
 
-pub(crate) async fn keep_connected(node: Arc<Node>, servers: Vec<Dialer>) {
-    let mut backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(2));
-    let mut told = HashMap::new();
-    // Nodes begin at different servers, which spreads their connections.
-    let turns = servers.iter().enumerate().cycle().skip(fastrand::usize(..servers.len().max(1)));
-    for (turn, (position, server)) in turns.enumerate() {
-        let began = Instant::now();
-        let Some(lost) = node.uplink.closed.run_until_cancelled(find_leader(&node, server)).await else { return };
-        let was_up = node.uplink.state.send_if_modified(|state| {
-            let was_up = matches!(state, LinkState::Up(_));
-            if was_up {
-                let silence = if let Lost::Silent(silence) = lost { silence } else { Duration::ZERO };
-                *state = LinkState::Down { since: Instant::now().checked_sub(silence).unwrap_or(began) };
+/// What a connection reads, and where it delivers what arrives.
+pub(crate) struct Connector {
+    pub machine: Arc<Machine>,
+    pub allocations: Arc<Allocations>,
+    pub uplink: Arc<Uplink>,
+    pub workers: Arc<Workers>,
+    pub calls: Arc<CallServer>,
+}
+
+impl Connector {
+    pub async fn keep_connected(&self, servers: &[Dialer]) {
+        let mut backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(2));
+        let mut told = HashMap::new();
+        // Nodes begin at different servers, which spreads their connections.
+        let turns = servers.iter().enumerate().cycle().skip(fastrand::usize(..servers.len().max(1)));
+        for (turn, (position, server)) in turns.enumerate() {
+            let began = Instant::now();
+            let Some(lost) = self.uplink.closed.run_until_cancelled(self.find_leader(server)).await else { return };
+            let was_up = self.uplink.state.send_if_modified(|state| {
+                let was_up = matches!(state, LinkState::Up(_));
+                if was_up {
+                    let silence = if let Lost::Silent(silence) = lost { silence } else { Duration::ZERO };
+                    *state = LinkState::Down { since: Instant::now().checked_sub(silence).unwrap_or(began) };
+                }
+                was_up
+            });
+            let why = explain(&lost);
+            if let Lost::Stranger(_) = lost {
+                self.machine.config.health.set(Cause::Servers, Some(why.clone()));
             }
-            was_up
-        });
-        let why = explain(&lost);
-        if let Lost::Stranger(_) = lost {
-            node.config().health.set(Cause::Servers, Some(why.clone()));
-        }
-        if told.insert(position, why.clone()).as_ref() != Some(&why) || was_up {
-            tracing::warn!(%server, error = why, "no link to the server; dialling again");
-        }
-        if was_up && began.elapsed() > STABLE {
-            backoff.reset();
-        }
-        if (turn + 1) % servers.len() == 0 {
-            sleep(backoff.next_delay()).await;
-        }
-    }
-}
-
-/// Follows one server's word about where the leader is, and no chain of them.
-async fn find_leader(node: &Arc<Node>, server: &Dialer) -> Lost {
-    match converse(node, server).await {
-        Lost::Elsewhere(address) => Box::pin(converse(node, &server.elsewhere(address))).await,
-        lost => lost,
-    }
-}
-
-async fn converse(node: &Arc<Node>, server: &Dialer) -> Lost {
-    let dialled = timeout(GREETING_WAIT, async { tarpan_link::connect(server.dial().await?).await }).await;
-    let (outbox, inbox, pump) = match dialled {
-        Ok(Ok(link)) => link,
-        Ok(Err(error)) => return error.into(),
-        Err(_) => return Lost::Silent(GREETING_WAIT),
-    };
-    let (stored, ended) = (watch::Sender::new(0), Default::default());
-    let session = Arc::new(Session { outbox, format: OnceLock::new(), stored, ended });
-    let _end = session.ended.clone().drop_guard();
-    // Each arm ends only with the connection, and nothing of a connection is kept for the next.
-    tokio::select! {
-        // A refusal that has arrived explains more than the failure to write that follows it.
-        biased;
-        Err(lost) = talk(node, server, &session, inbox) => lost,
-        error = pump.run() => error.into(),
-        () = session.ended.cancelled() => LinkError::Closed.into(),
-    }
-}
-
-async fn talk(node: &Arc<Node>, server: &Dialer, session: &Arc<Session>, mut inbox: Inbox<Down>) -> Result<(), Lost> {
-    let mut info = node.machine.follow_info();
-    let (secret, join_token) = (node.machine.identity.secret.clone(), node.config().current_join_token());
-    let membership = node.uplink.membership.get();
-    let hello = Up::Hello { info: info.borrow_and_update().clone(), secret, join_token, membership };
-    session.outbox.send(hello).await?;
-    let (heartbeat, grace, wants_inventory) = match next(&mut inbox, GREETING_WAIT).await? {
-        Incoming::Message(Down::Welcome { heartbeat, grace, format, position, wants_inventory, .. }) => {
-            if position.is_none() && matches!(membership, Membership::Saw(Position { epoch: Some(_), .. })) {
-                return Err(too_old("its cluster has left that version behind"));
+            if told.insert(position, why.clone()).as_ref() != Some(&why) || was_up {
+                tracing::warn!(%server, error = why, "no link to the server; dialling again");
             }
-            session.format.get_or_init(|| format);
-            node.uplink.membership.saw(position).await;
-            (heartbeat, grace, wants_inventory)
+            if was_up && began.elapsed() > STABLE {
+                backoff.reset();
+            }
+            if (turn + 1) % servers.len() == 0 {
+                sleep(backoff.next_delay()).await;
+            }
         }
-        Incoming::Message(Down::Refused { reason, is_stranger: true }) => return Err(Lost::Stranger(reason)),
-        Incoming::Message(Down::Refused { reason, .. }) => return Err(Lost::Refused(reason)),
-        Incoming::Message(Down::Elsewhere { address }) => return Err(Lost::Elsewhere(address)),
-        _ => return Err(Lost::Unexpected("work before its welcome")),
-    };
-    tracing::info!(%server, node = %node.machine.identity.id, "linked to the server");
-    if node.config().name_server.as_ref().is_some_and(|server| server.needs_directory()) {
-        session.outbox.send(Up::WatchDirectory).await?;
     }
-    *node.uplink.server_timeout.lock() = (heartbeat + grace).to_std();
-    let outbox = &session.outbox;
-    // Sending has arms of its own, so that reading goes on while the server is slow to read.
-    tokio::select! {
-        lost = listen(node, session, inbox, (heartbeat + grace).to_std()) => lost,
-        error = beat(outbox, heartbeat.to_std()) => Err(error.into()),
-        error = describe(outbox, info) => Err(error.into()),
-        Err(error) = inventory::send(node, outbox), if wants_inventory => Err(error.into()),
-        error = async {
-            node.uplink.connected().await;
-            node.uplink.watches.announce(outbox).await
-        } => Err(error.into()),
+
+    /// Follows one server's word about where the leader is, and no chain of them.
+    async fn find_leader(&self, server: &Dialer) -> Lost {
+        match self.converse(server).await {
+            Lost::Elsewhere(address) => Box::pin(self.converse(&server.elsewhere(address))).await,
+            lost => lost,
+        }
+    }
+
+    async fn converse(&self, server: &Dialer) -> Lost {
+        let dialled = timeout(GREETING_WAIT, async { tarpan_link::connect(server.dial().await?).await }).await;
+        let (outbox, inbox, pump) = match dialled {
+            Ok(Ok(link)) => link,
+            Ok(Err(error)) => return error.into(),
+            Err(_) => return Lost::Silent(GREETING_WAIT),
+        };
+        let (stored, ended) = (watch::Sender::new(0), Default::default());
+        let session = Arc::new(Session { outbox, format: OnceLock::new(), stored, ended });
+        let _end = session.ended.clone().drop_guard();
+        // Each arm ends only with the connection, and nothing of a connection is kept for the next.
+        tokio::select! {
+            // A refusal that has arrived explains more than the failure to write that follows it.
+            biased;
+            Err(lost) = self.talk(server, &session, inbox) => lost,
+            error = pump.run() => error.into(),
+            () = session.ended.cancelled() => LinkError::Closed.into(),
+        }
+    }
+
+    async fn talk(&self, server: &Dialer, session: &Arc<Session>, mut inbox: Inbox<Down>) -> Result<(), Lost> {
+        let mut info = self.machine.follow_info();
+        let (secret, join_token) = (self.machine.identity.secret.clone(), self.machine.config.current_join_token());
+        let membership = self.uplink.membership.get();
+        let hello = Up::Hello { info: info.borrow_and_update().clone(), secret, join_token, membership };
+        session.outbox.send(hello).await?;
+        let (heartbeat, grace, wants_inventory) = match next(&mut inbox, GREETING_WAIT).await? {
+            Incoming::Message(Down::Welcome { heartbeat, grace, format, position, wants_inventory, .. }) => {
+                if position.is_none() && matches!(membership, Membership::Saw(Position { epoch: Some(_), .. })) {
+                    return Err(too_old("its cluster has left that version behind"));
+                }
+                session.format.get_or_init(|| format);
+                self.uplink.membership.saw(position).await;
+                (heartbeat, grace, wants_inventory)
+            }
+            Incoming::Message(Down::Refused { reason, is_stranger: true }) => return Err(Lost::Stranger(reason)),
+            Incoming::Message(Down::Refused { reason, .. }) => return Err(Lost::Refused(reason)),
+            Incoming::Message(Down::Elsewhere { address }) => return Err(Lost::Elsewhere(address)),
+            _ => return Err(Lost::Unexpected("work before its welcome")),
+        };
+        tracing::info!(%server, node = %self.machine.identity.id, "linked to the server");
+        if self.machine.config.name_server.as_ref().is_some_and(|server| server.needs_directory()) {
+            session.outbox.send(Up::WatchDirectory).await?;
+        }
+        *self.uplink.server_timeout.lock() = (heartbeat + grace).to_std();
+        let outbox = &session.outbox;
+        // Sending has arms of its own, so that reading goes on while the server is slow to read.
+        tokio::select! {
+            lost = self.listen(session, inbox, (heartbeat + grace).to_std()) => lost,
+            error = beat(outbox, heartbeat.to_std()) => Err(error.into()),
+            error = describe(outbox, info) => Err(error.into()),
+            Err(error) = inventory::send(&self.allocations, outbox), if wants_inventory => Err(error.into()),
+            error = async {
+                self.uplink.connected().await;
+                self.uplink.watches.announce(outbox).await
+            } => Err(error.into()),
+        }
+    }
+
+    async fn listen(&self, session: &Arc<Session>, mut inbox: Inbox<Down>, patience: Duration) -> Result<(), Lost> {
+        let mut sent = Sent::default();
+        // The link bounds the number of streams. Dropping the set ends their calls.
+        let mut calls = JoinSet::new();
+        loop {
+            while calls.try_join_next().is_some() {}
+            match next(&mut inbox, patience).await? {
+                Incoming::Call(call, stream) => drop(calls.spawn(self.calls.clone().serve(call, stream))),
+                Incoming::Message(Down::Work(work)) => {
+                    let (complete, position) = (work.complete, work.position);
+                    let mut changes = sent.take(work)?;
+                    if complete && position.is_none() && self.knows_nothing(&sent) {
+                        return Err(too_old("it knows none of the allocations that run here"));
+                    }
+                    self.uplink.membership.saw(position).await;
+                    if complete {
+                        self.machine.config.health.set(Cause::Servers, None);
+                        let held = self.allocations.all().into_iter().map(|cell| cell.id);
+                        changes.forgotten.extend(held.filter(|id| !sent.allocs.contains_key(id)));
+                    }
+                    self.workers.apply(changes);
+                    if complete {
+                        self.uplink.state.send_replace(LinkState::Up(session.clone()));
+                    }
+                }
+                Incoming::Message(Down::Stored { sequence, position }) => {
+                    self.uplink.membership.saw(position).await;
+                    session.stored.send_replace(sequence);
+                }
+                Incoming::Message(Down::Answer { id, answer }) => self.uplink.watches.deliver(id, answer),
+                Incoming::Message(Down::Directory(update)) => {
+                    if let Some(server) = &self.machine.config.name_server {
+                        server.learn(update);
+                    }
+                }
+                Incoming::Message(Down::Heartbeat) => {}
+                Incoming::Message(Down::HeartbeatAt(position)) => self.uplink.membership.saw(Some(position)).await,
+                Incoming::Message(Down::Refused { reason, .. }) => return Err(Lost::Refused(reason)),
+                Incoming::Message(Down::Welcome { .. } | Down::Elsewhere { .. }) => {
+                    return Err(Lost::Unexpected("a second welcome"));
+                }
+            }
+        }
+    }
+
+    /// Some allocations run here, and the server has sent none of those that the node has.
+    fn knows_nothing(&self, sent: &Sent) -> bool {
+        let cells = self.allocations.all();
+        cells.iter().any(|cell| !cell.state().is_ending())
+            && !cells.iter().any(|cell| sent.allocs.contains_key(&cell.id))
     }
 }
 
@@ -172,62 +236,6 @@ async fn describe(outbox: &Outbox<Up>, mut info: watch::Receiver<Arc<NodeInfo>>)
         }
     }
     LinkError::Closed
-}
-
-async fn listen(
-    node: &Arc<Node>,
-    session: &Arc<Session>,
-    mut inbox: Inbox<Down>,
-    patience: Duration,
-) -> Result<(), Lost> {
-    let mut sent = Sent::default();
-    // The link bounds the number of streams. Dropping the set ends their calls.
-    let mut calls = JoinSet::new();
-    loop {
-        while calls.try_join_next().is_some() {}
-        match next(&mut inbox, patience).await? {
-            Incoming::Call(call, stream) => drop(calls.spawn(calls::serve(node.clone(), call, stream))),
-            Incoming::Message(Down::Work(work)) => {
-                let (complete, position) = (work.complete, work.position);
-                let mut changes = sent.take(work)?;
-                if complete && position.is_none() && knows_nothing(node, &sent) {
-                    return Err(too_old("it knows none of the allocations that run here"));
-                }
-                node.uplink.membership.saw(position).await;
-                if complete {
-                    node.config().health.set(Cause::Servers, None);
-                    let held = node.roster.all().into_iter().map(|cell| cell.id);
-                    changes.forgotten.extend(held.filter(|id| !sent.allocs.contains_key(id)));
-                }
-                roster::apply(node, changes);
-                if complete {
-                    node.uplink.state.send_replace(LinkState::Up(session.clone()));
-                }
-            }
-            Incoming::Message(Down::Stored { sequence, position }) => {
-                node.uplink.membership.saw(position).await;
-                session.stored.send_replace(sequence);
-            }
-            Incoming::Message(Down::Answer { id, answer }) => node.uplink.watches.deliver(id, answer),
-            Incoming::Message(Down::Directory(update)) => {
-                if let Some(server) = &node.config().name_server {
-                    server.learn(update);
-                }
-            }
-            Incoming::Message(Down::Heartbeat) => {}
-            Incoming::Message(Down::HeartbeatAt(position)) => node.uplink.membership.saw(Some(position)).await,
-            Incoming::Message(Down::Refused { reason, .. }) => return Err(Lost::Refused(reason)),
-            Incoming::Message(Down::Welcome { .. } | Down::Elsewhere { .. }) => {
-                return Err(Lost::Unexpected("a second welcome"));
-            }
-        }
-    }
-}
-
-/// Some allocations run here, and the server has sent none of those that the node has.
-fn knows_nothing(node: &Node, sent: &Sent) -> bool {
-    let cells = node.roster.all();
-    cells.iter().any(|cell| !cell.state().is_ending()) && !cells.iter().any(|cell| sent.allocs.contains_key(&cell.id))
 }
 
 type Version = (JobKey, Index);

@@ -8,8 +8,8 @@ use std::sync::{Arc, OnceLock};
 use tarpan_control::DirectoryFeed;
 use tarpan_link::{DirectoryUpdate, Endpoint};
 use tarpan_model::id::{Namespace, ServiceName};
-use tarpan_model::wildcard;
 use tarpan_store::Store;
+use tarpan_text::wildcard;
 
 use super::instances::ServiceInstances;
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tarpan_model::id::Namespace;
-use tarpan_model::wildcard;
+use tarpan_text::wildcard;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RegistrySettings {

@@ -1,18 +1,32 @@
-//! A gRPC check: one call of `grpc.health.v1.Health/Check`, whose two messages are small enough to write by hand.
+//! A gRPC check: one call of `grpc.health.v1.Health/Check`.
 
 use std::io;
 
 use bytes::{BufMut, Bytes};
 use http::{HeaderMap, Request};
+use prost::Message;
 use tarpan_model::job::Check;
 use tarpan_model::service::CheckStatus;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::Outcome;
 
-/// An uncompressed message of two bytes, whose field 1 is `SERVING`.
-const SERVING: [u8; 7] = [0, 0, 0, 0, 2, 0x08, 1];
+/// The first byte of a frame. The message's length follows in four.
+const UNCOMPRESSED: u8 = 0;
+const SERVING: i32 = 1;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
+
+#[derive(Message)]
+struct HealthCheckRequest {
+    #[prost(string, tag = "1")]
+    service: String,
+}
+
+#[derive(Message)]
+struct HealthCheckResponse {
+    #[prost(int32, tag = "1")]
+    status: i32,
+}
 
 pub(super) async fn ask(
     io: impl AsyncRead + AsyncWrite + Unpin,
@@ -53,23 +67,21 @@ pub(super) async fn ask(
 }
 
 fn question(service: &str) -> Bytes {
-    let mut message = vec![0x0a];
-    let mut length = service.len();
-    while length >= 0x80 {
-        message.push(length as u8 | 0x80);
-        length >>= 7;
-    }
-    message.push(length as u8);
-    message.extend(service.bytes());
-    let mut framed = vec![0];
-    framed.put_u32(message.len() as u32);
-    [framed, message].concat().into()
+    let message = HealthCheckRequest { service: service.to_owned() }.encode_to_vec();
+    let mut frame = vec![UNCOMPRESSED];
+    frame.put_u32(message.len() as u32);
+    [frame, message].concat().into()
+}
+
+fn is_serving(frame: &[u8]) -> bool {
+    let [UNCOMPRESSED, _, _, _, _, message @ ..] = frame else { return false };
+    HealthCheckResponse::decode(message).is_ok_and(|response| response.status == SERVING)
 }
 
 fn judge(trailers: &HeaderMap, answer: &[u8]) -> Outcome {
     let text = |name| trailers.get(name).and_then(|value| value.to_str().ok());
     match text("grpc-status") {
-        Some("0") if answer == SERVING => Outcome::new(CheckStatus::Passing, "serving"),
+        Some("0") if is_serving(answer) => Outcome::new(CheckStatus::Passing, "serving"),
         Some("0") => Outcome::new(CheckStatus::Critical, "not serving"),
         Some(code) => {
             Outcome::new(CheckStatus::Critical, format!("status {code} {}", text("grpc-message").unwrap_or_default()))

@@ -11,15 +11,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use tarpan_drivers::ExitStatus;
+use tarpan_driver_api::ExitStatus;
 use tarpan_model::job::{Check, CheckType};
 use tarpan_model::service::CheckStatus;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
-use crate::agent::Node;
-use crate::alloc::Cell;
+use crate::provision::AllocCx;
 use crate::task::Handle;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,15 +62,15 @@ impl Outcome {
 }
 
 impl Probe {
-    pub async fn run(&self, node: &Node, cell: &Cell) -> Outcome {
+    pub async fn run(&self, cx: &AllocCx) -> Outcome {
         let limit = if self.check.timeout.0 > 0 { self.check.timeout.to_std() } else { DEFAULT_TIMEOUT };
         let outcome = match &self.target {
             Target::Nowhere(why) => Err(why.clone()),
             Target::Socket { host, port } => {
-                let reach = crate::reach::Reach::of(node.config(), &cell.state());
+                let reach = crate::reach::Reach::of(&cx.drivers, &cx.state());
                 dial(&self.check, host, *port, limit, |address| reach.permit(address)).await
             }
-            Target::Script { task } => match Handle::of(node, &cell.state(), *task) {
+            Target::Script { task } => match Handle::of(&*cx.drivers, &cx.state(), *task) {
                 Some(task) => task.script(&self.check.command, &self.check.args, limit).await.map(script_outcome),
                 None => Err("the check's task is not running".to_owned()),
             },

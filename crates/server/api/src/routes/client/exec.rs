@@ -77,7 +77,7 @@ pub async fn action(request: Request) -> Result<Reply> {
 
 async fn upgrade(mut request: Request, alloc: Arc<Allocation>, task: TaskName, command: Vec<String>) -> Result<Reply> {
     request.audit.set_target(&format!("{}/{task}", alloc.id));
-    if !alloc.task_group().and_then(|group| group.task(&task)).is_some_and(|task| task.driver.isolates_files()) {
+    if !alloc.task_group().and_then(|group| group.task(&task)).is_some_and(|task| task.driver.spec().has_own_root()) {
         request.require(Capability::AllocNodeExec, &alloc.job_key.namespace)?;
     }
     let start = Call::Exec { alloc: alloc.id, task, command, terminal: request.params.flag("tty")? };

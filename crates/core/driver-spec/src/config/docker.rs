@@ -1,13 +1,11 @@
-//! The task config of `docker`. Each field is the key of the same name.
+//! What the Docker runtime starts. Each field is the key of the same name in a `docker` task's config.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use serde_json::Value;
-
-use super::fields::{ConfigErrors, Reader, Unresolved};
-use super::{Capabilities, DockerDevice, DockerMount, DockerVolume};
+use crate::reader::{Expected, Reader};
+use crate::{Capabilities, DockerDevice, DockerMount, DockerVolume};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct DockerConfig {
@@ -100,7 +98,7 @@ pub struct DockerLogging {
 }
 
 impl DockerLogging {
-    pub(super) fn read(fields: &mut Reader) -> Self {
+    pub(crate) fn read(fields: &mut Reader) -> Self {
         let driver = fields.text("type").or(fields.text("driver"));
         Self { driver: driver.unwrap_or_else(|| "json-file".to_owned()), config: fields.map("config") }
     }
@@ -114,12 +112,7 @@ pub struct Ulimit {
 }
 
 impl DockerConfig {
-    /// Reads a config that has been interpolated.
-    pub fn parse<'a>(config: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Result<Self, ConfigErrors> {
-        Reader::run(config, Unresolved::Literal, Self::read).map(|(config, _)| config)
-    }
-
-    pub(super) fn read(f: &mut Reader) -> Self {
+    pub(crate) fn read(f: &mut Reader) -> Self {
         f.unsupported("isolation", "it is for Windows containers");
         f.unsupported("container_exists_attempts", "a container that exists already is adopted");
         let positive = |f: &mut Reader, key| f.integer(key, 0, i64::MAX).filter(|number| *number > 0);
@@ -159,7 +152,7 @@ impl DockerConfig {
             dns_options: f.list("dns_options"),
             extra_hosts: f.parsed_list("extra_hosts", |text| match text.split_once(':') {
                 Some((host, address)) if !host.is_empty() && !address.is_empty() => Ok(text.to_owned()),
-                _ => Err("a list of \"host:address\"".to_owned()),
+                _ => Err(Expected::new("a list of \"host:address\"")),
             }),
             volumes: f.parsed_list("volumes", DockerVolume::parse),
             volume_driver: f.text("volume_driver"),
@@ -193,7 +186,7 @@ impl DockerConfig {
 }
 
 fn read_port_map(fields: &mut Reader) -> BTreeMap<String, u16> {
-    let port = |text: &str| text.parse().map_err(|_| "a port number".to_owned());
+    let port = |text: &str| text.parse().map_err(|_| Expected::new("a port number"));
     let entries = fields.map("port_map").into_iter();
     entries
         .filter_map(|(label, text)| fields.convert(&format!("port_map.{label}"), &text, port).map(|p| (label, p)))
@@ -203,7 +196,7 @@ fn read_port_map(fields: &mut Reader) -> BTreeMap<String, u16> {
 fn read_ulimits(fields: &mut Reader) -> Vec<Ulimit> {
     let limits = |text: &str| {
         let (soft, hard) = text.split_once(':').unwrap_or((text, text));
-        soft.parse().ok().zip(hard.parse().ok()).ok_or_else(|| "a number or \"soft:hard\"".to_owned())
+        soft.parse().ok().zip(hard.parse().ok()).ok_or_else(|| Expected::new("a number or \"soft:hard\""))
     };
     let entries = fields.map("ulimit").into_iter();
     entries

@@ -8,9 +8,23 @@ use std::io;
 
 use tarpan_model::alloc::{ClientStatus, DesiredStatus};
 
-use super::{AllocState, Cell, Stage, Users};
-use crate::agent::Node;
+use super::{AllocAdditions, AllocProvision};
+use crate::alloc::{AllocState, Stage};
 use crate::files::slowly;
+use crate::provision::{AllocCx, Failure};
+
+#[derive(Default)]
+pub(super) struct StickyDisk;
+
+impl AllocProvision for StickyDisk {
+    fn wanted(&self, cx: &AllocCx) -> bool {
+        cx.state().wants_disk()
+    }
+
+    async fn prepare(&self, cx: &AllocCx, _: &mut AllocAdditions) -> Result<(), Failure> {
+        take_over(cx).await.map_err(Failure::cannot("take over the sticky disk"))
+    }
+}
 
 impl AllocState {
     /// Whether this allocation has yet to take over what `earlier` may hold.
@@ -35,12 +49,9 @@ impl AllocState {
 }
 
 /// Moves the data into the allocation's new directory. May be dropped and repeated.
-pub(super) async fn take_over(node: &Node, cell: &Cell) -> io::Result<()> {
-    let state = cell.state();
-    if !state.wants_disk() {
-        return Ok(());
-    }
-    let mut predecessors = node.roster.all();
+async fn take_over(cx: &AllocCx) -> io::Result<()> {
+    let (cell, state) = (&cx.cell, cx.state());
+    let mut predecessors = cx.all_allocations();
     predecessors.retain(|other| {
         let other = other.state();
         state.inherits_from(&other) && other.is_released()
@@ -48,7 +59,7 @@ pub(super) async fn take_over(node: &Node, cell: &Cell) -> io::Result<()> {
     predecessors.sort_by_cached_key(|predecessor| Reverse(predecessor.state().plan.create_index));
     let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
     let sources: Vec<_> = predecessors.iter().map(|predecessor| predecessor.dir.clone()).collect();
-    let users = Users::of(node, cell);
+    let users = cx.users();
     let sources =
         slowly(move || sources.iter().try_for_each(|source| users.take_over(source)).map(|()| sources)).await?;
     cell.disk.run(move || sources.iter().try_for_each(|source| dir.inherit(source, &tasks))).await?;

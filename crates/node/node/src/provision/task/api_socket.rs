@@ -3,47 +3,59 @@
 //! Invariant: the socket is served from the task's own runner, and closes with the run. It proves nothing of its
 //! caller, who must show a token.
 
-use std::convert::Infallible;
-use std::future::pending;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
-use tarpan_model::job::Task;
 use tarpan_model::task_state::TaskEventType;
 use tokio::net::UnixListener;
 
-use super::runner::Runner;
+use super::{Additions, TaskProvision};
 use crate::files::{Ownership, Place, allow_missing};
+use crate::provision::{Failure, TaskCx};
 
 const PATH: &str = "secrets/api.sock";
 
-impl Runner<'_> {
-    /// The task's directory must be ready. Few tasks use the socket, so one that cannot have it runs all the same.
-    pub(super) async fn open_api_socket(&self, task: &Task) -> Option<UnixListener> {
-        self.node.config().task_api.as_ref()?;
-        let place = self.cell.dir.place(&task.name, task.driver.isolates_files(), PATH);
-        let listener = self.cell.disk.run(move || bind(&place?)).await.and_then(UnixListener::from_std);
-        listener.map_err(|error| self.note(TaskEventType::Driver, format!("The task has no {PATH}: {error}"))).ok()
+#[derive(Default)]
+pub(super) struct ApiSocket;
+
+impl TaskProvision for ApiSocket {
+    type State = Option<UnixListener>;
+
+    fn wanted(&self, cx: &TaskCx<'_>) -> bool {
+        cx.config().task_api.is_some()
+    }
+
+    async fn prepare(&self, cx: &TaskCx<'_>, listener: &mut Self::State, _: &mut Additions) -> Result<(), Failure> {
+        *listener = open(cx).await;
+        Ok(())
+    }
+
+    async fn resume(&self, cx: &TaskCx<'_>, listener: &mut Self::State, out: &mut Additions) -> Result<(), Failure> {
+        self.prepare(cx, listener, out).await
     }
 
     /// Cancel-safe: at worst a connection is closed.
-    pub(super) async fn serve_api_socket(&self, listener: Option<UnixListener>) -> Infallible {
-        let Some((listener, api)) = listener.zip(self.node.config().task_api.as_ref()) else { return pending().await };
+    async fn follow(&self, cx: &TaskCx<'_>, listener: &mut Self::State) -> Result<(), Failure> {
+        let Some((listener, api)) = listener.as_ref().zip(cx.config().task_api.as_ref()) else { return Ok(()) };
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => {
-                    let environment = self.cell.state().plan.job.namespace.clone();
-                    // This fails only while the agent stops.
-                    let _ = Box::pin(api.send((stream, environment))).await;
-                }
-                // Most likely there are no file descriptors left, which passes.
+                // This fails only while the agent stops.
+                Ok((stream, _)) => drop(Box::pin(api.send((stream, cx.plan().job.namespace.clone()))).await),
+                // Most likely there are no file descriptors left, for the moment.
                 Err(_) => Box::pin(tokio::time::sleep(Duration::from_millis(100))).await,
             }
         }
     }
+}
+
+/// Few tasks use the socket, so one that cannot have it runs all the same.
+async fn open(cx: &TaskCx<'_>) -> Option<UnixListener> {
+    let place = cx.place(PATH);
+    let listener = cx.cell.disk.run(move || bind(&place?)).await.and_then(UnixListener::from_std);
+    listener.map_err(|error| cx.note(TaskEventType::Driver, format!("The task has no {PATH}: {error}"))).ok()
 }
 
 /// Works on descriptors, since a running task can put links in the way, and a socket's path has at most 107 bytes.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 /// Past this many mistakes unknown keys are no longer named, since the hint for each takes time.
-const MOST_UNKNOWN: usize = 100;
+const MAX_UNKNOWN_KEYS: usize = 100;
 
 /// One mistake in a config.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -36,31 +36,33 @@ impl fmt::Display for ConfigErrors {
 
 impl std::error::Error for ConfigErrors {}
 
+/// What a value should have been, as it reads after "must be".
+pub(crate) struct Expected(String);
+
+impl Expected {
+    pub fn new(what: impl Into<String>) -> Self {
+        Self(what.into())
+    }
+}
+
 /// Whether a value that holds `${…}` is still to be replaced.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Unresolved {
+pub(crate) enum Unresolved {
     Tolerated,
     Literal,
 }
 
-pub(super) fn is_unresolved(text: &str) -> bool {
+pub(crate) fn is_unresolved(text: &str) -> bool {
     text.contains("${")
 }
 
 /// ` (did you mean "x"?)` for the nearest of `known`, or nothing when none is near.
-pub(super) fn hint<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let name: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
-    known
-        .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(name.len()) <= candidate.len() / 3 + 1)
-        .map(|candidate| (strsim::osa_distance(&name, candidate), candidate))
-        .filter(|(distance, candidate)| *distance <= (candidate.len() / 3).max(1))
-        .min()
-        .map_or_else(String::new, |(_, candidate)| format!(" (did you mean {candidate:?}?)"))
+pub(crate) fn hint<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    tarpan_text::nearest(name, known).map_or_else(String::new, |meant| format!(" (did you mean {meant:?}?)"))
 }
 
 /// The keys of one block that are yet to be read.
-pub(super) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     prefix: String,
     unread: BTreeMap<&'a str, Vec<&'a Value>>,
     known: Vec<&'static str>,
@@ -91,7 +93,8 @@ impl<'a> Reader<'a> {
     }
 
     fn refuse_unread(&mut self) {
-        for key in std::mem::take(&mut self.unread).into_keys().take(MOST_UNKNOWN.saturating_sub(self.errors.len())) {
+        for key in std::mem::take(&mut self.unread).into_keys().take(MAX_UNKNOWN_KEYS.saturating_sub(self.errors.len()))
+        {
             let hint = hint(key, self.known.iter().copied());
             self.errors.push(ConfigError::Unknown { key: self.path(key), hint });
         }
@@ -125,12 +128,11 @@ impl<'a> Reader<'a> {
         None
     }
 
-    /// Converts text; `parse` fails with what it expected.
-    pub fn convert<T>(&mut self, key: &str, text: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    pub fn convert<T>(&mut self, key: &str, text: &str, parse: impl FnOnce(&str) -> Result<T, Expected>) -> Option<T> {
         if self.unresolved == Unresolved::Tolerated && is_unresolved(text) {
             return None;
         }
-        parse(text).map_err(|expected| self.invalid(key, format!("must be {expected}, not {text:?}"))).ok()
+        parse(text).map_err(|Expected(expected)| self.invalid(key, format!("must be {expected}, not {text:?}"))).ok()
     }
 
     /// An empty string reads as absent.
@@ -148,7 +150,7 @@ impl<'a> Reader<'a> {
         text.unwrap_or_default()
     }
 
-    pub fn parsed<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    pub fn parsed<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Result<T, Expected>) -> Option<T> {
         let text = self.text(key)?;
         self.convert(key, &text, parse)
     }
@@ -157,7 +159,7 @@ impl<'a> Reader<'a> {
         self.parsed(key, |text| match text {
             "true" | "1" => Ok(true),
             "false" | "0" => Ok(false),
-            _ => Err("true or false".to_owned()),
+            _ => Err(Expected::new("true or false")),
         })
     }
 
@@ -169,23 +171,23 @@ impl<'a> Reader<'a> {
         self.parsed(key, |text| {
             let number = text.strip_suffix(".0").unwrap_or(text).parse().ok();
             number.filter(|n| (min..=max).contains(n)).ok_or_else(|| match max {
-                i64::MAX => format!("a whole number of at least {min}"),
-                _ => format!("a whole number from {min} to {max}"),
+                i64::MAX => Expected::new(format!("a whole number of at least {min}")),
+                _ => Expected::new(format!("a whole number from {min} to {max}")),
             })
         })
     }
 
     pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
         self.parsed(key, |text| {
-            let signed = text.parse::<jiff::SignedDuration>().ok();
-            signed.and_then(|d| d.try_into().ok()).ok_or_else(|| "a duration such as \"5m\"".to_owned())
+            let nanos = tarpan_text::parse_duration(text).ok().and_then(|nanos| u64::try_from(nanos).ok());
+            nanos.map(Duration::from_nanos).ok_or_else(|| Expected::new("a duration such as \"5m\""))
         })
     }
 
     pub fn choice(&mut self, key: &'static str, choices: &[&str]) -> Option<String> {
         self.parsed(key, |text| match choices.contains(&text) {
             true => Ok(text.to_owned()),
-            false => Err(format!("one of {}", choices.join(", "))),
+            false => Err(Expected::new(format!("one of {}", choices.join(", ")))),
         })
     }
 
@@ -203,7 +205,7 @@ impl<'a> Reader<'a> {
         self.optional_list(key).unwrap_or_default()
     }
 
-    pub fn parsed_list<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Vec<T> {
+    pub fn parsed_list<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, Expected>) -> Vec<T> {
         self.list(key).iter().filter_map(|text| self.convert(key, text, &parse)).collect()
     }
 

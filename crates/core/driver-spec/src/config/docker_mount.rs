@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::fields::Reader;
+use crate::reader::{Expected, Reader};
 
 /// An entry of `volumes`: `source:target[:options]`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -13,14 +13,14 @@ pub struct DockerVolume {
 }
 
 impl DockerVolume {
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Expected> {
         let (source, target, options) = match text.split(':').collect::<Vec<_>>()[..] {
             [source, target] => (source, target, None),
             [source, target, options] => (source, target, Some(options.to_owned())),
             _ => ("", "", None),
         };
         if source.is_empty() || target.is_empty() {
-            return Err("a list of \"source:target\" or \"source:target:options\"".to_owned());
+            return Err(Expected::new("a list of \"source:target\" or \"source:target:options\""));
         }
         Ok(Self { source: source.to_owned(), target: target.to_owned(), options })
     }
@@ -54,7 +54,7 @@ pub enum MountKind {
 }
 
 impl DockerMount {
-    pub(super) fn read(fields: &mut Reader) -> Self {
+    pub(crate) fn read(fields: &mut Reader) -> Self {
         let kind = fields.choice("type", &["bind", "volume", "tmpfs"]);
         let source = fields.text("source");
         let propagations = ["private", "rprivate", "shared", "rshared", "slave", "rslave"];
@@ -96,11 +96,11 @@ pub struct DockerDevice {
 }
 
 impl DockerDevice {
-    pub(super) fn read(fields: &mut Reader) -> Self {
+    pub(crate) fn read(fields: &mut Reader) -> Self {
         let host_path = fields.required("host_path");
         let permissions = fields.parsed("cgroup_permissions", |text| match text.chars().all(|c| "rwm".contains(c)) {
             true => Ok(text.to_owned()),
-            false => Err("made of the letters r, w and m".to_owned()),
+            false => Err(Expected::new("made of the letters r, w and m")),
         });
         Self {
             container_path: fields.text("container_path").unwrap_or_else(|| host_path.clone()),

@@ -1,9 +1,7 @@
-//! The task configs of `raw_exec` and `exec`.
+//! What the two runtimes for processes start. The fields are the keys of `raw_exec` and `exec`.
 
-use serde_json::Value;
-
-use super::Capabilities;
-use super::fields::{ConfigErrors, Reader, Unresolved};
+use crate::Capabilities;
+use crate::reader::{Expected, Reader};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct RawExecConfig {
@@ -14,12 +12,7 @@ pub struct RawExecConfig {
 }
 
 impl RawExecConfig {
-    /// Reads a config that has been interpolated.
-    pub fn parse<'a>(config: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Result<Self, ConfigErrors> {
-        Reader::run(config, Unresolved::Literal, Self::read).map(|(config, _)| config)
-    }
-
-    pub(super) fn read(fields: &mut Reader) -> Self {
+    pub(crate) fn read(fields: &mut Reader) -> Self {
         for key in ["cgroup_v1_override", "cgroup_v2_override"] {
             fields.unsupported(key, "every task runs in a cgroup of its own");
         }
@@ -41,11 +34,11 @@ pub enum NamespaceMode {
 }
 
 impl NamespaceMode {
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Expected> {
         match text {
             "private" => Ok(Self::Private),
             "host" => Ok(Self::Host),
-            _ => Err("private or host".to_owned()),
+            _ => Err(Expected::new("private or host")),
         }
     }
 }
@@ -62,12 +55,7 @@ pub struct ExecConfig {
 }
 
 impl ExecConfig {
-    /// Reads a config that has been interpolated.
-    pub fn parse<'a>(config: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Result<Self, ConfigErrors> {
-        Reader::run(config, Unresolved::Literal, Self::read).map(|(config, _)| config)
-    }
-
-    pub(super) fn read(fields: &mut Reader) -> Self {
+    pub(crate) fn read(fields: &mut Reader) -> Self {
         Self {
             command: fields.required("command"),
             args: fields.list("args"),
@@ -80,6 +68,6 @@ impl ExecConfig {
     }
 }
 
-fn absolute(text: &str) -> Result<String, String> {
-    if text.starts_with('/') { Ok(text.to_owned()) } else { Err("an absolute path".to_owned()) }
+fn absolute(text: &str) -> Result<String, Expected> {
+    if text.starts_with('/') { Ok(text.to_owned()) } else { Err(Expected::new("an absolute path")) }
 }

@@ -9,15 +9,34 @@ use std::sync::Arc;
 use tarpan_model::job::NetworkMode;
 use tarpan_model::task_state::TaskEventType;
 
-use super::{AllocState, Cell, Plan, Stage, lifecycle};
-use crate::agent::Node;
+use super::AllocProvision;
+use crate::alloc::{AllocState, Plan, Stage, lifecycle};
 use crate::files::slowly;
 use crate::machine::{Machine, procfs};
+use crate::provision::AllocCx;
 use crate::services::Offers;
-use crate::task::{self, Live, Order};
+use crate::task::{Live, Order};
+
+#[derive(Default)]
+pub(super) struct NodeAddress;
+
+impl AllocProvision for NodeAddress {
+    async fn follow(&self, cx: &AllocCx) {
+        let is_due = |state: &AllocState| {
+            let progress = &state.progress;
+            !progress.former_ports.is_empty()
+                && progress.stage == Stage::Running
+                && !progress.tasks.iter().any(|task| task.awaits_adoption())
+        };
+        loop {
+            cx.cell.until(is_due).await;
+            Box::pin(move_over(cx)).await;
+        }
+    }
+}
 
 /// Remembers the ports that `plan` moves.
-pub(crate) fn note(state: &mut AllocState, plan: &Plan) {
+pub(crate) fn note_moved_ports(state: &mut AllocState, plan: &Plan) {
     let moved =
         state.plan.reservation.ports.iter().filter(|old| {
             plan.reservation.ports.iter().any(|new| new.label == old.label && new.host_ip != old.host_ip)
@@ -37,25 +56,12 @@ pub(crate) fn relist(machine: &Machine, state: &mut AllocState) {
     state.offers = Offers::default();
 }
 
-pub(super) async fn follow(node: &Node, cell: &Cell) {
-    let is_due = |state: &AllocState| {
-        let progress = &state.progress;
-        !progress.former_ports.is_empty()
-            && progress.stage == Stage::Running
-            && !progress.tasks.iter().any(|task| task.awaits_adoption())
-    };
-    loop {
-        cell.until(is_due).await;
-        Box::pin(move_over(node, cell)).await;
-    }
-}
-
-async fn move_over(node: &Node, cell: &Cell) {
-    let state = cell.state();
+async fn move_over(cx: &AllocCx) {
+    let (cell, state) = (&cx.cell, cx.state());
     let former = state.progress.former_ports.clone();
     let (count, mut is_stranded) = (former.len(), false);
     if state.plan.group().network().is_some_and(|network| network.mode == NetworkMode::Bridge) {
-        if let Err(error) = node.drivers.networks().remap(&cell.id.to_string(), task::ports(&state.plan)).await {
+        if let Err(error) = cx.drivers.networks().remap(&cell.id.to_string(), state.plan.ports()).await {
             tracing::warn!(alloc = %cell.id, %error, "cannot map an allocation's ports from the node's new address");
         }
     } else {
@@ -65,7 +71,7 @@ async fn move_over(node: &Node, cell: &Cell) {
     }
     cell.update(|state| {
         state.progress.former_ports.drain(..count);
-        relist(&node.machine, state);
+        relist(&cx.machine, state);
         for number in 0..state.progress.tasks.len() {
             if is_stranded && lifecycle::is_lasting(state.plan.task(number)) && !lifecycle::is_batch_work(state, number)
             {

@@ -1,0 +1,131 @@
+//! Gives each allocation a worker: those in the journals at the start, and those that a server sends.
+//!
+//! Invariant: an allocation that has finished here, or that the servers hold to be finished, is never started.
+
+use std::sync::Arc;
+
+use tarpan_crash::{Work, WorkSpan, instrument};
+use tarpan_driver_api::Drivers;
+use tarpan_kit::{Exit, Supervisor};
+use tarpan_model::alloc::{Allocation, ClientStatus};
+use tarpan_model::id::AllocId;
+use tarpan_model::task_state::TaskEventType;
+
+use super::runner::Runner;
+use super::{AllocState, Cell, Journal, Plan, salvage};
+use crate::allocations::Allocations;
+use crate::machine::Machine;
+use crate::provision::alloc::{node_address, published_ports};
+use crate::provision::{AllocCx, Provisions};
+use crate::uplink::Uplink;
+use crate::{NodeError, artifact};
+
+/// What one push from a server changes.
+pub(crate) struct Changes {
+    /// Each with whether this connection has carried it before.
+    pub allocs: Vec<(Allocation, bool)>,
+    pub forgotten: Vec<AllocId>,
+}
+
+pub(crate) struct Workers {
+    supervisor: Supervisor<AllocId>,
+    provisions: Arc<Provisions>,
+    machine: Arc<Machine>,
+    drivers: Arc<dyn Drivers>,
+    allocations: Arc<Allocations>,
+    uplink: Arc<Uplink>,
+}
+
+impl Workers {
+    pub fn new(
+        machine: Arc<Machine>,
+        drivers: Arc<dyn Drivers>,
+        allocations: Arc<Allocations>,
+        uplink: Arc<Uplink>,
+    ) -> Self {
+        let (supervisor, provisions) = (Supervisor::new("allocations"), Arc::default());
+        Self { supervisor, provisions, machine, drivers, allocations, uplink }
+    }
+
+    /// Takes over the allocations of the agent before this one.
+    pub fn restore(&self) -> Result<(), NodeError> {
+        let (states, mislaid) = Journal::load_all(&self.machine)?;
+        self.allocations.mislaid.found(mislaid);
+        artifact::clear_staging(&self.machine.config);
+        // All are listed before any runs, so that each finds its predecessors.
+        let cells: Vec<_> = states.into_iter().map(|(state, journal)| self.add(state, journal)).collect();
+        cells.iter().for_each(|cell| published_ports::restore(self.drivers.firewall(), &cell.state()));
+        cells.into_iter().for_each(|cell| self.start(cell));
+        Ok(())
+    }
+
+    pub fn apply(&self, Changes { allocs, forgotten }: Changes) {
+        for cell in forgotten.into_iter().filter_map(|id| self.allocations.get(id)) {
+            cell.update(|state| state.progress.forgotten = true);
+        }
+        for (alloc, seen_before) in allocs {
+            let id = alloc.id;
+            let _step = WorkSpan::enter(Work::Allocation(id));
+            let reported = self.allocations.get(id).is_none().then(|| alloc.observed.clone());
+            let traces = reported.filter(|it| self.allocations.mislaid.contains(id) || salvage::has_begun(it));
+            match (Plan::new(alloc), self.allocations.get(id)) {
+                (Err(error), _) => tracing::error!(alloc = %id, %error, "cannot run an allocation"),
+                (Ok(plan), Some(cell)) => cell.update(|state| update_in_place(state, plan)),
+                // It has been collected here, or it ended before this node could hear of it.
+                (Ok(plan), None) if seen_before || (plan.status().is_terminal() && traces.is_none()) => {}
+                (Ok(plan), None) => self.start(self.add_new(salvage::state(plan, traces, crate::clock::now()))),
+            }
+        }
+    }
+
+    /// Ends the workers. Their tasks go on.
+    pub async fn shut_down(&self) {
+        if let Err(error) = self.supervisor.shutdown().await {
+            tracing::warn!(%error, "the allocations' workers did not stop cleanly");
+        }
+    }
+
+    fn add_new(&self, state: AllocState) -> Arc<Cell> {
+        let is_early = state.plan.job.kind.is_batch() && !state.progress.tasks.iter().any(|task| task.is_mislaid);
+        let journal = Journal::of(&self.machine, state.plan.id, is_early);
+        self.add(state, journal)
+    }
+
+    fn add(&self, state: AllocState, journal: Journal) -> Arc<Cell> {
+        let _step = WorkSpan::enter(Work::Allocation(state.plan.id));
+        let make = |state| Cell::new(self.machine.clone(), state, journal);
+        let cell = Arc::new(self.allocations.quarantine.screen(&self.machine.config, state, make));
+        self.allocations.insert(cell.clone());
+        cell
+    }
+
+    fn start(&self, cell: Arc<Cell>) {
+        let (id, allocations, uplink) = (cell.id, self.allocations.clone(), self.uplink.clone());
+        let cx = AllocCx::new(cell, self.machine.clone(), self.drivers.clone(), allocations.clone(), uplink.clone());
+        let runner = Arc::new(Runner { cx, provisions: self.provisions.clone(), allocations, uplink });
+        // Refused only while the agent stops. The next one is sent the allocation again.
+        let _ = self.supervisor.start(id, move |cancel| {
+            let runner = runner.clone();
+            async move {
+                let running = instrument(Work::Allocation(id), || runner.run());
+                Ok(cancel.run_until_cancelled(running).await.map_or(Exit::Stopped, |()| Exit::Finished))
+            }
+        });
+    }
+}
+
+fn update_in_place(state: &mut AllocState, mut plan: Plan) {
+    state.confirmed = true;
+    if plan.status() == ClientStatus::Unknown && state.plan.status() != ClientStatus::Unknown {
+        state.progress.tasks.iter_mut().for_each(|task| task.note(TaskEventType::Reconnected, "Client reconnected"));
+    }
+    if plan.task_names() != state.plan.task_names() {
+        // Such a version cannot be taken in place. All else that the servers say still counts, above all a stop.
+        let mut alloc = Allocation::clone(&plan);
+        alloc.set_job(state.plan.job.clone());
+        let Ok(same_job) = Plan::new(alloc) else { return };
+        plan = same_job;
+    }
+    node_address::note_moved_ports(state, &plan);
+    state.plan = Arc::new(plan);
+}

@@ -1,0 +1,106 @@
+//! The allocations that this node has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tarpan_driver_api::TaskId;
+use tarpan_model::id::AllocId;
+use tokio::sync::Notify;
+
+use crate::NodeConfig;
+use crate::alloc::{Cell, Quarantine};
+use crate::mislaid::Mislaid;
+
+pub(crate) struct Allocations {
+    cells: Mutex<BTreeMap<AllocId, Arc<Cell>>>,
+    /// An allocation has finished, and the servers know.
+    pub finished: Notify,
+    pub mislaid: Mislaid,
+    pub quarantine: Quarantine,
+    removed: Notify,
+    arrived: Notify,
+}
+
+impl Allocations {
+    pub fn new(config: &NodeConfig) -> Self {
+        Self {
+            cells: Mutex::default(),
+            finished: Notify::new(),
+            mislaid: Mislaid::default(),
+            quarantine: Quarantine::new(config),
+            removed: Notify::new(),
+            arrived: Notify::new(),
+        }
+    }
+
+    pub fn get(&self, id: AllocId) -> Option<Arc<Cell>> {
+        self.cells.lock().get(&id).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Cell>> {
+        self.cells.lock().values().cloned().collect()
+    }
+
+    /// Takes out the runs that the drivers should have, or may have soon.
+    pub fn drop_claimed(&self, runs: &mut Vec<TaskId>) {
+        // First, since an allocation gets its cell before it stops being mislaid.
+        runs.retain(|run| !self.mislaid.claims(run));
+        let mut current = BTreeSet::new();
+        for (state, is_saved) in self.all().iter().map(|cell| cell.state_and_whether_saved()) {
+            // Until the journal says how a run ended, only its driver does.
+            if !is_saved || state.progress.tasks.iter().any(|task| task.is_mislaid) {
+                let alloc = state.plan.id.to_string();
+                runs.retain(|run| !run.is_of(&alloc));
+            }
+            let alive = (0..state.progress.tasks.len()).filter(|number| !state.task(*number).is_dead());
+            current.extend(alive.map(|number| state.run_id(number)));
+        }
+        runs.retain(|run| !current.contains(run));
+    }
+
+    pub fn insert(&self, cell: Arc<Cell>) {
+        self.cells.lock().insert(cell.id, cell);
+        self.arrived.notify_waiters();
+    }
+
+    pub fn remove(&self, id: AllocId) {
+        self.cells.lock().remove(&id);
+        self.removed.notify_waiters();
+    }
+
+    /// Has a finished allocation's directory removed, and waits until it is.
+    pub async fn collect(&self, cell: &Cell) {
+        cell.update(|state| state.discard = true);
+        self.until(|cells| !cells.contains_key(&cell.id)).await;
+    }
+
+    /// Waits until some allocation has not finished. Cancel-safe.
+    pub async fn until_busy(&self) {
+        loop {
+            let arrived = self.arrived.notified();
+            if self.all().iter().any(|cell| !cell.state().is_released()) {
+                return;
+            }
+            arrived.await;
+        }
+    }
+
+    /// Stops everything in haste, and waits until nothing is left.
+    pub async fn abandon_all(&self) {
+        for cell in self.all() {
+            cell.update(|state| (state.progress.forgotten, state.progress.abandoned) = (true, true));
+        }
+        self.until(BTreeMap::is_empty).await;
+    }
+
+    async fn until(&self, done: impl Fn(&BTreeMap<AllocId, Arc<Cell>>) -> bool) {
+        loop {
+            let removed = self.removed.notified();
+            if done(&self.cells.lock()) {
+                return;
+            }
+            removed.await;
+        }
+    }
+}

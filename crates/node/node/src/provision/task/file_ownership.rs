@@ -1,0 +1,34 @@
+//! Gives the files of an allocation that an earlier release started to its environment's user.
+//!
+//! Invariant: only while all its tasks are stopped. One that mounts a volume keeps its user, because the volume's files
+//! are not the agent's to give away.
+
+use tarpan_model::driver::DefaultUser;
+
+use super::{Additions, TaskProvision};
+use crate::files::slowly;
+use crate::provision::{Failure, TaskCx};
+
+#[derive(Default)]
+pub(super) struct FileOwnership;
+
+impl TaskProvision for FileOwnership {
+    type State = ();
+
+    fn wanted(&self, cx: &TaskCx<'_>) -> bool {
+        cx.task().driver.spec().default_user == DefaultUser::Environment
+            && cx.plan().tasks().all(|task| task.volume_mounts.is_empty())
+    }
+
+    async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), _: &mut Additions) -> Result<(), Failure> {
+        if cx.state().tasks().any(|(other, record)| other.name != cx.task().name && record.is_running()) {
+            return Ok(());
+        }
+        let users = cx.users();
+        if cx.cell.disk.run(move || Ok(users.has_taken_over())).await.unwrap_or(false) {
+            return Ok(());
+        }
+        let (users, dir) = (cx.users(), cx.cell.dir.clone());
+        slowly(move || users.take_over(&dir)).await.map_err(Failure::cannot("give the task its files"))
+    }
+}

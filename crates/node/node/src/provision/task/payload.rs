@@ -1,0 +1,34 @@
+//! Writes a dispatched job's payload into the task's directory, before its first run only.
+
+use tarpan_model::task_state::TaskEventType::SetupFailure;
+
+use super::{Additions, TaskProvision};
+use crate::files::Ownership;
+use crate::provision::{Failure, TaskCx};
+
+#[derive(Default)]
+pub(super) struct Payload;
+
+impl TaskProvision for Payload {
+    type State = ();
+
+    fn wanted(&self, cx: &TaskCx<'_>) -> bool {
+        cx.task().dispatch_payload.is_some()
+    }
+
+    async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
+        let wanted = cx.task().dispatch_payload.as_ref().filter(|_| !cx.state().task(cx.number).supplied);
+        let Some((wanted, payload)) = wanted.zip(cx.plan().job.payload.clone()) else { return Ok(()) };
+        let file = format!("local/{}", out.env.expand(&wanted.file));
+        let place = cx.place(&file);
+        let written = cx.cell.disk.run(move || place?.write(&payload.0, 0o644, Ownership::default())).await;
+        written.map_err(|error| {
+            Failure::permanent(SetupFailure, format!("cannot write the payload to {file}: {error}"))
+        })?;
+        // The flag stands for the artifacts too, so with any it is set after them.
+        if cx.task().artifacts.is_empty() {
+            cx.cell.update(|state| state.task_mut(cx.number).supplied = true);
+        }
+        Ok(())
+    }
+}
