@@ -4,9 +4,17 @@ use tarpan_model::clock::Reading;
 use tarpan_model::time::Timestamp;
 
 pub(crate) fn now() -> Timestamp {
+    #[cfg(test)]
+    if let Some(reading) = crate::simulation::reading() {
+        return reading.wall;
+    }
     Timestamp::now()
 }
 
 pub(crate) fn reading() -> Reading {
+    #[cfg(test)]
+    if let Some(reading) = crate::simulation::reading() {
+        return reading;
+    }
     Reading::now()
 }

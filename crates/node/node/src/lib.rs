@@ -24,6 +24,8 @@ mod provision;
 mod reach;
 mod restarts;
 mod services;
+#[cfg(test)]
+mod simulation;
 mod task;
 mod templates;
 mod tls;
