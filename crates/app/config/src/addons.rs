@@ -1,14 +1,15 @@
 //! The `addons` block of a server.
 
-use tarpan_addons::Settings;
+use tarpan_addons::AddonSettings;
 use tarpan_hcl1::{Block, Error, SettingError};
 
 use crate::value::{boolean, duration, set, unsigned};
 
 /// The fields that other settings decide are left to the caller.
-pub(crate) fn read(server: &mut Block, dev: bool) -> Result<Settings, Error> {
+pub(crate) fn read(server: &mut Block, dev: bool) -> Result<AddonSettings, Error> {
     let mut block = server.block("addons")?;
-    let mut settings = Settings { enabled: block.get("enabled", boolean)?.unwrap_or(dev), ..Settings::default() };
+    let mut settings =
+        AddonSettings { enabled: block.get("enabled", boolean)?.unwrap_or(dev), ..AddonSettings::default() };
     let timeout = |text: &str| {
         Some(duration(text)?).filter(|it| !it.is_zero()).ok_or_else(|| SettingError::invalid("must be more than 0"))
     };

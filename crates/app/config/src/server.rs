@@ -15,7 +15,7 @@ use crate::value::{boolean, choice, nanos, nonzero, path, set, unsigned};
 
 #[derive(Clone, Debug)]
 pub struct ServerConfig {
-    pub addons: tarpan_addons::Settings,
+    pub addons: tarpan_addons::AddonSettings,
     /// Holds the log and its snapshots.
     pub data_dir: PathBuf,
     /// Where the log is instead, if several servers share it.

@@ -1,15 +1,15 @@
-//! Budgets for what a bundle, a hook or a resource can make the server do.
+//! Limits the memory and work that a bundle, a hook or a resource can cost the server.
 
-/// Of reading one bundle, writing one list of resources, or applying what one run of a hook has written.
-const MOST_BYTES: u64 = 256 << 20;
-/// Of checking values against schemas. A step takes about as long as a look at one value.
-const MOST_STEPS: u64 = 10_000_000;
+/// The limit for reading one bundle, writing one list of resources, or applying what one run of a hook has written.
+const MAX_BYTES: u64 = 256 << 20;
+/// The limit for checking values against schemas. A step takes about as long as visiting one value.
+const MAX_STEPS: u64 = 10_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Spent {
-    #[error("it expands to more than the limit of {} MiB", MOST_BYTES >> 20)]
+pub enum OverBudget {
+    #[error("it expands to more than the limit of {} MiB", MAX_BYTES >> 20)]
     Bytes,
-    #[error("the schema takes more than the limit of {MOST_STEPS} steps for it")]
+    #[error("the schema takes more than the limit of {MAX_STEPS} steps for it")]
     Steps,
 }
 
@@ -20,18 +20,18 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn bytes(&mut self, bytes: u64) -> Result<(), Spent> {
+    pub fn charge_bytes(&mut self, bytes: u64) -> Result<(), OverBudget> {
         self.bytes = self.bytes.saturating_add(bytes);
-        if self.bytes > MOST_BYTES { Err(Spent::Bytes) } else { Ok(()) }
+        if self.bytes > MAX_BYTES { Err(OverBudget::Bytes) } else { Ok(()) }
     }
 
-    /// For a value that has been made, or is about to be copied.
-    pub fn value(&mut self, value: &impl serde::Serialize) -> Result<(), Spent> {
-        self.bytes(tarpan_model::weight::of(value))
+    /// Charges the size of a value that has been built, or is about to be copied.
+    pub fn charge_value(&mut self, value: &impl serde::Serialize) -> Result<(), OverBudget> {
+        self.charge_bytes(tarpan_model::weight::of(value))
     }
 
-    pub fn steps(&mut self, steps: u64) -> Result<(), Spent> {
+    pub fn charge_steps(&mut self, steps: u64) -> Result<(), OverBudget> {
         self.steps = self.steps.saturating_add(steps);
-        if self.steps > MOST_STEPS { Err(Spent::Steps) } else { Ok(()) }
+        if self.steps > MAX_STEPS { Err(OverBudget::Steps) } else { Ok(()) }
     }
 }

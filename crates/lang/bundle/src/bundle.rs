@@ -1,6 +1,6 @@
 //! Reads a bundle's files as modules. Runs nothing, and knows nothing of the cluster.
 //!
-//! Invariant: a bundle is taken whole or refused, with the file and line that are wrong.
+//! Invariant: a bundle is accepted whole, or refused with the file and line of the error.
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
@@ -17,10 +17,10 @@ use crate::{
 };
 
 const GLOBAL: &str = "global";
-/// Each is compared with all others.
-pub(crate) const MOST_KIND_NAMES: usize = 4000;
+/// Bounds the quadratic search for duplicate names.
+pub(crate) const MAX_KIND_NAMES: usize = 4000;
 
-/// Whose hook, task or values something is.
+/// The component that a hook, a task or a value belongs to.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Owner {
     Global,
@@ -48,12 +48,12 @@ impl fmt::Display for Owner {
 }
 
 /// A module, or the global hooks.
-pub struct Part {
+pub struct Component {
     pub owner: Owner,
     pub order: u32,
-    /// Where its values are.
+    /// The top-level key of its values.
     pub key: String,
-    /// From the bundle's root. The paths below are from here.
+    /// Relative to the bundle's root. The paths below are relative to this folder.
     pub folder: String,
     pub hooks: Vec<String>,
     pub has_enabled_script: bool,
@@ -65,7 +65,7 @@ pub struct Part {
     pub(crate) render_schema: Option<Schema>,
 }
 
-impl Part {
+impl Component {
     pub fn flag_key(&self) -> String {
         format!("{}Enabled", self.key)
     }
@@ -73,9 +73,9 @@ impl Part {
 
 pub struct Bundle {
     pub files: BundleFiles,
-    pub global: Arc<Part>,
+    pub global: Arc<Component>,
     /// By order, then by name.
-    pub modules: Vec<Arc<Part>>,
+    pub modules: Vec<Arc<Component>>,
     pub(crate) defaults: Document,
 }
 
@@ -83,32 +83,35 @@ impl Bundle {
     pub fn read(files: BundleFiles) -> Result<Self, BundleError> {
         let budget = &mut Budget::default();
         let defaults = mapping(&files, "modules/values.yaml", budget)?.unwrap_or_default();
-        let global = Arc::new(read_part(&files, "global-hooks", Owner::Global, 0, budget)?);
-        let folders: BTreeSet<_> = below(&files, "modules").filter_map(|path| Some(path.split_once('/')?.0)).collect();
-        let mut modules: Vec<Arc<Part>> = Vec::new();
+        let global = Arc::new(read_component(&files, "global-hooks", Owner::Global, 0, budget)?);
+        let folders: BTreeSet<_> =
+            paths_under(&files, "modules").filter_map(|path| Some(path.split_once('/')?.0)).collect();
+        let mut modules: Vec<Arc<Component>> = Vec::new();
         for folder in folders.into_iter().filter(|folder| !folder.starts_with('.')) {
             let (order, name) = order_and_name(folder)?;
-            let part = read_part(&files, &format!("modules/{folder}"), Owner::Module(name.into()), order, budget)?;
-            if let Some(other) = modules.iter().find(|other| other.owner == part.owner) {
+            let component =
+                read_component(&files, &format!("modules/{folder}"), Owner::Module(name.into()), order, budget)?;
+            if let Some(other) = modules.iter().find(|other| other.owner == component.owner) {
                 return Err(BundleError::DuplicateModule {
-                    folder: part.folder,
+                    folder: component.folder,
                     other: other.folder.clone(),
                     name: name.into(),
                 });
             }
-            modules.push(Arc::new(part));
+            modules.push(Arc::new(component));
         }
-        modules.sort_by_key(|part| (part.order, part.owner.clone()));
-        let kinds: Vec<_> = modules.iter().flat_map(|part| part.kinds.iter().map(move |kind| (part, kind))).collect();
-        if kinds.iter().flat_map(|(_, kind)| kind.names()).count() > MOST_KIND_NAMES {
+        modules.sort_by_key(|component| (component.order, component.owner.clone()));
+        let kinds: Vec<_> =
+            modules.iter().flat_map(|component| component.kinds.iter().map(move |kind| (component, kind))).collect();
+        if kinds.iter().flat_map(|(_, kind)| kind.names()).count() > MAX_KIND_NAMES {
             return Err(BundleError::TooManyKindNames);
         }
-        for (at, (part, kind)) in kinds.iter().enumerate() {
+        for (at, (component, kind)) in kinds.iter().enumerate() {
             if let Some((other, _)) =
                 kinds[..at].iter().find(|(_, other)| kind.names().any(|name| other.is_called(name)))
             {
                 return Err(BundleError::DuplicateKindName {
-                    folder: part.folder.clone(),
+                    folder: component.folder.clone(),
                     other: other.folder.clone(),
                     kind: kind.kind.clone(),
                 });
@@ -117,30 +120,36 @@ impl Bundle {
         Ok(Self { files, global, modules, defaults })
     }
 
-    pub fn parts(&self) -> impl Iterator<Item = &Arc<Part>> {
+    pub fn components(&self) -> impl Iterator<Item = &Arc<Component>> {
         [&self.global].into_iter().chain(&self.modules)
     }
 
-    pub fn module(&self, name: &str) -> Result<&Arc<Part>, UnknownModule> {
-        self.modules.iter().find(|part| part.owner.label() == name).ok_or_else(|| {
-            let known = self.modules.iter().map(|part| part.owner.label().to_owned()).collect();
+    pub fn module(&self, name: &str) -> Result<&Arc<Component>, UnknownModule> {
+        self.modules.iter().find(|component| component.owner.label() == name).ok_or_else(|| {
+            let known = self.modules.iter().map(|component| component.owner.label().to_owned()).collect();
             UnknownModule { name: name.into(), known }
         })
     }
 
-    /// What is in the bundle and has no effect.
+    /// A warning for each key or script that has no effect.
     pub fn warnings(&self) -> Vec<String> {
-        let unread = |document: &Document, is_read: &dyn Fn(&str) -> bool, why: &str| -> Vec<String> {
+        let unread = |document: &Document, is_read: &dyn Fn(&str) -> bool, reason: &str| -> Vec<String> {
             let keys =
                 document.value.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|key| !is_read(key));
-            keys.map(|key| format!("{}: {key} has no effect: {why}", document.locate(&format!("/{key}")))).collect()
+            keys.map(|key| format!("{}: {key} has no effect: {reason}", document.locate(&format!("/{key}")))).collect()
         };
-        let mut warnings = unread(&self.defaults, &|key| self.knows(key), "no module has this key");
-        for part in &self.modules {
-            warnings.extend(unread(&part.defaults, &|key| key == part.key, &format!("only {} is read here", part.key)));
-            let scripts =
-                below(&self.files, &part.folder).filter(|path| *path == "enabled" || path.starts_with("hooks/"));
-            for path in scripts.map(|path| format!("{}/{path}", part.folder)).filter(|path| !path.contains("/lib/")) {
+        let mut warnings = unread(&self.defaults, &|key| self.is_known_key(key), "no module has this key");
+        for component in &self.modules {
+            warnings.extend(unread(
+                &component.defaults,
+                &|key| key == component.key,
+                &format!("only {} is read here", component.key),
+            ));
+            let scripts = paths_under(&self.files, &component.folder)
+                .filter(|path| *path == "enabled" || path.starts_with("hooks/"));
+            for path in
+                scripts.map(|path| format!("{}/{path}", component.folder)).filter(|path| !path.contains("/lib/"))
+            {
                 if !self.files[&path].executable && self.files[&path].content.starts_with(b"#!") {
                     warnings.push(format!("{path}: it is not executable, so it never runs"));
                 }
@@ -149,39 +158,39 @@ impl Bundle {
         warnings
     }
 
-    /// Whether a key at the top of the values is somebody's.
-    pub fn knows(&self, key: &str) -> bool {
-        key == GLOBAL || self.modules.iter().any(|part| key == part.key || key == part.flag_key())
+    /// Whether a top-level key of the values is a component's key or a module's flag.
+    pub fn is_known_key(&self, key: &str) -> bool {
+        key == GLOBAL || self.modules.iter().any(|component| key == component.key || key == component.flag_key())
     }
 }
 
-/// The paths within a folder, from that folder, sorted.
-pub(crate) fn below<'a>(files: &'a BundleFiles, folder: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+/// The sorted paths under a folder, relative to it.
+pub(crate) fn paths_under<'a>(files: &'a BundleFiles, folder: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     let prefix = format!("{folder}/");
     files.range(prefix.clone()..).map_while(move |(path, _)| path.strip_prefix(&prefix))
 }
 
 fn mapping(files: &BundleFiles, path: &str, budget: &mut Budget) -> Result<Option<Document>, BundleError> {
-    files.get(path).map(|file| charged(Document::mapping(path, &file.content)?, budget)).transpose()
+    files.get(path).map(|file| charge_document(Document::mapping(path, &file.content)?, budget)).transpose()
 }
 
-/// Aliases can make much of a small file, and a bundle has many files.
-fn charged(document: Document, budget: &mut Budget) -> Result<Document, BundleError> {
-    // As much again is for its lines, and for the copies of a schema.
+/// YAML aliases can expand a small file greatly, and a bundle has many files.
+fn charge_document(document: Document, budget: &mut Budget) -> Result<Document, BundleError> {
+    // Doubled to cover its line index and the copies of a schema.
     let bytes = 2 * tarpan_model::weight::of(&document.value);
-    budget.bytes(bytes).map_err(|source| BundleError::OverBudget { at: document.locate(""), source })?;
+    budget.charge_bytes(bytes).map_err(|source| BundleError::OverBudget { at: document.locate(""), source })?;
     Ok(document)
 }
 
-fn read_part(
+fn read_component(
     files: &BundleFiles,
     folder: &str,
     owner: Owner,
     order: u32,
     budget: &mut Budget,
-) -> Result<Part, BundleError> {
+) -> Result<Component, BundleError> {
     let file = |path: &str| &files[&format!("{folder}/{path}")];
-    let within = |inner: &'static str| below(files, folder).filter(move |path| path.starts_with(inner));
+    let within = |inner: &'static str| paths_under(files, folder).filter(move |path| path.starts_with(inner));
     // Global hooks may also lie directly in their folder.
     let hook_folder = if owner == Owner::Global && within("hooks/").next().is_none() { "" } else { "hooks/" };
     let hooks = within(hook_folder).filter(|path| paths::is_hook(path, file(path))).map(str::to_owned).collect();
@@ -199,13 +208,13 @@ fn read_part(
             within("crds/").filter(|path| (path.ends_with(".yaml") || path.ends_with(".yml")) && !is_skipped(path))
         {
             for document in Document::all(&format!("{folder}/{path}"), &file(path).content)? {
-                kinds.push(crd::read(&charged(document, budget)?, module, budget)?);
+                kinds.push(crd::read(&charge_document(document, budget)?, module, budget)?);
             }
         }
     }
     let [config_schema, values_schema, render_schema] = read_schemas(files, folder, budget)?;
     let is_module = owner != Owner::Global;
-    Ok(Part {
+    Ok(Component {
         key: values_key(&owner.to_string()),
         has_enabled_script: is_module && files.get(&format!("{folder}/enabled")).is_some_and(|file| file.executable),
         defaults: mapping(files, &format!("{folder}/values.yaml"), budget)?.filter(|_| is_module).unwrap_or_default(),
@@ -221,7 +230,7 @@ fn read_part(
     })
 }
 
-/// Those of the configuration, of the values, and of the values when they are rendered.
+/// The schemas of the configuration, of the values, and of the values at render time.
 fn read_schemas(files: &BundleFiles, folder: &str, budget: &mut Budget) -> Result<[Option<Schema>; 3], BundleError> {
     let compile = |document: &Document, source: Value, budget: &mut Budget| {
         Schema::new(source, budget)

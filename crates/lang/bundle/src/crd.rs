@@ -7,8 +7,8 @@ use tarpan_model::{custom::ResourceKind, id::ModuleName, job::Object};
 use crate::{
     BundleError,
     budget::Budget,
-    document::{self, DecodeError, Document},
-    schema::{Schema, Violation},
+    document::{self, Document, ShapeError},
+    schema::{Schema, SchemaError},
 };
 
 /// What every object has, whatever its schema says.
@@ -44,13 +44,13 @@ pub enum CrdError {
     #[error("a file in crds/ must have `kind: CustomResourceDefinition`")]
     WrongKind,
     #[error(transparent)]
-    Decode(DecodeError),
+    Decode(ShapeError),
     #[error("{0:?} must be 1 to 63 letters, digits and hyphens")]
     BadName(String),
     #[error("{0:?} is the name of a built-in kind")]
     BuiltInName(String),
     #[error(transparent)]
-    Schema(Violation),
+    Schema(SchemaError),
     #[error("at least one version must be served")]
     NoServedVersion,
 }
@@ -94,7 +94,7 @@ struct Validation {
 }
 
 /// The schema of an object without its envelope.
-pub fn schema(open_api: &Object, budget: &mut Budget) -> Result<Schema, Violation> {
+pub fn schema(open_api: &Object, budget: &mut Budget) -> Result<Schema, SchemaError> {
     let mut source = open_api.clone();
     if let Some(Value::Object(properties)) = source.get_mut("properties") {
         properties.retain(|name, _| !ENVELOPE.contains(&name.as_str()));

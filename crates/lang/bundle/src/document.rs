@@ -1,4 +1,4 @@
-//! Reads YAML and JSON, and remembers on which line each part stood, so that a complaint can point there.
+//! Reads YAML and JSON, and records the line of each value, so that an error can point to it.
 
 use std::fmt;
 
@@ -40,7 +40,7 @@ pub enum DocumentError {
     #[error("{at}: it may hold only one document")]
     SecondDocument { at: Location },
     #[error("{file}")]
-    Decode { file: String, source: DecodeError },
+    Decode { file: String, source: ShapeError },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -54,18 +54,18 @@ pub struct YamlError(Box<serde_saphyr::Error>);
 
 /// A value does not have the shape of the type that it is read as.
 #[derive(Debug, thiserror::Error)]
-pub enum DecodeError {
+pub enum ShapeError {
     #[error(transparent)]
     Root(serde_json::Error),
     #[error("{path}")]
     Field { path: String, source: serde_json::Error },
 }
 
-/// Of all strings of a file, with its aliases written out.
-const MOST_TEXT_BYTES: usize = 16 << 20;
+/// The total size of a file's strings, with its aliases expanded.
+const MAX_TEXT_BYTES: usize = 16 << 20;
 
 fn limits() -> serde_saphyr::Options {
-    serde_saphyr::options! { budget: serde_saphyr::budget! { max_total_scalar_bytes: MOST_TEXT_BYTES } }
+    serde_saphyr::options! { budget: serde_saphyr::budget! { max_total_scalar_bytes: MAX_TEXT_BYTES } }
 }
 
 impl Document {
@@ -97,20 +97,20 @@ impl Document {
     /// The line of the value at a JSON pointer, or else of the nearest value that encloses it.
     pub fn locate(&self, pointer: &str) -> Location {
         let (mut lines, mut line) = (&self.lines, self.lines.0.first().map_or(1, |first| first.1));
-        for step in steps(pointer) {
-            let Some((_, at, inner)) = lines.0.iter().find(|(name, ..)| *name == step) else { break };
+        for segment in pointer_segments(pointer) {
+            let Some((_, at, inner)) = lines.0.iter().find(|(name, ..)| *name == segment) else { break };
             (lines, line) = (inner, *at);
         }
         Location { file: self.file.clone(), line }
     }
 }
 
-/// The names in a JSON pointer.
-pub fn steps(pointer: &str) -> Vec<String> {
-    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect()
+/// The unescaped segments of a JSON pointer.
+pub fn pointer_segments(pointer: &str) -> Vec<String> {
+    pointer.split('/').skip(1).map(|segment| segment.replace("~1", "/").replace("~0", "~")).collect()
 }
 
-/// Without a byte-order mark, and with plain line ends.
+/// Decodes a file, without its byte-order mark and with LF line ends.
 pub fn text(bytes: &[u8]) -> Result<String, NotUtf8> {
     let text = tarpan_text::decode(bytes).map_err(NotUtf8)?;
     Ok(text.replace("\r\n", "\n"))
@@ -138,10 +138,10 @@ pub fn stream(name: &str, bytes: &[u8]) -> Result<Vec<Value>, DocumentError> {
 }
 
 /// Reads a value as a type, naming the field that is wrong.
-pub fn decode<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, DecodeError> {
+pub fn decode<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T, ShapeError> {
     serde_path_to_error::deserialize(value).map_err(|error| match error.path().to_string().as_str() {
-        "." => DecodeError::Root(error.into_inner()),
-        path => DecodeError::Field { path: path.to_owned(), source: error.into_inner() },
+        "." => ShapeError::Root(error.into_inner()),
+        path => ShapeError::Field { path: path.to_owned(), source: error.into_inner() },
     })
 }
 
@@ -205,7 +205,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_complaint_names_the_line_whatever_the_line_ends() {
+    fn a_pointer_is_located_whatever_the_line_ends() {
         let plain = "# note\nweb:\n  ports:\n    - 80\n    - x\n  a/b: null\n";
         for text in [plain.to_owned(), format!("\u{feff}{}", plain.replace('\n', "\r\n"))] {
             let document = Document::mapping("v.yaml", text.as_bytes()).unwrap();

@@ -3,17 +3,17 @@
 use tarpan_model::id::KindName;
 
 use crate::{
-    budget::Spent,
-    bundle::MOST_KIND_NAMES,
+    budget::OverBudget,
+    bundle::MAX_KIND_NAMES,
     crd::CrdError,
     document::{DocumentError, Location},
-    paths::{LONGEST_PATH, MAX_BYTES, MAX_FILES},
-    schema::Violation,
+    paths::{MAX_BYTES, MAX_FILES, MAX_PATH_BYTES},
+    schema::SchemaError,
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum BundleError {
-    #[error("{0:.300?}: a path must lie within modules/ or global-hooks/, without `..`, in {LONGEST_PATH} bytes")]
+    #[error("{0:.300?}: a path must lie within modules/ or global-hooks/, without `..`, in {MAX_PATH_BYTES} bytes")]
     BadPath(String),
     #[error("{path}: with this file the bundle is over {} MiB or {MAX_FILES} files", MAX_BYTES >> 20)]
     TooLarge { path: String },
@@ -30,7 +30,7 @@ pub enum BundleError {
     BadModuleName { folder: String },
     #[error("{folder}: {other} is also called {name}")]
     DuplicateModule { folder: String, other: String, name: String },
-    #[error("the kinds of a bundle may have {MOST_KIND_NAMES} names together")]
+    #[error("the kinds of a bundle may have {MAX_KIND_NAMES} names together")]
     TooManyKindNames,
     #[error("{folder}/crds: a name of kind {kind} is taken in {other}/crds")]
     DuplicateKindName { folder: String, other: String, kind: KindName },
@@ -41,9 +41,9 @@ pub enum BundleError {
     #[error("{at}")]
     Crd { at: Location, source: CrdError },
     #[error("{at}: with this file, the bundle")]
-    OverBudget { at: Location, source: Spent },
+    OverBudget { at: Location, source: OverBudget },
     #[error("{at}: bad schema")]
-    Schema { at: Location, source: Violation },
+    Schema { at: Location, source: SchemaError },
     #[error("{at}: only a config-values.yaml beside this file can be extended")]
     BadExtend { at: Location },
 }

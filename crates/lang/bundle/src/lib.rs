@@ -1,7 +1,7 @@
 //! Bundles of add-on modules: their files, values, schemas and job templates.
 //!
-//! Invariant: nothing here does I/O or runs a hook, and whatever a bundle can multiply is charged to a budget first. The
-//! server and the command line check a bundle with this same code. Knows nothing of the cluster.
+//! Invariant: nothing here does I/O or runs a hook, and whatever a bundle can multiply is charged to a budget first.
+//! The server and the command line check a bundle with this same code. Knows nothing of the cluster.
 
 #![forbid(unsafe_code)]
 
@@ -18,8 +18,8 @@ pub mod schema;
 mod tests;
 pub mod values;
 
-pub use bundle::{Bundle, Owner, Part};
+pub use bundle::{Bundle, Component, Owner};
 pub use error::{BundleError, UnknownModule};
-pub use layers::{Origin, ValuesError};
-pub use paths::{MAX_BYTES, MAX_FILES, accept, order_and_name, values_key};
+pub use layers::{ValueOrigin, ValuesError};
+pub use paths::{MAX_BYTES, MAX_FILES, files_from_upload, order_and_name, values_key};
 pub use render::RenderError;

@@ -7,16 +7,17 @@ use crate::BundleError;
 
 pub const MAX_BYTES: usize = 3 << 20;
 pub const MAX_FILES: usize = 2000;
-pub(crate) const LONGEST_PATH: usize = 255;
+pub(crate) const MAX_PATH_BYTES: usize = 255;
 
-/// Invariant: every path that passes can be written below any folder, and stays there.
-pub fn accept(uploaded: Vec<File>) -> Result<BundleFiles, BundleError> {
+/// Invariant: every accepted path can be written below any folder, and stays there.
+pub fn files_from_upload(uploaded: Vec<File>) -> Result<BundleFiles, BundleError> {
     let (mut files, mut size) = (BundleFiles::new(), 0);
     for File { path, content, executable } in uploaded {
-        let is_plain =
-            |part: &str| !matches!(part, "" | "." | "..") && !part.contains(|c: char| c.is_control() || c == '\\');
+        let is_plain = |segment: &str| {
+            !matches!(segment, "" | "." | "..") && !segment.contains(|c: char| c.is_control() || c == '\\')
+        };
         let is_inside = path.starts_with("modules/") || path.starts_with("global-hooks/");
-        if path.len() > LONGEST_PATH || !is_inside || !path.split('/').all(is_plain) {
+        if path.len() > MAX_PATH_BYTES || !is_inside || !path.split('/').all(is_plain) {
             return Err(BundleError::BadPath(path));
         }
         size += path.len() + content.0.len();
@@ -71,7 +72,7 @@ pub fn values_key(name: &str) -> String {
 pub fn is_hook(path: &str, file: &BundleFile) -> bool {
     let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders);
     file.executable
-        && !path.split('/').any(|part| part.starts_with('.'))
+        && !path.split('/').any(|segment| segment.starts_with('.'))
         && !folders.split('/').any(|folder| matches!(folder, "lib" | "venv"))
         && ![".yaml", ".json", ".md", ".txt"].iter().any(|ending| path.ends_with(ending))
 }

@@ -4,7 +4,7 @@
 
 use std::{
     io,
-    path::{Component, Path, PathBuf},
+    path::{self, Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -20,12 +20,12 @@ use tarpan_model::{
 use tarpan_text::error_chain;
 
 use crate::{
-    Bundle, Part, ValuesError,
-    budget::{Budget, Spent},
-    bundle::below,
+    Bundle, Component, ValuesError,
+    budget::{Budget, OverBudget},
+    bundle::paths_under,
 };
 
-/// For all templates of one module, or of all modules in a rehearsal.
+/// For all templates of one module, or of all modules in a dry render.
 const RENDER_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +43,7 @@ pub enum RenderError {
     #[error("{file}: another template of the module also has a job {id:?}")]
     DuplicateJob { file: String, id: JobId },
     #[error("{file}: with this job, the module")]
-    OverBudget { file: String, source: Spent },
+    OverBudget { file: String, source: OverBudget },
     #[error("rendering the bundle takes longer than {} seconds", RENDER_TIME.as_secs())]
     TimedOut,
 }
@@ -52,30 +52,30 @@ impl Bundle {
     /// All of a module's jobs, or why one cannot run.
     pub fn render(
         &self,
-        part: &Part,
+        component: &Component,
         values: &Value,
         namespace: &Namespace,
         rules: &AdmissionSettings,
     ) -> Result<Vec<Job>, RenderError> {
-        self.render_by(Instant::now() + RENDER_TIME, part, values, namespace, rules)
+        self.render_until(Instant::now() + RENDER_TIME, component, values, namespace, rules)
     }
 
-    fn render_by(
+    fn render_until(
         &self,
         deadline: Instant,
-        part: &Part,
+        component: &Component,
         values: &Value,
         namespace: &Namespace,
         rules: &AdmissionSettings,
     ) -> Result<Vec<Job>, RenderError> {
-        part.check_for_rendering(values)?;
-        let files = ModuleFiles { bundle: self, folder: &part.folder };
+        component.check_for_rendering(values)?;
+        let files = ModuleFiles { bundle: self, folder: &component.folder };
         let objects = Map::from_iter([("values".to_owned(), values.clone())]);
         let (budget, deadline) = (&mut Budget::default(), Some(deadline));
         let options = Options { objects, deadline, files: &files, ..Options::default() };
         let mut jobs: Vec<Job> = Vec::new();
-        for template in &part.templates {
-            let name = format!("{}/{template}", part.folder);
+        for template in &component.templates {
+            let name = format!("{}/{template}", component.folder);
             let text = tarpan_jobspec::read_text(&name, &self.files[&name].content)?;
             let written = tarpan_jobspec::parse(&name, &text, &options)?.job;
             if let Some(other) = written["Namespace"].as_str().filter(|other| !other.is_empty() && namespace != other) {
@@ -87,38 +87,40 @@ impl Bundle {
                 return Err(RenderError::DuplicateJob { file: name, id: job.id });
             }
             job.namespace = namespace.clone();
-            job.meta.insert(Release::META.into(), part.owner.to_string());
-            budget.value(&job).map_err(|source| RenderError::OverBudget { file: name.clone(), source })?;
+            job.meta.insert(Release::META.into(), component.owner.to_string());
+            budget.charge_value(&job).map_err(|source| RenderError::OverBudget { file: name.clone(), source })?;
             validate::validate(&job).map_err(|error| RenderError::Invalid { file: name, source: error.into() })?;
             jobs.push(job);
         }
         Ok(jobs)
     }
 
-    /// Renders each module before any hook has run. What fails is an error if it is switched on and no hook or script
-    /// could mend it, and otherwise one of the warnings that are given.
-    pub fn rehearse(
+    /// Renders each module before any hook has run. A failure is an error if the module is enabled and no hook or
+    /// script could fix it. Other failures are returned as warnings.
+    pub fn dry_render(
         &self,
         config: &Value,
         namespace: &Namespace,
         rules: &AdmissionSettings,
     ) -> Result<Vec<String>, RenderError> {
         let (mut warnings, deadline) = (Vec::new(), Instant::now() + RENDER_TIME);
-        for part in &self.modules {
+        for component in &self.modules {
             if Instant::now() > deadline {
                 return Err(RenderError::TimedOut);
             }
-            let Err(error) = self.render_by(deadline, part, &self.values_without_hooks(part, config), namespace, rules)
+            let Err(error) =
+                self.render_until(deadline, component, &self.values_without_hooks(component, config), namespace, rules)
             else {
                 continue;
             };
-            let may_change = !part.hooks.is_empty() || !self.global.hooks.is_empty() || part.has_enabled_script;
-            if !may_change && self.flag(part, config, &Value::Null) {
+            let may_change =
+                !component.hooks.is_empty() || !self.global.hooks.is_empty() || component.has_enabled_script;
+            if !may_change && self.flag(component, config, &Value::Null) {
                 return Err(error);
             }
             warnings.push(format!(
                 "module {} cannot be rendered until a hook or its configuration mends this: {}",
-                part.owner,
+                component.owner,
                 error_chain(&error)
             ));
         }
@@ -133,9 +135,9 @@ struct ModuleFiles<'a> {
 
 impl ModuleFiles<'_> {
     fn locate(&self, path: &Path) -> io::Result<String> {
-        path.components().try_fold(self.folder.to_owned(), |found, part| match part {
-            Component::Normal(name) => Ok(format!("{found}/{}", name.to_string_lossy())),
-            Component::CurDir | Component::RootDir => Ok(found),
+        path.components().try_fold(self.folder.to_owned(), |found, segment| match segment {
+            path::Component::Normal(name) => Ok(format!("{found}/{}", name.to_string_lossy())),
+            path::Component::CurDir | path::Component::RootDir => Ok(found),
             _ => Err(io::Error::new(io::ErrorKind::PermissionDenied, "a template reads only files of its own module")),
         })
     }
@@ -150,7 +152,8 @@ impl Files for ModuleFiles<'_> {
     fn matching(&self, folder: &Path, pattern: &str, limit: usize) -> io::Result<Vec<PathBuf>> {
         let pattern = glob::Pattern::new(pattern).map_err(io::Error::other)?;
         let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-        let paths = below(&self.bundle.files, &self.locate(folder)?).filter(|path| pattern.matches_with(path, options));
+        let paths =
+            paths_under(&self.bundle.files, &self.locate(folder)?).filter(|path| pattern.matches_with(path, options));
         Ok(paths.take(limit).map(PathBuf::from).collect())
     }
 

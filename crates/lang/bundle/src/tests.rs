@@ -17,7 +17,7 @@ fn read(files: &[(&str, &[u8])]) -> Result<Bundle, crate::BundleError> {
         content: Base64(content.to_vec()),
         executable: false,
     };
-    crate::accept(files.iter().map(file).collect()).and_then(Bundle::read)
+    crate::files_from_upload(files.iter().map(file).collect()).and_then(Bundle::read)
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_syntax_error_quotes_nothing_of_its_file() {
 }
 
 #[test]
-fn a_wrong_value_is_blamed_on_the_layer_that_set_it() {
+fn an_invalid_value_names_the_layer_that_set_it() {
     let check = |schema, defaults: &str, config: Value| {
         let bundle = read(&[(schema, INTEGER.as_bytes()), (VALUES, defaults.as_bytes())]).unwrap();
         error_chain(&bundle.check(&config).unwrap_err())

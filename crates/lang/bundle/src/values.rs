@@ -6,15 +6,15 @@ use json_patch::{PatchErrorKind, PatchOperation};
 use serde_json::{Map, Value};
 
 use crate::{
-    budget::{Budget, Spent},
-    document::{self, DocumentError, steps},
+    budget::{Budget, OverBudget},
+    document::{self, DocumentError, pointer_segments},
 };
 
-/// Of one module's values, or the stored configuration, as JSON.
+/// The size of one module's values, or of the stored configuration, as JSON.
 const MAX_BYTES: usize = 1 << 20;
-/// Leaves room below what a JSON parser reads back.
+/// Well below the depth that the JSON parser can read back.
 const MAX_DEPTH: usize = 48;
-const MOST_OPERATIONS: usize = 10_000;
+const MAX_OPERATIONS: usize = 10_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{what} may have {} KiB and {MAX_DEPTH} levels", MAX_BYTES >> 10)]
@@ -30,7 +30,7 @@ pub enum PatchError {
     Replace { file: String },
     #[error("{file}: {path:?} is not among this hook's own values")]
     ForeignPath { file: String, path: String },
-    #[error("a patch may have {MOST_OPERATIONS} operations")]
+    #[error("a patch may have {MAX_OPERATIONS} operations")]
     TooManyOperations,
     #[error("{what} may have {MAX_DEPTH} levels")]
     TooDeep { what: &'static str },
@@ -39,7 +39,7 @@ pub enum PatchError {
     #[error(transparent)]
     TooLarge(#[from] ValueTooLarge),
     #[error(transparent)]
-    OverBudget(#[from] Spent),
+    OverBudget(#[from] OverBudget),
 }
 
 pub fn empty() -> Value {
@@ -69,7 +69,7 @@ pub fn apply_patch<'a>(
     is_skipped: impl Fn(&'a PatchOperation, &Value) -> bool,
     budget: &mut Budget,
 ) -> Result<(), PatchError> {
-    if operations.len() > MOST_OPERATIONS {
+    if operations.len() > MAX_OPERATIONS {
         return Err(PatchError::TooManyOperations);
     }
     for operation in operations {
@@ -84,7 +84,7 @@ pub fn apply_patch<'a>(
             .map_err(|error| PatchError::Operation { path: path.to_string(), source: error.kind })?;
         if matches!(operation, PatchOperation::Copy(_) | PatchOperation::Move(_)) {
             check_size(what, value)?;
-            budget.value(value)?;
+            budget.charge_value(value)?;
         }
     }
     Ok(check_size(what, value)?)
@@ -112,7 +112,7 @@ impl Patch {
                 return Err(PatchError::Replace { file: name.into() });
             }
             for path in [&written["path"], &written["from"]].into_iter().filter_map(Value::as_str) {
-                if !steps(path).first().is_some_and(|key| owns(key)) {
+                if !pointer_segments(path).first().is_some_and(|key| owns(key)) {
                     return Err(PatchError::ForeignPath { file: name.into(), path: path.into() });
                 }
             }
@@ -139,7 +139,7 @@ impl Patch {
             PatchOperation::Move(moved) => vec![moved.from.as_str(), moved.path.as_str()],
             other => vec![other.path().as_str()],
         });
-        paths.map(steps)
+        paths.map(pointer_segments)
     }
 }
 
@@ -151,13 +151,13 @@ pub struct Overlay(BTreeMap<Vec<String>, Option<Value>>);
 
 impl Overlay {
     /// `values` are those that the hook saw, with this overlay in them.
-    pub fn with(&self, patch: &Patch, mut values: Value) -> Result<Self, PatchError> {
+    pub fn with_patch(&self, patch: &Patch, mut values: Value) -> Result<Self, PatchError> {
         patch.apply(&mut values)?;
         let (mut entries, mut done) = (self.0.clone(), BTreeSet::new());
         for mut path in patch.changed_paths() {
             let (mut result, mut length) = (Some(&values), 0);
-            while let (Some(Value::Object(fields)), Some(step)) = (result, path.get(length)) {
-                (result, length) = (fields.get(step), length + 1);
+            while let (Some(Value::Object(fields)), Some(segment)) = (result, path.get(length)) {
+                (result, length) = (fields.get(segment), length + 1);
             }
             path.truncate(length);
             if !done.insert(path.clone()) {
@@ -175,12 +175,12 @@ impl Overlay {
         tarpan_model::weight::of(&self.0)
     }
 
-    pub fn lay_over(&self, values: &mut Value) {
+    pub fn apply_to(&self, values: &mut Value) {
         for (path, result) in &self.0 {
             let Some((last, parents)) = path.split_last() else { continue };
-            let parent = parents.iter().try_fold(&mut *values, |part, step| match result {
-                Some(_) => Some(part.as_object_mut()?.entry(step).or_insert_with(empty)),
-                None => part.get_mut(step),
+            let parent = parents.iter().try_fold(&mut *values, |parent, segment| match result {
+                Some(_) => Some(parent.as_object_mut()?.entry(segment).or_insert_with(empty)),
+                None => parent.get_mut(segment),
             });
             match (parent.and_then(Value::as_object_mut), result) {
                 (Some(parent), Some(value)) => drop(parent.insert(last.clone(), value.clone())),
@@ -204,7 +204,7 @@ mod tests {
     #[test]
     fn every_append_is_kept_and_patches_outlive_a_change_below_them() {
         let over = |overlay: &Overlay, mut values| {
-            overlay.lay_over(&mut values);
+            overlay.apply_to(&mut values);
             values
         };
         let mut overlay = Overlay::default();
@@ -214,7 +214,7 @@ mod tests {
             r#"{"op":"add","path":"/web/inner","value":{"b":2}} {"op":"remove","path":"/web/gone"}"#,
         ] {
             overlay = overlay
-                .with(&patch(text).unwrap(), over(&overlay, json!({"web": {"list": [0], "inner": {}}})))
+                .with_patch(&patch(text).unwrap(), over(&overlay, json!({"web": {"list": [0], "inner": {}}})))
                 .unwrap();
         }
         let result = over(&overlay, json!({"web": {"gone": 1, "new": 1}}));

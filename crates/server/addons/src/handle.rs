@@ -12,16 +12,16 @@ use tarpan_wire::addon::{LogLine, Queue, State, Status};
 
 use crate::{
     engine::{DrainError, Engine, EngineError},
-    log::Log,
+    log::HookLog,
 };
 
 #[derive(Debug, Clone)]
-pub struct Settings {
-    /// Without it no bundle is taken and no hook runs.
+pub struct AddonSettings {
+    /// If false, no bundle is accepted and no hook runs.
     pub enabled: bool,
     pub hook_timeout: Duration,
     pub hook_limits: tarpan_sandbox::HookLimits,
-    /// Without it hooks reach all that the server does.
+    /// If `None`, hooks can reach every address that the server can.
     pub network: Option<Arc<crate::HookNetwork>>,
     /// Where bundles are unpacked. Nothing in it needs to outlast the agent.
     pub folder: PathBuf,
@@ -30,13 +30,13 @@ pub struct Settings {
     /// What hooks verify the API's certificate with.
     pub ca_file: Option<PathBuf>,
     pub admission: tarpan_admission::AdmissionSettings,
-    /// Whom hooks run as under a root agent.
+    /// The users that hooks run as under a root agent.
     pub users: tarpan_host::EnvironmentUsers,
     /// The agent's own files and directories, which hooks then do not see.
     pub hidden: Vec<PathBuf>,
 }
 
-impl Default for Settings {
+impl Default for AddonSettings {
     fn default() -> Self {
         Self {
             enabled: false,
@@ -63,19 +63,19 @@ pub enum ValuesUnavailable {
 
 type Loaded = Result<Arc<Engine>, Arc<EngineError>>;
 
-/// An environment that has a bundle.
+/// The log and engine of an environment that has a bundle.
 #[derive(Clone)]
-pub(crate) struct Station {
-    pub log: Arc<Log>,
-    /// With the index of the files that it is for. An error says why those could not be run.
+pub(crate) struct EnvironmentAddons {
+    pub log: Arc<HookLog>,
+    /// The `files_index` of the bundle, with its engine or the reason why it could not be run.
     pub engine: Option<(u64, Loaded)>,
 }
 
 /// The add-ons of all environments. Clones share them.
 #[derive(Clone, Default)]
 pub struct Addons {
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) stations: Arc<Mutex<HashMap<Namespace, Station>>>,
+    pub(crate) settings: Arc<AddonSettings>,
+    pub(crate) environments: Arc<Mutex<HashMap<Namespace, EnvironmentAddons>>>,
 }
 
 impl fmt::Debug for Addons {
@@ -85,8 +85,8 @@ impl fmt::Debug for Addons {
 }
 
 impl Addons {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings), stations: Arc::default() }
+    pub fn new(settings: AddonSettings) -> Self {
+        Self { settings: Arc::new(settings), environments: Arc::default() }
     }
 
     pub fn are_enabled(&self) -> bool {
@@ -94,13 +94,13 @@ impl Addons {
     }
 
     fn engine(&self, namespace: &Namespace) -> Option<Arc<Engine>> {
-        self.stations.lock().get(namespace)?.engine.clone()?.1.ok()
+        self.environments.lock().get(namespace)?.engine.clone()?.1.ok()
     }
 
     pub fn status(&self, view: &Snapshot, namespace: &Namespace) -> Status {
         let only = |state| Status { state, ..Status::default() };
         let Some(stored) = view.bundle(namespace) else { return only(State::None) };
-        let engine = self.stations.lock().get(namespace).and_then(|station| station.engine.clone());
+        let engine = self.environments.lock().get(namespace).and_then(|environment| environment.engine.clone());
         match engine.filter(|(index, _)| *index == stored.files_index) {
             _ if stored.removal == tarpan_model::addon::Removal::Forced => only(State::Removing),
             _ if !self.are_enabled() => only(State::Off),
@@ -121,16 +121,16 @@ impl Addons {
     }
 
     pub fn logs(&self, namespace: &Namespace, after: u64) -> Vec<LogLine> {
-        let log = self.stations.lock().get(namespace).map(|station| station.log.clone());
+        let log = self.environments.lock().get(namespace).map(|environment| environment.log.clone());
         log.map(|log| log.after(after)).unwrap_or_default()
     }
 
-    /// What hooks have written, as Prometheus reads it.
+    /// The metrics that hooks have written, in Prometheus's text format.
     pub fn metrics(&self, namespace: &Namespace) -> String {
         self.engine(namespace).map(|engine| engine.metrics()).unwrap_or_default()
     }
 
-    /// Answers how many tasks were removed, or `None` if there is no such queue.
+    /// Returns how many tasks were removed, or `None` if there is no such queue.
     pub async fn drain(&self, namespace: &Namespace, queue: &str) -> Result<Option<usize>, DrainError> {
         match self.engine(namespace) {
             Some(engine) => engine.drain(queue).await,

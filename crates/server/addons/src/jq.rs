@@ -1,7 +1,7 @@
 //! Runs jq filters.
 //!
-//! Invariant: a filter runs in a process of its own, this program started again with no environment and with limits.
-//! So one that loops, recurses or grows without end costs only the input that it does so on.
+//! Invariant: a filter runs in a process of its own, this program started again with no environment and with limits. So
+//! one that loops, recurses or grows without end fails only for the input that causes it.
 
 use std::{
     io::{self, BufRead, Write},
@@ -22,12 +22,12 @@ const ARGUMENT: &str = "__jq";
 const CPU_SECONDS: u64 = 5;
 const MEMORY_BYTES: u64 = 512 << 20;
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
-/// Of all processes of one call.
+/// The total output of all processes of one call.
 const MAX_RESULT_BYTES: usize = 128 << 20;
 const DEADLINE: Duration = Duration::from_secs(60);
 /// How many inputs share one process, and its limits.
 const BATCH: usize = 1000;
-/// On how many inputs of one call a filter may be stopped. Each costs a process its limits, so more fail the call.
+/// How many inputs of one call may exhaust a process's limits. Each is that expensive, so more fail the call.
 const MAX_STOPPED: usize = 3;
 const STOPPED: &str = "it takes too much time or memory, or halts";
 
@@ -71,13 +71,14 @@ enum HelperError {
 
 type Output = Result<Box<RawValue>, InputError>;
 
-/// The filter's output for each input, or its complaint about that one. Several outputs make an array, and none `null`.
+/// The filter's output for each input, or its error for that input. Several outputs make an array, and none `null`.
 pub(crate) async fn apply(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Output>, JqError> {
     let (mut results, mut stopped, mut bytes) = (Vec::new(), 0, 0);
     while results.len() < inputs.len() {
         let rest = &inputs[results.len()..];
         let answered = run(filter, &rest[..rest.len().min(BATCH)]).await?;
-        // Only an input that had the limits to itself is to blame. A later one comes first in the next process.
+        // Only a process's first input had the full limits, so only it can fail for them. A later one is retried first
+        // in the next process.
         if answered.is_empty() {
             stopped += 1;
             if stopped > MAX_STOPPED {
@@ -101,7 +102,7 @@ pub(crate) async fn check(filter: &str) -> Result<(), JqError> {
     run(filter, &[]).await.map(drop)
 }
 
-/// Answers for as many of the inputs as one process gets through.
+/// Returns the outputs for as many inputs as one process completes.
 async fn run(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Output>, JqError> {
     let request =
         inputs.iter().fold(format!("{}\n", serde_json::Value::from(filter)), |text, it| text + it.get() + "\n");
@@ -111,7 +112,7 @@ async fn run(filter: &str, inputs: &[&RawValue]) -> Result<Vec<Output>, JqError>
         command.arg0("tarpan").arg(ARGUMENT).env_clear().kill_on_drop(true);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (mut input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        // A helper that ends early says why, or is found out by its missing lines.
+        // A helper that ends early either reports an error or is detected by its missing lines.
         let write = async move { drop(input.write_all(request.as_bytes()).await) };
         let read = async { output.take(MAX_OUTPUT_BYTES).read_to_end(&mut answer).await };
         tokio::join!(write, read).1?;
@@ -145,7 +146,7 @@ pub fn run_helper_if_asked() {
     }
 }
 
-/// Reads the filter and then the inputs, a line each. Answers each with `=JSON`, or with a complaint as a JSON string.
+/// Reads the filter and then the inputs, a line each. Answers each with `=JSON`, or with an error as a JSON string.
 fn serve() -> io::Result<()> {
     let (mut lines, mut out) = (io::stdin().lock().lines(), io::stdout().lock());
     let mut answer = |result: Result<String, HelperError>| match result {

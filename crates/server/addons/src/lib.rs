@@ -1,8 +1,8 @@
 //! Add-ons: modules of job templates and hooks that converge through task queues, one set per environment.
 //!
 //! Invariant: only the bundle, its configuration and the releases are stored, and the rest is rebuilt from them, so
-//! starting after a crash is the everyday path. An error with its causes is a sentence for a module's author.
-//! Knows nothing of HTTP.
+//! recovery after a crash is an ordinary start. An error with its causes is a sentence for a module's author. Knows
+//! nothing of HTTP.
 
 #![forbid(unsafe_code)]
 
@@ -17,7 +17,7 @@ mod watch;
 mod worker;
 
 pub use engine::DrainError;
-pub use handle::{Addons, Settings, ValuesUnavailable};
+pub use handle::{AddonSettings, Addons, ValuesUnavailable};
 pub use hook::network::{ClusterAddresses, HookNetwork};
 pub use jq::run_helper_if_asked;
 

@@ -1,4 +1,4 @@
-//! The latest lines that an environment's hooks printed, and what became of its tasks.
+//! The latest lines that an environment's hooks printed, and the outcomes of its tasks.
 
 use std::collections::VecDeque;
 
@@ -8,14 +8,14 @@ use tarpan_model::{id::Namespace, time::Timestamp};
 use tarpan_wire::addon::LogLine;
 
 const KEPT_LINES: usize = 1000;
-const LONGEST_LINE: usize = 2000;
+const MAX_LINE_CHARS: usize = 2000;
 
-pub struct Log {
+pub struct HookLog {
     namespace: Namespace,
     lines: Mutex<VecDeque<LogLine>>,
 }
 
-impl Log {
+impl HookLog {
     pub fn new(namespace: Namespace) -> Self {
         Self { namespace, lines: Mutex::default() }
     }
@@ -23,7 +23,7 @@ impl Log {
     pub fn write(&self, owner: &Owner, hook: &str, text: &str) {
         let (mut lines, time) = (self.lines.lock(), Timestamp::now());
         for text in text.lines().skip(text.lines().count().saturating_sub(KEPT_LINES)) {
-            let text = format!("{text:.LONGEST_LINE$}");
+            let text = format!("{text:.MAX_LINE_CHARS$}");
             tracing::debug!(environment = %self.namespace, module = %owner, hook, line = ?text, "add-ons");
             // Counted from the time in microseconds, so that numbers go on rising after a restart.
             let number = lines.back().map_or(time.0.unsigned_abs() / 1000, |last| last.number + 1);

@@ -18,8 +18,8 @@ use tarpan_state::{
 use tarpan_bundle::{
     budget::Budget,
     crd::{self, ENVELOPE},
-    document::{self, DecodeError},
-    schema::{InvalidValue, Schema, Strictness, Violation},
+    document::{self, ShapeError},
+    schema::{InvalidValue, Schema, SchemaError, Strictness},
     values::{self, ValueTooLarge},
 };
 
@@ -34,7 +34,7 @@ pub enum ResourceError {
     #[error(transparent)]
     UnknownKind(#[from] UnknownKind),
     #[error("metadata")]
-    Metadata(#[source] DecodeError),
+    Metadata(#[source] ShapeError),
     #[error("{kind} {name:.260?}")]
     Invalid { kind: KindName, name: String, source: Box<InvalidResource> },
 }
@@ -51,7 +51,7 @@ pub enum InvalidResource {
     #[error("its resourceVersion is not one that Tarpan gave")]
     ResourceVersion,
     #[error(transparent)]
-    Schema(Violation),
+    Schema(SchemaError),
     #[error(transparent)]
     TooLarge(ValueTooLarge),
     #[error(transparent)]
@@ -106,7 +106,7 @@ pub fn show(namespace: &Namespace, row: &CustomResource) -> Value {
 }
 
 /// Checks objects against the kinds of one environment.
-pub struct Gate<'a> {
+pub struct ResourceValidator<'a> {
     view: &'a Snapshot,
     namespace: &'a Namespace,
     schemas: HashMap<(KindName, String), Schema>,
@@ -114,7 +114,7 @@ pub struct Gate<'a> {
     budget: Budget,
 }
 
-impl<'a> Gate<'a> {
+impl<'a> ResourceValidator<'a> {
     pub fn new(view: &'a Snapshot, namespace: &'a Namespace) -> Self {
         Self { view, namespace, schemas: HashMap::new(), budget: Budget::default() }
     }
@@ -131,17 +131,17 @@ impl<'a> Gate<'a> {
             .ok_or_else(|| UnknownKind::new(self.view, self.namespace, kind))?;
         let metadata: Metadata = document::decode(&metadata).map_err(ResourceError::Metadata)?;
         let name = &metadata.name;
-        let wrong = |error: InvalidResource| ResourceError::Invalid {
+        let invalid = |error: InvalidResource| ResourceError::Invalid {
             kind: kind.kind.clone(),
             name: name.clone(),
             source: error.into(),
         };
         let is_allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-.".contains(&b);
         if name.len() > 253 || !name.bytes().all(is_allowed) || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
-            return Err(wrong(InvalidResource::Name));
+            return Err(invalid(InvalidResource::Name));
         }
         if let Some(other) = metadata.namespace.as_ref().filter(|other| *self.namespace != other.as_str()) {
-            return Err(wrong(InvalidResource::Namespace { named: other.clone(), target: self.namespace.clone() }));
+            return Err(invalid(InvalidResource::Namespace { named: other.clone(), target: self.namespace.clone() }));
         }
         let is_asked = |version: &String| match &api_version {
             Value::Null => *version == kind.default_version,
@@ -149,25 +149,25 @@ impl<'a> Gate<'a> {
         };
         let Some((version, source)) = kind.versions.iter().find(|(version, _)| is_asked(version)) else {
             let default = kind.api_version(&kind.default_version);
-            return Err(wrong(InvalidResource::ApiVersion { asked: api_version, default }));
+            return Err(invalid(InvalidResource::ApiVersion { asked: api_version, default }));
         };
         let key = (kind.kind.clone(), version.clone());
         if !self.schemas.contains_key(&key) {
             self.schemas.insert(
                 key.clone(),
-                crd::schema(source, &mut self.budget).map_err(|error| wrong(InvalidResource::Schema(error)))?,
+                crd::schema(source, &mut self.budget).map_err(|error| invalid(InvalidResource::Schema(error)))?,
             );
         }
         let (schema, mut body) = (&self.schemas[&key], Value::Object(body));
-        schema.fill(&mut body, &mut self.budget).map_err(|error| wrong(InvalidResource::Schema(error)))?;
+        schema.fill_defaults(&mut body, &mut self.budget).map_err(|error| invalid(InvalidResource::Schema(error)))?;
         values::check_size("an object with its defaults", &body)
-            .map_err(|error| wrong(InvalidResource::TooLarge(error)))?;
+            .map_err(|error| invalid(InvalidResource::TooLarge(error)))?;
         schema
-            .check(&body, Strictness::Whole, &mut self.budget)
-            .map_err(|error| wrong(InvalidResource::Value(error.under(""))))?;
+            .check(&body, Strictness::Full, &mut self.budget)
+            .map_err(|error| invalid(InvalidResource::Value(error.under(""))))?;
 
         let cas = metadata.resource_version.as_ref().map(|version| version.parse());
-        let cas = cas.transpose().map_err(|_| wrong(InvalidResource::ResourceVersion))?;
+        let cas = cas.transpose().map_err(|_| invalid(InvalidResource::ResourceVersion))?;
         let mut stored = json!({"name": name});
         for (field, pairs) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)] {
             if !pairs.is_empty() {

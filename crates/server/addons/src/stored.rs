@@ -1,6 +1,6 @@
 //! The stored configuration, and the checks that a bundle or an edit passes before it is written.
 //!
-//! Invariant: the stored bundle and configuration always suit each other, since each write names the other that it was
+//! Invariant: the stored bundle and configuration are always consistent, since each write names the other that it was
 //! checked against.
 
 use serde_json::Value;
@@ -52,7 +52,7 @@ pub enum AdmitError {
     UnknownKey { key: String, known: Vec<String> },
 }
 
-/// With its index, which is 0 if there is none.
+/// The configuration with its modify index, which is 0 if none is stored.
 pub fn read_config(
     control: &Control,
     view: &Snapshot,
@@ -86,13 +86,13 @@ pub fn admit_bundle(
     upload: Upload,
     rules: &AdmissionSettings,
 ) -> Result<PutBundle, AdmitError> {
-    let bundle = Bundle::read(tarpan_bundle::accept(upload.files)?)?;
+    let bundle = Bundle::read(tarpan_bundle::files_from_upload(upload.files)?)?;
     if bundle.modules.is_empty() && bundle.global.hooks.is_empty() {
         return Err(AdmitError::EmptyBundle);
     }
     let (config, config_index) = read_config(control, view, namespace)?;
     bundle.check(&config)?;
-    bundle.rehearse(&config, namespace, rules)?;
+    bundle.dry_render(&config, namespace, rules)?;
     Ok(PutBundle { namespace: namespace.clone(), files: bundle.files, config_index })
 }
 
@@ -114,9 +114,9 @@ pub fn admit_config(
     if let Some(stored) = stored {
         let bundle = Bundle::read(stored.files.clone())?;
         if let Some(key) =
-            edited.keys().find(|key| !bundle.knows(key) && !config[key].is_null() && config[key] != old[key])
+            edited.keys().find(|key| !bundle.is_known_key(key) && !config[key].is_null() && config[key] != old[key])
         {
-            let known = bundle.parts().map(|part| part.key.clone()).collect();
+            let known = bundle.components().map(|component| component.key.clone()).collect();
             return Err(AdmitError::UnknownKey { key: key.clone(), known });
         }
         bundle.check(&config)?;

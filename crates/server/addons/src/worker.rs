@@ -21,24 +21,24 @@ use tarpan_state::{
 use crate::{
     Addons, Panicked,
     engine::{Engine, EngineError},
-    handle::Station,
-    hook::process::Runner,
-    log::Log,
+    handle::EnvironmentAddons,
+    hook::process::HookRunner,
+    log::HookLog,
 };
 
 #[derive(Clone)]
-struct Worker {
+struct AddonWorker {
     addons: Addons,
     control: Control,
 }
 
 impl Addons {
     pub fn worker(&self, control: Control) -> Arc<dyn EnvironmentWorker> {
-        Arc::new(Worker { addons: self.clone(), control })
+        Arc::new(AddonWorker { addons: self.clone(), control })
     }
 }
 
-impl EnvironmentWorker for Worker {
+impl EnvironmentWorker for AddonWorker {
     fn name(&self) -> String {
         ADDON_WORKER.into()
     }
@@ -48,7 +48,7 @@ impl EnvironmentWorker for Worker {
     }
 }
 
-impl Worker {
+impl AddonWorker {
     async fn work(self, scope: Arc<ScopedStore>, cancel: CancellationToken) -> WorkerResult {
         let namespace = scope.environment();
         let changes =
@@ -69,12 +69,12 @@ impl Worker {
                 }
                 Some(stored) if is_enabled => Box::pin(self.serve(stored, &scope, &cancel)).await?,
                 _ => {
-                    self.addons.stations.lock().remove(namespace);
+                    self.addons.environments.lock().remove(namespace);
                     cancel.run_until_cancelled(changes.changed()).await;
                 }
             }
         }
-        self.addons.stations.lock().remove(namespace);
+        self.addons.environments.lock().remove(namespace);
         Ok(Exit::Stopped)
     }
 
@@ -87,8 +87,8 @@ impl Worker {
     ) -> Result<(), Arc<EngineError>> {
         let (namespace, settings, files_index) =
             (scope.environment().clone(), self.addons.settings.clone(), stored.files_index);
-        let log = self.station(&namespace, |station| station.log.clone());
-        let show = |engine| self.station(&namespace, |station| station.engine = engine);
+        let log = self.environment(&namespace, |environment| environment.log.clone());
+        let show = |engine| self.environment(&namespace, |environment| environment.engine = engine);
         let served =
             match Engine::load(stored, scope.clone(), self.control.clone(), settings.clone(), log, cancel).await {
                 Ok(engine) => {
@@ -106,13 +106,13 @@ impl Worker {
             };
         let served = served.map_err(Arc::new);
         show(served.clone().err().map(|error| (files_index, Err(error))));
-        let clear = move || Runner::clear(&settings, &namespace).map_err(EngineError::RemoveFiles);
+        let clear = move || HookRunner::clear(&settings, &namespace).map_err(EngineError::RemoveFiles);
         let cleared = run_blocking(clear).await.unwrap_or_else(|error| Err(Panicked(error).into()));
         served.and(cleared.map_err(Arc::new))
     }
 
-    fn station<R>(&self, namespace: &Namespace, visit: impl FnOnce(&mut Station) -> R) -> R {
-        let new = || Station { log: Arc::new(Log::new(namespace.clone())), engine: None };
-        visit(self.addons.stations.lock().entry(namespace.clone()).or_insert_with(new))
+    fn environment<R>(&self, namespace: &Namespace, visit: impl FnOnce(&mut EnvironmentAddons) -> R) -> R {
+        let new = || EnvironmentAddons { log: Arc::new(HookLog::new(namespace.clone())), engine: None };
+        visit(self.addons.environments.lock().entry(namespace.clone()).or_insert_with(new))
     }
 }

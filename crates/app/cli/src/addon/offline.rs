@@ -32,7 +32,7 @@ pub(crate) struct Offline {
 }
 
 pub(super) fn bundle(files: Vec<File>) -> Result<Bundle> {
-    Ok(Bundle::read(tarpan_bundle::accept(files)?)?)
+    Ok(Bundle::read(tarpan_bundle::files_from_upload(files)?)?)
 }
 
 fn namespace(client: &Client) -> Namespace {
@@ -49,25 +49,24 @@ impl Offline {
 
     pub fn lint(&self, client: &Client) -> Result<u8> {
         let (bundle, config) = self.load()?;
-        let doubts = bundle.rehearse(&config, &namespace(client), &Default::default())?;
-        bundle.warnings().iter().chain(&doubts).for_each(|warning| output::warn(warning));
+        let render_warnings = bundle.dry_render(&config, &namespace(client), &Default::default())?;
+        bundle.warnings().iter().chain(&render_warnings).for_each(|warning| output::warn(warning));
         output::done(&format!("{} checked, and no errors found", output::counted(bundle.modules.len(), "module")))
     }
 
     pub fn render(&self, client: &Client, module: Option<&str>) -> Result<u8> {
         let (bundle, config) = self.load()?;
-        let parts = match module {
+        let components = match module {
             Some(name) => vec![bundle.module(name)?],
-            None => bundle.modules.iter().filter(|part| bundle.flag(part, &config, &Value::Null)).collect(),
+            None => bundle.modules.iter().filter(|component| bundle.flag(component, &config, &Value::Null)).collect(),
         };
         let mut jobs = Vec::new();
-        for part in parts {
-            let values = bundle.values_without_hooks(part, &config);
-            let rendered = bundle.render(part, &values, &namespace(client), &Default::default());
-            jobs.extend(
-                rendered
-                    .with_context(|| format!("cannot render module {} (-config can stand in for hooks)", part.owner))?,
-            );
+        for component in components {
+            let values = bundle.values_without_hooks(component, &config);
+            let rendered = bundle.render(component, &values, &namespace(client), &Default::default());
+            jobs.extend(rendered.with_context(|| {
+                format!("cannot render module {} (-config can stand in for hooks)", component.owner)
+            })?);
         }
         output::print_json(&serde_json::to_value(jobs)?, "    ").map(|()| SUCCESS)
     }

@@ -1,4 +1,4 @@
-//! Bounds the levels that the compiler can pass on one way through a schema's references, since it recurses.
+//! Bounds the depth of any path through a schema's references, since the compiler follows them recursively.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -7,18 +7,18 @@ use std::{
 
 use serde_json::Value;
 
-use super::{SchemaErrorKind, Violation};
+use super::{SchemaError, SchemaErrorKind};
 
-pub(super) const MOST_LEVELS: usize = 300;
+pub(super) const MAX_LEVELS: usize = 300;
 
 /// `targets` has what each reference in the schema leads to.
-pub(super) fn check(targets: &BTreeMap<&str, &Value>) -> Result<(), Violation> {
+pub(super) fn check(targets: &BTreeMap<&str, &Value>) -> Result<(), SchemaError> {
     let numbers: HashMap<&str, usize> = targets.keys().copied().zip(0..).collect();
     let read = |target: &&Value| {
         let mut references = Vec::new();
         let levels = deepest_reference(target, &mut references).unwrap_or(0);
         let leads_to = references.into_iter().filter_map(|it| numbers.get(it).copied()).collect();
-        Target { levels, leads_to, beyond: 0, mark: Mark::New }
+        Target { levels, leads_to, beyond: 0, state: VisitState::New }
     };
     let mut graph = Graph { targets: targets.values().map(read).collect(), open: Vec::new() };
     (0..targets.len()).try_for_each(|at| graph.visit(at, 0).map(drop))
@@ -38,44 +38,44 @@ fn deepest_reference<'a>(part: &'a Value, references: &mut Vec<&'a str>) -> Opti
 }
 
 struct Target {
-    /// Down to its deepest reference.
+    /// The depth of its deepest reference.
     levels: usize,
     leads_to: Vec<usize>,
-    /// The longest way on from it that does not lead back.
+    /// The length of the longest path that leaves its strongly connected component.
     beyond: usize,
-    mark: Mark,
+    state: VisitState,
 }
 
 #[derive(Clone, Copy)]
-enum Mark {
+enum VisitState {
     New,
     /// With its position in [`Graph::open`].
     Open(usize),
-    /// With the levels of the longest way from it.
+    /// With the length of the longest path from it.
     Done(usize),
 }
 
-/// Tarjan's search for strongly connected components. A way can pass all targets of one, so their levels add up.
+/// Tarjan's search for strongly connected components. A path can visit all targets of one, so their levels add up.
 struct Graph {
     targets: Vec<Target>,
     open: Vec<usize>,
 }
 
 impl Graph {
-    /// Gives the first open position that the target leads back to. The levels `above` it bound this recursion too.
-    fn visit(&mut self, at: usize, above: usize) -> Result<Option<usize>, Violation> {
-        match self.targets[at].mark {
-            Mark::New => {}
-            Mark::Open(position) => return Ok(Some(position)),
-            Mark::Done(_) => return Ok(None),
+    /// Returns the first open position that the target leads back to. The levels `above` it bound this recursion too.
+    fn visit(&mut self, at: usize, above: usize) -> Result<Option<usize>, SchemaError> {
+        match self.targets[at].state {
+            VisitState::New => {}
+            VisitState::Open(position) => return Ok(Some(position)),
+            VisitState::Done(_) => return Ok(None),
         }
         let (passed, position) = (within_limit(above + self.targets[at].levels)?, self.open.len());
-        self.targets[at].mark = Mark::Open(position);
+        self.targets[at].state = VisitState::Open(position);
         self.open.push(at);
         let mut first = position;
         for next in take(&mut self.targets[at].leads_to) {
             first = first.min(self.visit(next, passed)?.unwrap_or(position));
-            if let Mark::Done(levels) = self.targets[next].mark {
+            if let VisitState::Done(levels) = self.targets[next].state {
                 self.targets[at].beyond = self.targets[at].beyond.max(levels);
             }
         }
@@ -85,13 +85,13 @@ impl Graph {
         let component = self.open.split_off(position);
         let own: usize = component.iter().map(|it| self.targets[*it].levels).sum();
         let levels = within_limit(own + component.iter().map(|it| self.targets[*it].beyond).max().unwrap_or(0))?;
-        component.into_iter().for_each(|it| self.targets[it].mark = Mark::Done(levels));
+        component.into_iter().for_each(|it| self.targets[it].state = VisitState::Done(levels));
         Ok(None)
     }
 }
 
-fn within_limit(levels: usize) -> Result<usize, Violation> {
-    if levels > MOST_LEVELS {
+fn within_limit(levels: usize) -> Result<usize, SchemaError> {
+    if levels > MAX_LEVELS {
         return Err(SchemaErrorKind::ReferencesTooDeep.into());
     }
     Ok(levels)

@@ -5,17 +5,17 @@ use std::fmt;
 use jsonschema::ValidationError;
 
 use super::{
-    cost::MOST_NESTED,
-    depth::MOST_LEVELS,
-    shape::{LONGEST_PATTERN, LONGEST_POINTER},
+    cost::MAX_NESTING,
+    depth::MAX_LEVELS,
+    shape::{MAX_PATTERN_BYTES, MAX_POINTER_BYTES},
 };
-use crate::{budget::Spent, document};
+use crate::{budget::OverBudget, document};
 
 /// Displayed without the pointer, which callers turn into a line of a file or, by [`Self::under`], a path.
 #[derive(Debug, thiserror::Error)]
 #[error("{kind}")]
-pub struct Violation {
-    /// Where it is wrong, as a JSON pointer.
+pub struct SchemaError {
+    /// The position of the error, as a JSON pointer.
     pub pointer: String,
     pub kind: SchemaErrorKind,
 }
@@ -23,18 +23,18 @@ pub struct Violation {
 #[derive(Debug, thiserror::Error)]
 pub enum SchemaErrorKind {
     #[error(transparent)]
-    OverBudget(Spent),
+    OverBudget(OverBudget),
     #[error(transparent)]
     Compile(Box<ValidationError<'static>>),
     #[error("this $ref leads outside the file, nowhere, or back to itself")]
     BadReference,
-    #[error("what $ref leads to may lead on through {MOST_LEVELS} levels")]
+    #[error("what $ref leads to may lead on through {MAX_LEVELS} levels")]
     ReferencesTooDeep,
-    #[error("the schema leads back to itself, or through more than {MOST_NESTED} levels")]
+    #[error("the schema leads back to itself, or through more than {MAX_NESTING} levels")]
     NestedTooDeep,
-    #[error("the names that lead to a part may have {LONGEST_POINTER} bytes together")]
+    #[error("the names that lead to a part may have {MAX_POINTER_BYTES} bytes together")]
     PointerTooLong,
-    #[error("a pattern may have {LONGEST_PATTERN} bytes")]
+    #[error("a pattern may have {MAX_PATTERN_BYTES} bytes")]
     PatternTooLong,
     #[error("the schema has no such field")]
     UnknownField,
@@ -45,23 +45,23 @@ pub enum SchemaErrorKind {
     MismatchTooLarge,
 }
 
-impl From<SchemaErrorKind> for Violation {
+impl From<SchemaErrorKind> for SchemaError {
     fn from(kind: SchemaErrorKind) -> Self {
         Self { pointer: String::new(), kind }
     }
 }
 
-impl From<Spent> for Violation {
-    fn from(error: Spent) -> Self {
+impl From<OverBudget> for SchemaError {
+    fn from(error: OverBudget) -> Self {
         SchemaErrorKind::OverBudget(error).into()
     }
 }
 
-impl Violation {
+impl SchemaError {
     /// For a value that is stored under `key`, which may be empty.
     pub fn under(self, key: &str) -> InvalidValue {
         let key = (!key.is_empty()).then(|| key.to_owned());
-        let segments: Vec<_> = key.into_iter().chain(document::steps(&self.pointer)).collect();
+        let segments: Vec<_> = key.into_iter().chain(document::pointer_segments(&self.pointer)).collect();
         InvalidValue { path: segments.join("."), kind: self.kind }
     }
 }

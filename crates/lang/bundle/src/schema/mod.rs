@@ -1,7 +1,7 @@
 //! OpenAPI schemas: filling in their defaults and checking values against them.
 //!
-//! Invariant: a schema reaches no file or address, and a complaint never quotes the value, which may be a secret.
-//! All that it does is charged to a budget first.
+//! Invariant: a schema reaches no file or address, and an error never quotes the value, which may be a secret. All that
+//! it does is charged to a budget first.
 
 mod cost;
 mod depth;
@@ -11,14 +11,14 @@ mod shape;
 use jsonschema::{Draft, Validator, error::ValidationErrorKind};
 use serde_json::{Map, Value};
 
-pub use self::error::{InvalidValue, SchemaErrorKind, Violation};
-use crate::budget::{Budget, Spent};
+pub use self::error::{InvalidValue, SchemaError, SchemaErrorKind};
+use crate::budget::{Budget, OverBudget};
 
-/// How deep defaults are filled in, which ends a schema that refers to itself.
+/// How deep defaults are filled in, which stops the recursion of a schema that refers to itself.
 const MAX_DEPTH: usize = 32;
-/// The validator finds where a value is wrong only by listing all that is.
-const MOST_ERROR_BYTES: u64 = 256 << 20;
-/// A default costs a step for each of these bytes that it weighs.
+/// The validator can locate an error only by listing all errors.
+const MAX_ERROR_BYTES: u64 = 256 << 20;
+/// Filling in a default costs one step per this many bytes of its size.
 const DEFAULT_BYTES_PER_STEP: u64 = 4;
 
 pub struct Schema {
@@ -29,14 +29,14 @@ pub struct Schema {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
-    Whole,
+    Full,
     /// Required fields may be missing.
     Partial,
 }
 
 impl Schema {
-    pub fn new(mut source: Value, budget: &mut Budget) -> Result<Self, Violation> {
-        translate(&mut source, true);
+    pub fn new(mut source: Value, budget: &mut Budget) -> Result<Self, SchemaError> {
+        to_json_schema(&mut source, true);
         let patterns = shape::check(&source, budget)?;
         let mut plain = source.clone();
         shape::strip_identifiers(&mut plain);
@@ -46,20 +46,26 @@ impl Schema {
             .build(&plain)
         {
             Ok(validator) => Ok(Self { source, validator, patterns }),
-            Err(error) => Err(Violation {
+            Err(error) => Err(SchemaError {
                 pointer: error.instance_path().to_string(),
                 kind: SchemaErrorKind::Compile(error.into()),
             }),
         }
     }
 
-    /// Defaults only fill gaps. After an error, only some have been filled.
-    pub fn fill(&self, value: &mut Value, budget: &mut Budget) -> Result<(), Violation> {
+    /// Defaults only set missing fields. After an error, only some have been filled.
+    pub fn fill_defaults(&self, value: &mut Value, budget: &mut Budget) -> Result<(), SchemaError> {
         Ok(self.fill_from(&self.source, value, 0, budget)?)
     }
 
-    fn fill_from(&self, schema: &Value, value: &mut Value, depth: usize, budget: &mut Budget) -> Result<(), Spent> {
-        let schema = resolve_within(&self.source, schema, budget)?;
+    fn fill_from(
+        &self,
+        schema: &Value,
+        value: &mut Value,
+        depth: usize,
+        budget: &mut Budget,
+    ) -> Result<(), OverBudget> {
+        let schema = resolve_with_budget(&self.source, schema, budget)?;
         let Some(schema) = schema.filter(|_| depth < MAX_DEPTH) else { return Ok(()) };
         for part in schema["allOf"].as_array().into_iter().flatten() {
             self.fill_from(part, value, depth + 1, budget)?;
@@ -67,15 +73,15 @@ impl Schema {
         match value {
             Value::Object(fields) => {
                 for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-                    let resolved = resolve_within(&self.source, property, budget)?;
+                    let resolved = resolve_with_budget(&self.source, property, budget)?;
                     let default = property.get("default").or_else(|| resolved?.get("default"));
                     if let Some(default) = default.filter(|_| !fields.contains_key(name)) {
-                        budget.steps(tarpan_model::weight::of(&(name, default)) / DEFAULT_BYTES_PER_STEP)?;
+                        budget.charge_steps(tarpan_model::weight::of(&(name, default)) / DEFAULT_BYTES_PER_STEP)?;
                         fields.insert(name.clone(), default.clone());
                     }
                 }
                 fields.iter_mut().try_for_each(|(name, field)| {
-                    budget.steps(name.len() as u64 / 128)?;
+                    budget.charge_steps(name.len() as u64 / 128)?;
                     let own = schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
                     self.fill_from(own, field, depth + 1, budget)
                 })
@@ -87,36 +93,40 @@ impl Schema {
         }
     }
 
-    pub fn check(&self, value: &Value, strictness: Strictness, budget: &mut Budget) -> Result<(), Violation> {
-        let mut estimate = cost::Estimate { root: &self.source, patterns: &self.patterns, budget, error_bytes: 0 };
+    pub fn check(&self, value: &Value, strictness: Strictness, budget: &mut Budget) -> Result<(), SchemaError> {
+        let mut estimate = cost::CostEstimate { root: &self.source, patterns: &self.patterns, budget, error_bytes: 0 };
         estimate.visit(&self.source, value, Default::default())?;
         if self.validator.is_valid(value) {
             return Ok(());
         }
-        if estimate.error_bytes > MOST_ERROR_BYTES {
+        if estimate.error_bytes > MAX_ERROR_BYTES {
             return Err(SchemaErrorKind::MismatchTooLarge.into());
         }
-        let counts = |kind: &ValidationErrorKind| strictness == Strictness::Whole || kind.keyword() != "required";
+        let counts = |kind: &ValidationErrorKind| strictness == Strictness::Full || kind.keyword() != "required";
         let Some(error) = self.validator.iter_errors(value).find(|error| counts(error.kind())) else { return Ok(()) };
         let pointer = error.instance_path().to_string();
         Err(match error.kind() {
-            ValidationErrorKind::AdditionalProperties { unexpected } if !unexpected.is_empty() => Violation {
+            ValidationErrorKind::AdditionalProperties { unexpected } if !unexpected.is_empty() => SchemaError {
                 pointer: format!("{pointer}/{}", unexpected[0].replace('~', "~0").replace('/', "~1")),
                 kind: SchemaErrorKind::UnknownField,
             },
-            _ => Violation { pointer, kind: SchemaErrorKind::Mismatch { masked: error.masked().to_string() } },
+            _ => SchemaError { pointer, kind: SchemaErrorKind::Mismatch { masked: error.masked().to_string() } },
         })
     }
 }
 
 fn resolve<'a>(root: &'a Value, schema: &'a Value) -> Option<&'a Value> {
-    resolve_within(root, schema, &mut Budget::default()).ok()?
+    resolve_with_budget(root, schema, &mut Budget::default()).ok()?
 }
 
-fn resolve_within<'a>(root: &'a Value, mut schema: &'a Value, budget: &mut Budget) -> Result<Option<&'a Value>, Spent> {
+fn resolve_with_budget<'a>(
+    root: &'a Value,
+    mut schema: &'a Value,
+    budget: &mut Budget,
+) -> Result<Option<&'a Value>, OverBudget> {
     for _ in 0..MAX_DEPTH {
         let reference = schema["$ref"].as_str();
-        budget.steps(1 + reference.map_or(0, str::len) as u64 / 16)?;
+        budget.charge_steps(1 + reference.map_or(0, str::len) as u64 / 16)?;
         let Some(reference) = reference else { return Ok(schema.is_object().then_some(schema)) };
         let Some(target) = reference.strip_prefix('#').and_then(|pointer| root.pointer(pointer)) else { break };
         schema = target;
@@ -125,7 +135,7 @@ fn resolve_within<'a>(root: &'a Value, mut schema: &'a Value, budget: &mut Budge
 }
 
 /// Calls `visit` with each schema directly inside one, and whether it describes a value by itself.
-fn each_inner(schema: &mut Map<String, Value>, mut visit: impl FnMut(&mut Value, bool)) {
+fn for_each_subschema(schema: &mut Map<String, Value>, mut visit: impl FnMut(&mut Value, bool)) {
     for (keyword, inner) in schema {
         match (keyword.as_str(), inner) {
             ("properties" | "patternProperties" | "definitions", Value::Object(all)) => {
@@ -139,7 +149,7 @@ fn each_inner(schema: &mut Map<String, Value>, mut visit: impl FnMut(&mut Value,
 }
 
 /// From OpenAPI to JSON Schema. An object that does not say otherwise is closed.
-fn translate(schema: &mut Value, stands_alone: bool) {
+fn to_json_schema(schema: &mut Value, stands_alone: bool) {
     let Value::Object(fields) = schema else { return };
     let is_set = |name| fields.get(name) == Some(&Value::Bool(true));
     let (is_open, nullable) =
@@ -156,7 +166,7 @@ fn translate(schema: &mut Value, stands_alone: bool) {
     if fields.get("required").and_then(Value::as_array).is_some_and(Vec::is_empty) {
         fields.remove("required");
     }
-    each_inner(fields, |inner, alone| translate(inner, alone && stands_alone));
+    for_each_subschema(fields, |inner, alone| to_json_schema(inner, alone && stands_alone));
 }
 
 fn require(schema: &mut Map<String, Value>, names: &Value) {
@@ -195,7 +205,7 @@ pub fn for_rendering(schema: &mut Value) {
     if let Some(names) = fields.remove("x-required-for-helm") {
         require(fields, &names);
     }
-    each_inner(fields, |inner, _| for_rendering(inner));
+    for_each_subschema(fields, |inner, _| for_rendering(inner));
 }
 
 #[cfg(test)]
@@ -204,12 +214,12 @@ mod tests {
 
     use super::*;
 
-    fn compile(source: Value) -> Result<Schema, Violation> {
+    fn compile(source: Value) -> Result<Schema, SchemaError> {
         Schema::new(source, &mut Budget::default())
     }
 
-    fn check(schema: &Schema, value: &Value) -> Result<(), Violation> {
-        schema.check(value, Strictness::Whole, &mut Budget::default())
+    fn check(schema: &Schema, value: &Value) -> Result<(), SchemaError> {
+        schema.check(value, Strictness::Full, &mut Budget::default())
     }
 
     /// Each definition is what `link` makes of a reference to the next.
@@ -234,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn levels_add_up_along_one_way_and_around_cycles() {
+    fn levels_add_up_along_one_path_and_around_cycles() {
         let to = |name: &str| json!({"$ref": format!("#/definitions/{name}")});
         // Each kind refers to a shared definition, which refers to what `shared` makes of all kinds.
         let kinds = |shared: fn(Map<String, Value>) -> Value| {
@@ -250,14 +260,14 @@ mod tests {
         assert!(kinds(|all| json!({"properties": all})).err().unwrap().to_string().contains("300 levels"));
         for length in [160, 400] {
             let mut backwards = chain(length, |next| json!({"not": next}));
-            // So the search comes upon the end of the chain first.
+            // So the search reaches the end of the chain first.
             backwards["allOf"] = (0..length).rev().map(|at| to(&format!("d{at}"))).collect();
             assert!(compile(backwards).err().unwrap().to_string().contains("300 levels"));
         }
     }
 
     #[test]
-    fn short_texts_pay_for_much_backtracking_only_if_they_need_it() {
+    fn short_texts_are_charged_for_backtracking_only_if_they_need_it() {
         let names = |pattern: &str, name: &str, count: usize| {
             let keys: Map<_, _> = (0..count).map(|at| (format!("{name}{at}"), json!(1))).collect();
             let items = json!(Vec::from_iter(keys.keys()));
@@ -274,7 +284,7 @@ mod tests {
     }
 
     #[test]
-    fn a_check_that_would_multiply_is_not_begun() {
+    fn an_exponential_check_is_refused_before_it_starts() {
         let refusal = |source, value| check(&compile(source).unwrap(), &value).unwrap_err().to_string();
         let long = "a".repeat(500_000);
         for (source, value) in [
@@ -298,10 +308,12 @@ mod tests {
     }
 
     #[test]
-    fn defaults_that_have_defaults_end() {
+    fn recursive_defaults_exhaust_the_budget() {
         let own = json!({"$ref": "#", "default": {}});
         let schema = compile(json!({"properties": {"a": own, "b": own}})).unwrap();
-        assert!(schema.fill(&mut json!({}), &mut Budget::default()).unwrap_err().to_string().contains("steps"));
+        assert!(
+            schema.fill_defaults(&mut json!({}), &mut Budget::default()).unwrap_err().to_string().contains("steps")
+        );
     }
 
     #[test]
@@ -316,12 +328,12 @@ mod tests {
         }))
         .unwrap();
         let mut value = json!({"b": null, "ports": [{}, {"n": 1}]});
-        schema.fill(&mut value, &mut Budget::default()).unwrap();
+        schema.fill_defaults(&mut value, &mut Budget::default()).unwrap();
         assert_eq!(value, json!({"a": 1, "b": null, "ports": [{"n": 80}, {"n": 1}]}));
         check(&schema, &value).unwrap();
-        let complaint = |value| check(&schema, &value).unwrap_err().under("web").to_string();
-        assert_eq!(complaint(json!({"ports": [{"m": 1}]})), "web.ports.0.m: the schema has no such field");
-        assert!(!complaint(json!({"ports": "secret"})).contains("secret"));
+        let message = |value| check(&schema, &value).unwrap_err().under("web").to_string();
+        assert_eq!(message(json!({"ports": [{"m": 1}]})), "web.ports.0.m: the schema has no such field");
+        assert!(!message(json!({"ports": "secret"})).contains("secret"));
     }
 
     #[test]

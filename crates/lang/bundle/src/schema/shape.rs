@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, HashMap};
 use jsonschema::{Draft, PatternOptions, Validator, error::ValidationErrorKind};
 use serde_json::{Value, json};
 
-use super::{SchemaErrorKind, Violation, depth, resolve};
-use crate::budget::{Budget, Spent};
+use super::{SchemaError, SchemaErrorKind, depth, resolve};
+use crate::budget::{Budget, OverBudget};
 
-pub(super) const LONGEST_POINTER: usize = 4096;
-pub(super) const LONGEST_PATTERN: usize = 16 << 10;
+pub(super) const MAX_POINTER_BYTES: usize = 4096;
+pub(super) const MAX_PATTERN_BYTES: usize = 16 << 10;
 /// A pattern counts as the first of these that it compiles within.
 const PATTERN_SIZES: [usize; 5] = [2 << 10, 16 << 10, 128 << 10, 1 << 20, 8 << 20];
 const MATCH_CACHE_BYTES: usize = 64 << 10;
-const MOST_BACKTRACKS: usize = 100_000;
+const MAX_BACKTRACKS: usize = 100_000;
 /// Enough for an ordinary pattern and a short text.
 const FEW_BACKTRACKS: usize = 1000;
 const BACKTRACKS_PER_STEP: usize = 20;
@@ -27,21 +27,21 @@ pub(super) struct Pattern {
 
 impl Pattern {
     /// For the worst case, in which each byte visits each state. The validator has one limit on backtracking for all
-    /// texts, so a short text is spared the charge for it by a trial that shows it to need little.
-    pub fn charge(&self, text: &str, budget: &mut Budget) -> Result<(), Spent> {
+    /// texts, so a short text is first tried with a low limit, and is charged for the high one only if that fails.
+    pub fn charge(&self, text: &str, budget: &mut Budget) -> Result<(), OverBudget> {
         let (length, each) = (text.len() as u64, self.size >> 10);
         let once = 1 + length * each / 2;
         if !self.backtracks {
-            return budget.steps(once);
+            return budget.charge_steps(once);
         }
-        let [few, most] = [FEW_BACKTRACKS, MOST_BACKTRACKS]
+        let [few, many] = [FEW_BACKTRACKS, MAX_BACKTRACKS]
             .map(|backtracks| once.saturating_mul(1 + length / 16) + (backtracks / BACKTRACKS_PER_STEP) as u64);
-        let Some(trial) = self.trial.as_ref().filter(|_| few < most / 2) else { return budget.steps(most) };
-        budget.steps(few)?;
+        let Some(trial) = self.trial.as_ref().filter(|_| few < many / 2) else { return budget.charge_steps(many) };
+        budget.charge_steps(few)?;
         let text = Value::from(text);
         let ends =
             trial.validate(&text).err().is_none_or(|it| matches!(it.kind(), ValidationErrorKind::Pattern { .. }));
-        budget.steps(if ends { few } else { most })
+        budget.charge_steps(if ends { few } else { many })
     }
 
     fn bytes(&self) -> u64 {
@@ -53,13 +53,13 @@ pub(super) type Patterns = HashMap<String, Pattern>;
 
 pub(super) fn pattern_options() -> PatternOptions<jsonschema::FancyRegex> {
     let [.., largest] = PATTERN_SIZES;
-    PatternOptions::fancy_regex().size_limit(largest).dfa_size_limit(MATCH_CACHE_BYTES).backtrack_limit(MOST_BACKTRACKS)
+    PatternOptions::fancy_regex().size_limit(largest).dfa_size_limit(MATCH_CACHE_BYTES).backtrack_limit(MAX_BACKTRACKS)
 }
 
-/// `None` if it is too large, or no pattern.
+/// `None` if it is too large or invalid.
 fn measure(pattern: &str) -> Option<Pattern> {
     let (schema, options) = (json!({"pattern": pattern}), || jsonschema::options().with_draft(Draft::Draft4));
-    PATTERN_SIZES.into_iter().filter(|_| pattern.len() <= LONGEST_PATTERN).find_map(|size| {
+    PATTERN_SIZES.into_iter().filter(|_| pattern.len() <= MAX_PATTERN_BYTES).find_map(|size| {
         if options().with_pattern_options(PatternOptions::regex().size_limit(size)).build(&schema).is_ok() {
             return Some(Pattern { size: size as u64, backtracks: false, trial: None });
         }
@@ -75,48 +75,48 @@ fn measure(pattern: &str) -> Option<Pattern> {
     })
 }
 
-pub(super) fn check(root: &Value, budget: &mut Budget) -> Result<Patterns, Violation> {
-    let mut survey = Survey { root, budget, patterns: Patterns::new(), targets: BTreeMap::from([("#", root)]) };
-    survey.walk(root, "")?;
-    survey.targets.values().try_for_each(|target| survey.budget.value(target))?;
-    depth::check(&survey.targets)?;
-    Ok(survey.patterns)
+pub(super) fn check(root: &Value, budget: &mut Budget) -> Result<Patterns, SchemaError> {
+    let mut walker = SchemaWalker { root, budget, patterns: Patterns::new(), targets: BTreeMap::from([("#", root)]) };
+    walker.walk(root, "")?;
+    walker.targets.values().try_for_each(|target| walker.budget.charge_value(target))?;
+    depth::check(&walker.targets)?;
+    Ok(walker.patterns)
 }
 
-/// Looks at every part, since a reference can make a schema of any.
-struct Survey<'a> {
+/// Visits every nested value, since a reference can turn any of them into a schema.
+struct SchemaWalker<'a> {
     root: &'a Value,
     budget: &'a mut Budget,
     patterns: Patterns,
     targets: BTreeMap<&'a str, &'a Value>,
 }
 
-impl<'a> Survey<'a> {
-    fn walk(&mut self, part: &'a Value, pointer: &str) -> Result<(), Violation> {
-        let wrong = |at: &str, kind| Err(Violation { pointer: format!("{pointer:.300}{at}"), kind });
-        if pointer.len() > LONGEST_POINTER {
-            return wrong("", SchemaErrorKind::PointerTooLong);
+impl<'a> SchemaWalker<'a> {
+    fn walk(&mut self, part: &'a Value, pointer: &str) -> Result<(), SchemaError> {
+        let invalid = |at: &str, kind| Err(SchemaError { pointer: format!("{pointer:.300}{at}"), kind });
+        if pointer.len() > MAX_POINTER_BYTES {
+            return invalid("", SchemaErrorKind::PointerTooLong);
         }
-        self.budget.bytes(pointer.len() as u64)?;
+        self.budget.charge_bytes(pointer.len() as u64)?;
         if let Some(reference) = part["$ref"].as_str() {
             // The validator would read these two in another way than the estimate of its work does.
             let is_plain = !reference.contains('%') && !reference.split('/').rev().skip(1).any(|step| step == "enum");
             let target = reference.strip_prefix('#').and_then(|pointer| self.root.pointer(pointer));
             let Some(target) = target.filter(|_| is_plain && resolve(self.root, part).is_some()) else {
-                return wrong("/$ref", SchemaErrorKind::BadReference);
+                return invalid("/$ref", SchemaErrorKind::BadReference);
             };
             self.targets.insert(reference, target);
         }
         let names = part["patternProperties"].as_object().into_iter().flat_map(|all| all.keys().map(String::as_str));
         for text in names.chain(part["pattern"].as_str()) {
-            // What is no pattern fails the compilation, unless it is only data, such as a default.
+            // An invalid pattern fails the compilation, unless it is only data, such as a default.
             let pattern = self.patterns.remove(text).or_else(|| measure(text));
             let [.., largest] = PATTERN_SIZES;
-            self.budget.bytes(pattern.as_ref().map_or(largest as u64, Pattern::bytes))?;
+            self.budget.charge_bytes(pattern.as_ref().map_or(largest as u64, Pattern::bytes))?;
             match pattern {
                 Some(pattern) => drop(self.patterns.insert(text.to_owned(), pattern)),
-                None if text.len() <= LONGEST_PATTERN => {}
-                None => return wrong("", SchemaErrorKind::PatternTooLong),
+                None if text.len() <= MAX_PATTERN_BYTES => {}
+                None => return invalid("", SchemaErrorKind::PatternTooLong),
             }
         }
         match part {
@@ -131,7 +131,8 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// Takes out what would give a part another draft or base, and so make its keywords and references mean something else.
+/// Removes the keywords that would give a subschema another draft or base, and so make its keywords and references mean
+/// something else.
 pub(super) fn strip_identifiers(part: &mut Value) {
     match part {
         Value::Object(fields) => {

@@ -1,14 +1,14 @@
 //! Applies what a hook has written.
 //!
 //! Invariant: all of it or none. Everything is checked first, what is stored goes in one command, and what is kept in
-//! memory follows only when that has succeeded. An environment that is being destroyed takes no objects, so there only
-//! deletions count: a refusal would fail a delete hook, and hold up the destruction, for ever.
+//! memory follows only when that has succeeded. An environment that is being destroyed accepts no objects, so there
+//! only deletions count: a refusal would fail a delete hook, and hold up the destruction, for ever.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 use tarpan_bundle::{
-    Bundle, Owner, Part, ValuesError,
+    Bundle, Component, Owner, ValuesError,
     budget::Budget,
     schema::Strictness,
     values::{self, Overlay, Patch},
@@ -26,15 +26,15 @@ use crate::{
     Panicked,
     hook::{Hook, metrics, objects},
     stored,
-    watch::Lens,
+    watch::ObjectReader,
 };
 
-/// How often the writes are worked out again because somebody else got there first.
-const TRIES: usize = 5;
-/// Of all values that the hooks of one environment have set.
-pub(super) const MOST_OVERLAY_BYTES: u64 = 128 << 20;
+/// How often the writes are computed, if concurrent writes keep making them stale.
+const MAX_ATTEMPTS: usize = 5;
+/// The total weight of the values that the hooks of one environment have set.
+pub(super) const MAX_OVERLAY_BYTES: u64 = 128 << 20;
 
-pub struct Results {
+pub struct HookResults {
     metrics: Vec<metrics::Operation>,
     objects: Vec<objects::Operation>,
     config: Patch,
@@ -44,19 +44,20 @@ pub struct Results {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Changed {
     pub values: bool,
-    /// Which modules are switched on.
+    /// Which modules are enabled.
     pub flags: bool,
     pub objects: bool,
 }
 
-impl Results {
+impl HookResults {
     pub const FILES: [&str; 4] =
         ["METRICS_PATH", "KUBERNETES_PATCH_PATH", "CONFIG_VALUES_JSON_PATCH_PATH", "VALUES_JSON_PATCH_PATH"];
 
-    pub fn read(files: &BTreeMap<&str, Vec<u8>>, bundle: &Bundle, part: &Part) -> Result<Self, HookError> {
-        let is_flag =
-            |key: &str| part.owner == Owner::Global && bundle.modules.iter().any(|module| module.flag_key() == key);
-        let owns = |key: &str| key == part.key || is_flag(key);
+    pub fn read(files: &BTreeMap<&str, Vec<u8>>, bundle: &Bundle, component: &Component) -> Result<Self, HookError> {
+        let is_flag = |key: &str| {
+            component.owner == Owner::Global && bundle.modules.iter().any(|module| module.flag_key() == key)
+        };
+        let owns = |key: &str| key == component.key || is_flag(key);
         let [metrics, objects, config, values] = Self::FILES;
         Ok(Self {
             metrics: metrics::read(metrics, &files[metrics]).map_err(HookError::ReadMetrics)?,
@@ -66,11 +67,11 @@ impl Results {
         })
     }
 
-    /// The configuration and the overlay after both patches, if the schemas take them.
+    /// The configuration and the overlay after both patches, if the schemas accept them.
     fn patch(
         &self,
         bundle: &Bundle,
-        part: &Part,
+        component: &Component,
         config: &Value,
         overlay: &Overlay,
     ) -> Result<(Value, Overlay), HookError> {
@@ -78,24 +79,24 @@ impl Results {
         let invalid = |file| move |error: ValuesError| HookError::Values { file, source: error.into() };
         let mut config = config.clone();
         if !self.config.is_empty() {
-            if config[&part.key].is_null() {
-                config[&part.key] = values::empty();
+            if config[&component.key].is_null() {
+                config[&component.key] = values::empty();
             }
             self.config.apply(&mut config).map_err(|source| HookError::Patch { file: config_file, source })?;
             bundle.check(&config).map_err(invalid(config_file))?;
-            part.check_config(&config, Strictness::Whole, &mut Budget::default()).map_err(invalid(config_file))?;
+            component.check_config(&config, Strictness::Full, &mut Budget::default()).map_err(invalid(config_file))?;
         }
         let overlay = overlay
-            .with(&self.values, bundle.values(part, &config, overlay))
+            .with_patch(&self.values, bundle.values(component, &config, overlay))
             .map_err(|source| HookError::Patch { file: values_file, source })?;
         if !self.values.is_empty() || !self.config.is_empty() {
-            part.check_values(&bundle.values(part, &config, &overlay)).map_err(invalid(values_file))?;
+            component.check_values(&bundle.values(component, &config, &overlay)).map_err(invalid(values_file))?;
         }
         Ok((config, overlay))
     }
 }
 
-/// What one run comes to, worked out from one snapshot.
+/// The effects of one run, computed from one snapshot.
 struct Prepared {
     config: Value,
     overlay: Overlay,
@@ -103,57 +104,63 @@ struct Prepared {
     metrics: Option<metrics::Metrics>,
     writes: Vec<HookWrite>,
     writes_config: bool,
-    /// The operations that an environment which is being destroyed does not take.
+    /// The operations that an environment which is being destroyed does not accept.
     dropped: Vec<String>,
 }
 
 impl Engine {
     /// Runs away from the async threads, and holds no lock meanwhile but the caller's on commits.
-    async fn prepare(&self, hook: &Hook, results: Arc<Results>, turn: &Turn) -> Result<Prepared, HookError> {
-        let (part, path, view) = (hook.part.clone(), hook.path.clone(), self.scope.snapshot());
+    async fn prepare(&self, hook: &Hook, results: Arc<HookResults>, turn: &Turn) -> Result<Prepared, HookError> {
+        let (component, path, view) = (hook.component.clone(), hook.path.clone(), self.scope.snapshot());
         self.adopt_config(&view)?;
         let (old, config_index, overlay, others, metrics) = {
             let state = self.state.lock();
             let metrics = (!results.metrics.is_empty()).then(|| state.metrics.clone());
-            let overlay = state.unit(&part).overlay.clone();
-            (state.config.clone(), state.config_index, overlay, state.overlays_beside(&part), metrics)
+            let overlay = state.runtime(&component).overlay.clone();
+            (state.config.clone(), state.config_index, overlay, state.overlay_weight_except(&component), metrics)
         };
         let (bundle, control, settings) = (self.bundle.clone(), self.control.clone(), self.settings.clone());
         let (namespace, files_index, cancel) = (self.namespace().clone(), self.files_index, turn.cancel.clone());
         run_blocking(move || {
-            let (config, overlay) = results.patch(&bundle, &part, &old, &overlay)?;
+            let (config, overlay) = results.patch(&bundle, &component, &old, &overlay)?;
             let overlay_weight = overlay.weight();
-            if others + overlay_weight > MOST_OVERLAY_BYTES {
+            if others + overlay_weight > MAX_OVERLAY_BYTES {
                 return Err(HookError::OverlayTooLarge);
             }
-            let metrics = metrics.map(|it| it.with(&part.owner, &path, &results.metrics)).transpose()?;
+            let metrics =
+                metrics.map(|it| it.with_operations(&component.owner, &path, &results.metrics)).transpose()?;
             let (mut writes, writes_config) = (Vec::new(), config != old);
             if writes_config {
                 let write = stored::write_config(&control, &namespace, &config, config_index, files_index)?;
                 writes.push(HookWrite::Config(write));
             }
-            let lens = Lens { view: &view, namespace: &namespace, control: &control };
+            let reader = ObjectReader { view: &view, namespace: &namespace, control: &control };
             let is_alive = view.environment(&namespace).is_some_and(|environment| environment.life == Life::Alive);
             let (operations, dropped): (Vec<&objects::Operation>, Vec<_>) =
                 results.objects.iter().partition(|operation| is_alive || operation.deletes());
-            let planning = objects::plan(&operations, lens, &part.owner, &settings.admission);
+            let planning = objects::plan_writes(&operations, reader, &component.owner, &settings.admission);
             let planned = tokio::runtime::Handle::current().block_on(cancel.run_until_cancelled(planning));
             let planned = planned.ok_or(HookError::Cancelled)?;
-            let [_, file, ..] = Results::FILES;
+            let [_, file, ..] = HookResults::FILES;
             writes.extend(planned.map_err(|source| HookError::Objects { file, source })?);
-            let dropped = dropped.into_iter().map_while(|it| (!cancel.is_cancelled()).then(|| it.describe(lens)));
+            let dropped = dropped.into_iter().map_while(|it| (!cancel.is_cancelled()).then(|| it.describe(reader)));
             Ok(Prepared { config, overlay, overlay_weight, metrics, writes, writes_config, dropped: dropped.collect() })
         })
         .await
         .map_err(Panicked)?
     }
 
-    pub(super) async fn commit(&self, hook: &Hook, results: Arc<Results>, turn: &Turn) -> Result<Changed, HookError> {
-        let part = &hook.part;
-        let _committing = self.committing.lock().await;
-        let mut tries = 0;
+    pub(super) async fn commit(
+        &self,
+        hook: &Hook,
+        results: Arc<HookResults>,
+        turn: &Turn,
+    ) -> Result<Changed, HookError> {
+        let component = &hook.component;
+        let _commit_lock = self.commit_lock.lock().await;
+        let mut attempts = 0;
         loop {
-            tries += 1;
+            attempts += 1;
             let Prepared { config, overlay, overlay_weight, metrics, writes, writes_config, dropped } =
                 self.prepare(hook, results.clone(), turn).await?;
             let objects = writes.len() > usize::from(writes_config);
@@ -166,17 +173,17 @@ impl Engine {
                     Ok(committed) => committed.map(|committed| committed.output),
                     Err(SubmitError::Refused(
                         Refusal::Stale(_) | Refusal::Conflict(_) | Refusal::VariableConflict(_),
-                    )) if tries < TRIES => continue,
+                    )) if attempts < MAX_ATTEMPTS => continue,
                     Err(error) => return Err(HookError::Refused(error)),
                 };
             for operation in dropped {
                 let line = format!("{operation} was dropped, since the environment is being destroyed");
-                self.log.write(&part.owner, &hook.path, &line);
+                self.log.write(&component.owner, &hook.path, &line);
             }
             let mut state = self.state.lock();
-            let before = (state.own_values(&self.bundle, part), state.flags(&self.bundle));
-            (state.config, state.unit_mut(part).overlay) = (config, overlay);
-            state.unit_mut(part).overlay_weight = overlay_weight;
+            let before = (state.own_values(&self.bundle, component), state.flags(&self.bundle));
+            (state.config, state.runtime_mut(component).overlay) = (config, overlay);
+            state.runtime_mut(component).overlay_weight = overlay_weight;
             if let Some(index) = index {
                 state.note_own_write(index);
                 state.config_index = if writes_config { index } else { state.config_index };
@@ -184,7 +191,7 @@ impl Engine {
             if let Some(metrics) = metrics {
                 state.metrics = metrics;
             }
-            let values = state.own_values(&self.bundle, part)[&part.key] != before.0[&part.key];
+            let values = state.own_values(&self.bundle, component)[&component.key] != before.0[&component.key];
             return Ok(Changed { values, flags: state.flags(&self.bundle) != before.1, objects });
         }
     }

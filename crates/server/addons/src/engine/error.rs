@@ -10,7 +10,7 @@ use tarpan_bundle::{
 use tarpan_kit::{queues::QueueError, supervisor::ShuttingDown};
 use tarpan_store::SubmitError;
 
-use super::{commit::MOST_OVERLAY_BYTES, converge::ENABLED_RESULT, startup::MOST_BINDINGS};
+use super::{commit::MAX_OVERLAY_BYTES, converge::ENABLED_RESULT, startup::MAX_BINDINGS};
 use crate::{
     Panicked,
     hook::{
@@ -79,7 +79,7 @@ pub enum HookError {
     Process(#[from] ProcessError),
     #[error(transparent)]
     Config(#[from] HookConfigError),
-    #[error("the hooks of one environment may have {MOST_BINDINGS} watches and schedules")]
+    #[error("the hooks of one environment may have {MAX_BINDINGS} watches and schedules")]
     TooManyBindings,
     #[error(transparent)]
     UnwatchableKind(#[from] UnwatchableKind),
@@ -107,7 +107,7 @@ pub enum HookError {
     Patch { file: &'static str, source: PatchError },
     #[error("{file}")]
     Values { file: &'static str, source: Box<ValuesError> },
-    #[error("the hooks of one environment may set {} MiB of values", MOST_OVERLAY_BYTES >> 20)]
+    #[error("the hooks of one environment may set {} MiB of values", MAX_OVERLAY_BYTES >> 20)]
     OverlayTooLarge,
     #[error(transparent)]
     StoredConfig(#[from] StoredConfigError),

@@ -1,4 +1,4 @@
-//! Runs a hook for its contexts, and sets off what follows from its changes.
+//! Runs a hook for its contexts, and queues the tasks that its changes require.
 
 use std::sync::{Arc, atomic::Ordering};
 
@@ -8,18 +8,18 @@ use tarpan_text::error_chain;
 
 use super::{
     Engine,
-    commit::{Changed, Results},
+    commit::{Changed, HookResults},
     error::{HookError, TaskError},
     service::MAIN,
     task::{HookRun, Outcome, Turn},
 };
 use crate::{
     Panicked,
-    hook::{Context, Contexts, Hook, config::Phase, process::Invocation},
+    hook::{BindingContext, BindingContexts, Hook, config::Phase, process::Invocation},
 };
 
-/// How often in a row a hook may answer the add-ons' own writes with further changes.
-const MAX_ECHOES: u32 = 50;
+/// How often in a row a hook may be triggered by the add-ons' own writes and make further changes.
+const MAX_SELF_TRIGGERED_RUNS: u32 = 50;
 
 impl Engine {
     pub(super) async fn run_phase_hook(
@@ -28,103 +28,113 @@ impl Engine {
         phase: Phase,
         turn: &Turn,
     ) -> Result<Changed, TaskError> {
-        turn.cancel.run_until_cancelled(hook.pace()).await;
-        self.run_hook(hook, &Context::Phase(phase).into(), turn).await
+        turn.cancel.run_until_cancelled(hook.wait_for_rate_limit()).await;
+        self.run_hook(hook, &BindingContext::Phase(phase).into(), turn).await
     }
 
     pub(super) async fn run_hook_task(&self, run: &HookRun, turn: &Turn) -> Result<Outcome, TaskError> {
-        let (hook, part) = (&run.hook, &run.hook.part);
-        if hook.alive.is_cancelled() {
+        let (hook, component) = (&run.hook, &run.hook.component);
+        if hook.lifetime.is_cancelled() {
             return Ok(Outcome::success());
         }
-        turn.cancel.run_until_cancelled(hook.pace()).await;
-        let _turn = if turn.queue == MAIN { Some(self.take_turn(part, turn).await?) } else { None };
+        turn.cancel.run_until_cancelled(hook.wait_for_rate_limit()).await;
+        let _component_lock = if turn.queue == MAIN { Some(self.lock_component(component, turn).await?) } else { None };
         let combined = self.service.combine(&turn.queue, turn.id);
         let run = combined.as_ref().unwrap_or(run);
-        let is_echo = self.is_echo(&run.contexts).await;
-        if is_echo != Some(false) && hook.echoes.load(Ordering::Relaxed) >= MAX_ECHOES {
-            let why = format!(
-                "hook {}: it answered its own changes with more changes {MAX_ECHOES} times in a row, so the loop was stopped",
+        let is_self_triggered = self.is_self_triggered(&run.contexts).await;
+        if is_self_triggered != Some(false)
+            && hook.self_triggered_runs.load(Ordering::Relaxed) >= MAX_SELF_TRIGGERED_RUNS
+        {
+            let reason = format!(
+                "hook {}: it answered its own changes with more changes {MAX_SELF_TRIGGERED_RUNS} times in a \
+                 row, so the loop was stopped",
                 hook.path
             );
-            self.log.write(&part.owner, "", &why);
-            self.state.lock().unit_mut(part).halted = Some(why);
+            self.log.write(&component.owner, "", &reason);
+            self.state.lock().runtime_mut(component).halted = Some(reason);
             return Ok(Outcome::success());
         }
         let changed = match self.run_hook(hook, &run.contexts, turn).await {
             Err(error) if run.allow_failure && !turn.cancel.is_cancelled() => {
-                self.log.write(&part.owner, "", &format!("a failure was allowed: {}", error_chain(&error)));
+                self.log.write(&component.owner, "", &format!("a failure was allowed: {}", error_chain(&error)));
                 Changed::default()
             }
             other => other?,
         };
-        match is_echo {
+        match is_self_triggered {
             Some(true) if changed.values || changed.objects => {
-                hook.echoes.store(hook.echoes.load(Ordering::Relaxed) + 1, Ordering::Relaxed)
+                hook.self_triggered_runs.store(hook.self_triggered_runs.load(Ordering::Relaxed) + 1, Ordering::Relaxed)
             }
-            Some(_) => hook.echoes.store(0, Ordering::Relaxed),
+            Some(_) => hook.self_triggered_runs.store(0, Ordering::Relaxed),
             None => {}
         }
-        self.settle(run);
+        self.complete_synchronizations(run);
         let mut state = self.state.lock();
         // The run or converge that waits for this one has not read the values yet.
         let is_read_anyway = run.is_phase() || run.is_awaited();
-        match part.owner {
+        match component.owner {
             _ if is_read_anyway => {}
             Owner::Global if changed.flags => self.restart_converge(&mut state),
             Owner::Global if changed.values => self.append_converge(&mut state),
-            Owner::Module(_) if changed.values => self.request_run(&mut state, part),
+            Owner::Module(_) if changed.values => self.request_run(&mut state, component),
             _ => {}
         }
         Ok(Outcome::success())
     }
 
-    /// Counts the synchronizations that a run owed as done, and lets their held events through.
-    pub(super) fn settle(&self, run: &HookRun) {
-        for watch in &run.owes {
-            run.hook.watches[*watch].release(|held| self.enqueue(HookRun::new(&run.hook, held)));
+    /// Marks a run's pending synchronizations as done, and delivers the events that were held for them.
+    pub(super) fn complete_synchronizations(&self, run: &HookRun) {
+        for watch in &run.pending_syncs {
+            run.hook.watches[*watch].release_events(|held| self.enqueue(HookRun::new(&run.hook, held)));
         }
-        if !run.owes.is_empty() {
-            self.nudge(&mut self.state.lock());
+        if !run.pending_syncs.is_empty() {
+            self.wake_sleepers(&mut self.state.lock());
         }
     }
 
-    /// Whether only the add-ons' own writes led to these contexts; `None` if they do not tell.
-    async fn is_echo(&self, contexts: &Contexts) -> Option<bool> {
-        let _committing = self.committing.lock().await;
+    /// Whether only the add-ons' own writes led to these contexts; `None` if they record no cause.
+    async fn is_self_triggered(&self, contexts: &BindingContexts) -> Option<bool> {
+        let _commit_lock = self.commit_lock.lock().await;
         let state = self.state.lock();
         contexts.causes().iter().map(|index| state.is_own_write(*index)).min()
     }
 
-    async fn run_hook(&self, hook: &Arc<Hook>, contexts: &Contexts, turn: &Turn) -> Result<Changed, TaskError> {
+    async fn run_hook(&self, hook: &Arc<Hook>, contexts: &BindingContexts, turn: &Turn) -> Result<Changed, TaskError> {
         let run = async {
-            let permits = async { (self.running.acquire().await, self.computing.acquire().await) };
-            let (_running, computing) = turn.cancel.run_until_cancelled(permits).await.ok_or(HookError::Cancelled)?;
+            let permits = async { (self.run_permits.acquire().await, self.compute_permits.acquire().await) };
+            let (_run_permit, compute_permit) =
+                turn.cancel.run_until_cancelled(permits).await.ok_or(HookError::Cancelled)?;
             let (own, all) = (hook.clone(), contexts.clone());
             let Some(written) = run_blocking(move || own.write_contexts(&all)).await.map_err(Panicked)?? else {
                 return Ok(Changed::default());
             };
             let (values, config) = {
                 let state = self.state.lock();
-                (state.values(&self.bundle, &hook.part), state.config_values(&hook.part))
+                (state.values(&self.bundle, &hook.component), state.config_values(&hook.component))
             };
             let inputs = vec![
                 ("BINDING_CONTEXT_PATH", written),
                 ("VALUES_PATH", values.to_string().into()),
                 ("CONFIG_VALUES_PATH", config.to_string().into()),
             ];
-            drop(computing);
-            let invocation =
-                Invocation { part: &hook.part, path: &hook.path, asks_config: false, inputs, outputs: &Results::FILES };
+            drop(compute_permit);
+            let invocation = Invocation {
+                component: &hook.component,
+                path: &hook.path,
+                is_config_run: false,
+                inputs,
+                outputs: &HookResults::FILES,
+            };
             let answer = self.runner.run(invocation, &turn.cancel).await?;
-            let (bundle, part) = (self.bundle.clone(), hook.part.clone());
-            let results =
-                run_blocking(move || Results::read(&answer.files, &bundle, &part)).await.map_err(Panicked)??;
+            let (bundle, component) = (self.bundle.clone(), hook.component.clone());
+            let results = run_blocking(move || HookResults::read(&answer.files, &bundle, &component))
+                .await
+                .map_err(Panicked)??;
             self.commit(hook, Arc::new(results), turn).await
         };
         run.await.map_err(|error: HookError| {
             let binding = match contexts.as_slice().first() {
-                Some(Context::Phase(phase)) => phase.key(),
+                Some(BindingContext::Phase(phase)) => phase.key(),
                 other => other.and_then(|context| hook.binding(context)).map_or("", |binding| &binding.name),
             };
             TaskError::hook(&hook.path, binding, error)

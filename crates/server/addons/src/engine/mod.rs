@@ -1,8 +1,8 @@
 //! Runs one bundle in one environment, through its queues.
 //!
-//! Invariants: a converge compares what is wanted with what is stored, so it can be cut off and begun again anywhere. A
-//! task that waits for another waits on [`State`], never on what a queue holds. Locks are taken in the order: a module's
-//! turn, a turn to run, one to compute, the commit lock, the state, a watch, the queues.
+//! Invariants: a converge compares what is wanted with what is stored, so it can be interrupted and restarted anywhere.
+//! A task that waits for another waits on [`EngineState`], never on what a queue holds. Locks are taken in the order: a
+//! component's lock, a run permit, a compute permit, the commit lock, the state, a watch, the queues.
 
 mod bindings;
 mod commit;
@@ -27,7 +27,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tarpan_bundle::{Bundle, Owner, Part, UnknownModule};
+use tarpan_bundle::{Bundle, Component, Owner, UnknownModule};
 use tarpan_control::{Control, ScopedStore};
 use tarpan_files::run_blocking;
 use tarpan_kit::{Backoff, CancellationToken, Supervisor, queues::Task as _, supervisor::ShuttingDown};
@@ -43,37 +43,37 @@ pub use self::error::{DrainError, EngineError};
 use self::{
     error::TaskError,
     service::{MAIN, QueueService},
-    state::State,
-    task::{Outcome, Task, Turn},
+    state::EngineState,
+    task::{AddonTask, Outcome, Turn},
 };
-use crate::{Panicked, Settings, hook::process::Runner, log::Log, stored};
+use crate::{AddonSettings, Panicked, hook::process::HookRunner, log::HookLog, stored};
 
-/// How many looks of watches, or preparations of a hook's files, one environment has under way. Each takes a thread,
-/// memory for its objects and perhaps a process for jq.
-const MOST_COMPUTING: usize = 2;
+/// How many catch-ups of watches, or preparations of a hook's files, one environment has under way. Each takes a
+/// thread, memory for its objects and perhaps a process for jq.
+const MAX_COMPUTATIONS: usize = 2;
 /// How many hooks of one environment run at once, well above the parallel queues.
-const MOST_RUNNING: usize = 64;
+const MAX_RUNNING_HOOKS: usize = 64;
 
 pub struct Engine {
     pub bundle: Arc<Bundle>,
-    /// Of the stored bundle that this one was read from.
+    /// The index of the stored bundle that this one was read from.
     pub files_index: Index,
     scope: Arc<ScopedStore>,
     control: Control,
-    settings: Arc<Settings>,
-    runner: Runner,
-    log: Arc<Log>,
-    state: Mutex<State>,
+    settings: Arc<AddonSettings>,
+    runner: HookRunner,
+    log: Arc<HookLog>,
+    state: Mutex<EngineState>,
     service: QueueService,
     /// The workers of watches and schedules, by number.
     bindings: Supervisor<u64>,
     bindings_started: AtomicU64,
-    /// Held while a part runs, so that its hooks in `main` do not run beside its run in a parallel queue.
-    turns: BTreeMap<Owner, tokio::sync::Mutex<()>>,
-    /// Held from reading the stored configuration until the state has taken in what was written.
-    committing: tokio::sync::Mutex<()>,
-    computing: tokio::sync::Semaphore,
-    running: tokio::sync::Semaphore,
+    /// Held while a component runs, so that its hooks in `main` do not run beside its run in a parallel queue.
+    component_locks: BTreeMap<Owner, tokio::sync::Mutex<()>>,
+    /// Held from reading the stored configuration until the state has adopted what was written.
+    commit_lock: tokio::sync::Mutex<()>,
+    compute_permits: tokio::sync::Semaphore,
+    run_permits: tokio::sync::Semaphore,
     watched_bytes: Arc<AtomicUsize>,
     stopping: CancellationToken,
 }
@@ -83,27 +83,31 @@ impl Engine {
         stored: Arc<addon::Bundle>,
         scope: Arc<ScopedStore>,
         control: Control,
-        settings: Arc<Settings>,
-        log: Arc<Log>,
+        settings: Arc<AddonSettings>,
+        log: Arc<HookLog>,
         cancel: &CancellationToken,
     ) -> Result<Arc<Self>, EngineError> {
         let (namespace, files) = (scope.environment().clone(), stored.files.clone());
         let bundle = Arc::new(run_blocking(move || Bundle::read(files)).await.map_err(Panicked)??);
         let (config, config_index) = stored::read_config(&control, &scope.snapshot(), &namespace)?;
         let runner =
-            Runner::unpack(stored.files.clone(), scope.clone(), settings.clone(), control.clone(), log.clone()).await?;
+            HookRunner::unpack(stored.files.clone(), scope.clone(), settings.clone(), control.clone(), log.clone())
+                .await?;
         let name = format!("add-ons of {namespace}");
         Ok(Arc::new(Self {
-            state: State::new(&bundle, config, config_index).into(),
-            turns: bundle.parts().map(|part| (part.owner.clone(), Default::default())).collect(),
+            state: EngineState::new(&bundle, config, config_index).into(),
+            component_locks: bundle
+                .components()
+                .map(|component| (component.owner.clone(), Default::default()))
+                .collect(),
             bindings: Supervisor::builder(&name)
                 .backoff(Backoff::new(Duration::from_secs(5), Duration::from_secs(120)))
                 .build(),
             service: QueueService::new(name),
             bindings_started: AtomicU64::new(0),
-            committing: Default::default(),
-            computing: tokio::sync::Semaphore::new(MOST_COMPUTING),
-            running: tokio::sync::Semaphore::new(MOST_RUNNING),
+            commit_lock: Default::default(),
+            compute_permits: tokio::sync::Semaphore::new(MAX_COMPUTATIONS),
+            run_permits: tokio::sync::Semaphore::new(MAX_RUNNING_HOOKS),
             watched_bytes: Arc::default(),
             stopping: cancel.child_token(),
             files_index: stored.files_index,
@@ -120,8 +124,8 @@ impl Engine {
     pub fn start(self: &Arc<Self>) -> Result<(), ShuttingDown> {
         let mut state = self.state.lock();
         state.removing = self.is_to_be_removed(&self.scope.snapshot());
-        self.open(MAIN)?;
-        [Task::GlobalStartup, Task::Converge].into_iter().for_each(|task| self.append_to_main(task));
+        self.open_queue(MAIN)?;
+        [AddonTask::GlobalStartup, AddonTask::Converge].into_iter().for_each(|task| self.append_to_main(task));
         Ok(())
     }
 
@@ -137,7 +141,7 @@ impl Engine {
         self.scope.environment()
     }
 
-    fn open(self: &Arc<Self>, queue: &str) -> Result<(), ShuttingDown> {
+    fn open_queue(self: &Arc<Self>, queue: &str) -> Result<(), ShuttingDown> {
         let engine = Arc::downgrade(self);
         let handler = move |turn| {
             let engine = engine.upgrade();
@@ -153,14 +157,14 @@ impl Engine {
 
     async fn handle(self: &Arc<Self>, turn: Turn) -> Outcome {
         let result = match &turn.task {
-            Task::GlobalStartup => self.start_global(&turn).await,
-            Task::Converge => self.converge(&turn).await,
-            Task::EnsureCrds(module) => self.ensure_crds(module, &turn).await,
-            Task::Run { module, .. } => self.run_module(module, &turn).await,
-            Task::ParallelRun(modules) => self.deal(modules),
-            Task::Delete(module) => self.delete_module(module, &turn).await,
-            Task::Purge(module) => self.purge(module).await,
-            Task::Hook(run) => self.run_hook_task(run, &turn).await,
+            AddonTask::GlobalStartup => self.start_global(&turn).await,
+            AddonTask::Converge => self.converge(&turn).await,
+            AddonTask::EnsureCrds(module) => self.ensure_crds(module, &turn).await,
+            AddonTask::Run { module, .. } => self.run_module(module, &turn).await,
+            AddonTask::ParallelRun(modules) => self.dispatch_parallel(modules),
+            AddonTask::Delete(module) => self.delete_module(module, &turn).await,
+            AddonTask::Purge(module) => self.purge(module).await,
+            AddonTask::Hook(run) => self.run_hook_task(run, &turn).await,
         };
         result.unwrap_or_else(|error| {
             if !turn.cancel.is_cancelled() {
@@ -170,29 +174,32 @@ impl Engine {
         })
     }
 
-    fn note_failure(&self, task: &Task, error: &TaskError) {
+    fn note_failure(&self, task: &AddonTask, error: &TaskError) {
         let (owner, error) = (task.owner(), error_chain(error));
-        tracing::warn!(environment = %self.namespace(), module = %owner, task = task.name(), ?error, "an add-on task failed");
+        let environment = self.namespace();
+        tracing::warn!(%environment, module = %owner, task = task.name(), ?error, "an add-on task failed");
         self.log.write(&owner, "", &format!("{} failed: {error}", task.name()));
         let holds_up_converge = match task {
-            Task::Hook(run) => run.is_awaited(),
-            other => matches!(other, Task::Run { .. } | Task::Delete(_) | Task::EnsureCrds(_)),
+            AddonTask::Hook(run) => run.is_awaited(),
+            other => matches!(other, AddonTask::Run { .. } | AddonTask::Delete(_) | AddonTask::EnsureCrds(_)),
         };
-        if let Some(part) = self.bundle.modules.iter().find(|part| holds_up_converge && part.owner == owner) {
+        if let Some(component) =
+            self.bundle.modules.iter().find(|component| holds_up_converge && component.owner == owner)
+        {
             let mut state = self.state.lock();
-            state.unit_mut(part).stuck = true;
-            self.nudge(&mut state);
+            state.runtime_mut(component).blocked = true;
+            self.wake_sleepers(&mut state);
         }
     }
 
     /// The outcome of a task that has nothing to do until the state changes. Others pass it in the meantime.
-    fn sleep(state: &mut State, task: &Task) -> Outcome {
+    fn sleep_until_change(state: &mut EngineState, task: &AddonTask) -> Outcome {
         state.sleepers.extend(task.lane());
         Outcome::repeat().with_delay(Duration::MAX)
     }
 
-    /// Lets the sleeping tasks look at the state again.
-    fn nudge(&self, state: &mut State) {
+    /// Wakes the sleeping tasks, which read the state again.
+    fn wake_sleepers(&self, state: &mut EngineState) {
         let lanes = std::mem::take(&mut state.sleepers);
         if !lanes.is_empty() {
             self.service
@@ -201,24 +208,28 @@ impl Engine {
         }
     }
 
-    /// Has a part's failed tasks try again at once.
+    /// Retries a component's failed tasks at once.
     fn retry(&self, owner: &Owner) {
         self.service.queues.wake(|entry| entry.error.is_some() && entry.task.owner() == *owner);
     }
 
-    fn append_to_main(&self, task: Task) {
+    fn append_to_main(&self, task: AddonTask) {
         let owner = task.owner();
         if let Err(error) = self.service.append_to_main(task) {
             self.log.write(&owner, "", &format!("a task was lost: {error}"));
         }
     }
 
-    fn part(&self, module: &ModuleName) -> Result<&Arc<Part>, UnknownModule> {
+    fn component(&self, module: &ModuleName) -> Result<&Arc<Component>, UnknownModule> {
         self.bundle.module(module)
     }
 
-    async fn take_turn(&self, part: &Part, turn: &Turn) -> Result<tokio::sync::MutexGuard<'_, ()>, TaskError> {
-        turn.cancel.run_until_cancelled(self.turns[&part.owner].lock()).await.ok_or(TaskError::Cancelled)
+    async fn lock_component(
+        &self,
+        component: &Component,
+        turn: &Turn,
+    ) -> Result<tokio::sync::MutexGuard<'_, ()>, TaskError> {
+        turn.cancel.run_until_cancelled(self.component_locks[&component.owner].lock()).await.ok_or(TaskError::Cancelled)
     }
 
     async fn submit<C: Command>(&self, command: C) -> Result<C::Output, SubmitError> {

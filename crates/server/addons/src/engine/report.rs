@@ -1,18 +1,18 @@
-//! What an engine says about itself.
+//! An engine's status, queues, values and metrics.
 //!
 //! Invariant: `ready` comes from the converge's own state, with all queues seen at one moment.
 
 use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
-use tarpan_bundle::{Owner, Part, UnknownModule};
+use tarpan_bundle::{Component, Owner, UnknownModule};
 use tarpan_kit::queues::{Entry, Task as _, TaskState, View};
 use tarpan_model::time::{Nanos, Timestamp};
 use tarpan_state::Snapshot;
 use tarpan_wire::addon::{self as wire, ModuleState};
 use tokio::time::Instant;
 
-use super::{Engine, service::MAIN, state::Unit, task::Task};
+use super::{Engine, service::MAIN, state::ComponentRuntime, task::AddonTask};
 
 const LISTED_TASKS: usize = 100;
 
@@ -25,14 +25,14 @@ struct Failure {
 
 /// What the queues hold that bears on the status.
 #[derive(Default)]
-struct Survey {
+struct QueueSummary {
     /// Work for a converge or a run, or a retry that was asked for, is running or can start.
     is_busy: bool,
     failures: BTreeMap<Owner, Failure>,
 }
 
-fn survey(view: View<'_, Task>) -> Survey {
-    let mut survey = Survey::default();
+fn summarize(view: View<'_, AddonTask>) -> QueueSummary {
+    let mut summary = QueueSummary::default();
     for name in view.names() {
         let mut held = HashSet::new();
         for Entry { task, state, failures, error, .. } in view.tasks(name) {
@@ -46,62 +46,68 @@ fn survey(view: View<'_, Task>) -> Survey {
                 held.insert(task.lane());
             }
             let counts = error.is_some() || task.hook_run().is_none_or(|run| run.is_phase() || run.is_awaited());
-            survey.is_busy |= counts && (*state == TaskState::Running || !held.contains(&task.lane()));
+            summary.is_busy |= counts && (*state == TaskState::Running || !held.contains(&task.lane()));
             if let Some(error) = error.clone() {
-                survey.failures.entry(task.owner()).or_insert(Failure { error, count: *failures, retry_time });
+                summary.failures.entry(task.owner()).or_insert(Failure { error, count: *failures, retry_time });
             }
         }
     }
-    survey
+    summary
 }
 
-/// What is wrong with a part that no task tells of.
-fn trouble(unit: &Unit) -> Option<Failure> {
+/// A component's failure that no queued task records: a halt, or a failing watch.
+fn failure_outside_tasks(runtime: &ComponentRuntime) -> Option<Failure> {
     let of_watches = || {
-        let mut watches =
-            unit.hooks.iter().filter(|_| unit.is_live()).flat_map(|hook| hook.watches.iter().map(move |it| (hook, it)));
+        let mut watches = runtime
+            .hooks
+            .iter()
+            .filter(|_| runtime.is_live())
+            .flat_map(|hook| hook.watches.iter().map(move |it| (hook, it)));
         watches.find_map(|(hook, watch)| {
             Some(format!("hook {} ({}): {}", hook.path, watch.binding.common.name, watch.error()?))
         })
     };
-    unit.halted.clone().or_else(of_watches).map(|error| Failure { error, ..Failure::default() })
+    runtime.halted.clone().or_else(of_watches).map(|error| Failure { error, ..Failure::default() })
 }
 
 impl Engine {
     pub fn status(&self, view: &Snapshot) -> wire::Status {
         let state = self.state.lock();
-        let Survey { is_busy, failures } = self.service.queues.inspect(survey);
-        let failure = |part: &Part| failures.get(&part.owner).cloned().or_else(|| trouble(state.unit(part)));
-        let describe = |part: &Part| {
-            let (unit, name) = (state.unit(part), part.owner.label().into());
-            let failure = failure(part);
+        let QueueSummary { is_busy, failures } = self.service.queues.inspect(summarize);
+        let failure = |component: &Component| {
+            failures.get(&component.owner).cloned().or_else(|| failure_outside_tasks(state.runtime(component)))
+        };
+        let describe = |component: &Component| {
+            let (runtime, name) = (state.runtime(component), component.owner.label().into());
+            let failure = failure(component);
             let release = view.release(self.namespace(), &name);
-            let module_state = match unit.enabled {
+            let module_state = match runtime.enabled {
                 _ if failure.is_some() => ModuleState::Failing,
-                false if unit.reason.is_empty() => ModuleState::Waiting,
-                false if unit.deleting || release.is_some() => ModuleState::Deleting,
+                false if runtime.reason.is_empty() => ModuleState::Waiting,
+                false if runtime.deleting || release.is_some() => ModuleState::Deleting,
                 false => ModuleState::Disabled,
-                true if !unit.reason.is_empty() => ModuleState::Waiting,
-                true if unit.done < unit.asked => ModuleState::Running,
-                true if unit.has_run => ModuleState::Ready,
+                true if !runtime.reason.is_empty() => ModuleState::Waiting,
+                true if runtime.runs_done < runtime.runs_requested => ModuleState::Running,
+                true if runtime.has_run => ModuleState::Ready,
                 true => ModuleState::Waiting,
             };
             let Failure { error, count, retry_time } = failure.unwrap_or_default();
             wire::Module {
                 name,
-                order: part.order,
-                enabled: unit.enabled,
+                order: component.order,
+                enabled: runtime.enabled,
                 state: module_state,
-                reason: unit.reason.clone(),
+                reason: runtime.reason.clone(),
                 error,
                 failures: count,
                 retry_time,
-                hooks: part.hooks.clone(),
+                hooks: component.hooks.clone(),
                 jobs: release.map(|release| release.jobs.keys().cloned().collect()).unwrap_or_default(),
             }
         };
-        let modules: Vec<_> = self.bundle.modules.iter().map(|part| describe(part)).collect();
-        let of_purge = failures.iter().find(|(owner, _)| self.bundle.parts().all(|part| part.owner != **owner));
+        let modules: Vec<_> = self.bundle.modules.iter().map(|component| describe(component)).collect();
+        let of_purge =
+            failures.iter().find(|(owner, _)| self.bundle.components().all(|component| component.owner != **owner));
         let global = failure(&self.bundle.global).or(of_purge.map(|(_, failure)| failure.clone()));
         let is_outdated =
             view.addon_config(self.namespace()).is_some_and(|config| config.modify_index > state.config_index)
@@ -109,7 +115,7 @@ impl Engine {
         let fails = global.is_some() || modules.iter().any(|module| module.state == ModuleState::Failing);
         let is_behind = !state.converge.has_ended
             || state.converge.is_under_way()
-            || state.units().any(|unit| unit.done < unit.asked);
+            || state.runtimes().any(|runtime| runtime.runs_done < runtime.runs_requested);
         wire::Status {
             state: if fails && !is_busy && !is_outdated {
                 wire::State::Failing
@@ -129,10 +135,10 @@ impl Engine {
 
     /// `main` comes first.
     pub fn queues(&self) -> Vec<wire::Queue> {
-        let describe = |entry: &Entry<Task>| wire::Task {
+        let describe = |entry: &Entry<AddonTask>| wire::Task {
             kind: entry.task.name().into(),
             module: match &entry.task {
-                Task::ParallelRun(modules) => modules.join(", "),
+                AddonTask::ParallelRun(modules) => modules.join(", "),
                 other => other.owner().label().into(),
             },
             hook: entry.task.hook_run().map(|run| run.hook.path.clone()).unwrap_or_default(),
@@ -146,7 +152,7 @@ impl Engine {
             failures: entry.failures,
             error: entry.error.clone().unwrap_or_default(),
         };
-        let heads = |view: View<'_, Task>| -> Vec<(String, Vec<_>)> {
+        let heads = |view: View<'_, AddonTask>| -> Vec<(String, Vec<_>)> {
             view.names()
                 .map(|name| (name.to_owned(), view.tasks(name).take(LISTED_TASKS).map(describe).collect()))
                 .collect()
@@ -168,8 +174,8 @@ impl Engine {
             return Ok(state.values(&self.bundle, self.bundle.module(name)?));
         }
         let mut all = state.values(&self.bundle, &self.bundle.global);
-        for part in self.bundle.modules.iter().filter(|_| module.is_none()) {
-            tarpan_bundle::values::merge(&mut all, &state.own_values(&self.bundle, part));
+        for component in self.bundle.modules.iter().filter(|_| module.is_none()) {
+            tarpan_bundle::values::merge(&mut all, &state.own_values(&self.bundle, component));
         }
         Ok(all)
     }

@@ -1,4 +1,4 @@
-//! The queue service: the kit's queues, with the names and questions that add-ons have.
+//! The queue service: the kit's queues, with the queue names and queries of add-ons.
 
 use tarpan_kit::{
     Queues,
@@ -7,7 +7,7 @@ use tarpan_kit::{
 };
 use tarpan_model::id::ModuleName;
 
-use super::task::{HookRun, Outcome, Task, Turn};
+use super::task::{AddonTask, HookRun, Outcome, Turn};
 
 pub const MAIN: &str = "main";
 pub const PARALLEL_QUEUES: usize = 20;
@@ -26,7 +26,7 @@ pub fn is_parallel(name: &str) -> bool {
 }
 
 pub struct QueueService {
-    pub queues: Queues<Task>,
+    pub queues: Queues<AddonTask>,
 }
 
 impl QueueService {
@@ -43,7 +43,8 @@ impl QueueService {
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        let options = QueueOptions::default().with_capacity(CAPACITY).with_compaction(COMPACT_AT, Task::absorb);
+        let options =
+            QueueOptions::default().with_capacity(CAPACITY).with_compaction(COMPACT_AT, AddonTask::merge_later);
         self.queues.open(name, options, handler)
     }
 
@@ -55,51 +56,52 @@ impl QueueService {
         self.queues.length(name)
     }
 
-    pub fn append(&self, name: &str, task: Task) -> Result<(), QueueError> {
+    pub fn append(&self, name: &str, task: AddonTask) -> Result<(), QueueError> {
         self.queues.append(name, task)
     }
 
-    pub fn append_to_main(&self, task: Task) -> Result<(), QueueError> {
+    pub fn append_to_main(&self, task: AddonTask) -> Result<(), QueueError> {
         self.append(MAIN, task)
     }
 
     /// Over `main` and the parallel queues, at one moment.
     pub fn converge_tasks(&self) -> usize {
-        let count = |view: View<'_, Task>| {
+        let count = |view: View<'_, AddonTask>| {
             converging(&view).flat_map(|name| view.tasks(name)).filter(|entry| entry.task.is_part_of_converge()).count()
         };
         self.queues.inspect(count)
     }
 
-    /// Removes every task and cancels the running one. Gives nothing for `main`, which is left alone.
-    pub fn drain(&self, name: &str) -> Option<Drained<Task>> {
+    /// Removes every task and cancels the running one. Returns `None` for `main`, which is left alone.
+    pub fn drain(&self, name: &str) -> Option<Drained<AddonTask>> {
         (name != MAIN).then(|| self.queues.drain(name, |_| true))
     }
 
     /// Removes some tasks from all queues, and leaves the others where they are.
-    pub fn remove_everywhere(&self, picks: impl Fn(&Task) -> bool) -> Vec<Drained<Task>> {
+    pub fn remove_everywhere(&self, picks: impl Fn(&AddonTask) -> bool) -> Vec<Drained<AddonTask>> {
         let names: Vec<_> = self.queues.inspect(|view| view.names().map(str::to_owned).collect());
         names.iter().map(|name| self.queues.drain(name, &picks)).collect()
     }
 
-    /// Absorbs the runs of the same hook that directly follow one. Gives the result, unless there were none.
+    /// Merges the runs of the same hook that directly follow one. Returns the result, unless there were none.
     pub fn combine(&self, name: &str, id: TaskId) -> Option<HookRun> {
         // Synchronizations that the converge waits for are kept apart from those that it does not.
-        let waits = |task: &Task| task.hook_run().filter(|run| !run.owes.is_empty()).map(HookRun::is_awaited);
+        let waits =
+            |task: &AddonTask| task.hook_run().filter(|run| !run.pending_syncs.is_empty()).map(HookRun::is_awaited);
         let mut so_far = None;
-        let joins = |task: &Task, next: &Task| {
+        let joins = |task: &AddonTask, next: &AddonTask| {
             so_far = so_far.or(waits(task)).or(waits(next));
             task.compaction_key().is_some_and(|key| Some(key) == next.compaction_key())
                 && waits(next).is_none_or(|next| Some(next) == so_far)
         };
         match self.queues.combine(name, id, joins)? {
-            Task::Hook(run) => Some(run),
+            AddonTask::Hook(run) => Some(run),
             _ => None,
         }
     }
 
     pub fn remove_adjacent_converges(&self, name: &str, id: TaskId) {
-        self.queues.remove_adjacent(name, id, |task| matches!(task, Task::Converge));
+        self.queues.remove_adjacent(name, id, |task| matches!(task, AddonTask::Converge));
     }
 
     /// A run that is under way does not count, since it may already have read old values.
@@ -116,21 +118,21 @@ impl QueueService {
     }
 
     pub fn pending_converges(&self) -> usize {
-        self.queues.inspect(|view| view.pending(MAIN).filter(|entry| matches!(entry.task, Task::Converge)).count())
+        self.queues.inspect(|view| view.pending(MAIN).filter(|entry| matches!(entry.task, AddonTask::Converge)).count())
     }
 
     pub fn main_has_crd_task_after(&self, id: TaskId) -> bool {
-        let look = |view: View<'_, Task>| {
+        let find = |view: View<'_, AddonTask>| {
             view.tasks(MAIN)
                 .skip_while(|entry| entry.id != id)
                 .skip(1)
-                .any(|entry| matches!(entry.task, Task::EnsureCrds(_)))
+                .any(|entry| matches!(entry.task, AddonTask::EnsureCrds(_)))
         };
-        self.queues.inspect(look)
+        self.queues.inspect(find)
     }
 }
 
-fn converging<'a>(view: &View<'a, Task>) -> impl Iterator<Item = &'a str> + use<'a> {
+fn converging<'a>(view: &View<'a, AddonTask>) -> impl Iterator<Item = &'a str> + use<'a> {
     view.names().filter(|name| *name == MAIN || is_parallel(name))
 }
 

@@ -7,36 +7,36 @@ use std::{
 
 use serde_json::Value;
 use tarpan_bundle::{
-    Bundle, Owner, Part,
+    Bundle, Component, Owner,
     values::{self, Overlay},
 };
 use tarpan_kit::CancellationToken;
 use tarpan_model::Index;
 
-use super::{converge::Progress, task::Key};
+use super::{converge::ConvergeProgress, task::LaneKey};
 use crate::hook::{Hook, config::Phase, metrics::Metrics};
 
 const REMEMBERED_WRITES: usize = 1024;
 
 #[derive(Default)]
-pub struct State {
+pub struct EngineState {
     pub config: Value,
     pub config_index: Index,
-    /// One for each part of the bundle.
-    units: BTreeMap<Owner, Unit>,
+    /// One for each component of the bundle.
+    runtimes: BTreeMap<Owner, ComponentRuntime>,
     pub api_versions: Vec<String>,
-    pub converge: Progress,
+    pub converge: ConvergeProgress,
     /// All modules are to be deleted, and then the bundle.
     pub removing: bool,
     /// The lanes whose first task waits for this state to change.
-    pub sleepers: HashSet<Key>,
+    pub sleepers: HashSet<LaneKey>,
     pub metrics: Metrics,
     own_writes: VecDeque<Index>,
 }
 
-/// How far the start of a part's hooks has come. A retry resumes here.
+/// How far the start of a component's hooks has come. A retry resumes here.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Stage {
+pub enum StartupStage {
     #[default]
     New,
     /// So many `onStartup` hooks have succeeded.
@@ -47,51 +47,52 @@ pub enum Stage {
 
 /// A module, or the global hooks, at run time.
 #[derive(Default)]
-pub struct Unit {
+pub struct ComponentRuntime {
     pub enabled: bool,
     /// Why it is disabled, or what it waits for.
     pub reason: String,
-    /// That of its hooks, if they have been loaded.
-    pub alive: Option<CancellationToken>,
-    pub stage: Stage,
+    /// Its hooks' token, if they have been loaded.
+    pub lifetime: Option<CancellationToken>,
+    pub stage: StartupStage,
     pub hooks: Vec<Arc<Hook>>,
     pub overlay: Overlay,
     pub overlay_weight: u64,
-    /// Runs are counted: how many were asked for, how many of those the converge waits for, and how many are covered.
-    pub asked: u64,
-    pub due: u64,
-    pub done: u64,
+    /// Runs are counted: how many were requested, how many of those the converge waits for, and how many are covered.
+    pub runs_requested: u64,
+    pub runs_awaited: u64,
+    pub runs_done: u64,
     /// Its kinds have been installed since it was enabled.
     pub has_kinds: bool,
     /// A run has succeeded since it was enabled.
     pub has_run: bool,
     pub deleting: bool,
     /// It has failed, or waits for a module that has, so the converge goes on without it.
-    pub stuck: bool,
-    /// How many runs in a row have called for another.
-    pub laps: u32,
-    /// Why it was stopped, if no task is left to say so.
+    pub blocked: bool,
+    /// How many runs in a row have required another.
+    pub reruns: u32,
+    /// Why it was halted, if no failed task records that.
     pub halted: Option<String>,
 }
 
-impl Unit {
+impl ComponentRuntime {
     pub fn is_live(&self) -> bool {
-        self.alive.as_ref().is_some_and(|alive| !alive.is_cancelled())
+        self.lifetime.as_ref().is_some_and(|lifetime| !lifetime.is_cancelled())
     }
 
     pub fn is_behind(&self) -> bool {
-        self.deleting || self.enabled && self.done < self.due
+        self.deleting || self.enabled && self.runs_done < self.runs_awaited
     }
 
-    /// Silences its hooks, and owes no run.
-    pub fn switch_off(&mut self) {
-        self.alive.iter().for_each(CancellationToken::cancel);
-        (self.enabled, self.has_run, self.done, self.laps, self.halted) = (false, false, self.asked, 0, None);
+    /// Stops its hooks, and counts all requested runs as done.
+    pub fn disable(&mut self) {
+        self.lifetime.iter().for_each(CancellationToken::cancel);
+        (self.enabled, self.has_run, self.runs_done, self.reruns, self.halted) =
+            (false, false, self.runs_requested, 0, None);
         self.has_kinds = false;
     }
 
     pub fn forget_hooks(&mut self) {
-        self.alive.take().iter().for_each(CancellationToken::cancel);
+        self.lifetime.take().iter().for_each(CancellationToken::cancel);
         (self.stage, self.hooks, self.overlay, self.overlay_weight) = Default::default();
     }
 
@@ -103,68 +104,81 @@ impl Unit {
     }
 }
 
-impl State {
+impl EngineState {
     pub fn new(bundle: &Bundle, config: Value, config_index: Index) -> Self {
-        let units = bundle.parts().map(|part| (part.owner.clone(), Unit::default())).collect();
-        Self { config, config_index, units, ..Self::default() }
+        let runtimes =
+            bundle.components().map(|component| (component.owner.clone(), ComponentRuntime::default())).collect();
+        Self { config, config_index, runtimes, ..Self::default() }
     }
 
-    pub fn units(&self) -> impl Iterator<Item = &Unit> {
-        self.units.values()
+    pub fn runtimes(&self) -> impl Iterator<Item = &ComponentRuntime> {
+        self.runtimes.values()
     }
 
-    /// The watches and schedules of all other parts.
-    pub fn bindings_beside(&self, part: &Part) -> usize {
-        let others = self.units.iter().filter(|(owner, unit)| **owner != part.owner && unit.is_live());
-        others.flat_map(|(_, unit)| &unit.hooks).map(|hook| hook.watches.len() + hook.schedules.len()).sum()
+    /// The watches and schedules of all other components.
+    pub fn bindings_except(&self, component: &Component) -> usize {
+        let others = self.runtimes.iter().filter(|(owner, runtime)| **owner != component.owner && runtime.is_live());
+        others.flat_map(|(_, runtime)| &runtime.hooks).map(|hook| hook.watches.len() + hook.schedules.len()).sum()
     }
 
-    /// The weight of what the hooks of all other parts have set.
-    pub fn overlays_beside(&self, part: &Part) -> u64 {
-        self.units.iter().filter(|(owner, _)| **owner != part.owner).map(|(_, unit)| unit.overlay_weight).sum()
+    /// The weight of what the hooks of all other components have set.
+    pub fn overlay_weight_except(&self, component: &Component) -> u64 {
+        self.runtimes
+            .iter()
+            .filter(|(owner, _)| **owner != component.owner)
+            .map(|(_, runtime)| runtime.overlay_weight)
+            .sum()
     }
 
-    pub fn unit(&self, part: &Part) -> &Unit {
-        &self.units[&part.owner]
+    pub fn runtime(&self, component: &Component) -> &ComponentRuntime {
+        &self.runtimes[&component.owner]
     }
 
-    pub fn unit_mut(&mut self, part: &Part) -> &mut Unit {
-        self.units.entry(part.owner.clone()).or_default()
+    pub fn runtime_mut(&mut self, component: &Component) -> &mut ComponentRuntime {
+        self.runtimes.entry(component.owner.clone()).or_default()
     }
 
-    /// A part's own values.
-    pub fn own_values(&self, bundle: &Bundle, part: &Part) -> Value {
-        bundle.values(part, &self.config, &self.unit(part).overlay)
+    /// A component's own values.
+    pub fn own_values(&self, bundle: &Bundle, component: &Component) -> Value {
+        bundle.values(component, &self.config, &self.runtime(component).overlay)
     }
 
-    /// What a part's hooks and templates see.
-    pub fn values(&self, bundle: &Bundle, part: &Part) -> Value {
+    /// The values that a component's hooks and templates see.
+    pub fn values(&self, bundle: &Bundle, component: &Component) -> Value {
         let mut seen = serde_json::json!({"global": self.own_values(bundle, &bundle.global)["global"].take()});
-        let enabled = bundle.modules.iter().filter(|part| self.unit(part).enabled).map(|part| part.owner.label());
-        values::merge(&mut seen, &Bundle::discovered(enabled, &self.api_versions));
-        if part.owner != Owner::Global {
-            values::merge(&mut seen, &self.own_values(bundle, part));
+        let enabled = bundle
+            .modules
+            .iter()
+            .filter(|component| self.runtime(component).enabled)
+            .map(|component| component.owner.label());
+        values::merge(&mut seen, &Bundle::discovery_values(enabled, &self.api_versions));
+        if component.owner != Owner::Global {
+            values::merge(&mut seen, &self.own_values(bundle, component));
         }
         seen
     }
 
     /// The same shape, of the stored configuration alone.
-    pub fn config_values(&self, part: &Part) -> Value {
+    pub fn config_values(&self, component: &Component) -> Value {
         let section = |key: &str| {
             (key.to_owned(), Some(self.config[key].clone()).filter(Value::is_object).unwrap_or_else(values::empty))
         };
-        Value::Object(["global", &part.key].map(section).into_iter().collect())
+        Value::Object(["global", &component.key].map(section).into_iter().collect())
     }
 
-    /// Of the modules in their order.
+    /// The flag of each module, in order.
     pub fn flags(&self, bundle: &Bundle) -> Vec<bool> {
         let global = self.own_values(bundle, &bundle.global);
-        bundle.modules.iter().map(|part| !self.removing && bundle.flag(part, &self.config, &global)).collect()
+        bundle.modules.iter().map(|component| !self.removing && bundle.flag(component, &self.config, &global)).collect()
     }
 
     /// Why a module's flag is off.
-    pub fn why_off(&self, part: &Part) -> String {
-        if self.removing { "the add-ons are being removed".into() } else { format!("{} is not true", part.flag_key()) }
+    pub fn disabled_reason(&self, component: &Component) -> String {
+        if self.removing {
+            "the add-ons are being removed".into()
+        } else {
+            format!("{} is not true", component.flag_key())
+        }
     }
 
     pub fn note_own_write(&mut self, index: Index) {

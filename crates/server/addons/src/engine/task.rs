@@ -6,13 +6,13 @@ use tarpan_bundle::Owner;
 use tarpan_kit::queues;
 use tarpan_model::id::ModuleName;
 
-use crate::hook::{Context, Contexts, Hook};
+use crate::hook::{BindingContext, BindingContexts, Hook};
 
-pub type Outcome = queues::Outcome<Task>;
-pub type Turn = queues::Turn<Task>;
+pub type Outcome = queues::Outcome<AddonTask>;
+pub type Turn = queues::Turn<AddonTask>;
 
 #[derive(Clone)]
-pub enum Task {
+pub enum AddonTask {
     /// Loads the global hooks, runs `onStartup`, and starts their watches and schedules.
     GlobalStartup,
     Converge,
@@ -31,14 +31,14 @@ pub enum Task {
 #[derive(Clone)]
 pub struct HookRun {
     pub hook: Arc<Hook>,
-    pub contexts: Contexts,
+    pub contexts: BindingContexts,
     pub allow_failure: bool,
     /// The watches whose first synchronization is done when this task has succeeded.
-    pub owes: Vec<usize>,
+    pub pending_syncs: Vec<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Key {
+pub enum LaneKey {
     Converge,
     Module(ModuleName),
     /// Apart from the module's lane, since its run may wait for its kinds from further ahead in the queue.
@@ -49,42 +49,44 @@ pub enum Key {
 
 impl HookRun {
     /// The contexts must be those of one binding.
-    pub fn new(hook: &Arc<Hook>, mut contexts: Contexts) -> Self {
+    pub fn new(hook: &Arc<Hook>, mut contexts: BindingContexts) -> Self {
         let binding = contexts.as_slice().first().and_then(|context| hook.binding(context));
         let allow_failure = binding.is_some_and(|binding| binding.allow_failure);
         contexts.collapse_groups(hook);
-        Self { hook: hook.clone(), contexts, allow_failure, owes: Vec::new() }
+        Self { hook: hook.clone(), contexts, allow_failure, pending_syncs: Vec::new() }
     }
 
     /// It is a `beforeAll` or `afterAll` run.
     pub fn is_phase(&self) -> bool {
-        matches!(self.contexts.as_slice(), [Context::Phase(_)])
+        matches!(self.contexts.as_slice(), [BindingContext::Phase(_)])
     }
 
     pub fn is_awaited(&self) -> bool {
-        self.owes.iter().any(|watch| self.hook.watches[*watch].binding.is_awaited)
+        self.pending_syncs.iter().any(|watch| self.hook.watches[*watch].binding.is_awaited)
     }
 }
 
-impl queues::Task for Task {
-    type Key = Key;
+impl queues::Task for AddonTask {
+    type Key = LaneKey;
 
-    fn lane(&self) -> Option<Key> {
+    fn lane(&self) -> Option<LaneKey> {
         Some(match self {
-            Self::Run { module, .. } | Self::Delete(module) | Self::Purge(module) => Key::Module(module.clone()),
-            Self::EnsureCrds(module) => Key::Kinds(module.clone()),
-            Self::Hook(run) if !run.is_phase() => Key::Hook(run.hook.part.owner.clone(), run.hook.path.clone(), false),
-            Self::GlobalStartup | Self::Converge | Self::ParallelRun(_) | Self::Hook(_) => Key::Converge,
+            Self::Run { module, .. } | Self::Delete(module) | Self::Purge(module) => LaneKey::Module(module.clone()),
+            Self::EnsureCrds(module) => LaneKey::Kinds(module.clone()),
+            Self::Hook(run) if !run.is_phase() => {
+                LaneKey::Hook(run.hook.component.owner.clone(), run.hook.path.clone(), false)
+            }
+            Self::GlobalStartup | Self::Converge | Self::ParallelRun(_) | Self::Hook(_) => LaneKey::Converge,
         })
     }
 
-    fn compaction_key(&self) -> Option<Key> {
+    fn compaction_key(&self) -> Option<LaneKey> {
         let run = self.hook_run().filter(|run| !run.is_phase())?;
-        Some(Key::Hook(run.hook.part.owner.clone(), run.hook.path.clone(), run.allow_failure))
+        Some(LaneKey::Hook(run.hook.component.owner.clone(), run.hook.path.clone(), run.allow_failure))
     }
 }
 
-impl Task {
+impl AddonTask {
     pub fn hook_run(&self) -> Option<&HookRun> {
         if let Self::Hook(run) = self { Some(run) } else { None }
     }
@@ -95,7 +97,7 @@ impl Task {
             Self::Run { module, .. } | Self::Delete(module) | Self::Purge(module) | Self::EnsureCrds(module) => {
                 Owner::Module(module.clone())
             }
-            Self::Hook(run) => run.hook.part.owner.clone(),
+            Self::Hook(run) => run.hook.component.owner.clone(),
         }
     }
 
@@ -108,7 +110,7 @@ impl Task {
             Self::ParallelRun(_) => "ParallelModuleRun",
             Self::Delete(_) => "ModuleDelete",
             Self::Purge(_) => "ModulePurge",
-            Self::Hook(run) if run.hook.part.owner == Owner::Global => "GlobalHookRun",
+            Self::Hook(run) if run.hook.component.owner == Owner::Global => "GlobalHookRun",
             Self::Hook(_) => "ModuleHookRun",
         }
     }
@@ -116,7 +118,7 @@ impl Task {
     pub fn is_part_of_converge(&self) -> bool {
         match self {
             Self::Run { by_converge, .. } => *by_converge,
-            Self::Hook(run) => run.is_phase() || !run.owes.is_empty(),
+            Self::Hook(run) => run.is_phase() || !run.pending_syncs.is_empty(),
             _ => true,
         }
     }
@@ -129,13 +131,13 @@ impl Task {
         }
     }
 
-    /// Compacts and combines. The survivor takes over the contexts, in order, and whatever the others owed.
-    pub fn absorb(&mut self, later: Vec<Self>) {
+    /// Compacts and combines. The survivor takes over the contexts, in order, and the others' pending synchronizations.
+    pub fn merge_later(&mut self, later: Vec<Self>) {
         let Self::Hook(survivor) = self else { return };
         for task in later {
             if let Self::Hook(run) = task {
                 survivor.contexts.extend(run.contexts);
-                survivor.owes.extend(run.owes);
+                survivor.pending_syncs.extend(run.pending_syncs);
             }
         }
         survivor.contexts.collapse_groups(&survivor.hook);

@@ -1,11 +1,11 @@
-//! Reads what a hook prints for `--config`: when it wants to run.
+//! Parses a hook's `--config` output, which says when it runs.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use tarpan_bundle::{
     Owner,
-    document::{self, DecodeError, Document, DocumentError},
+    document::{self, Document, DocumentError, ShapeError},
 };
 use tarpan_model::{
     cron::{self, CronError},
@@ -15,20 +15,20 @@ use tarpan_model::{
 use crate::{
     engine::service::{MAIN, is_parallel},
     watch::{
-        Event,
+        WatchEvent,
         selector::{FieldSelector, LabelSelector, Names, NamespaceSelector, Selection},
     },
 };
 
 const MAX_BINDINGS: usize = 64;
-const SHORTEST_INTERVAL: Nanos = Nanos::millis(100);
+const MIN_INTERVAL: Nanos = Nanos::millis(100);
 
 #[derive(Debug, thiserror::Error)]
 pub enum HookConfigError {
     #[error(transparent)]
     Document(#[from] DocumentError),
     #[error(transparent)]
-    Decode(#[from] DecodeError),
+    Decode(#[from] ShapeError),
     #[error("it must print `configVersion: v1`")]
     Version,
     #[error("{} is only for {allowed} hooks", phase.key())]
@@ -43,13 +43,13 @@ pub enum HookConfigError {
     QueueName(String),
     #[error("includeSnapshotsFrom: this hook has no watch called {0:?}")]
     UnknownWatch(String),
-    #[error("crontab {0:?}: give a duration of {SHORTEST_INTERVAL} or more")]
+    #[error("crontab {0:?}: give a duration of {MIN_INTERVAL} or more")]
     Interval(String),
     #[error("crontab")]
     Cron(#[source] CronError),
 }
 
-/// The bindings that have a number for their order.
+/// The lifecycle bindings, each of which is configured with an order number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     OnStartup,
@@ -74,13 +74,13 @@ impl Phase {
         }
     }
 
-    fn suits(self, owner: &Owner) -> bool {
+    fn is_allowed_for(self, owner: &Owner) -> bool {
         self == Self::OnStartup || matches!(self, Self::BeforeAll | Self::AfterAll) == (*owner == Owner::Global)
     }
 }
 
 #[derive(Default)]
-pub struct Config {
+pub struct HookConfig {
     pub phases: BTreeMap<Phase, f64>,
     pub schedules: Vec<ScheduleBinding>,
     pub watches: Vec<WatchBinding>,
@@ -113,7 +113,7 @@ pub struct WatchBinding {
     pub common: Binding,
     pub kind: String,
     pub selection: Selection,
-    pub events: Vec<Event>,
+    pub events: Vec<WatchEvent>,
     pub synchronizes: bool,
     /// The first converge waits for its synchronization.
     pub is_awaited: bool,
@@ -129,7 +129,7 @@ pub struct Rate {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-struct Written {
+struct RawConfig {
     config_version: String,
     on_startup: Option<f64>,
     before_all: Option<f64>,
@@ -138,21 +138,21 @@ struct Written {
     after_helm: Option<f64>,
     before_delete_helm: Option<f64>,
     after_delete_helm: Option<f64>,
-    schedule: Vec<WrittenSchedule>,
-    kubernetes: Vec<WrittenWatch>,
-    watch: Vec<WrittenWatch>,
-    settings: Option<WrittenSettings>,
+    schedule: Vec<RawSchedule>,
+    kubernetes: Vec<RawWatch>,
+    watch: Vec<RawWatch>,
+    settings: Option<RawSettings>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct WrittenSettings {
+struct RawSettings {
     execution_min_interval: String,
     execution_burst: std::num::NonZeroU32,
 }
 
 /// Declares a binding as it is written, with the keys that all have. `flatten` would let unknown keys through.
-macro_rules! written_binding {
+macro_rules! raw_binding {
     ($name:ident { $($(#[$meta:meta])* $field:ident: $kind:ty),* $(,)? }) => {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -180,9 +180,9 @@ macro_rules! written_binding {
     };
 }
 
-written_binding!(WrittenSchedule { crontab: String });
+raw_binding!(RawSchedule { crontab: String });
 
-written_binding!(WrittenWatch {
+raw_binding!(RawWatch {
     kind: String,
     /// A kind's name is enough to find it, and its objects are never converted.
     #[serde(rename = "apiVersion")]
@@ -191,61 +191,61 @@ written_binding!(WrittenWatch {
     label_selector: LabelSelector,
     field_selector: FieldSelector,
     namespace: NamespaceSelector,
-    execute_hook_on_event: Option<Vec<Event>>,
+    execute_hook_on_event: Option<Vec<WatchEvent>>,
     execute_hook_on_synchronization: Option<bool>,
     wait_for_synchronization: Option<bool>,
     jq_filter: Option<String>,
     keep_full_objects_in_memory: Option<bool>,
 });
 
-impl Config {
+impl HookConfig {
     pub fn read(output: &[u8], owner: &Owner) -> Result<Self, HookConfigError> {
-        let written: Written = document::decode(&Document::mapping("output", output)?.value)?;
-        if written.config_version != "v1" {
+        let raw: RawConfig = document::decode(&Document::mapping("output", output)?.value)?;
+        if raw.config_version != "v1" {
             return Err(HookConfigError::Version);
         }
         let mut config = Self::default();
         for (phase, order) in [
-            (Phase::OnStartup, written.on_startup),
-            (Phase::BeforeAll, written.before_all),
-            (Phase::AfterAll, written.after_all),
-            (Phase::BeforeHelm, written.before_helm),
-            (Phase::AfterHelm, written.after_helm),
-            (Phase::BeforeDeleteHelm, written.before_delete_helm),
-            (Phase::AfterDeleteHelm, written.after_delete_helm),
+            (Phase::OnStartup, raw.on_startup),
+            (Phase::BeforeAll, raw.before_all),
+            (Phase::AfterAll, raw.after_all),
+            (Phase::BeforeHelm, raw.before_helm),
+            (Phase::AfterHelm, raw.after_helm),
+            (Phase::BeforeDeleteHelm, raw.before_delete_helm),
+            (Phase::AfterDeleteHelm, raw.after_delete_helm),
         ] {
-            if order.is_some() && !phase.suits(owner) {
+            if order.is_some() && !phase.is_allowed_for(owner) {
                 let allowed = if *owner == Owner::Global { "module" } else { "global" };
                 return Err(HookConfigError::WrongOwner { phase, allowed });
             }
             config.phases.extend(order.map(|order| (phase, order)));
         }
-        for schedule in written.schedule {
+        for schedule in raw.schedule {
             config.schedules.push(ScheduleBinding {
                 common: schedule.common("schedule"),
                 timing: Timing::read(&schedule.crontab)?,
             });
         }
-        let watches = written
+        let watches = raw
             .kubernetes
             .into_iter()
             .map(|it| ("kubernetes", it))
-            .chain(written.watch.into_iter().map(|it| ("watch", it)));
+            .chain(raw.watch.into_iter().map(|it| ("watch", it)));
         config.watches = watches.map(|(key, watch)| WatchBinding::new(watch, key)).collect();
-        if let Some(settings) = written.settings {
+        if let Some(settings) = raw.settings {
             let interval: Nanos = settings.execution_min_interval.parse().map_err(HookConfigError::MinInterval)?;
             config.rate =
                 Some(Rate { interval: interval.min(Nanos::hours(24)).to_std(), burst: settings.execution_burst.get() });
         }
         match config.phases.len() + config.schedules.len() + config.watches.len() {
             0 => Err(HookConfigError::NoBindings),
-            1..=MAX_BINDINGS => config.link().map(|()| config),
+            1..=MAX_BINDINGS => config.resolve_snapshots().map(|()| config),
             _ => Err(HookConfigError::TooManyBindings),
         }
     }
 
     /// Checks the names that bindings use, and gives the members of a group each other's snapshots.
-    fn link(&mut self) -> Result<(), HookConfigError> {
+    fn resolve_snapshots(&mut self) -> Result<(), HookConfigError> {
         let watches: Vec<_> = self.watches.iter().map(|it| (it.common.name.clone(), it.common.group.clone())).collect();
         let bindings =
             self.schedules.iter_mut().map(|it| &mut it.common).chain(self.watches.iter_mut().map(|it| &mut it.common));
@@ -269,25 +269,25 @@ impl Config {
 }
 
 impl WatchBinding {
-    fn new(written: WrittenWatch, key: &str) -> Self {
-        let common = written.common(key);
-        let synchronizes = written.execute_hook_on_synchronization.unwrap_or(true);
+    fn new(raw: RawWatch, key: &str) -> Self {
+        let common = raw.common(key);
+        let synchronizes = raw.execute_hook_on_synchronization.unwrap_or(true);
         Self {
-            is_awaited: synchronizes && (common.queue == MAIN || written.wait_for_synchronization.unwrap_or(true)),
+            is_awaited: synchronizes && (common.queue == MAIN || raw.wait_for_synchronization.unwrap_or(true)),
             common,
             synchronizes,
-            kind: written.kind,
+            kind: raw.kind,
             selection: Selection {
-                names: written.name_selector,
-                labels: written.label_selector,
-                fields: written.field_selector,
-                namespace: written.namespace,
+                names: raw.name_selector,
+                labels: raw.label_selector,
+                fields: raw.field_selector,
+                namespace: raw.namespace,
             },
-            events: written
+            events: raw
                 .execute_hook_on_event
-                .unwrap_or_else(|| vec![Event::Added, Event::Modified, Event::Deleted]),
-            jq_filter: written.jq_filter.filter(|filter| !filter.is_empty()),
-            keeps_objects: written.keep_full_objects_in_memory.unwrap_or(true),
+                .unwrap_or_else(|| vec![WatchEvent::Added, WatchEvent::Modified, WatchEvent::Deleted]),
+            jq_filter: raw.jq_filter.filter(|filter| !filter.is_empty()),
+            keeps_objects: raw.keep_full_objects_in_memory.unwrap_or(true),
         }
     }
 }
@@ -295,7 +295,7 @@ impl WatchBinding {
 impl Timing {
     fn read(crontab: &str) -> Result<Self, HookConfigError> {
         if let Some(interval) = crontab.trim().strip_prefix("@every ") {
-            let interval = interval.trim().parse().ok().filter(|interval| *interval >= SHORTEST_INTERVAL);
+            let interval = interval.trim().parse().ok().filter(|interval| *interval >= MIN_INTERVAL);
             return interval.map(Self::Every).ok_or_else(|| HookConfigError::Interval(crontab.into()));
         }
         // Here a sixth field is the second and comes first, while in a job it is the year.
@@ -317,13 +317,13 @@ impl Timing {
 mod tests {
     use super::*;
 
-    fn read(text: &str) -> Result<Config, HookConfigError> {
-        Config::read(format!("configVersion: v1\n{text}").as_bytes(), &Owner::Module("web".into()))
+    fn read(text: &str) -> Result<HookConfig, HookConfigError> {
+        HookConfig::read(format!("configVersion: v1\n{text}").as_bytes(), &Owner::Module("web".into()))
     }
 
     #[test]
-    fn mistakes_are_named() {
-        for (text, complaint) in [
+    fn errors_name_the_mistake() {
+        for (text, expected) in [
             ("", "no binding"),
             ("onStartUp: 1", "unknown field `onStartUp`"),
             ("beforeAll: 1", "only for global hooks"),
@@ -334,7 +334,7 @@ mod tests {
             ("onStartup: 1\nsettings: {executionBurst: 1}", "executionMinInterval"),
         ] {
             let error = tarpan_text::error_chain(&read(text).err().unwrap());
-            assert!(error.contains(complaint), "{error}");
+            assert!(error.contains(expected), "{error}");
         }
     }
 

@@ -1,7 +1,7 @@
 //! Binding contexts: why a hook runs.
 //!
 //! Invariant: contexts keep their order and are bounded. When there are too many events, a fresh synchronization of
-//! their watch takes their place, so the hook still learns how things stand.
+//! their watch takes their place, so the hook still learns the current state.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -12,14 +12,14 @@ use super::{
     Hook,
     config::{Binding, Phase},
 };
-use crate::watch::{Event, Item};
+use crate::watch::{WatchEvent, WatchedObject};
 
 const MAX_CONTEXTS: usize = 20_000;
 const MAX_BYTES: usize = 32 << 20;
-/// Of a file of contexts, in which many bindings may repeat the same objects.
+/// The size of the file of contexts, in which many bindings may repeat the same objects.
 const MAX_FILE_BYTES: usize = 256 << 20;
 const MAX_CAUSES: usize = 256;
-/// The cause of a context that is no event. No write has this index.
+/// The cause of a context that is not an event. No write has this index.
 const NO_WRITE: Index = Index::MAX;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,30 +32,30 @@ pub enum ContextError {
 
 /// Schedules and watches are named by their position in the hook.
 #[derive(Debug, Clone)]
-pub enum Context {
+pub enum BindingContext {
     Phase(Phase),
     Schedule(usize),
     Synchronization(usize),
-    Event { watch: usize, sequence: u64, index: Index, event: Event, item: Item },
+    Event { watch: usize, sequence: u64, index: Index, event: WatchEvent, item: WatchedObject },
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Contexts {
-    all: Vec<Context>,
+pub struct BindingContexts {
+    all: Vec<BindingContext>,
     bytes: usize,
     causes: BTreeSet<Index>,
 }
 
-impl From<Context> for Contexts {
-    fn from(context: Context) -> Self {
+impl From<BindingContext> for BindingContexts {
+    fn from(context: BindingContext) -> Self {
         let mut contexts = Self::default();
         contexts.push(context);
         contexts
     }
 }
 
-impl Contexts {
-    pub fn as_slice(&self) -> &[Context] {
+impl BindingContexts {
+    pub fn as_slice(&self) -> &[BindingContext] {
         &self.all
     }
 
@@ -74,8 +74,8 @@ impl Contexts {
         }
     }
 
-    pub fn push(&mut self, context: Context) {
-        if let Context::Event { item, index, .. } = &context {
+    pub fn push(&mut self, context: BindingContext) {
+        if let BindingContext::Event { item, index, .. } = &context {
             self.bytes += item.size();
             self.note_cause(*index);
         } else {
@@ -91,10 +91,10 @@ impl Contexts {
     fn summary(&self) -> Self {
         let (mut schedules, mut watches) = (BTreeSet::new(), BTreeSet::new());
         let all = self.all.iter().filter_map(|context| match *context {
-            Context::Phase(phase) => Some(Context::Phase(phase)),
-            Context::Schedule(at) => schedules.insert(at).then_some(Context::Schedule(at)),
-            Context::Synchronization(watch) | Context::Event { watch, .. } => {
-                watches.insert(watch).then_some(Context::Synchronization(watch))
+            BindingContext::Phase(phase) => Some(BindingContext::Phase(phase)),
+            BindingContext::Schedule(at) => schedules.insert(at).then_some(BindingContext::Schedule(at)),
+            BindingContext::Synchronization(watch) | BindingContext::Event { watch, .. } => {
+                watches.insert(watch).then_some(BindingContext::Synchronization(watch))
             }
         });
         Self { all: all.collect(), bytes: 0, causes: BTreeSet::from([NO_WRITE]) }
@@ -108,7 +108,7 @@ impl Contexts {
     /// Keeps only the last context of each group, since they carry no details.
     pub fn collapse_groups(&mut self, hook: &Hook) {
         let mut groups = HashSet::new();
-        let is_kept = |context: &Context| hook.group(context).is_none_or(|group| groups.insert(group));
+        let is_kept = |context: &BindingContext| hook.group(context).is_none_or(|group| groups.insert(group));
         let kept: Vec<_> = std::mem::take(&mut self.all).into_iter().rev().filter(is_kept).collect();
         self.bytes = 0;
         kept.into_iter().rev().for_each(|context| self.push(context));
@@ -117,81 +117,82 @@ impl Contexts {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Written<'a> {
+struct ContextJson<'a> {
     binding: &'a str,
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
     kind: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     group_name: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    watch_event: Option<Event>,
+    watch_event: Option<WatchEvent>,
     #[serde(flatten)]
-    item: Option<&'a Item>,
+    item: Option<&'a WatchedObject>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    objects: Option<&'a [Item]>,
+    objects: Option<&'a [WatchedObject]>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    snapshots: Option<BTreeMap<&'a str, &'a [Item]>>,
+    snapshots: Option<BTreeMap<&'a str, &'a [WatchedObject]>>,
 }
 
 impl Hook {
-    pub fn binding(&self, context: &Context) -> Option<&Binding> {
+    pub fn binding(&self, context: &BindingContext) -> Option<&Binding> {
         match context {
-            Context::Phase(_) => None,
-            Context::Schedule(at) => Some(&self.schedules[*at].common),
-            Context::Synchronization(watch) | Context::Event { watch, .. } => {
+            BindingContext::Phase(_) => None,
+            BindingContext::Schedule(at) => Some(&self.schedules[*at].common),
+            BindingContext::Synchronization(watch) | BindingContext::Event { watch, .. } => {
                 Some(&self.watches[*watch].binding.common)
             }
         }
     }
 
-    fn group(&self, context: &Context) -> Option<&str> {
+    fn group(&self, context: &BindingContext) -> Option<&str> {
         self.binding(context)?.group.as_deref()
     }
 
-    /// The content of `BINDING_CONTEXT_PATH`, with objects as they are now; `None` if nothing is left to tell.
-    pub fn write_contexts(&self, contexts: &Contexts) -> Result<Option<Vec<u8>>, ContextError> {
+    /// The content of `BINDING_CONTEXT_PATH`, with objects as they are now; `None` if no context is left.
+    pub fn write_contexts(&self, contexts: &BindingContexts) -> Result<Option<Vec<u8>>, ContextError> {
         let mut lists = BTreeMap::new();
         for context in &contexts.all {
-            if let Context::Synchronization(at) = context {
+            if let BindingContext::Synchronization(at) = context {
                 lists.entry(*at).or_insert_with(|| self.watches[*at].list_for_hook());
             }
         }
-        let wants_all = |context: &Context| matches!(context, Context::Phase(phase) if *phase != Phase::OnStartup);
+        let wants_all =
+            |context: &BindingContext| matches!(context, BindingContext::Phase(phase) if *phase != Phase::OnStartup);
         let wanted: HashSet<_> =
             contexts.all.iter().filter_map(|it| self.binding(it)).flat_map(|it| &it.snapshots).collect();
-        let mut snapshots = BTreeMap::<&str, Vec<Item>>::new();
+        let mut snapshots = BTreeMap::<&str, Vec<WatchedObject>>::new();
         for watch in &self.watches {
             let name = &watch.binding.common.name;
             if wanted.contains(name) || contexts.all.iter().any(wants_all) {
                 snapshots.entry(name).or_default().extend(watch.items());
             }
         }
-        let pick = |is_wanted: &dyn Fn(&str) -> bool| -> BTreeMap<&str, &[Item]> {
+        let pick = |is_wanted: &dyn Fn(&str) -> bool| -> BTreeMap<&str, &[WatchedObject]> {
             snapshots.iter().filter(|(name, _)| is_wanted(name)).map(|(name, items)| (*name, &items[..])).collect()
         };
         let mut written = Vec::new();
         for context in &contexts.all {
-            let mut one = Written::default();
+            let mut one = ContextJson::default();
             match context {
-                Context::Phase(phase) => {
+                BindingContext::Phase(phase) => {
                     (one.binding, one.snapshots) = (phase.key(), wants_all(context).then(|| pick(&|_| true)))
                 }
-                Context::Schedule(_) => one.kind = Some("Schedule"),
-                Context::Synchronization(at) => {
+                BindingContext::Schedule(_) => one.kind = Some("Schedule"),
+                BindingContext::Synchronization(at) => {
                     (one.kind, one.objects) = (Some("Synchronization"), Some(&lists[at][..]))
                 }
-                Context::Event { watch, sequence, .. }
-                    if self.group(context).is_none() && !self.watches[*watch].is_news(*sequence) =>
+                BindingContext::Event { watch, sequence, .. }
+                    if self.group(context).is_none() && !self.watches[*watch].is_after_last_list(*sequence) =>
                 {
                     continue;
                 }
-                Context::Event { event, item, .. } => {
+                BindingContext::Event { event, item, .. } => {
                     (one.kind, one.watch_event, one.item) = (Some("Event"), Some(*event), Some(item))
                 }
             }
             if let Some(binding) = self.binding(context) {
                 if let Some(group) = &binding.group {
-                    one = Written { kind: Some("Group"), group_name: Some(group), ..Written::default() };
+                    one = ContextJson { kind: Some("Group"), group_name: Some(group), ..ContextJson::default() };
                 }
                 one.binding = &binding.name;
                 let is_wanted = |name: &str| binding.snapshots.iter().any(|wanted| wanted == name);
@@ -199,15 +200,16 @@ impl Hook {
             }
             written.push(one);
         }
-        // Each context repeats its snapshots. If that is too much, a list of each watch says the same.
+        // Each context repeats its snapshots. If that is too much, one synchronization per watch carries the same
+        // information.
         let sizes: BTreeMap<_, usize> =
-            snapshots.iter().map(|(name, items)| (*name, items.iter().map(Item::size).sum())).collect();
+            snapshots.iter().map(|(name, items)| (*name, items.iter().map(WatchedObject::size).sum())).collect();
         let repeated: usize =
             written.iter().flat_map(|one| one.snapshots.iter().flat_map(BTreeMap::keys)).map(|name| sizes[name]).sum();
         if repeated > MAX_BYTES && written.len() > 1 && contexts.summary().all.len() < contexts.all.len() {
             return self.write_contexts(&contexts.summary());
         }
-        let listed: usize = written.iter().flat_map(|one| one.objects).flatten().map(Item::size).sum();
+        let listed: usize = written.iter().flat_map(|one| one.objects).flatten().map(WatchedObject::size).sum();
         if repeated + listed > MAX_FILE_BYTES {
             return Err(ContextError::TooLarge);
         }

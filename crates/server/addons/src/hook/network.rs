@@ -30,19 +30,19 @@ pub struct HookNetwork {
 }
 
 impl HookNetwork {
-    /// `None` if the agent is not root, or is told to leave the firewall alone.
+    /// `None` if the agent is not root, or is configured to leave the firewall alone.
     pub fn new(folder: &Path, addresses: impl ClusterAddresses + 'static) -> Option<Arc<Self>> {
         let firewall = HookFirewall::new(folder)?;
         Some(Arc::new(Self { firewall, addresses: Box::new(addresses), warned: Once::new() }))
     }
 
-    /// Gives the user the primary group by which the rules know a hook. It has no right to change that.
-    pub(crate) fn enrol(&self, user: User) -> User {
+    /// Gives the user the primary group by which the firewall identifies a hook. A hook cannot change its group.
+    pub(crate) fn with_hook_group(&self, user: User) -> User {
         User { gid: self.firewall.group(), ..user }
     }
 
     /// Runs `hook` with the ports closed. `servers` has the `host:port` of the other servers' links.
-    pub(crate) async fn around<T>(
+    pub(crate) async fn with_closed_ports<T>(
         &self,
         servers: Vec<String>,
         hook: impl Future<Output = Result<T, ProcessError>>,

@@ -1,8 +1,8 @@
 //! Runs a bundle's programs, and passes files to and from them.
 //!
 //! Invariant: a program has a deadline, a clean environment and bounded output, and nothing of it is left afterwards.
-//! It starts only once etcd has confirmed that this server leads, and does not outlast the server's lease.
-//! Under a root agent it is its environment's user in namespaces of its own, and sees no file of the agent but its own bundle.
+//! It starts only once etcd has confirmed that this server leads, and does not outlast the server's lease. Under a root
+//! agent it is its environment's user in namespaces of its own, and sees no file of the agent but its own bundle.
 
 use std::{
     collections::BTreeMap,
@@ -19,7 +19,7 @@ use std::{
 };
 
 use rustix::fs::{Mode, OFlags};
-use tarpan_bundle::{Part, document};
+use tarpan_bundle::{Component, document};
 use tarpan_control::{Control, ScopedStore, SignError};
 use tarpan_files::run_blocking;
 use tarpan_host::{User, remove_tree};
@@ -29,14 +29,14 @@ use tarpan_sandbox::{Confined, Confinement, HookSandbox, nft::FirewallError};
 use tarpan_store::SubmitError;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{Panicked, Settings, log::Log};
+use crate::{AddonSettings, Panicked, log::HookLog};
 
-/// Of each output, the end is kept.
+/// How much of the tail of each output is kept.
 const KEPT_OUTPUT_BYTES: usize = 64 << 10;
 const MAX_RESULT_BYTES: u64 = 4 << 20;
 const MAX_FILE_BYTES: u64 = 256 << 20;
 /// How long output is waited for once the program has ended, since a process that left its group may hold the pipe.
-const LAST_OUTPUT: Duration = Duration::from_secs(1);
+const OUTPUT_GRACE: Duration = Duration::from_secs(1);
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Debug, thiserror::Error)]
@@ -72,40 +72,40 @@ fn after_colon(line: &Option<String>) -> String {
 }
 
 /// The folder of one environment's bundle and runs.
-pub struct Runner {
+pub struct HookRunner {
     folder: PathBuf,
     scope: Arc<ScopedStore>,
-    settings: Arc<Settings>,
+    settings: Arc<AddonSettings>,
     control: Control,
-    log: Arc<Log>,
+    log: Arc<HookLog>,
     /// Set if programs run in a sandbox.
     user: Option<User>,
     runs: AtomicU64,
 }
 
 pub struct Invocation<'a> {
-    pub part: &'a Part,
+    pub component: &'a Component,
     pub path: &'a str,
-    /// With `--config`, its standard output is its answer and is not logged.
-    pub asks_config: bool,
+    /// It runs with `--config`, so its standard output is its result and is not logged.
+    pub is_config_run: bool,
     /// The variables that name files, each with what the file holds at first.
     pub inputs: Vec<(&'static str, Vec<u8>)>,
     pub outputs: &'static [&'static str],
 }
 
-pub struct Answer {
+pub struct HookOutput {
     pub stdout: Vec<u8>,
     pub files: BTreeMap<&'static str, Vec<u8>>,
 }
 
-impl Runner {
+impl HookRunner {
     /// Writes the bundle to disk, in place of whatever an earlier run has left.
     pub async fn unpack(
         files: BundleFiles,
         scope: Arc<ScopedStore>,
-        settings: Arc<Settings>,
+        settings: Arc<AddonSettings>,
         control: Control,
-        log: Arc<Log>,
+        log: Arc<HookLog>,
     ) -> Result<Self, ProcessError> {
         run_blocking(move || {
             let namespace = scope.environment();
@@ -118,7 +118,7 @@ impl Runner {
             };
             let user = write().map_err(|source| ProcessError::Unpack { folder: folder.clone(), source })?;
             let user = match &settings.network {
-                Some(network) => user.map(|user| network.enrol(user)),
+                Some(network) => user.map(|user| network.with_hook_group(user)),
                 None => user,
             };
             Ok(Self { folder, scope, settings, control, log, user, runs: AtomicU64::new(0) })
@@ -128,7 +128,7 @@ impl Runner {
     }
 
     /// Removes all of an environment's files. Blocks.
-    pub fn clear(settings: &Settings, namespace: &Namespace) -> io::Result<()> {
+    pub fn clear(settings: &AddonSettings, namespace: &Namespace) -> io::Result<()> {
         remove_tree(&settings.folder.join(namespace.as_str()))
     }
 
@@ -136,20 +136,19 @@ impl Runner {
         &self,
         mut invocation: Invocation<'_>,
         cancel: &CancellationToken,
-    ) -> Result<Answer, ProcessError> {
+    ) -> Result<HookOutput, ProcessError> {
         let root = self.folder.join(format!("run-{}", self.runs.fetch_add(1, Ordering::Relaxed)));
         let mut files = std::mem::take(&mut invocation.inputs);
         files.extend(invocation.outputs.iter().map(|name| (*name, Vec::new())));
         let mut confinement = self.confinement(&invocation, &root, files.iter().map(|(name, _)| *name))?;
-        let (own_root, user, authority) = (root.clone(), self.user.clone(), self.settings.ca_file.clone());
-        let prepared = run_blocking(move || {
-            prepare(&own_root, user.as_ref(), files, authority).map_err(ProcessError::WriteInputs)
-        });
+        let (own_root, user, ca_file) = (root.clone(), self.user.clone(), self.settings.ca_file.clone());
+        let prepared =
+            run_blocking(move || prepare(&own_root, user.as_ref(), files, ca_file).map_err(ProcessError::WriteInputs));
         let ran = match prepared.await.unwrap_or_else(|error| Err(Panicked(error).into())) {
             Ok(program) => {
                 let shared = program.map(|program| (program, "/command/tarpan".into()));
                 confinement.sandbox.iter_mut().for_each(|sandbox| sandbox.shared.extend(shared.clone()));
-                self.kept_from_cluster(self.supervise(&invocation, &confinement, cancel)).await
+                self.with_cluster_ports_closed(self.supervise(&invocation, &confinement, cancel)).await
             }
             Err(error) => Err(error),
         };
@@ -163,7 +162,7 @@ impl Runner {
                 ))
             };
             let answer = ran.and_then(|stdout| {
-                Ok(Answer { stdout, files: outputs.iter().map(read).collect::<Result<_, ProcessError>>()? })
+                Ok(HookOutput { stdout, files: outputs.iter().map(read).collect::<Result<_, ProcessError>>()? })
             });
             if let Err(error) = remove_tree(&root) {
                 tracing::warn!(folder = %root.display(), %error, "cannot remove a hook's files");
@@ -180,7 +179,7 @@ impl Runner {
         root: &Path,
         files: impl Iterator<Item = &'a str>,
     ) -> Result<Confinement, ProcessError> {
-        let Invocation { part, path, asks_config, .. } = invocation;
+        let Invocation { component, path, is_config_run, .. } = invocation;
         let on_host = self.folder.join("bundle");
         let (own, bundle) =
             if self.user.is_some() { (Path::new("/"), Path::new("/addons")) } else { (root, &*on_host) };
@@ -193,24 +192,24 @@ impl Runner {
         let lifetime = Nanos::from(self.settings.hook_timeout) + Nanos::minutes(1);
         let token = self.control.sign_for_environment(
             self.scope.environment(),
-            &format!("hook {}/{path}", part.owner),
+            &format!("hook {}/{path}", component.owner),
             lifetime,
         );
         let token = token.map_err(ProcessError::Token)?;
-        let authority = self.settings.ca_file.as_ref().map(|_| ("CACERT", text(own.join("files/CACERT"))));
+        let ca_file = self.settings.ca_file.as_ref().map(|_| ("CACERT", text(own.join("files/CACERT"))));
         let api = [
             ("ADDR", self.settings.address.clone()),
             ("NAMESPACE", self.scope.environment().to_string()),
             ("TOKEN", token),
         ];
-        for (name, value) in api.into_iter().chain(authority) {
+        for (name, value) in api.into_iter().chain(ca_file) {
             env.extend(["TARPAN", "NOMAD"].map(|prefix| (format!("{prefix}_{name}"), value.clone())));
         }
-        let program = bundle.join(&part.folder).join(path);
+        let program = bundle.join(&component.folder).join(path);
         Ok(Confinement {
             work_dir: program.parent().unwrap_or(bundle).to_owned(),
             program: text(program),
-            args: Vec::from_iter(asks_config.then(|| "--config".to_owned())),
+            args: Vec::from_iter(is_config_run.then(|| "--config".to_owned())),
             env,
             max_file_bytes: MAX_FILE_BYTES,
             limits: self.settings.hook_limits,
@@ -223,16 +222,16 @@ impl Runner {
         })
     }
 
-    async fn kept_from_cluster<T>(
+    async fn with_cluster_ports_closed<T>(
         &self,
         run: impl Future<Output = Result<T, ProcessError>>,
     ) -> Result<T, ProcessError> {
         let Some(network) = &self.settings.network else { return run.await };
         let servers = self.scope.cluster().map(|cluster| cluster.borrow().servers.clone()).unwrap_or_default();
-        network.around(servers.into_iter().map(|server| server.link_address).collect(), run).await
+        network.with_closed_ports(servers.into_iter().map(|server| server.link_address).collect(), run).await
     }
 
-    /// Gives its standard output if it succeeds.
+    /// Returns its standard output if it succeeds.
     async fn supervise(
         &self,
         invocation: &Invocation<'_>,
@@ -256,14 +255,14 @@ impl Runner {
         let read = async {
             // Cancel-safe: what has been read is in the buffers.
             tokio::select! {
-                _ = async { tokio::join!(keep_end(stdout, &mut out), keep_end(stderr, &mut err)) } => {}
-                () = async { ended.cancelled().await; tokio::time::sleep(LAST_OUTPUT).await } => {}
+                _ = async { tokio::join!(keep_tail(stdout, &mut out), keep_tail(stderr, &mut err)) } => {}
+                () = async { ended.cancelled().await; tokio::time::sleep(OUTPUT_GRACE).await } => {}
             }
         };
         let (status, ()) = tokio::join!(wait, read);
-        let logged = [Some(&out).filter(|_| !invocation.asks_config), Some(&err)];
+        let logged = [Some(&out).filter(|_| !invocation.is_config_run), Some(&err)];
         for output in logged.into_iter().flatten() {
-            self.log.write(&invocation.part.owner, invocation.path, &String::from_utf8_lossy(output));
+            self.log.write(&invocation.component.owner, invocation.path, &String::from_utf8_lossy(output));
         }
         let output = String::from_utf8_lossy(if err.trim_ascii().is_empty() { &out } else { &err });
         let last_line = output.trim_end().lines().last().map(|line| format!("{line:.300}"));
@@ -276,7 +275,7 @@ impl Runner {
         }
     }
 
-    /// Passes each renewal of the lease on. Cancel-safe.
+    /// Extends the process's deadline at each renewal of the lease. Cancel-safe.
     async fn wait_within_lease(&self, process: &mut Confined) -> io::Result<ExitStatus> {
         let Some(mut cluster) = self.scope.cluster() else { return process.wait().await };
         loop {
@@ -293,7 +292,7 @@ impl Runner {
     }
 }
 
-async fn keep_end(mut output: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
+async fn keep_tail(mut output: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
     let mut chunk = vec![0; 16 << 10];
     while let Ok(length @ 1..) = output.read(&mut chunk).await {
         kept.extend_from_slice(&chunk[..length]);
@@ -301,7 +300,7 @@ async fn keep_end(mut output: impl AsyncRead + Unpin, kept: &mut Vec<u8>) {
     }
 }
 
-/// Whatever the umask is.
+/// Creates a folder and its parents with mode 0755, whatever the umask is.
 fn make_folder(path: &Path) -> io::Result<()> {
     let missing: Vec<_> = path.ancestors().take_while(|path| !path.is_dir()).collect();
     for path in missing.into_iter().rev() {
@@ -324,22 +323,22 @@ fn write_bundle(folder: &Path, files: &BundleFiles) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes a run's folders and files. Gives this program's path, if a sandbox has yet to be shown it.
+/// Makes a run's folders and files. Returns this program's path if it still has to be mounted in the sandbox.
 fn prepare(
     root: &Path,
     user: Option<&User>,
     mut files: Vec<(&'static str, Vec<u8>)>,
-    authority: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
 ) -> io::Result<Option<PathBuf>> {
-    let hand_over = |path: &Path| user.map_or(Ok(()), |user| chown(path, Some(user.uid), Some(user.gid)));
+    let chown_to_user = |path: &Path| user.map_or(Ok(()), |user| chown(path, Some(user.uid), Some(user.gid)));
     make_folder(&root.join("command"))?;
     for folder in ["files", "tmp"].map(|name| root.join(name)) {
-        make_folder(&folder).and_then(|()| hand_over(&folder))?;
+        make_folder(&folder).and_then(|()| chown_to_user(&folder))?;
     }
-    files.extend(authority.map(fs::read).transpose()?.map(|content| ("CACERT", content)));
+    files.extend(ca_file.map(fs::read).transpose()?.map(|content| ("CACERT", content)));
     for (name, content) in files {
         let path = root.join("files").join(name);
-        fs::write(&path, content).and_then(|()| hand_over(&path))?;
+        fs::write(&path, content).and_then(|()| chown_to_user(&path))?;
     }
     // After an upgrade in place the running program has no path.
     match std::env::current_exe().ok().filter(|program| program.is_file()) {
@@ -348,7 +347,7 @@ fn prepare(
     }
 }
 
-/// The program may have put a link or a pipe in the file's place, which must lead the agent nowhere.
+/// The program may have put a link or a pipe in the file's place, which the agent must neither follow nor block on.
 fn read_result(path: &Path) -> io::Result<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);

@@ -1,10 +1,10 @@
-//! Which objects of its kind a watch is about. All of its selectors must agree.
+//! Selects the objects of a watch. An object must match all of its selectors.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tarpan_model::{Labels, environment::Environment};
 
-use super::Source;
+use super::ObjectSource;
 
 #[derive(Debug, Default)]
 pub struct Selection {
@@ -74,17 +74,17 @@ pub struct NamespaceSelector {
 }
 
 impl Selection {
-    /// A watch never leaves its environment, so this selector can only switch it off there.
+    /// A watch never leaves its environment, so this selector can only disable it there.
     pub fn covers(&self, environment: &Environment) -> bool {
         let NamespaceSelector { name_selector, label_selector } = &self.namespace;
         admits(name_selector, &environment.name) && label_selector.admits(&json!(environment.meta))
     }
 
-    pub fn admits(&self, source: &Source, object: &Value) -> bool {
+    pub fn admits(&self, source: &ObjectSource, object: &Value) -> bool {
         let (name, labels) = source.name_and_labels();
         let name = object.pointer(name).and_then(Value::as_str).unwrap_or_default();
         let holds = |FieldExpression { field, operator, value }: &FieldExpression| {
-            let found = match field.split('.').try_fold(object, |part, step| part.get(step)) {
+            let found = match field.split('.').try_fold(object, |parent, segment| parent.get(segment)) {
                 None if field == "metadata.name" => name.to_owned(),
                 None | Some(Value::Null) => String::new(),
                 Some(Value::String(text)) => text.clone(),

@@ -21,7 +21,7 @@ use tarpan_wire as wire;
 use crate::resource;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
+pub enum ObjectSource {
     Jobs,
     Allocations,
     Nodes,
@@ -39,22 +39,22 @@ pub enum SourceError {
 }
 
 /// An object as it now is, or `None` if it is gone.
-pub struct Sighting {
+pub struct ObservedObject {
     pub key: String,
     pub object: Option<Value>,
-    /// Of the write that did it; 0 if it follows from others.
+    /// The index of the write that changed it; 0 if it comes from a list.
     pub index: Index,
 }
 
-/// What objects are read through.
+/// Reads one environment's objects from a snapshot.
 #[derive(Clone, Copy)]
-pub struct Lens<'a> {
+pub struct ObjectReader<'a> {
     pub view: &'a Snapshot,
     pub namespace: &'a Namespace,
     pub control: &'a Control,
 }
 
-impl Source {
+impl ObjectSource {
     pub fn built_in(name: &str) -> Option<Self> {
         BuiltInKind::named(name).map(|kind| match kind {
             BuiltInKind::Job => Self::Jobs,
@@ -77,7 +77,7 @@ impl Source {
         Topic::Within(table, namespace.clone())
     }
 
-    /// Part of it follows from other rows, so only a new list shows every change.
+    /// Part of it is derived from other rows, so only a new list shows every change.
     pub fn is_derived(&self) -> bool {
         matches!(self, Self::Jobs | Self::Services)
     }
@@ -95,36 +95,36 @@ impl Source {
     }
 }
 
-impl Lens<'_> {
+impl ObjectReader<'_> {
     /// All objects of a kind, in the order in which they were last written, each as `keep` makes it.
     pub fn list<T, E: From<SourceError>>(
         self,
-        source: &Source,
-        mut keep: impl FnMut(Sighting) -> Result<T, E>,
+        source: &ObjectSource,
+        mut keep: impl FnMut(ObservedObject) -> Result<T, E>,
     ) -> Result<Vec<T>, E> {
         let Self { view, namespace, .. } = self;
         let mut all = Vec::new();
         let mut add = |key: String, object, index: Index| {
-            keep(Sighting { key, object: Some(object), index: 0 }).map(|kept| all.push((index, kept)))
+            keep(ObservedObject { key, object: Some(object), index: 0 }).map(|kept| all.push((index, kept)))
         };
         match source {
-            Source::Jobs => {
+            ObjectSource::Jobs => {
                 for (job, entry) in view.jobs(namespace, "") {
                     let Some(version) = entry.current() else { continue };
                     add(job.id.to_string(), job_json(version, entry.status())?, job.job_modify_index)?;
                 }
             }
-            Source::Allocations => {
+            ObjectSource::Allocations => {
                 for alloc in view.job_entries_in(namespace).flat_map(|(_, entry)| entry.allocs()) {
                     add(alloc.id.to_string(), self.alloc(alloc)?, alloc.modify_index)?;
                 }
             }
-            Source::Nodes => {
+            ObjectSource::Nodes => {
                 for node in view.nodes() {
                     add(node.id().to_string(), json(wire::node::Node::from(&**node))?, node.modify_index)?;
                 }
             }
-            Source::Services => {
+            ObjectSource::Services => {
                 let entries = view.service_names(namespace).flat_map(|name| view.instances(namespace, name));
                 for entry in entries.filter(|entry| entry.healthy) {
                     // Its own index is that of its allocation, which changes for many other reasons.
@@ -132,12 +132,12 @@ impl Lens<'_> {
                     add(format!("{} {}", shown.service_name, shown.id), json(shown)?, entry.modify_index)?;
                 }
             }
-            Source::Variables => {
+            ObjectSource::Variables => {
                 for variable in view.variables(namespace, "") {
                     add(variable.path.to_string(), self.variable(variable)?, variable.modify_index)?;
                 }
             }
-            Source::Custom(kind) => {
+            ObjectSource::Custom(kind) => {
                 view.resources(namespace, kind)
                     .try_for_each(|row| add(row.name.to_string(), resource::show(namespace, row), row.modify_index))?;
             }
@@ -147,38 +147,43 @@ impl Lens<'_> {
     }
 
     /// What a row change, made at `index`, says about objects of a kind.
-    pub fn sight(self, source: &Source, change: &Change, index: Index) -> Result<Option<Sighting>, SourceError> {
+    pub fn observe(
+        self,
+        source: &ObjectSource,
+        change: &Change,
+        index: Index,
+    ) -> Result<Option<ObservedObject>, SourceError> {
         let ours = |namespace: &Namespace| namespace == self.namespace;
         let (key, object) = match (source, change) {
-            (Source::Jobs, Change::PutJobVersion(row))
+            (ObjectSource::Jobs, Change::PutJobVersion(row))
                 if ours(&row.job.namespace) && row.job.job_modify_index == index =>
             {
                 let status = self.view.job_entry(&row.job.key()).map_or(JobStatus::Dead, |entry| entry.status());
                 (row.job.id.to_string(), Some(job_json(row, status)?))
             }
-            (Source::Jobs, Change::DeleteJob(key)) if ours(&key.namespace) => (key.id.to_string(), None),
-            (Source::Allocations, Change::PutAlloc(row)) if ours(&row.job_key.namespace) => {
+            (ObjectSource::Jobs, Change::DeleteJob(key)) if ours(&key.namespace) => (key.id.to_string(), None),
+            (ObjectSource::Allocations, Change::PutAlloc(row)) if ours(&row.job_key.namespace) => {
                 (row.id.to_string(), Some(self.alloc(row)?))
             }
-            (Source::Allocations, Change::DeleteAlloc(id)) => (id.to_string(), None),
-            (Source::Nodes, Change::PutNode(row)) => {
+            (ObjectSource::Allocations, Change::DeleteAlloc(id)) => (id.to_string(), None),
+            (ObjectSource::Nodes, Change::PutNode(row)) => {
                 (row.id().to_string(), Some(json(wire::node::Node::from(&**row))?))
             }
-            (Source::Nodes, Change::DeleteNode(id)) => (id.to_string(), None),
-            (Source::Variables, Change::PutVariable(row)) if ours(&row.namespace) => {
+            (ObjectSource::Nodes, Change::DeleteNode(id)) => (id.to_string(), None),
+            (ObjectSource::Variables, Change::PutVariable(row)) if ours(&row.namespace) => {
                 (row.path.to_string(), Some(self.variable(row)?))
             }
-            (Source::Variables, Change::DeleteVariable((namespace, path))) if ours(namespace) => {
+            (ObjectSource::Variables, Change::DeleteVariable((namespace, path))) if ours(namespace) => {
                 (path.to_string(), None)
             }
-            (Source::Custom(own), Change::Addon((namespace, AddonChange::Resource(kind, name, row))))
+            (ObjectSource::Custom(own), Change::Addon((namespace, AddonChange::Resource(kind, name, row))))
                 if ours(namespace) && kind == own =>
             {
                 (name.to_string(), row.as_ref().map(|row| resource::show(namespace, row)))
             }
             _ => return Ok(None),
         };
-        Ok(Some(Sighting { key, object, index }))
+        Ok(Some(ObservedObject { key, object, index }))
     }
 
     fn alloc(self, alloc: &Allocation) -> Result<Value, SourceError> {

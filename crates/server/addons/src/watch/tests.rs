@@ -8,7 +8,7 @@ use tarpan_state::command::{CommitHook, DeleteVariable, HookWrite, PutEnvironmen
 use tarpan_store::Store;
 
 use super::*;
-use crate::hook::config::Config;
+use crate::hook::config::HookConfig;
 
 fn target(namespace: &str, path: &str) -> VariableTarget {
     VariableTarget { namespace: namespace.into(), path: path.into(), cas: None, lock: None }
@@ -20,11 +20,11 @@ fn put(control: &Control, namespace: &str, path: &str, value: &str) -> PutVariab
 }
 
 /// Each event, with the path and the value of its variable.
-async fn look(watch: &Arc<Watch>, scope: &Arc<ScopedStore>, control: &Control) -> Vec<String> {
-    let mut events = Contexts::default();
-    watch.look(scope, control, |_| {}, |delivered| events = delivered).await.unwrap();
-    let describe = |context: &Context| {
-        let Context::Event { event, item, .. } = context else { panic!("not an event: {context:?}") };
+async fn catch_up(watch: &Arc<ObjectWatch>, scope: &Arc<ScopedStore>, control: &Control) -> Vec<String> {
+    let mut events = BindingContexts::default();
+    watch.catch_up(scope, control, |_| {}, |delivered| events = delivered).await.unwrap();
+    let describe = |context: &BindingContext| {
+        let BindingContext::Event { event, item, .. } = context else { panic!("not an event: {context:?}") };
         let object: Value = serde_json::from_str(item.object.as_ref().unwrap().get()).unwrap();
         format!("{event:?} {}={}", object["Path"].as_str().unwrap(), object["Items"]["a"].as_str().unwrap())
     };
@@ -32,7 +32,7 @@ async fn look(watch: &Arc<Watch>, scope: &Arc<ScopedStore>, control: &Control) -
 }
 
 #[tokio::test]
-async fn the_difference_to_a_new_list_stands_in_for_entries_that_were_missed() {
+async fn a_relist_replaces_entries_that_were_missed() {
     let (store, writer) = Store::in_memory();
     tokio::spawn(writer.run(CancellationToken::new()));
     let control = Control::start(store.clone(), ControlSettings::default()).await.unwrap();
@@ -41,10 +41,10 @@ async fn the_difference_to_a_new_list_stands_in_for_entries_that_were_missed() {
         store.submit(put(&control, "shop", path, "1")).await.unwrap();
     }
     let written = "configVersion: v1\nwatch: [{kind: var, executeHookOnSynchronization: false}]";
-    let binding = Config::read(written.as_bytes(), &Owner::Global).unwrap().watches.remove(0);
-    let watch = Arc::new(Watch::new(binding, Source::Variables, 0, Arc::default()));
+    let binding = HookConfig::read(written.as_bytes(), &Owner::Global).unwrap().watches.remove(0);
+    let watch = Arc::new(ObjectWatch::new(binding, ObjectSource::Variables, 0, Arc::default()));
     let scope = Arc::new(ScopedStore::open(store.clone(), "shop".into()));
-    assert!(look(&watch, &scope, &control).await.is_empty());
+    assert!(catch_up(&watch, &scope, &control).await.is_empty());
 
     let looked_at = store.snapshot().index();
     store.submit(DeleteVariable(target("shop", "gone"))).await.unwrap();
@@ -56,35 +56,35 @@ async fn the_difference_to_a_new_list_stands_in_for_entries_that_were_missed() {
     store.submit(CommitHook(noise.collect())).await.unwrap();
     store.submit(DeleteVariable(target("shop", "noise"))).await.unwrap();
     assert!(store.entries_after(looked_at).missed);
-    assert_eq!(look(&watch, &scope, &control).await, ["Deleted gone=1", "Modified changed=3", "Added new=1"]);
+    assert_eq!(catch_up(&watch, &scope, &control).await, ["Deleted gone=1", "Modified changed=3", "Added new=1"]);
 
     store.submit(put(&control, "shop", "kept", "2")).await.unwrap();
-    assert_eq!(look(&watch, &scope, &control).await, ["Modified kept=2"]);
+    assert_eq!(catch_up(&watch, &scope, &control).await, ["Modified kept=2"]);
 }
 
 #[tokio::test]
-async fn a_list_stands_in_for_changes_that_are_too_large_together() {
+async fn a_relist_replaces_changes_that_are_too_large_together() {
     let (store, writer) = Store::in_memory();
     tokio::spawn(writer.run(CancellationToken::new()));
     let control = Control::start(store.clone(), ControlSettings::default()).await.unwrap();
     let written = "configVersion: v1\nwatch: [{kind: var, executeHookOnSynchronization: false}]";
-    let binding = Config::read(written.as_bytes(), &Owner::Global).unwrap().watches.remove(0);
-    let mut watch = Watch::new(binding, Source::Variables, 0, Arc::default());
-    watch.most_found = 10_000;
+    let binding = HookConfig::read(written.as_bytes(), &Owner::Global).unwrap().watches.remove(0);
+    let mut watch = ObjectWatch::new(binding, ObjectSource::Variables, 0, Arc::default());
+    watch.max_found_bytes = 10_000;
     let (watch, scope) = (Arc::new(watch), Arc::new(ScopedStore::open(store.clone(), "default".into())));
-    assert!(look(&watch, &scope, &control).await.is_empty());
+    assert!(catch_up(&watch, &scope, &control).await.is_empty());
 
     for value in ["a".repeat(6000), "b".repeat(6000), "last".into()] {
         store.submit(put(&control, "default", "busy", &value)).await.unwrap();
     }
-    assert_eq!(look(&watch, &scope, &control).await, ["Added busy=last"]);
+    assert_eq!(catch_up(&watch, &scope, &control).await, ["Added busy=last"]);
 
     store.submit(put(&control, "default", "large", &"a".repeat(20_000))).await.unwrap();
-    assert!(matches!(watch.look(&scope, &control, |_| {}, drop).await, Err(WatchError::TooLarge)));
+    assert!(matches!(watch.catch_up(&scope, &control, |_| {}, drop).await, Err(WatchError::TooLarge)));
     store.submit(put(&control, "default", "large", "small")).await.unwrap();
-    assert_eq!(look(&watch, &scope, &control).await, ["Added large=small"]);
+    assert_eq!(catch_up(&watch, &scope, &control).await, ["Added large=small"]);
     for value in ["1", "2"] {
         store.submit(put(&control, "default", "busy", value)).await.unwrap();
     }
-    assert_eq!(look(&watch, &scope, &control).await, ["Modified busy=1", "Modified busy=2"]);
+    assert_eq!(catch_up(&watch, &scope, &control).await, ["Modified busy=1", "Modified busy=2"]);
 }

@@ -1,7 +1,7 @@
 //! The routes of custom resources.
 
 use serde_json::{Value, json};
-use tarpan_addons::resource::{self, Gate, UnknownKind};
+use tarpan_addons::resource::{self, ResourceValidator, UnknownKind};
 use tarpan_model::id::{KindName, Namespace};
 use tarpan_state::{
     Refusal, Snapshot,
@@ -72,7 +72,7 @@ pub async fn put(request: Request) -> Result<Reply> {
             if objects.len() > MAX_OBJECTS_PER_WRITE {
                 return Err(Error::invalid(format!("at most {MAX_OBJECTS_PER_WRITE} objects can be written at once")));
             }
-            let mut gate = Gate::new(&state, &namespace);
+            let mut validator = ResourceValidator::new(&state, &namespace);
             let admit = |mut object: Value| {
                 request.ensure_wanted()?;
                 if let (Some(fields), Some(kind)) = (object.as_object_mut(), &kind) {
@@ -83,7 +83,7 @@ pub async fn put(request: Request) -> Result<Reply> {
                         metadata.entry("name").or_insert(name.into());
                     }
                 }
-                let command = gate.admit(object).map_err(invalid)?;
+                let command = validator.admit(object).map_err(invalid)?;
                 let ResourceTarget { kind: own_kind, name: own_name, .. } = &command.target;
                 if kind.as_ref().is_some_and(|kind| kind != own_kind)
                     || object_name(&request).is_some_and(|name| *own_name != name)

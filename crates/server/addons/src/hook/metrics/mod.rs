@@ -16,9 +16,9 @@ use tarpan_model::Labels;
 
 const MAX_SERIES: usize = 10_000;
 const MAX_BUCKETS: usize = 64;
-/// Each looks at every series.
+/// Each expiry scans every series.
 const MAX_EXPIRIES: usize = 200;
-/// Of a series' name, group and labels together.
+/// The size of a series' name, group and labels together.
 const MAX_NAME_BYTES: usize = 1024;
 
 #[derive(Debug, thiserror::Error)]
@@ -89,7 +89,7 @@ pub struct Metrics(Arc<BTreeMap<(String, Labels), Series>>);
 
 impl Metrics {
     /// These metrics after one run of a hook, or why its operations are wrong.
-    pub fn with(&self, owner: &Owner, hook: &str, operations: &[Operation]) -> Result<Self, MetricsError> {
+    pub fn with_operations(&self, owner: &Owner, hook: &str, operations: &[Operation]) -> Result<Self, MetricsError> {
         let origin =
             [("module", owner.label()), ("hook", hook)].map(|(label, value)| (label.to_owned(), value.to_owned()));
         if operations.iter().filter(|operation| operation.action == Some(Action::Expire)).count() > MAX_EXPIRIES {
@@ -104,7 +104,7 @@ impl Metrics {
             BTreeMap::clone(&self.0).into_iter().partition(|((_, labels), series)| is_rewritten(labels, series));
         for operation in operations {
             let Operation { name, group, .. } = operation;
-            let wrong = |source| Err(MetricsError::Invalid { name: name.clone(), source });
+            let invalid = |source| Err(MetricsError::Invalid { name: name.clone(), source });
             let (action, value) = match (operation.action, operation.value, operation.add, operation.set) {
                 (Some(Action::Expire), ..) if group.is_some() => {
                     earlier.retain(|_, series| series.group != *group);
@@ -114,7 +114,7 @@ impl Metrics {
                 (Some(action), Some(value), None, None) if action != Action::Expire => (action, value),
                 (None, None, Some(value), None) => (Action::Add, value),
                 (None, None, None, Some(value)) => (Action::Set, value),
-                _ => return wrong(InvalidMetric::Action),
+                _ => return invalid(InvalidMetric::Action),
             };
             let mut labels = operation.labels.clone();
             labels.extend(origin.clone());
@@ -123,21 +123,21 @@ impl Metrics {
                 || !is_name(name)
                 || !labels.keys().all(|label| is_name(label) && !label.contains(':'))
             {
-                return wrong(InvalidMetric::Name);
+                return invalid(InvalidMetric::Name);
             }
             let mut bounds = if action == Action::Observe { operation.buckets.clone() } else { Vec::new() };
             match action {
-                Action::Add if value < 0.0 => return wrong(InvalidMetric::NegativeAdd),
+                Action::Add if value < 0.0 => return invalid(InvalidMetric::NegativeAdd),
                 Action::Observe
                     if group.is_some() || !(1..=MAX_BUCKETS).contains(&bounds.len()) || labels.contains_key("le") =>
                 {
-                    return wrong(InvalidMetric::Histogram);
+                    return invalid(InvalidMetric::Histogram);
                 }
                 _ => {}
             }
-            let namesake = all.range((name.clone(), Labels::new())..).next().filter(|((other, _), _)| other == name);
-            if namesake.is_some_and(|(_, series)| series.action != action) {
-                return wrong(InvalidMetric::OtherAction);
+            let same_name = all.range((name.clone(), Labels::new())..).next().filter(|((other, _), _)| other == name);
+            if same_name.is_some_and(|(_, series)| series.action != action) {
+                return invalid(InvalidMetric::OtherAction);
             }
             bounds.sort_by(f64::total_cmp);
             bounds.dedup();
@@ -150,7 +150,7 @@ impl Metrics {
             if let Some((_, count)) = series.buckets.iter_mut().find(|(bound, _)| value <= *bound) {
                 *count += 1;
             }
-            // Those that a later operation expires are allowed for.
+            // Twice the limit, since a later operation may expire some.
             if all.len() > 2 * MAX_SERIES {
                 break;
             }
@@ -177,7 +177,7 @@ mod tests {
     use super::*;
 
     fn after(metrics: &Metrics, lines: &str) -> Result<Metrics, MetricsError> {
-        metrics.with(&Owner::Module("m".into()), "h", &read("metrics", lines.as_bytes()).unwrap())
+        metrics.with_operations(&Owner::Module("m".into()), "h", &read("metrics", lines.as_bytes()).unwrap())
     }
 
     #[test]
@@ -220,10 +220,10 @@ t_count{hook="h",module="m",q="\""} 1
 "#;
         assert_eq!(metrics.text(), expected);
         assert!(after(&metrics, r#"{"action":"expire","group":"g"}"#).unwrap().text().starts_with("# HELP t"));
-        for wrong in
+        for lines in
             [r#"{"name":"a","set":1}"#, r#"{"name":"1x","set":1}"#, r#"{"name":"x"}"#, r#"{"action":"expire"}"#]
         {
-            assert!(after(&metrics, wrong).is_err(), "{wrong}");
+            assert!(after(&metrics, lines).is_err(), "{lines}");
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use tarpan_admission::AdmissionError;
 use tarpan_bundle::{
-    budget::Spent,
-    document::{DecodeError, DocumentError},
+    budget::OverBudget,
+    document::{DocumentError, ShapeError},
     values::PatchError,
 };
 use tarpan_control::KeyError;
@@ -13,7 +13,7 @@ use tarpan_model::{
     variable::Variable,
 };
 
-use super::{MOST_JQ_BYTES, MOST_OPERATIONS, Verb};
+use super::{MAX_JQ_BYTES, MAX_OPERATIONS, OperationKind};
 use crate::{
     jq::{InputError, JqError},
     resource::{ResourceError, UnknownKind},
@@ -24,14 +24,14 @@ use crate::{
 pub enum ObjectError {
     #[error(transparent)]
     Document(#[from] DocumentError),
-    #[error("{file}: one run may ask for {MOST_OPERATIONS} operations")]
+    #[error("{file}: one run may ask for {MAX_OPERATIONS} operations")]
     TooManyOperations { file: String },
     #[error("{verb:?}")]
-    Target { verb: Verb, source: Box<OperationError> },
+    Target { verb: OperationKind, source: Box<OperationError> },
     #[error("{verb:?}: {name:?}")]
-    Operation { verb: Verb, name: String, source: Box<OperationError> },
+    Operation { verb: OperationKind, name: String, source: Box<OperationError> },
     #[error(transparent)]
-    OverBudget(#[from] Spent),
+    OverBudget(#[from] OverBudget),
     #[error(transparent)]
     Read(#[from] SourceError),
     #[error("the object {name:?} cannot be given another name")]
@@ -82,18 +82,18 @@ pub enum OperationError {
     #[error(transparent)]
     Document(#[from] DocumentError),
     #[error(transparent)]
-    Decode(#[from] DecodeError),
+    Decode(#[from] ShapeError),
     #[error(transparent)]
     Patch(#[from] PatchError),
     #[error(transparent)]
-    OverBudget(#[from] Spent),
+    OverBudget(#[from] OverBudget),
     #[error(transparent)]
     Jq(#[from] JqError),
     #[error(transparent)]
     JqInput(#[from] InputError),
     #[error("jq gave nothing")]
     JqNoOutput,
-    #[error("jq may give {} MiB", MOST_JQ_BYTES >> 20)]
+    #[error("jq may give {} MiB", MAX_JQ_BYTES >> 20)]
     JqOutputTooLarge,
     #[error(transparent)]
     Json(#[from] serde_json::Error),
