@@ -22,19 +22,23 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// `None` if the path is not one of the pages'.
+/// `None` if the path does not belong to the web pages.
 pub fn answer(method: &Method, path: &str) -> Option<Response<Bytes>> {
-    if !is_ours(path) {
+    if !is_ui_path(path) {
         return None;
     }
     Some(if !matches!(*method, Method::GET | Method::HEAD) {
-        with(respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, b"Invalid method"), header::ALLOW, "GET, HEAD")
+        with_header(respond(StatusCode::METHOD_NOT_ALLOWED, TEXT, b"Invalid method"), header::ALLOW, "GET, HEAD")
     } else if !path.starts_with("/ui/") {
-        with(respond(StatusCode::TEMPORARY_REDIRECT, TEXT, b"See /ui/\n"), header::LOCATION, "/ui/")
+        with_header(respond(StatusCode::TEMPORARY_REDIRECT, TEXT, b"See /ui/\n"), header::LOCATION, "/ui/")
     } else if !path.starts_with("/ui/static/") {
         respond(StatusCode::OK, "text/html; charset=utf-8", PAGE.as_bytes())
     } else if let Some(file) = FILES.iter().find(|file| path.strip_prefix(FOLDER) == Some(file.name)) {
-        with(respond(StatusCode::OK, file.kind, file.bytes), header::CACHE_CONTROL, "max-age=31536000, immutable")
+        with_header(
+            respond(StatusCode::OK, file.kind, file.bytes),
+            header::CACHE_CONTROL,
+            "max-age=31536000, immutable",
+        )
     } else {
         respond(StatusCode::NOT_FOUND, TEXT, b"This version of Tarpan has no such file; reload the page")
     })
@@ -42,10 +46,10 @@ pub fn answer(method: &Method, path: &str) -> Option<Response<Bytes>> {
 
 /// In place of [`answer`], so that an agent whose pages are off does not fetch them from its server.
 pub fn refuse(_: &Method, path: &str) -> Option<Response<Bytes>> {
-    is_ours(path).then(|| respond(StatusCode::NOT_FOUND, TEXT, b"This agent's web pages are off; see `ui.enabled`"))
+    is_ui_path(path).then(|| respond(StatusCode::NOT_FOUND, TEXT, b"This agent's web pages are off; see `ui.enabled`"))
 }
 
-fn is_ours(path: &str) -> bool {
+fn is_ui_path(path: &str) -> bool {
     matches!(path, "/" | "/ui") || path.starts_with("/ui/")
 }
 
@@ -58,10 +62,10 @@ fn respond(status: StatusCode, kind: &'static str, body: &'static [u8]) -> Respo
         (header::REFERRER_POLICY, "same-origin"),
         (header::CACHE_CONTROL, "no-cache"),
     ];
-    headers.into_iter().fold(response, |response, (name, value)| with(response, name, value))
+    headers.into_iter().fold(response, |response, (name, value)| with_header(response, name, value))
 }
 
-fn with(mut response: Response<Bytes>, name: header::HeaderName, value: &'static str) -> Response<Bytes> {
+fn with_header(mut response: Response<Bytes>, name: header::HeaderName, value: &'static str) -> Response<Bytes> {
     response.headers_mut().insert(name, HeaderValue::from_static(value));
     response
 }
@@ -71,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_path_is_the_page_a_file_or_not_ours() {
+    fn a_path_is_the_page_a_static_file_or_not_handled() {
         let script = format!("{FOLDER}main.js");
         for (path, expected) in [
             ("/", Some(307)),

@@ -7,16 +7,16 @@ import { applyTheme } from "./core/theme.js";
 import { secret } from "./core/token.js";
 import { View } from "./core/view.js";
 import { route } from "./routes.js";
-import { notice } from "./widgets/frame.js";
+import { notice } from "./widgets/layout.js";
 import { menu } from "./widgets/menu.js";
 import { openSearch } from "./widgets/search.js";
 
-/** Keeps texts such as "2m ago" true. */
+/** Keeps texts such as "2m ago" current. */
 const CLOCK_MS = 5000;
 
 const linkProblem = await followSignInLink();
 const app = /** @type {HTMLElement} */ (document.getElementById("app"));
-/** The menu's, which lasts as long as the token. */
+/** The menu's view, which lasts as long as the token. */
 let frame = new View(redraw);
 let token = secret();
 let view = new View(redraw);
@@ -59,7 +59,7 @@ function draw() {
       content,
     ),
   ]);
-  // The browser heeds `autofocus` only once for a whole document.
+  // The browser honours `autofocus` only once for a whole document.
   const field = document.querySelector("main [autofocus]");
   if (field !== lastField && field instanceof HTMLElement) field.focus();
   lastField = field;

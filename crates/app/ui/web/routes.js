@@ -15,7 +15,7 @@ import { runPage } from "./pages/run.js";
 import { servicePage } from "./pages/service.js";
 import { servicesPage } from "./pages/services.js";
 import { signInPage } from "./pages/sign-in.js";
-import { empty, heading } from "./widgets/frame.js";
+import { empty, heading } from "./widgets/layout.js";
 
 /**
  * The section of the menu, the path after `/ui/`, and the page, which is given the pattern's groups. `clients`,

@@ -13,7 +13,7 @@ export class ApiError extends Error {
   }
 
   /** The same request may work in a moment. */
-  get isPassing() {
+  get isTransient() {
     return this.status === 0 || this.status === 429 || this.status >= 500;
   }
 }
@@ -43,20 +43,20 @@ export function withParams(path, params) {
  * @param {{method?: string, body?: unknown, signal?: AbortSignal, token?: string}} options
  */
 export async function request(path, { method = "GET", body, signal, token = secret() } = {}) {
-  // The browser would fold these away, and so ask about something else.
+  // The browser would normalize these segments, and so request another path.
   if (/\/\.\.?(\/|$)/.test(path.split("?")[0])) throw new ApiError(400, "A browser cannot ask for this name.");
   if (/[^!-~]/.test(token)) throw new ApiError(403, "The token has a character that no token can have.");
   /** @type {Record<string, string>} */
   const headers = token ? { "X-Nomad-Token": token } : {};
   const sent = fetch(path, { method, headers, signal, cache: "no-store", body: JSON.stringify(body) });
-  const response = await sent.catch(unanswered);
+  const response = await sent.catch(throwUnreachable);
   if (response.ok) return response;
-  const text = await response.text().catch(unanswered);
+  const text = await response.text().catch(throwUnreachable);
   throw new ApiError(response.status, text.trim() || `The agent answered with status ${response.status}.`);
 }
 
 /** @returns {never} */
-export function unanswered() {
+export function throwUnreachable() {
   throw new ApiError(0, "The agent does not answer.");
 }
 
@@ -74,7 +74,7 @@ export async function call(method, path, body) {
  * @param {unknown} [body]
  * @returns {Promise<any>}
  */
-export async function callExactly(method, path, body) {
+export async function callLossless(method, path, body) {
   /** @type {any} */
   const json = JSON;
   const keep = (/** @type {string} */ _, /** @type {unknown} */ value, /** @type {{source: string}} */ context) =>

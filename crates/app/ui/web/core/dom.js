@@ -1,11 +1,11 @@
-// Describes elements, and brings the document in line with a description.
+// Describes elements, and updates the document to match: a small virtual DOM.
 //
 // Invariant: a string only ever becomes a text node or an attribute's value. An element that stays in the description
 // stays in the document, with its focus, selection and scroll position.
 
 /** @typedef {Record<string, any>} Props */
-/** @typedef {{tag: string, props: Props, children: Leaf[]}} Tree */
-/** @typedef {Tree | Node | string} Leaf */
+/** @typedef {{tag: string, props: Props, children: VChild[]}} VNode */
+/** @typedef {VNode | Node | string} VChild */
 
 const SVG_TAGS = new Set(["svg", "path", "rect", "circle", "line", "title"]);
 
@@ -18,7 +18,7 @@ const applied = new WeakMap();
  * @param {string} selector a tag with classes, such as `a.button.small`
  * @param {Props} props
  * @param {Content[]} children
- * @returns {Tree}
+ * @returns {VNode}
  */
 export function h(selector, props = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -27,9 +27,9 @@ export function h(selector, props = {}, ...children) {
 }
 
 /**
- * What is absent keeps its place as an empty text, so that its siblings are not taken for one another.
+ * An absent child keeps its place as an empty text, so that its siblings keep their positions.
  * @param {Content} content
- * @returns {Leaf[]}
+ * @returns {VChild[]}
  */
 function flatten(content) {
   if (Array.isArray(content)) return content.flatMap(flatten);
@@ -39,20 +39,20 @@ function flatten(content) {
 
 /** @param {Element} parent @param {Content} content */
 export function render(parent, content) {
-  const leaves = flatten(content);
-  const spare = [...parent.childNodes];
-  const keyed = new Map(spare.map((node) => [applied.get(node)?.key, node]));
-  const unkeyed = spare.filter((node) => applied.has(node) && applied.get(node)?.key === undefined);
+  const children = flatten(content);
+  const existing = [...parent.childNodes];
+  const keyed = new Map(existing.map((node) => [applied.get(node)?.key, node]));
+  const unkeyed = existing.filter((node) => applied.has(node) && applied.get(node)?.key === undefined);
   let next = 0;
-  const nodes = leaves.map((leaf) => {
-    if (leaf instanceof Node) return leaf;
-    const key = typeof leaf === "string" ? undefined : leaf.props.key;
+  const nodes = children.map((child) => {
+    if (child instanceof Node) return child;
+    const key = typeof child === "string" ? undefined : child.props.key;
     const old = key === undefined ? unkeyed[next++] : keyed.get(key);
     keyed.delete(key);
-    return update(old, leaf);
+    return update(old, child);
   });
   const kept = new Set(nodes);
-  for (const node of spare) if (!kept.has(node)) node.remove();
+  for (const node of existing) if (!kept.has(node)) node.remove();
   /** @type {Node | null} */
   let place = parent.firstChild;
   for (const node of nodes) {
@@ -61,21 +61,21 @@ export function render(parent, content) {
   }
 }
 
-/** @param {Node | undefined} old @param {Tree | string} leaf @returns {Node} */
-function update(old, leaf) {
-  if (typeof leaf === "string") {
+/** @param {Node | undefined} old @param {VNode | string} child @returns {Node} */
+function update(old, child) {
+  if (typeof child === "string") {
     const text = old instanceof Text ? old : new Text();
-    if (text.data !== leaf) text.data = leaf;
+    if (text.data !== child) text.data = child;
     applied.set(text, {});
     return text;
   }
-  const element = old instanceof Element && old.localName === leaf.tag ? old : create(leaf.tag);
-  render(element, leaf.children);
+  const element = old instanceof Element && old.localName === child.tag ? old : create(child.tag);
+  render(element, child.children);
   const before = applied.get(element) ?? {};
-  for (const name of Object.keys({ ...before, ...leaf.props })) {
-    if (before[name] !== leaf.props[name]) assign(element, name, leaf.props[name], before[name]);
+  for (const name of Object.keys({ ...before, ...child.props })) {
+    if (before[name] !== child.props[name]) assign(element, name, child.props[name], before[name]);
   }
-  applied.set(element, leaf.props);
+  applied.set(element, child.props);
   return element;
 }
 

@@ -1,4 +1,4 @@
-// Keeps one answer of the API current.
+// Keeps one API response up to date.
 //
 // A browser has six connections to an agent for all its tabs. So only the tab with the focus holds requests open,
 // another visible one asks every few seconds, and a hidden one asks nothing.
@@ -9,7 +9,7 @@ import { asApiError, request, withParams } from "./api.js";
 /**
  * @template T
  * @typedef {object} Live
- * @property {T} [value] the last answer, which outlives a passing error
+ * @property {T} [value] the last answer, which outlives a transient error
  * @property {ApiError} [error]
  * @property {number} index
  * @property {number} answers how many there have been
@@ -19,16 +19,16 @@ import { asApiError, request, withParams } from "./api.js";
 /** @typedef {{value: any, index: number, bytes: number, nextToken?: string}} Answer */
 
 const POLL_MS = 2000;
-/** A refusal is likely to stand, and each is a line in the audit log. */
+/** A refusal is likely to repeat, and each is a line in the audit log. */
 const REFUSED_MS = 60_000;
-const LEAST_PAUSE_MS = 250;
+const MIN_PAUSE_MS = 250;
 /** A large answer is asked for less often. */
 const BYTES_PER_MS = 1000;
-/** Some of what the overview routes tell changes with time alone. */
+/** Some of what the overview routes return changes with time alone. */
 const FULL_READ_MS = 60_000;
 
 /** @param {string} path @returns {Read} */
-export function whole(path) {
+export function fullReader(path) {
   return async (params, signal) => {
     const response = await request(withParams(path, params), { signal });
     const text = await response.text();
@@ -43,8 +43,8 @@ export function whole(path) {
  * @param {string} path
  * @returns {Read}
  */
-export function merged(path) {
-  const read = whole(path);
+export function deltaReader(path) {
+  const read = fullReader(path);
   /** @type {Map<string, unknown>} */
   const records = new Map();
   /** @type {unknown[]} */
@@ -71,13 +71,13 @@ export function merged(path) {
 
 /**
  * @param {Read} read
- * @param {(live: Live<any>) => Promise<Record<string, string | number>>} turn waits for the time to read again, and
- *   gives that read's parameters
+ * @param {(live: Live<any>) => Promise<Record<string, string | number>>} waitForNext waits for the time to read
+ *   again, and gives that read's parameters
  * @param {AbortSignal} signal
  * @param {() => void} changed
  * @returns {Live<any>}
  */
-export function follow(read, turn, signal, changed) {
+export function follow(read, waitForNext, signal, changed) {
   /** @type {Live<any>} */
   const live = { index: 0, answers: 0 };
   (async () => {
@@ -88,14 +88,14 @@ export function follow(read, turn, signal, changed) {
         const { bytes, ...answer } = await read(params, signal);
         Object.assign(live, answer, { error: undefined, answers: live.answers + 1 });
         changed();
-        await pause(LEAST_PAUSE_MS + bytes / BYTES_PER_MS, signal);
-        params = await turn(live);
+        await pause(MIN_PAUSE_MS + bytes / BYTES_PER_MS, signal);
+        params = await waitForNext(live);
       } catch (thrown) {
         if (signal.aborted) return;
         const error = asApiError(thrown);
-        Object.assign(live, { error, value: error.isPassing ? live.value : undefined });
+        Object.assign(live, { error, value: error.isTransient ? live.value : undefined });
         changed();
-        await pause(error.isPassing || error.status === 404 ? POLL_MS : REFUSED_MS, signal);
+        await pause(error.isTransient || error.status === 404 ? POLL_MS : REFUSED_MS, signal);
         params = {};
       }
       await visible(signal);
@@ -105,7 +105,7 @@ export function follow(read, turn, signal, changed) {
 }
 
 /**
- * The turn of a blocking query.
+ * Waits between the reads of a blocking query.
  * @param {AbortSignal} signal
  */
 export function blocking(signal) {
@@ -117,11 +117,11 @@ export function blocking(signal) {
 }
 
 /**
- * The turn of a route that cannot block.
+ * Waits between the reads of a route that cannot block.
  * @param {AbortSignal} signal
  */
 export function polling(signal) {
-  return () => pause(POLL_MS - LEAST_PAUSE_MS, signal).then(() => ({}));
+  return () => pause(POLL_MS - MIN_PAUSE_MS, signal).then(() => ({}));
 }
 
 /**

@@ -6,13 +6,13 @@ export function secret() {
   return sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY) ?? "";
 }
 
-/** @param {string} value @param {boolean} lasting */
-export function keepSecret(value, lasting) {
-  forgetSecret();
-  (lasting ? localStorage : sessionStorage).setItem(KEY, value);
+/** @param {string} value @param {boolean} remember */
+export function saveSecret(value, remember) {
+  clearSecret();
+  (remember ? localStorage : sessionStorage).setItem(KEY, value);
 }
 
-export function forgetSecret() {
+export function clearSecret() {
   sessionStorage.removeItem(KEY);
   localStorage.removeItem(KEY);
 }

@@ -1,16 +1,16 @@
 // What a page is given each time it is drawn: its data, its own state, and the address's parameters.
 //
-// Invariant: a page is a function of these. What one drawing asks for is kept, and what the next does not ask for is
+// Invariant: a page is a function of these. What one draw asks for is kept, and what the next does not ask for is
 // stopped, so a page never has to clean up.
 
-import { blocking, follow, merged, pause, polling, whole } from "./live.js";
+import { blocking, deltaReader, follow, fullReader, pause, polling } from "./live.js";
 
 /** @template T @typedef {import("./live.js").Live<T>} Live */
 
 export class View {
-  /** @type {Map<string, {thing: any, stop: AbortController, used: boolean}>} */
+  /** @type {Map<string, {value: any, stop: AbortController, used: boolean}>} */
   #kept = new Map();
-  /** @type {Live<any>[]} What the last drawing read. */
+  /** @type {Live<any>[]} What the last draw read. */
   read = [];
   title = "";
 
@@ -39,7 +39,7 @@ export class View {
   }
 
   /**
-   * Makes a thing once, and gives it for as long as each drawing asks for it.
+   * Creates a value once, and keeps it for as long as every draw asks for it.
    * @template T
    * @param {string} key
    * @param {(signal: AbortSignal) => T} make
@@ -49,15 +49,15 @@ export class View {
     let entry = this.#kept.get(key);
     if (!entry) {
       const stop = new AbortController();
-      entry = { thing: make(stop.signal), stop, used: true };
+      entry = { value: make(stop.signal), stop, used: true };
       this.#kept.set(key, entry);
     }
     entry.used = true;
-    return entry.thing;
+    return entry.value;
   }
 
   /**
-   * Works a value out again only when an input is another.
+   * Recomputes a value only when one of its inputs has changed.
    * @template T
    * @param {string} key
    * @param {unknown[]} inputs
@@ -75,7 +75,7 @@ export class View {
    * @param {string} path
    */
   watch(path) {
-    return this.#live(`watch ${path}`, whole(path), blocking);
+    return this.#live(`watch ${path}`, fullReader(path), blocking);
   }
 
   /**
@@ -83,7 +83,7 @@ export class View {
    * @param {string} path
    */
   watchChanges(path) {
-    return this.#live(`changes ${path}`, merged(path), blocking);
+    return this.#live(`changes ${path}`, deltaReader(path), blocking);
   }
 
   /**
@@ -91,20 +91,20 @@ export class View {
    * @param {string} path
    */
   poll(path) {
-    return this.#live(`poll ${path}`, whole(path), polling);
+    return this.#live(`poll ${path}`, fullReader(path), polling);
   }
 
   /**
-   * Reads a route again whenever `leader` has had an answer, or only once.
+   * Reads a route again whenever `trigger` has had an answer, or only once.
    * @param {string} path
-   * @param {Live<unknown>} [leader]
+   * @param {Live<unknown>} [trigger]
    */
-  along(path, leader) {
-    const state = this.keep(`leader ${path}`, () => ({ leader, seen: leader?.answers }));
-    state.leader = leader;
-    return this.#live(`along ${path}`, whole(path), (signal) => async () => {
-      while (state.leader?.answers === state.seen && !signal.aborted) await pause(leader ? 100 : 60_000, signal);
-      state.seen = state.leader?.answers;
+  refetchAfter(path, trigger) {
+    const state = this.keep(`trigger ${path}`, () => ({ trigger, seen: trigger?.answers }));
+    state.trigger = trigger;
+    return this.#live(`along ${path}`, fullReader(path), (signal) => async () => {
+      while (state.trigger?.answers === state.seen && !signal.aborted) await pause(trigger ? 100 : 60_000, signal);
+      state.seen = state.trigger?.answers;
       return {};
     });
   }
@@ -112,10 +112,10 @@ export class View {
   /**
    * @param {string} key
    * @param {import("./live.js").Read} read
-   * @param {(signal: AbortSignal) => Parameters<typeof follow>[1]} turns
+   * @param {(signal: AbortSignal) => Parameters<typeof follow>[1]} makeWait
    */
-  #live(key, read, turns) {
-    const live = this.keep(key, (signal) => follow(read, turns(signal), signal, this.redraw));
+  #live(key, read, makeWait) {
+    const live = this.keep(key, (signal) => follow(read, makeWait(signal), signal, this.redraw));
     this.read.push(live);
     return live;
   }

@@ -5,11 +5,11 @@ import { h } from "../core/dom.js";
 import { counted, number } from "../core/format.js";
 import { to } from "../core/links.js";
 import { choice, environmentOptions } from "../widgets/filters.js";
-import { card, empty, heading, loaded, notice, pageOf } from "../widgets/frame.js";
-import { badge, sentence, tags, when } from "../widgets/marks.js";
+import { badge, sentence, tags, when } from "../widgets/inline.js";
+import { card, empty, heading, loaded, notice, pageOf } from "../widgets/layout.js";
 import { table } from "../widgets/table.js";
 
-const MOST_TASKS = 20;
+const MAX_TASKS = 20;
 
 /** @type {Record<string, Tone>} */
 const STATES = {
@@ -81,7 +81,7 @@ function modules(all, namespace) {
 /** @param {Queue[]} all */
 function queues(all) {
   const items = all.map(({ Name, Length, Tasks }) => {
-    const tasks = Tasks.slice(0, MOST_TASKS).map((task) => {
+    const tasks = Tasks.slice(0, MAX_TASKS).map((task) => {
       const about = [
         task.Module,
         task.Hook,

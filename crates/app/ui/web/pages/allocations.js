@@ -3,7 +3,7 @@
 import { url } from "../core/api.js";
 import { allocStatusFilter, allocTable } from "../widgets/alloc-table.js";
 import { chosenEnvironment, environmentFilter, toolbar } from "../widgets/filters.js";
-import { card, heading, pageOf } from "../widgets/frame.js";
+import { card, heading, pageOf } from "../widgets/layout.js";
 
 /** @param {View} view */
 export function allocationsPage(view) {

@@ -3,18 +3,18 @@
 import { call, url } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { number } from "../core/format.js";
-import { standing } from "../core/standing.js";
-import { actionButton, explained } from "../widgets/action.js";
-import { card, heading, loaded, notice, pageOf } from "../widgets/frame.js";
+import { statusLabel } from "../core/status.js";
+import { actionButton, helpText } from "../widgets/action.js";
+import { badge, stat, utilization, when } from "../widgets/inline.js";
 import { jobTable } from "../widgets/job-table.js";
-import { badge, fullness, stat, when } from "../widgets/marks.js";
+import { card, heading, loaded, notice, pageOf } from "../widgets/layout.js";
 import { table } from "../widgets/table.js";
 import { MEASURES, ofEnvironment } from "./environments.js";
 
 /** @type {import("../widgets/table.js").Column<Environment["Workers"][number]>[]} */
 const WORKERS = [
   { title: "Name", cell: (it) => h("span.name", {}, it.Name) },
-  { title: "State", cell: (it) => badge(standing(it.State)) },
+  { title: "State", cell: (it) => badge(statusLabel(it.State)) },
   { title: "Restarts", class: "figure", cell: (it) => number(it.Restarts) },
   { title: "Last error", class: "prose wide", cell: (it) => it.LastError },
 ];
@@ -27,7 +27,7 @@ export function environmentPage(view, name) {
     const { Description, ExpiresAt, Life, Progress, Quota, Usage, Workers } = environment;
     const figures = MEASURES.map(([label, what, format]) =>
       Quota[what] > 0
-        ? fullness(`${label}, of the quota`, Usage[what], Quota[what], format)
+        ? utilization(`${label}, of the quota`, Usage[what], Quota[what], format)
         : stat(label, format(Usage[what]), "no quota"),
     );
     const jobs = view.watchChanges(url`/v1/overview/jobs?namespace=${name}`);
@@ -39,7 +39,7 @@ export function environmentPage(view, name) {
         below: Description,
         actions: [
           h("a.button", { href: url`/ui/addons?namespace=${name}` }, "Add-ons"),
-          Life === "alive" && suspension(environment),
+          Life === "alive" && suspendButton(environment),
         ],
       }),
       Life === "alive"
@@ -58,13 +58,13 @@ export function environmentPage(view, name) {
 }
 
 /** @param {Environment} environment */
-function suspension({ Name, Suspended }) {
+function suspendButton({ Name, Suspended }) {
   const label = Suspended ? "Resume" : "Suspend";
   return actionButton({
     label,
     look: Suspended ? "primary" : "danger",
     question: `${label} ${Name}?`,
-    detail: explained(Suspended ? "Its jobs run again." : "All its allocations stop. Its jobs and variables are kept."),
+    detail: helpText(Suspended ? "Its jobs run again." : "All its allocations stop. Its jobs and variables are kept."),
     run: () => call("PUT", url`/v1/environment/${Name}`, { Suspended: !Suspended }),
     done: Suspended ? `Resumed ${Name}.` : `Suspended ${Name}.`,
   });

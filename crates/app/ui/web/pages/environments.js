@@ -3,13 +3,13 @@
 import { h } from "../core/dom.js";
 import { cpu, memory, number, sum } from "../core/format.js";
 import { to } from "../core/links.js";
-import { TONES, standing } from "../core/standing.js";
-import { standingFilter, textFilter, textMatcher, toolbar } from "../widgets/filters.js";
-import { card, heading, pageOf } from "../widgets/frame.js";
-import { badge, meter, when } from "../widgets/marks.js";
+import { TONES, statusLabel } from "../core/status.js";
+import { statusFilter, textFilter, textMatcher, toolbar } from "../widgets/filters.js";
+import { badge, meter, when } from "../widgets/inline.js";
+import { card, heading, pageOf } from "../widgets/layout.js";
 import { sortedTable } from "../widgets/table.js";
 
-/** @type {[string, keyof Footprint, (size: number) => string][]} */
+/** @type {[string, keyof QuotaAmounts, (size: number) => string][]} */
 export const MEASURES = [
   ["CPU", "CPU", cpu],
   ["Memory", "MemoryMB", memory],
@@ -18,7 +18,7 @@ export const MEASURES = [
 
 /** @param {Environment} environment */
 export function ofEnvironment({ Life, Suspended }) {
-  return standing(Life === "alive" && Suspended ? "suspended" : Life);
+  return statusLabel(Life === "alive" && Suspended ? "suspended" : Life);
 }
 
 const restarts = (/** @type {Environment} */ it) => sum(it.Workers, (worker) => worker.Restarts);
@@ -60,7 +60,7 @@ export function environmentsPage(view) {
     );
     return [
       heading(view, { title: "Environments" }),
-      toolbar(textFilter(view, "Filter environments"), standingFilter(view, all.map(ofEnvironment))),
+      toolbar(textFilter(view, "Filter environments"), statusFilter(view, all.map(ofEnvironment))),
       card(
         "",
         sortedTable(view, "environments", shown, {

@@ -2,17 +2,17 @@
 
 import { url } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { ofJob } from "../core/standing.js";
+import { ofJob } from "../core/status.js";
 import {
   chosenEnvironment,
   environmentFilter,
-  standingFilter,
+  statusFilter,
   textFilter,
   textMatcher,
   toolbar,
 } from "../widgets/filters.js";
-import { card, heading, loaded, pageOf } from "../widgets/frame.js";
 import { jobTable } from "../widgets/job-table.js";
+import { card, heading, loaded, pageOf } from "../widgets/layout.js";
 
 /** @param {View} view */
 export function jobsPage(view) {
@@ -33,7 +33,7 @@ export function jobsPage(view) {
     toolbar(
       textFilter(view, "Filter jobs"),
       environmentFilter(view),
-      standingFilter(view, (jobs.value ?? []).map(ofJob)),
+      statusFilter(view, (jobs.value ?? []).map(ofJob)),
     ),
     card("", list),
   ];

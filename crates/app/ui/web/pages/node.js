@@ -3,11 +3,11 @@
 import { call, url } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { compare, cpu, memory, number, short, sum } from "../core/format.js";
-import { ofNode } from "../core/standing.js";
-import { actionButton, explained, field, tick } from "../widgets/action.js";
+import { ofNode } from "../core/status.js";
+import { actionButton, checkbox, field, helpText } from "../widgets/action.js";
 import { allocStatusFilter, allocTable } from "../widgets/alloc-table.js";
-import { card, facts, heading, notice, padded, pageOf } from "../widgets/frame.js";
-import { badge, fullness, stat, when } from "../widgets/marks.js";
+import { badge, stat, utilization, when } from "../widgets/inline.js";
+import { card, facts, heading, notice, padded, pageOf } from "../widgets/layout.js";
 import { plot } from "../widgets/plot.js";
 import { table } from "../widgets/table.js";
 
@@ -20,15 +20,15 @@ export function nodePage(view, id) {
   const live = view.watch(url`/v1/node/${id}`);
   return pageOf(view, `Node ${short(id)}`, live, (node) => {
     /** @type {OverviewNode | undefined} */
-    const glance = view.along(url`/v1/overview/nodes?prefix=${id}`, live).value?.Items[0];
-    const standing = ofNode({ ...node, Eligible: node.SchedulingEligibility === "eligible" });
+    const overview = view.refetchAfter(url`/v1/overview/nodes?prefix=${id}`, live).value?.Items[0];
+    const statusLabel = ofNode({ ...node, Eligible: node.SchedulingEligibility === "eligible" });
     const drain = node.DrainStrategy;
-    const allocs = allocTable(view, url`/v1/node/${id}/allocations`, { leader: live, without: "Node", rows: 20 });
+    const allocs = allocTable(view, url`/v1/node/${id}/allocations`, { trigger: live, without: "Node", rows: 20 });
     return [
       heading(view, {
         title: node.Name,
         above: [["Nodes", "/ui/nodes"]],
-        beside: badge(standing),
+        beside: badge(statusLabel),
         actions: actions(node),
       }),
       drain &&
@@ -40,13 +40,13 @@ export function nodePage(view, id) {
           drain.ForceDeadline && [" What is left is stopped ", when(drain.ForceDeadline), "."],
         ),
       card("", padded(about(node))),
-      glance &&
+      overview &&
         h(
           "div.stats",
           {},
-          stat("Allocations", number(glance.Allocs), "starting or running"),
-          fullness("CPU allocated", glance.Allocated.CPU, glance.Capacity.CPU, cpu),
-          fullness("Memory allocated", glance.Allocated.MemoryMB, glance.Capacity.MemoryMB, memory),
+          stat("Allocations", number(overview.Allocs), "starting or running"),
+          utilization("CPU allocated", overview.Allocated.CPU, overview.Capacity.CPU, cpu),
+          utilization("Memory allocated", overview.Allocated.MemoryMB, overview.Capacity.MemoryMB, memory),
         ),
       node.Status === "ready" && usage(view, id),
       card("Allocations", allocs.content, allocStatusFilter(view)),
@@ -80,7 +80,7 @@ function actions({ ID, Name, Drain, SchedulingEligibility }) {
     return actionButton({
       label: "End the drain",
       question: `End the drain of ${Name}?`,
-      detail: [explained("What has not been moved yet stays."), tick("eligible", "Take new work again", true)],
+      detail: [helpText("What has not been moved yet stays."), checkbox("eligible", "Take new work again", true)],
       run: (form) => drain({ DrainSpec: null, MarkEligible: form.has("eligible") }),
       done: "The drain has ended.",
     });
@@ -91,7 +91,7 @@ function actions({ ID, Name, Drain, SchedulingEligibility }) {
     actionButton({
       label: `Mark ${next}`,
       question: `Mark ${Name} as ${next}?`,
-      detail: explained(next === "eligible" ? "It takes new work again." : "It keeps its work, and takes no more."),
+      detail: helpText(next === "eligible" ? "It takes new work again." : "It keeps its work, and takes no more."),
       run: () => call("PUT", url`/v1/node/${ID}/eligibility`, { Eligibility: next }),
       done: `${Name} is ${next}.`,
     }),
@@ -100,9 +100,9 @@ function actions({ ID, Name, Drain, SchedulingEligibility }) {
       look: "danger",
       question: `Drain ${Name}?`,
       detail: [
-        explained("It takes no new work, and its allocations move to other nodes as their jobs allow."),
+        helpText("It takes no new work, and its allocations move to other nodes as their jobs allow."),
         field("Stop what is left", h("select", { name: "deadline" }, deadlines)),
-        tick("system", "Leave system jobs running"),
+        checkbox("system", "Leave system jobs running"),
       ],
       run: (form) =>
         drain({ DrainSpec: { Deadline: Number(form.get("deadline")) * 1e9, IgnoreSystemJobs: form.has("system") } }),
@@ -112,7 +112,7 @@ function actions({ ID, Name, Drain, SchedulingEligibility }) {
 }
 
 /**
- * Nothing for a node that does not tell, such as a simulated one.
+ * Nothing for a node that reports no usage, such as a simulated one.
  * @param {View} view
  * @param {string} id
  */

@@ -3,16 +3,16 @@
 import { h } from "../core/dom.js";
 import { cpu, memory, number, share } from "../core/format.js";
 import { to } from "../core/links.js";
-import { TONES, ofNode } from "../core/standing.js";
-import { standingFilter, textFilter, textMatcher, toolbar } from "../widgets/filters.js";
-import { card, heading, pageOf } from "../widgets/frame.js";
-import { badge, meter } from "../widgets/marks.js";
+import { TONES, ofNode } from "../core/status.js";
+import { statusFilter, textFilter, textMatcher, toolbar } from "../widgets/filters.js";
+import { badge, meter } from "../widgets/inline.js";
+import { card, heading, pageOf } from "../widgets/layout.js";
 import { sortedTable } from "../widgets/table.js";
 
 /** @typedef {import("../widgets/table.js").Column<OverviewNode>} Column */
 
-/** @param {string} title @param {keyof Room} what @param {typeof cpu} format @returns {Column} */
-function fullness(title, what, format, kind = "") {
+/** @param {string} title @param {keyof Resources} what @param {typeof cpu} format @returns {Column} */
+function utilization(title, what, format, kind = "") {
   const order = (/** @type {OverviewNode} */ node) => share(node.Allocated[what], node.Capacity[what]);
   return { title, class: kind, order, cell: (node) => meter(node.Allocated[what], node.Capacity[what], format) };
 }
@@ -28,8 +28,8 @@ const COLUMNS = [
   { title: "Status", order: (node) => TONES.indexOf(ofNode(node).tone), cell: (node) => badge(ofNode(node)) },
   { title: "Datacenter", class: "minor", order: (node) => node.Datacenter, cell: (node) => node.Datacenter },
   { title: "Pool", class: "minor", order: (node) => node.NodePool, cell: (node) => node.NodePool },
-  fullness("CPU", "CPU", cpu, "minor"),
-  fullness("Memory", "MemoryMB", memory),
+  utilization("CPU", "CPU", cpu, "minor"),
+  utilization("Memory", "MemoryMB", memory),
   { title: "Allocations", class: "minor figure", order: (node) => node.Allocs, cell: (node) => number(node.Allocs) },
 ];
 
@@ -48,7 +48,7 @@ export function nodesPage(view) {
     const none = all.length > 0 ? "No node matches." : "No node has joined yet.";
     return [
       heading(view, { title: "Nodes" }),
-      toolbar(textFilter(view, "Filter nodes"), standingFilter(view, all.map(ofNode))),
+      toolbar(textFilter(view, "Filter nodes"), statusFilter(view, all.map(ofNode))),
       card("", sortedTable(view, "nodes", shown, { columns: COLUMNS, key: (node) => node.ID, none }, "Status")),
     ];
   });

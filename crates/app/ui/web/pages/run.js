@@ -2,12 +2,12 @@
 //
 // Invariant: what runs is exactly what was planned, and only if the job in the cluster has not changed since.
 
-import { asApiError, call, callExactly, url, withParams } from "../core/api.js";
+import { asApiError, call, callLossless, url, withParams } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { go, to } from "../core/links.js";
 import { toast } from "../widgets/action.js";
 import { choice, environmentOptions } from "../widgets/filters.js";
-import { card, heading, notice, padded } from "../widgets/frame.js";
+import { card, heading, notice, padded } from "../widgets/layout.js";
 import { planReport } from "../widgets/plan.js";
 import { variableFile } from "./job/definition.js";
 import { jobRoute } from "./job/routes.js";
@@ -46,7 +46,7 @@ export function runPage(view) {
     attempt(view, draft, async () => {
       const of = JSON.stringify([draft.source, draft.variables, namespace]);
       draft.planned = undefined;
-      draft.planned = { ...(await rehearse(draft.source, draft.variables, namespace)), of };
+      draft.planned = { ...(await planJob(draft.source, draft.variables, namespace)), of };
     });
   const onkeydown = (/** @type {KeyboardEvent} */ event) =>
     void (event.key === "Enter" && (event.ctrlKey || event.metaKey) && plan());
@@ -131,7 +131,7 @@ function startDraft(view) {
   const job = { ID: view.param("edit"), Namespace: view.param("namespace") || "default" };
   if (job.ID) {
     attempt(view, draft, async () => {
-      const stored = await callExactly("GET", jobRoute(job));
+      const stored = await callLossless("GET", jobRoute(job));
       /** @type {Submission | undefined} */
       const submission = await call("GET", withParams(jobRoute(job, "/submission"), { version: stored.Version })).catch(
         () => undefined,
@@ -157,8 +157,8 @@ async function attempt(view, draft, work) {
 }
 
 /** @param {string} source @param {string} variables @param {string} namespace */
-async function rehearse(source, variables, namespace) {
-  const job = await callExactly("PUT", url`/v1/jobs/parse?namespace=${namespace}`, {
+async function planJob(source, variables, namespace) {
+  const job = await callLossless("PUT", url`/v1/jobs/parse?namespace=${namespace}`, {
     JobHCL: source,
     Variables: variables,
   });

@@ -3,9 +3,9 @@
 import { url } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { counted, number } from "../core/format.js";
-import { card, heading, pageOf } from "../widgets/frame.js";
+import { badge, when } from "../widgets/inline.js";
 import { instanceTable } from "../widgets/instance-table.js";
-import { badge, when } from "../widgets/marks.js";
+import { card, heading, pageOf } from "../widgets/layout.js";
 import { table } from "../widgets/table.js";
 import { ofService, syncBadge } from "./services.js";
 

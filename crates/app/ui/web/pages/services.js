@@ -1,23 +1,23 @@
-// The list of services, and how the outside registries stand.
+// The list of services, and the status of the outside registries.
 
 import { url } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { counted, number } from "../core/format.js";
 import { to } from "../core/links.js";
-import { TONES } from "../core/standing.js";
+import { TONES } from "../core/status.js";
 import {
   chosenEnvironment,
   environmentFilter,
-  standingFilter,
+  statusFilter,
   textFilter,
   textMatcher,
   toolbar,
 } from "../widgets/filters.js";
-import { card, heading, loaded, pageOf } from "../widgets/frame.js";
-import { badge, bar, tags, when } from "../widgets/marks.js";
+import { badge, bar, tags, when } from "../widgets/inline.js";
+import { card, heading, loaded, pageOf } from "../widgets/layout.js";
 import { sortedTable, table } from "../widgets/table.js";
 
-/** @param {{Healthy: number, Instances: number}} service @returns {Standing} */
+/** @param {{Healthy: number, Instances: number}} service @returns {StatusLabel} */
 export function ofService({ Healthy, Instances }) {
   if (Healthy === 0) return { word: "down", tone: "bad" };
   return Healthy < Instances ? { word: "degraded", tone: "warn" } : { word: "healthy", tone: "good" };
@@ -107,7 +107,7 @@ export function servicesPage(view) {
     toolbar(
       textFilter(view, "Filter services"),
       environmentFilter(view),
-      standingFilter(view, (services.value ?? []).map(ofService)),
+      statusFilter(view, (services.value ?? []).map(ofService)),
     ),
     card("", list),
     registries.length > 0 &&

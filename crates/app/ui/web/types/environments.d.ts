@@ -1,6 +1,6 @@
 // The fields that the pages read of the API's answers about environments.
 
-interface Footprint extends Room {
+interface QuotaAmounts extends Resources {
   Allocs: number;
 }
 
@@ -10,8 +10,8 @@ interface Environment {
   Life: string;
   Suspended: boolean;
   ExpiresAt: string | null;
-  Quota: Footprint;
-  Usage: Footprint;
+  Quota: QuotaAmounts;
+  Usage: QuotaAmounts;
   Workers: { Name: string; State: string; Restarts: number; LastError: string }[];
   Progress?: string;
   LeftBehind?: string[];

@@ -26,9 +26,9 @@ interface OverviewJob {
   Starting: number;
   Running: number;
   Complete: number;
-  Allocated: Room;
+  Allocated: Resources;
   Finding: Finding | null;
-  Placements?: { NodeID: string; Allocs: number; Allocated: Room }[];
+  Placements?: { NodeID: string; Allocs: number; Allocated: Resources }[];
 }
 
 interface Job {
@@ -55,7 +55,7 @@ interface Group {
   Name: string;
   Count: number;
   Scaling: { Min: number; Max: number } | null;
-  Tasks: { Name: string; Driver: string; Config: Record<string, unknown>; Resources: Room }[];
+  Tasks: { Name: string; Driver: string; Config: Record<string, unknown>; Resources: Resources }[];
 }
 
 interface JobSummary {
@@ -75,10 +75,10 @@ interface Deployment {
   Status: string;
   StatusDescription: string;
   CreateTime: number;
-  TaskGroups: Record<string, Rollout>;
+  TaskGroups: Record<string, DeploymentGroup>;
 }
 
-interface Rollout {
+interface DeploymentGroup {
   AutoRevert: boolean;
   Promoted: boolean;
   RequireProgressBy: string | null;
@@ -95,10 +95,10 @@ interface Evaluation {
   Status: string;
   StatusDescription?: string;
   CreateTime: number;
-  FailedTGAllocs?: Record<string, Shortfall>;
+  FailedTGAllocs?: Record<string, PlacementMetrics>;
 }
 
-interface Shortfall {
+interface PlacementMetrics {
   NodesEvaluated: number;
   CoalescedFailures: number;
   ConstraintFiltered: Record<string, number>;
@@ -120,7 +120,7 @@ interface Plan {
   JobModifyIndex: number;
   Diff: Diff;
   Annotations: { DesiredTGUpdates: Record<string, Record<string, number>> };
-  FailedTGAllocs: Record<string, Shortfall> | null;
+  FailedTGAllocs: Record<string, PlacementMetrics> | null;
   WaitingFor?: string[];
   NextPeriodicLaunch: string | null;
   Warnings: string;

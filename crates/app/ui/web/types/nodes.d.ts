@@ -1,6 +1,6 @@
 // The fields that the pages read of the API's answers about nodes.
 
-interface Room {
+interface Resources {
   CPU: number;
   MemoryMB: number;
 }
@@ -13,8 +13,8 @@ interface OverviewNode {
   Status: string;
   Drain: boolean;
   Eligible: boolean;
-  Capacity: Room;
-  Allocated: Room;
+  Capacity: Resources;
+  Allocated: Resources;
   Allocs: number;
 }
 

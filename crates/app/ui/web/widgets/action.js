@@ -83,11 +83,11 @@ export function field(label, control) {
 }
 
 /** @param {string} name @param {string} label @param {boolean} [checked] */
-export function tick(name, label, checked = false) {
+export function checkbox(name, label, checked = false) {
   return h("label.tick", {}, h("input", { type: "checkbox", name, checked }), label);
 }
 
 /** @param {Content[]} content */
-export function explained(...content) {
+export function helpText(...content) {
   return h("p.muted", {}, content);
 }

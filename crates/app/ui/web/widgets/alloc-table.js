@@ -4,10 +4,10 @@ import { withParams } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { number, short, sum } from "../core/format.js";
 import { to } from "../core/links.js";
-import { ofAlloc } from "../core/standing.js";
+import { ofAlloc } from "../core/status.js";
 import { choice } from "./filters.js";
-import { loaded } from "./frame.js";
-import { allocLink, badge, tag, when } from "./marks.js";
+import { allocLink, badge, tag, when } from "./inline.js";
+import { loaded } from "./layout.js";
 import { PAGE_ROWS, pager, table } from "./table.js";
 
 const STATUSES = ["running", "pending", "complete", "failed", "lost", "unknown"];
@@ -47,19 +47,19 @@ export function allocStatusFilter(view) {
 /**
  * @param {View} view
  * @param {string} path a route that lists allocations
- * @param {{leader?: Live<unknown>, without?: string, rows?: number}} options with a leader it holds no connection
+ * @param {{trigger?: Live<unknown>, without?: string, rows?: number}} options with a trigger it holds no connection
  */
-export function allocTable(view, path, { leader, without, rows = PAGE_ROWS } = {}) {
+export function allocTable(view, path, { trigger, without, rows = PAGE_ROWS } = {}) {
   const filter = STATUSES.includes(view.param("status")) ? `ClientStatus == ${view.param("status")}` : "";
   const state = view.keep(`pages ${path} ${filter}`, () => ({ starts: /** @type {string[]} */ ([]) }));
   const { starts } = state;
   const paged = withParams(path, { filter, reverse: "true", per_page: rows, next_token: starts.at(-1) });
   /** @type {Live<Alloc[]>} */
-  const live = leader ? view.along(paged, leader) : view.watch(paged);
+  const live = trigger ? view.refetchAfter(paged, trigger) : view.watch(paged);
   const content = loaded(live, (allocs) => {
     const { nextToken } = live;
-    const back = starts.length > 0 && (() => view.change(state, { starts: starts.slice(0, -1) }));
-    const on = !!nextToken && (() => view.change(state, { starts: [...starts, nextToken] }));
+    const previous = starts.length > 0 && (() => view.change(state, { starts: starts.slice(0, -1) }));
+    const next = !!nextToken && (() => view.change(state, { starts: [...starts, nextToken] }));
     const columns = COLUMNS.filter((column) => column.title !== without);
     return [
       table(allocs, {
@@ -67,7 +67,7 @@ export function allocTable(view, path, { leader, without, rows = PAGE_ROWS } = {
         key: (alloc) => alloc.ID,
         none: filter ? "No allocation has this status." : "There are no allocations.",
       }),
-      pager(`Page ${number(starts.length + 1)}`, back, on),
+      pager(`Page ${number(starts.length + 1)}`, previous, next),
     ];
   });
   return { live, content };

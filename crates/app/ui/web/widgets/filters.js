@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { number } from "../core/format.js";
-import { TONES } from "../core/standing.js";
+import { TONES } from "../core/status.js";
 
 /** @param {Content[]} controls */
 export function toolbar(...controls) {
@@ -46,7 +46,7 @@ export function choice(view, param, label, options) {
  */
 export function environmentOptions(view) {
   /** @type {Live<{Name: string}[]>} */
-  const namespaces = view.along("/v1/namespaces");
+  const namespaces = view.refetchAfter("/v1/namespaces");
   return (namespaces.value ?? []).map(({ Name }) => [Name, Name]);
 }
 
@@ -66,15 +66,15 @@ export function chosenEnvironment(view) {
 }
 
 /**
- * A button for each standing that occurs, with its count.
+ * A button for each status that occurs, with its count.
  * @param {View} view
- * @param {Standing[]} standings
+ * @param {StatusLabel[]} statusLabels
  */
-export function standingFilter(view, standings) {
+export function statusFilter(view, statusLabels) {
   const chosen = view.param("status");
   /** @type {Map<string, {tone: Tone, count: number}>} */
   const counts = new Map(chosen ? [[chosen, { tone: "idle", count: 0 }]] : []);
-  for (const { word, tone } of standings) counts.set(word, { tone, count: (counts.get(word)?.count ?? 0) + 1 });
+  for (const { word, tone } of statusLabels) counts.set(word, { tone, count: (counts.get(word)?.count ?? 0) + 1 });
   const chips = [...counts]
     .sort(([a, one], [b, other]) => TONES.indexOf(one.tone) - TONES.indexOf(other.tone) || a.localeCompare(b))
     .map(([word, { tone, count }]) => {

@@ -3,15 +3,15 @@
 import { h } from "../core/dom.js";
 import { address, short } from "../core/format.js";
 import { to } from "../core/links.js";
-import { standing } from "../core/standing.js";
-import { allocLink, badge, tags } from "./marks.js";
+import { statusLabel } from "../core/status.js";
+import { allocLink, badge, tags } from "./inline.js";
 import { sortedTable } from "./table.js";
 
 /**
  * One whose checks pass is still unhealthy if its node is silent or it is being stopped.
  * @param {Instance} it
  */
-const health = (it) => standing(it.Healthy ? "healthy" : it.Status === "passing" ? "unavailable" : it.Status);
+const health = (it) => statusLabel(it.Healthy ? "healthy" : it.Status === "passing" ? "unavailable" : it.Status);
 
 /** @type {import("./table.js").Column<Instance>[]} */
 const COLUMNS = [
@@ -36,7 +36,7 @@ const COLUMNS = [
 /**
  * @param {View} view
  * @param {Instance[]} instances
- * @param {string} without a column that the page makes needless
+ * @param {string} without a column that is redundant on this page
  */
 export function instanceTable(view, instances, without) {
   const columns = COLUMNS.filter((column) => column.title !== without);

@@ -1,10 +1,10 @@
-// Jobs, each with how it stands.
+// Jobs, each with its status.
 
 import { h } from "../core/dom.js";
 import { cpu, memory, number } from "../core/format.js";
 import { to } from "../core/links.js";
-import { TONES, ofJob } from "../core/standing.js";
-import { badge, bar, when } from "./marks.js";
+import { TONES, ofJob } from "../core/status.js";
+import { badge, bar, when } from "./inline.js";
 import { sortedTable } from "./table.js";
 
 /** @param {OverviewJob} job */

@@ -3,7 +3,7 @@
 import { h } from "../core/dom.js";
 import { go } from "../core/links.js";
 import { isDark, switchTheme } from "../core/theme.js";
-import { forgetSecret, secret } from "../core/token.js";
+import { clearSecret, secret } from "../core/token.js";
 import { icon } from "./icon.js";
 import { openSearch } from "./search.js";
 
@@ -55,15 +55,15 @@ export function menu(view, current) {
  */
 function account(view) {
   /** @type {Live<{Name: string, AccessorID: string}>} */
-  const self = view.along("/v1/acl/token/self");
+  const self = view.refetchAfter("/v1/acl/token/self");
   if (secret()) {
     const onclick = () => {
-      forgetSecret();
+      clearSecret();
       go(location.pathname + location.search);
     };
     const name = self.value && h("small", {}, self.value.Name || self.value.AccessorID.slice(0, 8));
     return h("button", { onclick, "aria-label": "Sign out" }, icon("key"), h("span", {}, "Sign out", name));
   }
-  const isGuarded = self.error?.status === 403 || self.error?.status === 404;
-  return isGuarded && h("a", { href: "/ui/sign-in", "aria-label": "Sign in" }, icon("key"), h("span", {}, "Sign in"));
+  const needsToken = self.error?.status === 403 || self.error?.status === 404;
+  return needsToken && h("a", { href: "/ui/sign-in", "aria-label": "Sign in" }, icon("key"), h("span", {}, "Sign in"));
 }

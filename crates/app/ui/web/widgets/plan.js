@@ -3,12 +3,12 @@
 import { h } from "../core/dom.js";
 import { number } from "../core/format.js";
 import { diffLines } from "./diff.js";
-import { notice, padded } from "./frame.js";
-import { badge, when } from "./marks.js";
-import { shortfalls } from "./shortfall.js";
+import { badge, when } from "./inline.js";
+import { notice, padded } from "./layout.js";
+import { placementFailures } from "./placement-failures.js";
 
 /** @type {[string, string, Tone][]} */
-const FATES = [
+const UPDATE_KINDS = [
   ["Place", "to create", "good"],
   ["Canary", "as canary", "busy"],
   ["InPlaceUpdate", "to update in place", "busy"],
@@ -22,19 +22,19 @@ const FATES = [
 /** @param {Plan} plan */
 export function planReport(plan) {
   const groups = Object.entries(plan.Annotations.DesiredTGUpdates).map(([name, counts]) => {
-    const fates = FATES.filter(([key]) => counts[key] > 0).map(([key, text, tone]) =>
+    const updates = UPDATE_KINDS.filter(([key]) => counts[key] > 0).map(([key, text, tone]) =>
       badge({ word: `${number(counts[key])} ${text}`, tone }),
     );
-    return h("div.line", {}, h("span.name", {}, name), h("span.tags", {}, fates));
+    return h("div.line", {}, h("span.name", {}, name), h("span.tags", {}, updates));
   });
-  const problems = shortfalls(plan.FailedTGAllocs);
+  const problems = placementFailures(plan.FailedTGAllocs);
   if (plan.WaitingFor?.length) problems.push(`It would wait for ${plan.WaitingFor.join(", ")}.`);
-  const verdict = plan.NextPeriodicLaunch
+  const summary = plan.NextPeriodicLaunch
     ? ["Its first launch would be ", when(plan.NextPeriodicLaunch), "."]
     : "Everything fits.";
   return [
     padded(
-      problems.length > 0 ? problems.map((text) => notice("warn", text)) : notice("good", verdict),
+      problems.length > 0 ? problems.map((text) => notice("warn", text)) : notice("good", summary),
       plan.Warnings && notice("warn", h("pre", {}, plan.Warnings)),
       groups,
     ),

@@ -3,7 +3,7 @@
 import { h } from "../core/dom.js";
 
 const WINDOW_MS = 120_000;
-const LEAST_WINDOW_MS = 20_000;
+const MIN_WINDOW_MS = 20_000;
 const [WIDTH, HEIGHT] = [600, 100];
 
 /**
@@ -23,7 +23,7 @@ export function plot(view, source, { key, label, value, limit, limitIs, format }
   }
   const { points } = history;
   const [start, end] = [points[0]?.[0] ?? 0, points.at(-1)?.[0] ?? 0];
-  const width = Math.max(LEAST_WINDOW_MS, end - start);
+  const width = Math.max(MIN_WINDOW_MS, end - start);
   const peak = Math.max(0, ...points.map(([, size]) => size));
   const x = (/** @type {number} */ time) => (WIDTH * (1 - (end - time) / width)).toFixed(1);
   const y = (/** @type {number} */ size) => (HEIGHT * (1 - size / (1.1 * Math.max(limit, peak) || 1))).toFixed(1);

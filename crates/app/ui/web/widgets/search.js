@@ -6,7 +6,7 @@ import { short } from "../core/format.js";
 import { go, to } from "../core/links.js";
 import { openDialog } from "./action.js";
 
-const MOST_OF_A_KIND = 6;
+const MAX_HITS_PER_KIND = 6;
 const TYPING_MS = 120;
 
 /** @typedef {{kind: string, name: string, place: string, href: string}} Hit */
@@ -35,7 +35,7 @@ async function find(text) {
   return answers.flatMap((answer) => {
     const matches = answer.status === "fulfilled" ? Object.entries(answer.value.Matches) : [];
     return matches.flatMap(([kind, found]) =>
-      (found ?? []).slice(0, MOST_OF_A_KIND).flatMap((/** @type {any} */ it) => hit(kind, it)),
+      (found ?? []).slice(0, MAX_HITS_PER_KIND).flatMap((/** @type {any} */ it) => hit(kind, it)),
     );
   });
 }

@@ -3,7 +3,7 @@
 import { asApiError, request } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { go } from "../core/links.js";
-import { keepSecret } from "../core/token.js";
+import { saveSecret } from "../core/token.js";
 
 /**
  * @param {View} view
@@ -19,7 +19,7 @@ export function signInForm(view, refusal, next = location.pathname + location.se
     const token = String(form.get("token")).trim();
     try {
       await request("/v1/acl/token/self", { token });
-      keepSecret(token, form.has("lasting"));
+      saveSecret(token, form.has("lasting"));
       go(next);
     } catch (error) {
       state.error = asApiError(error).message;

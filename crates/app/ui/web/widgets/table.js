@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { compare, number, sortKey } from "../core/format.js";
-import { empty } from "./frame.js";
+import { empty } from "./layout.js";
 
 /**
  * @template T
@@ -80,10 +80,10 @@ export function sortedTable(view, name, rows, shape, first = "") {
     );
   };
   const [start, end] = [page * PAGE_ROWS, Math.min(rows.length, (page + 1) * PAGE_ROWS)];
-  const [back, on] = [page > 0 && change({ page: page - 1 }), end < rows.length && change({ page: page + 1 })];
+  const [previous, next] = [page > 0 && change({ page: page - 1 }), end < rows.length && change({ page: page + 1 })];
   return [
     table(sorted.slice(start, end), shape, head),
-    pager(`${number(start + 1)}–${number(end)} of ${number(rows.length)}`, back, on),
+    pager(`${number(start + 1)}–${number(end)} of ${number(rows.length)}`, previous, next),
   ];
 }
 
@@ -96,11 +96,12 @@ function place(column, row) {
 /**
  * Nothing, if there is one page.
  * @param {string} place
- * @param {false | (() => void)} back
- * @param {false | (() => void)} on
+ * @param {false | (() => void)} previous
+ * @param {false | (() => void)} next
  */
-export function pager(place, back, on) {
+export function pager(place, previous, next) {
   const step = (/** @type {string} */ label, /** @type {false | (() => void)} */ onclick) =>
     h("button.button.small", { onclick: onclick || null, disabled: !onclick }, label);
-  return (back || on) && h("div.pager", {}, h("span.muted", {}, place), step("Previous", back), step("Next", on));
+  const steps = [step("Previous", previous), step("Next", next)];
+  return (previous || next) && h("div.pager", {}, h("span.muted", {}, place), steps);
 }

@@ -6,10 +6,10 @@ import { asApiError, request, url } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { pause, visible } from "../../core/live.js";
 import { choice } from "../../widgets/filters.js";
-import { card } from "../../widgets/frame.js";
+import { card } from "../../widgets/layout.js";
 
 const FIRST_BYTES = 50_000;
-const MOST_CHARACTERS = 300_000;
+const MAX_CHARACTERS = 300_000;
 const RETRY_MS = 3000;
 /** Bounds how often a flood of output lays the page out. */
 const SHOW_MS = 100;
@@ -91,7 +91,7 @@ class Log {
     [this.element.textContent, this.#pending, this.length, this.error] = ["", "", 0, ""];
     this.changed();
     for (let piece = await reader?.read(); piece?.value !== undefined; piece = await reader?.read()) {
-      this.#pending = (this.#pending + piece.value).slice(-MOST_CHARACTERS);
+      this.#pending = (this.#pending + piece.value).slice(-MAX_CHARACTERS);
       if (!this.#timer) this.#timer = setTimeout(() => this.#show(), SHOW_MS);
     }
   }
@@ -102,7 +102,7 @@ class Log {
     [this.#pending, this.#timer] = ["", 0];
     this.element.append(text);
     this.length += text.length;
-    while (this.length > MOST_CHARACTERS && this.element.firstChild instanceof Text) {
+    while (this.length > MAX_CHARACTERS && this.element.firstChild instanceof Text) {
       this.length -= this.element.firstChild.length;
       this.element.firstChild.remove();
     }

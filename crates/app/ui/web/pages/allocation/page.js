@@ -4,10 +4,10 @@ import { call, url } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { address, cpu, memory, short } from "../../core/format.js";
 import { to } from "../../core/links.js";
-import { ofAlloc, standing } from "../../core/standing.js";
-import { actionButton, explained } from "../../widgets/action.js";
-import { card, facts, heading, padded, pageOf, tabs } from "../../widgets/frame.js";
-import { allocLink, badge, tag, when } from "../../widgets/marks.js";
+import { ofAlloc, statusLabel } from "../../core/status.js";
+import { actionButton, helpText } from "../../widgets/action.js";
+import { allocLink, badge, tag, when } from "../../widgets/inline.js";
+import { card, facts, heading, padded, pageOf, tabs } from "../../widgets/layout.js";
 import { plot } from "../../widgets/plot.js";
 import { table } from "../../widgets/table.js";
 import { logsCard } from "./logs.js";
@@ -22,7 +22,7 @@ export function allocationPage(view, id, named) {
   const live = view.watch(url`/v1/allocation/${id}`);
   return pageOf(view, `Allocation ${short(id)}`, live, (alloc) => {
     const names = Object.keys(alloc.AllocatedResources.Tasks);
-    const task = names.includes(named) ? named : view.keep("first task", () => mostTelling(alloc, names));
+    const task = names.includes(named) ? named : view.keep("first task", () => defaultTask(alloc, names));
     /** @type {TaskState | undefined} */
     const state = alloc.TaskStates[task];
     const isWanted = alloc.DesiredStatus === "run" && ["running", "pending"].includes(alloc.ClientStatus);
@@ -52,7 +52,7 @@ export function allocationPage(view, id, named) {
 }
 
 /** @param {FullAlloc} alloc @param {string[]} names */
-function mostTelling({ TaskStates }, names) {
+function defaultTask({ TaskStates }, names) {
   return (
     names.find((name) => TaskStates[name]?.Failed) ??
     names.find((name) => TaskStates[name]?.State === "running") ??
@@ -84,7 +84,7 @@ function actions({ ID, Name, Namespace }) {
     actionButton({
       label: "Restart",
       question: `Restart ${Name}?`,
-      detail: explained("Its running tasks stop and start again on the same node."),
+      detail: helpText("Its running tasks stop and start again on the same node."),
       run: () => call("PUT", url`/v1/client/allocation/${ID}/restart?namespace=${Namespace}`, {}),
       done: `Restarted ${Name}.`,
     }),
@@ -92,7 +92,7 @@ function actions({ ID, Name, Namespace }) {
       label: "Stop",
       look: "danger",
       question: `Stop ${Name}?`,
-      detail: explained("If its job still needs it, a new allocation takes its place, perhaps on another node."),
+      detail: helpText("If its job still needs it, a new allocation takes its place, perhaps on another node."),
       run: () => call("PUT", url`/v1/allocation/${ID}/stop?namespace=${Namespace}`),
       done: `Stopping ${Name}.`,
     }),
@@ -130,7 +130,7 @@ function usage(view, alloc, task) {
 /** @param {View} view @param {FullAlloc} alloc @param {Live<FullAlloc>} live */
 function checks(view, alloc, live) {
   /** @type {Check[]} */
-  const all = Object.values(view.along(url`/v1/allocation/${alloc.ID}/checks`, live).value ?? {});
+  const all = Object.values(view.refetchAfter(url`/v1/allocation/${alloc.ID}/checks`, live).value ?? {});
   /** @type {import("../../widgets/table.js").Column<Check>[]} */
   const columns = [
     {
@@ -139,7 +139,7 @@ function checks(view, alloc, live) {
       cell: (it) => h("a.name", { href: to.service(it.Service, alloc.Namespace) }, it.Service),
     },
     { title: "Check", class: "minor prose", cell: (it) => it.Check },
-    { title: "Status", cell: (it) => badge(standing(it.Status)) },
+    { title: "Status", cell: (it) => badge(statusLabel(it.Status)) },
     { title: "Output", class: "prose", cell: (it) => it.Output.slice(0, 500) },
   ];
   return all.length > 0 && card("Checks", table(all, { columns, key: (_, at) => at, none: "" }));
@@ -158,7 +158,7 @@ function events(task, state) {
   ];
   const marks = state && [
     state.Restarts > 0 && tag(`restarts: ${state.Restarts}`),
-    badge(standing(state.Failed ? "failed" : state.State)),
+    badge(statusLabel(state.Failed ? "failed" : state.State)),
   ];
   const newestFirst = [...(state?.Events ?? [])].reverse();
   return card(

@@ -1,9 +1,9 @@
 // The buttons that stop, start, launch, scale and revert a job.
 
-import { ApiError, call, callExactly, url, withParams } from "../../core/api.js";
+import { ApiError, call, callLossless, url, withParams } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { go } from "../../core/links.js";
-import { actionButton, explained, field } from "../../widgets/action.js";
+import { actionButton, field, helpText } from "../../widgets/action.js";
 import { jobRoute } from "./routes.js";
 
 /** @param {Job} job */
@@ -18,7 +18,7 @@ function launch(job) {
   return actionButton({
     label: "Launch now",
     question: `Launch ${job.ID} now?`,
-    detail: explained("It runs once, beside its schedule."),
+    detail: helpText("It runs once, beside its schedule."),
     run: () => call("PUT", jobRoute(job, "/periodic/force")),
     done: `Launched ${job.ID}.`,
   });
@@ -30,7 +30,7 @@ function stop(job) {
     label: "Stop",
     look: "danger",
     question: `Stop ${job.ID}?`,
-    detail: explained(`All its allocations in ${job.Namespace} stop. It can be started again.`),
+    detail: helpText(`All its allocations in ${job.Namespace} stop. It can be started again.`),
     run: () => call("DELETE", jobRoute(job)),
     done: `Stopped ${job.ID}.`,
   });
@@ -42,7 +42,7 @@ function purge(job) {
     label: "Purge",
     look: "danger",
     question: `Purge ${job.ID}?`,
-    detail: explained("The job and all its versions are removed. This cannot be undone."),
+    detail: helpText("The job and all its versions are removed. This cannot be undone."),
     run: () => call("DELETE", withParams(jobRoute(job), { purge: "true" })).then(() => go("/ui/jobs")),
     done: `Purged ${job.ID}.`,
   });
@@ -51,7 +51,7 @@ function purge(job) {
 /** @param {Job} job */
 function start(job) {
   const run = async () => {
-    const stored = await callExactly("GET", jobRoute(job));
+    const stored = await callLossless("GET", jobRoute(job));
     const Submission = await call("GET", withParams(jobRoute(job, "/submission"), { version: job.Version })).catch(
       (error) => {
         if (!(error instanceof ApiError && error.status === 404)) throw error;
@@ -65,7 +65,7 @@ function start(job) {
     };
     await call("PUT", jobRoute(job), body);
   };
-  const detail = explained("It runs again as it was defined when it stopped.");
+  const detail = helpText("It runs again as it was defined when it stopped.");
   return actionButton({
     label: "Start",
     look: "primary",
@@ -79,7 +79,7 @@ function start(job) {
 /** @param {Job} job @param {Group} group */
 export function scaleButton(job, { Name, Count, Scaling }) {
   const count = { name: "count", type: "number", required: true, autofocus: true, value: Count };
-  const bounds = Scaling && explained(`Its scaling policy allows ${Scaling.Min} to ${Scaling.Max}.`);
+  const bounds = Scaling && helpText(`Its scaling policy allows ${Scaling.Min} to ${Scaling.Max}.`);
   return actionButton(
     {
       label: "Scale",
@@ -103,7 +103,7 @@ export function revertButton(job, version, label = "Revert") {
     {
       label,
       question: `Revert ${job.ID} to version ${version}?`,
-      detail: explained(`Version ${version} is deployed as a new version, in place of version ${job.Version}.`),
+      detail: helpText(`Version ${version} is deployed as a new version, in place of version ${job.Version}.`),
       run: () => call("PUT", jobRoute(job, "/revert"), { JobVersion: version, EnforcePriorVersion: job.Version }),
       done: `Reverting to version ${version}.`,
     },

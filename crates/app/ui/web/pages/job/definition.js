@@ -3,7 +3,7 @@
 import { withParams } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { choice } from "../../widgets/filters.js";
-import { card, loaded } from "../../widgets/frame.js";
+import { card, loaded } from "../../widgets/layout.js";
 import { jobRoute } from "./routes.js";
 
 /**
@@ -24,7 +24,7 @@ export function definition(view, job) {
   const text = (/** @type {string} */ content) => h("pre.source", { tabindex: 0 }, content);
   const stored = () => text(JSON.stringify(job, null, 2));
   /** @type {Live<Submission>} */
-  const source = view.along(withParams(jobRoute(job, "/submission"), { version: job.Version }));
+  const source = view.refetchAfter(withParams(jobRoute(job, "/submission"), { version: job.Version }));
   if (source.error?.status === 404) return card("As stored; its file was not kept", stored());
   return loaded(source, (submission) => {
     const form = choice(view, "as", "Form", [

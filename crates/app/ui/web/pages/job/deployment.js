@@ -1,21 +1,21 @@
-// The progress of a job's deployment, with the buttons that steer it.
+// The progress of a job's deployment, with the buttons that control it.
 
 import { call, url } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { counted, number } from "../../core/format.js";
-import { standing } from "../../core/standing.js";
-import { actionButton, explained } from "../../widgets/action.js";
-import { card, padded } from "../../widgets/frame.js";
-import { badge, bar, when } from "../../widgets/marks.js";
+import { statusLabel } from "../../core/status.js";
+import { actionButton, helpText } from "../../widgets/action.js";
+import { badge, bar, when } from "../../widgets/inline.js";
+import { card, padded } from "../../widgets/layout.js";
 import { revertButton } from "./actions.js";
 import { jobRoute } from "./routes.js";
 
-const awaitsPromotion = (/** @type {Rollout} */ group) => group.DesiredCanaries > 0 && !group.Promoted;
+const awaitsPromotion = (/** @type {DeploymentGroup} */ group) => group.DesiredCanaries > 0 && !group.Promoted;
 const isActive = (/** @type {Deployment} */ it) => it.Status === "running" || it.Status === "paused";
 
 /** @param {Deployment} deployment */
 export function deploymentBadge(deployment) {
-  return badge(standing(deployment.Status === "running" ? "deploying" : deployment.Status));
+  return badge(statusLabel(deployment.Status === "running" ? "deploying" : deployment.Status));
 }
 
 /**
@@ -24,19 +24,19 @@ export function deploymentBadge(deployment) {
  */
 export function deploymentCard(view, job, live) {
   /** @type {Deployment | null | undefined} */
-  const deployment = view.along(jobRoute(job, "/deployment"), live).value;
+  const deployment = view.refetchAfter(jobRoute(job, "/deployment"), live).value;
   if (!deployment || deployment.JobVersion !== job.Version) return null;
   const rows = Object.entries(deployment.TaskGroups).map(([name, group]) =>
     progress(name, group, isActive(deployment)),
   );
   const buttons = isActive(deployment)
-    ? steering(deployment)
-    : deployment.Status === "failed" && wayBack(view, job, live);
+    ? deploymentButtons(deployment)
+    : deployment.Status === "failed" && rollbackButton(view, job, live);
   const state = h("p.toolbar", {}, deploymentBadge(deployment), h("span.muted", {}, deployment.StatusDescription));
   return card(`Deployment of version ${deployment.JobVersion}`, padded(state, rows), buttons);
 }
 
-/** @param {string} name @param {Rollout} group @param {boolean} active */
+/** @param {string} name @param {DeploymentGroup} group @param {boolean} active */
 function progress(name, group, active) {
   const { HealthyAllocs: healthy, UnhealthyAllocs: unhealthy, PlacedAllocs: placed, DesiredTotal: total } = group;
   const starting = active ? Math.max(0, placed - healthy - unhealthy) : 0;
@@ -62,9 +62,9 @@ function progress(name, group, active) {
 }
 
 /** @param {Deployment} deployment */
-function steering({ ID, JobVersion, Status, TaskGroups }) {
+function deploymentButtons({ ID, JobVersion, Status, TaskGroups }) {
   const groups = Object.values(TaskGroups);
-  const steer =
+  const request =
     (/** @type {string} */ verb, body = {}) =>
     () =>
       call("PUT", url`/v1/deployment/${verb}/${ID}`, body);
@@ -77,25 +77,25 @@ function steering({ ID, JobVersion, Status, TaskGroups }) {
       label: "Promote",
       look: "primary",
       question: `Promote version ${JobVersion}?`,
-      detail: explained("The canaries stay, and the other allocations are replaced."),
-      run: steer("promote", { All: true }),
+      detail: helpText("The canaries stay, and the other allocations are replaced."),
+      run: request("promote", { All: true }),
       done: "Promoted.",
     },
     {
       label: isPaused ? "Resume" : "Pause",
       question: `${isPaused ? "Resume" : "Pause"} ${what}?`,
-      detail: explained("While it is paused, no more allocations are replaced."),
-      run: steer("pause", { Pause: !isPaused }),
+      detail: helpText("While it is paused, no more allocations are replaced."),
+      run: request("pause", { Pause: !isPaused }),
       done: isPaused ? "Resumed." : "Paused.",
     },
     {
       label: "Fail",
       look: "danger",
       question: `Fail ${what}?`,
-      detail: explained(
+      detail: helpText(
         reverts ? "The job goes back to its last stable version, if it has one." : "No more allocations are replaced.",
       ),
-      run: steer("fail"),
+      run: request("fail"),
       done: "The deployment is marked as failed.",
     },
   ];
@@ -103,9 +103,9 @@ function steering({ ID, JobVersion, Status, TaskGroups }) {
 }
 
 /** @type {import("./page.js").Tab} */
-function wayBack(view, job, live) {
+function rollbackButton(view, job, live) {
   /** @type {Live<{Versions: Job[]}>} */
-  const history = view.along(jobRoute(job, "/versions"), live);
+  const history = view.refetchAfter(jobRoute(job, "/versions"), live);
   const stable = history.value?.Versions.find((it) => it.Stable && !it.Stop && it.Version < job.Version);
   return stable && revertButton(job, stable.Version, `Revert to version ${stable.Version}`);
 }

@@ -3,10 +3,10 @@
 import { withParams } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { number, short, sum } from "../../core/format.js";
-import { standing } from "../../core/standing.js";
-import { card, loaded } from "../../widgets/frame.js";
-import { badge, when } from "../../widgets/marks.js";
-import { shortfalls } from "../../widgets/shortfall.js";
+import { statusLabel } from "../../core/status.js";
+import { badge, when } from "../../widgets/inline.js";
+import { card, loaded } from "../../widgets/layout.js";
+import { placementFailures } from "../../widgets/placement-failures.js";
 import { table } from "../../widgets/table.js";
 import { deploymentBadge } from "./deployment.js";
 import { jobRoute } from "./routes.js";
@@ -30,11 +30,11 @@ const DEPLOYMENTS = [
 const EVALUATIONS = [
   { title: "ID", class: "minor", cell: (it) => h("span.id", {}, short(it.ID)) },
   { title: "Cause", cell: (it) => it.TriggeredBy },
-  { title: "Status", cell: (it) => badge(standing(it.Status)) },
+  { title: "Status", cell: (it) => badge(statusLabel(it.Status)) },
   {
     title: "Outcome",
     class: "minor prose",
-    cell: (it) => shortfalls(it.FailedTGAllocs).join(" ") || it.StatusDescription,
+    cell: (it) => placementFailures(it.FailedTGAllocs).join(" ") || it.StatusDescription,
   },
   { title: "Created", class: "figure", cell: (it) => when(it.CreateTime) },
 ];
@@ -42,7 +42,7 @@ const EVALUATIONS = [
 /** @type {import("./page.js").Tab} */
 export function history(view, job, live) {
   const latest = (/** @type {string} */ part, /** @type {any[]} */ columns) =>
-    loaded(view.along(withParams(jobRoute(job, part), { reverse: "true", per_page: LATEST }), live), (rows) =>
+    loaded(view.refetchAfter(withParams(jobRoute(job, part), { reverse: "true", per_page: LATEST }), live), (rows) =>
       table(rows, { columns, key: (/** @type {{ID: string}} */ it) => it.ID, none: "There are none." }),
     );
   return [

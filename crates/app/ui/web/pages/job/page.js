@@ -2,12 +2,12 @@
 
 import { url } from "../../core/api.js";
 import { to } from "../../core/links.js";
-import { ofJob } from "../../core/standing.js";
+import { ofJob } from "../../core/status.js";
 import { allocStatusFilter, allocTable } from "../../widgets/alloc-table.js";
 import { toolbar } from "../../widgets/filters.js";
-import { card, heading, loaded, pageOf, tabs } from "../../widgets/frame.js";
+import { badge } from "../../widgets/inline.js";
 import { instanceTable } from "../../widgets/instance-table.js";
-import { badge } from "../../widgets/marks.js";
+import { card, heading, loaded, pageOf, tabs } from "../../widgets/layout.js";
 import { jobActions } from "./actions.js";
 import { definition } from "./definition.js";
 import { history } from "./history.js";
@@ -21,16 +21,16 @@ import { versions } from "./versions.js";
  */
 
 /** @type {Tab} */
-const allocations = (view, job, leader) => [
+const allocations = (view, job, trigger) => [
   toolbar(allocStatusFilter(view)),
-  card("", allocTable(view, jobRoute(job, "/allocations"), { leader, without: "Environment" }).content),
+  card("", allocTable(view, jobRoute(job, "/allocations"), { trigger, without: "Environment" }).content),
 ];
 
 /** @type {Tab} */
 const services = (view, job, live) =>
   card(
     "",
-    loaded(view.along(jobRoute(job, "/services"), live), (instances) => instanceTable(view, instances, "Job")),
+    loaded(view.refetchAfter(jobRoute(job, "/services"), live), (instances) => instanceTable(view, instances, "Job")),
   );
 
 /** @type {[string, string, Tab][]} */
@@ -49,8 +49,8 @@ export function jobPage(view, id, namespace, tab) {
   const live = view.watch(jobRoute({ ID: id, Namespace: namespace }));
   return pageOf(view, id, live, (job) => {
     /** @type {Live<Why>} */
-    const why = view.along(jobRoute(job, "/why"), live);
-    const standing =
+    const why = view.refetchAfter(jobRoute(job, "/why"), live);
+    const statusLabel =
       why.value && ofJob({ ...job, Finding: why.value.Findings[0], Parameterized: job.ParameterizedJob });
     const current = TABS.find(([name]) => name === (tab === "evaluations" ? "deployments" : tab)) ?? TABS[0];
     /** @type {[string, string][]} */
@@ -60,7 +60,7 @@ export function jobPage(view, id, namespace, tab) {
     ];
     if (job.ParentID) above.push([job.ParentID, to.job(job.ParentID, namespace)]);
     return [
-      heading(view, { title: id, above, beside: standing && badge(standing), actions: jobActions(job) }),
+      heading(view, { title: id, above, beside: statusLabel && badge(statusLabel), actions: jobActions(job) }),
       tabs(TABS.map(([name, label]) => ({ label, href: to.job(id, namespace, name), isCurrent: name === current[0] }))),
       current[2](view, job, live),
     ];

@@ -1,19 +1,19 @@
-// A job's first tab: how it stands and why, its deployment, its groups and its newest allocations.
+// A job's first tab: its status and the reasons, its deployment, its groups and its newest allocations.
 
 import { url } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { cpu, memory, number, sum } from "../../core/format.js";
-import { ofFinding } from "../../core/standing.js";
+import { ofFinding } from "../../core/status.js";
 import { allocTable } from "../../widgets/alloc-table.js";
-import { card, facts, loaded, padded } from "../../widgets/frame.js";
+import { allocLink, badge, sentence, tags, when } from "../../widgets/inline.js";
 import { jobTable } from "../../widgets/job-table.js";
-import { allocLink, badge, sentence, tags, when } from "../../widgets/marks.js";
+import { card, facts, loaded, padded } from "../../widgets/layout.js";
 import { table } from "../../widgets/table.js";
 import { scaleButton } from "./actions.js";
 import { deploymentCard } from "./deployment.js";
 import { jobRoute } from "./routes.js";
 
-const MOST_ALLOCS_NAMED = 5;
+const MAX_ALLOC_LINKS = 5;
 
 /** @type {import("./page.js").Tab} */
 export function summary(view, job, live) {
@@ -32,11 +32,11 @@ export function summary(view, job, live) {
     ? card("Launches", launches(view, job))
     : card(
         "Allocations",
-        allocTable(view, jobRoute(job, "/allocations"), { leader: live, without: "Environment", rows: 10 }).content,
+        allocTable(view, jobRoute(job, "/allocations"), { trigger: live, without: "Environment", rows: 10 }).content,
         h("a", { href: url`/ui/?job=${`${job.ID}@${job.Namespace}`}` }, "Where it runs"),
       );
   return [
-    card("", [loaded(view.along(jobRoute(job, "/why"), live), why), padded(about)]),
+    card("", [loaded(view.refetchAfter(jobRoute(job, "/why"), live), why), padded(about)]),
     deploymentCard(view, job, live),
     card("Groups", groups(view, job, live, isParent)),
     latest,
@@ -46,7 +46,7 @@ export function summary(view, job, live) {
 /** @param {Why} answer */
 function why({ Summary, Findings }) {
   const items = Findings.map((finding) => {
-    const allocs = (finding.Allocations ?? []).slice(0, MOST_ALLOCS_NAMED).map((id) => [" ", allocLink(id)]);
+    const allocs = (finding.Allocations ?? []).slice(0, MAX_ALLOC_LINKS).map((id) => [" ", allocLink(id)]);
     const text = h(
       "div",
       {},
@@ -69,7 +69,7 @@ function launches(view, job) {
 /** @param {View} view @param {Job} job @param {Live<Job>} live @param {boolean} isParent */
 function groups(view, job, live, isParent) {
   /** @type {Live<JobSummary>} */
-  const counts = view.along(jobRoute(job, "/summary"), live);
+  const counts = view.refetchAfter(jobRoute(job, "/summary"), live);
   const count = (/** @type {keyof JobSummary["Summary"][string]} */ title, kind = "minor figure") => {
     const cell = (/** @type {Group} */ group) => {
       const value = counts.value?.Summary[group.Name]?.[title] ?? 0;
@@ -77,7 +77,7 @@ function groups(view, job, live, isParent) {
     };
     return { title, class: kind, cell };
   };
-  const each = (/** @type {Group} */ group, /** @type {keyof Room} */ what) =>
+  const each = (/** @type {Group} */ group, /** @type {keyof Resources} */ what) =>
     sum(group.Tasks, (task) => task.Resources[what]);
   const isPerNode = job.Type.startsWith("sys");
   /** @type {import("../../widgets/table.js").Column<Group>[]} */

@@ -3,15 +3,15 @@
 import { withParams } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { diffLines } from "../../widgets/diff.js";
-import { card, empty, loaded } from "../../widgets/frame.js";
-import { badge, tag, when } from "../../widgets/marks.js";
+import { badge, tag, when } from "../../widgets/inline.js";
+import { card, empty, loaded } from "../../widgets/layout.js";
 import { revertButton } from "./actions.js";
 import { jobRoute } from "./routes.js";
 
 /** @type {import("./page.js").Tab} */
 export function versions(view, job, live) {
   /** @type {Live<{Versions: Job[], Diffs: Diff[]}>} */
-  const history = view.along(withParams(jobRoute(job, "/versions"), { diffs: "true" }), live);
+  const history = view.refetchAfter(withParams(jobRoute(job, "/versions"), { diffs: "true" }), live);
   return loaded(history, ({ Versions, Diffs }) =>
     Versions.map((version, at) => {
       const isCurrent = version.Version === job.Version;

@@ -3,7 +3,7 @@
 import { h } from "../../core/dom.js";
 import { counted, percent, share } from "../../core/format.js";
 import { go, to } from "../../core/links.js";
-import { ofNode } from "../../core/standing.js";
+import { ofNode } from "../../core/status.js";
 
 const LEVELS = 5;
 const SHADES = [...Array.from({ length: LEVELS + 1 }, (_, level) => `heat-${level}`), "faded", "busy", "warn", "bad"];
@@ -14,7 +14,7 @@ const AREA = 330_000;
  * @param {View} view
  * @param {string} name
  * @param {OverviewNode[]} nodes
- * @param {{by: keyof Room, marked?: Set<string>, fleet: number}} options nodes that are not `marked` fade
+ * @param {{by: keyof Resources, marked?: Set<string>, fleet: number}} options nodes that are not `marked` fade
  */
 export function heatGrid(view, name, nodes, { by, marked, fleet }) {
   const state = view.keep(`grid ${name}`, () => ({ hovered: -1 }));
@@ -24,13 +24,13 @@ export function heatGrid(view, name, nodes, { by, marked, fleet }) {
   const columns = Math.max(1, Math.floor((width || 600) / step));
   const side = step - (step > 9 ? 2 : 1);
   const corner = (/** @type {number} */ at) => [(at % columns) * step, Math.floor(at / columns) * step];
-  const fullness = (/** @type {OverviewNode} */ node, what = by) => share(node.Allocated[what], node.Capacity[what]);
+  const utilization = (/** @type {OverviewNode} */ node, what = by) => share(node.Allocated[what], node.Capacity[what]);
 
   const paths = view.memo(`paths ${name}`, [nodes, by, marked, columns, step], () => {
     const squares = new Map(SHADES.map((shade) => [shade, ""]));
     nodes.forEach((node, at) => {
       const { tone } = ofNode(node);
-      const heat = `heat-${Math.min(LEVELS, Math.ceil(fullness(node) * LEVELS))}`;
+      const heat = `heat-${Math.min(LEVELS, Math.ceil(utilization(node) * LEVELS))}`;
       const shade = marked && !marked.has(node.ID) ? "faded" : tone === "good" ? heat : tone;
       squares.set(shade, `${squares.get(shade) ?? ""}M${corner(at).join(" ")}h${side}v${side}h-${side}z`);
     });
@@ -73,7 +73,11 @@ export function heatGrid(view, name, nodes, { by, marked, fleet }) {
         { style: place },
         h("b", {}, node.Name),
         `${ofNode(node).word}, ${counted(node.Allocs, "allocation")}`,
-        h("span.muted", {}, `CPU ${percent(fullness(node, "CPU"))} · memory ${percent(fullness(node, "MemoryMB"))}`),
+        h(
+          "span.muted",
+          {},
+          `CPU ${percent(utilization(node, "CPU"))} · memory ${percent(utilization(node, "MemoryMB"))}`,
+        ),
       ),
   );
 }

@@ -4,26 +4,26 @@ import { url } from "../../core/api.js";
 import { h } from "../../core/dom.js";
 import { compare, counted, cpu, memory, percent, share, sortKey } from "../../core/format.js";
 import { to } from "../../core/links.js";
-import { ofNode } from "../../core/standing.js";
+import { ofNode } from "../../core/status.js";
 import { choice } from "../../widgets/filters.js";
-import { card, empty, padded } from "../../widgets/frame.js";
-import { badge } from "../../widgets/marks.js";
+import { badge } from "../../widgets/inline.js";
+import { card, empty, padded } from "../../widgets/layout.js";
 import { heatGrid, heatKey } from "./grid.js";
 
 /** With more nodes than this, each is one square. */
-export const MOST_CARDS = 24;
+export const MAX_CARDS = 24;
 /** With more sites than this, they are drawn as one. */
-const MOST_SITES = 12;
+const MAX_SITES = 12;
 const HUES = 8;
 
-/** @typedef {{job: OverviewJob, hue: string, allocs: number, room: Room}} Tenant */
+/** @typedef {{job: OverviewJob, hue: string, allocs: number, allocated: Resources}} JobShare */
 
 const keyOf = (/** @type {OverviewJob} */ job) => `${job.ID}@${job.Namespace}`;
 
 /** @param {View} view @param {OverviewNode[]} nodes @param {OverviewJob[]} jobs */
 export function clusterMap(view, nodes, jobs) {
   if (nodes.length === 0) return card("Cluster", empty("No node has joined yet."));
-  const isSmall = nodes.length <= MOST_CARDS;
+  const isSmall = nodes.length <= MAX_CARDS;
   const by = view.param("by") === "cpu" ? "CPU" : "MemoryMB";
   const holding = jobs.filter((job) => job.Allocated[by] > 0);
   // Colours go by name, so that they stay put when two jobs change places.
@@ -33,18 +33,18 @@ export function clusterMap(view, nodes, jobs) {
   const chosen = jobs.find((job) => keyOf(job) === view.param("job"));
 
   const sites = view.memo("sites", [nodes], () => bySite(nodes));
-  const tenants = isSmall ? tenantsByNode(holding, hueOf) : undefined;
+  const shares = isSmall ? sharesByNode(holding, hueOf) : undefined;
   const marked = chosen && !isSmall ? nodesOf(view, chosen) : undefined;
   const pictures = sites.map(([name, members]) =>
     h(
       "div.site",
       { key: name },
       h("h3", {}, name, h("span.muted", {}, counted(members.length, "node"))),
-      tenants
+      shares
         ? h(
             "div.node-cards",
             {},
-            members.map((node) => nodeCard(node, tenants.get(node.ID) ?? [], chosen)),
+            members.map((node) => nodeCard(node, shares.get(node.ID) ?? [], chosen)),
           )
         : heatGrid(view, name, members, { by, marked, fleet: nodes.length }),
     ),
@@ -83,26 +83,26 @@ function bySite(nodes) {
     const name = node.NodePool === "default" ? node.Datacenter : `${node.Datacenter} · ${node.NodePool}`;
     (sites.get(name) ?? sites.set(name, []).get(name))?.push(node);
   }
-  return sites.size > MOST_SITES
+  return sites.size > MAX_SITES
     ? [["All datacenters and pools", sorted]]
     : [...sites].sort(([a], [b]) => compare(a, b));
 }
 
 /** @param {OverviewJob[]} jobs @param {(job: OverviewJob) => string} hueOf */
-function tenantsByNode(jobs, hueOf) {
-  /** @type {Map<string, Tenant[]>} */
-  const tenants = new Map();
+function sharesByNode(jobs, hueOf) {
+  /** @type {Map<string, JobShare[]>} */
+  const shares = new Map();
   for (const job of jobs) {
     for (const { NodeID, Allocs, Allocated } of job.Placements ?? []) {
-      (tenants.get(NodeID) ?? tenants.set(NodeID, []).get(NodeID))?.push({
+      (shares.get(NodeID) ?? shares.set(NodeID, []).get(NodeID))?.push({
         job,
         hue: hueOf(job),
         allocs: Allocs,
-        room: Allocated,
+        allocated: Allocated,
       });
     }
   }
-  return tenants;
+  return shares;
 }
 
 /**
@@ -117,17 +117,17 @@ function nodesOf(view, job) {
   return view.memo("marked", [placements], () => placements && new Set(placements.map((it) => it.NodeID)));
 }
 
-/** @param {OverviewNode} node @param {Tenant[]} tenants @param {OverviewJob | undefined} chosen */
-function nodeCard(node, tenants, chosen) {
-  const row = (/** @type {string} */ label, /** @type {keyof Room} */ what, /** @type {typeof cpu} */ format) => {
+/** @param {OverviewNode} node @param {JobShare[]} shares @param {OverviewJob | undefined} chosen */
+function nodeCard(node, shares, chosen) {
+  const row = (/** @type {string} */ label, /** @type {keyof Resources} */ what, /** @type {typeof cpu} */ format) => {
     const width = (/** @type {number} */ size) => ({ width: `${share(size, node.Capacity[what]) * 100}%` });
-    const pieces = tenants.map(({ job, hue, allocs, room }) => {
-      const title = `${job.ID}: ${counted(allocs, "allocation")}, ${format(room[what])}`;
-      const props = { href: to.job(job.ID, job.Namespace), tabindex: -1, title, style: width(room[what]) };
+    const pieces = shares.map(({ job, hue, allocs, allocated }) => {
+      const title = `${job.ID}: ${counted(allocs, "allocation")}, ${format(allocated[what])}`;
+      const props = { href: to.job(job.ID, job.Namespace), tabindex: -1, title, style: width(allocated[what]) };
       return h("a", { ...props, key: keyOf(job), class: chosen && chosen !== job ? `${hue} faded` : hue });
     });
     // Launched jobs, and those that the token may not see.
-    const rest = tenants.reduce((left, { room }) => left - room[what], node.Allocated[what]);
+    const rest = shares.reduce((left, { allocated }) => left - allocated[what], node.Allocated[what]);
     const stack = h(
       "span.stack",
       { "aria-hidden": "true" },
@@ -136,8 +136,8 @@ function nodeCard(node, tenants, chosen) {
     );
     return [h("small", {}, label), stack, h("small", {}, percent(share(node.Allocated[what], node.Capacity[what])))];
   };
-  const standing = ofNode(node);
-  const beside = standing.tone === "good" ? h("small", {}, counted(node.Allocs, "alloc")) : badge(standing);
+  const statusLabel = ofNode(node);
+  const beside = statusLabel.tone === "good" ? h("small", {}, counted(node.Allocs, "alloc")) : badge(statusLabel);
   return h(
     "div.node-card",
     { key: node.ID },

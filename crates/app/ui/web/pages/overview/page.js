@@ -2,18 +2,18 @@
 
 import { h } from "../../core/dom.js";
 import { counted, cpu, memory, number, sum } from "../../core/format.js";
-import { TONES, ofJob, ofNode } from "../../core/standing.js";
-import { card, heading, loaded, pageOf } from "../../widgets/frame.js";
-import { bar, fullness, stat } from "../../widgets/marks.js";
+import { TONES, ofJob, ofNode } from "../../core/status.js";
+import { bar, stat, utilization } from "../../widgets/inline.js";
+import { card, heading, loaded, pageOf } from "../../widgets/layout.js";
 import { attention } from "./attention.js";
-import { MOST_CARDS, clusterMap } from "./map.js";
+import { MAX_CARDS, clusterMap } from "./map.js";
 
 /** @param {View} view */
 export function overviewPage(view) {
   /** @type {Live<OverviewNode[]>} */
   const nodes = view.watchChanges("/v1/overview/nodes");
   if (!nodes.value && !nodes.error) return pageOf(view, "Overview", nodes, () => null);
-  const isSmall = !!nodes.value && nodes.value.length <= MOST_CARDS;
+  const isSmall = !!nodes.value && nodes.value.length <= MAX_CARDS;
   /** @type {Live<OverviewJob[]>} */
   const jobs = view.watchChanges(`/v1/overview/jobs?namespace=*${isSmall ? "&placements=true" : ""}`);
   /** @type {Live<Registry[]>} */
@@ -23,7 +23,7 @@ export function overviewPage(view) {
     jobs.value && jobStat(jobs.value),
     nodes.value && nodeStats(nodes.value),
   ]);
-  const troubles = view.memo("troubles", [jobs.value, nodes.value, registries.value], () =>
+  const problems = view.memo("troubles", [jobs.value, nodes.value, registries.value], () =>
     attention(jobs.value ?? [], nodes.value ?? [], registries.value ?? []),
   );
   // A token may be allowed to see only one of the two.
@@ -39,19 +39,19 @@ export function overviewPage(view) {
             "Cluster",
             loaded(nodes, () => null),
           ),
-      card("Needs attention", jobs.value || jobs.error?.status === 403 ? troubles : loaded(jobs, () => null)),
+      card("Needs attention", jobs.value || jobs.error?.status === 403 ? problems : loaded(jobs, () => null)),
     ),
   ]);
 }
 
-/** @param {Standing[]} standings */
-function byTone(standings) {
-  const count = (/** @type {Tone} */ tone) => sum(standings, (it) => Number(it.tone === tone));
+/** @param {StatusLabel[]} statusLabels */
+function byTone(statusLabels) {
+  const count = (/** @type {Tone} */ tone) => sum(statusLabels, (it) => Number(it.tone === tone));
   const order = /** @type {Tone[]} */ ([...TONES.slice(0, -1).reverse(), "idle"]);
   return {
     good: count("good"),
     picture: bar(
-      standings.length,
+      statusLabels.length,
       order.map((tone) => [count(tone), tone]),
     ),
   };
@@ -71,8 +71,8 @@ function jobStat(jobs) {
 function nodeStats(nodes) {
   const { good, picture } = byTone(nodes.map(ofNode));
   const up = nodes.filter((node) => node.Status === "ready");
-  const full = (/** @type {string} */ label, /** @type {keyof Room} */ what, /** @type {typeof cpu} */ format) =>
-    fullness(
+  const full = (/** @type {string} */ label, /** @type {keyof Resources} */ what, /** @type {typeof cpu} */ format) =>
+    utilization(
       label,
       sum(up, (node) => node.Allocated[what]),
       sum(up, (node) => node.Capacity[what]),

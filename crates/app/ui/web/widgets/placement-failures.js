@@ -1,12 +1,12 @@
-// Why the scheduler found no place for a group.
+// Why the scheduler could not place a group.
 
 import { counted } from "../core/format.js";
 
 /**
  * A sentence for each group.
- * @param {Record<string, Shortfall> | null | undefined} failed
+ * @param {Record<string, PlacementMetrics> | null | undefined} failed
  */
-export function shortfalls(failed) {
+export function placementFailures(failed) {
   return Object.entries(failed ?? {}).map(([group, it]) => {
     const reasons = [
       ...Object.entries(it.ConstraintFiltered).map(([rule, count]) => `${counted(count, "node")} ruled out by ${rule}`),

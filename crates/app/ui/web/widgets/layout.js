@@ -1,4 +1,4 @@
-// The parts that pages are laid out with.
+// The layout elements of pages.
 
 import { h } from "../core/dom.js";
 import { secret } from "../core/token.js";
@@ -78,7 +78,7 @@ export function loaded(live, content) {
 }
 
 /**
- * The same for the answer that a whole page rests on. If it needs a token, the page is the form to give one.
+ * The same for the response that a whole page depends on. If it needs a token, the page is the form to give one.
  * @template T
  * @param {View} view
  * @param {string} title

@@ -1,7 +1,7 @@
-// How a job, a node or an allocation stands, as one word and its tone.
+// The status of a job, a node or an allocation, as one word and its tone.
 
 /** @typedef {"good" | "busy" | "warn" | "bad" | "idle"} Tone */
-/** @typedef {{word: string, tone: Tone}} Standing */
+/** @typedef {{word: string, tone: Tone}} StatusLabel */
 
 /**
  * Worst first.
@@ -22,14 +22,14 @@ const WORDS = Object.fromEntries(
   }).flatMap(([tone, words]) => words.split(" ").map((word) => [word, /** @type {Tone} */ (tone)])),
 );
 
-/** @param {string} word @returns {Standing} */
-export function standing(word) {
+/** @param {string} word @returns {StatusLabel} */
+export function statusLabel(word) {
   return { word, tone: Object.hasOwn(WORDS, word) ? WORDS[word] : "idle" };
 }
 
 /**
  * By the code of a finding of `job why`. Any other code is a failure.
- * @type {Map<string, Standing>}
+ * @type {Map<string, StatusLabel>}
  */
 const FINDINGS = new Map(
   /** @type {[string, string, Tone][]} */ ([
@@ -46,7 +46,7 @@ const FINDINGS = new Map(
   ]).flatMap(([codes, word, tone]) => codes.split(" ").map((code) => [code, { word, tone }])),
 );
 
-/** @param {Finding} finding @returns {Standing} */
+/** @param {Finding} finding @returns {StatusLabel} */
 export function ofFinding(finding) {
   return FINDINGS.get(finding.Code) ?? { word: "failing", tone: "bad" };
 }
@@ -55,24 +55,24 @@ export function ofFinding(finding) {
 export function ofJob(job) {
   if (job.Finding) {
     const found = ofFinding(job.Finding);
-    return found.tone === "bad" && job.Status === "dead" ? standing("failed") : found;
+    return found.tone === "bad" && job.Status === "dead" ? statusLabel("failed") : found;
   }
-  if (job.Periodic) return { ...standing("running"), word: "scheduled" };
-  if (job.Parameterized) return standing("ready");
-  return standing(job.Status === "dead" ? "complete" : job.Status);
+  if (job.Periodic) return { ...statusLabel("running"), word: "scheduled" };
+  if (job.Parameterized) return statusLabel("ready");
+  return statusLabel(job.Status === "dead" ? "complete" : job.Status);
 }
 
 /** @param {{Status: string, Drain: boolean, Eligible: boolean}} node */
 export function ofNode(node) {
-  if (node.Status !== "ready") return standing(node.Status);
-  return standing(node.Drain ? "draining" : node.Eligible ? "ready" : "ineligible");
+  if (node.Status !== "ready") return statusLabel(node.Status);
+  return statusLabel(node.Drain ? "draining" : node.Eligible ? "ready" : "ineligible");
 }
 
-/** @param {Alloc} alloc @returns {Standing} */
+/** @param {Alloc} alloc @returns {StatusLabel} */
 export function ofAlloc(alloc) {
   const isLive = alloc.ClientStatus === "running" || alloc.ClientStatus === "pending";
   if (isLive && alloc.DesiredStatus !== "run") return { word: "stopping", tone: "busy" };
-  if (alloc.ClientStatus === "complete" && alloc.DesiredStatus !== "run") return standing("stopped");
-  if (isLive && alloc.DeploymentStatus?.Healthy === false) return standing("unhealthy");
-  return standing(alloc.ClientStatus);
+  if (alloc.ClientStatus === "complete" && alloc.DesiredStatus !== "run") return statusLabel("stopped");
+  if (isLive && alloc.DeploymentStatus?.Healthy === false) return statusLabel("unhealthy");
+  return statusLabel(alloc.ClientStatus);
 }

@@ -1,10 +1,10 @@
-// Small things that stand in a line of text or a table's cell.
+// Inline elements for a line of text or a table's cell.
 
 import { h } from "../core/dom.js";
 import { date, percent, relative, share, short } from "../core/format.js";
 import { to } from "../core/links.js";
 
-/** @param {Standing} standing */
+/** @param {StatusLabel} statusLabel */
 export function badge({ word, tone }) {
   return h("span.badge", { class: tone }, word);
 }
@@ -41,7 +41,7 @@ export function jobLink(id, namespace) {
 }
 
 /**
- * A sentence of the API's, which sets commands in backticks.
+ * Renders a message from the API, which has commands in backticks.
  * @param {string} text
  */
 export function sentence(text) {
@@ -94,7 +94,7 @@ export function stat(label, figure, detail, picture) {
 }
 
 /** @param {string} label @param {number} used @param {number} total @param {(size: number) => string} format */
-export function fullness(label, used, total, format) {
+export function utilization(label, used, total, format) {
   const picture = bar(total, [[used, share(used, total) >= 0.9 ? "warn" : "accent"]]);
   return stat(label, percent(share(used, total)), `${format(used)} of ${format(total)}`, picture);
 }
