@@ -1,4 +1,4 @@
-//! `agent-info` and `server members`: what agents say about themselves.
+//! `agent-info` and `server members`: agents' own state.
 
 use anyhow::Result;
 use serde_json::Value;
@@ -15,8 +15,8 @@ pub(crate) struct Info {
 
 impl Info {
     pub async fn run(self, client: &Client) -> Result<u8> {
-        if self.format.is_for_programs() {
-            return self.format.relay(client.agent_self().answering()).await;
+        if self.format.is_machine_readable() {
+            return self.format.print_response(client.agent_self().answering()).await;
         }
         let mut page = Page::default();
         for (part, figures) in client.agent_self().read().await?.stats {
@@ -44,7 +44,7 @@ pub(crate) enum Server {
 impl Server {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let Self::Members { verbose, format } = self;
-        if format.is_for_programs() {
+        if format.is_machine_readable() {
             return format.print(&client.members().answering::<Value>().read().await?["Members"]);
         }
         let members = client.members().read().await?.members;

@@ -29,7 +29,9 @@ impl Command {
     pub async fn run(self, client: &Client) -> Result<u8> {
         match self {
             Self::Show => output::document(&client.authority().read().await?.certificate).map(|()| SUCCESS),
-            Self::List { format } if format.is_for_programs() => format.relay(client.authorities().answering()).await,
+            Self::List { format } if format.is_machine_readable() => {
+                format.print_response(client.authorities().answering()).await
+            }
             Self::List { .. } => {
                 let mut table = Table::new(&["Fingerprint", "Created", "Signs", "Nodes"]);
                 for it in client.authorities().read().await? {
@@ -39,7 +41,7 @@ impl Command {
             }
             Self::Rotate => {
                 let new = client.rotate_ca().read().await?;
-                output::remark(
+                output::print_note(
                     "Once nodes and people have moved to it, run `tarpan operator ca retire` and save a snapshot.",
                 );
                 output::done(&format!("The new CA is {}", new.fingerprint))

@@ -1,4 +1,4 @@
-//! The tree of commands, and the way from a parsed one to its exit code.
+//! The tree of commands, and running a parsed one to its exit code.
 
 use std::process::ExitCode;
 
@@ -6,23 +6,23 @@ use anyhow::{Context, Result, bail};
 use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
 use tarpan_client::Client;
 
-use crate::args::{General, PLAN_ERROR};
-use crate::login::Saved;
+use crate::args::{GeneralOptions, PLAN_ERROR};
+use crate::login::SavedLogin;
 use crate::snapshot::{self, OfflineRestore};
 use crate::{
     acl, agent, alloc, deployment, env, eval, job, login, namespace, node, operator, output, scaling, service, status,
     system, tls, var,
 };
 
-/// A command that did what it was asked.
+/// The exit code of a command that succeeded.
 pub(crate) const SUCCESS: u8 = 0;
 
-/// A command at work. Boxed, so that the tree's future is not as large as all of them together.
-pub(crate) type Running<'a> = futures_util::future::LocalBoxFuture<'a, Result<u8>>;
+/// A running command. Boxed, so that the tree's future is not as large as all of them together.
+pub(crate) type CommandFuture<'a> = futures_util::future::LocalBoxFuture<'a, Result<u8>>;
 
-// Those without a description are shortcuts, and have their command's own.
+// Those without a description take it from their arguments' struct.
 #[derive(Subcommand)]
-enum Topic {
+enum TopLevel {
     /// Manage access control: policies, roles and tokens
     #[command(subcommand)]
     Acl(acl::Command),
@@ -101,8 +101,8 @@ enum Topic {
     Why(job::Why),
 }
 
-impl Topic {
-    fn run(self, client: &Client) -> Running<'_> {
+impl TopLevel {
+    fn run(self, client: &Client) -> CommandFuture<'_> {
         match self {
             Self::Acl(command) => Box::pin(command.run(client)),
             Self::Action(command) => Box::pin(command.run(client)),
@@ -146,60 +146,62 @@ impl Topic {
 
 /// Any command of this crate, with the general options. Flatten it into the program's own subcommands.
 pub struct Command {
-    general: Box<General>,
-    topic: Box<Topic>,
+    general: Box<GeneralOptions>,
+    inner: Box<TopLevel>,
     /// The exit code if it fails.
-    failure: u8,
+    failure_code: u8,
 }
 
 impl Command {
     /// The program runs such a command itself, in place of [`run`].
     pub fn as_offline_restore(&self) -> Option<OfflineRestore> {
-        match &*self.topic {
-            Topic::Operator(operator::Command::Snapshot(snapshot::Command::Restore { config, file })) => {
+        match &*self.inner {
+            TopLevel::Operator(operator::Command::Snapshot(snapshot::Command::Restore { config, file })) => {
                 (!config.is_empty()).then(|| OfflineRestore { config: config.clone(), file: file.clone() })
             }
             _ => None,
         }
     }
 
-    /// The same for a machine that joins.
+    /// The same for `node join`.
     pub fn as_join(&self) -> Option<node::Join> {
-        let Topic::Node(node::Command::Join(join)) = &*self.topic else { return None };
+        let TopLevel::Node(node::Command::Join(join)) = &*self.inner else { return None };
         Some(node::Join { cluster_region: self.general.region.clone(), ..node::Join::clone(join) })
     }
 }
 
 /// Runs the command on this thread, and prints any error.
 pub fn run(command: Command) -> ExitCode {
-    let Command { general, topic, failure } = command;
+    let Command { general, inner, failure_code } = command;
     if let Some(on) = general.colours() {
         output::choose_colours(on);
     }
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
-        let outcome = match *topic {
-            // These two also mend a login that cannot be read.
-            Topic::Login(login) => runtime.block_on(login.run(general.settings_with(Saved::read().ok().flatten()))),
-            Topic::Logout => login::logout(),
-            topic => runtime.block_on(topic.run(&Client::new(general.settings()?)?)),
+        let outcome = match *inner {
+            // These two must work when the saved login is unreadable, since they repair it.
+            TopLevel::Login(login) => {
+                runtime.block_on(login.run(general.settings_with(SavedLogin::read().ok().flatten())))
+            }
+            TopLevel::Logout => login::logout(),
+            inner => runtime.block_on(inner.run(&Client::new(general.settings()?)?)),
         };
         // A read of standard input may still be waiting, and must not keep the program alive.
         runtime.shutdown_background();
         outcome
     };
-    run().unwrap_or_else(|error| output::report_as(&error, failure)).into()
+    run().unwrap_or_else(|error| output::report_as(&error, failure_code)).into()
 }
 
 impl FromArgMatches for Command {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let topic = Box::new(Topic::from_arg_matches(matches)?);
+        let inner = Box::new(TopLevel::from_arg_matches(matches)?);
         let path = std::iter::successors(matches.subcommand(), |(_, matches)| matches.subcommand());
         let (name, own) = path.last().unwrap_or(("", matches));
         Ok(Self {
-            general: Box::new(General::from_arg_matches(own)?),
-            topic,
-            failure: if name == "plan" { PLAN_ERROR } else { 1 },
+            general: Box::new(GeneralOptions::from_arg_matches(own)?),
+            inner,
+            failure_code: if name == "plan" { PLAN_ERROR } else { 1 },
         })
     }
 
@@ -211,9 +213,11 @@ impl FromArgMatches for Command {
 /// Written out so that the general options reach these commands, and not those that the program adds beside them.
 impl Subcommand for Command {
     fn augment_subcommands(program: clap::Command) -> clap::Command {
-        Topic::augment_subcommands(program).mut_subcommands(|command| match Self::has_subcommand(command.get_name()) {
-            true => General::augment_args(command),
-            false => command,
+        TopLevel::augment_subcommands(program).mut_subcommands(|command| {
+            match Self::has_subcommand(command.get_name()) {
+                true => GeneralOptions::augment_args(command),
+                false => command,
+            }
         })
     }
 
@@ -222,7 +226,7 @@ impl Subcommand for Command {
     }
 
     fn has_subcommand(name: &str) -> bool {
-        Topic::has_subcommand(name)
+        TopLevel::has_subcommand(name)
     }
 }
 
@@ -233,7 +237,7 @@ mod tests {
     use clap::{CommandFactory, Parser};
 
     use super::*;
-    use crate::args::{Stop, try_parse};
+    use crate::args::{EarlyExit, try_parse};
 
     #[derive(Parser)]
     #[command(name = "tarpan")]
@@ -243,7 +247,7 @@ mod tests {
         Cluster(Command),
     }
 
-    fn parse(line: &str) -> Result<Program, Stop> {
+    fn parse(line: &str) -> Result<Program, EarlyExit> {
         try_parse(format!("tarpan {line}").split(' ').map(OsString::from).collect())
     }
 

@@ -1,4 +1,4 @@
-//! `completions`: a script that teaches a shell the program's commands and flags.
+//! `completions`: a shell's completion script for the program's commands and flags.
 
 use anyhow::Result;
 use clap_complete::Shell;

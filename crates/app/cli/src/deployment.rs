@@ -1,4 +1,4 @@
-//! `deployment`: watching and steering the rollout of a job version.
+//! `deployment`: watching and controlling the rollout of a job version.
 
 use anyhow::{Context, Result};
 use tarpan_client::Client;
@@ -8,7 +8,7 @@ use tarpan_wire::deployment::{Deployment, DeploymentWritten};
 use crate::command::SUCCESS;
 use crate::lookup;
 use crate::output::{self, Format, Page, Paging, Table};
-use crate::progress::{self, Following, Style};
+use crate::progress::{self, MonitorOptions, ProgressStyle};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -29,7 +29,7 @@ pub(crate) enum Command {
         #[arg(long)]
         group: Vec<String>,
         #[command(flatten)]
-        following: Following,
+        monitoring: MonitorOptions,
         deployment: String,
     },
     /// Replace no more allocations until it is resumed
@@ -42,13 +42,13 @@ pub(crate) enum Command {
     /// Go on with a paused deployment
     Resume {
         #[command(flatten)]
-        following: Following,
+        monitoring: MonitorOptions,
         deployment: String,
     },
     /// Give a deployment up. With auto_revert, the last stable version comes back
     Fail {
         #[command(flatten)]
-        following: Following,
+        monitoring: MonitorOptions,
         deployment: String,
     },
 }
@@ -58,56 +58,67 @@ impl Command {
         match self {
             Self::List { verbose, paging, format } => {
                 let reply = paging.fetch(client.deployments().param("reverse", true).answering()).await?;
-                if format.is_for_programs() {
+                if format.is_machine_readable() {
                     return format.print(&reply.json()?);
                 }
                 Page::default().table_or(&table(&reply.json::<Vec<_>>()?, verbose), "No deployments found").finish()
             }
             Self::Status(status) => status.run(client).await,
-            Self::Promote { group, following, deployment } => {
+            Self::Promote { group, monitoring, deployment } => {
                 let (client, deployment) = lookup::deployment(client, &deployment).await?;
-                promote(&client, deployment.id, &group, following).await
+                promote(&client, deployment.id, &group, monitoring).await
             }
             Self::Pause { verbose, deployment } => {
                 let (client, Deployment { id, .. }) = lookup::deployment(client, &deployment).await?;
                 client.pause_deployment(id, true).send().await?;
-                output::say(&format!("Deployment \"{id}\" paused"))?;
+                output::print_line(&format!("Deployment \"{id}\" paused"))?;
                 if verbose { describe(&client.deployment(id).read().await?, true, &[]).finish() } else { Ok(SUCCESS) }
             }
-            Self::Resume { following, deployment } => {
+            Self::Resume { monitoring, deployment } => {
                 let (client, Deployment { id, .. }) = lookup::deployment(client, &deployment).await?;
                 let written = client.pause_deployment(id, false).read().await?;
-                output::say(&format!("Deployment \"{id}\" resumed"))?;
-                follow(&client, id, &written, following).await
+                output::print_line(&format!("Deployment \"{id}\" resumed"))?;
+                follow(&client, id, &written, monitoring).await
             }
-            Self::Fail { following, deployment } => {
+            Self::Fail { monitoring, deployment } => {
                 let (client, Deployment { id, .. }) = lookup::deployment(client, &deployment).await?;
                 let written = client.fail_deployment(id).read().await?;
                 let reverted =
                     written.reverted_job_version.map(|version| format!(". Auto-reverted to job version {version}."));
-                output::say(&format!("Deployment \"{id}\" failed{}", reverted.unwrap_or_default()))?;
-                if following.detach {
-                    return following.follow(&client, written.eval_id, progress::Until::Scheduled).await;
+                output::print_line(&format!("Deployment \"{id}\" failed{}", reverted.unwrap_or_default()))?;
+                if monitoring.detach {
+                    return monitoring.follow(&client, written.eval_id, progress::Until::Scheduled).await;
                 }
                 let failed = client.deployment(id).read().await?;
-                let rollback = progress::follow_rollback(&client, &failed, Style::new(following.verbose)).await?;
+                let rollback =
+                    progress::follow_rollback(&client, &failed, ProgressStyle::new(monitoring.verbose)).await?;
                 Ok(rollback.unwrap_or(SUCCESS))
             }
         }
     }
 }
 
-pub(crate) async fn promote(client: &Client, id: DeploymentId, groups: &[String], following: Following) -> Result<u8> {
+pub(crate) async fn promote(
+    client: &Client,
+    id: DeploymentId,
+    groups: &[String],
+    monitoring: MonitorOptions,
+) -> Result<u8> {
     let written = client.promote_deployment(id, groups).read().await?;
-    follow(client, id, &written, following).await
+    follow(client, id, &written, monitoring).await
 }
 
-async fn follow(client: &Client, id: DeploymentId, written: &DeploymentWritten, following: Following) -> Result<u8> {
-    let code = following.follow(client, written.eval_id, progress::Until::Scheduled).await?;
-    if following.detach {
+async fn follow(
+    client: &Client,
+    id: DeploymentId,
+    written: &DeploymentWritten,
+    monitoring: MonitorOptions,
+) -> Result<u8> {
+    let code = monitoring.follow(client, written.eval_id, progress::Until::Scheduled).await?;
+    if monitoring.detach {
         Ok(code)
     } else {
-        progress::follow_deployment(client, id, Style::new(following.verbose)).await
+        progress::follow_deployment(client, id, ProgressStyle::new(monitoring.verbose)).await
     }
 }
 
@@ -133,14 +144,16 @@ impl Status {
 
     pub async fn run(self, client: &Client) -> Result<u8> {
         let prefix = match &self.deployment {
-            None if self.format.is_for_programs() => return self.format.relay(client.deployments().answering()).await,
+            None if self.format.is_machine_readable() => {
+                return self.format.print_response(client.deployments().answering()).await;
+            }
             prefix => prefix.as_ref().context("name a deployment; 'tarpan deployment list' lists them")?,
         };
         let (client, deployment) = lookup::deployment(client, prefix).await?;
-        if self.format.is_for_programs() {
-            self.format.relay(client.deployment(deployment.id).answering()).await
+        if self.format.is_machine_readable() {
+            self.format.print_response(client.deployment(deployment.id).answering()).await
         } else if self.monitor {
-            progress::follow_deployment(&client, deployment.id, Style::new(self.verbose)).await
+            progress::follow_deployment(&client, deployment.id, ProgressStyle::new(self.verbose)).await
         } else {
             describe(&deployment, self.verbose, &[]).finish()
         }

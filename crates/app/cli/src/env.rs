@@ -12,11 +12,11 @@ use tarpan_wire::environment::{Amounts, Environment, EnvironmentRequest};
 use crate::input;
 use crate::output::{self, Format, Page, Table, Tone};
 
-/// Any write in the cluster may end the wait for news of an environment.
-const PACE: Duration = Duration::from_millis(50);
+/// The pause between blocking queries, since any write in the cluster may wake one for an environment.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
-pub(crate) struct Changes {
+pub(crate) struct EnvironmentArgs {
     /// Destroy it after so long, counted from now, such as 2h; 0 for never
     #[arg(long, value_name = "duration")]
     ttl: Option<Nanos>,
@@ -40,9 +40,9 @@ pub(crate) struct Changes {
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Create an environment
-    Create(Changes),
+    Create(EnvironmentArgs),
     /// Change an environment's TTL, quota or description
-    Update(Changes),
+    Update(EnvironmentArgs),
     /// List the environments
     List {
         #[command(flatten)]
@@ -93,10 +93,12 @@ impl Command {
             }
             Self::Suspend { name } => write(client, suspension(name, true), true, "Suspended").await,
             Self::Resume { name } => write(client, suspension(name, false), true, "Resumed").await,
-            Self::List { format } if format.is_for_programs() => format.relay(client.environments().answering()).await,
+            Self::List { format } if format.is_machine_readable() => {
+                format.print_response(client.environments().answering()).await
+            }
             Self::List { .. } => Page::default().table(&table(&client.environments().read().await?)).finish(),
-            Self::Status { format, name } if format.is_for_programs() => {
-                format.relay(client.environment(&name).answering()).await
+            Self::Status { format, name } if format.is_machine_readable() => {
+                format.print_response(client.environment(&name).answering()).await
             }
             Self::Status { name, .. } => status(&client.environment(&name).read().await?).finish(),
             Self::Destroy { force, yes, detach, name } => {
@@ -108,15 +110,15 @@ impl Command {
                     ensure!(input::confirm(&question)?, "nothing was destroyed");
                 }
                 let dying = client.destroy_environment(&name).param("force", force).read().await?;
-                output::say(&format!("==> Destroying environment {name:?}"))?;
+                output::print_line(&format!("==> Destroying environment {name:?}"))?;
                 if detach { Ok(crate::command::SUCCESS) } else { follow_teardown(client, dying).await }
             }
         }
     }
 }
 
-impl From<Changes> for EnvironmentRequest {
-    fn from(Changes { ttl, cpu, memory, allocs, max_state, description, name }: Changes) -> Self {
+impl From<EnvironmentArgs> for EnvironmentRequest {
+    fn from(EnvironmentArgs { ttl, cpu, memory, allocs, max_state, description, name }: EnvironmentArgs) -> Self {
         let quota = Amounts { cpu, memory_mb: memory, allocs };
         Self { name: name.into(), description, ttl: ttl.map(Span), quota, max_state_mb: max_state, ..Self::default() }
     }
@@ -129,19 +131,19 @@ async fn write(client: &Client, changes: EnvironmentRequest, exists: bool, verb:
 }
 
 async fn follow_teardown(client: &Client, mut last: Environment) -> Result<u8> {
-    let (mut watch, mut told) = (client.environment(&last.name).watch(), String::new());
+    let (mut watch, mut printed) = (client.environment(&last.name).watch(), String::new());
     loop {
-        if last.progress != told {
-            told.clone_from(&last.progress);
-            output::say(&format!("    {told}"))?;
+        if last.progress != printed {
+            printed.clone_from(&last.progress);
+            output::print_line(&format!("    {printed}"))?;
         }
         match watch.next().await {
             Err(error) if error.is_not_found() => break,
-            // Somebody has used the name again.
+            // A new environment has the same name.
             Ok(now) if now.create_index != last.create_index => break,
             now => last = now?,
         }
-        tokio::time::sleep(PACE).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     left_behind(Page::default().line(format!("==> Environment {:?} is gone", last.name)), &last).finish()
 }
@@ -157,15 +159,15 @@ fn life(environment: &Environment) -> &'static str {
     if environment.suspended && environment.life == Life::Alive { "suspended" } else { environment.life.as_str() }
 }
 
-fn shares(Environment { usage, quota, .. }: &Environment) -> [(u64, u64); 3] {
+fn usage_and_limits(Environment { usage, quota, .. }: &Environment) -> [(u64, u64); 3] {
     [(usage.cpu, quota.cpu), (usage.memory_mb, quota.memory_mb), (usage.allocs, quota.allocs)]
 }
 
 fn table(environments: &[Environment]) -> Table {
     let mut table = Table::new(&["Name", "Status", "CPU", "Memory", "Allocs", "Expires"]);
     for environment in environments {
-        let [cpu, memory, allocs] =
-            shares(environment).map(|(used, most)| if most == 0 { used.to_string() } else { format!("{used}/{most}") });
+        let [cpu, memory, allocs] = usage_and_limits(environment)
+            .map(|(used, limit)| if limit == 0 { used.to_string() } else { format!("{used}/{limit}") });
         let expires = environment.expires_at.map_or("never".into(), |time| output::when(time.0, false));
         table.row(&[&environment.name, &life(environment), &cpu, &memory, &allocs, &expires]);
     }
@@ -185,8 +187,8 @@ fn status(environment: &Environment) -> Page {
     let mut quota = Table::new(&["Resource", "Used", "Limit"]);
     let state = (environment.state.bytes.div_ceil(1 << 20), environment.state.limit_bytes.div_ceil(1 << 20));
     let names = ["CPU (MHz)", "Memory (MB)", "Allocations", "State (MB)"];
-    for (name, (used, most)) in names.into_iter().zip(shares(environment).into_iter().chain([state])) {
-        quota.row(&[&name, &used, &if most == 0 { String::new() } else { most.to_string() }]);
+    for (name, (used, limit)) in names.into_iter().zip(usage_and_limits(environment).into_iter().chain([state])) {
+        quota.row(&[&name, &used, &if limit == 0 { String::new() } else { limit.to_string() }]);
     }
     let mut workers = Table::new(&["Name", "State", "Restarts", "Last Error"]);
     for worker in &environment.workers {

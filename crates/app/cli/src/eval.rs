@@ -6,7 +6,7 @@ use tarpan_model::eval::EvalStatus;
 use tarpan_wire::eval::Evaluation;
 
 use crate::output::{self, Format, Page, Paging, Table};
-use crate::progress::{self, Style, Until};
+use crate::progress::{self, ProgressStyle, Until};
 use crate::{alloc, input, lookup};
 
 #[derive(clap::Subcommand)]
@@ -49,14 +49,14 @@ impl Command {
             Self::List { job, status, verbose, paging, format } => {
                 let list = client.evaluations().param("reverse", true).optional("job", job).optional("status", status);
                 let reply = paging.fetch(list.answering()).await?;
-                if format.is_for_programs() {
+                if format.is_machine_readable() {
                     return format.print(&reply.json()?);
                 }
                 Page::default().table_or(&table(&reply.json::<Vec<_>>()?, verbose, &[]), "No evals found").finish()
             }
             Self::Status(status) => status.run(client).await,
             Self::Delete { filter: Some(filter), yes, .. } => {
-                let client = lookup::anywhere(client);
+                let client = lookup::across_namespaces(client);
                 if !yes {
                     let count = client.count_evaluations().param("filter", &filter).read().await?.count;
                     if !input::confirm(&format!("Delete {}?", output::counted(count, "evaluation")))? {
@@ -102,11 +102,11 @@ impl Status {
         let (client, eval) = lookup::evaluation(client, &self.evaluation).await?;
         let verbose = self.verbose;
         if self.monitor {
-            return progress::follow(&client, eval.id, Until::Deployed, Style::new(verbose)).await;
+            return progress::follow(&client, eval.id, Until::Deployed, ProgressStyle::new(verbose)).await;
         }
         let request = client.evaluation(eval.id).param("related", true);
-        if self.format.is_for_programs() {
-            return self.format.relay(request.answering()).await;
+        if self.format.is_machine_readable() {
+            return self.format.print_response(request.answering()).await;
         }
         let (eval, allocs) = tokio::try_join!(request.read(), client.evaluation_allocations(eval.id).read())?;
         let description = Some(eval.status_description.as_str()).filter(|text| !text.is_empty());

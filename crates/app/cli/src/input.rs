@@ -1,4 +1,4 @@
-//! What a command takes from its user besides flags: files, standard input and answers.
+//! A command's input other than flags: files, standard input and prompts.
 //!
 //! Invariant: no read is unbounded, and no file is overwritten.
 
@@ -10,7 +10,7 @@ use crate::output;
 
 const MAX_BYTES: u64 = 256 << 20;
 
-/// How messages call the file, where `-` is standard input.
+/// The file's name in messages, where `-` is standard input.
 pub(crate) fn name(path: &str) -> &str {
     if path == "-" { "<stdin>" } else { path }
 }
@@ -37,8 +37,8 @@ pub(crate) fn settings(path: &str) -> Result<Vec<tarpan_hcl1::Item>> {
     Ok(tarpan_hcl1::parse(name(path), &text(path)?)?)
 }
 
-/// Lets a file through that was saved from the API's answer, which has the servers' own bookkeeping in it.
-pub(crate) fn pass_over_indexes(file: &mut tarpan_hcl1::Block<'_>) {
+/// Ignores the fields that the servers set, so that a file saved from the API's response is accepted.
+pub(crate) fn ignore_indexes(file: &mut tarpan_hcl1::Block<'_>) {
     for name in ["CreateIndex", "ModifyIndex", "Hash"] {
         file.items(name);
     }
@@ -95,10 +95,10 @@ pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub(crate) fn ask(question: &str) -> Result<String> {
-    output::raw_error(format!("{} ", output::harmless(question)).as_bytes())?;
+    output::raw_stderr(format!("{} ", output::escape_controls(question)).as_bytes())?;
     let mut answer = String::new();
     if io::stdin().read_line(&mut answer).context("cannot read the answer")? == 0 {
-        output::raw_error(b"\n")?;
+        output::raw_stderr(b"\n")?;
         bail!("there is nobody to answer; add -yes to go on without being asked");
     }
     Ok(answer.trim().to_lowercase())

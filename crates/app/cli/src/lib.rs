@@ -36,11 +36,11 @@ mod tls;
 mod ui;
 mod var;
 
-pub use args::{General, parse};
+pub use args::{GeneralOptions, parse};
 pub use command::{Command, run};
 pub use completions::Completions;
 pub use job::{JobFile, JobOptions, Submitted, submit};
 pub use node::{Join, is_loopback};
-pub use output::{report, say};
+pub use output::{print_line, report};
 pub use progress::follow_logs;
 pub use snapshot::OfflineRestore;

@@ -1,6 +1,7 @@
-//! Finds the one thing that the start of an id or a name stands for.
+//! Resolves a prefix of an id or a name to one record.
 //!
-//! Invariant: a whole name wins over longer ones that start with it; any other doubt is an error that lists the matches.
+//! Invariant: an exact name wins over longer ones that start with it; any other ambiguity is an error that lists the
+//! matches.
 
 use std::fmt::Display;
 
@@ -17,11 +18,21 @@ use crate::output::{Page, Table};
 use crate::{alloc, deployment, eval, job, node};
 
 /// How many matches an error lists.
-const SHOWN: usize = 20;
+const MAX_LISTED_MATCHES: usize = 20;
 
-pub(crate) fn one<T>(kind: &str, prefix: &str, mut matches: Vec<T>, table: &dyn Fn(&[T]) -> Table) -> Result<T> {
+pub(crate) fn unique_match<T>(
+    kind: &str,
+    prefix: &str,
+    mut matches: Vec<T>,
+    table: &dyn Fn(&[T]) -> Table,
+) -> Result<T> {
     if matches.len() > 1 {
-        return Err(ambiguous(kind, prefix, &table(&matches[..matches.len().min(SHOWN)]), matches.len() > SHOWN));
+        return Err(ambiguous(
+            kind,
+            prefix,
+            &table(&matches[..matches.len().min(MAX_LISTED_MATCHES)]),
+            matches.len() > MAX_LISTED_MATCHES,
+        ));
     }
     matches.pop().ok_or_else(|| anyhow!("No {kind}(s) with prefix or ID {prefix:?} found"))
 }
@@ -31,7 +42,7 @@ fn ambiguous(kind: &str, prefix: &str, matches: &Table, has_more: bool) -> anyho
     anyhow!("Prefix {prefix:?} matched multiple {kind}s\n\n{}{more}", Page::default().table(matches))
 }
 
-/// Those that have this very name, if any has; else all that start with it.
+/// The exact matches if there are any, and otherwise all that start with the prefix.
 pub(crate) fn by_name<T>(mut all: Vec<T>, prefix: &str, name: fn(&T) -> &str) -> Vec<T> {
     let exact = all.iter().any(|item| name(item) == prefix);
     all.retain(|item| if exact { name(item) == prefix } else { name(item).starts_with(prefix) });
@@ -57,7 +68,7 @@ pub(crate) async fn job_where(
         return Ok((client.in_namespace(&job.namespace), job));
     }
     let matches = client.jobs().param("prefix", prefix).optional("filter", filter).read().await?;
-    let stub = one(kind, prefix, by_name(matches, prefix, |job| &job.id), &|jobs| job::table(jobs, client))?;
+    let stub = unique_match(kind, prefix, by_name(matches, prefix, |job| &job.id), &|jobs| job::table(jobs, client))?;
     let client = client.in_namespace(&stub.namespace);
     let job = client.job(&stub.id).read().await?;
     Ok((client, job))
@@ -78,7 +89,7 @@ impl IdPrefix {
     }
 
     /// Nomad takes only whole bytes, so the last digit may have to be compared here.
-    pub fn narrow<T>(&self, list: Request<T>) -> Request<T> {
+    pub fn filter_request<T>(&self, list: Request<T>) -> Request<T> {
         let mut prefix = self.0[..self.0.len() & !1].to_owned();
         for hyphen in [8, 13, 18, 23] {
             if prefix.len() > hyphen {
@@ -94,15 +105,15 @@ impl IdPrefix {
 }
 
 /// A UUID means the same in every namespace, so all are searched unless the user named one.
-pub(crate) fn anywhere(client: &Client) -> Client {
+pub(crate) fn across_namespaces(client: &Client) -> Client {
     client.in_namespace(client.namespace().unwrap_or("*"))
 }
 
 pub(crate) async fn allocation(client: &Client, text: &str) -> Result<(Client, AllocStub)> {
     let prefix = IdPrefix::new("allocation", text)?;
-    let mut matches = prefix.narrow(anywhere(client).allocations()).read().await?;
+    let mut matches = prefix.filter_request(across_namespaces(client).allocations()).read().await?;
     matches.retain(|alloc| prefix.starts(&alloc.id));
-    let alloc = one("allocation", text, matches, &|allocs| alloc::table(allocs.iter().collect(), false))?;
+    let alloc = unique_match("allocation", text, matches, &|allocs| alloc::table(allocs.iter().collect(), false))?;
     Ok((client.in_namespace(&alloc.namespace), alloc))
 }
 
@@ -120,17 +131,17 @@ pub(crate) async fn allocation_of(client: &Client, job: &Job, group: Option<&str
 
 pub(crate) async fn evaluation(client: &Client, text: &str) -> Result<(Client, Evaluation)> {
     let prefix = IdPrefix::new("evaluation", text)?;
-    let mut matches = prefix.narrow(anywhere(client).evaluations()).read().await?;
+    let mut matches = prefix.filter_request(across_namespaces(client).evaluations()).read().await?;
     matches.retain(|eval| prefix.starts(&eval.id));
-    let eval = one("evaluation", text, matches, &|evals| eval::table(evals, false, &[]))?;
+    let eval = unique_match("evaluation", text, matches, &|evals| eval::table(evals, false, &[]))?;
     Ok((client.in_namespace(&eval.namespace), eval))
 }
 
 pub(crate) async fn deployment(client: &Client, text: &str) -> Result<(Client, Deployment)> {
     let prefix = IdPrefix::new("deployment", text)?;
-    let mut matches = prefix.narrow(anywhere(client).deployments()).read().await?;
+    let mut matches = prefix.filter_request(across_namespaces(client).deployments()).read().await?;
     matches.retain(|deployment| prefix.starts(&deployment.id));
-    let deployment = one("deployment", text, matches, &|all| deployment::table(all, false))?;
+    let deployment = unique_match("deployment", text, matches, &|all| deployment::table(all, false))?;
     Ok((client.in_namespace(&deployment.namespace), deployment))
 }
 
@@ -142,14 +153,14 @@ pub(crate) async fn node(client: &Client, text: Option<&str>) -> Result<NodeId> 
     };
     let mut matches = Vec::new();
     if let Ok(prefix) = IdPrefix::new("node", text) {
-        matches = prefix.narrow(client.nodes()).read().await?;
+        matches = prefix.filter_request(client.nodes()).read().await?;
         matches.retain(|node| prefix.starts(&node.id));
     }
     if matches.is_empty() {
         matches = client.nodes().read().await?;
         matches.retain(|node| node.name == text);
     }
-    Ok(one("node", text, matches, &|nodes| node::table(nodes, false, &[]))?.id)
+    Ok(unique_match("node", text, matches, &|nodes| node::table(nodes, false, &[]))?.id)
 }
 
 #[cfg(test)]
@@ -157,10 +168,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_whole_name_wins_and_other_doubt_lists_the_matches() {
+    fn an_exact_name_wins_and_an_ambiguous_prefix_lists_the_matches() {
         let find = |prefix| {
             let matches = by_name(vec!["web", "web2", "worker"], prefix, |name| name);
-            one("job", prefix, matches, &|names| {
+            unique_match("job", prefix, matches, &|names| {
                 let mut table = Table::new(&["ID"]);
                 names.iter().for_each(|name| table.row(&[name]));
                 table
@@ -177,7 +188,7 @@ mod tests {
     fn an_id_prefix_of_odd_length_is_sent_even_and_compared_whole() {
         let client = Client::new(tarpan_client::Settings::default()).unwrap();
         let prefix = IdPrefix::new("node", "0A1B2C3D-4e5").unwrap();
-        assert!(prefix.narrow(client.nodes()).url().unwrap().ends_with("?prefix=0a1b2c3d-4e"));
+        assert!(prefix.filter_request(client.nodes()).url().unwrap().ends_with("?prefix=0a1b2c3d-4e"));
         assert!(prefix.starts(&"0a1b2c3d-4e5f") && !prefix.starts(&"0a1b2c3d-4e6f"));
         assert!(["", "a", "-", "web", "éé"].iter().all(|text| IdPrefix::new("node", text).is_err()));
     }

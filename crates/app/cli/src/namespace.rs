@@ -19,7 +19,8 @@ pub(crate) enum Command {
         /// Take the argument as a file of JSON
         #[arg(long)]
         json: bool,
-        /// A name; or a file in HCL or JSON with name, description, meta, capabilities and node_pool_config; or - for standard input
+        /// A name; or a file in HCL or JSON with name, description, meta, capabilities and node_pool_config; or - for
+        /// standard input
         input: String,
     },
     /// List the namespaces
@@ -59,9 +60,11 @@ impl Command {
                 client.put_namespace(&namespace).send().await?;
                 output::done(&format!("Successfully applied namespace {:?}!", namespace.name))
             }
-            Self::List { format } if format.is_for_programs() => format.relay(client.namespaces().answering()).await,
+            Self::List { format } if format.is_machine_readable() => {
+                format.print_response(client.namespaces().answering()).await
+            }
             Self::List { .. } => Page::default().table(&table(&client.namespaces().read().await?)).finish(),
-            Self::Status { format, name } if !format.is_for_programs() => {
+            Self::Status { format, name } if !format.is_machine_readable() => {
                 let namespace = find(client, &name).await?;
                 let mut page = Page::default();
                 let names = [("Name", namespace.name.to_string()), ("Description", namespace.description.clone())];
@@ -72,7 +75,7 @@ impl Command {
                 page.finish()
             }
             Self::Status { format, name } | Self::Inspect { format, name } => {
-                format.relay(client.namespace_named(&find(client, &name).await?.name).answering()).await
+                format.print_response(client.namespace_named(&find(client, &name).await?.name).answering()).await
             }
             Self::Delete { name } => {
                 client.delete_namespace(&name).send().await?;
@@ -84,10 +87,10 @@ impl Command {
 
 async fn find(client: &Client, prefix: &str) -> Result<Namespace> {
     let matches = client.namespaces().param("prefix", prefix).read().await?;
-    lookup::one("namespace", prefix, lookup::by_name(matches, prefix, |namespace| &namespace.name), &table)
+    lookup::unique_match("namespace", prefix, lookup::by_name(matches, prefix, |namespace| &namespace.name), &table)
 }
 
-/// The lines about those that are set.
+/// A field for each restriction that is set.
 fn restrictions(namespace: &Namespace) -> Vec<(&'static str, String)> {
     let set = namespace.restrictions();
     let default_pool = set.pools.default_pool().to_owned();
@@ -120,7 +123,7 @@ fn read(path: &str) -> Result<Namespace> {
     let pools =
         if file.location("NodePoolConfiguration").is_some() { "NodePoolConfiguration" } else { "node_pool_config" };
     let node_pool_configuration = Some(read_pools(file.block(pools)?)?);
-    input::pass_over_indexes(&mut file);
+    input::ignore_indexes(&mut file);
     file.finish()?;
     let name = name.with_context(|| format!("{} has no name", input::name(path)))?.into();
     let description = description.unwrap_or_default();

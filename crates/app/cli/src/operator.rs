@@ -45,8 +45,8 @@ impl Command {
             Self::Ca(command) => command.run(client).await,
             Self::Api(api) => api.run(client).await,
             Self::Scheduler(Scheduler::SetConfig(changes)) => changes.run(client).await,
-            Self::Scheduler(Scheduler::GetConfig { format }) if format.is_for_programs() => {
-                format.relay(client.scheduler_settings().answering()).await
+            Self::Scheduler(Scheduler::GetConfig { format }) if format.is_machine_readable() => {
+                format.print_response(client.scheduler_settings().answering()).await
             }
             Self::Scheduler(Scheduler::GetConfig { .. }) => {
                 let config = client.scheduler_settings().read().await?.scheduler_config;
@@ -176,12 +176,12 @@ impl Api {
             return output::done(&words.join(" "));
         }
         if self.verbose {
-            output::remark(&format!("> {method} {}", request.url()?));
+            output::print_note(&format!("> {method} {}", request.url()?));
         }
         let mut answer = request.body(body).open().await?;
         if self.verbose {
-            output::remark(&format!("< {}", answer.status()));
-            answer.headers().iter().for_each(|(name, value)| output::remark(&format!("< {name}: {value}")));
+            output::print_note(&format!("< {}", answer.status()));
+            answer.headers().iter().for_each(|(name, value)| output::print_note(&format!("< {name}: {value}")));
         } else if answer.status() >= 400 {
             output::warn(&format!("the answer has status {}", answer.status()));
         }

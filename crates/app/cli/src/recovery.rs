@@ -40,7 +40,9 @@ pub(crate) enum Command {
 impl Command {
     pub async fn run(self, client: &Client) -> Result<u8> {
         match self {
-            Self::Status { format } if format.is_for_programs() => format.relay(client.recovery().answering()).await,
+            Self::Status { format } if format.is_machine_readable() => {
+                format.print_response(client.recovery().answering()).await
+            }
             Self::Status { .. } => show(&client.recovery().read().await?),
             Self::Accept { all, nodes } => {
                 let listed = client.recovery().read().await?.strangers;

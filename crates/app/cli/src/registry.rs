@@ -25,7 +25,7 @@ impl Command {
             registries.retain(|registry| registry.name == name);
             ensure!(!registries.is_empty(), "the server has no registry {name:?}");
         }
-        if format.is_for_programs() {
+        if format.is_machine_readable() {
             return format.print(&serde_json::to_value(registries)?);
         }
         if registries.is_empty() {

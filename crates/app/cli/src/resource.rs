@@ -58,8 +58,8 @@ impl Command {
                     page.line(format!("Applied {} {}", text(&object["kind"]), object["metadata"]["name"]));
                 }
             }
-            Self::List { format, kind } if format.is_for_programs() => {
-                return format.relay(client.get(path(kind.as_deref().as_slice()))).await;
+            Self::List { format, kind } if format.is_machine_readable() => {
+                return format.print_response(client.get(path(kind.as_deref().as_slice()))).await;
             }
             Self::List { kind: None, .. } => {
                 let mut table = Table::new(&["Kind", "Plural", "API Versions", "Module"]);
@@ -80,7 +80,7 @@ impl Command {
                 }
                 page.table_or(&table, "No objects");
             }
-            Self::Get { format, kind, name } => return format.relay(client.get(path(&[&kind, &name]))).await,
+            Self::Get { format, kind, name } => return format.print_response(client.get(path(&[&kind, &name]))).await,
             Self::Delete { kind, name } => {
                 client.delete(path(&[&kind, &name])).send().await?;
                 page.line(format!("Deleted {kind} {name:?}"));

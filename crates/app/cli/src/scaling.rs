@@ -1,4 +1,4 @@
-//! `scaling policy`: the bounds on groups' counts, and what autoscalers are told.
+//! `scaling policy`: the bounds on groups' counts, and the policies that autoscalers read.
 
 use anyhow::Result;
 use tarpan_client::Client;
@@ -47,19 +47,20 @@ impl Command {
         match self {
             Self::Policy(Policy::List { job, kind, verbose, format }) => {
                 let request = client.scaling_policies().optional("job", job).optional("type", kind);
-                if format.is_for_programs() {
-                    return format.relay(request.answering()).await;
+                if format.is_machine_readable() {
+                    return format.print_response(request.answering()).await;
                 }
                 Page::default().table_or(&table(&request.read().await?, verbose), "No policies found").finish()
             }
             Self::Policy(Policy::Info { verbose, format, policy }) => {
                 let prefix = IdPrefix::new("scaling policy", &policy)?;
-                let mut matches = prefix.narrow(lookup::anywhere(client).scaling_policies()).read().await?;
+                let mut matches =
+                    prefix.filter_request(lookup::across_namespaces(client).scaling_policies()).read().await?;
                 matches.retain(|policy| prefix.starts(&policy.id));
-                let found = lookup::one("scaling policy ID", &policy, matches, &|all| table(all, false))?;
+                let found = lookup::unique_match("scaling policy ID", &policy, matches, &|all| table(all, false))?;
                 let request = client.in_namespace(&found.target.namespace).scaling_policy(found.id);
-                if format.is_for_programs() {
-                    return format.relay(request.answering()).await;
+                if format.is_machine_readable() {
+                    return format.print_response(request.answering()).await;
                 }
                 let policy = request.read().await?;
                 let mut page = Page::default();

@@ -37,8 +37,8 @@ impl Command {
         match self {
             Self::List { all, format } => {
                 let request = client.services().optional("health", all.then_some("any"));
-                if format.is_for_programs() {
-                    return format.relay(request.answering()).await;
+                if format.is_machine_readable() {
+                    return format.print_response(request.answering()).await;
                 }
                 let hidden: &[&str] = if client.namespace() == Some("*") { &[] } else { &["Namespace"] };
                 let mut table = Table::without(&["Service Name", "Namespace", "Tags"], hidden);
@@ -52,18 +52,18 @@ impl Command {
             Self::Info { all, verbose, paging, format, service } => {
                 let request = client.service(&service).optional("health", all.then_some("any"));
                 let reply = paging.fetch(request.answering()).await?;
-                if format.is_for_programs() {
+                if format.is_machine_readable() {
                     return format.print(&reply.json()?);
                 }
                 let instances: Vec<Registration> = reply.json()?;
                 if instances.is_empty() {
                     let any = client.service(&service).param("health", "any").read().await?;
                     if !all && any.iter().any(|instance| !instance.healthy) {
-                        output::remark("Some instances are not healthy; add -all to see them.");
+                        output::print_note("Some instances are not healthy; add -all to see them.");
                     }
                     return output::done("No service registrations found");
                 }
-                if verbose { at_length(&instances) } else { in_a_table(&instances, all) }.finish()
+                if verbose { as_fields(&instances) } else { as_table(&instances, all) }.finish()
             }
         }
     }
@@ -73,7 +73,7 @@ fn tags(tags: &[String]) -> String {
     format!("[{}]", tags.join(","))
 }
 
-fn in_a_table(instances: &[Registration], with_status: bool) -> Page {
+fn as_table(instances: &[Registration], with_status: bool) -> Page {
     let hidden: &[&str] = if with_status { &[] } else { &["Status"] };
     let mut table = Table::without(&["Job ID", "Address", "Tags", "Node ID", "Alloc ID", "Status"], hidden);
     for it in instances {
@@ -85,7 +85,7 @@ fn in_a_table(instances: &[Registration], with_status: bool) -> Page {
     page
 }
 
-fn at_length(instances: &[Registration]) -> Page {
+fn as_fields(instances: &[Registration]) -> Page {
     let mut page = Page::default();
     for instance in instances {
         page.gap().fields(&[

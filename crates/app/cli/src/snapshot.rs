@@ -64,12 +64,12 @@ impl Command {
                     )
                 };
                 let file = file.unwrap_or_else(|| dated().into());
-                write_whole(&file, &bytes).with_context(|| format!("cannot write {file:?}"))?;
+                write_atomically(&file, &bytes).with_context(|| format!("cannot write {file:?}"))?;
                 output::done(&format!("State file written to {}", file.display()))
             }
             Self::Inspect { format, file } => {
                 let (_, meta) = read(&file)?;
-                if format.is_for_programs() { format.print(&serde_json::to_value(meta)?) } else { show(&meta) }
+                if format.is_machine_readable() { format.print(&serde_json::to_value(meta)?) } else { show(&meta) }
             }
             Self::Restore { file, .. } => {
                 client.put(ROUTE).body(read(&file)?.0).send().await?;
@@ -100,7 +100,7 @@ fn show(meta: &Meta) -> Result<u8> {
 }
 
 /// The file appears whole or not at all. Only its owner may read it.
-fn write_whole(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+fn write_atomically(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     // A device or a pipe is written to, never replaced.
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return fs::write(path, bytes);

@@ -1,4 +1,4 @@
-//! `system`: tidying that the servers otherwise do in their own time.
+//! `system`: maintenance that the servers otherwise do periodically.
 
 use anyhow::Result;
 use clap::Subcommand;

@@ -1,4 +1,4 @@
-//! `tls`: an authority for the cluster, and the certificates that it signs, under Nomad's file names.
+//! `tls`: a CA for the cluster, and the certificates that it signs, under Nomad's file names.
 //!
 //! Invariant: no file is overwritten, and a key is never readable by others.
 

@@ -16,10 +16,10 @@ use tokio::time::timeout;
 use crate::command::SUCCESS;
 use crate::output;
 
-/// For a browser to start.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// A browser may connect ahead, and never ask.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a browser may take to start.
+const BROWSER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A browser may open a connection in advance and send no request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Open the web pages in a browser, signed in
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub(crate) struct Open {
 impl Open {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let link = format!("{}/ui/{}", site(client).await?, sign_in(client).await?);
-        output::say(&link)?;
+        output::print_line(&link)?;
         if let Some(browser) = browser().filter(|_| !self.show_url)
             && let Err(error) = open(&browser, &link).await
         {
@@ -81,12 +81,12 @@ async fn open(browser: &str, link: &str) -> Result<()> {
     let redirected = async {
         loop {
             let (stream, peer) = listener.accept().await?;
-            if let Ok(Ok(())) = timeout(REQUEST_PATIENCE, redirect(stream, local, peer, link)).await {
+            if let Ok(Ok(())) = timeout(REQUEST_TIMEOUT, redirect(stream, local, peer, link)).await {
                 return anyhow::Ok(());
             }
         }
     };
-    timeout(PATIENCE, redirected).await.context("no browser has asked for the pages")?
+    timeout(BROWSER_TIMEOUT, redirected).await.context("no browser has asked for the pages")?
 }
 
 async fn redirect(stream: TcpStream, local: SocketAddr, peer: SocketAddr, link: &str) -> Result<()> {

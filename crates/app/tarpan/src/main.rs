@@ -50,7 +50,7 @@ fn main() -> ExitCode {
         Ok(Command::SimulateNodes(args)) => on_all_cores(simulate::run(args)).map(|()| ExitCode::SUCCESS),
         Ok(Command::Completions(script)) => script.print(Command::command()).map(|()| ExitCode::SUCCESS),
         Ok(Command::Version) => {
-            tarpan_cli::say(concat!("Tarpan v", env!("CARGO_PKG_VERSION"))).map(|()| ExitCode::SUCCESS)
+            tarpan_cli::print_line(concat!("Tarpan v", env!("CARGO_PKG_VERSION"))).map(|()| ExitCode::SUCCESS)
         }
     };
     outcome.unwrap_or_else(|error| tarpan_cli::report(&error))

@@ -7,7 +7,7 @@ mod token;
 use anyhow::Result;
 use tarpan_client::Client;
 use tarpan_wire::acl::BootstrapRequest;
-pub(crate) use token::Rights;
+pub(crate) use token::TokenGrants;
 
 use crate::input;
 use crate::output::Format;

@@ -68,8 +68,8 @@ impl Command {
             }
             Self::List { format } => list(client.policies(), &format).await,
             Self::Own { format } => list(client.policy("self").answering(), &format).await,
-            Self::Info { format, name } if format.is_for_programs() => {
-                format.relay(client.policy(&name).answering()).await
+            Self::Info { format, name } if format.is_machine_readable() => {
+                format.print_response(client.policy(&name).answering()).await
             }
             Self::Info { name, .. } => {
                 let policy = client.policy(&name).read().await?;
@@ -99,8 +99,8 @@ impl Command {
 }
 
 async fn list(request: Request<Vec<Policy>>, format: &Format) -> Result<u8> {
-    if format.is_for_programs() {
-        return format.relay(request.answering()).await;
+    if format.is_machine_readable() {
+        return format.print_response(request.answering()).await;
     }
     let mut table = Table::new(&["Name", "Description"]);
     for policy in request.read().await? {

@@ -8,7 +8,7 @@ use tarpan_wire::acl::{PolicyLink, Role};
 use crate::output::{self, Format, Page, Table};
 
 #[derive(clap::Args)]
-pub(crate) struct Parts {
+pub(crate) struct RoleArgs {
     #[arg(long)]
     name: Option<String>,
     #[arg(long, value_name = "text")]
@@ -23,11 +23,11 @@ pub(crate) struct Parts {
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Create a role
-    Create(Parts),
+    Create(RoleArgs),
     /// Change a role. Policies are added to those that it has
     Update {
         #[command(flatten)]
-        parts: Parts,
+        args: RoleArgs,
         /// Keep nothing of what it has
         #[arg(long)]
         no_merge: bool,
@@ -54,12 +54,14 @@ pub(crate) enum Command {
 impl Command {
     pub async fn run(self, client: &Client) -> Result<u8> {
         match self {
-            Self::Create(parts) => parts.write_over(Role::default(), client).await,
-            Self::Update { parts, no_merge: true, id } => {
-                parts.write_over(Role { id: Some(id), ..Role::default() }, client).await
+            Self::Create(args) => args.save(Role::default(), client).await,
+            Self::Update { args, no_merge: true, id } => {
+                args.save(Role { id: Some(id), ..Role::default() }, client).await
             }
-            Self::Update { parts, id, .. } => parts.write_over(client.role(id).read().await?, client).await,
-            Self::List { format } if format.is_for_programs() => format.relay(client.roles().answering()).await,
+            Self::Update { args, id, .. } => args.save(client.role(id).read().await?, client).await,
+            Self::List { format } if format.is_machine_readable() => {
+                format.print_response(client.roles().answering()).await
+            }
             Self::List { .. } => {
                 let mut table = Table::new(&["ID", "Name", "Description", "Policies"]);
                 for role in client.roles().read().await? {
@@ -77,8 +79,8 @@ impl Command {
     }
 }
 
-impl Parts {
-    async fn write_over(self, mut role: Role, client: &Client) -> Result<u8> {
+impl RoleArgs {
+    async fn save(self, mut role: Role, client: &Client) -> Result<u8> {
         role.name = self.name.unwrap_or(role.name);
         role.description = self.description.unwrap_or(role.description);
         role.policies.extend(self.policy.into_iter().map(|name| PolicyLink { name: name.into() }));
@@ -91,8 +93,8 @@ fn policies(role: &Role) -> String {
 }
 
 async fn show(request: Request<Role>, format: &Format) -> Result<u8> {
-    if format.is_for_programs() {
-        return format.relay(request.answering()).await;
+    if format.is_machine_readable() {
+        return format.print_response(request.answering()).await;
     }
     let role = request.read().await?;
     let fields = [

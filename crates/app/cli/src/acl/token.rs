@@ -11,15 +11,15 @@ use tarpan_wire::acl::{RoleLink, Token};
 use crate::output::{self, Format, Page, Table};
 
 #[derive(clap::Args)]
-pub(crate) struct Grant {
+pub(crate) struct TokenArgs {
     #[command(flatten)]
-    rights: Rights,
+    grants: TokenGrants,
     #[command(flatten)]
     format: Format,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Rights {
+pub(crate) struct TokenGrants {
     #[arg(long)]
     name: Option<String>,
     /// client, which is the default, or management
@@ -41,7 +41,7 @@ pub(crate) enum Command {
     /// Create a token, and show its secret
     Create {
         #[command(flatten)]
-        grant: Grant,
+        args: TokenArgs,
         /// Let it expire after so long, such as 8h
         #[arg(long, value_name = "duration")]
         ttl: Option<Nanos>,
@@ -52,7 +52,7 @@ pub(crate) enum Command {
     /// Change a token. Policies or roles that are given replace those that it has
     Update {
         #[command(flatten)]
-        grant: Grant,
+        args: TokenArgs,
         accessor: AccessorId,
     },
     /// List the tokens
@@ -79,11 +79,13 @@ pub(crate) enum Command {
 impl Command {
     pub async fn run(self, client: &Client) -> Result<u8> {
         match self {
-            Self::Create { grant, ttl, global } => {
-                grant.write_over(Token { global, expiration_ttl: ttl.map(Span), ..Token::default() }, client).await
+            Self::Create { args, ttl, global } => {
+                args.save(Token { global, expiration_ttl: ttl.map(Span), ..Token::default() }, client).await
             }
-            Self::Update { grant, accessor } => grant.write_over(client.token(accessor).read().await?, client).await,
-            Self::List { format } if format.is_for_programs() => format.relay(client.tokens().answering()).await,
+            Self::Update { args, accessor } => args.save(client.token(accessor).read().await?, client).await,
+            Self::List { format } if format.is_machine_readable() => {
+                format.print_response(client.tokens().answering()).await
+            }
             Self::List { .. } => {
                 let mut table = Table::new(&["Name", "Type", "Global", "Accessor ID", "Expired"]);
                 for token in client.tokens().read().await? {
@@ -108,14 +110,14 @@ impl Command {
     }
 }
 
-impl Grant {
-    async fn write_over(self, token: Token, client: &Client) -> Result<u8> {
-        show(client.put_token(&self.rights.put_in(token, client).await), &self.format).await
+impl TokenArgs {
+    async fn save(self, token: Token, client: &Client) -> Result<u8> {
+        show(client.put_token(&self.grants.apply_to(token, client).await), &self.format).await
     }
 }
 
-impl Rights {
-    pub async fn put_in(self, mut token: Token, client: &Client) -> Token {
+impl TokenGrants {
+    pub async fn apply_to(self, mut token: Token, client: &Client) -> Token {
         for name in &self.policy {
             if client.policy(name).send().await.is_err_and(|error| error.is_not_found()) {
                 output::warn(&format!("there is no policy {name:?}, so it grants nothing until it is written"));
@@ -136,8 +138,8 @@ impl Rights {
 }
 
 pub(super) async fn show(request: Request<Token>, format: &Format) -> Result<u8> {
-    if format.is_for_programs() {
-        return format.relay(request.answering()).await;
+    if format.is_machine_readable() {
+        return format.print_response(request.answering()).await;
     }
     let token = request.read().await?;
     let unless_management = |text| if token.kind == TokenKind::Management { "n/a".to_owned() } else { text };

@@ -33,20 +33,20 @@ impl Config {
     pub async fn run(self, client: &Client) -> Result<u8> {
         if self.file.is_none() && self.settings.is_empty() {
             ensure!(!self.replace, "-replace needs a -file or settings to replace the configuration with");
-            return self.format.relay(client.get(CONFIG)).await;
+            return self.format.print_response(client.get(CONFIG)).await;
         }
         let mut edit = self.file.as_deref().map_or_else(|| Ok(json!({})), read_file)?;
         for setting in &self.settings {
             let (path, text) = setting.split_once('=').with_context(|| format!("write {setting:?} as PATH=VALUE"))?;
-            let mut place = &mut edit;
-            for step in path.split('.') {
+            let mut target = &mut edit;
+            for segment in path.split('.') {
                 ensure!(
-                    !step.is_empty() && (place.is_object() || place.is_null()),
+                    !segment.is_empty() && (target.is_object() || target.is_null()),
                     "{path:?} is not a path through objects"
                 );
-                place = &mut place[step];
+                target = &mut target[segment];
             }
-            *place = serde_json::from_str(text).unwrap_or_else(|_| text.into());
+            *target = serde_json::from_str(text).unwrap_or_else(|_| text.into());
         }
         client.put(CONFIG).param("replace", self.replace).json(&edit).send().await?;
         self.detach.follow(client, None).await

@@ -16,20 +16,20 @@ const MAX_DEPTH: usize = 32;
 pub(super) fn read(folder: &str) -> Result<Vec<File>> {
     let root = Path::new(folder).canonicalize().with_context(|| format!("cannot read {folder}"))?;
     ensure!(root.join("modules").is_dir(), "{folder} has no modules folder; `tarpan addon init {folder}` makes one");
-    let mut walk = Walk { root: &root, files: Vec::new(), bytes: 0 };
+    let mut walk = FolderWalk { root: &root, files: Vec::new(), bytes: 0 };
     for top in ["modules", "global-hooks"].into_iter().filter(|top| root.join(top).symlink_metadata().is_ok()) {
         walk.visit(top)?;
     }
     Ok(walk.files)
 }
 
-struct Walk<'a> {
+struct FolderWalk<'a> {
     root: &'a Path,
     files: Vec<File>,
     bytes: u64,
 }
 
-impl Walk<'_> {
+impl FolderWalk<'_> {
     fn visit(&mut self, path: &str) -> Result<()> {
         let unreadable = || format!("cannot read {path}");
         let real = self.root.join(path).canonicalize().with_context(unreadable)?;

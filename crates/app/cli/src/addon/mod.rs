@@ -107,15 +107,17 @@ impl Command {
                 client.put(ADDONS).json(&Upload { files }).send().await?;
                 detach.follow(client, None).await
             }
-            Self::List { format } if format.is_for_programs() => format.relay(client.get(ADDONS)).await,
+            Self::List { format } if format.is_machine_readable() => format.print_response(client.get(ADDONS)).await,
             Self::List { .. } => show::modules(&client.get(ADDONS).answering().read().await?),
-            Self::Enable { detach, module } => switch(client, detach, &module, true).await,
-            Self::Disable { detach, module } => switch(client, detach, &module, false).await,
+            Self::Enable { detach, module } => set_enabled(client, detach, &module, true).await,
+            Self::Disable { detach, module } => set_enabled(client, detach, &module, false).await,
             Self::Config(command) => command.run(client).await,
             Self::Values { format, module } => {
-                format.relay(client.get("/v1/addons/values").optional("module", module)).await
+                format.print_response(client.get("/v1/addons/values").optional("module", module)).await
             }
-            Self::Queues { format } if format.is_for_programs() => format.relay(client.get("/v1/addons/queues")).await,
+            Self::Queues { format } if format.is_machine_readable() => {
+                format.print_response(client.get("/v1/addons/queues")).await
+            }
             Self::Queues { .. } => show::queues(&client.get("/v1/addons/queues").answering::<Vec<_>>().read().await?),
             Self::Drain { queue } => {
                 let request = client.put(format!("/v1/addons/queue/{}/drain", segment(&queue)));
@@ -143,7 +145,7 @@ impl Detach {
     }
 }
 
-async fn switch(client: &Client, detach: Detach, module: &str, on: bool) -> Result<u8> {
+async fn set_enabled(client: &Client, detach: Detach, module: &str, on: bool) -> Result<u8> {
     let status: Status = client.get(ADDONS).answering().read().await?;
     ensure!(status.state != tarpan_wire::addon::State::None, "{}", show::NO_ADDONS);
     let (_, name) =

@@ -12,7 +12,7 @@ use super::{ADDONS, show};
 use crate::output::{self, Page, Tone};
 
 /// How long an agent that restarts, or a change of leader, is waited for.
-const PATIENCE: Duration = Duration::from_secs(30);
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// With a module, the failures of others are only warnings.
 pub(super) async fn follow(client: &Client, module: Option<&str>) -> Result<()> {
@@ -20,7 +20,7 @@ pub(super) async fn follow(client: &Client, module: Option<&str>) -> Result<()> 
     let mut pauses = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
     let status = loop {
         match client.get(ADDONS).answering::<Status>().read().await {
-            Err(error) if error.is_transient() && answered.elapsed() < PATIENCE => {}
+            Err(error) if error.is_transient() && answered.elapsed() < RECONNECT_TIMEOUT => {}
             answer => {
                 let (status, mut page) = (answer?, Page::default());
                 answered = Instant::now();
@@ -39,15 +39,15 @@ pub(super) async fn follow(client: &Client, module: Option<&str>) -> Result<()> 
         tokio::time::sleep(pauses.next_delay()).await;
     };
     let failures = show::failures(&status);
-    let concerns_us = |(name, _): &(Option<&str>, String)| module.is_none() || name.is_none() || *name == module;
+    let is_relevant = |(name, _): &(Option<&str>, String)| module.is_none() || name.is_none() || *name == module;
     let text = failures.iter().map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n");
     match status.state {
-        State::Failing if failures.iter().any(concerns_us) => {
+        State::Failing if failures.iter().any(is_relevant) => {
             bail!("{text}\nSee `tarpan addon list` and `tarpan addon logs`.")
         }
         State::Failing => output::warn(&text),
         State::Off => bail!("{}", show::OFF),
-        State::None => output::say("Done. This environment has no add-ons.")?,
+        State::None => output::print_line("Done. This environment has no add-ons.")?,
         _ => Page::default().toned(Tone::Good, "Converged.").show()?,
     }
     Ok(())

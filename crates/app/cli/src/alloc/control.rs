@@ -7,11 +7,11 @@ use tarpan_model::job::JobType;
 use tarpan_wire::task::{RestartRequest, SignalRequest};
 
 use crate::command::SUCCESS;
-use crate::progress::{Following, Until};
+use crate::progress::{MonitorOptions, Until};
 use crate::{lookup, output};
 
 #[derive(clap::Args)]
-struct Tasks {
+struct TaskSelector {
     /// Only this task, which may also be the second argument
     #[arg(long = "task", value_name = "task")]
     task_flag: Option<String>,
@@ -23,8 +23,8 @@ struct Tasks {
     task: Option<String>,
 }
 
-impl Tasks {
-    /// No task means all that run.
+impl TaskSelector {
+    /// A task of `None` means all running tasks.
     async fn find(&self, client: &Client) -> Result<(Client, AllocId, Option<TaskName>)> {
         let (client, alloc) = lookup::allocation(client, &self.allocation).await?;
         let task = match self.task_flag.clone().or(self.task.clone()) {
@@ -46,7 +46,7 @@ pub(crate) struct Signal {
     #[arg(long = "s", default_value = "SIGKILL")]
     signal: String,
     #[command(flatten)]
-    tasks: Tasks,
+    tasks: TaskSelector,
 }
 
 impl Signal {
@@ -64,7 +64,7 @@ pub(crate) struct Restart {
     #[arg(long, conflicts_with_all = ["task", "task_flag"])]
     all_tasks: bool,
     #[command(flatten)]
-    tasks: Tasks,
+    tasks: TaskSelector,
 }
 
 impl Restart {
@@ -81,7 +81,7 @@ impl Restart {
 #[derive(clap::Args)]
 pub(crate) struct Stop {
     #[command(flatten)]
-    following: Following,
+    monitoring: MonitorOptions,
     /// Do not wait out any shutdown_delay
     #[arg(long)]
     no_shutdown_delay: bool,
@@ -94,9 +94,9 @@ impl Stop {
         let (client, alloc) = lookup::allocation(client, &self.allocation).await?;
         let stop = client.stop_allocation(alloc.id).param("no_shutdown_delay", self.no_shutdown_delay);
         let stopped = stop.param("reschedule", alloc.job_type == JobType::Batch).read().await?;
-        if self.following.detach {
+        if self.monitoring.detach {
             return output::done(&stopped.eval_id.to_string());
         }
-        self.following.follow(&client, Some(stopped.eval_id), Until::Scheduled).await
+        self.monitoring.follow(&client, Some(stopped.eval_id), Until::Scheduled).await
     }
 }

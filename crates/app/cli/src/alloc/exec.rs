@@ -10,7 +10,7 @@ use tarpan_wire::exec::{Chunk, ExecInput, ExecOutput};
 use tarpan_wire::job::JobAction;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Which;
+use super::AllocSelector;
 use super::terminal::{self, Escape, RawMode};
 use crate::progress::FAILED;
 use crate::{lookup, output};
@@ -27,9 +27,9 @@ pub(crate) struct Exec {
     #[arg(long)]
     task: Option<String>,
     #[command(flatten)]
-    session: Session,
+    session: ExecOptions,
     #[command(flatten)]
-    which: Which,
+    selector: AllocSelector,
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
 }
@@ -41,7 +41,7 @@ impl Exec {
             command.first().is_some_and(|program| !program.starts_with('-')),
             "options go before the allocation, and a command after it"
         );
-        let (client, alloc) = self.which.find(client).await?;
+        let (client, alloc) = self.selector.find(client).await?;
         let task = super::task_of(&client, &alloc, self.task).await?;
         self.session.run(client.exec(alloc.id, &task, command)).await
     }
@@ -63,7 +63,7 @@ pub(crate) struct Action {
     #[arg(long)]
     task: Option<String>,
     #[command(flatten)]
-    session: Session,
+    session: ExecOptions,
     action: String,
 }
 
@@ -81,7 +81,7 @@ impl Action {
         );
         let group = named.as_ref().map(|alloc| alloc.task_group.as_str()).or(self.group.as_deref());
         let all = JobAction::all_of(&job);
-        let fits = |it: &&JobAction| {
+        let is_match = |it: &&JobAction| {
             let in_task = self.task.as_deref().is_none_or(|task| it.task_name == task);
             it.name == self.action && in_task && group.is_none_or(|group| it.task_group_name == group)
         };
@@ -90,7 +90,7 @@ impl Action {
                 all.iter().map(|it| format!("{} (-group {} -task {})", it.name, it.task_group_name, it.task_name)),
             )
         };
-        let action = match all.iter().filter(fits).collect::<Vec<_>>()[..] {
+        let action = match all.iter().filter(is_match).collect::<Vec<_>>()[..] {
             [only] => only,
             [] if all.is_empty() => bail!("job {:?} has no actions", job.id),
             [] => bail!("job {:?} has no such action; it has {}", job.id, known()),
@@ -105,7 +105,7 @@ impl Action {
 }
 
 #[derive(clap::Args)]
-struct Session {
+struct ExecOptions {
     /// Pass standard input on
     #[arg(long = "i", default_value_t = true)]
     input: bool,
@@ -117,7 +117,7 @@ struct Session {
     escape: String,
 }
 
-impl Session {
+impl ExecOptions {
     async fn run(self, request: Request<ExecOutput>) -> Result<u8> {
         let at_terminal = self.input && std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
         let tty = self.terminal.unwrap_or(at_terminal);
@@ -133,7 +133,9 @@ impl Session {
         // Whichever ends first ends the session, so nothing is lost by dropping the others.
         tokio::select! {
             code = relay_output(receiver) => code,
-            left = relay_input(sender, self.input, tty, escape) => left.and(output::raw_error(b"\r\nConnection closed\r\n")).map(|()| FAILED),
+            left = relay_input(sender, self.input, tty, escape) => {
+                left.and(output::raw_stderr(b"\r\nConnection closed\r\n")).map(|()| FAILED)
+            }
             _ = terminate.recv() => Err(anyhow!("terminated")),
         }
     }
@@ -143,7 +145,7 @@ async fn relay_output(mut receiver: ExecReceiver) -> Result<u8> {
     loop {
         let message = receiver.next().await?;
         output::raw(&message.stdout.unwrap_or_default().data.0)?;
-        output::raw_error(&message.stderr.unwrap_or_default().data.0)?;
+        output::raw_stderr(&message.stderr.unwrap_or_default().data.0)?;
         if message.exited {
             return Ok(u8::try_from(message.result.unwrap_or_default().exit_code).unwrap_or(u8::MAX));
         }
@@ -155,8 +157,8 @@ async fn relay_input(mut sender: ExecSender, input: bool, tty: bool, mut escape:
     let stdin = |data, close| ExecInput { stdin: Some(Chunk { data: Base64(data), close }), tty_size: None };
     let size = || ExecInput { stdin: None, tty_size: terminal::size() };
     let mut resized = signal(SignalKind::window_change())?;
-    // Without a sender, it is at its end at once.
-    let mut keys = if input { terminal::keys() } else { tokio::sync::mpsc::channel(1).1 };
+    // A channel without a sender is at end of input at once.
+    let mut keys = if input { terminal::read_stdin() } else { tokio::sync::mpsc::channel(1).1 };
     let (mut message, mut is_open) = (if tty { size() } else { ExecInput::default() }, true);
     while sender.send(&message).await.is_ok() {
         // All three are cancel-safe.
@@ -176,6 +178,6 @@ async fn relay_input(mut sender: ExecSender, input: bool, tty: bool, mut escape:
             () = tokio::time::sleep(HEARTBEAT) => ExecInput::default(),
         };
     }
-    // The command may have ended without reading all of its input. The other direction knows, and tells.
+    // The command may have ended without reading all of its input. The output side reports that.
     std::future::pending().await
 }

@@ -5,7 +5,7 @@ use tarpan_client::Client;
 use tarpan_model::id::AllocId;
 use tarpan_wire::fs::FileInfo;
 
-use super::Which;
+use super::AllocSelector;
 use super::tail::Tail;
 use crate::command::SUCCESS;
 use crate::output::{self, Page, Table};
@@ -25,7 +25,7 @@ pub(crate) struct Fs {
     #[arg(long)]
     verbose: bool,
     #[command(flatten)]
-    which: Which,
+    selector: AllocSelector,
     /// From the allocation's own folder
     #[arg(default_value = "/")]
     path: String,
@@ -33,9 +33,9 @@ pub(crate) struct Fs {
 
 impl Fs {
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let (client, alloc) = self.which.find(client).await?;
+        let (client, alloc) = self.selector.find(client).await?;
         if self.verbose {
-            output::remark(&format!("Allocation \"{}\"", alloc.id));
+            output::print_note(&format!("Allocation \"{}\"", alloc.id));
         }
         let info = client.file_info(alloc.id, &self.path).read().await?;
         if self.stat {
@@ -81,7 +81,7 @@ impl Fs {
             while let Some(frame) = frames.next().await? {
                 output::raw(&frame.data.0)?;
                 if !frame.file_event.is_empty() {
-                    output::remark(&format!("{}: {}", self.path, frame.file_event));
+                    output::print_note(&format!("{}: {}", self.path, frame.file_event));
                 }
             }
         }

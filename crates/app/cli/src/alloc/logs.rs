@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use tarpan_client::{Client, Request};
 use tarpan_wire::fs::Frame;
 
-use super::Which;
+use super::AllocSelector;
 use super::tail::Tail;
 use crate::command::SUCCESS;
 use crate::output;
@@ -16,12 +16,12 @@ use crate::output;
 const OVERLAP: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Log {
+pub(crate) enum LogStream {
     Stdout,
     Stderr,
 }
 
-impl Log {
+impl LogStream {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Stdout => "stdout",
@@ -29,11 +29,11 @@ impl Log {
         }
     }
 
-    /// Onto our own stream of the same name.
+    /// Prints to this process's stream of the same name.
     pub fn print(self, bytes: &[u8]) -> Result<()> {
         match self {
             Self::Stdout => output::raw(bytes),
-            Self::Stderr => output::raw_error(bytes),
+            Self::Stderr => output::raw_stderr(bytes),
         }
     }
 }
@@ -58,25 +58,28 @@ pub(crate) struct Logs {
     #[arg(long)]
     verbose: bool,
     #[command(flatten)]
-    which: Which,
+    selector: AllocSelector,
     task: Option<String>,
 }
 
 impl Logs {
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let (client, alloc) = self.which.find(client).await?;
+        let (client, alloc) = self.selector.find(client).await?;
         let task = super::task_of(&client, &alloc, self.task_flag.or(self.task)).await?;
         if self.verbose {
-            output::remark(&format!("Task {task:?} of allocation \"{}\"", alloc.id));
+            output::print_note(&format!("Task {task:?} of allocation \"{}\"", alloc.id));
         }
         // Each pair is what to read, and where to print it.
         let logs: &[_] = match (self.stdout, self.stderr, self.tail.follow) {
-            (true, true, _) | (false, false, true) => &[(Log::Stdout, Log::Stdout), (Log::Stderr, Log::Stderr)],
-            (false, true, _) => &[(Log::Stderr, Log::Stdout)],
-            (_, false, _) => &[(Log::Stdout, Log::Stdout)],
+            (true, true, _) | (false, false, true) => {
+                &[(LogStream::Stdout, LogStream::Stdout), (LogStream::Stderr, LogStream::Stderr)]
+            }
+            (false, true, _) => &[(LogStream::Stderr, LogStream::Stdout)],
+            (_, false, _) => &[(LogStream::Stdout, LogStream::Stdout)],
         };
-        let copy =
-            async |&(from, to): &(Log, Log)| copy(&|| client.logs(alloc.id, &task, from.as_str()), self.tail, to).await;
+        let copy = async |&(from, to): &(LogStream, LogStream)| {
+            copy(&|| client.logs(alloc.id, &task, from.as_str()), self.tail, to).await
+        };
         try_join_all(logs.iter().map(copy)).await.map(|_| SUCCESS)
     }
 }
@@ -84,7 +87,7 @@ impl Logs {
 /// The number of a rotated file, and an offset in it.
 type Position = (u64, u64);
 
-async fn copy(request: &dyn Fn() -> Request, tail: Tail, to: Log) -> Result<()> {
+async fn copy(request: &dyn Fn() -> Request, tail: Tail, to: LogStream) -> Result<()> {
     let (mut printed, mut rest) = (None, request().param("origin", "start").param("offset", 0));
     if tail.is_wanted() {
         let last = async |window: u64| {

@@ -1,4 +1,4 @@
-//! `alloc`: its commands, how one is told which allocation and task, and how a list of allocations is shown.
+//! `alloc`: its commands, how an allocation and a task are selected, and how a list of allocations is shown.
 
 mod control;
 mod exec;
@@ -11,12 +11,12 @@ mod terminal;
 use anyhow::{Result, bail, ensure};
 pub(crate) use exec::{Action, Exec};
 pub(crate) use fs::Fs;
-pub(crate) use logs::{Log, Logs};
-pub(crate) use status::{NODE_PATIENCE, Status, memory_used};
+pub(crate) use logs::{LogStream, Logs};
+pub(crate) use status::{NODE_TIMEOUT, Status, memory_used};
 use tarpan_client::Client;
 use tarpan_wire::alloc::{AllocStub, Allocation};
 
-use crate::command::Running;
+use crate::command::CommandFuture;
 use crate::lookup;
 use crate::output::{self, Table};
 
@@ -33,7 +33,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub fn run(self, client: &Client) -> Running<'_> {
+    pub fn run(self, client: &Client) -> CommandFuture<'_> {
         match self {
             Self::Checks(command) => Box::pin(command.run(client)),
             Self::Exec(command) => Box::pin(command.run(client)),
@@ -48,7 +48,7 @@ impl Command {
 }
 
 #[derive(clap::Args)]
-struct Which {
+struct AllocSelector {
     /// Take the first argument as a job, and use the newest of its running allocations
     #[arg(long)]
     job: bool,
@@ -59,7 +59,7 @@ struct Which {
     allocation: String,
 }
 
-impl Which {
+impl AllocSelector {
     async fn find(&self, client: &Client) -> Result<(Client, AllocStub)> {
         if !self.job {
             return lookup::allocation(client, &self.allocation).await;

@@ -17,8 +17,8 @@ use tarpan_wire::task::TaskState;
 use crate::lookup;
 use crate::output::{self, Format, Page, Table};
 
-/// How long a node gets to report figures that a page can do without.
-pub(crate) const NODE_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a node gets to report optional usage figures.
+pub(crate) const NODE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Show an allocation with its tasks and their events
 #[derive(Default, clap::Args)]
@@ -45,12 +45,14 @@ impl Status {
 
     pub async fn run(self, client: &Client) -> Result<u8> {
         let prefix = match &self.allocation {
-            None if self.format.is_for_programs() => return self.format.relay(client.allocations().answering()).await,
+            None if self.format.is_machine_readable() => {
+                return self.format.print_response(client.allocations().answering()).await;
+            }
             prefix => prefix.as_ref().context("name an allocation, or add -json to list all")?,
         };
         let (client, stub) = lookup::allocation(client, prefix).await?;
-        if self.format.is_for_programs() {
-            return self.format.relay(client.allocation(stub.id).answering()).await;
+        if self.format.is_machine_readable() {
+            return self.format.print_response(client.allocation(stub.id).answering()).await;
         }
         let alloc = client.allocation(stub.id).read().await?;
         let mut page = overview(&alloc, self.verbose);
@@ -69,7 +71,7 @@ impl Status {
             let asked = async {
                 tokio::join!(client.allocation_checks(alloc.id).read(), client.allocation_stats(alloc.id).read())
             };
-            match tokio::time::timeout(NODE_PATIENCE, asked).await {
+            match tokio::time::timeout(NODE_TIMEOUT, asked).await {
                 Ok((checks, measured)) => {
                     check_table(checks.unwrap_or_default().values().collect(), &mut page);
                     match measured {
@@ -228,8 +230,8 @@ pub(crate) struct Checks {
 impl Checks {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let (client, alloc) = lookup::allocation(client, &self.allocation).await?;
-        if self.format.is_for_programs() {
-            return self.format.relay(client.allocation_checks(alloc.id).answering()).await;
+        if self.format.is_machine_readable() {
+            return self.format.print_response(client.allocation_checks(alloc.id).answering()).await;
         }
         let checks = client.allocation_checks(alloc.id).read().await?;
         let mut page = Page::default();

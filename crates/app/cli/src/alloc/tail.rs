@@ -1,4 +1,4 @@
-//! The end of a log or a file: exactly so many lines or bytes, without fetching all of it.
+//! The end of a log or a file: an exact number of lines or bytes, without fetching all of it.
 
 use anyhow::Result;
 
@@ -26,7 +26,8 @@ impl Tail {
         self.tail || self.lines.is_some() || self.bytes.is_some()
     }
 
-    /// `last` gives the last so many bytes, or all if there are fewer. It is asked for more until that is enough.
+    /// `last(n)` returns the last `n` bytes, or all if there are fewer. It is called with a larger `n` until that
+    /// suffices.
     pub async fn fetch(self, mut last: impl AsyncFnMut(u64) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
         // An offset of 0 would ask for everything, and the API takes none above the largest signed number.
         let mut window = self.bytes.unwrap_or(FIRST_WINDOW).clamp(1, i64::MAX.unsigned_abs());

@@ -35,7 +35,7 @@ pub(super) fn size() -> Option<TerminalSize> {
 }
 
 /// Standard input as it comes. A thread reads it, because a terminal or a file cannot be polled safely.
-pub(super) fn keys() -> mpsc::Receiver<Vec<u8>> {
+pub(super) fn read_stdin() -> mpsc::Receiver<Vec<u8>> {
     let (sender, receiver) = mpsc::channel(4);
     std::thread::spawn(move || {
         let mut buffer = vec![0; 32 * 1024];

@@ -1,4 +1,4 @@
-//! The options that every command has: which cluster, as whom, and in what colours.
+//! The options that every command has: the agent's address, credentials and colours.
 //!
 //! Invariant: a flag wins over its `TARPAN_*` variable, that over its `NOMAD_*` one, and that over what `login` has
 //! stored. An empty value is no value.
@@ -8,14 +8,15 @@ use std::path::PathBuf;
 
 use tarpan_client::{Settings, TlsSettings};
 
-use crate::login::Saved;
+use crate::login::SavedLogin;
 
 const PACKAGED_SOCKET: &str = "/var/lib/tarpan/api.sock";
 
 #[derive(Default, clap::Args)]
 #[group(skip)]
-pub struct General {
-    /// The agent's address. Otherwise TARPAN_ADDR, NOMAD_ADDR, that of `login`, the packaged server's socket or http://127.0.0.1:4646
+pub struct GeneralOptions {
+    /// The agent's address. Otherwise TARPAN_ADDR, NOMAD_ADDR, that of `login`, the packaged server's socket or
+    /// http://127.0.0.1:4646
     #[arg(long, global = true, value_name = "url")]
     address: Option<String>,
     /// The namespace to work in, or * to look in all. Otherwise TARPAN_NAMESPACE, NOMAD_NAMESPACE or default
@@ -55,22 +56,22 @@ pub struct General {
 
 type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-impl General {
+impl GeneralOptions {
     /// With the process's environment, and then the user's login, filling in for flags that were not given.
     pub fn settings(self) -> anyhow::Result<Settings> {
-        Ok(self.settings_with(Saved::read()?))
+        Ok(self.settings_with(SavedLogin::read()?))
     }
 
-    pub(crate) fn settings_with(self, saved: Option<Saved>) -> Settings {
+    pub(crate) fn settings_with(self, saved: Option<SavedLogin>) -> Settings {
         self.settings_in(&|name| std::env::var(name).ok(), saved)
     }
 
-    fn settings_in(self, environment: Environment, saved: Option<Saved>) -> Settings {
+    fn settings_in(self, environment: Environment, saved: Option<SavedLogin>) -> Settings {
         let pick = |flag: Option<String>, name| flag.filter(|value| !value.is_empty()).or(variable(environment, name));
         let skip_verify = variable(environment, "SKIP_VERIFY").map(|value| value.to_lowercase());
         let address = pick(self.address, "ADDR").or_else(|| Some(saved.as_ref()?.address.clone()));
         let mut settings = Settings {
-            address: address.unwrap_or_else(usual_address),
+            address: address.unwrap_or_else(default_address),
             namespace: pick(self.namespace, "NAMESPACE"),
             region: pick(self.region, "REGION"),
             token: pick(self.token, "TOKEN"),
@@ -102,7 +103,7 @@ impl General {
 }
 
 /// The packaged server's socket, if that server runs and this user may open it.
-fn usual_address() -> String {
+fn default_address() -> String {
     UnixStream::connect(PACKAGED_SOCKET).map_or(Settings::default().address, |_| format!("unix://{PACKAGED_SOCKET}"))
 }
 
@@ -123,7 +124,8 @@ mod tests {
             "NOMAD_SKIP_VERIFY" => Some("false".to_owned()),
             _ => None,
         };
-        let settings = General { region: Some("flag".into()), ..General::default() }.settings_in(&environment, None);
+        let settings =
+            GeneralOptions { region: Some("flag".into()), ..GeneralOptions::default() }.settings_in(&environment, None);
         assert_eq!(settings.region.as_deref(), Some("flag"));
         assert_eq!(settings.address, "ours");
         assert_eq!(settings.token.as_deref(), Some("theirs"));

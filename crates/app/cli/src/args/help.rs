@@ -1,4 +1,4 @@
-//! Help and usage mistakes, with flags written as people type them: with one dash.
+//! Help and usage errors, with flags written as people type them: with one dash.
 
 use clap::{Arg, ArgAction, Command};
 
@@ -42,11 +42,11 @@ pub(super) fn page(path: &[&Command]) -> Page {
     page
 }
 
-pub(super) fn mistake(error: &clap::Error, command: &str) -> Page {
+pub(super) fn usage_error(error: &clap::Error, command: &str) -> Page {
     let text = error.render().to_string().replace("'--", "'-").replace(" --", " -");
     let mut page = Page::default();
-    let said = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    for line in said.filter(|line| !line.is_empty() && !line.contains("tip: to pass")) {
+    let message = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    for line in message.filter(|line| !line.is_empty() && !line.contains("tip: to pass")) {
         match line.strip_prefix("error: ") {
             Some(problem) => page.toned(Tone::Bad, format!("Error: {problem}")),
             None => page.line(line),

@@ -13,47 +13,49 @@ use std::process::ExitCode;
 use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Command, Parser};
-pub use general::General;
+pub use general::GeneralOptions;
 
 use crate::output::{self, Page};
 
 /// `job plan` exits with 1 to say that something would change.
 pub(crate) const PLAN_ERROR: u8 = 255;
 
-/// Parses the arguments of the whole program. On `Err`, help or the mistake has been printed.
+/// Parses the arguments of the whole program. On `Err`, help or the usage error has been printed.
 pub fn parse<P: Parser>(args: impl IntoIterator<Item = OsString>) -> Result<P, ExitCode> {
     match try_parse(args.into_iter().collect()) {
         Ok(parsed) => Ok(parsed),
-        Err(Stop::Help(help)) => Err(help.show().map_or_else(|error| output::report(&error), |()| ExitCode::SUCCESS)),
-        Err(Stop::Mistake(page, code)) => {
-            page.show_as_remark();
+        Err(EarlyExit::Help(help)) => {
+            Err(help.show().map_or_else(|error| output::report(&error), |()| ExitCode::SUCCESS))
+        }
+        Err(EarlyExit::UsageError(page, code)) => {
+            page.show_on_stderr();
             Err(code.into())
         }
     }
 }
 
 #[derive(Debug)]
-pub(crate) enum Stop {
+pub(crate) enum EarlyExit {
     Help(Page),
-    Mistake(Page, u8),
+    UsageError(Page, u8),
 }
 
-pub(crate) fn try_parse<P: Parser>(args: Vec<OsString>) -> Result<P, Stop> {
+pub(crate) fn try_parse<P: Parser>(args: Vec<OsString>) -> Result<P, EarlyExit> {
     let root = P::command();
-    let walk = Walk::through(&root, args);
-    let names: Vec<&str> = walk.path.iter().map(|command| command.get_name()).collect();
-    if walk.wants_help {
-        return Err(Stop::Help(help::page(&walk.path)));
+    let normalized = NormalizedArgs::new(&root, args);
+    let names: Vec<&str> = normalized.path.iter().map(|command| command.get_name()).collect();
+    if normalized.wants_help {
+        return Err(EarlyExit::Help(help::page(&normalized.path)));
     }
-    let parsed = in_go_style(root.clone()).try_get_matches_from(&walk.args);
+    let parsed = in_go_style(root.clone()).try_get_matches_from(&normalized.args);
     parsed.and_then(|matches| P::from_arg_matches(&matches)).map_err(|error| {
         let page = match error.kind() {
             ErrorKind::MissingSubcommand | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
-                help::page(&walk.path)
+                help::page(&normalized.path)
             }
-            _ => help::mistake(&error, &names.join(" ")),
+            _ => help::usage_error(&error, &names.join(" ")),
         };
-        Stop::Mistake(page, if names.last() == Some(&"plan") { PLAN_ERROR } else { 1 })
+        EarlyExit::UsageError(page, if names.last() == Some(&"plan") { PLAN_ERROR } else { 1 })
     })
 }
 
@@ -71,38 +73,38 @@ fn in_go_style(command: Command) -> Command {
 }
 
 /// The arguments as clap wants them, and the commands that they name.
-struct Walk<'a> {
+struct NormalizedArgs<'a> {
     args: Vec<OsString>,
-    /// From the program itself down.
+    /// From the program down to the innermost subcommand.
     path: Vec<&'a Command>,
     wants_help: bool,
 }
 
-impl<'a> Walk<'a> {
-    fn through(root: &'a Command, args: Vec<OsString>) -> Self {
-        let mut walk = Self { args: vec![root.get_name().into()], path: vec![root], wants_help: false };
+impl<'a> NormalizedArgs<'a> {
+    fn new(root: &'a Command, args: Vec<OsString>) -> Self {
+        let mut normalized = Self { args: vec![root.get_name().into()], path: vec![root], wants_help: false };
         let (mut command, mut rest) = (root, args.into_iter().skip(1));
         while let Some(arg) = rest.next() {
             let Some((name, value)) = split_flag(&arg) else {
                 if let Some(subcommand) = command.find_subcommand(&arg) {
                     command = subcommand;
-                    walk.path.push(command);
+                    normalized.path.push(command);
                 } else if arg == "help" && command.has_subcommands() {
-                    walk.wants_help = true;
+                    normalized.wants_help = true;
                     continue;
                 } else if arg == "--" || command.get_positionals().any(Arg::is_trailing_var_arg_set) {
-                    walk.args.extend((arg != "--").then(|| "--".into()).into_iter().chain([arg]).chain(rest));
+                    normalized.args.extend((arg != "--").then(|| "--".into()).into_iter().chain([arg]).chain(rest));
                     break;
                 }
-                walk.args.push(arg);
+                normalized.args.push(arg);
                 continue;
             };
-            let mut flags = walk.path.iter().rev().flat_map(|command| command.get_arguments());
+            let mut flags = normalized.path.iter().rev().flat_map(|command| command.get_arguments());
             let flag = flags.find(|flag| flag.get_long().is_some_and(|long| long == name));
             if flag.is_none() && (name == "h" || name == "help") {
-                walk.wants_help = true;
-            } else if walk.path.len() == 1 && (name == "v" || name == "version") {
-                walk.args.push("version".into());
+                normalized.wants_help = true;
+            } else if normalized.path.len() == 1 && (name == "v" || name == "version") {
+                normalized.args.push("version".into());
             } else {
                 let takes_value = flag.is_some_and(|flag| flag.get_action().takes_values() && !help::is_switch(flag));
                 let mut long = OsString::from("--");
@@ -111,10 +113,10 @@ impl<'a> Walk<'a> {
                     long.push("=");
                     long.push(value);
                 }
-                walk.args.push(long);
+                normalized.args.push(long);
             }
         }
-        walk
+        normalized
     }
 }
 
@@ -153,7 +155,7 @@ mod tests {
         Version,
     }
 
-    fn read(line: &str) -> Result<Example, Stop> {
+    fn read(line: &str) -> Result<Example, EarlyExit> {
         try_parse(format!("tarpan {line}").split_whitespace().map(OsString::from).collect())
     }
 
@@ -184,14 +186,14 @@ mod tests {
 
     #[test]
     fn help_and_hints_show_one_dash() {
-        let Err(Stop::Help(help)) = read("plan -h") else { panic!("no help") };
+        let Err(EarlyExit::Help(help)) = read("plan -h") else { panic!("no help") };
         let help = help.to_string();
         assert!(help.starts_with("Usage: tarpan plan [options] <path>"), "{help}");
         assert!(help.contains("  -var=<key=value>") && !help.contains("--"), "{help}");
 
-        let Err(Stop::Mistake(hint, 255)) = read("plan -detatch x") else { panic!("no mistake") };
+        let Err(EarlyExit::UsageError(hint, 255)) = read("plan -detatch x") else { panic!("no mistake") };
         assert!(hint.to_string().contains("'-detatch'") && hint.to_string().contains("'-detach'"), "{hint}");
-        let Err(Stop::Mistake(hint, 1)) = read("exce") else { panic!("no mistake") };
+        let Err(EarlyExit::UsageError(hint, 1)) = read("exce") else { panic!("no mistake") };
         assert!(hint.to_string().contains("'exec'"), "{hint}");
     }
 }

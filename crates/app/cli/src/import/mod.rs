@@ -15,8 +15,8 @@ use tarpan_client::{Client, Settings, TlsSettings};
 
 use crate::output;
 use report::Report;
-use source::Source;
-use target::Target;
+use source::NomadSource;
+use target::ImportTarget;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -70,7 +70,7 @@ pub(crate) struct Nomad {
 
 impl Nomad {
     async fn run(self, client: &Client) -> Result<u8> {
-        // Someone who is moving in is likely to have NOMAD_ADDR set, which would make Nomad the target too.
+        // A user who migrates from Nomad is likely to have NOMAD_ADDR set, which would make Nomad the target too.
         let link = client.get("/v1/agent/link").find().await?;
         ensure!(
             link.is_some(),
@@ -78,18 +78,17 @@ impl Nomad {
             client.address()
         );
         let nomad = Client::new(self.settings()).context("cannot use the -from options")?;
-        let reading = Source { client: &nomad, namespaces: &self.from_namespace }.read().await;
+        let export = NomadSource { client: &nomad, namespaces: &self.from_namespace }.read().await;
         // Flattened, so that no remedy about -address or -token is printed for the other cluster's error.
-        let reading =
-            reading.map_err(|error| anyhow::anyhow!("cannot read Nomad at {}: {error:#}", nomad.address()))?;
-        reading.warnings.iter().for_each(|warning| output::warn(warning));
+        let export = export.map_err(|error| anyhow::anyhow!("cannot read Nomad at {}: {error:#}", nomad.address()))?;
+        export.warnings.iter().for_each(|warning| output::warn(warning));
 
-        let mut target = Target::new(client, self.dry_run, self.start, self.overwrite).await?;
+        let mut target = ImportTarget::new(client, self.dry_run, self.start, self.overwrite).await?;
         let mut report = Report::new(self.dry_run);
-        for record in &reading.records {
-            report.add(record, &target.take(record).await?)?;
+        for record in &export.records {
+            report.add(record, &target.import(record).await?)?;
         }
-        report.finish(&reading.left_out, self.start)
+        report.finish(&export.left_out, self.start)
     }
 
     fn settings(&self) -> Settings {

@@ -1,18 +1,19 @@
 //! Turns one of Nomad's records into what is written here. Does no I/O.
 //!
-//! Invariant: a setting is never dropped in silence. One that restricts makes a refusal, and any other a note.
+//! Invariant: a setting is never dropped silently. A restriction that cannot be kept refuses the record, and any other
+//! setting adds a note.
 
 use serde_json::{Map, Value};
 use tarpan_acl::Policy;
 use tarpan_client::segment;
 
 const DEFAULT_IDENTITY_TTL: u64 = 24 * 3600 * 1_000_000_000;
-/// Of a namespace.
+/// The settings of a namespace that Tarpan does not enforce.
 const UNENFORCED: [&str; 3] = ["Quota", "VaultConfiguration", "ConsulConfiguration"];
 
 /// In the order in which they are written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum RecordKind {
     Namespace,
     Pool,
     Policy,
@@ -20,7 +21,7 @@ pub enum Kind {
     Job,
 }
 
-impl Kind {
+impl RecordKind {
     pub fn noun(self) -> &'static str {
         match self {
             Self::Namespace => "namespace",
@@ -54,22 +55,22 @@ impl Kind {
 
 #[derive(Debug, Clone)]
 pub struct Record {
-    pub kind: Kind,
+    pub kind: RecordKind,
     pub name: String,
-    /// Of a variable or a job.
+    /// Set for a variable or a job.
     pub namespace: Option<String>,
     pub body: Value,
     /// The file that a job came from.
     pub submission: Option<Value>,
     /// What is not carried over.
     pub notes: Vec<String>,
-    /// Why it cannot be taken.
+    /// Why it cannot be imported.
     pub refusal: Option<String>,
 }
 
 impl Record {
     /// A record of which only its item in a list is known.
-    pub fn listed(kind: Kind, item: &Value) -> Self {
+    pub fn listed(kind: RecordKind, item: &Value) -> Self {
         Self {
             kind,
             name: item[kind.key()].as_str().unwrap_or_default().into(),
@@ -81,37 +82,39 @@ impl Record {
         }
     }
 
-    /// The same in Nomad and here.
+    /// Its API path, which is the same in Nomad and here.
     pub fn path(&self) -> String {
         let name = segment(&self.name);
         match self.kind {
-            Kind::Namespace => format!("/v1/namespace/{name}"),
-            Kind::Pool => format!("/v1/node/pool/{name}"),
-            Kind::Policy => format!("/v1/acl/policy/{name}"),
-            Kind::Variable => format!("/v1/var/{name}").replace("%2F", "/"),
-            Kind::Job => format!("/v1/job/{name}"),
+            RecordKind::Namespace => format!("/v1/namespace/{name}"),
+            RecordKind::Pool => format!("/v1/node/pool/{name}"),
+            RecordKind::Policy => format!("/v1/acl/policy/{name}"),
+            RecordKind::Variable => format!("/v1/var/{name}").replace("%2F", "/"),
+            RecordKind::Job => format!("/v1/job/{name}"),
         }
     }
 
     pub fn fill(&mut self, mut stored: Value) {
         match self.kind {
-            Kind::Namespace => self.refusal = restriction(&stored),
-            Kind::Pool => self.trim_pool(&mut stored),
-            Kind::Policy => {
+            RecordKind::Namespace => self.refusal = restriction(&stored),
+            RecordKind::Pool => self.trim_pool(&mut stored),
+            RecordKind::Policy => {
                 let rules = Policy::parse(stored["Rules"].as_str().unwrap_or_default());
                 self.refusal = rules.err().map(|error| error.to_string());
             }
-            Kind::Variable if is_empty(&stored["Items"]) => {
+            RecordKind::Variable if is_empty(&stored["Items"]) => {
                 self.refusal = Some("it has no items, only a lock, which its holder takes anew".into());
             }
-            Kind::Variable => self.notes.extend((!is_empty(&stored["Lock"])).then(|| "its lock is not copied".into())),
-            Kind::Job => drop_consul_constraints(&mut stored),
+            RecordKind::Variable => {
+                self.notes.extend((!is_empty(&stored["Lock"])).then(|| "its lock is not copied".into()))
+            }
+            RecordKind::Job => drop_consul_constraints(&mut stored),
         }
-        self.body = if self.kind == Kind::Job { stored } else { self.copied_part(&stored) };
+        self.body = if self.kind == RecordKind::Job { stored } else { self.copied_part(&stored) };
     }
 
     /// For any kind but a job.
-    pub fn is_like(&self, other: &Value) -> bool {
+    pub fn is_same_as(&self, other: &Value) -> bool {
         self.body == self.copied_part(other)
     }
 
@@ -140,12 +143,15 @@ impl Record {
 }
 
 /// Tarpan has the record too, and keeps its own.
-pub fn is_built_in(kind: Kind, item: &Value) -> bool {
-    matches!((kind, item["Name"].as_str()), (Kind::Namespace | Kind::Pool, Some("default")) | (Kind::Pool, Some("all")))
+pub fn is_built_in(kind: RecordKind, item: &Value) -> bool {
+    matches!(
+        (kind, item["Name"].as_str()),
+        (RecordKind::Namespace | RecordKind::Pool, Some("default")) | (RecordKind::Pool, Some("all"))
+    )
 }
 
 /// Names what someone has set on a built-in record.
-pub fn settings_of_built_in(kind: Kind, item: &Value) -> Option<String> {
+pub fn settings_of_built_in(kind: RecordKind, item: &Value) -> Option<String> {
     let settings =
         UNENFORCED.into_iter().chain(["Capabilities", "NodePoolConfiguration", "Meta", "SchedulerConfiguration"]);
     let set: Vec<_> = settings.filter(|name| !is_empty(&item[*name])).collect();
@@ -156,11 +162,13 @@ pub fn settings_of_built_in(kind: Kind, item: &Value) -> Option<String> {
 fn restriction(namespace: &Value) -> Option<String> {
     let setting = UNENFORCED.into_iter().find(|name| !is_empty(&namespace[*name]))?;
     Some(format!(
-        "Tarpan would not enforce its {setting}; to do without, create it with `tarpan namespace apply` and import again"
+        "Tarpan would not enforce its {setting}; to do without, create it with `tarpan namespace apply` and \
+         import again"
     ))
 }
 
-/// Nomad adds one wherever a job has a Consul service. Here it would only earn a warning that its author cannot act on.
+/// Nomad adds one wherever a job has a Consul service. Here it would only cause a warning that its author cannot act
+/// on.
 fn drop_consul_constraints(block: &mut Value) {
     if let Some(constraints) = block.get_mut("Constraints").and_then(Value::as_array_mut) {
         constraints.retain(|constraint| constraint["LTarget"] != "${attr.consul.version}");

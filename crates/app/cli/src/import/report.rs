@@ -1,37 +1,37 @@
-//! Prints what becomes of each record, and the sum.
+//! Prints the outcome of each record, and a summary.
 
 use anyhow::Result;
 
-use super::record::{Kind, Record};
-use super::target::{Outcome, Verdict};
+use super::record::{Record, RecordKind};
+use super::target::{RecordOutcome, RecordStatus};
 use crate::command::SUCCESS;
 use crate::output::{Page, Tone, counted};
 use crate::progress::FAILED;
 
 pub struct Report {
     dry_run: bool,
-    verdicts: Vec<(Kind, Verdict)>,
+    statuses: Vec<(RecordKind, RecordStatus)>,
 }
 
 impl Report {
     pub fn new(dry_run: bool) -> Self {
-        Self { dry_run, verdicts: Vec::new() }
+        Self { dry_run, statuses: Vec::new() }
     }
 
-    fn word(&self, verdict: Verdict) -> (Tone, &'static str) {
-        match verdict {
-            Verdict::Copied => (Tone::Good, if self.dry_run { "to copy" } else { "copied" }),
-            Verdict::Replaced => (Tone::Good, if self.dry_run { "to replace" } else { "replaced" }),
-            Verdict::Started => (Tone::Good, if self.dry_run { "to start" } else { "started" }),
-            Verdict::Same => (Tone::Plain, "same"),
-            Verdict::Kept => (Tone::Warning, "kept"),
-            Verdict::Refused => (Tone::Bad, "refused"),
+    fn word(&self, status: RecordStatus) -> (Tone, &'static str) {
+        match status {
+            RecordStatus::Copied => (Tone::Good, if self.dry_run { "to copy" } else { "copied" }),
+            RecordStatus::Replaced => (Tone::Good, if self.dry_run { "to replace" } else { "replaced" }),
+            RecordStatus::Started => (Tone::Good, if self.dry_run { "to start" } else { "started" }),
+            RecordStatus::Same => (Tone::Plain, "same"),
+            RecordStatus::Kept => (Tone::Warning, "kept"),
+            RecordStatus::Refused => (Tone::Bad, "refused"),
         }
     }
 
-    pub fn add(&mut self, record: &Record, outcome: &Outcome) -> Result<()> {
-        self.verdicts.push((record.kind, outcome.verdict));
-        let (tone, word) = self.word(outcome.verdict);
+    pub fn add(&mut self, record: &Record, outcome: &RecordOutcome) -> Result<()> {
+        self.statuses.push((record.kind, outcome.status));
+        let (tone, word) = self.word(outcome.status);
         let place = record.namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
         let mut page = Page::default();
         page.toned(tone, format!("{word:<10}  {} {}{place}", record.kind.noun(), record.name));
@@ -43,22 +43,28 @@ impl Report {
         for line in left_out {
             page.toned(Tone::Warning, format!("{:<10}  {line}", "left out"));
         }
-        let count = |verdict| self.verdicts.iter().filter(|(_, it)| *it == verdict).count();
-        let sums =
-            [Verdict::Copied, Verdict::Replaced, Verdict::Started, Verdict::Same, Verdict::Kept, Verdict::Refused]
-                .into_iter()
-                .filter(|verdict| count(*verdict) > 0 || matches!(verdict, Verdict::Copied | Verdict::Refused))
-                .map(|verdict| format!("{} {}", count(verdict), self.word(verdict).1));
-        let sum = format!("{}: {}", counted(self.verdicts.len(), "record"), sums.collect::<Vec<_>>().join(", "));
+        let count = |status| self.statuses.iter().filter(|(_, it)| *it == status).count();
+        let sums = [
+            RecordStatus::Copied,
+            RecordStatus::Replaced,
+            RecordStatus::Started,
+            RecordStatus::Same,
+            RecordStatus::Kept,
+            RecordStatus::Refused,
+        ]
+        .into_iter()
+        .filter(|status| count(*status) > 0 || matches!(status, RecordStatus::Copied | RecordStatus::Refused))
+        .map(|status| format!("{} {}", count(status), self.word(status).1));
+        let sum = format!("{}: {}", counted(self.statuses.len(), "record"), sums.collect::<Vec<_>>().join(", "));
         page.line("").toned(Tone::Bold, sum);
         if self.dry_run {
             page.line("This was a dry run: nothing was written.");
-        } else if !start && self.verdicts.contains(&(Kind::Job, Verdict::Copied)) {
+        } else if !start && self.statuses.contains(&(RecordKind::Job, RecordStatus::Copied)) {
             page.line(
                 "The jobs that were copied are stopped. Start one with `tarpan job start JOB`, or all with -start.",
             );
         }
         page.show()?;
-        Ok(if count(Verdict::Refused) > 0 { FAILED } else { SUCCESS })
+        Ok(if count(RecordStatus::Refused) > 0 { FAILED } else { SUCCESS })
     }
 }

@@ -11,42 +11,42 @@ use tarpan_wire::diff::DiffType;
 use tarpan_wire::job::Validation;
 use tarpan_wire::plan::JobPlan;
 
-use super::record::{Kind, Record};
+use super::record::{Record, RecordKind};
 use super::source::is_acl_off;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum RecordStatus {
     Copied,
     Replaced,
-    /// A job that was here already, alike but stopped.
+    /// A job that was here already, equal but stopped.
     Started,
-    /// It is here already, and alike.
+    /// It is here already, and equal.
     Same,
     /// It is here already, and differs.
     Kept,
     Refused,
 }
 
-pub struct Outcome {
-    pub verdict: Verdict,
+pub struct RecordOutcome {
+    pub status: RecordStatus,
     pub notes: Vec<String>,
 }
 
-impl Outcome {
-    fn new(verdict: Verdict, notes: impl IntoIterator<Item = String>) -> Self {
-        Self { verdict, notes: notes.into_iter().collect() }
+impl RecordOutcome {
+    fn new(status: RecordStatus, notes: impl IntoIterator<Item = String>) -> Self {
+        Self { status, notes: notes.into_iter().collect() }
     }
 
     fn refused(reason: impl Into<String>) -> Self {
-        Self::new(Verdict::Refused, [reason.into()])
+        Self::new(RecordStatus::Refused, [reason.into()])
     }
 
     fn kept() -> Self {
-        Self::new(Verdict::Kept, ["it differs from Nomad's; -overwrite replaces it".to_owned()])
+        Self::new(RecordStatus::Kept, ["it differs from Nomad's; -overwrite replaces it".to_owned()])
     }
 }
 
-pub struct Target<'a> {
+pub struct ImportTarget<'a> {
     client: &'a Client,
     dry_run: bool,
     start: bool,
@@ -56,7 +56,7 @@ pub struct Target<'a> {
     pools: BTreeSet<String>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> ImportTarget<'a> {
     pub async fn new(client: &'a Client, dry_run: bool, start: bool, overwrite: bool) -> Result<Self> {
         let namespaces = client.namespaces().read().await?.iter().map(|it| it.name.to_string()).collect();
         let pools = client.pools().read().await?.iter().map(|it| it.name.to_string()).collect();
@@ -64,58 +64,61 @@ impl<'a> Target<'a> {
     }
 
     /// Fails only if the cluster does not answer.
-    pub async fn take(&mut self, record: &Record) -> Result<Outcome> {
+    pub async fn import(&mut self, record: &Record) -> Result<RecordOutcome> {
         let client = self.client.in_namespace(record.namespace.as_deref().unwrap_or("default"));
         let outcome = match (&record.namespace, record.kind) {
             (Some(name), _) if !self.namespaces.contains(name) => {
-                Ok(Outcome::refused(format!("its namespace {name:?} is not here")))
+                Ok(RecordOutcome::refused(format!("its namespace {name:?} is not here")))
             }
-            (_, Kind::Job) => self.take_job(&client, record).await,
-            _ => self.take_plain(&client, record).await,
+            (_, RecordKind::Job) => self.import_job(&client, record).await,
+            _ => self.import_plain(&client, record).await,
         };
         let outcome = match outcome {
             Ok(outcome) => outcome,
             Err(error) if error.is_transient() => return Err(error.into()),
-            Err(error) if is_acl_off(&error) => Outcome::refused("access control is off here; set `acl.enabled`"),
-            Err(error) => Outcome::refused(error.to_string()),
+            Err(error) if is_acl_off(&error) => RecordOutcome::refused("access control is off here; set `acl.enabled`"),
+            Err(error) => RecordOutcome::refused(error.to_string()),
         };
-        match (outcome.verdict, record.kind) {
-            (Verdict::Copied, Kind::Namespace) => drop(self.namespaces.insert(record.name.clone())),
-            (Verdict::Copied, Kind::Pool) => drop(self.pools.insert(record.name.clone())),
+        match (outcome.status, record.kind) {
+            (RecordStatus::Copied, RecordKind::Namespace) => drop(self.namespaces.insert(record.name.clone())),
+            (RecordStatus::Copied, RecordKind::Pool) => drop(self.pools.insert(record.name.clone())),
             _ => {}
         }
         Ok(outcome)
     }
 
-    async fn take_plain(&self, client: &Client, record: &Record) -> Result<Outcome, Error> {
+    async fn import_plain(&self, client: &Client, record: &Record) -> Result<RecordOutcome, Error> {
         let existing = client.get(record.path()).find().await?;
-        let verdict = match (&existing, &record.refusal) {
-            (None, Some(reason)) => return Ok(Outcome::refused(reason)),
+        let status = match (&existing, &record.refusal) {
+            (None, Some(reason)) => return Ok(RecordOutcome::refused(reason)),
             (Some(_), Some(_)) => {
-                return Ok(Outcome::new(Verdict::Kept, ["Nomad's cannot be taken as it is".to_owned()]));
+                return Ok(RecordOutcome::new(RecordStatus::Kept, ["Nomad's cannot be taken as it is".to_owned()]));
             }
-            (None, None) => Verdict::Copied,
-            (Some(existing), None) if record.is_like(existing) => return Ok(Outcome::new(Verdict::Same, [])),
-            (Some(_), None) if self.overwrite => Verdict::Replaced,
-            (Some(_), None) => return Ok(Outcome::kept()),
+            (None, None) => RecordStatus::Copied,
+            (Some(existing), None) if record.is_same_as(existing) => {
+                return Ok(RecordOutcome::new(RecordStatus::Same, []));
+            }
+            (Some(_), None) if self.overwrite => RecordStatus::Replaced,
+            (Some(_), None) => return Ok(RecordOutcome::kept()),
         };
         if !self.dry_run {
             let seen = existing.and_then(|it| it["ModifyIndex"].as_u64()).unwrap_or_default();
-            let write = client.put(record.path()).optional("cas", (record.kind == Kind::Variable).then_some(seen));
+            let write =
+                client.put(record.path()).optional("cas", (record.kind == RecordKind::Variable).then_some(seen));
             match write.json(&record.body).send().await {
                 // That answer holds the variable's secrets, which must not be printed.
-                Err(error) if error.status() == Some(409) && record.kind == Kind::Variable => {
-                    return Ok(Outcome::refused("it is locked here, or was changed just now"));
+                Err(error) if error.status() == Some(409) && record.kind == RecordKind::Variable => {
+                    return Ok(RecordOutcome::refused("it is locked here, or was changed just now"));
                 }
                 written => drop(written?),
             }
         }
-        Ok(Outcome::new(verdict, record.notes.clone()))
+        Ok(RecordOutcome::new(status, record.notes.clone()))
     }
 
-    async fn take_job(&self, client: &Client, record: &Record) -> Result<Outcome, Error> {
+    async fn import_job(&self, client: &Client, record: &Record) -> Result<RecordOutcome, Error> {
         if let Some(reason) = &record.refusal {
-            return Ok(Outcome::refused(reason));
+            return Ok(RecordOutcome::refused(reason));
         }
         let existing = client.get(record.path()).find().await?;
         let runs_here = existing.as_ref().is_some_and(|job| job["Stop"] == false);
@@ -130,20 +133,20 @@ impl<'a> Target<'a> {
         let validation: Validation =
             client.put("/v1/validate/job").json(&json!({ "Job": job })).answering().read().await?;
         if !validation.error.is_empty() {
-            return Ok(Outcome::new(Verdict::Refused, validation.validation_errors));
+            return Ok(RecordOutcome::new(RecordStatus::Refused, validation.validation_errors));
         }
         if let Some(pool) = job["NodePool"].as_str().filter(|pool| !pool.is_empty() && !self.pools.contains(*pool)) {
-            return Ok(Outcome::refused(format!("its node pool {pool:?} is not here")));
+            return Ok(RecordOutcome::refused(format!("its node pool {pool:?} is not here")));
         }
-        let mut verdict = Verdict::Copied;
+        let mut status = RecordStatus::Copied;
         if existing.is_some() {
             let plan = client.put(format!("{}/plan", record.path())).json(&json!({ "Job": job, "Diff": true }));
             let plan: JobPlan = plan.answering().read().await?;
-            verdict = match plan.diff.is_some_and(|diff| diff.kind == DiffType::None) {
-                true if starts => Verdict::Started,
-                true => return Ok(Outcome::new(Verdict::Same, [])),
-                false if self.overwrite => Verdict::Replaced,
-                false => return Ok(Outcome::kept()),
+            status = match plan.diff.is_some_and(|diff| diff.kind == DiffType::None) {
+                true if starts => RecordStatus::Started,
+                true => return Ok(RecordOutcome::new(RecordStatus::Same, [])),
+                false if self.overwrite => RecordStatus::Replaced,
+                false => return Ok(RecordOutcome::kept()),
             };
         }
         if !self.dry_run {
@@ -154,8 +157,8 @@ impl<'a> Target<'a> {
             client.put("/v1/jobs").json(&body).send().await?;
         }
         let warnings = validation.warnings.lines().filter_map(|line| line.strip_prefix("* ")).map(String::from);
-        let start = (starts && verdict != Verdict::Started).then(|| "it starts at once".to_owned());
-        Ok(Outcome::new(verdict, start.into_iter().chain(warnings).chain(record.notes.clone())))
+        let start = (starts && status != RecordStatus::Started).then(|| "it starts at once".to_owned());
+        Ok(RecordOutcome::new(status, start.into_iter().chain(warnings).chain(record.notes.clone())))
     }
 }
 

@@ -5,9 +5,9 @@ use serde_json::Value;
 use tarpan_client::Client;
 use tarpan_wire::job::{EvalOptions, EvaluateRequest, RegisterRequest};
 
-use super::run::heed;
+use super::run::warn_and_take_eval;
 use crate::command::SUCCESS;
-use crate::progress::{Following, Until};
+use crate::progress::{MonitorOptions, Until};
 use crate::{input, lookup, output};
 
 /// Stop jobs
@@ -16,7 +16,7 @@ use crate::{input, lookup, output};
 #[derive(clap::Args)]
 pub(crate) struct Stop {
     #[command(flatten)]
-    following: Following,
+    monitoring: MonitorOptions,
     /// Forget the job at once, with its history
     #[arg(long)]
     purge: bool,
@@ -34,7 +34,7 @@ pub(crate) struct Stop {
 }
 
 impl Stop {
-    /// One job that cannot be stopped does not spare the others.
+    /// A job that cannot be stopped does not keep the others from being stopped.
     pub async fn run(self, client: &Client) -> Result<u8> {
         let mut worst = SUCCESS;
         for job in &self.job {
@@ -49,10 +49,10 @@ impl Stop {
             return output::done("Cancelling job stop");
         }
         let request = client.stop_job(&job.id).param("purge", self.purge).optional("eval_priority", self.eval_priority);
-        match heed(request.param("no_shutdown_delay", self.no_shutdown_delay).read().await?) {
-            Some(eval) if self.following.detach => output::done(&eval.to_string()),
-            None if !self.following.detach => output::done(&format!("Job {:?} stopped", job.id)),
-            eval => self.following.follow(&client, eval, Until::Scheduled).await,
+        match warn_and_take_eval(request.param("no_shutdown_delay", self.no_shutdown_delay).read().await?) {
+            Some(eval) if self.monitoring.detach => output::done(&eval.to_string()),
+            None if !self.monitoring.detach => output::done(&format!("Job {:?} stopped", job.id)),
+            eval => self.monitoring.follow(&client, eval, Until::Scheduled).await,
         }
     }
 }
@@ -61,7 +61,7 @@ impl Stop {
 #[derive(clap::Args)]
 pub(crate) struct Start {
     #[command(flatten)]
-    following: Following,
+    monitoring: MonitorOptions,
     job: String,
 }
 
@@ -78,11 +78,11 @@ impl Start {
             job_modify_index: job.job_modify_index,
             ..RegisterRequest::default()
         };
-        let eval = heed(client.register_job(&request).read().await?);
-        if self.following.detach || eval.is_none() {
-            output::say("Job registration successful")?;
+        let eval = warn_and_take_eval(client.register_job(&request).read().await?);
+        if self.monitoring.detach || eval.is_none() {
+            output::print_line("Job registration successful")?;
         }
-        self.following.follow(&client, eval, Until::Deployed).await
+        self.monitoring.follow(&client, eval, Until::Deployed).await
     }
 }
 
@@ -90,7 +90,7 @@ impl Start {
 #[derive(clap::Args)]
 pub(crate) struct Eval {
     #[command(flatten)]
-    following: Following,
+    monitoring: MonitorOptions,
     /// Replace failed allocations now, even if their reschedule policy would not
     #[arg(long)]
     force_reschedule: bool,
@@ -101,11 +101,13 @@ impl Eval {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let (client, job) = lookup::job(client, &self.job).await?;
         let eval_options = EvalOptions { force_reschedule: self.force_reschedule };
-        match heed(client.evaluate_job(&EvaluateRequest { job_id: job.id.clone(), eval_options }).read().await?) {
-            Some(eval) if self.following.detach => {
-                output::done(&format!("Created eval ID: {:?}", output::id(&eval, self.following.verbose)))
+        match warn_and_take_eval(
+            client.evaluate_job(&EvaluateRequest { job_id: job.id.clone(), eval_options }).read().await?,
+        ) {
+            Some(eval) if self.monitoring.detach => {
+                output::done(&format!("Created eval ID: {:?}", output::id(&eval, self.monitoring.verbose)))
             }
-            eval => self.following.follow(&client, eval, Until::Scheduled).await,
+            eval => self.monitoring.follow(&client, eval, Until::Scheduled).await,
         }
     }
 }
@@ -114,7 +116,7 @@ impl Eval {
 #[derive(clap::Args)]
 pub(crate) struct Promote {
     #[command(flatten)]
-    following: Following,
+    monitoring: MonitorOptions,
     /// Promote only this group. May be repeated
     #[arg(long)]
     group: Vec<String>,
@@ -126,6 +128,6 @@ impl Promote {
         let (client, job) = lookup::job(client, &self.job).await?;
         let latest = client.latest_deployment(&job.id).read().await?;
         let latest = latest.with_context(|| format!("job {:?} has no deployment to promote", job.id))?;
-        crate::deployment::promote(&client, latest.id, &self.group, self.following).await
+        crate::deployment::promote(&client, latest.id, &self.group, self.monitoring).await
     }
 }

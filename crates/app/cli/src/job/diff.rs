@@ -14,7 +14,7 @@ pub(super) fn page(job: &JobDiff, verbose: bool) -> Page {
     }
     let group_width = widest(job.task_groups.iter().map(|group| group.kind));
     for group in &job.task_groups {
-        let updates: Vec<_> = group.updates.iter().map(|(fate, count)| format!("{count} {fate}")).collect();
+        let updates: Vec<_> = group.updates.iter().map(|(action, count)| format!("{count} {action}")).collect();
         line(&mut page, 0, group_width, group.kind, &format!("Task Group: {:?}{}", group.name, notes(&updates)));
         if opens(group.kind) {
             settings(&mut page, 2, &group.fields, &group.objects);
@@ -83,7 +83,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn edits_are_opened_and_additions_only_named() {
+    fn edits_are_expanded_and_additions_only_named() {
         let diff = serde_json::json!({"Type": "Edited", "ID": "web", "TaskGroups": [{
             "Type": "Edited", "Name": "g", "Updates": {"create": 1, "ignore": 2},
             "Fields": [{"Type": "Edited", "Name": "Count", "Old": "2", "New": "3", "Annotations": ["forces create"]}],

@@ -102,12 +102,12 @@ impl JobFile {
     }
 
     /// A client in the namespace that the job goes to.
-    pub(super) fn home(&self, client: &Client) -> Client {
+    pub(super) fn namespaced_client(&self, client: &Client) -> Client {
         let chosen = client.namespace().filter(|namespace| *namespace != "*");
         client.in_namespace(self.text("Namespace").or(chosen).unwrap_or(Namespace::DEFAULT))
     }
 
-    pub(super) fn in_its_region<T>(&self, request: Request<T>) -> Request<T> {
+    pub(super) fn with_region<T>(&self, request: Request<T>) -> Request<T> {
         request.optional("region", self.text("Region").filter(|region| *region != "global"))
     }
 }

@@ -6,10 +6,10 @@ use tarpan_client::Client;
 use tarpan_wire::job::{RevertRequest, TagRequest, Versions};
 
 use super::diff;
-use super::run::heed;
+use super::run::warn_and_take_eval;
 use crate::lookup;
 use crate::output::{self, Format, Page, Tone};
-use crate::progress::{Following, Until};
+use crate::progress::{MonitorOptions, Until};
 
 /// Show the versions of a job
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ impl History {
         let shown = history.versions.iter().enumerate();
         let shown: Vec<_> = shown.filter(|(_, job)| self.version.is_none_or(|wanted| job.version == wanted)).collect();
         ensure!(!shown.is_empty(), "job {:?} has no version {}", job.id, self.version.unwrap_or_default());
-        if self.format.is_for_programs() {
+        if self.format.is_machine_readable() {
             let only = shown.first().filter(|_| self.version.is_some());
             return self.format.print(only.map_or(&whole["Versions"], |(place, _)| &whole["Versions"][place]));
         }
@@ -76,7 +76,7 @@ impl History {
 #[derive(clap::Args)]
 pub(crate) struct Revert {
     #[command(flatten)]
-    following: Following,
+    monitoring: MonitorOptions,
     job: String,
     /// The version's number, or its tag
     version: String,
@@ -95,8 +95,8 @@ impl Revert {
             }
         };
         let request = RevertRequest { job_id: job.id.clone(), job_version, enforce_prior_version: None };
-        let eval = heed(client.revert_job(&request).read().await?);
-        self.following.follow(&client, eval, Until::Deployed).await
+        let eval = warn_and_take_eval(client.revert_job(&request).read().await?);
+        self.monitoring.follow(&client, eval, Until::Deployed).await
     }
 }
 

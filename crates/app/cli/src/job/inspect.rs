@@ -29,7 +29,9 @@ pub(crate) struct Inspect {
 impl Inspect {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let prefix = match &self.job {
-            None if self.format.is_for_programs() => return self.format.relay(client.jobs().answering()).await,
+            None if self.format.is_machine_readable() => {
+                return self.format.print_response(client.jobs().answering()).await;
+            }
             job => job.as_ref().context("name a job, or add -json to list all")?,
         };
         let (client, job) = lookup::job(client, prefix).await?;
@@ -44,7 +46,7 @@ impl Inspect {
                 for (name, value) in &submission.variable_flags {
                     page.line(format!("{name} = {}", Value::from(value.as_str())));
                 }
-                page.gap().show_as_remark();
+                page.gap().show_on_stderr();
             }
             return output::document(&submission.source).map(|()| SUCCESS);
         }
@@ -57,7 +59,7 @@ impl Inspect {
                 found.cloned().ok_or_else(|| anyhow!("job {:?} has no version {version}", job.id))?
             }
         };
-        self.format.print(&if self.format.is_for_programs() { value } else { json!({"Job": value}) })
+        self.format.print(&if self.format.is_machine_readable() { value } else { json!({"Job": value}) })
     }
 }
 
@@ -79,8 +81,8 @@ impl Allocs {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let (client, job) = lookup::job(client, &self.job).await?;
         let request = client.job_allocations(&job.id).param("all", self.all);
-        if self.format.is_for_programs() {
-            return self.format.relay(request.answering()).await;
+        if self.format.is_machine_readable() {
+            return self.format.print_response(request.answering()).await;
         }
         let table = alloc::table(request.read().await?.iter().collect(), self.verbose);
         Page::default().table_or(&table, "No allocations placed").finish()
@@ -108,8 +110,8 @@ impl Deployments {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let (client, job) = lookup::job(client, &self.job).await?;
         let (latest, all) = (client.latest_deployment(&job.id), client.job_deployments(&job.id).param("all", self.all));
-        if self.format.is_for_programs() {
-            return self.format.relay(if self.latest { latest.answering() } else { all.answering() }).await;
+        if self.format.is_machine_readable() {
+            return self.format.print_response(if self.latest { latest.answering() } else { all.answering() }).await;
         }
         if !self.latest {
             let mut deployments = all.read().await?;

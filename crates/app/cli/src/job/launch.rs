@@ -5,16 +5,16 @@ use tarpan_client::Client;
 use tarpan_wire::Base64;
 use tarpan_wire::job::DispatchRequest;
 
-use super::run::heed;
+use super::run::warn_and_take_eval;
 use crate::command::SUCCESS;
 use crate::output::{self, Page};
-use crate::progress::{Following, Until};
+use crate::progress::{MonitorOptions, Until};
 use crate::{input, lookup};
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Launch {
     #[command(flatten)]
-    following: Following,
+    monitoring: MonitorOptions,
     /// Follow the new job to its end, print its tasks' output, and exit with 1 if it failed
     #[arg(long, conflicts_with = "detach")]
     wait: bool,
@@ -68,18 +68,18 @@ impl Dispatch {
             priority: self.priority.unwrap_or(0),
         });
         let child = request.optional("idempotency_token", self.idempotency_token).read().await?;
-        let following = self.launch.following;
+        let monitoring = self.launch.monitoring;
         let mut fields = vec![("Dispatched Job ID", child.dispatched_job_id.to_string())];
-        fields.extend(child.eval_id.map(|eval| ("Evaluation ID", output::id(&eval, following.verbose))));
+        fields.extend(child.eval_id.map(|eval| ("Evaluation ID", output::id(&eval, monitoring.verbose))));
         Page::default().fields(&fields).show()?;
         match child.eval_id {
-            _ if following.detach => Ok(SUCCESS),
+            _ if monitoring.detach => Ok(SUCCESS),
             // The token named an instance that was dispatched before.
             None if self.launch.wait => {
-                let style = crate::progress::Style::new(following.verbose);
+                let style = crate::progress::ProgressStyle::new(monitoring.verbose);
                 crate::progress::follow_batch(&client, &child.dispatched_job_id, style).await
             }
-            eval => following.follow(&client, eval, self.launch.until()).await,
+            eval => monitoring.follow(&client, eval, self.launch.until()).await,
         }
     }
 }
@@ -98,10 +98,10 @@ impl Periodic {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let Self::Force { launch, job } = self;
         let (client, job) = lookup::job_where(client, &job, "periodic job", Some("Periodic is not nil")).await?;
-        let eval = heed(client.force_launch(&job.id).read().await?);
-        if launch.following.detach {
-            output::say("Force periodic successful")?;
+        let eval = warn_and_take_eval(client.force_launch(&job.id).read().await?);
+        if launch.monitoring.detach {
+            output::print_line("Force periodic successful")?;
         }
-        launch.following.follow(&client, eval, launch.until()).await
+        launch.monitoring.follow(&client, eval, launch.until()).await
     }
 }

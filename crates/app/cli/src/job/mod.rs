@@ -64,7 +64,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub fn run(self, client: &Client) -> crate::command::Running<'_> {
+    pub fn run(self, client: &Client) -> crate::command::CommandFuture<'_> {
         match self {
             Self::Action(command) => Box::pin(command.run(client)),
             Self::Allocs(command) => Box::pin(command.run(client)),

@@ -33,9 +33,10 @@ pub(crate) struct Plan {
 impl Plan {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let file = self.options.load(&self.path).await?;
-        let request = file.home(client).plan_job(file.id(), &PlanRequest { job: file.job.clone(), diff: self.diff });
+        let request =
+            file.namespaced_client(client).plan_job(file.id(), &PlanRequest { job: file.job.clone(), diff: self.diff });
         let plan =
-            file.in_its_region(request).read().await.with_context(|| format!("cannot plan job {:?}", file.id()))?;
+            file.with_region(request).read().await.with_context(|| format!("cannot plan job {:?}", file.id()))?;
         show_warnings(&plan.warnings);
 
         let mut page = plan.diff.as_ref().map(|diff| diff::page(diff, self.verbose)).unwrap_or_default();
@@ -70,11 +71,12 @@ impl Plan {
         page.heading(&format!("Job Modify Index: {index}"));
         page.line("To submit the job only if nobody has changed it since this plan, run:");
         page.gap().line(format!("tarpan job run -check-index {index} {}", words.join(" "))).show()?;
-        let changes = !plan.waiting_for.is_empty() || plan.annotations.desired_tg_updates.values().any(moves_work);
+        let changes =
+            !plan.waiting_for.is_empty() || plan.annotations.desired_tg_updates.values().any(changes_allocations);
         Ok(if changes { WOULD_CHANGE } else { SUCCESS })
     }
 }
 
-fn moves_work(updates: &DesiredUpdates) -> bool {
+fn changes_allocations(updates: &DesiredUpdates) -> bool {
     [updates.place, updates.stop, updates.migrate, updates.destructive_update, updates.canary].iter().any(|n| *n > 0)
 }

@@ -22,11 +22,12 @@ use crate::progress::{FAILED, explain_failure};
 use crate::{input, lookup};
 
 /// Each is a connection, of which an agent allows one address 100 by default.
-const MAX_AT_ONCE: usize = 64;
+const MAX_CONCURRENT: usize = 64;
 
 /// Restart a job's allocations, a few at a time
 ///
-/// This makes no new version, and is refused while a deployment is under way. Ctrl-C leaves the remaining allocations as they are.
+/// This makes no new version, and is refused while a deployment is under way. Ctrl-C leaves the remaining allocations
+/// as they are.
 #[derive(clap::Args)]
 pub(crate) struct Restart {
     /// Restart only this group. May be repeated
@@ -49,7 +50,7 @@ pub(crate) struct Restart {
     batch_size: BatchSize,
     /// How long to wait between batches, or ask
     #[arg(long, value_name = "duration", default_value = "0s")]
-    batch_wait: Pause,
+    batch_wait: BatchWait,
     /// What to do when a batch fails. Without a terminal, ask means fail
     #[arg(long, default_value = "ask")]
     on_error: OnError,
@@ -90,12 +91,12 @@ impl BatchSize {
 }
 
 #[derive(Clone, Copy)]
-enum Pause {
+enum BatchWait {
     Ask,
     For(Nanos),
 }
 
-impl FromStr for Pause {
+impl FromStr for BatchWait {
     type Err = <Nanos as FromStr>::Err;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -123,7 +124,7 @@ impl Restart {
         while let Some(batch) = batches.next() {
             ensure_not_deploying(client, job).await?;
             let outcomes = stream::iter(batch).map(|alloc| self.restart(client, job, alloc));
-            let outcomes: Vec<_> = outcomes.buffered(MAX_AT_ONCE).collect().await;
+            let outcomes: Vec<_> = outcomes.buffered(MAX_CONCURRENT).collect().await;
             let failed_before = failures;
             for (alloc, outcome) in batch.iter().zip(outcomes) {
                 if let Err(error) = outcome {
@@ -132,7 +133,7 @@ impl Restart {
                     failures += 1;
                 }
             }
-            if batches.peek().is_some() && !self.goes_on(failures > failed_before).await? {
+            if batches.peek().is_some() && !self.should_continue(failures > failed_before).await? {
                 Page::default().milestone(Tone::Bad, "Job restart canceled").show()?;
                 return Ok(if failures > 0 { FAILED } else { SUCCESS });
             }
@@ -166,21 +167,21 @@ impl Restart {
         self.task.iter().filter(|task| alloc.task_states.contains_key(task.as_str()))
     }
 
-    async fn goes_on(&mut self, after_failure: bool) -> Result<bool> {
+    async fn should_continue(&mut self, after_failure: bool) -> Result<bool> {
         if after_failure {
             let may_ask = std::io::stdin().is_terminal();
             if self.on_error == OnError::Fail || !(self.yes || (may_ask && input::confirm("Go on with the rest?")?)) {
                 return Ok(false);
             }
         }
-        if matches!(self.batch_wait, Pause::Ask) && !self.yes {
+        if matches!(self.batch_wait, BatchWait::Ask) && !self.yes {
             let answer = input::ask("Go on with the next batch? [Y/n, or a duration to wait from now on]")?;
             match answer.parse() {
-                Ok(pause) => self.batch_wait = Pause::For(pause),
+                Ok(pause) => self.batch_wait = BatchWait::For(pause),
                 Err(_) => return Ok(matches!(answer.as_str(), "" | "y" | "yes")),
             }
         }
-        if let Pause::For(pause) = self.batch_wait {
+        if let BatchWait::For(pause) = self.batch_wait {
             tokio::time::sleep(pause.to_std()).await;
         }
         Ok(true)
@@ -236,7 +237,7 @@ impl Restart {
     }
 }
 
-/// A restart would take allocations away beside those that the deployment does, and upset its verdicts.
+/// A restart would take allocations away beside those that the deployment does, and distort its health checks.
 async fn ensure_not_deploying(client: &Client, job: &Job) -> Result<()> {
     match client.latest_deployment(&job.id).read().await?.filter(|latest| latest.status.is_active()) {
         Some(it) => bail!("deployment {:?} is {}; restart the job once that has ended", it.id.short(), it.status),

@@ -1,4 +1,4 @@
-//! `job run`: registers a job, and follows what comes of it.
+//! `job run`: registers a job, and monitors its evaluation and deployment.
 
 use anyhow::{Context, Result, ensure};
 use tarpan_client::Client;
@@ -10,7 +10,7 @@ use super::status::next_launch;
 use super::{JobFile, JobOptions};
 use crate::command::SUCCESS;
 use crate::output;
-use crate::progress::{self, Following, Style, Until};
+use crate::progress::{self, MonitorOptions, ProgressStyle, Until};
 
 /// Run a new job, or update one
 ///
@@ -21,7 +21,7 @@ pub(crate) struct Run {
     #[command(flatten)]
     options: JobOptions,
     #[command(flatten)]
-    following: Following,
+    monitoring: MonitorOptions,
     /// Follow a batch job to its end, print its tasks' output, and exit with 1 if it failed
     #[arg(long, conflicts_with = "detach")]
     wait: bool,
@@ -65,11 +65,11 @@ impl Run {
             ..RegisterRequest::default()
         };
         let submitted = register(client, &file, request).await?;
-        let client = &file.home(client);
-        if self.following.detach || submitted.eval.is_none() {
+        let client = &file.namespaced_client(client);
+        if self.monitoring.detach || submitted.eval.is_none() {
             submitted.announce(client).await?;
         }
-        self.following.follow(client, submitted.eval, if self.wait { Until::Finished } else { Until::Deployed }).await
+        self.monitoring.follow(client, submitted.eval, if self.wait { Until::Finished } else { Until::Deployed }).await
     }
 }
 
@@ -88,16 +88,16 @@ pub async fn submit(client: &Client, file: &JobFile) -> Result<Submitted> {
 }
 
 async fn register(client: &Client, file: &JobFile, options: RegisterRequest) -> Result<Submitted> {
-    let client = file.home(client);
+    let client = file.namespaced_client(client);
     let request = RegisterRequest { job: file.job.clone(), submission: Some(file.submission.clone()), ..options };
-    let written = file.in_its_region(client.register_job(&request)).read().await;
+    let written = file.with_region(client.register_job(&request)).read().await;
     let written = written.with_context(|| format!("cannot submit job {:?}", file.id()))?;
     let key = JobKey::new(client.namespace().unwrap_or_default(), file.id());
-    Ok(Submitted { key, is_periodic: file.has("Periodic"), eval: heed(written) })
+    Ok(Submitted { key, is_periodic: file.has("Periodic"), eval: warn_and_take_eval(written) })
 }
 
 /// Prints the servers' warnings, and gives the evaluation to follow.
-pub(super) fn heed(written: JobWritten) -> Option<EvalId> {
+pub(super) fn warn_and_take_eval(written: JobWritten) -> Option<EvalId> {
     show_warnings(&written.warnings);
     written.eval_id
 }
@@ -107,7 +107,7 @@ pub(super) fn show_warnings(warnings: &str) {
         output::Page::default()
             .paragraph(output::Tone::Warning, &format!("Job Warnings:\n{warnings}"))
             .gap()
-            .show_as_remark();
+            .show_on_stderr();
     }
 }
 
@@ -116,7 +116,7 @@ impl Submitted {
     /// events are left to [`crate::follow_logs`].
     pub async fn follow(&self, client: &Client) -> Result<u8> {
         let client = &client.in_namespace(&self.key.namespace);
-        let style = Style { verbose: false, live: false, events: false };
+        let style = ProgressStyle { verbose: false, live: false, events: false };
         match self.eval {
             Some(eval) => progress::follow(client, eval, Until::Deployed, style).await,
             None => self.announce(client).await.map(|()| SUCCESS),
@@ -124,11 +124,11 @@ impl Submitted {
     }
 
     async fn announce(&self, client: &Client) -> Result<()> {
-        output::say("Job registration successful")?;
+        output::print_line("Job registration successful")?;
         if self.is_periodic
             && let Some(next) = next_launch(&client.job(&self.key.id).read().await?)
         {
-            output::say(&format!("Approximate next launch time: {next}"))?;
+            output::print_line(&format!("Approximate next launch time: {next}"))?;
         }
         Ok(())
     }

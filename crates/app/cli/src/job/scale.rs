@@ -5,10 +5,10 @@ use serde_json::Value;
 use tarpan_client::Client;
 use tarpan_wire::scaling::{ScaleRequest, Target};
 
-use super::run::heed;
+use super::run::warn_and_take_eval;
 use crate::lookup;
 use crate::output::{self, Page, Table};
-use crate::progress::{Following, Until};
+use crate::progress::{MonitorOptions, Until};
 
 /// Change how many allocations a group has
 ///
@@ -17,7 +17,7 @@ use crate::progress::{Following, Until};
 #[command(allow_missing_positional = true)]
 pub(crate) struct Scale {
     #[command(flatten)]
-    following: Following,
+    monitoring: MonitorOptions,
     /// Scale only if the job's modify index is this
     #[arg(long, value_name = "index")]
     check_index: Option<u64>,
@@ -43,11 +43,11 @@ impl Scale {
             job_modify_index: self.check_index.unwrap_or(0),
             ..ScaleRequest::default()
         };
-        let eval = heed(client.scale_job(&request).read().await?);
-        if self.following.detach || eval.is_none() {
-            output::say("Job scale successful")?;
+        let eval = warn_and_take_eval(client.scale_job(&request).read().await?);
+        if self.monitoring.detach || eval.is_none() {
+            output::print_line("Job scale successful")?;
         }
-        self.following.follow(&client, eval, Until::Deployed).await
+        self.monitoring.follow(&client, eval, Until::Deployed).await
     }
 }
 

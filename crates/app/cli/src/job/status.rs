@@ -1,4 +1,4 @@
-//! `job status`: all jobs in a list, or one at length.
+//! `job status`: all jobs in a list, or one in detail.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -41,7 +41,7 @@ impl Status {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let Some(prefix) = &self.job else { return self.list(client).await };
         let (client, job) = &lookup::job(client, prefix).await?;
-        if self.format.is_for_programs() {
+        if self.format.is_machine_readable() {
             return self.format.print(&json!([self.as_json(client, &job.id).await?]));
         }
         let mut page = overview(job);
@@ -59,7 +59,7 @@ impl Status {
 
     async fn list(&self, client: &Client) -> Result<u8> {
         let jobs = client.jobs().read().await?;
-        if !self.format.is_for_programs() {
+        if !self.format.is_machine_readable() {
             return Page::default().table_or(&super::table(&jobs, client), "No running jobs").finish();
         }
         let mut all = Vec::new();
@@ -94,7 +94,7 @@ impl Status {
         if self.evals || self.verbose {
             page.heading("Evaluations").table(&eval::table(&evals, self.verbose, &["Job ID", "Namespace", "Node ID"]));
         }
-        obstacles(&evals, page);
+        placement_blockers(&evals, page);
         let mut delayed = Table::new(&["Eval ID", "Eval Time"]);
         for eval in evals.iter().filter(|eval| eval.status == EvalStatus::Pending) {
             if let Some(time) = eval.wait_until {
@@ -147,7 +147,7 @@ fn overview(job: &Job) -> Page {
 }
 
 /// What keeps allocations from being placed now. `evals` are newest first.
-fn obstacles(evals: &[Evaluation], page: &mut Page) {
+fn placement_blockers(evals: &[Evaluation], page: &mut Page) {
     let Some(blocked) = evals.iter().find(|eval| eval.status == EvalStatus::Blocked) else { return };
     if !blocked.waiting_for.is_empty() {
         page.heading("Waiting For Jobs").line(output::listed(&blocked.waiting_for));

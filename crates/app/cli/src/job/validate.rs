@@ -1,6 +1,6 @@
 //! `job validate`: whether job files would be accepted, decided here with the servers' own rules.
 //!
-//! Invariant: it contacts no agent, and one bad file does not hide the verdicts on the others.
+//! Invariant: it contacts no agent, and one bad file does not hide the results of the others.
 
 use std::path::Path;
 
@@ -40,7 +40,7 @@ impl Validate {
         ensure!(!files.is_empty(), "there is no job file there");
         let (mut refused, mut warned) = (0, 0);
         for file in &files {
-            let (tone, verdict, notes) = match self.check(file, client) {
+            let (tone, result, notes) = match self.check(file, client) {
                 Ok(warnings) if warnings.is_empty() => (Tone::Good, "ok     ", String::new()),
                 Ok(warnings) => {
                     warned += 1;
@@ -52,7 +52,7 @@ impl Validate {
                 }
             };
             let mut page = Page::default();
-            page.toned(tone, format!("{verdict}  {file}"));
+            page.toned(tone, format!("{result}  {file}"));
             page.indented("         ", Page::default().paragraph(Tone::Plain, &notes)).show()?;
         }
         let (all, valid) = (output::counted(files.len(), "job file"), files.len() - refused);
@@ -61,7 +61,7 @@ impl Validate {
         Ok(if refused > 0 { FAILED } else { SUCCESS })
     }
 
-    /// Gives the warnings about a job that would be accepted.
+    /// Returns the warnings about a job that would be accepted.
     fn check(&self, path: &str, client: &Client) -> Result<Vec<String>> {
         let (file, mut warnings) = self.options.read(path)?;
         let context =

@@ -1,4 +1,4 @@
-//! `job why`: the servers' account of what a job waits for.
+//! `job why`: the servers' explanation of what a job waits for.
 
 use anyhow::Result;
 use tarpan_client::Client;
@@ -20,8 +20,8 @@ pub(crate) struct Why {
 impl Why {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let (client, job) = lookup::job(client, &self.job).await?;
-        if self.format.is_for_programs() {
-            return self.format.relay(client.why(&job.id).answering()).await;
+        if self.format.is_machine_readable() {
+            return self.format.print_response(client.why(&job.id).answering()).await;
         }
         let why = client.why(&job.id).read().await?;
         let mut page = Page::default();

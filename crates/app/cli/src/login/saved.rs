@@ -17,7 +17,7 @@ const CA_FILE: &str = "ca.pem";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Saved {
+pub(crate) struct SavedLogin {
     pub address: String,
     pub token: String,
     pub ca_cert: Option<PathBuf>,
@@ -32,8 +32,8 @@ fn folder() -> Option<PathBuf> {
     Some(absolute("XDG_CONFIG_HOME").or_else(|| Some(absolute("HOME")?.join(".config")))?.join("tarpan"))
 }
 
-impl Saved {
-    /// A file that cannot be understood is an error, or commands would go to another cluster without a word.
+impl SavedLogin {
+    /// A file that cannot be understood is an error, or commands would go to another cluster silently.
     pub fn read() -> Result<Option<Self>> {
         let Some(path) = folder().map(|folder| folder.join(FILE)).filter(|path| path.exists()) else { return Ok(None) };
         let read = || -> Result<Self> { Ok(serde_json::from_str(&tarpan_files::read_text(&path)?)?) };
@@ -56,12 +56,12 @@ impl Saved {
         settings.token.get_or_insert(self.token);
     }
 
-    /// `authority` is the CA's certificate in PEM, if the cluster has given one. Answers with the file's path.
-    pub fn write(mut self, authority: Option<&str>) -> Result<PathBuf> {
+    /// `ca` is the CA's certificate in PEM, if the cluster has given one. Returns the file's path.
+    pub fn write(mut self, ca: Option<&str>) -> Result<PathBuf> {
         let folder = folder().context("neither HOME nor XDG_CONFIG_HOME names a folder to store the login in")?;
         let mut write = || -> io::Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-            if let Some(pem) = authority {
+            if let Some(pem) = ca {
                 AtomicFile::new(self.ca_cert.insert(folder.join(CA_FILE))).write(pem)?;
             }
             AtomicFile::new(&folder.join(FILE)).write(serde_json::to_vec_pretty(&self)?)
@@ -70,7 +70,7 @@ impl Saved {
         Ok(folder.join(FILE))
     }
 
-    /// Answers whether there was one.
+    /// Returns whether there was one.
     pub fn remove() -> Result<bool> {
         let Some(folder) = folder() else { return Ok(false) };
         let removed = remove(&folder.join(CA_FILE)).and_then(|_| remove(&folder.join(FILE)));

@@ -16,7 +16,7 @@ use crate::progress::FAILED;
 use crate::{input, lookup, output};
 
 #[derive(clap::Args)]
-struct Which {
+struct NodeSelector {
     /// The node of the agent that is asked
     #[arg(long = "self", conflicts_with = "node")]
     own: bool,
@@ -24,7 +24,7 @@ struct Which {
     node: Option<String>,
 }
 
-impl Which {
+impl NodeSelector {
     async fn find(&self, client: &Client) -> Result<NodeId> {
         ensure!(self.own || self.node.is_some(), "name a node, or add -self");
         lookup::node(client, self.node.as_deref()).await
@@ -41,13 +41,13 @@ pub(crate) struct SetEligibility {
     #[arg(long)]
     disable: bool,
     #[command(flatten)]
-    which: Which,
+    selector: NodeSelector,
 }
 
 impl SetEligibility {
     pub async fn run(self, client: &Client) -> Result<u8> {
         ensure!(self.enable != self.disable, "give either -enable or -disable");
-        let (id, eligibility) = (self.which.find(client).await?, Eligibility::of(self.enable));
+        let (id, eligibility) = (self.selector.find(client).await?, Eligibility::of(self.enable));
         client.set_eligibility(id, &EligibilityRequest { eligibility: Some(eligibility) }).send().await?;
         output::done(&format!("Node \"{id}\" scheduling eligibility set: {} for scheduling", eligibility.as_str()))
     }
@@ -95,7 +95,7 @@ pub(crate) struct Drain {
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
-    which: Which,
+    selector: NodeSelector,
 }
 
 impl Drain {
@@ -103,7 +103,7 @@ impl Drain {
         let modes = [self.enable, self.disable, self.monitor].iter().filter(|given| **given).count();
         ensure!(modes == 1, "give one of -enable, -disable and -monitor");
         ensure!(self.deadline > Nanos::ZERO, "the deadline must be positive; -force and -no-deadline are the extremes");
-        let node = client.node(self.which.find(client).await?).read().await?;
+        let node = client.node(self.selector.find(client).await?).read().await?;
         let id = node.id;
         if self.monitor {
             return if node.drain_strategy.is_some() {
@@ -112,7 +112,8 @@ impl Drain {
                 output::done("No drain strategy set")
             };
         }
-        let is_partial = self.which.node.as_ref().is_some_and(|given| *given != id.to_string() && *given != node.name);
+        let is_partial =
+            self.selector.node.as_ref().is_some_and(|given| *given != id.to_string() && *given != node.name);
         let verb = if self.enable { "Drain" } else { "Stop draining" };
         if is_partial && !self.yes && !input::confirm(&format!("{verb} node {:?} ({id})?", node.name))? {
             return output::done("Canceling drain toggle");
@@ -135,44 +136,44 @@ impl Drain {
                 if self.enable { "set" } else { "unset" }
             ));
         }
-        tell("Ctrl-C to stop monitoring: will not cancel the node drain")?;
-        tell(&format!("Node \"{id}\" drain strategy set"))?;
+        print_step("Ctrl-C to stop monitoring: will not cancel the node drain")?;
+        print_step(&format!("Node \"{id}\" drain strategy set"))?;
         follow(client, id).await
     }
 }
 
-fn tell(news: &str) -> Result<()> {
-    output::say(&format!("{}: {news}", output::time(Timestamp::now())))
+fn print_step(message: &str) -> Result<()> {
+    output::print_line(&format!("{}: {message}", output::time(Timestamp::now())))
 }
 
 /// Ends when the drain has, and the allocations that it stopped have too.
 async fn follow(client: &Client, id: NodeId) -> Result<u8> {
     let (mut changes, mut alloc_changes) = (client.node(id).watch(), client.node_allocations(id).watch());
-    let (mut node, mut leaving) = (changes.next().await?, Leaving::default());
+    let (mut node, mut progress) = (changes.next().await?, DrainProgress::default());
     while node.drain_strategy.is_some() {
         tokio::select! {
             // Cancel-safe, like the next: a watch marks a change as seen only when it returns it.
             changed = changes.next() => node = changed?,
-            allocs = alloc_changes.next() => leaving.tell(&allocs?)?,
+            allocs = alloc_changes.next() => progress.print_changes(&allocs?)?,
         }
     }
     if node.last_drain.is_some_and(|drain| drain.status == DrainStatus::Canceled) {
-        return tell(&format!("The drain of node {id} was canceled")).map(|()| FAILED);
+        return print_step(&format!("The drain of node {id} was canceled")).map(|()| FAILED);
     }
-    tell(&format!("Drain complete for node {id}"))?;
+    print_step(&format!("Drain complete for node {id}"))?;
     // A new watch, so that the first list is from after the drain's end.
     let mut alloc_changes = client.node_allocations(id).watch();
     loop {
         let allocs = alloc_changes.next().await?;
-        leaving.tell(&allocs)?;
-        if !allocs.iter().any(|alloc| matches!(stage(alloc), Stage::Marked | Stage::Stopping)) {
-            return tell(&format!("All allocations on node \"{id}\" have stopped")).map(|()| SUCCESS);
+        progress.print_changes(&allocs)?;
+        if !allocs.iter().any(|alloc| matches!(stage(alloc), DrainStage::Marked | DrainStage::Stopping)) {
+            return print_step(&format!("All allocations on node \"{id}\" have stopped")).map(|()| SUCCESS);
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum DrainStage {
     Staying,
     Marked,
     Stopping,
@@ -180,30 +181,30 @@ enum Stage {
     Gone,
 }
 
-fn stage(alloc: &Allocation) -> Stage {
+fn stage(alloc: &Allocation) -> DrainStage {
     match alloc.desired_status {
-        _ if alloc.client_status.is_terminal() || alloc.client_status == ClientStatus::Unknown => Stage::Gone,
-        DesiredStatus::Stop | DesiredStatus::Evict => Stage::Stopping,
-        DesiredStatus::Run if alloc.desired_transition.migrate == Some(true) => Stage::Marked,
-        DesiredStatus::Run => Stage::Staying,
+        _ if alloc.client_status.is_terminal() || alloc.client_status == ClientStatus::Unknown => DrainStage::Gone,
+        DesiredStatus::Stop | DesiredStatus::Evict => DrainStage::Stopping,
+        DesiredStatus::Run if alloc.desired_transition.migrate == Some(true) => DrainStage::Marked,
+        DesiredStatus::Run => DrainStage::Staying,
     }
 }
 
 #[derive(Default)]
-struct Leaving(BTreeMap<AllocId, (Stage, ClientStatus)>);
+struct DrainProgress(BTreeMap<AllocId, (DrainStage, ClientStatus)>);
 
-impl Leaving {
-    fn tell(&mut self, allocs: &[Allocation]) -> Result<()> {
+impl DrainProgress {
+    fn print_changes(&mut self, allocs: &[Allocation]) -> Result<()> {
         for alloc in allocs {
             let (id, now) = (alloc.id, stage(alloc));
             match (self.0.insert(id, (now, alloc.client_status)), now) {
                 (Some((before, _)), _) if before == now => {}
-                (_, Stage::Marked) => tell(&format!("Alloc \"{id}\" marked for migration"))?,
-                (_, Stage::Stopping) => tell(&format!("Alloc \"{id}\" draining"))?,
-                (Some((_, was)), Stage::Gone) => {
-                    tell(&format!("Alloc \"{id}\" status {was} -> {}", alloc.client_status))?
+                (_, DrainStage::Marked) => print_step(&format!("Alloc \"{id}\" marked for migration"))?,
+                (_, DrainStage::Stopping) => print_step(&format!("Alloc \"{id}\" draining"))?,
+                (Some((_, was)), DrainStage::Gone) => {
+                    print_step(&format!("Alloc \"{id}\" status {was} -> {}", alloc.client_status))?
                 }
-                (None, Stage::Gone) | (_, Stage::Staying) => {}
+                (None, DrainStage::Gone) | (_, DrainStage::Staying) => {}
             }
         }
         Ok(())

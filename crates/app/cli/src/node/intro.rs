@@ -31,8 +31,8 @@ impl Command {
         let Self::Create { node_name, node_pool, ttl, format } = self;
         let (ttl, node_name) = (Span(ttl.unwrap_or_default()), node_name.unwrap_or_default());
         let request = client.join_token(&JoinRequest { ttl, node_name, node_pool: node_pool.into() });
-        if format.is_for_programs() {
-            format.relay(request.answering()).await
+        if format.is_machine_readable() {
+            format.print_response(request.answering()).await
         } else {
             output::done(&request.read().await?.jwt)
         }

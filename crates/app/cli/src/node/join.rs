@@ -81,7 +81,7 @@ impl JoinCommand {
         let mut invitation = invitation.read().await?;
         invitation.servers.retain(|address| !is_loopback(address));
         let servers = if servers.is_empty() { invitation.servers } else { servers };
-        ensure!(!servers.is_empty(), "{}", unreachable("-servers HOST:PORT"));
+        ensure!(!servers.is_empty(), "{}", loopback_only_message("-servers HOST:PORT"));
 
         let mut line = format!("tarpan node join{}", if server { " -server" } else { "" });
         let region = Some(invitation.region).filter(|region| region != "global");
@@ -94,7 +94,10 @@ impl JoinCommand {
         ] {
             line.extend(value.map(|value| format!(" -{flag} {}", shell_quoted(&value))));
         }
-        output::remark(&format!("Run this as root on each new machine within {}. It is a secret.", invitation.ttl.0));
+        output::print_note(&format!(
+            "Run this as root on each new machine within {}. It is a secret.",
+            invitation.ttl.0
+        ));
         output::done(&format!("{line} {}", invitation.token))
     }
 }
@@ -105,7 +108,7 @@ pub fn is_loopback(address: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }
 
-pub(crate) fn unreachable(flag: &str) -> String {
+pub(crate) fn loopback_only_message(flag: &str) -> String {
     format!(
         "no other machine can reach this server, which advertises only loopback. Put `bind_addr = \"0.0.0.0\"` in its \
          configuration and restart it; its API stays closed, and tasks keep running. With the package:\n\n  \

@@ -43,8 +43,8 @@ impl Command {
                 client.set_node_meta(&MetaRequest { node_id: Some(id), meta }).send().await?;
                 Ok(SUCCESS)
             }
-            Self::Read { format, .. } if format.is_for_programs() => {
-                format.relay(client.node_meta(id).answering()).await
+            Self::Read { format, .. } if format.is_machine_readable() => {
+                format.print_response(client.node_meta(id).answering()).await
             }
             Self::Read { .. } => {
                 let meta = client.node_meta(id).read().await?;

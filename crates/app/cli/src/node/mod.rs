@@ -8,7 +8,7 @@ mod pool;
 mod status;
 
 use anyhow::{Result, bail};
-pub(crate) use join::unreachable;
+pub(crate) use join::loopback_only_message;
 pub use join::{Join, is_loopback};
 pub(crate) use status::Status;
 use tarpan_client::Client;

@@ -83,8 +83,8 @@ impl Command {
             }
             Self::Info { format, pool } => {
                 let pool = find(client, &pool).await?;
-                if format.is_for_programs() {
-                    return format.relay(client.pool(&pool.name).answering()).await;
+                if format.is_machine_readable() {
+                    return format.print_response(client.pool(&pool.name).answering()).await;
                 }
                 page.fields(&[("Name", pool.name.to_string()), ("Description", pool.description)]).heading("Metadata");
                 if pool.meta.is_empty() {
@@ -104,21 +104,21 @@ impl Command {
             }
             Self::Jobs { paging, format, pool } => {
                 let reply = paging.fetch(client.pool_jobs(&find(client, &pool).await?.name).answering()).await?;
-                if format.is_for_programs() {
+                if format.is_machine_readable() {
                     return format.print(&reply.json()?);
                 }
                 page.table_or(&job::table(&reply.json::<Vec<_>>()?, client), "No jobs")
             }
             Self::List { paging, format } => {
                 let reply = paging.fetch(client.pools().answering()).await?;
-                if format.is_for_programs() {
+                if format.is_machine_readable() {
                     return format.print(&reply.json()?);
                 }
                 page.table(&table(&reply.json::<Vec<_>>()?))
             }
             Self::Nodes { verbose, paging, format, pool } => {
                 let reply = paging.fetch(client.pool_nodes(&find(client, &pool).await?.name).answering()).await?;
-                if format.is_for_programs() {
+                if format.is_machine_readable() {
                     return format.print(&reply.json()?);
                 }
                 page.table_or(&super::table(&reply.json::<Vec<_>>()?, verbose, &[]), "No nodes")
@@ -130,7 +130,7 @@ impl Command {
 
 async fn find(client: &Client, prefix: &str) -> Result<NodePool> {
     let matches = client.pools().param("prefix", prefix).read().await?;
-    lookup::one("node pool", prefix, lookup::by_name(matches, prefix, |pool| &pool.name), &table)
+    lookup::unique_match("node pool", prefix, lookup::by_name(matches, prefix, |pool| &pool.name), &table)
 }
 
 fn table(pools: &[NodePool]) -> Table {
@@ -146,7 +146,7 @@ fn read(path: &str, is_api_json: bool) -> Result<NodePool> {
     let mut file = Block::new(&items);
     if is_api_json || path.ends_with(".json") {
         let name = file.text("Name")?.unwrap_or_default();
-        input::pass_over_indexes(&mut file);
+        input::ignore_indexes(&mut file);
         return settings(&name, file, "SchedulerConfiguration", "SchedulerAlgorithm");
     }
     let mut pools = file.labelled("node_pool")?;

@@ -1,4 +1,4 @@
-//! `node status`: all nodes in a list, or one at length.
+//! `node status`: all nodes in a list, or one in detail.
 //!
 //! Invariant: what the servers know is shown even if the node cannot be reached.
 
@@ -14,11 +14,11 @@ use tarpan_wire::alloc::Allocation;
 use tarpan_wire::node::{Node, NodeStub};
 use tarpan_wire::stats::HostStats;
 
-use crate::alloc::{self, NODE_PATIENCE};
+use crate::alloc::{self, NODE_TIMEOUT};
 use crate::lookup;
 use crate::output::{self, Format, Page, Paging, Table};
 
-/// Measuring costs a request for each allocation, so on a fuller node it is left out.
+/// Measuring costs a request for each allocation, so it is skipped on a node with more than this.
 const MAX_MEASURED_ALLOCS: usize = 64;
 
 /// List nodes, or show one with its resources and allocations
@@ -63,13 +63,13 @@ impl Status {
             return self.list(client).await;
         }
         let id = lookup::node(client, self.node.as_deref()).await?;
-        if self.format.is_for_programs() {
-            return self.format.relay(client.node(id).answering()).await;
+        if self.format.is_machine_readable() {
+            return self.format.print_response(client.node(id).answering()).await;
         }
         let (node, allocs) = tokio::try_join!(client.node(id).read(), client.node_allocations(id).read())?;
         let mut host = None;
         if node.status == NodeStatus::Ready && !self.short {
-            match tokio::time::timeout(NODE_PATIENCE, client.node_stats(id).read()).await {
+            match tokio::time::timeout(NODE_TIMEOUT, client.node_stats(id).read()).await {
                 Ok(Ok(stats)) => host = Some(stats),
                 Ok(Err(error)) => output::warn(&format!("no usage figures: {error}")),
                 Err(_) => output::warn("no usage figures: the node does not answer"),
@@ -107,7 +107,7 @@ impl Status {
 
     async fn list(&self, client: &Client) -> Result<u8> {
         let reply = self.paging.fetch(client.nodes().param("os", self.os).answering()).await?;
-        if self.format.is_for_programs() {
+        if self.format.is_machine_readable() {
             return self.format.print(&reply.json()?);
         }
         let (nodes, mut page): (Vec<NodeStub>, _) = (reply.json()?, Page::default());
@@ -200,7 +200,7 @@ async fn used_by_allocations(client: &Client, node: &Node, allocs: &[Allocation]
         return;
     }
     let asked = join_all(running.iter().map(|it| client.in_namespace(&it.namespace).allocation_stats(it.id).read()));
-    let answers = tokio::time::timeout(NODE_PATIENCE, asked).await.ok();
+    let answers = tokio::time::timeout(NODE_TIMEOUT, asked).await.ok();
     let Some(all) = answers.and_then(|all| all.into_iter().collect::<Result<Vec<_>, _>>().ok()) else { return };
     let [cpu, memory, _] = capacity(node);
     let mut table = Table::new(&["CPU", "Memory"]);

@@ -1,4 +1,4 @@
-//! Output for programs: JSON, a Go template, and lists cut into pages.
+//! Machine-readable output: JSON, a Go template, and lists cut into pages.
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -6,7 +6,7 @@ use serde_json::Value;
 use tarpan_client::{Reply, Request};
 use tarpan_template::{Delimiters, Template};
 
-use super::{raw, remark, shell_quoted, steers_terminal};
+use super::{is_terminal_control, print_note, raw, shell_quoted};
 use crate::command::SUCCESS;
 
 #[derive(Default, clap::Args)]
@@ -20,25 +20,25 @@ pub(crate) struct Format {
 }
 
 impl Format {
-    pub fn is_for_programs(&self) -> bool {
+    pub fn is_machine_readable(&self) -> bool {
         self.json || self.template.is_some()
     }
 
     pub fn print(&self, value: &Value) -> Result<u8> {
         match &self.template {
-            Some(template) => print_through(template, value)?,
+            Some(template) => print_template(template, value)?,
             None => print_json(value, "    ")?,
         }
         Ok(SUCCESS)
     }
 
-    /// Prints the answer as the agent gives it.
-    pub async fn relay(&self, request: Request) -> Result<u8> {
+    /// Prints the agent's response unchanged.
+    pub async fn print_response(&self, request: Request) -> Result<u8> {
         self.print(&request.read().await?)
     }
 }
 
-pub(crate) fn print_through(template: &str, value: &Value) -> Result<()> {
+pub(crate) fn print_template(template: &str, value: &Value) -> Result<()> {
     let rendered = Template::parse(template, Delimiters::default()).and_then(|template| template.render_json(value));
     let mut text = rendered.context("in the template")?;
     text.push(b'\n');
@@ -49,14 +49,18 @@ pub(crate) fn print_json(value: &Value, indent: &str) -> Result<()> {
     raw(json_text(value, indent)?.as_bytes())
 }
 
-/// JSON allows some characters raw that steer a terminal. Escaped, they mean the same.
+/// JSON allows some terminal control characters unescaped. They are escaped here, which means the same.
 pub(crate) fn json_text(value: &Value, indent: &str) -> Result<String> {
     let formatter = serde_json::ser::PrettyFormatter::with_indent(indent.as_bytes());
     let mut serializer = serde_json::Serializer::with_formatter(Vec::new(), formatter);
     value.serialize(&mut serializer)?;
     let mut text = String::new();
     for c in String::from_utf8(serializer.into_inner())?.chars().chain(['\n']) {
-        if c != '\n' && steers_terminal(c) { text.push_str(&format!("\\u{:04x}", u32::from(c))) } else { text.push(c) }
+        if c != '\n' && is_terminal_control(c) {
+            text.push_str(&format!("\\u{:04x}", u32::from(c)))
+        } else {
+            text.push(c)
+        }
     }
     Ok(text)
 }
@@ -80,7 +84,7 @@ impl Paging {
         let list = list.optional("filter", self.filter.as_ref()).optional("per_page", self.per_page);
         let reply = list.optional("next_token", self.page_token.as_ref()).send().await?;
         if let Some(token) = &reply.next_token {
-            remark(&format!("There is more. For the next page, add: -page-token {}", shell_quoted(token)));
+            print_note(&format!("There is more. For the next page, add: -page-token {}", shell_quoted(token)));
         }
         Ok(reply)
     }
@@ -91,7 +95,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn json_keeps_its_meaning_and_steers_no_terminal() {
+    fn json_keeps_its_meaning_and_has_no_terminal_controls() {
         let value = serde_json::json!({"a": "\u{9b}2J\x1b\u{202e}é\n"});
         let text = json_text(&value, " ").unwrap();
         assert_eq!(text, "{\n \"a\": \"\\u009b2J\\u001b\\u202eé\\n\"\n}\n");

@@ -1,6 +1,6 @@
 //! Everything that the command line prints goes through here.
 //!
-//! Invariant: text from users and tasks cannot steer the terminal, except where they asked for the bytes themselves
+//! Invariant: text from users and tasks cannot control the terminal, except where they asked for the bytes themselves
 //! (logs, files, `exec`, a template). A closed pipe ends the command quietly.
 
 mod format;
@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
-pub(crate) use format::{Format, Paging, json_text, print_json, print_through};
+pub(crate) use format::{Format, Paging, json_text, print_json, print_template};
 pub(crate) use page::{Page, Table, Tone};
 pub(crate) use text::*;
 
@@ -26,18 +26,18 @@ static COLOURS: OnceLock<bool> = OnceLock::new();
 #[error("the output is closed")]
 pub(crate) struct ClosedPipe;
 
-/// Overrules what the terminal suggests. The first call counts.
+/// Overrides the detection of a terminal. The first call counts.
 pub(crate) fn choose_colours(on: bool) {
     COLOURS.get_or_init(|| on);
 }
 
 fn has_colours(stream: &dyn IsTerminal) -> bool {
     let unwanted = || std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    COLOURS.get().copied().unwrap_or_else(|| is_capable(stream) && !unwanted())
+    COLOURS.get().copied().unwrap_or_else(|| is_ansi_terminal(stream) && !unwanted())
 }
 
 /// It is a terminal that understands colours and cursor movements.
-pub(crate) fn is_capable(stream: &dyn IsTerminal) -> bool {
+pub(crate) fn is_ansi_terminal(stream: &dyn IsTerminal) -> bool {
     stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
@@ -47,11 +47,11 @@ pub(crate) fn raw(bytes: &[u8]) -> Result<()> {
 }
 
 /// Bytes as they are, on standard error.
-pub(crate) fn raw_error(bytes: &[u8]) -> Result<()> {
+pub(crate) fn raw_stderr(bytes: &[u8]) -> Result<()> {
     write(&mut io::stderr().lock(), bytes)
 }
 
-/// A user's text: byte for byte into a file or a pipe, and harmless on a terminal.
+/// A user's text: byte for byte into a file or a pipe, and with control characters escaped on a terminal.
 pub(crate) fn document(text: &str) -> Result<()> {
     if io::stdout().is_terminal() { Page::default().paragraph(Tone::Plain, text).show() } else { raw(text.as_bytes()) }
 }
@@ -64,7 +64,7 @@ fn write(stream: &mut dyn Write, bytes: &[u8]) -> Result<()> {
 }
 
 /// Prints a line on standard output.
-pub fn say(line: &str) -> Result<()> {
+pub fn print_line(line: &str) -> Result<()> {
     Page::default().line(line).show()
 }
 
@@ -74,12 +74,12 @@ pub(crate) fn done(line: &str) -> Result<u8> {
 }
 
 /// Prints something that is not the command's result, on standard error.
-pub(crate) fn remark(text: &str) {
-    Page::default().paragraph(Tone::Plain, text).show_as_remark();
+pub(crate) fn print_note(text: &str) {
+    Page::default().paragraph(Tone::Plain, text).show_on_stderr();
 }
 
 pub(crate) fn warn(text: &str) {
-    Page::default().paragraph(Tone::Warning, &format!("Warning: {text}")).show_as_remark();
+    Page::default().paragraph(Tone::Warning, &format!("Warning: {text}")).show_on_stderr();
 }
 
 /// Prints an error with its causes and what may help, and gives the exit code for it.
@@ -95,11 +95,11 @@ pub(crate) fn report_as(error: &anyhow::Error, code: u8) -> u8 {
     let (first, rest) = text.split_once('\n').unwrap_or((&text, ""));
     let mut page = Page::default();
     page.toned(Tone::Bad, first).paragraph(Tone::Plain, rest);
-    page.paragraph(Tone::Plain, error.downcast_ref().map_or("", remedy)).show_as_remark();
+    page.paragraph(Tone::Plain, error.downcast_ref().map_or("", hint)).show_on_stderr();
     code
 }
 
-fn remedy(error: &tarpan_client::Error) -> &'static str {
+fn hint(error: &tarpan_client::Error) -> &'static str {
     use tarpan_client::Error::{Connection, Status, Unreachable};
     match error {
         Unreachable { .. } => {

@@ -1,6 +1,6 @@
 //! Lines, fields and tables, laid out as Nomad lays them out.
 //!
-//! Invariant: all text is made harmless as it is added. Colour is decided only when the page is printed.
+//! Invariant: control characters are escaped as text is added. Colour is decided only when the page is printed.
 
 use std::{fmt, io};
 
@@ -8,7 +8,7 @@ use anyhow::Result;
 use tarpan_model::Labels;
 use unicode_width::UnicodeWidthStr;
 
-use super::{harmless, has_colours, raw, raw_error};
+use super::{escape_controls, has_colours, raw, raw_stderr};
 use crate::command::SUCCESS;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,11 +31,11 @@ impl Page {
     }
 
     pub fn toned(&mut self, tone: Tone, text: impl AsRef<str>) -> &mut Self {
-        self.lines.push((tone, harmless(text.as_ref()).into_owned()));
+        self.lines.push((tone, escape_controls(text.as_ref()).into_owned()));
         self
     }
 
-    /// Text whose line breaks are meant.
+    /// Text whose line breaks are kept.
     pub fn paragraph(&mut self, tone: Tone, text: &str) -> &mut Self {
         for line in text.lines() {
             self.toned(tone, line.replace('\t', "    "));
@@ -123,8 +123,8 @@ impl Page {
     }
 
     /// On standard error. If that fails, there is nowhere left to say so.
-    pub fn show_as_remark(&self) {
-        raw_error(self.render(has_colours(&io::stderr())).as_bytes()).ok();
+    pub fn show_on_stderr(&self) {
+        raw_stderr(self.render(has_colours(&io::stderr())).as_bytes()).ok();
     }
 }
 
@@ -136,7 +136,7 @@ impl fmt::Display for Page {
 
 /// An empty cell would shift the columns for `awk`.
 fn cell(text: &str) -> String {
-    if text.is_empty() { "<none>".into() } else { harmless(text).into_owned() }
+    if text.is_empty() { "<none>".into() } else { escape_controls(text).into_owned() }
 }
 
 #[derive(Debug)]

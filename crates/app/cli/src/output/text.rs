@@ -1,4 +1,4 @@
-//! Single values as people read them: times, sizes, ids, and text that must stay text.
+//! Single values as people read them: times, sizes, ids, and text with its control characters escaped.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -6,18 +6,18 @@ use std::fmt::Display;
 use tarpan_model::time::{Nanos, Timestamp};
 
 /// It moves the cursor, starts an escape sequence, or reorders the text around it.
-pub(crate) fn steers_terminal(c: char) -> bool {
+pub(crate) fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// The text with every character that would steer a terminal spelled out.
-pub(crate) fn harmless(text: &str) -> Cow<'_, str> {
-    if !text.contains(steers_terminal) {
+/// The text with every terminal control character escaped.
+pub(crate) fn escape_controls(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_terminal_control) {
         return text.into();
     }
     let mut spelled = String::new();
     for c in text.chars() {
-        if steers_terminal(c) { spelled.extend(c.escape_default()) } else { spelled.push(c) }
+        if is_terminal_control(c) { spelled.extend(c.escape_default()) } else { spelled.push(c) }
     }
     spelled.into()
 }
@@ -120,6 +120,6 @@ mod tests {
 
     #[test]
     fn no_escape_gets_through() {
-        assert_eq!(harmless("é \x1b]0;x\x07 \u{9b}2J \u{202e}\r"), r"é \u{1b}]0;x\u{7} \u{9b}2J \u{202e}\r");
+        assert_eq!(escape_controls("é \x1b]0;x\x07 \u{9b}2J \u{202e}\r"), r"é \u{1b}]0;x\u{7} \u{9b}2J \u{202e}\r");
     }
 }

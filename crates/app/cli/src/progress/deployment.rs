@@ -10,9 +10,9 @@ use tarpan_wire::alloc::AllocStub;
 use tarpan_wire::deployment::{Deployment, GroupState};
 use tarpan_wire::eval::Evaluation;
 
-use super::events::TaskNews;
+use super::events::TaskEventPrinter;
 use super::live::LiveLines;
-use super::{FAILED, Style};
+use super::{FAILED, ProgressStyle};
 use crate::command::SUCCESS;
 use crate::deployment::describe;
 use crate::output::{self, Page, Table, Tone};
@@ -22,21 +22,21 @@ const MAX_WATCHED_ALLOCS: u64 = 200;
 const MAX_SHOWN_ALLOCS: usize = 8;
 const BAR_WIDTH: u64 = 24;
 
-/// A deployment that failed has failed, however well its rollback goes.
-pub(crate) async fn follow(client: &Client, id: DeploymentId, style: Style) -> Result<u8> {
+/// A failed deployment gives a failing exit code, even if its rollback succeeds.
+pub(crate) async fn follow(client: &Client, id: DeploymentId, style: ProgressStyle) -> Result<u8> {
     let deployment = follow_one(client, id, style).await?;
     let rollback = follow_rollback(client, &deployment, style).await?;
     if rollback.is_none() && deployment.status == DeploymentStatus::Failed {
         let job = output::shell_quoted(&deployment.job_id);
-        output::remark(&format!("\nFor the cause, run: tarpan job why {job}"));
+        output::print_note(&format!("\nFor the cause, run: tarpan job why {job}"));
     }
     Ok(exit_code(&deployment))
 }
 
 /// `None` if the deployment was not rolled back.
-pub(crate) async fn follow_rollback(client: &Client, failed: &Deployment, style: Style) -> Result<Option<u8>> {
+pub(crate) async fn follow_rollback(client: &Client, failed: &Deployment, style: ProgressStyle) -> Result<Option<u8>> {
     let Some(rollback) = rollback_of(client, failed).await? else { return Ok(None) };
-    output::say("")?;
+    output::print_line("")?;
     Ok(Some(exit_code(&follow_one(client, rollback, style).await?)))
 }
 
@@ -60,7 +60,7 @@ async fn rollback_of(client: &Client, failed: &Deployment) -> Result<Option<Depl
     }
 }
 
-async fn follow_one(client: &Client, id: DeploymentId, style: Style) -> Result<Deployment> {
+async fn follow_one(client: &Client, id: DeploymentId, style: ProgressStyle) -> Result<Deployment> {
     let mut changes = client.deployment(id).watch();
     let mut deployment = changes.next().await?;
     Page::default().milestone(Tone::Bold, &format!("Monitoring deployment {}", style.id(&id))).show()?;
@@ -68,10 +68,15 @@ async fn follow_one(client: &Client, id: DeploymentId, style: Style) -> Result<D
     let size: u64 = deployment.task_groups.values().map(|group| u64::from(group.desired_total)).sum();
     let job = deployment.job_id.clone();
     let mut alloc_changes = (style.events && size <= MAX_WATCHED_ALLOCS).then(|| client.job_allocations(&job).watch());
-    let mut screen = Screen { style, told: Vec::new(), news: TaskNews::default(), live: LiveLines::default() };
+    let mut view = DeploymentView {
+        style,
+        printed: Vec::new(),
+        task_events: TaskEventPrinter::default(),
+        live: LiveLines::default(),
+    };
     let mut allocs = Vec::new();
     while deployment.status.is_active() {
-        screen.show(&deployment, &allocs)?;
+        view.show(&deployment, &allocs)?;
         tokio::select! {
             // Cancel-safe, like the next: a watch marks a change as seen only when it returns it.
             changed = changes.next() => deployment = changed?,
@@ -83,7 +88,7 @@ async fn follow_one(client: &Client, id: DeploymentId, style: Style) -> Result<D
         allocs = client.job_allocations(&job).read().await?;
         allocs.retain(|alloc| alloc.job_version == deployment.job_version);
     }
-    screen.show(&deployment, &allocs)?;
+    view.show(&deployment, &allocs)?;
 
     let tone = if deployment.status == DeploymentStatus::Successful { Tone::Good } else { Tone::Bad };
     let mut page = Page::default();
@@ -99,29 +104,29 @@ async fn next_of(watch: &mut Option<Watch<Vec<AllocStub>>>) -> tarpan_client::Re
     }
 }
 
-struct Screen {
-    style: Style,
-    /// The plain lines that still hold.
-    told: Vec<String>,
-    news: TaskNews,
+struct DeploymentView {
+    style: ProgressStyle,
+    /// The status lines that have been printed and are still current.
+    printed: Vec<String>,
+    task_events: TaskEventPrinter,
     live: LiveLines,
 }
 
-impl Screen {
+impl DeploymentView {
     fn show(&mut self, deployment: &Deployment, allocs: &[AllocStub]) -> Result<()> {
         let mut page = Page::default();
-        self.news.tell(allocs, self.style, &mut page);
+        self.task_events.print_new(allocs, self.style, &mut page);
         let active = deployment.status.is_active();
         if self.style.live {
-            return self.live.draw(&page, &if active { picture(deployment, allocs) } else { Page::default() });
+            return self.live.draw(&page, &if active { live_summary(deployment, allocs) } else { Page::default() });
         }
         let groups = deployment.task_groups.iter().map(|(name, group)| format!("Group {name:?}: {}", counts(group)));
-        let state = [deployment.status_description.clone()].into_iter().chain(groups).chain(advice(deployment));
+        let state = [deployment.status_description.clone()].into_iter().chain(groups).chain(next_action(deployment));
         let state: Vec<String> = state.collect();
-        for line in state.iter().filter(|line| active && !self.told.contains(line)) {
+        for line in state.iter().filter(|line| active && !self.printed.contains(line)) {
             page.step(Tone::Plain, line);
         }
-        self.told = state;
+        self.printed = state;
         page.show()
     }
 }
@@ -141,7 +146,7 @@ fn counts(group: &GroupState) -> String {
 }
 
 /// What the user must do for it to go on.
-fn advice(deployment: &Deployment) -> Option<String> {
+fn next_action(deployment: &Deployment) -> Option<String> {
     let id = deployment.id.short();
     let waiting: Vec<_> = deployment.task_groups.values().filter(|group| awaits_promotion(group)).collect();
     if deployment.status == DeploymentStatus::Paused {
@@ -160,7 +165,7 @@ fn bar(group: &GroupState) -> String {
     ["█".repeat(healthy), "▒".repeat(started - healthy), "·".repeat(BAR_WIDTH as usize - started)].concat()
 }
 
-fn picture(deployment: &Deployment, allocs: &[AllocStub]) -> Page {
+fn live_summary(deployment: &Deployment, allocs: &[AllocStub]) -> Page {
     let mut page = Page::default();
     page.toned(Tone::Bold, format!("Version {}: {}", deployment.job_version, deployment.status_description));
     let width = deployment.task_groups.keys().map(|name| name.chars().count()).max().unwrap_or(0);
@@ -173,8 +178,8 @@ fn picture(deployment: &Deployment, allocs: &[AllocStub]) -> Page {
         page.toned(tone, format!("{name:width$}  {}  {}", bar(group), counts(group)));
     }
     let undecided = allocs.iter().filter(|alloc| {
-        let verdict = alloc.deployment_status.as_ref().and_then(|status| status.healthy);
-        verdict.is_none() && alloc.desired_status == DesiredStatus::Run && !alloc.client_status.is_terminal()
+        let health = alloc.deployment_status.as_ref().and_then(|status| status.healthy);
+        health.is_none() && alloc.desired_status == DesiredStatus::Run && !alloc.client_status.is_terminal()
     });
     let mut table = Table::new(&["Waiting for", "Name", "Node", "State"]);
     for alloc in undecided.take(MAX_SHOWN_ALLOCS) {
@@ -189,8 +194,8 @@ fn picture(deployment: &Deployment, allocs: &[AllocStub]) -> Page {
     if !table.is_empty() {
         page.gap().table(&table);
     }
-    if let Some(advice) = advice(deployment) {
-        page.gap().toned(Tone::Warning, advice);
+    if let Some(next_action) = next_action(deployment) {
+        page.gap().toned(Tone::Warning, next_action);
     }
     let mut indented = Page::default();
     indented.indented("    ", &page);
@@ -202,7 +207,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_bar_keeps_its_width_whatever_the_tallies() {
+    fn the_bar_keeps_its_width_whatever_the_counts() {
         let group = |desired_total, placed_allocs, healthy_allocs| GroupState {
             desired_total,
             placed_allocs,
@@ -219,7 +224,7 @@ mod tests {
     fn promotion_is_advised_only_once_the_canaries_are_healthy() {
         let advised = |healthy_allocs, auto_promote| {
             let group = GroupState { desired_canaries: 2, healthy_allocs, auto_promote, ..GroupState::default() };
-            advice(&Deployment { task_groups: [("g".into(), group)].into(), ..Deployment::default() }).is_some()
+            next_action(&Deployment { task_groups: [("g".into(), group)].into(), ..Deployment::default() }).is_some()
         };
         assert_eq!([advised(1, false), advised(2, true), advised(2, false)], [false, false, true]);
     }

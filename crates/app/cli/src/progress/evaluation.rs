@@ -6,12 +6,12 @@ use tarpan_model::eval::{EvalStatus, Trigger};
 use tarpan_model::id::EvalId;
 use tarpan_wire::eval::{Evaluation, Metrics};
 
-use super::{FAILED, Style, UNPLACED};
+use super::{FAILED, ProgressStyle, UNPLACED};
 use crate::command::SUCCESS;
 use crate::output::{self, Page, Tone};
 
-/// Gives the evaluation that decided: a later one, if this one had to wait for another job or was overtaken.
-pub(super) async fn follow(client: &Client, mut id: EvalId, style: Style) -> Result<Evaluation> {
+/// Returns the evaluation that decided: a later one, if this one had to wait for another job or was overtaken.
+pub(super) async fn follow(client: &Client, mut id: EvalId, style: ProgressStyle) -> Result<Evaluation> {
     loop {
         let eval = follow_one(client, id, style).await?;
         let successor = match eval.status {
@@ -34,7 +34,7 @@ async fn successor(client: &Client, cancelled: &Evaluation) -> Result<Option<Eva
     Ok(first.filter(|eval| eval.triggered_by != Trigger::JobDeregister).map(|eval| eval.id))
 }
 
-async fn follow_one(client: &Client, id: EvalId, style: Style) -> Result<Evaluation> {
+async fn follow_one(client: &Client, id: EvalId, style: ProgressStyle) -> Result<Evaluation> {
     let mut watch = client.evaluation(id).watch();
     let mut eval = watch.next().await?;
     let mut page = Page::default();

@@ -1,4 +1,4 @@
-//! Picks out of tasks' events those that somebody who waits for a job should hear of, each once.
+//! Prints the task events that matter to a user who waits for a job, each once.
 
 use std::collections::BTreeMap;
 
@@ -9,40 +9,40 @@ use tarpan_model::time::Timestamp;
 use tarpan_wire::alloc::AllocStub;
 use tarpan_wire::task::TaskEvent;
 
-use super::Style;
+use super::ProgressStyle;
 use crate::output::{Page, Tone};
 
 #[derive(Default)]
-pub(super) struct TaskNews {
-    told_until: BTreeMap<(AllocId, TaskName), Timestamp>,
+pub(super) struct TaskEventPrinter {
+    printed_until: BTreeMap<(AllocId, TaskName), Timestamp>,
 }
 
-impl TaskNews {
-    pub fn tell(&mut self, allocs: &[AllocStub], style: Style, page: &mut Page) {
-        for alloc in allocs.iter().filter(|alloc| is_of_interest(alloc)) {
+impl TaskEventPrinter {
+    pub fn print_new(&mut self, allocs: &[AllocStub], style: ProgressStyle, page: &mut Page) {
+        for alloc in allocs.iter().filter(|alloc| is_reported(alloc)) {
             for (task, state) in &alloc.task_states {
-                let told = self.told_until.entry((alloc.id, task.clone())).or_default();
-                for event in state.events.iter().filter(|event| event.time > *told) {
+                let printed = self.printed_until.entry((alloc.id, task.clone())).or_default();
+                for event in state.events.iter().filter(|event| event.time > *printed) {
                     if let Some(tone) = tone(event) {
                         let (id, kind, message) = (style.id(&alloc.id), &event.kind, &event.display_message);
                         page.step(tone, &format!("Allocation {id}, task {task:?}: {kind}: {message}"));
                     }
                 }
-                *told = state.events.iter().map(|event| event.time).fold(*told, Timestamp::max);
+                *printed = state.events.iter().map(|event| event.time).fold(*printed, Timestamp::max);
             }
         }
     }
 }
 
-/// One that has gone wrong may be told to stop before it has ended or been seen. Its events still tell the cause.
-fn is_of_interest(alloc: &AllocStub) -> bool {
+/// A failing allocation may be stopped before it has ended or been seen here. Its events still show the cause.
+fn is_reported(alloc: &AllocStub) -> bool {
     alloc.desired_status == DesiredStatus::Run
         || alloc.client_status == ClientStatus::Failed
         || alloc.deployment_status.as_ref().is_some_and(|status| status.healthy == Some(false))
         || alloc.task_states.values().any(|task| task.failed)
 }
 
-/// `None` for what happens to every task.
+/// `None` for a routine event.
 fn tone(event: &TaskEvent) -> Option<Tone> {
     use TaskEventType as Type;
     match event.kind.parse().ok()? {
@@ -64,15 +64,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_allocation_that_is_stopping_is_told_of_only_if_it_went_wrong() {
-        let told = |mut fields: Value| {
+    fn a_stopping_allocation_is_reported_only_if_it_failed() {
+        let printed = |mut fields: Value| {
             fields["DesiredStatus"] = json!("stop");
-            is_of_interest(&serde_json::from_value(fields).unwrap())
+            is_reported(&serde_json::from_value(fields).unwrap())
         };
-        assert!(told(json!({"ClientStatus": "failed"})));
-        assert!(told(json!({"ClientStatus": "running", "DeploymentStatus": {"Healthy": false}})));
-        assert!(told(json!({"ClientStatus": "running", "TaskStates": {"web": {"Failed": true}}})));
-        assert!(!told(json!({"ClientStatus": "running", "DeploymentStatus": {"Healthy": true}})));
-        assert!(!told(json!({"ClientStatus": "complete", "TaskStates": {"web": {"Failed": false}}})));
+        assert!(printed(json!({"ClientStatus": "failed"})));
+        assert!(printed(json!({"ClientStatus": "running", "DeploymentStatus": {"Healthy": false}})));
+        assert!(printed(json!({"ClientStatus": "running", "TaskStates": {"web": {"Failed": true}}})));
+        assert!(!printed(json!({"ClientStatus": "running", "DeploymentStatus": {"Healthy": true}})));
+        assert!(!printed(json!({"ClientStatus": "complete", "TaskStates": {"web": {"Failed": false}}})));
     }
 }

@@ -12,7 +12,7 @@ use tarpan_client::{Client, Request};
 use tarpan_model::id::{AllocId, TaskName};
 use tarpan_wire::alloc::AllocStub;
 
-use crate::alloc::Log;
+use crate::alloc::LogStream;
 use crate::output::{self, ClosedPipe};
 
 /// Each is a connection, of which an agent allows one address 100 by default. Further logs are opened as these end.
@@ -20,15 +20,15 @@ const MAX_OPEN: usize = 80;
 const MAX_LINE_BYTES: usize = 64 * 1024;
 
 #[derive(Default)]
-pub(super) struct Logs {
+pub(super) struct LogFollower {
     known: BTreeSet<(AllocId, TaskName)>,
     open: FuturesUnordered<BoxFuture<'static, Result<()>>>,
     waiting: VecDeque<BoxFuture<'static, Result<()>>>,
     has_overflowed: bool,
 }
 
-impl Logs {
-    /// Takes on the tasks that have started since the last call.
+impl LogFollower {
+    /// Follows the tasks that have started since the last call.
     pub fn add(&mut self, client: &Client, allocs: &[AllocStub]) {
         for alloc in allocs {
             for (task, _) in alloc.task_states.iter().filter(|(_, state)| state.started_at.is_some()) {
@@ -37,9 +37,9 @@ impl Logs {
                 }
                 let name =
                     if alloc.task_states.len() > 1 { format!("{} {task}", alloc.name) } else { alloc.name.clone() };
-                for log in [Log::Stdout, Log::Stderr] {
+                for log in [LogStream::Stdout, LogStream::Stderr] {
                     let request = client.logs(alloc.id, task, log.as_str()).param("follow", true);
-                    self.waiting.push_back(Box::pin(copy(request, log, output::harmless(&name).into_owned())));
+                    self.waiting.push_back(Box::pin(copy(request, log, output::escape_controls(&name).into_owned())));
                 }
             }
         }
@@ -54,7 +54,7 @@ impl Logs {
         let room = (MAX_OPEN - self.open.len()).min(self.waiting.len());
         self.open.extend(self.waiting.drain(..room));
         if !self.waiting.is_empty() && !std::mem::replace(&mut self.has_overflowed, true) {
-            output::remark(&format!(
+            output::print_note(&format!(
                 "Showing the output of {} tasks at a time; others follow as these end",
                 MAX_OPEN / 2
             ));
@@ -63,7 +63,7 @@ impl Logs {
     }
 }
 
-async fn copy(request: Request, log: Log, name: String) -> Result<()> {
+async fn copy(request: Request, log: LogStream, name: String) -> Result<()> {
     let mut lines = Lines { prefix: format!("{name} | "), unfinished: Vec::new() };
     let copied = async {
         let mut frames = request.stream().await?.frames();

@@ -1,6 +1,6 @@
-//! Follows a change from its evaluation to its end, and gives the exit code that it has earned.
+//! Follows a change from its evaluation to its end, and gives the matching exit code.
 //!
-//! Invariant: it waits only in blocking queries, so news is printed as soon as the servers have it.
+//! Invariant: it waits only in blocking queries, so a change is printed as soon as the servers have it.
 
 mod batch;
 mod deployment;
@@ -36,7 +36,7 @@ pub(crate) enum Until {
 }
 
 #[derive(Clone, Copy, Default, clap::Args)]
-pub(crate) struct Following {
+pub(crate) struct MonitorOptions {
     /// Print the evaluation's ID and return, without following it
     #[arg(long)]
     pub detach: bool,
@@ -45,28 +45,28 @@ pub(crate) struct Following {
     pub verbose: bool,
 }
 
-impl Following {
+impl MonitorOptions {
     pub async fn follow(self, client: &Client, eval: Option<EvalId>, until: Until) -> Result<u8> {
         match eval {
             None => Ok(SUCCESS),
             Some(eval) if self.detach => output::done(&format!("Evaluation ID: {eval}")),
-            Some(eval) => follow(client, eval, until, Style::new(self.verbose)).await,
+            Some(eval) => follow(client, eval, until, ProgressStyle::new(self.verbose)).await,
         }
     }
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Style {
+pub(crate) struct ProgressStyle {
     pub verbose: bool,
     /// Progress is redrawn in place.
     pub live: bool,
-    /// What goes wrong with a deployment's tasks is told.
+    /// Failures of a deployment's tasks are printed.
     pub events: bool,
 }
 
-impl Style {
+impl ProgressStyle {
     pub fn new(verbose: bool) -> Self {
-        Self { verbose, live: output::is_capable(&std::io::stdout()), events: true }
+        Self { verbose, live: output::is_ansi_terminal(&std::io::stdout()), events: true }
     }
 
     fn id(self, id: &dyn std::fmt::Display) -> String {
@@ -74,7 +74,7 @@ impl Style {
     }
 }
 
-pub(crate) async fn follow(client: &Client, eval: EvalId, until: Until, style: Style) -> Result<u8> {
+pub(crate) async fn follow(client: &Client, eval: EvalId, until: Until, style: ProgressStyle) -> Result<u8> {
     let eval = evaluation::follow(client, eval, style).await?;
     let code = evaluation::exit_code(&eval);
     match (until, eval.deployment_id) {

@@ -54,7 +54,7 @@ impl Import {
                 output::counted(flagged, "key")
             ));
         }
-        let (variables, mut left_out) = sort(entries);
+        let (variables, mut left_out) = group_by_variable(entries);
         let (mut keys, mut paths) = (0, 0);
         for (path, mut items) in variables {
             match self.merge(client, &path, &mut items, &mut left_out).await {
@@ -103,7 +103,7 @@ impl Import {
     }
 }
 
-fn sort(entries: Vec<Entry>) -> (BTreeMap<String, Labels>, LeftOut) {
+fn group_by_variable(entries: Vec<Entry>) -> (BTreeMap<String, Labels>, LeftOut) {
     let (mut variables, mut left_out) = (BTreeMap::<_, Labels>::new(), LeftOut::new());
     for Entry { key, value, .. } in entries {
         let value = STANDARD.decode(value.unwrap_or_default()).map(String::from_utf8);
@@ -135,7 +135,7 @@ mod tests {
             {"key": "a/b/c", "value": "MQ=="}, {"key": "a/b/d", "value": ""}, {"key": "a/b/", "value": null},
             {"key": "top", "value": "MQ=="}, {"key": "a/binary", "value": "/w=="}, {"key": "a//x", "value": "MQ=="},
         ]);
-        let (variables, left_out) = sort(serde_json::from_value(export).unwrap());
+        let (variables, left_out) = group_by_variable(serde_json::from_value(export).unwrap());
         assert_eq!(serde_json::json!(variables), serde_json::json!({"a/b": {"c": "1", "d": ""}}));
         assert_eq!(left_out.keys().collect::<Vec<_>>(), ["a//x", "a/binary", "top"]);
     }

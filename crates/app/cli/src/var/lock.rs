@@ -1,7 +1,7 @@
 //! `var lock`: runs a command while holding a variable's lock.
 //!
-//! Invariant: the command is told to end as soon as the lock may have run out, and is killed before anybody else can
-//! take it. The lock is released only after the command has ended.
+//! Invariant: the command is signalled to end as soon as the lock may have expired, and is killed before anybody else
+//! can take it. The lock is released only after the command has ended.
 
 use std::io::IsTerminal;
 use std::os::unix::process::ExitStatusExt;
@@ -17,7 +17,7 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::put::{described, home};
+use super::put::{namespaced_client, parse_arguments};
 use crate::command::SUCCESS;
 use crate::output;
 
@@ -25,8 +25,9 @@ const CONFLICT: u16 = 409;
 
 /// Run a command while holding a lock
 ///
-/// The arguments are a variable's path, a specification (@FILE), or both, and then the command. Waits for the lock, runs
-/// the command, releases the lock, and exits with the command's exit code. If the lock is lost, the command is ended.
+/// The arguments are a variable's path, a specification (@FILE), or both, and then the command. Waits for the lock,
+/// runs the command, releases the lock, and exits with the command's exit code. If the lock is lost, the command is
+/// ended.
 #[derive(clap::Args)]
 pub(crate) struct Lock {
     /// How long the lock lasts unless it is renewed
@@ -60,12 +61,12 @@ impl Lock {
             self.ttl > Nanos::ZERO && self.backoff.is_none_or(|it| it > Nanos::ZERO),
             "-ttl and -backoff must be positive"
         );
-        let (mut variable, words) = described(&self.argument, None)?;
+        let (mut variable, words) = parse_arguments(&self.argument, None)?;
         let command = self.command(words.strip_prefix(&["--".to_owned()]).unwrap_or(words))?;
-        let client = &home(client, &mut variable);
+        let client = &namespaced_client(client, &mut variable);
         variable.lock = Some(variable::Lock { id: None, ttl: Span(self.ttl), lock_delay: Span(self.delay) });
         let Some((lock, since)) = self.acquire(client, &variable).await? else {
-            output::remark("Somebody else holds the lock; the command was not run");
+            output::print_note("Somebody else holds the lock; the command was not run");
             return Ok(SUCCESS);
         };
         self.note("Lock acquired");
@@ -79,9 +80,9 @@ impl Lock {
         outcome
     }
 
-    fn note(&self, news: &str) {
+    fn note(&self, message: &str) {
         if self.verbose {
-            output::remark(news);
+            output::print_note(message);
         }
     }
 
@@ -112,7 +113,7 @@ impl Lock {
                 Err(_) if self.early_return => return Ok(None),
                 Err(_) => self.note("Waiting for the lock"),
             }
-            // Running out is no change that a query could wait for, hence the time limit.
+            // Expiry is not a write that a blocking query could wait for, hence the time limit.
             let pause = self.backoff.unwrap_or(self.ttl).to_std();
             if let Ok(Err(error)) = timeout(pause, changes.next()).await
                 && !error.is_not_found()
@@ -126,7 +127,7 @@ impl Lock {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let mut hangup = signal(SignalKind::hangup())?;
         let mut child = command.spawn().context("cannot start the command")?;
-        let mut keeping = std::pin::pin!(self.keep(client, held, since));
+        let mut renewal = std::pin::pin!(self.keep_renewed(client, held, since));
         let lost = loop {
             // All are cancel-safe: `keeping` is only borrowed.
             tokio::select! {
@@ -135,18 +136,18 @@ impl Lock {
                     let code = status.code().or(status.signal().map(|signal| 128 + signal));
                     return Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX));
                 }
-                lost = &mut keeping => break lost,
+                lost = &mut renewal => break lost,
                 _ = interrupt.recv() => send(child.id(), Signal::INT),
                 _ = terminate.recv() => send(child.id(), Signal::TERM),
                 _ = hangup.recv() => send(child.id(), Signal::HUP),
             }
         };
-        end(&mut child, self.delay.to_std() / 2).await;
+        terminate_child(&mut child, self.delay.to_std() / 2).await;
         Err(lost.context("the lock was lost, so the command was ended"))
     }
 
     /// Renews the lock until that fails for good.
-    async fn keep(&self, client: &Client, held: &Variable, mut renewed: Instant) -> anyhow::Error {
+    async fn keep_renewed(&self, client: &Client, held: &Variable, mut renewed: Instant) -> anyhow::Error {
         let (ttl, mut failures) = (self.ttl.to_std(), 0);
         loop {
             sleep(if failures == 0 { ttl / 3 } else { ttl / 10 }).await;
@@ -163,7 +164,7 @@ impl Lock {
     }
 }
 
-async fn end(child: &mut Child, grace: Duration) {
+async fn terminate_child(child: &mut Child, grace: Duration) {
     let id = child.id();
     send(id, Signal::TERM);
     if timeout(grace, child.wait()).await.is_err() {

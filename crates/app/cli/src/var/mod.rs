@@ -7,7 +7,7 @@ mod show;
 mod spec;
 
 use anyhow::{Context, Result, anyhow};
-use show::{Out, Showing};
+use show::{OutputFormat, OutputOptions};
 use tarpan_client::Client;
 use tarpan_wire::variable::Variable;
 
@@ -23,7 +23,7 @@ pub(crate) enum Command {
         #[arg(long, value_name = "key", conflicts_with_all = ["out", "template", "json"])]
         item: Option<String>,
         #[command(flatten)]
-        showing: Showing,
+        options: OutputOptions,
         path: String,
     },
     Import(import::Import),
@@ -34,7 +34,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         paging: Paging,
         #[command(flatten)]
-        showing: Showing,
+        options: OutputOptions,
         /// Only those whose path starts with this
         prefix: Option<String>,
     },
@@ -52,9 +52,9 @@ pub(crate) enum Command {
 impl Command {
     pub async fn run(self, client: &Client) -> Result<u8> {
         match self {
-            Self::Get { item, showing, path } => {
-                let variable = client.variable(clean(&path)?).find().await?.context("Variable not found")?;
-                let Some(key) = item else { return showing.variable(&variable, showing.out(Out::Table)?) };
+            Self::Get { item, options, path } => {
+                let variable = client.variable(clean_path(&path)?).find().await?.context("Variable not found")?;
+                let Some(key) = item else { return options.variable(&variable, options.out(OutputFormat::Table)?) };
                 let value = variable.items.get(&key);
                 output::document(value.with_context(|| format!("Variable does not contain {key:?} item"))?)?;
                 Ok(SUCCESS)
@@ -63,8 +63,8 @@ impl Command {
             Self::Init(example) => {
                 example.write("variable specification", "spec.nv", spec::EXAMPLE, &spec::example_json())
             }
-            Self::List { paging, showing, prefix } => {
-                let out = showing.out(Out::Table)?;
+            Self::List { paging, options, prefix } => {
+                let out = options.out(OutputFormat::Table)?;
                 let prefix = prefix.as_deref().map(|prefix| prefix.trim_start_matches('/'));
                 let reply = paging.fetch(client.variables().optional("prefix", prefix).answering()).await?;
                 let (mut page, mut table) = (Page::default(), Table::new(&["Namespace", "Path", "Last Updated"]));
@@ -76,14 +76,14 @@ impl Command {
                     });
                 }
                 match out {
-                    Out::Table => Page::default().table_or(&table, "No variables found").finish(),
-                    Out::Terse => page.finish(),
-                    _ => showing.value(&reply.json()?, out),
+                    OutputFormat::Table => Page::default().table_or(&table, "No variables found").finish(),
+                    OutputFormat::Terse => page.finish(),
+                    _ => options.value(&reply.json()?, out),
                 }
             }
             Self::Lock(command) => command.run(client).await,
             Self::Purge { check_index, path } => {
-                let request = client.delete_variable(clean(&path)?).optional("cas", check_index);
+                let request = client.delete_variable(clean_path(&path)?).optional("cas", check_index);
                 request.send().await.map_err(|error| explain_conflict(error, check_index))?;
                 output::done(&format!("Successfully purged variable {path:?}!"))
             }
@@ -92,7 +92,7 @@ impl Command {
     }
 }
 
-fn clean(path: &str) -> Result<&str> {
+fn clean_path(path: &str) -> Result<&str> {
     Some(path.trim_matches('/')).filter(|path| !path.is_empty()).context("the variable's path is empty")
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tarpan_client::Client;
 use tarpan_wire::variable::Variable;
 
-use super::show::{Out, Showing};
+use super::show::{OutputFormat, OutputOptions};
 use super::spec;
 use crate::input::{self, Syntax};
 use crate::output;
@@ -27,7 +27,7 @@ pub(crate) struct Put {
     #[arg(long = "in")]
     syntax: Option<Syntax>,
     #[command(flatten)]
-    showing: Showing,
+    options: OutputOptions,
     /// Say where it is written, on standard error
     #[arg(long)]
     verbose: bool,
@@ -37,11 +37,11 @@ pub(crate) struct Put {
 
 impl Put {
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let out = self.showing.out(Out::None)?;
+        let out = self.options.out(OutputFormat::None)?;
         let from_stdin =
             |argument: &&String| *argument == "-" || argument.split_once('=').is_some_and(|(_, value)| value == "-");
         ensure!(self.argument.iter().filter(from_stdin).count() <= 1, "standard input can be read only once");
-        let (mut variable, items) = described(&self.argument, self.syntax)?;
+        let (mut variable, items) = parse_arguments(&self.argument, self.syntax)?;
         for (place, item) in items.iter().enumerate() {
             let (key, value) = input::pair(item).map_err(|remedy| anyhow!("item number {}: {remedy}", place + 1))?;
             let value = item_value(value).with_context(|| format!("item {key:?}"))?;
@@ -49,26 +49,26 @@ impl Put {
         }
         ensure!(!variable.items.is_empty(), "a variable needs at least one item, such as key=value");
 
-        let client = &home(client, &mut variable);
+        let client = &namespaced_client(client, &mut variable);
         if self.verbose {
-            output::remark(&format!("Writing to path {:?} in namespace {:?}", variable.path, variable.namespace));
+            output::print_note(&format!("Writing to path {:?} in namespace {:?}", variable.path, variable.namespace));
         }
         let cas = (!self.force).then(|| self.check_index.unwrap_or(variable.modify_index));
         let written = client.put_variable(&variable).optional("cas", cas).read().await;
         let written = written.map_err(|error| super::explain_conflict(error, cas))?;
-        if out == Out::None {
+        if out == OutputFormat::None {
             let verb = if written.create_index == written.modify_index { "Created" } else { "Updated" };
             return output::done(&format!(
                 "{verb} variable {:?} with modify index {}",
                 written.path, written.modify_index
             ));
         }
-        self.showing.variable(&Variable { items: variable.items, ..written }, out)
+        self.options.variable(&Variable { items: variable.items, ..written }, out)
     }
 }
 
 /// The variable that the first one or two arguments describe, and the arguments after them.
-pub(super) fn described(arguments: &[String], syntax: Option<Syntax>) -> Result<(Variable, &[String])> {
+pub(super) fn parse_arguments(arguments: &[String], syntax: Option<Syntax>) -> Result<(Variable, &[String])> {
     fn file(argument: &str) -> Option<&str> {
         if argument == "-" { Some(argument) } else { argument.strip_prefix('@') }
     }
@@ -81,7 +81,7 @@ pub(super) fn described(arguments: &[String], syntax: Option<Syntax>) -> Result<
         Some((file, rest)) => (spec::read(file, syntax)?, rest),
         None => (Variable::default(), rest),
     };
-    let path = super::clean(path.map_or(variable.path.as_str(), String::as_str))?.to_owned();
+    let path = super::clean_path(path.map_or(variable.path.as_str(), String::as_str))?.to_owned();
     // A file's index is that of the variable it was printed from, and says nothing about a copy elsewhere.
     if !variable.path.is_empty() && variable.path.trim_matches('/') != path {
         variable.modify_index = 0;
@@ -90,8 +90,8 @@ pub(super) fn described(arguments: &[String], syntax: Option<Syntax>) -> Result<
     Ok((variable, rest))
 }
 
-/// Settles the variable's namespace, where the user's choice wins over the file's, and gives a client in it.
-pub(super) fn home(client: &Client, variable: &mut Variable) -> Client {
+/// Sets the variable's namespace, where the user's choice wins over the file's, and gives a client in it.
+pub(super) fn namespaced_client(client: &Client, variable: &mut Variable) -> Client {
     let in_file = Some(variable.namespace.as_str()).filter(|namespace| !namespace.is_empty());
     variable.namespace =
         client.namespace().or(in_file).unwrap_or(tarpan_model::id::Namespace::DEFAULT).to_owned().into();

@@ -10,7 +10,7 @@ use crate::command::SUCCESS;
 use crate::output::{self, Page};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(super) enum Out {
+pub(super) enum OutputFormat {
     Table,
     Json,
     Hcl,
@@ -20,10 +20,10 @@ pub(super) enum Out {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Showing {
+pub(crate) struct OutputOptions {
     /// How to print it. Into a pipe, json is the default. hcl is for one variable, and terse for a list
     #[arg(long)]
-    out: Option<Out>,
+    out: Option<OutputFormat>,
     /// The same as -out=json
     #[arg(long, conflicts_with_all = ["out", "template"])]
     json: bool,
@@ -32,20 +32,22 @@ pub(crate) struct Showing {
     template: Option<String>,
 }
 
-impl Showing {
-    pub(super) fn out(&self, on_terminal: Out) -> Result<Out> {
+impl OutputOptions {
+    pub(super) fn out(&self, on_terminal: OutputFormat) -> Result<OutputFormat> {
         Ok(match (self.out, &self.template) {
-            (None | Some(Out::GoTemplate), Some(_)) => Out::GoTemplate,
-            (Some(Out::GoTemplate), None) | (Some(_), Some(_)) => bail!("-out=go-template and -template go together"),
+            (None | Some(OutputFormat::GoTemplate), Some(_)) => OutputFormat::GoTemplate,
+            (Some(OutputFormat::GoTemplate), None) | (Some(_), Some(_)) => {
+                bail!("-out=go-template and -template go together")
+            }
             (Some(out), None) => out,
-            (None, None) if self.json || !std::io::stdout().is_terminal() => Out::Json,
+            (None, None) if self.json || !std::io::stdout().is_terminal() => OutputFormat::Json,
             (None, None) => on_terminal,
         })
     }
 
-    pub(super) fn variable(&self, variable: &Variable, out: Out) -> Result<u8> {
+    pub(super) fn variable(&self, variable: &Variable, out: OutputFormat) -> Result<u8> {
         match out {
-            Out::Table => {
+            OutputFormat::Table => {
                 let mut fields = vec![
                     ("Namespace", variable.namespace.to_string()),
                     ("Path", variable.path.to_string()),
@@ -58,17 +60,19 @@ impl Showing {
                 fields.extend(variable.lock.as_ref().map(|lock| ("Locked", format!("true; TTL {}", lock.ttl.0))));
                 Page::default().fields(&fields).heading("Items").labels(&variable.items).finish()
             }
-            Out::Hcl => output::raw(super::spec::to_hcl(variable).as_bytes()).map(|()| SUCCESS),
-            Out::Terse => output::done(&variable.path),
-            Out::Json | Out::GoTemplate | Out::None => self.value(&serde_json::to_value(variable)?, out),
+            OutputFormat::Hcl => output::raw(super::spec::to_hcl(variable).as_bytes()).map(|()| SUCCESS),
+            OutputFormat::Terse => output::done(&variable.path),
+            OutputFormat::Json | OutputFormat::GoTemplate | OutputFormat::None => {
+                self.value(&serde_json::to_value(variable)?, out)
+            }
         }
     }
 
-    pub(super) fn value(&self, value: &Value, out: Out) -> Result<u8> {
+    pub(super) fn value(&self, value: &Value, out: OutputFormat) -> Result<u8> {
         match (out, &self.template) {
-            (Out::None, _) => {}
-            (Out::Hcl, _) => bail!("a list cannot be printed as HCL"),
-            (_, Some(template)) => output::print_through(template, value)?,
+            (OutputFormat::None, _) => {}
+            (OutputFormat::Hcl, _) => bail!("a list cannot be printed as HCL"),
+            (_, Some(template)) => output::print_template(template, value)?,
             (_, None) => output::print_json(value, "  ")?,
         }
         Ok(SUCCESS)

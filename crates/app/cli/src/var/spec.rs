@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use tarpan_wire::variable::Variable;
 
 use crate::input::{self, Syntax};
-use crate::output::steers_terminal;
+use crate::output::is_terminal_control;
 
 pub(super) const EXAMPLE: &str = r#"# Store it with: tarpan var put @FILE
 # A job's tasks can read nomad/jobs/JOB, and what is below it for their group and task.
@@ -111,7 +111,7 @@ fn quoted(text: &str) -> String {
             '"' | '\\' | '\n' | '\r' | '\t' => quoted.extend(c.escape_default()),
             // Left as it is, this would open an interpolation, or the escape of one.
             '{' if quoted.ends_with(['$', '%']) => quoted.push_str("\\u007b"),
-            _ if steers_terminal(c) => quoted.push_str(&format!("\\u{:04x}", u32::from(c))),
+            _ if is_terminal_control(c) => quoted.push_str(&format!("\\u{:04x}", u32::from(c))),
             _ => quoted.push(c),
         }
     }

@@ -44,7 +44,7 @@ pub async fn restore(OfflineRestore { config, file }: OfflineRestore) -> Result<
     membership_ended?;
     restored?;
     wrote?;
-    tarpan_cli::say("Snapshot Restored; start the servers")
+    tarpan_cli::print_line("Snapshot Restored; start the servers")
 }
 
 async fn lead_empty_store(store: &Store) -> Result<()> {

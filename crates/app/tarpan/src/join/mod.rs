@@ -9,7 +9,7 @@ mod start;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use tarpan_cli::{Join, say};
+use tarpan_cli::{Join, print_line};
 use tarpan_link::enrol::{Answer, EnrolRequest};
 use tarpan_node::NodeConfig;
 use tarpan_tls::cluster::{ServerTrust, is_untrusted, speaks_no_tls};
@@ -56,7 +56,7 @@ pub async fn run(join: Join) -> Result<()> {
         (draft, config)
     };
     let written = draft.commit()?;
-    say(&format!("The cluster has taken {:?}. Its configuration is in {}", config.name, written.display()))?;
+    print_line(&format!("The cluster has taken {:?}. Its configuration is in {}", config.name, written.display()))?;
     start::agent(&join, &config.data_dir)
 }
 

@@ -27,7 +27,7 @@ const JOINING_AT_ONCE: usize = 100;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    general: tarpan_cli::General,
+    general: tarpan_cli::GeneralOptions,
     /// How many nodes
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=60_000))]
     count: u32,
@@ -115,8 +115,8 @@ async fn print_connection_changes(fleet: &Fleet, count: u32) -> Result<()> {
     let mut connected = fleet.connected.subscribe();
     loop {
         connected.wait_for(|&now| now == count).await?;
-        tarpan_cli::say(&format!("{count} simulated nodes are connected to {}", fleet.dialer))?;
+        tarpan_cli::print_line(&format!("{count} simulated nodes are connected to {}", fleet.dialer))?;
         connected.wait_for(|&now| now < count).await?;
-        tarpan_cli::say("One or more nodes have lost their connection, and are dialling again")?;
+        tarpan_cli::print_line("One or more nodes have lost their connection, and are dialling again")?;
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
-use tarpan_cli::{JobFile, JobOptions, say};
+use tarpan_cli::{JobFile, JobOptions, print_line};
 use tarpan_client::{Client, Settings, segment};
 use tarpan_config::{Config, Flags};
 use tarpan_control::AccessMode;
@@ -77,7 +77,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         () = agent.failed() => Ok(ExitCode::FAILURE),
         _ = signals.next() => {
             // The terminal may be gone.
-            let _ = say("==> Stopping");
+            let _ = print_line("==> Stopping");
             Ok(ExitCode::SUCCESS)
         }
     };
@@ -112,7 +112,9 @@ fn nodes_for<'a>(config: &Config, jobs: impl Iterator<Item = &'a Value>) -> Resu
 
 /// Ends once every job has, which a service does only if somebody stops it.
 async fn run_jobs(url: &str, socket: String, node_count: usize, files: &[(&str, JobFile)]) -> Result<ExitCode> {
-    say(&format!("==> A throw-away agent is running; Ctrl-C ends it. For other commands: export TARPAN_ADDR={url}"))?;
+    print_line(&format!(
+        "==> A throw-away agent is running; Ctrl-C ends it. For other commands: export TARPAN_ADDR={url}"
+    ))?;
     let client = Client::new(Settings { address: socket, ..Settings::default() })?;
     // A node creates its pool as it registers.
     let mut nodes = client.get("/v1/nodes").answering::<Vec<Value>>().watch();
@@ -146,6 +148,6 @@ async fn run_jobs(url: &str, socket: String, node_count: usize, files: &[(&str, 
         outcome = progress => outcome,
     }?;
     let all = succeeded.iter().all(|&succeeded| succeeded);
-    say(if all { "==> Every job has finished" } else { "==> Every job has ended, and not all have succeeded" })?;
+    print_line(if all { "==> Every job has finished" } else { "==> Every job has ended, and not all have succeeded" })?;
     Ok(if all { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

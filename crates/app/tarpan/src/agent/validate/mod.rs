@@ -58,17 +58,17 @@ pub async fn run(Command::Validate { paths }: Command) -> Result<ExitCode> {
     report.warnings.extend(super::open_access_warning(&config).map(String::from));
     check(&config, &mut report).await;
     if config.access.mode.is_default() {
-        tarpan_cli::say(CLOSED_API_NOTE)?;
+        tarpan_cli::print_line(CLOSED_API_NOTE)?;
     }
     if config.trust.is_some_and(|trust| trust.on_api) && !config.http.is_loopback() {
-        tarpan_cli::say(HTTPS_NOTE)?;
+        tarpan_cli::print_line(HTTPS_NOTE)?;
     }
     for warning in &report.warnings {
-        tarpan_cli::say(&format!("Warning: {warning}"))?;
+        tarpan_cli::print_line(&format!("Warning: {warning}"))?;
     }
     match report.errors.iter().map(tarpan_cli::report).fold(None, |_, code| Some(code)) {
         Some(code) => Ok(code),
-        None => tarpan_cli::say("Configuration is valid!").map(|()| ExitCode::SUCCESS),
+        None => tarpan_cli::print_line("Configuration is valid!").map(|()| ExitCode::SUCCESS),
     }
 }
 
