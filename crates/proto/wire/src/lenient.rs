@@ -16,7 +16,7 @@ pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
 
 /// The first half of [`decode`].
 pub fn parse(json: &[u8]) -> Result<Value, Error> {
-    serde_json::from_slice(json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json))
+    serde_json::from_slice(tarpan_text::strip_bom_bytes(json))
 }
 
 /// Like [`decode`], for JSON that is already parsed.

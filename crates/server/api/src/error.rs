@@ -2,11 +2,11 @@
 
 use axum::response::{IntoResponse, Response};
 use hyper::StatusCode;
+use tarpan_filter::FilterError;
 use tarpan_link::CallError;
 use tarpan_state::Refusal;
 use tarpan_store::SubmitError;
-
-use tarpan_filter::FilterError;
+use tarpan_text::error_chain;
 
 /// A message may quote the request.
 const MAX_MESSAGE_BYTES: usize = crate::share::SMALL_BYTES;
@@ -51,13 +51,8 @@ impl Error {
     }
 
     pub fn internal(error: &dyn std::error::Error) -> Self {
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, chain(error))
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error_chain(error))
     }
-}
-
-fn chain(error: &dyn std::error::Error) -> String {
-    let causes = std::iter::successors(error.source(), |error| error.source());
-    causes.fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
 }
 
 impl IntoResponse for Error {
@@ -84,7 +79,7 @@ impl From<SubmitError> for Error {
     fn from(error: SubmitError) -> Self {
         match error {
             SubmitError::Refused(refusal) => refusal.into(),
-            other => Self::unavailable(chain(&other)),
+            other => Self::unavailable(error_chain(&other)),
         }
     }
 }

@@ -169,8 +169,8 @@ fn is_set(value: &Value) -> bool {
     }
 }
 
-/// Runs slow work on a blocking thread. It takes no turn, so work that a tenant can request belongs in
+/// [`tarpan_files::run_blocking`] with the API's error. It takes no turn, so work that a tenant can request belongs in
 /// [`Request::run_in_turn`].
 pub(crate) async fn offload<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::internal(&error))?
+    tarpan_files::run_blocking(work).await.map_err(|error| Error::internal(&error))?
 }

@@ -3,15 +3,15 @@
 //! Invariant: a server never starts on one kind of store with the files of the other in its directory. It would begin
 //! an empty cluster, which its nodes do not obey.
 
-use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tarpan_config::{Config, ServerConfig};
+use tarpan_files::{AtomicFile, create_private_directory, read_token};
 use tarpan_state::Snapshot;
-use tarpan_store::{EtcdMembership, ServerInfo, Store, Writer, durable};
+use tarpan_store::{EtcdMembership, ServerInfo, Store, Writer};
 use tracing::warn;
 use uuid::Uuid;
 
@@ -76,8 +76,10 @@ fn describe(config: &Config, id: Uuid) -> ServerInfo {
 
 fn read_id(directory: &Path) -> Result<Option<Uuid>> {
     let path = directory.join(ID_FILE);
-    match fs::read_to_string(&path) {
-        Ok(text) => (text.trim_start_matches('\u{feff}').trim().parse().map(Some))
+    match read_token(&path) {
+        Ok(text) => text
+            .parse()
+            .map(Some)
             .with_context(|| format!("{path:?} is damaged; remove it, and this server takes a new id")),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error).with_context(|| format!("cannot read {path:?}")),
@@ -86,7 +88,7 @@ fn read_id(directory: &Path) -> Result<Option<Uuid>> {
 
 fn create_id(directory: &Path) -> Result<Uuid> {
     let (id, path) = (Uuid::new_v4(), directory.join(ID_FILE));
-    let write = |()| durable::write_whole(&path, &path.with_extension("unfinished"), |file| writeln!(file, "{id}"));
-    durable::create_directory(directory).and_then(write).with_context(|| format!("cannot write {path:?}"))?;
+    let write = |()| AtomicFile::new(&path).write(format!("{id}\n"));
+    create_private_directory(directory).and_then(write).with_context(|| format!("cannot write {path:?}"))?;
     Ok(id)
 }

@@ -1,10 +1,9 @@
 //! A node's key, its certificate and its cluster's CA, in `DATA_DIR/tls`.
 
-use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use tarpan_store::durable;
+use tarpan_files::{AtomicFile, create_private_directory, read_text};
 
 pub const AUTHORITY: &str = "ca.pem";
 pub const CERTIFICATE: &str = "cert.pem";
@@ -21,7 +20,7 @@ impl Files {
 
     pub fn read(&self, name: &str) -> io::Result<Option<String>> {
         let Some(folder) = &self.0 else { return Ok(None) };
-        match fs::read_to_string(folder.join(name)) {
+        match read_text(&folder.join(name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             read => read.map(Some).map_err(|error| self.unusable(name, &error)),
         }
@@ -32,10 +31,10 @@ impl Files {
         let Some(folder) = &self.0 else { return Ok(()) };
         let path = folder.join(name);
         let written = tokio::task::block_in_place(|| {
-            durable::create_directory(folder)?;
-            durable::write_whole(&path, &path.with_extension("unfinished"), |file| file.write_all(text.as_bytes()))
+            create_private_directory(folder)?;
+            AtomicFile::new(&path).temporary_path(path.with_extension("unfinished")).write(text)
         });
-        written.map(drop).map_err(|error| io::Error::new(error.kind(), format!("cannot write {path:?}: {error}")))
+        written.map_err(|error| io::Error::new(error.kind(), format!("cannot write {path:?}: {error}")))
     }
 
     pub fn unusable(&self, name: &str, cause: &dyn std::fmt::Display) -> io::Error {

@@ -5,15 +5,14 @@
 
 use std::fmt::Write as _;
 use std::fs;
-use std::io::Write as _;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result, ensure};
 use tarpan_cli::Join;
 use tarpan_config::{Config, Flags};
+use tarpan_files::{AtomicFile, sync_directory};
 use tarpan_link::enrol::ServerJoinConfig;
-use tarpan_store::durable;
 
 use crate::agent::DataDir;
 
@@ -90,8 +89,7 @@ impl ConfigDraft {
         let is_in_the_way = name != FILE && fs::read(&path).is_ok_and(|old| old != content);
         ensure!(!is_in_the_way, "{path:?} is not this cluster's; move it away");
         self.files.push(name.to_owned());
-        durable::write_whole(&hidden, &hidden.with_extension("unfinished"), |file| file.write_all(content))
-            .with_context(|| cannot_write(&self.folder))?;
+        AtomicFile::new(&hidden).write(content).with_context(|| cannot_write(&self.folder))?;
         Ok(quoted(&path.to_string_lossy()))
     }
 
@@ -128,7 +126,7 @@ impl ConfigDraft {
             if let Some(path) = self.packaged_file() {
                 fs::rename(&path, path.with_extension("hcl.before-join"))?;
             }
-            fs::File::open(&self.folder)?.sync_all()
+            sync_directory(&self.folder)
         };
         commit().with_context(|| cannot_write(&self.folder))?;
         Ok(self.folder.join(FILE))

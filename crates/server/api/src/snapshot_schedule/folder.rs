@@ -5,12 +5,12 @@
 
 use std::{
     fs,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind},
     path::PathBuf,
 };
 
+use tarpan_files::{AtomicFile, create_private_directory};
 use tarpan_model::{id::ClusterId, time::Timestamp};
-use tarpan_store::durable;
 
 const SUFFIX: &str = ".snap";
 const TIME: &str = "%Y%m%dT%H%M%S%z";
@@ -60,12 +60,12 @@ impl Folder {
 
     /// Returns once the file is durable.
     pub fn add(&self, bytes: &[u8], taken: Timestamp) -> io::Result<PathBuf> {
-        durable::create_directory(&self.path)?;
+        create_private_directory(&self.path)?;
         let serial = self.list()?.last().map_or(1, |newest| newest.serial.saturating_add(1));
         let time = taken.to_jiff().strftime(TIME).to_string().replace("+0000", "Z");
         let path = self.path.join(format!("{}{serial:06}-{time}{SUFFIX}", self.prefix()));
-        let draft = self.path.join(format!(".unfinished{}", self.server));
-        durable::write_whole(&path, &draft, |file| file.write_all(bytes))?;
+        let temporary = self.path.join(format!(".unfinished{}", self.server));
+        AtomicFile::new(&path).temporary_path(temporary).write(bytes)?;
         Ok(path)
     }
 

@@ -18,11 +18,12 @@ use prometheus_client::{
     metrics::{counter::Counter, gauge::ConstGauge},
     registry::Registry,
 };
+use tarpan_files::run_blocking;
 use tarpan_kit::CancellationToken;
 use tarpan_model::time::Timestamp;
 use tarpan_state::Snapshot;
 use tarpan_store::Store;
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::time::sleep;
 
 use self::folder::Folder;
 use crate::snapshot_file;
@@ -80,14 +81,14 @@ impl SnapshotSchedule {
     async fn repeat(&self, store: &Store) {
         let (_, folder) = self.current_state(store).await;
         // A folder that cannot be read is reported by the first attempt, which is then due.
-        let newest = spawn_blocking(move || folder.newest()).await.ok().and_then(Result::ok).flatten();
+        let newest = run_blocking(move || folder.newest()).await.flatten().ok().flatten();
         *self.newest.lock() = newest.and_then(Age::of);
         loop {
             let age = self.newest.lock().map_or(Duration::MAX, Age::now);
             sleep(self.settings.interval.saturating_sub(age)).await;
             let ((view, folder), schedule) = (self.current_state(store).await, self.clone());
-            let outcome = spawn_blocking(move || schedule.take(&view, &folder)).await;
-            if let Err(error) = outcome.unwrap_or_else(|panic| Err(panic.into())) {
+            let outcome = run_blocking(move || schedule.take(&view, &folder)).await;
+            if let Err(error) = outcome.flatten() {
                 self.failures.inc();
                 tracing::error!(folder = ?self.settings.path, %error, "a scheduled snapshot failed; trying again");
                 sleep(RETRY.min(self.settings.interval)).await;

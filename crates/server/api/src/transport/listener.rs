@@ -62,7 +62,7 @@ impl Listener {
                     control.authenticate(token).map(|caller| caller.principal),
                     Ok(Principal::Anonymous) | Err(Unauthenticated::Unknown)
                 );
-                let ask = || async { tokio::task::spawn_blocking(move || check(local, peer)).await.unwrap_or(false) };
+                let ask = || async { tarpan_files::run_blocking(move || check(local, peer)).await.unwrap_or(false) };
                 is_nobody && *is_from_owner.get_or_init(ask).await
             }
             _ => false,

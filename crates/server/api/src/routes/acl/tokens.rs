@@ -160,12 +160,10 @@ pub async fn bootstrap(request: Request) -> Result<Reply> {
 fn reset_index(control: &Control) -> Result<Option<Index>> {
     let unusable =
         |why: &dyn std::fmt::Display| Error::invalid(format!("cannot use the acl-bootstrap-reset file: {why}"));
-    match control.access().reset_file.as_ref().map(std::fs::read_to_string) {
+    match control.access().reset_file.as_deref().map(tarpan_files::read_token) {
         None => Ok(None),
         Some(Err(error)) if error.kind() == ErrorKind::NotFound => Ok(None),
         Some(Err(error)) => Err(unusable(&error)),
-        Some(Ok(text)) => {
-            text.trim_start_matches('\u{feff}').trim().parse().map(Some).map_err(|error| unusable(&error))
-        }
+        Some(Ok(text)) => text.parse().map(Some).map_err(|error| unusable(&error)),
     }
 }
