@@ -63,8 +63,8 @@ struct Service {
     cache: Mutex<Cache>,
 }
 
-fn cannot(what: &str) -> impl Fn(ApiError) -> SyncError {
-    move |error| SyncError::new(format!("cannot {what} in Cloud Map: {error}"))
+fn cannot(action: &'static str) -> impl Fn(ApiError) -> SyncError {
+    move |error| SyncError::Call { action, registry: "Cloud Map", source: error.into() }
 }
 
 impl CloudMap {
@@ -262,13 +262,7 @@ impl Backend for CloudMap {
             self.services.lock().retain(|name, service| {
                 let cache = service.cache.lock();
                 for (id, entry) in &cache.entries {
-                    let Some(subset) = Subset::read(&entry.attributes).filter(|it| it.cluster == cluster) else {
-                        continue;
-                    };
-                    scan.found
-                        .entry(SubsetKey { service: name.as_str().into(), subset })
-                        .or_default()
-                        .insert(id.clone());
+                    scan.add(cluster, name, id, &entry.attributes);
                 }
                 cache.info.is_some() || Arc::strong_count(service) > 1
             });

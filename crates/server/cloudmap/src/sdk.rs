@@ -26,8 +26,8 @@ use aws_sdk_servicediscovery::types::{
 use aws_sdk_servicediscovery::{Client, Error};
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use tarpan_discovery::registry::CloudMapSettings;
-use tarpan_discovery::registry::backend::explain;
 use tarpan_model::Labels;
+use tarpan_text::error_chain;
 use tokio::sync::OnceCell;
 
 use super::api::{ApiError, ApiFuture, CloudMapApi, NamespaceInfo, OperationState, Page, ServiceInfo};
@@ -116,10 +116,10 @@ where
             // The SDK calls a lack of credentials a failure to dispatch, but then nothing has left this machine.
             let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| (*it).source());
             let Some(cause) = causes.find(|cause| cause.is::<CredentialsError>()) else {
-                return Self::OutcomeUnknown(explain(&error));
+                return Self::OutcomeUnknown(error_chain(&error));
             };
             // It has a line for each source that was tried.
-            let why = explain(cause);
+            let why = error_chain(cause);
             return Self::Refused(format!("no AWS credentials: {}", why.lines().last().unwrap_or_default().trim()));
         };
         match Error::from(error) {

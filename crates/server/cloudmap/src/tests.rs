@@ -1,6 +1,7 @@
 //! The ways in which a sync to Cloud Map is known to go wrong, on a paused clock.
 
 use futures_util::future::join_all;
+use tarpan_discovery::registry::backend::one_line;
 use tarpan_discovery::registry::desired::Instance;
 use tokio::time::{sleep, timeout};
 
@@ -54,7 +55,7 @@ impl Fixture {
     }
 
     async fn resync(&self) {
-        assert_eq!(self.map.scan("ours").await.error, None);
+        assert_eq!(self.map.scan("ours").await.error.map(|error| one_line(&error)), None);
     }
 
     fn contents(&self) -> String {
@@ -188,7 +189,7 @@ async fn a_listing_that_is_behind_undoes_no_write() {
 async fn polling_ends_and_a_bad_instance_fails_no_other() {
     let fixture = fixture(|state| state.refused = Some("Register web 1"));
     let error = fixture.reconcile("web", &desired("1 2")).await.unwrap_err();
-    assert_eq!(error.to_string(), "cannot change an instance in Cloud Map: AccessDeniedException");
+    assert_eq!(one_line(&error), "cannot change an instance in Cloud Map: AccessDeniedException");
     assert_eq!(fixture.contents(), "web 2");
 
     fixture.fake.state().pending = seconds(1_000_000);
@@ -196,7 +197,7 @@ async fn polling_ends_and_a_bad_instance_fails_no_other() {
     assert!(timeout(seconds(60), fixture.sync("many", &ports.join(" "))).await.is_err());
     assert_eq!(fixture.fake.state().count("Register many"), INSTANCES_AT_ONCE);
     let error = timeout(seconds(400), fixture.reconcile("other", &desired("3"))).await.unwrap().unwrap_err();
-    assert!(error.to_string().ends_with("is still pending"), "{error}");
+    assert!(one_line(&error).ends_with("is still pending"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -250,7 +251,7 @@ async fn limits_are_kept_before_sending_and_meta_cannot_forge_a_marker() {
     let omitted = Vec::from_iter(fixture.reconcile("web", &wanted).await.unwrap());
     assert_eq!(omitted, ["AWS_INSTANCE_PORT", "a b", "accent", "long4", "many37", "tarpan-job"]);
     assert_eq!(fixture.contents(), "web 1, web 2, web 3");
-    assert!(fixture.reconcile("no name", &wanted).await.unwrap_err().to_string().contains("its name must be"));
+    assert!(one_line(&fixture.reconcile("no name", &wanted).await.unwrap_err()).contains("its name must be"));
     assert_eq!(fixture.fake.state().count("Create"), 1);
 }
 

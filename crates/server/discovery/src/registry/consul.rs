@@ -4,25 +4,21 @@
 //! names that node without a service, which would remove whatever else is on it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use reqwest::header::{HeaderMap, HeaderValue};
-use reqwest::{RequestBuilder, Url};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tarpan_kit::{BoxError, CancellationToken};
+use tarpan_consul::{CallError, Client, ClientSettings, SetupError};
+use tarpan_kit::CancellationToken;
 use tarpan_model::Labels;
 use tokio::sync::Semaphore;
 
 use super::ConsulSettings;
-use super::backend::{Backend, OmittedMeta, RegistryScan, SyncError, explain};
-use super::desired::{DesiredSubset, Health, Instance, RESERVED_PREFIX, Subset, SubsetKey};
+use super::backend::{Backend, OmittedMeta, RegistryScan, SyncError};
+use super::desired::{DesiredSubset, Health, Instance, RESERVED_PREFIX, SubsetKey};
 use super::fence::Fence;
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
@@ -31,8 +27,7 @@ const WRITES_PER_KEY: usize = 4;
 const MAX_META_PAIRS: usize = 64;
 
 pub struct Consul {
-    client: reqwest::Client,
-    base: Url,
+    client: Client,
     calls: Semaphore,
 }
 
@@ -73,22 +68,24 @@ struct NodeServices {
     services: BTreeMap<String, Service>,
 }
 
+/// With the body of its request.
+enum CatalogWrite {
+    Register(Value),
+    Deregister(Value),
+}
+
 fn node_name(cluster: &str) -> String {
     format!("tarpan-{cluster}")
 }
 
-/// The calls that make the `listed` instances of a service into the desired ones, as paths and bodies.
-fn diff(
-    key: &SubsetKey,
-    desired: &DesiredSubset,
-    listed: &[Listed],
-    omitted: &mut OmittedMeta,
-) -> Vec<(&'static str, Value)> {
+/// The calls that make the `listed` instances of a service into the desired ones.
+fn diff(key: &SubsetKey, desired: &DesiredSubset, listed: &[Listed], omitted: &mut OmittedMeta) -> Vec<CatalogWrite> {
     let node = node_name(&key.subset.cluster);
     let held: BTreeMap<_, _> =
         listed.iter().filter(|it| it.node["Node"] == *node).map(|it| (&it.service.id, it)).collect();
     let gone = held.values().filter(|it| desired.must_remove(&key.subset, &it.service.id, &it.service.meta));
-    let mut calls: Vec<_> = gone.map(|it| ("deregister", json!({"Node": node, "ServiceID": it.service.id}))).collect();
+    let mut calls: Vec<_> =
+        gone.map(|it| CatalogWrite::Deregister(json!({"Node": node, "ServiceID": it.service.id}))).collect();
     for (id, instance) in &desired.instances {
         let (service, check) = (describe(key, id, instance, omitted), format!("service:{id}"));
         let status = match instance.health {
@@ -107,7 +104,7 @@ fn diff(
                 "Service": service,
                 "Check": {"CheckID": check, "Name": "Health in Tarpan", "Status": status, "ServiceID": id},
             });
-            calls.push(("register", body));
+            calls.push(CatalogWrite::Register(body));
         }
     }
     calls
@@ -130,105 +127,46 @@ fn describe(key: &SubsetKey, id: &str, instance: &Instance, omitted: &mut Omitte
 }
 
 impl Consul {
-    pub fn new(settings: &ConsulSettings) -> Result<Self, SyncError> {
-        let base =
-            Url::parse(&settings.address).map_err(|error| SyncError::new(format!("its address is no URL: {error}")))?;
-        let client = client(settings, base.scheme() == "https").map_err(|error| SyncError::new(explain(&*error)))?;
-        Ok(Self { client, base, calls: Semaphore::new(CALLS_AT_ONCE) })
+    /// Contacts nothing.
+    pub fn new(ConsulSettings { address, token, ca_file }: &ConsulSettings) -> Result<Self, SetupError> {
+        let settings =
+            ClientSettings { address, token: token.as_deref(), ca_file: ca_file.as_deref(), timeout: CALL_LIMIT };
+        Ok(Self { client: Client::new(settings)?, calls: Semaphore::new(CALLS_AT_ONCE) })
     }
 
-    fn url(&self, path: &[&str]) -> Url {
-        let mut url = self.base.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().push("v1").extend(path);
-        }
-        url
+    async fn read<T: DeserializeOwned>(&self, action: &'static str, path: &[&str]) -> Result<T, SyncError> {
+        let _permit = self.calls.acquire().await;
+        self.client.get(path).await.map_err(cannot(action))
     }
 
-    async fn write(
-        &self,
-        verb: &str,
-        body: Value,
-        superseded: &CancellationToken,
-        fence: &Fence,
-    ) -> Result<(), SyncError> {
-        let _turn = self.calls.acquire().await;
+    async fn write(&self, write: CatalogWrite, superseded: &CancellationToken, fence: &Fence) -> Result<(), SyncError> {
+        let _permit = self.calls.acquire().await;
         if superseded.is_cancelled() {
             return Ok(());
         }
         fence.confirm().await?;
-        let request = self.client.put(self.url(&["catalog", verb])).json(&body);
-        send::<Value>(&format!("{verb} an instance"), request).await.map(drop)
-    }
-
-    async fn call<T: DeserializeOwned>(&self, what: &str, request: RequestBuilder) -> Result<T, SyncError> {
-        let _turn = self.calls.acquire().await;
-        send(what, request).await
+        let (verb, action, body) = match write {
+            CatalogWrite::Register(body) => ("register", "register an instance", body),
+            CatalogWrite::Deregister(body) => ("deregister", "deregister an instance", body),
+        };
+        self.client.put::<Value>(&["catalog", verb], &body).await.map(drop).map_err(cannot(action))
     }
 }
 
-async fn send<T: DeserializeOwned>(what: &str, request: RequestBuilder) -> Result<T, SyncError> {
-    let cannot = |why: String| SyncError::new(format!("cannot {what} in Consul: {why}"));
-    let broken = |error: reqwest::Error| cannot(explain(&error.without_url()));
-    let response = request.send().await.map_err(broken)?;
-    match response.status() {
-        status if status.is_success() => response.json().await.map_err(broken),
-        status => Err(cannot(format!("{status}: {}", response.text().await.unwrap_or_default()))),
-    }
-}
-
-fn client(settings: &ConsulSettings, secure: bool) -> Result<reqwest::Client, BoxError> {
-    #[expect(deprecated, reason = "the provider with post-quantum key exchange needs cmake to build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = rustls::ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
-    let mut roots = rustls::RootCertStore::empty();
-    if let Some(path) = &settings.ca_file {
-        let unusable = |why: &dyn std::fmt::Display| format!("cannot use its ca_file {path:?}: {why}");
-        for certificate in CertificateDer::pem_file_iter(path).map_err(|error| unusable(&error))? {
-            roots.add(certificate.map_err(|error| unusable(&error))?).map_err(|error| unusable(&error))?;
-        }
-        if roots.is_empty() {
-            return Err(unusable(&"it holds no PEM certificate").into());
-        }
-    }
-    let tls = match secure && roots.is_empty() {
-        true => tls
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(rustls_platform_verifier::Verifier::new(provider)?)),
-        false => tls.with_root_certificates(roots),
-    };
-    let mut headers = HeaderMap::new();
-    if let Some(token) = &settings.token {
-        let mut value =
-            HeaderValue::from_str(token).map_err(|_| "its token has characters that a header cannot carry")?;
-        value.set_sensitive(true);
-        headers.insert("x-consul-token", value);
-    }
-    // A redirect would take the token to an address that nobody configured.
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
-    Ok(builder
-        .tls_backend_preconfigured(tls.with_no_client_auth())
-        .default_headers(headers)
-        .timeout(CALL_LIMIT)
-        .build()?)
+fn cannot(action: &'static str) -> impl Fn(CallError) -> SyncError {
+    move |error| SyncError::Call { action, registry: "Consul", source: error.into() }
 }
 
 impl Backend for Consul {
     fn scan<'a>(&'a self, cluster: &'a str) -> BoxFuture<'a, RegistryScan> {
         Box::pin(async move {
-            let request = self.client.get(self.url(&["catalog", "node", &node_name(cluster)]));
             let mut scan = RegistryScan::default();
-            match self.call::<Option<NodeServices>>("read the catalog", request).await {
+            match self.read::<Option<NodeServices>>("read the catalog", &["catalog", "node", &node_name(cluster)]).await
+            {
                 Err(error) => scan.error = Some(error),
                 Ok(node) => {
-                    for service in node.into_iter().flat_map(|node| node.services.into_values()) {
-                        let Some(subset) = Subset::read(&service.meta).filter(|it| it.cluster == cluster) else {
-                            continue;
-                        };
-                        scan.found
-                            .entry(SubsetKey { service: service.service.into(), subset })
-                            .or_default()
-                            .insert(service.id);
+                    for service in node.iter().flat_map(|node| node.services.values()) {
+                        scan.add(cluster, &service.service, &service.id, &service.meta);
                     }
                 }
             }
@@ -244,12 +182,11 @@ impl Backend for Consul {
         fence: &'a Fence,
     ) -> BoxFuture<'a, Result<OmittedMeta, SyncError>> {
         Box::pin(async move {
-            let request = self.client.get(self.url(&["health", "service", &key.service]));
-            let listed: Option<Vec<Listed>> = self.call("read the service", request).await?;
+            let listed: Option<Vec<Listed>> =
+                self.read("read the service", &["health", "service", &key.service]).await?;
             let mut omitted = OmittedMeta::new();
             let calls = diff(key, desired, &listed.unwrap_or_default(), &mut omitted);
-            let writes: Vec<_> =
-                calls.into_iter().map(|(verb, body)| self.write(verb, body, superseded, fence)).collect();
+            let writes: Vec<_> = calls.into_iter().map(|write| self.write(write, superseded, fence)).collect();
             let results: Vec<Result<(), SyncError>> =
                 stream::iter(writes).buffer_unordered(WRITES_PER_KEY).collect().await;
             results.into_iter().collect::<Result<(), _>>().map(|()| omitted)

@@ -17,6 +17,6 @@ impl Fence {
     /// Call it immediately before each write, after any wait for a rate limit.
     pub async fn confirm(&self) -> Result<(), SyncError> {
         let Self::WhileLeading(scope) = self else { return Ok(()) };
-        scope.confirm().await.map_err(|error| SyncError::new(error.to_string()))
+        scope.confirm().await.map_err(SyncError::Fenced)
     }
 }

@@ -25,7 +25,7 @@ use tarpan_model::id::Namespace;
 use tarpan_wire::{Time, registry as wire};
 use tokio::sync::Notify;
 
-use self::backend::{Backend, SyncError};
+use self::backend::{Backend, SyncError, one_line};
 use self::resync::{ResyncStatus, ResyncWorker};
 pub use self::settings::{CloudMapSettings, ConsulSettings, RegistrySettings, Target};
 use self::worker::{SyncWorker, WorkerHandle};
@@ -84,7 +84,7 @@ impl Registries {
                     && resync_status.error.is_none()
                     && services.iter().all(|it| it.in_sync),
                 last_resync: resync_status.last.map(Time),
-                error: resync_status.error.as_ref().map(ToString::to_string).unwrap_or_default(),
+                error: resync_status.error.clone().unwrap_or_default(),
                 services,
             }
         };
@@ -96,7 +96,8 @@ impl Registries {
     pub async fn deregister_all(&self) {
         join_all(self.0.iter().map(async |registry| {
             let outcome = tokio::time::timeout(DEREGISTER_TIMEOUT, resync::deregister_all(registry)).await;
-            if let Err(error) = outcome.unwrap_or_else(|_| Err(SyncError::new("it took too long"))) {
+            if let Err(error) = outcome.unwrap_or(Err(SyncError::TimedOut)) {
+                let error = one_line(&error);
                 tracing::warn!(registry = registry.settings.name, %error, "this agent's entries may be left behind");
             }
         }))

@@ -15,7 +15,7 @@ use tarpan_model::id::Namespace;
 use tarpan_model::time::Timestamp;
 use tokio::time::{Instant, timeout};
 
-use super::backend::{self, RegistryScan, SyncError};
+use super::backend::{self, RegistryScan, SyncError, one_line};
 use super::desired::{DesiredSubset, SubsetKey};
 use super::fence::Fence;
 use super::{RETRY, Registry};
@@ -26,7 +26,8 @@ pub(super) struct ResyncStatus {
     /// Known once a worker has run.
     cluster: Option<String>,
     pub(super) last: Option<Timestamp>,
-    pub(super) error: Option<SyncError>,
+    /// As it is shown.
+    pub(super) error: Option<String>,
 }
 
 pub(super) struct ResyncWorker(pub(super) Arc<Registry>);
@@ -70,6 +71,7 @@ async fn repeat(registry: &Registry, cluster: &str, scope: &Arc<ScopedStore>) ->
                 interval
             }
             Err(error) => {
+                let error = one_line(&error);
                 if registry.resync_status.lock().error.replace(error.clone()).is_none() {
                     tracing::warn!(registry = registry.settings.name, %error, "cannot resync a registry; trying again");
                 }
@@ -114,7 +116,7 @@ async fn remove(
     let submit =
         |(key, ids)| reactor.submit(key, Arc::new(DesiredSubset { only: Some(ids), ..DesiredSubset::default() }));
     join_all(entries.into_iter().map(submit)).await.into_iter().try_for_each(|outcome| match outcome {
-        Outcome::Failed(error) => Err(SyncError::new(format!("cannot remove entries whose owner is gone: {error}"))),
+        Outcome::Failed(error) => Err(SyncError::Orphans(Box::new(error))),
         Outcome::Done(_) | Outcome::Superseded | Outcome::ShutDown => Ok(()),
     })
 }

@@ -16,7 +16,7 @@ use tarpan_wire::registry::SyncedService;
 use tokio::time::Instant;
 
 use super::RETRY;
-use super::backend::{OmittedMeta, SyncError};
+use super::backend::{OmittedMeta, SyncError, one_line};
 use super::desired::{self, DesiredSubset, Subset, SubsetKey};
 
 #[derive(Default)]
@@ -149,8 +149,9 @@ impl SyncState {
             Outcome::Failed(error) => {
                 (sync.phase, sync.in_sync) = (Phase::RetryAt(now + RETRY.delay(sync.failures)), false);
                 sync.failures = sync.failures.saturating_add(1);
-                service.last_error = Some((error.to_string(), time));
-                return (sync.failures == 1).then(|| error.to_string());
+                let text = one_line(&error);
+                service.last_error = Some((text.clone(), time));
+                return (sync.failures == 1).then_some(text);
             }
         }
         None
