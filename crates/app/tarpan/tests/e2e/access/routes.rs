@@ -65,7 +65,7 @@ impl Tenants {
         route.path.split('/').map(fill).collect::<Vec<_>>().join("/")
     }
 
-    fn tells_of_hidden(&self, body: &str) -> bool {
+    fn mentions_hidden(&self, body: &str) -> bool {
         let ids = [text(&self.alloc["ID"]), text(&self.alloc["EvalID"]), self.deployment.clone(), self.policy.clone()];
         body.contains("hidden") || ids.iter().any(|id| body.contains(id))
     }
@@ -108,7 +108,7 @@ fn every_route_refuses_no_token_a_wrong_one_and_that_of_another_environment() {
             let (status, body) = cluster.ask(&other, method, &format!("{path}?namespace={namespace}"), &Value::Null);
             let is_refused = status == 403 || !matches!(route.access, Access::Record(_));
             assert!(
-                is_refused && (status != 200 || !tenants.tells_of_hidden(&body)),
+                is_refused && (status != 200 || !tenants.mentions_hidden(&body)),
                 "{method} {path} in {namespace}: {body}"
             );
         }
@@ -128,7 +128,7 @@ fn every_route_refuses_no_token_a_wrong_one_and_that_of_another_environment() {
         .map(|it| ("PUT", "search/fuzzy", json!({"Text": "idd", "Context": it})));
     for (method, list, body) in lists.chain(prefix).chain(fuzzy) {
         let shown = |token| {
-            tenants.tells_of_hidden(&cluster.ok(token, method, &format!("/v1/{list}?namespace=*"), &body).to_string())
+            tenants.mentions_hidden(&cluster.ok(token, method, &format!("/v1/{list}?namespace=*"), &body).to_string())
         };
         assert_eq!([shown(&owner), shown(&reader)], [true, false], "{list} {body}");
     }
@@ -143,7 +143,7 @@ fn every_route_refuses_no_token_a_wrong_one_and_that_of_another_environment() {
         assert_eq!(events.status(), 200);
         let lines =
             std::iter::repeat_with(|| events.line()).take_while(|line| !line.contains("\"last\"")).collect::<String>();
-        [tenants.tells_of_hidden(&lines), lines.contains(r#""Topic":"Node""#), lines.contains(r#""Topic":"NodePool""#)]
+        [tenants.mentions_hidden(&lines), lines.contains(r#""Topic":"Node""#), lines.contains(r#""Topic":"NodePool""#)]
     };
     assert_eq!([ROOT, &reader, &other].map(replay), [[true, true, true], [false, true, false], [false; 3]]);
     cluster.denied(&other, "GET", &format!("{EVENTS}?namespace=other&topic=Node"), &Value::Null, "topic Node");

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tarpan_testkit::Signal;
 
-use super::{Open, column, job, refused, server};
+use super::{OpenRequest, column, job, refused, server};
 use crate::harness::Agent;
 
 fn index(agent: &Agent, path: &str) -> u64 {
@@ -36,8 +36,8 @@ fn a_blocking_query_waits_for_its_own_record_or_its_time_or_the_shutdown() {
     let put = |path: &str, value: &str| agent.put(path, &json!({"Items": {"k": value}}));
     put("/v1/var/a", "old");
     let seen = index(&agent, "/v1/var/a");
-    let mut waiting = Open::get(&agent, &format!("/v1/var/a?index={seen}"));
-    let mut left_waiting = Open::get(&agent, "/v1/nodes?index=1000000");
+    let mut waiting = OpenRequest::get(&agent, &format!("/v1/var/a?index={seen}"));
+    let mut left_waiting = OpenRequest::get(&agent, "/v1/nodes?index=1000000");
     put("/v1/var/b", "other");
     assert_eq!(index(&agent, &format!("/v1/var/a?index={seen}&wait=50ms")), seen);
     put("/v1/var/a", "new");

@@ -3,18 +3,18 @@
 use serde_json::{Value, json};
 use tarpan_testkit::Signal;
 
-use super::{Open, job, server};
+use super::{OpenRequest, job, server};
 use crate::harness::{Agent, SLEEPER, shell_task};
 
-fn subscribe(agent: &Agent, query: &str) -> Open {
-    let mut stream = Open::get(agent, &format!("/v1/event/stream?{query}"));
+fn subscribe(agent: &Agent, query: &str) -> OpenRequest {
+    let mut stream = OpenRequest::get(agent, &format!("/v1/event/stream?{query}"));
     assert_eq!(stream.status(), 200);
     assert_eq!(stream.json(), json!({}));
     stream
 }
 
 /// Skips events until one is wanted.
-fn next(stream: &mut Open, wanted: impl Fn(&Value) -> bool) -> Value {
+fn next(stream: &mut OpenRequest, wanted: impl Fn(&Value) -> bool) -> Value {
     let lines = std::iter::repeat_with(|| stream.json()).take(20);
     lines.flat_map(|line| line["Events"].as_array().cloned().unwrap_or_default()).find(wanted).expect("the event")
 }

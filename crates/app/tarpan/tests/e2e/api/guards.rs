@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use serde_json::json;
 use tarpan_testkit::WAIT_TIMEOUT;
 
-use super::{Open, job, refused, server};
+use super::{OpenRequest, job, refused, server};
 
 #[test]
 fn a_web_page_cannot_register_a_job() {
@@ -14,7 +14,7 @@ fn a_web_page_cannot_register_a_job() {
     let post = |host: &str, more: &str| {
         let body = job("a").to_string();
         let head = format!("POST /v1/jobs HTTP/1.1\r\nHost: {host}\r\nContent-Type: text/plain\r\n{more}");
-        Open::send(&agent, &format!("{head}Content-Length: {}\r\n\r\n{body}", body.len())).status()
+        OpenRequest::send(&agent, &format!("{head}Content-Length: {}\r\n\r\n{body}", body.len())).status()
     };
     assert_eq!(post(&agent.address, "Origin: https://page.test\r\n"), 403);
     assert_eq!(post(&agent.address, "Sec-Fetch-Site: cross-site\r\n"), 403);
@@ -41,7 +41,7 @@ fn a_web_page_cannot_reach_the_api_through_the_links_port() {
 #[test]
 fn what_is_past_a_limit_is_refused_and_the_agent_goes_on() {
     let agent = server();
-    assert_eq!(Open::send(&agent, "PUT /v1/jobs HTTP/1.1\r\nContent-Length: 999999999\r\n\r\n").status(), 413);
+    assert_eq!(OpenRequest::send(&agent, "PUT /v1/jobs HTTP/1.1\r\nContent-Length: 999999999\r\n\r\n").status(), 413);
     refused(&agent, "PUT", "/v1/jobs", &"[".repeat(100_000), 400, "recursion limit");
     refused(&agent, "GET", &format!("/v1/jobs?filter={}", "(".repeat(5000)), "", 400, "nests deeper");
     refused(&agent, "PUT", "/v1/var/big", &json!({"Items": {"k": "v".repeat(70_000)}}).to_string(), 400, "65536");

@@ -11,7 +11,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::{Value, json};
 use tarpan_testkit::{ChildGuard, WAIT_TIMEOUT, find_program, http, needs, wait_until};
 
-use super::{Open, job, refused, server};
+use super::{OpenRequest, job, refused, server};
 use crate::harness::Agent;
 
 fn peak_mib(agent: &mut Agent) -> u64 {
@@ -66,7 +66,10 @@ fn a_request_that_would_grow_is_refused_in_bounded_memory() {
     refused(&agent, "PUT", "/v1/job/a/scale", &scale(50_001, ""), 400, "job_max_count");
     refused(&agent, "PUT", "/v1/job/a/scale", &scale(1, &"x".repeat(70_000)), 400, "64 KiB");
     refused(&agent, "GET", &format!("/v1/jobs?filter={}", "x".repeat(9000)), "", 400, "longer than 8192");
-    assert_eq!(Open::send(&agent, &format!("GET /v1/jobs HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(200))).status(), 431);
+    assert_eq!(
+        OpenRequest::send(&agent, &format!("GET /v1/jobs HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(200))).status(),
+        431
+    );
     assert_eq!(agent.list("/v1/jobs").len(), 1);
     assert!(peak_mib(&mut agent) < 400, "{} MiB", peak_mib(&mut agent));
 }
@@ -74,7 +77,7 @@ fn a_request_that_would_grow_is_refused_in_bounded_memory() {
 #[test]
 fn callers_that_stall_hold_bounded_memory_and_keep_nobody_waiting() {
     let mut agent = server();
-    let _half_a_head = Open::send(&agent, "GET /v1/jobs HTTP/1.1\r\nHo");
+    let _half_a_head = OpenRequest::send(&agent, "GET /v1/jobs HTTP/1.1\r\nHo");
     let stall = |head: &str, bytes| {
         let mut stream = TcpStream::connect(&agent.address).unwrap();
         stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();

@@ -39,18 +39,18 @@ fn refused(agent: &Agent, method: &str, path: &str, body: &str, status: u16, cau
 }
 
 /// A request that has been sent and whose answer is read a line at a time.
-struct Open(BufReader<TcpStream>);
+struct OpenRequest(BufReader<TcpStream>);
 
-impl Open {
-    fn send(agent: &Agent, request: &str) -> Open {
+impl OpenRequest {
+    fn send(agent: &Agent, request: &str) -> OpenRequest {
         let mut stream = TcpStream::connect(&agent.address).unwrap();
         stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         stream.write_all(request.as_bytes()).unwrap();
-        Open(BufReader::new(stream))
+        OpenRequest(BufReader::new(stream))
     }
 
-    fn get(agent: &Agent, path: &str) -> Open {
-        Open::send(agent, &format!("GET {path} HTTP/1.0\r\n\r\n"))
+    fn get(agent: &Agent, path: &str) -> OpenRequest {
+        OpenRequest::send(agent, &format!("GET {path} HTTP/1.0\r\n\r\n"))
     }
 
     /// `None` at the end of the answer.

@@ -7,7 +7,7 @@ use tarpan_testkit::engine::DockerEngine;
 use tarpan_testkit::needs;
 
 use super::disk::failure;
-use super::{capped, others_go_on};
+use super::{assert_others_are_served, capped};
 use crate::harness::Agent;
 
 fn agent_of(engine: &DockerEngine) -> Agent {
@@ -49,7 +49,7 @@ fn a_container_that_fills_the_engines_disk_is_stopped() {
         run(&agent, name, busybox_image(), script);
         let (_, why) = failure(&agent, name);
         assert!(why.contains("MB where its ephemeral_disk is 10 MB"), "{why}");
-        others_go_on(&agent);
+        assert_others_are_served(&agent);
     }
 }
 

@@ -10,7 +10,7 @@ use rustix::process::Resource;
 use serde_json::{Value, json};
 use tarpan_testkit::{Signal, http, needs, run, wait_until};
 
-use super::{capped, falls_idle, others_go_on};
+use super::{assert_others_are_served, capped, falls_idle};
 use crate::harness::{Agent, Setup};
 
 /// Makes 15,000 nested folders in the present one, from the inside out, so that no path gets long.
@@ -46,7 +46,7 @@ impl Loop {
         Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/crash-loops/{name}.tar.gz"))
     }
 
-    fn bring_about(self, old: &Agent) {
+    fn trigger(self, old: &Agent) {
         // The agent may be gone before it answers.
         let put = |path, body: Value| drop(http::request("PUT", &old.address, path, &body.to_string()));
         let register = |job: &Value| put("/v1/jobs", json!({"Job": job}));
@@ -95,7 +95,7 @@ impl Loop {
 
     #[track_caller]
     fn is_over(self, agent: &mut Agent) {
-        others_go_on(agent);
+        assert_others_are_served(agent);
         let own = |agent: &Agent| agent.list("/v1/allocations");
         match self {
             Self::Canaries => {
@@ -160,7 +160,7 @@ fn the_last_release_dies_at_each_start_until_it_is_upgraded() {
     needs!(Root);
     for case in [Loop::DeepFolders, Loop::Canaries, Loop::DoublingMeta, Loop::DispatchedMeta] {
         let mut agent = last_release(case).start();
-        case.bring_about(&agent);
+        case.trigger(&agent);
         for start in 1..=2 {
             let stderr = agent.process().wait().stderr;
             assert!(stderr.contains("memory allocation of") || stderr.contains("overflowed its stack"), "{stderr}");

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use tarpan_testkit::{needs, process, program, run, wait_for, wait_until};
 
-use super::{capped, others_go_on};
+use super::{assert_others_are_served, capped};
 use crate::harness::{Agent, Alloc, SLEEPER, Setup, shell_task};
 
 /// Makes 15,000 nested directories in `top`, the deepest first, since no path could name them.
@@ -57,7 +57,7 @@ pub(super) fn failure(agent: &Agent, name: &str) -> (Alloc, String) {
     (alloc, why)
 }
 
-fn nest_in(dir: &Path) {
+fn create_nested_directories(dir: &Path) {
     fs::create_dir_all(dir).unwrap();
     run(Command::new("sh").args(["-c", NEST]).current_dir(dir)).success();
 }
@@ -71,7 +71,7 @@ fn a_tree_of_15000_nested_directories_is_removed() {
     assert!(dir.join("main/local/top/d").exists());
     agent.delete("/v1/job/deep?purge=true");
     agent.put("/v1/system/gc", &Value::Null);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     wait_until("the directory is gone", || !dir.exists());
 }
 
@@ -84,12 +84,12 @@ fn deep_trees_that_are_there_at_the_start_are_removed() {
     let dir = node.alloc_dir(&server.wait_for_alloc("deep", "complete"));
     node.kill();
     let download = node.data_dir().join("alloc/.staging/left");
-    nest_in(&dir.join("alloc/data"));
-    nest_in(&download);
+    create_nested_directories(&dir.join("alloc/data"));
+    create_nested_directories(&download);
     server.delete("/v1/job/deep?purge=true");
     server.put("/v1/system/gc", &Value::Null);
     node.restart();
-    others_go_on(&server);
+    assert_others_are_served(&server);
     wait_until("both are gone", || !dir.exists() && !download.exists());
 }
 
@@ -107,7 +107,7 @@ fn the_allocation_that_is_furthest_over_its_size_makes_room() {
     let (failed, why) = failure(&agent, "hog");
     assert!(why.contains("of 64 MB are free)") && why.contains("MB where its ephemeral_disk is 10 MB"), "{why}");
     assert!(!agent.alloc_dir(&failed).exists() && !finished.exists());
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     assert!(process::is_alive(within) && process::is_alive(over));
 }
 
@@ -140,7 +140,7 @@ fn sticky_data_that_keeps_the_disk_full_is_removed_with_an_event() {
     let is_told = |alloc: &Alloc| alloc.stub["TaskStates"].to_string().contains("sticky data is removed");
     wait_until("the servers have the event", || agent.allocs("hog").iter().any(is_told));
     wait_until("the data is gone", || !agent.alloc_dir(&failed).exists());
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn a_finished_allocation_makes_room_before_a_running_one() {
     let finished = agent.alloc_dir(&agent.wait_for_alloc("finished", "complete"));
     let (_, over) = start(&agent, "over", "size = 10", "fallocate -l 16200K local/data");
     wait_until("the finished one is gone", || !finished.exists());
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     assert!(process::is_alive(over));
 }
 
@@ -167,7 +167,7 @@ fn empty_files_and_deleted_ones_count_too() {
         let (_, why) = failure(&agent, "hog");
         assert!(why.contains(expected), "{why}");
         agent.delete("/v1/job/hog");
-        others_go_on(&agent);
+        assert_others_are_served(&agent);
     }
 }
 
@@ -182,7 +182,7 @@ fn a_task_that_takes_the_whole_disk_at_once_is_stopped_and_its_neighbour_writes_
     assert!(why.contains("(0 of 128 MB are free)"), "{why}");
     agent.delete("/v1/job/hog");
     wait_until("its files are gone", || !agent.alloc_dir(&hog).exists());
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     fs::write(agent.alloc_dir(&neighbour).join("main/local/data"), vec![1; 5 << 20]).unwrap();
     assert!(process::is_alive(pid));
 }
@@ -204,7 +204,7 @@ time.sleep(600)";
     let (hog, why) = failure(&agent, "hog");
     assert!(why.contains("files whose size cannot be seen") && agent.alloc_dir(&hog).exists(), "{why}");
     agent.delete("/v1/job/hog");
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     assert!(process::is_alive(neighbour));
 }
 
@@ -218,7 +218,7 @@ fn tasks_that_fork_without_end_use_up_only_their_environments_share() {
     }
     // Each has a place left by the shell that forked.
     assert_eq!(process::under(&agent.data_dir().join("alloc")).len(), 29);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -245,7 +245,7 @@ fn without_cgroups_a_task_that_passes_its_limit_on_processes_is_stopped() {
     assert!(why.contains("processes and threads, and max_task_processes is 20"), "{why}");
     assert!(process::under(&agent.alloc_dir(&failed)).is_empty() && process::is_alive(calm));
     agent.delete("/v1/job/forker");
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use tarpan_state::command::RegisterJob;
 use tarpan_store::Store;
 use tokio_util::sync::CancellationToken;
 
-use super::{capped, cpu_time, falls_idle, others_go_on};
+use super::{assert_others_are_served, capped, cpu_time, falls_idle};
 use crate::harness::Agent;
 
 /// With one group `g` and one task `t`.
@@ -63,7 +63,7 @@ fn two_billion_canaries_are_refused() {
     for path in ["/v1/jobs", "/v1/job/web/plan"] {
         refused(&agent, path, json!({"Job": web}), "may pass the sum of the counts (1) by at most 1000");
     }
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn meta_that_doubles_is_refused() {
     let mut everywhere = job("everywhere", "system");
     everywhere["Meta"] = doubling_meta();
     refused(&agent, "/v1/jobs", json!({"Job": everywhere}), "expand to more than 4096 KiB");
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn a_dispatch_whose_meta_multiplies_is_refused() {
     refused(&agent, "/v1/job/parent/dispatch", with(1_000_000, 100_000), "over 128 KiB");
     refused(&agent, "/v1/job/parent/dispatch", with(100_000, 8000), "more than 1 MiB");
     agent.put("/v1/job/parent/dispatch", &with(100, 100));
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_task_fails_alone_when_its_templates_value_multiplies() {
     task["Services"] = json!([{"Name": "grows", "Tags": vec!["${BIG}"; 30]}]);
     agent.put("/v1/jobs", &json!({"Job": grows}));
     fails_with(&agent, "grows", "256 KiB, the limit for services");
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn a_stored_job_past_a_limit_fails_alone_and_a_stored_schedule_says_why_it_has_s
     assert!(why["Findings"][0]["Message"].as_str().unwrap().contains("4096 KiB"), "{why}");
     refused(&agent, "/v1/job/tick/periodic/force", json!({}), "4096 KiB");
     falls_idle(&mut agent);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     for id in ["once", "tick"] {
         agent.delete(&format!("/v1/job/{id}"));
         agent.delete(&format!("/v1/job/{id}?purge=true"));
@@ -139,7 +139,7 @@ fn schedules_that_never_come_cost_little() {
         let summary = agent.get(&format!("/v1/job/never-{n}/why"))["Summary"].to_string();
         assert!(summary.contains("has no time left"), "{summary}");
     }
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     falls_idle(&mut agent);
     assert!(cpu_time(&mut agent) < Duration::from_secs(10), "{:?}", cpu_time(&mut agent));
 }

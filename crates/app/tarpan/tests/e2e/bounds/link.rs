@@ -14,7 +14,7 @@ use tarpan_testkit::{WAIT_TIMEOUT, wait_for, wait_until};
 use tokio::runtime::Runtime;
 
 use super::templates::submit;
-use super::{capped, others_go_on};
+use super::{assert_others_are_served, capped};
 use crate::harness::Agent;
 
 /// One connection of a node that runs nothing.
@@ -178,6 +178,6 @@ fn an_environments_jobs_take_only_so_much_of_a_nodes_memory() {
     let (number, alloc) = failed.unwrap();
     let events = alloc.stub["TaskStates"].to_string();
     assert!(number > 60 && events.contains("more than 256 MiB of the node's memory"), "{number}: {events}");
-    others_go_on(&server);
+    assert_others_are_served(&server);
     server.wait_for_alloc("large-0", "running");
 }

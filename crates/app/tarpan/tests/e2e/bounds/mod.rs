@@ -31,7 +31,7 @@ pub fn capped() -> Setup {
 /// Checks that health answers, and that a new job of another environment runs. A debug build among other tests has
 /// 20 seconds for that; `TARPAN_TEST_BYSTANDER_SECONDS=2` holds one on a quiet machine to the documented time.
 #[track_caller]
-pub fn others_go_on(agent: &Agent) {
+pub fn assert_others_are_served(agent: &Agent) {
     static COUNT: AtomicUsize = AtomicUsize::new(1);
     let seconds = std::env::var("TARPAN_TEST_BYSTANDER_SECONDS").map_or(20, |text| text.parse().unwrap());
     let (limit, began) = (Duration::from_secs(seconds), Instant::now());
@@ -85,7 +85,7 @@ pub fn falls_idle(agent: &mut Agent) {
 #[test]
 fn an_idle_agent_passes_these_checks() {
     let mut agent = capped().start();
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     falls_idle(&mut agent);
     assert!(cpu_time(&mut agent) > Duration::ZERO);
 }

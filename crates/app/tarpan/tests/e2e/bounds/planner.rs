@@ -9,7 +9,7 @@ use tarpan_state::command::RegisterJob;
 use tarpan_store::Store;
 use tarpan_testkit::{Signal, wait_until};
 
-use super::{capped, cpu_time, falls_idle, others_go_on};
+use super::{assert_others_are_served, capped, cpu_time, falls_idle};
 use crate::harness::{Agent, Cli};
 
 /// CPU time, and a small part of what the pass of [`keep_busy`] takes in a debug build.
@@ -59,7 +59,7 @@ fn is_refused(constraints: Vec<Value>, limit: &str) {
     let agent = capped().start();
     let answer = agent.request("PUT", "/v1/jobs", &job("slow", constraints).to_string());
     assert!(answer.status == 400 && answer.body.contains(limit), "{}: {:.300}", answer.status, answer.body);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_stored_canary_of_two_billion_fails_alone() {
         job["TaskGroups"][0]["Update"]["Canary"] = 2_000_000_000.into();
     });
     wait_for_why(&agent, "web", "2000000000 canaries, and the limit is 1000 more");
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     let allocs = agent.allocs("web");
     assert_eq!((allocs.len(), &allocs[0].id, &allocs[0].stub["DesiredStatus"]), (1, &running.id, &json!("run")));
 
@@ -100,7 +100,7 @@ fn stored_lists_and_patterns_fail_alone() {
         agent.put("/v1/jobs", &job(id, vec![json!({"LTarget": "${meta.absent}", "Operand": "is_set"})]));
         wait_for_why(&agent, id, "meta.absent");
         store_version(&mut agent, id, |job| job["Constraints"] = constraints.into());
-        others_go_on(&agent);
+        assert_others_are_served(&agent);
         wait_for_why(&agent, id, reason);
         agent.delete(&format!("/v1/job/{id}?purge=true"));
     }
@@ -121,7 +121,7 @@ fn keep_busy(agent: &mut Agent) {
 fn a_long_pass_holds_nobody_up_and_ends_with_its_job() {
     let mut agent = capped().start();
     keep_busy(&mut agent);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     agent.delete("/v1/job/slow?purge=true");
     let before = cpu_time(&mut agent);
     falls_idle(&mut agent);

@@ -7,11 +7,11 @@ use rustix::process::Resource;
 use serde_json::{Value, json};
 use tarpan_testkit::{ChildGuard, Signal, process, wait_until};
 
-use super::{capped, falls_idle, others_go_on};
+use super::{assert_others_are_served, capped, falls_idle};
 use crate::harness::{Agent, Cli, SLEEPER, shell_job, shell_task};
 
 /// Lets the running agent, and none that follows it, take only so much more memory.
-fn leave_room(agent: &mut Agent, mib: u64) {
+fn limit_extra_memory(agent: &mut Agent, mib: u64) {
     falls_idle(agent);
     let pid = agent.process().pid();
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -64,7 +64,7 @@ fn a_job_whose_planning_brought_the_server_down_waits_for_a_word() {
     pause(&server, true);
     server.run_job(&job("wide", 10_000));
     pause(&server, true);
-    leave_room(&mut server, 4);
+    limit_extra_memory(&mut server, 4);
     pause(&server, false);
     crashes(&mut server);
 
@@ -115,7 +115,7 @@ fn an_allocation_that_brought_its_node_down_is_stopped_and_a_second_stops_the_jo
     let first = server.wait_for_alloc("large", "running");
     let pid = node.task_pid(&first, "main");
     server.wait_for_json("/v1/job/large/deployment", "a deployment", Value::is_object);
-    leave_room(&mut node, 8);
+    limit_extra_memory(&mut node, 8);
     resize(15_000_000);
     crashes(&mut node);
 
@@ -126,12 +126,12 @@ fn an_allocation_that_brought_its_node_down_is_stopped_and_a_second_stops_the_jo
     assert_eq!(finding(&server, "large").unwrap()["Allocations"], json!([first.id]));
     assert_eq!(health(&server, "server"), "ok");
 
-    leave_room(&mut node, 8);
+    limit_extra_memory(&mut node, 8);
     server.tarpan(&["job", "eval", "-detach", "-force-reschedule", "large"]).success();
     crashes(&mut node);
     server.wait_for_allocs("large", "failed", 2);
     assert!(health(&server, "server").contains("each brought a node's agent down"));
-    others_go_on(&server);
+    assert_others_are_served(&server);
     assert_eq!(server.allocs("large").len(), 2);
     assert!(process::is_alive(neighbour));
 

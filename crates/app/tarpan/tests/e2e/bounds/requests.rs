@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tarpan_testkit::{ChildGuard, Etcd, WAIT_TIMEOUT, needs, wait_for, wait_until};
 use tarpan_wire::snapshot::{Meta, pack};
 
-use super::{capped, cpu_time, falls_idle, others_go_on};
+use super::{assert_others_are_served, capped, cpu_time, falls_idle};
 use crate::access::Guarded;
 use crate::harness::{Agent, Cli};
 use crate::reliability::on_etcd;
@@ -84,7 +84,7 @@ fn slow_files_hold_up_no_other_environment_and_end_with_their_callers() {
     // Only the body names the environment.
     agent.put("/v1/job/a/plan", &job("a", "other"));
     agent.put("/v1/validate/job", &job("a", "other"));
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     hang_up(callers, &mut agent);
     agent.put("/v1/job/a/plan", &job("a", "default"));
 }
@@ -100,7 +100,7 @@ fn validations_whose_callers_have_hung_up_keep_no_plan_waiting() {
     agent.put("/v1/job/a/plan", &job("a", "other"));
     drop(callers);
     agent.put("/v1/job/a/plan", &job("a", "default"));
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     falls_idle(&mut agent);
 }
 
@@ -157,7 +157,7 @@ fn a_search_for_a_long_text_is_refused() {
     agent.put("/v1/search/fuzzy", &json!({"Text": text[..1024]}));
     let answer = agent.request("GET", &format!("/v1/jobs?{}", "a&".repeat(1001)), "");
     assert!(answer.status == 400 && answer.body.contains("at most 1000 parameters"), "{answer:?}");
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     falls_idle(&mut agent);
 }
 
@@ -276,7 +276,7 @@ fn an_environment_that_takes_all_connections_loses_its_own() {
     };
     let modest: Vec<_> = (0..20).map(|_| watch("other")).collect();
     let greedy: Vec<_> = (0..400).map(|_| watch("default")).collect();
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     assert!(modest.iter().all(is_waiting) && !is_waiting(&greedy[0]));
 }
 
@@ -289,7 +289,7 @@ fn one_snapshot_is_restored_at_a_time() {
     let restore = || agent.request("PUT", "/v1/operator/snapshot", "no snapshot");
     let second = restore();
     assert!(second.status == 429 && second.body.contains("one at a time"), "{second:?}");
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     drop(first);
     assert_eq!(wait_for("the next has its turn", || Some(restore().status).filter(|status| *status != 429)), 400);
 }

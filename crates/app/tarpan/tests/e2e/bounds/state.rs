@@ -7,7 +7,7 @@ use rustix::process::Resource;
 use serde_json::{Value, json};
 use tarpan_testkit::{Etcd, WAIT_TIMEOUT, needs, wait_for};
 
-use super::{capped, others_go_on};
+use super::{assert_others_are_served, capped};
 use crate::addons::Folder;
 use crate::harness::Agent;
 
@@ -34,7 +34,7 @@ fn small_dispatches_of_a_large_job_stop_at_half_the_servers_memory() {
     let mut answers = (0..100).map(|_| agent.request("PUT", "/v1/job/large/dispatch", "{}"));
     let refused = answers.find(|answer| answer.status != 200).expect("a refusal");
     assert!(refused.status == 400 && refused.body.contains("its limit is 256.0 MiB"), "{}", refused.body);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 
     let before = agent.get("/v1/environment/default")["State"]["Bytes"].as_u64().unwrap();
     agent.kill();
@@ -70,7 +70,7 @@ fn placements_wait_for_room_in_the_state_and_a_purge_makes_it() {
     agent.put("/v1/jobs", &job("second", 1));
     agent.wait_for_json("/v1/job/second/why", "the limit", |why| why["Findings"][0]["Code"] == "state-limit");
     assert!(refusal(&agent, "/v1/jobs", &job("third", 1)).contains("-max-state"));
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 
     // The first job's version goes only with its allocation, which is collected at once.
     agent.delete("/v1/job/first?purge=true");
@@ -121,7 +121,7 @@ fn large_resources_push_only_their_own_environment_out_of_the_backlog() {
     }
     register("after");
     assert_eq!(["default", "quiet"].map(|name| oldest_job_event(&agent, name)), ["after", "before"]);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_schema_that_multiplies_fails_only_the_resource_that_it_is_for() {
     for object in [json!({"filled": {}}), json!({"nested": nested})] {
         assert!(refusal(&agent, "/v1/resources/thing/one", &object).contains("limit of 10000000 steps"));
     }
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn a_bundle_that_expands_is_refused() {
         format!("a: &a {}\nb: &b [{}]\nc: [{}]\n", "x".repeat(6000), ["*a"; 45].join(","), ["*b"; 45].join(","));
     let files = (0..400).map(|at| (format!("modules/m{at}/values.yaml"), aliases.clone()));
     assert!(upload(files.collect()).contains("limit of 256 MiB"));
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn a_hook_whose_patch_nests_without_end_fails_alone_also_after_a_restart() {
     for _ in 0..2 {
         let error = || agent.get("/v1/addons")["Modules"][0]["Error"].as_str().map(str::to_owned);
         wait_for("the hook fails", || error().filter(|error| error.contains("48 levels")));
-        others_go_on(&agent);
+        assert_others_are_served(&agent);
         agent.kill();
         agent.restart();
     }

@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use serde_json::{Value, json};
 use tarpan_testkit::{process, wait_for, wait_until};
 
-use super::{capped, falls_idle, others_go_on};
+use super::{assert_others_are_served, capped, falls_idle};
 use crate::harness::{Agent, Alloc, SLEEPER};
 
 /// Submits a job of `count` allocations that sleep, and are not tried again. `more` is merged into its task.
@@ -57,7 +57,7 @@ fn a_large_pattern_on_a_long_text_holds_up_nobody() {
     let text = "{{ regexMatch `[a-z]{3000}[^a-z]` (sprig_repeat 3000000 `a`) }}";
     submit(&agent, "slow", 4, templates(&[text], false));
     wait_until("it is placed", || agent.allocs("slow").len() == 4);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     agent.delete("/v1/job/slow?purge=true");
     falls_idle(&mut agent);
 
@@ -71,7 +71,7 @@ fn slow_renders_delay_no_quick_one_and_end_with_their_job() {
     let mut agent = capped().start();
     submit(&agent, "slow", 12, templates(&["{{ range 60 }}{{ sprig_bcrypt `a` }}{{ end }}"; 10], false));
     wait_until("it is placed", || agent.allocs("slow").len() == 12);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     submit(&agent, "neighbour", 1, templates(&[&lookups(3)], false));
     agent.wait_for_alloc("neighbour", "running");
     assert!(agent.allocs("slow").iter().all(|alloc| alloc.stub["ClientStatus"] == "pending"));
@@ -84,9 +84,9 @@ fn allocations_that_look_up_too_much_fail_alone() {
     let agent = capped().start();
     submit(&agent, "greedy", 20, templates(&[&lookups(5000)], false));
     wait_until("it is placed", || agent.allocs("greedy").len() == 20);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     all_fail(&agent, "greedy", 20, "the allocation would have more than 4096 template lookups");
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_task_that_is_found_running_past_a_limit_runs_on() {
     std::fs::write(local.join("0"), "5000").unwrap();
     agent.restart();
     wait_until("the task is told", || events(&agent, &alloc).contains("keeps its text and is not rendered again"));
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     assert!(process::is_alive(pid) && std::fs::read_to_string(local.join("1")).unwrap() == "false");
 }
 
@@ -147,7 +147,7 @@ fn checks_that_hang_hold_a_bounded_number_of_sockets() {
         open.len()
     };
     wait_until("checks hang", || accept() >= 64);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     assert_eq!(accept(), 64);
 
     // The others run once these are answered.
@@ -183,7 +183,7 @@ fn an_allocation_can_have_only_so_many_logs_open() {
     let open: Vec<_> = (0..256).map(|_| follow().unwrap()).collect();
     let stat = agent.request("GET", &format!("/v1/client/fs/stat/{}?path=main", alloc.id), "");
     assert!(stat.status == 429 && stat.body.contains("more than 256 open logs"), "{}", stat.body);
-    others_go_on(&agent);
+    assert_others_are_served(&agent);
     drop(open);
     wait_for("a log can be followed again", follow);
 }

@@ -28,7 +28,7 @@ struct Entry {
 }
 
 /// What a test does to the service `web` of a registry.
-trait Outside {
+trait ExternalRegistry {
     fn entries(&self) -> Vec<Entry>;
     fn put(&self, entry: &Entry);
     fn remove(&self, entry: &Entry);
@@ -70,7 +70,7 @@ impl Consul {
     }
 }
 
-impl Outside for Consul {
+impl ExternalRegistry for Consul {
     fn entries(&self) -> Vec<Entry> {
         let one = |it: &Value| Entry {
             id: it["Service"]["ID"].as_str().unwrap().into(),
@@ -141,7 +141,7 @@ impl Moto {
     }
 }
 
-impl Outside for Moto {
+impl ExternalRegistry for Moto {
     fn entries(&self) -> Vec<Entry> {
         let service = json!({"ServiceId": self.service()});
         if service["ServiceId"].is_null() {
@@ -182,7 +182,7 @@ impl Outside for Moto {
 
 /// Waits until the registry has exactly these ports with this health, and gives its entries in their order.
 #[track_caller]
-fn wait_for_entries(outside: &dyn Outside, expected: &[(u64, bool)]) -> Vec<Entry> {
+fn wait_for_entries(outside: &dyn ExternalRegistry, expected: &[(u64, bool)]) -> Vec<Entry> {
     wait_for(&format!("the registry has {expected:?}"), || {
         let mut entries = outside.entries();
         entries.sort_by_key(|entry| entry.port);
@@ -192,13 +192,13 @@ fn wait_for_entries(outside: &dyn Outside, expected: &[(u64, bool)]) -> Vec<Entr
 
 /// The first entry is the foreign one.
 #[track_caller]
-fn wait_for_healthy(agent: &Agent, outside: &dyn Outside, namespace: &str, count: usize) -> Vec<Entry> {
+fn wait_for_healthy(agent: &Agent, outside: &dyn ExternalRegistry, namespace: &str, count: usize) -> Vec<Entry> {
     let ours = agent.healthy_web(namespace, count).into_iter().map(|(port, _)| (port, true));
     wait_for_entries(outside, &[(FOREIGN, true)].into_iter().chain(ours).collect::<Vec<_>>())
 }
 
 /// `at_first` is called with the ports of the first two instances, once they are there.
-fn stays_equal_to_the_catalogue(agent: &Agent, outside: &dyn Outside, at_first: impl FnOnce(&[u64])) {
+fn stays_equal_to_the_catalogue(agent: &Agent, outside: &dyn ExternalRegistry, at_first: impl FnOnce(&[u64])) {
     agent.run_job(&web_job("default", 2, ":"));
     let first: Vec<_> = agent.healthy_web("default", 2).into_iter().map(|(port, _)| port).collect();
     let entries = wait_for_entries(outside, &[(first[0], true), (first[1], true)]);

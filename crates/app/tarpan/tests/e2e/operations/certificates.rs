@@ -50,7 +50,7 @@ impl Pki {
 }
 
 /// The status and message of its health, and the whole days that its certificate has left.
-fn standing(agent: &Agent) -> (u16, String, u64) {
+fn health_and_days_left(agent: &Agent) -> (u16, String, u64) {
     let health = agent.request("GET", "/v1/agent/health", "");
     let message = serde_json::from_str::<Value>(&health.body).unwrap()["server"]["message"].as_str().unwrap().into();
     let metrics = agent.request("GET", "/v1/metrics?format=prometheus", "").body;
@@ -63,7 +63,7 @@ fn standing(agent: &Agent) -> (u16, String, u64) {
 fn the_end_of_a_certificate_shows_in_health_metrics_and_validation() {
     let pki = Pki::new();
     let mut agent = Agent::setup().server_only().config(&pki.config(pki.issue("server", 355))).start();
-    let (status, message, days) = standing(&agent);
+    let (status, message, days) = health_and_days_left(&agent);
     assert!(status == 200 && message.contains("`tls.cert_file`) expires at") && days == 9, "{message}, {days}");
     assert!(validate(&agent).success().contains("expires at"));
 
@@ -71,18 +71,18 @@ fn the_end_of_a_certificate_shows_in_health_metrics_and_validation() {
     assert!(validate(&agent).exits(1).contains("expired at"));
     agent.process().signal(Signal::HUP);
     agent.process().wait_for_output("the old certificates stay in use");
-    assert_eq!(standing(&agent).2, 9);
+    assert_eq!(health_and_days_left(&agent).2, 9);
 
     // An agent that must start all the same does, and says what is wrong.
     agent.kill();
     agent.restart();
-    let (status, message, days) = standing(&agent);
+    let (status, message, days) = health_and_days_left(&agent);
     assert!(status == 500 && message.contains("expired at") && days == 0, "{message}");
 
     pki.issue("server", 1);
     agent.process().signal(Signal::HUP);
     agent.process().wait_for_output("read the certificates again");
-    assert_eq!(standing(&agent), (200, "ok".into(), 363));
+    assert_eq!(health_and_days_left(&agent), (200, "ok".into(), 363));
 }
 
 #[test]

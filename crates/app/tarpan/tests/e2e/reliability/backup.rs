@@ -7,7 +7,7 @@ use serde_json::Value;
 use tarpan_testkit::{Etcd, needs, process};
 use tarpan_wire::snapshot::{Meta, pack, unpack};
 
-use super::{insist, on_etcd};
+use super::{on_etcd, write_until_acknowledged};
 use crate::harness::{Agent, Cli, SLEEPER, shell_job};
 
 fn variables(agent: &Agent) -> Vec<Value> {
@@ -20,7 +20,7 @@ fn a_restore_brings_back_what_was_saved_through_both_command_lines() {
     let mut agent = Agent::start();
     agent.run_job(&shell_job("kept", "service", SLEEPER));
     let kept = agent.task_pid(&agent.wait_for_alloc("kept", "running"), "main");
-    insist(&agent, "saved", "then");
+    write_until_acknowledged(&agent, "saved", "then");
     for (saver, restorer) in [(Cli::Tarpan, Cli::Nomad), (Cli::Nomad, Cli::Tarpan)] {
         agent.console(saver).expect("operator snapshot save backup.snap", 0, &["written to backup.snap"]);
         agent.console(saver).expect("operator snapshot save backup.snap", 1, &["already exists"]);
@@ -28,8 +28,8 @@ fn a_restore_brings_back_what_was_saved_through_both_command_lines() {
             assert_eq!(agent.scratch.join("backup.snap").metadata().unwrap().permissions().mode() & 0o777, 0o600);
         }
         agent.console(Cli::Tarpan).expect("operator snapshot inspect backup.snap", 0, &["Jobs 1", "Variables 1"]);
-        insist(&agent, "saved", "now");
-        insist(&agent, "later", "now");
+        write_until_acknowledged(&agent, "saved", "now");
+        write_until_acknowledged(&agent, "later", "now");
 
         agent.console(restorer).expect("operator snapshot restore backup.snap", 0, &["Snapshot Restored"]);
         std::fs::remove_file(agent.scratch.join("backup.snap")).unwrap();
@@ -54,7 +54,7 @@ fn a_snapshot_that_is_damaged_newer_or_for_another_key_file_changes_nothing() {
     let (meta, state) = unpack(&good).unwrap();
 
     let agent = Agent::setup().server_only().start();
-    insist(&agent, "kept", "yes");
+    write_until_acknowledged(&agent, "kept", "yes");
     for (file, cause) in [
         (good[..good.len() - 9].to_vec(), "cut short"),
         (pack(&meta, &state[..state.len() - 1]).unwrap(), "state.bin is damaged"),
@@ -78,13 +78,13 @@ fn a_snapshot_carries_a_cluster_to_etcd_and_back() {
     };
     let single = Agent::setup().server_only().start();
     single.run_job(&shell_job("web", "service", SLEEPER));
-    insist(&single, "first", "embedded");
+    write_until_acknowledged(&single, "first", "embedded");
 
     let mut etcd = Etcd::start();
     let [leader, follower] = [(); 2].map(|()| on_etcd(from_ref(&etcd), "lease = \"30s\"").server_only().start());
     carry(&single, "", &follower);
     assert_eq!(leader.get("/v1/var/first")["Items"]["value"], "embedded");
-    insist(&leader, "second", "etcd");
+    write_until_acknowledged(&leader, "second", "etcd");
     follower.wait_for_json("/v1/var/second?stale", "the variable", |_| true);
 
     etcd.kill();

@@ -173,12 +173,12 @@ fn fail_over_to_a_clock_that_is_ahead(is_idle: bool) {
     let _process = ChildGuard::spawn(command.envs(start.get_envs().filter_map(|(name, value)| Some((name, value?)))));
     follower.wait_for_json("/v1/agent/health", "it follows", |_| true);
     if !is_idle {
-        super::insist(&leader, "a", "b");
+        super::write_until_acknowledged(&leader, "a", "b");
     }
     wait_until("the leader has shown it the time", || index(&follower) != alone);
 
     leader.stop(Signal::TERM).success();
-    super::insist(&follower, "a", "b");
+    super::write_until_acknowledged(&follower, "a", "b");
     follower.run_job(&ticker());
     wait_for_launches(&follower, 2 * HOUR);
     follower.get("/v1/namespace/preview");

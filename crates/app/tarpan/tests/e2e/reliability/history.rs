@@ -6,7 +6,7 @@ use std::slice::from_ref;
 use serde_json::Value;
 use tarpan_testkit::{Etcd, Signal, needs, process, run, wait_for, wait_until};
 
-use super::{insist, on_etcd, try_get};
+use super::{on_etcd, try_get, write_until_acknowledged};
 use crate::harness::{Agent, Cli, SLEEPER, Setup, Traffic, shell_job, site_job};
 
 const STICKY: &str = "ephemeral_disk { sticky = true }";
@@ -50,7 +50,7 @@ fn wait_for_stranger(server: &Agent, node: &Agent, pids: &[u32], cause: &str) {
 
 /// Waits until the node takes orders, which a new job shows.
 #[track_caller]
-fn wait_for_obedience(server: &Agent, node: &Agent, job: &str) {
+fn wait_until_node_runs_a_job(server: &Agent, node: &Agent, job: &str) {
     server.run_job(&shell_job(job, "batch", "true"));
     server.wait_for_alloc(job, "complete");
     node.get("/v1/agent/health");
@@ -79,7 +79,7 @@ fn a_server_on_the_wrong_data_directory_fails_no_request_and_costs_no_data() {
     assert_eq!(server.list("/v1/nodes"), [] as [Value; 0]);
 
     restart_with(&mut server, "");
-    wait_for_obedience(&server, &node, "next");
+    wait_until_node_runs_a_job(&server, &node, "next");
     assert_alive(&pids);
     traffic.assert_none_failed();
     assert_eq!(std::fs::read_to_string(diary).unwrap(), "kept");
@@ -97,7 +97,7 @@ fn one_command_moves_a_node_to_another_cluster_with_what_it_runs() {
     let console = server.console(Cli::Tarpan);
     console.expect("operator recovery accept nobody", 1, &["no node \"nobody\""]);
     console.expect(&format!("operator recovery accept {}", node.name), 0, &["follows these servers"]);
-    wait_for_obedience(&server, &node, "next");
+    wait_until_node_runs_a_job(&server, &node, "next");
     console.expect("operator recovery status", 0, &["site default unknown 0 2"]);
     assert_alive(&pids);
     console.ok("job stop -detach site");
@@ -124,7 +124,9 @@ fn a_server_that_was_rolled_back_is_not_obeyed_however_much_it_has_written_since
     std::fs::remove_dir_all(&data).unwrap();
     std::fs::rename(&copy, &data).unwrap();
     server.restart();
-    (0..).take_while(|_| index(&server) <= seen).for_each(|number| insist(&server, "filler", &number.to_string()));
+    (0..)
+        .take_while(|_| index(&server) <= seen)
+        .for_each(|number| write_until_acknowledged(&server, "filler", &number.to_string()));
     node.process().signal(Signal::CONT);
     wait_for_stranger(&server, &node, &pids, "has not come from there");
 
@@ -143,7 +145,7 @@ fn a_server_that_was_rolled_back_is_not_obeyed_however_much_it_has_written_since
     server.console(Cli::Tarpan).expect("job why site", 0, &["takes no orders"]);
 
     server.console(Cli::Tarpan).ok("operator recovery accept -all");
-    wait_for_obedience(&server, &node, "next");
+    wait_until_node_runs_a_job(&server, &node, "next");
     server.console(Cli::Tarpan).expect("operator recovery status", 0, &["later default unknown 0 1"]);
     assert_alive(&pids);
 }
@@ -156,7 +158,7 @@ fn another_prefix_or_an_emptied_etcd_stops_no_task() {
     restart_with(&mut server, "server { etcd { prefix = \"/typo\" } }");
     wait_for_stranger(&server, &node, &pids, "the node belongs to cluster");
     restart_with(&mut server, "");
-    wait_for_obedience(&server, &node, "next");
+    wait_until_node_runs_a_job(&server, &node, "next");
 
     server.console(Cli::Tarpan).ok("operator snapshot save backup.snap");
     etcd.delete("/tarpan/");
@@ -165,7 +167,7 @@ fn another_prefix_or_an_emptied_etcd_stops_no_task() {
     server.restart();
     wait_for_stranger(&server, &node, &pids, "the node belongs to cluster");
     server.console(Cli::Tarpan).ok("operator snapshot restore backup.snap");
-    wait_for_obedience(&server, &node, "last");
+    wait_until_node_runs_a_job(&server, &node, "last");
     assert_alive(&pids);
     assert_eq!(server.allocs("site").len(), 2);
 }
@@ -184,7 +186,7 @@ fn a_node_that_has_recorded_no_cluster_takes_that_of_a_server_that_knows_it() {
     wait_for_stranger(&server, &node, &pids, "this server does not know it");
 
     restart_with(&mut server, "");
-    wait_for_obedience(&server, &node, "next");
+    wait_until_node_runs_a_job(&server, &node, "next");
     assert!(std::fs::read_to_string(record).unwrap().contains(&cluster));
     assert_alive(&pids);
     agent.signal(Signal::TERM);

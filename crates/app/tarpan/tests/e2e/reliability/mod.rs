@@ -51,12 +51,12 @@ fn items(value: &str) -> String {
 }
 
 /// Writes a variable, again and again until the write is acknowledged.
-pub fn insist(server: &Agent, path: &str, value: &str) {
+pub fn write_until_acknowledged(server: &Agent, path: &str, value: &str) {
     let write = || http::request("PUT", &server.address, &format!("/v1/var/{path}"), &items(value));
     wait_for("a write is acknowledged", || write().ok().filter(|answer| answer.status == 200));
 }
 
 /// The number in an environment variable, by which a test is made longer than it is in CI.
-fn asked_for(variable: &str) -> Option<u64> {
+fn number_from_env(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tarpan_model::time::Timestamp;
 use tarpan_testkit::{Etcd, Signal, free_port, http, needs, process, wait_for, wait_until};
 
-use super::insist;
+use super::write_until_acknowledged;
 use crate::harness::{Agent, Alloc, Cli, SLEEPER, shell_job, shell_task, site_job};
 
 impl Agent {
@@ -239,7 +239,7 @@ fn a_cluster_moves_to_etcd_and_back_with_no_server_running_and_its_nodes_untouch
 
     let on_etcd = format!("server {{ etcd {{ endpoints = [{:?}] }} }}", etcd.url());
     for (step, config) in [("there", on_etcd.as_str()), ("back", "")] {
-        insist(&server, "step", step);
+        write_until_acknowledged(&server, "step", step);
         let _ = std::fs::remove_file(server.scratch.join("backup.snap"));
         server.save();
         server.console(Cli::Tarpan).expect(offline, 1, &["another agent is using"]);

@@ -8,10 +8,10 @@ use tarpan_testkit::power::Recording;
 use tarpan_testkit::{ChildGuard, Etcd, Scratch, Signal, needs, process, wait_for, wait_until};
 
 use super::cable::Cable;
-use super::{insist, on_etcd};
+use super::{on_etcd, write_until_acknowledged};
 use crate::harness::{Agent, Setup};
 
-fn taking(setup: Setup, settings: &str) -> Setup {
+fn with_snapshots(setup: Setup, settings: &str) -> Setup {
     setup.server_only().config(&format!("server {{ snapshots {{ {settings} }} }}"))
 }
 
@@ -22,7 +22,7 @@ fn snapshots(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-fn figure(agent: &Agent, name: &str) -> Option<f64> {
+fn metric(agent: &Agent, name: &str) -> Option<f64> {
     let all = agent.request("GET", "/v1/metrics?format=prometheus", "").body;
     all.lines().find_map(|line| line.strip_prefix(&format!("tarpan_snapshot_{name} "))?.parse().ok())
 }
@@ -33,19 +33,20 @@ fn saved(agent: &mut Agent) -> usize {
 
 #[test]
 fn the_last_few_are_kept_for_their_owner_and_restore() {
-    let mut agent = taking(Agent::setup(), "interval = \"1s\", retain = 2").start();
+    let mut agent = with_snapshots(Agent::setup(), "interval = \"1s\", retain = 2").start();
     let folder = agent.data_dir().join("snapshots");
-    insist(&agent, "a", "saved");
+    write_until_acknowledged(&agent, "a", "saved");
     let enough = saved(&mut agent) + 3;
     wait_until("the oldest have gone", || saved(&mut agent) >= enough && snapshots(&folder).len() == 2);
-    assert!(figure(&agent, "age_seconds").is_some() && figure(&agent, "failures_total") == Some(0.0));
+    assert!(metric(&agent, "age_seconds").is_some() && metric(&agent, "failures_total") == Some(0.0));
     agent.stop(Signal::TERM).success();
     let kept = snapshots(&folder);
     let modes = [&folder, &kept[0]].map(|path| path.metadata().unwrap().permissions().mode() & 0o777);
     assert_eq!(modes, [0o700, 0o600]);
 
     // A server that has begun another cluster removes none of them.
-    let mut other = taking(Agent::setup(), &format!("interval = \"1s\", retain = 1, path = {folder:?}")).start();
+    let mut other =
+        with_snapshots(Agent::setup(), &format!("interval = \"1s\", retain = 1, path = {folder:?}")).start();
     wait_until("it has removed its own", || saved(&mut other) >= 3);
     assert!(kept.iter().all(|path| path.exists()));
     other.tarpan(&["operator", "snapshot", "restore", kept.last().unwrap().to_str().unwrap()]).success();
@@ -54,9 +55,9 @@ fn the_last_few_are_kept_for_their_owner_and_restore() {
 
 #[test]
 fn the_schedule_outlasts_restarts_clock_steps_and_a_broken_folder() {
-    let mut agent = taking(Agent::setup(), "interval = \"876000h\", retain = 1").start();
+    let mut agent = with_snapshots(Agent::setup(), "interval = \"876000h\", retain = 1").start();
     let folder = agent.data_dir().join("snapshots");
-    wait_for("the first is taken at once", || figure(&agent, "age_seconds"));
+    wait_for("the first is taken at once", || metric(&agent, "age_seconds"));
     let mut restart_with_one_from = |year: &str| {
         agent.stop(Signal::TERM).success();
         let [old] = &snapshots(&folder)[..] else { panic!("not one snapshot") };
@@ -64,7 +65,7 @@ fn the_schedule_outlasts_restarts_clock_steps_and_a_broken_folder() {
             PathBuf::from(format!("{}-{year}0101T000000Z.snap", old.to_str().unwrap().rsplit_once('-').unwrap().0));
         fs::rename(old, &renamed).unwrap();
         agent.restart();
-        (wait_for("an age", || figure(&agent, "age_seconds")), renamed)
+        (wait_for("an age", || metric(&agent, "age_seconds")), renamed)
     };
     let (age, kept) = restart_with_one_from("2001");
     assert!(age > 2e8 && snapshots(&folder) == [kept], "{age}");
@@ -73,13 +74,13 @@ fn the_schedule_outlasts_restarts_clock_steps_and_a_broken_folder() {
     assert!(age < 2e8, "{age}");
     wait_until("the newer one has replaced it", || !from_the_future.exists() && snapshots(&folder).len() == 1);
 
-    let broken = taking(Agent::setup(), "interval = \"1s\", path = \"file\"").prepare();
+    let broken = with_snapshots(Agent::setup(), "interval = \"1s\", path = \"file\"").prepare();
     let (file, mut broken) = (broken.scratch.write("file", ""), broken);
     broken.restart();
-    wait_until("it has failed", || figure(&broken, "failures_total") > Some(0.0));
-    assert_eq!(figure(&broken, "age_seconds"), None);
+    wait_until("it has failed", || metric(&broken, "failures_total") > Some(0.0));
+    assert_eq!(metric(&broken, "age_seconds"), None);
     fs::remove_file(file).unwrap();
-    wait_for("it has recovered", || figure(&broken, "age_seconds"));
+    wait_for("it has recovered", || metric(&broken, "age_seconds"));
 }
 
 #[test]
@@ -87,17 +88,17 @@ fn a_follower_takes_them_too_unless_it_is_cut_off() {
     needs!(Program("etcd"));
     let etcd = [Etcd::start()];
     let (cable, leader) = (Cable::to(&etcd[0]), on_etcd(&etcd, "lease = \"30s\"").server_only().start());
-    let follower = taking(cable.server("2s"), "interval = \"1s\"").start();
-    wait_for("a snapshot", || figure(&follower, "age_seconds"));
-    assert_eq!(figure(&leader, "failures_total"), None);
+    let follower = with_snapshots(cable.server("2s"), "interval = \"1s\"").start();
+    wait_for("a snapshot", || metric(&follower, "age_seconds"));
+    assert_eq!(metric(&leader, "failures_total"), None);
     cable.cut();
-    wait_until("the age tells of it", || figure(&follower, "age_seconds") >= Some(3.0));
+    wait_until("the age tells of it", || metric(&follower, "age_seconds") >= Some(3.0));
 }
 
 #[test]
 fn a_power_cut_leaves_a_whole_snapshot() {
     needs!(Program("strace"));
-    let agent = taking(Agent::setup(), "interval = \"1s\", retain = 1, path = \"a/b\"").prepare();
+    let agent = with_snapshots(Agent::setup(), "interval = \"1s\", retain = 1, path = \"a/b\"").prepare();
     let recording = Recording::of(agent.scratch.path());
     let mut tracer = ChildGuard::spawn(&mut recording.wrap(&agent.start_command()));
     tracer.wait_for_output("-000003-");

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tarpan_testkit::{ChildGuard, Etcd, Scratch, Signal, http, needs, process, run, wait_for, wait_until};
 
-use super::{insist, items, leader_of, node_of, on_etcd, try_get};
+use super::{items, leader_of, node_of, on_etcd, try_get, write_until_acknowledged};
 use crate::addons::Folder;
 use crate::harness::{Agent, Cli, SLEEPER, shell_job, shell_task};
 
@@ -64,7 +64,7 @@ fn any_server_takes_any_request_and_tells_the_truth_about_the_others() {
 
     // It gives its lease back, so the others do not wait for that to end.
     leader.stop(Signal::TERM).success();
-    insist(&other, "a", "later");
+    write_until_acknowledged(&other, "a", "later");
     wait_until("it is no member", || member_names(&other).len() == 2);
     wait_until("the node has moved", || try_get(&follower.address, "/v1/client/stats").is_some());
     assert_eq!(follower.wait_for_alloc("web", "running").id, alloc.id);
@@ -87,7 +87,7 @@ fn add_ons_are_applied_through_a_follower_and_converge_under_the_next_leader() {
     assert!(!follower.data_dir().join("addons").exists(), "only the leader runs hooks");
 
     leader.stop(Signal::TERM).success();
-    insist(&follower, "open/start", "now");
+    write_until_acknowledged(&follower, "open/start", "now");
     follower.wait_for_json("/v1/addons", "the converge has ended", |status| status["State"] == "ready");
     assert_eq!(follower.get("/v1/var/started")["Items"]["a"], "b");
     assert_eq!(follower.get("/v1/addons/values")["web"], json!({"kept": 1, "edited": 2}));
@@ -131,7 +131,7 @@ fn a_deployment_outlives_its_leader_and_tasks_outlive_etcd() {
     assert!(allocs.iter().all(|alloc| alloc.stub["JobVersion"] == 1));
     let pids: Vec<u32> = allocs.iter().map(|alloc| node.task_pid(alloc, "main")).collect();
     servers[killed].restart();
-    insist(&servers[0], "a", "kept");
+    write_until_acknowledged(&servers[0], "a", "kept");
     for server in &servers {
         server.wait_for_json("/v1/var/a?stale", "the variable", |_| true);
     }
@@ -147,7 +147,7 @@ fn a_deployment_outlives_its_leader_and_tasks_outlive_etcd() {
         assert!(stale.body.contains("kept") && stale.header("X-Nomad-Knownleader") == Some("false"), "{stale:?}");
     }
     etcd.spawn();
-    insist(&servers[0], "b", "again");
+    write_until_acknowledged(&servers[0], "b", "again");
     let stats = format!("/v1/client/stats?node_id={}", node.node_id());
     wait_until("the node is back", || try_get(&servers[0].address, &stats).is_some());
     assert_eq!(servers[0].get("/v1/var/a")["Items"]["value"], "kept");
@@ -163,7 +163,7 @@ fn keys_are_wrapped_and_a_server_without_the_key_file_or_with_other_data_does_no
         setup.config(&format!("server {{ key_file = {:?} }}", keys.write(secret, secret.repeat(8))))
     };
     let mut first = with_key("right").start();
-    insist(&first, "a", "secret");
+    write_until_acknowledged(&first, "a", "secret");
     assert!(!first.process().output().contains("stored plain"));
     let refusal = |agent: &Agent| run(&mut agent.start_command()).failure();
     assert!(refusal(&with_key("wrong").prepare()).contains("another key file"));
@@ -206,10 +206,10 @@ fn writes_work_again_within_the_lease_and_two_seconds() {
     let mut gaps: Vec<Duration> = (0..10)
         .map(|_| {
             let leader = leader_of(&servers);
-            insist(&servers[leader], "a", "before");
+            write_until_acknowledged(&servers[leader], "a", "before");
             let killed_at = Instant::now();
             servers[leader].kill();
-            insist(&servers[(leader + 1) % 3], "a", "after");
+            write_until_acknowledged(&servers[(leader + 1) % 3], "a", "after");
             let gap = killed_at.elapsed();
             servers[leader].restart();
             wait_for("it is a member", || (member_names(&servers[leader]).len() == 3).then_some(gap))

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use serde_json::json;
 use tarpan_testkit::{ChildGuard, Signal, http, needs, run, wait_until};
 
-use super::{asked_for, insist, items};
+use super::{items, number_from_env, write_until_acknowledged};
 use crate::harness::{Agent, Cli, SLEEPER, shell_job};
 
 fn paths(agent: &Agent) -> Vec<String> {
@@ -48,7 +48,7 @@ fn a_full_disk_refuses_the_write_and_loses_nothing() {
     assert_eq!(paths(&agent), acknowledged);
 }
 
-/// Makes the agent's calls of these kinds fail, until it is given to [`mend`].
+/// Makes the agent's calls of these kinds fail, until it is given to [`stop_failing`].
 fn fail(agent: &mut Agent, calls: &str, more: &str) -> ChildGuard {
     let flags =
         format!("-f -o /dev/null -e trace={calls} -e inject={calls}:error=EIO{more} -p {}", agent.process().pid());
@@ -57,7 +57,7 @@ fn fail(agent: &mut Agent, calls: &str, more: &str) -> ChildGuard {
     failing
 }
 
-fn mend(mut failing: ChildGuard) {
+fn stop_failing(mut failing: ChildGuard) {
     failing.signal(Signal::TERM);
     failing.wait();
 }
@@ -66,14 +66,14 @@ fn mend(mut failing: ChildGuard) {
 fn a_failed_sync_refuses_the_write_and_loses_nothing() {
     needs!(Root, Program("strace"));
     let mut agent = Agent::setup().server_only().start();
-    insist(&agent, "before", "kept");
+    write_until_acknowledged(&agent, "before", "kept");
     let failing = fail(&mut agent, "fdatasync", ":when=1");
     let refusal = agent.request("PUT", "/v1/var/refused", &items("lost"));
     assert!(refusal.status == 503 && refusal.body.contains("Input/output error"), "{refusal:?}");
     assert!(refusal.body.contains("did not happen"), "{refusal:?}");
     assert_eq!(paths(&agent), ["before"]);
 
-    mend(failing);
+    stop_failing(failing);
     agent.put("/v1/var/later", &json!({"Items": {"value": "kept"}}));
     agent.kill();
     agent.restart();
@@ -87,7 +87,7 @@ fn a_write_that_the_disk_will_not_give_back_is_not_said_to_be_undone() {
     let failing = fail(&mut agent, "fdatasync,ftruncate", "");
     let [unclear, refused] =
         ["unclear", "refused"].map(|it| agent.request("PUT", &format!("/v1/var/{it}"), &items("")));
-    mend(failing);
+    stop_failing(failing);
     agent.kill();
     agent.restart();
     assert_eq!(paths(&agent), ["unclear"]);
@@ -100,12 +100,12 @@ fn a_restore_that_the_disk_will_not_give_back_undoes_no_later_write() {
     needs!(Root, Program("strace"));
     let mut agent = Agent::setup().server_only().start();
     agent.tarpan(&["operator", "snapshot", "save", "empty"]).success();
-    insist(&agent, "before", "kept");
+    write_until_acknowledged(&agent, "before", "kept");
     // The new state is in place by the time that its first segment is synced.
     let failing = fail(&mut agent, "fdatasync,?unlink,unlinkat", "");
     let told = agent.tarpan(&["operator", "snapshot", "restore", "empty"]).failure();
-    mend(failing);
-    insist(&agent, "later", "kept");
+    stop_failing(failing);
+    write_until_acknowledged(&agent, "later", "kept");
     agent.kill();
     agent.restart();
     assert_eq!(paths(&agent), ["before", "later"]);
@@ -116,9 +116,9 @@ fn a_restore_that_the_disk_will_not_give_back_undoes_no_later_write() {
 fn a_log_that_has_lost_its_end_stops_the_server() {
     let mut agent = Agent::setup().server_only().start();
     let log = agent.data_dir().join("server/log-00000000000000000001");
-    insist(&agent, "a", "kept");
+    write_until_acknowledged(&agent, "a", "kept");
     let first = std::fs::read(&log).unwrap().len();
-    insist(&agent, "b", "acknowledged");
+    write_until_acknowledged(&agent, "b", "acknowledged");
     agent.kill();
     let whole = std::fs::read(&log).unwrap();
     for end in [whole.len() - 1, 0, first] {
@@ -157,7 +157,7 @@ fn a_node_stays_connected_while_its_reports_wait_for_a_slow_disk() {
 #[test]
 fn a_directory_that_is_in_use_damaged_or_newer_stops_the_server_by_name() {
     let mut agent = Agent::setup().server_only().start();
-    insist(&agent, "a", "kept");
+    write_until_acknowledged(&agent, "a", "kept");
     let directory = agent.data_dir().join("server");
     let second = Agent::setup().server_only().config(&format!("server {{ data_dir = {directory:?} }}")).prepare();
     assert!(run(&mut second.start_command()).failure().contains("another agent is using"));
@@ -199,7 +199,7 @@ fn no_acknowledged_write_is_lost_to_kill_9() {
             total.fetch_add(1, SeqCst);
         }
     };
-    let kills = asked_for("TARPAN_KILLS").unwrap_or(8);
+    let kills = number_from_env("TARPAN_KILLS").unwrap_or(8);
     for kill in 1..=kills {
         std::thread::scope(|scope| {
             for writer in 0..WRITERS {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tarpan_testkit::{Etcd, Scratch, Signal, docker, http, needs, process, wait_until};
 
-use super::{insist, leader_of, node_of, on_etcd};
+use super::{leader_of, node_of, on_etcd, write_until_acknowledged};
 use crate::harness::{Agent, Alloc, SLEEPER, Setup, Traffic, shell_job, shell_task, site_job};
 
 const INSTANCES: usize = 4;
@@ -111,7 +111,7 @@ impl Site {
         let (nodes, shared): (Vec<_>, _) =
             ((0..2).map(|_| old(node_of(&servers)).docker().start()).collect(), Scratch::new());
         let server = &servers[0];
-        insist(server, "nomad/jobs/site", "secret");
+        write_until_acknowledged(server, "nomad/jobs/site", "secret");
         server.run_job(&site_job(
             "site",
             INSTANCES as u32,
@@ -128,7 +128,7 @@ impl Site {
         ));
         server.run_job(&isolated_job("exec", ""));
         server.run_job(&isolated_job("docker", &format!("image = {:?}", docker::busybox_image())));
-        insist(server, "nomad/jobs/reader", "none");
+        write_until_acknowledged(server, "nomad/jobs/reader", "none");
         server.run_job(&reader_job());
         for job in ["exec", "docker", "reader"] {
             server.wait_for_allocs(job, "running", nodes.len());
@@ -151,7 +151,7 @@ impl Site {
         println!("checking: {step}");
         self.steps += 1;
         let (server, job) = (&self.servers[leader_of(&self.servers)], format!("step-{}", self.steps));
-        insist(server, "nomad/jobs/reader", step);
+        write_until_acknowledged(server, "nomad/jobs/reader", step);
         server.run_job(&shell_job(&job, "sysbatch", "true"));
         server.wait_for_allocs(&job, "complete", self.nodes.len());
         for each in &self.servers {
@@ -188,7 +188,7 @@ impl Site {
     }
 
     /// Stops the other servers until this one leads.
-    fn let_lead(&mut self, chosen: usize, step: &str) {
+    fn make_leader(&mut self, chosen: usize, step: &str) {
         let others: Vec<usize> = (0..self.servers.len()).filter(|other| *other != chosen).collect();
         others.iter().for_each(|other| drop(self.servers[*other].stop(Signal::TERM).success()));
         assert_eq!(leader_of(&self.servers), chosen);
@@ -247,20 +247,20 @@ fn a_cluster_on_etcd() {
     site.check("all are old");
     site.servers[2].upgrade();
     site.check("a new server follows an old one");
-    site.let_lead(2, "a new server leads old servers and old nodes");
+    site.make_leader(2, "a new server leads old servers and old nodes");
     site.nodes[0].upgrade();
     site.check("a new server leads an old and a new node");
-    site.let_lead(0, "an old server leads again, with an old and a new node");
+    site.make_leader(0, "an old server leads again, with an old and a new node");
     site.servers[1].upgrade();
-    site.let_lead(1, "two servers are new, and one of them leads");
-    site.let_lead(0, "the last old server leads");
+    site.make_leader(1, "two servers are new, and one of them leads");
+    site.make_leader(0, "the last old server leads");
     assert!(is_format_one());
 
     site.servers[0].upgrade();
     site.check("all servers are new");
     wait_until("the cluster has moved to the new format", || !is_format_one());
     site.check("an old node in a cluster of the new format");
-    site.let_lead(0, "another leader, with that old node");
+    site.make_leader(0, "another leader, with that old node");
     site.nodes[1].upgrade();
     site.check("all are new");
     site.finish();

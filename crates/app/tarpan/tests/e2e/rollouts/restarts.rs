@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tarpan_testkit::{Etcd, needs, program, wait_until};
 
 use crate::harness::{Agent, Cli, SLEEPER, Traffic, shell_job, shell_task};
-use crate::reliability::{insist, leader_of, node_of, on_etcd};
+use crate::reliability::{leader_of, node_of, on_etcd, write_until_acknowledged};
 
 const SECRET: &str = r#"{{ with nomadVar "nomad/jobs/site" }}{{ .value }}{{ end }}"#;
 const QUICK_HEARTBEATS: &str = "server { min_heartbeat_ttl = \"1s\", heartbeat_grace = \"4s\" }";
@@ -259,7 +259,7 @@ fn a_turn_outlasts_a_failover() {
 
     let traffic = Traffic::start(&[survivor], "site");
     leader.kill();
-    insist(survivor, "other", "value");
+    write_until_acknowledged(survivor, "other", "value");
     // The node can run this only once it has reached the new leader.
     survivor.run_job(&shell_job("probe", "batch", "true"));
     survivor.wait_for_alloc("probe", "complete");

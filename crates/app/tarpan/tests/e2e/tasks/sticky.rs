@@ -10,7 +10,7 @@ use crate::harness::{Agent, Alloc, shell_task};
 const EAGER_COLLECTION: &str = "client { gc_disk_usage_threshold = 0.0001, gc_interval = \"50ms\", gc_max_allocs = 1 }";
 
 /// Writes its version to the diary. It stops once `local/go` exists, and is rescheduled only by hand.
-fn diarist(version: u32) -> String {
+fn diary_job(version: u32) -> String {
     let script = format!(
         "echo {version} | tee -a local/diary >>../alloc/data/diary; \
          trap 'until [ -e local/go ]; do sleep 0.02; done; echo end >>local/diary; exit' INT; {IDLE}"
@@ -28,7 +28,7 @@ fn diarist(version: u32) -> String {
 impl Agent {
     #[track_caller]
     fn start_diary(&self, node: &Agent) -> Alloc {
-        self.run_job(&diarist(0));
+        self.run_job(&diary_job(0));
         let first = self.only_alloc("diary");
         node.task_pid(&first, "main");
         self.wait_for_json("/v1/job/diary/deployment", "its success", |it| it["Status"] == "successful");
@@ -42,7 +42,7 @@ impl Agent {
         wait_for("the replacement", || self.allocs("diary").into_iter().find(|it| replaced["NextAllocation"] == *it.id))
     }
 
-    fn let_stop(&self, alloc: &Alloc) {
+    fn allow_to_stop(&self, alloc: &Alloc) {
         std::fs::write(self.alloc_dir(alloc).join("main/local/go"), "").unwrap();
     }
 
@@ -58,13 +58,13 @@ fn sticky_data_passes_over_replacements_that_never_started() {
     let first = agent.start_diary(&agent);
     let mut last = first.clone();
     for version in 1..=3 {
-        agent.run_job(&diarist(version));
+        agent.run_job(&diary_job(version));
         last = agent.replacement_of(&last);
     }
     agent.tarpan(&["system", "gc"]).success();
-    agent.let_stop(&first);
+    agent.allow_to_stop(&first);
     agent.task_pid(&last, "main");
-    agent.let_stop(&last);
+    agent.allow_to_stop(&last);
     agent.wait_for_alloc_file(&last, "main/local/diary", "0\nend\n3\n");
     agent.wait_for_alloc_file(&last, "alloc/data/diary", "0\n3\n");
     wait_until("the emptied directory is collected", || !agent.alloc_dir(&first).exists());
@@ -111,7 +111,7 @@ fn the_server_keeps_an_allocation_whose_sticky_data_has_not_been_taken() {
     node.kill();
     let mut last = first.clone();
     for version in 1..=2 {
-        server.run_job(&diarist(version));
+        server.run_job(&diary_job(version));
         last = server.replacement_of(&last);
     }
     server.tarpan(&["system", "gc"]).success();
@@ -119,7 +119,7 @@ fn the_server_keeps_an_allocation_whose_sticky_data_has_not_been_taken() {
     assert!(is_known());
     node.restart();
     server.wait_for_status(&last, "running");
-    node.let_stop(&last);
+    node.allow_to_stop(&last);
     node.wait_for_alloc_file(&last, "alloc/data/diary", "0\n2\n");
     server.tarpan(&["system", "gc"]).success();
     assert!(!is_known());

@@ -47,7 +47,7 @@ fn victim(agent: &Agent) -> u32 {
     wait_for("its process", || pids().find(is_its))
 }
 
-fn spy(pid: u32, keys: Value, config: Value) -> Value {
+fn secret_reading_task(pid: u32, keys: Value, config: Value) -> Value {
     task("main", "exec", &format!("cat /proc/{pid}/root/secrets/key"), keys, config)
 }
 
@@ -68,7 +68,7 @@ fn the_hosts_namespaces_and_users_are_refused() {
         ("owner", json!({}), json!({"cap_add": ["chown", "fowner"]}), "capabilities chown, fowner;"),
         ("others", json!({}), json!({"cap_add": ["kill", "setfcap"]}), "capabilities kill, setfcap;"),
     ] {
-        attempt(&agent, "other", name, spy(pid, keys, config)).assert_refused(remedy);
+        attempt(&agent, "other", name, secret_reading_task(pid, keys, config)).assert_refused(remedy);
     }
 }
 
@@ -77,9 +77,9 @@ fn a_task_with_the_hosts_pids_reads_only_its_own_environments_secrets() {
     needs!(Root);
     let agent = Agent::setup().config("plugin \"exec\" { config { default_pid_mode = \"host\" } }").start();
     let pid = victim(&agent);
-    let theirs = attempt(&agent, "other", "spy", spy(pid, json!({}), json!({})));
+    let theirs = attempt(&agent, "other", "spy", secret_reading_task(pid, json!({}), json!({})));
     assert!(!theirs.output.contains(MARKER) && theirs.output.contains("Permission denied"), "{theirs:?}");
-    assert_eq!(attempt(&agent, "prod", "spy", spy(pid, json!({}), json!({}))).output, MARKER);
+    assert_eq!(attempt(&agent, "prod", "spy", secret_reading_task(pid, json!({}), json!({}))).output, MARKER);
 }
 
 #[test]

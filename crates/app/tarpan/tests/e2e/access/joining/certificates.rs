@@ -12,7 +12,7 @@ use tarpan_testkit::{Signal, WAIT_TIMEOUT, run, wait_until};
 use tarpan_tls::cluster::{NodeCredentials, NodeKey, ServerTrust};
 use tarpan_tls::{Connector, Validity};
 
-use super::{all_work, joined_node, node_setup, server, tls_file, wait_for_links};
+use super::{assert_all_nodes_run_a_job, joined_node, node_setup, server, tls_file, wait_for_links};
 use crate::harness::{Agent, Cli, expect, tarpan};
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
@@ -93,7 +93,7 @@ fn a_certificate_counts_only_for_its_own_node_and_pool_and_a_secret_alone_for_no
     for name in ["server.tarpan", "server.global.nomad", "localhost", "127.0.0.1"] {
         expect(ask(name), 1, &["invalid peer certificate"]);
     }
-    all_work(&server, "undisturbed", 2);
+    assert_all_nodes_run_a_job(&server, "undisturbed", 2);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn certificates_renew_with_no_restart_and_after_their_end() {
     wait_until("the node's record is collected", || server.list("/v1/nodes").is_empty());
     assert!(refusal(&server, Some(connector(&node)), &node, "default", Format::CURRENT).contains("the connection"));
     node.restart();
-    all_work(&server, "back", 1);
+    assert_all_nodes_run_a_job(&server, "back", 1);
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_rotation_cuts_off_nobody_and_a_retired_ca_stays_retired() {
         assert!(
             refusal(&server, Some(old_connector.clone()), &away, "default", Format::CURRENT).contains("connection")
         );
-        all_work(&server, step, 2);
+        assert_all_nodes_run_a_job(&server, step, 2);
         if step == "retired" {
             console.ok("operator snapshot restore before.snap");
             wait_for_links(&mut running, 3);
@@ -176,7 +176,7 @@ fn a_snapshot_brings_the_ca_to_a_server_that_has_lost_its_data() {
     let offline = ["operator", "snapshot", "restore", "-config", "config", "backup.snap"];
     run(tarpan().args(offline).current_dir(server.scratch.path())).success();
     server.restart();
-    all_work(&server, "offline", 1);
+    assert_all_nodes_run_a_job(&server, "offline", 1);
 
     // The new cluster has a CA and a node of its own by the time that the old one is restored into it.
     lose_data(&mut server);
@@ -184,7 +184,7 @@ fn a_snapshot_brings_the_ca_to_a_server_that_has_lost_its_data() {
     node.process().wait_for_output("is not of this node's cluster");
     let _newcomer = joined_node(&server);
     server.tarpan(&["operator", "snapshot", "restore", "backup.snap"]).success();
-    all_work(&server, "online", 2);
+    assert_all_nodes_run_a_job(&server, "online", 2);
 }
 
 #[test]
@@ -207,7 +207,7 @@ fn a_restore_brings_no_purged_node_back() {
 #[test]
 fn the_secret_of_a_servers_own_node_gets_no_certificate() {
     let server = Agent::setup().closed().start();
-    all_work(&server, "settled", 1);
+    assert_all_nodes_run_a_job(&server, "settled", 1);
     let mut copy = node_setup(&server).prepare();
     copy.scratch.write("data/client/identity", fs::read(server.data_dir().join("client/identity")).unwrap());
     copy.spawn();
@@ -226,14 +226,14 @@ fn a_node_that_cannot_write_its_files_links_and_writes_them_later() {
     fs::create_dir_all(&obstacle).unwrap();
     node.restart();
     node.process().wait_for_output("only in memory");
-    all_work(&server, "unsaved", 1);
+    assert_all_nodes_run_a_job(&server, "unsaved", 1);
 
     fs::remove_dir(obstacle).unwrap();
     wait_until("the files are written", || node.data_dir().join("tls/cert.pem").exists());
     node.stop(Signal::TERM).success();
     fs::remove_file(node.data_dir().join("client/intro_token.jwt")).unwrap();
     node.restart();
-    all_work(&server, "saved", 1);
+    assert_all_nodes_run_a_job(&server, "saved", 1);
     for (agent, name) in [(&server, "server.tarpan"), (&server, "server.global.nomad"), (&node, "client.global.nomad")]
     {
         let line =

@@ -7,7 +7,9 @@ use std::process::Command;
 use serde_json::Value;
 use tarpan_testkit::{Scratch, Signal, needs, run};
 
-use super::{all_work, join_line, joined_node, joining, node_setup, server, tls_file, wait_for_links};
+use super::{
+    assert_all_nodes_run_a_job, join_line, joined_node, joining, node_setup, server, tls_file, wait_for_links,
+};
 use crate::harness::{Agent, Cli, expect, tarpan};
 
 const PACKAGED: &str = include_str!("../../../../../../../packaging/tarpan.hcl");
@@ -26,7 +28,7 @@ fn replaced(line: &[String], old: &str, new: &str) -> Vec<String> {
 #[test]
 fn a_server_on_loopback_says_how_to_be_reached_and_makes_no_ca_until_it_is_asked() {
     let agent = Agent::setup().closed().start();
-    all_work(&agent, "alone", 1);
+    assert_all_nodes_run_a_job(&agent, "alone", 1);
     let has_ca = || {
         let mut files = fs::read_dir(agent.data_dir().join("server")).unwrap().map(|it| fs::read(it.unwrap().path()));
         files.any(|bytes| String::from_utf8_lossy(&bytes.unwrap_or_default()).contains("Tarpan cluster CA"))
@@ -97,7 +99,7 @@ fn a_purged_node_stays_out_until_it_gets_a_new_line() {
     again.args(join_line(&server, "")).args(["-config-dir", "config"]).current_dir(node.scratch.path());
     expect(run(&mut again), 0, &["The agent that is running"]);
     wait_for_links(&mut node, 2);
-    all_work(&server, "back", 1);
+    assert_all_nodes_run_a_job(&server, "back", 1);
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn joined_node(server: &Agent) -> Agent {
 
 /// Every one of so many nodes takes new work, and reports on it.
 #[track_caller]
-fn all_work(server: &Agent, job: &str, nodes: usize) {
+fn assert_all_nodes_run_a_job(server: &Agent, job: &str, nodes: usize) {
     server.run_job(&shell_job(job, "sysbatch", "true"));
     server.wait_for_allocs(job, "complete", nodes);
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 use tarpan_testkit::{Etcd, Scratch, Signal, needs, run, wait_until};
 
-use super::{all_work, join_line, joined_node, joining};
+use super::{assert_all_nodes_run_a_job, join_line, joined_node, joining};
 use crate::harness::{Agent, Cli};
 use crate::reliability::on_etcd;
 
@@ -31,11 +31,11 @@ fn a_server_on_the_same_prefix_needs_no_line_and_any_other_needs_only_the_line()
     third.restart();
     assert_eq!(third.get("/v1/var/shared")["Items"]["k"], "v");
     let _node = joined_node(&third);
-    all_work(&third, "before", 2);
+    assert_all_nodes_run_a_job(&third, "before", 2);
 
     third.console(Cli::Tarpan).ok("operator ca rotate");
     wait_until("the old CA is retired", || second.console(Cli::Tarpan).run("operator ca retire").status.success());
     first.stop(Signal::TERM).success();
     wait_until("another server leads", || third.request("GET", "/v1/jobs", "").status == 200);
-    all_work(&third, "after", 2);
+    assert_all_nodes_run_a_job(&third, "after", 2);
 }

@@ -80,10 +80,11 @@ impl<'a> Cluster<'a> {
     pub fn parse(&self, name: &str, group: &str) -> Value {
         let source =
             format!("job \"{name}\" {{\ngroup \"main\" {{\n{group}\n{}\n}}\n}}", shell_task("main", ENDLESS, ""));
-        serde_json::from_str(&self.insist("/v1/jobs/parse", &serde_json::json!({"JobHCL": source}))).unwrap()
+        serde_json::from_str(&self.put_until_accepted("/v1/jobs/parse", &serde_json::json!({"JobHCL": source})))
+            .unwrap()
     }
 
-    fn insist(&self, path: &str, body: &Value) -> String {
+    fn put_until_accepted(&self, path: &str, body: &Value) -> String {
         let put = || http::request("PUT", &self.servers[0].address, path, &body.to_string());
         wait_for(path, || put().ok().filter(|answer| answer.status == 200)).body
     }
@@ -94,7 +95,7 @@ impl<'a> Cluster<'a> {
 
     fn start_tasks(&mut self) {
         let job = self.parse("steady", "count = 3\nconstraint {\ndistinct_hosts = true\n}");
-        self.insist("/v1/jobs", &serde_json::json!({"Job": job}));
+        self.put_until_accepted("/v1/jobs", &serde_json::json!({"Job": job}));
         let stubs = wait_for("a task runs on each node", || {
             let stubs = self.list("/v1/job/steady/allocations");
             (stubs.len() == 3 && stubs.iter().all(|stub| stub["ClientStatus"] == "running")).then_some(stubs)
@@ -123,7 +124,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Does the fault, calls `meanwhile` with the servers that must then take writes, and undoes it.
-    pub fn suffer(&mut self, fault: Fault, rng: &mut fastrand::Rng, meanwhile: impl FnOnce(&[usize])) {
+    pub fn inject(&mut self, fault: Fault, rng: &mut fastrand::Rng, meanwhile: impl FnOnce(&[usize])) {
         let leader = leader_of(&self.servers);
         let others = [(leader + 1) % 3, (leader + 2) % 3];
         let (machines, member) = (self.server_machines, rng.usize(..3));

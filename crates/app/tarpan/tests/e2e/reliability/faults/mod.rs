@@ -19,7 +19,7 @@ use tarpan_testkit::{http, needs, wait_for, wait_until};
 
 use self::cluster::{Cluster, Fault};
 use self::history::Variable;
-use super::asked_for;
+use super::number_from_env;
 
 /// In CI: the first of [`Fault::ALL`].
 const ROUNDS: u64 = 5;
@@ -78,7 +78,7 @@ fn round(
             }
         };
         take_writes(&[0, 1, 2]);
-        cluster.suffer(fault, rng, |able| {
+        cluster.inject(fault, rng, |able| {
             take_writes(able);
             // An old leader is asked when there is a write that it cannot know of, and may answer once it is back.
             for server in servers {
@@ -98,8 +98,8 @@ fn round(
 #[test]
 fn nothing_acknowledged_is_lost_and_no_task_restarts() {
     needs!(Root, Program("etcd"), Program("ip"), Program("unshare"));
-    let rounds = asked_for("TARPAN_FAULT_ROUNDS").unwrap_or(ROUNDS);
-    let seed = asked_for("TARPAN_FAULT_SEED").unwrap_or(1);
+    let rounds = number_from_env("TARPAN_FAULT_ROUNDS").unwrap_or(ROUNDS);
+    let seed = number_from_env("TARPAN_FAULT_SEED").unwrap_or(1);
     let (switch, machines) = network::build();
     switch.within(|| {
         let (mut cluster, mut rng) = (Cluster::start(&machines), fastrand::Rng::with_seed(seed));

@@ -24,13 +24,13 @@ impl Machine {
 
     /// Runs `work` with this thread on the machine. The threads and processes that it starts stay there.
     pub fn within<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Home(File);
-        impl Drop for Home {
+        struct RestoreNamespace(File);
+        impl Drop for RestoreNamespace {
             fn drop(&mut self) {
                 enter(&self.0);
             }
         }
-        let _home = Home(File::open("/proc/thread-self/ns/net").unwrap());
+        let _home = RestoreNamespace(File::open("/proc/thread-self/ns/net").unwrap());
         enter(&File::open(format!("/proc/{}/ns/net", self.holder.pid())).unwrap());
         work()
     }

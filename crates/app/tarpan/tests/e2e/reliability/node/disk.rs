@@ -7,7 +7,7 @@ use serde_json::json;
 use tarpan_testkit::{needs, process, run, wait_until};
 
 use super::{
-    Counted, EAGER, NEVER_AGAIN, job, patient_server, wait_for_health, wait_for_node_event, wait_for_task_event,
+    EAGER, NEVER_AGAIN, RunCountingTask, job, patient_server, wait_for_health, wait_for_node_event, wait_for_task_event,
 };
 use crate::harness::{Agent, shell_task};
 
@@ -36,7 +36,7 @@ fn batch_work_that_finishes_on_a_full_disk_is_not_repeated() {
     let mut node = node_on_a_small_disk(&server);
     // So that the little room that the task's end frees is not enough to write its journal anew.
     let ballast = format!("env {{\nBALLAST = {:?}\n}}", "x".repeat(30_000));
-    let work = Counted::start(&server, &node, "work", "batch", EAGER, &ballast);
+    let work = RunCountingTask::start(&server, &node, "work", "batch", EAGER, &ballast);
     fill(&node);
     // Each signal is an event, until the last block of the journal is full too.
     (0..12).for_each(|_| work.wait_until_adopted(&server));
@@ -63,7 +63,7 @@ fn a_template_that_cannot_be_written_waits_and_its_task_runs_on() {
       destination = "local/value"
       change_mode = "noop"
     }"#;
-    let app = Counted::start(&server, &node, "app", "service", NEVER_AGAIN, template);
+    let app = RunCountingTask::start(&server, &node, "app", "service", NEVER_AGAIN, template);
     let text = || fs::read_to_string(node.alloc_dir(&app.alloc).join("main/local/value")).unwrap();
     fill(&node);
     set("new");
@@ -112,7 +112,7 @@ fn a_restart_for_a_secret_waits_for_the_disk() {
       destination = "secrets/value"
       splay       = "1ms"
     }"#;
-    let app = Counted::start(&server, &node, "app", "service", NEVER_AGAIN, template);
+    let app = RunCountingTask::start(&server, &node, "app", "service", NEVER_AGAIN, template);
     fill(&node);
     set("new");
     wait_for_task_event(&server, &app.alloc, "the restart waits for the node's disk");

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use tarpan_testkit::{process, wait_until};
 
-use super::{Counted, NEVER_AGAIN, server_and_node};
+use super::{NEVER_AGAIN, RunCountingTask, server_and_node};
 use crate::harness::Agent;
 
 /// Gives what is left of a file.
@@ -26,11 +26,11 @@ fn flip(mut bytes: Vec<u8>, at: fn(usize) -> usize) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-fn journal(node: &Agent, task: &Counted) -> PathBuf {
+fn journal(node: &Agent, task: &RunCountingTask) -> PathBuf {
     node.data_dir().join("client/allocations").join(&task.alloc.id)
 }
 
-fn damage_each(node: &Agent, tasks: &[Counted]) {
+fn damage_each(node: &Agent, tasks: &[RunCountingTask]) {
     for (task, (_, damage)) in tasks.iter().zip(DAMAGES) {
         let file = journal(node, task);
         match damage(fs::read(&file).unwrap()) {
@@ -43,9 +43,9 @@ fn damage_each(node: &Agent, tasks: &[Counted]) {
 #[test]
 fn finished_batch_work_is_not_repeated_and_its_directory_is_collected() {
     let (mut server, mut node) = server_and_node();
-    let tasks = DAMAGES.map(|(name, _)| Counted::start(&server, &node, name, "batch", NEVER_AGAIN, ""));
+    let tasks = DAMAGES.map(|(name, _)| RunCountingTask::start(&server, &node, name, "batch", NEVER_AGAIN, ""));
     server.kill();
-    tasks.iter().for_each(Counted::finish);
+    tasks.iter().for_each(RunCountingTask::finish);
     let records = node.data_dir().join("client/drivers/keeper/tasks");
     wait_until("only the journals know of the runs", || fs::read_dir(&records).unwrap().next().is_none());
     node.kill();
@@ -68,7 +68,7 @@ fn finished_batch_work_is_not_repeated_and_its_directory_is_collected() {
 #[test]
 fn running_batch_work_is_adopted_with_its_true_end() {
     let (server, mut node) = server_and_node();
-    let tasks = DAMAGES.map(|(name, _)| Counted::start(&server, &node, name, "batch", NEVER_AGAIN, ""));
+    let tasks = DAMAGES.map(|(name, _)| RunCountingTask::start(&server, &node, name, "batch", NEVER_AGAIN, ""));
     node.kill();
     damage_each(&node, &tasks);
     node.restart();
@@ -82,7 +82,7 @@ fn running_batch_work_is_adopted_with_its_true_end() {
 #[test]
 fn a_ruined_allocation_that_the_servers_have_forgotten_is_stopped_and_removed() {
     let (server, mut node) = server_and_node();
-    let app = Counted::start(&server, &node, "app", "service", "", "");
+    let app = RunCountingTask::start(&server, &node, "app", "service", "", "");
     node.kill();
     server.delete("/v1/job/app?purge=true");
     server.put(&format!("/v1/node/{}/purge", node.node_id()), &json!({}));

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tarpan_testkit::{ChildGuard, Signal, needs, process, wait_until};
 
-use super::{Counted, EAGER, end, server_and_node, wait_for_health, wait_for_node_event};
+use super::{EAGER, RunCountingTask, end, server_and_node, wait_for_health, wait_for_node_event};
 use crate::harness::{Agent, shell_job};
 
 /// Whether the kernel tells how a process ended to others than its parent.
@@ -16,7 +16,7 @@ fn kernel_keeps_exits() -> bool {
 #[test]
 fn a_batch_task_that_succeeds_after_its_keeper_was_killed_runs_once() {
     let agent = Agent::start();
-    let work = Counted::start(&agent, &agent, "work", "batch", EAGER, "");
+    let work = RunCountingTask::start(&agent, &agent, "work", "batch", EAGER, "");
     end(work.keeper(), Signal::KILL);
     work.wait_until_adopted(&agent);
     work.finish();
@@ -27,7 +27,7 @@ fn a_batch_task_that_succeeds_after_its_keeper_was_killed_runs_once() {
 #[test]
 fn batch_work_whose_end_nobody_saw_is_held_until_an_operator_repeats_it() {
     let (server, mut node) = server_and_node();
-    let work = Counted::start(&server, &node, "work", "batch", EAGER, "");
+    let work = RunCountingTask::start(&server, &node, "work", "batch", EAGER, "");
     node.kill();
     end(work.keeper(), Signal::KILL);
     work.finish();
@@ -52,7 +52,7 @@ fn batch_work_whose_end_nobody_saw_is_held_until_an_operator_repeats_it() {
 #[test]
 fn a_stopped_keeper_is_reported_and_continued() {
     let agent = Agent::start();
-    let app = Counted::start(&agent, &agent, "app", "service", "", "");
+    let app = RunCountingTask::start(&agent, &agent, "app", "service", "", "");
     let keeper = app.keeper();
     process::signal(keeper, Signal::STOP);
     wait_for_node_event(&agent, &agent, "the keeper of processes does not answer");
@@ -66,7 +66,7 @@ fn a_keeper_that_hangs_is_replaced_and_no_exit_is_lost() {
     needs!(Root, Program("strace"));
     let agent = Agent::start();
     let [app, work] = [("app", "service"), ("work", "batch")]
-        .map(|(name, kind)| Counted::start(&agent, &agent, name, kind, EAGER, ""));
+        .map(|(name, kind)| RunCountingTask::start(&agent, &agent, name, kind, EAGER, ""));
     let keeper = app.keeper();
     let flags = format!("-o /dev/null -e trace=wait4 -e inject=wait4:delay_enter=600s -p {keeper}");
     let mut hang = ChildGuard::spawn(Command::new("strace").args(flags.split(' ')));

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tarpan_testkit::{Signal, wait_until};
 
-use super::{Counted, NEVER_AGAIN, end};
+use super::{NEVER_AGAIN, RunCountingTask, end};
 use crate::harness::Agent;
 
 #[test]
@@ -11,7 +11,8 @@ fn lost_batch_work_is_in_doubt_unless_its_node_saw_it_succeed() {
     let timing = "server {\nmin_heartbeat_ttl = \"2s\"\nheartbeat_grace = \"3s\"\n}";
     let server = Agent::setup().server_only().config(timing).start();
     let mut node = Agent::setup().client_of(&server).start();
-    let [done, killed] = ["done", "killed"].map(|name| Counted::start(&server, &node, name, "batch", NEVER_AGAIN, ""));
+    let [done, killed] =
+        ["done", "killed"].map(|name| RunCountingTask::start(&server, &node, name, "batch", NEVER_AGAIN, ""));
     let is_in_doubt = |name: &str| server.get(&format!("/v1/job/{name}/why")).to_string().contains("in-doubt");
     node.kill();
     done.finish();

@@ -40,14 +40,14 @@ fn patient_server() -> Agent {
 }
 
 /// A task of a job of its own that notes each of its runs outside the node's directories, and runs until it is told.
-struct Counted {
+struct RunCountingTask {
     name: &'static str,
     alloc: Alloc,
     pid: u32,
     file: PathBuf,
 }
 
-impl Counted {
+impl RunCountingTask {
     #[track_caller]
     fn start(server: &Agent, node: &Agent, name: &'static str, kind: &str, group: &str, task: &str) -> Self {
         let file = node.scratch.join(format!("{name}.runs"));

@@ -19,7 +19,7 @@ fn copy(from: &Path, to: &Path) {
 }
 
 /// The agent alone sees another boot id, in a mount namespace of its own.
-fn boot_anew(node: &Agent) -> ChildGuard {
+fn start_after_reboot(node: &Agent) -> ChildGuard {
     node.scratch.write("boot_id", "00000000-0000-4000-8000-000000000001\n");
     let (agent, mut command) = (node.start_command(), Command::new("unshare"));
     command.args(["--mount", "sh", "-c", "mount --bind boot_id /proc/sys/kernel/random/boot_id && exec \"$@\"", "sh"]);
@@ -98,7 +98,7 @@ fn no_batch_task_runs_twice_wherever_the_power_is_cut() {
         let _ = fs::remove_file(node.data_dir().join("client/cluster"));
         fs::write(&runs, "").unwrap();
 
-        let _agent = boot_anew(&node);
+        let _agent = start_after_reboot(&node);
         let done = completed(&server);
         assert!(done >= ended, "cut {}: the ends of {ended} were synced, and {done} completed", cut.number);
         outcomes.push((before.len(), ended, done));

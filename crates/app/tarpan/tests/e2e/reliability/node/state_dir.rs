@@ -7,7 +7,7 @@ use tarpan_testkit::docker::{busybox_image, containers_under};
 use tarpan_testkit::{Signal, http, needs, process, program, run, wait_until};
 
 use super::address::{BRIDGE, in_own_network};
-use super::{Counted, EAGER, end, job, patient_server, server_and_node, wait_for_task_event};
+use super::{EAGER, RunCountingTask, end, job, patient_server, server_and_node, wait_for_task_event};
 use crate::harness::{Agent, SLEEPER, shell_task};
 
 fn lose_state(node: &mut Agent) {
@@ -24,9 +24,9 @@ fn the_node_stays_itself_and_adopts_its_tasks() {
     let (server, mut node) = server_and_node();
     let template =
         "template {\ndata = \"{{ timestamp \\\"unix\\\" | len }}\"\ndestination = \"local/x\"\nsplay = \"1ms\"\n}";
-    let app = Counted::start(&server, &node, "app", "system", EAGER, template);
+    let app = RunCountingTask::start(&server, &node, "app", "system", EAGER, template);
     let [running, ended] =
-        ["running", "ended"].map(|name| Counted::start(&server, &node, name, "batch", EAGER, template));
+        ["running", "ended"].map(|name| RunCountingTask::start(&server, &node, name, "batch", EAGER, template));
     let id = node.node_id().to_owned();
     lose_state(&mut node);
     ended.finish();
@@ -42,9 +42,9 @@ fn the_node_stays_itself_and_adopts_its_tasks() {
     assert_eq!(app.ends_after_one_run(&server), "complete");
 }
 
-fn the_next_copy_starts_after_the_first_has_stopped(lose: impl FnOnce(&mut Agent, &Counted)) {
+fn the_next_copy_starts_after_the_first_has_stopped(lose: impl FnOnce(&mut Agent, &RunCountingTask)) {
     let (server, mut node) = server_and_node();
-    let work = Counted::start(&server, &node, "work", "batch", EAGER, "");
+    let work = RunCountingTask::start(&server, &node, "work", "batch", EAGER, "");
     let log = node.scratch.join("copies");
     let script =
         format!("exec 9>>{}; if flock -n 9; then echo alone >&9; else echo two >&9; fi; {SLEEPER}", log.display());
@@ -106,10 +106,10 @@ fn a_container_is_adopted_or_else_removed() {
 #[test]
 fn a_running_agent_goes_on_starting_tasks() {
     let (server, mut node) = server_and_node();
-    let before = Counted::start(&server, &node, "before", "batch", EAGER, "");
+    let before = RunCountingTask::start(&server, &node, "before", "batch", EAGER, "");
     // The agent may write a file into it meanwhile.
     wait_until("the directory is removed", || fs::remove_dir_all(node.data_dir().join("client")).is_ok());
-    let after = Counted::start(&server, &node, "after", "batch", EAGER, "");
+    let after = RunCountingTask::start(&server, &node, "after", "batch", EAGER, "");
     node.kill();
     node.restart();
     for work in [before, after] {
