@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::data_dir::DataDir;
 
-/// For etcd to answer, and to make this process its leader.
+/// How long etcd has to answer, and to make this process its leader.
 const ETCD_WAIT: Duration = Duration::from_secs(15);
 
 pub async fn restore(OfflineRestore { config, file }: OfflineRestore) -> Result<()> {

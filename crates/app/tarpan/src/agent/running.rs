@@ -32,7 +32,7 @@ use super::link_port::{LinkPort, serve_own_nodes};
 use super::owner_socket::OwnerSocket;
 use crate::cluster_tls;
 
-/// For a fleet of nodes that all dial at once. The kernel may cap it.
+/// Large enough for a fleet of nodes that all dial at once. The kernel may cap it.
 const BACKLOG: u32 = 4096;
 /// Long enough for a throw-away node to stop its tasks and containers.
 const GRACE: Duration = Duration::from_secs(120);

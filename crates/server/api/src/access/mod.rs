@@ -30,7 +30,7 @@ pub enum Access {
     /// The answer has records of several kinds, and the handler checks each kind.
     Mixed,
     Node(Level),
-    /// Of the pool in the path. Without one, the handler checks each pool.
+    /// The right to the pool in the path. Without one, the handler checks each pool.
     NodePool(Level),
     Agent(Level),
     Operator(Level),

@@ -25,7 +25,7 @@ use crate::{
     request::Request,
 };
 
-/// For a lock's TTL and its delay.
+/// The default of a lock's TTL and of its delay.
 const DEFAULT_LOCK_TIME: Nanos = Nanos::seconds(15);
 
 impl ListRow for Arc<Variable> {

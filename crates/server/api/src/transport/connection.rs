@@ -15,10 +15,10 @@ use super::{
 };
 use crate::dispatch::{Connection, dispatch};
 
-/// For a request's headers to arrive, which also closes a connection that has been idle for so long.
+/// How long a request's headers may take to arrive. It also closes a connection that has been idle for so long.
 pub(super) const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEADER_BYTES: usize = 128 * 1024;
-/// For answers in flight at shutdown.
+/// How long answers in flight may take at shutdown.
 const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) fn refusal(status: &str, body: &str) -> String {

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::answer::Transport;
 use super::listen::{MAX_DATAGRAM, read_framed, write_framed};
 
-/// For each server but the last, which may be doing a slow recursion.
+/// The timeout of each server but the last, which may be doing a slow recursion.
 const UPSTREAM_TIMEOUT: Duration = Duration::from_secs(2);
 const LAST_UPSTREAM_TIMEOUT: Duration = Duration::from_secs(5);
 

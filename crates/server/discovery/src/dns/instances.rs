@@ -28,7 +28,7 @@ impl Address {
 /// Some of a service's instances. Both lists are sorted, and have no duplicates.
 #[derive(Debug, Default)]
 pub(super) struct InstanceSet {
-    /// With their ports.
+    /// Addresses with their ports.
     pub(super) locations: Vec<(Address, u16)>,
     /// IPv4 comes first.
     pub(super) ips: Vec<IpAddr>,

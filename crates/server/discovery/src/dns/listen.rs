@@ -23,7 +23,7 @@ pub(super) const MAX_DATAGRAM: usize = 8192;
 const QUERIES_IN_FLIGHT: usize = 640;
 const CONNECTIONS: usize = 384;
 pub(super) const CONNECTIONS_PER_CLIENT: usize = 128;
-/// For a whole query to arrive, or a whole reply to be sent.
+/// How long a whole query may take to arrive, or a whole reply to be sent.
 const TCP_TIMEOUT: Duration = Duration::from_secs(10);
 /// After an error such as a lack of file descriptors.
 const PAUSE: Duration = Duration::from_millis(50);

@@ -11,7 +11,7 @@ use tarpan_store::SubmitError;
 use super::desired::{DesiredSubset, Subset, SubsetKey};
 use super::fence::Fence;
 
-/// For each of a registry's reactors.
+/// The most concurrent reconciles in each of a registry's reactors.
 const KEYS_AT_ONCE: usize = 256;
 /// In characters. A registry's own error text ends up in logs and tables.
 const MAX_ERROR_CHARS: usize = 600;

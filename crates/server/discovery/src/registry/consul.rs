@@ -68,7 +68,7 @@ struct NodeServices {
     services: BTreeMap<String, Service>,
 }
 
-/// With the body of its request.
+/// A call that changes the catalog, with its request's body.
 enum CatalogWrite {
     Register(Value),
     Deregister(Value),

@@ -62,7 +62,7 @@ impl Registries {
         Self(all.into_iter().map(|(settings, backend)| Registry::new(settings, backend)).collect())
     }
 
-    /// For the leader to run.
+    /// The workers that the leader must run.
     pub fn workers(&self) -> Vec<Arc<dyn EnvironmentWorker>> {
         let both = |registry: &Arc<Registry>| -> [Arc<dyn EnvironmentWorker>; 2] {
             [Arc::new(SyncWorker(registry.clone())), Arc::new(ResyncWorker(registry.clone()))]
