@@ -273,6 +273,11 @@ fn decode(
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use tarpan_model::alloc::HealthVerdict;
+    use tarpan_model::id::DeploymentId;
+    use tarpan_model::service::ServiceInstance;
+    use tarpan_model::task_state::TaskState;
+    use tarpan_model::time::Timestamp;
 
     use super::*;
     use crate::alloc::fixture;
@@ -286,6 +291,48 @@ mod tests {
             journal.append(&state, boot).unwrap();
         }
         journal.path
+    }
+
+    /// Every value differs from its default, so a field under another name is dropped and the comparison fails.
+    #[test]
+    fn the_stored_names_never_change() {
+        let attempts = json!({"since": 1, "count": 2});
+        let task = |stop_request: &str| {
+            json!({
+                "state": TaskState { name: "main".into(), ..TaskState::default() },
+                "run": 3, "begun_in": "boot", "is_mislaid": true, "round": 4, "started": true, "attempts": attempts,
+                "restart_at": 5, "order": stop_request, "holds_services": true, "signalled": true, "supplied": true,
+                "rendered": {"0": {"data": vec![6; 16], "text": vec![7; 16]}},
+            })
+        };
+        for (stage, cause) in [
+            ("waiting", json!("stopped")),
+            ("running", json!("disconnected")),
+            ("killing", json!({"task_failed": "main"})),
+            ("released", json!("leader_dead")),
+            ("released", json!("main_tasks_dead")),
+        ] {
+            let stored = json!({"record": 0, "confirmed_in": "boot", "progress": {
+                "stage": stage, "ending": cause, "abandoned": true, "forgotten": true, "round": 8,
+                "tasks": [task("restart"), task("restart_as_failure"), task("fail")],
+                "services": [ServiceInstance::default()],
+                "address": "10.0.0.1",
+                "trial": {
+                    "deployment": DeploymentId::MAX, "began": 9, "excused": 10,
+                    "verdict": HealthVerdict { healthy: true, time: Timestamp(11) },
+                },
+                "former_ports": ["10.0.0.2:80"], "took_disk": true, "gave_disk": true, "overran_disk": true,
+                "restarts": {
+                    "request": {"id": 12, "changes": 13},
+                    "pending": {"0": {"run": 14, "lists_itself": true, "splay": 15}},
+                    "current": {"tasks": [0], "attempts": [attempts], "unconfirmed": ["check"], "failure": "crash"},
+                    "dependencies": {"upstreams": {"main": ["db"]}, "withdrawn": [ServiceInstance::default()]},
+                },
+                "anchor": {"boot": 16, "origin": 17},
+            }});
+            let read: Saved<u8, Progress> = serde_json::from_str(&stored.to_string()).unwrap();
+            assert_eq!(serde_json::to_value(read).unwrap(), stored);
+        }
     }
 
     #[test]

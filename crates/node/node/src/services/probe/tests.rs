@@ -120,3 +120,12 @@ async fn a_grpc_check_passes_only_when_serving() {
         );
     }
 }
+
+/// A check's id is a digest of these bytes, and finds its saved result after an upgrade.
+#[test]
+fn the_serialised_names_of_targets_never_change() {
+    let targets =
+        [Target::Socket { host: "h".into(), port: 1 }, Target::Script { task: 2 }, Target::Nowhere("w".into())];
+    let expected = b"\x93\x81\xa6Socket\x92\xa1h\x01\x81\xa6Script\x91\x02\x81\xa7Nowhere\xa1w";
+    assert_eq!(rmp_serde::to_vec(&targets).unwrap(), expected);
+}
