@@ -172,9 +172,11 @@ impl NodeConfig {
 
     /// The file is read at each dial, so a node that was refused needs no restart.
     pub fn current_join_token(&self) -> Option<String> {
-        let token =
-            self.join_token.clone().or_else(|| std::fs::read_to_string(self.state_dir.join("intro_token.jwt")).ok())?;
-        Some(token.trim_start_matches('\u{feff}').trim().to_owned()).filter(|token| !token.is_empty())
+        let token = match &self.join_token {
+            Some(token) => tarpan_text::strip_bom(token).trim().to_owned(),
+            None => tarpan_files::read_token(&self.state_dir.join("intro_token.jwt")).ok()?,
+        };
+        (!token.is_empty()).then_some(token)
     }
 }
 

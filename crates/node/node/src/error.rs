@@ -1,6 +1,5 @@
-//! Why a node cannot run, and how any error is told to people.
+//! Why a node cannot run.
 
-use std::error::Error;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -24,10 +23,4 @@ impl NodeError {
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::File { path: path.to_owned(), source }
     }
-}
-
-/// An error and all its causes, on one line.
-pub(crate) fn explain(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| (*error).source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

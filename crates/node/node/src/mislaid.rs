@@ -10,12 +10,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tarpan_crash::{Work, instrument};
 use tarpan_driver_api::{Drivers, TaskId};
+use tarpan_files::run_blocking;
 use tarpan_model::id::AllocId;
 use tokio::sync::watch;
 
 use crate::alloc::Journal;
 use crate::allocations::Allocations;
-use crate::files::{AllocDir, slowly};
+use crate::files::AllocDir;
 use crate::machine::{self, Machine, Readiness};
 
 /// For a directory that neither the node nor the servers know. It may hold the only copy of someone's data.
@@ -109,7 +110,7 @@ async fn remove(machine: &Machine, drivers: &dyn Drivers, allocations: &Allocati
         let network = drivers.networks().destroy(&id.to_string()).await.map_err(std::io::Error::other);
         let removed = instrument(Work::Allocation(id), async || {
             dir.remove().await?;
-            slowly(move || journal.remove()).await
+            run_blocking(move || journal.remove()).await?
         });
         if let Err(error) = removed.await.and(network) {
             tracing::warn!(alloc = %id, %error, "cannot remove all of an allocation that the servers do not know");

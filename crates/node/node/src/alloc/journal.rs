@@ -9,14 +9,17 @@
 //! power cut does to it then is known to hide no start.
 
 use std::collections::BTreeSet;
+use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use tarpan_files::record::Framing;
+use tarpan_files::{AtomicFile, Durability};
 use tarpan_model::Index;
 use tarpan_model::alloc::{AllocRecord, Allocation};
 use tarpan_model::id::AllocId;
@@ -29,6 +32,7 @@ use crate::machine::Machine;
 
 const MAGIC: &[u8; 4] = b"TPNA";
 const FORMAT: u8 = 1;
+const FRAMING: Framing = Framing::UncheckedHeader;
 const EARLY: &str = "early";
 /// How much is appended before the file is written anew.
 const SLACK_BYTES: usize = 64 * 1024;
@@ -108,18 +112,16 @@ impl Journal {
     fn rewrite(&mut self, state: &AllocState, saved: &[u8]) -> io::Result<()> {
         let bytes = [&MAGIC[..], &[FORMAT], &frame(&state.plan.job)?, saved].concat();
         let has_begun = !self.is_early() || state.progress.tasks.iter().any(|task| task.begun_in.is_some());
-        let draft = self.path.with_extension("new");
-        let write = || {
-            self.path.parent().map_or(Ok(()), |dir| fs::DirBuilder::new().recursive(true).mode(0o700).create(dir))?;
-            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(&bytes)?;
-            if state.plan.job.kind.is_batch() && has_begun {
-                // It takes the place of a file that may have been synced.
-                file.sync_data()?;
-            }
-            fs::rename(&draft, &self.path)
-        };
-        write().inspect_err(|_| _ = fs::remove_file(&draft))?;
+        // The file that this replaces may have been synced.
+        let durability =
+            if state.plan.job.kind.is_batch() && has_begun { Durability::Content } else { Durability::None };
+        if let Some(dir) = self.path.parent() {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        }
+        AtomicFile::new(&self.path)
+            .temporary_path(self.path.with_extension("new"))
+            .durability(durability)
+            .write(&bytes)?;
         let (revision, length) = (state.plan.job_revision, bytes.len());
         self.written = Some(Written { revision, length, limit: length + SLACK_BYTES });
         Ok(())
@@ -193,24 +195,16 @@ impl Journal {
 }
 
 fn frame(value: &impl Serialize) -> io::Result<Vec<u8>> {
-    let body = rmp_serde::to_vec_named(value).map_err(io::Error::other)?;
-    let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-    Ok([&length.to_le_bytes()[..], &crc32fast::hash(&body).to_le_bytes(), &body].concat())
-}
-
-/// The body of the frame that `bytes` begin with, if that is whole, and what follows it.
-fn unframe(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (length, rest) = bytes.split_first_chunk()?;
-    let (sum, rest) = rest.split_first_chunk()?;
-    let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-    (!body.is_empty() && crc32fast::hash(body) == u32::from_le_bytes(*sum)).then_some((body, rest))
+    let mut frame = Vec::new();
+    FRAMING.encode(value, &mut frame).map_err(io::Error::other)?;
+    Ok(frame)
 }
 
 /// The last whole frame, and whether it ends the file. Each is a whole state, so damage before it loses nothing.
 fn last_frame(mut bytes: &[u8]) -> Option<(&[u8], bool)> {
     let mut last = None;
     while let Some((_, one_on)) = bytes.split_first() {
-        let found = unframe(bytes);
+        let found = FRAMING.split(bytes);
         last = found.map(|(body, rest)| (body, rest.is_empty())).or(last);
         bytes = found.map_or(one_on, |(_, rest)| rest);
     }
@@ -246,25 +240,28 @@ fn decode(
     boot: &str,
     jobs: &mut Vec<Arc<Job>>,
 ) -> Result<Option<(AllocState, Option<Written>)>, NodeError> {
-    let Some((job, states)) = unframe(frames) else { return Ok(None) };
+    let Some((job, states)) = FRAMING.split(frames) else { return Ok(None) };
     let Some((saved, is_last)) = last_frame(states) else { return Ok(None) };
     let (length, limit) = (MAGIC.len() + 1 + frames.len(), job.len() + saved.len() + SLACK_BYTES);
     // Whole frames that cannot be read are not a power cut's doing, and their tasks may well be running.
-    let unreadable = |error: String| NodeError::File { path: path.to_owned(), source: io::Error::other(error) };
+    let unreadable = |error: Box<dyn Error + Send + Sync>| NodeError::File {
+        path: path.to_owned(),
+        source: io::Error::other(error),
+    };
     let Saved::<AllocRecord, Progress> { record, progress, confirmed_in } =
-        rmp_serde::from_slice(saved).map_err(|error| unreadable(error.to_string()))?;
+        rmp_serde::from_slice(saved).map_err(|error| unreadable(error.into()))?;
     let shared = jobs.iter().find(|job| job.job_modify_index == record.job_revision && job.key() == record.job_key);
     let job = match shared {
         Some(job) => job.clone(),
         None => {
-            let job: Arc<Job> = rmp_serde::from_slice(job).map_err(|error| unreadable(error.to_string()))?;
+            let job: Arc<Job> = rmp_serde::from_slice(job).map_err(|error| unreadable(error.into()))?;
             jobs.push(job.clone());
             job
         }
     };
-    let plan = Plan::new(Allocation { job, record }).map_err(|error| unreadable(error.to_string()))?;
+    let plan = Plan::new(Allocation { job, record }).map_err(|error| unreadable(error.into()))?;
     if plan.tasks().count() != progress.tasks.len() {
-        return Err(unreadable("its tasks are not those of its job".to_owned()));
+        return Err(unreadable("its tasks are not those of its job".into()));
     }
     let written = is_last.then_some(Written { revision: plan.job_revision, length, limit });
     Ok(Some((AllocState::resumed(plan, progress, confirmed_in.as_deref() == Some(boot)), written)))

@@ -84,6 +84,6 @@ impl Client {
                 return refuse("the checksum file is too large");
             }
         }
-        Checksum::from_list(String::from_utf8_lossy(&list).trim_start_matches('\u{feff}'), &source.remote_name())
+        Checksum::from_list(tarpan_text::strip_bom(&String::from_utf8_lossy(&list)), &source.remote_name())
     }
 }

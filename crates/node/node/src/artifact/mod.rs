@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tarpan_files::run_blocking;
 use tarpan_host::remove_tree_async;
 use tarpan_kit::CancellationToken;
 use tarpan_model::id::{AllocId, Namespace};
@@ -35,7 +36,7 @@ pub(crate) use self::staging::{clear_staging, downloads};
 pub(crate) use self::turns::ArtifactTurns;
 use crate::NodeConfig;
 use crate::env::Env;
-use crate::files::{Ownership, Place, Root, slowly};
+use crate::files::{Ownership, Place, Root};
 use crate::reach::Reach;
 
 /// How deep the directories of one artifact may be nested.
@@ -58,11 +59,11 @@ pub(crate) struct Fetcher<'a> {
 impl Fetcher<'_> {
     async fn unpack(self, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
         let turn = self.turns.unpacking.take(self.environment.clone()).await;
-        slowly(move || {
+        run_blocking(move || {
             let _turn = turn;
             work()
         })
-        .await
+        .await?
     }
 
     /// An xz file can ask for a larger window in any block, so one that does is begun again.

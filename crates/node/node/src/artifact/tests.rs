@@ -66,7 +66,7 @@ impl Bench {
     }
 
     /// `@` in the source stands for the server.
-    async fn fetch(&self, source: &str, mode: ArtifactMode, destination: &str) -> Result<(), String> {
+    async fn fetch(&self, source: &str, mode: ArtifactMode, destination: &str) -> io::Result<()> {
         let wanted =
             Artifact { getter_source: source.replace('@', &self.base), getter_mode: mode, ..Artifact::default() };
         let place = self.alloc.place("t", false, destination).unwrap();
@@ -85,11 +85,10 @@ impl Bench {
             Ownership::default(),
         )
         .await
-        .map_err(|error| error.to_string())
     }
 
     async fn refusal(&self, source: &str) -> String {
-        self.fetch(source, ArtifactMode::Any, "local").await.unwrap_err()
+        self.fetch(source, ArtifactMode::Any, "local").await.unwrap_err().to_string()
     }
 
     /// Each entry is a name, a type, and the content or the link's target.
@@ -294,7 +293,8 @@ async fn a_large_window_waits_for_a_scarce_turn() {
         drop(turn);
     };
     let all = async { tokio::join!(fetch("large.zst"), fetch("strong.xz"), meanwhile) };
-    assert_eq!(tokio::time::timeout(Duration::from_secs(60), all).await.unwrap(), (Ok(()), Ok(()), ()));
+    let (large, strong, ()) = tokio::time::timeout(Duration::from_secs(60), all).await.unwrap();
+    large.and(strong).unwrap();
     for name in ["usual", "large", "strong"] {
         assert_eq!(fs::read(bench.local(name)).unwrap(), b"abc");
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tarpan_driver_api::Drivers;
+use tarpan_files::run_blocking;
 use tarpan_link::{CallError, Reply};
 use tarpan_model::driver::Signal;
 use tarpan_model::id::AllocId;
@@ -12,7 +13,6 @@ use tarpan_model::task_state::TaskEventType;
 use super::{failed, find, not_running, running, task_number};
 use crate::alloc::{AllocState, Cell, lifecycle};
 use crate::allocations::Allocations;
-use crate::files::slowly;
 use crate::gc;
 use crate::machine::Machine;
 use crate::task::Order;
@@ -75,7 +75,7 @@ pub(super) async fn meta(machine: &Arc<Machine>, set: BTreeMap<String, Option<St
         )));
     }
     let shared = machine.clone();
-    let dynamic = slowly(move || shared.set_meta(set)).await.map_err(|error| match error.kind() {
+    let dynamic = run_blocking(move || shared.set_meta(set)).await.flatten().map_err(|error| match error.kind() {
         std::io::ErrorKind::InvalidInput => CallError::Invalid(error.to_string()),
         _ => failed(format!("cannot save the meta: {error}")),
     })?;

@@ -8,11 +8,12 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
+use tarpan_files::run_blocking;
 use tarpan_host::remove_tree_async;
 use tarpan_model::id::{AllocId, TaskName};
 
 use super::beneath::handle_path;
-use super::{Disk, Ownership, Root, allow_missing, real_path, slowly};
+use super::{Disk, Ownership, Root, allow_missing, real_path};
 
 const SHARED: &str = "alloc";
 const SECRETS: &str = "secrets";
@@ -39,18 +40,18 @@ impl AllocDir {
     /// Removes it, and the secrets of whatever tasks it has. May be dropped and repeated.
     pub async fn remove(&self) -> io::Result<()> {
         let dir = self.0.clone();
-        let unmounted = slowly(move || {
+        let unmounted = run_blocking(move || {
             let tasks = fs::read_dir(dir).into_iter().flatten().flatten();
             tasks.map(|task| tarpan_host::unmount_secrets(&task.path().join(SECRETS))).fold(Ok(()), Result::and)
         });
-        unmounted.await.and(remove_tree_async(self.0.clone()).await)
+        unmounted.await.flatten().and(remove_tree_async(self.0.clone()).await)
     }
 
     /// Removes all but what a successor would [inherit](Self::inherit). Only once no task runs in it.
     pub async fn remove_all_but_sticky(&self) -> io::Result<()> {
         loop {
             let dir = self.0.clone();
-            let (files, dirs) = slowly(move || remove_loose_files(&dir)).await?;
+            let (files, dirs) = run_blocking(move || remove_loose_files(&dir)).await??;
             if files == 0 && dirs.is_empty() {
                 return Ok(());
             }

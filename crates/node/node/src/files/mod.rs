@@ -7,12 +7,10 @@ mod beneath;
 mod layout;
 mod watch;
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::io;
 use std::sync::Arc;
 
+use tarpan_files::run_blocking;
 use tarpan_kit::Turns;
 use tarpan_model::id::Namespace;
 use tokio::sync::RwLock;
@@ -50,32 +48,17 @@ impl Disk {
     /// Work that has begun goes on if the call is dropped.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
         let held = (self.unsettled.clone().read_owned().await, self.turns.take(self.environment.clone()).await);
-        slowly(move || {
+        run_blocking(move || {
             let _held = held;
             work()
         })
-        .await
+        .await?
     }
 
     /// Waits for all of its own work, that of dropped calls included.
     pub async fn settle(&self) {
         let _alone = self.unsettled.write().await;
     }
-}
-
-/// Runs file work that may take long, on a thread of its own.
-pub(crate) async fn slowly<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    tokio::task::spawn_blocking(tarpan_crash::carry(work)).await.map_err(io::Error::other)?
-}
-
-/// Writes a file that only the agent may read, whole or not at all, and syncs it.
-pub(crate) fn replace_durably(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(content)?;
-    file.sync_all()?;
-    fs::rename(&draft, path)?;
-    path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
 }
 
 /// For removals: what is not there is as good as removed.

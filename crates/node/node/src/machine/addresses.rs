@@ -4,11 +4,11 @@ use std::fmt::Debug;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
+use tarpan_files::run_blocking;
 use tarpan_model::node::HostNetwork;
 
 use super::Machine;
 use crate::allocations::Allocations;
-use crate::files::slowly;
 use crate::provision::alloc::node_address;
 use crate::uplink::Uplink;
 
@@ -33,7 +33,7 @@ pub(crate) async fn follow_addresses(machine: &Machine, allocations: &Allocation
         tokio::time::sleep(INTERVAL).await;
         let (finder, before) = (finder.clone(), machine.info());
         let known = before.networks.clone();
-        let found = slowly(move || Ok((finder.follow(&known), finder.addresses())));
+        let found = run_blocking(move || (finder.follow(&known), finder.addresses()));
         let Ok((networks, present)) = found.await else { continue };
         if networks.iter().zip(&before.networks).all(|(now, was)| now.address == was.address) {
             // New addresses come with every Docker network, and are of no use to the servers.

@@ -3,14 +3,15 @@
 //! Invariant: they are durable before any server hears them, and never change afterwards. A copy lies beside the
 //! allocations, so that they outlast the loss of the state directory.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use bytes::Bytes;
 use ring::rand::SecureRandom;
+use tarpan_files::AtomicFile;
 use tarpan_model::id::NodeId;
 
-use crate::files::{AllocDir, replace_durably};
+use crate::files::AllocDir;
 use crate::uplink::MembershipFile;
 use crate::{NodeConfig, NodeError};
 
@@ -50,7 +51,7 @@ impl Identity {
             MembershipFile::begin(&config.state_dir).map_err(NodeError::at(&config.state_dir))?;
         }
         let identity = spare.map_or_else(Self::random, Ok).map_err(NodeError::at(&path))?;
-        replace_durably(&path, identity.text().as_bytes()).map_err(NodeError::at(&path))?;
+        identity.write(&path).map_err(NodeError::at(&path))?;
         Ok(identity)
     }
 
@@ -75,10 +76,14 @@ impl Identity {
     pub(super) fn keep_spare(&self, config: &NodeConfig) {
         let (path, text) = (spare_path(config), self.text());
         if fs::read_to_string(&path).ok().as_ref() != Some(&text)
-            && let Err(error) = replace_durably(&path, text.as_bytes())
+            && let Err(error) = self.write(&path)
         {
             tracing::warn!(file = %path.display(), %error, "cannot keep a copy of the node's id");
         }
+    }
+
+    fn write(&self, path: &Path) -> io::Result<()> {
+        AtomicFile::new(path).temporary_path(path.with_extension("new")).write(self.text())
     }
 
     fn text(&self) -> String {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
+use tarpan_files::AtomicFile;
 use tarpan_model::Labels;
 
 use super::Machine;
-use crate::files::replace_durably;
 use crate::{NodeConfig, NodeError};
 
 /// `None` hides a key of the config.
@@ -47,7 +47,8 @@ impl Machine {
                 let message = format!("a node's meta may hold at most {} KiB", MAX_BYTES >> 10);
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
             }
-            replace_durably(&path(&self.config), &json)?;
+            let path = path(&self.config);
+            AtomicFile::new(&path).temporary_path(path.with_extension("new")).write(json)?;
             self.change_info(|info| info.meta = effective(&self.config.meta, &next));
             meta.clone_from(&next);
         }

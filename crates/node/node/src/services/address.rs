@@ -15,13 +15,19 @@ pub(super) struct Addresses<'a> {
     pub driver: Option<&'a DriverNetwork>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{port:?} is neither a port label of the group nor a number")]
+pub(super) struct UnknownPort {
+    port: String,
+}
+
 impl Addresses<'_> {
     /// `port` is a label, a number, or empty for none. A task with no address of its own is reached at the host's.
-    pub fn resolve(&self, mode: AddressMode, port: &str) -> Result<(IpAddr, u16), String> {
+    pub fn resolve(&self, mode: AddressMode, port: &str) -> Result<(IpAddr, u16), UnknownPort> {
         let reserved = self.ports.iter().find(|reserved| reserved.label == port);
         let number = || match port {
             "" => Ok(0),
-            _ => port.parse().map_err(|_| format!("{port:?} is neither a port label of the group nor a number")),
+            _ => port.parse().map_err(|_| UnknownPort { port: port.to_owned() }),
         };
         let inner = match mode {
             AddressMode::Host => None,

@@ -13,7 +13,7 @@ use tarpan_model::job::{AddressMode, Check, CheckType, Service};
 use tarpan_model::node::HostNetwork;
 use tarpan_model::service::{CheckResult, CheckStatus, ServiceInstance};
 
-use super::address::Addresses;
+use super::address::{Addresses, UnknownPort};
 use super::probe::{Probe, Target};
 use crate::alloc::{AllocState, lifecycle};
 use crate::env::Env;
@@ -111,7 +111,7 @@ impl Builder<'_> {
         let locate = |mode, label: &str| {
             let (ip, port) = addresses.resolve(mode, label)?;
             let is_fixed = !fixed.is_empty() && mode == AddressMode::Auto;
-            Ok::<_, String>((if is_fixed { fixed.clone() } else { ip.to_string() }, port))
+            Ok::<_, UnknownPort>((if is_fixed { fixed.clone() } else { ip.to_string() }, port))
         };
         let task = owner.map(|number| plan.task(number).name.clone());
         let part = task.as_ref().map_or_else(|| format!("group-{}", plan.group().name), ToString::to_string);
@@ -138,15 +138,15 @@ impl Builder<'_> {
                     Target::Script { task: owner.or(named).or_else(first_main).unwrap_or_default() }
                 }
                 (_, Ok((host, port))) => Target::Socket { host, port },
-                (_, Err(why)) => Target::Nowhere(why),
+                (_, Err(error)) => Target::Nowhere(error.to_string()),
             };
             let restarts = owner.or(plan.number_of(&check.task_name));
             checks.push(self.check(format!("{id} {position}"), expand(check, env), target, restarts));
         }
-        let (address, port) = locate(service.address_mode, &label).unwrap_or_else(|why| {
+        let (address, port) = locate(service.address_mode, &label).unwrap_or_else(|error| {
             // The job can be this wrong only through interpolation. The instance is listed as failing, with the cause.
             let check = Check { name: "port".to_owned(), ..Check::default() };
-            checks.push(self.check(id.clone(), check, Target::Nowhere(why), None));
+            checks.push(self.check(id.clone(), check, Target::Nowhere(error.to_string()), None));
             (String::new(), 0)
         });
         let tags = if plan.canary && !service.canary_tags.is_empty() { &service.canary_tags } else { &service.tags };

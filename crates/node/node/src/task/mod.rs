@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tarpan_driver_api::{Driver, DriverError, Drivers, ExecRequest, ExecSession, ExitStatus, TaskId, TerminalSize};
+use tarpan_model::env::TooLarge;
 
 pub(crate) use self::gate::is_tied_to_node;
 pub(crate) use self::record::{Live, Order, TaskRecord};
@@ -21,6 +22,17 @@ use crate::alloc::AllocState;
 
 /// How much of a script's output is kept.
 const SCRIPT_OUTPUT_BYTES: usize = 4096;
+
+/// Why a script has no exit status.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ScriptError {
+    #[error(transparent)]
+    TooLarge(#[from] TooLarge),
+    #[error(transparent)]
+    Driver(#[from] DriverError),
+    #[error("it did not end within {0:?}")]
+    Timeout(Duration),
+}
 
 /// A way to act on the present run of a task.
 pub(crate) struct Handle {
@@ -40,20 +52,17 @@ impl Handle {
         self.driver.exec(&self.id, ExecRequest { command, env: self.live.env.vars.clone(), terminal }).await
     }
 
-    /// Runs a command of the job's in the task, and gives its exit and output, or why it has none.
+    /// Runs a command of the job's in the task, and gives its exit and output.
     pub async fn script(
         &self,
         command: &str,
         args: &[String],
         limit: Duration,
-    ) -> Result<(ExitStatus, String), String> {
-        let command = self.live.env.expand_command(command, args).map_err(|error| error.to_string())?;
+    ) -> Result<(ExitStatus, String), ScriptError> {
+        let command = self.live.env.expand_command(command, args)?;
         let running =
             async { Ok::<_, DriverError>(self.exec(command, None).await?.capture(SCRIPT_OUTPUT_BYTES).await) };
-        match tokio::time::timeout(limit, running).await {
-            Ok(Ok(captured)) => Ok((captured.status, String::from_utf8_lossy(&captured.output).into_owned())),
-            Ok(Err(error)) => Err(error.to_string()),
-            Err(_) => Err(format!("it did not end within {limit:?}")),
-        }
+        let captured = tokio::time::timeout(limit, running).await.map_err(|_| ScriptError::Timeout(limit))??;
+        Ok((captured.status, String::from_utf8_lossy(&captured.output).into_owned()))
     }
 }

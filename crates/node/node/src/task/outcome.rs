@@ -6,6 +6,7 @@ use tarpan_driver_api::{ExitStatus, TaskExit};
 use tarpan_model::task_state::{self, TaskEventType, TaskPhase};
 use tarpan_model::time::{Nanos, Timestamp};
 
+use super::restart::NoRestart;
 use super::{Order, TaskRecord};
 use crate::alloc::{AllocState, Ending, lifecycle};
 use crate::provision::Failure;
@@ -99,9 +100,9 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
         }
         RunEnd::Displaced(_) => {
             record.state.displaced = true;
-            Err("This node cannot run it now".to_owned())
+            Err(NoRestart::Displaced)
         }
-        RunEnd::NotStarted(failure) if !failure.recoverable => Err("Error was unrecoverable".to_owned()),
+        RunEnd::NotStarted(failure) if !failure.recoverable => Err(NoRestart::Unrecoverable),
         RunEnd::Exited(_) | RunEnd::NotStarted(_) => record.attempts.next(&task.restart_policy, now, jitter),
     };
     match delay {
@@ -111,7 +112,7 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
             (record.state.last_restart, record.restart_at) = (Some(now), Some(now + delay));
         }
         Err(why) => {
-            record.note_at(TaskEventType::NotRestarting, why, now);
+            record.note_at(TaskEventType::NotRestarting, why.to_string(), now);
             record.blame_last_event();
             record.end(true, ended_at);
         }

@@ -16,6 +16,19 @@ pub(crate) struct Attempts {
     count: u32,
 }
 
+/// Why a task that has failed is not restarted. The texts are those of its event.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum NoRestart {
+    #[error("Policy allows no restarts")]
+    NotAllowed,
+    #[error("Exceeded allowed attempts {attempts} in interval {interval} and mode is \"fail\"")]
+    AttemptsExceeded { attempts: u32, interval: Nanos },
+    #[error("Error was unrecoverable")]
+    Unrecoverable,
+    #[error("This node cannot run it now")]
+    Displaced,
+}
+
 impl Attempts {
     /// For when the clock has been set by `step`.
     pub fn shift(&mut self, step: Nanos) {
@@ -24,7 +37,7 @@ impl Attempts {
 
     /// Counts a failure, and gives the delay before the next start or the reason for none.
     /// `jitter`, from 0 to 1, adds up to a quarter to the policy's delay.
-    pub fn next(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: f64) -> Result<Nanos, String> {
+    pub fn next(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: f64) -> Result<Nanos, NoRestart> {
         if self.count == 0 || now >= self.since + policy.interval {
             *self = Self { since: now, count: 0 };
         }
@@ -34,11 +47,10 @@ impl Attempts {
         match policy.mode {
             _ if self.count <= policy.attempts => Ok(delay),
             RestartMode::Delay => Ok((self.since + policy.interval - now).max(delay)),
-            RestartMode::Fail if policy.attempts == 0 => Err("Policy allows no restarts".to_owned()),
-            RestartMode::Fail => Err(format!(
-                "Exceeded allowed attempts {} in interval {} and mode is \"fail\"",
-                policy.attempts, policy.interval
-            )),
+            RestartMode::Fail if policy.attempts == 0 => Err(NoRestart::NotAllowed),
+            RestartMode::Fail => {
+                Err(NoRestart::AttemptsExceeded { attempts: policy.attempts, interval: policy.interval })
+            }
         }
     }
 }
@@ -57,7 +69,8 @@ mod tests {
         };
         let mut used = Attempts::default();
         let answer = |at: &i64| {
-            used.next(&policy, Timestamp::from_unix_seconds(*at), 1.0).map_or_else(|why| why, |delay| delay.to_string())
+            used.next(&policy, Timestamp::from_unix_seconds(*at), 1.0)
+                .map_or_else(|why| why.to_string(), |delay| delay.to_string())
         };
         failures.iter().map(answer).collect()
     }

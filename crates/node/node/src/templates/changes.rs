@@ -195,7 +195,7 @@ impl TaskTemplates {
                 return Ok(());
             }
             Ok((exit, output)) => format!("exit code {}: {}", exit.code().unwrap_or(-1), output.trim()),
-            Err(why) => why,
+            Err(error) => error.to_string(),
         };
         let message = format!("Template failed to run script {command} on change: {why}");
         if *fail_on_error {

@@ -7,12 +7,11 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tarpan_files::run_blocking;
 use tarpan_kit::{Turn, Turns};
 use tarpan_link::{Cap, Ledger};
 use tarpan_model::id::Namespace;
 use tarpan_template::Budget;
-
-use crate::files::slowly;
 
 /// Some milliseconds of work.
 const QUICK_BUDGET: usize = Budget::FULL / 64;
@@ -68,16 +67,16 @@ impl Renderer {
             move || (work(&mut budget), budget.is_exhausted())
         };
         let (turn, mut quick) = (self.quick.take(environment.clone()).await, attempt(QUICK_BUDGET));
-        let tried = slowly(move || {
+        let tried = run_blocking(move || {
             let _turn = turn;
             let (outcome, is_exhausted) = quick();
             if is_exhausted { Ok(None) } else { outcome.map(Some) }
         });
-        if let Some(done) = tried.await? {
+        if let Some(done) = tried.await?? {
             return Ok((done, None));
         }
         let (turn, mut slow) = (self.slow.take(environment.clone()).await, attempt(Budget::FULL));
-        slowly(move || Ok((slow().0?, Some(turn)))).await
+        run_blocking(move || Ok((slow().0?, Some(turn)))).await?
     }
 }
 

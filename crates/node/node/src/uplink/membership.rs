@@ -9,9 +9,8 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use tarpan_files::{AtomicFile, run_blocking, sync_directory};
 use tarpan_model::cluster::{Membership, Position};
-
-use crate::files::{replace_durably, slowly};
 
 const FILE: &str = "cluster";
 const SECTOR_BYTES: usize = 512;
@@ -25,7 +24,10 @@ impl MembershipFile {
     /// Marks a node that is being given its identity as one that has obeyed nobody.
     pub fn begin(state_dir: &Path) -> io::Result<()> {
         let path = state_dir.join(FILE);
-        if path.exists() { Ok(()) } else { replace_durably(&path, &encode(Membership::New)?) }
+        if path.exists() {
+            return Ok(());
+        }
+        AtomicFile::new(&path).temporary_path(path.with_extension("new")).write(encode(Membership::New)?)
     }
 
     /// Without a file that can be read, the node obeys only a server that knows it.
@@ -58,7 +60,7 @@ impl MembershipFile {
         let saved = match self.write(now) {
             Ok(file) if !is_same_epoch => {
                 let folder = self.path.with_file_name("");
-                slowly(move || file.sync_all().and_then(|()| File::open(folder)?.sync_all())).await
+                run_blocking(move || file.sync_all().and_then(|()| sync_directory(&folder))).await.flatten()
             }
             written => written.map(drop),
         };

@@ -12,6 +12,7 @@ use tarpan_model::cluster::{Membership, Position};
 use tarpan_model::id::{AllocId, JobKey};
 use tarpan_model::job::Job;
 use tarpan_model::node::NodeInfo;
+use tarpan_text::error_chain;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -20,7 +21,6 @@ use super::{LinkState, Session, Uplink, inventory};
 use crate::alloc::{Changes, Workers};
 use crate::allocations::Allocations;
 use crate::calls::CallServer;
-use crate::error::explain;
 use crate::health::Cause;
 use crate::machine::Machine;
 
@@ -71,7 +71,7 @@ impl Connector {
                 }
                 was_up
             });
-            let why = explain(&lost);
+            let why = error_chain(&lost);
             if let Lost::Stranger(_) = lost {
                 self.machine.config.health.set(Cause::Servers, Some(why.clone()));
             }

@@ -6,12 +6,12 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
+use tarpan_files::run_blocking;
 use tarpan_model::job::NetworkMode;
 use tarpan_model::task_state::TaskEventType;
 
 use super::AllocProvision;
 use crate::alloc::{AllocState, Plan, Stage, lifecycle};
-use crate::files::slowly;
 use crate::machine::{Machine, procfs};
 use crate::provision::AllocCx;
 use crate::services::Offers;
@@ -67,7 +67,7 @@ async fn move_over(cx: &AllocCx) {
     } else {
         let is_bound = move |table| listeners(&procfs::read(table)).any(|socket| former.contains(&socket));
         let tables = ["/proc/net/tcp", "/proc/net/tcp6", "/proc/net/udp", "/proc/net/udp6"];
-        is_stranded = slowly(move || Ok(tables.into_iter().any(is_bound))).await.unwrap_or(true);
+        is_stranded = run_blocking(move || tables.into_iter().any(is_bound)).await.unwrap_or(true);
     }
     cell.update(|state| {
         state.progress.former_ports.drain(..count);

@@ -6,11 +6,11 @@
 use std::cmp::Reverse;
 use std::io;
 
+use tarpan_files::run_blocking;
 use tarpan_model::alloc::{ClientStatus, DesiredStatus};
 
 use super::{AllocAdditions, AllocProvision};
 use crate::alloc::{AllocState, Stage};
-use crate::files::slowly;
 use crate::provision::{AllocCx, Failure};
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ async fn take_over(cx: &AllocCx) -> io::Result<()> {
     let sources: Vec<_> = predecessors.iter().map(|predecessor| predecessor.dir.clone()).collect();
     let users = cx.users();
     let sources =
-        slowly(move || sources.iter().try_for_each(|source| users.take_over(source)).map(|()| sources)).await?;
+        run_blocking(move || sources.iter().try_for_each(|source| users.take_over(source)).map(|()| sources)).await??;
     cell.disk.run(move || sources.iter().try_for_each(|source| dir.inherit(source, &tasks))).await?;
     cell.update(|state| state.progress.took_disk = true);
     for predecessor in predecessors {

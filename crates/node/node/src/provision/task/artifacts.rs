@@ -2,6 +2,7 @@
 
 use std::io;
 
+use tarpan_files::run_blocking;
 use tarpan_model::job::Artifact;
 use tarpan_model::task_state::TaskEventType::{ArtifactDownloadFailed, DownloadingArtifacts};
 
@@ -9,7 +10,7 @@ use super::{Additions, TaskProvision};
 use crate::alloc::named_user;
 use crate::artifact::{self, ArtifactTurns, Fetcher};
 use crate::env::Env;
-use crate::files::{Ownership, slowly};
+use crate::files::Ownership;
 use crate::provision::{Failure, TaskCx};
 use crate::reach::Reach;
 
@@ -44,7 +45,8 @@ impl TaskProvision for Artifacts {
 impl Artifacts {
     async fn fetch(&self, cx: &TaskCx<'_>, wanted: &Artifact, env: &Env) -> io::Result<()> {
         let (users, driver, named) = (cx.users(), cx.task().driver, named_user(cx.task(), env));
-        let user = if wanted.chown { slowly(move || users.resolve(driver, named.as_deref())).await? } else { None };
+        let user =
+            if wanted.chown { run_blocking(move || users.resolve(driver, named.as_deref())).await?? } else { None };
         let owner = user.map(|user| Ownership { uid: Some(user.uid), gid: Some(user.gid) }).unwrap_or_default();
         let place = cx.place(&env.expand(&wanted.relative_dest))?;
         let fetcher = Fetcher {

@@ -3,10 +3,10 @@
 //! Invariant: only while all its tasks are stopped. One that mounts a volume keeps its user, because the volume's files
 //! are not the agent's to give away.
 
+use tarpan_files::run_blocking;
 use tarpan_model::driver::DefaultUser;
 
 use super::{Additions, TaskProvision};
-use crate::files::slowly;
 use crate::provision::{Failure, TaskCx};
 
 #[derive(Default)]
@@ -29,6 +29,6 @@ impl TaskProvision for FileOwnership {
             return Ok(());
         }
         let (users, dir) = (cx.users(), cx.cell.dir.clone());
-        slowly(move || users.take_over(&dir)).await.map_err(Failure::cannot("give the task its files"))
+        run_blocking(move || users.take_over(&dir)).await.flatten().map_err(Failure::cannot("give the task its files"))
     }
 }

@@ -5,6 +5,7 @@
 
 use std::io;
 
+use tarpan_files::run_blocking;
 use tarpan_link::{Answer, Query};
 use tarpan_model::task_state::TaskEventType::SetupFailure;
 use tokio::sync::mpsc;
@@ -12,7 +13,7 @@ use tokio::sync::mpsc;
 use super::{Additions, TaskProvision};
 use crate::alloc::named_user;
 use crate::env::Env;
-use crate::files::{Ownership, slowly};
+use crate::files::Ownership;
 use crate::provision::{Failure, TaskCx};
 
 const VARIABLE: &str = "NOMAD_TOKEN";
@@ -80,7 +81,7 @@ async fn write_files(cx: &TaskCx<'_>, env: &Env, token: &str) -> io::Result<()> 
     let file = if identity.filepath.is_empty() { DEFAULT_FILE.into() } else { env.expand(&identity.filepath) };
     let (users, driver) = (cx.users(), cx.task().driver);
     let user = match named_user(cx.task(), env).filter(|_| driver.spec().has_host_users()) {
-        Some(name) => slowly(move || users.resolve(driver, Some(&name))).await.ok().flatten(),
+        Some(name) => run_blocking(move || users.resolve(driver, Some(&name))).await.flatten().unwrap_or(None),
         None => None,
     };
     match user {

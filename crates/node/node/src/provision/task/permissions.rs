@@ -1,12 +1,12 @@
 //! Refuses a task whose driver or user this node does not allow.
 
 use tarpan_driver_api::DriverError;
+use tarpan_files::run_blocking;
 use tarpan_host::lookup_user;
 use tarpan_model::task_state::TaskEventType;
 
 use super::{Additions, TaskProvision};
 use crate::alloc::named_user;
-use crate::files::slowly;
 use crate::provision::{Failure, TaskCx};
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl TaskProvision for Permissions {
             return Ok(());
         };
         let (name, denylist) = (user.clone(), config.user_denylist.clone());
-        match slowly(move || Ok(is_listed(&name, &denylist))).await {
+        match run_blocking(move || is_listed(&name, &denylist)).await {
             Ok(false) => Ok(()),
             Ok(true) => Err(Failure::permanent(
                 TaskEventType::FailedValidation,

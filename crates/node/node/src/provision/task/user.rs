@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use tarpan_driver_api::Mount;
+use tarpan_files::run_blocking;
 use tarpan_model::driver::DefaultUser;
 use tarpan_model::task_state::TaskEventType;
 
 use super::{Additions, TaskProvision};
 use crate::alloc::named_user;
-use crate::files::slowly;
 use crate::provision::{Failure, TaskCx};
 
 #[derive(Default)]
@@ -44,8 +44,8 @@ async fn advise_on_volumes(cx: &TaskCx<'_>, named: Option<String>, mounts: &[Mou
         return;
     }
     let (users, driver) = (cx.users(), cx.task().driver);
-    let advice = slowly(move || users.advice_on_volumes(driver, named.as_deref(), &volumes)).await;
-    for message in advice.unwrap_or_default() {
+    let advice = run_blocking(move || users.advice_on_volumes(driver, named.as_deref(), &volumes)).await;
+    for message in advice.flatten().unwrap_or_default() {
         cx.note(TaskEventType::Driver, message);
     }
 }

@@ -14,6 +14,7 @@ use serde::Serialize;
 use tarpan_driver_api::ExitStatus;
 use tarpan_model::job::{Check, CheckType};
 use tarpan_model::service::CheckStatus;
+use tarpan_text::error_chain;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::either::Either;
@@ -55,6 +56,14 @@ pub(super) struct Outcome {
     pub code: Option<u16>,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum DialError {
+    #[error("{kind} check of {authority}")]
+    Failed { kind: CheckType, authority: String, source: io::Error },
+    #[error("{kind} check of {authority}: no answer within {limit:?}")]
+    Timeout { kind: CheckType, authority: String, limit: Duration },
+}
+
 impl Outcome {
     fn new(status: CheckStatus, output: impl Into<String>) -> Self {
         Self { status, output: output.into(), code: None }
@@ -64,18 +73,22 @@ impl Outcome {
 impl Probe {
     pub async fn run(&self, cx: &AllocCx) -> Outcome {
         let limit = if self.check.timeout.0 > 0 { self.check.timeout.to_std() } else { DEFAULT_TIMEOUT };
-        let outcome = match &self.target {
-            Target::Nowhere(why) => Err(why.clone()),
+        let critical = |why: String| Outcome::new(CheckStatus::Critical, why);
+        let mut outcome = match &self.target {
+            Target::Nowhere(why) => critical(why.clone()),
             Target::Socket { host, port } => {
                 let reach = crate::reach::Reach::of(&cx.drivers, &cx.state());
-                dial(&self.check, host, *port, limit, |address| reach.permit(address)).await
+                let dialled = dial(&self.check, host, *port, limit, |address| reach.permit(address)).await;
+                dialled.unwrap_or_else(|error| critical(error_chain(&error)))
             }
             Target::Script { task } => match Handle::of(&*cx.drivers, &cx.state(), *task) {
-                Some(task) => task.script(&self.check.command, &self.check.args, limit).await.map(script_outcome),
-                None => Err("the check's task is not running".to_owned()),
+                Some(task) => {
+                    let ran = task.script(&self.check.command, &self.check.args, limit).await;
+                    ran.map_or_else(|error| critical(error.to_string()), script_outcome)
+                }
+                None => critical("the check's task is not running".to_owned()),
             },
         };
-        let mut outcome = outcome.unwrap_or_else(|why| Outcome::new(CheckStatus::Critical, why));
         outcome.output.truncate(outcome.output.floor_char_boundary(MAX_OUTPUT_BYTES));
         outcome.output.shrink_to_fit();
         outcome
@@ -96,7 +109,7 @@ async fn dial(
     port: u16,
     limit: Duration,
     permit: impl Fn(SocketAddr) -> io::Result<()>,
-) -> Result<Outcome, String> {
+) -> Result<Outcome, DialError> {
     let authority = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
     let asking = async {
         let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
@@ -113,11 +126,13 @@ async fn dial(
             CheckType::Tcp | CheckType::Script => Ok(Outcome::new(CheckStatus::Passing, "connected")),
         }
     };
-    let about = format!("{} check of {authority}", check.kind);
+    let kind = check.kind;
     match tokio::time::timeout(limit, asking).await {
-        Ok(Ok(outcome)) => Ok(Outcome { output: format!("{about}: {}", outcome.output), ..outcome }),
-        Ok(Err(error)) => Err(format!("{about}: {}", crate::error::explain(&error))),
-        Err(_) => Err(format!("{about}: no answer within {limit:?}")),
+        Ok(Ok(outcome)) => {
+            Ok(Outcome { output: format!("{kind} check of {authority}: {}", outcome.output), ..outcome })
+        }
+        Ok(Err(source)) => Err(DialError::Failed { kind, authority, source }),
+        Err(_) => Err(DialError::Timeout { kind, authority, limit }),
     }
 }
 

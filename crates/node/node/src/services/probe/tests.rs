@@ -28,7 +28,7 @@ async fn answer(mut io: impl AsyncRead + AsyncWrite + Unpin, code: u16) -> Strin
     String::from_utf8(request).unwrap()
 }
 
-async fn run(check: &Check, port: u16) -> Result<Outcome, String> {
+async fn run(check: &Check, port: u16) -> Result<Outcome, DialError> {
     dial(check, "127.0.0.1", port, Duration::from_secs(30), |_| Ok(())).await
 }
 
@@ -59,6 +59,7 @@ async fn a_silent_service_times_out() {
         dial(&check, "127.0.0.1", port, Duration::from_millis(20), |_| Ok(()))
             .await
             .unwrap_err()
+            .to_string()
             .ends_with("no answer within 20ms")
     );
     assert_eq!(run(&Check::default(), port).await.unwrap().status, CheckStatus::Passing);
@@ -69,7 +70,7 @@ async fn an_unknown_certificate_passes_only_with_tls_skip_verify() {
     for tls_skip_verify in [false, true] {
         let made = rcgen::generate_simple_self_signed(["web.test".to_owned()]).unwrap();
         let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-        let config = rustls::ServerConfig::builder_with_provider(crate::tls::PROVIDER.clone());
+        let config = rustls::ServerConfig::builder_with_provider(tarpan_tls::provider());
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(
             config.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap(),
