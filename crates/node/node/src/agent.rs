@@ -13,7 +13,7 @@ use crate::allocations::Allocations;
 use crate::calls::CallServer;
 use crate::machine::{self, Machine};
 use crate::uplink::{Connector, Uplink};
-use crate::{NodeConfig, NodeError, TaskAddresses, gc, mislaid, pressure};
+use crate::{NodeConfig, NodeError, TaskAddresses, gc, lost, pressure};
 
 /// How long the first message to the servers waits for a slow driver. Without the wait, a restarted node would seem to
 /// have lost that driver.
@@ -64,7 +64,7 @@ pub async fn run(
         });
     }
     supervise!(parts, "bridge", [machine, drivers, allocations, known], {
-        machine::learn_bridge(&machine, drivers.networks(), &allocations, &known)
+        machine::detect_bridge(&machine, drivers.networks(), &allocations, &known)
     });
     supervise!(parts, "firewall", [drivers], drivers.firewall().keep_in_place());
     supervise!(parts, "disk", [machine, allocations], machine::watch_disk(&machine, &allocations));
@@ -78,7 +78,7 @@ pub async fn run(
         machine::follow_addresses(&machine, &allocations, &uplink)
     });
     supervise!(parts, "leftovers", [machine, drivers, allocations, uplink], {
-        mislaid::clear_up(&machine, &*drivers, &allocations, uplink.until_up())
+        lost::clean_up(&machine, &*drivers, &allocations, uplink.until_up())
     });
     supervise!(parts, "collector", [machine, allocations], gc::run(&machine.config, &allocations));
     let reporting = uplink.clone();
@@ -99,7 +99,7 @@ pub async fn run(
 
     cancel.cancelled().await;
     // The link goes first, so that no new work arrives.
-    uplink.hang_up();
+    uplink.close();
     if let Err(error) = parts.shutdown().await {
         tracing::warn!(%error, "the node did not stop cleanly");
     }

@@ -9,14 +9,14 @@ use tarpan_model::id::AllocId;
 use tokio::sync::Notify;
 
 use crate::NodeConfig;
-use crate::alloc::{Cell, Quarantine};
-use crate::mislaid::Mislaid;
+use crate::alloc::{AllocCell, Quarantine};
+use crate::lost::LostAllocations;
 
 pub(crate) struct Allocations {
-    cells: Mutex<BTreeMap<AllocId, Arc<Cell>>>,
+    cells: Mutex<BTreeMap<AllocId, Arc<AllocCell>>>,
     /// An allocation has finished, and the servers know.
     pub finished: Notify,
-    pub mislaid: Mislaid,
+    pub lost: LostAllocations,
     pub quarantine: Quarantine,
     removed: Notify,
     arrived: Notify,
@@ -27,30 +27,30 @@ impl Allocations {
         Self {
             cells: Mutex::default(),
             finished: Notify::new(),
-            mislaid: Mislaid::default(),
+            lost: LostAllocations::default(),
             quarantine: Quarantine::new(config),
             removed: Notify::new(),
             arrived: Notify::new(),
         }
     }
 
-    pub fn get(&self, id: AllocId) -> Option<Arc<Cell>> {
+    pub fn get(&self, id: AllocId) -> Option<Arc<AllocCell>> {
         self.cells.lock().get(&id).cloned()
     }
 
-    pub fn all(&self) -> Vec<Arc<Cell>> {
+    pub fn all(&self) -> Vec<Arc<AllocCell>> {
         self.cells.lock().values().cloned().collect()
     }
 
     /// Takes out the runs that the drivers should have, or may have soon.
     pub fn drop_claimed(&self, runs: &mut Vec<TaskId>) {
         // First, since an allocation gets its cell before it stops being mislaid.
-        runs.retain(|run| !self.mislaid.claims(run));
+        runs.retain(|run| !self.lost.claims(run));
         let mut current = BTreeSet::new();
         for (state, is_saved) in self.all().iter().map(|cell| cell.state_and_whether_saved()) {
             // Until the journal says how a run ended, only its driver does.
-            if !is_saved || state.progress.tasks.iter().any(|task| task.is_mislaid) {
-                let alloc = state.plan.id.to_string();
+            if !is_saved || state.progress.tasks.iter().any(|task| task.is_state_lost) {
+                let alloc = state.assignment.id.to_string();
                 runs.retain(|run| !run.is_of(&alloc));
             }
             let alive = (0..state.progress.tasks.len()).filter(|number| !state.task(*number).is_dead());
@@ -59,7 +59,7 @@ impl Allocations {
         runs.retain(|run| !current.contains(run));
     }
 
-    pub fn insert(&self, cell: Arc<Cell>) {
+    pub fn insert(&self, cell: Arc<AllocCell>) {
         self.cells.lock().insert(cell.id, cell);
         self.arrived.notify_waiters();
     }
@@ -70,7 +70,7 @@ impl Allocations {
     }
 
     /// Has a finished allocation's directory removed, and waits until it is.
-    pub async fn collect(&self, cell: &Cell) {
+    pub async fn collect(&self, cell: &AllocCell) {
         cell.update(|state| state.discard = true);
         self.until(|cells| !cells.contains_key(&cell.id)).await;
     }
@@ -94,7 +94,7 @@ impl Allocations {
         self.until(BTreeMap::is_empty).await;
     }
 
-    async fn until(&self, done: impl Fn(&BTreeMap<AllocId, Arc<Cell>>) -> bool) {
+    async fn until(&self, done: impl Fn(&BTreeMap<AllocId, Arc<AllocCell>>) -> bool) {
         loop {
             let removed = self.removed.notified();
             if done(&self.cells.lock()) {

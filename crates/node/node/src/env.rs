@@ -16,7 +16,7 @@ use crate::machine::Machine;
 
 /// What a group's services and network may name.
 pub(crate) fn of_group(machine: &Machine, state: &AllocState) -> Result<Env, TooLarge> {
-    let group = state.plan.group();
+    let group = state.assignment.group();
     if !group.needs_env() {
         return Ok(Env::default());
     }
@@ -27,7 +27,7 @@ pub(crate) fn of_group(machine: &Machine, state: &AllocState) -> Result<Env, Too
 
 /// All of a task's environment but what its templates add.
 pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Result<Env, TooLarge> {
-    let (info, dir) = (machine.info(), AllocDir::new(&machine.config.alloc_dir, state.plan.id));
+    let (info, dir) = (machine.info(), AllocDir::new(&machine.config.alloc_dir, state.assignment.id));
     let (alloc_dir, task_dir) = if task.driver.spec().has_own_root() {
         (Path::new("/"), "/".into())
     } else {
@@ -36,8 +36,8 @@ pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Res
     let own = TaskFacts {
         alloc_dir,
         task_dir: &task_dir,
-        cpu_mhz: state.plan.cpu_mhz_of(task, info.core_mhz),
-        cores: &state.plan.cores_of(&task.name),
+        cpu_mhz: state.assignment.cpu_mhz_of(task, info.core_mhz),
+        cores: &state.assignment.cores_of(&task.name),
         host_env: match task.driver.spec().agent_env {
             AgentEnv::All => &machine.host_env,
             AgentEnv::Allowed => &machine.sandbox_env,
@@ -45,7 +45,7 @@ pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Res
         },
     };
     let env = Env::of_task(&facts(machine, state, &info), task, &own)?;
-    env.measure_task(state.plan.group(), task)?;
+    env.measure_task(state.assignment.group(), task)?;
     Ok(env)
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Res
 pub(crate) fn extended(mut env: Env, variables: Labels, state: &AllocState, task: &Task) -> Result<Env, TooLarge> {
     if !variables.is_empty() {
         env.add_from_templates(variables)?;
-        env.measure_task(state.plan.group(), task)?;
+        env.measure_task(state.assignment.group(), task)?;
     }
     Ok(env)
 }
@@ -61,21 +61,21 @@ pub(crate) fn extended(mut env: Env, variables: Labels, state: &AllocState, task
 /// With the node's present addresses, for the services of a task that goes on running. It stays as it is if the node's
 /// values have grown past what the task may expand to.
 pub(crate) fn readdressed(env: &Env, machine: &Machine, state: &AllocState, task: &Task) -> Env {
-    let moved = env.readdressed(machine.info(), &state.plan.reservation.ports).ok();
-    moved.filter(|moved| moved.measure_task(state.plan.group(), task).is_ok()).unwrap_or_else(|| env.clone())
+    let moved = env.readdressed(machine.info(), &state.assignment.reservation.ports).ok();
+    moved.filter(|moved| moved.measure_task(state.assignment.group(), task).is_ok()).unwrap_or_else(|| env.clone())
 }
 
 fn facts<'a>(machine: &'a Machine, state: &'a AllocState, node: &'a Arc<NodeInfo>) -> AllocFacts<'a> {
-    let plan = &state.plan;
+    let assignment = &state.assignment;
     AllocFacts {
-        job: &plan.job,
-        group: plan.group(),
-        id: plan.id,
-        index: plan.index,
+        job: &assignment.job,
+        group: assignment.group(),
+        id: assignment.id,
+        index: assignment.index,
         node,
         region: &machine.config.region,
         datacenter: &machine.config.datacenter,
-        ports: &plan.reservation.ports,
+        ports: &assignment.reservation.ports,
         address: state.progress.address,
     }
 }
@@ -89,7 +89,7 @@ mod tests {
     use crate::alloc::fixture;
 
     #[test]
-    fn a_task_is_told_where_and_what_it_is() {
+    fn a_task_gets_its_paths_ports_and_meta() {
         let (_dir, machine) = fixture::machine();
         let mut alloc = fixture::alloc(json!({
             "Meta": {"tier-name": "group"},
@@ -110,7 +110,7 @@ mod tests {
         alloc.reservation.ports = vec![port("my-port", 20001, Some(80)), port("old", 20002, None)];
         let state = fixture::state_of(alloc);
 
-        let web = of_task(&machine, &state, state.plan.task(1)).unwrap().vars;
+        let web = of_task(&machine, &state, state.assignment.task(1)).unwrap().vars;
         for (name, value) in [
             ("NOMAD_ALLOC_NAME", "job.group[0]"),
             ("NOMAD_TASK_DIR", "/local"),
@@ -127,8 +127,8 @@ mod tests {
         }
         assert!(!web.contains_key("PATH"));
 
-        let side = of_task(&machine, &state, state.plan.task(0)).unwrap().vars;
-        assert!(side["NOMAD_SECRETS_DIR"].ends_with(&format!("/alloc/{}/side/secrets", state.plan.id)));
+        let side = of_task(&machine, &state, state.assignment.task(0)).unwrap().vars;
+        assert!(side["NOMAD_SECRETS_DIR"].ends_with(&format!("/alloc/{}/side/secrets", state.assignment.id)));
         assert_eq!((side["NOMAD_PORT_old"].as_str(), side["NOMAD_META_tier_name"].as_str()), ("20002", "group"));
         assert!(side.contains_key("PATH"));
     }
@@ -139,7 +139,7 @@ mod tests {
         let link = |n: u32| (format!("k{n:02}"), format!("x${{NOMAD_META_k{:02}}}", n - 1).repeat(2));
         let meta: Labels = (1..40).map(link).collect();
         let state = fixture::state(json!({"Meta": meta, "Services": [{}], "Tasks": [{"Name": "main"}]}));
-        assert!(of_task(&machine, &state, state.plan.task(0)).unwrap_err().to_string().contains("640 KiB"));
+        assert!(of_task(&machine, &state, state.assignment.task(0)).unwrap_err().to_string().contains("640 KiB"));
         assert!(of_group(&machine, &state).is_err());
     }
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use tokio::time::{Instant, timeout_at};
 
 use crate::NodeConfig;
-use crate::alloc::Cell;
+use crate::alloc::AllocCell;
 use crate::allocations::Allocations;
 use crate::machine::procfs;
 
 /// Oldest first.
-pub(crate) fn collectable(allocations: &Allocations) -> Vec<Arc<Cell>> {
+pub(crate) fn collectable(allocations: &Allocations) -> Vec<Arc<AllocCell>> {
     let mut cells = allocations.all();
     let successors: Vec<_> = cells.iter().map(|cell| cell.state()).filter(|state| state.wants_disk()).collect();
     cells.retain(|cell| {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tarpan_model::id::AllocId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Cause {
+pub(crate) enum ProblemSource {
     /// The servers that it reaches are of another cluster, or of another history of its own.
     Servers,
     /// Its directories take no writes.
@@ -19,17 +19,17 @@ pub(crate) enum Cause {
 /// Clones share the problems.
 #[derive(Debug, Clone, Default)]
 pub struct NodeHealth {
-    problems: Arc<Mutex<BTreeMap<Cause, String>>>,
+    problems: Arc<Mutex<BTreeMap<ProblemSource, String>>>,
     quarantined: Arc<Mutex<BTreeSet<AllocId>>>,
 }
 
 impl NodeHealth {
     /// `None` says that the cause is gone.
-    pub(crate) fn set(&self, cause: Cause, problem: Option<String>) {
+    pub(crate) fn set(&self, source: ProblemSource, problem: Option<String>) {
         let mut problems = self.problems.lock();
         match problem {
-            Some(problem) => problems.insert(cause, problem),
-            None => problems.remove(&cause),
+            Some(problem) => problems.insert(source, problem),
+            None => problems.remove(&source),
         };
     }
 

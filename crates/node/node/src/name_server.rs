@@ -48,19 +48,20 @@ impl TaskAddresses {
     /// The environment of the bridged allocation or the container that has this address.
     pub fn environment_at(&self, address: IpAddr) -> Option<Namespace> {
         let has_it = |state: &Arc<AllocState>| {
-            let mut containers = state.progress.tasks.iter().filter_map(|task| task.live.as_ref()?.network.as_ref());
+            let mut containers =
+                state.progress.tasks.iter().filter_map(|task| task.active_run.as_ref()?.network.as_ref());
             state.progress.address == Some(address) || containers.any(|network| network.ip == address)
         };
-        self.states().find(has_it).map(|state| state.plan.job_key.namespace.clone())
+        self.states().find(has_it).map(|state| state.assignment.job_key.namespace.clone())
     }
 
     /// Where they reach the ports that are published on the host's loopback, if they can.
     pub fn host_loopback(&self) -> Option<IpAddr> {
-        crate::reach::host_loopback(self.drivers.upgrade()?.firewall())
+        crate::egress::host_loopback(self.drivers.upgrade()?.firewall())
     }
 
     /// Whether a task may be running whose address is not known yet.
     pub fn may_grow(&self) -> bool {
-        self.states().any(|state| state.progress.tasks.iter().any(|task| task.live.is_none() && !task.is_dead()))
+        self.states().any(|state| state.progress.tasks.iter().any(|task| task.active_run.is_none() && !task.is_dead()))
     }
 }

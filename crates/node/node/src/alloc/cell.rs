@@ -17,7 +17,7 @@ use crate::files::{AllocDir, Disk};
 use crate::machine::Machine;
 use crate::services::{self, LatestResults};
 
-pub(crate) struct Cell {
+pub(crate) struct AllocCell {
     pub id: AllocId,
     pub dir: AllocDir,
     pub disk: Disk,
@@ -26,11 +26,11 @@ pub(crate) struct Cell {
     pub stored: watch::Sender<u64>,
     pub latest_checks: LatestResults,
     machine: Arc<Machine>,
-    inner: Mutex<Inner>,
+    inner: Mutex<CellInner>,
     changes: Broadcaster<Arc<AllocState>>,
 }
 
-struct Inner {
+struct CellInner {
     state: Arc<AllocState>,
     /// `None` once the allocation is destroyed.
     journal: Option<Journal>,
@@ -38,21 +38,21 @@ struct Inner {
     unsaved: bool,
 }
 
-impl Cell {
+impl AllocCell {
     /// Writes nothing until the first change.
     pub fn new(machine: Arc<Machine>, mut state: AllocState, journal: Journal) -> Self {
-        clock::catch_up(&mut state, &crate::clock::reading());
-        settle(&machine, &mut state);
-        let (id, state) = (state.plan.id, Arc::new(state));
+        clock::adjust_to_clock(&mut state, &crate::clock::reading());
+        derive_state(&machine, &mut state);
+        let (id, state) = (state.assignment.id, Arc::new(state));
         Self {
             id,
             dir: AllocDir::new(&machine.config.alloc_dir, id),
-            disk: machine.disk.of(state.plan.job.namespace.clone()),
+            disk: machine.disk.of(state.assignment.job.namespace.clone()),
             is_from_earlier_boot: !state.confirmed,
             stored: watch::Sender::new(0),
             latest_checks: LatestResults::default(),
             changes: Broadcaster::with_value(state.clone()),
-            inner: Mutex::new(Inner { state, unsaved: !journal.is_whole(), journal: Some(journal) }),
+            inner: Mutex::new(CellInner { state, unsaved: !journal.is_whole(), journal: Some(journal) }),
             machine,
         }
     }
@@ -70,20 +70,21 @@ impl Cell {
     pub fn update<T>(&self, change: impl FnOnce(&mut AllocState) -> T) -> T {
         let mut inner = self.inner.lock();
         let mut state = AllocState::clone(&inner.state);
-        clock::catch_up(&mut state, &crate::clock::reading());
+        clock::adjust_to_clock(&mut state, &crate::clock::reading());
         let result = change(&mut state);
         state.serial += 1;
-        settle(&self.machine, &mut state);
+        derive_state(&self.machine, &mut state);
         let old = &inner.state;
-        let differs =
-            old.progress != state.progress || old.confirmed != state.confirmed || !Arc::ptr_eq(&old.plan, &state.plan);
+        let differs = old.progress != state.progress
+            || old.confirmed != state.confirmed
+            || !Arc::ptr_eq(&old.assignment, &state.assignment);
         inner.unsaved |= differs;
         inner.state = Arc::new(state);
         if let Err(error) = self.write(&mut inner)
-            && !self.machine.fitness.is_disk_down()
+            && !self.machine.conditions.is_disk_down()
         {
             tracing::warn!(alloc = %self.id, %error, "cannot save the state of an allocation");
-            self.machine.fitness.suspect_disk();
+            self.machine.conditions.recheck_disk();
         }
         // Closed only when the allocation is destroyed, and then nobody needs to know.
         let _ = self.changes.send(inner.state.clone());
@@ -96,14 +97,14 @@ impl Cell {
     }
 
     /// Saves a state that was changed before it was given to [`Self::new`].
-    pub fn save_anew(&self) -> io::Result<()> {
+    pub fn force_save(&self) -> io::Result<()> {
         self.inner.lock().unsaved = true;
         self.save()
     }
 
     /// Makes sure that the present state outlasts a power cut.
     pub async fn sync(self: &Arc<Self>) -> io::Result<()> {
-        let (cell, syncs) = (self.clone(), self.machine.syncs.of(self.state().plan.job.namespace.clone()));
+        let (cell, syncs) = (self.clone(), self.machine.syncs.of(self.state().assignment.job.namespace.clone()));
         let syncing = syncs.run(move || {
             cell.save()?;
             // The waits for the disk are outside the lock.
@@ -114,14 +115,14 @@ impl Cell {
                 |_| {
                     let mut inner = cell.inner.lock();
                     inner.unsaved = true;
-                    inner.journal.iter_mut().for_each(Journal::distrust);
+                    inner.journal.iter_mut().for_each(Journal::force_rewrite);
                 },
             )
         });
-        syncing.await.inspect_err(|_| self.machine.fitness.suspect_disk())
+        syncing.await.inspect_err(|_| self.machine.conditions.recheck_disk())
     }
 
-    fn write(&self, inner: &mut Inner) -> io::Result<()> {
+    fn write(&self, inner: &mut CellInner) -> io::Result<()> {
         if let Some(journal) = inner.journal.as_mut().filter(|_| inner.unsaved) {
             journal.append(&inner.state, &self.machine.boot)?;
             inner.unsaved = false;
@@ -166,13 +167,13 @@ impl Cell {
 }
 
 /// Works out what follows from a change.
-fn settle(machine: &Machine, state: &mut AllocState) {
-    if !state.is_ending() {
-        state.progress.ending = lifecycle::ending(state);
+fn derive_state(machine: &Machine, state: &mut AllocState) {
+    if !state.is_shutting_down() {
+        state.progress.shutdown_cause = lifecycle::shutdown_cause(state);
     }
-    crate::restarts::settle(state);
+    crate::restarts::reconcile(state);
     let listed = crate::restarts::listed_during_restart(state);
-    services::settle(machine, state);
+    services::reconcile(machine, state);
     crate::restarts::note_withdrawn(state, listed);
-    health::settle(state, crate::clock::now());
+    health::reconcile(state, crate::clock::now());
 }

@@ -8,7 +8,7 @@ use tarpan_model::time::{Nanos, Timestamp};
 
 use super::{AllocState, Progress, health};
 
-pub(super) fn catch_up(state: &mut AllocState, reading: &Reading) {
+pub(super) fn adjust_to_clock(state: &mut AllocState, reading: &Reading) {
     let progress = &mut state.progress;
     let measured = progress.anchor.step_to(reading);
     if measured != Some(Nanos::ZERO) {
@@ -19,7 +19,7 @@ pub(super) fn catch_up(state: &mut AllocState, reading: &Reading) {
         move_times(progress, step);
         progress.anchor = reading.anchor();
     }
-    health::excuse_absence(state, reading);
+    health::extend_deadline(state, reading);
 }
 
 fn move_times(progress: &mut Progress, step: Nanos) {
@@ -33,9 +33,9 @@ fn move_times(progress: &mut Progress, step: Nanos) {
     }
     progress.services.iter_mut().flat_map(|service| &mut service.checks).for_each(|check| shift(&mut check.time));
     progress.restarts.shift(step);
-    if let Some(trial) = &mut progress.trial {
-        shift(&mut trial.began);
-        trial.verdict.iter_mut().for_each(|verdict| shift(&mut verdict.time));
+    if let Some(tracking) = &mut progress.health_tracking {
+        shift(&mut tracking.began);
+        tracking.verdict.iter_mut().for_each(|verdict| shift(&mut verdict.time));
     }
 }
 
@@ -59,11 +59,11 @@ mod tests {
         let mut state = fixture::state_of(alloc);
         for (uptime, set_by) in readings {
             let wall = Timestamp::from_unix_seconds(1_000_000 + uptime + set_by);
-            catch_up(&mut state, &Reading { boot: Boot(1), uptime: Nanos::seconds(uptime), wall });
+            adjust_to_clock(&mut state, &Reading { boot: Boot(1), uptime: Nanos::seconds(uptime), wall });
             if start == Some(uptime) {
                 fixture::start(&mut state, "main", wall);
             }
-            health::settle(&mut state, wall);
+            health::reconcile(&mut state, wall);
         }
         state.report().health.map(|verdict| verdict.healthy)
     }
@@ -88,10 +88,10 @@ mod tests {
                 let wall = Timestamp::from_unix_seconds(1_000_000 + uptime + set_by);
                 Reading { boot: Boot(1), uptime: Nanos::seconds(uptime), wall }
             };
-            catch_up(&mut state, &at(0, 0));
+            adjust_to_clock(&mut state, &at(0, 0));
             state.task_mut(0).attempts.next(&policy, at(0, 0).wall, 0.0).unwrap();
             state.task_mut(0).restart_at = Some(at(15, 0).wall);
-            catch_up(&mut state, &at(5, step));
+            adjust_to_clock(&mut state, &at(5, step));
             assert_eq!(state.task(0).restart_at, Some(at(15, step).wall));
             let may_restart = |uptime| { state.task(0).attempts }.next(&policy, at(uptime, step).wall, 0.0).is_ok();
             assert_eq!([59, 60].map(may_restart), [false, true]);
@@ -105,7 +105,7 @@ mod tests {
         let restarts = json!({"current": {"tasks": [0], "attempts": [state.task(0).attempts]}});
         state.progress.restarts = serde_json::from_value(restarts).unwrap();
         move_times(&mut state.progress, Nanos::hours(2));
-        crate::restarts::settle(&mut state);
+        crate::restarts::reconcile(&mut state);
         assert_eq!(state.report().observed.restart.unwrap().phase, RestartPhase::UnderWay);
     }
 

@@ -8,11 +8,11 @@ use tarpan_model::id::AllocId;
 use tarpan_model::task_state::TaskPhase;
 use tarpan_model::time::Timestamp;
 
-use super::{AllocState, Plan, Stage};
+use super::{AllocState, Assignment, Stage};
 use crate::NodeConfig;
 use crate::env::Env;
 use crate::machine::Machine;
-use crate::task::Live;
+use crate::task::ActiveRun;
 
 pub fn machine() -> (tempfile::TempDir, Machine) {
     let dir = tempfile::tempdir().unwrap();
@@ -28,7 +28,7 @@ pub fn alloc(mut group: Value) -> Allocation {
 
 /// Set up, with no task started.
 pub fn state_of(alloc: Allocation) -> AllocState {
-    let mut state = AllocState::new(Plan::new(alloc).unwrap(), Timestamp(0));
+    let mut state = AllocState::new(Assignment::new(alloc).unwrap(), Timestamp(0));
     state.progress.stage = Stage::Running;
     state
 }
@@ -38,12 +38,12 @@ pub fn state(group: Value) -> AllocState {
 }
 
 pub fn start(state: &mut AllocState, task: &str, at: Timestamp) {
-    let task = state.task_mut(state.plan.number_of(task).unwrap());
+    let task = state.task_mut(state.assignment.number_of(task).unwrap());
     (task.state.phase, task.state.started_at, task.started) = (TaskPhase::Running, Some(at), true);
-    task.live = Some(Arc::new(Live { env: Env::default(), network: None }));
+    task.active_run = Some(Arc::new(ActiveRun { env: Env::default(), network: None }));
 }
 
 pub fn finish(state: &mut AllocState, task: &str, failed: bool) {
-    let task = state.task_mut(state.plan.number_of(task).unwrap());
+    let task = state.task_mut(state.assignment.number_of(task).unwrap());
     (task.state.phase, task.state.failed) = (TaskPhase::Dead, failed);
 }

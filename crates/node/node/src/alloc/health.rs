@@ -10,17 +10,17 @@ use tarpan_model::service::{CheckResult, CheckStatus};
 use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::{Nanos, Timestamp};
 
-use super::state::Trial;
-use super::{AllocState, Cell, Ending, Stage, lifecycle};
+use super::state::HealthTracking;
+use super::{AllocCell, AllocState, ShutdownCause, Stage, lifecycle};
 
 #[derive(Debug, Clone, Copy)]
-struct Policy {
+struct HealthPolicy {
     with_checks: bool,
     min_healthy_time: Nanos,
     deadline: Nanos,
 }
 
-impl Policy {
+impl HealthPolicy {
     /// The longest that the state goes without a change while a verdict is to come and the agent runs.
     fn tick(&self) -> Nanos {
         Nanos(self.deadline.0 / 10).max(Nanos::millis(250))
@@ -28,7 +28,7 @@ impl Policy {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-enum Judgement {
+enum Evaluation {
     Healthy,
     /// What to tell each task at fault.
     Unhealthy(Vec<(usize, String)>),
@@ -36,14 +36,14 @@ enum Judgement {
     Due(Timestamp),
 }
 
-fn policy(state: &AllocState) -> Option<Policy> {
-    let group = state.plan.group();
-    let (mode, min_healthy_time, deadline) = match state.plan.deployment_id {
-        _ if state.plan.job.kind.is_batch() => return None,
+fn policy(state: &AllocState) -> Option<HealthPolicy> {
+    let group = state.assignment.group();
+    let (mode, min_healthy_time, deadline) = match state.assignment.deployment_id {
+        _ if state.assignment.job.kind.is_batch() => return None,
         Some(_) => group.update.as_ref().map(|u| (u.health_check, u.min_healthy_time, u.healthy_deadline))?,
         None => group.migrate.as_ref().map(|m| (m.health_check, m.min_healthy_time, m.healthy_deadline))?,
     };
-    (mode != HealthCheck::Manual).then_some(Policy {
+    (mode != HealthCheck::Manual).then_some(HealthPolicy {
         with_checks: mode == HealthCheck::Checks,
         min_healthy_time,
         deadline,
@@ -51,44 +51,48 @@ fn policy(state: &AllocState) -> Option<Policy> {
 }
 
 /// `None` while there is nothing to judge.
-fn judge(state: &AllocState, now: Timestamp) -> Option<Judgement> {
-    let trial = state.progress.trial.filter(|trial| trial.verdict.is_none())?;
-    let policy = policy(state).filter(|_| state.progress.ending != Some(Ending::Stopped))?;
+fn evaluate(state: &AllocState, now: Timestamp) -> Option<Evaluation> {
+    let tracking = state.progress.health_tracking.filter(|tracking| tracking.verdict.is_none())?;
+    let policy = policy(state).filter(|_| state.progress.shutdown_cause != Some(ShutdownCause::Stopped))?;
     let tasks = || state.tasks().enumerate().filter(|(_, (task, _))| !lifecycle::is_poststop(task));
 
     let ended = tasks().filter_map(|(number, (task, record))| match record.state.failed {
         true => Some((number, "Unhealthy because of failed task".to_owned())),
-        false if record.is_dead() && lifecycle::is_lasting(task) && !lifecycle::is_behind(state, record) => {
+        false
+            if record.is_dead()
+                && lifecycle::is_long_running(task)
+                && !lifecycle::is_in_earlier_round(state, record) =>
+        {
             Some((number, "Unhealthy because of dead task".to_owned()))
         }
         false => None,
     });
     let ended: Vec<_> = ended.collect();
     if !ended.is_empty() {
-        return Some(Judgement::Unhealthy(ended));
+        return Some(Evaluation::Unhealthy(ended));
     }
 
     // Until it has taken its tasks up again, a new agent knows only how they were.
-    let unsure = !state.confirmed || tasks().any(|(_, (_, record))| record.awaits_adoption());
-    if unsure {
+    let is_state_unknown = !state.confirmed || tasks().any(|(_, (_, record))| record.awaits_adoption());
+    if is_state_unknown {
         return None;
     }
     let services = state.progress.services.iter().filter(|_| policy.with_checks);
     let checks = || services.clone().flat_map(|service| service.checks.iter().map(move |check| (service, check)));
-    let settled = tasks().all(|(_, (_, record))| record.is_serving(state) || record.is_dead());
-    let passing = settled && !state.is_ending() && checks().all(|(_, check)| is_tolerated(check));
+    let all_started = tasks().all(|(_, (_, record))| record.is_serving(state) || record.is_dead());
+    let passing = all_started && !state.is_shutting_down() && checks().all(|(_, check)| is_tolerated(check));
     let starts = tasks().filter_map(|(_, (_, record))| record.state.started_at);
     let passes = checks().filter(|(_, check)| check.on_update != OnUpdate::Ignore).map(|(_, check)| check.time);
-    let healthy_at = starts.chain(passes).fold(trial.began, Timestamp::max) + policy.min_healthy_time;
-    let deadline = trial.began + policy.deadline + trial.excused;
+    let healthy_at = starts.chain(passes).fold(tracking.began, Timestamp::max) + policy.min_healthy_time;
+    let deadline = tracking.began + policy.deadline + tracking.deadline_extension;
     if passing && (healthy_at <= deadline || healthy_at <= now) {
-        return Some(if healthy_at <= now { Judgement::Healthy } else { Judgement::Due(healthy_at) });
+        return Some(if healthy_at <= now { Evaluation::Healthy } else { Evaluation::Due(healthy_at) });
     }
     if now < deadline {
-        return Some(Judgement::Due(deadline));
+        return Some(Evaluation::Due(deadline));
     }
 
-    let Policy { deadline, min_healthy_time, .. } = policy;
+    let HealthPolicy { deadline, min_healthy_time, .. } = policy;
     let faults = tasks().filter(|(_, (_, record))| !record.is_dead()).filter_map(|(number, (task, record))| {
         let mut own = checks().filter(|(service, _)| service.task.as_ref().is_none_or(|name| *name == task.name));
         let why = match own.find(|(_, check)| !is_tolerated(check)) {
@@ -101,7 +105,7 @@ fn judge(state: &AllocState, now: Timestamp) -> Option<Judgement> {
         };
         Some((number, why))
     });
-    Some(Judgement::Unhealthy(faults.collect()))
+    Some(Evaluation::Unhealthy(faults.collect()))
 }
 
 pub(crate) fn is_tolerated(check: &CheckResult) -> bool {
@@ -115,31 +119,33 @@ pub(crate) fn is_tolerated(check: &CheckResult) -> bool {
 
 /// Begins tracking when the allocation is set up or joins another deployment, and records a verdict that is due.
 /// A failure and its verdict so reach the servers in one report.
-pub(super) fn settle(state: &mut AllocState, now: Timestamp) {
-    let deployment = state.plan.deployment_id;
+pub(super) fn reconcile(state: &mut AllocState, now: Timestamp) {
+    let deployment = state.assignment.deployment_id;
     let is_set_up = state.progress.stage != Stage::Waiting;
-    if is_set_up && state.progress.trial.is_none_or(|trial| trial.deployment != deployment) {
-        state.progress.trial = Some(Trial { deployment, began: now, ..Trial::default() });
+    if is_set_up && state.progress.health_tracking.is_none_or(|tracking| tracking.deployment != deployment) {
+        state.progress.health_tracking = Some(HealthTracking { deployment, began: now, ..HealthTracking::default() });
     }
-    let healthy = match judge(state, now) {
-        None | Some(Judgement::Due(_)) => return,
-        Some(Judgement::Healthy) => true,
-        Some(Judgement::Unhealthy(faults)) => {
+    let healthy = match evaluate(state, now) {
+        None | Some(Evaluation::Due(_)) => return,
+        Some(Evaluation::Healthy) => true,
+        Some(Evaluation::Unhealthy(faults)) => {
             for (number, why) in faults.into_iter().filter(|_| deployment.is_some()) {
                 state.task_mut(number).note_at(TaskEventType::AllocUnhealthy, why, now);
             }
             false
         }
     };
-    if let Some(trial) = &mut state.progress.trial {
-        trial.verdict = Some(HealthVerdict { healthy, time: now });
+    if let Some(tracking) = &mut state.progress.health_tracking {
+        tracking.verdict = Some(HealthVerdict { healthy, time: now });
     }
 }
 
 /// Moves the deadline if the agent has been paused since the last change, or has just started.
-pub(super) fn excuse_absence(state: &mut AllocState, reading: &Reading) {
+pub(super) fn extend_deadline(state: &mut AllocState, reading: &Reading) {
     let (last, policy) = (state.changed_at.replace(reading.uptime), policy(state));
-    let Some((trial, policy)) = state.progress.trial.as_mut().filter(|it| it.verdict.is_none()).zip(policy) else {
+    let Some((tracking, policy)) =
+        state.progress.health_tracking.as_mut().filter(|it| it.verdict.is_none()).zip(policy)
+    else {
         return;
     };
     let more = match last.map(|last| reading.uptime - last - policy.tick()) {
@@ -147,14 +153,15 @@ pub(super) fn excuse_absence(state: &mut AllocState, reading: &Reading) {
         Some(_) => Nanos::ZERO,
         // A new agent does not know for how long there was none, and leaves time for one fair try.
         None => {
-            reading.wall + policy.tick() + policy.min_healthy_time - (trial.began + policy.deadline + trial.excused)
+            reading.wall + policy.tick() + policy.min_healthy_time
+                - (tracking.began + policy.deadline + tracking.deadline_extension)
         }
     };
-    trial.excused = trial.excused + more.max(Nanos::ZERO);
+    tracking.deadline_extension = tracking.deadline_extension + more.max(Nanos::ZERO);
 }
 
 /// Has the state settled again whenever a verdict falls due with no other change. Gives up at end of stream.
-pub(crate) async fn track(cell: &Cell) {
+pub(crate) async fn track(cell: &AllocCell) {
     let listener = cell.listen();
     let mut wait: Option<Nanos> = None;
     loop {
@@ -166,9 +173,9 @@ pub(crate) async fn track(cell: &Cell) {
             Ok(Some(state)) => {
                 let now = crate::clock::now();
                 let tick = policy(&state).map_or(Nanos::ZERO, |policy| policy.tick());
-                wait = judge(&state, now).map(|judgement| match judgement {
-                    Judgement::Due(due) => tick.min(due - now),
-                    Judgement::Healthy | Judgement::Unhealthy(_) => Nanos::ZERO,
+                wait = evaluate(&state, now).map(|evaluation| match evaluation {
+                    Evaluation::Due(due) => tick.min(due - now),
+                    Evaluation::Healthy | Evaluation::Unhealthy(_) => Nanos::ZERO,
                 });
             }
             Ok(None) => return,
@@ -187,7 +194,7 @@ mod tests {
     use tarpan_model::service::ServiceInstance;
 
     use super::*;
-    use crate::alloc::{Plan, fixture};
+    use crate::alloc::{Assignment, fixture};
 
     /// Times are in nanoseconds: healthy after 10, deadline at 100.
     fn tracked(mode: &str) -> AllocState {
@@ -201,7 +208,7 @@ mod tests {
         }));
         alloc.deployment_id = Some(DeploymentId::from_u128(1));
         let mut state = fixture::state_of(alloc);
-        settle(&mut state, Timestamp(0));
+        reconcile(&mut state, Timestamp(0));
         fixture::finish(&mut state, "init", false);
         state
     }
@@ -215,32 +222,32 @@ mod tests {
         state.progress.services = vec![ServiceInstance { checks: vec![check], ..ServiceInstance::default() }];
     }
 
-    fn replan(state: &mut AllocState, change: impl FnOnce(&mut Allocation)) {
-        let mut alloc = Allocation::clone(&state.plan);
+    fn reassign(state: &mut AllocState, change: impl FnOnce(&mut Allocation)) {
+        let mut alloc = Allocation::clone(&state.assignment);
         change(&mut alloc);
-        state.plan = Arc::new(Plan::new(alloc).unwrap());
+        state.assignment = Arc::new(Assignment::new(alloc).unwrap());
     }
 
-    fn due(at: i64) -> Option<Judgement> {
-        Some(Judgement::Due(Timestamp(at)))
+    fn due(at: i64) -> Option<Evaluation> {
+        Some(Evaluation::Due(Timestamp(at)))
     }
 
-    fn blamed(why: &str) -> Option<Judgement> {
-        Some(Judgement::Unhealthy(vec![(1, why.to_owned())]))
+    fn unhealthy(why: &str) -> Option<Evaluation> {
+        Some(Evaluation::Unhealthy(vec![(1, why.to_owned())]))
     }
 
     #[test]
     fn each_start_begins_the_wait_anew_until_the_deadline() {
         let mut state = tracked("task_states");
         check(&mut state, CheckStatus::Critical, OnUpdate::RequireHealthy, 0);
-        assert_eq!(judge(&state, Timestamp(1)), due(100));
-        assert_eq!(judge(&state, Timestamp(100)), blamed("Task not running by healthy_deadline of 100ns"));
+        assert_eq!(evaluate(&state, Timestamp(1)), due(100));
+        assert_eq!(evaluate(&state, Timestamp(100)), unhealthy("Task not running by healthy_deadline of 100ns"));
         start(&mut state, 5);
-        assert_eq!(judge(&state, Timestamp(6)), due(15));
-        assert_eq!(judge(&state, Timestamp(15)), Some(Judgement::Healthy));
+        assert_eq!(evaluate(&state, Timestamp(6)), due(15));
+        assert_eq!(evaluate(&state, Timestamp(15)), Some(Evaluation::Healthy));
         start(&mut state, 95);
-        assert_eq!(judge(&state, Timestamp(96)), due(100));
-        assert!(matches!(judge(&state, Timestamp(100)), Some(Judgement::Unhealthy(_))));
+        assert_eq!(evaluate(&state, Timestamp(96)), due(100));
+        assert!(matches!(evaluate(&state, Timestamp(100)), Some(Evaluation::Unhealthy(_))));
     }
 
     #[test]
@@ -256,36 +263,39 @@ mod tests {
             (CheckStatus::Critical, OnUpdate::IgnoreWarnings, 100),
         ] {
             check(&mut state, status, on_update, 20);
-            assert_eq!(judge(&state, Timestamp(6)), due(expected), "{status} {on_update}");
+            assert_eq!(evaluate(&state, Timestamp(6)), due(expected), "{status} {on_update}");
         }
-        assert_eq!(judge(&state, Timestamp(100)), blamed("Check \"up\" not passing by healthy_deadline of 100ns"));
+        assert_eq!(
+            evaluate(&state, Timestamp(100)),
+            unhealthy("Check \"up\" not passing by healthy_deadline of 100ns")
+        );
     }
 
     #[test]
     fn an_ended_task_is_unhealthy_at_once_but_a_stop_gives_no_verdict() {
         let mut state = tracked("checks");
         fixture::finish(&mut state, "main", true);
-        assert_eq!(judge(&state, Timestamp(1)), blamed("Unhealthy because of failed task"));
+        assert_eq!(evaluate(&state, Timestamp(1)), unhealthy("Unhealthy because of failed task"));
         fixture::finish(&mut state, "main", false);
-        assert_eq!(judge(&state, Timestamp(1)), blamed("Unhealthy because of dead task"));
-        replan(&mut state, |alloc| alloc.desired = DesiredStatus::Stop);
-        state.progress.ending = lifecycle::ending(&state);
-        assert_eq!(judge(&state, Timestamp(1)), None);
-        assert_eq!(judge(&tracked("manual"), Timestamp(500)), None);
+        assert_eq!(evaluate(&state, Timestamp(1)), unhealthy("Unhealthy because of dead task"));
+        reassign(&mut state, |alloc| alloc.desired = DesiredStatus::Stop);
+        state.progress.shutdown_cause = lifecycle::shutdown_cause(&state);
+        assert_eq!(evaluate(&state, Timestamp(1)), None);
+        assert_eq!(evaluate(&tracked("manual"), Timestamp(500)), None);
     }
 
     #[test]
     fn only_another_deployment_moves_the_deadline_or_clears_the_verdict() {
         let mut state = tracked("checks");
-        replan(&mut state, |alloc| alloc.desired_index = 9);
-        settle(&mut state, Timestamp(50));
-        assert_eq!(judge(&state, Timestamp(50)), due(100));
+        reassign(&mut state, |alloc| alloc.desired_index = 9);
+        reconcile(&mut state, Timestamp(50));
+        assert_eq!(evaluate(&state, Timestamp(50)), due(100));
         start(&mut state, 50);
-        settle(&mut state, Timestamp(60));
+        reconcile(&mut state, Timestamp(60));
         assert_eq!(state.report().health, Some(HealthVerdict { healthy: true, time: Timestamp(60) }));
 
-        replan(&mut state, |alloc| alloc.deployment_id = Some(DeploymentId::from_u128(2)));
-        settle(&mut state, Timestamp(200));
-        assert_eq!((state.report().health, judge(&state, Timestamp(200))), (None, due(210)));
+        reassign(&mut state, |alloc| alloc.deployment_id = Some(DeploymentId::from_u128(2)));
+        reconcile(&mut state, Timestamp(200));
+        assert_eq!((state.report().health, evaluate(&state, Timestamp(200))), (None, due(210)));
     }
 }

@@ -25,7 +25,7 @@ use tarpan_model::alloc::{AllocRecord, Allocation};
 use tarpan_model::id::AllocId;
 use tarpan_model::job::Job;
 
-use super::{AllocState, Plan, Progress};
+use super::{AllocState, Assignment, Progress};
 use crate::NodeError;
 use crate::files::{AllocDir, allow_missing};
 use crate::machine::Machine;
@@ -83,7 +83,7 @@ impl Journal {
     }
 
     /// Has the file written anew: after a failed sync the kernel may have dropped what it could not write.
-    pub fn distrust(&mut self) {
+    pub fn force_rewrite(&mut self) {
         self.written = None;
     }
 
@@ -93,8 +93,8 @@ impl Journal {
 
     pub fn append(&mut self, state: &AllocState, boot: &str) -> io::Result<()> {
         let confirmed_in = state.confirmed.then(|| boot.to_owned());
-        let saved = frame(&Saved { record: &state.plan.record, progress: &state.progress, confirmed_in })?;
-        let revision = state.plan.job_revision;
+        let saved = frame(&Saved { record: &state.assignment.record, progress: &state.progress, confirmed_in })?;
+        let revision = state.assignment.job_revision;
         let Some(written) = self.written.take().filter(|it| it.revision == revision && it.length < it.limit) else {
             return self.rewrite(state, &saved);
         };
@@ -110,11 +110,11 @@ impl Journal {
     }
 
     fn rewrite(&mut self, state: &AllocState, saved: &[u8]) -> io::Result<()> {
-        let bytes = [&MAGIC[..], &[FORMAT], &frame(&state.plan.job)?, saved].concat();
-        let has_begun = !self.is_early() || state.progress.tasks.iter().any(|task| task.begun_in.is_some());
+        let bytes = [&MAGIC[..], &[FORMAT], &frame(&state.assignment.job)?, saved].concat();
+        let has_begun = !self.is_early() || state.progress.tasks.iter().any(|task| task.starting_in_boot.is_some());
         // The file that this replaces may have been synced.
         let durability =
-            if state.plan.job.kind.is_batch() && has_begun { Durability::Content } else { Durability::None };
+            if state.assignment.job.kind.is_batch() && has_begun { Durability::Content } else { Durability::None };
         if let Some(dir) = self.path.parent() {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         }
@@ -122,7 +122,7 @@ impl Journal {
             .temporary_path(self.path.with_extension("new"))
             .durability(durability)
             .write(&bytes)?;
-        let (revision, length) = (state.plan.job_revision, bytes.len());
+        let (revision, length) = (state.assignment.job_revision, bytes.len());
         self.written = Some(Written { revision, length, limit: length + SLACK_BYTES });
         Ok(())
     }
@@ -154,34 +154,34 @@ impl Journal {
             dir.ancestors().skip(1).take(3).for_each(|dir| _ = File::open(dir).and_then(|dir| dir.sync_all()));
         }
         let (mut states, mut jobs) = (Vec::new(), Vec::new());
-        let (mut mislaid, mut sound): (BTreeSet<_>, _) =
+        let (mut lost, mut intact): (BTreeSet<_>, _) =
             (AllocDir::list(&machine.config.alloc_dir).collect(), Vec::new());
         for entry in fs::read_dir(&dir).map_err(NodeError::at(&dir))? {
             let path = entry.map_err(NodeError::at(&dir))?.path();
             let Some(id) = path.file_stem().and_then(|stem| stem.to_str()?.parse::<AllocId>().ok()) else { continue };
             let is_early = path.extension().is_some_and(|it| it == EARLY) && !Self::exists(machine, id);
-            let is_draft = path.extension().is_some() && !is_early;
-            let Some((mut state, written)) = (if is_draft { None } else { load(&path, &machine.boot, &mut jobs)? })
+            let is_temporary = path.extension().is_some() && !is_early;
+            let Some((mut state, written)) = (if is_temporary { None } else { load(&path, &machine.boot, &mut jobs)? })
             else {
-                if is_draft || is_early {
-                    sound.extend(is_early.then_some(id));
+                if is_temporary || is_early {
+                    intact.extend(is_early.then_some(id));
                     fs::remove_file(&path).map_err(NodeError::at(&path))?;
                 } else {
-                    mislaid.insert(id);
+                    lost.insert(id);
                 }
                 continue;
             };
             if is_early {
-                state.progress.tasks.iter_mut().for_each(|task| task.begun_in = None);
+                state.progress.tasks.iter_mut().for_each(|task| task.starting_in_boot = None);
             } else if written.is_none() {
                 tracing::warn!(file = %path.display(), "the end of an allocation's journal is damaged");
-                state.progress.tasks.iter_mut().for_each(|task| task.is_mislaid = !task.is_dead());
+                state.progress.tasks.iter_mut().for_each(|task| task.is_state_lost = !task.is_dead());
             }
-            sound.push(id);
+            intact.push(id);
             states.push((state, Self { path, written }));
         }
-        sound.iter().for_each(|id| _ = mislaid.remove(id));
-        Ok((states, mislaid))
+        intact.iter().for_each(|id| _ = lost.remove(id));
+        Ok((states, lost))
     }
 
     /// Fails as [`Self::load_all`] would, and changes nothing.
@@ -203,10 +203,10 @@ fn frame(value: &impl Serialize) -> io::Result<Vec<u8>> {
 /// The last whole frame, and whether it ends the file. Each is a whole state, so damage before it loses nothing.
 fn last_frame(mut bytes: &[u8]) -> Option<(&[u8], bool)> {
     let mut last = None;
-    while let Some((_, one_on)) = bytes.split_first() {
+    while let Some((_, after_first_byte)) = bytes.split_first() {
         let found = FRAMING.split(bytes);
         last = found.map(|(body, rest)| (body, rest.is_empty())).or(last);
-        bytes = found.map_or(one_on, |(_, rest)| rest);
+        bytes = found.map_or(after_first_byte, |(_, rest)| rest);
     }
     last
 }
@@ -229,7 +229,7 @@ fn load(path: &Path, boot: &str, jobs: &mut Vec<Arc<Job>>) -> Result<Option<(All
             Ok(Some((state, written.map(|written| Written { limit: 0, ..written }))))
         }
         _ if found > FORMAT => Err(NodeError::NewerFormat { path: path.to_owned(), found }),
-        ruined => ruined,
+        corrupt => corrupt,
     }
 }
 
@@ -259,12 +259,12 @@ fn decode(
             job
         }
     };
-    let plan = Plan::new(Allocation { job, record }).map_err(|error| unreadable(error.into()))?;
-    if plan.tasks().count() != progress.tasks.len() {
+    let assignment = Assignment::new(Allocation { job, record }).map_err(|error| unreadable(error.into()))?;
+    if assignment.tasks().count() != progress.tasks.len() {
         return Err(unreadable("its tasks are not those of its job".into()));
     }
-    let written = is_last.then_some(Written { revision: plan.job_revision, length, limit });
-    Ok(Some((AllocState::resumed(plan, progress, confirmed_in.as_deref() == Some(boot)), written)))
+    let written = is_last.then_some(Written { revision: assignment.job_revision, length, limit });
+    Ok(Some((AllocState::resumed(assignment, progress, confirmed_in.as_deref() == Some(boot)), written)))
 }
 
 #[cfg(test)]
@@ -282,7 +282,7 @@ mod tests {
     fn saved_rounds(machine: &Machine, rounds: u32, boot: &str) -> PathBuf {
         Journal::load_all(machine).unwrap();
         let mut state = fixture::state(json!({"Tasks": [{"Name": "t", "Config": {"args": ["a", 1]}}]}));
-        let mut journal = Journal::of(machine, state.plan.id, false);
+        let mut journal = Journal::of(machine, state.assignment.id, false);
         for round in 1..=rounds {
             state.progress.round = round;
             journal.append(&state, boot).unwrap();
@@ -355,9 +355,9 @@ mod tests {
             let mut bytes = whole.clone();
             bytes[at] ^= 1 << bit;
             fs::write(&path, bytes).unwrap();
-            let (states, mislaid) = Journal::load_all(&machine).unwrap();
-            let state = states.first().map(|(state, _)| (state.progress.round, state.task(0).is_mislaid));
-            seen.insert((state, mislaid.len()));
+            let (states, lost) = Journal::load_all(&machine).unwrap();
+            let state = states.first().map(|(state, _)| (state.progress.round, state.task(0).is_state_lost));
+            seen.insert((state, lost.len()));
         }
         assert_eq!(Vec::from_iter(seen), [(None, 1), (Some((2, true)), 0), (Some((3, false)), 0)]);
     }

@@ -4,7 +4,7 @@
 
 use tarpan_model::job::{Hook, Task};
 
-use super::{AllocState, Ending, Stage};
+use super::{AllocState, ShutdownCause, Stage};
 use crate::task::TaskRecord;
 
 pub fn hook(task: &Task) -> Option<Hook> {
@@ -20,17 +20,17 @@ pub fn is_sidecar(task: &Task) -> bool {
 }
 
 /// A main task or a sidecar: it runs for as long as the allocation does.
-pub fn is_lasting(task: &Task) -> bool {
+pub fn is_long_running(task: &Task) -> bool {
     task.lifecycle.is_none() || is_sidecar(task)
 }
 
 /// It does the work of a batch job, which must not be done twice.
 pub fn is_batch_work(state: &AllocState, number: usize) -> bool {
-    state.plan.job.kind.is_batch() && !is_sidecar(state.plan.task(number))
+    state.assignment.job.kind.is_batch() && !is_sidecar(state.assignment.task(number))
 }
 
 /// Whether a task still belongs to the round before a restart of all tasks.
-pub fn is_behind(state: &AllocState, record: &TaskRecord) -> bool {
+pub fn is_in_earlier_round(state: &AllocState, record: &TaskRecord) -> bool {
     record.round < state.progress.round
 }
 
@@ -39,31 +39,33 @@ fn before_poststop(state: &AllocState) -> impl Iterator<Item = (&Task, &TaskReco
 }
 
 /// Why the allocation must wind down now, if it must.
-pub fn ending(state: &AllocState) -> Option<Ending> {
-    if !state.plan.is_live() || state.progress.forgotten {
-        return Some(Ending::Stopped);
+pub fn shutdown_cause(state: &AllocState) -> Option<ShutdownCause> {
+    if !state.assignment.is_live() || state.progress.forgotten {
+        return Some(ShutdownCause::Stopped);
     }
     // One that may have succeeded is no reason to cut the others' work short, unless they depend on it.
     let is_fatal = |task, record: &TaskRecord| !record.state.in_doubt || hook(task) == Some(Hook::Prestart);
     if let Some((task, _)) = state.tasks().find(|(task, record)| record.state.failed && is_fatal(task, record)) {
-        return Some(Ending::TaskFailed(task.name.clone()));
+        return Some(ShutdownCause::TaskFailed(task.name.clone()));
     }
-    let has_ended = |record: &TaskRecord| record.is_dead() && !is_behind(state, record);
+    let has_ended = |record: &TaskRecord| record.is_dead() && !is_in_earlier_round(state, record);
     if state.tasks().any(|(task, record)| task.leader && has_ended(record)) {
-        return Some(Ending::LeaderDead);
+        return Some(ShutdownCause::LeaderDead);
     }
-    before_poststop(state).all(|(task, record)| is_sidecar(task) || has_ended(record)).then_some(Ending::MainTasksDead)
+    before_poststop(state)
+        .all(|(task, record)| is_sidecar(task) || has_ended(record))
+        .then_some(ShutdownCause::MainTasksDead)
 }
 
 pub fn may_start(state: &AllocState, number: usize) -> bool {
-    let own = hook(state.plan.task(number));
-    if !state.confirmed || is_called_off(state, number) {
+    let own = hook(state.assignment.task(number));
+    if !state.confirmed || is_cancelled(state, number) {
         return false;
     }
     if own == Some(Hook::Poststop) {
-        return state.is_ending() && before_poststop(state).all(|(_, record)| record.is_dead());
+        return state.is_shutting_down() && before_poststop(state).all(|(_, record)| record.is_dead());
     }
-    if before_poststop(state).any(|(_, record)| is_behind(state, record)) {
+    if before_poststop(state).any(|(_, record)| is_in_earlier_round(state, record)) {
         return false;
     }
     let earlier = match own {
@@ -75,25 +77,27 @@ pub fn may_start(state: &AllocState, number: usize) -> bool {
     };
     let mut earlier = state.tasks().filter(|(task, _)| hook(task) == earlier);
     earlier.all(
-        |(task, record)| if is_lasting(task) { record.started && !record.awaits_adoption() } else { record.is_dead() },
+        |(task, record)| {
+            if is_long_running(task) { record.started && !record.awaits_adoption() } else { record.is_dead() }
+        },
     )
 }
 
 /// The task is not to start, nor to start again.
-pub fn is_called_off(state: &AllocState, number: usize) -> bool {
+pub fn is_cancelled(state: &AllocState, number: usize) -> bool {
     let progress = &state.progress;
-    match is_poststop(state.plan.task(number)) {
+    match is_poststop(state.assignment.task(number)) {
         true => progress.abandoned || (progress.forgotten && !state.confirmed),
-        false => state.is_ending(),
+        false => state.is_shutting_down(),
     }
 }
 
 /// It is the turn of a running task to be stopped for good.
 pub fn must_stop(state: &AllocState, number: usize) -> bool {
     let turn = |task: &Task| if task.leader { 0 } else { 1 + u8::from(is_sidecar(task)) };
-    let own = state.plan.task(number);
+    let own = state.assignment.task(number);
     let its_turn = || before_poststop(state).all(|(task, record)| turn(task) >= turn(own) || record.is_dead());
-    is_called_off(state, number) && (state.progress.abandoned || (state.progress.stage >= Stage::Killing && its_turn()))
+    is_cancelled(state, number) && (state.progress.abandoned || (state.progress.stage >= Stage::Killing && its_turn()))
 }
 
 #[cfg(test)]
@@ -141,14 +145,14 @@ mod tests {
         start(&mut state, "main", Timestamp(2));
         assert_eq!(starting(&state), "notify");
         start(&mut state, "notify", Timestamp(3));
-        assert_eq!(ending(&state), None);
+        assert_eq!(shutdown_cause(&state), None);
         state
     }
 
     #[test]
     fn tasks_start_and_stop_in_their_order() {
         let mut state = all_running();
-        state.progress.ending = Some(Ending::Stopped);
+        state.progress.shutdown_cause = Some(ShutdownCause::Stopped);
         assert_eq!(stopping(&state), "", "the services have not left yet");
         state.progress.stage = Stage::Killing;
         for turn in ["lead", "main notify", "proxy"] {
@@ -161,21 +165,21 @@ mod tests {
     }
 
     #[test]
-    fn a_failure_or_the_leaders_end_winds_the_rest_down() {
+    fn a_failure_or_the_leaders_end_shuts_the_rest_down() {
         let after = |task, failed| {
             let mut state = all_running();
             finish(&mut state, task, failed);
-            ending(&state)
+            shutdown_cause(&state)
         };
         assert_eq!(after("main", false), None);
-        assert_eq!(after("notify", true), Some(Ending::TaskFailed("notify".into())));
-        assert_eq!(after("lead", false), Some(Ending::LeaderDead));
+        assert_eq!(after("notify", true), Some(ShutdownCause::TaskFailed("notify".into())));
+        assert_eq!(after("lead", false), Some(ShutdownCause::LeaderDead));
 
         let mut state = state(
             json!({"Tasks": [{"Name": "a"}, {"Name": "s", "Lifecycle": {"Hook": "poststart", "Sidecar": true}}]}),
         );
         finish(&mut state, "a", false);
-        assert_eq!(ending(&state), Some(Ending::MainTasksDead));
+        assert_eq!(shutdown_cause(&state), Some(ShutdownCause::MainTasksDead));
     }
 
     #[test]

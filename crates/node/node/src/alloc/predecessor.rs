@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tarpan_model::alloc::AllocRecord;
 use tarpan_model::task_state::TaskEventType;
 
-use super::Cell;
+use super::AllocCell;
 use crate::allocations::Allocations;
 
 /// Whether `new` replaces or preempts `old`, or was given something that `old` held.
@@ -24,11 +24,13 @@ fn follows(new: &AllocRecord, old: &AllocRecord) -> bool {
 
 /// The stop of a predecessor may arrive after the new allocation, so one that still runs is waited for too. There is
 /// no cycle: the servers want at most one of two such allocations, and the other gives up waiting when it is told.
-pub(super) async fn wait(allocations: &Allocations, cell: &Cell) {
+pub(super) async fn wait(allocations: &Allocations, cell: &AllocCell) {
     let own = cell.state();
-    let is_ahead = |other: &Arc<Cell>| {
+    let is_ahead = |other: &Arc<AllocCell>| {
         let state = other.state();
-        other.id != cell.id && !state.is_released() && (follows(&own.plan, &state.plan) || own.inherits_from(&state))
+        other.id != cell.id
+            && !state.is_released()
+            && (follows(&own.assignment, &state.assignment) || own.inherits_from(&state))
     };
     for other in allocations.all().into_iter().filter(is_ahead) {
         cell.update(|state| {

@@ -14,10 +14,10 @@ use tarpan_model::id::AllocId;
 use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::Timestamp;
 
-use super::{AllocState, Cell, Ending, Stage, lifecycle};
+use super::{AllocCell, AllocState, ShutdownCause, Stage, lifecycle};
 use crate::NodeConfig;
 use crate::files::{AllocDir, allow_missing};
-use crate::task::Order;
+use crate::task::StopRequest;
 
 /// In `alloc_dir`.
 const FOLDER: &str = ".quarantine";
@@ -35,16 +35,21 @@ impl Quarantine {
     }
 
     /// Makes the cell of an allocation, after setting it aside if it is a suspect.
-    pub fn screen(&self, config: &NodeConfig, mut state: AllocState, make: impl FnOnce(AllocState) -> Cell) -> Cell {
-        let id = state.plan.id;
+    pub fn make_cell(
+        &self,
+        config: &NodeConfig,
+        mut state: AllocState,
+        make: impl FnOnce(AllocState) -> AllocCell,
+    ) -> AllocCell {
+        let id = state.assignment.id;
         let cause = self.0.lock().remove(&id);
         if let Some(cause) = cause {
-            let job = &state.plan.job_key;
+            let job = &state.assignment.job_key;
             tracing::error!(
                 alloc = %id, job = %job.id, environment = %job.namespace,
                 "an allocation is put in quarantine: it brought the agent down ({cause})"
             );
-            set_aside(&mut state, cause, crate::clock::now());
+            quarantine(&mut state, cause, crate::clock::now());
             if state.is_released() {
                 move_directory(config, id);
             }
@@ -53,14 +58,14 @@ impl Quarantine {
             config.health.set_quarantined(id, true);
         }
         let cell = make(state);
-        if cause.is_some() && cell.save_anew().is_ok() {
+        if cause.is_some() && cell.force_save().is_ok() {
             config.suspects.dismiss(Work::Allocation(id));
         }
         cell
     }
 
     /// Once a server has sent all that it wants here, a suspect that is left is at most a directory.
-    pub fn clear_up(&self, config: &NodeConfig) {
+    pub fn clean_up(&self, config: &NodeConfig) {
         for (id, cause) in std::mem::take(&mut *self.0.lock()) {
             tracing::error!(alloc = %id, "an allocation that is no longer wanted brought the agent down ({cause})");
             move_directory(config, id);
@@ -73,9 +78,9 @@ impl Quarantine {
     }
 }
 
-fn set_aside(state: &mut AllocState, cause: Cause, now: Timestamp) {
+fn quarantine(state: &mut AllocState, cause: Cause, now: Timestamp) {
     let message = format!("The allocation is in quarantine: it brought the node's agent down ({cause})");
-    let was_winding_up = state.is_quarantined() || state.progress.tasks.iter().all(|task| task.is_dead());
+    let was_shutting_down = state.is_quarantined() || state.progress.tasks.iter().all(|task| task.is_dead());
     let is_set_up = state.progress.stage != Stage::Waiting;
     for number in 0..state.progress.tasks.len() {
         let is_batch_work = lifecycle::is_batch_work(state, number);
@@ -85,21 +90,21 @@ fn set_aside(state: &mut AllocState, cause: Cause, now: Timestamp) {
         if record.is_dead() {
             continue;
         }
-        record.blame_last_event();
+        record.mark_last_event_fatal();
         // It may have finished while no agent was there.
         record.state.in_doubt =
-            is_batch_work && (record.begun_in.is_some() || record.is_running() || record.is_mislaid);
-        if is_set_up && !was_winding_up {
-            record.order = Some(Order::Fail);
+            is_batch_work && (record.starting_in_boot.is_some() || record.is_running() || record.is_state_lost);
+        if is_set_up && !was_shutting_down {
+            record.stop_request = Some(StopRequest::Fail);
         } else {
-            record.is_mislaid = false;
+            record.is_state_lost = false;
             record.end(true, now);
         }
     }
     let progress = &mut state.progress;
-    progress.ending.get_or_insert(Ending::Stopped);
+    progress.shutdown_cause.get_or_insert(ShutdownCause::Stopped);
     progress.abandoned = true;
-    progress.stage = progress.stage.max(if was_winding_up { Stage::Released } else { Stage::Killing });
+    progress.stage = progress.stage.max(if was_shutting_down { Stage::Released } else { Stage::Killing });
 }
 
 fn move_directory(config: &NodeConfig, id: AllocId) {
@@ -139,12 +144,12 @@ mod tests {
     #[test]
     fn what_runs_is_stopped_nothing_starts_and_batch_work_is_not_repeated() {
         let mut state = batch();
-        set_aside(&mut state, Cause::Abort, Timestamp(2));
-        assert!(lifecycle::must_stop(&state, 0) && lifecycle::is_called_off(&state, 1));
+        quarantine(&mut state, Cause::Abort, Timestamp(2));
+        assert!(lifecycle::must_stop(&state, 0) && lifecycle::is_cancelled(&state, 1));
         assert_eq!([0, 1].map(|number| state.task(number).state.in_doubt), [true, false]);
         assert_eq!(state.status(), ClientStatus::Running);
 
-        set_aside(&mut state, Cause::Abort, Timestamp(3));
+        quarantine(&mut state, Cause::Abort, Timestamp(3));
         assert_eq!(state.status(), ClientStatus::Failed, "a second crash leaves nothing more to do for it");
     }
 
@@ -152,7 +157,7 @@ mod tests {
     fn work_that_was_done_stays_done() {
         let mut state = batch();
         ["main", "tidy"].into_iter().for_each(|task| fixture::finish(&mut state, task, false));
-        set_aside(&mut state, Cause::Fault, Timestamp(2));
+        quarantine(&mut state, Cause::Fault, Timestamp(2));
         assert_eq!((state.status(), state.is_quarantined()), (ClientStatus::Complete, true));
     }
 }

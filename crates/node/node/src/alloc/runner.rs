@@ -13,7 +13,7 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::Nanos;
 use tokio::time::{sleep, timeout};
 
-use super::{AllocState, Ending, Stage, lifecycle, predecessor, salvage};
+use super::{AllocState, ShutdownCause, Stage, lifecycle, predecessor, recovery};
 use crate::allocations::Allocations;
 use crate::provision::alloc::{AllocAdditions, directory};
 use crate::provision::{AllocCx, Failure, Provisions, TaskCx};
@@ -22,14 +22,14 @@ use crate::uplink::Uplink;
 
 const SET_UP_RETRY: Duration = Duration::from_secs(2);
 
-pub(super) struct Runner {
+pub(super) struct AllocRunner {
     pub cx: AllocCx,
     pub provisions: Arc<Provisions>,
     pub allocations: Arc<Allocations>,
     pub uplink: Arc<Uplink>,
 }
 
-impl Runner {
+impl AllocRunner {
     pub async fn run(&self) {
         let cell = &self.cx.cell;
         Box::pin(self.resume()).await;
@@ -86,8 +86,8 @@ impl Runner {
             return;
         }
         let tasks = async {
-            if cx.state().progress.tasks.iter().any(|task| task.is_mislaid) {
-                Box::pin(salvage::find_runs(cx)).await;
+            if cx.state().progress.tasks.iter().any(|task| task.is_state_lost) {
+                Box::pin(recovery::find_runs(cx)).await;
             }
             let is_resumed = cx.state().progress.stage != Stage::Waiting;
             if !is_resumed {
@@ -96,15 +96,15 @@ impl Runner {
             let numbers = 0..cx.state().progress.tasks.len();
             join_all(numbers.map(|number| Box::pin(task::run(cx, &provisions.task, number, is_resumed)))).await;
         };
-        let beside = async {
-            tokio::join!(self.wind_down(), provisions.alloc.follow(cx));
+        let background = async {
+            tokio::join!(self.shut_down(), provisions.alloc.follow(cx));
             pending::<Infallible>().await
         };
         tokio::select! {
             // Not dropped: the other arm never ends.
             () = tasks => {}
             // Cancel-safe: with all tasks dead, none of it has anything left to do.
-            never = beside => match never {},
+            never = background => match never {},
         }
         Box::pin(self.release()).await;
     }
@@ -114,7 +114,7 @@ impl Runner {
         let cell = &self.cx.cell;
         let ready = async || {
             cell.until(|state| state.confirmed).await;
-            self.allocations.mislaid.settled().await;
+            self.allocations.lost.until_resolved().await;
             predecessor::wait(&self.allocations, cell).await;
         };
         let mut is_noted = false;
@@ -122,11 +122,11 @@ impl Runner {
             let outcome = tokio::select! {
                 biased;
                 // Cancel-safe: both arms only wait.
-                () = cell.until(|state| state.is_ending()) => None,
+                () = cell.until(|state| state.is_shutting_down()) => None,
                 () = ready() => Some(self.prepare().await),
             };
             let Some(Err(failure)) = &outcome else { break (outcome, false) };
-            let is_displaced = self.is_node_to_blame().await;
+            let is_displaced = self.is_node_at_fault().await;
             if !is_displaced || !task::is_tied_to_node(&cell.state()) {
                 break (outcome, is_displaced);
             }
@@ -140,7 +140,7 @@ impl Runner {
         };
         cell.update(|state| {
             state.progress.stage = Stage::Running;
-            let is_cut_off = state.progress.ending == Some(Ending::Disconnected);
+            let is_disconnected = state.progress.shutdown_cause == Some(ShutdownCause::Disconnected);
             let tasks = state.progress.tasks.iter_mut();
             match outcome {
                 Some(Ok(AllocAdditions { address })) => {
@@ -153,7 +153,7 @@ impl Runner {
                 }),
                 None => tasks.for_each(|task| {
                     task.note(TaskEventType::Killed, "Task stopped while it waited to start");
-                    task.end(is_cut_off, crate::clock::now());
+                    task.end(is_disconnected, crate::clock::now());
                 }),
             }
         });
@@ -165,35 +165,35 @@ impl Runner {
         self.provisions.alloc.prepare(&self.cx).await
     }
 
-    async fn is_node_to_blame(&self) -> bool {
-        let mut is_to_blame = self.cx.examine_disk().await;
-        for task in self.cx.state().plan.tasks() {
-            is_to_blame = is_to_blame || self.cx.examine_driver(task.driver).await;
+    async fn is_node_at_fault(&self) -> bool {
+        let mut is_at_fault = self.cx.examine_disk().await;
+        for task in self.cx.state().assignment.tasks() {
+            is_at_fault = is_at_fault || self.cx.examine_driver(task.driver).await;
         }
-        is_to_blame
+        is_at_fault
     }
 
     /// Once the allocation is ending, lets its tasks be signalled when nobody is sent to them any more.
-    async fn wind_down(&self) {
+    async fn shut_down(&self) {
         let cell = &self.cx.cell;
-        cell.until(|state| state.is_ending() && state.progress.stage >= Stage::Running).await;
+        cell.until(|state| state.is_shutting_down() && state.progress.stage >= Stage::Running).await;
         let state = cell.state();
         if state.progress.stage == Stage::Running {
-            let delay = state.plan.group().shutdown_delay.unwrap_or_default();
+            let delay = state.assignment.group().shutdown_delay.unwrap_or_default();
             let drained = async {
                 self.cx.until_services_withdrawn().await;
                 if delay > Nanos::ZERO {
-                    let _ = timeout(delay.to_std(), cell.until(|state| state.plan.skips_shutdown_delay())).await;
+                    let _ = timeout(delay.to_std(), cell.until(|state| state.assignment.skips_shutdown_delay())).await;
                 }
             };
-            let needless = cell.until(|state| {
+            let nothing_to_drain = cell.until(|state| {
                 state.progress.abandoned
                     || !state.tasks().any(|(task, record)| record.is_running() && !lifecycle::is_poststop(task))
             });
             // Cancel-safe: both arms only wait.
             tokio::select! {
                 () = drained => {}
-                () = needless => {}
+                () = nothing_to_drain => {}
             }
             cell.update(|state| state.progress.stage = Stage::Killing);
         }

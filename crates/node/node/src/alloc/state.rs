@@ -12,20 +12,20 @@ use tarpan_model::job::Task;
 use tarpan_model::service::ServiceInstance;
 use tarpan_model::time::{Nanos, Timestamp};
 
-use super::Plan;
+use super::Assignment;
 use crate::restarts::{self, Restarts};
-use crate::services::Offers;
+use crate::services::Registrations;
 use crate::task::TaskRecord;
 
 #[derive(Debug, Clone)]
 pub(crate) struct AllocState {
     /// Rises with each change.
     pub serial: u64,
-    pub plan: Arc<Plan>,
+    pub assignment: Arc<Assignment>,
     pub progress: Progress,
     /// A server has said, since the machine last booted, what it wants. Until then nothing starts.
     pub confirmed: bool,
-    pub offers: Offers,
+    pub registrations: Registrations,
     /// Its directory is to be removed once it has finished.
     pub discard: bool,
     /// The machine's uptime at the last change that this agent made.
@@ -38,7 +38,8 @@ pub(crate) struct AllocState {
 pub(crate) struct Progress {
     pub stage: Stage,
     /// Once set, it has no services, and only poststop tasks start.
-    pub ending: Option<Ending>,
+    #[serde(rename = "ending")]
+    pub shutdown_cause: Option<ShutdownCause>,
     /// Nothing more starts, and no delay is kept.
     pub abandoned: bool,
     /// The servers no longer know it.
@@ -49,7 +50,8 @@ pub(crate) struct Progress {
     pub tasks: Vec<TaskRecord>,
     pub services: Vec<ServiceInstance>,
     pub address: Option<IpAddr>,
-    pub trial: Option<Trial>,
+    #[serde(rename = "trial")]
+    pub health_tracking: Option<HealthTracking>,
     /// Where its ports were before the node's address changed, until its tasks have followed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub former_ports: Vec<SocketAddr>,
@@ -81,7 +83,7 @@ pub(crate) enum Stage {
 /// Why an allocation winds down.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Ending {
+pub(crate) enum ShutdownCause {
     Stopped,
     /// `stop_on_client_after` has run out.
     Disconnected,
@@ -93,35 +95,36 @@ pub(crate) enum Ending {
 /// The tracking of health for one deployment, or outside any.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Trial {
+pub(crate) struct HealthTracking {
     pub deployment: Option<DeploymentId>,
     pub began: Timestamp,
     /// What is added to the deadline, for the time in which no agent was there to start or check anything.
-    pub excused: Nanos,
+    #[serde(rename = "excused")]
+    pub deadline_extension: Nanos,
     pub verdict: Option<HealthVerdict>,
 }
 
 impl AllocState {
-    pub fn new(plan: Plan, now: Timestamp) -> Self {
-        let tasks = plan.tasks().map(|task| TaskRecord::received(task.name.clone(), now)).collect();
-        Self::resumed(plan, Progress { tasks, ..Progress::default() }, true)
+    pub fn new(assignment: Assignment, now: Timestamp) -> Self {
+        let tasks = assignment.tasks().map(|task| TaskRecord::received(task.name.clone(), now)).collect();
+        Self::resumed(assignment, Progress { tasks, ..Progress::default() }, true)
     }
 
     /// `progress` has one record for each task of the plan.
-    pub fn resumed(plan: Plan, progress: Progress, confirmed: bool) -> Self {
+    pub fn resumed(assignment: Assignment, progress: Progress, confirmed: bool) -> Self {
         Self {
             serial: 1,
-            plan: Arc::new(plan),
+            assignment: Arc::new(assignment),
             progress,
             confirmed,
-            offers: Offers::default(),
+            registrations: Registrations::default(),
             discard: false,
             changed_at: None,
         }
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = (&Task, &TaskRecord)> {
-        self.plan.tasks().zip(&self.progress.tasks)
+        self.assignment.tasks().zip(&self.progress.tasks)
     }
 
     pub fn task(&self, number: usize) -> &TaskRecord {
@@ -134,11 +137,11 @@ impl AllocState {
 
     /// The driver's name for a task's present run, or its next one.
     pub fn run_id(&self, number: usize) -> TaskId {
-        TaskId::new(&self.plan.id.to_string(), &self.plan.task(number).name, self.task(number).run)
+        TaskId::new(&self.assignment.id.to_string(), &self.assignment.task(number).name, self.task(number).run)
     }
 
-    pub fn is_ending(&self) -> bool {
-        self.progress.ending.is_some()
+    pub fn is_shutting_down(&self) -> bool {
+        self.progress.shutdown_cause.is_some()
     }
 
     pub fn is_quarantined(&self) -> bool {
@@ -165,7 +168,7 @@ impl AllocState {
     pub fn report(&self) -> AllocReport {
         let progress = &self.progress;
         AllocReport {
-            id: self.plan.id,
+            id: self.assignment.id,
             observed: Observed {
                 status: self.status(),
                 tasks: progress.tasks.iter().map(|task| task.state.clone()).collect(),
@@ -175,8 +178,8 @@ impl AllocState {
                 restart: restarts::report(self),
                 dependencies: restarts::report_dependencies(self),
             },
-            health: progress.trial.and_then(|trial| trial.verdict),
-            deployment_id: progress.trial.and_then(|trial| trial.deployment),
+            health: progress.health_tracking.and_then(|tracking| tracking.verdict),
+            deployment_id: progress.health_tracking.and_then(|tracking| tracking.deployment),
         }
     }
 }

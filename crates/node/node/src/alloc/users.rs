@@ -13,7 +13,7 @@ use tarpan_host::{User, is_root, lookup_user};
 use tarpan_model::driver::{DefaultUser, DriverKind, ExecUser};
 use tarpan_model::job::Task;
 
-use super::{AllocState, Cell, Plan};
+use super::{AllocCell, AllocState, Assignment};
 use crate::env::{self, Env};
 use crate::files::{AllocDir, Ownership, change_owner};
 use crate::machine::Machine;
@@ -21,20 +21,20 @@ use crate::machine::Machine;
 /// Every method blocks.
 pub(crate) struct Users {
     machine: Arc<Machine>,
-    plan: Arc<Plan>,
+    assignment: Arc<Assignment>,
     dir: AllocDir,
 }
 
 impl Users {
-    pub fn of(machine: &Arc<Machine>, cell: &Cell) -> Self {
-        Self { machine: machine.clone(), plan: cell.state().plan.clone(), dir: cell.dir.clone() }
+    pub fn of(machine: &Arc<Machine>, cell: &AllocCell) -> Self {
+        Self { machine: machine.clone(), assignment: cell.state().assignment.clone(), dir: cell.dir.clone() }
     }
 
     /// Makes what is missing of the allocation's directory. Only while no task has run in it.
     pub fn make_directories(&self) -> io::Result<()> {
-        self.dir.create(&self.plan.task_names())?;
-        if self.has_guests() {
-            self.dir.close_tasks(&self.plan.task_names())?;
+        self.dir.create(&self.assignment.task_names())?;
+        if self.has_acl_users() {
+            self.dir.close_tasks(&self.assignment.task_names())?;
         }
         if self.has_sandboxes() { self.dir.record_user(self.environment_id()?) } else { Ok(()) }
     }
@@ -75,7 +75,7 @@ impl Users {
         if from == to {
             return Ok(());
         }
-        let (own, others): (Vec<_>, Vec<_>) = self.plan.tasks().partition(|task| self.runs_as_environment(task));
+        let (own, others): (Vec<_>, Vec<_>) = self.assignment.tasks().partition(|task| self.runs_as_environment(task));
         let is_nobody = |task: &&Task| matches!(task.user.split(':').next(), Some("nobody" | "65534"));
         let mut roots: Vec<_> = own.iter().flat_map(|task| [dir.task(&task.name), dir.secrets(&task.name)]).collect();
         if !own.is_empty() && !others.iter().any(is_nobody) {
@@ -110,14 +110,14 @@ impl Users {
 
     /// Lets a task that is about to start into its directories.
     pub fn admit(&self, number: usize, named: Option<&str>) -> io::Result<()> {
-        let task = self.plan.task(number);
-        if !self.has_guests() || !task.driver.spec().has_host_users() {
+        let task = self.assignment.task(number);
+        if !self.has_acl_users() || !task.driver.spec().has_host_users() {
             return Ok(());
         }
         // The driver refuses a user that cannot be found.
         let Ok(Some(user)) = self.resolve(task.driver, named) else { return Ok(()) };
         self.dir.give_task_to(&task.name, user.uid)?;
-        if !is_guest(task) {
+        if !is_acl_user(task) {
             return Ok(());
         }
         self.dir.close_tasks(std::slice::from_ref(&task.name))?;
@@ -125,9 +125,9 @@ impl Users {
     }
 
     /// Closes a directory that an earlier release has left open to all, without locking out a task that runs.
-    pub fn tighten(&self, state: &AllocState) -> io::Result<()> {
-        let mut guests = BTreeSet::new();
-        if self.has_guests() {
+    pub fn restrict_access(&self, state: &AllocState) -> io::Result<()> {
+        let mut acl_users = BTreeSet::new();
+        if self.has_acl_users() {
             for (task, record) in state.tasks().filter(|(task, _)| task.driver.spec().has_host_users()) {
                 let env = env::of_task(&self.machine, state, task).map_err(io::Error::other)?;
                 let user = match self.resolve(task.driver, named_user(task, &env).as_deref()) {
@@ -136,22 +136,22 @@ impl Users {
                     Ok(None) | Err(_) => continue,
                 };
                 self.dir.give_task_to(&task.name, user.uid)?;
-                guests.extend(is_guest(task).then_some(user.uid));
+                acl_users.extend(is_acl_user(task).then_some(user.uid));
             }
-            self.dir.close_tasks(&self.plan.task_names())?;
+            self.dir.close_tasks(&self.assignment.task_names())?;
         }
-        self.dir.admit_only(guests)
+        self.dir.admit_only(acl_users)
     }
 
     fn environment_id(&self) -> io::Result<u32> {
-        self.machine.config.users.id_of(&self.plan.job.namespace)
+        self.machine.config.users.id_of(&self.assignment.job.namespace)
     }
 
     fn id_in(&self, dir: &AllocDir) -> io::Result<u32> {
         let recorded = dir.recorded_user()?;
         // Asked first, so that a record which is lost is made again.
-        let is_ours =
-            recorded == self.environment_id()? || self.machine.config.users.is_of(recorded, &self.plan.job.namespace);
+        let is_ours = recorded == self.environment_id()?
+            || self.machine.config.users.is_of(recorded, &self.assignment.job.namespace);
         Ok(if is_ours { recorded } else { User::NOBODY })
     }
 
@@ -166,17 +166,17 @@ impl Users {
     }
 
     fn has_sandboxes(&self) -> bool {
-        is_root() && self.plan.tasks().any(|task| task.driver.spec().default_user == DefaultUser::Environment)
+        is_root() && self.assignment.tasks().any(|task| task.driver.spec().default_user == DefaultUser::Environment)
     }
 
     /// Any other agent runs all process tasks as itself.
-    fn has_guests(&self) -> bool {
-        is_root() && self.plan.tasks().any(is_guest)
+    fn has_acl_users(&self) -> bool {
+        is_root() && self.assignment.tasks().any(is_acl_user)
     }
 }
 
 /// It reaches its directories by their paths on the host, as a user other than the agent's.
-fn is_guest(task: &Task) -> bool {
+fn is_acl_user(task: &Task) -> bool {
     !task.driver.spec().has_own_root() && !task.user.is_empty()
 }
 

@@ -11,8 +11,8 @@ use tarpan_model::alloc::{Allocation, ClientStatus};
 use tarpan_model::id::AllocId;
 use tarpan_model::task_state::TaskEventType;
 
-use super::runner::Runner;
-use super::{AllocState, Cell, Journal, Plan, salvage};
+use super::runner::AllocRunner;
+use super::{AllocCell, AllocState, Assignment, Journal, recovery};
 use crate::allocations::Allocations;
 use crate::machine::Machine;
 use crate::provision::alloc::{node_address, published_ports};
@@ -21,7 +21,7 @@ use crate::uplink::Uplink;
 use crate::{NodeError, artifact};
 
 /// What one push from a server changes.
-pub(crate) struct Changes {
+pub(crate) struct AssignmentChanges {
     /// Each with whether this connection has carried it before.
     pub allocs: Vec<(Allocation, bool)>,
     pub forgotten: Vec<AllocId>,
@@ -49,8 +49,8 @@ impl Workers {
 
     /// Takes over the allocations of the agent before this one.
     pub fn restore(&self) -> Result<(), NodeError> {
-        let (states, mislaid) = Journal::load_all(&self.machine)?;
-        self.allocations.mislaid.found(mislaid);
+        let (states, lost) = Journal::load_all(&self.machine)?;
+        self.allocations.lost.found(lost);
         artifact::clear_staging(&self.machine.config);
         // All are listed before any runs, so that each finds its predecessors.
         let cells: Vec<_> = states.into_iter().map(|(state, journal)| self.add(state, journal)).collect();
@@ -59,7 +59,7 @@ impl Workers {
         Ok(())
     }
 
-    pub fn apply(&self, Changes { allocs, forgotten }: Changes) {
+    pub fn apply(&self, AssignmentChanges { allocs, forgotten }: AssignmentChanges) {
         for cell in forgotten.into_iter().filter_map(|id| self.allocations.get(id)) {
             cell.update(|state| state.progress.forgotten = true);
         }
@@ -67,13 +67,16 @@ impl Workers {
             let id = alloc.id;
             let _step = WorkSpan::enter(Work::Allocation(id));
             let reported = self.allocations.get(id).is_none().then(|| alloc.observed.clone());
-            let traces = reported.filter(|it| self.allocations.mislaid.contains(id) || salvage::has_begun(it));
-            match (Plan::new(alloc), self.allocations.get(id)) {
+            let earlier_report = reported.filter(|it| self.allocations.lost.contains(id) || recovery::has_started(it));
+            match (Assignment::new(alloc), self.allocations.get(id)) {
                 (Err(error), _) => tracing::error!(alloc = %id, %error, "cannot run an allocation"),
-                (Ok(plan), Some(cell)) => cell.update(|state| update_in_place(state, plan)),
+                (Ok(assignment), Some(cell)) => cell.update(|state| update_in_place(state, assignment)),
                 // It has been collected here, or it ended before this node could hear of it.
-                (Ok(plan), None) if seen_before || (plan.status().is_terminal() && traces.is_none()) => {}
-                (Ok(plan), None) => self.start(self.add_new(salvage::state(plan, traces, crate::clock::now()))),
+                (Ok(assignment), None)
+                    if seen_before || (assignment.status().is_terminal() && earlier_report.is_none()) => {}
+                (Ok(assignment), None) => {
+                    self.start(self.add_new(recovery::state(assignment, earlier_report, crate::clock::now())))
+                }
             }
         }
     }
@@ -85,24 +88,25 @@ impl Workers {
         }
     }
 
-    fn add_new(&self, state: AllocState) -> Arc<Cell> {
-        let is_early = state.plan.job.kind.is_batch() && !state.progress.tasks.iter().any(|task| task.is_mislaid);
-        let journal = Journal::of(&self.machine, state.plan.id, is_early);
+    fn add_new(&self, state: AllocState) -> Arc<AllocCell> {
+        let is_early =
+            state.assignment.job.kind.is_batch() && !state.progress.tasks.iter().any(|task| task.is_state_lost);
+        let journal = Journal::of(&self.machine, state.assignment.id, is_early);
         self.add(state, journal)
     }
 
-    fn add(&self, state: AllocState, journal: Journal) -> Arc<Cell> {
-        let _step = WorkSpan::enter(Work::Allocation(state.plan.id));
-        let make = |state| Cell::new(self.machine.clone(), state, journal);
-        let cell = Arc::new(self.allocations.quarantine.screen(&self.machine.config, state, make));
+    fn add(&self, state: AllocState, journal: Journal) -> Arc<AllocCell> {
+        let _step = WorkSpan::enter(Work::Allocation(state.assignment.id));
+        let make = |state| AllocCell::new(self.machine.clone(), state, journal);
+        let cell = Arc::new(self.allocations.quarantine.make_cell(&self.machine.config, state, make));
         self.allocations.insert(cell.clone());
         cell
     }
 
-    fn start(&self, cell: Arc<Cell>) {
+    fn start(&self, cell: Arc<AllocCell>) {
         let (id, allocations, uplink) = (cell.id, self.allocations.clone(), self.uplink.clone());
         let cx = AllocCx::new(cell, self.machine.clone(), self.drivers.clone(), allocations.clone(), uplink.clone());
-        let runner = Arc::new(Runner { cx, provisions: self.provisions.clone(), allocations, uplink });
+        let runner = Arc::new(AllocRunner { cx, provisions: self.provisions.clone(), allocations, uplink });
         // Refused only while the agent stops. The next one is sent the allocation again.
         let _ = self.supervisor.start(id, move |cancel| {
             let runner = runner.clone();
@@ -114,18 +118,18 @@ impl Workers {
     }
 }
 
-fn update_in_place(state: &mut AllocState, mut plan: Plan) {
+fn update_in_place(state: &mut AllocState, mut assignment: Assignment) {
     state.confirmed = true;
-    if plan.status() == ClientStatus::Unknown && state.plan.status() != ClientStatus::Unknown {
+    if assignment.status() == ClientStatus::Unknown && state.assignment.status() != ClientStatus::Unknown {
         state.progress.tasks.iter_mut().for_each(|task| task.note(TaskEventType::Reconnected, "Client reconnected"));
     }
-    if plan.task_names() != state.plan.task_names() {
+    if assignment.task_names() != state.assignment.task_names() {
         // Such a version cannot be taken in place. All else that the servers say still counts, above all a stop.
-        let mut alloc = Allocation::clone(&plan);
-        alloc.set_job(state.plan.job.clone());
-        let Ok(same_job) = Plan::new(alloc) else { return };
-        plan = same_job;
+        let mut alloc = Allocation::clone(&assignment);
+        alloc.set_job(state.assignment.job.clone());
+        let Ok(same_job) = Assignment::new(alloc) else { return };
+        assignment = same_job;
     }
-    node_address::note_moved_ports(state, &plan);
-    state.plan = Arc::new(plan);
+    node_address::note_moved_ports(state, &assignment);
+    state.assignment = Arc::new(assignment);
 }

@@ -33,8 +33,8 @@ impl Format {
     /// The format that a name's ending stands for, and the name without it.
     pub fn of_name(name: &str) -> Option<(Self, &str)> {
         use Compression::{Bzip2, Gzip, Xz, Zstd};
-        let (stem, ending) = name.rsplit_once('.')?;
-        let compression = match ending {
+        let (stem, extension) = name.rsplit_once('.')?;
+        let compression = match extension {
             "zip" => return Some((Self::Zip, stem)),
             "tar" => return Some((Self::Tar(None), stem)),
             "gz" | "tgz" => Gzip,
@@ -43,7 +43,7 @@ impl Format {
             "zst" | "tzst" => Zstd,
             _ => return None,
         };
-        match stem.strip_suffix(".tar").or(ending.starts_with('t').then_some(stem)) {
+        match stem.strip_suffix(".tar").or(extension.starts_with('t').then_some(stem)) {
             Some(stem) => Some((Self::Tar(Some(compression)), stem)),
             None => Some((Self::Single(compression), stem)),
         }
@@ -111,9 +111,9 @@ impl<R: Read> Read for Metered<'_, R> {
 }
 
 /// Bounds what the tar reader takes in between two entries: it keeps a long name or other header in memory whole.
-struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
+struct HeaderLimited<'a, R>(R, &'a std::cell::Cell<u64>);
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for HeaderLimited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
         self.1.set(
@@ -182,12 +182,12 @@ fn decoder(compression: Compression, mut file: BufReader<File>, max_window: u64)
 }
 
 fn untar(stream: impl Read, mut put: impl FnMut(&Path, Item<'_>) -> io::Result<()>) -> io::Result<()> {
-    let ration = std::cell::Cell::new(MAX_HEADER_BYTES);
-    for entry in tar::Archive::new(Rationed(stream, &ration)).entries()? {
+    let allowance = std::cell::Cell::new(MAX_HEADER_BYTES);
+    for entry in tar::Archive::new(HeaderLimited(stream, &allowance)).entries()? {
         let mut entry = entry?;
         let (name, mode) = (entry.path()?.into_owned(), entry.header().mode()?);
         let target = entry.link_name()?.unwrap_or_default().into_owned();
-        ration.set(u64::MAX);
+        allowance.set(u64::MAX);
         match entry.header().entry_type() {
             EntryType::Directory => put(&name, Item::Dir)?,
             EntryType::Symlink => put(&name, Item::Link(target))?,
@@ -199,26 +199,26 @@ fn untar(stream: impl Read, mut put: impl FnMut(&Path, Item<'_>) -> io::Result<(
             EntryType::XGlobalHeader => put(Path::new("."), Item::Dir)?,
             _ => return refuse(format!("{} in the archive is a device or a pipe", name.display())),
         }
-        ration.set(MAX_HEADER_BYTES);
+        allowance.set(MAX_HEADER_BYTES);
     }
     Ok(())
 }
 
 fn put(root: &Root, budget: &mut Budget, name: &Path, item: Item<'_>) -> io::Result<()> {
     budget.spend(1, 0)?;
-    let (path, nobody) = (plain(name)?, Ownership::default());
+    let (path, no_owner) = (relative_path(name)?, Ownership::default());
     budget.spend_on_parents(root, &path)?;
     let done = match item {
-        Item::Dir => root.make_dirs(&path, nobody).map(drop),
+        Item::Dir => root.make_dirs(&path, no_owner).map(drop),
         // The agent must be able to read it again in order to move it.
-        Item::File(content, mode) => root.write(&path, &mut Metered(content, budget), mode | 0o400, nobody),
+        Item::File(content, mode) => root.write(&path, &mut Metered(content, budget), mode | 0o400, no_owner),
         Item::Link(target) => {
-            root.parent_of(&path, nobody).and_then(|(dir, name)| Ok(rustix::fs::symlinkat(target, dir, name)?))
+            root.parent_of(&path, no_owner).and_then(|(dir, name)| Ok(rustix::fs::symlinkat(target, dir, name)?))
         }
         Item::HardLink(target) => {
-            let target = plain(&target)?;
+            let target = relative_path(&target)?;
             budget.spend_on_parents(root, &target)?;
-            let ((old_dir, old), (dir, new)) = (root.parent_of(&target, nobody)?, root.parent_of(&path, nobody)?);
+            let ((old_dir, old), (dir, new)) = (root.parent_of(&target, no_owner)?, root.parent_of(&path, no_owner)?);
             rustix::fs::linkat(old_dir, old, dir, new, AtFlags::empty()).map_err(io::Error::from)
         }
     };
@@ -229,7 +229,7 @@ fn put(root: &Root, budget: &mut Budget, name: &Path, item: Item<'_>) -> io::Res
 }
 
 /// A leading slash is dropped, as tar does.
-fn plain(name: &Path) -> io::Result<PathBuf> {
+fn relative_path(name: &Path) -> io::Result<PathBuf> {
     if name.components().any(|part| part == Component::ParentDir) {
         return refuse(format!("{} in the archive leads out of it", name.display()));
     }

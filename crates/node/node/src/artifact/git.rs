@@ -15,7 +15,7 @@ use tarpan_host::SizeCounter;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use super::source::{GitSource, shown};
+use super::source::{GitSource, redacted};
 use super::{Staging, refuse};
 
 const MAX_ERROR_BYTES: u64 = 1024;
@@ -101,9 +101,9 @@ struct Git<'a> {
 }
 
 /// Kills git's helpers along with it.
-struct Group(Option<Pid>);
+struct ProcessGroup(Option<Pid>);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(leader) = self.0 {
             let _ = kill_process_group(leader, Signal::KILL);
@@ -132,11 +132,11 @@ impl Git<'_> {
             command.env("GIT_SSH_COMMAND", format!("{SSH} -o PubkeyAuthentication=no"));
         }
         let mut child = command.spawn().or_else(|error| refuse(format!("cannot run git on this node: {error}")))?;
-        let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+        let mut group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
         group.0.into_iter().for_each(limit_memory);
-        let mut said = Vec::new();
+        let mut stderr_text = Vec::new();
         if let Some(mut stderr) = child.stderr.take() {
-            (&mut stderr).take(MAX_ERROR_BYTES).read_to_end(&mut said).await?;
+            (&mut stderr).take(MAX_ERROR_BYTES).read_to_end(&mut stderr_text).await?;
             tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await?;
         }
         let status = child.wait().await?;
@@ -145,7 +145,8 @@ impl Git<'_> {
         if status.success() {
             return Ok(());
         }
-        let said = String::from_utf8_lossy(&said).replace(&self.source.address, &shown(&self.source.address));
-        refuse(format!("git failed: {}", said.split_whitespace().collect::<Vec<_>>().join(" ")))
+        let stderr_text =
+            String::from_utf8_lossy(&stderr_text).replace(&self.source.address, &redacted(&self.source.address));
+        refuse(format!("git failed: {}", stderr_text.split_whitespace().collect::<Vec<_>>().join(" ")))
     }
 }

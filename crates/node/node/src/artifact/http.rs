@@ -11,7 +11,7 @@ use tokio::io::AsyncWriteExt;
 use super::checksum::Checksum;
 use super::refuse;
 use super::source::HttpSource;
-use crate::reach::Reach;
+use crate::egress::EgressPolicy;
 use crate::tls::{http_client, http_error};
 
 const MAX_LIST_BYTES: usize = 1 << 20;
@@ -20,28 +20,28 @@ const MAX_REDIRECTS: usize = 10;
 pub(super) struct Client {
     client: reqwest::Client,
     headers: HeaderMap,
-    reach: Reach,
+    egress: EgressPolicy,
 }
 
 impl Client {
-    pub fn new(insecure: bool, headers: Labels, reach: Reach) -> io::Result<Self> {
+    pub fn new(insecure: bool, headers: Labels, egress: EgressPolicy) -> io::Result<Self> {
         let client = http_client(insecure)?.redirect(reqwest::redirect::Policy::none()).build().map_err(http_error)?;
         let header = |(name, value): (String, String)| match (name.parse(), value.parse()) {
             (Ok(name), Ok(value)) => Ok::<(reqwest::header::HeaderName, _), _>((name, value)),
             _ => refuse(format!("the header {name:?} cannot be sent")),
         };
-        Ok(Self { client, headers: headers.into_iter().map(header).collect::<io::Result<_>>()?, reach })
+        Ok(Self { client, headers: headers.into_iter().map(header).collect::<io::Result<_>>()?, egress })
     }
 
-    /// The job's headers often hold a token, so they go only to the server that `home` names.
-    async fn get(&self, mut url: Url, home: &Url) -> io::Result<Response> {
+    /// The job's headers often hold a token, so they go only to the server that `source_url` names.
+    async fn get(&self, mut url: Url, source_url: &Url) -> io::Result<Response> {
         for _ in 0..=MAX_REDIRECTS {
-            let headers = if url.origin() == home.origin() { self.headers.clone() } else { HeaderMap::new() };
-            self.reach.permit_url(&url).await?;
+            let headers = if url.origin() == source_url.origin() { self.headers.clone() } else { HeaderMap::new() };
+            self.egress.permit_url(&url).await?;
             let response = self.client.get(url.clone()).headers(headers).send().await.map_err(http_error)?;
             // The name may have led elsewhere this time. Another port is that of the operator's proxy.
             let reached = response.remote_addr().filter(|it| Some(it.port()) == url.port_or_known_default());
-            reached.map_or(Ok(()), |address| self.reach.permit(address))?;
+            reached.map_or(Ok(()), |address| self.egress.permit(address))?;
             let location =
                 response.headers().get(reqwest::header::LOCATION).and_then(|location| location.to_str().ok());
             url = match location.filter(|_| response.status().is_redirection()) {

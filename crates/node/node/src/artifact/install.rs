@@ -13,7 +13,7 @@ use tarpan_host::{TreeWalk, WalkEntry};
 use tarpan_kit::CancellationToken;
 
 use super::{MAX_DEPTH, refuse};
-use crate::files::{Ownership, Place, Root, allow_missing};
+use crate::files::{Ownership, Root, TaskPath, allow_missing};
 
 /// Shows everything below a directory that only the agent writes in, by relative path. Links are not followed.
 pub(super) fn visit(
@@ -44,7 +44,7 @@ pub(super) fn too_deep<T>() -> io::Result<T> {
 pub(super) fn tree(
     staged: &Path,
     subdir: Option<&str>,
-    place: &Place,
+    task_path: &TaskPath,
     owner: Ownership,
     stop: &CancellationToken,
 ) -> io::Result<()> {
@@ -58,13 +58,13 @@ pub(super) fn tree(
         }
         Ok(())
     })?;
-    let root = place.root()?;
-    root.make_dirs(&place.path, owner)?;
+    let root = task_path.root()?;
+    root.make_dirs(&task_path.relative, owner)?;
     // On some file systems a walk can miss entries of a directory from which others are taken meanwhile.
     let mut has_moved = true;
     while std::mem::take(&mut has_moved) {
         visit(&from, stop, |path, kind| {
-            let (staged, target) = (from.join(path), place.path.join(path));
+            let (staged, target) = (from.join(path), task_path.relative.join(path));
             let moved = if kind.is_dir() {
                 root.make_dirs(&target, owner).map(drop)
             } else {

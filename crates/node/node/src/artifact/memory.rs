@@ -39,7 +39,7 @@ pub(super) struct IndexBudget {
     max_files: u64,
     /// `None` once it has been passed.
     bytes: Cell<Option<u64>>,
-    is_lifted: Cell<bool>,
+    is_disabled: Cell<bool>,
 }
 
 impl IndexBudget {
@@ -47,12 +47,12 @@ impl IndexBudget {
     pub fn new(max_files: u64) -> Self {
         let max_files = if max_files == 0 { u64::MAX } else { max_files };
         let bytes = max_files.saturating_mul(INDEX_BYTES_PER_FILE).saturating_add(INDEX_BYTES);
-        Self { max_files, bytes: Cell::new(Some(bytes)), is_lifted: Cell::new(false) }
+        Self { max_files, bytes: Cell::new(Some(bytes)), is_disabled: Cell::new(false) }
     }
 
     pub fn open<R: Read + Seek>(&self, file: R) -> io::Result<zip::ZipArchive<impl Read + Seek>> {
         let opened = zip::ZipArchive::new(IndexReader(file, self));
-        self.is_lifted.set(true);
+        self.is_disabled.set(true);
         if self.bytes.get().is_none() {
             let limit = self.max_files;
             return refuse(format!(
@@ -76,7 +76,7 @@ struct IndexReader<'a, R>(R, &'a IndexBudget);
 
 impl<R: Read> Read for IndexReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.1.is_lifted.get() {
+        if self.1.is_disabled.get() {
             return self.0.read(buffer);
         }
         // Filled, so that a record is seen whole.

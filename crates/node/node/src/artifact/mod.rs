@@ -29,15 +29,15 @@ use tarpan_model::id::{AllocId, Namespace};
 use tarpan_model::job::{Artifact, ArtifactMode};
 
 use self::memory::{MAX_WINDOW_BYTES, USUAL_WINDOW_BYTES, needs_larger_window};
-pub(crate) use self::source::shown;
+pub(crate) use self::source::redacted;
 use self::source::{HttpSource, Source};
 use self::staging::Staging;
 pub(crate) use self::staging::{clear_staging, downloads};
 pub(crate) use self::turns::ArtifactTurns;
 use crate::NodeConfig;
+use crate::egress::EgressPolicy;
 use crate::env::Env;
-use crate::files::{Ownership, Place, Root};
-use crate::reach::Reach;
+use crate::files::{Ownership, Root, TaskPath};
 
 /// How deep the directories of one artifact may be nested.
 const MAX_DEPTH: usize = 256;
@@ -53,7 +53,7 @@ pub(crate) struct Fetcher<'a> {
     pub alloc: AllocId,
     pub environment: &'a Namespace,
     pub turns: &'a ArtifactTurns,
-    pub reach: &'a Reach,
+    pub egress: &'a EgressPolicy,
 }
 
 impl Fetcher<'_> {
@@ -67,16 +67,16 @@ impl Fetcher<'_> {
     }
 
     /// An xz file can ask for a larger window in any block, so one that does is begun again.
-    async fn deliver(self, download: Arc<Download>) -> io::Result<()> {
+    async fn unpack_and_install(self, download: Arc<Download>) -> io::Result<()> {
         let first = download.clone();
-        match self.unpack(move || deliver(&first, USUAL_WINDOW_BYTES)).await {
+        match self.unpack(move || unpack_and_install(&first, USUAL_WINDOW_BYTES)).await {
             Err(error) if needs_larger_window(&error) => remove_tree_async(download.staging.tree()).await?,
             delivered => return delivered,
         }
         let turn = self.turns.large_windows.take(self.environment.clone()).await;
         let again = self.unpack(move || {
             let _turn = turn;
-            deliver(&download, MAX_WINDOW_BYTES)
+            unpack_and_install(&download, MAX_WINDOW_BYTES)
         });
         match again.await {
             Err(error) if needs_larger_window(&error) => refuse(format!(
@@ -93,7 +93,7 @@ pub(crate) async fn fetch(
     fetcher: Fetcher<'_>,
     wanted: &Artifact,
     env: &Env,
-    place: Place,
+    task_path: TaskPath,
     owner: Ownership,
 ) -> io::Result<()> {
     let source = Source::parse(&env.expand(&wanted.getter_source), env.expand_pairs(&wanted.getter_options))?;
@@ -107,13 +107,15 @@ pub(crate) async fn fetch(
         }
         Source::Git(source) => {
             if let Ok(url) = source.address.parse() {
-                fetcher.reach.permit_url(&url).await?;
+                fetcher.egress.permit_url(&url).await?;
             }
             let turn = fetcher.turns.cloning.take(fetcher.environment.clone()).await;
             within(limits.git_timeout, git::clone(&source, wanted.getter_insecure, &staging, limits.http_max_bytes))
                 .await?;
             drop(turn);
-            fetcher.unpack(move || install::tree(&staging.tree(), source.subdir.as_deref(), &place, owner, &stop)).await
+            fetcher
+                .unpack(move || install::tree(&staging.tree(), source.subdir.as_deref(), &task_path, owner, &stop))
+                .await
         }
         Source::Http(source) => {
             if mode == ArtifactMode::Dir && source.format.is_none_or(|format| !format.holds_many()) {
@@ -122,11 +124,11 @@ pub(crate) async fn fetch(
                 );
             }
             let headers = env.expand_pairs(&wanted.getter_headers);
-            let client = http::Client::new(wanted.getter_insecure, headers, fetcher.reach.clone())?;
+            let client = http::Client::new(wanted.getter_insecure, headers, fetcher.egress.clone())?;
             let fetching = async {
                 client.download(&source, &staging.download(), limits.http_max_bytes).await?;
-                let download = Download { source, staging, mode, limits, stop, place, owner };
-                fetcher.deliver(Arc::new(download)).await
+                let download = Download { source, staging, mode, limits, stop, task_path, owner };
+                fetcher.unpack_and_install(Arc::new(download)).await
             };
             within(limits.http_timeout, fetching).await
         }
@@ -148,28 +150,28 @@ struct Download {
     mode: ArtifactMode,
     limits: crate::ArtifactLimits,
     stop: CancellationToken,
-    place: Place,
+    task_path: TaskPath,
     owner: Ownership,
 }
 
 /// Unpacks a download if it is packed, and puts it in its place.
-fn deliver(download: &Download, max_window: u64) -> io::Result<()> {
-    let Download { ref source, ref staging, mode, limits, ref stop, ref place, owner } = *download;
+fn unpack_and_install(download: &Download, max_window: u64) -> io::Result<()> {
+    let Download { ref source, ref staging, mode, limits, ref stop, ref task_path, owner } = *download;
     let mut file = staging.download();
     if let Some(format) = source.format {
         let tree = staging.tree();
         fs::create_dir(&tree)?;
         archive::unpack(format, &file, &Root::open(&tree)?, archive::Budget::new(limits, stop.clone()), max_window)?;
         if format.holds_many() && mode != ArtifactMode::File {
-            return install::tree(&tree, source.subdir.as_deref(), place, owner, stop);
+            return install::tree(&tree, source.subdir.as_deref(), task_path, owner, stop);
         }
         file = only_file(&tree, stop)?;
     }
     let target = match mode {
-        ArtifactMode::File => place.path.clone(),
-        ArtifactMode::Any | ArtifactMode::Dir => place.path.join(source.file_name()?),
+        ArtifactMode::File => task_path.relative.clone(),
+        ArtifactMode::Any | ArtifactMode::Dir => task_path.relative.join(source.file_name()?),
     };
-    install::file(&file, &place.root()?, &target, owner)
+    install::file(&file, &task_path.root()?, &target, owner)
 }
 
 fn only_file(tree: &Path, stop: &CancellationToken) -> io::Result<PathBuf> {

@@ -34,7 +34,7 @@ pub(super) struct GitSource {
 }
 
 /// A source without its password and query, fit for an event.
-pub(crate) fn shown(source: &str) -> String {
+pub(crate) fn redacted(source: &str) -> String {
     let source = source.split('?').next().unwrap_or_default();
     let Some((scheme, rest)) = source.split_once("://") else { return source.to_owned() };
     let host_end = rest.find('/').unwrap_or(rest.len());
@@ -203,6 +203,6 @@ mod tests {
 
     #[test]
     fn events_show_no_password_or_signature() {
-        assert_eq!(shown("git::https://me:p@ss@h.test/a@b?token=1"), "git::https://h.test/a@b");
+        assert_eq!(redacted("git::https://me:p@ss@h.test/a@b?token=1"), "git::https://h.test/a@b");
     }
 }

@@ -12,7 +12,7 @@ use super::staging::staging_root;
 use super::*;
 use crate::files::AllocDir;
 
-struct Bench {
+struct Fixture {
     dir: tempfile::TempDir,
     config: NodeConfig,
     alloc: AllocDir,
@@ -21,7 +21,7 @@ struct Bench {
     _server: AbortOnDropHandle<()>,
 }
 
-impl Bench {
+impl Fixture {
     async fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let (config, served) = (NodeConfig::new(dir.path()), dir.path().join("served"));
@@ -69,7 +69,7 @@ impl Bench {
     async fn fetch(&self, source: &str, mode: ArtifactMode, destination: &str) -> io::Result<()> {
         let wanted =
             Artifact { getter_source: source.replace('@', &self.base), getter_mode: mode, ..Artifact::default() };
-        let place = self.alloc.place("t", false, destination).unwrap();
+        let task_path = self.alloc.task_path("t", false, destination).unwrap();
         let environment = &"own".into();
         fetch(
             Fetcher {
@@ -77,11 +77,11 @@ impl Bench {
                 alloc: AllocId::MIN,
                 environment,
                 turns: &self.turns,
-                reach: &Reach::default(),
+                egress: &EgressPolicy::default(),
             },
             &wanted,
             &Env::default(),
-            place,
+            task_path,
             Ownership::default(),
         )
         .await
@@ -119,56 +119,56 @@ const LINK: tar::EntryType = tar::EntryType::Symlink;
 
 #[tokio::test]
 async fn a_plain_file_is_checked_and_named_by_its_mode() {
-    let bench = Bench::new().await;
-    fs::write(bench.served("plain"), "abc").unwrap();
+    let fixture = Fixture::new().await;
+    fs::write(fixture.served("plain"), "abc").unwrap();
     let (md5, sha1) = ("900150983cd24fb0d6963f7d28e17f72", "a9993e364706816aba3e25717850c26c9cd0d89d");
-    fs::write(bench.served("SUMS"), format!("{md5}  other\r\n{sha1} *plain\r\n")).unwrap();
-    bench.fetch(&format!("@/plain?checksum=md5:{md5}"), ArtifactMode::Any, "local/a").await.unwrap();
-    bench.fetch("@/plain?checksum=file:@/SUMS", ArtifactMode::File, "local/b/named").await.unwrap();
-    bench.fetch("@/moved?filename=c", ArtifactMode::Any, "local").await.unwrap();
+    fs::write(fixture.served("SUMS"), format!("{md5}  other\r\n{sha1} *plain\r\n")).unwrap();
+    fixture.fetch(&format!("@/plain?checksum=md5:{md5}"), ArtifactMode::Any, "local/a").await.unwrap();
+    fixture.fetch("@/plain?checksum=file:@/SUMS", ArtifactMode::File, "local/b/named").await.unwrap();
+    fixture.fetch("@/moved?filename=c", ArtifactMode::Any, "local").await.unwrap();
     for path in ["a/plain", "b/named", "c"] {
-        assert_eq!(fs::read(bench.local(path)).unwrap(), b"abc");
+        assert_eq!(fs::read(fixture.local(path)).unwrap(), b"abc");
     }
     assert_eq!(
-        bench.refusal(&format!("@/plain?checksum={}", "0".repeat(32))).await,
+        fixture.refusal(&format!("@/plain?checksum={}", "0".repeat(32))).await,
         format!("its checksum is {md5}, not {}", "0".repeat(32))
     );
-    assert_eq!(bench.refusal("@/missing").await, "the server answered 404 Not Found");
-    assert!(!bench.local("plain").exists());
+    assert_eq!(fixture.refusal("@/missing").await, "the server answered 404 Not Found");
+    assert!(!fixture.local("plain").exists());
 }
 
 #[tokio::test]
 async fn archives_keep_modes_and_inner_links() {
-    let bench = Bench::new().await;
-    bench.serve_tar(
+    let fixture = Fixture::new().await;
+    fixture.serve_tar(
         "a.tar.gz",
         &[("./v1/bin/run", FILE, "x"), ("v1/run", LINK, "bin/run"), ("v1/same", tar::EntryType::Link, "v1/bin/run")],
     );
     // The second time, everything is in the way.
     for _ in 0..2 {
-        bench.fetch("@/a.tar.gz//*", ArtifactMode::Any, "local").await.unwrap();
+        fixture.fetch("@/a.tar.gz//*", ArtifactMode::Any, "local").await.unwrap();
     }
     assert_eq!(
-        (fs::read(bench.local("run")).unwrap(), fs::read(bench.local("same")).unwrap()),
+        (fs::read(fixture.local("run")).unwrap(), fs::read(fixture.local("same")).unwrap()),
         (b"x".into(), b"x".into())
     );
-    assert_eq!(fs::metadata(bench.local("bin/run")).unwrap().permissions().mode() & 0o7777, 0o755);
+    assert_eq!(fs::metadata(fixture.local("bin/run")).unwrap().permissions().mode() & 0o7777, 0o755);
 
-    let mut zip = zip::ZipWriter::new(fs::File::create(bench.served("z.zip")).unwrap());
+    let mut zip = zip::ZipWriter::new(fs::File::create(fixture.served("z.zip")).unwrap());
     zip.start_file("dir/one", zip::write::SimpleFileOptions::default()).unwrap();
     zip.write_all(b"zipped").unwrap();
     zip.finish().unwrap();
-    bench.fetch("@/z.zip", ArtifactMode::Dir, "local/z").await.unwrap();
-    bench.fetch("@/z.zip", ArtifactMode::File, "local/single").await.unwrap();
+    fixture.fetch("@/z.zip", ArtifactMode::Dir, "local/z").await.unwrap();
+    fixture.fetch("@/z.zip", ArtifactMode::File, "local/single").await.unwrap();
     assert_eq!(
-        (fs::read(bench.local("z/dir/one")).unwrap(), fs::read(bench.local("single")).unwrap()),
+        (fs::read(fixture.local("z/dir/one")).unwrap(), fs::read(fixture.local("single")).unwrap()),
         (b"zipped".into(), b"zipped".into())
     );
 }
 
 #[tokio::test]
 async fn each_compression_is_read() {
-    let bench = Bench::new().await;
+    let fixture = Fixture::new().await;
     for (name, packed) in [
         ("g.gz", "1f8b08000000000002034b4c4a0600c241243503000000"),
         ("b.bz2", "425a6839314159265359648cbb73000000010038002000219819846177245385090648cbb730"),
@@ -178,16 +178,16 @@ async fn each_compression_is_read() {
         ),
         ("z.zst", "28b52ffd2003190000616263"),
     ] {
-        fs::write(bench.served(name), hex::decode(packed).unwrap()).unwrap();
-        bench.fetch(&format!("@/{name}"), ArtifactMode::Any, "local").await.unwrap();
-        assert_eq!(fs::read(bench.local(&name[..1])).unwrap(), b"abc", "{name}");
+        fs::write(fixture.served(name), hex::decode(packed).unwrap()).unwrap();
+        fixture.fetch(&format!("@/{name}"), ArtifactMode::Any, "local").await.unwrap();
+        assert_eq!(fs::read(fixture.local(&name[..1])).unwrap(), b"abc", "{name}");
     }
 }
 
 #[tokio::test]
 async fn nothing_is_written_outside_the_task() {
-    let bench = Bench::new().await;
-    let outside = bench.dir.path().join("outside");
+    let fixture = Fixture::new().await;
+    let outside = fixture.dir.path().join("outside");
     fs::create_dir(&outside).unwrap();
     let far = outside.to_str().unwrap();
     for entries in [
@@ -198,41 +198,41 @@ async fn nothing_is_written_outside_the_task() {
         &[("l", tar::EntryType::Link, "../download")],
         &[("l", tar::EntryType::Fifo, "")],
     ] {
-        bench.serve_tar("bad.tgz", entries);
-        let why = bench.refusal("@/bad.tgz").await;
+        fixture.serve_tar("bad.tgz", entries);
+        let why = fixture.refusal("@/bad.tgz").await;
         assert!(why.contains("leads out of") || why.contains("a pipe"), "{why}");
     }
-    bench.serve_tar("good.tgz", &[("planted/f", FILE, "x")]);
-    assert!(bench.refusal("@/good.tgz//..").await.contains("no subdirectory"));
-    symlink(&outside, bench.local("planted")).unwrap();
-    assert!(bench.refusal("@/good.tgz").await.contains("leads out of"));
+    fixture.serve_tar("good.tgz", &[("planted/f", FILE, "x")]);
+    assert!(fixture.refusal("@/good.tgz//..").await.contains("no subdirectory"));
+    symlink(&outside, fixture.local("planted")).unwrap();
+    assert!(fixture.refusal("@/good.tgz").await.contains("leads out of"));
     assert_eq!(fs::read_dir(outside).unwrap().count(), 0);
 }
 
 #[tokio::test]
 async fn size_count_and_time_are_bounded() {
-    let mut bench = Bench::new().await;
-    bench.serve_tar("a.tgz", &[("a", FILE, &"0".repeat(5000)), ("b", FILE, "")]);
-    let usual = bench.config.artifacts;
+    let mut fixture = Fixture::new().await;
+    fixture.serve_tar("a.tgz", &[("a", FILE, &"0".repeat(5000)), ("b", FILE, "")]);
+    let usual = fixture.config.artifacts;
     for (limits, source, expected) in [
         (crate::ArtifactLimits { http_max_bytes: 10, ..usual }, "@/a.tgz", "limit of 10 bytes"),
         (crate::ArtifactLimits { max_unpacked_bytes: 4999, ..usual }, "@/a.tgz", "limit of 4999 bytes"),
         (crate::ArtifactLimits { max_unpacked_files: 1, ..usual }, "@/a.tgz", "limit of 1 files"),
         (crate::ArtifactLimits { http_timeout: Duration::from_millis(20), ..usual }, "@/stall", "limit of 20ms"),
     ] {
-        bench.config.artifacts = limits;
-        assert!(bench.refusal(source).await.contains(expected), "{expected}");
+        fixture.config.artifacts = limits;
+        assert!(fixture.refusal(source).await.contains(expected), "{expected}");
     }
-    assert_eq!(fs::read_dir(bench.local("")).unwrap().count(), 0);
-    let is_clean = async || fs::read_dir(staging_root(&bench.config)).unwrap().count() == 0;
+    assert_eq!(fs::read_dir(fixture.local("")).unwrap().count(), 0);
+    let is_clean = async || fs::read_dir(staging_root(&fixture.config)).unwrap().count() == 0;
     tarpan_testkit::wait_until_async("the staging directories to go", is_clean).await;
 }
 
 #[tokio::test]
 async fn a_small_archive_cannot_make_directories_without_end() {
-    let mut bench = Bench::new().await;
-    let serve = |bench: &Bench, paths: &[String]| {
-        let mut tar = tar::Builder::new(fs::File::create(bench.served("a.tar")).unwrap());
+    let mut fixture = Fixture::new().await;
+    let serve = |fixture: &Fixture, paths: &[String]| {
+        let mut tar = tar::Builder::new(fs::File::create(fixture.served("a.tar")).unwrap());
         for path in paths {
             let mut header = tar::Header::new_gnu();
             header.set_mode(0o644);
@@ -241,20 +241,20 @@ async fn a_small_archive_cannot_make_directories_without_end() {
         }
     };
     let below = |depth: usize| format!("{}file", "d/".repeat(depth));
-    serve(&bench, &[below(MAX_DEPTH + 1)]);
-    assert!(bench.refusal("@/a.tar").await.contains("deeper than the limit of 256"));
-    serve(&bench, &[below(MAX_DEPTH), below(20), below(1)]);
-    bench.fetch("@/a.tar", ArtifactMode::Any, "local").await.unwrap();
-    assert!([MAX_DEPTH, 20, 1].into_iter().all(|depth| bench.local(&below(depth)).exists()));
+    serve(&fixture, &[below(MAX_DEPTH + 1)]);
+    assert!(fixture.refusal("@/a.tar").await.contains("deeper than the limit of 256"));
+    serve(&fixture, &[below(MAX_DEPTH), below(20), below(1)]);
+    fixture.fetch("@/a.tar", ArtifactMode::Any, "local").await.unwrap();
+    assert!([MAX_DEPTH, 20, 1].into_iter().all(|depth| fixture.local(&below(depth)).exists()));
 
-    bench.config.artifacts.max_unpacked_files = 10;
-    serve(&bench, &["a", "b"].map(|top| format!("{top}/{}", below(20))));
-    assert!(bench.refusal("@/a.tar").await.contains("limit of 40 directories"));
+    fixture.config.artifacts.max_unpacked_files = 10;
+    serve(&fixture, &["a", "b"].map(|top| format!("{top}/{}", below(20))));
+    assert!(fixture.refusal("@/a.tar").await.contains("limit of 40 directories"));
 }
 
 #[tokio::test]
 async fn a_header_does_not_decide_how_much_memory_is_taken() {
-    let bench = Bench::new().await;
+    let fixture = Fixture::new().await;
     // Each holds "abc": with a window of 1 TiB, of 1 TiB as the size of its content, and of 4 GiB.
     let mut xz = hex::decode("fd377a585a000004e6d6b4460200210128000000").unwrap();
     xz.extend(crc32fast::hash(&xz[12..]).to_le_bytes());
@@ -262,28 +262,28 @@ async fn a_header_does_not_decide_how_much_memory_is_taken() {
     let zstd =
         ["28b52ffd00f0190000616263", "28b52ffde00000000000010000190000616263"].map(|it| hex::decode(it).unwrap());
     for (name, packed) in ["a.zst", "b.zst"].into_iter().zip(zstd).chain([("c.xz", xz)]) {
-        fs::write(bench.served(name), packed).unwrap();
-        let why = bench.refusal(&format!("@/{name}")).await;
+        fs::write(fixture.served(name), packed).unwrap();
+        let why = fixture.refusal(&format!("@/{name}")).await;
         assert!(why.contains("memory"), "{name}: {why}");
     }
 }
 
 #[tokio::test]
 async fn a_large_window_waits_for_a_scarce_turn() {
-    let bench = Bench::new().await;
+    let fixture = Fixture::new().await;
     // Each holds "abc", with a window of 8 MiB, 128 MiB and 144 MiB.
     for (name, window) in [("usual", "68"), ("large", "88"), ("beyond", "89")] {
         let packed = hex::decode(format!("28b52ffd00{window}190000616263")).unwrap();
-        fs::write(bench.served(&format!("{name}.zst")), packed).unwrap();
+        fs::write(fixture.served(&format!("{name}.zst")), packed).unwrap();
     }
     // The same with 64 MiB.
     let mut xz = hex::decode("fd377a585a000004e6d6b446020021011c000000").unwrap();
     xz.extend(crc32fast::hash(&xz[12..]).to_le_bytes());
     xz.extend(hex::decode("01000261626300002776271a4a09d82c00011b030b2fb9101fb6f37d010000000004595a").unwrap());
-    fs::write(bench.served("strong.xz"), xz).unwrap();
-    let fetch = async |name: &str| bench.fetch(&format!("@/{name}"), ArtifactMode::Any, "local").await;
+    fs::write(fixture.served("strong.xz"), xz).unwrap();
+    let fetch = async |name: &str| fixture.fetch(&format!("@/{name}"), ArtifactMode::Any, "local").await;
 
-    let (turns, environment) = (&bench.turns.large_windows, "own".into());
+    let (turns, environment) = (&fixture.turns.large_windows, "own".into());
     let turn = turns.take("own".into()).await;
     let meanwhile = async {
         while turns.waiting(&environment) < 2 {
@@ -296,9 +296,9 @@ async fn a_large_window_waits_for_a_scarce_turn() {
     let (large, strong, ()) = tokio::time::timeout(Duration::from_secs(60), all).await.unwrap();
     large.and(strong).unwrap();
     for name in ["usual", "large", "strong"] {
-        assert_eq!(fs::read(bench.local(name)).unwrap(), b"abc");
+        assert_eq!(fs::read(fixture.local(name)).unwrap(), b"abc");
     }
-    assert!(bench.refusal("@/beyond.zst").await.contains("limit of 128 MiB"));
+    assert!(fixture.refusal("@/beyond.zst").await.contains("limit of 128 MiB"));
 }
 
 #[test]
@@ -327,27 +327,27 @@ fn a_zip_is_refused_by_the_size_that_it_claims_for_its_index() {
 
 #[tokio::test]
 async fn an_environment_that_unpacks_without_end_holds_up_only_itself() {
-    let bench = Bench::new().await;
-    fs::write(bench.served("plain"), "abc").unwrap();
-    let held: Vec<_> = std::iter::from_fn(|| bench.turns.unpacking.try_take("other".into())).take(1000).collect();
+    let fixture = Fixture::new().await;
+    fs::write(fixture.served("plain"), "abc").unwrap();
+    let held: Vec<_> = std::iter::from_fn(|| fixture.turns.unpacking.try_take("other".into())).take(1000).collect();
     assert_eq!(held.len(), 4);
-    let fetching = bench.fetch("@/plain", ArtifactMode::Any, "local");
+    let fetching = fixture.fetch("@/plain", ArtifactMode::Any, "local");
     tokio::time::timeout(tarpan_testkit::WAIT_TIMEOUT, fetching).await.unwrap().unwrap();
 }
 
 #[tokio::test]
 async fn a_repository_is_cloned_at_its_ref() {
     needs!(Program("git"));
-    let bench = Bench::new().await;
+    let fixture = Fixture::new().await;
     let script = "git init -q work && cd work && mkdir docs && git config user.name a && git config user.email a@b.test \
         && echo 1 >docs/v && git add . && git commit -qm 1 && git tag v1 && echo 2 >docs/v && git commit -qam 2 \
         && git clone -q --bare . ../r.git && git -C ../r.git update-server-info";
-    run(Command::new("sh").args(["-c", script]).current_dir(bench.served(""))).success();
-    bench.fetch("git::@/r.git", ArtifactMode::Any, "local/all").await.unwrap();
-    bench.fetch("git::@/r.git//docs?ref=v1", ArtifactMode::Any, "local/old").await.unwrap();
+    run(Command::new("sh").args(["-c", script]).current_dir(fixture.served(""))).success();
+    fixture.fetch("git::@/r.git", ArtifactMode::Any, "local/all").await.unwrap();
+    fixture.fetch("git::@/r.git//docs?ref=v1", ArtifactMode::Any, "local/old").await.unwrap();
     assert_eq!(
-        (fs::read(bench.local("all/docs/v")).unwrap(), fs::read(bench.local("old/v")).unwrap()),
+        (fs::read(fixture.local("all/docs/v")).unwrap(), fs::read(fixture.local("old/v")).unwrap()),
         (b"2\n".into(), b"1\n".into())
     );
-    assert!(bench.refusal("git::@/r.git?ref=v9").await.starts_with("git failed: "));
+    assert!(fixture.refusal("git::@/r.git?ref=v9").await.starts_with("git failed: "));
 }

@@ -11,14 +11,14 @@ use tarpan_model::id::AllocId;
 use tarpan_model::task_state::TaskEventType;
 
 use super::{failed, find, not_running, running, task_number};
-use crate::alloc::{AllocState, Cell, lifecycle};
+use crate::alloc::{AllocCell, AllocState, lifecycle};
 use crate::allocations::Allocations;
 use crate::gc;
 use crate::machine::Machine;
-use crate::task::Order;
+use crate::task::StopRequest;
 
 /// The named task, which must be running, or else all that are.
-fn chosen(state: &AllocState, task: Option<&str>) -> Result<Vec<usize>, CallError> {
+fn selected_tasks(state: &AllocState, task: Option<&str>) -> Result<Vec<usize>, CallError> {
     let only = task.map(|task| task_number(state, task)).transpose()?;
     let numbers = (0..state.progress.tasks.len()).filter(|number| only.is_none_or(|only| only == *number));
     match (numbers.filter(|number| state.task(*number).is_running()).collect::<Vec<_>>(), task) {
@@ -30,15 +30,15 @@ fn chosen(state: &AllocState, task: Option<&str>) -> Result<Vec<usize>, CallErro
 
 pub(super) async fn signal(
     drivers: &dyn Drivers,
-    cell: &Cell,
+    cell: &AllocCell,
     task: Option<&str>,
     name: &str,
 ) -> Result<Reply, CallError> {
     let signal = if name.is_empty() { Ok(Signal::KILL) } else { name.parse() };
     let signal = signal.map_err(|error| CallError::Invalid(error.to_string()))?;
     let state = cell.state();
-    for number in chosen(&state, task)? {
-        let task = running(drivers, &state, &state.plan.task(number).name)?;
+    for number in selected_tasks(&state, task)? {
+        let task = running(drivers, &state, &state.assignment.task(number).name)?;
         cell.update(|state| {
             state.task_mut(number).note(TaskEventType::Signaling, format!("Task being sent signal {signal}"))
         });
@@ -48,21 +48,22 @@ pub(super) async fn signal(
 }
 
 pub(super) fn restart(state: &mut AllocState, task: Option<&str>, all_tasks: bool) -> Result<Reply, CallError> {
-    if state.is_ending() {
+    if state.is_shutting_down() {
         return Err(CallError::Invalid("the allocation has stopped or is stopping".to_owned()));
     }
     if all_tasks && task.is_none() {
         state.progress.round = state.progress.round.saturating_add(1);
-        let plan = state.plan.clone();
-        for (_, record) in plan.tasks().zip(&mut state.progress.tasks).filter(|(task, _)| !lifecycle::is_poststop(task))
+        let assignment = state.assignment.clone();
+        for (_, record) in
+            assignment.tasks().zip(&mut state.progress.tasks).filter(|(task, _)| !lifecycle::is_poststop(task))
         {
             record.note(TaskEventType::RestartSignaled, "User requested all tasks to restart");
         }
         return Ok(Reply::Done);
     }
     let why = if task.is_some() { "User requested task to restart" } else { "User requested running tasks to restart" };
-    for number in chosen(state, task)? {
-        state.task_mut(number).order(Order::Restart, TaskEventType::RestartSignaled, why);
+    for number in selected_tasks(state, task)? {
+        state.task_mut(number).request_stop(StopRequest::Restart, TaskEventType::RestartSignaled, why);
     }
     Ok(Reply::Done)
 }

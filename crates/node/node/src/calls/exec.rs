@@ -4,12 +4,17 @@ use tarpan_driver_api::{ExecInput, ExecOutput, TerminalSize};
 use tarpan_link::{CallError, Piece, Reply, Stream};
 
 use super::failed;
-use crate::task::Handle;
+use crate::task::RunHandle;
 
 /// Until the caller tells its own.
 const FIRST_SIZE: TerminalSize = TerminalSize { rows: 24, columns: 80 };
 
-pub(super) async fn relay(task: Handle, command: Vec<String>, terminal: bool, stream: Stream) -> Result<(), CallError> {
+pub(super) async fn relay(
+    task: RunHandle,
+    command: Vec<String>,
+    terminal: bool,
+    stream: Stream,
+) -> Result<(), CallError> {
     let started = task.exec(command, terminal.then_some(FIRST_SIZE)).await;
     let mut session = started.map_err(|error| CallError::Invalid(error.to_string()))?;
     let Stream { sender, mut receiver } = stream;

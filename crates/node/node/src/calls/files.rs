@@ -13,23 +13,23 @@ use tarpan_model::id::Namespace;
 use tarpan_model::time::{Nanos, Timestamp};
 
 use super::failed;
-use crate::alloc::Cell;
+use crate::alloc::AllocCell;
 use crate::files::{AllocDir, FileWatch, reopen};
 
 /// What all calls on files share.
-pub(super) struct Browser {
+pub(super) struct FileAccess {
     /// A call may list a large directory. It takes one of the node's disk turns too.
     turns: Turns<Namespace>,
     pub watch: FileWatch,
 }
 
-impl Default for Browser {
+impl Default for FileAccess {
     fn default() -> Self {
         Self { turns: Turns::new(2, 1), watch: FileWatch::default() }
     }
 }
 
-pub(super) struct Wanted {
+pub(super) struct ReadRequest {
     pub path: String,
     pub origin: Origin,
     pub offset: u64,
@@ -37,7 +37,7 @@ pub(super) struct Wanted {
     pub follow: bool,
 }
 
-pub(super) fn refusal(path: &str, error: &io::Error) -> CallError {
+pub(super) fn call_error(path: &str, error: &io::Error) -> CallError {
     let message = format!("{path}: {error}");
     match error.kind() {
         io::ErrorKind::NotFound => CallError::NotFound(format!("{path}: no such file or directory")),
@@ -51,15 +51,15 @@ pub(super) fn refusal(path: &str, error: &io::Error) -> CallError {
 }
 
 /// Works on what `path` names, away from the async threads.
-pub(super) async fn with<T: Send + 'static>(
-    browser: &Browser,
-    cell: &Cell,
+pub(super) async fn with_file<T: Send + 'static>(
+    access: &FileAccess,
+    cell: &AllocCell,
     path: &str,
     work: impl FnOnce(&AllocDir, File) -> io::Result<T> + Send + 'static,
 ) -> Result<T, CallError> {
     let (dir, own) = (cell.dir.clone(), path.to_owned());
-    let _turn = browser.turns.take(cell.state().plan.job.namespace.clone()).await;
-    cell.disk.run(move || work(&dir, dir.locate(&own)?)).await.map_err(|error| refusal(path, &error))
+    let _turn = access.turns.take(cell.state().assignment.job.namespace.clone()).await;
+    cell.disk.run(move || work(&dir, dir.locate(&own)?)).await.map_err(|error| call_error(path, &error))
 }
 
 fn describe(name: String, found: &Metadata) -> FileInfo {
@@ -67,13 +67,13 @@ fn describe(name: String, found: &Metadata) -> FileInfo {
     FileInfo { name, size: found.len(), mode: found.mode(), modified }
 }
 
-pub(super) async fn list(browser: &Browser, cell: &Cell, path: String) -> Result<Vec<FileInfo>, CallError> {
-    let entries = with(browser, cell, &path, |_, located| AllocDir::entries(&located, "")).await?;
+pub(super) async fn list(access: &FileAccess, cell: &AllocCell, path: String) -> Result<Vec<FileInfo>, CallError> {
+    let entries = with_file(access, cell, &path, |_, located| AllocDir::entries(&located, "")).await?;
     Ok(entries.into_iter().map(|(name, found)| describe(name, &found)).collect())
 }
 
-pub(super) async fn stat(browser: &Browser, cell: &Cell, path: String) -> Result<FileInfo, CallError> {
-    let found = with(browser, cell, &path, |_, located| located.metadata()).await?;
+pub(super) async fn stat(access: &FileAccess, cell: &AllocCell, path: String) -> Result<FileInfo, CallError> {
+    let found = with_file(access, cell, &path, |_, located| located.metadata()).await?;
     let name = path.rsplit('/').find(|part| !part.is_empty()).map_or_else(|| cell.id.to_string(), str::to_owned);
     Ok(describe(name, &found))
 }
@@ -86,8 +86,8 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub async fn open(browser: &Browser, cell: &Cell, path: String) -> Result<Self, CallError> {
-        let file = with(browser, cell, &path, |dir, located| match dir.is_secret(&located)? {
+    pub async fn open(access: &FileAccess, cell: &AllocCell, path: String) -> Result<Self, CallError> {
+        let file = with_file(access, cell, &path, |dir, located| match dir.is_secret(&located)? {
             true => Err(io::Error::new(io::ErrorKind::PermissionDenied, "reading a secret file is prohibited")),
             false => reopen(&located),
         });
@@ -95,11 +95,11 @@ impl Reader {
     }
 
     fn metadata(&self) -> Result<Metadata, CallError> {
-        self.file.metadata().map_err(|error| refusal(&self.path, &error))
+        self.file.metadata().map_err(|error| call_error(&self.path, &error))
     }
 
     /// Sends what the file holds now, or `limit` bytes of it, and says how much that was.
-    pub async fn send(&mut self, cell: &Cell, sender: &StreamSender, limit: u64) -> Result<u64, CallError> {
+    pub async fn send(&mut self, cell: &AllocCell, sender: &StreamSender, limit: u64) -> Result<u64, CallError> {
         let left = self.metadata()?.len().saturating_sub(self.offset).min(limit);
         let (from, end) = (self.offset, self.offset + left);
         while self.offset < end {
@@ -110,7 +110,7 @@ impl Reader {
                 data.truncate(count);
                 Ok(data)
             });
-            let data = read.await.map_err(|error| refusal(&self.path, &error))?;
+            let data = read.await.map_err(|error| call_error(&self.path, &error))?;
             if data.is_empty() {
                 break;
             }
@@ -134,20 +134,20 @@ impl Reader {
 
 /// Following ends when the file is removed or the allocation has finished.
 pub(super) async fn stream(
-    browser: &Browser,
-    cell: &Cell,
-    wanted: Wanted,
+    access: &FileAccess,
+    cell: &AllocCell,
+    request: ReadRequest,
     sender: &StreamSender,
 ) -> Result<(), CallError> {
-    let mut reader = Reader::open(browser, cell, wanted.path).await?;
-    let mut watch = wanted.follow.then(|| browser.watch.follow(&reader.file)).transpose().map_err(failed)?;
+    let mut reader = Reader::open(access, cell, request.path).await?;
+    let mut watch = request.follow.then(|| access.watch.follow(&reader.file)).transpose().map_err(failed)?;
     let size = reader.metadata()?.len();
-    reader.offset = match wanted.origin {
-        Origin::Start => wanted.offset.min(size),
-        Origin::End => size.saturating_sub(wanted.offset),
+    reader.offset = match request.origin {
+        Origin::Start => request.offset.min(size),
+        Origin::End => size.saturating_sub(request.offset),
     };
     sender.reply(Ok(Reply::Done)).await.map_err(failed)?;
-    let mut left = wanted.limit.unwrap_or(u64::MAX);
+    let mut left = request.limit.unwrap_or(u64::MAX);
     loop {
         let is_over = cell.state().is_released() || reader.metadata()?.nlink() == 0;
         left -= reader.send(cell, sender, left).await?;

@@ -5,14 +5,14 @@
 use tarpan_link::{CallError, Origin, Output, Reply, StreamSender};
 use tarpan_model::id::TaskName;
 
-use super::files::{Browser, Reader, with};
+use super::files::{FileAccess, Reader, with_file};
 use super::{failed, task_number};
-use crate::alloc::{AllocState, Cell, Stage};
+use crate::alloc::{AllocCell, AllocState, Stage};
 use crate::files::AllocDir;
 
 const DIR: &str = "alloc/logs";
 
-pub(super) struct Wanted {
+pub(super) struct LogRequest {
     pub task: TaskName,
     pub output: Output,
     pub origin: Origin,
@@ -22,40 +22,40 @@ pub(super) struct Wanted {
 
 /// Following waits for a task that has not started, and ends after the last output of one that will not run again.
 pub(super) async fn stream(
-    browser: &Browser,
-    cell: &Cell,
-    wanted: Wanted,
+    access: &FileAccess,
+    cell: &AllocCell,
+    request: LogRequest,
     sender: &StreamSender,
 ) -> Result<(), CallError> {
-    let number = task_number(&cell.state(), &wanted.task)?;
-    if cell.state().plan.task(number).log_config.disabled {
-        return Err(CallError::Invalid(format!("task {:?} has its logs disabled", wanted.task)));
+    let number = task_number(&cell.state(), &request.task)?;
+    if cell.state().assignment.task(number).log_config.disabled {
+        return Err(CallError::Invalid(format!("task {:?} has its logs disabled", request.task)));
     }
     sender.reply(Ok(Reply::Done)).await.map_err(failed)?;
-    if wanted.follow {
+    if request.follow {
         cell.until(|state| state.progress.stage != Stage::Waiting).await;
     }
-    let dir = match with(browser, cell, DIR, |_, located| Ok(located)).await {
+    let dir = match with_file(access, cell, DIR, |_, located| Ok(located)).await {
         Err(CallError::NotFound(_)) => return Ok(()),
         dir => dir?,
     };
-    let mut watch = wanted.follow.then(|| browser.watch.follow(&dir)).transpose().map_err(failed)?;
-    let prefix = format!("{}.{}.", wanted.task, if wanted.output == Output::Stdout { "stdout" } else { "stderr" });
-    let is_over = |state: &AllocState| state.is_ending() && state.task(number).is_dead();
+    let mut watch = request.follow.then(|| access.watch.follow(&dir)).transpose().map_err(failed)?;
+    let prefix = format!("{}.{}.", request.task, if request.output == Output::Stdout { "stdout" } else { "stderr" });
+    let is_over = |state: &AllocState| state.is_shutting_down() && state.task(number).is_dead();
 
     let mut position = None;
     let mut open: Option<(u64, Reader)> = None;
     loop {
         let was_over = is_over(&cell.state());
-        let files = list(browser, cell, &prefix).await?;
-        let (first, skipped) = *position.get_or_insert_with(|| start(&files, wanted.origin, wanted.offset));
+        let files = list(access, cell, &prefix).await?;
+        let (first, skipped) = *position.get_or_insert_with(|| start(&files, request.origin, request.offset));
         if let Some((_, reader)) = &mut open {
             reader.rewind_if_truncated()?;
             reader.send(cell, sender, u64::MAX).await?;
         }
         let next = open.as_ref().map_or(first, |(index, _)| index.saturating_add(1));
         for (index, _) in files.into_iter().filter(|(index, _)| *index >= next) {
-            let mut reader = match Reader::open(browser, cell, format!("{DIR}/{prefix}{index}")).await {
+            let mut reader = match Reader::open(access, cell, format!("{DIR}/{prefix}{index}")).await {
                 // It was rotated away while its turn came.
                 Err(CallError::NotFound(_)) => continue,
                 reader => reader?,
@@ -74,9 +74,9 @@ pub(super) async fn stream(
 }
 
 /// The number and size of each file, oldest first.
-async fn list(browser: &Browser, cell: &Cell, prefix: &str) -> Result<Vec<(u64, u64)>, CallError> {
-    let wanted = prefix.to_owned();
-    let entries = match with(browser, cell, DIR, move |_, located| AllocDir::entries(&located, &wanted)).await {
+async fn list(access: &FileAccess, cell: &AllocCell, prefix: &str) -> Result<Vec<(u64, u64)>, CallError> {
+    let own_prefix = prefix.to_owned();
+    let entries = match with_file(access, cell, DIR, move |_, located| AllocDir::entries(&located, &own_prefix)).await {
         Err(CallError::NotFound(_)) => Vec::new(),
         entries => entries?,
     };

@@ -12,22 +12,22 @@ use tarpan_driver_api::Drivers;
 use tarpan_link::{Call, CallError, Reply, Stream};
 use tarpan_model::id::AllocId;
 
-use self::files::Browser;
-use crate::alloc::{AllocState, Cell};
+use self::files::FileAccess;
+use crate::alloc::{AllocCell, AllocState};
 use crate::allocations::Allocations;
 use crate::machine::Machine;
-use crate::task::Handle;
+use crate::task::RunHandle;
 
 pub(crate) struct CallServer {
     machine: Arc<Machine>,
     drivers: Arc<dyn Drivers>,
     allocations: Arc<Allocations>,
-    browser: Browser,
+    access: FileAccess,
 }
 
 impl CallServer {
     pub fn new(machine: Arc<Machine>, drivers: Arc<dyn Drivers>, allocations: Arc<Allocations>) -> Self {
-        Self { machine, drivers, allocations, browser: Browser::default() }
+        Self { machine, drivers, allocations, access: FileAccess::default() }
     }
 
     pub async fn serve(self: Arc<Self>, call: Call, stream: Stream) {
@@ -48,16 +48,16 @@ impl CallServer {
 
     /// `None` from a call that has streamed its answer.
     async fn answer(&self, call: Call, stream: Stream) -> Result<Option<Reply>, CallError> {
-        let (Self { machine, allocations, browser, .. }, drivers) = (self, &*self.drivers);
+        let (Self { machine, allocations, access, .. }, drivers) = (self, &*self.drivers);
         let cell = |id| find(allocations, id);
         let reply = match call {
             Call::Logs { alloc, task, output, origin, offset, follow } => {
-                let wanted = logs::Wanted { task, output, origin, offset, follow };
-                return logs::stream(browser, &*cell(alloc)?, wanted, &stream.sender).await.map(|()| None);
+                let request = logs::LogRequest { task, output, origin, offset, follow };
+                return logs::stream(access, &*cell(alloc)?, request, &stream.sender).await.map(|()| None);
             }
             Call::Read { alloc, path, origin, offset, limit, follow } => {
-                let wanted = files::Wanted { path, origin, offset, limit, follow };
-                return files::stream(browser, &*cell(alloc)?, wanted, &stream.sender).await.map(|()| None);
+                let request = files::ReadRequest { path, origin, offset, limit, follow };
+                return files::stream(access, &*cell(alloc)?, request, &stream.sender).await.map(|()| None);
             }
             Call::Exec { alloc, task, command, terminal } => {
                 let state = cell(alloc)?.state();
@@ -66,8 +66,8 @@ impl CallServer {
                 }
                 return exec::relay(running(drivers, &state, &task)?, command, terminal, stream).await.map(|()| None);
             }
-            Call::List { alloc, path } => Reply::Files(files::list(browser, &*cell(alloc)?, path).await?),
-            Call::Stat { alloc, path } => Reply::File(files::stat(browser, &*cell(alloc)?, path).await?),
+            Call::List { alloc, path } => Reply::Files(files::list(access, &*cell(alloc)?, path).await?),
+            Call::Stat { alloc, path } => Reply::File(files::stat(access, &*cell(alloc)?, path).await?),
             Call::Signal { alloc, task, signal } => {
                 control::signal(drivers, &*cell(alloc)?, task.as_deref(), &signal).await?
             }
@@ -87,22 +87,22 @@ impl CallServer {
     }
 }
 
-fn find(allocations: &Allocations, id: AllocId) -> Result<Arc<Cell>, CallError> {
+fn find(allocations: &Allocations, id: AllocId) -> Result<Arc<AllocCell>, CallError> {
     let gone =
         || CallError::NotFound(format!("the node has no allocation {}; its files may have been collected", id.short()));
     allocations.get(id).ok_or_else(gone)
 }
 
 fn task_number(state: &AllocState, task: &str) -> Result<usize, CallError> {
-    state.plan.number_of(task).ok_or_else(|| CallError::Invalid(format!("unknown task name {task:?}")))
+    state.assignment.number_of(task).ok_or_else(|| CallError::Invalid(format!("unknown task name {task:?}")))
 }
 
 fn not_running(task: &str) -> CallError {
     CallError::Invalid(format!("task {task:?} is not running"))
 }
 
-fn running(drivers: &dyn Drivers, state: &AllocState, task: &str) -> Result<Handle, CallError> {
-    Handle::of(drivers, state, task_number(state, task)?).ok_or_else(|| not_running(task))
+fn running(drivers: &dyn Drivers, state: &AllocState, task: &str) -> Result<RunHandle, CallError> {
+    RunHandle::of(drivers, state, task_number(state, task)?).ok_or_else(|| not_running(task))
 }
 
 fn failed(error: impl ToString) -> CallError {

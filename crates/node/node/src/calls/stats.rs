@@ -7,25 +7,25 @@ use tarpan_driver_api::Drivers;
 use tarpan_link::{AllocStats, CoreStats, HostStats, TaskStats};
 use tokio::time::{Instant, sleep};
 
-use crate::alloc::Cell;
+use crate::alloc::AllocCell;
 use crate::machine::Machine;
 use crate::machine::procfs::{self, memory_bytes, percent, read};
-use crate::task::Handle;
+use crate::task::RunHandle;
 
 const GAP: Duration = Duration::from_millis(100);
 
 /// A task that ends meanwhile is left out.
-pub(super) async fn of_alloc(machine: &Machine, drivers: &dyn Drivers, cell: &Cell) -> AllocStats {
+pub(super) async fn of_alloc(machine: &Machine, drivers: &dyn Drivers, cell: &AllocCell) -> AllocStats {
     let (state, core_mhz) = (cell.state(), machine.info().core_mhz);
     let measure = async |number: usize| {
-        let task = Handle::of(drivers, &state, number)?;
+        let task = RunHandle::of(drivers, &state, number)?;
         let (before, began) = (task.driver.usage(&task.id).await.ok()?, Instant::now());
         sleep(GAP).await;
         let (after, elapsed) = (task.driver.usage(&task.id).await.ok()?, began.elapsed());
         let share = |before: Duration, after: Duration| after.saturating_sub(before).div_duration_f64(elapsed);
         let (user, system) = (share(before.cpu_user, after.cpu_user), share(before.cpu_system, after.cpu_system));
         Some(TaskStats {
-            task: state.plan.task(number).name.clone(),
+            task: state.assignment.task(number).name.clone(),
             cpu_user_percent: 100.0 * user,
             cpu_system_percent: 100.0 * system,
             cpu_mhz: (user + system) * core_mhz as f64,

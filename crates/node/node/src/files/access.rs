@@ -37,14 +37,14 @@ impl AllocDir {
     }
 
     /// Closes it to all but the agent, its earlier guests and these.
-    pub fn admit_only(&self, mut guests: BTreeSet<u32>) -> io::Result<()> {
+    pub fn admit_only(&self, mut acl_users: BTreeSet<u32>) -> io::Result<()> {
         let _alone = CHANGING_ACL.lock();
-        guests.extend(named_users(self.path()));
-        guests.remove(&rustix::process::geteuid().as_raw());
-        if guests.is_empty() {
+        acl_users.extend(named_users(self.path()));
+        acl_users.remove(&rustix::process::geteuid().as_raw());
+        if acl_users.is_empty() {
             return fs::set_permissions(self.path(), Permissions::from_mode(0o700));
         }
-        let named = guests.into_iter().map(|uid| (NAMED_USER, 5_u16, uid));
+        let named = acl_users.into_iter().map(|uid| (NAMED_USER, 5_u16, uid));
         let rest = [(GROUP, 0, u32::MAX), (MASK, 5, u32::MAX), (OTHERS, 0, u32::MAX)];
         let mut list = ACL_VERSION.to_le_bytes().to_vec();
         for (tag, permissions, id) in [(OWNER, 7, u32::MAX)].into_iter().chain(named).chain(rest) {

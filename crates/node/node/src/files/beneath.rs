@@ -94,7 +94,7 @@ impl Root {
                         Err(error) => return Err(error.into()),
                     }
                     let made = File::from(below()?);
-                    hand_over(&made, 0o755, owner)?;
+                    set_owner_and_mode(&made, 0o755, owner)?;
                     made
                 }
                 found => found?,
@@ -112,23 +112,23 @@ impl Root {
     /// Puts a new file at `path` in one step. A link that was there is replaced, not followed.
     pub fn write(&self, path: &Path, content: &mut dyn Read, mode: u32, owner: Ownership) -> io::Result<()> {
         let (dir, name) = self.parent_of(path, Ownership::default())?;
-        let draft = format!(".{:016x}.new", fastrand::u64(..));
+        let temporary = format!(".{:016x}.new", fastrand::u64(..));
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut file = File::from(rustix::fs::openat(&dir, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+        let mut file = File::from(rustix::fs::openat(&dir, &temporary, flags, Mode::RUSR | Mode::WUSR)?);
         let written = (|| {
             io::copy(content, &mut file)?;
             file.flush()?;
-            hand_over(&file, mode, owner)?;
-            Ok(rustix::fs::renameat(&dir, &draft, &dir, name)?)
+            set_owner_and_mode(&file, mode, owner)?;
+            Ok(rustix::fs::renameat(&dir, &temporary, &dir, name)?)
         })();
         if written.is_err() {
-            let _ = rustix::fs::unlinkat(&dir, &draft, AtFlags::empty());
+            let _ = rustix::fs::unlinkat(&dir, &temporary, AtFlags::empty());
         }
         written
     }
 }
 
-fn hand_over(file: &File, mode: u32, owner: Ownership) -> io::Result<()> {
+fn set_owner_and_mode(file: &File, mode: u32, owner: Ownership) -> io::Result<()> {
     if owner.is_set() {
         std::os::unix::fs::fchown(file, owner.uid, owner.gid)?;
     }

@@ -169,7 +169,7 @@ impl AllocDir {
 
     /// Where `path` points for a task, after interpolation. It may start in the task's directory, or be absolute as
     /// the task sees it. `own_root` says that the task sees its own directory as `/`, with the shared one in it.
-    pub fn place(&self, task: &str, own_root: bool, path: &str) -> io::Result<Place> {
+    pub fn task_path(&self, task: &str, own_root: bool, path: &str) -> io::Result<TaskPath> {
         let outside = || io::Error::new(io::ErrorKind::PermissionDenied, "the path leads out of the task's directory");
         let (mut parts, rest) = match Path::new(path).strip_prefix(&self.0) {
             Ok(rest) => (Vec::new(), rest),
@@ -185,7 +185,7 @@ impl AllocDir {
         }
         match parts.split_first() {
             Some((top, below)) if *top == task || *top == SHARED => {
-                Ok(Place { base: self.0.join(top), path: below.iter().collect() })
+                Ok(TaskPath { base: self.0.join(top), relative: below.iter().collect() })
             }
             _ => Err(outside()),
         }
@@ -225,23 +225,23 @@ fn make(dir: &Path, mode: u32) -> io::Result<()> {
 
 /// A path in a task's own directory or in the shared one.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct TaskPath {
     base: PathBuf,
-    pub path: PathBuf,
+    pub relative: PathBuf,
 }
 
-impl Place {
-    /// What [`Self::path`] starts from.
+impl TaskPath {
+    /// What [`Self::relative`] starts from.
     pub fn root(&self) -> io::Result<Root> {
         Root::open(&self.base)
     }
 
     pub fn read(&self, limit: u64) -> io::Result<Vec<u8>> {
-        self.root()?.read(&self.path, limit)
+        self.root()?.read(&self.relative, limit)
     }
 
     pub fn write(&self, mut content: &[u8], mode: u32, owner: Ownership) -> io::Result<()> {
-        self.root()?.write(&self.path, &mut content, mode, owner)
+        self.root()?.write(&self.relative, &mut content, mode, owner)
     }
 }
 
@@ -252,9 +252,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_job_names_places_in_its_task_or_the_shared_directory_only() {
+    fn a_job_names_paths_in_its_task_or_the_shared_directory_only() {
         let dir = AllocDir("/data/a1".into());
-        let place = |own_root, path| dir.place("web", own_root, path).ok().map(|place| place.base.join(place.path));
+        let task_path = |own_root, path| {
+            dir.task_path("web", own_root, path).ok().map(|task_path| task_path.base.join(task_path.relative))
+        };
         for (own_root, path, expected) in [
             (false, "local/x", Some("/data/a1/web/local/x")),
             (false, "/data/a1/web/secrets/x", Some("/data/a1/web/secrets/x")),
@@ -269,7 +271,7 @@ mod tests {
             (false, "local/../../../x", None),
             (false, "..", None),
         ] {
-            assert_eq!(place(own_root, path), expected.map(PathBuf::from), "{path}");
+            assert_eq!(task_path(own_root, path), expected.map(PathBuf::from), "{path}");
         }
     }
 

@@ -17,7 +17,7 @@ use tokio::sync::RwLock;
 
 pub(crate) use self::access::change_owner;
 pub(crate) use self::beneath::{Ownership, Root, real_path, reopen};
-pub(crate) use self::layout::{AllocDir, Place};
+pub(crate) use self::layout::{AllocDir, TaskPath};
 pub(crate) use self::watch::FileWatch;
 
 /// The turns for short file work, so that hundreds of tasks starting at once do not cost a thread each.
@@ -32,7 +32,7 @@ impl DiskTurns {
     }
 
     pub fn of(&self, environment: Namespace) -> Disk {
-        Disk { turns: self.0.clone(), environment, unsettled: Arc::default() }
+        Disk { turns: self.0.clone(), environment, in_flight: Arc::default() }
     }
 }
 
@@ -41,13 +41,13 @@ pub(crate) struct Disk {
     turns: Turns<Namespace>,
     environment: Namespace,
     /// Each piece of work holds it for reading.
-    unsettled: Arc<RwLock<()>>,
+    in_flight: Arc<RwLock<()>>,
 }
 
 impl Disk {
     /// Work that has begun goes on if the call is dropped.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-        let held = (self.unsettled.clone().read_owned().await, self.turns.take(self.environment.clone()).await);
+        let held = (self.in_flight.clone().read_owned().await, self.turns.take(self.environment.clone()).await);
         run_blocking(move || {
             let _held = held;
             work()
@@ -56,8 +56,8 @@ impl Disk {
     }
 
     /// Waits for all of its own work, that of dropped calls included.
-    pub async fn settle(&self) {
-        let _alone = self.unsettled.write().await;
+    pub async fn wait_until_idle(&self) {
+        let _alone = self.in_flight.write().await;
     }
 }
 
@@ -73,12 +73,12 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn settling_waits_for_the_work_of_a_dropped_call() {
+    async fn waiting_until_idle_includes_the_work_of_a_dropped_call() {
         let (disk, (finish, finished)) = (DiskTurns::new().of("own".into()), std::sync::mpsc::channel::<()>());
         assert!(disk.run(move || finished.recv().map_err(io::Error::other)).now_or_never().is_none());
-        assert!(disk.settle().now_or_never().is_none());
+        assert!(disk.wait_until_idle().now_or_never().is_none());
         finish.send(()).unwrap();
-        disk.settle().await;
+        disk.wait_until_idle().await;
     }
 
     #[tokio::test]
@@ -91,6 +91,6 @@ mod tests {
             finishes.push(finish);
         }
         tokio::time::timeout(tarpan_testkit::WAIT_TIMEOUT, other.run(|| Ok(()))).await.unwrap().unwrap();
-        assert!(other.settle().now_or_never().is_some());
+        assert!(other.wait_until_idle().now_or_never().is_some());
     }
 }

@@ -16,9 +16,9 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 #[derive(Default)]
-pub(crate) struct FileWatch(Mutex<Weak<Running>>);
+pub(crate) struct FileWatch(Mutex<Weak<Inotify>>);
 
-struct Running {
+struct Inotify {
     shared: Arc<Shared>,
     _reader: AbortOnDropHandle<()>,
 }
@@ -28,25 +28,25 @@ struct Shared {
     watches: Mutex<HashMap<i32, watch::Sender<()>>>,
 }
 
-pub(crate) struct Watch {
-    running: Arc<Running>,
+pub(crate) struct WatchedFile {
+    running: Arc<Inotify>,
     descriptor: i32,
     changes: watch::Receiver<()>,
 }
 
 impl FileWatch {
     /// No change after this call is missed.
-    pub fn follow(&self, located: &File) -> io::Result<Watch> {
+    pub fn follow(&self, located: &File) -> io::Result<WatchedFile> {
         let running = self.running()?;
         let flags = WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF;
         let mut watches = running.shared.watches.lock();
         let descriptor = inotify::add_watch(&running.shared.inotify, super::beneath::handle_path(located), flags)?;
         let changes = watches.entry(descriptor).or_default().subscribe();
         drop(watches);
-        Ok(Watch { running, descriptor, changes })
+        Ok(WatchedFile { running, descriptor, changes })
     }
 
-    fn running(&self) -> io::Result<Arc<Running>> {
+    fn running(&self) -> io::Result<Arc<Inotify>> {
         let mut current = self.0.lock();
         if let Some(running) = current.upgrade() {
             return Ok(running);
@@ -54,7 +54,7 @@ impl FileWatch {
         #[expect(deprecated, reason = "it is sound for a descriptor that it owns, and the other way is unsafe")]
         let inotify = AsyncFd::new(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?)?;
         let shared = Arc::new(Shared { inotify, watches: Mutex::default() });
-        let running = Arc::new(Running { _reader: AbortOnDropHandle::new(tokio::spawn(read(shared.clone()))), shared });
+        let running = Arc::new(Inotify { _reader: AbortOnDropHandle::new(tokio::spawn(read(shared.clone()))), shared });
         *current = Arc::downgrade(&running);
         Ok(running)
     }
@@ -76,7 +76,7 @@ async fn read(shared: Arc<Shared>) {
     }
 }
 
-impl Watch {
+impl WatchedFile {
     /// Cancel-safe. Returns at once if there has been a change since it last returned.
     pub async fn changed(&mut self) {
         // The sender stays in the table for as long as this receiver lives.
@@ -84,7 +84,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for WatchedFile {
     fn drop(&mut self) {
         let mut watches = self.running.shared.watches.lock();
         // Let go under the lock, so that of two that are dropped at once, one sees that it is the last.

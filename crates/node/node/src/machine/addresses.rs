@@ -52,7 +52,7 @@ pub(crate) async fn follow_addresses(machine: &Machine, allocations: &Allocation
             info.attributes.extend(default.map(|address| (ATTRIBUTE.to_owned(), address)));
         });
         for cell in allocations.all() {
-            cell.update(|state| node_address::relist(machine, state));
+            cell.update(|state| node_address::refresh_services(machine, state));
         }
         // A connection from the old address is dead, and would take as long to notice as the servers wait.
         uplink.redial();

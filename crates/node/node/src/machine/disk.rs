@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Machine;
 use crate::allocations::Allocations;
-use crate::health::Cause;
+use crate::health::ProblemSource;
 
 const INTERVAL: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);
@@ -21,35 +21,36 @@ const RETRY: Duration = Duration::from_secs(1);
 const PROBE_BYTES: usize = 64 << 10;
 
 pub(crate) async fn watch_disk(machine: &Arc<Machine>, allocations: &Allocations) {
-    let (fitness, config) = (&machine.fitness, &machine.config);
-    let mut is_suspect = false;
+    let (conditions, config) = (&machine.conditions, &machine.config);
+    let mut is_recheck_due = false;
     loop {
         let looks_full = [&config.state_dir, &config.alloc_dir].into_iter().any(|dir| has_room(dir).is_err());
-        if is_suspect || looks_full || fitness.is_disk_down() {
-            let trouble = find_trouble(machine, allocations).await;
-            publish(machine, trouble);
+        if is_recheck_due || looks_full || conditions.is_disk_down() {
+            let problem = find_problem(machine, allocations).await;
+            publish(machine, problem);
             sleep(RETRY).await;
         }
-        is_suspect = fitness.is_disk_down() || timeout(INTERVAL, fitness.disk_suspect.notified()).await.is_ok();
+        is_recheck_due =
+            conditions.is_disk_down() || timeout(INTERVAL, conditions.disk_recheck.notified()).await.is_ok();
     }
 }
 
 /// For after a failure: whether the disk is to blame.
 pub(crate) async fn examine_disk(machine: &Arc<Machine>, allocations: &Allocations) -> bool {
-    if !machine.fitness.is_disk_down()
-        && let Some(why) = find_trouble(machine, allocations).await
+    if !machine.conditions.is_disk_down()
+        && let Some(why) = find_problem(machine, allocations).await
     {
         publish(machine, Some(why));
-        machine.fitness.suspect_disk();
+        machine.conditions.recheck_disk();
     }
-    machine.fitness.is_disk_down()
+    machine.conditions.is_disk_down()
 }
 
-async fn find_trouble(machine: &Arc<Machine>, allocations: &Allocations) -> Option<String> {
+async fn find_problem(machine: &Arc<Machine>, allocations: &Allocations) -> Option<String> {
     let (machine, cells) = (machine.clone(), allocations.all());
     // No environment has an empty name.
     let syncs = machine.syncs.of("".into());
-    let trial = syncs.run(move || {
+    let probing = syncs.run(move || {
         let named = |dir: &Path, error| io::Error::other(format!("cannot write to {}: {error}", dir.display()));
         let (state_dir, alloc_dir) = (&machine.config.state_dir, &machine.config.alloc_dir);
         // First, since what little room there is serves them best.
@@ -57,22 +58,25 @@ async fn find_trouble(machine: &Arc<Machine>, allocations: &Allocations) -> Opti
         saved.map_err(|error| named(state_dir, error))?;
         [state_dir, alloc_dir].into_iter().try_for_each(|dir| probe(dir).map_err(|error| named(dir, error)))
     });
-    trial.await.err().map(|error| error.to_string())
+    probing.await.err().map(|error| error.to_string())
 }
 
-fn publish(machine: &Machine, trouble: Option<String>) {
-    let was_down = machine.fitness.is_disk_down();
-    machine.change_info(|info| info.unfit.clone_from(&trouble));
-    machine.config.health.set(Cause::Disk, trouble.as_ref().map(|why| format!("the node takes no new work: {why}")));
-    machine.fitness.set_disk(trouble.as_deref());
-    match (was_down, trouble) {
+fn publish(machine: &Machine, problem: Option<String>) {
+    let was_down = machine.conditions.is_disk_down();
+    machine.change_info(|info| info.unfit.clone_from(&problem));
+    machine
+        .config
+        .health
+        .set(ProblemSource::Disk, problem.as_ref().map(|why| format!("the node takes no new work: {why}")));
+    machine.conditions.set_disk(problem.as_deref());
+    match (was_down, problem) {
         (false, Some(why)) => tracing::error!(error = why, "the node takes no new work until its disk takes writes"),
         (true, None) => tracing::info!("the disk takes writes again, and the node new work"),
         (false, None) | (true, Some(_)) => {}
     }
-    if !machine.fitness.is_disk_down() {
+    if !machine.conditions.is_disk_down() {
         // For the runs that were kept while their ends could not be saved.
-        machine.config.drivers.iter().for_each(|kind| machine.fitness.suspect_driver(*kind));
+        machine.config.drivers.iter().for_each(|kind| machine.conditions.recheck_driver(*kind));
     }
 }
 

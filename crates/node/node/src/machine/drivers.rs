@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::Machine;
 use crate::allocations::Allocations;
-use crate::health::Cause;
+use crate::health::ProblemSource;
 
 /// Adds a permit to `known` for its first fingerprint.
 pub(crate) async fn follow_driver(
@@ -20,7 +20,7 @@ pub(crate) async fn follow_driver(
     kind: DriverKind,
     known: &Semaphore,
 ) {
-    let (driver, fitness) = (drivers.get(kind), &machine.fitness);
+    let (driver, conditions) = (drivers.get(kind), &machine.conditions);
     let (mut known, mut is_swept) = (Some(known), false);
     loop {
         let mut fingerprint = driver.fingerprint().await;
@@ -29,9 +29,9 @@ pub(crate) async fn follow_driver(
             machine.change_info(|info| describe(info, kind, fingerprint.clone()));
             known.add_permits(1);
         }
-        is_swept &= !fitness.is_driver_down(kind);
+        is_swept &= !conditions.is_driver_down(kind);
         if fingerprint.health == Health::Healthy && !is_swept {
-            let ailing = async {
+            let unhealthy = async {
                 loop {
                     driver.wait_for_change(Health::Healthy).await;
                     let now = driver.fingerprint().await;
@@ -46,7 +46,7 @@ pub(crate) async fn follow_driver(
                     Ok(is_clean) => is_swept = is_clean,
                     Err(error) => (fingerprint.health, fingerprint.description) = (Health::Unhealthy, error.to_string()),
                 },
-                now = ailing => fingerprint = now,
+                now = unhealthy => fingerprint = now,
             }
         }
         let health = fingerprint.health;
@@ -54,28 +54,28 @@ pub(crate) async fn follow_driver(
         // Cancel-safe: both arms only wait.
         tokio::select! {
             () = driver.wait_for_change(health) => {}
-            () = fitness.driver_suspected(kind) => is_swept = false,
+            () = conditions.until_driver_recheck(kind) => is_swept = false,
         }
     }
 }
 
 /// For after a failure: whether the driver is to blame.
 pub(crate) async fn examine_driver(machine: &Machine, drivers: &dyn Drivers, kind: DriverKind) -> bool {
-    let fitness = &machine.fitness;
-    if !fitness.is_driver_down(kind) {
+    let conditions = &machine.conditions;
+    if !conditions.is_driver_down(kind) {
         let fingerprint = drivers.get(kind).fingerprint().await;
         if fingerprint.health != Health::Healthy {
             publish(machine, kind, fingerprint);
-            fitness.suspect_driver(kind);
+            conditions.recheck_driver(kind);
         }
     }
-    fitness.is_driver_down(kind)
+    conditions.is_driver_down(kind)
 }
 
 fn publish(machine: &Machine, kind: DriverKind, fingerprint: Fingerprint) {
     let health = fingerprint.health;
-    let was_down = machine.fitness.is_driver_down(kind);
-    let trouble =
+    let was_down = machine.conditions.is_driver_down(kind);
+    let problem =
         (health != Health::Healthy).then(|| format!("driver {kind} is unhealthy: {}", fingerprint.description));
     match (was_down, health) {
         (false, Health::Unhealthy) => tracing::error!(%kind, error = fingerprint.description, "a driver is unhealthy"),
@@ -83,8 +83,8 @@ fn publish(machine: &Machine, kind: DriverKind, fingerprint: Fingerprint) {
         _ => {}
     }
     machine.change_info(|info| describe(info, kind, fingerprint));
-    machine.config.health.set(Cause::Driver(kind), trouble.clone().filter(|_| health == Health::Unhealthy));
-    machine.fitness.set_driver(kind, trouble.as_deref());
+    machine.config.health.set(ProblemSource::Driver(kind), problem.clone().filter(|_| health == Health::Unhealthy));
+    machine.conditions.set_driver(kind, problem.as_deref());
 }
 
 fn describe(info: &mut NodeInfo, kind: DriverKind, Fingerprint { health, description, details }: Fingerprint) {
@@ -106,7 +106,7 @@ pub(crate) async fn sweep(
     kind: DriverKind,
 ) -> Result<bool, DriverError> {
     let driver = drivers.get(kind);
-    driver.stop_orphans(&machine.config.alloc_dir, &allocations.mislaid.at_start()).await?;
+    driver.stop_orphans(&machine.config.alloc_dir, &allocations.lost.at_start()).await?;
     let mut found = driver.list().await?;
     // Asked after the listing, so that a task started meanwhile is claimed.
     allocations.drop_claimed(&mut found);
@@ -125,7 +125,7 @@ pub(crate) async fn sweep(
 }
 
 /// Adds a permit to `known` once it is known whether bridge mode works here.
-pub(crate) async fn learn_bridge(
+pub(crate) async fn detect_bridge(
     machine: &Machine,
     networks: &dyn Networks,
     allocations: &Allocations,
@@ -141,8 +141,7 @@ pub(crate) async fn learn_bridge(
 }
 
 async fn sweep_networks(networks: &dyn Networks, allocations: &Allocations) {
-    let is_over =
-        |id| !allocations.mislaid.contains(id) && allocations.get(id).is_none_or(|it| it.state().is_released());
+    let is_over = |id| !allocations.lost.contains(id) && allocations.get(id).is_none_or(|it| it.state().is_released());
     for id in networks.list() {
         if id.parse().is_ok_and(is_over)
             && let Err(error) = networks.destroy(&id).await

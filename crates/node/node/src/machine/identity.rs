@@ -37,7 +37,7 @@ fn path(config: &NodeConfig) -> PathBuf {
     config.state_dir.join("identity")
 }
 
-fn spare_path(config: &NodeConfig) -> PathBuf {
+fn backup_path(config: &NodeConfig) -> PathBuf {
     config.alloc_dir.join(".identity")
 }
 
@@ -46,11 +46,11 @@ impl Identity {
         if let Some(identity) = Self::read(config)? {
             return Ok(identity);
         }
-        let (path, spare) = (path(config), Self::spare(config));
-        if spare.is_none() {
+        let (path, backup) = (path(config), Self::backup(config));
+        if backup.is_none() {
             MembershipFile::begin(&config.state_dir).map_err(NodeError::at(&config.state_dir))?;
         }
-        let identity = spare.map_or_else(Self::random, Ok).map_err(NodeError::at(&path))?;
+        let identity = backup.map_or_else(Self::random, Ok).map_err(NodeError::at(&path))?;
         identity.write(&path).map_err(NodeError::at(&path))?;
         Ok(identity)
     }
@@ -66,15 +66,15 @@ impl Identity {
     }
 
     /// Only beside allocations, which may still run. Without any, a node that has lost its state is simply a new one.
-    fn spare(config: &NodeConfig) -> Option<Self> {
+    fn backup(config: &NodeConfig) -> Option<Self> {
         AllocDir::list(&config.alloc_dir).next()?;
-        let spare = Self::parse(&fs::read_to_string(spare_path(config)).ok()?)?;
-        tracing::warn!(node = %spare.id, "the node's state is lost; it takes its id from beside its allocations");
-        Some(spare)
+        let backup = Self::parse(&fs::read_to_string(backup_path(config)).ok()?)?;
+        tracing::warn!(node = %backup.id, "the node's state is lost; it takes its id from beside its allocations");
+        Some(backup)
     }
 
-    pub(super) fn keep_spare(&self, config: &NodeConfig) {
-        let (path, text) = (spare_path(config), self.text());
+    pub(super) fn write_backup(&self, config: &NodeConfig) {
+        let (path, text) = (backup_path(config), self.text());
         if fs::read_to_string(&path).ok().as_ref() != Some(&text)
             && let Err(error) = self.write(&path)
         {

@@ -4,10 +4,10 @@
 
 mod addresses;
 mod check;
+mod conditions;
 mod disk;
 mod drivers;
 mod fingerprint;
-mod fitness;
 mod identity;
 mod meta;
 pub(crate) mod procfs;
@@ -25,9 +25,9 @@ use tokio::sync::watch;
 pub use self::addresses::AddressFinder;
 pub(crate) use self::addresses::follow_addresses;
 pub use self::check::check;
+pub(crate) use self::conditions::{NodeConditions, Readiness};
 pub(crate) use self::disk::{examine_disk, watch_disk};
-pub(crate) use self::drivers::{examine_driver, follow_driver, learn_bridge, sweep};
-pub(crate) use self::fitness::{Fitness, Readiness};
+pub(crate) use self::drivers::{detect_bridge, examine_driver, follow_driver, sweep};
 use self::identity::Identity;
 pub use self::identity::node_id;
 use self::meta::DynamicMeta;
@@ -44,7 +44,7 @@ pub(crate) struct Machine {
     pub host_env: Labels,
     /// The part of that which `exec` tasks inherit.
     pub sandbox_env: Labels,
-    pub fitness: Fitness,
+    pub conditions: NodeConditions,
     pub disk: DiskTurns,
     /// Apart from the other file work, which must not queue behind a slow sync.
     pub syncs: DiskTurns,
@@ -59,7 +59,7 @@ impl Machine {
         config.alloc_dir = make_dir(&config.alloc_dir, 0o711)?;
         let locks = [lock(&config.state_dir)?, lock_allocs(&config.alloc_dir)?];
         let identity = Identity::load(&config)?;
-        identity.keep_spare(&config);
+        identity.write_backup(&config);
         let meta = meta::load(&config)?;
         let info = NodeInfo { meta: meta::effective(&config.meta, &meta), ..fingerprint::take(&config, identity.id)? };
         let text =
@@ -71,7 +71,7 @@ impl Machine {
             boot: procfs::read("/proc/sys/kernel/random/boot_id"),
             info: watch::Sender::new(Arc::new(info)),
             meta: Mutex::new(meta),
-            fitness: Fitness::default(),
+            conditions: NodeConditions::default(),
             disk: DiskTurns::new(),
             syncs: DiskTurns::new(),
             config,

@@ -10,9 +10,9 @@ use tarpan_driver_api::Drivers;
 use tarpan_model::task_state::TaskEventType;
 use tokio::time::{Instant, timeout};
 
-use super::space::Usage;
-use super::usage::{COUNT_LIMIT, Counter, History, Sample, Volume, count};
-use crate::alloc::{Cell, Stage};
+use super::space::DiskUsage;
+use super::usage::{COUNT_LIMIT, Counter, Filesystem, History, Sample, count};
+use crate::alloc::{AllocCell, Stage};
 use crate::allocations::Allocations;
 use crate::gc;
 use crate::machine::Machine;
@@ -24,47 +24,48 @@ const PAUSE_AFTER_COUNT: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_REMOVAL: Duration = Duration::from_secs(2);
 const PAUSE_FOR_COMMIT: Duration = Duration::from_secs(35);
 /// An allocation that takes longer to end does not put off the next choice.
-const STOP_PATIENCE: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A disk that is short of its reserve.
 struct ShortDisk {
-    last_look: Sample,
+    last_sample: Sample,
     next_count: Instant,
     history: History,
 }
 
 pub(crate) async fn watch_space(machine: &Machine, drivers: &dyn Drivers, allocations: &Allocations) {
     let counter = Counter { machine, drivers, allocations };
-    let (mut conditions, mut short) = (machine.fitness.conditions.subscribe(), BTreeMap::new());
+    let (mut updates, mut short) = (machine.conditions.subscribe(), BTreeMap::new());
     loop {
-        for volume in Volume::all(&machine.config, drivers) {
-            let now = Sample::of(&volume);
+        for filesystem in Filesystem::all(&machine.config, drivers) {
+            let now = Sample::of(&filesystem);
             if !now.space.is_short() {
-                short.remove(&volume.device);
+                short.remove(&filesystem.device);
                 continue;
             }
-            let new = || ShortDisk { last_look: now, next_count: now.at, history: History::default() };
-            Box::pin(look_at(counter, &volume, now, short.entry(volume.device).or_insert_with(new))).await;
+            let new = || ShortDisk { last_sample: now, next_count: now.at, history: History::default() };
+            Box::pin(check_filesystem(counter, &filesystem, now, short.entry(filesystem.device).or_insert_with(new)))
+                .await;
         }
         // A stopped allocation that has left the disk full is judged again, though nothing runs.
-        if short.values().all(|disk| disk.history.evicted.is_empty() || !disk.last_look.space.is_all_but_full()) {
+        if short.values().all(|disk| disk.history.evicted.is_empty() || !disk.last_sample.space.is_nearly_full()) {
             allocations.until_busy().await;
         }
         // A write that has failed is a reason to look at once.
-        let _ = timeout(PAUSE, conditions.changed()).await;
+        let _ = timeout(PAUSE, updates.changed()).await;
     }
 }
 
-async fn look_at(counter: Counter<'_>, volume: &Volume, now: Sample, disk: &mut ShortDisk) {
-    let is_filling = now.space.is_filling(now.growth_since(&disk.last_look));
-    disk.last_look = now;
-    if now.at < disk.next_count || !(is_filling || now.space.is_all_but_full() || now.space.is_wanted) {
+async fn check_filesystem(counter: Counter<'_>, filesystem: &Filesystem, now: Sample, disk: &mut ShortDisk) {
+    let is_filling = now.space.is_filling(now.growth_since(&disk.last_sample));
+    disk.last_sample = now;
+    if now.at < disk.next_count || !(is_filling || now.space.is_nearly_full() || now.space.has_refused_task) {
         return;
     }
-    let has_removed = relieve(counter, volume, &mut disk.history).await;
+    let has_removed = free_space(counter, filesystem, &mut disk.history).await;
     let spent = now.at.elapsed();
     let pause = match (has_removed, is_filling) {
-        (true, _) if volume.frees_late() => PAUSE_FOR_COMMIT,
+        (true, _) if filesystem.frees_late() => PAUSE_FOR_COMMIT,
         (true, _) => PAUSE_AFTER_REMOVAL,
         (false, true) => spent.max(PAUSE / 2),
         (false, false) => PAUSE_AFTER_COUNT.max(10 * spent),
@@ -73,31 +74,32 @@ async fn look_at(counter: Counter<'_>, volume: &Volume, now: Sample, disk: &mut 
 }
 
 /// False if nobody is to blame.
-async fn relieve(counter: Counter<'_>, volume: &Volume, history: &mut History) -> bool {
+async fn free_space(counter: Counter<'_>, filesystem: &Filesystem, history: &mut History) -> bool {
     let allocations = counter.allocations;
     let mut cells = allocations.all();
-    history.evicted.retain(|disk| cells.iter().any(|cell| cell.state().plan.disk_id() == *disk));
+    history.evicted.retain(|disk| cells.iter().any(|cell| cell.state().assignment.disk_id() == *disk));
     history.hiding.retain(|id| cells.iter().any(|cell| cell.id == *id));
     cells.retain(|cell| {
         let progress = &cell.state().progress;
         progress.stage != Stage::Waiting && !progress.overran_disk
     });
-    let has_victim = |usages: &[Usage]| volume.space().victim(usages).is_some();
-    let Some(mut usages) = count(counter, volume, &cells, history, has_victim).await else { return false };
-    let Some(suspect) = volume.space().victim(&usages) else {
+    let has_victim = |usages: &[DiskUsage]| filesystem.space().victim(usages).is_some();
+    let Some(mut usages) = count(counter, filesystem, &cells, history, has_victim).await else { return false };
+    let Some(suspect) = filesystem.space().victim(&usages) else {
         let counted = cells.iter().zip(&usages).filter(|(_, usage)| usage.is_counted);
-        history.last_count = Some((Sample::of(volume), counted.map(|(cell, usage)| (cell.id, usage.used)).collect()));
+        history.last_count =
+            Some((Sample::of(filesystem), counted.map(|(cell, usage)| (cell.id, usage.used)).collect()));
         return false;
     };
-    let finished = if volume.holds_allocations { gc::collectable(allocations) } else { Vec::new() };
+    let finished = if filesystem.holds_allocations { gc::collectable(allocations) } else { Vec::new() };
     let cell = &cells[suspect.at];
     if finished.iter().any(|finished| finished.id == cell.id) {
         allocations.collect(cell).await;
         return true;
     }
-    let awaits_commit = !finished.is_empty() && volume.frees_late();
+    let awaits_commit = !finished.is_empty() && filesystem.frees_late();
     for cell in finished {
-        if !volume.space().is_short() {
+        if !filesystem.space().is_short() {
             return true;
         }
         allocations.collect(&cell).await;
@@ -107,22 +109,22 @@ async fn relieve(counter: Counter<'_>, volume: &Volume, history: &mut History) -
     }
     // Counted again, since time has passed, and a directory that was renamed during a count can be in it twice.
     let first = usages[suspect.at].used;
-    let is_as_large = |again: &[Usage]| again[0].used.bytes >= first.bytes && again[0].used.files >= first.files;
-    let again = count(counter, volume, std::slice::from_ref(cell), history, is_as_large).await;
+    let is_as_large = |again: &[DiskUsage]| again[0].used.bytes >= first.bytes && again[0].used.files >= first.files;
+    let again = count(counter, filesystem, std::slice::from_ref(cell), history, is_as_large).await;
     let Some(again) = again.and_then(|mut again| again.pop()) else { return false };
     usages[suspect.at] = again;
-    let space = volume.space();
+    let space = filesystem.space();
     let Some(victim) = space.victim(&usages).filter(|victim| victim.at == suspect.at) else { return false };
-    if victim.is_for_hiding {
+    if victim.is_for_hidden_files {
         stop(cell, &space.explain(victim, &usages), true).await;
         return true;
     }
     let state = cell.state();
-    let is_sticky = state.plan.has_sticky_disk() && !state.progress.gave_disk;
+    let is_sticky = state.assignment.has_sticky_disk() && !state.progress.gave_disk;
     // Removing it would do nothing for a disk that it is not on.
-    let keeps_data = is_sticky && !(victim.loses_sticky_data && volume.holds_allocations);
-    if keeps_data && volume.holds_allocations {
-        history.evicted.insert(state.plan.disk_id());
+    let keeps_data = is_sticky && !(victim.loses_sticky_data && filesystem.holds_allocations);
+    if keeps_data && filesystem.holds_allocations {
+        history.evicted.insert(state.assignment.disk_id());
     }
     history.has_awaited_commit = false;
     let outcome = match (is_sticky, keeps_data) {
@@ -135,7 +137,7 @@ async fn relieve(counter: Counter<'_>, volume: &Volume, history: &mut History) -
 }
 
 /// False if it takes too long to end.
-async fn stop(cell: &Cell, why: &str, keeps_data: bool) -> bool {
+async fn stop(cell: &AllocCell, why: &str, keeps_data: bool) -> bool {
     tracing::warn!(alloc = %cell.id, "{why}");
     cell.update(|state| {
         if !super::fail(state, why) {
@@ -145,10 +147,10 @@ async fn stop(cell: &Cell, why: &str, keeps_data: bool) -> bool {
             (state.progress.overran_disk, state.progress.gave_disk) = (true, true);
         }
     });
-    timeout(STOP_PATIENCE, cell.until(|state| state.is_released())).await.is_ok()
+    timeout(STOP_TIMEOUT, cell.until(|state| state.is_released())).await.is_ok()
 }
 
-async fn evict(cell: &Cell, why: &str, keeps_data: bool) {
+async fn evict(cell: &AllocCell, why: &str, keeps_data: bool) {
     if !stop(cell, why, keeps_data).await {
         return;
     }

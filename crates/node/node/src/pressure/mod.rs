@@ -11,22 +11,22 @@ use tarpan_model::task_state::TaskEventType;
 
 pub(crate) use self::disk::watch_space;
 pub(crate) use self::processes::watch_processes;
-use crate::alloc::{AllocState, Ending, lifecycle};
-use crate::task::Order;
+use crate::alloc::{AllocState, ShutdownCause, lifecycle};
+use crate::task::StopRequest;
 
 /// Has the allocation end as a failure, in haste: no delay is kept, and no poststop task starts. False if it had
 /// no task left to fail.
 fn fail(state: &mut AllocState, why: &str) -> bool {
-    let (plan, mut has_failed) = (state.plan.clone(), false);
-    for (task, record) in plan.tasks().zip(&mut state.progress.tasks) {
+    let (assignment, mut has_failed) = (state.assignment.clone(), false);
+    for (task, record) in assignment.tasks().zip(&mut state.progress.tasks) {
         if record.is_running() || !(record.is_dead() || lifecycle::is_poststop(task)) {
-            record.order = Some(Order::Fail);
+            record.stop_request = Some(StopRequest::Fail);
             record.note(TaskEventType::Killing, why);
-            record.blame_last_event();
+            record.mark_last_event_fatal();
             has_failed = true;
         }
     }
     state.progress.abandoned = true;
-    state.progress.ending.get_or_insert(Ending::Stopped);
+    state.progress.shutdown_cause.get_or_insert(ShutdownCause::Stopped);
     has_failed
 }

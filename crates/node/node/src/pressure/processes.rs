@@ -13,12 +13,12 @@ use crate::allocations::Allocations;
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// The processes of one allocation, by task.
-struct Usage {
+struct ProcessUsage {
     environment: String,
     tasks: Vec<ProcessCount>,
 }
 
-impl Usage {
+impl ProcessUsage {
     fn total(&self, with_containers: bool) -> u64 {
         self.tasks.iter().filter(|task| with_containers || !task.is_container).map(|task| task.processes).sum()
     }
@@ -38,8 +38,8 @@ pub(crate) async fn watch_processes(config: &NodeConfig, drivers: &dyn Drivers, 
         let mut cells = allocations.all();
         // Those are about to be gone.
         cells.retain(|cell| !cell.state().progress.abandoned);
-        let usages = cells.iter().map(|cell| cell.state()).map(|state| Usage {
-            environment: state.plan.job.namespace.to_string(),
+        let usages = cells.iter().map(|cell| cell.state()).map(|state| ProcessUsage {
+            environment: state.assignment.job.namespace.to_string(),
             tasks: (0..state.progress.tasks.len())
                 .filter_map(|task| counts.get(&state.run_id(task)).copied())
                 .collect(),
@@ -52,7 +52,7 @@ pub(crate) async fn watch_processes(config: &NodeConfig, drivers: &dyn Drivers, 
 }
 
 /// Those with a task past its limit, and then the largest of each environment until that is within its own.
-fn victims(usages: &[Usage], limits: ProcessLimits, of_containers: ProcessLimits) -> Vec<(usize, String)> {
+fn victims(usages: &[ProcessUsage], limits: ProcessLimits, of_containers: ProcessLimits) -> Vec<(usize, String)> {
     let (mut victims, mut environments) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     let limit_of = |task: &ProcessCount| if task.is_container { of_containers.task } else { limits.task };
     for (at, usage) in usages.iter().enumerate() {
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn only_those_who_pass_a_limit_are_stopped() {
-        let usage = |(environment, processes, is_limited): (&str, u64, bool)| Usage {
+        let usage = |(environment, processes, is_limited): (&str, u64, bool)| ProcessUsage {
             environment: environment.to_owned(),
             tasks: vec![ProcessCount { processes, is_limited, is_container: false }],
         };
@@ -111,7 +111,7 @@ mod tests {
     #[test]
     fn containers_do_not_draw_on_the_agents_own_limits() {
         let stopped = |tasks: &[(u64, bool)]| {
-            let usage = |&(processes, is_container): &(u64, bool)| Usage {
+            let usage = |&(processes, is_container): &(u64, bool)| ProcessUsage {
                 environment: String::new(),
                 tasks: vec![ProcessCount { processes, is_limited: false, is_container }],
             };

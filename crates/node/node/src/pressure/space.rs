@@ -35,7 +35,7 @@ pub(super) struct Space {
     pub bytes: DiskCapacity,
     pub inodes: DiskCapacity,
     /// A task has been refused for lack of room on it.
-    pub is_wanted: bool,
+    pub has_refused_task: bool,
 }
 
 /// How much something has grown, and in what time.
@@ -59,7 +59,7 @@ impl Growth {
 
 /// What an allocation has on a disk.
 #[derive(Debug, Clone)]
-pub(super) struct Usage {
+pub(super) struct DiskUsage {
     pub environment: Namespace,
     pub used: TreeSize,
     /// Otherwise `used` is only what has been found so far.
@@ -72,7 +72,7 @@ pub(super) struct Usage {
     pub hides_files: bool,
 }
 
-impl Usage {
+impl DiskUsage {
     fn excess(&self, resource: Resource) -> u64 {
         let per_mb = if resource == Resource::Bytes { MB } else { FILES_PER_MB };
         resource.of(self.used).saturating_sub(self.size_mb.saturating_mul(per_mb))
@@ -86,7 +86,7 @@ pub(super) struct Victim {
     /// An eviction that kept the sticky data was not enough.
     pub loses_sticky_data: bool,
     /// What it hides is freed when it stops, so its other files can stay.
-    pub is_for_hiding: bool,
+    pub is_for_hidden_files: bool,
     resource: Resource,
 }
 
@@ -99,44 +99,44 @@ struct Shortage {
     shortfall: u64,
     /// With less than this free, the disk is all but full. A smaller excess is not worth an eviction.
     floor: u64,
-    is_wanted: bool,
+    has_refused_task: bool,
 }
 
 impl Shortage {
-    fn is_all_but_full(self) -> bool {
+    fn is_nearly_full(self) -> bool {
         self.free < self.floor
     }
 
-    fn victim(self, usages: &[Usage]) -> Option<Victim> {
+    fn victim(self, usages: &[DiskUsage]) -> Option<Victim> {
         let excess = |at: &usize| usages[*at].excess(self.resource);
-        let furthest_over = |least: u64, is_suspect: &dyn Fn(&Usage) -> bool| {
+        let furthest_over = |least: u64, is_suspect: &dyn Fn(&DiskUsage) -> bool| {
             (0..usages.len()).filter(|at| excess(at) >= least.max(1) && is_suspect(&usages[*at])).max_by_key(excess)
         };
         // One that is still being counted may be the true cause, so then the victim must be enough by itself.
         let is_counted = usages.iter().all(|usage| usage.is_counted);
         let least = if is_counted { self.floor } else { self.floor.max(self.shortfall) };
         let mut at = furthest_over(least, &|usage| usage.growth.uses_up(self.resource, self.free));
-        if at.is_none() && self.is_all_but_full() {
+        if at.is_none() && self.is_nearly_full() {
             at = if is_counted {
-                let blamed = self.environment_to_blame(usages, self.shortfall);
-                furthest_over(0, &|usage| Some(&usage.environment) == blamed)
+                let at_fault = self.environment_at_fault(usages, self.shortfall);
+                furthest_over(0, &|usage| Some(&usage.environment) == at_fault)
                     .or_else(|| furthest_over(least, &|usage| usage.was_evicted))
             } else {
                 furthest_over(least, &|_| true)
             };
-        } else if at.is_none() && self.is_wanted && is_counted {
+        } else if at.is_none() && self.has_refused_task && is_counted {
             // Anyone can ask for an image that is too large, so it takes an excess of the whole reserve.
-            let blamed = self.environment_to_blame(usages, self.free + self.shortfall);
-            at = furthest_over(0, &|usage| Some(&usage.environment) == blamed);
+            let at_fault = self.environment_at_fault(usages, self.free + self.shortfall);
+            at = furthest_over(0, &|usage| Some(&usage.environment) == at_fault);
         }
-        let hiding = || usages.iter().position(|usage| usage.hides_files && is_counted && self.is_all_but_full());
-        let (at, is_for_hiding) = at.map(|at| (at, false)).or_else(|| Some((hiding()?, true)))?;
-        let loses_sticky_data = usages[at].was_evicted && self.is_all_but_full() && !is_for_hiding;
-        Some(Victim { at, loses_sticky_data, resource: self.resource, is_for_hiding })
+        let hiding = || usages.iter().position(|usage| usage.hides_files && is_counted && self.is_nearly_full());
+        let (at, is_for_hidden_files) = at.map(|at| (at, false)).or_else(|| Some((hiding()?, true)))?;
+        let loses_sticky_data = usages[at].was_evicted && self.is_nearly_full() && !is_for_hidden_files;
+        Some(Victim { at, loses_sticky_data, resource: self.resource, is_for_hidden_files })
     }
 
     /// The one that is furthest over, if that is by at least `least`.
-    fn environment_to_blame(self, usages: &[Usage], least: u64) -> Option<&Namespace> {
+    fn environment_at_fault(self, usages: &[DiskUsage], least: u64) -> Option<&Namespace> {
         let mut sums = BTreeMap::<_, u64>::new();
         for usage in usages {
             let sum = sums.entry(&usage.environment).or_default();
@@ -149,8 +149,8 @@ impl Shortage {
 impl Space {
     fn shortages(&self) -> impl Iterator<Item = Shortage> {
         [(Resource::Bytes, self.bytes), (Resource::Inodes, self.inodes)].into_iter().filter_map(|(resource, supply)| {
-            let (DiskCapacity { free, reserve, floor, .. }, is_wanted) = (supply, self.is_wanted);
-            (free < reserve).then(|| Shortage { resource, free, shortfall: reserve - free, floor, is_wanted })
+            let (DiskCapacity { free, reserve, floor, .. }, has_refused_task) = (supply, self.has_refused_task);
+            (free < reserve).then(|| Shortage { resource, free, shortfall: reserve - free, floor, has_refused_task })
         })
     }
 
@@ -158,8 +158,8 @@ impl Space {
         self.shortages().next().is_some()
     }
 
-    pub fn is_all_but_full(&self) -> bool {
-        self.shortages().any(Shortage::is_all_but_full)
+    pub fn is_nearly_full(&self) -> bool {
+        self.shortages().any(Shortage::is_nearly_full)
     }
 
     pub fn growth_since(&self, before: &Self, within: Duration) -> Growth {
@@ -172,13 +172,13 @@ impl Space {
         self.shortages().any(|shortage| growth.uses_up(shortage.resource, shortage.free))
     }
 
-    pub fn victim(&self, usages: &[Usage]) -> Option<Victim> {
+    pub fn victim(&self, usages: &[DiskUsage]) -> Option<Victim> {
         self.shortages().find_map(|shortage| shortage.victim(usages))
     }
 
-    pub fn explain(&self, victim: Victim, usages: &[Usage]) -> String {
-        let Usage { used, size_mb, .. } = usages[victim.at];
-        if victim.is_for_hiding {
+    pub fn explain(&self, victim: Victim, usages: &[DiskUsage]) -> String {
+        let DiskUsage { used, size_mb, .. } = usages[victim.at];
+        if victim.is_for_hidden_files {
             "The node has run out of disk, and the allocation holds files whose size cannot be seen, as in a socket or \
              an io_uring"
                 .to_owned()
@@ -207,13 +207,13 @@ mod tests {
         Space {
             bytes: DiskCapacity::of_bytes(free_mb * MB, 1_000_000 * MB),
             inodes: DiskCapacity::of_inodes(free_inodes, 1_000_000),
-            is_wanted: false,
+            has_refused_task: false,
         }
     }
 
     /// Of an allocation with the default size of 300 MB.
-    fn usage(environment: &str, used_mb: u64) -> Usage {
-        Usage {
+    fn usage(environment: &str, used_mb: u64) -> DiskUsage {
+        DiskUsage {
             environment: environment.into(),
             used: TreeSize { bytes: used_mb * MB, files: 10 },
             is_counted: true,
@@ -224,12 +224,12 @@ mod tests {
         }
     }
 
-    fn growing(used_mb: u64, mb_per_second: u64) -> Usage {
+    fn growing(used_mb: u64, mb_per_second: u64) -> DiskUsage {
         let growth = Growth { by: TreeSize { bytes: mb_per_second * MB, files: 0 }, within: Duration::from_secs(1) };
-        Usage { growth, ..usage("growing", used_mb) }
+        DiskUsage { growth, ..usage("growing", used_mb) }
     }
 
-    fn victim(free_mb: u64, usages: &[Usage]) -> Option<usize> {
+    fn victim(free_mb: u64, usages: &[DiskUsage]) -> Option<usize> {
         space(free_mb, 900_000).victim(usages).map(|victim| victim.at)
     }
 
@@ -240,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn nobody_is_blamed_for_a_disk_that_something_else_has_filled() {
+    fn nothing_is_evicted_for_a_disk_that_something_else_has_filled() {
         let mut databases = vec![usage("a", 400); 10];
         databases.push(growing(400, 1));
         for free_mb in [4090, 3000, 511, 1, 0] {
@@ -255,7 +255,7 @@ mod tests {
         assert_eq!(victim(3000, &[usage("a", 50_000), growing(2000, 49)]), None);
         assert_eq!(victim(100, &[usage("a", 50_000), growing(2000, 2)]), Some(1));
         assert_eq!(victim(5000, &[growing(9000, 1000)]), None);
-        assert_eq!(victim(0, &[Usage { size_mb: 9000, ..growing(9000, 1000) }]), None);
+        assert_eq!(victim(0, &[DiskUsage { size_mb: 9000, ..growing(9000, 1000) }]), None);
     }
 
     #[test]
@@ -270,41 +270,41 @@ mod tests {
     fn a_full_disk_is_relieved_by_the_environment_whose_excess_is_enough() {
         let usages = [usage("a", 3000), usage("b", 1800), usage("b", 1900), usage("b", 1700)];
         assert_eq!([victim(0, &usages), victim(0, &usages[..3]), victim(512, &usages)], [Some(2), None, None]);
-        let many_files = Usage { used: TreeSize { bytes: 0, files: 130_000 }, ..usage("c", 0) };
+        let many_files = DiskUsage { used: TreeSize { bytes: 0, files: 130_000 }, ..usage("c", 0) };
         let usages = [usage("a", 9000), many_files];
         assert_eq!([space(0, 900_000), space(900_000, 0)].map(|it| it.victim(&usages).unwrap().at), [0, 1]);
     }
 
     #[test]
     fn while_a_count_goes_on_a_victim_must_be_enough_by_itself() {
-        let uncounted = Usage { is_counted: false, ..usage("hog", 200) };
-        for neighbour in [usage("a", 310), growing(2000, 100), Usage { was_evicted: true, ..usage("a", 2000) }] {
+        let uncounted = DiskUsage { is_counted: false, ..usage("hog", 200) };
+        for neighbour in [usage("a", 310), growing(2000, 100), DiskUsage { was_evicted: true, ..usage("a", 2000) }] {
             assert_eq!(victim(0, &[uncounted.clone(), neighbour]), None);
         }
         assert_eq!(victim(0, &[uncounted.clone(), usage("a", 3000), usage("a", 3000)]), None);
-        assert_eq!(victim(0, &[usage("a", 310), Usage { used: usage("", 4396).used, ..uncounted }]), Some(1));
+        assert_eq!(victim(0, &[usage("a", 310), DiskUsage { used: usage("", 4396).used, ..uncounted }]), Some(1));
     }
 
     #[test]
     fn one_that_hides_files_is_the_last_resort_on_a_full_disk() {
-        let hiding = || Usage { hides_files: true, ..usage("a", 1) };
+        let hiding = || DiskUsage { hides_files: true, ..usage("a", 1) };
         assert_eq!([511, 512].map(|free_mb| victim(free_mb, &[usage("b", 400), hiding()])), [Some(1), None]);
         assert_eq!(victim(0, &[usage("b", 9000), hiding()]), Some(0));
-        assert_eq!(victim(0, &[Usage { is_counted: false, ..usage("b", 1) }, hiding()]), None);
+        assert_eq!(victim(0, &[DiskUsage { is_counted: false, ..usage("b", 1) }, hiding()]), None);
     }
 
     #[test]
     fn a_steady_disk_is_relieved_if_it_is_short_and_has_cost_a_task_its_start() {
-        let victim = |free_mb, usage| Space { is_wanted: true, ..space(free_mb, 900_000) }.victim(&[usage]);
+        let victim = |free_mb, usage| Space { has_refused_task: true, ..space(free_mb, 900_000) }.victim(&[usage]);
         assert!(victim(600, usage("a", 50_000)).is_some());
         assert!(victim(4090, usage("a", 4000)).is_none() && victim(4096, usage("a", 50_000)).is_none());
-        assert!(!victim(600, Usage { was_evicted: true, ..usage("a", 50_000) }).unwrap().loses_sticky_data);
+        assert!(!victim(600, DiskUsage { was_evicted: true, ..usage("a", 50_000) }).unwrap().loses_sticky_data);
     }
 
     #[test]
     fn sticky_data_goes_only_if_an_eviction_has_left_the_disk_full() {
         let loses = |free_mb, usage| space(free_mb, 900_000).victim(&[usage]).map(|victim| victim.loses_sticky_data);
-        let again = |usage| Usage { was_evicted: true, ..usage };
+        let again = |usage| DiskUsage { was_evicted: true, ..usage };
         assert_eq!(loses(0, growing(9000, 100)), Some(false));
         assert_eq!(loses(3000, again(growing(9000, 100))), Some(false));
         assert_eq!(loses(3000, again(usage("a", 9000))), None);

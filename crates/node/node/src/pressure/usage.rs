@@ -13,47 +13,49 @@ use tarpan_host::{DiskCapacity, SizeCounter, TreeSize};
 use tarpan_model::id::AllocId;
 use tokio::time::Instant;
 
-use super::space::{Growth, Space, Usage};
+use super::space::{DiskUsage, Growth, Space};
 use crate::NodeConfig;
-use crate::alloc::{AllocState, Cell};
+use crate::alloc::{AllocCell, AllocState};
 use crate::allocations::Allocations;
 use crate::artifact;
 use crate::machine::Machine;
 
 /// After this, a tree that is slow to count no longer puts off a choice that does not depend on it.
-const COUNT_PATIENCE: Duration = Duration::from_secs(5);
+const SLOW_COUNT: Duration = Duration::from_secs(5);
 pub(super) const COUNT_LIMIT: Duration = Duration::from_secs(120);
-const DRIVER_PATIENCE: Duration = Duration::from_secs(30);
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(30);
 const DRIVER_CALLS_AT_ONCE: usize = 8;
 /// The magic numbers of btrfs and ZFS.
 const FREE_LATE: [u32; 2] = [0x9123_683e, 0x2fc1_2fc1];
 
 /// A file system, known by a directory on it.
-pub(super) struct Volume {
+pub(super) struct Filesystem {
     dir: PathBuf,
     pub device: u64,
     pub holds_allocations: bool,
-    is_wanted: bool,
+    has_refused_task: bool,
 }
 
-impl Volume {
+impl Filesystem {
     pub fn all(config: &NodeConfig, drivers: &dyn Drivers) -> Vec<Self> {
         let drivers = config.drivers.iter().map(|kind| drivers.get(*kind));
         let of_drivers = drivers.filter_map(|driver| Some((driver.storage_dir()?, false, driver.is_short_of_space())));
-        let mut volumes = Vec::<Self>::new();
-        for (dir, holds_allocations, is_wanted) in once((config.alloc_dir.clone(), true, false)).chain(of_drivers) {
+        let mut filesystems = Vec::<Self>::new();
+        for (dir, holds_allocations, has_refused_task) in
+            once((config.alloc_dir.clone(), true, false)).chain(of_drivers)
+        {
             let Ok(device) = dir.metadata().map(|dir| dir.dev()) else { continue };
-            match volumes.iter_mut().find(|volume| volume.device == device) {
-                Some(volume) => volume.is_wanted |= is_wanted,
-                None => volumes.push(Self { dir, device, holds_allocations, is_wanted }),
+            match filesystems.iter_mut().find(|filesystem| filesystem.device == device) {
+                Some(filesystem) => filesystem.has_refused_task |= has_refused_task,
+                None => filesystems.push(Self { dir, device, holds_allocations, has_refused_task }),
             }
         }
-        volumes
+        filesystems
     }
 
     pub fn space(&self) -> Space {
         let [bytes, inodes] = DiskCapacity::of_disk(&self.dir);
-        Space { bytes, inodes, is_wanted: self.is_wanted }
+        Space { bytes, inodes, has_refused_task: self.has_refused_task }
     }
 
     /// Whether what is removed shows as free only after its next commit.
@@ -70,8 +72,8 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub fn of(volume: &Volume) -> Self {
-        Self { space: volume.space(), at: Instant::now() }
+    pub fn of(filesystem: &Filesystem) -> Self {
+        Self { space: filesystem.space(), at: Instant::now() }
     }
 
     pub fn growth_since(&self, before: &Self) -> Growth {
@@ -103,12 +105,12 @@ pub(super) struct Counter<'a> {
 /// Counts the allocations in turns. A slow count ends early once `is_enough` says so.
 pub(super) async fn count(
     Counter { machine, drivers, allocations }: Counter<'_>,
-    volume: &Volume,
-    cells: &[Arc<Cell>],
+    filesystem: &Filesystem,
+    cells: &[Arc<AllocCell>],
     history: &mut History,
-    is_enough: impl Fn(&[Usage]) -> bool,
-) -> Option<Vec<Usage>> {
-    let asking: Vec<_> = cells.iter().map(|cell| storage(machine, drivers, cell, volume.device)).collect();
+    is_enough: impl Fn(&[DiskUsage]) -> bool,
+) -> Option<Vec<DiskUsage>> {
+    let asking: Vec<_> = cells.iter().map(|cell| storage(machine, drivers, cell, filesystem.device)).collect();
     let outside: Vec<Storage> = stream::iter(asking).buffered(DRIVER_CALLS_AT_ONCE).collect().await;
     let mut hides_still = BTreeSet::new();
     for (cell, outside) in cells.iter().zip(&outside) {
@@ -119,9 +121,9 @@ pub(super) async fn count(
         }
     }
     let mut downloads = artifact::downloads(&machine.config);
-    let count_of = |(cell, outside): (&Arc<Cell>, &Storage)| {
+    let count_of = |(cell, outside): (&Arc<AllocCell>, &Storage)| {
         let mut roots = outside.dirs.clone();
-        if volume.holds_allocations {
+        if filesystem.holds_allocations {
             roots.extend(downloads.remove(&cell.id).unwrap_or_default());
             roots.push(cell.dir.path().to_owned());
         }
@@ -133,25 +135,25 @@ pub(super) async fn count(
             counts.push(if count.is_done() { count } else { count.advance().await.ok()? });
         }
         let is_over = counts.iter().all(SizeCounter::is_done) || began.elapsed() >= COUNT_LIMIT;
-        if !is_over && began.elapsed() < COUNT_PATIENCE {
+        if !is_over && began.elapsed() < SLOW_COUNT {
             continue;
         }
-        let now = Sample::of(volume);
+        let now = Sample::of(filesystem);
         let successors: Vec<_> =
             allocations.all().iter().map(|cell| cell.state()).filter(|state| state.wants_disk()).collect();
-        let usage = |((cell, count), outside): ((&Arc<Cell>, &SizeCounter), &Storage)| {
+        let usage = |((cell, count), outside): ((&Arc<AllocCell>, &SizeCounter), &Storage)| {
             let state = cell.state();
             let used = TreeSize { bytes: count.so_far().bytes.saturating_add(outside.bytes), ..count.so_far() };
             let last_count = history.last_count.as_ref();
             let growth =
                 last_count.and_then(|(then, sizes)| Some(now.growth_since(then).part(*sizes.get(&cell.id)?, used)));
-            Usage {
-                environment: state.plan.job.namespace.clone(),
+            DiskUsage {
+                environment: state.assignment.job.namespace.clone(),
                 used,
                 is_counted: count.is_done(),
                 size_mb: size_mb(&state, &successors),
                 growth: growth.unwrap_or_default(),
-                was_evicted: history.evicted.contains(&state.plan.disk_id()),
+                was_evicted: history.evicted.contains(&state.assignment.disk_id()),
                 hides_files: hides_still.contains(&cell.id),
             }
         };
@@ -164,20 +166,20 @@ pub(super) async fn count(
 
 /// Its `ephemeral_disk`, or that of a successor which waits for its data, if that is larger.
 fn size_mb(state: &AllocState, successors: &[Arc<AllocState>]) -> u64 {
-    let size = |state: &AllocState| u64::from(state.plan.group().ephemeral_disk.size_mb);
-    let heirs = successors.iter().filter(|successor| successor.inherits_from(state));
-    heirs.map(|heir| size(heir)).fold(size(state), u64::max)
+    let size = |state: &AllocState| u64::from(state.assignment.group().ephemeral_disk.size_mb);
+    let waiting = successors.iter().filter(|successor| successor.inherits_from(state));
+    waiting.map(|successor| size(successor)).fold(size(state), u64::max)
 }
 
 /// What a driver cannot tell in time is left out.
-async fn storage(machine: &Machine, drivers: &dyn Drivers, cell: &Cell, device: u64) -> Storage {
-    let (state, deadline, mut all) = (cell.state(), Instant::now() + DRIVER_PATIENCE, Storage::default());
+async fn storage(machine: &Machine, drivers: &dyn Drivers, cell: &AllocCell, device: u64) -> Storage {
+    let (state, deadline, mut all) = (cell.state(), Instant::now() + DRIVER_TIMEOUT, Storage::default());
     for number in 0..state.progress.tasks.len() {
-        let kind = state.plan.task(number).driver;
-        if state.task(number).is_running() && !machine.fitness.is_driver_down(kind) {
+        let kind = state.assignment.task(number).driver;
+        if state.task(number).is_running() && !machine.conditions.is_driver_down(kind) {
             let (driver, id) = (drivers.get(kind), state.run_id(number));
-            let Ok(told) = tokio::time::timeout_at(deadline, driver.storage(&id, device)).await else { break };
-            all.add(told.unwrap_or_default());
+            let Ok(storage) = tokio::time::timeout_at(deadline, driver.storage(&id, device)).await else { break };
+            all.add(storage.unwrap_or_default());
         }
     }
     all
@@ -204,8 +206,8 @@ mod tests {
             state.progress.stage = Stage::Waiting;
             [Arc::new(state)]
         };
-        assert_eq!(size_mb(&holder, &successor(5000, holder.plan.id)), 5000);
-        assert_eq!(size_mb(&holder, &successor(10, holder.plan.id)), 300);
+        assert_eq!(size_mb(&holder, &successor(5000, holder.assignment.id)), 5000);
+        assert_eq!(size_mb(&holder, &successor(10, holder.assignment.id)), 300);
         assert_eq!(size_mb(&holder, &successor(5000, AllocId::MIN)), 300);
     }
 }

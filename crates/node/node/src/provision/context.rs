@@ -17,11 +17,11 @@ use tarpan_model::task_state::TaskEventType;
 use tokio::time::timeout;
 
 use crate::NodeConfig;
-use crate::alloc::{AllocState, Cell, Plan, Users};
+use crate::alloc::{AllocCell, AllocState, Assignment, Users};
 use crate::allocations::Allocations;
-use crate::files::Place;
+use crate::files::TaskPath;
 use crate::machine::{self, Machine};
-use crate::uplink::{Uplink, Watch};
+use crate::uplink::{QueryWatch, Uplink};
 
 /// How long a stop waits for the servers to take services out of the catalogue.
 const WITHDRAWAL_WAIT: Duration = Duration::from_secs(2);
@@ -29,7 +29,7 @@ const WITHDRAWAL_WAIT: Duration = Duration::from_secs(2);
 /// One allocation, and the machine that it runs on.
 #[derive(Clone)]
 pub(crate) struct AllocCx {
-    pub cell: Arc<Cell>,
+    pub cell: Arc<AllocCell>,
     pub machine: Arc<Machine>,
     pub drivers: Arc<dyn Drivers>,
     allocations: Arc<Allocations>,
@@ -38,7 +38,7 @@ pub(crate) struct AllocCx {
 
 impl AllocCx {
     pub fn new(
-        cell: Arc<Cell>,
+        cell: Arc<AllocCell>,
         machine: Arc<Machine>,
         drivers: Arc<dyn Drivers>,
         allocations: Arc<Allocations>,
@@ -60,7 +60,7 @@ impl AllocCx {
     }
 
     /// The node's allocations, this one included.
-    pub fn all_allocations(&self) -> Vec<Arc<Cell>> {
+    pub fn all_allocations(&self) -> Vec<Arc<AllocCell>> {
         self.allocations.all()
     }
 
@@ -75,7 +75,7 @@ impl AllocCx {
     }
 
     /// Follows a query on the servers, with the task's rights. `deliver` gets each answer, and must not block.
-    pub fn watch(&self, task: TaskName, query: Query, deliver: impl Fn(Answer) + Send + Sync + 'static) -> Watch {
+    pub fn watch(&self, task: TaskName, query: Query, deliver: impl Fn(Answer) + Send + Sync + 'static) -> QueryWatch {
         self.uplink.watches.add(self.cell.id, task, query, deliver)
     }
 
@@ -92,8 +92,8 @@ impl AllocCx {
     /// Waits until the servers have stored the present state, in which stopping tasks have no services.
     pub async fn until_services_withdrawn(&self) {
         let state = self.state();
-        let has_services =
-            !state.plan.group().services.is_empty() || state.plan.tasks().any(|task| !task.services.is_empty());
+        let has_services = !state.assignment.group().services.is_empty()
+            || state.assignment.tasks().any(|task| !task.services.is_empty());
         if has_services && !state.progress.forgotten && self.uplink.is_up() {
             let mut stored = self.cell.stored.subscribe();
             let _ = timeout(WITHDRAWAL_WAIT, stored.wait_for(|stored| *stored >= state.serial)).await;
@@ -104,21 +104,21 @@ impl AllocCx {
 /// One task of an allocation, as the job had it when this was made.
 pub(crate) struct TaskCx<'a> {
     alloc: &'a AllocCx,
-    plan: Arc<Plan>,
+    assignment: Arc<Assignment>,
     pub number: usize,
 }
 
 impl<'a> TaskCx<'a> {
     pub fn new(alloc: &'a AllocCx, number: usize) -> Self {
-        Self { alloc, plan: alloc.state().plan.clone(), number }
+        Self { alloc, assignment: alloc.state().assignment.clone(), number }
     }
 
-    pub fn plan(&self) -> &Plan {
-        &self.plan
+    pub fn assignment(&self) -> &Assignment {
+        &self.assignment
     }
 
     pub fn task(&self) -> &Task {
-        self.plan.task(self.number)
+        self.assignment.task(self.number)
     }
 
     /// Adds an event to the task.
@@ -127,8 +127,8 @@ impl<'a> TaskCx<'a> {
     }
 
     /// Where a path that the job names lies. It cannot lead out of the task's directory and the shared one.
-    pub fn place(&self, path: &str) -> io::Result<Place> {
-        self.cell.dir.place(&self.task().name, self.task().driver.spec().has_own_root(), path)
+    pub fn task_path(&self, path: &str) -> io::Result<TaskPath> {
+        self.cell.dir.task_path(&self.task().name, self.task().driver.spec().has_own_root(), path)
     }
 }
 

@@ -9,14 +9,17 @@ use tarpan_model::id::ServiceName;
 use tarpan_model::restart::ServiceDependencies;
 use tarpan_model::service::{CheckStatus, ServiceInstance};
 
-use crate::alloc::{AllocState, Cell, lifecycle};
+use crate::alloc::{AllocCell, AllocState, lifecycle};
 
 /// Records the services that the task's restart templates list, if restarting it can withdraw a service.
-pub(crate) fn note_upstreams(cell: &Cell, number: usize, upstreams: BTreeSet<ServiceName>) {
+pub(crate) fn note_upstreams(cell: &AllocCell, number: usize, upstreams: BTreeSet<ServiceName>) {
     let state = cell.state();
-    let task = state.plan.task(number);
-    let backs_group_service = state.plan.group().services.iter().any(|service| {
-        let named = state.plan.number_of(&service.task_name).filter(|it| lifecycle::is_lasting(state.plan.task(*it)));
+    let task = state.assignment.task(number);
+    let backs_group_service = state.assignment.group().services.iter().any(|service| {
+        let named = state
+            .assignment
+            .number_of(&service.task_name)
+            .filter(|it| lifecycle::is_long_running(state.assignment.task(*it)));
         named.map_or(task.lifecycle.is_none(), |named| named == number)
     });
     let has_services = backs_group_service || !task.services.is_empty();
@@ -41,7 +44,7 @@ pub(crate) fn listed_during_restart(state: &AllocState) -> Vec<ServiceInstance> 
 
 /// `before` is what [`listed_during_restart`] gave before the services were worked out anew.
 pub(crate) fn note_withdrawn(state: &mut AllocState, before: Vec<ServiceInstance>) {
-    let is_gone_for_good = state.is_ending() || !state.confirmed || state.progress.restarts.has_failed();
+    let is_gone_for_good = state.is_shutting_down() || !state.confirmed || state.progress.restarts.has_failed();
     let (listed, withdrawn) = (&state.progress.services, &mut state.progress.restarts.dependencies.withdrawn);
     if is_gone_for_good {
         return withdrawn.clear();

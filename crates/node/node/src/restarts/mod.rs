@@ -11,8 +11,8 @@ use std::future::pending;
 use tokio::time::{sleep, timeout};
 
 pub(crate) use self::dependencies::{listed_during_restart, note_upstreams, note_withdrawn, report_dependencies};
-pub(crate) use self::state::{Restarts, group_delay, is_main_task_down, report, request, settle, takes_turns};
-use crate::alloc::{AllocState, Cell};
+pub(crate) use self::state::{Restarts, group_delay, is_main_task_down, reconcile, report, request, takes_turns};
+use crate::alloc::{AllocCell, AllocState};
 use crate::provision::AllocCx;
 
 /// Never returns. May be dropped at any `await`.
@@ -51,12 +51,12 @@ async fn wait_for_turn(cx: &AllocCx) {
         () = uncoordinated => {}
     }
     // The disk may have filled up meanwhile, and a task that is stopped then cannot start again.
-    let _ = cx.machine.fitness.conditions.subscribe().wait_for(|now| !now.disk.is_down()).await;
+    let _ = cx.machine.conditions.subscribe().wait_for(|now| !now.disk.is_down()).await;
     cell.update(state::begin);
 }
 
 /// A restart whose health ignores checks can end before its services are back. They get until `healthy_deadline`.
-async fn expire_withdrawn(cell: &Cell) {
+async fn expire_withdrawn(cell: &AllocCell) {
     let deadline = state::policy(&cell.state()).healthy_deadline.to_std();
     let is_over = |now: &AllocState| now.progress.restarts.is_open() || !dependencies::has_withdrawn(now);
     if timeout(deadline, cell.until(is_over)).await.is_err() {
@@ -64,7 +64,7 @@ async fn expire_withdrawn(cell: &Cell) {
     }
 }
 
-async fn watch_health(cell: &Cell) {
+async fn watch_health(cell: &AllocCell) {
     let policy = state::policy(&cell.state());
     let healthy = async {
         loop {
@@ -77,7 +77,7 @@ async fn watch_health(cell: &Cell) {
     };
     let overdue = async {
         // The deadline does not include the time that the old run takes to stop.
-        cell.until(|now| now.progress.tasks.iter().all(|task| task.order.is_none())).await;
+        cell.until(|now| now.progress.tasks.iter().all(|task| task.stop_request.is_none())).await;
         sleep(policy.healthy_deadline.to_std()).await;
         cell.until(|now| state::healthy_runs(now).is_none()).await;
         cell.update(state::miss_deadline);

@@ -10,7 +10,7 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::{Nanos, Timestamp};
 
 use crate::alloc::{AllocState, is_tolerated, lifecycle};
-use crate::task::{Attempts, Order};
+use crate::task::{Attempts, StopRequest};
 
 const CAUSE: &str = "Template with change_mode restart re-rendered";
 /// For batch work, which has no `update` block.
@@ -87,8 +87,8 @@ pub(crate) fn request(state: &mut AllocState, number: usize, lists_itself: bool,
     if !state.task(number).is_serving(state) {
         return;
     }
-    if !lifecycle::is_lasting(state.plan.task(number)) {
-        return order(state, number, lists_itself);
+    if !lifecycle::is_long_running(state.assignment.task(number)) {
+        return restart_task(state, number, lists_itself);
     }
     let run = state.task(number).run;
     let restarts = &mut state.progress.restarts;
@@ -103,20 +103,20 @@ pub(crate) fn request(state: &mut AllocState, number: usize, lists_itself: bool,
     }
 }
 
-fn order(state: &mut AllocState, number: usize, lists_itself: bool) {
+fn restart_task(state: &mut AllocState, number: usize, lists_itself: bool) {
     let task = state.task_mut(number);
-    task.order(Order::Restart, TaskEventType::RestartSignaled, CAUSE);
+    task.request_stop(StopRequest::Restart, TaskEventType::RestartSignaled, CAUSE);
     // Leaving the catalogue and coming back would change the template again, and so on for ever.
-    task.holds_services = lists_itself && task.order == Some(Order::Restart);
+    task.holds_services = lists_itself && task.stop_request == Some(StopRequest::Restart);
 }
 
 pub(crate) fn takes_turns(state: &AllocState) -> bool {
-    state.plan.job.restart_limit(state.plan.group()).is_some()
+    state.assignment.job.restart_limit(state.assignment.group()).is_some()
 }
 
 /// False until a restarted agent has adopted the tasks, and once the allocation is ending.
 pub(super) fn is_known(state: &AllocState) -> bool {
-    state.confirmed && !state.is_ending() && !state.progress.tasks.iter().any(|task| task.awaits_adoption())
+    state.confirmed && !state.is_shutting_down() && !state.progress.tasks.iter().any(|task| task.awaits_adoption())
 }
 
 /// It gets no traffic, so a restart costs no capacity.
@@ -127,12 +127,12 @@ fn is_out_of_service(state: &AllocState) -> bool {
 }
 
 pub(super) fn may_begin(state: &AllocState) -> bool {
-    let is_granted = state.plan.restart_turn.is_some_and(|turn| turn.grants(state.progress.restarts.request));
+    let is_granted = state.assignment.restart_turn.is_some_and(|turn| turn.grants(state.progress.restarts.request));
     is_granted || !takes_turns(state) || is_out_of_service(state)
 }
 
 pub(super) fn is_held(state: &AllocState) -> bool {
-    state.plan.restart_turn.is_some_and(|turn| turn.holds(state.progress.restarts.request))
+    state.assignment.restart_turn.is_some_and(|turn| turn.holds(state.progress.restarts.request))
 }
 
 /// Newer data has come for an allocation that is not back yet, and it goes on in the turn that it has.
@@ -151,7 +151,7 @@ pub(super) fn begin(state: &mut AllocState) {
     current.failure = None;
     current.attempts = state.progress.tasks.iter().map(|task| task.attempts).collect();
     for (number, Pending { lists_itself, .. }) in pending {
-        order(state, number, lists_itself);
+        restart_task(state, number, lists_itself);
         current.tasks.insert(number);
         if lists_itself {
             let passing = checks(state).filter(|check| check.status <= CheckStatus::Warning);
@@ -167,7 +167,7 @@ fn checks(state: &AllocState) -> impl Iterator<Item = &CheckResult> {
 
 pub(super) fn policy(state: &AllocState) -> UpdateStrategy {
     let default = || UpdateStrategy { healthy_deadline: DEFAULT_HEALTHY_DEADLINE, ..UpdateStrategy::default() };
-    state.plan.group().update.clone().unwrap_or_else(default)
+    state.assignment.group().update.clone().unwrap_or_else(default)
 }
 
 fn failing_check(state: &AllocState) -> Option<&CheckResult> {
@@ -195,7 +195,7 @@ pub(super) fn succeed(state: &mut AllocState) {
 
 pub(super) fn miss_deadline(state: &mut AllocState) {
     let deadline = policy(state).healthy_deadline;
-    let down = state.tasks().find(|(task, record)| lifecycle::is_lasting(task) && !record.is_serving(state));
+    let down = state.tasks().find(|(task, record)| lifecycle::is_long_running(task) && !record.is_serving(state));
     let failure = match (down, failing_check(state)) {
         (Some((task, _)), _) => format!("Task {:?} was not running by healthy_deadline of {deadline}", task.name),
         (None, Some(check)) => format!("Check {:?} was not passing by healthy_deadline of {deadline}", check.name),
@@ -212,9 +212,9 @@ fn fail(state: &mut AllocState, failure: String) {
 }
 
 /// Drops the requests that a new run has met, and records a crash, so that both reach the servers in one report.
-pub(crate) fn settle(state: &mut AllocState) {
-    let (is_ending, progress) = (state.is_ending(), &mut state.progress);
-    progress.restarts.pending.retain(|number, pending| !is_ending && progress.tasks[*number].run == pending.run);
+pub(crate) fn reconcile(state: &mut AllocState) {
+    let (is_shutting_down, progress) = (state.is_shutting_down(), &mut state.progress);
+    progress.restarts.pending.retain(|number, pending| !is_shutting_down && progress.tasks[*number].run == pending.run);
     let Some(current) = progress.restarts.current.as_ref().filter(|current| current.failure.is_none()) else { return };
     let mut tasks = progress.tasks.iter().zip(&current.attempts);
     match tasks.find(|(record, attempts)| record.state.failed || record.attempts != **attempts) {
@@ -224,7 +224,7 @@ pub(crate) fn settle(state: &mut AllocState) {
             let failure = format!("Task {:?} failed: {}", record.state.name, cause.map_or("", |it| &it.message));
             fail(state, failure);
         }
-        None if is_ending => progress.restarts.current = None,
+        None if is_shutting_down => progress.restarts.current = None,
         None => {}
     }
 }
@@ -248,7 +248,7 @@ pub(crate) fn is_main_task_down(state: &AllocState) -> bool {
     let mut tasks = state.progress.restarts.current.iter().flat_map(|current| &current.tasks);
     tasks.any(|number| {
         let record = state.task(*number);
-        state.plan.task(*number).lifecycle.is_none() && !record.is_serving(state) && !record.is_dead()
+        state.assignment.task(*number).lifecycle.is_none() && !record.is_serving(state) && !record.is_dead()
     })
 }
 
@@ -256,6 +256,9 @@ pub(crate) fn is_main_task_down(state: &AllocState) -> bool {
 pub(crate) fn group_delay(state: &AllocState, number: usize) -> Nanos {
     let is_ours = state.progress.restarts.current.as_ref().is_some_and(|current| current.tasks.contains(&number));
     let listed = state.progress.services.iter().filter(|service| service.task.is_none()).count();
-    let group = state.plan.group();
-    group.shutdown_delay.filter(|_| is_ours && !state.is_ending() && listed < group.services.len()).unwrap_or_default()
+    let group = state.assignment.group();
+    group
+        .shutdown_delay
+        .filter(|_| is_ours && !state.is_shutting_down() && listed < group.services.len())
+        .unwrap_or_default()
 }

@@ -18,16 +18,16 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::probe::Probe;
-use super::tally::Tally;
+use super::tracker::CheckTracker;
 use super::turns::{AllocTurns, CheckTurns};
-use crate::alloc::{AllocState, Cell};
+use crate::alloc::{AllocCell, AllocState};
 use crate::provision::AllocCx;
-use crate::task::Order;
+use crate::task::StopRequest;
 
 /// A check keeps its turn for this much of its pause, so turns bound how often checks run too.
 const LEAST_TURN: Duration = Duration::from_millis(100);
 /// A change saves and reports all of an allocation's checks, so the more it has, the longer changes gather.
-const GATHERING_PER_CHECK: Duration = Duration::from_micros(250);
+const BATCH_DELAY_PER_CHECK: Duration = Duration::from_micros(250);
 
 /// The last run of each check, by its id.
 #[derive(Default)]
@@ -49,11 +49,11 @@ impl LatestResults {
 struct Shared {
     turns: AllocTurns,
     /// Those that its state does not show yet.
-    changes: Mutex<Vec<Change>>,
+    changes: Mutex<Vec<CheckChange>>,
     changed: Notify,
 }
 
-struct Change {
+struct CheckChange {
     probe: Arc<Probe>,
     /// If its status has changed.
     result: Option<CheckResult>,
@@ -63,7 +63,7 @@ struct Change {
 pub(crate) async fn check(cx: &AllocCx, node_turns: &CheckTurns) {
     let cell = &*cx.cell;
     let listener = cell.listen();
-    let turns = AllocTurns::new(cell.state().plan.job.namespace.clone());
+    let turns = AllocTurns::new(cell.state().assignment.job.namespace.clone());
     let shared = Shared { turns, changes: Mutex::default(), changed: Notify::new() };
     let mut publishing = pin!(keep_published(cell, &shared));
     let mut handles: HashMap<usize, (Arc<Probe>, AbortHandle)> = HashMap::new();
@@ -76,12 +76,12 @@ pub(crate) async fn check(cx: &AllocCx, node_turns: &CheckTurns) {
             never = &mut publishing => match never {},
         };
         let Some(state) = state else { return };
-        let offered = offered(&state);
-        for (_, (probe, handle)) in handles.extract_if(|key, _| !offered.contains(key)) {
+        let registered = registered(&state);
+        for (_, (probe, handle)) in handles.extract_if(|key, _| !registered.contains(key)) {
             handle.abort();
             cell.latest_checks.0.lock().remove(&probe.id);
         }
-        for probe in &state.offers.probes {
+        for probe in &state.registrations.probes {
             handles.entry(key(probe)).or_insert_with(|| {
                 let (repeating, handle) = abortable(repeat(cx, node_turns, &shared, probe.clone()));
                 running.push(repeating);
@@ -96,8 +96,8 @@ fn key(probe: &Arc<Probe>) -> usize {
     Arc::as_ptr(probe).addr()
 }
 
-fn offered(state: &AllocState) -> HashSet<usize> {
-    state.offers.probes.iter().map(key).collect()
+fn registered(state: &AllocState) -> HashSet<usize> {
+    state.registrations.probes.iter().map(key).collect()
 }
 
 async fn repeat(cx: &AllocCx, node_turns: &CheckTurns, shared: &Shared, probe: Arc<Probe>) {
@@ -108,15 +108,15 @@ async fn repeat(cx: &AllocCx, node_turns: &CheckTurns, shared: &Shared, probe: A
     let Some(mut result) = find(&cell.state()) else { return };
     let is_unconfirmed = || cell.state().progress.restarts.awaits_first_pass(&probe.id);
     let first_status = if is_unconfirmed() { CheckStatus::Pending } else { result.status };
-    let (mut tally, began) = (Tally::new(&probe.check, first_status), Instant::now());
+    let (mut tracker, began) = (CheckTracker::new(&probe.check, first_status), Instant::now());
     loop {
         let turn = Box::pin(shared.turns.take(node_turns)).await;
         let outcome = Box::pin(probe.run(cx)).await;
-        let is_restart_due = tally.record(outcome.status, began.elapsed());
+        let is_restart_due = tracker.record(outcome.status, began.elapsed());
         let (status, has_changed) = match is_unconfirmed() {
-            true if tally.status > CheckStatus::Warning => (result.status, false),
-            true => (tally.status, true),
-            false => (tally.status, tally.status != result.status),
+            true if tracker.status > CheckStatus::Warning => (result.status, false),
+            true => (tracker.status, true),
+            false => (tracker.status, tracker.status != result.status),
         };
         result = CheckResult {
             status,
@@ -128,10 +128,10 @@ async fn repeat(cx: &AllocCx, node_turns: &CheckTurns, shared: &Shared, probe: A
         cell.latest_checks.0.lock().insert(probe.id.clone(), result.clone());
         if has_changed || is_restart_due {
             let result = has_changed.then(|| result.clone());
-            shared.changes.lock().push(Change { probe: probe.clone(), result, is_restart_due });
+            shared.changes.lock().push(CheckChange { probe: probe.clone(), result, is_restart_due });
             shared.changed.notify_one();
         }
-        let pause = tally.pause(began.elapsed());
+        let pause = tracker.pause(began.elapsed());
         let held = if turn.is_shared() { pause.min(LEAST_TURN) } else { Duration::ZERO };
         if !held.is_zero() {
             sleep(held).await;
@@ -141,19 +141,19 @@ async fn repeat(cx: &AllocCx, node_turns: &CheckTurns, shared: &Shared, probe: A
     }
 }
 
-async fn keep_published(cell: &Cell, shared: &Shared) -> Infallible {
+async fn keep_published(cell: &AllocCell, shared: &Shared) -> Infallible {
     loop {
         shared.changed.notified().await;
         let changes = std::mem::take(&mut *shared.changes.lock());
         cell.update(|state| publish(state, changes));
-        let checks = cell.state().offers.probes.len();
-        sleep(GATHERING_PER_CHECK.saturating_mul(checks.try_into().unwrap_or(u32::MAX))).await;
+        let checks = cell.state().registrations.probes.len();
+        sleep(BATCH_DELAY_PER_CHECK.saturating_mul(checks.try_into().unwrap_or(u32::MAX))).await;
     }
 }
 
-fn publish(state: &mut AllocState, mut changes: Vec<Change>) {
-    let offered = offered(state);
-    changes.retain(|change| offered.contains(&key(&change.probe)));
+fn publish(state: &mut AllocState, mut changes: Vec<CheckChange>) {
+    let registered = registered(state);
+    changes.retain(|change| registered.contains(&key(&change.probe)));
     let results = changes.iter().filter_map(|change| Some((&change.probe.id, change.result.as_ref()?)));
     let results: HashMap<_, _> = results.collect();
     for shown in state.progress.services.iter_mut().flat_map(|service| &mut service.checks) {
@@ -162,11 +162,11 @@ fn publish(state: &mut AllocState, mut changes: Vec<Change>) {
             state.progress.restarts.note_pass(&shown.id);
         }
     }
-    for Change { probe, .. } in changes.iter().filter(|change| change.is_restart_due) {
+    for CheckChange { probe, .. } in changes.iter().filter(|change| change.is_restart_due) {
         let why = format!("healthcheck: check {:?} unhealthy", probe.check.name);
         for (number, task) in state.progress.tasks.iter_mut().enumerate() {
             if probe.restarts.is_none_or(|only| only == number) {
-                task.order(Order::RestartAsFailure, TaskEventType::RestartSignaled, &why);
+                task.request_stop(StopRequest::RestartAsFailure, TaskEventType::RestartSignaled, &why);
             }
         }
     }

@@ -5,11 +5,11 @@
 
 mod address;
 mod checker;
-mod offers;
 mod probe;
-mod tally;
+mod registrations;
+mod tracker;
 mod turns;
 
 pub(crate) use self::checker::{LatestResults, check};
-pub(crate) use self::offers::{Offers, settle};
+pub(crate) use self::registrations::{Registrations, reconcile};
 pub(crate) use self::turns::CheckTurns;

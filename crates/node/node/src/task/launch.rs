@@ -7,7 +7,7 @@ use std::io;
 use tarpan_driver_api::Started;
 use tarpan_model::task_state::TaskEventType;
 
-use super::runner::Runner;
+use super::runner::TaskRunner;
 use super::spec;
 use crate::alloc::lifecycle;
 use crate::env::Env;
@@ -20,7 +20,7 @@ pub(super) struct Launched {
     pub env: Env,
 }
 
-impl Runner<'_> {
+impl TaskRunner<'_> {
     /// If it fails or is dropped, the driver's `destroy` removes what was begun.
     pub(super) async fn launch(&self, states: &mut ProvisionStates) -> Result<Launched, Failure> {
         let cx = TaskCx::new(self.cx, self.number);
@@ -40,7 +40,7 @@ impl Runner<'_> {
         if cx.examine_driver(self.kind).await {
             return Err(io::Error::other("its driver is down"));
         }
-        cell.update(|state| state.task_mut(number).begun_in = Some(cx.machine.boot.clone()));
+        cell.update(|state| state.task_mut(number).starting_in_boot = Some(cx.machine.boot.clone()));
         cell.sync().await
     }
 

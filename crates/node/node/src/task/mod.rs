@@ -1,12 +1,12 @@
 //! One task of an allocation: starting it, stopping it, and deciding what follows each run.
 
-mod gate;
 mod launch;
 mod outcome;
 mod record;
 mod restart;
 mod runner;
 mod spec;
+mod start;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,10 +14,10 @@ use std::time::Duration;
 use tarpan_driver_api::{Driver, DriverError, Drivers, ExecRequest, ExecSession, ExitStatus, TaskId, TerminalSize};
 use tarpan_model::env::TooLarge;
 
-pub(crate) use self::gate::is_tied_to_node;
-pub(crate) use self::record::{Live, Order, TaskRecord};
+pub(crate) use self::record::{ActiveRun, StopRequest, TaskRecord};
 pub(crate) use self::restart::Attempts;
 pub(crate) use self::runner::run;
+pub(crate) use self::start::is_tied_to_node;
 use crate::alloc::AllocState;
 
 /// How much of a script's output is kept.
@@ -35,21 +35,21 @@ pub(crate) enum ScriptError {
 }
 
 /// A way to act on the present run of a task.
-pub(crate) struct Handle {
+pub(crate) struct RunHandle {
     pub driver: Arc<dyn Driver>,
     pub id: TaskId,
-    pub live: Arc<Live>,
+    pub active_run: Arc<ActiveRun>,
 }
 
-impl Handle {
+impl RunHandle {
     /// `None` unless the task is running.
     pub fn of(drivers: &dyn Drivers, state: &AllocState, number: usize) -> Option<Self> {
-        let live = state.task(number).live.clone()?;
-        Some(Self { driver: drivers.get(state.plan.task(number).driver), id: state.run_id(number), live })
+        let active_run = state.task(number).active_run.clone()?;
+        Some(Self { driver: drivers.get(state.assignment.task(number).driver), id: state.run_id(number), active_run })
     }
 
     pub async fn exec(&self, command: Vec<String>, terminal: Option<TerminalSize>) -> Result<ExecSession, DriverError> {
-        self.driver.exec(&self.id, ExecRequest { command, env: self.live.env.vars.clone(), terminal }).await
+        self.driver.exec(&self.id, ExecRequest { command, env: self.active_run.env.vars.clone(), terminal }).await
     }
 
     /// Runs a command of the job's in the task, and gives its exit and output.
@@ -59,7 +59,7 @@ impl Handle {
         args: &[String],
         limit: Duration,
     ) -> Result<(ExitStatus, String), ScriptError> {
-        let command = self.live.env.expand_command(command, args)?;
+        let command = self.active_run.env.expand_command(command, args)?;
         let running =
             async { Ok::<_, DriverError>(self.exec(command, None).await?.capture(SCRIPT_OUTPUT_BYTES).await) };
         let captured = tokio::time::timeout(limit, running).await.map_err(|_| ScriptError::Timeout(limit))??;

@@ -7,8 +7,8 @@ use tarpan_model::task_state::{self, TaskEventType, TaskPhase};
 use tarpan_model::time::{Nanos, Timestamp};
 
 use super::restart::NoRestart;
-use super::{Order, TaskRecord};
-use crate::alloc::{AllocState, Ending, lifecycle};
+use super::{StopRequest, TaskRecord};
+use crate::alloc::{AllocState, ShutdownCause, lifecycle};
 use crate::provision::Failure;
 
 #[derive(Debug)]
@@ -30,18 +30,18 @@ pub(super) fn system_time(time: Timestamp) -> SystemTime {
 }
 
 /// Leaves the task either dead or waiting for its next run.
-pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now: Timestamp, jitter: f64) {
-    let plan = state.plan.clone();
-    let task = plan.task(number);
-    let called_off = lifecycle::is_called_off(state, number);
-    let next_round = lifecycle::is_behind(state, state.task(number)).then_some(state.progress.round);
-    let ending = state.progress.ending.clone().filter(|_| called_off);
+pub(super) fn finish_run(state: &mut AllocState, number: usize, end: &RunEnd, now: Timestamp, jitter: f64) {
+    let assignment = state.assignment.clone();
+    let task = assignment.task(number);
+    let is_cancelled = lifecycle::is_cancelled(state, number);
+    let next_round = lifecycle::is_in_earlier_round(state, state.task(number)).then_some(state.progress.round);
+    let shutdown_cause = state.progress.shutdown_cause.clone().filter(|_| is_cancelled);
     let is_batch_work = lifecycle::is_batch_work(state, number);
     let record = state.task_mut(number);
-    let (order, signalled) = (record.order.take(), std::mem::take(&mut record.signalled));
-    (record.live, record.restart_at, record.state.phase) = (None, None, TaskPhase::Pending);
-    (record.run, record.begun_in, record.is_mislaid) = (record.run + 1, None, false);
-    record.holds_services &= order == Some(Order::Restart) && next_round.is_none();
+    let (stop_request, signalled) = (record.stop_request.take(), std::mem::take(&mut record.signalled));
+    (record.active_run, record.restart_at, record.state.phase) = (None, None, TaskPhase::Pending);
+    (record.run, record.starting_in_boot, record.is_state_lost) = (record.run + 1, None, false);
+    record.holds_services &= stop_request == Some(StopRequest::Restart) && next_round.is_none();
 
     let (status, ended_at) = match end {
         RunEnd::Exited(exit) => {
@@ -58,26 +58,26 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
         }
         RunEnd::Interrupted => (None, now),
     };
-    if order == Some(Order::Fail) {
+    if stop_request == Some(StopRequest::Fail) {
         return record.end(true, ended_at);
     }
-    if called_off {
+    if is_cancelled {
         match end {
             RunEnd::Exited(_) if signalled && !ended_before_signal(record, ended_at) => {
                 record.note_at(TaskEventType::Killed, "Task successfully killed", now)
             }
             RunEnd::Exited(_) | RunEnd::NotStarted(_) | RunEnd::Displaced(_) => {}
             RunEnd::Interrupted => {
-                note_ending(record, ending.as_ref());
+                note_shutdown_cause(record, shutdown_cause.as_ref());
                 record.note_at(TaskEventType::Killed, "Task stopped while it waited to start", now);
             }
         }
         // The servers did not ask for this, so it must not pass for work that was completed.
-        return record.end(ending == Some(Ending::Disconnected), ended_at);
+        return record.end(shutdown_cause == Some(ShutdownCause::Disconnected), ended_at);
     }
-    let is_unseen = matches!(status, Some(ExitStatus::Unknown | ExitStatus::Rebooted));
-    if is_batch_work && is_unseen && next_round.is_none() && order.is_none() {
-        return record.doubt(ended_at);
+    let is_unobserved = matches!(status, Some(ExitStatus::Unknown | ExitStatus::Rebooted));
+    if is_batch_work && is_unobserved && next_round.is_none() && stop_request.is_none() {
+        return record.end_in_doubt(ended_at);
     }
     if let Some(round) = next_round {
         record.begin_round(round);
@@ -86,16 +86,19 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
         record.started = false;
         // Secrets were in memory.
         let is_secret = |path: &str| path.to_lowercase().contains("secrets");
-        record.supplied &= !task.artifacts.iter().any(|artifact| is_secret(&artifact.relative_dest));
+        record.has_inputs &= !task.artifacts.iter().any(|artifact| is_secret(&artifact.relative_dest));
     }
 
-    let is_meant_to_end = !lifecycle::is_sidecar(task) && (task.lifecycle.is_some() || plan.job.kind.is_batch());
+    let is_meant_to_end = !lifecycle::is_sidecar(task) && (task.lifecycle.is_some() || assignment.job.kind.is_batch());
     let delay = match end {
         RunEnd::Interrupted => return,
-        _ if next_round.is_some() || order == Some(Order::Restart) || status == Some(ExitStatus::Rebooted) => {
+        _ if next_round.is_some()
+            || stop_request == Some(StopRequest::Restart)
+            || status == Some(ExitStatus::Rebooted) =>
+        {
             Ok(Nanos::ZERO)
         }
-        RunEnd::Exited(exit) if exit.status.success() && is_meant_to_end && order.is_none() => {
+        RunEnd::Exited(exit) if exit.status.success() && is_meant_to_end && stop_request.is_none() => {
             return record.end(false, ended_at);
         }
         RunEnd::Displaced(_) => {
@@ -113,7 +116,7 @@ pub(super) fn conclude(state: &mut AllocState, number: usize, end: &RunEnd, now:
         }
         Err(why) => {
             record.note_at(TaskEventType::NotRestarting, why.to_string(), now);
-            record.blame_last_event();
+            record.mark_last_event_fatal();
             record.end(true, ended_at);
         }
     }
@@ -147,18 +150,18 @@ fn note_exit(record: &mut TaskRecord, exit: &TaskExit) {
 }
 
 /// Tells a task why it is being stopped, where that is the node's doing.
-pub(super) fn note_ending(record: &mut TaskRecord, ending: Option<&Ending>) {
-    match ending {
-        None | Some(Ending::Stopped) => {}
-        Some(Ending::Disconnected) => {
+pub(super) fn note_shutdown_cause(record: &mut TaskRecord, shutdown_cause: Option<&ShutdownCause>) {
+    match shutdown_cause {
+        None | Some(ShutdownCause::Stopped) => {}
+        Some(ShutdownCause::Disconnected) => {
             record.note(TaskEventType::Killing, "No server could be reached for stop_on_client_after");
-            record.blame_last_event();
+            record.mark_last_event_fatal();
         }
-        Some(Ending::TaskFailed(name)) => {
+        Some(ShutdownCause::TaskFailed(name)) => {
             record.note(TaskEventType::SiblingFailed, format!("Task's sibling {name:?} failed"))
         }
-        Some(Ending::LeaderDead) => record.note(TaskEventType::LeaderDead, "Leader Task in Group dead"),
-        Some(Ending::MainTasksDead) => record.note(TaskEventType::MainTasksDead, "Main tasks in the group died"),
+        Some(ShutdownCause::LeaderDead) => record.note(TaskEventType::LeaderDead, "Leader Task in Group dead"),
+        Some(ShutdownCause::MainTasksDead) => record.note(TaskEventType::MainTasksDead, "Main tasks in the group died"),
     }
 }
 
@@ -173,13 +176,13 @@ mod tests {
     use crate::alloc::fixture;
 
     /// How a task with no restarts to spare is left.
-    fn after(kind: JobType, lifecycle: Value, order: Option<Order>, end: RunEnd) -> String {
+    fn after(kind: JobType, lifecycle: Value, stop_request: Option<StopRequest>, end: RunEnd) -> String {
         let mut alloc = fixture::alloc(json!({"Tasks": [{"Name": "t", "Lifecycle": lifecycle}]}));
         Arc::make_mut(&mut alloc.job).kind = kind;
         let mut state = fixture::state_of(alloc);
         fixture::start(&mut state, "t", Timestamp(1));
-        state.task_mut(0).order = order;
-        conclude(&mut state, 0, &end, Timestamp(2), 0.0);
+        state.task_mut(0).stop_request = stop_request;
+        finish_run(&mut state, 0, &end, Timestamp(2), 0.0);
         let task = &state.task(0).state;
         assert_eq!(state.task(0).run, 1);
         format!("{}{}: {}", task.phase, if task.failed { " failed" } else { "" }, task.events.last().unwrap().message)
@@ -208,14 +211,17 @@ mod tests {
     }
 
     #[test]
-    fn an_ordered_restart_and_a_reboot_cost_no_attempt() {
-        let batch = |order, status| after(JobType::Batch, json!(null), order, exited(status));
-        assert_eq!(batch(Some(Order::Restart), ExitStatus::Code(0)), "pending: Task restarting in 0s");
+    fn a_requested_restart_and_a_reboot_cost_no_attempt() {
+        let batch = |stop_request, status| after(JobType::Batch, json!(null), stop_request, exited(status));
+        assert_eq!(batch(Some(StopRequest::Restart), ExitStatus::Code(0)), "pending: Task restarting in 0s");
         assert_eq!(
             after(JobType::Service, json!(null), None, exited(ExitStatus::Rebooted)),
             "pending: Task restarting in 0s"
         );
-        assert_eq!(batch(Some(Order::RestartAsFailure), ExitStatus::Code(0)), "dead failed: Policy allows no restarts");
-        assert_eq!(batch(Some(Order::Fail), ExitStatus::Signal(2)), "dead failed: Exit Code: 130, Signal: 2");
+        assert_eq!(
+            batch(Some(StopRequest::RestartAsFailure), ExitStatus::Code(0)),
+            "dead failed: Policy allows no restarts"
+        );
+        assert_eq!(batch(Some(StopRequest::Fail), ExitStatus::Signal(2)), "dead failed: Exit Code: 130, Signal: 2");
     }
 }

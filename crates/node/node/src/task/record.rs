@@ -26,32 +26,34 @@ pub(crate) struct TaskRecord {
     /// Counts the runs that have ended. It is saved before the driver forgets one, so no run happens twice.
     pub run: u64,
     /// The boot in which the present run of batch work was about to be started. It is synced before the start.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub begun_in: Option<String>,
+    #[serde(rename = "begun_in", skip_serializing_if = "Option::is_none")]
+    pub starting_in_boot: Option<String>,
     /// Later states of it may have been lost, so its driver must be asked.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_mislaid: bool,
+    #[serde(rename = "is_mislaid", skip_serializing_if = "std::ops::Not::not")]
+    pub is_state_lost: bool,
     pub round: u32,
     /// It has started in this round.
     pub started: bool,
     pub attempts: Attempts,
     pub restart_at: Option<Timestamp>,
-    pub order: Option<Order>,
+    #[serde(rename = "order")]
+    pub stop_request: Option<StopRequest>,
     /// Its allocation's services stay as they are until it has restarted, since its own templates list them.
     pub holds_services: bool,
     /// The present run has been sent its kill signal.
     pub signalled: bool,
     /// Its payload and artifacts are in place.
-    pub supplied: bool,
+    #[serde(rename = "supplied")]
+    pub has_inputs: bool,
     /// What the task has been shown, by the template's position.
     pub rendered: BTreeMap<usize, Rendered>,
     /// Set while it runs, once this agent has started or adopted it. It holds secrets and is never saved.
     #[serde(skip)]
-    pub live: Option<Arc<Live>>,
+    pub active_run: Option<Arc<ActiveRun>>,
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) struct Live {
+pub(crate) struct ActiveRun {
     pub env: Env,
     pub network: Option<DriverNetwork>,
 }
@@ -59,7 +61,7 @@ pub(crate) struct Live {
 /// Why a running task is to be stopped while its allocation goes on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Order {
+pub(crate) enum StopRequest {
     /// To start again at once.
     Restart,
     /// To start again as if it had crashed: under its restart policy.
@@ -84,12 +86,12 @@ impl TaskRecord {
 
     /// It ran under the last agent, and this one has not yet found out whether it still does.
     pub fn awaits_adoption(&self) -> bool {
-        self.is_running() && self.live.is_none()
+        self.is_running() && self.active_run.is_none()
     }
 
     /// It runs, and is not about to be restarted.
     pub fn is_serving(&self, state: &AllocState) -> bool {
-        self.is_running() && self.order.is_none() && !lifecycle::is_behind(state, self)
+        self.is_running() && self.stop_request.is_none() && !lifecycle::is_in_earlier_round(state, self)
     }
 
     pub fn note(&mut self, kind: TaskEventType, message: impl Into<String>) {
@@ -103,19 +105,19 @@ impl TaskRecord {
     }
 
     /// Marks the latest event as the reason why the task has failed.
-    pub fn blame_last_event(&mut self) {
+    pub fn mark_last_event_fatal(&mut self) {
         if let Some(event) = self.state.events.last_mut() {
             event.fails_task = true;
         }
     }
 
     /// Has a running task stopped, unless something as grave is under way.
-    pub fn order(&mut self, order: Order, kind: TaskEventType, message: impl Into<String>) {
-        if self.is_running() && self.order < Some(order) {
-            (self.order, self.holds_services) = (Some(order), false);
+    pub fn request_stop(&mut self, stop_request: StopRequest, kind: TaskEventType, message: impl Into<String>) {
+        if self.is_running() && self.stop_request < Some(stop_request) {
+            (self.stop_request, self.holds_services) = (Some(stop_request), false);
             self.note(kind, message);
-            if order == Order::Fail {
-                self.blame_last_event();
+            if stop_request == StopRequest::Fail {
+                self.mark_last_event_fatal();
             }
         }
     }
@@ -127,16 +129,16 @@ impl TaskRecord {
     /// For a task that is not running.
     pub fn fail(&mut self, kind: TaskEventType, message: &str) {
         self.note(kind, message);
-        self.blame_last_event();
+        self.mark_last_event_fatal();
         self.end(true, crate::clock::now());
     }
 
     /// Ends batch work of which nobody can tell whether it was done.
-    pub fn doubt(&mut self, at: Timestamp) {
+    pub fn end_in_doubt(&mut self, at: Timestamp) {
         self.note(TaskEventType::NotRestarting, "It may have succeeded, so it is not run again");
-        self.blame_last_event();
+        self.mark_last_event_fatal();
         self.end(true, at);
-        (self.state.in_doubt, self.begun_in) = (true, None);
+        (self.state.in_doubt, self.starting_in_boot) = (true, None);
     }
 
     /// Makes it wait for its turn in the life cycle again.

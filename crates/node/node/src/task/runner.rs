@@ -14,22 +14,22 @@ use tarpan_model::task_state::{TaskEventType, TaskPhase};
 use tarpan_model::time::Nanos;
 use tokio::time::{sleep, timeout};
 
-use super::Live;
+use super::ActiveRun;
 use super::launch::Launched;
 use super::outcome::{self, RunEnd};
-use crate::alloc::{AllocState, Cell, lifecycle};
+use crate::alloc::{AllocCell, AllocState, lifecycle};
 use crate::provision::task::{ProvisionStates, TaskProvisions};
 use crate::provision::{AllocCx, TaskCx};
 
 /// What a task of an abandoned allocation gets of its `kill_timeout`, at most.
-const HASTY_KILL_TIMEOUT: Duration = Duration::from_secs(5);
+const FORCED_KILL_TIMEOUT: Duration = Duration::from_secs(5);
 const DESTROY_TRIES: u32 = 5;
 /// A driver that works answers within this time.
-const DRIVER_PATIENCE: Duration = Duration::from_secs(2);
+const DRIVER_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(super) struct Runner<'a> {
+pub(super) struct TaskRunner<'a> {
     pub cx: &'a AllocCx,
-    pub cell: &'a Arc<Cell>,
+    pub cell: &'a Arc<AllocCell>,
     pub provisions: &'a TaskProvisions,
     pub number: usize,
     pub kind: DriverKind,
@@ -38,19 +38,19 @@ pub(super) struct Runner<'a> {
 
 /// With `is_resumed`, the driver is asked first whether it has the task already.
 pub(crate) async fn run(cx: &AllocCx, provisions: &TaskProvisions, number: usize, mut is_resumed: bool) {
-    let (cell, kind) = (&cx.cell, cx.state().plan.task(number).driver);
-    let runner = Runner { cx, cell, provisions, number, kind, driver: cx.drivers.get(kind) };
+    let (cell, kind) = (&cx.cell, cx.state().assignment.task(number).driver);
+    let runner = TaskRunner { cx, cell, provisions, number, kind, driver: cx.drivers.get(kind) };
     let mut states = ProvisionStates::default();
     loop {
         if !cell.state().task(number).is_dead() {
             let id = cell.state().run_id(number);
             let end = runner.one_run(&id, &mut states, std::mem::take(&mut is_resumed)).await;
             states.end_run();
-            if matches!(end, RunEnd::Interrupted) || !cell.state().plan.task(number).templates.is_empty() {
+            if matches!(end, RunEnd::Interrupted) || !cell.state().assignment.task(number).templates.is_empty() {
                 // A mount or a write that was under way must not land after the clean-up, or after the next run's.
-                cell.disk.settle().await;
+                cell.disk.wait_until_idle().await;
             }
-            cell.update(|state| outcome::conclude(state, number, &end, crate::clock::now(), fastrand::f64()));
+            cell.update(|state| outcome::finish_run(state, number, &end, crate::clock::now(), fastrand::f64()));
             let is_batch_work = lifecycle::is_batch_work(&cell.state(), number);
             let saved = if is_batch_work { cell.sync().await } else { cell.save() };
             // Otherwise the run is swept once its end is saved.
@@ -60,20 +60,20 @@ pub(crate) async fn run(cx: &AllocCx, provisions: &TaskProvisions, number: usize
             continue;
         }
         states = ProvisionStates::default();
-        cell.until(|state| state.is_ending() || lifecycle::is_behind(state, state.task(number))).await;
-        if cell.state().is_ending() {
+        cell.until(|state| state.is_shutting_down() || lifecycle::is_in_earlier_round(state, state.task(number))).await;
+        if cell.state().is_shutting_down() {
             return;
         }
         cell.update(|state| {
             let round = state.progress.round;
-            if !state.is_ending() {
+            if !state.is_shutting_down() {
                 state.task_mut(number).begin_round(round);
             }
         });
     }
 }
 
-impl Runner<'_> {
+impl TaskRunner<'_> {
     pub(super) fn note(&self, kind: TaskEventType, message: impl Into<String>) {
         self.cell.update(|state| state.task_mut(self.number).note(kind, message));
     }
@@ -82,12 +82,12 @@ impl Runner<'_> {
         let Self { cell, number, .. } = *self;
         let found = if is_resumed { Box::pin(self.find(id)).await } else { None };
         let interrupted = |state: &AllocState| {
-            lifecycle::is_called_off(state, number) || lifecycle::is_behind(state, state.task(number))
+            lifecycle::is_cancelled(state, number) || lifecycle::is_in_earlier_round(state, state.task(number))
         };
         let Launched { started, env } = match found {
             Some(started) => Box::pin(self.adopt(started, states)).await,
-            None if cell.state().task(number).is_running() || self.was_begun_in_earlier_boot() => {
-                return RunEnd::Exited(Box::pin(self.learn(id, self.unseen_exit())).await);
+            None if cell.state().task(number).is_running() || self.was_started_in_earlier_boot() => {
+                return RunEnd::Exited(Box::pin(self.await_exit_status(id, self.unobserved_exit())).await);
             }
             None => tokio::select! {
                 biased;
@@ -109,25 +109,25 @@ impl Runner<'_> {
                 record.holds_services = false;
                 record.note_at(TaskEventType::Started, "Task started by client", at);
             }
-            record.live = Some(Arc::new(Live { env, network: started.network }));
+            record.active_run = Some(Arc::new(ActiveRun { env, network: started.network }));
         });
         let exit = tokio::select! {
             // Cancel-safe, as all the drivers' calls are.
-            exit = self.insist(|| self.driver.wait(id)) => exit,
+            exit = self.retry_driver_call(|| self.driver.wait(id)) => exit,
             // May be dropped: the task has ended, so there is nothing left to stop.
-            exit = self.stop_when_told(id) => exit,
+            exit = self.stop_when_requested(id) => exit,
             // May be dropped, as every call of a provision may.
             never = self.follow(states) => match never {},
         };
         states.end_run();
-        RunEnd::Exited(Box::pin(self.learn(id, exit.unwrap_or_else(|| self.unseen_exit()))).await)
+        RunEnd::Exited(Box::pin(self.await_exit_status(id, exit.unwrap_or_else(|| self.unobserved_exit()))).await)
     }
 
     /// Asks the driver for the run that an earlier agent may have started, for as long as the answer matters.
     async fn find(&self, id: &TaskId) -> Option<Started> {
         let Self { cx, cell, number, .. } = *self;
-        let pointless = async {
-            sleep(DRIVER_PATIENCE).await;
+        let give_up = async {
+            sleep(DRIVER_TIMEOUT).await;
             if cell.state().task(number).is_running() {
                 let stopped = async {
                     cell.until(|state| lifecycle::must_stop(state, number)).await;
@@ -136,19 +136,20 @@ impl Runner<'_> {
                 // Cancel-safe, as all the drivers' calls are.
                 return tokio::select! { biased; () = self.driver.wait_until_gone(id) => {}, _ = stopped => {} };
             }
-            let mut conditions = cx.machine.fitness.conditions.subscribe();
-            let _ = conditions.wait_for(|now| now.driver(self.kind).is_down()).await;
-            cell.until(|state| state.task(number).begun_in.is_none() || lifecycle::is_called_off(state, number)).await;
+            let mut updates = cx.machine.conditions.subscribe();
+            let _ = updates.wait_for(|now| now.driver(self.kind).is_down()).await;
+            cell.until(|state| state.task(number).starting_in_boot.is_none() || lifecycle::is_cancelled(state, number))
+                .await;
         };
         // Cancel-safe, as all the drivers' calls are.
         tokio::select! {
-            found = self.insist(|| self.driver.recover(id)) => found.flatten(),
-            () = pointless => None,
+            found = self.retry_driver_call(|| self.driver.recover(id)) => found.flatten(),
+            () = give_up => None,
         }
     }
 
     /// Holds out for the true end of batch work, which an engine that is away will tell when it returns.
-    async fn learn(&self, id: &TaskId, exit: TaskExit) -> TaskExit {
+    async fn await_exit_status(&self, id: &TaskId, exit: TaskExit) -> TaskExit {
         let Self { cell, number, .. } = *self;
         let state = cell.state();
         let is_wanted = lifecycle::is_batch_work(&state, number) && !state.task(number).signalled;
@@ -156,33 +157,33 @@ impl Runner<'_> {
             return exit;
         }
         let given_up = async {
-            sleep(DRIVER_PATIENCE).await;
+            sleep(DRIVER_TIMEOUT).await;
             cell.update(|state| {
                 let record = state.task_mut(number);
                 // Mislaid, so that the next agent does not take it for a task that has yet to start.
-                (record.live, record.state.phase, record.is_mislaid) = (None, TaskPhase::Pending, true);
+                (record.active_run, record.state.phase, record.is_state_lost) = (None, TaskPhase::Pending, true);
                 record.note(
                     TaskEventType::Driver,
                     "The task no longer runs. Waiting for the driver to tell how it ended",
                 );
             });
-            cell.until(|state| lifecycle::is_called_off(state, number)).await;
+            cell.until(|state| lifecycle::is_cancelled(state, number)).await;
         };
         // Cancel-safe, as all the drivers' calls are.
         tokio::select! {
-            told = self.insist(|| self.driver.wait_for_status(id)) => told.unwrap_or(exit),
+            status = self.retry_driver_call(|| self.driver.wait_for_status(id)) => status.unwrap_or(exit),
             () = given_up => exit,
         }
     }
 
-    fn was_begun_in_earlier_boot(&self) -> bool {
-        self.cell.state().task(self.number).begun_in.as_ref().is_some_and(|boot| *boot != self.cx.machine.boot)
+    fn was_started_in_earlier_boot(&self) -> bool {
+        self.cell.state().task(self.number).starting_in_boot.as_ref().is_some_and(|boot| *boot != self.cx.machine.boot)
     }
 
-    fn unseen_exit(&self) -> TaskExit {
+    fn unobserved_exit(&self) -> TaskExit {
         let is_from_earlier_boot =
             self.cell.is_from_earlier_boot && self.cell.state().task(self.number).awaits_adoption();
-        let status = if is_from_earlier_boot || self.was_begun_in_earlier_boot() {
+        let status = if is_from_earlier_boot || self.was_started_in_earlier_boot() {
             ExitStatus::Rebooted
         } else {
             ExitStatus::Unknown
@@ -192,21 +193,21 @@ impl Runner<'_> {
 
     /// Repeats a call about a task that may be running, since an engine that is down says nothing of its containers.
     /// `None` if the driver does not know the task, or if nobody cares any more.
-    pub(super) async fn insist<'a, T>(&self, call: impl Fn() -> DriverFuture<'a, T>) -> Option<T> {
+    pub(super) async fn retry_driver_call<'a, T>(&self, call: impl Fn() -> DriverFuture<'a, T>) -> Option<T> {
         let mut backoff = backoff();
-        let mut told = false;
+        let mut is_noted = false;
         loop {
             match call().await {
                 Ok(answer) => return Some(answer),
                 Err(DriverError::UnknownTask(_)) => return None,
-                Err(_) if told && self.cell.state().progress.forgotten => return None,
-                Err(_) if told => {}
+                Err(_) if is_noted && self.cell.state().progress.forgotten => return None,
+                Err(_) if is_noted => {}
                 Err(error) => {
                     self.note(
                         TaskEventType::Driver,
                         format!("The driver does not answer, and is asked again: {error}"),
                     );
-                    told = true;
+                    is_noted = true;
                 }
             }
             sleep(backoff.next_delay()).await;
@@ -218,7 +219,7 @@ impl Runner<'_> {
         pending().await
     }
 
-    async fn stop_when_told(&self, id: &TaskId) -> Option<TaskExit> {
+    async fn stop_when_requested(&self, id: &TaskId) -> Option<TaskExit> {
         let Self { cell, number, .. } = *self;
         cell.until(|state| lifecycle::must_stop(state, number) || !state.task(number).is_serving(state)).await;
         Box::pin(async {
@@ -235,50 +236,52 @@ impl Runner<'_> {
         if state.task(number).signalled {
             return;
         }
-        if lifecycle::is_called_off(&state, number) {
-            cell.update(|now| outcome::note_ending(now.task_mut(number), state.progress.ending.as_ref()));
+        if lifecycle::is_cancelled(&state, number) {
+            cell.update(|now| {
+                outcome::note_shutdown_cause(now.task_mut(number), state.progress.shutdown_cause.as_ref())
+            });
         } else {
             cx.until_services_withdrawn().await;
         }
-        let delay = crate::restarts::group_delay(&state, number) + state.plan.task(number).shutdown_delay;
-        let in_haste = |state: &AllocState| state.progress.abandoned || state.plan.skips_shutdown_delay();
-        if delay > Nanos::ZERO && !in_haste(&state) {
+        let delay = crate::restarts::group_delay(&state, number) + state.assignment.task(number).shutdown_delay;
+        let skips_delay = |state: &AllocState| state.progress.abandoned || state.assignment.skips_shutdown_delay();
+        if delay > Nanos::ZERO && !skips_delay(&state) {
             self.note(
                 TaskEventType::ShutdownDelay,
                 format!("Waiting for shutdown_delay of {delay} before killing the task."),
             );
-            let _ = timeout(delay.to_std(), cell.until(in_haste)).await;
+            let _ = timeout(delay.to_std(), cell.until(skips_delay)).await;
         }
     }
 
     async fn stop(&self, id: &TaskId) -> Option<TaskExit> {
-        let plan = self.cell.state().plan.clone();
-        let task = plan.task(self.number);
+        let assignment = self.cell.state().assignment.clone();
+        let task = assignment.task(self.number);
         let signal = task.kill_signal.parse().ok().or(self.kind.spec().default_kill_signal);
-        let patience = task.kill_timeout.to_std().min(self.cx.config().max_kill_timeout);
+        let kill_timeout = task.kill_timeout.to_std().min(self.cx.config().max_kill_timeout);
         self.cell.update(|state| {
             let record = state.task_mut(self.number);
             record.signalled = true;
             record.note(
                 TaskEventType::Killing,
-                format!("Sent interrupt. Waiting {} before force killing", Nanos::from(patience)),
+                format!("Sent interrupt. Waiting {} before force killing", Nanos::from(kill_timeout)),
             );
         });
         let cut_short = async {
             self.cell.until(|state| state.progress.abandoned).await;
-            sleep(HASTY_KILL_TIMEOUT).await;
-            self.insist(|| self.driver.stop(id, Some(Signal::KILL), Duration::ZERO)).await
+            sleep(FORCED_KILL_TIMEOUT).await;
+            self.retry_driver_call(|| self.driver.stop(id, Some(Signal::KILL), Duration::ZERO)).await
         };
         // Cancel-safe, as all the drivers' calls are.
         tokio::select! {
-            exit = self.insist(|| self.driver.stop(id, signal, patience)) => exit,
+            exit = self.retry_driver_call(|| self.driver.stop(id, signal, kill_timeout)) => exit,
             exit = cut_short => exit,
         }
     }
 
     /// What cannot be removed now is left to the sweep of the driver.
     async fn destroy(&self, id: &TaskId) {
-        let (fitness, kind) = (&self.cx.machine.fitness, self.kind);
+        let (conditions, kind) = (&self.cx.machine.conditions, self.kind);
         let removing = async {
             let mut backoff = backoff();
             for _ in 0..DESTROY_TRIES {
@@ -287,13 +290,13 @@ impl Runner<'_> {
                 self.cx.examine_driver(kind).await;
                 sleep(backoff.next_delay()).await;
             }
-            fitness.suspect_driver(kind);
+            conditions.recheck_driver(kind);
         };
-        let mut conditions = fitness.conditions.subscribe();
+        let mut updates = conditions.subscribe();
         // Cancel-safe, as all the drivers' calls are.
         tokio::select! {
             biased;
-            _ = conditions.wait_for(|now| now.driver(kind).is_down()) => {}
+            _ = updates.wait_for(|now| now.driver(kind).is_down()) => {}
             () = Box::pin(removing) => {}
         }
     }

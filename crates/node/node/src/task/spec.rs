@@ -11,13 +11,13 @@ use crate::provision::{Failure, TaskCx};
 /// Gives the environment back beside it.
 pub(super) fn of_run(cx: &TaskCx<'_>, additions: Additions) -> Result<(TaskSpec, Env), Failure> {
     let Additions { env, lacks_env: _, network, dns, mounts, environment_uid, hidden } = additions;
-    let (info, plan, task) = (cx.machine.info(), cx.plan(), cx.task());
-    let (job, logs) = (&plan.job, &task.log_config);
+    let (info, assignment, task) = (cx.machine.info(), cx.assignment(), cx.task());
+    let (job, logs) = (&assignment.job, &task.log_config);
     let labels = [
         ("job_name", job.name.clone()),
         ("job_id", job.id.to_string()),
         ("parent_job_id", job.parent_id.to_string()),
-        ("task_group_name", plan.group().name.to_string()),
+        ("task_group_name", assignment.group().name.to_string()),
         ("task_name", task.name.to_string()),
         ("namespace", job.namespace.to_string()),
         ("node_name", info.name.clone()),
@@ -25,7 +25,8 @@ pub(super) fn of_run(cx: &TaskCx<'_>, additions: Additions) -> Result<(TaskSpec,
     ];
     let labels = labels.into_iter().filter(|(_, value)| !value.is_empty());
     let config = env.expand_config(&task.config);
-    let blank = TaskSpec::new(&plan.id.to_string(), &task.name, cx.state().task(cx.number).run, cx.cell.dir.path());
+    let blank =
+        TaskSpec::new(&assignment.id.to_string(), &task.name, cx.state().task(cx.number).run, cx.cell.dir.path());
     let spec = TaskSpec {
         driver: task.driver,
         config: config.map_err(|error| Failure::permanent(TaskEventType::FailedValidation, error))?,
@@ -35,13 +36,13 @@ pub(super) fn of_run(cx: &TaskCx<'_>, additions: Additions) -> Result<(TaskSpec,
         environment_uid: environment_uid.unwrap_or(blank.environment_uid),
         hidden,
         resources: Resources {
-            cpu_mhz: plan.cpu_mhz_of(task, info.core_mhz),
+            cpu_mhz: assignment.cpu_mhz_of(task, info.core_mhz),
             core_mhz: info.core_mhz,
-            cores: plan.cores_of(&task.name),
+            cores: assignment.cores_of(&task.name),
             memory_mb: task.resources.memory_mb.into(),
             memory_max_mb: u64::try_from(task.resources.memory_max_mb).unwrap_or(u64::MAX),
         },
-        ports: plan.ports(),
+        ports: assignment.ports(),
         mounts,
         network,
         dns,

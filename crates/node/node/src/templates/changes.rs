@@ -13,10 +13,10 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_template::Dependency;
 use tokio::time::Instant;
 
-use super::{Digest, Draft, Feeds, Lookups, TaskTemplates, failure};
+use super::{DataSubscriptions, Digest, Lookups, RenderOutcome, TaskTemplates, failure};
 use crate::provision::Failure;
 use crate::restarts;
-use crate::task::Handle;
+use crate::task::RunHandle;
 
 /// No wait or splay is longer, which keeps sums of times in range.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -24,13 +24,13 @@ const DISK_RETRY: Duration = Duration::from_secs(1);
 
 /// A change that is held back until the data has been quiet.
 #[derive(Clone, Copy)]
-struct Held {
+struct DelayedChange {
     first: Instant,
     latest: Instant,
     text: Digest,
 }
 
-impl Held {
+impl DelayedChange {
     /// After `min` of quiet, and at the latest `max` after the first change.
     fn due(self, wait: Option<&Wait>) -> Instant {
         let length = |length: Option<tarpan_model::time::Nanos>| length.map(|length| length.to_std().min(LONGEST));
@@ -42,41 +42,45 @@ impl Held {
 
 impl TaskTemplates {
     /// Ends only with a failure that must end the task.
-    pub async fn follow(&mut self, feeds: &mut Feeds) -> Result<Infallible, Failure> {
-        let mut held: BTreeMap<usize, Held> = BTreeMap::new();
+    pub async fn follow(&mut self, subscriptions: &mut DataSubscriptions) -> Result<Infallible, Failure> {
+        let mut held: BTreeMap<usize, DelayedChange> = BTreeMap::new();
         // The files that the task has yet to be told of, and when it will be.
-        let (mut untold, mut tell_at) = (BTreeSet::new(), None);
+        let (mut unnotified, mut notify_at) = (BTreeSet::new(), None);
         let mut awaits_disk = false;
         loop {
             let mut wake_at = Vec::new();
             for position in (0..self.entries.len()).filter(|position| self.is_followed(*position)).collect::<Vec<_>>() {
                 let (earlier, written) = (held.remove(&position), self.entries[position].written);
-                let Some(Draft::Ready(text, rendered)) = self.redraft(position, feeds).await? else { continue };
+                let Some(RenderOutcome::Ready(text, rendered)) = self.render_again(position, subscriptions).await?
+                else {
+                    continue;
+                };
                 if written.is_some_and(|written| !written.differs(rendered)) {
                     continue;
                 }
                 let (now, spec) = (Instant::now(), self.spec(position));
-                let change = earlier.filter(|earlier| earlier.text == rendered.text).unwrap_or(Held {
+                let change = earlier.filter(|earlier| earlier.text == rendered.text).unwrap_or(DelayedChange {
                     first: earlier.map_or(now, |earlier| earlier.first),
                     latest: now,
                     text: rendered.text,
                 });
-                let due = change.due(spec.wait.as_ref().or(self.setting.cx.config().template_wait.as_ref()));
+                let due = change.due(spec.wait.as_ref().or(self.context.cx.config().template_wait.as_ref()));
                 if due > now {
                     held.insert(position, change);
                     wake_at.push(due);
                     continue;
                 }
                 let splay = if spec.change_mode == ChangeMode::Noop { Duration::ZERO } else { spec.splay.to_std() };
-                tell_at.get_or_insert(now + splay.min(LONGEST).mul_f64(fastrand::f64()));
-                untold.insert(position);
+                notify_at.get_or_insert(now + splay.min(LONGEST).mul_f64(fastrand::f64()));
+                unnotified.insert(position);
                 self.write(position, text, rendered).await?;
             }
-            self.subscribe(feeds);
-            if tell_at.take_if(|at| *at <= Instant::now()).is_some() {
+            self.subscribe(subscriptions);
+            if notify_at.take_if(|at| *at <= Instant::now()).is_some() {
                 // A task that is stopped on a full disk cannot start again.
-                let restarts = untold.iter().any(|position| self.spec(*position).change_mode == ChangeMode::Restart);
-                let is_held = restarts && Box::pin(self.setting.cx.examine_disk()).await;
+                let restarts =
+                    unnotified.iter().any(|position| self.spec(*position).change_mode == ChangeMode::Restart);
+                let is_held = restarts && Box::pin(self.context.cx.examine_disk()).await;
                 if !std::mem::replace(&mut awaits_disk, is_held) && is_held {
                     self.note(
                         TaskEventType::HookMessage,
@@ -84,19 +88,23 @@ impl TaskTemplates {
                     );
                 }
                 if is_held {
-                    tell_at = Some(Instant::now() + DISK_RETRY);
+                    notify_at = Some(Instant::now() + DISK_RETRY);
                 } else {
-                    self.tell(std::mem::take(&mut untold)).await?;
+                    self.apply_change_mode(std::mem::take(&mut unnotified)).await?;
                 }
             }
-            self.pause(feeds, wake_at.into_iter().chain(tell_at).min()).await;
+            self.pause(subscriptions, wake_at.into_iter().chain(notify_at).min()).await;
         }
     }
 
     /// `None` for a template that is past a limit, but with which an earlier agent started the task. It runs on.
-    async fn redraft(&mut self, position: usize, feeds: &mut Feeds) -> Result<Option<Draft>, Failure> {
-        let error = match self.draft(position, feeds).await {
-            Ok(draft) => return Ok(Some(draft)),
+    async fn render_again(
+        &mut self,
+        position: usize,
+        subscriptions: &mut DataSubscriptions,
+    ) -> Result<Option<RenderOutcome>, Failure> {
+        let error = match self.render(position, subscriptions).await {
+            Ok(outcome) => return Ok(Some(outcome)),
             Err(error) => error,
         };
         let entry = &mut self.entries[position];
@@ -113,16 +121,16 @@ impl TaskTemplates {
     }
 
     /// The files count as shown only afterwards, so an agent that is killed before it has acted leaves that to the next.
-    async fn tell(&self, changed: BTreeSet<usize>) -> Result<(), Failure> {
+    async fn apply_change_mode(&self, changed: BTreeSet<usize>) -> Result<(), Failure> {
         let with_mode =
             |mode| changed.iter().map(|position| self.spec(*position)).filter(move |spec| spec.change_mode == mode);
         let restart = with_mode(ChangeMode::Restart).next().is_some();
         // A restart that waits for its turn may wait long, so it stands in for no signal or script.
         let restarts_now = restart && !restarts::takes_turns(&self.cell.state());
-        let task = Handle::of(&*self.setting.cx.drivers, &self.cell.state(), self.number).filter(|_| !restarts_now);
+        let task = RunHandle::of(&*self.context.cx.drivers, &self.cell.state(), self.number).filter(|_| !restarts_now);
         if let Some(task) = task {
             let signals: BTreeSet<_> =
-                with_mode(ChangeMode::Signal).map(|spec| task.live.env.expand(&spec.change_signal)).collect();
+                with_mode(ChangeMode::Signal).map(|spec| task.active_run.env.expand(&spec.change_signal)).collect();
             for name in signals {
                 self.signal(&task, &name).await?;
             }
@@ -172,7 +180,7 @@ impl TaskTemplates {
         self.cell.update(|state| state.task_mut(self.number).note(kind, message));
     }
 
-    async fn signal(&self, task: &Handle, name: &str) -> Result<(), Failure> {
+    async fn signal(&self, task: &RunHandle, name: &str) -> Result<(), Failure> {
         let signal: Signal = name.parse().map_err(|error| Failure::permanent(TaskEventType::Template, error))?;
         match task.driver.signal(&task.id, signal).await {
             Ok(()) => {
@@ -183,7 +191,7 @@ impl TaskTemplates {
         Ok(())
     }
 
-    async fn run_script(&self, task: &Handle, script: &ChangeScript) -> Result<(), Failure> {
+    async fn run_script(&self, task: &RunHandle, script: &ChangeScript) -> Result<(), Failure> {
         let ChangeScript { command, args, timeout, fail_on_error } = script;
         let limit = if timeout.0 > 0 { timeout.to_std() } else { Duration::from_secs(5) };
         let why = match task.script(command, args, limit).await {
@@ -217,7 +225,7 @@ mod tests {
         let first = Instant::now();
         let due = |latest, min: Option<i64>, max: Option<i64>| {
             let wait = Wait { min: min.map(Nanos::seconds), max: max.map(Nanos::seconds) };
-            let held = Held { first, latest: first + Duration::from_secs(latest), text: Digest::default() };
+            let held = DelayedChange { first, latest: first + Duration::from_secs(latest), text: Digest::default() };
             (held.due(Some(&wait)) - first).as_secs()
         };
         assert_eq!(

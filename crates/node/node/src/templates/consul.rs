@@ -9,7 +9,7 @@ use tarpan_kit::Backoff;
 use tarpan_link::{Answer, Charge};
 use tarpan_text::error_chain;
 
-use super::feeds::{Slot, Value};
+use super::subscriptions::{Slot, Value};
 use super::text::over_limit;
 use crate::ConsulConfig;
 
@@ -21,7 +21,7 @@ const LEAST_PAUSE: Duration = Duration::from_millis(50);
 /// A response is charged to `reading` while it arrives.
 pub(super) async fn follow(config: ConsulConfig, key: String, recurse: bool, slot: Arc<Slot>, mut reading: Charge) {
     let ConsulConfig { address, token } = &config;
-    let unavailable = |error: &dyn Error| Value::Trouble(format!("Consul at {address}: {}", error_chain(error)));
+    let unavailable = |error: &dyn Error| Value::Unavailable(format!("Consul at {address}: {}", error_chain(error)));
     let settings = ClientSettings { address, token: token.as_deref(), ca_file: None, timeout: QUERY_TIMEOUT };
     let client = match Client::new(settings) {
         Ok(client) => client,

@@ -5,11 +5,11 @@
 
 mod changes;
 mod consul;
-mod feeds;
 mod renderer;
+mod snapshot;
 mod storage;
+mod subscriptions;
 mod text;
-mod world;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -24,15 +24,15 @@ use tarpan_model::task_state::TaskEventType;
 use tarpan_template::{Budget, Dependency, Output, parse_env_file};
 use tokio::time::{Instant, sleep};
 
-pub(crate) use self::feeds::Feeds;
-use self::feeds::Lookups;
 pub(crate) use self::renderer::Renderer;
 use self::renderer::SlowTurn;
-use self::text::{Text, over_limit, template_error};
-use self::world::{Setting, World};
-use crate::alloc::{Cell, Plan};
+use self::snapshot::{DataSnapshot, RenderContext};
+pub(crate) use self::subscriptions::DataSubscriptions;
+use self::subscriptions::Lookups;
+use self::text::{TemplateSource, over_limit, template_error};
+use crate::alloc::{AllocCell, Assignment};
 use crate::env::Env;
-use crate::files::Place;
+use crate::files::TaskPath;
 use crate::provision::{Failure, TaskCx};
 
 /// For all of a task's templates with `env = true`.
@@ -41,7 +41,7 @@ const MAX_ENV_VARIABLES: usize = 50_000;
 /// For each byte of such a file.
 const ENV_PARSE_COST: usize = 32;
 /// How long a first answer may take before the task says that it waits for one.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(2);
 /// Files are looked at this often, by the templates that read any.
 const FILE_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -60,16 +60,16 @@ pub(crate) struct Rendered {
 
 /// The templates of one run of a task.
 pub(crate) struct TaskTemplates {
-    cell: Arc<Cell>,
-    plan: Arc<Plan>,
+    cell: Arc<AllocCell>,
+    assignment: Arc<Assignment>,
     number: usize,
-    setting: Arc<Setting>,
+    context: Arc<RenderContext>,
     entries: Vec<Entry>,
 }
 
 struct Entry {
-    text: Arc<Text>,
-    place: Place,
+    text: Arc<TemplateSource>,
+    task_path: TaskPath,
     mode: u32,
     /// `None` before its first render in this run.
     used: Option<BTreeSet<Dependency>>,
@@ -90,7 +90,7 @@ struct Content {
     turn: SlowTurn,
 }
 
-enum Draft {
+enum RenderOutcome {
     Ready(Content, Rendered),
     /// For each thing that it lacks: words for it, and whether it is known not to exist.
     Waiting(Vec<(String, bool)>),
@@ -104,74 +104,79 @@ impl TaskTemplates {
     /// Reads and parses them.
     pub async fn load(cx: &TaskCx<'_>, renderer: &Arc<Renderer>, env: &Env) -> Result<Box<Self>, Failure> {
         let (state, number) = (cx.state(), cx.number);
-        let setting = Arc::new(Setting::new(cx, renderer.clone(), env.clone()));
+        let context = Arc::new(RenderContext::new(cx, renderer.clone(), env.clone()));
         let mut entries = Vec::new();
-        for (position, spec) in state.plan.task(number).templates.iter().enumerate() {
+        for (position, spec) in state.assignment.task(number).templates.iter().enumerate() {
             let written = state.task(number).rendered.get(&position).copied();
-            let entry = Entry::load(&state.plan, number, position, &setting, written);
+            let entry = Entry::load(&state.assignment, number, position, &context, written);
             entries.push(entry.await.map_err(|error| failure(spec, error))?);
         }
-        Ok(Box::new(Self { cell: cx.cell.clone(), plan: state.plan.clone(), number, setting, entries }))
+        Ok(Box::new(Self { cell: cx.cell.clone(), assignment: state.assignment.clone(), number, context, entries }))
     }
 
     fn spec(&self, position: usize) -> &job::Template {
-        &self.plan.task(self.number).templates[position]
+        &self.assignment.task(self.number).templates[position]
     }
 
     /// For a task that runs already: where the record of a file is lost, the file itself is what it was shown.
-    pub async fn recall(&mut self) {
+    pub async fn adopt(&mut self) {
         for entry in &mut self.entries {
             entry.is_inherited = true;
             if entry.written.is_none() {
-                let place = entry.place.clone();
-                let found = self.setting.run(move |budget| storage::found_in(&place, budget)).await;
+                let task_path = entry.task_path.clone();
+                let found = self.context.run(move |budget| storage::rendered_from_file(&task_path, budget)).await;
                 entry.written = found.ok().map(|(rendered, _)| rendered);
             }
         }
     }
 
     /// Puts every file in place before a start, waiting for data where a template has never had it.
-    pub async fn render_all(&mut self, feeds: &mut Feeds) -> Result<(), Failure> {
-        let anew = self.plan.task(self.number).restart_policy.render_templates;
+    pub async fn render_all(&mut self, subscriptions: &mut DataSubscriptions) -> Result<(), Failure> {
+        let always_render = self.assignment.task(self.number).restart_policy.render_templates;
         let mut pending: Vec<usize> = (0..self.entries.len()).collect();
-        let (began, mut told) = (Instant::now(), String::new());
+        let (began, mut last_message) = (Instant::now(), String::new());
         loop {
-            let (mut lacking, mut still_pending) = (BTreeSet::new(), Vec::new());
+            let (mut all_missing, mut still_pending) = (BTreeSet::new(), Vec::new());
             for position in pending {
-                let place = self.entries[position].place.clone();
-                let mut kept = self.entries[position].written.filter(|_| !anew);
-                if kept.is_some() && self.cell.disk.run(move || place.root()?.locate(&place.path)).await.is_err() {
+                let task_path = self.entries[position].task_path.clone();
+                let mut kept = self.entries[position].written.filter(|_| !always_render);
+                if kept.is_some()
+                    && self.cell.disk.run(move || task_path.root()?.locate(&task_path.relative)).await.is_err()
+                {
                     kept = None;
                 }
                 if kept.is_some() && self.spec(position).once {
                     continue;
                 }
-                match self.draft(position, feeds).await.map_err(|error| failure(self.spec(position), error))? {
-                    Draft::Ready(_, rendered) if kept.is_some_and(|kept| !kept.differs(rendered)) => {}
-                    Draft::Ready(text, rendered) => self.write(position, text, rendered).await?,
+                match self.render(position, subscriptions).await.map_err(|error| failure(self.spec(position), error))? {
+                    RenderOutcome::Ready(_, rendered) if kept.is_some_and(|kept| !kept.differs(rendered)) => {}
+                    RenderOutcome::Ready(text, rendered) => self.write(position, text, rendered).await?,
                     // The file of the last run will do: a restart must not hang on a server that is away.
-                    Draft::Waiting(_) if kept.is_some() => {}
-                    Draft::Waiting(missing) => {
-                        lacking.extend(missing);
+                    RenderOutcome::Waiting(_) if kept.is_some() => {}
+                    RenderOutcome::Waiting(missing) => {
+                        all_missing.extend(missing);
                         still_pending.push(position);
                     }
                 }
             }
-            self.subscribe(feeds);
+            self.subscribe(subscriptions);
             pending = still_pending;
             if pending.is_empty() {
                 self.cell.update(|state| self.save(state));
                 return Ok(());
             }
-            let is_overdue = began.elapsed() >= PATIENCE;
-            let named: Vec<_> =
-                lacking.into_iter().filter(|(_, absent)| *absent || is_overdue).map(|(words, _)| words).collect();
+            let is_overdue = began.elapsed() >= FIRST_ANSWER_WAIT;
+            let named: Vec<_> = all_missing
+                .into_iter()
+                .filter(|(_, absent)| *absent || is_overdue)
+                .map(|(description, _)| description)
+                .collect();
             let message = format!("Waiting for {}", named.join("; "));
-            if !named.is_empty() && message != told {
+            if !named.is_empty() && message != last_message {
                 self.cell.update(|state| state.task_mut(self.number).note(TaskEventType::Template, &message));
-                told = message;
+                last_message = message;
             }
-            self.pause(feeds, (!is_overdue).then(|| began + PATIENCE)).await;
+            self.pause(subscriptions, (!is_overdue).then(|| began + FIRST_ANSWER_WAIT)).await;
         }
     }
 
@@ -179,8 +184,8 @@ impl TaskTemplates {
     pub async fn variables(&self) -> Result<Labels, Failure> {
         let (mut variables, mut room) = (Labels::new(), MAX_ENV_BYTES);
         for (position, entry) in self.entries.iter().enumerate().filter(|(position, _)| self.spec(*position).envvars) {
-            let (place, known) = (entry.place.clone(), variables.len());
-            let reading = self.setting.run(move |budget| read_variables(&place, room, known, budget));
+            let (task_path, known) = (entry.task_path.clone(), variables.len());
+            let reading = self.context.run(move |budget| read_variables(&task_path, room, known, budget));
             let ((read, bytes), _turn) = reading.await.map_err(|error| failure(self.spec(position), error))?;
             variables.extend(read);
             room -= bytes;
@@ -188,35 +193,37 @@ impl TaskTemplates {
         Ok(variables)
     }
 
-    async fn draft(&mut self, position: usize, feeds: &mut Feeds) -> io::Result<Draft> {
+    async fn render(&mut self, position: usize, subscriptions: &mut DataSubscriptions) -> io::Result<RenderOutcome> {
         let text = self.entries[position].text.clone();
-        let world = World::new(self.setting.clone(), feeds, self.spec(position).change_mode);
-        let drafting = self.setting.run(move |budget| {
-            let rendering = text.parse(budget)?.render_within(&world, budget).map_err(template_error)?;
-            let draft = match rendering.output {
+        let snapshot = DataSnapshot::new(self.context.clone(), subscriptions, self.spec(position).change_mode);
+        let running = self.context.run(move |budget| {
+            let rendering = text.parse(budget)?.render_within(&snapshot, budget).map_err(template_error)?;
+            let outcome = match rendering.output {
                 Output::Ready(bytes) => {
-                    let rendered = Rendered { data: world.digest(&rendering.used, budget)?, text: digest(&bytes) };
-                    Draft::Ready(Content { bytes, turn: None }, rendered)
+                    let rendered = Rendered { data: snapshot.digest(&rendering.used, budget)?, text: digest(&bytes) };
+                    RenderOutcome::Ready(Content { bytes, turn: None }, rendered)
                 }
-                Output::Waiting(missing) => Draft::Waiting(missing.iter().map(|one| world.explain(one)).collect()),
+                Output::Waiting(missing) => {
+                    RenderOutcome::Waiting(missing.iter().map(|one| snapshot.explain(one)).collect())
+                }
             };
-            Ok((draft, rendering.used))
+            Ok((outcome, rendering.used))
         });
-        let ((mut draft, mut used), turn) = drafting.await?;
+        let ((mut outcome, mut used), turn) = running.await?;
         let entry = &mut self.entries[position];
-        match &mut draft {
-            Draft::Ready(content, _) => {
+        match &mut outcome {
+            RenderOutcome::Ready(content, _) => {
                 entry.output_charge.set(content.bytes.len()).map_err(over_limit)?;
                 content.turn = turn;
             }
             // While it waits it may not have got as far as what it read before, and will want that again.
-            Draft::Waiting(_) => used.extend(entry.used.take().into_iter().flatten()),
+            RenderOutcome::Waiting(_) => used.extend(entry.used.take().into_iter().flatten()),
         }
-        entry.lookups = Lookups::of(&used, &self.setting);
+        entry.lookups = Lookups::of(&used, &self.context);
         entry.used = Some(used);
-        feeds.reserve(&self.setting, self.lookups()).map_err(over_limit)?;
-        self.entries[position].is_inherited &= matches!(draft, Draft::Waiting(_));
-        Ok(draft)
+        subscriptions.reserve(&self.context, self.lookups()).map_err(over_limit)?;
+        self.entries[position].is_inherited &= matches!(outcome, RenderOutcome::Waiting(_));
+        Ok(outcome)
     }
 
     async fn write(&mut self, position: usize, text: Content, rendered: Rendered) -> Result<(), Failure> {
@@ -243,9 +250,9 @@ impl TaskTemplates {
         followed.flat_map(|(_, entry)| entry.used.iter().flatten())
     }
 
-    fn subscribe(&self, feeds: &mut Feeds) {
-        let wanted = self.dependencies().filter_map(|dependency| self.setting.source_of(dependency));
-        feeds.keep(&self.setting, wanted.collect(), self.lookups());
+    fn subscribe(&self, subscriptions: &mut DataSubscriptions) {
+        let wanted = self.dependencies().filter_map(|dependency| self.context.source_of(dependency));
+        subscriptions.keep(&self.context, wanted.collect(), self.lookups());
         crate::restarts::note_upstreams(&self.cell, self.number, self.upstreams());
     }
 
@@ -255,13 +262,13 @@ impl TaskTemplates {
     }
 
     /// Waits for new data, or until `due`.
-    async fn pause(&self, feeds: &Feeds, due: Option<Instant>) {
+    async fn pause(&self, subscriptions: &DataSubscriptions, due: Option<Instant>) {
         let reads_files = self.dependencies().any(|dependency| matches!(dependency, Dependency::File { .. }));
         let left = due.map(|due| due.saturating_duration_since(Instant::now()));
         let left = left.into_iter().chain(reads_files.then_some(FILE_INTERVAL)).min();
         // Cancel-safe: a change is remembered until it is taken.
         tokio::select! {
-            () = feeds.changed() => {}
+            () = subscriptions.changed() => {}
             () = sleep(left.unwrap_or_default()), if left.is_some() => {}
         }
     }
@@ -275,16 +282,17 @@ impl Rendered {
 
 impl Entry {
     async fn load(
-        plan: &Arc<Plan>,
+        assignment: &Arc<Assignment>,
         number: usize,
         position: usize,
-        setting: &Arc<Setting>,
+        context: &Arc<RenderContext>,
         written: Option<Rendered>,
     ) -> io::Result<Self> {
-        let (own_plan, own_setting) = (plan.clone(), setting.clone());
-        let loading = setting.run(move |budget| Text::load(own_plan.clone(), number, position, &own_setting, budget));
+        let (own_assignment, own_context) = (assignment.clone(), context.clone());
+        let loading = context
+            .run(move |budget| TemplateSource::load(own_assignment.clone(), number, position, &own_context, budget));
         let (text, _turn) = loading.await?;
-        let (spec, renderer) = (&plan.task(number).templates[position], &setting.renderer);
+        let (spec, renderer) = (&assignment.task(number).templates[position], &context.renderer);
         let mode = match spec.perms.as_str() {
             "" => 0o644,
             perms => {
@@ -292,28 +300,31 @@ impl Entry {
             }
         };
         Ok(Self {
-            place: setting.place(&setting.env.expand(&spec.dest_path))?,
+            task_path: context.task_path(&context.env.expand(&spec.dest_path))?,
             mode,
             used: None,
             lookups: Lookups::default(),
             written,
             is_inherited: false,
-            _source_charge: renderer.data.charge(plan.id, &setting.namespace, text.own_bytes()).map_err(over_limit)?,
-            output_charge: renderer.output.open(plan.id, &setting.namespace),
+            _source_charge: renderer
+                .data
+                .charge(assignment.id, &context.namespace, text.own_bytes())
+                .map_err(over_limit)?,
+            output_charge: renderer.output.open(assignment.id, &context.namespace),
             text: Arc::new(text),
         })
     }
 }
 
 /// The variables of one `env` file and its size, if it has at most `room` bytes and they fit beside `known` others.
-fn read_variables(place: &Place, room: u64, known: usize, budget: &mut Budget) -> io::Result<(Labels, u64)> {
+fn read_variables(task_path: &TaskPath, room: u64, known: usize, budget: &mut Budget) -> io::Result<(Labels, u64)> {
     let too_much = || {
         over_limit(format!(
             "a task's templates with env = true may hold {} MiB and {MAX_ENV_VARIABLES} variables together",
             MAX_ENV_BYTES >> 20
         ))
     };
-    let bytes = match text::read(place, room, budget) {
+    let bytes = match text::read(task_path, room, budget) {
         Err(error) if error.kind() == io::ErrorKind::FileTooLarge => return Err(too_much()),
         read => read?,
     };

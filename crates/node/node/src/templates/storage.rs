@@ -12,7 +12,7 @@ use tarpan_template::Budget;
 
 use super::text::{MAX_FILE_BYTES, read};
 use super::{Content, Digest, Rendered, TaskTemplates, digest};
-use crate::files::{Ownership, Place};
+use crate::files::{Ownership, TaskPath};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -22,33 +22,33 @@ impl TaskTemplates {
         let Content { bytes, mut turn } = content;
         let (entry, spec, text) = (&self.entries[position], self.spec(position), Arc::new(bytes));
         let (mode, owner) = (entry.mode, Ownership { uid: spec.uid, gid: spec.gid });
-        let mut is_told = false;
+        let mut is_noted = false;
         loop {
-            let (place, text) = (entry.place.clone(), text.clone());
-            let (users, plan, number) = (self.setting.cx.users(), self.plan.clone(), self.number);
-            let write = move || place.write(&text, mode, users.translate(plan.task(number), owner)?);
+            let (task_path, text) = (entry.task_path.clone(), text.clone());
+            let (users, assignment, number) = (self.context.cx.users(), self.assignment.clone(), self.number);
+            let write = move || task_path.write(&text, mode, users.translate(assignment.task(number), owner)?);
             let error = match self.cell.disk.run(write).await {
-                Err(error) if is_of_the_disk(&error) && self.cell.state().task(self.number).is_running() => error,
+                Err(error) if is_disk_error(&error) && self.cell.state().task(self.number).is_running() => error,
                 outcome => return outcome,
             };
             drop(turn.take());
-            if !std::mem::replace(&mut is_told, true) {
+            if !std::mem::replace(&mut is_noted, true) {
                 let message =
                     format!("Template {:?} keeps its old text until it can be written: {error}", spec.dest_path);
                 self.cell.update(|state| state.task_mut(self.number).note(TaskEventType::Template, message));
-                self.setting.cx.machine.fitness.suspect_disk();
+                self.context.cx.machine.conditions.recheck_disk();
             }
             tokio::time::sleep(RETRY).await;
         }
     }
 }
 
-fn is_of_the_disk(error: &io::Error) -> bool {
+fn is_disk_error(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::ReadOnlyFilesystem)
         || matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::MFILE | Errno::NFILE | Errno::NOMEM))
 }
 
 /// What a running task has been shown, by its file alone.
-pub(super) fn found_in(place: &Place, budget: &mut Budget) -> io::Result<Rendered> {
-    read(place, MAX_FILE_BYTES, budget).map(|text| Rendered { data: Digest::default(), text: digest(&text) })
+pub(super) fn rendered_from_file(task_path: &TaskPath, budget: &mut Budget) -> io::Result<Rendered> {
+    read(task_path, MAX_FILE_BYTES, budget).map(|text| Rendered { data: Digest::default(), text: digest(&text) })
 }

@@ -8,42 +8,44 @@ use std::sync::Arc;
 use tarpan_model::job;
 use tarpan_template::{Budget, Delimiters, ErrorKind, Template};
 
-use super::world::Setting;
-use crate::alloc::Plan;
-use crate::files::Place;
+use super::snapshot::RenderContext;
+use crate::alloc::Assignment;
+use crate::files::TaskPath;
 
 /// The most that is read of a template's source, of its own file, or by the `file` function.
 pub(super) const MAX_FILE_BYTES: u64 = 16 << 20;
 /// What a byte of a file costs to read, copy and digest, in the units of a [`Budget`].
 const FILE_BYTE_COST: usize = 4;
 
-pub(super) struct Text {
-    plan: Arc<Plan>,
+pub(super) struct TemplateSource {
+    assignment: Arc<Assignment>,
     number: usize,
     position: usize,
     /// What was read, for a template with a `source`.
     source: Option<String>,
 }
 
-impl Text {
+impl TemplateSource {
     /// Reads it if need be, and checks it.
     pub fn load(
-        plan: Arc<Plan>,
+        assignment: Arc<Assignment>,
         number: usize,
         position: usize,
-        setting: &Setting,
+        context: &RenderContext,
         budget: &mut Budget,
     ) -> io::Result<Self> {
-        let mut text = Self { plan, number, position, source: None };
+        let mut text = Self { assignment, number, position, source: None };
         let path = text.spec().source_path.clone();
         if !path.is_empty() {
-            let read = setting.place(&setting.env.expand(&path)).and_then(|place| read(&place, MAX_FILE_BYTES, budget));
+            let read = context
+                .task_path(&context.env.expand(&path))
+                .and_then(|task_path| read(&task_path, MAX_FILE_BYTES, budget));
             let read = read.and_then(|bytes| String::from_utf8(bytes).map_err(io::Error::other));
             text.source =
                 Some(read.map_err(|error| io::Error::other(format!("cannot read its source {path:?}: {error}")))?);
         }
         let template = text.parse(budget)?;
-        match setting.cx.config().template_function_denylist.iter().find(|name| template.calls(name)) {
+        match context.cx.config().template_function_denylist.iter().find(|name| template.calls(name)) {
             Some(name) => {
                 Err(io::Error::other(format!("this node does not allow the function {name} (function_denylist)")))
             }
@@ -52,7 +54,7 @@ impl Text {
     }
 
     fn spec(&self) -> &job::Template {
-        &self.plan.task(self.number).templates[self.position]
+        &self.assignment.task(self.number).templates[self.position]
     }
 
     /// What it holds beside the job.
@@ -77,12 +79,13 @@ pub(super) fn over_limit(error: impl Into<Box<dyn std::error::Error + Send + Syn
 }
 
 /// What reading at most `limit` bytes of a file costs. Nothing if it cannot be read.
-pub(super) fn cost_of_reading(place: &Place, limit: u64) -> usize {
-    let size = place.root().and_then(|root| root.locate(&place.path)?.metadata()).map_or(0, |found| found.len());
+pub(super) fn cost_of_reading(task_path: &TaskPath, limit: u64) -> usize {
+    let size =
+        task_path.root().and_then(|root| root.locate(&task_path.relative)?.metadata()).map_or(0, |found| found.len());
     size.min(limit) as usize * FILE_BYTE_COST
 }
 
-pub(super) fn read(place: &Place, limit: u64, budget: &mut Budget) -> io::Result<Vec<u8>> {
-    budget.spend(cost_of_reading(place, limit)).map_err(over_limit)?;
-    place.read(limit)
+pub(super) fn read(task_path: &TaskPath, limit: u64, budget: &mut Budget) -> io::Result<Vec<u8>> {
+    budget.spend(cost_of_reading(task_path, limit)).map_err(over_limit)?;
+    task_path.read(limit)
 }

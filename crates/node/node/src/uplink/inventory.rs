@@ -16,7 +16,7 @@ const ALLOCS_PER_MESSAGE: usize = 64;
 pub(super) async fn send(allocations: &Allocations, outbox: &Outbox<Up>) -> Result<(), LinkError> {
     let mut versions = BTreeMap::<_, (Arc<Job>, Vec<AllocRecord>)>::new();
     for state in allocations.all().iter().map(|cell| cell.state()) {
-        let job = &state.plan.job;
+        let job = &state.assignment.job;
         let version = versions.entry((job.key(), job.job_modify_index)).or_insert_with(|| (job.clone(), Vec::new()));
         version.1.push(record(&state));
     }
@@ -31,7 +31,7 @@ pub(super) async fn send(allocations: &Allocations, outbox: &Outbox<Up>) -> Resu
 
 /// What the servers last said of it, with what has become of it.
 fn record(state: &AllocState) -> AllocRecord {
-    let (mut record, report) = (state.plan.record.clone(), state.report());
+    let (mut record, report) = (state.assignment.record.clone(), state.report());
     let is_given_up = state.progress.forgotten || record.status().is_terminal();
     if is_given_up && !report.observed.status.is_terminal() && record.desired == DesiredStatus::Run {
         record.desired = DesiredStatus::Stop;

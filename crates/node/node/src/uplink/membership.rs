@@ -42,7 +42,7 @@ impl MembershipFile {
     }
 
     /// Takes the point that a server has named. One of format 1 names none.
-    pub async fn saw(&self, position: Option<Position>) {
+    pub async fn record_position(&self, position: Option<Position>) {
         let before = self.get();
         let (now, is_same_epoch) = match (before, position) {
             // Messages of one connection are made side by side, and may overtake each other.
@@ -99,14 +99,14 @@ mod tests {
         assert_eq!(reopened(), Membership::New);
 
         let file = MembershipFile::open(dir.path());
-        file.saw(None).await;
+        file.record_position(None).await;
         assert_eq!(reopened(), Membership::Unrecorded);
         let at =
             |first, index| Position { cluster: ClusterId::MAX, epoch: Some(Epoch { id: EpochId::MAX, first }), index };
         for (seen, kept) in
             [(at(u64::MAX, u64::MAX), None), (at(1, 9), None), (at(1, 7), Some(at(1, 9))), (at(5, 6), None)]
         {
-            file.saw(Some(seen)).await;
+            file.record_position(Some(seen)).await;
             assert_eq!(reopened(), Membership::Saw(kept.unwrap_or(seen)));
         }
     }

@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep};
 pub(crate) use self::membership::MembershipFile;
 use self::reports::Reports;
 pub(crate) use self::session::Connector;
-pub(crate) use self::watches::{Watch, Watches};
+pub(crate) use self::watches::{QueryWatch, Watches};
 
 /// Reports in one message, at most.
 const BATCH_ITEMS: usize = 512;
@@ -130,7 +130,7 @@ impl Uplink {
     }
 
     /// Ends the link for good.
-    pub fn hang_up(&self) {
+    pub fn close(&self) {
         self.closed.cancel();
     }
 }

@@ -12,7 +12,7 @@ use tarpan_model::alloc::{AllocReport, ClientStatus};
 use tarpan_model::id::AllocId;
 
 use super::{Session, Uplink};
-use crate::alloc::Cell;
+use crate::alloc::AllocCell;
 
 pub(crate) type Reports = BTreeMap<AllocId, AllocReport>;
 
@@ -21,7 +21,7 @@ const QUIET_START: Duration = Duration::from_millis(100);
 
 impl Uplink {
     /// Returns once the servers have stored how the allocation ended, or have forgotten it.
-    pub async fn report(&self, cell: &Cell) {
+    pub async fn report(&self, cell: &AllocCell) {
         let reporting = async {
             let _ =
                 tokio::time::timeout(QUIET_START, cell.until(|state| state.status() != ClientStatus::Pending)).await;
@@ -41,7 +41,7 @@ impl Uplink {
     }
 
     /// False if the connection failed first.
-    async fn report_on_one_connection(&self, cell: &Cell) -> bool {
+    async fn report_on_one_connection(&self, cell: &AllocCell) -> bool {
         let listener = cell.listen();
         let mut stored = None;
         while let Some(state) = listener.recv().await {

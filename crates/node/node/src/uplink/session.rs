@@ -18,19 +18,19 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{LinkState, Session, Uplink, inventory};
-use crate::alloc::{Changes, Workers};
+use crate::alloc::{AssignmentChanges, Workers};
 use crate::allocations::Allocations;
 use crate::calls::CallServer;
-use crate::health::Cause;
+use crate::health::ProblemSource;
 use crate::machine::Machine;
 
 /// For each of the dial and the server's first answer.
-const GREETING_WAIT: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that lasts this long makes the delays between dials start over.
 const STABLE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
-enum Lost {
+enum ConnectionError {
     #[error(transparent)]
     Link(#[from] LinkError),
     #[error("the server has been silent for {0:?}")]
@@ -38,9 +38,9 @@ enum Lost {
     #[error("the server refused this node: {0}")]
     Refused(String),
     #[error("{0}")]
-    Stranger(String),
+    WrongCluster(String),
     #[error("the server does not lead, and names {0}")]
-    Elsewhere(String),
+    NotLeader(String),
     #[error("the server sent {0}")]
     Unexpected(&'static str),
 }
@@ -57,25 +57,25 @@ pub(crate) struct Connector {
 impl Connector {
     pub async fn keep_connected(&self, servers: &[Dialer]) {
         let mut backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(2));
-        let mut told = HashMap::new();
+        let mut last_logged = HashMap::new();
         // Nodes begin at different servers, which spreads their connections.
         let turns = servers.iter().enumerate().cycle().skip(fastrand::usize(..servers.len().max(1)));
         for (turn, (position, server)) in turns.enumerate() {
             let began = Instant::now();
-            let Some(lost) = self.uplink.closed.run_until_cancelled(self.find_leader(server)).await else { return };
+            let Some(cause) = self.uplink.closed.run_until_cancelled(self.find_leader(server)).await else { return };
             let was_up = self.uplink.state.send_if_modified(|state| {
                 let was_up = matches!(state, LinkState::Up(_));
                 if was_up {
-                    let silence = if let Lost::Silent(silence) = lost { silence } else { Duration::ZERO };
+                    let silence = if let ConnectionError::Silent(silence) = cause { silence } else { Duration::ZERO };
                     *state = LinkState::Down { since: Instant::now().checked_sub(silence).unwrap_or(began) };
                 }
                 was_up
             });
-            let why = error_chain(&lost);
-            if let Lost::Stranger(_) = lost {
-                self.machine.config.health.set(Cause::Servers, Some(why.clone()));
+            let why = error_chain(&cause);
+            if let ConnectionError::WrongCluster(_) = cause {
+                self.machine.config.health.set(ProblemSource::Servers, Some(why.clone()));
             }
-            if told.insert(position, why.clone()).as_ref() != Some(&why) || was_up {
+            if last_logged.insert(position, why.clone()).as_ref() != Some(&why) || was_up {
                 tracing::warn!(%server, error = why, "no link to the server; dialling again");
             }
             if was_up && began.elapsed() > STABLE {
@@ -88,19 +88,19 @@ impl Connector {
     }
 
     /// Follows one server's word about where the leader is, and no chain of them.
-    async fn find_leader(&self, server: &Dialer) -> Lost {
-        match self.converse(server).await {
-            Lost::Elsewhere(address) => Box::pin(self.converse(&server.elsewhere(address))).await,
-            lost => lost,
+    async fn find_leader(&self, server: &Dialer) -> ConnectionError {
+        match self.run_connection(server).await {
+            ConnectionError::NotLeader(address) => Box::pin(self.run_connection(&server.elsewhere(address))).await,
+            cause => cause,
         }
     }
 
-    async fn converse(&self, server: &Dialer) -> Lost {
-        let dialled = timeout(GREETING_WAIT, async { tarpan_link::connect(server.dial().await?).await }).await;
+    async fn run_connection(&self, server: &Dialer) -> ConnectionError {
+        let dialled = timeout(HANDSHAKE_TIMEOUT, async { tarpan_link::connect(server.dial().await?).await }).await;
         let (outbox, inbox, pump) = match dialled {
             Ok(Ok(link)) => link,
             Ok(Err(error)) => return error.into(),
-            Err(_) => return Lost::Silent(GREETING_WAIT),
+            Err(_) => return ConnectionError::Silent(HANDSHAKE_TIMEOUT),
         };
         let (stored, ended) = (watch::Sender::new(0), Default::default());
         let session = Arc::new(Session { outbox, format: OnceLock::new(), stored, ended });
@@ -109,31 +109,38 @@ impl Connector {
         tokio::select! {
             // A refusal that has arrived explains more than the failure to write that follows it.
             biased;
-            Err(lost) = self.talk(server, &session, inbox) => lost,
+            Err(cause) = self.run_session(server, &session, inbox) => cause,
             error = pump.run() => error.into(),
             () = session.ended.cancelled() => LinkError::Closed.into(),
         }
     }
 
-    async fn talk(&self, server: &Dialer, session: &Arc<Session>, mut inbox: Inbox<Down>) -> Result<(), Lost> {
+    async fn run_session(
+        &self,
+        server: &Dialer,
+        session: &Arc<Session>,
+        mut inbox: Inbox<Down>,
+    ) -> Result<(), ConnectionError> {
         let mut info = self.machine.follow_info();
         let (secret, join_token) = (self.machine.identity.secret.clone(), self.machine.config.current_join_token());
         let membership = self.uplink.membership.get();
         let hello = Up::Hello { info: info.borrow_and_update().clone(), secret, join_token, membership };
         session.outbox.send(hello).await?;
-        let (heartbeat, grace, wants_inventory) = match next(&mut inbox, GREETING_WAIT).await? {
+        let (heartbeat, grace, wants_inventory) = match next(&mut inbox, HANDSHAKE_TIMEOUT).await? {
             Incoming::Message(Down::Welcome { heartbeat, grace, format, position, wants_inventory, .. }) => {
                 if position.is_none() && matches!(membership, Membership::Saw(Position { epoch: Some(_), .. })) {
                     return Err(too_old("its cluster has left that version behind"));
                 }
                 session.format.get_or_init(|| format);
-                self.uplink.membership.saw(position).await;
+                self.uplink.membership.record_position(position).await;
                 (heartbeat, grace, wants_inventory)
             }
-            Incoming::Message(Down::Refused { reason, is_stranger: true }) => return Err(Lost::Stranger(reason)),
-            Incoming::Message(Down::Refused { reason, .. }) => return Err(Lost::Refused(reason)),
-            Incoming::Message(Down::Elsewhere { address }) => return Err(Lost::Elsewhere(address)),
-            _ => return Err(Lost::Unexpected("work before its welcome")),
+            Incoming::Message(Down::Refused { reason, is_stranger: true }) => {
+                return Err(ConnectionError::WrongCluster(reason));
+            }
+            Incoming::Message(Down::Refused { reason, .. }) => return Err(ConnectionError::Refused(reason)),
+            Incoming::Message(Down::Elsewhere { address }) => return Err(ConnectionError::NotLeader(address)),
+            _ => return Err(ConnectionError::Unexpected("work before its welcome")),
         };
         tracing::info!(%server, node = %self.machine.identity.id, "linked to the server");
         if self.machine.config.name_server.as_ref().is_some_and(|server| server.needs_directory()) {
@@ -143,9 +150,9 @@ impl Connector {
         let outbox = &session.outbox;
         // Sending has arms of its own, so that reading goes on while the server is slow to read.
         tokio::select! {
-            lost = self.listen(session, inbox, (heartbeat + grace).to_std()) => lost,
-            error = beat(outbox, heartbeat.to_std()) => Err(error.into()),
-            error = describe(outbox, info) => Err(error.into()),
+            cause = self.receive(session, inbox, (heartbeat + grace).to_std()) => cause,
+            error = send_heartbeats(outbox, heartbeat.to_std()) => Err(error.into()),
+            error = send_node_info(outbox, info) => Err(error.into()),
             Err(error) = inventory::send(&self.allocations, outbox), if wants_inventory => Err(error.into()),
             error = async {
                 self.uplink.connected().await;
@@ -154,23 +161,28 @@ impl Connector {
         }
     }
 
-    async fn listen(&self, session: &Arc<Session>, mut inbox: Inbox<Down>, patience: Duration) -> Result<(), Lost> {
+    async fn receive(
+        &self,
+        session: &Arc<Session>,
+        mut inbox: Inbox<Down>,
+        limit: Duration,
+    ) -> Result<(), ConnectionError> {
         let mut sent = Sent::default();
         // The link bounds the number of streams. Dropping the set ends their calls.
         let mut calls = JoinSet::new();
         loop {
             while calls.try_join_next().is_some() {}
-            match next(&mut inbox, patience).await? {
+            match next(&mut inbox, limit).await? {
                 Incoming::Call(call, stream) => drop(calls.spawn(self.calls.clone().serve(call, stream))),
                 Incoming::Message(Down::Work(work)) => {
                     let (complete, position) = (work.complete, work.position);
                     let mut changes = sent.take(work)?;
-                    if complete && position.is_none() && self.knows_nothing(&sent) {
+                    if complete && position.is_none() && self.server_knows_no_allocation(&sent) {
                         return Err(too_old("it knows none of the allocations that run here"));
                     }
-                    self.uplink.membership.saw(position).await;
+                    self.uplink.membership.record_position(position).await;
                     if complete {
-                        self.machine.config.health.set(Cause::Servers, None);
+                        self.machine.config.health.set(ProblemSource::Servers, None);
                         let held = self.allocations.all().into_iter().map(|cell| cell.id);
                         changes.forgotten.extend(held.filter(|id| !sent.allocs.contains_key(id)));
                     }
@@ -180,7 +192,7 @@ impl Connector {
                     }
                 }
                 Incoming::Message(Down::Stored { sequence, position }) => {
-                    self.uplink.membership.saw(position).await;
+                    self.uplink.membership.record_position(position).await;
                     session.stored.send_replace(sequence);
                 }
                 Incoming::Message(Down::Answer { id, answer }) => self.uplink.watches.deliver(id, answer),
@@ -190,36 +202,38 @@ impl Connector {
                     }
                 }
                 Incoming::Message(Down::Heartbeat) => {}
-                Incoming::Message(Down::HeartbeatAt(position)) => self.uplink.membership.saw(Some(position)).await,
-                Incoming::Message(Down::Refused { reason, .. }) => return Err(Lost::Refused(reason)),
+                Incoming::Message(Down::HeartbeatAt(position)) => {
+                    self.uplink.membership.record_position(Some(position)).await
+                }
+                Incoming::Message(Down::Refused { reason, .. }) => return Err(ConnectionError::Refused(reason)),
                 Incoming::Message(Down::Welcome { .. } | Down::Elsewhere { .. }) => {
-                    return Err(Lost::Unexpected("a second welcome"));
+                    return Err(ConnectionError::Unexpected("a second welcome"));
                 }
             }
         }
     }
 
     /// Some allocations run here, and the server has sent none of those that the node has.
-    fn knows_nothing(&self, sent: &Sent) -> bool {
+    fn server_knows_no_allocation(&self, sent: &Sent) -> bool {
         let cells = self.allocations.all();
-        cells.iter().any(|cell| !cell.state().is_ending())
+        cells.iter().any(|cell| !cell.state().is_shutting_down())
             && !cells.iter().any(|cell| sent.allocs.contains_key(&cell.id))
     }
 }
 
 /// A server of format 1 does not say which cluster it is of, so the node must judge.
-fn too_old(sign: &str) -> Lost {
-    Lost::Stranger(format!(
+fn too_old(sign: &str) -> ConnectionError {
+    ConnectionError::WrongCluster(format!(
         "the server is of an older version that does not name its cluster, and {sign}, so the node keeps its tasks and \
          takes no orders. Check the node's `servers` and the server's data, or upgrade the server"
     ))
 }
 
-async fn next(inbox: &mut Inbox<Down>, patience: Duration) -> Result<Incoming<Down>, Lost> {
-    Ok(inbox.recv_within(patience).await.map_err(|_| Lost::Silent(patience))??)
+async fn next(inbox: &mut Inbox<Down>, limit: Duration) -> Result<Incoming<Down>, ConnectionError> {
+    Ok(inbox.recv_within(limit).await.map_err(|_| ConnectionError::Silent(limit))??)
 }
 
-async fn beat(outbox: &Outbox<Up>, interval: Duration) -> LinkError {
+async fn send_heartbeats(outbox: &Outbox<Up>, interval: Duration) -> LinkError {
     loop {
         sleep(interval.max(Duration::from_millis(10))).await;
         if let Err(error) = outbox.send(Up::Heartbeat).await {
@@ -228,7 +242,7 @@ async fn beat(outbox: &Outbox<Up>, interval: Duration) -> LinkError {
     }
 }
 
-async fn describe(outbox: &Outbox<Up>, mut info: watch::Receiver<Arc<NodeInfo>>) -> LinkError {
+async fn send_node_info(outbox: &Outbox<Up>, mut info: watch::Receiver<Arc<NodeInfo>>) -> LinkError {
     while info.changed().await.is_ok() {
         let latest = info.borrow_and_update().clone();
         if let Err(error) = outbox.send(Up::Info(latest)).await {
@@ -249,26 +263,27 @@ struct Sent {
 }
 
 impl Sent {
-    fn take(&mut self, work: Work) -> Result<Changes, Lost> {
+    fn take(&mut self, work: Work) -> Result<AssignmentChanges, ConnectionError> {
         for job in work.jobs {
             self.jobs.entry((job.key(), job.job_modify_index)).or_insert((job, 0));
         }
-        let (mut allocs, mut let_go) = (Vec::new(), Vec::new());
+        let (mut allocs, mut released) = (Vec::new(), Vec::new());
         for record in work.allocs {
             let version = (record.job_key.clone(), record.job_revision);
-            let (job, users) = self.jobs.get_mut(&version).ok_or(Lost::Unexpected("an allocation without its job"))?;
+            let (job, users) =
+                self.jobs.get_mut(&version).ok_or(ConnectionError::Unexpected("an allocation without its job"))?;
             *users += 1;
             let before = self.allocs.insert(record.id, version);
             allocs.push((Allocation { job: job.clone(), record }, before.is_some()));
-            let_go.extend(before);
+            released.extend(before);
         }
-        let_go.extend(work.removed.iter().filter_map(|id| self.allocs.remove(id)));
-        for version in let_go {
+        released.extend(work.removed.iter().filter_map(|id| self.allocs.remove(id)));
+        for version in released {
             match self.jobs.get_mut(&version) {
                 Some((_, users)) if *users > 1 => *users -= 1,
                 _ => drop(self.jobs.remove(&version)),
             }
         }
-        Ok(Changes { allocs, forgotten: work.removed })
+        Ok(AssignmentChanges { allocs, forgotten: work.removed })
     }
 }

@@ -1,6 +1,6 @@
 //! The queries that are followed for tasks on the server.
 //!
-//! Invariant: each live [`Watch`] is asked on every connection, and no other is. Allocations take turns to ask, and
+//! Invariant: each live [`QueryWatch`] is asked on every connection, and no other is. Allocations take turns to ask, and
 //! ends go first, so that the server never counts more than the node does.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,10 +22,10 @@ struct Table {
     last_id: u64,
     entries: BTreeMap<u64, Entry>,
     /// Those that have begun without the server knowing.
-    untold: BTreeSet<(AllocId, u64)>,
+    unsent: BTreeSet<(AllocId, u64)>,
     /// Those that have ended without it knowing.
     ended: BTreeSet<u64>,
-    asked_last: Option<AllocId>,
+    sent_last: Option<AllocId>,
 }
 
 struct Entry {
@@ -36,7 +36,7 @@ struct Entry {
 }
 
 /// Ends when it is dropped.
-pub(crate) struct Watch {
+pub(crate) struct QueryWatch {
     watches: Arc<Watches>,
     id: u64,
 }
@@ -49,14 +49,14 @@ impl Watches {
         task: TaskName,
         query: Query,
         deliver: impl Fn(Answer) + Send + Sync + 'static,
-    ) -> Watch {
+    ) -> QueryWatch {
         let mut table = self.table.lock();
         table.last_id += 1;
         let id = table.last_id;
         table.entries.insert(id, Entry { alloc, task, query, deliver: Arc::new(deliver) });
-        table.untold.insert((alloc, id));
+        table.unsent.insert((alloc, id));
         self.changed.notify_one();
-        Watch { watches: self.clone(), id }
+        QueryWatch { watches: self.clone(), id }
     }
 
     pub(super) fn deliver(&self, id: u64, answer: Answer) {
@@ -70,11 +70,11 @@ impl Watches {
     pub(super) async fn announce(&self, outbox: &Outbox<Up>) -> LinkError {
         {
             let mut table = self.table.lock();
-            table.untold = table.entries.iter().map(|(id, entry)| (entry.alloc, *id)).collect();
+            table.unsent = table.entries.iter().map(|(id, entry)| (entry.alloc, *id)).collect();
             table.ended.clear();
         }
         loop {
-            while let Some(message) = self.next_untold() {
+            while let Some(message) = self.next_unsent() {
                 if let Err(error) = outbox.send(message).await {
                     return error;
                 }
@@ -83,25 +83,25 @@ impl Watches {
         }
     }
 
-    fn next_untold(&self) -> Option<Up> {
+    fn next_unsent(&self) -> Option<Up> {
         let mut table = self.table.lock();
         if let Some(id) = table.ended.pop_first() {
             return Some(Up::Unwatch { id });
         }
-        let of_next = table.asked_last.and_then(|last| table.untold.range((last, u64::MAX)..).next());
-        let (alloc, id) = *of_next.or(table.untold.first())?;
-        table.untold.remove(&(alloc, id));
-        table.asked_last = Some(alloc);
+        let of_next = table.sent_last.and_then(|last| table.unsent.range((last, u64::MAX)..).next());
+        let (alloc, id) = *of_next.or(table.unsent.first())?;
+        table.unsent.remove(&(alloc, id));
+        table.sent_last = Some(alloc);
         let entry = table.entries.get(&id)?;
         Some(Up::Watch { id, alloc, task: entry.task.clone(), query: entry.query.clone() })
     }
 }
 
-impl Drop for Watch {
+impl Drop for QueryWatch {
     fn drop(&mut self) {
         let mut table = self.watches.table.lock();
         let Some(entry) = table.entries.remove(&self.id) else { return };
-        if !table.untold.remove(&(entry.alloc, self.id)) {
+        if !table.unsent.remove(&(entry.alloc, self.id)) {
             table.ended.insert(self.id);
             self.watches.changed.notify_one();
         }
@@ -113,17 +113,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ends_are_told_first_and_allocations_take_turns() {
+    fn ends_are_sent_first_and_allocations_take_turns() {
         let watches = Arc::new(Watches::default());
         let add = |alloc| watches.add(AllocId::from_u128(alloc), "main".into(), Query::Services, drop);
-        let told = || match watches.next_untold()? {
+        let sent = || match watches.next_unsent()? {
             Up::Watch { id, .. } => Some(id as i64),
             Up::Unwatch { id } => Some(-(id as i64)),
             _ => None,
         };
         let mut all = Vec::from([1, 1, 1, 1, 2].map(add));
-        assert_eq!([told(), told()], [Some(1), Some(5)]);
+        assert_eq!([sent(), sent()], [Some(1), Some(5)]);
         all.drain(..2);
-        assert_eq!(Vec::from_iter(std::iter::from_fn(told)), [-1, 3, 4]);
+        assert_eq!(Vec::from_iter(std::iter::from_fn(sent)), [-1, 3, 4]);
     }
 }

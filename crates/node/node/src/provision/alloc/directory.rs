@@ -34,7 +34,7 @@ pub(crate) async fn close_to_other_users(cx: &AllocCx) {
         return;
     }
     let users = cx.users();
-    if let Err(error) = cx.cell.disk.run(move || users.tighten(&state)).await {
+    if let Err(error) = cx.cell.disk.run(move || users.restrict_access(&state)).await {
         tracing::warn!(alloc = %cx.cell.id, %error, "an allocation's directory stays open to all users until it is replaced");
     }
 }

@@ -3,7 +3,7 @@
 use tarpan_model::time::Nanos;
 
 use super::AllocProvision;
-use crate::alloc::{AllocState, Ending};
+use crate::alloc::{AllocState, ShutdownCause};
 use crate::provision::AllocCx;
 
 #[derive(Default)]
@@ -20,11 +20,11 @@ impl AllocProvision for Disconnect {
             }
         }
         cx.cell.update(|state| {
-            state.progress.ending.get_or_insert(Ending::Disconnected);
+            state.progress.shutdown_cause.get_or_insert(ShutdownCause::Disconnected);
         });
     }
 }
 
 fn limit(state: &AllocState) -> Option<Nanos> {
-    state.plan.group().disconnect.as_ref()?.stop_on_client_after.filter(|after| *after > Nanos::ZERO)
+    state.assignment.group().disconnect.as_ref()?.stop_on_client_after.filter(|after| *after > Nanos::ZERO)
 }

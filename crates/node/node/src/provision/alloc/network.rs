@@ -20,7 +20,7 @@ pub(super) struct Network;
 
 impl AllocProvision for Network {
     fn wanted(&self, cx: &AllocCx) -> bool {
-        cx.state().plan.own_network().is_some()
+        cx.state().assignment.own_network().is_some()
     }
 
     async fn prepare(&self, cx: &AllocCx, out: &mut AllocAdditions) -> Result<(), Failure> {
@@ -30,12 +30,14 @@ impl AllocProvision for Network {
     }
 
     async fn release(&self, cx: &AllocCx) -> Result<(), Failure> {
-        let (plan, id) = (cx.state().plan.clone(), cx.cell.id.to_string());
+        let (assignment, id) = (cx.state().assignment.clone(), cx.cell.id.to_string());
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
         let mut tries = 1;
         while let Err(error) = cx.drivers.networks().destroy(&id).await {
             // If a driver is down, the network is swept when it returns.
-            if tries == RELEASE_TRIES || plan.tasks().any(|task| cx.machine.fitness.is_driver_down(task.driver)) {
+            if tries == RELEASE_TRIES
+                || assignment.tasks().any(|task| cx.machine.conditions.is_driver_down(task.driver))
+            {
                 return Err(Failure::cannot("remove an allocation's network")(error));
             }
             tries += 1;
@@ -48,16 +50,16 @@ impl AllocProvision for Network {
 /// Makes the network, or finds it again. `None` if the allocation uses the host's.
 pub(in crate::provision) async fn create(cx: &AllocCx) -> Result<Option<AllocNetwork>, DriverError> {
     let state = cx.state();
-    let plan = &state.plan;
-    let Some(network) = plan.own_network() else { return Ok(None) };
+    let assignment = &state.assignment;
+    let Some(network) = assignment.own_network() else { return Ok(None) };
     let env = env::of_group(&cx.machine, &state).map_err(|error| DriverError::Refused(error.to_string()))?;
     let spec = NetworkSpec {
-        alloc_id: plan.id.to_string(),
-        environment: plan.job.namespace.to_string(),
+        alloc_id: assignment.id.to_string(),
+        environment: assignment.job.namespace.to_string(),
         hostname: Some(env.expand(&network.hostname)).filter(|name| !name.is_empty()),
-        ports: plan.ports(),
-        dns: plan.dns(&env),
-        with_containers: plan.tasks().any(|task| task.driver.spec().networking == Networking::Container),
+        ports: assignment.ports(),
+        dns: assignment.dns(&env),
+        with_containers: assignment.tasks().any(|task| task.driver.spec().networking == Networking::Container),
         isolated: network.mode == NetworkMode::None,
     };
     cx.drivers.networks().create(&spec).await.map(Some)

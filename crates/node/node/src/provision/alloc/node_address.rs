@@ -11,11 +11,11 @@ use tarpan_model::job::NetworkMode;
 use tarpan_model::task_state::TaskEventType;
 
 use super::AllocProvision;
-use crate::alloc::{AllocState, Plan, Stage, lifecycle};
+use crate::alloc::{AllocState, Assignment, Stage, lifecycle};
 use crate::machine::{Machine, procfs};
 use crate::provision::AllocCx;
-use crate::services::Offers;
-use crate::task::{Live, Order};
+use crate::services::Registrations;
+use crate::task::{ActiveRun, StopRequest};
 
 #[derive(Default)]
 pub(super) struct NodeAddress;
@@ -30,53 +30,54 @@ impl AllocProvision for NodeAddress {
         };
         loop {
             cx.cell.until(is_due).await;
-            Box::pin(move_over(cx)).await;
+            Box::pin(move_to_new_address(cx)).await;
         }
     }
 }
 
-/// Remembers the ports that `plan` moves.
-pub(crate) fn note_moved_ports(state: &mut AllocState, plan: &Plan) {
-    let moved =
-        state.plan.reservation.ports.iter().filter(|old| {
-            plan.reservation.ports.iter().any(|new| new.label == old.label && new.host_ip != old.host_ip)
-        });
+/// Remembers the ports that `assignment` moves.
+pub(crate) fn note_moved_ports(state: &mut AllocState, assignment: &Assignment) {
+    let moved = state.assignment.reservation.ports.iter().filter(|old| {
+        assignment.reservation.ports.iter().any(|new| new.label == old.label && new.host_ip != old.host_ip)
+    });
     state.progress.former_ports.extend(moved.map(|old| SocketAddr::new(old.host_ip, old.value)));
 }
 
 /// Has its services worked out anew, from the present addresses.
-pub(crate) fn relist(machine: &Machine, state: &mut AllocState) {
+pub(crate) fn refresh_services(machine: &Machine, state: &mut AllocState) {
     for number in 0..state.progress.tasks.len() {
-        let moved = |live: &Arc<Live>| Live {
-            env: crate::env::readdressed(&live.env, machine, state, state.plan.task(number)),
-            network: live.network.clone(),
+        let moved = |active_run: &Arc<ActiveRun>| ActiveRun {
+            env: crate::env::readdressed(&active_run.env, machine, state, state.assignment.task(number)),
+            network: active_run.network.clone(),
         };
-        state.task_mut(number).live = state.task(number).live.as_ref().map(moved).map(Arc::new);
+        state.task_mut(number).active_run = state.task(number).active_run.as_ref().map(moved).map(Arc::new);
     }
-    state.offers = Offers::default();
+    state.registrations = Registrations::default();
 }
 
-async fn move_over(cx: &AllocCx) {
+async fn move_to_new_address(cx: &AllocCx) {
     let (cell, state) = (&cx.cell, cx.state());
     let former = state.progress.former_ports.clone();
-    let (count, mut is_stranded) = (former.len(), false);
-    if state.plan.group().network().is_some_and(|network| network.mode == NetworkMode::Bridge) {
-        if let Err(error) = cx.drivers.networks().remap(&cell.id.to_string(), state.plan.ports()).await {
+    let (count, mut listens_on_old_address) = (former.len(), false);
+    if state.assignment.group().network().is_some_and(|network| network.mode == NetworkMode::Bridge) {
+        if let Err(error) = cx.drivers.networks().remap(&cell.id.to_string(), state.assignment.ports()).await {
             tracing::warn!(alloc = %cell.id, %error, "cannot map an allocation's ports from the node's new address");
         }
     } else {
         let is_bound = move |table| listeners(&procfs::read(table)).any(|socket| former.contains(&socket));
         let tables = ["/proc/net/tcp", "/proc/net/tcp6", "/proc/net/udp", "/proc/net/udp6"];
-        is_stranded = run_blocking(move || tables.into_iter().any(is_bound)).await.unwrap_or(true);
+        listens_on_old_address = run_blocking(move || tables.into_iter().any(is_bound)).await.unwrap_or(true);
     }
     cell.update(|state| {
         state.progress.former_ports.drain(..count);
-        relist(&cx.machine, state);
+        refresh_services(&cx.machine, state);
         for number in 0..state.progress.tasks.len() {
-            if is_stranded && lifecycle::is_lasting(state.plan.task(number)) && !lifecycle::is_batch_work(state, number)
+            if listens_on_old_address
+                && lifecycle::is_long_running(state.assignment.task(number))
+                && !lifecycle::is_batch_work(state, number)
             {
                 let why = "The node's address has changed, and the allocation listens on the old one";
-                state.task_mut(number).order(Order::Restart, TaskEventType::RestartSignaled, why);
+                state.task_mut(number).request_stop(StopRequest::Restart, TaskEventType::RestartSignaled, why);
             }
         }
     });
@@ -102,7 +103,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn listeners_are_told_from_connections_in_both_families() {
+    fn listeners_are_distinguished_from_connections_in_both_families() {
         let table = "sl local_address rem_address st
             0: 0200000A:1F90 00000000:0000 0A
             1: 0200000A:1F91 0300000A:D431 01

@@ -8,8 +8,8 @@ use tarpan_model::resources::ReservedPort;
 
 use super::AllocProvision;
 use crate::alloc::AllocState;
+use crate::egress::is_bridged;
 use crate::provision::{AllocCx, Failure};
-use crate::reach::is_bridged;
 
 #[derive(Default)]
 pub(super) struct PublishedPorts;
@@ -24,7 +24,7 @@ impl AllocProvision for PublishedPorts {
 /// A port opens the host's listener of that number only if a task could be that listener. Otherwise a bridged job could
 /// ask for the number of any program on the host. The driver opens the ports of containers on the default bridge.
 pub(in crate::provision) fn host_ports(state: &AllocState) -> Vec<HostPort> {
-    let (group, reserved) = (state.plan.group(), &state.plan.reservation.ports);
+    let (group, reserved) = (state.assignment.group(), &state.assignment.reservation.ports);
     let own_address = match group.network().filter(|_| !reserved.is_empty()).map(|network| network.mode) {
         Some(NetworkMode::Bridge) if state.progress.address.is_some() => state.progress.address,
         Some(NetworkMode::Host) if group.tasks.iter().any(|task| !is_bridged(group, task)) => None,
@@ -42,6 +42,6 @@ pub(in crate::provision) fn host_ports(state: &AllocState) -> Vec<HostPort> {
 /// Before any allocation is resumed, so that the first table of a new agent closes nothing that was open.
 pub(crate) fn restore(firewall: &dyn Firewall, state: &AllocState) {
     if !state.is_released() {
-        firewall.set_ports(&state.plan.id.to_string(), host_ports(state));
+        firewall.set_ports(&state.assignment.id.to_string(), host_ports(state));
     }
 }

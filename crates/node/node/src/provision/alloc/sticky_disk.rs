@@ -29,22 +29,25 @@ impl AllocProvision for StickyDisk {
 impl AllocState {
     /// Whether this allocation has yet to take over what `earlier` may hold.
     pub fn inherits_from(&self, earlier: &Self) -> bool {
-        let (ours, theirs) = (&self.plan, &earlier.plan);
+        let (ours, theirs) = (&self.assignment, &earlier.assignment);
         let same_disk = ours.disk_id() == theirs.disk_id() && theirs.create_index < ours.create_index;
         (same_disk || ours.lineage().previous == Some(theirs.id)) && self.wants_disk() && !earlier.progress.gave_disk
     }
 
     pub fn wants_disk(&self) -> bool {
-        self.progress.stage == Stage::Waiting && self.plan.lineage().previous.is_some() && self.plan.has_sticky_disk()
+        self.progress.stage == Stage::Waiting
+            && self.assignment.lineage().previous.is_some()
+            && self.assignment.has_sticky_disk()
     }
 
     /// A successor may still come for its data, though none may be on this node yet.
     pub fn keeps_disk(&self) -> bool {
-        let plan = &self.plan;
-        let is_done =
-            plan.job.kind.is_batch() && plan.desired == DesiredStatus::Run && self.status() == ClientStatus::Complete;
-        let awaits_replacement = plan.has_sticky_disk() && plan.holds_slot() && !is_done;
-        (awaits_replacement || plan.passes_disk_on()) && !self.progress.gave_disk
+        let assignment = &self.assignment;
+        let is_done = assignment.job.kind.is_batch()
+            && assignment.desired == DesiredStatus::Run
+            && self.status() == ClientStatus::Complete;
+        let awaits_replacement = assignment.has_sticky_disk() && assignment.holds_slot() && !is_done;
+        (awaits_replacement || assignment.passes_disk_on()) && !self.progress.gave_disk
     }
 }
 
@@ -56,8 +59,8 @@ async fn take_over(cx: &AllocCx) -> io::Result<()> {
         let other = other.state();
         state.inherits_from(&other) && other.is_released()
     });
-    predecessors.sort_by_cached_key(|predecessor| Reverse(predecessor.state().plan.create_index));
-    let (dir, tasks) = (cell.dir.clone(), state.plan.task_names());
+    predecessors.sort_by_cached_key(|predecessor| Reverse(predecessor.state().assignment.create_index));
+    let (dir, tasks) = (cell.dir.clone(), state.assignment.task_names());
     let sources: Vec<_> = predecessors.iter().map(|predecessor| predecessor.dir.clone()).collect();
     let users = cx.users();
     let sources =

@@ -13,7 +13,7 @@ use tarpan_model::task_state::TaskEventType;
 use tokio::net::UnixListener;
 
 use super::{Additions, TaskProvision};
-use crate::files::{Ownership, Place, allow_missing};
+use crate::files::{Ownership, TaskPath, allow_missing};
 use crate::provision::{Failure, TaskCx};
 
 const PATH: &str = "secrets/api.sock";
@@ -43,7 +43,7 @@ impl TaskProvision for ApiSocket {
         loop {
             match listener.accept().await {
                 // This fails only while the agent stops.
-                Ok((stream, _)) => drop(Box::pin(api.send((stream, cx.plan().job.namespace.clone()))).await),
+                Ok((stream, _)) => drop(Box::pin(api.send((stream, cx.assignment().job.namespace.clone()))).await),
                 // Most likely there are no file descriptors left, for the moment.
                 Err(_) => Box::pin(tokio::time::sleep(Duration::from_millis(100))).await,
             }
@@ -53,14 +53,14 @@ impl TaskProvision for ApiSocket {
 
 /// Few tasks use the socket, so one that cannot have it runs all the same.
 async fn open(cx: &TaskCx<'_>) -> Option<UnixListener> {
-    let place = cx.place(PATH);
-    let listener = cx.cell.disk.run(move || bind(&place?)).await.and_then(UnixListener::from_std);
+    let task_path = cx.task_path(PATH);
+    let listener = cx.cell.disk.run(move || bind(&task_path?)).await.and_then(UnixListener::from_std);
     listener.map_err(|error| cx.note(TaskEventType::Driver, format!("The task has no {PATH}: {error}"))).ok()
 }
 
 /// Works on descriptors, since a running task can put links in the way, and a socket's path has at most 107 bytes.
-fn bind(place: &Place) -> io::Result<std::os::unix::net::UnixListener> {
-    let (dir, name) = place.root()?.parent_of(&place.path, Ownership::default())?;
+fn bind(task_path: &TaskPath) -> io::Result<std::os::unix::net::UnixListener> {
+    let (dir, name) = task_path.root()?.parent_of(&task_path.relative, Ownership::default())?;
     allow_missing(rustix::fs::unlinkat(&dir, name, AtFlags::empty()).map_err(Into::into))?;
     let listener =
         std::os::unix::net::UnixListener::bind(format!("/proc/self/fd/{}/{}", dir.as_raw_fd(), name.display()))?;

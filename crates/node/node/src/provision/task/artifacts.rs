@@ -9,10 +9,10 @@ use tarpan_model::task_state::TaskEventType::{ArtifactDownloadFailed, Downloadin
 use super::{Additions, TaskProvision};
 use crate::alloc::named_user;
 use crate::artifact::{self, ArtifactTurns, Fetcher};
+use crate::egress::EgressPolicy;
 use crate::env::Env;
 use crate::files::Ownership;
 use crate::provision::{Failure, TaskCx};
-use crate::reach::Reach;
 
 #[derive(Default)]
 pub(super) struct Artifacts {
@@ -27,17 +27,17 @@ impl TaskProvision for Artifacts {
     }
 
     async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
-        if cx.state().task(cx.number).supplied {
+        if cx.state().task(cx.number).has_inputs {
             return Ok(());
         }
         cx.note(DownloadingArtifacts, "Client is downloading artifacts");
         for wanted in &cx.task().artifacts {
             self.fetch(cx, wanted, &out.env).await.map_err(|error| {
-                let source = artifact::shown(&wanted.getter_source);
+                let source = artifact::redacted(&wanted.getter_source);
                 Failure::transient(ArtifactDownloadFailed, format!("failed to download artifact {source:?}: {error}"))
             })?;
         }
-        cx.cell.update(|state| state.task_mut(cx.number).supplied = true);
+        cx.cell.update(|state| state.task_mut(cx.number).has_inputs = true);
         Ok(())
     }
 }
@@ -48,14 +48,14 @@ impl Artifacts {
         let user =
             if wanted.chown { run_blocking(move || users.resolve(driver, named.as_deref())).await?? } else { None };
         let owner = user.map(|user| Ownership { uid: Some(user.uid), gid: Some(user.gid) }).unwrap_or_default();
-        let place = cx.place(&env.expand(&wanted.relative_dest))?;
+        let task_path = cx.task_path(&env.expand(&wanted.relative_dest))?;
         let fetcher = Fetcher {
             config: cx.config(),
             turns: &self.turns,
             alloc: cx.cell.id,
-            environment: &cx.plan().job.namespace,
-            reach: &Reach::of(&cx.drivers, &cx.state()),
+            environment: &cx.assignment().job.namespace,
+            egress: &EgressPolicy::of(&cx.drivers, &cx.state()),
         };
-        artifact::fetch(fetcher, wanted, env, place, owner).await
+        artifact::fetch(fetcher, wanted, env, task_path, owner).await
     }
 }

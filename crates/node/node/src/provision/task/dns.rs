@@ -25,7 +25,7 @@ impl TaskProvision for DnsSettings {
     type State = ();
 
     async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
-        out.dns = cx.plan().dns(&out.env);
+        out.dns = cx.assignment().dns(&out.env);
         if let Some(server) = &cx.config().name_server {
             point_at(&**server, cx, out);
         }
@@ -35,7 +35,7 @@ impl TaskProvision for DnsSettings {
     /// Listens again where an earlier agent may have pointed the task.
     async fn resume(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
         let Some(server) = &cx.config().name_server else { return Ok(()) };
-        out.dns = cx.plan().dns(&out.env);
+        out.dns = cx.assignment().dns(&out.env);
         out.network = cx.drivers.networks().find(&cx.cell.id.to_string()).await;
         // The engine's gateway is part of its fingerprint, which is being taken meanwhile.
         let mut info = cx.machine.follow_info();

@@ -17,7 +17,7 @@ impl TaskProvision for FileOwnership {
 
     fn wanted(&self, cx: &TaskCx<'_>) -> bool {
         cx.task().driver.spec().default_user == DefaultUser::Environment
-            && cx.plan().tasks().all(|task| task.volume_mounts.is_empty())
+            && cx.assignment().tasks().all(|task| task.volume_mounts.is_empty())
     }
 
     async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), _: &mut Additions) -> Result<(), Failure> {

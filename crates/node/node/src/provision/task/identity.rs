@@ -60,8 +60,8 @@ fn wants_variable(cx: &TaskCx<'_>) -> bool {
 }
 
 async fn saved_token(cx: &TaskCx<'_>) -> Option<String> {
-    let place = cx.place(SAVED_FILE);
-    let bytes = cx.cell.disk.run(move || place?.read(MAX_BYTES)).await.ok()?;
+    let task_path = cx.task_path(SAVED_FILE);
+    let bytes = cx.cell.disk.run(move || task_path?.read(MAX_BYTES)).await.ok()?;
     String::from_utf8(bytes).ok().filter(|token| !token.is_empty() && token.bytes().all(|it| it.is_ascii_graphic()))
 }
 
@@ -92,6 +92,6 @@ async fn write_files(cx: &TaskCx<'_>, env: &Env, token: &str) -> io::Result<()> 
 }
 
 async fn write(cx: &TaskCx<'_>, file: &str, token: &str, mode: u32, owner: Ownership) -> io::Result<()> {
-    let (place, token) = (cx.place(file), token.to_owned());
-    cx.cell.disk.run(move || place?.write(token.as_bytes(), mode, owner)).await
+    let (task_path, token) = (cx.task_path(file), token.to_owned());
+    cx.cell.disk.run(move || task_path?.write(token.as_bytes(), mode, owner)).await
 }

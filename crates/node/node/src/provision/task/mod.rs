@@ -8,7 +8,7 @@ use tarpan_driver_api::{AllocNetwork, Dns, Mount};
 
 use super::{Failure, TaskCx, call, in_reverse, log_failed_release};
 use crate::env::Env;
-use crate::task::Order;
+use crate::task::StopRequest;
 
 /// One thing that a task needs. Any call may be dropped and repeated.
 pub(crate) trait TaskProvision: Default {
@@ -106,7 +106,7 @@ macro_rules! provisions {
                 tokio::join!($(async {
                     if self.$file.wanted(cx) && let Err(failure) = self.$file.follow(cx, &mut states.$file).await {
                         cx.cell.update(|state| {
-                            state.task_mut(cx.number).order(Order::Fail, failure.kind, failure.message);
+                            state.task_mut(cx.number).request_stop(StopRequest::Fail, failure.kind, failure.message);
                         });
                     }
                 }),*);

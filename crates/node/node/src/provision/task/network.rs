@@ -28,7 +28,7 @@ impl TaskProvision for Network {
 
 /// For a task that an earlier agent started, perhaps with no firewall. It runs on whatever comes of this.
 pub(crate) async fn isolate(cx: &TaskCx<'_>) {
-    let (id, environment) = (cx.state().run_id(cx.number), &cx.plan().job.namespace);
+    let (id, environment) = (cx.state().run_id(cx.number), &cx.assignment().job.namespace);
     let isolated = async {
         cx.drivers.networks().isolate(&cx.cell.id.to_string(), environment).await?;
         cx.drivers.get(cx.task().driver).isolate(&id, environment).await

@@ -17,17 +17,17 @@ impl TaskProvision for Payload {
     }
 
     async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
-        let wanted = cx.task().dispatch_payload.as_ref().filter(|_| !cx.state().task(cx.number).supplied);
-        let Some((wanted, payload)) = wanted.zip(cx.plan().job.payload.clone()) else { return Ok(()) };
+        let wanted = cx.task().dispatch_payload.as_ref().filter(|_| !cx.state().task(cx.number).has_inputs);
+        let Some((wanted, payload)) = wanted.zip(cx.assignment().job.payload.clone()) else { return Ok(()) };
         let file = format!("local/{}", out.env.expand(&wanted.file));
-        let place = cx.place(&file);
-        let written = cx.cell.disk.run(move || place?.write(&payload.0, 0o644, Ownership::default())).await;
+        let task_path = cx.task_path(&file);
+        let written = cx.cell.disk.run(move || task_path?.write(&payload.0, 0o644, Ownership::default())).await;
         written.map_err(|error| {
             Failure::permanent(SetupFailure, format!("cannot write the payload to {file}: {error}"))
         })?;
         // The flag stands for the artifacts too, so with any it is set after them.
         if cx.task().artifacts.is_empty() {
-            cx.cell.update(|state| state.task_mut(cx.number).supplied = true);
+            cx.cell.update(|state| state.task_mut(cx.number).has_inputs = true);
         }
         Ok(())
     }

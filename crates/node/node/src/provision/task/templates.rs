@@ -6,7 +6,7 @@ use super::{Additions, TaskProvision};
 use crate::alloc::lifecycle;
 use crate::env;
 use crate::provision::{Failure, TaskCx};
-use crate::templates::{Feeds, Renderer, TaskTemplates};
+use crate::templates::{DataSubscriptions, Renderer, TaskTemplates};
 
 #[derive(Default)]
 pub(super) struct Templates {
@@ -17,7 +17,7 @@ pub(super) struct Templates {
 pub(super) struct State {
     of_run: Option<Box<TaskTemplates>>,
     /// Kept across runs, so that a restart has the data at hand.
-    feeds: Feeds,
+    subscriptions: DataSubscriptions,
 }
 
 impl TaskProvision for Templates {
@@ -29,7 +29,7 @@ impl TaskProvision for Templates {
 
     async fn prepare(&self, cx: &TaskCx<'_>, state: &mut State, out: &mut Additions) -> Result<(), Failure> {
         let templates = state.of_run.insert(TaskTemplates::load(cx, &self.renderer, &out.env).await?);
-        templates.render_all(&mut state.feeds).await?;
+        templates.render_all(&mut state.subscriptions).await?;
         let variables = templates.variables().await?;
         out.env = env::extended(std::mem::take(&mut out.env), variables, &cx.state(), cx.task())?;
         Ok(())
@@ -41,7 +41,7 @@ impl TaskProvision for Templates {
             return Ok(());
         }
         let templates = state.of_run.insert(TaskTemplates::load(cx, &self.renderer, &out.env).await?);
-        templates.recall().await;
+        templates.adopt().await;
         let variables = templates.variables().await.unwrap_or_default();
         out.env = env::extended(out.env.clone(), variables, &cx.state(), cx.task())?;
         Ok(())
@@ -52,9 +52,9 @@ impl TaskProvision for Templates {
         tokio::select! {
             biased;
             // A task that is about to stop has no use for new data.
-            () = cx.cell.until(|state| lifecycle::is_called_off(state, cx.number)) => Ok(()),
+            () = cx.cell.until(|state| lifecycle::is_cancelled(state, cx.number)) => Ok(()),
             // May be dropped: the next run renders whatever was under way.
-            Err(failure) = Box::pin(templates.follow(&mut state.feeds)) => Err(failure),
+            Err(failure) = Box::pin(templates.follow(&mut state.subscriptions)) => Err(failure),
         }
     }
 

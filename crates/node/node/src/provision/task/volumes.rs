@@ -6,7 +6,7 @@ use tarpan_model::node::NodeInfo;
 use tarpan_model::task_state::TaskEventType::SetupFailure;
 
 use super::{Additions, TaskProvision};
-use crate::alloc::Plan;
+use crate::alloc::Assignment;
 use crate::env::Env;
 use crate::provision::{Failure, TaskCx};
 
@@ -23,18 +23,18 @@ impl TaskProvision for Volumes {
     async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
         let info = cx.machine.info();
         for wanted in &cx.task().volume_mounts {
-            out.mounts.push(mount(&info, cx.plan(), wanted, &out.env)?);
+            out.mounts.push(mount(&info, cx.assignment(), wanted, &out.env)?);
         }
         Ok(())
     }
 }
 
-fn mount(info: &NodeInfo, plan: &Plan, wanted: &VolumeMount, env: &Env) -> Result<Mount, Failure> {
+fn mount(info: &NodeInfo, assignment: &Assignment, wanted: &VolumeMount, env: &Env) -> Result<Mount, Failure> {
     let missing = |message: String| Failure::permanent(SetupFailure, message);
     let name = env.expand(&wanted.volume);
     let request =
-        plan.group().volumes.get(&name).ok_or_else(|| missing(format!("the group has no volume {name:?}")))?;
-    let source = request.source_for(plan.index);
+        assignment.group().volumes.get(&name).ok_or_else(|| missing(format!("the group has no volume {name:?}")))?;
+    let source = request.source_for(assignment.index);
     let volume =
         info.host_volumes.get(&source).ok_or_else(|| missing(format!("this node has no host volume {source:?}")))?;
     Ok(Mount {

@@ -28,7 +28,7 @@ struct HealthCheckResponse {
     status: i32,
 }
 
-pub(super) async fn ask(
+pub(super) async fn run_check(
     io: impl AsyncRead + AsyncWrite + Unpin,
     check: &Check,
     authority: &str,
@@ -43,16 +43,16 @@ pub(super) async fn ask(
         .handshake(io)
         .await
         .map_err(io::Error::other)?;
-    let asking = async {
+    let checking = async {
         let (response, mut sending) = sender.ready().await?.send_request(request, false)?;
-        sending.send_data(question(&check.grpc_service), true)?;
+        sending.send_data(request_frame(&check.grpc_service), true)?;
         let (head, mut body) = response.await?.into_parts();
         let mut answer = Vec::new();
         // No window is given back, which bounds the answer.
         while let Some(data) = body.data().await {
             answer.extend(data?);
         }
-        Ok::<_, h2::Error>(judge(&body.trailers().await?.unwrap_or(head.headers), &answer))
+        Ok::<_, h2::Error>(to_outcome(&body.trailers().await?.unwrap_or(head.headers), &answer))
     };
     let driving = async {
         // Its failure reaches the request too.
@@ -61,12 +61,12 @@ pub(super) async fn ask(
     };
     // The connection is of no use after the answer.
     tokio::select! {
-        outcome = asking => outcome.map_err(io::Error::other),
+        outcome = checking => outcome.map_err(io::Error::other),
         never = driving => never,
     }
 }
 
-fn question(service: &str) -> Bytes {
+fn request_frame(service: &str) -> Bytes {
     let message = HealthCheckRequest { service: service.to_owned() }.encode_to_vec();
     let mut frame = vec![UNCOMPRESSED];
     frame.put_u32(message.len() as u32);
@@ -78,7 +78,7 @@ fn is_serving(frame: &[u8]) -> bool {
     HealthCheckResponse::decode(message).is_ok_and(|response| response.status == SERVING)
 }
 
-fn judge(trailers: &HeaderMap, answer: &[u8]) -> Outcome {
+fn to_outcome(trailers: &HeaderMap, answer: &[u8]) -> Outcome {
     let text = |name| trailers.get(name).and_then(|value| value.to_str().ok());
     match text("grpc-status") {
         Some("0") if is_serving(answer) => Outcome::new(CheckStatus::Passing, "serving"),

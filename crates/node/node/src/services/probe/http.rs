@@ -17,7 +17,7 @@ use super::Outcome;
 const READ_BYTES: usize = 256 * 1024;
 const SHOWN_BYTES: usize = 512;
 
-pub(super) async fn ask(
+pub(super) async fn run_check(
     io: impl AsyncRead + AsyncWrite + Unpin,
     check: &Check,
     authority: &str,
@@ -25,7 +25,7 @@ pub(super) async fn ask(
     let request = request(check, authority).map_err(io::Error::other)?;
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(io)).await.map_err(io::Error::other)?;
-    let asking = async {
+    let checking = async {
         let mut response = sender.send_request(request).await.map_err(io::Error::other)?;
         let mut body = Vec::new();
         while body.len() < READ_BYTES
@@ -33,7 +33,7 @@ pub(super) async fn ask(
         {
             body.extend(frame.into_data().unwrap_or_default());
         }
-        Ok(judge(response.status(), &body))
+        Ok(to_outcome(response.status(), &body))
     };
     let driving = async {
         // Its failure reaches the request too.
@@ -42,7 +42,7 @@ pub(super) async fn ask(
     };
     // The connection is of no use after the answer.
     tokio::select! {
-        outcome = asking => outcome,
+        outcome = checking => outcome,
         never = driving => never,
     }
 }
@@ -63,7 +63,7 @@ fn request(check: &Check, authority: &str) -> http::Result<Request<Full<Bytes>>>
     Ok(request)
 }
 
-fn judge(code: StatusCode, body: &[u8]) -> Outcome {
+fn to_outcome(code: StatusCode, body: &[u8]) -> Outcome {
     let status = match code {
         StatusCode::TOO_MANY_REQUESTS => CheckStatus::Warning,
         _ if code.is_success() || code.is_redirection() => CheckStatus::Passing,

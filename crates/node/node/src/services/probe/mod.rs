@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 use tokio_util::either::Either;
 
 use crate::provision::AllocCx;
-use crate::task::Handle;
+use crate::task::RunHandle;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The servers store it.
@@ -36,6 +36,7 @@ pub(super) struct Probe {
     pub restarts: Option<usize>,
 }
 
+/// Its serialised form goes into the id of the check, so the names of the variants must not change.
 #[derive(Debug, Serialize)]
 pub(super) enum Target {
     Socket {
@@ -46,7 +47,8 @@ pub(super) enum Target {
         task: usize,
     },
     /// Why it has no address.
-    Nowhere(String),
+    #[serde(rename = "Nowhere")]
+    NoAddress(String),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -75,13 +77,13 @@ impl Probe {
         let limit = if self.check.timeout.0 > 0 { self.check.timeout.to_std() } else { DEFAULT_TIMEOUT };
         let critical = |why: String| Outcome::new(CheckStatus::Critical, why);
         let mut outcome = match &self.target {
-            Target::Nowhere(why) => critical(why.clone()),
+            Target::NoAddress(why) => critical(why.clone()),
             Target::Socket { host, port } => {
-                let reach = crate::reach::Reach::of(&cx.drivers, &cx.state());
-                let dialled = dial(&self.check, host, *port, limit, |address| reach.permit(address)).await;
+                let egress = crate::egress::EgressPolicy::of(&cx.drivers, &cx.state());
+                let dialled = dial(&self.check, host, *port, limit, |address| egress.permit(address)).await;
                 dialled.unwrap_or_else(|error| critical(error_chain(&error)))
             }
-            Target::Script { task } => match Handle::of(&*cx.drivers, &cx.state(), *task) {
+            Target::Script { task } => match RunHandle::of(&*cx.drivers, &cx.state(), *task) {
                 Some(task) => {
                     let ran = task.script(&self.check.command, &self.check.args, limit).await;
                     ran.map_or_else(|error| critical(error.to_string()), script_outcome)
@@ -111,23 +113,24 @@ async fn dial(
     permit: impl Fn(SocketAddr) -> io::Result<()>,
 ) -> Result<Outcome, DialError> {
     let authority = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-    let asking = async {
+    let checking = async {
         let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
         addresses.iter().try_for_each(|address| permit(*address))?;
         let socket = TcpStream::connect(&addresses[..]).await?;
         match check.kind {
             CheckType::Http => {
                 let secure = check.protocol.eq_ignore_ascii_case("https");
-                http::ask(wrap(socket, check, host, secure.then_some("http/1.1")).await?, check, &authority).await
+                http::run_check(wrap(socket, check, host, secure.then_some("http/1.1")).await?, check, &authority).await
             }
             CheckType::Grpc => {
-                grpc::ask(wrap(socket, check, host, check.grpc_use_tls.then_some("h2")).await?, check, &authority).await
+                grpc::run_check(wrap(socket, check, host, check.grpc_use_tls.then_some("h2")).await?, check, &authority)
+                    .await
             }
             CheckType::Tcp | CheckType::Script => Ok(Outcome::new(CheckStatus::Passing, "connected")),
         }
     };
     let kind = check.kind;
-    match tokio::time::timeout(limit, asking).await {
+    match tokio::time::timeout(limit, checking).await {
         Ok(Ok(outcome)) => {
             Ok(Outcome { output: format!("{kind} check of {authority}: {}", outcome.output), ..outcome })
         }

@@ -103,12 +103,12 @@ async fn a_grpc_check_passes_only_when_serving() {
             let mut sending = respond.send_response(::http::Response::new(()), false).unwrap();
             let path = request.uri().path().to_owned();
             let reading = async {
-                let question = request.into_body().data().await.unwrap().unwrap();
+                let request_frame = request.into_body().data().await.unwrap().unwrap();
                 sending.send_data(Bytes::from(vec![0, 0, 0, 0, 2, 8, reply]), false).unwrap();
                 sending
                     .send_trailers(::http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())]))
                     .unwrap();
-                question
+                request_frame
             };
             (path, tokio::join!(reading, connection.accept()).0)
         })
@@ -126,7 +126,7 @@ async fn a_grpc_check_passes_only_when_serving() {
 #[test]
 fn the_serialised_names_of_targets_never_change() {
     let targets =
-        [Target::Socket { host: "h".into(), port: 1 }, Target::Script { task: 2 }, Target::Nowhere("w".into())];
+        [Target::Socket { host: "h".into(), port: 1 }, Target::Script { task: 2 }, Target::NoAddress("w".into())];
     let expected = b"\x93\x81\xa6Socket\x92\xa1h\x01\x81\xa6Script\x91\x02\x81\xa7Nowhere\xa1w";
     assert_eq!(rmp_serde::to_vec(&targets).unwrap(), expected);
 }

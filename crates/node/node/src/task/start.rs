@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::launch::Launched;
 use super::outcome::RunEnd;
-use super::runner::Runner;
+use super::runner::TaskRunner;
 use crate::alloc::{AllocState, lifecycle};
 use crate::machine::Readiness;
 use crate::provision::task::ProvisionStates;
@@ -21,7 +21,7 @@ use crate::provision::task::ProvisionStates;
 const GRACE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 
-impl Runner<'_> {
+impl TaskRunner<'_> {
     /// Waits for the task's turn, and starts it. If it fails or is dropped, the driver's `destroy` removes what was begun.
     pub(super) async fn start(&self, states: &mut ProvisionStates) -> Result<Launched, RunEnd> {
         let Self { cx, cell, number, kind, .. } = *self;
@@ -41,12 +41,12 @@ impl Runner<'_> {
             };
             states.end_run();
             // An answer can be lost on its way back from a start that went through.
-            if cell.state().task(number).begun_in.is_some() {
+            if cell.state().task(number).starting_in_boot.is_some() {
                 let id = cell.state().run_id(number);
-                if let Some(started) = self.insist(|| self.driver.recover(&id)).await.flatten() {
+                if let Some(started) = self.retry_driver_call(|| self.driver.recover(&id)).await.flatten() {
                     return Ok(Box::pin(self.adopt(started, states)).await);
                 }
-                cell.update(|state| state.task_mut(number).begun_in = None);
+                cell.update(|state| state.task_mut(number).starting_in_boot = None);
             }
             if !cx.examine_driver(kind).await && !cx.examine_disk().await {
                 return Err(RunEnd::NotStarted(failure));
@@ -55,11 +55,11 @@ impl Runner<'_> {
     }
 
     async fn await_readiness(&self) -> Result<(), RunEnd> {
-        let (fitness, kind) = (&self.cx.machine.fitness, self.kind);
-        let mut conditions = fitness.conditions.subscribe();
-        let mut is_told = false;
+        let (conditions, kind) = (&self.cx.machine.conditions, self.kind);
+        let mut updates = conditions.subscribe();
+        let mut is_noted = false;
         loop {
-            let readiness = conditions.borrow_and_update().for_task(kind).clone();
+            let readiness = updates.borrow_and_update().for_task(kind).clone();
             match readiness {
                 Readiness::Ready => return Ok(()),
                 Readiness::Unknown => {}
@@ -67,14 +67,14 @@ impl Runner<'_> {
                     if since.elapsed() >= GRACE && may_move(&self.cell.state(), self.number, crate::clock::now()) {
                         return Err(RunEnd::Displaced(format!("The node cannot start it: {why}")));
                     }
-                    if !std::mem::replace(&mut is_told, true) {
+                    if !std::mem::replace(&mut is_noted, true) {
                         self.note(TaskEventType::Setup, format!("Waiting for the node: {why}"));
                     }
                 }
             }
-            if timeout(RETRY, conditions.changed()).await.is_err() && fitness.is_driver_down(kind) {
+            if timeout(RETRY, updates.changed()).await.is_err() && conditions.is_driver_down(kind) {
                 // An engine that has not been seen since the boot is looked for only now and then.
-                fitness.suspect_driver(kind);
+                conditions.recheck_driver(kind);
             }
         }
     }
@@ -82,29 +82,32 @@ impl Runner<'_> {
 
 /// Whether failing the task's allocation here has it placed again, and repeats nothing.
 fn may_move(state: &AllocState, number: usize, now: Timestamp) -> bool {
-    let plan = &state.plan;
+    let assignment = &state.assignment;
     let holds_work = state.tasks().enumerate().any(|(other, (task, record))| {
         let is_done = record.is_dead() && lifecycle::hook(task) != Some(Hook::Prestart);
-        lifecycle::is_batch_work(state, other) && (record.is_running() || record.begun_in.is_some() || is_done)
+        lifecycle::is_batch_work(state, other) && (record.is_running() || record.starting_in_boot.is_some() || is_done)
     });
-    let is_replaced = match plan.job.kind {
+    let is_replaced = match assignment.job.kind {
         JobType::SysBatch => false,
         _ if !has_started(state) => true,
         JobType::System => true,
-        JobType::Service | JobType::Batch => {
-            plan.group().reschedule_policy.as_ref().is_some_and(|policy| plan.has_reschedules_left(policy, now))
-        }
+        JobType::Service | JobType::Batch => assignment
+            .group()
+            .reschedule_policy
+            .as_ref()
+            .is_some_and(|policy| assignment.has_reschedules_left(policy, now)),
     };
     // A poststop task must not hold up a stop, nor the replacement of an allocation that has failed.
-    let is_over = !plan.is_live() || state.progress.tasks.iter().any(|record| record.state.failed);
-    (is_over && lifecycle::is_poststop(plan.task(number))) || (is_replaced && !holds_work && !is_tied_to_node(state))
+    let is_over = !assignment.is_live() || state.progress.tasks.iter().any(|record| record.state.failed);
+    (is_over && lifecycle::is_poststop(assignment.task(number)))
+        || (is_replaced && !holds_work && !is_tied_to_node(state))
 }
 
 /// No other node can take the allocation's place: it is to run on this very one, or its sticky data is here.
 pub(crate) fn is_tied_to_node(state: &AllocState) -> bool {
-    let plan = &state.plan;
-    let has_data = plan.lineage().disk.is_some() || state.progress.took_disk || has_started(state);
-    plan.job.kind == JobType::SysBatch || (plan.has_sticky_disk() && has_data)
+    let assignment = &state.assignment;
+    let has_data = assignment.lineage().disk.is_some() || state.progress.took_disk || has_started(state);
+    assignment.job.kind == JobType::SysBatch || (assignment.has_sticky_disk() && has_data)
 }
 
 fn has_started(state: &AllocState) -> bool {
@@ -149,7 +152,7 @@ mod tests {
             Arc::make_mut(&mut alloc.job).kind = JobType::Service;
             let mut state = fixture::state_of(alloc);
             change(&mut state);
-            may_move(&state, state.plan.number_of(task).unwrap(), Timestamp(2))
+            may_move(&state, state.assignment.number_of(task).unwrap(), Timestamp(2))
         };
         assert!(moves("main", |_| {}));
         assert!(!moves("main", |state| state.task_mut(0).state.started_at = Some(Timestamp(1))));

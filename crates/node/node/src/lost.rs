@@ -23,18 +23,18 @@ use crate::machine::{self, Machine, Readiness};
 const UNKNOWN_KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
-pub(crate) struct Mislaid {
+pub(crate) struct LostAllocations {
     at_start: OnceLock<Vec<AllocId>>,
     /// Those about which no server has spoken yet.
     undecided: Mutex<BTreeSet<AllocId>>,
-    is_unsettled: watch::Sender<bool>,
+    is_unresolved: watch::Sender<bool>,
 }
 
-impl Mislaid {
+impl LostAllocations {
     /// Called once, before anything runs.
     pub fn found(&self, ids: BTreeSet<AllocId>) {
         ids.iter().for_each(|id| tracing::warn!(alloc = %id, "the state of an allocation is lost; asking the servers"));
-        self.is_unsettled.send_replace(!ids.is_empty());
+        self.is_unresolved.send_replace(!ids.is_empty());
         self.at_start.get_or_init(|| ids.iter().copied().collect());
         *self.undecided.lock() = ids;
     }
@@ -52,42 +52,42 @@ impl Mislaid {
     }
 
     /// Cancel-safe.
-    pub async fn settled(&self) {
+    pub async fn until_resolved(&self) {
         // The sender is ours, so this cannot fail.
-        let _ = self.is_unsettled.subscribe().wait_for(|is_unsettled| !is_unsettled).await;
+        let _ = self.is_unresolved.subscribe().wait_for(|is_unresolved| !is_unresolved).await;
     }
 }
 
 /// Stops and removes those that the servers do not know. The others have been salvaged as they arrived.
 /// `synced` returns once a server has sent all the node's allocations.
-pub(crate) async fn clear_up(
+pub(crate) async fn clean_up(
     machine: &Machine,
     drivers: &dyn Drivers,
     allocations: &Allocations,
     synced: impl Future<Output = ()>,
 ) {
-    let (mislaid, fitness) = (&allocations.mislaid, &machine.fitness);
-    let ids = mislaid.at_start.get().filter(|ids| !ids.is_empty());
+    let (lost, conditions) = (&allocations.lost, &machine.conditions);
+    let ids = lost.at_start.get().filter(|ids| !ids.is_empty());
     if ids.is_none() && allocations.quarantine.is_empty() {
         return;
     }
     synced.await;
-    allocations.quarantine.clear_up(&machine.config);
+    allocations.quarantine.clean_up(&machine.config);
     let Some(ids) = ids else { return };
-    mislaid.undecided.lock().clear();
+    lost.undecided.lock().clear();
     for kind in machine.config.drivers.iter().copied() {
-        let mut conditions = fitness.conditions.subscribe();
-        let _ = conditions.wait_for(|now| *now.driver(kind) != Readiness::Unknown).await;
+        let mut updates = conditions.subscribe();
+        let _ = updates.wait_for(|now| *now.driver(kind) != Readiness::Unknown).await;
         // Cancel-safe: a driver that is down is swept when it returns.
         tokio::select! {
             biased;
-            _ = conditions.wait_for(|now| now.driver(kind).is_down()) => {}
+            _ = updates.wait_for(|now| now.driver(kind).is_down()) => {}
             swept = machine::sweep(machine, drivers, allocations, kind) => if !swept.unwrap_or(false) {
-                fitness.suspect_driver(kind);
+                conditions.recheck_driver(kind);
             },
         }
     }
-    mislaid.is_unsettled.send_replace(false);
+    lost.is_unresolved.send_replace(false);
 
     let unknown = ids.iter().copied().filter(|id| allocations.get(*id).is_none());
     let (ours, others): (Vec<_>, Vec<_>) = unknown.partition(|id| Journal::exists(machine, *id));

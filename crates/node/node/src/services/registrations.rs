@@ -21,14 +21,14 @@ use crate::machine::Machine;
 use crate::restarts;
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Offers {
+pub(crate) struct Registrations {
     /// What they were worked out from.
-    basis: Option<Basis>,
+    inputs: Option<Inputs>,
     pub(super) probes: Vec<Arc<Probe>>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-struct Basis {
+struct Inputs {
     revision: Index,
     canary: bool,
     address: Option<IpAddr>,
@@ -36,10 +36,10 @@ struct Basis {
     is_main_task_down: bool,
 }
 
-pub(crate) fn settle(machine: &Machine, state: &mut AllocState) {
-    if state.is_ending() || !state.confirmed {
+pub(crate) fn reconcile(machine: &Machine, state: &mut AllocState) {
+    if state.is_shutting_down() || !state.confirmed {
         state.progress.services.clear();
-        state.offers = Offers::default();
+        state.registrations = Registrations::default();
         return;
     }
     // What the last agent offered stands until its tasks are adopted, so the catalogue sees no gap.
@@ -48,45 +48,47 @@ pub(crate) fn settle(machine: &Machine, state: &mut AllocState) {
     }
     if state.progress.tasks.iter().any(|task| task.holds_services) {
         // The next run may have another address or environment. Until then the checks rest, and keep their results.
-        state.offers = Offers::default();
+        state.registrations = Registrations::default();
         return;
     }
     let serving: Vec<bool> = state.progress.tasks.iter().map(|task| task.is_serving(state)).collect();
-    let basis = Basis {
-        revision: state.plan.job_revision,
-        canary: state.plan.canary,
+    let inputs = Inputs {
+        revision: state.assignment.job_revision,
+        canary: state.assignment.canary,
         address: state.progress.address,
         serving,
         is_main_task_down: restarts::is_main_task_down(state),
     };
-    if state.offers.basis.as_ref() == Some(&basis) {
+    if state.registrations.inputs.as_ref() == Some(&inputs) {
         return;
     }
 
-    let plan = &state.plan;
+    let assignment = &state.assignment;
     let mut builder = Builder { machine, state, services: Vec::new(), probes: Vec::new() };
-    let any_main = plan.tasks().zip(&basis.serving).any(|(task, serving)| *serving && task.lifecycle.is_none());
+    let any_main = assignment.tasks().zip(&inputs.serving).any(|(task, serving)| *serving && task.lifecycle.is_none());
     // No task starts if it is past a limit, but the node's values may have grown since.
     let of_group = std::cell::LazyCell::new(|| {
         crate::env::of_group(machine, state)
-            .inspect_err(|error| tracing::warn!(alloc = %plan.id, %error, "cannot offer a group's services"))
+            .inspect_err(|error| tracing::warn!(alloc = %assignment.id, %error, "cannot offer a group's services"))
     });
-    for service in &plan.group().services {
-        let named = plan.number_of(&service.task_name).filter(|number| lifecycle::is_lasting(plan.task(*number)));
-        if named.map_or(any_main && !basis.is_main_task_down, |number| basis.serving[number])
+    for service in &assignment.group().services {
+        let named = assignment
+            .number_of(&service.task_name)
+            .filter(|number| lifecycle::is_long_running(assignment.task(*number)));
+        if named.map_or(any_main && !inputs.is_main_task_down, |number| inputs.serving[number])
             && let Ok(env) = &*of_group
         {
             builder.add(service, None, env);
         }
     }
-    for (number, (task, record)) in state.tasks().enumerate().filter(|(number, _)| basis.serving[*number]) {
-        if let Some(live) = &record.live {
-            task.services.iter().for_each(|service| builder.add(service, Some(number), &live.env));
+    for (number, (task, record)) in state.tasks().enumerate().filter(|(number, _)| inputs.serving[*number]) {
+        if let Some(active_run) = &record.active_run {
+            task.services.iter().for_each(|service| builder.add(service, Some(number), &active_run.env));
         }
     }
     let Builder { services, probes, .. } = builder;
     state.progress.services = services;
-    state.offers = Offers { basis: Some(basis), probes };
+    state.registrations = Registrations { inputs: Some(inputs), probes };
 }
 
 struct Builder<'a> {
@@ -98,13 +100,13 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn add(&mut self, service: &Service, owner: Option<usize>, env: &Env) {
-        let (state, plan) = (self.state, &self.state.plan);
+        let (state, assignment) = (self.state, &self.state.assignment);
         let info = self.machine.info();
         let addresses = Addresses {
-            ports: &plan.reservation.ports,
+            ports: &assignment.reservation.ports,
             host: info.network(HostNetwork::DEFAULT).map(|network| network.address),
             alloc: state.progress.address,
-            driver: owner.and_then(|number| state.task(number).live.as_ref()?.network.as_ref()),
+            driver: owner.and_then(|number| state.task(number).active_run.as_ref()?.network.as_ref()),
         };
         let (name, label, fixed) =
             (env.expand(&service.name), env.expand(&service.port_label), env.expand(&service.address));
@@ -113,9 +115,9 @@ impl Builder<'_> {
             let is_fixed = !fixed.is_empty() && mode == AddressMode::Auto;
             Ok::<_, UnknownPort>((if is_fixed { fixed.clone() } else { ip.to_string() }, port))
         };
-        let task = owner.map(|number| plan.task(number).name.clone());
-        let part = task.as_ref().map_or_else(|| format!("group-{}", plan.group().name), ToString::to_string);
-        let mut id = format!("_nomad-task-{}-{part}-{name}-{label}", plan.id);
+        let task = owner.map(|number| assignment.task(number).name.clone());
+        let part = task.as_ref().map_or_else(|| format!("group-{}", assignment.group().name), ToString::to_string);
+        let mut id = format!("_nomad-task-{}-{part}-{name}-{label}", assignment.id);
         if self.services.iter().any(|earlier| earlier.id == id) {
             id = format!("{id}-{}", self.services.len());
         }
@@ -125,32 +127,34 @@ impl Builder<'_> {
             let own_label = env.expand(&check.port_label);
             let label = if own_label.is_empty() { &label } else { &own_label };
             // A check that names no mode goes to the host, unless its port is one that only the service's mode reaches.
-            let is_reserved = plan.reservation.ports.iter().any(|port| port.label == label.as_str());
+            let is_reserved = assignment.reservation.ports.iter().any(|port| port.label == label.as_str());
             let mode = match check.address_mode {
                 AddressMode::Auto if fixed.is_empty() && is_reserved => AddressMode::Host,
                 AddressMode::Auto => service.address_mode,
                 mode => mode,
             };
-            let named = [&check.task_name, &service.task_name].into_iter().find_map(|name| plan.number_of(name));
+            let named = [&check.task_name, &service.task_name].into_iter().find_map(|name| assignment.number_of(name));
             let target = match (check.kind, locate(mode, label)) {
                 (CheckType::Script, _) => {
-                    let first_main = || plan.tasks().position(|task| task.lifecycle.is_none());
+                    let first_main = || assignment.tasks().position(|task| task.lifecycle.is_none());
                     Target::Script { task: owner.or(named).or_else(first_main).unwrap_or_default() }
                 }
                 (_, Ok((host, port))) => Target::Socket { host, port },
-                (_, Err(error)) => Target::Nowhere(error.to_string()),
+                (_, Err(error)) => Target::NoAddress(error.to_string()),
             };
-            let restarts = owner.or(plan.number_of(&check.task_name));
+            let restarts = owner.or(assignment.number_of(&check.task_name));
             checks.push(self.check(format!("{id} {position}"), expand(check, env), target, restarts));
         }
         let (address, port) = locate(service.address_mode, &label).unwrap_or_else(|error| {
             // The job can be this wrong only through interpolation. The instance is listed as failing, with the cause.
             let check = Check { name: "port".to_owned(), ..Check::default() };
-            checks.push(self.check(id.clone(), check, Target::Nowhere(error.to_string()), None));
+            checks.push(self.check(id.clone(), check, Target::NoAddress(error.to_string()), None));
             (String::new(), 0)
         });
-        let tags = if plan.canary && !service.canary_tags.is_empty() { &service.canary_tags } else { &service.tags };
-        let meta = if plan.canary && !service.canary_meta.is_empty() { &service.canary_meta } else { &service.meta };
+        let tags =
+            if assignment.canary && !service.canary_tags.is_empty() { &service.canary_tags } else { &service.tags };
+        let meta =
+            if assignment.canary && !service.canary_meta.is_empty() { &service.canary_meta } else { &service.meta };
         let (tags, meta) = (env.expand_all(tags), env.expand_pairs(meta));
         self.services.push(ServiceInstance {
             id,
@@ -166,8 +170,8 @@ impl Builder<'_> {
     }
 
     /// Adds a probe, and gives its result so far.
-    fn check(&mut self, place: String, check: Check, target: Target, restarts: Option<usize>) -> CheckResult {
-        let spec = rmp_serde::to_vec(&(&place, &check, &target)).unwrap_or_default();
+    fn check(&mut self, position_key: String, check: Check, target: Target, restarts: Option<usize>) -> CheckResult {
+        let spec = rmp_serde::to_vec(&(&position_key, &check, &target)).unwrap_or_default();
         let id = hex::encode(Md5::digest(spec));
         let mut results = self.state.progress.services.iter().flat_map(|service| &service.checks);
         let result = results.find(|result| result.id == id).cloned().unwrap_or_else(|| CheckResult {
@@ -179,7 +183,7 @@ impl Builder<'_> {
             status_code: None,
             time: crate::clock::now(),
         });
-        let running = self.state.offers.probes.iter().find(|probe| probe.id == id).cloned();
+        let running = self.state.registrations.probes.iter().find(|probe| probe.id == id).cloned();
         self.probes.push(running.unwrap_or_else(|| Arc::new(Probe { id, check, target, restarts })));
         result
     }
@@ -209,8 +213,8 @@ mod tests {
     use tarpan_model::time::Timestamp;
 
     use super::*;
-    use crate::alloc::{Ending, Plan, fixture};
-    use crate::task::Order;
+    use crate::alloc::{Assignment, ShutdownCause, fixture};
+    use crate::task::StopRequest;
 
     #[test]
     fn services_follow_their_tasks_and_a_promotion_keeps_check_results() {
@@ -224,28 +228,28 @@ mod tests {
         }));
         alloc.canary = true;
         let mut state = fixture::state_of(alloc);
-        let offered = |state: &mut AllocState| {
-            settle(&machine, state);
+        let registered = |state: &mut AllocState| {
+            reconcile(&machine, state);
             let services = state.progress.services.iter();
             services.map(|one| format!("{} {:?} {}", one.name, one.tags, one.status())).collect::<Vec<_>>().join(", ")
         };
-        assert_eq!(offered(&mut state), "");
+        assert_eq!(registered(&mut state), "");
         fixture::start(&mut state, "side", Timestamp(1));
-        assert_eq!(offered(&mut state), "metrics [] passing");
+        assert_eq!(registered(&mut state), "metrics [] passing");
         fixture::start(&mut state, "main", Timestamp(1));
-        assert_eq!(offered(&mut state), "job-web [\"canary\"] pending, metrics [] passing");
+        assert_eq!(registered(&mut state), "job-web [\"canary\"] pending, metrics [] passing");
 
         state.progress.services[0].checks[0].status = CheckStatus::Passing;
-        let mut promoted = Allocation::clone(&state.plan);
+        let mut promoted = Allocation::clone(&state.assignment);
         promoted.canary = false;
-        state.plan = Arc::new(Plan::new(promoted).unwrap());
-        assert_eq!(offered(&mut state), "job-web [\"live\"] passing, metrics [] passing");
+        state.assignment = Arc::new(Assignment::new(promoted).unwrap());
+        assert_eq!(registered(&mut state), "job-web [\"live\"] passing, metrics [] passing");
 
-        state.task_mut(0).order = Some(Order::Restart);
-        assert_eq!(offered(&mut state), "metrics [] passing");
-        state.task_mut(0).order = None;
-        assert_eq!(offered(&mut state), "job-web [\"live\"] pending, metrics [] passing");
-        state.progress.ending = Some(Ending::Stopped);
-        assert_eq!(offered(&mut state), "");
+        state.task_mut(0).stop_request = Some(StopRequest::Restart);
+        assert_eq!(registered(&mut state), "metrics [] passing");
+        state.task_mut(0).stop_request = None;
+        assert_eq!(registered(&mut state), "job-web [\"live\"] pending, metrics [] passing");
+        state.progress.shutdown_cause = Some(ShutdownCause::Stopped);
+        assert_eq!(registered(&mut state), "");
     }
 }

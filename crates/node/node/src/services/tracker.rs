@@ -12,7 +12,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 /// For this long after its first run, a failure is taken to mean that the service is still starting.
 const STARTING: Duration = Duration::from_secs(1);
 
-pub(super) struct Tally<'a> {
+pub(super) struct CheckTracker<'a> {
     check: &'a Check,
     pub status: CheckStatus,
     is_warming_up: bool,
@@ -22,7 +22,7 @@ pub(super) struct Tally<'a> {
     failing_since: Option<Duration>,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> CheckTracker<'a> {
     pub fn new(check: &'a Check, status: CheckStatus) -> Self {
         let is_warming_up = status != CheckStatus::Passing;
         Self { check, status, is_warming_up, passes: 0, failures: 0, grace_from: Duration::ZERO, failing_since: None }
@@ -87,7 +87,7 @@ mod tests {
     /// One outcome every ten seconds, as letters. A capital status means that a restart was due.
     fn statuses(check: Check, outcomes: &str) -> String {
         let check = Check { interval: Nanos::seconds(10), ..check };
-        let mut tally = Tally::new(&check, CheckStatus::Pending);
+        let mut tracker = CheckTracker::new(&check, CheckStatus::Pending);
         let all = [
             ('p', CheckStatus::Passing),
             ('w', CheckStatus::Warning),
@@ -95,9 +95,9 @@ mod tests {
             ('-', CheckStatus::Pending),
         ];
         let step = |(outcome, turn): (char, u64)| {
-            let restart = tally
+            let restart = tracker
                 .record(all.iter().find(|(letter, _)| *letter == outcome).unwrap().1, Duration::from_secs(10 * turn));
-            let letter = all.iter().find(|(_, status)| *status == tally.status).unwrap().0;
+            let letter = all.iter().find(|(_, status)| *status == tracker.status).unwrap().0;
             if restart { letter.to_ascii_uppercase() } else { letter }
         };
         outcomes.chars().zip(0..).map(step).collect()
@@ -106,13 +106,13 @@ mod tests {
     #[test]
     fn thresholds_count_outcomes_in_a_row() {
         assert_eq!(statuses(Check::default(), "ccpwcp"), "-cpwcp");
-        let patient = Check {
+        let with_thresholds = Check {
             success_before_passing: 2,
             failures_before_warning: 2,
             failures_before_critical: 3,
             ..Check::default()
         };
-        assert_eq!(statuses(patient, "ppcpcccpp"), "-ppppwccp");
+        assert_eq!(statuses(with_thresholds, "ppcpcccpp"), "-ppppwccp");
     }
 
     #[test]
@@ -127,11 +127,11 @@ mod tests {
     }
 
     #[test]
-    fn a_new_check_hurries_until_it_first_passes() {
+    fn a_new_check_runs_more_often_until_it_first_passes() {
         let check = Check { interval: Nanos::seconds(10), ..Check::default() };
-        let mut tally = Tally::new(&check, CheckStatus::Pending);
-        assert_eq!([0, 400, 90_000].map(|at| tally.pause(Duration::from_millis(at)).as_millis()), [5, 100, 10_000]);
-        tally.record(CheckStatus::Passing, Duration::ZERO);
-        assert_eq!(tally.pause(Duration::ZERO), Duration::from_secs(10));
+        let mut tracker = CheckTracker::new(&check, CheckStatus::Pending);
+        assert_eq!([0, 400, 90_000].map(|at| tracker.pause(Duration::from_millis(at)).as_millis()), [5, 100, 10_000]);
+        tracker.record(CheckStatus::Passing, Duration::ZERO);
+        assert_eq!(tracker.pause(Duration::ZERO), Duration::from_secs(10));
     }
 }

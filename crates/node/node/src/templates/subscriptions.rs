@@ -13,11 +13,11 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::consul;
-use super::world::Setting;
-use crate::uplink::Watch;
+use super::snapshot::RenderContext;
+use crate::uplink::QueryWatch;
 
 /// What a key of Consul's takes in memory beside its bytes.
-const KEY_WEIGHT: usize = 96;
+const KEY_OVERHEAD_BYTES: usize = 96;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Source {
@@ -34,15 +34,15 @@ pub(super) enum Value {
     Server(Answer),
     Keys(BTreeMap<String, Vec<u8>>),
     /// Why there has been no first answer yet.
-    Trouble(String),
+    Unavailable(String),
 }
 
 impl Value {
     fn weight(&self) -> usize {
         match self {
             Self::Server(answer) => answer.weight(),
-            Self::Keys(keys) => keys.iter().map(|(key, value)| KEY_WEIGHT + key.len() + value.len()).sum(),
-            Self::Trouble(_) => 0,
+            Self::Keys(keys) => keys.iter().map(|(key, value)| KEY_OVERHEAD_BYTES + key.len() + value.len()).sum(),
+            Self::Unavailable(_) => 0,
         }
     }
 }
@@ -55,9 +55,9 @@ pub(super) struct Lookups {
 }
 
 impl Lookups {
-    pub fn of(used: &BTreeSet<Dependency>, setting: &Setting) -> Self {
+    pub fn of(used: &BTreeSet<Dependency>, context: &RenderContext) -> Self {
         let keys = used.iter().filter(|one| matches!(one, Dependency::Key { .. } | Dependency::Keys { .. }));
-        Self { all: used.len(), in_consul: if setting.has_consul() { keys.count() } else { 0 } }
+        Self { all: used.len(), in_consul: if context.has_consul() { keys.count() } else { 0 } }
     }
 }
 
@@ -70,25 +70,25 @@ impl Add for Lookups {
 }
 
 #[derive(Default)]
-pub(crate) struct Feeds {
-    feeds: HashMap<Source, Feed>,
+pub(crate) struct DataSubscriptions {
+    subscriptions: HashMap<Source, DataSubscription>,
     /// For all lookups, and for those in Consul. Declared after the feeds, so that those end first.
     charges: Option<Box<[Charge; 2]>>,
     changed: Arc<Notify>,
 }
 
-struct Feed {
+struct DataSubscription {
     slot: Arc<Slot>,
-    _watch: Option<Watch>,
+    _watch: Option<QueryWatch>,
     _poll: Option<AbortOnDropHandle<()>>,
 }
 
 pub(super) struct Slot {
-    held: Mutex<Held>,
+    state: Mutex<SlotState>,
     changed: Arc<Notify>,
 }
 
-struct Held {
+struct SlotState {
     value: Option<Arc<Value>>,
     charge: Charge,
 }
@@ -96,69 +96,69 @@ struct Held {
 impl Slot {
     /// A value that is too large for its allocation becomes a refusal.
     pub fn set(&self, mut value: Value) {
-        let mut held = self.held.lock();
-        let has_data = held.value.as_deref().is_some_and(|current| !matches!(current, Value::Trouble(_)));
-        if held.value.as_deref() == Some(&value) || (has_data && matches!(value, Value::Trouble(_))) {
+        let mut state = self.state.lock();
+        let has_data = state.value.as_deref().is_some_and(|current| !matches!(current, Value::Unavailable(_)));
+        if state.value.as_deref() == Some(&value) || (has_data && matches!(value, Value::Unavailable(_))) {
             return;
         }
-        if let Err(over) = held.charge.set(value.weight()) {
-            held.charge.release();
+        if let Err(over) = state.charge.set(value.weight()) {
+            state.charge.release();
             value = Value::Server(Answer::Refused(over.to_string()));
         }
-        held.value = Some(Arc::new(value));
+        state.value = Some(Arc::new(value));
         self.changed.notify_one();
     }
 }
 
-impl Feeds {
+impl DataSubscriptions {
     /// Makes sure that the task may have this many lookups.
-    pub(super) fn reserve(&mut self, setting: &Setting, lookups: Lookups) -> Result<(), OverCap> {
-        let renderer = &setting.renderer;
+    pub(super) fn reserve(&mut self, context: &RenderContext, lookups: Lookups) -> Result<(), OverCap> {
+        let renderer = &context.renderer;
         let [all, in_consul] = &mut **self.charges.get_or_insert_with(|| {
             let ledgers = [&renderer.lookups, &renderer.consul_lookups];
-            Box::new(ledgers.map(|ledger| ledger.open(setting.cx.cell.id, &setting.namespace)))
+            Box::new(ledgers.map(|ledger| ledger.open(context.cx.cell.id, &context.namespace)))
         });
         all.set(all.amount().max(lookups.all))?;
         in_consul.set(in_consul.amount().max(lookups.in_consul))
     }
 
     /// Follows exactly the `wanted` sources from now on. Of what was reserved, only `lookups` stay so.
-    pub(super) fn keep(&mut self, setting: &Setting, wanted: HashSet<Source>, lookups: Lookups) {
-        self.feeds.retain(|source, _| wanted.contains(source));
+    pub(super) fn keep(&mut self, context: &RenderContext, wanted: HashSet<Source>, lookups: Lookups) {
+        self.subscriptions.retain(|source, _| wanted.contains(source));
         if let Some([all, in_consul]) = self.charges.as_deref_mut() {
             all.lower_to(lookups.all);
             in_consul.lower_to(lookups.in_consul);
         }
-        let Setting { cx, renderer, task, namespace, .. } = setting;
+        let RenderContext { cx, renderer, task, namespace, .. } = context;
         for source in wanted {
-            self.feeds.entry(source).or_insert_with_key(|source| {
+            self.subscriptions.entry(source).or_insert_with_key(|source| {
                 let open_charge = || renderer.data.open(cx.cell.id, namespace);
-                let held = Mutex::new(Held { value: None, charge: open_charge() });
-                let slot = Arc::new(Slot { held, changed: self.changed.clone() });
-                let fed = slot.clone();
+                let state = Mutex::new(SlotState { value: None, charge: open_charge() });
+                let slot = Arc::new(Slot { state, changed: self.changed.clone() });
+                let target = slot.clone();
                 let (_watch, _poll) = match source.clone() {
                     Source::Server(query) => {
-                        let deliver = move |answer| fed.set(Value::Server(answer));
+                        let deliver = move |answer| target.set(Value::Server(answer));
                         (Some(cx.watch(task.clone(), query, deliver)), None)
                     }
                     Source::Consul { key, recurse } => {
-                        let follow = |config| consul::follow(config, key, recurse, fed, open_charge());
+                        let follow = |config| consul::follow(config, key, recurse, target, open_charge());
                         let following = cx.config().consul.clone().map(follow);
                         (None, following.map(|following| AbortOnDropHandle::new(tokio::spawn(following))))
                     }
                 };
-                Feed { slot, _watch, _poll }
+                DataSubscription { slot, _watch, _poll }
             });
         }
     }
 
     /// The values that have arrived, each with its weight.
     pub(super) fn values(&self) -> HashMap<Source, (Arc<Value>, usize)> {
-        let arrived = |(source, feed): (&Source, &Feed)| {
-            let held = feed.slot.held.lock();
-            Some((source.clone(), (held.value.clone()?, held.charge.amount())))
+        let arrived = |(source, subscription): (&Source, &DataSubscription)| {
+            let state = subscription.slot.state.lock();
+            Some((source.clone(), (state.value.clone()?, state.charge.amount())))
         };
-        self.feeds.iter().filter_map(arrived).collect()
+        self.subscriptions.iter().filter_map(arrived).collect()
     }
 
     pub(super) async fn changed(&self) {

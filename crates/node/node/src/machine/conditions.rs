@@ -24,20 +24,20 @@ impl Readiness {
     }
 
     /// True if that is news.
-    fn set(&mut self, trouble: Option<&str>) -> bool {
+    fn set(&mut self, problem: Option<&str>) -> bool {
         let since = if let Self::Down { since, .. } = self { *since } else { Instant::now() };
-        let new = trouble.map_or(Self::Ready, |why| Self::Down { since, why: why.to_owned() });
+        let new = problem.map_or(Self::Ready, |why| Self::Down { since, why: why.to_owned() });
         std::mem::replace(self, new) != *self
     }
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Conditions {
+pub(crate) struct ConditionSet {
     pub disk: Readiness,
     drivers: BTreeMap<DriverKind, Readiness>,
 }
 
-impl Conditions {
+impl ConditionSet {
     pub fn driver(&self, kind: DriverKind) -> &Readiness {
         self.drivers.get(&kind).unwrap_or(&Readiness::Unknown)
     }
@@ -47,47 +47,51 @@ impl Conditions {
     }
 }
 
-pub(crate) struct Fitness {
-    pub conditions: watch::Sender<Conditions>,
+pub(crate) struct NodeConditions {
+    current: watch::Sender<ConditionSet>,
     /// A write has failed.
-    pub(super) disk_suspect: Notify,
-    driver_suspect: BTreeMap<DriverKind, Notify>,
+    pub(super) disk_recheck: Notify,
+    driver_recheck: BTreeMap<DriverKind, Notify>,
 }
 
-impl Default for Fitness {
+impl Default for NodeConditions {
     fn default() -> Self {
-        let driver_suspect = DriverKind::ALL.iter().map(|kind| (*kind, Notify::new())).collect();
-        Self { conditions: watch::Sender::default(), disk_suspect: Notify::new(), driver_suspect }
+        let driver_recheck = DriverKind::ALL.iter().map(|kind| (*kind, Notify::new())).collect();
+        Self { current: watch::Sender::default(), disk_recheck: Notify::new(), driver_recheck }
     }
 }
 
-impl Fitness {
+impl NodeConditions {
+    pub fn subscribe(&self) -> watch::Receiver<ConditionSet> {
+        self.current.subscribe()
+    }
+
     pub fn is_disk_down(&self) -> bool {
-        self.conditions.borrow().disk.is_down()
+        self.current.borrow().disk.is_down()
     }
 
     pub fn is_driver_down(&self, kind: DriverKind) -> bool {
-        self.conditions.borrow().driver(kind).is_down()
+        self.current.borrow().driver(kind).is_down()
     }
 
-    pub fn suspect_disk(&self) {
-        self.disk_suspect.notify_one();
+    pub fn recheck_disk(&self) {
+        self.disk_recheck.notify_one();
     }
 
     /// Has the driver looked at again, and the runs removed that it still has and no allocation claims.
-    pub fn suspect_driver(&self, kind: DriverKind) {
-        self.driver_suspect[&kind].notify_one();
+    pub fn recheck_driver(&self, kind: DriverKind) {
+        self.driver_recheck[&kind].notify_one();
     }
 
-    pub(super) async fn driver_suspected(&self, kind: DriverKind) {
-        self.driver_suspect[&kind].notified().await;
+    pub(super) async fn until_driver_recheck(&self, kind: DriverKind) {
+        self.driver_recheck[&kind].notified().await;
     }
 
-    pub(super) fn set_disk(&self, trouble: Option<&str>) {
-        self.conditions.send_if_modified(|conditions| conditions.disk.set(trouble));
+    pub(super) fn set_disk(&self, problem: Option<&str>) {
+        self.current.send_if_modified(|conditions| conditions.disk.set(problem));
     }
 
-    pub(super) fn set_driver(&self, kind: DriverKind, trouble: Option<&str>) {
-        self.conditions.send_if_modified(|conditions| conditions.drivers.entry(kind).or_default().set(trouble));
+    pub(super) fn set_driver(&self, kind: DriverKind, problem: Option<&str>) {
+        self.current.send_if_modified(|conditions| conditions.drivers.entry(kind).or_default().set(problem));
     }
 }

@@ -7,25 +7,25 @@ use tarpan_model::job::{Hook, Task};
 use tarpan_model::task_state::{TaskEventType, TaskPhase};
 use tarpan_model::time::Timestamp;
 
-use super::{AllocState, Plan, Stage, lifecycle};
+use super::{AllocState, Assignment, Stage, lifecycle};
 use crate::provision::AllocCx;
 
 /// By the servers' record it has started on this node, and has not ended.
-pub(crate) fn has_begun(reported: &Observed) -> bool {
+pub(crate) fn has_started(reported: &Observed) -> bool {
     !reported.status.is_terminal() && reported.tasks.iter().any(|task| task.started_at.is_some())
 }
 
 /// The first state of an allocation that a server has sent. `reported` is set if it has been here before.
-pub(crate) fn state(plan: Plan, reported: Option<Observed>, now: Timestamp) -> AllocState {
-    let mut state = AllocState::new(plan, now);
+pub(crate) fn state(assignment: Assignment, reported: Option<Observed>, now: Timestamp) -> AllocState {
+    let mut state = AllocState::new(assignment, now);
     let Some(reported) = reported else { return state };
     let progress = &mut state.progress;
     for record in &mut progress.tasks {
-        if let Some(told) = reported.tasks.iter().find(|told| told.name == record.state.name) {
-            record.state = told.clone();
+        if let Some(task) = reported.tasks.iter().find(|task| task.name == record.state.name) {
+            record.state = task.clone();
         }
         record.started = record.state.started_at.is_some();
-        (record.supplied, record.is_mislaid) = (record.started, !record.is_dead());
+        (record.has_inputs, record.is_state_lost) = (record.started, !record.is_dead());
     }
     if progress.tasks.iter().any(|record| record.started || record.is_dead()) {
         progress.stage = Stage::Running;
@@ -50,10 +50,10 @@ pub(super) async fn find_runs(cx: &AllocCx) {
             }
         };
         let given_up = async {
-            cell.until(|state| state.is_ending()).await;
-            let _ = cx.machine.fitness.conditions.subscribe().wait_for(|now| now.driver(task.driver).is_down()).await;
+            cell.until(|state| state.is_shutting_down()).await;
+            let _ = cx.machine.conditions.subscribe().wait_for(|now| now.driver(task.driver).is_down()).await;
         };
-        found.push(match record.is_mislaid {
+        found.push(match record.is_state_lost {
             // Cancel-safe: both arms only ask or wait.
             true => tokio::select! {
                 runs = listing => runs.iter().filter_map(|run| run.run_of(&alloc, &task.name)).max(),
@@ -63,25 +63,25 @@ pub(super) async fn find_runs(cx: &AllocCx) {
         });
     }
     cell.update(|state| resolve(state, &found, crate::clock::now()));
-    state.plan.tasks().for_each(|task| cx.machine.fitness.suspect_driver(task.driver));
+    state.assignment.tasks().for_each(|task| cx.machine.conditions.recheck_driver(task.driver));
 }
 
 /// `found` has, for each task, the latest run that its driver knows.
 fn resolve(state: &mut AllocState, found: &[Option<u64>], now: Timestamp) {
-    let plan = state.plan.clone();
-    let present = || plan.tasks().zip(found).filter(|(_, run)| run.is_some()).map(|(task, _)| task);
-    for (number, task) in plan.tasks().enumerate() {
+    let assignment = state.assignment.clone();
+    let present = || assignment.tasks().zip(found).filter(|(_, run)| run.is_some()).map(|(task, _)| task);
+    for (number, task) in assignment.tasks().enumerate() {
         let is_batch_work = lifecycle::is_batch_work(state, number);
         let record = state.task_mut(number);
-        if !std::mem::take(&mut record.is_mislaid) {
+        if !std::mem::take(&mut record.is_state_lost) {
             continue;
         }
         // A driver keeps a run until its end is saved, and only then does the next task of the life cycle start.
         let is_yet_to_come = !record.started && present().any(|other| waits_for_end_of(task, other));
         let has_succeeded = present().any(|other| !lifecycle::is_poststop(other) && waits_for_end_of(other, task));
-        let said = match found[number] {
+        let message = match found[number] {
             Some(run) => {
-                (record.run, record.supplied) = (run, true);
+                (record.run, record.has_inputs) = (run, true);
                 "The node had lost its record of the task, and has found the task"
             }
             None if is_yet_to_come => continue,
@@ -92,7 +92,7 @@ fn resolve(state: &mut AllocState, found: &[Option<u64>], now: Timestamp) {
             }
             None if is_batch_work => {
                 record.note_at(TaskEventType::RestoreFailed, "The node has lost its record of the task", now);
-                record.doubt(now);
+                record.end_in_doubt(now);
                 state.progress.stage = state.progress.stage.max(Stage::Running);
                 continue;
             }
@@ -102,7 +102,7 @@ fn resolve(state: &mut AllocState, found: &[Option<u64>], now: Timestamp) {
             }
             None => continue,
         };
-        record.note_at(TaskEventType::Setup, said, now);
+        record.note_at(TaskEventType::Setup, message, now);
         state.progress.stage = state.progress.stage.max(Stage::Running);
     }
 }
@@ -126,14 +126,14 @@ mod tests {
     use crate::alloc::fixture;
 
     /// How the tasks init, main and tidy are left, when the servers have heard nothing of them.
-    fn left(kind: JobType, found: [Option<u64>; 3]) -> Vec<String> {
+    fn recovered(kind: JobType, found: [Option<u64>; 3]) -> Vec<String> {
         let mut alloc = fixture::alloc(json!({"Tasks": [
             {"Name": "init", "Lifecycle": {"Hook": "prestart"}},
             {"Name": "main"},
             {"Name": "tidy", "Lifecycle": {"Hook": "poststop"}},
         ]}));
         Arc::make_mut(&mut alloc.job).kind = kind;
-        let mut state = state(Plan::new(alloc).unwrap(), Some(Observed::default()), Timestamp(1));
+        let mut state = state(Assignment::new(alloc).unwrap(), Some(Observed::default()), Timestamp(1));
         resolve(&mut state, &found, Timestamp(2));
         let tasks = state.progress.tasks.iter();
         tasks
@@ -143,10 +143,10 @@ mod tests {
 
     #[test]
     fn batch_work_is_started_only_if_it_cannot_have_been() {
-        assert_eq!(left(JobType::Batch, [None; 3]), ["doubt"; 3]);
-        assert_eq!(left(JobType::Batch, [Some(2), None, None]), ["pending 2", "pending 0", "pending 0"]);
-        assert_eq!(left(JobType::Batch, [None, Some(1), None]), ["dead 0", "pending 1", "pending 0"]);
-        assert_eq!(left(JobType::Batch, [None, None, Some(0)]), ["doubt", "doubt", "pending 0"]);
-        assert_eq!(left(JobType::Service, [None; 3]), ["pending 0"; 3]);
+        assert_eq!(recovered(JobType::Batch, [None; 3]), ["doubt"; 3]);
+        assert_eq!(recovered(JobType::Batch, [Some(2), None, None]), ["pending 2", "pending 0", "pending 0"]);
+        assert_eq!(recovered(JobType::Batch, [None, Some(1), None]), ["dead 0", "pending 1", "pending 0"]);
+        assert_eq!(recovered(JobType::Batch, [None, None, Some(0)]), ["doubt", "doubt", "pending 0"]);
+        assert_eq!(recovered(JobType::Service, [None; 3]), ["pending 0"; 3]);
     }
 }

@@ -12,29 +12,29 @@ use crate::files::AllocDir;
 
 /// Tasks are numbered in the order of their names, so a number holds across versions of the job.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Plan {
+pub(crate) struct Assignment {
     alloc: Allocation,
     group: usize,
     tasks: Vec<usize>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum BadPlan {
+pub(crate) enum InvalidAssignment {
     #[error("its job has no such group")]
     NoGroup,
     #[error("a task cannot be named {0:?}")]
     TaskName(TaskName),
 }
 
-impl Plan {
-    pub fn new(mut alloc: Allocation) -> Result<Self, BadPlan> {
+impl Assignment {
+    pub fn new(mut alloc: Allocation) -> Result<Self, InvalidAssignment> {
         // The node knows better what it has observed. Only the status can be news: the servers may have given up.
         alloc.observed = Observed { status: alloc.status(), ..Observed::default() };
         alloc.metrics = None;
         let mut groups = alloc.job.task_groups.iter().enumerate();
-        let (group, found) = groups.find(|(_, group)| group.name == alloc.group).ok_or(BadPlan::NoGroup)?;
+        let (group, found) = groups.find(|(_, group)| group.name == alloc.group).ok_or(InvalidAssignment::NoGroup)?;
         if let Some(task) = found.tasks.iter().find(|task| !AllocDir::fits(&task.name)) {
-            return Err(BadPlan::TaskName(task.name.clone()));
+            return Err(InvalidAssignment::TaskName(task.name.clone()));
         }
         let mut tasks: Vec<usize> = (0..found.tasks.len()).collect();
         tasks.sort_by_key(|position| &found.tasks[*position].name);
@@ -96,7 +96,7 @@ impl Plan {
     }
 }
 
-impl Deref for Plan {
+impl Deref for Assignment {
     type Target = Allocation;
 
     fn deref(&self) -> &Allocation {

@@ -14,7 +14,7 @@ use crate::alloc::AllocState;
 
 /// The default one reaches everything.
 #[derive(Clone, Default)]
-pub(crate) struct Reach {
+pub(crate) struct EgressPolicy {
     /// `None` while their firewall is off.
     drivers: Option<Arc<dyn Drivers>>,
     environment: Namespace,
@@ -24,7 +24,7 @@ pub(crate) struct Reach {
     own: Vec<SocketAddr>,
 }
 
-impl Reach {
+impl EgressPolicy {
     pub fn of(drivers: &Arc<dyn Drivers>, state: &AllocState) -> Self {
         if drivers.firewall().is_on() {
             Self { drivers: Some(drivers.clone()), ..Self::without_firewall(state) }
@@ -35,7 +35,7 @@ impl Reach {
 
     fn without_firewall(state: &AllocState) -> Self {
         let (mut own, mut is_isolated) = (Vec::new(), true);
-        let has_own_network = state.plan.own_network().is_some();
+        let has_own_network = state.assignment.own_network().is_some();
         for (task, record) in state.tasks() {
             let Some(container) = task.container_network() else {
                 is_isolated &= has_own_network;
@@ -44,12 +44,12 @@ impl Reach {
             let mode = container.mode.as_deref();
             is_isolated &= container.names_default_bridge() || matches!(mode, None | Some("none"));
             if record.is_running() && mode.map_or(!has_own_network, |mode| mode != "none") {
-                let ports = state.plan.reservation.ports.iter();
+                let ports = state.assignment.reservation.ports.iter();
                 let served = ports.filter(|port| container.port_labels().any(|label| port.label == label));
                 own.extend(served.map(|port| SocketAddr::new(port.host_ip, port.value)));
             }
         }
-        Self { drivers: None, environment: state.plan.job.namespace.clone(), is_isolated, own }
+        Self { drivers: None, environment: state.assignment.job.namespace.clone(), is_isolated, own }
     }
 
     pub fn permit(&self, address: SocketAddr) -> io::Result<()> {
@@ -111,9 +111,9 @@ mod tests {
         alloc.reservation.ports.push(port);
         let mut state = fixture::state_of(alloc);
         fixture::start(&mut state, "init", Timestamp(0));
-        assert_eq!(Reach::without_firewall(&state).own, []);
+        assert_eq!(EgressPolicy::without_firewall(&state).own, []);
         fixture::finish(&mut state, "init", false);
         fixture::start(&mut state, "web", Timestamp(0));
-        assert_eq!(Reach::without_firewall(&state).own, [SocketAddr::new(host_ip, 20_001)]);
+        assert_eq!(EgressPolicy::without_firewall(&state).own, [SocketAddr::new(host_ip, 20_001)]);
     }
 }

@@ -17,16 +17,16 @@ use tarpan_template::{
 };
 
 use super::Digest;
-use super::feeds::{Feeds, Source, Value};
 use super::renderer::{Renderer, SlowTurn};
+use super::subscriptions::{DataSubscriptions, Source, Value};
 use super::text::{MAX_FILE_BYTES, cost_of_reading, over_limit};
+use crate::egress;
 use crate::env::Env;
-use crate::files::Place;
+use crate::files::TaskPath;
 use crate::provision::{AllocCx, TaskCx};
-use crate::reach;
 
 /// What stays the same for all renders of one run.
-pub(super) struct Setting {
+pub(super) struct RenderContext {
     pub cx: AllocCx,
     pub renderer: Arc<Renderer>,
     pub env: Env,
@@ -37,22 +37,22 @@ pub(super) struct Setting {
     host_loopback: Option<IpAddr>,
 }
 
-impl Setting {
+impl RenderContext {
     pub fn new(cx: &TaskCx<'_>, renderer: Arc<Renderer>, env: Env) -> Self {
-        let (task, is_bridged) = (cx.task(), || reach::is_bridged(cx.plan().group(), cx.task()));
+        let (task, is_bridged) = (cx.task(), || egress::is_bridged(cx.assignment().group(), cx.task()));
         Self {
             cx: AllocCx::clone(cx),
             renderer,
             env,
             task: task.name.clone(),
-            namespace: cx.plan().job.namespace.clone(),
+            namespace: cx.assignment().job.namespace.clone(),
             own_root: task.driver.spec().has_own_root(),
-            host_loopback: reach::host_loopback(cx.drivers.firewall()).filter(|_| is_bridged()),
+            host_loopback: egress::host_loopback(cx.drivers.firewall()).filter(|_| is_bridged()),
         }
     }
 
-    pub fn place(&self, path: &str) -> io::Result<Place> {
-        self.cx.cell.dir.place(&self.task, self.own_root, path)
+    pub fn task_path(&self, path: &str) -> io::Result<TaskPath> {
+        self.cx.cell.dir.task_path(&self.task, self.own_root, path)
     }
 
     /// Does some of the task's work on templates, in its environment's turn.
@@ -68,7 +68,7 @@ impl Setting {
     }
 
     /// With the addresses of services as the task reaches them.
-    fn as_reached(&self, mut answer: Answer) -> Answer {
+    fn with_reachable_addresses(&self, mut answer: Answer) -> Answer {
         if let (Some(host), Answer::Found(Data::Instances(instances) | Data::Node { instances, .. })) =
             (self.host_loopback, &mut answer)
         {
@@ -107,16 +107,16 @@ impl Setting {
     }
 }
 
-pub(super) struct World {
-    setting: Arc<Setting>,
+pub(super) struct DataSnapshot {
+    context: Arc<RenderContext>,
     /// Each with its weight.
     values: HashMap<Source, (Arc<Value>, usize)>,
     change_mode: ChangeMode,
 }
 
-impl World {
-    pub fn new(setting: Arc<Setting>, feeds: &Feeds, change_mode: ChangeMode) -> Self {
-        Self { setting, values: feeds.values(), change_mode }
+impl DataSnapshot {
+    pub fn new(context: Arc<RenderContext>, subscriptions: &DataSubscriptions, change_mode: ChangeMode) -> Self {
+        Self { context, values: subscriptions.values(), change_mode }
     }
 
     /// Changes when the answer to any of them does. The render has paid for it, so `budget` only says when to stop.
@@ -137,31 +137,33 @@ impl World {
     /// Words for something that a template lacks, and whether its source has spoken.
     pub fn explain(&self, missing: &Dependency) -> (String, bool) {
         let kept_as = match missing {
-            Dependency::Key { path } if !self.setting.has_consul() => match path.rsplit_once('/') {
+            Dependency::Key { path } if !self.context.has_consul() => match path.rsplit_once('/') {
                 Some((variable, item)) => format!(" (item {item} of variable {variable})"),
                 None => " (without Consul, a key is written variable/item)".to_owned(),
             },
             _ => String::new(),
         };
-        let value = self.setting.source_of(missing).and_then(|source| self.values.get(&source));
+        let value = self.context.source_of(missing).and_then(|source| self.values.get(&source));
         match (value.map(|(value, _)| &**value), self.get(missing)) {
-            (Some(Value::Trouble(why)), _) => (format!("{missing}, which cannot be read from {why}"), true),
+            (Some(Value::Unavailable(why)), _) => (format!("{missing}, which cannot be read from {why}"), true),
             (_, Answer::Pending) => (format!("{missing}{kept_as}, about which no server has answered"), false),
             _ => (format!("{missing}{kept_as}, which does not exist yet"), true),
         }
     }
 
-    fn on_the_spot(&self, dependency: &Dependency) -> Answer {
-        let setting = &self.setting;
+    fn answer_locally(&self, dependency: &Dependency) -> Answer {
+        let context = &self.context;
         match dependency {
             Dependency::Key { .. } => Answer::Absent,
-            Dependency::File { path } => match setting.place(path).and_then(|place| place.read(MAX_FILE_BYTES)) {
-                Ok(content) => Answer::Found(Data::Bytes(content)),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Answer::Absent,
-                Err(error) => Answer::Failed(error.to_string()),
-            },
-            Dependency::Interfaces => Answer::Found(Data::Interfaces(setting.cx.config().interfaces.clone())),
-            Dependency::Node { name } if name.as_ref().is_none_or(|name| *name == setting.cx.machine.info().name) => {
+            Dependency::File { path } => {
+                match context.task_path(path).and_then(|task_path| task_path.read(MAX_FILE_BYTES)) {
+                    Ok(content) => Answer::Found(Data::Bytes(content)),
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => Answer::Absent,
+                    Err(error) => Answer::Failed(error.to_string()),
+                }
+            }
+            Dependency::Interfaces => Answer::Found(Data::Interfaces(context.cx.config().interfaces.clone())),
+            Dependency::Node { name } if name.as_ref().is_none_or(|name| *name == context.cx.machine.info().name) => {
                 Answer::Found(self.own_node())
             }
             Dependency::Variable { .. } | Dependency::Variables { .. } => {
@@ -173,7 +175,7 @@ impl World {
 
     /// With the services that the task's namespace has there.
     fn own_node(&self) -> Data {
-        let info = self.setting.cx.machine.info();
+        let info = self.context.cx.machine.info();
         let node = template::Node {
             id: info.id.to_string(),
             name: info.name.clone(),
@@ -182,38 +184,42 @@ impl World {
             meta: info.meta.clone(),
         };
         let mut instances = Vec::new();
-        for state in self.setting.cx.all_allocations().iter().map(|cell| cell.state()) {
+        for state in self.context.cx.all_allocations().iter().map(|cell| cell.state()) {
             let services =
-                state.progress.services.iter().filter(|_| state.plan.job.namespace == self.setting.namespace);
-            instances
-                .extend(services.map(|one| instance(one, &state.plan.job.id, state.plan.id.to_string(), node.clone())));
+                state.progress.services.iter().filter(|_| state.assignment.job.namespace == self.context.namespace);
+            instances.extend(
+                services
+                    .map(|one| instance(one, &state.assignment.job.id, state.assignment.id.to_string(), node.clone())),
+            );
         }
         Data::Node { node, instances }
     }
 }
 
-impl Sources for World {
+impl Sources for DataSnapshot {
     fn env(&self, name: &str) -> Option<String> {
-        self.setting.env.get(name).map(Into::into)
+        self.context.env.get(name).map(Into::into)
     }
 
     fn get(&self, dependency: &Dependency) -> Answer {
-        self.setting.as_reached(match self.setting.source_of(dependency) {
+        self.context.with_reachable_addresses(match self.context.source_of(dependency) {
             Some(source) => self
                 .values
                 .get(&source)
                 .map_or(Answer::Pending, |(value, _)| answer(dependency, value, self.change_mode)),
-            None => self.on_the_spot(dependency),
+            None => self.answer_locally(dependency),
         })
     }
 
     /// For copying it, once for the render and once for the digest.
     fn cost(&self, dependency: &Dependency) -> usize {
         match dependency {
-            Dependency::File { path } => self.setting.place(path).map_or(0, |it| cost_of_reading(&it, MAX_FILE_BYTES)),
+            Dependency::File { path } => {
+                self.context.task_path(path).map_or(0, |it| cost_of_reading(&it, MAX_FILE_BYTES))
+            }
             Dependency::Key { .. } => 0,
             _ => {
-                let value = self.setting.source_of(dependency).and_then(|source| self.values.get(&source));
+                let value = self.context.source_of(dependency).and_then(|source| self.values.get(&source));
                 value.map_or(0, |(_, weight)| 2 * weight)
             }
         }
@@ -239,7 +245,7 @@ impl Write for Hasher<'_> {
 
 fn answer(dependency: &Dependency, value: &Value, change_mode: ChangeMode) -> Answer {
     let found = match (value, dependency) {
-        (Value::Trouble(_), _) => return Answer::Pending,
+        (Value::Unavailable(_), _) => return Answer::Pending,
         (Value::Server(link::Answer::Refused(why)), _) => return Answer::Failed(why.clone()),
         (Value::Server(link::Answer::Identity(_)), _) => None,
         (Value::Keys(keys), Dependency::Key { path }) => keys.get(path).cloned().map(Data::Bytes),
