@@ -1,4 +1,4 @@
-//! Puts a node together and runs it until it is told to stop. Each part is handed only the parts that it needs.
+//! Assembles a node and runs it until it is cancelled. Each component gets only the components that it needs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,8 +33,8 @@ macro_rules! supervise {
     }};
 }
 
-/// Runs a node that dials `servers` in turn, with the drivers that `open_drivers` gives. When `cancel` is set it returns
-/// and leaves its tasks running, unless the config says `throw_away`.
+/// Runs a node that dials `servers` in turn, with the drivers that `open_drivers` gives. When `cancel` is set it
+/// returns and leaves its tasks running, unless the config says `throw_away`.
 pub async fn run(
     config: NodeConfig,
     open_drivers: impl FnOnce(DriverSettings) -> Arc<dyn Drivers>,
@@ -98,7 +98,7 @@ pub async fn run(
     supervise!(parts, "link", [connector, servers], connector.keep_connected(&servers));
 
     cancel.cancelled().await;
-    // The link goes first, so that no new work arrives.
+    // Close the link first, so that no new work arrives.
     uplink.close();
     if let Err(error) = parts.shutdown().await {
         tracing::warn!(%error, "the node did not stop cleanly");
@@ -127,7 +127,8 @@ fn driver_settings(machine: &Machine) -> DriverSettings {
     }
 }
 
-/// What bridged tasks may reach of the host: the agent's API, which asks for a token, and what the operator allows.
+/// The host ports that bridged tasks may reach: the agent's API, which requires a token, and those that the operator
+/// allows.
 fn own_ports(config: &NodeConfig) -> Vec<HostPort> {
     let api = config.http_addr.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
     config.bridge.allowed_host_ports.iter().copied().chain(api).map(HostPort::listener).collect()

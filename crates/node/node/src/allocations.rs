@@ -14,7 +14,7 @@ use crate::lost::LostAllocations;
 
 pub(crate) struct Allocations {
     cells: Mutex<BTreeMap<AllocId, Arc<AllocCell>>>,
-    /// An allocation has finished, and the servers know.
+    /// Notified when an allocation has finished and the servers have stored that.
     pub finished: Notify,
     pub lost: LostAllocations,
     pub quarantine: Quarantine,
@@ -42,13 +42,13 @@ impl Allocations {
         self.cells.lock().values().cloned().collect()
     }
 
-    /// Takes out the runs that the drivers should have, or may have soon.
+    /// Removes from `runs` those that an allocation claims, or may claim soon.
     pub fn drop_claimed(&self, runs: &mut Vec<TaskId>) {
-        // First, since an allocation gets its cell before it stops being mislaid.
+        // Checked first, since an allocation gets its cell before it leaves the set of lost ones.
         runs.retain(|run| !self.lost.claims(run));
         let mut current = BTreeSet::new();
         for (state, is_saved) in self.all().iter().map(|cell| cell.state_and_whether_saved()) {
-            // Until the journal says how a run ended, only its driver does.
+            // Until the end of a run is in the journal, only its driver knows it.
             if !is_saved || state.progress.tasks.iter().any(|task| task.is_state_lost) {
                 let alloc = state.assignment.id.to_string();
                 runs.retain(|run| !run.is_of(&alloc));
@@ -69,7 +69,7 @@ impl Allocations {
         self.removed.notify_waiters();
     }
 
-    /// Has a finished allocation's directory removed, and waits until it is.
+    /// Marks a finished allocation for removal, and waits until its directory is gone.
     pub async fn collect(&self, cell: &AllocCell) {
         cell.update(|state| state.discard = true);
         self.until(|cells| !cells.contains_key(&cell.id)).await;
@@ -86,7 +86,7 @@ impl Allocations {
         }
     }
 
-    /// Stops everything in haste, and waits until nothing is left.
+    /// Stops all allocations without shutdown delays, and waits until all are removed.
     pub async fn abandon_all(&self) {
         for cell in self.all() {
             cell.update(|state| (state.progress.forgotten, state.progress.abandoned) = (true, true));

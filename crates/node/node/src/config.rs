@@ -1,4 +1,4 @@
-//! Everything that a node is told at its start. Knows nothing of config files.
+//! A node's settings. Knows nothing of config files.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -26,9 +26,9 @@ pub struct NodeConfig {
     pub meta: Labels,
     /// Where the agent serves the API; empty if it serves none.
     pub http_addr: String,
-    /// That address takes HTTPS.
+    /// Whether `http_addr` serves HTTPS.
     pub http_tls: bool,
-    /// Proves a new node to servers that have access control on.
+    /// Authenticates a new node to servers that have access control on.
     pub join_token: Option<String>,
 
     /// Holds the node's id and secret, and what it knows of its allocations.
@@ -48,15 +48,15 @@ pub struct NodeConfig {
     pub interfaces: Vec<Interface>,
     pub host_volumes: BTreeMap<String, HostVolume>,
 
-    /// In place of what the machine reports, in MHz.
+    /// Overrides what the machine reports, in MHz.
     pub cpu_total_compute: Option<u64>,
     pub memory_total_mb: Option<u64>,
     pub disk_total_mb: Option<u64>,
-    /// The disk space that allocations are placed by.
+    /// The disk space that the scheduler may allocate.
     pub disk_free_mb: Option<u64>,
     pub reserved: Amount,
     pub reserved_cores: Vec<u16>,
-    /// In place of the cores that the agent may run on.
+    /// Overrides the cores that the agent may run on.
     pub reservable_cores: Option<Vec<u16>>,
     pub reserved_ports: Vec<u16>,
     pub dynamic_ports: RangeInclusive<u16>,
@@ -68,7 +68,7 @@ pub struct NodeConfig {
     /// Users that tasks of the `user_checked_drivers` may not ask for.
     pub user_denylist: Vec<String>,
     pub user_checked_drivers: Vec<DriverKind>,
-    /// Whom `exec` tasks run as.
+    /// The users that `exec` tasks run as.
     pub users: EnvironmentUsers,
     /// The agent's own files and directories, which `exec` tasks do not see.
     pub hidden: Vec<PathBuf>,
@@ -86,9 +86,9 @@ pub struct NodeConfig {
     pub consul: Option<ConsulConfig>,
     /// The agent's DNS server, if it has one.
     pub name_server: Option<std::sync::Arc<dyn crate::NameServer>>,
-    /// Takes the connections to the tasks' `secrets/api.sock`. Without it they have no such socket.
+    /// Receives the connections to the tasks' `secrets/api.sock`. Without it they have no such socket.
     pub task_api: Option<tokio::sync::mpsc::Sender<(tokio::net::UnixStream, tarpan_model::id::Namespace)>>,
-    /// Where the node says what is wrong with it.
+    /// Where the node reports its problems.
     pub health: crate::NodeHealth,
     pub suspects: tarpan_crash::Suspects,
     /// Stopping the node stops its tasks and removes all that they left.
@@ -187,7 +187,7 @@ pub struct GcLimits {
     pub max_allocs: usize,
     pub disk_usage_percent: f64,
     pub inode_usage_percent: f64,
-    /// How often the disk is looked at while there is something to remove.
+    /// How often disk usage is checked while there is something to remove.
     pub interval: Duration,
 }
 

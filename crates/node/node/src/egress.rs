@@ -1,6 +1,7 @@
-//! Where the agent may connect for an allocation, as for its checks and artifacts.
+//! The addresses that the agent may connect to on an allocation's behalf, as for its checks and artifacts.
 //!
-//! Invariant: the firewall lets the host through, so the agent keeps itself from what the allocation's tasks cannot reach.
+//! Invariant: the firewall does not filter the host, so the agent itself refuses the addresses that the allocation's
+//! tasks cannot reach.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -12,15 +13,15 @@ use tarpan_model::job::{NetworkMode, Task, TaskGroup};
 
 use crate::alloc::AllocState;
 
-/// The default one reaches everything.
+/// The default permits every address.
 #[derive(Clone, Default)]
 pub(crate) struct EgressPolicy {
-    /// `None` while their firewall is off.
+    /// `None` while the firewall is off.
     drivers: Option<Arc<dyn Drivers>>,
     environment: Namespace,
-    /// None of its tasks is in a network that the firewall leaves alone.
+    /// All its tasks are in networks that the firewall filters.
     is_isolated: bool,
-    /// What the engine has published for its running containers, also where the firewall does not know of them.
+    /// The ports that the engine has published for its running containers, even those that the firewall does not know.
     own: Vec<SocketAddr>,
 }
 
@@ -85,7 +86,8 @@ pub(crate) fn is_bridged(group: &TaskGroup, task: &Task) -> bool {
     }
 }
 
-/// Where the node's bridged tasks reach what is published on 127.0.0.1, which to them is themselves.
+/// The address at which bridged tasks reach ports published on the host's 127.0.0.1, since their own 127.0.0.1 is
+/// another.
 pub(crate) fn host_loopback(firewall: &dyn Firewall) -> Option<IpAddr> {
     firewall.leads_to_loopback().then_some(HOST_LOOPBACK.into())
 }

@@ -1,4 +1,5 @@
-//! Gives an environment what only this node knows, and measures the fields that will be expanded in it.
+//! Builds the variables of groups and tasks from the node's facts, and checks the size of the fields that will be
+//! expanded with them.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::alloc::AllocState;
 use crate::files::AllocDir;
 use crate::machine::Machine;
 
-/// What a group's services and network may name.
+/// The variables that a group's services and network may use.
 pub(crate) fn of_group(machine: &Machine, state: &AllocState) -> Result<Env, TooLarge> {
     let group = state.assignment.group();
     if !group.needs_env() {
@@ -25,7 +26,7 @@ pub(crate) fn of_group(machine: &Machine, state: &AllocState) -> Result<Env, Too
     Ok(env)
 }
 
-/// All of a task's environment but what its templates add.
+/// A task's environment, without what its templates add.
 pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Result<Env, TooLarge> {
     let (info, dir) = (machine.info(), AllocDir::new(&machine.config.alloc_dir, state.assignment.id));
     let (alloc_dir, task_dir) = if task.driver.spec().has_own_root() {
@@ -49,7 +50,7 @@ pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Res
     Ok(env)
 }
 
-/// With what the task's templates add.
+/// Adds the variables from the task's templates.
 pub(crate) fn extended(mut env: Env, variables: Labels, state: &AllocState, task: &Task) -> Result<Env, TooLarge> {
     if !variables.is_empty() {
         env.add_from_templates(variables)?;
@@ -58,8 +59,8 @@ pub(crate) fn extended(mut env: Env, variables: Labels, state: &AllocState, task
     Ok(env)
 }
 
-/// With the node's present addresses, for the services of a task that goes on running. It stays as it is if the node's
-/// values have grown past what the task may expand to.
+/// Updates the node's addresses, for the services of a task that keeps running. The result is unchanged if the node's
+/// values have grown past the task's expansion limit.
 pub(crate) fn readdressed(env: &Env, machine: &Machine, state: &AllocState, task: &Task) -> Env {
     let moved = env.readdressed(machine.info(), &state.assignment.reservation.ports).ok();
     moved.filter(|moved| moved.measure_task(state.assignment.group(), task).is_ok()).unwrap_or_else(|| env.clone())

@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 pub enum NodeError {
     #[error("cannot use {}", path.display())]
     File { path: PathBuf, source: io::Error },
-    #[error("{} is damaged; restore it, or remove it to join as a new node, or as the same if it has allocations", path.display())]
+    #[error(
+        "{} is damaged; restore it, or remove it to join as a new node, or as the same if it has allocations",
+        path.display()
+    )]
     DamagedIdentity { path: PathBuf },
     #[error("{} has format {found}, which a newer Tarpan wrote; upgrade this agent", path.display())]
     NewerFormat { path: PathBuf, found: u8 },

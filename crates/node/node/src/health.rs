@@ -8,11 +8,11 @@ use tarpan_model::id::AllocId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ProblemSource {
-    /// The servers that it reaches are of another cluster, or of another history of its own.
+    /// The servers that it reaches belong to another cluster, or to a diverged history of its own.
     Servers,
-    /// Its directories take no writes.
+    /// Its directories are not writable.
     Disk,
-    /// The driver worked, and does not now.
+    /// The driver was healthy, and is unhealthy.
     Driver(tarpan_model::driver::DriverKind),
 }
 
@@ -24,7 +24,7 @@ pub struct NodeHealth {
 }
 
 impl NodeHealth {
-    /// `None` says that the cause is gone.
+    /// `None` clears the problem.
     pub(crate) fn set(&self, source: ProblemSource, problem: Option<String>) {
         let mut problems = self.problems.lock();
         match problem {
@@ -42,12 +42,12 @@ impl NodeHealth {
         }
     }
 
-    /// The allocations that have been set aside, until they are collected. The node is well all the same.
+    /// The quarantined allocations, until they are collected. They do not make the node unhealthy.
     pub fn quarantined(&self) -> Vec<AllocId> {
         self.quarantined.lock().iter().copied().collect()
     }
 
-    /// `None` while the node is well.
+    /// `None` while the node is healthy.
     pub fn problem(&self) -> Option<String> {
         self.problems.lock().values().cloned().reduce(|all, next| format!("{all}; {next}"))
     }

@@ -1,8 +1,8 @@
 //! Runs the allocations of one machine.
 //!
-//! A node dials a server, is sent its allocations, runs their tasks through the drivers and reports how they fare.
-//! Invariant: a task depends on neither the link nor the agent. It goes on while the servers are away, and the next
-//! agent adopts it. Knows nothing of scheduling, of the HTTP API or of config files.
+//! A node dials a server, is sent its allocations, runs their tasks through the drivers and reports their status.
+//! Invariant: a task depends on neither the link nor the agent. It keeps running while the servers are unreachable, and
+//! the next agent adopts it. Knows nothing of scheduling, of the HTTP API or of config files.
 
 mod agent;
 mod alloc;

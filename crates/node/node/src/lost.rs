@@ -1,7 +1,7 @@
-//! The allocations that have left traces on this node, a directory or a ruined journal, and no state that can be read.
+//! The allocations whose state is lost: they have a directory or a corrupt journal on this node, but no readable state.
 //!
-//! Invariant: their tasks may run, or may have run. Nothing of them is touched until a server has said which it wants,
-//! and no new allocation starts until the others are stopped.
+//! Invariant: their tasks may be running, or may have run. They are left untouched until a server has sent the node's
+//! allocations, and no new allocation starts until the unwanted ones are stopped.
 
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
@@ -19,13 +19,14 @@ use crate::allocations::Allocations;
 use crate::files::AllocDir;
 use crate::machine::{self, Machine, Readiness};
 
-/// For a directory that neither the node nor the servers know. It may hold the only copy of someone's data.
+/// How long a directory is kept that neither the node nor the servers know. It may hold the only copy of someone's
+/// data.
 const UNKNOWN_KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
 pub(crate) struct LostAllocations {
     at_start: OnceLock<Vec<AllocId>>,
-    /// Those about which no server has spoken yet.
+    /// All of them, until a server has sent the node's allocations.
     undecided: Mutex<BTreeSet<AllocId>>,
     is_unresolved: watch::Sender<bool>,
 }
@@ -51,15 +52,15 @@ impl LostAllocations {
         self.undecided.lock().iter().any(|id| run.is_of(&id.to_string()))
     }
 
-    /// Cancel-safe.
+    /// Waits until the unwanted ones are stopped. Cancel-safe.
     pub async fn until_resolved(&self) {
         // The sender is ours, so this cannot fail.
         let _ = self.is_unresolved.subscribe().wait_for(|is_unresolved| !is_unresolved).await;
     }
 }
 
-/// Stops and removes those that the servers do not know. The others have been salvaged as they arrived.
-/// `synced` returns once a server has sent all the node's allocations.
+/// Stops and removes those that the servers do not know. The others have been recovered as they arrived. `synced`
+/// returns once a server has sent all the node's allocations.
 pub(crate) async fn clean_up(
     machine: &Machine,
     drivers: &dyn Drivers,
@@ -94,10 +95,13 @@ pub(crate) async fn clean_up(
     remove(machine, drivers, allocations, ours).await;
     if !others.is_empty() {
         for id in &others {
-            // It is gone already, or is as closed as this agent can make it.
+            // On an error it is gone already, or this agent cannot restrict it further.
             let _ = AllocDir::new(&machine.config.alloc_dir, *id).admit_only(BTreeSet::new());
             let path = machine.config.alloc_dir.join(id.to_string());
-            tracing::warn!(path = %path.display(), "a directory belongs to no known allocation, and is removed in a day");
+            tracing::warn!(
+                path = %path.display(),
+                "a directory belongs to no known allocation, and is removed in a day"
+            );
         }
         tokio::time::sleep(UNKNOWN_KEPT_FOR).await;
         remove(machine, drivers, allocations, others).await;

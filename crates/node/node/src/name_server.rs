@@ -1,4 +1,4 @@
-//! What a node needs of its agent's DNS server, and what it tells it.
+//! The interface between a node and its agent's DNS server.
 
 use std::fmt::Debug;
 use std::io;

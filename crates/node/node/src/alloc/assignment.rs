@@ -1,4 +1,4 @@
-//! What the servers want of an allocation, checked once so that its group and tasks can be had without fail.
+//! An allocation as the servers assigned it, validated once so that looking up its group and tasks cannot fail.
 
 use std::ops::Deref;
 
@@ -10,7 +10,7 @@ use tarpan_model::job::{Network, NetworkMode, Task, TaskGroup};
 use crate::env::Env;
 use crate::files::AllocDir;
 
-/// Tasks are numbered in the order of their names, so a number holds across versions of the job.
+/// Tasks are numbered in name order, so a number is stable across versions of the job.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Assignment {
     alloc: Allocation,
@@ -28,7 +28,8 @@ pub(crate) enum InvalidAssignment {
 
 impl Assignment {
     pub fn new(mut alloc: Allocation) -> Result<Self, InvalidAssignment> {
-        // The node knows better what it has observed. Only the status can be news: the servers may have given up.
+        // The node's own observations are newer than the servers' copy. Only the status is kept, since the servers may
+        // have given the allocation up.
         alloc.observed = Observed { status: alloc.status(), ..Observed::default() };
         alloc.metrics = None;
         let mut groups = alloc.job.task_groups.iter().enumerate();
@@ -69,7 +70,7 @@ impl Assignment {
         u64::from(task.resources.cpu).max(core_mhz.saturating_mul(task.resources.cores.into()))
     }
 
-    /// `None` if it uses the host's.
+    /// `None` if the allocation uses the host's network.
     pub fn own_network(&self) -> Option<&Network> {
         self.group().network().filter(|network| network.mode != NetworkMode::Host)
     }

@@ -1,7 +1,7 @@
-//! The one owner of an allocation's state.
+//! The single owner of an allocation's state.
 //!
-//! Invariant: each change is completed (what follows from it is worked out), saved and broadcast under one lock, so
-//! every listener and the journal see whole states, in order.
+//! Invariant: each change is applied, its derived state recomputed, and the result saved and broadcast under one lock,
+//! so every listener and the journal see consistent states, in order.
 
 use std::fs::File;
 use std::io;
@@ -66,7 +66,7 @@ impl AllocCell {
         (inner.state.clone(), !inner.unsaved)
     }
 
-    /// A full disk does not hold up the change, which is saved once the disk takes writes again.
+    /// A full disk does not block the change, which is saved once the disk is writable again.
     pub fn update<T>(&self, change: impl FnOnce(&mut AllocState) -> T) -> T {
         let mut inner = self.inner.lock();
         let mut state = AllocState::clone(&inner.state);
@@ -86,12 +86,12 @@ impl AllocCell {
             tracing::warn!(alloc = %self.id, %error, "cannot save the state of an allocation");
             self.machine.conditions.recheck_disk();
         }
-        // Closed only when the allocation is destroyed, and then nobody needs to know.
+        // This fails only once the allocation is destroyed, and then there are no listeners.
         let _ = self.changes.send(inner.state.clone());
         result
     }
 
-    /// Makes sure that the next agent will find the present state.
+    /// Writes the current state to the journal if it is not there yet, without a sync.
     pub fn save(&self) -> io::Result<()> {
         self.write(&mut self.inner.lock())
     }
@@ -102,12 +102,12 @@ impl AllocCell {
         self.save()
     }
 
-    /// Makes sure that the present state outlasts a power cut.
+    /// Saves the current state and syncs it, so that it survives a power cut.
     pub async fn sync(self: &Arc<Self>) -> io::Result<()> {
         let (cell, syncs) = (self.clone(), self.machine.syncs.of(self.state().assignment.job.namespace.clone()));
         let syncing = syncs.run(move || {
             cell.save()?;
-            // The waits for the disk are outside the lock.
+            // The syncs run outside the lock.
             let with_journal =
                 |step: fn(&mut Journal) -> io::Result<File>| cell.inner.lock().journal.as_mut().map(step);
             let synced = with_journal(Journal::open).map_or(Ok(()), |file| file?.sync_data());
@@ -130,7 +130,7 @@ impl AllocCell {
         Ok(())
     }
 
-    /// Records that the servers need to hear nothing more of it.
+    /// Records that the allocation needs no more reports to the servers.
     pub fn finish(&self) {
         self.stored.send_replace(u64::MAX);
     }
@@ -143,8 +143,8 @@ impl AllocCell {
         self.changes.listen()
     }
 
-    /// Waits for a state, the present one included, of which `wanted` makes something. Cancel-safe.
-    /// Never returns if the allocation is destroyed first.
+    /// Waits for the first state, the current one included, for which `wanted` returns `Some`. Cancel-safe. Never
+    /// returns if the allocation is destroyed first.
     pub async fn wait_for<T>(&self, mut wanted: impl FnMut(&AllocState) -> Option<T>) -> T {
         let listener = self.listen();
         while let Some(state) = listener.recv().await {
@@ -166,7 +166,7 @@ impl AllocCell {
     }
 }
 
-/// Works out what follows from a change.
+/// Recomputes the shutdown cause, the restarts, the services and the health after a change.
 fn derive_state(machine: &Machine, state: &mut AllocState) {
     if !state.is_shutting_down() {
         state.progress.shutdown_cause = lifecycle::shutdown_cause(state);

@@ -1,7 +1,7 @@
-//! Keeps an allocation's times true when the node's wall clock is set, or the agent does not run for a while.
+//! Corrects an allocation's timestamps when the node's wall clock is stepped, or the agent does not run for a while.
 //!
-//! Invariant: before any change, all times in the state are brought to the present wall clock, so the distance between
-//! two of them is time that has passed. The anchor is saved with them, so this holds across a restart of the agent.
+//! Invariant: before any change, all timestamps in the state are shifted to the current wall clock, so the difference
+//! between two of them is elapsed time. The anchor is saved with them, so this holds across a restart of the agent.
 
 use tarpan_model::clock::Reading;
 use tarpan_model::time::{Nanos, Timestamp};
@@ -50,7 +50,7 @@ mod tests {
     use super::*;
     use crate::alloc::fixture;
 
-    /// The verdict, after the node's clocks have read so at each change. The task starts at `start`, if ever.
+    /// The verdict after one change for each pair of uptime and clock offset. The task starts at `start`, if ever.
     fn verdict(readings: impl IntoIterator<Item = (i64, i64)>, start: Option<i64>) -> Option<bool> {
         let (wait, deadline) = (Nanos::seconds(10).0, Nanos::seconds(100).0);
         let update = json!({"HealthCheck": "task_states", "MinHealthyTime": wait, "HealthyDeadline": deadline});

@@ -1,7 +1,7 @@
-//! Judges an allocation's health for a deployment or a migration.
+//! Evaluates an allocation's health for a deployment or a migration.
 //!
-//! Invariant: a verdict is a function of one state and the time. Skipping states changes nothing, the deadline moves
-//! only for time in which the agent did not run, and a timer runs only while a verdict is to come.
+//! Invariant: a verdict is a function of one state and the time. Skipping states changes nothing, the deadline is
+//! extended only for time in which the agent did not run, and a timer runs only while a verdict is pending.
 
 use tarpan_model::alloc::HealthVerdict;
 use tarpan_model::clock::Reading;
@@ -21,7 +21,7 @@ struct HealthPolicy {
 }
 
 impl HealthPolicy {
-    /// The longest that the state goes without a change while a verdict is to come and the agent runs.
+    /// The longest interval between two updates of the state while a verdict is pending and the agent runs.
     fn tick(&self) -> Nanos {
         Nanos(self.deadline.0 / 10).max(Nanos::millis(250))
     }
@@ -30,7 +30,7 @@ impl HealthPolicy {
 #[derive(Debug, PartialEq, Eq)]
 enum Evaluation {
     Healthy,
-    /// What to tell each task at fault.
+    /// The event message for each task at fault, by task number.
     Unhealthy(Vec<(usize, String)>),
     /// Unless something changes, a verdict is due then.
     Due(Timestamp),
@@ -50,7 +50,7 @@ fn policy(state: &AllocState) -> Option<HealthPolicy> {
     })
 }
 
-/// `None` while there is nothing to judge.
+/// `None` while there is nothing to evaluate.
 fn evaluate(state: &AllocState, now: Timestamp) -> Option<Evaluation> {
     let tracking = state.progress.health_tracking.filter(|tracking| tracking.verdict.is_none())?;
     let policy = policy(state).filter(|_| state.progress.shutdown_cause != Some(ShutdownCause::Stopped))?;
@@ -72,7 +72,7 @@ fn evaluate(state: &AllocState, now: Timestamp) -> Option<Evaluation> {
         return Some(Evaluation::Unhealthy(ended));
     }
 
-    // Until it has taken its tasks up again, a new agent knows only how they were.
+    // Until a new agent has adopted its tasks, it knows only their saved state.
     let is_state_unknown = !state.confirmed || tasks().any(|(_, (_, record))| record.awaits_adoption());
     if is_state_unknown {
         return None;
@@ -117,8 +117,8 @@ pub(crate) fn is_tolerated(check: &CheckResult) -> bool {
     }
 }
 
-/// Begins tracking when the allocation is set up or joins another deployment, and records a verdict that is due.
-/// A failure and its verdict so reach the servers in one report.
+/// Starts tracking when the allocation is set up or joins another deployment, and records a verdict that is due. That
+/// way a failure and its verdict reach the servers in one report.
 pub(super) fn reconcile(state: &mut AllocState, now: Timestamp) {
     let deployment = state.assignment.deployment_id;
     let is_set_up = state.progress.stage != Stage::Waiting;
@@ -140,7 +140,7 @@ pub(super) fn reconcile(state: &mut AllocState, now: Timestamp) {
     }
 }
 
-/// Moves the deadline if the agent has been paused since the last change, or has just started.
+/// Extends the deadline if the agent has been paused since the last change, or has just started.
 pub(super) fn extend_deadline(state: &mut AllocState, reading: &Reading) {
     let (last, policy) = (state.changed_at.replace(reading.uptime), policy(state));
     let Some((tracking, policy)) =
@@ -151,7 +151,7 @@ pub(super) fn extend_deadline(state: &mut AllocState, reading: &Reading) {
     let more = match last.map(|last| reading.uptime - last - policy.tick()) {
         Some(late) if late > policy.tick() => late,
         Some(_) => Nanos::ZERO,
-        // A new agent does not know for how long there was none, and leaves time for one fair try.
+        // A new agent does not know how long the downtime was, so it leaves time for one full attempt.
         None => {
             reading.wall + policy.tick() + policy.min_healthy_time
                 - (tracking.began + policy.deadline + tracking.deadline_extension)
@@ -160,7 +160,7 @@ pub(super) fn extend_deadline(state: &mut AllocState, reading: &Reading) {
     tracking.deadline_extension = tracking.deadline_extension + more.max(Nanos::ZERO);
 }
 
-/// Has the state settled again whenever a verdict falls due with no other change. Gives up at end of stream.
+/// Triggers an update whenever a verdict falls due with no other change. Returns when the cell is destroyed.
 pub(crate) async fn track(cell: &AllocCell) {
     let listener = cell.listen();
     let mut wait: Option<Nanos> = None;

@@ -1,15 +1,14 @@
 //! An allocation's state on disk, one file each.
 //!
 //! A file is `TPNA`, a format byte, and frames: a length, a CRC-32 and MessagePack with named fields. The first frame
-//! is the job; of the others, the last whole one counts. A change appends a frame, so a kill at any moment leaves a
-//! readable file.
+//! is the job; of the others, the last complete one is the state. A change appends a frame, so a kill at any moment
+//! leaves a readable file.
 //!
-//! Invariant: a file that cannot be read to its end says "may have run", never "has not run". Only that of a batch job
-//! is synced, before a task starts and after it has ended. Until its first sync it is named `ID.early`, so that what a
-//! power cut does to it then is known to hide no start.
+//! Invariant: a file that cannot be read to its end means "may have run", never "has not run". Only a batch job's file
+//! is synced, before a task starts and after it has ended. Until its first sync it is named `ID.early`, so damage to a
+//! file of that name is known not to hide a start.
 
 use std::collections::BTreeSet;
-use std::error::Error;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -34,7 +33,7 @@ const MAGIC: &[u8; 4] = b"TPNA";
 const FORMAT: u8 = 1;
 const FRAMING: Framing = Framing::UncheckedHeader;
 const EARLY: &str = "early";
-/// How much is appended before the file is written anew.
+/// How much is appended before the file is rewritten.
 const SLACK_BYTES: usize = 64 * 1024;
 
 #[derive(Serialize, Deserialize)]
@@ -47,7 +46,7 @@ struct Saved<R, P> {
 
 pub(crate) struct Journal {
     path: PathBuf,
-    /// While the file is known to be whole.
+    /// `Some` while the file is known to be intact.
     written: Option<Written>,
 }
 
@@ -56,7 +55,7 @@ struct Written {
     /// The job version in the file.
     revision: Index,
     length: usize,
-    /// The length at which it is written anew.
+    /// The length at which the file is rewritten.
     limit: usize,
 }
 
@@ -68,7 +67,7 @@ impl Journal {
         machine.config.state_dir.join("allocations")
     }
 
-    /// `is_early` for an allocation of a batch job that is known not to have begun its work.
+    /// `is_early` is for an allocation of a batch job that is known not to have started its work.
     pub fn of(machine: &Machine, id: AllocId, is_early: bool) -> Self {
         let path = Self::dir(machine).join(id.to_string());
         Self { path: if is_early { path.with_extension(EARLY) } else { path }, written: None }
@@ -82,7 +81,8 @@ impl Journal {
         self.written.is_some()
     }
 
-    /// Has the file written anew: after a failed sync the kernel may have dropped what it could not write.
+    /// Makes the next save rewrite the file: after a failed sync the kernel may have dropped the pages that it could
+    /// not write.
     pub fn force_rewrite(&mut self) {
         self.written = None;
     }
@@ -102,7 +102,7 @@ impl Journal {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return self.rewrite(state, &saved),
             file => file?,
         };
-        // Half a frame would be taken for damage.
+        // Truncate after a failed write, since a partial frame would be read as damage.
         file.write_all(&saved)
             .inspect_err(|_| self.written = file.set_len(written.length as u64).ok().map(|()| written))?;
         self.written = Some(Written { length: written.length + saved.len(), ..written });
@@ -132,7 +132,7 @@ impl Journal {
         File::open(&self.path)
     }
 
-    /// Gives a file that has been synced its lasting name. Returns its directory, to be synced in turn.
+    /// Renames a synced `ID.early` to `ID`. Returns the directory, which the caller must sync next.
     pub fn publish(&mut self) -> io::Result<File> {
         if self.is_early() {
             fs::rename(&self.path, self.path.with_extension(""))?;
@@ -145,12 +145,13 @@ impl Journal {
         allow_missing(fs::remove_file(self.path))
     }
 
-    /// Every allocation that an earlier agent saved, and those of which only a ruined file or a directory is left.
+    /// Every allocation that an earlier agent saved, and the ids of those with only a corrupt file or a directory left.
     pub fn load_all(machine: &Machine) -> Result<Loaded, NodeError> {
         let dir = Self::dir(machine);
         if !dir.exists() {
             fs::create_dir_all(&dir).map_err(NodeError::at(&dir))?;
-            // A synced file is lost with a directory that is not. Those higher up may not be the agent's to read.
+            // A synced file is lost if its directory is not synced. Errors are ignored, since the agent may have no
+            // access to the ancestors.
             dir.ancestors().skip(1).take(3).for_each(|dir| _ = File::open(dir).and_then(|dir| dir.sync_all()));
         }
         let (mut states, mut jobs) = (Vec::new(), Vec::new());
@@ -164,7 +165,9 @@ impl Journal {
             let Some((mut state, written)) = (if is_temporary { None } else { load(&path, &machine.boot, &mut jobs)? })
             else {
                 if is_temporary || is_early {
-                    intact.extend(is_early.then_some(id));
+                    if is_early {
+                        intact.push(id);
+                    }
                     fs::remove_file(&path).map_err(NodeError::at(&path))?;
                 } else {
                     lost.insert(id);
@@ -200,7 +203,7 @@ fn frame(value: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(frame)
 }
 
-/// The last whole frame, and whether it ends the file. Each is a whole state, so damage before it loses nothing.
+/// The last complete frame, and whether it ends the file. Each holds a full state, so damage before it loses nothing.
 fn last_frame(mut bytes: &[u8]) -> Option<(&[u8], bool)> {
     let mut last = None;
     while let Some((_, after_first_byte)) = bytes.split_first() {
@@ -211,8 +214,8 @@ fn last_frame(mut bytes: &[u8]) -> Option<(&[u8], bool)> {
     last
 }
 
-/// `jobs` holds the versions read so far, which siblings share. `None` if the file is ruined, and no `Written` if
-/// later states may be lost.
+/// `jobs` holds the versions read so far, which allocations of one job share. `None` if the file is corrupt, and no
+/// `Written` if later states may be lost.
 fn load(path: &Path, boot: &str, jobs: &mut Vec<Arc<Job>>) -> Result<Option<(AllocState, Option<Written>)>, NodeError> {
     let bytes = match fs::read(path) {
         Err(error) if Errno::from_io_error(&error) == Some(Errno::IO) => return Ok(None),
@@ -222,8 +225,8 @@ fn load(path: &Path, boot: &str, jobs: &mut Vec<Arc<Job>>) -> Result<Option<(All
     if found == FORMAT {
         return decode(path, rest, boot, jobs);
     }
-    // No checksum covers the format byte, so one before frames of this format is damaged, and is written anew. The next
-    // format may well have such frames, and no flipped bit gives its number.
+    // No checksum covers the format byte. If the frames after it decode, the byte is damaged and the file is rewritten.
+    // The exception is `FORMAT + 1`: that format may have the same frames, and no single flipped bit gives its number.
     match decode(path, rest, boot, jobs) {
         Ok(Some((state, written))) if found != FORMAT + 1 => {
             Ok(Some((state, written.map(|written| Written { limit: 0, ..written }))))
@@ -243,25 +246,23 @@ fn decode(
     let Some((job, states)) = FRAMING.split(frames) else { return Ok(None) };
     let Some((saved, is_last)) = last_frame(states) else { return Ok(None) };
     let (length, limit) = (MAGIC.len() + 1 + frames.len(), job.len() + saved.len() + SLACK_BYTES);
-    // Whole frames that cannot be read are not a power cut's doing, and their tasks may well be running.
-    let unreadable = |error: Box<dyn Error + Send + Sync>| NodeError::File {
-        path: path.to_owned(),
-        source: io::Error::other(error),
-    };
+    // A power cut does not produce valid frames that fail to decode, and their tasks may be running, so that is an
+    // error.
+    let unreadable = |error: String| NodeError::File { path: path.to_owned(), source: io::Error::other(error) };
     let Saved::<AllocRecord, Progress> { record, progress, confirmed_in } =
-        rmp_serde::from_slice(saved).map_err(|error| unreadable(error.into()))?;
+        rmp_serde::from_slice(saved).map_err(|error| unreadable(error.to_string()))?;
     let shared = jobs.iter().find(|job| job.job_modify_index == record.job_revision && job.key() == record.job_key);
     let job = match shared {
         Some(job) => job.clone(),
         None => {
-            let job: Arc<Job> = rmp_serde::from_slice(job).map_err(|error| unreadable(error.into()))?;
+            let job: Arc<Job> = rmp_serde::from_slice(job).map_err(|error| unreadable(error.to_string()))?;
             jobs.push(job.clone());
             job
         }
     };
-    let assignment = Assignment::new(Allocation { job, record }).map_err(|error| unreadable(error.into()))?;
+    let assignment = Assignment::new(Allocation { job, record }).map_err(|error| unreadable(error.to_string()))?;
     if assignment.tasks().count() != progress.tasks.len() {
-        return Err(unreadable("its tasks are not those of its job".into()));
+        return Err(unreadable("its tasks are not those of its job".to_owned()));
     }
     let written = is_last.then_some(Written { revision: assignment.job_revision, length, limit });
     Ok(Some((AllocState::resumed(assignment, progress, confirmed_in.as_deref() == Some(boot)), written)))

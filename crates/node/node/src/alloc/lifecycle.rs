@@ -24,7 +24,7 @@ pub fn is_long_running(task: &Task) -> bool {
     task.lifecycle.is_none() || is_sidecar(task)
 }
 
-/// It does the work of a batch job, which must not be done twice.
+/// Whether the task does the work of a batch job, which must not be done twice.
 pub fn is_batch_work(state: &AllocState, number: usize) -> bool {
     state.assignment.job.kind.is_batch() && !is_sidecar(state.assignment.task(number))
 }
@@ -38,12 +38,12 @@ fn before_poststop(state: &AllocState) -> impl Iterator<Item = (&Task, &TaskReco
     state.tasks().filter(|(task, _)| !is_poststop(task))
 }
 
-/// Why the allocation must wind down now, if it must.
+/// Why the allocation must shut down now, if it must.
 pub fn shutdown_cause(state: &AllocState) -> Option<ShutdownCause> {
     if !state.assignment.is_live() || state.progress.forgotten {
         return Some(ShutdownCause::Stopped);
     }
-    // One that may have succeeded is no reason to cut the others' work short, unless they depend on it.
+    // A task that is in doubt may have succeeded, so it stops the others only if they depend on it.
     let is_fatal = |task, record: &TaskRecord| !record.state.in_doubt || hook(task) == Some(Hook::Prestart);
     if let Some((task, _)) = state.tasks().find(|(task, record)| record.state.failed && is_fatal(task, record)) {
         return Some(ShutdownCause::TaskFailed(task.name.clone()));
@@ -69,7 +69,7 @@ pub fn may_start(state: &AllocState, number: usize) -> bool {
         return false;
     }
     let earlier = match own {
-        // A restart by its policy waits for nobody.
+        // A restart under the restart policy does not wait for other tasks.
         _ if state.task(number).started => return true,
         Some(Hook::Prestart | Hook::Poststop) => return true,
         None => Some(Hook::Prestart),
@@ -83,7 +83,7 @@ pub fn may_start(state: &AllocState, number: usize) -> bool {
     )
 }
 
-/// The task is not to start, nor to start again.
+/// Whether the task must not be started or restarted.
 pub fn is_cancelled(state: &AllocState, number: usize) -> bool {
     let progress = &state.progress;
     match is_poststop(state.assignment.task(number)) {
@@ -92,7 +92,7 @@ pub fn is_cancelled(state: &AllocState, number: usize) -> bool {
     }
 }
 
-/// It is the turn of a running task to be stopped for good.
+/// Whether it is a running task's turn to be stopped for good.
 pub fn must_stop(state: &AllocState, number: usize) -> bool {
     let turn = |task: &Task| if task.leader { 0 } else { 1 + u8::from(is_sidecar(task)) };
     let own = state.assignment.task(number);

@@ -1,6 +1,6 @@
 //! One allocation on this node: its state, the decisions taken from it, and the worker that acts on them.
 //!
-//! All parts of an allocation share one [`AllocCell`]. None tells another what to do: each changes the state, and waits
+//! All parts of an allocation share one [`AllocCell`]. They do not call each other: each changes the state, and waits
 //! for the state that it needs. The state is saved, so a restarted agent carries on by the same rules.
 
 mod assignment;

@@ -1,6 +1,6 @@
-//! Holds a new allocation back until those that it follows on this node have let go.
+//! Delays a new allocation until its predecessors on this node have released their resources.
 //!
-//! The servers give out an allocation's ports and cores as soon as they tell it to stop, which is before it has.
+//! The servers reassign an allocation's ports and cores as soon as they ask it to stop, before it has stopped.
 
 use std::sync::Arc;
 
@@ -22,8 +22,8 @@ fn follows(new: &AllocRecord, old: &AllocRecord) -> bool {
     same_port || same_core || new.lineage().previous == Some(old.id) || new.lineage().preempted.contains(&old.id)
 }
 
-/// The stop of a predecessor may arrive after the new allocation, so one that still runs is waited for too. There is
-/// no cycle: the servers want at most one of two such allocations, and the other gives up waiting when it is told.
+/// A predecessor's stop may arrive after the new allocation, so one that still runs is waited for too. This cannot
+/// deadlock: the servers want at most one of two such allocations, and the other stops waiting when its stop arrives.
 pub(super) async fn wait(allocations: &Allocations, cell: &AllocCell) {
     let own = cell.state();
     let is_ahead = |other: &Arc<AllocCell>| {

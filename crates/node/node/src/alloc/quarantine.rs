@@ -1,8 +1,8 @@
-//! Sets aside an allocation that brought the last agent down.
+//! Quarantines an allocation that crashed the previous agent.
 //!
-//! Its tasks are stopped and failed, and nothing is prepared for them again. If it was already being wound up, that
-//! is what crashed: it then counts as finished, its tasks and network are left to the drivers' sweep, and its
-//! directory is moved out of the way unread.
+//! Its tasks are stopped and failed, and nothing is prepared for them again. If it was already shutting down, the
+//! shutdown is what crashed: it then counts as finished, its tasks and network are left to the drivers' sweep, and its
+//! directory is moved aside unread.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder};
@@ -34,7 +34,7 @@ impl Quarantine {
         Self(Mutex::new(suspects.collect()))
     }
 
-    /// Makes the cell of an allocation, after setting it aside if it is a suspect.
+    /// Makes the cell of an allocation, after quarantining it if it is a suspect.
     pub fn make_cell(
         &self,
         config: &NodeConfig,
@@ -64,7 +64,7 @@ impl Quarantine {
         cell
     }
 
-    /// Once a server has sent all that it wants here, a suspect that is left is at most a directory.
+    /// Call once a server has sent all the node's allocations. A suspect that is left then has at most a directory.
     pub fn clean_up(&self, config: &NodeConfig) {
         for (id, cause) in std::mem::take(&mut *self.0.lock()) {
             tracing::error!(alloc = %id, "an allocation that is no longer wanted brought the agent down ({cause})");
@@ -91,7 +91,7 @@ fn quarantine(state: &mut AllocState, cause: Cause, now: Timestamp) {
             continue;
         }
         record.mark_last_event_fatal();
-        // It may have finished while no agent was there.
+        // It may have finished while no agent was running.
         record.state.in_doubt =
             is_batch_work && (record.starting_in_boot.is_some() || record.is_running() || record.is_state_lost);
         if is_set_up && !was_shutting_down {

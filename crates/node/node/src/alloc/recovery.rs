@@ -1,6 +1,6 @@
-//! Rebuilds an allocation whose journal is lost or damaged, from what the servers were told and what the drivers have.
+//! Rebuilds an allocation whose journal is lost or damaged, from its last report to the servers and the drivers' runs.
 //!
-//! Invariant: batch work is started only if something shows that it has not been.
+//! Invariant: batch work is started only if there is evidence that it has not been started before.
 
 use tarpan_model::alloc::Observed;
 use tarpan_model::job::{Hook, Task};
@@ -10,12 +10,12 @@ use tarpan_model::time::Timestamp;
 use super::{AllocState, Assignment, Stage, lifecycle};
 use crate::provision::AllocCx;
 
-/// By the servers' record it has started on this node, and has not ended.
+/// Whether the servers' record shows that it has started on this node, and has not ended.
 pub(crate) fn has_started(reported: &Observed) -> bool {
     !reported.status.is_terminal() && reported.tasks.iter().any(|task| task.started_at.is_some())
 }
 
-/// The first state of an allocation that a server has sent. `reported` is set if it has been here before.
+/// The initial state of an allocation that a server has sent. `reported` is set if it has been on this node before.
 pub(crate) fn state(assignment: Assignment, reported: Option<Observed>, now: Timestamp) -> AllocState {
     let mut state = AllocState::new(assignment, now);
     let Some(reported) = reported else { return state };
@@ -35,7 +35,7 @@ pub(crate) fn state(assignment: Assignment, reported: Option<Observed>, now: Tim
     state
 }
 
-/// Leaves no task of the allocation mislaid.
+/// Asks the drivers about each task whose state is lost. Afterwards no task has `is_state_lost` set.
 pub(super) async fn find_runs(cx: &AllocCx) {
     let cell = &cx.cell;
     let (state, alloc) = (cell.state(), cell.id.to_string());
@@ -125,7 +125,7 @@ mod tests {
     use super::*;
     use crate::alloc::fixture;
 
-    /// How the tasks init, main and tidy are left, when the servers have heard nothing of them.
+    /// The recovered states of the tasks init, main and tidy, when the servers have no report of them.
     fn recovered(kind: JobType, found: [Option<u64>; 3]) -> Vec<String> {
         let mut alloc = fixture::alloc(json!({"Tasks": [
             {"Name": "init", "Lifecycle": {"Hook": "prestart"}},

@@ -1,6 +1,6 @@
 //! Takes one allocation from its arrival to the removal of its directory.
 //!
-//! Invariant: the work may be dropped at any `await` and begun again from the saved state. That is how an agent stops
+//! Invariant: the work may be dropped at any `await` and restarted from the saved state. That is how an agent stops
 //! without stopping tasks, and how the next one adopts them.
 
 use std::convert::Infallible;
@@ -57,23 +57,23 @@ impl AllocRunner {
     async fn resume(&self) {
         let stage = self.cx.state().progress.stage;
         if stage == Stage::Released {
-            // Its directory is all that it has.
+            // Only its directory is left.
             directory::close_to_other_users(&self.cx).await;
         } else if stage != Stage::Waiting || self.cx.cell.dir.path().exists() {
             self.provisions.alloc.resume(&self.cx).await;
         }
     }
 
-    /// A finished allocation gets another event if its files have to make room.
+    /// Reports again when a finished allocation gets an event because its files are evicted.
     async fn report_evictions(&self) -> Infallible {
         let cell = &self.cx.cell;
         let last_event = |state: &AllocState| Some(state.progress.tasks.first()?.state.events.last()?.time);
-        // The event may have come while the last report was on its way.
+        // The event may have been added while the last report was in flight.
         let mut reported = Some(cell.state()).filter(|it| !it.progress.overran_disk).and_then(|it| last_event(&it));
         loop {
             let newer = |state: &AllocState| last_event(state).filter(|time| Some(*time) != reported);
             reported = Some(cell.wait_for(newer).await);
-            // So that it is not collected before the servers know.
+            // Keeps it from being collected before the servers have the event.
             cell.stored.send_replace(0);
             Box::pin(self.uplink.report(cell)).await;
             cell.finish();
@@ -103,7 +103,7 @@ impl AllocRunner {
         tokio::select! {
             // Not dropped: the other arm never ends.
             () = tasks => {}
-            // Cancel-safe: with all tasks dead, none of it has anything left to do.
+            // Cancel-safe: with all tasks dead, the background work has nothing left to do.
             never = background => match never {},
         }
         Box::pin(self.release()).await;
@@ -160,7 +160,7 @@ impl AllocRunner {
     }
 
     async fn prepare(&self) -> Result<AllocAdditions, Failure> {
-        // Saved first, so that whatever is made here is found again.
+        // Saved first, so that the next agent finds whatever is created here.
         self.cx.cell.save().map_err(Failure::cannot("save the allocation's state"))?;
         self.provisions.alloc.prepare(&self.cx).await
     }
@@ -173,7 +173,7 @@ impl AllocRunner {
         is_at_fault
     }
 
-    /// Once the allocation is ending, lets its tasks be signalled when nobody is sent to them any more.
+    /// Once the allocation is shutting down, moves it to [`Stage::Killing`] after its services have drained.
     async fn shut_down(&self) {
         let cell = &self.cx.cell;
         cell.until(|state| state.is_shutting_down() && state.progress.stage >= Stage::Running).await;
@@ -197,7 +197,7 @@ impl AllocRunner {
             }
             cell.update(|state| state.progress.stage = Stage::Killing);
         }
-        // Nobody can see or stop the poststop tasks of a forgotten allocation, so they get only so long.
+        // Nobody can see or stop the poststop tasks of a forgotten allocation, so they get a time limit.
         cell.until(|state| {
             state.progress.forgotten
                 && state.tasks().all(|(task, record)| record.is_dead() || lifecycle::is_poststop(task))
@@ -207,7 +207,7 @@ impl AllocRunner {
         cell.update(|state| state.progress.abandoned = true);
     }
 
-    /// Only after it is the allocation reported as finished.
+    /// Releases all provisions. The allocation is reported as finished only afterwards.
     async fn release(&self) {
         for number in 0..self.cx.state().progress.tasks.len() {
             self.provisions.task.release(&TaskCx::new(&self.cx, number)).await;

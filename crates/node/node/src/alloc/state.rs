@@ -1,4 +1,4 @@
-//! A whole picture of one allocation at one moment.
+//! A snapshot of one allocation.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub(crate) struct AllocState {
     pub serial: u64,
     pub assignment: Arc<Assignment>,
     pub progress: Progress,
-    /// A server has said, since the machine last booted, what it wants. Until then nothing starts.
+    /// A server has sent the assignment since the machine last booted. Until then nothing starts.
     pub confirmed: bool,
     pub registrations: Registrations,
     /// Its directory is to be removed once it has finished.
@@ -40,30 +40,30 @@ pub(crate) struct Progress {
     /// Once set, it has no services, and only poststop tasks start.
     #[serde(rename = "ending")]
     pub shutdown_cause: Option<ShutdownCause>,
-    /// Nothing more starts, and no delay is kept.
+    /// Nothing more starts, and shutdown delays are skipped.
     pub abandoned: bool,
     /// The servers no longer know it.
     pub forgotten: bool,
     /// Rises when all tasks are to run again from the beginning.
     pub round: u32,
-    /// By the plan's numbers.
+    /// Indexed by task number.
     pub tasks: Vec<TaskRecord>,
     pub services: Vec<ServiceInstance>,
     pub address: Option<IpAddr>,
     #[serde(rename = "trial")]
     pub health_tracking: Option<HealthTracking>,
-    /// Where its ports were before the node's address changed, until its tasks have followed.
+    /// The addresses of its ports before the node's address changed. Cleared once the tasks have moved.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub former_ports: Vec<SocketAddr>,
-    /// It has taken over the sticky data of those before it.
+    /// It has taken over the sticky data of its predecessors.
     pub took_disk: bool,
-    /// A successor has taken over its sticky data, or that is forfeit.
+    /// A successor has taken over its sticky data, or an eviction has discarded that.
     pub gave_disk: bool,
-    /// It was over its size on a disk that was running out, so its files go as soon as its tasks have ended.
+    /// It exceeded its size on a nearly full disk, so its files are removed as soon as its tasks have ended.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub overran_disk: bool,
     pub restarts: Restarts,
-    /// Of the wall clock that all these times are by.
+    /// The wall clock that all these timestamps refer to.
     pub anchor: Anchor,
 }
 
@@ -80,7 +80,7 @@ pub(crate) enum Stage {
     Released,
 }
 
-/// Why an allocation winds down.
+/// Why an allocation shuts down.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ShutdownCause {
@@ -92,13 +92,13 @@ pub(crate) enum ShutdownCause {
     MainTasksDead,
 }
 
-/// The tracking of health for one deployment, or outside any.
+/// Health tracking for one deployment, or outside any.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct HealthTracking {
     pub deployment: Option<DeploymentId>,
     pub began: Timestamp,
-    /// What is added to the deadline, for the time in which no agent was there to start or check anything.
+    /// Added to the deadline, for the time in which no agent was running to start or check anything.
     #[serde(rename = "excused")]
     pub deadline_extension: Nanos,
     pub verdict: Option<HealthVerdict>,
@@ -110,7 +110,7 @@ impl AllocState {
         Self::resumed(assignment, Progress { tasks, ..Progress::default() }, true)
     }
 
-    /// `progress` has one record for each task of the plan.
+    /// `progress` has one record for each task of the assignment.
     pub fn resumed(assignment: Assignment, progress: Progress, confirmed: bool) -> Self {
         Self {
             serial: 1,
@@ -135,7 +135,7 @@ impl AllocState {
         &mut self.progress.tasks[number]
     }
 
-    /// The driver's name for a task's present run, or its next one.
+    /// The driver's id for a task's current run, or its next one.
     pub fn run_id(&self, number: usize) -> TaskId {
         TaskId::new(&self.assignment.id.to_string(), &self.assignment.task(number).name, self.task(number).run)
     }
@@ -152,14 +152,14 @@ impl AllocState {
         self.progress.stage == Stage::Released
     }
 
-    /// An allocation has finished only when it holds nothing, so the servers may give out all that it had.
+    /// An allocation is finished only once it is released, so the servers may reassign all its resources.
     pub fn status(&self) -> ClientStatus {
         let mut tasks = self.progress.tasks.iter().map(|task| &task.state);
         match self.is_released() {
             true if tasks.any(|task| task.failed) => ClientStatus::Failed,
             true => ClientStatus::Complete,
             false if self.progress.tasks.iter().any(TaskRecord::is_running) => ClientStatus::Running,
-            // Between two tasks of its life cycle it has not gone back to pending.
+            // It does not go back to pending between two tasks of its life cycle.
             false if self.progress.tasks.iter().any(|task| task.is_dead() && task.started) => ClientStatus::Running,
             false => ClientStatus::Pending,
         }

@@ -1,7 +1,7 @@
-//! Whom an allocation's process tasks run as, and so who may enter its directories.
+//! The users that an allocation's process tasks run as, and their access to its directories.
 //!
-//! Invariant: files change hands only while none of the allocation's tasks runs. Until then, the `exec` tasks of one
-//! that an earlier release started go on as the host's `nobody`, and for good if it mounts a volume.
+//! Invariant: files change owner only while none of the allocation's tasks runs. Until then, the `exec` tasks of an
+//! allocation that an earlier release started keep running as the host's `nobody`, permanently if it mounts a volume.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -30,7 +30,7 @@ impl Users {
         Self { machine: machine.clone(), assignment: cell.state().assignment.clone(), dir: cell.dir.clone() }
     }
 
-    /// Makes what is missing of the allocation's directory. Only while no task has run in it.
+    /// Creates the missing parts of the allocation's directory. Call only before any task has run in it.
     pub fn make_directories(&self) -> io::Result<()> {
         self.dir.create(&self.assignment.task_names())?;
         if self.has_acl_users() {
@@ -39,12 +39,12 @@ impl Users {
         if self.has_sandboxes() { self.dir.record_user(self.environment_id()?) } else { Ok(()) }
     }
 
-    /// The id that its `exec` tasks have as `nobody`.
+    /// The host uid that its `exec` tasks see as `nobody`.
     pub fn own_id(&self) -> io::Result<u32> {
         self.id_in(&self.dir)
     }
 
-    /// Whom a task with this `user` runs as on the host. `None` for the agent's own user.
+    /// The host user of a task whose `user` is `named`. `None` for the agent's own user.
     pub fn resolve(&self, driver: DriverKind, named: Option<&str>) -> io::Result<Option<User>> {
         match self.is_environments(driver, named) {
             true => Ok(Some(User::nobody_as(self.own_id()?))),
@@ -52,7 +52,7 @@ impl Users {
         }
     }
 
-    /// Whom a file is for that the job gives to `owner`: the id of `nobody` stands for the task's own `nobody`.
+    /// Maps a file owner from the job to the host: the id of `nobody` stands for the task's own `nobody`.
     pub fn translate(&self, task: &Task, owner: Ownership) -> io::Result<Ownership> {
         if !owner.is_set() || !self.runs_as_environment(task) {
             return Ok(owner);
@@ -66,7 +66,8 @@ impl Users {
         self.own_id().is_ok_and(|own| self.environment_id().is_ok_and(|id| id == own))
     }
 
-    /// Gives what the `exec` tasks have left in `dir`, the allocation's or a predecessor's, to the environment's user.
+    /// Changes the owner of what the `exec` tasks have left in `dir` to the environment's user. `dir` is the
+    /// allocation's or a predecessor's.
     pub fn take_over(&self, dir: &AllocDir) -> io::Result<()> {
         if !self.has_sandboxes() || !dir.path().exists() {
             return Ok(());
@@ -85,7 +86,7 @@ impl Users {
         dir.record_user(to)
     }
 
-    /// For an `exec` task with this `user`, how to give it each of these volumes that is the host's `nobody`'s.
+    /// For an `exec` task, a message with a `chown` command for each of these volumes that the host's `nobody` owns.
     pub fn advice_on_volumes(
         &self,
         driver: DriverKind,
@@ -108,7 +109,7 @@ impl Users {
         Ok(roots.filter(|root| root.metadata().is_ok_and(|root| root.uid() == nobody)).map(advise).collect())
     }
 
-    /// Lets a task that is about to start into its directories.
+    /// Gives a task that is about to start access to its directories.
     pub fn admit(&self, number: usize, named: Option<&str>) -> io::Result<()> {
         let task = self.assignment.task(number);
         if !self.has_acl_users() || !task.driver.spec().has_host_users() {
@@ -124,7 +125,7 @@ impl Users {
         self.dir.admit_only([user.uid].into())
     }
 
-    /// Closes a directory that an earlier release has left open to all, without locking out a task that runs.
+    /// Restricts a directory that an earlier release left open to all users, without locking out a running task.
     pub fn restrict_access(&self, state: &AllocState) -> io::Result<()> {
         let mut acl_users = BTreeSet::new();
         if self.has_acl_users() {
@@ -136,7 +137,9 @@ impl Users {
                     Ok(None) | Err(_) => continue,
                 };
                 self.dir.give_task_to(&task.name, user.uid)?;
-                acl_users.extend(is_acl_user(task).then_some(user.uid));
+                if is_acl_user(task) {
+                    acl_users.insert(user.uid);
+                }
             }
             self.dir.close_tasks(&self.assignment.task_names())?;
         }
@@ -149,7 +152,7 @@ impl Users {
 
     fn id_in(&self, dir: &AllocDir) -> io::Result<u32> {
         let recorded = dir.recorded_user()?;
-        // Asked first, so that a record which is lost is made again.
+        // `environment_id` is called first, since it recreates a lost record.
         let is_ours = recorded == self.environment_id()?
             || self.machine.config.users.is_of(recorded, &self.assignment.job.namespace);
         Ok(if is_ours { recorded } else { User::NOBODY })
@@ -160,7 +163,7 @@ impl Users {
             && self.machine.config.plugins.exec.user(named) == ExecUser::OfEnvironment
     }
 
-    /// As far as the job tells before interpolation.
+    /// Decided from the job before interpolation.
     fn runs_as_environment(&self, task: &Task) -> bool {
         self.is_environments(task.driver, Some(task.user.as_str()).filter(|user| !user.is_empty()))
     }
@@ -169,13 +172,14 @@ impl Users {
         is_root() && self.assignment.tasks().any(|task| task.driver.spec().default_user == DefaultUser::Environment)
     }
 
-    /// Any other agent runs all process tasks as itself.
+    /// An agent that is not root runs all process tasks as itself.
     fn has_acl_users(&self) -> bool {
         is_root() && self.assignment.tasks().any(is_acl_user)
     }
 }
 
-/// It reaches its directories by their paths on the host, as a user other than the agent's.
+/// Whether the task needs an ACL entry: it reaches its directories by their host paths, as a user other than the
+/// agent's.
 fn is_acl_user(task: &Task) -> bool {
     !task.driver.spec().has_own_root() && !task.user.is_empty()
 }

@@ -1,6 +1,6 @@
 //! Gives each allocation a worker: those in the journals at the start, and those that a server sends.
 //!
-//! Invariant: an allocation that has finished here, or that the servers hold to be finished, is never started.
+//! Invariant: an allocation that has finished here, or that the servers consider finished, is never started.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ use crate::{NodeError, artifact};
 
 /// What one push from a server changes.
 pub(crate) struct AssignmentChanges {
-    /// Each with whether this connection has carried it before.
+    /// Each with whether it was sent before on this connection.
     pub allocs: Vec<(Allocation, bool)>,
     pub forgotten: Vec<AllocId>,
 }
@@ -47,7 +47,7 @@ impl Workers {
         Self { supervisor, provisions, machine, drivers, allocations, uplink }
     }
 
-    /// Takes over the allocations of the agent before this one.
+    /// Restores the allocations of the previous agent.
     pub fn restore(&self) -> Result<(), NodeError> {
         let (states, lost) = Journal::load_all(&self.machine)?;
         self.allocations.lost.found(lost);
@@ -71,7 +71,7 @@ impl Workers {
             match (Assignment::new(alloc), self.allocations.get(id)) {
                 (Err(error), _) => tracing::error!(alloc = %id, %error, "cannot run an allocation"),
                 (Ok(assignment), Some(cell)) => cell.update(|state| update_in_place(state, assignment)),
-                // It has been collected here, or it ended before this node could hear of it.
+                // It has been collected here, or it ended before it reached this node.
                 (Ok(assignment), None)
                     if seen_before || (assignment.status().is_terminal() && earlier_report.is_none()) => {}
                 (Ok(assignment), None) => {
@@ -81,7 +81,7 @@ impl Workers {
         }
     }
 
-    /// Ends the workers. Their tasks go on.
+    /// Stops the workers. Their tasks keep running.
     pub async fn shut_down(&self) {
         if let Err(error) = self.supervisor.shutdown().await {
             tracing::warn!(%error, "the allocations' workers did not stop cleanly");
@@ -124,7 +124,8 @@ fn update_in_place(state: &mut AllocState, mut assignment: Assignment) {
         state.progress.tasks.iter_mut().for_each(|task| task.note(TaskEventType::Reconnected, "Client reconnected"));
     }
     if assignment.task_names() != state.assignment.task_names() {
-        // Such a version cannot be taken in place. All else that the servers say still counts, above all a stop.
+        // A version with other tasks cannot be applied in place. The rest of the update still applies, above all a
+        // stop.
         let mut alloc = Allocation::clone(&assignment);
         alloc.set_job(state.assignment.job.clone());
         let Ok(same_job) = Assignment::new(alloc) else { return };

@@ -30,7 +30,7 @@ pub(super) enum Compression {
 }
 
 impl Format {
-    /// The format that a name's ending stands for, and the name without it.
+    /// The format that a name's extension stands for, and the name without it.
     pub fn of_name(name: &str) -> Option<(Self, &str)> {
         use Compression::{Bzip2, Gzip, Xz, Zstd};
         let (stem, extension) = name.rsplit_once('.')?;
@@ -54,13 +54,13 @@ impl Format {
     }
 }
 
-/// What one archive may still unpack to. A limit of zero is none.
+/// What one archive may still unpack to. A limit of zero means no limit.
 pub(super) struct Budget {
     limits: ArtifactLimits,
     stop: CancellationToken,
     files: u64,
     bytes: u64,
-    /// Those that the archive does not list, and that are made for the entries in them.
+    /// Parent directories that the archive does not list, and that are created for its entries.
     unlisted_dirs: u64,
 }
 
@@ -69,7 +69,7 @@ impl Budget {
         Self { limits, stop, files: 0, bytes: 0, unlisted_dirs: 0 }
     }
 
-    /// Pays for the directories that lead to `path` and are not there yet.
+    /// Charges the missing parent directories of `path` to the budget.
     fn spend_on_parents(&mut self, root: &Root, path: &Path) -> io::Result<()> {
         if path.components().count() > MAX_DEPTH + 1 {
             return too_deep();
@@ -110,7 +110,7 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-/// Bounds what the tar reader takes in between two entries: it keeps a long name or other header in memory whole.
+/// Limits what the tar reader reads between two entries, since it buffers a long name or other header in full.
 struct HeaderLimited<'a, R>(R, &'a std::cell::Cell<u64>);
 
 impl<R: Read> Read for HeaderLimited<'_, R> {

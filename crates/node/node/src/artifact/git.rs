@@ -22,13 +22,14 @@ const MAX_ERROR_BYTES: u64 = 1024;
 const MAX_FILES: u64 = 2_000_000;
 const MAX_MEMORY_BYTES: u64 = 4 << 30;
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
-/// The agent's variables that git gets, in either case: where programs, proxies and trusted certificates are.
+/// The agent's variables that git inherits, in upper or lower case: the paths of programs, proxies and trusted
+/// certificates.
 const INHERITED: &str = "PATH LD_LIBRARY_PATH GIT_EXEC_PATH HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY \
     SSL_CERT_FILE SSL_CERT_DIR GIT_SSL_CAINFO GIT_SSL_CAPATH";
-/// `ssh` finds its user's files without `HOME`. Of them it is left only the known hosts.
+/// `ssh` finds its user's files even without `HOME`. These options leave it only the known hosts.
 const SSH: &str = "ssh -F /dev/null -o BatchMode=yes -o IdentityAgent=none -o IdentitiesOnly=yes";
 
-/// Leaves the work tree in `staging`. A size limit of zero is none.
+/// Leaves the work tree in `staging`. A size limit of zero means no limit.
 pub(super) async fn clone(source: &GitSource, insecure: bool, staging: &Staging, limit: u64) -> io::Result<()> {
     let has_key = write_key(source, &staging.0)?;
     let git = Git { source, insecure, staging: &staging.0, has_key };
@@ -62,7 +63,7 @@ pub(super) async fn clone(source: &GitSource, insecure: bool, staging: &Staging,
 }
 
 async fn measure(staging: &Staging, limit: u64) -> io::Result<()> {
-    // Git moves files while they are counted; the count after it has ended is whole.
+    // Git moves files while they are counted, so only the count after it has exited is exact.
     let mut count = SizeCounter::new(vec![staging.0.clone()]);
     while !count.is_done() {
         count = count.advance().await?;
@@ -120,7 +121,7 @@ impl Git<'_> {
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| is_inherited(name)));
         // Credential helpers, headers and rewritten addresses are in git's configuration, and passwords in `.netrc`.
         command.env("HOME", self.staging).env("GIT_CONFIG_NOSYSTEM", "1");
-        // These hold for submodules too, whose addresses the repository chooses.
+        // These apply to submodules too, whose addresses the repository chooses.
         command.env("GIT_ALLOW_PROTOCOL", "http:https:ssh:git").env("GIT_TERMINAL_PROMPT", "0");
         if self.insecure {
             command.env("GIT_SSL_NO_VERIFY", "1");
@@ -140,7 +141,7 @@ impl Git<'_> {
             tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await?;
         }
         let status = child.wait().await?;
-        // Its id may now be given to another process.
+        // Its pid may now be reused.
         group.0 = None;
         if status.success() {
             return Ok(());

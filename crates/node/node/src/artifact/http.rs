@@ -39,7 +39,7 @@ impl Client {
             let headers = if url.origin() == source_url.origin() { self.headers.clone() } else { HeaderMap::new() };
             self.egress.permit_url(&url).await?;
             let response = self.client.get(url.clone()).headers(headers).send().await.map_err(http_error)?;
-            // The name may have led elsewhere this time. Another port is that of the operator's proxy.
+            // The name may have resolved differently this time. A different port means the operator's proxy.
             let reached = response.remote_addr().filter(|it| Some(it.port()) == url.port_or_known_default());
             reached.map_or(Ok(()), |address| self.egress.permit(address))?;
             let location =
@@ -53,7 +53,7 @@ impl Client {
         refuse(format!("it was redirected more than {MAX_REDIRECTS} times"))
     }
 
-    /// A limit of zero is none.
+    /// A limit of zero means no limit.
     pub async fn download(&self, source: &HttpSource, to: &Path, limit: u64) -> io::Result<()> {
         let mut checksum = match source.checksum.as_deref() {
             Some(text) => Some(self.checksum(text, source).await?),

@@ -15,7 +15,8 @@ use tarpan_kit::CancellationToken;
 use super::{MAX_DEPTH, refuse};
 use crate::files::{Ownership, Root, TaskPath, allow_missing};
 
-/// Shows everything below a directory that only the agent writes in, by relative path. Links are not followed.
+/// Calls `each` with the relative path of everything below a directory that only the agent writes in. Links are not
+/// followed.
 pub(super) fn visit(
     dir: &Path,
     stop: &CancellationToken,
@@ -60,7 +61,7 @@ pub(super) fn tree(
     })?;
     let root = task_path.root()?;
     root.make_dirs(&task_path.relative, owner)?;
-    // On some file systems a walk can miss entries of a directory from which others are taken meanwhile.
+    // On some file systems a walk can miss entries while others are being moved out, so repeat until nothing moves.
     let mut has_moved = true;
     while std::mem::take(&mut has_moved) {
         visit(&from, stop, |path, kind| {

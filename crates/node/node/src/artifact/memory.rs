@@ -1,4 +1,4 @@
-//! Keeps what an archive says of itself from deciding how much memory its reader takes.
+//! Limits the memory that an archive's headers can make its reader allocate.
 
 use std::cell::Cell;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -7,11 +7,12 @@ use super::refuse;
 
 /// The history that a decompressor may keep. The strongest presets of xz and zstd need 64 and 128 MiB.
 pub(super) const MAX_WINDOW_BYTES: u64 = 128 << 20;
-/// Enough for their usual presets. The zstd decoder takes up to three times its window, so more needs a scarce turn.
+/// Enough for their usual presets. The zstd decoder takes up to three times its window, so a larger one needs one of
+/// the few `large_windows` turns.
 pub(super) const USUAL_WINDOW_BYTES: u64 = 8 << 20;
-/// What the xz decoder counts beside its window.
+/// The memory that the xz decoder needs in addition to its window.
 pub(super) const XZ_OVERHEAD_BYTES: u64 = 256 << 10;
-/// What a zip's index may take beside its entries, and for each of them.
+/// The allowance for a zip's index: a base amount, and an amount per entry.
 const INDEX_BYTES: u64 = 1 << 20;
 const INDEX_BYTES_PER_FILE: u64 = 4096;
 
@@ -20,7 +21,7 @@ pub(super) fn needs_larger_window(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::OutOfMemory
 }
 
-/// `header` is the start of a zstd frame (RFC 8878, 3.1.1.1). One that is cut short is left to the decoder.
+/// `header` is the start of a zstd frame (RFC 8878, 3.1.1.1). A truncated one is left to the decoder.
 pub(super) fn check_zstd_window(header: &[u8], max_window: u64) -> io::Result<()> {
     let [_, _, _, _, flags, rest @ ..] = header else { return Ok(()) };
     let is_single_segment = flags & 0x20 != 0;
@@ -37,13 +38,13 @@ pub(super) fn check_zstd_window(header: &[u8], max_window: u64) -> io::Result<()
 /// What may still be read of a zip's index, which the reader keeps in memory whole.
 pub(super) struct IndexBudget {
     max_files: u64,
-    /// `None` once it has been passed.
+    /// `None` once it has been exceeded.
     bytes: Cell<Option<u64>>,
     is_disabled: Cell<bool>,
 }
 
 impl IndexBudget {
-    /// A limit of zero is none.
+    /// A limit of zero means no limit.
     pub fn new(max_files: u64) -> Self {
         let max_files = if max_files == 0 { u64::MAX } else { max_files };
         let bytes = max_files.saturating_mul(INDEX_BYTES_PER_FILE).saturating_add(INDEX_BYTES);
@@ -62,7 +63,8 @@ impl IndexBudget {
         Ok(opened?)
     }
 
-    /// Room for the entries and for the rest of a zip64 end record is reserved before either is read.
+    /// The reader allocates for the entries and for the rest of a zip64 end record before it reads them, so their
+    /// declared sizes are checked.
     fn spend(&self, read: &[u8]) -> Option<u64> {
         let left = self.bytes.get()?.checked_sub(read.len() as u64)?;
         let number = |at: usize| read.get(at..)?.first_chunk().copied().map(u64::from_le_bytes);
@@ -79,7 +81,7 @@ impl<R: Read> Read for IndexReader<'_, R> {
         if self.1.is_disabled.get() {
             return self.0.read(buffer);
         }
-        // Filled, so that a record is seen whole.
+        // Fill the buffer, so that `spend` sees a complete record.
         let mut count = 0;
         while let more @ 1.. = self.0.read(&mut buffer[count..])? {
             count += more;

@@ -1,8 +1,8 @@
 //! Fetches a task's artifacts.
 //!
-//! Invariant: all is fetched, checked and unpacked in a staging directory that no task can reach, within the node's
-//! limits. Only then is it moved into the task's directory, through [`Root`], so neither an archive nor a link that
-//! the task made can send a write elsewhere.
+//! Invariant: everything is fetched, checked and unpacked in a staging directory that no task can reach, within the
+//! node's limits. Only then is it moved into the task's directory, through [`Root`], so neither an archive nor a link
+//! that the task made can redirect a write.
 
 mod archive;
 mod checksum;
@@ -66,7 +66,7 @@ impl Fetcher<'_> {
         .await?
     }
 
-    /// An xz file can ask for a larger window in any block, so one that does is begun again.
+    /// An xz file can ask for a larger window in any block, so one that does is unpacked again from the start.
     async fn unpack_and_install(self, download: Arc<Download>) -> io::Result<()> {
         let first = download.clone();
         match self.unpack(move || unpack_and_install(&first, USUAL_WINDOW_BYTES)).await {
@@ -135,7 +135,7 @@ pub(crate) async fn fetch(
     }
 }
 
-/// A limit of zero is none.
+/// A limit of zero means no limit.
 async fn within(limit: Duration, work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
     let limit = if limit.is_zero() { Duration::MAX } else { limit };
     tokio::time::timeout(limit, work)
@@ -143,7 +143,7 @@ async fn within(limit: Duration, work: impl Future<Output = io::Result<()>>) -> 
         .unwrap_or_else(|_| refuse(format!("it took longer than the node's limit of {limit:?}")))
 }
 
-/// A file that has been fetched, and what is to become of it.
+/// A downloaded file, and how to install it.
 struct Download {
     source: HttpSource,
     staging: Arc<Staging>,
@@ -154,7 +154,7 @@ struct Download {
     owner: Ownership,
 }
 
-/// Unpacks a download if it is packed, and puts it in its place.
+/// Unpacks a download if it is an archive, and moves it to its destination.
 fn unpack_and_install(download: &Download, max_window: u64) -> io::Result<()> {
     let Download { ref source, ref staging, mode, limits, ref stop, ref task_path, owner } = *download;
     let mut file = staging.download();

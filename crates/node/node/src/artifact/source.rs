@@ -33,7 +33,7 @@ pub(super) struct GitSource {
     pub subdir: Option<String>,
 }
 
-/// A source without its password and query, fit for an event.
+/// A source without its password and query, safe to show in an event.
 pub(crate) fn redacted(source: &str) -> String {
     let source = source.split('?').next().unwrap_or_default();
     let Some((scheme, rest)) = source.split_once("://") else { return source.to_owned() };
@@ -96,7 +96,7 @@ fn shorthand(address: &str) -> Option<(String, Option<String>)> {
     ))
 }
 
-/// The query's pairs stay as they were written, since a signed URL breaks if it is encoded anew.
+/// The query's pairs stay as they were written, since a signed URL breaks if it is re-encoded.
 struct Options<'a> {
     query: Vec<&'a str>,
     given: Labels,

@@ -20,7 +20,7 @@ fn list(config: &NodeConfig) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(staging_root(config)).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Begins to remove what downloads of an earlier agent left.
+/// Starts removing the downloads that an earlier agent left.
 pub(crate) fn clear_staging(config: &NodeConfig) {
     list(config).map(Staging).for_each(drop);
 }
@@ -36,7 +36,7 @@ pub(crate) fn downloads(config: &NodeConfig) -> BTreeMap<AllocId, Vec<PathBuf>> 
     found
 }
 
-/// Removed when the last piece of work on it has ended.
+/// Removed when the last reference is dropped.
 pub(super) struct Staging(pub PathBuf);
 
 impl Staging {
@@ -56,7 +56,7 @@ impl Staging {
 }
 
 impl Drop for Staging {
-    /// What an agent that is stopping does not get to is left to the next.
+    /// If the agent stops first, the next one removes it.
     fn drop(&mut self) {
         let (Ok(runtime), path) = (tokio::runtime::Handle::try_current(), std::mem::take(&mut self.0)) else { return };
         runtime.spawn(async move {

@@ -144,7 +144,7 @@ async fn archives_keep_modes_and_inner_links() {
         "a.tar.gz",
         &[("./v1/bin/run", FILE, "x"), ("v1/run", LINK, "bin/run"), ("v1/same", tar::EntryType::Link, "v1/bin/run")],
     );
-    // The second time, everything is in the way.
+    // The second time, every destination exists.
     for _ in 0..2 {
         fixture.fetch("@/a.tar.gz//*", ArtifactMode::Any, "local").await.unwrap();
     }
@@ -174,7 +174,8 @@ async fn each_compression_is_read() {
         ("b.bz2", "425a6839314159265359648cbb73000000010038002000219819846177245385090648cbb730"),
         (
             "x.xz",
-            "fd377a585a000004e6d6b4460200210116000000742fe5a301000261626300002776271a4a09d82c00011b030b2fb9101fb6f37d010000000004595a",
+            "fd377a585a000004e6d6b4460200210116000000742fe5a3\
+             01000261626300002776271a4a09d82c00011b030b2fb9101fb6f37d010000000004595a",
         ),
         ("z.zst", "28b52ffd2003190000616263"),
     ] {
@@ -339,7 +340,8 @@ async fn an_environment_that_unpacks_without_end_holds_up_only_itself() {
 async fn a_repository_is_cloned_at_its_ref() {
     needs!(Program("git"));
     let fixture = Fixture::new().await;
-    let script = "git init -q work && cd work && mkdir docs && git config user.name a && git config user.email a@b.test \
+    let script = "git init -q work && cd work && mkdir docs \
+        && git config user.name a && git config user.email a@b.test \
         && echo 1 >docs/v && git add . && git commit -qm 1 && git tag v1 && echo 2 >docs/v && git commit -qam 2 \
         && git clone -q --bare . ../r.git && git -C ../r.git update-server-info";
     run(Command::new("sh").args(["-c", script]).current_dir(fixture.served(""))).success();

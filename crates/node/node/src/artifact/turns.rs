@@ -1,4 +1,4 @@
-//! Turns for the work on artifacts that may take long, of which no environment can hold all.
+//! Concurrency limits for slow work on artifacts. No environment can take all the turns.
 
 use tarpan_kit::Turns;
 use tarpan_model::id::Namespace;

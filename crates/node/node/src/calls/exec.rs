@@ -1,4 +1,4 @@
-//! Relays a command that runs inside a task. The command is killed when its caller goes.
+//! Relays a command that runs inside a task. The command is killed when its caller disconnects.
 
 use tarpan_driver_api::{ExecInput, ExecOutput, TerminalSize};
 use tarpan_link::{CallError, Piece, Reply, Stream};
@@ -6,7 +6,7 @@ use tarpan_link::{CallError, Piece, Reply, Stream};
 use super::failed;
 use crate::task::RunHandle;
 
-/// Until the caller tells its own.
+/// Used until the caller sends its terminal size.
 const FIRST_SIZE: TerminalSize = TerminalSize { rows: 24, columns: 80 };
 
 pub(super) async fn relay(
@@ -44,7 +44,7 @@ pub(super) async fn relay(
         }
         Ok(())
     };
-    // Either end ends the call, so nothing is lost with the other arm.
+    // The call ends when either side does, so dropping the other arm loses nothing.
     tokio::select! {
         () = feeding => Ok(()),
         drained = draining => drained,

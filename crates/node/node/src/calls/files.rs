@@ -50,7 +50,7 @@ pub(super) fn call_error(path: &str, error: &io::Error) -> CallError {
     }
 }
 
-/// Works on what `path` names, away from the async threads.
+/// Runs `work` on the file at `path`, on a blocking thread.
 pub(super) async fn with_file<T: Send + 'static>(
     access: &FileAccess,
     cell: &AllocCell,
@@ -98,7 +98,7 @@ impl Reader {
         self.file.metadata().map_err(|error| call_error(&self.path, &error))
     }
 
-    /// Sends what the file holds now, or `limit` bytes of it, and says how much that was.
+    /// Sends the file's unsent content, at most `limit` bytes. Returns the number of bytes sent.
     pub async fn send(&mut self, cell: &AllocCell, sender: &StreamSender, limit: u64) -> Result<u64, CallError> {
         let left = self.metadata()?.len().saturating_sub(self.offset).min(limit);
         let (from, end) = (self.offset, self.offset + left);
@@ -123,7 +123,7 @@ impl Reader {
         Ok(self.offset - from)
     }
 
-    /// Starts over if the file has been cut short.
+    /// Starts over if the file has been truncated.
     pub fn rewind_if_truncated(&mut self) -> Result<(), CallError> {
         if self.metadata()?.len() < self.offset {
             self.offset = 0;

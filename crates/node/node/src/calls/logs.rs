@@ -56,7 +56,7 @@ pub(super) async fn stream(
         let next = open.as_ref().map_or(first, |(index, _)| index.saturating_add(1));
         for (index, _) in files.into_iter().filter(|(index, _)| *index >= next) {
             let mut reader = match Reader::open(access, cell, format!("{DIR}/{prefix}{index}")).await {
-                // It was rotated away while its turn came.
+                // It was rotated away after the listing.
                 Err(CallError::NotFound(_)) => continue,
                 reader => reader?,
             };

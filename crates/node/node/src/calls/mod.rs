@@ -1,4 +1,4 @@
-//! Serves what a server asks of this node for the API's callers. The server has checked their rights.
+//! Serves the API calls that a server forwards to this node. The server has checked the caller's permissions.
 
 mod control;
 mod exec;
@@ -38,7 +38,7 @@ impl CallServer {
                 let _ = sender.reply(reply).await;
             }
         };
-        // May be dropped: a call changes an allocation in one step, and all else is for the caller alone.
+        // May be dropped: a call changes an allocation in one step, and has no other side effects.
         tokio::select! {
             biased;
             () = answering => {}

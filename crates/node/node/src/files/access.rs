@@ -1,8 +1,9 @@
 //! Who may enter an allocation's directory.
 //!
-//! Invariant: the top directory admits only the agent and the allocation's guests: the users of its `raw_exec` tasks.
-//! Sandboxes and containers get their directories as mounts and never pass through it, so what lies below can be open
-//! to any user that they run as. Where there are guests, each task's directory admits only that task's user.
+//! Invariant: the top directory admits only the agent and the allocation's ACL users, which are those that its
+//! `raw_exec` tasks run as. Sandboxes and containers get their directories as mounts and never pass through it, so what
+//! lies below can be open to any user that they run as. Where there are ACL users, each task's directory admits only
+//! that task's user.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
@@ -27,16 +28,16 @@ const GROUP: u16 = 0x04;
 const MASK: u16 = 0x10;
 const OTHERS: u16 = 0x20;
 
-/// Tasks start side by side, and each adds to the list that it has read.
+/// Tasks start concurrently, and each reads, extends and writes the list.
 static CHANGING_ACL: Mutex<()> = Mutex::new(());
 
 impl AllocDir {
-    /// As an earlier release made it.
+    /// Whether it has the permissions that an earlier release gave it.
     pub fn is_open_to_all(&self) -> bool {
         self.path().metadata().is_ok_and(|top| top.mode() & 0o007 != 0)
     }
 
-    /// Closes it to all but the agent, its earlier guests and these.
+    /// Restricts it to the agent, the users already in its ACL, and these.
     pub fn admit_only(&self, mut acl_users: BTreeSet<u32>) -> io::Result<()> {
         let _alone = CHANGING_ACL.lock();
         acl_users.extend(named_users(self.path()));
@@ -75,8 +76,8 @@ impl AllocDir {
         Ok(self.path().metadata()?.gid())
     }
 
-    /// Records whom its `exec` tasks run as. The top directory's group holds that: it gives no access, and outlasts
-    /// the node's other records.
+    /// Records the user that its `exec` tasks run as. It is stored as the top directory's group, which grants no access
+    /// and survives the loss of the node's state.
     pub fn record_user(&self, id: u32) -> io::Result<()> {
         chown(self.path(), None, Some(id))
     }
@@ -90,7 +91,7 @@ fn named_users(dir: &Path) -> Vec<u32> {
     named.map(|&[.., a, b, c, d]| u32::from_le_bytes([a, b, c, d])).collect()
 }
 
-/// Gives what the user and group `from` have below a directory to `to`. Only while no task runs in it.
+/// Changes the owner and group `from` to `to` on everything below a directory. Call only while no task runs in it.
 pub(crate) fn change_owner(dir: &Path, from: u32, to: u32) -> io::Result<()> {
     // A task may have removed it, or put a link in its place.
     if !dir.symlink_metadata().is_ok_and(|found| found.is_dir()) {
@@ -98,7 +99,7 @@ pub(crate) fn change_owner(dir: &Path, from: u32, to: u32) -> io::Result<()> {
     }
     let mut walk = TreeWalk::new(dir)?;
     while let Some(step) = walk.next() {
-        // What the walk cannot enter is another mount.
+        // An entry that the walk cannot enter is another mount.
         let Ok(WalkEntry::File(name, _) | WalkEntry::Leave(name)) = step else { continue };
         let found = rustix::fs::statat(walk.dir()?, &name, AtFlags::SYMLINK_NOFOLLOW)?;
         let uid = (found.st_uid == from).then_some(Uid::from_raw(to));

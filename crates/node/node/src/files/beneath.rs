@@ -41,7 +41,8 @@ impl Root {
         loop {
             return match rustix::fs::openat2(&self.0, path, flags | OFlags::CLOEXEC, Mode::empty(), rules) {
                 Ok(found) => Ok(found.into()),
-                // A rename or a mount anywhere on the machine makes the kernel unsure of a `..`.
+                // A concurrent rename or mount anywhere on the machine makes the kernel ask for a retry of a path with
+                // `..`.
                 Err(Errno::AGAIN) if tries < 32 => {
                     tries += 1;
                     continue;
@@ -80,7 +81,7 @@ impl Root {
         let (mut reached, mut dir) = (PathBuf::new(), self.resolve(Path::new(""), directory)?);
         for name in path {
             reached.push(name);
-            // From the root only if it may be a link, so that a long path costs no more than its length.
+            // Resolve from the root only if it may be a link, so that the cost is linear in the path's length.
             let below = || rustix::fs::openat2(&dir, name, directory | OFlags::CLOEXEC, Mode::empty(), PLAIN_NAME);
             let found = match below() {
                 Ok(found) => Ok(found.into()),
@@ -149,7 +150,7 @@ pub(crate) fn real_path(located: &File) -> io::Result<PathBuf> {
 /// Opens a located file for reading, if it is a regular one.
 pub(crate) fn reopen(located: &File) -> io::Result<File> {
     match located.metadata()?.file_type() {
-        // Without the flag, a task that has taken a lease on the file would hold the call for 45 seconds.
+        // Without `NONBLOCK`, a task that holds a lease on the file would block the call for 45 seconds.
         kind if kind.is_file() => {
             let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
             Ok(rustix::fs::open(handle_path(located), flags, Mode::empty())?.into())

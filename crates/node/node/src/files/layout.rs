@@ -1,4 +1,4 @@
-//! The directory of one allocation, and the places in it that a job may name.
+//! The directory of one allocation, and the paths in it that a job may name.
 //!
 //! Invariant: no task can write in the top directory, so its entries (`alloc`, and one for each task) can be trusted.
 //! Nothing below them can.
@@ -82,7 +82,7 @@ impl AllocDir {
         self.task(task).join(SECRETS)
     }
 
-    /// Makes what is missing. Only for an allocation in which no task has run yet.
+    /// Creates the missing directories. Call only before any task has run.
     pub fn create(&self, tasks: &[TaskName]) -> io::Result<()> {
         make(&self.0, 0o700)?;
         let shared = (self.0.join(SHARED), ["data", "logs"]);
@@ -113,7 +113,8 @@ impl AllocDir {
         Ok(())
     }
 
-    /// Readies a task's directory for a start. An earlier run may have removed parts of it, or put links in their place.
+    /// Readies a task's directory for a start. An earlier run may have removed parts of it, or put links in their
+    /// place.
     pub fn ready_task(&self, task: &str, secrets_mb: u32) -> io::Result<()> {
         for dir in [self.task(task).join("local"), self.secrets(task)] {
             if !dir.symlink_metadata().is_ok_and(|found| found.is_dir()) {
@@ -192,7 +193,8 @@ impl AllocDir {
     }
 }
 
-/// Of some entries beside the sticky directories, removes the files. Gives their number, and the directories.
+/// Takes a batch of the entries beside the sticky directories, and removes the files among them. Returns their number,
+/// and the directories.
 fn remove_loose_files(alloc_dir: &Path) -> io::Result<(usize, Vec<PathBuf>)> {
     let beside_sticky = |top: fs::DirEntry| {
         let sticky = if top.file_name() == SHARED { "data" } else { "local" };
@@ -213,7 +215,8 @@ fn remove_loose_files(alloc_dir: &Path) -> io::Result<(usize, Vec<PathBuf>)> {
 fn make(dir: &Path, mode: u32) -> io::Result<()> {
     match fs::DirBuilder::new().mode(mode).create(dir) {
         Ok(()) => {
-            // The umask has had its say, and by now a running sibling task may have put a link here.
+            // Set the mode again because of the umask, and by descriptor, since a running sibling task may have put a
+            // link here.
             let flags = rustix::fs::OFlags::DIRECTORY | rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::CLOEXEC;
             File::from(rustix::fs::open(dir, flags, rustix::fs::Mode::empty())?)
                 .set_permissions(Permissions::from_mode(mode))

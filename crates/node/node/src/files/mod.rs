@@ -1,6 +1,7 @@
 //! The node's work on files.
 //!
-//! Invariant: a path that a task could have tampered with is only ever resolved by [`Root`], which cannot be led out.
+//! Invariant: a path that a task could have tampered with is only ever resolved by [`Root`], which cannot escape its
+//! directory.
 
 mod access;
 mod beneath;
@@ -20,11 +21,11 @@ pub(crate) use self::beneath::{Ownership, Root, real_path, reopen};
 pub(crate) use self::layout::{AllocDir, TaskPath};
 pub(crate) use self::watch::FileWatch;
 
-/// The turns for short file work, so that hundreds of tasks starting at once do not cost a thread each.
+/// Limits concurrent short file work, so that hundreds of tasks starting at once do not cost a thread each.
 pub(crate) struct DiskTurns(Turns<Namespace>);
 
 impl DiskTurns {
-    /// For one environment. There is one more, for the others.
+    /// The limit for one environment. One more turn is kept for the others.
     const AT_ONCE: usize = 4;
 
     pub fn new() -> Self {
@@ -36,16 +37,16 @@ impl DiskTurns {
     }
 }
 
-/// Runs short file work away from the async threads, in the turns of one environment.
+/// Runs short file work on blocking threads, within one environment's limit.
 pub(crate) struct Disk {
     turns: Turns<Namespace>,
     environment: Namespace,
-    /// Each piece of work holds it for reading.
+    /// Each piece of work holds a read lock on it.
     in_flight: Arc<RwLock<()>>,
 }
 
 impl Disk {
-    /// Work that has begun goes on if the call is dropped.
+    /// Work that has started continues if the call is dropped.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
         let held = (self.in_flight.clone().read_owned().await, self.turns.take(self.environment.clone()).await);
         run_blocking(move || {
@@ -61,7 +62,7 @@ impl Disk {
     }
 }
 
-/// For removals: what is not there is as good as removed.
+/// Treats `NotFound` as success, for removals.
 pub(crate) fn allow_missing(outcome: io::Result<()>) -> io::Result<()> {
     outcome.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

@@ -1,6 +1,7 @@
-//! Wakes those who follow a file or a directory when it is written to.
+//! Notifies followers when a file or a directory is written to.
 //!
-//! All share one inotify instance, since a user may have only about a hundred. It exists only while someone follows.
+//! All share one inotify instance, since a user may have only about a hundred. It exists only while there is a
+//! follower.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -87,7 +88,7 @@ impl WatchedFile {
 impl Drop for WatchedFile {
     fn drop(&mut self) {
         let mut watches = self.running.shared.watches.lock();
-        // Let go under the lock, so that of two that are dropped at once, one sees that it is the last.
+        // Drop the receiver under the lock, so that of two concurrent drops, one sees that it is the last.
         self.changes = watch::channel(()).1;
         if watches.get(&self.descriptor).is_some_and(watch::Sender::is_closed) {
             watches.remove(&self.descriptor);

@@ -1,4 +1,4 @@
-//! Keeps the addresses of the node's host networks true while the agent runs.
+//! Keeps the addresses of the node's host networks up to date while the agent runs.
 
 use std::fmt::Debug;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -20,7 +20,7 @@ pub trait AddressFinder: Debug + Send + Sync {
     /// than a fallback. May block.
     fn follow(&self, networks: &[HostNetwork]) -> Vec<HostNetwork>;
 
-    /// Those of the machine, but for link-local ones. May block.
+    /// The machine's addresses, except link-local ones. May block.
     fn addresses(&self) -> Vec<IpAddr>;
 }
 
@@ -54,7 +54,8 @@ pub(crate) async fn follow_addresses(machine: &Machine, allocations: &Allocation
         for cell in allocations.all() {
             cell.update(|state| node_address::refresh_services(machine, state));
         }
-        // A connection from the old address is dead, and would take as long to notice as the servers wait.
+        // A connection from the old address is dead, and noticing that would take as long as the servers' heartbeat
+        // timeout.
         uplink.redial();
     }
 }

@@ -1,4 +1,4 @@
-//! What keeps the node from starting tasks now: a disk that takes no writes, or a driver that does not work.
+//! The conditions that keep the node from starting tasks: a disk that is not writable, or an unhealthy driver.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) enum Readiness {
-    /// A driver has not answered yet, or what it has of earlier runs is being cleared away.
+    /// The driver has not answered yet, or its leftover runs are being swept.
     #[default]
     Unknown,
     Ready,
@@ -23,7 +23,7 @@ impl Readiness {
         matches!(self, Self::Down { .. })
     }
 
-    /// True if that is news.
+    /// Returns whether it changed.
     fn set(&mut self, problem: Option<&str>) -> bool {
         let since = if let Self::Down { since, .. } = self { *since } else { Instant::now() };
         let new = problem.map_or(Self::Ready, |why| Self::Down { since, why: why.to_owned() });
@@ -49,7 +49,7 @@ impl ConditionSet {
 
 pub(crate) struct NodeConditions {
     current: watch::Sender<ConditionSet>,
-    /// A write has failed.
+    /// Notified when a write has failed.
     pub(super) disk_recheck: Notify,
     driver_recheck: BTreeMap<DriverKind, Notify>,
 }
@@ -78,7 +78,7 @@ impl NodeConditions {
         self.disk_recheck.notify_one();
     }
 
-    /// Has the driver looked at again, and the runs removed that it still has and no allocation claims.
+    /// Triggers a new fingerprint of the driver, and a sweep of the runs that no allocation claims.
     pub fn recheck_driver(&self, kind: DriverKind) {
         self.driver_recheck[&kind].notify_one();
     }

@@ -1,4 +1,4 @@
-//! Notices when the node's directories take no more writes, and when they do again.
+//! Detects when the node's directories stop being writable, and when they recover.
 //!
 //! Invariant: the node takes new work again only once every allocation's state is saved.
 
@@ -35,7 +35,7 @@ pub(crate) async fn watch_disk(machine: &Arc<Machine>, allocations: &Allocations
     }
 }
 
-/// For after a failure: whether the disk is to blame.
+/// Call after a failure. Returns whether the disk is down.
 pub(crate) async fn examine_disk(machine: &Arc<Machine>, allocations: &Allocations) -> bool {
     if !machine.conditions.is_disk_down()
         && let Some(why) = find_problem(machine, allocations).await
@@ -48,12 +48,12 @@ pub(crate) async fn examine_disk(machine: &Arc<Machine>, allocations: &Allocatio
 
 async fn find_problem(machine: &Arc<Machine>, allocations: &Allocations) -> Option<String> {
     let (machine, cells) = (machine.clone(), allocations.all());
-    // No environment has an empty name.
+    // No environment has an empty name, so this takes no environment's turn.
     let syncs = machine.syncs.of("".into());
     let probing = syncs.run(move || {
         let named = |dir: &Path, error| io::Error::other(format!("cannot write to {}: {error}", dir.display()));
         let (state_dir, alloc_dir) = (&machine.config.state_dir, &machine.config.alloc_dir);
-        // First, since what little room there is serves them best.
+        // Save the journals before probing, since they need the remaining space most.
         let saved = cells.iter().map(|cell| cell.save()).fold(Ok(()), Result::and);
         saved.map_err(|error| named(state_dir, error))?;
         [state_dir, alloc_dir].into_iter().try_for_each(|dir| probe(dir).map_err(|error| named(dir, error)))
@@ -75,12 +75,12 @@ fn publish(machine: &Machine, problem: Option<String>) {
         (false, None) | (true, Some(_)) => {}
     }
     if !machine.conditions.is_disk_down() {
-        // For the runs that were kept while their ends could not be saved.
+        // Sweep the runs that were kept because their ends could not be saved.
         machine.config.drivers.iter().for_each(|kind| machine.conditions.recheck_driver(*kind));
     }
 }
 
-/// The blocks that are kept for root do not count, since tasks of other users cannot have them.
+/// The blocks reserved for root do not count, since tasks of other users cannot use them.
 fn has_room(dir: &Path) -> io::Result<()> {
     let Ok(disk) = rustix::fs::statvfs(dir) else { return Ok(()) };
     let is_full = (disk.f_blocks > 0 && disk.f_bavail == 0) || (disk.f_files > 0 && disk.f_favail == 0);

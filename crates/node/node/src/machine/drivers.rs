@@ -1,4 +1,4 @@
-//! Keeps the node's description of its drivers true.
+//! Keeps the node's description of its drivers up to date.
 //!
 //! Invariant: when a driver first answers, or answers again, whatever it has that no allocation claims is destroyed
 //! before it starts anything. So a task never runs beside a copy that was given up.
@@ -44,7 +44,10 @@ pub(crate) async fn follow_driver(
             tokio::select! {
                 swept = sweep(machine, drivers, allocations, kind) => match swept {
                     Ok(is_clean) => is_swept = is_clean,
-                    Err(error) => (fingerprint.health, fingerprint.description) = (Health::Unhealthy, error.to_string()),
+                    Err(error) => {
+                        fingerprint.health = Health::Unhealthy;
+                        fingerprint.description = error.to_string();
+                    }
                 },
                 now = unhealthy => fingerprint = now,
             }
@@ -59,7 +62,7 @@ pub(crate) async fn follow_driver(
     }
 }
 
-/// For after a failure: whether the driver is to blame.
+/// Call after a failure. Returns whether the driver is down.
 pub(crate) async fn examine_driver(machine: &Machine, drivers: &dyn Drivers, kind: DriverKind) -> bool {
     let conditions = &machine.conditions;
     if !conditions.is_driver_down(kind) {
@@ -98,7 +101,8 @@ fn describe(info: &mut NodeInfo, kind: DriverKind, Fingerprint { health, descrip
     info.drivers.insert(kind, DriverInfo { detected, healthy, description });
 }
 
-/// False if something would not go. An error if the driver cannot tell what it has.
+/// Destroys the runs that no allocation claims. False if one could not be destroyed, and an error if the driver cannot
+/// list them.
 pub(crate) async fn sweep(
     machine: &Machine,
     drivers: &dyn Drivers,
@@ -108,7 +112,7 @@ pub(crate) async fn sweep(
     let driver = drivers.get(kind);
     driver.stop_orphans(&machine.config.alloc_dir, &allocations.lost.at_start()).await?;
     let mut found = driver.list().await?;
-    // Asked after the listing, so that a task started meanwhile is claimed.
+    // Checked after the listing, so that a task started meanwhile is claimed.
     allocations.drop_claimed(&mut found);
     let mut is_clean = true;
     for id in &found {

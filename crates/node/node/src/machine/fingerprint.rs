@@ -15,10 +15,10 @@ use crate::{NodeConfig, NodeError};
 
 /// The release whose job files Tarpan runs, for constraints on `attr.nomad.version`.
 const NOMAD_VERSION: &str = "1.11.3";
-/// For processors that do not tell their speed, as many ARM ones do not.
+/// For processors that do not report their speed, such as many ARM ones.
 const ASSUMED_MHZ: u64 = 2000;
 
-/// All but the drivers, the bridge and the meta.
+/// Everything except the drivers, the bridge and the meta.
 pub(super) fn take(config: &NodeConfig, id: NodeId) -> Result<NodeInfo, NodeError> {
     let system = rustix::system::uname();
     let hostname = system.nodename().to_string_lossy();

@@ -1,7 +1,7 @@
 //! A node's id and secret.
 //!
-//! Invariant: they are durable before any server hears them, and never change afterwards. A copy lies beside the
-//! allocations, so that they outlast the loss of the state directory.
+//! Invariant: they are durable before they are sent to any server, and never change afterwards. A backup is kept in the
+//! directory of allocations, so that they survive the loss of the state directory.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -65,7 +65,8 @@ impl Identity {
         }
     }
 
-    /// Only beside allocations, which may still run. Without any, a node that has lost its state is simply a new one.
+    /// The backup is used only if there are allocations, which may still run. Without any, a node that has lost its
+    /// state is a new node.
     fn backup(config: &NodeConfig) -> Option<Self> {
         AllocDir::list(&config.alloc_dir).next()?;
         let backup = Self::parse(&fs::read_to_string(backup_path(config)).ok()?)?;

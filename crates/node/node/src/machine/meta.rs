@@ -1,4 +1,4 @@
-//! Node meta that is set through the API. It lies over the config's, and outlasts the agent.
+//! Node meta that is set through the API. It overrides the config's, and survives a restart of the agent.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,7 +13,7 @@ use crate::{NodeConfig, NodeError};
 /// `None` hides a key of the config.
 pub(crate) type DynamicMeta = BTreeMap<String, Option<String>>;
 
-/// Keeps a node's hello within what a server takes from a stranger.
+/// Keeps a node's hello within the size that a server accepts before authentication.
 const MAX_BYTES: usize = 256 << 10;
 
 fn path(config: &NodeConfig) -> PathBuf {

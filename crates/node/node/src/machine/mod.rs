@@ -1,6 +1,7 @@
-//! The machine that a node runs on: who it is, and what it has.
+//! The machine that a node runs on: its identity and its resources.
 //!
-//! Invariant: one agent at a time holds a state directory, and a directory of allocations. Nothing here asks the network.
+//! Invariant: one agent at a time holds a state directory, and a directory of allocations. Nothing here uses the
+//! network.
 
 mod addresses;
 mod check;
@@ -46,7 +47,7 @@ pub(crate) struct Machine {
     pub sandbox_env: Labels,
     pub conditions: NodeConditions,
     pub disk: DiskTurns,
-    /// Apart from the other file work, which must not queue behind a slow sync.
+    /// Separate from the other file work, which must not queue behind a slow sync.
     pub syncs: DiskTurns,
     info: watch::Sender<Arc<NodeInfo>>,
     meta: Mutex<DynamicMeta>,
@@ -88,7 +89,7 @@ impl Machine {
         self.info.subscribe()
     }
 
-    /// The servers are told only if something differs afterwards.
+    /// The servers get an update only if something changed.
     fn change_info(&self, change: impl FnOnce(&mut NodeInfo)) {
         self.info.send_if_modified(|info| {
             let before = info.clone();
@@ -118,7 +119,7 @@ fn lock(state_dir: &Path) -> Result<File, NodeError> {
     }
 }
 
-/// Whoever holds it takes all that runs in it for its own.
+/// The agent that holds this lock treats every task in the directory as its own.
 fn lock_allocs(alloc_dir: &Path) -> Result<File, NodeError> {
     let dir = File::open(alloc_dir).map_err(NodeError::at(alloc_dir))?;
     match dir.try_lock() {

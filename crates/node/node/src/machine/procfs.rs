@@ -1,10 +1,10 @@
-//! Reads what the kernel says of the machine. What it does not say is absent, never an error.
+//! Reads the kernel's information about the machine. A missing value is never an error.
 
 use std::path::Path;
 
 use tarpan_link::DiskStats;
 
-/// A small file without its surrounding space; empty if it cannot be read.
+/// A small file, trimmed; empty if it cannot be read.
 pub fn read(path: &str) -> String {
     std::fs::read_to_string(path).map(|text| text.trim().to_owned()).unwrap_or_default()
 }
@@ -41,7 +41,7 @@ pub fn disk(path: &Path) -> DiskStats {
     }
 }
 
-/// Zero if the whole is.
+/// Zero if `whole` is zero.
 pub fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
 }

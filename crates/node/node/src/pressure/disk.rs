@@ -1,7 +1,7 @@
-//! Watches the disks that allocations write to, and frees one that they are about to fill.
+//! Watches the disks that allocations write to, and frees space on one that they are about to fill.
 //!
-//! Invariant: nothing is counted while a disk has room or stays as it is, and nothing is removed unless an allocation
-//! is to blame. Sticky data outlasts a first eviction.
+//! Invariant: nothing is counted while a disk has room or its usage is steady, and nothing is removed unless an
+//! allocation is at fault. Sticky data survives a first eviction.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,12 +18,13 @@ use crate::gc;
 use crate::machine::Machine;
 
 const PAUSE: Duration = Duration::from_secs(1);
-/// After a count of a full disk that found nobody to blame. It is longer after a long count, up to [`COUNT_LIMIT`].
+/// After a count of a full disk that found no allocation at fault. It is longer after a long count, up to
+/// [`COUNT_LIMIT`].
 const PAUSE_AFTER_COUNT: Duration = Duration::from_secs(5);
 /// For the space to show as free. btrfs commits every 30 seconds.
 const PAUSE_AFTER_REMOVAL: Duration = Duration::from_secs(2);
 const PAUSE_FOR_COMMIT: Duration = Duration::from_secs(35);
-/// An allocation that takes longer to end does not put off the next choice.
+/// An allocation that takes longer to stop does not delay the next eviction.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A disk that is short of its reserve.
@@ -47,11 +48,11 @@ pub(crate) async fn watch_space(machine: &Machine, drivers: &dyn Drivers, alloca
             Box::pin(check_filesystem(counter, &filesystem, now, short.entry(filesystem.device).or_insert_with(new)))
                 .await;
         }
-        // A stopped allocation that has left the disk full is judged again, though nothing runs.
+        // Keep checking while an evicted allocation leaves the disk full, even if nothing runs.
         if short.values().all(|disk| disk.history.evicted.is_empty() || !disk.last_sample.space.is_nearly_full()) {
             allocations.until_busy().await;
         }
-        // A write that has failed is a reason to look at once.
+        // A failed write triggers a check at once.
         let _ = timeout(PAUSE, updates.changed()).await;
     }
 }
@@ -73,7 +74,7 @@ async fn check_filesystem(counter: Counter<'_>, filesystem: &Filesystem, now: Sa
     disk.next_count = Instant::now() + pause.min(COUNT_LIMIT);
 }
 
-/// False if nobody is to blame.
+/// False if no allocation is at fault.
 async fn free_space(counter: Counter<'_>, filesystem: &Filesystem, history: &mut History) -> bool {
     let allocations = counter.allocations;
     let mut cells = allocations.all();
@@ -121,7 +122,7 @@ async fn free_space(counter: Counter<'_>, filesystem: &Filesystem, history: &mut
     }
     let state = cell.state();
     let is_sticky = state.assignment.has_sticky_disk() && !state.progress.gave_disk;
-    // Removing it would do nothing for a disk that it is not on.
+    // Removing the sticky data would free nothing on another file system.
     let keeps_data = is_sticky && !(victim.loses_sticky_data && filesystem.holds_allocations);
     if keeps_data && filesystem.holds_allocations {
         history.evicted.insert(state.assignment.disk_id());
@@ -136,7 +137,7 @@ async fn free_space(counter: Counter<'_>, filesystem: &Filesystem, history: &mut
     true
 }
 
-/// False if it takes too long to end.
+/// False if it does not stop within [`STOP_TIMEOUT`].
 async fn stop(cell: &AllocCell, why: &str, keeps_data: bool) -> bool {
     tracing::warn!(alloc = %cell.id, "{why}");
     cell.update(|state| {
@@ -154,7 +155,7 @@ async fn evict(cell: &AllocCell, why: &str, keeps_data: bool) {
     if !stop(cell, why, keeps_data).await {
         return;
     }
-    // Its release removes the whole directory, unless that was under way or over.
+    // Its release removes the whole directory, but may have been under way or finished already.
     let removed = if keeps_data { cell.dir.remove_all_but_sticky().await } else { cell.dir.remove().await };
     if let Err(error) = removed {
         tracing::warn!(alloc = %cell.id, %error, "cannot remove all of an allocation that filled the disk");

@@ -1,6 +1,6 @@
 //! Stops the allocation that takes far more than its share of something that the whole node is running out of.
 //!
-//! Invariant: one that is within its limits is never stopped. A node with no allocation at work runs no timer for this.
+//! Invariant: one that is within its limits is never stopped. A node with no active allocation runs no timer for this.
 
 mod disk;
 mod processes;
@@ -14,8 +14,8 @@ pub(crate) use self::processes::watch_processes;
 use crate::alloc::{AllocState, ShutdownCause, lifecycle};
 use crate::task::StopRequest;
 
-/// Has the allocation end as a failure, in haste: no delay is kept, and no poststop task starts. False if it had
-/// no task left to fail.
+/// Fails the allocation at once: shutdown delays are skipped, and no poststop task starts. False if it had no task left
+/// to fail.
 fn fail(state: &mut AllocState, why: &str) -> bool {
     let (assignment, mut has_failed) = (state.assignment.clone(), false);
     for (task, record) in assignment.tasks().zip(&mut state.progress.tasks) {

@@ -36,7 +36,7 @@ pub(crate) async fn watch_processes(config: &NodeConfig, drivers: &dyn Drivers, 
             continue;
         }
         let mut cells = allocations.all();
-        // Those are about to be gone.
+        // Abandoned allocations are stopping already.
         cells.retain(|cell| !cell.state().progress.abandoned);
         let usages = cells.iter().map(|cell| cell.state()).map(|state| ProcessUsage {
             environment: state.assignment.job.namespace.to_string(),
@@ -51,7 +51,8 @@ pub(crate) async fn watch_processes(config: &NodeConfig, drivers: &dyn Drivers, 
     }
 }
 
-/// Those with a task past its limit, and then the largest of each environment until that is within its own.
+/// The allocations to stop: those with a task over its limit, and then the largest of each environment until that is
+/// within its limit.
 fn victims(usages: &[ProcessUsage], limits: ProcessLimits, of_containers: ProcessLimits) -> Vec<(usize, String)> {
     let (mut victims, mut environments) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     let limit_of = |task: &ProcessCount| if task.is_container { of_containers.task } else { limits.task };

@@ -1,7 +1,8 @@
-//! Decides when a disk is running out, and which allocation is to blame. Knows nothing of files or clocks.
+//! Decides when a disk is running out, and which allocation to evict. Knows nothing of files or clocks.
 //!
-//! Invariant: nobody is blamed for a disk that something else has filled. A victim is filling it now, or the disk is
-//! all but full and what the victim or its environment has beyond its size would relieve it, or cannot be seen.
+//! Invariant: nothing is evicted for a disk that something else has filled. Either the victim is filling it, or the
+//! disk is nearly full and the excess of the victim or its environment would free enough, or the victim holds files of
+//! unknown size.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -62,7 +63,7 @@ impl Growth {
 pub(super) struct DiskUsage {
     pub environment: Namespace,
     pub used: TreeSize,
-    /// Otherwise `used` is only what has been found so far.
+    /// If false, `used` is a partial count.
     pub is_counted: bool,
     pub size_mb: u64,
     pub growth: Growth,
@@ -85,7 +86,7 @@ pub(super) struct Victim {
     pub at: usize,
     /// An eviction that kept the sticky data was not enough.
     pub loses_sticky_data: bool,
-    /// What it hides is freed when it stops, so its other files can stay.
+    /// Its hidden files are freed when it stops, so its other files can stay.
     pub is_for_hidden_files: bool,
     resource: Resource,
 }
@@ -97,7 +98,7 @@ struct Shortage {
     free: u64,
     /// What is missing from the reserve.
     shortfall: u64,
-    /// With less than this free, the disk is all but full. A smaller excess is not worth an eviction.
+    /// With less than this free, the disk is nearly full. A smaller excess is not worth an eviction.
     floor: u64,
     has_refused_task: bool,
 }
@@ -112,7 +113,8 @@ impl Shortage {
         let furthest_over = |least: u64, is_suspect: &dyn Fn(&DiskUsage) -> bool| {
             (0..usages.len()).filter(|at| excess(at) >= least.max(1) && is_suspect(&usages[*at])).max_by_key(excess)
         };
-        // One that is still being counted may be the true cause, so then the victim must be enough by itself.
+        // An allocation that is still being counted may be the real cause, so then the victim's excess must cover the
+        // shortfall alone.
         let is_counted = usages.iter().all(|usage| usage.is_counted);
         let least = if is_counted { self.floor } else { self.floor.max(self.shortfall) };
         let mut at = furthest_over(least, &|usage| usage.growth.uses_up(self.resource, self.free));
@@ -125,7 +127,8 @@ impl Shortage {
                 furthest_over(least, &|_| true)
             };
         } else if at.is_none() && self.has_refused_task && is_counted {
-            // Anyone can ask for an image that is too large, so it takes an excess of the whole reserve.
+            // Anyone can ask for an image that is too large, so an eviction requires an excess as large as the whole
+            // reserve.
             let at_fault = self.environment_at_fault(usages, self.free + self.shortfall);
             at = furthest_over(0, &|usage| Some(&usage.environment) == at_fault);
         }
@@ -135,7 +138,7 @@ impl Shortage {
         Some(Victim { at, loses_sticky_data, resource: self.resource, is_for_hidden_files })
     }
 
-    /// The one that is furthest over, if that is by at least `least`.
+    /// The environment with the largest excess, if that is at least `least`.
     fn environment_at_fault(self, usages: &[DiskUsage], least: u64) -> Option<&Namespace> {
         let mut sums = BTreeMap::<_, u64>::new();
         for usage in usages {
@@ -167,7 +170,7 @@ impl Space {
         Growth { by: TreeSize { bytes, files: before.inodes.free.saturating_sub(self.inodes.free) }, within }
     }
 
-    /// Whether it is short, and will soon be full if it goes on like this.
+    /// Whether it is short, and will soon be full at this rate of growth.
     pub fn is_filling(&self, growth: Growth) -> bool {
         self.shortages().any(|shortage| growth.uses_up(shortage.resource, shortage.free))
     }

@@ -20,7 +20,7 @@ use crate::allocations::Allocations;
 use crate::artifact;
 use crate::machine::Machine;
 
-/// After this, a tree that is slow to count no longer puts off a choice that does not depend on it.
+/// After this time, a tree that is slow to count stops delaying a decision that does not depend on it.
 const SLOW_COUNT: Duration = Duration::from_secs(5);
 pub(super) const COUNT_LIMIT: Duration = Duration::from_secs(120);
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,7 +28,7 @@ const DRIVER_CALLS_AT_ONCE: usize = 8;
 /// The magic numbers of btrfs and ZFS.
 const FREE_LATE: [u32; 2] = [0x9123_683e, 0x2fc1_2fc1];
 
-/// A file system, known by a directory on it.
+/// A file system, identified by a directory on it.
 pub(super) struct Filesystem {
     dir: PathBuf,
     pub device: u64,
@@ -84,13 +84,14 @@ impl Sample {
 /// What is known of a disk since it became short.
 #[derive(Default)]
 pub(super) struct History {
-    /// The allocations that the last count got to the end of.
+    /// The sizes of the allocations that the last count completed.
     pub last_count: Option<(Sample, BTreeMap<AllocId, TreeSize>)>,
     /// The sticky disks that an eviction has spared.
     pub evicted: BTreeSet<AllocId>,
     /// Those that held files of unknown size when they were last counted.
     pub hiding: BTreeSet<AllocId>,
-    /// Finished allocations have been given time to show as free. More of them must not put off an eviction for ever.
+    /// One wait has been made for the space of collected allocations to show as free. There is no second, so that they
+    /// cannot postpone an eviction for ever.
     pub has_awaited_commit: bool,
 }
 
@@ -102,7 +103,7 @@ pub(super) struct Counter<'a> {
     pub allocations: &'a Allocations,
 }
 
-/// Counts the allocations in turns. A slow count ends early once `is_enough` says so.
+/// Counts the allocations round-robin. A slow count ends early once `is_enough` returns true.
 pub(super) async fn count(
     Counter { machine, drivers, allocations }: Counter<'_>,
     filesystem: &Filesystem,
@@ -171,7 +172,7 @@ fn size_mb(state: &AllocState, successors: &[Arc<AllocState>]) -> u64 {
     waiting.map(|successor| size(successor)).fold(size(state), u64::max)
 }
 
-/// What a driver cannot tell in time is left out.
+/// The storage that the drivers hold for an allocation. What a driver does not report in time is left out.
 async fn storage(machine: &Machine, drivers: &dyn Drivers, cell: &AllocCell, device: u64) -> Storage {
     let (state, deadline, mut all) = (cell.state(), Instant::now() + DRIVER_TIMEOUT, Storage::default());
     for number in 0..state.progress.tasks.len() {

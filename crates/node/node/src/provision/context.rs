@@ -1,4 +1,4 @@
-//! All that a provision is handed.
+//! The context that a provision is given.
 //!
 //! Invariant: through it a provision can neither start nor remove an allocation, nor control the link, nor reach
 //! another provision.
@@ -64,17 +64,17 @@ impl AllocCx {
         self.allocations.all()
     }
 
-    /// For after a failure: whether the disk is to blame.
+    /// Call after a failure. Returns whether the disk is down.
     pub async fn examine_disk(&self) -> bool {
         machine::examine_disk(&self.machine, &self.allocations).await
     }
 
-    /// For after a failure: whether the driver is to blame.
+    /// Call after a failure. Returns whether the driver is down.
     pub async fn examine_driver(&self, kind: DriverKind) -> bool {
         machine::examine_driver(&self.machine, &*self.drivers, kind).await
     }
 
-    /// Follows a query on the servers, with the task's rights. `deliver` gets each answer, and must not block.
+    /// Follows a query on the servers, with the task's permissions. `deliver` gets each answer, and must not block.
     pub fn watch(&self, task: TaskName, query: Query, deliver: impl Fn(Answer) + Send + Sync + 'static) -> QueryWatch {
         self.uplink.watches.add(self.cell.id, task, query, deliver)
     }
@@ -84,7 +84,7 @@ impl AllocCx {
         self.uplink.down_for(limit).await;
     }
 
-    /// Returns when no server is there to give a restart its turn. Cancel-safe.
+    /// Returns when no server is available to give a restart its turn. Cancel-safe.
     pub async fn until_uncoordinated(&self, splay: impl Fn() -> Duration) {
         self.uplink.until_uncoordinated(splay).await;
     }
@@ -101,7 +101,7 @@ impl AllocCx {
     }
 }
 
-/// One task of an allocation, as the job had it when this was made.
+/// One task of an allocation, with the job version that was current when this was created.
 pub(crate) struct TaskCx<'a> {
     alloc: &'a AllocCx,
     assignment: Arc<Assignment>,
@@ -126,7 +126,7 @@ impl<'a> TaskCx<'a> {
         self.cell.update(|state| state.task_mut(self.number).note(kind, message));
     }
 
-    /// Where a path that the job names lies. It cannot lead out of the task's directory and the shared one.
+    /// Resolves a path from the job. It cannot lead out of the task's directory and the shared one.
     pub fn task_path(&self, path: &str) -> io::Result<TaskPath> {
         self.cell.dir.task_path(&self.task().name, self.task().driver.spec().has_own_root(), path)
     }

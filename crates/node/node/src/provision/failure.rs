@@ -1,4 +1,4 @@
-//! Why a task could not be started or kept running, as its events tell it.
+//! Why a task could not be started or kept running, as shown in its events.
 
 use tarpan_driver_api::DriverError;
 use tarpan_model::env::TooLarge;

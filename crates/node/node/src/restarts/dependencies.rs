@@ -42,7 +42,7 @@ pub(crate) fn listed_during_restart(state: &AllocState) -> Vec<ServiceInstance> 
     if is_tracked { state.progress.services.clone() } else { Vec::new() }
 }
 
-/// `before` is what [`listed_during_restart`] gave before the services were worked out anew.
+/// `before` is what [`listed_during_restart`] returned before the services were recomputed.
 pub(crate) fn note_withdrawn(state: &mut AllocState, before: Vec<ServiceInstance>) {
     let is_gone_for_good = state.is_shutting_down() || !state.confirmed || state.progress.restarts.has_failed();
     let (listed, withdrawn) = (&state.progress.services, &mut state.progress.restarts.dependencies.withdrawn);

@@ -1,7 +1,7 @@
-//! Restarts the tasks whose templates have changed: when it is the allocation's turn, and then watches its health.
+//! Restarts the tasks whose templates have changed when it is the allocation's turn, and then watches its health.
 //!
-//! Invariant: a pending restart is saved with the files that caused it, so neither a new agent nor a new server
-//! loses or repeats it. Times are measured by this agent's own steady clock, and begin anew with the next agent.
+//! Invariant: a pending restart is saved with the files that caused it, so neither a new agent nor a new server loses
+//! or repeats it. Timeouts use this agent's monotonic clock, and start over with the next agent.
 
 mod dependencies;
 mod state;
@@ -21,7 +21,7 @@ pub(crate) async fn follow(cx: &AllocCx) {
     loop {
         cell.until(|now| (now.progress.restarts.is_open() || dependencies::has_withdrawn(now)) && state::is_known(now))
             .await;
-        // Boxed, so that an allocation that never restarts keeps no room for it.
+        // Boxed, so that an allocation that never restarts uses no memory for it.
         if cell.state().progress.restarts.is_under_way() {
             Box::pin(watch_health(cell)).await;
         } else if cell.state().progress.restarts.is_open() {
@@ -36,7 +36,7 @@ async fn wait_for_turn(cx: &AllocCx) {
     let cell = &*cx.cell;
     let uncoordinated = async {
         loop {
-            // A halt holds while the servers are away.
+            // A halt of restarts stays in force while the servers are unreachable.
             cell.until(|now| !state::is_held(now)).await;
             // Cancel-safe: both arms only wait.
             tokio::select! {
@@ -55,7 +55,8 @@ async fn wait_for_turn(cx: &AllocCx) {
     cell.update(state::begin);
 }
 
-/// A restart whose health ignores checks can end before its services are back. They get until `healthy_deadline`.
+/// A restart whose health ignores checks can finish before its services are back. They stay withdrawn until
+/// `healthy_deadline` at most.
 async fn expire_withdrawn(cell: &AllocCell) {
     let deadline = state::policy(&cell.state()).healthy_deadline.to_std();
     let is_over = |now: &AllocState| now.progress.restarts.is_open() || !dependencies::has_withdrawn(now);
@@ -84,7 +85,7 @@ async fn watch_health(cell: &AllocCell) {
         pending().await
     };
     let is_over = |now: &AllocState| !now.progress.restarts.is_under_way();
-    // Cancel-safe: the arms only wait, and make whole changes.
+    // Cancel-safe: the arms only wait, and make atomic updates.
     tokio::select! {
         () = healthy => cell.update(state::succeed),
         () = cell.until(state::may_try_again) => cell.update(state::begin),

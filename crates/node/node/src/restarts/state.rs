@@ -1,4 +1,5 @@
-//! What an allocation remembers of the restarts that its templates cause, and what follows from that. No I/O, no timers.
+//! The saved state of the restarts that an allocation's templates cause, and the decisions based on it. No I/O, no
+//! timers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,7 +31,7 @@ pub(crate) struct Restarts {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct Pending {
-    /// Any later run has the new files.
+    /// The run that has the old files. Any later run has the new ones.
     run: u64,
     lists_itself: bool,
     splay: Nanos,
@@ -41,7 +42,7 @@ struct Pending {
 #[serde(default)]
 struct Current {
     tasks: BTreeSet<usize>,
-    /// Of all tasks, at the beginning. A crash changes them.
+    /// Those of all tasks when the restart began. A crash changes them.
     attempts: Vec<Attempts>,
     /// The checks that are still shown with their result from before the restart.
     unconfirmed: BTreeSet<String>,
@@ -65,12 +66,12 @@ impl Restarts {
         self.pending.values().map(|pending| pending.splay).max().unwrap_or_default()
     }
 
-    /// The check's failures are not shown yet: its task is starting, and must stay listed.
+    /// Whether the check's failures are still hidden: its task is starting, and must stay listed.
     pub fn awaits_first_pass(&self, check: &str) -> bool {
         self.current.as_ref().is_some_and(|current| current.unconfirmed.contains(check))
     }
 
-    /// For when the clock has been set by `step`, which moves the tasks' own attempts too.
+    /// Applies a step of the clock. The tasks' own attempts are shifted too, and must still compare equal.
     pub fn shift(&mut self, step: Nanos) {
         self.current.iter_mut().flat_map(|current| &mut current.attempts).for_each(|attempts| attempts.shift(step));
     }
@@ -114,12 +115,12 @@ pub(crate) fn takes_turns(state: &AllocState) -> bool {
     state.assignment.job.restart_limit(state.assignment.group()).is_some()
 }
 
-/// False until a restarted agent has adopted the tasks, and once the allocation is ending.
+/// False until a restarted agent has adopted the tasks, and once the allocation is shutting down.
 pub(super) fn is_known(state: &AllocState) -> bool {
     state.confirmed && !state.is_shutting_down() && !state.progress.tasks.iter().any(|task| task.awaits_adoption())
 }
 
-/// It gets no traffic, so a restart costs no capacity.
+/// Whether it gets no traffic, so that a restart costs no capacity.
 fn is_out_of_service(state: &AllocState) -> bool {
     let services = &state.progress.services;
     let no_main_task = !state.tasks().any(|(task, record)| task.lifecycle.is_none() && record.is_serving(state));
@@ -135,13 +136,13 @@ pub(super) fn is_held(state: &AllocState) -> bool {
     state.assignment.restart_turn.is_some_and(|turn| turn.holds(state.progress.restarts.request))
 }
 
-/// Newer data has come for an allocation that is not back yet, and it goes on in the turn that it has.
+/// Whether newer data has come for an allocation that is not healthy yet. It restarts again within its current turn.
 pub(super) fn may_try_again(state: &AllocState) -> bool {
     let restarts = &state.progress.restarts;
     !restarts.pending.is_empty() && (restarts.has_failed() || !takes_turns(state) || healthy_runs(state).is_none())
 }
 
-/// Orders the pending restarts, if there still are any.
+/// Requests the pending restarts, if there still are any.
 pub(super) fn begin(state: &mut AllocState) {
     let pending = std::mem::take(&mut state.progress.restarts.pending);
     if pending.is_empty() {
@@ -178,7 +179,7 @@ fn failing_check(state: &AllocState) -> Option<&CheckResult> {
     checks(state).find(|check| with_checks && (!is_tolerated(check) || is_unconfirmed(check)))
 }
 
-/// The tasks' start times, while the allocation is healthy. They change if it has not been so without a break.
+/// The tasks' start times, while the allocation is healthy. They change if a task has restarted in between.
 pub(super) fn healthy_runs(state: &AllocState) -> Option<Vec<Option<Timestamp>>> {
     let tasks = || state.tasks().filter(|(task, _)| !lifecycle::is_poststop(task)).map(|(_, record)| record);
     let is_healthy = is_known(state)
@@ -211,7 +212,7 @@ fn fail(state: &mut AllocState, failure: String) {
     }
 }
 
-/// Drops the requests that a new run has met, and records a crash, so that both reach the servers in one report.
+/// Drops the requests that a new run has satisfied, and records a crash, so that both reach the servers in one report.
 pub(crate) fn reconcile(state: &mut AllocState) {
     let (is_shutting_down, progress) = (state.is_shutting_down(), &mut state.progress);
     progress.restarts.pending.retain(|number, pending| !is_shutting_down && progress.tasks[*number].run == pending.run);
@@ -243,7 +244,7 @@ pub(crate) fn report(state: &AllocState) -> Option<Box<RestartReport>> {
     }))
 }
 
-/// A main task is away for such a restart. It may be the one behind a service of the group that names no task.
+/// Whether a main task is down for such a restart. It may back a service of the group that names no task.
 pub(crate) fn is_main_task_down(state: &AllocState) -> bool {
     let mut tasks = state.progress.restarts.current.iter().flat_map(|current| &current.tasks);
     tasks.any(|number| {

@@ -1,4 +1,4 @@
-//! Keeps running exactly the checks that an allocation's services have now.
+//! Runs the checks of an allocation's registered services, and no others.
 //!
 //! The allocation's state changes only when a status does, so a steady check costs the servers nothing.
 
@@ -26,7 +26,7 @@ use crate::task::StopRequest;
 
 /// A check keeps its turn for this much of its pause, so turns bound how often checks run too.
 const LEAST_TURN: Duration = Duration::from_millis(100);
-/// A change saves and reports all of an allocation's checks, so the more it has, the longer changes gather.
+/// A change saves and reports all of an allocation's checks, so the more it has, the longer changes are batched.
 const BATCH_DELAY_PER_CHECK: Duration = Duration::from_micros(250);
 
 /// The last run of each check, by its id.
@@ -48,14 +48,14 @@ impl LatestResults {
 /// What the checks of one allocation share.
 struct Shared {
     turns: AllocTurns,
-    /// Those that its state does not show yet.
+    /// The changes that are not in its state yet.
     changes: Mutex<Vec<CheckChange>>,
     changed: Notify,
 }
 
 struct CheckChange {
     probe: Arc<Probe>,
-    /// If its status has changed.
+    /// `Some` if its status has changed.
     result: Option<CheckResult>,
     is_restart_due: bool,
 }
@@ -91,7 +91,7 @@ pub(crate) async fn check(cx: &AllocCx, node_turns: &CheckTurns) {
     }
 }
 
-/// A probe that was withdrawn and offered again is another one, though its id is the same.
+/// A probe that was withdrawn and registered again is a new one, though its id is the same.
 fn key(probe: &Arc<Probe>) -> usize {
     Arc::as_ptr(probe).addr()
 }

@@ -1,7 +1,7 @@
-//! The services that an allocation offers, and their checks.
+//! The services that an allocation registers, and their checks.
 //!
-//! Invariant: the services are worked out from the allocation's state, in the same step as each change. So the report
-//! that says a task runs lists its services, and the one that says it is stopping does not.
+//! Invariant: the services are derived from the allocation's state, in the same step as each change. So the report of a
+//! running task lists its services, and the report of a stopping task does not.
 
 mod address;
 mod checker;

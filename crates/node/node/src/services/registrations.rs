@@ -1,8 +1,8 @@
-//! Works out which services an allocation offers now, and what their checks must do.
+//! Derives which services an allocation registers, and the probes for their checks.
 //!
-//! A task's services are offered while it serves. A group's are offered while the task that they name does, or else
-//! while any main task does and none is restarting for a template. A check keeps its result for as long as it stays
-//! offered and unchanged.
+//! A task's services are registered while it serves. A group's are registered while the task that they name serves, or
+//! else while any main task does and none is restarting for a template. A check keeps its result for as long as it
+//! stays registered and unchanged.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::restarts;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Registrations {
-    /// What they were worked out from.
+    /// What they were derived from.
     inputs: Option<Inputs>,
     pub(super) probes: Vec<Arc<Probe>>,
 }
@@ -42,12 +42,13 @@ pub(crate) fn reconcile(machine: &Machine, state: &mut AllocState) {
         state.registrations = Registrations::default();
         return;
     }
-    // What the last agent offered stands until its tasks are adopted, so the catalogue sees no gap.
+    // The previous agent's registrations stay until its tasks are adopted, so the catalogue sees no gap.
     if state.progress.tasks.iter().any(|task| task.awaits_adoption()) {
         return;
     }
     if state.progress.tasks.iter().any(|task| task.holds_services) {
-        // The next run may have another address or environment. Until then the checks rest, and keep their results.
+        // The next run may have another address or environment. Until then the checks are paused, and keep their
+        // results.
         state.registrations = Registrations::default();
         return;
     }
@@ -66,7 +67,7 @@ pub(crate) fn reconcile(machine: &Machine, state: &mut AllocState) {
     let assignment = &state.assignment;
     let mut builder = Builder { machine, state, services: Vec::new(), probes: Vec::new() };
     let any_main = assignment.tasks().zip(&inputs.serving).any(|(task, serving)| *serving && task.lifecycle.is_none());
-    // No task starts if it is past a limit, but the node's values may have grown since.
+    // No task starts if the variables exceed a limit, but the node's values may have grown since.
     let of_group = std::cell::LazyCell::new(|| {
         crate::env::of_group(machine, state)
             .inspect_err(|error| tracing::warn!(alloc = %assignment.id, %error, "cannot offer a group's services"))
@@ -146,7 +147,7 @@ impl Builder<'_> {
             checks.push(self.check(format!("{id} {position}"), expand(check, env), target, restarts));
         }
         let (address, port) = locate(service.address_mode, &label).unwrap_or_else(|error| {
-            // The job can be this wrong only through interpolation. The instance is listed as failing, with the cause.
+            // Only interpolation can produce an invalid port. The instance is listed as failing, with the cause.
             let check = Check { name: "port".to_owned(), ..Check::default() };
             checks.push(self.check(id.clone(), check, Target::NoAddress(error.to_string()), None));
             (String::new(), 0)
@@ -169,7 +170,7 @@ impl Builder<'_> {
         });
     }
 
-    /// Adds a probe, and gives its result so far.
+    /// Adds a probe, and returns its latest result.
     fn check(&mut self, position_key: String, check: Check, target: Target, restarts: Option<usize>) -> CheckResult {
         let spec = rmp_serde::to_vec(&(&position_key, &check, &target)).unwrap_or_default();
         let id = hex::encode(Md5::digest(spec));
@@ -220,7 +221,10 @@ mod tests {
     fn services_follow_their_tasks_and_a_promotion_keeps_check_results() {
         let (_dir, machine) = fixture::machine();
         let mut alloc = fixture::alloc(json!({
-            "Services": [{"Name": "${NOMAD_JOB_NAME}-web", "PortLabel": "80", "Tags": ["live"], "CanaryTags": ["canary"], "Checks": [{}]}],
+            "Services": [{
+                "Name": "${NOMAD_JOB_NAME}-web", "PortLabel": "80",
+                "Tags": ["live"], "CanaryTags": ["canary"], "Checks": [{}],
+            }],
             "Tasks": [
                 {"Name": "main"},
                 {"Name": "side", "Lifecycle": {"Hook": "prestart", "Sidecar": true}, "Services": [{"Name": "metrics"}]},

@@ -1,4 +1,4 @@
-//! Turns the outcomes of one check into its status, its pace and its restarts. Times count from its first run.
+//! Turns the outcomes of one check into its status, its interval and its restarts. Times count from its first run.
 //!
 //! Until a new check first passes it runs more often than its interval, so a service is found as soon as it is up.
 
@@ -38,7 +38,7 @@ impl<'a> CheckTracker<'a> {
         if self.is_warming_up { (now / 4).max(least).min(self.interval()) } else { self.interval() }
     }
 
-    /// Takes an outcome, and says whether `check_restart` is due.
+    /// Records an outcome, and returns whether `check_restart` is due.
     pub fn record(&mut self, outcome: CheckStatus, now: Duration) -> bool {
         if outcome == CheckStatus::Critical {
             if self.is_warming_up && now < STARTING.min(self.interval()) {
@@ -60,7 +60,7 @@ impl<'a> CheckTracker<'a> {
         self.is_restart_due(now)
     }
 
-    /// It goes by time, `limit` intervals' worth, so the extra runs of a new check do not bring a restart sooner.
+    /// Measured in time, as `limit` intervals, so the extra runs of a new check do not bring a restart sooner.
     fn is_restart_due(&mut self, now: Duration) -> bool {
         let Some(restart) = self.check.check_restart.as_ref().filter(|restart| restart.limit > 0) else { return false };
         let is_failing =

@@ -43,7 +43,7 @@ impl AllocTurns {
             let _permit = self.may_share.acquire().await.ok();
             CheckTurn { _permit, shared: Some(node.0.take(self.environment.clone()).await) }
         };
-        // Cancel-safe: the arm that loses gives back what it has.
+        // Cancel-safe: the arm that loses releases its permits.
         tokio::select! {
             biased;
             permit = self.own.acquire() => CheckTurn { _permit: permit.ok(), shared: None },

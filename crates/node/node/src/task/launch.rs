@@ -30,13 +30,14 @@ impl TaskRunner<'_> {
         Ok(Launched { started: self.driver.start(&spec, &progress).await?, env })
     }
 
-    /// A run that the next agent did not know of could happen twice.
+    /// Saves the intent to start, since a run that the next agent does not know of could happen twice.
     async fn record_intent(&self) -> io::Result<()> {
         let Self { cx, cell, number, .. } = *self;
         if !lifecycle::is_batch_work(&cell.state(), number) {
             return cell.save();
         }
-        // Once the start has been tried, only the driver can tell that it failed, and until then the work cannot move.
+        // Check the driver first: once a start is attempted, only the driver can confirm that it failed, and until then
+        // the work cannot move to another node.
         if cx.examine_driver(self.kind).await {
             return Err(io::Error::other("its driver is down"));
         }
@@ -44,7 +45,7 @@ impl TaskRunner<'_> {
         cell.sync().await
     }
 
-    /// Takes over a run that the driver has already. What fails here must not harm it.
+    /// Takes over a run that the driver already has. A failure here must not affect the run.
     pub(super) async fn adopt(&self, started: Started, states: &mut ProvisionStates) -> Launched {
         let cx = TaskCx::new(self.cx, self.number);
         if cx.state().is_quarantined() {

@@ -34,7 +34,7 @@ pub(crate) enum ScriptError {
     Timeout(Duration),
 }
 
-/// A way to act on the present run of a task.
+/// A handle to the current run of a task.
 pub(crate) struct RunHandle {
     pub driver: Arc<dyn Driver>,
     pub id: TaskId,
@@ -52,7 +52,7 @@ impl RunHandle {
         self.driver.exec(&self.id, ExecRequest { command, env: self.active_run.env.vars.clone(), terminal }).await
     }
 
-    /// Runs a command of the job's in the task, and gives its exit and output.
+    /// Runs a command from the job in the task, and returns its exit status and output.
     pub async fn script(
         &self,
         command: &str,

@@ -1,4 +1,4 @@
-//! Decides what follows a run of a task, and says so in its events.
+//! Decides what follows a run of a task, and records that in its events.
 
 use std::time::SystemTime;
 
@@ -15,9 +15,9 @@ use crate::provision::Failure;
 pub(super) enum RunEnd {
     Exited(TaskExit),
     NotStarted(Failure),
-    /// Its node cannot start it, for this reason, and gives it up to another.
+    /// The node cannot start it, for this reason, so it is to be rescheduled.
     Displaced(String),
-    /// It was called off, or all tasks were restarted, before it had started.
+    /// It was cancelled, or all tasks were restarted, before it had started.
     Interrupted,
 }
 
@@ -72,7 +72,7 @@ pub(super) fn finish_run(state: &mut AllocState, number: usize, end: &RunEnd, no
                 record.note_at(TaskEventType::Killed, "Task stopped while it waited to start", now);
             }
         }
-        // The servers did not ask for this, so it must not pass for work that was completed.
+        // The servers did not ask for a stop after a disconnect, so it must not be reported as complete.
         return record.end(shutdown_cause == Some(ShutdownCause::Disconnected), ended_at);
     }
     let is_unobserved = matches!(status, Some(ExitStatus::Unknown | ExitStatus::Rebooted));
@@ -122,7 +122,7 @@ pub(super) fn finish_run(state: &mut AllocState, number: usize, end: &RunEnd, no
     }
 }
 
-/// An agent that has been away can hear of a stop before it hears that the task has ended.
+/// After downtime, an agent can receive a stop before it finds that the task had already ended.
 fn ended_before_signal(record: &TaskRecord, ended_at: Timestamp) -> bool {
     let events = &record.state.events;
     let start = events.iter().rposition(|event| event.kind == TaskEventType::Started);
@@ -149,7 +149,7 @@ fn note_exit(record: &mut TaskRecord, exit: &TaskExit) {
     }
 }
 
-/// Tells a task why it is being stopped, where that is the node's doing.
+/// Adds an event for why a task is being stopped, unless the servers asked for the stop.
 pub(super) fn note_shutdown_cause(record: &mut TaskRecord, shutdown_cause: Option<&ShutdownCause>) {
     match shutdown_cause {
         None | Some(ShutdownCause::Stopped) => {}
@@ -175,7 +175,7 @@ mod tests {
     use super::*;
     use crate::alloc::fixture;
 
-    /// How a task with no restarts to spare is left.
+    /// The resulting state of a task that has no restart attempts.
     fn after(kind: JobType, lifecycle: Value, stop_request: Option<StopRequest>, end: RunEnd) -> String {
         let mut alloc = fixture::alloc(json!({"Tasks": [{"Name": "t", "Lifecycle": lifecycle}]}));
         Arc::make_mut(&mut alloc.job).kind = kind;

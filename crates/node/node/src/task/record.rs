@@ -21,14 +21,14 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct TaskRecord {
-    /// What the servers are told.
+    /// The part that is reported to the servers.
     pub state: TaskState,
     /// Counts the runs that have ended. It is saved before the driver forgets one, so no run happens twice.
     pub run: u64,
     /// The boot in which the present run of batch work was about to be started. It is synced before the start.
     #[serde(rename = "begun_in", skip_serializing_if = "Option::is_none")]
     pub starting_in_boot: Option<String>,
-    /// Later states of it may have been lost, so its driver must be asked.
+    /// Later states may be missing from the journal, so the driver must be asked.
     #[serde(rename = "is_mislaid", skip_serializing_if = "std::ops::Not::not")]
     pub is_state_lost: bool,
     pub round: u32,
@@ -45,7 +45,7 @@ pub(crate) struct TaskRecord {
     /// Its payload and artifacts are in place.
     #[serde(rename = "supplied")]
     pub has_inputs: bool,
-    /// What the task has been shown, by the template's position.
+    /// The files that the task has been started with or notified of, by the template's position.
     pub rendered: BTreeMap<usize, Rendered>,
     /// Set while it runs, once this agent has started or adopted it. It holds secrets and is never saved.
     #[serde(skip)]
@@ -84,7 +84,7 @@ impl TaskRecord {
         self.state.phase == TaskPhase::Dead
     }
 
-    /// It ran under the last agent, and this one has not yet found out whether it still does.
+    /// Whether it was running under the previous agent, and this one has not yet checked that it still is.
     pub fn awaits_adoption(&self) -> bool {
         self.is_running() && self.active_run.is_none()
     }
@@ -111,7 +111,7 @@ impl TaskRecord {
         }
     }
 
-    /// Has a running task stopped, unless something as grave is under way.
+    /// Requests a stop of a running task, unless an equal or stronger request is pending.
     pub fn request_stop(&mut self, stop_request: StopRequest, kind: TaskEventType, message: impl Into<String>) {
         if self.is_running() && self.stop_request < Some(stop_request) {
             (self.stop_request, self.holds_services) = (Some(stop_request), false);
@@ -133,7 +133,7 @@ impl TaskRecord {
         self.end(true, crate::clock::now());
     }
 
-    /// Ends batch work of which nobody can tell whether it was done.
+    /// Fails batch work whose outcome is unknown, so that it is not repeated.
     pub fn end_in_doubt(&mut self, at: Timestamp) {
         self.note(TaskEventType::NotRestarting, "It may have succeeded, so it is not run again");
         self.mark_last_event_fatal();

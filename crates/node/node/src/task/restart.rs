@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use tarpan_model::job::{RestartMode, RestartPolicy};
 use tarpan_model::time::{Nanos, Timestamp};
 
-/// Each restart is work for the node and the servers, so only so many in an interval may follow at once.
+/// Each restart is work for the node and the servers, so only this many per interval may have less than
+/// [`LEAST_LATER_DELAY`].
 const QUICK_RESTARTS: u32 = 10;
 const LEAST_LATER_DELAY: Nanos = Nanos::seconds(1);
 
@@ -30,7 +31,7 @@ pub(crate) enum NoRestart {
 }
 
 impl Attempts {
-    /// For when the clock has been set by `step`.
+    /// Applies a step of the clock.
     pub fn shift(&mut self, step: Nanos) {
         self.since = self.since + step;
     }

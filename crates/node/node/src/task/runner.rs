@@ -1,4 +1,4 @@
-//! Runs one task, again and again, until it is dead and its allocation is ending.
+//! Runs and restarts one task, until it is dead and its allocation is shutting down.
 //!
 //! Invariant: the end of a run is saved before the driver forgets the run.
 
@@ -21,10 +21,10 @@ use crate::alloc::{AllocCell, AllocState, lifecycle};
 use crate::provision::task::{ProvisionStates, TaskProvisions};
 use crate::provision::{AllocCx, TaskCx};
 
-/// What a task of an abandoned allocation gets of its `kill_timeout`, at most.
+/// Caps the `kill_timeout` of an abandoned allocation's tasks.
 const FORCED_KILL_TIMEOUT: Duration = Duration::from_secs(5);
 const DESTROY_TRIES: u32 = 5;
-/// A driver that works answers within this time.
+/// A healthy driver answers within this time.
 const DRIVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct TaskRunner<'a> {
@@ -47,7 +47,7 @@ pub(crate) async fn run(cx: &AllocCx, provisions: &TaskProvisions, number: usize
             let end = runner.one_run(&id, &mut states, std::mem::take(&mut is_resumed)).await;
             states.end_run();
             if matches!(end, RunEnd::Interrupted) || !cell.state().assignment.task(number).templates.is_empty() {
-                // A mount or a write that was under way must not land after the clean-up, or after the next run's.
+                // A mount or a write in flight must not complete after the clean-up, or after that of the next run.
                 cell.disk.wait_until_idle().await;
             }
             cell.update(|state| outcome::finish_run(state, number, &end, crate::clock::now(), fastrand::f64()));
@@ -123,7 +123,7 @@ impl TaskRunner<'_> {
         RunEnd::Exited(Box::pin(self.await_exit_status(id, exit.unwrap_or_else(|| self.unobserved_exit()))).await)
     }
 
-    /// Asks the driver for the run that an earlier agent may have started, for as long as the answer matters.
+    /// Asks the driver for the run that an earlier agent may have started. Gives up once the answer is not needed.
     async fn find(&self, id: &TaskId) -> Option<Started> {
         let Self { cx, cell, number, .. } = *self;
         let give_up = async {
@@ -148,7 +148,7 @@ impl TaskRunner<'_> {
         }
     }
 
-    /// Holds out for the true end of batch work, which an engine that is away will tell when it returns.
+    /// Waits for the real exit status of batch work, which an engine that is down reports when it is back.
     async fn await_exit_status(&self, id: &TaskId, exit: TaskExit) -> TaskExit {
         let Self { cell, number, .. } = *self;
         let state = cell.state();
@@ -160,7 +160,7 @@ impl TaskRunner<'_> {
             sleep(DRIVER_TIMEOUT).await;
             cell.update(|state| {
                 let record = state.task_mut(number);
-                // Mislaid, so that the next agent does not take it for a task that has yet to start.
+                // Marked as lost, so that the next agent does not take it for a task that has yet to start.
                 (record.active_run, record.state.phase, record.is_state_lost) = (None, TaskPhase::Pending, true);
                 record.note(
                     TaskEventType::Driver,
@@ -191,8 +191,8 @@ impl TaskRunner<'_> {
         TaskExit { status, oom_killed: false, at: outcome::system_time(crate::clock::now()) }
     }
 
-    /// Repeats a call about a task that may be running, since an engine that is down says nothing of its containers.
-    /// `None` if the driver does not know the task, or if nobody cares any more.
+    /// Retries a call about a task that may be running, since an error from an engine that is down says nothing about
+    /// its containers. `None` if the driver does not know the task, or if the servers have forgotten the allocation.
     pub(super) async fn retry_driver_call<'a, T>(&self, call: impl Fn() -> DriverFuture<'a, T>) -> Option<T> {
         let mut backoff = backoff();
         let mut is_noted = false;
@@ -229,7 +229,7 @@ impl TaskRunner<'_> {
         .await
     }
 
-    /// Gives the task's callers time to go elsewhere.
+    /// Waits for the task's services to be withdrawn, and for its shutdown delays.
     async fn drain(&self) {
         let Self { cx, cell, number, .. } = *self;
         let state = cell.state();

@@ -1,4 +1,4 @@
-//! Puts one run of a task in the drivers' terms.
+//! Builds the driver's spec for one run of a task.
 
 use tarpan_driver_api::{LogSettings, Resources, TaskSpec};
 use tarpan_model::task_state::TaskEventType;
@@ -8,7 +8,7 @@ use crate::env::Env;
 use crate::provision::task::Additions;
 use crate::provision::{Failure, TaskCx};
 
-/// Gives the environment back beside it.
+/// Also returns the task's environment.
 pub(super) fn of_run(cx: &TaskCx<'_>, additions: Additions) -> Result<(TaskSpec, Env), Failure> {
     let Additions { env, lacks_env: _, network, dns, mounts, environment_uid, hidden } = additions;
     let (info, assignment, task) = (cx.machine.info(), cx.assignment(), cx.task());

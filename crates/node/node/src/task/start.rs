@@ -1,7 +1,7 @@
-//! Holds a task's start back while its node is in no state for it: its disk is full, or its driver is down.
+//! Delays a task's start while its node cannot run it: the disk is full, or the driver is down.
 //!
-//! Invariant: that costs the task no restart attempt. It moves to another node if the servers will put it there and no
-//! batch work is repeated or sticky data left behind by that, and otherwise waits here.
+//! Invariant: the wait costs the task no restart attempt. It moves to another node if the servers will reschedule it
+//! and that neither repeats batch work nor leaves sticky data behind. Otherwise it waits here.
 
 use std::time::Duration;
 
@@ -22,7 +22,8 @@ const GRACE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 
 impl TaskRunner<'_> {
-    /// Waits for the task's turn, and starts it. If it fails or is dropped, the driver's `destroy` removes what was begun.
+    /// Waits for the task's turn, and starts it. If it fails or is dropped, the driver's `destroy` removes what was
+    /// begun.
     pub(super) async fn start(&self, states: &mut ProvisionStates) -> Result<Launched, RunEnd> {
         let Self { cx, cell, number, kind, .. } = *self;
         let delay = cell.state().task(number).restart_at.map(|at| at - crate::clock::now());
@@ -40,7 +41,7 @@ impl TaskRunner<'_> {
                 Err(failure) => failure,
             };
             states.end_run();
-            // An answer can be lost on its way back from a start that went through.
+            // The start may have succeeded although its response was lost.
             if cell.state().task(number).starting_in_boot.is_some() {
                 let id = cell.state().run_id(number);
                 if let Some(started) = self.retry_driver_call(|| self.driver.recover(&id)).await.flatten() {
@@ -73,14 +74,14 @@ impl TaskRunner<'_> {
                 }
             }
             if timeout(RETRY, updates.changed()).await.is_err() && conditions.is_driver_down(kind) {
-                // An engine that has not been seen since the boot is looked for only now and then.
+                // An engine that has not been seen since the boot is otherwise polled only rarely.
                 conditions.recheck_driver(kind);
             }
         }
     }
 }
 
-/// Whether failing the task's allocation here has it placed again, and repeats nothing.
+/// Whether failing the task's allocation here gets it rescheduled, without repeating any work.
 fn may_move(state: &AllocState, number: usize, now: Timestamp) -> bool {
     let assignment = &state.assignment;
     let holds_work = state.tasks().enumerate().any(|(other, (task, record))| {
@@ -103,7 +104,7 @@ fn may_move(state: &AllocState, number: usize, now: Timestamp) -> bool {
         || (is_replaced && !holds_work && !is_tied_to_node(state))
 }
 
-/// No other node can take the allocation's place: it is to run on this very one, or its sticky data is here.
+/// Whether no other node can run the allocation: it is meant for this node, or its sticky data is here.
 pub(crate) fn is_tied_to_node(state: &AllocState) -> bool {
     let assignment = &state.assignment;
     let has_data = assignment.lineage().disk.is_some() || state.progress.took_disk || has_started(state);

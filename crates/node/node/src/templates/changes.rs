@@ -18,11 +18,11 @@ use crate::provision::Failure;
 use crate::restarts;
 use crate::task::RunHandle;
 
-/// No wait or splay is longer, which keeps sums of times in range.
+/// Caps every wait and splay, so that adding them to an `Instant` cannot overflow.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 const DISK_RETRY: Duration = Duration::from_secs(1);
 
-/// A change that is held back until the data has been quiet.
+/// A change that is delayed until the data has stopped changing.
 #[derive(Clone, Copy)]
 struct DelayedChange {
     first: Instant,
@@ -44,7 +44,7 @@ impl TaskTemplates {
     /// Ends only with a failure that must end the task.
     pub async fn follow(&mut self, subscriptions: &mut DataSubscriptions) -> Result<Infallible, Failure> {
         let mut held: BTreeMap<usize, DelayedChange> = BTreeMap::new();
-        // The files that the task has yet to be told of, and when it will be.
+        // The changed files that the task has not been notified of, and when it will be.
         let (mut unnotified, mut notify_at) = (BTreeSet::new(), None);
         let mut awaits_disk = false;
         loop {
@@ -97,7 +97,8 @@ impl TaskTemplates {
         }
     }
 
-    /// `None` for a template that is past a limit, but with which an earlier agent started the task. It runs on.
+    /// `None` for a template that exceeds a limit, but with which an earlier agent started the task. The task keeps
+    /// running.
     async fn render_again(
         &mut self,
         position: usize,
@@ -120,12 +121,13 @@ impl TaskTemplates {
         Ok(None)
     }
 
-    /// The files count as shown only afterwards, so an agent that is killed before it has acted leaves that to the next.
+    /// The files are recorded as delivered only afterwards, so if the agent is killed first, the next one applies the
+    /// change mode.
     async fn apply_change_mode(&self, changed: BTreeSet<usize>) -> Result<(), Failure> {
         let with_mode =
             |mode| changed.iter().map(|position| self.spec(*position)).filter(move |spec| spec.change_mode == mode);
         let restart = with_mode(ChangeMode::Restart).next().is_some();
-        // A restart that waits for its turn may wait long, so it stands in for no signal or script.
+        // A restart that waits for its turn may wait long, so it does not replace a signal or script.
         let restarts_now = restart && !restarts::takes_turns(&self.cell.state());
         let task = RunHandle::of(&*self.context.cx.drivers, &self.cell.state(), self.number).filter(|_| !restarts_now);
         if let Some(task) = task {

@@ -1,7 +1,7 @@
-//! Renders a task's templates, and keeps them true while it runs.
+//! Renders a task's templates, and keeps them up to date while it runs.
 //!
-//! Invariant: a task is disturbed only when both the data and the text of a template differ from what it was last
-//! shown. That is saved, so neither a new agent nor a template that prints the time causes a restart.
+//! Invariant: a change mode is applied only when both the data and the text of a template differ from what the task
+//! last received. That is saved, so neither a new agent nor a template that prints the time causes a restart.
 
 mod changes;
 mod consul;
@@ -38,11 +38,11 @@ use crate::provision::{Failure, TaskCx};
 /// For all of a task's templates with `env = true`.
 const MAX_ENV_BYTES: u64 = 4 << 20;
 const MAX_ENV_VARIABLES: usize = 50_000;
-/// For each byte of such a file.
+/// The budget cost of each byte of such a file.
 const ENV_PARSE_COST: usize = 32;
-/// How long a first answer may take before the task says that it waits for one.
+/// How long a first answer may take before the task gets an event that it is waiting.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(2);
-/// Files are looked at this often, by the templates that read any.
+/// How often the files that templates read are polled.
 const FILE_INTERVAL: Duration = Duration::from_secs(2);
 
 type Digest = [u8; 16];
@@ -51,7 +51,7 @@ fn digest(bytes: &[u8]) -> Digest {
     ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().first_chunk().copied().unwrap_or_default()
 }
 
-/// What a template's file was made from, and what it holds.
+/// The digests of a template's input data and of its output.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Rendered {
     data: Digest,
@@ -83,16 +83,16 @@ struct Entry {
     output_charge: Charge,
 }
 
-/// What a file is to hold.
+/// The output of a render.
 struct Content {
     bytes: Vec<u8>,
-    /// So that few large ones are in memory, or in line for the disk.
+    /// Held so that few large outputs are in memory, or queued for the disk.
     turn: SlowTurn,
 }
 
 enum RenderOutcome {
     Ready(Content, Rendered),
-    /// For each thing that it lacks: words for it, and whether it is known not to exist.
+    /// For each missing dependency: a description, and whether it is known not to exist.
     Waiting(Vec<(String, bool)>),
 }
 
@@ -118,7 +118,8 @@ impl TaskTemplates {
         &self.assignment.task(self.number).templates[position]
     }
 
-    /// For a task that runs already: where the record of a file is lost, the file itself is what it was shown.
+    /// For a task that is already running. If the record of a file is lost, the file on disk counts as what the task
+    /// last received.
     pub async fn adopt(&mut self) {
         for entry in &mut self.entries {
             entry.is_inherited = true;
@@ -151,7 +152,7 @@ impl TaskTemplates {
                 match self.render(position, subscriptions).await.map_err(|error| failure(self.spec(position), error))? {
                     RenderOutcome::Ready(_, rendered) if kept.is_some_and(|kept| !kept.differs(rendered)) => {}
                     RenderOutcome::Ready(text, rendered) => self.write(position, text, rendered).await?,
-                    // The file of the last run will do: a restart must not hang on a server that is away.
+                    // Keep the file of the last run: a restart must not wait for an unreachable server.
                     RenderOutcome::Waiting(_) if kept.is_some() => {}
                     RenderOutcome::Waiting(missing) => {
                         all_missing.extend(missing);
@@ -216,7 +217,7 @@ impl TaskTemplates {
                 entry.output_charge.set(content.bytes.len()).map_err(over_limit)?;
                 content.turn = turn;
             }
-            // While it waits it may not have got as far as what it read before, and will want that again.
+            // A render that waits may stop before dependencies that it read earlier and will need again, so keep those.
             RenderOutcome::Waiting(_) => used.extend(entry.used.take().into_iter().flatten()),
         }
         entry.lookups = Lookups::of(&used, &self.context);
@@ -233,7 +234,7 @@ impl TaskTemplates {
         Ok(())
     }
 
-    /// Records that the task has been shown the files as they are.
+    /// Records that the task has received the current files.
     fn save(&self, state: &mut crate::alloc::AllocState) {
         let written = self.entries.iter().enumerate().filter_map(|(position, entry)| Some((position, entry.written?)));
         state.task_mut(self.number).rendered = written.collect();

@@ -1,7 +1,7 @@
-//! Shares the node among the templates of all its tasks.
+//! Schedules template work fairly among all the node's tasks.
 //!
-//! Invariant: work that is quick never waits for work that is slow, and no environment holds all turns of either kind.
-//! So everything is first tried on a small budget, and done again in a turn for slow work only if that runs out.
+//! Invariant: quick work never waits for slow work, and no environment holds all turns of either kind. So everything is
+//! first tried on a small budget, and done again in a turn for slow work only if that runs out.
 
 use std::io;
 use std::sync::Arc;
@@ -55,7 +55,7 @@ impl Default for Renderer {
 }
 
 impl Renderer {
-    /// Runs `work` away from the async threads, perhaps twice. If the call is dropped, its budget ends.
+    /// Runs `work` on a blocking thread, perhaps twice. Dropping the call stops its budget.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         environment: &Namespace,

@@ -1,4 +1,4 @@
-//! Answers what a template asks, from the feeds' values at one moment.
+//! Answers a template's lookups, from the subscriptions' values at one moment.
 //!
 //! Without Consul, the key `a/b/c` is the item `c` of the variable `a/b`.
 
@@ -33,7 +33,7 @@ pub(super) struct RenderContext {
     pub task: TaskName,
     pub namespace: Namespace,
     own_root: bool,
-    /// What a bridged task is told in place of 127.0.0.1.
+    /// The address that a bridged task gets in place of 127.0.0.1.
     host_loopback: Option<IpAddr>,
 }
 
@@ -67,7 +67,7 @@ impl RenderContext {
         self.cx.config().consul.is_some()
     }
 
-    /// With the addresses of services as the task reaches them.
+    /// Rewrites the loopback addresses of services to the one at which the task reaches them.
     fn with_reachable_addresses(&self, mut answer: Answer) -> Answer {
         if let (Some(host), Answer::Found(Data::Instances(instances) | Data::Node { instances, .. })) =
             (self.host_loopback, &mut answer)
@@ -82,7 +82,7 @@ impl RenderContext {
         namespace.is_none_or(|namespace| self.namespace == namespace)
     }
 
-    /// `None` for what is answered on the spot.
+    /// `None` for a dependency that the node answers itself.
     pub fn source_of(&self, dependency: &Dependency) -> Option<Source> {
         let query = match dependency {
             Dependency::Key { path } if self.has_consul() => {
@@ -109,7 +109,7 @@ impl RenderContext {
 
 pub(super) struct DataSnapshot {
     context: Arc<RenderContext>,
-    /// Each with its weight.
+    /// Each with its size in bytes.
     values: HashMap<Source, (Arc<Value>, usize)>,
     change_mode: ChangeMode,
 }
@@ -119,11 +119,12 @@ impl DataSnapshot {
         Self { context, values: subscriptions.values(), change_mode }
     }
 
-    /// Changes when the answer to any of them does. The render has paid for it, so `budget` only says when to stop.
+    /// A digest of the answers to `used`. The render has been charged for them, so `budget` is only checked for
+    /// cancellation.
     pub fn digest(&self, used: &BTreeSet<Dependency>, budget: &mut Budget) -> io::Result<Digest> {
         let mut hasher = Hasher { context: ring::digest::Context::new(&ring::digest::SHA256), budget };
         let mut text = BufWriter::new(&mut hasher);
-        // As a list prints, since digests are saved.
+        // This must match the `Debug` output of a list, since digests are saved.
         write!(text, "[")?;
         for (index, one) in used.iter().enumerate() {
             write!(text, "{}{:?}", if index == 0 { "" } else { ", " }, (one, self.get(one)))?;
@@ -134,7 +135,7 @@ impl DataSnapshot {
         Ok(hasher.context.finish().as_ref().first_chunk().copied().unwrap_or_default())
     }
 
-    /// Words for something that a template lacks, and whether its source has spoken.
+    /// Describes a missing dependency, and returns whether its source has answered.
     pub fn explain(&self, missing: &Dependency) -> (String, bool) {
         let kept_as = match missing {
             Dependency::Key { path } if !self.context.has_consul() => match path.rsplit_once('/') {
@@ -173,7 +174,7 @@ impl DataSnapshot {
         }
     }
 
-    /// With the services that the task's namespace has there.
+    /// This node, with the services that the task's namespace has on it.
     fn own_node(&self) -> Data {
         let info = self.context.cx.machine.info();
         let node = template::Node {
@@ -211,7 +212,7 @@ impl Sources for DataSnapshot {
         })
     }
 
-    /// For copying it, once for the render and once for the digest.
+    /// The cost of copying the answer, once for the render and once for the digest.
     fn cost(&self, dependency: &Dependency) -> usize {
         match dependency {
             Dependency::File { path } => {

@@ -1,6 +1,6 @@
-//! A template's file when the disk or the node's records fail.
+//! Writes a template's file despite disk errors, and recovers its record when that is lost.
 //!
-//! Invariant: neither disturbs a task that runs.
+//! Invariant: neither failure affects a running task.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::files::{Ownership, TaskPath};
 const RETRY: Duration = Duration::from_secs(1);
 
 impl TaskTemplates {
-    /// While the disk refuses, a running task keeps the file that it has, and this waits.
+    /// While the disk is not writable, a running task keeps its old file and this retries.
     pub(super) async fn write_file(&self, position: usize, content: Content) -> io::Result<()> {
         let Content { bytes, mut turn } = content;
         let (entry, spec, text) = (&self.entries[position], self.spec(position), Arc::new(bytes));
@@ -48,7 +48,7 @@ fn is_disk_error(error: &io::Error) -> bool {
         || matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::MFILE | Errno::NFILE | Errno::NOMEM))
 }
 
-/// What a running task has been shown, by its file alone.
+/// Rebuilds the record of a running task's template from its file alone.
 pub(super) fn rendered_from_file(task_path: &TaskPath, budget: &mut Budget) -> io::Result<Rendered> {
     read(task_path, MAX_FILE_BYTES, budget).map(|text| Rendered { data: Digest::default(), text: digest(&text) })
 }

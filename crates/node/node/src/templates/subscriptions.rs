@@ -1,6 +1,6 @@
 //! The live data that one task's templates read, pushed by the server or by Consul.
 //!
-//! Invariant: a feed keeps its last value while its source is away, so an outage changes no file.
+//! Invariant: a subscription keeps its last value while its source is unreachable, so an outage changes no file.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Add;
@@ -16,7 +16,7 @@ use super::consul;
 use super::snapshot::RenderContext;
 use crate::uplink::QueryWatch;
 
-/// What a key of Consul's takes in memory beside its bytes.
+/// The memory that a Consul key takes in addition to its bytes.
 const KEY_OVERHEAD_BYTES: usize = 96;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -72,7 +72,7 @@ impl Add for Lookups {
 #[derive(Default)]
 pub(crate) struct DataSubscriptions {
     subscriptions: HashMap<Source, DataSubscription>,
-    /// For all lookups, and for those in Consul. Declared after the feeds, so that those end first.
+    /// For all lookups, and for those in Consul. Declared after the subscriptions, so that those end first.
     charges: Option<Box<[Charge; 2]>>,
     changed: Arc<Notify>,
 }
@@ -122,7 +122,7 @@ impl DataSubscriptions {
         in_consul.set(in_consul.amount().max(lookups.in_consul))
     }
 
-    /// Follows exactly the `wanted` sources from now on. Of what was reserved, only `lookups` stay so.
+    /// Subscribes to exactly the `wanted` sources, and lowers the reservation to `lookups`.
     pub(super) fn keep(&mut self, context: &RenderContext, wanted: HashSet<Source>, lookups: Lookups) {
         self.subscriptions.retain(|source, _| wanted.contains(source));
         if let Some([all, in_consul]) = self.charges.as_deref_mut() {
@@ -152,7 +152,7 @@ impl DataSubscriptions {
         }
     }
 
-    /// The values that have arrived, each with its weight.
+    /// The values that have arrived, each with its size in bytes.
     pub(super) fn values(&self) -> HashMap<Source, (Arc<Value>, usize)> {
         let arrived = |(source, subscription): (&Source, &DataSubscription)| {
             let state = subscription.slot.state.lock();

@@ -57,7 +57,7 @@ impl TemplateSource {
         &self.assignment.task(self.number).templates[self.position]
     }
 
-    /// What it holds beside the job.
+    /// The bytes that it holds in addition to the job.
     pub fn own_bytes(&self) -> usize {
         self.source.as_ref().map_or(0, String::len)
     }

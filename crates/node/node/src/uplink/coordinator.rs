@@ -1,4 +1,4 @@
-//! Says when no server is there to give restarts their turns.
+//! Detects when no server is available to give restarts their turns.
 //!
 //! A server that restarts or fails over is waited for as long as it would wait for a silent node.
 
@@ -9,13 +9,14 @@ use tokio::time::sleep;
 
 use super::{LinkState, Uplink};
 
-/// Until a server has named its heartbeat and grace. The sum of their defaults.
+/// Used until a server has sent its heartbeat interval and grace. It is the sum of their defaults.
 pub(super) const DEFAULT_SERVER_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Uplink {
     /// Returns when a restart is to go ahead without a turn. Cancel-safe.
     pub async fn until_uncoordinated(&self, splay: impl Fn() -> Duration) {
-        // The change has just waited for its part of `splay`. Those that have queued for a turn since must spread again.
+        // A new change has just waited for its share of `splay`. Restarts that have queued for a turn since must be
+        // spread out again.
         while !self.lacks_coordinator() {
             self.until_no_coordinator().await;
             sleep(splay().mul_f64(fastrand::f64())).await;

@@ -1,4 +1,4 @@
-//! Tells a server whose state is older than the node's what the node has.
+//! Sends the node's allocations to a server whose state is older than the node's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub(super) async fn send(allocations: &Allocations, outbox: &Outbox<Up>) -> Resu
     outbox.send(Up::InventoryEnd).await
 }
 
-/// What the servers last said of it, with what has become of it.
+/// The servers' last record of an allocation, updated with its current state.
 fn record(state: &AllocState) -> AllocRecord {
     let (mut record, report) = (state.assignment.record.clone(), state.report());
     let is_given_up = state.progress.forgotten || record.status().is_terminal();

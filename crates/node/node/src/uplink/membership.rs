@@ -1,7 +1,7 @@
-//! Which cluster the node belongs to, and the last point of its history that the node has seen.
+//! Which cluster the node belongs to, and the last position in its history that the node has seen.
 //!
-//! Invariant: a point is in the file before the node acts on what came with it, and a new cluster or epoch is synced
-//! first. The file is one sector that is written in place, which is cheap and works on a full disk.
+//! Invariant: a position is in the file before the node acts on the message that carried it, and a new cluster or epoch
+//! is synced first. The file is one sector that is written in place, which is cheap and works on a full disk.
 
 use std::fs::File;
 use std::io;
@@ -21,7 +21,7 @@ pub(crate) struct MembershipFile {
 }
 
 impl MembershipFile {
-    /// Marks a node that is being given its identity as one that has obeyed nobody.
+    /// Marks a node whose identity is being created as one that has never joined a cluster.
     pub fn begin(state_dir: &Path) -> io::Result<()> {
         let path = state_dir.join(FILE);
         if path.exists() {
@@ -30,7 +30,7 @@ impl MembershipFile {
         AtomicFile::new(&path).temporary_path(path.with_extension("new")).write(encode(Membership::New)?)
     }
 
-    /// Without a file that can be read, the node obeys only a server that knows it.
+    /// Without a readable file, the node accepts only a server that knows it.
     pub fn open(state_dir: &Path) -> Self {
         let path = state_dir.join(FILE);
         let known = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
@@ -41,11 +41,11 @@ impl MembershipFile {
         *self.known.lock()
     }
 
-    /// Takes the point that a server has named. One of format 1 names none.
+    /// Records the position that a server has sent. A server of format 1 sends none.
     pub async fn record_position(&self, position: Option<Position>) {
         let before = self.get();
         let (now, is_same_epoch) = match (before, position) {
-            // Messages of one connection are made side by side, and may overtake each other.
+            // Messages of one connection are built concurrently, and may arrive out of order.
             (Membership::Saw(old), Some(new)) if (old.cluster, old.epoch) == (new.cluster, new.epoch) => {
                 (Membership::Saw(Position { index: old.index.max(new.index), ..new }), true)
             }
@@ -65,7 +65,10 @@ impl MembershipFile {
             written => written.map(drop),
         };
         if let Err(error) = saved {
-            tracing::warn!(path = %self.path.display(), %error, "cannot save how far the node has followed its cluster");
+            tracing::warn!(
+                path = %self.path.display(), %error,
+                "cannot save how far the node has followed its cluster"
+            );
         }
     }
 

@@ -1,6 +1,6 @@
 //! The node's side of the link to a server.
 //!
-//! Invariant: nothing that runs on the node waits for the link, except to say or to learn something.
+//! Invariant: nothing that runs on the node waits for the link, except to send or receive data.
 
 mod coordinator;
 mod inventory;
@@ -34,7 +34,7 @@ pub(crate) struct Uplink {
     pub watches: Arc<Watches>,
     membership: MembershipFile,
     closed: CancellationToken,
-    /// How long the last server said that it may stay silent.
+    /// The longest silence that the last server announced: its heartbeat interval plus grace.
     server_timeout: parking_lot::Mutex<Duration>,
 }
 
@@ -46,10 +46,10 @@ enum LinkState {
     Up(Arc<Session>),
 }
 
-/// One connection, as those who send on it see it.
+/// The sending side of one connection.
 struct Session {
     outbox: Outbox<Up>,
-    /// The newest that the server speaks, from its welcome on.
+    /// The newest format that the server supports. Set by its welcome.
     format: OnceLock<Format>,
     /// The sequence number of the last reports that the server stored.
     stored: watch::Sender<u64>,
@@ -86,7 +86,7 @@ impl Uplink {
         self.session().is_some()
     }
 
-    /// The newest format that the server speaks, while there is one.
+    /// The newest format that the server supports, while connected.
     pub fn server_format(&self) -> Option<Format> {
         self.session()?.format.get().copied()
     }
@@ -129,7 +129,7 @@ impl Uplink {
         self.session().inspect(|session| session.ended.cancel());
     }
 
-    /// Ends the link for good.
+    /// Closes the link permanently.
     pub fn close(&self) {
         self.closed.cancel();
     }

@@ -1,7 +1,7 @@
-//! Tells the servers how each allocation fares.
+//! Reports each allocation's status to the servers.
 //!
-//! Invariant: a server ends up with the newest state of every allocation, on every connection. States in between may
-//! be skipped. Reports of all allocations go through one batcher, with one batch in flight.
+//! Invariant: a server ends up with the newest state of every allocation, on every connection. States in between may be
+//! skipped. Reports of all allocations go through one batcher, with one batch in flight.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -58,7 +58,8 @@ impl Uplink {
         true
     }
 
-    /// The batcher's commit. It fails only together with the connection, so those who wait for the next one are not stuck.
+    /// The batcher's commit. It fails only together with the connection, so callers that wait for the next one are not
+    /// stuck.
     pub async fn store(self: Arc<Self>, batch: Reports) -> bool {
         let Some(session) = self.session() else { return false };
         let stored = session.ended.run_until_cancelled(send(&session, batch)).await == Some(true);

@@ -24,9 +24,9 @@ use crate::calls::CallServer;
 use crate::health::ProblemSource;
 use crate::machine::Machine;
 
-/// For each of the dial and the server's first answer.
+/// Applies separately to the dial and to the server's first answer.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-/// A connection that lasts this long makes the delays between dials start over.
+/// A connection that lasts this long resets the backoff between dials.
 const STABLE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -87,7 +87,7 @@ impl Connector {
         }
     }
 
-    /// Follows one server's word about where the leader is, and no chain of them.
+    /// Follows at most one redirect to the leader.
     async fn find_leader(&self, server: &Dialer) -> ConnectionError {
         match self.run_connection(server).await {
             ConnectionError::NotLeader(address) => Box::pin(self.run_connection(&server.elsewhere(address))).await,
@@ -107,7 +107,7 @@ impl Connector {
         let _end = session.ended.clone().drop_guard();
         // Each arm ends only with the connection, and nothing of a connection is kept for the next.
         tokio::select! {
-            // A refusal that has arrived explains more than the failure to write that follows it.
+            // Polled first: a refusal that has arrived is a better error than the failed write that follows it.
             biased;
             Err(cause) = self.run_session(server, &session, inbox) => cause,
             error = pump.run() => error.into(),
@@ -213,7 +213,7 @@ impl Connector {
         }
     }
 
-    /// Some allocations run here, and the server has sent none of those that the node has.
+    /// Whether some allocations run here, and the server has sent none of those that the node has.
     fn server_knows_no_allocation(&self, sent: &Sent) -> bool {
         let cells = self.allocations.all();
         cells.iter().any(|cell| !cell.state().is_shutting_down())
@@ -221,7 +221,7 @@ impl Connector {
     }
 }
 
-/// A server of format 1 does not say which cluster it is of, so the node must judge.
+/// A server of format 1 does not name its cluster, so the node infers a wrong cluster from `sign`.
 fn too_old(sign: &str) -> ConnectionError {
     ConnectionError::WrongCluster(format!(
         "the server is of an older version that does not name its cluster, and {sign}, so the node keeps its tasks and \
@@ -254,7 +254,7 @@ async fn send_node_info(outbox: &Outbox<Up>, mut info: watch::Receiver<Arc<NodeI
 
 type Version = (JobKey, Index);
 
-/// What the server has sent on this connection and counts on the node to remember.
+/// What the server has sent on this connection and expects the node to remember.
 #[derive(Default)]
 struct Sent {
     allocs: HashMap<AllocId, Version>,

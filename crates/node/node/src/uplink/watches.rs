@@ -1,7 +1,7 @@
-//! The queries that are followed for tasks on the server.
+//! The queries that the node follows on the server for its tasks.
 //!
-//! Invariant: each live [`QueryWatch`] is asked on every connection, and no other is. Allocations take turns to ask, and
-//! ends go first, so that the server never counts more than the node does.
+//! Invariant: each live [`QueryWatch`] is sent on every connection, and no other is. Allocations are served
+//! round-robin, and ended watches are sent first, so that the server never counts more watches than the node does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,9 +21,9 @@ pub(crate) struct Watches {
 struct Table {
     last_id: u64,
     entries: BTreeMap<u64, Entry>,
-    /// Those that have begun without the server knowing.
+    /// New watches that have not been sent to the server.
     unsent: BTreeSet<(AllocId, u64)>,
-    /// Those that have ended without it knowing.
+    /// Ended watches whose end has not been sent.
     ended: BTreeSet<u64>,
     sent_last: Option<AllocId>,
 }
@@ -66,7 +66,7 @@ impl Watches {
         }
     }
 
-    /// Keeps a new connection told of the watches, until it fails.
+    /// Sends all watches on a new connection, and then every change, until the connection fails.
     pub(super) async fn announce(&self, outbox: &Outbox<Up>) -> LinkError {
         {
             let mut table = self.table.lock();

@@ -1,4 +1,4 @@
-//! Gives a deployment or a migration its verdict on the allocation's health when that is due.
+//! Records the allocation's health verdict for a deployment or a migration when it is due.
 
 use super::AllocProvision;
 use crate::alloc::health;

@@ -1,4 +1,4 @@
-//! The allocation's directory. It outlasts the release, for its logs, until the allocation is collected.
+//! The allocation's directory. It is kept after the release, for its logs, until the allocation is collected.
 
 use super::{AllocAdditions, AllocProvision};
 use crate::provision::{AllocCx, Failure};
@@ -17,7 +17,8 @@ impl AllocProvision for Directory {
         close_to_other_users(cx).await;
     }
 
-    /// One that has filled the disk goes before the last report, since the servers may need that disk to store it.
+    /// A directory that has filled the disk is removed before the last report, since the servers may need that disk to
+    /// store the report.
     async fn release(&self, cx: &AllocCx) -> Result<(), Failure> {
         if !cx.state().progress.overran_disk {
             return Ok(());
@@ -26,15 +27,18 @@ impl AllocProvision for Directory {
     }
 }
 
-/// For a directory that an earlier release has left open to all. What fails here does not harm the allocation.
+/// Restricts a directory that an earlier release left open to all users. A failure does not affect the allocation.
 pub(crate) async fn close_to_other_users(cx: &AllocCx) {
     let state = cx.state();
-    // Nothing in the job of a quarantined allocation may be looked at.
+    // A quarantined allocation's job must not be read.
     if state.is_quarantined() || !cx.cell.dir.is_open_to_all() {
         return;
     }
     let users = cx.users();
     if let Err(error) = cx.cell.disk.run(move || users.restrict_access(&state)).await {
-        tracing::warn!(alloc = %cx.cell.id, %error, "an allocation's directory stays open to all users until it is replaced");
+        tracing::warn!(
+            alloc = %cx.cell.id, %error,
+            "an allocation's directory stays open to all users until it is replaced"
+        );
     }
 }

@@ -32,10 +32,10 @@ pub(crate) trait AllocProvision: Default {
     }
 }
 
-/// What is saved with the news that the allocation is set up.
+/// What is saved when the allocation is marked as set up.
 #[derive(Default)]
 pub(crate) struct AllocAdditions {
-    /// In a network of its own.
+    /// Its address, if it has a network of its own.
     pub address: Option<IpAddr>,
 }
 

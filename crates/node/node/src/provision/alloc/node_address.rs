@@ -43,7 +43,7 @@ pub(crate) fn note_moved_ports(state: &mut AllocState, assignment: &Assignment) 
     state.progress.former_ports.extend(moved.map(|old| SocketAddr::new(old.host_ip, old.value)));
 }
 
-/// Has its services worked out anew, from the present addresses.
+/// Makes the next update recompute its services from the current addresses.
 pub(crate) fn refresh_services(machine: &Machine, state: &mut AllocState) {
     for number in 0..state.progress.tasks.len() {
         let moved = |active_run: &Arc<ActiveRun>| ActiveRun {
@@ -89,7 +89,7 @@ fn listeners(table: &str) -> impl Iterator<Item = SocketAddr> {
         let mut columns = line.split_whitespace().skip(1);
         let (address, port) = columns.next()?.split_once(':')?;
         columns.next().filter(|peer| peer.ends_with(":0000"))?;
-        // Each group of four bytes is printed as a number of this machine.
+        // Each group of four bytes is printed as a native-endian number.
         let word = |at: usize| Some(u32::from_str_radix(address.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
         let bytes = (0..address.len()).step_by(8).map(word).collect::<Option<Vec<_>>>()?.concat();
         let v4 = <[u8; 4]>::try_from(&bytes[..]).map(|bytes| IpAddr::from(Ipv4Addr::from(bytes)));

@@ -39,7 +39,7 @@ pub(in crate::provision) fn host_ports(state: &AllocState) -> Vec<HostPort> {
     reserved.iter().map(port).collect()
 }
 
-/// Before any allocation is resumed, so that the first table of a new agent closes nothing that was open.
+/// Call before any allocation is resumed, so that a new agent's first firewall table closes no port that was open.
 pub(crate) fn restore(firewall: &dyn Firewall, state: &AllocState) {
     if !state.is_released() {
         firewall.set_ports(&state.assignment.id.to_string(), host_ports(state));

@@ -1,4 +1,4 @@
-//! Runs the checks of the allocation's services. The services themselves follow from its state, in each change.
+//! Runs the checks of the allocation's services. The services themselves are derived from its state, on each change.
 
 use super::AllocProvision;
 use crate::provision::AllocCx;

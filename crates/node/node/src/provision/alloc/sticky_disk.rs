@@ -40,7 +40,7 @@ impl AllocState {
             && self.assignment.has_sticky_disk()
     }
 
-    /// A successor may still come for its data, though none may be on this node yet.
+    /// Whether a successor may still need its data, even if none is on this node yet.
     pub fn keeps_disk(&self) -> bool {
         let assignment = &self.assignment;
         let is_done = assignment.job.kind.is_batch()

@@ -1,7 +1,7 @@
 //! Gives a task `secrets/api.sock`, and hands its connections to the agent's API.
 //!
-//! Invariant: the socket is served from the task's own runner, and closes with the run. It proves nothing of its
-//! caller, who must show a token.
+//! Invariant: the socket is served from the task's own runner, and closes with the run. It does not authenticate its
+//! caller, who must send a token.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -44,14 +44,14 @@ impl TaskProvision for ApiSocket {
             match listener.accept().await {
                 // This fails only while the agent stops.
                 Ok((stream, _)) => drop(Box::pin(api.send((stream, cx.assignment().job.namespace.clone()))).await),
-                // Most likely there are no file descriptors left, for the moment.
+                // Most likely the agent is out of file descriptors for the moment.
                 Err(_) => Box::pin(tokio::time::sleep(Duration::from_millis(100))).await,
             }
         }
     }
 }
 
-/// Few tasks use the socket, so one that cannot have it runs all the same.
+/// Few tasks use the socket, so a task runs even if it cannot be opened.
 async fn open(cx: &TaskCx<'_>) -> Option<UnixListener> {
     let task_path = cx.task_path(PATH);
     let listener = cx.cell.disk.run(move || bind(&task_path?)).await.and_then(UnixListener::from_std);

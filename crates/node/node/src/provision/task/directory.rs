@@ -14,7 +14,7 @@ impl TaskProvision for Directory {
         let (dir, users) = (cx.cell.dir.clone(), cx.users());
         let (name, secrets_mb) = (cx.task().name.clone(), cx.task().resources.secrets_mb);
         let prepared = cx.cell.disk.run(move || {
-            // Directories are not synced, so a power cut can take them and leave the journal.
+            // Directories are not synced, so they can be lost in a power cut that the journal survives.
             if !dir.task(&name).exists() {
                 users.make_directories()?;
             }

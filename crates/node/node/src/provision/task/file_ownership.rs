@@ -1,7 +1,7 @@
-//! Gives the files of an allocation that an earlier release started to its environment's user.
+//! Changes the files of an allocation that an earlier release started to be owned by its environment's user.
 //!
-//! Invariant: only while all its tasks are stopped. One that mounts a volume keeps its user, because the volume's files
-//! are not the agent's to give away.
+//! Invariant: this happens only while all its tasks are stopped. An allocation that mounts a volume keeps its user,
+//! because the agent must not change the owner of the volume's files.
 
 use tarpan_files::run_blocking;
 use tarpan_model::driver::DefaultUser;

@@ -1,7 +1,7 @@
-//! Hands a task the token that proves who it is.
+//! Gives a task its workload identity token.
 //!
-//! Invariant: a server is asked only for a task that wants the token, and only once while the task's secrets last. So
-//! a restart needs no server.
+//! Invariant: a server is asked only for a task that wants the token, and only once while the task's secrets last. So a
+//! restart needs no server.
 
 use std::io;
 

@@ -51,7 +51,7 @@ pub(crate) trait TaskProvision: Default {
 #[derive(Default)]
 pub(crate) struct Additions {
     pub env: Env,
-    /// `env` could not be worked out for a task that runs already, and is empty.
+    /// `env` could not be built for a task that is already running, and is empty.
     pub lacks_env: bool,
     pub network: Option<AllocNetwork>,
     pub dns: Option<Dns>,
@@ -140,5 +140,5 @@ provisions! {
     published_ports::PublishedPorts,
 }
 
-/// In place of [`TaskProvisions::resume`] for a quarantined allocation, of whose job nothing may be looked at.
+/// Replaces [`TaskProvisions::resume`] for a quarantined allocation, whose job must not be read.
 pub(crate) use self::network::isolate as resume_in_quarantine;

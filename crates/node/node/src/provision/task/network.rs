@@ -14,7 +14,7 @@ impl TaskProvision for Network {
         out.network = network::create(cx).await?;
         let address = out.network.as_ref().map(|network| network.ip);
         if address != cx.state().progress.address {
-            // The network has been made anew after a reboot.
+            // The network has been recreated after a reboot.
             cx.cell.update(|state| state.progress.address = address);
         }
         Ok(())
@@ -26,7 +26,7 @@ impl TaskProvision for Network {
     }
 }
 
-/// For a task that an earlier agent started, perhaps with no firewall. It runs on whatever comes of this.
+/// For a task that an earlier agent started, perhaps with no firewall. The task keeps running even if this fails.
 pub(crate) async fn isolate(cx: &TaskCx<'_>) {
     let (id, environment) = (cx.state().run_id(cx.number), &cx.assignment().job.namespace);
     let isolated = async {

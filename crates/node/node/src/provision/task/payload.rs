@@ -25,7 +25,7 @@ impl TaskProvision for Payload {
         written.map_err(|error| {
             Failure::permanent(SetupFailure, format!("cannot write the payload to {file}: {error}"))
         })?;
-        // The flag stands for the artifacts too, so with any it is set after them.
+        // The flag covers the artifacts too, so if there are any it is set after them.
         if cx.task().artifacts.is_empty() {
             cx.cell.update(|state| state.task_mut(cx.number).has_inputs = true);
         }

@@ -1,4 +1,4 @@
-//! Tells the driver whom a task runs as and what it may not see, and lets that user into its directories.
+//! Sets the task's user and the paths hidden from it, and gives that user access to its directories.
 
 use std::collections::BTreeSet;
 

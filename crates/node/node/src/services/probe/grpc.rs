@@ -48,7 +48,7 @@ pub(super) async fn run_check(
         sending.send_data(request_frame(&check.grpc_service), true)?;
         let (head, mut body) = response.await?.into_parts();
         let mut answer = Vec::new();
-        // No window is given back, which bounds the answer.
+        // Flow-control capacity is never released, which bounds the size of the response.
         while let Some(data) = body.data().await {
             answer.extend(data?);
         }

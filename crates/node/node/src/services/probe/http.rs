@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::Outcome;
 
-/// Read so that the service does not log a broken connection; more than this is cut off.
+/// The body is read so that the service does not log a broken connection, but only up to this size.
 const READ_BYTES: usize = 256 * 1024;
 const SHOWN_BYTES: usize = 512;
 

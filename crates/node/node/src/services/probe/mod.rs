@@ -23,7 +23,7 @@ use crate::provision::AllocCx;
 use crate::task::RunHandle;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The servers store it.
+/// Limited because the servers store the output.
 const MAX_OUTPUT_BYTES: usize = 4096;
 
 #[derive(Debug)]
@@ -139,7 +139,7 @@ async fn dial(
     }
 }
 
-/// Adds TLS if a protocol to offer in it is given.
+/// Adds TLS if an ALPN protocol is given.
 async fn wrap(
     socket: TcpStream,
     check: &Check,
