@@ -27,7 +27,7 @@ words!(RestartPhase {
 pub struct RestartReport {
     pub phase: RestartPhase,
     /// Only while it waits.
-    pub request: RestartRequest,
+    pub request: RestartTurnRequest,
     /// A template that restarts it lists one of its own services, so it stays in the catalogue.
     pub lists_itself: bool,
     /// Why it has failed, as a sentence.
@@ -36,7 +36,7 @@ pub struct RestartReport {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct RestartRequest {
+pub struct RestartTurnRequest {
     /// Random, so that the answer to one request never counts for the next.
     pub id: u32,
     /// Rises when a template changes again during the wait.
@@ -47,17 +47,17 @@ pub struct RestartRequest {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RestartTurn {
-    pub request: RestartRequest,
+    pub request: RestartTurnRequest,
     pub granted: bool,
 }
 
 impl RestartTurn {
-    pub fn grants(self, request: RestartRequest) -> bool {
+    pub fn grants(self, request: RestartTurnRequest) -> bool {
         self.granted && self.request.id == request.id
     }
 
     /// A hold is only for the data that was there when it was made.
-    pub fn holds(self, request: RestartRequest) -> bool {
+    pub fn holds(self, request: RestartTurnRequest) -> bool {
         !self.granted && self.request == request
     }
 }

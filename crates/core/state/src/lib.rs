@@ -29,6 +29,6 @@ pub use scratch::ScratchState;
 pub use size::{DEFAULT_STATE_LIMIT, StateSize};
 pub use snapshot::{MissingJob, Snapshot};
 pub use sync_status::HistoryMismatch;
-pub use table::{AddonChange, Change, EvalQueue, JobEntry, NodeAllocs, NodeEntry, StatusCounts};
+pub use table::{AddonChange, AllocStatusCounts, Change, EvalQueue, JobEntry, NodeAllocs, NodeEntry};
 pub use topic::{Table, Topic, Touched};
 pub use txn::{Command, Executed, Txn, execute};

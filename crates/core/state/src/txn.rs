@@ -122,7 +122,7 @@ impl<'a> Txn<'a> {
 
     pub(crate) fn write(&mut self, change: Change) {
         if let Some(scope) = &self.scope {
-            self.has_left_scope |= !change.is_within(scope, &self.view);
+            self.has_left_scope |= !change.stays_within(scope, &self.view);
         }
         self.changes.push(change.clone());
         self.view.apply(change, &mut self.touched).expect("only an allocation read from the log can lack its job");

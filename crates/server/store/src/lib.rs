@@ -8,7 +8,6 @@ mod backlog;
 mod backup;
 mod cluster;
 mod disk;
-pub mod durable;
 mod error;
 mod etcd;
 mod log;

@@ -6,7 +6,7 @@ use tarpan_model::{alloc::Allocation, deployment::GroupRollout, id::NodeId, node
 
 use super::{
     Alloc, Cause, GroupReconciler, GroupWork, PassContext, PlacementRequest,
-    slot::{AllocState, LeftBecause, Slot, SlotAlloc},
+    slot::{AllocCondition, LeftBecause, Slot, SlotAlloc},
 };
 use crate::{fleet::Partitions, requirements::Requirements, rules::RuleCache};
 
@@ -109,11 +109,11 @@ impl<'a> GroupReconciler<'a> {
             let ruled_out =
                 || !self.is_halted() && self.info(alloc.node_id).is_none_or(|node| !requirements.allow_existing(node));
             match member.state {
-                AllocState::Irrelevant => {}
-                AllocState::Left(LeftBecause::Failed) if self.info(alloc.node_id).is_none() => {
+                AllocCondition::Irrelevant => {}
+                AllocCondition::Left(LeftBecause::Failed) if self.info(alloc.node_id).is_none() => {
                     self.context.stop_for_good(member, StopReason::NotNeeded, work);
                 }
-                AllocState::Present | AllocState::Disconnected if ruled_out() => {
+                AllocCondition::Present | AllocCondition::Disconnected if ruled_out() => {
                     self.context.stop_for_good(member, StopReason::NotNeeded, work)
                 }
                 _ => members.push(member),

@@ -8,7 +8,7 @@ use tarpan_model::{stop::StopReason, validate::MOST_EXTRA_CANARIES};
 
 use super::{
     Alloc, Cause, GroupReconciler, GroupWork, PlacementRequest,
-    slot::{AllocState, Slot, SlotAlloc},
+    slot::{AllocCondition, Slot, SlotAlloc},
 };
 use crate::{meter::Limit, requirements::Requirements};
 
@@ -81,7 +81,7 @@ impl<'a> GroupReconciler<'a> {
             let is_unproven =
                 alloc.canary && promoted.is_none_or(|deployment| alloc.deployment_id != Some(deployment.id));
             match is_unproven {
-                _ if member.state == AllocState::Irrelevant => {}
+                _ if member.state == AllocCondition::Irrelevant => {}
                 true if self.in_rollout(alloc) && !self.has_failed() => canaries.push(member),
                 false if alloc.index < self.group.count => members.push(member),
                 _ => self.context.stop_for_good(member, StopReason::NotNeeded, work),

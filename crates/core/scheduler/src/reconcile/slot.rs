@@ -18,7 +18,7 @@ use crate::requirements::Requirements;
 
 /// What has become of an allocation, once the edits of [`PassContext::observe`] are made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum AllocState {
+pub(super) enum AllocCondition {
     Present,
     /// Its node is silent, and it is not lost yet.
     Disconnected,
@@ -43,7 +43,7 @@ pub(super) enum LeftBecause {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct SlotAlloc<'a> {
     pub alloc: Alloc<'a>,
-    pub state: AllocState,
+    pub state: AllocCondition,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -75,10 +75,10 @@ impl<'a> Slot<'a> {
 pub(crate) fn has_begun(job: &Job, alloc: &Allocation) -> bool {
     alloc.is_live()
         || alloc.job_revision == job.job_modify_index
-        || (!job.kind.is_batch() && matches!(state_of_ended(alloc), AllocState::Left(_)))
+        || (!job.kind.is_batch() && matches!(state_of_ended(alloc), AllocCondition::Left(_)))
 }
 
-fn state_of_ended(alloc: &Allocation) -> AllocState {
+fn state_of_ended(alloc: &Allocation) -> AllocCondition {
     let stopped = alloc.desired != DesiredStatus::Run;
     // A stop may cross the report that the work was done.
     let ended_by_itself = |task: &TaskState| {
@@ -88,17 +88,17 @@ fn state_of_ended(alloc: &Allocation) -> AllocState {
     let tasks = &alloc.observed.tasks;
     let done = alloc.status() == ClientStatus::Complete && alloc.job.kind.is_batch();
     if done && (!stopped || (!tasks.is_empty() && tasks.iter().all(ended_by_itself))) {
-        return AllocState::Finished;
+        return AllocCondition::Finished;
     }
 
     match (stopped, alloc.status(), alloc.stop_reason()) {
-        _ if !alloc.holds_slot() => AllocState::Irrelevant,
-        (false, ClientStatus::Failed, _) => AllocState::Left(LeftBecause::Failed),
-        (_, _, Some(StopReason::Migrating)) => AllocState::Left(LeftBecause::Migrated),
+        _ if !alloc.holds_slot() => AllocCondition::Irrelevant,
+        (false, ClientStatus::Failed, _) => AllocCondition::Left(LeftBecause::Failed),
+        (_, _, Some(StopReason::Migrating)) => AllocCondition::Left(LeftBecause::Migrated),
         (_, _, Some(StopReason::Lost)) => {
-            AllocState::Left(LeftBecause::Lost(alloc.lineage().disconnected_at.unwrap_or_default()))
+            AllocCondition::Left(LeftBecause::Lost(alloc.lineage().disconnected_at.unwrap_or_default()))
         }
-        _ => AllocState::Left(LeftBecause::Ended),
+        _ => AllocCondition::Left(LeftBecause::Ended),
     }
 }
 
@@ -122,7 +122,8 @@ impl<'a> PassContext<'a> {
     pub(super) fn observe(&self, alloc: Alloc<'a>, work: &mut GroupWork<'a>) -> SlotAlloc<'a> {
         let silence = if alloc.status().is_terminal() { None } else { self.silence(alloc) };
         let unknown = alloc.status() == ClientStatus::Unknown;
-        let left = |how| if alloc.lineage().next.is_some() { AllocState::Irrelevant } else { AllocState::Left(how) };
+        let left =
+            |how| if alloc.lineage().next.is_some() { AllocCondition::Irrelevant } else { AllocCondition::Left(how) };
         let state = if !alloc.is_live() {
             work.edits.extend(silence.map(|since| (alloc, Edit::Lose(since))));
             state_of_ended(alloc)
@@ -137,13 +138,13 @@ impl<'a> PassContext<'a> {
             let since = silence.or(alloc.lineage().disconnected_at).unwrap_or(alloc.modify_time);
             if self.awaits(alloc, since, work) {
                 work.edits.extend((!unknown).then_some((alloc, Edit::Disconnect(since))));
-                AllocState::Disconnected
+                AllocCondition::Disconnected
             } else {
                 work.edits.extend([(alloc, Edit::Stop(StopReason::Lost)), (alloc, Edit::Lose(since))]);
                 left(LeftBecause::Lost(since))
             }
         } else {
-            AllocState::Present
+            AllocCondition::Present
         };
         SlotAlloc { alloc, state }
     }
@@ -172,12 +173,12 @@ impl<'a> PassContext<'a> {
     /// Stops it if it runs, and sees that nothing replaces it.
     pub(super) fn stop_for_good(&self, member: SlotAlloc<'a>, reason: StopReason, work: &mut GroupWork<'a>) {
         match member.state {
-            AllocState::Present | AllocState::Left(_) => self.stop(member.alloc, reason, work),
-            AllocState::Disconnected => {
+            AllocCondition::Present | AllocCondition::Left(_) => self.stop(member.alloc, reason, work),
+            AllocCondition::Disconnected => {
                 work.given_up.insert(member.alloc.id);
                 self.stop(member.alloc, reason, work);
             }
-            AllocState::Finished | AllocState::Irrelevant => {}
+            AllocCondition::Finished | AllocCondition::Irrelevant => {}
         }
     }
 
@@ -210,21 +211,21 @@ impl<'a> GroupReconciler<'a> {
         work: &mut GroupWork<'a>,
     ) -> Slot<'a> {
         let with = |state| members.iter().filter(move |member| member.state == state).map(|member| member.alloc);
-        if with(AllocState::Finished).any(|alloc| self.is_current(alloc)) {
+        if with(AllocCondition::Finished).any(|alloc| self.is_current(alloc)) {
             members.iter().for_each(|member| self.context.stop_for_good(*member, StopReason::NotNeeded, work));
             return Slot::Finished;
         }
-        let holder = with(AllocState::Present).reduce(|older, newer| self.choose(requirements, older, newer));
+        let holder = with(AllocCondition::Present).reduce(|older, newer| self.choose(requirements, older, newer));
         let unreplaced = |member: &&SlotAlloc<'a>| match member.state {
-            AllocState::Disconnected => member.alloc.lineage().next.is_none(),
-            state => matches!(state, AllocState::Left(_)),
+            AllocCondition::Disconnected => member.alloc.lineage().next.is_none(),
+            state => matches!(state, AllocCondition::Left(_)),
         };
         let last = members.iter().rfind(unreplaced).copied();
         let kept = holder.or(last.map(|member| member.alloc)).map(|alloc| alloc.id);
-        let contested = with(AllocState::Present).any(|alloc| has_returned(alloc));
+        let contested = with(AllocCondition::Present).any(|alloc| has_returned(alloc));
         for member in members.iter().filter(|member| Some(member.alloc.id) != kept) {
             // One that is disconnected and has been replaced is compared with its replacement when it returns.
-            if member.state != AllocState::Disconnected || contested || (holder.is_some() && unreplaced(&member)) {
+            if member.state != AllocCondition::Disconnected || contested || (holder.is_some() && unreplaced(&member)) {
                 let reason = if contested { StopReason::OtherKept } else { StopReason::NotNeeded };
                 self.context.stop_for_good(*member, reason, work);
             }
@@ -234,7 +235,7 @@ impl<'a> GroupReconciler<'a> {
                 work.edits.extend(has_returned(holder).then_some((holder, Edit::Reconnect)));
                 Slot::Held(holder)
             }
-            (None, Some(SlotAlloc { alloc, state: AllocState::Disconnected }))
+            (None, Some(SlotAlloc { alloc, state: AllocCondition::Disconnected }))
                 if !self.replaces_when_disconnected(alloc) =>
             {
                 Slot::Kept(alloc)

@@ -10,7 +10,7 @@ use tarpan_model::{
 
 use super::{
     Alloc, Cause, GroupReconciler, GroupWork, PlacementRequest, WakeUp, backoff,
-    slot::{AllocState, LeftBecause, Slot, SlotAlloc},
+    slot::{AllocCondition, LeftBecause, Slot, SlotAlloc},
 };
 
 /// A system job has no `reschedule` block. Its failed allocations come back on their nodes at this pace.
@@ -30,7 +30,7 @@ impl<'a> GroupReconciler<'a> {
             Slot::Vacant(None) => return (!held).then(|| self.wanted(index, None, Cause::Vacancy)),
             // It runs, but its deployment has given up on it.
             Slot::Held(alloc) if self.is_marked(alloc) && alloc.is_unhealthy() => {
-                SlotAlloc { alloc, state: AllocState::Left(LeftBecause::Failed) }
+                SlotAlloc { alloc, state: AllocCondition::Left(LeftBecause::Failed) }
             }
             Slot::Held(_) | Slot::Kept(_) | Slot::Finished => return None,
         };
@@ -39,24 +39,24 @@ impl<'a> GroupReconciler<'a> {
         let mut wanted = PlacementRequest { job, ..self.wanted(index, Some(alloc), Cause::Vacancy) };
         if job.job_modify_index != alloc.job_revision {
             // Another version starts without a reschedule history, and need not wait out the failures of this one.
-            if state == AllocState::Left(LeftBecause::Failed) {
+            if state == AllocCondition::Left(LeftBecause::Failed) {
                 return Some(PlacementRequest { cause: Cause::Failure, ..wanted });
             }
-        } else if state == AllocState::Disconnected {
+        } else if state == AllocCondition::Disconnected {
             wanted.reschedules = backoff::history(policy_of(alloc)?, alloc, Nanos::ZERO, self.context.now);
         } else {
             wanted.reschedules.clone_from(&alloc.lineage().reschedules);
         }
         match state {
             // Nothing of it ran, so its replacement repeats nothing and costs no attempt.
-            AllocState::Left(LeftBecause::Failed) if alloc.was_rejected_by_node() => wanted.cause = Cause::Failure,
-            AllocState::Left(LeftBecause::Failed) => {
+            AllocCondition::Left(LeftBecause::Failed) if alloc.was_rejected_by_node() => wanted.cause = Cause::Failure,
+            AllocCondition::Left(LeftBecause::Failed) => {
                 let delay = self.reschedule_now(alloc, held, work)?;
                 let policy = policy_of(alloc).cloned().unwrap_or_default();
                 wanted.reschedules = backoff::history(&policy, alloc, delay, self.context.now);
                 wanted.cause = Cause::Failure;
             }
-            AllocState::Left(LeftBecause::Migrated) => {
+            AllocCondition::Left(LeftBecause::Migrated) => {
                 wanted.cause = Cause::Migration;
                 // Batch work that was stopped by hand may be unsafe to repeat, which its policy says.
                 if alloc.was_stopped_by_user() && job.job_modify_index == alloc.job_revision {
@@ -66,7 +66,7 @@ impl<'a> GroupReconciler<'a> {
                 }
             }
             // It may have run, even if its node has not said that it started.
-            AllocState::Left(LeftBecause::Lost(_))
+            AllocCondition::Left(LeftBecause::Lost(_))
                 if alloc.is_unsafe_to_repeat()
                     && job.job_modify_index == alloc.job_revision
                     && alloc.transition.force_reschedule != Some(true) =>
@@ -74,17 +74,17 @@ impl<'a> GroupReconciler<'a> {
                 return None;
             }
             // Two must not run at once, so its node is given the time that it takes to stop it by itself.
-            AllocState::Left(LeftBecause::Lost(since)) => {
+            AllocCondition::Left(LeftBecause::Lost(since)) => {
                 let stops_after = alloc.task_group().and_then(|group| group.disconnect.as_ref()?.stop_on_client_after);
                 if let Some(after) = stops_after {
                     self.once(alloc, since + after, Trigger::MaxDisconnectTimeout, work)?;
                 }
             }
-            AllocState::Left(LeftBecause::Ended)
-            | AllocState::Disconnected
-            | AllocState::Present
-            | AllocState::Finished
-            | AllocState::Irrelevant => {}
+            AllocCondition::Left(LeftBecause::Ended)
+            | AllocCondition::Disconnected
+            | AllocCondition::Present
+            | AllocCondition::Finished
+            | AllocCondition::Irrelevant => {}
         }
         Some(wanted)
     }

@@ -2,7 +2,7 @@
 
 use tarpan_model::Index;
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -12,7 +12,7 @@ impl TableSpec for AclBootstrap {
     type Key = ();
     type Row = Index;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> = Events::None;
 
     fn key(_: &Self::Row) {}

@@ -8,7 +8,7 @@ use tarpan_model::{
     id::{Namespace, PolicyName},
 };
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Change, Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -21,7 +21,7 @@ impl TableSpec for AclPolicies {
     type Key = PolicyName;
     type Row = Arc<AclPolicy>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Attached {
+    const OWNER: RowOwner<Self> = RowOwner::Attached {
         environment: |view, name| view.acl_policy(name)?.environment(),
         deletions: |view, environment, most| {
             view.attached_policies(environment)

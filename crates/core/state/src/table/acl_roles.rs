@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use tarpan_model::{access::AclRole, id::RoleId};
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -15,7 +15,7 @@ impl TableSpec for AclRoles {
     type Key = RoleId;
     type Row = Arc<AclRole>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> = Events::None;
 
     fn key(row: &Self::Row) -> Self::Key {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use imbl::OrdMap;
 use tarpan_model::{access::AclToken, id::AccessorId};
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Table, Topic, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -19,7 +19,7 @@ impl TableSpec for AclTokens {
     type Key = AccessorId;
     type Row = Arc<AclToken>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> = Events::None;
 
     fn key(row: &Self::Row) -> Self::Key {

@@ -10,7 +10,7 @@ use tarpan_model::{
     id::{JobId, JobKey, KindName, ModuleName, Namespace, ResourceName},
 };
 
-use super::{EnvironmentRows, Erasure, Events, Ownership, TableSpec, set};
+use super::{EnvironmentRows, Erasure, Events, RowOwner, TableSpec, set};
 use crate::{Change, Snapshot, Table, Touched, weight};
 
 /// One add-on row of an environment, written whole or, with `None`, deleted. Part of the stored format.
@@ -80,7 +80,7 @@ impl TableSpec for Addons {
     type Key = (Namespace, AddonChange);
     type Row = (Namespace, AddonChange);
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+    const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.0,
         get: |view, (environment, key)| Some((environment.clone(), view.tables.addons.0.get(environment)?.get(key))),
         erasure: Erasure::By(|view, environment, most| {

@@ -8,7 +8,7 @@ use tarpan_model::{
     id::{AllocId, JobKey},
 };
 
-use super::{EnvironmentRows, Erasure, Events, Ownership, TableSpec};
+use super::{EnvironmentRows, Erasure, Events, RowOwner, TableSpec};
 use crate::{MissingJob, RowEvent, Snapshot, Table, Topic, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -20,7 +20,7 @@ impl TableSpec for Allocs {
     type Key = AllocId;
     type Row = Arc<Allocation>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+    const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.job_key.namespace,
         get: |view, id| view.alloc(*id).cloned(),
         erasure: Erasure::WithJob,

@@ -7,17 +7,17 @@ use tarpan_model::{
     id::{AllocId, ClusterId},
 };
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Cluster(Option<Arc<ClusterRecord>>);
+pub(crate) struct ClusterTable(Option<Arc<ClusterRecord>>);
 
-impl TableSpec for Cluster {
+impl TableSpec for ClusterTable {
     type Key = ();
     type Row = Arc<ClusterRecord>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> = Events::None;
 
     fn key(_: &Self::Row) {}

@@ -8,7 +8,7 @@ use tarpan_model::{
     id::{AllocId, DeploymentId, Namespace},
 };
 
-use super::{EnvironmentRows, Erasure, Events, Ownership, TableSpec};
+use super::{EnvironmentRows, Erasure, Events, RowOwner, TableSpec};
 use crate::{
     RowEvent, Snapshot, Table, Topic, Touched,
     weight::{EVAL, ROW, map, total},
@@ -24,7 +24,7 @@ impl TableSpec for Deployments {
     type Key = DeploymentId;
     type Row = Arc<Deployment>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+    const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.job_key.namespace,
         get: |view, id| view.deployment(*id).cloned(),
         erasure: Erasure::WithJob,
@@ -42,7 +42,7 @@ impl TableSpec for Deployments {
         view.deployments().cloned()
     }
 
-    /// Counted by hand, since deployments are written too often for [`crate::weight::of`].
+    /// Counted by hand, since deployments are written too often for [`tarpan_model::weight::of`].
     fn weight(row: &Self::Row) -> u64 {
         let groups =
             total(&row.groups, |(name, group)| ROW + name.len() + group.placed_canaries.len() * size_of::<AllocId>());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use tarpan_model::{cluster::trust::Enrolment, id::NodeId};
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -15,7 +15,7 @@ impl TableSpec for Enrolments {
     type Key = NodeId;
     type Row = Arc<Enrolment>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> = Events::None;
 
     fn key(row: &Self::Row) -> Self::Key {

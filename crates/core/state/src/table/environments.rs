@@ -9,7 +9,7 @@ use tarpan_model::{
     id::Namespace,
 };
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Table, Topic, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -22,7 +22,7 @@ impl TableSpec for Environments {
     type Key = Namespace;
     type Row = Arc<Environment>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::EnvironmentRecord { name: |name| name };
+    const OWNER: RowOwner<Self> = RowOwner::EnvironmentRecord { name: |name| name };
     const EVENTS: Events<Self> = Events::None;
 
     fn key(row: &Self::Row) -> Self::Key {

@@ -6,7 +6,7 @@ use tarpan_model::{
     cluster::{Epoch, Position},
 };
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -16,7 +16,7 @@ impl TableSpec for Epochs {
     type Key = Index;
     type Row = Epoch;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> = Events::None;
 
     fn key(row: &Self::Row) -> Self::Key {

@@ -9,7 +9,7 @@ use tarpan_model::{
     id::{EvalId, Namespace},
 };
 
-use super::{EnvironmentRows, Erasure, Events, Ownership, TableSpec};
+use super::{EnvironmentRows, Erasure, Events, RowOwner, TableSpec};
 use crate::{
     RowEvent, Snapshot, Table, Topic, Touched,
     weight::{EVAL, TEXT, map, metrics, total},
@@ -25,7 +25,7 @@ impl TableSpec for Evals {
     type Key = EvalId;
     type Row = Arc<Evaluation>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+    const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.job_key.namespace,
         get: |view, id| view.eval(*id).cloned(),
         erasure: Erasure::WithJob,
@@ -43,7 +43,7 @@ impl TableSpec for Evals {
         view.evals().cloned()
     }
 
-    /// Counted by hand, since evaluations are written too often for [`crate::weight::of`].
+    /// Counted by hand, since evaluations are written too often for [`tarpan_model::weight::of`].
     fn weight(row: &Self::Row) -> u64 {
         let failed = map(total(&row.failed, |(group, failure)| TEXT + group.len() + metrics(failure)));
         let queued = map(total(row.queued.keys(), |group| TEXT + group.len()));

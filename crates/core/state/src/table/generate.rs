@@ -57,8 +57,8 @@ macro_rules! tables {
             }
 
             /// Whether a worker of the environment `scope` may apply it to `view`.
-            pub(crate) fn is_within(&self, scope: &Namespace, view: &Snapshot) -> bool {
-                with_table!(self, is_within(scope, view), record => record.job_key.namespace == *scope)
+            pub(crate) fn stays_within(&self, scope: &Namespace, view: &Snapshot) -> bool {
+                with_table!(self, stays_within(scope, view), record => record.job_key.namespace == *scope)
             }
         }
 
@@ -88,7 +88,7 @@ macro_rules! tables {
             /// At most `most` deletions of an environment's rows, of all tables that do not go with a job.
             pub(crate) fn teardown_deletions(&self, environment: &Namespace, most: usize) -> Vec<Change> {
                 let mut changes = Vec::new();
-                for deletions in [$(<$table>::OWNERSHIP.deletions()),*].into_iter().flatten() {
+                for deletions in [$(<$table>::OWNER.deletions()),*].into_iter().flatten() {
                     changes.extend(deletions(self, environment, most - changes.len()));
                 }
                 changes
@@ -97,7 +97,7 @@ macro_rules! tables {
 
         /// The tables that can be watched within one environment, apart from that of the environments themselves.
         fn environment_topics() -> impl Iterator<Item = Table> {
-            [$(<$table>::OWNERSHIP.environment_topics()),*].into_iter().flatten().copied()
+            [$(<$table>::OWNER.environment_topics()),*].into_iter().flatten().copied()
         }
     };
 }

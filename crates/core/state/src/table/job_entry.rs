@@ -24,7 +24,7 @@ pub struct JobEntry {
     pub(super) deployments: OrdMap<(Index, DeploymentId), Arc<Deployment>>,
     allocs: OrdMap<AllocId, Arc<Allocation>>,
     /// By the job's `create_index` too, so that a purged job's allocations do not count for its successor.
-    status_counts: Vec<(Index, GroupName, StatusCounts)>,
+    status_counts: Vec<(Index, GroupName, AllocStatusCounts)>,
     live_allocs: u32,
     /// The live ones that wait to restart, or have restarted and are not healthy yet.
     restarting_allocs: u32,
@@ -33,7 +33,7 @@ pub struct JobEntry {
 
 /// How many allocations of a group have each status.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct StatusCounts {
+pub struct AllocStatusCounts {
     pub starting: u32,
     pub running: u32,
     pub complete: u32,
@@ -42,7 +42,7 @@ pub struct StatusCounts {
     pub unknown: u32,
 }
 
-impl StatusCounts {
+impl AllocStatusCounts {
     fn of(&mut self, status: ClientStatus) -> &mut u32 {
         match status {
             ClientStatus::Pending => &mut self.starting,
@@ -114,7 +114,7 @@ impl JobEntry {
     }
 
     /// The groups that have allocations of the present job.
-    pub fn status_counts(&self) -> impl Iterator<Item = (&GroupName, StatusCounts)> {
+    pub fn status_counts(&self) -> impl Iterator<Item = (&GroupName, AllocStatusCounts)> {
         let created = self.job().map(|job| job.create_index);
         self.status_counts
             .iter()
@@ -122,7 +122,7 @@ impl JobEntry {
             .map(|(_, group, counts)| (group, *counts))
     }
 
-    pub fn status_counts_of(&self, group: &str) -> StatusCounts {
+    pub fn status_counts_of(&self, group: &str) -> AllocStatusCounts {
         self.status_counts().find(|(name, _)| **name == group).map(|(_, counts)| counts).unwrap_or_default()
     }
 
@@ -202,12 +202,12 @@ impl JobEntry {
         let found =
             self.status_counts.iter().position(|counts| counts.0 == alloc.job.create_index && counts.1 == alloc.group);
         let at = found.unwrap_or_else(|| {
-            self.status_counts.push((alloc.job.create_index, alloc.group.clone(), StatusCounts::default()));
+            self.status_counts.push((alloc.job.create_index, alloc.group.clone(), AllocStatusCounts::default()));
             self.status_counts.len() - 1
         });
         let count = self.status_counts[at].2.of(alloc.status());
         *count = count.saturating_add_signed(change);
-        if self.status_counts[at].2 == StatusCounts::default() {
+        if self.status_counts[at].2 == AllocStatusCounts::default() {
             self.status_counts.remove(at);
         }
     }

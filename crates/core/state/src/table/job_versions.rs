@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tarpan_model::{Index, id::JobKey, job_record::JobVersion};
 
-use super::{EnvironmentRows, Erasure, Events, JobEntry, Ownership, TableSpec};
+use super::{EnvironmentRows, Erasure, Events, JobEntry, RowOwner, TableSpec};
 use crate::{RowEvent, Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -14,7 +14,7 @@ impl TableSpec for JobVersions {
     type Key = (JobKey, Index);
     type Row = Arc<JobVersion>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+    const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.job.namespace,
         get: |view, (job, revision)| view.job_entry(job)?.revision(*revision).cloned(),
         erasure: Erasure::WithJob,

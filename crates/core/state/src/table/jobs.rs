@@ -12,7 +12,7 @@ use tarpan_model::{
 };
 
 use super::{
-    EnvironmentRows, Erasure, Events, JobEntry, Ownership, TableSpec,
+    EnvironmentRows, Erasure, Events, JobEntry, RowOwner, TableSpec,
     children::{Child, Children},
     set_member,
 };
@@ -40,7 +40,7 @@ impl TableSpec for Jobs {
     type Key = JobKey;
     type Row = Arc<JobRecord>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+    const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.key.namespace,
         get: |view, key| view.job_entry(key)?.record().cloned(),
         erasure: Erasure::WithJob,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use tarpan_model::{id::KeyId, keyring::RootKey};
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -15,7 +15,7 @@ impl TableSpec for Keys {
     type Key = KeyId;
     type Row = Arc<RootKey>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> = Events::None;
 
     fn key(row: &Self::Row) -> Self::Key {

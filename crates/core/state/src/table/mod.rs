@@ -37,10 +37,10 @@ pub use addons::AddonChange;
 pub(crate) use catalogue::Catalogue;
 pub use evals::EvalQueue;
 use imbl::{OrdMap, OrdSet};
-pub use job_entry::{JobEntry, StatusCounts};
+pub use job_entry::{AllocStatusCounts, JobEntry};
 pub use nodes::{NodeAllocs, NodeEntry};
 pub(crate) use spec::{EnvironmentRows, TableSpec};
-use spec::{Erasure, Events, Ownership, RowChange};
+use spec::{Erasure, Events, RowChange, RowOwner};
 use tarpan_model::{
     Index,
     access::{AclPolicy, AclRole, AclToken},
@@ -69,7 +69,7 @@ use crate::{MissingJob, RowEvent, Snapshot, Table, Touched, weight};
 // Tables are saved and loaded in this order, so one comes after those that its `write` reads: a job after its versions,
 // an allocation after its job. The cluster's record, epochs, trust and enrolments are stored from format 2 on.
 generate::tables! {
-    cluster: cluster::Cluster => PutCluster(Arc<ClusterRecord>);
+    cluster: cluster::ClusterTable => PutCluster(Arc<ClusterRecord>);
     epochs: epochs::Epochs => PutEpoch(Epoch), DeleteEpoch(Index);
     pools: pools::Pools => PutPool(Arc<NodePool>), DeletePool(PoolName);
     keys: keys::Keys => PutKey(Arc<RootKey>);
@@ -95,9 +95,9 @@ generate::tables! {
 impl Snapshot {
     fn write_row<T: TableSpec>(&mut self, key: T::Key, row: Option<T::Row>, touched: &mut Touched) {
         let weight = row.as_ref().map_or(0, T::weight);
-        let replaced = match T::OWNERSHIP {
-            Ownership::Environment(rows) => self.count_row(rows, &key, row.as_ref(), weight, touched),
-            Ownership::Cluster | Ownership::EnvironmentRecord { .. } | Ownership::Attached { .. } => 0,
+        let replaced = match T::OWNER {
+            RowOwner::Environment(rows) => self.count_row(rows, &key, row.as_ref(), weight, touched),
+            RowOwner::Cluster | RowOwner::EnvironmentRecord { .. } | RowOwner::Attached { .. } => 0,
         };
         self.count_superseded(replaced);
         touched.note_written(weight);

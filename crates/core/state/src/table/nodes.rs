@@ -12,7 +12,7 @@ use tarpan_model::{
     time::Nanos,
 };
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{RowEvent, Snapshot, Table, Topic, Touched, Usage, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -27,7 +27,7 @@ impl TableSpec for Nodes {
     type Key = NodeId;
     type Row = Arc<Node>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> =
         Events::PutsAndDeletes { put: |row| RowEvent::Node(row), delete: |id| RowEvent::NodeDeleted(*id) };
 

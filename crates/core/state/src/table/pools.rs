@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use tarpan_model::{id::PoolName, pool::NodePool};
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{RowEvent, Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -15,7 +15,7 @@ impl TableSpec for Pools {
     type Key = PoolName;
     type Row = Arc<NodePool>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> =
         Events::PutsAndDeletes { put: |row| RowEvent::Pool(row), delete: |name| RowEvent::PoolDeleted(name) };
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tarpan_model::{clock::Clock, scheduling::SchedulerConfig};
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Table, Topic, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -14,7 +14,7 @@ impl TableSpec for SchedulerConfigTable {
     type Key = ();
     type Row = Arc<SchedulerConfig>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> = Events::None;
 
     fn key(_: &Self::Row) {}

@@ -15,7 +15,7 @@ pub(crate) trait TableSpec: Sized {
     /// The payload of the change that writes a row. Cloning it must be cheap.
     type Row;
 
-    const OWNERSHIP: Ownership<Self>;
+    const OWNER: RowOwner<Self>;
     const EVENTS: Events<Self>;
 
     fn key(row: &Self::Row) -> Self::Key;
@@ -32,7 +32,7 @@ pub(crate) trait TableSpec: Sized {
 
 /// Whose a table's rows are. This decides which size limit they count for, which share of the event backlog their
 /// changes take, which workers may change them, and what a teardown does with them.
-pub(crate) enum Ownership<T: TableSpec> {
+pub(crate) enum RowOwner<T: TableSpec> {
     /// The cluster's. They count for no environment, outlast every teardown, and no environment's worker may change
     /// one.
     Cluster,
@@ -93,27 +93,27 @@ impl<'a, T: TableSpec> RowChange<'a, T> {
     }
 
     pub(crate) fn environment(self) -> Option<&'a Namespace> {
-        match (self, T::OWNERSHIP) {
-            (Self::Put(row), Ownership::Environment(rows)) => Some((rows.environment)(row)),
+        match (self, T::OWNER) {
+            (Self::Put(row), RowOwner::Environment(rows)) => Some((rows.environment)(row)),
             (Self::Delete(_), _)
-            | (_, Ownership::Cluster | Ownership::EnvironmentRecord { .. } | Ownership::Attached { .. }) => None,
+            | (_, RowOwner::Cluster | RowOwner::EnvironmentRecord { .. } | RowOwner::Attached { .. }) => None,
         }
     }
 
     pub(crate) fn deletes_environment_row(self) -> bool {
-        matches!((self, T::OWNERSHIP), (Self::Delete(_), Ownership::Environment(_)))
+        matches!((self, T::OWNER), (Self::Delete(_), RowOwner::Environment(_)))
     }
 
-    pub(crate) fn is_within(self, scope: &Namespace, view: &Snapshot) -> bool {
-        match (T::OWNERSHIP, self) {
-            (Ownership::Cluster, _) | (Ownership::Attached { .. }, Self::Put(_)) => false,
-            (Ownership::Environment(rows), Self::Put(row)) => (rows.environment)(row) == scope,
-            (Ownership::Environment(rows), Self::Delete(key)) => {
+    pub(crate) fn stays_within(self, scope: &Namespace, view: &Snapshot) -> bool {
+        match (T::OWNER, self) {
+            (RowOwner::Cluster, _) | (RowOwner::Attached { .. }, Self::Put(_)) => false,
+            (RowOwner::Environment(rows), Self::Put(row)) => (rows.environment)(row) == scope,
+            (RowOwner::Environment(rows), Self::Delete(key)) => {
                 (rows.get)(view, key).is_some_and(|row| (rows.environment)(&row) == scope)
             }
-            (Ownership::EnvironmentRecord { name }, Self::Put(row)) => name(&T::key(row)) == scope,
-            (Ownership::EnvironmentRecord { name }, Self::Delete(key)) => name(key) == scope,
-            (Ownership::Attached { environment, .. }, Self::Delete(key)) => environment(view, key) == Some(scope),
+            (RowOwner::EnvironmentRecord { name }, Self::Put(row)) => name(&T::key(row)) == scope,
+            (RowOwner::EnvironmentRecord { name }, Self::Delete(key)) => name(key) == scope,
+            (RowOwner::Attached { environment, .. }, Self::Delete(key)) => environment(view, key) == Some(scope),
         }
     }
 
@@ -126,7 +126,7 @@ impl<'a, T: TableSpec> RowChange<'a, T> {
     }
 }
 
-impl<T: TableSpec> Ownership<T> {
+impl<T: TableSpec> RowOwner<T> {
     /// `None` if a teardown has no rows of this table to delete one by one.
     pub(super) fn deletions(self) -> Option<Deletions> {
         match self {

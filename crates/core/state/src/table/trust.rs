@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tarpan_model::cluster::trust::{ClusterCa, Trust};
 
-use super::{Events, Ownership, TableSpec};
+use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -14,7 +14,7 @@ impl TableSpec for TrustTable {
     type Key = ();
     type Row = Arc<Trust>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Cluster;
+    const OWNER: RowOwner<Self> = RowOwner::Cluster;
     const EVENTS: Events<Self> = Events::None;
 
     fn key(_: &Self::Row) {}

@@ -8,7 +8,7 @@ use tarpan_model::{
     variable::Variable,
 };
 
-use super::{EnvironmentRows, Erasure, Events, Ownership, TableSpec};
+use super::{EnvironmentRows, Erasure, Events, RowOwner, TableSpec};
 use crate::{Change, Snapshot, Table, Topic, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
@@ -20,7 +20,7 @@ impl TableSpec for Variables {
     type Key = (Namespace, VariablePath);
     type Row = Arc<Variable>;
 
-    const OWNERSHIP: Ownership<Self> = Ownership::Environment(EnvironmentRows {
+    const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.namespace,
         get: |view, key| view.tables.variables.rows.get(key).cloned(),
         erasure: Erasure::By(|view, environment, most| {

@@ -8,7 +8,7 @@ use tarpan_model::{
     id::{AllocId, NodeId},
     job::{Job, UpdateStrategy},
     node::NodeInfo,
-    restart::{RestartPhase, RestartReport, RestartRequest},
+    restart::{RestartPhase, RestartReport, RestartTurnRequest},
     time::Nanos,
 };
 use tarpan_state::{
@@ -77,7 +77,7 @@ impl Group {
 
     fn ask(&mut self, indexes: std::ops::Range<u32>, changes: u32) {
         for index in indexes {
-            let restart = RestartReport { request: RestartRequest { id: 7, changes }, ..RestartReport::default() };
+            let restart = RestartReport { request: RestartTurnRequest { id: 7, changes }, ..RestartReport::default() };
             self.report(index, ClientStatus::Running, Some(restart));
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tarpan_model::job::{HealthCheck, OnUpdate, UpdateStrategy};
-use tarpan_model::restart::{RestartPhase, RestartReport, RestartRequest, ServiceDependencies};
+use tarpan_model::restart::{RestartPhase, RestartReport, RestartTurnRequest, ServiceDependencies};
 use tarpan_model::service::{CheckResult, CheckStatus};
 use tarpan_model::task_state::TaskEventType;
 use tarpan_model::time::{Nanos, Timestamp};
@@ -21,7 +21,7 @@ const DEFAULT_HEALTHY_DEADLINE: Nanos = Nanos::minutes(5);
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Restarts {
-    request: RestartRequest,
+    request: RestartTurnRequest,
     /// The tasks that need a restart, by number.
     pending: BTreeMap<usize, Pending>,
     current: Option<Box<Current>>,
@@ -94,8 +94,8 @@ pub(crate) fn request(state: &mut AllocState, number: usize, lists_itself: bool,
     let run = state.task(number).run;
     let restarts = &mut state.progress.restarts;
     restarts.request = match restarts.request {
-        _ if restarts.pending.is_empty() => RestartRequest { id, changes: 0 },
-        RestartRequest { id, changes } => RestartRequest { id, changes: changes.wrapping_add(1) },
+        _ if restarts.pending.is_empty() => RestartTurnRequest { id, changes: 0 },
+        RestartTurnRequest { id, changes } => RestartTurnRequest { id, changes: changes.wrapping_add(1) },
     };
     let is_new = restarts.pending.insert(number, Pending { run, lists_itself, splay }).is_none();
     if is_new && !may_begin(state) {

@@ -6,14 +6,14 @@ use tarpan_model::id::PoolName;
 pub(crate) enum JoinError {
     /// In a cluster that uses its own CA.
     #[error("{0}; run the line that `tarpan node join-command` prints on a server")]
-    NeedsJoinCommand(CredentialError),
+    WithClusterCa(CredentialError),
     #[error("{0}; make a token with `tarpan node intro create`, and pass it as -client-intro-token")]
-    NeedsIntroToken(CredentialError),
+    WithoutClusterCa(CredentialError),
     #[error(
         "this cluster takes nodes only over TLS; upgrade the node, and remove any `acl {{ enabled = false }}` or \
          `tls {{ rpc = false }}` from its configuration"
     )]
-    NeedsTls,
+    TlsRequired,
 }
 
 /// What is wrong with a node's join token, certificate or enrolment. A [`JoinError`] shows it before its remedy.

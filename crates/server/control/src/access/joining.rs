@@ -96,14 +96,14 @@ impl ControlState {
             PeerIdentity::Node(certificate) => certificate
                 .check(&view, node)
                 .map(|()| JoinProof::Enrolment)
-                .map_err(|problem| JoinError::NeedsJoinCommand(check_token().and_then(Result::err).unwrap_or(problem))),
+                .map_err(|problem| JoinError::WithClusterCa(check_token().and_then(Result::err).unwrap_or(problem))),
             PeerIdentity::Unproven if self.uses_own_ca() => check_plain(&view, node).map(|()| JoinProof::Record),
             PeerIdentity::Unproven if !self.settings.access.mode.is_guarded() => Ok(JoinProof::Other),
             PeerIdentity::Unproven if is_known => Ok(JoinProof::Record),
             PeerIdentity::Unproven => check_token()
                 .unwrap_or(Err(CredentialError::Missing))
                 .map(|()| JoinProof::Other)
-                .map_err(JoinError::NeedsIntroToken),
+                .map_err(JoinError::WithoutClusterCa),
         }
     }
 

@@ -56,7 +56,7 @@ async fn a_join_token_expires() {
         control.0.admit_node(PeerIdentity::Unproven, &node, Some(&token))
     };
     assert_eq!(join(1), Ok(JoinProof::Other));
-    assert_eq!(join(-1), Err(JoinError::NeedsIntroToken(CredentialError::TokenExpired)));
+    assert_eq!(join(-1), Err(JoinError::WithoutClusterCa(CredentialError::TokenExpired)));
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ const MESSAGES_PER_TURN: usize = 8;
 const MOST_ALLOCS_HELD: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
-enum SessionError {
+enum NodeSessionError {
     #[error(transparent)]
     Link(#[from] LinkError),
     #[error(transparent)]
@@ -87,17 +87,17 @@ pub(crate) async fn serve(
     let Err(ended) = term.run_until_cancelled(pin!(run_session(control, transport, peer_identity))).await?;
     let error = &ended as &dyn std::error::Error;
     match ended {
-        SessionError::Link(LinkError::Closed | LinkError::Io(_))
-        | SessionError::Replaced
-        | SessionError::HistoryMismatch
-        | SessionError::RefusedForMismatch { .. }
-        | SessionError::Recertify => {
+        NodeSessionError::Link(LinkError::Closed | LinkError::Io(_))
+        | NodeSessionError::Replaced
+        | NodeSessionError::HistoryMismatch
+        | NodeSessionError::RefusedForMismatch { .. }
+        | NodeSessionError::Recertify => {
             tracing::debug!(error, "a node's connection ended")
         }
         _ => tracing::warn!(error, "a node's connection ended"),
     }
     match ended {
-        SessionError::Refused { name, reason } | SessionError::RefusedForMismatch { name, reason } => {
+        NodeSessionError::Refused { name, reason } | NodeSessionError::RefusedForMismatch { name, reason } => {
             Some(RefusedNode { name, reason })
         }
         _ => None,
@@ -111,12 +111,12 @@ async fn admit(
     control: &ControlState,
     transport: Transport,
     peer_identity: PeerIdentity,
-) -> Result<(Link, RegisterNode, SyncStatus), SessionError> {
+) -> Result<(Link, RegisterNode, SyncStatus), NodeSessionError> {
     let (outbox, mut inbox, writer) = timeout(HELLO_TIMEOUT, tarpan_link::accept(transport)).await??;
     let Incoming::Message(Up::Hello { info, secret, join_token, membership }) =
         timeout(HELLO_TIMEOUT, inbox.recv()).await??
     else {
-        return Err(SessionError::OutOfTurn);
+        return Err(NodeSessionError::OutOfTurn);
     };
     let secret_digest = Bytes::copy_from_slice(ring::digest::digest(&ring::digest::SHA256, &secret).as_ref());
     let registration = RegisterNode { info, secret_digest };
@@ -136,9 +136,9 @@ async fn admit(
     timeout(HELLO_TIMEOUT, writer.finish()).await??;
     let name = registration.info.name.clone();
     Err(if is_stranger {
-        SessionError::RefusedForMismatch { name, reason }
+        NodeSessionError::RefusedForMismatch { name, reason }
     } else {
-        SessionError::Refused { name, reason }
+        NodeSessionError::Refused { name, reason }
     })
 }
 
@@ -146,7 +146,7 @@ async fn run_session(
     control: &Arc<ControlState>,
     transport: Transport,
     peer_identity: PeerIdentity,
-) -> Result<Infallible, SessionError> {
+) -> Result<Infallible, NodeSessionError> {
     let ((outbox, inbox, writer), registration, sync_status) =
         Box::pin(admit(control, transport, peer_identity)).await?;
     let node = registration.info.id;
@@ -177,7 +177,7 @@ async fn run_session(
     // write what the others have just queued.
     tokio::select! {
         biased;
-        () = session.replaced.cancelled() => Err(SessionError::Replaced),
+        () = session.replaced.cancelled() => Err(NodeSessionError::Replaced),
         ended = session.listen(inbox, registration) => ended,
         ended = session.push_work() => ended,
         ended = start_when_notified(&session.queries_changed, || session.push_answers()) => ended,
@@ -210,23 +210,27 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    async fn listen(&self, mut inbox: Inbox<Up>, mut registration: RegisterNode) -> Result<Infallible, SessionError> {
+    async fn listen(
+        &self,
+        mut inbox: Inbox<Up>,
+        mut registration: RegisterNode,
+    ) -> Result<Infallible, NodeSessionError> {
         loop {
             let answering = match inbox.recv_within(self.control.settings.silence().to_std()).await?? {
                 Incoming::Message(message) => Box::pin(self.answer(message, &mut registration)),
-                Incoming::Call(..) => return Err(SessionError::OutOfTurn),
+                Incoming::Call(..) => return Err(NodeSessionError::OutOfTurn),
             };
             answering.await?;
         }
     }
 
-    async fn answer(&self, message: Up, registration: &mut RegisterNode) -> Result<(), SessionError> {
+    async fn answer(&self, message: Up, registration: &mut RegisterNode) -> Result<(), NodeSessionError> {
         let store = &self.control.store;
         let silence = self.control.settings.silence().to_std();
         self.last_heard.set(self.control.time.active_time());
         let reply = match message {
             Up::Heartbeat if self.control.needs_new_certificate(self.peer_identity, registration) => {
-                return Err(SessionError::Recertify);
+                return Err(NodeSessionError::Recertify);
             }
             Up::Heartbeat => {
                 // It may have been purged, or declared lost at the very moment when it came back.
@@ -278,7 +282,7 @@ impl Session<'_> {
             Up::Inventory { job, allocs } => {
                 self.held.lock().extend(allocs.iter().map(|alloc| alloc.id));
                 if self.held.lock().len() > MOST_ALLOCS_HELD {
-                    return Err(SessionError::TooMany);
+                    return Err(NodeSessionError::TooMany);
                 }
                 store.submit(AdoptAllocs { node: self.node, job, allocs }).await?;
                 // Its heartbeats queue behind a long inventory.
@@ -289,7 +293,7 @@ impl Session<'_> {
                 store.submit(FinishAdoption { node: self.node, held }).await?;
                 None
             }
-            Up::Hello { .. } => return Err(SessionError::OutOfTurn),
+            Up::Hello { .. } => return Err(NodeSessionError::OutOfTurn),
         };
         if let Some(reply) = reply {
             // A node that no longer reads is as gone as one that no longer writes.
@@ -310,19 +314,19 @@ impl Session<'_> {
     }
 
     /// A node that has been purged is a new one, and an open connection is no proof: it must dial with a token.
-    async fn register_again(&self, registration: &RegisterNode) -> Result<(), SessionError> {
+    async fn register_again(&self, registration: &RegisterNode) -> Result<(), NodeSessionError> {
         let proof =
-            self.control.admit_node(self.peer_identity, registration, None).map_err(|_| SessionError::Purged)?;
+            self.control.admit_node(self.peer_identity, registration, None).map_err(|_| NodeSessionError::Purged)?;
         Box::pin(self.control.store.submit(UnlessPurged { node: self.node, proof, command: registration.clone() }))
             .await?;
         Ok(())
     }
 
     /// The state, unless one has been restored that the node is not synced with yet.
-    fn view(&self) -> Result<Arc<Snapshot>, SessionError> {
+    fn view(&self) -> Result<Arc<Snapshot>, NodeSessionError> {
         let view = self.control.store.snapshot();
         let is_member = view.node(self.node).is_none_or(|node| node.sync_status == SyncStatus::Synced);
-        if is_member { Ok(view) } else { Err(SessionError::HistoryMismatch) }
+        if is_member { Ok(view) } else { Err(NodeSessionError::HistoryMismatch) }
     }
 
     /// Waits until this node and the others have sent their inventories: the catalogue is incomplete before.
@@ -333,7 +337,7 @@ impl Session<'_> {
         }
     }
 
-    async fn push_work(&self) -> Result<Infallible, SessionError> {
+    async fn push_work(&self) -> Result<Infallible, NodeSessionError> {
         Box::pin(self.until_recovered()).await;
         let watch = self.control.store.watch([Topic::NodeWork(self.node)]);
         let (mut sender, mut waiting, mut turn) = (WorkSender::default(), FuturesUnordered::new(), None);
@@ -366,7 +370,7 @@ impl Session<'_> {
         sender: &mut WorkSender,
         view: Arc<Snapshot>,
         mut turn: Option<Turn<Namespace>>,
-    ) -> Result<(), SessionError> {
+    ) -> Result<(), NodeSessionError> {
         let (mut sent, encoded) = (0, &self.control.encoded_jobs);
         while let Some(Delivery { work, too_large }) = sender.next(|id| view.alloc(id).map(|alloc| &**alloc), encoded) {
             self.outbox.send_work(Work { position: view.position(), ..work }, encoded).await?;
@@ -386,7 +390,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn push_directory(&self) -> Result<Infallible, SessionError> {
+    async fn push_directory(&self) -> Result<Infallible, NodeSessionError> {
         Box::pin(self.until_recovered()).await;
         let feed = DirectoryFeed::new(self.control.settings.access.mode.is_guarded(), Some(self.node));
         let watch = self.control.store.watch(feed.topics());
@@ -406,7 +410,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn push_answers(&self) -> Result<Infallible, SessionError> {
+    async fn push_answers(&self) -> Result<Infallible, NodeSessionError> {
         let mut groups = FuturesUnordered::new();
         loop {
             let new = self.queries.lock().get_or_insert_default().take_new_groups();
@@ -421,11 +425,11 @@ impl Session<'_> {
 }
 
 /// A node may not change its id, name or pool after it was admitted.
-fn check_same_node(info: Arc<NodeInfo>, admitted: &NodeInfo) -> Result<Arc<NodeInfo>, SessionError> {
+fn check_same_node(info: Arc<NodeInfo>, admitted: &NodeInfo) -> Result<Arc<NodeInfo>, NodeSessionError> {
     if (info.id, &info.name, &info.pool) == (admitted.id, &admitted.name, &admitted.pool) {
         Ok(info)
     } else {
-        Err(SessionError::OutOfTurn)
+        Err(NodeSessionError::OutOfTurn)
     }
 }
 

@@ -81,7 +81,7 @@ impl Control {
             (None, Some(_)) => CredentialError::EnrolledWithOtherKey,
             (None, None) => CredentialError::NotEnrolled,
         };
-        Err(JoinError::NeedsJoinCommand(problem))
+        Err(JoinError::WithClusterCa(problem))
     }
 
     async fn issue(&self, request: &NodeRequest) -> Result<Certified, TrustError> {

@@ -71,7 +71,7 @@ pub(crate) fn check_plain(view: &Snapshot, node: &RegisterNode) -> Result<(), Jo
     if is_old && node.info.format < Format::TWO {
         return Ok(());
     }
-    Err(JoinError::NeedsTls)
+    Err(JoinError::TlsRequired)
 }
 
 impl Control {

@@ -10,7 +10,7 @@ use tarpan_model::{
     job_record::{JobStatus, JobVersion},
     time::Timestamp,
 };
-use tarpan_state::{JobEntry, Snapshot, StatusCounts};
+use tarpan_state::{AllocStatusCounts, JobEntry, Snapshot};
 use tarpan_wire::job::{
     AllocOverview, ChildrenSummary, DeploymentOverview, GroupSummary, JobAction, JobOverview, JobStub, JobSummary,
 };
@@ -93,7 +93,7 @@ pub fn summary(request: &Request, state: &Snapshot) -> Result<Reply> {
 fn summarize(state: &Snapshot, entry: &JobEntry, job: &Job) -> JobSummary {
     let groups = job.task_groups.iter().map(|group| &group.name).chain(entry.status_counts().map(|(name, _)| name));
     let summary = groups.map(|name| {
-        let StatusCounts { starting, running, complete, failed, lost, unknown } = entry.status_counts_of(name);
+        let AllocStatusCounts { starting, running, complete, failed, lost, unknown } = entry.status_counts_of(name);
         let queued = entry.record().and_then(|record| record.queued.get(name)).copied().unwrap_or(0);
         (name.clone(), GroupSummary { queued, starting, running, failed, complete, lost, unknown })
     });
