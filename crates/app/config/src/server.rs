@@ -58,8 +58,8 @@ pub(crate) fn read(
     ) {
         return Err(location.error(format!(
             "`server.bootstrap_expect` is {count}, but Tarpan's servers do not form a Raft cluster: each would take \
-             writes by itself. Give every server the same `etcd {{ endpoints = [\"http://HOST:2379\"] }}` in its `server` \
-             block, or run one server with `bootstrap_expect = 1` and the other machines as its clients"
+             writes by itself. Give every server the same `etcd {{ endpoints = [\"http://HOST:2379\"] }}` in its \
+             `server` block, or run one server with `bootstrap_expect = 1` and the other machines as its clients"
         )));
     }
     warn_of_unused_settings(&mut server, warnings)?;

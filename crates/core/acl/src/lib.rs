@@ -101,7 +101,8 @@ impl Acl {
         self.management
     }
 
-    /// Ask for the finest capability: `submit-job` includes `purge-job` and its like, and `read-fs` includes `read-logs`.
+    /// Ask for the finest capability: `submit-job` includes `purge-job` and others, and `read-fs` includes
+    /// `read-logs`.
     pub fn allows_namespace(&self, namespace: &str, wanted: NamespaceCap) -> bool {
         self.management || self.namespaces.allows([namespace], wanted)
     }

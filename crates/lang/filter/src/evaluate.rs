@@ -115,7 +115,7 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-/// The further steps that reading a long value counts for. A search cannot be interrupted, so it pays for its worst case.
+/// The extra steps that reading a long value costs. A search cannot be interrupted, so it is charged its worst case.
 fn cost(value: &Value, test: &Test) -> usize {
     match (value, test) {
         (Value::String(text), Test::Matches(_, states)) => (text.len() + 1).saturating_mul(*states) / STEP_BYTES,

@@ -28,13 +28,14 @@ pub enum Error {
     /// The body cannot be written as JSON. Shared, since a request can be cloned and sent again.
     #[error(transparent)]
     Encode(Arc<serde_json::Error>),
-    /// In this and the next, the message shows the root of `cause`. So `cause` is not a `source`, which would print twice.
+    /// Here and in `Connection` the message shows the root of `cause`, so it is not a `source`, which would print it
+    /// twice.
     #[error("no agent answers at {address} ({})", root_cause(&**cause))]
     Unreachable { address: String, cause: Cause },
     #[error("the connection to {address} failed ({})", root_cause(&**cause))]
     Connection { address: String, cause: Cause },
     /// The agent answered with an error.
-    #[error("{}", if body.is_empty() { format!("the agent answered {path} with status {status}") } else { body.clone() })]
+    #[error("{}", status_message(*status, path, body))]
     Status { status: u16, path: String, body: String },
     /// A command in a task could not start, or was cut off.
     #[error("{0}")]
@@ -84,6 +85,10 @@ impl Error {
     pub(crate) fn http(address: &str, error: reqwest::Error) -> Self {
         Self::transport(address, error.without_url())
     }
+}
+
+fn status_message(status: u16, path: &str, body: &str) -> String {
+    if body.is_empty() { format!("the agent answered {path} with status {status}") } else { body.to_owned() }
 }
 
 type DynError = dyn std::error::Error + 'static;

@@ -1,6 +1,7 @@
 //! The routes of the API, each with the type of its answer.
 //!
-//! A method sends nothing. It gives a [`Request`], which takes further parameters and is then read, watched or streamed.
+//! A method sends nothing. It returns a [`Request`], which takes further parameters and is then read, watched or
+//! streamed.
 
 use serde_json::json;
 use tarpan_model::id::{AllocId, DeploymentId, EvalId, NodeId, ScalingPolicyId};

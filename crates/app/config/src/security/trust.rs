@@ -12,7 +12,8 @@ use crate::value::{boolean, nanos};
 
 const DEFAULT_TTL: Nanos = Nanos::hours(30 * 24);
 
-/// Reads the settings of the `tls` block that concern the cluster's CA. `is_reachable` if the agent listens beyond loopback.
+/// Reads the settings of the `tls` block that concern the cluster's CA. `is_reachable` if the agent listens
+/// beyond loopback.
 pub(crate) fn read(
     tls: &mut Block,
     mode: AccessMode,

@@ -110,7 +110,7 @@ fn check_name(r: &Reader, what: &str, name: &str) {
 /// Pairs that end up in a process's environment.
 fn environment(r: &mut Reader, key: &'static str) -> Labels {
     let pairs = r.labels(key);
-    let checked = check_pairs(r.name(key), &pairs).map_err(|fault| r.invalid(fault));
+    let checked = check_pairs(r.name(key), &pairs).map_err(|problem| r.invalid(problem));
     if checked.is_err() && pairs.len() > MOST_PAIRS { Labels::new() } else { pairs }
 }
 

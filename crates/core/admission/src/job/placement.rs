@@ -83,7 +83,7 @@ fn check_rule(r: &Reader, left: &str, operator: Operator, right: &str) {
     check_target(r, left, !right.starts_with("${"));
     check_target(r, right, false);
     let version = |dialect| VersionRange::parse(right, dialect).err().map(|why| why.to_string());
-    let fault = match operator {
+    let problem = match operator {
         Operator::IsSet | Operator::IsNotSet => (!right.is_empty()).then(|| format!("{operator} takes no value")),
         Operator::DistinctProperty => (!right.is_empty() && !right.parse().is_ok_and(|limit: u32| limit > 0))
             .then(|| format!("the value of distinct_property is a count of 1 or more, not {right:?}")),
@@ -101,7 +101,7 @@ fn check_rule(r: &Reader, left: &str, operator: Operator, right: &str) {
         Operator::Semver => version(Dialect::Semver),
         _ => None,
     };
-    fault.into_iter().for_each(|fault| r.invalid(fault));
+    problem.into_iter().for_each(|problem| r.invalid(problem));
 }
 
 /// A target is wholly one `${…}` name of a node, or plain text.

@@ -145,7 +145,7 @@ pub fn group_restart(r: &mut Reader, kind: JobType) -> RestartPolicy {
     let default = RestartPolicy { attempts, interval, delay: Nanos::seconds(15), ..RestartPolicy::default() };
     r.block_or_empty("RestartPolicy", |r| {
         let policy = restart(r, &default);
-        restart_problems(&policy).for_each(|fault| r.invalid(fault));
+        restart_problems(&policy).for_each(|problem| r.invalid(problem));
         policy
     })
 }
@@ -154,7 +154,7 @@ pub fn group_restart(r: &mut Reader, kind: JobType) -> RestartPolicy {
 pub fn task_restart(r: &mut Reader, of_group: &RestartPolicy) -> RestartPolicy {
     r.block_or_empty("RestartPolicy", |r| {
         let policy = restart(r, of_group);
-        restart_problems(&policy).filter(|_| policy != *of_group).for_each(|fault| r.warn(fault));
+        restart_problems(&policy).filter(|_| policy != *of_group).for_each(|problem| r.warn(problem));
         policy
     })
 }

@@ -1,7 +1,7 @@
 //! The functions that templates can call, by name.
 //!
-//! Invariant: a function is charged for the strings and lists that it reads and returns, and checks the size of a result
-//! that could be far larger than its arguments before it builds it.
+//! Invariant: a function is charged for the strings and lists that it reads and returns, and checks the size of a
+//! result that could be far larger than its arguments before it builds it.
 
 mod builtin;
 mod call;

@@ -69,7 +69,8 @@ impl IfAbsent {
     }
 }
 
-/// Fetches `dependency` and turns its data into a value, which is charged to the budget. `convert` refuses data of another shape.
+/// Fetches `dependency` and turns its data into a value, which is charged to the budget. `convert` refuses data of
+/// another shape.
 pub(super) fn read(
     c: &mut Call<'_, '_>,
     dependency: &Dependency,

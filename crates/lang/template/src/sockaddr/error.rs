@@ -18,7 +18,8 @@ pub enum SockaddrError {
     #[error("it must end in text; add `| attr \"address\"`")]
     NeedsText,
     #[error(
-        "`{0}` is not supported; begin with a function such as GetPrivateIP, GetInterfaceIP \"eth0\" or GetAllInterfaces"
+        "`{0}` is not supported; begin with a function such as GetPrivateIP, GetInterfaceIP \"eth0\" or \
+         GetAllInterfaces"
     )]
     UnknownSource(String),
     #[error("`{0}` is not supported; use include, exclude, sort, unique, limit, offset, attr or join")]

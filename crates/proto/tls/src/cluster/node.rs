@@ -97,9 +97,9 @@ pub struct NodeCredentials {
 
 impl NodeCredentials {
     /// The CA's certificate and the node's chain are in PEM.
-    pub fn new(key: &NodeKey, authority: &str, chain: &str) -> Result<Self, rustls::Error> {
+    pub fn new(key: &NodeKey, ca: &str, chain: &str) -> Result<Self, rustls::Error> {
         let secret = rustls::pki_types::PrivatePkcs8KeyDer::from(key.0.serialize_der());
-        let credentials = Credentials::new(roots(authority)?, from_pem(chain)?, secret.into())?;
+        let credentials = Credentials::new(roots(ca)?, from_pem(chain)?, secret.into())?;
         Ok(Self {
             api: Acceptor::new(&credentials, ClientCertificate::NotAsked)?,
             connector: Connector::new(&credentials.without_tls12(), Some(SERVER_NAME))?,
