@@ -1,5 +1,6 @@
-//! The table of crates in the architecture page, against what Cargo sees.
+//! The layers and crates of the architecture page, against what Cargo sees.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 use serde_json::Value;
@@ -19,33 +20,97 @@ fn short_name(package: &Value) -> &str {
     name.strip_prefix("tarpan-").unwrap_or(name)
 }
 
-#[test]
-fn dependencies_point_down_the_table() {
-    let (page, packages) = (read("docs/architecture.md"), packages());
-    let section = page.split("\n## ").find(|section| section.starts_with("Crates")).unwrap();
-    let cells = section.lines().filter_map(|row| row.strip_prefix('|')?.split('|').next());
-    let table: Vec<&str> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
-    assert_eq!((table.first(), table.last()), (Some(&"tarpan"), Some(&"kit")));
-    for name in &table {
-        assert!(packages.iter().any(|package| short_name(package) == *name), "there is no crate `{name}`");
-    }
+/// Its folder below `crates`, such as `core/model`.
+fn folder(path: &Value) -> String {
+    path.as_str().unwrap().trim_end_matches("/Cargo.toml").rsplit_once("/crates/").unwrap().1.to_owned()
+}
 
-    let place = |package| table.iter().position(|name| *name == short_name(package));
+fn layer(folder: &str) -> &str {
+    folder.split('/').next().unwrap()
+}
+
+/// Each crate's folder, with those of the crates that it uses outside its tests.
+fn dependencies() -> BTreeMap<String, BTreeSet<String>> {
+    let used_by = |package: &Value| {
+        let all = package["dependencies"].as_array().unwrap().iter();
+        all.filter(|used| used["path"].is_string() && used["kind"] != "dev").map(|used| folder(&used["path"])).collect()
+    };
+    packages().iter().map(|package| (folder(&package["manifest_path"]), used_by(package))).collect()
+}
+
+/// For each row of a section's table, the names in backticks in its first cell and in its second.
+fn table(heading: &str) -> Vec<[Vec<String>; 2]> {
+    let page = read("docs/architecture.md");
+    let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    let names = |cell: &str| cell.split('`').skip(1).step_by(2).map(str::to_owned).collect::<Vec<_>>();
+    let rows = section.lines().filter_map(|row| {
+        let mut cells = row.strip_prefix('|')?.split('|');
+        Some([names(cells.next()?), names(cells.next()?)])
+    });
+    rows.filter(|[first, _]| !first.is_empty()).collect()
+}
+
+#[test]
+fn the_page_lists_every_crate_and_no_other() {
+    let listed: BTreeSet<_> = table("Crates").into_iter().flat_map(|[crates, _]| crates).collect();
+    assert_eq!(listed, dependencies().into_keys().collect());
+}
+
+#[test]
+fn a_crate_uses_only_the_layers_that_its_own_may() {
+    let allowed: BTreeMap<_, _> = table("Layers").into_iter().map(|[name, others]| (name[0].clone(), others)).collect();
     let mut faults = Vec::new();
-    for package in &packages {
-        // The crates outside the table serve tests and benchmarks. They may use any, and only tests may use them.
-        let Some(own) = place(package) else {
-            let name = short_name(package);
-            assert!(section.contains(&format!("`{name}`")), "the page does not tell of `{name}`");
-            continue;
-        };
-        for used in package["dependencies"].as_array().unwrap().iter().filter(|used| used["path"].is_string()) {
-            if !place(used).map_or(used["kind"] == "dev", |other| other > own) {
-                faults.push(format!("`{}` uses `{}`, which is not below it", short_name(package), short_name(used)));
+    for (own, all_used) in dependencies() {
+        let may_use = |other: &str| other == layer(&own) || allowed[layer(&own)].iter().any(|name| name == other);
+        faults.extend(all_used.iter().filter(|used| !may_use(layer(used))).map(|used| format!("{own} uses {used}")));
+    }
+    assert_eq!(faults, [""; 0]);
+}
+
+#[test]
+fn the_command_line_links_no_agent_and_the_node_no_driver() {
+    let dependencies = dependencies();
+    let in_layers = |start: &str, layers: &[&str]| {
+        let (mut reached, mut next) = (BTreeSet::new(), Vec::from_iter(&dependencies[start]));
+        while let Some(folder) = next.pop() {
+            if reached.insert(folder.as_str()) {
+                next.extend(&dependencies[folder]);
             }
         }
+        Vec::from_iter(reached.into_iter().filter(|folder| layers.contains(&layer(folder))))
+    };
+    assert_eq!(in_layers("app/cli", &["server", "node"]), [""; 0]);
+    assert_eq!(in_layers("node/node", &["node"]), ["node/driver-api"]);
+}
+
+/// The workspace denies `unsafe`, and a crate can get past that only by allowing it.
+#[test]
+fn only_one_crate_has_unsafe_code() {
+    let mut search = Command::new("grep");
+    search.args(["-rlE", r"(allow|expect|warn)\([^)]*unsafe[_]code", "crates"]).current_dir(in_repository(""));
+    let files = run(&mut search).success();
+    assert!(files.lines().all(|file| file.starts_with("crates/os/sys/")), "{files}");
+    for folder in dependencies().keys() {
+        let manifest = read(&format!("crates/{folder}/Cargo.toml"));
+        assert!(manifest.contains("[lints]\nworkspace = true"), "{folder} does not take the workspace's lints");
     }
-    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn every_path_that_the_pages_for_contributors_name_exists() {
+    let layers: Vec<_> = table("Layers").into_iter().map(|[name, _]| name[0].clone()).collect();
+    let mut checked = 0;
+    for page in ["docs/architecture.md", "CONTRIBUTING.md"] {
+        let text = read(page);
+        let prose: String = text.split("```").step_by(2).collect();
+        // A name in capitals is for the reader to fill in.
+        let quoted = prose.split('`').skip(1).step_by(2).filter(|path| path.contains('/') && !path.contains("NAME"));
+        for path in quoted.filter(|path| layers.iter().any(|name| name == layer(path))) {
+            assert!(in_repository("crates").join(path).exists(), "{page} names {path}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 50, "only {checked} paths were found");
 }
 
 #[test]
