@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use clap::{Args, Command, FromArgMatches};
-use tarpan_model::driver::DriverKind;
+use tarpan_driver_spec::DriverKind;
 use tarpan_model::scheduling::Algorithm;
 use tarpan_node::NodeConfig;
 use tarpan_template::Interface;

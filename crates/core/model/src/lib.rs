@@ -15,7 +15,6 @@ pub mod cluster;
 pub mod cron;
 pub mod custom;
 pub mod deployment;
-pub use tarpan_driver_spec as driver;
 pub mod env;
 pub mod environment;
 pub mod eval;

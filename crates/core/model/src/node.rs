@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Index, Labels,
     cluster::{Format, SyncStatus},
-    driver::DriverKind,
     id::{NodeId, PoolName},
     resources::Amount,
     time::{Nanos, Timestamp},
 };
+use tarpan_driver_spec::DriverKind;
 
 /// What a node reports about itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

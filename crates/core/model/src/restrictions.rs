@@ -4,9 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::DriverKind;
 use crate::id::PoolName;
 use crate::job::{Job, NetworkMode, Task, TaskGroup};
+use tarpan_driver_spec::DriverKind;
 use tarpan_text::wildcard;
 
 /// Of each list. Every task of every submitted job is compared with them.

@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use tarpan_driver_spec::Signal;
 use tarpan_host::deleted_files::DeletedFiles;
-use tarpan_model::driver::Signal;
 
 use crate::{DriverError, ExecRequest, ExecSession, ResourceUsage, TaskId, TaskSpec};
 
@@ -20,7 +20,7 @@ pub type DriverFuture<'a, T> = BoxFuture<'a, Result<T, DriverError>>;
 /// Receives messages for the task's events, such as "Downloading image".
 pub type ProgressReporter<'a> = &'a (dyn Fn(String) + Send + Sync);
 
-/// Runs the tasks of all drivers that share a [`Runtime`](tarpan_model::driver::Runtime).
+/// Runs the tasks of all drivers that share a [`Runtime`](tarpan_driver_spec::Runtime).
 pub trait Driver: Send + Sync {
     /// Whether the driver can run tasks now.
     fn fingerprint(&self) -> BoxFuture<'_, Fingerprint>;

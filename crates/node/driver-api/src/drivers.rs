@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tarpan_model::driver::{DriverKind, Plugins};
+use tarpan_driver_spec::{DriverKind, Plugins};
 
 use crate::{BridgeSettings, Driver, Firewall, Networks, ProcessLimits, TaskId};
 

@@ -7,7 +7,7 @@ use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use tarpan_model::driver::{Capabilities, ConfigErrors, DriverKind};
+use tarpan_driver_spec::{Capabilities, ConfigErrors, DriverKind};
 
 use crate::TaskId;
 

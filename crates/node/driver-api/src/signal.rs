@@ -1,6 +1,6 @@
 //! The numbers of the signals that jobs name.
 
-use tarpan_model::driver::Signal;
+use tarpan_driver_spec::Signal;
 
 /// The signal as this architecture numbers it; `None` for `SIGNULL`.
 pub fn signal_number(signal: Signal) -> Option<rustix::process::Signal> {

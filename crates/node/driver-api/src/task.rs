@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use tarpan_driver_spec::DriverKind;
 use tarpan_host::{User, safe_name};
-use tarpan_model::driver::DriverKind;
 
 use crate::{AllocNetwork, Dns, Mount, Resources};
 

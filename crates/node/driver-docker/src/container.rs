@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tarpan_driver_api::logs::LogTarget;
 use tarpan_driver_api::{Dns, DriverError, Port, ProcessLimits, TaskSpec};
-use tarpan_model::driver::{Capabilities, DockerConfig, DockerPlugin};
+use tarpan_driver_spec::{Capabilities, DockerConfig, DockerPlugin};
 use tarpan_text::wildcard;
 
 use super::mounts::{self, Sources};

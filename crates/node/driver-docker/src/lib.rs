@@ -37,8 +37,8 @@ use tarpan_driver_api::{
     OperationQueue, ProcessLimits, ProgressReporter, ResourceUsage, Started, Storage, TaskExit, TaskId, TaskSpec,
     blocking, etc_files, signal_number,
 };
+use tarpan_driver_spec::{DockerConfig, DockerPlugin, DriverConfig, Signal};
 use tarpan_host::procfs;
-use tarpan_model::driver::{DockerConfig, DockerPlugin, DriverConfig, Signal};
 use tarpan_net::NftFirewall;
 use tarpan_sandbox::launch::may_make_namespaces;
 use tokio::sync::watch;

@@ -11,8 +11,8 @@ use bollard::models::ContainerInspectResponse;
 use rustix::process::{Pid, PidfdFlags, kill_process, pidfd_open};
 use serde::{Deserialize, Serialize};
 use tarpan_driver_api::signal_number;
+use tarpan_driver_spec::Signal;
 use tarpan_host::procfs::Process;
-use tarpan_model::driver::Signal;
 
 use super::engine;
 

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::{Value, json};
 use tarpan_driver_api::{DriverError, Propagation, TaskDirs, TaskSpec};
-use tarpan_model::driver::{DockerConfig, DockerMount, DockerPlugin, MountKind};
+use tarpan_driver_spec::{DockerConfig, DockerMount, DockerPlugin, MountKind};
 
 use super::pins::Pin;
 

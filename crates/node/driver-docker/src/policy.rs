@@ -4,7 +4,7 @@
 //! `container`, and images in `images`.
 
 use tarpan_driver_api::{DriverError, Propagation, TaskId, TaskSpec};
-use tarpan_model::driver::{DockerConfig, DockerLogging, DockerPlugin};
+use tarpan_driver_spec::{DockerConfig, DockerLogging, DockerPlugin};
 use tarpan_text::wildcard;
 
 use super::container::NOMAD_LABELS;

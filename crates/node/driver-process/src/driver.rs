@@ -12,10 +12,10 @@ use tarpan_driver_api::{
     Driver, DriverError, DriverFuture, ExecRequest, ExecSession, ExitStatus, Fingerprint, Health, ProcessLimits,
     ProgressReporter, ResourceUsage, Started, Storage, TaskExit, TaskId, TaskSpec, blocking,
 };
+use tarpan_driver_spec::{DriverKind, ExecPlugin, ExecUser, RawExecPlugin, Signal};
 use tarpan_host::deleted_files::{self, ScanTarget};
 use tarpan_host::procfs::{self, Process};
 use tarpan_host::{User, is_root, lookup_user};
-use tarpan_model::driver::{DriverKind, ExecPlugin, ExecUser, RawExecPlugin, Signal};
 use tarpan_sandbox::Program;
 use tarpan_sandbox::cgroup::Cgroup;
 use tarpan_sandbox::launch::may_make_namespaces;

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use rustix::process::{getegid, geteuid};
 use tarpan_driver_api::logs::LogTarget;
 use tarpan_driver_api::{DriverError, Mount, ProcessLimits, Propagation, TaskSpec, etc_files};
-use tarpan_host::{OPEN_FILES, User, is_root};
-use tarpan_model::driver::{
+use tarpan_driver_spec::{
     Capabilities, DeniedIds, DriverConfig, DriverKind, ExecConfig, ExecPlugin, NamespaceMode, RawExecPlugin,
 };
+use tarpan_host::{OPEN_FILES, User, is_root};
 use tarpan_sandbox::cgroup::Cgroup;
 use tarpan_sandbox::{Privileges, ProcessContext, Program, SYSTEM_DIRS, SandboxSpec};
 

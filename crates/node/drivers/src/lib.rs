@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use tarpan_driver_api::{Driver, DriverSettings, Drivers, Firewall, Networks, ProcessCount, ProcessLimits, TaskId};
 use tarpan_driver_docker::{DockerDriver, Engine};
 use tarpan_driver_process::{Keepers, ProcessDriver, ProcessPlugin};
-use tarpan_model::driver::{DriverKind, Runtime};
+use tarpan_driver_spec::{DriverKind, Runtime};
 use tarpan_net::{BridgeNetworks, NftFirewall};
 
 /// Becomes the keeper or a hook's supervisor, and never returns, if this process was started as one. Call it first in

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tarpan_driver_api::{BridgeSettings, ProcessLimits};
+use tarpan_driver_spec::{DefaultUser, DriverKind, Plugins};
 use tarpan_host::EnvironmentUsers;
 use tarpan_model::Labels;
-use tarpan_model::driver::{DefaultUser, DriverKind, Plugins};
 use tarpan_model::id::PoolName;
 use tarpan_model::job::Wait;
 use tarpan_model::node::{HostNetwork, HostVolume};

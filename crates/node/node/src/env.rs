@@ -4,8 +4,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use tarpan_driver_spec::AgentEnv;
 use tarpan_model::Labels;
-use tarpan_model::driver::AgentEnv;
 pub(crate) use tarpan_model::env::Env;
 use tarpan_model::env::{AllocFacts, TaskFacts, TooLarge};
 use tarpan_model::job::Task;

@@ -13,7 +13,7 @@ pub(crate) enum ProblemSource {
     /// Its directories are not writable.
     Disk,
     /// The driver was healthy, and is unhealthy.
-    Driver(tarpan_model::driver::DriverKind),
+    Driver(tarpan_driver_spec::DriverKind),
 }
 
 /// Clones share the problems.

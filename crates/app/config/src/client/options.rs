@@ -1,7 +1,7 @@
 //! `client.options`: lists of what is allowed, and the older spellings of the drivers' settings.
 
+use tarpan_driver_spec::{DriverKind, Runtime};
 use tarpan_hcl1::{Block, Error, SettingError};
-use tarpan_model::driver::{DriverKind, Runtime};
 use tarpan_node::NodeConfig;
 
 use super::plugin;

@@ -1,8 +1,8 @@
 //! The `plugin` blocks. Their settings belong to the drivers; this adds the file and line to what those say of them.
 
 use serde_json::Value as Json;
+use tarpan_driver_spec::{ConfigError, DriverKind, Plugins, Runtime};
 use tarpan_hcl1::{Block, Error, Item, Location, Value};
-use tarpan_model::driver::{ConfigError, DriverKind, Plugins, Runtime};
 
 use crate::no_effect::{Schema::Keys, Warnings};
 

@@ -6,10 +6,10 @@ use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use tarpan_driver_spec::DriverKind;
 use tarpan_link::Work;
 use tarpan_model::Index;
 use tarpan_model::alloc::{AllocRecord, AllocReport, ClientStatus, DesiredStatus, HealthVerdict, Observed};
-use tarpan_model::driver::DriverKind;
 use tarpan_model::id::{AllocId, GroupName, JobKey, NodeId, TaskName};
 use tarpan_model::node::{DriverInfo, HostNetwork, NodeInfo};
 use tarpan_model::resources::Amount;

@@ -1,6 +1,6 @@
 //! `template` and `artifact`: the files that a task is given.
 
-use tarpan_model::driver::Signal;
+use tarpan_driver_spec::Signal;
 use tarpan_model::job::{Artifact, ArtifactMode, ChangeMode, ChangeScript, Template, Wait};
 use tarpan_model::time::Nanos;
 use tarpan_template::{Delimiters, ErrorKind};

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use tarpan_model::driver::AgentEnv;
+use tarpan_driver_spec::AgentEnv;
 use tarpan_model::job::{Job, Task, TaskGroup, Template};
 
 use super::network;

@@ -1,7 +1,7 @@
 //! A `task`, and its driver's `config`.
 
 use serde_json::Value;
-use tarpan_model::driver::{ConfigError, DriverKind, Signal};
+use tarpan_driver_spec::{ConfigError, DriverKind, Signal};
 use tarpan_model::job::{
     Action, DispatchPayload, Identity, Job, Lifecycle, LogConfig, NetworkMode, Resources, Task, TaskGroup, VolumeMount,
 };

@@ -19,11 +19,11 @@ use expand::Expander;
 pub use measure::Size;
 
 use crate::Labels;
-use crate::driver::{AgentEnv, DefaultUser};
 use crate::id::AllocId;
 use crate::job::{Job, Task, TaskGroup};
 use crate::node::NodeInfo;
 use crate::resources::ReservedPort;
+use tarpan_driver_spec::{AgentEnv, DefaultUser};
 
 /// Variables that describe the agent's user and would mislead a task that runs as another.
 const PERSONAL: [&str; 4] = ["HOME", "USER", "LOGNAME", "TMPDIR"];

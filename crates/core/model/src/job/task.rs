@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Affinity, Constraint, Object, RestartPolicy, Service};
-use crate::{Labels, driver::DriverKind, id::TaskName, time::Nanos};
+use crate::{Labels, id::TaskName, time::Nanos};
+use tarpan_driver_spec::DriverKind;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -162,7 +163,7 @@ pub struct Action {
 
 impl Task {
     /// What its config says of its network, before interpolation. `None` if it is no container.
-    pub fn container_network(&self) -> Option<crate::driver::ContainerNetwork> {
+    pub fn container_network(&self) -> Option<tarpan_driver_spec::ContainerNetwork> {
         self.driver.container_network(&self.config)
     }
 }

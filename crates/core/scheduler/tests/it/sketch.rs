@@ -4,8 +4,8 @@
 
 use std::{fmt::Debug, net::Ipv4Addr, str::FromStr};
 
+use tarpan_driver_spec::DriverKind;
 use tarpan_model::{
-    driver::DriverKind,
     id::{JobKey, NodeId},
     job::*,
     node::{DriverInfo, HostNetwork, HostVolume, NodeInfo},

@@ -1,8 +1,8 @@
 //! No command starts what an environment does not allow, also of a job that was stored before the rule.
 
+use tarpan_driver_spec::DriverKind;
 use tarpan_model::{
     deployment::{Deployment, GroupRollout},
-    driver::DriverKind,
     id::DeploymentId,
     job::{Job, JobType, Parameterized, Periodic, Task},
     restrictions::{NameFilter, Restrictions},

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use bollard::auth::DockerCredentials;
 use serde::Deserialize;
 use tarpan_driver_api::DriverError;
-use tarpan_model::driver::{DockerPlugin, RegistryAuth};
+use tarpan_driver_spec::{DockerPlugin, RegistryAuth};
 use tokio::io::AsyncWriteExt;
 
 const HUB: &str = "https://index.docker.io/v1/";

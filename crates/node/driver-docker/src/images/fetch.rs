@@ -11,7 +11,7 @@ use bollard::{Docker, body_try_stream};
 use futures_util::{StreamExt, TryStreamExt};
 use rustix::fs::OFlags;
 use tarpan_driver_api::{DriverError, ProgressReporter, TaskDirs, blocking};
-use tarpan_model::driver::{DockerConfig, DockerPlugin};
+use tarpan_driver_spec::{DockerConfig, DockerPlugin};
 use tokio::time::timeout;
 
 use super::error::FetchError;

@@ -24,8 +24,8 @@ use bollard::query_parameters::ListImagesOptions;
 use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tarpan_driver_api::{DriverError, OperationQueue, ProgressReporter, TaskSpec};
+use tarpan_driver_spec::{DockerConfig, DockerPlugin, RegistryAuth};
 use tarpan_host::DiskCapacity;
-use tarpan_model::driver::{DockerConfig, DockerPlugin, RegistryAuth};
 
 use self::error::FetchError;
 use self::gc::{ImageGc, ImageLease};

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use tarpan_driver_api::logs::LogTarget;
 use tarpan_driver_api::{ExitStatus, Resources, TaskExit, TaskId};
-use tarpan_model::driver::{DriverKind, Signal};
+use tarpan_driver_spec::{DriverKind, Signal};
 use tarpan_sandbox::cgroup::Cgroup;
 use tarpan_sandbox::{ProcessContext, Program, SandboxSpec};
 

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use tarpan_driver_api::logs::{LogTarget, STREAMS};
 use tarpan_driver_api::{TaskExit, TaskId};
-use tarpan_model::driver::DriverKind;
+use tarpan_driver_spec::DriverKind;
 use tarpan_sandbox::ProcessContext;
 
 use super::protocol::encode;

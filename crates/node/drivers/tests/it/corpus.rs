@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::Value;
-use tarpan_model::driver::{ConfigError, DriverKind};
+use tarpan_driver_spec::{ConfigError, DriverKind};
 use tarpan_testkit::{corpus_dir, needs};
 
 /// Keys that these drivers lack in Nomad too.

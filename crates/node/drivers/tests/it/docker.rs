@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tarpan_driver_api::{ExitStatus, Health, Port, Resources, Storage, TaskSpec};
+use tarpan_driver_spec::DriverKind::Docker;
+use tarpan_driver_spec::{Capabilities, Signal};
 use tarpan_host::SizeCounter;
-use tarpan_model::driver::DriverKind::Docker;
-use tarpan_model::driver::{Capabilities, Signal};
 use tarpan_testkit::docker::docker;
 use tarpan_testkit::{WAIT_TIMEOUT, free_port, http, needs, wait_for, wait_until_async};
 use tokio::net::{UnixListener, UnixStream};

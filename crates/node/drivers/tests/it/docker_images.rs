@@ -5,7 +5,7 @@ use std::process::Command;
 use base64::Engine as _;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tarpan_model::driver::DriverKind::Docker;
+use tarpan_driver_spec::DriverKind::Docker;
 use tarpan_testkit::docker::{StubImage, busybox_image, docker};
 use tarpan_testkit::{ChildGuard, free_port, http, needs, program, wait_for, wait_until_async};
 

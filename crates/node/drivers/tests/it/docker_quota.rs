@@ -5,8 +5,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tarpan_driver_api::TaskSpec;
+use tarpan_driver_spec::DriverKind::Docker;
 use tarpan_host::DiskCapacity;
-use tarpan_model::driver::DriverKind::Docker;
 use tarpan_testkit::engine::DockerEngine;
 use tarpan_testkit::{Signal, needs, wait_until, wait_until_async};
 

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde_json::json;
 use tarpan_driver_api::{Dns, Mount, Propagation, TaskId};
+use tarpan_driver_spec::DriverKind::Exec;
 use tarpan_host::mount_secrets;
-use tarpan_model::driver::DriverKind::Exec;
 use tarpan_testkit::{mounts_under, needs, process};
 
 use crate::fixture::{Fixture, configure, logged, release, until};
@@ -45,7 +45,7 @@ async fn even_root_cannot_change_the_host() {
     needs!(Root);
     let fixture = Fixture::with(Exec, |settings| {
         settings.plugins.exec.allow_users = vec!["root".into()];
-        settings.plugins.exec.allow_caps = Some(tarpan_model::driver::Capabilities::ALL);
+        settings.plugins.exec.allow_caps = Some(tarpan_driver_spec::Capabilities::ALL);
     });
     let script =
         "for file in /usr/bin/env /etc/passwd /proc/sys/kernel/hostname /ro; do [ -w $file ] && echo $file; done

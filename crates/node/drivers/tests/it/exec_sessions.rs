@@ -1,7 +1,7 @@
 //! Commands run inside a task behave alike under every driver.
 
 use tarpan_driver_api::{DriverError, ExecInput, ExecOutput, ExecRequest, ExecSession, ExitStatus, TerminalSize};
-use tarpan_model::driver::DriverKind;
+use tarpan_driver_spec::DriverKind;
 use tarpan_testkit::{WAIT_TIMEOUT, needs, wait_until_async};
 
 use crate::fixture::{Fixture, logged, shell};

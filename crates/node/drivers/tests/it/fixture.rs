@@ -11,7 +11,7 @@ use tarpan_driver_api::{
     BridgeSettings, Driver, DriverError, DriverSettings, Drivers, ExecRequest, ProcessLimits, Started, TaskExit,
     TaskSpec,
 };
-use tarpan_model::driver::{DriverKind, Plugins};
+use tarpan_driver_spec::{DriverKind, Plugins};
 use tarpan_testkit::{Scratch, WAIT_TIMEOUT, docker, process, wait_until_async};
 
 pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin";

@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use tarpan_driver_api::ExitStatus;
+use tarpan_driver_spec::DriverKind::RawExec;
 use tarpan_host::{mount_secrets, unmount_secrets};
-use tarpan_model::driver::DriverKind::RawExec;
 use tarpan_testkit::{Scratch, Signal, WAIT_TIMEOUT, mounts_under, needs, process, run, wait_until_async};
 
 use crate::fixture::{Fixture, log, logged, release, until};

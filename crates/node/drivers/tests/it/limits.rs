@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tarpan_driver_api::{ExitStatus, Resources, TaskSpec};
-use tarpan_model::driver::DriverKind::{Exec, RawExec};
+use tarpan_driver_spec::DriverKind::{Exec, RawExec};
 use tarpan_testkit::{Signal, needs, process, wait_until_async};
 
 use crate::fixture::{Fixture, logged, shell};

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 use tarpan_driver_api::{AllocNetwork, Dns, NetworkSpec, Port, TaskSpec};
-use tarpan_model::driver::DriverKind::{self, Docker, Exec, RawExec};
+use tarpan_driver_spec::DriverKind::{self, Docker, Exec, RawExec};
 use tarpan_testkit::docker::docker;
 use tarpan_testkit::{mounts_under, needs, program, run};
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 use tarpan_driver_api::{DriverError, ExitStatus, Health, LogSettings};
+use tarpan_driver_spec::DriverKind::RawExec;
+use tarpan_driver_spec::Signal;
 use tarpan_host::lookup_user;
-use tarpan_model::driver::DriverKind::RawExec;
-use tarpan_model::driver::Signal;
 use tarpan_testkit::{WAIT_TIMEOUT, needs, process, wait_until_async};
 
 use crate::fixture::{Fixture, configure, log, log_files, logged};

@@ -9,8 +9,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tarpan_driver_spec::{DefaultUser, DriverKind, ExecUser};
 use tarpan_host::{User, is_root, lookup_user};
-use tarpan_model::driver::{DefaultUser, DriverKind, ExecUser};
 use tarpan_model::job::Task;
 
 use super::{AllocCell, AllocState, Assignment};

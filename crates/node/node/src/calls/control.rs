@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tarpan_driver_api::Drivers;
+use tarpan_driver_spec::Signal;
 use tarpan_files::run_blocking;
 use tarpan_link::{CallError, Reply};
-use tarpan_model::driver::Signal;
 use tarpan_model::id::AllocId;
 use tarpan_model::task_state::TaskEventType;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tarpan_model::driver::DriverKind;
+use tarpan_driver_spec::DriverKind;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 

@@ -4,7 +4,7 @@
 //! before it starts anything. So a task never runs beside a copy that was given up.
 
 use tarpan_driver_api::{DriverError, Drivers, Fingerprint, Health, Networks};
-use tarpan_model::driver::DriverKind;
+use tarpan_driver_spec::DriverKind;
 use tarpan_model::node::{DriverInfo, NodeInfo};
 use tokio::sync::Semaphore;
 

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
+use tarpan_driver_spec::Signal;
 use tarpan_model::Labels;
 use tarpan_model::cluster::Format;
-use tarpan_model::driver::Signal;
 use tarpan_model::id::NodeId;
 use tarpan_model::node::{HostNetwork, NodeInfo};
 use tarpan_model::resources::Amount;

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tarpan_driver_api::Drivers;
+use tarpan_driver_spec::DriverKind;
 use tarpan_link::{Answer, Query};
-use tarpan_model::driver::DriverKind;
 use tarpan_model::id::TaskName;
 use tarpan_model::job::Task;
 use tarpan_model::task_state::TaskEventType;

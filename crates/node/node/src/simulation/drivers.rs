@@ -21,7 +21,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tarpan_driver_api::*;
-use tarpan_model::driver::{DriverKind, Signal};
+use tarpan_driver_spec::{DriverKind, Signal};
 use tarpan_model::time::{Nanos, Timestamp};
 use tokio::time::sleep;
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tarpan_driver_api::{Driver, DriverError, DriverFuture, ExitStatus, Started, TaskExit, TaskId};
+use tarpan_driver_spec::{DriverKind, Signal};
 use tarpan_kit::Backoff;
-use tarpan_model::driver::{DriverKind, Signal};
 use tarpan_model::task_state::{TaskEventType, TaskPhase};
 use tarpan_model::time::Nanos;
 use tokio::time::{sleep, timeout};

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
-use tarpan_model::driver::Signal;
+use tarpan_driver_spec::Signal;
 use tarpan_model::id::ServiceName;
 use tarpan_model::job::{ChangeMode, ChangeScript, Wait};
 use tarpan_model::service::ServiceInstance;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
+use tarpan_driver_spec::DriverKind;
 use tarpan_link::{Answer, Dialer, Down, Inbox, Incoming, Outbox, Query, Up};
 use tarpan_model::alloc::{AllocReport, ClientStatus, Observed};
-use tarpan_model::driver::DriverKind;
 use tarpan_model::id::{AllocId, NodeId};
 use tarpan_model::node::{DriverInfo, NodeInfo};
 use tarpan_model::resources::Amount;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tarpan_driver_api::{AllocNetwork, DriverError, NetworkSpec};
+use tarpan_driver_spec::Networking;
 use tarpan_kit::Backoff;
-use tarpan_model::driver::Networking;
 use tarpan_model::job::NetworkMode;
 use tokio::time::sleep;
 

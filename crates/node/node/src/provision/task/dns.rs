@@ -7,8 +7,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use tarpan_driver_api::{AllocNetwork, Dns};
+use tarpan_driver_spec::{ContainerNetwork, Networking};
 use tarpan_host::host_resolver;
-use tarpan_model::driver::{ContainerNetwork, Networking};
 use tarpan_model::task_state::TaskEventType;
 
 use super::{Additions, TaskProvision};

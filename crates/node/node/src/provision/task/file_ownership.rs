@@ -3,8 +3,8 @@
 //! Invariant: this happens only while all its tasks are stopped. An allocation that mounts a volume keeps its user,
 //! because the agent must not change the owner of the volume's files.
 
+use tarpan_driver_spec::DefaultUser;
 use tarpan_files::run_blocking;
-use tarpan_model::driver::DefaultUser;
 
 use super::{Additions, TaskProvision};
 use crate::provision::{Failure, TaskCx};

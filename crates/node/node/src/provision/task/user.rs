@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use tarpan_driver_api::Mount;
+use tarpan_driver_spec::DefaultUser;
 use tarpan_files::run_blocking;
-use tarpan_model::driver::DefaultUser;
 use tarpan_model::task_state::TaskEventType;
 
 use super::{Additions, TaskProvision};
