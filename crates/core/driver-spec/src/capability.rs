@@ -20,7 +20,7 @@ impl Capabilities {
     pub const ALL: Self = Self((1 << 41) - 1);
     pub const NET_BIND_SERVICE: Self = Self(1 << 10);
     pub const SYS_ADMIN: Self = Self(1 << 21);
-    /// `net_bind_service` and `sys_chroot`: those of the usual set that give no power over files or processes of others.
+    /// `net_bind_service` and `sys_chroot`: those of the default set that give no power over others' files or processes.
     pub const HARMLESS: Self = Self(1 << 10 | 1 << 18);
 
     /// What a task has, and what a node allows, unless told otherwise: Docker's defaults less `net_raw` and `mknod`.

@@ -4,8 +4,8 @@
 //! Each agent has a runtime of its own, and a kill drops it. What outlives it is the data directory, which is real, and
 //! the [`World`]. The checks are that nothing runs twice, nothing is left behind, and nothing wanted is missing.
 //!
-//! A seed fixes the kills and delays. File work runs on real threads, so two runs of one seed can differ in the order of
-//! unrelated steps: a failure prints all the steps that led to it.
+//! A seed fixes the kills and delays. File work runs on real threads, so two runs of one seed can differ in the order
+//! of unrelated steps: a failure prints all the steps that led to it.
 
 mod drivers;
 mod scenarios;

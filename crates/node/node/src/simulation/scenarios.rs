@@ -58,7 +58,11 @@ fn web(max_runs: u32) -> Box<Allocation> {
         ],
         "Config": {
             "max_runs": max_runs,
-            "needs_files": {"web/local/conf": "value=", "web/secrets/nomad_token": TOKEN, "alloc/data/ready": "written"},
+            "needs_files": {
+                "web/local/conf": "value=",
+                "web/secrets/nomad_token": TOKEN,
+                "alloc/data/ready": "written",
+            },
             "needs_env": {"NOMAD_TOKEN": TOKEN, "COLOUR": "blue", "NOMAD_PORT_http": "80"},
         },
     });
@@ -103,7 +107,10 @@ pub(super) fn batch() -> Vec<Act> {
 
 /// A replacement takes over the sticky disk and the port of an allocation whose stop it overtakes.
 pub(super) fn replacement() -> Vec<Act> {
-    let group = |config| json!({"Networks": bridge(), "EphemeralDisk": {"Sticky": true}, "Tasks": [{"Name": "db", "Config": config}]});
+    let group = |config| {
+        let task = json!({"Name": "db", "Config": config});
+        json!({"Networks": bridge(), "EphemeralDisk": {"Sticky": true}, "Tasks": [task]})
+    };
     let first = alloc(A, json!({}), group(json!({"writes": "db/local/data"})));
     let mut second = alloc(B, json!({}), group(json!({"needs_files": {"db/local/data": "written"}})));
     second.lineage = Some(Box::new(Lineage { previous: Some(A), ..Lineage::default() }));
