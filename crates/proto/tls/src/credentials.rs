@@ -10,10 +10,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use x509_cert::{
-    certificate::{CertificateInner, Raw, TbsCertificateInner},
-    der::{self, Decode},
-};
+use x509_parser::{certificate::X509Certificate, error::X509Error, prelude::FromDer};
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -53,9 +50,9 @@ pub(crate) fn read_roots(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> R
     Ok(roots)
 }
 
-/// The signed part of a certificate. Whether to trust it is for rustls to say, so no rule is applied here.
-pub(crate) fn parse(certificate: &[u8]) -> der::Result<TbsCertificateInner<Raw>> {
-    Ok(CertificateInner::<Raw>::from_der(certificate)?.tbs_certificate)
+/// Only reads the fields. Verifying the certificate is left to rustls.
+pub(crate) fn parse(certificate: &[u8]) -> Result<X509Certificate<'_>, X509Error> {
+    Ok(X509Certificate::from_der(certificate)?.1)
 }
 
 pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, FileError> {

@@ -114,3 +114,30 @@ fn a_certificate_is_expiring_soon_for_a_month_or_a_third_of_its_lifetime() {
     assert_eq!(standings(365, [334 * 24, 336 * 24, 366 * 24]), in_turn);
     assert_eq!(standings(3, [47, 49, 73]), in_turn);
 }
+
+#[test]
+fn validity_is_described_in_rfc_3339() {
+    let (cluster, key) = (Cluster::new(&[]), issue::new_key().unwrap());
+    let mut params = rcgen::CertificateParams::default();
+    params.not_before = rcgen::date_time_ymd(2001, 2, 3) + std::time::Duration::from_secs(3723);
+    params.not_after = rcgen::date_time_ymd(9999, 12, 31);
+    let certificate = params.self_signed(&key).unwrap().pem();
+    cluster.save("ca", &IssuedCertificate { certificate, key: key.serialize_pem() });
+    let validity = Validity::of_chain("file", &cluster.files("ca")[0]).unwrap().unwrap();
+    assert!(validity.describe(std::time::SystemTime::UNIX_EPOCH).ends_with("not valid before 2001-02-03T01:02:03Z"));
+    assert!(validity.describe(std::time::SystemTime::now()).ends_with("expires at 9999-12-31T00:00:00Z"));
+}
+
+#[test]
+fn a_ca_signs_whatever_string_types_its_name_has() {
+    let (cluster, key) = (Cluster::new(&[]), issue::new_key().unwrap());
+    let mut params = rcgen::CertificateParams::default();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let name = &mut params.distinguished_name;
+    name.push(rcgen::DnType::CountryName, rcgen::DnValue::PrintableString("US".try_into().unwrap()));
+    name.push(rcgen::DnType::OrganizationName, rcgen::DnValue::BmpString("Tést".try_into().unwrap()));
+    let certificate = params.self_signed(&key).unwrap().pem();
+    cluster.save("ca", &IssuedCertificate { certificate, key: key.serialize_pem() });
+    let server = cluster.credentials(CertificateRole::Server, &cluster);
+    server.check_for(CertificateRole::Server, Some("global")).unwrap();
+}

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use x509_cert::der::DateTime;
+use x509_parser::time::ASN1Time;
 
 use crate::{FileError, certificates, credentials::parse};
 
@@ -17,8 +17,8 @@ pub struct Validity {
     /// What names the file in the configuration, such as `tls.cert_file`.
     pub setting: &'static str,
     path: PathBuf,
-    from: DateTime,
-    until: DateTime,
+    from: ASN1Time,
+    until: ASN1Time,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,22 +40,21 @@ impl Validity {
         Ok(Self::all(setting, path)?.max_by_key(|one| one.until))
     }
 
-    /// Leaves out any that rustls takes and the stricter parser does not, which is no reason to refuse the file.
+    /// Leaves out any that cannot be parsed here, which is no reason to refuse the file.
     fn all(setting: &'static str, path: &Path) -> Result<impl Iterator<Item = Self>, FileError> {
         Ok(certificates(path)?.into_iter().filter_map(move |certificate| {
-            let validity = parse(&certificate).ok()?.validity;
-            let (from, until) = (validity.not_before.to_date_time(), validity.not_after.to_date_time());
-            Some(Self { setting, path: path.to_owned(), from, until })
+            let validity = parse(&certificate).ok()?.tbs_certificate.validity;
+            Some(Self { setting, path: path.to_owned(), from: validity.not_before, until: validity.not_after })
         }))
     }
 
     fn begins(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + self.from.unix_duration()
+        self.from.to_datetime().into()
     }
 
     /// Zero once it has expired.
     pub fn remaining(&self, now: SystemTime) -> Duration {
-        (SystemTime::UNIX_EPOCH + self.until.unix_duration()).duration_since(now).unwrap_or_default()
+        SystemTime::from(self.until.to_datetime()).duration_since(now).unwrap_or_default()
     }
 
     pub fn status(&self, now: SystemTime) -> ValidityStatus {
@@ -71,6 +70,7 @@ impl Validity {
     /// A sentence for an operator.
     pub fn describe(&self, now: SystemTime) -> String {
         let Self { setting, path, from, until } = self;
+        let (from, until) = (rfc3339(*from), rfc3339(*until));
         let what = match self.remaining(now) {
             Duration::ZERO => format!("expired at {until}"),
             _ if now < self.begins() => format!("is not valid before {from}"),
@@ -78,4 +78,9 @@ impl Validity {
         };
         format!("the certificate in {path:?} (`{setting}`) {what}")
     }
+}
+
+fn rfc3339(time: ASN1Time) -> String {
+    let time = time.to_datetime().to_utc();
+    format!("{}T{:02}:{:02}:{:02}Z", time.date(), time.hour(), time.minute(), time.second())
 }
