@@ -6,7 +6,7 @@ use tarpan_model::id::{
     AccessorId, AllocId, DeploymentId, EvalId, JobKey, Namespace, NodeId, ServiceName, VariablePath,
 };
 
-use crate::{Change, Entry};
+use crate::{Change, Entry, table::environment_topics};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Table {
@@ -117,6 +117,10 @@ impl Touched {
 
     pub(crate) fn within(&mut self, table: Table, namespace: &Namespace) {
         if self.marked.insert(Topic::Within(table, namespace.clone())) {
+            debug_assert!(
+                table == Table::Environments || environment_topics().any(|it| it == table),
+                "no table names {table:?} among its topics, so its marks would outlast their environment"
+            );
             self.table(table);
         }
     }

@@ -223,11 +223,7 @@ impl Txn<'_> {
     /// record goes first, so what is left is that of a purged job, and no work seems undone.
     pub(super) fn erase_job(&mut self, key: &JobKey) -> usize {
         let Some(entry) = self.job_entry(key) else { return 0 };
-        let changes = (entry.record().map(|_| Change::DeleteJob(key.clone())).into_iter())
-            .chain(entry.deployments().rev().map(|deployment| Change::DeleteDeployment(deployment.id)))
-            .chain(entry.allocs().map(|alloc| Change::DeleteAlloc(alloc.id)))
-            .chain(entry.evals().map(|eval| Change::DeleteEval(eval.id)));
-        self.delete_rows(key, changes.take(DELETIONS_AT_A_TIME).collect())
+        self.delete_rows(key, entry.deletions(DELETIONS_AT_A_TIME))
     }
 
     fn delete_rows(&mut self, key: &JobKey, deletions: Vec<Change>) -> usize {

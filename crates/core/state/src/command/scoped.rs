@@ -17,9 +17,11 @@ impl<C: Command> Command for Scoped<C> {
     const BOUNDED: bool = C::BOUNDED;
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<C::Output, Refusal> {
-        txn.scope = Some(self.environment.clone());
-        let output = self.command.apply(txn)?;
-        txn.scope = None;
+        let outer = txn.scope.replace(self.environment.clone());
+        txn.has_left_scope |= outer.as_ref().is_some_and(|outer| *outer != self.environment);
+        let output = self.command.apply(txn);
+        txn.scope = outer;
+        let output = output?;
         if txn.has_left_scope {
             refuse!("a worker of environment {:?} cannot change anything outside it", self.environment);
         }

@@ -9,7 +9,7 @@ use tarpan_model::{
 };
 
 use super::{EnvironmentRows, Erasure, Events, RowOwner, TableSpec};
-use crate::{MissingJob, RowEvent, Snapshot, Table, Topic, Touched, weight};
+use crate::{Change, MissingJob, RowEvent, Snapshot, Table, Topic, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Allocs {
@@ -23,7 +23,7 @@ impl TableSpec for Allocs {
     const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.job_key.namespace,
         get: |view, id| view.alloc(*id).cloned(),
-        erasure: Erasure::WithJob,
+        erasure: Erasure::WithJob(|job, most| job.allocs().map(|row| Change::DeleteAlloc(row.id)).take(most).collect()),
         topics: &[Table::Allocs, Table::Services],
         written_by_failed_plans: false,
         shared_with_other_rows: false,

@@ -10,7 +10,7 @@ use tarpan_model::{
 
 use super::{EnvironmentRows, Erasure, Events, RowOwner, TableSpec};
 use crate::{
-    RowEvent, Snapshot, Table, Topic, Touched,
+    Change, RowEvent, Snapshot, Table, Topic, Touched,
     weight::{EVAL, ROW, map, total},
 };
 
@@ -27,7 +27,9 @@ impl TableSpec for Deployments {
     const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.job_key.namespace,
         get: |view, id| view.deployment(*id).cloned(),
-        erasure: Erasure::WithJob,
+        erasure: Erasure::WithJob(|job, most| {
+            job.deployments().rev().map(|row| Change::DeleteDeployment(row.id)).take(most).collect()
+        }),
         topics: &[Table::Deployments],
         written_by_failed_plans: false,
         shared_with_other_rows: false,

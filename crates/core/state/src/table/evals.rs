@@ -11,7 +11,7 @@ use tarpan_model::{
 
 use super::{EnvironmentRows, Erasure, Events, RowOwner, TableSpec};
 use crate::{
-    RowEvent, Snapshot, Table, Topic, Touched,
+    Change, RowEvent, Snapshot, Table, Topic, Touched,
     weight::{EVAL, TEXT, map, metrics, total},
 };
 
@@ -28,7 +28,7 @@ impl TableSpec for Evals {
     const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.job_key.namespace,
         get: |view, id| view.eval(*id).cloned(),
-        erasure: Erasure::WithJob,
+        erasure: Erasure::WithJob(|job, most| job.evals().map(|row| Change::DeleteEval(row.id)).take(most).collect()),
         topics: &[Table::Evals],
         written_by_failed_plans: true,
         shared_with_other_rows: false,

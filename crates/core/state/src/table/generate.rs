@@ -95,8 +95,19 @@ macro_rules! tables {
             }
         }
 
+        impl JobEntry {
+            /// At most `most` deletions of the job's rows, in the order of the list.
+            pub(crate) fn deletions(&self, most: usize) -> Vec<Change> {
+                let mut changes = Vec::new();
+                for deletions in [$(<$table>::OWNER.job_deletions()),*].into_iter().flatten() {
+                    changes.extend(deletions(self, most - changes.len()));
+                }
+                changes
+            }
+        }
+
         /// The tables that can be watched within one environment, apart from that of the environments themselves.
-        fn environment_topics() -> impl Iterator<Item = Table> {
+        pub(crate) fn environment_topics() -> impl Iterator<Item = Table> {
             [$(<$table>::OWNER.environment_topics()),*].into_iter().flatten().copied()
         }
     };

@@ -17,7 +17,8 @@ impl TableSpec for JobVersions {
     const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.job.namespace,
         get: |view, (job, revision)| view.job_entry(job)?.revision(*revision).cloned(),
-        erasure: Erasure::WithJob,
+        // A version must outlast the allocations that run it, so `Txn::trim_versions` deletes it after them.
+        erasure: Erasure::WithJob(|_, _| Vec::new()),
         topics: &[Table::Jobs],
         written_by_failed_plans: false,
         shared_with_other_rows: true,

@@ -16,7 +16,7 @@ use super::{
     children::{Child, Children},
     set_member,
 };
-use crate::{Refusal, RowEvent, Snapshot, Table, Topic, Touched, refusal::refuse};
+use crate::{Change, Refusal, RowEvent, Snapshot, Table, Topic, Touched, refusal::refuse};
 
 const MOST_PER_NODE: usize = 2000;
 /// The maps that a job's entry has for its versions, allocations, evaluations and deployments.
@@ -43,7 +43,9 @@ impl TableSpec for Jobs {
     const OWNER: RowOwner<Self> = RowOwner::Environment(EnvironmentRows {
         environment: |row| &row.key.namespace,
         get: |view, key| view.job_entry(key)?.record().cloned(),
-        erasure: Erasure::WithJob,
+        erasure: Erasure::WithJob(|job, most| {
+            job.record().map(|row| Change::DeleteJob(row.key.clone())).into_iter().take(most).collect()
+        }),
         topics: &[Table::Jobs],
         written_by_failed_plans: true,
         shared_with_other_rows: false,

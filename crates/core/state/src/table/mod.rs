@@ -67,7 +67,8 @@ use tarpan_model::{
 use crate::{MissingJob, RowEvent, Snapshot, Table, Touched, weight};
 
 // Tables are saved and loaded in this order, so one comes after those that its `write` reads: a job after its versions,
-// an allocation after its job. The cluster's record, epochs, trust and enrolments are stored from format 2 on.
+// an allocation after its job. A job's rows are erased in this order too. The cluster's record, epochs, trust and
+// enrolments are stored from format 2 on.
 generate::tables! {
     cluster: cluster::ClusterTable => PutCluster(Arc<ClusterRecord>);
     epochs: epochs::Epochs => PutEpoch(Epoch), DeleteEpoch(Index);
@@ -80,9 +81,9 @@ generate::tables! {
     job_versions: job_versions::JobVersions => PutJobVersion(Arc<JobVersion>), DeleteJobVersion((JobKey, Index));
     jobs: jobs::Jobs => PutJob(Arc<JobRecord>), DeleteJob(JobKey);
     addons: addons::Addons => Addon((Namespace, AddonChange));
-    evals: evals::Evals => PutEval(Arc<Evaluation>), DeleteEval(EvalId);
     deployments: deployments::Deployments => PutDeployment(Arc<Deployment>), DeleteDeployment(DeploymentId);
     allocs: allocs::Allocs => #[serde(skip_deserializing)] PutAlloc(Arc<Allocation>), DeleteAlloc(AllocId);
+    evals: evals::Evals => PutEval(Arc<Evaluation>), DeleteEval(EvalId);
     variables: variables::Variables => PutVariable(Arc<Variable>), DeleteVariable((Namespace, VariablePath));
     acl_policies: acl_policies::AclPolicies => PutAclPolicy(Arc<AclPolicy>), DeleteAclPolicy(PolicyName);
     acl_roles: acl_roles::AclRoles => PutAclRole(Arc<AclRole>), DeleteAclRole(RoleId);

@@ -5,7 +5,7 @@
 
 use tarpan_model::id::Namespace;
 
-use crate::{Change, RowEvent, Snapshot, Table, Touched};
+use crate::{Change, JobEntry, RowEvent, Snapshot, Table, Touched};
 
 /// One kind of row. The type that implements this holds the rows and their indexes, and is a field of
 /// [`super::Tables`].
@@ -63,12 +63,15 @@ pub(crate) struct EnvironmentRows<T: TableSpec> {
 /// At most so many changes, each of which deletes a row of the environment.
 pub(crate) type Deletions = fn(&Snapshot, &Namespace, usize) -> Vec<Change>;
 
+/// At most so many changes, each of which deletes a row of the job.
+pub(crate) type JobDeletions = fn(&JobEntry, usize) -> Vec<Change>;
+
 /// How a teardown removes an environment's rows.
 pub(crate) enum Erasure {
     /// It applies these, and asks again until there are none.
     By(Deletions),
-    /// They are in a [`super::JobEntry`], and `Txn::erase_job` deletes them with their job.
-    WithJob,
+    /// They belong to a job, and go when that is erased, by a teardown or by collection.
+    WithJob(JobDeletions),
 }
 
 /// What the event stream shows of a table's changes.
@@ -132,7 +135,17 @@ impl<T: TableSpec> RowOwner<T> {
         match self {
             Self::Environment(EnvironmentRows { erasure: Erasure::By(deletions), .. })
             | Self::Attached { deletions, .. } => Some(deletions),
-            Self::Environment(EnvironmentRows { erasure: Erasure::WithJob, .. })
+            Self::Environment(EnvironmentRows { erasure: Erasure::WithJob(_), .. })
+            | Self::Cluster
+            | Self::EnvironmentRecord { .. } => None,
+        }
+    }
+
+    pub(super) fn job_deletions(self) -> Option<JobDeletions> {
+        match self {
+            Self::Environment(EnvironmentRows { erasure: Erasure::WithJob(deletions), .. }) => Some(deletions),
+            Self::Environment(EnvironmentRows { erasure: Erasure::By(_), .. })
+            | Self::Attached { .. }
             | Self::Cluster
             | Self::EnvironmentRecord { .. } => None,
         }

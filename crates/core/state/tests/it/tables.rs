@@ -64,6 +64,7 @@ fn a_worker_changes_only_the_rows_of_its_environment() {
         assert_eq!(is_allowed(&cluster, PutEnvironment::named(name)), is_own);
         assert_eq!(is_allowed(&cluster, DeleteAclPolicy(name.into())), is_own);
         assert!(!is_allowed(&cluster, attached_policy("new", name)));
+        assert_eq!(is_allowed(&cluster, Scoped { environment: name.into(), command: put_variable(name) }), is_own);
     }
     assert!(!is_allowed(&cluster, PutPool(NodePool { name: "gpu".into(), ..NodePool::default() })));
 }
