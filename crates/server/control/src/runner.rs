@@ -112,6 +112,11 @@ impl DeciderRunner {
     }
 
     async fn perform(&self, action: &Action, overrun: &Overrun) -> Result<(), BoxError> {
+        if self.scope.as_ref().is_some_and(|scope| action.reaches_outside(scope.environment(), &self.store.snapshot()))
+        {
+            tracing::debug!("a decision reached outside its environment");
+            return Ok(());
+        }
         match action {
             Action::Evaluate(evals) => self.planner.evaluate(evals, overrun).await,
             Action::Transitions(update) => Ok(self.transitions.submit(update.clone()).await??),

@@ -3,7 +3,10 @@
 use std::{any::Any, fmt::Debug, sync::Arc};
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
-use tarpan_model::time::Timestamp;
+use tarpan_model::{
+    id::{JobKey, Namespace},
+    time::Timestamp,
+};
 use tarpan_state::{Command, Executed, Refusal, Snapshot, command::Transitions, execute};
 use tarpan_store::{Store, SubmitError};
 
@@ -28,6 +31,21 @@ impl Action {
         C: Command<Output: Send> + Debug + Clone + PartialEq + Send + Sync + 'static,
     {
         Self::Submit(AnyCommand(Arc::new(command)))
+    }
+
+    /// Whether it names a row of another environment. A submitted command is checked as it is applied instead.
+    pub(crate) fn reaches_outside(&self, environment: &Namespace, view: &Snapshot) -> bool {
+        let is_foreign = |job: &JobKey| job.namespace != *environment;
+        match self {
+            Self::Submit(_) => false,
+            Self::Transitions(Transitions { allocs, evals }) => {
+                evals.values().any(|request| is_foreign(&request.job))
+                    || allocs.keys().filter_map(|id| view.alloc(*id)).any(|alloc| is_foreign(&alloc.job_key))
+            }
+            Self::Evaluate(evals) => {
+                evals.iter().filter_map(|queued| view.eval(queued.eval)).any(|eval| is_foreign(&eval.job_key))
+            }
+        }
     }
 }
 

@@ -1,20 +1,21 @@
 //! A decider, and a command, that are defined outside the crate: on a real leader and in the simulation.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tarpan_control::{
     Control, ControlSettings, ExtraWorkers,
-    decide::{Action, Decider, DeciderSpec, Decision},
+    decide::{Action, Decider, DeciderFactory, DeciderSpec, Decision},
 };
 use tarpan_kit::{BoxError, CancellationToken};
 use tarpan_model::{
+    eval::Trigger,
     id::{JobKey, Namespace},
     job::Job,
     time::{Nanos, Timestamp},
 };
 use tarpan_state::{
     Command, Refusal, Snapshot, Table, Topic, Txn,
-    command::{PutEnvironment, RegisterJob, StopJob},
+    command::{EvalRequest, PutEnvironment, RegisterJob, StopJob, Transitions},
 };
 use tarpan_store::Store;
 use tokio::{task::JoinHandle, time::timeout};
@@ -64,6 +65,25 @@ impl Decider for Trespasser {
         decision.actions.extend(own.actions);
         decision.watch.extend(own.watch);
         decision
+    }
+}
+
+/// Asks for an evaluation of `web` in `default` and then in `team`, until `team` has one.
+struct Evaluator;
+
+fn has_asked(view: &Snapshot, namespace: &str) -> bool {
+    view.job_entry(&JobKey::new(namespace, "web")).unwrap().evals().any(|eval| eval.trigger == Trigger::NodeDrain)
+}
+
+impl Decider for Evaluator {
+    fn decide(&mut self, view: &Snapshot, _: Timestamp) -> Decision {
+        let ask = |namespace| {
+            let (job, mut transitions) = (JobKey::new(namespace, "web"), Transitions::default());
+            transitions.evaluate(EvalRequest { job, trigger: Trigger::NodeDrain, node_id: None, deployment_id: None });
+            Action::Transitions(transitions)
+        };
+        let actions = if has_asked(view, "team") { vec![] } else { vec![ask("default"), ask("team")] };
+        Decision { actions, ..Decision::default() }
     }
 }
 
@@ -121,6 +141,20 @@ async fn one_of_an_environment_cannot_change_another() {
     let (store, _leader) = lead_with(DeciderSpec::for_each_environment("trespasser", new)).await;
     until_stopped(&store, "team").await;
     assert!(!is_stopped(&store, "default"), "its command was submitted first");
+}
+
+#[tokio::test]
+async fn one_of_an_environment_cannot_have_another_evaluated() {
+    let factory = DeciderFactory::EachEnvironment(Arc::new(|environment| match environment == "team" {
+        true => Box::new(Evaluator),
+        false => Box::new(at_once("none")),
+    }));
+    let (store, _leader) = lead_with(DeciderSpec { name: "evaluator", factory }).await;
+    let watch = store.watch([Topic::Table(Table::Evals)]);
+    while !has_asked(&store.snapshot(), "team") {
+        timeout(Duration::from_secs(30), watch.changed()).await.expect("the job is evaluated");
+    }
+    assert!(!has_asked(&store.snapshot(), "default"), "it was asked for first");
 }
 
 #[tokio::test]
