@@ -190,7 +190,7 @@ impl<'a> Distribution<'a> {
         }
         let requirements = self.requirements;
         let rules = requirements.distinct_properties.iter().zip(requirements.spreads.len()..);
-        rules.take_while(|_| !requirements.meter.has_halted()).find_map(|(distinct, rule)| {
+        rules.take_while(|_| !requirements.meter.is_aborted()).find_map(|(distinct, rule)| {
             let CounterId(counter) = self.counter(rule, node);
             let count = self.counters[counter].count;
             (count >= distinct.limit.into()).then(|| {

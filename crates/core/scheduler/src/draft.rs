@@ -73,7 +73,7 @@ impl<'a> Draft<'a> {
         self.unfinished |= self.placed_weight >= self.bounds.placements
             || self.revised_weight >= self.bounds.revisions
             || self.last_step.is_some_and(|last| self.meter.steps() > last)
-            || self.meter.has_halted();
+            || self.meter.is_aborted();
         self.unfinished
     }
 

@@ -1,7 +1,7 @@
 //! Counts the steps of one pass, and says when it must be aborted.
 //!
 //! A step is about one look-up in a small map, and whatever keeps memory pays a step for every few bytes. What cannot
-//! be interrupted is paid for before it is done. Invariant: once the meter has halted, every loop ends soon, whatever
+//! be interrupted is paid for before it is done. Invariant: once the pass has been aborted, every loop ends soon, whatever
 //! is worked out means nothing, and the pass is thrown away.
 
 use std::{
@@ -65,7 +65,7 @@ pub(crate) struct Meter<'a> {
     all_steps: Cell<u64>,
     next_check: Cell<u64>,
     listed: Cell<usize>,
-    halt: OnceCell<PassAborted>,
+    aborted: OnceCell<PassAborted>,
 }
 
 impl fmt::Debug for Meter<'_> {
@@ -76,8 +76,8 @@ impl fmt::Debug for Meter<'_> {
 
 impl<'a> Meter<'a> {
     pub fn new(effort: Effort<'a>, most: u64) -> Self {
-        let (steps, all_steps, next_check, listed, halt) = Default::default();
-        Self { effort, most, steps, all_steps, next_check, listed, halt }
+        let (steps, all_steps, next_check, listed, aborted) = Default::default();
+        Self { effort, most, steps, all_steps, next_check, listed, aborted }
     }
 
     /// The steps so far that any scheduler would have taken, so that a plan may depend on them.
@@ -104,7 +104,7 @@ impl<'a> Meter<'a> {
                 Effort::Turn | Effort::Full(_) => {}
             }
         }
-        !self.has_halted()
+        !self.is_aborted()
     }
 
     /// Pays for listing allocations that do not exist yet. Returns whether to go on.
@@ -120,16 +120,16 @@ impl<'a> Meter<'a> {
         self.stop(PassAborted::Limit(limit));
     }
 
-    fn stop(&self, halt: PassAborted) {
-        self.halt.get_or_init(|| halt);
+    fn stop(&self, aborted: PassAborted) {
+        self.aborted.get_or_init(|| aborted);
     }
 
-    pub fn has_halted(&self) -> bool {
-        self.halt.get().is_some()
+    pub fn is_aborted(&self) -> bool {
+        self.aborted.get().is_some()
     }
 
     /// The outcome of a pass, unless it was aborted.
     pub fn approve<T>(&self, outcome: T) -> Result<T, PassAborted> {
-        self.halt.get().cloned().map_or(Ok(outcome), Err)
+        self.aborted.get().cloned().map_or(Ok(outcome), Err)
     }
 }

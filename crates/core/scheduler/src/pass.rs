@@ -69,7 +69,7 @@ pub(crate) fn job_to_run<'a>(view: &'a Snapshot, key: &JobKey) -> Option<&'a Arc
 }
 
 impl<'a> Pass<'a> {
-    /// What it returns means nothing if the meter has halted.
+    /// What it returns means nothing if the pass has been aborted.
     pub fn run(mut self, patterns: &'a mut Patterns) -> (Plan, DryRun) {
         let PassContext { view, fleet, now, meter, .. } = self.context;
         let key = &self.eval.job_key;
@@ -130,7 +130,7 @@ impl<'a> Pass<'a> {
             evals.set_timers(wakes, &mut draft, &mut plan, self.rng);
         }
         match &self.purpose {
-            _ if draft.unfinished || meter.has_halted() => evals.postpone(&mut plan),
+            _ if draft.unfinished || meter.is_aborted() => evals.postpone(&mut plan),
             Purpose::Refuse(limit) => evals.fail(limit, &mut plan),
             Purpose::Commit | Purpose::Show => evals.conclude(&outcome, &mut plan, self.rng),
         }
@@ -164,7 +164,7 @@ impl<'a> Pass<'a> {
         let latest = context.view.job_entry(&self.eval.job_key).and_then(|entry| entry.latest_deployment());
         let current = latest.filter(|deployment| deployment.job_revision == job.job_modify_index);
         let (mut groups, room) = (Vec::with_capacity(job.task_groups.len()), Rc::new(JobMemoryCheck::default()));
-        for group in job.task_groups.iter().take_while(|_| !context.meter.has_halted()) {
+        for group in job.task_groups.iter().take_while(|_| !context.meter.is_aborted()) {
             let from = allocs.partition_point(|alloc| alloc.group < group.name);
             let own = &allocs[from..allocs.partition_point(|alloc| alloc.group <= group.name)];
             let deployment = current.map(|deployment| &**deployment);
@@ -196,7 +196,7 @@ impl<'a> Pass<'a> {
 
         let mut rollout = PlannedDeployment::of(job, current, &groups, self.eval, context.now, self.rng);
         let is_retry = self.eval.status == EvalStatus::Blocked && self.eval.job_modify_index == job.job_modify_index;
-        for (reconciler, work) in groups.into_iter().take_while(|_| !context.meter.has_halted()) {
+        for (reconciler, work) in groups.into_iter().take_while(|_| !context.meter.is_aborted()) {
             let name = &reconciler.group.name;
             let deployment = rollout.as_ref().and_then(|rollout| rollout.id_for(name));
             for alloc in &work.in_place {

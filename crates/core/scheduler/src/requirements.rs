@@ -203,7 +203,7 @@ impl<'a> Requirements<'a> {
 
     /// The sum of the weights of the affinities that the node meets.
     pub fn affinity(&self, node: &NodeInfo) -> i64 {
-        let tried = self.affinities().take_while(|_| !self.meter.has_halted());
+        let tried = self.affinities().take_while(|_| !self.meter.is_aborted());
         tried.filter(|(_, it)| it.holds_on(node, self.meter)).map(|(weight, _)| i64::from(*weight)).sum()
     }
 }

@@ -137,7 +137,7 @@ impl<'a> RuleCache<'a> {
                 }
             }
         }
-        for it in affinities.into_iter().take_while(|_| !meter.has_halted()) {
+        for it in affinities.into_iter().take_while(|_| !meter.is_aborted()) {
             let condition = Condition::new((&it.left, it.operator, &it.right), |text| self.matcher(job, text), meter);
             rules.affinities.push((it.weight, condition));
         }

@@ -44,7 +44,7 @@ pub struct NodeRequest {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Answer {
+pub enum EnrolAnswer {
     Certified(Certified),
     Admitted(Box<ServerJoinConfig>),
     /// Only the leader can answer. This is its link address.
@@ -85,7 +85,7 @@ pub struct ServerJoinConfig {
 }
 
 /// The caller bounds the time.
-pub async fn ask(socket: &mut Socket, request: &EnrolRequest) -> Result<Answer, LinkError> {
+pub async fn ask(socket: &mut Socket, request: &EnrolRequest) -> Result<EnrolAnswer, LinkError> {
     socket.write_u8(GREETING).await?;
     send(socket, request).await?;
     receive(socket, MAX_ANSWER_BYTES).await
@@ -97,7 +97,7 @@ pub async fn read_request(socket: &mut Socket) -> Result<EnrolRequest, LinkError
     receive(socket, MAX_REQUEST_BYTES).await
 }
 
-pub async fn answer(socket: &mut Socket, answer: &Answer) -> Result<(), LinkError> {
+pub async fn answer(socket: &mut Socket, answer: &EnrolAnswer) -> Result<(), LinkError> {
     send(socket, answer).await?;
     Ok(socket.shutdown().await?)
 }

@@ -30,13 +30,13 @@ pub(crate) enum Signal {
     End,
 }
 
-struct Slot {
+struct StreamState {
     pieces: mpsc::Sender<Piece>,
     credit: Arc<Semaphore>,
     _ended: DropGuard,
 }
 
-impl Drop for Slot {
+impl Drop for StreamState {
     fn drop(&mut self) {
         self.credit.close();
     }
@@ -45,7 +45,7 @@ impl Drop for Slot {
 #[derive(Default)]
 struct Table {
     last_id: u64,
-    slots: HashMap<u64, Slot>,
+    open: HashMap<u64, StreamState>,
     /// Credits and ends, which are sent without waiting. There are at most three for each stream.
     notices: Vec<(u64, Signal)>,
     closed: bool,
@@ -87,12 +87,14 @@ impl Streams {
         if table.closed {
             return Err(LinkError::Closed);
         }
-        if table.slots.len() >= MAX_STREAMS {
+        if table.open.len() >= MAX_STREAMS {
             return Err(LinkError::TooManyStreams);
         }
         let (sender, pieces) = mpsc::channel(WINDOW);
         let (credit, ended) = (Arc::new(Semaphore::new(WINDOW)), CancellationToken::new());
-        table.slots.insert(id, Slot { pieces: sender, credit: credit.clone(), _ended: ended.clone().drop_guard() });
+        table
+            .open
+            .insert(id, StreamState { pieces: sender, credit: credit.clone(), _ended: ended.clone().drop_guard() });
         let handle = Arc::new(Handle { id, streams: self.clone(), _charge: charge });
         Ok(Stream {
             sender: StreamSender { handle: handle.clone(), credit, ended },
@@ -104,17 +106,17 @@ impl Streams {
     pub(crate) fn deliver(self: &Arc<Self>, id: u64, signal: Signal) -> Result<Option<(Call, Stream)>, LinkError> {
         match signal {
             Signal::Open(call) => return Ok(Some((*call, self.register(id, None)?))),
-            Signal::End => drop(self.table.lock().slots.remove(&id)),
+            Signal::End => drop(self.table.lock().open.remove(&id)),
             Signal::Piece(piece) => {
                 let table = self.table.lock();
-                let sent = table.slots.get(&id).map(|slot| slot.pieces.try_send(piece));
+                let sent = table.open.get(&id).map(|stream| stream.pieces.try_send(piece));
                 if let Some(Err(mpsc::error::TrySendError::Full(_))) = sent {
                     return Err(LinkError::Overrun);
                 }
             }
             Signal::Credit(count) => {
-                if let Some(slot) = self.table.lock().slots.get(&id) {
-                    slot.credit.add_permits(usize::from(count).min(WINDOW - slot.credit.available_permits()));
+                if let Some(stream) = self.table.lock().open.get(&id) {
+                    stream.credit.add_permits(usize::from(count).min(WINDOW - stream.credit.available_permits()));
                 }
             }
         }
@@ -138,7 +140,7 @@ impl Streams {
     pub(crate) fn end_all(&self) {
         let mut table = self.table.lock();
         table.closed = true;
-        table.slots.clear();
+        table.open.clear();
     }
 }
 
@@ -151,8 +153,8 @@ struct Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let slot = self.streams.table.lock().slots.remove(&self.id);
-        if slot.is_some() {
+        let stream = self.streams.table.lock().open.remove(&self.id);
+        if stream.is_some() {
             self.streams.notify(self.id, Signal::End);
         }
     }

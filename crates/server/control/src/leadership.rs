@@ -170,7 +170,10 @@ impl Control {
                 Ok(()) => {}
                 Err(StartError::Key(error)) => return Err(error.into()),
                 Err(StartError::Store(error)) => {
-                    tracing::warn!(error = &error as &dyn std::error::Error, "cannot take office; trying again");
+                    tracing::warn!(
+                        error = &error as &dyn std::error::Error,
+                        "cannot begin a term as leader; trying again"
+                    );
                     sleep(Duration::from_millis(250)).await;
                 }
             }

@@ -120,8 +120,8 @@ impl Planner {
             };
             let plan = match made {
                 Some(Ok(plan)) => plan,
-                Some(Err(halt)) => {
-                    is_long = halt == PassAborted::TurnOver;
+                Some(Err(aborted)) => {
+                    is_long = aborted == PassAborted::TurnOver;
                     continue;
                 }
                 None => {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use tarpan_config::ServerConfig;
 use tarpan_control::{AccessMode, Control};
 use tarpan_link::LinkError;
-use tarpan_link::enrol::{self, Answer, EnrolRequest, ServerJoinConfig};
+use tarpan_link::enrol::{self, EnrolAnswer, EnrolRequest, ServerJoinConfig};
 use tarpan_store::EtcdSettings;
 use tarpan_tls::Socket;
 use tracing::{info, warn};
@@ -33,20 +33,20 @@ impl EnrolmentService {
         let answer = match &question {
             EnrolRequest::Node(request) => self.control.certify(request).await,
             EnrolRequest::Server { token } => match self.admit_server(token, from) {
-                Ok(kit) => Answer::Admitted(kit.into()),
-                Err(error) => Answer::Refused { reason: format!("{error:#}") },
+                Ok(kit) => EnrolAnswer::Admitted(kit.into()),
+                Err(error) => EnrolAnswer::Refused { reason: format!("{error:#}") },
             },
         };
         match (&question, &answer) {
-            (EnrolRequest::Node(node), Answer::Refused { reason }) => {
+            (EnrolRequest::Node(node), EnrolAnswer::Refused { reason }) => {
                 warn!(%from, node = %node.id, name = ?node.name, "refused a node its certificate: {reason}");
                 refused(&node.name, reason);
             }
-            (EnrolRequest::Server { .. }, Answer::Refused { reason }) => {
+            (EnrolRequest::Server { .. }, EnrolAnswer::Refused { reason }) => {
                 warn!(%from, "refused a further server: {reason}");
                 refused("", reason);
             }
-            (_, Answer::Admitted(_)) => info!(%from, "gave a further server the way to etcd and the key file"),
+            (_, EnrolAnswer::Admitted(_)) => info!(%from, "gave a further server the way to etcd and the key file"),
             _ => {}
         }
         enrol::answer(&mut socket, &answer).await

@@ -14,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tarpan_control::JoinTokenCa;
-use tarpan_link::enrol::{self, Answer, Certified, EnrolRequest, NodeRequest};
+use tarpan_link::enrol::{self, Certified, EnrolAnswer, EnrolRequest, NodeRequest};
 use tarpan_model::id::{NodeId, PoolName};
 use tarpan_model::time::Timestamp;
 use tarpan_node::NodeConfig;
@@ -209,10 +209,10 @@ impl NodeTls {
             join_token: join_token(),
         });
         match ask(socket, &connector, &question).await? {
-            Answer::Certified(certified) => Ok(certified),
-            Answer::Refused { reason } => Err(CertificateError::Refused(reason)),
-            Answer::Unavailable { reason } => Err(CertificateError::Unavailable(reason)),
-            Answer::Elsewhere { .. } | Answer::Admitted(_) => {
+            EnrolAnswer::Certified(certified) => Ok(certified),
+            EnrolAnswer::Refused { reason } => Err(CertificateError::Refused(reason)),
+            EnrolAnswer::Unavailable { reason } => Err(CertificateError::Unavailable(reason)),
+            EnrolAnswer::Elsewhere { .. } | EnrolAnswer::Admitted(_) => {
                 Err(CertificateError::Unavailable("it does not lead".into()))
             }
         }
@@ -282,9 +282,11 @@ impl NodeTls {
 }
 
 /// Asks the server at the other end of `socket`, and then the leader if that server names one.
-pub async fn ask(mut socket: Socket, connector: &Connector, question: &EnrolRequest) -> io::Result<Answer> {
+pub async fn ask(mut socket: Socket, connector: &Connector, question: &EnrolRequest) -> io::Result<EnrolAnswer> {
     let answer = match enrol::ask(&mut socket, question).await {
-        Ok(Answer::Elsewhere { address }) => enrol::ask(&mut dial(&address, Some(connector)).await?, question).await,
+        Ok(EnrolAnswer::Elsewhere { address }) => {
+            enrol::ask(&mut dial(&address, Some(connector)).await?, question).await
+        }
         answer => answer,
     };
     answer.map_err(|error| io::Error::other(format!("the server did not answer: {:#}", anyhow::Error::new(error))))

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tarpan_cli::{Join, print_line};
-use tarpan_link::enrol::{Answer, EnrolRequest};
+use tarpan_link::enrol::{EnrolAnswer, EnrolRequest};
 use tarpan_node::NodeConfig;
 use tarpan_tls::cluster::{ServerTrust, is_untrusted, speaks_no_tls};
 use tarpan_tls::{Connector, Socket, dial};
@@ -31,9 +31,11 @@ pub async fn run(join: Join) -> Result<()> {
         let own_address = tarpan_tls::tcp(&socket).local_addr()?.ip();
         let question = EnrolRequest::Server { token: join.join_token.clone() };
         let kit = match timeout(ANSWER_TIMEOUT, ask(socket, &connector, &question)).await.context(NO_ANSWER)?? {
-            Answer::Admitted(kit) => kit,
-            Answer::Refused { reason } | Answer::Unavailable { reason } => bail!("the server refused: {reason}"),
-            Answer::Certified(_) | Answer::Elsewhere { .. } => bail!("the server gave an answer for a node"),
+            EnrolAnswer::Admitted(kit) => kit,
+            EnrolAnswer::Refused { reason } | EnrolAnswer::Unavailable { reason } => {
+                bail!("the server refused: {reason}")
+            }
+            EnrolAnswer::Certified(_) | EnrolAnswer::Elsewhere { .. } => bail!("the server gave an answer for a node"),
         };
         let draft = ConfigDraft::for_server(&join, &kit, own_address)?;
         let config = draft.load()?;

@@ -50,7 +50,7 @@ impl Partitions {
         kept.chain(&mut self.wide).chain([&mut self.plain]).for_each(|partition| partition.note_change(handle));
     }
 
-    /// The partition for a job that reads these properties, which are sorted. `None` if the meter halts.
+    /// The partition for a job that reads these properties, which are sorted. `None` if the pass is aborted.
     pub fn by(
         &mut self,
         properties: &[&str],
@@ -58,7 +58,7 @@ impl Partitions {
         fleet: &Fleet,
         meter: &Meter<'_>,
     ) -> Option<&Partition> {
-        let partition = if meter.has_halted() {
+        let partition = if meter.is_aborted() {
             return None;
         } else if properties.is_empty() {
             &mut self.plain

@@ -232,7 +232,7 @@ impl<'p> NodePicker<'p> {
 
     fn best(&mut self, proposed: &ProposedUsage<'_>) -> Option<Candidate> {
         loop {
-            let (rank, zone) = *self.ranking.peek().filter(|_| !self.requirements.meter.has_halted())?;
+            let (rank, zone) = *self.ranking.peek().filter(|_| !self.requirements.meter.is_aborted())?;
             if self.zones[zone].rank != Some(rank) {
                 self.ranking.pop();
                 continue;

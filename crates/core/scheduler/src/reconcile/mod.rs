@@ -186,7 +186,7 @@ impl<'a> GroupReconciler<'a> {
             !meter.spend(steps(old)) || !meter.spend(steps(new)) || is_destructive(old, new, name)
         };
         let versions = (old.job_modify_index, new.job_modify_index);
-        meter.has_halted() || *self.verdicts.borrow_mut().entry(versions).or_insert_with(compare)
+        meter.is_aborted() || *self.verdicts.borrow_mut().entry(versions).or_insert_with(compare)
     }
 
     /// The group's part in a deployment of this version that has not succeeded.

@@ -246,7 +246,7 @@ impl<'a> GroupReconciler<'a> {
 
     /// Replacing an allocation that may still run counts as rescheduling it.
     fn replaces_when_disconnected(&self, alloc: &Allocation) -> bool {
-        let allowed = !self.context.meter.has_halted()
+        let allowed = !self.context.meter.is_aborted()
             && alloc.task_group().is_some_and(|group| {
                 let policy = group.reschedule_policy.as_ref();
                 group.disconnect.as_ref().is_some_and(|disconnect| disconnect.replace)

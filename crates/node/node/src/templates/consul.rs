@@ -9,7 +9,7 @@ use tarpan_kit::Backoff;
 use tarpan_link::{Answer, Charge};
 use tarpan_text::error_chain;
 
-use super::subscriptions::{Slot, Value};
+use super::subscriptions::{Latest, Value};
 use super::text::over_limit;
 use crate::ConsulConfig;
 
@@ -19,13 +19,13 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(330);
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
 
 /// A response is charged to `reading` while it arrives.
-pub(super) async fn follow(config: ConsulConfig, key: String, recurse: bool, slot: Arc<Slot>, mut reading: Charge) {
+pub(super) async fn follow(config: ConsulConfig, key: String, recurse: bool, latest: Arc<Latest>, mut reading: Charge) {
     let ConsulConfig { address, token } = &config;
     let unavailable = |error: &dyn Error| Value::Unavailable(format!("Consul at {address}: {}", error_chain(error)));
     let settings = ClientSettings { address, token: token.as_deref(), ca_file: None, timeout: QUERY_TIMEOUT };
     let client = match Client::new(settings) {
         Ok(client) => client,
-        Err(error) => return slot.set(unavailable(&error)),
+        Err(error) => return latest.set(unavailable(&error)),
     };
     let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
     let mut index = 0;
@@ -34,7 +34,7 @@ pub(super) async fn follow(config: ConsulConfig, key: String, recurse: bool, slo
         reading.release();
         let pause = match answer {
             Ok(KeyValues { values, index: newest }) => {
-                slot.set(Value::Keys(values));
+                latest.set(Value::Keys(values));
                 // An index that goes back means that Consul was restored.
                 index = if newest < index { 0 } else { newest.max(1) };
                 backoff.reset();
@@ -42,7 +42,7 @@ pub(super) async fn follow(config: ConsulConfig, key: String, recurse: bool, slo
             }
             Err(error) => {
                 tracing::warn!(key, error = %error_chain(&error), "cannot read from Consul");
-                slot.set(match error {
+                latest.set(match error {
                     CallError::TooLarge(error) => Value::Server(Answer::Refused(error.to_string())),
                     error => unavailable(&error),
                 });

@@ -78,22 +78,22 @@ pub(crate) struct DataSubscriptions {
 }
 
 struct DataSubscription {
-    slot: Arc<Slot>,
+    latest: Arc<Latest>,
     _watch: Option<QueryWatch>,
     _poll: Option<AbortOnDropHandle<()>>,
 }
 
-pub(super) struct Slot {
-    state: Mutex<SlotState>,
+pub(super) struct Latest {
+    state: Mutex<LatestState>,
     changed: Arc<Notify>,
 }
 
-struct SlotState {
+struct LatestState {
     value: Option<Arc<Value>>,
     charge: Charge,
 }
 
-impl Slot {
+impl Latest {
     /// A value that is too large for its allocation becomes a refusal.
     pub fn set(&self, mut value: Value) {
         let mut state = self.state.lock();
@@ -133,9 +133,9 @@ impl DataSubscriptions {
         for source in wanted {
             self.subscriptions.entry(source).or_insert_with_key(|source| {
                 let open_charge = || renderer.data.open(cx.cell.id, namespace);
-                let state = Mutex::new(SlotState { value: None, charge: open_charge() });
-                let slot = Arc::new(Slot { state, changed: self.changed.clone() });
-                let target = slot.clone();
+                let state = Mutex::new(LatestState { value: None, charge: open_charge() });
+                let latest = Arc::new(Latest { state, changed: self.changed.clone() });
+                let target = latest.clone();
                 let (_watch, _poll) = match source.clone() {
                     Source::Server(query) => {
                         let deliver = move |answer| target.set(Value::Server(answer));
@@ -147,7 +147,7 @@ impl DataSubscriptions {
                         (None, following.map(|following| AbortOnDropHandle::new(tokio::spawn(following))))
                     }
                 };
-                DataSubscription { slot, _watch, _poll }
+                DataSubscription { latest, _watch, _poll }
             });
         }
     }
@@ -155,7 +155,7 @@ impl DataSubscriptions {
     /// The values that have arrived, each with its size in bytes.
     pub(super) fn values(&self) -> HashMap<Source, (Arc<Value>, usize)> {
         let arrived = |(source, subscription): (&Source, &DataSubscription)| {
-            let state = subscription.slot.state.lock();
+            let state = subscription.latest.state.lock();
             Some((source.clone(), (state.value.clone()?, state.charge.amount())))
         };
         self.subscriptions.iter().filter_map(arrived).collect()

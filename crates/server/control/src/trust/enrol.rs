@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ring::digest::{SHA256, digest};
-use tarpan_link::enrol::{Answer, Certified, NodeRequest};
+use tarpan_link::enrol::{Certified, EnrolAnswer, NodeRequest};
 use tarpan_model::cluster::trust::Enrolment;
 use tarpan_state::{
     Snapshot,
@@ -27,9 +27,9 @@ const WAIT_FOR_LEADER: Duration = Duration::from_secs(2);
 
 impl Control {
     /// Answers a node that asks for a certificate.
-    pub async fn certify(&self, request: &NodeRequest) -> Answer {
+    pub async fn certify(&self, request: &NodeRequest) -> EnrolAnswer {
         let Some(key) = NodeKey::fingerprint(&request.public_key) else {
-            return Answer::Refused { reason: "its key is not a P-256 key".into() };
+            return EnrolAnswer::Refused { reason: "its key is not a P-256 key".into() };
         };
         let wanted = Enrolment {
             node: request.id,
@@ -44,21 +44,21 @@ impl Control {
         if !is_renewal && let Err(answer) = self.enrol(request, wanted).await {
             return answer;
         }
-        self.issue(request).await.map_or_else(|error| unavailable(&error), Answer::Certified)
+        self.issue(request).await.map_or_else(|error| unavailable(&error), EnrolAnswer::Certified)
     }
 
-    async fn enrol(&self, request: &NodeRequest, wanted: Enrolment) -> Result<(), Answer> {
+    async fn enrol(&self, request: &NodeRequest, wanted: Enrolment) -> Result<(), EnrolAnswer> {
         if let Leadership::Elsewhere(leader) = self.find_leader(WAIT_FOR_LEADER).await.map_err(|it| unavailable(&it))? {
-            return Err(Answer::Elsewhere { address: leader.server.link_address });
+            return Err(EnrolAnswer::Elsewhere { address: leader.server.link_address });
         }
         let authority = self.current_ca().await.map_err(|error| unavailable(&error))?.fingerprint;
         let proof = self
             .check_proof(&self.0.store.snapshot(), request, &wanted)
-            .map_err(|error| Answer::Refused { reason: error.to_string() })?;
+            .map_err(|error| EnrolAnswer::Refused { reason: error.to_string() })?;
         let command = Enrol(Enrolment { authority, ..wanted });
         match self.0.store.submit(UnlessPurged { node: request.id, proof, command }).await {
             Ok(_) => Ok(()),
-            Err(SubmitError::Refused(refusal)) => Err(Answer::Refused { reason: refusal.to_string() }),
+            Err(SubmitError::Refused(refusal)) => Err(EnrolAnswer::Refused { reason: refusal.to_string() }),
             Err(error) => Err(unavailable(&error)),
         }
     }
@@ -93,6 +93,6 @@ impl Control {
     }
 }
 
-fn unavailable(error: &dyn std::error::Error) -> Answer {
-    Answer::Unavailable { reason: error.to_string() }
+fn unavailable(error: &dyn std::error::Error) -> EnrolAnswer {
+    EnrolAnswer::Unavailable { reason: error.to_string() }
 }

@@ -40,7 +40,7 @@ fn plan_on_copy(request: &Request, state: &Snapshot) -> Result<Reply> {
     let mut sandbox = ScratchState::over(state.clone(), now, fastrand::u64(..));
     let new = sandbox.run(RegisterJob::new(job))?.job;
     let run = Scheduler::default().dry_run(&sandbox.view, &key, now, &mut sandbox.rng, &|| !request.is_wanted());
-    let run = run.map_err(|halt| Error::invalid(halt.to_string()))?;
+    let run = run.map_err(|aborted| Error::invalid(aborted.to_string()))?;
     if run.is_partial {
         let message = "the job is so large that nodes were sought for only its first allocations".to_owned();
         warnings.push(Problem { kind: ProblemKind::Warning, at: String::new(), message });

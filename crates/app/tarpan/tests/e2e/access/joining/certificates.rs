@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
-use tarpan_link::enrol::{self, Answer, EnrolRequest, NodeRequest};
+use tarpan_link::enrol::{self, EnrolAnswer, EnrolRequest, NodeRequest};
 use tarpan_link::{Dialer, Down, Incoming, Up};
 use tarpan_model::cluster::{Format, Membership};
 use tarpan_model::{id::NodeId, node::NodeInfo};
@@ -80,7 +80,7 @@ fn a_certificate_counts_only_for_its_own_node_and_pool_and_a_secret_alone_for_no
             let mut socket = tarpan_tls::dial(&server.rpc_address, Some(&anonymous)).await.unwrap();
             enrol::ask(&mut socket, &EnrolRequest::Node(request)).await.unwrap()
         });
-        assert!(matches!(answer, Answer::Refused { reason } if reason.contains(why)), "{why}");
+        assert!(matches!(answer, EnrolAnswer::Refused { reason } if reason.contains(why)), "{why}");
     }
 
     // A node's own API shows that certificate, under no name of a server's.
