@@ -177,10 +177,11 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// Reads more than Go's syntax, such as `10min`, which stored jobs may have.
     pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
         self.parsed(key, |text| {
-            let nanos = tarpan_text::parse_duration(text).ok().and_then(|nanos| u64::try_from(nanos).ok());
-            nanos.map(Duration::from_nanos).ok_or_else(|| Expected::new("a duration such as \"5m\""))
+            let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|it| Duration::try_from(it).ok());
+            duration.ok_or_else(|| Expected::new("a duration such as \"5m\""))
         })
     }
 

@@ -19,6 +19,15 @@ fn docker(config: Value) -> DockerConfig {
 }
 
 #[test]
+fn a_duration_is_read_as_people_write_it() {
+    for text in ["90m", "1h30m", "1.5h", "90min", "1h 30m", "PT90M"] {
+        let config = docker(json!({"image": "a", "image_pull_timeout": text}));
+        assert_eq!(config.image_pull_timeout, Some(Duration::from_secs(5400)), "{text}");
+    }
+    assert!(mistakes(DriverKind::Docker, json!({"image": "a", "image_pull_timeout": "-5m"})).contains("a duration"));
+}
+
+#[test]
 fn each_driver_is_stored_under_its_name() {
     for kind in DriverKind::ALL {
         assert_eq!(json!(kind), kind.name());
