@@ -94,7 +94,8 @@ fn describe(info: &mut NodeInfo, kind: DriverKind, Fingerprint { health, descrip
     let (own, below) = (format!("driver.{kind}"), format!("driver.{kind}."));
     info.attributes.retain(|name, _| *name != own && !name.starts_with(&below));
     let (detected, healthy) = (health != Health::Undetected, health == Health::Healthy);
-    if healthy {
+    // A driver that answers keeps its details after a failed sweep, since running tasks need the bridge's address.
+    if healthy || !details.is_empty() {
         info.attributes.extend(details.into_iter().map(|(name, value)| (format!("{below}{name}"), value)));
         info.attributes.insert(own, "1".to_owned());
     }
@@ -152,5 +153,21 @@ async fn sweep_networks(networks: &dyn Networks, allocations: &Allocations) {
         {
             tracing::warn!(alloc = id, %error, "cannot remove a stray network");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn details_outlast_a_failed_sweep_but_not_a_driver_that_stops_answering() {
+        let (mut info, kind) = (NodeInfo::default(), DriverKind::Docker);
+        let answered = Fingerprint::healthy([("bridge_ip", "172.17.0.1".to_owned())]);
+        describe(&mut info, kind, Fingerprint { health: Health::Unhealthy, ..answered.clone() });
+        assert!(!info.drivers[&kind].healthy);
+        assert_eq!(info.attributes["driver.docker.bridge_ip"], "172.17.0.1");
+        describe(&mut info, kind, Fingerprint { health: Health::Unhealthy, details: [].into(), ..answered });
+        assert!(info.attributes.is_empty());
     }
 }
