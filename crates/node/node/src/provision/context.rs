@@ -121,6 +121,15 @@ impl<'a> TaskCx<'a> {
         self.assignment.task(self.number)
     }
 
+    /// The present state with [`Self::assignment`], for what must not mix two versions of the job.
+    pub fn state_of_this_version(&self) -> Arc<AllocState> {
+        let mut state = self.state();
+        if !Arc::ptr_eq(&state.assignment, &self.assignment) {
+            Arc::make_mut(&mut state).assignment = self.assignment.clone();
+        }
+        state
+    }
+
     /// Adds an event to the task.
     pub fn note(&self, kind: TaskEventType, message: impl Into<String>) {
         self.cell.update(|state| state.task_mut(self.number).note(kind, message));

@@ -11,7 +11,7 @@ impl TaskProvision for Environment {
     type State = ();
 
     async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
-        let state = cx.state();
+        let state = cx.state_of_this_version();
         // The group's services are registered once a task runs, and by then nothing can fail.
         env::of_group(&cx.machine, &state)?;
         out.env = env::of_task(&cx.machine, &state, cx.task())?;
@@ -19,7 +19,7 @@ impl TaskProvision for Environment {
     }
 
     async fn resume(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
-        let env = env::of_task(&cx.machine, &cx.state(), cx.task());
+        let env = env::of_task(&cx.machine, &cx.state_of_this_version(), cx.task());
         out.lacks_env = env.is_err();
         out.env = env?;
         Ok(())

@@ -31,7 +31,7 @@ impl TaskProvision for Templates {
         let templates = state.of_run.insert(TaskTemplates::load(cx, &self.renderer, &out.env).await?);
         templates.render_all(&mut state.subscriptions).await?;
         let variables = templates.variables().await?;
-        out.env = env::extended(std::mem::take(&mut out.env), variables, &cx.state(), cx.task())?;
+        out.env = env::extended(std::mem::take(&mut out.env), variables, &cx.state_of_this_version(), cx.task())?;
         Ok(())
     }
 
@@ -43,7 +43,7 @@ impl TaskProvision for Templates {
         let templates = state.of_run.insert(TaskTemplates::load(cx, &self.renderer, &out.env).await?);
         templates.adopt().await;
         let variables = templates.variables().await.unwrap_or_default();
-        out.env = env::extended(out.env.clone(), variables, &cx.state(), cx.task())?;
+        out.env = env::extended(out.env.clone(), variables, &cx.state_of_this_version(), cx.task())?;
         Ok(())
     }
 
