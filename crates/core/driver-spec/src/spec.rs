@@ -95,4 +95,9 @@ impl DriverSpec {
     pub fn has_host_users(&self) -> bool {
         self.default_user != DefaultUser::Image
     }
+
+    /// Whether a task that names no user runs as its environment's.
+    pub fn has_environment_users(&self) -> bool {
+        self.default_user == DefaultUser::Environment
+    }
 }

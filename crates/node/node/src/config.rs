@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tarpan_driver_api::{BridgeSettings, ProcessLimits};
-use tarpan_driver_spec::{DefaultUser, DriverKind, Plugins};
+use tarpan_driver_spec::{DriverKind, Plugins};
 use tarpan_host::EnvironmentUsers;
 use tarpan_model::Labels;
 use tarpan_model::id::PoolName;
@@ -119,7 +119,7 @@ impl NodeConfig {
             "AWS_SESSION_TOKEN",
             "GOOGLE_APPLICATION_CREDENTIALS",
         ];
-        let is_sandboxed = |driver: &DriverKind| driver.spec().default_user == DefaultUser::Environment;
+        let is_sandboxed = |driver: &DriverKind| driver.spec().has_environment_users();
         Self {
             name: String::new(),
             region: "global".to_owned(),

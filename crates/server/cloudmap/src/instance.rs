@@ -98,7 +98,7 @@ impl InstanceSync<'_> {
         if self.superseded.run_until_cancelled(self.map.limiter.acquire(kind)).await.is_none() {
             return Ok(());
         }
-        self.fence.confirm().await.map_err(|error| ApiError::Refused(error.to_string()))?;
+        self.fence.confirm().await.map_err(|error| ApiError::Refused(tarpan_text::error_chain(&error)))?;
         let (api, id) = (&self.map.api, self.id.as_str());
         let before = self.cache.lock().entries.get(id).cloned();
         let with_health = |healthy| before.clone().map(|entry| InstanceState { healthy, ..entry });

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tarpan_driver_spec::{DefaultUser, DriverKind, ExecUser};
+use tarpan_driver_spec::{DriverKind, ExecUser};
 use tarpan_host::{User, is_root, lookup_user};
 use tarpan_model::job::Task;
 
@@ -159,7 +159,7 @@ impl Users {
     }
 
     fn is_environments(&self, driver: DriverKind, named: Option<&str>) -> bool {
-        driver.spec().default_user == DefaultUser::Environment
+        driver.spec().has_environment_users()
             && self.machine.config.plugins.exec.user(named) == ExecUser::OfEnvironment
     }
 
@@ -169,7 +169,7 @@ impl Users {
     }
 
     fn has_sandboxes(&self) -> bool {
-        is_root() && self.assignment.tasks().any(|task| task.driver.spec().default_user == DefaultUser::Environment)
+        is_root() && self.assignment.tasks().any(|task| task.driver.spec().has_environment_users())
     }
 
     /// An agent that is not root runs all process tasks as itself.

@@ -1,7 +1,6 @@
 //! The context that a provision is given.
 //!
-//! Invariant: through it a provision can neither start nor remove an allocation, nor control the link, nor reach
-//! another provision.
+//! Invariant: through it a provision can neither start nor remove an allocation, nor control the link.
 
 use std::io;
 use std::ops::Deref;

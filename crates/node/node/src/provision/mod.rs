@@ -1,7 +1,7 @@
 //! What the node provides for an allocation or a task: directories, networks, tokens, templates and the like.
 //!
-//! There are two ordered lists, in [`alloc`] and [`task`], and a file for each provision. The runners call the lists,
-//! and know nothing of what is in them.
+//! There are two ordered lists, in [`alloc`] and [`task`], and a file for each provision. The runners call the lists.
+//! The few functions that are needed outside a call, such as at the agent's start, are exported beside each list.
 //!
 //! Invariant: any call may be dropped at an `await`, or die with the agent, and is then made again by the next one.
 //! So a provision finds what it made by the allocation's id and the task's name, and makes nothing twice. The

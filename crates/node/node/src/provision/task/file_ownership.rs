@@ -3,7 +3,6 @@
 //! Invariant: this happens only while all its tasks are stopped. An allocation that mounts a volume keeps its user,
 //! because the agent must not change the owner of the volume's files.
 
-use tarpan_driver_spec::DefaultUser;
 use tarpan_files::run_blocking;
 
 use super::{Additions, TaskProvision};
@@ -16,7 +15,7 @@ impl TaskProvision for FileOwnership {
     type State = ();
 
     fn wanted(&self, cx: &TaskCx<'_>) -> bool {
-        cx.task().driver.spec().default_user == DefaultUser::Environment
+        cx.task().driver.spec().has_environment_users()
             && cx.assignment().tasks().all(|task| task.volume_mounts.is_empty())
     }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use tarpan_driver_api::Mount;
-use tarpan_driver_spec::DefaultUser;
 use tarpan_files::run_blocking;
 use tarpan_model::task_state::TaskEventType;
 
@@ -18,7 +17,7 @@ impl TaskProvision for User {
     type State = ();
 
     async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
-        let is_sandboxed = cx.task().driver.spec().default_user == DefaultUser::Environment;
+        let is_sandboxed = cx.task().driver.spec().has_environment_users();
         let named = named_user(cx.task(), &out.env);
         if !is_sandboxed && named.is_none() {
             return Ok(());
