@@ -10,7 +10,7 @@ use tarpan_tls::{ClientTls, Trust};
 
 /// With `insecure`, any certificate is accepted.
 pub(crate) fn client_config(insecure: bool) -> io::Result<ClientConfig> {
-    let trust = if insecure { Trust::Anyone } else { Trust::System };
+    let trust = if insecure { Trust::Unverified } else { Trust::System };
     ClientTls::new(trust).build().map_err(io::Error::other)
 }
 

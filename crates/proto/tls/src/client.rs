@@ -35,8 +35,10 @@ pub enum Trust {
     Roots(Arc<RootCertStore>),
     /// The CA with this key. The server must send that CA's certificate in its chain.
     Pinned(Fingerprint),
-    /// Nothing is verified, so even a certificate that rustls cannot parse is accepted.
+    /// Any certificate, if the server holds its key.
     Anyone,
+    /// Nothing is verified, so even a certificate that rustls cannot parse is accepted. For checks and artifacts.
+    Unverified,
 }
 
 impl Trust {
@@ -50,7 +52,7 @@ impl Trust {
         match self {
             Self::System => SYSTEM_ROOTS.is_empty(),
             Self::Roots(roots) => roots.is_empty(),
-            Self::Pinned(_) | Self::Anyone => false,
+            Self::Pinned(_) | Self::Anyone | Self::Unverified => false,
         }
     }
 }
@@ -141,7 +143,7 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let roots = match &self.trust {
-            Trust::Anyone => return Ok(ServerCertVerified::assertion()),
+            Trust::Anyone | Trust::Unverified => return Ok(ServerCertVerified::assertion()),
             Trust::System if SYSTEM_ROOTS.is_empty() => {
                 return Err(rustls::Error::General("No CA certificates were loaded from the system".into()));
             }
@@ -171,7 +173,7 @@ impl ServerCertVerifier for Verifier {
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         match self.trust {
-            Trust::Anyone => Ok(HandshakeSignatureValid::assertion()),
+            Trust::Unverified => Ok(HandshakeSignatureValid::assertion()),
             _ => crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms),
         }
     }
@@ -183,7 +185,7 @@ impl ServerCertVerifier for Verifier {
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         match self.trust {
-            Trust::Anyone => Ok(HandshakeSignatureValid::assertion()),
+            Trust::Unverified => Ok(HandshakeSignatureValid::assertion()),
             _ => crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms),
         }
     }

@@ -54,6 +54,15 @@ async fn handshake(listening: &Credentials, dialling: &Credentials, server_name:
     dialled.ok().and(accepted.ok())
 }
 
+async fn connects(acceptor: &Acceptor, trust: Trust, host: &'static str) -> bool {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let connector = tokio_rustls::TlsConnector::from(Arc::new(ClientTls::new(trust).build().unwrap()));
+    let accepting = async { acceptor.accept(listener.accept().await.unwrap().0).await };
+    let (_accepted, connected) = tokio::join!(accepting, connector.connect(host.try_into().unwrap(), stream));
+    connected.is_ok()
+}
+
 #[tokio::test]
 async fn each_end_takes_only_the_right_certificate() {
     let (ours, theirs) = (Cluster::new(&[]), Cluster::new(&[]));
@@ -82,13 +91,20 @@ async fn a_client_verifies_the_ca_and_the_host_unless_it_trusts_anyone() {
         (Trust::System, "localhost", false),
         (Trust::Anyone, "other.test", true),
     ] {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let connector = tokio_rustls::TlsConnector::from(Arc::new(ClientTls::new(trust.clone()).build().unwrap()));
-        let accepting = async { acceptor.accept(listener.accept().await.unwrap().0).await };
-        let (_accepted, connected) = tokio::join!(accepting, connector.connect(host.try_into().unwrap(), stream));
-        assert_eq!(connected.is_ok(), is_accepted, "{host} with {trust:?}");
+        assert_eq!(connects(&acceptor, trust.clone(), host).await, is_accepted, "{host} with {trust:?}");
     }
+}
+
+#[tokio::test]
+async fn a_server_must_hold_its_certificates_key_unless_nothing_is_verified() {
+    let cluster = Cluster::new(&[]);
+    let mut credentials = cluster.credentials(CertificateRole::Server, &cluster);
+    let [certificate, key] = cluster.files("ca");
+    let other_key = certified_key(&certificate, &key).unwrap().key;
+    credentials.own = Arc::new(rustls::sign::CertifiedKey::new(credentials.chain.clone(), other_key).into());
+    let acceptor = Acceptor::new(&credentials, ClientCertificate::NotAsked).unwrap();
+    assert!(!connects(&acceptor, Trust::Anyone, "localhost").await);
+    assert!(connects(&acceptor, Trust::Unverified, "localhost").await);
 }
 
 #[test]
