@@ -159,8 +159,7 @@ impl Users {
     }
 
     fn is_environments(&self, driver: DriverKind, named: Option<&str>) -> bool {
-        driver.spec().has_environment_users()
-            && self.machine.config.plugins.exec.user(named) == ExecUser::OfEnvironment
+        driver.spec().has_environment_users() && self.machine.config.plugins.exec.user(named) == ExecUser::OfEnvironment
     }
 
     /// Decided from the job before interpolation.

@@ -151,7 +151,7 @@ async fn sweep_networks(networks: &dyn Networks, allocations: &Allocations) {
         if id.parse().is_ok_and(is_over)
             && let Err(error) = networks.destroy(&id).await
         {
-            tracing::warn!(alloc = id, %error, "cannot remove a stray network");
+            tracing::warn!(alloc = id, %error, "cannot remove an orphaned network");
         }
     }
 }

@@ -34,12 +34,12 @@ use in_reverse;
 
 /// Makes one call of a provision. The future is boxed, so a runner keeps no memory for calls that it does not make.
 macro_rules! call {
-    ($file:ident, $moment:literal, $call:expr) => {{
+    ($list:literal, $file:ident, $moment:literal, $call:expr) => {{
         #[cfg(test)]
-        crate::simulation::step(concat!("before ", $moment, " of ", stringify!($file))).await;
+        crate::simulation::step(concat!("before ", $moment, " of ", $list, "::", stringify!($file))).await;
         let outcome = Box::pin($call).await;
         #[cfg(test)]
-        crate::simulation::step(concat!("after ", $moment, " of ", stringify!($file))).await;
+        crate::simulation::step(concat!("after ", $moment, " of ", $list, "::", stringify!($file))).await;
         outcome
     }};
 }

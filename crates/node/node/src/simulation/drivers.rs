@@ -16,7 +16,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
@@ -27,6 +27,7 @@ use tokio::time::sleep;
 
 use super::world::{Run, World};
 use super::{Shared, step};
+use crate::task::outcome::system_time;
 
 const RUN_TIME: Nanos = Nanos::millis(300);
 const STOP_TIME: Nanos = Nanos::millis(100);
@@ -57,10 +58,6 @@ impl FakeDrivers {
 
 fn unused<'a, T: Send + 'a>() -> DriverFuture<'a, T> {
     Box::pin(async { Err(DriverError::Refused("the simulation has no use for this call".to_owned())) })
-}
-
-fn system_time(time: Timestamp) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Nanos(time.0).to_std()
 }
 
 fn exit_at(at: Timestamp, status: ExitStatus) -> (Timestamp, TaskExit) {
@@ -114,7 +111,10 @@ fn start(world: &mut World, spec: &TaskSpec) -> Started {
     let exit = code.map(|code| exit_at(now + RUN_TIME, ExitStatus::Code(code as i32)));
     world.note(format_args!("{} starts", spec.id));
     world.started.insert(spec.id.clone());
-    started(world.runs.entry(spec.id.clone()).or_insert(Run { spec: spec.clone(), started_at: now, exit }))
+    let needed = spec.config.get("needs_files").and_then(Value::as_object).into_iter().flatten();
+    let read = |path: &str| std::fs::read_to_string(spec.dirs.alloc_root.join(path)).unwrap_or_default();
+    let found = needed.map(|(path, _)| (path.clone(), read(path))).collect();
+    started(world.runs.entry(spec.id.clone()).or_insert(Run { spec: spec.clone(), started_at: now, exit, found }))
 }
 
 impl Driver for FakeDrivers {
@@ -126,7 +126,7 @@ impl Driver for FakeDrivers {
         Box::pin(pending())
     }
 
-    /// It loses track of no task, so it has no strays.
+    /// It loses track of no task, so it has no orphans.
     fn stop_orphans<'a>(&'a self, _: &'a Path, _: &'a [String]) -> DriverFuture<'a, ()> {
         Box::pin(async { Ok(()) })
     }

@@ -16,12 +16,16 @@ mod world;
 
 use std::cell::RefCell;
 use std::future::pending;
-use std::sync::Arc;
+use std::io::Read;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
 use tarpan_model::clock::Reading;
+use tarpan_model::id::Namespace;
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
 
 use self::drivers::FakeDrivers;
 use self::script::Act;
@@ -33,6 +37,20 @@ type Shared = Arc<Mutex<World>>;
 
 thread_local! {
     static CURRENT: RefCell<Option<Shared>> = const { RefCell::new(None) };
+    static PANICS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The node's supervisors would otherwise restart what panics, and hide it.
+fn record_panics() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            let _ = PANICS.try_with(|panics| panics.borrow_mut().push(panic.to_string()));
+            usual(panic);
+        }));
+    });
+    PANICS.take();
 }
 
 /// `None` outside a simulation.
@@ -59,11 +77,13 @@ fn simulate(script: &[Act], seed: u64, kills: Kills) -> Vec<&'static str> {
     let world = Arc::new(Mutex::new(World::new(NodeConfig::new(dir.0.path()), seed, kills)));
     CURRENT.set(Some(world.clone()));
     fastrand::seed(seed);
+    record_panics();
     while !world.lock().is_over(script) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
         runtime.block_on(run_agent(&world, script));
         // Waits for the file work that has begun, as if the kill had come just after it.
         drop(runtime);
+        PANICS.take().into_iter().for_each(|panic| world.lock().fault(panic));
     }
     CURRENT.set(None);
     let world = world.lock();
@@ -73,8 +93,8 @@ fn simulate(script: &[Act], seed: u64, kills: Kills) -> Vec<&'static str> {
 
 async fn run_agent(world: &Shared, script: &[Act]) {
     let (killed, mut config) = world.lock().begin_agent();
-    // Nobody takes the connections, which is enough to see that the sockets are served.
-    config.task_api = Some(tokio::sync::mpsc::channel(1).0);
+    let (task_api, callers) = mpsc::channel(1);
+    config.task_api = Some(task_api);
     let (dialer, connections) = tarpan_link::in_process(None);
     let drivers = FakeDrivers::new(world.clone());
     let node = crate::run(config, |_| Arc::new(drivers), vec![dialer], CancellationToken::new());
@@ -83,14 +103,26 @@ async fn run_agent(world: &Shared, script: &[Act]) {
         biased;
         () = killed.cancelled() => {}
         ended = node => match ended {
-            // A child that another test is just starting holds a copy of the last agent's lock.
-            Err(NodeError::InUse { .. }) => tokio::time::sleep(Duration::from_millis(100)).await,
+            // A child that another test is just starting holds a copy of the last agent's lock, in real time.
+            Err(NodeError::InUse { .. }) => std::thread::sleep(Duration::from_millis(100)),
             ended => world.lock().fault(format!("the node ended with {ended:?}")),
         },
         () = server::serve(world, connections) => {}
+        () = note_callers(world, callers) => {}
+        () = scenarios::serve_artifacts() => {}
         () = script::play(world, script) => {}
     }
     world.lock().end_agent();
+}
+
+/// Stands in for the Task API. Each caller has written the id of its run.
+async fn note_callers(world: &Shared, mut callers: mpsc::Receiver<(UnixStream, Namespace)>) {
+    while let Some((stream, _)) = callers.recv().await {
+        let mut run = String::new();
+        let _ = stream.into_std().unwrap().read_to_string(&mut run);
+        world.lock().heard.insert(run);
+    }
+    pending().await
 }
 
 /// Unmounts the secrets that a failed run leaves, so that it can be removed.

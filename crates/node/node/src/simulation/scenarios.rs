@@ -1,14 +1,14 @@
 //! The scripts that the simulation plays. [`drivers`](super::drivers) explains the tasks' configs.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::sync::{Arc, LazyLock};
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tarpan_model::alloc::ClientStatus::Complete;
 use tarpan_model::alloc::{Allocation, Lineage};
 use tarpan_model::id::AllocId;
 use tarpan_model::resources::ReservedPort;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::script::Act::{self, *};
 use super::server::TOKEN;
@@ -17,18 +17,22 @@ const A: AllocId = AllocId::from_u128(0xa);
 const B: AllocId = AllocId::from_u128(0xb);
 const SECOND: u64 = 1_000_000_000;
 
-/// Answers every request with `fetched`, until the tests end.
-static ARTIFACTS: LazyLock<SocketAddr> = LazyLock::new(|| {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let address = listener.local_addr().unwrap();
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
-            let _ = stream.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 7\r\n\r\nfetched");
-        }
-    });
-    address
-});
+thread_local! {
+    static ARTIFACTS: TcpListener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+}
+
+/// Answers every request with `fetched`. It runs beside the agent, since the paused clock would not wait for a thread.
+pub(super) async fn serve_artifacts() {
+    let listener = ARTIFACTS.with(TcpListener::try_clone).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+    loop {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        let mut lines = BufReader::new(&mut stream).lines();
+        while lines.next_line().await.is_ok_and(|line| line.is_some_and(|line| !line.is_empty())) {}
+        let _ = stream.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 7\r\n\r\nfetched").await;
+    }
+}
 
 fn alloc(id: AllocId, mut job: Value, mut group: Value) -> Box<Allocation> {
     group["Name"] = "group".into();
@@ -79,6 +83,7 @@ pub(super) fn service() -> Vec<Act> {
         AwaitServing(A, "web", 1),
         SetVariable("two"),
         AwaitServing(A, "web", 2),
+        AssertFound(A, "web", "web/local/conf", "value=two"),
         Stop(A),
         AwaitStatus(A, Complete),
         AssertRuns(A, "poststop", 1),
@@ -89,10 +94,11 @@ pub(super) fn service() -> Vec<Act> {
 
 /// A dispatched job with an artifact, which fails once and then succeeds.
 pub(super) fn batch() -> Vec<Act> {
+    let address = ARTIFACTS.with(TcpListener::local_addr).unwrap();
     let task = json!({
         "Name": "work",
         "DispatchPayload": {"File": "input"},
-        "Artifacts": [{"GetterSource": format!("http://{}/file", *ARTIFACTS), "RelativeDest": "local"}],
+        "Artifacts": [{"GetterSource": format!("http://{}/file", address), "RelativeDest": "local"}],
         "RestartPolicy": {"Attempts": 5, "Interval": 3600 * SECOND, "Delay": SECOND, "Mode": "fail"},
         "Config": {
             "exits": [1, 0],

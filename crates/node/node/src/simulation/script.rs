@@ -1,6 +1,7 @@
 //! What the server does in a scenario, and what it waits to see.
 
 use std::fmt;
+use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use tarpan_model::id::AllocId;
 use tarpan_model::task_state::TaskPhase;
 
 use super::Shared;
-use super::world::World;
+use super::world::{Run, World};
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -27,6 +28,8 @@ pub(super) enum Act {
     AwaitStatus(AllocId, ClientStatus),
     /// Checks how often the task has been started.
     AssertRuns(AllocId, &'static str, usize),
+    /// Checks the text that the running task found at this path when it started.
+    AssertFound(AllocId, &'static str, &'static str, &'static str),
     /// Waits until the node has nothing of any allocation.
     AwaitEmpty,
 }
@@ -42,6 +45,7 @@ impl fmt::Display for Act {
             Self::AwaitServing(id, task, run) => write!(f, "await run {run} of {task} in {id}"),
             Self::AwaitStatus(id, status) => write!(f, "await that {id} is {status}"),
             Self::AssertRuns(id, task, runs) => write!(f, "assert {runs} runs of {task} in {id}"),
+            Self::AssertFound(id, task, path, text) => write!(f, "assert that {task} in {id} found {text} in {path}"),
             Self::AwaitEmpty => f.write_str("await an empty node"),
         }
     }
@@ -73,7 +77,14 @@ fn attempt(world: &mut World, act: &Act) -> bool {
         Act::AwaitSteps(count) => return world.steps.len() >= count,
         Act::AwaitServing(id, task, run) => return runs(world, id, task) == run && is_serving(world, id, task, run),
         Act::AwaitStatus(id, status) => return world.allocs[&id].status() == status,
-        Act::AssertRuns(id, task, wanted) => return runs(world, id, task) == wanted,
+        Act::AssertRuns(id, task, wanted) => match runs(world, id, task) {
+            found if found == wanted => {}
+            found => world.fault(format!("{act}: there were {found}")),
+        },
+        Act::AssertFound(id, task, path, wanted) => match running(world, id, task).map(|run| &run.found[path]) {
+            Some(found) if found == wanted => {}
+            found => world.fault(format!("{act}: it found {found:?}")),
+        },
         Act::AwaitEmpty => return world.leftovers().is_empty(),
     }
     world.news.send_replace(());
@@ -84,14 +95,24 @@ fn runs(world: &World, id: AllocId, task: &str) -> usize {
     world.started.iter().filter(|run| run.run_of(&id.to_string(), task).is_some()).count()
 }
 
-fn is_serving(world: &World, id: AllocId, task: &str, run: usize) -> bool {
+fn running<'a>(world: &'a World, id: AllocId, task: &str) -> Option<&'a Run> {
+    world.running().find(|it| it.spec.alloc_id == id.to_string() && it.spec.name == task)
+}
+
+fn is_serving(world: &mut World, id: AllocId, task: &str, run: usize) -> bool {
     let alloc = &world.allocs[&id];
     let Some(state) = alloc.observed.tasks.iter().find(|state| state.name == task) else { return false };
-    let mut running = world.running();
-    let Some(own) = running.find(|it| it.spec.alloc_id == id.to_string() && it.spec.name == task) else { return false };
-    state.phase == TaskPhase::Running
+    let Some(own) = running(world, id, task) else { return false };
+    let is_reported = state.phase == TaskPhase::Running
         && state.restarts as usize == run - 1
         && alloc.observed.services.len() == alloc.task_group().unwrap().services.len()
-        && alloc.observed.address == own.spec.network.as_ref().map(|network| network.ip)
-        && UnixStream::connect(own.spec.dirs.secrets().join("api.sock")).is_ok()
+        && alloc.observed.address == own.spec.network.as_ref().map(|network| network.ip);
+    let run_id = own.spec.id.to_string();
+    if world.uptime() >= world.next_call
+        && let Ok(mut stream) = UnixStream::connect(own.spec.dirs.secrets().join("api.sock"))
+    {
+        let _ = stream.write_all(run_id.as_bytes());
+        world.next_call = world.uptime() + Duration::from_secs(1);
+    }
+    is_reported && world.heard.contains(&run_id)
 }

@@ -17,7 +17,8 @@ fn kill_at_every_step(script: &[Act]) {
         assert!(was_reached || !(step.contains("prepare of") || step.contains("release of")), "{step}");
         *passed += 1;
     }
-    assert!(passed.contains_key("before prepare of directory") && passed.contains_key("after release of directory"));
+    assert!(passed.contains_key("before prepare of alloc::directory"));
+    assert!(passed.contains_key("after release of task::directory"));
 }
 
 #[test]

@@ -38,6 +38,8 @@ pub(super) struct Run {
     pub started_at: Timestamp,
     /// It may lie in the future. Without one the task runs until it is stopped.
     pub exit: Option<(Timestamp, TaskExit)>,
+    /// The text of its `needs_files` when it started, by path.
+    pub found: BTreeMap<String, String>,
 }
 
 pub(super) struct World {
@@ -59,6 +61,10 @@ pub(super) struct World {
     pub networks: BTreeMap<String, AllocNetwork>,
     /// The firewall's, by allocation. Each agent builds them anew.
     pub ports: BTreeMap<String, Vec<HostPort>>,
+    /// The runs whose calls on `api.sock` have reached the present agent.
+    pub heard: BTreeSet<String>,
+    /// When the script may next call, so that a socket that nobody serves does not fill up and block it.
+    pub next_call: Duration,
 
     /// The server's records.
     pub allocs: BTreeMap<AllocId, Allocation>,
@@ -84,6 +90,8 @@ impl World {
             started: BTreeSet::new(),
             networks: BTreeMap::new(),
             ports: BTreeMap::new(),
+            heard: BTreeSet::new(),
+            next_call: Duration::ZERO,
             allocs: BTreeMap::new(),
             variable: "one",
             news: watch::Sender::new(()),
@@ -122,6 +130,7 @@ impl World {
     pub fn begin_agent(&mut self) -> (CancellationToken, NodeConfig) {
         (self.uptime.1, self.killed) = (Some(Instant::now()), CancellationToken::new());
         self.ports.clear();
+        self.heard.clear();
         self.note("an agent starts");
         (self.killed.clone(), self.config.clone())
     }

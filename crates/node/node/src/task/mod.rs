@@ -1,7 +1,7 @@
 //! One task of an allocation: starting it, stopping it, and deciding what follows each run.
 
 mod launch;
-mod outcome;
+pub(crate) mod outcome;
 mod record;
 mod restart;
 mod runner;

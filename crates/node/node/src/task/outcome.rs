@@ -25,7 +25,7 @@ pub(super) fn timestamp(time: SystemTime) -> Timestamp {
     Timestamp(time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| Nanos::from(since).0))
 }
 
-pub(super) fn system_time(time: Timestamp) -> SystemTime {
+pub(crate) fn system_time(time: Timestamp) -> SystemTime {
     SystemTime::UNIX_EPOCH + Nanos(time.0).to_std()
 }
 

@@ -52,14 +52,14 @@ macro_rules! provisions {
             pub async fn prepare(&self, cx: &AllocCx) -> Result<AllocAdditions, Failure> {
                 let mut out = AllocAdditions::default();
                 $(if self.$file.wanted(cx) {
-                    call!($file, "prepare", self.$file.prepare(cx, &mut out))?;
+                    call!("alloc", $file, "prepare", self.$file.prepare(cx, &mut out))?;
                 })*
                 Ok(out)
             }
 
             pub async fn resume(&self, cx: &AllocCx) {
                 $(if self.$file.wanted(cx) {
-                    call!($file, "resume", self.$file.resume(cx));
+                    call!("alloc", $file, "resume", self.$file.resume(cx));
                 })*
             }
 
@@ -74,7 +74,7 @@ macro_rules! provisions {
             pub async fn release(&self, cx: &AllocCx) {
                 in_reverse!($({
                     if self.$file.wanted(cx) {
-                        log_failed_release(cx, call!($file, "release", self.$file.release(cx)));
+                        log_failed_release(cx, call!("alloc", $file, "release", self.$file.release(cx)));
                     }
                 })*);
             }

@@ -87,7 +87,7 @@ macro_rules! provisions {
             pub async fn prepare(&self, cx: &TaskCx<'_>, states: &mut ProvisionStates) -> Result<Additions, Failure> {
                 let mut out = Additions::default();
                 $(if self.$file.wanted(cx) {
-                    call!($file, "prepare", self.$file.prepare(cx, &mut states.$file, &mut out))?;
+                    call!("task", $file, "prepare", self.$file.prepare(cx, &mut states.$file, &mut out))?;
                 })*
                 Ok(out)
             }
@@ -95,7 +95,7 @@ macro_rules! provisions {
             pub async fn resume(&self, cx: &TaskCx<'_>, states: &mut ProvisionStates) -> Additions {
                 let mut out = Additions::default();
                 $(if self.$file.wanted(cx)
-                    && let Err(failure) = call!($file, "resume", self.$file.resume(cx, &mut states.$file, &mut out))
+                    && let Err(failure) = call!("task", $file, "resume", self.$file.resume(cx, &mut states.$file, &mut out))
                 {
                     cx.note(failure.kind, failure.message);
                 })*
@@ -115,7 +115,7 @@ macro_rules! provisions {
             pub async fn release(&self, cx: &TaskCx<'_>) {
                 in_reverse!($({
                     if self.$file.wanted(cx) {
-                        log_failed_release(cx, call!($file, "release", self.$file.release(cx)));
+                        log_failed_release(cx, call!("task", $file, "release", self.$file.release(cx)));
                     }
                 })*);
             }
