@@ -55,12 +55,13 @@ pub(crate) struct StoreState {
 }
 
 impl StoreState {
-    /// Shows the durable state that `entries` have led to.
+    /// Shows the durable state that `entries` have led to. It is swapped in under the backlog's lock, so whoever has
+    /// seen a state finds its entries, and whoever has seen an entry finds its state.
     pub(crate) fn publish(&self, after: Arc<Snapshot>, entries: Vec<Arc<Entry>>, touched: &[Touched]) {
-        let replaced = self.published.swap(after);
         let parts = entries.into_iter().zip(touched).flat_map(|(entry, touched)| backlog::split(entry, touched));
         let parts: Vec<_> = parts.collect();
         let mut backlog = self.backlog.lock();
+        let replaced = self.published.swap(after);
         parts.into_iter().for_each(|part| backlog.push(part));
         drop(backlog);
         touched.iter().for_each(|touched| self.watchers.wake(touched));
@@ -70,9 +71,12 @@ impl StoreState {
 
     /// Shows a durable state that no entries lead to from the one before.
     pub(crate) fn publish_whole(&self, view: Arc<Snapshot>) {
-        *self.backlog.lock() = Backlog::starting_after(view.index());
-        self.published.store(view);
+        let mut backlog = self.backlog.lock();
+        *backlog = Backlog::starting_after(view.index());
+        let replaced = self.published.swap(view);
+        drop(backlog);
         self.watchers.wake_all();
+        drop(replaced);
     }
 }
 

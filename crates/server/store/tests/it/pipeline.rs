@@ -188,3 +188,23 @@ async fn one_environments_slow_commands_do_not_queue_ahead_of_anothers() {
     }
     running.stop().await;
 }
+
+#[tokio::test]
+async fn whoever_sees_a_state_finds_its_entries() {
+    const WRITES: u64 = 2000;
+    let Running { store, .. } = Running::start(Store::in_memory()).await;
+    let (watched, last) = (store.clone(), store.snapshot().index() + WRITES);
+    let reader = std::thread::spawn(move || {
+        loop {
+            let seen = watched.snapshot().index();
+            assert!(watched.entries_after(seen - 1).until >= seen, "the entry of state {seen} is missing");
+            if seen == last {
+                break;
+            }
+        }
+    });
+    for _ in 0..WRITES {
+        store.submit(put("a", 1)).await.unwrap();
+    }
+    reader.join().unwrap();
+}
