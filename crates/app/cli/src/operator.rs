@@ -74,7 +74,7 @@ pub(crate) struct SetConfig {
     /// binpack fills one node before the next; spread keeps them equally full
     #[arg(long, value_name = "binpack|spread")]
     scheduler_algorithm: Option<Algorithm>,
-    /// Always on here: a task's memory_max needs no switch
+    /// Let new allocations use up to their tasks' memory_max
     #[arg(long)]
     memory_oversubscription: Option<bool>,
     /// Refuse new jobs and changes to jobs
@@ -102,14 +102,11 @@ pub(crate) struct SetConfig {
 
 impl SetConfig {
     async fn run(self, client: &Client) -> Result<u8> {
-        if self.memory_oversubscription == Some(false) {
-            output::warn("-memory-oversubscription=false has no effect: memory_max is always honoured");
-        }
         let mut config = client.scheduler_settings().read().await?.scheduler_config;
         config.scheduler_algorithm = self.scheduler_algorithm.unwrap_or(config.scheduler_algorithm);
         let preemption = &mut config.preemption_config;
         for (setting, wanted) in [
-            (&mut config.memory_oversubscription_enabled, self.memory_oversubscription.filter(|on| *on)),
+            (&mut config.memory_oversubscription_enabled, self.memory_oversubscription),
             (&mut config.reject_job_registration, self.reject_job_registration),
             (&mut config.pause_eval_broker, self.pause_eval_broker),
             (&mut preemption.batch_scheduler_enabled, self.preempt_batch_scheduler),

@@ -1,6 +1,6 @@
 //! `service`: the catalogue of services.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tarpan_client::Client;
 use tarpan_wire::service::Registration;
 
@@ -61,7 +61,7 @@ impl Command {
                     if !all && any.iter().any(|instance| !instance.healthy) {
                         output::print_note("Some instances are not healthy; add -all to see them.");
                     }
-                    return output::done("No service registrations found");
+                    bail!("No service registrations found");
                 }
                 if verbose { as_fields(&instances) } else { as_table(&instances, all) }.finish()
             }

@@ -39,7 +39,7 @@ pub(crate) fn read(
         addons: crate::addons::read(&mut server, dev)?,
         data_dir: server.get("data_dir", path)?.unwrap_or_else(|| agent.data_dir.join("server")),
         etcd: crate::etcd::read(&mut server, warnings)?,
-        control: read_control(&mut server, warnings)?,
+        control: read_control(&mut server)?,
         registries: crate::registry::read(&mut server)?,
         snapshots: crate::snapshots::read(&mut server, &agent.data_dir)?,
         link: api::read(top, &mut agent.api)?,
@@ -67,9 +67,9 @@ pub(crate) fn read(
     Ok(enabled.then_some(config))
 }
 
-fn read_control(server: &mut Block, warnings: &mut Warnings) -> Result<ControlSettings, Error> {
+fn read_control(server: &mut Block) -> Result<ControlSettings, Error> {
     let mut control = ControlSettings {
-        scheduler: read_scheduler(server.block("default_scheduler_config")?, warnings)?,
+        scheduler: read_scheduler(server.block("default_scheduler_config")?)?,
         key_file: server.get("key_file", path)?,
         ..ControlSettings::default()
     };
@@ -96,13 +96,13 @@ fn read_control(server: &mut Block, warnings: &mut Warnings) -> Result<ControlSe
     Ok(control)
 }
 
-fn read_scheduler(mut block: Block, warnings: &mut Warnings) -> Result<SchedulerConfig, Error> {
+fn read_scheduler(mut block: Block) -> Result<SchedulerConfig, Error> {
     let mut config = SchedulerConfig::default();
     let algorithms = [("binpack", Algorithm::Binpack), ("spread", Algorithm::Spread)];
     set(&mut config.algorithm, block.get("scheduler_algorithm", choice(&algorithms))?);
     set(&mut config.reject_job_registration, block.get("reject_job_registration", boolean)?);
     set(&mut config.paused, block.get("pause_eval_broker", boolean)?);
-    warnings.fixed_switch(&mut block, true, "`memory_max` always counts", "memory_oversubscription_enabled")?;
+    set(&mut config.memory_oversubscription, block.get("memory_oversubscription_enabled", boolean)?);
 
     let mut preemption = block.block("preemption_config")?;
     set(&mut config.preempt_for_system, preemption.get("system_scheduler_enabled", boolean)?);

@@ -10,7 +10,7 @@ use crate::{
     Index,
     id::{AllocId, DeploymentId, EvalId, GroupName, JobKey, NodeId},
     is_default,
-    job::{Job, ReschedulePolicy, TaskGroup},
+    job::{Job, ReschedulePolicy, Task, TaskGroup},
     placement::PlacementMetrics,
     resources::Reservation,
     restart::{RestartReport, RestartTurn, ServiceDependencies},
@@ -42,6 +42,11 @@ impl Allocation {
 
     pub fn task_group(&self) -> Option<&TaskGroup> {
         self.job.group(&self.group)
+    }
+
+    /// The `memory_max` that applies to one of its tasks: 0 for none, and -1 for no limit.
+    pub fn memory_max_mb(&self, task: &Task) -> i64 {
+        if self.ignores_memory_max { 0 } else { task.resources.memory_max_mb }
     }
 
     /// Of its leader or, without one, its main tasks: the one that has run for longest.
@@ -93,6 +98,9 @@ pub struct AllocRecord {
     pub node_id: NodeId,
     pub eval_id: EvalId,
     pub reservation: Reservation,
+    /// It was placed while memory oversubscription was off.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignores_memory_max: bool,
     /// Shared by the allocations of one group that one plan placed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metrics: Option<Arc<PlacementMetrics>>,

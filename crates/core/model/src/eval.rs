@@ -9,7 +9,7 @@ use crate::{
     id::{DeploymentId, EvalId, GroupName, JobId, JobKey, NodeId},
     is_default,
     job::{Job, JobType},
-    placement::PlacementMetrics,
+    placement::{GroupChanges, PlacementMetrics},
     time::Timestamp,
 };
 
@@ -79,6 +79,9 @@ pub struct Evaluation {
     pub waiting_for: Vec<JobId>,
     #[serde(skip_serializing_if = "is_default")]
     pub queued: BTreeMap<GroupName, u32>,
+    /// What the scheduler set out to do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub changes: Vec<(GroupName, GroupChanges)>,
     /// The index of the state that the scheduler looked at.
     #[serde(skip_serializing_if = "is_default")]
     pub snapshot_index: Index,

@@ -9,7 +9,7 @@ use crate::{
     Index, Labels,
     cluster::{JobHold, JobRecovery},
     cron,
-    id::{AllocId, EvalId, GroupName, JobKey},
+    id::{AccessorId, AllocId, EvalId, GroupName, JobKey},
     is_default,
     job::{Job, Object},
     quarantine::Quarantine,
@@ -93,6 +93,16 @@ pub struct JobVersion {
     pub foreign: bool,
     pub tag: Option<VersionTag>,
     pub submission: Option<Arc<Submission>>,
+    /// The token that registered it, or the version or the parent that it was made from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub submitted_by: Option<AccessorId>,
+}
+
+impl JobVersion {
+    /// What a version that is made from this one takes over, apart from the job.
+    pub fn origin(&self) -> Self {
+        Self { submission: self.submission.clone(), submitted_by: self.submitted_by, ..Self::default() }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Index, Labels,
     cluster::{Format, SyncStatus},
-    id::{NodeId, PoolName},
+    id::{AccessorId, NodeId, PoolName},
     resources::Amount,
     time::{Nanos, Timestamp},
 };
@@ -144,6 +144,9 @@ pub struct Node {
     pub sync_status: SyncStatus,
     #[serde(rename = "reprieve", skip_serializing_if = "Option::is_none")]
     pub loss_deferral: Option<LossDeferral>,
+    /// When what it reports of each driver last changed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drivers_since: Vec<(DriverKind, Timestamp)>,
     pub eligible: bool,
     pub drain: Option<Drain>,
     pub last_drain: Option<DrainRecord>,
@@ -156,6 +159,19 @@ pub struct Node {
 impl Node {
     pub fn id(&self) -> NodeId {
         self.info.id
+    }
+
+    pub fn driver_since(&self, driver: DriverKind) -> Timestamp {
+        self.drivers_since.iter().find(|(kind, _)| *kind == driver).map_or(self.status_since, |(_, since)| *since)
+    }
+
+    /// Takes over what the node now reports.
+    pub fn set_info(&mut self, info: Arc<NodeInfo>, now: Timestamp) {
+        let since = |(kind, driver): (&DriverKind, &DriverInfo)| {
+            (*kind, if self.info.drivers.get(kind) == Some(driver) { self.driver_since(*kind) } else { now })
+        };
+        self.drivers_since = info.drivers.iter().map(since).collect();
+        self.info = info;
     }
 
     /// Its allocations keep the status that it last reported.
@@ -198,6 +214,9 @@ pub struct DrainRecord {
     pub updated_at: Timestamp,
     pub status: DrainStatus,
     pub meta: Labels,
+    /// The token that last started, changed or cancelled it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requested_by: Option<AccessorId>,
 }
 
 words!(Subsystem { Cluster = "Cluster", Drain = "Drain", Driver = "Driver" });

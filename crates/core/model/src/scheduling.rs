@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Index, clock::Clock, is_default, job::JobType};
+use crate::{Index, clock::Clock, is_default, job::JobType, pool::NodePool};
 
 words!(Algorithm { Binpack = "binpack", Spread = "spread" });
 
@@ -14,6 +14,8 @@ pub struct SchedulerConfig {
     pub preempt_for_sysbatch: bool,
     pub preempt_for_service: bool,
     pub preempt_for_batch: bool,
+    /// New allocations may use up to their tasks' `memory_max`.
+    pub memory_oversubscription: bool,
     /// Jobs cannot be registered, scaled or dispatched.
     pub reject_job_registration: bool,
     /// Evaluations stay pending.
@@ -29,6 +31,10 @@ pub struct SchedulerConfig {
 }
 
 impl SchedulerConfig {
+    pub fn oversubscribes(&self, pool: Option<&NodePool>) -> bool {
+        pool.and_then(|pool| pool.memory_oversubscription).unwrap_or(self.memory_oversubscription)
+    }
+
     /// Jobs of this type may evict allocations of a much lower priority.
     pub fn preempts_for(&self, kind: JobType) -> bool {
         match kind {
@@ -48,6 +54,7 @@ impl Default for SchedulerConfig {
             preempt_for_sysbatch: false,
             preempt_for_service: false,
             preempt_for_batch: false,
+            memory_oversubscription: true,
             reject_job_registration: false,
             paused: false,
             clock: Clock::default(),

@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{id::TaskName, is_default, time::Timestamp};
+use crate::{
+    id::TaskName,
+    is_default,
+    time::{Nanos, Timestamp},
+};
 
 words!(TaskPhase { Pending = "pending", Running = "running", Dead = "dead" });
 
@@ -94,6 +98,30 @@ pub struct TaskEvent {
     /// How the task ended, on a `Terminated` event.
     #[serde(skip_serializing_if = "is_default")]
     pub exit: Option<Exit>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub detail: Option<Box<EventDetail>>,
+}
+
+/// What the message of an event says, for programs.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EventDetail {
+    /// The delay of `Restarting`, or the timeout of `Killing`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wait: Nanos,
+    /// The reason of `Restarting`, the signal of `Signaling`, or the task of `SiblingFailed`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subject: String,
+}
+
+impl EventDetail {
+    pub fn waiting(wait: Nanos) -> Self {
+        Self { wait, ..Self::default() }
+    }
+
+    pub fn about(subject: impl ToString) -> Self {
+        Self { subject: subject.to_string(), ..Self::default() }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -41,7 +41,12 @@ pub(crate) fn count_changes(allocs: &[Alloc<'_>], work: &GroupWork<'_>, placed: 
     let migrating = stopped.values().filter(|reason| **reason == StopReason::Migrating).count() as u32;
     let migrate = count(|wanted| wanted.cause == Cause::Migration && !wanted.canary);
     let live = allocs.iter().filter(|alloc| alloc.is_live()).count();
+    let edited = |test: fn(&Edit) -> bool| work.edits.iter().filter(|(_, edit)| test(edit)).count() as u32;
     GroupChanges {
+        disconnect: edited(|edit| matches!(edit, Edit::Disconnect(_))),
+        reconnect: edited(|edit| matches!(edit, Edit::Reconnect)),
+        reschedule_now: count(|wanted| wanted.cause == Cause::Failure),
+        reschedule_later: work.delayed_reschedules(),
         place: count(|wanted| matches!(wanted.cause, Cause::Vacancy | Cause::Failure) && !wanted.canary),
         stop: stopped.len() as u32 - migrating.min(migrate),
         ignore: live.saturating_sub(stopped.len() + work.in_place.len() + updates().count()) as u32,

@@ -9,7 +9,7 @@ use tarpan_model::{
     eval::{EvalStatus, Evaluation, Trigger},
     id::{DeploymentId, EvalId, GroupName, JobId},
     job::Job,
-    placement::PlacementMetrics,
+    placement::{GroupChanges, PlacementMetrics},
     time::{Nanos, Timestamp},
 };
 use tarpan_state::{Plan, Revised, Snapshot};
@@ -34,6 +34,24 @@ pub(crate) struct Outcome {
     pub queued: BTreeMap<GroupName, u32>,
     pub waiting_for: Vec<JobId>,
     pub deployment: Option<DeploymentId>,
+    pub changes: BTreeMap<GroupName, GroupChanges>,
+}
+
+impl Outcome {
+    /// Of an evaluation that takes several plans, the first counts all but the updates and evictions that it leaves.
+    fn changes_of(&self, eval: &Evaluation) -> Vec<(GroupName, GroupChanges)> {
+        if eval.changes.is_empty() {
+            return self.changes.iter().map(|(group, changes)| (group.clone(), *changes)).collect();
+        }
+        let mut all = eval.changes.clone();
+        for (group, sum) in &mut all {
+            let later = self.changes.get(group).copied().unwrap_or_default();
+            sum.ignore = sum.ignore.saturating_sub(later.destructive);
+            sum.destructive = sum.destructive.saturating_add(later.destructive);
+            sum.preemptions = sum.preemptions.saturating_add(later.preemptions);
+        }
+        all
+    }
 }
 
 pub(crate) struct Evals<'a> {
@@ -96,10 +114,10 @@ impl<'a> Evals<'a> {
     }
 
     /// Leaves the evaluation pending, for another plan to go on with.
-    pub fn postpone(&self, plan: &mut Plan) {
+    pub fn postpone(&self, outcome: &Outcome, plan: &mut Plan) {
         plan.evals.extend(self.view.eval(self.eval.id).map(|eval| {
             let mut revised = Revised::of(eval);
-            revised.after.status = EvalStatus::Pending;
+            (revised.after.status, revised.after.changes) = (EvalStatus::Pending, outcome.changes_of(eval));
             revised
         }));
     }
@@ -145,7 +163,9 @@ impl<'a> Evals<'a> {
         };
         let size = 1 + outcome.failed.len() + outcome.queued.len() + outcome.waiting_for.len();
         for before in self.to_close(is_done, MOST_CLOSED / size) {
-            let after = Evaluation { blocked: blocked_id, ..with_outcome(before, EvalStatus::Complete) };
+            // The others have had their work done for them.
+            let changes = if before.id == self.eval.id { outcome.changes_of(before) } else { Vec::new() };
+            let after = Evaluation { blocked: blocked_id, changes, ..with_outcome(before, EvalStatus::Complete) };
             plan.evals.push(Revised { before: before.clone(), after });
         }
     }

@@ -107,7 +107,7 @@ impl Scheduler {
     ) -> Result<(Plan, DryRun), PassAborted> {
         self.fleet.follow(view, &mut self.partitions);
         // No limit keeps allocations from being stopped. That work is in proportion to their number.
-        let only_stops = matches!(purpose, Purpose::Refuse(_)) || job_to_run(view, &eval.job_key).is_none();
+        let only_stops = matches!(purpose, Purpose::Refuse(_)) || job_to_run(view, &eval.job_key, &purpose).is_none();
         let meter = Meter::new(effort, if only_stops { u64::MAX } else { MOST_STEPS });
         let suspended = view.is_suspended(&eval.job_key.namespace);
         let context = PassContext { view, fleet: &self.fleet, now, meter: &meter, suspended };

@@ -11,6 +11,7 @@ use std::{
 use tarpan_model::{
     alloc::Allocation,
     cluster::JobHold,
+    deployment::DeploymentStatus,
     eval::{EvalStatus, Evaluation},
     id::{GroupName, JobId, JobKey},
     job::Job,
@@ -58,14 +59,13 @@ struct Decided<'d> {
     draft: Draft<'d>,
     wakes: Vec<WakeUp<'d>>,
     outcome: Outcome,
-    changes: BTreeMap<GroupName, GroupChanges>,
     /// Placements were left untried for lack of room in the plan.
     is_cut_short: bool,
 }
 
-/// The job, unless it wants no allocations.
-pub(crate) fn job_to_run<'a>(view: &'a Snapshot, key: &JobKey) -> Option<&'a Arc<Job>> {
-    view.job(key).filter(|job| !job.stop && !job.is_parent())
+/// The job, unless it wants no allocations. A dry run of a periodic or parameterized job shows what a launch would do.
+pub(crate) fn job_to_run<'a>(view: &'a Snapshot, key: &JobKey, purpose: &Purpose) -> Option<&'a Arc<Job>> {
+    view.job(key).filter(|job| !job.stop && (!job.is_parent() || *purpose == Purpose::Show))
 }
 
 impl<'a> Pass<'a> {
@@ -73,7 +73,7 @@ impl<'a> Pass<'a> {
     pub fn run(mut self, patterns: &'a mut Patterns) -> (Plan, DryRun) {
         let PassContext { view, fleet, now, meter, .. } = self.context;
         let key = &self.eval.job_key;
-        let job = job_to_run(view, key);
+        let job = job_to_run(view, key, &self.purpose);
         let size = view.job_entry(key).map_or(0, |entry| entry.allocs().len() + entry.open_evals().count());
         if !meter.spend(STEPS_PER_ALLOC * size) {
             return (Plan::empty(view, key), DryRun::default());
@@ -104,7 +104,6 @@ impl<'a> Pass<'a> {
             draft: Draft::new(ProposedUsage::new(fleet, &key.namespace), bounds, meter),
             wakes: Vec::new(),
             outcome: Outcome::default(),
-            changes: BTreeMap::new(),
             is_cut_short: false,
         };
         rollout::cancel_if_superseded(job.map(|job| &**job), &mut decided.plan);
@@ -124,13 +123,13 @@ impl<'a> Pass<'a> {
             self.schedule(job, &wanted, &mut RuleCache::new(job, patterns, meter), &mut decided);
         }
 
-        let Decided { mut plan, mut draft, wakes, outcome, changes, is_cut_short } = decided;
+        let Decided { mut plan, mut draft, wakes, outcome, is_cut_short } = decided;
         let evals = Evals { view, eval: self.eval, now };
         if !draft.unfinished {
             evals.set_timers(wakes, &mut draft, &mut plan, self.rng);
         }
         match &self.purpose {
-            _ if draft.unfinished || meter.is_aborted() => evals.postpone(&mut plan),
+            _ if draft.unfinished || meter.is_aborted() => evals.postpone(&outcome, &mut plan),
             Purpose::Refuse(limit) => evals.fail(limit, &mut plan),
             Purpose::Commit | Purpose::Show => evals.conclude(&outcome, &mut plan, self.rng),
         }
@@ -139,7 +138,7 @@ impl<'a> Pass<'a> {
         let has_new_counts = !is_refused && record.is_some_and(|record| record.queued != outcome.queued);
         plan.queued = has_new_counts.then_some(outcome.queued);
         let (failed, waiting_for, is_partial) = (outcome.failed, outcome.waiting_for, is_cut_short);
-        (plan, DryRun { groups: changes, failed, waiting_for, is_partial, ..DryRun::default() })
+        (plan, DryRun { groups: outcome.changes, failed, waiting_for, is_partial, ..DryRun::default() })
     }
 
     fn unmet_dependencies(&self, job: &Job) -> Vec<JobId> {
@@ -163,6 +162,8 @@ impl<'a> Pass<'a> {
         let context = self.context;
         let latest = context.view.job_entry(&self.eval.job_key).and_then(|entry| entry.latest_deployment());
         let current = latest.filter(|deployment| deployment.job_revision == job.job_modify_index);
+        // So that whoever submits the same version again learns that it has failed.
+        decided.outcome.deployment = current.filter(|it| it.status() == DeploymentStatus::Failed).map(|it| it.id);
         let (mut groups, room) = (Vec::with_capacity(job.task_groups.len()), Rc::new(JobMemoryCheck::default()));
         for group in job.task_groups.iter().take_while(|_| !context.meter.is_aborted()) {
             let from = allocs.partition_point(|alloc| alloc.group < group.name);
@@ -227,7 +228,9 @@ impl<'a> Pass<'a> {
         let is_older = |alloc: &Allocation| alloc.job_revision != job.job_modify_index;
         decided.is_cut_short = decided.draft.unfinished;
         decided.draft.unfinished |= decided.draft.placements.iter().any(is_older);
-        decided.outcome.deployment = rollout.and_then(|it| it.finish(decided.draft.unfinished, &mut decided.plan));
+        if let Some(rollout) = rollout {
+            decided.outcome.deployment = rollout.finish(decided.draft.unfinished, &mut decided.plan);
+        }
     }
 
     fn count(
@@ -242,13 +245,11 @@ impl<'a> Pass<'a> {
         into.outcome.failed.extend(placed.failure.clone().map(|failure| (group.clone(), failure)));
         let named = |it: &PlacementMetrics| it.nodes_available.len() + it.constraint_filtered.len() * 8;
         self.context.meter.spend(placed.failure.as_ref().map_or(0, |failure| 100 + 8 * named(failure)));
-        if self.purpose == Purpose::Show {
-            let mut changes = count_changes(allocs, work, placed);
-            // A purged job of the same name may have had the group too.
-            changes.stop += into.changes.get(group).map_or(0, |earlier| earlier.stop);
-            if changes != GroupChanges::default() || work.nowhere {
-                into.changes.insert(group.clone(), changes);
-            }
+        let mut changes = count_changes(allocs, work, placed);
+        // A purged job of the same name may have had the group too.
+        changes.stop += into.outcome.changes.get(group).map_or(0, |earlier| earlier.stop);
+        if changes != GroupChanges::default() || work.nowhere {
+            into.outcome.changes.insert(group.clone(), changes);
         }
     }
 }

@@ -52,9 +52,7 @@ pub fn of_new_alloc(group: &TaskGroup) -> u64 {
 fn of_record(record: &AllocRecord, least_report: usize) -> u64 {
     let (observed, held) = (&record.observed, &record.reservation);
     let mut report = total(&observed.services, instance);
-    report += total(&observed.tasks, |task| {
-        TASK + task.name.len() + total(&task.events, |event| EVENT + event.message.len())
-    });
+    report += total(&observed.tasks, |task| TASK + task.name.len() + total(&task.events, event));
     report += total(&observed.restart, |restart| ROW + restart.failure.len());
     report += total(&observed.dependencies, |it| {
         MAP + total(&it.withdrawn, instance) + total(it.upstreams.values().flatten(), |name| TEXT + name.len())
@@ -68,6 +66,10 @@ fn of_record(record: &AllocRecord, least_report: usize) -> u64 {
         + total(record.lineage.as_deref(), lineage)
         + total(&record.desired_description, |text| text.as_str().len());
     (ALLOC + own + report.max(least_report)) as u64
+}
+
+fn event(event: &tarpan_model::task_state::TaskEvent) -> usize {
+    EVENT + event.message.len() + total(event.detail.as_deref(), |detail| size_of_val(detail) + detail.subject.len())
 }
 
 fn expected_report(group: &TaskGroup) -> usize {
@@ -95,7 +97,10 @@ pub(crate) fn metrics(metrics: &PlacementMetrics) -> usize {
         &metrics.class_exhausted,
         &metrics.dimension_exhausted,
     ];
-    size_of_val(metrics) + texts(&metrics.quota_exhausted) + total(counts, |it| map(texts(it.keys())))
+    size_of_val(metrics)
+        + size_of_val(&*metrics.resources_exhausted)
+        + texts(&metrics.quota_exhausted)
+        + total(counts, |it| map(texts(it.keys())))
 }
 
 pub(crate) fn total<T>(items: impl IntoIterator<Item = T>, weight_of: impl Fn(T) -> usize) -> usize {

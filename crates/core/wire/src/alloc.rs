@@ -17,7 +17,7 @@ use crate::{
     Time, decode_value,
     eval::Metrics,
     job::Job,
-    resources::{AllocatedResources, Resources},
+    resources::{AllocatedResources, Resources, TaskMemory},
     task::TaskState,
 };
 
@@ -151,10 +151,12 @@ impl Allocation {
         let held = AllocatedResources::from(alloc);
         let shared_resources = Resources::from(&held.shared);
         let amount = alloc.reservation.amount;
+        let most = |task: &TaskMemory| task.memory_max_mb.max(task.memory_mb.cast_signed());
+        let memory_max_mb = held.tasks.values().map(|task| most(&task.memory)).sum();
         let detail = AllocDetail {
             job,
             metrics: alloc.metrics.as_deref().map(Metrics::from).unwrap_or_default(),
-            resources: Resources { cpu: amount.cpu, memory_mb: amount.memory_mb, ..shared_resources.clone() },
+            resources: Resources { memory_max_mb, networks: shared_resources.networks.clone(), ..amount.into() },
             task_resources: held.tasks.iter().map(|(name, task)| (name.clone(), task.into())).collect(),
             shared_resources,
             previous_allocation: alloc.lineage().previous,

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use tarpan_model::{
     Index,
     eval::{self, EvalStatus, Trigger},
-    id::{DeploymentId, EvalId, GroupName, JobId, Namespace, NodeId, PoolName},
+    id::{DeploymentId, EvalId, GroupName, JobId, Namespace, NodeId, PoolName, TaskName},
     job::JobType,
     placement::PlacementMetrics,
     time::Timestamp,
 };
 
-use crate::Time;
+use crate::{Time, plan::Annotations, resources::Resources};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -52,6 +52,8 @@ pub struct Evaluation {
     pub waiting_for: Vec<JobId>,
     #[serde(skip_serializing_if = "crate::is_default")]
     pub queued_allocations: BTreeMap<GroupName, u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_annotations: Option<Annotations>,
     #[serde(skip_serializing_if = "crate::is_default")]
     pub snapshot_index: Index,
     pub create_index: Index,
@@ -62,6 +64,7 @@ pub struct Evaluation {
 
 impl From<&eval::Evaluation> for Evaluation {
     fn from(eval: &eval::Evaluation) -> Self {
+        let none_queued = eval.changes.iter().map(|(group, _)| (group.clone(), 0));
         Self {
             id: eval.id,
             namespace: eval.job_key.namespace.clone(),
@@ -81,7 +84,8 @@ impl From<&eval::Evaluation> for Evaluation {
             related_evals: Vec::new(),
             failed_tg_allocs: Metrics::by_group(&eval.failed),
             waiting_for: eval.waiting_for.clone(),
-            queued_allocations: eval.queued.clone(),
+            queued_allocations: none_queued.chain(eval.queued.clone()).collect(),
+            plan_annotations: (!eval.changes.is_empty()).then(|| Annotations::of(eval.changes.iter().cloned())),
             snapshot_index: eval.snapshot_index,
             create_index: eval.create_index,
             modify_index: eval.modify_index,
@@ -105,6 +109,7 @@ pub struct Metrics {
     pub nodes_exhausted: u32,
     pub class_exhausted: BTreeMap<String, u32>,
     pub dimension_exhausted: BTreeMap<String, u32>,
+    pub resources_exhausted: BTreeMap<TaskName, Resources>,
     pub quota_exhausted: Vec<String>,
     pub coalesced_failures: u32,
 }
@@ -117,17 +122,20 @@ impl Metrics {
 
 impl From<&PlacementMetrics> for Metrics {
     fn from(metrics: &PlacementMetrics) -> Self {
+        let in_only_datacenter = metrics.datacenter.as_ref().map(|name| (name.to_string(), metrics.nodes_evaluated));
+        let exhausted = metrics.resources_exhausted.iter().map(|(task, amount)| (task.clone(), (*amount).into()));
         Self {
             node_pool: metrics.pool.clone(),
             nodes_in_pool: metrics.nodes_in_pool,
             nodes_evaluated: metrics.nodes_evaluated,
-            nodes_available: metrics.nodes_available.clone(),
+            nodes_available: metrics.nodes_available.clone().into_iter().chain(in_only_datacenter).collect(),
             nodes_filtered: metrics.nodes_filtered,
             class_filtered: metrics.class_filtered.clone(),
             constraint_filtered: metrics.constraint_filtered.clone(),
             nodes_exhausted: metrics.nodes_exhausted,
             class_exhausted: metrics.class_exhausted.clone(),
             dimension_exhausted: metrics.dimension_exhausted.clone(),
+            resources_exhausted: exhausted.collect(),
             quota_exhausted: metrics.quota_exhausted.clone(),
             coalesced_failures: metrics.coalesced_failures,
         }

@@ -14,6 +14,9 @@ pub struct FileInfo {
     /// As `ls -l` shows it.
     pub file_mode: String,
     pub mod_time: Time,
+    /// Not in a listing.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub content_type: String,
 }
 
 /// A piece of a log or a followed file. Frames follow each other with no separator, and `{}` is a heartbeat.

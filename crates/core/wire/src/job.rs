@@ -4,27 +4,50 @@
 
 use std::{collections::BTreeMap, ops::Deref, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, ser::Error};
 use serde_json::Value;
 use tarpan_model::{
     Index, Labels,
     alloc::ClientStatus,
     deployment::DeploymentStatus,
-    id::{AllocId, DeploymentId, EvalId, GroupName, JobId, Namespace, NodeId, PoolName, TaskName},
+    id::{AccessorId, AllocId, DeploymentId, EvalId, GroupName, JobId, Namespace, NodeId, PoolName, TaskName},
     job::{self, JobType},
     job_record::{self, JobStatus, JobVersion},
     time::Timestamp,
 };
 
-use crate::{Base64, alloc::AllocHealth, decode_value, diff::JobDiff};
+use crate::{Base64, alloc::AllocHealth, decode_value, diff::JobDiff, scaling::ScalingPolicy};
 
 /// One version of a job with its current status. It derefs to its specification.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Job {
-    #[serde(flatten)]
     pub spec: Arc<job::Job>,
-    #[serde(flatten)]
     pub state: JobState,
+}
+
+/// A group's `Scaling` is shown as the whole policy, with the id and the target that follow from its place.
+impl Serialize for Job {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Flat<'a, Spec> {
+            #[serde(flatten)]
+            spec: Spec,
+            #[serde(flatten)]
+            state: &'a JobState,
+        }
+        let state = &self.state;
+        if self.task_groups.iter().all(|group| group.scaling.is_none()) {
+            return Flat { spec: &self.spec, state }.serialize(serializer);
+        }
+        let mut spec = serde_json::to_value(&self.spec).map_err(S::Error::custom)?;
+        for (at, group) in self.task_groups.iter().enumerate() {
+            // As it was written, so that a stopped job that is submitted again has its policy back.
+            let enabled = group.scaling.as_ref().is_some_and(|scaling| scaling.enabled);
+            let policy = ScalingPolicy::of(self, group).map(|policy| ScalingPolicy { enabled, ..policy });
+            spec["TaskGroups"][at]["Scaling"] = serde_json::to_value(policy).map_err(S::Error::custom)?;
+        }
+        Flat { spec, state }.serialize(serializer)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -34,13 +57,16 @@ pub struct JobState {
     pub status_description: String,
     pub stable: bool,
     pub version_tag: Option<VersionTag>,
+    #[serde(rename = "NomadTokenID", serialize_with = "crate::or_blank")]
+    pub submitted_by: Option<AccessorId>,
     pub modify_index: Index,
 }
 
 impl Job {
     pub fn new(version: &JobVersion, status: JobStatus, modify_index: Index) -> Self {
         let version_tag = version.tag.as_ref().map(VersionTag::from);
-        let state = JobState { status, stable: version.stable, version_tag, modify_index, ..JobState::default() };
+        let JobVersion { stable, submitted_by, .. } = *version;
+        let state = JobState { status, stable, submitted_by, version_tag, modify_index, ..JobState::default() };
         Self { spec: version.job.clone(), state }
     }
 }
@@ -228,6 +254,7 @@ pub struct JobWritten {
     pub job_modify_index: Index,
     pub warnings: String,
     pub index: Index,
+    pub known_leader: bool,
 }
 
 /// `PUT /v1/jobs/parse`.
@@ -295,13 +322,21 @@ pub struct Written {
     pub index: Index,
 }
 
-/// `PUT /v1/job/:id/versions/:tag/tag`, which answers with a [`VersionTag`].
+/// `PUT /v1/job/:id/versions/:tag/tag`, which answers with [`Tagged`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct TagRequest {
     /// `None` for the current version.
     pub version: Option<u64>,
     pub description: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Tagged {
+    #[serde(flatten)]
+    pub tag: VersionTag,
+    pub index: Index,
 }
 
 /// `PUT /v1/job/:id/evaluate`.
@@ -373,6 +408,22 @@ impl JobAction {
     }
 }
 
+/// `PUT /v1/jobs/statuses`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct OverviewRequest {
+    pub jobs: Vec<NamedJob>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct NamedJob {
+    #[serde(rename = "ID")]
+    pub id: JobId,
+    /// `None` for the request's.
+    pub namespace: Option<Namespace>,
+}
+
 /// An item of `GET /v1/jobs/statuses`: a job with its allocations and latest deployment in brief.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -397,6 +448,8 @@ pub struct JobOverview {
     pub latest_deployment: Option<DeploymentOverview>,
     pub stop: bool,
     pub status: JobStatus,
+    /// Nomad Pack has submitted it.
+    pub is_pack: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ pub struct Namespace {
     pub meta: Labels,
     pub capabilities: Option<Capabilities>,
     pub node_pool_configuration: Option<NodePoolConfiguration>,
+    pub hash: crate::Base64,
     pub create_index: Index,
     pub modify_index: Index,
 }
@@ -65,6 +66,13 @@ impl From<&Environment> for Namespace {
         let default = pools.default.map(|pool| pool.to_string()).unwrap_or_default();
         let pools = NodePoolConfiguration { default, allowed: pools.allowed, denied: pools.denied };
         Self {
+            hash: crate::hash::of(&(
+                &environment.name,
+                &environment.description,
+                &environment.meta,
+                &capabilities,
+                &pools,
+            )),
             capabilities: Some(capabilities).filter(|it| !crate::is_default(it)),
             node_pool_configuration: Some(pools).filter(|it| !crate::is_default(it)),
             name: environment.name.clone(),

@@ -8,11 +8,13 @@ use tarpan_model::{
     cluster::SyncStatus,
     id::{EvalId, NodeId, PoolName},
     node::{self, DrainStatus, NodeInfo, NodeStatus, Subsystem},
-    resources::Amount,
     time::Nanos,
 };
 
-use crate::{Time, resources::Network};
+use crate::{
+    Time,
+    node_resources::{NodeResources, ReservedResources, cidr_of, port_list},
+};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -61,7 +63,7 @@ pub struct NodeStub {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_resources: Option<NodeResources>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reserved_resources: Option<NodeResources>,
+    pub reserved_resources: Option<ReservedResources>,
     pub create_index: Index,
     pub modify_index: Index,
 }
@@ -82,7 +84,7 @@ impl From<&node::Node> for NodeStub {
             drain: node.drain.is_some(),
             scheduling_eligibility: Eligibility::of(node.eligible),
             status: node.status,
-            drivers: drivers(info),
+            drivers: drivers(node),
             host_volumes: host_volumes(info),
             last_drain: node.last_drain.as_ref().map(LastDrain::from),
             create_index: node.create_index,
@@ -101,6 +103,7 @@ pub struct Node {
     pub datacenter: String,
     pub node_class: String,
     pub node_pool: PoolName,
+    pub computed_class: String,
     #[serde(rename = "HTTPAddr")]
     pub http_addr: String,
     #[serde(rename = "TLSEnabled")]
@@ -108,7 +111,7 @@ pub struct Node {
     pub attributes: Labels,
     pub meta: Labels,
     pub node_resources: NodeResources,
-    pub reserved_resources: NodeResources,
+    pub reserved_resources: ReservedResources,
     pub drivers: BTreeMap<String, DriverInfo>,
     pub host_volumes: BTreeMap<String, HostVolume>,
     pub host_networks: BTreeMap<String, HostNetwork>,
@@ -134,13 +137,14 @@ impl From<&node::Node> for Node {
             datacenter: info.datacenter.clone(),
             node_class: info.class.clone(),
             node_pool: info.pool.clone(),
+            computed_class: computed_class(info),
             http_addr: info.http_addr.clone(),
             tls_enabled: info.http_tls,
             attributes: info.attributes.clone(),
             meta: info.meta.clone(),
-            node_resources: NodeResources::total(info),
-            reserved_resources: info.reserved.into(),
-            drivers: drivers(info),
+            node_resources: info.into(),
+            reserved_resources: info.into(),
+            drivers: drivers(node),
             host_volumes: host_volumes(info),
             host_networks: info.networks.iter().map(|network| (network.name.clone(), network.into())).collect(),
             drain: node.drain.is_some(),
@@ -157,96 +161,42 @@ impl From<&node::Node> for Node {
     }
 }
 
-/// What a node has in all, or keeps back for itself.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct NodeResources {
-    #[serde(rename = "Cpu")]
-    pub cpu: NodeCpu,
-    pub memory: NodeMemory,
-    pub disk: NodeDisk,
-    #[serde(skip_serializing_if = "crate::is_default")]
-    pub networks: Vec<Network>,
-    #[serde(skip_serializing_if = "crate::is_default")]
-    pub min_dynamic_port: u16,
-    #[serde(skip_serializing_if = "crate::is_default")]
-    pub max_dynamic_port: u16,
-}
-
-impl NodeResources {
-    pub fn total(info: &NodeInfo) -> Self {
-        let network = |network: &node::HostNetwork| Network {
-            mode: "host".into(),
-            device: network.device.clone(),
-            ip: network.address.to_string(),
-            ..Network::default()
-        };
-        Self {
-            cpu: NodeCpu {
-                cpu_shares: info.total.cpu,
-                total_cpu_cores: info.cores.len(),
-                reservable_cpu_cores: info.cores.clone(),
-            },
-            networks: info.networks.iter().map(network).collect(),
-            min_dynamic_port: info.min_dynamic_port,
-            max_dynamic_port: info.max_dynamic_port,
-            ..info.total.into()
-        }
-    }
-}
-
-impl From<Amount> for NodeResources {
-    fn from(amount: Amount) -> Self {
-        Self {
-            cpu: NodeCpu { cpu_shares: amount.cpu, ..NodeCpu::default() },
-            memory: NodeMemory { memory_mb: amount.memory_mb },
-            disk: NodeDisk { disk_mb: amount.disk_mb },
-            ..Self::default()
-        }
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct NodeCpu {
-    /// In MHz.
-    #[serde(rename = "CpuShares")]
-    pub cpu_shares: u64,
-    #[serde(rename = "TotalCpuCores", skip_serializing_if = "crate::is_default")]
-    pub total_cpu_cores: usize,
-    #[serde(rename = "ReservableCpuCores", skip_serializing_if = "crate::is_default")]
-    pub reservable_cpu_cores: Vec<u16>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct NodeMemory {
-    #[serde(rename = "MemoryMB")]
-    pub memory_mb: u64,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct NodeDisk {
-    #[serde(rename = "DiskMB")]
-    pub disk_mb: u64,
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct DriverInfo {
     pub detected: bool,
     pub healthy: bool,
     pub health_description: String,
+    /// Those of the node's that are about this driver.
+    pub attributes: Labels,
+    pub update_time: Time,
 }
 
-fn drivers(info: &NodeInfo) -> BTreeMap<String, DriverInfo> {
-    let show = |driver: &node::DriverInfo| DriverInfo {
-        detected: driver.detected,
-        healthy: driver.healthy,
-        health_description: driver.description.clone(),
-    };
-    info.drivers.iter().map(|(name, driver)| (name.to_string(), show(driver))).collect()
+fn drivers(node: &node::Node) -> BTreeMap<String, DriverInfo> {
+    let shown = node.info.drivers.iter().map(|(kind, driver)| {
+        let (own, below) = (format!("driver.{kind}"), format!("driver.{kind}."));
+        let others = node.info.attributes.range(below.clone()..).take_while(|(name, _)| name.starts_with(&below));
+        let others = others.map(|(name, value)| (name.clone(), value.clone()));
+        let shown = DriverInfo {
+            detected: driver.detected,
+            healthy: driver.healthy,
+            health_description: driver.description.clone(),
+            attributes: others.chain(driver.detected.then(|| (own, "true".to_owned()))).collect(),
+            update_time: Time(node.driver_since(*kind)),
+        };
+        (kind.to_string(), shown)
+    });
+    shown.collect()
+}
+
+/// The same for nodes that only a constraint on something `unique` can tell apart.
+fn computed_class(info: &NodeInfo) -> String {
+    fn shared(labels: &Labels) -> Vec<(&String, &String)> {
+        labels.iter().filter(|(name, _)| !name.starts_with("unique.")).collect()
+    }
+    let hash =
+        crate::hash::of(&(&info.datacenter, &info.class, &info.pool, shared(&info.attributes), shared(&info.meta)));
+    format!("v1:{}", hash.0.first_chunk().map_or(0, |start| u64::from_be_bytes(*start)))
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -281,8 +231,8 @@ impl From<&node::HostNetwork> for HostNetwork {
         Self {
             name: network.name.clone(),
             interface: network.device.clone(),
-            cidr: format!("{}/{}", network.address, if network.address.is_ipv4() { 32 } else { 128 }),
-            reserved_ports: network.reserved_ports.iter().map(u16::to_string).collect::<Vec<_>>().join(","),
+            cidr: cidr_of(network.address),
+            reserved_ports: port_list(&network.reserved_ports),
         }
     }
 }
@@ -313,13 +263,17 @@ pub struct LastDrain {
     pub started_at: Time,
     pub updated_at: Time,
     pub status: DrainStatus,
+    /// `token:` and its accessor, or empty.
+    #[serde(rename = "AccessorID")]
+    pub accessor_id: String,
     pub meta: Labels,
 }
 
 impl From<&node::DrainRecord> for LastDrain {
     fn from(drain: &node::DrainRecord) -> Self {
         let (started_at, updated_at) = (Time(drain.started_at), Time(drain.updated_at));
-        Self { started_at, updated_at, status: drain.status, meta: drain.meta.clone() }
+        let accessor_id = drain.requested_by.map(|accessor| format!("token:{accessor}")).unwrap_or_default();
+        Self { started_at, updated_at, status: drain.status, accessor_id, meta: drain.meta.clone() }
     }
 }
 

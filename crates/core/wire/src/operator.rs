@@ -11,7 +11,6 @@ use tarpan_model::{
 #[serde(default, rename_all = "PascalCase")]
 pub struct SchedulerSettings {
     pub scheduler_config: SchedulerConfig,
-    pub index: Index,
 }
 
 /// Also the body of `PUT /v1/operator/scheduler/configuration`.
@@ -20,7 +19,7 @@ pub struct SchedulerSettings {
 pub struct SchedulerConfig {
     pub scheduler_algorithm: Algorithm,
     pub preemption_config: Preemption,
-    /// Always true in an answer: `memory_max` needs no switch.
+    /// A request that leaves it out keeps it as it is.
     pub memory_oversubscription_enabled: bool,
     pub reject_job_registration: bool,
     pub pause_eval_broker: bool,
@@ -47,7 +46,7 @@ impl From<&scheduling::SchedulerConfig> for SchedulerConfig {
                 batch_scheduler_enabled: config.preempt_for_batch,
                 service_scheduler_enabled: config.preempt_for_service,
             },
-            memory_oversubscription_enabled: true,
+            memory_oversubscription_enabled: config.memory_oversubscription,
             reject_job_registration: config.reject_job_registration,
             pause_eval_broker: config.paused,
             create_index: config.create_index,
@@ -65,6 +64,7 @@ impl From<SchedulerConfig> for scheduling::SchedulerConfig {
             preempt_for_service: config.preemption_config.service_scheduler_enabled,
             preempt_for_batch: config.preemption_config.batch_scheduler_enabled,
             reject_job_registration: config.reject_job_registration,
+            memory_oversubscription: config.memory_oversubscription_enabled,
             paused: config.pause_eval_broker,
             ..Self::default()
         }

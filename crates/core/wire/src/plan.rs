@@ -7,6 +7,7 @@ use serde_json::Value;
 use tarpan_model::{
     Index,
     id::{GroupName, JobId},
+    placement::GroupChanges,
 };
 
 use crate::{
@@ -51,6 +52,13 @@ pub struct Annotations {
     pub preempted_allocs: Vec<AllocStub>,
 }
 
+impl Annotations {
+    pub fn of(groups: impl IntoIterator<Item = (GroupName, GroupChanges)>) -> Self {
+        let desired_tg_updates = groups.into_iter().map(|(group, changes)| (group, changes.into())).collect();
+        Self { desired_tg_updates, preempted_allocs: Vec::new() }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct DesiredUpdates {
@@ -62,4 +70,27 @@ pub struct DesiredUpdates {
     pub destructive_update: u32,
     pub canary: u32,
     pub preemptions: u32,
+    pub disconnect: u32,
+    pub reconnect: u32,
+    pub reschedule_now: u32,
+    pub reschedule_later: u32,
+}
+
+impl From<GroupChanges> for DesiredUpdates {
+    fn from(changes: GroupChanges) -> Self {
+        Self {
+            ignore: changes.ignore,
+            place: changes.place,
+            migrate: changes.migrate,
+            stop: changes.stop,
+            in_place_update: changes.in_place,
+            destructive_update: changes.destructive,
+            canary: changes.canary,
+            preemptions: changes.preemptions,
+            disconnect: changes.disconnect,
+            reconnect: changes.reconnect,
+            reschedule_now: changes.reschedule_now,
+            reschedule_later: changes.reschedule_later,
+        }
+    }
 }

@@ -7,7 +7,7 @@ use tarpan_model::{
     alloc::Allocation,
     id::TaskName,
     job::{self, Lifecycle, Task},
-    resources::ReservedPort,
+    resources::{Amount, ReservedPort},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -53,10 +53,7 @@ impl TaskResources {
         let cpu_shares = u64::from(task.resources.cpu) + core_mhz * reserved_cores.len() as u64;
         Self {
             cpu: TaskCpu { cpu_shares, reserved_cores },
-            memory: TaskMemory {
-                memory_mb: task.resources.memory_mb.into(),
-                memory_max_mb: task.resources.memory_max_mb,
-            },
+            memory: TaskMemory { memory_mb: task.resources.memory_mb.into(), memory_max_mb: alloc.memory_max_mb(task) },
         }
     }
 }
@@ -112,6 +109,8 @@ pub struct Network {
     pub mode: String,
     #[serde(skip_serializing_if = "crate::is_default")]
     pub device: String,
+    #[serde(rename = "CIDR", skip_serializing_if = "crate::is_default")]
+    pub cidr: String,
     #[serde(rename = "IP")]
     pub ip: String,
     pub reserved_ports: Vec<job::Port>,
@@ -129,10 +128,10 @@ impl Network {
         };
         Self {
             mode: asked.mode.to_string(),
-            device: String::new(),
             ip: held.first().map(|port| port.host_ip.to_string()).unwrap_or_default(),
             reserved_ports: given(&asked.reserved_ports),
             dynamic_ports: given(&asked.dynamic_ports),
+            ..Self::default()
         }
     }
 }
@@ -168,5 +167,11 @@ impl From<&TaskResources> for Resources {
 impl From<&SharedResources> for Resources {
     fn from(shared: &SharedResources) -> Self {
         Self { disk_mb: shared.disk_mb, networks: shared.networks.clone(), ..Self::default() }
+    }
+}
+
+impl From<Amount> for Resources {
+    fn from(Amount { cpu, memory_mb, disk_mb }: Amount) -> Self {
+        Self { cpu, memory_mb, disk_mb, ..Self::default() }
     }
 }

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use tarpan_model::{
     Index,
     id::{EvalId, GroupName, JobId, Namespace, ScalingPolicyId},
-    job::Object,
+    job::{Job, Object, TaskGroup},
     job_record,
     time::Timestamp,
 };
+use uuid::Uuid;
 
 /// `PUT /v1/job/:id/scale`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -105,4 +106,27 @@ pub struct ScalingPolicy {
     pub policy: Object,
     pub create_index: Index,
     pub modify_index: Index,
+}
+
+impl ScalingPolicy {
+    /// A policy is not stored: it is a group's `scaling` block, and its id is derived from its place.
+    pub fn id_of(job: &Job, group: &TaskGroup) -> ScalingPolicyId {
+        let place = format!("{}\0{}\0{}", job.namespace, job.id, group.name);
+        ScalingPolicyId::from_u128(Uuid::new_v5(&Uuid::nil(), place.as_bytes()).as_u128())
+    }
+
+    pub fn of(job: &Job, group: &TaskGroup) -> Option<Self> {
+        group.scaling.as_ref().map(|scaling| Self {
+            id: Self::id_of(job, group),
+            namespace: job.namespace.clone(),
+            kind: scaling.kind.clone(),
+            target: Target { namespace: job.namespace.clone(), job: job.id.clone(), group: group.name.clone() },
+            enabled: scaling.enabled && !job.stop,
+            min: scaling.min,
+            max: scaling.max,
+            policy: scaling.policy.clone(),
+            create_index: job.create_index,
+            modify_index: job.job_modify_index,
+        })
+    }
 }

@@ -39,6 +39,10 @@ pub struct MemoryStats {
     pub swap: u64,
     pub usage: u64,
     pub max_usage: u64,
+    /// Never measured, like the next two.
+    pub kernel_usage: u64,
+    pub kernel_max_usage: u64,
+    pub mapped_file: u64,
     /// The figures that are known, by the names that Nomad's tools print.
     pub measured: Vec<String>,
 }
@@ -91,6 +95,8 @@ pub struct HostCpu {
     pub system: f64,
     pub idle: f64,
     pub total_percent: f64,
+    /// In MHz.
+    pub total_ticks: f64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

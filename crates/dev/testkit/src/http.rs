@@ -26,14 +26,24 @@ pub fn get(address: &str, path: &str) -> io::Result<Response> {
 }
 
 pub fn request(method: &str, address: &str, path: &str, body: &str) -> io::Result<Response> {
+    request_with(method, address, path, &[], body)
+}
+
+pub fn request_with(
+    method: &str,
+    address: &str,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: &str,
+) -> io::Result<Response> {
     if let Some(socket) = address.strip_prefix("unix://") {
         let stream = UnixStream::connect(socket)?;
         stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
-        return exchange(stream, method, "localhost", path, body);
+        return exchange(stream, method, "localhost", path, headers, body);
     }
     let stream = TcpStream::connect(address)?;
     stream.set_read_timeout(Some(WAIT_TIMEOUT))?;
-    exchange(stream, method, address, path, body)
+    exchange(stream, method, address, path, headers, body)
 }
 
 fn exchange(
@@ -41,11 +51,13 @@ fn exchange(
     method: &str,
     address: &str,
     path: &str,
+    headers: &[(&str, &str)],
     body: &str,
 ) -> io::Result<Response> {
+    let headers: String = headers.iter().flat_map(|(name, value)| [name, ": ", value, "\r\n"]).collect();
     // HTTP/1.0, so that the answer is never chunked and ends with the connection.
     let request =
-        format!("{method} {path} HTTP/1.0\r\nHost: {address}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        format!("{method} {path} HTTP/1.0\r\nHost: {address}\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
     stream.write_all(request.as_bytes())?;
     let mut answer = Vec::new();
     stream.read_to_end(&mut answer)?;

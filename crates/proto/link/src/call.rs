@@ -129,6 +129,9 @@ pub struct FileInfo {
     /// The type and permission bits, as in `st_mode`.
     pub mode: u32,
     pub modified: Timestamp,
+    /// Not in a listing.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub content_type: String,
 }
 
 /// Why a call failed, in a sentence for people. The variant says whose fault it is.

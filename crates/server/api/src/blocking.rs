@@ -122,7 +122,8 @@ fn answer(mut request: Request, view: ReadFn, topic: &Topic, send_options: SendO
     request.recheck_access(&state)?;
     let index = state.index_of(topic);
     let (knows_leader, last_contact) = leader::contact(&request);
-    let mut response = match view(&request, &state).and_then(|reply| reply.finish(send_options)) {
+    let reply = view(&request, &state).map(|reply| reply.read_at(index, knows_leader, last_contact));
+    let mut response = match reply.and_then(|reply| reply.finish(send_options)) {
         Err(error) if error.status == StatusCode::FORBIDDEN => return Err(error),
         outcome => outcome.unwrap_or_else(IntoResponse::into_response),
     };

@@ -141,7 +141,8 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, a
     if let Some(snapshot) = snapshot {
         request.body = receive_snapshot(BodyReader::new(snapshot, MAX_SNAPSHOT_BYTES)).await?;
     }
-    let send_options = SendOptions { pretty, is_change: route.is_change(), account: request.account.clone() };
+    let gzip = crate::gzip::is_accepted(&request.head.headers);
+    let send_options = SendOptions { pretty, gzip, is_change: route.is_change(), account: request.account.clone() };
     if send_options.is_change {
         request.audit.expect_change()?;
         // Its answer may be as large, and cannot be refused afterwards.

@@ -11,6 +11,7 @@ mod blocking;
 mod context;
 mod dispatch;
 mod error;
+mod gzip;
 mod leader;
 mod listing;
 mod params;

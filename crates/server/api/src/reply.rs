@@ -21,6 +21,8 @@ pub(crate) struct Reply {
     /// The index of the write.
     pub index: Option<Index>,
     pub next_token: Option<String>,
+    /// It is an object that also has the headers of a read as fields.
+    pub repeats_headers: bool,
 }
 
 #[derive(Default)]
@@ -36,6 +38,7 @@ pub(crate) enum Content {
 /// How an answer is to be sent.
 pub(crate) struct SendOptions {
     pub pretty: bool,
+    pub gzip: bool,
     /// The request has had its effect, so it is too late to refuse it.
     pub is_change: bool,
     pub account: TenantAccount,
@@ -61,6 +64,23 @@ impl Reply {
         Ok(Self { index: Some(index), ..Self::default() })
     }
 
+    pub fn repeating_headers(self) -> Self {
+        Self { repeats_headers: true, ..self }
+    }
+
+    /// Adds the fields that [`Self::repeats_headers`] asks for.
+    pub fn read_at(mut self, index: Index, knows_leader: bool, last_contact_ms: u64) -> Self {
+        let end = match &mut self.content {
+            Content::Json(json) if self.repeats_headers => json,
+            Content::JsonStream(array) if self.repeats_headers => array.tail_mut(),
+            _ => return self,
+        };
+        let last_contact = last_contact_ms.saturating_mul(1_000_000);
+        end.pop();
+        end.extend(format!(r#","Index":{index},"KnownLeader":{knows_leader},"LastContact":{last_contact}}}"#).bytes());
+        self
+    }
+
     pub fn raw(response: Response) -> Result<Self> {
         Ok(Self { content: Content::Raw(Box::new(response)), ..Self::default() })
     }
@@ -69,7 +89,7 @@ impl Reply {
         Self::raw(typed(content_type, body))
     }
 
-    pub fn finish(self, SendOptions { pretty, is_change, account }: SendOptions) -> Result<Response> {
+    pub fn finish(self, SendOptions { pretty, gzip, is_change, account }: SendOptions) -> Result<Response> {
         let mut response = match self.content {
             Content::Raw(response) => return Ok(*response),
             Content::Empty => Response::default(),
@@ -94,7 +114,7 @@ impl Reply {
         if let Some(token) = self.next_token.and_then(|token| token.try_into().ok()) {
             headers.insert(header::NEXT_TOKEN, token);
         }
-        Ok(response)
+        Ok(if gzip { crate::gzip::compress(response) } else { response })
     }
 }
 

@@ -69,6 +69,10 @@ impl StreamedArray {
         Self { head: format!("{{\"{name}\":[").into(), tail, depth: 2, ..self }
     }
 
+    pub fn tail_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.tail
+    }
+
     /// The whole text, if it fits in one chunk.
     pub fn short_text(&self) -> serde_json::Result<Option<Vec<u8>>> {
         if self.count > CHUNK_ROWS {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use tarpan_client::Client;
+use tarpan_wire::diff::DiffType;
 use tarpan_wire::plan::{DesiredUpdates, PlanRequest};
 
 use super::run::show_warnings;
@@ -15,7 +16,8 @@ const WOULD_CHANGE: u8 = 1;
 
 /// Show what running a job file would change
 ///
-/// Changes nothing. Exits with 0 if no allocation would be created or stopped, 1 if some would, and 255 for an error.
+/// Changes nothing. Exits with 1 if the file would change the job so that allocations are created or stopped, with 255
+/// for an error, and otherwise with 0.
 #[derive(clap::Args)]
 pub(crate) struct Plan {
     #[command(flatten)]
@@ -34,12 +36,13 @@ impl Plan {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let file = self.options.load(&self.path).await?;
         let request =
-            file.namespaced_client(client).plan_job(file.id(), &PlanRequest { job: file.job.clone(), diff: self.diff });
+            file.namespaced_client(client).plan_job(file.id(), &PlanRequest { job: file.job.clone(), diff: true });
         let plan =
             file.with_region(request).read().await.with_context(|| format!("cannot plan job {:?}", file.id()))?;
         show_warnings(&plan.warnings);
 
-        let mut page = plan.diff.as_ref().map(|diff| diff::page(diff, self.verbose)).unwrap_or_default();
+        let mut page =
+            plan.diff.as_ref().filter(|_| self.diff).map(|diff| diff::page(diff, self.verbose)).unwrap_or_default();
         page.heading("Scheduler dry-run:");
         let failed = plan.failed_tg_allocs.unwrap_or_default();
         if !failed.is_empty() {
@@ -73,7 +76,8 @@ impl Plan {
         page.gap().line(format!("tarpan job run -check-index {index} {}", words.join(" "))).show()?;
         let changes =
             !plan.waiting_for.is_empty() || plan.annotations.desired_tg_updates.values().any(changes_allocations);
-        Ok(if changes { WOULD_CHANGE } else { SUCCESS })
+        let is_unchanged = plan.diff.is_some_and(|diff| diff.kind == DiffType::None);
+        Ok(if changes && !is_unchanged { WOULD_CHANGE } else { SUCCESS })
     }
 }
 

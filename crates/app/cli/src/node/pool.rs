@@ -168,6 +168,7 @@ fn settings(name: &str, mut pool: Block<'_>, scheduling: &'static str, algorithm
     })?;
     scheduling.finish()?;
     pool.finish()?;
-    let scheduler_configuration = algorithm.map(|algorithm| PoolScheduling { scheduler_algorithm: Some(algorithm) });
+    let scheduler_configuration =
+        algorithm.map(|algorithm| PoolScheduling { scheduler_algorithm: Some(algorithm), ..PoolScheduling::default() });
     Ok(NodePool { name: name.into(), description, meta, scheduler_configuration, ..NodePool::default() })
 }

@@ -32,6 +32,6 @@ pub(crate) fn read(
 }
 
 fn ttl(text: &str) -> Result<Nanos, SettingError> {
-    let within = Some(nanos(text)?).filter(|ttl| (Nanos::seconds(3)..=Nanos::hours(365 * 24)).contains(ttl));
+    let within = Some(nanos(text)?).filter(|ttl| tarpan_model::pool::CERTIFICATE_TTLS.contains(ttl));
     within.ok_or_else(|| SettingError::expected("from \"3s\" to \"8760h\"", text))
 }

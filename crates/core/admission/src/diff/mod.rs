@@ -54,7 +54,7 @@ pub fn for_plan(old: Option<&Job>, new: &Job, changes: &BTreeMap<GroupName, Grou
 }
 
 fn updates(changes: &GroupChanges) -> BTreeMap<String, u32> {
-    let GroupChanges { place, stop, ignore, in_place, destructive, canary, migrate, preemptions: _ } = *changes;
+    let GroupChanges { place, stop, ignore, in_place, destructive, canary, migrate, .. } = *changes;
     let counts = [
         ("create", place),
         ("destroy", stop),

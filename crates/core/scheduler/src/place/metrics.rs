@@ -2,7 +2,13 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Display};
 
-use tarpan_model::{id::PoolName, node::NodeInfo, placement::PlacementMetrics};
+use tarpan_model::{
+    id::PoolName,
+    job::{Task, TaskGroup},
+    node::NodeInfo,
+    placement::PlacementMetrics,
+    resources::Amount,
+};
 
 use crate::fleet::Fleet;
 
@@ -32,6 +38,17 @@ pub(super) fn count_exhausted(metrics: &mut PlacementMetrics, node: &NodeInfo, d
     add(&mut metrics.dimension_exhausted, &dimension.to_string(), 1);
 }
 
+pub(super) fn name_exhausted_resources(metrics: &mut PlacementMetrics, group: &TaskGroup) {
+    let lacks = |dimension: &str| u64::from(metrics.dimension_exhausted.contains_key(dimension));
+    let asked = |task: &Task| Amount {
+        cpu: lacks("cpu") * u64::from(task.resources.cpu),
+        memory_mb: lacks("memory") * u64::from(task.resources.memory_mb),
+        disk_mb: lacks("disk") * u64::from(group.ephemeral_disk.size_mb),
+    };
+    let tasks = group.tasks.iter().take(MOST_NAMED).map(|task| (task.name.clone(), asked(task)));
+    metrics.resources_exhausted = tasks.filter(|(_, amount)| *amount != Amount::default()).collect();
+}
+
 /// Keeps the reasons and classes that account for the most nodes. The totals stay.
 pub(super) fn trim(metrics: &mut PlacementMetrics) {
     keep_largest(&mut metrics.constraint_filtered, MOST_NAMED, depends_on_allocs);
@@ -43,8 +60,11 @@ pub(super) fn trim(metrics: &mut PlacementMetrics) {
 
 /// What is stored with every allocation, and so is kept small.
 pub(super) fn for_allocs(base_metrics: &PlacementMetrics) -> PlacementMetrics {
-    let mut metrics = PlacementMetrics { nodes_available: BTreeMap::new(), ..base_metrics.clone() };
-    for counts in [&mut metrics.constraint_filtered, &mut metrics.class_filtered] {
+    let mut metrics = base_metrics.clone();
+    if metrics.nodes_available.len() == 1 {
+        metrics.datacenter = std::mem::take(&mut metrics.nodes_available).into_keys().next().map(Into::into);
+    }
+    for counts in [&mut metrics.nodes_available, &mut metrics.constraint_filtered, &mut metrics.class_filtered] {
         keep_largest(counts, MOST_NAMED_IN_ALLOC, |_| true);
     }
     metrics

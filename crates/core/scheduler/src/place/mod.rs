@@ -120,7 +120,10 @@ impl<'a> Placer<'a, '_> {
         if self.placed.queued == 0 && !work.nowhere {
             self.placed.failure = None;
         }
-        self.placed.failure.iter_mut().for_each(metrics::trim);
+        if let Some(failure) = &mut self.placed.failure {
+            metrics::name_exhausted_resources(failure, self.reconciler.group);
+            metrics::trim(failure);
+        }
         self.placed
     }
 
@@ -328,6 +331,9 @@ impl<'a> Placer<'a, '_> {
         alloc.eval_id = self.eval;
         alloc.metrics = Some(metrics.clone());
         alloc.canary = wanted.canary;
+        let view = self.reconciler.context.view;
+        let pool = view.pool(&wanted.job.node_pool).map(AsRef::as_ref);
+        alloc.ignores_memory_max = !view.scheduler_config().oversubscribes(pool);
         alloc.deployment_id = self.deployment.filter(|_| alloc.job_revision == self.reconciler.job.job_modify_index);
         if let Some(previous) = wanted.previous {
             let takes_disk = alloc.node_id == previous.node_id && alloc.has_sticky_disk();

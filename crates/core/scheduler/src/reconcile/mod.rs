@@ -122,6 +122,11 @@ pub(crate) struct GroupWork<'a> {
 }
 
 impl<'a> GroupWork<'a> {
+    pub fn delayed_reschedules(&self) -> u32 {
+        let waiting = self.wakes.iter().filter(|wake| !self.given_up.contains(&wake.alloc.id));
+        waiting.filter(|wake| wake.trigger == Trigger::AllocFailure).count() as u32
+    }
+
     pub fn into_wakes(self) -> impl Iterator<Item = WakeUp<'a>> {
         self.wakes.into_iter().filter(move |wake| !self.given_up.contains(&wake.alloc.id))
     }

@@ -1,7 +1,8 @@
 //! What becomes of evaluations, and how much one plan does.
 
 use tarpan_model::eval::{EvalStatus, Trigger};
-use tarpan_state::command::{EvalRequest, StopJob, Transitions};
+use tarpan_model::placement::GroupChanges;
+use tarpan_state::command::{EvalRequest, FailDeployment, StopJob, Transitions};
 
 use crate::{cluster::Cluster, sketch};
 
@@ -78,4 +79,30 @@ fn a_large_job_takes_several_plans_unless_it_is_all_at_once() {
     assert_eq!(sizes(&mut cluster, eval), [5000, 100]);
     let eval = cluster.register("whole", "count=2100 all_at_once");
     assert_eq!(sizes(&mut cluster, eval), [2100]);
+}
+
+#[test]
+fn an_evaluation_counts_its_changes_once_over_all_its_plans() {
+    let mut cluster = Cluster::new();
+    cluster.node("a", "cpu=9000000 mem=9000000 disk=9000000");
+    let eval = cluster.register("web", "count=3000");
+    let mut plans = 0;
+    while cluster.eval(eval).status == EvalStatus::Pending {
+        let plan = cluster.plan(eval);
+        cluster.run(plan);
+        plans += 1;
+    }
+    assert!(plans > 1);
+    assert_eq!(cluster.eval(eval).changes, [("app".into(), GroupChanges { place: 3000, ..GroupChanges::default() })]);
+}
+
+#[test]
+fn the_same_job_again_is_pointed_to_its_failed_deployment() {
+    let mut cluster = Cluster::new();
+    cluster.node("a", "");
+    let first = cluster.schedule("web", "");
+    let deployment = cluster.eval(first).deployment_id.unwrap();
+    cluster.run(FailDeployment::by_hand(deployment));
+    let again = cluster.schedule("web", "");
+    assert_eq!(cluster.eval(again).deployment_id, Some(deployment));
 }

@@ -32,6 +32,9 @@ impl Command for PromoteDeployment {
 
     fn apply(self, txn: &mut Txn<'_>) -> Result<DeploymentUpdated, Refusal> {
         let mut deployment = txn.active_deployment(self.id, "can't promote terminal deployment")?;
+        if self.groups.as_ref().is_some_and(Vec::is_empty) {
+            refuse!("say what to promote: set All, or name Groups");
+        }
         if let Some(unknown) = self.groups.iter().flatten().find(|name| !deployment.groups.contains_key(*name)) {
             refuse!("the deployment has no task group {unknown:?}");
         }
@@ -174,8 +177,7 @@ impl Txn<'_> {
             return Ok(Some(Rollback::SameAs(stable.job.version)));
         }
         self.check_restrictions(&stable.job)?;
-        let version =
-            JobVersion { auto_reverted: true, submission: stable.submission.clone(), ..JobVersion::default() };
+        let version = JobVersion { auto_reverted: true, ..stable.origin() };
         self.put_version(Checked::new(Job::clone(&stable.job))?, version);
         Ok(Some(Rollback::To(stable.job.version)))
     }

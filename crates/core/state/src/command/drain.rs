@@ -2,7 +2,7 @@
 
 use tarpan_model::{
     Labels,
-    id::{EvalId, NodeId},
+    id::{AccessorId, EvalId, NodeId},
     node::{Drain, DrainRecord, DrainStatus, Node, Subsystem},
     time::Nanos,
 };
@@ -17,6 +17,7 @@ pub struct StartDrain {
     pub deadline: Nanos,
     pub ignore_system_jobs: bool,
     pub meta: Labels,
+    pub requested_by: Option<AccessorId>,
 }
 
 impl Command for StartDrain {
@@ -30,8 +31,13 @@ impl Command for StartDrain {
         let force_at = (!self.deadline.is_zero()).then(|| txn.now + self.deadline.max(Nanos::ZERO));
         node.drain =
             Some(Drain { deadline: self.deadline, ignore_system_jobs: self.ignore_system_jobs, started_at, force_at });
-        node.last_drain =
-            Some(DrainRecord { started_at, updated_at: txn.now, status: DrainStatus::Draining, meta: self.meta });
+        node.last_drain = Some(DrainRecord {
+            started_at,
+            updated_at: txn.now,
+            status: DrainStatus::Draining,
+            meta: self.meta,
+            requested_by: self.requested_by,
+        });
         node.eligible = false;
         txn.add_event(&mut node, Subsystem::Drain, event);
         txn.put_node(node);
@@ -45,6 +51,7 @@ pub struct CancelDrain {
     pub id: NodeId,
     pub mark_eligible: bool,
     pub meta: Labels,
+    pub requested_by: Option<AccessorId>,
 }
 
 impl Command for CancelDrain {
@@ -55,7 +62,10 @@ impl Command for CancelDrain {
         let mut node = txn.existing_node(self.id)?;
         if node.drain.is_some() {
             txn.end_drain(&mut node, DrainStatus::Canceled, "Node drain disabled");
-            node.last_drain.iter_mut().for_each(|record| record.meta.extend(self.meta.clone()));
+            if let Some(record) = &mut node.last_drain {
+                record.meta.extend(self.meta);
+                record.requested_by = self.requested_by;
+            }
         }
         node.eligible |= self.mark_eligible;
         txn.put_node(node);

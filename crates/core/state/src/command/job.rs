@@ -6,7 +6,7 @@ use tarpan_model::{
     Index,
     alloc::Transition,
     eval::Trigger,
-    id::{EvalId, JobKey},
+    id::{AccessorId, EvalId, JobKey},
     job::Job,
     job_record::{JobVersion, Submission},
     validate::{Violation, check_count},
@@ -29,6 +29,7 @@ pub struct Registered {
 pub struct RegisterJob {
     pub job: Job,
     pub submission: Option<Submission>,
+    pub submitted_by: Option<AccessorId>,
     /// The `job_modify_index` that the current version must have; 0 if there must be none.
     pub enforce_index: Option<Index>,
     /// Groups that exist keep their count.
@@ -58,7 +59,8 @@ impl Command for RegisterJob {
             check_successor(old, &self.job)?;
         }
         txn.check_registration(&self.job)?;
-        let version = JobVersion { submission: self.submission.take().map(Arc::new), ..JobVersion::default() };
+        let (submission, submitted_by) = (self.submission.take().map(Arc::new), self.submitted_by);
+        let version = JobVersion { submission, submitted_by, ..JobVersion::default() };
         let eval_priority = self.eval_priority;
         let job = match old.filter(|_| self.preserve_counts || self.preserve_resources) {
             Some(old) => self.preserving(&old)?,
@@ -144,8 +146,7 @@ impl Command for StopJob {
             txn.trim_versions(&self.key);
             current.job.clone()
         } else {
-            let version = JobVersion { submission: current.submission.clone(), ..JobVersion::default() };
-            txn.put_version(Checked::stopped(&current.job), version)
+            txn.put_version(Checked::stopped(&current.job), current.origin())
         };
         let eval = txn.evaluate(&job, Trigger::JobDeregister, self.eval_priority);
         Ok(Registered { job, eval })

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use tarpan_model::{
     Index,
     eval::Trigger,
-    id::JobKey,
+    id::{AccessorId, JobKey},
     job::Job,
     job_record::{JobRecord, JobVersion, VersionTag},
 };
@@ -19,12 +19,13 @@ const KEPT_VERSIONS: usize = 6;
 const MOST_TAGS: usize = 2000;
 
 /// Registers an old version again, as a new one.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct RevertJob {
     pub key: JobKey,
     pub version: u64,
     /// The version that must be current.
     pub enforce_prior_version: Option<u64>,
+    pub submitted_by: Option<AccessorId>,
 }
 
 impl Command for RevertJob {
@@ -42,7 +43,7 @@ impl Command for RevertJob {
         }
         let old = txn.numbered_version(&self.key, self.version)?;
         txn.check_registration(&old.job)?;
-        let version = JobVersion { submission: old.submission.clone(), ..JobVersion::default() };
+        let version = JobVersion { submitted_by: self.submitted_by, ..old.origin() };
         let job = txn.put_version(Checked::new(Job::clone(&old.job))?, version);
         let eval = txn.evaluate(&job, Trigger::JobRegister, None);
         Ok(Registered { job, eval })

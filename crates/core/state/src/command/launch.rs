@@ -240,11 +240,14 @@ impl Txn<'_> {
 
     fn launch(&mut self, child: Checked, trigger: Trigger) -> Registered {
         // The parent's summary counts its children, so those who watch it must be woken.
-        let parent = child.job().parent().and_then(|key| self.job_entry(&key)?.record().cloned());
-        if let Some(record) = parent.filter(|record| record.modify_index != self.index()) {
+        let parent = child.job().parent().and_then(|key| self.job_entry(&key));
+        let submitted_by = parent.and_then(|parent| parent.current()?.submitted_by);
+        if let Some(record) =
+            parent.and_then(|parent| parent.record().cloned()).filter(|record| record.modify_index != self.index())
+        {
             self.put_job_record(JobRecord::clone(&record));
         }
-        let job = self.put_version(child, JobVersion::default());
+        let job = self.put_version(child, JobVersion { submitted_by, ..JobVersion::default() });
         let eval = self.evaluate(&job, trigger, None);
         Registered { job, eval }
     }

@@ -47,7 +47,8 @@ impl Command for RegisterNode {
             }
             Some(old) if old.info == info && old.status == NodeStatus::Ready => return Ok(()),
             Some(old) => {
-                let (before, mut node) = (old.info.clone(), Node { info, ..Node::clone(old) });
+                let (before, mut node) = (old.info.clone(), Node::clone(old));
+                node.set_info(info, txn.now);
                 if node.status != NodeStatus::Ready {
                     txn.set_status(&mut node, NodeStatus::Ready, "Node reregistered by heartbeat");
                 }
@@ -55,8 +56,8 @@ impl Command for RegisterNode {
                 node
             }
             None => {
-                let mut node =
-                    Node { info, secret_digest, eligible: true, create_index: txn.index(), ..Node::default() };
+                let mut node = Node { secret_digest, eligible: true, create_index: txn.index(), ..Node::default() };
+                node.set_info(info, txn.now);
                 txn.set_status(&mut node, NodeStatus::Ready, "Node registered");
                 txn.follow_info(&mut node, &NodeInfo::default());
                 node

@@ -8,7 +8,7 @@ use tarpan_model::{
     eval::Trigger,
     id::{GroupName, JobKey},
     job::{Job, Object},
-    job_record::{JobRecord, JobVersion, ScalingEvent},
+    job_record::{JobRecord, ScalingEvent},
     validate::check_count,
 };
 
@@ -64,8 +64,7 @@ impl Command for ScaleJob {
                 check_count(&job, self.max_count)?;
                 Checked::new(job)?
             };
-            registered.job =
-                txn.put_version(job, JobVersion { submission: current.submission.clone(), ..JobVersion::default() });
+            registered.job = txn.put_version(job, current.origin());
             registered.eval = txn.evaluate(&registered.job, Trigger::JobScaling, None);
         }
 

@@ -6,7 +6,7 @@ use tarpan_model::{
     Index,
     id::{Namespace, PoolName},
     keyring::RootKey,
-    pool::NodePool,
+    pool::{CERTIFICATE_TTLS, NodePool},
     scheduling::SchedulerConfig,
 };
 
@@ -91,6 +91,13 @@ impl Command for PutPool {
     fn apply(self, txn: &mut Txn<'_>) -> Result<(), Refusal> {
         check_pool_name(&self.0.name)?;
         refuse_built_in(&self.0.name)?;
+        if let Some(ttl) = self.0.certificate_ttl.filter(|ttl| !CERTIFICATE_TTLS.contains(ttl)) {
+            refuse!(
+                "NodeIdentityTTL is {ttl}, and must be from {} to {}",
+                CERTIFICATE_TTLS.start(),
+                CERTIFICATE_TTLS.end()
+            );
+        }
         txn.put_pool(self.0);
         Ok(())
     }

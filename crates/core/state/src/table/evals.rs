@@ -48,7 +48,8 @@ impl TableSpec for Evals {
         let failed = map(total(&row.failed, |(group, failure)| TEXT + group.len() + metrics(failure)));
         let queued = map(total(row.queued.keys(), |group| TEXT + group.len()));
         let waiting = total(&row.waiting_for, |job| TEXT + job.len());
-        (EVAL + row.job_key.id.len() + row.description.len() + failed + queued + waiting) as u64
+        let changes = size_of_val(&*row.changes);
+        (EVAL + row.job_key.id.len() + row.description.len() + changes + failed + queued + waiting) as u64
     }
 
     fn write(view: &mut Snapshot, id: Self::Key, row: Option<Self::Row>, touched: &mut Touched) {

@@ -50,7 +50,7 @@ fn a_stored_job_past_a_limit_can_shrink_and_stop_but_neither_grow_nor_come_back(
     refused(&mut cluster, scale(3), PAST_THE_LIMIT);
     cluster.run(scale(1)).unwrap();
     cluster.run(StopJob { key: key("web"), ..StopJob::default() }).unwrap();
-    refused(&mut cluster, RevertJob { key: key("web"), version: 0, enforce_prior_version: None }, PAST_THE_LIMIT);
+    refused(&mut cluster, RevertJob { key: key("web"), version: 0, ..RevertJob::default() }, PAST_THE_LIMIT);
     cluster.run(StopJob { key: key("web"), purge: true, ..StopJob::default() }).unwrap();
     assert!(cluster.view.job(&key("web")).is_none());
 }

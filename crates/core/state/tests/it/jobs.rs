@@ -24,7 +24,10 @@ fn only_a_change_makes_a_version_and_a_purge_starts_again() {
         assert!(cluster.run(RegisterJob::new(job("web", count))).unwrap().eval.is_some());
     }
     cluster.run(StopJob { key: key("web"), ..StopJob::default() }).unwrap();
-    let reverted = cluster.run(RevertJob { key: key("web"), version: 0, enforce_prior_version: Some(2) }).unwrap().job;
+    let reverted = cluster
+        .run(RevertJob { key: key("web"), version: 0, enforce_prior_version: Some(2), submitted_by: None })
+        .unwrap()
+        .job;
     assert_eq!((reverted.stop, reverted.task_groups[0].count), (false, 1));
     assert_eq!(history(&cluster), [3, 2, 1, 0]);
 

@@ -123,7 +123,7 @@ fn nothing_that_a_user_can_write_grows_a_full_environment() {
     assert!(said.contains("store 1.1 MiB of state, and its limit is 1.0 MiB; purge jobs"), "{said}");
     is_full(&mut cluster, RegisterJob::new(job("new", 1)));
     is_full(&mut cluster, Scoped { environment: "default".into(), command: RegisterJob::new(job("new", 1)) });
-    is_full(&mut cluster, RevertJob { key: key("web"), version: 0, enforce_prior_version: None });
+    is_full(&mut cluster, RevertJob { key: key("web"), version: 0, ..RevertJob::default() });
     is_full(&mut cluster, TagVersion { key: key("web"), version: None, name: "a".into(), description: "x".repeat(99) });
     is_full(&mut cluster, ScaleJob { key: key("web"), group: "app".into(), ..ScaleJob::default() });
     is_full(&mut cluster, DispatchJob { key: key("each"), ..DispatchJob::default() });

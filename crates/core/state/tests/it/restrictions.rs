@@ -47,7 +47,7 @@ fn a_job_can_shrink_and_stop_but_neither_grow_nor_come_back() {
     refused(&mut cluster, scale(3));
     cluster.run(scale(1)).unwrap();
     cluster.run(StopJob { key: key("web"), ..StopJob::default() }).unwrap();
-    refused(&mut cluster, RevertJob { key: key("web"), version: 0, enforce_prior_version: None });
+    refused(&mut cluster, RevertJob { key: key("web"), version: 0, ..RevertJob::default() });
 }
 
 #[test]

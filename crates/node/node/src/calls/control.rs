@@ -8,7 +8,7 @@ use tarpan_driver_spec::Signal;
 use tarpan_files::run_blocking;
 use tarpan_link::{CallError, Reply};
 use tarpan_model::id::AllocId;
-use tarpan_model::task_state::TaskEventType;
+use tarpan_model::task_state::{EventDetail, TaskEventType};
 
 use super::{failed, find, not_running, running, task_number};
 use crate::alloc::{AllocCell, AllocState, lifecycle};
@@ -40,7 +40,8 @@ pub(super) async fn signal(
     for number in selected_tasks(&state, task)? {
         let task = running(drivers, &state, &state.assignment.task(number).name)?;
         cell.update(|state| {
-            state.task_mut(number).note(TaskEventType::Signaling, format!("Task being sent signal {signal}"))
+            let message = format!("Task being sent signal {signal}");
+            state.task_mut(number).note_with(TaskEventType::Signaling, message, EventDetail::about(signal));
         });
         task.driver.signal(&task.id, signal).await.map_err(failed)?;
     }

@@ -3,7 +3,7 @@
 //! Invariant: nothing outside the allocation's directory is reached, and no secret is read, by any path or link.
 
 use std::fs::{File, Metadata};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use tarpan_link::{CallError, FileInfo, Origin, Piece, Reply, StreamSender};
 use tarpan_model::id::Namespace;
 use tarpan_model::time::{Nanos, Timestamp};
 
-use super::failed;
+use super::{content_type, failed};
 use crate::alloc::AllocCell;
 use crate::files::{AllocDir, FileWatch, reopen};
 
@@ -64,7 +64,7 @@ pub(super) async fn with_file<T: Send + 'static>(
 
 fn describe(name: String, found: &Metadata) -> FileInfo {
     let modified = Timestamp::from_unix_seconds(found.mtime()) + Nanos(found.mtime_nsec());
-    FileInfo { name, size: found.len(), mode: found.mode(), modified }
+    FileInfo { name, size: found.len(), mode: found.mode(), modified, content_type: String::new() }
 }
 
 pub(super) async fn list(access: &FileAccess, cell: &AllocCell, path: String) -> Result<Vec<FileInfo>, CallError> {
@@ -73,9 +73,20 @@ pub(super) async fn list(access: &FileAccess, cell: &AllocCell, path: String) ->
 }
 
 pub(super) async fn stat(access: &FileAccess, cell: &AllocCell, path: String) -> Result<FileInfo, CallError> {
-    let found = with_file(access, cell, &path, |_, located| located.metadata()).await?;
+    let look = |dir: &AllocDir, located: File| {
+        let (found, mut start) = (located.metadata()?, None);
+        // A file that cannot be read can still be described.
+        if found.is_file()
+            && !dir.is_secret(&located)?
+            && let Ok(file) = reopen(&located)
+        {
+            file.take(content_type::LOOKED_AT).read_to_end(start.insert(Vec::new()))?;
+        }
+        Ok((found, start))
+    };
+    let (found, start) = with_file(access, cell, &path, look).await?;
     let name = path.rsplit('/').find(|part| !part.is_empty()).map_or_else(|| cell.id.to_string(), str::to_owned);
-    Ok(describe(name, &found))
+    Ok(FileInfo { content_type: content_type::of(&name, start.as_deref()).to_owned(), ..describe(name, &found) })
 }
 
 /// An open file, and how far it has been sent.

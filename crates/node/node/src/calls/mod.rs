@@ -1,5 +1,6 @@
 //! Serves the API calls that a server forwards to this node. The server has checked the caller's permissions.
 
+mod content_type;
 mod control;
 mod exec;
 mod files;

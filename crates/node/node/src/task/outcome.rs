@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use tarpan_driver_api::{ExitStatus, TaskExit};
-use tarpan_model::task_state::{self, TaskEventType, TaskPhase};
+use tarpan_model::task_state::{self, EventDetail, TaskEventType, TaskPhase};
 use tarpan_model::time::{Nanos, Timestamp};
 
 use super::restart::NoRestart;
@@ -90,13 +90,13 @@ pub(super) fn finish_run(state: &mut AllocState, number: usize, end: &RunEnd, no
     }
 
     let is_meant_to_end = !lifecycle::is_sidecar(task) && (task.lifecycle.is_some() || assignment.job.kind.is_batch());
-    let delay = match end {
+    let restart = match end {
         RunEnd::Interrupted => return,
         _ if next_round.is_some()
             || stop_request == Some(StopRequest::Restart)
             || status == Some(ExitStatus::Rebooted) =>
         {
-            Ok(Nanos::ZERO)
+            Ok(EventDetail::default())
         }
         RunEnd::Exited(exit) if exit.status.success() && is_meant_to_end && stop_request.is_none() => {
             return record.end(false, ended_at);
@@ -106,11 +106,17 @@ pub(super) fn finish_run(state: &mut AllocState, number: usize, end: &RunEnd, no
             Err(NoRestart::Displaced)
         }
         RunEnd::NotStarted(failure) if !failure.recoverable => Err(NoRestart::Unrecoverable),
-        RunEnd::Exited(_) | RunEnd::NotStarted(_) => record.attempts.next(&task.restart_policy, now, jitter),
+        RunEnd::Exited(_) | RunEnd::NotStarted(_) => {
+            let policy = &task.restart_policy;
+            let wait = record.attempts.next(policy, now, jitter);
+            wait.map(|wait| EventDetail { wait, subject: record.attempts.reason(policy).to_owned() })
+        }
     };
-    match delay {
-        Ok(delay) => {
+    match restart {
+        Ok(restart) => {
+            let delay = restart.wait;
             record.note_at(TaskEventType::Restarting, format!("Task restarting in {delay}"), now);
+            record.explain_last_event(restart);
             record.state.restarts = record.state.restarts.saturating_add(1);
             (record.state.last_restart, record.restart_at) = (Some(now), Some(now + delay));
         }
@@ -158,7 +164,8 @@ pub(super) fn note_shutdown_cause(record: &mut TaskRecord, shutdown_cause: Optio
             record.mark_last_event_fatal();
         }
         Some(ShutdownCause::TaskFailed(name)) => {
-            record.note(TaskEventType::SiblingFailed, format!("Task's sibling {name:?} failed"))
+            let message = format!("Task's sibling {name:?} failed");
+            record.note_with(TaskEventType::SiblingFailed, message, EventDetail::about(name));
         }
         Some(ShutdownCause::LeaderDead) => record.note(TaskEventType::LeaderDead, "Leader Task in Group dead"),
         Some(ShutdownCause::MainTasksDead) => record.note(TaskEventType::MainTasksDead, "Main tasks in the group died"),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tarpan_driver_api::DriverNetwork;
 use tarpan_model::id::TaskName;
-use tarpan_model::task_state::{TaskEvent, TaskEventType, TaskPhase, TaskState};
+use tarpan_model::task_state::{EventDetail, TaskEvent, TaskEventType, TaskPhase, TaskState};
 use tarpan_model::time::Timestamp;
 
 use super::restart::Attempts;
@@ -101,7 +101,18 @@ impl TaskRecord {
     pub fn note_at(&mut self, kind: TaskEventType, message: impl Into<String>, time: Timestamp) {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        self.state.record(TaskEvent { kind, time, message, fails_task: false, exit: None });
+        self.state.record(TaskEvent { kind, time, message, fails_task: false, exit: None, detail: None });
+    }
+
+    pub fn note_with(&mut self, kind: TaskEventType, message: impl Into<String>, detail: EventDetail) {
+        self.note(kind, message);
+        self.explain_last_event(detail);
+    }
+
+    pub fn explain_last_event(&mut self, detail: EventDetail) {
+        if let Some(event) = self.state.events.last_mut() {
+            event.detail = Some(Box::new(detail));
+        }
     }
 
     /// Marks the latest event as the reason why the task has failed.

@@ -36,6 +36,15 @@ impl Attempts {
         self.since = self.since + step;
     }
 
+    /// Why [`Self::next`] has just given a delay.
+    pub fn reason(&self, policy: &RestartPolicy) -> &'static str {
+        if self.count <= policy.attempts {
+            "Restart within policy"
+        } else {
+            "Exceeded allowed attempts, applying a delay"
+        }
+    }
+
     /// Counts a failure, and gives the delay before the next start or the reason for none.
     /// `jitter`, from 0 to 1, adds up to a quarter to the policy's delay.
     pub fn next(&mut self, policy: &RestartPolicy, now: Timestamp, jitter: f64) -> Result<Nanos, NoRestart> {

@@ -10,13 +10,13 @@ use std::time::Duration;
 use tarpan_driver_api::{Driver, DriverError, DriverFuture, ExitStatus, Started, TaskExit, TaskId};
 use tarpan_driver_spec::{DriverKind, Signal};
 use tarpan_kit::Backoff;
-use tarpan_model::task_state::{TaskEventType, TaskPhase};
+use tarpan_model::task_state::{EventDetail, TaskEventType, TaskPhase};
 use tarpan_model::time::Nanos;
 use tokio::time::{sleep, timeout};
 
-use super::ActiveRun;
 use super::launch::Launched;
 use super::outcome::{self, RunEnd};
+use super::{ActiveRun, StopRequest};
 use crate::alloc::{AllocCell, AllocState, lifecycle};
 use crate::provision::task::{ProvisionStates, TaskProvisions};
 use crate::provision::{AllocCx, TaskCx};
@@ -260,12 +260,14 @@ impl TaskRunner<'_> {
         let signal = task.kill_signal.parse().ok().or(self.kind.spec().default_kill_signal);
         let kill_timeout = task.kill_timeout.to_std().min(self.cx.config().max_kill_timeout);
         self.cell.update(|state| {
-            let record = state.task_mut(self.number);
+            let is_cancelled = lifecycle::is_cancelled(state, self.number);
+            let (record, wait) = (state.task_mut(self.number), Nanos::from(kill_timeout));
             record.signalled = true;
-            record.note(
-                TaskEventType::Killing,
-                format!("Sent interrupt. Waiting {} before force killing", Nanos::from(kill_timeout)),
-            );
+            // As in Nomad, a restart has only the event that asked for it.
+            if is_cancelled || record.stop_request == Some(StopRequest::Fail) {
+                let message = format!("Sent interrupt. Waiting {wait} before force killing");
+                record.note_with(TaskEventType::Killing, message, EventDetail::waiting(wait));
+            }
         });
         let cut_short = async {
             self.cell.until(|state| state.progress.abandoned).await;

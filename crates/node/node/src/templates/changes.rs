@@ -9,7 +9,7 @@ use tarpan_driver_spec::Signal;
 use tarpan_model::id::ServiceName;
 use tarpan_model::job::{ChangeMode, ChangeScript, Wait};
 use tarpan_model::service::ServiceInstance;
-use tarpan_model::task_state::TaskEventType;
+use tarpan_model::task_state::{EventDetail, TaskEventType};
 use tarpan_template::Dependency;
 use tokio::time::Instant;
 
@@ -186,7 +186,10 @@ impl TaskTemplates {
         let signal: Signal = name.parse().map_err(|error| Failure::permanent(TaskEventType::Template, error))?;
         match task.driver.signal(&task.id, signal).await {
             Ok(()) => {
-                self.note(TaskEventType::Signaling, format!("Task being sent signal {signal}: Template re-rendered"))
+                let (message, detail) =
+                    (format!("Task being sent signal {signal}: Template re-rendered"), EventDetail::about(signal));
+                self.cell
+                    .update(|state| state.task_mut(self.number).note_with(TaskEventType::Signaling, message, detail));
             }
             Err(error) => self.note(TaskEventType::HookFailed, format!("Template failed to send {signal}: {error}")),
         }

@@ -108,6 +108,11 @@ impl Request {
         self.caller.as_ref().map(|caller| &caller.principal)
     }
 
+    /// That of the caller's token, if it is a stored one.
+    pub fn accessor(&self) -> Option<tarpan_model::id::AccessorId> {
+        if let Principal::Token(token) = self.principal()? { Some(token.accessor) } else { None }
+    }
+
     /// Completes when the caller's token expires or is deleted, or its rights change. `None` if that cannot matter.
     pub fn revocation(&self) -> Option<BoxFuture<'static, ()>> {
         let caller =

@@ -87,9 +87,6 @@ fn outcome((updated, index): (DeploymentUpdated, Index)) -> Result<Reply> {
 
 pub async fn promote(request: Request) -> Result<Reply> {
     let PromoteRequest { deployment_id, all, groups } = request.body()?;
-    if !all && groups.is_empty() {
-        return Err(Error::invalid("say what to promote: set All, or name Groups"));
-    }
     let promote = PromoteDeployment { id: target(&request, deployment_id)?, groups: (!all).then_some(groups) };
     outcome(request.submit(promote).await?)
 }

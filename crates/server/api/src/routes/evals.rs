@@ -62,6 +62,7 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 pub fn count(request: &Request, state: &Snapshot) -> Result<Reply> {
     Reply::json(&EvalCount { count: matching(request, state, request.params.text("filter"))?.len() })
+        .map(Reply::repeating_headers)
 }
 
 pub fn of_job(request: &Request, state: &Snapshot) -> Result<Reply> {

@@ -13,7 +13,7 @@ use tarpan_state::{
     command::{CancelDrain, EvaluateNode, PurgeNode, SetEligibility, StartDrain},
 };
 use tarpan_wire::node::{
-    self as wire, DrainRequest, DrainSpec, Eligibility, EligibilityRequest, NodeResources, NodeStub, NodeWritten,
+    self as wire, DrainRequest, DrainSpec, Eligibility, EligibilityRequest, NodeStub, NodeWritten,
 };
 
 use crate::{
@@ -40,8 +40,8 @@ fn stubs(request: &Request, state: &Snapshot, wanted: &dyn Fn(&Node) -> bool) ->
         let os = node.info.attributes.get_key_value("os.name").filter(|_| with_os);
         NodeStub {
             attributes: os.map(|(key, value)| (key.clone(), value.clone())).into_iter().collect(),
-            node_resources: with_resources.then(|| NodeResources::total(&node.info)),
-            reserved_resources: with_resources.then(|| node.info.reserved.into()),
+            node_resources: with_resources.then(|| (&*node.info).into()),
+            reserved_resources: with_resources.then(|| (&*node.info).into()),
             ..NodeStub::from(&**node)
         }
     };
@@ -62,8 +62,7 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 pub fn of_pool(request: &Request, state: &Snapshot) -> Result<Reply> {
     request.require_pool(NodePoolCap::Read, request.name())?;
-    let pool = &state.pool(request.name()).ok_or_else(|| Error::not_found("node pool"))?.name;
-    stubs(request, state, &|node| node.info.pool == *pool || *pool == PoolName::ALL)
+    stubs(request, state, &|node| node.info.pool == request.name() || request.name() == PoolName::ALL)
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -77,11 +76,12 @@ fn outcome((eval_ids, index): (Vec<EvalId>, Index)) -> Result<Reply> {
 
 pub async fn drain(request: Request) -> Result<Reply> {
     let (id, DrainRequest { drain_spec, mark_eligible, meta }) = (request.id()?, request.body()?);
+    let requested_by = request.accessor();
     outcome(match drain_spec {
         Some(DrainSpec { deadline, ignore_system_jobs }) => {
-            (Vec::new(), request.submit(StartDrain { id, deadline, ignore_system_jobs, meta }).await?.1)
+            (Vec::new(), request.submit(StartDrain { id, deadline, ignore_system_jobs, meta, requested_by }).await?.1)
         }
-        None => request.submit(CancelDrain { id, mark_eligible, meta }).await?,
+        None => request.submit(CancelDrain { id, mark_eligible, meta, requested_by }).await?,
     })
 }
 

@@ -5,21 +5,22 @@ use tarpan_state::{Snapshot, command::SetSchedulerConfig};
 use tarpan_wire::operator::{SchedulerConfig, SchedulerSettings, SchedulerUpdated};
 
 use crate::{
-    error::{Error, Result},
+    error::Result,
     reply::Reply,
     request::{Request, field},
 };
 
 pub fn scheduler(_: &Request, state: &Snapshot) -> Result<Reply> {
-    let config = state.scheduler_config();
-    Reply::json(&SchedulerSettings { scheduler_config: config.into(), index: config.modify_index })
+    Reply::json(&SchedulerSettings { scheduler_config: state.scheduler_config().into() }).map(Reply::repeating_headers)
 }
 
 pub async fn set_scheduler(request: Request) -> Result<Reply> {
-    if field(&request.json()?, "MemoryOversubscriptionEnabled") == Some(&Value::Bool(false)) {
-        return Err(Error::invalid("MemoryOversubscriptionEnabled cannot be false: a task's memory_max always counts"));
+    let mut config: SchedulerConfig = request.body()?;
+    // Turning it off by oversight would have tasks killed for memory that their jobs allow them.
+    if field(&request.json()?, "MemoryOversubscriptionEnabled").is_none_or(Value::is_null) {
+        config.memory_oversubscription_enabled = request.snapshot()?.scheduler_config().memory_oversubscription;
     }
-    let (config, cas) = (request.body::<SchedulerConfig>()?.into(), request.params.parsed("cas")?);
+    let (config, cas) = (config.into(), request.params.parsed("cas")?);
     let (updated, index) = request.submit(SetSchedulerConfig { config, cas }).await?;
     Reply::written(&SchedulerUpdated { updated, index }, index)
 }

@@ -27,8 +27,9 @@ impl ListRow for Arc<NodePool> {
     }
 }
 
-fn show(pool: &Arc<NodePool>) -> wire::NodePool {
-    (&**pool).into()
+fn show(request: &Request, pool: &Arc<NodePool>) -> wire::NodePool {
+    let ttl = pool.certificate_ttl.or_else(|| request.control().ok()?.certificate_ttl());
+    wire::NodePool { node_identity_ttl: ttl.unwrap_or_default(), ..(&**pool).into() }
 }
 
 pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -37,15 +38,14 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
         &NamespaceScope::all(request),
         state.pools().filter(|pool| pool.name.starts_with(request.prefix()) && request.sees_pool(&pool.name)),
     )
-    .show(&show)
+    .show(&|pool| show(request, pool))
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
-    Reply::json(&show(state.pool(request.name()).ok_or_else(|| Error::not_found("node pool"))?))
+    Reply::json(&show(request, state.pool(request.name()).ok_or_else(|| Error::not_found("node pool"))?))
 }
 
 pub async fn put(request: Request) -> Result<Reply> {
-    request.refuse_fields(&["NodeIdentityTTL"])?;
     let mut pool: wire::NodePool = request.body()?;
     pool.name = request.name_agreeing_with(&pool.name)?.into();
     request.audit.set_target(&pool.name);

@@ -5,8 +5,7 @@ use tarpan_model::{
     job::{Job, Scaling, TaskGroup},
 };
 use tarpan_state::{Snapshot, command::ScaleJob};
-use tarpan_wire::scaling::{GroupScale, ScaleRequest, ScaleStatus, ScalingPolicy, Target};
-use uuid::Uuid;
+use tarpan_wire::scaling::{GroupScale, ScaleRequest, ScaleStatus, ScalingPolicy};
 
 use super::jobs;
 use crate::{
@@ -62,7 +61,7 @@ pub async fn scale(request: Request) -> Result<Reply> {
     Reply::written(&jobs::outcome(&scaled, index), index)
 }
 
-/// A policy is not stored: it is a group's `scaling` block, and its id is derived from the namespace, job and group.
+/// A group that has a `scaling` block.
 pub(super) struct Policy<'a> {
     pub id: ScalingPolicyId,
     job: &'a Job,
@@ -71,20 +70,8 @@ pub(super) struct Policy<'a> {
 }
 
 impl Policy<'_> {
-    fn show(&self) -> ScalingPolicy {
-        let Self { id, job, group, scaling } = *self;
-        ScalingPolicy {
-            id,
-            namespace: job.namespace.clone(),
-            kind: scaling.kind.clone(),
-            target: Target { namespace: job.namespace.clone(), job: job.id.clone(), group: group.name.clone() },
-            enabled: scaling.enabled && !job.stop,
-            min: scaling.min,
-            max: scaling.max,
-            policy: scaling.policy.clone(),
-            create_index: job.create_index,
-            modify_index: job.job_modify_index,
-        }
+    fn show(&self) -> Option<ScalingPolicy> {
+        ScalingPolicy::of(self.job, self.group)
     }
 }
 
@@ -101,9 +88,7 @@ impl ListRow for Policy<'_> {
 fn policies_of(job: &Job) -> impl Iterator<Item = Policy<'_>> {
     job.task_groups.iter().filter_map(move |group| {
         let scaling = group.scaling.as_ref()?;
-        let place = format!("{}\0{}\0{}", job.namespace, job.id, group.name);
-        let id = ScalingPolicyId::from_u128(Uuid::new_v5(&Uuid::nil(), place.as_bytes()).as_u128());
-        Some(Policy { id, job, group, scaling })
+        Some(Policy { id: ScalingPolicy::id_of(job, group), job, group, scaling })
     })
 }
 
@@ -123,6 +108,7 @@ pub fn policies(request: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 pub fn policy(request: &Request, state: &Snapshot) -> Result<Reply> {
-    let found = with_prefix(state, &NamespaceScope::all(request), &request.id::<ScalingPolicyId>()?.to_string());
+    let id: ScalingPolicyId = request.name().parse().map_err(|_| Error::not_found("policy"))?;
+    let found = with_prefix(state, &NamespaceScope::all(request), &id.to_string());
     Reply::json(&found.first().ok_or_else(|| Error::not_found("policy"))?.show())
 }

@@ -138,7 +138,7 @@ pub fn by_prefix(request: &Request, state: &Snapshot) -> Result<Reply> {
         results.matches.insert(name.into(), ids);
         results.truncations.insert(name.into(), more);
     }
-    Reply::json(&results)
+    Reply::json(&results).map(Reply::repeating_headers)
 }
 
 /// Records that have only an id are matched by its start.
@@ -189,7 +189,7 @@ pub fn fuzzy(request: &Request, state: &Snapshot) -> Result<Reply> {
             results.matches.insert(label.into(), found.into_iter().map(|(_, hit)| hit).collect());
         }
     }
-    Reply::json(&results)
+    Reply::json(&results).map(Reply::repeating_headers)
 }
 
 /// The text's offset in a name, then that name's length. Lower is better.

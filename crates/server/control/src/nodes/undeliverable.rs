@@ -26,7 +26,7 @@ pub(super) fn undeliverable(alloc: &Allocation, why: TooLarge, now: Timestamp) -
         time: now,
         message: why.to_string(),
         fails_task: true,
-        exit: None,
+        ..TaskEvent::default()
     };
     let tasks = alloc.task_group().into_iter().flat_map(|group| &group.tasks).map(|task| TaskState {
         name: task.name.clone(),

@@ -84,8 +84,14 @@ impl Control {
         Err(JoinError::WithClusterCa(problem))
     }
 
+    /// The life of a node's certificate, unless its pool has another. `None` if the cluster has no CA of its own.
+    pub fn certificate_ttl(&self) -> Option<tarpan_model::time::Nanos> {
+        self.0.settings.trust.map(|trust| trust.certificate_ttl)
+    }
+
     async fn issue(&self, request: &NodeRequest) -> Result<Certified, TrustError> {
-        let lasts = self.0.settings.trust.ok_or(TrustError::Unused)?.certificate_ttl;
+        let usual = self.certificate_ttl().ok_or(TrustError::Unused)?;
+        let lasts = self.0.store.snapshot().pool(&request.pool).and_then(|pool| pool.certificate_ttl).unwrap_or(usual);
         let open = self.loaded_cas().await?;
         let authority = to_pem(&open.trust.authorities.last().ok_or(TrustError::NotYet)?.certificate);
         let chain = open.signer.certify_node(&request.id.to_string(), &request.public_key, lasts.to_std())?;

@@ -117,7 +117,7 @@ impl Scenario {
                 })?;
             }
             ["revert", _, version] => {
-                world.submit(RevertJob { key, version: version.parse().unwrap(), enforce_prior_version: None })?;
+                world.submit(RevertJob { key, version: version.parse().unwrap(), ..RevertJob::default() })?;
             }
             [verb @ ("evaluate" | "force"), _] => {
                 world.submit(EvaluateJob { key, force_reschedule: verb == "force" })?;

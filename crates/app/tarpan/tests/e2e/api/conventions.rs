@@ -140,3 +140,29 @@ fn a_mistake_gets_a_4xx_that_names_it() {
     }
     assert_eq!(agent.delete("/v1/job/none")["EvalID"], "");
 }
+
+#[test]
+fn a_long_answer_is_compressed_for_a_caller_that_takes_gzip() {
+    tarpan_testkit::needs!(Program("curl"));
+    let agent = server();
+    // More than one chunk of a streamed list.
+    for number in 0..300 {
+        agent.put("/v1/jobs", &job(&format!("job-{number}")));
+    }
+    for (path, encoding) in [("/v1/jobs", "gzip"), ("/v1/job/job-1", "gzip"), ("/v1/regions", "")] {
+        let mut curl = std::process::Command::new(tarpan_testkit::program("curl"));
+        curl.args([
+            "--silent",
+            "--fail",
+            "--compressed",
+            "--noproxy",
+            "*",
+            "--write-out",
+            "\n%header{content-encoding}",
+        ]);
+        let output = tarpan_testkit::run(curl.arg(format!("http://{}{path}", agent.address))).success();
+        let (body, found) = output.rsplit_once('\n').unwrap();
+        let body: serde_json::Value = serde_json::from_str(body).unwrap();
+        assert_eq!((found, body.as_array().map(Vec::len)), (encoding, agent.get(path).as_array().map(Vec::len)));
+    }
+}

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
 use tarpan_testkit::{needs, wait_until};
 
 use super::networks::container;
@@ -52,4 +53,28 @@ fn a_container_is_held_to_the_nodes_guards() {
     for (name, _, cause) in cases {
         agent.assert_task_fails(name, cause);
     }
+}
+
+#[test]
+fn memory_max_counts_for_what_is_placed_while_oversubscription_is_on() {
+    needs!(Root);
+    const SETTINGS: &str = "/v1/operator/scheduler/configuration";
+    let agent = Agent::start();
+    let source =
+        |name| job(name, "service", &shell_task("main", SLEEPER, "").replace("memory =", "memory_max = 64\nmemory ="));
+    let limit_mb = |name| {
+        agent.run_job(&source(name));
+        let pid = agent.task_pid(&agent.only_alloc(name), "main");
+        let files =
+            cgroups_of(pid).into_iter().flat_map(|it| [it.join("memory.max"), it.join("memory.limit_in_bytes")]);
+        let limit = files.filter_map(|file| fs::read_to_string(file).ok()).next().expect("a limit on memory");
+        limit.trim().parse::<u64>().unwrap() >> 20
+    };
+    agent.put(SETTINGS, &json!({"SchedulerAlgorithm": "spread"}));
+    assert_eq!(limit_mb("roomy"), 64);
+    agent.put(SETTINGS, &json!({"SchedulerAlgorithm": "spread", "MemoryOversubscriptionEnabled": false}));
+    assert_eq!(limit_mb("tight"), 32);
+    let parsed = agent.put("/v1/jobs/parse", &json!({"JobHCL": source("tight")}));
+    let warnings = agent.put("/v1/jobs", &json!({"Job": parsed}))["Warnings"].to_string();
+    assert!(warnings.contains("memory_max has no effect"), "{warnings}");
 }

@@ -49,7 +49,14 @@ fn describe(file: tarpan_link::FileInfo) -> FileInfo {
     let permissions =
         "rwxrwxrwx".chars().zip((0..9).rev()).map(|(c, bit)| if file.mode >> bit & 1 == 1 { c } else { '-' });
     let file_mode = std::iter::once(kind).chain(permissions).collect();
-    FileInfo { name: file.name, is_dir: kind == 'd', size: file.size, file_mode, mod_time: Time(file.modified) }
+    FileInfo {
+        content_type: file.content_type,
+        name: file.name,
+        is_dir: kind == 'd',
+        size: file.size,
+        file_mode,
+        mod_time: Time(file.modified),
+    }
 }
 
 fn start(request: &Request) -> Result<(Origin, u64)> {
@@ -82,7 +89,11 @@ pub async fn read(request: Request) -> Result<Reply> {
 }
 
 pub async fn follow(request: Request) -> Result<Reply> {
-    relay(&request, open(&request, None, request.params.switch("follow")?.unwrap_or(true)).await?, false)
+    let opened = open(&request, None, request.params.switch("follow")?.unwrap_or(true)).await;
+    // Nomad's status for a missing file on this route, which its clients expect.
+    let is_missing_file = |error: &Error| error.status == 404 && alloc(&request).is_ok();
+    let stream = opened.map_err(|error| if is_missing_file(&error) { Error::invalid(error.message) } else { error })?;
+    relay(&request, stream, false)
 }
 
 async fn open(request: &Request, limit: Option<u64>, follow: bool) -> Result<Stream> {

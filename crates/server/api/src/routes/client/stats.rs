@@ -35,6 +35,7 @@ fn usage(tasks: &[link::TaskStats]) -> Usage {
             usage: count(|task| task.memory_bytes),
             max_usage: count(|task| task.peak_bytes.unwrap_or(0)),
             measured: ["RSS", "Cache", "Swap", "Usage"].into_iter().chain(peak).map(String::from).collect(),
+            ..MemoryStats::default()
         },
         cpu_stats: CpuStats {
             percent: sum(|task| task.cpu_user_percent + task.cpu_system_percent),
@@ -51,7 +52,9 @@ fn usage(tasks: &[link::TaskStats]) -> Usage {
 }
 
 pub async fn host_stats(request: Request) -> Result<Reply> {
-    let (Answer::HostStats(stats), _) = call(&request, node(&request, None)?, Call::HostStats).await? else {
+    let id = node(&request, None)?;
+    let core_mhz = request.snapshot()?.node(id).map_or(0, |node| node.info.core_mhz) as f64;
+    let (Answer::HostStats(stats), _) = call(&request, id, Call::HostStats).await? else {
         return Err(unexpected());
     };
     let core = |core: link::CoreStats| HostCpu {
@@ -60,6 +63,7 @@ pub async fn host_stats(request: Request) -> Result<Reply> {
         system: core.system_percent,
         idle: core.idle_percent,
         total_percent: 100.0 - core.idle_percent,
+        total_ticks: core_mhz * (100.0 - core.idle_percent) / 100.0,
     };
     let usable = stats.disk.used_bytes.saturating_add(stats.disk.available_bytes).max(1);
     let disk = HostDisk {

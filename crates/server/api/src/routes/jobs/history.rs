@@ -5,7 +5,7 @@ use tarpan_state::{
     JobEntry, Snapshot,
     command::{RevertJob, SetJobStable, TagVersion, UntagVersion},
 };
-use tarpan_wire::job::{RevertRequest, StabilityRequest, Submission, TagRequest, VersionTag, Written};
+use tarpan_wire::job::{RevertRequest, StabilityRequest, Submission, TagRequest, Tagged, Written};
 
 use super::{find, outcome, show};
 use crate::{
@@ -32,7 +32,7 @@ pub fn versions(request: &Request, state: &Snapshot) -> Result<Reply> {
         // A diff belongs to the version in the same position, so one that is gone leaves a `null`.
         (has_diffs || version.is_some()).then_some(version)
     });
-    Reply::streamed(array.in_object("Versions", "Diffs", &diffs))
+    Reply::streamed(array.in_object("Versions", "Diffs", &diffs)).map(Reply::repeating_headers)
 }
 
 /// As a JSON array, each from the first of a pair to the second.
@@ -80,7 +80,12 @@ pub async fn revert(request: Request) -> Result<Reply> {
         request.require_volumes(&old.job)?;
         super::operate::require_count(&request, &old.job)?;
     }
-    let revert = RevertJob { key: request.job_key(), version: job_version, enforce_prior_version };
+    let revert = RevertJob {
+        key: request.job_key(),
+        version: job_version,
+        enforce_prior_version,
+        submitted_by: request.accessor(),
+    };
     let (registered, index) = request.submit_for_job(revert).await?;
     Reply::written(&outcome(&registered, index), index)
 }
@@ -101,7 +106,7 @@ pub async fn tag(request: Request) -> Result<Reply> {
     let TagRequest { version, description } = request.body()?;
     let command = TagVersion { key: request.job_key(), version, name: tag_name(&request), description };
     let (tag, index) = request.submit_for_job(command).await?;
-    Reply::written(&VersionTag::from(&tag), index)
+    Reply::written(&Tagged { tag: (&tag).into(), index }, index)
 }
 
 pub async fn untag(request: Request) -> Result<Reply> {

@@ -37,5 +37,6 @@ pub(super) fn outcome(Registered { job, eval }: &Registered, index: Index) -> Jo
         job_modify_index: job.job_modify_index,
         warnings: String::new(),
         index,
+        known_leader: true,
     }
 }

@@ -2,7 +2,10 @@
 
 use tarpan_model::{job::Job, validate::check_count};
 use tarpan_state::command::{DispatchJob, EvaluateJob, ForceLaunch, StopJob};
-use tarpan_wire::job::{DispatchRequest, Dispatched, EvaluateRequest, JobWritten};
+use tarpan_wire::{
+    Base64,
+    job::{DispatchRequest, Dispatched, EvaluateRequest, JobWritten},
+};
 
 use super::outcome;
 use crate::{
@@ -52,14 +55,30 @@ pub async fn evaluate(request: Request) -> Result<Reply> {
         .submit_for_job(EvaluateJob { key: key.clone(), force_reschedule: eval_options.force_reschedule })
         .await?;
     let job_modify_index = request.snapshot()?.job(&key).map_or(0, |job| job.job_modify_index);
-    let written =
-        JobWritten { eval_id: Some(eval), eval_create_index: index, job_modify_index, index, ..JobWritten::default() };
+    let written = JobWritten {
+        eval_id: Some(eval),
+        eval_create_index: index,
+        job_modify_index,
+        index,
+        known_leader: true,
+        ..JobWritten::default()
+    };
     Reply::written(&written, index)
 }
 
 pub async fn dispatch(request: Request) -> Result<Reply> {
     let body: DispatchRequest = request.body()?;
     request.name_agreeing_with(&body.job_id)?;
+    launch(request, body).await
+}
+
+/// The body is the payload, as a webhook sends it.
+pub async fn dispatch_payload(request: Request) -> Result<Reply> {
+    let payload = Some(Base64(request.body.to_vec()));
+    launch(request, DispatchRequest { payload, ..DispatchRequest::default() }).await
+}
+
+async fn launch(request: Request, body: DispatchRequest) -> Result<Reply> {
     require_parents_count(&request)?;
     let dispatch = DispatchJob {
         key: request.job_key(),

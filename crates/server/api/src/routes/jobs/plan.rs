@@ -1,14 +1,14 @@
 //! Shows what registering a job would do, by doing it to a copy of the state.
 
 use tarpan_admission::{Admitted, Problem, ProblemKind, diff};
-use tarpan_model::{cron, job::Job, placement::GroupChanges, time::Timestamp};
+use tarpan_model::{cron, job::Job, time::Timestamp};
 use tarpan_scheduler::Scheduler;
 use tarpan_state::{ScratchState, Snapshot, command::RegisterJob};
 use tarpan_wire::{
     Time,
     alloc::AllocStub,
-    eval::Metrics,
-    plan::{Annotations, DesiredUpdates, JobPlan, PlanRequest},
+    eval::{Evaluation, Metrics},
+    plan::{Annotations, JobPlan, PlanRequest},
 };
 
 use super::submit::{admit_job, warning_text};
@@ -53,34 +53,24 @@ fn plan_on_copy(request: &Request, state: &Snapshot) -> Result<Reply> {
         job_modify_index,
         diff,
         annotations: Annotations {
-            desired_tg_updates: run.groups.iter().map(|(group, changes)| (group.clone(), updates(changes))).collect(),
             preempted_allocs: run
                 .preempted
                 .iter()
                 .filter(|alloc| scope.contains(&alloc.job_key.namespace))
                 .map(|alloc| AllocStub::new(alloc, node_name(state, alloc)))
                 .collect(),
+            ..Annotations::of(run.groups)
         },
         failed_tg_allocs: (!run.failed.is_empty()).then(|| Metrics::by_group(&run.failed)),
         waiting_for: run.waiting_for,
-        created_evals: run.evals.iter().map(Into::into).collect(),
+        created_evals: run
+            .evals
+            .iter()
+            .map(|eval| Evaluation { create_time: now, modify_time: now, ..eval.into() })
+            .collect(),
         next_periodic_launch: next_launch(&new, now).map(Time),
         warnings: warning_text(&warnings),
         index: job_modify_index,
     };
     Reply::written(&plan, state.index())
-}
-
-fn updates(changes: &GroupChanges) -> DesiredUpdates {
-    let GroupChanges { place, stop, ignore, in_place, destructive, canary, migrate, preemptions } = *changes;
-    DesiredUpdates {
-        ignore,
-        place,
-        migrate,
-        stop,
-        in_place_update: in_place,
-        destructive_update: destructive,
-        canary,
-        preemptions,
-    }
 }

@@ -1,6 +1,6 @@
 //! Shows jobs as they are now.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tarpan_acl::NodePoolCap;
 use tarpan_filter::Filter;
@@ -13,6 +13,7 @@ use tarpan_model::{
 use tarpan_state::{AllocStatusCounts, JobEntry, Snapshot};
 use tarpan_wire::job::{
     AllocOverview, ChildrenSummary, DeploymentOverview, GroupSummary, JobAction, JobOverview, JobStub, JobSummary,
+    OverviewRequest,
 };
 
 use super::{find, show};
@@ -23,6 +24,7 @@ use crate::{
     request::Request,
     routes::deployments,
     row_lookup::RowLookup,
+    streamed_array::StreamedArray,
     why::{JobFacts, explain},
 };
 
@@ -72,8 +74,7 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 pub fn of_pool(request: &Request, state: &Snapshot) -> Result<Reply> {
     request.require_pool(NodePoolCap::Read, request.name())?;
-    let pool = &state.pool(request.name()).ok_or_else(|| Error::not_found("node pool"))?.name;
-    stubs(request, state, &|job| job.node_pool == *pool || *pool == PoolName::ALL)
+    stubs(request, state, &|job| job.node_pool == request.name() || request.name() == PoolName::ALL)
 }
 
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -125,6 +126,21 @@ pub fn overviews(request: &Request, state: &Snapshot) -> Result<Reply> {
     listing(request, state, &wanted, |state, entry, version| overview(state, entry, &version.job))
 }
 
+/// Of the jobs that the body names, those that exist and that the caller may read.
+pub fn named_overviews(request: &Request, state: &Snapshot) -> Result<Reply> {
+    let OverviewRequest { jobs } = request.body()?;
+    if jobs.is_empty() {
+        return Err(Error::invalid("no jobs in request"));
+    }
+    let scope = NamespaceScope::all(request);
+    let keys = jobs.into_iter().map(|job| JobKey::new(job.namespace.unwrap_or_else(|| request.namespace()), job.id));
+    let keys: BTreeSet<_> = keys.filter(|key| scope.contains(&key.namespace)).collect();
+    Reply::streamed(StreamedArray::of(request.store()?, state, Vec::from_iter(keys), |state, key| {
+        let entry = state.job_entry(key)?;
+        Some(overview(state, entry, entry.job()?))
+    }))
+}
+
 fn overview(state: &Snapshot, entry: &JobEntry, job: &Job) -> JobOverview {
     let allocs = entry.allocs().filter(|alloc| alloc.job.create_index == job.create_index).map(|alloc| AllocOverview {
         id: alloc.id,
@@ -161,6 +177,7 @@ fn overview(state: &Snapshot, entry: &JobEntry, job: &Job) -> JobOverview {
         }),
         stop: job.stop,
         status: entry.status(),
+        is_pack: job.meta.contains_key("pack.name"),
     }
 }
 

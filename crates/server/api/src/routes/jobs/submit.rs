@@ -1,10 +1,10 @@
 //! Takes in a job as its author wrote it.
 
 use serde_json::Value;
-use tarpan_admission::{AdmissionError, Admitted, Problem, admit_until};
+use tarpan_admission::{AdmissionError, Admitted, Problem, ProblemKind, admit_until};
 use tarpan_jobspec::{Options, VarFile};
-use tarpan_model::id::Namespace;
-use tarpan_state::command::RegisterJob;
+use tarpan_model::{id::Namespace, job::Job};
+use tarpan_state::{Snapshot, command::RegisterJob};
 use tarpan_wire::job::{JobWritten, ParseRequest, RegisterRequest, Submission, ValidateRequest, Validation};
 
 use super::{operate::priority, outcome};
@@ -41,13 +41,23 @@ pub(super) fn admit_job(request: &Request, mut job: Value) -> Result<Result<Admi
     let environment = state.as_ref().and_then(|state| state.environment(namespace.unwrap_or(Namespace::DEFAULT)));
     let context = request.settings().admission.within(environment.map(AsRef::as_ref));
     let abandoned = request.abandoned.clone();
-    let outcome = admit_until(job, &context, move || abandoned.is_cancelled());
+    let mut outcome = admit_until(job, &context, move || abandoned.is_cancelled());
     request.ensure_wanted()?;
-    if let Ok(Admitted { job, .. }) = &outcome {
+    if let Ok(Admitted { job, warnings }) = &mut outcome {
         request.audit.set_target(&job.id);
         request.require(request.access.capability(), &job.namespace)?;
+        warnings.extend(state.and_then(|state| unused_memory_max(job, &state)));
     }
     Ok(outcome)
+}
+
+fn unused_memory_max(job: &Job, state: &Snapshot) -> Option<Problem> {
+    if state.scheduler_config().oversubscribes(state.pool(&job.node_pool).map(AsRef::as_ref)) {
+        return None;
+    }
+    let task = job.task_groups.iter().flat_map(|group| &group.tasks).find(|task| task.resources.memory_max_mb != 0)?;
+    let message = format!("memory oversubscription is off, so memory_max has no effect, as in task {:?}", task.name);
+    Some(Problem { kind: ProblemKind::Warning, at: String::new(), message })
 }
 
 /// As Nomad's tools print it.
@@ -106,6 +116,7 @@ fn registration(request: &Request, (job, mut body): (Value, RegisterRequest)) ->
     let command = RegisterJob {
         job,
         submission: body.submission.filter(|submission| !submission.source.is_empty()).map(Into::into),
+        submitted_by: request.accessor(),
         enforce_index: body.enforce_index.then_some(body.job_modify_index),
         preserve_counts: body.preserve_counts,
         preserve_resources: body.preserve_resources,

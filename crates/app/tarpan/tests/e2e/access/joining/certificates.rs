@@ -128,6 +128,19 @@ fn certificates_renew_with_no_restart_and_after_their_end() {
 }
 
 #[test]
+fn a_pool_sets_the_life_of_its_nodes_certificates() {
+    let server = server("");
+    let refused = server.request("PUT", "/v1/node/pool/brief", r#"{"NodeIdentityTTL": "1s"}"#);
+    assert!(refused.status == 400 && refused.body.contains("must be from 3s"), "{refused:?}");
+    server.put("/v1/node/pool/brief", &serde_json::json!({"NodeIdentityTTL": "2h0m0s"}));
+    let mut node = node_setup(&server).prepare();
+    run(&mut joining(&node, &join_line(&server, " -node-pool brief"))).success();
+    node.restart();
+    let validity = Validity::of_chain("", &node.data_dir().join("tls/cert.pem")).unwrap().unwrap();
+    assert_eq!(validity.remaining(SystemTime::now()).as_secs().div_ceil(3600), 2);
+}
+
+#[test]
 fn a_rotation_cuts_off_nobody_and_a_retired_ca_stays_retired() {
     let server = server("");
     let (mut running, mut away) = (joined_node(&server), joined_node(&server));
