@@ -10,6 +10,7 @@ mod api;
 mod bounds;
 mod command_line;
 mod containers;
+mod differential;
 mod discovery;
 mod environments;
 mod isolation;
