@@ -18,6 +18,7 @@ mod connect;
 mod credentials;
 mod fingerprint;
 mod issue;
+mod secp521r1;
 mod self_check;
 #[cfg(test)]
 mod tests;
@@ -63,6 +64,6 @@ fn secured(stream: impl Into<TlsStream<TcpStream>>) -> Socket {
 pub fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "the provider with post-quantum key exchange needs cmake to build")]
     static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-        LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+        LazyLock::new(|| Arc::new(secp521r1::add_to(rustls::crypto::ring::default_provider())));
     PROVIDER.clone()
 }
