@@ -40,6 +40,7 @@ fn paths(config: &Config, flags: &Flags) -> Vec<PathBuf> {
         let node = &client.node;
         paths.extend([node.state_dir.clone(), node.alloc_dir.clone()]);
         paths.extend(node.plugins.docker.auth_config.clone());
+        paths.extend(node.artifact_credentials.files());
         endpoint = node.plugins.docker.endpoint.clone().or(endpoint);
     }
     paths.extend(endpoint.as_deref().and_then(|endpoint| endpoint.strip_prefix("unix://")).map(PathBuf::from));

@@ -55,6 +55,44 @@ fn networks(text: &str) -> Vec<String> {
 }
 
 #[test]
+fn a_cloud_is_asked_and_credentials_are_lent_only_as_written() {
+    assert_eq!((node("").cloud, node("").artifact_credentials), (None, Default::default()));
+    let node = node(
+        r#"client {
+            cloud { provider = "gce", endpoint = "http://127.0.0.1:81" }
+            artifact {
+                s3_timeout = "1m"
+                gcs_timeout = "2m"
+                netrc "a" { environments = ["prod"], file = "/netrc" }
+                s3 "b" { environments = ["*"], buckets = ["b-*"], access_key_id = "A", secret_access_key = "hush" }
+                gcs "c" { environments = ["*"], buckets = ["c"], key_file = "/key", endpoint = "https://h.test" }
+                gcs "d" { environments = ["*"], buckets = ["d"], machine_identity = true }
+            }
+        }"#,
+    );
+    let lent = &node.artifact_credentials;
+    assert_eq!((node.artifacts.s3_timeout.as_secs(), node.artifacts.gcs_timeout.as_secs()), (60, 120));
+    assert_eq!(lent.files().collect::<Vec<_>>(), ["/netrc", "/key"].map(Path::new));
+    assert_eq!((&*lent.s3[0].buckets[0], &*lent.s3[0].login.keys.as_ref().unwrap().secret), ("b-*", "hush"));
+    assert!(!format!("{node:?}").contains("hush"));
+    assert_eq!(node.cloud.unwrap().endpoint.as_str(), "http://127.0.0.1:81/");
+
+    let all = r#"environments = ["*"], buckets = ["*"]"#;
+    for (text, expected) in [
+        ("cloud {}".to_owned(), "needs a `provider`"),
+        (r#"cloud { provider = "aws", endpoint = "http://h.test/path" }"#.to_owned(), "only a host and a port"),
+        (r#"artifact { netrc "a" { file = "/netrc" } }"#.to_owned(), "needs a list of `environments`"),
+        (r#"artifact { gcs "a" { environments = ["*"], key_file = "/k" } }"#.to_owned(), "needs a list of `buckets`"),
+        (format!(r#"artifact {{ s3 "a" {{ {all} }} }}"#), "needs either"),
+        (format!(r#"artifact {{ s3 "a" {{ {all}, machine_identity = true }} }}"#), "with the provider aws"),
+        (format!(r#"artifact {{ gcs "a" {{ {all}, keyfile = "/k" }} }}"#), "`key_file`?"),
+    ] {
+        let why = read(&format!("client {{ {text} }}")).unwrap_err();
+        assert!(why.contains(expected), "{text}: {why}");
+    }
+}
+
+#[test]
 fn everything_is_on_loopback_by_default() {
     let config = config("");
     assert!(config.http.is_loopback() && config.rpc.is_loopback() && config.throw_away);

@@ -66,6 +66,9 @@ pub async fn run(
     supervise!(parts, "bridge", [machine, drivers, allocations, known], {
         machine::detect_bridge(&machine, drivers.networks(), &allocations, &known)
     });
+    if config.cloud.is_some() {
+        supervise!(parts, "cloud", [machine, known], crate::cloud::describe_machine(&machine, &known));
+    }
     supervise!(parts, "firewall", [drivers], drivers.firewall().keep_in_place());
     supervise!(parts, "disk", [machine, allocations], machine::watch_disk(&machine, &allocations));
     supervise!(parts, "disk space", [machine, drivers, allocations], {
@@ -86,7 +89,7 @@ pub async fn run(
         Ok(committer.run(cancel, move |batch| reporting.clone().store(batch)).await?)
     });
 
-    let expected = config.drivers.len() as u32 + 1;
+    let expected = config.drivers.len() as u32 + 1 + u32::from(config.cloud.is_some());
     cancel.run_until_cancelled(tokio::time::timeout(FINGERPRINT_WAIT, known.acquire_many(expected))).await;
     let connector = Arc::new(Connector {
         calls: Arc::new(CallServer::new(machine.clone(), drivers.clone(), allocations.clone())),

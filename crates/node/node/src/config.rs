@@ -78,6 +78,9 @@ pub struct NodeConfig {
     pub container_processes: ProcessLimits,
     pub gc: GcLimits,
     pub artifacts: ArtifactLimits,
+    pub artifact_credentials: crate::ArtifactCredentials,
+    /// Without it no metadata service is asked.
+    pub cloud: Option<crate::CloudConfig>,
     /// Functions that templates may not call.
     pub template_function_denylist: Vec<String>,
     /// For templates that have no `wait` block of their own.
@@ -159,6 +162,8 @@ impl NodeConfig {
             container_processes: ProcessLimits::of_kernel(),
             gc: GcLimits::default(),
             artifacts: ArtifactLimits::default(),
+            artifact_credentials: crate::ArtifactCredentials::default(),
+            cloud: None,
             template_function_denylist: Vec::new(),
             template_wait: None,
             consul: None,
@@ -203,6 +208,8 @@ pub struct ArtifactLimits {
     pub http_timeout: Duration,
     pub http_max_bytes: u64,
     pub git_timeout: Duration,
+    pub s3_timeout: Duration,
+    pub gcs_timeout: Duration,
     pub max_unpacked_files: u64,
     pub max_unpacked_bytes: u64,
 }
@@ -213,6 +220,8 @@ impl Default for ArtifactLimits {
             http_timeout: Duration::from_secs(30 * 60),
             http_max_bytes: 100_000_000_000,
             git_timeout: Duration::from_secs(30 * 60),
+            s3_timeout: Duration::from_secs(30 * 60),
+            gcs_timeout: Duration::from_secs(30 * 60),
             max_unpacked_files: 4096,
             max_unpacked_bytes: 100_000_000_000,
         }

@@ -10,6 +10,7 @@ mod allocations;
 mod artifact;
 mod calls;
 mod clock;
+mod cloud;
 mod config;
 mod egress;
 mod env;
@@ -19,6 +20,8 @@ mod gc;
 mod health;
 mod lost;
 mod machine;
+#[cfg(test)]
+mod mock_server;
 mod name_server;
 mod pressure;
 mod provision;
@@ -32,6 +35,8 @@ mod tls;
 mod uplink;
 
 pub use agent::run;
+pub use artifact::{ArtifactCredentials, BucketAccess, GcsLogin, NetrcFile, S3Login};
+pub use cloud::{CloudConfig, CloudProvider};
 pub use config::{ArtifactLimits, ConsulConfig, GcLimits, NodeConfig};
 pub use error::NodeError;
 pub use health::NodeHealth;

@@ -23,3 +23,15 @@ pub(crate) fn http_client(insecure: bool) -> io::Result<reqwest::ClientBuilder> 
 pub(crate) fn http_error(error: reqwest::Error) -> io::Error {
     io::Error::other(error_chain(&error.without_url()))
 }
+
+/// The whole body of an answer that is no larger than `limit`.
+pub(crate) async fn read_body(mut response: reqwest::Response, limit: usize) -> io::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(http_error)? {
+        if body.len() + chunk.len() > limit {
+            return Err(io::Error::other(format!("the answer is larger than {limit} bytes")));
+        }
+        body.extend(chunk);
+    }
+    Ok(body)
+}

@@ -2,6 +2,7 @@
 
 mod address_rules;
 mod consul;
+mod credentials;
 mod network;
 mod options;
 mod plugin;
@@ -62,6 +63,7 @@ pub(crate) fn read(
     read_volumes(&mut client, &mut node, enabled)?;
     read_gc(&mut client, &mut node)?;
     read_users(client.block("users")?, &mut node)?;
+    node.cloud = credentials::read_cloud(&mut client)?;
     read_artifact(client.block("artifact")?, &mut node, warnings)?;
     read_template(client.block("template")?, &mut node, warnings)?;
     let servers = network::read_servers(&mut client, warnings)?;
@@ -165,14 +167,13 @@ fn read_artifact(mut artifact: Block, node: &mut NodeConfig, warnings: &mut Warn
     let limits = &mut node.artifacts;
     set(&mut limits.http_timeout, artifact.get("http_read_timeout", time)?);
     set(&mut limits.git_timeout, artifact.get("git_timeout", time)?);
+    set(&mut limits.s3_timeout, artifact.get("s3_timeout", time)?);
+    set(&mut limits.gcs_timeout, artifact.get("gcs_timeout", time)?);
     set(&mut limits.http_max_bytes, artifact.get("http_max_size", bytes)?.map(max));
     set(&mut limits.max_unpacked_bytes, artifact.get("decompression_size_limit", bytes)?.map(max));
     set(&mut limits.max_unpacked_files, artifact.get("decompression_file_count_limit", unsigned)?.map(max));
-    warnings.no_effect(
-        &mut artifact,
-        "artifacts come over HTTP and git",
-        &[Keys("gcs_timeout hg_timeout s3_timeout")],
-    )?;
+    node.artifact_credentials = credentials::read(&mut artifact, node.cloud.as_ref().map(|cloud| cloud.provider))?;
+    warnings.no_effect(&mut artifact, "Tarpan does not fetch from Mercurial", &[Keys("hg_timeout")])?;
     let confined = "a download always stays inside its task's directory";
     warnings.fixed_switch(
         &mut artifact,
@@ -181,7 +182,8 @@ fn read_artifact(mut artifact: Block, node: &mut NodeConfig, warnings: &mut Warn
         "disable_filesystem_isolation disable_artifact_inspection",
     )?;
     warnings.no_effect(&mut artifact, confined, &[Keys("filesystem_isolation_extra_paths")])?;
-    warnings.no_effect(&mut artifact, "the agent downloads artifacts itself", &[Keys("set_environment_variables")])?;
+    let lent = "a job gets the node's credentials only through a `netrc`, `s3` or `gcs` block";
+    warnings.no_effect(&mut artifact, lent, &[Keys("set_environment_variables")])?;
     artifact.finish()
 }
 

@@ -67,7 +67,7 @@ pub(super) fn read(mut options: Block, node: &mut NodeConfig, warnings: &mut War
 
     let probes = "fingerprint.allowlist fingerprint.whitelist fingerprint.denylist fingerprint.blacklist
         fingerprint.network.disallow_link_local";
-    warnings.no_effect(&mut options, "a node looks only at its own machine, and asks no cloud", &[Keys(probes)])?;
+    warnings.no_effect(&mut options, "a node asks its cloud only if `client.cloud` names it", &[Keys(probes)])?;
     // Nomad takes any name here, since outside drivers read them. So only a near miss is known to be a mistake.
     for item in options.rest() {
         if let Some(meant) = options.nearest_name(&item.name) {

@@ -1,5 +1,6 @@
 //! `template` and `artifact`: the files that a task is given.
 
+use tarpan_artifact_spec::{Source, SourceError};
 use tarpan_driver_spec::Signal;
 use tarpan_model::job::{Artifact, ArtifactMode, ChangeMode, ChangeScript, Template, Wait};
 use tarpan_model::time::Nanos;
@@ -113,38 +114,16 @@ pub fn artifact(r: &mut Reader, task: &str) -> Artifact {
         getter_source: source,
     };
     require_inside(r, task, "destination", &artifact.relative_dest);
-    check_source(r, &artifact.getter_source);
-    if let Some(checksum) = artifact.getter_options.get("checksum").filter(|checksum| !checksum.contains("${")) {
-        check_checksum(r, checksum.trim());
+    match Source::check(&artifact.getter_source, &artifact.getter_options, mode) {
+        // A missing source has been reported.
+        _ if artifact.getter_source.is_empty() => {}
+        Err(error @ SourceError::Unsupported(_)) => r.unsupported(error),
+        Err(error) => r.invalid(error),
+        Ok(()) => {}
+    }
+    if let Some(name) = artifact.getter_headers.keys().find(|name| !Source::takes_header(&artifact.getter_source, name))
+    {
+        r.warn(format_args!("the header {name:?} has no effect: it is sent only to an http or https source"));
     }
     artifact
-}
-
-fn check_source(r: &Reader, source: &str) {
-    let host = source.split('/').next().unwrap_or_default();
-    if host.ends_with(".amazonaws.com") || source.starts_with("www.googleapis.com/storage/") {
-        r.unsupported("S3 and GCS artifacts; for a public or signed address, start it with https://");
-    }
-    let scheme = source.split_once(':').filter(|(_, rest)| rest.starts_with(':') || rest.starts_with("//"));
-    if let Some((scheme, _)) = scheme.filter(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric()))
-        && !["http", "https", "git"].contains(&scheme.to_lowercase().as_str())
-    {
-        r.unsupported(format_args!("{scheme} artifacts; it fetches over http, https and git"));
-    }
-}
-
-fn check_checksum(r: &Reader, checksum: &str) {
-    let (algorithm, digest) = checksum.split_once(':').unwrap_or_default();
-    let digits = match algorithm {
-        "md5" => 32,
-        "sha1" => 40,
-        "sha256" => 64,
-        "sha512" => 128,
-        "file" => return,
-        _ => return r.invalid("a checksum starts with md5:, sha1:, sha256: or sha512:"),
-    };
-    r.require(
-        digest.len() == digits && digest.chars().all(|c| c.is_ascii_hexdigit()),
-        format_args!("a checksum of type {algorithm} has {digits} hexadecimal digits"),
-    );
 }

@@ -121,7 +121,7 @@ fn features_that_tarpan_lacks_are_refused_by_name() {
         task: Tarpan does not support CSI plugins (the csi_plugin block)
         task: Tarpan does not support named identities, which are for Vault, Consul and other outside systems (the identity block)
         task: Tarpan does not support secret providers other than nomadVar in a template (the secret block)
-        task, artifact: Tarpan does not support s3 artifacts; it fetches over http, https and git
+        task, artifact: Tarpan does not support hg artifacts; it fetches over http, https and git, and from S3 and GCS
         task, template "a": Tarpan does not support this template: line 1, column 3: function `secret` is not supported: it needs Vault; keep the secret in a variable and read it with nomadVar
     "#]].assert_eq(&outcomes(&[
         "vault {}",
@@ -136,8 +136,28 @@ fn features_that_tarpan_lacks_are_refused_by_name() {
         r#"| | csi_plugin { id = "a" }"#,
         r#"| | identity { name = "aws" }"#,
         r#"| | secret "s" {}"#,
-        r#"| | artifact { source = "s3::https://a/b" }"#,
+        r#"| | artifact { source = "hg::https://a/b" }"#,
         r#"| | template { data = "{{secret 1}}"; destination = "a" }"#,
+    ]));
+}
+
+#[test]
+fn an_artifact_is_read_as_the_node_reads_it() {
+    expect![[r#"
+        admitted
+        admitted
+        task, artifact: "rar" is no kind of archive that Tarpan unpacks
+        task, artifact: a checksum of type md5 has 32 hexadecimal digits
+        task, artifact: a repository is a directory, so its mode cannot be "file"
+        warning: task, artifact: the header "A" has no effect: it is sent only to an http or https source
+    "#]]
+    .assert_eq(&outcomes(&[
+        r#"| | artifact { source = "b.s3.amazonaws.com/k" }; artifact { source = "gs://b/k" }"#,
+        r#"| | artifact { source = "http://a/b"; options { checksum = "900150983cd24fb0d6963f7d28e17f72" } }"#,
+        r#"| | artifact { source = "http://a/b?archive=rar" }"#,
+        r#"| | artifact { source = "http://a/b?checksum=md5:00" }"#,
+        r#"| | artifact { source = "git::http://a/b"; mode = "file" }"#,
+        r#"| | artifact { source = "s3://b/k"; headers { A = "b" } }"#,
     ]));
 }
 

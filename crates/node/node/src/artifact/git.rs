@@ -1,6 +1,6 @@
 //! Clones a repository with the machine's `git`, over the network only.
 //!
-//! Invariant: git has the credentials that the job gives it, and none of the agent's or the machine's.
+//! Invariant: git has the credentials that the job gives it or the agent's configuration lends it, and none of the machine's.
 
 use std::ffi::OsStr;
 use std::io;
@@ -11,11 +11,13 @@ use std::time::Duration;
 
 use base64::Engine;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, prlimit};
+use tarpan_artifact_spec::{Repository, redacted};
 use tarpan_host::SizeCounter;
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use super::source::{GitSource, redacted};
+use super::http::check_size;
+use super::netrc::Netrc;
 use super::{Staging, refuse};
 
 const MAX_ERROR_BYTES: u64 = 1024;
@@ -30,8 +32,17 @@ const INHERITED: &str = "PATH LD_LIBRARY_PATH GIT_EXEC_PATH HTTP_PROXY HTTPS_PRO
 const SSH: &str = "ssh -F /dev/null -o BatchMode=yes -o IdentityAgent=none -o IdentitiesOnly=yes";
 
 /// Leaves the work tree in `staging`. A size limit of zero means no limit.
-pub(super) async fn clone(source: &GitSource, insecure: bool, staging: &Staging, limit: u64) -> io::Result<()> {
+pub(super) async fn clone(
+    source: &Repository,
+    insecure: bool,
+    netrc: &Netrc,
+    staging: &Staging,
+    limit: u64,
+) -> io::Result<()> {
     let has_key = write_key(source, &staging.0)?;
+    if let Some(passwords) = netrc.for_git(source.address.parse().ok().as_ref()) {
+        write_private(&staging.0.join(".netrc"), passwords.as_bytes())?;
+    }
     let git = Git { source, insecure, staging: &staging.0, has_key };
     let cloning = async {
         let depth = source.depth.filter(|depth| *depth > 0).map(|depth| format!("--depth={depth}"));
@@ -67,9 +78,7 @@ async fn measure(staging: &Staging, limit: u64) -> io::Result<()> {
     let mut count = SizeCounter::new(vec![staging.0.clone()]);
     while !count.is_done() {
         count = count.advance().await?;
-        if limit > 0 && count.so_far().bytes > limit {
-            return refuse(format!("it is larger than the node's limit of {limit} bytes"));
-        }
+        check_size(count.so_far().bytes, limit)?;
         if count.so_far().files > MAX_FILES {
             return refuse(format!("it holds more than the limit of {MAX_FILES} files"));
         }
@@ -85,17 +94,19 @@ fn limit_memory(git: Pid) {
     let _ = prlimit(Some(git), Resource::Data, Rlimit { current, maximum });
 }
 
-fn write_key(source: &GitSource, staging: &Path) -> io::Result<bool> {
+fn write_key(source: &Repository, staging: &Path) -> io::Result<bool> {
     let Some(key) = &source.ssh_key else { return Ok(false) };
-    // In a URL's query, a plus has become a space.
-    let key = base64::engine::general_purpose::STANDARD.decode(key.trim().replace(' ', "+").replace(['\r', '\n'], ""));
+    let key = base64::engine::general_purpose::STANDARD.decode(key.replace(['\r', '\n'], ""));
     let key = key.or_else(|_| refuse("the option sshkey is not base64"))?;
-    let mut file = std::fs::File::options().write(true).create_new(true).mode(0o600).open(staging.join("key"))?;
-    io::Write::write_all(&mut file, &key).map(|()| true)
+    write_private(&staging.join("key"), &key).map(|()| true)
+}
+
+fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+    io::Write::write_all(&mut std::fs::File::options().write(true).create_new(true).mode(0o600).open(path)?, content)
 }
 
 struct Git<'a> {
-    source: &'a GitSource,
+    source: &'a Repository,
     insecure: bool,
     staging: &'a Path,
     has_key: bool,

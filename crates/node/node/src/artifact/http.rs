@@ -1,89 +1,110 @@
-//! Downloads one file over HTTP, up to a size.
+//! Makes the HTTP requests of one artifact, to the addresses that its allocation may reach, and up to a size.
 
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use reqwest::header::HeaderMap;
-use reqwest::{Response, Url};
-use tarpan_model::Labels;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, LOCATION};
+use reqwest::{Response, StatusCode, Url};
 use tokio::io::AsyncWriteExt;
 
-use super::checksum::Checksum;
+use super::netrc::Netrc;
 use super::refuse;
-use super::source::HttpSource;
 use crate::egress::EgressPolicy;
 use crate::tls::{http_client, http_error};
 
-const MAX_LIST_BYTES: usize = 1 << 20;
 const MAX_REDIRECTS: usize = 10;
 
 pub(super) struct Client {
     client: reqwest::Client,
-    headers: HeaderMap,
     egress: EgressPolicy,
+    /// For all files together. Zero means no limit.
+    max_bytes: u64,
+    saved_bytes: u64,
+}
+
+/// What a request carries besides its URL.
+pub(super) struct Access<'a> {
+    /// They often hold a token, so they go only to the server of `origin`.
+    pub headers: &'a HeaderMap,
+    pub origin: &'a Url,
+    /// For a request that has no other credentials.
+    pub netrc: Option<&'a Netrc>,
+}
+
+pub(super) fn headers<N: AsRef<str>>(pairs: impl IntoIterator<Item = (N, String)>) -> io::Result<HeaderMap> {
+    let header = |(name, value): (N, String)| match (name.as_ref().parse(), value.parse()) {
+        (Ok(name), Ok(value)) => Ok::<(HeaderName, _), _>((name, value)),
+        _ => refuse(format!("the header {:?} cannot be sent", name.as_ref())),
+    };
+    pairs.into_iter().map(header).collect()
+}
+
+/// Whether the answer carries what was asked for.
+pub(super) fn has_content(response: &Response) -> bool {
+    response.status().is_success() && !matches!(response.status(), StatusCode::NO_CONTENT | StatusCode::RESET_CONTENT)
+}
+
+/// The error for any other answer. `detail` follows the status.
+pub(super) fn refusal(status: StatusCode, detail: &str) -> io::Error {
+    let kind = match status {
+        StatusCode::NOT_FOUND => io::ErrorKind::NotFound,
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => io::ErrorKind::PermissionDenied,
+        _ => io::ErrorKind::Other,
+    };
+    io::Error::new(kind, format!("the server answered {status}{detail}"))
 }
 
 impl Client {
-    pub fn new(insecure: bool, headers: Labels, egress: EgressPolicy) -> io::Result<Self> {
+    pub fn new(insecure: bool, egress: EgressPolicy, max_bytes: u64) -> io::Result<Self> {
         let client = http_client(insecure)?.redirect(reqwest::redirect::Policy::none()).build().map_err(http_error)?;
-        let header = |(name, value): (String, String)| match (name.parse(), value.parse()) {
-            (Ok(name), Ok(value)) => Ok::<(reqwest::header::HeaderName, _), _>((name, value)),
-            _ => refuse(format!("the header {name:?} cannot be sent")),
-        };
-        Ok(Self { client, headers: headers.into_iter().map(header).collect::<io::Result<_>>()?, egress })
+        Ok(Self { client, egress, max_bytes, saved_bytes: 0 })
     }
 
-    /// The job's headers often hold a token, so they go only to the server that `source_url` names.
-    async fn get(&self, mut url: Url, source_url: &Url) -> io::Result<Response> {
+    /// The answer after any redirects, whatever its status.
+    pub async fn get(&self, mut url: Url, access: Access<'_>) -> io::Result<Response> {
         for _ in 0..=MAX_REDIRECTS {
-            let headers = if url.origin() == source_url.origin() { self.headers.clone() } else { HeaderMap::new() };
+            let headers =
+                if url.origin() == access.origin.origin() { access.headers.clone() } else { HeaderMap::new() };
+            let is_anonymous = !headers.contains_key(AUTHORIZATION) && url.username().is_empty();
+            let mut request = self.client.get(url.clone()).headers(headers);
+            if let Some(machine) = access.netrc.filter(|_| is_anonymous).and_then(|netrc| netrc.find(&url)) {
+                request = request.basic_auth(&machine.login, Some(&machine.password));
+            }
             self.egress.permit_url(&url).await?;
-            let response = self.client.get(url.clone()).headers(headers).send().await.map_err(http_error)?;
+            let response = request.send().await.map_err(http_error)?;
             // The name may have resolved differently this time. A different port means the operator's proxy.
             let reached = response.remote_addr().filter(|it| Some(it.port()) == url.port_or_known_default());
             reached.map_or(Ok(()), |address| self.egress.permit(address))?;
-            let location =
-                response.headers().get(reqwest::header::LOCATION).and_then(|location| location.to_str().ok());
+            let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
             url = match location.filter(|_| response.status().is_redirection()) {
                 Some(location) => url.join(location).map_err(io::Error::other)?,
-                None if response.status().is_success() => return Ok(response),
-                None => return refuse(format!("the server answered {}", response.status())),
+                None => return Ok(response),
             };
         }
         refuse(format!("it was redirected more than {MAX_REDIRECTS} times"))
     }
 
-    /// A limit of zero means no limit.
-    pub async fn download(&self, source: &HttpSource, to: &Path, limit: u64) -> io::Result<()> {
-        let mut checksum = match source.checksum.as_deref() {
-            Some(text) => Some(self.checksum(text, source).await?),
-            None => None,
-        };
-        let mut response = self.get(source.url.clone(), &source.url).await?;
-        let mut file = tokio::fs::File::options().write(true).create_new(true).mode(0o644).open(to).await?;
-        let mut size = 0u64;
+    /// Returns the file's size.
+    pub async fn save(&mut self, mut response: Response, to: &Path) -> io::Result<u64> {
+        let mut file = tokio::fs::File::create(to).await?;
+        file.set_permissions(Permissions::from_mode(0o644)).await?;
+        let before = self.saved_bytes;
         while let Some(chunk) = response.chunk().await.map_err(http_error)? {
-            size = size.saturating_add(chunk.len() as u64);
-            if limit > 0 && size > limit {
-                return refuse(format!("it is larger than the node's limit of {limit} bytes"));
-            }
-            checksum.iter_mut().for_each(|checksum| checksum.update(&chunk));
+            self.saved_bytes = self.saved_bytes.saturating_add(chunk.len() as u64);
+            check_size(self.saved_bytes, self.max_bytes)?;
             file.write_all(&chunk).await?;
         }
-        file.flush().await?;
-        checksum.map_or(Ok(()), Checksum::verify)
+        file.flush().await.map(|()| self.saved_bytes - before)
     }
+}
 
-    async fn checksum(&self, text: &str, source: &HttpSource) -> io::Result<Checksum> {
-        let Some(address) = text.strip_prefix("file:") else { return Checksum::parse(text) };
-        let mut response = self.get(source.url.join(address).map_err(io::Error::other)?, &source.url).await?;
-        let mut list = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(http_error)? {
-            list.extend(chunk);
-            if list.len() > MAX_LIST_BYTES {
-                return refuse("the checksum file is too large");
-            }
-        }
-        Checksum::from_list(tarpan_text::strip_bom(&String::from_utf8_lossy(&list)), &source.remote_name())
+/// A limit of zero means no limit.
+pub(super) fn check_size(bytes: u64, limit: u64) -> io::Result<()> {
+    if limit > 0 && bytes > limit {
+        refuse(format!("it is larger than the node's limit of {limit} bytes"))
+    } else {
+        Ok(())
     }
 }

@@ -89,6 +89,10 @@ impl Machine {
         self.info.subscribe()
     }
 
+    pub fn add_attributes(&self, attributes: Labels) {
+        self.change_info(|info| info.attributes.extend(attributes));
+    }
+
     /// The servers get an update only if something changed.
     fn change_info(&self, change: impl FnOnce(&mut NodeInfo)) {
         self.info.send_if_modified(|info| {

@@ -82,3 +82,38 @@ fn a_failed_download_or_a_full_disk_fails_that_task_alone() {
     agent.wait_for_alloc("small", "complete");
     agent.wait_for_alloc("bystander", "running");
 }
+
+#[test]
+fn a_clouds_attribute_places_a_task_and_names_its_object_and_no_key_is_shown() {
+    needs!(Program("busybox"));
+    let files = Files::serve(
+        r#"mkdir -p computeMetadata/v1/instance bucket; echo near >bucket/west
+        echo '{"id": 1, "zone": "projects/1/zones/west"}' >computeMetadata/v1/instance/index.html"#,
+    );
+    let config = format!(
+        r#"client {{
+  cloud {{ provider = "gce", endpoint = "http://{0}" }}
+  artifact {{
+    s3 "lent" {{
+      environments = ["default"], buckets = ["bucket"], endpoint = "http://{0}"
+      access_key_id = "A", secret_access_key = "hush-agent"
+    }}
+  }}
+}}"#,
+        files.address
+    );
+    let mut agent = Agent::setup().config(&config).start();
+    let more = [
+        block("constraint", &["attribute = \"${attr.platform.gce.zone}\"", "value = \"west\""]),
+        files.artifact("s3://bucket/${attr.platform.gce.zone}", &[]),
+    ];
+    agent.run_job(&job("near", "batch", &shell_task("main", "cat local/west", &more.concat())));
+    let alloc = agent.wait_for_alloc("near", "complete");
+    assert_eq!(agent.alloc_file(&alloc, "alloc/logs/main.stdout.0"), "near\n");
+
+    let source = "s3::@/bucket/missing?aws_access_key_id=A&aws_access_key_secret=hush-job&aws_access_token=hush-token";
+    agent.run_job(&job("missing", "batch", &shell_task("main", "true", &files.artifact(source, &[]))));
+    agent.assert_task_fails("missing", "/bucket/missing\": the server answered 404 Not Found");
+    let shown = agent.task_events(&agent.only_alloc("missing"), "main") + &agent.process().output();
+    assert!(!shown.contains("hush"), "{shown}");
+}

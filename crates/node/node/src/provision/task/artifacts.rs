@@ -33,7 +33,7 @@ impl TaskProvision for Artifacts {
         cx.note(DownloadingArtifacts, "Client is downloading artifacts");
         for wanted in &cx.task().artifacts {
             self.fetch(cx, wanted, &out.env).await.map_err(|error| {
-                let source = artifact::redacted(&wanted.getter_source);
+                let source = tarpan_artifact_spec::redacted(&wanted.getter_source);
                 Failure::transient(ArtifactDownloadFailed, format!("failed to download artifact {source:?}: {error}"))
             })?;
         }

@@ -3,26 +3,26 @@
 use std::cell::Cell;
 use std::io::{self, Read, Seek, SeekFrom};
 
-use super::refuse;
+use crate::artifact::refuse;
 
 /// The history that a decompressor may keep. The strongest presets of xz and zstd need 64 and 128 MiB.
-pub(super) const MAX_WINDOW_BYTES: u64 = 128 << 20;
+pub const MAX_WINDOW_BYTES: u64 = 128 << 20;
 /// Enough for their usual presets. The zstd decoder takes up to three times its window, so a larger one needs one of
 /// the few `large_windows` turns.
-pub(super) const USUAL_WINDOW_BYTES: u64 = 8 << 20;
+pub const USUAL_WINDOW_BYTES: u64 = 8 << 20;
 /// The memory that the xz decoder needs in addition to its window.
-pub(super) const XZ_OVERHEAD_BYTES: u64 = 256 << 10;
+pub const XZ_OVERHEAD_BYTES: u64 = 256 << 10;
 /// The allowance for a zip's index: a base amount, and an amount per entry.
 const INDEX_BYTES: u64 = 1 << 20;
 const INDEX_BYTES_PER_FILE: u64 = 4096;
 
 /// Whether a decoder has refused a window as too large.
-pub(super) fn needs_larger_window(error: &io::Error) -> bool {
+pub fn needs_larger_window(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::OutOfMemory
 }
 
 /// `header` is the start of a zstd frame (RFC 8878, 3.1.1.1). A truncated one is left to the decoder.
-pub(super) fn check_zstd_window(header: &[u8], max_window: u64) -> io::Result<()> {
+pub fn check_zstd_window(header: &[u8], max_window: u64) -> io::Result<()> {
     let [_, _, _, _, flags, rest @ ..] = header else { return Ok(()) };
     let is_single_segment = flags & 0x20 != 0;
     let window = if is_single_segment {
@@ -36,7 +36,7 @@ pub(super) fn check_zstd_window(header: &[u8], max_window: u64) -> io::Result<()
 }
 
 /// What may still be read of a zip's index, which the reader keeps in memory whole.
-pub(super) struct IndexBudget {
+pub struct IndexBudget {
     max_files: u64,
     /// `None` once it has been exceeded.
     bytes: Cell<Option<u64>>,

@@ -1,24 +1,34 @@
 //! Artifacts fetched from a file server on loopback.
 
+mod buckets;
+mod formats;
+mod web;
+
+use std::fs;
 use std::io::{Seek, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
+use tarpan_model::Labels;
 use tarpan_testkit::{needs, run};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::staging::staging_root;
 use super::*;
 use crate::files::AllocDir;
+use crate::mock_server::{MockServer, not_found, ok};
+
+fn gzip(content: &[u8]) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packed.write_all(content).and_then(|()| packed.finish()).unwrap()
+}
 
 struct Fixture {
     dir: tempfile::TempDir,
     config: NodeConfig,
     alloc: AllocDir,
-    base: String,
+    headers: Labels,
     turns: super::ArtifactTurns,
-    _server: AbortOnDropHandle<()>,
+    server: MockServer,
 }
 
 impl Fixture {
@@ -29,32 +39,25 @@ impl Fixture {
         fs::create_dir(&config.alloc_dir).unwrap();
         let alloc = AllocDir::new(&config.alloc_dir, AllocId::MIN);
         alloc.create(&["t".into()]).unwrap();
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let base = format!("http://{}", listener.local_addr().unwrap());
-        let server = tokio::spawn(async move {
-            loop {
-                let mut socket = BufReader::new(listener.accept().await.unwrap().0);
-                let mut head = String::new();
-                while socket.read_line(&mut head).await.unwrap_or(0) > 2 {}
-                let path = head.split([' ', '?']).nth(1).unwrap_or_default().trim_start_matches('/');
-                let (status, body) = match (path, fs::read(served.join(path))) {
-                    ("stall", _) => std::future::pending().await,
-                    ("moved", _) => ("302 Found\r\nlocation: /plain", Vec::new()),
-                    (_, Ok(body)) => ("200 OK", body),
-                    (_, Err(_)) => ("404 Not Found", Vec::new()),
-                };
-                let head = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
-                let _ = socket.write_all(&[head.into_bytes(), body].concat()).await;
+        let server = MockServer::start(move |request| {
+            const ENCODED: &str = "200 OK\r\ncontent-encoding: gzip";
+            let path = request.target.split('?').next().unwrap().trim_start_matches('/');
+            let (manner, name) =
+                path.split_once('/').filter(|(top, _)| !served.join(top).exists()).unwrap_or(("", path));
+            match (manner, name, fs::read(served.join(name))) {
+                ("", "moved", _) => ("302 Found\r\nlocation: /plain", Vec::new()),
+                ("", "no-content", _) => ("204 No Content", Vec::new()),
+                // It wants me:secret.
+                ("private", ..) if request.header("authorization") != "Basic bWU6c2VjcmV0" => {
+                    ("401 Unauthorized\r\nwww-authenticate: Basic realm=\"a\"", Vec::new())
+                }
+                ("encoded", _, Ok(body)) => (ENCODED, gzip(&body)),
+                ("labelled", _, Ok(body)) => (ENCODED, body),
+                ("" | "private", _, Ok(body)) => ok(body),
+                _ => not_found(),
             }
         });
-        Self {
-            dir,
-            config,
-            alloc,
-            base,
-            turns: super::ArtifactTurns::default(),
-            _server: AbortOnDropHandle::new(server),
-        }
+        Self { dir, config, alloc, headers: Labels::new(), turns: ArtifactTurns::default(), server: server.await }
     }
 
     fn served(&self, name: &str) -> PathBuf {
@@ -65,10 +68,18 @@ impl Fixture {
         self.alloc.task("t").join("local").join(path)
     }
 
+    fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.local(path)).expect(path)
+    }
+
     /// `@` in the source stands for the server.
     async fn fetch(&self, source: &str, mode: ArtifactMode, destination: &str) -> io::Result<()> {
-        let wanted =
-            Artifact { getter_source: source.replace('@', &self.base), getter_mode: mode, ..Artifact::default() };
+        let wanted = Artifact {
+            getter_source: source.replace('@', &self.server.base),
+            getter_mode: mode,
+            getter_headers: self.headers.clone(),
+            ..Artifact::default()
+        };
         let task_path = self.alloc.task_path("t", false, destination).unwrap();
         let environment = &"own".into();
         fetch(
@@ -108,9 +119,7 @@ impl Fixture {
             header.set_cksum();
             tar.append(&header, data).unwrap();
         }
-        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        packed.write_all(&tar.into_inner().unwrap()).unwrap();
-        fs::write(self.served(name), packed.finish().unwrap()).unwrap();
+        fs::write(self.served(name), gzip(&tar.into_inner().unwrap())).unwrap();
     }
 }
 
@@ -322,7 +331,7 @@ fn a_zip_is_refused_by_the_size_that_it_claims_for_its_index() {
     let mut file = tempfile::tempfile().unwrap();
     file.seek(io::SeekFrom::Start(end)).unwrap();
     file.write_all(&records.concat()).unwrap();
-    let why = memory::IndexBudget::new(4096).open(file).map(drop).unwrap_err().to_string();
+    let why = archive::memory::IndexBudget::new(4096).open(file).map(drop).unwrap_err().to_string();
     assert!(why.contains("limit of 4096 files"), "{why}");
 }
 
