@@ -8,6 +8,7 @@ mod descriptors;
 mod fatal_signal;
 mod fork;
 mod heap;
+mod landlock;
 mod namespaces;
 mod passwd;
 
@@ -17,6 +18,7 @@ pub use descriptors::{have_separate_descriptors, register, wait_status_of};
 pub use fatal_signal::{FatalSignal, on_fatal_signal};
 pub use fork::{Forked, SingleThreaded};
 pub use heap::limit_heaps;
+pub use landlock::landlock_version;
 pub use namespaces::{restrict_mount_tree, unshare_network};
 pub use passwd::{PasswdEntry, find_user};
 

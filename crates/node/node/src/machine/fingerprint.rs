@@ -22,7 +22,7 @@ const ASSUMED_MHZ: u64 = 2000;
 pub(super) fn take(config: &NodeConfig, id: NodeId) -> Result<NodeInfo, NodeError> {
     let system = rustix::system::uname();
     let hostname = system.nodename().to_string_lossy();
-    let (cpuinfo, release) = (read("/proc/cpuinfo"), read("/etc/os-release"));
+    let (cpuinfo, (os_name, os_version)) = (read("/proc/cpuinfo"), super::distribution::identify("/etc"));
 
     let allowed = allowed_cores();
     let count = allowed.len().max(1) as u64;
@@ -56,15 +56,16 @@ pub(super) fn take(config: &NodeConfig, id: NodeId) -> Result<NodeInfo, NodeErro
         ("cpu.totalcompute", cpu.to_string()),
         ("cpu.usablecompute", cpu.saturating_sub(reserved.cpu).to_string()),
         ("kernel.arch", system.machine().to_string_lossy().into_owned()),
+        ("kernel.landlock", tarpan_sys::landlock_version().map(|version| format!("v{version}")).unwrap_or_default()),
         ("kernel.name", system.sysname().to_string_lossy().to_lowercase()),
         ("kernel.version", system.release().to_string_lossy().into_owned()),
         ("memory.totalbytes", memory.to_string()),
         ("nomad.service_discovery", "true".to_owned()),
         ("nomad.version", NOMAD_VERSION.to_owned()),
         ("os.cgroups.version", if unified_cgroups { "2" } else { "1" }.to_owned()),
-        ("os.name", text(field(&release, "ID"))),
+        ("os.name", os_name),
         ("os.signals", Signal::all().map(Signal::name).collect::<Vec<_>>().join(",")),
-        ("os.version", text(field(&release, "VERSION_ID"))),
+        ("os.version", os_version),
         ("tarpan.version", env!("CARGO_PKG_VERSION").to_owned()),
         ("unique.advertise.address", config.http_addr.clone()),
         ("unique.hostname", hostname.to_string()),
@@ -84,7 +85,7 @@ pub(super) fn take(config: &NodeConfig, id: NodeId) -> Result<NodeInfo, NodeErro
         pool: config.pool.clone(),
         http_addr: config.http_addr.clone(),
         http_tls: config.http_tls,
-        attributes: known.map(|(name, value)| (name.to_owned(), value)).collect::<Labels>(),
+        attributes: known.map(|(name, value)| (name.to_owned(), value)).chain(numa_nodes()).collect(),
         total: Amount { cpu, memory_mb: memory >> 20, disk_mb: disk_free >> 20 },
         reserved,
         cores,
@@ -97,6 +98,19 @@ pub(super) fn take(config: &NodeConfig, id: NodeId) -> Result<NodeInfo, NodeErro
         host_volumes: config.host_volumes.clone(),
         ..NodeInfo::default()
     })
+}
+
+/// How many NUMA nodes the machine has, and the cores of each.
+fn numa_nodes() -> Labels {
+    const DIR: &str = "/sys/devices/system/node";
+    let names = std::fs::read_dir(DIR).into_iter().flatten().flatten().flat_map(|it| it.file_name().into_string());
+    let nodes = names.filter(|name| name.strip_prefix("node").is_some_and(|number| number.parse::<u16>().is_ok()));
+    let mut found: Labels =
+        nodes.map(|node| (format!("numa.{node}.cores"), read(&format!("{DIR}/{node}/cpulist")))).collect();
+    if !found.is_empty() {
+        found.insert("numa.node.count".to_owned(), found.len().to_string());
+    }
+    found
 }
 
 fn megabytes(count: u64) -> u64 {
@@ -123,5 +137,41 @@ fn architecture() -> &'static str {
         "powerpc64" => "ppc64le",
         "loongarch64" => "loong64",
         same => same,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+    use tarpan_testkit::{http, needs, nomad};
+
+    use super::*;
+
+    #[test]
+    fn the_machine_has_the_attributes_that_nomad_gives_it() {
+        needs!(Program("nomad"));
+        // Other code reports the drivers and the bridge. Tarpan has neither Nomad's plugins nor its commit.
+        let elsewhere = ["driver.", "nomad.bridge.", "plugins.", "nomad.revision"];
+        // These depend on the moment, on the agent's settings or on its release.
+        let varying = "cpu.frequency cpu.totalcompute cpu.usablecompute cpu.reservablecores nomad.version os.signals \
+            unique.advertise.address unique.storage.bytesfree";
+        let nomad = nomad::Agent::start(r#"client { options = { "driver.allowlist" = "raw_exec" } }"#);
+        let get = |path: &str| serde_json::from_str::<Value>(&http::get(&nomad.address, path).unwrap().body).unwrap();
+        let node = get(&format!("/v1/node/{}", get("/v1/nodes")[0]["ID"].as_str().unwrap()));
+        let theirs: Labels = serde_json::from_value(node["Attributes"].clone()).unwrap();
+
+        let dir = tarpan_testkit::Scratch::new();
+        let alloc_dir = dir.path().to_owned();
+        let config = NodeConfig { alloc_dir, http_addr: nomad.address.clone(), ..NodeConfig::new(dir.path()) };
+        let ours = take(&config, NodeId::default()).unwrap().attributes;
+        assert!(theirs.contains_key("os.version"));
+        for (name, value) in theirs.iter().filter(|(name, _)| !elsewhere.iter().any(|it| name.starts_with(it))) {
+            if varying.split(' ').any(|it| it == name) {
+                assert!(ours.contains_key(name), "{name}");
+            } else {
+                assert_eq!(ours.get(name), Some(value), "{name}");
+            }
+        }
+        assert!(theirs["os.signals"].split(',').all(|name| ours["os.signals"].split(',').any(|it| it == name)));
     }
 }

@@ -7,6 +7,7 @@ mod addresses;
 mod check;
 mod conditions;
 mod disk;
+mod distribution;
 mod drivers;
 mod fingerprint;
 mod identity;
