@@ -26,8 +26,12 @@ fn serve_repositories(scratch: &Scratch) -> (ChildGuard, String) {
     (server, address)
 }
 
+/// The source is in a variable, so that admission leaves it to the node to judge.
 fn fetch(agent: &Agent, name: &str, source: &str) -> Outcome {
-    let artifact = json!({"Artifacts": [{"GetterSource": source, "RelativeDest": "local/r"}]});
+    let artifact = json!({
+        "Meta": {"source": source},
+        "Artifacts": [{"GetterSource": "${NOMAD_META_source}", "RelativeDest": "local/r"}],
+    });
     attempt(
         agent,
         "other",
@@ -56,8 +60,8 @@ fn git_reads_no_repository_of_the_host() {
     let (_server, address) = serve_repositories(&scratch);
     let (agent, dir) = (Agent::start(), scratch.path().display());
     for (name, source, refusal) in [
-        ("url", format!("git::file://{dir}/private"), "http, https and git only"),
-        ("path", format!("git::{dir}/private"), "http, https and git only"),
+        ("url", format!("git::file://{dir}/private"), "the source is not an http"),
+        ("path", format!("git::{dir}/private"), "the source is not an http"),
         ("like-ssh", format!("git::{dir}/a@b:c"), "transport 'file' not allowed"),
         ("submodule", format!("git::http://{address}/linked.git"), "transport 'file' not allowed"),
     ] {
