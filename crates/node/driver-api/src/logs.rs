@@ -7,6 +7,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, statat, unlinkat};
@@ -20,6 +21,8 @@ pub const STREAMS: [&str; 2] = ["stdout", "stderr"];
 const MAX_ENTRIES: usize = 50_000;
 /// How many files that an earlier run kept in excess are removed at one opening.
 const MAX_PRUNED: usize = 256;
+/// A line of up to this length, or a quarter of a file, is never divided between two files.
+const WHOLE_LINE_BYTES: u64 = 64 << 10;
 
 /// Where a task's output goes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -97,15 +100,7 @@ impl RotatingLog {
             self.open_newest()?;
         }
         loop {
-            let space = self.settings.max_file_bytes.max(1).saturating_sub(self.position.size);
-            let fits = &bytes[..bytes.len().min(usize::try_from(space).unwrap_or(usize::MAX))];
-            let length = match fits.iter().rposition(|byte| *byte == b'\n') {
-                _ if fits.len() == bytes.len() => fits.len(),
-                Some(newline) => newline + 1,
-                None if self.mid_line || self.position.size == 0 => fits.len(),
-                None => 0,
-            };
-            let (now, later) = bytes.split_at(length);
+            let (now, later) = bytes.split_at(self.length_for_this_file(bytes));
             if let (Some(mut file), Some(last)) = (self.file.as_ref(), now.last()) {
                 file.write_all(now).inspect_err(|_| self.file = None)?;
                 self.position.size += now.len() as u64;
@@ -117,6 +112,22 @@ impl RotatingLog {
             bytes = later;
             self.rotate()?;
         }
+    }
+
+    /// How many of `bytes` go into the open file. The rest begin the next.
+    fn length_for_this_file(&self, bytes: &[u8]) -> usize {
+        let limit = self.settings.max_file_bytes.max(1);
+        let space = limit.saturating_sub(self.position.size);
+        let fits = &bytes[..bytes.len().min(usize::try_from(space).unwrap_or(usize::MAX))];
+        let last_line = match fits.iter().rposition(|byte| *byte == b'\n') {
+            Some(newline) => newline + 1,
+            // Another file would not keep this line whole either.
+            None if self.mid_line || self.position.size == 0 => return fits.len(),
+            None => 0,
+        };
+        // The length of a line whose end has yet to come is not known, so it begins only where a long one would fit.
+        let has_room = space - last_line as u64 >= WHOLE_LINE_BYTES.min(limit / 4);
+        if fits.len() == bytes.len() && has_room { fits.len() } else { last_line }
     }
 
     fn name(&self, index: u64) -> String {
@@ -139,12 +150,18 @@ impl RotatingLog {
 
     fn open_newest(&mut self) -> io::Result<()> {
         let dir = self.open_dir()?;
-        if !self.knows_newest {
+        let is_first = !self.knows_newest;
+        if is_first {
             let indexes = self.indexes(&dir)?;
             (self.position.index, self.knows_newest) = (indexes.iter().copied().max().unwrap_or(0), true);
             self.remove(&dir, indexes.into_iter().filter(|index| *index < self.oldest_kept()).take(MAX_PRUNED));
         }
-        self.open_from(&dir, self.position.index)
+        self.open_from(&dir, self.position.index)?;
+        if let (true, Some(file), Some(end)) = (is_first, &self.file, self.position.size.checked_sub(1)) {
+            let mut last = [0];
+            self.mid_line = file.read_exact_at(&mut last, end).is_ok() && last != *b"\n";
+        }
+        Ok(())
     }
 
     fn oldest_kept(&self) -> u64 {
@@ -160,7 +177,7 @@ impl RotatingLog {
     /// Opens the first file from `first` on that is, or can be, a plain one, and removes those that are then too old.
     fn open_from(&mut self, dir: &OwnedFd, first: u64) -> io::Result<()> {
         let flags =
-            OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            OFlags::RDWR | OFlags::APPEND | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         for index in first..first + 16 {
             let file = match openat(dir, self.name(index), flags | OFlags::NOCTTY, Mode::from_raw_mode(0o644)) {
                 Err(Errno::LOOP | Errno::NXIO | Errno::ISDIR) => continue,
@@ -169,8 +186,8 @@ impl RotatingLog {
             let metadata = file.metadata()?;
             if metadata.is_file() {
                 let oldest = self.oldest_kept();
-                (self.file, self.position, self.mid_line) =
-                    (Some(file), Position { index, size: metadata.len() }, false);
+                (self.file, self.position) = (Some(file), Position { index, size: metadata.len() });
+                self.mid_line &= metadata.len() > 0;
                 self.remove(dir, oldest..self.oldest_kept());
                 return Ok(());
             }
@@ -211,6 +228,39 @@ mod tests {
         let read = |index| fs::read_to_string(target.dir.join(format!("t.stdout.{index}"))).unwrap_or("gone".into());
         assert_eq!([0, 1, 2, 3].map(read), ["gone", "three\n", "01234567", "89\n"]);
         assert_eq!(log.bytes_since(earlier).unwrap(), 11);
+    }
+
+    #[test]
+    fn a_line_stays_whole_however_the_reads_fall() {
+        for seed in 0..60 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (limit, longest) = [(400, 100), (4096, 97), (1 << 20, 64 << 10)][seed as usize % 3];
+            let mut text = Vec::new();
+            while text.len() < 3 * limit {
+                let length = if random.bool() { longest } else { random.usize(1..=longest) };
+                text.extend_from_slice(&vec![random.alphabetic() as u8; length - 1]);
+                text.push(b'\n');
+            }
+            let scratch = Scratch::new();
+            let mut target = target(&scratch, 99);
+            target.settings.max_file_bytes = limit as u64;
+            let (mut log, mut rest) = (RotatingLog::open(&target, "stdout").unwrap(), &text[..]);
+            while !rest.is_empty() {
+                let most = [3, longest, 3 * longest][random.usize(..3)];
+                let (read, later) = rest.split_at(random.usize(1..=most).min(rest.len()));
+                log.write(read).unwrap();
+                rest = later;
+                // As when another keeper or agent takes over.
+                if random.u8(..4) == 0 {
+                    log = RotatingLog::unopened(&target, "stdout");
+                }
+            }
+            let files: Vec<_> =
+                (0..).map_while(|at| fs::read(target.dir.join(format!("t.stdout.{at}"))).ok()).collect();
+            assert!(files.concat() == text, "seed {seed}");
+            assert!(files.iter().all(|file| file.len() <= limit && file.ends_with(b"\n")), "seed {seed}");
+            assert!(files.iter().rev().skip(1).all(|file| file.len() > limit * 3 / 4), "seed {seed}");
+        }
     }
 
     #[test]
