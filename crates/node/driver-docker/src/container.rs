@@ -11,12 +11,14 @@ use tarpan_driver_spec::{Capabilities, DockerConfig, DockerPlugin};
 use tarpan_text::wildcard;
 
 use super::mounts::{self, Sources};
-use super::policy;
+use super::{policy, seccomp};
 
 pub const TASK_LABEL: &str = "tarpan.task_id";
 pub const METADATA_LABEL: &str = "tarpan.notes";
 /// Log shippers and monitors look for labels with this prefix.
 pub const NOMAD_LABELS: &str = "com.hashicorp.nomad";
+/// The engine stores some 70 bytes beside each line, and takes a burst faster than it hands it out again.
+const MIN_ENGINE_FILE_BYTES: u64 = 50 << 20;
 
 /// What a later agent needs to adopt the container. Kept in a label.
 #[derive(Default, Serialize, Deserialize)]
@@ -91,7 +93,7 @@ pub fn describe(
         "Init": config.init.then_some(true),
         "Sysctls": config.sysctl,
     });
-    extend(&mut host, privileges(config, plugin)?);
+    extend(&mut host, privileges(task, config, plugin)?);
     extend(&mut host, limits(task, config, plugin, max_processes)?);
     let command: Vec<_> = config.command.iter().chain(&config.args).collect();
     let mut body = json!({
@@ -120,7 +122,7 @@ fn extend(object: &mut Value, more: Value) {
     }
 }
 
-fn privileges(config: &DockerConfig, plugin: &DockerPlugin) -> Result<Value, DriverError> {
+fn privileges(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Result<Value, DriverError> {
     let (add, drop) =
         match plugin.allow_caps.grant(config.cap_add, config.cap_drop).map_err(DriverError::capabilities)? {
             _ if config.privileged => (Vec::new(), Vec::new()),
@@ -129,12 +131,13 @@ fn privileges(config: &DockerConfig, plugin: &DockerPlugin) -> Result<Value, Dri
             granted => (granted.names(), vec!["all"]),
         };
     let [add, drop] = [add, drop].map(|names| names.into_iter().map(str::to_uppercase).collect::<Vec<_>>());
+    let options = config.security_opt.iter().map(|option| seccomp::resolve(option, &task.dirs, plugin));
     Ok(json!({
         "Privileged": config.privileged,
         "CapAdd": add,
         "CapDrop": drop,
         "GroupAdd": config.group_add,
-        "SecurityOpt": config.security_opt,
+        "SecurityOpt": options.collect::<Result<Vec<_>, _>>()?,
         "Runtime": config.runtime,
         "PidMode": config.pid_mode,
         "IpcMode": config.ipc_mode,
@@ -193,7 +196,7 @@ fn logging(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Val
         Some(logging) => json!({"Type": logging.driver, "Config": logging.config}),
         // What the engine keeps is what an agent that was down can still collect.
         None => {
-            let max_size = task.logs.max_file_bytes.max(2 << 20).to_string();
+            let max_size = task.logs.max_file_bytes.max(MIN_ENGINE_FILE_BYTES).to_string();
             json!({"Type": "json-file", "Config": {"max-file": "2", "max-size": max_size}})
         }
     }

@@ -141,6 +141,13 @@ impl Engine {
             {
                 *request.uri_mut() = versioned;
             }
+            // bollard writes standard base64. The engine reads base64url, and takes what it cannot read for no login.
+            if let Some(login) = request.headers_mut().get_mut("X-Registry-Auth")
+                && let Ok(text) = login.to_str()
+                && let Ok(url_safe) = text.replace('+', "-").replace('/', "_").parse()
+            {
+                *login = url_safe;
+            }
             if let Some(body) = &body {
                 *request.body_mut() = body_full(body.clone());
             }

@@ -3,6 +3,7 @@
 mod cgroups;
 mod container;
 mod engine;
+mod engine_log;
 mod exec;
 mod holder;
 mod host;
@@ -14,6 +15,7 @@ mod monitor;
 mod mounts;
 mod pins;
 mod policy;
+mod seccomp;
 mod storage;
 mod terminal;
 
@@ -304,6 +306,10 @@ impl Driver for DockerDriver {
     fn fingerprint(&self) -> BoxFuture<'_, Fingerprint> {
         Box::pin(async move {
             let details = self.details().await;
+            if !self.main_processes().is_empty() {
+                // When it reloads, systemd resets its slices.
+                let _ = blocking(tarpan_sandbox::cgroup::balance).await;
+            }
             match (self.was_healthy.fetch_or(details.is_ok(), Ordering::Relaxed), details) {
                 (seen_before, Ok(details)) => {
                     if !seen_before {

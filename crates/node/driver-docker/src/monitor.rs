@@ -3,7 +3,9 @@
 //! Invariant: only the engine says how a task ended. While it is unreachable, the container's process says whether it
 //! has.
 
+use std::future::ready;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -12,6 +14,7 @@ use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::models::ContainerInspectResponse;
 use bollard::query_parameters::LogsOptions;
+use futures_util::future::FusedFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use tarpan_driver_api::{ExitStatus, TaskExit, TaskId, blocking};
@@ -20,13 +23,17 @@ use tokio::time::{sleep, timeout};
 
 use super::container::ContainerMetadata;
 use super::engine::{self, Engine};
-use super::log_collector::LogCollector;
+use super::engine_log::EngineLog;
+use super::log_collector::{LogCollector, Request};
 use super::main_process::MainProcess;
 use super::terminal;
 
 const RETRY: Duration = Duration::from_secs(1);
 /// How many calls to the engine must fail before a container that this machine cannot see no longer counts as running.
 const UNSEEN_TRIES: u32 = 30;
+/// The engine sends each line by itself, so lines are gathered for a moment: a write for each cannot keep up with a burst.
+const BATCH_WAIT: Duration = Duration::from_millis(5);
+const BATCH_MESSAGES: usize = 256;
 
 pub fn time(text: Option<&String>) -> SystemTime {
     let nanos = text.and_then(|text| text.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok());
@@ -71,15 +78,16 @@ pub async fn follow(
             return TaskExit { status: ExitStatus::Unknown, oom_killed: false, at: SystemTime::now() };
         };
         let metadata = metadata.get_or_insert_with(|| ContainerMetadata::of(&container));
+        let source = EngineLog::of(&container);
         if let Some(target) = metadata.logs.take() {
             let bookmark = dir.join("bookmark");
-            match blocking(move || LogCollector::open(&target, &bookmark)).await {
+            match blocking(move || LogCollector::open(&target, &bookmark, source)).await {
                 Ok(Err(error)) => tracing::warn!("cannot collect the output of task {id}: {error}"),
                 opened => collector = opened.ok().and_then(Result::ok),
             }
         }
         let has_terminal = container.config.as_ref().is_some_and(|config| config.tty == Some(true));
-        let output = Output { engine: &engine, docker: &docker, id: &id, has_terminal };
+        let output = Output { engine: &engine, docker: &docker, id: &id, has_terminal, source };
         if !engine::is_running(&container) {
             // A stream that follows can end before the last lines, so read once more.
             copy(&output, collector, false, std::future::pending()).await;
@@ -126,18 +134,31 @@ struct Output<'a> {
     docker: &'a Docker,
     id: &'a TaskId,
     has_terminal: bool,
+    source: EngineLog,
 }
 
 impl Output<'_> {
-    fn read(&self, since: i32, follow: bool) -> BoxStream<'_, Result<LogOutput, Error>> {
-        if self.has_terminal {
-            let query = format!("stdout=true&stderr=true&timestamps=true&since={since}&follow={follow}");
-            return terminal::messages(self.engine.get(format!("/containers/{}/logs?{query}", self.id))).boxed();
-        }
-        let options =
-            LogsOptions { follow, stdout: true, stderr: true, timestamps: true, since, until: 0, tail: "all".into() };
-        self.docker.logs(self.id.as_str(), Some(options)).boxed()
+    fn read(&self, Request { since, tail }: Request, follow: bool) -> BoxStream<'_, Result<LogOutput, Error>> {
+        let tail = tail.map_or("all".to_owned(), |count| count.to_string());
+        let messages = if self.has_terminal {
+            let query = format!("stdout=true&stderr=true&timestamps=true&since={since}&tail={tail}&follow={follow}");
+            terminal::messages(self.engine.get(format!("/containers/{}/logs?{query}", self.id)), self.source).boxed()
+        } else {
+            let options = LogsOptions { follow, stdout: true, stderr: true, timestamps: true, since, until: 0, tail };
+            self.docker.logs(self.id.as_str(), Some(options)).boxed()
+        };
+        messages.take_while(|message| ready(!message.as_ref().is_ok_and(|it| self.is_complaint(it)))).boxed()
     }
+
+    /// An engine that cannot go on says why in the stream itself, and bollard passes that on like a terminal's output.
+    fn is_complaint(&self, message: &LogOutput) -> bool {
+        let LogOutput::Console { message } = message else { return false };
+        !self.has_terminal || message.starts_with(b"Error grabbing logs: ")
+    }
+}
+
+fn now_in_nanos() -> i64 {
+    jiff::Timestamp::now().as_nanosecond().try_into().unwrap_or(0)
 }
 
 /// Returns the collector, unless the container's logging driver cannot be read.
@@ -147,25 +168,36 @@ async fn copy(
     follow: bool,
     until: impl Future<Output = ()> + Send,
 ) -> Option<LogCollector> {
-    let mut collector = collector?;
-    let mut batches = output.read(collector.rewind(), follow).take_until(until).ready_chunks(256).boxed();
-    let mut failing = false;
-    while let Some(batch) = batches.next().await {
-        let refusal = batch.iter().find_map(|message| message.as_ref().err().map(engine::status));
-        let messages: Vec<_> = batch.into_iter().map_while(Result::ok).collect();
-        let written;
-        (written, collector) = blocking(move || (collector.write(&messages), collector)).await.ok()?;
-        if let (Err(error), false) = (&written, failing) {
-            tracing::warn!("dropping output of task {}: {error}", output.id);
+    let (mut collector, mut until) = (collector?, pin!(until.fuse()));
+    let (mut failing, mut reread) = (false, None);
+    loop {
+        let request = collector.rewind(reread.take(), now_in_nanos());
+        let mut arriving = output.read(request, follow).take_until(until.as_mut()).fuse().boxed();
+        while reread.is_none()
+            && let Some(first) = arriving.next().await
+        {
+            let mut batch = vec![first];
+            batch.extend(
+                arriving.by_ref().take(BATCH_MESSAGES - 1).take_until(sleep(BATCH_WAIT)).collect::<Vec<_>>().await,
+            );
+            let refusal = batch.iter().find_map(|message| message.as_ref().err().map(engine::status));
+            let messages: Vec<_> = batch.into_iter().map_while(Result::ok).collect();
+            let written;
+            ((reread, written), collector) =
+                blocking(move || (collector.write(&messages, now_in_nanos()), collector)).await.ok()?;
+            if let (Err(error), false) = (&written, failing) {
+                tracing::warn!("dropping output of task {}: {error}", output.id);
+            }
+            failing = written.is_err();
+            if let Some(status) = refusal {
+                return (status != Some(501)).then_some(collector);
+            }
         }
-        failing = written.is_err();
-        match refusal {
-            Some(Some(501)) => return None,
-            Some(_) => break,
-            None => {}
+        drop(arriving);
+        if reread.is_none() || until.is_terminated() {
+            return Some(collector);
         }
     }
-    Some(collector)
 }
 
 fn exit(container: &ContainerInspectResponse, started_in_boot: &str) -> TaskExit {

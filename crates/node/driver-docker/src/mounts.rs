@@ -36,7 +36,7 @@ impl Sources {
         dirs: &TaskDirs,
         plugin: &DockerPlugin,
     ) -> Result<String, DriverError> {
-        let path = host_path(Path::new(source), dirs, plugin)?;
+        let path = host_path(Path::new(source), "mount", dirs, plugin)?;
         // A job that may name any path gains nothing by swapping one.
         if plugin.volumes_enabled {
             return Ok(path);
@@ -87,7 +87,8 @@ fn needs_volumes(what: String) -> DriverError {
 }
 
 /// A relative source starts at the task's directory, in which `alloc` is the shared one, as it is for templates.
-fn host_path(source: &Path, dirs: &TaskDirs, plugin: &DockerPlugin) -> Result<String, DriverError> {
+/// `action` says what the path is wanted for.
+pub fn host_path(source: &Path, action: &str, dirs: &TaskDirs, plugin: &DockerPlugin) -> Result<String, DriverError> {
     let shared = source.strip_prefix(".").unwrap_or(source).strip_prefix("alloc");
     let path = shared.map_or_else(|_| dirs.task.join(source), |below| dirs.shared().join(below));
     let path = match inside_allocation(&path, dirs) {
@@ -95,7 +96,7 @@ fn host_path(source: &Path, dirs: &TaskDirs, plugin: &DockerPlugin) -> Result<St
         None if plugin.volumes_enabled => path,
         None => {
             return Err(needs_volumes(format!(
-                "cannot mount {source:?}, which leads outside the allocation's directory"
+                "cannot {action} {source:?}, which leads outside the allocation's directory"
             )));
         }
     };

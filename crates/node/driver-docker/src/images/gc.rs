@@ -1,6 +1,7 @@
 //! Removes the images that this node fetched: once they have been out of use for a while, or to free space.
 //!
-//! Invariant: an image that the engine had before is never removed, nor is one that a container uses or is about to.
+//! Invariant: only the names that came with a fetch are removed. An image that the engine had before stays, as does one
+//! that somebody else has named, or that a container uses or is about to.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use tarpan_kit::{CancellationToken, Exit, Supervisor, WorkerResult};
 use tokio::sync::{Notify, RwLock};
 
 use super::fetch;
-use super::records::{ImageRecord, ImageRecords, RemovalPolicy};
+use super::records::{ImageRecord, ImageRecords, Removal, RemovalPolicy};
 use crate::engine::{self, Engine};
 
 /// Keeps a delay of zero from becoming a busy loop.
@@ -44,7 +45,7 @@ struct Shared {
 
 enum RemovalOutcome {
     Removed,
-    /// A container has it, or somebody else has tagged it. It is looked at again when a container goes.
+    /// A container has it. It is looked at again when a container goes.
     InUse,
     TryLater,
 }
@@ -145,21 +146,23 @@ impl Shared {
         let remove = async {
             let image = docker.inspect_image(id).await?;
             let [tags, digests] = [image.repo_tags, image.repo_digests].map(Option::unwrap_or_default);
-            // A blank record does not say which names are the node's.
-            let knows_names = record.environment.is_some();
             let filters = HashMap::from([("ancestor".to_owned(), vec![id.to_owned()])]);
             let users = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-            if knows_names && tags.iter().any(|tag| !record.tags.contains(tag))
-                || !docker.list_containers(Some(users)).await?.is_empty()
-            {
+            if !docker.list_containers(Some(users)).await?.is_empty() {
                 return Ok(RemovalOutcome::InUse);
             }
-            // The engine keeps an image that has several names. Force is not used, since Podman then removes containers
-            // too.
-            for name in tags.iter().chain(&digests).filter(|_| knows_names) {
-                let _ = docker.remove_image(name, None::<RemoveImageOptions>, None).await;
+            let Removal { names, is_whole } = record.removal_of(tags, digests);
+            // Force is not used, since Podman then removes containers too.
+            for name in names {
+                match docker.remove_image(&name, None::<RemoveImageOptions>, None).await {
+                    Err(error) if engine::status(&error).is_none() => return Err(error),
+                    // A digest may have gone with its tag.
+                    Ok(_) | Err(_) => {}
+                }
             }
-            docker.remove_image(id, None::<RemoveImageOptions>, None).await?;
+            if is_whole {
+                docker.remove_image(id, None::<RemoveImageOptions>, None).await?;
+            }
             Ok::<_, Error>(RemovalOutcome::Removed)
         };
         match remove.await.map_err(|error| engine::status(&error)) {

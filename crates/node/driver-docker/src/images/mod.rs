@@ -52,7 +52,7 @@ pub struct Images {
     private_fetches: Mutex<Vec<Weak<Inventory>>>,
 }
 
-/// The tags of an engine's images, by id.
+/// The tags and digests of an engine's images, by id.
 type Inventory = HashMap<String, Vec<String>>;
 
 /// A pull or a load.
@@ -140,7 +140,7 @@ impl Images {
         // Before the record is read, since a fetch ends only after it has written that.
         let may_be_private =
             self.private_fetches.lock().iter().filter_map(Weak::upgrade).any(|before| !before.contains_key(&*id));
-        let record = self.gc.records().get(&id).await;
+        let record = self.gc.records().get(&id).await.filter(|record| !record.was_present);
         let is_permitted = record.map_or(!may_be_private, |record| record.permits(environment));
         Ok(is_permitted.then(|| (image.to_owned(), id)))
     }
@@ -156,7 +156,8 @@ impl Fetch {
         is_public: bool,
     ) -> Result<Self, FetchError> {
         let docker = images.engine.client().await?;
-        let before = Arc::new(list(&docker).await?.into_iter().map(|image| (image.id, image.repo_tags)).collect());
+        let with_names = |image: ImageSummary| (image.id, [image.repo_tags, image.repo_digests].concat());
+        let before = Arc::new(list(&docker).await?.into_iter().map(with_names).collect());
         if !is_public {
             let mut under_way = images.private_fetches.lock();
             under_way.retain(|fetch| fetch.strong_count() > 0);
@@ -241,18 +242,20 @@ impl Fetch {
         let (gc, mut new) = (&self.images.gc, Vec::new());
         let lease = gc.lease(&self.image).await?;
         for image in list(&self.docker).await?.into_iter().filter(is_fetched) {
-            let old_tags = self.before.get(&image.id);
-            let tags = real_tags(&image).filter(|tag| old_tags.is_none_or(|old| !old.contains(tag)));
-            let tags: Vec<_> = tags.cloned().collect();
+            let old_names = self.before.get(&image.id);
+            let is_new = |name: &&String| old_names.is_none_or(|old| !old.contains(name));
+            let tags: Vec<_> = real_tags(&image).filter(is_new).cloned().collect();
             let record = ImageRecord {
                 environment: Some(self.environment.clone()),
                 tags: tags.iter().cloned().collect(),
+                digests: Some(real_digests(&image).filter(is_new).cloned().collect()),
+                was_present: old_names.is_some(),
                 removal: gc.removal(removal),
                 is_public: self.is_public && is_certain(&image),
                 fetched_by: Some(is_certain(&image).then(|| self.environment.clone()).into_iter().collect()),
             };
-            gc.records().merge(&image.id, record, old_tags.is_none()).await;
-            new.extend(old_tags.is_none().then_some((image.id, tags)));
+            gc.records().merge(&image.id, record).await;
+            new.extend(old_names.is_none().then_some((image.id, tags)));
         }
         if new.is_empty() {
             return Ok(lease);

@@ -10,6 +10,8 @@ use tarpan_files::{AtomicFile, Durability, run_blocking};
 use tokio::fs;
 use tokio::sync::Mutex;
 
+use super::fetch::split;
+
 /// When an image that no container uses is removed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RemovalPolicy {
@@ -28,6 +30,10 @@ pub struct ImageRecord {
     pub environment: Option<String>,
     /// The tags that came with a fetch.
     pub tags: BTreeSet<String>,
+    /// The same for its names by digest. An earlier release did not note them, and took all for its own.
+    pub digests: Option<BTreeSet<String>>,
+    /// The engine had the image before, so only those names are the node's.
+    pub was_present: bool,
     pub removal: RemovalPolicy,
     /// It has been pulled without a job's credentials, so any environment could pull it.
     pub is_public: bool,
@@ -35,7 +41,36 @@ pub struct ImageRecord {
     pub fetched_by: Option<BTreeSet<String>>,
 }
 
+/// What the node may remove of an image.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Removal {
+    pub names: Vec<String>,
+    /// Nobody else has a claim on the image itself.
+    pub is_whole: bool,
+}
+
 impl ImageRecord {
+    /// From the names that the image has now.
+    pub fn removal_of(&self, tags: Vec<String>, digests: Vec<String>) -> Removal {
+        // A blank record does not say which names are the node's. The engine then keeps an image that has several.
+        if self.environment.is_none() && !self.was_present {
+            return Removal { names: Vec::new(), is_whole: true };
+        }
+        let (tags, their_tags): (Vec<_>, Vec<_>) = tags.into_iter().partition(|tag| self.tags.contains(tag));
+        let (digests, their_digests): (Vec<_>, Vec<_>) =
+            digests.into_iter().partition(|digest| self.digests.as_ref().is_none_or(|own| own.contains(digest)));
+        if their_tags.is_empty() && their_digests.is_empty() {
+            // An image goes with its last name.
+            let names = if self.was_present { Vec::new() } else { [tags, digests].concat() };
+            return Removal { names, is_whole: !self.was_present };
+        }
+        let is_beside = |names: &[String], name: &str| names.iter().any(|other| split(other).0 == split(name).0);
+        // The digests of a repository go with its last tag, and all its tags share them.
+        let tags = tags.into_iter().filter(|tag| is_beside(&their_tags, tag) || !is_beside(&their_digests, tag));
+        let digests = digests.into_iter().filter(|digest| !is_beside(&their_tags, digest));
+        Removal { names: tags.chain(digests).collect(), is_whole: false }
+    }
+
     pub fn permits(&self, environment: &str) -> bool {
         match &self.fetched_by {
             _ if self.is_public => true,
@@ -69,12 +104,25 @@ impl ImageRecords {
         read(self.0.lock().await.join(id)).await
     }
 
-    /// Adds what a fetch has shown to an image's record, and marks it as used now. If it has none, it gets one if
-    /// `is_new`.
-    pub async fn merge(&self, id: &str, fetched: ImageRecord, is_new: bool) {
+    /// Adds what a fetch has shown to an image's record, and marks it as used now. An image that the engine had before
+    /// gets a record only if the fetch has given it a name.
+    pub async fn merge(&self, id: &str, fetched: ImageRecord) {
         let dir = self.0.lock().await;
-        let Some(mut record) = read(dir.join(id)).await.or_else(|| is_new.then(|| fetched.clone())) else { return };
+        let has_names = !fetched.tags.is_empty() || fetched.digests.iter().flatten().next().is_some();
+        let mut record = match read(dir.join(id)).await {
+            // A second fetch of a new image has found it present, and has ended before the first.
+            Some(record) if record.was_present && !fetched.was_present => {
+                ImageRecord { tags: record.tags, digests: record.digests, ..fetched.clone() }
+            }
+            Some(record) => record,
+            None if !fetched.was_present => fetched.clone(),
+            None if has_names => ImageRecord { environment: None, fetched_by: None, ..fetched.clone() },
+            None => return,
+        };
         record.tags.extend(fetched.tags);
+        if let Some(digests) = &mut record.digests {
+            digests.extend(fetched.digests.unwrap_or_default());
+        }
         record.is_public |= fetched.is_public;
         if let Some(first) = &record.environment {
             record

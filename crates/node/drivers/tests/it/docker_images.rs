@@ -11,6 +11,9 @@ use tarpan_testkit::{ChildGuard, free_port, http, needs, program, wait_for, wait
 
 use crate::fixture::{Fixture, configure};
 
+/// Wherever it lies in a text, it gives both characters in which base64 and base64url differ.
+const PASSWORD: &str = "pass:word???>>>é";
+
 /// The progress messages of a start, or its error.
 async fn start(fixture: &Fixture, name: &str, keys: Value) -> Result<Vec<String>, String> {
     let mut task = fixture.script(name, "true");
@@ -27,7 +30,7 @@ async fn a_private_image_is_pulled_with_the_tasks_or_the_nodes_credentials() {
     needs!(Docker, Program("docker-registry"));
     let mut fixture = Fixture::new(Docker);
     let address = format!("127.0.0.1:{}", free_port());
-    let hash = bcrypt::hash_with_result("pass:word", 4).unwrap().format_for_version(bcrypt::Version::TwoA);
+    let hash = bcrypt::hash_with_result(PASSWORD, 4).unwrap().format_for_version(bcrypt::Version::TwoA);
     let config = json!({
         "version": 0.1,
         "storage": {"filesystem": {"rootdirectory": fixture.scratch.join("registry")}},
@@ -37,8 +40,7 @@ async fn a_private_image_is_pulled_with_the_tasks_or_the_nodes_credentials() {
     let config = fixture.scratch.write("registry.yml", config.to_string());
     let _registry = ChildGuard::spawn(Command::new(program("docker-registry")).arg("serve").arg(config));
     wait_for("the registry", || http::get(&address, "/v2/").ok());
-    let login =
-        json!({"auths": {&address: {"auth": base64::engine::general_purpose::STANDARD.encode("me:pass:word")}}});
+    let login = json!({"auths": {&address: {"auth": base64::engine::general_purpose::STANDARD.encode(format!("me:{PASSWORD}"))}}});
     let login = fixture.scratch.write("login/config.json", login.to_string());
     let image = format!("{address}/private:1");
     let _removed_at_the_end = StubImage::new(&image, &[], &[]);
@@ -48,7 +50,7 @@ async fn a_private_image_is_pulled_with_the_tasks_or_the_nodes_credentials() {
     let auth = |password| json!({"image": image, "auth": [{"username": "me", "password": password}]});
     assert!(start(&fixture, "none", json!({"image": image})).await.unwrap_err().contains("no basic auth"));
     assert!(start(&fixture, "wrong", auth("wrong")).await.unwrap_err().contains("unauthorized"));
-    assert_eq!(start(&fixture, "right", auth("pass:word")).await.unwrap(), ["Downloading image"]);
+    assert_eq!(start(&fixture, "right", auth(PASSWORD)).await.unwrap(), ["Downloading image"]);
     assert!(start(&fixture, "cached", json!({"image": image})).await.unwrap().is_empty());
     let forced = json!({"image": image, "force_pull": true});
     start(&fixture, "forced", forced.clone()).await.unwrap_err();

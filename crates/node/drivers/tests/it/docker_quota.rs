@@ -173,3 +173,46 @@ async fn an_image_of_two_names_goes_and_those_of_the_operator_stay() {
     wait_until_async("both names to go", async || !names[0].iter().any(|name| engine.has(name))).await;
     assert!(engine.has(&names[1][0]) && engine.has("operators-own:1"));
 }
+
+#[tokio::test]
+async fn only_the_names_that_were_pulled_are_removed() {
+    let engine = engine!();
+    let mut fixture = fixture(&engine);
+    let publish = |name: &str| engine.publish(&format!("{name}:1"), &format!("touch /{name}"));
+    let [by_digest, pinned, shared, renamed, later] =
+        ["by-digest", "pinned", "shared", "renamed", "later"].map(publish);
+    let pull = |image: &str| {
+        engine.docker(&["pull", image]).success();
+        engine.docker(&["image", "inspect", "--format={{index .RepoDigests 0}}", image]).success().trim().to_owned()
+    };
+    // The operator has one image by a tag, one by a digest alone, and one under a name of their own.
+    let (digest, pin) = (pull(&by_digest), pull(&pinned));
+    engine.docker(&["image", "rm", &pinned]).success();
+    pull(&pin);
+    let shared_digest = pull(&shared);
+    engine.docker(&["tag", &shared, "own:1"]).success();
+    engine.docker(&["image", "rm", &shared]).success();
+    let later_digest = pull(&later);
+    engine.docker(&["image", "rm", &later]).success();
+
+    let images = [&digest, &pinned, &shared, &renamed, &later_digest];
+    let tasks = [0, 1, 2, 3, 4].map(|at| task(&fixture, "any", &format!("t{at}"), json!({"image": images[at]})));
+    for task in &tasks {
+        fixture.start(task).await;
+    }
+    engine.docker(&["tag", &renamed, "own:2"]).success();
+    pull(&later);
+    fixture.settings.plugins.docker.gc_image_delay = Duration::ZERO;
+    fixture.restart_agent();
+    for task in &tasks {
+        fixture.driver().destroy(&task.id).await.unwrap();
+    }
+    let records = || std::fs::read_dir(fixture.scratch.join("state/docker/images")).unwrap().count();
+    wait_until_async("the node to be done with them", async || records() == 0).await;
+    for kept in [&by_digest, &digest, &pin, "own:1", "own:2", &later, &later_digest] {
+        assert!(engine.has(kept), "{kept}");
+    }
+    for gone in [&shared, &shared_digest, &renamed] {
+        assert!(!engine.has(gone), "{gone}");
+    }
+}
