@@ -12,12 +12,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tarpan_driver_api::{DriverError, OperationQueue, blocking};
 use tarpan_host::safe_name;
-use tarpan_sandbox::cgroup::{CpuWeight, ParentGroup};
+use tarpan_sandbox::cgroup::{self, CONTAINERS, CONTAINERS_SLICE, CpuWeight, ParentGroup};
 
 use super::host::CgroupDriver;
 
-const TOP: &str = "tarpan-containers";
-/// systemd takes a dash in the name of a slice for a step down from this one.
+/// systemd takes a dash in the name of a slice for a step down from `CONTAINERS_SLICE`.
 const TOP_SLICE: &str = "tarpan";
 const SYSTEMD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -65,10 +64,9 @@ impl EnvironmentCgroups {
             let Some(group) = groups.get(&own_name) else { return Ok(()) };
             // One that joins from here on creates it again, in its own operation.
             let is_awaited = Arc::strong_count(&group) > 1;
-            group
-                .reconcile(is_awaited)
-                .await
-                .map_err(|error| DriverError::cannot("change a group of containers", error))
+            let reconciled = group.reconcile(is_awaited).await;
+            blocking(cgroup::balance).await?;
+            reconciled.map_err(|error| DriverError::cannot("change a group of containers", error))
         };
         if let Err(error) = self.operations.run(name, reconcile).await {
             tracing::warn!(group = name, "{error}");
@@ -120,7 +118,14 @@ impl EnvironmentCgroup {
             return Ok(());
         }
         let group = self.clone();
-        let Ok(Some(weight)) = blocking(move || group.cgroup.children_weight()).await else { return Ok(()) };
+        let sums = blocking(move || (group.cgroup.children_weight(), group.cgroup.wanted_reservation()));
+        let (weight, reservation) = sums.await.unwrap_or_default();
+        match (self.manager, reservation) {
+            (_, None) => {}
+            (CgroupDriver::Engine, Some(bytes)) => self.cgroup.set_reservation(bytes)?,
+            (CgroupDriver::Systemd, Some(bytes)) => self.set_property(&format!("MemoryLow={bytes}")).await?,
+        }
+        let Some(weight) = weight else { return Ok(()) };
         match (self.manager, weight) {
             (CgroupDriver::Engine, _) => self.cgroup.set_weight(weight),
             (CgroupDriver::Systemd, CpuWeight::Shares(sum)) => self.set_property(&format!("CPUShares={sum}")).await,
@@ -137,18 +142,18 @@ impl EnvironmentCgroup {
 fn name(manager: CgroupDriver, environment: &str, node_id: &str) -> String {
     let own = format!("{}-{}", safe_name(environment), safe_name(node_id));
     match manager {
-        CgroupDriver::Engine => format!("/{TOP}/{own}"),
+        CgroupDriver::Engine => format!("/{CONTAINERS}/{own}"),
         CgroupDriver::Systemd => format!("{TOP_SLICE}-{}.slice", own.replace('-', ".")),
     }
 }
 
 /// From the root of a hierarchy. `None` for a group that is somebody else's.
 fn place(name: &str) -> Option<(CgroupDriver, PathBuf)> {
-    if let Some(own) = name.strip_prefix(&format!("/{TOP}/")) {
-        return Some((CgroupDriver::Engine, Path::new(TOP).join(own)));
+    if let Some(own) = name.strip_prefix(&format!("/{CONTAINERS}/")) {
+        return Some((CgroupDriver::Engine, Path::new(CONTAINERS).join(own)));
     }
     let is_slice = name.starts_with(&format!("{TOP_SLICE}-")) && name.ends_with(".slice");
-    is_slice.then(|| (CgroupDriver::Systemd, Path::new(&format!("{TOP_SLICE}.slice")).join(name)))
+    is_slice.then(|| (CgroupDriver::Systemd, Path::new(CONTAINERS_SLICE).join(name)))
 }
 
 async fn systemctl(arguments: &[&str]) -> io::Result<()> {

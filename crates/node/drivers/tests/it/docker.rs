@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tarpan_driver_api::{ExitStatus, Health, Port, Resources, Storage, TaskSpec};
-use tarpan_driver_spec::DriverKind::Docker;
+use tarpan_driver_spec::DriverKind::{Docker, RawExec};
 use tarpan_driver_spec::{Capabilities, Signal};
 use tarpan_host::SizeCounter;
 use tarpan_testkit::docker::docker;
@@ -412,4 +412,77 @@ async fn an_unreachable_engine_is_waited_for() {
     let _connection = relay(&socket);
     assert_eq!(fixture.wait(&task).await.status, ExitStatus::Code(3));
     assert_eq!(log(&task, "stdout"), "one\ntwo\n");
+}
+
+#[tokio::test]
+async fn a_seccomp_profile_is_read_from_its_file() {
+    needs!(Docker);
+    let mut fixture = Fixture::with(Docker, |settings| settings.plugins.docker.allow_privileged = true);
+    let rule = json!({"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO"});
+    let profile = format!("{:#}", json!({"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule]}));
+    let outside = format!("seccomp={}", fixture.scratch.write("outside.json", &profile).display());
+    let task = |fixture: &Fixture, name: &str, option: &str| {
+        let mut task = fixture.script(name, "mkdir /tmp/new 2>/dev/null && echo made || echo denied");
+        fs::write(task.dirs.local().join("profile.json"), &profile).unwrap();
+        fs::write(task.dirs.local().join("text"), "not a profile").unwrap();
+        configure(&mut task, json!({"network_mode": "none", "security_opt": [option]}));
+        task
+    };
+    assert_eq!(fixture.run(&task(&fixture, "own", "seccomp:local/profile.json")).await, "denied\n");
+    assert_eq!(fixture.run(&task(&fixture, "inline", &format!("seccomp={profile}"))).await, "denied\n");
+    assert_eq!(fixture.run(&task(&fixture, "none", "seccomp=unconfined")).await, "made\n");
+    for (option, why) in [
+        ("seccomp=local/missing", "profile \"local/missing\": No such file"),
+        ("seccomp=local/text", "it is not JSON"),
+        ("seccomp=local", "not a regular file"),
+        (&outside, "volumes { enabled = true }"),
+    ] {
+        let error = fixture.try_start(&task(&fixture, "bad", option)).await.unwrap_err().to_string();
+        assert!(error.contains(why), "{error}");
+    }
+    fixture.settings.plugins.docker.volumes_enabled = true;
+    fixture.restart_agent();
+    assert_eq!(fixture.run(&task(&fixture, "hosts", &outside)).await, "denied\n");
+}
+
+/// The part of the CPUs that a process gets if every task of the machine is busy.
+fn cpu_share(pid: u32) -> f64 {
+    let table = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+    let path_in = |wanted: &str| {
+        let mut rows = table.lines().map(|line| line.splitn(3, ':').collect::<Vec<_>>());
+        rows.find(|row| row[1].split(',').any(|controller| controller == wanted)).map(|row| row[2].to_owned())
+    };
+    let (root, file, path) = match path_in("cpu") {
+        Some(path) => ("/sys/fs/cgroup/cpu", "cpu.shares", path),
+        None => ("/sys/fs/cgroup", "cpu.weight", path_in("").unwrap()),
+    };
+    let weight = |group: PathBuf| fs::read_to_string(group.join(file)).ok()?.trim().parse::<f64>().ok();
+    let own = PathBuf::from(format!("{root}{path}"));
+    let levels = own.ancestors().take_while(|group| *group != std::path::Path::new(root));
+    let share = |group: &std::path::Path| {
+        let siblings = fs::read_dir(group.parent().unwrap()).unwrap().flatten();
+        weight(group.into()).unwrap() / siblings.filter_map(|sibling| weight(sibling.path())).sum::<f64>()
+    };
+    levels.map(share).product()
+}
+
+#[tokio::test]
+async fn a_container_and_a_process_share_cpus_by_their_own_weights() {
+    needs!(Docker, Root);
+    let fixture = Fixture::new(Docker);
+    for (container_mhz, process_mhz) in [(4000, 400), (800, 8000)] {
+        let mut tasks = [Docker, RawExec].map(|kind| fixture.script_for(kind, kind.name(), "exec sleep 600"));
+        (tasks[0].resources.cpu_mhz, tasks[1].resources.cpu_mhz) = (container_mhz, process_mhz);
+        let mut pids = Vec::new();
+        for task in &tasks {
+            pids.push(fixture.drivers.get(task.driver).start(task, &|_| {}).await.unwrap().pid.unwrap());
+        }
+        let wanted = container_mhz as f64 / process_mhz as f64;
+        // The tasks of other tests come and go.
+        let is_fair = || (0.85..1.15).contains(&(cpu_share(pids[0]) / cpu_share(pids[1]) / wanted));
+        wait_until_async("shares in proportion", async || is_fair()).await;
+        for task in &tasks {
+            fixture.drivers.get(task.driver).destroy(&task.id).await.unwrap();
+        }
+    }
 }

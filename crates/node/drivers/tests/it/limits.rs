@@ -71,6 +71,10 @@ async fn cpu_settings_hold_and_the_group_goes_with_the_task() {
     let expected =
         if files[0].ends_with("cpu.shares") { ["1024\n", "31457280\n", "0\n"] } else { ["39\n", "20971520\n", "0\n"] };
     assert_eq!(files.each_ref().map(|file| fs::read_to_string(file).unwrap()), expected);
+    if files[1].ends_with("memory.low") {
+        let [environment, all] = [2, 3].map(|levels| files[1].ancestors().nth(levels).unwrap().join("memory.low"));
+        assert!(number_in(environment) == 20 << 20 && number_in(all) >= 20 << 20);
+    }
     fixture.kill(&task).await;
     assert!(files.iter().all(|file| !file.parent().unwrap().exists()));
 }

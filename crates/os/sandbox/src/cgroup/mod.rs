@@ -6,6 +6,7 @@
 //! Invariant: only `tarpan`, `tarpan-hooks`, the parents of containers, and the groups below them are ever changed or
 //! removed.
 
+mod balance;
 pub mod container;
 mod hook;
 mod parent;
@@ -24,6 +25,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 use tarpan_host::{ResourceUsage, TreeWalk, WalkEntry, procfs, safe_name};
 
+use self::balance::pass_reservations_up;
+pub use self::balance::{CONTAINERS, CONTAINERS_SLICE, balance};
 pub use self::hook::HookLimits;
 pub use self::parent::{CpuWeight, ParentGroup};
 use crate::{ProcessLimits, Resources};
@@ -236,9 +239,13 @@ impl Cgroup {
                 set(dir, "memory.max", limit)?;
                 let _ = set(dir, "memory.swap.max", limit.map(|_| 0));
                 set(dir, "memory.low", reservation)?;
+                if let Some(environment) = self.environment().filter(|_| reservation.is_some()) {
+                    pass_reservations_up(environment);
+                }
                 set(dir, "cpuset.cpus", resources.cpuset())?;
             }
         }
+        balance();
         let pids_dir = self.pids_dir().filter(|dir| self.environment().is_some() && dir.join("pids.max").exists());
         if let Some((dir, ProcessLimits { task, environment, all })) = pids_dir.zip(processes) {
             for (group, limit) in dir.ancestors().zip([task, environment, all]) {
@@ -292,15 +299,25 @@ impl Cgroup {
     /// True if the group is gone, which it cannot be while it has members. The environment's group is removed with its
     /// last task.
     pub fn remove(&self) -> bool {
-        let own_weight = if let Self::V2(dir) = self { weight(dir) } else { 0 };
-        let is_gone = self.dirs().into_iter().filter(|dir| !remove_group(dir)).count() == 0;
-        if let Some(environment) = self.environment().filter(|_| is_gone)
-            && fs::remove_dir(environment).is_err()
-            && own_weight > 0
-        {
-            set_weight(environment, weight(environment).saturating_sub(own_weight));
+        let (own_weight, reservation) = match self {
+            Self::V1 { .. } => (0, 0),
+            Self::V2(dir) => (weight(dir), number(dir, "memory.low").unwrap_or(0)),
+        };
+        if self.dirs().into_iter().filter(|dir| !remove_group(dir)).count() > 0 {
+            return false;
         }
-        is_gone
+        if let Some(environment) = self.environment()
+            && fs::remove_dir(environment).is_err()
+        {
+            if own_weight > 0 {
+                set_weight(environment, weight(environment).saturating_sub(own_weight));
+            }
+            if reservation > 0 {
+                pass_reservations_up(environment);
+            }
+        }
+        balance();
+        true
     }
 
     pub fn had_oom_kill(&self) -> bool {
@@ -309,7 +326,7 @@ impl Cgroup {
     }
 
     pub fn usage(&self) -> ResourceUsage {
-        let number = |file| read(self.main(), file).trim().parse::<u64>().ok();
+        let number = |file| number(self.main(), file);
         let memory = read(self.main(), "memory.stat");
         match self {
             Self::V1 { cpu, cpuacct, .. } => {
@@ -359,7 +376,7 @@ fn prepare_v2(parent: &Path) -> io::Result<()> {
 
 /// Zero for a group that has none.
 fn weight(dir: &Path) -> u64 {
-    read(dir, "cpu.weight").trim().parse().unwrap_or(0)
+    number(dir, "cpu.weight").unwrap_or(0)
 }
 
 /// An environment's weight is the sum of its tasks' weights, so that each of them gets what it would without that
@@ -400,6 +417,19 @@ fn set(dir: &Path, file: &str, value: Option<impl Display>) -> io::Result<()> {
 
 fn read(dir: &Path, file: &str) -> String {
     fs::read_to_string(dir.join(file)).unwrap_or_default()
+}
+
+fn number(dir: &Path, file: &str) -> Option<u64> {
+    read(dir, file).trim().parse().ok()
+}
+
+fn children(group: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(group).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}
+
+fn sum_of_children(group: &Path, file: &str) -> u64 {
+    children(group).filter_map(|child| number(&child, file)).fold(0, u64::saturating_add)
 }
 
 /// The number in the line `key number`, or zero.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Cgroup, ROOT, at, prepare_v2, read, set};
+use super::{Cgroup, ROOT, at, number, prepare_v2, read, set, sum_of_children};
 
 /// A group's weight relative to its siblings when CPUs are contended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,9 +54,7 @@ impl ParentGroup {
 
     /// The sum of its children's weights, so that each of them gets what it would without this level.
     pub fn children_weight(&self) -> Option<CpuWeight> {
-        let sum = |root: &Path, file| {
-            children(&root.join(&self.path)).filter_map(|child| read(&child, file).trim().parse::<u64>().ok()).sum()
-        };
+        let sum = |root: &Path, file| sum_of_children(&root.join(&self.path), file);
         match self.root {
             Cgroup::V1 { cpu, .. } => Some(CpuWeight::Shares(u64::clamp(sum(cpu.as_ref()?, "cpu.shares"), 2, 262_144))),
             Cgroup::V2(root) => Some(CpuWeight::Weight(u64::clamp(sum(root, "cpu.weight"), 1, 10_000))),
@@ -73,6 +71,16 @@ impl ParentGroup {
         }
     }
 
+    /// The sum of its children's memory reservations, if that is not its own yet. Only version 2 needs it.
+    pub fn wanted_reservation(&self) -> Option<u64> {
+        let own = number(&self.pids_dir, "memory.low")?;
+        Some(sum_of_children(&self.pids_dir, "memory.low")).filter(|sum| *sum != own)
+    }
+
+    pub fn set_reservation(&self, bytes: u64) -> io::Result<()> {
+        set(&self.pids_dir, "memory.low", Some(bytes))
+    }
+
     /// Removes it from each hierarchy in which it is empty.
     pub fn remove(&self) {
         for mount in fs::read_to_string("/proc/self/mounts").unwrap_or_default().lines() {
@@ -81,9 +89,4 @@ impl ParentGroup {
             }
         }
     }
-}
-
-fn children(group: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let entries = fs::read_dir(group).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
 }

@@ -36,6 +36,7 @@ fn the_package_holds_a_working_binary_unit_and_configuration() {
 
     let unit = fs::read_to_string(scratch.join("root/usr/lib/systemd/system/tarpan.service")).unwrap();
     assert!(unit.lines().any(|line| line == "KillMode=process"));
+    assert!(unit.lines().any(|line| line == "Delegate=yes"));
     let moved = scratch.write("tarpan.service", unit.replace("/usr/bin/tarpan", binary.to_str().unwrap()));
     let complaints = run(Command::new(program("systemd-analyze")).arg("verify").arg(moved)).exits(0);
     assert!(!complaints.contains("tarpan.service"), "{complaints}");
