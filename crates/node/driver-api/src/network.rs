@@ -29,6 +29,10 @@ pub trait Networks: Send + Sync {
     /// Maps an allocation's ports from their present addresses on the host. Its tasks are not disturbed.
     fn remap<'a>(&'a self, alloc_id: &'a str, ports: Vec<Port>) -> DriverFuture<'a, ()>;
 
+    /// Puts back the rules of networks that another program has flushed: at once, and then from time to time while
+    /// there are any. Never returns. Cancel-safe.
+    fn keep_rules_in_place(&self) -> BoxFuture<'_, ()>;
+
     /// An allocation without a network is no error.
     fn destroy<'a>(&'a self, alloc_id: &'a str) -> DriverFuture<'a, ()>;
 

@@ -70,6 +70,7 @@ pub async fn run(
         supervise!(parts, "cloud", [machine, known], crate::cloud::describe_machine(&machine, &known));
     }
     supervise!(parts, "firewall", [drivers], drivers.firewall().keep_in_place());
+    supervise!(parts, "network rules", [drivers], drivers.networks().keep_rules_in_place());
     supervise!(parts, "disk", [machine, allocations], machine::watch_disk(&machine, &allocations));
     supervise!(parts, "disk space", [machine, drivers, allocations], {
         pressure::watch_space(&machine, &*drivers, &allocations)

@@ -13,8 +13,9 @@ use crate::alloc::AllocState;
 use crate::allocations::Allocations;
 
 pub trait NameServer: Debug + Send + Sync {
-    /// The domain under which a task looks for a name without dots.
-    fn search_domain(&self) -> String;
+    /// The domain under which a task looks for a name without dots. `None` if it knows no services, and only passes
+    /// queries on to the host's servers.
+    fn search_domain(&self) -> Option<String>;
 
     /// Makes sure that it answers at port 53 of a bridge's gateway.
     fn serve_gateway(&self, gateway: IpAddr) -> io::Result<()>;

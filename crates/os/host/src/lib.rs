@@ -19,7 +19,7 @@ mod user;
 pub use callers::{is_from_owner, is_from_this_user};
 pub use disk::DiskCapacity;
 pub use open_files::{OPEN_FILES, raise_open_file_limit};
-pub use resolver::{Dns, host_resolver, resolv_conf};
+pub use resolver::{Dns, host_resolver, is_resolver_on_loopback_only, resolv_conf};
 pub use safe_name::safe_name;
 pub use secrets::{mount_secrets, unmount_secrets};
 pub use tree::{SizeCounter, TreeSize, TreeWalk, WalkEntry, remove_tree, remove_tree_async};

@@ -10,6 +10,7 @@ mod hook_firewall;
 pub mod launch;
 pub mod nft;
 mod process_limits;
+mod resolver;
 mod resources;
 mod root;
 mod seccomp;

@@ -17,6 +17,7 @@ use rustix::mount::{
 };
 
 use crate::hidden::HiddenPaths;
+use crate::resolver::{NSSWITCH, RESOLV_CONF, nsswitch_with_own_resolver};
 use crate::{LaunchResult, Mount, OrCannot, Propagation, SandboxSpec};
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -75,11 +76,20 @@ pub fn enter(sandbox: &SandboxSpec) -> LaunchResult {
     volumes.extend(volume(&|mode| mode == Propagation::Private)?);
     volumes.sort_by_key(|(mount, _)| mount.task_path.components().count());
 
+    // A mount on one of the host's files would vanish when the host replaces that file, as a DHCP client does.
+    let left_out = hidden.with_replaced(sandbox.files.keys().cloned().collect());
     let mut items = Vec::new();
     for dir in &sandbox.system {
-        share(sandbox, &hidden, dir, &mut items).or_cannot(format_args!("share {dir:?} with the task"))?;
+        share(sandbox, &left_out, dir, &mut items).or_cannot(format_args!("share {dir:?} with the task"))?;
     }
     let mut files = sandbox.nobody.map(tarpan_host::database_with_nobody_as).unwrap_or_default();
+    let resolv_conf = Path::new(RESOLV_CONF);
+    if has_own_resolver(sandbox)
+        && let Ok(of_host) = fs::read_to_string(NSSWITCH)
+    {
+        files.insert(NSSWITCH.into(), nsswitch_with_own_resolver(&of_host));
+    }
+    let resolver_of_host = fs::read_to_string(resolv_conf);
     files.retain(|path, _| !has_own_file(sandbox, path));
     files.extend(sandbox.files.clone());
     let devices = DEVICES.map(|device| (device, DetachedMount::of(Path::new(device), DEVICE)));
@@ -89,6 +99,12 @@ pub fn enter(sandbox: &SandboxSpec) -> LaunchResult {
     change_root(&sandbox.root).or_cannot("make the task's directory its root")?;
     for (path, item) in items {
         item.place(&path).or_cannot(format_args!("share {path:?} with the task"))?;
+    }
+    // It links to a place that is not shared, such as NetworkManager's.
+    if let Ok(text) = resolver_of_host
+        && !resolv_conf.exists()
+    {
+        files.entry(resolv_conf.into()).or_insert(text);
     }
     if fs::create_dir("/tmp").is_ok() {
         fs::set_permissions("/tmp", fs::Permissions::from_mode(0o1777)).or_cannot("make /tmp")?;
@@ -186,6 +202,14 @@ fn in_root(sandbox: &SandboxSpec, path: &Path) -> PathBuf {
 /// Mount points that an earlier run left are empty.
 fn has_own_file(sandbox: &SandboxSpec, path: &Path) -> bool {
     in_root(sandbox, path).symlink_metadata().is_ok_and(|own| own.is_file() && own.len() > 0)
+}
+
+/// Whether its `resolv.conf` is another than the host's.
+fn has_own_resolver(sandbox: &SandboxSpec) -> bool {
+    let path = Path::new(RESOLV_CONF);
+    sandbox.files.contains_key(path)
+        || has_own_file(sandbox, path)
+        || sandbox.mounts.iter().any(|mount| mount.task_path == path)
 }
 
 /// What to mount over the agent's files in a volume that holds them.

@@ -1,7 +1,7 @@
 //! Opens the agent's DNS server, and joins it to the agent's nodes.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -14,6 +14,10 @@ use tarpan_node::{NameServer, TaskAddresses};
 pub struct Dns(pub DnsServer);
 
 impl Dns {
+    pub fn forwarder() -> Arc<Dns> {
+        Arc::new(Dns(DnsServer::forwarder()))
+    }
+
     pub fn open(settings: &DnsSettings, source: CatalogueSource) -> Result<Arc<Dns>> {
         let (server, mut port) = (DnsServer::new(settings, source), settings.port);
         for &ip in &settings.addresses {
@@ -36,7 +40,7 @@ impl Dns {
 }
 
 impl NameServer for Dns {
-    fn search_domain(&self) -> String {
+    fn search_domain(&self) -> Option<String> {
         self.0.search_domain()
     }
 
@@ -74,6 +78,10 @@ impl LocalTasks for NodeTasks {
 
     fn host_servers(&self) -> Vec<SocketAddr> {
         let servers = tarpan_host::host_resolver().servers;
+        if servers.is_empty() {
+            // As the C library does.
+            return vec![(Ipv4Addr::LOCALHOST, STANDARD_PORT).into()];
+        }
         servers.iter().filter_map(|server| Some(SocketAddr::new(server.parse().ok()?, STANDARD_PORT))).collect()
     }
 }

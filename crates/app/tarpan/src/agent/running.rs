@@ -272,8 +272,11 @@ impl Agent {
     }
 
     fn start_dns(&self, config: &Config, source: CatalogueSource, nodes: &mut [NodeConfig]) -> Result<()> {
-        let Some(settings) = &config.dns else { return Ok(()) };
-        let dns = Dns::open(settings, source)?;
+        let dns = match &config.dns {
+            Some(settings) => Dns::open(settings, source)?,
+            None if nodes.is_empty() => return Ok(()),
+            None => Dns::forwarder(),
+        };
         nodes.iter_mut().for_each(|node| node.name_server = Some(dns.clone()));
         self.services.start("DNS", |cancel| async move { dns.0.run(cancel).await })
     }

@@ -4,10 +4,12 @@
 mod corpus;
 mod docker;
 mod docker_images;
+mod docker_logs;
 mod docker_quota;
 mod exec;
 mod exec_sessions;
 mod fixture;
+mod host_set_ups;
 mod keeper;
 mod limits;
 mod network;

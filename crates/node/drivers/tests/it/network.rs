@@ -20,7 +20,7 @@ fn rules_of(fixture: &Fixture, network: &AllocNetwork) -> Vec<String> {
 }
 
 /// A script that has `busybox` in its own directory, since an `exec` task cannot see where the tests' tools are.
-fn with_busybox(fixture: &Fixture, kind: DriverKind, name: &str, script: &str) -> TaskSpec {
+pub fn with_busybox(fixture: &Fixture, kind: DriverKind, name: &str, script: &str) -> TaskSpec {
     let task = fixture.script_for(kind, name, &format!("PATH=$PATH:local; {script}"));
     fs::copy(program("busybox"), task.dirs.local().join("busybox")).unwrap();
     task

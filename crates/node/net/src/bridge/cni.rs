@@ -11,10 +11,10 @@ use tarpan_driver_api::{BridgeSettings, DriverError, Port};
 use tarpan_host::tool;
 use tokio::process::Command;
 
+use super::iptables::{self, ADMIN_CHAIN, Listing};
+
 pub const INTERFACE: &str = "eth0";
 pub const PLUGINS: [&str; 5] = ["loopback", "bridge", "host-local", "firewall", "portmap"];
-/// The firewall plugin makes this chain, and leaves its rules to us.
-const ADMIN_CHAIN: &str = "TARPAN-ADMIN";
 
 /// One namespace's place on the bridge. Stored, so that it is removed under the settings that it was added with.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,6 +25,9 @@ pub struct Attachment {
     pub ports: Vec<Port>,
     /// What the bridge plugin answered, which the later ones need.
     pub result: Option<Value>,
+    /// Its rules have been restored, so it may have one that the bridge plugin does not remove.
+    #[serde(default)]
+    pub has_own_masquerade: bool,
 }
 
 pub fn find(plugin: &str, dirs: &[PathBuf]) -> Option<PathBuf> {
@@ -114,16 +117,42 @@ impl Attachment {
     /// as Docker leaves it.
     async fn inbound_rule(&self, action: &str) -> Result<(), DriverError> {
         let Some((ip, _)) = self.addresses() else { return Ok(()) };
-        let mut command = Command::new("iptables");
-        command.args(["-w", action, ADMIN_CHAIN, "-o", &self.bridge.name, "-d", &ip.to_string()]);
-        command.args(["-m", "conntrack", "--ctstate", "DNAT", "-m", "comment", "--comment", &self.id, "-j", "ACCEPT"]);
-        match tool::run(&mut command, b"").await {
-            Ok(output) if output.status.success() => Ok(()),
-            Ok(output) => {
-                Err(DriverError::cannot("change the firewall", String::from_utf8_lossy(&output.stderr).trim()))
-            }
-            Err(error) => Err(DriverError::cannot("run iptables", error)),
+        let Self { id, bridge: BridgeSettings { name, .. }, .. } = self;
+        let rule = format!("-o {name} -d {ip} -m conntrack --ctstate DNAT -m comment --comment {id} -j ACCEPT");
+        iptables::run(&format!("{action} {ADMIN_CHAIN} {rule}")).await.map(drop)
+    }
+
+    /// The same for the rule that stands in for the bridge plugin's, which that makes only with a new interface.
+    async fn masquerade_rule(&self, action: &str) -> Result<(), DriverError> {
+        let Some((ip, _)) = self.addresses() else { return Ok(()) };
+        let Self { id, bridge: BridgeSettings { subnet, .. }, .. } = self;
+        let rule = format!("-s {ip} ! -d {subnet} -m addrtype ! --dst-type MULTICAST -m comment --comment {id}");
+        iptables::run(&format!("-t nat {action} POSTROUTING {rule} -j MASQUERADE")).await.map(drop)
+    }
+
+    pub fn lacks_rules(&self, rules: &Listing) -> bool {
+        let Some((ip, _)) = self.addresses().filter(|(ip, _)| ip.is_ipv4()) else { return false };
+        // The plugin maps nothing from an address of the other family.
+        let is_mapped = self.ports.iter().any(|port| port.host_ip.is_ipv4() || port.host_ip.is_unspecified());
+        let has_ports = !is_mapped || rules.maps_ports(&self.id, ip) && rules.admits(ip);
+        !(rules.masquerades(ip) && rules.forwards(ip) && has_ports)
+    }
+
+    /// Adds the rules that are missing. Store the attachment with `has_own_masquerade` set before.
+    pub async fn restore_rules(&self, rules: &Listing) -> Result<(), DriverError> {
+        let Some((ip, _)) = self.addresses() else { return Ok(()) };
+        if !rules.masquerades(ip) {
+            self.masquerade_rule("-A").await?;
         }
+        // The plugins add no rule twice.
+        self.call("ADD", "firewall", &self.namespace).await?;
+        if !self.ports.is_empty() {
+            self.call("ADD", "portmap", &self.namespace).await?;
+            if !rules.admits(ip) {
+                self.inbound_rule("-A").await?;
+            }
+        }
+        Ok(())
     }
 
     pub async fn add_loopback(&self) -> Result<(), DriverError> {
@@ -162,6 +191,9 @@ impl Attachment {
             }
             self.call("DEL", "portmap", &self.namespace).await?;
         }
+        if self.has_own_masquerade && self.masquerade_rule("-C").await.is_ok() {
+            self.masquerade_rule("-D").await?;
+        }
         self.call("DEL", "firewall", &self.namespace).await?;
         self.result = None;
         Ok(())
@@ -169,6 +201,11 @@ impl Attachment {
 
     pub async fn remove_interface(&self) -> Result<(), DriverError> {
         let namespace = if super::namespace::exists(&self.namespace) { &self.namespace } else { Path::new("") };
-        self.call("DEL", "bridge", namespace).await.map(drop)
+        match self.call("DEL", "bridge", namespace).await {
+            Ok(_) => Ok(()),
+            // If its rules were flushed, the plugin fails over them after it has removed the interface. Without an
+            // interface it does not look for them.
+            Err(_) => self.call("DEL", "bridge", namespace).await.map(drop),
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! removed.
 
 mod cni;
+mod iptables;
 mod namespace;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,9 +23,11 @@ use tarpan_driver_api::{
 use tarpan_files::{AtomicFile, Durability, run_blocking};
 use tarpan_host::{is_root, procfs, safe_name, tool};
 use tokio::fs;
+use tokio::sync::Notify;
 
 use self::cni::Attachment;
-use crate::firewall::BridgeEndpoint;
+use self::iptables::Listing;
+use crate::firewall::{BridgeEndpoint, REPAIR_INTERVAL};
 use crate::{HeldNamespace, NamespaceHolder, NftFirewall};
 
 /// The plugins race with each other over the bridge and chains that they share, and then fail.
@@ -62,6 +65,7 @@ impl NetworkRecord {
 pub struct BridgeNetworks {
     operations: OperationQueue,
     manager: Arc<NetworkManager>,
+    created: Notify,
 }
 
 struct NetworkManager {
@@ -93,6 +97,29 @@ impl BridgeNetworks {
                 spare_dir,
                 slots: tarpan_kit::Turns::new(MAX_CONCURRENT + 1, MAX_CONCURRENT),
             }),
+            created: Notify::new(),
+        }
+    }
+
+    /// One listing serves all networks whose rules are in place.
+    async fn restore_rules(&self, alloc_ids: Vec<String>) {
+        let mut listing = None;
+        for alloc_id in alloc_ids {
+            let Some(record) = self.manager.load_connected(&alloc_id).await else { continue };
+            let rules = match &listing {
+                Some(rules) => rules,
+                None => match Listing::read().await {
+                    Ok(rules) => &*listing.insert(rules),
+                    Err(error) => return tracing::warn!(%error, "cannot check the rules of bridge networks"),
+                },
+            };
+            if !record.attachment.lacks_rules(rules) {
+                continue;
+            }
+            let (manager, id) = (self.manager.clone(), alloc_id.clone());
+            if let Err(error) = self.operations.run(&alloc_id, async move { manager.restore_rules(&id).await }).await {
+                tracing::warn!(alloc = alloc_id, %error, "cannot restore the rules of a network");
+            }
         }
     }
 }
@@ -119,7 +146,11 @@ impl Networks for BridgeNetworks {
 
     fn create<'a>(&'a self, spec: &'a NetworkSpec) -> DriverFuture<'a, AllocNetwork> {
         let (manager, owned) = (self.manager.clone(), spec.clone());
-        Box::pin(self.operations.run(&spec.alloc_id, async move { manager.create(&owned).await }))
+        Box::pin(async move {
+            let network = self.operations.run(&spec.alloc_id, async move { manager.create(&owned).await }).await;
+            self.created.notify_one();
+            network
+        })
     }
 
     fn find<'a>(&'a self, alloc_id: &'a str) -> BoxFuture<'a, Option<AllocNetwork>> {
@@ -133,6 +164,19 @@ impl Networks for BridgeNetworks {
     fn remap<'a>(&'a self, alloc_id: &'a str, ports: Vec<Port>) -> DriverFuture<'a, ()> {
         let (manager, id) = (self.manager.clone(), alloc_id.to_owned());
         Box::pin(self.operations.run(alloc_id, async move { manager.remap(&id, ports).await }))
+    }
+
+    fn keep_rules_in_place(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            loop {
+                let alloc_ids = self.list();
+                if alloc_ids.is_empty() {
+                    self.created.notified().await;
+                }
+                self.restore_rules(alloc_ids).await;
+                tokio::time::sleep(REPAIR_INTERVAL).await;
+            }
+        })
     }
 
     fn destroy<'a>(&'a self, alloc_id: &'a str) -> DriverFuture<'a, ()> {
@@ -255,6 +299,7 @@ impl NetworkManager {
                 bridge: self.bridge.clone(),
                 ports: spec.ports.clone(),
                 result: None,
+                has_own_masquerade: false,
             },
             had_address: false,
             network: None,
@@ -310,6 +355,28 @@ impl NetworkManager {
             self.firewall.refresh().await;
         }
         Ok(())
+    }
+
+    /// The record of a network that is complete and on the bridge.
+    async fn load_connected(&self, alloc_id: &str) -> Option<NetworkRecord> {
+        self.load(alloc_id).await.ok()?.filter(|record| {
+            let is_complete = record.network.is_some() && record.attachment.result.is_some();
+            is_complete && record.boot_id == procfs::boot_id() && namespace::exists(&record.attachment.namespace)
+        })
+    }
+
+    /// It may have changed since it was found to lack rules.
+    async fn restore_rules(&self, alloc_id: &str) -> Result<(), DriverError> {
+        let Some(mut record) = self.load_connected(alloc_id).await else { return Ok(()) };
+        let _slot = self.slots.take(record.environment.clone()).await;
+        let rules = Listing::read().await?;
+        if !record.attachment.lacks_rules(&rules) {
+            return Ok(());
+        }
+        tracing::warn!(alloc = alloc_id, "another program has removed the rules of a network; restoring them");
+        record.attachment.has_own_masquerade = true;
+        self.save(&record).await?;
+        record.attachment.restore_rules(&rules).await
     }
 
     async fn remap(&self, alloc_id: &str, ports: Vec<Port>) -> Result<(), DriverError> {

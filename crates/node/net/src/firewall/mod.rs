@@ -24,7 +24,7 @@ use self::interfaces::{Interfaces, Veth};
 use self::rules::{PendingPorts, Ruleset};
 
 /// Another program may have flushed the machine's rules.
-const REPAIR_INTERVAL: Duration = Duration::from_secs(30);
+pub(crate) const REPAIR_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A network namespace on a bridge.
 #[derive(Debug, Clone)]

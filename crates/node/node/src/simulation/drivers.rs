@@ -226,6 +226,10 @@ impl Networks for FakeDrivers {
         self.0.lock().networks.keys().cloned().collect()
     }
 
+    fn keep_rules_in_place(&self) -> BoxFuture<'_, ()> {
+        Box::pin(pending())
+    }
+
     fn remap<'a>(&'a self, _: &'a str, _: Vec<Port>) -> DriverFuture<'a, ()> {
         unused()
     }

@@ -71,8 +71,27 @@ pub struct DnsServer {
 
 impl DnsServer {
     pub fn new(settings: &DnsSettings, source: CatalogueSource) -> Self {
+        Self::with(Responder::new(settings, source))
+    }
+
+    /// For an agent that answers no queries itself. At a gateway it passes those of tasks on to the host's servers.
+    pub fn forwarder() -> Self {
+        let settings = DnsSettings {
+            addresses: Vec::new(),
+            port: STANDARD_PORT,
+            port_is_optional: true,
+            domain: String::new(),
+            recursors: Vec::new(),
+            public_environments: Vec::new(),
+        };
+        let mut responder = Responder::new(&settings, CatalogueSource::Link);
+        responder.only_forwards = true;
+        Self::with(responder)
+    }
+
+    fn with(responder: Responder) -> Self {
         Self {
-            responder: Arc::new(Responder::new(settings, source)),
+            responder: Arc::new(responder),
             listeners: Supervisor::new("dns"),
             bound: Mutex::default(),
             warned_gateways: Mutex::default(),
@@ -117,16 +136,16 @@ impl DnsServer {
 
     /// Whether it must be given [updates](Self::apply_update).
     pub fn needs_directory(&self) -> bool {
-        self.responder.directory.lock().needs_updates()
+        !self.responder.only_forwards && self.responder.directory.lock().needs_updates()
     }
 
     pub fn apply_update(&self, update: DirectoryUpdate) {
         self.responder.directory.lock().apply_update(update);
     }
 
-    /// The search domain for a task's `resolv.conf`.
-    pub fn search_domain(&self) -> String {
-        format!("service.{}", self.responder.domain)
+    /// The search domain for a task's `resolv.conf`. `None` if it only forwards.
+    pub fn search_domain(&self) -> Option<String> {
+        (!self.responder.only_forwards).then(|| format!("service.{}", self.responder.domain))
     }
 
     /// Stops listening once it is cancelled.

@@ -42,6 +42,8 @@ pub(super) struct Responder {
     pub(super) domain: String,
     pub(super) directory: Mutex<Directory>,
     pub(super) nodes: RwLock<Vec<Box<dyn LocalTasks>>>,
+    /// It has no zone of its own, and passes every query of a task on.
+    pub(super) only_forwards: bool,
     recursors: Vec<SocketAddr>,
     waiting: Turns<IpAddr>,
     forwarded: Turns<DnsClient>,
@@ -53,6 +55,7 @@ impl Responder {
             domain: settings.domain.clone(),
             directory: Mutex::new(Directory::new(source, &settings.public_environments)),
             nodes: RwLock::default(),
+            only_forwards: false,
             recursors: settings.recursors.clone(),
             waiting: Turns::new(MAX_WAITING_QUERIES, MAX_WAITING_PER_CLIENT),
             forwarded: Turns::new(FORWARDED_AT_ONCE, FORWARDED_PER_CLIENT),
@@ -78,6 +81,9 @@ impl Responder {
         }
         let may_forward = task.is_some() || (!self.recursors.is_empty() && is_private(from));
         exchange.set_recursion_available(may_forward);
+        if self.only_forwards && may_forward {
+            return self.forward(packet, exchange, self.client(from), over).await;
+        }
         let Some(LocalName { zone, kind }) = name::read(&exchange.question.name, &self.domain) else {
             return if may_forward {
                 self.forward(packet, exchange, self.client(from), over).await

@@ -142,3 +142,46 @@ fn host_volumes_are_mounted_and_read_only_ones_stay_so() {
     left.sort();
     assert_eq!(left, ["container", "process"]);
 }
+
+/// Answers every query for an address with 192.0.2.7, at port 53 of `ip`.
+fn serve_names(ip: &str) {
+    let socket = std::net::UdpSocket::bind((ip, 53)).unwrap();
+    std::thread::spawn(move || {
+        let mut packet = [0; 512];
+        while let Ok((_, from)) = socket.recv_from(&mut packet) {
+            let name_end = 12 + packet[12..].iter().position(|byte| *byte == 0).unwrap();
+            let wants_address = packet[name_end + 1..name_end + 3] == [0, 1];
+            let mut reply = packet[..name_end + 5].to_vec();
+            reply[2..12].copy_from_slice(&[0x81, 0x80, 0, 1, 0, wants_address.into(), 0, 0, 0, 0]);
+            if wants_address {
+                reply.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4, 192, 0, 2, 7]);
+            }
+            socket.send_to(&reply, from).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_bridged_task_resolves_names_where_the_hosts_resolver_is_on_loopback() {
+    needs!(Root, Cni, Program("unshare"), Program("ip"));
+    tarpan_testkit::on_own_host(|| {
+        let _ = fs::remove_file("/etc/resolv.conf");
+        fs::write("/etc/resolv.conf", "nameserver 127.0.1.1\nsearch lan.test\n").unwrap();
+        serve_names("127.0.1.1");
+        let mut agent = Agent::setup().config(&format!("client {{ cni_path = {:?} }}", cni_dir())).start();
+        let task = shell_task("main", "exec sleep 600", "kill_signal = \"SIGKILL\"");
+        let task = task.replace("raw_exec", "exec");
+        agent.run_job(&format!("job \"app\" {{\ngroup \"main\" {{\nnetwork {{\nmode = \"bridge\"\n}}\n{task}\n}}\n}}"));
+        let alloc = agent.wait_for_alloc("app", "running");
+        let look_up = |agent: &Agent| {
+            let exec =
+                ["alloc", "exec", "-i=false", "-t=false", &alloc.id, "getent", "hosts", "db", "web.service.consul"];
+            agent.tarpan(&exec).stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+        };
+        const FOUND: &str = "192.0.2.7 db.lan.test 192.0.2.7 web.service.consul";
+        assert_eq!(look_up(&agent), FOUND);
+        agent.kill();
+        agent.restart();
+        tarpan_testkit::wait_until("an adopted task resolves again", || look_up(&agent) == FOUND);
+    });
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tarpan_driver_api::{AllocNetwork, Dns};
 use tarpan_driver_spec::{ContainerNetwork, Networking};
-use tarpan_host::host_resolver;
+use tarpan_host::{host_resolver, is_resolver_on_loopback_only};
 use tarpan_model::task_state::TaskEventType;
 
 use super::{Additions, TaskProvision};
@@ -26,24 +26,30 @@ impl TaskProvision for DnsSettings {
 
     async fn prepare(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
         out.dns = cx.assignment().dns(&out.env);
-        if let Some(server) = &cx.config().name_server {
-            point_at(&**server, cx, out);
+        if let Some(server) = name_server(cx) {
+            point_at(server, cx, out);
         }
         Ok(())
     }
 
     /// Listens again where an earlier agent may have pointed the task.
     async fn resume(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
-        let Some(server) = &cx.config().name_server else { return Ok(()) };
+        let Some(server) = name_server(cx) else { return Ok(()) };
         out.dns = cx.assignment().dns(&out.env);
         out.network = cx.drivers.networks().find(&cx.cell.id.to_string()).await;
         // The engine's gateway is part of its fingerprint, which is being taken meanwhile.
         let mut info = cx.machine.follow_info();
         let known = async { info.wait_for(|info| info.drivers.contains_key(&cx.task().driver)).await.is_ok() };
         let _ = tokio::time::timeout(FINGERPRINT_WAIT, known).await;
-        point_at(&**server, cx, out);
+        point_at(server, cx, out);
         Ok(())
     }
+}
+
+/// One that only forwards is of use where the task cannot reach the host's servers itself.
+fn name_server<'a>(cx: &'a TaskCx<'_>) -> Option<&'a dyn NameServer> {
+    let server = cx.config().name_server.as_deref().filter(|_| cx.task().driver.spec().has_own_root())?;
+    (server.search_domain().is_some() || is_resolver_on_loopback_only()).then_some(server)
 }
 
 fn point_at(server: &dyn NameServer, cx: &TaskCx<'_>, out: &mut Additions) {
@@ -56,12 +62,15 @@ fn point_at(server: &dyn NameServer, cx: &TaskCx<'_>, out: &mut Additions) {
         return;
     }
     if let Err(error) = served {
-        return cx.note(TaskEventType::Setup, format!("This task cannot look up services by DNS: {error}"));
+        let what = if server.search_domain().is_some() { "services" } else { "names" };
+        return cx.note(TaskEventType::Setup, format!("This task cannot look up {what} by DNS: {error}"));
     }
     if dns.searches.is_empty() {
         dns.searches = host_resolver().searches;
     }
-    dns.searches.insert(0, server.search_domain());
+    if let Some(domain) = server.search_domain() {
+        dns.searches.insert(0, domain);
+    }
     out.dns = Some(Dns { servers: vec![gateway.to_string()], ..dns });
 }
 
