@@ -1,9 +1,10 @@
-//! A public job file, unchanged, in Docker.
+//! Jobs in Docker.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use tarpan_testkit::docker::{StubImage, containers_under};
+use serde_json::json;
+use tarpan_testkit::docker::{StubImage, busybox_image, containers_under};
 use tarpan_testkit::{WAIT_TIMEOUT, corpus_dir, needs, wait_for, wait_until};
 
 use crate::harness::Agent;
@@ -41,4 +42,46 @@ fn redis_answers_at_the_catalogues_address_and_outlives_the_agent() {
     agent.wait_for_alloc("pytechco-redis", "complete");
     assert_eq!(ask_redis(&address, "PING"), None);
     wait_until("the container is gone", || containers_under(agent.scratch.path()).is_empty());
+}
+
+#[test]
+fn a_template_that_is_mounted_as_one_file_changes_in_the_container() {
+    needs!(Docker, Root);
+    let agent = Agent::setup().docker().start();
+    agent.set_variable("nomad/jobs/app", json!({"v": "the first"}));
+    let container = |mounts: &str| {
+        let image = busybox_image();
+        format!(
+            "driver = \"docker\"\nkill_signal = \"SIGKILL\"\nconfig {{\nimage = {image:?}\nnetwork_mode = \"none\"\n\
+             args = [\"sleep\", \"600\"]\n{mounts}\n}}"
+        )
+    };
+    let templates = ["local/t.conf", "secrets/key", "local/theirs", "local/plain"].map(|path| {
+        let data = r#""{{ with nomadVar \"nomad/jobs/app\" }}{{ .v }}{{ end }};""#;
+        format!("template {{\ndata = {data}\ndestination = {path:?}\nchange_mode = \"noop\"\n}}\n")
+    });
+    let own = container(
+        "volumes = [\"local/${NOMAD_TASK_NAME}.conf:/a:ro\"]\n\
+         mount {\ntype = \"bind\"\nsource = \"./secrets/key\"\ntarget = \"/b\"\n}",
+    );
+    let other =
+        container("volumes = [\"../t/local/theirs:/c\"]") + "\nlifecycle {\nhook = \"poststart\"\nsidecar = true\n}";
+    let templates = templates.concat();
+    agent.run_job(&format!(
+        "job \"app\" {{\ngroup \"g\" {{\ntask \"t\" {{\n{own}\n{templates}}}\ntask \"other\" {{\n{other}\n}}\n}}\n}}"
+    ));
+    let alloc = agent.wait_for_alloc("app", "running");
+    let cat = |task: &str, files: &[&str]| {
+        agent
+            .tarpan(&[&["alloc", "exec", "-i=false", "-t=false", "-task", task, &alloc.id, "cat"], files].concat())
+            .stdout
+    };
+    let shown = || cat("t", &["/a", "/b", "/local/plain"]) + &cat("other", &["/c"]);
+    wait_until("the first text", || shown() == "the first;".repeat(4));
+    let plain = std::fs::File::open(agent.alloc_dir(&alloc).join("t/local/plain")).unwrap();
+    for text in ["2", "a third and longer one"] {
+        agent.set_variable("nomad/jobs/app", json!({"v": text}));
+        wait_until("the new text", || shown() == format!("{text};").repeat(4));
+    }
+    assert_eq!(std::io::read_to_string(plain).unwrap(), "the first;", "any other file is replaced in one step");
 }

@@ -6,9 +6,10 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 const PLAIN_NAME: ResolveFlags = ResolveFlags::BENEATH.union(ResolveFlags::NO_SYMLINKS);
@@ -127,6 +128,35 @@ impl Root {
         }
         written
     }
+
+    /// Changes the content of the file at `path` and keeps the file, so that a mount of it shows the change. A reader
+    /// may see a mixture of both texts. Where there is no such file, it is as [`Self::write`].
+    pub fn overwrite(&self, path: &Path, mut content: &[u8], mode: u32, owner: Ownership) -> io::Result<()> {
+        // A second name may be one that the job could not write to.
+        let is_plain = |file: &File| file.metadata().is_ok_and(|it| it.is_file() && it.nlink() == 1);
+        let Some(located) = self.resolve(path, OFlags::PATH | OFlags::NOFOLLOW).ok().filter(is_plain) else {
+            return self.write(path, &mut content, mode, owner);
+        };
+        let open = || {
+            rustix::fs::open(handle_path(&located), OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+        };
+        let file = File::from(match open() {
+            // An agent that is not root cannot write to its own read-only file.
+            Err(Errno::ACCESS) => {
+                rustix::fs::chmod(handle_path(&located), Mode::from_raw_mode(mode & 0o777) | Mode::WUSR)?;
+                open()?
+            }
+            opened => opened?,
+        });
+        set_owner_and_mode(&file, mode, owner)?;
+        // First, so that a full disk leaves the old text whole.
+        match rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, content.len().max(1) as u64) {
+            Ok(()) | Err(Errno::OPNOTSUPP) => {}
+            Err(error) => return Err(error.into()),
+        }
+        file.write_all_at(content, 0)?;
+        file.set_len(content.len() as u64)
+    }
 }
 
 fn set_owner_and_mode(file: &File, mode: u32, owner: Ownership) -> io::Result<()> {
@@ -226,5 +256,21 @@ mod tests {
         rustix::fs::mkfifoat(rustix::fs::CWD, dir.path().join("pipe"), Mode::RWXU).unwrap();
         let error = Root::open(dir.path()).unwrap().read(Path::new("pipe"), 10).unwrap_err();
         assert_eq!(error.to_string(), "it is not a regular file");
+    }
+
+    #[test]
+    fn only_a_plain_file_with_one_name_is_overwritten() {
+        let scratch = tarpan_testkit::Scratch::new();
+        let (plain, other) = (scratch.write("plain", "a longer text"), scratch.write("other", "old"));
+        std::os::unix::fs::symlink("other", scratch.join("link")).unwrap();
+        fs::hard_link(&other, scratch.join("second")).unwrap();
+        let (root, held) = (Root::open(scratch.path()).unwrap(), File::open(plain).unwrap());
+        for name in ["plain", "second", "link", "missing"] {
+            root.overwrite(Path::new(name), b"new", 0o4440, Ownership::default()).unwrap();
+            assert_eq!(fs::read(scratch.join(name)).unwrap(), b"new");
+        }
+        assert_eq!(held.metadata().unwrap().mode() & 0o7777, 0o440);
+        assert_eq!(io::read_to_string(held).unwrap(), "new");
+        assert_eq!(fs::read(other).unwrap(), b"old");
     }
 }

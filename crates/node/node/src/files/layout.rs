@@ -246,6 +246,11 @@ impl TaskPath {
     pub fn write(&self, mut content: &[u8], mode: u32, owner: Ownership) -> io::Result<()> {
         self.root()?.write(&self.relative, &mut content, mode, owner)
     }
+
+    /// See [`Root::overwrite`].
+    pub fn overwrite(&self, content: &[u8], mode: u32, owner: Ownership) -> io::Result<()> {
+        self.root()?.overwrite(&self.relative, content, mode, owner)
+    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 
 mod changes;
 mod consul;
+mod mounted;
 mod renderer;
 mod snapshot;
 mod storage;

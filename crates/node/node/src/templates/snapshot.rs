@@ -32,6 +32,8 @@ pub(super) struct RenderContext {
     pub env: Env,
     pub task: TaskName,
     pub namespace: Namespace,
+    /// The paths that containers mount.
+    pub mounted: Vec<TaskPath>,
     own_root: bool,
     /// The address that a bridged task gets in place of 127.0.0.1.
     host_loopback: Option<IpAddr>,
@@ -46,6 +48,7 @@ impl RenderContext {
             env,
             task: task.name.clone(),
             namespace: cx.assignment().job.namespace.clone(),
+            mounted: super::mounted::paths(cx),
             own_root: task.driver.spec().has_own_root(),
             host_loopback: egress::host_loopback(cx.drivers.firewall()).filter(|_| is_bridged()),
         }

@@ -22,11 +22,12 @@ impl TaskTemplates {
         let Content { bytes, mut turn } = content;
         let (entry, spec, text) = (&self.entries[position], self.spec(position), Arc::new(bytes));
         let (mode, owner) = (entry.mode, Ownership { uid: spec.uid, gid: spec.gid });
+        let put = if self.context.mounted.contains(&entry.task_path) { TaskPath::overwrite } else { TaskPath::write };
         let mut is_noted = false;
         loop {
             let (task_path, text) = (entry.task_path.clone(), text.clone());
             let (users, assignment, number) = (self.context.cx.users(), self.assignment.clone(), self.number);
-            let write = move || task_path.write(&text, mode, users.translate(assignment.task(number), owner)?);
+            let write = move || put(&task_path, &text, mode, users.translate(assignment.task(number), owner)?);
             let error = match self.cell.disk.run(write).await {
                 Err(error) if is_disk_error(&error) && self.cell.state().task(self.number).is_running() => error,
                 outcome => return outcome,

@@ -101,7 +101,7 @@ impl Agent {
     }
 
     #[track_caller]
-    fn set_variable(&self, path: &str, items: Value) {
+    pub(crate) fn set_variable(&self, path: &str, items: Value) {
         self.put(&format!("/v1/var/{path}"), &json!({ "Path": path, "Items": items }));
     }
 
