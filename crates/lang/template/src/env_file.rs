@@ -5,6 +5,8 @@
 use std::collections::BTreeMap;
 use std::str::Chars;
 
+use tarpan_text::DecodeError;
+
 /// A line that is no assignment. The message leaves the line's text out, since it may hold a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {problem}")]
@@ -13,13 +15,15 @@ pub struct EnvFileError {
     pub problem: &'static str,
 }
 
-/// The variables that `content` sets. Of two with one name, the later wins.
+/// The variables that `content` sets. Of two with one name, the later wins. Lines end in LF, CRLF or CR.
 pub fn parse_env_file(content: &[u8]) -> Result<BTreeMap<String, String>, EnvFileError> {
-    let content = tarpan_text::strip_bom_bytes(content);
+    let text = tarpan_text::decode(content).map_err(|error| match error {
+        DecodeError::InvalidUtf8 { line } => EnvFileError { line, problem: "the text is not UTF-8" },
+        DecodeError::InvalidUtf16 => EnvFileError { line: 1, problem: "the text is not valid UTF-16" },
+    })?;
     let mut variables = BTreeMap::new();
-    for (index, line) in content.split(|byte| *byte == b'\n').enumerate() {
-        let line = std::str::from_utf8(line).map_err(|_| "the text is not UTF-8");
-        variables.extend(line.and_then(assignment).map_err(|problem| EnvFileError { line: index + 1, problem })?);
+    for (index, line) in text.lines().flat_map(|line| line.split('\r')).enumerate() {
+        variables.extend(assignment(line).map_err(|problem| EnvFileError { line: index + 1, problem })?);
     }
     Ok(variables)
 }
@@ -47,13 +51,22 @@ fn value(text: &str) -> Result<String, &'static str> {
     let mut kept = 0;
     while let Some(c) = chars.next() {
         match (quote, c) {
-            (None, '#') => break,
-            (None, '"' | '\'') => quote = Some(c),
+            (None, '#') => {
+                value.truncate(kept);
+                break;
+            }
+            (None, '"' | '\'') => {
+                quote = Some(c);
+                continue;
+            }
             (None, ' ' | '\t') => {
                 value.push(c);
                 continue;
             }
-            (Some(open), _) if open == c => quote = None,
+            (Some(open), _) if open == c => {
+                quote = None;
+                continue;
+            }
             (Some('"'), '\\') => {
                 value.push(escape(&mut chars).ok_or("unknown escape; inside double quotes use JSON's")?)
             }
@@ -61,7 +74,6 @@ fn value(text: &str) -> Result<String, &'static str> {
         }
         kept = value.len();
     }
-    value.truncate(kept);
     if quote.is_some() { Err("a quote is never closed; pipe the value through toJSON") } else { Ok(value) }
 }
 

@@ -99,7 +99,7 @@ impl Frame {
         let rounds: Box<dyn Iterator<Item = (Value, Value)>> = match &subject {
             Value::Nil => return Ok(false),
             Value::List(list) => Box::new(list.0.iter().enumerate().map(|(index, item)| (index.into(), item.clone()))),
-            Value::Map(map) => Box::new(run.entries(map)?.into_iter().map(|(key, item)| (key.into(), item))),
+            Value::Map(map) => Box::new(map.keyed(run.entries(map)?).into_iter()),
             Value::Int(count) if over.targets.len() < 2 => Box::new((0..*count).map(|n| (n.into(), n.into()))),
             Value::Int(_) => return Err("a range over a number sets only one variable".into()),
             other => return Err(format!("cannot range over a {}", other.kind()).into()),

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use crate::error::Fallible;
-use crate::functions::{Call, spelling_hint, time};
-use crate::value::{Entries, Map, MapKind, Record, Value};
+use crate::functions::{Call, spelling_hint, time, versions};
+use crate::value::{Entries, Map, MapKind, Record, VERSION, Value};
 
 pub(crate) fn select(receiver: &Value, name: &str, call: &mut Call<'_, '_>) -> Fallible<Value> {
     if let Some(result) = method(receiver, name, call).map_err(|error| error.inside(name))? {
@@ -32,29 +32,39 @@ fn method(receiver: &Value, name: &str, call: &mut Call<'_, '_>) -> Fallible<Opt
         (Value::Map(map), _) => match &map.kind {
             MapKind::Scratch => return scratch(map, name, call),
             MapKind::Items(variable) => return items(map, variable, name, call),
-            MapKind::Any | MapKind::Strings => return Ok(None),
+            MapKind::Any | MapKind::Strings | MapKind::Numbered => return Ok(None),
         },
         (Value::List(list), "Contains") => call.holds(&list.0, call.arg(0)?)?.into(),
         (Value::Record(record), "String") if let Some(text) = &record.text => Value::Str(Rc::clone(text)),
-        (Value::Time(at), _) => return time::method(at, name, call),
+        (Value::Record(record), _) if record.name == VERSION => return versions::method(record, name, call),
+        _ if let Some(at) = receiver.time() => return time::method(at, name, call),
         _ => return Ok(None),
     }))
 }
 
-fn items(map: &Map, variable: &Rc<Record>, name: &str, call: &mut Call<'_, '_>) -> Fallible<Option<Value>> {
+fn items(map: &Rc<Map>, variable: &Rc<Record>, name: &str, call: &mut Call<'_, '_>) -> Fallible<Option<Value>> {
     let tuple = |(key, item): (String, Value)| {
         Record::new("tuple", [("K", key.into()), ("V", item.bytes().map_or(Value::Nil, Value::from))])
     };
     Ok(Some(match name {
         "Keys" => Value::list(call.run.entries(map)?.into_keys()),
-        "Values" => Value::list(call.run.entries(map)?.into_values()),
+        "Values" => {
+            let texts = Value::list(call.run.entries(map)?.values().filter_map(Value::bytes));
+            call.run.charge_deep(&texts).map(|_| texts)?
+        }
         "Tuples" => {
             let tuples = Value::list(call.run.entries(map)?.into_iter().map(tuple));
             call.run.charge_deep(&tuples).map(|_| tuples)?
         }
         "ItemsMap" => variable.get("Items"),
         "Metadata" => variable.get("Metadata"),
-        "Parent" => Value::Record(Rc::clone(variable)),
+        "Parent" => {
+            let mut parent = Record::new(variable.name, variable.fields.clone());
+            parent.methods.clone_from(&variable.methods);
+            parent.fields.retain(|(field, _)| *field != "Items");
+            parent.fields.push(("Items", Value::Map(Rc::clone(map))));
+            parent.into()
+        }
         _ => return Ok(None),
     }))
 }

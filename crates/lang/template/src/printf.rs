@@ -159,12 +159,14 @@ fn write(out: &mut Vec<u8>, value: &Value, spec: Spec) {
         (_, 'T') => string(value.go_type().as_bytes(), Spec { verb: 's', ..spec }),
         (Value::List(list), _) => return group("[", b']', &mut list.0.iter().map(|item| (None, item))),
         (Value::Map(map), _) => {
-            return group("map[", b']', &mut map.entries.borrow().iter().map(|(key, item)| (Some(key.into()), item)));
+            let entries = map.keyed(map.snapshot());
+            return group("map[", b']', &mut entries.iter().map(|(key, item)| (Some(key.clone()), item)));
         }
         (Value::Record(record), _) if record.text.is_none() => {
             let mut fields = record.fields.iter().map(|(name, item)| (spec.plus.then(|| (*name).into()), item));
             return group("{", b'}', &mut fields);
         }
+        (Value::Record(record), 'd') if let Some(Value::Int(number)) = record.encoded => integer(number, spec),
         (Value::Nil, 'v') | (Value::Bool(_), 'v' | 't') => {
             Some(pad(if let Value::Bool(truth) = value { truth.to_string() } else { "<nil>".into() }.as_bytes(), spec))
         }

@@ -38,6 +38,8 @@ pub(crate) enum MapKind {
     Any,
     /// A missing key reads as `""`.
     Strings,
+    /// Its keys are whole numbers, kept as their digits.
+    Numbered,
     /// The items of this variable. A missing key reads as an empty item.
     Items(Rc<Record>),
     Scratch,
@@ -51,14 +53,18 @@ pub(crate) struct Record {
     pub methods: Vec<(&'static str, Value)>,
     /// What it prints as, and is taken for where a string is wanted.
     pub text: Option<Rc<[u8]>>,
+    /// The scalar that it encodes as, in place of its fields.
+    pub encoded: Option<Value>,
 }
 
-/// The name of the record for one item of a variable, which encodes as its text.
+/// The name of the record for one item of a variable, which JSON alone encodes as its text.
 pub(crate) const ITEM: &str = "variable item";
+/// The name of the record for a semantic version.
+pub(crate) const VERSION: &str = "version";
 
 impl Record {
     pub(crate) fn new(name: &'static str, fields: impl Into<Vec<(&'static str, Value)>>) -> Self {
-        Self { name, fields: fields.into(), methods: Vec::new(), text: None }
+        Self { name, fields: fields.into(), methods: Vec::new(), text: None, encoded: None }
     }
 
     pub(crate) fn shown_as(self, text: &str) -> Self {
@@ -87,9 +93,23 @@ impl Map {
     pub(crate) fn get_or_zero(&self, key: &str) -> Value {
         self.get(key).unwrap_or_else(|| match &self.kind {
             MapKind::Any | MapKind::Scratch => Value::Nil,
+            MapKind::Numbered => Vec::<Value>::new().into(),
             MapKind::Strings => "".into(),
             MapKind::Items(variable) => Record::item("", "", variable).into(),
         })
+    }
+
+    /// Its `entries` with keys of their own type, in Go's order.
+    pub(crate) fn keyed(&self, entries: Entries) -> Vec<(Value, Value)> {
+        if !matches!(self.kind, MapKind::Numbered) {
+            return entries.into_iter().map(|(key, item)| (key.into(), item)).collect();
+        }
+        let mut entries = Vec::from_iter(entries);
+        entries.sort_by_key(|(key, _)| key.len());
+        entries
+            .into_iter()
+            .map(|(key, item)| (key.parse().map_or_else(|_| key.as_str().into(), Value::Int), item))
+            .collect()
     }
 
     /// A shallow copy, which stays valid while the map is changed.
@@ -162,6 +182,23 @@ impl Value {
 
     pub(crate) fn text(&self) -> Option<Cow<'_, str>> {
         self.bytes().map(String::from_utf8_lossy)
+    }
+
+    /// What JSON, YAML and TOML see of it.
+    pub(crate) fn encoded(&self) -> &Self {
+        match self {
+            Self::Record(record) => record.encoded.as_ref().unwrap_or(self),
+            _ => self,
+        }
+    }
+
+    /// The time that it is, or that it wraps.
+    pub(crate) fn time(&self) -> Option<&ZonedDateTime> {
+        match self {
+            Self::Time(at) => Some(at),
+            Self::Record(record) => record.field("Time")?.time(),
+            _ => None,
+        }
     }
 
     pub(crate) fn number(&self) -> Option<f64> {

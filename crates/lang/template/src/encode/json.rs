@@ -6,7 +6,7 @@ use crate::error::Fallible;
 use crate::functions::time;
 use crate::printf;
 use crate::state::check_size;
-use crate::value::{MapKind, Value};
+use crate::value::{ITEM, MapKind, Value};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Style {
@@ -58,9 +58,10 @@ pub(super) fn string(text: &str, style: Style) -> String {
 fn write(out: &mut String, value: &Value, style: Style, depth: usize) -> Fallible<()> {
     check_size(out.len())?;
     let (brackets, parts): (_, Vec<_>) = match (value, super::members(value)) {
+        (Value::Record(record), _) if record.name == ITEM => return scalar(value, style).map(|text| *out += &text),
         (_, Some(members)) => (['{', '}'], members.into_iter().map(|(key, item)| (Some(key), item)).collect()),
         (Value::List(list), _) => (['[', ']'], list.0.iter().map(|item| (None, item.clone())).collect()),
-        _ => return scalar(value, style).map(|text| *out += &text),
+        _ => return scalar(value.encoded(), style).map(|text| *out += &text),
     };
     let margin =
         |depth| if style.pretty && !parts.is_empty() { format!("\n{}", "  ".repeat(depth)) } else { String::new() };

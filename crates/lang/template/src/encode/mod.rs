@@ -12,7 +12,7 @@ use crate::value::Value;
 fn members(value: &Value) -> Option<Vec<(String, Value)>> {
     match value {
         Value::Map(map) => Some(map.snapshot().into_iter().collect()),
-        Value::Record(record) if record.name != crate::value::ITEM => {
+        Value::Record(record) if record.encoded.is_none() => {
             Some(record.fields.iter().map(|(name, item)| ((*name).to_owned(), item.clone())).collect())
         }
         _ => None,

@@ -46,10 +46,15 @@ fn table(out: &mut String, value: &Value, path: &str, depth: usize) -> Fallible<
 
 fn key(name: &str) -> String {
     let bare = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    if bare { name.to_owned() } else { json::string(name, Style::default()) }
+    if bare { name.to_owned() } else { string(name) }
+}
+
+fn string(text: &str) -> String {
+    json::string(text, Style::default()).replace('\x7f', "\\u007f")
 }
 
 fn inline(value: &Value) -> Fallible<String> {
+    let value = value.encoded();
     Ok(match (value, members(value)) {
         (_, Some(members)) => {
             let pairs = members.iter().map(|(name, item)| Ok(format!("{} = {}", key(name), inline(item)?)));
@@ -60,6 +65,6 @@ fn inline(value: &Value) -> Fallible<String> {
         (Value::Float(number), _) if number.fract() == 0.0 => format!("{number}.0"),
         (Value::Float(number), _) => number.to_string().to_lowercase(),
         (Value::Time(at), _) => time::rfc3339(at),
-        _ => value.text().map_or_else(|| printf::show_text(value), |text| json::string(&text, Style::default())),
+        _ => value.text().map_or_else(|| printf::show_text(value), |text| string(&text)),
     })
 }

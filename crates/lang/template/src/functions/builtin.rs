@@ -6,7 +6,7 @@ use super::{ANY, Call, Function, between, exact, web};
 use crate::error::Fallible;
 use crate::printf;
 use crate::state::check_size;
-use crate::value::Value;
+use crate::value::{MapKind, Value};
 
 pub(super) static FUNCTIONS: &[Function] = &[
     exact("not", 1, |c| Ok((!c.arg(0)?.is_true()).into())),
@@ -45,6 +45,12 @@ fn index(subject: Value, key: &Value) -> Fallible<Value> {
     Ok(match &subject {
         Value::List(list) => list.0[position(list.0.len())?].clone(),
         Value::Str(bytes) => i64::from(bytes[position(bytes.len())?]).into(),
+        Value::Map(map)
+            if matches!(map.kind, MapKind::Numbered)
+                && let Value::Int(number) = key =>
+        {
+            map.get_or_zero(&number.to_string())
+        }
         Value::Map(map) => {
             map.get_or_zero(&key.text().ok_or_else(|| format!("a key must be a string, not {}", key.kind()))?)
         }

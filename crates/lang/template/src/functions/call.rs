@@ -109,10 +109,17 @@ pub(super) fn loose_int(value: &Value) -> i64 {
         Value::Int(number) => *number,
         Value::Float(number) => *number as i64,
         Value::Bool(truth) => (*truth).into(),
-        _ => value.text().and_then(|text| literal::integer(text.strip_suffix(".0").unwrap_or(&text))).unwrap_or(0),
+        _ => value.text().and_then(|text| literal::integer(without_zero_fraction(&text))).unwrap_or(0),
     }
 }
 
+fn without_zero_fraction(text: &str) -> &str {
+    text.strip_suffix('0').and_then(|rest| rest.trim_end_matches('0').strip_suffix('.')).unwrap_or(text)
+}
+
 pub(super) fn loose_float(value: &Value) -> f64 {
-    value.number().or_else(|| value.text()?.parse().ok()).unwrap_or_else(|| loose_int(value) as f64)
+    match value.text() {
+        Some(text) => text.parse().unwrap_or(0.0),
+        None => value.number().unwrap_or_else(|| loose_int(value) as f64),
+    }
 }

@@ -42,9 +42,16 @@ pub(super) static FUNCTIONS: &[Function] = &[
         )
     }),
     exact("byTag", 1, |c| {
-        group(c, 0, |_, record| match record.get("Tags") {
+        group(c, 0, MapKind::Any, |_, record| match record.get("Tags") {
             Value::List(tags) => Ok(tags.0.iter().filter_map(|tag| Some(tag.text()?.into_owned())).collect()),
             _ => Err("wants a list of services".into()),
+        })
+    }),
+    exact("byPort", 1, |c| {
+        // As under Nomad, only the instances of `service` are grouped. Those of `nomadService` are passed over.
+        group(c, 0, MapKind::Numbered, |_, record| match (record.get("Port"), record.field("ServiceMeta")) {
+            (Value::Int(port), Some(_)) => Ok(vec![port.to_string()]),
+            _ => Ok(Vec::new()),
         })
     }),
     exact("byMeta", 2, by_meta),
@@ -226,23 +233,24 @@ fn node(c: &mut Call<'_, '_>) -> Fallible<Value> {
 fn group(
     c: &mut Call<'_, '_>,
     list: usize,
+    kind: MapKind,
     keys: impl Fn(&mut RenderState<'_>, &Record) -> Fallible<Vec<String>>,
 ) -> Fallible<Value> {
     let mut groups = BTreeMap::<String, Vec<Value>>::new();
-    c.deep(list)?;
-    for item in c.list(list)? {
+    let items = if matches!(c.deep(list)?, Value::Nil) { &[] } else { c.list(list)? };
+    for item in items {
         let Value::Record(record) = item else { return Err("wants a list of services".into()) };
         for key in keys(c.run, record)? {
             c.run.spend(key.len() + STEP_COST)?;
             groups.entry(key).or_default().push(item.clone());
         }
     }
-    Ok(Value::map(MapKind::Any, groups))
+    Ok(Value::map(kind, groups))
 }
 
 fn by_meta(c: &mut Call<'_, '_>) -> Fallible<Value> {
     let names = c.text(0)?;
-    group(c, 1, |run, record| {
+    group(c, 1, MapKind::Any, |run, record| {
         let Value::Map(meta) = record.get("ServiceMeta") else {
             return Err("wants the list that `service` gives".into());
         };

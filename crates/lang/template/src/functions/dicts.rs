@@ -69,6 +69,7 @@ fn merge(run: &mut RenderState<'_>, into: &Rc<Map>, from: &Map, overwrite: bool)
         match (into.get(&key), &new) {
             (Some(Value::Map(held)), Value::Map(new)) => run.nested(|run| merge(run, &held, new, overwrite))?,
             (Some(held), _) if held.is_true() && !overwrite => {}
+            (_, Value::Nil) if !overwrite => {}
             _ => run.set(into, key, new)?,
         }
     }

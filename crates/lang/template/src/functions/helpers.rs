@@ -70,7 +70,8 @@ fn number<T: std::str::FromStr + Default + Into<Value>>(c: &Call<'_, '_>, wanted
 
 fn is_in(c: &mut Call<'_, '_>, haystack: &Value, needle: &Value) -> Fallible<bool> {
     if let Value::List(list) = haystack {
-        return c.holds(&list.0, needle);
+        // Nomad finds only numbers and strings.
+        return Ok(!matches!(needle, Value::Bool(_)) && c.holds(&list.0, needle)?);
     }
     c.run.spend(haystack.size() + needle.size() + ELEMENT_SIZE)?;
     Ok(haystack.text().zip(needle.text()).is_some_and(|(haystack, needle)| haystack.contains(&*needle)))

@@ -5,8 +5,10 @@
 
 mod builtin;
 mod call;
+mod cases;
 mod catalogue;
 mod codec;
+mod decimal;
 mod dicts;
 mod helpers;
 mod lists;
@@ -15,6 +17,7 @@ mod patterns;
 mod stored;
 mod strings;
 pub(crate) mod time;
+pub(crate) mod versions;
 mod web;
 
 use std::collections::HashMap;
@@ -111,6 +114,7 @@ static BY_NAME: LazyLock<HashMap<String, &Function>> = LazyLock::new(|| {
         stored::FUNCTIONS,
         strings::FUNCTIONS,
         time::FUNCTIONS,
+        versions::FUNCTIONS,
         web::FUNCTIONS,
     ];
     tables

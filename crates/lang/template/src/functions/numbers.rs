@@ -1,10 +1,10 @@
 //! Arithmetic. Nomad's own functions take their operands in reverse, for pipes: `subtract 2 5` is 3.
 
 use super::call::{loose_float, loose_int};
-use super::{ANY, Call, Function, between, exact};
+use super::{ANY, Call, Function, between, decimal, exact};
 use crate::error::Fallible;
 use crate::printf;
-use crate::state::check_size;
+use crate::state::{STEP_COST, check_size};
 use crate::value::{ELEMENT_SIZE, Value};
 
 type IntOperation = fn(i64, i64) -> Option<i64>;
@@ -26,15 +26,15 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("~mod", 2, |c| fold_ints(c, i64::checked_rem)),
     between("~max ~biggest", 1, ANY, |c| fold_ints(c, |a, b| Some(a.max(b)))),
     between("~min", 1, ANY, |c| fold_ints(c, |a, b| Some(a.min(b)))),
-    between("~addf", 0, ANY, |c| fold_floats(c, |a, b| decimal(a + b))),
-    exact("~add1f", 1, |c| Ok(decimal(loose_float(c.arg(0)?) + 1.0).into())),
-    between("~subf", 1, ANY, |c| fold_floats(c, |a, b| decimal(a - b))),
-    between("~mulf", 1, ANY, |c| fold_floats(c, |a, b| decimal(a * b))),
+    between("~addf", 0, ANY, |c| fold_floats(c, decimal::add)),
+    exact("~add1f", 1, |c| Ok(decimal::add(loose_float(c.arg(0)?), 1.0).into())),
+    between("~subf", 1, ANY, |c| fold_floats(c, |a, b| decimal::add(a, -b))),
+    between("~mulf", 1, ANY, |c| fold_floats(c, decimal::multiply)),
     between("~divf", 1, ANY, |c| {
         if c.rest(1).iter().any(|value| loose_float(value) == 0.0) {
             Err("division by zero".into())
         } else {
-            fold_floats(c, |a, b| a / b)
+            fold_floats(c, decimal::divide)
         }
     }),
     between("~maxf", 1, ANY, |c| fold_floats(c, f64::max)),
@@ -57,7 +57,10 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("~toDecimal", 1, |c| Ok(i64::from_str_radix(&c.shown(0)?, 8).unwrap_or(0).into())),
     exact("~until", 1, |c| steps(0, c.int(0)?.into(), c.int(0)?.signum()).map(Value::from)),
     exact("~untilStep", 3, |c| steps(c.int(0)?, c.int(1)?.into(), c.int(2)?).map(Value::from)),
-    between("~seq", 1, 3, |c| {
+    between("~seq", 0, 3, |c| {
+        if c.args.is_empty() {
+            return Ok("".into());
+        }
         let (from, to) = (if c.args.len() == 1 { 1 } else { c.int(0)? }, c.int(c.args.len() - 1)?);
         let direction = if to < from { -1 } else { 1 };
         let step = if c.args.len() == 3 { c.int(1)? } else { direction };
@@ -93,13 +96,9 @@ fn fold_ints(c: &Call<'_, '_>, operation: IntOperation) -> Fallible<Value> {
     numbers.try_fold(first, |a, b| apply(operation, a, b)).map(Value::from)
 }
 
-fn fold_floats(c: &Call<'_, '_>, operation: FloatOperation) -> Fallible<Value> {
+fn fold_floats(c: &mut Call<'_, '_>, operation: FloatOperation) -> Fallible<Value> {
+    c.run.spend(c.args.len() * 2 * STEP_COST)?;
     Ok(c.args.iter().map(loose_float).reduce(operation).unwrap_or(0.0).into())
-}
-
-/// Sprig computes in decimal, so that 0.1 + 0.2 is 0.3. Rounding to 15 digits gives the same.
-fn decimal(number: f64) -> f64 {
-    format!("{number:.14e}").parse().unwrap_or(number)
 }
 
 fn steps(from: i64, before: i128, step: i64) -> Fallible<Vec<Value>> {

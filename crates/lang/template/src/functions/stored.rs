@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::{Call, Function, between, exact};
+use super::{Call, Function, between, exact, time};
 use crate::budget::OverBudget;
 use crate::error::{ErrorKind, Fallible, RawError};
 use crate::sockaddr;
@@ -130,10 +131,18 @@ fn metadata(meta: &VariableMeta) -> Record {
         ("Path", (&meta.path).into()),
         ("CreateIndex", meta.create_index.into()),
         ("ModifyIndex", meta.modify_index.into()),
-        ("CreateTime", meta.create_time.to_zoned_datetime(TimeZone::UTC).into()),
-        ("ModifyTime", meta.modify_time.to_zoned_datetime(TimeZone::UTC).into()),
+        ("CreateTime", write_time(meta.create_time)),
+        ("ModifyTime", write_time(meta.modify_time)),
     ];
     Record::new("variable's metadata", fields).shown_as(&meta.path)
+}
+
+/// It prints as a time, and encodes as nanoseconds.
+fn write_time(at: Timestamp) -> Value {
+    let (nanoseconds, at) =
+        (i64::try_from(at.as_nanosecond()).unwrap_or(i64::MAX), at.to_zoned_datetime(TimeZone::UTC));
+    let record = Record::new("time", []).shown_as(&time::show(&at));
+    Record { methods: vec![("Time", at.into())], encoded: Some(nanoseconds.into()), ..record }.into()
 }
 
 fn variables(c: &mut Call<'_, '_>, absence: IfAbsent) -> Fallible<Value> {

@@ -1,13 +1,13 @@
 //! Functions from text to text. Lengths and positions count bytes, as in Go.
 
-use super::{ANY, Call, Function, between, exact};
+use super::{ANY, Call, Function, between, cases, exact};
 use crate::error::Fallible;
 use crate::state::check_size;
 use crate::value::{ELEMENT_SIZE, MapKind, Value};
 use crate::{literal, printf};
 
 pub(super) static FUNCTIONS: &[Function] = &[
-    exact("toLower ~lower", 1, |c| Ok(c.text(0)?.to_lowercase().into())),
+    exact("toLower ~lower", 1, |c| Ok(c.text(0)?.chars().map(lower).collect::<String>().into())),
     exact("toUpper ~upper", 1, |c| Ok(c.text(0)?.chars().map(upper).collect::<String>().into())),
     exact("toTitle", 1, |c| {
         // Unlike Sprig's, it finds words as Unicode does: `it's` and `a.b` are one each.
@@ -77,13 +77,9 @@ pub(super) static FUNCTIONS: &[Function] = &[
     exact("~indent", 2, |c| indent(c, |_| true).map(Value::from)),
     exact("~nindent", 2, |c| Ok(format!("\n{}", indent(c, |_| true)?).into())),
     exact("~plural", 3, |c| Ok(c.bytes(usize::from(c.int(2)? != 1))?.into())),
-    exact("~snakecase", 1, |c| Ok(words(&c.text(0)?, '_').into())).slow(),
-    exact("~kebabcase", 1, |c| Ok(words(&c.text(0)?, '-').into())).slow(),
-    exact("~camelcase", 1, |c| {
-        let capital = |word: &str| word.chars().take(1).map(upper).chain(word.chars().skip(1)).collect::<String>();
-        Ok(c.text(0)?.split(['_', '-', ' ']).map(capital).collect::<String>().into())
-    })
-    .slow(),
+    exact("~snakecase", 1, |c| Ok(cases::joined(&c.text(0)?, '_').into())).slow(),
+    exact("~kebabcase", 1, |c| Ok(cases::joined(&c.text(0)?, '-').into())).slow(),
+    exact("~camelcase", 1, |c| Ok(cases::camel(&c.text(0)?).into())).slow(),
     exact("~shuffle", 1, |c| {
         let mut chars: Vec<char> = c.text(0)?.chars().collect();
         fastrand::shuffle(&mut chars);
@@ -101,12 +97,12 @@ pub(super) fn limit(count: i64) -> usize {
 }
 
 /// Go changes case one character for one, so `ß` stays.
-fn upper(c: char) -> char {
+pub(super) fn upper(c: char) -> char {
     let mut changed = c.to_uppercase();
     changed.next().filter(|_| changed.next().is_none()).unwrap_or(c)
 }
 
-fn lower(c: char) -> char {
+pub(super) fn lower(c: char) -> char {
     c.to_lowercase().next().unwrap_or(c)
 }
 
@@ -176,18 +172,4 @@ fn wrap(text: &str, width: i64, newline: &str, cut_words: bool) -> Fallible<Valu
         rest = next;
     }
     Ok([&out, rest].concat().into())
-}
-
-/// Lower-case words with `joint` between them: `HTTPServer` gives `http_server`.
-fn words(text: &str, separator: char) -> String {
-    let (mut out, mut previous, mut chars) = (String::new(), ' ', text.chars().peekable());
-    while let Some(c) = chars.next() {
-        let ends_acronym = previous.is_uppercase() && chars.peek().is_some_and(|next| next.is_lowercase());
-        if c.is_uppercase() && (previous.is_lowercase() || previous.is_numeric() || ends_acronym) {
-            out.push(separator);
-        }
-        out.push(if "_- ".contains(c) { separator } else { lower(c) });
-        previous = c;
-    }
-    out
 }

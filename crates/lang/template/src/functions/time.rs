@@ -1,14 +1,17 @@
 //! Times and durations, in Go's notations. The local zone is UTC, so every node renders alike.
 
+use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp, ZonedDateTime};
+use jiff::{SignedDuration, Span, Timestamp, ZonedDateTime};
 
 use super::call::loose_int;
 use super::{Call, Function, between, exact};
 use crate::error::Fallible;
-use crate::value::Value;
+use crate::value::{Record, Value};
 
 const RFC3339: &str = "2006-01-02T15:04:05Z07:00";
+/// Go's zero time, in seconds since 1970.
+const YEAR_ONE: i64 = -62_135_596_800;
 
 pub(super) static FUNCTIONS: &[Function] = &[
     between("timestamp", 0, 1, |c| match &*c.text_or_empty(0)? {
@@ -50,7 +53,7 @@ fn now(c: &Call<'_, '_>) -> ZonedDateTime {
 
 fn time(c: &Call<'_, '_>, index: usize) -> Fallible<ZonedDateTime> {
     let instant = match c.arg(index)? {
-        Value::Time(at) => at.timestamp(),
+        value if let Some(at) = value.time() => at.timestamp(),
         Value::Int(second) => Timestamp::from_second(*second).map_err(|_| "the time is out of range")?,
         _ => return Err(c.wrong_type(index, "a time")),
     };
@@ -75,20 +78,42 @@ pub(crate) fn method(at: &ZonedDateTime, name: &str, c: &mut Call<'_, '_>) -> Fa
         "UnixMilli" => at.timestamp().as_millisecond().into(),
         "UnixNano" => i64::try_from(at.timestamp().as_nanosecond()).map_err(|_| "the time is out of range")?.into(),
         "Year" => i64::from(at.year()).into(),
-        "Month" => format(at, "January").into(),
-        "Weekday" => format(at, "Monday").into(),
+        "Month" => named(at.month(), &format(at, "January")),
+        "Weekday" => named(at.weekday().to_sunday_zero_offset(), &format(at, "Monday")),
+        "YearDay" => i64::from(at.day_of_year()).into(),
         "Day" => i64::from(at.day()).into(),
         "Hour" => i64::from(at.hour()).into(),
         "Minute" => i64::from(at.minute()).into(),
         "Second" => i64::from(at.second()).into(),
+        "Nanosecond" => i64::from(at.subsec_nanosecond()).into(),
+        "UnixMicro" => at.timestamp().as_microsecond().into(),
+        "IsZero" => (at.timestamp().as_second() == YEAR_ONE).into(),
+        "Add" => at.checked_add(SignedDuration::from_nanos(c.int(0)?)).map_err(|_| "the time is out of range")?.into(),
+        "AddDate" => add_date(at, [c.int(0)?, c.int(1)?, c.int(2)?]).ok_or("the time is out of range")?.into(),
+        "Equal" => (at.timestamp() == time(c, 0)?.timestamp()).into(),
+        "Compare" => (at.timestamp().cmp(&time(c, 0)?.timestamp()) as i64).into(),
         "Before" => (*at < time(c, 0)?).into(),
         "After" => (*at > time(c, 0)?).into(),
         _ => return Ok(None),
     }))
 }
 
+/// A number that prints as its name.
+fn named(number: i8, name: &str) -> Value {
+    Record { encoded: Some(i64::from(number).into()), ..Record::new("date part", []).shown_as(name) }.into()
+}
+
+/// As in Go, days past the end of a month run into the next one.
+fn add_date(at: &ZonedDateTime, [years, months, days]: [i64; 3]) -> Option<ZonedDateTime> {
+    let months = Span::new().try_months(years.checked_mul(12)?.checked_add(months)?).ok()?;
+    let days = Span::new().try_days(days.checked_add(i64::from(at.day()) - 1)?).ok()?;
+    at.first_of_month().ok()?.checked_add(months).ok()?.checked_add(days).ok()
+}
+
 pub(crate) fn show(at: &ZonedDateTime) -> String {
-    format(at, "2006-01-02 15:04:05.999999999 -0700 MST")
+    // A bare offset has no name, and Go repeats it in the name's place.
+    let zone = if at.offset().is_zero() || at.time_zone().iana_name().is_some() { "MST" } else { "-0700" };
+    format(at, &format!("2006-01-02 15:04:05.999999999 -0700 {zone}"))
 }
 
 pub(crate) fn rfc3339(at: &ZonedDateTime) -> String {
@@ -97,35 +122,58 @@ pub(crate) fn rfc3339(at: &ZonedDateTime) -> String {
 
 /// The parts of Go's reference time, longest first, with their `strftime` spellings.
 #[rustfmt::skip]
-const LAYOUT: [(&str, &str); 35] = [
+const LAYOUT: [(&str, &str); 33] = [
     ("January", "%B"), ("Jan", "%b"), ("Monday", "%A"), ("Mon", "%a"), ("MST", "%Z"), ("PM", "%p"), ("pm", "%P"),
-    ("Z07:00", "%:z"), ("Z0700", "%z"), ("-07:00", "%:z"), ("-0700", "%z"), ("-07", "%:::z"),
-    (".000000000", "%.9f"), (".000000", "%.6f"), (".000", "%.3f"),
-    (".999999999", "%.f"), (".999999", "%.f"), (".999", "%.f"),
-    ("_2006", "_%Y"), ("2006", "%Y"), ("002", "%j"), ("01", "%m"), ("02", "%d"), ("03", "%I"), ("04", "%M"),
+    ("Z07:00:00", "%::z"), ("Z07:00", "%:z"), ("Z0700", "%z"), ("Z07", "%:::z"),
+    ("-07:00:00", "%::z"), ("-07:00", "%:z"), ("-0700", "%z"), ("-07", "%:::z"),
+    ("__2", "%_j"), ("_2006", "_%Y"), ("2006", "%Y"), ("002", "%j"), ("01", "%m"), ("02", "%d"), ("03", "%I"), ("04", "%M"),
     ("05", "%S"), ("06", "%y"), ("15", "%H"), ("_2", "%e"),
     ("1", "%-m"), ("2", "%-d"), ("3", "%-I"), ("4", "%-M"), ("5", "%-S"), ("%", "%%"),
 ];
 
 /// With `zulu`, a `Z07:00` in the layout stands for a plain `Z`.
-fn strftime(layout: &str, zulu: bool) -> String {
+fn strftime(layout: &str, zulu: bool, is_read: bool) -> String {
     let (mut out, mut rest) = (String::new(), layout);
     while let Some(first) = rest.chars().next() {
+        if let Some((length, spelt)) = fraction(rest) {
+            out += &spelt;
+            rest = &rest[length..];
+            continue;
+        }
         let plain = &rest[..first.len_utf8()];
         let (go, spelt) = LAYOUT.into_iter().find(|(go, _)| rest.starts_with(go)).unwrap_or((plain, plain));
         out += if zulu && first == 'Z' { "Z" } else { spelt };
+        // When reading, Go takes a fraction after the seconds even if the layout has none.
+        if is_read && go == "05" && fraction(&rest[2..]).is_none() {
+            out += "%.f";
+        }
         rest = &rest[go.len()..];
     }
     out
 }
 
 fn format(at: &ZonedDateTime, layout: &str) -> String {
-    jiff::fmt::strtime::format(strftime(layout, at.offset().is_zero()), at).unwrap_or_else(|_| layout.to_owned())
+    jiff::fmt::strtime::format(strftime(layout, at.offset().is_zero(), false), at).unwrap_or_else(|_| layout.to_owned())
 }
 
+/// The length and the `strftime` spelling of a leading `.000` or `.999`, with any number of digits.
+fn fraction(layout: &str) -> Option<(usize, String)> {
+    let (mark, rest) = layout.split_at_checked(1).filter(|(mark, _)| [".", ","].contains(mark))?;
+    let digits = &rest[..rest.bytes().take(10).take_while(u8::is_ascii_digit).count()];
+    match digits.len() {
+        count @ 1..=9 if digits.bytes().all(|digit| digit == b'0') => Some((1 + count, format!("{mark}%{count}f"))),
+        count @ 1..=9 if mark == "." && digits.bytes().all(|digit| digit == b'9') => Some((1 + count, "%.f".into())),
+        _ => None,
+    }
+}
+
+/// What the layout leaves out is the start of its range.
 fn parse(layout: &str, text: &str) -> Option<ZonedDateTime> {
-    let parts = jiff::fmt::strtime::parse(strftime(layout, text.ends_with('Z')), text).ok()?;
-    parts.to_datetime().ok()?.to_zoned_datetime(parts.offset().map_or(TimeZone::UTC, TimeZone::fixed)).ok()
+    let parts = jiff::fmt::strtime::parse(strftime(layout, text.ends_with('Z'), true), text).ok()?;
+    let partial = || Date::new(parts.year().unwrap_or(0), parts.month().unwrap_or(1), parts.day().unwrap_or(1));
+    let date = parts.to_date().or_else(|_| partial()).ok()?;
+    let time = if parts.hour().is_some() { parts.to_time().ok()? } else { Time::midnight() };
+    date.to_datetime(time).to_zoned_datetime(parts.offset().map_or(TimeZone::UTC, TimeZone::fixed)).ok()
 }
 
 fn parse_duration(text: &str) -> Option<SignedDuration> {

@@ -72,7 +72,22 @@ fn parse_url(url: &str) -> Value {
 }
 
 fn join_url(c: &mut Call<'_, '_>) -> Fallible<Value> {
-    const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'<').add(b'>').add(b'?');
+    const UNSAFE: &AsciiSet = &CONTROLS
+        .add(b' ')
+        .add(b'"')
+        .add(b'#')
+        .add(b'%')
+        .add(b'<')
+        .add(b'>')
+        .add(b'?')
+        .add(b'[')
+        .add(b'\\')
+        .add(b']')
+        .add(b'^')
+        .add(b'`')
+        .add(b'{')
+        .add(b'|')
+        .add(b'}');
     let parts = c.map(0)?;
     c.deep(0)?;
     let part = |name| parts.get(name).and_then(|part| Some(part.text()?.into_owned())).unwrap_or_default();
