@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use tarpan_model::{
     Index, Labels,
-    id::{Namespace, ServiceName, VariablePath},
+    cluster::Format,
+    id::{Namespace, NodeId, ServiceName, VariablePath},
+    node::{HostNetwork, NodeInfo},
     service::CatalogueEntry,
     time::Timestamp,
 };
@@ -21,6 +23,17 @@ pub enum Query {
     Services,
     /// Answered with [`Answer::Identity`].
     Identity,
+    /// Answered with [`Answer::Nodes`]: those that are not down.
+    Nodes,
+    /// Answered with [`Answer::Datacenters`]: those of all nodes.
+    Datacenters,
+}
+
+impl Query {
+    /// The oldest format that has it.
+    pub fn format(&self) -> Format {
+        if matches!(self, Self::Nodes | Self::Datacenters) { Format::TWO } else { Format::ONE }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +46,8 @@ pub enum Answer {
     Identity(String),
     /// Why the query cannot be answered, for people.
     Refused(String),
+    Nodes(Vec<NodeSummary>),
+    Datacenters(Vec<String>),
 }
 
 /// What a record, and a text in a list or map, take in memory beside their bytes.
@@ -46,6 +61,8 @@ impl Answer {
             Self::Variables(all) => all.iter().map(OpenVariable::weight).sum(),
             Self::Instances(all) => all.iter().map(instance_weight).sum(),
             Self::Services(all) => all.iter().map(ServiceSummary::weight).sum(),
+            Self::Nodes(all) => all.iter().map(NodeSummary::weight).sum(),
+            Self::Datacenters(all) => weight_of(all),
             Self::Identity(text) | Self::Refused(text) => text.len(),
         }
     }
@@ -74,6 +91,34 @@ impl OpenVariable {
 impl ServiceSummary {
     pub fn weight(&self) -> usize {
         2 * TEXT_WEIGHT + self.name.len() + weight_of(&self.tags)
+    }
+}
+
+/// What a template sees of a node.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeSummary {
+    pub id: NodeId,
+    pub name: String,
+    pub address: String,
+    pub datacenter: String,
+    pub meta: Labels,
+}
+
+impl NodeSummary {
+    pub fn of(info: &NodeInfo) -> Self {
+        Self {
+            id: info.id,
+            name: info.name.clone(),
+            address: info.network(HostNetwork::DEFAULT).map(|network| network.address.to_string()).unwrap_or_default(),
+            datacenter: info.datacenter.clone(),
+            meta: info.meta.clone(),
+        }
+    }
+
+    pub fn weight(&self) -> usize {
+        let texts = [&self.name, &self.address, &self.datacenter].into_iter();
+        RECORD_WEIGHT + weight_of(texts.chain(self.meta.keys()).chain(self.meta.values()))
     }
 }
 

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use tarpan_link::{self as link, OpenVariable, Query};
 use tarpan_model::id::{Namespace, TaskName};
 use tarpan_model::job::ChangeMode;
-use tarpan_model::node::HostNetwork;
 use tarpan_model::service::{CatalogueEntry, CheckStatus, ServiceInstance};
 use tarpan_template::{
     self as template, Answer, Budget, Data, Dependency, Health, Instance, Sources, Variable, VariableMeta,
@@ -104,6 +103,8 @@ impl RenderContext {
             }
             Dependency::Service { name } => Query::Service { name: name.as_str().into() },
             Dependency::Services => Query::Services,
+            Dependency::Nodes => Query::Nodes,
+            Dependency::Datacenters => Query::Datacenters,
             _ => return None,
         };
         Some(Source::Server(query))
@@ -173,20 +174,13 @@ impl DataSnapshot {
             Dependency::Variable { .. } | Dependency::Variables { .. } => {
                 Answer::Failed("a task can read only the variables of its own namespace".to_owned())
             }
-            _ => Answer::Failed("a task is told only of its own node".to_owned()),
+            _ => Answer::Failed("`node` describes only the task's own node; `nodes` lists the others".to_owned()),
         }
     }
 
     /// This node, with the services that the task's namespace has on it.
     fn own_node(&self) -> Data {
-        let info = self.context.cx.machine.info();
-        let node = template::Node {
-            id: info.id.to_string(),
-            name: info.name.clone(),
-            address: info.network(HostNetwork::DEFAULT).map(|network| network.address.to_string()).unwrap_or_default(),
-            datacenter: info.datacenter.clone(),
-            meta: info.meta.clone(),
-        };
+        let node = node(link::NodeSummary::of(&self.context.cx.machine.info()));
         let mut instances = Vec::new();
         for state in self.context.cx.all_allocations().iter().map(|cell| cell.state()) {
             let services =
@@ -258,6 +252,8 @@ fn answer(dependency: &Dependency, value: &Value, change_mode: ChangeMode) -> An
         (Value::Server(link::Answer::Instances(entries)), _) => {
             Some(Data::Instances(visible(entries, change_mode).map(listed).collect()))
         }
+        (Value::Server(link::Answer::Nodes(all)), _) => Some(Data::Nodes(all.iter().cloned().map(node).collect())),
+        (Value::Server(link::Answer::Datacenters(all)), _) => Some(Data::Datacenters(all.clone())),
         (Value::Server(link::Answer::Services(services)), _) => {
             let summary = |one: &link::ServiceSummary| template::ServiceSummary {
                 name: one.name.to_string(),
@@ -299,6 +295,10 @@ fn visible(entries: &[CatalogueEntry], change_mode: ChangeMode) -> impl Iterator
     let shown = entries.iter().filter(|entry| entry.withdrawn && change_mode == ChangeMode::Restart);
     let shown: BTreeSet<_> = shown.map(|entry| &entry.instance.id).collect();
     entries.iter().filter(move |entry| entry.withdrawn == shown.contains(&entry.instance.id))
+}
+
+fn node(link::NodeSummary { id, name, address, datacenter, meta }: link::NodeSummary) -> template::Node {
+    template::Node { id: id.to_string(), name, address, datacenter, meta }
 }
 
 fn listed(entry: &CatalogueEntry) -> Instance {

@@ -156,7 +156,7 @@ impl Connector {
             Err(error) = inventory::send(&self.allocations, outbox), if wants_inventory => Err(error.into()),
             error = async {
                 self.uplink.connected().await;
-                self.uplink.watches.announce(outbox).await
+                self.uplink.watches.announce(outbox, session.format.get().copied().unwrap_or_default()).await
             } => Err(error.into()),
         }
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tarpan_link::{Answer, LinkError, Outbox, Query, Up};
+use tarpan_model::cluster::Format;
 use tarpan_model::id::{AllocId, TaskName};
 use tokio::sync::Notify;
 
@@ -67,7 +68,7 @@ impl Watches {
     }
 
     /// Sends all watches on a new connection, and then every change, until the connection fails.
-    pub(super) async fn announce(&self, outbox: &Outbox<Up>) -> LinkError {
+    pub(super) async fn announce(&self, outbox: &Outbox<Up>, server: Format) -> LinkError {
         {
             let mut table = self.table.lock();
             table.unsent = table.entries.iter().map(|(id, entry)| (entry.alloc, *id)).collect();
@@ -75,7 +76,11 @@ impl Watches {
         }
         loop {
             while let Some(message) = self.next_unsent() {
-                if let Err(error) = outbox.send(message).await {
+                if let Up::Watch { id, query, .. } = &message
+                    && query.format() > server
+                {
+                    self.deliver(*id, Answer::Refused("the server is too old to answer this; upgrade it".to_owned()));
+                } else if let Err(error) = outbox.send(message).await {
                     return error;
                 }
             }

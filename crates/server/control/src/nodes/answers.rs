@@ -5,10 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use tarpan_acl::{Acl, VariableCap};
-use tarpan_link::{Answer, OpenVariable, Query, ServiceSummary, instance_weight};
+use tarpan_acl::{Access, Acl, Area, VariableCap};
+use tarpan_link::{Answer, NodeSummary, OpenVariable, Query, ServiceSummary, instance_weight};
 use tarpan_model::{
     id::{AllocId, Namespace, ServiceName, TaskName},
+    node::NodeStatus,
     service::CatalogueEntry,
     variable::Variable,
 };
@@ -101,6 +102,9 @@ impl TaskQuery {
             Query::Service { .. } | Query::Services if !acl.allows_reading_services(namespace) => denied("services"),
             Query::Service { name } => self.instances(view, name, budget).map(Answer::Instances),
             Query::Services => self.services(view, budget).map(Answer::Services),
+            Query::Nodes if !acl.allows(Area::Node, Access::Read) => denied("the list of nodes"),
+            Query::Nodes => nodes(view, budget).map(Answer::Nodes),
+            Query::Datacenters => datacenters(view, budget).map(Answer::Datacenters),
             Query::Identity => {
                 let alloc = alloc()?;
                 let task =
@@ -153,6 +157,30 @@ impl TaskQuery {
         }
         Ok(all)
     }
+}
+
+fn nodes(view: &Snapshot, budget: &mut AnswerBudget) -> Result<Vec<NodeSummary>, NoAnswer> {
+    let mut all = Vec::new();
+    for node in view.nodes() {
+        budget.pass_over(ROW_WORK)?;
+        if node.status != NodeStatus::Down {
+            let summary = NodeSummary::of(&node.info);
+            budget.keep(summary.weight())?;
+            all.push(summary);
+        }
+    }
+    Ok(all)
+}
+
+fn datacenters(view: &Snapshot, budget: &mut AnswerBudget) -> Result<Vec<String>, NoAnswer> {
+    let mut all = BTreeSet::new();
+    for node in view.nodes() {
+        budget.pass_over(ROW_WORK)?;
+        if all.insert(&node.info.datacenter) {
+            budget.keep(ROW_WORK + node.info.datacenter.len())?;
+        }
+    }
+    Ok(all.into_iter().cloned().collect())
 }
 
 /// One that may be listed but not read has no items.

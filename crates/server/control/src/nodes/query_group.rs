@@ -160,6 +160,8 @@ impl QueryGroup {
     fn topics(&self, control: &ControlState) -> Vec<Topic> {
         let mut topics = match self.watched.len() {
             0..=MOST_TOPICS => self.watched.values().map(|watched| watched.topic.clone()).collect(),
+            // Nodes belong to no environment.
+            _ if matches!(self.topic, Topic::Within(Table::Nodes, _)) => vec![Topic::Table(Table::Nodes)],
             _ => vec![self.topic.clone()],
         };
         if control.settings.access.mode.is_guarded() {

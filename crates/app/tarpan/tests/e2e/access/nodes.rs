@@ -135,3 +135,17 @@ fn a_tasks_identity_reads_its_own_variables_and_its_environments_services_and_no
     cluster.cli(Cli::Tarpan, "env destroy -yes shop").success();
     assert_eq!(cluster.get(ROOT, "/v1/acl/policies"), json!([]));
 }
+
+#[test]
+fn a_template_lists_the_nodes_only_with_the_right_to_read_them() {
+    let cluster = Guarded::start(Agent::setup());
+    let listing = |job: &str| {
+        let task = shell_task("main", SLEEPER, "template {\ndestination = \"local/n\"\ndata = \"{{ nodes }}\"\n}");
+        format!("job \"{job}\" {{\ngroup \"main\" {{\nrestart {{\nattempts = 0\nmode = \"fail\"\n}}\n{task}\n}}\n}}")
+    };
+    cluster.agent.scratch.write("p.hcl", "node { policy = \"read\" }");
+    cluster.cli(Cli::Tarpan, "acl policy apply -namespace=default -job=allowed nodes p.hcl").success();
+    cluster.run_job("default", &listing("allowed"), "running");
+    let nosy = cluster.run_job("default", &listing("nosy"), "failed");
+    assert!(nosy["TaskStates"].to_string().contains("may not read the list of nodes"), "{nosy}");
+}

@@ -113,6 +113,18 @@ fn a_template_follows_the_instances_of_a_service() {
     agent.wait_for_alloc_file(&alloc, "main/local/db", "|0");
 }
 
+#[test]
+fn a_template_follows_the_nodes_and_their_datacenters() {
+    let agent = Agent::start();
+    let data = "{{ datacenters }} {{ len nodes }}{{ range nodes `@far` }} {{ .Datacenter }} {{ .Meta.rack }}{{ end }}";
+    agent.run_job(&job("app", "service", &shell_task("main", SLEEPER, &template("local/nodes", data, &[NOOP]))));
+    let alloc = agent.wait_for_alloc("app", "running");
+    assert_eq!(agent.alloc_file(&alloc, "main/local/nodes"), "[dc1] 1");
+    let _other =
+        Agent::setup().client_of(&agent).config("datacenter = \"far\"\nclient {\nmeta { rack = \"r7\" }\n}").start();
+    agent.wait_for_alloc_file(&alloc, "main/local/nodes", "[dc1 far] 2 far r7");
+}
+
 const READS_KEYS: &str = r#"{{ key "app/db/host" }} {{ keyOrDefault "app/db/user" "guest" }} {{ keyExists "app/db/port" }}
 {{- range ls "app/db" }} {{ .Key }}={{ .Value }}{{ end }}{{ range tree "app" }} {{ .Key }}{{ end }}"#;
 
