@@ -3,20 +3,26 @@
 //! Invariant: a filter runs in a process of its own, this program started again with no environment and with limits. So
 //! one that loops, recurses or grows without end fails only for the input that causes it.
 
+mod natives;
+mod paths;
+mod patterns;
+mod program;
+mod rewrite;
+#[cfg(test)]
+mod tests;
+mod value;
+
 use std::{
     io::{self, BufRead, Write},
     process::Stdio,
     time::Duration,
 };
 
-use jaq_core::{
-    Compiler, Ctx, Vars, data,
-    load::{Arena, File, Loader},
-};
-use jaq_json::Val;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::value::RawValue;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use self::program::{Program, ProgramError};
 
 const ARGUMENT: &str = "__jq";
 const CPU_SECONDS: u64 = 5;
@@ -52,21 +58,9 @@ pub enum InputError {
     Stopped,
     #[error("its result is not JSON")]
     NotJson,
-    /// A [`HelperError`], which crosses the pipe as text.
+    /// A [`ProgramError`], which crosses the pipe as text.
     #[error("{message}")]
     Reported { message: String },
-}
-
-#[derive(Debug, thiserror::Error)]
-enum HelperError {
-    #[error("it has a syntax error")]
-    Syntax,
-    #[error("{} is not defined", .0.join(", "))]
-    Undefined(Vec<String>),
-    #[error("{0}")]
-    Input(jaq_json::read::Error),
-    #[error("{0}")]
-    Filter(jaq_core::Error<Val>),
 }
 
 type Output = Result<Box<RawValue>, InputError>;
@@ -149,35 +143,21 @@ pub fn run_helper_if_asked() {
 /// Reads the filter and then the inputs, a line each. Answers each with `=JSON`, or with an error as a JSON string.
 fn serve() -> io::Result<()> {
     let (mut lines, mut out) = (io::stdin().lock().lines(), io::stdout().lock());
-    let mut answer = |result: Result<String, HelperError>| match result {
+    let mut answer = |result: Result<String, ProgramError>| match result {
         Ok(json) => writeln!(out, "={json}"),
         Err(error) => writeln!(out, "{}", serde_json::Value::from(format!("{:.500}", error.to_string()))),
     };
     let code: String = serde_json::from_str(&lines.next().ok_or(io::ErrorKind::UnexpectedEof)??)?;
-    let (arena, definitions) = (Arena::default(), jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()));
-    let Ok(modules) = Loader::new(definitions).load(&arena, File { code: code.as_str(), path: () }) else {
-        return answer(Err(HelperError::Syntax));
-    };
-    let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
-    let filter = match Compiler::default().with_funs(functions).compile(modules) {
-        Ok(filter) => filter,
-        Err(errors) => {
-            let names = errors.iter().flat_map(|(_, errors)| errors).map(|(name, _)| (*name).to_owned()).collect();
-            return answer(Err(HelperError::Undefined(names)));
-        }
+    let program = match Program::compile(&code) {
+        Ok(program) => program,
+        Err(error) => return answer(Err(error)),
     };
     answer(Ok("null".into()))?;
     for line in lines {
-        let input = jaq_json::read::parse_single(line?.as_bytes()).map_err(HelperError::Input);
-        answer(input.and_then(|input| {
-            let context = Ctx::<data::JustLut<Val>>::new(&filter.lut, Vars::new([]));
-            let outputs = filter.id.run((context, input)).map(jaq_core::unwrap_valr);
-            let outputs = outputs.map(|output| output.map(|value| value.to_string()).map_err(HelperError::Filter));
-            Ok(match outputs.collect::<Result<Vec<_>, _>>()?.as_slice() {
-                [] => "null".to_owned(),
-                [one] => one.clone(),
-                many => format!("[{}]", many.join(",")),
-            })
+        answer(program.run(&line?).map(|outputs| match outputs.as_slice() {
+            [] => "null".to_owned(),
+            [one] => one.clone(),
+            many => format!("[{}]", many.join(",")),
         }))?;
     }
     Ok(())
