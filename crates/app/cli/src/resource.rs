@@ -49,7 +49,7 @@ impl Command {
         let mut page = Page::default();
         match self {
             Self::Apply { file } => {
-                let objects = document::stream(input::name(&file), &input::bytes(&file)?)?;
+                let objects = document::exact_stream(input::name(&file), &input::bytes(&file)?)?;
                 ensure!(!objects.is_empty(), "{} holds no object", input::name(&file));
                 // As with a job file, the objects' own namespace counts unless the command names one.
                 let own = objects[0]["metadata"]["namespace"].as_str().filter(|_| client.namespace().is_none());

@@ -131,20 +131,10 @@ impl Bundle {
         })
     }
 
-    /// A warning for each key or script that has no effect.
+    /// A warning for each script that has no effect.
     pub fn warnings(&self) -> Vec<String> {
-        let unread = |document: &Document, is_read: &dyn Fn(&str) -> bool, reason: &str| -> Vec<String> {
-            let keys =
-                document.value.as_object().into_iter().flat_map(|fields| fields.keys()).filter(|key| !is_read(key));
-            keys.map(|key| format!("{}: {key} has no effect: {reason}", document.locate(&format!("/{key}")))).collect()
-        };
-        let mut warnings = unread(&self.defaults, &|key| self.is_known_key(key), "no module has this key");
+        let mut warnings = Vec::new();
         for component in &self.modules {
-            warnings.extend(unread(
-                &component.defaults,
-                &|key| key == component.key,
-                &format!("only {} is read here", component.key),
-            ));
             let scripts = paths_under(&self.files, &component.folder)
                 .filter(|path| *path == "enabled" || path.starts_with("hooks/"));
             for path in
@@ -202,11 +192,7 @@ fn read_component(
             tarpan_jobspec::check_syntax(&name, &text)?;
             templates.push(path.to_owned());
         }
-        let is_skipped =
-            |path: &str| path.rsplit('/').next().is_some_and(|name| name.starts_with("doc-") || name.starts_with('_'));
-        for path in
-            within("crds/").filter(|path| (path.ends_with(".yaml") || path.ends_with(".yml")) && !is_skipped(path))
-        {
+        for path in within("crds/").filter(|path| paths::is_crd(path)) {
             for document in Document::all(&format!("{folder}/{path}"), &file(path).content)? {
                 kinds.push(crd::read(&charge_document(document, budget)?, module, budget)?);
             }

@@ -6,6 +6,8 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use crate::ambiguity::{self, Ambiguities};
+
 /// One document of a file.
 #[derive(Debug, Clone, Default)]
 pub struct Document {
@@ -33,6 +35,8 @@ pub enum DocumentError {
     Encoding { file: String, source: NotUtf8 },
     #[error("{at}")]
     Yaml { at: Location, source: YamlError },
+    #[error("{at}: {problem}")]
+    Pasted { at: Location, problem: &'static str },
     #[error("{at}")]
     Json { at: Location, source: serde_json::Error },
     #[error("{at}: it must hold a mapping of names to values")]
@@ -41,6 +45,8 @@ pub enum DocumentError {
     SecondDocument { at: Location },
     #[error("{file}")]
     Decode { file: String, source: ShapeError },
+    #[error(transparent)]
+    Ambiguous(#[from] Ambiguities),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +80,10 @@ impl Document {
         let text = text(bytes).map_err(|source| DocumentError::Encoding { file: file.into(), source })?;
         let values: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, limits()).map_err(|error| {
             let at = Location { file: file.into(), line: error.location().map_or(1, |place| place.line()) };
-            DocumentError::Yaml { at, source: YamlError(error.into()) }
+            match pasted_mistake(&text, at.line) {
+                Some((line, problem)) => DocumentError::Pasted { at: Location { line, ..at }, problem },
+                None => DocumentError::Yaml { at, source: YamlError(error.into()) },
+            }
         })?;
         let mut lines =
             serde_saphyr::from_multiple_with_options::<Lines>(&text, limits()).unwrap_or_default().into_iter();
@@ -103,6 +112,27 @@ impl Document {
         }
         Location { file: self.file.clone(), line }
     }
+
+    /// The line of a key at the top.
+    pub fn locate_key(&self, key: &str) -> Location {
+        self.locate(&format!("/{}", key.replace('~', "~0").replace('/', "~1")))
+    }
+}
+
+/// What a web page or another format has left in the line of a syntax error, or in the line before it.
+fn pasted_mistake(text: &str, failed: u64) -> Option<(u64, &'static str)> {
+    let mut near = (1..=failed).zip(text.lines()).filter(|(number, _)| number + 1 >= failed);
+    near.find_map(|(number, line)| {
+        let problem = match line.trim_start_matches([' ', '\t']) {
+            line if line.starts_with("```") => "remove the ``` lines around the text",
+            line if line.starts_with("//") || line.starts_with("/*") => "a comment starts with #",
+            line if line.starts_with('\u{a0}') || line.contains(":\u{a0}") => {
+                "use a plain space for the no-break space"
+            }
+            _ => return None,
+        };
+        Some((number, problem))
+    })
 }
 
 /// The unescaped segments of a JSON pointer.
@@ -114,6 +144,12 @@ pub fn pointer_segments(pointer: &str) -> Vec<String> {
 pub fn text(bytes: &[u8]) -> Result<String, NotUtf8> {
     let text = tarpan_text::decode(bytes).map_err(NotUtf8)?;
     Ok(text.replace("\r\n", "\n"))
+}
+
+/// A [`stream`] whose values are passed on, so each must arrive as it was typed.
+pub fn exact_stream(name: &str, bytes: &[u8]) -> Result<Vec<Value>, DocumentError> {
+    let values = stream(name, bytes)?;
+    ambiguity::check(name, bytes).map(|()| values)
 }
 
 /// JSON values one after the other, or else YAML documents. A list at the top counts as its items.

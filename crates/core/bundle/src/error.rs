@@ -3,6 +3,7 @@
 use tarpan_model::id::KindName;
 
 use crate::{
+    UnknownKey,
     budget::OverBudget,
     bundle::MAX_KIND_NAMES,
     crd::CrdError,
@@ -34,6 +35,12 @@ pub enum BundleError {
     TooManyKindNames,
     #[error("{folder}/crds: a name of kind {kind} is taken in {other}/crds")]
     DuplicateKindName { folder: String, other: String, kind: KindName },
+    #[error("{path}: no file of this name is read; call it {meant}")]
+    UnreadFile { path: String, meant: String },
+    #[error("{at}")]
+    UnknownKey { at: Location, source: UnknownKey },
+    #[error("{at}: {key:.130} is not read: this file may have only the key {own}, and flags go in modules/values.yaml")]
+    ForeignKey { at: Location, key: String, own: String },
     #[error(transparent)]
     Document(#[from] DocumentError),
     #[error(transparent)]

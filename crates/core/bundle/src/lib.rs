@@ -5,12 +5,14 @@
 
 #![forbid(unsafe_code)]
 
+pub mod ambiguity;
 pub mod budget;
 mod bundle;
 pub mod crd;
 pub mod document;
 mod error;
 mod layers;
+mod mistakes;
 mod paths;
 mod render;
 pub mod schema;
@@ -21,5 +23,6 @@ pub mod values;
 pub use bundle::{Bundle, Component, Owner};
 pub use error::{BundleError, UnknownModule};
 pub use layers::{ValueOrigin, ValuesError};
+pub use mistakes::UnknownKey;
 pub use paths::{MAX_BYTES, MAX_FILES, files_from_upload, order_and_name, values_key};
 pub use render::RenderError;

@@ -76,3 +76,9 @@ pub fn is_hook(path: &str, file: &BundleFile) -> bool {
         && !folders.split('/').any(|folder| matches!(folder, "lib" | "venv"))
         && ![".yaml", ".json", ".md", ".txt"].iter().any(|ending| path.ends_with(ending))
 }
+
+/// For a path below a module's folder.
+pub(crate) fn is_crd(path: &str) -> bool {
+    let is_skipped = path.rsplit('/').next().is_some_and(|name| name.starts_with("doc-") || name.starts_with('_'));
+    path.starts_with("crds/") && (path.ends_with(".yaml") || path.ends_with(".yml")) && !is_skipped
+}

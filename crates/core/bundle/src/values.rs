@@ -118,7 +118,7 @@ impl Patch {
             }
             Ok(document::decode_item(name, written)?)
         };
-        document::stream(name, bytes)?.iter().map(read).collect::<Result<_, _>>().map(Self)
+        document::exact_stream(name, bytes)?.iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -234,6 +234,13 @@ mod tests {
         let copy = |to| json!({"op": "copy", "from": "/web/a", "path": to});
         assert!(refusal(vec![copy("/web/a/-"); 60]).contains("1024 KiB"));
         assert!(refusal(vec![copy("/web/b"); 10_001]).contains("10000 operations"));
+    }
+
+    #[test]
+    fn a_patch_whose_value_would_change_is_refused() {
+        for text in [r#"{"op":"add","path":"/web/a","value":1.10}"#, "op: add\npath: /web/a\nvalue: no"] {
+            assert!(patch(text).unwrap_err().to_string().contains("put it in quotes"), "{text}");
+        }
     }
 
     #[test]

@@ -6,7 +6,8 @@
 use serde_json::Value;
 use tarpan_admission::AdmissionSettings;
 use tarpan_bundle::{
-    Bundle, BundleError, RenderError, ValuesError,
+    Bundle, BundleError, RenderError, UnknownKey, ValuesError, ambiguity,
+    document::DocumentError,
     values::{self, ValueTooLarge},
 };
 use tarpan_control::{Control, KeyError};
@@ -48,8 +49,10 @@ pub enum AdmitError {
     EmptyBundle,
     #[error("the configuration must be an object")]
     NotObject,
-    #[error("no module has the key {key:?}; there are {}, and each module's flag", known.join(", "))]
-    UnknownKey { key: String, known: Vec<String> },
+    #[error(transparent)]
+    UnknownKey(#[from] UnknownKey),
+    #[error("the stored configuration has a key to correct, or to remove with `tarpan addon config {}=null`", .0.key)]
+    MisspeltKey(#[source] UnknownKey),
 }
 
 /// The configuration with its modify index, which is 0 if none is stored.
@@ -90,10 +93,23 @@ pub fn admit_bundle(
     if bundle.modules.is_empty() && bundle.global.hooks.is_empty() {
         return Err(AdmitError::EmptyBundle);
     }
+    bundle.check_for_mistakes()?;
     let (config, config_index) = read_config(control, view, namespace)?;
+    // Keys that were stored with no bundle have not been checked. Those of modules that are gone may stay.
+    if view.bundle(namespace).is_none() {
+        let keys = config.as_object().into_iter().flat_map(|fields| fields.keys());
+        for key in keys.filter(|key| bundle.meant_key(key).is_some()) {
+            bundle.check_key(key).map_err(AdmitError::MisspeltKey)?;
+        }
+    }
     bundle.check(&config)?;
     bundle.dry_render(&config, namespace, rules)?;
     Ok(PutBundle { namespace: namespace.clone(), files: bundle.files, config_index })
+}
+
+/// Refuses a request's JSON if a value of it would not arrive as it was typed.
+pub fn check_body(body: &[u8]) -> Result<(), DocumentError> {
+    ambiguity::check("the body", body)
 }
 
 /// `edit` is a JSON merge patch, or else the whole new configuration.
@@ -113,11 +129,8 @@ pub fn admit_config(
     let stored = view.bundle(namespace);
     if let Some(stored) = stored {
         let bundle = Bundle::read(stored.files.clone())?;
-        if let Some(key) =
-            edited.keys().find(|key| !bundle.is_known_key(key) && !config[key].is_null() && config[key] != old[key])
-        {
-            let known = bundle.components().map(|component| component.key.clone()).collect();
-            return Err(AdmitError::UnknownKey { key: key.clone(), known });
+        for key in edited.keys().filter(|key| !config[key].is_null() && config[key] != old[key]) {
+            bundle.check_key(key)?;
         }
         bundle.check(&config)?;
     }

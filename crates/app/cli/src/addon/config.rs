@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tarpan_bundle::document::Document;
+use tarpan_bundle::{ambiguity, document::Document};
 use tarpan_client::Client;
 
 use super::{CONFIG, Detach};
@@ -21,12 +21,15 @@ pub(crate) struct Config {
     /// Drop all that is stored first, generated passwords too
     #[arg(long)]
     replace: bool,
-    /// Settings such as web.replicas=3. A value is JSON if it reads as that, and text otherwise; null removes
+    /// Settings such as web.replicas=3. A value is JSON if it reads as that and stays as typed, and text (1.10) otherwise; null removes
     settings: Vec<String>,
 }
 
 pub(super) fn read_file(path: &str) -> Result<Value> {
-    Ok(Document::mapping(input::name(path), &input::bytes(path)?)?.value)
+    let (name, bytes) = (input::name(path), input::bytes(path)?);
+    let document = Document::mapping(name, &bytes)?;
+    ambiguity::check(name, &bytes)?;
+    Ok(document.value)
 }
 
 impl Config {
@@ -46,7 +49,7 @@ impl Config {
                 );
                 target = &mut target[segment];
             }
-            *target = serde_json::from_str(text).unwrap_or_else(|_| text.into());
+            *target = ambiguity::read_argument(path, text)?;
         }
         client.put(CONFIG).param("replace", self.replace).json(&edit).send().await?;
         self.detach.follow(client, None).await

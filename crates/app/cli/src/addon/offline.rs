@@ -32,7 +32,9 @@ pub(crate) struct Offline {
 }
 
 pub(super) fn bundle(files: Vec<File>) -> Result<Bundle> {
-    Ok(Bundle::read(tarpan_bundle::files_from_upload(files)?)?)
+    let bundle = Bundle::read(tarpan_bundle::files_from_upload(files)?)?;
+    bundle.check_for_mistakes()?;
+    Ok(bundle)
 }
 
 fn namespace(client: &Client) -> Namespace {
@@ -43,6 +45,9 @@ impl Offline {
     fn load(&self) -> Result<(Bundle, Value)> {
         let bundle = bundle(folder::read(&self.folder)?)?;
         let config = self.config.as_deref().map_or_else(|| Ok(json!({})), config::read_file)?;
+        for key in config.as_object().into_iter().flat_map(|fields| fields.keys()) {
+            bundle.check_key(key).context("-config")?;
+        }
         bundle.check(&config)?;
         Ok((bundle, config))
     }

@@ -22,6 +22,8 @@ pub struct SchemaError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum SchemaErrorKind {
+    #[error("`type` must be object, array, string, integer, number or boolean")]
+    UnknownType,
     #[error(transparent)]
     OverBudget(OverBudget),
     #[error(transparent)]

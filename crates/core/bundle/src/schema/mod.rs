@@ -34,6 +34,18 @@ pub enum Strictness {
     Partial,
 }
 
+/// The one `type` that a part of `root` gives the value at a path, apart from `null`.
+pub(crate) fn declared_type<'a>(root: &'a Value, schema: &'a Value, path: &[String]) -> Option<&'a str> {
+    let field = path.iter().try_fold(resolve(root, schema)?, |parent, step| {
+        let named = parent["properties"].get(step);
+        resolve(root, named.or_else(|| parent.get("items")).or_else(|| parent.get("additionalProperties"))?)
+    })?;
+    match &field["type"] {
+        Value::Array(both) if both.len() == 2 && both[1] == "null" => both[0].as_str(),
+        single => single.as_str(),
+    }
+}
+
 impl Schema {
     pub fn new(mut source: Value, budget: &mut Budget) -> Result<Self, SchemaError> {
         to_json_schema(&mut source, true);
@@ -46,11 +58,17 @@ impl Schema {
             .build(&plain)
         {
             Ok(validator) => Ok(Self { source, validator, patterns }),
-            Err(error) => Err(SchemaError {
-                pointer: error.instance_path().to_string(),
-                kind: SchemaErrorKind::Compile(error.into()),
-            }),
+            Err(error) => {
+                let pointer = error.instance_path().to_string();
+                let is_type = pointer.ends_with("/type") && !pointer.ends_with("/properties/type");
+                let kind = if is_type { SchemaErrorKind::UnknownType } else { SchemaErrorKind::Compile(error.into()) };
+                Err(SchemaError { pointer, kind })
+            }
         }
+    }
+
+    pub(crate) fn declared_type(&self, path: &[String]) -> Option<&str> {
+        declared_type(&self.source, &self.source, path)
     }
 
     /// Defaults only set missing fields. After an error, only some have been filled.

@@ -34,6 +34,7 @@ const MAX_ATTEMPTS: usize = 5;
 /// The total weight of the values that the hooks of one environment have set.
 pub(super) const MAX_OVERLAY_BYTES: u64 = 128 << 20;
 
+#[derive(Default)]
 pub struct HookResults {
     metrics: Vec<metrics::Operation>,
     objects: Vec<objects::Operation>,
@@ -65,6 +66,14 @@ impl HookResults {
             config: Patch::read(config, &files[config], owns).map_err(HookError::ReadPatch)?,
             values: Patch::read(values, &files[values], owns).map_err(HookError::ReadPatch)?,
         })
+    }
+
+    /// What counts of a run that has failed, if anything does.
+    pub fn read_after_failure(files: &BTreeMap<&str, Vec<u8>>) -> Result<Option<Self>, HookError> {
+        let [_, file, ..] = Self::FILES;
+        let mut objects = objects::read(file, &files[file]).map_err(HookError::ReadObjects)?;
+        objects.retain(objects::Operation::outlives_failure);
+        Ok((!objects.is_empty()).then(|| Self { objects, ..Self::default() }))
     }
 
     /// The configuration and the overlay after both patches, if the schemas accept them.

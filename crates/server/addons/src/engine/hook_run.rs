@@ -1,6 +1,9 @@
 //! Runs a hook for its contexts, and queues the tasks that its changes require.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering},
+};
 
 use tarpan_bundle::Owner;
 use tarpan_files::run_blocking;
@@ -99,6 +102,18 @@ impl Engine {
         contexts.causes().iter().map(|index| state.is_own_write(*index)).min()
     }
 
+    async fn commit_after_failure(
+        &self,
+        hook: &Hook,
+        files: BTreeMap<&'static str, Vec<u8>>,
+        turn: &Turn,
+    ) -> Result<(), HookError> {
+        match run_blocking(move || HookResults::read_after_failure(&files)).await.map_err(Panicked)?? {
+            Some(results) => self.commit(hook, Arc::new(results), turn).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
     async fn run_hook(&self, hook: &Arc<Hook>, contexts: &BindingContexts, turn: &Turn) -> Result<Changed, TaskError> {
         let run = async {
             let permits = async { (self.run_permits.acquire().await, self.compute_permits.acquire().await) };
@@ -125,7 +140,14 @@ impl Engine {
                 inputs,
                 outputs: &HookResults::FILES,
             };
-            let answer = self.runner.run(invocation, &turn.cancel).await?;
+            let answer = self.runner.run_keeping_files(invocation, &turn.cancel).await?;
+            if let Some(failure) = answer.failure {
+                if let Err(error) = self.commit_after_failure(hook, answer.files, turn).await {
+                    let line = format!("nothing of its failed run was applied: {}", error_chain(&error));
+                    self.log.write(&hook.component.owner, &hook.path, &line);
+                }
+                return Err(failure.into());
+            }
             let (bundle, component) = (self.bundle.clone(), hook.component.clone());
             let results = run_blocking(move || HookResults::read(&answer.files, &bundle, &component))
                 .await

@@ -35,6 +35,8 @@ pub enum HookConfigError {
     WrongOwner { phase: Phase, allowed: &'static str },
     #[error("executionMinInterval")]
     MinInterval(#[source] tarpan_text::NotADuration),
+    #[error("resynchronizationPeriod")]
+    ResynchronizationPeriod(#[source] tarpan_text::NotADuration),
     #[error("it names no binding, so it would never run")]
     NoBindings,
     #[error("it has more than {MAX_BINDINGS} bindings")]
@@ -192,6 +194,10 @@ raw_binding!(RawWatch {
     field_selector: FieldSelector,
     namespace: NamespaceSelector,
     execute_hook_on_event: Option<Vec<WatchEvent>>,
+    /// The older name of `executeHookOnEvent`, which wins over it.
+    watch_event: Option<Vec<WatchEvent>>,
+    /// Only checked: a watch misses no change, so a periodic list would find nothing.
+    resynchronization_period: Option<String>,
     execute_hook_on_synchronization: Option<bool>,
     wait_for_synchronization: Option<bool>,
     jq_filter: Option<String>,
@@ -225,6 +231,10 @@ impl HookConfig {
                 common: schedule.common("schedule"),
                 timing: Timing::read(&schedule.crontab)?,
             });
+        }
+        let periods = raw.kubernetes.iter().chain(&raw.watch).filter_map(|it| it.resynchronization_period.as_deref());
+        for period in periods.filter(|period| !period.is_empty()) {
+            period.parse::<Nanos>().map_err(HookConfigError::ResynchronizationPeriod)?;
         }
         let watches = raw
             .kubernetes
@@ -285,6 +295,7 @@ impl WatchBinding {
             },
             events: raw
                 .execute_hook_on_event
+                .or(raw.watch_event)
                 .unwrap_or_else(|| vec![WatchEvent::Added, WatchEvent::Modified, WatchEvent::Deleted]),
             jq_filter: raw.jq_filter.filter(|filter| !filter.is_empty()),
             keeps_objects: raw.keep_full_objects_in_memory.unwrap_or(true),
@@ -331,11 +342,20 @@ mod tests {
             ("watch: [{kind: job, qeue: a}]", "unknown field `qeue`"),
             ("watch: [{kind: job, includeSnapshotsFrom: [other]}]", "no watch called \"other\""),
             ("watch: [{kind: job, queue: parallel_queue_3}]", "no parallel queue"),
+            ("watch: [{kind: job, resynchronizationPeriod: often}]", "resynchronizationPeriod"),
             ("onStartup: 1\nsettings: {executionBurst: 1}", "executionMinInterval"),
         ] {
             let error = tarpan_text::error_chain(&read(text).err().unwrap());
             assert!(error.contains(expected), "{error}");
         }
+    }
+
+    #[test]
+    fn shell_operators_older_keys_are_taken() {
+        let events =
+            |keys: &str| read(&format!("kubernetes: [{{kind: job, {keys}}}]")).unwrap().watches.remove(0).events;
+        assert_eq!(events("watchEvent: [Added], resynchronizationPeriod: 10m"), [WatchEvent::Added]);
+        assert_eq!(events("watchEvent: [Added], executeHookOnEvent: [Deleted]"), [WatchEvent::Deleted]);
     }
 
     #[test]

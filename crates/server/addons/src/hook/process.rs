@@ -96,6 +96,8 @@ pub struct Invocation<'a> {
 pub struct HookOutput {
     pub stdout: Vec<u8>,
     pub files: BTreeMap<&'static str, Vec<u8>>,
+    /// Set if the program ended with a status other than 0.
+    pub failure: Option<ProcessError>,
 }
 
 impl HookRunner {
@@ -134,6 +136,16 @@ impl HookRunner {
 
     pub async fn run(
         &self,
+        invocation: Invocation<'_>,
+        cancel: &CancellationToken,
+    ) -> Result<HookOutput, ProcessError> {
+        let mut output = self.run_keeping_files(invocation, cancel).await?;
+        output.failure.take().map_or(Ok(output), Err)
+    }
+
+    /// Like [`Self::run`], but also gives what a program has written before it failed.
+    pub async fn run_keeping_files(
+        &self,
         mut invocation: Invocation<'_>,
         cancel: &CancellationToken,
     ) -> Result<HookOutput, ProcessError> {
@@ -161,9 +173,15 @@ impl HookRunner {
                         .map_err(|source| ProcessError::ReadOutput { name, source })?,
                 ))
             };
-            let answer = ran.and_then(|stdout| {
-                Ok(HookOutput { stdout, files: outputs.iter().map(read).collect::<Result<_, ProcessError>>()? })
-            });
+            let files = || outputs.iter().map(read).collect::<Result<_, ProcessError>>();
+            let answer = match ran {
+                Ok(stdout) => files().map(|files| HookOutput { stdout, files, failure: None }),
+                Err(failure @ ProcessError::Failed { .. }) => match files() {
+                    Ok(files) => Ok(HookOutput { stdout: Vec::new(), files, failure: Some(failure) }),
+                    Err(_) => Err(failure),
+                },
+                Err(other) => Err(other),
+            };
             if let Err(error) = remove_tree(&root) {
                 tracing::warn!(folder = %root.display(), %error, "cannot remove a hook's files");
             }

@@ -97,6 +97,7 @@ pub fn config(request: &Request, state: &Snapshot) -> Result<Reply> {
 pub async fn configure(request: Request) -> Result<Reply> {
     let (_, index) = submit_checked(request, |request, state, namespace| {
         let (edit, replaces): (Value, _) = (request.json()?, request.params.flag("replace")?);
+        stored::check_body(&request.body).map_err(invalid)?;
         stored::admit_config(request.control()?, state, namespace, &edit, replaces).map_err(invalid)
     })
     .await?;

@@ -63,6 +63,7 @@ pub async fn put(request: Request) -> Result<Reply> {
     let (request, is_list, commands) = request
         .run_in_turn(WorkClass::Write, |request| {
             let (state, body) = (request.snapshot()?, request.json()?);
+            tarpan_addons::stored::check_body(&request.body).map_err(|error| Error::invalid(error.to_string()))?;
             let namespace = environment(&request, &state)?;
             let kind = (!request.name().is_empty()).then(|| kind(&request, &state)).transpose()?.map(|(_, kind)| kind);
             let (is_list, objects) = match body {

@@ -56,7 +56,7 @@ fn values_are_layered_and_a_module_owns_its_jobs() {
         .file("modules/other/values.yaml", "");
     folder.file(
         "modules/web/openapi/config-values.yaml",
-        "properties: {b: {default: no}, c: {default: schema}, d: {}, e: {}}",
+        "properties: {b: {default: unused}, c: {default: schema}, d: {}, e: {}}",
     );
     folder.file(
         "modules/web/openapi/values.yaml",

@@ -29,7 +29,11 @@ fn a_bad_bundle_is_refused_whole_with_its_file_and_line() {
             "webEnabled: true\nweb:\n  m: 1",
             "modules/values.yaml:3: web.m: the schema has no such field",
         ),
-        ("modules/values.yaml", "a: 1\nwebEnabled: 'yes'", "modules/values.yaml:2: webEnabled must be true or false"),
+        (
+            "modules/values.yaml",
+            "web: {}\nwebEnabled: 'yes'",
+            "modules/values.yaml:2: webEnabled must be true or false",
+        ),
         ("modules/values.yaml", "a: 1\na: 2", "modules/values.yaml:2:"),
         ("modules/web/openapi/values.yaml", "properties:\n  n:\n    type: whole", "openapi/values.yaml:3: bad schema"),
         ("modules/web/templates/b.nomad.hcl", "job \"b\" {\n  = 1\n}", "templates/b.nomad.hcl:2:"),
@@ -60,6 +64,56 @@ fn a_bad_bundle_is_refused_whole_with_its_file_and_line() {
     }
     assert_eq!(agent.get("/v1/addons/config"), json!({}));
     assert_eq!((jobs(&agent).as_str(), &agent.get("/v1/addons")["State"]), ("web:0", &"ready".into()));
+}
+
+#[test]
+fn a_value_arrives_as_typed_or_is_refused_on_every_way_in() {
+    let agent = setup().start();
+    let bundle = |values: &str| {
+        let folder = Folder::new(values);
+        folder.file("modules/web/crds/a.yaml", KIND).job(
+            "web",
+            "web",
+            r#"v = "${values.web.version} ${values.web.commit}""#,
+        );
+        folder
+    };
+    let typed = bundle("webEnabled: true\nweb:\n  version: 1.10\n  commit: 1234e56");
+    assert_has(
+        &typed.apply(&agent).exits(1),
+        &["values.yaml:3: web.version", "values.yaml:4: web.commit", "in quotes"],
+    );
+    // The content is `webenabled: true`.
+    let files =
+        json!([{"Path": "modules/web/README"}, {"Path": "modules/values.yaml", "Content": "d2ViZW5hYmxlZDogdHJ1ZQ=="}]);
+    assert_has(
+        &agent.request("PUT", "/v1/addons", &json!({"Files": files}).to_string()).body,
+        &["did you mean webEnabled?"],
+    );
+
+    let quoted = bundle("webEnabled: true\nweb: {version: '1.10', commit: '1234e56'}");
+    agent.put("/v1/addons/config", &json!({"webEnabld": false}));
+    assert_has(&quoted.apply(&agent).exits(1), &["did you mean webEnabled?", "addon config webEnabld=null"]);
+    agent.put("/v1/addons/config", &json!({"webEnabld": null}));
+    quoted.apply(&agent).success();
+    assert_eq!(agent.get("/v1/job/web")["Meta"]["v"], "1.10 1234e56");
+    agent.tarpan(&["addon", "config", "web.version=1.20", "web.commit=5678e90"]).success();
+    assert_eq!(agent.get("/v1/job/web")["Meta"]["v"], "1.20 5678e90");
+
+    for (command, text) in [
+        (["addon", "config"], "web: {version: 1.30}"),
+        (["resource", "apply"], "{kind: Thing, metadata: {name: a}, v: 010}"),
+    ] {
+        let file = agent.scratch.write("input.yaml", text);
+        assert_has(
+            &agent.tarpan(&[command[0], command[1], "-f", file.to_str().unwrap()]).exits(1),
+            &["input.yaml:1:", "in quotes"],
+        );
+    }
+    for (path, body) in [("addons/config", r#"{"web": {"version": 1.30}}"#), ("resources/thing/a", r#"{"v": 1.30}"#)] {
+        let answer = agent.request("PUT", &format!("/v1/{path}"), body);
+        assert!(answer.status == 400 && answer.body.contains("in quotes"), "{}", answer.body);
+    }
 }
 
 #[test]

@@ -146,3 +146,22 @@ fn an_object_that_exhausts_a_filter_is_passed_over() {
     folder.apply(&agent).success();
     assert_has(&logs(&agent).join("\n"), &["jqFilter fails on bad", "was stopped", r#"["a","z"]"#]);
 }
+
+#[test]
+fn a_failed_run_applies_only_the_status_patches_that_ignore_its_error() {
+    let (agent, folder) = (setup().start(), Folder::new("webEnabled: true"));
+    let body = r#"note lost; cat >>$KUBERNETES_PATCH_PATH <<'END'
+{"operation": "JQPatch", "kind": "Thing", "name": "a", "jqFilter": ".status.phase = \"Failed\"", "subresource": "/status", "ignoreHookError": true}
+{"operation": "MergePatch", "kind": "Thing", "name": "a", "mergePatch": {"status": {"lost": 1}}, "subresource": "status"}
+{"operation": "MergePatch", "kind": "Thing", "name": "a", "mergePatch": {"lost": 1}, "ignoreHookError": true}
+END
+exit 1"#;
+    let watch =
+        "watch: [{kind: Thing, watchEvent: [Added], executeHookOnSynchronization: false, resynchronizationPeriod: 1h}]";
+    folder.file("modules/web/crds/a.yaml", KIND).hook("modules/web/hooks/h", watch, body).apply(&agent).success();
+    agent.put("/v1/resources/thing/a", &serde_json::json!({}));
+    let thing = agent.wait_for_json("/v1/resources/thing/a", "a status", |thing| !thing["status"].is_null());
+    assert_eq!(thing["status"], serde_json::json!({"phase": "Failed"}));
+    assert!(thing["lost"].is_null() && !exists(&agent, "/v1/var/lost"));
+    wait_for_state(&agent, "failing");
+}

@@ -39,6 +39,10 @@ pub enum InvalidMetric {
         "names are letters, digits and `_`, start with no digit, and with the group and the labels have at most 1 KiB"
     )]
     Name,
+    #[error("labels that start with `__` are reserved for Prometheus")]
+    ReservedLabel,
+    #[error("a histogram also takes its name with `_bucket`, `_sum` and `_count`, and one of these is in use")]
+    HistogramName,
     #[error("a counter cannot fall")]
     NegativeAdd,
     #[error("`observe` needs 1 to {MAX_BUCKETS} `buckets`, and can have no `group` and no label `le`")]
@@ -117,6 +121,11 @@ impl Metrics {
                 _ => return invalid(InvalidMetric::Action),
             };
             let mut labels = operation.labels.clone();
+            if labels.keys().any(|label| label.starts_with("__")) {
+                return invalid(InvalidMetric::ReservedLabel);
+            }
+            // To Prometheus an empty label is none, so it would make a second series of the same name.
+            labels.retain(|_, value| !value.is_empty());
             labels.extend(origin.clone());
             let size = name.len() + labels.iter().map(|(label, value)| label.len() + value.len()).sum::<usize>();
             if size + group.as_ref().map_or(0, String::len) > MAX_NAME_BYTES
@@ -135,9 +144,19 @@ impl Metrics {
                 }
                 _ => {}
             }
-            let same_name = all.range((name.clone(), Labels::new())..).next().filter(|((other, _), _)| other == name);
-            if same_name.is_some_and(|(_, series)| series.action != action) {
+            let action_of = |name: &str| {
+                let first = all.range((name.to_owned(), Labels::new())..).next();
+                first.filter(|((other, _), _)| other == name).map(|(_, series)| series.action)
+            };
+            if action_of(name).is_some_and(|other| other != action) {
                 return invalid(InvalidMetric::OtherAction);
+            }
+            let clashes = |suffix: &str| {
+                name.strip_suffix(suffix).and_then(action_of) == Some(Action::Observe)
+                    || (action == Action::Observe && action_of(&format!("{name}{suffix}")).is_some())
+            };
+            if ["_bucket", "_sum", "_count"].into_iter().any(clashes) {
+                return invalid(InvalidMetric::HistogramName);
             }
             bounds.sort_by(f64::total_cmp);
             bounds.dedup();
@@ -200,6 +219,27 @@ mod tests {
             r#"t_count{hook="h",module="m"} 2"#,
         ];
         assert_eq!(Vec::from_iter(text.lines().filter(|line| !line.starts_with("# HELP"))), expected);
+    }
+
+    #[test]
+    fn no_series_can_pass_for_another() {
+        let (histogram, sum) =
+            (r#"{"name":"t","action":"observe","value":1,"buckets":[1]}"#, r#"{"name":"t_sum","set":1}"#);
+        for (lines, expected) in [
+            (r#"{"name":"a","set":1,"labels":{"__name__":"up"}}"#.to_owned(), "reserved"),
+            (r#"{"name":"a","set":1,"labels":{"__address__":"x"}}"#.to_owned(), "reserved"),
+            (format!("{histogram}{sum}"), "a histogram also takes"),
+            (format!("{sum}{histogram}"), "a histogram also takes"),
+        ] {
+            assert!(
+                tarpan_text::error_chain(&after(&Metrics::default(), &lines).unwrap_err()).contains(expected),
+                "{lines}"
+            );
+        }
+        let text = after(&Metrics::default(), r#"{"name":"a","add":1} {"name":"a","add":1.50,"labels":{"x":""}}"#)
+            .unwrap()
+            .text();
+        assert!(text.ends_with("counter\na{hook=\"h\",module=\"m\"} 2.5\n"), "{text}");
     }
 
     #[test]

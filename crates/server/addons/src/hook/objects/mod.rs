@@ -7,7 +7,7 @@ mod error;
 use serde::Deserialize;
 use serde_json::{Value, value::to_raw_value};
 use tarpan_admission::{AdmissionSettings, admit};
-use tarpan_bundle::{Owner, budget::Budget, document};
+use tarpan_bundle::{Owner, ambiguity, budget::Budget, document};
 use tarpan_model::{Index, id::JobKey, variable::Variable};
 use tarpan_state::command::{
     DeleteResource, DeleteVariable, HookWrite, PutVariable, RegisterJob, ResourceTarget, VariableTarget,
@@ -56,10 +56,12 @@ pub struct Operation {
     jq_filter: Option<String>,
     #[serde(default)]
     ignore_missing_object: bool,
+    #[serde(default)]
+    ignore_hook_error: bool,
 }
 
 pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Operation>, ObjectError> {
-    let written = document::stream(name, bytes)?;
+    let written = document::exact_stream(name, bytes)?;
     if written.len() > MAX_OPERATIONS {
         return Err(ObjectError::TooManyOperations { file: name.into() });
     }
@@ -126,7 +128,9 @@ fn embedded(name: &'static str, given: &Option<Value>) -> Result<Value, Operatio
     match given {
         None => Err(OperationError::MissingField(name)),
         Some(Value::String(text)) => {
-            Ok(document::Document::all(name, text.as_bytes())?.pop().unwrap_or_default().value)
+            let last = document::Document::all(name, text.as_bytes())?.pop().unwrap_or_default();
+            ambiguity::check(name, text.as_bytes())?;
+            Ok(last.value)
         }
         Some(value) => Ok(value.clone()),
     }
@@ -135,6 +139,17 @@ fn embedded(name: &'static str, given: &Option<Value>) -> Result<Value, Operatio
 impl Operation {
     pub fn deletes(&self) -> bool {
         self.operation == OperationKind::Delete
+    }
+
+    /// Whether it is applied even if its hook fails. As in shell-operator, only a patch of a status can be.
+    pub fn outlives_failure(&self) -> bool {
+        let patches =
+            matches!(self.operation, OperationKind::MergePatch | OperationKind::JsonPatch | OperationKind::JqPatch);
+        self.ignore_hook_error && patches && self.subresource() == "status"
+    }
+
+    fn subresource(&self) -> &str {
+        self.subresource.as_deref().unwrap_or_default().trim_start_matches('/')
     }
 
     /// Its description in the log.
@@ -215,7 +230,7 @@ impl Operation {
             }
             new = serde_json::from_str(result.get())?;
         }
-        match self.subresource.as_deref().unwrap_or_default().trim_start_matches('/') {
+        match self.subresource() {
             "" => Ok(Some(new)),
             "status" if matches!(source, ObjectSource::Custom(_)) => {
                 let mut kept = old;
