@@ -21,7 +21,7 @@ pub(crate) struct Config {
     /// Drop all that is stored first, generated passwords too
     #[arg(long)]
     replace: bool,
-    /// Settings such as web.replicas=3. A value is JSON if it reads as that and stays as typed, and text (1.10) otherwise; null removes
+    /// Settings such as web.replicas=3. A value is JSON if that keeps it as typed, and else text, as 1.10 is; null removes
     settings: Vec<String>,
 }
 

@@ -6,8 +6,9 @@ use tarpan_testkit::{needs, program, run};
 
 use super::program::{Program, ProgramError};
 
-const INPUT: &str = r#"{"name":"web-1","n":6,"big":1798779726771934825,"version":1.10,"none":null,"l":[3,1,2],"o":{"b":1,"a":{"x":[]}},
-    "items":[{"id":"a","up":true,"tags":["x","y"]},{"id":"b","up":false,"tags":[]},{"id":"c","up":true,"tags":["y"]}]}"#;
+const INPUT: &str = r#"{"name":"web-1","n":6,"big":1798779726771934825,"version":1.10,"none":null,
+    "l":[3,1,2],"o":{"b":1,"a":{"x":[]}},"items":[{"id":"a","up":true,"tags":["x","y"]},
+    {"id":"b","up":false,"tags":[]},{"id":"c","up":true,"tags":["y"]}]}"#;
 /// What every jq since 1.6 answers.
 const ANY_JQ: &str = include_str!("tests/any_jq.txt");
 /// What jq 1.8 answers, where older ones differ.

@@ -91,7 +91,7 @@ fn values_are_layered_and_a_module_owns_its_jobs() {
     folder.apply(&agent).success();
     assert!(jobs(&agent).ends_with('!'));
     std::fs::remove_dir_all(folder.0.join("modules/web")).unwrap();
-    folder.apply(&agent).success();
+    folder.file("modules/values.yaml", "").apply(&agent).success();
     assert_eq!(agent.get("/v1/job/one")["Stop"], true, "a module that left the bundle is purged");
 }
 

@@ -151,7 +151,8 @@ fn an_object_that_exhausts_a_filter_is_passed_over() {
 fn a_failed_run_applies_only_the_status_patches_that_ignore_its_error() {
     let (agent, folder) = (setup().start(), Folder::new("webEnabled: true"));
     let body = r#"note lost; cat >>$KUBERNETES_PATCH_PATH <<'END'
-{"operation": "JQPatch", "kind": "Thing", "name": "a", "jqFilter": ".status.phase = \"Failed\"", "subresource": "/status", "ignoreHookError": true}
+{"operation": "JQPatch", "kind": "Thing", "name": "a", "jqFilter": ".status.phase = \"Failed\"",
+ "subresource": "/status", "ignoreHookError": true}
 {"operation": "MergePatch", "kind": "Thing", "name": "a", "mergePatch": {"status": {"lost": 1}}, "subresource": "status"}
 {"operation": "MergePatch", "kind": "Thing", "name": "a", "mergePatch": {"lost": 1}, "ignoreHookError": true}
 END
