@@ -78,6 +78,11 @@ pub(crate) trait Capability: Keyword {
     fn includes(self, other: Self) -> bool {
         self == other
     }
+
+    /// Capabilities that are together enough for this one, though none of them is alone.
+    fn follows_from(self) -> Option<[Self; 2]> {
+        None
+    }
 }
 
 impl Capability for NamespaceCap {
@@ -114,12 +119,18 @@ impl Capability for NamespaceCap {
                 | TagJobVersion | StableJob | FailDeployment | PauseDeployment | PromoteDeployment | UnblockDeployment
                 | CancelDeployment | SetAllocHealthDeployment | GcAllocation | PauseAllocation | ForcePeriodicJob
                 | DeleteServiceRegistration)
+            | (DispatchJob, ForcePeriodicJob)
+            | (PurgeJob, DeregisterJob)
             | (ReadFs, ReadLogs)
             | (ReadJob, ReadJobScaling)
             | (HostVolumeWrite, HostVolumeRegister | HostVolumeCreate | HostVolumeDelete | HostVolumeRead)
             | (HostVolumeRegister, HostVolumeCreate | HostVolumeRead)
             | (HostVolumeCreate, HostVolumeRead)
         )
+    }
+
+    fn follows_from(self) -> Option<[Self; 2]> {
+        matches!(self, Self::ListScalingPolicies | Self::ReadScalingPolicy).then_some([Self::ListJobs, Self::ReadJob])
     }
 }
 

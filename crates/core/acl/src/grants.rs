@@ -24,7 +24,8 @@ impl<C: Capability> Granted<C> {
     }
 
     pub(crate) fn allows(&self, wanted: C) -> bool {
-        !self.is_denied() && self.0.iter().any(|held| held.includes(wanted))
+        let holds = |wanted| self.0.iter().any(|held| held.includes(wanted));
+        !self.is_denied() && (holds(wanted) || wanted.follows_from().is_some_and(|parts| parts.into_iter().all(holds)))
     }
 
     pub(crate) fn allows_any(&self) -> bool {

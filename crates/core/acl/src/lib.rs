@@ -154,6 +154,12 @@ impl Acl {
                 && self.workload_in(namespace).is_some_and(is_own))
     }
 
+    /// False only if it is allowed for no path of any namespace.
+    pub fn may_list_variables(&self) -> bool {
+        let lists = |(_, granted): (_, &Granted<VariableCap>)| granted.allows(VariableCap::List);
+        self.management || self.is_workload() || self.variables.granting().any(lists)
+    }
+
     pub fn allows_node_pool(&self, pool: &str, wanted: NodePoolCap) -> bool {
         self.management || self.node_pools.allows([pool], wanted)
     }

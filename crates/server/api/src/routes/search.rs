@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use tarpan_acl::VariableCap;
+use tarpan_acl::{NodePoolCap, VariableCap};
 use tarpan_model::{job::Job, node::Node, pool::NodePool, variable::Variable};
 use tarpan_state::Snapshot;
 use tarpan_wire::search::{FuzzyMatch, FuzzyRequest, FuzzyResults, SearchRequest, SearchResults};
@@ -39,8 +39,17 @@ impl Kind {
         match self {
             Self::Namespaces => NamespaceScope::all(request).with_capability(Capability::Any),
             Self::Variables => NamespaceScope::of(request).with_capability(Capability::ListVariables),
-            Self::ScalingPolicies => NamespaceScope::of(request).with_capability(Capability::ListScalingPolicies),
             _ => NamespaceScope::of(request).with_capability(Capability::ReadJob),
+        }
+    }
+
+    /// The caller may read nothing of this kind.
+    fn is_hidden(self, request: &Request) -> bool {
+        match self {
+            Self::Nodes => !request.sees_nodes(),
+            Self::Pools => !request.acl().allows_some_node_pool(NodePoolCap::Read),
+            Self::Variables if !request.acl().may_list_variables() => true,
+            _ => self.scope(request).is_empty(),
         }
     }
 }
@@ -74,12 +83,15 @@ const CONTEXTS: [(&str, Kind); 9] = [
     ("vars", Kind::Variables),
 ];
 
-fn contexts(asked: &str) -> Result<Vec<(&'static str, Kind)>> {
+fn contexts(request: &Request, asked: &str) -> Result<Vec<(&'static str, Kind)>> {
     let chosen: Vec<_> =
         CONTEXTS.into_iter().filter(|(name, _)| matches!(asked, "" | "all") || asked == *name).collect();
     if chosen.is_empty() {
         let names = CONTEXTS.map(|(name, _)| name).join(", ");
         return Err(Error::invalid(format!("the context {asked:?} is not one of all, {names}")));
+    }
+    if chosen.iter().all(|(_, kind)| kind.is_hidden(request)) {
+        return Err(Error::denied(format_args!("this token may read nothing in the context {asked:?}")));
     }
     Ok(chosen)
 }
@@ -133,7 +145,7 @@ pub fn by_prefix(request: &Request, state: &Snapshot) -> Result<Reply> {
     let SearchRequest { prefix, context } = request.body()?;
     check_length(&prefix)?;
     let mut results = SearchResults::default();
-    for (name, kind) in contexts(&context)? {
+    for (name, kind) in contexts(request, &context)? {
         let (ids, more) = starting_with(request, state, kind, &prefix);
         results.matches.insert(name.into(), ids);
         results.truncations.insert(name.into(), more);
@@ -149,7 +161,7 @@ pub fn fuzzy(request: &Request, state: &Snapshot) -> Result<Reply> {
         return Err(Error::invalid(format!("a fuzzy search needs at least {MIN_FUZZY_CHARS} characters")));
     }
     let mut results = FuzzyResults::default();
-    for (context, kind) in contexts(&context)? {
+    for (context, kind) in contexts(request, &context)? {
         request.ensure_wanted()?;
         let scope = kind.scope(request);
         let mut hits = Hits { text: text.to_lowercase(), found: BTreeMap::new(), more: false };
