@@ -1,14 +1,20 @@
 //! Policies, roles and tokens.
 
+use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tarpan_model::{
     Index,
-    access::{AclPolicy, AclRole, Attachment, TokenKind},
+    access::{AclPolicy, AclRole, AclToken, Attachment, TokenKind},
     id::{AccessorId, GroupName, JobId, Namespace, PolicyName, PoolName, RoleId, TaskName},
 };
 
-use crate::{Span, Time};
+use crate::{Base64, Span, Time};
+
+/// A record's `Hash`, which changes with what its owner can set. It covers no secret.
+fn hash(content: &Value) -> Base64 {
+    Base64(digest(&SHA256, content.to_string().as_bytes()).as_ref().to_vec())
+}
 
 /// An item of a list has no rules.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +28,7 @@ pub struct Policy {
     pub rules_json: Value,
     #[serde(rename = "JobACL")]
     pub job_acl: Option<JobAcl>,
+    pub hash: Base64,
     pub create_index: Index,
     pub modify_index: Index,
 }
@@ -33,10 +40,28 @@ impl Policy {
             name: policy.name.clone(),
             description: policy.description.clone(),
             job_acl: policy.attachment.clone().map(job_acl),
+            hash: hash(&json!([policy.name, policy.description, policy.rules, policy.attachment])),
             create_index: policy.create_index,
             modify_index: policy.modify_index,
             ..Self::default()
         }
+    }
+}
+
+/// A policy with its rules, which are shown even if they are empty. It is read as a [`Policy`].
+#[derive(Debug, Clone, Serialize)]
+pub struct WholePolicy<'a> {
+    #[serde(flatten)]
+    stub: Policy,
+    #[serde(rename = "Rules")]
+    rules: &'a str,
+    #[serde(rename = "RulesJSON")]
+    rules_json: Value,
+}
+
+impl<'a> WholePolicy<'a> {
+    pub fn new(policy: &'a AclPolicy, rules_json: Value) -> Self {
+        Self { stub: Policy::stub(policy), rules: &policy.rules, rules_json }
     }
 }
 
@@ -67,6 +92,7 @@ pub struct Role {
     pub name: String,
     pub description: String,
     pub policies: Vec<PolicyLink>,
+    pub hash: Base64,
     pub create_index: Index,
     pub modify_index: Index,
 }
@@ -78,6 +104,7 @@ impl From<&AclRole> for Role {
             name: role.name.clone(),
             description: role.description.clone(),
             policies: role.policies.iter().map(|name| PolicyLink { name: name.clone() }).collect(),
+            hash: hash(&json!([role.name, role.description, role.policies])),
             create_index: role.create_index,
             modify_index: role.modify_index,
         }
@@ -113,12 +140,48 @@ pub struct Token {
     pub policies: Vec<PolicyName>,
     pub roles: Vec<RoleLink>,
     pub global: bool,
+    pub hash: Base64,
     pub create_time: Option<Time>,
     pub expiration_time: Option<Time>,
     #[serde(rename = "ExpirationTTL", serialize_with = "crate::or_blank")]
     pub expiration_ttl: Option<Span>,
     pub create_index: Index,
     pub modify_index: Index,
+}
+
+impl Token {
+    /// The `AccessorID` that `/v1/acl/token/self` gives a caller who has no token.
+    pub const ANONYMOUS: &str = "anonymous";
+    /// The one that it gives everybody while access control is off.
+    pub const ACLS_DISABLED: &str = "acls-disabled";
+
+    /// Without the secret. `roles` are those of its roles that still exist.
+    pub fn stub<'a>(token: &AclToken, roles: impl Iterator<Item = &'a AclRole>) -> Self {
+        Self {
+            accessor_id: Some(token.accessor),
+            secret_id: String::new(),
+            name: token.name.clone(),
+            kind: token.kind,
+            policies: token.policies.clone(),
+            roles: roles.map(|role| RoleLink { id: Some(role.id), name: role.name.clone() }).collect(),
+            global: token.global,
+            hash: hash(&json!([token.name, token.kind, token.global, token.policies, token.roles])),
+            create_time: Some(Time(token.create_time)),
+            expiration_time: token.expires_at.map(Time),
+            expiration_ttl: token.ttl().map(Span),
+            create_index: token.create_index,
+            modify_index: token.modify_index,
+        }
+    }
+
+    /// What stands for the token of a caller who has none. Its time is Go's zero.
+    pub fn absent(accessor: &str, name: &str, policy: Option<&str>) -> Value {
+        json!({
+            "AccessorID": accessor, "SecretID": "", "Name": name, "Type": TokenKind::Client, "Policies": policy.map(|it| [it]),
+            "Roles": null, "Global": false, "Hash": null, "CreateTime": "0001-01-01T00:00:00Z", "ExpirationTime": null,
+            "ExpirationTTL": "", "CreateIndex": 0, "ModifyIndex": 0,
+        })
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -154,6 +217,8 @@ pub struct OneTimeToken {
     #[serde(rename = "AccessorID", serialize_with = "crate::or_blank")]
     pub accessor_id: Option<AccessorId>,
     pub expires_at: Option<Time>,
+    pub create_index: Index,
+    pub modify_index: Index,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

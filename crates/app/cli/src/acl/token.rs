@@ -101,7 +101,14 @@ impl Command {
                 Page::default().table_or(&table, "No tokens found").finish()
             }
             Self::Info { format, accessor } => show(client.token(accessor), &format).await,
-            Self::Own { format } => show(client.own_token(), &format).await,
+            Self::Own { format } => {
+                let own: serde_json::Value = client.own_token().answering().read().await?;
+                match own["AccessorID"].as_str() {
+                    Some(Token::ANONYMOUS) => anyhow::bail!("no token was given; set TARPAN_TOKEN, or pass -token"),
+                    Some(Token::ACLS_DISABLED) => anyhow::bail!("ACL support disabled"),
+                    _ => show(client.own_token(), &format).await,
+                }
+            }
             Self::Delete { accessor } => {
                 client.delete_token(accessor).send().await?;
                 output::done(&format!("Token {accessor} successfully deleted"))

@@ -64,6 +64,6 @@ function account(view) {
     const name = self.value && h("small", {}, self.value.Name || self.value.AccessorID.slice(0, 8));
     return h("button", { onclick, "aria-label": "Sign out" }, icon("key"), h("span", {}, "Sign out", name));
   }
-  const needsToken = self.error?.status === 403 || self.error?.status === 404;
+  const needsToken = self.value?.AccessorID === "anonymous" || self.error?.status === 403 || self.error?.status === 404;
   return needsToken && h("a", { href: "/ui/sign-in", "aria-label": "Sign in" }, icon("key"), h("span", {}, "Sign in"));
 }

@@ -28,7 +28,7 @@ impl Request {
         let in_some_namespace =
             |it: Capability| require_that(it.may_be_held(acl), format_args!("{it} in some namespace"));
         match self.access {
-            Access::Open => Ok(()),
+            Access::Open | Access::AnyCaller => Ok(()),
             Access::AnyToken => require_that(!matches!(self.principal(), None | Some(Principal::Anonymous)), "a token"),
             Access::Namespace(Capability::DeregisterJob) if self.params.flag("purge")? => {
                 self.require(Capability::PurgeJob, &self.namespace())

@@ -14,6 +14,8 @@ pub use capability::Capability;
 pub enum Access {
     /// Nothing.
     Open,
+    /// No token, or a valid one. The handler shows only who the caller is.
+    AnyCaller,
     /// Any valid token. The handler shows only what concerns that token.
     AnyToken,
     /// The capability in the namespace that the query names.

@@ -1,7 +1,7 @@
 //! `acl` and `namespace`, which both command lines have.
 
 use serde_json::Value;
-use tarpan_testkit::needs;
+use tarpan_testkit::{needs, run};
 
 use super::{Guarded, ROOT, text};
 use crate::harness::{Agent, Cli, Setup, expect};
@@ -31,6 +31,7 @@ pub(super) fn manage(cluster: &Guarded, cli: Cli) {
     says(&format!("acl token info {accessor}"), 0, &[&secret]);
     says("acl token list", 0, &[&format!("deploy client false {accessor} false")]);
     says(&format!("acl token self -token={secret}"), 0, &[&accessor]);
+    expect(run(cluster.command(cli, "acl token self").env_remove("NOMAD_TOKEN")), 1, &["o token"]);
     says(&format!("acl policy self -token={secret}"), 0, &["dev"]);
     assert_eq!(json(&format!("namespace list -json -token={secret}")).as_array().unwrap().len(), 1);
     says(&format!("namespace status -token={secret} dev"), 0, &["Playground"]);
@@ -61,7 +62,7 @@ fn nomad_manages_access() {
 fn an_agent_warns_if_it_was_opened() {
     let warns = |setup: Setup| {
         let agent = setup.server_only().args(&["-bind=192.0.2.1"]).prepare();
-        let printed = tarpan_testkit::run(&mut agent.start_command()).failure();
+        let printed = run(&mut agent.start_command()).failure();
         assert!(printed.contains("cannot listen"), "{printed}");
         printed.contains("THIS AGENT IS OPEN")
     };

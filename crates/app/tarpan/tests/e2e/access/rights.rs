@@ -96,7 +96,7 @@ fn a_token_sees_only_its_own_grounds_and_anonymous_has_its_policy() {
     let role = cluster.put("/v1/acl/role", &json!({"Name": "guests", "Policies": [{"Name": "anonymous"}]}));
     let root = text(&cluster.get(ROOT, "/v1/acl/token/self")["AccessorID"]);
     for path in [
-        "policy/anonymous".into(),
+        "policy/other".into(),
         "role/name/guests".into(),
         format!("role/{}", text(&role["ID"])),
         format!("token/{root}"),

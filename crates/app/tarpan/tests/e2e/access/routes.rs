@@ -93,11 +93,12 @@ fn every_route_refuses_no_token_a_wrong_one_and_that_of_another_environment() {
         let status =
             |token: &str, query: &str| cluster.send(token, method, &format!("{path}{query}"), &Value::Null).status();
         for query in ["", "?namespace=hidden", "?namespace=*"] {
-            for token in ["", "5ec2e700-0000-4000-8000-000000000000", "a.b.c"] {
+            let tokens = ["", "5ec2e700-0000-4000-8000-000000000000", "a.b.c"];
+            for token in tokens.into_iter().filter(|token| !token.is_empty() || path != "/v1/acl/token/self") {
                 assert_eq!(status(token, query), 403, "{method} {path}{query} with {token:?}");
             }
         }
-        if !matches!(route.access, Access::AnyToken | Access::AllNamespaces(_)) {
+        if !matches!(route.access, Access::AnyCaller | Access::AnyToken | Access::AllNamespaces(_)) {
             assert_eq!(status(&other, "?namespace=hidden"), 403, "{method} {path} with another environment's token");
         }
         if route.verb == Verb::Get && !path.ends_with("/gc") {
@@ -133,7 +134,7 @@ fn every_route_refuses_no_token_a_wrong_one_and_that_of_another_environment() {
         assert_eq!([shown(&owner), shown(&reader)], [true, false], "{list} {body}");
     }
     for (token, count) in [(&reader, 1), (&other, 0)] {
-        let found = cluster.ok(token, "PUT", "/v1/search?namespace=other", &json!({"Context": "nodes"}));
+        let found = cluster.ok(token, "PUT", "/v1/search?namespace=other", &json!({"Context": "all"}));
         assert_eq!(found["Matches"]["nodes"].as_array().unwrap().len(), count);
     }
 

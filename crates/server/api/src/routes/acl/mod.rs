@@ -1,6 +1,7 @@
 //! The routes of access control.
 //!
-//! Invariant: without a management token, a caller sees only its own token, roles and policies.
+//! Invariant: without a management token, a caller sees only its own token, roles and policies, and the policy that
+//! anybody has without a token.
 
 pub(super) mod one_time;
 pub(super) mod policies;

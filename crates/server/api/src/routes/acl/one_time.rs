@@ -37,12 +37,14 @@ pub async fn create(request: Request) -> Result<Reply> {
         _ => return Err(Error::denied("the token of a task or a hook cannot sign a browser in")),
     };
     request.audit.set_target(&accessor.to_string());
+    let index = request.snapshot()?.index();
     let one_time_token = OneTimeToken {
         secret: request.context.one_time_tokens().issue(accessor).to_string(),
         accessor_id: Some(accessor),
         expires_at: Some(Time(Timestamp::now() + Nanos::from(TTL))),
+        create_index: index,
+        modify_index: index,
     };
-    let index = request.snapshot()?.index();
     Reply::written(&OneTimeAnswer { index, one_time_token }, index)
 }
 

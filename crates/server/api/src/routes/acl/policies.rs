@@ -32,37 +32,28 @@ fn is_own(request: &Request, name: &str) -> bool {
     request.caller.as_ref().is_some_and(|caller| caller.has_policy(name))
 }
 
-fn stubs(request: &Request, state: &Snapshot, all: bool) -> Result<Reply> {
+/// Those that apply to the caller, which for a management token is all.
+pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     enabled(request)?;
+    let all = request.acl().is_management();
     let rows =
         state.acl_policies().filter(|it| it.name.starts_with(request.prefix()) && (all || is_own(request, &it.name)));
     Listing::new(request, &NamespaceScope::all(request), rows).show(&|policy| wire::Policy::stub(policy))
 }
 
-pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
-    stubs(request, state, request.acl().is_management())
-}
-
-pub fn own(request: &Request, state: &Snapshot) -> Result<Reply> {
-    stubs(request, state, false)
-}
-
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
     enabled(request)?;
-    if !is_own(request, request.name()) {
+    if request.name() != AclPolicy::ANONYMOUS && !is_own(request, request.name()) {
         request.require_management()?;
     }
     let policy = state.acl_policy(request.name()).ok_or_else(|| Error::not_found("ACL policy"))?;
     let rules_json = Policy::parse(&policy.rules).map(|parsed| parsed.rules_json()).unwrap_or_default();
-    Reply::json(&wire::Policy { rules: policy.rules.clone(), rules_json, ..wire::Policy::stub(policy) })
+    Reply::json(&wire::WholePolicy::new(policy, rules_json))
 }
 
 pub async fn put(request: Request) -> Result<Reply> {
     enabled(&request)?;
     let wire::Policy { name, description, rules, job_acl, .. } = request.body()?;
-    if rules.trim().is_empty() {
-        return Err(Error::invalid("a policy needs Rules"));
-    }
     Policy::parse(&rules).map_err(|error| Error::invalid(format!("failed to parse rules: {error}")))?;
     let (name, attachment) = (request.name_agreeing_with(&name)?.into(), job_acl.and_then(JobAcl::attachment));
     let policy = AclPolicy { name, description, rules, attachment, ..AclPolicy::default() };

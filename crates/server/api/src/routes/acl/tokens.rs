@@ -5,7 +5,7 @@ use std::{io::ErrorKind, sync::Arc};
 use tarpan_control::{Control, Principal};
 use tarpan_model::{
     Index,
-    access::AclToken,
+    access::{AclPolicy, AclToken},
     id::Namespace,
     time::{Nanos, Timestamp},
 };
@@ -13,10 +13,7 @@ use tarpan_state::{
     Snapshot,
     command::{BootstrapAcl, CreateAclToken, DeleteAclToken, RoleRef, TokenGrant, UpdateAclToken},
 };
-use tarpan_wire::{
-    Span, Time,
-    acl::{self as wire, BootstrapRequest, RoleLink},
-};
+use tarpan_wire::acl::{self as wire, BootstrapRequest, RoleLink};
 use uuid::Uuid;
 
 use super::enabled;
@@ -37,22 +34,8 @@ impl ListRow for Arc<AclToken> {
     }
 }
 
-fn stub(state: &Snapshot, token: &AclToken) -> wire::Token {
-    let roles = token.roles.iter().filter_map(|id| state.acl_role(*id));
-    wire::Token {
-        accessor_id: Some(token.accessor),
-        secret_id: String::new(),
-        name: token.name.clone(),
-        kind: token.kind,
-        policies: token.policies.clone(),
-        roles: roles.map(|role| RoleLink { id: Some(role.id), name: role.name.clone() }).collect(),
-        global: token.global,
-        create_time: Some(Time(token.create_time)),
-        expiration_time: token.expires_at.map(Time),
-        expiration_ttl: token.ttl().map(Span),
-        create_index: token.create_index,
-        modify_index: token.modify_index,
-    }
+pub(in crate::routes) fn stub(state: &Snapshot, token: &AclToken) -> wire::Token {
+    wire::Token::stub(token, token.roles.iter().filter_map(|id| state.acl_role(*id)).map(|role| &**role))
 }
 
 pub(super) fn show(request: &Request, state: &Snapshot, token: &AclToken) -> Result<wire::Token> {
@@ -75,9 +58,14 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 pub fn own(request: &Request, state: &Snapshot) -> Result<Reply> {
-    enabled(request)?;
     match request.principal() {
         Some(Principal::Token(token)) => Reply::json(&show(request, state, token)?),
+        Some(Principal::Anonymous) => {
+            Reply::json(&wire::Token::absent(wire::Token::ANONYMOUS, "Anonymous Token", Some(AclPolicy::ANONYMOUS)))
+        }
+        Some(Principal::Anyone) => {
+            Reply::json(&wire::Token::absent(wire::Token::ACLS_DISABLED, "ACLs disabled token", None))
+        }
         _ => Err(Error::not_found("ACL token")),
     }
 }
@@ -93,7 +81,8 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
 
 pub async fn put(request: Request) -> Result<Reply> {
     let (control, asked) = (enabled(&request)?, request.body::<wire::Token>()?);
-    if field(&request.json()?, "Type").is_none_or(|kind| kind.as_str().is_none_or(str::is_empty)) {
+    let body = request.json()?;
+    if field(&body, "Type").is_none_or(|kind| kind.as_str().is_none_or(str::is_empty)) {
         return Err(Error::invalid("token type must be client or management"));
     }
     let role = |link: &RoleLink| link.id.map_or_else(|| RoleRef::Name(link.name.clone()), RoleRef::Id);
@@ -101,7 +90,10 @@ pub async fn put(request: Request) -> Result<Reply> {
     let grant = TokenGrant { name: asked.name.clone(), kind: asked.kind, policies: asked.policies.clone(), roles };
     let outcome = match request.id_agreeing_with(asked.accessor_id)? {
         Some(accessor) => {
-            request.snapshot()?.acl_token(accessor).map_or(Ok(()), |old| refuse_fixed_parts(control, old, &asked))?;
+            if let Some(old) = request.snapshot()?.acl_token(accessor) {
+                let global = field(&body, "Global").and_then(|global| global.as_bool());
+                refuse_fixed_parts(control, old, &asked, global)?;
+            }
             request.submit(UpdateAclToken { accessor, grant }).await?
         }
         None => {
@@ -127,10 +119,10 @@ fn checked_ttl(control: &Control, asked: &wire::Token) -> Result<Option<Nanos>> 
 }
 
 /// Tools send these back as they read them, or leave them out.
-fn refuse_fixed_parts(control: &Control, old: &AclToken, asked: &wire::Token) -> Result<()> {
+fn refuse_fixed_parts(control: &Control, old: &AclToken, asked: &wire::Token, global: Option<bool>) -> Result<()> {
     let is_changed = asked.expiration_time.is_some_and(|time| Some(time.0) != old.expires_at)
         || asked.expiration_ttl.is_some_and(|ttl| !ttl.0.is_zero() && Some(ttl.0) != old.ttl())
-        || (asked.global && !old.global)
+        || global.is_some_and(|global| global != old.global)
         || (!asked.secret_id.is_empty() && control.reveal_secret(old).is_ok_and(|secret| secret != asked.secret_id));
     if is_changed {
         return Err(Error::invalid("a token's secret, expiry and Global cannot be changed; create another token"));
