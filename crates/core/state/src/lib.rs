@@ -21,7 +21,7 @@ mod txn;
 pub mod weight;
 
 pub use entry::Entry;
-pub use event::RowEvent;
+pub use event::{Effect, RowEvent};
 pub use fit::{Shortage, Usage, fit};
 pub use plan::{Plan, Revised, over_quota};
 pub use refusal::Refusal;

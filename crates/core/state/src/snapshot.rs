@@ -73,18 +73,19 @@ impl Snapshot {
     /// Adds some of the [`Self::rows`] of a state that was saved at `index`.
     pub fn load(&mut self, index: Index, rows: Vec<Change>) -> Result<(), MissingJob> {
         self.loaded_at = index;
-        self.apply_all(index, rows).map(drop)
+        let mut touched = Touched::default();
+        touched.effects.is_loading = true;
+        self.apply_all(index, rows, touched).map(drop)
     }
 
     /// Applies the next entry of the log.
     pub fn replay(&mut self, entry: Entry) -> Result<Touched, MissingJob> {
         self.time = entry.time;
-        self.apply_all(entry.index, entry.changes)
+        self.apply_all(entry.index, entry.changes, Touched::default())
     }
 
-    fn apply_all(&mut self, index: Index, changes: Vec<Change>) -> Result<Touched, MissingJob> {
+    fn apply_all(&mut self, index: Index, changes: Vec<Change>, mut touched: Touched) -> Result<Touched, MissingJob> {
         self.index = index;
-        let mut touched = Touched::default();
         for change in changes {
             self.apply(change, &mut touched)?;
         }

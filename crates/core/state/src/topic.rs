@@ -6,7 +6,7 @@ use tarpan_model::id::{
     AccessorId, AllocId, DeploymentId, EvalId, JobKey, Namespace, NodeId, ServiceName, VariablePath,
 };
 
-use crate::{Change, Entry, table::environment_topics};
+use crate::{Change, Effect, Entry, Snapshot, event::Effects, table::environment_topics};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Table {
@@ -74,9 +74,15 @@ pub struct Touched {
     /// For each deletion of an environment's row, in order: that environment, and the weight that stays alive.
     deleted: Vec<(Option<Namespace>, u64)>,
     written: u64,
+    pub(crate) effects: Effects,
 }
 
 impl Touched {
+    /// Takes the effects of the entry that this is about, which has led to `view`.
+    pub fn take_effects(&mut self, view: &Snapshot) -> Vec<Effect> {
+        self.effects.finish(view)
+    }
+
     pub(crate) fn note_written(&mut self, weight: u64) {
         self.written += weight;
     }

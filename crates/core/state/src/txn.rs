@@ -211,7 +211,9 @@ impl<'a> Txn<'a> {
         }
         self.view.time = self.now;
         self.view.record_marks(&self.touched);
-        let entry = Entry { index: self.view.index, time: self.now, cause: cause.into(), changes: self.changes };
+        let effects = self.touched.take_effects(&self.view);
+        let entry =
+            Entry { index: self.view.index, time: self.now, cause: cause.into(), changes: self.changes, effects };
         Some((self.view, entry, self.touched))
     }
 }

@@ -16,7 +16,7 @@ pub struct Events {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct Event {
-    /// `Job`, `Allocation`, `Evaluation`, `Deployment`, `Node`, `NodePool` or `Service`.
+    /// The kind of record, such as `Job` or `ACLToken`.
     pub topic: String,
     /// What happened, such as `JobRegistered`.
     #[serde(rename = "Type")]
@@ -24,7 +24,7 @@ pub struct Event {
     pub key: String,
     pub namespace: String,
     /// More keys that a subscriber can select it by.
-    pub filter_keys: Vec<String>,
+    pub filter_keys: Option<Vec<String>>,
     pub index: Index,
     /// An object with the record under the topic's name.
     pub payload: Value,

@@ -2,7 +2,10 @@
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
-use axum::response::{IntoResponse, Response};
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use hyper::{StatusCode, body::Incoming};
@@ -19,7 +22,7 @@ use crate::{
     reply::{Content, SendOptions},
     request::{QUICK_BYTES, Request},
     route::{self, Handler},
-    routes::{MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH, receive_snapshot},
+    routes::{EVENTS_PATH, MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH, receive_snapshot, relay_events},
     share::{SMALL_BYTES, Tenant, TenantAccount, WorkClass, begin_in_turn},
     transport::{body::BodyReader, browser, eviction::TrackedConnection, forward, listener::Listener},
 };
@@ -93,17 +96,27 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, a
     if let Role::Client { servers } = context.role()
         && !found.as_ref().is_ok_and(|(route, _)| matches!(route.handler, Handler::Local(_)))
     {
+        if request.method() == hyper::Method::GET && request.uri().path() == EVENTS_PATH {
+            return Box::pin(relay_events(request.into_parts().0, servers, &context, &tasks)).await;
+        }
         default_to_own_node(&mut request, &params, settings)?;
         return forward::forward(request, servers, settings, &tasks).await;
     }
     let (route, captures) = found?;
     let is_from_owner = listener.is_owner(&context, token::from_headers(request.headers()).as_deref()).await;
-    if let ServedBy::Leader(to_leader) = leader::served_by(&context, route, &params, request.headers()).await? {
-        default_to_own_node(&mut request, &params, settings)?;
-        if is_from_owner {
-            token::add_owner_token(request.headers_mut(), &context)?;
+    match leader::served_by(&context, route, &params, request.headers()).await? {
+        ServedBy::Here => {}
+        // A stream that came from the leader would end with its term.
+        ServedBy::Leader(to_leader) if route.path == EVENTS_PATH => {
+            Box::pin(leader::catch_up(&context, to_leader, &tasks)).await?;
         }
-        return leader::forward_to_leader(request, to_leader, &tasks).await;
+        ServedBy::Leader(to_leader) => {
+            default_to_own_node(&mut request, &params, settings)?;
+            if is_from_owner {
+                token::add_owner_token(request.headers_mut(), &context)?;
+            }
+            return leader::forward_to_leader(request.map(Body::new), to_leader, &tasks).await;
+        }
     }
     if let Some(region) = params.text("region").filter(|region| *region != settings.region) {
         return Err(Error::invalid(format!("No path to region {region:?}: this cluster is {:?}", settings.region)));
@@ -136,7 +149,12 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, a
     request.check_access().await?;
     tracked.set_tenant(&request.account.tenant);
     if request.head.headers.contains_key(forward::AUTHORIZE_ONLY) {
-        return Ok(Response::default());
+        let mut response = Response::default();
+        if matches!(listener, Listener::Tunnel { .. }) {
+            // For a follower that catches up.
+            response.headers_mut().insert(tarpan_wire::header::INDEX, request.snapshot()?.index().into());
+        }
+        return Ok(response);
     }
     if let Some(snapshot) = snapshot {
         request.body = receive_snapshot(BodyReader::new(snapshot, MAX_SNAPSHOT_BYTES)).await?;

@@ -1,13 +1,15 @@
 //! Decides which server answers a request, and forwards it to the leader.
 //!
-//! Invariant: a read that does not say `stale` is answered by the leader, after it has confirmed that it still leads. A
-//! request is sent to a leader once, and never forwarded a second time.
+//! Invariant: a read that does not say `stale` is answered by the leader, after it has confirmed that it still leads, or
+//! from a state as new as that leader's. A request is sent to a leader once, and never forwarded a second time.
 
 use std::time::Duration;
 
 use axum::{body::Body, response::Response};
-use hyper::{HeaderMap, StatusCode, body::Incoming};
+use hyper::{HeaderMap, StatusCode, header::HOST};
 use tarpan_control::{Control, Leadership, NoLeader};
+use tarpan_model::Index;
+use tarpan_state::Topic;
 use tarpan_store::{Leader, Store};
 use tarpan_tls::Socket;
 use tokio::time::{Instant, sleep, timeout};
@@ -116,7 +118,7 @@ async fn find(control: &Control, store: &Store, settings: &Settings, was_forward
 
 /// A request in flight is aborted when the leader is deposed, since a paused or partitioned leader would never answer.
 pub(crate) async fn forward_to_leader(
-    mut request: hyper::Request<Incoming>,
+    mut request: hyper::Request<Body>,
     to_leader: Box<LeaderConnection>,
     tasks: &ListenerTasks,
 ) -> Result<Response> {
@@ -128,12 +130,34 @@ pub(crate) async fn forward_to_leader(
         watched.finish().await;
         drop(stop);
     });
-    let answer = own.cancel.run_until_cancelled(forward::relay(request.map(Body::new), to_leader.socket, &own)).await;
+    let answer = own.cancel.run_until_cancelled(forward::relay(request, to_leader.socket, &own)).await;
     drop(relaying);
     answer.and_then(Result::ok).ok_or_else(|| {
         let problem = "the leader was lost before it answered; a write may or may not have been stored";
         Error::new(StatusCode::BAD_GATEWAY, problem)
     })
+}
+
+/// Waits until this server has all that the leader had when it was asked, so that it can answer in the leader's place.
+pub(crate) async fn catch_up(context: &Context, to_leader: Box<LeaderConnection>, tasks: &ListenerTasks) -> Result<()> {
+    let Role::Server { store, .. } = context.role() else { return Ok(()) };
+    let question = hyper::Request::get("/v1/status/leader").header(HOST, "server").header(forward::AUTHORIZE_ONLY, 1);
+    let question = question.body(Body::empty()).map_err(|error| Error::internal(&error))?;
+    let answer = forward_to_leader(question, to_leader, tasks).await?;
+    if !answer.status().is_success() {
+        return Err(forward::refusal(answer).await);
+    }
+    // An older leader names no index.
+    let index = answer.headers().get(tarpan_wire::header::INDEX).and_then(|it| it.to_str().ok()?.parse::<Index>().ok());
+    let (index, watch) = (index.unwrap_or(1), store.watch([Topic::Any]));
+    let caught_up = timeout(LEADER_WAIT, async {
+        while store.snapshot().index() < index {
+            watch.changed().await;
+        }
+    });
+    caught_up
+        .await
+        .map_err(|_| Error::unavailable(format!("this server has not caught up with the leader's index {index}")))
 }
 
 /// Cancelled when what the leader streams or waits for may no longer be current. On a follower it never is.

@@ -22,7 +22,7 @@ type Owner = Option<Namespace>;
 
 #[derive(Debug, Clone, Default)]
 pub struct RecentEntries {
-    /// Each with only the changes that were asked for.
+    /// Each with only the changes and effects that were asked for.
     pub entries: Vec<Arc<Entry>>,
     /// Some changes before these were asked for and are no longer kept.
     pub missed: bool,
@@ -60,12 +60,17 @@ pub(crate) fn split(entry: Arc<Entry>, touched: &Touched) -> Vec<Part> {
         || touched.writes(&entry).map(|(change, owner, weight)| (change, owner, 1 + weight / BYTES_PER_CHANGE));
     let mut counts = BTreeMap::<Option<&Namespace>, u64>::new();
     counted().for_each(|(_, owner, count)| *counts.entry(owner).or_default() += count);
-    let mut changes = BTreeMap::<_, Vec<_>>::new();
+    for effect in &entry.effects {
+        *counts.entry(effect.environment()).or_default() += effect.weight().map_or(0, |it| 1 + it / BYTES_PER_CHANGE);
+    }
+    let mut owned = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
     if counts.len() > 1 {
-        counted().for_each(|(change, owner, _)| changes.entry(owner).or_default().push(change.clone()));
+        counted().for_each(|(change, owner, _)| owned.entry(owner).or_default().0.push(change.clone()));
+        entry.effects.iter().for_each(|effect| owned.entry(effect.environment()).or_default().1.push(effect.clone()));
     }
     let parts = counts.into_iter().map(|(owner, count)| {
-        let own = changes.remove(&owner).map(|changes| Entry { changes, cause: entry.cause.clone(), ..*entry });
+        let own = owned.remove(&owner);
+        let own = own.map(|(changes, effects)| Entry { changes, effects, cause: entry.cause.clone(), ..*entry });
         Part(owner.cloned(), own.map_or_else(|| entry.clone(), Arc::new), count.min(CHANGES_PER_SHARE))
     });
     parts.collect()
@@ -125,7 +130,11 @@ impl Backlog {
             recent.until = *index;
             let mut wanted = parts.iter().filter(|(owner, _)| wants(owner.as_ref())).map(|(_, part)| part);
             let Some(mut entry) = wanted.next().cloned() else { continue };
-            wanted.for_each(|part| Arc::make_mut(&mut entry).changes.extend_from_slice(&part.changes));
+            for part in wanted {
+                let whole = Arc::make_mut(&mut entry);
+                whole.changes.extend_from_slice(&part.changes);
+                whole.effects.extend_from_slice(&part.effects);
+            }
             recent.entries.push(entry);
         }
         recent

@@ -9,7 +9,7 @@ use tarpan_model::{
 };
 
 use super::{Events, RowOwner, TableSpec};
-use crate::{Change, Snapshot, Table, Touched, weight};
+use crate::{Change, RowEvent, Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct AclPolicies {
@@ -30,7 +30,10 @@ impl TableSpec for AclPolicies {
                 .collect()
         },
     };
-    const EVENTS: Events<Self> = Events::None;
+    const EVENTS: Events<Self> = Events::PutsAndDeletes {
+        put: |row| RowEvent::AclPolicy(row),
+        last: |view, name| view.acl_policy(name).cloned().map(Change::PutAclPolicy),
+    };
 
     fn key(row: &Self::Row) -> Self::Key {
         row.name.clone()

@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use tarpan_model::{access::AclRole, id::RoleId};
 
 use super::{Events, RowOwner, TableSpec};
-use crate::{Snapshot, Table, Touched, weight};
+use crate::{Change, RowEvent, Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct AclRoles(OrdMap<RoleId, Arc<AclRole>>);
@@ -16,7 +16,10 @@ impl TableSpec for AclRoles {
     type Row = Arc<AclRole>;
 
     const OWNER: RowOwner<Self> = RowOwner::Cluster;
-    const EVENTS: Events<Self> = Events::None;
+    const EVENTS: Events<Self> = Events::PutsAndDeletes {
+        put: |row| RowEvent::AclRole(row),
+        last: |view, id| view.acl_role(*id).cloned().map(Change::PutAclRole),
+    };
 
     fn key(row: &Self::Row) -> Self::Key {
         row.id

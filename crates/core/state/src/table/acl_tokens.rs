@@ -7,7 +7,7 @@ use imbl::OrdMap;
 use tarpan_model::{access::AclToken, id::AccessorId};
 
 use super::{Events, RowOwner, TableSpec};
-use crate::{Snapshot, Table, Topic, Touched, weight};
+use crate::{Change, RowEvent, Snapshot, Table, Topic, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct AclTokens {
@@ -20,7 +20,10 @@ impl TableSpec for AclTokens {
     type Row = Arc<AclToken>;
 
     const OWNER: RowOwner<Self> = RowOwner::Cluster;
-    const EVENTS: Events<Self> = Events::None;
+    const EVENTS: Events<Self> = Events::PutsAndDeletes {
+        put: |row| RowEvent::AclToken(row),
+        last: |view, id| view.acl_token(*id).cloned().map(Change::PutAclToken),
+    };
 
     fn key(row: &Self::Row) -> Self::Key {
         row.accessor

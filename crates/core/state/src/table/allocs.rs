@@ -28,8 +28,7 @@ impl TableSpec for Allocs {
         written_by_failed_plans: false,
         shared_with_other_rows: false,
     });
-    const EVENTS: Events<Self> =
-        Events::PutsAndDeletes { put: |row| RowEvent::Alloc(row), delete: |id| RowEvent::AllocDeleted(*id) };
+    const EVENTS: Events<Self> = Events::Puts { put: |row| RowEvent::Alloc(row) };
 
     fn key(row: &Self::Row) -> Self::Key {
         row.id
@@ -50,6 +49,9 @@ impl TableSpec for Allocs {
         view.index_on_node(old.as_deref(), row.as_deref(), touched);
         view.tables.environments.count_alloc(old.as_deref(), row.as_deref());
         view.catalogue.write(old.as_deref(), row.as_deref(), touched);
+        if !touched.effects.is_loading {
+            touched.effects.note_instances(view.listed(&old), view.listed(&row));
+        }
         view.edit_job(&alloc.job_key, touched, |entry| entry.write_alloc(id, row.clone()));
         touched.within(Table::Allocs, &alloc.job_key.namespace);
         if old.is_some() {

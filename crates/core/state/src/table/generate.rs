@@ -47,7 +47,7 @@ macro_rules! tables {
                 with_table!(self, environment(), record => Some(&record.job_key.namespace))
             }
 
-            /// What the event stream shows of it, if anything.
+            /// What the event stream shows of the row that it writes, if anything.
             pub fn event(&self) -> Option<RowEvent<'_>> {
                 with_table!(self, event(), _ => None)
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tarpan_model::{Index, id::JobKey, job_record::JobVersion};
 
 use super::{EnvironmentRows, Erasure, Events, JobEntry, RowOwner, TableSpec};
-use crate::{RowEvent, Snapshot, Table, Touched, weight};
+use crate::{Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct JobVersions;
@@ -23,7 +23,7 @@ impl TableSpec for JobVersions {
         written_by_failed_plans: false,
         shared_with_other_rows: true,
     });
-    const EVENTS: Events<Self> = Events::Puts { put: |row| RowEvent::JobVersion(row) };
+    const EVENTS: Events<Self> = Events::OfJob;
 
     fn key(row: &Self::Row) -> Self::Key {
         (row.job.key(), row.job.job_modify_index)

@@ -16,7 +16,7 @@ use super::{
     children::{Child, Children},
     set_member,
 };
-use crate::{Change, Refusal, RowEvent, Snapshot, Table, Topic, Touched, refusal::refuse};
+use crate::{Change, Refusal, Snapshot, Table, Topic, Touched, refusal::refuse};
 
 const MOST_PER_NODE: usize = 2000;
 /// The maps that a job's entry has for its versions, allocations, evaluations and deployments.
@@ -50,8 +50,7 @@ impl TableSpec for Jobs {
         written_by_failed_plans: true,
         shared_with_other_rows: false,
     });
-    const EVENTS: Events<Self> =
-        Events::PutsAndDeletes { put: |row| RowEvent::Job(row), delete: |key| RowEvent::JobDeleted(key) };
+    const EVENTS: Events<Self> = Events::OfJob;
 
     fn key(row: &Self::Row) -> Self::Key {
         row.key.clone()
@@ -217,7 +216,9 @@ impl Snapshot {
 
     pub(super) fn edit_job(&mut self, key: &JobKey, touched: &mut Touched, edit: impl FnOnce(&mut JobEntry)) {
         let entry = Arc::make_mut(self.tables.jobs.entries.entry(key.clone()).or_default());
-        entry.touched = self.index;
+        if std::mem::replace(&mut entry.touched, self.index) != self.index {
+            touched.effects.note_job(key, entry);
+        }
         let child = Child::of(entry);
         edit(entry);
         self.tables.jobs.children.update(child, Child::of(entry));

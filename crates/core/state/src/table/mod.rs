@@ -64,7 +64,7 @@ use tarpan_model::{
     variable::Variable,
 };
 
-use crate::{MissingJob, RowEvent, Snapshot, Table, Touched, weight};
+use crate::{Effect, MissingJob, RowEvent, Snapshot, Table, Touched, weight};
 
 // Tables are saved and loaded in this order, so one comes after those that its `write` reads: a job after its versions,
 // an allocation after its job. A job's rows are erased in this order too. The cluster's record, epochs, trust and
@@ -102,6 +102,11 @@ impl Snapshot {
         };
         self.count_superseded(replaced);
         touched.note_written(weight);
+        if let (None, Events::PutsAndDeletes { last, .. }) = (&row, T::EVENTS)
+            && let Some(last) = last(self, &key)
+        {
+            touched.effects.note(Effect::Deleted(last.into()));
+        }
         T::write(self, key, row, touched);
     }
 }

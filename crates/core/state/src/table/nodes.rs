@@ -13,7 +13,7 @@ use tarpan_model::{
 };
 
 use super::{Events, RowOwner, TableSpec};
-use crate::{RowEvent, Snapshot, Table, Topic, Touched, Usage, weight};
+use crate::{Change, RowEvent, Snapshot, Table, Topic, Touched, Usage, weight};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Nodes {
@@ -28,8 +28,10 @@ impl TableSpec for Nodes {
     type Row = Arc<Node>;
 
     const OWNER: RowOwner<Self> = RowOwner::Cluster;
-    const EVENTS: Events<Self> =
-        Events::PutsAndDeletes { put: |row| RowEvent::Node(row), delete: |id| RowEvent::NodeDeleted(*id) };
+    const EVENTS: Events<Self> = Events::PutsAndDeletes {
+        put: |row| RowEvent::Node(row),
+        last: |view, id| view.node(*id).cloned().map(Change::PutNode),
+    };
 
     fn key(row: &Self::Row) -> Self::Key {
         row.id()
@@ -44,7 +46,12 @@ impl TableSpec for Nodes {
     }
 
     fn write(view: &mut Snapshot, id: Self::Key, row: Option<Self::Row>, touched: &mut Touched) {
+        let is_up = |node: Option<&Arc<Node>>| node.is_some_and(|node| node.is_presumed_up());
+        let listed = (is_up(view.node(id)) != is_up(row.as_ref())).then(|| view.listed(view.allocs_on(id)));
         let old = view.edit_node(id, touched, |entry| std::mem::replace(&mut entry.node, row.clone()));
+        if let Some(before) = listed {
+            touched.effects.note_instances(before, view.listed(view.allocs_on(id)));
+        }
         touched.table(Table::Nodes);
         if super::set_member(
             &mut view.tables.nodes.draining,

@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use tarpan_model::{id::PoolName, pool::NodePool};
 
 use super::{Events, RowOwner, TableSpec};
-use crate::{RowEvent, Snapshot, Table, Touched, weight};
+use crate::{Change, RowEvent, Snapshot, Table, Touched, weight};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Pools(OrdMap<PoolName, Arc<NodePool>>);
@@ -16,8 +16,10 @@ impl TableSpec for Pools {
     type Row = Arc<NodePool>;
 
     const OWNER: RowOwner<Self> = RowOwner::Cluster;
-    const EVENTS: Events<Self> =
-        Events::PutsAndDeletes { put: |row| RowEvent::Pool(row), delete: |name| RowEvent::PoolDeleted(name) };
+    const EVENTS: Events<Self> = Events::PutsAndDeletes {
+        put: |row| RowEvent::Pool(row),
+        last: |view, name| view.pool(name).cloned().map(Change::PutPool),
+    };
 
     fn key(row: &Self::Row) -> Self::Key {
         row.name.clone()

@@ -77,8 +77,16 @@ pub(crate) enum Erasure {
 /// What the event stream shows of a table's changes.
 pub(crate) enum Events<T: TableSpec> {
     None,
-    Puts { put: fn(&T::Row) -> RowEvent<'_> },
-    PutsAndDeletes { put: fn(&T::Row) -> RowEvent<'_>, delete: fn(&T::Key) -> RowEvent<'_> },
+    /// The rows are parts of a job, and a change to one shows as [`crate::Effect::Job`].
+    OfJob,
+    Puts {
+        put: fn(&T::Row) -> RowEvent<'_>,
+    },
+    /// For the cluster's own rows. A deletion shows the row as it last was: `last` gives the change that would write it.
+    PutsAndDeletes {
+        put: fn(&T::Row) -> RowEvent<'_>,
+        last: fn(&Snapshot, &T::Key) -> Option<Change>,
+    },
 }
 
 /// A [`Change`] of one table.
@@ -123,8 +131,7 @@ impl<'a, T: TableSpec> RowChange<'a, T> {
     pub(crate) fn event(self) -> Option<RowEvent<'a>> {
         match (self, T::EVENTS) {
             (Self::Put(row), Events::Puts { put } | Events::PutsAndDeletes { put, .. }) => Some(put(row)),
-            (Self::Delete(key), Events::PutsAndDeletes { delete, .. }) => Some(delete(key)),
-            (_, Events::None) | (Self::Delete(_), Events::Puts { .. }) => None,
+            (_, Events::None | Events::OfJob) | (Self::Delete(_), _) => None,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod addons;
 mod clock;
+mod effects;
 mod job_limits;
 mod jobs;
 mod launches;

@@ -28,6 +28,7 @@ mod services;
 mod snapshot;
 mod variables;
 
+pub(crate) use events::{PATH as EVENTS_PATH, relay as relay_events};
 pub use registries::RegistryStatus;
 pub(crate) use snapshot::{MAX_BYTES as MAX_SNAPSHOT_BYTES, PATH as SNAPSHOT_PATH, receive as receive_snapshot};
 use tarpan_state::Table;
@@ -230,7 +231,7 @@ pub(crate) static TABLE: &[Route] = &[
 
     route(Put, "/v1/search", Mixed, heavy_read(WakeOn::Anything, search::by_prefix)),
     route(Put, "/v1/search/fuzzy", Mixed, heavy_read(WakeOn::Anything, search::fuzzy)),
-    route(Get, "/v1/event/stream", Mixed, action!(events::stream)),
+    route(Get, EVENTS_PATH, Mixed, action!(events::stream)),
 
     route(Get, "/v1/client/fs/logs/{id}", Record(ReadLogs), action!(client::logs)),
     route(Get, "/v1/client/fs/ls/{id}", Record(ReadFs), action!(client::ls)),

@@ -25,21 +25,18 @@ use crate::error::Result;
 const MIB: usize = 1 << 20;
 const BODIES: MemoryLimits = MemoryLimits { tenant: 64 * MIB, requester: 96 * MIB, all: 128 * MIB };
 const ANSWERS: MemoryLimits = MemoryLimits { tenant: 256 * MIB, requester: 512 * MIB, all: 768 * MIB };
-const INSTANCES: MemoryLimits = ANSWERS;
 
 pub(crate) struct Shares {
     turns: WorkTurns,
     bodies: Arc<MemoryBudget>,
     answers: Arc<MemoryBudget>,
-    instances: Arc<MemoryBudget>,
 }
 
 impl Default for Shares {
     fn default() -> Self {
         let (bodies, answers) =
             (MemoryBudget::new("large requests", BODIES), MemoryBudget::new("unread answers", ANSWERS));
-        let instances = MemoryBudget::new("subscribers' service instances", INSTANCES);
-        Self { turns: WorkTurns::default(), bodies, answers, instances }
+        Self { turns: WorkTurns::default(), bodies, answers }
     }
 }
 
@@ -57,11 +54,6 @@ impl TenantAccount {
 
     pub fn charge_for_answer(&self) -> MemoryCharge {
         self.shares.answers.charge(self.tenant.clone())
-    }
-
-    /// For an event subscriber's copy of the service catalogue.
-    pub fn charge_for_instances(&self) -> MemoryCharge {
-        self.shares.instances.charge(self.tenant.clone())
     }
 
     /// Charges an answer, or a chunk of one, to the budget until it has been sent.

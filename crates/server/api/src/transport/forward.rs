@@ -63,15 +63,18 @@ pub(crate) async fn authorize_on_server(request: &Request, servers: &[String]) -
         }
     }
     check.headers_mut().insert(AUTHORIZE_ONLY, 1_u16.into());
-    let (head, body) = send(check, servers, request.settings(), &request.tasks).await?.into_parts();
-    if head.status.is_success() {
-        return Ok(());
-    }
-    let reason = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
-    Err(Error::new(head.status, String::from_utf8_lossy(&reason)))
+    let response = send(check, servers, request.settings(), &request.tasks).await?;
+    if response.status().is_success() { Ok(()) } else { Err(refusal(response).await) }
 }
 
-async fn send(
+/// The error that a server has answered with.
+pub(crate) async fn refusal(response: Response) -> Error {
+    let (head, body) = response.into_parts();
+    let reason = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    Error::new(head.status, String::from_utf8_lossy(&reason))
+}
+
+pub(crate) async fn send(
     request: hyper::Request<Body>,
     servers: &[String],
     settings: &Settings,

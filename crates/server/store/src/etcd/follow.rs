@@ -215,7 +215,8 @@ fn apply(view: &mut Snapshot, mut entry: Entry) -> Result<(Arc<Entry>, Touched),
     if entry.index != view.index() + 1 {
         return Err(Damage::Gap { index: entry.index, previous: view.index() });
     }
-    let touched = view.replay(entry.clone())?;
+    let mut touched = view.replay(entry.clone())?;
+    entry.effects = touched.take_effects(view);
     let join = |change| match change {
         Change::LoadAlloc(record) => view.alloc(record.id).cloned().map(Change::PutAlloc),
         other => Some(other),

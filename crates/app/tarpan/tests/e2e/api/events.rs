@@ -1,10 +1,11 @@
 //! The event stream.
 
 use serde_json::{Value, json};
-use tarpan_testkit::Signal;
+use tarpan_testkit::{Etcd, Signal, needs, wait_until};
 
 use super::{OpenRequest, job, server};
 use crate::harness::{Agent, SLEEPER, shell_task};
+use crate::reliability::{leader_of, node_of, on_etcd};
 
 fn subscribe(agent: &Agent, query: &str) -> OpenRequest {
     let mut stream = OpenRequest::get(agent, &format!("/v1/event/stream?{query}"));
@@ -99,5 +100,67 @@ fn a_rollout_shows_in_allocation_deployment_and_service_events() {
     for kind in ["ServiceRegistration", "ServiceDeregistration"] {
         let event = next(&mut services, |_| true);
         assert_eq!((&event["Type"], &event["Payload"]["Service"]["AllocID"]), (&json!(kind), &running["Key"]));
+    }
+}
+
+#[test]
+fn a_replay_shows_a_job_and_its_service_as_they_were_at_each_index() {
+    let agent = Agent::start();
+    let group = format!("service {{\nname = \"front\"\n}}\n{}", shell_task("main", SLEEPER, ""));
+    agent.run_job(&format!("job \"web\" {{\ngroup \"main\" {{\n{group}\n}}\n}}"));
+    agent.wait_for_json("/v1/service/front", "an instance", |all| all[0].is_object());
+    let stopped = agent.delete("/v1/job/web")["Index"].clone();
+    agent.wait_for_alloc("web", "complete");
+    wait_until("the job is collected", || {
+        agent.put("/v1/system/gc", &json!({}));
+        agent.request("GET", "/v1/job/web", "").status == 404
+    });
+
+    let (mut jobs, mut statuses) = (subscribe(&agent, "topic=Job&topic=HostVolume&index=1"), Vec::new());
+    let last = loop {
+        let event = next(&mut jobs, |_| true);
+        if event["Payload"]["Deleted"] == true {
+            break event;
+        }
+        statuses.push(event["Payload"]["Job"]["Status"].clone());
+    };
+    statuses.dedup();
+    assert_eq!(statuses, ["pending", "running", "dead"]);
+    assert_eq!((&last["Type"], &last["Payload"]["Job"]["Stop"]), (&json!("JobBatchDeregistered"), &json!(true)));
+    // The instance was registered before this index.
+    let gone = next(&mut subscribe(&agent, &format!("topic=Service&index={stopped}")), |_| true);
+    assert_eq!((&gone["Type"], &gone["FilterKeys"]), (&json!("ServiceDeregistration"), &json!(["web", "front"])));
+}
+
+#[test]
+fn streams_go_on_across_a_change_of_leader_with_each_event_once() {
+    needs!(Program("etcd"));
+    let etcd = [Etcd::start()];
+    let mut servers = [(); 2].map(|()| on_etcd(&etcd, "").server_only().start());
+    let node = node_of(&servers).start();
+    let write = |server: &Agent, name: &str| {
+        let path = format!("/v1/node/pool/{name}");
+        wait_until("a write is acknowledged", || server.request("PUT", &path, "{}").status == 200);
+    };
+    // A write whose answer was lost is made again, under another index.
+    let expect = |stream: &mut OpenRequest, seen: &mut u64, name: &str| {
+        let event = next(stream, |event| event["Payload"]["NodePool"]["CreateIndex"] == event["Index"]);
+        assert!(event["Key"] == name && event["Index"].as_u64() > Some(*seen), "{event}");
+        *seen = event["Index"].as_u64().unwrap();
+    };
+    let mut through_node = (subscribe(&node, "topic=NodePool"), 0);
+    // Whichever server the node has picked, it is lost in one of the rounds.
+    for round in 0..2 {
+        let leader = leader_of(&servers);
+        let follower = 1 - leader;
+        let mut direct = (subscribe(&servers[follower], "topic=NodePool"), 0);
+        let names = ["before", "after"].map(|name| format!("{name}-{round}"));
+        write(&servers[leader], &names[0]);
+        servers[leader].stop(if round == 0 { Signal::KILL } else { Signal::TERM });
+        write(&servers[follower], &names[1]);
+        for (stream, seen) in [&mut direct, &mut through_node] {
+            names.iter().for_each(|name| expect(stream, seen, name));
+        }
+        servers[leader].restart();
     }
 }

@@ -3,10 +3,11 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, Scratch, free_port, http, needs, program, wait_until};
+use tarpan_testkit::{ChildGuard, Etcd, Scratch, free_port, http, needs, program, wait_until};
 
 use super::web_job;
 use crate::harness::Agent;
+use crate::reliability::{leader_of, node_of, on_etcd};
 
 pub struct Traefik {
     web: String,
@@ -17,6 +18,13 @@ pub struct Traefik {
 
 impl Traefik {
     pub fn start(provider: &str, address: &str) -> Traefik {
+        Traefik::with(
+            provider,
+            &json!({"refreshInterval": "200ms", "endpoint": {"address": format!("http://{address}")}}),
+        )
+    }
+
+    fn with(provider: &str, options: &Value) -> Traefik {
         let [web, api] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
         let folder = Scratch::new();
         let settings = json!({
@@ -25,7 +33,7 @@ impl Traefik {
             "api": {"insecure": true, "dashboard": false},
             "providers": {
                 "providersThrottleDuration": "10ms",
-                provider: {"refreshInterval": "200ms", "endpoint": {"address": format!("http://{address}")}},
+                provider: options,
             },
         });
         let mut traefik = Command::new(program("traefik"));
@@ -68,6 +76,26 @@ fn traefik_follows_healthy_instances() {
     traefik.wait_for_ports(&[instances[0].0, instances[1].0]);
     agent.fail_check(&instances[0].1);
     traefik.wait_for_ports(&[instances[1].0]);
+}
+
+/// In this mode it reads the services only after an event, and never subscribes a second time.
+#[test]
+fn traefik_in_watch_mode_follows_instances_after_the_leader_is_killed() {
+    needs!(Program("traefik"), Program("busybox"), Program("etcd"));
+    let etcd = [Etcd::start()];
+    let mut servers = [(); 2].map(|()| on_etcd(&etcd, "").server_only().start());
+    let node = node_of(&servers).start();
+    let traefik =
+        Traefik::with("nomad", &json!({"watch": true, "endpoint": {"address": format!("http://{}", node.address)}}));
+    servers[0].run_job(&web_job("default", 2, ":"));
+    let instances = servers[0].healthy_web("default", 2);
+    traefik.wait_for_ports(&[instances[0].0, instances[1].0]);
+
+    let killed = leader_of(&servers);
+    servers[killed].kill();
+    node.fail_check(&instances[0].1);
+    traefik.wait_for_ports(&[instances[1].0]);
+    servers[killed].restart();
 }
 
 #[test]

@@ -1,19 +1,22 @@
-//! Turns the log's row changes into one subscriber's events.
+//! Turns the log's entries into one subscriber's lines of events.
 //!
 //! Invariant: a line has at most one event about a record, and an entry's last one shows it as the entry left it. Only
 //! a very large entry takes several lines. Each table says which of its changes are events.
 
 use std::{collections::HashSet, fmt::Display};
 
-use serde_json::{Value, json, to_value};
+use serde_json::{Value, to_value};
+use tarpan_acl::Policy;
 use tarpan_model::{
-    Index,
-    alloc::Allocation,
-    id::{AllocId, DeploymentId, JobKey, Namespace},
+    id::{DeploymentId, Namespace},
     job_record::{JobStatus, JobVersion},
+    service::CatalogueEntry,
     weight,
 };
-use tarpan_state::{Change, Entry, RowEvent, Snapshot};
+use tarpan_state::{
+    Change, Command, Effect, Entry, Plan, RowEvent, Snapshot,
+    command::{CollectJobs, StopJob},
+};
 use tarpan_store::RecentEntries;
 use tarpan_wire::{
     self as wire,
@@ -22,98 +25,100 @@ use tarpan_wire::{
 };
 
 use super::{
+    Cursor,
     filter::{EventFilter, EventTopic},
-    sent_instances::SentInstances,
 };
-use crate::{error::Result, routes::allocs};
+use crate::{
+    error::Result,
+    routes::{acl::tokens, allocs},
+};
 
 const WRITE_BYTES: usize = 256 << 10;
 /// Of the rows that go into one line. The row that passes it is the last.
 const LINE_WEIGHT: u64 = 4 << 20;
 const LEAST_WEIGHT: u64 = 256;
 
-/// How far a subscriber has come.
+const EVALUATION_UPDATED: &str = "EvaluationUpdated";
+
+/// The type of an event about a job, an allocation or an evaluation. It is the entry's cause, but for what Nomad does in
+/// a step of its own: ending an evaluation after its plan, and moving or evaluating the work of a node that has changed.
+fn kind_of_work(cause: &str, is_of_ended_evaluation: bool) -> &str {
+    match cause {
+        Plan::CAUSE if is_of_ended_evaluation => EVALUATION_UPDATED,
+        "NodeDrain" => "AllocationUpdateDesiredStatus",
+        "NodeRegistration" | "NodeEligibility" | "NodeDeregistration" => EVALUATION_UPDATED,
+        other => other,
+    }
+}
+
+/// What may become an event: an entry's changes, and after them its effects.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor {
-    /// The index up to which entries have been dealt with.
-    pub seen: Index,
-    /// How many changes of the next entry have been.
-    pub changes: usize,
+enum Item<'a> {
+    Change(&'a Change),
+    Effect(&'a Effect),
 }
 
-pub(super) struct Feed {
-    pub filter: EventFilter,
-    /// The catalogue has no rows, so its events come from comparing each allocation with this.
-    sent_instances: SentInstances,
+impl Item<'_> {
+    /// Of what its event shows.
+    fn weight(self) -> u64 {
+        let weight = match self {
+            Self::Change(change) => change.event().map_or(0, |_| change.weight()),
+            Self::Effect(Effect::Job(version, _) | Effect::JobDeleted(version, _)) => weight::of(&version.job),
+            Self::Effect(effect) => effect.weight().unwrap_or_default(),
+        };
+        weight.max(LEAST_WEIGHT)
+    }
 }
 
-impl Feed {
-    /// For the entries after `seen`. What has changed since is taken to have offered nothing then.
-    pub fn new(filter: EventFilter, state: &Snapshot, seen: Index, mut sent_instances: SentInstances) -> Result<Self> {
-        if filter.covers(EventTopic::Service, None) {
-            let jobs = filter.scope().namespaces(state).into_iter().flat_map(|name| state.job_entries_in(name));
-            let mut allocs = jobs.flat_map(|(_, entry)| entry.allocs()).filter(|alloc| alloc.modify_index <= seen);
-            allocs.try_for_each(|alloc| sent_instances.add(alloc.id, listed(state, alloc)))?;
+/// The lines for as many of the entries as fill one write. The cursor moves past those.
+pub(super) fn lines(
+    filter: &EventFilter,
+    recent: &RecentEntries,
+    state: &Snapshot,
+    cursor: &mut Cursor,
+) -> Result<Vec<u8>> {
+    let (mut lines, mut entries) = (Vec::new(), recent.entries.iter().peekable());
+    while let Some(&entry) = entries.peek() {
+        if lines.len() >= WRITE_BYTES {
+            return Ok(lines);
         }
-        Ok(Self { filter, sent_instances })
-    }
-
-    /// The lines for as many of the changes as fill one write. The cursor moves past those.
-    pub fn lines(&mut self, recent: &RecentEntries, state: &Snapshot, cursor: &mut Cursor) -> Result<Vec<u8>> {
-        let (mut lines, mut entries) = (Vec::new(), recent.entries.iter().peekable());
-        while let Some(&entry) = entries.peek() {
-            if lines.len() >= WRITE_BYTES {
-                return Ok(lines);
-            }
-            let changes = fill_line(entry.changes.get(cursor.changes..).unwrap_or_default(), state);
-            *cursor = Cursor { seen: entry.index - 1, changes: cursor.changes + changes.len() };
-            if cursor.changes >= entry.changes.len() {
-                *cursor = Cursor { seen: entry.index, changes: 0 };
-                entries.next();
-            }
-            let mut batch = Batch { filter: &self.filter, entry, emitted: HashSet::new(), events: Vec::new() };
-            for event in changes.iter().rev().filter_map(Change::event) {
-                batch.add_row(event, state, &mut self.sent_instances)?;
-            }
-            if !batch.events.is_empty() {
-                batch.events.reverse();
-                serde_json::to_writer(&mut lines, &Events { index: entry.index, events: batch.events })?;
-                lines.push(b'\n');
-            }
+        let items = fill_line(entry, cursor.items);
+        *cursor = Cursor { seen: entry.index - 1, items: cursor.items.saturating_add(items.len()) };
+        if cursor.items >= entry.changes.len() + entry.effects.len() {
+            *cursor = Cursor { seen: entry.index, items: 0 };
+            entries.next();
         }
-        cursor.seen = recent.until;
-        Ok(lines)
+        let mut batch = Batch { filter, entry, state, emitted: HashSet::new(), events: Vec::new() };
+        items.into_iter().rev().try_for_each(|item| batch.add_item(item))?;
+        if !batch.events.is_empty() {
+            batch.events.reverse();
+            serde_json::to_writer(&mut lines, &Events { index: entry.index, events: batch.events })?;
+            lines.push(b'\n');
+        }
     }
+    cursor.seen = recent.until;
+    Ok(lines)
 }
 
-/// The first of the changes, as many as one line takes.
-fn fill_line<'a>(changes: &'a [Change], state: &Snapshot) -> &'a [Change] {
-    if changes.len() == 1 {
-        return changes;
+/// The items after the first `done`, as many as one line takes. The entry's last is never weighed.
+fn fill_line(entry: &Entry, done: usize) -> Vec<Item<'_>> {
+    let all = entry.changes.iter().map(Item::Change).chain(entry.effects.iter().map(Item::Effect));
+    let (mut line, mut total) = (Vec::<Item<'_>>::new(), 0);
+    for item in all.skip(done) {
+        total += line.last().map_or(0, |previous| previous.weight());
+        if total >= LINE_WEIGHT {
+            break;
+        }
+        line.push(item);
     }
-    let shown = |change: &Change| match change {
-        Change::PutJob(record) => state.job(&record.key).map_or(0, weight::of),
-        other => other.weight().max(LEAST_WEIGHT),
-    };
-    let mut total = 0;
-    let fits = |change: &&Change| {
-        let has_room = total < LINE_WEIGHT;
-        total += shown(change);
-        has_room
-    };
-    &changes[..changes.iter().take_while(fits).count()]
+    line
 }
 
-/// The instances that `/v1/service/:name` shows.
-fn listed(state: &Snapshot, alloc: &Allocation) -> Vec<Registration> {
-    let healthy = state.instances_of(alloc).filter(|entry| entry.healthy);
-    healthy.map(|entry| Registration { modify_index: 0, ..Registration::from(&entry) }).collect()
-}
-
-/// The events of one entry, last first.
+/// The events of one line, last first.
 struct Batch<'a> {
     filter: &'a EventFilter,
     entry: &'a Entry,
+    state: &'a Snapshot,
     emitted: HashSet<(EventTopic, String, String)>,
     events: Vec<Event>,
 }
@@ -122,7 +127,7 @@ impl Batch<'_> {
     /// `keys` has the record's own first, then the others that it can be selected by.
     fn add(
         &mut self,
-        topic: EventTopic,
+        (topic, kind): (EventTopic, &str),
         namespace: Option<&Namespace>,
         keys: &[&dyn Display],
         record: &dyn Fn() -> serde_json::Result<Value>,
@@ -138,89 +143,108 @@ impl Batch<'_> {
         }
         self.events.push(Event {
             topic: topic.as_str().into(),
-            kind: self.entry.cause.to_string(),
+            kind: kind.into(),
             key: key.clone(),
             namespace,
-            filter_keys: filter_keys.to_vec(),
+            filter_keys: (!filter_keys.is_empty()).then(|| filter_keys.to_vec()),
             index: self.entry.index,
             payload: Value::Object([(topic.as_str().to_owned(), record()?)].into_iter().collect()),
         });
         Ok(self.events.last_mut())
     }
 
-    fn add_row(&mut self, event: RowEvent<'_>, state: &Snapshot, sent_instances: &mut SentInstances) -> Result<()> {
+    fn add_item(&mut self, item: Item<'_>) -> Result<()> {
+        let cause = &*self.entry.cause;
+        match item {
+            Item::Change(change) => change.event().map_or(Ok(()), |row| self.add_row(row, false)),
+            Item::Effect(Effect::Deleted(last)) => last.event().map_or(Ok(()), |row| self.add_row(row, true)),
+            Item::Effect(Effect::Job(version, status)) => {
+                self.add_job(kind_of_work(cause, *status == JobStatus::Dead), version, *status).map(drop)
+            }
+            Item::Effect(Effect::JobDeleted(version, status)) => {
+                let kind = if cause == CollectJobs::CAUSE { "JobBatchDeregistered" } else { StopJob::CAUSE };
+                if let Some(event) = self.add_job(kind, version, *status)? {
+                    event.payload["Deleted"] = true.into();
+                }
+                Ok(())
+            }
+            Item::Effect(Effect::InstanceListed(entry)) => self.add_instance("ServiceRegistration", entry),
+            Item::Effect(Effect::InstanceUnlisted(entry)) => self.add_instance("ServiceDeregistration", entry),
+        }
+    }
+
+    fn add_row(&mut self, row: RowEvent<'_>, is_deleted: bool) -> Result<()> {
+        let (cause, state) = (&*self.entry.cause, self.state);
         let or_blank = |id: Option<DeploymentId>| id.map(|id| id.to_string()).unwrap_or_default();
-        match event {
+        let either = |written, deleted| if is_deleted { deleted } else { written };
+        match row {
             RowEvent::Alloc(alloc) => {
                 let (job, deployment) = (&alloc.job_key, or_blank(alloc.deployment_id));
                 let record = || to_value(allocs::show(state, alloc, false));
-                self.add(EventTopic::Allocation, Some(&job.namespace), &[&alloc.id, &job.id, &deployment], &record)?;
-                if self.filter.covers(EventTopic::Service, Some(&job.namespace)) {
-                    self.add_services(alloc.id, listed(state, alloc), sent_instances)?;
-                }
-                None
+                let keys: [&dyn Display; 3] = [&alloc.id, &job.id, &deployment];
+                let kind = Some(kind_of_work(cause, false)).filter(|kind| *kind != EVALUATION_UPDATED);
+                self.add(
+                    (EventTopic::Allocation, kind.unwrap_or("AllocationUpdated")),
+                    Some(&job.namespace),
+                    &keys,
+                    &record,
+                )
             }
-            RowEvent::AllocDeleted(id) => return self.add_services(id, Vec::new(), sent_instances),
             RowEvent::Eval(eval) => {
                 let (job, deployment) = (&eval.job_key, or_blank(eval.deployment_id));
+                let kind = kind_of_work(cause, true);
                 let record = || to_value(wire::eval::Evaluation::from(eval));
-                self.add(EventTopic::Evaluation, Some(&job.namespace), &[&eval.id, &job.id, &deployment], &record)?
+                let keys: [&dyn Display; 3] = [&eval.id, &job.id, &deployment];
+                self.add((EventTopic::Evaluation, kind), Some(&job.namespace), &keys, &record)
             }
             RowEvent::Deployment(row) => {
-                let record = || to_value(wire::deployment::Deployment::from(row));
-                self.add(EventTopic::Deployment, Some(&row.job_key.namespace), &[&row.id, &row.job_key.id], &record)?
+                let (job, record) = (&row.job_key, || to_value(wire::deployment::Deployment::from(row)));
+                self.add((EventTopic::Deployment, cause), Some(&job.namespace), &[&row.id, &job.id], &record)
             }
             RowEvent::Node(node) => {
-                self.add(EventTopic::Node, None, &[&node.id()], &|| to_value(wire::node::Node::from(node)))?
+                // Nomad documents the first type, and sends the second.
+                let kind = either(if cause == "NodeEligibility" { "NodeDrain" } else { cause }, "NodeDeregistration");
+                self.add((EventTopic::Node, kind), None, &[&node.id()], &|| to_value(wire::node::Node::from(node)))
             }
-            RowEvent::NodeDeleted(id) => self.add(EventTopic::Node, None, &[&id], &|| Ok(json!({"ID": id})))?,
             RowEvent::Pool(pool) => {
-                self.add(EventTopic::NodePool, None, &[&pool.name], &|| to_value(wire::pool::NodePool::from(pool)))?
+                let kind = either("NodePoolUpserted", "NodePoolDeleted");
+                let record = || to_value(wire::pool::NodePool::from(pool));
+                self.add((EventTopic::NodePool, kind), None, &[&pool.name], &record)
             }
-            RowEvent::PoolDeleted(name) => {
-                self.add(EventTopic::NodePool, None, &[name], &|| Ok(json!({"Name": name})))?
+            RowEvent::AclPolicy(policy) => {
+                let kind = either("ACLPolicyUpserted", "ACLPolicyDeleted");
+                let rules_json = || Policy::parse(&policy.rules).map(|it| it.rules_json()).unwrap_or_default();
+                let record = || to_value(wire::acl::WholePolicy::new(policy, rules_json()));
+                self.add((EventTopic::AclPolicy, kind), None, &[&policy.name], &record)
             }
-            RowEvent::JobVersion(version) => return self.add_job(version, state),
-            RowEvent::Job(record) => {
-                let version = state.job_entry(&record.key).and_then(|entry| entry.revision(record.revision));
-                // A version that this entry wrote has an event of its own.
-                let version = version.filter(|_| record.revision != self.entry.index);
-                return version.map_or(Ok(()), |version| self.add_job(version, state));
+            RowEvent::AclRole(role) => {
+                let kind = either("ACLRoleUpserted", "ACLRoleDeleted");
+                let record = || to_value(wire::acl::Role::from(role));
+                self.add((EventTopic::AclRole, kind), None, &[&role.id, &role.name], &record)
             }
-            RowEvent::JobDeleted(JobKey { namespace, id }) => {
-                let record = || Ok(json!({"ID": id, "Namespace": namespace}));
-                let event = self.add(EventTopic::Job, Some(namespace), &[id], &record)?;
-                event.into_iter().for_each(|event| event.payload["Deleted"] = true.into());
-                None
+            RowEvent::AclToken(token) => {
+                let kind = either("ACLTokenUpserted", "ACLTokenDeleted");
+                let record = || {
+                    let mut stub = to_value(tokens::stub(state, token))?;
+                    stub["SecretID"] = "".into();
+                    Ok(stub)
+                };
+                self.add((EventTopic::AclToken, kind), None, &[&token.accessor], &record)
             }
-        };
-        Ok(())
+        }
+        .map(drop)
     }
 
-    /// A status is not in the log, so it is the job's at the time of sending.
-    fn add_job(&mut self, version: &JobVersion, state: &Snapshot) -> Result<()> {
+    fn add_job(&mut self, kind: &str, version: &JobVersion, status: JobStatus) -> Result<Option<&mut Event>> {
         let (job, index) = (&version.job, self.entry.index);
-        let status = state.job_entry(&job.key()).map_or(JobStatus::Dead, |entry| entry.status());
         let record = || to_value(wire::job::Job::new(version, status, index));
-        self.add(EventTopic::Job, Some(&job.namespace), &[&job.id], &record).map(drop)
+        self.add((EventTopic::Job, kind), Some(&job.namespace), &[&job.id], &record)
     }
 
-    /// `new` has the instances that the allocation lists from here on.
-    fn add_services(&mut self, id: AllocId, new: Vec<Registration>, sent_instances: &mut SentInstances) -> Result<()> {
-        if !self.emitted.insert((EventTopic::Service, String::new(), id.to_string())) {
-            return Ok(());
-        }
-        let old = sent_instances.take(id);
-        let came = new.iter().filter(|it| !old.contains(it)).map(|it| (it, "ServiceRegistration"));
-        let went = old.iter().filter(|it| new.iter().all(|kept| kept.id != it.id));
-        for (instance, kind) in came.chain(went.map(|it| (it, "ServiceDeregistration"))) {
-            let modify_index = self.entry.index;
-            let record = || to_value(Registration { modify_index, ..instance.clone() });
-            let keys: [&dyn Display; 3] = [&instance.id, &instance.job_id, &instance.service_name];
-            if let Some(event) = self.add(EventTopic::Service, Some(&instance.namespace), &keys, &record)? {
-                event.kind = kind.into();
-            }
-        }
-        sent_instances.add(id, new)
+    fn add_instance(&mut self, kind: &str, entry: &CatalogueEntry) -> Result<()> {
+        let modify_index = self.entry.index;
+        let record = || to_value(Registration { modify_index, ..Registration::from(entry) });
+        let keys: [&dyn Display; 3] = [&entry.instance.id, &entry.job.id, &entry.instance.name];
+        self.add((EventTopic::Service, kind), Some(&entry.job.namespace), &keys, &record).map(drop)
     }
 }

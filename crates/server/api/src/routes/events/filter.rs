@@ -20,15 +20,32 @@ pub(super) enum EventTopic {
     Node,
     NodePool,
     Service,
+    AclToken,
+    AclPolicy,
+    AclRole,
 }
 
+/// Nomad's topics for what Tarpan has no records of, and one on which Nomad itself sends nothing. They may be asked for.
+const SILENT_TOPICS: [&str; 7] =
+    ["ACLAuthMethod", "ACLBindingRule", "CSIPlugin", "CSIVolume", "HostVolume", "NodeDrain", "Operator"];
+
 impl EventTopic {
-    const ALL: [Self; 7] =
-        [Self::Job, Self::Allocation, Self::Evaluation, Self::Deployment, Self::Node, Self::NodePool, Self::Service];
+    const ALL: [Self; 10] = [
+        Self::Job,
+        Self::Allocation,
+        Self::Evaluation,
+        Self::Deployment,
+        Self::Node,
+        Self::NodePool,
+        Self::Service,
+        Self::AclToken,
+        Self::AclPolicy,
+        Self::AclRole,
+    ];
 
     fn is_cluster_wide(self) -> bool {
         match self {
-            Self::Node | Self::NodePool => true,
+            Self::Node | Self::NodePool | Self::AclToken | Self::AclPolicy | Self::AclRole => true,
             Self::Job | Self::Allocation | Self::Evaluation | Self::Deployment | Self::Service => false,
         }
     }
@@ -42,6 +59,9 @@ impl EventTopic {
             Self::Node => "Node",
             Self::NodePool => "NodePool",
             Self::Service => "Service",
+            Self::AclToken => "ACLToken",
+            Self::AclPolicy => "ACLPolicy",
+            Self::AclRole => "ACLRole",
         }
     }
 }
@@ -67,8 +87,13 @@ impl EventFilter {
             }
             Ok((topic, (key != "*").then(|| key.to_owned())))
         };
-        let mut topics = request.params.all("topic").map(read).collect::<Result<Vec<_>>>()?;
-        if topics.is_empty() {
+        let is_silent = |text: &str| {
+            let name = text.split_once(':').map_or(text, |(name, _)| name);
+            SILENT_TOPICS.iter().any(|silent| silent.eq_ignore_ascii_case(name))
+        };
+        let asked = request.params.all("topic").filter(|text| !is_silent(text));
+        let mut topics = asked.map(read).collect::<Result<Vec<_>>>()?;
+        if request.params.all("topic").next().is_none() {
             topics.push((None, None));
         }
         let filter = Self {
@@ -93,6 +118,7 @@ impl EventFilter {
         match topic {
             EventTopic::Node => self.sees_nodes,
             EventTopic::NodePool => self.acl.allows_some_node_pool(NodePoolCap::Read),
+            EventTopic::AclToken | EventTopic::AclPolicy | EventTopic::AclRole => self.acl.is_management(),
             EventTopic::Job
             | EventTopic::Allocation
             | EventTopic::Evaluation
@@ -113,10 +139,6 @@ impl EventFilter {
     /// It may want the changes of an environment or, with `None`, those of the cluster's own rows.
     pub fn follows(&self, owner: Option<&Namespace>) -> bool {
         EventTopic::ALL.into_iter().any(|topic| topic.is_cluster_wide() == owner.is_none() && self.covers(topic, owner))
-    }
-
-    pub fn scope(&self) -> &NamespaceScope {
-        &self.scope
     }
 
     pub fn selects(&self, topic: EventTopic, keys: &[String]) -> bool {
