@@ -1,6 +1,7 @@
 //! Access control, TLS and the audit log.
 
 mod audit;
+mod beside_nomad;
 mod commands;
 mod defaults;
 mod dns;
@@ -35,7 +36,7 @@ pub struct Guarded {
 
 impl Guarded {
     /// With access control on, and not bootstrapped.
-    fn spawn(setup: Setup) -> Guarded {
+    pub fn spawn(setup: Setup) -> Guarded {
         let agent = setup.config(ACL).prepare();
         let mut child = ChildGuard::spawn(&mut agent.start_command());
         child.wait_for_output("is serving");

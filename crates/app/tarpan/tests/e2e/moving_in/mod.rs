@@ -1,4 +1,5 @@
 //! Coming from Nomad: its records, and the programs that were written for it.
 
+mod ansible;
 mod import;
 mod python;
