@@ -44,6 +44,7 @@ enum TopLevel {
     #[command(subcommand)]
     Eval(eval::Command),
     Exec(alloc::Exec),
+    Fmt(crate::fmt::Fmt),
     Fs(alloc::Fs),
     /// Copy records from another cluster
     #[command(subcommand)]
@@ -113,6 +114,7 @@ impl TopLevel {
             Self::Env(command) => Box::pin(command.run(client)),
             Self::Eval(command) => Box::pin(command.run(client)),
             Self::Exec(command) => Box::pin(command.run(client)),
+            Self::Fmt(command) => Box::pin(async { command.run() }),
             Self::Fs(command) => Box::pin(command.run(client)),
             Self::Import(command) => Box::pin(command.run(client)),
             Self::Init(command) => Box::pin(async { command.run() }),

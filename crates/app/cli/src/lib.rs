@@ -14,6 +14,7 @@ mod completions;
 mod deployment;
 mod env;
 mod eval;
+mod fmt;
 mod import;
 mod input;
 mod job;

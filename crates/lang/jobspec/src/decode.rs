@@ -23,8 +23,9 @@ pub struct Decoded {
     pub warnings: Vec<RawError>,
 }
 
-pub fn job(evaluator: &mut Evaluator, block: &Block) -> Decoded {
-    let mut decoder = Decoder { evaluator, errors: Vec::new(), warnings: Vec::new() };
+/// `is_from_json` says that the block was translated from the JSON syntax.
+pub fn job(evaluator: &mut Evaluator, block: &Block, is_from_json: bool) -> Decoded {
+    let mut decoder = Decoder { evaluator, is_from_json, errors: Vec::new(), warnings: Vec::new() };
     let job = decoder.block(&JOB, &SourceBlock::from(block), false).unwrap_or_else(|error| {
         decoder.errors.push(error);
         Json::Null
@@ -56,6 +57,7 @@ struct PartialBlock<'b> {
 
 struct Decoder<'e, 'a> {
     evaluator: &'e mut Evaluator<'a>,
+    is_from_json: bool,
     errors: Vec<RawError>,
     warnings: Vec<RawError>,
 }
@@ -139,12 +141,13 @@ impl Decoder<'_, '_> {
     fn argument(&mut self, open: &mut PartialBlock, position: usize, attribute: &Attribute) -> Result<(), RawError> {
         let field = &open.schema.fields[position];
         let name = field.hcl;
-        if matches!(field.kind, Kind::One(_) | Kind::Many(_) | Kind::Keyed(_) | Kind::Free) {
+        let is_free_block = matches!(field.kind, Kind::Free) && !self.is_from_json;
+        if is_free_block || matches!(field.kind, Kind::One(_) | Kind::Many(_) | Kind::Keyed(_)) {
             let error = RawError::new(attribute.key.span(), format!("{name} is a block, not an argument"));
             return Err(error.hint(format!("write {name} {{ … }} without the =")));
         }
         let value = self.evaluator.eval_as(&attribute.value, |value| match value {
-            Value::Null => Ok(None),
+            Value::Null(_) => Ok(None),
             value => {
                 convert(field.kind, value).map(Some).map_err(|error| error.within(Subject::Setting(name.to_owned())))
             }
@@ -329,6 +332,10 @@ fn convert(kind: Kind, value: &Value) -> Result<Json, ValueError> {
         (Kind::Bool, _) => value.to_bool().map(Json::from),
         (Kind::Texts, _) => list(Kind::Text),
         (Kind::Ints, _) => list(Kind::Int),
+        (Kind::Free, _) => {
+            let set = value.entries()?.iter().filter(|(_, item)| !item.is_null());
+            Ok(Json::Object(set.map(|(key, item)| (key.clone(), item.to_json())).collect()))
+        }
         (Kind::TextMap, _) => map(Kind::Text),
         (Kind::TextsMap, _) => map(Kind::Texts),
         _ => value.to_text().map(|text| Json::from(&*text)),

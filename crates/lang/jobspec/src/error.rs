@@ -34,6 +34,8 @@ pub enum ValueError {
     NotArithmetic(BinaryOperator),
     #[error(transparent)]
     Duration(#[from] tarpan_text::NotADuration),
+    #[error(transparent)]
+    Limit(#[from] LimitError),
     #[error("{subject}")]
     In { subject: Subject, source: Box<ValueError> },
 }
@@ -104,7 +106,7 @@ pub enum FunctionError {
     Json(#[from] serde_json::Error),
     /// Not a `source`, since its message already holds its causes.
     #[error("{0}")]
-    Yaml(Box<serde_saphyr::Error>),
+    Yaml(Box<serde_saphyr::granit_parser::ScanError>),
     #[error(transparent)]
     Pattern(#[from] tarpan_template::PatternError),
     #[error(transparent)]

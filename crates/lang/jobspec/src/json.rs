@@ -76,12 +76,17 @@ pub(crate) fn read_object(source: &Source) -> Result<Object, Diagnostic> {
         let at = source.text.floor_char_boundary(line + error.column().saturating_sub(1));
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        source.diagnose(RawError::new(Some(at..at), format!("this is not a JSON object: {cause}")))
+        let error = RawError::new(Some(at..at), format!("this is not a JSON object: {cause}"));
+        source.diagnose(if source.text[at..].starts_with(['/', '#']) {
+            error.hint("JSON has no comments")
+        } else {
+            error
+        })
     })
 }
 
-pub(crate) fn read_job(source: &Source) -> Result<Json, Error> {
-    let mut object = read_object(source)?;
+/// `object` is the content of `source`.
+pub(crate) fn read_job(source: &Source, mut object: Object) -> Result<Json, Error> {
     let wrapped = object.iter_mut().find(|(key, _)| key.eq_ignore_ascii_case("job")).map(|(_, job)| job.take());
     let job = normalize(wrapped.unwrap_or(object.into())).map_err(|mismatches| {
         let diagnose = |m: Mismatch| Diagnostic::about(&source.name, format!("{}: {}", m.path, m.message));

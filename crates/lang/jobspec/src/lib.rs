@@ -9,8 +9,10 @@ mod diagnostic;
 mod error;
 mod eval;
 mod files;
+mod formatter;
 mod functions;
 mod json;
+mod json_syntax;
 mod limits;
 mod number;
 mod schema;
@@ -30,6 +32,7 @@ use diagnostic::RawError;
 pub use diagnostic::{Diagnostic, Error};
 use eval::Evaluator;
 pub use files::{Files, LocalFiles, NoFiles};
+pub use formatter::format;
 pub use json::{Mismatch, normalize, to_output};
 pub use schema::BlockSchema;
 use syntax::Source;
@@ -106,15 +109,21 @@ impl serde::Serialize for Submission {
     }
 }
 
-/// Reads a job file: JSON if it starts with `{`, HCL2 otherwise. `name` appears in errors only.
+/// Reads a job file in HCL2's native or JSON syntax, or in the API's JSON form. `name` appears in errors only.
 pub fn parse(name: &str, text: &str, options: &Options) -> Result<Parsed, Error> {
+    let source = Source::new(name, text)?;
     if !syntax::is_json(text) {
-        return parse_hcl(name, text, options);
+        return parse_hcl(source, text, options);
+    }
+    let object = json::read_object(&source)?;
+    if json_syntax::has_job_block(&object) {
+        drop(object);
+        return parse_hcl(json_syntax::to_native(source)?, text, options);
     }
     if !options.vars.is_empty() || !options.var_files.is_empty() {
         return Err(Diagnostic::about(name, "a JSON job has no variables, so -var and -var-file cannot be used").into());
     }
-    parse_json(name, text)
+    parse_api_form(source, object)
 }
 
 /// Checks what can be known of an HCL2 job file without evaluating it.
@@ -125,13 +134,24 @@ pub fn check_syntax(name: &str, text: &str) -> Result<(), Error> {
 
 /// Reads a job in the API's JSON form, with or without the `{"Job": …}` wrapper.
 pub fn parse_json(name: &str, text: &str) -> Result<Parsed, Error> {
-    let job = json::read_job(&Source::new(name, text)?)?;
-    let submission = Submission { source: syntax::clean(text), format: "json", ..Submission::default() };
+    let source = Source::new(name, text)?;
+    let object = json::read_object(&source)?;
+    if json_syntax::has_job_block(&object) {
+        let error = RawError::new(None, "this job is in HCL's JSON syntax, not in the API's form");
+        return Err(source.diagnose(error.hint("leave out -json")).into());
+    }
+    parse_api_form(source, object)
+}
+
+fn parse_api_form(source: Source, object: Map<String, Json>) -> Result<Parsed, Error> {
+    let job = json::read_job(&source, object)?;
+    let submission = Submission { source: source.text, format: "json", ..Submission::default() };
     Ok(Parsed { job, submission, warnings: Vec::new() })
 }
 
-fn parse_hcl(name: &str, text: &str, options: &Options) -> Result<Parsed, Error> {
-    let (source, body) = Source::new(name, text)?.parse_body()?;
+/// `text` is the file as the user wrote it.
+fn parse_hcl(source: Source, text: &str, options: &Options) -> Result<Parsed, Error> {
+    let (source, body) = source.parse_body()?;
     let job = job_block(&body).map_err(|error| source.diagnose(error))?;
     let inputs = variables::resolve(&source, &body, options)?;
 
@@ -142,7 +162,7 @@ fn parse_hcl(name: &str, text: &str, options: &Options) -> Result<Parsed, Error>
     evaluator.bind("var", inputs.values);
     let replaced = evaluator.define_locals(&body).map_err(|error| source.diagnose(error))?;
 
-    let decoded = decode::job(&mut evaluator, job);
+    let decoded = decode::job(&mut evaluator, job, source.is_translated());
     let diagnose = |errors: Vec<RawError>| errors.into_iter().map(|error| source.diagnose(error)).collect::<Vec<_>>();
     if !decoded.errors.is_empty() {
         return Err(Error { diagnostics: diagnose(decoded.errors) });

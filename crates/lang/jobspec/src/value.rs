@@ -2,6 +2,9 @@
 //!
 //! Invariant: cloning is cheap, and a collection knows its expanded size and depth, so that bounds are checked
 //! without walking it. Maps are sorted by key; sets are sorted and hold nothing twice.
+//!
+//! HCL's tuples and objects are lists and maps without an element type. They differ only in what they equal, and in how
+//! they are unified with other values.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
@@ -12,12 +15,14 @@ use serde_json::Value as Json;
 use crate::error::ValueError;
 use crate::limits::BASE_COST;
 use crate::number::Number;
+use crate::types::Type;
 
 pub type Entries = BTreeMap<String, Value>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Value {
-    Null,
+    /// With the type of the variable or the conversion that it came from.
+    Null(Type),
     Bool(bool),
     Number(Number),
     String(Rc<str>),
@@ -26,44 +31,94 @@ pub enum Value {
     Map(Rc<Measured<Entries>>),
 }
 
-#[derive(Debug, PartialEq)]
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Null(_), Self::Null(_)) => true,
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            (Self::Number(a), Self::Number(b)) => a == b,
+            (Self::String(a), Self::String(b)) => a == b,
+            (Self::List(a), Self::List(b)) | (Self::Set(a), Self::Set(b)) => {
+                a.element == b.element && a.items == b.items
+            }
+            (Self::Map(a), Self::Map(b)) => a.element == b.element && a.items == b.items,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Debug)]
 pub struct Measured<T> {
     size: usize,
     depth: usize,
+    element: Option<Type>,
     pub items: T,
 }
 
-fn measure<'a>(items: impl Iterator<Item = (usize, &'a Value)>) -> (usize, usize) {
-    items.fold((BASE_COST, 1), |(size, depth), (key, item)| {
+fn measure<'a>(element: Option<&Type>, items: impl Iterator<Item = (usize, &'a Value)>) -> (usize, usize) {
+    let (size, depth) = items.fold((BASE_COST, 1), |(size, depth), (key, item)| {
         (size.saturating_add(key).saturating_add(item.size()), depth.max(item.depth() + 1))
-    })
+    });
+    element.map_or((size, depth), |ty| (size.max(ty.size().saturating_add(BASE_COST)), depth.max(ty.depth() + 1)))
 }
 
-fn sequence(items: Vec<Value>) -> Rc<Measured<Vec<Value>>> {
-    let (size, depth) = measure(items.iter().map(|item| (0, item)));
-    Rc::new(Measured { size, depth, items })
+fn sequence(element: Option<Type>, items: Vec<Value>) -> Rc<Measured<Vec<Value>>> {
+    let (size, depth) = measure(element.as_ref(), items.iter().map(|item| (0, item)));
+    Rc::new(Measured { size, depth, element, items })
 }
 
 impl Value {
+    pub const NULL: Self = Self::Null(Type::Any);
+
+    /// A tuple.
     pub fn list(items: impl IntoIterator<Item = impl Into<Value>>) -> Self {
-        Self::List(sequence(items.into_iter().map(Into::into).collect()))
+        Self::list_of(None, items)
     }
 
-    pub fn set(items: Vec<Value>) -> Self {
-        let mut items = unify(items);
+    /// The items must have the type `element`, if there is one.
+    pub fn list_of(element: Option<Type>, items: impl IntoIterator<Item = impl Into<Value>>) -> Self {
+        Self::List(sequence(element, items.into_iter().map(Into::into).collect()))
+    }
+
+    /// A list of strings.
+    pub fn texts(items: impl IntoIterator<Item = impl Into<Value>>) -> Self {
+        Self::list_of(Some(Type::String), items)
+    }
+
+    pub fn set(element: Option<Type>, mut items: Vec<Value>) -> Self {
         items.sort_by(Self::compare);
         items.dedup();
-        Self::Set(sequence(items))
+        items.sort_by_cached_key(Self::place_in_set);
+        Self::Set(sequence(element, items))
     }
 
+    /// An object.
     pub fn map(items: Entries) -> Self {
-        let (size, depth) = measure(items.iter().map(|(key, item)| (key.len() + BASE_COST, item)));
-        Self::Map(Rc::new(Measured { size, depth, items }))
+        Self::map_of(None, items)
+    }
+
+    pub fn map_of(element: Option<Type>, items: Entries) -> Self {
+        let (size, depth) = measure(element.as_ref(), items.iter().map(|(key, item)| (key.len() + BASE_COST, item)));
+        Self::Map(Rc::new(Measured { size, depth, element, items }))
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null(_))
+    }
+
+    /// `None` for a tuple, an object, and what is no collection.
+    pub fn element_type(&self) -> Option<&Type> {
+        match self {
+            Self::List(list) | Self::Set(list) => list.element.as_ref(),
+            Self::Map(map) => map.element.as_ref(),
+            Self::Null(_) | Self::Bool(_) | Self::Number(_) | Self::String(_) => None,
+        }
     }
 
     pub fn size(&self) -> usize {
         match self {
-            Self::Null | Self::Bool(_) | Self::Number(_) => BASE_COST,
+            Self::Null(ty) => ty.size(),
+            Self::Bool(_) | Self::Number(_) => BASE_COST,
             Self::String(text) => BASE_COST + text.len(),
             Self::List(list) | Self::Set(list) => list.size,
             Self::Map(map) => map.size,
@@ -72,7 +127,8 @@ impl Value {
 
     pub fn depth(&self) -> usize {
         match self {
-            Self::Null | Self::Bool(_) | Self::Number(_) | Self::String(_) => 0,
+            Self::Null(ty) => ty.depth(),
+            Self::Bool(_) | Self::Number(_) | Self::String(_) => 0,
             Self::List(list) | Self::Set(list) => list.depth,
             Self::Map(map) => map.depth,
         }
@@ -81,7 +137,7 @@ impl Value {
     /// The type's name, as part of a sentence.
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Null => "null",
+            Self::Null(_) => "null",
             Self::Bool(_) => "a bool",
             Self::Number(_) => "a number",
             Self::String(_) => "a string",
@@ -153,7 +209,7 @@ impl Value {
         }
     }
 
-    /// A total order: that of sets.
+    /// A total order.
     pub fn compare(&self, other: &Self) -> Ordering {
         fn first_difference(mut orders: impl Iterator<Item = Ordering>, a: usize, b: usize) -> Ordering {
             orders.find(|order| order.is_ne()).unwrap_or(a.cmp(&b))
@@ -173,26 +229,42 @@ impl Value {
         }
     }
 
-    /// Turns numbers and bools into strings wherever `other` has a string in the same position.
-    pub fn unified_with(&self, other: &Self) -> Self {
-        match (self, other) {
-            (Self::Number(_) | Self::Bool(_), Self::String(_)) => self.to_text().map_or(Self::Null, Self::String),
-            (Self::List(mine), Self::List(theirs)) => Self::list(mine.items.iter().enumerate().map(|(i, item)| {
-                theirs.items.get(i).or(theirs.items.first()).map_or(item.clone(), |their| item.unified_with(their))
-            })),
-            (Self::Map(mine), Self::Map(theirs)) => {
-                let unified = |key, item: &Self| theirs.items.get(key).map_or(item.clone(), |t| item.unified_with(t));
-                Self::map(mine.items.iter().map(|(key, item)| (key.clone(), unified(key, item))).collect())
-            }
-            _ => self.clone(),
+    /// Nomad orders the collections in a set by a text that it makes of each, so `[10]` comes before `[2]`, and puts
+    /// null last. That is the order of the blocks that `dynamic` makes of them.
+    fn place_in_set(&self) -> String {
+        let mut text = String::new();
+        if !matches!(self, Self::Bool(_) | Self::Number(_) | Self::String(_)) {
+            self.write_for_order(&mut text);
         }
+        text
+    }
+
+    fn write_for_order(&self, out: &mut String) {
+        let (brackets, parts): ([char; 2], Vec<_>) = match self {
+            Self::Null(_) => return out.push('~'),
+            Self::Bool(bool) => return out.push(if *bool { 'T' } else { 'F' }),
+            Self::Number(number) => return out.push_str(&number.to_string()),
+            Self::String(text) => return out.push_str(&format!("{text:?}")),
+            Self::List(list) | Self::Set(list) => (['[', ']'], list.items.iter().map(|item| (None, item)).collect()),
+            Self::Map(object) if object.element.is_none() => {
+                (['<', '>'], object.items.values().map(|item| (None, item)).collect())
+            }
+            Self::Map(map) => (['{', '}'], map.items.iter().map(|(key, item)| (Some(key), item)).collect()),
+        };
+        out.push(brackets[0]);
+        for (key, item) in parts {
+            out.extend(key.map(|key| format!("{key:?}:")));
+            item.write_for_order(out);
+            out.push(';');
+        }
+        out.push(brackets[1]);
     }
 
     pub fn from_json(json: &Json) -> Self {
         match json {
-            Json::Null => Self::Null,
+            Json::Null => Self::NULL,
             Json::Bool(bool) => Self::Bool(*bool),
-            Json::Number(number) => Number::parse(&number.to_string()).map_or(Self::Null, Self::Number),
+            Json::Number(number) => Number::parse(&number.to_string()).map_or(Self::NULL, Self::Number),
             Json::String(text) => text.as_str().into(),
             Json::Array(items) => Self::list(items.iter().map(Self::from_json)),
             Json::Object(items) => Self::map(items.iter().map(|(k, v)| (k.clone(), Self::from_json(v))).collect()),
@@ -201,21 +273,13 @@ impl Value {
 
     pub fn to_json(&self) -> Json {
         match self {
-            Self::Null => Json::Null,
+            Self::Null(_) => Json::Null,
             Self::Bool(bool) => Json::Bool(*bool),
             Self::Number(number) => number.to_i64().map_or_else(|_| number.to_f64().into(), Json::from),
             Self::String(text) => Json::from(&**text),
             Self::List(list) | Self::Set(list) => list.items.iter().map(Self::to_json).collect(),
             Self::Map(map) => Json::Object(map.items.iter().map(|(k, v)| (k.clone(), v.to_json())).collect()),
         }
-    }
-}
-
-/// Gives values one type, as far as HCL does: among strings, numbers and bools become strings.
-pub fn unify(items: Vec<Value>) -> Vec<Value> {
-    match items.iter().find(|item| matches!(item, Value::String(_))) {
-        Some(text) => items.iter().map(|item| item.unified_with(text)).collect(),
-        None => items,
     }
 }
 

@@ -16,7 +16,7 @@ use crate::limits::MAX_DIAGNOSTICS;
 use crate::syntax::{self, Source};
 use crate::types::Type;
 use crate::value::{Entries, Value};
-use crate::{Options, VarFile, json};
+use crate::{Options, VarFile, json, json_syntax};
 
 pub struct Inputs {
     /// The object `var`.
@@ -39,7 +39,7 @@ type Variables<'b> = BTreeMap<String, Variable<'b>>;
 pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs, Error> {
     let mut variables = declarations(source, file, options).map_err(|error| source.diagnose(error))?;
     let mut flags = BTreeMap::new();
-    let mut undeclared = Vec::new();
+    let (mut undeclared, mut warnings) = (Vec::new(), Vec::new());
 
     for prefix in ["NOMAD_VAR_", "TARPAN_VAR_"] {
         for (key, text) in &options.env {
@@ -53,6 +53,9 @@ pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs
     }
     for file in &options.var_files {
         let (source, values) = read_file(file, options)?;
+        if source.text.trim().is_empty() {
+            warnings.push(Diagnostic::about(&file.name, "this file is empty, so it sets no variable"));
+        }
         for (name, span, value) in values {
             match variables.get_mut(&name) {
                 Some(variable) => {
@@ -76,7 +79,12 @@ pub fn resolve(source: &Source, file: &Body, options: &Options) -> Result<Inputs
         }
     }
 
-    let (warnings, mut errors) = if options.allow_undeclared { (undeclared, vec![]) } else { (vec![], undeclared) };
+    let mut errors = Vec::new();
+    if options.allow_undeclared {
+        warnings.extend(undeclared);
+    } else {
+        errors.extend(undeclared);
+    }
     let values = variables.iter().filter_map(|(name, variable)| Some((name.clone(), variable.value.clone()?)));
     let values = Value::map(values.collect::<Entries>());
     let mut evaluator = Evaluator::new(&source.text, options);
@@ -114,7 +122,10 @@ fn declarations<'b>(source: &Source, file: &'b Body, options: &Options) -> Resul
     }
     for block in file.get_blocks("variables") {
         for (name, span, value) in assignments(&block.body, &mut constants)? {
-            declare(&name, Variable { span, ty: Type::of(&value), value: Some(value), validations: Vec::new() })?;
+            declare(
+                &name,
+                Variable { span, ty: Type::of_default(&value), value: Some(value), validations: Vec::new() },
+            )?;
         }
     }
     Ok(variables)
@@ -135,11 +146,9 @@ fn assignments(body: &Body, constants: &mut Evaluator) -> Result<Vec<Assignment>
 fn read_file(file: &VarFile, options: &Options) -> Result<(Source, Vec<Assignment>), Diagnostic> {
     let source = Source::new(&file.name, &file.text)?;
     if syntax::is_json(&file.text) {
-        let entries = json::read_object(&source)?;
-        return Ok((
-            source,
-            entries.iter().map(|(name, value)| (name.clone(), None, Value::from_json(value))).collect(),
-        ));
+        json::read_object(&source)?;
+        let values = json_syntax::assignments(&source.text).map_err(|error| source.diagnose(error))?;
+        return Ok((source, values));
     }
     let (source, body) = source.parse_body()?;
     let values = assignments(&body, &mut Evaluator::for_constants(&source.text, options))
@@ -151,11 +160,11 @@ impl<'b> Variable<'b> {
     fn declared(block: &'b Block, constants: &mut Evaluator) -> Result<Self, RawError> {
         allow_only(&block.body, &["type", "default", "description"], &["validation"])?;
         let argument = |body: &'b Body, name| body.get_attribute(name).map(|attribute| &attribute.value);
-        let mut ty = argument(&block.body, "type").map(Type::parse).transpose()?;
+        let mut ty = argument(&block.body, "type").map(|ty| Type::parse(ty, constants)).transpose()?;
         let mut value = None;
         if let Some(default) = argument(&block.body, "default") {
             let default = constants.eval_as(default, |value| ty.as_ref().unwrap_or(&Type::Any).convert(value))?;
-            ty = ty.or(Type::of(&default));
+            ty = ty.or(Type::of_default(&default));
             value = Some(default);
         }
         let mut validations = Vec::new();

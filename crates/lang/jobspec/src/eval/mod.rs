@@ -21,7 +21,7 @@ use crate::files::{Files, NoFiles};
 use crate::functions;
 use crate::limits::{BASE_COST, Deadline, MAX_DEPTH, MAX_WORK, check_size};
 use crate::number::Number;
-use crate::types::Type;
+use crate::types::{Type, unify};
 use crate::value::{Entries, Value};
 
 pub struct Evaluator<'a> {
@@ -90,7 +90,7 @@ impl<'a> Evaluator<'a> {
 
     fn eval_unchecked(&mut self, expr: &Expression) -> Result<Value, RawError> {
         match expr {
-            Expression::Null(_) => Ok(Value::Null),
+            Expression::Null(_) => Ok(Value::NULL),
             Expression::Bool(bool) => Ok(Value::Bool(*bool.value())),
             Expression::Number(number) => {
                 let written = self.source(expr.span()).trim();
@@ -168,12 +168,13 @@ impl<'a> Evaluator<'a> {
         let holds = self.eval_as(cond_expr, Value::to_bool)?;
         let (taken, other) = if holds { (true_expr, false_expr) } else { (false_expr, true_expr) };
         let value = self.eval(taken)?;
-        if matches!(value, Value::String(_) | Value::Null) {
+        if matches!(value, Value::String(_) | Value::Null(_)) {
             return Ok(value);
         }
         // The branch that is not taken also affects the result's type.
-        self.charge(taken.span(), value.size())?;
-        Ok(self.attempt(other)?.map_or(value.clone(), |other| value.unified_with(&other)))
+        let Some(other) = self.attempt(other)? else { return Ok(value) };
+        self.charge(taken.span(), value.size().saturating_add(other.size()))?;
+        Ok(unify(&[value, other]).swap_remove(0))
     }
 
     fn binary(&mut self, op: &BinaryOp) -> Result<Value, RawError> {
@@ -276,8 +277,9 @@ impl<'a> Evaluator<'a> {
                 return self.eval(last);
             }
             ("convert", [value, ty]) => {
-                let ty = Type::parse(ty)?;
-                return self.eval_as(value, |value| ty.convert(value));
+                let ty = Type::parse(ty, self)?;
+                let converted = self.eval_as(value, |value| ty.convert(value))?;
+                return self.charge(span, ty.size().max(converted.size())).map(|()| converted);
             }
             ("can" | "try" | "convert", _) => return Err(failed("wrong number of arguments".into())),
             _ => {}

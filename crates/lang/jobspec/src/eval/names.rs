@@ -9,6 +9,7 @@ use super::Evaluator;
 use crate::diagnostic::{RawError, Span};
 use crate::error::ValueError;
 use crate::limits::{BASE_COST, MAX_DEPTH};
+use crate::types::Type;
 use crate::value::Value;
 
 impl Evaluator<'_> {
@@ -91,12 +92,17 @@ impl Evaluator<'_> {
                         rest.split_at(if full { rest.len() } else { rest.iter().take_while(dotted).count() });
                     steps = outer;
                     let items = match &value {
-                        Value::Null => &[],
+                        Value::Null(_) => &[],
                         other => other.items().unwrap_or(std::slice::from_ref(other)),
                     };
                     self.charge(span.clone(), items.len() * BASE_COST)?;
                     let items = items.iter().map(|item| self.follow(item.clone(), inner, span));
-                    Value::list(items.collect::<Result<Vec<_>, _>>()?)
+                    let items = items.collect::<Result<Vec<_>, _>>()?;
+                    // A list or a set gives a list, and anything else a tuple.
+                    let element = value.element_type().filter(|_| value.items().is_ok());
+                    let empty = || element.map(|element| if inner.is_empty() { element.clone() } else { Type::Any });
+                    self.charge(span.clone(), items.first().map_or(0, Value::size))?;
+                    Value::list_of(element.and(items.first()).map(Type::of).or_else(empty), items)
                 }
             };
         }

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use hcl_edit::Span as _;
 use hcl_edit::expr::Expression;
+use hcl_edit::parser::parse_expr;
 use hcl_edit::template::{Directive, Element, ForTemplateExpr, HeredocTemplate, StringTemplate, Strip};
 
 use super::Evaluator;
@@ -31,13 +32,19 @@ enum Segment<'e> {
 }
 
 struct Layout<'e, 't> {
-    /// The file's text, if this is a heredoc.
-    heredoc: Option<&'t str>,
+    file: &'t str,
+    is_heredoc: bool,
+    /// The number of open directives.
+    depth: usize,
     segments: Vec<Segment<'e>>,
     strip_next: bool,
 }
 
-impl<'e> Layout<'e, '_> {
+impl<'e, 't> Layout<'e, 't> {
+    fn new(file: &'t str, is_heredoc: bool) -> Self {
+        Self { file, is_heredoc, depth: 0, segments: Vec::new(), strip_next: false }
+    }
+
     fn text(&mut self, text: &str) {
         let text = if std::mem::take(&mut self.strip_next) { text.trim_start() } else { text };
         self.segments.push(Segment::Text(text.to_owned()));
@@ -57,18 +64,26 @@ impl<'e> Layout<'e, '_> {
         let start = self.segments.len();
         for element in elements {
             match element {
-                Element::Literal(literal) => match self.heredoc.zip(literal.span()).and_then(|(text, at)| text.get(at))
-                {
-                    Some(raw) => {
+                Element::Literal(literal) => match literal.span().and_then(|at| self.file.get(at)) {
+                    Some(raw) if self.is_heredoc => {
                         let raw = raw.replace("$${", "${").replace("%%{", "%{");
                         raw.split_inclusive('\n').for_each(|line| self.text(line));
                     }
-                    None => self.text(literal.as_str()),
+                    // Inside a directive the parser leaves escapes such as `\n` as they are written.
+                    Some(raw) if self.depth > 0 && raw.contains('\\') => match parse_expr(&format!("\"{raw}\"")) {
+                        Ok(Expression::String(text)) => self.text(text.as_str()),
+                        _ => self.text(literal.as_str()),
+                    },
+                    _ => self.text(literal.as_str()),
                 },
                 Element::Interpolation(value) => {
                     self.tag(Segment::Value(&value.expr), value.strip);
                 }
-                Element::Directive(directive) => self.directive(directive),
+                Element::Directive(directive) => {
+                    self.depth += 1;
+                    self.directive(directive);
+                    self.depth -= 1;
+                }
             }
         }
         start..self.segments.len()
@@ -131,13 +146,13 @@ impl Evaluator<'_> {
                 self.on_one_line(literal.span())?;
             }
         }
-        let mut layout = Layout { heredoc: None, segments: Vec::new(), strip_next: false };
+        let mut layout = Layout::new(self.text, false);
         layout.add(template.iter());
         self.render(&layout.segments, template.span())
     }
 
     pub(super) fn heredoc(&mut self, heredoc: &HeredocTemplate, span: Span) -> Result<Value, RawError> {
-        let mut layout = Layout { heredoc: Some(self.text), segments: Vec::new(), strip_next: false };
+        let mut layout = Layout::new(self.text, true);
         layout.add(heredoc.template.iter());
         if self.source(span.clone()).starts_with("<<-") {
             layout.dedent();

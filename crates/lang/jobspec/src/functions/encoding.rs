@@ -6,6 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::{Args, CallResult, Function, function};
 use crate::error::FunctionError;
 use crate::limits::{BASE_COST, check_size};
+use crate::types::Type;
 use crate::value::Value;
 
 pub static FUNCTIONS: &[Function] = &[
@@ -53,7 +54,7 @@ pub fn escape_like_go(json: &str) -> String {
 pub(super) fn to_json_text(value: &Value) -> String {
     let string = |text: &str| escape_like_go(&serde_json::Value::from(text).to_string());
     match value {
-        Value::Null => "null".into(),
+        Value::Null(_) => "null".into(),
         Value::Bool(bool) => bool.to_string(),
         Value::Number(number) => number.to_string(),
         Value::String(text) => string(text),
@@ -85,5 +86,6 @@ fn csvdecode(a: &Args) -> CallResult {
         check_size(size)?;
         rows.push(row);
     }
-    Ok(Value::list(rows))
+    let blank = Value::map(header.iter().map(|name| (name.to_owned(), "".into())).collect());
+    Ok(Value::list_of(Some(Type::of(&blank)), rows))
 }

@@ -36,7 +36,7 @@ fn formatlist(a: &Args) -> CallResult {
         check_size(size)?;
         lines.push(line);
     }
-    Ok(Value::list(lines))
+    Ok(Value::texts(lines))
 }
 
 #[derive(Default)]

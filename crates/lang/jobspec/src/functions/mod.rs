@@ -12,6 +12,7 @@ mod paths;
 mod strings;
 mod time;
 mod yaml;
+mod yaml_decode;
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
@@ -53,6 +54,7 @@ fn all() -> impl Iterator<Item = &'static Function> {
         strings::FUNCTIONS,
         time::FUNCTIONS,
         yaml::FUNCTIONS,
+        yaml_decode::FUNCTIONS,
     ]
     .into_iter()
     .flatten()
@@ -100,12 +102,12 @@ impl<'a> Args<'a> {
         position: usize,
         convert: impl FnOnce(&'a Value) -> Result<T, ValueError>,
     ) -> Result<T, ValueError> {
-        convert(self.values.get(position).unwrap_or(&Value::Null))
+        convert(self.values.get(position).unwrap_or(&Value::NULL))
             .map_err(|error| error.within(Subject::Argument(position)))
     }
 
     fn value(&self, position: usize) -> &'a Value {
-        self.values.get(position).unwrap_or(&Value::Null)
+        self.values.get(position).unwrap_or(&Value::NULL)
     }
 
     fn from(&self, position: usize) -> &'a [Value] {

@@ -35,7 +35,7 @@ pub static FUNCTIONS: &[Function] = &[
             subnets.push(format!("{}/{length}", address(net, offset)));
             free = offset.checked_add(size);
         }
-        Ok(Value::list(subnets))
+        Ok(Value::texts(subnets))
     }),
 ];
 

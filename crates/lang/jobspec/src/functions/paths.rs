@@ -9,6 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::{Args, CallResult, Function, function};
 use crate::error::FunctionError;
 use crate::limits::MAX_FILE;
+use crate::types::Type;
 use crate::value::Value;
 
 pub static FUNCTIONS: &[Function] = &[
@@ -106,5 +107,5 @@ fn fileset(a: &Args) -> CallResult {
             return Err(format!("more than {MAX_FILES} files match").into());
         }
     }
-    Ok(Value::set(found.iter().map(|path| (*path.to_string_lossy()).into()).collect()))
+    Ok(Value::set(Some(Type::String), found.iter().map(|path| (*path.to_string_lossy()).into()).collect()))
 }

@@ -36,7 +36,7 @@ pub static FUNCTIONS: &[Function] = &[
         let (separator, text) = (a.text(0)?, a.text(1)?);
         let parts = text.split(&*separator).filter(|part| !part.is_empty() || !separator.is_empty());
         check_size(parts.clone().count().saturating_mul(BASE_COST))?;
-        Ok(Value::list(parts))
+        Ok(Value::texts(parts))
     }),
     function("strlen", 1..=1, |a| Ok(a.text(0)?.graphemes(true).count().into())),
     function("strrev", 1..=1, reverse),

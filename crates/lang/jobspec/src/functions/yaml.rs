@@ -1,33 +1,20 @@
-//! `yamldecode`, and a `yamlencode` that lays text out as Nomad's does, so that rendered files do not change.
+//! A `yamlencode` that lays text out as Nomad's does, so that rendered files do not change.
 
 use super::{Function, function};
-use crate::error::FunctionError;
 use crate::limits::{MAX_DEPTH, check_size};
 use crate::value::Value;
 
-pub static FUNCTIONS: &[Function] = &[
-    function("yamldecode", 1..=1, |a| {
-        let text = a.text(0)?;
-        // Each alias can repeat the whole document.
-        let aliases = if text.contains('&') { text.matches('*').count() } else { 0 };
-        check_size(text.len().saturating_mul(aliases + 1))?;
-        let json = serde_saphyr::from_str(tarpan_text::strip_bom(&text))
-            .map_err(|error| FunctionError::Yaml(Box::new(error)))?;
-        Ok(Value::from_json(&json))
-    })
-    .with_extra_cost(|args| args.first().map_or(0, Value::size).saturating_mul(16)),
-    function("yamlencode", 1..=1, |a| {
-        let value = a.value(0);
-        check_size(value.size().saturating_mul(value.depth().min(MAX_DEPTH) / 4 + 1))?;
-        let mut writer = Writer::default();
-        writer.node(value, 0, false);
-        writer.line(0);
-        if matches!(value, Value::Null | Value::Bool(_) | Value::Number(_)) {
-            writer.out.push_str("...\n");
-        }
-        Ok(writer.out.into())
-    }),
-];
+pub static FUNCTIONS: &[Function] = &[function("yamlencode", 1..=1, |a| {
+    let value = a.value(0);
+    check_size(value.size().saturating_mul(value.depth().min(MAX_DEPTH) / 4 + 1))?;
+    let mut writer = Writer::default();
+    writer.node(value, 0, false);
+    writer.line(0);
+    if matches!(value, Value::Null(_) | Value::Bool(_) | Value::Number(_)) {
+        writer.out.push_str("...\n");
+    }
+    Ok(writer.out.into())
+})];
 
 /// Quoted strings are folded at the first space past this column.
 const WIDTH: usize = 80;

@@ -6,7 +6,7 @@ use super::Kind::*;
 use super::job::{AFFINITY, CONSTRAINT, SPREAD};
 use super::service::SERVICE;
 use super::task::{SECRET, TASK, VAULT};
-use super::{Block, Field, append, block, each, finished, hcl_only, label, opt, take_list, zero};
+use super::{Block, Field, append, block, each, finished, hcl_only, label, newer, opt, take_list, zero};
 use crate::error::BlockError;
 use crate::limits::check_size;
 
@@ -34,6 +34,7 @@ pub static GROUP: Block = finished(
         opt("Scaling", "scaling", One(&GROUP_SCALING)),
         opt("Consul", "consul", One(&CONSUL)),
         opt("PreventRescheduleOnLost", "prevent_reschedule_on_lost", Bool),
+        newer("MaxRunDuration", "max_run_duration", Duration),
         Field { lenient: true, ..hcl_only("vault", Many(&VAULT)) },
         hcl_only("secret", Many(&SECRET)),
     ],

@@ -97,6 +97,11 @@ const fn label(json: &'static str) -> Field {
     zero(json, "", Kind::Label)
 }
 
+/// A field that came with Nomad 2. It is left out unless set, so that the JSON stays that of 1.11.
+const fn newer(json: &'static str, hcl: &'static str, kind: Kind) -> Field {
+    Field { omitted: true, ..opt(json, hcl, kind) }
+}
+
 /// A field that exists only in HCL.
 const fn hcl_only(name: &'static str, kind: Kind) -> Field {
     Field { omitted: true, ..opt(name, name, kind) }

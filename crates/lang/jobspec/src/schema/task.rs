@@ -6,7 +6,7 @@ use super::Kind::*;
 use super::group::{CONSUL, NETWORK, RESTART, TASK_SCALING};
 use super::job::{AFFINITY, CONSTRAINT};
 use super::service::SERVICE;
-use super::{Block, Field, append, block, each, finished, label, opt, preset, zero};
+use super::{Block, Field, append, block, each, finished, label, newer, opt, preset, zero};
 
 pub static TASK: Block = finished(
     &[
@@ -133,6 +133,7 @@ static CHANGE_SCRIPT: Block = block(&[
     preset("Args", "args", Texts, "[]"),
     preset("Timeout", "timeout", Duration, "5000000000"),
     preset("FailOnError", "fail_on_error", Bool, "false"),
+    newer("RunOnFirstRender", "run_on_first_render", Bool),
 ]);
 
 pub static VOLUME_MOUNT: Block = block(&[

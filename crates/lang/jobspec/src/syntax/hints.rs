@@ -117,6 +117,13 @@ pub fn error(text: &str, at: usize, message: &str, unclosed_heredoc: Option<Rang
     if message.contains("at most") {
         return here(message);
     }
+    if after.starts_with('\x1b') {
+        return here("this is a terminal's colour code").hint("save the text without colours");
+    }
+    let is_comment = |line: &str| line.is_empty() || line.starts_with('#') || line.starts_with("//");
+    if after.starts_with('{') && !after.starts_with("{{") && before.lines().map(str::trim).all(is_comment) {
+        return here("this is JSON, which has no comments").hint("remove what is before its first {");
+    }
     if let Some(c) = after.chars().next().filter(|c| is_invisible(*c)) {
         return here(&format!("there is an invisible character here, U+{:04X}", u32::from(c)))
             .hint("delete it, or type a plain space in its place");

@@ -4,6 +4,9 @@
 
 mod hints;
 mod repair;
+pub mod tokens;
+
+use std::ops::Range;
 
 use hcl_edit::expr::Expression;
 use hcl_edit::parser;
@@ -31,6 +34,14 @@ pub fn is_json(text: &str) -> bool {
 pub struct Source {
     pub name: String,
     pub text: String,
+    original: Option<Box<Original>>,
+}
+
+/// The user's file, of which a [`Source`] is the translation.
+struct Original {
+    source: Source,
+    /// From each offset of the translation on, the part of the file that it came from.
+    marks: Vec<(usize, Range<usize>)>,
 }
 
 impl Source {
@@ -38,7 +49,21 @@ impl Source {
         if text.len() > MAX_FILE {
             return Err(Diagnostic::about(name, format!("this file is larger than {} MiB", MAX_FILE >> 20)));
         }
-        Ok(Self { name: name.to_owned(), text: clean(text) })
+        Ok(Self::verbatim(name, clean(text)))
+    }
+
+    /// For text that is not parsed, and keeps its line ends.
+    pub fn verbatim(name: &str, text: String) -> Self {
+        Self { name: name.to_owned(), text, original: None }
+    }
+
+    /// Errors in `text` are shown in this source, at the last of the `marks` before them.
+    pub fn translated(self, text: String, marks: Vec<(usize, Range<usize>)>) -> Self {
+        Self { name: self.name.clone(), text, original: Some(Box::new(Original { source: self, marks })) }
+    }
+
+    pub fn is_translated(&self) -> bool {
+        self.original.is_some()
     }
 
     pub fn parse_body(self) -> Result<(Self, Body), Diagnostic> {
@@ -76,6 +101,11 @@ impl Source {
     }
 
     pub fn diagnose(&self, error: RawError) -> Diagnostic {
+        if let Some(Original { source, marks }) = self.original.as_deref() {
+            let mark = |span: Range<usize>| marks[..marks.partition_point(|(at, _)| *at <= span.start)].last();
+            let span = error.span.clone().and_then(mark).map(|(_, span)| span.clone());
+            return source.diagnose(RawError { span, ..error });
+        }
         let location = error.span.and_then(|span| {
             let (before, after) = self.text.split_at_checked(span.start)?;
             let left = before.rsplit('\n').next()?;
@@ -97,6 +127,6 @@ fn max_syntax_parts(text: &str) -> usize {
     text.bytes().filter(|byte| b",.{[(=?+-*/%<>!&|\n\"".contains(byte)).count()
 }
 
-fn is_name_char(c: char) -> bool {
+pub fn is_name_char(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '-'
 }

@@ -116,3 +116,68 @@ fn every_function_and_expression() {
     };
     compare(&scratch, include_str!("files/language.nomad.hcl"), &options);
 }
+
+#[test]
+fn values_are_unified_and_yaml_is_decoded_as_in_nomad() {
+    needs!(Program("nomad"));
+    let expressions = include_str!("files/values.txt").lines().zip(1..).filter(|(line, _)| !line.starts_with('#'));
+    let meta: String = expressions
+        .map(|(expression, line)| format!("line{line} = try(jsonencode({expression}), \"fails\")\n"))
+        .collect();
+    compare(&Scratch::new(), &format!("job \"j\" {{\nmeta {{\n{meta}}}\n}}\n"), &Options::default());
+}
+
+#[test]
+fn a_job_and_its_variables_in_hcls_json_syntax() {
+    needs!(Program("nomad"));
+    let values = r#"{"//": "A comment.", "file": {"//": "${a} $${b}", "n": [1.10, 12345678901234567890123, null]}}"#;
+    let options = Options {
+        vars: vec![("count".into(), "2".into())],
+        var_files: vec![VarFile { name: "values.json".into(), text: values.into() }],
+        ..Options::default()
+    };
+    compare(&Scratch::new(), include_str!("files/json_syntax.nomad.json"), &options);
+}
+
+/// Formats the texts with both, and gives the first line of each that differs.
+fn compare_formats(texts: &[String]) {
+    let scratch = Scratch::new();
+    let files: Vec<_> = texts.iter().zip(0..).map(|(text, n)| scratch.write(&format!("{n}.hcl"), text)).collect();
+    let output = nomad::command().arg("fmt").current_dir(scratch.path()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    for (text, file) in texts.iter().zip(files) {
+        let ours = tarpan_jobspec::format("job.hcl", text).unwrap_or_else(|error| panic!("{error}"));
+        let theirs = fs::read_to_string(file).unwrap();
+        ours.split('\n').zip(theirs.split('\n')).for_each(|(ours, theirs)| assert_eq!(ours, theirs));
+        assert_eq!(ours, theirs);
+    }
+}
+
+/// As it is, as Windows saves it, with no indentation, and with far too many blanks.
+fn ways_to_lay_out(text: &str) -> [String; 4] {
+    let text = text.replace("\r\n", "\n");
+    let flat =
+        text.split_inclusive('\n').map(|line| line.trim_start_matches([' ', '\t']).replace(" = ", "=")).collect();
+    [format!("\u{feff}{}", text.replace('\n', "\r\n")), flat, text.replace(' ', " \t ") + " \t", text]
+}
+
+#[test]
+fn every_token_is_formatted_as_by_nomad() {
+    needs!(Program("nomad"));
+    let texts = [
+        include_str!("files/unformatted.txt"),
+        include_str!("files/language.nomad.hcl"),
+        include_str!("files/every_block.nomad.hcl"),
+        "a=1 /* last */",
+    ];
+    compare_formats(&texts.map(ways_to_lay_out).concat());
+}
+
+#[test]
+fn real_job_files_are_formatted_as_by_nomad() {
+    needs!(Corpus, Program("nomad"));
+    let files = glob::glob(&corpus_dir().join("*/*.nomad.hcl").to_string_lossy()).unwrap();
+    let texts: Vec<_> = files.flat_map(|file| ways_to_lay_out(&fs::read_to_string(file.unwrap()).unwrap())).collect();
+    assert!(texts.len() > 400, "only {} texts", texts.len());
+    compare_formats(&texts);
+}

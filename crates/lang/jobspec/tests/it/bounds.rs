@@ -122,3 +122,23 @@ fn one_slow_search_ends_without_a_deadline() {
     let slow = r#"regex_replace(indent(1e6, "\n"), "[ -/]{5500}x", "")"#;
     assert!(evaluate("", slow, &Options::default()).unwrap_err().to_string().contains("too much work"));
 }
+
+#[test]
+fn types_defaults_and_aliases_count_towards_a_values_size() {
+    // Each step is an empty list, with a type twice as large as the one before.
+    refused(&chain(40, "1", "slice(distinct([[@, @]]), 0, 0)"), "1", "larger than 16 MiB");
+    let defaults = "convert([for n in range(1000) : {}], list(object({ a = optional(string, indent(1e5, \"\\n\")) })))";
+    refused("", defaults, "larger than 16 MiB");
+    let doubling: String = (1..40).map(|n| format!("- &a{n} [*a{0}, *a{0}]\\n", n - 1)).collect();
+    refused("", &format!("yamldecode(\"- &a0 x\\n{doubling}\")"), "larger than 16 MiB");
+}
+
+#[test]
+fn a_long_name_is_not_repeated_without_end() {
+    let name = "g".repeat(1 << 20);
+    let json = format!(r#"{{"job": {{"j": {{"group": {{"{name}": [{}]}}}}}}}}"#, ["{}"; 100].join(","));
+    assert!(parse("j", &json, &Options::default()).unwrap_err().to_string().contains("more than 16 MiB"));
+    let padded: String = (0..100).map(|n| format!("a{n} = 1\n")).collect();
+    let error = tarpan_jobspec::format("j", &format!("{name} = 1\n{padded}")).unwrap_err().to_string();
+    assert!(error.contains("more than 32 MiB"), "{error}");
+}

@@ -209,7 +209,7 @@ fn mistakes_outside_the_job() {
 #[test]
 fn mistakes_in_json() {
     let mistakes =
-        ["{\n\"ID\": \"a\",\n}", r#"{"ID": "a", "TaskGroups": [{"Count": "2"}]}"#, r#"{"job": {"a": {}}}"#, ""];
+        ["{\n\"ID\": \"a\",\n}", r#"{"ID": "a", "TaskGroups": [{"Count": "2"}]}"#, r#"{"jobs": {"a": {}}}"#, ""];
     expect![[r#"
         3: this is not a JSON object: trailing comma
            -
@@ -227,9 +227,9 @@ fn mistakes_in_json() {
 fn stray_characters_in_pasted_text_are_named() {
     for (text, cause) in [
         ("variable\u{a0}\"a\" { type = string }", "invisible character here, U+00A0"),
-        ("\u{1b}[32mjob \"a\" {}", "U+001B"),
+        ("\u{1b}[32mjob \"a\" {}", "colour code"),
         ("```json\n{}\n```", "Markdown fences"),
-        ("// exported\n{\n\"ID\": \"a\"}", "nothing before its first {"),
+        ("// exported\n{\n\"ID\": \"a\"}", "JSON, which has no comments"),
     ] {
         assert!(error(text).to_string().contains(cause), "{}", error(text));
     }

@@ -112,3 +112,98 @@ fn rsadecrypt_undoes_openssl() {
     assert_eq!(decrypt(ciphertext).unwrap(), "hello");
     assert!(decrypt("AAAA").unwrap_err().to_string().contains("does not decrypt"));
 }
+
+/// These came with Nomad 2.1. The values are those that its manual describes.
+#[test]
+fn an_optional_field_that_is_missing_or_null_gets_its_default() {
+    let declaration = r#"variable "sites" {
+        type = list(object({
+            name = string
+            note = optional(string)
+            port = optional(number, "80")
+            tls  = optional(object({ on = optional(bool, true) }), {})
+        }))
+        default = [{ name = "a" }, { name = "b", note = 1, port = null, tls = { on = false } }]
+    }"#;
+    assert_eq!(
+        evaluate(declaration, "var.sites", &Options::default()).unwrap(),
+        json!([
+            {"name": "a", "note": null, "port": 80, "tls": {"on": true}},
+            {"name": "b", "note": "1", "port": 80, "tls": {"on": false}},
+        ])
+    );
+    for (ty, cause) in [
+        ("list(optional(string))", "a field of an object type"),
+        ("object({ a = optional(number, \"x\") })", "a number is needed"),
+        ("object({ a = optional() })", "optional takes a type"),
+        ("object({ a = string })", "\"a\" is missing"),
+    ] {
+        let error = evaluate("", &format!("convert({{}}, {ty})"), &Options::default()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn values_with_no_type_in_common_stay_as_they_are() {
+    let mixed = "[true ? { a = 1, b = [true] } : {}, convert([1, true], list(any)), coalesce(1, true)]";
+    assert_eq!(evaluate("", mixed, &Options::default()).unwrap(), json!([{"a": 1, "b": [true]}, [1, true], 1]));
+}
+
+#[test]
+fn a_mistake_in_hcls_json_syntax_is_shown_in_the_json() {
+    for (job, place, cause) in [
+        (r#""tpye": "batch""#, "2:1:", "did you mean \"type\""),
+        (r#""a b": 1"#, "2:1:", "cannot be the name"),
+        (r#""priority": "${1 +}""#, "2:13:", "expression"),
+        (r#""priority": "high""#, "2:13:", "a number is needed"),
+        (r#""region": "${var.x""#, "2:11:", "never closed"),
+        (r#""type": "a", "type": "b""#, "2:14:", "set twice"),
+        (r#""meta": {"a": "1", "a": "2"}"#, "2:20:", "set twice"),
+        (r#""group": {"count": 1}"#, "2:20:", "a key for each of its labels"),
+    ] {
+        let text = format!("{{\"job\": {{\"j\": {{\n{job}\n}}}}}}");
+        let error = parse("j.json", &text, &Options::default()).unwrap_err().to_string();
+        assert!(
+            error.starts_with(&format!("j.json:{place}")) && error.contains(job) && error.contains(cause),
+            "{error}"
+        );
+    }
+    let text = r#"{"job": {"ID": {}}}"#;
+    assert_eq!(parse("j", text, &Options::default()).unwrap().submission.format, "hcl2");
+    assert!(tarpan_jobspec::parse_json("j", text).unwrap_err().to_string().contains("leave out -json"));
+    assert_eq!(parse("j", r#"{"job": {"id": "a", "meta": {}}}"#, &Options::default()).unwrap().job["ID"], "a");
+}
+
+#[test]
+fn a_json_variable_file_names_the_line_of_a_mistake() {
+    for (text, cause) in [("{\"a\": 1,\n\"a\": 2}", "set twice"), ("{\n\"a\": \"x\"}", "a number is needed")] {
+        let var_files = vec![VarFile { name: "v.json".into(), text: text.into() }];
+        let error = evaluate("variables { a = 0 }", "1", &Options { var_files, ..Options::default() }).unwrap_err();
+        assert!(error.to_string().starts_with("v.json:2:1:") && error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_variable_file_reads_the_same_however_it_is_saved_or_the_cause_is_named() {
+    let read = |bytes: &[u8]| {
+        let var_files = vec![VarFile { name: "v".into(), text: read_text("v", bytes)? }];
+        parse("j", "variables { a = \"\" }\njob \"j\" { region = var.a }", &Options { var_files, ..Options::default() })
+    };
+    for text in ["# é\na = <<E\nZoë\nE\n", "{\n\"a\": \"Zoë\\n\"\n}\n"] {
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [windows.into_bytes(), utf16, text.replace('\n', "\r").into(), text.trim_end().into()] {
+            assert_eq!(read(&bytes).unwrap().job["Region"], "Zoë\n", "{bytes:?}");
+        }
+    }
+    for (text, cause) in [
+        ("// exported\n{\"a\": 1}", "has no comments"),
+        ("{\n// exported\n\"a\": 1}", "has no comments"),
+        ("\x1b[32ma = 1", "colour code"),
+        ("```\na = 1\n```", "Markdown"),
+    ] {
+        let error = read(text.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert_eq!(read(b"\n").unwrap().warnings[0].to_string(), "v: this file is empty, so it sets no variable");
+}

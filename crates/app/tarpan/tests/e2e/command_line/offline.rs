@@ -38,6 +38,38 @@ fn output_is_what_nomad_prints() {
 }
 
 #[test]
+fn fmt_lists_writes_and_exits_as_nomad_does() {
+    needs!(Program("nomad"));
+    let agent = Agent::setup().prepare();
+    let files = ["f/a.hcl", "f/b.nomad", "f/c.txt", "f/deep/d.hcl", "f/tidy.hcl", "cut/a.hcl", "cut/b.hcl"];
+    for flags in [
+        "f",
+        "-recursive ./f",
+        "-check f",
+        "-check f/tidy.hcl",
+        "-list=false f",
+        "-write=false f/a.hcl",
+        "-write=false -list=false f",
+        "f/c.txt",
+        "missing.hcl f/a.hcl",
+        "cut",
+        "-",
+        "-check -",
+    ] {
+        let [ours, theirs] = [Cli::Tarpan, Cli::Nomad].map(|cli| {
+            for (file, text) in files.into_iter().zip(["a=1\n", "b=1\n", "c=1\n", "d=1\n", "e = 1\n", "f = {", "g=1\n"])
+            {
+                agent.scratch.write(file, text);
+            }
+            let ran = agent.console(cli).pipe(if flags.ends_with('-') { "h=1\n" } else { "" }, &format!("fmt {flags}"));
+            let contents = files.map(|file| std::fs::read_to_string(agent.scratch.join(file)).unwrap());
+            (ran.status.code(), ran.stdout, ran.stderr.is_empty(), contents)
+        });
+        assert_eq!(ours, theirs, "fmt {flags}");
+    }
+}
+
+#[test]
 fn validate_sums_up_a_folder() {
     let agent = Agent::setup().prepare();
     let tarpan = agent.console(Cli::Tarpan);

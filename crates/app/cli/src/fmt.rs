@@ -1,0 +1,99 @@
+//! `fmt`, which lays out job files and other HCL files.
+
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use crate::command::SUCCESS;
+use crate::{input, output};
+
+/// Rewrite job files and other HCL files in the usual layout
+#[derive(clap::Args)]
+pub(crate) struct Fmt {
+    /// Change no file, and exit with 1 if any is not formatted
+    #[arg(long)]
+    check: bool,
+    /// Print the names of the files that were not formatted
+    #[arg(long, default_value_t = true)]
+    list: bool,
+    /// Overwrite the files. Without this and -list, the result is printed
+    #[arg(long, default_value_t = true)]
+    write: bool,
+    /// Also look in the folders inside a folder
+    #[arg(long)]
+    recursive: bool,
+    /// Files that end in .hcl or .nomad, folders of them, or - for standard input
+    #[arg(default_value = ".")]
+    paths: Vec<String>,
+}
+
+impl Fmt {
+    /// Goes on after a file that it cannot format.
+    pub fn run(mut self) -> Result<u8> {
+        self.write &= !self.check;
+        if self.paths.iter().any(|path| path == "-") {
+            anyhow::ensure!(self.paths.len() == 1, "give either - or paths, not both");
+            (self.write, self.list) = (false, false);
+            return self.file(Path::new("-"));
+        }
+        let mut code = SUCCESS;
+        let mut pending: Vec<_> = self.paths.iter().rev().map(PathBuf::from).collect();
+        while let Some(path) = pending.pop() {
+            let outcome = match self.files_in(&path) {
+                Ok(Some(inside)) => {
+                    pending.extend(inside.into_iter().rev());
+                    continue;
+                }
+                Ok(None) => self.file(&path),
+                Err(error) => Err(error),
+            };
+            code = code.max(outcome.unwrap_or_else(|error| output::report_as(&error, 1)));
+        }
+        Ok(code)
+    }
+
+    /// What there is to do in a folder, by name, or `None` for a file. A link to a folder inside it is not followed.
+    fn files_in(&self, path: &Path) -> Result<Option<Vec<PathBuf>>> {
+        let unreadable = || format!("cannot read {}", path.display());
+        if !fs::metadata(path).with_context(unreadable)?.is_dir() {
+            if !is_hcl(path) {
+                bail!("{} is not formatted, since its name ends in neither .hcl nor .nomad", path.display());
+            }
+            return Ok(None);
+        }
+        let mut inside = Vec::new();
+        for entry in fs::read_dir(path).with_context(unreadable)? {
+            let entry = entry.with_context(unreadable)?;
+            let path: PathBuf = entry.path().components().filter(|part| *part != Component::CurDir).collect();
+            let is_folder = entry.file_type().with_context(unreadable)?.is_dir();
+            if (is_folder && self.recursive) || (is_hcl(&path) && path.is_file()) {
+                inside.push(path);
+            }
+        }
+        inside.sort();
+        Ok(Some(inside))
+    }
+
+    fn file(&self, path: &Path) -> Result<u8> {
+        let given = path.to_str().with_context(|| format!("the name {} is not UTF-8", path.display()))?;
+        let (name, before) = (input::name(given), input::bytes(given)?);
+        let after = tarpan_jobspec::format(name, &tarpan_jobspec::read_text(name, &before)?)?;
+        let differs = after.as_bytes() != before;
+        if differs && self.write {
+            // In place, so that its links, owner and mode stay.
+            fs::write(path, &after).with_context(|| format!("cannot write {name}"))?;
+        }
+        if differs && self.list {
+            output::print_line(name)?;
+        }
+        if !self.write && !self.list {
+            output::raw(after.as_bytes())?;
+        }
+        Ok(u8::from(differs && self.check))
+    }
+}
+
+fn is_hcl(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "hcl" || extension == "nomad")
+}
