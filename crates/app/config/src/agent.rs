@@ -182,6 +182,13 @@ fn warn_of_unused_settings(top: &mut Block, warnings: &mut Warnings) -> Result<(
             Blocks("eventlog", &[Keys("enabled level")]),
         ],
     )?;
+    warnings.fixed_switch(top, true, "the API speaks only HTTP/1.1", "http_disable_http2")?;
+    warnings.fixed_switch(
+        top,
+        false,
+        "name the other site as Access-Control-Allow-Origin in `http_api_response_headers`",
+        "http_disable_websocket_origin_check",
+    )?;
     warnings.no_effect(top, "the drivers are built in", &[Keys("plugin_dir")])?;
     warnings.no_effect(
         top,
@@ -200,7 +207,8 @@ fn warn_of_unused_settings(top: &mut Block, warnings: &mut Warnings) -> Result<(
         &[Blocks(
             "rpc",
             &[Keys(
-                "accept_backlog keep_alive_interval connection_write_timeout stream_open_timeout stream_close_timeout",
+                "accept_backlog keep_alive_interval connection_write_timeout stream_open_timeout stream_close_timeout
+                dial_timeout",
             )],
         )],
     )?;

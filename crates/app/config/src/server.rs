@@ -39,7 +39,7 @@ pub(crate) fn read(
         addons: crate::addons::read(&mut server, dev)?,
         data_dir: server.get("data_dir", path)?.unwrap_or_else(|| agent.data_dir.join("server")),
         etcd: crate::etcd::read(&mut server, warnings)?,
-        control: read_control(&mut server)?,
+        control: read_control(&mut server, warnings)?,
         registries: crate::registry::read(&mut server)?,
         snapshots: crate::snapshots::read(&mut server, &agent.data_dir)?,
         link: api::read(top, &mut agent.api)?,
@@ -67,9 +67,9 @@ pub(crate) fn read(
     Ok(enabled.then_some(config))
 }
 
-fn read_control(server: &mut Block) -> Result<ControlSettings, Error> {
+fn read_control(server: &mut Block, warnings: &mut Warnings) -> Result<ControlSettings, Error> {
     let mut control = ControlSettings {
-        scheduler: read_scheduler(server.block("default_scheduler_config")?)?,
+        scheduler: read_scheduler(server.block("default_scheduler_config")?, warnings)?,
         key_file: server.get("key_file", path)?,
         ..ControlSettings::default()
     };
@@ -96,13 +96,14 @@ fn read_control(server: &mut Block) -> Result<ControlSettings, Error> {
     Ok(control)
 }
 
-fn read_scheduler(mut block: Block) -> Result<SchedulerConfig, Error> {
+fn read_scheduler(mut block: Block, warnings: &mut Warnings) -> Result<SchedulerConfig, Error> {
     let mut config = SchedulerConfig::default();
     let algorithms = [("binpack", Algorithm::Binpack), ("spread", Algorithm::Spread)];
     set(&mut config.algorithm, block.get("scheduler_algorithm", choice(&algorithms))?);
     set(&mut config.reject_job_registration, block.get("reject_job_registration", boolean)?);
     set(&mut config.paused, block.get("pause_eval_broker", boolean)?);
     set(&mut config.memory_oversubscription, block.get("memory_oversubscription_enabled", boolean)?);
+    warnings.no_effect(&mut block, "the planner needs no tuning", &[Keys("node_limit_for_feasibility_checks")])?;
 
     let mut preemption = block.block("preemption_config")?;
     set(&mut config.preempt_for_system, preemption.get("system_scheduler_enabled", boolean)?);
@@ -125,13 +126,22 @@ fn warn_of_unused_settings(server: &mut Block, warnings: &mut Warnings) -> Resul
             ),
             Blocks("server_join", &[Keys("retry_join retry_max retry_interval start_join")]),
             Blocks("raft_boltdb", &[Keys("no_freelist_sync")]),
+            Blocks(
+                "raft_logstore",
+                &[
+                    Keys("backend disable_log_cache"),
+                    Blocks("boltdb", &[Keys("no_freelist_sync")]),
+                    Blocks("wal", &[Keys("segment_size_mb")]),
+                    Blocks("verification", &[Keys("enabled interval")]),
+                ],
+            ),
         ],
     )?;
     warnings.no_effect(
         server,
         "there is one planner, for every type of job",
         &[
-            Keys("enabled_schedulers num_schedulers"),
+            Keys("enabled_schedulers num_schedulers plan_apply_pipeline"),
             Blocks("plan_rejection_tracker", &[Keys("enabled node_threshold node_window")]),
         ],
     )?;
@@ -140,6 +150,7 @@ fn warn_of_unused_settings(server: &mut Block, warnings: &mut Warnings) -> Resul
         "Tarpan has no CSI",
         &[Keys("csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold")],
     )?;
+    warnings.fixed_switch(server, false, "it is for Nomad Enterprise", "non_production")?;
     warnings.fixed_switch(server, true, "the event stream is always on", "enable_event_broker")?;
     warnings.no_effect(
         server,

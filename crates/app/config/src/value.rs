@@ -19,13 +19,18 @@ pub(crate) fn boolean(text: &str) -> Result<bool, SettingError> {
     }
 }
 
+/// Tools that hold every number as a float write 256 as `256.0`.
+fn whole(text: &str) -> &str {
+    text.trim().strip_suffix(".0").unwrap_or(text.trim())
+}
+
 pub(crate) fn unsigned<T: TryFrom<u64>>(text: &str) -> Result<T, SettingError> {
-    let number: u64 = text.trim().parse().map_err(|_| SettingError::expected("a whole number, 0 or more", text))?;
+    let number: u64 = whole(text).parse().map_err(|_| SettingError::expected("a whole number, 0 or more", text))?;
     T::try_from(number).map_err(|_| SettingError::invalid(format!("is too large at {number}")))
 }
 
 pub(crate) fn port(text: &str) -> Result<u16, SettingError> {
-    text.trim().parse().map_err(|_| SettingError::expected("a port up to 65535", text))
+    whole(text).parse().map_err(|_| SettingError::expected("a port up to 65535", text))
 }
 
 pub(crate) fn percent(text: &str) -> Result<f64, SettingError> {

@@ -256,6 +256,7 @@ impl DockerPlugin {
         set(&mut self.pids_limit, f.integer("pids_limit", 0, i64::MAX).map(|limit| (limit > 0).then_some(limit)));
         set(&mut self.oom_score_adj, f.integer("oom_score_adj", -1000, 1000).map(Some));
 
+        f.unsupported("allowed_modes", "allow_privileged decides whether a task may share the host's namespaces");
         f.unsupported("tls", "reach the engine through its unix socket");
         for key in ["infra_image", "infra_image_pull_timeout"] {
             f.no_effect(key, "the image that holds a shared network is built in");

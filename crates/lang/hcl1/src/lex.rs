@@ -30,6 +30,10 @@ enum LexError {
     WrongQuote(char),
     #[error("unexpected {0:?}; text with such characters needs double quotes")]
     Unexpected(char),
+    #[error("this is a Markdown fence; remove the lines with ```")]
+    MarkdownFence,
+    #[error("this is a terminal's colour code; save the text without colours")]
+    ColourCode,
     #[error("this string is never closed with \"")]
     UnclosedString,
     #[error(r"this string has an unknown escape; write a backslash as \\")]
@@ -44,17 +48,19 @@ pub(crate) struct Lexer<'a> {
     rest: &'a str,
     line: usize,
     source: Location,
-    json: bool,
+    /// Known from the first token on.
+    json: Option<bool>,
 }
 
 impl<'a> Lexer<'a> {
     /// `text` has only `\n` for line ends.
     pub(crate) fn new(source: Location, text: &'a str) -> Lexer<'a> {
-        Lexer { rest: text, line: 1, source, json: text.trim_start().starts_with('{') }
+        Lexer { rest: text, line: 1, source, json: None }
     }
 
     pub(crate) fn next(&mut self) -> Result<(Token<'a>, Location), Error> {
         self.skip_whitespace()?;
+        self.json.get_or_insert(self.rest.starts_with('{'));
         let location = self.source.at(self.line);
         let token = match self.rest.chars().next() {
             None => Ok(Token::End),
@@ -66,6 +72,8 @@ impl<'a> Lexer<'a> {
             Some('<') if self.rest.starts_with("<<") => self.heredoc().map(Token::String),
             Some(first) if is_word(first) => Ok(Token::Word(self.take_while(is_word))),
             Some(quote @ ('\'' | '“' | '”' | '‘' | '’')) => Err(LexError::WrongQuote(quote)),
+            Some('`') if self.rest.starts_with("```") => Err(LexError::MarkdownFence),
+            Some('\x1b') => Err(LexError::ColourCode),
             Some(other) => Err(LexError::Unexpected(other)),
         };
         token.map_err(|error| location.error(error.to_string())).map(|token| (token, location))
@@ -126,7 +134,7 @@ impl<'a> Lexer<'a> {
                 '\\' if braces == 0 => text.push(self.escape()?),
                 other => {
                     match other {
-                        '{' if braces > 0 || (!self.json && text.ends_with('$')) => braces += 1,
+                        '{' if braces > 0 || (self.json == Some(false) && text.ends_with('$')) => braces += 1,
                         '}' => braces = braces.saturating_sub(1),
                         _ => {}
                     }

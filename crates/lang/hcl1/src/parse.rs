@@ -195,6 +195,7 @@ mod tests {
         check(r#"a = "\t\"\\\u00e9\ud83d\ude00\101" b = 0x10 c = 010 d = 0"#, r#"a="\t\"\\é😀A" b=16 c=8 d=0"#);
         check(r#"a = "${f("x")}""#, r#"a="${f(\"x\")}""#);
         check(r#"{"a": "${", "b": null}"#, r#"a="${" b=null"#);
+        check("// exported\n{\"a\": \"${\", \"b\": \"}\"}", r#"a="${" b="}""#);
         check("a = <<E\n  x\n\nE\nb = <<-E\n    x\n  y\n  E", r#"a="  x\n\n" b="  x\ny\n""#);
     }
 
@@ -203,7 +204,7 @@ mod tests {
         let text = "# é\na = <<E\nx\nE\nb {\n  c = 1\n}\n";
         let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [windows.as_bytes(), &utf16, &[&utf16[..], b"\n"].concat()] {
+        for bytes in [windows.as_bytes(), &utf16, &[&utf16[..], b"\n"].concat(), text.replace('\n', "\r").as_bytes()] {
             assert_eq!(parse_bytes("f", bytes), parse("f", text));
         }
         assert_eq!(parse_bytes("f", b"a = 1\n# \xe9").unwrap_err().location.line, Some(2));
@@ -217,6 +218,8 @@ mod tests {
         check("a = \"x\nb = 1", "f:1: this string is never closed with \"");
         check("enabled true\nb = 1", "f:1: `enabled` needs `= value` or a block in braces");
         check("a = [1 2]", "f:1: expected `,` or `]`, found `2`");
+        check("```hcl\na = 1\n```", "f:1: this is a Markdown fence; remove the lines with ```");
+        check("\x1b[32ma = 1", "f:1: this is a terminal's colour code; save the text without colours");
         check("a = 'x'", "f:1: a string takes straight double quotes (\"), not '");
         check("a = <<E\nx", "f:1: this heredoc is never closed with a line that says E");
     }

@@ -216,6 +216,7 @@ fn read_template(mut template: Block, node: &mut NodeConfig, warnings: &mut Warn
             Blocks("consul_retry vault_retry nomad_retry", &[Keys("attempts backoff max_backoff")]),
         ],
     )?;
+    warnings.fixed_switch(&mut template, true, "templates always use the agent's token", "use_client_consul_token")?;
     template.finish()
 }
 
@@ -228,6 +229,17 @@ fn warn_of_unused_settings(client: &mut Block, warnings: &mut Warnings) -> Resul
             unsupported_protection("a choice of the host's files that `exec` tasks see")
         )));
     }
+    if switch(client, "default_ineligible")?
+        && let Some(location) = client.location("default_ineligible")
+    {
+        return Err(location.error(
+            "`client.default_ineligible` is not supported: the node would take work at once. To keep jobs off a new \
+             node, give it a `node_pool` that none of them uses",
+        ));
+    }
+    let mut selinux = client.block("selinux")?;
+    warnings.fixed_switch(&mut selinux, false, "a task's socket has the agent's label", "label_task_sockets")?;
+    selinux.finish()?;
     warnings.fixed_switch(client, true, "a node's id is always random", "no_host_uuid")?;
     warnings.fixed_switch(client, true, "the catalogue is always on", "nomad_service_discovery")?;
     warnings.no_effect(
