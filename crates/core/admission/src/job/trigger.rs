@@ -28,7 +28,7 @@ pub fn periodic(r: &mut Reader, kind: JobType) -> Periodic {
     r.require(periodic.specs.len() <= MOST_SCHEDULES, format_args!("crons has more than {MOST_SCHEDULES} expressions"));
     let zone = time_zone(&periodic.time_zone).map_err(|why| r.invalid(why));
     for spec in periodic.specs.iter().chain(one.then_some(&periodic.spec)).take(MOST_SCHEDULES) {
-        match (Schedule::parse(spec), &zone) {
+        match (Schedule::parse_strictly(spec), &zone) {
             (Err(why), _) => r.invalid(why),
             // A date that never comes is a common way to have a job that is only ever forced.
             (Ok(schedule), Ok(zone)) if schedule.next(Timestamp(0), zone).is_none() => {

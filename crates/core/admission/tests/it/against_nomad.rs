@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 use tarpan_admission::diff;
+use tarpan_model::cron::next_launch;
+use tarpan_model::time::Timestamp;
 use tarpan_testkit::{http, needs, nomad};
 
 use crate::{admit_default, admitted, corpus, diffs, written};
@@ -70,6 +72,47 @@ fn compare_plans(agent: &nomad::Agent) {
     assert_eq!(diffs::lines(&serde_json::to_value(ours).unwrap()), diffs::lines(&plan["Diff"]));
 }
 
+/// Both refuse the same expressions, and give the others the same first launch.
+fn compare_schedules(agent: &nomad::Agent) {
+    // Each is tried in one field of a schedule that starts in a far year, in months that begin on several weekdays.
+    let forms = [
+        "*/59 */60 5, ,5 5,,6 , ? ?/2 /5 +5 5- *-5 1-2-3 */2/3 */05 */0 10/60 10-20/60 7,*/90 05 60 H",
+        "*/23 */24 3/7 3-5 24 MON",
+        "*/31 */32 0 L l LW L,15 L-2 15L W 0W 1W 15w 30W 31W 2W,20 2-5W 5,* *,5 ?,5 10/7",
+        "*/12 */13 0 feb May SEPT September MAR-DEC/4 */FEB MON",
+        "*/6 */7 7 8 1/2 3/2 6/1 7/5 7-2 MON-FRI tuesday TUES JAN L 5L 7L FRIDAYL 5#L 5#0 5#5 5#6 7#2 1-3#2 MON#2,FRI#2 +5 1,*",
+        "2099 2100 1969 30 2090/5 2091-2097/3 2090/60",
+    ];
+    let mut specs: Vec<_> = ["@annually", "@DAILY", "@every 5m", "0 0 * *"].map(str::to_owned).into();
+    for (field, forms) in forms.into_iter().enumerate() {
+        let others: &[[&str; 3]] = match field {
+            2 => {
+                &[["*", "1", "*"], ["*", "2", "*"], ["*", "4", "*"], ["*", "5", "*"], ["*", "7", "*"], ["*", "3", "1"]]
+            }
+            4 => &[["*", "1", "*"], ["*", "2", "*"], ["*", "4", "*"], ["*", "5", "*"], ["15", "7", "*"]],
+            _ => &[["1", "1", "*"]],
+        };
+        for (form, [day, month, weekday]) in forms.split(' ').flat_map(|form| others.iter().map(move |it| (form, *it)))
+        {
+            let mut fields = ["0", "0", day, month, weekday, "2095"];
+            fields[field] = form;
+            specs.push(fields.join(" "));
+        }
+    }
+    let mut failures = Vec::new();
+    for spec in specs {
+        let job = written(&format!(r#"type = "batch"; periodic {{ crons = ["{spec}"] }}"#));
+        let theirs =
+            call(agent, "PUT", "job/j/plan", json!({"Job": job})).map(|mut plan| plan["NextPeriodicLaunch"].take());
+        let first = |periodic| next_launch(&periodic, Timestamp::now()).unwrap().map(|time| time.to_string());
+        let ours = admit_default(job).map(|admitted| json!(admitted.job.periodic.and_then(first)));
+        if ours.as_ref().ok() != theirs.as_ref().ok() {
+            failures.push(format!("{spec}: {ours:?}, Nomad {theirs:?}"));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
 /// One test, because the server takes far longer to start than all the comparisons take.
 #[test]
 fn outcomes_defaults_and_plans_are_the_same() {
@@ -79,5 +122,6 @@ fn outcomes_defaults_and_plans_are_the_same() {
     let rules = include_str!("nomad_rules.txt").lines().filter(|line| !line.starts_with('#'));
     compare(&agent, rules.map(|parts| (parts.to_owned(), written(parts))).collect(), false);
     compare(&agent, corpus::jobs(), true);
+    compare_schedules(&agent);
     compare_plans(&agent);
 }

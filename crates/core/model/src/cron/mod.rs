@@ -5,6 +5,8 @@
 //! and keeps its pace through both changes. A search goes month by month, and ends with the last year that a
 //! [`Timestamp`] can hold. Knows nothing of the clock.
 
+mod fields;
+
 use croner::parser::CronParser;
 use croner::{CronComponent, CronPattern, Weekday};
 use jiff::SignedDuration;
@@ -93,8 +95,25 @@ pub struct Schedule {
 const LONG_NAMES: &str = "JANUARY FEBRUARY MARCH APRIL JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER \
                           MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY SUNDAY";
 
+#[derive(Clone, Copy, PartialEq)]
+enum Grammar {
+    Nomad,
+    /// Whatever the parser takes, such as a step that is longer than its field.
+    Loose,
+}
+
 impl Schedule {
+    /// For an expression that is being submitted.
+    pub fn parse_strictly(spec: &str) -> Result<Self, CronError> {
+        Self::read(spec, Grammar::Nomad)
+    }
+
+    /// For one that is stored. It keeps its schedule if it is older than the rules that would now refuse it.
     pub fn parse(spec: &str) -> Result<Self, CronError> {
+        Self::parse_strictly(spec).or_else(|error| Self::read(spec, Grammar::Loose).map_err(|_| error))
+    }
+
+    fn read(spec: &str, grammar: Grammar) -> Result<Self, CronError> {
         const LONGEST: usize = 1024;
         const MOST_YEAR_RANGES: usize = 8;
         let refuse = |reason: &str| CronError::Spec { spec: format!("{spec:.100}"), reason: reason.to_owned() };
@@ -121,8 +140,12 @@ impl Schedule {
         if fields[6].split(',').filter(|part| part.contains(['-', '/', '*'])).count() > MOST_YEAR_RANGES {
             return Err(refuse(&format!("it has more than {MOST_YEAR_RANGES} ranges of years")));
         }
-        let years = fields[6].replace("*/", "1970-2099/");
-        fields[6] = &years;
+        let fields = fields::FIELDS.iter().zip(fields).map(|(field, text)| match grammar {
+            Grammar::Nomad => field.normalize(text).map_err(|error| refuse(&error.to_string())),
+            Grammar::Loose => Ok(text.to_owned()),
+        });
+        let mut fields = fields.collect::<Result<Vec<_>, _>>()?;
+        fields[6] = fields[6].replace("*/", "1970-2099/");
         let cron = CronParser::builder().sloppy_ranges(true).build().parse(&fields.join(" "));
         let pattern = cron.map_err(|error| refuse(&error.to_string()))?.pattern;
         let bits = |field: &CronComponent| field.values().iter().fold(0, |bits, value| bits | 1 << value);
@@ -295,6 +318,35 @@ mod tests {
             assert!(Schedule::parse(spec).is_err(), "{spec}");
         }
         assert!(time_zone("Mars/Olympus").is_err());
+    }
+
+    #[test]
+    fn what_is_refused_today_keeps_its_schedule_once_it_is_stored() {
+        for (spec, expected) in [
+            ("*/90 * * * *", "2027-01-01T01:00:00Z"),
+            ("0 0 */45 * *", "2027-02-01T00:00:00Z"),
+            ("0 0 13 * +5", "2027-08-13T00:00:00Z"),
+            ("0 0 1 1 * 2100", "2100-01-01T00:00:00Z"),
+        ] {
+            assert!(Schedule::parse_strictly(spec).is_err(), "{spec}");
+            assert_eq!(launches(&[spec], "", "2027-01-01T00:00:00Z", 1), [expected]);
+        }
+    }
+
+    /// Nomad 1.11 leaves Sunday out of the first three, reads the next two as every day, and the last as Sunday.
+    #[test]
+    fn weekdays_mean_what_they_say() {
+        for (weekdays, days) in [
+            ("SAT-SUN", "02 03"),
+            ("6-7", "02 03"),
+            ("6-0", "02 03"),
+            ("0-0", "03 10"),
+            ("7-7", "03 10"),
+            ("01", "04 11"),
+        ] {
+            let found = launches(&[&format!("0 0 * * {weekdays}")], "", "2027-01-01T00:00:00Z", 2);
+            assert_eq!(found.iter().map(|time| &time[8..10]).collect::<Vec<_>>().join(" "), days, "{weekdays}");
+        }
     }
 
     /// Steps through the times that the parser's own search gives.
