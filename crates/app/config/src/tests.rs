@@ -133,6 +133,58 @@ fn tasks_leave_loopback_only_when_the_agent_does() {
 }
 
 #[test]
+fn a_host_network_offers_every_address_that_its_blocks_match() {
+    let named = r#"client {
+        host_network "all" { cidr = "0.0.0.0/1", reserved_ports = "22" }
+        host_network "all" { interface = "docker0" }
+        host_network "all" { interface = "eth0", reserved_ports = "80" }
+    }"#;
+    assert_eq!(
+        networks(named)[1..],
+        ["all lo 127.0.0.1 [22]", "all eth0 10.1.0.5 [22, 80]", "all eth1 9.9.9.9 [22]", "all docker0 172.17.0.1 []"]
+    );
+}
+
+#[test]
+fn json_from_another_tool_reads_like_hcl() {
+    let json = "// exported\n{\"client\": {\"reserved\": {\"memory\": 256.0}, \"min_dynamic_port\": 21000.0, \"meta\": {\"a\": 1.0}}}";
+    let node = node(json);
+    assert_eq!((node.reserved.memory_mb, *node.dynamic_ports.start(), &*node.meta["a"]), (256, 21_000, "1.0"));
+    assert!(read("client { reserved { memory = 1.000 } }").is_err());
+}
+
+#[test]
+fn settings_of_nomad_2_are_warned_of_or_refused_by_name() {
+    for (text, name) in [
+        ("http_disable_http2 = false", "http_disable_http2"),
+        ("http_disable_websocket_origin_check = true", "http_disable_websocket_origin_check"),
+        ("rpc { dial_timeout = \"5s\" }", "rpc"),
+        ("server { plan_apply_pipeline = 2 }", "server.plan_apply_pipeline"),
+        ("server { non_production = true }", "server.non_production"),
+        ("server { raft_logstore { backend = \"wal\", wal { segment_size_mb = 1 } } }", "server.raft_logstore"),
+        (
+            "server { default_scheduler_config { node_limit_for_feasibility_checks = 5 } }",
+            "server.default_scheduler_config.node_limit_for_feasibility_checks",
+        ),
+        ("client { selinux { label_task_sockets = true } }", "client.selinux.label_task_sockets"),
+        ("client { template { use_client_consul_token = false } }", "client.template.use_client_consul_token"),
+    ] {
+        let (_, warnings) = read(text).unwrap();
+        assert!(matches!(&warnings[..], [only] if only.contains(&format!("`{name}` has no effect"))), "{warnings:?}");
+    }
+    config(
+        "http_disable_http2 = true\nclient { default_ineligible = false, template { use_client_consul_token = true } }",
+    );
+    for (text, name) in [
+        ("client { default_ineligible = true }", "default_ineligible"),
+        ("plugin \"docker\" { config { allowed_modes { pid = [\"host\"] } } }", "allowed_modes"),
+    ] {
+        let error = read(text).expect_err(text);
+        assert!(error.contains(name) && error.contains("not supported"), "{error}");
+    }
+}
+
+#[test]
 fn client_settings_reach_the_node() {
     let node = node(
         r#"client {

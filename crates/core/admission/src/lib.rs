@@ -74,12 +74,13 @@ pub fn admit_until(
         .map_err(|wrong| refusal(wrong.into_iter().map(|m| Problem::invalid(&m.path, m.message)).collect()))?;
     let report = Report::until(is_cancelled);
     let job = Reader::job(written, &report, |reader| job::read(reader, settings));
-    let mut outcome = report.finish();
-    if outcome.problems.is_empty()
-        && let Err(Violation { at, fault }) = check_count(&job, settings.max_count).and_then(|()| validate(&job))
-    {
-        outcome.problems.push(Problem::invalid(&at, fault.to_string()));
+    if !report.has_problems() {
+        match check_count(&job, settings.max_count).and_then(|()| validate(&job)) {
+            Ok(()) => Reader::job(Value::Null, &report, |reader| job::check_names(reader, &job)),
+            Err(Violation { at, fault }) => report.add(ProblemKind::Invalid, &at, fault),
+        }
     }
+    let outcome = report.finish();
     if outcome.problems.is_empty() { Ok(Admitted { job, warnings: outcome.warnings }) } else { Err(outcome) }
 }
 

@@ -90,6 +90,11 @@ impl<'r> Reader<'r> {
         value
     }
 
+    /// For reports about a part of the job that has been read.
+    pub fn at(&self, place: String) -> Self {
+        Self { at: place, schema: self.schema, unread: Object::new(), report: self.report }
+    }
+
     /// What a job file calls `key`.
     pub fn name<'k>(&self, key: &'k str) -> &'k str {
         self.schema.name_of(key)

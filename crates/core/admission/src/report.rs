@@ -95,6 +95,10 @@ impl Report {
         *self.counts.borrow_mut().entry(what).and_modify(|total| *total = total.saturating_add(more)).or_insert(more)
     }
 
+    pub fn has_problems(&self) -> bool {
+        !self.found.borrow().problems.is_empty()
+    }
+
     pub fn finish(self) -> AdmissionError {
         self.found.into_inner()
     }

@@ -1,6 +1,6 @@
 //! A node: what it says about itself, and what the servers have decided about it.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Index, Labels,
     cluster::{Format, SyncStatus},
+    env::{self, NodeName},
     id::{AccessorId, NodeId, PoolName},
+    job::{NetworkMode, Port},
     resources::Amount,
     time::{Nanos, Timestamp},
 };
@@ -39,7 +41,8 @@ pub struct NodeInfo {
     pub cores: Vec<u16>,
     /// What one core counts for.
     pub core_mhz: u64,
-    /// A port that names no host network goes to the one called `default`.
+    /// A port that names no host network goes to the one called `default`. A network with several addresses is here
+    /// once for each, in the order in which they are given out.
     pub networks: Vec<HostNetwork>,
     /// Addresses that the machine has, on which a running allocation may stay. Newer ones may be missing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -62,23 +65,37 @@ impl NodeInfo {
         self.total - self.reserved
     }
 
+    /// With its first address.
     pub fn network(&self, name: &str) -> Option<&HostNetwork> {
         self.networks.iter().find(|network| network.name == name)
     }
 
-    /// The value of a name that job files write inside `${…}`, such as `attr.kernel.name` or `node.class`.
-    pub fn property(&self, name: &str) -> Option<std::borrow::Cow<'_, str>> {
-        let value = match name {
-            "node.unique.id" => return Some(self.id.to_string().into()),
-            "node.unique.name" => &self.name,
-            "node.datacenter" => &self.datacenter,
-            "node.class" => &self.class,
-            "node.pool" => self.pool.as_str(),
-            _ => match name.strip_prefix("node.").unwrap_or(name).split_once('.')? {
-                ("attr", key) => self.attributes.get(key)?,
-                ("meta", key) => self.meta.get(key)?,
-                _ => return None,
-            },
+    /// The addresses that `port` may get, in order. A bridge forwards only those of the first one's family.
+    pub fn networks_for(&self, port: &Port, mode: NetworkMode) -> impl Iterator<Item = &HostNetwork> + use<'_> {
+        let written = if port.host_network.is_empty() { HostNetwork::DEFAULT } else { &port.host_network };
+        let name = env::whole_reference(written).map_or(Some(written.into()), |name| self.property(name));
+        let first = name.and_then(|name| self.network(&name));
+        self.networks.iter().filter(move |other| {
+            first.is_some_and(|first| {
+                other.name == first.name
+                    && (mode != NetworkMode::Bridge || other.address.is_ipv4() == first.address.is_ipv4())
+            })
+        })
+    }
+
+    /// The value of a name that job files write inside `${…}`, such as `attr.kernel.name`, in any of its spellings.
+    pub fn property(&self, name: &str) -> Option<Cow<'_, str>> {
+        // Where the name is a whole field, as in a constraint, a key may hold any character.
+        let name = name.contains('[').then(|| env::dotted(name)).flatten().unwrap_or(name.trim().into());
+        let value = match NodeName::parse(&name)? {
+            NodeName::Id => return Some(self.id.to_string().into()),
+            NodeName::Name => &self.name,
+            NodeName::Datacenter => &self.datacenter,
+            NodeName::Class => &self.class,
+            NodeName::Pool => self.pool.as_str(),
+            NodeName::Region => return None,
+            NodeName::Attribute(key) => self.attributes.get(key)?,
+            NodeName::Meta(key) => self.meta.get(key)?,
         };
         Some(value.into())
     }

@@ -6,6 +6,7 @@
 use std::{borrow::Cow, cmp::Ordering, collections::HashSet, rc::Rc};
 
 use tarpan_model::{
+    env,
     job::Operator,
     node::NodeInfo,
     version::{Dialect, VersionRange},
@@ -22,7 +23,7 @@ pub(crate) struct Operand<'a>(pub &'a str);
 
 impl<'a> Operand<'a> {
     pub fn property(self) -> Option<&'a str> {
-        self.0.strip_prefix("${")?.strip_suffix('}')
+        env::whole_reference(self.0)
     }
 
     pub fn on(self, node: &'a NodeInfo) -> Option<Cow<'a, str>> {

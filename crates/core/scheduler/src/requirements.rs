@@ -181,7 +181,11 @@ impl<'a> Requirements<'a> {
             .or((!has_drivers).then_some(Exclusion::Driver))
             .or((!has_volumes).then_some(Exclusion::Volume))
             .or((bridged && !node.bridge).then_some(Exclusion::Bridge))
-            .or_else(|| self.ports().find(|port| network_of(port, node).is_none()).map(Exclusion::HostNetwork))
+            .or_else(|| {
+                self.ports()
+                    .find(|port| node.networks_for(port, NetworkMode::Host).next().is_none())
+                    .map(Exclusion::HostNetwork)
+            })
             .or_else(|| absent().map(Exclusion::Property))
     }
 
@@ -210,10 +214,4 @@ impl<'a> Requirements<'a> {
 
 fn network_name(port: &Port) -> Operand<'_> {
     Operand(if port.host_network.is_empty() { HostNetwork::DEFAULT } else { &port.host_network })
-}
-
-/// The network of `node` that `port` is to be on.
-pub(crate) fn network_of<'n>(port: &Port, node: &'n NodeInfo) -> Option<&'n HostNetwork> {
-    let name: Cow<'_, str> = network_name(port).on(node)?;
-    node.network(&name)
 }

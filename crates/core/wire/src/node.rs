@@ -146,7 +146,7 @@ impl From<&node::Node> for Node {
             reserved_resources: info.into(),
             drivers: drivers(node),
             host_volumes: host_volumes(info),
-            host_networks: info.networks.iter().map(|network| (network.name.clone(), network.into())).collect(),
+            host_networks: info.networks.iter().rev().map(|network| (network.name.clone(), network.into())).collect(),
             drain: node.drain.is_some(),
             drain_strategy: node.drain.as_ref().map(DrainStrategy::from),
             last_drain: node.last_drain.as_ref().map(LastDrain::from),
@@ -219,7 +219,7 @@ fn host_volumes(info: &NodeInfo) -> BTreeMap<String, HostVolume> {
 pub struct HostNetwork {
     pub name: String,
     pub interface: String,
-    /// The one address that ports are given out on.
+    /// The first address that ports are given out on.
     #[serde(rename = "CIDR")]
     pub cidr: String,
     /// Separated by commas.

@@ -26,8 +26,18 @@ pub(crate) fn of_group(machine: &Machine, state: &AllocState) -> Result<Env, Too
     Ok(env)
 }
 
-/// A task's environment, without what its templates add.
+/// A task's environment, without its token and what its templates add.
 pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Result<Env, TooLarge> {
+    with_token(machine, state, task, None)
+}
+
+/// The same for a task whose token has come, which its `env` and `meta` may name.
+pub(crate) fn with_token(
+    machine: &Machine,
+    state: &AllocState,
+    task: &Task,
+    token: Option<&str>,
+) -> Result<Env, TooLarge> {
     let (info, dir) = (machine.info(), AllocDir::new(&machine.config.alloc_dir, state.assignment.id));
     let (alloc_dir, task_dir) = if task.driver.spec().has_own_root() {
         (Path::new("/"), "/".into())
@@ -44,6 +54,7 @@ pub(crate) fn of_task(machine: &Machine, state: &AllocState, task: &Task) -> Res
             AgentEnv::Allowed => &machine.sandbox_env,
             AgentEnv::None => &Labels::new(),
         },
+        token,
     };
     let env = Env::of_task(&facts(machine, state, &info), task, &own)?;
     env.measure_task(state.assignment.group(), task)?;

@@ -1,4 +1,4 @@
-//! Finds a host network's new address when the interfaces change, by the settings that chose the first one.
+//! Finds a host network's addresses again when the interfaces change, by the settings that chose the first ones.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use tarpan_template::Interface;
 use crate::address::{interfaces, is_link_local};
 
 /// What the configuration asks of a host network's address. With neither field, it asks for the default route.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Rule {
     pub interface: Option<String>,
     pub cidr: Option<IpNet>,
@@ -36,11 +36,61 @@ impl Rule {
 
 #[derive(Debug, Default)]
 pub(super) struct Rules {
+    /// For each network's first address.
     pub by_network: BTreeMap<String, Rule>,
+    pub blocks: Vec<NetworkBlock>,
     pub prefer_v6: bool,
 }
 
+/// A `host_network` block, which offers every address that it matches.
+#[derive(Debug)]
+pub(super) struct NetworkBlock {
+    pub name: String,
+    pub rule: Rule,
+    pub reserved_ports: Vec<u16>,
+}
+
 impl Rules {
+    /// Puts the further addresses of each network after its first one, those of the preferred family first. An address
+    /// has the reserved ports of each of the network's blocks that matches it.
+    pub fn with_further(&self, firsts: Vec<HostNetwork>, host_interfaces: &[Interface]) -> Vec<HostNetwork> {
+        let mut ordered: Vec<_> = host_interfaces.iter().collect();
+        ordered.sort_by_key(|one| one.address.is_ipv6() != self.prefer_v6);
+        let mut all = Vec::new();
+        for first in firsts {
+            let (start, name) = (all.len(), first.name.clone());
+            all.push(first);
+            for block in self.blocks.iter().filter(|block| block.name == name) {
+                for one in ordered.iter().filter(|one| block.rule.is_met_by(one)) {
+                    match all[start..].iter_mut().find(|known| known.address == one.address) {
+                        Some(HostNetwork { reserved_ports, .. }) => {
+                            reserved_ports.extend(&block.reserved_ports);
+                            reserved_ports.sort_unstable();
+                            reserved_ports.dedup();
+                        }
+                        None => all.push(HostNetwork {
+                            name: name.clone(),
+                            device: one.name.clone(),
+                            address: one.address,
+                            reserved_ports: block.reserved_ports.clone(),
+                            is_fallback: false,
+                        }),
+                    }
+                }
+            }
+        }
+        all
+    }
+
+    fn follow_on(&self, networks: &[HostNetwork], host_interfaces: &[Interface]) -> Vec<HostNetwork> {
+        let firsts = networks.chunk_by(|a, b| a.name == b.name).map(|addresses| {
+            let is_present = |known: &&HostNetwork| host_interfaces.iter().any(|one| one.address == known.address);
+            let first = addresses.iter().find(is_present).unwrap_or(&addresses[0]);
+            self.next(first, host_interfaces).unwrap_or_else(|| first.clone())
+        });
+        self.with_further(firsts.collect(), host_interfaces)
+    }
+
     /// An address that the machine still has is kept unless it is a fallback, and so is one for which there is no
     /// other yet.
     fn next(&self, network: &HostNetwork, host_interfaces: &[Interface]) -> Option<HostNetwork> {
@@ -85,8 +135,7 @@ fn replacement<'a>(rule: &Rule, network: &HostNetwork, host_interfaces: &'a [Int
 
 impl AddressFinder for Rules {
     fn follow(&self, networks: &[HostNetwork]) -> Vec<HostNetwork> {
-        let host_interfaces = interfaces();
-        networks.iter().map(|network| self.next(network, &host_interfaces).unwrap_or_else(|| network.clone())).collect()
+        self.follow_on(networks, &interfaces())
     }
 
     fn addresses(&self) -> Vec<IpAddr> {
@@ -110,7 +159,31 @@ mod tests {
         let (address, reserved_ports) = (address.parse().unwrap(), Vec::new());
         let network = HostNetwork { name: "n".into(), device: "eth0".into(), address, reserved_ports, is_fallback };
         let host_interfaces: Vec<_> = host_interfaces.iter().map(interface).collect();
-        Rules { by_network: [("n".to_owned(), rule)].into(), prefer_v6: false }.next(&network, &host_interfaces)
+        Rules { by_network: [("n".to_owned(), rule)].into(), ..Rules::default() }.next(&network, &host_interfaces)
+    }
+
+    #[test]
+    fn further_addresses_come_and_go_with_the_machines() {
+        let rule = Rule { cidr: "10.0.0.0/24".parse().ok(), interface: None };
+        let block = NetworkBlock { name: "n".into(), rule: rule.clone(), reserved_ports: Vec::new() };
+        let rules = Rules { by_network: [("n".to_owned(), rule)].into(), blocks: vec![block], prefer_v6: false };
+        let address = |host: u8| IpAddr::from([10, 0, 0, host]);
+        let interface = |host: &u8| Interface {
+            name: "eth0".into(),
+            address: address(*host),
+            prefix_len: 24,
+            up: true,
+            default_route: false,
+        };
+        let (name, device) = ("n".into(), "eth0".into());
+        let mut networks =
+            vec![HostNetwork { name, device, address: address(5), reserved_ports: vec![], is_fallback: false }];
+        for (present, offered) in
+            [(&[1, 5, 9][..], &[5, 1, 9][..]), (&[1, 9], &[1, 9]), (&[1], &[1]), (&[], &[1]), (&[7], &[7])]
+        {
+            networks = rules.follow_on(&networks, &Vec::from_iter(present.iter().map(interface)));
+            assert!(networks.iter().map(|it| it.address).eq(offered.iter().copied().map(address)), "{networks:?}");
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use tarpan_model::node::HostNetwork;
 use tarpan_node::NodeConfig;
 use tarpan_template::Interface;
 
-use super::address_rules::{Rule, Rules};
+use super::address_rules::{NetworkBlock, Rule, Rules};
 use crate::address::{self, RPC_PORT, is_link_local};
 use crate::agent::switch;
 use crate::no_effect::{Schema::Keys, Warnings};
@@ -93,6 +93,7 @@ pub(super) fn read(
     {
         add(HostNetwork::DEFAULT, Rule::default(), Some(external), Vec::new(), &Location::of("configuration"))?;
     }
+    let mut blocks = Vec::<NetworkBlock>::new();
     for (label, mut network) in client.labelled("host_network")? {
         let cidr = network.get("cidr", |text| text.parse::<IpNet>().map_err(|_| not_a_range(text)))?;
         let (name, reserved) = (network.get("interface", interface_name)?, network.get("reserved_ports", numbers)?);
@@ -105,14 +106,16 @@ pub(super) fn read(
         let fits = |one: &Interface| {
             cidr.is_none_or(|cidr| cidr.contains(&one.address)) && name.as_ref().is_none_or(|name| *name == one.name)
         };
-        add(
-            &label.name,
-            Rule { interface: name.clone(), cidr },
-            best(&fits),
-            reserved.unwrap_or_default(),
-            &label.location,
-        )?;
+        let (rule, reserved_ports) = (Rule { interface: name.clone(), cidr }, reserved.unwrap_or_default());
+        // A later block of the same name only adds addresses, but it too must match one.
+        let found = best(&fits);
+        if found.is_none() || blocks.iter().all(|earlier| earlier.name != label.name) {
+            add(&label.name, rule.clone(), found, reserved_ports.clone(), &label.location)?;
+        }
+        blocks.push(NetworkBlock { name: label.name.clone(), rule, reserved_ports });
     }
+    rules.blocks = blocks;
+    node.networks = rules.with_further(std::mem::take(&mut node.networks), host_interfaces.unwrap_or_default());
     node.address_finder = Some(std::sync::Arc::new(rules));
     Ok(())
 }

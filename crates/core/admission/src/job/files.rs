@@ -32,6 +32,13 @@ pub fn templates(r: &mut Reader, task: &str) -> Vec<Template> {
     all
 }
 
+fn change_signal(r: &mut Reader) -> String {
+    if r.peek("ChangeSignal").as_str().is_some_and(|signal| signal.contains("${")) {
+        return r.text("ChangeSignal");
+    }
+    r.parsed::<Signal>("ChangeSignal").map_or_else(String::new, |signal| signal.to_string())
+}
+
 fn template(r: &mut Reader, task: &str) -> Template {
     r.no_effect("VaultGrace", "Tarpan does not use Vault");
     let has_signal = r.peek("ChangeSignal").as_str().is_some_and(|signal| !signal.is_empty());
@@ -40,7 +47,7 @@ fn template(r: &mut Reader, task: &str) -> Template {
         dest_path: r.required("DestPath"),
         embedded_tmpl: r.text("EmbeddedTmpl"),
         change_mode: r.word("ChangeMode").unwrap_or_default(),
-        change_signal: r.parsed::<Signal>("ChangeSignal").map_or_else(String::new, |signal| signal.to_string()),
+        change_signal: change_signal(r),
         change_script: r.block("ChangeScript", |r| ChangeScript {
             command: r.required("Command"),
             args: r.texts("Args"),

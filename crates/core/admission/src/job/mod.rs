@@ -17,6 +17,7 @@ use tarpan_model::validate::{MOST_PAIRS, check_pairs};
 
 use crate::AdmissionSettings;
 use crate::reader::Reader;
+pub use interpolation::check as check_names;
 use placement::Level;
 
 const MAX_NAME_BYTES: usize = 512;

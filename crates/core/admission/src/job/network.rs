@@ -77,6 +77,7 @@ fn port(r: &mut Reader, mode: NetworkMode) -> Port {
         !port.label.contains(|c: char| c.is_control() || c == '='),
         "a label cannot hold = or a control character",
     );
+    super::placement::check_target(r, &port.host_network, false);
     r.require(!port.ignore_collision || mode == NetworkMode::Host, "ignore_collision needs the network mode \"host\"");
     port
 }

@@ -1,10 +1,11 @@
 //! `constraint`, `affinity` and `spread`.
 
 use tarpan_constraint::PatternError;
+use tarpan_model::env::{NodeName, dotted, whole_reference};
 use tarpan_model::job::{Affinity, Constraint, JobType, Operator, Spread, SpreadTarget};
 use tarpan_model::version::{Dialect, VersionRange};
 
-use super::interpolation::{NODE_NAMES, is_node_name};
+use super::interpolation::absence;
 use super::only_for;
 use crate::reader::{Reader, hint};
 
@@ -105,18 +106,26 @@ fn check_rule(r: &Reader, left: &str, operator: Operator, right: &str) {
 }
 
 /// A target is wholly one `${…}` name of a node, or plain text.
-fn check_target(r: &Reader, target: &str, should_be_name: bool) {
-    match target.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')) {
-        Some(name) if is_node_name(name) => {}
-        Some(name) => r.invalid(format_args!(
-            "no node has {target}; a node has attr.*, meta.* and {}{}",
-            NODE_NAMES.join(", "),
-            hint(name, NODE_NAMES)
-        )),
+pub fn check_target(r: &Reader, target: &str, should_be_name: bool) {
+    let name = whole_reference(target).map(|inside| dotted(inside).unwrap_or(inside.trim().into()));
+    match name.as_deref().map(|name| (name, NodeName::parse(name))) {
+        Some((_, Some(NodeName::Region))) => {
+            r.invalid(format_args!("{target} cannot choose among nodes: all nodes of a cluster are in its region"));
+        }
+        Some((_, Some(known))) => absence(known).into_iter().for_each(|absence| r.warn(absence)),
+        Some((name, None)) => {
+            let fixed = NodeName::FIXED.into_iter().filter(|(_, known)| *known != NodeName::Region);
+            let fixed: Vec<_> = fixed.map(|(name, _)| name).collect();
+            let hint = hint(name, fixed.iter().copied());
+            r.invalid(format_args!("no node has {target}; a node has attr.*, meta.* and {}{hint}", fixed.join(", ")));
+        }
         None if should_be_name && !target.is_empty() => {
             r.warn(format_args!(
                 "{target:?} is plain text, the same on every node; a node's value is written ${{attr.name}}"
             ));
+        }
+        None if target.contains("${") => {
+            r.warn(format_args!("{target:?} is plain text: a node's value replaces only a ${{…}} that stands alone"));
         }
         None => {}
     }

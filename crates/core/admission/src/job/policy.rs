@@ -197,7 +197,10 @@ pub fn group_reschedule(r: &mut Reader, base: Option<&ReschedulePolicy>, kind: J
 
 fn check_reschedule(r: &Reader, policy: &ReschedulePolicy) {
     let ReschedulePolicy { attempts, interval, delay, delay_function, max_delay, unlimited } = *policy;
-    at_least(r, "delay", delay, Nanos::seconds(5));
+    at_least(r, "delay", delay, Nanos::seconds(1));
+    if unlimited && delay < Nanos::seconds(5) {
+        r.warn("with a delay under 5s and no limit, a task that cannot start anywhere keeps the scheduler busy");
+    }
     if delay_function != DelayFunction::Constant {
         at_least(r, "max_delay", max_delay, delay);
     }

@@ -6,7 +6,6 @@ use serde_json::Value;
 use tarpan_model::job::{AddressMode, Check, CheckRestart, CheckType, Job, OnUpdate, Service, TaskGroup};
 use tarpan_model::time::Nanos;
 
-use super::interpolation::references;
 use super::network::require_port;
 use super::policy::at_least;
 use crate::reader::Reader;
@@ -100,6 +99,11 @@ fn name(r: &mut Reader, job: &Job, group: &TaskGroup, task: Option<&str>) -> Str
     name
 }
 
+/// What stands inside each `${…}`.
+fn references(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|part| part.split_once('}')).map(|(inside, _)| inside)
+}
+
 /// The task that a service or a check belongs to.
 fn task_name(r: &mut Reader, group: &TaskGroup, inside: Option<&str>, default: &str) -> String {
     let name = r.text_or("TaskName", inside.unwrap_or(default));
@@ -189,7 +193,8 @@ fn check(
         }
     }
     r.require(
-        ["", "passing", "warning", "critical"].contains(&check.initial_status.as_str()),
+        ["", "passing", "warning", "critical"].contains(&check.initial_status.as_str())
+            || check.initial_status.contains("${"),
         "initial_status must be \"passing\", \"warning\" or \"critical\"",
     );
     if let Some(restart) = check.check_restart.as_ref().filter(|restart| restart.limit > 0) {

@@ -9,7 +9,7 @@ use tarpan_model::time::Nanos;
 
 use super::network::require_port;
 use super::placement::{self, Level};
-use super::{check_name, environment, files, interpolation, policy, service};
+use super::{check_name, environment, files, policy, service};
 use crate::reader::Reader;
 
 /// `legacy_ports` are the labels that the task asked for in `resources`.
@@ -61,7 +61,6 @@ pub fn read(r: &mut Reader, job: &Job, group: &TaskGroup, legacy_ports: &[String
     }
     if driver.is_some() {
         config(r, group, &mut task, legacy_ports);
-        interpolation::check_config(r, job, group, &task);
     }
     task
 }
@@ -182,7 +181,7 @@ fn volume_mount(r: &mut Reader, group: &TaskGroup, driver: Option<DriverKind>) -
         read_only: r.flag("ReadOnly"),
         propagation_mode: r.word("PropagationMode").unwrap_or_default(),
     };
-    if !mount.volume.is_empty() && !group.volumes.contains_key(&mount.volume) {
+    if !mount.volume.is_empty() && !mount.volume.contains("${") && !group.volumes.contains_key(&mount.volume) {
         let hint = r.hint(&mount.volume, group.volumes.keys().map(String::as_str));
         r.invalid(format_args!("the group has no volume {:?}{hint}", mount.volume));
     }

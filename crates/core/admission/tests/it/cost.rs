@@ -24,13 +24,14 @@ fn ports(count: usize) -> Value {
 
 #[test]
 fn work_that_is_repeated_for_each_task_port_or_name_is_counted_beforehand() {
-    let keys: Vec<_> = (0..50_000).map(|n| format!("k{n}")).collect();
+    let keys: Vec<_> = (0..2000).map(|n| format!("k{n}")).collect();
     let parameterized = json!({"Type": "batch", "ParameterizedJob": {"MetaOptional": keys}});
     let unknown: String = (0..200).map(|n| format!("${{A{n}}}")).collect();
     let shared =
         json!({"Name": "t".repeat(200), "Resources": {"Networks": ports(16)}, "Env": {"A": "x".repeat(2_000_000)}});
+    let too_many_keys = refusal(parameterized, json!({"Tasks": tasks(1000, json!({"image": "${A}"}))}));
+    assert!(too_many_keys.contains("more than 16 MiB"), "{too_many_keys:.500}");
     for (job, group) in [
-        (parameterized, json!({"Tasks": tasks(1000, json!({"image": "${A}"}))})),
         (
             Value::Null,
             json!({"Networks": ports(1000), "Tasks": tasks(1, json!({"image": "x", "ports": vec!["p0"; 70_000]}))}),

@@ -48,9 +48,9 @@ fn what_would_fail_on_a_node_is_refused() {
           * task, template "../u/a": data, line 1, column 3: there is no function `nomadVr`; did you mean `nomadVar`?
         group "g", task "alloc": this name is taken by a folder of the allocation
         group "g", network, dns: the server "dns.example" is not an IP address
-        constraint: no node has ${node.clas}; a node has attr.*, meta.* and node.unique.id, node.unique.name, node.datacenter, node.class, node.pool, node.region; did you mean "node.class"?
+        constraint: no node has ${node.clas}; a node has attr.*, meta.* and node.unique.id, node.unique.name, node.datacenter, node.class, node.pool; did you mean "node.class"?
         depends_on: a job cannot depend on itself
-        periodic: "61 * * * *" is not a cron expression: Component error: Number out of bounds.
+        periodic: "61 * * * *" is not a cron expression: the minute field takes 0 to 59, not "61"
     "#]].assert_eq(&outcomes(&[
         r#"| | driver = "dokcer""#,
         r#"| | driver = "docker""#,
@@ -102,6 +102,114 @@ fn a_name_in_config_must_have_a_source() {
         task: config uses ${N}, which nothing sets; for a shell to read it, write $N or $$${N}
         warning: task: config uses ${JAVA_HOME}, which only the agent's own environment could set; for a shell to read it, write $JAVA_HOME or $$${JAVA_HOME}
     "#]].assert_eq(&outcomes(&doubtful.each_ref().map(String::as_str)));
+}
+
+#[test]
+fn a_name_is_accepted_where_the_node_will_find_it() {
+    let args = |arg: &str| format!(r#"driver = "exec"; config {{ command = "x"; args = ["{arg}"] }}"#);
+    let dispatched = r#"type = "batch"; parameterized { meta_optional = ["a-b"] }"#;
+    let fine = [
+        format!("{dispatched} | | {}", args("${NOMAD_META_a_b} ${NOMAD_META_A_B} ${NOMAD_JOB_PARENT_ID}")),
+        format!(r#"| | {}; identity {{ env = true }}; env {{ T = "${{NOMAD_TOKEN}}" }}"#, args("${NOMAD_TOKEN}")),
+        format!(r#"| network {{ mode = "bridge"; port "p" {{}} }} | {}"#, args("${NOMAD_ALLOC_IP_p} ${PATH}")),
+        format!(
+            r#"| volume "a0" {{ type = "host"; source = "s" }} | {}
+                volume_mount {{ volume = "a${{NOMAD_ALLOC_INDEX}}"; destination = "/a" }}"#,
+            args("")
+        ),
+        r#"| | template { data = "a"; destination = "a"; change_mode = "signal"; change_signal = "${meta.signal}" }"#
+            .into(),
+        r#"| | env { FOR_ANOTHER_PROGRAM = "${level} ${HOME}" }"#.into(),
+    ];
+    assert_eq!(outcomes(&fine.each_ref().map(String::as_str)), "admitted\n".repeat(fine.len()));
+    let doubtful = [
+        format!("| | {}", args("${NOMAD_TOKEN}")),
+        format!("| | {}", args("${NOMAD_JOB_PARENT_ID}")),
+        format!("| | {}", args("${NOMAD_MEMORY_MAX_LIMIT}")),
+        format!(r#"| network {{ port "p" {{}} }} | {}"#, args("${NOMAD_ALLOC_IP_p}")),
+        format!("| | {}", args("${HOME}")),
+        format!("| | {}; env {{ a-b = 1 }}", args("${a_b}")),
+        r#"| | driver = "docker"; config { image = "i"; labels = { "${NOMAD_DX}" = "a" } }"#.into(),
+        r#"| network { port "p" { host_network = "${NOMAD_DC}" } }"#.into(),
+        r#"constraint { attribute = "${node.region}"; value = "global" }"#.into(),
+        r#"constraint { attribute = "${meta.a}"; value = "rack-${meta.b}" }"#.into(),
+        r#"| | env { A = "${NOMAD_PORT_http}" }"#.into(),
+        r#"| service { tags = ["${NOMAD_TASK_NAME}", "${node.clas}"] }"#.into(),
+    ];
+    expect![[r#"
+        task: config uses ${NOMAD_TOKEN}, which is set only in a task with identity { env = true }
+        task: config uses ${NOMAD_JOB_PARENT_ID}, which is set only in a periodic or parameterized job
+        task: config uses ${NOMAD_MEMORY_MAX_LIMIT}, which is set only in a task with memory_max
+        task: config uses ${NOMAD_ALLOC_IP_p}, which is set only in bridge mode
+        task: config uses ${HOME}, which nothing sets; for a shell to read it, write $HOME or $$${HOME}
+        task: config uses ${a_b}, which nothing sets; did you mean "a-b"?
+        task: config uses ${NOMAD_DX}, which nothing sets; did you mean "NOMAD_DC"?
+        group "g", network, port "p": no node has ${NOMAD_DC}; a node has attr.*, meta.* and node.unique.id, node.unique.name, node.datacenter, node.class, node.pool
+        constraint: ${node.region} cannot choose among nodes: all nodes of a cluster are in its region
+        warning: constraint: "rack-${meta.b}" is plain text: a node's value replaces only a ${…} that stands alone
+        warning: task: env keeps the text ${NOMAD_PORT_http}, but the group's network has no port "http"
+        warning: group "g": service keeps the text ${NOMAD_TASK_NAME}, which nothing sets; did you mean "NOMAD_JOB_NAME"?
+        warning: group "g": service keeps the text ${node.clas}, which nothing sets; did you mean "node.class"?
+    "#]].assert_eq(&outcomes(&doubtful.each_ref().map(String::as_str)));
+}
+
+#[test]
+fn an_attribute_that_no_node_has_by_default_gives_a_warning() {
+    expect![[r#"
+        warning: constraint: no node has ${attr.platform.aws.placement.availability-zone}, unless its agent is configured to ask its cloud
+        warning: group "g", affinity: no node has ${attr.consul.datacenter}, since the service catalogue is built in
+        warning: group "g", spread: no node has ${attr.unique.consul.name}, since the service catalogue is built in
+        warning: task, constraint: no node has ${attr.vault.version}, since Tarpan does not use Vault
+        warning: group "g": service: no node has ${attr.unique.platform.aws.public-ipv4}, unless its agent is configured to ask its cloud
+        warning: task: env: no node has ${attr.driver.java.version}, since Tarpan lacks that driver
+        warning: task: config: no node has ${attr.platform.gce.zone}, unless its agent is configured to ask its cloud
+        admitted
+    "#]].assert_eq(&outcomes(&[
+        r#"constraint { attribute = "${attr.platform.aws.placement.availability-zone}"; operator = "is_set" }"#,
+        r#"| affinity { attribute = "a"; value = "${attr["consul.datacenter"]}" }"#,
+        r#"| spread { attribute = "${attr.unique.consul.name}" }"#,
+        r#"| | constraint { attribute = "${attr.vault.version}"; semver = ">= 1.0.0" }"#,
+        r#"| service { address = "${attr.unique.platform.aws.public-ipv4}" }"#,
+        r#"| | env { JAVA = "${attr.driver.java.version}" }"#,
+        r#"| | driver = "docker"; config { image = "${node.attr.platform.gce.zone}/i" }"#,
+        r#"constraint { attribute = "${attr.unique.hostname}"; value = "${meta.platform.a}" }"#,
+    ]));
+}
+
+#[test]
+fn fields_of_nomad_2_work_or_are_refused_by_name() {
+    let script = r#"| | template { data = "a"; destination = "a"; change_mode = "script"
+        change_script { command = "x"; run_on_first_render = ON } }"#;
+    expect![[r#"
+        group "g": Tarpan does not support max_run_duration
+        task, template "a", change_script: Tarpan does not support run_on_first_render
+        admitted
+        admitted
+        warning: group "g", reschedule: with a delay under 5s and no limit, a task that cannot start anywhere keeps the scheduler busy
+    "#]].assert_eq(&outcomes(&[
+        r#"type = "batch" | max_run_duration = "1h""#,
+        &script.replace("ON", "true"),
+        &script.replace("ON", "false"),
+        r#"type = "batch" | reschedule { delay = "1s" }"#,
+        r#"| reschedule { delay = "1s" }"#,
+    ]));
+    let mut job = written("");
+    job["TaskGroups"][0]["MaxRunDuration"] = json!(null);
+    assert!(admit_default(job.clone()).is_ok());
+    job["TaskGroups"][0]["MaxRunDuration"] = json!(1_000_000_000);
+    assert!(admit_default(job).unwrap_err().to_string().contains("does not support max_run_duration"));
+}
+
+#[test]
+fn a_cron_expression_that_would_run_at_other_times_than_it_says_is_refused() {
+    let job = |spec| format!(r#"type = "batch"; periodic {{ crons = ["{spec}"] }}"#);
+    let jobs = ["*/90 * * * *", "0 22-2 * * *", "0 0 L-2 * *", "@daily 2030"].map(job);
+    expect![[r#"
+        periodic: "*/90 * * * *" is not a cron expression: a step in the minute field is from 1 to 59, since it starts over each time the field does: "*/90"
+        periodic: "0 22-2 * * *" is not a cron expression: the range "22-2" runs backwards; write it as two ranges with a comma between them
+        periodic: "0 0 L-2 * *" is not a cron expression: the day field takes 1 to 31, not "L-2"
+        periodic: "@daily 2030" is not a cron expression: write minute, hour, day, month and weekday, or a name such as @daily
+    "#]].assert_eq(&outcomes(&jobs.each_ref().map(String::as_str)));
 }
 
 #[test]

@@ -3,12 +3,10 @@
 //! Invariant: what a name stands for is never expanded again, so a value cannot smuggle in another, and a text is read
 //! once. Nothing is added to a result before it has been charged.
 
-use std::borrow::Cow;
-
 use serde_json::Value;
 
-use super::Env;
 use super::budget::{Budget, Limit, MAX_VALUE, PER_REFERENCE, PER_TEXT, TooLarge};
+use super::{Env, Unresolved, dotted};
 use crate::Labels;
 use crate::job::Object;
 
@@ -46,9 +44,11 @@ impl Env {
 
     /// Expands every key and text in a driver's config. There an unknown name is an error, and `$${` gives `${`.
     pub fn expand_config(&self, config: &Object) -> Result<Object, ExpandError> {
-        let mut expander = Expander { escapes: true, ..Expander::new(self, self.budget) };
+        let mut unresolved = Unresolved::default();
+        let mut expander = Expander { escapes: true, ..Expander::noting(self, Unresolved::CONFIG, &mut unresolved) };
         let expanded = expander.object(config).map_err(|limit| limit.at("config"))?;
-        expander.unknown.map_or(Ok(expanded), |name| Err(ExpandError::UnknownName(name)))
+        let unknown = unresolved.iter().next().map(|(_, name)| ExpandError::UnknownName(name.to_owned()));
+        unknown.map_or(Ok(expanded), Err)
     }
 }
 
@@ -58,13 +58,19 @@ pub(super) struct Expander<'e> {
     pub budget: Budget,
     /// Whether `$${` gives `${`.
     pub escapes: bool,
-    /// The first name that stood for nothing.
-    unknown: Option<String>,
+    /// The block or argument that is being expanded.
+    pub field: &'static str,
+    unresolved: Option<&'e mut Unresolved>,
 }
 
 impl<'e> Expander<'e> {
     pub fn new(env: &'e Env, budget: Budget) -> Self {
-        Self { env, budget, escapes: false, unknown: None }
+        Self { env, budget, escapes: false, field: "", unresolved: None }
+    }
+
+    /// Goes on with the environment's budget, and adds the names that stand for nothing to `unresolved`.
+    pub fn noting(env: &'e Env, field: &'static str, unresolved: &'e mut Unresolved) -> Self {
+        Self { field, unresolved: Some(unresolved), ..Self::new(env, env.budget) }
     }
 
     pub fn text(&mut self, text: &str) -> Result<String, Limit> {
@@ -102,7 +108,7 @@ impl<'e> Expander<'e> {
             }
             // A name ends at the first brace, so text with many openings is still read once.
             let end = after.find(['{', '}']).filter(|end| after[*end..].starts_with('}'));
-            let name = end.and_then(|end| name_of(&after[..end]));
+            let name = end.and_then(|end| dotted(&after[..end]));
             match (name.as_ref().and_then(|name| self.env.get(name)), end) {
                 (Some(value), Some(end)) => {
                     length = length - (end + "${}".len()) + value.len();
@@ -115,8 +121,8 @@ impl<'e> Expander<'e> {
                 }
                 _ => {
                     put("${");
-                    if self.unknown.is_none() {
-                        self.unknown = name.map(Cow::into_owned);
+                    if let (Some(unresolved), Some(name)) = (&mut self.unresolved, name) {
+                        unresolved.add(self.field, &name);
                     }
                 }
             }
@@ -124,18 +130,6 @@ impl<'e> Expander<'e> {
         put(text);
         Ok(())
     }
-}
-
-/// `a.b` for `a.b` and for `a["b"]`. `None` for what is no name, such as a shell's `X:-2` or `1`.
-fn name_of(inside: &str) -> Option<Cow<'_, str>> {
-    let inside = inside.trim();
-    let (head, key) = match inside.strip_suffix("\"]").and_then(|rest| rest.split_once("[\"")) {
-        Some((head, key)) => (head, Some(key)),
-        None => (inside, None),
-    };
-    let plain = head.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | '.'));
-    let starts_well = head.starts_with(|c: char| c.is_alphabetic() || c == '_');
-    (plain && starts_well).then(|| key.map_or(head.into(), |key| format!("{head}.{key}").into()))
 }
 
 #[cfg(test)]

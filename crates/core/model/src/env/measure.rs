@@ -1,12 +1,12 @@
-//! Finds how large the fields of a task or a group become, without building them.
+//! Finds how large the fields of a task or a group become, and the names in them that are unknown, without building them.
 //!
 //! Invariant: every field that a node expands, or copies for each run, is listed here.
 
 use serde_json::Value;
 
-use super::Env;
 use super::budget::{Limit, MAX_SERVICES, PER_TEXT, TooLarge};
 use super::expand::Expander;
+use super::{Env, Unresolved};
 use crate::Labels;
 use crate::job::{Check, Object, Service, Task, TaskGroup};
 
@@ -21,7 +21,20 @@ pub struct Size {
 
 impl Env {
     pub fn measure_task(&self, group: &TaskGroup, task: &Task) -> Result<Size, TooLarge> {
-        let mut meter = Meter::new(self);
+        self.survey_task(group, task, &mut Unresolved::default())
+    }
+
+    pub fn measure_group(&self, group: &TaskGroup) -> Result<Size, TooLarge> {
+        self.survey_group(group, &mut Unresolved::default())
+    }
+
+    pub(super) fn survey_task(
+        &self,
+        group: &TaskGroup,
+        task: &Task,
+        unresolved: &mut Unresolved,
+    ) -> Result<Size, TooLarge> {
+        let mut meter = Meter::new(self, unresolved);
         meter.texts("user", [&task.user])?;
         meter.texts("identity", task.identity.iter().map(|identity| &identity.filepath))?;
         meter.texts("dispatch_payload", task.dispatch_payload.iter().map(|payload| &payload.file))?;
@@ -38,13 +51,13 @@ impl Env {
         }
         meter.dns(group)?;
         meter.services(&task.services)?;
-        meter.expander.escapes = true;
+        (meter.expander.escapes, meter.expander.field) = (true, Unresolved::CONFIG);
         meter.object(&task.config).map_err(|limit| limit.at("config"))?;
         Ok(meter.size())
     }
 
-    pub fn measure_group(&self, group: &TaskGroup) -> Result<Size, TooLarge> {
-        let mut meter = Meter::new(self);
+    pub(super) fn survey_group(&self, group: &TaskGroup, unresolved: &mut Unresolved) -> Result<Size, TooLarge> {
+        let mut meter = Meter::new(self, unresolved);
         meter.texts("hostname", group.network().map(|network| &network.hostname))?;
         meter.dns(group)?;
         meter.services(&group.services)?;
@@ -62,8 +75,8 @@ struct Meter<'e> {
 }
 
 impl<'e> Meter<'e> {
-    fn new(env: &'e Env) -> Self {
-        Self { expander: Expander::new(env, env.budget), services: 0 }
+    fn new(env: &'e Env, unresolved: &'e mut Unresolved) -> Self {
+        Self { expander: Expander::noting(env, "", unresolved), services: 0 }
     }
 
     fn size(&self) -> Size {
@@ -71,8 +84,13 @@ impl<'e> Meter<'e> {
     }
 
     /// Gives the size of their results.
-    fn texts<'t>(&mut self, part: &str, texts: impl IntoIterator<Item = &'t String>) -> Result<usize, TooLarge> {
+    fn texts<'t>(
+        &mut self,
+        part: &'static str,
+        texts: impl IntoIterator<Item = &'t String>,
+    ) -> Result<usize, TooLarge> {
         let mut size = 0;
+        self.expander.field = part;
         for text in texts {
             size += PER_TEXT;
             self.expander.scan(text, |piece| size += piece.len()).map_err(|limit| limit.at(part))?;
@@ -95,7 +113,7 @@ impl<'e> Meter<'e> {
                 self.services += self.texts("check", [&check.name])?;
                 self.check(check)?;
                 // What the node works out for a check holds the service's name, port and address.
-                self.texts("check", own)?;
+                self.texts("service", own)?;
             }
             if self.services > MAX_SERVICES {
                 return Err(Limit::Services.at("service"));

@@ -1,11 +1,14 @@
 //! The environment that a task is given, and the names that `${…}` stands for.
 //!
-//! Invariant: admission and the node build and measure it with this code, so a job that is accepted passes a limit on a
-//! node only through what that node, or a template, puts into it. Knows nothing of machines or files.
+//! Invariant: admission and the node build and measure it with this code, so they agree on which names exist, and a job
+//! that is accepted passes a limit on a node only through what that node, or a template, puts into it. Knows nothing of
+//! machines or files.
 
 mod budget;
 mod expand;
 mod measure;
+mod name;
+mod preview;
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
@@ -17,6 +20,8 @@ pub use budget::{Limit, TooLarge};
 pub use expand::ExpandError;
 use expand::Expander;
 pub use measure::Size;
+pub use name::{NodeName, dotted, whole_reference};
+pub use preview::{Preview, Previewed, Unresolved};
 
 use crate::Labels;
 use crate::id::AllocId;
@@ -27,6 +32,17 @@ use tarpan_driver_spec::{AgentEnv, DefaultUser};
 
 /// Variables that describe the agent's user and would mislead a task that runs as another.
 const PERSONAL: [&str; 4] = ["HOME", "USER", "LOGNAME", "TMPDIR"];
+
+/// Each is a variable for every port, between `NOMAD_` and the label. The last two are set in bridge mode only.
+pub const PORT_VARIABLES: [&str; 9] =
+    ["IP", "ADDR", "HOST_IP", "HOST_ADDR", "HOST_PORT", "PORT", "ALLOC_PORT", "ALLOC_IP", "ALLOC_ADDR"];
+
+/// Whether the task may get this variable from the agent's own environment.
+pub fn inherits(task: &Task, name: &str) -> bool {
+    let driver = task.driver.spec();
+    let as_agent = driver.default_user == DefaultUser::Agent && task.user.is_empty();
+    driver.agent_env != AgentEnv::None && (as_agent || !PERSONAL.contains(&name))
+}
 
 /// An allocation, and where it runs.
 #[derive(Debug, Clone, Copy)]
@@ -52,6 +68,8 @@ pub struct TaskFacts<'a> {
     pub cpu_mhz: u64,
     pub cores: &'a [u16],
     pub host_env: &'a Labels,
+    /// The task's identity, once the node has it.
+    pub token: Option<&'a str>,
 }
 
 /// The default one knows no name.
@@ -67,13 +85,26 @@ pub struct Env {
 impl Env {
     /// What a group's services and network may name.
     pub fn of_group(alloc: &AllocFacts<'_>) -> Result<Self, TooLarge> {
-        let mut env = Self::of_alloc(alloc, Budget::of_group(alloc.group))?;
-        env.set_meta(alloc.job.meta.iter().chain(&alloc.group.meta))?;
-        Ok(env)
+        Self::build_for_group(alloc, &mut Unresolved::default())
     }
 
     /// All of a task's environment but what its templates add.
     pub fn of_task(alloc: &AllocFacts<'_>, task: &Task, facts: &TaskFacts<'_>) -> Result<Self, TooLarge> {
+        Self::build_for_task(alloc, task, facts, &mut Unresolved::default())
+    }
+
+    fn build_for_group(alloc: &AllocFacts<'_>, unresolved: &mut Unresolved) -> Result<Self, TooLarge> {
+        let mut env = Self::of_alloc(alloc, Budget::of_group(alloc.group))?;
+        env.set_meta(alloc, &Labels::new(), unresolved)?;
+        Ok(env)
+    }
+
+    fn build_for_task(
+        alloc: &AllocFacts<'_>,
+        task: &Task,
+        facts: &TaskFacts<'_>,
+        unresolved: &mut Unresolved,
+    ) -> Result<Self, TooLarge> {
         let mut env = Self::of_alloc(alloc, Budget::of_task(task))?;
         env.set("ALLOC_DIR", facts.alloc_dir.join("alloc").display());
         env.set("TASK_DIR", facts.task_dir.join("local").display());
@@ -93,19 +124,16 @@ impl Env {
                 env.set_labelled("PORT", label, port).map_err(|limit| limit.at("port_map"))?;
             }
         }
-        let driver = task.driver.spec();
-        if driver.agent_env != AgentEnv::None {
-            let as_agent = driver.default_user == DefaultUser::Agent && task.user.is_empty();
-            for (name, value) in
-                facts.host_env.iter().filter(|(name, _)| as_agent || !PERSONAL.contains(&name.as_str()))
-            {
-                env.vars.entry(name.clone()).or_insert_with(|| value.clone());
-            }
+        if let Some(token) = facts.token.filter(|_| task.identity.as_ref().is_some_and(|identity| identity.env)) {
+            env.set("TOKEN", token);
         }
-        env.set_meta(alloc.job.meta.iter().chain(&alloc.group.meta).chain(&task.meta))?;
+        for (name, value) in facts.host_env.iter().filter(|(name, _)| inherits(task, name)) {
+            env.vars.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        env.set_meta(alloc, &task.meta, unresolved)?;
 
         // These cannot name each other, so all are expanded before any is set.
-        let mut expander = Expander::new(&env, env.budget);
+        let mut expander = Expander::noting(&env, "env", unresolved);
         let mut own = Vec::new();
         for (name, value) in &task.env {
             let value = expander.budget.charge(PER_VARIABLE + name.len()).and_then(|()| expander.text(value));
@@ -143,7 +171,8 @@ impl Env {
         env.set("ALLOC_INDEX", index);
         env.set("JOB_ID", &job.id);
         env.set("JOB_NAME", &job.name);
-        if !job.parent_id.is_empty() {
+        // A periodic or parameterized job has no allocations of its own: it is here as a preview of its children.
+        if !job.parent_id.is_empty() || job.periodic.is_some() || job.parameterized_job.is_some() {
             env.set("JOB_PARENT_ID", &job.parent_id);
         }
         env.set("GROUP_NAME", &group.name);
@@ -177,16 +206,21 @@ impl Env {
         Ok(())
     }
 
-    /// A value may name those before it.
-    fn set_meta<'a>(&mut self, meta: impl Iterator<Item = (&'a String, &'a String)>) -> Result<(), TooLarge> {
-        for (key, value) in meta {
-            self.set_one_meta(key, value).map_err(|limit| limit.at_key("meta", key))?;
+    /// A key that a dispatch may give is empty unless something sets it. An entry may name those before it.
+    fn set_meta(&mut self, alloc: &AllocFacts<'_>, own: &Labels, unresolved: &mut Unresolved) -> Result<(), TooLarge> {
+        let AllocFacts { job, group, .. } = *alloc;
+        let declared = job.parameterized_job.iter().flat_map(|it| it.meta_required.iter().chain(&it.meta_optional));
+        let left_out = declared.filter(|key| !job.meta.contains_key(*key)).map(|key| (key, ""));
+        let given = job.meta.iter().chain(&group.meta).chain(own).map(|(key, value)| (key, value.as_str()));
+        for (key, value) in left_out.chain(given) {
+            self.set_one_meta(key, value, unresolved).map_err(|limit| limit.at_key("meta", key))?;
         }
         Ok(())
     }
 
-    fn set_one_meta(&mut self, key: &str, value: &str) -> Result<(), Limit> {
-        let mut expander = Expander::new(self, self.budget);
+    fn set_one_meta(&mut self, key: &str, value: &str, unresolved: &mut Unresolved) -> Result<(), Limit> {
+        let mut expander = Expander::noting(self, "meta", unresolved);
+        let key = if key.contains("${") { expander.text(key)? } else { key.to_owned() };
         let value = expander.text(value)?;
         // The copies are charged, and this one is dropped.
         self.budget.used = expander.budget.used - value.len();
@@ -194,7 +228,7 @@ impl Env {
         if upper != key {
             self.set_labelled("META", &upper, &value)?;
         }
-        self.set_labelled("META", key, &value)
+        self.set_labelled("META", &key, &value)
     }
 
     /// For the few variables that every task has. If they pass the budget, the next charge fails.
@@ -220,8 +254,8 @@ impl Env {
     /// A variable, or a fact about the node such as `attr.kernel.name`.
     pub fn get(&self, name: &str) -> Option<Cow<'_, str>> {
         let variable = |name: &str| self.vars.get(name).map(|value| Cow::from(value.as_str()));
-        match name {
-            "node.region" => Some(self.region.as_str().into()),
+        match NodeName::parse(name) {
+            Some(NodeName::Region) => Some(self.region.as_str().into()),
             _ => variable(name).or_else(|| self.node.property(name)).or_else(|| variable(name.strip_prefix("env.")?)),
         }
     }

@@ -1,17 +1,9 @@
 //! What a job grows to: on a node once its names are replaced, and on the servers once it has all its allocations.
 
-use std::net::Ipv4Addr;
-use std::path::Path;
-use std::sync::{Arc, LazyLock};
-
 use super::numbers::canaries;
 use super::{Fault, Violation};
-use crate::Labels;
-use crate::env::{AllocFacts, Env, Size, TaskFacts};
-use crate::id::AllocId;
-use crate::job::{Job, Port, TaskGroup};
-use crate::node::NodeInfo;
-use crate::resources::ReservedPort;
+use crate::env::{Preview, Size};
+use crate::job::{Job, TaskGroup};
 
 /// For one run of each task. The job's meta counts for every task, and so does the work of checking it.
 const MAX_EXPANDED: usize = 16 << 20;
@@ -20,9 +12,6 @@ const MAX_ALLOCS: u64 = 1 << 30;
 /// What the servers store for an allocation, and for each task, service and check in it, besides text.
 const RECORD: usize = 512;
 const PER_PORT: usize = 64;
-
-/// The node's own values are not known yet, so they are taken to be short.
-static ANY_NODE: LazyLock<Arc<NodeInfo>> = LazyLock::new(Arc::default);
 
 pub(super) fn check(job: &Job) -> Result<(), Violation> {
     let (mut expanded, mut stored) = (0, 0);
@@ -48,28 +37,7 @@ fn records_size(group: &TaskGroup) -> usize {
 
 /// Does what a node would for one allocation, and adds that to `expanded`. Gives the size of its services.
 fn expand_group(job: &Job, group: &TaskGroup, expanded: &mut usize) -> Result<usize, Violation> {
-    let reserve = |port: &Port| ReservedPort {
-        label: port.label.as_str().into(),
-        host_ip: Ipv4Addr::UNSPECIFIED.into(),
-        value: port.value,
-        to: None,
-        shared: false,
-    };
-    let ports: Vec<_> = group.networks.iter().flat_map(|network| network.ports()).map(reserve).collect();
-    let alloc = AllocFacts {
-        job,
-        group,
-        id: AllocId::default(),
-        index: 0,
-        node: &ANY_NODE,
-        region: &job.region,
-        datacenter: "",
-        ports: &ports,
-        address: None,
-    };
-    let root = Path::new("/");
-    let facts = TaskFacts { alloc_dir: root, task_dir: root, cpu_mhz: 0, cores: &[], host_env: &Labels::new() };
-
+    let preview = Preview::new(job, group);
     let mut services = 0;
     let mut count = |size: Size| {
         *expanded += size.total;
@@ -77,11 +45,11 @@ fn expand_group(job: &Job, group: &TaskGroup, expanded: &mut usize) -> Result<us
         if *expanded > MAX_EXPANDED { Err(Fault::JobExpansion { most_mib: MAX_EXPANDED >> 20 }) } else { Ok(()) }
     };
     for task in &group.tasks {
-        let size = Env::of_task(&alloc, task, &facts).and_then(|env| env.measure_task(group, task));
+        let size = preview.of_task(task).map(|found| found.size);
         count(size.map_err(|error| Fault::from(error).in_task(group, task))?)?;
     }
     if group.needs_env() {
-        let size = Env::of_group(&alloc).and_then(|env| env.measure_group(group));
+        let size = preview.of_group().map(|found| found.size);
         count(size.map_err(|error| Fault::from(error).in_group(group))?)?;
     }
     Ok(services)

@@ -6,16 +6,13 @@ use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use tarpan_model::{
     id::Text,
-    job::{Port, TaskGroup},
+    job::{NetworkMode, Port, TaskGroup},
     node::NodeInfo,
     resources::{Amount, Reservation, ReservedCore, ReservedPort},
 };
 use tarpan_state::{Shortage, Usage, fit};
 
-use crate::{
-    meter::Meter,
-    requirements::{Requirements, network_of},
-};
+use crate::{meter::Meter, requirements::Requirements};
 
 /// The search for each of a group's ports beyond these goes on where the last ended, so all take one lap of the range.
 const SCATTERED_PORTS: usize = 16;
@@ -88,22 +85,36 @@ impl<'a> ResourceRequest<'a> {
         }
         reservation.ports.reserve_exact(self.ports.len());
         let (mut taken, mut last) = (BTreeSet::new(), None);
+        let mode = self.group.network().map_or(NetworkMode::Host, |network| network.mode);
         for (at, (port, label)) in self.ports.iter().enumerate() {
-            let host_ip = network_of(port, node).ok_or(Exhaustion::DynamicPort)?.address;
-            let value = match port.value {
+            let mut addresses = node.networks_for(port, mode).map(|network| network.address).peekable();
+            let first = *addresses.peek().ok_or(Exhaustion::DynamicPort)?;
+            let shared = port.ignore_collision && port.value > 0;
+            let (host_ip, value) = match port.value {
                 0 => {
                     let from = last.filter(|_| at >= SCATTERED_PORTS).unwrap_or_else(&mut start);
-                    let found = self.free_port(node, usage, host_ip, &taken, from).ok_or(Exhaustion::DynamicPort)?;
-                    last = Some(u32::from(found - node.min_dynamic_port.max(1)) + 1);
-                    found
+                    let found = addresses.find_map(|ip| Some((ip, self.free_port(node, usage, ip, &taken, from)?)));
+                    let (host_ip, value) = found.ok_or(Exhaustion::DynamicPort)?;
+                    last = Some(u32::from(value - node.min_dynamic_port.max(1)) + 1);
+                    (host_ip, value)
                 }
-                fixed => fixed,
+                fixed if shared || node.networks.len() == 1 => (first, fixed),
+                fixed => {
+                    let is_free = |ip: &IpAddr| {
+                        let is_ours = |held: &ReservedPort| !held.shared && (held.host_ip, held.value) == (*ip, fixed);
+                        let is_held = taken.contains(&fixed) && reservation.ports.iter().any(is_ours);
+                        !is_held && usage.port_is_free(node, *ip, fixed)
+                    };
+                    // With none free, `fit` names the collision.
+                    let mut tried =
+                        addresses.take_while(|ip| *ip == first || self.meter.spend(2 + node.networks.len()));
+                    (tried.find(is_free).unwrap_or(first), fixed)
+                }
             };
             if at + 1 < self.ports.len() {
                 taken.insert(value);
             }
             let to = u16::try_from(port.to).ok().filter(|to| *to > 0);
-            let shared = port.ignore_collision && port.value > 0;
             reservation.ports.push(ReservedPort { label: label.clone(), host_ip, value, to, shared });
         }
         fit(node, usage, &reservation).map_err(Exhaustion::Room)?;

@@ -1,6 +1,6 @@
 //! What follows when a node describes itself differently: its events, and the addresses of its ports.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use tarpan_model::{
     alloc::Allocation,
@@ -14,8 +14,11 @@ impl Txn<'_> {
         for (subsystem, message) in node_events(before, &node.info) {
             self.add_event(node, subsystem, &message);
         }
-        let unfinished = self.allocs_on(node.id()).filter(|alloc| !alloc.status().is_terminal());
-        let moved: Vec<_> = unfinished.filter_map(|alloc| readdressed(alloc, before, &node.info)).collect();
+        let unfinished = || self.allocs_on(node.id()).filter(|alloc| !alloc.status().is_terminal());
+        let ports = unfinished().flat_map(|alloc| &alloc.reservation.ports).filter(|port| !port.shared);
+        let mut held = ports.map(|port| (port.host_ip, port.value)).collect();
+        let moved: Vec<_> =
+            unfinished().filter_map(|alloc| readdressed(alloc, before, &node.info, &mut held)).collect();
         moved.into_iter().for_each(|alloc| self.put_alloc(alloc));
     }
 }
@@ -35,7 +38,8 @@ fn node_events(before: &NodeInfo, now: &NodeInfo) -> Vec<(Subsystem, String)> {
         (None, None) | (Some(_), Some(_)) => None,
     };
     let addresses = now.networks.iter().filter_map(|HostNetwork { name, address, .. }| {
-        let old = before.network(name).filter(|old| old.address != *address)?.address;
+        let is_first = now.network(name)?.address == *address;
+        let old = before.network(name).filter(|old| is_first && old.address != *address)?.address;
         Some(format!("Address of host network {name:?} changed from {old} to {address}"))
     });
     let others = fitness.into_iter().chain(addresses).map(|message| (Subsystem::Cluster, message));
@@ -49,19 +53,24 @@ fn must_move(port: IpAddr, network: &HostNetwork, before: &NodeInfo, node: &Node
     port != network.address && (has_better_address || !node.addresses.contains(&port))
 }
 
-/// The allocation with the ports that must move on the present address of their host network, or `None` if none must.
-fn readdressed(alloc: &Allocation, before: &NodeInfo, node: &NodeInfo) -> Option<Allocation> {
-    let mut moved = None;
-    for wanted in alloc.task_group()?.network()?.ports() {
-        let name = if wanted.host_network.is_empty() { HostNetwork::DEFAULT } else { &wanted.host_network };
-        let property = name.strip_prefix("${").and_then(|name| name.strip_suffix('}'));
-        let name = property.map_or(Some(name.into()), |property| node.property(property));
-        let Some(network) = name.and_then(|name| node.network(&name)) else { continue };
-        let mut held = alloc.reservation.ports.iter();
-        if let Some(at) =
-            held.position(|port| port.label == wanted.label.as_str() && must_move(port.host_ip, network, before, node))
-        {
-            moved.get_or_insert_with(|| alloc.clone()).reservation.ports[at].host_ip = network.address;
+/// The allocation with the ports that must move on a present address of their host network, or `None` if none moves. A
+/// port stays where it is if others hold its number on every address.
+fn readdressed(
+    alloc: &Allocation,
+    before: &NodeInfo,
+    node: &NodeInfo,
+    held: &mut BTreeSet<(IpAddr, u16)>,
+) -> Option<Allocation> {
+    let (mut moved, network) = (None, alloc.task_group()?.network()?);
+    for wanted in network.ports() {
+        let offered = || node.networks_for(wanted, network.mode);
+        let mut ports = alloc.reservation.ports.iter().enumerate();
+        let Some((at, port)) = ports.find(|(_, port)| port.label == wanted.label.as_str()) else { continue };
+        if !offered().all(|network| must_move(port.host_ip, network, before, node)) {
+            continue;
+        }
+        if let Some(free) = offered().find(|network| port.shared || held.insert((network.address, port.value))) {
+            moved.get_or_insert_with(|| alloc.clone()).reservation.ports[at].host_ip = free.address;
         }
     }
     moved

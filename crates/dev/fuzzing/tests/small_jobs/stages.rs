@@ -169,7 +169,14 @@ fn prepare(node: &Arc<NodeInfo>, alloc: &Allocation, task: &Task) -> Result<(), 
         address: None,
     };
     let dir = Path::new("/data");
-    let own = TaskFacts { alloc_dir: dir, task_dir: dir, cpu_mhz: 100, cores: &[], host_env: &Labels::new() };
+    let own = TaskFacts {
+        alloc_dir: dir,
+        task_dir: dir,
+        cpu_mhz: 100,
+        cores: &[],
+        host_env: &Labels::new(),
+        token: Some(""),
+    };
     let mut env = Env::of_task(&facts, task, &own)?;
     env.measure_task(group, task)?;
     let sources: Vec<_> = task.artifacts.iter().map(|artifact| env.expand(&artifact.getter_source)).collect();

@@ -17,7 +17,7 @@ pub(super) const ATTRIBUTE: &str = "unique.network.ip-address";
 
 pub trait AddressFinder: Debug + Send + Sync {
     /// The same networks, each with another address if the machine has lost the one that it had, or has a better one
-    /// than a fallback. May block.
+    /// than a fallback, and with the further addresses that fit it now. May block.
     fn follow(&self, networks: &[HostNetwork]) -> Vec<HostNetwork>;
 
     /// The machine's addresses, except link-local ones. May block.
@@ -35,11 +35,14 @@ pub(crate) async fn follow_addresses(machine: &Machine, allocations: &Allocation
         let known = before.networks.clone();
         let found = run_blocking(move || (finder.follow(&known), finder.addresses()));
         let Ok((networks, present)) = found.await else { continue };
-        if networks.iter().zip(&before.networks).all(|(now, was)| now.address == was.address) {
-            // New addresses come with every Docker network, and are of no use to the servers.
+        let is_kept =
+            |was: &HostNetwork| networks.iter().any(|now| (&now.name, now.address) == (&was.name, was.address));
+        if before.networks.iter().all(is_kept) {
+            // New addresses come with every Docker network, and are of no use to the servers unless they are offered.
+            let is_offered = |address: &IpAddr| networks.iter().any(|network| network.address == *address);
+            let present = present.into_iter().filter(|it| before.addresses.contains(it) || is_offered(it)).collect();
             machine.change_info(|info| {
-                info.networks = networks;
-                info.addresses.retain(|address| present.contains(address));
+                (info.networks, info.addresses) = (networks, present);
             });
             continue;
         }

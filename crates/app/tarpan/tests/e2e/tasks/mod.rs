@@ -7,6 +7,7 @@ mod faults;
 mod inside;
 mod life_cycle;
 mod limits;
+mod names;
 mod networks;
 mod services;
 mod sticky;

@@ -12,11 +12,10 @@ use tokio::sync::mpsc;
 
 use super::{Additions, TaskProvision};
 use crate::alloc::named_user;
-use crate::env::Env;
+use crate::env::{self, Env};
 use crate::files::Ownership;
 use crate::provision::{Failure, TaskCx};
 
-const VARIABLE: &str = "NOMAD_TOKEN";
 const DEFAULT_FILE: &str = "secrets/nomad_token";
 /// The agent's own copy.
 const SAVED_FILE: &str = "secrets/.identity";
@@ -37,19 +36,19 @@ impl TaskProvision for Identity {
             Some(token) => token,
             None => request_token(cx).await?,
         };
-        write_files(cx, &out.env, &token).await.map_err(Failure::cannot("write the task's token"))?;
         if wants_variable(cx) {
-            out.env.vars.insert(VARIABLE.to_owned(), token);
+            out.env = env::with_token(&cx.machine, &cx.state_of_this_version(), cx.task(), Some(&token))?;
         }
-        Ok(())
+        write_files(cx, &out.env, &token).await.map_err(Failure::cannot("write the task's token"))
     }
 
     /// For the commands that are run in the task.
     async fn resume(&self, cx: &TaskCx<'_>, (): &mut (), out: &mut Additions) -> Result<(), Failure> {
         if wants_variable(cx)
+            && !out.lacks_env
             && let Some(token) = saved_token(cx).await
         {
-            out.env.vars.insert(VARIABLE.to_owned(), token);
+            out.env = env::with_token(&cx.machine, &cx.state_of_this_version(), cx.task(), Some(&token))?;
         }
         Ok(())
     }

@@ -77,6 +77,33 @@ fn services_follow_across_a_restart_of_the_agent() {
 }
 
 #[test]
+fn a_host_network_offers_each_address_that_it_matches_now() {
+    needs!(Root, Program("ip"), Program("unshare"), Program("busybox"));
+    in_own_network(|setup| {
+        let change = |verb: &str, host: u8| ip(&format!("address {verb} 198.51.100.{host}/32 dev near"));
+        change("add", 1);
+        change("add", 2);
+        let agent = setup.config("client { host_network \"pool\" { cidr = \"198.51.100.0/24\" } }").start();
+        let script =
+            format!("echo $$ >local/pid; exec {} httpd -f -p $NOMAD_ADDR_http -h local", program("busybox").display());
+        let network = "network {\nport \"http\" {\nstatic = 8080\nhost_network = \"pool\"\n}\n}";
+        agent.run_job(&job("pair", "service", &format!("count = 2\n{network}\n{}", shell_task("main", &script, ""))));
+        let pid_at = |host: u8| {
+            let pid = || Some(http::get(&format!("198.51.100.{host}:8080"), "/pid").ok()?.body);
+            tarpan_testkit::wait_for(&format!("a task answers on address {host}"), pid)
+        };
+        let (first, second) = (pid_at(1), pid_at(2));
+        assert_ne!(first, second);
+
+        // The port on the lost address passes over the one that is taken.
+        change("add", 3);
+        change("del", 1);
+        assert_ne!(pid_at(3), first);
+        assert_eq!(pid_at(2), second);
+    });
+}
+
+#[test]
 fn a_bridged_port_is_mapped_from_the_new_address() {
     needs!(Root, Cni, Program("iptables"), Program("ip"), Program("unshare"), Program("busybox"));
     in_own_network(|setup| {
