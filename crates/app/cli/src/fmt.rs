@@ -23,8 +23,7 @@ pub(crate) struct Fmt {
     /// Also look in the folders inside a folder
     #[arg(long)]
     recursive: bool,
-    /// Files that end in .hcl or .nomad, folders of them, or - for standard input
-    #[arg(default_value = ".")]
+    /// Files that end in .hcl or .nomad, folders of them, or - for standard input. Otherwise the working folder
     paths: Vec<String>,
 }
 
@@ -36,6 +35,9 @@ impl Fmt {
             anyhow::ensure!(self.paths.len() == 1, "give either - or paths, not both");
             (self.write, self.list) = (false, false);
             return self.file(Path::new("-"));
+        }
+        if self.paths.is_empty() {
+            self.paths.push(".".to_owned());
         }
         let mut code = SUCCESS;
         let mut pending: Vec<_> = self.paths.iter().rev().map(PathBuf::from).collect();
