@@ -21,10 +21,7 @@ const ABSENT_ATTRIBUTES: [(&[&str], &str); 5] = [
     (&["consul."], "since the service catalogue is built in"),
     (&["vault."], "since Tarpan does not use Vault"),
     (&["driver.java", "driver.qemu", "driver.podman", "driver.exec2"], "since Tarpan lacks that driver"),
-    (
-        &["numa.", "nomad.revision", "kernel.landlock", "plugins.host_volume.", "plugins.secrets."],
-        "since Tarpan does not report it",
-    ),
+    (&["nomad.revision", "plugins.host_volume.", "plugins.secrets."], "since Tarpan does not report it"),
 ];
 
 /// `no node has …`, for an attribute that is missing by default.
