@@ -1,6 +1,5 @@
 //! Policies, roles and tokens.
 
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tarpan_model::{
@@ -10,11 +9,6 @@ use tarpan_model::{
 };
 
 use crate::{Base64, Span, Time};
-
-/// A record's `Hash`, which changes with what its owner can set. It covers no secret.
-fn hash(content: &Value) -> Base64 {
-    Base64(digest(&SHA256, content.to_string().as_bytes()).as_ref().to_vec())
-}
 
 /// An item of a list has no rules.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -40,7 +34,7 @@ impl Policy {
             name: policy.name.clone(),
             description: policy.description.clone(),
             job_acl: policy.attachment.clone().map(job_acl),
-            hash: hash(&json!([policy.name, policy.description, policy.rules, policy.attachment])),
+            hash: crate::hash::of(&json!([policy.name, policy.description, policy.rules, policy.attachment])),
             create_index: policy.create_index,
             modify_index: policy.modify_index,
             ..Self::default()
@@ -104,7 +98,7 @@ impl From<&AclRole> for Role {
             name: role.name.clone(),
             description: role.description.clone(),
             policies: role.policies.iter().map(|name| PolicyLink { name: name.clone() }).collect(),
-            hash: hash(&json!([role.name, role.description, role.policies])),
+            hash: crate::hash::of(&json!([role.name, role.description, role.policies])),
             create_index: role.create_index,
             modify_index: role.modify_index,
         }
@@ -165,7 +159,7 @@ impl Token {
             policies: token.policies.clone(),
             roles: roles.map(|role| RoleLink { id: Some(role.id), name: role.name.clone() }).collect(),
             global: token.global,
-            hash: hash(&json!([token.name, token.kind, token.global, token.policies, token.roles])),
+            hash: crate::hash::of(&json!([token.name, token.kind, token.global, token.policies, token.roles])),
             create_time: Some(Time(token.create_time)),
             expiration_time: token.expires_at.map(Time),
             expiration_ttl: token.ttl().map(Span),

@@ -1,4 +1,4 @@
-//! The `Hash` of a record, by which a tool sees that its content has changed.
+//! The `Hash` of a record, by which a tool sees that its content has changed. It covers no secret.
 
 use ring::digest::{SHA256, digest};
 use serde::Serialize;

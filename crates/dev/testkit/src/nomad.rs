@@ -86,16 +86,37 @@ pub struct Agent {
 impl Agent {
     /// Starts it, with `more` merged over its configuration, and waits until its node is ready.
     pub fn start(more: &str) -> Agent {
+        let mut agent = Agent::spawn(more);
+        agent.wait_for_node("");
+        agent
+    }
+
+    /// Likewise with access control on, and `secret` as its management token.
+    pub fn start_guarded(more: &str, secret: &str) -> Agent {
+        let mut agent = Agent::spawn(&format!("{more}\nacl {{ enabled = true }}"));
+        let bootstrap = format!(r#"{{"BootstrapSecret": "{secret}"}}"#);
+        wait_until("Nomad takes its first token", || {
+            assert!(agent.child.exited().is_none(), "Nomad ended at its start");
+            http::request("PUT", &agent.address, "/v1/acl/bootstrap", &bootstrap).is_ok_and(|it| it.status == 200)
+        });
+        agent.wait_for_node(secret);
+        agent
+    }
+
+    fn spawn(more: &str) -> Agent {
         let (scratch, port) = (Scratch::new(), free_port());
         scratch.write("config/1.hcl", config(&scratch.join("data"), port));
         scratch.write("config/2.hcl", more);
         let child = ChildGuard::spawn(command().args(["agent", "-config", "config"]).current_dir(scratch.path()));
-        let mut agent = Agent { address: format!("127.0.0.1:{port}"), child, _scratch: scratch };
+        Agent { address: format!("127.0.0.1:{port}"), child, _scratch: scratch }
+    }
+
+    fn wait_for_node(&mut self, token: &str) {
         wait_until("Nomad's node is ready", || {
-            assert!(agent.child.exited().is_none(), "Nomad ended at its start");
-            http::get(&agent.address, "/v1/nodes").is_ok_and(|nodes| nodes.body.contains(r#""Status":"ready""#))
+            assert!(self.child.exited().is_none(), "Nomad ended at its start");
+            let nodes = http::request_with("GET", &self.address, "/v1/nodes", &[("X-Nomad-Token", token)], "");
+            nodes.is_ok_and(|nodes| nodes.body.contains(r#""Status":"ready""#))
         });
-        agent
     }
 
     /// The `nomad` command line, pointed at this agent.

@@ -12,6 +12,8 @@ enum Kind {
     OtherValue,
     /// The request is answered with another status.
     OtherStatus,
+    /// A topic and a type of event.
+    NotSent,
 }
 
 struct Entry {
@@ -58,6 +60,7 @@ impl Listed {
                 "Filled" => Kind::Filled,
                 "Other value" => Kind::OtherValue,
                 "Other status" => Kind::OtherStatus,
+                "Not sent" => Kind::NotSent,
                 other => panic!("{other:?} is no kind of difference"),
             };
             assert!(!cells[3].is_empty(), "no reason is given in {row}");
@@ -71,6 +74,10 @@ impl Listed {
     }
 
     pub fn unused(&self) -> Vec<&'static str> {
-        self.0.iter().filter(|entry| !entry.is_used).map(|entry| entry.place).collect()
+        self.0.iter().filter(|entry| !entry.is_used && entry.kind != Kind::NotSent).map(|entry| entry.place).collect()
+    }
+
+    pub fn events_not_sent(&self) -> Vec<&'static str> {
+        self.0.iter().filter(|entry| entry.kind == Kind::NotSent).map(|entry| entry.place).collect()
     }
 }

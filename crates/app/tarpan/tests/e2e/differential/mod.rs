@@ -1,15 +1,16 @@
 //! Drives the real Nomad and Tarpan through one scenario, and compares what they answer.
 //!
 //! Invariant: a difference passes only if `docs/compatibility.md` lists it, and all that it lists does occur.
+//! Events and rights are compared in `access::beside_nomad`.
 
 mod batch;
 mod commands;
-mod compare;
-mod listed;
+pub mod compare;
+pub mod listed;
 mod node;
 mod records;
 mod service;
-mod session;
+pub mod session;
 
 use std::collections::BTreeMap;
 

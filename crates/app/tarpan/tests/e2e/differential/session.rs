@@ -3,13 +3,13 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, Scratch, free_port, http, nomad, run, wait_for};
+use tarpan_testkit::{ChildGuard, Scratch, http, nomad, run, wait_for};
 
 use crate::access::{Guarded, ROOT};
 use crate::harness::{Agent, Cli, tarpan};
 
 /// What both agents are told about their node.
-const CLIENT: &str = r#"
+const BOTH: &str = r#"
 name = "only"
 client {
   node_class        = "small"
@@ -17,6 +17,9 @@ client {
   memory_total_mb   = 8000
   disk_total_mb     = 50000
   disk_free_mb      = 50000
+  options           = { "driver.allowlist" = "raw_exec" }
+  gc_disk_usage_threshold  = 100
+  gc_inode_usage_threshold = 100
   meta { rack = "r1" }
   reserved {
     cpu            = 100
@@ -34,7 +37,6 @@ client {
 }
 "#;
 const NOMAD_ONLY: &str = r#"
-acl { enabled = true }
 server {
   # As Tarpan has it by default.
   default_scheduler_config {
@@ -42,13 +44,7 @@ server {
     preemption_config { system_scheduler_enabled = true }
   }
 }
-client {
-  gc_disk_usage_threshold  = 100
-  gc_inode_usage_threshold = 100
-  options = { "driver.allowlist" = "raw_exec" }
-}
 "#;
-const TARPAN_ONLY: &str = r#"client { options = { "driver.allowlist" = "raw_exec" } }"#;
 
 /// A request or a command, and its answer.
 #[derive(Debug)]
@@ -68,30 +64,20 @@ pub struct Session {
 
 impl Session {
     pub fn with_nomad() -> Session {
-        let (scratch, port) = (Scratch::new(), free_port());
-        scratch.write("config/1.hcl", nomad::config(&scratch.join("data"), port));
-        scratch.write("config/2.hcl", CLIENT);
-        scratch.write("config/3.hcl", NOMAD_ONLY);
-        let agent =
-            ChildGuard::spawn(nomad::command().args(["agent", "-config", "config"]).current_dir(scratch.path()));
-        let address = format!("127.0.0.1:{port}");
-        let bootstrap = json!({"BootstrapSecret": ROOT}).to_string();
-        wait_for("Nomad takes its first token", || {
-            http::request("PUT", &address, "/v1/acl/bootstrap", &bootstrap).ok().filter(|answer| answer.status == 200)
-        });
-        Session { address, cli: Cli::Nomad, steps: Vec::new(), _agent: Box::new(agent), scratch }.ready()
+        let agent = nomad::Agent::start_guarded(&format!("{BOTH}{NOMAD_ONLY}"), ROOT);
+        Session::new(agent.address.clone(), Cli::Nomad, Box::new(agent))
     }
 
     pub fn with_tarpan(cli: Cli) -> Session {
-        let agent = Guarded::start(Agent::setup().config(CLIENT).config(TARPAN_ONLY));
-        let address = agent.agent.address.clone();
-        Session { address, cli, steps: Vec::new(), _agent: Box::new(agent), scratch: Scratch::new() }.ready()
+        let agent = Guarded::start(Agent::setup().config(BOTH));
+        Session::new(agent.agent.address.clone(), cli, Box::new(agent))
     }
 
-    fn ready(self) -> Session {
+    fn new(address: String, cli: Cli, agent: Box<dyn Send>) -> Session {
+        let session = Session { address, cli, steps: Vec::new(), _agent: agent, scratch: Scratch::new() };
         let is_ready = |node: &Value| node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true;
-        self.wait("/v1/nodes", "the node is ready", |nodes| is_ready(&nodes[0]));
-        self
+        session.wait("/v1/nodes", "the node is ready", |nodes| is_ready(&nodes[0]));
+        session
     }
 
     pub fn finish(mut self) -> Vec<Step> {

@@ -8,9 +8,8 @@ use tarpan_testkit::needs;
 
 use super::super::{ROOT, text};
 use super::{Side, job, on_both, web};
+use crate::differential::listed::Listed;
 
-/// Nomad rewrites these records with nothing changed but an index, and Tarpan does not.
-const ONLY_IN_NOMAD: [&str; 2] = ["Evaluation PlanResult", "Node AllocationUpdated"];
 /// Whether this comes depends on when Nomad's node finishes its fingerprints.
 const UNSTEADY: [&str; 1] = ["Node NodeRegistration"];
 
@@ -125,7 +124,8 @@ fn the_same_life_gives_the_same_kinds_of_events_as_in_nomad() {
         events.iter().map(kind).filter(|(name, _)| !UNSTEADY.contains(&&**name)).collect::<BTreeSet<_>>()
     });
     let [only_nomad, only_tarpan] = [&of_nomad - &of_tarpan, &of_tarpan - &of_nomad];
-    let is_as_listed = only_tarpan.is_empty() && only_nomad.iter().map(|(name, _)| name).eq(ONLY_IN_NOMAD);
+    let is_as_listed =
+        only_tarpan.is_empty() && only_nomad.iter().map(|(name, _)| name).eq(Listed::in_manual().events_not_sent());
     assert!(is_as_listed, "only in Nomad: {only_nomad:#?}\nonly in Tarpan: {only_tarpan:#?}");
     assert_eq!(told_by_tarpan, told_by_nomad);
 }

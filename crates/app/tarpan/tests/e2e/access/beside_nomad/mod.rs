@@ -8,7 +8,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use serde_json::{Value, json};
-use tarpan_testkit::{ChildGuard, Scratch, WAIT_TIMEOUT, free_port, nomad, wait_for, wait_until};
+use tarpan_testkit::{WAIT_TIMEOUT, nomad, wait_for};
 
 use super::{Guarded, ROOT};
 use crate::harness::Agent;
@@ -21,16 +21,10 @@ struct Side<'a> {
 
 /// Runs the scenario against both at once, and gives Nomad's result first.
 fn on_both<T: Send>(scenario: impl Fn(&Side<'_>) -> T + Sync) -> [T; 2] {
-    let (scratch, port) = (Scratch::new(), free_port());
-    scratch.write("config/1.hcl", nomad::config(&scratch.join("data"), port));
-    scratch.write("config/2.hcl", "acl { enabled = true }\nlimits { http_max_conns_per_client = 0 }");
-    let _nomad = ChildGuard::spawn(nomad::command().args(["agent", "-config", "config"]).current_dir(scratch.path()));
-    let (address, tarpan) = (format!("127.0.0.1:{port}"), Guarded::start(Agent::setup()));
-    let bootstrap = json!({"BootstrapSecret": ROOT}).to_string();
-    wait_until("Nomad is bootstrapped", || {
-        tarpan_testkit::http::request("PUT", &address, "/v1/acl/bootstrap", &bootstrap).is_ok_and(|it| it.status == 200)
-    });
-    let sides = [Side { address: &address, is_nomad: true }, Side { address: &tarpan.agent.address, is_nomad: false }];
+    let nomad = nomad::Agent::start_guarded("limits { http_max_conns_per_client = 0 }", ROOT);
+    let tarpan = Guarded::start(Agent::setup());
+    let sides =
+        [Side { address: &nomad.address, is_nomad: true }, Side { address: &tarpan.agent.address, is_nomad: false }];
     let run = |side: &Side<'_>| {
         side.wait_for("/nodes", |nodes| nodes[0]["Status"] == "ready");
         scenario(side)
