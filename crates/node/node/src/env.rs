@@ -49,6 +49,7 @@ pub(crate) fn with_token(
         task_dir: &task_dir,
         cpu_mhz: state.assignment.cpu_mhz_of(task, info.core_mhz),
         cores: &state.assignment.cores_of(&task.name),
+        ignores_memory_max: state.assignment.ignores_memory_max,
         host_env: match task.driver.spec().agent_env {
             AgentEnv::All => &machine.host_env,
             AgentEnv::Allowed => &machine.sandbox_env,

@@ -4,7 +4,7 @@ use std::{str::FromStr, sync::Arc};
 
 use bytes::Bytes;
 use hyper::http::request::Parts;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tarpan_control::{Caller, Control};
 use tarpan_model::{
@@ -109,11 +109,17 @@ impl Request {
     }
 
     /// Refuses a body that gives a value to one of Nomad's fields that Tarpan lacks.
-    pub fn refuse_fields(&self, names: &[&str]) -> Result<()> {
-        let body = self.json()?;
-        match names.iter().find(|name| field(&body, name).is_some_and(is_set)) {
-            Some(name) => Err(Error::invalid(format!("{name} is not supported; leave it out"))),
-            None => Ok(()),
+    pub fn refuse_field(&self, name: &str) -> Result<()> {
+        if field(&self.json()?, name).is_some_and(is_set) { Err(unsupported(name)) } else { Ok(()) }
+    }
+
+    /// For a record of settings. A field that Tarpan lacks, such as one of a newer Nomad, is refused unless it is zero.
+    pub fn settings_in_body<T: DeserializeOwned + Serialize>(&self) -> Result<T> {
+        let sent = self.json()?;
+        let read: T = decode_value(sent.clone()).map_err(unreadable)?;
+        match unread_field(&sent, &serde_json::to_value(&read)?) {
+            Some(name) => Err(unsupported(&name)),
+            None => Ok(read),
         }
     }
 
@@ -149,6 +155,10 @@ impl Request {
     }
 }
 
+fn unsupported(name: &str) -> Error {
+    Error::invalid(format!("{name} is not supported; leave it out"))
+}
+
 fn unreadable(error: serde_json::Error) -> Error {
     Error::invalid(format!("cannot read the request's JSON: {error}"))
 }
@@ -156,6 +166,16 @@ fn unreadable(error: serde_json::Error) -> Error {
 /// An object's field, in any letter case.
 pub(crate) fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
     object.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
+/// The path of a field that has a value in `sent`, and that `read` lacks.
+fn unread_field(sent: &Value, read: &Value) -> Option<String> {
+    let mut fields = sent.as_object()?.iter().filter(|(_, value)| is_set(value));
+    // A map's keys are found at once, however many it has.
+    fields.find_map(|(name, value)| match read.get(name).or_else(|| field(read, name)) {
+        Some(read) => unread_field(value, read).map(|inner| format!("{name}.{inner}")),
+        None => Some(name.clone()),
+    })
 }
 
 fn is_set(value: &Value) -> bool {

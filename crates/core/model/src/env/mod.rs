@@ -25,7 +25,7 @@ pub use preview::{Preview, Previewed, Unresolved};
 
 use crate::Labels;
 use crate::id::AllocId;
-use crate::job::{Job, Task, TaskGroup};
+use crate::job::{Job, Resources, Task, TaskGroup};
 use crate::node::NodeInfo;
 use crate::resources::ReservedPort;
 use tarpan_driver_spec::{AgentEnv, DefaultUser};
@@ -67,6 +67,7 @@ pub struct TaskFacts<'a> {
     pub task_dir: &'a Path,
     pub cpu_mhz: u64,
     pub cores: &'a [u16],
+    pub ignores_memory_max: bool,
     pub host_env: &'a Labels,
     /// The task's identity, once the node has it.
     pub token: Option<&'a str>,
@@ -115,7 +116,8 @@ impl Env {
         env.set("CPU_CORES", facts.cores.iter().map(u16::to_string).collect::<Vec<_>>().join(","));
         env.set("MEMORY_LIMIT", task.resources.memory_mb);
         if task.resources.memory_max_mb > 0 {
-            env.set("MEMORY_MAX_LIMIT", task.resources.memory_max_mb);
+            let Resources { memory_mb, memory_max_mb, .. } = task.resources;
+            env.set("MEMORY_MAX_LIMIT", if facts.ignores_memory_max { memory_mb.into() } else { memory_max_mb });
         }
         if task.config.contains_key("port_map")
             && let Some(container) = task.container_network()

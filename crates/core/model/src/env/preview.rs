@@ -73,7 +73,15 @@ impl<'a> Preview<'a> {
     /// It has nothing of the agent's environment, nor of the task's templates.
     pub fn of_task(&self, task: &Task) -> Result<Previewed, TooLarge> {
         let (root, host_env) = (Path::new("/"), &Labels::new());
-        let facts = TaskFacts { alloc_dir: root, task_dir: root, cpu_mhz: 0, cores: &[], host_env, token: Some("") };
+        let facts = TaskFacts {
+            alloc_dir: root,
+            task_dir: root,
+            cpu_mhz: 0,
+            cores: &[],
+            ignores_memory_max: false,
+            host_env,
+            token: Some(""),
+        };
         let mut unresolved = Unresolved::default();
         let env = Env::build_for_task(&self.facts(), task, &facts, &mut unresolved)?;
         let size = env.survey_task(self.group, task, &mut unresolved)?;

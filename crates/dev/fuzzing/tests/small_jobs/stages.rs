@@ -174,6 +174,7 @@ fn prepare(node: &Arc<NodeInfo>, alloc: &Allocation, task: &Task) -> Result<(), 
         task_dir: dir,
         cpu_mhz: 100,
         cores: &[],
+        ignores_memory_max: false,
         host_env: &Labels::new(),
         token: Some(""),
     };

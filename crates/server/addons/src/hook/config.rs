@@ -311,7 +311,7 @@ impl Timing {
         }
         // Here a sixth field is the second and comes first, while in a job it is the year.
         let year = if crontab.split_whitespace().count() == 6 { " *" } else { "" };
-        let schedule = cron::Schedule::parse(&format!("{crontab}{year}")).map_err(HookConfigError::Cron)?;
+        let schedule = cron::Schedule::parse_strictly(&format!("{crontab}{year}")).map_err(HookConfigError::Cron)?;
         Ok(Self::Cron(Box::new(schedule)))
     }
 
@@ -339,6 +339,7 @@ mod tests {
             ("onStartUp: 1", "unknown field `onStartUp`"),
             ("beforeAll: 1", "only for global hooks"),
             ("schedule: [{crontab: 'often'}]", "not a cron expression"),
+            ("schedule: [{crontab: '*/90 * * * *'}]", "90"),
             ("watch: [{kind: job, qeue: a}]", "unknown field `qeue`"),
             ("watch: [{kind: job, includeSnapshotsFrom: [other]}]", "no watch called \"other\""),
             ("watch: [{kind: job, queue: parallel_queue_3}]", "no parallel queue"),

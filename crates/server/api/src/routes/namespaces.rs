@@ -40,8 +40,7 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 pub async fn put(request: Request) -> Result<Reply> {
-    request.refuse_fields(&["Quota", "VaultConfiguration", "ConsulConfiguration"])?;
-    let namespace: wire::Namespace = request.body()?;
+    let namespace: wire::Namespace = request.settings_in_body()?;
     let restrictions = Some(namespace.restrictions());
     let wire::Namespace { name, description, meta, .. } = namespace;
     let named = PutEnvironment::named(request.name_agreeing_with(&name)?);

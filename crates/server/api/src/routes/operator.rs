@@ -15,7 +15,7 @@ pub fn scheduler(_: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 pub async fn set_scheduler(request: Request) -> Result<Reply> {
-    let mut config: SchedulerConfig = request.body()?;
+    let mut config: SchedulerConfig = request.settings_in_body()?;
     // Turning it off by oversight would have tasks killed for memory that their jobs allow them.
     if field(&request.json()?, "MemoryOversubscriptionEnabled").is_none_or(Value::is_null) {
         config.memory_oversubscription_enabled = request.snapshot()?.scheduler_config().memory_oversubscription;

@@ -46,7 +46,7 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 pub async fn put(request: Request) -> Result<Reply> {
-    let mut pool: wire::NodePool = request.body()?;
+    let mut pool: wire::NodePool = request.settings_in_body()?;
     pool.name = request.name_agreeing_with(&pool.name)?.into();
     request.audit.set_target(&pool.name);
     request.require_pool(NodePoolCap::Write, &pool.name)?;

@@ -166,3 +166,24 @@ fn a_long_answer_is_compressed_for_a_caller_that_takes_gzip() {
         assert_eq!((found, body.as_array().map(Vec::len)), (encoding, agent.get(path).as_array().map(Vec::len)));
     }
 }
+
+#[test]
+fn a_setting_that_tarpan_lacks_is_refused_by_name_unless_it_is_zero() {
+    let agent = server();
+    for (path, body, name) in [
+        (
+            "/v1/node/pool/p",
+            r#"{"SchedulerConfiguration": {"BatchQueue": {"Type": "fifo"}}}"#,
+            "SchedulerConfiguration.BatchQueue",
+        ),
+        ("/v1/namespace/n", r#"{"RequiredExtraClaims": {"a": "b"}}"#, "RequiredExtraClaims"),
+        (
+            "/v1/operator/scheduler/configuration",
+            r#"{"NodeLimitForFeasibilityChecks": 5}"#,
+            "NodeLimitForFeasibilityChecks",
+        ),
+    ] {
+        super::refused(&agent, "PUT", path, body, 400, &format!("{name} is not supported"));
+        agent.put(path, &serde_json::json!({"Newer": 0, "Other": {"Inner": ""}}));
+    }
+}

@@ -28,6 +28,8 @@ const CHOSEN: &[&str] = &[
     "start_delay",
     "ComputedClass",
     "CheckID",
+    "os.signals",
+    "cpu.usablecompute",
 ];
 /// The items of a list are told apart by the first of these that they have.
 const KINDS: &[&str] = &["TriggeredBy", "Type", "Subsystem"];

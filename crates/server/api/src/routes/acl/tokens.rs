@@ -97,7 +97,7 @@ pub async fn put(request: Request) -> Result<Reply> {
             request.submit(UpdateAclToken { accessor, grant }).await?
         }
         None => {
-            request.refuse_fields(&["SecretID"])?;
+            request.refuse_field("SecretID")?;
             let (accessor, secret) = control.new_secret(None).map_err(|error| Error::internal(&error))?;
             let ttl = checked_ttl(control, &asked)?;
             request.submit(CreateAclToken { accessor, secret, grant, global: asked.global, ttl }).await?

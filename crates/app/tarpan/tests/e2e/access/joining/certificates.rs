@@ -12,7 +12,9 @@ use tarpan_testkit::{Signal, WAIT_TIMEOUT, run, wait_until};
 use tarpan_tls::cluster::{NodeCredentials, NodeKey, ServerTrust};
 use tarpan_tls::{Connector, Validity};
 
-use super::{assert_all_nodes_run_a_job, joined_node, node_setup, server, tls_file, wait_for_links};
+use super::{
+    assert_all_nodes_run_a_job, join_line, joined_node, joining, node_setup, server, tls_file, wait_for_links,
+};
 use crate::harness::{Agent, Cli, expect, tarpan};
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
