@@ -281,7 +281,7 @@ impl Scenario {
         scratch.run(RegisterJob::new(sketch::job(name, &words)))?;
         let run = Scheduler::default().dry_run(&scratch.view, &key, scratch.now, &mut scratch.rng, &|| false).unwrap();
         for (group, changes) in run.groups {
-            let GroupChanges { place, stop, ignore, in_place, destructive, canary, migrate, preemptions } = changes;
+            let GroupChanges { place, stop, ignore, in_place, destructive, canary, migrate, preemptions, .. } = changes;
             let counts = [place, stop, ignore, in_place, destructive, canary, migrate, preemptions];
             let verbs = ["place", "stop", "ignore", "update in place", "replace", "canary", "migrate", "evict"];
             let told: Vec<_> =
