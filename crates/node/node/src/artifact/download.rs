@@ -21,6 +21,8 @@ use super::{Fetcher, refuse};
 use crate::tls::read_body;
 
 const MAX_LIST_BYTES: usize = 1 << 20;
+const WITHHELD: &str = "; the node's password for this host was not sent: it is for another scheme or port, or the \
+    artifact has `insecure`, `headers` or a password of its own";
 
 pub(super) enum Fetched {
     /// In [`Staging::download`].
@@ -76,14 +78,21 @@ impl Downloader<'_> {
             Location::Http(origin) => (&self.headers, origin),
             Location::Bucket(_) => (&no_headers, url),
         };
-        let response = self.client.get(url.clone(), Access { headers, origin, netrc: Some(&netrc) }).await?;
-        if has_content(&response) { Ok(response) } else { Err(refusal(response.status(), "")) }
+        let access = Access { headers, origin, netrc: Some(&netrc) };
+        let response = self.client.get(url.clone(), access).await?;
+        if has_content(&response) {
+            return Ok(response);
+        }
+        let is_withheld = matches!(response.status().as_u16(), 401 | 403)
+            && netrc.names_host_of(response.url())
+            && self.client.lent_password(response.url(), access).is_none();
+        Err(refusal(response.status(), if is_withheld { WITHHELD } else { "" }))
     }
 
     /// The job's headers are for the server of its source alone.
     async fn bucket(&self, object: &Object) -> io::Result<Bucket> {
         let is_own = matches!(&self.source.location, Location::Bucket(own) if own.endpoint == object.endpoint);
-        Bucket::open(self.fetcher, object, is_own.then_some(&self.headers)).await
+        Bucket::open(self.fetcher, &self.client, object, is_own.then_some(&self.headers)).await
     }
 
     pub async fn fetch(&mut self, mode: ArtifactMode) -> io::Result<Fetched> {

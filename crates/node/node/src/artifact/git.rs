@@ -40,8 +40,9 @@ pub(super) async fn clone(
     limit: u64,
 ) -> io::Result<()> {
     let has_key = write_key(source, &staging.0)?;
-    if let Some(passwords) = netrc.for_git(source.address.parse().ok().as_ref()) {
-        write_private(&staging.0.join(".netrc"), passwords.as_bytes())?;
+    if let Some(passwords) = netrc.for_git().filter(|_| !insecure) {
+        write_private(&staging.0.join(".git-credentials"), passwords.as_bytes())?;
+        write_private(&staging.0.join(".gitconfig"), b"[credential]\nhelper = store\n")?;
     }
     let git = Git { source, insecure, staging: &staging.0, has_key };
     let cloning = async {

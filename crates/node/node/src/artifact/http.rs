@@ -5,19 +5,24 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, LOCATION};
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, CACHE_CONTROL, HeaderMap, HeaderName, LOCATION, USER_AGENT};
 use reqwest::{Response, StatusCode, Url};
 use tokio::io::AsyncWriteExt;
 
-use super::netrc::Netrc;
+use super::netrc::{Machine, Netrc};
 use super::refuse;
 use crate::egress::EgressPolicy;
 use crate::tls::{http_client, http_error};
 
 const MAX_REDIRECTS: usize = 10;
+/// What a job may send along with a lent password. With another header, such as `Host`, it could have a proxy in front of
+/// the server pass the request on to a server of its own.
+const HARMLESS_HEADERS: [HeaderName; 4] = [ACCEPT, ACCEPT_ENCODING, CACHE_CONTROL, USER_AGENT];
 
 pub(super) struct Client {
     client: reqwest::Client,
+    /// It accepts any certificate, so it must not send lent credentials.
+    is_insecure: bool,
     egress: EgressPolicy,
     /// For all files together. Zero means no limit.
     max_bytes: u64,
@@ -25,6 +30,7 @@ pub(super) struct Client {
 }
 
 /// What a request carries besides its URL.
+#[derive(Clone, Copy)]
 pub(super) struct Access<'a> {
     /// They often hold a token, so they go only to the server of `origin`.
     pub headers: &'a HeaderMap,
@@ -59,7 +65,23 @@ pub(super) fn refusal(status: StatusCode, detail: &str) -> io::Error {
 impl Client {
     pub fn new(insecure: bool, egress: EgressPolicy, max_bytes: u64) -> io::Result<Self> {
         let client = http_client(insecure)?.redirect(reqwest::redirect::Policy::none()).build().map_err(http_error)?;
-        Ok(Self { client, egress, max_bytes, saved_bytes: 0 })
+        Ok(Self { client, is_insecure: insecure, egress, max_bytes, saved_bytes: 0 })
+    }
+
+    /// Call it before a request gets the credentials of one of the node's blocks.
+    pub fn permit_lending(&self, block: &str) -> io::Result<()> {
+        if self.is_insecure {
+            return refuse(format!("the node's block {block:?} lends no credentials to an artifact with `insecure`"));
+        }
+        Ok(())
+    }
+
+    /// The entry of the node's netrc files that a request for `url` gets.
+    pub fn lent_password<'a>(&self, url: &Url, access: Access<'a>) -> Option<&'a Machine> {
+        let has_own = !url.username().is_empty() || url.password().is_some();
+        let is_steered =
+            url.origin() == access.origin.origin() && access.headers.keys().any(|it| !HARMLESS_HEADERS.contains(it));
+        if self.is_insecure || has_own || is_steered { None } else { access.netrc?.find(url) }
     }
 
     /// The answer after any redirects, whatever its status.
@@ -67,9 +89,8 @@ impl Client {
         for _ in 0..=MAX_REDIRECTS {
             let headers =
                 if url.origin() == access.origin.origin() { access.headers.clone() } else { HeaderMap::new() };
-            let is_anonymous = !headers.contains_key(AUTHORIZATION) && url.username().is_empty();
             let mut request = self.client.get(url.clone()).headers(headers);
-            if let Some(machine) = access.netrc.filter(|_| is_anonymous).and_then(|netrc| netrc.find(&url)) {
+            if let Some(machine) = self.lent_password(&url, access) {
                 request = request.basic_auth(&machine.login, Some(&machine.password));
             }
             self.egress.permit_url(&url).await?;

@@ -1,10 +1,12 @@
 //! Reads `.netrc` files.
 //!
-//! Invariant: a `default` entry is never used, since a job could have its password sent to any server.
+//! Invariant: a password is for one scheme, host and port, since a job chooses the URL and may itself listen on another
+//! port of that host. For the same reason a `default` entry is never used.
 
 use std::io;
 use std::path::PathBuf;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tarpan_files::{read_text, run_blocking};
 use url::Url;
 
@@ -31,31 +33,37 @@ impl Netrc {
         Ok(Self(machines))
     }
 
-    /// A machine's name may have a port.
     pub fn find(&self, url: &Url) -> Option<&Machine> {
-        let host = url.host_str()?;
-        let with_port = format!("{host}:{}", url.port_or_known_default()?);
-        let named = |name: &str| self.0.iter().find(|machine| machine.name.eq_ignore_ascii_case(name));
-        named(&with_port).or_else(|| named(host))
+        self.0.iter().find(|machine| machine.server().is_some_and(|server| server.origin() == url.origin()))
     }
 
-    /// The file for git, which knows no ports, or `None` if there is no password.
-    pub fn for_git(&self, repository: Option<&Url>) -> Option<String> {
-        let own = repository.and_then(|url| url.host_str().zip(self.find(url)));
-        let all = own.into_iter().chain(self.0.iter().map(|machine| (machine.name.as_str(), machine)));
-        let line = |(name, machine): (&str, &Machine)| {
-            format!("machine {} login {} password {}\n", quote(name), quote(&machine.login), quote(&machine.password))
+    /// Whether it has a password for any scheme and port of the URL's host.
+    pub fn names_host_of(&self, url: &Url) -> bool {
+        self.0.iter().filter_map(Machine::server).any(|server| server.host() == url.host())
+    }
+
+    /// The file for git's credential helper `store`, or `None` if there is no password. Git would take the entries of a
+    /// `.netrc` for every scheme and port.
+    pub fn for_git(&self) -> Option<String> {
+        let lines = |machine: &Machine| {
+            let server = machine.server()?;
+            let [login, password] =
+                [&machine.login, &machine.password].map(|it| utf8_percent_encode(it, NON_ALPHANUMERIC));
+            let start = format!("{}://{login}:{password}@{}", server.scheme(), server.host_str()?);
+            // Git compares the port as it is written.
+            let without_port = if server.port().is_none() { format!("{start}\n") } else { String::new() };
+            Some(format!("{without_port}{start}:{}\n", server.port_or_known_default()?))
         };
-        Some(all.map(line).collect::<String>()).filter(|text| !text.is_empty())
+        Some(self.0.iter().filter_map(lines).collect::<String>()).filter(|text| !text.is_empty())
     }
 }
 
-/// Only where it is needed, since curl before 7.84 knows no quotes.
-fn quote(word: &str) -> String {
-    if word.is_empty() || word.starts_with('"') || word.contains(char::is_whitespace) {
-        format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\""))
-    } else {
-        word.to_owned()
+impl Machine {
+    /// Its name is `[scheme://]host[:port]`, and the scheme is https by default.
+    fn server(&self) -> Option<Url> {
+        let scheme = if self.name.contains("://") { "" } else { "https://" };
+        let url = Url::parse(&format!("{scheme}{}", self.name)).ok()?;
+        (matches!(url.scheme(), "http" | "https") && url.path() == "/").then_some(url)
     }
 }
 
@@ -101,18 +109,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn entries_are_found_by_host_and_port_and_never_by_default() {
+    fn entries_are_found_by_scheme_host_and_port_and_never_by_default() {
         let netrc = Netrc(parse(
             "# machine x.test\r\nmachine A.test login a password #1 # note\r\nmacdef init\nmachine x.test\n\n\
-             machine a.test:8080\n  login default\n  password \"b \\\"2\"\ndefault login d password 3",
+             machine http://a.test:8080\n  login default\n  password \"b \\\"2\"\ndefault login d password 3",
         ));
         let find = |url: &str| netrc.find(&url.parse().unwrap()).map(|it| format!("{}:{}", it.login, it.password));
         assert_eq!(find("https://a.test/").unwrap(), "a:#1");
         assert_eq!(find("http://a.test:8080/").unwrap(), "default:b \"2");
-        assert_eq!(find("https://x.test/"), None);
+        for other in ["https://x.test/", "http://a.test/", "http://a.test:443/", "https://a.test:8080/"] {
+            assert_eq!(find(other), None, "{other}");
+        }
         assert_eq!(
-            netrc.for_git(None).unwrap(),
-            "machine A.test login a password #1\nmachine a.test:8080 login default password \"b \\\"2\"\n"
+            netrc.for_git().unwrap(),
+            "https://a:%231@a.test\nhttps://a:%231@a.test:443\nhttp://default:b%20%222@a.test:8080\n"
         );
     }
 }

@@ -47,11 +47,17 @@ struct Item {
 }
 
 impl Bucket {
-    pub(super) async fn open(fetcher: Fetcher<'_>, object: &Object, of_job: Option<&HeaderMap>) -> io::Result<Self> {
+    pub(super) async fn open(
+        fetcher: Fetcher<'_>,
+        client: &Client,
+        object: &Object,
+        of_job: Option<&HeaderMap>,
+    ) -> io::Result<Self> {
         let lent = fetcher.config.artifact_credentials.gcs.iter().find(|it| it.covers(fetcher.environment, object));
         let headers = match (of_job.and_then(|headers| headers.get(AUTHORIZATION)), lent) {
             (Some(own), _) => HeaderMap::from_iter([(AUTHORIZATION, own.clone())]),
             (None, Some(lent)) => {
+                client.permit_lending(&lent.name)?;
                 let token = match &lent.login.key_file {
                     Some(path) => log_in(path.clone()).await.or_else(|error| {
                         refuse(format!("cannot log in with the key of the node's gcs block {:?}: {error}", lent.name))

@@ -34,10 +34,15 @@ pub(super) struct Page {
 }
 
 impl Bucket {
-    pub async fn open(fetcher: Fetcher<'_>, object: &Object, headers: Option<&HeaderMap>) -> io::Result<Self> {
+    pub async fn open(
+        fetcher: Fetcher<'_>,
+        client: &Client,
+        object: &Object,
+        headers: Option<&HeaderMap>,
+    ) -> io::Result<Self> {
         match &object.service {
-            Service::S3(options) => s3::Bucket::open(fetcher, object, options).await.map(Self::S3),
-            Service::Gcs => gcs::Bucket::open(fetcher, object, headers).await.map(Self::Gcs),
+            Service::S3(options) => s3::Bucket::open(fetcher, client, object, options).await.map(Self::S3),
+            Service::Gcs => gcs::Bucket::open(fetcher, client, object, headers).await.map(Self::Gcs),
         }
     }
 

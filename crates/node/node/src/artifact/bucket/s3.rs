@@ -26,7 +26,12 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub(super) async fn open(fetcher: Fetcher<'_>, object: &Object, options: &S3Options) -> io::Result<Self> {
+    pub(super) async fn open(
+        fetcher: Fetcher<'_>,
+        client: &Client,
+        object: &Object,
+        options: &S3Options,
+    ) -> io::Result<Self> {
         let lent = fetcher.config.artifact_credentials.s3.iter().find(|access| {
             access.covers(fetcher.environment, object) && options.profile.as_ref().is_none_or(|it| *it == access.name)
         });
@@ -37,10 +42,13 @@ impl Bucket {
                 ));
             }
             (None, Some(own), _) => Some(own.clone()),
-            (_, _, Some(lent)) => Some(match &lent.login.keys {
-                Some(keys) => keys.clone(),
-                None => Metadata::of(fetcher.config).await?.aws_keys().await?,
-            }),
+            (_, _, Some(lent)) => {
+                client.permit_lending(&lent.name)?;
+                Some(match &lent.login.keys {
+                    Some(keys) => keys.clone(),
+                    None => Metadata::of(fetcher.config).await?.aws_keys().await?,
+                })
+            }
             (None, None, None) => None,
         };
         let region = options.region.as_ref().or(lent.and_then(|lent| lent.login.region.as_ref()));

@@ -165,6 +165,20 @@ async fn the_agents_keys_go_only_to_their_environments_buckets_and_server() {
 }
 
 #[tokio::test]
+async fn nothing_is_lent_to_an_artifact_that_accepts_any_certificate() {
+    let mut fixture = Fixture::new().await;
+    fixture.insecure = true;
+    let (lent, server) = (&mut fixture.config.artifact_credentials, &fixture.server.base);
+    lent.s3 = vec![access("own", "b", server, keys())];
+    lent.gcs = vec![access("own", "b", server, GcsLogin { key_file: Some(fixture.dir.path().join("key.json")) })];
+    for source in ["s3::@/b/k", "gcs::@/storage/v1/b/k"] {
+        assert!(fixture.refusal(source).await.ends_with("to an artifact with `insecure`"), "{source}");
+    }
+    assert!(fixture.server.take_requests().is_empty());
+    assert!(fixture.refusal(&format!("s3::@/b/k.zip?{KEYS}")).await.contains("404"), "its own keys are sent");
+}
+
+#[tokio::test]
 async fn s3_is_followed_to_the_buckets_region_and_through_its_pages() {
     let list = |key: &str, rest: &str| {
         ok(format!("<ListBucketResult><Contents><Key>{key}</Key></Contents>{rest}</ListBucketResult>"))

@@ -27,6 +27,7 @@ struct Fixture {
     config: NodeConfig,
     alloc: AllocDir,
     headers: Labels,
+    insecure: bool,
     turns: super::ArtifactTurns,
     server: MockServer,
 }
@@ -57,7 +58,15 @@ impl Fixture {
                 _ => not_found(),
             }
         });
-        Self { dir, config, alloc, headers: Labels::new(), turns: ArtifactTurns::default(), server: server.await }
+        Self {
+            dir,
+            config,
+            alloc,
+            headers: Labels::new(),
+            insecure: false,
+            turns: ArtifactTurns::default(),
+            server: server.await,
+        }
     }
 
     fn served(&self, name: &str) -> PathBuf {
@@ -78,6 +87,7 @@ impl Fixture {
             getter_source: source.replace('@', &self.server.base),
             getter_mode: mode,
             getter_headers: self.headers.clone(),
+            getter_insecure: self.insecure,
             ..Artifact::default()
         };
         let task_path = self.alloc.task_path("t", false, destination).unwrap();

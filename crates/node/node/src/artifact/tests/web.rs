@@ -51,24 +51,52 @@ async fn a_netrc_file_is_lent_only_to_its_environments_and_machines() {
     run(Command::new("sh").args(["-ec", script]).current_dir(fixture.served(""))).success();
     let path = fixture.dir.path().join("netrc");
     let sources = ["@/private/plain", "git::@/private/r.git"];
-    for (environments, text) in [
-        ("other", "machine 127.0.0.1 login me password secret"),
-        ("own", "machine other.test login me password secret\ndefault login me password secret"),
+    let server = fixture.server.base.clone();
+    for (environments, machine, insecure) in [
+        ("other", format!("machine {server}"), false),
+        ("own", "machine other.test login me password secret\ndefault".to_owned(), false),
+        ("own", "machine http://127.0.0.1".to_owned(), false),
+        ("own", format!("machine {}", server.trim_start_matches("http://")), false),
+        ("own", format!("machine {server}"), true),
     ] {
-        fs::write(&path, text).unwrap();
+        fs::write(&path, format!("{machine} login me password secret")).unwrap();
+        fixture.insecure = insecure;
         fixture.config.artifact_credentials.netrc =
             vec![NetrcFile { environments: vec![environments.to_owned()], path: path.clone() }];
         for source in sources {
             fixture.refusal(source).await;
         }
         let requests = fixture.server.take_requests();
-        assert!(requests.len() >= 2 && requests.iter().all(|request| request.header("authorization").is_empty()));
+        assert!(requests.len() >= 2 && requests.iter().all(|it| it.header("authorization").is_empty()), "{machine}");
     }
-    fs::write(&path, "\u{feff}machine 127.0.0.1\r\nlogin me\r\npassword secret\r\n").unwrap();
+    fixture.insecure = false;
+    fixture.headers.insert("Accept".to_owned(), "*/*".to_owned());
+    fs::write(&path, format!("\u{feff}machine {server}\r\nlogin me\r\npassword secret\r\n")).unwrap();
     for source in sources {
         fixture.fetch(source, ArtifactMode::Any, "local").await.unwrap();
         fs::remove_file(fixture.local("plain")).unwrap();
     }
-    fixture.headers.insert("Authorization".to_owned(), "Bearer own".to_owned());
-    assert!(fixture.refusal(sources[0]).await.contains("401"), "the job's own credentials come first");
+    for (name, value) in [("Authorization", "Bearer own"), ("Host", "own.test")] {
+        fixture.headers = Labels::from([(name.to_owned(), value.to_owned())]);
+        let why = fixture.refusal(sources[0]).await;
+        assert!(why.contains("401") && why.contains("password for this host was not sent"), "{name}: {why}");
+    }
+}
+
+#[tokio::test]
+async fn a_lent_password_does_not_follow_a_redirect_to_another_port() {
+    needs!(Program("git"));
+    let mut fixture = Fixture::new().await;
+    let moved =
+        format!("302 Found\r\nlocation: {}/private/r.git/info/refs?service=git-upload-pack", fixture.server.base);
+    let moved: &str = moved.leak();
+    let lent = MockServer::start(move |_| (moved, Vec::new())).await;
+    let path = fixture.dir.path().join("netrc");
+    fs::write(&path, format!("machine {} login me password secret", lent.base)).unwrap();
+    fixture.config.artifact_credentials.netrc = vec![NetrcFile { environments: vec!["own".to_owned()], path }];
+    for getter in ["http", "git"] {
+        fixture.refusal(&format!("{getter}::{}/r.git", lent.base)).await;
+        let requests = fixture.server.take_requests();
+        assert!(!requests.is_empty() && requests.iter().all(|it| it.header("authorization").is_empty()), "{getter}");
+    }
 }
