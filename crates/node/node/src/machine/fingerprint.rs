@@ -22,7 +22,7 @@ const ASSUMED_MHZ: u64 = 2000;
 pub(super) fn take(config: &NodeConfig, id: NodeId) -> Result<NodeInfo, NodeError> {
     let system = rustix::system::uname();
     let hostname = system.nodename().to_string_lossy();
-    let (cpuinfo, (os_name, os_version)) = (read("/proc/cpuinfo"), super::distribution::identify("/etc"));
+    let (cpuinfo, (os_name, os_version)) = (read("/proc/cpuinfo"), super::distribution::identify(""));
 
     let allowed = allowed_cores();
     let count = allowed.len().max(1) as u64;
