@@ -1,6 +1,7 @@
 //! What the node knows of one task.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,9 @@ pub(crate) struct TaskRecord {
     pub has_inputs: bool,
     /// The files that the task has been started with or notified of, by the template's position.
     pub rendered: BTreeMap<usize, Rendered>,
+    /// The gateway that the present run has as its name server, and where every later agent must listen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name_server: Option<IpAddr>,
     /// Set while it runs, once this agent has started or adopted it. It holds secrets and is never saved.
     #[serde(skip)]
     pub active_run: Option<Arc<ActiveRun>>,

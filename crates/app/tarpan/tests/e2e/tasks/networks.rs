@@ -181,6 +181,10 @@ fn a_bridged_task_resolves_names_where_the_hosts_resolver_is_on_loopback() {
         const FOUND: &str = "192.0.2.7 db.lan.test 192.0.2.7 web.service.consul";
         assert_eq!(look_up(&agent), FOUND);
         agent.kill();
+        // The task keeps the gateway as its server, also when the host has got one that it could reach.
+        run(Command::new(program("ip")).args(["address", "add", "192.0.2.53/32", "dev", "lo"])).success();
+        serve_names("192.0.2.53");
+        fs::write("/etc/resolv.conf", "nameserver 192.0.2.53\n").unwrap();
         agent.restart();
         tarpan_testkit::wait_until("an adopted task resolves again", || look_up(&agent) == FOUND);
     });
