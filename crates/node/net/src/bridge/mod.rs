@@ -6,6 +6,7 @@
 mod cni;
 mod iptables;
 mod namespace;
+mod repair;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -27,7 +28,7 @@ use tokio::sync::Notify;
 
 use self::cni::Attachment;
 use self::iptables::Listing;
-use crate::firewall::{BridgeEndpoint, REPAIR_INTERVAL};
+use crate::firewall::BridgeEndpoint;
 use crate::{HeldNamespace, NamespaceHolder, NftFirewall};
 
 /// The plugins race with each other over the bridge and chains that they share, and then fail.
@@ -167,16 +168,7 @@ impl Networks for BridgeNetworks {
     }
 
     fn keep_rules_in_place(&self) -> BoxFuture<'_, ()> {
-        Box::pin(async move {
-            loop {
-                let alloc_ids = self.list();
-                if alloc_ids.is_empty() {
-                    self.created.notified().await;
-                }
-                self.restore_rules(alloc_ids).await;
-                tokio::time::sleep(REPAIR_INTERVAL).await;
-            }
-        })
+        Box::pin(repair::repeat(&self.created, || self.list(), |alloc_ids| self.restore_rules(alloc_ids)))
     }
 
     fn destroy<'a>(&'a self, alloc_id: &'a str) -> DriverFuture<'a, ()> {
