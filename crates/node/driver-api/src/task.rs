@@ -74,6 +74,8 @@ pub struct TaskSpec {
     pub mounts: Vec<Mount>,
     pub dns: Option<Dns>,
     pub logs: LogSettings,
+    /// The allocation's `ephemeral_disk`, against which all that a driver stores for the task is counted.
+    pub disk_mb: u64,
     /// The allocation's own network; without one, the host's.
     pub network: Option<AllocNetwork>,
     /// Facts that the docker plugin's `extra_labels` picks from: `job_name`, `job_id`, `task_group_name`,
@@ -101,6 +103,7 @@ impl TaskSpec {
             mounts: Vec::new(),
             dns: None,
             logs: LogSettings::default(),
+            disk_mb: 300,
             network: None,
             labels: BTreeMap::new(),
         }

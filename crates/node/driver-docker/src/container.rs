@@ -11,14 +11,12 @@ use tarpan_driver_spec::{Capabilities, DockerConfig, DockerPlugin};
 use tarpan_text::wildcard;
 
 use super::mounts::{self, Sources};
-use super::{policy, seccomp};
+use super::{engine_log, policy, seccomp};
 
 pub const TASK_LABEL: &str = "tarpan.task_id";
 pub const METADATA_LABEL: &str = "tarpan.notes";
 /// Log shippers and monitors look for labels with this prefix.
 pub const NOMAD_LABELS: &str = "com.hashicorp.nomad";
-/// The engine stores some 70 bytes beside each line, and takes a burst faster than it hands it out again.
-const MIN_ENGINE_FILE_BYTES: u64 = 50 << 20;
 
 /// What a later agent needs to adopt the container. Kept in a label.
 #[derive(Default, Serialize, Deserialize)]
@@ -196,7 +194,7 @@ fn logging(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Val
         Some(logging) => json!({"Type": logging.driver, "Config": logging.config}),
         // What the engine keeps is what an agent that was down can still collect.
         None => {
-            let max_size = task.logs.max_file_bytes.max(MIN_ENGINE_FILE_BYTES).to_string();
+            let max_size = engine_log::file_bytes(task).to_string();
             json!({"Type": "json-file", "Config": {"max-file": "2", "max-size": max_size}})
         }
     }

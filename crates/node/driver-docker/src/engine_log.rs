@@ -1,6 +1,7 @@
 //! How an engine keeps a container's output, and the form in which it hands that out.
 
 use bollard::models::ContainerInspectResponse;
+use tarpan_driver_api::TaskSpec;
 
 /// The engine cuts a longer line into parts, each with a timestamp.
 pub const PART_BYTES: usize = 16 << 10;
@@ -31,6 +32,14 @@ impl EngineLog {
     }
 }
 
+/// The size to ask for each of the engine's two files.
+///
+/// The engine stores some 70 bytes beside each line, and takes a burst faster than it hands it out again, so they should
+/// be large. But they count against the allocation's disk, of which they get a third.
+pub fn file_bytes(task: &TaskSpec) -> u64 {
+    ((task.disk_mb / 6).clamp(2, 50) << 20).max(task.logs.max_file_bytes)
+}
+
 /// Such as `2m` or `1.5GB`.
 fn size(text: &str) -> Option<i64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
@@ -48,6 +57,17 @@ pub fn split_time(message: &[u8]) -> Option<(i64, &[u8])> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_engines_files_fit_the_allocations_disk() {
+        for (disk_mb, max_file_mb, expected_mb) in
+            [(300, 10, 50), (9000, 10, 50), (60, 1, 10), (10, 1, 2), (300, 80, 80)]
+        {
+            let mut task = TaskSpec { disk_mb, ..TaskSpec::new("alloc", "task", 0, "/".as_ref()) };
+            task.logs.max_file_bytes = max_file_mb << 20;
+            assert_eq!(file_bytes(&task), expected_mb << 20, "{disk_mb} {max_file_mb}");
+        }
+    }
 
     #[test]
     fn a_size_may_have_a_unit() {

@@ -3,20 +3,25 @@
 use serde_json::json;
 use tarpan_driver_spec::DriverKind::Docker;
 use tarpan_testkit::docker::docker;
-use tarpan_testkit::{WAIT_TIMEOUT, needs, wait_until_async};
+use tarpan_testkit::{needs, wait_until_async};
 
 use crate::fixture::{Fixture, configure, log, logged, release, until};
 
+/// It takes as much of the engine's log as 600,000 short lines do, 45 MB, since that stores `<` as six bytes. So many
+/// lines would take a debug build most of a minute.
 #[tokio::test]
-async fn a_burst_of_short_lines_arrives_whole() {
+async fn a_burst_arrives_whole_even_if_none_of_it_is_read_meanwhile() {
     needs!(Docker);
-    let fixture = Fixture::new(Docker);
-    let task = fixture.script("t", "seq 600000");
+    let mut fixture = Fixture::new(Docker);
+    let filling = "<".repeat(240);
+    let task = fixture.script("t", &format!("{}; seq 30000 | sed 's/$/{filling}/'", until("go")));
     fixture.start(&task).await;
-    let ended = tokio::time::timeout(4 * WAIT_TIMEOUT, fixture.driver().wait(&task.id)).await;
-    assert!(ended.expect("the output to be collected").unwrap().status.success());
+    fixture.restart_agent();
+    release(&task, "go");
+    docker(&["wait", task.id.as_str()]).success();
+    assert!(fixture.wait(&task).await.status.success());
     let all = log(&task, "stdout");
-    assert!(all.lines().eq((1..=600_000).map(|n| n.to_string())), "{} lines", all.lines().count());
+    assert!(all.lines().eq((1..=30_000).map(|n| format!("{n}{filling}"))), "{} lines", all.lines().count());
     assert_eq!(log(&task, "stderr"), "");
 }
 
@@ -52,15 +57,15 @@ async fn long_lines_stay_as_written() {
     let fixture = Fixture::new(Docker);
     let ascii = [16_383, 16_384, 16_385, 32_768, 40_000].map(|length| "x".repeat(length) + "\n").concat();
     let text = format!("{ascii}short\n{}\nend\n", "€".repeat(12_000));
+    // It cuts a line every 16 KiB, and stores a replacement for each byte of a character that it has cut in two.
+    let stored = |at: usize| if 3 * at / 16_384 == (3 * at + 2) / 16_384 { "€" } else { "\u{fffd}\u{fffd}\u{fffd}" };
+    let as_json_file_stores_it = format!("{ascii}short\n{}\nend\n", (0..12_000).map(stored).collect::<String>());
     for (driver, tty) in [("json-file", false), ("json-file", true), ("local", false), ("local", true)] {
         let mut task = fixture.script(&format!("{driver}-{tty}"), "cat /local/text");
         std::fs::write(task.dirs.local().join("text"), &text).unwrap();
         configure(&mut task, json!({"tty": tty, "network_mode": "none", "logging": [{"type": driver}]}));
-        let mut output = fixture.run(&task).await.replace("\r\n", "\n");
-        if driver == "json-file" {
-            // It stores a replacement for each byte of a character that it has cut in two.
-            output = output.replace("\u{fffd}\u{fffd}\u{fffd}", "€");
-        }
-        assert!(output == text, "{driver}, tty {tty}: {:?}", output.replace(['x', '€'], ""));
+        let output = fixture.run(&task).await.replace("\r\n", "\n");
+        let expected = if driver == "json-file" { &as_json_file_stores_it } else { &text };
+        assert!(output == *expected, "{driver}, tty {tty}: {:?}", output.replace(['x', '€'], ""));
     }
 }

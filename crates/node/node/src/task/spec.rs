@@ -51,6 +51,7 @@ pub(super) fn of_run(cx: &TaskCx<'_>, additions: Additions) -> Result<(TaskSpec,
             max_file_bytes: u64::from(logs.max_file_size_mb) << 20,
             disabled: logs.disabled,
         },
+        disk_mb: assignment.group().ephemeral_disk.size_mb.into(),
         labels: labels.map(|(name, value)| (name.to_owned(), value)).collect(),
         ..blank
     };
