@@ -49,9 +49,13 @@ impl Snapshot {
             |own: Option<Index>, table| own.or_else(|| marked(&Topic::Table(table))).unwrap_or(self.loaded_at);
         let index = match topic {
             Topic::Any => self.index,
-            Topic::Table(_) | Topic::Capacity | Topic::Drains | Topic::Recovery | Topic::NearlyFull => {
-                marked(topic).unwrap_or(self.loaded_at)
-            }
+            Topic::Table(_)
+            | Topic::Capacity
+            | Topic::Drains
+            | Topic::LiveNodes
+            | Topic::Datacenters
+            | Topic::Recovery
+            | Topic::NearlyFull => marked(topic).unwrap_or(self.loaded_at),
             Topic::Within(..) | Topic::Queue(_) | Topic::Schedules(_) => or_table(marked(topic), Table::Environments),
             Topic::Service(..) => or_table(marked(topic), Table::Services),
             Topic::Job(key) => or_table(self.job_entry(key).map(|entry| entry.touched()), Table::Jobs),

@@ -57,6 +57,10 @@ pub enum Topic {
     Capacity,
     /// The set of draining nodes, or their deadlines.
     Drains,
+    /// The set of nodes that are not down, or the name, networks, datacenter or meta of one of them.
+    LiveNodes,
+    /// The set of datacenters that have a node.
+    Datacenters,
     /// The jobs that a recovery has left with a hold or with surplus allocations.
     Recovery,
     /// An environment has come near its limit on state.

@@ -8,7 +8,7 @@ use tarpan_model::{
     alloc::Allocation,
     cluster::SyncStatus,
     id::{AllocId, NodeId},
-    node::Node,
+    node::{Node, NodeInfo, NodeStatus},
     time::Nanos,
 };
 
@@ -21,6 +21,29 @@ pub(crate) struct Nodes {
     draining: OrdSet<NodeId>,
     /// Those that are alive and have seen a history that the state lacks.
     pub(super) diverged: OrdSet<NodeId>,
+    /// Each with the number of its nodes.
+    datacenters: OrdMap<String, usize>,
+}
+
+impl Nodes {
+    /// Moves one node between datacenters, and says whether one has come or gone.
+    fn recount(&mut self, from: Option<&String>, to: Option<&String>) -> bool {
+        let mut has_changed = false;
+        for (name, step) in from.map(|name| (name, -1)).into_iter().chain(to.map(|name| (name, 1))) {
+            let before = self.datacenters.get(name).copied().unwrap_or(0);
+            let after = before.saturating_add_signed(step);
+            super::set(&mut self.datacenters, name.clone(), (after > 0).then_some(after));
+            has_changed |= before == 0 || after == 0;
+        }
+        has_changed
+    }
+}
+
+/// What [`Topic::LiveNodes`] is about.
+fn as_listed(node: &Option<Arc<Node>>) -> Option<impl PartialEq> {
+    let NodeInfo { name, networks, datacenter, meta, .. } =
+        &*node.as_ref().filter(|node| node.status != NodeStatus::Down)?.info;
+    Some((name, networks, datacenter, meta))
 }
 
 impl TableSpec for Nodes {
@@ -53,6 +76,13 @@ impl TableSpec for Nodes {
             touched.effects.note_instances(before, view.listed(view.allocs_on(id)));
         }
         touched.table(Table::Nodes);
+        if as_listed(&old) != as_listed(&row) {
+            touched.mark(Topic::LiveNodes);
+        }
+        let [from, to] = [&old, &row].map(|node| node.as_ref().map(|node| &node.info.datacenter));
+        if from != to && view.tables.nodes.recount(from, to) {
+            touched.mark(Topic::Datacenters);
+        }
         if super::set_member(
             &mut view.tables.nodes.draining,
             &id,
@@ -154,6 +184,11 @@ impl Snapshot {
         entries.filter_map(|(_, entry)| entry.0.node())
     }
 
+    /// Those that have a node, by name.
+    pub fn datacenters(&self) -> impl Iterator<Item = &String> {
+        self.tables.nodes.datacenters.keys()
+    }
+
     pub fn draining_nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.tables.nodes.draining.iter().filter_map(|id| self.node(*id))
     }
@@ -204,5 +239,31 @@ impl Snapshot {
         if held.is_some() && held != holds {
             touched.mark(Topic::Capacity);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lists_of_nodes_and_datacenters_are_marked_only_when_they_change() {
+        let mut view = Snapshot::default();
+        let mut write = |id: u128, node: Option<(&str, NodeStatus, bool)>| {
+            let (id, mut touched) = (NodeId::from_u128(id), Touched::default());
+            let row = node.map(|(datacenter, status, eligible)| {
+                let info = Arc::new(NodeInfo { id, datacenter: datacenter.into(), ..NodeInfo::default() });
+                Arc::new(Node { info, status, eligible, ..Node::default() })
+            });
+            Nodes::write(&mut view, id, row, &mut touched);
+            let [nodes, datacenters] = [Topic::LiveNodes, Topic::Datacenters].map(|it| touched.marked.contains(&it));
+            (nodes, datacenters, Vec::from_iter(view.datacenters().cloned()).join(" "))
+        };
+        assert_eq!(write(1, Some(("a", NodeStatus::Ready, true))), (true, true, "a".into()));
+        assert_eq!(write(2, Some(("a", NodeStatus::Ready, true))), (true, false, "a".into()));
+        assert_eq!(write(2, Some(("a", NodeStatus::Ready, false))), (false, false, "a".into()));
+        assert_eq!(write(2, Some(("b", NodeStatus::Ready, false))), (true, true, "a b".into()));
+        assert_eq!(write(1, Some(("a", NodeStatus::Down, true))), (true, false, "a b".into()));
+        assert_eq!(write(1, None), (false, true, "b".into()));
     }
 }

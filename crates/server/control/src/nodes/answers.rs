@@ -173,14 +173,7 @@ fn nodes(view: &Snapshot, budget: &mut AnswerBudget) -> Result<Vec<NodeSummary>,
 }
 
 fn datacenters(view: &Snapshot, budget: &mut AnswerBudget) -> Result<Vec<String>, NoAnswer> {
-    let mut all = BTreeSet::new();
-    for node in view.nodes() {
-        budget.pass_over(ROW_WORK)?;
-        if all.insert(&node.info.datacenter) {
-            budget.keep(ROW_WORK + node.info.datacenter.len())?;
-        }
-    }
-    Ok(all.into_iter().cloned().collect())
+    view.datacenters().map(|name| budget.keep(ROW_WORK + name.len()).map(|()| name.clone())).collect()
 }
 
 /// One that may be listed but not read has no items.

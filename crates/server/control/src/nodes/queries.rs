@@ -79,7 +79,8 @@ impl Queries {
                 (Table::Services, name.as_str(), Some(Topic::Service(namespace.clone(), name.clone())))
             }
             Query::Services => (Table::Services, "", None),
-            Query::Nodes | Query::Datacenters => (Table::Nodes, "", Some(Topic::Table(Table::Nodes))),
+            Query::Nodes => (Table::Nodes, "", Some(Topic::LiveNodes)),
+            Query::Datacenters => (Table::Nodes, "", Some(Topic::Datacenters)),
             Query::Identity => (Table::Allocs, "", Some(Topic::Alloc(alloc))),
         };
         if name.len().max(task.len()) > MAX_NAME_BYTES {
