@@ -1,7 +1,8 @@
 //! The queries that the node follows on the server for its tasks.
 //!
-//! Invariant: each live [`QueryWatch`] is sent on every connection, and no other is. Allocations are served
-//! round-robin, and ended watches are sent first, so that the server never counts more watches than the node does.
+//! Invariant: each live [`QueryWatch`] is sent on every connection whose server knows its query, and no other is.
+//! Allocations are served round-robin, and ended watches are sent first, so that the server never counts more watches
+//! than the node does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -75,16 +76,25 @@ impl Watches {
             table.ended.clear();
         }
         loop {
-            while let Some(message) = self.next_unsent() {
-                if let Up::Watch { id, query, .. } = &message
-                    && query.format() > server
-                {
-                    self.deliver(*id, Answer::Refused("the server is too old to answer this; upgrade it".to_owned()));
-                } else if let Err(error) = outbox.send(message).await {
+            while let Some(message) = self.next_for(server) {
+                if let Err(error) = outbox.send(message).await {
                     return error;
                 }
             }
             self.changed.notified().await;
+        }
+    }
+
+    /// A query that the server is too old for waits, as in an outage. A refusal would fail a running task whenever a
+    /// server that has not been upgraded yet takes the lead.
+    fn next_for(&self, server: Format) -> Option<Up> {
+        loop {
+            match self.next_unsent()? {
+                Up::Watch { alloc, query, .. } if query.format() > server => {
+                    tracing::warn!(%alloc, ?query, "a template waits until the server has been upgraded");
+                }
+                message => return Some(message),
+            }
         }
     }
 
@@ -116,6 +126,23 @@ impl Drop for QueryWatch {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_query_that_the_server_is_too_old_for_is_neither_sent_nor_refused() {
+        for (server, expected) in
+            [(Format::ONE, &[Query::Services][..]), (Format::TWO, &[Query::Nodes, Query::Datacenters, Query::Services])]
+        {
+            let watches = Arc::new(Watches::default());
+            let _all = [Query::Nodes, Query::Datacenters, Query::Services].map(|query| {
+                watches.add(AllocId::from_u128(1), "main".into(), query, |answer| panic!("it got {answer:?}"))
+            });
+            let sent = std::iter::from_fn(|| match watches.next_for(server)? {
+                Up::Watch { query, .. } => Some(query),
+                _ => None,
+            });
+            assert_eq!(Vec::from_iter(sent), expected);
+        }
+    }
 
     #[test]
     fn ends_are_sent_first_and_allocations_take_turns() {
