@@ -64,6 +64,10 @@ impl RawError {
         self.kind == ErrorKind::Source
     }
 
+    pub(crate) fn is_unsupported(&self) -> bool {
+        self.kind == ErrorKind::Unsupported
+    }
+
     pub(crate) fn is_limit(&self) -> bool {
         self.kind == ErrorKind::Limit
     }

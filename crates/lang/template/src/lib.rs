@@ -96,6 +96,13 @@ impl Template {
         self.program.functions.contains(function)
     }
 
+    /// A call whose literal argument makes it fail once it is reached: everywhere if the kind is
+    /// [`ErrorKind::Unsupported`], and otherwise on most nodes. It does not fail the parse, since a task that never
+    /// reaches it may be running already.
+    pub fn foreseen_failure(&self) -> Option<&Error> {
+        self.program.foreseen.as_ref()
+    }
+
     /// Runs the template over a JSON value, outside any task: functions that read the cluster fail.
     pub fn render_json(&self, dot: &serde_json::Value) -> Result<Vec<u8>, Error> {
         let budget = &mut Budget::default();

@@ -36,6 +36,7 @@ pub(crate) fn parse(source: &str, delimiters: Delimiters<'_>, budget: &mut Budge
         not_blank: HashSet::new(),
         functions: BTreeSet::new(),
         unsupported: None,
+        foreseen: None,
     };
     let body = match parser.statements() {
         Ok((body, Terminator::EndOfText)) => parser.unsupported.take().map_or(Ok(body), Err),
@@ -44,7 +45,8 @@ pub(crate) fn parse(source: &str, delimiters: Delimiters<'_>, budget: &mut Budge
         Err(error) => Err(error),
     };
     let main = Definition { body: body.map_err(|error| error.locate(source))?, slots: parser.scope.slots };
-    Ok(Program { source: source.to_owned(), main, functions: parser.functions, defined: parser.defined })
+    let foreseen = parser.foreseen.map(|error| error.locate(source));
+    Ok(Program { source: source.to_owned(), main, functions: parser.functions, defined: parser.defined, foreseen })
 }
 
 fn syntax(at: usize, message: impl Into<String>) -> RawError {
@@ -108,6 +110,7 @@ struct Parser<'a> {
     not_blank: HashSet<String>,
     functions: BTreeSet<String>,
     unsupported: Option<RawError>,
+    foreseen: Option<RawError>,
 }
 
 impl<'a> Parser<'a> {
@@ -329,11 +332,27 @@ impl<'a> Parser<'a> {
         while self.more() && self.eat("|") && self.more() {
             commands.push(self.command(true)?);
         }
+        self.foresee(&commands);
         if declares {
             names.iter().for_each(|name| self.scope.declare(name));
         }
         let targets = names.iter().map(|name| self.scope.slot(name, at)).collect::<Fallible<_>>()?;
         Ok(Pipeline { at, targets, commands })
+    }
+
+    /// Keeps the first failure that is certain, or else the last that is likely.
+    fn foresee(&mut self, commands: &[Command]) {
+        for (at, Command { head, args }) in commands.iter().enumerate() {
+            let Term::Function { name, .. } = &head.term else { continue };
+            let piped = commands[..at].last().map(|before| &before.head);
+            let query = args.iter().chain(piped).nth(if name == "nomadService" && args.len() > 1 { 2 } else { 0 });
+            if let Some(Operand { term: Term::Str(query), .. }) = query
+                && !self.foreseen.as_ref().is_some_and(RawError::is_unsupported)
+                && let Some(error) = functions::foreseen::failure(name, &String::from_utf8_lossy(query))
+            {
+                self.foreseen = Some(error.at(head.at));
+            }
+        }
     }
 
     fn command(&mut self, piped: bool) -> Fallible<Command> {

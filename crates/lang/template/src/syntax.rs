@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use crate::error::Error;
 use crate::functions::Function;
 
 #[derive(Debug)]
@@ -11,6 +12,8 @@ pub(crate) struct Program {
     /// The names of the functions that it mentions.
     pub functions: BTreeSet<String>,
     pub defined: HashMap<String, Definition>,
+    /// See [`Template::foreseen_failure`](crate::Template::foreseen_failure).
+    pub foreseen: Option<Error>,
 }
 
 #[derive(Debug)]

@@ -96,7 +96,13 @@ fn template(r: &mut Reader, task: &str) -> Template {
     match tarpan_template::Template::parse(&template.embedded_tmpl, delimiters) {
         Err(error) if error.kind == ErrorKind::Unsupported => r.unsupported(format_args!("this template: {error}")),
         Err(error) => r.invalid(format_args!("data, {error}")),
-        Ok(_) => {}
+        Ok(parsed) => match parsed.foreseen_failure() {
+            Some(error) if error.kind == ErrorKind::Unsupported => {
+                r.unsupported(format_args!("this template: {error}"))
+            }
+            Some(error) => r.warn(format_args!("data, {error}")),
+            None => {}
+        },
     }
     template
 }

@@ -70,6 +70,16 @@ fn what_would_fail_on_a_node_is_refused() {
 }
 
 #[test]
+fn a_template_that_is_known_to_fail_is_named_at_submission() {
+    let outcome = |data: &str| outcomes(&[&format!(r#"| | template {{ data = "{data}"; destination = "a" }}"#)]);
+    expect![[r#"
+        task, template "a": Tarpan does not support this template: line 1, column 3: service: Consul's namespaces, partitions and peers are not supported
+        warning: task, template "a": data, line 1, column 3: `node` with a name fails on every other node; `nodes` lists them all
+    "#]]
+    .assert_eq(&(outcome("{{service `db?ns=a`}}{{node `b`}}") + &outcome("{{node `b`}}")));
+}
+
+#[test]
 fn a_name_in_config_must_have_a_source() {
     let docker = |arg: &str, more: &str| {
         format!(

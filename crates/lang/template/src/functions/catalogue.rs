@@ -4,9 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::foreseen::refuse_parameters;
 use super::stored::{read, read_list};
 use super::{Call, Function, between, exact};
-use crate::error::{ErrorKind, Fallible, RawError};
+use crate::error::Fallible;
 use crate::sources::{Data, Dependency, Health, Instance, Node};
 use crate::state::{RenderState, STEP_COST};
 use crate::value::{MapKind, Record, Value};
@@ -15,6 +16,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     between("nomadService", 1, 3, nomad_service),
     between("service", 0, 2, service),
     between("services nomadServices", 0, 1, |c| {
+        refuse_parameters(&c.text_or_empty(0)?)?;
         read_list(c, &Dependency::Services, |data| {
             let Data::Services(found) = data else { return None };
             let sorted: BTreeMap<_, _> = found.iter().map(|service| (&service.name, &service.tags)).collect();
@@ -66,11 +68,9 @@ struct Query<'a> {
 
 impl<'a> Query<'a> {
     fn parse(text: &'a str) -> Fallible<Self> {
+        refuse_parameters(text)?;
         if text.contains('?') {
-            return Err(RawError::new(
-                ErrorKind::Unsupported,
-                "Consul's namespaces, partitions and peers are not supported",
-            ));
+            return Err("a name cannot hold `?`".into());
         }
         let cut = |text: &'a str, mark| text.split_once(mark).unwrap_or((text, ""));
         let (rest, filter) = cut(text, '|');

@@ -10,6 +10,7 @@ mod catalogue;
 mod codec;
 mod decimal;
 mod dicts;
+pub(crate) mod foreseen;
 mod helpers;
 mod lists;
 mod numbers;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::foreseen::refuse_parameters;
 use super::{Call, Function, between, exact, time};
 use crate::budget::OverBudget;
 use crate::error::{ErrorKind, Fallible, RawError};
@@ -160,12 +161,13 @@ fn variables(c: &mut Call<'_, '_>, absence: IfAbsent) -> Fallible<Value> {
 }
 
 /// Drops a leading `/` and a trailing `@datacenter`: all datacenters share one store.
-fn key_path(query: &str) -> &str {
-    query.split('@').next().unwrap_or_default().trim_start_matches('/')
+fn key_path(query: &str) -> Fallible<&str> {
+    refuse_parameters(query)?;
+    Ok(query.split('@').next().unwrap_or_default().trim_start_matches('/'))
 }
 
 fn key(c: &mut Call<'_, '_>, absence: IfAbsent) -> Fallible<Option<Value>> {
-    let path = key_path(&c.text(0)?).to_owned();
+    let path = key_path(&c.text(0)?)?.to_owned();
     if path.is_empty() {
         return Ok(None);
     }
@@ -184,7 +186,7 @@ fn keys(c: &mut Call<'_, '_>, absence: IfAbsent, wanted: fn(&str) -> bool) -> Fa
     if query.is_empty() {
         return Ok(Vec::<Value>::new().into());
     }
-    let prefix = key_path(&query);
+    let prefix = key_path(&query)?;
     let dependency = Dependency::Keys { prefix: prefix.to_owned() };
     let list = read_list(c, &dependency, |data| {
         let Data::Keys(found) = data else { return None };

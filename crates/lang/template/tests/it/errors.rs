@@ -34,6 +34,29 @@ fn parsing_finds_mistakes_without_data() {
 }
 
 #[test]
+fn consuls_parameters_are_foreseen_where_written_out_and_never_ignored() {
+    for call in [
+        "service Q",
+        "Q | service",
+        "nomadService 1 `k` Q",
+        "services Q",
+        "nodes Q",
+        "node Q",
+        "key Q",
+        "keyOrDefault Q `d`",
+        "tree Q",
+    ] {
+        let with = |query| format!("{{{{ {} }}}}", call.replace('Q', query));
+        let (written, computed) = (with("`a?ns=b`"), with("(print `a?ns=b`)"));
+        assert_eq!(parse(&written).unwrap().foreseen_failure().map(|error| error.kind), Some(Unsupported), "{call}");
+        assert_eq!(render(&computed).unwrap_err().kind, Unsupported, "{call}");
+    }
+    for text in ["{{ keyOrDefault `a?` `b?ns=c` }}", "{{ print `a?ns=b` }}", "{{ node }}{{ node `@dc1` }}"] {
+        assert_eq!(parse(text).unwrap().foreseen_failure(), None, "{text}");
+    }
+}
+
+#[test]
 fn render_errors_have_a_place_and_hold_no_data() {
     for (text, expected) in [
         (
