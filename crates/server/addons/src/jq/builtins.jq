@@ -1,15 +1,9 @@
-# The built-ins that are written in jq. Each may use those above it, those of natives.rs, and jaq's natives.
+# The built-ins that are written in jq. Each may use those above it, those of natives.rs, jaq's natives, and
+# the definitions that program.rs takes from jaq.
 
-def empty: [][] as $none | .;
-def error: error_empty as $none | .;
 def error(message): message | error;
-def halt: halt(0);
 def halt_error($status): halt($status);
 def halt_error: halt(5);
-def not: if . then false else true end;
-def select(f): if f then . else empty end;
-def map(f): [.[] | f];
-def tostring: "\(.)";
 
 # A filter has one input, and nowhere to log.
 def input: error("No more inputs");
@@ -19,15 +13,11 @@ def debug(messages): [messages] as $unused | .;
 def stderr: .;
 
 # Types
-def values: select(. != null);
-def nulls: select(. == null);
 def booleans: select(type == "boolean");
 def numbers: select(type == "number");
 def strings: select(type == "string");
 def arrays: select(type == "array");
 def objects: select(type == "object");
-def iterables: select(. >= []);
-def scalars: select(. < []);
 def _must_be($type): if type == $type then . else error("\(type) (\(tojson[:11])) is not of type \($type)") end;
 def toboolean:
   if . == true or . == "true" then true
@@ -35,7 +25,6 @@ def toboolean:
   else error("\(type) (\(tojson[:11])) cannot be parsed as a boolean") end;
 
 # Numbers
-def isinfinite: . == infinite or . == -infinite;
 def isfinite: type == "number" and (isinfinite | not);
 def finites: numbers | select(isfinite);
 def normals: numbers | select(isnormal);
@@ -53,13 +42,8 @@ def _count_up($from; $to; $step): range($from; $to; $step);
 def range($from; $to; $step): if $step == 0 then empty else _count_up($from; $to; $step) end;
 def range($from; $to): _count_up($from | _must_be("number"); $to | _must_be("number"); 1);
 def range($to): range(0; $to);
-def recurse(f): def descend: ., (f | descend); descend;
-def recurse(f; condition): recurse(f | select(condition));
 def recurse: ..;
 def recurse_down: ..;
-def repeat(f): def again: f, again; again;
-def while(condition; next): def again: if condition then ., (next | again) else empty end; again;
-def until(condition; next): def again: if condition then . else next | again end; again;
 def _take($count; f): limit($count; f);
 def _drop($count; f): skip($count; f);
 def limit($count; f): if $count < 0 then error("limit doesn't support negative count") else _take($count; f) end;
@@ -72,8 +56,6 @@ def any(condition): any(.[]; condition);
 def all(condition): all(.[]; condition);
 def any: any(.);
 def all: all(.);
-def add(f): reduce f as $item (null; . + $item);
-def add: add(.[]);
 
 # Paths
 def getpath($path): if $path == [] or $path == null then . else .[$path[0]] | getpath($path[1:]) end;
@@ -82,11 +64,9 @@ def paths(f): path(.[]? | .. | select(f));
 def leaf_paths: paths(scalars);
 def del(f): delpaths([path(f)]);
 def pick(f): . as $whole | reduce path(f) as $path (null; setpath($path; $whole | getpath($path)));
-def map_values(f): .[] |= f;
 def walk(f): def visit: (if type == "array" then map(visit) elif type == "object" then .[] |= visit else . end) | f; visit;
 
 # Objects
-def keys: keys_unsorted | sort;
 def in(whole): . as $key | whole | has($key);
 def inside(whole): . as $part | whole | contains($part);
 def to_entries: [key_values[] | {key: .[0], value: .[1]}];
@@ -94,8 +74,6 @@ def from_entries: {} + add(.[] | {(.key // .Key // .name // .Name): (if has("val
 def with_entries(f): to_entries | map(f) | from_entries;
 
 # Arrays
-def first: .[0];
-def last: .[-1];
 def nth($at): .[$at];
 def _reverse: reverse;
 def reverse: if length == 0 then [] else _reverse end;
@@ -181,23 +159,18 @@ def _mktime: mktime;
 def mktime: _mktime | floor;
 def todateiso8601: strftime("%Y-%m-%dT%H:%M:%SZ");
 def todate: todateiso8601;
-def fromdate: fromdateiso8601;
 
 # Formats
 def _cell(quoted): if . == null then "" elif type == "string" then quoted else (scalars | tojson) // _must_be("string") end;
 def _replace($old; $new): split($old) | join($new);
 def @text: tostring;
 def @json: tojson;
-def @html: tostring | escape_html;
-def @uri: tostring | encode_uri;
-def @urid: tostring | decode_uri;
 def @csv: _must_be("array") | map(_cell("\"\(_replace("\""; "\"\""))\"")) | join(",");
 def @tsv:
   _must_be("array")
   | map(_cell(_replace("\\"; "\\\\") | _replace("\t"; "\\t") | _replace("\n"; "\\n") | _replace("\r"; "\\r")))
   | join("\t");
 def @sh: [if type == "array" then .[] else . end | if . < "" then tojson else "'\(escape_sh)'" end] | join(" ");
-def @base64: tostring | encode_base64;
 def @base64d: tostring | rtrimstr("=") | rtrimstr("=") | . + "=" * ((4 - length % 4) % 4) | decode_base64;
 def format($name):
   if $name == "text" then @text elif $name == "json" then @json elif $name == "html" then @html

@@ -1,6 +1,6 @@
 //! Compiles and runs one filter, in this process and with no limits.
 //!
-//! jaq parses and drives it. The values and the built-ins are this module's siblings, which give the answers of jq 1.8.
+//! jaq parses and drives it. The values and most built-ins are this module's siblings, which give the answers of jq 1.8.
 
 use jaq_core::{
     Compiler, Ctx, Filter, Vars,
@@ -15,6 +15,10 @@ use super::{
 
 /// The name under which the filter is defined, since jaq takes only definitions as trees.
 const MAIN: &str = "_filter";
+/// jaq's definitions that give jq's answers, each with its number of arguments. They use only natives and each other.
+const FROM_JAQ: &str = "empty/0 error/0 halt/0 not/0 select/1 map/1 map_values/1 tostring/0 values/0 nulls/0 \
+                        iterables/0 scalars/0 isinfinite/0 recurse/1 recurse/2 repeat/1 while/2 until/2 add/1 add/0 \
+                        keys/0 first/0 last/0 fromdate/0 @html/0 @uri/0 @urid/0 @base64/0";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProgramError {
@@ -34,7 +38,13 @@ impl Program {
     pub fn compile(code: &str) -> Result<Self, ProgramError> {
         let builtins = load::parse(include_str!("builtins.jq"), |parser| parser.defs()).expect("the built-ins parse");
         let body = load::parse(code, |parser| parser.term()).ok_or(ProgramError::Syntax)?;
-        let definitions = builtins.into_iter().chain([Def { name: MAIN, args: Vec::new(), body }]);
+        let from_jaq = jaq_core::defs().chain(jaq_std::defs()).filter(|def| {
+            let signature = format!("{}/{}", def.name, def.args.len());
+            FROM_JAQ.split(' ').any(|wanted| wanted == signature)
+        });
+        let mut definitions: Vec<Def<&str>> = from_jaq.collect();
+        definitions.extend(builtins);
+        let definitions = definitions.into_iter().chain([Def { name: MAIN, args: Vec::new(), body }]);
         let (arena, loader) = (Arena::default(), Loader::new(definitions.map(rewrite::definition)));
         let modules = loader.load(&arena, File { code: MAIN, path: () }).map_err(|_| ProgramError::Syntax)?;
         Compiler::default().with_funs(natives::all()).compile(modules).map(Self).map_err(|errors| {
