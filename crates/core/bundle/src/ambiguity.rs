@@ -20,8 +20,10 @@ pub enum Reason {
     LeadingZero,
     #[error("it reads as a number with an exponent, as 12e3 is 12000; put it in quotes, or write the number out")]
     Exponent,
-    #[error("it has more digits than a number keeps; put it in quotes, or round it")]
+    #[error("it has more digits than a number keeps; put it in quotes")]
     TooManyDigits,
+    #[error("it has more decimal places than a number keeps; put it in quotes, or round it")]
+    TooManyPlaces,
     #[error("as a number it would be spelt another way, as 0x1F becomes 31; put it in quotes, or write plain decimals")]
     Spelling,
     #[error("YAML reads yes, no, on, off, y and n as true or false; put it in quotes, or write true or false")]
@@ -41,7 +43,7 @@ impl Reason {
     pub(crate) fn is_settled_by(self, declared: &str) -> bool {
         match self {
             Self::TrailingZero | Self::Exponent | Self::Spelling => matches!(declared, "number" | "integer"),
-            Self::TooManyDigits => declared == "number",
+            Self::TooManyDigits | Self::TooManyPlaces => declared == "number",
             Self::Word => declared == "boolean",
             // It may be meant as octal.
             Self::LeadingZero => false,
@@ -73,6 +75,12 @@ pub(crate) type IsSettled<'a> = &'a dyn Fn(usize, &[String], Reason) -> bool;
 
 pub fn check(file: &str, bytes: &[u8]) -> Result<(), DocumentError> {
     check_unsettled(file, bytes, &|_, _, _| false)
+}
+
+/// For what a hook has written. A computed fraction, as from `printf %.2f` or `bc`, is taken as its number: whether it
+/// ends in a zero depends on the day's data, so a refusal would fail a correct hook now and then.
+pub fn check_computed(file: &str, bytes: &[u8]) -> Result<(), DocumentError> {
+    check_unsettled(file, bytes, &|_, _, reason| matches!(reason, Reason::TrailingZero | Reason::TooManyPlaces))
 }
 
 pub(crate) fn check_unsettled(file: &str, bytes: &[u8], is_settled: IsSettled<'_>) -> Result<(), DocumentError> {
@@ -284,8 +292,9 @@ fn in_number(text: &str) -> Option<Reason> {
         _ if number.is_none() => Reason::Spelling,
         _ if text.contains(['e', 'E']) => Reason::Exponent,
         [.., b'0'] if text.contains('.') => Reason::TrailingZero,
-        digits if digits.len() > f64::DIGITS as usize => Reason::TooManyDigits,
-        _ => Reason::Spelling,
+        digits if digits.len() <= f64::DIGITS as usize => Reason::Spelling,
+        _ if text.contains('.') => Reason::TooManyPlaces,
+        _ => Reason::TooManyDigits,
     })
 }
 
@@ -312,7 +321,7 @@ mod tests {
             (TrailingZero, "1.10 1.0 -0.50"),
             (LeadingZero, "010 08 0755 -007 00.5"),
             (Exponent, "1234e56 1e3 12E3 1.0e+3"),
-            (TooManyDigits, "0.1234567890123456789"),
+            (TooManyPlaces, "0.1234567890123456789"),
             (Spelling, "0x1F 0o17 0b11 1_000 +1 .5 1. -0"),
             (Word, "no on Off YES y N"),
             (Marker, "!hunter2 &hunter2"),

@@ -11,7 +11,7 @@ use crate::{
     BundleError, UnknownModule,
     budget::Budget,
     crd,
-    document::Document,
+    document::{self, Document},
     paths::{self, order_and_name, values_key},
     schema::{self, Schema},
 };
@@ -134,14 +134,15 @@ impl Bundle {
     /// A warning for each script that has no effect.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for component in &self.modules {
-            let scripts = paths_under(&self.files, &component.folder)
-                .filter(|path| *path == "enabled" || path.starts_with("hooks/"));
-            for path in
-                scripts.map(|path| format!("{}/{path}", component.folder)).filter(|path| !path.contains("/lib/"))
-            {
-                if !self.files[&path].executable && self.files[&path].content.starts_with(b"#!") {
-                    warnings.push(format!("{path}: it is not executable, so it never runs"));
+        for component in self.components() {
+            let (folder, is_module) = (&component.folder, component.owner.module().is_some());
+            let hook_folder = hook_folder(&self.files, folder, &component.owner);
+            for path in paths_under(&self.files, folder) {
+                let file = &self.files[&format!("{folder}/{path}")];
+                let would_run =
+                    (is_module && path == "enabled") || (path.starts_with(hook_folder) && paths::is_hook_path(path));
+                if would_run && !file.executable && document::text(&file.content).is_ok_and(|it| it.starts_with("#!")) {
+                    warnings.push(format!("{folder}/{path}: it is not executable, so it never runs"));
                 }
             }
         }
@@ -172,6 +173,12 @@ fn charge_document(document: Document, budget: &mut Budget) -> Result<Document, 
     Ok(document)
 }
 
+/// Global hooks may also lie directly in their folder.
+fn hook_folder(files: &BundleFiles, folder: &str, owner: &Owner) -> &'static str {
+    let has_folder = || paths_under(files, folder).any(|path| path.starts_with("hooks/"));
+    if *owner == Owner::Global && !has_folder() { "" } else { "hooks/" }
+}
+
 fn read_component(
     files: &BundleFiles,
     folder: &str,
@@ -181,9 +188,8 @@ fn read_component(
 ) -> Result<Component, BundleError> {
     let file = |path: &str| &files[&format!("{folder}/{path}")];
     let within = |inner: &'static str| paths_under(files, folder).filter(move |path| path.starts_with(inner));
-    // Global hooks may also lie directly in their folder.
-    let hook_folder = if owner == Owner::Global && within("hooks/").next().is_none() { "" } else { "hooks/" };
-    let hooks = within(hook_folder).filter(|path| paths::is_hook(path, file(path))).map(str::to_owned).collect();
+    let is_hook = |path: &&str| file(path).executable && paths::is_hook_path(path);
+    let hooks = within(hook_folder(files, folder, &owner)).filter(is_hook).map(str::to_owned).collect();
     let (mut templates, mut kinds) = (Vec::new(), Vec::new());
     if let Some(module) = owner.module() {
         for path in within("templates/").filter(|path| path.ends_with(".nomad.hcl")) {

@@ -152,6 +152,12 @@ pub fn exact_stream(name: &str, bytes: &[u8]) -> Result<Vec<Value>, DocumentErro
     ambiguity::check(name, bytes).map(|()| values)
 }
 
+/// A [`stream`] that a hook has written. See [`ambiguity::check_computed`].
+pub fn computed_stream(name: &str, bytes: &[u8]) -> Result<Vec<Value>, DocumentError> {
+    let values = stream(name, bytes)?;
+    ambiguity::check_computed(name, bytes).map(|()| values)
+}
+
 /// JSON values one after the other, or else YAML documents. A list at the top counts as its items.
 pub fn stream(name: &str, bytes: &[u8]) -> Result<Vec<Value>, DocumentError> {
     let text = text(bytes).map_err(|source| DocumentError::Encoding { file: name.into(), source })?;

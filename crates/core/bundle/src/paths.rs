@@ -68,11 +68,10 @@ pub fn values_key(name: &str) -> String {
     })
 }
 
-/// For a path below `hooks/`.
-pub fn is_hook(path: &str, file: &BundleFile) -> bool {
+/// Whether an executable file at this path below `hooks/` is a hook.
+pub fn is_hook_path(path: &str) -> bool {
     let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders);
-    file.executable
-        && !path.split('/').any(|segment| segment.starts_with('.'))
+    !path.split('/').any(|segment| segment.starts_with('.'))
         && !folders.split('/').any(|folder| matches!(folder, "lib" | "venv"))
         && ![".yaml", ".json", ".md", ".txt"].iter().any(|ending| path.ends_with(ending))
 }

@@ -138,3 +138,15 @@ fn a_declared_type_settles_a_spelling() {
     assert_eq!(mistake(&files("web: {default: 0.50, tls: [off]}")), None);
     assert!(mistake(&files("web: {version: 1.10}")).unwrap().contains("put it in quotes"));
 }
+
+#[test]
+fn a_script_that_is_not_executable_is_named_however_it_was_saved() {
+    let marked = "\u{feff}#!/bin/sh\r\n";
+    let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for content in [&b"#!/bin/sh\n"[..], marked.as_bytes(), &utf16] {
+        for path in ["modules/web/hooks/a", "modules/web/enabled", "global-hooks/a", "global-hooks/hooks/a"] {
+            let bundle = read(&[(path, content), ("modules/web/hooks/lib/b", content)]).unwrap();
+            assert_eq!(bundle.warnings(), [format!("{path}: it is not executable, so it never runs")]);
+        }
+    }
+}

@@ -118,7 +118,7 @@ impl Patch {
             }
             Ok(document::decode_item(name, written)?)
         };
-        document::exact_stream(name, bytes)?.iter().map(read).collect::<Result<_, _>>().map(Self)
+        document::computed_stream(name, bytes)?.iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -238,8 +238,17 @@ mod tests {
 
     #[test]
     fn a_patch_whose_value_would_change_is_refused() {
-        for text in [r#"{"op":"add","path":"/web/a","value":1.10}"#, "op: add\npath: /web/a\nvalue: no"] {
+        for text in [r#"{"op":"add","path":"/web/a","value":1234e56}"#, "op: add\npath: /web/a\nvalue: no"] {
             assert!(patch(text).unwrap_err().to_string().contains("put it in quotes"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_hook_may_write_any_fraction_that_it_computes() {
+        for (text, number) in [("0.50", 0.5), ("2.000000", 2.0), ("0.25000000000000000001", 0.25)] {
+            let mut values = json!({"web": {}});
+            patch(&format!(r#"{{"op":"add","path":"/web/a","value":{text}}}"#)).unwrap().apply(&mut values).unwrap();
+            assert_eq!(values["web"]["a"], number);
         }
     }
 

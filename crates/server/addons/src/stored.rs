@@ -21,6 +21,8 @@ use tarpan_wire::addon::Upload;
 /// It is encrypted like a variable, at a path that no variable can have.
 const PATH: &str = "add-ons:config";
 const ITEM: &str = "json";
+/// Each is compared with the keys of all modules, and a configuration may have 100,000.
+const MAX_KEYS_SPELLCHECKED: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoredConfigError {
@@ -98,7 +100,8 @@ pub fn admit_bundle(
     // Keys that were stored with no bundle have not been checked. Those of modules that are gone may stay.
     if view.bundle(namespace).is_none() {
         let keys = config.as_object().into_iter().flat_map(|fields| fields.keys());
-        for key in keys.filter(|key| bundle.meant_key(key).is_some()) {
+        let unknown = keys.filter(|key| !bundle.is_known_key(key)).take(MAX_KEYS_SPELLCHECKED);
+        for key in unknown.filter(|key| bundle.meant_key(key).is_some()) {
             bundle.check_key(key).map_err(AdmitError::MisspeltKey)?;
         }
     }

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 use tarpan_bundle::{
-    Bundle, Component, Owner, ValuesError,
+    Bundle, Component, Owner, ValuesError, ambiguity,
     budget::Budget,
     schema::Strictness,
     values::{self, Overlay, Patch},
@@ -66,6 +66,12 @@ impl HookResults {
             config: Patch::read(config, &files[config], owns).map_err(HookError::ReadPatch)?,
             values: Patch::read(values, &files[values], owns).map_err(HookError::ReadPatch)?,
         })
+    }
+
+    /// Names the fractions that [`Self::read`] has taken as numbers although that drops some of their digits.
+    pub fn shortened_numbers(files: &BTreeMap<&str, Vec<u8>>) -> Vec<String> {
+        let [_, patches @ ..] = Self::FILES;
+        patches.iter().filter_map(|name| ambiguity::check(name, &files[name]).err()).map(|it| it.to_string()).collect()
     }
 
     /// What counts of a run that has failed, if anything does.

@@ -149,9 +149,14 @@ impl Engine {
                 return Err(failure.into());
             }
             let (bundle, component) = (self.bundle.clone(), hook.component.clone());
-            let results = run_blocking(move || HookResults::read(&answer.files, &bundle, &component))
-                .await
-                .map_err(Panicked)??;
+            let reading = run_blocking(move || {
+                let results = HookResults::read(&answer.files, &bundle, &component);
+                results.map(|results| (results, HookResults::shortened_numbers(&answer.files)))
+            });
+            let (results, shortened) = reading.await.map_err(Panicked)??;
+            for lines in shortened {
+                self.log.write(&hook.component.owner, &hook.path, &lines);
+            }
             self.commit(hook, Arc::new(results), turn).await
         };
         run.await.map_err(|error: HookError| {

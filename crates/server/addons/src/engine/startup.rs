@@ -115,6 +115,11 @@ impl Engine {
                 for filter in config.watches.iter().filter_map(|watch| watch.jq_filter.as_ref()) {
                     jq::check(filter).await?;
                 }
+                if config.asks_for_relists {
+                    let line = "resynchronizationPeriod has no effect: a watch misses no change. To run at intervals, \
+                                add a schedule";
+                    self.log.write(&component.owner, path, line);
+                }
                 Hook::new(component.clone(), path.clone(), config, lifetime.clone(), &self.watched_bytes, |kind| {
                     self.source(kind)
                 })

@@ -87,6 +87,8 @@ pub struct HookConfig {
     pub schedules: Vec<ScheduleBinding>,
     pub watches: Vec<WatchBinding>,
     pub rate: Option<Rate>,
+    /// Some watch has a `resynchronizationPeriod`.
+    pub asks_for_relists: bool,
 }
 
 /// What schedules and watches have in common.
@@ -235,6 +237,7 @@ impl HookConfig {
         let periods = raw.kubernetes.iter().chain(&raw.watch).filter_map(|it| it.resynchronization_period.as_deref());
         for period in periods.filter(|period| !period.is_empty()) {
             period.parse::<Nanos>().map_err(HookConfigError::ResynchronizationPeriod)?;
+            config.asks_for_relists = true;
         }
         let watches = raw
             .kubernetes

@@ -54,7 +54,7 @@ impl Hook {
         watched_bytes: &Arc<AtomicUsize>,
         find: impl Fn(&str) -> Result<ObjectSource, UnwatchableKind>,
     ) -> Result<Self, UnwatchableKind> {
-        let HookConfig { phases, schedules, watches, rate } = config;
+        let HookConfig { phases, schedules, watches, rate, .. } = config;
         let watches = watches.into_iter().enumerate().map(|(position, binding)| {
             let source = find(&binding.kind)?;
             Ok(Arc::new(ObjectWatch::new(binding, source, position, watched_bytes.clone())))

@@ -333,12 +333,18 @@ fn write_bundle(folder: &Path, files: &BundleFiles) -> io::Result<()> {
     for (name, file) in files {
         let path = folder.join(name);
         path.parent().map_or(Ok(()), make_folder)?;
-        // The kernel cannot run a script that has a byte-order mark or CRLF in its first line.
-        let script = document::text(&file.content).ok().filter(|text| text.starts_with("#!") || name.ends_with(".sh"));
+        let script = runnable_script(name, &file.content);
         fs::write(&path, script.as_ref().map_or(&file.content[..], String::as_bytes))?;
         fs::set_permissions(&path, Permissions::from_mode(if file.executable { 0o755 } else { 0o644 }))?;
     }
     Ok(())
+}
+
+/// The kernel cannot run a script that has a byte-order mark or CR in its first line. Among other line ends, a CR alone
+/// may be data.
+fn runnable_script(name: &str, content: &[u8]) -> Option<String> {
+    let text = document::text(content).ok().filter(|text| text.starts_with("#!") || name.ends_with(".sh"))?;
+    Some(if text.contains('\n') { text } else { text.replace('\r', "\n") })
 }
 
 /// Makes a run's folders and files. Returns this program's path if it still has to be mounted in the sandbox.
@@ -376,4 +382,23 @@ fn read_result(path: &Path) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it must be a plain file of at most {} MiB", MAX_RESULT_BYTES >> 20)));
     }
     Ok(content)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_runs_however_it_was_saved() {
+        let plain = "#!/bin/sh\necho é\n";
+        for end in ["\n", "\r\n", "\r"] {
+            let marked = format!("\u{feff}{}", plain.replace('\n', end));
+            let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            for content in [plain.replace('\n', end).as_bytes(), marked.as_bytes(), &utf16] {
+                assert_eq!(runnable_script("hooks/a", content).as_deref(), Some(plain));
+            }
+        }
+        assert_eq!(runnable_script("a.sh", b"tr -d '\r'\n").as_deref(), Some("tr -d '\r'\n"));
+        assert_eq!(runnable_script("data.csv", b"a\r\n"), None);
+    }
 }

@@ -117,6 +117,19 @@ fn a_value_arrives_as_typed_or_is_refused_on_every_way_in() {
 }
 
 #[test]
+fn a_hooks_log_names_a_shortened_fraction_and_a_key_without_effect() {
+    let (agent, folder) = (setup().start(), Folder::new("webEnabled: true"));
+    let bindings = "beforeHelm: 1\nwatch: [{kind: var, resynchronizationPeriod: 1h}]";
+    folder.hook("modules/web/hooks/h", bindings, "set_value /web/ratio 0.50");
+    folder.job("web", "web", "v = values.web.ratio").apply(&agent).success();
+    assert_eq!(agent.get("/v1/job/web")["Meta"]["v"], "0.5");
+    assert_has(
+        &agent.tarpan(&["addon", "logs"]).success(),
+        &["resynchronizationPeriod has no effect", "VALUES_JSON_PATCH_PATH:1: value: as a number it would lose"],
+    );
+}
+
+#[test]
 fn resources_are_validated_guarded_and_kept_to_their_environment() {
     let (agent, folder) = (setup().start(), Folder::new("webEnabled: true"));
     let schema = "properties: {spec: {properties: {n: {type: integer}}}, status: {type: string}}";

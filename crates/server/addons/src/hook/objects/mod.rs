@@ -61,7 +61,7 @@ pub struct Operation {
 }
 
 pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<Operation>, ObjectError> {
-    let written = document::exact_stream(name, bytes)?;
+    let written = document::computed_stream(name, bytes)?;
     if written.len() > MAX_OPERATIONS {
         return Err(ObjectError::TooManyOperations { file: name.into() });
     }
@@ -129,7 +129,7 @@ fn embedded(name: &'static str, given: &Option<Value>) -> Result<Value, Operatio
         None => Err(OperationError::MissingField(name)),
         Some(Value::String(text)) => {
             let last = document::Document::all(name, text.as_bytes())?.pop().unwrap_or_default();
-            ambiguity::check(name, text.as_bytes())?;
+            ambiguity::check_computed(name, text.as_bytes())?;
             Ok(last.value)
         }
         Some(value) => Ok(value.clone()),
