@@ -10,8 +10,8 @@ use crate::args::{GeneralOptions, PLAN_ERROR};
 use crate::login::SavedLogin;
 use crate::snapshot::{self, OfflineRestore};
 use crate::{
-    acl, agent, alloc, deployment, env, eval, job, login, namespace, node, operator, output, scaling, service, status,
-    system, tls, var,
+    StoredData, acl, agent, alloc, deployment, env, eval, job, login, namespace, node, operator, output, scaling,
+    service, status, system, tls, var,
 };
 
 /// The exit code of a command that succeeded.
@@ -59,13 +59,14 @@ enum TopLevel {
     /// Forget what `login` has stored
     Logout,
     Logs(alloc::Logs),
+    Monitor(crate::monitor::Monitor),
     /// Create, list and delete namespaces
     #[command(subcommand)]
     Namespace(namespace::Command),
     /// Look at nodes, and take them in and out of service
     #[command(subcommand)]
     Node(node::Command),
-    /// Set the scheduler's options, or call the API by hand
+    /// Look after the cluster: settings, backups, debugging, and the API by hand
     #[command(subcommand)]
     Operator(operator::Command),
     Plan(job::Plan),
@@ -103,7 +104,7 @@ enum TopLevel {
 }
 
 impl TopLevel {
-    fn run(self, client: &Client) -> CommandFuture<'_> {
+    fn run(self, client: &Client, stored: StoredData) -> CommandFuture<'_> {
         match self {
             Self::Acl(command) => Box::pin(command.run(client)),
             Self::Action(command) => Box::pin(command.run(client)),
@@ -117,15 +118,16 @@ impl TopLevel {
             Self::Fmt(command) => Box::pin(async { command.run() }),
             Self::Fs(command) => Box::pin(command.run(client)),
             Self::Import(command) => Box::pin(command.run(client)),
-            Self::Init(command) => Box::pin(async { command.run() }),
+            Self::Init(command) => Box::pin(command.run(client)),
             Self::Inspect(command) => Box::pin(command.run(client)),
             Self::Job(command) => command.run(client),
             Self::Login(_) | Self::Logout => Box::pin(async { bail!("that command makes a client of its own") }),
             Self::LoginCommand(command) => Box::pin(command.run(client)),
             Self::Logs(command) => Box::pin(command.run(client)),
+            Self::Monitor(command) => Box::pin(command.run(client)),
             Self::Namespace(command) => Box::pin(command.run(client)),
             Self::Node(command) => Box::pin(command.run(client)),
-            Self::Operator(command) => Box::pin(command.run(client)),
+            Self::Operator(command) => Box::pin(command.run(client, stored)),
             Self::Plan(command) => Box::pin(command.run(client)),
             Self::Registry(command) => Box::pin(command.run(client)),
             Self::Resource(command) => Box::pin(command.run(client)),
@@ -173,7 +175,7 @@ impl Command {
 }
 
 /// Runs the command on this thread, and prints any error.
-pub fn run(command: Command) -> ExitCode {
+pub fn run(command: Command, stored: StoredData) -> ExitCode {
     let Command { general, inner, failure_code } = command;
     if let Some(on) = general.colours() {
         output::choose_colours(on);
@@ -186,7 +188,7 @@ pub fn run(command: Command) -> ExitCode {
                 runtime.block_on(login.run(general.settings_with(SavedLogin::read().ok().flatten())))
             }
             TopLevel::Logout => login::logout(),
-            inner => runtime.block_on(inner.run(&Client::new(general.settings()?)?)),
+            inner => runtime.block_on(inner.run(&general.client()?, stored)),
         };
         // A read of standard input may still be waiting, and must not keep the program alive.
         runtime.shutdown_background();

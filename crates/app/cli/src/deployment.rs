@@ -45,6 +45,12 @@ pub(crate) enum Command {
         monitoring: MonitorOptions,
         deployment: String,
     },
+    /// Let a deployment go on without its other regions. With one region, none waits for another
+    Unblock {
+        #[command(flatten)]
+        monitoring: MonitorOptions,
+        deployment: String,
+    },
     /// Give a deployment up. With auto_revert, the last stable version comes back
     Fail {
         #[command(flatten)]
@@ -79,6 +85,12 @@ impl Command {
                 let written = client.pause_deployment(id, false).read().await?;
                 output::print_line(&format!("Deployment \"{id}\" resumed"))?;
                 follow(&client, id, &written, monitoring).await
+            }
+            Self::Unblock { monitoring, deployment } => {
+                let (client, Deployment { id, .. }) = lookup::deployment(client, &deployment).await?;
+                let written = client.unblock_deployment(id).read().await?;
+                output::print_line(&format!("Deployment \"{id}\" unblocked"))?;
+                monitoring.follow(&client, written.eval_id, progress::Until::Deployed).await
             }
             Self::Fail { monitoring, deployment } => {
                 let (client, Deployment { id, .. }) = lookup::deployment(client, &deployment).await?;
@@ -128,6 +140,11 @@ pub(crate) struct Status {
     /// Follow it to its end, and exit with 1 unless it succeeds
     #[arg(long, conflicts_with_all = ["json", "template"])]
     monitor: bool,
+    /// Nomad's pause between two looks. -monitor sees each change at once, so it needs none
+    #[arg(long = "wait", value_name = "duration")]
+    _wait: Option<tarpan_model::time::Nanos>,
+    #[command(flatten)]
+    ui: crate::ui::UiFlag,
     /// Print whole IDs
     #[arg(long)]
     verbose: bool,
@@ -145,11 +162,13 @@ impl Status {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let prefix = match &self.deployment {
             None if self.format.is_machine_readable() => {
+                self.ui.open(client, "jobs").await;
                 return self.format.print_response(client.deployments().answering()).await;
             }
             prefix => prefix.as_ref().context("name a deployment; 'tarpan deployment list' lists them")?,
         };
         let (client, deployment) = lookup::deployment(client, prefix).await?;
+        self.ui.open_job(&client, &deployment.job_id).await;
         if self.format.is_machine_readable() {
             self.format.print_response(client.deployment(deployment.id).answering()).await
         } else if self.monitor {

@@ -123,6 +123,11 @@ fn read(path: &str) -> Result<Namespace> {
     let pools =
         if file.location("NodePoolConfiguration").is_some() { "NodePoolConfiguration" } else { "node_pool_config" };
     let node_pool_configuration = Some(read_pools(file.block(pools)?)?);
+    for name in ["quota", "vault", "consul", "VaultConfiguration", "ConsulConfiguration"] {
+        if let Some(item) = file.items(name).pop() {
+            return Err(file.error(item, "is a feature of Nomad Enterprise, and would not be enforced").into());
+        }
+    }
     input::ignore_indexes(&mut file);
     file.finish()?;
     let name = name.with_context(|| format!("{} has no name", input::name(path)))?.into();

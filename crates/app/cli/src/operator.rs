@@ -1,4 +1,4 @@
-//! `operator`: the scheduler's cluster-wide settings, snapshots, and the API by hand.
+//! `operator`: the scheduler's cluster-wide settings, snapshots, debugging, and the API by hand.
 
 use std::os::unix::fs::FileTypeExt;
 
@@ -7,8 +7,8 @@ use tarpan_client::Client;
 use tarpan_model::scheduling::Algorithm;
 
 use crate::command::SUCCESS;
-use crate::input;
 use crate::output::{self, Format, Page};
+use crate::{StoredData, input};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,6 +25,13 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Ca(crate::ca::Command),
     Api(Api),
+    /// Print what a node has saved about its allocations, as JSON. It needs no agent
+    ClientState {
+        /// The node's data_dir or state_dir
+        folder: std::path::PathBuf,
+    },
+    Debug(Box<crate::debug::Gather>),
+    Metrics(crate::metrics::Metrics),
 }
 
 #[derive(clap::Subcommand)]
@@ -38,9 +45,12 @@ pub(crate) enum Scheduler {
 }
 
 impl Command {
-    pub async fn run(self, client: &Client) -> Result<u8> {
+    pub async fn run(self, client: &Client, stored: StoredData) -> Result<u8> {
         match self {
-            Self::Snapshot(command) => command.run(client).await,
+            Self::Snapshot(command) => command.run(client, stored).await,
+            Self::ClientState { folder } => Format::default().print(&(stored.client_state)(&folder)?),
+            Self::Debug(command) => Box::pin(command.run(client)).await,
+            Self::Metrics(command) => command.run(client).await,
             Self::Recovery(command) => command.run(client).await,
             Self::Ca(command) => command.run(client).await,
             Self::Api(api) => api.run(client).await,

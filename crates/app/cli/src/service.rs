@@ -30,6 +30,8 @@ pub(crate) enum Command {
         format: Format,
         service: String,
     },
+    /// Remove one instance from the catalogue. Tarpan lists an instance for as long as it runs, and refuses this
+    Delete { service: String, id: String },
 }
 
 impl Command {
@@ -48,6 +50,10 @@ impl Command {
                     }
                 }
                 Page::default().table_or(&table, "No service registrations found").finish()
+            }
+            Self::Delete { service, id } => {
+                client.delete_service(&service, &id).send().await?;
+                output::done("Successfully deleted service registration")
             }
             Self::Info { all, verbose, paging, format, service } => {
                 let request = client.service(&service).optional("health", all.then_some("any"));

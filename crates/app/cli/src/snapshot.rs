@@ -8,6 +8,8 @@ use tarpan_client::Client;
 use tarpan_files::AtomicFile;
 use tarpan_wire::snapshot::{Meta, check};
 
+use crate::StoredData;
+use crate::command::SUCCESS;
 use crate::output::{self, Format, Page, Table};
 
 const ROUTE: &str = "/v1/operator/snapshot";
@@ -19,6 +21,9 @@ pub(crate) enum Command {
         /// Let any server answer from what it has, which works without a leader
         #[arg(long)]
         stale: bool,
+        /// Leave out the keys. Such a file can be inspected and passed on, but not restored
+        #[arg(long)]
+        redact: bool,
         /// Without it, a file named after the date and the state's index
         file: Option<PathBuf>,
     },
@@ -28,6 +33,18 @@ pub(crate) enum Command {
         format: Format,
         file: PathBuf,
     },
+    /// Print a snapshot's records as JSON. It needs no agent
+    State {
+        /// Print only the records that match, such as 'JobID == "web"'
+        #[arg(long, value_name = "expression")]
+        filter: Option<String>,
+        file: PathBuf,
+    },
+    /// Remove the keys from a snapshot, in place, so that it can be passed on. It needs no agent
+    ///
+    /// Its variables, its tokens' secrets and its CA's key can no longer be decrypted, and it cannot be restored. Jobs
+    /// stay in it as they were written.
+    Redact { file: PathBuf },
     /// Replace the whole state with that of a snapshot
     ///
     /// Nodes keep what they run until the snapshot's jobs have taken over. `tarpan operator recovery status` lists
@@ -48,14 +65,15 @@ pub struct OfflineRestore {
 }
 
 impl Command {
-    pub async fn run(self, client: &Client) -> Result<u8> {
+    pub async fn run(self, client: &Client, stored: StoredData) -> Result<u8> {
         match self {
-            Self::Save { stale, file } => {
+            Self::Save { stale, redact, file } => {
                 if let Some(file) = file.as_ref().filter(|file| file.is_file()) {
                     bail!("{file:?} already exists; an earlier backup is not written over");
                 }
                 let bytes = client.get(ROUTE).optional("stale", stale.then_some(true)).send().await?.body;
                 let meta = check(&bytes).context("what the server sent was not saved")?;
+                let bytes = if redact { (stored.redact_snapshot)(&bytes)?.into() } else { bytes };
                 let dated = || {
                     format!(
                         "tarpan-state-{}-{}.snap",
@@ -70,6 +88,17 @@ impl Command {
             Self::Inspect { format, file } => {
                 let (_, meta) = read(&file)?;
                 if format.is_machine_readable() { format.print(&serde_json::to_value(meta)?) } else { show(&meta) }
+            }
+            Self::State { filter, file } => {
+                let state = (stored.snapshot_state)(&read(&file)?.0, filter.as_deref())?;
+                output::print_json(&state, "  ").map(|()| SUCCESS)
+            }
+            Self::Redact { file } => {
+                let bytes = (stored.redact_snapshot)(&read(&file)?.0)?;
+                // Through a link, the keys must go from the file itself.
+                let written = file.canonicalize().and_then(|file| write_atomically(&file, &bytes));
+                written.with_context(|| format!("cannot write {file:?}"))?;
+                output::done("Snapshot redacted")
             }
             Self::Restore { file, .. } => {
                 client.put(ROUTE).body(read(&file)?.0).send().await?;

@@ -11,9 +11,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 use tarpan_client::Client;
-use tarpan_tls::{CaSigner, CaSpec, CertificateRole, CertificateSpec, IssuedCertificate, create_ca};
+use tarpan_tls::{CaSigner, CaSpec, CertificateInfo, CertificateRole, CertificateSpec, IssuedCertificate, create_ca};
 
-use crate::output::Page;
+use crate::output::{Page, Table};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -29,12 +29,16 @@ pub(crate) enum Command {
 pub(crate) enum Ca {
     /// Write a new authority and its key to this folder
     Create(Box<CreateCa>),
+    /// Show an authority's name and expiry, and the domains that it may sign for
+    Info { file: PathBuf },
 }
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Cert {
     /// Write a new certificate and its key to this folder. -region names its region
     Create(Box<CreateCert>),
+    /// Show a certificate's issuer, expiry, names and addresses
+    Info { file: PathBuf },
 }
 
 #[derive(clap::Args)]
@@ -104,9 +108,32 @@ impl Command {
     pub fn run(self, client: &Client) -> Result<u8> {
         match self {
             Self::Ca(Ca::Create(command)) => command.run(),
+            Self::Ca(Ca::Info { file }) => {
+                let info = CertificateInfo::of_file(&file)?;
+                ensure!(info.is_ca, "{file:?} is not an authority's certificate; 'tarpan tls cert info' shows it");
+                describe(&info, &[("Permitted DNS Domains", list(&info.permitted_domains))])
+            }
+            Self::Cert(Cert::Info { file }) => {
+                let info = CertificateInfo::of_file(&file)?;
+                describe(&info, &[("DNS Names", list(&info.dns_names)), ("IP Addresses", list(&info.addresses))])
+            }
             Self::Cert(Cert::Create(command)) => command.run(client.region().unwrap_or("global")),
         }
     }
+}
+
+fn list(items: &[impl ToString]) -> String {
+    format!("[{}]", items.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
+}
+
+fn describe(info: &CertificateInfo, more: &[(&str, String)]) -> Result<u8> {
+    let expiry = jiff::Timestamp::from_second(info.not_after).unwrap_or(jiff::Timestamp::MAX);
+    let mut table = Table::new(&["Serial Number", &info.serial]);
+    table.row(&[&"Issuer CN", &info.issuer]);
+    table.row(&[&"Common Name", &info.subject]);
+    table.row(&[&"Expiry Date", &expiry.strftime("%Y-%m-%d %H:%M:%S +0000 UTC")]);
+    more.iter().for_each(|(name, value)| table.row(&[name, value]));
+    Page::default().table(&table).finish()
 }
 
 impl CreateCa {

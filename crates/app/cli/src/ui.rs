@@ -7,14 +7,15 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tarpan_client::Client;
+use tarpan_client::{Client, segment};
 use tarpan_wire::acl::OneTimeAnswer;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use crate::command::SUCCESS;
-use crate::output;
+use crate::status::{RecordKind, kind_of};
+use crate::{lookup, output};
 
 /// How long a browser may take to start.
 const BROWSER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,14 +28,16 @@ pub(crate) struct Open {
     /// Only print the link, which works once and for ten minutes
     #[arg(long)]
     show_url: bool,
-    /// Nomad's flag; the pages are always opened signed in
-    #[arg(long, hide = true)]
-    authenticate: bool,
+    /// Sign in with the token in use, which is also done without this flag
+    #[arg(long = "authenticate")]
+    _authenticate: bool,
+    /// The ID of a job, an allocation or a node, or the start of it, whose page to open
+    identifier: Option<String>,
 }
 
 impl Open {
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let link = format!("{}/ui/{}", site(client).await?, sign_in(client).await?);
+        let link = link_to(client, &page_of(client, self.identifier.as_deref()).await?).await?;
         output::print_line(&link)?;
         if let Some(browser) = browser().filter(|_| !self.show_url)
             && let Err(error) = open(&browser, &link).await
@@ -43,6 +46,62 @@ impl Open {
         }
         Ok(SUCCESS)
     }
+}
+
+// The `-ui` of other commands. Not a doc comment, which would replace their help.
+#[derive(Clone, Copy, Default, clap::Args)]
+pub(crate) struct UiFlag {
+    /// Also open its page in a browser
+    #[arg(long)]
+    ui: bool,
+}
+
+impl UiFlag {
+    pub fn is_set(self) -> bool {
+        self.ui
+    }
+
+    /// `page` follows `/ui/`. A failure is only a warning, since the command has other work.
+    pub async fn open(self, client: &Client, page: &str) {
+        let opening = async {
+            let browser = browser().context("there is no browser; 'tarpan ui -show-url' prints a link")?;
+            open(&browser, &link_to(client, page).await?).await
+        };
+        if self.ui
+            && let Err(error) = Box::pin(opening).await
+        {
+            output::warn(&format!("the page was not opened: {error:#}"));
+        }
+    }
+
+    /// The job is in the client's namespace.
+    pub async fn open_job(self, client: &Client, job: &str) {
+        self.open(client, &job_page(client, job)).await;
+    }
+}
+
+fn job_page(client: &Client, job: &str) -> String {
+    format!("jobs/{}@{}", segment(job), segment(client.namespace().unwrap_or("default")))
+}
+
+/// What follows `/ui/` for the record that the start of an ID names. An evaluation or a deployment is on its job's page.
+pub(crate) async fn page_of(client: &Client, identifier: Option<&str>) -> Result<String> {
+    let Some(prefix) = identifier else { return Ok(String::new()) };
+    Ok(match kind_of(client, prefix).await? {
+        RecordKind::Job => lookup::job(client, prefix).await.map(|(client, job)| job_page(&client, &job.id))?,
+        RecordKind::Allocation => format!("allocations/{}", lookup::allocation(client, prefix).await?.1.id),
+        RecordKind::Node => format!("nodes/{}", lookup::node(client, Some(prefix)).await?),
+        RecordKind::Evaluation => {
+            lookup::evaluation(client, prefix).await.map(|(client, eval)| job_page(&client, &eval.job_id))?
+        }
+        RecordKind::Deployment => {
+            lookup::deployment(client, prefix).await.map(|(client, it)| job_page(&client, &it.job_id))?
+        }
+    })
+}
+
+async fn link_to(client: &Client, page: &str) -> Result<String> {
+    Ok(format!("{}/ui/{page}{}", site(client).await?, sign_in(client).await?))
 }
 
 /// A browser cannot use a socket, so the agent is asked for its port.

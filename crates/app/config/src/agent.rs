@@ -22,6 +22,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// The data directory and all tasks end with the agent.
     pub throw_away: bool,
+    /// Those that it was read from.
+    pub files: Vec<PathBuf>,
     pub log: LogConfig,
     pub http: Endpoint,
     /// Where a server listens for its nodes.
@@ -77,6 +79,7 @@ pub(crate) fn read(
         datacenter: top.get("datacenter", datacenter)?.unwrap_or_else(|| "dc1".into()),
         throw_away: data_dir.is_none(),
         data_dir: data_dir.or(dev.map(Path::to_owned)).unwrap_or_default(),
+        files: Vec::new(),
         log: LogConfig {
             level: top.get("log_level", choice(LEVELS))?,
             json: switch(&mut top, "log_json")?,
@@ -165,7 +168,7 @@ fn warn_of_unused_settings(top: &mut Block, warnings: &mut Warnings) -> Result<(
         "Tarpan never checks for updates",
         "disable_update_check disable_anonymous_signature",
     )?;
-    warnings.fixed_switch(top, false, "there are no debugging routes", "enable_debug")?;
+    warnings.fixed_switch(top, false, "there are no Go profiles to turn on", "enable_debug")?;
     warnings.fixed_switch(
         top,
         false,

@@ -52,6 +52,7 @@ pub enum LoadError {
 pub fn load(flags: &Flags, throw_away_dir: &Path) -> Result<(Config, Vec<Error>), LoadError> {
     let items = sources::read_all(flags)?;
     let (mut config, warnings) = agent::read(&items, flags.dev.then_some(throw_away_dir), &address::interfaces())?;
+    config.files = flags.config.iter().flat_map(|path| sources::files(path).unwrap_or_default()).collect();
     hidden_paths::apply(&mut config, flags);
     Ok((config, warnings))
 }

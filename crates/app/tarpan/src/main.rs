@@ -8,6 +8,7 @@ mod join;
 mod logging;
 mod signals;
 mod simulate;
+mod stored_data;
 mod up;
 
 use std::process::ExitCode;
@@ -42,7 +43,7 @@ fn main() -> ExitCode {
         Ok(Command::Cluster(command)) => match (command.as_offline_restore(), command.as_join()) {
             (Some(restore), _) => on_all_cores(agent::restore(restore)).map(|()| ExitCode::SUCCESS),
             (_, Some(join)) => on_all_cores(join::run(join)).map(|()| ExitCode::SUCCESS),
-            (None, None) => return tarpan_cli::run(command),
+            (None, None) => return tarpan_cli::run(command, stored_data::READERS),
         },
         Ok(Command::Up(args)) => on_all_cores(up::run(args)),
         Ok(Command::Agent(flags)) => on_all_cores(agent::run(flags)).map(|()| ExitCode::SUCCESS),

@@ -49,6 +49,7 @@ pub async fn run(
     let drivers = open_drivers(driver_settings(&machine));
     let (uplink, committer) = Uplink::new(&config.state_dir);
     let (uplink, allocations) = (Arc::new(uplink), Arc::new(Allocations::new(config)));
+    config.health.count_from(&allocations);
     if let Some(server) = &config.name_server {
         server.admit(TaskAddresses::new(&allocations, &drivers));
     }

@@ -91,6 +91,8 @@ pub struct NodeConfig {
     pub name_server: Option<std::sync::Arc<dyn crate::NameServer>>,
     /// Receives the connections to the tasks' `secrets/api.sock`. Without it they have no such socket.
     pub task_api: Option<tokio::sync::mpsc::Sender<(tokio::net::UnixStream, tarpan_model::id::Namespace)>>,
+    /// Answers the calls that concern the agent as a whole.
+    pub agent_calls: Option<tarpan_link::AgentCallHandler>,
     /// Where the node reports its problems.
     pub health: crate::NodeHealth,
     pub suspects: tarpan_crash::Suspects,
@@ -169,6 +171,7 @@ impl NodeConfig {
             consul: None,
             name_server: None,
             task_api: None,
+            agent_calls: None,
             health: crate::NodeHealth::default(),
             suspects: tarpan_crash::Suspects::default(),
             throw_away: false,

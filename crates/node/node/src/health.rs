@@ -1,10 +1,14 @@
-//! What is wrong with a node, for its agent's health check.
+//! How a node fares, for its agent's health check and its description of itself.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tarpan_model::id::AllocId;
+use tokio::time::Instant;
+
+use crate::allocations::Allocations;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ProblemSource {
@@ -21,6 +25,9 @@ pub(crate) enum ProblemSource {
 pub struct NodeHealth {
     problems: Arc<Mutex<BTreeMap<ProblemSource, String>>>,
     quarantined: Arc<Mutex<BTreeSet<AllocId>>>,
+    /// When a server was last heard, and how long it may be silent.
+    contact: Arc<Mutex<Option<(Instant, Duration)>>>,
+    allocations: Arc<Mutex<Weak<Allocations>>>,
 }
 
 impl NodeHealth {
@@ -40,6 +47,24 @@ impl NodeHealth {
         } else {
             all.remove(&id);
         }
+    }
+
+    pub(crate) fn record_contact(&self, timeout: Duration) {
+        *self.contact.lock() = Some((Instant::now(), timeout));
+    }
+
+    pub(crate) fn count_from(&self, allocations: &Arc<Allocations>) {
+        *self.allocations.lock() = Arc::downgrade(allocations);
+    }
+
+    /// How long ago a server was last heard, and how long it may be silent. `None` until one has answered.
+    pub fn last_contact(&self) -> Option<(Duration, Duration)> {
+        self.contact.lock().map(|(heard, timeout)| (heard.elapsed(), timeout))
+    }
+
+    /// Finished ones count until they are collected.
+    pub fn allocation_count(&self) -> usize {
+        self.allocations.lock().upgrade().map_or(0, |allocations| allocations.all().len())
     }
 
     /// The quarantined allocations, until they are collected. They do not make the node unhealthy.

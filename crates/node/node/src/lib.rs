@@ -40,6 +40,6 @@ pub use cloud::{CloudConfig, CloudProvider};
 pub use config::{ArtifactLimits, ConsulConfig, GcLimits, NodeConfig};
 pub use error::NodeError;
 pub use health::NodeHealth;
-pub use machine::{AddressFinder, check, node_id};
+pub use machine::{AddressFinder, check, node_id, saved_allocations};
 pub use name_server::{NameServer, TaskAddresses};
 pub use tarpan_template::Interface;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Method, Url};
 
+use crate::error::SharedCause;
 use crate::{Error, Request, Result, TlsSettings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -41,7 +42,8 @@ pub struct Client {
 }
 
 pub(crate) struct Agent {
-    pub http: reqwest::Client,
+    /// The error is why no request can be sent.
+    pub http: Result<reqwest::Client, SharedCause>,
     pub base: Url,
     /// For messages: it has no password in it.
     pub address: String,
@@ -80,8 +82,25 @@ impl Client {
         }
         let address = if socket.is_some() { settings.address.clone() } else { base.origin().ascii_serialization() };
         let http = http.build().map_err(|error| Error::http(&address, error))?;
-        let agent = Arc::new(Agent { http, base, address, region: settings.region, _folder: folder });
+        let agent = Arc::new(Agent { http: Ok(http), base, address, region: settings.region, _folder: folder });
         Ok(Self { agent, namespace: settings.namespace.map(Arc::from) })
+    }
+
+    /// A client that could not be set up. It knows its namespace and region, and each request fails with `cause`, so
+    /// work that sends none is not held up by it.
+    pub fn unusable(settings: Settings, cause: Box<dyn std::error::Error + Send + Sync>) -> Result<Self> {
+        let (http, base) = (Err(cause.into()), base_url(&Settings::default().address)?);
+        let agent = Arc::new(Agent { http, base, address: String::new(), region: settings.region, _folder: None });
+        Ok(Self { agent, namespace: settings.namespace.map(Arc::from) })
+    }
+
+    /// Fails for a client that is [`Self::unusable`].
+    pub fn check(&self) -> Result<()> {
+        self.http().map(drop)
+    }
+
+    pub(crate) fn http(&self) -> Result<&reqwest::Client> {
+        self.agent.http.as_ref().map_err(|cause| Error::Unusable(cause.clone()))
     }
 
     pub fn address(&self) -> &str {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type SharedCause = Arc<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -19,6 +20,9 @@ pub enum Error {
     NoTrustedCa,
     #[error("a client certificate and its key must be given together")]
     IncompleteClientCertificate,
+    /// Why the client could not be set up.
+    #[error(transparent)]
+    Unusable(SharedCause),
     #[error("the token has a character that no token can have")]
     InvalidToken,
     #[error("{0:?} is not an HTTP method")]

@@ -80,6 +80,7 @@ impl<T> Request<T> {
 
     /// Where it would go, without any password.
     pub fn url(&self) -> Result<String> {
+        self.parts.client.check()?;
         let url = self.parts.url()?;
         Ok(format!("{}{}", url.origin().ascii_serialization(), &url[url::Position::BeforePath..]))
     }
@@ -147,7 +148,7 @@ impl Parts {
 
     pub async fn open(self) -> Result<Stream> {
         let agent = self.client.agent.clone();
-        let mut request = agent.http.request(self.method.clone(), self.url()?);
+        let mut request = self.client.http()?.request(self.method.clone(), self.url()?);
         for (name, value) in self.headers {
             request = request.header(name, value);
         }

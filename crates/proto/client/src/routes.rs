@@ -176,6 +176,10 @@ impl Client {
         self.put(format!("/v1/deployment/promote/{id}")).json(&request).answering()
     }
 
+    pub fn unblock_deployment(&self, id: DeploymentId) -> Request<DeploymentWritten> {
+        self.put(format!("/v1/deployment/unblock/{id}")).json(&serde_json::json!({ "DeploymentID": id })).answering()
+    }
+
     pub fn pause_deployment(&self, id: DeploymentId, pause: bool) -> Request<DeploymentWritten> {
         let request = PauseRequest { deployment_id: Some(id), pause };
         self.put(format!("/v1/deployment/pause/{id}")).json(&request).answering()
@@ -301,7 +305,7 @@ impl Client {
         self.get(pool(name, "/jobs")).answering()
     }
 
-    pub fn put_pool(&self, pool: &NodePool) -> Request {
+    pub fn put_pool(&self, pool: &impl serde::Serialize) -> Request {
         self.put("/v1/node/pools").json(pool)
     }
 
@@ -330,6 +334,10 @@ impl Client {
 
     pub fn services(&self) -> Request<Vec<NamespaceServices>> {
         self.get("/v1/services").answering()
+    }
+
+    pub fn delete_service(&self, name: &str, id: &str) -> Request {
+        self.delete(format!("/v1/service/{}/{}", segment(name), segment(id)))
     }
 
     pub fn service(&self, name: &str) -> Request<Vec<Registration>> {
@@ -366,6 +374,37 @@ impl Client {
 
     pub fn agent_self(&self) -> Request<AgentSelf> {
         self.get("/v1/agent/self").answering()
+    }
+
+    /// The agent's log, as frames.
+    pub fn monitor(&self) -> Request {
+        self.get("/v1/agent/monitor")
+    }
+
+    /// Its earlier log, as frames.
+    pub fn export_log(&self) -> Request {
+        self.get("/v1/agent/monitor/export")
+    }
+
+    pub fn metrics(&self) -> Request {
+        self.get("/v1/metrics")
+    }
+
+    /// The addresses that the agent dials.
+    pub fn servers(&self) -> Request<Vec<String>> {
+        self.get("/v1/agent/servers").answering()
+    }
+
+    pub fn replace_servers(&self, addresses: &[String]) -> Request {
+        addresses.iter().fold(self.put("/v1/agent/servers"), |request, address| request.param("address", address))
+    }
+
+    pub fn node_identity(&self, id: NodeId) -> Request {
+        self.get("/v1/client/identity").param("node_id", id)
+    }
+
+    pub fn renew_node_identity(&self, id: NodeId) -> Request {
+        self.put("/v1/client/identity/renew").json(&serde_json::json!({ "NodeID": id }))
     }
 
     pub fn members(&self) -> Request<Members> {

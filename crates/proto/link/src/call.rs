@@ -11,7 +11,7 @@ use tarpan_model::{
     time::Timestamp,
 };
 
-use crate::{AllocStats, HostStats};
+use crate::{AgentCall, AllocStats, HostStats};
 
 /// Any call may be answered with [`Piece::Failed`] instead of what it names. A call that streams sends
 /// [`Reply::Done`] first, once it is known to work, and ends by dropping its stream.
@@ -43,6 +43,8 @@ pub enum Call {
     Meta { set: BTreeMap<String, Option<String>> },
     /// [`Reply::Done`]. Removes the directory of one finished allocation, or of all.
     Collect { alloc: Option<AllocId> },
+    /// Only for a node of format 2 or later.
+    Agent(AgentCall),
 }
 
 impl Call {
@@ -59,7 +61,7 @@ impl Call {
             | Self::Checks { alloc }
             | Self::AllocStats { alloc } => Some(alloc),
             Self::Collect { alloc } => alloc,
-            Self::HostStats | Self::Meta { .. } => None,
+            Self::HostStats | Self::Meta { .. } | Self::Agent(_) => None,
         }
     }
 }

@@ -4,6 +4,7 @@
 //! number of [`Stream`]s, each serving one [`Call`] with flow control of its own, so that a stalled log reader holds up
 //! nothing else. Knows nothing of scheduling or of running tasks.
 
+mod agent_call;
 mod call;
 mod caps;
 mod connection;
@@ -19,6 +20,7 @@ mod size;
 mod stats;
 mod stream;
 
+pub use agent_call::{AgentCall, AgentCallHandler, LogLevel, MonitorOptions};
 pub use call::*;
 pub use caps::{Cap, Charge, Ledger, OverCap};
 pub use connection::{Encoded, FrameWriter, Inbox, Incoming, Outbox, Transport, accept, connect};

@@ -52,6 +52,10 @@ pub struct Settings {
     pub etcd_certificates: Vec<Validity>,
     pub tls_handshake_timeout: Duration,
     pub audit: Option<Arc<AuditLog>>,
+    /// The configuration under Nomad's names, with no secret in it.
+    pub description: Arc<tarpan_model::job::Object>,
+    pub logs: Option<Arc<dyn crate::LogSource>>,
+    pub node_certificate: Option<Arc<dyn crate::NodeCertificate>>,
 }
 
 impl Default for Settings {
@@ -81,6 +85,9 @@ impl Default for Settings {
             etcd_certificates: Vec::new(),
             tls_handshake_timeout: Duration::from_secs(5),
             audit: None,
+            description: Arc::default(),
+            logs: None,
+            node_certificate: None,
         }
     }
 }
@@ -92,6 +99,9 @@ pub struct NodeHealth(pub Arc<dyn Fn() -> NodeHealthReport + Send + Sync>);
 pub struct NodeHealthReport {
     pub problem: Option<String>,
     pub quarantined: Vec<tarpan_model::id::AllocId>,
+    pub allocations: usize,
+    /// How long ago it last heard from a server, and how long that may be silent.
+    pub last_contact: Option<(Duration, Duration)>,
 }
 
 impl std::fmt::Debug for NodeHealth {

@@ -22,7 +22,7 @@ use crate::{
     reply::{Content, SendOptions},
     request::{QUICK_BYTES, Request},
     route::{self, Handler},
-    routes::{EVENTS_PATH, MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH, receive_snapshot, relay_events},
+    routes::{EVENTS_PATH, MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH, diagnostics::{Target, forward_to_server}, receive_snapshot, relay_events},
     share::{SMALL_BYTES, Tenant, TenantAccount, WorkClass, begin_in_turn},
     transport::{body::BodyReader, browser, eviction::TrackedConnection, forward, listener::Listener},
 };
@@ -93,8 +93,9 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, a
     }
     let params = Params::parse(request.uri().query().unwrap_or_default())?;
     let found = route::find(request.method(), request.uri().path());
+    let target = found.as_ref().ok().and_then(|(route, _)| Target::of_route(&context, route, &params));
     if let Role::Client { servers } = context.role()
-        && !found.as_ref().is_ok_and(|(route, _)| matches!(route.handler, Handler::Local(_)))
+        && target != Some(Target::Here)
     {
         if request.method() == hyper::Method::GET && request.uri().path() == EVENTS_PATH {
             return Box::pin(relay_events(request.into_parts().0, servers, &context, &tasks)).await;
@@ -104,6 +105,12 @@ async fn answer(connection: Connection, mut request: hyper::Request<Incoming>, a
     }
     let (route, captures) = found?;
     let is_from_owner = listener.is_owner(&context, token::from_headers(request.headers()).as_deref()).await;
+    if let Some(Target::Server { address }) = target {
+        if is_from_owner {
+            token::add_owner_token(request.headers_mut(), &context)?;
+        }
+        return forward_to_server(request, &address, settings, &tasks).await;
+    }
     match leader::served_by(&context, route, &params, request.headers()).await? {
         ServedBy::Here => {}
         // A stream that came from the leader would end with its term.

@@ -22,7 +22,7 @@ use crate::{
     params::Params,
     request::Request,
     route::Handler,
-    routes::SNAPSHOT_PATH,
+    routes::{SNAPSHOT_PATH, diagnostics::Target},
     transport::forward,
 };
 
@@ -52,7 +52,7 @@ pub(crate) async fn served_by(
     headers: &HeaderMap,
 ) -> Result<ServedBy> {
     let Role::Server { control, store, .. } = context.role() else { return Ok(ServedBy::Here) };
-    if matches!(route.handler, Handler::Local(_)) || ANY_SERVER_ROUTES.contains(&route.path) {
+    if Target::of_route(context, route, params) == Some(Target::Here) || ANY_SERVER_ROUTES.contains(&route.path) {
         return Ok(ServedBy::Here);
     }
     // A server without etcd always leads, except for a moment after a restore.

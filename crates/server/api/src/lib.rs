@@ -34,7 +34,10 @@ pub use access::{Access, Capability, Level};
 pub use audit::{AuditLog, AuditSettings, RefusedJoin};
 pub use context::{Context, InvalidHeader, NodeHealth, NodeHealthReport, Pages, Role, Settings};
 pub use route::{Route, Verb, routes};
-pub use routes::RegistryStatus;
+pub use routes::{
+    RegistryStatus,
+    diagnostics::{LogSource, NodeCertificate},
+};
 pub use snapshot_schedule::{SnapshotSchedule, SnapshotSettings};
 pub use transport::{
     ConnectionLimiter, ConnectionPermit, OwnerCheck, TUNNEL_GREETING, serve, serve_owner, serve_tenants, serve_tunnels,

@@ -50,7 +50,7 @@ pub(crate) enum Handler {
     Read(BlockingRead),
     /// A write, a stream or a call to a node.
     Action(ActionFn),
-    /// About the agent itself, so never forwarded to a server.
+    /// About the agent itself, so forwarded only if it names another.
     Local(ActionFn),
 }
 

@@ -80,6 +80,7 @@ pub(crate) struct ControlState {
     pub(crate) metrics: Arc<Metrics>,
     /// Those of the present term, for reports. Weak, since they must stop when its future is dropped.
     own_workers: Mutex<Weak<Supervisor<&'static str>>>,
+    own_workers_started: Mutex<Option<tarpan_model::time::Timestamp>>,
     supervisors: EnvironmentSupervisors,
 }
 
@@ -105,6 +106,7 @@ impl Control {
             rights_cache: RightsCache::default(),
             metrics: Arc::default(),
             own_workers: Mutex::default(),
+            own_workers_started: Mutex::default(),
             supervisors: EnvironmentSupervisors::default(),
         }));
         if control.0.store.cluster().is_none() {
@@ -126,6 +128,7 @@ impl Control {
         let runner = DeciderRunner { store: store.clone(), scope: None, time: time.clone(), planner, transitions };
         let workers = Arc::new(supervisor("leader"));
         *self.0.own_workers.lock() = Arc::downgrade(&workers);
+        *self.0.own_workers_started.lock() = Some(tarpan_model::time::Timestamp::now());
 
         workers.start("clock", move |cancel| time.clone().run(cancel))?;
         workers.start_once("transitions", move |cancel| async move {
@@ -215,6 +218,11 @@ impl Control {
     /// How the workers that serve the whole cluster are doing.
     pub fn own_workers(&self) -> Vec<WorkerReport<&'static str>> {
         self.0.own_workers.lock().upgrade().map(|workers| workers.report()).unwrap_or_default()
+    }
+
+    /// When the workers of this server's term were started. `None` unless it leads.
+    pub fn own_workers_started(&self) -> Option<tarpan_model::time::Timestamp> {
+        self.term().and(*self.0.own_workers_started.lock())
     }
 
     /// Serves the connection of a node that has shown no certificate, until it ends.

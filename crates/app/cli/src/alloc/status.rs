@@ -34,6 +34,8 @@ pub(crate) struct Status {
     verbose: bool,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    ui: crate::ui::UiFlag,
     /// An allocation's ID, or the start of it. Without one, -json and -t list all
     allocation: Option<String>,
 }
@@ -46,11 +48,13 @@ impl Status {
     pub async fn run(self, client: &Client) -> Result<u8> {
         let prefix = match &self.allocation {
             None if self.format.is_machine_readable() => {
+                self.ui.open(client, "allocations").await;
                 return self.format.print_response(client.allocations().answering()).await;
             }
             prefix => prefix.as_ref().context("name an allocation, or add -json to list all")?,
         };
         let (client, stub) = lookup::allocation(client, prefix).await?;
+        self.ui.open(&client, &format!("allocations/{}", stub.id)).await;
         if self.format.is_machine_readable() {
             return self.format.print_response(client.allocation(stub.id).answering()).await;
         }

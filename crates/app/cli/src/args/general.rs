@@ -6,7 +6,7 @@
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use tarpan_client::{Settings, TlsSettings};
+use tarpan_client::{Client, Settings, TlsSettings};
 
 use crate::login::SavedLogin;
 
@@ -60,6 +60,16 @@ impl GeneralOptions {
     /// With the process's environment, and then the user's login, filling in for flags that were not given.
     pub fn settings(self) -> anyhow::Result<Settings> {
         Ok(self.settings_with(SavedLogin::read()?))
+    }
+
+    /// What is wrong with the settings shows at the first request, so a command that needs no agent works all the same.
+    pub(crate) fn client(self) -> anyhow::Result<Client> {
+        let saved = match SavedLogin::read() {
+            Ok(saved) => saved,
+            Err(error) => return Ok(Client::unusable(self.settings_with(None), error.into())?),
+        };
+        let settings = self.settings_with(saved);
+        Ok(Client::new(settings.clone()).or_else(|error| Client::unusable(settings, error.into()))?)
     }
 
     pub(crate) fn settings_with(self, saved: Option<SavedLogin>) -> Settings {

@@ -30,6 +30,8 @@ pub(super) fn page(path: &[&Command]) -> Page {
             let about = command.get_about().map(ToString::to_string).unwrap_or_default();
             page.line(format!("  {:width$}  {about}", command.get_name()));
         }
+    }
+    if command.is_subcommand_required_set() {
         return page;
     }
 
@@ -59,7 +61,7 @@ pub(super) fn usage_error(error: &clap::Error, command: &str) -> Page {
 fn usage(path: &[&Command], command: &Command) -> String {
     let mut words = vec!["Usage:".to_owned()];
     words.extend(path.iter().map(|command| command.get_name().to_owned()));
-    if command.has_subcommands() {
+    if command.is_subcommand_required_set() {
         words.push("<command> [options] [args]".into());
     } else if path.iter().flat_map(|command| command.get_arguments()).any(|arg| !arg.is_positional()) {
         words.push("[options]".into());

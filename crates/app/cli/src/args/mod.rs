@@ -1,10 +1,11 @@
 //! Reads a command line as Go programs do: `-flag`, `--flag`, `-flag=false`.
 //!
 //! Invariant: a flag's value, and a command that is to be run elsewhere, are never touched. Knows no command by name
-//! but `version`, and `plan`, whose errors have an exit code of their own.
+//! that Tarpan has but `version`, and `plan`, whose errors have an exit code of their own.
 
 mod general;
 mod help;
+mod unavailable;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -15,7 +16,7 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Command, Parser};
 pub use general::GeneralOptions;
 
-use crate::output::{self, Page};
+use crate::output::{self, Page, Tone};
 
 /// `job plan` exits with 1 to say that something would change.
 pub(crate) const PLAN_ERROR: u8 = 255;
@@ -44,6 +45,10 @@ pub(crate) fn try_parse<P: Parser>(args: Vec<OsString>) -> Result<P, EarlyExit> 
     let root = P::command();
     let normalized = NormalizedArgs::new(&root, args);
     let names: Vec<&str> = normalized.path.iter().map(|command| command.get_name()).collect();
+    let error_code = if names.last() == Some(&"plan") { PLAN_ERROR } else { 1 };
+    if let Some(refusal) = &normalized.refusal {
+        return Err(EarlyExit::UsageError(Page::default().toned(Tone::Bad, refusal).clone(), error_code));
+    }
     if normalized.wants_help {
         return Err(EarlyExit::Help(help::page(&normalized.path)));
     }
@@ -55,7 +60,7 @@ pub(crate) fn try_parse<P: Parser>(args: Vec<OsString>) -> Result<P, EarlyExit> 
             }
             _ => help::usage_error(&error, &names.join(" ")),
         };
-        EarlyExit::UsageError(page, if names.last() == Some(&"plan") { PLAN_ERROR } else { 1 })
+        EarlyExit::UsageError(page, error_code)
     })
 }
 
@@ -78,11 +83,14 @@ struct NormalizedArgs<'a> {
     /// From the program down to the innermost subcommand.
     path: Vec<&'a Command>,
     wants_help: bool,
+    /// Why a command or a flag of Nomad's cannot be used.
+    refusal: Option<String>,
 }
 
 impl<'a> NormalizedArgs<'a> {
     fn new(root: &'a Command, args: Vec<OsString>) -> Self {
-        let mut normalized = Self { args: vec![root.get_name().into()], path: vec![root], wants_help: false };
+        let mut normalized =
+            Self { args: vec![root.get_name().into()], path: vec![root], wants_help: false, refusal: None };
         let (mut command, mut rest) = (root, args.into_iter().skip(1));
         while let Some(arg) = rest.next() {
             let Some((name, value)) = split_flag(&arg) else {
@@ -92,6 +100,13 @@ impl<'a> NormalizedArgs<'a> {
                 } else if arg == "help" && command.has_subcommands() {
                     normalized.wants_help = true;
                     continue;
+                } else if command.has_subcommands() && arg != "--" {
+                    // There is no help for a command that does not exist.
+                    let typed = format!("{} {}", normalized.command_name(), arg.display()).trim_start().to_owned();
+                    normalized.refuse(format!("'{} {typed}'", root.get_name()), unavailable::command(&typed));
+                    normalized.wants_help = false;
+                    normalized.args.push(arg);
+                    break;
                 } else if arg == "--" || command.get_positionals().any(Arg::is_trailing_var_arg_set) {
                     normalized.args.extend((arg != "--").then(|| "--".into()).into_iter().chain([arg]).chain(rest));
                     break;
@@ -107,6 +122,10 @@ impl<'a> NormalizedArgs<'a> {
                 normalized.args.push("version".into());
             } else {
                 let takes_value = flag.is_some_and(|flag| flag.get_action().takes_values() && !help::is_switch(flag));
+                if flag.is_none() {
+                    let why = unavailable::flag(&normalized.command_name(), &name.to_string_lossy());
+                    normalized.refuse(format!("-{}", name.display()), why);
+                }
                 let mut long = OsString::from("--");
                 long.push(name);
                 if let Some(value) = value.map(OsStr::to_owned).or_else(|| takes_value.then(|| rest.next()).flatten()) {
@@ -117,6 +136,16 @@ impl<'a> NormalizedArgs<'a> {
             }
         }
         normalized
+    }
+
+    /// Without the program's name.
+    fn command_name(&self) -> String {
+        self.path[1..].iter().map(|command| command.get_name()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The first refusal counts.
+    fn refuse(&mut self, what: String, why: Option<&str>) {
+        self.refusal = self.refusal.take().or(why.map(|why| format!("Error: {what} is not available: {why}")));
     }
 }
 
@@ -182,6 +211,20 @@ mod tests {
         let command = ["ls", "-task", "-h"].map(String::from).to_vec();
         let expected = Example::Exec { task: Some("t".into()), alloc: "ab".into(), command };
         assert_eq!(read("exec -task t ab ls -task -h").unwrap(), expected);
+    }
+
+    #[test]
+    fn what_does_not_exist_is_an_error_also_when_help_is_asked_for() {
+        for (line, code, text) in [
+            ("exce -help", 1, "'exec'"),
+            ("help exce", 1, "'exec'"),
+            ("-h exce x", 1, "'exec'"),
+            ("volume create -help", 1, "'tarpan volume' is not available: Tarpan has no CSI"),
+            ("plan -vault-namespace a x", 255, "-vault-namespace is not available"),
+        ] {
+            let Err(EarlyExit::UsageError(page, exit)) = read(line) else { panic!("{line} is no mistake") };
+            assert!(exit == code && page.to_string().contains(text), "{line}: {page}");
+        }
     }
 
     #[test]

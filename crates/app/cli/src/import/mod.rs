@@ -3,6 +3,7 @@
 //! Invariant: Nomad is only read, and only with the `-from` options. Nothing is written until all has been read, a
 //! record that is here already is replaced only on request, and one refusal does not stop the rest.
 
+mod difference;
 mod record;
 mod report;
 mod source;

@@ -3,6 +3,8 @@
 //! Invariant: a setting is never dropped silently. A restriction that cannot be kept refuses the record, and any other
 //! setting adds a note.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
 use tarpan_acl::Policy;
 use tarpan_client::segment;
@@ -108,14 +110,26 @@ impl Record {
             RecordKind::Variable => {
                 self.notes.extend((!is_empty(&stored["Lock"])).then(|| "its lock is not copied".into()))
             }
-            RecordKind::Job => drop_consul_constraints(&mut stored),
+            RecordKind::Job => drop_implicit_constraints(&mut stored),
         }
         self.body = if self.kind == RecordKind::Job { stored } else { self.copied_part(&stored) };
     }
 
-    /// For any kind but a job.
-    pub fn is_same_as(&self, other: &Value) -> bool {
-        self.body == self.copied_part(other)
+    /// A line for each field or key in which the record that is here differs. No value is shown, since a variable's are
+    /// secret. For any kind but a job.
+    pub fn differences(&self, here: &Value) -> Vec<String> {
+        let (here, mut lines) = (self.copied_part(here), Vec::new());
+        for name in self.kind.fields() {
+            match (&here[*name], &self.body[*name]) {
+                (Value::Object(here), Value::Object(theirs)) => {
+                    let keys: BTreeSet<_> = here.keys().chain(theirs.keys()).collect();
+                    let differing = keys.into_iter().map(|key| (key, difference(here.get(key), theirs.get(key))));
+                    lines.extend(differing.filter_map(|(key, how)| Some(format!("{name} {key:?} {}", how?))));
+                }
+                _ => lines.extend(difference(here.get(name), self.body.get(name)).map(|how| format!("{name} {how}"))),
+            }
+        }
+        lines
     }
 
     fn copied_part(&self, stored: &Value) -> Value {
@@ -139,6 +153,15 @@ impl Record {
         if scheduling.and_then(|it| it.remove("MemoryOversubscriptionEnabled")) == Some(Value::Bool(false)) {
             self.notes.push("memory oversubscription cannot be turned off: a task's memory_max always counts".into());
         }
+    }
+}
+
+fn difference(here: Option<&Value>, theirs: Option<&Value>) -> Option<&'static str> {
+    match (here, theirs) {
+        _ if here == theirs => None,
+        (None, _) => Some("is only in Nomad"),
+        (_, None) => Some("is only here"),
+        _ => Some("has another value"),
     }
 }
 
@@ -167,14 +190,27 @@ fn restriction(namespace: &Value) -> Option<String> {
     ))
 }
 
-/// Nomad adds one wherever a job has a Consul service. Here it would only cause a warning that its author cannot act
-/// on.
-fn drop_consul_constraints(block: &mut Value) {
+/// Nomad adds these to a job for what it uses. No job file has them, and Tarpan needs none.
+pub fn is_implicit_constraint(left: &str, operator: &str, right: &str) -> bool {
+    match left {
+        "${attr.consul.version}" => true,
+        "${attr.os.signals}" => operator == "set_contains",
+        "${attr.nomad.service_discovery}" => (operator, right) == ("=", "true"),
+        "${attr.nomad.version}" => (operator, right) == ("semver", ">= 1.4.0"),
+        _ => left.starts_with("${attr.plugins.cni.version.") && (operator, right) == ("semver", ">= 0.4.0"),
+    }
+}
+
+fn drop_implicit_constraints(block: &mut Value) {
     if let Some(constraints) = block.get_mut("Constraints").and_then(Value::as_array_mut) {
-        constraints.retain(|constraint| constraint["LTarget"] != "${attr.consul.version}");
+        constraints.retain(|constraint| {
+            let [left, operator, right] =
+                ["LTarget", "Operand", "RTarget"].map(|name| constraint[name].as_str().unwrap_or_default());
+            !is_implicit_constraint(left, operator, right)
+        });
     }
     for inner in ["TaskGroups", "Tasks"] {
-        block.get_mut(inner).and_then(Value::as_array_mut).into_iter().flatten().for_each(drop_consul_constraints);
+        block.get_mut(inner).and_then(Value::as_array_mut).into_iter().flatten().for_each(drop_implicit_constraints);
     }
 }
 

@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::{Value, json};
 use tarpan_client::{Client, Error};
-use tarpan_wire::diff::DiffType;
 use tarpan_wire::job::Validation;
 use tarpan_wire::plan::JobPlan;
 
+use super::difference;
 use super::record::{Record, RecordKind};
 use super::source::is_acl_off;
 
@@ -41,8 +41,12 @@ impl RecordOutcome {
         Self::new(RecordStatus::Refused, [reason.into()])
     }
 
-    fn kept() -> Self {
-        Self::new(RecordStatus::Kept, ["it differs from Nomad's; -overwrite replaces it".to_owned()])
+    fn kept(differences: Vec<String>) -> Self {
+        let how = differences.into_iter().map(|line| format!("  {line}"));
+        Self::new(
+            RecordStatus::Kept,
+            ["it differs from Nomad's; -overwrite replaces it".to_owned()].into_iter().chain(how),
+        )
     }
 }
 
@@ -95,11 +99,11 @@ impl<'a> ImportTarget<'a> {
                 return Ok(RecordOutcome::new(RecordStatus::Kept, ["Nomad's cannot be taken as it is".to_owned()]));
             }
             (None, None) => RecordStatus::Copied,
-            (Some(existing), None) if record.is_same_as(existing) => {
+            (Some(existing), None) if record.differences(existing).is_empty() => {
                 return Ok(RecordOutcome::new(RecordStatus::Same, []));
             }
             (Some(_), None) if self.overwrite => RecordStatus::Replaced,
-            (Some(_), None) => return Ok(RecordOutcome::kept()),
+            (Some(existing), None) => return Ok(RecordOutcome::kept(difference::capped(record.differences(existing)))),
         };
         if !self.dry_run {
             let seen = existing.and_then(|it| it["ModifyIndex"].as_u64()).unwrap_or_default();
@@ -142,11 +146,13 @@ impl<'a> ImportTarget<'a> {
         if existing.is_some() {
             let plan = client.put(format!("{}/plan", record.path())).json(&json!({ "Job": job, "Diff": true }));
             let plan: JobPlan = plan.answering().read().await?;
-            status = match plan.diff.is_some_and(|diff| diff.kind == DiffType::None) {
+            let differences =
+                plan.diff.map_or_else(|| vec!["the agent does not say how".into()], |it| difference::of_job(&it));
+            status = match differences.is_empty() {
                 true if starts => RecordStatus::Started,
                 true => return Ok(RecordOutcome::new(RecordStatus::Same, [])),
                 false if self.overwrite => RecordStatus::Replaced,
-                false => return Ok(RecordOutcome::kept()),
+                false => return Ok(RecordOutcome::kept(differences)),
             };
         }
         if !self.dry_run {

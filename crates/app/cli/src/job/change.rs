@@ -20,6 +20,9 @@ pub(crate) struct Stop {
     /// Forget the job at once, with its history
     #[arg(long)]
     purge: bool,
+    /// Stop it in all its regions. A job has only one here
+    #[arg(long = "global")]
+    _global: bool,
     /// Do not wait out any shutdown_delay
     #[arg(long)]
     no_shutdown_delay: bool,

@@ -43,6 +43,8 @@ pub(crate) struct Dispatch {
     /// The instance's priority, in place of the job's
     #[arg(long)]
     priority: Option<u32>,
+    #[command(flatten)]
+    ui: crate::ui::UiFlag,
     job: String,
     /// A file that holds the payload, or - for standard input
     payload: Option<String>,
@@ -72,6 +74,7 @@ impl Dispatch {
         let mut fields = vec![("Dispatched Job ID", child.dispatched_job_id.to_string())];
         fields.extend(child.eval_id.map(|eval| ("Evaluation ID", output::id(&eval, monitoring.verbose))));
         Page::default().fields(&fields).show()?;
+        self.ui.open_job(&client, &child.dispatched_job_id).await;
         match child.eval_id {
             _ if monitoring.detach => Ok(SUCCESS),
             // The token named an instance that was dispatched before.

@@ -72,7 +72,7 @@ impl Command {
             Self::Dispatch(command) => Box::pin(command.run(client)),
             Self::Eval(command) => Box::pin(command.run(client)),
             Self::History(command) => Box::pin(command.run(client)),
-            Self::Init(command) => Box::pin(async { command.run() }),
+            Self::Init(command) => Box::pin(command.run(client)),
             Self::Inspect(command) => Box::pin(command.run(client)),
             Self::Periodic(command) => Box::pin(command.run(client)),
             Self::Plan(command) => Box::pin(command.run(client)),

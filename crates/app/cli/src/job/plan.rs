@@ -28,6 +28,9 @@ pub(crate) struct Plan {
     /// Also show the settings of groups and tasks that are added or removed
     #[arg(long)]
     verbose: bool,
+    /// Override Sentinel's policies. There are none here, so no job needs it
+    #[arg(long = "policy-override")]
+    _policy_override: bool,
     /// A job file, or - for standard input
     path: String,
 }

@@ -40,6 +40,11 @@ pub(crate) struct Run {
     /// The evaluation's priority, in place of the job's
     #[arg(long, value_name = "priority")]
     eval_priority: Option<u32>,
+    /// Override Sentinel's policies. There are none here, so no job needs it
+    #[arg(long = "policy-override")]
+    _policy_override: bool,
+    #[command(flatten)]
+    ui: crate::ui::UiFlag,
     /// A job file, or - for standard input
     path: String,
 }
@@ -66,6 +71,7 @@ impl Run {
         };
         let submitted = register(client, &file, request).await?;
         let client = &file.namespaced_client(client);
+        self.ui.open_job(client, file.id()).await;
         if self.monitoring.detach || submitted.eval.is_none() {
             submitted.announce(client).await?;
         }

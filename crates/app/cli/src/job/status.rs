@@ -29,6 +29,8 @@ pub(crate) struct Status {
     verbose: bool,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    ui: crate::ui::UiFlag,
     /// A job's ID, or the start of it
     job: Option<String>,
 }
@@ -39,8 +41,12 @@ impl Status {
     }
 
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let Some(prefix) = &self.job else { return self.list(client).await };
+        let Some(prefix) = &self.job else {
+            self.ui.open(client, "jobs").await;
+            return self.list(client).await;
+        };
         let (client, job) = &lookup::job(client, prefix).await?;
+        self.ui.open_job(client, &job.id).await;
         if self.format.is_machine_readable() {
             return self.format.print(&json!([self.as_json(client, &job.id).await?]));
         }

@@ -1,6 +1,8 @@
 //! `node`: its commands, and how a list of nodes is shown.
 
+mod config;
 mod drain;
+mod identity;
 mod intro;
 mod join;
 mod meta;
@@ -18,8 +20,12 @@ use crate::output::{self, Table};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Config(config::Config),
     Drain(drain::Drain),
     Eligibility(drain::SetEligibility),
+    /// Show and renew a node's identity
+    #[command(subcommand)]
+    Identity(identity::Command),
     /// Let new nodes join
     #[command(subcommand)]
     Intro(intro::Command),
@@ -38,6 +44,8 @@ pub(crate) enum Command {
 impl Command {
     pub async fn run(self, client: &Client) -> Result<u8> {
         match self {
+            Self::Config(command) => command.run(client).await,
+            Self::Identity(command) => command.run(client).await,
             Self::Drain(command) => command.run(client).await,
             Self::Eligibility(command) => command.run(client).await,
             Self::Intro(command) => command.run(client).await,

@@ -1,10 +1,12 @@
 //! `node pool`: the sets of nodes that jobs can be confined to.
 
 use anyhow::{Result, bail};
-use serde_json::json;
+use serde_json::{Value, json};
 use tarpan_client::Client;
-use tarpan_hcl1::Block;
-use tarpan_wire::pool::{NodePool, PoolScheduling};
+use tarpan_hcl1::{Block, Item, SettingError};
+use tarpan_model::scheduling::Algorithm;
+use tarpan_model::time::Nanos;
+use tarpan_wire::pool::NodePool;
 
 use crate::output::{Format, Page, Paging, Table};
 use crate::{input, job, lookup};
@@ -75,7 +77,7 @@ impl Command {
             Self::Apply { json, input } => {
                 let pool = read(&input, json)?;
                 client.put_pool(&pool).send().await?;
-                page.line(format!("Successfully applied node pool {:?}!", pool.name))
+                page.line(format!("Successfully applied node pool {}!", pool["Name"]))
             }
             Self::Delete { pool } => {
                 client.delete_pool(&pool).send().await?;
@@ -141,34 +143,91 @@ fn table(pools: &[NodePool]) -> Table {
     table
 }
 
-fn read(path: &str, is_api_json: bool) -> Result<NodePool> {
-    let items = input::settings(path)?;
-    let mut file = Block::new(&items);
+/// The names of the settings that the two syntaxes spell differently.
+struct Spelling {
+    identity_ttl: &'static str,
+    scheduling: &'static str,
+    algorithm: &'static str,
+    oversubscription: &'static str,
+}
+
+const IN_HCL: Spelling = Spelling {
+    identity_ttl: "node_identity_ttl",
+    scheduling: "scheduler_config",
+    algorithm: "scheduler_algorithm",
+    oversubscription: "memory_oversubscription_enabled",
+};
+const IN_JSON: Spelling = Spelling {
+    identity_ttl: "NodeIdentityTTL",
+    scheduling: "SchedulerConfiguration",
+    algorithm: "SchedulerAlgorithm",
+    oversubscription: "MemoryOversubscriptionEnabled",
+};
+
+/// The pool as the API takes it.
+fn read(path: &str, is_api_json: bool) -> Result<Value> {
+    let mut items = input::settings(path)?;
     if is_api_json || path.ends_with(".json") {
+        let mut file = Block::new(&items);
         let name = file.text("Name")?.unwrap_or_default();
         input::ignore_indexes(&mut file);
-        return settings(&name, file, "SchedulerConfiguration", "SchedulerAlgorithm");
+        return settings(&name, file, &IN_JSON);
     }
+    items.iter_mut().try_for_each(read_as_hcl2)?;
+    let mut file = Block::new(&items);
     let mut pools = file.labelled("node_pool")?;
     file.finish()?;
     match (pools.pop(), pools.len()) {
-        (Some((label, block)), 0) => settings(&label.name, block, "scheduler_config", "scheduler_algorithm"),
+        (Some((label, block)), 0) => settings(&label.name, block, &IN_HCL),
         (_, others) => {
             bail!("{} must have one node_pool block, not {}", input::name(path), others + usize::from(others > 0))
         }
     }
 }
 
-/// The last two arguments are names that the two syntaxes spell differently.
-fn settings(name: &str, mut pool: Block<'_>, scheduling: &'static str, algorithm: &'static str) -> Result<NodePool> {
+/// Unlike its other specifications, Nomad reads a pool's as HCL2, where `$${` stands for `${`, and `%%{` for `%{`.
+fn read_as_hcl2(item: &mut Item) -> Result<(), tarpan_hcl1::Error> {
+    match &mut item.value {
+        tarpan_hcl1::Value::Object(items) => items.iter_mut().try_for_each(read_as_hcl2)?,
+        tarpan_hcl1::Value::String(text) => {
+            for (opening, escaped) in [("${", "$${"), ("%{", "%%{")] {
+                if text.split(escaped).any(|part| part.contains(opening)) {
+                    let problem =
+                        format!("`{}` must be a plain value; write {escaped} for a literal {opening}", item.name);
+                    return Err(item.location.error(problem));
+                }
+                *text = text.replace(escaped, opening);
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The servers decide which values of Nomad's settings they can honour.
+fn settings(name: &str, mut pool: Block<'_>, spelling: &Spelling) -> Result<Value> {
     let (description, meta) = (pool.text("description")?.unwrap_or_default(), pool.map("meta")?);
-    let mut scheduling = pool.block(scheduling)?;
-    let algorithm = scheduling.get(algorithm, |word| {
-        word.parse().map_err(|_| tarpan_hcl1::SettingError::invalid("must be binpack or spread"))
+    let mut body = json!({"Name": name, "Description": description, "Meta": meta});
+    let ttl = pool.get(spelling.identity_ttl, |text| {
+        text.parse().map(Nanos).or_else(|_| text.parse()).map_err(|_| SettingError::invalid("must be a duration"))
     })?;
+    if let Some(Nanos(ttl)) = ttl {
+        body[IN_JSON.identity_ttl] = ttl.into();
+    }
+    let mut scheduling = pool.block(spelling.scheduling)?;
+    let algorithm = scheduling.get(spelling.algorithm, |word| {
+        word.parse::<Algorithm>().map_err(|_| SettingError::invalid("must be binpack or spread"))
+    })?;
+    if let Some(algorithm) = algorithm {
+        body[IN_JSON.scheduling][IN_JSON.algorithm] = json!(algorithm);
+    }
+    let oversubscription = scheduling.get(spelling.oversubscription, |word| {
+        word.parse::<bool>().map_err(|_| SettingError::invalid("must be true or false"))
+    })?;
+    if let Some(is_on) = oversubscription {
+        body[IN_JSON.scheduling][IN_JSON.oversubscription] = is_on.into();
+    }
     scheduling.finish()?;
     pool.finish()?;
-    let scheduler_configuration =
-        algorithm.map(|algorithm| PoolScheduling { scheduler_algorithm: Some(algorithm), ..PoolScheduling::default() });
-    Ok(NodePool { name: name.into(), description, meta, scheduler_configuration, ..NodePool::default() })
+    Ok(body)
 }

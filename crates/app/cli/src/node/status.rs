@@ -49,6 +49,8 @@ pub(crate) struct Status {
     paging: Paging,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    ui: crate::ui::UiFlag,
     /// A node's ID, the start of it, or its name
     node: Option<String>,
 }
@@ -60,9 +62,11 @@ impl Status {
 
     pub async fn run(self, client: &Client) -> Result<u8> {
         if !self.own && self.node.is_none() {
+            self.ui.open(client, "nodes").await;
             return self.list(client).await;
         }
         let id = lookup::node(client, self.node.as_deref()).await?;
+        self.ui.open(client, &format!("nodes/{id}")).await;
         if self.format.is_machine_readable() {
             return self.format.print_response(client.node(id).answering()).await;
         }

@@ -1,13 +1,11 @@
-//! A variable as a file, in HCL2 or JSON.
+//! A variable as a file, in HCL1 or JSON. As in Nomad, `${…}` and `$${` mean nothing in it.
 //!
 //! Invariant: what `var get -out hcl` prints reads back as the same variable. Nothing in a file is evaluated, and no
 //! error repeats a value, which may be a secret.
 
-use anyhow::{Context, Result, anyhow, bail};
-use hcl_edit::expr::{Expression, ObjectKey};
-use hcl_edit::structure::{Body, Structure};
-use hcl_edit::template::Element;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value, json};
+use tarpan_hcl1::{Item, Value as Written};
 use tarpan_wire::variable::Variable;
 
 use crate::input::{self, Syntax};
@@ -36,61 +34,60 @@ pub(super) fn read(path: &str, syntax: Option<Syntax>) -> Result<Variable> {
 }
 
 fn parse(text: &str, syntax: Option<Syntax>) -> Result<Variable> {
-    let is_json = syntax.map_or(text.trim_start().starts_with('{'), |syntax| syntax == Syntax::Json);
-    let written = if is_json {
-        let Value::Object(written) = serde_json::from_str(text)? else { bail!("the JSON must be an object") };
-        written
-    } else {
-        let body = hcl_edit::parser::parse_body(&text.replace("\r\n", "\n"));
-        let body = body.map_err(|error| anyhow!("line {}: {}", error.location().line(), error.message()))?;
-        entries(&body)?
-    };
-    let mut fields = Map::new();
-    for (name, mut value) in written {
-        let field = name.replace('_', "").to_lowercase();
-        if !FIELDS.contains(&field.as_str()) {
-            bail!("a variable has no field {name:?}; it has path, namespace and items");
-        }
-        for (key, item) in value.as_object_mut().into_iter().flatten().filter(|_| field == "items") {
-            match item {
-                Value::String(_) => {}
-                Value::Bool(_) | Value::Number(_) => *item = item.to_string().into(),
-                _ => bail!("item {key:?} must be a string"),
+    ensure!(syntax != Some(Syntax::Json) || text.trim_start().starts_with('{'), "the JSON must be an object");
+    let written = tarpan_hcl1::parse("", text)
+        .map_err(|error| anyhow!("{}: {}", line(&error.location), scrubbed(&error.message)))?;
+    ensure!(!written.is_empty(), "the file is empty");
+    let lines = text.replace("\r\n", "\n");
+    let lines: Vec<_> = lines.split(['\n', '\r']).collect();
+    let (mut fields, mut items) = (Map::new(), Map::new());
+    for Item { name, value, location } in &written {
+        let (field, line) = (name.replace('_', "").to_lowercase(), line(location));
+        match (field.as_str(), value) {
+            (other, _) if !FIELDS.contains(&other) => {
+                bail!("{line}: a variable has no field {name:?}; it has path, namespace and items")
+            }
+            ("lock", _) | (_, Written::Null) => {}
+            ("items", _) => {
+                for item in value.items().with_context(|| format!("{line}: {name} must be a block in braces"))? {
+                    items.insert(item.name.clone(), as_typed(item, &lines)?.into());
+                }
+            }
+            ("path" | "namespace", _) => {
+                fields.insert(field, value.text().with_context(|| format!("{line}: {name} must be a string"))?.into());
+            }
+            _ => {
+                let number = value.text().and_then(|text| text.parse::<u64>().ok());
+                fields.insert(field, number.with_context(|| format!("{line}: {name} must be a whole number"))?.into());
             }
         }
-        fields.insert(field, value);
     }
-    Ok(Variable { lock: None, ..tarpan_wire::decode_value(fields.into())? })
+    fields.insert("items".into(), items.into());
+    Ok(tarpan_wire::decode_value(fields.into())?)
 }
 
-fn entries(body: &Body) -> Result<Map<String, Value>> {
-    let entry = |structure: &Structure| match structure {
-        Structure::Attribute(it) => literal(it.key.as_str(), &it.value),
-        Structure::Block(it) => Ok((it.ident.as_str().to_owned(), entries(&it.body)?.into())),
-    };
-    body.iter().map(entry).collect()
+fn line(location: &tarpan_hcl1::Location) -> String {
+    format!("line {}", location.line.unwrap_or(1))
 }
 
-fn literal(name: &str, expression: &Expression) -> Result<(String, Value)> {
-    let refusal = || anyhow!("{name:?} must be a plain value; write $${{ for a literal ${{");
-    let value = match expression {
-        Expression::String(text) => text.as_str().into(),
-        Expression::Bool(truth) => (**truth).into(),
-        Expression::Number(number) => serde_json::from_str(&number.value().to_string())?,
-        Expression::HeredocTemplate(heredoc) => {
-            let parts = heredoc.template.iter().map(|part| Element::as_literal(part).map(|text| text.as_str()));
-            parts.collect::<Option<String>>().ok_or_else(refusal)?.into()
-        }
-        Expression::Object(object) => {
-            let entry = |(key, value): (&ObjectKey, &hcl_edit::expr::ObjectValue)| match key {
-                ObjectKey::Ident(key) => literal(key.as_str(), value.expr()),
-                ObjectKey::Expression(key) => literal(key.as_str().ok_or_else(refusal)?, value.expr()),
-            };
-            object.iter().map(entry).collect::<Result<Map<_, _>>>()?.into()
-        }
-        _ => return Err(refusal()),
-    };
-    Ok((name.to_owned(), value))
+/// The parser quotes a stray word in backticks, and here that is likely to be a part of a secret.
+fn scrubbed(message: &str) -> &str {
+    let quotes_word = message.matches('`').count() >= 2
+        && message.split('`').skip(1).step_by(2).any(|quoted| quoted.contains(char::is_alphanumeric));
+    if quotes_word { r#"write each item as name = "value", and a quote inside a value as \""# } else { message }
+}
+
+/// `lines` are the file's.
+fn as_typed<'a>(item: &'a Item, lines: &[&str]) -> Result<&'a str> {
+    let (name, place) = (&item.name, line(&item.location));
+    let text = item.value.text().with_context(|| format!("{place}: item {name:?} must be a string"))?;
+    if let Written::Number(_) = item.value {
+        // HCL reads 0123 as octal and 0x1f as hexadecimal, which would change a PIN.
+        let typed = lines.iter().skip(item.location.line.unwrap_or(1) - 1).take(2);
+        let mut words = typed.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"+-._".contains(c)));
+        ensure!(words.any(|word| word == text), "{place}: item {name:?} would change as a number; put it in quotes");
+    }
+    Ok(text)
 }
 
 pub(super) fn to_hcl(variable: &Variable) -> String {
@@ -104,13 +101,14 @@ pub(super) fn to_hcl(variable: &Variable) -> String {
 }
 
 fn quoted(text: &str) -> String {
+    let needs_escape = |c: char| matches!(c, '"' | '\\') || is_terminal_control(c);
     let mut quoted = String::from('"');
-
-    for c in text.chars() {
+    for (at, c) in text.char_indices() {
+        // Between `${` and its `}`, escapes are not read and a quote does not end the string.
+        let closes_plainly = || text[at + 1..].chars().find(|&c| needs_escape(c) || c == '{' || c == '}') == Some('}');
         match c {
             '"' | '\\' | '\n' | '\r' | '\t' => quoted.extend(c.escape_default()),
-            // Left as it is, this would open an interpolation, or the escape of one.
-            '{' if quoted.ends_with(['$', '%']) => quoted.push_str("\\u007b"),
+            '{' if quoted.ends_with('$') && !closes_plainly() => quoted.push_str("\\u007b"),
             _ if is_terminal_control(c) => quoted.push_str(&format!("\\u{:04x}", u32::from(c))),
             _ => quoted.push(c),
         }
@@ -124,7 +122,18 @@ mod tests {
 
     #[test]
     fn what_is_printed_as_hcl_reads_back_the_same() {
-        let values = ["", "a\"b\\", "${x} $${y} %{ if } %%{", "line\r\n\ttwo\x1b", "é日本"];
+        let values = [
+            "",
+            "a\"b\\",
+            "${x} $${y} %{ if } %%{",
+            "line\r\n\ttwo\x1b",
+            "é日本",
+            "${",
+            "${a\"b}",
+            "${a\n}",
+            "${${x}}",
+            "$\\{",
+        ];
         let items = values.iter().enumerate().map(|(n, value)| (format!("k.{n} x"), (*value).to_owned())).collect();
         let variable =
             Variable { namespace: "n".into(), path: "a/b".into(), items, modify_index: 7, ..Variable::default() };
@@ -135,15 +144,35 @@ mod tests {
     fn both_syntaxes_say_the_same() {
         assert_eq!(parse(EXAMPLE, None).unwrap(), parse(&example_json().to_string(), None).unwrap());
         let hcl = parse("items {\r\n n = 1.5\r\n t = <<-E\r\n  $${a}\r\n  E\r\n}\r\n", None).unwrap();
-        assert_eq!(hcl, parse(r#"{"items": {"n": 1.5, "t": "${a}\n"}}"#, None).unwrap());
+        assert_eq!(hcl, parse(r#"{"items": {"n": 1.5, "t": "$${a}\n"}}"#, None).unwrap());
         assert_eq!(hcl.items["n"], "1.5");
+    }
+
+    #[test]
+    fn a_value_is_stored_as_it_was_typed() {
+        for (typed, stored) in [
+            (r#""a$${b}c""#, "a$${b}c"),
+            (r#""${x} %{ if } %%{y}""#, "${x} %{ if } %%{y}"),
+            ("<<EOT\ncd ${HOME}\nEOT", "cd ${HOME}\n"),
+            ("1.10", "1.10"),
+            ("123456789012345678901234567890", "123456789012345678901234567890"),
+            ("true", "true"),
+            (r#""""#, ""),
+        ] {
+            assert_eq!(parse(&format!("items {{\n a = {typed}\n}}"), None).unwrap().items["a"], stored);
+        }
+        assert_eq!(quoted("a$${b}c"), r#""a$${b}c""#);
     }
 
     #[test]
     fn a_mistake_is_named_without_the_secret() {
         for (text, cause) in [
             (r#"{"password": "hunter2"}"#, "no field \"password\""),
-            (r#"items { a = "${hunter2}" }"#, "\"a\" must be a plain value"),
+            ("items {\n a = hunter2\n}", "line 2: write each item as"),
+            (r#"items { a = "x"hunter2"y" }"#, "line 1"),
+            ("# nothing\n", "the file is empty"),
+            ("```json\n{}", "line 1: unexpected '`'"),
+            ("items {\n pin = 0123\n}", "line 2: item \"pin\" would change as a number"),
             (r#"{"Items": {"a": ["hunter2"]}}"#, "item \"a\" must be a string"),
             ("items { a = \"hunter2 }", "line 1"),
         ] {

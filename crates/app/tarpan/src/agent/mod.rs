@@ -4,6 +4,7 @@ mod addons;
 mod certificates;
 mod data_dir;
 mod dedicated_runtime;
+mod description;
 mod dns;
 mod enrolment;
 mod link_port;

@@ -128,6 +128,8 @@ impl Agent {
             audit: open_audit_log(config)?,
             pages: Some(if config.ui { tarpan_ui::answer } else { tarpan_ui::refuse }),
             owner_check: (config.access.mode == AccessMode::Personal).then_some(tarpan_host::is_from_owner),
+            description: Arc::new(super::description::of(config)),
+            logs: Some(Arc::new(crate::logging::ProcessLog)),
             ..config.api.clone()
         };
         settings.admission.region = Some(config.region.clone());
@@ -136,6 +138,8 @@ impl Agent {
             NodeHealth(Arc::new(move || NodeHealthReport {
                 problem: health.problem(),
                 quarantined: health.quarantined(),
+                allocations: health.allocation_count(),
+                last_contact: health.last_contact(),
             }))
         });
         let registries = self.registries.clone();
@@ -169,6 +173,7 @@ impl Agent {
                     let (own, servers) = (cluster_tls::NodeTls::open(node, &config.data_dir)?, servers.clone());
                     (settings.tls, connector) =
                         (cluster_tls::for_node(self.tls.clone(), trust, &own), Some(own.for_link()));
+                    settings.node_certificate = Some(own.clone());
                     self.services.start("certificate", |cancel| {
                         cancel
                             .run_until_cancelled_owned(async move { own.keep_renewed(&servers).await })
@@ -186,6 +191,7 @@ impl Agent {
                 tarpan_api::serve(listener, api, cancel)
             })?;
         }
+        let agent_calls = api.agent_call_handler();
         self.services.start("Task API", |cancel| tarpan_api::serve_tenants(tenants, api, cancel))?;
         for node in nodes {
             let (node, servers) = (
@@ -196,6 +202,7 @@ impl Agent {
                         || config.trust.is_some_and(|it| it.on_api && !config.http.is_loopback()),
                     suspects: self.suspects.clone(),
                     task_api: Some(task_api.clone()),
+                    agent_calls: Some(agent_calls.clone()),
                     ..node
                 },
                 servers.clone(),

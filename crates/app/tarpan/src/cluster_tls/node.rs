@@ -21,7 +21,7 @@ use tarpan_node::NodeConfig;
 use tarpan_tls::cluster::{
     ApiCertificates, Dial, IoFuture, NodeCredentials, NodeKey, ServerTrust, is_untrusted, speaks_no_tls,
 };
-use tarpan_tls::{Acceptor, Connector, Fingerprint, Socket, dial};
+use tarpan_tls::{Acceptor, CertificateInfo, Connector, Fingerprint, Socket, dial};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -89,6 +89,8 @@ struct TlsState {
     /// What the file had when it was last read. A join command may replace it while the agent runs.
     authority_file: Option<String>,
     credentials: Option<NodeCredentials>,
+    /// Of the latest certificate that a server has given.
+    certificate: Option<CertificateInfo>,
     /// When the certificate is due, and how long to wait after a failure. `None` until a server has given one.
     renewal: Option<(Instant, Duration)>,
     /// The files that are yet to be written, each with its text. A certificate is of no use before its key and its CA.
@@ -250,6 +252,7 @@ impl NodeTls {
         let (was_fresh, mut state) = (self.is_fresh(), self.state.lock());
         let is_due = !was_fresh || state.authority.as_ref() != Some(authority);
         (state.credentials, state.authority) = (Some(credentials), Some(authority.clone()));
+        state.certificate = CertificateInfo::of_pem(chain);
         if is_due {
             state.renewal = Some((Instant::now() + lasts.to_std() / 3, LONGEST_RETRY.min(lasts.to_std() / 10)));
             state.unsaved.retain(|(name, _)| *name == KEY);
@@ -338,6 +341,19 @@ impl Dial for TunnelDialer {
             }
             Ok(node.dial_with_current_certificate(address).await?)
         })
+    }
+}
+
+impl tarpan_api::NodeCertificate for NodeTls {
+    fn current(&self) -> Option<CertificateInfo> {
+        self.state.lock().certificate.clone()
+    }
+
+    fn renew_soon(&self) {
+        if let Some((due, _)) = &mut self.state.lock().renewal {
+            *due = Instant::now();
+        }
+        self.certified.notify_one();
     }
 }
 

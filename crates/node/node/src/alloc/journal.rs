@@ -187,6 +187,29 @@ impl Journal {
         Ok((states, lost))
     }
 
+    /// The allocations in `state_dir`, each with its last saved state. Changes nothing.
+    pub fn read_all(state_dir: &Path) -> Result<Vec<Allocation>, NodeError> {
+        let (dir, mut jobs, mut found) = (state_dir.join("allocations"), Vec::new(), Vec::new());
+        for entry in fs::read_dir(&dir).map_err(NodeError::at(&dir))? {
+            let path = entry.map_err(NodeError::at(&dir))?.path();
+            if path.extension().is_some_and(|extension| extension != EARLY) {
+                continue;
+            }
+            match load(&path, "", &mut jobs) {
+                Ok(Some((state, _))) => {
+                    let (mut record, report) = (state.assignment.record.clone(), state.report());
+                    (record.observed, record.health) = (report.observed, report.health);
+                    found.push(Allocation { job: state.assignment.job.clone(), record });
+                }
+                // A running agent may remove one at any moment.
+                _ if !path.exists() => {}
+                Ok(None) => return Err(NodeError::File { path, source: io::Error::other("it is damaged") }),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(found)
+    }
+
     /// Fails as [`Self::load_all`] would, and changes nothing.
     pub fn check_all(config: &crate::NodeConfig) -> Result<(), NodeError> {
         let paths = fs::read_dir(config.state_dir.join("allocations")).into_iter().flatten().flatten();

@@ -67,6 +67,10 @@ impl CallServer {
                 }
                 return exec::relay(running(drivers, &state, &task)?, command, terminal, stream).await.map(|()| None);
             }
+            Call::Agent(call) => {
+                let handler = machine.config.agent_calls.as_ref().ok_or_else(|| failed("this node has no agent"))?;
+                return handler.0(call, stream.sender.clone()).await.map(|()| None);
+            }
             Call::List { alloc, path } => Reply::Files(files::list(access, &*cell(alloc)?, path).await?),
             Call::Stat { alloc, path } => Reply::File(files::stat(access, &*cell(alloc)?, path).await?),
             Call::Signal { alloc, task, signal } => {

@@ -12,3 +12,8 @@ pub fn check(config: &NodeConfig) -> Result<(), NodeError> {
     fingerprint::take(config, id)?;
     Journal::check_all(config)
 }
+
+/// What a node has saved in `state_dir` about its allocations. Its agent may be running.
+pub fn saved_allocations(state_dir: &std::path::Path) -> Result<Vec<tarpan_model::alloc::Allocation>, NodeError> {
+    Journal::read_all(state_dir)
+}

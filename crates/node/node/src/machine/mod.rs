@@ -26,7 +26,7 @@ use tokio::sync::watch;
 
 pub use self::addresses::AddressFinder;
 pub(crate) use self::addresses::follow_addresses;
-pub use self::check::check;
+pub use self::check::{check, saved_allocations};
 pub(crate) use self::conditions::{NodeConditions, Readiness};
 pub(crate) use self::disk::{examine_disk, watch_disk};
 pub(crate) use self::drivers::{detect_bridge, examine_driver, follow_driver, sweep};

@@ -171,6 +171,7 @@ impl Connector {
         // The link bounds the number of streams. Dropping the set ends their calls.
         let mut calls = JoinSet::new();
         loop {
+            self.machine.config.health.record_contact(limit);
             while calls.try_join_next().is_some() {}
             match next(&mut inbox, limit).await? {
                 Incoming::Call(call, stream) => drop(calls.spawn(self.calls.clone().serve(call, stream))),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use hyper::StatusCode;
 use serde_json::json;
 use tarpan_control::Leadership;
-use tarpan_model::{Labels, node::NodeStatus};
+use tarpan_model::{Labels, node::NodeStatus, time::Nanos};
 use tarpan_state::command::Transitions;
 use tarpan_store::{ClusterStatus, ServerInfo, Store};
 use tarpan_wire::agent::{AgentSelf, Health, LinkInfo, Member, Members, RoleHealth};
@@ -14,14 +14,13 @@ use tokio::time::timeout;
 use crate::{
     Role,
     error::{Error, Result},
-    leader::identity_clash,
+    leader::{contact, identity_clash},
     reply::Reply,
     request::Request,
     transport::forward::dial_any,
 };
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Labels {
     pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
@@ -41,7 +40,7 @@ fn own_server(request: &Request) -> Option<ServerInfo> {
         name: request.settings().name.clone(),
         datacenter: request.settings().datacenter.clone(),
         link_address: link_address.clone(),
-        version: VERSION.into(),
+        version: env!("CARGO_PKG_VERSION").into(),
     })
 }
 
@@ -99,39 +98,65 @@ fn member(request: &Request, server: &ServerInfo) -> Member {
 
 pub async fn describe(request: Request) -> Result<Reply> {
     let settings = request.settings();
-    let servers = link_addresses(&request);
-    let own = own_server(&request);
-    let is_server = own.is_some();
-    let has_secure_link = settings.tls.secures_link() || settings.tls.has_cluster_link();
-    let config = [
-        ("Region", json!(settings.region)),
-        ("Datacenter", json!(settings.datacenter)),
-        ("NodeName", json!(settings.name)),
-        ("DataDir", json!(settings.data_dir.to_string_lossy())),
-        ("DevMode", json!(settings.dev_mode)),
-        ("AdvertiseAddrs", json!({"HTTP": settings.http_address, "RPC": own.as_ref().map(|own| &own.link_address)})),
-        ("LocalURL", json!(settings.local_url)),
-        ("Server", json!({"Enabled": is_server})),
-        ("Client", json!({"Enabled": settings.node_id.is_some()})),
-        ("ACL", json!({"Enabled": settings.access_control})),
-        ("TLSConfig", json!({"EnableHTTP": settings.tls.api().is_some(), "EnableRPC": has_secure_link})),
-        ("UI", json!({"Enabled": false, "ShowCLIHints": false})),
-        ("Version", json!({"Version": VERSION, "VersionMetadata": "tarpan", "VersionPrerelease": ""})),
-    ];
-    let runtime = labels([("kernel.name", std::env::consts::OS), ("arch", std::env::consts::ARCH)]);
-    let mut stats = BTreeMap::from([("runtime".to_owned(), runtime)]);
-    if let Ok(state) = request.snapshot() {
-        let (leader, index) = (leader_address(&request), state.index().to_string());
-        let leads = request.control()?.term().is_some().to_string();
-        let server = [("server", "true"), ("leader", &leads), ("leader_addr", &leader), ("applied_index", &index)];
-        stats.insert("nomad".into(), labels(server));
-    }
-    if let Some(node) = settings.node_id {
-        stats.insert("client".into(), labels([("node_id", &node.to_string()), ("known_servers", &servers.join(","))]));
-    }
-    let config = config.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-    let member = own.map(|own| member(&request, &own)).unwrap_or_default();
+    let mut config = (*settings.description).clone();
+    config.insert("LocalURL".into(), json!(settings.local_url));
+    config.extend(settings.logs.iter().map(|logs| ("LogLevel".into(), logs.level().into())));
+    // Whether the cluster's own CA is in use shows only once the agent runs.
+    let tls = config.entry("TLSConfig").or_insert_with(|| json!({}));
+    tls["EnableHTTP"] = settings.tls.api().is_some().into();
+    tls["EnableRPC"] = (settings.tls.secures_link() || settings.tls.has_cluster_link()).into();
+    let mut stats = BTreeMap::from([("runtime".to_owned(), runtime_stats())]);
+    stats.extend(server_stats(&request).into_iter().flatten().map(|(part, figures)| (part.to_owned(), figures)));
+    stats.extend(node_stats(&request).map(|figures| ("client".to_owned(), figures)));
+    let member = own_server(&request).map(|own| member(&request, &own)).unwrap_or_default();
     Reply::json(&AgentSelf { config, member, stats })
+}
+
+fn runtime_stats() -> Labels {
+    let arch = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from).to_string();
+    let threads = tokio::runtime::Handle::current().metrics().num_workers().to_string();
+    labels([("kernel.name", std::env::consts::OS), ("arch", arch), ("cpu_count", &cores), ("max_procs", &threads)])
+}
+
+/// What is true of the log and of the servers is under Nomad's headings for Raft and Serf, where scripts look.
+fn server_stats(request: &Request) -> Option<[(&'static str, Labels); 3]> {
+    let (index, leads) = (request.snapshot().ok()?.index().to_string(), request.control().ok()?.term().is_some());
+    let (servers, silence) = (known_servers(request).len(), Nanos::millis(contact(request).1.cast_signed()));
+    let nomad = labels([
+        ("server", "true"),
+        ("leader", &leads.to_string()),
+        ("leader_addr", &leader_address(request)),
+        ("bootstrap", &cluster(request).is_none().to_string()),
+        ("known_regions", "1"),
+        ("applied_index", &index),
+    ]);
+    let log = labels([
+        ("state", if leads { "Leader" } else { "Follower" }),
+        ("applied_index", &index),
+        ("commit_index", &index),
+        ("last_log_index", &index),
+        ("num_peers", &servers.saturating_sub(1).to_string()),
+        ("last_contact", &if leads { "0".to_owned() } else { silence.to_string() }),
+    ]);
+    Some([("nomad", nomad), ("raft", log), ("serf", labels([("members", &servers.to_string())]))])
+}
+
+fn node_stats(request: &Request) -> Option<Labels> {
+    let (id, servers) = (request.settings().node_id?.to_string(), link_addresses(request).join(","));
+    let mut figures = labels([("node_id", &id), ("known_servers", &servers)]);
+    if let Some(report) = request.settings().node_health.as_ref().map(|node| node.0()) {
+        figures.insert("num_allocations".into(), report.allocations.to_string());
+        if let Some((ago, timeout)) = report.last_contact {
+            let text = |time: Duration| Nanos(time.as_nanos().try_into().unwrap_or(i64::MAX)).to_string();
+            figures.extend(labels([("last_heartbeat", &text(ago)), ("heartbeat_ttl", &text(timeout))]));
+        }
+    }
+    Some(figures)
 }
 
 /// Probes the write path with a command that changes nothing.

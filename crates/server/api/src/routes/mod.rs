@@ -7,6 +7,7 @@ mod allocs;
 mod certificates;
 mod client;
 mod deployments;
+pub(crate) mod diagnostics;
 mod environments;
 mod evals;
 mod events;
@@ -23,9 +24,11 @@ mod recovery;
 mod registries;
 mod resources;
 mod scaling;
+mod schedulers;
 mod search;
 mod services;
 mod snapshot;
+pub(crate) mod state_dump;
 mod variables;
 
 pub(crate) use events::{PATH as EVENTS_PATH, relay as relay_events};
@@ -249,11 +252,21 @@ pub(crate) static TABLE: &[Route] = &[
     route(Get, "/v1/client/stats", Node(Read), action!(client::host_stats)),
     route(Get, "/v1/client/metadata", Node(Read), action!(client::meta)),
     route(Put, "/v1/client/metadata", Node(Write), action!(client::set_meta)),
+    route(Get, "/v1/client/identity", Node(Read), action!(client::identity)),
+    route(Put, "/v1/client/identity/renew", Node(Write), action!(client::renew_identity)),
     route(Get, "/v1/client/gc", Node(Write), action!(client::collect)),
     route(Put, "/v1/client/gc", Node(Write), action!(client::collect)),
 
     route(Get, "/v1/agent/self", Agent(Read), local!(agent::describe)),
     route(Get, "/v1/metrics", Agent(Read), local!(metrics::scrape)),
+    route(Get, "/v1/agent/monitor", Agent(Read), local!(diagnostics::monitor)),
+    route(Get, "/v1/agent/monitor/export", Agent(Read), local!(diagnostics::export)),
+    route(Get, "/v1/agent/host", Agent(Read), local!(diagnostics::host)),
+    route(Get, "/v1/agent/pprof/cmdline", Agent(Write), local!(diagnostics::command_line)),
+    route(Get, "/v1/agent/pprof/{profile}", Agent(Write), local!(diagnostics::profile)),
+    route(Get, "/v1/agent/schedulers", Agent(Read), local!(schedulers::list)),
+    route(Get, "/v1/agent/schedulers/config", Agent(Read), local!(schedulers::config)),
+    route(Put, "/v1/agent/schedulers/config", Agent(Write), local!(schedulers::configure)),
     route(Get, "/v1/agent/health", Open, local!(agent::health)),
     route(Get, "/v1/agent/servers", Agent(Read), local!(agent::servers)),
     route(Get, "/v1/agent/members", Node(Read), action!(agent::members)),

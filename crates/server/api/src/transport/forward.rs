@@ -93,7 +93,7 @@ pub(crate) async fn relay(
     exchange(request, handshake(server, tasks).await?, tasks).await
 }
 
-pub(super) fn no_answer(error: impl std::fmt::Display) -> Error {
+pub(crate) fn no_answer(error: impl std::fmt::Display) -> Error {
     Error::new(StatusCode::BAD_GATEWAY, format!("the server did not answer: {error}"))
 }
 

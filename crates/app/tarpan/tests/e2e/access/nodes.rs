@@ -149,3 +149,31 @@ fn a_template_lists_the_nodes_only_with_the_right_to_read_them() {
     let nosy = cluster.run_job("default", &listing("nosy"), "failed");
     assert!(nosy["TaskStates"].to_string().contains("may not read the list of nodes"), "{nosy}");
 }
+
+#[test]
+fn a_node_renews_its_certificate_on_request_and_ends_a_monitor_with_its_token() {
+    let server = Guarded::server();
+    let token = server.cli(Cli::Tarpan, "node intro create").success();
+    let mut client =
+        Guarded::spawn(Agent::setup().client_of(&server.agent).args(&["-client-intro-token", token.trim()]));
+    client.child.wait_for_output("linked to the server");
+    let id = text(&server.get(ROOT, "/v1/nodes")[0]["ID"]);
+    let claims = || server.get(ROOT, &format!("/v1/client/identity?node_id={id}"))["Claims"].take();
+    let first = claims();
+    assert!(first["nomad_node_id"] == id && first["exp"].as_i64().unwrap() > first["nbf"].as_i64().unwrap(), "{first}");
+    server.cli(Cli::Tarpan, &format!("node identity renew {id}")).success();
+    wait_until("the node has another certificate", || claims()["jti"] != first["jti"]);
+
+    let (_, arguments) = server.ask(ROOT, "GET", &format!("/v1/agent/pprof/cmdline?node_id={id}"), &Value::Null);
+    assert!(arguments.ends_with("-client-intro-token\0<redacted>"), "{arguments:?}");
+
+    let reader = server.token("reader", "agent { policy = \"read\" }");
+    client.denied(&reader, "GET", "/v1/agent/pprof/cmdline", &Value::Null, "Permission denied");
+    let through_server = server.send(&reader, "GET", &format!("/v1/agent/monitor?node_id={id}"), &Value::Null);
+    let mut monitors = [client.send(&reader, "GET", "/v1/agent/monitor", &Value::Null), through_server];
+    assert_eq!(monitors.each_mut().map(|monitor| monitor.status()), [200, 200]);
+    server.revoke(&reader);
+    for monitor in monitors {
+        monitor.rest();
+    }
+}

@@ -3,7 +3,10 @@
 mod allocs;
 mod jobs;
 mod offline;
+mod pages;
 mod records;
+mod spec_files;
+mod tree;
 mod variables;
 
 use crate::harness::{SLEEPER, shell_task};

@@ -1,7 +1,10 @@
 //! What needs no agent. The agent here is never started, so its address refuses connections.
 
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+
 use serde_json::Value;
-use tarpan_testkit::{needs, run};
+use tarpan_testkit::{ChildGuard, needs, run, wait_for};
 
 use super::sleepers;
 use crate::harness::{Agent, Cli, expect, shell_job};
@@ -94,4 +97,58 @@ fn a_closed_pipe_ends_the_command_quietly() {
     drop(reader);
     let ended = agent.console(Cli::Tarpan).command("job -help").stdout(writer).output().unwrap();
     assert_eq!((ended.status.code(), ended.stderr.as_slice()), (Some(141), &b""[..]));
+}
+
+#[test]
+fn what_needs_no_agent_needs_none_of_its_settings() {
+    let agent = Agent::setup().prepare();
+    let secure = |line: &str| {
+        let mut command = agent.console(Cli::Tarpan).command(line);
+        command.env("NOMAD_ADDR", format!("https://{}", agent.address)).env("NOMAD_CACERT", "nomad-agent-ca.pem");
+        run(command.env("NOMAD_CLIENT_CERT", "west-cli-nomad.pem").env("NOMAD_CLIENT_KEY", "west-cli-nomad-key.pem"))
+    };
+    expect(secure("job status"), 1, &["cannot use \"nomad-agent-ca.pem\" for TLS", "No such file"]);
+    expect(secure("operator api -dryrun /v1/jobs"), 1, &["nomad-agent-ca.pem"]);
+    for line in
+        ["job init", "job validate example.nomad.hcl", "run -output example.nomad.hcl", "var init", "node pool init"]
+    {
+        secure(line).success();
+    }
+    secure("tls ca create").success();
+    secure("tls cert create -cli -region west").success();
+    expect(secure("job status"), 1, &["no agent answers"]);
+}
+
+#[test]
+fn certificates_are_shown_as_nomad_shows_them() {
+    needs!(Program("nomad"));
+    let agent = Agent::setup().prepare();
+    let [tarpan, nomad] = [Cli::Tarpan, Cli::Nomad].map(|cli| agent.console(cli));
+    nomad.ok("tls ca create -name-constraint -domain west -additional-domain example");
+    nomad.ok("tls cert create -server -domain west -additional-ipaddress ::1");
+    for line in ["tls ca info west-agent-ca.pem", "tls cert info global-server-west.pem"] {
+        assert_eq!(tarpan.ok(line), nomad.ok(line));
+    }
+    tarpan.expect("tls ca info global-server-west.pem", 1, &["is not an authority's certificate"]);
+    tarpan.expect("tls cert info west-agent-ca-key.pem", 1, &["no PEM certificate"]);
+}
+
+/// The method and the target of the first request that a line sends.
+fn first_request(agent: &Agent, cli: Cli, line: &str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let mut command = agent.console(cli).command(line);
+    let _child = ChildGuard::spawn(command.env("NOMAD_ADDR", format!("http://{}", listener.local_addr().unwrap())));
+    let (stream, _) = wait_for("the request", || listener.accept().ok());
+    BufReader::new(stream).lines().next().unwrap().unwrap()
+}
+
+#[test]
+fn requests_are_those_that_nomad_sends() {
+    needs!(Program("nomad"));
+    let agent = Agent::setup().prepare();
+    for line in ["node config -update-servers a:1 b", "service delete web _nomad-task-1"] {
+        assert_eq!(first_request(&agent, Cli::Tarpan, line), first_request(&agent, Cli::Nomad, line));
+    }
+    agent.console(Cli::Tarpan).expect("node config -update-servers", 1, &["takes addresses"]);
 }

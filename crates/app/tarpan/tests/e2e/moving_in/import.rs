@@ -141,12 +141,28 @@ fn a_cluster_is_copied_and_what_is_not_is_named() {
         "namespace = \"shop\"\ngroup \"main\" {\ncount = 2",
         1,
     ));
-    expect(import(" -from-namespace shop"), 1, &["kept variable nomad/jobs/web", "kept job web", "5 records"]);
+    let differences = [
+        "kept variable nomad/jobs/web",
+        "Items \"password\" has another value",
+        "kept job web",
+        "group \"main\" Count: \"1\" here, \"2\" in Nomad",
+        "5 records",
+    ];
+    expect(import(" -from-namespace shop"), 1, &differences);
     assert_eq!(agent.get("/v1/var/nomad/jobs/web?namespace=shop")["Items"]["password"], "hunter2");
     expect(import(" -from-namespace shop -overwrite"), 1, &["2 replaced"]);
     assert_eq!(agent.get("/v1/var/nomad/jobs/web?namespace=shop")["Items"]["password"], "other");
     let web = agent.get("/v1/job/web?namespace=shop");
     assert_eq!((&web["Stop"], &web["TaskGroups"][0]["Count"]), (&json!(false), &json!(2)));
+
+    // Nomad adds constraints of its own to this job, which are no difference.
+    let from_file = Agent::setup().server_only().start();
+    let console = from_file.console(Cli::Tarpan);
+    console.pipe(include_str!("rich.nomad.hcl"), "job run -detach -").success();
+    let line = format!("import nomad -from {} -from-token {} -from-namespace default", nomad.address, nomad.token);
+    console.expect(&line, 1, &["same job rich"]);
+    let plan = tarpan.pipe(include_str!("rich.nomad.hcl"), "job plan -");
+    assert!(plan.stdout.contains("Job: \"rich\"") && !plan.stdout.contains("Constraint {"), "{}", plan.stdout);
 
     let guarded = Guarded::server();
     let line = format!("import nomad -from {} -from-token {} -from-namespace shop", nomad.address, nomad.token);

@@ -87,8 +87,8 @@ fn the_figures_follow_the_cluster() {
 
     let own = scrape(&client);
     assert!(value(&own, "process_resident_memory_bytes") > Some(1e6) && !own.contains("tarpan_nodes"), "{own}");
-    let refusal = server.request("GET", "/v1/metrics", "");
-    assert!(refusal.status == 400 && refusal.body.contains("format=prometheus"), "{refusal:?}");
+    let as_json = client.get("/v1/metrics")["Gauges"][0].take();
+    assert!(as_json["Name"] == "process_resident_memory_bytes" && as_json["Value"].as_f64() > Some(1e6), "{as_json}");
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! What an operator does to an agent: scrape it, read its log, signal it and install it.
 
 mod certificates;
+mod diagnostics;
 mod metrics;
 mod package;
 mod signals;
+mod stored_data;
 mod validate;
 
 use tarpan_testkit::free_port;

@@ -2,17 +2,21 @@
 
 mod exec;
 mod files;
+mod identity;
 mod stats;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 pub(super) use exec::*;
 pub(super) use files::*;
+use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
+pub(super) use identity::*;
 pub(super) use stats::*;
-use tarpan_link::{Call, Stream};
+use tarpan_link::{AgentCall, Call, Piece, Stream};
 use tarpan_model::{
     alloc::Allocation,
+    cluster::Format,
     id::{NodeId, TaskName},
 };
 use tarpan_wire::{
@@ -22,7 +26,7 @@ use tarpan_wire::{
 };
 use tokio::time::timeout;
 
-use super::allocs;
+use super::{allocs, diagnostics::ByteStream};
 use crate::{
     error::{Error, Result},
     reply::Reply,
@@ -45,6 +49,22 @@ async fn call(request: &Request, node: NodeId, call: Call) -> Result<(Answer, St
         Some(Err(_)) => Err(Error::new(StatusCode::GATEWAY_TIMEOUT, format!("node {node} did not answer in time"))),
         None => Err(Error::unavailable("the agent is shutting down")),
     }
+}
+
+/// Starts a call on a node's agent, and gives the bytes of its answer.
+pub(super) async fn call_agent(request: &Request, node: NodeId, what: AgentCall) -> Result<ByteStream> {
+    if request.snapshot()?.node(node).ok_or_else(|| Error::not_found("node"))?.info.format < Format::TWO {
+        return Err(Error::invalid(format!("node {node} runs an earlier release, which cannot be asked this")));
+    }
+    let pieces = stream::unfold(call(request, node, Call::Agent(what)).await?.1, |mut stream| async {
+        let bytes = match stream.receiver.recv().await? {
+            Piece::Stdout(data) => Ok(data),
+            Piece::Failed(error) => Err(io::Error::other(error)),
+            _ => Err(io::Error::other(unexpected().message)),
+        };
+        Some((bytes, stream))
+    });
+    Ok(pieces.boxed())
 }
 
 fn unexpected() -> Error {

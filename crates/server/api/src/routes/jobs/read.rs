@@ -91,7 +91,7 @@ pub fn summary(request: &Request, state: &Snapshot) -> Result<Reply> {
     Reply::json(&summarize(state, entry, &version.job))
 }
 
-fn summarize(state: &Snapshot, entry: &JobEntry, job: &Job) -> JobSummary {
+pub fn summarize(state: &Snapshot, entry: &JobEntry, job: &Job) -> JobSummary {
     let groups = job.task_groups.iter().map(|group| &group.name).chain(entry.status_counts().map(|(name, _)| name));
     let summary = groups.map(|name| {
         let AllocStatusCounts { starting, running, complete, failed, lost, unknown } = entry.status_counts_of(name);

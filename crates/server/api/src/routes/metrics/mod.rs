@@ -1,4 +1,4 @@
-//! `/v1/metrics`: this agent's metrics, in Prometheus's format.
+//! `/v1/metrics`: this agent's metrics, in Prometheus's format or as JSON.
 //!
 //! Invariant: each scrape fills a registry of its own, so a series disappears with its environment and nothing is
 //! global. Only the leader reports cluster-wide metrics, so a sum over all agents counts nothing twice. No label names
@@ -10,6 +10,7 @@ mod cluster;
 mod process;
 mod registries;
 mod series;
+mod summary;
 mod workers;
 
 use axum::body::Body;
@@ -28,14 +29,20 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 pub async fn scrape(request: Request) -> Result<Reply> {
     if request.params.text("format") != Some("prometheus") {
-        return Err(Error::invalid("metrics come only in Prometheus's format; add ?format=prometheus"));
+        let summary = request.run_in_turn(WorkClass::List, |request| {
+            Reply::json(&summary::of(&text(&request)?, tarpan_model::time::Timestamp::now()))
+        });
+        return summary.await;
     }
-    let text = request.run_in_turn(WorkClass::List, |request| {
-        let mut text = String::new();
-        encode(&mut text, &gather(&request)).map_err(|error| Error::internal(&error))?;
-        request.account.charge_answer(text.into_bytes())
-    });
-    Reply::stream(OPEN_METRICS, Body::from(text.await?))
+    let scraped =
+        request.run_in_turn(WorkClass::List, |request| request.account.charge_answer(text(&request)?.into_bytes()));
+    Reply::stream(OPEN_METRICS, Body::from(scraped.await?))
+}
+
+fn text(request: &Request) -> Result<String> {
+    let mut text = String::new();
+    encode(&mut text, &gather(request)).map_err(|error| Error::internal(&error))?;
+    Ok(text)
 }
 
 fn gather(request: &Request) -> Registry {
