@@ -22,7 +22,11 @@ use crate::{
     reply::{Content, SendOptions},
     request::{QUICK_BYTES, Request},
     route::{self, Handler},
-    routes::{EVENTS_PATH, MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH, diagnostics::{Target, forward_to_server}, receive_snapshot, relay_events},
+    routes::{
+        EVENTS_PATH, MAX_SNAPSHOT_BYTES, SNAPSHOT_PATH,
+        diagnostics::{Target, forward_to_server},
+        receive_snapshot, relay_events,
+    },
     share::{SMALL_BYTES, Tenant, TenantAccount, WorkClass, begin_in_turn},
     transport::{body::BodyReader, browser, eviction::TrackedConnection, forward, listener::Listener},
 };

@@ -39,7 +39,7 @@ capabilities! {
     ListJobs, ParseJob, ReadJob, SubmitJob, RegisterJob, PlanJob, RevertJob, DeregisterJob, PurgeJob, EvaluateJob,
     TagJobVersion, StableJob, ForcePeriodicJob, DispatchJob, ScaleJob, ReadJobScaling, ListScalingPolicies,
     ReadScalingPolicy, PromoteDeployment, PauseDeployment, FailDeployment, SetAllocHealthDeployment, ReadLogs, ReadFs,
-    AllocExec, AllocNodeExec, AllocLifecycle, GcAllocation, DeleteServiceRegistration,
+    AllocExec, AllocNodeExec, AllocLifecycle, GcAllocation, DeleteServiceRegistration, UnblockDeployment,
 }
 
 enum Rule {

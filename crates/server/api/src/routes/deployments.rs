@@ -96,6 +96,15 @@ pub async fn pause(request: Request) -> Result<Reply> {
     outcome(request.submit(PauseDeployment { id: target(&request, deployment_id)?, pause }).await?)
 }
 
+/// Only a deployment that waits for other regions is blocked, so as in Nomad with one region there is nothing to do.
+pub async fn unblock(request: Request) -> Result<Reply> {
+    let state = request.snapshot()?;
+    if !state.deployment(request.id()?).ok_or_else(|| Error::not_found("deployment"))?.is_active() {
+        return Err(Error::invalid("can't unblock terminal deployment"));
+    }
+    Reply::written(&DeploymentWritten::default(), state.index())
+}
+
 pub async fn fail(request: Request) -> Result<Reply> {
     outcome(request.submit(FailDeployment::by_hand(request.id()?)).await?)
 }

@@ -143,6 +143,7 @@ pub(crate) static TABLE: &[Route] = &[
     list("/v1/deployment/allocations/{id}", Record(ReadJob), WakeOn::JobOfDeployment, allocs::of_deployment),
     route(Put, "/v1/deployment/promote/{id}", Record(PromoteDeployment), action!(deployments::promote)),
     route(Put, "/v1/deployment/pause/{id}", Record(PauseDeployment), action!(deployments::pause)),
+    route(Put, "/v1/deployment/unblock/{id}", Record(UnblockDeployment), action!(deployments::unblock)),
     route(Put, "/v1/deployment/fail/{id}", Record(FailDeployment), action!(deployments::fail)),
     route(Put, "/v1/deployment/allocation-health/{id}", Record(SetAllocHealthDeployment),
         action!(deployments::set_health)),

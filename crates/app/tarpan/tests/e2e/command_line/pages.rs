@@ -39,5 +39,6 @@ fn a_command_opens_the_page_of_its_record() {
     let mut headless = tarpan.command("job status -ui web");
     headless.env_remove("BROWSER").env_remove("DISPLAY").env_remove("WAYLAND_DISPLAY");
     expect(run(&mut headless), 0, &["there is no browser", "ID = web"]);
+    tarpan.expect(&format!("deployment unblock {deployment}"), 1, &["can't unblock terminal deployment"]);
     tarpan.ok("job stop -global -detach web");
 }

@@ -54,11 +54,13 @@ const DIFFERENCES: &[Difference] = &[
     Difference { requests: &["stream?namespace=", "=NodePool"], tokens: ANY, nomad: &[Refused], tarpan: Allowed },
 ];
 
-/// The starts of the paths that Nomad lacks. Nomad reads the body of a restore before it looks at the token.
+/// The starts of the paths that Nomad lacks. Nomad reads the body of a restore before it looks at the token, and
+/// a log has no end.
 const NOT_COMPARED: &[&str] = &[
     "GET /job/{id*}/why",
     "GET /agent/link",
     "GET /agent/ca",
+    "GET /agent/monitor",
     "GET /registries",
     "PUT /operator/snapshot",
     " /addons",
