@@ -39,15 +39,22 @@ pub(crate) enum Server {
         #[command(flatten)]
         format: Format,
     },
+    Join(crate::servers::Join),
+    ForceLeave(crate::servers::ForceLeave),
 }
 
 impl Server {
     pub async fn run(self, client: &Client) -> Result<u8> {
-        let Self::Members { verbose, format } = self;
+        let (verbose, format) = match self {
+            Self::Members { verbose, format } => (verbose, format),
+            Self::Join(command) => return command.run(client).await,
+            Self::ForceLeave(command) => return command.run(client).await,
+        };
         if format.is_machine_readable() {
             return format.print(&client.members().answering::<Value>().read().await?["Members"]);
         }
-        let members = client.members().read().await?.members;
+        let tarpan_wire::agent::Members { members, etcd, .. } = client.members().read().await?;
+        crate::servers::note_etcd(etcd.as_ref());
         // The list matters most when there is no leader.
         let leader =
             client.leader().read().await.inspect_err(|error| output::warn(&format!("no leader: {error}"))).ok();

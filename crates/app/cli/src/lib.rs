@@ -32,6 +32,7 @@ mod recovery;
 mod registry;
 mod resource;
 mod scaling;
+mod servers;
 mod service;
 mod snapshot;
 mod status;

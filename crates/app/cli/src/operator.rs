@@ -24,6 +24,12 @@ pub(crate) enum Command {
     /// Show and rotate the cluster's own certificate authority
     #[command(subcommand)]
     Ca(crate::ca::Command),
+    /// List the servers, remove one, or hand the leadership on
+    #[command(subcommand)]
+    Raft(crate::servers::Raft),
+    /// Show the servers' health, and set its limits
+    #[command(subcommand)]
+    Autopilot(crate::servers::Autopilot),
     Api(Api),
     /// Print what a node has saved about its allocations, as JSON. It needs no agent
     ClientState {
@@ -53,6 +59,8 @@ impl Command {
             Self::Metrics(command) => command.run(client).await,
             Self::Recovery(command) => command.run(client).await,
             Self::Ca(command) => command.run(client).await,
+            Self::Raft(command) => command.run(client).await,
+            Self::Autopilot(command) => command.run(client).await,
             Self::Api(api) => api.run(client).await,
             Self::Scheduler(Scheduler::SetConfig(changes)) => changes.run(client).await,
             Self::Scheduler(Scheduler::GetConfig { format }) if format.is_machine_readable() => {

@@ -56,6 +56,7 @@ fn read_one(label: &Item, mut block: Block) -> Result<RegistrySettings, Error> {
             region: block.text("region")?,
             endpoint: block.get("endpoint", |text| url(text, "https"))?,
             instance_metadata: block.get("instance_metadata", boolean)?.unwrap_or(false),
+            address_records: block.get("address_records", boolean)?.unwrap_or(false),
         }),
         Kind::Consul => Target::Consul(read_consul(&mut block, missing("address", "Consul's URL"))?),
     };
@@ -67,8 +68,14 @@ fn read_one(label: &Item, mut block: Block) -> Result<RegistrySettings, Error> {
         short if short < MIN_RESYNC => Err(SettingError::expected("at least 1s", text)),
         interval => Ok(interval),
     })?;
+    let (agents, resync) = (block.get("agents", boolean)?.unwrap_or(false), resync.unwrap_or(RESYNC));
     block.finish()?;
-    Ok(RegistrySettings { name: label.name.clone(), target, environments, resync: resync.unwrap_or(RESYNC) })
+    let settings = RegistrySettings { name: label.name.clone(), target, environments, agents, resync };
+    if agents && !settings.serves(&Namespace::DEFAULT.into()) {
+        let problem = format!("`server.registry.{}.agents` needs \"default\" among its `environments`", label.name);
+        return Err(label.location.error(problem));
+    }
+    Ok(settings)
 }
 
 fn read_consul(block: &mut Block, no_address: Error) -> Result<ConsulSettings, Error> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Index, clock::Clock, is_default, job::JobType, pool::NodePool};
+use crate::{Index, clock::Clock, is_default, job::JobType, pool::NodePool, time::Nanos};
 
 words!(Algorithm { Binpack = "binpack", Spread = "spread" });
 
@@ -26,8 +26,28 @@ pub struct SchedulerConfig {
     /// The bytes of state that an environment may store, from the leader's configuration; zero if it has named none.
     #[serde(skip_serializing_if = "is_default")]
     pub state_limit: u64,
+    /// Not the scheduler's. It is in this row for the same reason as the clock.
+    #[serde(skip_serializing_if = "is_default")]
+    pub server_health: ServerHealthLimits,
     pub create_index: Index,
     pub modify_index: Index,
+}
+
+/// How far a follower may be behind the leader and still count as healthy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServerHealthLimits {
+    /// Since it last had the whole log. It reads the log at least once a second.
+    pub last_contact: Nanos,
+    pub trailing_entries: u64,
+    /// Zero until they are first set.
+    pub modify_index: Index,
+}
+
+impl Default for ServerHealthLimits {
+    fn default() -> Self {
+        Self { last_contact: Nanos::seconds(3), trailing_entries: 250, modify_index: 0 }
+    }
 }
 
 impl SchedulerConfig {
@@ -59,6 +79,7 @@ impl Default for SchedulerConfig {
             paused: false,
             clock: Clock::default(),
             state_limit: 0,
+            server_health: ServerHealthLimits::default(),
             create_index: 0,
             modify_index: 0,
         }

@@ -55,7 +55,8 @@ impl Snapshot {
             | Topic::LiveNodes
             | Topic::Datacenters
             | Topic::Recovery
-            | Topic::NearlyFull => marked(topic).unwrap_or(self.loaded_at),
+            | Topic::NearlyFull
+            | Topic::Servers => marked(topic).unwrap_or(self.loaded_at),
             Topic::Within(..) | Topic::Queue(_) | Topic::Schedules(_) => or_table(marked(topic), Table::Environments),
             Topic::Service(..) => or_table(marked(topic), Table::Services),
             Topic::Job(key) => or_table(self.job_entry(key).map(|entry| entry.touched()), Table::Jobs),

@@ -65,6 +65,8 @@ pub enum Topic {
     Recovery,
     /// An environment has come near its limit on state.
     NearlyFull,
+    /// The servers that share the log. They are not rows, so the store wakes it, and its index never moves.
+    Servers,
 }
 
 /// The topics that some changes concern.

@@ -31,6 +31,10 @@ pub struct Member {
     pub status: String,
     /// Among others `region`, `dc`, `build`, and the link's `rpc_addr` and `port`.
     pub tags: Labels,
+    /// The oldest and the newest format that it reads, and the one that the cluster uses.
+    pub protocol_min: u32,
+    pub protocol_max: u32,
+    pub protocol_cur: u32,
 }
 
 /// `GET /v1/agent/members`.
@@ -42,6 +46,8 @@ pub struct Members {
     #[serde(rename = "ServerDC")]
     pub server_dc: String,
     pub members: Vec<Member>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<crate::server::EtcdStatus>,
 }
 
 /// `GET /v1/agent/health`, with a part for each role that the agent has.
@@ -52,6 +58,8 @@ pub struct Health {
     pub client: Option<RoleHealth>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<RoleHealth>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<crate::server::EtcdStatus>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -30,6 +30,7 @@ pub mod registry;
 pub mod resources;
 pub mod scaling;
 pub mod search;
+pub mod server;
 pub mod service;
 pub mod snapshot;
 pub mod stats;

@@ -19,7 +19,12 @@ pub struct Etcd {
 impl Etcd {
     /// A healthy single-member cluster on loopback.
     pub fn start() -> Etcd {
+        Etcd::start_with(&[])
+    }
+
+    pub fn start_with(flags: &[&str]) -> Etcd {
         let mut etcd = Etcd::prepare(&["127.0.0.1"]).remove(0);
+        etcd.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
         etcd.spawn();
         etcd.wait_until_healthy();
         etcd
@@ -78,6 +83,20 @@ impl Etcd {
             let answer = http::request("POST", &self.address, &format!("/v3/{method}"), body).ok()?;
             (answer.status == 200).then_some(answer.body)
         })
+    }
+
+    /// Turns authentication on, with a user `tarpan` who may read and write `/tarpan/` and nothing else. Its password
+    /// and root's are `secret`.
+    pub fn require_user(&self) {
+        for name in ["root", "tarpan"] {
+            self.call("auth/user/add", &format!(r#"{{"name":"{name}","password":"secret"}}"#));
+            self.call("auth/role/add", &format!(r#"{{"name":"{name}"}}"#));
+            self.call("auth/user/grant", &format!(r#"{{"user":"{name}","role":"{name}"}}"#));
+        }
+        let (key, end) = (base64("/tarpan/"), base64("/tarpan0"));
+        let right = format!(r#"{{"permType":"READWRITE","key":"{key}","range_end":"{end}"}}"#);
+        self.call("auth/role/grant", &format!(r#"{{"name":"tarpan","perm":{right}}}"#));
+        self.call("auth/enable", "{}");
     }
 
     pub fn put(&self, key: &str, value: &str) {

@@ -7,6 +7,7 @@ mod child;
 pub mod docker;
 pub mod engine;
 mod etcd;
+mod etcd_proxy;
 mod host;
 pub mod http;
 mod lock;
@@ -21,6 +22,7 @@ mod wait;
 
 pub use child::{ChildGuard, ProcessOutput, run};
 pub use etcd::Etcd;
+pub use etcd_proxy::EtcdProxy;
 pub use host::on_own_host;
 pub use needs::{Need, cni_dir, corpus_dir, find_program, is_root, program};
 pub use needs::{Skipped, should_skip};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tarpan_driver_api::{DriverSettings, Drivers, HostPort};
 use tarpan_kit::{CancellationToken, Exit, Supervisor};
-use tarpan_link::Dialer;
+use tarpan_link::Dialers;
 use tokio::sync::Semaphore;
 
 use crate::alloc::Workers;
@@ -38,10 +38,10 @@ macro_rules! supervise {
 pub async fn run(
     config: NodeConfig,
     open_drivers: impl FnOnce(DriverSettings) -> Arc<dyn Drivers>,
-    servers: Vec<Dialer>,
+    servers: Dialers,
     cancel: CancellationToken,
 ) -> Result<(), NodeError> {
-    if servers.is_empty() {
+    if servers.current().is_empty() {
         return Err(NodeError::NoServers);
     }
     let machine = Arc::new(Machine::open(config)?);

@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use tarpan_driver_api::Drivers;
-use tarpan_link::DirectoryUpdate;
+use tarpan_link::{AgentDirectory, DirectoryUpdate};
 use tarpan_model::id::Namespace;
+use tokio::sync::Notify;
 
 use crate::alloc::AllocState;
 use crate::allocations::Allocations;
@@ -28,6 +29,12 @@ pub trait NameServer: Debug + Send + Sync {
 
     /// Later queries are answered with this update in effect.
     fn learn(&self, update: DirectoryUpdate);
+
+    /// Notified when a query needs the agents, for the node to ask its server.
+    fn agents_wanted(&self) -> &Notify;
+
+    /// `None` if they have not changed.
+    fn learn_agents(&self, agents: Option<AgentDirectory>);
 }
 
 /// The addresses of a node's tasks.

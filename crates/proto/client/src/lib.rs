@@ -10,6 +10,7 @@ mod exec;
 mod joining;
 mod request;
 mod routes;
+mod server_routes;
 mod stream;
 mod tls;
 mod watch;

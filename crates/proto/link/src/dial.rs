@@ -1,5 +1,8 @@
 //! The ways in which a node reaches a server.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use tarpan_tls::Connector;
 use tokio::sync::mpsc;
 
@@ -55,6 +58,40 @@ impl std::fmt::Display for Dialer {
             Self::Tcp(address) | Self::Tls(address, _) => address,
             Self::InProcess(..) => "this agent's own server",
         })
+    }
+}
+
+/// The link addresses of a client agent's servers, which an operator can replace while it runs. Clones share them.
+#[derive(Debug, Clone, Default)]
+pub struct ServerList(Arc<Mutex<Vec<String>>>);
+
+impl ServerList {
+    pub fn new(addresses: Vec<String>) -> Self {
+        Self(Arc::new(Mutex::new(addresses)))
+    }
+
+    pub fn addresses(&self) -> Vec<String> {
+        self.0.lock().clone()
+    }
+
+    pub fn replace(&self, addresses: Vec<String>) {
+        *self.0.lock() = addresses;
+    }
+}
+
+/// All the ways in which a node reaches its servers.
+#[derive(Debug, Clone)]
+pub enum Dialers {
+    Own(Dialer),
+    Listed(ServerList, Option<Connector>),
+}
+
+impl Dialers {
+    pub fn current(&self) -> Vec<Dialer> {
+        match self {
+            Self::Own(dialer) => vec![dialer.clone()],
+            Self::Listed(list, tls) => list.addresses().into_iter().map(|it| Dialer::remote(it, tls.clone())).collect(),
+        }
     }
 }
 

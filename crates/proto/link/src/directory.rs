@@ -40,6 +40,15 @@ impl DirectoryUpdate {
     }
 }
 
+/// The healthy agents, which are sent only to a node that asks.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AgentDirectory {
+    pub servers: Vec<Endpoint>,
+    /// `None` if a caller without a token may not see the nodes.
+    pub clients: Option<Vec<Endpoint>>,
+}
+
 /// The healthy instances of each service that has changed. `None` for one that has no instance, healthy or not.
 pub type ServiceChanges = BTreeMap<ServiceName, Option<Vec<Endpoint>>>;
 

@@ -24,7 +24,7 @@ pub use agent_call::{AgentCall, AgentCallHandler, LogLevel, MonitorOptions};
 pub use call::*;
 pub use caps::{Cap, Charge, Ledger, OverCap};
 pub use connection::{Encoded, FrameWriter, Inbox, Incoming, Outbox, Transport, accept, connect};
-pub use dial::{Dialer, InProcess, in_process};
+pub use dial::{Dialer, Dialers, InProcess, ServerList, in_process};
 pub use directory::*;
 pub use encoded_jobs::EncodedJobs;
 pub use error::LinkError;

@@ -13,7 +13,7 @@ use tarpan_model::{
     time::Nanos,
 };
 
-use crate::{Answer, DirectoryUpdate, Query};
+use crate::{AgentDirectory, Answer, DirectoryUpdate, Query};
 
 /// From node to server.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,6 +52,8 @@ pub enum Up {
     },
     /// Answered with [`Down::Directory`] at once and after each change, until the connection's end.
     WatchDirectory,
+    /// Answered once, with [`Down::Agents`]. Since format 2.
+    ListAgents,
     /// Some of the allocations that the node has, all of one job version, each with its present state. Only after a
     /// [`Down::Welcome`] that asks for them.
     Inventory {
@@ -108,6 +110,8 @@ pub enum Down {
     },
     /// What a node's own reports change comes before their [`Down::Stored`].
     Directory(DirectoryUpdate),
+    /// `None` if they are as they were last sent on this connection.
+    Agents(Option<AgentDirectory>),
 }
 
 /// Changes to the allocations of a node.

@@ -107,6 +107,11 @@ impl ClientTls {
         Self { versions: TLS13_ONLY, ..self }
     }
 
+    /// Only the check of the server, for a client that builds its own [`ClientConfig`].
+    pub fn into_verifier(self) -> Arc<dyn ServerCertVerifier> {
+        Arc::new(self.verifier)
+    }
+
     pub fn build(self) -> Result<ClientConfig, rustls::Error> {
         let builder = ClientConfig::builder_with_provider(crate::provider())
             .with_protocol_versions(self.versions)?
@@ -133,6 +138,19 @@ impl Verifier {
     }
 }
 
+/// Whether a server presents one of the trusted certificates itself. `openssl req -x509` marks a self-signed one as a
+/// CA's, which rustls refuses from a server, and which Go and OpenSSL accept if it is trusted.
+fn is_current_root(presented: &CertificateDer<'_>, roots: &RootCertStore, now: UnixTime) -> bool {
+    let mut own = RootCertStore::empty();
+    let is_root = own.add(presented.clone()).is_ok()
+        && own.roots.iter().all(|it| it.name_constraints.is_none() && roots.roots.contains(it));
+    is_root
+        && crate::credentials::parse(presented).is_ok_and(|it| {
+            let (validity, now) = (it.validity(), now.as_secs().cast_signed());
+            (validity.not_before.timestamp()..=validity.not_after.timestamp()).contains(&now)
+        })
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -156,8 +174,9 @@ impl ServerCertVerifier for Verifier {
                 Arc::new(roots)
             }
         };
-        let leaf = ParsedCertificate::try_from(leaf)?;
-        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, intermediates, now, self.algorithms.all)?;
+        let (presented, leaf) = (leaf, ParsedCertificate::try_from(leaf)?);
+        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, intermediates, now, self.algorithms.all)
+            .or_else(|error| if is_current_root(presented, &roots, now) { Ok(()) } else { Err(error) })?;
         match &self.name {
             ExpectedName::Any => {}
             ExpectedName::Host => verify_server_name(&leaf, host)?,

@@ -2,8 +2,8 @@
 //!
 //! [`ClientTls`] is the only place that builds a `rustls::ClientConfig`. Use it in place of a crypto provider, a root
 //! store or a certificate verifier of your own: `ClientTls::new(Trust::System).build()` for an ordinary client, with
-//! [`Trust::from_files`] for a `ca_file`, and with [`Trust::Anyone`] for a `tls_skip_verify`. tonic accepts only PEM,
-//! so give it what `tarpan_files::read_secret` reads.
+//! [`Trust::from_files`] for a `ca_file`, and with [`Trust::Anyone`] for a `tls_skip_verify`. tonic builds its own,
+//! so give it [`ClientTls::into_verifier`].
 //!
 //! Invariant: between agents only the cluster's own CA is trusted, never the system's. Knows nothing of what the
 //! connections carry.

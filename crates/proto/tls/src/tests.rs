@@ -157,3 +157,27 @@ fn a_ca_signs_whatever_string_types_its_name_has() {
     let server = cluster.credentials(CertificateRole::Server, &cluster);
     server.check_for(CertificateRole::Server, Some("global")).unwrap();
 }
+
+#[test]
+fn a_trusted_self_signed_certificate_may_be_the_servers_own_while_it_is_valid() {
+    let self_signed = |last_year| {
+        let mut params = rcgen::CertificateParams::new(["own.test".to_owned()]).unwrap();
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().der().clone()
+    };
+    let [own, namesake, expired] = [3000, 3000, 2001].map(self_signed);
+    for (trusted, presented, host, is_accepted) in [
+        (&own, &own, "own.test", true),
+        (&own, &own, "other.test", false),
+        (&own, &namesake, "own.test", false),
+        (&expired, &expired, "own.test", false),
+    ] {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(trusted.clone()).unwrap();
+        let (verifier, now) =
+            (ClientTls::new(Trust::Roots(roots.into())).into_verifier(), rustls::pki_types::UnixTime::now());
+        let outcome = verifier.verify_server_cert(presented, &[], &host.try_into().unwrap(), &[], now);
+        assert_eq!(outcome.is_ok(), is_accepted, "{host}: {outcome:?}");
+    }
+}

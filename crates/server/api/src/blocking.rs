@@ -78,6 +78,7 @@ impl WakeOn {
             }
             Self::Node => Topic::Node(request.id()?),
             Self::Service => match NamespaceScope::of(request).single() {
+                Some(namespace) if crate::routes::lists_nodes(request, state, namespace) => Topic::Table(Table::Nodes),
                 Some(namespace) => Topic::Service(namespace.clone(), request.name().into()),
                 None => Topic::Table(Table::Services),
             },

@@ -127,7 +127,7 @@ pub enum Role {
     /// Answers for the agent itself, and forwards every other request.
     Client {
         /// The servers' link addresses.
-        servers: Vec<String>,
+        servers: tarpan_link::ServerList,
     },
 }
 

@@ -31,8 +31,18 @@ const LEADER_WAIT: Duration = Duration::from_secs(5);
 const REDIAL: Duration = Duration::from_millis(250);
 /// Marks a request that a follower has forwarded.
 const FORWARDED_BY_FOLLOWER: &str = "x-tarpan-passed-on";
-/// These routes matter most when there is no leader, so every server answers them from what it knows.
-const ANY_SERVER_ROUTES: [&str; 3] = ["/v1/agent/members", "/v1/status/peers", "/v1/regions"];
+/// These routes matter most when there is no leader, so every server answers them from what it knows. Those
+/// that depose a leader are among them, since that would cut off a forwarded request's answer.
+const ANY_SERVER_ROUTES: &[&str] = &[
+    "/v1/agent/members",
+    "/v1/agent/join",
+    "/v1/agent/force-leave",
+    "/v1/operator/raft/peer",
+    "/v1/operator/raft/transfer-leadership",
+    "/v1/status/peers",
+    "/v1/status/replication",
+    "/v1/regions",
+];
 
 pub(crate) enum ServedBy {
     Here,
@@ -60,7 +70,8 @@ pub(crate) async fn served_by(
         return Ok(ServedBy::Here);
     }
     let may_be_stale = matches!(route.handler, Handler::Read(_))
-        || route.verb == Verb::Get && [SNAPSHOT_PATH, "/v1/status/leader"].contains(&route.path);
+        || route.verb == Verb::Get
+            && [SNAPSHOT_PATH, "/v1/status/leader", "/v1/operator/raft/configuration"].contains(&route.path);
     // A server that has not read the log yet would report an empty cluster.
     if may_be_stale && params.bare_flag("stale")? && store.snapshot().index() > 0 {
         return Ok(ServedBy::Here);

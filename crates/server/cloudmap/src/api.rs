@@ -1,5 +1,7 @@
 //! The calls of Cloud Map that sync uses, one request each.
 
+use std::net::IpAddr;
+
 use futures_util::future::BoxFuture;
 use tarpan_model::Labels;
 
@@ -50,6 +52,34 @@ pub(super) struct ServiceInfo {
     pub id: String,
     pub name: String,
     pub custom_health: bool,
+    pub records: Records,
+}
+
+/// The types of DNS records that a service makes for each instance. One in an HTTP namespace has none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Records {
+    pub a: bool,
+    pub aaaa: bool,
+    pub srv: bool,
+    pub cname: bool,
+}
+
+impl Records {
+    /// For a new service, whose first instance has `address`. With A or AAAA records, Cloud Map takes only one instance
+    /// at each address, and the instances on one node share theirs.
+    pub fn for_new(namespace: &NamespaceInfo, address: &str, address_records: bool) -> Self {
+        let (srv, is_ipv6) = (namespace.has_dns, matches!(address.parse(), Ok(IpAddr::V6(_))));
+        Self { a: srv && address_records && !is_ipv6, aaaa: srv && address_records && is_ipv6, srv, cname: false }
+    }
+
+    /// Whether they can be made for an instance at this address.
+    pub fn can_hold(self, address: &str) -> bool {
+        match address.parse() {
+            Ok(IpAddr::V4(_)) => self.a || !(self.aaaa || self.cname),
+            Ok(IpAddr::V6(_)) => self.aaaa || !(self.a || self.cname),
+            Err(_) => !(self.a || self.aaaa || self.srv),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,12 +94,12 @@ pub(super) trait CloudMapApi: Send + Sync {
     fn namespaces(&self, page: Option<String>) -> ApiFuture<'_, Page<NamespaceInfo>>;
     fn services<'a>(&'a self, namespace: &'a str, page: Option<String>) -> ApiFuture<'a, Page<ServiceInfo>>;
     fn service<'a>(&'a self, id: &'a str) -> ApiFuture<'a, ServiceInfo>;
-    /// Creates it with custom health. Its DNS records are SRV, and AAAA for `ipv6` or else A.
+    /// Creates it with custom health.
     fn create_service<'a>(
         &'a self,
         namespace: &'a NamespaceInfo,
         name: &'a str,
-        ipv6: bool,
+        records: Records,
     ) -> ApiFuture<'a, ServiceInfo>;
     fn instances<'a>(&'a self, service: &'a str, page: Option<String>) -> ApiFuture<'a, Page<(String, Labels)>>;
     /// Leaves out those whose health is unknown.

@@ -2,9 +2,11 @@
 
 use std::net::IpAddr;
 
-use tarpan_discovery::registry::backend::OmittedMeta;
+use tarpan_discovery::registry::backend::Omitted;
 use tarpan_discovery::registry::desired::{Health, Instance, RESERVED_PREFIX, Subset};
 use tarpan_model::Labels;
+
+use super::api::ServiceInfo;
 
 /// Sets a new instance's initial health. It does not reflect the current health.
 pub(super) const INITIAL_HEALTH: &str = "AWS_INIT_HEALTH_STATUS";
@@ -28,14 +30,18 @@ impl InstanceState {
         Self { attributes: subset.markers(), healthy: None }
     }
 
-    /// `None` for an unready one in a service that cannot mark it so.
+    /// `None` for an unready one in a service that cannot mark it so, and for one that the service would refuse.
     pub(super) fn wanted(
         subset: &Subset,
         instance: &Instance,
-        custom_health: bool,
-        omitted: &mut OmittedMeta,
+        service: &ServiceInfo,
+        omitted: &mut Omitted,
     ) -> Option<Self> {
-        let mut attributes = subset.markers();
+        if !service.records.can_hold(&instance.address) {
+            omitted.addresses.insert(instance.address.clone());
+            return None;
+        }
+        let (mut attributes, custom_health) = (subset.markers(), service.custom_health);
         let mut room = MAX_CUSTOM - attributes.len();
         let address_key = match instance.address.parse() {
             Ok(IpAddr::V4(_)) => "AWS_INSTANCE_IPV4",
@@ -50,7 +56,7 @@ impl InstanceState {
                 (room, text) = (room - 1, text + key.len() + value.len());
                 attributes.insert(key.clone(), value.clone());
             } else {
-                omitted.insert(key.clone());
+                omitted.meta.insert(key.clone());
             }
         }
         let ready = instance.health != Health::Unready;

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tarpan_model::Labels;
 use tokio::time::{Instant, sleep};
 
-use super::api::{ApiError, ApiFuture, CloudMapApi, NamespaceInfo, OperationState, Page, ServiceInfo};
+use super::api::{ApiError, ApiFuture, CloudMapApi, NamespaceInfo, OperationState, Page, Records, ServiceInfo};
 
 pub const NAMESPACE: &str = "apps.internal";
 
@@ -38,10 +38,17 @@ pub struct FakeState {
     pub faults: Option<fastrand::Rng>,
 }
 
-#[derive(Default)]
 pub struct Service {
     pub no_custom_health: bool,
+    pub records: Records,
     pub instances: BTreeMap<String, FakeInstance>,
+}
+
+impl Default for Service {
+    fn default() -> Self {
+        let records = Records { srv: true, ..Records::default() };
+        Self { no_custom_health: false, records, instances: BTreeMap::new() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -174,8 +181,23 @@ impl FakeState {
     }
 
     fn info(&self, name: &str) -> Result<ServiceInfo, ApiError> {
-        let custom_health = !self.services.get(name).ok_or(ApiError::ServiceNotFound)?.no_custom_health;
-        Ok(ServiceInfo { id: name.into(), name: name.into(), custom_health })
+        let Service { no_custom_health, records, .. } = self.services.get(name).ok_or(ApiError::ServiceNotFound)?;
+        Ok(ServiceInfo { id: name.into(), name: name.into(), custom_health: !no_custom_health, records: *records })
+    }
+
+    /// Each type of record needs its attribute, and no two instances may make the same A or AAAA record.
+    fn suits_records(&self, service: &str, id: &str, attributes: &Labels) -> bool {
+        let Some(Service { records, instances, .. }) = self.services.get(service) else { return true };
+        let pending = self.operations[self.ended..].iter().filter(|it| it.target.0 == service);
+        let pending = pending.filter_map(|it| Some((&it.target.1, it.attributes.as_ref()?)));
+        let others = instances.iter().map(|(id, held)| (id, &held.attributes)).chain(pending).filter(|it| it.0 != id);
+        let is_unique =
+            |key| attributes.get(key).is_some_and(|own| others.clone().all(|(_, other)| other.get(key) != Some(own)));
+        let [v4, v6, host] = ["AWS_INSTANCE_IPV4", "AWS_INSTANCE_IPV6", "AWS_INSTANCE_CNAME"];
+        (!records.a || is_unique(v4))
+            && (!records.aaaa || is_unique(v6))
+            && (!records.srv || attributes.contains_key(v4) || attributes.contains_key(v6))
+            && (!records.cname || attributes.contains_key(host))
     }
 }
 
@@ -197,7 +219,6 @@ fn is_valid(id: &str, attributes: &Labels) -> bool {
         && attributes.iter().all(is_pair)
         && attributes.keys().filter(|key| !key.starts_with("AWS_")).count() <= 30
         && attributes.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() <= 5000
-        && attributes.contains_key("AWS_INSTANCE_IPV4")
 }
 
 impl CloudMapApi for Fake {
@@ -219,12 +240,17 @@ impl CloudMapApi for Fake {
         self.call(format!("GetService {id}"), |state| state.info(id))
     }
 
-    fn create_service<'a>(&'a self, _: &'a NamespaceInfo, name: &'a str, _: bool) -> ApiFuture<'a, ServiceInfo> {
+    fn create_service<'a>(
+        &'a self,
+        _: &'a NamespaceInfo,
+        name: &'a str,
+        records: Records,
+    ) -> ApiFuture<'a, ServiceInfo> {
         self.call(format!("Create {name}"), |state| {
             if state.services.contains_key(name) {
                 return Err(ApiError::ServiceExists(Some(name.into())));
             }
-            state.services.insert(name.into(), Service::default());
+            state.services.insert(name.into(), Service { records, ..Service::default() });
             state.info(name)
         })
     }
@@ -242,9 +268,11 @@ impl CloudMapApi for Fake {
     }
 
     fn register<'a>(&'a self, service: &'a str, id: &'a str, attributes: &'a Labels) -> ApiFuture<'a, String> {
-        self.call(format!("Register {service} {id}"), |state| match is_valid(id, attributes) {
-            true => state.begin(service, id, Some(attributes.clone())),
-            false => Err(ApiError::Refused("InvalidInput".into())),
+        self.call(format!("Register {service} {id}"), |state| {
+            match is_valid(id, attributes) && state.suits_records(service, id, attributes) {
+                true => state.begin(service, id, Some(attributes.clone())),
+                false => Err(ApiError::Refused("InvalidInput".into())),
+            }
         })
     }
 

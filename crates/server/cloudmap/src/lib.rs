@@ -19,7 +19,6 @@ mod tests;
 mod worker_tests;
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::Ipv6Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,13 +26,13 @@ use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tarpan_discovery::registry::CloudMapSettings;
-use tarpan_discovery::registry::backend::{Backend, OmittedMeta, RegistryScan, SyncError};
+use tarpan_discovery::registry::backend::{Backend, Omitted, RegistryScan, SyncError};
 use tarpan_discovery::registry::desired::{DesiredSubset, Health, Subset, SubsetKey};
 use tarpan_discovery::registry::fence::Fence;
 use tarpan_kit::CancellationToken;
 use tokio::time::Instant;
 
-use self::api::{ApiError, CloudMapApi, NamespaceInfo, ServiceInfo};
+use self::api::{ApiError, CloudMapApi, NamespaceInfo, Records, ServiceInfo};
 use self::cache::Cache;
 use self::diff::{INITIAL_HEALTH, InstanceState, InstanceWrite, is_service_name, next_write};
 use self::instance::InstanceSync;
@@ -49,6 +48,7 @@ pub struct CloudMap {
     limiter: RateLimiter,
     lag: Duration,
     namespace_name: String,
+    address_records: bool,
     /// Set once its services have been read.
     namespace: Mutex<Option<NamespaceInfo>>,
     /// Locked while the services are read. It holds the last failure, for the callers that waited meanwhile.
@@ -70,14 +70,24 @@ fn cannot(action: &'static str) -> impl Fn(ApiError) -> SyncError {
 impl CloudMap {
     /// Contacts nothing until it is first used.
     pub fn through_sdk(settings: &CloudMapSettings, resync: Duration) -> Self {
-        Self::new(Arc::new(sdk::Sdk::new(settings.clone(), None)), &settings.namespace, resync)
+        let api = Arc::new(sdk::Sdk::new(settings.clone(), None));
+        Self { address_records: settings.address_records, ..Self::new(api, &settings.namespace, resync) }
     }
 
     fn new(api: Arc<dyn CloudMapApi>, namespace: &str, resync: Duration) -> Self {
         let (limiter, reading, services) = Default::default();
         // Otherwise a short interval would not repair drift any sooner.
         let lag = LAG.min(resync);
-        Self { api, limiter, lag, namespace_name: namespace.to_owned(), namespace: Mutex::new(None), reading, services }
+        Self {
+            api,
+            limiter,
+            lag,
+            namespace_name: namespace.to_owned(),
+            address_records: false,
+            namespace: Mutex::new(None),
+            reading,
+            services,
+        }
     }
 
     fn service(&self, name: &str) -> Arc<Service> {
@@ -161,13 +171,14 @@ impl CloudMap {
         Ok(listing)
     }
 
-    /// The service, with its instances in the cache. It is created only for a ready instance.
+    /// The service, with its instances in the cache. It is created only for a ready instance that it can hold.
     async fn open(
         &self,
         name: &str,
         service: &Service,
         desired: &DesiredSubset,
         fence: &Fence,
+        omitted: &mut Omitted,
     ) -> Result<Option<ServiceInfo>, SyncError> {
         let namespace = self.namespace(false).await.map_err(cannot("read the namespace"))?;
         let listed = || {
@@ -184,10 +195,16 @@ impl CloudMap {
         if let Some(info) = listed() {
             return Ok(Some(info));
         }
-        let Some(first) = desired.instances.values().find(|it| it.health != Health::Unready) else { return Ok(None) };
-        let ipv6 = first.address.parse::<Ipv6Addr>().is_ok();
+        let ready = desired.instances.values().filter(|it| it.health != Health::Unready).map(|it| &it.address);
+        let records_for = |address: &String| {
+            Some(Records::for_new(&namespace, address, self.address_records)).filter(|it| it.can_hold(address))
+        };
+        let Some(records) = ready.clone().find_map(records_for) else {
+            omitted.addresses.extend(ready.cloned());
+            return Ok(None);
+        };
         fence.confirm().await?;
-        self.create(&namespace, name, service, ipv6).await.map_err(cannot("create the service"))?;
+        self.create(&namespace, name, service, records).await.map_err(cannot("create the service"))?;
         listed().map(Some).ok_or_else(|| cannot("list the service")(ApiError::ServiceNotFound))
     }
 
@@ -196,12 +213,12 @@ impl CloudMap {
         namespace: &NamespaceInfo,
         name: &str,
         service: &Service,
-        ipv6: bool,
+        records: Records,
     ) -> Result<(), ApiError> {
         if !is_service_name(name) {
             return Err(ApiError::Refused("its name must be labels of letters, digits, `_` and inner `-`".into()));
         }
-        match self.limiter.call(CallKind::Service, || self.api.create_service(namespace, name, ipv6)).await {
+        match self.limiter.call(CallKind::Service, || self.api.create_service(namespace, name, records)).await {
             Ok(info) => {
                 let mut cache = service.cache.lock();
                 cache.set_service(Some(info));
@@ -229,14 +246,13 @@ impl CloudMap {
 /// The instances that are not as they are wanted, or have an operation under way.
 fn differences(
     cache: &Cache,
+    service: &ServiceInfo,
     key: &SubsetKey,
     desired: &DesiredSubset,
-    omitted: &mut OmittedMeta,
+    omitted: &mut Omitted,
 ) -> Vec<(String, Option<InstanceState>)> {
-    let custom_health = cache.info.as_ref().is_some_and(|info| info.custom_health);
     let gone = cache.entries.iter().filter(|(id, entry)| desired.must_remove(&key.subset, id, &entry.attributes));
-    let kept =
-        desired.instances.iter().map(|(id, it)| (id, InstanceState::wanted(&key.subset, it, custom_health, omitted)));
+    let kept = desired.instances.iter().map(|(id, it)| (id, InstanceState::wanted(&key.subset, it, service, omitted)));
     let mut all = Vec::new();
     for (id, wanted) in gone.map(|(id, _)| (id, None)).chain(kept) {
         let write = next_write(wanted.as_ref(), cache.entries.get(id));
@@ -284,12 +300,14 @@ impl Backend for CloudMap {
         desired: &'a DesiredSubset,
         superseded: &'a CancellationToken,
         fence: &'a Fence,
-    ) -> BoxFuture<'a, Result<OmittedMeta, SyncError>> {
+    ) -> BoxFuture<'a, Result<Omitted, SyncError>> {
         Box::pin(async move {
-            let (service, mut omitted) = (self.service(&key.service), OmittedMeta::new());
-            let Some(info) = self.open(&key.service, &service, desired, fence).await? else { return Ok(omitted) };
+            let (service, mut omitted) = (self.service(&key.service), Omitted::default());
+            let Some(info) = self.open(&key.service, &service, desired, fence, &mut omitted).await? else {
+                return Ok(omitted);
+            };
             let (cache, subset) = (&service.cache, &key.subset);
-            let differences = differences(&cache.lock(), key, desired, &mut omitted);
+            let differences = differences(&cache.lock(), &info, key, desired, &mut omitted);
             let instance_sync = |(id, wanted)| InstanceSync {
                 map: self,
                 cache,

@@ -17,20 +17,22 @@ use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{BehaviorVersion, Region, ecs::EcsCredentialsProvider};
 use aws_credential_types::credential_fn::provide_credentials_fn;
 use aws_credential_types::provider::error::CredentialsError;
-use aws_sdk_servicediscovery::config::Credentials;
+use aws_sdk_servicediscovery::config::{Credentials, SharedHttpClient};
 use aws_sdk_servicediscovery::error::{BuildError, ProvideErrorMetadata, SdkError};
 use aws_sdk_servicediscovery::types::{
     CustomHealthStatus, DnsConfig, DnsRecord, FilterCondition, HealthCheckCustomConfig, HealthStatus, NamespaceType,
     OperationStatus, RecordType, RoutingPolicy, Service, ServiceFilter, ServiceFilterName,
 };
 use aws_sdk_servicediscovery::{Client, Error};
+use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
+use aws_smithy_http_client::{Builder, Connector};
 use tarpan_discovery::registry::CloudMapSettings;
 use tarpan_model::Labels;
 use tarpan_text::error_chain;
 use tokio::sync::OnceCell;
 
-use super::api::{ApiError, ApiFuture, CloudMapApi, NamespaceInfo, OperationState, Page, ServiceInfo};
+use super::api::{ApiError, ApiFuture, CloudMapApi, NamespaceInfo, OperationState, Page, Records, ServiceInfo};
 
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 /// The TTL of a new service's DNS records, in seconds. Instances come and go with every deployment.
@@ -54,15 +56,14 @@ impl Sdk {
 
     async fn connect(&self) -> Result<Client, ApiError> {
         let settings = &self.settings;
-        let http =
-            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring)).build_https();
+        let http = http_client(ProxyConfig::from_env());
         let version = BehaviorVersion::latest();
         let base = ProviderConfig::without_region().with_http_client(http.clone()).with_behavior_version(Some(version));
         let mut regions = RegionProviderChain::first_try(settings.region.clone().map(Region::new))
             .or_else(EnvironmentVariableRegionProvider::new())
             .or_else(ProfileFileRegionProvider::builder().configure(&base).build());
         if settings.instance_metadata {
-            regions = regions.or_else(ImdsRegionProvider::builder().configure(&base).build());
+            regions = regions.or_else(ImdsRegionProvider::builder().configure(&without_proxy(&base)).build());
         }
         let no_region = || ApiError::Refused("no region is known; set `region` in the registry's block".into());
         let region = regions.region().await.ok_or_else(no_region)?;
@@ -83,6 +84,21 @@ impl Sdk {
     }
 }
 
+/// As the SDK builds its own, whose cryptography needs cmake.
+fn http_client(proxy: ProxyConfig) -> SharedHttpClient {
+    Builder::new().build_with_connector_fn(move |settings, components| {
+        let mut connector = Connector::builder().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        connector.set_connector_settings(settings.cloned()).set_proxy_config(Some(proxy.clone()));
+        connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
+        connector.build()
+    })
+}
+
+/// For the services on the machine's own link. A proxy would reach its own, and see the credentials.
+fn without_proxy(config: &ProviderConfig) -> ProviderConfig {
+    config.clone().with_http_client(http_client(ProxyConfig::disabled()))
+}
+
 /// The SDK's default provider chain, except that its last provider, EC2's instance metadata, is optional. A profile can
 /// name that provider too.
 fn chain(config: &ProviderConfig, instance_metadata: bool) -> CredentialsProviderChain {
@@ -95,12 +111,13 @@ fn chain(config: &ProviderConfig, instance_metadata: bool) -> CredentialsProvide
     if !instance_metadata {
         profile = profile.with_custom_provider("Ec2InstanceMetadata", off());
     }
+    let local = without_proxy(config);
     let chain = CredentialsProviderChain::first_try("Environment", EnvironmentVariableCredentialsProvider::new())
         .or_else("Profile", profile.build())
         .or_else("WebIdentityToken", WebIdentityTokenCredentialsProvider::builder().configure(config).build())
-        .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(config).build());
+        .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(&local).build());
     match instance_metadata {
-        true => chain.or_else("Ec2InstanceMetadata", ImdsCredentialsProvider::builder().configure(config).build()),
+        true => chain.or_else("Ec2InstanceMetadata", ImdsCredentialsProvider::builder().configure(&local).build()),
         false => chain.or_else("Ec2InstanceMetadata", off()),
     }
 }
@@ -153,9 +170,24 @@ fn present<T>(value: Option<T>) -> Result<T, ApiError> {
     value.ok_or_else(|| ApiError::OutcomeUnknown("the answer lacks what was asked for".into()))
 }
 
+fn records(dns: Option<&DnsConfig>) -> Records {
+    let has = |kind| dns.is_some_and(|dns| dns.dns_records.iter().any(|record| record.r#type == kind));
+    Records {
+        a: has(RecordType::A),
+        aaaa: has(RecordType::Aaaa),
+        srv: has(RecordType::Srv),
+        cname: has(RecordType::Cname),
+    }
+}
+
 fn service_info(service: Option<Service>) -> Result<ServiceInfo, ApiError> {
-    let Service { id, name, health_check_custom_config, .. } = present(service)?;
-    Ok(ServiceInfo { id: present(id)?, name: present(name)?, custom_health: health_check_custom_config.is_some() })
+    let Service { id, name, health_check_custom_config, dns_config, .. } = present(service)?;
+    Ok(ServiceInfo {
+        id: present(id)?,
+        name: present(name)?,
+        custom_health: health_check_custom_config.is_some(),
+        records: records(dns_config.as_ref()),
+    })
 }
 
 impl CloudMapApi for Sdk {
@@ -175,7 +207,12 @@ impl CloudMapApi for Sdk {
             let request = self.client().await?.list_services().filters(filter.values(namespace).build()?);
             let answer = request.set_next_token(page).send().await?;
             let items = answer.services.into_iter().flatten().filter_map(|it| {
-                Some(ServiceInfo { id: it.id?, name: it.name?, custom_health: it.health_check_custom_config.is_some() })
+                Some(ServiceInfo {
+                    id: it.id?,
+                    name: it.name?,
+                    custom_health: it.health_check_custom_config.is_some(),
+                    records: records(it.dns_config.as_ref()),
+                })
             });
             Ok(Page { items: items.collect(), next: answer.next_token })
         })
@@ -189,14 +226,15 @@ impl CloudMapApi for Sdk {
         &'a self,
         namespace: &'a NamespaceInfo,
         name: &'a str,
-        ipv6: bool,
+        records: Records,
     ) -> ApiFuture<'a, ServiceInfo> {
         Box::pin(async move {
             let record = |kind| DnsRecord::builder().r#type(kind).ttl(DNS_TTL).build();
+            let kinds = [(records.a, RecordType::A), (records.aaaa, RecordType::Aaaa), (records.srv, RecordType::Srv)];
+            let wanted = kinds.into_iter().filter(|(is_wanted, _)| *is_wanted).map(|(_, kind)| record(kind));
             let dns = DnsConfig::builder()
                 .routing_policy(RoutingPolicy::Multivalue)
-                .dns_records(record(if ipv6 { RecordType::Aaaa } else { RecordType::A })?)
-                .dns_records(record(RecordType::Srv)?)
+                .set_dns_records(Some(wanted.collect::<Result<_, _>>()?))
                 .build()?;
             #[expect(deprecated, reason = "Cloud Map takes an empty configuration for none")]
             let health = HealthCheckCustomConfig::builder().failure_threshold(1).build();

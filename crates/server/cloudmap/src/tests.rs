@@ -43,7 +43,7 @@ fn desired(ports: &str) -> DesiredSubset {
 }
 
 impl Fixture {
-    async fn reconcile(&self, service: &str, desired: &DesiredSubset) -> Result<OmittedMeta, SyncError> {
+    async fn reconcile(&self, service: &str, desired: &DesiredSubset) -> Result<Omitted, SyncError> {
         self.map.reconcile(&key(service), desired, &CancellationToken::new(), &Fence::None).await
     }
 
@@ -248,7 +248,7 @@ async fn limits_are_kept_before_sending_and_meta_cannot_forge_a_marker() {
     meta.next().unwrap().extend(bad.map(|(key, value)| (key.into(), value.into())));
     meta.next().unwrap().extend((10..38).map(|number| (format!("many{number}"), String::new())));
     meta.next().unwrap().extend((0..5).map(|number| (format!("long{number}"), "x".repeat(1000))));
-    let omitted = Vec::from_iter(fixture.reconcile("web", &wanted).await.unwrap());
+    let omitted = Vec::from_iter(fixture.reconcile("web", &wanted).await.unwrap().meta);
     assert_eq!(omitted, ["AWS_INSTANCE_PORT", "a b", "accent", "long4", "many37", "tarpan-job"]);
     assert_eq!(fixture.contents(), "web 1, web 2, web 3");
     assert!(one_line(&fixture.reconcile("no name", &wanted).await.unwrap_err()).contains("its name must be"));
@@ -266,4 +266,42 @@ async fn nothing_is_written_once_the_fence_fails() {
         fixture.map.reconcile(&key(service), &desired(ports), &CancellationToken::new(), &fence).await.unwrap_err();
     }
     assert_eq!(fixture.fake.state().writes().len(), writes);
+}
+
+/// Instances with the ports 1, 2 and so on.
+fn at(addresses: &[&str]) -> DesiredSubset {
+    let mut wanted = desired(&(1..=addresses.len()).map(|port| format!("{port} ")).collect::<String>());
+    wanted.instances.values_mut().zip(addresses).for_each(|(it, address)| it.address = (*address).into());
+    wanted
+}
+
+#[tokio::test(start_paused = true)]
+async fn instances_share_an_address_unless_address_records_are_asked_for() {
+    let mut fixture = fixture(|_| {});
+    fixture.reconcile("web", &at(&["10.0.0.1", "10.0.0.1", "fd00::1"])).await.unwrap();
+    assert_eq!(fixture.contents(), "web 1, web 2, web 3");
+    assert_eq!(fixture.fake.state().services["web"].records, Records { srv: true, ..Records::default() });
+
+    fixture.map.address_records = true;
+    let error = fixture.reconcile("a", &at(&["10.0.0.1", "10.0.0.1"])).await.unwrap_err();
+    assert!(one_line(&error).ends_with("InvalidInput"), "{error}");
+    let omitted = fixture.reconcile("aaaa", &at(&["fd00::1", "10.0.0.1"])).await.unwrap();
+    assert_eq!(Vec::from_iter(omitted.addresses), ["10.0.0.1"]);
+    assert_eq!(fixture.contents(), "a 1, aaaa 1, web 1, web 2, web 3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_at_a_host_name_is_left_out_and_named_unless_the_service_takes_it() {
+    let fixture = fixture(|state| {
+        state.services.entry("alias".into()).or_default().records = Records { cname: true, ..Records::default() };
+    });
+    for (service, addresses, left_out) in [
+        ("only", &["db.example"][..], "db.example"),
+        ("web", &["db.example", "10.0.0.1"], "db.example"),
+        ("alias", &["db.example", "10.0.0.1"], "10.0.0.1"),
+    ] {
+        let omitted = fixture.reconcile(service, &at(addresses)).await.unwrap();
+        assert_eq!(Vec::from_iter(omitted.addresses), [left_out], "{service}");
+    }
+    assert_eq!(fixture.fake.state().writes(), ["Create web", "Register web 2", "Register alias 1"]);
 }

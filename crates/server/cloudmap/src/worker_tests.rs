@@ -57,7 +57,8 @@ impl Cluster {
         self.stop().await;
         let registry = |(number, fake): (usize, &&Arc<Fake>)| {
             let (target, environments) = (Target::CloudMap(CloudMapSettings::default()), vec![environments.into()]);
-            let settings = RegistrySettings { name: format!("aws{number}"), target, environments, resync: RESYNC };
+            let settings =
+                RegistrySettings { name: format!("aws{number}"), target, environments, agents: false, resync: RESYNC };
             let backend: Arc<dyn Backend> = Arc::new(CloudMap::new(Arc::<Fake>::clone(fake), NAMESPACE, RESYNC));
             (settings, backend)
         };

@@ -4,6 +4,7 @@
 //! from the state, so a restart after a crash is its everyday path. Knows nothing of HTTP or of how tasks are run.
 
 mod access;
+mod agent_services;
 mod collector;
 mod control;
 pub mod decide;
@@ -26,6 +27,7 @@ mod upgrade;
 pub use access::{
     AccessMode, AccessSettings, Caller, JoinTokenCa, Principal, ServerTokenError, SignError, Unauthenticated,
 };
+pub use agent_services::{AgentFeed, AgentService};
 pub use control::{Control, ExtraWorkers, StartError};
 pub use directory::DirectoryFeed;
 pub use environments::EnvironmentWorker;

@@ -8,11 +8,14 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
+use tarpan_acl::Acl;
 use tarpan_kit::{BoxError, Resource};
-use tarpan_model::{Index, id::Namespace};
+use tarpan_model::{Index, id::Namespace, service::CatalogueEntry};
 use tarpan_state::{Command, Snapshot, Table, Topic, command::Scoped};
 use tarpan_store::{ClusterStatus, Committed, RecentEntries, Store, SubmitError, TopicWatch};
 use tokio::sync::{Semaphore, watch};
+
+use crate::AgentService;
 
 /// So that a worker with many commands at once does not queue them all ahead of other environments'.
 const MOST_COMMANDS: usize = 128;
@@ -62,6 +65,15 @@ impl ScopedStore {
         while self.snapshot().is_behind() {
             watch.changed().await;
         }
+    }
+
+    /// The agents of this service, for a registry that the operator has chosen to give them to.
+    pub fn agents(&self, service: AgentService, view: &Snapshot) -> Vec<CatalogueEntry> {
+        service.entries(&self.store, view, &self.environment, &Acl::management()).into_iter().flatten().collect()
+    }
+
+    pub fn agents_version(&self, service: AgentService, view: &Snapshot) -> u64 {
+        service.version(&self.store, view)
     }
 
     /// `None` for a single server.

@@ -11,10 +11,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use tarpan_kit::CancellationToken;
-use tarpan_model::cluster::Format;
+use tarpan_model::{cluster::Format, time::Timestamp};
 use tokio::sync::watch;
 
-use crate::{Committed, Staged, Store, SubmitError, store::StoreState, writer::Item};
+use crate::{Committed, EtcdSpace, Staged, Store, SubmitError, store::StoreState, writer::Item};
 
 /// What a server publishes about itself. The names of its fields are part of the stored format.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +26,10 @@ pub struct ServerInfo {
     pub datacenter: String,
     /// Where nodes and other servers reach it: `host:port`.
     pub link_address: String,
+    /// Where it serves the API: `host:port`.
+    pub http_address: String,
+    /// When it took its lease or, without etcd, started.
+    pub joined_at: Timestamp,
     pub version: String,
     /// The newest that it reads.
     pub format: Format,
@@ -47,6 +51,8 @@ pub struct ClusterStatus {
     pub leader: Option<Leader>,
     /// Those that hold a lease.
     pub servers: Vec<ServerInfo>,
+    /// Rises whenever `servers` changes, which also wakes [`tarpan_state::Topic::Servers`].
+    pub servers_version: u64,
     /// Changes whenever a server joins, even one that was a member a moment before.
     pub members_digest: i64,
     /// When this server last knew that it had the whole log. Until it first does, its state is empty.
@@ -55,12 +61,54 @@ pub struct ClusterStatus {
     pub lease_ends: Option<Instant>,
     /// Why etcd cannot be used, while it cannot.
     pub etcd_error: Option<String>,
+    pub space: EtcdSpace,
 }
 
 impl Store {
     /// `None` for a server that has its log to itself.
     pub fn cluster(&self) -> Option<watch::Receiver<Arc<ClusterStatus>>> {
         self.shared.cluster.as_ref().map(watch::Sender::subscribe)
+    }
+
+    /// Says which server this store belongs to. Only the first call counts.
+    pub fn describe_server(&self, server: ServerInfo) {
+        self.shared.own_server.get_or_init(|| server);
+    }
+
+    /// A server that has its log to itself goes by its cluster's id.
+    pub fn own_server(&self) -> ServerInfo {
+        let own = self.shared.own_server.get().cloned().unwrap_or_default();
+        let Some(cluster) = &self.shared.cluster else {
+            return ServerInfo { id: self.snapshot().cluster_id().map(|id| id.to_string()).unwrap_or_default(), ..own };
+        };
+        let listed = cluster.borrow().servers.iter().find(|it| it.id == own.id).map(|it| it.joined_at);
+        ServerInfo { joined_at: listed.unwrap_or(own.joined_at), ..own }
+    }
+
+    /// This server and those that it last saw holding a lease, by name.
+    pub fn servers(&self) -> Vec<ServerInfo> {
+        let mut servers = vec![self.own_server()];
+        if let Some(cluster) = &self.shared.cluster {
+            let cluster = cluster.borrow();
+            servers.extend(cluster.servers.iter().filter(|server| server.id != cluster.own_id).cloned());
+        }
+        servers.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
+        servers
+    }
+
+    /// Rises whenever [`Self::servers`] changes.
+    pub fn servers_version(&self) -> u64 {
+        self.shared.cluster.as_ref().map_or(0, |cluster| cluster.borrow().servers_version)
+    }
+
+    pub(crate) fn leads(&self) -> bool {
+        !self.shared.term.borrow().is_cancelled()
+    }
+
+    pub(crate) fn update_cluster(&self, change: impl FnOnce(&mut ClusterStatus)) {
+        if let Some(cluster) = &self.shared.cluster {
+            cluster.send_modify(|cluster| change(Arc::make_mut(cluster)));
+        }
     }
 
     /// The newest format that all servers that hold a lease read.

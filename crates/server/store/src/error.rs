@@ -10,7 +10,7 @@ use std::{
 use tarpan_model::Index;
 use tarpan_state::{MissingJob, Refusal};
 
-use crate::EtcdError;
+use crate::{DatabaseSize, EtcdError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -40,6 +40,11 @@ pub enum StoreError {
     Etcd(EtcdError),
     #[error("etcd cannot be used: it did not renew this server's lease in time")]
     LeaseNotRenewed,
+    #[error(
+        "{0}, so new jobs, variables and resources are refused, while running jobs are still looked after: compact it, \
+         or raise its --quota-backend-bytes"
+    )]
+    EtcdNearlyFull(DatabaseSize),
     #[error("etcd's key {key} is damaged: {problem}. Nothing was changed; restore a snapshot under another prefix")]
     DamagedInEtcd { key: String, problem: Damage },
     #[error(

@@ -22,7 +22,7 @@ pub use backlog::RecentEntries;
 pub use backup::{decode_state, encode_state, stream_state};
 pub use cluster::{ClusterStatus, Leader, ServerInfo};
 pub use error::{Damage, StoreError, SubmitError};
-pub use etcd::{EtcdError, EtcdMembership, EtcdSettings};
+pub use etcd::{DatabaseSize, EtcdError, EtcdMembership, EtcdSettings, EtcdSpace, OperateError};
 pub use log::Log;
 pub use store::{Committed, Staged, Store};
 pub use watch::TopicWatch;

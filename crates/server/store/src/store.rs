@@ -2,7 +2,7 @@
 
 use std::{
     path::Path,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -14,9 +14,10 @@ use tarpan_state::{Command, Entry, Refusal, Snapshot, Topic, Touched, execute};
 use tokio::sync::watch;
 
 use crate::{
-    ClusterStatus, Log, RecentEntries, StoreError, SubmitError, TopicWatch, Writer,
+    ClusterStatus, Log, RecentEntries, ServerInfo, StoreError, SubmitError, TopicWatch, Writer,
     backlog::{self, Backlog},
     disk::DiskLog,
+    etcd::Etcd,
     log::NullLog,
     metrics::Metrics,
     takeover::Takeover,
@@ -52,6 +53,8 @@ pub(crate) struct StoreState {
     /// `None` if no other server shares the log.
     pub(crate) cluster: Option<watch::Sender<Arc<ClusterStatus>>>,
     pub(crate) takeover: Mutex<Takeover>,
+    pub(crate) etcd: OnceLock<Arc<Etcd>>,
+    pub(crate) own_server: OnceLock<ServerInfo>,
 }
 
 impl StoreState {
@@ -159,6 +162,8 @@ impl Store {
             head: Head { view, generation: Generation::default(), is_open, rng: fastrand::Rng::new() }.into(),
             watchers: Arc::default(),
             takeover: Mutex::default(),
+            etcd: OnceLock::new(),
+            own_server: OnceLock::new(),
             term: watch::Sender::new(term),
             cluster: cluster.map(|cluster| watch::Sender::new(Arc::new(cluster))),
         });
@@ -204,6 +209,11 @@ impl Store {
 
     /// Also returns for how long the command held the head.
     async fn stage_timed<C: Command>(&self, command: C) -> Result<(Staged<C::Output>, Duration), SubmitError> {
+        if C::BOUNDED
+            && let Some(etcd) = self.shared.etcd.get()
+        {
+            etcd.check_room_for_users().map_err(Arc::new)?;
+        }
         let permit = self.batcher.reserve().await.map_err(|_| SubmitError::Stopped)?;
         let mut head = self.shared.head.lock().await;
         while !self.shared.unsynced.has_room() {

@@ -22,6 +22,10 @@ impl Watchers {
         }
     }
 
+    pub(crate) fn wake_topic(&self, topic: &Topic) {
+        self.by_topic.lock().get(topic).into_iter().flat_map(HashMap::values).for_each(|signal| signal.notify_one());
+    }
+
     pub(crate) fn wake_all(&self) {
         self.by_topic.lock().values().flat_map(HashMap::values).for_each(|signal| signal.notify_one());
     }

@@ -5,21 +5,23 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tarpan_discovery::dns::{CatalogueSource, DnsServer, DnsSettings, LocalTasks, STANDARD_PORT};
-use tarpan_link::DirectoryUpdate;
+use tarpan_discovery::dns::{CatalogueSource, DnsHost, DnsServer, DnsSettings, LocalTasks, STANDARD_PORT};
+use tarpan_link::{AgentDirectory, DirectoryUpdate};
 use tarpan_model::id::Namespace;
 use tarpan_node::{NameServer, TaskAddresses};
+use tokio::sync::Notify;
 
 #[derive(Debug)]
 pub struct Dns(pub DnsServer);
 
 impl Dns {
     pub fn forwarder() -> Arc<Dns> {
-        Arc::new(Dns(DnsServer::forwarder()))
+        Arc::new(Dns(DnsServer::forwarder(DnsHost { datacenter: String::new(), servers: Box::new(host_servers) })))
     }
 
-    pub fn open(settings: &DnsSettings, source: CatalogueSource) -> Result<Arc<Dns>> {
-        let (server, mut port) = (DnsServer::new(settings, source), settings.port);
+    pub fn open(settings: &DnsSettings, source: CatalogueSource, datacenter: &str) -> Result<Arc<Dns>> {
+        let host = DnsHost { datacenter: datacenter.to_owned(), servers: Box::new(host_servers) };
+        let (server, mut port) = (DnsServer::new(settings, source, host), settings.port);
         for &ip in &settings.addresses {
             let address = SocketAddr::new(ip, port);
             match server.listen(address) {
@@ -59,6 +61,14 @@ impl NameServer for Dns {
     fn learn(&self, update: DirectoryUpdate) {
         self.0.apply_update(update);
     }
+
+    fn agents_wanted(&self) -> &Notify {
+        self.0.agents_wanted()
+    }
+
+    fn learn_agents(&self, agents: Option<AgentDirectory>) {
+        self.0.learn_agents(agents);
+    }
 }
 
 struct NodeTasks(TaskAddresses);
@@ -75,13 +85,13 @@ impl LocalTasks for NodeTasks {
     fn host_loopback(&self) -> Option<IpAddr> {
         self.0.host_loopback()
     }
+}
 
-    fn host_servers(&self) -> Vec<SocketAddr> {
-        let servers = tarpan_host::host_resolver().servers;
-        if servers.is_empty() {
-            // As the C library does.
-            return vec![(Ipv4Addr::LOCALHOST, STANDARD_PORT).into()];
-        }
-        servers.iter().filter_map(|server| Some(SocketAddr::new(server.parse().ok()?, STANDARD_PORT))).collect()
+fn host_servers() -> Vec<SocketAddr> {
+    let servers = tarpan_host::host_resolver().servers;
+    if servers.is_empty() {
+        // As the C library does.
+        return vec![(Ipv4Addr::LOCALHOST, STANDARD_PORT).into()];
     }
+    servers.iter().filter_map(|server| Some(SocketAddr::new(server.parse().ok()?, STANDARD_PORT))).collect()
 }

@@ -39,7 +39,7 @@ mod tests {
     #[test]
     fn cloud_map_is_refused_exactly_when_it_is_not_built_in() {
         let (target, resync) = (Target::CloudMap(Default::default()), Duration::from_secs(300));
-        let settings = RegistrySettings { name: "aws".into(), target, environments: Vec::new(), resync };
+        let settings = RegistrySettings { name: "aws".into(), target, environments: Vec::new(), agents: false, resync };
         let refusal = open(&[settings]).err().map(|error| format!("{error:#}"));
         assert_eq!(refusal.is_none(), cfg!(feature = "cloudmap"));
         assert!(refusal.is_none_or(|text| text.contains("registry \"aws\"") && text.contains("feature `cloudmap`")));

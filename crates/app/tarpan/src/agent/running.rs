@@ -17,7 +17,7 @@ use tarpan_control::{AccessMode, Control, ControlSettings, ExtraWorkers};
 use tarpan_crash::{Recorder, Suspects};
 use tarpan_discovery::{dns::CatalogueSource, registry::Registries};
 use tarpan_kit::{BoxError, CancellationToken, Supervisor};
-use tarpan_link::Dialer;
+use tarpan_link::{Dialer, Dialers, ServerList};
 use tarpan_node::NodeConfig;
 use tarpan_store::Store;
 use tarpan_tls::AgentTls;
@@ -157,17 +157,17 @@ impl Agent {
                 }
                 self.start_dns(
                     config,
-                    CatalogueSource::Store { store: store.clone(), guarded: config.access.mode.is_guarded() },
+                    CatalogueSource::Server { store: store.clone(), control: control.clone() },
                     &mut nodes,
                 )?;
                 let role = Role::Server { store, control: control.clone(), link_address: config.rpc.advertised() };
                 let api = tarpan_api::Context::new(settings, role)?;
                 self.start_owner_socket(config, api.clone())?;
-                (api.clone(), vec![self.start_link(control, api, tls, audit, server, rpc)?])
+                (api.clone(), Dialers::Own(self.start_link(control, api, tls, audit, server, rpc)?))
             }
             None => {
                 self.start_dns(config, CatalogueSource::Link, &mut nodes)?;
-                let servers = config.client.iter().flat_map(|client| client.servers.clone()).collect::<Vec<_>>();
+                let servers = ServerList::new(config.client.iter().flat_map(|client| client.servers.clone()).collect());
                 let mut connector = self.tls.connector().cloned();
                 if let Some((trust, node)) = config.trust.zip(nodes.first()) {
                     let (own, servers) = (cluster_tls::NodeTls::open(node, &config.data_dir)?, servers.clone());
@@ -181,7 +181,7 @@ impl Agent {
                             .never_error()
                     })?;
                 }
-                let dialers = servers.iter().map(|it| Dialer::remote(it.clone(), connector.clone())).collect();
+                let dialers = Dialers::Listed(servers.clone(), connector);
                 (tarpan_api::Context::new(settings, Role::Client { servers })?, dialers)
             }
         };
@@ -280,7 +280,7 @@ impl Agent {
 
     fn start_dns(&self, config: &Config, source: CatalogueSource, nodes: &mut [NodeConfig]) -> Result<()> {
         let dns = match &config.dns {
-            Some(settings) => Dns::open(settings, source)?,
+            Some(settings) => Dns::open(settings, source, &config.datacenter)?,
             None if nodes.is_empty() => return Ok(()),
             None => Dns::forwarder(),
         };

@@ -22,6 +22,7 @@ pub fn open(config: &Config, server: &ServerConfig) -> Result<(Store, Writer, Op
     check_kind(server)?;
     let Some(etcd) = &server.etcd else {
         let (store, writer) = if config.throw_away { Store::in_memory() } else { Store::open(directory)? };
+        store.describe_server(describe(config, Uuid::nil()));
         return Ok((store, writer, None));
     };
     if let Some(warning) = unencrypted_keys_warning(server) {
@@ -69,6 +70,8 @@ fn describe(config: &Config, id: Uuid) -> ServerInfo {
         name: config.name.clone(),
         datacenter: config.datacenter.clone(),
         link_address: config.rpc.advertised(),
+        http_address: config.http.advertised(),
+        joined_at: tarpan_model::time::Timestamp::now(),
         version: env!("CARGO_PKG_VERSION").into(),
         format: tarpan_model::cluster::Format::CURRENT,
     }

@@ -138,7 +138,7 @@ impl NodeTls {
     }
 
     /// Renews the certificate after a third of its lifetime. Never ends, and may be dropped at any time.
-    pub async fn keep_renewed(&self, servers: &[String]) {
+    pub async fn keep_renewed(&self, servers: &tarpan_link::ServerList) {
         loop {
             let renewal = self.state.lock().renewal;
             let Some((due, retry)) = renewal else {
@@ -150,7 +150,7 @@ impl NodeTls {
                 () = sleep_until(if self.save().is_ok() { due } else { due.min(Instant::now() + SAVE_RETRY) }) => {}
                 () = self.certified.notified() => {}
             }
-            for server in servers {
+            for server in &servers.addresses() {
                 if !self.is_fresh() {
                     // The link's own dials report failures.
                     let _ = timeout(RENEWAL_TIMEOUT, self.renew(server)).await;

@@ -7,7 +7,8 @@ use tarpan_model::{
     id::{Namespace, PoolName},
     keyring::RootKey,
     pool::{CERTIFICATE_TTLS, NodePool},
-    scheduling::SchedulerConfig,
+    scheduling::{SchedulerConfig, ServerHealthLimits},
+    time::Nanos,
 };
 
 use super::PutEnvironment;
@@ -58,9 +59,38 @@ impl Command for SetSchedulerConfig {
             return Ok(false);
         }
         let create_index = if old.create_index == 0 { txn.index() } else { old.create_index };
-        let (clock, state_limit) = (old.clock.clone(), old.state_limit);
-        let config = SchedulerConfig { clock, state_limit, create_index, modify_index: txn.index(), ..self.config };
+        let (clock, state_limit, server_health) = (old.clock.clone(), old.state_limit, old.server_health);
+        let modify_index = txn.index();
+        let config = SchedulerConfig { clock, state_limit, server_health, create_index, modify_index, ..self.config };
         txn.write(Change::PutSchedulerConfig(Arc::new(config)));
+        Ok(true)
+    }
+}
+
+/// Keeps a limit that is not given. Returns false, and changes nothing, if `cas` is not the present `modify_index`.
+#[derive(Debug, Clone)]
+pub struct SetServerHealthLimits {
+    pub last_contact: Option<Nanos>,
+    pub trailing_entries: Option<u64>,
+    pub cas: Option<Index>,
+}
+
+impl Command for SetServerHealthLimits {
+    type Output = bool;
+    const CAUSE: &str = "ServerHealthLimitsUpdated";
+
+    fn apply(self, txn: &mut Txn<'_>) -> Result<bool, Refusal> {
+        let old = txn.server_health_limits();
+        if self.cas.is_some_and(|cas| cas != old.modify_index) {
+            return Ok(false);
+        }
+        let server_health = ServerHealthLimits {
+            last_contact: self.last_contact.unwrap_or(old.last_contact),
+            trailing_entries: self.trailing_entries.unwrap_or(old.trailing_entries),
+            modify_index: txn.index(),
+        };
+        let row = SchedulerConfig { server_health, ..txn.scheduler_config().clone() };
+        txn.write(Change::PutSchedulerConfig(Arc::new(row)));
         Ok(true)
     }
 }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use tarpan_model::{clock::Clock, scheduling::SchedulerConfig};
+use tarpan_model::{
+    clock::Clock,
+    scheduling::{SchedulerConfig, ServerHealthLimits},
+};
 
 use super::{Events, RowOwner, TableSpec};
 use crate::{Snapshot, Table, Topic, Touched, weight};
@@ -41,6 +44,12 @@ impl TableSpec for SchedulerConfigTable {
 impl Snapshot {
     pub fn scheduler_config(&self) -> &SchedulerConfig {
         &self.tables.scheduler_config.0
+    }
+
+    /// Until they are set, they are as old as the cluster.
+    pub fn server_health_limits(&self) -> ServerHealthLimits {
+        let SchedulerConfig { server_health, create_index, .. } = *self.scheduler_config();
+        ServerHealthLimits { modify_index: server_health.modify_index.max(create_index), ..server_health }
     }
 
     pub fn clock(&self) -> &Clock {

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tarpan_kit::Backoff;
-use tarpan_link::{Dialer, Down, Inbox, Incoming, LinkError, Outbox, Up, Work};
+use tarpan_link::{Dialer, Dialers, Down, Inbox, Incoming, LinkError, Outbox, Up, Work};
 use tarpan_model::Index;
 use tarpan_model::alloc::Allocation;
-use tarpan_model::cluster::{Membership, Position};
+use tarpan_model::cluster::{Format, Membership, Position};
 use tarpan_model::id::{AllocId, JobKey};
 use tarpan_model::job::Job;
 use tarpan_model::node::NodeInfo;
@@ -55,12 +55,15 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    pub async fn keep_connected(&self, servers: &[Dialer]) {
+    pub async fn keep_connected(&self, dialers: &Dialers) {
         let mut backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(2));
         let mut last_logged = HashMap::new();
         // Nodes begin at different servers, which spreads their connections.
-        let turns = servers.iter().enumerate().cycle().skip(fastrand::usize(..servers.len().max(1)));
-        for (turn, (position, server)) in turns.enumerate() {
+        let first = usize::from(fastrand::u16(..));
+        for turn in 0_usize.. {
+            let servers = dialers.current();
+            let Some(position) = (first + turn).checked_rem(servers.len()) else { return };
+            let server = &servers[position];
             let began = Instant::now();
             let Some(cause) = self.uplink.closed.run_until_cancelled(self.find_leader(server)).await else { return };
             let was_up = self.uplink.state.send_if_modified(|state| {
@@ -153,11 +156,25 @@ impl Connector {
             cause = self.receive(session, inbox, (heartbeat + grace).to_std()) => cause,
             error = send_heartbeats(outbox, heartbeat.to_std()) => Err(error.into()),
             error = send_node_info(outbox, info) => Err(error.into()),
+            error = self.ask_for_agents(session) => Err(error.into()),
             Err(error) = inventory::send(&self.allocations, outbox), if wants_inventory => Err(error.into()),
             error = async {
                 self.uplink.connected().await;
                 self.uplink.watches.announce(outbox, session.format.get().copied().unwrap_or_default()).await
             } => Err(error.into()),
+        }
+    }
+
+    async fn ask_for_agents(&self, session: &Session) -> LinkError {
+        let can_ask = session.format.get().is_some_and(|format| *format >= Format::TWO);
+        let Some(server) = self.machine.config.name_server.as_ref().filter(|_| can_ask) else {
+            return std::future::pending().await;
+        };
+        loop {
+            server.agents_wanted().notified().await;
+            if let Err(error) = session.outbox.send(Up::ListAgents).await {
+                return error;
+            }
         }
     }
 
@@ -200,6 +217,11 @@ impl Connector {
                 Incoming::Message(Down::Directory(update)) => {
                     if let Some(server) = &self.machine.config.name_server {
                         server.learn(update);
+                    }
+                }
+                Incoming::Message(Down::Agents(agents)) => {
+                    if let Some(server) = &self.machine.config.name_server {
+                        server.learn_agents(agents);
                     }
                 }
                 Incoming::Message(Down::Heartbeat) => {}

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use hyper::StatusCode;
 use serde_json::json;
 use tarpan_control::Leadership;
-use tarpan_model::{Labels, node::NodeStatus, time::Nanos};
+use tarpan_model::{Labels, cluster::Format, node::NodeStatus, time::Nanos};
 use tarpan_state::command::Transitions;
 use tarpan_store::{ClusterStatus, ServerInfo, Store};
 use tarpan_wire::agent::{AgentSelf, Health, LinkInfo, Member, Members, RoleHealth};
@@ -33,32 +33,18 @@ fn cluster(request: &Request) -> Option<Arc<ClusterStatus>> {
 
 /// `None` for a client agent.
 fn own_server(request: &Request) -> Option<ServerInfo> {
-    let Role::Server { link_address, .. } = request.context.role() else { return None };
-    Some(ServerInfo {
-        format: tarpan_model::cluster::Format::CURRENT,
-        id: cluster(request).map(|cluster| cluster.own_id.clone()).unwrap_or_default(),
-        name: request.settings().name.clone(),
-        datacenter: request.settings().datacenter.clone(),
-        link_address: link_address.clone(),
-        version: env!("CARGO_PKG_VERSION").into(),
-    })
+    request.store().ok().map(Store::own_server)
 }
 
-/// This server and those that it last saw holding a lease, by name.
 fn known_servers(request: &Request) -> Vec<ServerInfo> {
-    let mut servers = Vec::from_iter(own_server(request));
-    if let Some(cluster) = cluster(request) {
-        servers.extend(cluster.servers.iter().filter(|server| server.id != cluster.own_id).cloned());
-    }
-    servers.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
-    servers
+    request.store().map(Store::servers).unwrap_or_default()
 }
 
 /// On a server, the link addresses of all servers; on a client agent, the configured ones.
 pub(super) fn link_addresses(request: &Request) -> Vec<String> {
     match request.context.role() {
         Role::Server { .. } => known_servers(request).into_iter().map(|server| server.link_address).collect(),
-        Role::Client { servers, .. } => servers.clone(),
+        Role::Client { servers, .. } => servers.addresses(),
     }
 }
 
@@ -93,6 +79,9 @@ fn member(request: &Request, server: &ServerInfo) -> Member {
         port: port.parse().unwrap_or_default(),
         status: if is_unsure { "unknown" } else { "alive" }.into(),
         tags,
+        protocol_min: Format::ONE.0,
+        protocol_max: server.format.0,
+        protocol_cur: request.snapshot().map_or(Format::ONE, |state| state.format()).0,
     }
 }
 
@@ -202,6 +191,7 @@ pub async fn health(request: Request) -> Result<Reply> {
         };
     }
     super::certificates::add_to(&mut health, &request.settings().certificates(), std::time::SystemTime::now());
+    super::servers::add_etcd_to(&mut health, &request);
     super::quarantine::add_to(&mut health, request.settings(), request.snapshot().ok().as_deref());
     let is_healthy = health.server.iter().chain(&health.client).all(|role| role.ok);
     let status = if is_healthy { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
@@ -215,6 +205,7 @@ pub async fn members(request: Request) -> Result<Reply> {
         server_region: settings.region.clone(),
         server_dc: settings.datacenter.clone(),
         members: known_servers(&request).iter().map(|server| member(&request, server)).collect(),
+        etcd: super::servers::etcd_status(&request),
     })
 }
 

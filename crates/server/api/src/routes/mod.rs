@@ -26,6 +26,7 @@ mod resources;
 mod scaling;
 mod schedulers;
 mod search;
+mod servers;
 mod services;
 mod snapshot;
 pub(crate) mod state_dump;
@@ -33,6 +34,7 @@ mod variables;
 
 pub(crate) use events::{PATH as EVENTS_PATH, relay as relay_events};
 pub use registries::RegistryStatus;
+pub(crate) use services::lists_nodes;
 pub(crate) use snapshot::{MAX_BYTES as MAX_SNAPSHOT_BYTES, PATH as SNAPSHOT_PATH, receive as receive_snapshot};
 use tarpan_state::Table;
 
@@ -270,15 +272,25 @@ pub(crate) static TABLE: &[Route] = &[
     route(Put, "/v1/agent/schedulers/config", Agent(Write), local!(schedulers::configure)),
     route(Get, "/v1/agent/health", Open, local!(agent::health)),
     route(Get, "/v1/agent/servers", Agent(Read), local!(agent::servers)),
+    route(Put, "/v1/agent/servers", Agent(Write), local!(servers::set_known)),
+    route(Put, "/v1/agent/join", Agent(Write), action!(servers::join)),
+    route(Put, "/v1/agent/force-leave", Agent(Write), action!(servers::force_leave)),
     route(Get, "/v1/agent/members", Node(Read), action!(agent::members)),
     route(Get, "/v1/agent/link", Open, action!(agent::link)),
     route(Get, "/v1/agent/ca", AnyToken, action!(joining::current)),
     route(Get, "/v1/status/leader", Open, action!(agent::leader)),
     route(Get, "/v1/status/peers", Open, action!(agent::servers)),
+    route(Get, "/v1/status/replication", Open, action!(servers::replication)),
     route(Get, "/v1/regions", Open, action!(agent::regions)),
 
     get("/v1/operator/scheduler/configuration", Operator(Read), WakeOn::All(Table::Settings), operator::scheduler),
     route(Put, "/v1/operator/scheduler/configuration", Operator(Write), action!(operator::set_scheduler)),
+    route(Get, "/v1/operator/raft/configuration", Management, action!(servers::peers)),
+    route(Put, "/v1/operator/raft/transfer-leadership", Management, action!(servers::transfer_leadership)),
+    route(Delete, "/v1/operator/raft/peer", Management, action!(servers::remove_peer)),
+    route(Get, "/v1/operator/autopilot/health", Operator(Read), action!(servers::health)),
+    get("/v1/operator/autopilot/configuration", Operator(Read), WakeOn::All(Table::Settings), servers::limits),
+    route(Put, "/v1/operator/autopilot/configuration", Operator(Write), action!(servers::set_limits)),
     route(Get, "/v1/operator/ca", Operator(Read), action!(joining::list)),
     route(Put, "/v1/operator/ca/rotate", Management, action!(joining::rotate)),
     route(Put, "/v1/operator/ca/retire", Management, action!(joining::retire)),

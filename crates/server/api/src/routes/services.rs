@@ -1,6 +1,7 @@
 //! The routes of the service catalogue.
 
 use ring::digest::{Context, SHA256};
+use tarpan_control::AgentService;
 use tarpan_filter::Filter;
 use tarpan_model::{id::Namespace, service::CatalogueEntry};
 use tarpan_state::Snapshot;
@@ -67,10 +68,26 @@ pub fn list(request: &Request, state: &Snapshot) -> Result<Reply> {
     Reply::json(&listed)
 }
 
+/// Whether the path names the service of the nodes, and not one of the environment's own.
+pub(crate) fn lists_nodes(request: &Request, state: &Snapshot, namespace: &Namespace) -> bool {
+    agent_service(request, state, namespace) == Some(AgentService::Clients)
+}
+
+fn agent_service(request: &Request, state: &Snapshot, namespace: &Namespace) -> Option<AgentService> {
+    AgentService::named(request.name()).filter(|_| state.instances(namespace, &request.name().into()).next().is_none())
+}
+
 pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
     let (scope, name, only_healthy) = (NamespaceScope::of(request), request.name().into(), only_healthy(request)?);
     let instances = scope.namespaces(state).into_iter().flat_map(|namespace| state.instances(namespace, &name));
-    let instances: Vec<_> = instances.filter(|entry| entry.healthy || !only_healthy).collect();
+    let mut instances: Vec<_> = instances.collect();
+    if let Some(namespace) = scope.single()
+        && let Some(service) = agent_service(request, state, namespace)
+    {
+        let agents = service.entries(request.store()?, state, namespace, request.acl());
+        instances.extend(agents.ok_or_else(|| Error::denied("this service lists the nodes, and needs node:read"))?);
+    }
+    instances.retain(|entry| entry.healthy || !only_healthy);
     let listing = Listing::new(request, &scope, instances.iter());
     let Some(choice) = request.params.text("choose") else { return listing.show(&show) };
 

@@ -10,6 +10,7 @@ use axum::body::Body;
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use http_body_util::{BodyExt, Limited};
 use hyper::{StatusCode, header};
+use tarpan_wire::server::Replication;
 use tokio::{
     net::lookup_host,
     time::{Instant, sleep_until, timeout},
@@ -84,11 +85,30 @@ async fn probe(address: &str, stale: bool, settings: &Settings, tasks: &Listener
 
 /// Leaves the connection ready for another request.
 async fn ask_for_leader(sender: &mut Sender, stale: bool) -> Result<StatusCode, Error> {
-    let request = hyper::Request::get(if stale { "/v1/status/leader?stale" } else { "/v1/status/leader" });
-    let request =
-        request.header(header::HOST, "server").body(Body::empty()).map_err(|error| Error::internal(&error))?;
-    let (head, body) = sender.send_request(request).await.map_err(forward::no_answer)?.into_parts();
-    Limited::new(body, MAX_PROBE_BYTES).collect().await.map_err(forward::no_answer)?;
+    let (status, _) = get(sender, if stale { "/v1/status/leader?stale" } else { "/v1/status/leader" }).await?;
     sender.ready().await.map_err(forward::no_answer)?;
-    Ok(head.status)
+    Ok(status)
+}
+
+async fn get(sender: &mut Sender, path: &str) -> Result<(StatusCode, bytes::Bytes), Error> {
+    let request = hyper::Request::get(path).header(header::HOST, "server").body(Body::empty());
+    let request = request.map_err(|error| Error::internal(&error))?;
+    let (head, body) = sender.send_request(request).await.map_err(forward::no_answer)?.into_parts();
+    Ok((head.status, Limited::new(body, MAX_PROBE_BYTES).collect().await.map_err(forward::no_answer)?.to_bytes()))
+}
+
+/// Asks the server at a link address who it is, and how much of the log it has.
+pub(crate) async fn replication_of(
+    address: &str,
+    settings: &Settings,
+    tasks: &ListenerTasks,
+) -> Result<Replication, Error> {
+    let asking = async {
+        let socket = forward::dial(address, settings).await.map_err(|error| Error::unavailable(error.to_string()))?;
+        match get(&mut forward::handshake(socket, tasks).await?, "/v1/status/replication").await? {
+            (StatusCode::OK, body) => serde_json::from_slice(&body).map_err(forward::no_answer),
+            (status, _) => Err(Error::unavailable(format!("it answers with {status}"))),
+        }
+    };
+    timeout(DIAL_TIMEOUT, asking).await.unwrap_or_else(|_| Err(Error::unavailable("it does not answer")))
 }

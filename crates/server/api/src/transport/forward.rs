@@ -9,6 +9,7 @@ use axum::{body::Body, response::Response};
 use http_body_util::BodyExt;
 use hyper::{HeaderMap, Method, StatusCode, body::Incoming, client::conn::http1, header, upgrade};
 use hyper_util::rt::TokioIo;
+use tarpan_link::ServerList;
 use tarpan_tls::Socket;
 use tokio::{io::AsyncWriteExt, time::timeout};
 
@@ -34,7 +35,7 @@ pub(super) type Sender = http1::SendRequest<Body>;
 
 pub(crate) async fn forward(
     request: hyper::Request<Incoming>,
-    servers: &[String],
+    servers: &ServerList,
     settings: &Settings,
     tasks: &ListenerTasks,
 ) -> Result<Response, Error> {
@@ -54,7 +55,7 @@ pub(crate) fn last_hop(headers: &HeaderMap) -> Option<IpAddr> {
 }
 
 /// Has a server, which alone knows the tokens, authorize a request that this agent answers itself.
-pub(crate) async fn authorize_on_server(request: &Request, servers: &[String]) -> Result<(), Error> {
+pub(crate) async fn authorize_on_server(request: &Request, servers: &ServerList) -> Result<(), Error> {
     let mut check = hyper::Request::new(Body::empty());
     (*check.method_mut(), *check.uri_mut()) = (request.head.method.clone(), request.head.uri.clone());
     for name in [tarpan_wire::header::TOKEN, "authorization", FORWARDED_FOR, NEEDS_TOKEN] {
@@ -76,13 +77,18 @@ pub(crate) async fn refusal(response: Response) -> Error {
 
 pub(crate) async fn send(
     request: hyper::Request<Body>,
-    servers: &[String],
+    servers: &ServerList,
     settings: &Settings,
     tasks: &ListenerTasks,
 ) -> Result<Response, Error> {
     let params = Params::parse(request.uri().query().unwrap_or_default())?;
     let stale = request.method() == Method::GET && params.bare_flag("stale")?;
-    exchange(request, Box::pin(super::choose_server::server(servers, stale, settings, tasks)).await?, tasks).await
+    exchange(
+        request,
+        Box::pin(super::choose_server::server(&servers.addresses(), stale, settings, tasks)).await?,
+        tasks,
+    )
+    .await
 }
 
 pub(crate) async fn relay(

@@ -5,7 +5,7 @@
 mod accept;
 pub(crate) mod body;
 pub(crate) mod browser;
-mod choose_server;
+pub(crate) mod choose_server;
 mod connection;
 pub(crate) mod eviction;
 pub(crate) mod forward;

@@ -15,7 +15,7 @@ use tarpan_model::{
 };
 use tarpan_state::Snapshot;
 
-use crate::control::ControlState;
+use crate::{AgentService, control::ControlState};
 
 /// The work of scanning one row.
 pub(super) const ROW_WORK: usize = 256;
@@ -64,6 +64,10 @@ impl AnswerBudget {
 }
 
 impl TaskQuery {
+    pub fn agent_service(&self) -> Option<AgentService> {
+        if let Query::Service { name } = &self.query { AgentService::named(name) } else { None }
+    }
+
     pub fn answer(
         &self,
         view: &Snapshot,
@@ -100,7 +104,18 @@ impl TaskQuery {
                 Ok(Answer::Variables(all))
             }
             Query::Service { .. } | Query::Services if !acl.allows_reading_services(namespace) => denied("services"),
-            Query::Service { name } => self.instances(view, name, budget).map(Answer::Instances),
+            Query::Service { name } => {
+                let own = self.instances(view, name, budget)?;
+                let Some(service) = self.agent_service().filter(|_| own.is_empty()) else {
+                    return Ok(Answer::Instances(own));
+                };
+                // An empty list would pass for a cluster without nodes.
+                let Some(agents) = service.entries(&control.store, view, namespace, &acl) else {
+                    return denied(&format!("nodes, which service {name} lists"));
+                };
+                let kept = agents.map(|entry| budget.keep(instance_weight(&entry)).map(|()| entry));
+                kept.collect::<Result<_, _>>().map(Answer::Instances)
+            }
             Query::Services => self.services(view, budget).map(Answer::Services),
             Query::Nodes if !acl.allows(Area::Node, Access::Read) => denied("the list of nodes"),
             Query::Nodes => nodes(view, budget).map(Answer::Nodes),

@@ -164,6 +164,7 @@ impl QueryGroup {
             _ if matches!(self.topic, Topic::Within(Table::Nodes, _)) => vec![Topic::Table(Table::Nodes)],
             _ => vec![self.topic.clone()],
         };
+        topics.extend(self.watched.values().filter_map(|watched| Some(watched.question.agent_service()?.topic())));
         if control.settings.access.mode.is_guarded() {
             topics.push(Topic::Table(Table::Rules));
         }
@@ -192,7 +193,9 @@ impl QueryGroup {
             && let Some(id) = self.next()
             && let Some(watched) = self.watched.get_mut(&id)
         {
-            let index = view.index_of(&watched.topic).max(rules);
+            let agents = watched.question.agent_service().map_or(0, |service| service.version(&control.store, view));
+            // Neither falls, so their sum changes when either does.
+            let index = view.index_of(&watched.topic).max(rules) + agents;
             if watched.sent.is_none_or(|(sent, _)| sent != index) {
                 let mut budget = AnswerBudget::new(watched.charge.room(), most_for_one);
                 let Some(answer) = watched.answer(view, control, &mut budget) else { break };

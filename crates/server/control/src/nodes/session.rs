@@ -37,7 +37,7 @@ use super::{
     undeliverable::undeliverable,
     work_sender::{Delivery, WorkSender},
 };
-use crate::{DirectoryFeed, access::PeerIdentity, control::ControlState};
+use crate::{AgentFeed, Control, DirectoryFeed, access::PeerIdentity, control::ControlState};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// Thousands of nodes can be owed work at once, and a heartbeat waits for one turn of each.
@@ -158,6 +158,7 @@ async fn run_session(
         queries_changed: Notify::new(),
         directory: Default::default(),
         directory_wanted: Notify::new(),
+        agents: Mutex::default(),
         held: Mutex::default(),
         control,
         peer_identity,
@@ -205,6 +206,7 @@ struct Session<'a> {
     /// Held while an update is sent, so that updates keep their order.
     directory: tokio::sync::Mutex<Option<DirectoryFeed>>,
     directory_wanted: Notify,
+    agents: Mutex<AgentFeed>,
     /// The allocations that its inventory has named so far.
     held: Mutex<BTreeSet<AllocId>>,
 }
@@ -279,6 +281,7 @@ impl Session<'_> {
                 self.directory_wanted.notify_one();
                 None
             }
+            Up::ListAgents => Some(Down::Agents(self.agents.lock().next_update(&Control(self.control.clone())))),
             Up::Inventory { job, allocs } => {
                 self.held.lock().extend(allocs.iter().map(|alloc| alloc.id));
                 if self.held.lock().len() > MOST_ALLOCS_HELD {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use hickory_proto::op::{Edns, Header, Message, MessageType, Metadata, OpCode, Query, ResponseCode};
-use hickory_proto::rr::rdata::{CNAME, SOA, SRV};
+use hickory_proto::rr::rdata::{CNAME, NS, SOA, SRV};
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 use hickory_proto::serialize::binary::BinDecodable;
 
@@ -29,6 +29,8 @@ pub(super) struct Exchange {
     pub(super) question: Query,
     /// The address given in place of 127.0.0.1, which inside a task's network would be the task itself.
     pub(super) host_loopback: Option<IpAddr>,
+    /// The name that answers are added under: the question's, or the target of the last CNAME.
+    owner: Name,
     reply: Message,
     limit: usize,
 }
@@ -69,7 +71,7 @@ impl Exchange {
             Transport::Udp => edns.map_or(0, |edns| edns.max_payload()).clamp(512, LARGEST_DATAGRAM),
             Transport::Tcp => u16::MAX,
         };
-        Ok(Self { question, host_loopback: None, reply, limit: limit.into() })
+        Ok(Self { owner: question.name.clone(), question, host_loopback: None, reply, limit: limit.into() })
     }
 
     pub(super) fn set_recursion_available(&mut self, offered: bool) {
@@ -77,6 +79,7 @@ impl Exchange {
     }
 
     pub(super) fn fail(mut self, code: ResponseCode) -> Option<Vec<u8>> {
+        self.reply.answers.clear();
         self.reply.metadata.response_code = code;
         self.reply.to_vec().ok()
     }
@@ -86,7 +89,12 @@ impl Exchange {
         self.finish(zone)
     }
 
-    pub(super) fn apex(mut self, zone: &Name) -> Option<Vec<u8>> {
+    /// `own_address` is the one that the query was sent to.
+    pub(super) fn apex(mut self, zone: &Name, own_address: IpAddr) -> Option<Vec<u8>> {
+        if self.asks_for(RecordType::NS) {
+            self.add(RData::NS(NS(below(zone, "ns"))));
+            self.reply.add_additional(Record::from_rdata(below(zone, "ns"), TTL, own_address.into()));
+        }
         if self.asks_for(RecordType::SOA) {
             self.reply.add_answer(start_of_authority(zone));
         }
@@ -95,6 +103,36 @@ impl Exchange {
 
     pub(super) fn address(mut self, address: IpAddr, zone: &Name) -> Option<Vec<u8>> {
         self.add_address(address);
+        self.finish(zone)
+    }
+
+    /// Adds a CNAME, if the service has only host names. Returns its target, if the query wants that one's addresses.
+    pub(super) fn follow_alias(&mut self, lookup: &Lookup, tag: Option<&str>) -> Option<Name> {
+        let Lookup::Instances(instances) = lookup else { return None };
+        let wants_addresses = matches!(self.question.query_type, RecordType::A | RecordType::AAAA);
+        let target = instances.tagged(tag).filter(|_| wants_addresses)?.alias()?.clone();
+        self.add(RData::CNAME(CNAME(target.clone())));
+        self.owner = target.clone();
+        Some(target)
+    }
+
+    /// The query for the addresses of the last CNAME's target.
+    pub(super) fn query_for_target(&self) -> Option<(Vec<u8>, Query)> {
+        let question = Query::query(self.owner.clone(), self.question.query_type);
+        let (mut query, mut edns) = (Message::new(0, MessageType::Query, OpCode::Query), Edns::new());
+        query.metadata.recursion_desired = true;
+        edns.set_max_payload(LARGEST_DATAGRAM);
+        query.add_query(question.clone()).set_edns(edns);
+        Some((query.to_vec().ok()?, question))
+    }
+
+    /// Ends with the records of another server's reply to that query. Without one, the client's resolver may go on.
+    pub(super) fn resolved(mut self, reply: Option<&[u8]>, zone: &Name) -> Option<Vec<u8>> {
+        let kinds = [RecordType::CNAME, self.question.query_type];
+        if let Some(reply) = reply.and_then(|reply| Message::from_vec(reply).ok()) {
+            self.reply.metadata.truncation = reply.truncation;
+            self.reply.add_answers(reply.answers.into_iter().filter(|record| kinds.contains(&record.record_type())));
+        }
         self.finish(zone)
     }
 
@@ -123,11 +161,8 @@ impl Exchange {
         for ip in shuffled(wanted).take(self.more_than_fit()) {
             self.add_address(self.as_seen_by_client(*ip));
         }
-        // A CNAME can have no other record beside it.
-        if set.ips.is_empty()
-            && let Some((Address::Host(host), _)) = shuffled(&set.locations).next()
-        {
-            self.add(RData::CNAME(CNAME(Name::clone(host))));
+        if let Some(host) = set.alias() {
+            self.add(RData::CNAME(CNAME(host.clone())));
         }
         self.finish(zone)
     }
@@ -171,7 +206,7 @@ impl Exchange {
     }
 
     fn add(&mut self, data: RData) {
-        self.reply.add_answer(Record::from_rdata(self.question.name.clone(), TTL, data));
+        self.reply.add_answer(Record::from_rdata(self.owner.clone(), TTL, data));
     }
 
     /// Leaves out the additional records if they do not fit, and then answer records, in which case it sets the TC bit.
@@ -196,8 +231,11 @@ impl Exchange {
     }
 }
 
+fn below(zone: &Name, label: &str) -> Name {
+    zone.prepend_label(label).unwrap_or_else(|_| zone.clone())
+}
+
 fn start_of_authority(zone: &Name) -> Record {
-    let below = |label| zone.prepend_label(label).unwrap_or_else(|_| zone.clone());
-    let data = SOA::new(below("ns"), below("hostmaster"), 1, 3600, 600, 86400, TTL);
+    let data = SOA::new(below(zone, "ns"), below(zone, "hostmaster"), 1, 3600, 600, 86400, TTL);
     Record::from_rdata(zone.clone(), TTL, RData::SOA(data))
 }

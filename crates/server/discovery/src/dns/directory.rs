@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use tarpan_control::DirectoryFeed;
+use tarpan_control::{Control, DirectoryFeed};
 use tarpan_link::{DirectoryUpdate, Endpoint};
 use tarpan_model::id::{Namespace, ServiceName};
 use tarpan_store::Store;
@@ -15,8 +15,8 @@ use super::instances::ServiceInstances;
 
 /// Where the catalogue comes from.
 pub enum CatalogueSource {
-    /// The agent's own server. `guarded` says that access control is on.
-    Store { store: Store, guarded: bool },
+    /// The agent's own server.
+    Server { store: Store, control: Control },
     /// Updates that the agent's node is sent.
     Link,
 }
@@ -43,6 +43,8 @@ pub(super) struct Directory {
     guarded: bool,
     /// Patterns, in lower case.
     public: Vec<String>,
+    /// The agent's own, in lower case.
+    datacenter: String,
     environments: Folded<Namespace, BTreeMap<String, Service>>,
 }
 
@@ -58,13 +60,16 @@ pub(super) enum Lookup {
 }
 
 impl Directory {
-    pub(super) fn new(source: CatalogueSource, public: &[String]) -> Self {
+    pub(super) fn new(source: CatalogueSource, public: &[String], datacenter: &str) -> Self {
         let own = match source {
-            CatalogueSource::Store { store, guarded } => Some((store, DirectoryFeed::new(guarded, None))),
+            CatalogueSource::Server { store, control } => {
+                Some((store, DirectoryFeed::new(control.access().mode.is_guarded(), None)))
+            }
             CatalogueSource::Link => None,
         };
         let public = public.iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
-        Self { own, loaded: false, guarded: false, public, environments: Folded::new() }
+        let datacenter = datacenter.to_ascii_lowercase();
+        Self { own, loaded: false, guarded: false, public, datacenter, environments: Folded::new() }
     }
 
     pub(super) fn needs_updates(&self) -> bool {
@@ -109,6 +114,10 @@ impl Directory {
             return Lookup::NotLoaded;
         }
         let own = client.map_or(Namespace::DEFAULT, Namespace::as_str);
+        // Names that were written for Consul have the datacenter where ours have the environment.
+        let is_environment = |named| matching(&self.environments, named).next().is_some();
+        let may_see_others = !self.guarded || client.is_none();
+        let named = named.filter(|&named| named != self.datacenter || may_see_others && is_environment(named));
         let exact = named.filter(|named| !named.eq_ignore_ascii_case(own)).unwrap_or(own);
         let folded = exact.to_ascii_lowercase();
         let is_visible = match client {

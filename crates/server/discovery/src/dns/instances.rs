@@ -35,6 +35,14 @@ pub(super) struct InstanceSet {
 }
 
 impl InstanceSet {
+    /// The target of a CNAME, for a set that has only host names. A CNAME can have no other record beside it.
+    pub(super) fn alias(&self) -> Option<&Name> {
+        match shuffled(&self.locations).next() {
+            Some((Address::Host(host), _)) if self.ips.is_empty() => Some(host),
+            _ => None,
+        }
+    }
+
     fn sort_and_dedup(&mut self) {
         self.locations.sort_unstable();
         self.locations.dedup();

@@ -4,7 +4,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::time::{sleep, timeout};
 
 use super::answer::Transport;
-use super::responder::{ListenerKind, Responder};
+use super::responder::{Arrival, ListenerKind, Responder};
 
 pub(super) const MAX_DATAGRAM: usize = 8192;
 /// More than the responder lets wait, so that there is always room for a query that it can answer at once.
@@ -47,7 +47,10 @@ pub(super) fn start(
             let (udp, tcp, responder) = &*shared;
             // Cancel-safe: a client retries a query that is dropped.
             let both = async {
-                tokio::join!(serve_udp(udp, listener_kind, responder), serve_tcp(tcp, listener_kind, responder))
+                tokio::join!(
+                    serve_udp(udp, address.ip(), listener_kind, responder),
+                    serve_tcp(tcp, listener_kind, responder)
+                )
             };
             cancel.run_until_cancelled(both).await;
             Ok(Exit::Stopped)
@@ -56,7 +59,7 @@ pub(super) fn start(
     started.map(|()| address).map_err(io::Error::other)
 }
 
-async fn serve_udp(socket: &UdpSocket, listener_kind: ListenerKind, responder: &Responder) -> Infallible {
+async fn serve_udp(socket: &UdpSocket, to: IpAddr, listener_kind: ListenerKind, responder: &Responder) -> Infallible {
     let (mut buffer, mut in_flight) = (vec![0; MAX_DATAGRAM], FuturesUnordered::new());
     loop {
         // Cancel-safe: neither arm takes anything unless it wins.
@@ -71,7 +74,8 @@ async fn serve_udp(socket: &UdpSocket, listener_kind: ListenerKind, responder: &
         };
         let packet = buffer[..length].to_vec();
         in_flight.push(async move {
-            if let Some(reply) = responder.respond(&packet, from.ip(), listener_kind, Transport::Udp).await {
+            let arrival = Arrival { from: from.ip(), to, listener_kind, over: Transport::Udp };
+            if let Some(reply) = responder.respond(&packet, arrival).await {
                 let _ = socket.send_to(&reply, from).await;
             }
         });
@@ -107,9 +111,10 @@ async fn serve_connection(
     responder: &Responder,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    let arrival = Arrival { from: from.ip(), to: stream.local_addr()?.ip(), listener_kind, over: Transport::Tcp };
     loop {
         let packet = timeout(TCP_TIMEOUT, read_framed(&mut stream)).await??;
-        let Some(reply) = responder.respond(&packet, from.ip(), listener_kind, Transport::Tcp).await else {
+        let Some(reply) = responder.respond(&packet, arrival).await else {
             return Ok(());
         };
         timeout(TCP_TIMEOUT, write_framed(&mut stream, &reply)).await??;

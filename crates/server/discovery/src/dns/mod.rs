@@ -3,6 +3,7 @@
 //! Invariant: only healthy instances are ever named, and other names are forwarded only for this agent's tasks or, from
 //! private addresses, to configured recursors. Knows nothing of how tasks are run.
 
+mod agents;
 mod answer;
 mod directory;
 mod forward;
@@ -21,8 +22,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tarpan_kit::supervisor::ShutdownError;
 use tarpan_kit::{CancellationToken, Supervisor};
-use tarpan_link::DirectoryUpdate;
+use tarpan_link::{AgentDirectory, DirectoryUpdate};
 use tarpan_model::id::Namespace;
+use tokio::sync::Notify;
 
 pub use self::directory::CatalogueSource;
 use self::responder::{ListenerKind, Responder};
@@ -55,9 +57,13 @@ pub trait LocalTasks: Send + Sync {
     fn host_loopback(&self) -> Option<IpAddr> {
         None
     }
+}
 
-    /// Where their queries would go without this server.
-    fn host_servers(&self) -> Vec<SocketAddr>;
+/// What the DNS server knows of the agent that it is part of.
+pub struct DnsHost {
+    pub datacenter: String,
+    /// Gives the servers that the machine's own queries go to.
+    pub servers: Box<dyn Fn() -> Vec<SocketAddr> + Send + Sync>,
 }
 
 /// One agent's DNS server. It has no listeners until they are added.
@@ -70,12 +76,12 @@ pub struct DnsServer {
 }
 
 impl DnsServer {
-    pub fn new(settings: &DnsSettings, source: CatalogueSource) -> Self {
-        Self::with(Responder::new(settings, source))
+    pub fn new(settings: &DnsSettings, source: CatalogueSource, host: DnsHost) -> Self {
+        Self::with(Responder::new(settings, source, host))
     }
 
     /// For an agent that answers no queries itself. At a gateway it passes those of tasks on to the host's servers.
-    pub fn forwarder() -> Self {
+    pub fn forwarder(host: DnsHost) -> Self {
         let settings = DnsSettings {
             addresses: Vec::new(),
             port: STANDARD_PORT,
@@ -84,7 +90,7 @@ impl DnsServer {
             recursors: Vec::new(),
             public_environments: Vec::new(),
         };
-        let mut responder = Responder::new(&settings, CatalogueSource::Link);
+        let mut responder = Responder::new(&settings, CatalogueSource::Link, host);
         responder.only_forwards = true;
         Self::with(responder)
     }
@@ -141,6 +147,15 @@ impl DnsServer {
 
     pub fn apply_update(&self, update: DirectoryUpdate) {
         self.responder.directory.lock().apply_update(update);
+    }
+
+    /// Notified when it needs an answer to [`tarpan_link::Up::ListAgents`].
+    pub fn agents_wanted(&self) -> &Notify {
+        &self.responder.agents.wanted
+    }
+
+    pub fn learn_agents(&self, agents: Option<AgentDirectory>) {
+        self.responder.agents.learn(agents);
     }
 
     /// The search domain for a task's `resolv.conf`. `None` if it only forwards.

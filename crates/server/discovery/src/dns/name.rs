@@ -24,6 +24,8 @@ pub(super) enum NameKind {
     /// The target of an SRV record.
     Address(IpAddr),
     Apex,
+    /// The target of the zone's NS record: the agent that is asked.
+    NameServer,
     /// It has no records, but there may be names below it. A resolver that gets NXDOMAIN for it never asks for those.
     EmptyNonTerminal,
     Nonexistent,
@@ -41,10 +43,15 @@ pub(super) fn read(name: &Name, domain: &str) -> Option<LocalName> {
 fn kind(labels: &[&str]) -> NameKind {
     let (front, environment) = match labels {
         [] => return NameKind::Apex,
+        ["ns"] => return NameKind::NameServer,
         [front @ .., "service"] => (front, None),
         [front @ .., "service", environment] => (front, Some((*environment).to_owned())),
-        [_] => return NameKind::EmptyNonTerminal,
-        [hex, "addr"] => return address(hex).map_or(NameKind::Nonexistent, NameKind::Address),
+        // RFC 2782's form needs no `service`.
+        [name, tag] | [name, tag, _] if name.starts_with('_') && tag.starts_with('_') => {
+            (&labels[..2], labels.get(2).map(|&environment| environment.to_owned()))
+        }
+        [_] | ["_tcp" | "_udp" | "addr", _] => return NameKind::EmptyNonTerminal,
+        [hex, "addr"] | [hex, "addr", _] => return address(hex).map_or(NameKind::Nonexistent, NameKind::Address),
         _ => return NameKind::Nonexistent,
     };
     let (name, tag) = match front {

@@ -26,6 +26,10 @@ fn catalogue(guarded: bool) -> DirectoryUpdate {
         ("Web", web.map(|(address, port, tags)| endpoint(address, port, tags)).to_vec()),
         ("sick", Vec::new()),
         ("named", vec![endpoint("db.example", 5432, &[])]),
+        ("alias", vec![endpoint("blue.web.service.default.consul", 80, &[])]),
+        ("chain", vec![endpoint("named.service.default.consul", 80, &[])]),
+        ("loop", vec![endpoint("loop.service.consul", 80, &[])]),
+        ("nosy", vec![endpoint("web.service.staging.consul", 80, &[])]),
         ("many", many(60)),
         ("vast", many(5000)),
     ];
@@ -38,7 +42,6 @@ fn catalogue(guarded: bool) -> DirectoryUpdate {
 
 struct OneTask {
     known: Arc<AtomicBool>,
-    host_servers: Vec<SocketAddr>,
 }
 
 impl LocalTasks for OneTask {
@@ -49,23 +52,21 @@ impl LocalTasks for OneTask {
     fn has_pending_address(&self) -> bool {
         !self.known.load(Ordering::SeqCst)
     }
-
-    fn host_servers(&self) -> Vec<SocketAddr> {
-        self.host_servers.clone()
-    }
 }
 
-fn unloaded(recursors: &[SocketAddr]) -> DnsServer {
+fn unloaded(recursors: &[SocketAddr], host_servers: &[SocketAddr]) -> DnsServer {
     let (addresses, domain, recursors) = (Vec::new(), "tarpan".into(), recursors.to_vec());
     let public_environments = vec!["*".into()];
     let settings = DnsSettings { addresses, port: 0, port_is_optional: false, domain, recursors, public_environments };
-    DnsServer::new(&settings, CatalogueSource::Link)
+    let host_servers = host_servers.to_vec();
+    let host = DnsHost { datacenter: "DC1".into(), servers: Box::new(move || host_servers.clone()) };
+    DnsServer::new(&settings, CatalogueSource::Link, host)
 }
 
 fn server(recursors: &[SocketAddr], host_servers: &[SocketAddr]) -> DnsServer {
-    let server = unloaded(recursors);
+    let server = unloaded(recursors, host_servers);
     server.apply_update(catalogue(false));
-    server.add_tasks(OneTask { known: Arc::new(true.into()), host_servers: host_servers.to_vec() });
+    server.add_tasks(OneTask { known: Arc::new(true.into()) });
     server
 }
 
@@ -79,7 +80,8 @@ fn query(question: &str) -> Message {
 
 async fn send(server: &DnsServer, packet: &[u8], from: &str, over: Transport) -> Option<Vec<u8>> {
     let listener_kind = if from.starts_with("172.17.") { ListenerKind::Gateway } else { ListenerKind::Public };
-    server.responder.respond(packet, from.parse().unwrap(), listener_kind, over).await
+    let (from, to) = (from.parse().unwrap(), "10.5.0.1".parse().unwrap());
+    server.responder.respond(packet, responder::Arrival { from, to, listener_kind, over }).await
 }
 
 /// The response code and the sorted answers.
@@ -106,6 +108,17 @@ async fn names() {
         ("v1.2.web.service.tarpan SRV", "NoError 1 1 80 0a000001.addr.tarpan."),
         ("_web._blue.service.consul SRV", "NoError 1 1 80 0a000001.addr.consul."),
         ("_web._tcp.service.staging.tarpan SRV", "NoError 1 1 80 0a090001.addr.tarpan."),
+        ("_web._tcp.staging.consul SRV", "NoError 1 1 80 0a090001.addr.consul."),
+        ("_named._tcp.consul SRV", "NoError 1 1 5432 db.example."),
+        ("_web._blue.consul SRV", "NoError 1 1 80 0a000001.addr.consul."),
+        ("_web._blue.dc1.consul SRV", "NoError 1 1 80 0a000001.addr.consul."),
+        ("_tcp.staging.consul SRV", "NoError"),
+        ("_other._tcp.consul SRV", "NXDomain"),
+        ("blue.web.service.dc1.consul A", "NoError 10.0.0.1"),
+        ("0a090001.addr.dc1.consul A", "NoError 10.9.0.1"),
+        ("consul NS", "NoError ns.consul."),
+        ("tarpan NS", "NoError ns.tarpan."),
+        ("ns.consul A", "NoError 10.5.0.1"),
         ("0a090001.addr.tarpan A", "NoError 10.9.0.1"),
         ("fd000000000000000000000000000001.addr.tarpan AAAA", "NoError fd00::1"),
         ("named.service.tarpan A", "NoError db.example."),
@@ -196,15 +209,16 @@ async fn a_task_means_its_own_environment_and_with_access_control_sees_no_other(
     assert_eq!(ask(&server, "172.17.0.3", "web.service.tarpan A").await, "Refused");
     server.apply_update(catalogue(true));
     assert_eq!(ask(&server, TASK, "web.service.staging.tarpan A").await, "NoError 10.9.0.1");
+    assert_eq!(ask(&server, TASK, "web.service.dc1.consul A").await, "NoError 10.9.0.1");
     assert_eq!(ask(&server, TASK, "web.service.default.tarpan A").await, "Refused");
     assert_eq!(ask(&server, HOST, "web.service.elsewhere.tarpan A").await, "Refused");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_container_that_asks_before_its_address_is_known_is_waited_for() {
-    let (server, known) = (unloaded(&[]), Arc::new(AtomicBool::new(false)));
+    let (server, known) = (unloaded(&[], &[]), Arc::new(AtomicBool::new(false)));
     server.apply_update(catalogue(false));
-    server.add_tasks(OneTask { known: known.clone(), host_servers: Vec::new() });
+    server.add_tasks(OneTask { known: known.clone() });
     assert_eq!(ask(&server, "172.17.0.3", "web.service.tarpan A").await, "Refused");
     let learn_address = async {
         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -215,7 +229,7 @@ async fn a_container_that_asks_before_its_address_is_known_is_waited_for() {
 
 #[tokio::test]
 async fn nothing_is_denied_before_the_catalogue_has_come_and_a_new_connection_replaces_it() {
-    let server = unloaded(&[]);
+    let server = unloaded(&[], &[]);
     assert_eq!(ask(&server, HOST, "web.service.tarpan A").await, "ServFail");
     server.apply_update(catalogue(false));
     let environments = BTreeMap::from([("default".into(), Some(BTreeMap::new()))]);
@@ -260,6 +274,51 @@ async fn other_names_are_forwarded_only_for_tasks_or_from_private_addresses_to_r
     }
     assert_eq!(ask(&with, HOST, "other.service.consul A").await, "NXDomain");
     assert_eq!(ask(&server(&[closed], &[]), HOST, "example.org A").await, "ServFail");
+}
+
+#[tokio::test]
+async fn a_host_name_is_followed_by_its_addresses() {
+    let server = server(&[], &[recursor("192.0.2.7").await]);
+    for (question, expected) in [
+        ("named.service.consul A", "NoError 192.0.2.7, db.example."),
+        ("named.service.consul CNAME", "NoError db.example."),
+        ("alias.service.consul A", "NoError 10.0.0.1, blue.web.service.default.consul."),
+        ("chain.service.consul A", "NoError 192.0.2.7, db.example., named.service.default.consul."),
+        ("nosy.service.consul A", "NoError 10.9.0.1, web.service.staging.consul."),
+        ("loop.service.consul A", "ServFail"),
+    ] {
+        assert_eq!(ask(&server, HOST, question).await, expected, "{question}");
+    }
+    let reply = send(&server, &query("alias.service.consul A").to_vec().unwrap(), HOST, Udp).await.unwrap();
+    let owners: Vec<_> = Message::from_vec(&reply).unwrap().answers.iter().map(|it| it.name.to_ascii()).collect();
+    assert_eq!(owners, ["alias.service.consul.", "blue.web.service.default.consul."]);
+
+    // An alias shows a task no more than it may ask for.
+    let mut update = catalogue(true);
+    let peek = [("peek".into(), Some(vec![endpoint("web.service.default.consul", 80, &[])]))];
+    update.environments.insert("Staging".into(), Some(peek.into()));
+    server.apply_update(update);
+    assert_eq!(ask(&server, TASK, "peek.service.consul A").await, "NoError web.service.default.consul.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_agents_are_fetched_only_for_a_query_and_outlast_the_link() {
+    use futures_util::FutureExt;
+
+    let server = server(&[], &[]);
+    ask(&server, HOST, "other.service.consul A").await;
+    assert!(server.agents_wanted().notified().now_or_never().is_none());
+    let link = async {
+        server.agents_wanted().notified().await;
+        let servers = vec![endpoint("10.7.0.1", 4646, &["http"]), endpoint("10.7.0.1", 4647, &["rpc"])];
+        server.learn_agents(Some(AgentDirectory { servers, clients: None }));
+    };
+    let answer = tokio::join!(ask(&server, TASK, "_nomad._rpc.service.consul SRV"), link).0;
+    assert_eq!(answer, "NoError 1 1 4647 0a070001.addr.consul.");
+    assert_eq!(ask(&server, TASK, "nomad-client.service.consul A").await, "Refused");
+    assert!(server.agents_wanted().notified().now_or_never().is_none());
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    assert_eq!(ask(&server, HOST, "nomad.service.consul A").await, "NoError 10.7.0.1");
 }
 
 #[tokio::test]

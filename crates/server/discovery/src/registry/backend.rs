@@ -36,8 +36,14 @@ pub fn one_line(error: &dyn std::error::Error) -> String {
     text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_ERROR_CHARS).collect()
 }
 
-/// The keys of a job's meta that the registry cannot hold.
-pub type OmittedMeta = BTreeSet<String>;
+/// What the registry cannot hold.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Omitted {
+    /// Keys of a job's meta.
+    pub meta: BTreeSet<String>,
+    /// The addresses of whole instances.
+    pub addresses: BTreeSet<String>,
+}
 
 /// The entries of one cluster that were seen in a registry.
 #[derive(Debug, Default)]
@@ -71,13 +77,13 @@ pub trait Backend: Send + Sync {
         desired: &'a DesiredSubset,
         superseded: &'a CancellationToken,
         fence: &'a Fence,
-    ) -> BoxFuture<'a, Result<OmittedMeta, SyncError>>;
+    ) -> BoxFuture<'a, Result<Omitted, SyncError>>;
 }
 
 pub(super) fn reactor(
     backend: Arc<dyn Backend>,
     fence: Fence,
-) -> Reactor<SubsetKey, Arc<DesiredSubset>, OmittedMeta, SyncError> {
+) -> Reactor<SubsetKey, Arc<DesiredSubset>, Omitted, SyncError> {
     Reactor::new(KEYS_AT_ONCE, move |key, desired: Arc<DesiredSubset>, superseded| {
         let (backend, fence) = (backend.clone(), fence.clone());
         async move { backend.reconcile(&key, &desired, &superseded, &fence).await }

@@ -17,7 +17,7 @@ use tarpan_model::Labels;
 use tokio::sync::Semaphore;
 
 use super::ConsulSettings;
-use super::backend::{Backend, OmittedMeta, RegistryScan, SyncError};
+use super::backend::{Backend, Omitted, RegistryScan, SyncError};
 use super::desired::{DesiredSubset, Health, Instance, RESERVED_PREFIX, SubsetKey};
 use super::fence::Fence;
 
@@ -79,7 +79,7 @@ fn node_name(cluster: &str) -> String {
 }
 
 /// The calls that make the `listed` instances of a service into the desired ones.
-fn diff(key: &SubsetKey, desired: &DesiredSubset, listed: &[Listed], omitted: &mut OmittedMeta) -> Vec<CatalogWrite> {
+fn diff(key: &SubsetKey, desired: &DesiredSubset, listed: &[Listed], omitted: &mut Omitted) -> Vec<CatalogWrite> {
     let node = node_name(&key.subset.cluster);
     let held: BTreeMap<_, _> =
         listed.iter().filter(|it| it.node["Node"] == *node).map(|it| (&it.service.id, it)).collect();
@@ -110,7 +110,7 @@ fn diff(key: &SubsetKey, desired: &DesiredSubset, listed: &[Listed], omitted: &m
     calls
 }
 
-fn describe(key: &SubsetKey, id: &str, instance: &Instance, omitted: &mut OmittedMeta) -> Service {
+fn describe(key: &SubsetKey, id: &str, instance: &Instance, omitted: &mut Omitted) -> Service {
     let mut meta = key.subset.markers();
     for (name, value) in &instance.meta {
         let is_legal = (1..=128).contains(&name.len())
@@ -119,7 +119,7 @@ fn describe(key: &SubsetKey, id: &str, instance: &Instance, omitted: &mut Omitte
         if is_legal && value.len() <= 512 && meta.len() < MAX_META_PAIRS {
             meta.insert(name.clone(), value.clone());
         } else {
-            omitted.insert(name.clone());
+            omitted.meta.insert(name.clone());
         }
     }
     let Instance { address, port, tags, .. } = instance.clone();
@@ -180,11 +180,11 @@ impl Backend for Consul {
         desired: &'a DesiredSubset,
         superseded: &'a CancellationToken,
         fence: &'a Fence,
-    ) -> BoxFuture<'a, Result<OmittedMeta, SyncError>> {
+    ) -> BoxFuture<'a, Result<Omitted, SyncError>> {
         Box::pin(async move {
             let listed: Option<Vec<Listed>> =
                 self.read("read the service", &["health", "service", &key.service]).await?;
-            let mut omitted = OmittedMeta::new();
+            let mut omitted = Omitted::default();
             let calls = diff(key, desired, &listed.unwrap_or_default(), &mut omitted);
             let writes: Vec<_> = calls.into_iter().map(|write| self.write(write, superseded, fence)).collect();
             let results: Vec<Result<(), SyncError>> =

@@ -15,6 +15,8 @@ const MARKERS: [&str; 3] = ["tarpan-cluster", "tarpan-environment", "tarpan-job"
 /// A job's own meta keys cannot have this prefix, so a job cannot claim another's subset.
 pub const RESERVED_PREFIX: &str = "tarpan-";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+/// A job's marker has its spaces escaped, so none is the same.
+const AGENTS_MARKER: &str = "the agents";
 const MAX_JOB_MARKER_BYTES: usize = 400;
 
 /// The part of a service that one job owns, as recorded in its markers.
@@ -99,6 +101,17 @@ pub(super) fn of_service(
         subsets.entry(subset).or_default().instances.insert(id(cluster, &entry), instance(entry));
     }
     subsets
+}
+
+/// The subset of the agents, which no job owns. `None` if there are none.
+pub(super) fn of_agents(
+    entries: Vec<CatalogueEntry>,
+    cluster: &str,
+    environment: &Namespace,
+) -> Option<(Subset, DesiredSubset)> {
+    let subset = Subset { cluster: cluster.to_owned(), environment: environment.clone(), job: AGENTS_MARKER.into() };
+    let instances: BTreeMap<_, _> = entries.into_iter().map(|entry| (id(cluster, &entry), instance(entry))).collect();
+    (!instances.is_empty()).then_some((subset, DesiredSubset { instances, only: None }))
 }
 
 fn instance(entry: CatalogueEntry) -> Instance {

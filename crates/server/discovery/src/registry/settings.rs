@@ -12,11 +12,13 @@ pub struct RegistrySettings {
     pub target: Target,
     /// Names, in which `*` stands for any text.
     pub environments: Vec<String>,
+    /// Whether the services `nomad` and `nomad-client` are synced too, as part of `default`.
+    pub agents: bool,
     pub resync: Duration,
 }
 
 impl RegistrySettings {
-    pub(super) fn serves(&self, environment: &Namespace) -> bool {
+    pub fn serves(&self, environment: &Namespace) -> bool {
         self.environments.iter().any(|pattern| wildcard::matches(pattern, environment))
     }
 }
@@ -44,6 +46,8 @@ pub struct CloudMapSettings {
     pub endpoint: Option<String>,
     /// Whether EC2's instance metadata may be asked for credentials and the region.
     pub instance_metadata: bool,
+    /// Whether a new service gets A or AAAA records beside its SRV records.
+    pub address_records: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]

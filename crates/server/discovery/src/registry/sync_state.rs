@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tarpan_control::{AgentService, ScopedStore};
 use tarpan_kit::Outcome;
 use tarpan_model::Index;
 use tarpan_model::id::{Namespace, ServiceName};
@@ -16,7 +17,7 @@ use tarpan_wire::registry::SyncedService;
 use tokio::time::Instant;
 
 use super::RETRY;
-use super::backend::{OmittedMeta, SyncError, one_line};
+use super::backend::{Omitted, SyncError, one_line};
 use super::desired::{self, DesiredSubset, Subset, SubsetKey};
 
 #[derive(Default)]
@@ -24,6 +25,8 @@ pub(super) struct SyncState {
     /// The index of the environment's services when they were last read.
     index: Index,
     services: BTreeMap<ServiceName, Service>,
+    /// For each of the agents' services, its version when it was last read.
+    agents: BTreeMap<ServiceName, u64>,
 }
 
 #[derive(Default)]
@@ -39,7 +42,7 @@ struct SubsetState {
     phase: Phase,
     in_sync: bool,
     failures: u32,
-    omitted: OmittedMeta,
+    omitted: Omitted,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -78,10 +81,31 @@ impl SyncState {
         self.services.retain(|name, service| {
             let index = view.index_of(&Topic::Service(environment.clone(), name.clone()));
             if std::mem::replace(&mut service.index, index) != index {
+                if self.agents.remove(name).is_some() {
+                    // It is read again with its agents, which must not be removed in between.
+                    return true;
+                }
                 service.set_desired(desired::of_service(view, cluster, environment, name));
             }
             !service.subsets.is_empty()
         });
+    }
+
+    /// Adds the agents to it. It comes after each [`Self::update_from_catalogue`].
+    pub(super) fn update_agents(&mut self, scope: &ScopedStore, view: &Snapshot, cluster: &str) {
+        let environment = scope.environment();
+        for agents in AgentService::ALL {
+            let (name, version) = (ServiceName::from(agents.name()), scope.agents_version(agents, view));
+            if self.agents.insert(name.clone(), version) != Some(version) {
+                let mut wanted = desired::of_service(view, cluster, environment, &name);
+                wanted.extend(desired::of_agents(scope.agents(agents, view), cluster, environment));
+                let service = self.services.entry(name.clone()).or_default();
+                service.set_desired(wanted);
+                if service.subsets.is_empty() {
+                    self.services.remove(&name);
+                }
+            }
+        }
     }
 
     /// Sets the desired state to empty.
@@ -128,7 +152,7 @@ impl SyncState {
         &mut self,
         key: &SubsetKey,
         desired: &Arc<DesiredSubset>,
-        outcome: Outcome<OmittedMeta, SyncError>,
+        outcome: Outcome<Omitted, SyncError>,
         (now, time): (Instant, Timestamp),
     ) -> Option<String> {
         let service = self.services.get_mut(&key.service)?;
@@ -160,7 +184,13 @@ impl SyncState {
     pub(super) fn status(&self, environment: &Namespace) -> Vec<SyncedService> {
         let one = |(name, service): (&ServiceName, &Service)| {
             let subsets = || service.subsets.values();
-            let omitted: BTreeSet<_> = subsets().flat_map(|sync| &sync.omitted).map(|key| format!("{key:?}")).collect();
+            let warnings = [
+                left_out("meta that the registry cannot hold is", subsets().flat_map(|sync| &sync.omitted.meta)),
+                left_out(
+                    "instances whose address the registry cannot hold are",
+                    subsets().flat_map(|sync| &sync.omitted.addresses),
+                ),
+            ];
             let (last_error, last_error_time) = service.last_error.clone().unzip();
             SyncedService {
                 namespace: environment.clone(),
@@ -169,12 +199,14 @@ impl SyncState {
                 in_sync: subsets().all(|sync| sync.in_sync),
                 last_error: last_error.unwrap_or_default(),
                 last_error_time: last_error_time.map(Time),
-                warning: match Vec::from_iter(omitted).join(", ") {
-                    keys if keys.is_empty() => keys,
-                    keys => format!("meta that the registry cannot hold is left out: {keys}"),
-                },
+                warning: warnings.into_iter().flatten().collect::<Vec<_>>().join("; "),
             }
         };
         self.services.iter().map(one).collect()
     }
+}
+
+fn left_out<'a>(what: &str, names: impl Iterator<Item = &'a String>) -> Option<String> {
+    let names: BTreeSet<_> = names.map(|name| format!("{name:?}")).collect();
+    (!names.is_empty()).then(|| format!("{what} left out: {}", Vec::from_iter(names).join(", ")))
 }

@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tarpan_control::{EnvironmentWorker, ScopedStore};
+use tarpan_control::{AgentService, EnvironmentWorker, ScopedStore};
 use tarpan_kit::{BoxError, CancellationToken, Exit, WorkerResult};
 use tarpan_model::environment::{Hold, Life};
 use tarpan_model::id::Namespace;
@@ -95,7 +95,10 @@ async fn follow(
     was_held: bool,
 ) -> Result<Infallible, BoxError> {
     let (environment, settings) = (scope.environment(), &registry.settings);
-    let watch = scope.watch([Table::Services, Table::Environments].map(|it| Topic::Within(it, environment.clone())));
+    let has_agents = settings.agents && *environment == Namespace::DEFAULT;
+    let own = [Table::Services, Table::Environments].map(|it| Topic::Within(it, environment.clone()));
+    let watch = scope
+        .watch(own.into_iter().chain(AgentService::ALL.map(AgentService::topic).into_iter().filter(|_| has_agents)));
     // An empty catalogue would remove everything, so a state that has not been loaded must not pass for one.
     let cluster = scope.snapshot().cluster_id().ok_or("the cluster's state is not loaded")?.to_string();
     let HandleGuard(_, handle) = &HandleGuard(
@@ -130,7 +133,10 @@ async fn follow(
             if is_leaving {
                 state.clear_desired()
             } else {
-                state.update_from_catalogue(&view, &cluster, environment)
+                state.update_from_catalogue(&view, &cluster, environment);
+                if has_agents {
+                    state.update_agents(scope, &view, &cluster);
+                }
             }
             let is_done = is_leaving && *handle.is_complete.lock();
             (!state.is_empty() || (is_held && !is_done), state.take_due(Instant::now()))

@@ -179,6 +179,7 @@ impl Follower {
             replaying.await.map_err(|error| damaged(&self.etcd.keys.head(), Damage::Panic(error)))??;
         self.store.shared.publish(Arc::new(view), entries, &touched);
         self.etcd.unsaved_bytes.fetch_add(size, Ordering::Relaxed);
+        self.etcd.space.note_written(size);
         Ok(None)
     }
 

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `chunk/KIND/INDEX/TERM/N` | A piece of a large batch or state |
 //! | `format` | As in the embedded log's `FORMAT` file |
+//! | `handover` | Nothing. While it exists, no server claims `leader` for itself |
 //! | `head` | The index of the last entry |
 //! | `leader`, `server/ID` | A [`crate::ServerInfo`], for as long as its lease lasts |
 //! | `log/INDEX` | A [`Blob`] with the batch that begins at that index |
@@ -63,6 +64,10 @@ impl Keys {
 
     pub fn format(&self) -> String {
         self.key("format")
+    }
+
+    pub fn handover(&self) -> String {
+        self.key("handover")
     }
 
     pub fn head(&self) -> String {

@@ -3,7 +3,10 @@
 //! Invariant: any failure to commit ends the term. So one term never writes two things at one index, a repeated
 //! transaction can tell that its first attempt went through, and what is still on its way is fenced by the next term.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -26,6 +29,7 @@ use crate::{
 
 /// The state is saved once the log has grown by this much, and by as much as the last saved state.
 const MIN_BYTES_BETWEEN_SAVES: u64 = 4 << 20;
+const PAUSE_AFTER_FAILED_TRIM: Duration = Duration::from_secs(10);
 /// What a batch costs etcd beside its bytes: two keys and their revisions.
 pub(super) const OVERHEAD_BYTES: u64 = 256;
 
@@ -54,6 +58,7 @@ impl LeaderTerm {
 
     /// Stores the chunks of large bytes, and gives the operation that commits them.
     async fn prepare(&self, kind: BlobKind, index: Index, bytes: Bytes) -> Result<Op, StoreError> {
+        self.etcd.space.note_written(bytes.len() as u64 + OVERHEAD_BYTES);
         let mut blob = Blob { term: self.term, ..Blob::default() };
         if bytes.len() <= INLINE_BYTES {
             blob.bytes = bytes;
@@ -118,29 +123,45 @@ impl LeaderTerm {
     async fn delete(&self, mut then: Vec<Op>, ranges: Vec<Range>) -> Result<(), StoreError> {
         then.extend(ranges.into_iter().map(Op::delete));
         let revision = self.fenced(then).await?;
-        if self.etcd.settings.compact
-            && let Err(error) = self.etcd.client.compact(revision).await
-        {
-            tracing::warn!(%error, "etcd's history was not compacted");
+        if self.etcd.settings.compact {
+            self.etcd.compact(revision).await;
         }
         Ok(())
     }
 
     /// Saves the state whenever that is due, and trims what came before the save before. So a follower that is only
-    /// a little behind finds its entries. `saved_at` is the index of the newest saved state.
+    /// a little behind finds its entries. When etcd is short of room it trims the whole log, since refused writes would
+    /// never make another save due. `saved_at` is the index of the newest saved state.
     pub async fn keep_trimmed(&self, store: &Store, mut saved_at: Index) {
-        let mut saved_bytes = 0;
+        let (mut saved_bytes, mut written_at_whole_trim, mut failed_at) = (0, 0, None::<Instant>);
         loop {
             sleep(self.etcd.tick()).await;
-            if self.etcd.unsaved_bytes.load(Ordering::Relaxed) < MIN_BYTES_BETWEEN_SAVES.max(saved_bytes) {
+            let (enough, written) = (MIN_BYTES_BETWEEN_SAVES.max(saved_bytes), self.etcd.space.written());
+            let trims_whole = self.etcd.is_short_of_room()
+                && written - written_at_whole_trim >= enough
+                && failed_at.is_none_or(|then| then.elapsed() >= PAUSE_AFTER_FAILED_TRIM);
+            if !trims_whole && self.etcd.unsaved_bytes.load(Ordering::Relaxed) < enough {
                 continue;
             }
             self.etcd.unsaved_bytes.store(0, Ordering::Relaxed);
             let view = store.snapshot();
             let index = view.index();
-            match self.save(view, saved_at).await {
-                Ok(size) => (saved_at, saved_bytes) = (index, size),
+            let outcome = if trims_whole && index == saved_at {
+                self.delete(Vec::new(), self.etcd.keys.before(BlobKind::Log, index + 1).into())
+                    .await
+                    .map(|()| saved_bytes)
+            } else {
+                self.save(view, if trims_whole { index } else { saved_at }).await
+            };
+            match outcome {
+                Ok(size) => {
+                    (saved_at, saved_bytes) = (index, size);
+                    if trims_whole {
+                        written_at_whole_trim = self.etcd.space.written().min(written + size + OVERHEAD_BYTES);
+                    }
+                }
                 Err(error) => {
+                    failed_at = Some(Instant::now());
                     tracing::warn!(error = &error as &dyn std::error::Error, "etcd was not trimmed; nothing is lost");
                 }
             }
@@ -152,6 +173,7 @@ impl LeaderTerm {
         let encoding = run_blocking(move || encode_state(&view));
         let bytes = encoding.await.map_err(|_| StoreError::NotLeader)??;
         let size = bytes.len() as u64;
+        self.etcd.check_room_for_state(size)?;
         let commit = self.prepare(BlobKind::State, index, bytes.into()).await?;
         let superseded = [keys.before(BlobKind::Log, trim_to + 1), keys.before(BlobKind::State, index)].concat();
         self.delete(vec![commit], superseded).await?;

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use tarpan_kit::CancellationToken;
 use tarpan_model::clock::uptime;
 use tarpan_model::cluster::Format;
-use tarpan_state::Snapshot;
+use tarpan_model::time::Timestamp;
+use tarpan_state::{Snapshot, Topic};
 use tokio::time::{sleep, timeout_at};
 use tracing::{info, warn};
 
@@ -23,6 +24,8 @@ use super::{
     messages::{Compare, KeyValue, Lease, Op, Range, Txn},
 };
 use crate::{ClusterStatus, Leader, ServerInfo, Store, StoreError, disk::format_line};
+
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 /// Its owner runs it for as long as the store is used.
 pub struct EtcdMembership {
@@ -53,6 +56,14 @@ impl EtcdMembership {
     /// Retries whenever etcd cannot be reached, and fails only for data that it must not use. When it is cancelled it
     /// gives its lease back, so that another server leads at once.
     pub async fn run(self, cancel: CancellationToken) -> Result<(), StoreError> {
+        // The second arm never ends, and holds nothing that outlasts the first.
+        tokio::select! {
+            ended = self.stay_member(&cancel) => ended,
+            never = self.etcd.follow_space(&self.store) => match never {},
+        }
+    }
+
+    async fn stay_member(&self, cancel: &CancellationToken) -> Result<(), StoreError> {
         let mut follower = Follower::new(self.etcd.clone(), self.store.clone());
         loop {
             let mut lease = None;
@@ -68,6 +79,10 @@ impl EtcdMembership {
             }
             match ended {
                 None => return Ok(()),
+                // The call was not repeated, so nothing has waited yet.
+                Some(Err(StoreError::Etcd(error))) if error.is_final() => {
+                    cancel.run_until_cancelled(sleep(PAUSE_AFTER_REFUSAL)).await;
+                }
                 Some(Err(StoreError::Etcd(_) | StoreError::LeaseNotRenewed | StoreError::NotLeader)) => {}
                 Some(Err(error)) => return Err(error),
             }
@@ -103,8 +118,10 @@ impl EtcdMembership {
         Ok(etcd_view)
     }
 
-    async fn write(&self, when: Vec<Compare>, then: Vec<Op>) -> Result<(), StoreError> {
-        self.etcd.client.txn(Txn { when, then, otherwise: Vec::new() }).await.map(drop).map_err(StoreError::Etcd)
+    /// Returns whether the conditions held.
+    async fn write(&self, when: Vec<Compare>, then: Vec<Op>) -> Result<bool, StoreError> {
+        let answer = self.etcd.client.txn(Txn { when, then, otherwise: Vec::new() }).await;
+        Ok(answer.map_err(StoreError::Etcd)?.succeeded)
     }
 
     async fn keep_alive(&self, lease: Lease, granted: tokio::time::Instant) -> Result<Infallible, StoreError> {
@@ -124,24 +141,33 @@ impl EtcdMembership {
     }
 
     async fn follow_then_lead(&self, follower: &mut Follower, lease: Lease) -> Result<Infallible, StoreError> {
-        let (keys, own) = (&self.etcd.keys, rmp_serde::to_vec_named(&self.server)?);
+        let keys = &self.etcd.keys;
+        let own = rmp_serde::to_vec_named(&ServerInfo { joined_at: Timestamp::now(), ..self.server.clone() })?;
+        let claim = async || {
+            let when = vec![Compare::absent(keys.leader()), Compare::absent(keys.handover())];
+            self.write(when, vec![Op::put_leased(keys.leader(), own.clone(), lease.id)]).await
+        };
         self.write(Vec::new(), vec![Op::put_leased(keys.server(&self.server.id), own.clone(), lease.id)]).await?;
         let term = loop {
             let etcd_view = self.catch_up(follower).await?;
             self.note(etcd_view.leader.as_ref(), &etcd_view.servers);
+            // An operator has ended its lease.
+            if !etcd_view.servers.iter().any(|row| row.key == keys.server(&self.server.id)) {
+                return Err(StoreError::NotLeader);
+            }
             match etcd_view.leader {
                 // The same read has shown that this server has the whole log, and now nobody else can add to it.
                 Some(leader) if leader.lease == lease.id => break leader.create_revision,
                 Some(leader) if self.store.shared.takeover.lock().takes_over_from(leader.create_revision) => {
                     let key = Op::delete(Range { key: keys.leader(), ..Range::default() });
                     self.write(vec![Compare::created_at(keys.leader(), leader.create_revision)], vec![key]).await?;
-                    let claim = Op::put_leased(keys.leader(), own.clone(), lease.id);
-                    self.write(vec![Compare::absent(keys.leader())], vec![claim]).await?;
+                    claim().await?;
                 }
                 Some(_) => follower.pause().await,
                 None => {
-                    let claim = Op::put_leased(keys.leader(), own.clone(), lease.id);
-                    self.write(vec![Compare::absent(keys.leader())], vec![claim]).await?;
+                    if !claim().await? {
+                        follower.pause().await;
+                    }
                 }
             }
         };
@@ -183,18 +209,20 @@ impl EtcdMembership {
     }
 
     fn update(&self, change: impl FnOnce(&mut ClusterStatus)) {
-        if let Some(cluster) = &self.store.shared.cluster {
-            cluster.send_modify(|cluster| change(Arc::make_mut(cluster)));
-        }
+        self.store.update_cluster(change);
     }
 
     fn note(&self, leader: Option<&KeyValue>, servers: &[KeyValue]) {
         let server = |row: &KeyValue| rmp_serde::from_slice::<ServerInfo>(&row.value).unwrap_or_default();
+        let mut has_changed = false;
         self.update(|cluster| {
             if cluster.etcd_error.take().is_some() {
                 info!("etcd answers again");
             }
-            (cluster.servers, cluster.current_at) = (servers.iter().map(server).collect(), Some(Instant::now()));
+            let listed: Vec<_> = servers.iter().map(server).collect();
+            has_changed = listed != cluster.servers;
+            cluster.servers_version += u64::from(has_changed);
+            (cluster.servers, cluster.current_at) = (listed, Some(Instant::now()));
             cluster.members_digest =
                 servers.iter().fold(0, |members_digest, row| members_digest.wrapping_mul(31).wrapping_add(row.lease));
             if cluster.leader.as_ref().map(|it| it.term) != leader.map(|row| row.create_revision) {
@@ -202,6 +230,9 @@ impl EtcdMembership {
                 replace_leader(cluster, leader.map(new));
             }
         });
+        if has_changed {
+            self.store.shared.watchers.wake_topic(&Topic::Servers);
+        }
     }
 
     fn note_etcd_error(&self, etcd_error: String) {

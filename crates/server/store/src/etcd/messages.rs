@@ -20,6 +20,18 @@ pub(super) struct Member {
     pub client_urls: Vec<String>,
 }
 
+/// etcd's `StatusResponse`, in bytes.
+#[derive(Clone, Message)]
+pub(super) struct MemberStatus {
+    #[prost(int64, tag = "3")]
+    pub size: i64,
+    #[prost(int64, tag = "9")]
+    pub in_use: i64,
+    /// Zero before etcd 3.6, and negative if there is no quota.
+    #[prost(int64, tag = "12")]
+    pub quota: i64,
+}
+
 #[derive(Clone, Message)]
 pub(super) struct Header {
     #[prost(int64, tag = "3")]

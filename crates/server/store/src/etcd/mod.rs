@@ -9,6 +9,8 @@ mod layout;
 mod lead;
 mod membership;
 mod messages;
+mod operate;
+mod space;
 
 use std::{
     fmt,
@@ -19,10 +21,12 @@ use std::{
 
 pub use client::EtcdError;
 pub use membership::EtcdMembership;
+pub use operate::OperateError;
 use parking_lot::Mutex;
+pub use space::{DatabaseSize, EtcdSpace};
 use tarpan_state::Snapshot;
 
-use self::{client::Client, layout::Keys, lead::EtcdLog};
+use self::{client::Client, layout::Keys, lead::EtcdLog, space::SpaceTracker};
 use crate::{ClusterStatus, ServerInfo, Store, Writer};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -63,12 +67,13 @@ impl fmt::Debug for EtcdSettings {
 }
 
 /// What the parts of one server share.
-struct Etcd {
+pub(crate) struct Etcd {
     client: Client,
     keys: Keys,
     settings: EtcdSettings,
     /// Roughly what the log has grown by since a state was last saved.
     unsaved_bytes: AtomicU64,
+    space: SpaceTracker,
 }
 
 impl Etcd {
@@ -82,11 +87,14 @@ impl Store {
     /// A store over the log in etcd. It is empty and takes no command until its writer and its membership run.
     pub fn on_etcd(settings: EtcdSettings, server: ServerInfo) -> Result<(Self, Writer, EtcdMembership), EtcdError> {
         let (client, keys) = (Client::new(&settings)?, Keys::new(&settings.prefix));
-        let etcd = Arc::new(Etcd { client, keys, settings, unsaved_bytes: AtomicU64::new(0) });
+        let etcd =
+            Arc::new(Etcd { client, keys, settings, unsaved_bytes: AtomicU64::new(0), space: SpaceTracker::default() });
         let leader_term = Arc::new(Mutex::new(None));
         let log = EtcdLog { leader_term: leader_term.clone(), runtime: tokio::runtime::Handle::current() };
         let cluster = ClusterStatus { own_id: server.id.clone(), ..ClusterStatus::default() };
         let (store, writer) = Self::new(Box::new(log), Snapshot::default(), Some(cluster));
+        store.shared.etcd.get_or_init(|| etcd.clone());
+        store.describe_server(server.clone());
         Ok((store.clone(), writer, EtcdMembership::new(etcd, store, server, leader_term)))
     }
 }

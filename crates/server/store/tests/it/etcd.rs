@@ -5,8 +5,8 @@ use std::time::Duration;
 use tarpan_kit::CancellationToken;
 use tarpan_model::cluster::Format;
 use tarpan_state::command::Bootstrap;
-use tarpan_store::{EtcdSettings, ServerInfo, Store, StoreError, SubmitError};
-use tarpan_testkit::{Etcd, Signal, WAIT_TIMEOUT, free_port, needs, wait_for_async, wait_until_async};
+use tarpan_store::{EtcdSettings, EtcdSpace, OperateError, ServerInfo, Store, StoreError, SubmitError};
+use tarpan_testkit::{Etcd, EtcdProxy, Signal, WAIT_TIMEOUT, free_port, needs, wait_for_async, wait_until_async};
 use tokio::{task::JoinHandle, time::timeout};
 
 use crate::{paths, put};
@@ -53,6 +53,21 @@ impl Member {
 
     async fn etcd_error(&self) -> String {
         wait_for_async("trouble", async || self.store.cluster().unwrap().borrow().etcd_error.clone()).await
+    }
+
+    async fn space(&self, what: &str, holds: impl Fn(&EtcdSpace) -> bool) -> EtcdSpace {
+        wait_for_async(what, async || Some(self.store.cluster().unwrap().borrow().space.clone()).filter(&holds)).await
+    }
+
+    fn id(&self) -> String {
+        self.store.own_server().id
+    }
+
+    /// Waits until it knows a leader other than the one of the term `after`, and gives that one's id and term.
+    async fn leader_after(&self, after: i64) -> (String, i64) {
+        let known = async || self.store.cluster().unwrap().borrow().leader.clone().filter(|it| it.term > after);
+        let leader = wait_for_async("a new leader", known).await;
+        (leader.server.id, leader.term)
     }
 
     async fn failure(self) -> String {
@@ -256,9 +271,12 @@ async fn tls_and_a_user_are_used_and_a_wrong_one_is_named() {
     needs!(Program("etcd"));
     let mut etcd = Etcd::prepare(&["127.0.0.1"]).remove(0);
     let [server, client] = ["server", "client"].map(|name| {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let key = etcd.scratch.write(format!("{name}-key.pem"), made.signing_key.serialize_pem());
-        (etcd.scratch.write(format!("{name}.pem"), made.cert.pem()), key)
+        let (mut params, key) =
+            (rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), rcgen::KeyPair::generate().unwrap());
+        // As `openssl req -x509` makes them.
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        let certificate = etcd.scratch.write(format!("{name}.pem"), params.self_signed(&key).unwrap().pem());
+        (certificate, etcd.scratch.write(format!("{name}-key.pem"), key.serialize_pem()))
     });
     let secure = format!("https://127.0.0.1:{}", free_port());
     let flags = "--cert-file=server.pem --key-file=server-key.pem --trusted-ca-file=client.pem --client-cert-auth \
@@ -286,9 +304,145 @@ async fn tls_and_a_user_are_used_and_a_wrong_one_is_named() {
     ];
     let leader = Member::leader(right.clone()).await;
     leader.store.submit(put("a", 1)).await.unwrap();
-    Member::start(right).has(&["a"]).await;
+    let follower = Member::start(EtcdSettings { lease: Duration::from_secs(3), ..right });
+    follower.has(&["a"]).await;
+    follower.space("the default quota", |space| space.size.is_some_and(|size| size.quota == Some(2 << 30))).await;
     for (member, cause) in wrong {
         wait_until_async(cause, async || member.etcd_error().await.contains(cause)).await;
         assert_eq!(member.store.snapshot().index(), 0);
     }
+}
+
+fn as_user(endpoint: String) -> EtcdSettings {
+    let (username, password) = (Some("tarpan".into()), "secret".into());
+    EtcdSettings { endpoints: vec![endpoint], username, password, lease: Duration::from_secs(6), ..Default::default() }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn credentials_may_be_set_before_authentication_is_turned_on() {
+    needs!(Program("etcd"));
+    let etcd = Etcd::start_with(&["--bcrypt-cost=4"]);
+    let leader = Member::leader(EtcdSettings { lease: Duration::from_secs(30), ..as_user(etcd.url()) }).await;
+    let (term, follower) = (leader.store.term().await, Member::start(as_user(etcd.url())));
+    leader.store.submit(put("before", 1)).await.unwrap();
+    follower.has(&["before"]).await;
+    etcd.require_user();
+    leader.store.submit(put("later", 1)).await.unwrap();
+    follower.has(&["before", "later"]).await;
+    assert!(!term.is_cancelled());
+}
+
+const QUOTA: u64 = 32 << 20;
+const SMALL_QUOTA: &str = "--quota-backend-bytes=33554432";
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_refused_compaction_is_shown_at_once_and_never_costs_the_leader() {
+    needs!(Program("etcd"));
+    let etcd = Etcd::start_with(&[SMALL_QUOTA]);
+    let proxy = EtcdProxy::refusing(&etcd, &["Compact", "Status"]);
+    let leader = Member::leader(EtcdSettings { endpoints: vec![proxy.url.clone()], ..settings(&etcd) }).await;
+    let term = leader.store.term().await;
+    let space = leader.space("the refusal", |space| space.compaction_refusal.is_some() && space.size.is_some()).await;
+    assert_eq!((space.size.unwrap().quota, space.is_full), (Some(QUOTA), false));
+    assert!(space.warnings()[0].contains("permission denied"), "{space:?}");
+    assert_eq!(proxy.refused_compactions(), 1);
+
+    // An estimate refuses the first writes, so it goes on until etcd itself has told that much.
+    let is_full = || {
+        let space = leader.store.cluster().unwrap().borrow().space.clone();
+        space.is_full && space.size.is_some_and(|size| size.in_use >= 20 << 20)
+    };
+    let fill = async || loop {
+        match leader.store.submit(put("large", 250_000)).await {
+            Ok(committed) => assert!(committed.index < 270, "twice the quota has been written"),
+            Err(SubmitError::Storage(error)) if matches!(*error, StoreError::EtcdNearlyFull(_)) => break is_full(),
+            Err(error) => panic!("{error:?}"),
+        }
+    };
+    wait_until_async("it is full", fill).await;
+    // One for each trim, and a few while it is full. A call that is retried makes dozens.
+    assert!(proxy.refused_compactions() <= 15, "{}", proxy.refused_compactions());
+    let target = put("large", 0).target;
+    leader.store.submit(tarpan_state::command::DeleteVariable(target)).await.unwrap();
+
+    proxy.allow_all();
+    leader.space("there is room again", |space| space.warnings().is_empty()).await;
+    for _ in 0..30 {
+        leader.store.submit(put("large", 250_000)).await.unwrap();
+    }
+    assert!(!term.is_cancelled());
+}
+
+/// The set-up of the manual, with a shorter retention.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_user_without_the_root_role_works_with_an_etcd_that_compacts_by_itself() {
+    needs!(Program("etcd"));
+    let flags = [SMALL_QUOTA, "--bcrypt-cost=4", "--auto-compaction-mode=periodic", "--auto-compaction-retention=1s"];
+    let etcd = Etcd::start_with(&flags);
+    etcd.require_user();
+    let proxy = EtcdProxy::refusing(&etcd, &["Compact"]);
+    let settings = EtcdSettings { compact: false, lease: Duration::from_secs(30), ..as_user(proxy.url.clone()) };
+    let leader = Member::leader(settings).await;
+    let term = leader.store.term().await;
+    let mut space = leader.space("its size is known", |space| space.size.is_some()).await;
+    // More than the quota. A write that outruns the compaction is refused, and goes through later.
+    for _ in 0..8 {
+        for _ in 0..5 {
+            wait_for_async("a write", async || leader.store.submit(put("large", 1 << 20)).await.ok()).await;
+        }
+        space = leader.space("its size is read again", |new| new.size != space.size).await;
+    }
+    assert_eq!((space.compaction_refusal, proxy.refused_compactions(), term.is_cancelled()), (None, 0, false));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_full_etcd_is_named_with_the_remedy() {
+    needs!(Program("etcd"));
+    let etcd = Etcd::start();
+    etcd.call("maintenance/alarm", r#"{"action":"ACTIVATE","memberID":"1","alarm":"NOSPACE"}"#);
+    let member = Member::start(settings(&etcd));
+    assert!(member.etcd_error().await.contains("etcdctl alarm disarm"));
+    etcd.call("maintenance/alarm", r#"{"action":"DEACTIVATE","memberID":"1","alarm":"NOSPACE"}"#);
+    member.leads().await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_leadership_goes_to_the_chosen_server_and_a_dead_leader_can_be_removed() {
+    needs!(Program("etcd"));
+    let etcd = Etcd::start();
+    let long = EtcdSettings { lease: Duration::from_secs(300), ..settings(&etcd) };
+    let members = [Member::leader(long.clone()).await, Member::start(long.clone()), Member::start(long)];
+    let (_, mut term) = members[0].leader_after(0).await;
+    let mut written = Vec::new();
+    // The leader, the chosen one and the third take turns at asking.
+    for (asker, chosen) in [(0, 1), (2, 2), (1, 0)] {
+        let [asker, chosen] = [&members[asker], &members[chosen]];
+        let transfer = async || match asker.store.transfer_leadership(term, &chosen.id()).await {
+            // A former leader is between two leases for a moment.
+            Err(OperateError::Gone) => None,
+            outcome => Some(outcome),
+        };
+        wait_for_async("the transfer", transfer).await.unwrap();
+        let (leader, next) = chosen.leader_after(term).await;
+        assert_eq!(leader, chosen.id());
+        chosen.leads().await;
+        assert_eq!(paths(&chosen.store.snapshot()), written);
+        written.push(format!("v{}", written.len()));
+        chosen.store.submit(put(written.last().unwrap(), 1)).await.unwrap();
+        let outdated = asker.store.transfer_leadership(term, &chosen.id()).await;
+        assert!(outdated.is_ok() && chosen.leader_after(0).await.1 == next, "{outdated:?}");
+        wait_until_async("one leads", async || {
+            members
+                .iter()
+                .all(|it| it.store.cluster().unwrap().borrow().leader.as_ref().is_some_and(|it| it.term == next))
+        })
+        .await;
+        term = next;
+    }
+
+    let [dead, other, _third] = members;
+    dead.membership.abort();
+    other.store.remove_server(&dead.id()).await.unwrap();
+    assert_ne!(other.leader_after(term).await.0, dead.id());
+    wait_until_async("two are left", async || other.store.servers().len() == 2).await;
 }

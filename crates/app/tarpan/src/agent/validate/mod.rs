@@ -87,7 +87,8 @@ async fn check(config: &Config, report: &mut ValidationReport) {
         report.errors.extend(unusable.into_iter().map(anyhow::Error::msg));
         report.warnings.extend(expiring);
     }
-    report.record(tarpan_api::Context::new(config.api.clone(), tarpan_api::Role::Client { servers: Vec::new() }));
+    report
+        .record(tarpan_api::Context::new(config.api.clone(), tarpan_api::Role::Client { servers: Default::default() }));
     if let Some(audit) = &config.audit {
         report.record(may_write(&audit.path, PathKind::File, "audit.sink.path"));
     }

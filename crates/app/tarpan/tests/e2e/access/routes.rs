@@ -16,6 +16,7 @@ const OPEN: &[&str] = &[
     "/v1/regions",
     "/v1/status/leader",
     "/v1/status/peers",
+    "/v1/status/replication",
 ];
 
 const EVENTS: &str = "/v1/event/stream";

@@ -16,12 +16,12 @@ fn dig_line(agent: &Agent) -> String {
     format!("{} -r @127.0.0.1 -p {} +time=20", program("dig").display(), agent.dns_port())
 }
 
-fn dig(agent: &Agent, question: &str) -> String {
+pub fn dig(agent: &Agent, question: &str) -> String {
     run(Command::new("sh").arg("-c").arg(format!("{} {question}", dig_line(agent)))).success()
 }
 
 /// The sorted ports of a name's SRV records.
-fn ports(agent: &Agent, question: &str) -> Vec<u64> {
+pub fn ports(agent: &Agent, question: &str) -> Vec<u64> {
     let answer = dig(agent, &format!("+short {question} SRV"));
     let mut ports: Vec<u64> = answer.lines().map(|line| line.split(' ').nth(2).unwrap().parse().unwrap()).collect();
     ports.sort();

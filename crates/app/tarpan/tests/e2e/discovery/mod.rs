@@ -1,5 +1,6 @@
 //! Programs that know nothing of Tarpan find its services.
 
+mod agents;
 mod dns;
 mod registries;
 mod tools;

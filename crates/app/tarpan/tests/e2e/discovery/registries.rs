@@ -268,6 +268,26 @@ fn consul_stays_equal_to_the_catalogue_and_traefik_reads_it() {
 }
 
 #[test]
+fn the_agents_are_synced_on_request() {
+    needs!(Program("consul"));
+    let consul = Consul::start();
+    let settings = format!("type = \"consul\"\naddress = \"http://{}\"\nagents = true", consul.address);
+    let server = Agent::setup().server_only().config(&registry(&settings)).start();
+    let listed = |service: &str| {
+        let all = consul.call("GET", &format!("/v1/catalog/service/{service}"), json!({}));
+        let address = |it: &Value| format!("{}:{}", it["ServiceAddress"].as_str().unwrap(), it["ServicePort"]);
+        all.as_array().unwrap().iter().map(address).collect::<Vec<_>>()
+    };
+    wait_until("Consul has the server", || listed("nomad?tag=rpc") == [server.rpc_address.clone()]);
+    let mut node = Agent::setup().client_of(&server).start();
+    wait_until("Consul has the node", || listed("nomad-client") == [node.address.clone()]);
+    node.kill();
+    server.put(&format!("/v1/node/{}/purge", node.node_id()), &json!({}));
+    wait_until("the node has left", || listed("nomad-client").is_empty());
+    assert_eq!(listed("nomad").len(), 2);
+}
+
+#[test]
 fn a_deposed_leader_writes_nothing_to_a_registry() {
     needs!(Program("consul"), Program("etcd"), Program("busybox"));
     let (consul, etcd) = (Consul::start(), [Etcd::start()]);

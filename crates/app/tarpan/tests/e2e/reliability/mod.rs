@@ -7,6 +7,7 @@ pub mod faults;
 mod fencing;
 mod history;
 mod node;
+mod operators;
 mod pauses;
 mod power;
 mod restore;

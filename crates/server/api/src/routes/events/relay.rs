@@ -32,7 +32,7 @@ const REDIAL: Duration = Duration::from_millis(500);
 struct Subscriber {
     uri: Uri,
     headers: HeaderMap,
-    servers: Vec<String>,
+    servers: tarpan_link::ServerList,
     context: Context,
     tasks: ListenerTasks,
 }
@@ -50,11 +50,11 @@ impl Subscriber {
 
 pub(crate) async fn relay(
     head: hyper::http::request::Parts,
-    servers: &[String],
+    servers: &tarpan_link::ServerList,
     context: &Context,
     tasks: &ListenerTasks,
 ) -> Result<Response> {
-    let (servers, context) = (servers.to_vec(), context.clone());
+    let (servers, context) = (servers.clone(), context.clone());
     let subscriber = Subscriber { uri: head.uri, headers: head.headers, servers, context, tasks: tasks.clone() };
     let mut response = subscriber.subscribe(None).await?;
     // A refusal has no frames, and nor has the stream of an older server.

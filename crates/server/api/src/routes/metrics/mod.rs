@@ -7,6 +7,7 @@
 mod addons;
 mod certificates;
 mod cluster;
+mod etcd;
 mod process;
 mod registries;
 mod series;
@@ -56,6 +57,7 @@ fn gather(request: &Request) -> Registry {
         gauge(own, "leader", "1 if this server leads", leads.into());
         gauge(own, "state_index", "The last write that this server has", state.index());
         store.register_metrics(own);
+        etcd::register(own, store);
         control.register_metrics(own);
         request.settings().snapshots.iter().for_each(|schedule| schedule.register_metrics(own));
         if leads {

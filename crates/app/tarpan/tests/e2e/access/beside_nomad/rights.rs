@@ -39,6 +39,8 @@ const DIFFERENCES: &[Difference] = &[
     Difference { requests: &["/acl/roles"], tokens: &["task"], nomad: &[Refused], tarpan: Empty },
     // Metrics name environments, jobs and nodes.
     Difference { requests: &["/metrics"], tokens: ANY, nomad: &[Allowed], tarpan: Refused },
+    // Nomad lets anyone ask a server to join. Here it needs `agent:write`, as leaving does.
+    Difference { requests: &["/agent/join"], tokens: ANY, nomad: &[Allowed], tarpan: Refused },
     // Without a token, nothing is told about policies.
     Difference { requests: &["/acl/policy/anonymous"], tokens: &["no token"], nomad: &[Allowed], tarpan: Refused },
     // A plan tells which nodes have a host volume, so it needs the right to that volume too.
@@ -62,6 +64,7 @@ const NOT_COMPARED: &[&str] = &[
     "GET /agent/ca",
     "GET /agent/monitor",
     "GET /registries",
+    "GET /status/replication",
     "PUT /operator/snapshot",
     " /addons",
     " /environment",
