@@ -330,6 +330,27 @@ pub struct NodeWritten {
     pub index: Index,
 }
 
+/// The answer to `PUT /v1/node/:id/evaluate`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct NodeEvaluated {
+    #[serde(flatten)]
+    pub written: NodeWritten,
+    pub scheduling_eligibility: Eligibility,
+    pub num_nodes: usize,
+    #[serde(rename = "LeaderRPCAddr")]
+    pub leader_address: String,
+    pub servers: Vec<ServerAddress>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ServerAddress {
+    pub datacenter: String,
+    #[serde(rename = "RPCAdvertiseAddr")]
+    pub address: String,
+}
+
 /// `PUT /v1/client/metadata`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use tarpan_acl::Policy;
 use tarpan_client::segment;
 
+const IDENTITY_TTL: &str = "NodeIdentityTTL";
 const DEFAULT_IDENTITY_TTL: u64 = 24 * 3600 * 1_000_000_000;
 /// The settings of a namespace that Tarpan does not enforce.
 const UNENFORCED: [&str; 3] = ["Quota", "VaultConfiguration", "ConsulConfiguration"];
@@ -47,7 +48,7 @@ impl RecordKind {
     fn fields(self) -> &'static [&'static str] {
         match self {
             Self::Namespace => &["Name", "Description", "Meta", "Capabilities", "NodePoolConfiguration"],
-            Self::Pool => &["Name", "Description", "Meta", "SchedulerConfiguration"],
+            Self::Pool => &["Name", "Description", "Meta", IDENTITY_TTL, "SchedulerConfiguration"],
             Self::Policy => &["Name", "Description", "Rules", "JobACL"],
             Self::Variable => &["Path", "Items"],
             Self::Job => &[],
@@ -99,7 +100,9 @@ impl Record {
     pub fn fill(&mut self, mut stored: Value) {
         match self.kind {
             RecordKind::Namespace => self.refusal = restriction(&stored),
-            RecordKind::Pool => self.trim_pool(&mut stored),
+            // A pool that has Nomad's default gets Tarpan's.
+            RecordKind::Pool if stored[IDENTITY_TTL] == DEFAULT_IDENTITY_TTL => stored[IDENTITY_TTL] = Value::Null,
+            RecordKind::Pool => {}
             RecordKind::Policy => {
                 let rules = Policy::parse(stored["Rules"].as_str().unwrap_or_default());
                 self.refusal = rules.err().map(|error| error.to_string());
@@ -121,6 +124,7 @@ impl Record {
         let (here, mut lines) = (self.copied_part(here), Vec::new());
         for name in self.kind.fields() {
             match (&here[*name], &self.body[*name]) {
+                (_, Value::Null) if *name == IDENTITY_TTL => {}
                 (Value::Object(here), Value::Object(theirs)) => {
                     let keys: BTreeSet<_> = here.keys().chain(theirs.keys()).collect();
                     let differing = keys.into_iter().map(|key| (key, difference(here.get(key), theirs.get(key))));
@@ -143,16 +147,6 @@ impl Record {
         }
         let fields = self.kind.fields().iter().filter(|name| !is_empty(&stored[**name]));
         fields.map(|name| ((*name).to_owned(), stored[*name].clone())).collect::<Map<_, _>>().into()
-    }
-
-    fn trim_pool(&mut self, stored: &mut Value) {
-        if stored["NodeIdentityTTL"].as_u64().is_some_and(|ttl| ttl != 0 && ttl != DEFAULT_IDENTITY_TTL) {
-            self.notes.push("node_identity_ttl is not copied: Tarpan has no such setting".into());
-        }
-        let scheduling = stored.get_mut("SchedulerConfiguration").and_then(Value::as_object_mut);
-        if scheduling.and_then(|it| it.remove("MemoryOversubscriptionEnabled")) == Some(Value::Bool(false)) {
-            self.notes.push("memory oversubscription cannot be turned off: a task's memory_max always counts".into());
-        }
     }
 }
 

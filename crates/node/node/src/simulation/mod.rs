@@ -97,7 +97,7 @@ async fn run_agent(world: &Shared, script: &[Act]) {
     config.task_api = Some(task_api);
     let (dialer, connections) = tarpan_link::in_process(None);
     let drivers = FakeDrivers::new(world.clone());
-    let node = crate::run(config, |_| Arc::new(drivers), vec![dialer], CancellationToken::new());
+    let node = crate::run(config, |_| Arc::new(drivers), tarpan_link::Dialers::Own(dialer), CancellationToken::new());
     // All arms are dropped with the runtime, which is the kill.
     tokio::select! {
         biased;

@@ -36,7 +36,7 @@ fn own_server(request: &Request) -> Option<ServerInfo> {
     request.store().ok().map(Store::own_server)
 }
 
-fn known_servers(request: &Request) -> Vec<ServerInfo> {
+pub(super) fn known_servers(request: &Request) -> Vec<ServerInfo> {
     request.store().map(Store::servers).unwrap_or_default()
 }
 
@@ -49,7 +49,7 @@ pub(super) fn link_addresses(request: &Request) -> Vec<String> {
 }
 
 /// Empty while no leader is known.
-fn leader_address(request: &Request) -> String {
+pub(super) fn leader_address(request: &Request) -> String {
     let leader = match cluster(request) {
         Some(cluster) => cluster.leader.as_ref().map(|leader| leader.server.clone()),
         None => own_server(request),

@@ -291,6 +291,8 @@ pub(crate) static TABLE: &[Route] = &[
     route(Get, "/v1/operator/autopilot/health", Operator(Read), action!(servers::health)),
     get("/v1/operator/autopilot/configuration", Operator(Read), WakeOn::All(Table::Settings), servers::limits),
     route(Put, "/v1/operator/autopilot/configuration", Operator(Write), action!(servers::set_limits)),
+    route(Get, "/v1/operator/upgrade-check/vault-workload-identity", Operator(Read),
+        action!(operator::check_vault_upgrade)),
     route(Get, "/v1/operator/ca", Operator(Read), action!(joining::list)),
     route(Put, "/v1/operator/ca/rotate", Management, action!(joining::rotate)),
     route(Put, "/v1/operator/ca/retire", Management, action!(joining::retire)),

@@ -13,9 +13,11 @@ use tarpan_state::{
     command::{CancelDrain, EvaluateNode, PurgeNode, SetEligibility, StartDrain},
 };
 use tarpan_wire::node::{
-    self as wire, DrainRequest, DrainSpec, Eligibility, EligibilityRequest, NodeStub, NodeWritten,
+    self as wire, DrainRequest, DrainSpec, Eligibility, EligibilityRequest, NodeEvaluated, NodeStub, NodeWritten,
+    ServerAddress,
 };
 
+use super::agent;
 use crate::{
     error::{Error, Result},
     listing::{FilterRecord, ListRow, Listing, NamespaceScope, PagePosition},
@@ -69,9 +71,13 @@ pub fn get(request: &Request, state: &Snapshot) -> Result<Reply> {
     Reply::json(&wire::Node::from(&**state.node(request.id()?).ok_or_else(|| Error::not_found("node"))?))
 }
 
-fn outcome((eval_ids, index): (Vec<EvalId>, Index)) -> Result<Reply> {
+fn written(eval_ids: Vec<EvalId>, index: Index) -> NodeWritten {
     let eval_create_index = if eval_ids.is_empty() { 0 } else { index };
-    Reply::written(&NodeWritten { eval_ids, eval_create_index, node_modify_index: index, index }, index)
+    NodeWritten { eval_ids, eval_create_index, node_modify_index: index, index }
+}
+
+fn outcome((eval_ids, index): (Vec<EvalId>, Index)) -> Result<Reply> {
+    Reply::written(&written(eval_ids, index), index)
 }
 
 pub async fn drain(request: Request) -> Result<Reply> {
@@ -92,7 +98,17 @@ pub async fn set_eligibility(request: Request) -> Result<Reply> {
 }
 
 pub async fn evaluate(request: Request) -> Result<Reply> {
-    outcome(request.submit(EvaluateNode(request.id()?)).await?)
+    let id = request.id()?;
+    let (eval_ids, index) = request.submit(EvaluateNode(id)).await?;
+    let (state, servers) = (request.snapshot()?, agent::known_servers(&request).into_iter());
+    let evaluated = NodeEvaluated {
+        written: written(eval_ids, index),
+        scheduling_eligibility: Eligibility::of(state.node(id).is_some_and(|node| node.eligible)),
+        num_nodes: state.nodes().count(),
+        leader_address: agent::leader_address(&request),
+        servers: servers.map(|it| ServerAddress { datacenter: it.datacenter, address: it.link_address }).collect(),
+    };
+    Reply::written(&evaluated, index)
 }
 
 pub async fn purge(request: Request) -> Result<Reply> {

@@ -5,7 +5,7 @@ use tarpan_state::{Snapshot, command::SetSchedulerConfig};
 use tarpan_wire::operator::{SchedulerConfig, SchedulerSettings, SchedulerUpdated};
 
 use crate::{
-    error::Result,
+    error::{Error, Result},
     reply::Reply,
     request::{Request, field},
 };
@@ -34,4 +34,9 @@ pub async fn collect(request: Request) -> Result<Reply> {
 /// Summaries are derived from the allocations, so they are already what this asks for.
 pub async fn reconcile_summaries(request: Request) -> Result<Reply> {
     Reply::done(request.snapshot()?.index())
+}
+
+pub async fn check_vault_upgrade(_: Request) -> Result<Reply> {
+    let why = "this checks a move away from Nomad's older way of getting Vault tokens, which Tarpan has never had";
+    Err(Error::new(hyper::StatusCode::NOT_IMPLEMENTED, why))
 }

@@ -17,7 +17,7 @@ enum Kind {
 }
 
 struct Entry {
-    /// Names of fields within each other, a request, or one of Nomad's statuses.
+    /// Names of fields within each other, perhaps after a part of a route; or a request, or one of Nomad's statuses.
     place: &'static str,
     kind: Kind,
     is_used: bool,
@@ -36,7 +36,8 @@ impl Entry {
             _ => Kind::OtherValue,
         };
         let names: Vec<_> = path.iter().filter(|name| !name.starts_with('[')).map(String::as_str).collect();
-        self.kind == kind && format!(".{}.", names.join(".")).contains(&format!(".{}.", self.place))
+        let (route, field) = self.place.split_once(' ').unwrap_or(("", self.place));
+        self.kind == kind && step.contains(route) && format!(".{}.", names.join(".")).contains(&format!(".{field}."))
     }
 
     /// `:name` stands for any segment.

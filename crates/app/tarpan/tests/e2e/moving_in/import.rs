@@ -112,7 +112,7 @@ fn a_cluster_is_copied_and_what_is_not_is_named() {
     let named = [
         "copied namespace shop",
         "copied namespace locked",
-        "copied node pool gpu\n node_identity_ttl",
+        "copied node pool gpu",
         "refused policy readers\n access control is off",
         "copied variable key in locked",
         "copied job rich in default",
