@@ -65,8 +65,10 @@ impl Field {
             (None, Some(_)) => (value(range)?, self.last),
             (Some((first, last)), _) => (value(first)?, value(last)?),
         };
-        // Sunday also ends a week.
-        let last = if self.name == WEEKDAY && last == 0 && first > 0 { 7 } else { last };
+        // Sunday also ends a week, and `0-7` is a whole one.
+        let is_seven = |text| number(text) == Some(7);
+        let is_whole_week = range.split_once('-').is_some_and(|(first, last)| !is_seven(first) && is_seven(last));
+        let last = if self.name == WEEKDAY && last == 0 && (first > 0 || is_whole_week) { 7 } else { last };
         if first > last {
             return Err(FieldError::Backwards(entry.to_owned()));
         }

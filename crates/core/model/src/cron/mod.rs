@@ -333,7 +333,7 @@ mod tests {
         }
     }
 
-    /// Nomad 1.11 leaves Sunday out of the first three, reads the next two as every day, and the last as Sunday.
+    /// Nomad 1.11 leaves Sunday out of the first three, reads the next two as every day, and `01` as Sunday.
     #[test]
     fn weekdays_mean_what_they_say() {
         for (weekdays, days) in [
@@ -343,6 +343,9 @@ mod tests {
             ("0-0", "03 10"),
             ("7-7", "03 10"),
             ("01", "04 11"),
+            ("0-7", "02 03"),
+            ("SUN-7", "02 03"),
+            ("0-7/2", "02 03"),
         ] {
             let found = launches(&[&format!("0 0 * * {weekdays}")], "", "2027-01-01T00:00:00Z", 2);
             assert_eq!(found.iter().map(|time| &time[8..10]).collect::<Vec<_>>().join(" "), days, "{weekdays}");
