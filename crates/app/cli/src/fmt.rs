@@ -1,6 +1,7 @@
 //! `fmt`, which lays out job files and other HCL files.
 
 use std::fs;
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -83,8 +84,7 @@ impl Fmt {
         let after = tarpan_jobspec::format(name, &tarpan_jobspec::read_text(name, &before)?)?;
         let differs = after.as_bytes() != before;
         if differs && self.write {
-            // In place, so that its links, owner and mode stay.
-            fs::write(path, &after).with_context(|| format!("cannot write {name}"))?;
+            rewrite(path, &before, after.as_bytes()).with_context(|| format!("cannot write {name}"))?;
         }
         if differs && self.list {
             output::print_line(name)?;
@@ -96,6 +96,49 @@ impl Fmt {
     }
 }
 
+/// In place, so that its links, owner and mode stay. It is never emptied, so a full disk leaves it as it was.
+fn rewrite(path: &Path, before: &[u8], after: &[u8]) -> io::Result<()> {
+    let mut file = fs::File::options().write(true).open(path)?;
+    let written = overwrite(&mut file, before, after);
+    let cut = file.set_len(if written.is_ok() { after.len() } else { before.len() } as u64);
+    written.and(cut).and_then(|()| file.sync_data())
+}
+
+/// Leaves `after` at the start of the file or, if it fails, `before`. Only spaces follow, which change no meaning if the
+/// process ends before they are cut off.
+fn overwrite(file: &mut (impl Write + Seek), before: &[u8], after: &[u8]) -> io::Result<()> {
+    let length = before.len().max(after.len());
+    let padded = |bytes: &[u8]| [bytes, &b" ".repeat(length - bytes.len())].concat();
+    let mut write_at = |at: usize, bytes: &[u8]| {
+        file.seek(SeekFrom::Start(at as u64))?;
+        file.write_all(bytes)
+    };
+    // The end comes first, so that a lack of room or a limit on the size of files shows before any text has changed.
+    let last = before.len().saturating_sub(1);
+    write_at(last, &padded(before)[last..])?;
+    write_at(0, &padded(after)).inspect_err(|_| drop(write_at(0, before)))
+}
+
 fn is_hcl(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "hcl" || extension == "nomad")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What is on a disk of `room` bytes afterwards, and whether it worked.
+    fn on_disk(room: usize, before: &str, after: &str) -> (String, bool) {
+        let mut disk = format!("{before:\0<room$}").into_bytes();
+        let outcome = overwrite(&mut io::Cursor::new(&mut disk[..room]), before.as_bytes(), after.as_bytes());
+        (String::from_utf8(disk).unwrap().replace('\0', ""), outcome.is_ok())
+    }
+
+    #[test]
+    fn a_file_keeps_its_text_unless_there_is_room_for_all_of_the_new_one() {
+        assert_eq!(on_disk(6, "a=1\n", "a = 1\n"), ("a = 1\n".into(), true));
+        assert_eq!(on_disk(9, "a  =  1\n", "a = 1\n"), ("a = 1\n  ".into(), true));
+        assert_eq!(on_disk(5, "a=1\n", "a = 1\n"), ("a=1\n ".into(), false));
+        assert_eq!(on_disk(4, "a  =  1\n", "a = 1\n"), ("a  =  1\n".into(), false));
+    }
 }
