@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use hyper::StatusCode;
-use tarpan_model::{scheduling::ServerHealthLimits, time::Nanos};
+use tarpan_model::{cluster::Format, scheduling::ServerHealthLimits, time::Nanos};
 use tarpan_state::{Snapshot, command::SetServerHealthLimits};
 use tarpan_store::ServerInfo;
 use tarpan_wire::{
@@ -59,6 +59,9 @@ pub(super) async fn ask(request: &Request, server: &ServerInfo) -> Result<Replic
     if server.id == request.store()?.own_server().id {
         return own_replication(request);
     }
+    if server.format < Format::TWO {
+        return Err(Error::unavailable("it does not tell how far it has come until it is upgraded"));
+    }
     let answer = replication_of(&server.link_address, request.settings(), &request.tasks).await?;
     if answer.id == server.id { Ok(answer) } else { Err(Error::unavailable("another server answers at its address")) }
 }
@@ -77,23 +80,33 @@ fn lag_problem(own: &Replication, leader: &Replication, limits: ServerHealthLimi
     }
 }
 
+/// A server's status, and why it is not healthy. One that is too old to be asked is alive, since it holds a lease.
+fn judge(
+    server: &ServerInfo,
+    answer: &Result<Replication>,
+    leader: &Replication,
+    limits: ServerHealthLimits,
+) -> (&'static str, Option<String>) {
+    match answer {
+        Ok(answer) => ("alive", lag_problem(answer, leader, limits)),
+        Err(error) if server.format < Format::TWO => ("alive", Some(error.message.clone())),
+        Err(error) => ("failed", Some(format!("the leader cannot reach it: {}", error.message))),
+    }
+}
+
 /// Answers 429 unless all is well, as Nomad does.
 pub async fn health(request: Request) -> Result<Reply> {
     let (store, own) = (request.store()?, own_replication(&request)?);
     let (limits, members) = (store.snapshot().server_health_limits(), store.servers());
     let answers = join_all(members.iter().map(|server| ask(&request, server))).await;
     let describe = |(server, answer): (&ServerInfo, Result<Replication>)| {
-        let problem = match &answer {
-            Ok(answer) => lag_problem(answer, &own, limits),
-            Err(error) => Some(format!("the leader cannot reach it: {}", error.message)),
-        };
-        let serf_status = if answer.is_ok() { "alive" } else { "failed" }.into();
+        let (serf_status, problem) = judge(server, &answer, &own, limits);
         let Replication { last_contact, last_term, last_index, .. } = answer.unwrap_or_default();
         ServerHealth {
             id: server.id.clone(),
             name: member_name(&request, server),
             address: server.link_address.clone(),
-            serf_status,
+            serf_status: serf_status.into(),
             version: server.version.clone(),
             leader: server.id == own.id,
             last_contact,
@@ -153,6 +166,10 @@ pub async fn set_limits(request: Request) -> Result<Reply> {
     if last_contact.is_some_and(|length| length <= Nanos::ZERO) {
         return Err(Error::invalid("LastContactThreshold must be longer than 0s"));
     }
+    // An older server drops them when it saves the state.
+    if request.store()?.common_format() < Format::TWO {
+        return Err(Error::new(StatusCode::CONFLICT, "these limits can be set only once all servers are upgraded"));
+    }
     let (trailing_entries, cas) = (config.max_trailing_logs, request.params.parsed("cas")?);
     let (updated, index) = request.submit(SetServerHealthLimits { last_contact, trailing_entries, cas }).await?;
     Reply::written(&updated, index)
@@ -161,6 +178,16 @@ pub async fn set_limits(request: Request) -> Result<Reply> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_server_that_is_too_old_to_be_asked_has_not_failed() {
+        let verdict = |format| {
+            let server = ServerInfo { format, ..ServerInfo::default() };
+            judge(&server, &Err(Error::unavailable("why")), &Replication::default(), ServerHealthLimits::default())
+        };
+        assert_eq!(verdict(Format::ONE), ("alive", Some("why".into())));
+        assert_eq!(verdict(Format::TWO), ("failed", Some("the leader cannot reach it: why".into())));
+    }
 
     #[test]
     fn a_follower_is_healthy_within_both_limits_and_in_the_leaders_term() {
