@@ -20,6 +20,7 @@ pub(crate) enum Raft {
     RemovePeer(PeerChoice),
     /// Make another server the leader
     TransferLeadership(PeerChoice),
+    /// Explain that there is no Raft log to read
     #[command(hide = true, aliases = ["logs", "state"])]
     Info {
         #[arg(allow_hyphen_values = true)]

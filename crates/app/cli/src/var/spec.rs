@@ -171,7 +171,7 @@ mod tests {
             ("items {\n a = hunter2\n}", "line 2: write each item as"),
             (r#"items { a = "x"hunter2"y" }"#, "line 1"),
             ("# nothing\n", "the file is empty"),
-            ("```json\n{}", "line 1: unexpected '`'"),
+            ("```json\n{}", "line 1: this is a Markdown fence"),
             ("items {\n pin = 0123\n}", "line 2: item \"pin\" would change as a number"),
             (r#"{"Items": {"a": ["hunter2"]}}"#, "item \"a\" must be a string"),
             ("items { a = \"hunter2 }", "line 1"),
