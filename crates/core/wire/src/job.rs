@@ -302,6 +302,9 @@ pub struct RevertRequest {
     #[serde(rename = "JobID")]
     pub job_id: JobId,
     pub job_version: u64,
+    /// The name of a tag, in place of `job_version`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tagged_version: Option<String>,
     pub enforce_prior_version: Option<u64>,
 }
 

@@ -24,7 +24,8 @@ pub struct ScaleRequest {
     pub meta: Object,
     /// Allows a count outside the policy's bounds.
     pub policy_override: bool,
-    /// If not 0, the job's `JobModifyIndex` must be this.
+    pub enforce_index: bool,
+    /// With `enforce_index`, or if it is not 0, the job's `JobModifyIndex` must be this.
     pub job_modify_index: Index,
 }
 

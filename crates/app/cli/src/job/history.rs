@@ -94,7 +94,7 @@ impl Revert {
                 tagged.ok_or_else(|| anyhow!("job {:?} has no version tagged {:?}", job.id, self.version))?.version
             }
         };
-        let request = RevertRequest { job_id: job.id.clone(), job_version, enforce_prior_version: None };
+        let request = RevertRequest { job_id: job.id.clone(), job_version, ..RevertRequest::default() };
         let eval = warn_and_take_eval(client.revert_job(&request).read().await?);
         self.monitoring.follow(&client, eval, Until::Deployed).await
     }

@@ -48,14 +48,15 @@ pub fn status(request: &Request, state: &Snapshot) -> Result<Reply> {
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 
 pub async fn scale(request: Request) -> Result<Reply> {
-    let ScaleRequest { count, target, message, error, meta, policy_override, job_modify_index } = request.body()?;
+    let ScaleRequest { count, target, message, error, meta, policy_override, enforce_index, job_modify_index } =
+        request.body()?;
     request.name_agreeing_with(&target.job)?;
     if request.body.len() > MAX_REQUEST_BYTES {
         return Err(Error::invalid(format!("a scaling request may be at most {} KiB", MAX_REQUEST_BYTES >> 10)));
     }
     let (key, group) = (request.job_key(), target.group);
     let max_count = request.settings().admission.max_count;
-    let enforce_index = (job_modify_index != 0).then_some(job_modify_index);
+    let enforce_index = (enforce_index || job_modify_index != 0).then_some(job_modify_index);
     let scale = ScaleJob { key, group, count, message, error, meta, policy_override, enforce_index, max_count };
     let (scaled, index) = request.submit_for_job(scale).await?;
     Reply::written(&jobs::outcome(&scaled, index), index)

@@ -131,6 +131,9 @@ pub async fn put(request: Request) -> Result<Reply> {
         }
         Some(_) if target.lock.is_none() => return Err(Error::invalid("give the ID of the Lock that you hold")),
         Some(LockOperation::Renew) => store.submit(RenewLock(own)).await,
+        Some(LockOperation::Release) if !body.items.is_empty() => {
+            return Err(Error::invalid("a release cannot change the Items; write them first"));
+        }
         Some(LockOperation::Release) => store.submit(ReleaseLock(own)).await,
     };
     match outcome {

@@ -97,3 +97,19 @@ fn the_catalogue_lists_healthy_instances_unless_asked_for_all() {
     assert_eq!(choose(9).len(), 3);
     assert_eq!(choose(2), choose(3)[..2]);
 }
+
+#[test]
+fn a_revert_finds_its_tag_and_scaling_enforces_its_index() {
+    let agent = server();
+    for priority in [10, 20, 30] {
+        let mut request = job("a");
+        request["Job"]["Priority"] = priority.into();
+        agent.put("/v1/jobs", &request);
+    }
+    agent.put("/v1/job/a/versions/good/tag", &json!({"Version": 1}));
+    refused(&agent, "PUT", "/v1/job/a/revert", r#"{"TaggedVersion": "none"}"#, 404, "tag \"none\"");
+    agent.put("/v1/job/a/revert", &json!({"TaggedVersion": "good"}));
+    assert_eq!(agent.get("/v1/job/a")["Priority"], 20);
+    let scale = r#"{"Count": 2, "Target": {"Group": "g"}, "EnforceIndex": true}"#;
+    refused(&agent, "PUT", "/v1/job/a/scale", scale, 409, "Enforcing job modify index 0");
+}

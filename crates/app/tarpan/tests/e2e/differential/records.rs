@@ -29,6 +29,7 @@ pub fn pools(session: &mut Session) {
     session.put("/v1/node/pools", json!({"Name": "gpu", "NodeIdentityTTL": "24h0m0s"}));
     session.put("/v1/node/pool/edge", json!({"Name": "edge", "Description": "d", "Meta": {"a": "b"}}));
     session.put("/v1/node/pool/brief", json!({"Name": "brief", "NodeIdentityTTL": "90m"}));
+    session.put("/v1/node/pool", json!({"Name": "nameless"}));
     session.put("/v1/node/pool/all", json!({"Name": "all"}));
     for path in ["pool/gpu", "pool/brief", "pool/none", "pools", "pools?per_page=1", "pool/none/nodes"] {
         session.get(&format!("/v1/node/{path}"));
@@ -56,6 +57,7 @@ pub fn variables(session: &mut Session) {
     session.put("/v1/var/leader?lock-acquire", lock);
     session.get("/v1/var/leader");
     session.put("/v1/var/leader?lock-renew", json!({"Lock": {"ID": held["Lock"]["ID"]}}));
+    session.put("/v1/var/leader?lock-release", json!({"Lock": {"ID": held["Lock"]["ID"]}, "Items": {"a": "c"}}));
     session.put("/v1/var/leader?lock-release", json!({"Lock": {"ID": held["Lock"]["ID"]}}));
     session.put("/v1/var/lost?namespace=none", json!({"Items": {"user": "v"}}));
 }

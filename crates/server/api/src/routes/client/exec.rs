@@ -64,7 +64,11 @@ pub async fn exec(request: Request) -> Result<Reply> {
 
 /// Runs a command that the job names.
 pub async fn action(request: Request) -> Result<Reply> {
-    let id = request.params.parsed("allocID")?.ok_or_else(|| Error::invalid("the parameter \"allocID\" is missing"))?;
+    let id = request
+        .params
+        .parsed("allocID")?
+        .or(request.params.parsed("alloc_id")?)
+        .ok_or_else(|| Error::invalid("the parameter \"allocID\" is missing"))?;
     let alloc = request.snapshot()?.alloc(id).filter(|alloc| alloc.job_key == request.job_key()).cloned();
     let alloc = alloc.ok_or_else(|| Error::not_found("an allocation of this job with that id was"))?;
     let (task, name) = (task(&alloc, request.params.required("task")?)?, request.params.required("action")?);

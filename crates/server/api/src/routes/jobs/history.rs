@@ -1,5 +1,7 @@
 //! The versions of a job.
 
+use std::sync::Arc;
+
 use tarpan_model::job_record::JobVersion;
 use tarpan_state::{
     JobEntry, Snapshot,
@@ -58,12 +60,14 @@ fn baseline<'a>(request: &Request, entry: &'a JobEntry) -> Result<Option<&'a Job
         (None, None) => return Ok(None),
         (Some(_), Some(_)) => return Err(Error::invalid("give diff_version or diff_tag, not both")),
         (Some(number), None) => entry.version(number).ok_or_else(|| Error::not_found(&format!("version {number}"))),
-        (None, Some(name)) => {
-            let tagged = entry.history().find(|version| version.tag.as_ref().is_some_and(|tag| tag.name == name));
-            tagged.ok_or_else(|| Error::not_found(&format!("tag {name:?}")))
-        }
+        (None, Some(name)) => tagged(entry, name),
     };
     found.map(|version| Some(&**version))
+}
+
+fn tagged<'a>(entry: &'a JobEntry, name: &str) -> Result<&'a Arc<JobVersion>> {
+    let found = entry.history().find(|version| version.tag.as_ref().is_some_and(|tag| tag.name == name));
+    found.ok_or_else(|| Error::not_found(&format!("tag {name:?}")))
 }
 
 pub fn submission(request: &Request, state: &Snapshot) -> Result<Reply> {
@@ -74,8 +78,13 @@ pub fn submission(request: &Request, state: &Snapshot) -> Result<Reply> {
 }
 
 pub async fn revert(request: Request) -> Result<Reply> {
-    let RevertRequest { job_id, job_version, enforce_prior_version } = request.body()?;
+    let RevertRequest { job_id, job_version, tagged_version, enforce_prior_version } = request.body()?;
     request.name_agreeing_with(&job_id)?;
+    let job_version = match tagged_version {
+        Some(_) if job_version != 0 => return Err(Error::invalid("give JobVersion or TaggedVersion, not both")),
+        Some(name) => tagged(find(&request, &*request.snapshot()?)?.0, &name)?.job.version,
+        None => job_version,
+    };
     if let Some(old) = request.snapshot()?.job_entry(&request.job_key()).and_then(|entry| entry.version(job_version)) {
         request.require_volumes(&old.job)?;
         super::operate::require_count(&request, &old.job)?;
