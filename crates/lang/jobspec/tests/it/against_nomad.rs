@@ -142,7 +142,7 @@ fn a_job_and_its_variables_in_hcls_json_syntax() {
 /// Formats the texts with both, and gives the first line of each that differs.
 fn compare_formats(texts: &[String]) {
     let scratch = Scratch::new();
-    let files: Vec<_> = texts.iter().zip(0..).map(|(text, n)| scratch.write(&format!("{n}.hcl"), text)).collect();
+    let files: Vec<_> = texts.iter().zip(0..).map(|(text, n)| scratch.write(format!("{n}.hcl"), text)).collect();
     let output = nomad::command().arg("fmt").current_dir(scratch.path()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     for (text, file) in texts.iter().zip(files) {

@@ -96,10 +96,12 @@ impl Part for BzDecoder<Input> {
     }
 }
 
+/// It reads the header again, and then the rest of the file.
+type ZstdDecoder = StreamingDecoder<Chain<Cursor<Vec<u8>>, Input>, FrameDecoder>;
+
 /// See RFC 8878, 3.1.
 enum ZstdFrame {
-    /// It reads the header again, and then the rest of the file.
-    Data(Box<StreamingDecoder<Chain<Cursor<Vec<u8>>, Input>, FrameDecoder>>),
+    Data(Box<ZstdDecoder>),
     Skipped(Input),
 }
 
