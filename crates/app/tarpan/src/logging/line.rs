@@ -41,6 +41,10 @@ impl Line {
         Self { time, level: Level::WARN, module, caller: None, message, fields: Vec::new() }
     }
 
+    pub fn redact(&mut self, field: &str) {
+        self.fields.iter_mut().filter(|(name, _)| *name == field).for_each(|(_, value)| *value = "<redacted>".into());
+    }
+
     /// With its line end.
     pub fn render(&self, options: MonitorOptions) -> Bytes {
         let caller = self.caller.as_deref().filter(|_| options.include_location);

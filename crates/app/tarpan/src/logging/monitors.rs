@@ -21,6 +21,8 @@ const MAX_MONITORS: usize = 16;
 const QUEUED_LINES: usize = 512;
 /// It logs what hooks print, which only a management token may read.
 const HOOK_OUTPUT: &str = "tarpan_addons::log";
+/// The errors that it logs quote what a hook printed last, and an environment's values.
+const ADDON_TASKS: &str = "tarpan_addons::engine";
 
 static MONITORS: Mutex<Vec<Monitor>> = Mutex::new(Vec::new());
 
@@ -64,7 +66,10 @@ impl<S: Subscriber> Layer<S> for ToMonitors {
         if *metadata.level() > level() || metadata.target() == HOOK_OUTPUT {
             return;
         }
-        let line = Line::of(event);
+        let mut line = Line::of(event);
+        if metadata.target() == ADDON_TASKS {
+            line.redact("error");
+        }
         MONITORS.lock().iter().filter(|it| *metadata.level() <= it.level()).for_each(|it| it.offer(&line));
     }
 }
@@ -135,6 +140,9 @@ mod tests {
         assert_eq!(seen[0], "[DEBUG] node.gc: two\\nlines: path=\"a b\" count=2\n");
         assert!(seen.len() == 2 && seen[1].len() < 10_000, "{}", seen.len());
         assert_eq!(waiting(&mut warn), seen[1..]);
+
+        tracing::warn!(target: "tarpan_addons::engine", task = "run", error = ?"exit 1: hunter2", "failed");
+        assert_eq!(waiting(&mut debug), ["[WARN]  addons.engine: failed: task=run error=<redacted>\n"]);
 
         (0..QUEUED_LINES + 7).for_each(|_| tracing::info!("more"));
         let seen = waiting(&mut debug);

@@ -49,6 +49,12 @@ fn any_agents_log_is_followed_at_a_level_of_the_callers_choice() {
     let both = server.request("GET", &format!("/v1/agent/monitor?server_id=leader&node_id={}", client.node_id()), "");
     assert_eq!((both.status, &*both.body), (400, "Cannot target node and server simultaneously"));
 
+    // A log that breaks off does not pass for one that has ended.
+    let mut monitor = server.console(Cli::Tarpan).spawn(&format!("monitor -node-id {}", client.node_id()));
+    shows_log_of(&mut monitor, &mut client);
+    client.kill();
+    monitor.wait().exits(1);
+
     // A monitor holds up no agent's stop.
     let mut monitor = server.console(Cli::Tarpan).spawn("monitor");
     shows_log_of(&mut monitor, &mut server);

@@ -56,13 +56,14 @@ pub(super) async fn call_agent(request: &Request, node: NodeId, what: AgentCall)
     if request.snapshot()?.node(node).ok_or_else(|| Error::not_found("node"))?.info.format < Format::TWO {
         return Err(Error::invalid(format!("node {node} runs an earlier release, which cannot be asked this")));
     }
-    let pieces = stream::unfold(call(request, node, Call::Agent(what)).await?.1, |mut stream| async {
-        let bytes = match stream.receiver.recv().await? {
-            Piece::Stdout(data) => Ok(data),
-            Piece::Failed(error) => Err(io::Error::other(error)),
-            _ => Err(io::Error::other(unexpected().message)),
-        };
-        Some((bytes, stream))
+    let pieces = stream::try_unfold(call(request, node, Call::Agent(what)).await?.1, |mut stream| async {
+        match stream.receiver.recv().await {
+            Some(Piece::Stdout(data)) => Ok(Some((data, stream))),
+            Some(Piece::Reply(_)) => Ok(None),
+            Some(Piece::Failed(error)) => Err(io::Error::other(error)),
+            Some(_) => Err(io::Error::other(unexpected().message)),
+            None => Err(io::Error::other("the node went away before the end of its answer")),
+        }
     });
     Ok(pieces.boxed())
 }

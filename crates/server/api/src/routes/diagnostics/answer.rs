@@ -43,6 +43,7 @@ impl Context {
     }
 }
 
+/// A second reply marks the end, so that a lost link does not pass for it.
 async fn answer_on_link(context: Context, call: AgentCall, sender: StreamSender) -> Result<(), CallError> {
     let mut answer = answer(&context, call).await?;
     sender.reply(Ok(Reply::Done)).await.map_err(failed)?;
@@ -52,7 +53,7 @@ async fn answer_on_link(context: Context, call: AgentCall, sender: StreamSender)
             sender.send(Piece::Stdout(bytes.slice_ref(part))).await.map_err(failed)?;
         }
     }
-    Ok(())
+    sender.reply(Ok(Reply::Done)).await.map_err(failed)
 }
 
 pub(super) async fn answer(context: &Context, call: AgentCall) -> Result<ByteStream, CallError> {
