@@ -164,3 +164,40 @@ fn streams_go_on_across_a_change_of_leader_with_each_event_once() {
         servers[leader].restart();
     }
 }
+
+#[test]
+fn a_server_that_has_lost_etcd_ends_its_streams() {
+    needs!(Program("etcd"));
+    let mut etcd = [Etcd::start()];
+    let server = on_etcd(&etcd, "").server_only().start();
+    let mut stream = subscribe(&server, "topic=Job");
+    etcd[0].kill();
+    let last = std::iter::repeat_with(|| stream.json()).take(4).find(|line| *line != json!({})).expect("an error");
+    assert!(last["Error"].as_str().unwrap().contains("has lost etcd"), "{last}");
+    assert_eq!(stream.line(), None);
+}
+
+#[test]
+fn a_tenant_replays_nothing_of_an_earlier_environment_of_the_same_name() {
+    let agent = Agent::setup().closed().server_only().start();
+    agent.put("/v1/namespace/team", &json!({}));
+    agent.put("/v1/jobs?namespace=team", &job("earlier"));
+    agent.delete("/v1/job/earlier?purge=true&namespace=team");
+    wait_until("the environment is gone", || {
+        agent.request("DELETE", "/v1/namespace/team", "");
+        agent.request("GET", "/v1/namespace/team", "").status == 404
+    });
+    agent.put("/v1/namespace/team", &json!({}));
+    agent.put("/v1/jobs?namespace=team", &job("later"));
+    agent.put("/v1/acl/policy/team", &json!({"Name": "team", "Rules": r#"namespace "team" { policy = "read" }"#}));
+    for (token, first) in
+        [(json!({"Type": "client", "Policies": ["team"]}), "later"), (json!({"Type": "management"}), "earlier")]
+    {
+        let token = agent.put("/v1/acl/token", &token);
+        let header = format!("X-Nomad-Token: {}", token["SecretID"].as_str().unwrap());
+        let request = format!("GET /v1/event/stream?namespace=team&topic=Job&index=1 HTTP/1.0\r\n{header}\r\n\r\n");
+        let mut stream = OpenRequest::send(&agent, &request);
+        assert_eq!(stream.status(), 200);
+        assert_eq!(next(&mut stream, |_| true)["Key"], first);
+    }
+}

@@ -135,6 +135,11 @@ impl Batch<'_> {
         if !self.filter.covers(topic, namespace) {
             return Ok(None);
         }
+        // An environment that had the name before may have been another tenant's.
+        let environment = namespace.and_then(|name| self.state.environment(name));
+        if environment.is_some_and(|it| self.entry.index < it.create_index) && !self.filter.sees_everything() {
+            return Ok(None);
+        }
         let keys: Vec<_> = keys.iter().map(ToString::to_string).collect();
         let Some((key, filter_keys)) = keys.split_first() else { return Ok(None) };
         let namespace = namespace.map(ToString::to_string).unwrap_or_default();

@@ -127,6 +127,10 @@ impl EventFilter {
         }
     }
 
+    pub fn sees_everything(&self) -> bool {
+        self.acl.is_management()
+    }
+
     fn keys(&self, topic: EventTopic) -> impl Iterator<Item = &Option<String>> {
         self.topics.iter().filter(move |asked| asked.0.is_none_or(|it| it == topic)).map(|asked| &asked.1)
     }

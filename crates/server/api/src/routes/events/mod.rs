@@ -2,7 +2,8 @@
 //!
 //! Invariant: a subscriber holds only its place in the store's bounded backlog, and lines that count as unread answers.
 //! One that falls out of the backlog, or finds no room for its lines, gets an error and is cut off, so a stream never
-//! has a silent gap. Every server streams from its own backlog, so a change of leader ends no stream.
+//! has a silent gap. Every server streams from its own backlog, so a change of leader ends no stream, and a server
+//! that has lost etcd ends its own.
 
 mod feed;
 mod filter;
@@ -48,6 +49,8 @@ struct Subscription {
     filter: EventFilter,
     cursor: Cursor,
     account: TenantAccount,
+    /// The reader is a client agent, which can go on with another server.
+    has_frames: bool,
 }
 
 pub async fn stream(request: Request) -> Result<Reply> {
@@ -55,7 +58,8 @@ pub async fn stream(request: Request) -> Result<Reply> {
     let store = request.store()?.clone();
     let watch = store.watch([Topic::Any]);
     let cursor = start(&request, &store, &filter)?;
-    let subscription = Subscription { store, watch, filter, cursor, account: request.account.clone() };
+    let has_frames = request.head.headers.contains_key(frame::HEADER);
+    let subscription = Subscription { store, watch, filter, cursor, account: request.account.clone(), has_frames };
     let pieces = stream::unfold(Some(subscription), |subscription| async {
         Some(match subscription?.next().await {
             Ok((lines, rest)) => (Ok((lines, rest.as_ref().map(|rest| rest.cursor))), rest),
@@ -65,7 +69,6 @@ pub async fn stream(request: Request) -> Result<Reply> {
     // The first heartbeat tells the subscriber that it is subscribed.
     let pieces = stream::iter([Ok((Bytes::from_static(EMPTY_LINE), Some(cursor)))]).chain(pieces);
     let pieces = pieces.take_until(request.tasks.cancel.clone().cancelled_owned());
-    let has_frames = request.head.headers.contains_key(frame::HEADER);
     let chunks = pieces.flat_map(move |piece: Result<(Bytes, Option<Cursor>)>| {
         stream::iter(match piece {
             Ok((lines, reaches)) if has_frames => {
@@ -102,6 +105,14 @@ fn start(request: &Request, store: &Store, filter: &EventFilter) -> Result<Curso
 }
 
 impl Subscription {
+    /// The others may have gone on without this server, so its heartbeats would pass for a quiet cluster.
+    fn is_cut_off(&self) -> bool {
+        self.store.cluster().is_some_and(|cluster| {
+            let cluster = cluster.borrow();
+            cluster.etcd_error.is_some() && cluster.lease_ends.is_none_or(|end| end <= Instant::now().into_std())
+        })
+    }
+
     /// The next lines, and the subscription if it goes on.
     async fn next(mut self) -> Result<(Bytes, Option<Self>)> {
         let heartbeat = Instant::now() + HEARTBEAT;
@@ -113,6 +124,15 @@ impl Subscription {
                 return Ok((error_line(&problem), None));
             }
             if recent.until == seen {
+                if self.is_cut_off() {
+                    let problem =
+                        format!("this server has lost etcd; ask another for the events from index {}", seen + 1);
+                    return if self.has_frames {
+                        Err(Error::unavailable(problem))
+                    } else {
+                        Ok((error_line(&problem), None))
+                    };
+                }
                 let _ = timeout_at(heartbeat, self.watch.changed()).await;
                 continue;
             }
