@@ -84,10 +84,24 @@ fn failure(name: &str, error: &anyhow::Error) -> Vec<u8> {
 /// A line for each event of a line of the stream. A payload may be a whole job, or a token.
 fn without_payloads(line: &[u8]) -> Option<Vec<u8>> {
     let mut batch: Value = serde_json::from_slice(line).ok()?;
+    if let Some(error) = batch["Error"].as_str() {
+        return Some(failure("the event stream", &anyhow!("{error}")));
+    }
     let mut lines = String::new();
     for event in batch.get_mut("Events")?.as_array_mut()? {
         event.as_object_mut()?.shift_remove("Payload");
         lines += &format!("{event}\n");
     }
     Some(lines.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_that_was_cut_off_says_so() {
+        assert_eq!(without_payloads(br#"{"Error": "it fell behind"}"#).unwrap(), b"{\"error\":\"it fell behind\"}\n");
+        assert_eq!(without_payloads(b"{}"), None);
+    }
 }

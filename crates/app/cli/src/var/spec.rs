@@ -82,10 +82,14 @@ fn as_typed<'a>(item: &'a Item, lines: &[&str]) -> Result<&'a str> {
     let (name, place) = (&item.name, line(&item.location));
     let text = item.value.text().with_context(|| format!("{place}: item {name:?} must be a string"))?;
     if let Written::Number(_) = item.value {
+        let is_in_word = |c: char| c.is_alphanumeric() || "+-._".contains(c);
         // HCL reads 0123 as octal and 0x1f as hexadecimal, which would change a PIN.
         let typed = lines.iter().skip(item.location.line.unwrap_or(1) - 1).take(2);
-        let mut words = typed.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"+-._".contains(c)));
-        ensure!(words.any(|word| word == text), "{place}: item {name:?} would change as a number; put it in quotes");
+        let words = typed.flat_map(|line| line.split(|c: char| !is_in_word(c))).filter(|word| !word.is_empty());
+        let words: Vec<_> = words.collect();
+        let expected: Vec<_> = name.split(|c| !is_in_word(c)).filter(|word| !word.is_empty()).chain([text]).collect();
+        let is_as_typed = words.windows(expected.len()).any(|found| found == expected);
+        ensure!(is_as_typed, "{place}: item {name:?} would change as a number; put it in quotes");
     }
     Ok(text)
 }
@@ -173,6 +177,7 @@ mod tests {
             ("# nothing\n", "the file is empty"),
             ("```json\n{}", "line 1: this is a Markdown fence"),
             ("items {\n pin = 0123\n}", "line 2: item \"pin\" would change as a number"),
+            ("items {\n pin = 007\n tries = 7\n}", "line 2: item \"pin\" would change as a number"),
             (r#"{"Items": {"a": ["hunter2"]}}"#, "item \"a\" must be a string"),
             ("items { a = \"hunter2 }", "line 1"),
         ] {
