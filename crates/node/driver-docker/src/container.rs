@@ -189,13 +189,18 @@ fn limits(
     }))
 }
 
+/// The default is `local`, since `json-file` changes bytes that are not UTF-8, and characters at which it cuts a line.
 fn logging(task: &TaskSpec, config: &DockerConfig, plugin: &DockerPlugin) -> Value {
-    match config.logging.as_ref().or(plugin.logging.as_ref()) {
-        Some(logging) => json!({"Type": logging.driver, "Config": logging.config}),
+    let asked = config.logging.as_ref().or(plugin.logging.as_ref());
+    let driver = asked.map_or("local", |logging| &logging.driver);
+    match asked {
+        Some(logging) if !logging.config.is_empty() || !["local", "json-file"].contains(&driver) => {
+            json!({"Type": driver, "Config": logging.config})
+        }
         // What the engine keeps is what an agent that was down can still collect.
-        None => {
+        _ => {
             let max_size = engine_log::file_bytes(task).to_string();
-            json!({"Type": "json-file", "Config": {"max-file": "2", "max-size": max_size}})
+            json!({"Type": driver, "Config": {"max-file": "2", "max-size": max_size, "compress": "false"}})
         }
     }
 }

@@ -34,7 +34,7 @@ impl EngineLog {
 
 /// The size to ask for each of the engine's two files.
 ///
-/// The engine stores some 70 bytes beside each line, and takes a burst faster than it hands it out again, so they should
+/// The engine stores up to 70 bytes beside each line, and takes a burst faster than it hands it out again, so they should
 /// be large. But they count against the allocation's disk, of which they get a third.
 pub fn file_bytes(task: &TaskSpec) -> u64 {
     ((task.disk_mb / 6).clamp(2, 50) << 20).max(task.logs.max_file_bytes)

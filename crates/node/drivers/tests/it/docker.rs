@@ -108,7 +108,7 @@ async fn each_key_reaches_the_container() {
         &mut task,
         json!({
             "shm_size": 1048576, "pids_limit": 50, "memory_hard_limit": 128, "cpu_hard_limit": true, "runtime": "runc",
-            "security_opt": ["no-new-privileges"], "logging": [{"type": "local"}], "ipc_mode": "private",
+            "security_opt": ["no-new-privileges"], "logging": [{"type": "local", "config": [{"max-file": "3"}]}], "ipc_mode": "private",
         }),
     );
     assert_eq!(
@@ -119,7 +119,7 @@ async fn each_key_reaches_the_container() {
     let container = inspect(&task);
     let expected = json!({
         "Memory": 128 << 20, "MemoryReservation": 64 << 20, "CpuShares": 500, "CpuQuota": 50000, "CpusetCpus": "0", "Init": true,
-        "ShmSize": 1048576, "PidsLimit": 50, "SecurityOpt": ["no-new-privileges"], "LogConfig": {"Type": "local", "Config": {}},
+        "ShmSize": 1048576, "PidsLimit": 50, "SecurityOpt": ["no-new-privileges"], "LogConfig": {"Type": "local", "Config": {"max-file": "3"}},
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&container["HostConfig"][key], value, "{key}");

@@ -7,13 +7,12 @@ use tarpan_testkit::{needs, wait_until_async};
 
 use crate::fixture::{Fixture, configure, log, logged, release, until};
 
-/// It takes as much of the engine's log as 600,000 short lines do, 45 MB, since that stores `<` as six bytes. So many
-/// lines would take a debug build most of a minute.
+/// It takes more of the engine's log than 600,000 short lines do. So many would take a debug build most of a minute.
 #[tokio::test]
 async fn a_burst_arrives_whole_even_if_none_of_it_is_read_meanwhile() {
     needs!(Docker);
     let mut fixture = Fixture::new(Docker);
-    let filling = "<".repeat(240);
+    let filling = "x".repeat(1000);
     let task = fixture.script("t", &format!("{}; seq 30000 | sed 's/$/{filling}/'", until("go")));
     fixture.start(&task).await;
     fixture.restart_agent();
@@ -57,13 +56,16 @@ async fn long_lines_stay_as_written() {
     let fixture = Fixture::new(Docker);
     let ascii = [16_383, 16_384, 16_385, 32_768, 40_000].map(|length| "x".repeat(length) + "\n").concat();
     let text = format!("{ascii}short\n{}\nend\n", "€".repeat(12_000));
-    // It cuts a line every 16 KiB, and stores a replacement for each byte of a character that it has cut in two.
+    // `json-file` cuts a line every 16 KiB, and stores a replacement for each byte of a character that it has cut in two.
     let stored = |at: usize| if 3 * at / 16_384 == (3 * at + 2) / 16_384 { "€" } else { "\u{fffd}\u{fffd}\u{fffd}" };
     let as_json_file_stores_it = format!("{ascii}short\n{}\nend\n", (0..12_000).map(stored).collect::<String>());
-    for (driver, tty) in [("json-file", false), ("json-file", true), ("local", false), ("local", true)] {
+    for (driver, tty) in [("json-file", false), ("json-file", true), ("default", false), ("default", true)] {
         let mut task = fixture.script(&format!("{driver}-{tty}"), "cat /local/text");
         std::fs::write(task.dirs.local().join("text"), &text).unwrap();
-        configure(&mut task, json!({"tty": tty, "network_mode": "none", "logging": [{"type": driver}]}));
+        configure(&mut task, json!({"tty": tty, "network_mode": "none"}));
+        if driver != "default" {
+            configure(&mut task, json!({"logging": [{"type": driver}]}));
+        }
         let output = fixture.run(&task).await.replace("\r\n", "\n");
         let expected = if driver == "json-file" { &as_json_file_stores_it } else { &text };
         assert!(output == *expected, "{driver}, tty {tty}: {:?}", output.replace(['x', '€'], ""));
