@@ -60,7 +60,10 @@ pub fn launches(session: &mut Session) {
     for launch in [first, second] {
         session.get(&format!("/v1/job/{}", text(&launch["DispatchedJobID"])));
     }
-    session.get("/v1/jobs/statuses");
+    // By name, since Nomad's whole list sometimes lacks jobs.
+    for parent in ["yearly", "work"] {
+        session.call("POST", "/v1/jobs/statuses", &json!({"Jobs": [{"ID": parent}]}).to_string());
+    }
 }
 
 pub const NOWHERE: &str = "constraint {\nattribute = \"${attr.kernel.name}\"\nvalue = \"plan9\"\n}";

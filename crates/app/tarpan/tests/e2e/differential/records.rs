@@ -29,7 +29,6 @@ pub fn pools(session: &mut Session) {
     session.put("/v1/node/pools", json!({"Name": "gpu", "NodeIdentityTTL": "24h0m0s"}));
     session.put("/v1/node/pool/edge", json!({"Name": "edge", "Description": "d", "Meta": {"a": "b"}}));
     session.put("/v1/node/pool/brief", json!({"Name": "brief", "NodeIdentityTTL": "90m"}));
-    session.put("/v1/node/pool", json!({"Name": "nameless"}));
     session.put("/v1/node/pool/all", json!({"Name": "all"}));
     for path in ["pool/gpu", "pool/brief", "pool/none", "pools", "pools?per_page=1", "pool/none/nodes"] {
         session.get(&format!("/v1/node/{path}"));

@@ -203,8 +203,15 @@ fn no_launch_is_repeated_and_the_schedule_goes_on() {
     let job = shell_job("tick", "batch", &format!("echo $NOMAD_JOB_ID >>{}/runs", agent.scratch.path().display()));
     agent
         .run_job(&job.replace("group", "periodic {\ncrons = [\"*/2 * * * * * *\"]\nprohibit_overlap = true\n}\ngroup"));
-    agent.save();
-    wait_until("two launches", || agent.lines("runs").len() >= 2);
+    // A launch that is under way in the snapshot would keep the next from being due.
+    wait_until("a snapshot with no launch", || {
+        agent.put("/v1/system/gc", &json!({}));
+        let _ = std::fs::remove_file(agent.scratch.join("backup.snap"));
+        agent.save();
+        agent.list("/v1/jobs").len() == 1
+    });
+    let earlier = agent.lines("runs").len();
+    wait_until("two launches", || agent.lines("runs").len() >= earlier + 2);
     // From here on the launches leave no trace, as if they had long been collected.
     agent.console(Cli::Tarpan).ok("job stop -detach tick");
     let stopped_at = Timestamp::now().unix_seconds();

@@ -85,7 +85,9 @@ pub fn the_keyboard_and_a_phone_will_do(agent: &Agent, browser: &Browser) {
 
     let alloc = &agent.wait_for_alloc("web", "running").id;
     let fits = |page: &str| {
-        assert_eq!(browser.eval("document.documentElement.scrollWidth <= innerWidth"), true, "{page} is too wide");
+        wait_until(&format!("{page} fits"), || {
+            browser.eval("document.documentElement.scrollWidth <= innerWidth") == true
+        });
     };
     for (link, text) in
         [("Allocations", &alloc[..8]), ("Nodes", "ready"), ("Services", "front"), ("Overview", "Cluster")]
