@@ -7,7 +7,15 @@ use tarpan_testkit::{needs, wait_until_async};
 
 use crate::fixture::{Fixture, configure, log, logged, release, until};
 
-/// It takes more of the engine's log than 600,000 short lines do. So many would take a debug build most of a minute.
+#[tokio::test]
+async fn a_burst_of_short_lines_arrives_whole() {
+    needs!(Docker);
+    let fixture = Fixture::new(Docker);
+    let task = fixture.script("t", "seq 600000");
+    let all = fixture.run(&task).await;
+    assert!(all.lines().eq((1..=600_000).map(|n| n.to_string())), "{} lines", all.lines().count());
+}
+
 #[tokio::test]
 async fn a_burst_arrives_whole_even_if_none_of_it_is_read_meanwhile() {
     needs!(Docker);
